@@ -1,0 +1,132 @@
+//! Reads a TOML or JSON file into a type, with errors that name the key and the likely mend.
+
+use std::io::Read;
+use std::path::{Path, PathBuf};
+
+use serde::de::{self, DeserializeOwned};
+use serde::{Deserialize, Deserializer};
+use serde_json::{Map, Value};
+
+use crate::{decode_text, printable};
+
+const SIZE_LIMIT: u64 = 1 << 20;
+
+/// A manifest or node file that cannot be used.
+#[derive(Debug, thiserror::Error)]
+#[error("{}: {problem}", path.display())]
+pub struct FileError {
+    path: PathBuf,
+    problem: String,
+}
+
+impl FileError {
+    pub(crate) fn new(path: &Path, problem: impl Into<String>) -> Self {
+        Self { path: path.to_owned(), problem: problem.into() }
+    }
+}
+
+pub(crate) fn read(path: &Path) -> Result<String, FileError> {
+    let mut bytes = Vec::new();
+    std::fs::File::open(path)
+        .and_then(|file| file.take(SIZE_LIMIT + 1).read_to_end(&mut bytes))
+        .map_err(|error| FileError::new(path, format!("cannot be read: {error}")))?;
+    if bytes.len() as u64 > SIZE_LIMIT {
+        return Err(FileError::new(path, "is larger than the limit of 1 MiB"));
+    }
+    decode_text(&bytes)
+        .filter(|text| !text.contains('\0'))
+        .ok_or_else(|| FileError::new(path, "is not UTF-8 text; save it as UTF-8"))
+}
+
+/// The folder against which a file's relative paths resolve.
+pub(crate) fn folder_of(path: &Path) -> PathBuf {
+    let path = std::path::absolute(path).unwrap_or_else(|_| path.to_owned());
+    path.parent().map(Path::to_owned).unwrap_or_default()
+}
+
+pub(crate) fn parse<T: DeserializeOwned>(text: &str) -> Result<T, String> {
+    // Line ends inside a multi-line string must not change the manifest hash.
+    let text = text.replace("\r\n", "\n").replace('\r', "\n");
+    let value = if text.trim_start().starts_with('{') {
+        serde_json::from_str::<Unrepeated>(&text).map_err(|error| format!("is not valid JSON: {error}"))?.0
+    } else {
+        toml::from_str::<Value>(&text).map_err(|error| toml_problem(&text, &error))?
+    };
+    serde_path_to_error::deserialize(value).map_err(|error| {
+        let (key, message) = (printable(&error.path().to_string(), 100), error.inner().to_string());
+        match nearest_key(&message) {
+            Some(nearest) => format!("unknown key `{key}`; the nearest known key is `{nearest}`"),
+            None if key == "." => printable(&message, 300),
+            None => format!("`{key}`: {}", printable(&message, 300)),
+        }
+    })
+}
+
+fn toml_problem(text: &str, error: &toml::de::Error) -> String {
+    let before = error.span().and_then(|span| text.get(..span.start)).unwrap_or_default();
+    let index = before.matches('\n').count();
+    let line = text.lines().nth(index).unwrap_or_default();
+    let hint = if line.contains(['“', '”', '‘', '’']) {
+        " (use straight quotes)"
+    } else if line.contains('\u{a0}') {
+        " (it holds a no-break space)"
+    } else {
+        ""
+    };
+    format!("line {} is not valid TOML{hint}: {}: {}", index + 1, error.message().trim(), printable(line, 100))
+}
+
+/// Reads serde's "unknown field `x`, expected one of `a`, `b`".
+fn nearest_key(message: &str) -> Option<&str> {
+    let (unknown, expected) = message.strip_prefix("unknown field `")?.rsplit_once("`, expected")?;
+    let unknown = printable(unknown, 100).to_lowercase();
+    expected.split('`').skip(1).step_by(2).min_by_key(|known| strsim::damerau_levenshtein(&unknown, known))
+}
+
+/// JSON in which no object repeats a key: readers disagree on which of two values counts.
+struct Unrepeated(Value);
+
+impl<'de> Deserialize<'de> for Unrepeated {
+    fn deserialize<D: Deserializer<'de>>(deserializer: D) -> Result<Self, D::Error> {
+        deserializer.deserialize_any(UnrepeatedVisitor).map(Self)
+    }
+}
+
+struct UnrepeatedVisitor;
+
+macro_rules! visit_scalars {
+    ($($method:ident: $kind:ty),*) => {$(
+        fn $method<E>(self, value: $kind) -> Result<Value, E> {
+            Ok(value.into())
+        }
+    )*};
+}
+
+impl<'de> de::Visitor<'de> for UnrepeatedVisitor {
+    type Value = Value;
+
+    fn expecting(&self, f: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
+        f.write_str("a JSON value")
+    }
+
+    visit_scalars!(visit_bool: bool, visit_i64: i64, visit_u64: u64, visit_f64: f64, visit_str: &str);
+
+    fn visit_unit<E>(self) -> Result<Value, E> {
+        Ok(Value::Null)
+    }
+
+    fn visit_seq<A: de::SeqAccess<'de>>(self, mut items: A) -> Result<Value, A::Error> {
+        std::iter::from_fn(|| items.next_element::<Unrepeated>().transpose()).map(|item| Ok(item?.0)).collect()
+    }
+
+    fn visit_map<A: de::MapAccess<'de>>(self, mut entries: A) -> Result<Value, A::Error> {
+        let mut object = Map::new();
+        while let Some((key, Unrepeated(value))) = entries.next_entry::<String, _>()? {
+            if object.contains_key(&key) {
+                return Err(de::Error::custom(format!("the key `{}` appears twice", printable(&key, 100))));
+            }
+            object.insert(key, value);
+        }
+        Ok(Value::Object(object))
+    }
+}

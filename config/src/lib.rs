@@ -1,0 +1,26 @@
+//! What is agreed: the campaign manifest, the node file, ids, hashes and TAO amounts.
+
+mod campaign;
+mod document;
+mod ids;
+mod intake;
+mod node_file;
+mod path_rules;
+mod tao;
+mod terms;
+mod text;
+mod validate;
+
+pub use campaign::{Ban, Campaign, Fee};
+pub use document::FileError;
+pub use ids::{
+    Account, BlockNumber, CampaignId, Digest, GitCommit, Hotkey, ParseError, PatchHash, Position, SubmissionId,
+};
+pub use intake::{Intake, UrlFault};
+pub use node_file::{ChainSettings, DockerSettings, Drand, ModelSettings, NodeFile, WalletSettings, WeightSettings};
+pub use path_rules::{PathFault, PathRules};
+pub use tao::Rao;
+pub use terms::{
+    Calibration, Emission, EmissionRule, Engine, EngineKind, Hardware, Latency, Model, RoundRules, TimeLimits, Workload,
+};
+pub use text::{decode_text, printable};

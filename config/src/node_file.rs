@@ -1,0 +1,176 @@
+//! The node file: one validator's own settings, none of which decides a verdict.
+
+use std::collections::BTreeMap;
+use std::path::{Path, PathBuf};
+
+use serde::{Deserialize, Serialize};
+
+use crate::validate::{self, require, within};
+use crate::{Campaign, FileError, Hotkey, document};
+
+/// After loading, every path in it is absolute.
+#[derive(Debug, Clone, Deserialize)]
+#[serde(deny_unknown_fields)]
+#[non_exhaustive]
+pub struct NodeFile {
+    pub format: u32,
+    /// Holds the ledger and the logs.
+    pub data_dir: PathBuf,
+    /// Holds what can be made again: models, baseline sources, engine caches.
+    #[serde(default)]
+    cache_dir: Option<PathBuf>,
+    campaigns: Vec<PathBuf>,
+    pub chain: ChainSettings,
+    pub wallet: WalletSettings,
+    #[serde(default)]
+    pub weights: WeightSettings,
+    #[serde(default)]
+    pub docker: DockerSettings,
+    #[serde(default)]
+    pub models: ModelSettings,
+}
+
+#[derive(Debug, Clone, Deserialize)]
+#[serde(deny_unknown_fields)]
+#[non_exhaustive]
+pub struct ChainSettings {
+    pub endpoint: String,
+    pub netuid: u16,
+    #[serde(default = "twelve_seconds")]
+    pub block_ms: u64,
+    #[serde(default)]
+    pub drand: Drand,
+}
+
+fn twelve_seconds() -> u64 {
+    12_000
+}
+
+/// The beacon that weights are timelocked to. The default is drand's quicknet, which Subtensor follows.
+#[derive(Debug, Clone, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(deny_unknown_fields)]
+pub struct Drand {
+    /// A compressed BLS12-381 G2 point, in hex.
+    pub public_key: String,
+    pub genesis_unix_s: u64,
+    pub period_ms: u64,
+}
+
+impl Default for Drand {
+    fn default() -> Self {
+        let public_key = "83cf0f2896adee7eb8b5f01fcad3912212c437e0073e911fb90022d3e760183c\
+                          8c4b450b6a0a6c3ac6a5776a2d1064510d1fec758c921cc22b0e17e63aaf4bcb\
+                          5ed66304de9cf809bd274ca73bab4af5a6e9c76a4bc09e76eae8991ef5ece45a";
+        Self { public_key: public_key.into(), genesis_unix_s: 1_692_803_367, period_ms: 3000 }
+    }
+}
+
+#[derive(Debug, Clone, Deserialize)]
+#[serde(deny_unknown_fields)]
+#[non_exhaustive]
+pub struct WalletSettings {
+    #[serde(default = "btcli_wallets")]
+    path: PathBuf,
+    name: String,
+    #[serde(default = "btcli_hotkey")]
+    hotkey: String,
+    #[serde(default)]
+    pub password_file: Option<PathBuf>,
+}
+
+fn btcli_wallets() -> PathBuf {
+    "~/.bittensor/wallets".into()
+}
+
+fn btcli_hotkey() -> String {
+    "default".into()
+}
+
+impl WalletSettings {
+    pub fn hotkey_file(&self) -> PathBuf {
+        self.path.join(&self.name).join("hotkeys").join(&self.hotkey)
+    }
+}
+
+#[derive(Debug, Clone, Default, Deserialize)]
+#[serde(deny_unknown_fields, default)]
+#[non_exhaustive]
+pub struct WeightSettings {
+    pub version_key: u64,
+    /// Takes what miners have not earned, in place of the subnet owner's hotkey.
+    pub burn_hotkey: Option<Hotkey>,
+}
+
+#[derive(Debug, Clone, Default, Deserialize)]
+#[serde(deny_unknown_fields, default)]
+#[non_exhaustive]
+pub struct DockerSettings {
+    /// As `DOCKER_HOST`, which is the default.
+    pub host: Option<String>,
+    /// The cores that engines run on, such as `2-15`. Unset, they share all cores with the node.
+    pub engine_cpus: Option<String>,
+    /// The indices or UUIDs of the GPUs to use. Unset, Docker picks.
+    pub gpus: Vec<String>,
+}
+
+#[derive(Debug, Clone, Deserialize)]
+#[serde(deny_unknown_fields, default)]
+#[non_exhaustive]
+pub struct ModelSettings {
+    pub hub: String,
+    /// Models that are already on disk, by repository name. The operator vouches for their revision.
+    pub folders: BTreeMap<String, PathBuf>,
+}
+
+impl Default for ModelSettings {
+    fn default() -> Self {
+        Self { hub: "https://huggingface.co".into(), folders: BTreeMap::new() }
+    }
+}
+
+impl NodeFile {
+    pub fn load(path: &Path) -> Result<Self, FileError> {
+        let text = document::read(path)?;
+        let mut file =
+            document::parse(&text).and_then(Self::checked).map_err(|problem| FileError::new(path, problem))?;
+        let folder = document::folder_of(path);
+        let paths = [&mut file.data_dir, &mut file.wallet.path].into_iter();
+        let optional = file.cache_dir.iter_mut().chain(&mut file.wallet.password_file);
+        for path in paths.chain(optional).chain(&mut file.campaigns).chain(file.models.folders.values_mut()) {
+            *path = match (path.strip_prefix("~"), std::env::home_dir()) {
+                (Ok(rest), Some(home)) => home.join(rest),
+                _ => folder.join(&path),
+            };
+        }
+        Ok(file)
+    }
+
+    fn checked(self) -> Result<Self, String> {
+        validate::format(self.format)?;
+        require(!self.campaigns.is_empty(), "campaigns", "lists no manifest")?;
+        validate::url_with_scheme("chain.endpoint", &self.chain.endpoint, ["wss", "ws"])?;
+        validate::url_with_scheme("models.hub", &self.models.hub, ["https", "http"])?;
+        within("chain.netuid", self.chain.netuid, 1..=4095)?;
+        within("chain.block_ms", self.chain.block_ms, 1..=600_000)?;
+        within("chain.drand.period_ms", self.chain.drand.period_ms, 1..=600_000)?;
+        let is_key = hex::decode(&self.chain.drand.public_key).is_ok_and(|key| key.len() == 96);
+        require(is_key, "chain.drand.public_key", "must be 192 hex digits")?;
+        Ok(self)
+    }
+
+    pub fn cache_dir(&self) -> PathBuf {
+        self.cache_dir.clone().unwrap_or_else(|| self.data_dir.join("cache"))
+    }
+
+    pub fn load_campaigns(&self) -> Result<Vec<Campaign>, FileError> {
+        let mut campaigns: Vec<Campaign> = Vec::new();
+        for path in &self.campaigns {
+            let campaign = Campaign::load(path)?;
+            if campaigns.iter().any(|earlier| earlier.id == campaign.id) {
+                return Err(FileError::new(path, format!("another listed manifest has the id {}", campaign.id)));
+            }
+            campaigns.push(campaign);
+        }
+        Ok(campaigns)
+    }
+}

@@ -1,0 +1,198 @@
+//! The hashed sections of a manifest. docs/campaigns.md describes each key.
+
+use std::collections::BTreeMap;
+
+use serde::{Deserialize, Serialize};
+
+use crate::{Digest, GitCommit};
+
+#[derive(Debug, Clone, Copy, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(rename_all = "lowercase")]
+pub enum EngineKind {
+    Vllm,
+    Sglang,
+}
+
+#[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
+#[serde(deny_unknown_fields)]
+#[non_exhaustive]
+pub struct Engine {
+    pub kind: EngineKind,
+    /// `name@sha256:…`, or the `sha256:…` id of a local image.
+    pub base_image: String,
+    /// Absent when the baseline commit is made from the image's own files.
+    #[serde(default)]
+    pub repository: Option<String>,
+    pub baseline_commit: GitCommit,
+    /// The folder of the image that patch paths start from.
+    pub source_root: String,
+    /// The parts of the source root that make up the baseline.
+    pub source_paths: Vec<String>,
+    #[serde(default)]
+    pub install: Vec<String>,
+    pub entrypoint: Vec<String>,
+    #[serde(default)]
+    pub args: Vec<String>,
+    /// Added to `args` for teacher forcing.
+    #[serde(default)]
+    pub scorer_args: Vec<String>,
+    #[serde(default)]
+    pub env: BTreeMap<String, String>,
+    #[serde(default)]
+    pub cache_paths: Vec<String>,
+    #[serde(default = "nobody")]
+    pub user: String,
+    pub memory_mib: u32,
+    #[serde(default = "one_gib")]
+    pub shared_memory_mib: u32,
+    /// The size of `/tmp` and of each cache path.
+    #[serde(default = "one_gib")]
+    pub scratch_mib: u32,
+}
+
+fn nobody() -> String {
+    "65534:65534".into()
+}
+
+fn one_gib() -> u32 {
+    1024
+}
+
+#[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
+#[serde(deny_unknown_fields)]
+#[non_exhaustive]
+pub struct Model {
+    pub repository: String,
+    pub revision: GitCommit,
+}
+
+#[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
+#[serde(deny_unknown_fields)]
+#[non_exhaustive]
+pub struct Hardware {
+    pub gpu_count: u16,
+    #[serde(default)]
+    pub gpu_names: Vec<String>,
+}
+
+#[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
+#[serde(deny_unknown_fields)]
+#[non_exhaustive]
+pub struct Workload {
+    /// A JSONL file of `{"prompt": …}` rows: a URL, or a path from the manifest's folder.
+    pub pool: String,
+    pub pool_hash: Digest,
+    /// Wraps each row. It holds `{prompt}` and `{nonce}`, which the round's seed fills.
+    pub template: String,
+    pub batches: u32,
+    pub requests_per_batch: u32,
+    pub concurrency: u32,
+    pub output_tokens: u32,
+}
+
+#[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
+#[serde(deny_unknown_fields)]
+#[non_exhaustive]
+pub struct Calibration {
+    /// The standard deviation of ln(time) between starts of the baseline.
+    pub noise: f64,
+    /// How many starts `noise` was estimated from.
+    pub noise_starts: u32,
+    /// The largest |ln(closing time / opening time)| of the baseline in a valid round.
+    pub drift_limit: f64,
+    /// The largest mean gap, in nats, over all of a start's tokens.
+    pub mean_gap_limit: f64,
+    /// The largest mean gap over one request's tokens.
+    pub request_gap_limit: f64,
+    /// A ceiling is never below the baseline's own figure times this.
+    pub latency_margin: f64,
+}
+
+#[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
+#[serde(deny_unknown_fields, default)]
+#[non_exhaustive]
+pub struct Latency {
+    pub p99_ttft_ms: f64,
+    pub p99_itl_ms: f64,
+}
+
+impl Default for Latency {
+    fn default() -> Self {
+        Self { p99_ttft_ms: 2000.0, p99_itl_ms: 50.0 }
+    }
+}
+
+#[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
+#[serde(deny_unknown_fields, default)]
+#[non_exhaustive]
+pub struct RoundRules {
+    /// A round waits for this many challengers, or for `longest_wait_blocks` after the oldest commitment.
+    pub cohort: u32,
+    pub longest_wait_blocks: u64,
+    pub max_challengers: u32,
+    pub min_gain: f64,
+    pub confidence: f64,
+    /// Timed starts that one challenger's confirmation may use, two to a pair.
+    pub max_confirmation_starts: u32,
+}
+
+impl Default for RoundRules {
+    fn default() -> Self {
+        Self {
+            cohort: 1,
+            longest_wait_blocks: 300,
+            max_challengers: 5,
+            min_gain: 0.01,
+            confidence: 0.999,
+            max_confirmation_starts: 16,
+        }
+    }
+}
+
+#[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
+#[serde(deny_unknown_fields, default)]
+#[non_exhaustive]
+pub struct TimeLimits {
+    pub build_s: u32,
+    pub priming_start_s: u32,
+    pub start_s: u32,
+    pub request_s: u32,
+}
+
+impl Default for TimeLimits {
+    fn default() -> Self {
+        Self { build_s: 7200, priming_start_s: 3600, start_s: 900, request_s: 300 }
+    }
+}
+
+#[derive(Debug, Clone, Copy, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(rename_all = "lowercase")]
+#[non_exhaustive]
+pub enum EmissionRule {
+    Leader,
+}
+
+#[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
+#[serde(deny_unknown_fields)]
+#[non_exhaustive]
+pub struct Emission {
+    pub rule: EmissionRule,
+    #[serde(default = "start_weight")]
+    pub start_weight: f64,
+    #[serde(default = "floor_weight")]
+    pub floor_weight: f64,
+    #[serde(default = "four_weeks")]
+    pub decay_blocks: u64,
+}
+
+fn start_weight() -> f64 {
+    0.10
+}
+
+fn floor_weight() -> f64 {
+    0.02
+}
+
+fn four_weeks() -> u64 {
+    201_600
+}

@@ -1,0 +1,115 @@
+//! Finds values that parse but would make a campaign unrunnable or meaningless.
+
+use std::fmt::Display;
+use std::ops::RangeInclusive;
+
+use crate::{Campaign, Digest, Engine, Model, Workload};
+
+/// Bounds the memory of one start's samples.
+const MAX_TOKENS_PER_START: u64 = 4_000_000;
+
+pub(crate) fn require(holds: bool, key: &str, rule: impl Display) -> Result<(), String> {
+    if holds { Ok(()) } else { Err(format!("`{key}` {rule}")) }
+}
+
+pub(crate) fn within<T: PartialOrd + Display>(key: &str, value: T, range: RangeInclusive<T>) -> Result<(), String> {
+    require(range.contains(&value), key, format!("is {value}, but must be from {} to {}", range.start(), range.end()))
+}
+
+pub(crate) fn format(version: u32) -> Result<(), String> {
+    require(version == 1, "format", format!("is {version}, but this release reads format 1"))
+}
+
+pub(crate) fn url_with_scheme(key: &str, text: &str, schemes: [&str; 2]) -> Result<(), String> {
+    let is_valid = url::Url::parse(text).is_ok_and(|url| schemes.contains(&url.scheme()));
+    require(is_valid, key, format!("must start with {}:// or {}://", schemes[0], schemes[1]))
+}
+
+pub(crate) fn campaign(campaign: &Campaign) -> Result<(), String> {
+    let Campaign { intake, hardware, calibration, latency, round, time_limits, emission, .. } = campaign;
+    format(campaign.format)?;
+    require(!campaign.is_closed_at(campaign.opens_at_block), "closes_at_block", "must come after `opens_at_block`")?;
+    let fees_ascend = campaign.fees.is_sorted_by(|earlier, later| earlier.from_block < later.from_block);
+    require(fees_ascend, "fees", "must be in rising order of `from_block`")?;
+
+    require(!intake.url_prefixes.is_empty(), "intake.url_prefixes", "is empty, so no patch could be fetched")?;
+    for prefix in &intake.url_prefixes {
+        url_with_scheme("intake.url_prefixes", prefix, ["https", "http"])?;
+    }
+    within("intake.max_payment_age_blocks", intake.max_payment_age_blocks, 1..=1_000_000)?;
+    within("intake.fetch_deadline_blocks", intake.fetch_deadline_blocks, 1..=7200)?;
+
+    engine(&campaign.engine)?;
+    model("model.repository", &campaign.model)?;
+    campaign.draft_model.iter().try_for_each(|draft| model("draft_model.repository", draft))?;
+    let names_fit = hardware.gpu_names.is_empty() == (hardware.gpu_count == 0);
+    require(names_fit, "hardware.gpu_names", "must be given exactly when `gpu_count` is above 0")?;
+    workload(&campaign.workload)?;
+
+    within("calibration.noise", calibration.noise, 0.000_001..=1.0)?;
+    within("calibration.noise_starts", calibration.noise_starts, 3..=100_000)?;
+    within("calibration.drift_limit", calibration.drift_limit, 0.000_001..=10.0)?;
+    within("calibration.mean_gap_limit", calibration.mean_gap_limit, 0.000_001..=10.0)?;
+    within("calibration.request_gap_limit", calibration.request_gap_limit, calibration.mean_gap_limit..=10.0)?;
+    within("calibration.latency_margin", calibration.latency_margin, 1.0..=100.0)?;
+    within("latency.p99_ttft_ms", latency.p99_ttft_ms, 0.001..=3_600_000.0)?;
+    within("latency.p99_itl_ms", latency.p99_itl_ms, 0.001..=3_600_000.0)?;
+
+    within("round.max_challengers", round.max_challengers, 1..=32)?;
+    within("round.cohort", round.cohort, 1..=round.max_challengers)?;
+    within("round.min_gain", round.min_gain, 0.0..=0.9)?;
+    within("round.confidence", round.confidence, 0.5..=0.999_999)?;
+    within("round.max_confirmation_starts", round.max_confirmation_starts, 2..=128)?;
+
+    for (key, seconds) in [
+        ("time_limits.build_s", time_limits.build_s),
+        ("time_limits.priming_start_s", time_limits.priming_start_s),
+        ("time_limits.start_s", time_limits.start_s),
+        ("time_limits.request_s", time_limits.request_s),
+    ] {
+        within(key, seconds, 1..=86_400)?;
+    }
+
+    within("emission.start_weight", emission.start_weight, 0.0..=1.0)?;
+    within("emission.floor_weight", emission.floor_weight, 0.0..=emission.start_weight)?;
+    require(emission.decay_blocks > 0, "emission.decay_blocks", "must be above 0")
+}
+
+fn is_plain_relative(path: &str) -> bool {
+    let is_plain = |byte: u8| byte.is_ascii_alphanumeric() || b"._-+@".contains(&byte);
+    path.split('/').all(|part| !matches!(part, "" | "." | "..") && !part.starts_with('-') && part.bytes().all(is_plain))
+}
+
+fn engine(engine: &Engine) -> Result<(), String> {
+    let is_pinned = engine.base_image.rsplit('@').next().is_some_and(|digest| digest.parse::<Digest>().is_ok());
+    require(is_pinned, "engine.base_image", "must be pinned: `name@sha256:…`, or a local image's `sha256:…` id")?;
+    let is_absolute = |path: &String| path.strip_prefix('/').is_some_and(is_plain_relative);
+    require(is_absolute(&engine.source_root), "engine.source_root", "must be an absolute path such as /src")?;
+    require(engine.cache_paths.iter().all(is_absolute), "engine.cache_paths", "must be absolute paths such as /cache")?;
+    let paths_fit = !engine.source_paths.is_empty() && engine.source_paths.iter().all(|path| is_plain_relative(path));
+    require(paths_fit, "engine.source_paths", "must name folders inside `source_root`, such as \"vllm\"")?;
+    require(!engine.entrypoint.is_empty(), "engine.entrypoint", "is empty")?;
+    let names_fit = engine.env.keys().all(|name| !name.is_empty() && !name.contains('='));
+    require(names_fit, "engine.env", "has a name that is empty or holds `=`")?;
+    within("engine.memory_mib", engine.memory_mib, 32..=16_777_216)?;
+    within("engine.shared_memory_mib", engine.shared_memory_mib, 1..=16_777_216)?;
+    within("engine.scratch_mib", engine.scratch_mib, 1..=16_777_216)
+}
+
+fn model(key: &str, model: &Model) -> Result<(), String> {
+    let is_valid = is_plain_relative(&model.repository) && model.repository.matches('/').count() <= 1;
+    require(is_valid, key, "must be a model hub name such as owner/model")
+}
+
+fn workload(workload: &Workload) -> Result<(), String> {
+    for slot in ["{prompt}", "{nonce}"] {
+        require(workload.template.contains(slot), "workload.template", format!("must hold {slot}"))?;
+    }
+    within("workload.batches", workload.batches, 2..=1000)?;
+    within("workload.requests_per_batch", workload.requests_per_batch, 1..=10_000)?;
+    within("workload.concurrency", workload.concurrency, 1..=workload.requests_per_batch)?;
+    within("workload.output_tokens", workload.output_tokens, 2..=100_000)?;
+    let tokens = u64::from(workload.batches * workload.requests_per_batch) * u64::from(workload.output_tokens);
+    let rule = format!("asks for {tokens} tokens in each start, past the limit of {MAX_TOKENS_PER_START}");
+    require(tokens <= MAX_TOKENS_PER_START, "workload", rule)
+}
