@@ -1,0 +1,229 @@
+//! Substrate's legacy JSON-RPC methods.
+
+use std::sync::Arc;
+
+use jsonrpsee::core::{RegisterMethodError, SubscriptionResult};
+use jsonrpsee::server::{PendingSubscriptionSink, RpcModule, SubscriptionSink};
+use jsonrpsee::types::{ErrorObjectOwned, Params};
+use parity_scale_codec::Encode;
+use scrutineer_config::Account;
+use serde_json::{Value, json};
+use tokio::sync::Mutex;
+
+use crate::chain::{Chain, Hash, Progress, blake2_256};
+use crate::codec::{METADATA, SPEC_VERSION, TRANSACTION_VERSION};
+use crate::transaction::Invalid;
+
+type Shared = Arc<Mutex<Chain>>;
+type Reply<T = Value> = Result<T, ErrorObjectOwned>;
+type Method = fn(&mut Chain, &Arguments) -> Reply;
+
+const SPEC_NAME: &str = "node-subtensor";
+
+const METHODS: &[(&[&str], Method)] = &[
+    (&["chain_getBlockHash", "chain_getHead"], block_hash),
+    (&["chain_getFinalizedHead"], |chain, _| Ok(to_hex(chain.hashes[chain.finalized() as usize]))),
+    (&["chain_getHeader"], |chain, args| Ok(args.block(0, chain).map_or(Value::Null, |block| header(chain, block)))),
+    (&["chain_getBlock"], block_body),
+    (&["state_getStorage", "state_getStorageAt"], |chain, args| {
+        Ok(chain.storage.get(&args.bytes(0)?, args.block(1, chain)?).map(to_hex).into())
+    }),
+    (&["state_getKeysPaged"], keys_paged),
+    (&["state_queryStorageAt"], query_storage),
+    (&["state_getMetadata"], |_, _| Ok(to_hex(METADATA))),
+    (&["state_getRuntimeVersion", "chain_getRuntimeVersion"], runtime_version),
+    (&["state_call"], runtime_call),
+    (&["system_accountNextIndex", "account_nextIndex"], |chain, args| {
+        let account: Account = args.get(0).as_str().unwrap_or_default().parse().map_err(bad_argument)?;
+        Ok(chain.next_nonce(&account.0).into())
+    }),
+    (&["system_chain"], |_, _| Ok("Scrutineer dev chain".into())),
+    (&["system_properties"], |_, _| Ok(json!({"ss58Format": 42, "tokenDecimals": 9, "tokenSymbol": "TAO"}))),
+    (&["author_submitExtrinsic"], |chain, args| {
+        let bytes = args.bytes(0)?;
+        let hash = to_hex(blake2_256(&bytes));
+        chain.submit(bytes).map(|_| hash).map_err(refusal)
+    }),
+];
+
+pub(crate) fn methods(chain: Shared) -> Result<RpcModule<Mutex<Chain>>, RegisterMethodError> {
+    let mut module = RpcModule::from_arc(chain);
+    for &(names, method) in METHODS {
+        for name in names {
+            module.register_async_method(name, move |params, chain, _| async move {
+                method(&mut *chain.lock().await, &Arguments::new(&params)?)
+            })?;
+        }
+    }
+    module.register_subscription(
+        "author_submitAndWatchExtrinsic",
+        "author_extrinsicUpdate",
+        "author_unwatchExtrinsic",
+        |params, pending, chain, _| submit_and_watch(params, pending, chain),
+    )?;
+    module.register_subscription(
+        "chain_subscribeNewHeads",
+        "chain_newHead",
+        "chain_unsubscribeNewHeads",
+        |_, pending, chain, _| follow(pending, chain, Chain::best),
+    )?;
+    module.register_subscription(
+        "chain_subscribeFinalizedHeads",
+        "chain_finalizedHead",
+        "chain_unsubscribeFinalizedHeads",
+        |_, pending, chain, _| follow(pending, chain, Chain::finalized),
+    )?;
+    let names = json!({"methods": module.method_names().collect::<Vec<_>>()});
+    module.register_method("rpc_methods", move |_, _, _| names.clone())?;
+    Ok(module)
+}
+
+struct Arguments(Vec<Value>);
+
+impl Arguments {
+    fn new(params: &Params) -> Reply<Self> {
+        Ok(Self(params.parse::<Option<_>>()?.unwrap_or_default()))
+    }
+
+    fn get(&self, index: usize) -> &Value {
+        self.0.get(index).unwrap_or(&Value::Null)
+    }
+
+    /// An absent argument is empty.
+    fn bytes(&self, index: usize) -> Reply<Vec<u8>> {
+        from_hex(self.get(index))
+    }
+
+    /// An absent hash means the best block.
+    fn block(&self, index: usize, chain: &Chain) -> Reply<u64> {
+        if self.get(index).is_null() {
+            return Ok(chain.best());
+        }
+        let number = Hash::try_from(self.bytes(index)?).ok().and_then(|hash| chain.numbers.get(&hash).copied());
+        number.ok_or_else(|| ErrorObjectOwned::owned(4003, "Client error: UnknownBlock", None::<()>))
+    }
+}
+
+fn bad_argument(problem: impl std::fmt::Display) -> ErrorObjectOwned {
+    ErrorObjectOwned::owned(-32602, "Invalid params", Some(problem.to_string()))
+}
+
+fn refusal(invalid: Invalid) -> ErrorObjectOwned {
+    match invalid {
+        Invalid::NonceInPool => ErrorObjectOwned::owned(1014, invalid.to_string(), None::<()>),
+        Invalid::PoolFull => ErrorObjectOwned::owned(1016, invalid.to_string(), None::<()>),
+        _ => ErrorObjectOwned::owned(1010, "Invalid Transaction", Some(invalid.to_string())),
+    }
+}
+
+fn to_hex(bytes: impl AsRef<[u8]>) -> Value {
+    format!("0x{}", hex::encode(bytes)).into()
+}
+
+fn from_hex(value: &Value) -> Reply<Vec<u8>> {
+    hex::decode(value.as_str().unwrap_or_default().trim_start_matches("0x")).map_err(bad_argument)
+}
+
+fn block_hash(chain: &mut Chain, args: &Arguments) -> Reply {
+    let number = match args.get(0) {
+        Value::Null => chain.best(),
+        Value::String(text) => u64::from_str_radix(text.trim_start_matches("0x"), 16).map_err(bad_argument)?,
+        other => other.as_u64().ok_or_else(|| bad_argument("not a block number"))?,
+    };
+    Ok(chain.hashes.get(number as usize).map(to_hex).into())
+}
+
+fn header(chain: &Chain, number: u64) -> Value {
+    let block = &chain.blocks[number as usize];
+    json!({
+        "parentHash": to_hex(block.parent), "number": format!("{number:#x}"), "stateRoot": to_hex(block.state_root),
+        "extrinsicsRoot": to_hex(block.extrinsics_root), "digest": {"logs": []},
+    })
+}
+
+fn block_body(chain: &mut Chain, args: &Arguments) -> Reply {
+    Ok(args.block(0, chain).map_or(Value::Null, |number| {
+        let extrinsics: Value = chain.blocks[number as usize].extrinsics.iter().map(to_hex).collect();
+        json!({"block": {"header": header(chain, number), "extrinsics": extrinsics}, "justifications": null})
+    }))
+}
+
+fn keys_paged(chain: &mut Chain, args: &Arguments) -> Reply {
+    let (prefix, count, after) = (args.bytes(0)?, args.get(1).as_u64().unwrap_or(0), args.bytes(2)?);
+    let keys = chain.storage.keys(&prefix, args.block(3, chain)?).filter(|key| *key > after.as_slice());
+    Ok(keys.take(count as usize).map(to_hex).collect())
+}
+
+fn query_storage(chain: &mut Chain, args: &Arguments) -> Reply {
+    let block = args.block(1, chain)?;
+    let keys = args.get(0).as_array().ok_or_else(|| bad_argument("not a list of keys"))?;
+    let change = |key| Ok(json!([key, chain.storage.get(&from_hex(key)?, block).map(to_hex)]));
+    let changes = keys.iter().map(change).collect::<Reply<Value>>()?;
+    Ok(json!([{"block": to_hex(chain.hashes[block as usize]), "changes": changes}]))
+}
+
+fn runtime_version(_: &mut Chain, _: &Arguments) -> Reply {
+    Ok(json!({
+        "specName": SPEC_NAME, "implName": SPEC_NAME, "authoringVersion": 1, "specVersion": SPEC_VERSION,
+        "implVersion": 1, "apis": [], "transactionVersion": TRANSACTION_VERSION, "stateVersion": 1,
+    }))
+}
+
+fn runtime_call(chain: &mut Chain, args: &Arguments) -> Reply {
+    const METADATA_VERSION: u32 = 15;
+    let (input, block) = (args.bytes(1)?, args.block(2, chain)?);
+    let no_apis: &[()] = &[];
+    Ok(to_hex(match args.get(0).as_str().unwrap_or_default() {
+        "Core_version" => (SPEC_NAME, SPEC_NAME, 1u32, SPEC_VERSION, 1u32, no_apis, TRANSACTION_VERSION, 1u8).encode(),
+        "Metadata_metadata_versions" => vec![METADATA_VERSION].encode(),
+        "Metadata_metadata_at_version" => (input == METADATA_VERSION.encode()).then_some(METADATA).encode(),
+        "AccountNonceApi_account_nonce" => {
+            chain.nonce_at(&input.try_into().map_err(|_| bad_argument("not an account"))?, block).encode()
+        }
+        other => {
+            return Err(ErrorObjectOwned::owned(4003, format!("Exported method {other} is not found"), None::<()>));
+        }
+    }))
+}
+
+async fn send(sink: &SubscriptionSink, message: Value) -> SubscriptionResult {
+    Ok(sink.send(serde_json::value::to_raw_value(&message)?).await?)
+}
+
+async fn submit_and_watch(params: Params<'_>, pending: PendingSubscriptionSink, chain: Shared) -> SubscriptionResult {
+    let submitted = async {
+        let bytes = Arguments::new(&params)?.bytes(0)?;
+        chain.lock().await.submit(bytes).map_err(refusal)
+    };
+    let mut progress = match submitted.await {
+        Ok(progress) => progress,
+        Err(error) => {
+            pending.reject(error).await;
+            return Ok(());
+        }
+    };
+    let sink = pending.accept().await?;
+    send(&sink, "ready".into()).await?;
+    while let Some(step) = progress.recv().await {
+        let message = match step {
+            Progress::InBlock(hash) => json!({"inBlock": to_hex(hash)}),
+            Progress::Finalized(hash) => json!({"finalized": to_hex(hash)}),
+            Progress::Invalid => "invalid".into(),
+        };
+        send(&sink, message).await?;
+    }
+    Ok(())
+}
+
+async fn follow(pending: PendingSubscriptionSink, chain: Shared, head: fn(&Chain) -> u64) -> SubscriptionResult {
+    let sink = pending.accept().await?;
+    let mut new_block = chain.lock().await.new_block.subscribe();
+    loop {
+        let message = {
+            let chain = chain.lock().await;
+            header(&chain, head(&chain))
+        };
+        send(&sink, message).await?;
+        new_block.changed().await?;
+    }
+}

@@ -1,0 +1,7 @@
+# shellcheck shell=bash
+# Where builds and tools are kept: outside the checkout, so that every clone shares them.
+cache=${SCRUTINEER_CACHE:-${XDG_CACHE_HOME:-$HOME/.cache}/scrutineer}
+# It must be the version that the librocksdb-sys crate bundles, whose headers make the bindings.
+rocksdb_version=11.8.1
+export rocksdb=$cache/rocksdb-$rocksdb_version
+export linters=$cache/linters-1

@@ -1,0 +1,13 @@
+#!/usr/bin/env bash
+# Formatting, linters and the type checker, for Rust, shell and Python.
+set -euo pipefail
+cd "$(dirname "$0")/.."
+# shellcheck source=scripts/cache.sh
+source scripts/cache.sh
+
+cargo fmt --all --check
+shellcheck --external-sources .ci/run scripts/*.sh node/demo/*.sh
+"$linters/bin/ruff" format --no-cache --check --line-length 120 tests
+"$linters/bin/ruff" check --no-cache --line-length 120 tests
+"$linters/bin/mypy" --strict --cache-dir "$cache/mypy" tests/tiny/source/tiny
+scripts/cargo.sh clippy --locked --workspace --all-targets -- --deny warnings

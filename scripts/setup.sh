@@ -1,0 +1,56 @@
+#!/usr/bin/env bash
+# Installs what the build lacks; with the argument `tests`, what the tests and linters lack.
+set -euo pipefail
+# shellcheck source=scripts/cache.sh
+source "$(dirname "$0")/cache.sh"
+
+has() { command -v "$1" >/dev/null; }
+
+install_packages() {
+  [ $# -gt 0 ] || return 0
+  has apt-get || { echo "Install your system's equivalents of these Debian packages, and run make again: $*" >&2; exit 1; }
+  local apt=(env DEBIAN_FRONTEND=noninteractive apt-get -qq)
+  [ "$(id -u)" = 0 ] || apt=(sudo "${apt[@]}")
+  echo "Installing $*" >&2
+  # One unreachable source must not stop an install from the others.
+  "${apt[@]}" update || true
+  "${apt[@]}" install -y "$@" >/dev/null
+}
+
+has_libclang() {
+  [ -n "${LIBCLANG_PATH:-}" ] || compgen -G '/usr/lib/llvm-*/lib/libclang.so' >/dev/null ||
+    compgen -G '/usr/lib*/libclang.so*' >/dev/null
+}
+
+for_the_build() {
+  has cargo || { echo "Install Rust 1.95 or later with rustup, and run make again." >&2; exit 1; }
+  local missing=()
+  has g++ || missing+=(build-essential)
+  has git || missing+=(git)
+  has_libclang || missing+=(libclang-dev)
+  python3 -m pip --version >/dev/null 2>&1 || missing+=(python3-pip)
+  install_packages "${missing[@]}"
+
+  [ ! -e "$rocksdb/lib/librocksdb.so" ] || return 0
+  if has micromamba && micromamba create --yes --quiet --prefix "$rocksdb" --channel conda-forge "rocksdb=$rocksdb_version" >&2; then
+    return 0
+  fi
+  rm -rf "$rocksdb"
+  echo "RocksDB is built from source, once (about 25 CPU minutes). With micromamba installed, it is downloaded instead." >&2
+}
+
+for_the_tests() {
+  has shellcheck || install_packages shellcheck
+  if ! cargo fmt --version >/dev/null 2>&1 || ! cargo clippy --version >/dev/null 2>&1; then
+    rustup component add rustfmt clippy
+  fi
+  has cargo-nextest || cargo install --locked cargo-nextest
+  if [ ! -x "$linters/bin/mypy" ] || [ ! -x "$linters/bin/ruff" ]; then
+    python3 -c 'import ensurepip' 2>/dev/null || install_packages python3-venv
+    python3 -m venv --clear "$linters"
+    "$linters/bin/pip" install --quiet ruff==0.17.8 mypy==2.5.0
+  fi
+}
+
+mkdir -p "$cache"
+if [ "${1:-}" = tests ]; then for_the_tests; else for_the_build; fi
