@@ -1,0 +1,30 @@
+//! One start of one engine: what to do with it, and what came of it.
+
+use scrutineer_config::Digest;
+use serde::{Deserialize, Serialize};
+
+use crate::{Failure, Measurements, Sequence};
+
+/// A built engine.
+#[derive(Debug, Clone, PartialEq, Eq, Serialize, Deserialize)]
+pub struct Image {
+    /// The local image id, which pins it.
+    pub id: String,
+    pub tag: String,
+    pub build_log: String,
+}
+
+#[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
+pub struct Job {
+    /// Names the start's log file.
+    pub name: String,
+    pub image_id: String,
+    pub seed: Digest,
+    /// The prompts to time. `None` starts the engine as a scorer, with the scorer's arguments.
+    pub prompt_set: Option<u32>,
+    /// Outputs to teacher-force after any timing, one list for each start that produced them.
+    pub verify: Vec<Vec<Sequence>>,
+}
+
+/// A start counts whole or not at all, so a failed request can never raise a score.
+pub type Report = Result<Measurements, Failure>;

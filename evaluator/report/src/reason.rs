@@ -1,0 +1,157 @@
+//! Why a submission got no score: a stable code, who is to blame, and what the miner can do.
+
+use std::fmt::{self, Display, Formatter};
+
+use scrutineer_config::printable;
+use serde::{Deserialize, Serialize};
+
+#[derive(Debug, Clone, Copy, PartialEq, Eq)]
+pub enum Blame {
+    /// Final, provided that the baseline passed the same step.
+    Miner,
+    /// The patch or the host could have caused it, so it must happen twice to count.
+    Unclear,
+    /// Costs the miner nothing.
+    Host,
+}
+
+/// One row for each reason, so that none can lack a blame or advice.
+macro_rules! reasons {
+    ($($name:ident = $code:literal, $blame:ident, $sentence:literal, $advice:expr;)*) => {
+        #[derive(Debug, Clone, Copy, PartialEq, Eq, Serialize, Deserialize)]
+        #[non_exhaustive]
+        pub enum Reason {
+            $(#[serde(rename = $code)] $name,)*
+        }
+
+        impl Reason {
+            #[cfg(test)]
+            const ALL: &[Self] = &[$(Self::$name),*];
+
+            pub fn code(self) -> &'static str {
+                match self { $(Self::$name => $code,)* }
+            }
+
+            pub fn blame(self) -> Blame {
+                match self { $(Self::$name => Blame::$blame,)* }
+            }
+
+            /// What happened, for the miner.
+            pub fn sentence(self) -> &'static str {
+                match self { $(Self::$name => $sentence,)* }
+            }
+
+            /// What the miner should do next.
+            pub fn advice(self) -> &'static str {
+                match self { $(Self::$name => $advice,)* }
+            }
+        }
+    };
+}
+
+const RECOMMIT: &str = "Mend the commitment and commit again; the payment is still good.";
+const REHOST: &str = "Put the patch at an allowed URL and commit the same hash again; the payment is still good.";
+const PAY: &str = "Pay the campaign's fee, then commit again, citing that transfer.";
+const MEND: &str = "Mend the patch and submit it with a new payment.";
+const ONE_RETRY: &str = "It is tried once more. If it happens again, mend the patch and submit it with a new payment.";
+const WAIT: &str = "Nothing: it is tried again at no cost to you.";
+
+reasons! {
+    MalformedCommitment = "malformed_commitment", Miner, "The commitment's payload cannot be read.", RECOMMIT;
+    CampaignNotOpen = "campaign_not_open", Miner, "The campaign was not open at that block.",
+        "Check the campaign's opening and closing blocks.";
+    HotkeyBanned = "hotkey_banned", Miner, "The hotkey is banned from this campaign.", "Ask the subnet's owner.";
+    BaselineMismatch = "baseline_mismatch", Miner, "The commitment names another baseline commit.", RECOMMIT;
+    UrlNotAllowed = "url_not_allowed", Miner, "The URL is not under a prefix that the campaign allows.", REHOST;
+    UrlHotkeyMismatch = "url_hotkey_mismatch", Miner, "The URL's path does not hold the committing hotkey.", REHOST;
+
+    PaymentMissing = "payment_missing", Miner, "A fee is due, and the commitment cites no payment.", PAY;
+    PaymentAfterCommitment = "payment_after_commitment", Miner, "The payment does not come before the commitment.",
+        "Once the payment is in a block, commit again, citing it.";
+    PaymentBeforeCampaign = "payment_before_campaign", Miner, "The payment was made before the campaign opened.", PAY;
+    PaymentTooOld = "payment_too_old", Miner, "The payment is older than the campaign allows.", PAY;
+    PaymentNotFound = "payment_not_found", Miner, "The cited extrinsic moved no TAO.",
+        "Commit again with the block and extrinsic index of a transfer that succeeded.";
+    PaymentWrongRecipient = "payment_wrong_recipient", Miner, "The payment went to another account.", PAY;
+    PaymentWrongPayer = "payment_wrong_payer", Miner, "The payment came from neither the hotkey nor its coldkey.", PAY;
+    PaymentBelowFee = "payment_below_fee", Miner, "The payment is less than the fee.", PAY;
+    PaymentAlreadyUsed = "payment_already_used", Miner, "The payment is bound to another patch.", PAY;
+
+    FetchFailed = "fetch_failed", Miner, "The patch could not be fetched before the deadline.", REHOST;
+    PatchHashMismatch = "patch_hash_mismatch", Miner, "The bytes at the URL do not have the committed hash.", REHOST;
+    DuplicatePatch = "duplicate_patch", Miner, "An earlier commitment owns this patch.",
+        "Submit your own work; to have your own patch measured again, pay again.";
+    PatchTooLarge = "patch_too_large", Miner, "The patch is past a size limit.", MEND;
+    PatchNotText = "patch_not_text", Miner, "The patch is not text in UTF-8 or marked UTF-16.", MEND;
+    EmptyPatch = "empty_patch", Miner, "The patch changes nothing.", MEND;
+    PatchDoesNotApply = "patch_does_not_apply", Miner, "The patch does not apply to the baseline commit.", MEND;
+    PathDenied = "path_denied", Miner, "The patch touches a path that the campaign denies.", MEND;
+    PathNotAllowed = "path_not_allowed", Miner, "The patch touches a path that the campaign does not allow.", MEND;
+    SymlinkForbidden = "symlink_forbidden", Miner, "The patch makes or changes a symbolic link.", MEND;
+    SubmoduleForbidden = "submodule_forbidden", Miner, "The patch makes or changes a submodule.", MEND;
+    BinaryForbidden = "binary_forbidden", Miner, "The patch makes or changes a binary file.", MEND;
+    GateTimeout = "gate_timeout", Unclear, "Applying the patch took too long.", ONE_RETRY;
+    BuildFailed = "build_failed", Miner, "The install command failed on the patched source.", MEND;
+    BuildKilled = "build_killed", Unclear, "The build ran out of time or memory.", ONE_RETRY;
+
+    EngineCrashed = "engine_crashed", Miner, "The patched engine exited.", MEND;
+    EngineKilled = "engine_killed", Unclear, "The patched engine was killed, or ran out of memory.", ONE_RETRY;
+    StartTimeout = "start_timeout", Unclear, "The patched engine was not ready within the time limit.", ONE_RETRY;
+    RequestTimeout = "request_timeout", Unclear, "A request did not finish within the time limit.", ONE_RETRY;
+    RequestFailed = "request_failed", Miner, "The patched engine answered a request with an error.", MEND;
+    InvalidStream = "invalid_stream", Miner, "A reply was malformed, of the wrong length, or at odds with its ids.", MEND;
+    WrongOutput = "wrong_output", Miner, "The timed tokens are not the model's output.", MEND;
+    LatencyCeiling = "latency_ceiling", Miner, "The patched engine broke a latency ceiling on two starts.", MEND;
+
+    HostFault = "host_fault", Host, "The validator's own machine failed.", WAIT;
+    Interrupted = "interrupted", Host, "The validator stopped in the middle of the work.", WAIT;
+    BaselineFailed = "baseline_failed", Host, "The unpatched engine failed on the validator's machine.", WAIT;
+    BaselineDrift = "baseline_drift", Host, "The machine's speed changed too much during the round.", WAIT;
+}
+
+impl Display for Reason {
+    fn fmt(&self, f: &mut Formatter<'_>) -> fmt::Result {
+        f.pad(self.code())
+    }
+}
+
+/// A reason, with the particulars of one case.
+#[derive(Debug, Clone, PartialEq, Eq, Serialize, Deserialize)]
+#[non_exhaustive]
+pub struct Failure {
+    pub reason: Reason,
+    /// One bounded line that is safe to print. It may quote the patch or its logs.
+    pub detail: String,
+}
+
+impl Failure {
+    pub fn new(reason: Reason, detail: impl Display) -> Self {
+        Self { reason, detail: printable(&detail.to_string(), 1000) }
+    }
+
+    pub fn host(detail: impl Display) -> Self {
+        Self::new(Reason::HostFault, detail)
+    }
+}
+
+impl Display for Failure {
+    fn fmt(&self, f: &mut Formatter<'_>) -> fmt::Result {
+        write!(f, "{}: {}", self.reason, self.detail)
+    }
+}
+
+impl std::error::Error for Failure {}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn the_manual_lists_every_reason() {
+        let manual =
+            std::fs::read_to_string(concat!(env!("CARGO_MANIFEST_DIR"), "/../../docs/submissions.md")).unwrap();
+        for reason in Reason::ALL {
+            assert!(manual.contains(&format!("`{reason}`")), "{reason} is not in docs/submissions.md");
+        }
+    }
+}

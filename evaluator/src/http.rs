@@ -1,0 +1,26 @@
+//! The HTTP client, and bodies read up to a limit.
+
+use std::time::Duration;
+
+use reqwest::{ClientBuilder, Response};
+
+pub(crate) fn client() -> ClientBuilder {
+    ClientBuilder::new()
+        .user_agent(concat!("scrutineer/", env!("CARGO_PKG_VERSION")))
+        .connect_timeout(Duration::from_secs(20))
+}
+
+/// `None` as soon as the body proves longer than `limit`.
+pub(crate) async fn read_body(mut response: Response, limit: usize) -> reqwest::Result<Option<Vec<u8>>> {
+    if response.content_length().is_some_and(|length| length > limit as u64) {
+        return Ok(None);
+    }
+    let mut body = Vec::new();
+    while let Some(chunk) = response.chunk().await? {
+        if body.len() + chunk.len() > limit {
+            return Ok(None);
+        }
+        body.extend_from_slice(&chunk);
+    }
+    Ok(Some(body))
+}

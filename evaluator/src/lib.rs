@@ -1,0 +1,40 @@
+//! Job in, report out: fetches a patch, gates it, builds it, runs it in a sandbox, times it and
+//! teacher-forces its output. It knows nothing of the chain, of keys, or of who wins.
+
+mod assets;
+mod build;
+mod engine;
+mod evaluator;
+mod fetch;
+mod gates;
+mod http;
+mod sandbox;
+mod start;
+mod workload;
+
+pub use evaluator::{Evaluator, Settings};
+pub use fetch::fetch_patch;
+
+use scrutineer_report::Failure;
+
+/// Marks an error as the host's own, and says what was being done.
+trait OrHostFault<T> {
+    fn or_host_fault(self, doing: &str) -> Result<T, Failure>;
+}
+
+impl<T, E: std::error::Error> OrHostFault<T> for Result<T, E> {
+    fn or_host_fault(self, doing: &str) -> Result<T, Failure> {
+        self.map_err(|error| Failure::host(format!("cannot {doing}: {}", with_causes(&error))))
+    }
+}
+
+/// HTTP errors keep what matters, such as "connection refused", in their sources.
+fn with_causes(error: &dyn std::error::Error) -> String {
+    let causes = std::iter::successors(Some(error), |error| error.source());
+    causes.map(ToString::to_string).collect::<Vec<_>>().join(": ")
+}
+
+/// Runs file or CPU work where it cannot hold up other tasks.
+async fn blocking<T: Send + 'static>(work: impl FnOnce() -> Result<T, Failure> + Send + 'static) -> Result<T, Failure> {
+    tokio::task::spawn_blocking(work).await.or_host_fault("finish a background task")?
+}

@@ -1,0 +1,96 @@
+//! One container: its start, its end as Docker saw it, and its output.
+
+use std::time::Duration;
+
+use bollard::models::{ContainerCreateBody, HostConfigLogConfig};
+use bollard::query_parameters::AttachContainerOptions;
+use futures::StreamExt;
+use scrutineer_report::Failure;
+use tokio::task::JoinHandle;
+
+use super::Docker;
+use super::docker::OWNER_LABEL;
+use super::log::Log;
+use crate::OrHostFault;
+
+#[derive(Debug, Clone, Copy, PartialEq, Eq)]
+pub(crate) struct Exit {
+    pub code: i64,
+    pub out_of_memory: bool,
+}
+
+impl Exit {
+    /// By SIGKILL, SIGTERM or the memory limit, any of which the host may have caused.
+    pub fn was_killed(self) -> bool {
+        self.out_of_memory || matches!(self.code, 137 | 143)
+    }
+}
+
+impl std::fmt::Display for Exit {
+    fn fmt(&self, f: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
+        write!(f, "exit code {}{}", self.code, if self.out_of_memory { ", out of memory" } else { "" })
+    }
+}
+
+/// If its task is cancelled, a container stays until the next [`Docker::remove_containers`].
+pub(crate) struct Container {
+    docker: Docker,
+    pub id: String,
+    output: Option<JoinHandle<Log>>,
+}
+
+impl Container {
+    pub async fn create(docker: &Docker, mut body: ContainerCreateBody) -> Result<Self, Failure> {
+        body.labels.get_or_insert_default().insert(OWNER_LABEL.into(), docker.owner.clone());
+        let host = body.host_config.get_or_insert_default();
+        host.network_mode.get_or_insert_with(|| "none".into());
+        host.security_opt = Some(vec!["no-new-privileges".into()]);
+        // Docker's own log would grow without bound, so the output is read by attaching.
+        host.log_config = Some(HostConfigLogConfig { typ: Some("none".into()), config: None });
+        let created = docker.api.create_container(None, body).await.or_host_fault("create a container")?;
+        Ok(Self { docker: docker.clone(), id: created.id, output: None })
+    }
+
+    pub async fn start(&mut self) -> Result<(), Failure> {
+        let options = AttachContainerOptions { stream: true, stdout: true, stderr: true, ..Default::default() };
+        let attached =
+            self.docker.api.attach_container(&self.id, Some(options)).await.or_host_fault("attach to a container")?;
+        self.output = Some(tokio::spawn(async move {
+            let (mut output, _input, mut log) = (attached.output, attached.input, Log::default());
+            while let Some(Ok(chunk)) = output.next().await {
+                log.push(chunk.as_ref());
+            }
+            log
+        }));
+        self.docker.api.start_container(&self.id, None).await.or_host_fault("start a container")
+    }
+
+    /// Waits for the container to stop.
+    pub async fn exit(&self) -> Result<Exit, Failure> {
+        // The wait's own answer is an error for most exit codes, and lacks the memory flag.
+        let _ = self.docker.api.wait_container(&self.id, None).next().await;
+        loop {
+            match self.ended().await? {
+                Some(exit) => return Ok(exit),
+                None => tokio::time::sleep(Duration::from_millis(200)).await,
+            }
+        }
+    }
+
+    /// `None` while it runs.
+    pub async fn ended(&self) -> Result<Option<Exit>, Failure> {
+        let container = self.docker.api.inspect_container(&self.id, None).await.or_host_fault("inspect a container")?;
+        let state = container.state.filter(|state| state.running != Some(true));
+        Ok(state
+            .map(|state| Exit { code: state.exit_code.unwrap_or(-1), out_of_memory: state.oom_killed == Some(true) }))
+    }
+
+    /// Kills and removes the container, and returns its output.
+    pub async fn remove(self) -> Result<Vec<u8>, Failure> {
+        self.docker.remove_container(&self.id).await?;
+        let Some(output) = self.output else { return Ok(Vec::new()) };
+        let log =
+            tokio::time::timeout(Duration::from_secs(30), output).await.or_host_fault("read a container's output")?;
+        Ok(log.or_host_fault("read a container's output")?.into_bytes())
+    }
+}

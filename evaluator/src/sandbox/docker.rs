@@ -1,0 +1,138 @@
+//! The connection to Docker, its images, and the sweep of this node's containers.
+
+use std::collections::HashMap;
+use std::path::Path;
+
+use bollard::errors::Error;
+use bollard::models::{ContainerCreateBody, ImageInspect};
+use bollard::query_parameters::{
+    CreateImageOptions, DownloadFromContainerOptions, ListContainersOptions, ListImagesOptions, RemoveContainerOptions,
+    RemoveImageOptions,
+};
+use futures::TryStreamExt;
+use scrutineer_config::Digest;
+use scrutineer_report::Failure;
+use tokio::io::AsyncWriteExt;
+
+use super::Container;
+use crate::OrHostFault;
+
+pub(super) const OWNER_LABEL: &str = "scrutineer.node";
+const RELAY: &[u8] = include_bytes!(concat!(env!("OUT_DIR"), "/relay"));
+/// Committing a layer of a large image can take minutes.
+const REQUEST_LIMIT: std::time::Duration = std::time::Duration::from_secs(900);
+
+#[derive(Clone)]
+pub(crate) struct Docker {
+    pub api: bollard::Docker,
+    /// Tells this node's containers and images from those of other nodes on the host.
+    pub owner: String,
+}
+
+fn unless_missing<T>(outcome: Result<T, Error>) -> Result<Option<T>, Error> {
+    match outcome {
+        Err(Error::DockerResponseServerError { status_code: 404, .. }) => Ok(None),
+        other => other.map(Some),
+    }
+}
+
+impl Docker {
+    pub async fn connect(host: Option<&str>, owner: String) -> Result<Self, Failure> {
+        let api = host.map_or_else(bollard::Docker::connect_with_defaults, bollard::Docker::connect_with_host);
+        let api = api.or_host_fault("reach Docker")?.with_timeout(std::time::Duration::from_secs(20));
+        let api = api.negotiate_version().await.or_host_fault("reach Docker")?;
+        Ok(Self { api: api.with_timeout(REQUEST_LIMIT), owner })
+    }
+
+    pub async fn image(&self, name: &str) -> Result<Option<ImageInspect>, Failure> {
+        unless_missing(self.api.inspect_image(name).await).or_host_fault("inspect an image")
+    }
+
+    /// The local id of a pinned image.
+    pub async fn pull_if_missing(&self, name: &str) -> Result<String, Failure> {
+        if self.image(name).await?.is_none() && name.contains('@') {
+            tracing::info!("pulling {name}");
+            let options = CreateImageOptions { from_image: Some(name.into()), ..Default::default() };
+            let progress = self.api.create_image(Some(options), None, None);
+            progress.try_for_each(async |_| Ok(())).await.or_host_fault("pull the base image")?;
+        }
+        let id = self.image(name).await?.and_then(|image| image.id);
+        id.ok_or_else(|| Failure::host(format!("Docker has no image {name}")))
+    }
+
+    /// An image that holds the relay and nothing else.
+    pub(super) async fn relay_image(&self) -> Result<String, Failure> {
+        let name = format!("scrutineer-relay:{:.16}", Digest::of(RELAY).hex());
+        if self.image(&name).await?.is_none() {
+            let root = tar_of([("relay".into(), RELAY, true)])?;
+            let options =
+                CreateImageOptions { from_src: Some("-".into()), repo: Some(name.clone()), ..Default::default() };
+            let progress = self.api.create_image(Some(options), Some(bollard::body_full(root.into())), None);
+            progress.try_for_each(async |_| Ok(())).await.or_host_fault("import the relay's image")?;
+        }
+        Ok(name)
+    }
+
+    /// Writes `path` of `image` to a tar file.
+    pub async fn export_path(&self, image: &str, path: &str, archive: &Path) -> Result<(), Failure> {
+        let never_started =
+            ContainerCreateBody { image: Some(image.into()), cmd: Some(vec!["-".into()]), ..Default::default() };
+        let container = Container::create(self, never_started).await?;
+        let doing = &format!("copy {path} out of the base image");
+        let copy = async {
+            let mut file = tokio::fs::File::create(archive).await.or_host_fault(doing)?;
+            let options = DownloadFromContainerOptions { path: path.into() };
+            let mut chunks = self.api.download_from_container(&container.id, Some(options));
+            while let Some(chunk) = chunks.try_next().await.or_host_fault(doing)? {
+                file.write_all(&chunk).await.or_host_fault(doing)?;
+            }
+            file.flush().await.or_host_fault(doing)
+        };
+        copy.await.and(self.remove_container(&container.id).await)
+    }
+
+    pub async fn remove_container(&self, id: &str) -> Result<(), Failure> {
+        let options = RemoveContainerOptions { force: true, v: true, link: false };
+        unless_missing(self.api.remove_container(id, Some(options)).await).map(drop).or_host_fault("remove a container")
+    }
+
+    /// Removes every container of this node's, including those that a killed process left.
+    pub async fn remove_containers(&self) -> Result<(), Failure> {
+        let options = ListContainersOptions { all: true, filters: Some(self.own()), ..Default::default() };
+        let containers = self.api.list_containers(Some(options)).await.or_host_fault("list containers")?;
+        for id in containers.into_iter().filter_map(|container| container.id) {
+            self.remove_container(&id).await?;
+        }
+        Ok(())
+    }
+
+    /// The (id, tag) of each image that this node built.
+    pub async fn built_images(&self) -> Result<Vec<(String, String)>, Failure> {
+        let options = ListImagesOptions { filters: Some(self.own()), ..Default::default() };
+        let images = self.api.list_images(Some(options)).await.or_host_fault("list images")?;
+        Ok(images.into_iter().map(|image| (image.id, image.repo_tags.into_iter().next().unwrap_or_default())).collect())
+    }
+
+    pub async fn remove_image(&self, id: &str) -> Result<(), Failure> {
+        // Pruning would take an untagged base image with it.
+        let options = RemoveImageOptions { force: true, noprune: true, ..Default::default() };
+        unless_missing(self.api.remove_image(id, Some(options), None).await).map(drop).or_host_fault("remove an image")
+    }
+
+    fn own(&self) -> HashMap<String, Vec<String>> {
+        [("label".into(), vec![format!("{OWNER_LABEL}={}", self.owner)])].into()
+    }
+}
+
+/// An archive of (path, content, is executable). Its files are dated now, so that build tools see them as changed.
+pub(crate) fn tar_of<'a>(files: impl IntoIterator<Item = (String, &'a [u8], bool)>) -> Result<Vec<u8>, Failure> {
+    let mut archive = tar::Builder::new(Vec::new());
+    for (path, content, is_executable) in files {
+        let mut header = tar::Header::new_gnu();
+        header.set_size(content.len() as u64);
+        header.set_mode(if is_executable { 0o755 } else { 0o644 });
+        header.set_mtime(std::time::UNIX_EPOCH.elapsed().unwrap_or_default().as_secs());
+        archive.append_data(&mut header, path, content).or_host_fault("write an archive")?;
+    }
+    archive.into_inner().or_host_fault("write an archive")
+}

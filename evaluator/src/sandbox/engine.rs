@@ -1,0 +1,190 @@
+//! An untrusted engine's container, and the trusted relay whose empty network namespace it joins.
+
+use std::collections::HashMap;
+use std::os::unix::fs::PermissionsExt;
+use std::path::{Path, PathBuf};
+
+use bollard::container::LogOutput;
+use bollard::exec::StartExecResults;
+use bollard::models::{ContainerCreateBody, ExecConfig, HealthConfig, HostConfig, Mount, MountType};
+use futures::TryStreamExt;
+use scrutineer_config::{Campaign, DockerSettings};
+use scrutineer_report::{Failure, Reason};
+use tempfile::TempDir;
+use tokio::io::AsyncWriteExt;
+
+use super::gpus::device_requests;
+use super::{Container, Docker};
+use crate::OrHostFault;
+use crate::assets::Assets;
+use crate::engine::profile;
+
+const PROCESS_LIMIT: i64 = 16_384;
+const CACHE_ARCHIVE: &str = "/scrutineer-cache.tar";
+
+/// What an engine's cache paths hold when it starts.
+#[derive(Clone, Copy)]
+pub(crate) enum Cache<'a> {
+    Empty,
+    /// A private copy of this archive. It came from the same image, and only that image ever unpacks it.
+    CopyOf(&'a Path),
+}
+
+pub(crate) struct EngineSandbox {
+    docker: Docker,
+    relay: Container,
+    pub engine: Container,
+    /// Only this user can enter it. The socket lies in a folder inside, which is all that the relay sees.
+    private: TempDir,
+}
+
+pub(crate) fn mebibytes(count: u32) -> i64 {
+    i64::from(count) << 20
+}
+
+pub(crate) fn locked_down() -> HostConfig {
+    HostConfig {
+        cap_drop: Some(vec!["ALL".into()]),
+        readonly_rootfs: Some(true),
+        pids_limit: Some(PROCESS_LIMIT),
+        ..Default::default()
+    }
+}
+
+fn bind(source: &Path, target: &str, read_only: bool) -> Mount {
+    let (source, target) = (Some(source.to_string_lossy().into()), Some(target.into()));
+    Mount { typ: Some(MountType::BIND), source, target, read_only: Some(read_only), ..Default::default() }
+}
+
+impl EngineSandbox {
+    pub async fn start(
+        docker: &Docker,
+        settings: &DockerSettings,
+        (campaign, assets): (&Campaign, &Assets),
+        image: &str,
+        as_scorer: bool,
+        cache: Cache<'_>,
+    ) -> Result<Self, Failure> {
+        let (relay, private) = start_relay(docker).await?;
+        let spec = &campaign.engine;
+        let mut command = profile::command(spec, as_scorer);
+        let mut mounts = vec![bind(&assets.model, profile::MODEL_PATH, true)];
+        mounts.extend(assets.draft_model.iter().map(|draft| bind(draft, profile::DRAFT_PATH, true)));
+        let script = match cache {
+            Cache::Empty => "exec \"$@\"".to_owned(),
+            Cache::CopyOf(archive) => {
+                mounts.push(bind(archive, CACHE_ARCHIVE, true));
+                // Its status is ignored: tar always fails to set the mode of the mount points.
+                format!("tar -xf {CACHE_ARCHIVE} -C / 2>/dev/null; exec \"$@\"")
+            }
+        };
+        command.splice(..0, ["sh".into(), "-c".into(), script, "sh".into()]);
+
+        let scratch = format!("rw,exec,nosuid,nodev,mode=1777,size={}m", spec.scratch_mib);
+        let writable = spec.cache_paths.iter().cloned().chain(["/tmp".into()]);
+        let host = HostConfig {
+            network_mode: Some(format!("container:{}", relay.id)),
+            // Docker's init runs the command, so one that a patch broke is an exit, not a fault of the host.
+            init: Some(true),
+            memory: Some(mebibytes(spec.memory_mib)),
+            memory_swap: Some(mebibytes(spec.memory_mib)),
+            shm_size: Some(mebibytes(spec.shared_memory_mib)),
+            tmpfs: Some(writable.map(|path| (path, scratch.clone())).collect::<HashMap<_, _>>()),
+            mounts: Some(mounts),
+            cpuset_cpus: settings.engine_cpus.clone(),
+            device_requests: device_requests(&campaign.hardware, settings),
+            ..locked_down()
+        };
+        let body = ContainerCreateBody {
+            image: Some(image.into()),
+            entrypoint: Some(command),
+            env: Some(profile::environment(spec)),
+            user: Some(spec.user.clone()),
+            working_dir: Some("/tmp".into()),
+            healthcheck: Some(HealthConfig { test: Some(vec!["NONE".into()]), ..Default::default() }),
+            host_config: Some(host),
+            ..Default::default()
+        };
+        let mut engine = Container::create(docker, body).await?;
+        if let Err(failure) = engine.start().await {
+            // An install step can wreck an image so that it cannot even be entered. Whose fault that is,
+            // the baseline's start will tell.
+            return Err(Failure::new(Reason::EngineKilled, failure.detail));
+        }
+        Ok(Self { docker: docker.clone(), relay, engine, private })
+    }
+
+    pub fn socket(&self) -> PathBuf {
+        socket_in(&self.private)
+    }
+
+    pub async fn check_relay(&self) -> Result<(), Failure> {
+        self.relay.ended().await?.map_or(Ok(()), |exit| Err(Failure::host(format!("the relay stopped with {exit}"))))
+    }
+
+    /// Writes the running engine's cache paths to `archive`, which the host never opens.
+    pub async fn save_cache(&self, campaign: &Campaign, archive: &Path) -> Result<(), Failure> {
+        let doing = "save an engine's cache";
+        let paths = &campaign.engine.cache_paths;
+        let command = [&["tar", "-cf", "-"].map(String::from), &paths[..]].concat();
+        let config = ExecConfig { cmd: Some(command), attach_stdout: Some(true), ..Default::default() };
+        let exec = self.docker.api.create_exec(&self.engine.id, config).await.or_host_fault(doing)?;
+        let StartExecResults::Attached { mut output, input: _input } =
+            self.docker.api.start_exec(&exec.id, None).await.or_host_fault(doing)?
+        else {
+            return Err(Failure::host("Docker did not attach to tar"));
+        };
+
+        let unfinished = archive.with_extension("unfinished");
+        let mut file = tokio::fs::File::create(&unfinished).await.or_host_fault(doing)?;
+        let mut room = 2 * mebibytes(campaign.engine.scratch_mib) * paths.len() as i64;
+        while let Some(LogOutput::StdOut { message }) = output.try_next().await.or_host_fault(doing)? {
+            room -= message.len() as i64;
+            if room < 0 {
+                return Err(Failure::new(Reason::EngineKilled, "its cache is larger than `engine.scratch_mib` allows"));
+            }
+            file.write_all(&message).await.or_host_fault(doing)?;
+        }
+        file.flush().await.or_host_fault(doing)?;
+        file.set_permissions(PermissionsExt::from_mode(0o644)).await.or_host_fault(doing)?;
+        std::fs::rename(unfinished, archive).or_host_fault(doing)
+    }
+
+    /// Returns the engine's output.
+    pub async fn remove(self) -> Result<Vec<u8>, Failure> {
+        let log = self.engine.remove().await?;
+        self.relay.remove().await.map(|_| log)
+    }
+}
+
+fn socket_in(private: &TempDir) -> PathBuf {
+    private.path().join("relay/socket")
+}
+
+async fn start_relay(docker: &Docker) -> Result<(Container, TempDir), Failure> {
+    let doing = "make a folder for the relay's socket";
+    // Not under TMPDIR, which may be too deep: a socket's path has at most 107 bytes.
+    let private =
+        tempfile::Builder::new().prefix("scrutineer-").permissions(PermissionsExt::from_mode(0o700)).tempdir_in("/tmp");
+    let private = private.or_host_fault(doing)?;
+    let shared = private.path().join("relay");
+    std::fs::create_dir(&shared).or_host_fault(doing)?;
+    std::fs::set_permissions(&shared, PermissionsExt::from_mode(0o777)).or_host_fault(doing)?;
+
+    let body = ContainerCreateBody {
+        image: Some(docker.relay_image().await?),
+        entrypoint: Some(vec!["/relay".into(), "/shared/socket".into(), profile::PORT.to_string()]),
+        // The engine inherits this name, and must be able to resolve it.
+        hostname: Some("localhost".into()),
+        user: Some("65533:65533".into()),
+        host_config: Some(HostConfig {
+            mounts: Some(vec![bind(&shared, "/shared", false)]),
+            pids_limit: None,
+            ..locked_down()
+        }),
+        ..Default::default()
+    };
+    let mut relay = Container::create(docker, body).await?;
+    relay.start().await?;
+    Ok((relay, private))
+}

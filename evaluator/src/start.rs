@@ -1,0 +1,123 @@
+//! One start of one engine, from a fresh container to its removal, and what the host saw of any failure.
+
+use std::path::Path;
+use std::time::Duration;
+
+use scrutineer_config::{Campaign, Digest};
+use scrutineer_report::{Failure, Job, Measurements, Reason, Report};
+use tokio::time::timeout;
+
+use crate::assets::Assets;
+use crate::engine::EngineClient;
+use crate::sandbox::{Cache, Docker, EngineSandbox, Exit, save_log, with_logged_cause};
+use crate::workload::PromptSet;
+use crate::{Settings, blocking};
+
+/// vLLM answers with an error some three seconds before it exits, and the exit is the truer reason.
+const DYING_TIME: Duration = Duration::from_secs(8);
+
+pub(crate) struct Start<'a> {
+    pub docker: &'a Docker,
+    pub settings: &'a Settings,
+    pub campaign: &'a Campaign,
+    pub assets: &'a Assets,
+    pub job: &'a Job,
+}
+
+/// What is done with an engine once it is ready.
+enum Work<'a> {
+    /// Fills the image's caches, untimed, and saves them here.
+    Prime(PromptSet, &'a Path),
+    Measure(Option<PromptSet>),
+}
+
+impl Start<'_> {
+    pub async fn run(&self) -> Report {
+        let archive = self.settings.engine_cache(&self.job.image_id);
+        let has_caches = !self.campaign.engine.cache_paths.is_empty();
+        if has_caches && !archive.exists() {
+            let prompts = self.draw(Digest::of(format!("{}:priming", self.job.seed)), 0).await?;
+            self.in_sandbox(Cache::Empty, Work::Prime(prompts, &archive)).await?;
+        }
+        let prompts = match self.job.prompt_set {
+            Some(set) => Some(self.draw(self.job.seed, set).await?),
+            None => None,
+        };
+        self.in_sandbox(if has_caches { Cache::CopyOf(&archive) } else { Cache::Empty }, Work::Measure(prompts)).await
+    }
+
+    async fn draw(&self, seed: Digest, set: u32) -> Result<PromptSet, Failure> {
+        let prompts = self.assets.prompts.clone();
+        blocking(move || prompts.draw(seed, set)).await
+    }
+
+    async fn in_sandbox(&self, cache: Cache<'_>, work: Work<'_>) -> Report {
+        let limits = &self.campaign.time_limits;
+        let (log_name, limit) = match work {
+            Work::Prime(..) => (format!("{}-priming", self.job.name), limits.priming_start_s),
+            Work::Measure(_) => (self.job.name.clone(), limits.start_s),
+        };
+        let as_scorer = matches!(work, Work::Measure(None));
+        let terms = (self.campaign, self.assets);
+        let sandbox =
+            EngineSandbox::start(self.docker, &self.settings.docker, terms, &self.job.image_id, as_scorer, cache)
+                .await?;
+
+        let outcome = tokio::select! {
+            biased;
+            outcome = self.drive(&sandbox, limit, work) => outcome,
+            exit = sandbox.engine.exit() => exit.and_then(|exit| Err(ended(exit))),
+        };
+        let outcome = match outcome {
+            Ok(measured) => Ok(measured),
+            Err(failure) => Err(true_cause(&sandbox, failure).await.unwrap_or_else(|host_fault| host_fault)),
+        };
+        let log = sandbox.remove().await?;
+        save_log(&self.settings.log(&log_name), &log).await?;
+        outcome.map_err(|failure| with_logged_cause(failure, &log))
+    }
+
+    async fn drive(&self, sandbox: &EngineSandbox, start_limit_s: u32, work: Work<'_>) -> Report {
+        let client = EngineClient::new(&sandbox.socket(), self.campaign)?;
+        let limit = Duration::from_secs(start_limit_s.into());
+        let too_slow = |_| Failure::new(Reason::StartTimeout, format!("the limit is {start_limit_s} s"));
+        timeout(limit, client.until_ready()).await.map_err(too_slow)?;
+
+        let mut measured = Measurements::default();
+        match work {
+            Work::Prime(prompts, archive) => {
+                client.run_batch(prompts.warm_up, &self.assets.prompts).await?;
+                timeout(limit, sandbox.save_cache(self.campaign, archive)).await.map_err(too_slow)??;
+                return Ok(measured);
+            }
+            Work::Measure(Some(prompts)) => {
+                client.run_batch(prompts.warm_up, &self.assets.prompts).await?;
+                for batch in prompts.timed {
+                    measured.batches.push(client.run_batch(batch, &self.assets.prompts).await?);
+                }
+            }
+            Work::Measure(None) => {}
+        }
+        for sequences in &self.job.verify {
+            let mut gaps = Vec::new();
+            for sequence in sequences {
+                gaps.push(client.gaps(sequence).await?);
+            }
+            measured.gaps.push(gaps);
+        }
+        Ok(measured)
+    }
+}
+
+fn ended(exit: Exit) -> Failure {
+    Failure::new(if exit.was_killed() { Reason::EngineKilled } else { Reason::EngineCrashed }, exit)
+}
+
+/// A failed request may be only the first sign of a dead engine, or of a dead relay.
+async fn true_cause(sandbox: &EngineSandbox, seen: Failure) -> Result<Failure, Failure> {
+    if seen.reason == Reason::RequestFailed {
+        let _ = timeout(DYING_TIME, sandbox.engine.exit()).await;
+    }
+    sandbox.check_relay().await?;
+    Ok(sandbox.engine.ended().await?.map_or(seen, ended))
+}
