@@ -1,0 +1,89 @@
+//! From leaders to the u16 vector. It is all integer arithmetic, so every machine gets the same vector.
+
+use std::collections::BTreeMap;
+
+use scrutineer_config::{BlockNumber, Emission, Hotkey};
+use serde::{Deserialize, Serialize};
+
+const WHOLE: u64 = 1_000_000_000;
+
+/// A part of the miners' emission, in billionths.
+#[derive(Debug, Clone, Copy, PartialEq, Eq)]
+pub struct Share(u64);
+
+#[derive(Debug, Clone, Copy, PartialEq, Eq, Serialize, Deserialize)]
+pub struct Weight {
+    pub uid: u16,
+    pub hotkey: Hotkey,
+    pub value: u16,
+}
+
+/// The `leader` rule: a straight line from the start weight at the commit block down to the floor.
+pub fn leader_share(rule: &Emission, committed_at: BlockNumber, epoch_start: BlockNumber) -> Share {
+    let [start, floor] = [rule.start_weight, rule.floor_weight].map(|weight| libm::round(weight * WHOLE as f64) as u64);
+    let blocks_left = rule.decay_blocks.saturating_sub(epoch_start.since(committed_at));
+    let above_floor =
+        u128::from(start.saturating_sub(floor)) * u128::from(blocks_left) / u128::from(rule.decay_blocks.max(1));
+    Share(floor + above_floor as u64)
+}
+
+/// The vector in uid order, with its largest value at 65535. It is never empty.
+///
+/// `burn` takes what is left, and so the share of any hotkey that has no uid. Shares that add up to
+/// more than the whole are scaled down together.
+pub fn weight_vector(shares: &[(Hotkey, Share)], uids: &BTreeMap<Hotkey, u16>, burn: (u16, Hotkey)) -> Vec<Weight> {
+    let mut parts = BTreeMap::<(u16, Hotkey), u128>::new();
+    for (hotkey, share) in shares {
+        if let Some(uid) = uids.get(hotkey) {
+            *parts.entry((*uid, *hotkey)).or_default() += u128::from(share.0);
+        }
+    }
+    let remainder = u128::from(WHOLE).saturating_sub(parts.values().sum());
+    *parts.entry(burn).or_default() += remainder;
+
+    let largest = parts.values().copied().max().unwrap_or(1);
+    let weights = parts.into_iter().map(|((uid, hotkey), part)| Weight {
+        uid,
+        hotkey,
+        value: ((part * u128::from(u16::MAX) + largest / 2) / largest) as u16,
+    });
+    weights.filter(|weight| weight.value > 0).collect()
+}
+
+#[cfg(test)]
+mod tests {
+    use scrutineer_config::Account;
+
+    use super::*;
+
+    fn vector(shares: &[(u8, u64)]) -> Vec<(u16, u16)> {
+        let hotkey = |byte| Hotkey(Account([byte; 32]));
+        let uids = [(hotkey(0), 7), (hotkey(1), 1), (hotkey(2), 2)].into();
+        let shares: Vec<_> = shares.iter().map(|(who, percent)| (hotkey(*who), Share(percent * WHOLE / 100))).collect();
+        weight_vector(&shares, &uids, (7, hotkey(0))).iter().map(|weight| (weight.uid, weight.value)).collect()
+    }
+
+    #[test]
+    fn a_share_decays_in_a_straight_line_to_its_floor() {
+        let rule: Emission = serde_json::from_str(r#"{"rule": "leader"}"#).unwrap();
+        let share = |epoch_start| leader_share(&rule, BlockNumber(1000), BlockNumber(epoch_start)).0;
+        assert_eq!(
+            [990, 1000, 101_800, 202_600, u64::MAX].map(share),
+            [10, 10, 6, 2, 2].map(|percent| percent * WHOLE / 100)
+        );
+    }
+
+    #[test]
+    fn what_nobody_earns_is_burnt() {
+        assert_eq!(vector(&[]), [(7, 65535)]);
+        assert_eq!(vector(&[(1, 10)]), [(1, 7282), (7, 65535)]);
+        assert_eq!(vector(&[(1, 10), (9, 50)]), vector(&[(1, 10)]), "a deregistered leader");
+        assert_eq!(vector(&[(1, 4), (1, 6), (0, 5)]), vector(&[(1, 10)]), "shares of one hotkey add");
+    }
+
+    #[test]
+    fn shares_that_fill_the_whole_burn_nothing() {
+        assert_eq!(vector(&[(1, 25), (2, 75)]), [(1, 21845), (2, 65535)]);
+        assert_eq!(vector(&[(1, 30), (2, 90)]), [(1, 21845), (2, 65535)]);
+    }
+}
