@@ -1,0 +1,60 @@
+//! The commands that are short enough to share a file.
+
+use std::path::Path;
+use std::sync::Arc;
+
+use scrutineer_chain::Commitment;
+use scrutineer_config::{Campaign, NodeFile, printable};
+use scrutineer_devnet::{Devnet, DevnetError, NETUID, Options};
+use serde_json::json;
+
+use super::{CommandError, Output, interruption, table};
+use crate::daemon::{Daemon, StartError};
+
+pub(super) async fn run(config: &Path) -> Result<Output, CommandError> {
+    let file = NodeFile::load(config).map_err(CommandError::bad_input)?;
+    let daemon: Arc<Daemon> = Daemon::open(&file).await.map_err(|error: StartError| {
+        if error.is_bad_input() { CommandError::bad_input(error) } else { error.into() }
+    })?;
+    daemon.run(interruption()?).await?;
+    let cursor = daemon.ledger.cursor()?.unwrap_or_default();
+    Ok(Output::new(json!({"next_block": cursor}), format!("Stopped. The next start goes on from block {cursor}.")))
+}
+
+/// Prints the node file's `[chain]` section as soon as the chain is up.
+pub(super) async fn devnet(options: Options, as_json: bool) -> Result<(), CommandError> {
+    let (interrupted, block_ms) = (interruption()?, options.block_ms);
+    let devnet = Devnet::start(options).await.map_err(|error| match error {
+        DevnetError::NotLoopback(_) => CommandError::bad_input(error),
+        other => other.into(),
+    })?;
+    let json = json!({"endpoint": devnet.endpoint(), "netuid": NETUID, "block_ms": block_ms, "drand": devnet.drand()});
+    let text = format!("# The dev chain is up. For a node file:\n{}", toml::to_string(&json!({"chain": json}))?);
+    Output::new(json, text).print(as_json);
+    interrupted.await;
+    Ok(())
+}
+
+pub(super) fn decode_commitment(payload: &str) -> Result<Output, CommandError> {
+    let commitment = Commitment::decode(payload.as_bytes()).map_err(CommandError::bad_input)?;
+    let fields = [
+        ("campaign_id", json!(commitment.campaign_id)),
+        ("baseline_commit", json!(commitment.baseline_commit)),
+        ("patch_hash", json!(commitment.patch_hash)),
+        ("retrieval_url", json!(commitment.retrieval_url)),
+        ("payment_block", json!(commitment.payment.map(|payment| payment.block))),
+        ("payment_tx", json!(commitment.payment.map(|payment| payment.extrinsic))),
+    ];
+    let given = fields.iter().filter(|(_, value)| !value.is_null());
+    let rows =
+        given.map(|(name, value)| [name.to_string(), value.as_str().map_or_else(|| value.to_string(), Into::into)]);
+    let text = table::render(["FIELD", "VALUE"], rows);
+    Ok(Output::new(fields.into_iter().collect(), text))
+}
+
+pub(super) fn check_campaign(file: &Path) -> Result<Output, CommandError> {
+    let campaign = Campaign::load(file).map_err(CommandError::bad_input)?;
+    let hash = campaign.manifest_hash();
+    let text = format!("\"{}\" is a valid campaign.\nmanifest_hash: {hash}", printable(&campaign.name, 100));
+    Ok(Output::new(json!({"campaign_id": campaign.id, "manifest_hash": hash}), text))
+}

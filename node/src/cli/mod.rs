@@ -1,0 +1,179 @@
+//! The command line. Results go to standard output, progress and errors to standard error.
+
+mod commands;
+pub(crate) mod status;
+pub(crate) mod table;
+
+use std::io::{IsTerminal, Write};
+use std::net::SocketAddr;
+use std::path::PathBuf;
+use std::process::ExitCode;
+
+use clap::{Parser, Subcommand, ValueEnum};
+use serde_json::{Value, json};
+use tokio::signal::unix::{SignalKind, signal};
+use tracing_subscriber::EnvFilter;
+
+/// A validator for Bittensor subnets that pay for faster LLM inference.
+#[derive(Parser)]
+#[command(name = "scrutineer", version)]
+struct Arguments {
+    /// Print one JSON object on standard output
+    #[arg(long, global = true)]
+    json: bool,
+    #[command(subcommand)]
+    command: Command,
+}
+
+#[derive(Subcommand)]
+enum Command {
+    /// Run the validator until it is interrupted
+    Run {
+        /// The node file
+        #[arg(long, value_name = "FILE")]
+        config: PathBuf,
+    },
+    /// Show submissions, rounds, leaders and the last weights; it works beside a running node
+    Status {
+        /// The node file
+        #[arg(long, value_name = "FILE")]
+        config: PathBuf,
+    },
+    /// Run the whole job on a dev chain, with real vLLM on the CPU
+    Demo {
+        /// Where to leave the node file, the campaign and the ledger [default: in the user's cache folder]
+        #[arg(long)]
+        dir: Option<PathBuf>,
+    },
+    /// Run a dev chain with netuid 1: //Alice owns and validates; //Bob, //Charlie, //Dave and //Eve mine
+    Devnet {
+        /// A loopback address; port 0 picks a free one
+        #[arg(long, value_name = "ADDR", default_value = "127.0.0.1:9944")]
+        listen: SocketAddr,
+        /// Milliseconds between blocks
+        #[arg(long, default_value_t = 1000, value_parser = clap::value_parser!(u64).range(1..=600_000))]
+        block_ms: u64,
+        /// Whether weights must be timelocked
+        #[arg(long, default_value = "on")]
+        commit_reveal: Switch,
+        /// Blocks in an epoch
+        #[arg(long, default_value_t = 20, value_parser = clap::value_parser!(u16).range(10..))]
+        tempo: u16,
+    },
+    /// Work with commitment payloads
+    #[command(subcommand)]
+    Commitment(CommitmentCommand),
+    /// Work with campaign manifests
+    #[command(subcommand)]
+    Campaign(CampaignCommand),
+}
+
+#[derive(Subcommand)]
+enum CommitmentCommand {
+    /// Parse a payload
+    Decode { payload: String },
+}
+
+#[derive(Subcommand)]
+enum CampaignCommand {
+    /// Check a manifest and print its hash
+    Check { file: PathBuf },
+}
+
+#[derive(Clone, Copy, PartialEq, Eq, ValueEnum)]
+enum Switch {
+    On,
+    Off,
+}
+
+/// A command's result in both of its forms.
+pub(crate) struct Output {
+    pub json: Value,
+    pub text: String,
+    /// A verdict of no, which exits with 1.
+    pub is_no: bool,
+}
+
+impl Output {
+    pub fn new(json: Value, text: String) -> Self {
+        Self { json, text, is_no: false }
+    }
+
+    fn print(&self, as_json: bool) {
+        let shown = if as_json { self.json.to_string() } else { self.text.clone() };
+        // A reader that has gone, such as `head`, is no error.
+        let _ = writeln!(std::io::stdout(), "{}", shown.trim_end());
+    }
+}
+
+pub(crate) enum CommandError {
+    BadInput(anyhow::Error),
+    Environment(anyhow::Error),
+}
+
+impl CommandError {
+    pub fn bad_input(error: impl Into<anyhow::Error>) -> Self {
+        Self::BadInput(error.into())
+    }
+}
+
+impl<E: Into<anyhow::Error>> From<E> for CommandError {
+    fn from(error: E) -> Self {
+        Self::Environment(error.into())
+    }
+}
+
+/// Runs the `scrutineer` command line on the process's arguments.
+pub fn main() -> ExitCode {
+    let Arguments { json, command } = Arguments::parse();
+    tracing_subscriber::fmt()
+        .with_env_filter(EnvFilter::try_from_env("SCRUTINEER_LOG").unwrap_or_else(|_| "scrutineer=info".into()))
+        .with_target(false)
+        .with_ansi(std::io::stderr().is_terminal())
+        .with_writer(std::io::stderr)
+        .init();
+    let outcome = tokio::runtime::Runtime::new().map_err(CommandError::from).and_then(|runtime| {
+        let outcome = runtime.block_on(dispatch(command, json));
+        runtime.shutdown_timeout(std::time::Duration::from_secs(5));
+        outcome
+    });
+    let (error, code) = match outcome {
+        Ok(None) => return ExitCode::SUCCESS,
+        Ok(Some(output)) => {
+            output.print(json);
+            return u8::from(output.is_no).into();
+        }
+        Err(CommandError::BadInput(error)) => (error, 2),
+        Err(CommandError::Environment(error)) => (error, 3),
+    };
+    eprintln!("error: {error:#}");
+    if json {
+        Output::new(json!({"error": format!("{error:#}")}), String::new()).print(json);
+    }
+    code.into()
+}
+
+async fn dispatch(command: Command, json: bool) -> Result<Option<Output>, CommandError> {
+    Ok(Some(match command {
+        Command::Run { config } => commands::run(&config).await?,
+        Command::Status { config } => status::status(&config)?,
+        Command::Demo { dir } => crate::demo::run(dir).await?,
+        Command::Devnet { listen, block_ms, commit_reveal, tempo } => {
+            let mut options = scrutineer_devnet::Options::default();
+            (options.listen, options.block_ms, options.tempo) = (listen, block_ms, tempo);
+            options.commit_reveal = commit_reveal == Switch::On;
+            return commands::devnet(options, json).await.map(|()| None);
+        }
+        Command::Commitment(CommitmentCommand::Decode { payload }) => commands::decode_commitment(&payload)?,
+        Command::Campaign(CampaignCommand::Check { file }) => commands::check_campaign(&file)?,
+    }))
+}
+
+/// Listens from now on; the future ends at the first SIGINT or SIGTERM.
+pub(crate) fn interruption() -> std::io::Result<impl Future<Output = ()>> {
+    let (mut interrupt, mut terminate) = (signal(SignalKind::interrupt())?, signal(SignalKind::terminate())?);
+    Ok(async move {
+        tokio::select! { _ = interrupt.recv() => {}, _ = terminate.recv() => {} }
+        tracing::info!("stopping");
+    })
+}

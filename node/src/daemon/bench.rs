@@ -1,0 +1,135 @@
+//! Decides what the host does next: a build or a round, never both, so that nothing disturbs a timing.
+
+use std::collections::HashMap;
+
+use scrutineer_config::{BlockNumber, Campaign, CampaignId, PatchHash};
+use scrutineer_report::{Failure, Reason};
+use tokio::time::Instant;
+
+use super::worker::{Activity, Worker, back_off};
+use super::{Daemon, builds, rounds};
+use crate::lifecycle::{Event, Submission};
+
+/// After this many setbacks a submission goes last and runs alone, so that it cannot stall the others.
+const SETBACKS_BEFORE_GOING_LAST: usize = 3;
+
+#[derive(Default)]
+pub(super) struct Bench {
+    campaigns: HashMap<CampaignId, Standing>,
+}
+
+/// Back-off is by campaign, so that one whose baseline fails here does not hold up the rest.
+#[derive(Default)]
+struct Standing {
+    is_prepared: bool,
+    failures: u32,
+    rests_until: Option<Instant>,
+}
+
+enum Task {
+    Build(Box<Submission>),
+    NewRound(Vec<Submission>),
+    RunningRound,
+}
+
+impl Worker for Bench {
+    const JOB: &str = "evaluate";
+
+    async fn step(&mut self, daemon: &Daemon) -> anyhow::Result<Activity> {
+        let mut activity = Activity::Idle;
+        for campaign in &daemon.campaigns {
+            let standing = self.campaigns.entry(campaign.id).or_default();
+            if standing.rests_until.is_some_and(|until| Instant::now() < until) {
+                continue;
+            }
+            let task = next_task(daemon, campaign)?;
+            if task.is_none() && standing.is_prepared {
+                continue;
+            }
+            activity = Activity::Busy;
+            match perform(daemon, campaign, task).await {
+                Ok(()) => *standing = Standing { is_prepared: true, ..Standing::default() },
+                Err(error) => {
+                    let pause = back_off(daemon.block_time, standing.failures);
+                    tracing::warn!("campaign {} rests for {pause:.0?}: {error:#}", campaign.id);
+                    (standing.failures, standing.rests_until) = (standing.failures + 1, Some(Instant::now() + pause));
+                }
+            }
+        }
+        Ok(activity)
+    }
+}
+
+async fn perform(daemon: &Daemon, campaign: &Campaign, task: Option<Task>) -> anyhow::Result<()> {
+    // While the host is known to be down, nothing is written to any submission's log.
+    daemon.evaluator.prepare(campaign).await?;
+    match task {
+        None => tracing::info!("campaign {} is ready: {}", campaign.id, campaign.manifest_hash()),
+        Some(Task::Build(submission)) => builds::gate_and_build(daemon, campaign, *submission).await?,
+        Some(Task::NewRound(challengers)) => rounds::open(daemon, campaign, challengers)?,
+        Some(Task::RunningRound) => {
+            rounds::drive(daemon, campaign).await?;
+            remove_spent_images(daemon).await?;
+        }
+    }
+    Ok(())
+}
+
+fn next_task(daemon: &Daemon, campaign: &Campaign) -> anyhow::Result<Option<Task>> {
+    if daemon.ledger.newest_rounds(campaign.id, 1)?.first().is_some_and(|round| round.is_running()) {
+        return Ok(Some(Task::RunningRound));
+    }
+    let Some((taken, _)) = daemon.tip().taken else { return Ok(None) };
+    let (mut to_build, mut queued, mut troubled) = (Vec::new(), Vec::new(), Vec::new());
+    for mut submission in daemon.ledger.open_submissions()?.into_iter().filter(|open| open.campaign == campaign.id) {
+        let queue = match submission.last() {
+            Event::Verified { .. } | Event::Building {} | Event::InfraFailed(_) => &mut to_build,
+            // The round's seed must come after every entry's commitment.
+            Event::BenchQueued {} if submission.id.block < taken => &mut queued,
+            _ => continue,
+        };
+        if let Some(ban) = campaign.ban_at(submission.hotkey, taken) {
+            daemon.advance(&mut submission, [Event::Rejected(Failure::new(Reason::HotkeyBanned, &ban.reason))])?;
+        } else if setbacks(&submission) >= SETBACKS_BEFORE_GOING_LAST {
+            troubled.push(submission);
+        } else {
+            queue.push(submission);
+        }
+    }
+
+    // Building first fills the round, but only until it is full.
+    let seats = campaign.round.max_challengers as usize;
+    queued.truncate(seats);
+    Ok(if let Some(submission) = to_build.into_iter().next().filter(|_| queued.len() < seats) {
+        Some(Task::Build(submission.into()))
+    } else if is_round_due(campaign, &queued, taken) {
+        Some(Task::NewRound(queued))
+    } else {
+        troubled.into_iter().min_by_key(setbacks).map(|submission| match submission.last() {
+            Event::BenchQueued {} => Task::NewRound(vec![submission]),
+            _ => Task::Build(submission.into()),
+        })
+    })
+}
+
+fn setbacks(submission: &Submission) -> usize {
+    submission.setbacks().filter(|failure| failure.reason != Reason::Interrupted).count()
+}
+
+fn is_round_due(campaign: &Campaign, queued: &[Submission], now: BlockNumber) -> bool {
+    // One that is sent back has waited for its cohort already.
+    let has_waited = |oldest: &Submission| now.since(oldest.id.block) >= campaign.round.longest_wait_blocks;
+    let is_sent_back = |entry: &Submission| entry.has_reached(|event| matches!(event, Event::RoundAssigned { .. }));
+    queued.len() >= campaign.round.cohort as usize
+        || queued.first().is_some_and(has_waited)
+        || queued.iter().any(is_sent_back)
+}
+
+async fn remove_spent_images(daemon: &Daemon) -> anyhow::Result<()> {
+    let mut keep = vec![PatchHash::of(b"")];
+    keep.extend(daemon.ledger.open_submissions()?.iter().filter_map(Submission::patch_hash));
+    for campaign in &daemon.campaigns {
+        keep.extend(daemon.ledger.leader(campaign.id)?.map(|leader| leader.patch_hash));
+    }
+    Ok(daemon.evaluator.remove_images(&keep).await?)
+}

@@ -1,0 +1,154 @@
+//! Turns a block's commitments into submissions. The outcome depends on the chain and the campaigns
+//! alone, and is written together with the cursor.
+
+use std::collections::HashMap;
+
+use scrutineer_chain::{Block, Commitment, CommitmentEvent, PaymentClaim, PaymentFault, Transfer, Usage};
+use scrutineer_config::{BlockNumber, Campaign, SubmissionId, UrlFault};
+use scrutineer_report::{Failure, Reason};
+
+use super::Daemon;
+use crate::ledger::{Binding, LedgerError, Update};
+use crate::lifecycle::{Event, Submission};
+
+pub(super) fn take_in(daemon: &Daemon, block: &Block) -> Result<(), LedgerError> {
+    let mut intake =
+        BlockIntake { daemon, block, campaigns: Vec::new(), bound: HashMap::new(), update: daemon.update() };
+    // The cursor goes back for a campaign that is added late; the others have had these blocks.
+    for campaign in &daemon.campaigns {
+        if daemon.ledger.seen_until(campaign.id)?.unwrap_or_default() <= block.number {
+            intake.campaigns.push(campaign);
+            intake.update.seen_until(campaign.id, block.number.next());
+        }
+    }
+    block.commitments.iter().try_for_each(|event| intake.commitment(event))?;
+
+    // Transfers are kept for as long as they can be cited, since ordinary endpoints soon forget events.
+    let mut update = intake.update;
+    update.transfers(block.number, &block.transfers);
+    let longest_age = daemon.campaigns.iter().map(|campaign| campaign.intake.max_payment_age_blocks).max();
+    if let Some(expired) = block.number.0.checked_sub(longest_age.unwrap_or(0) + 1) {
+        update.transfers(BlockNumber(expired), &[]);
+    }
+    if block.weights_revealed.contains(&daemon.chain.validator()) {
+        update.last_reveal(block.number);
+    }
+    update.cursor(block.number.next());
+    update.commit()
+}
+
+struct BlockIntake<'a> {
+    daemon: &'a Daemon,
+    block: &'a Block,
+    campaigns: Vec<&'a Campaign>,
+    /// Bindings made in this block, which the ledger does not hold yet.
+    bound: HashMap<(BlockNumber, u32), Binding>,
+    update: Update<'a>,
+}
+
+impl BlockIntake<'_> {
+    fn commitment(&mut self, event: &CommitmentEvent) -> Result<(), LedgerError> {
+        let id = SubmissionId { block: event.position.block, event: event.event };
+        let decoded = Commitment::decode(&event.payload);
+        let is_named = |campaign: &&Campaign| match &decoded {
+            Ok(commitment) => commitment.campaign_id == campaign.id,
+            Err(_) => String::from_utf8_lossy(&event.payload).to_lowercase().contains(&campaign.id.to_string()),
+        };
+        let Some(campaign) = self.campaigns.iter().copied().find(is_named) else {
+            let why = decoded
+                .map_or_else(|error| error.to_string(), |other| format!("it is for campaign {}", other.campaign_id));
+            tracing::info!("commitment {id} by {} is passed over: {why}", event.hotkey);
+            return Ok(());
+        };
+
+        let mut submission = Submission::new(id, campaign.id, event.hotkey, decoded.clone().ok(), self.update.unix_ms);
+        let failure = match decoded {
+            Err(error) => Failure::new(Reason::MalformedCommitment, error),
+            Ok(commitment) => {
+                let binding =
+                    Binding { campaign: campaign.id, hotkey: event.hotkey, patch_hash: commitment.patch_hash };
+                match admit(campaign, event, &commitment, &self.cited_transfers(&commitment, binding)?) {
+                    Err(failure) => failure,
+                    Ok(payment) => {
+                        submission.payment = payment.map(|transfer| (transfer.position.block, transfer.event));
+                        self.bound.extend(submission.payment.map(|payment| (payment, binding)));
+                        return self.update.accept_and_bind(&mut submission, binding);
+                    }
+                }
+            }
+        };
+        self.update.advance(&mut submission, [Event::Rejected(failure)])
+    }
+
+    fn cited_transfers(
+        &self,
+        commitment: &Commitment,
+        binding: Binding,
+    ) -> Result<Vec<(Transfer, Usage)>, LedgerError> {
+        let Some(cited) = commitment.payment else { return Ok(Vec::new()) };
+        let ledger = &self.daemon.ledger;
+        let transfers = if cited.block == self.block.number {
+            self.block.transfers.clone()
+        } else {
+            ledger.transfers(cited.block)?
+        };
+        let with_usage = |transfer: Transfer| {
+            let payment = (cited.block, transfer.event);
+            let usage = match ledger.binding(payment)?.or(self.bound.get(&payment).copied()) {
+                None => Usage::Unused,
+                Some(earlier) if earlier == binding => Usage::SamePatch,
+                Some(_) => Usage::OtherPatch,
+            };
+            Ok((transfer, usage))
+        };
+        transfers.into_iter().filter(|transfer| transfer.position == cited).map(with_usage).collect()
+    }
+}
+
+/// The payment is checked last, so that a commitment refused for anything else leaves it unbound.
+fn admit(
+    campaign: &Campaign,
+    event: &CommitmentEvent,
+    commitment: &Commitment,
+    transfers: &[(Transfer, Usage)],
+) -> Result<Option<Transfer>, Failure> {
+    let block = event.position.block;
+    if block < campaign.opens_at_block {
+        return Err(Failure::new(Reason::CampaignNotOpen, format!("it opens at block {}", campaign.opens_at_block)));
+    } else if let Some(ban) = campaign.ban_at(event.hotkey, block) {
+        return Err(Failure::new(Reason::HotkeyBanned, &ban.reason));
+    } else if commitment.baseline_commit != campaign.engine.baseline_commit {
+        return Err(Failure::new(
+            Reason::BaselineMismatch,
+            format!("the baseline is {}", campaign.engine.baseline_commit),
+        ));
+    }
+    campaign.intake.check_url(&commitment.retrieval_url, event.hotkey).map_err(|fault| {
+        let reason = if fault == UrlFault::NotAllowed { Reason::UrlNotAllowed } else { Reason::UrlHotkeyMismatch };
+        Failure::new(reason, &commitment.retrieval_url)
+    })?;
+
+    let claim = PaymentClaim { campaign, commitment: event, cited: commitment.payment };
+    let payment = claim.prove(transfers).map_err(|fault| Failure::new(payment_reason(fault), fault))?;
+    // What was paid for before the closing is still judged.
+    match (campaign.closes_at_block, payment.map_or(block, |transfer| transfer.position.block)) {
+        (Some(closing), paid_at) if closing <= paid_at => {
+            Err(Failure::new(Reason::CampaignNotOpen, format!("it closed at block {closing}")))
+        }
+        _ => Ok(payment),
+    }
+}
+
+fn payment_reason(fault: PaymentFault) -> Reason {
+    match fault {
+        PaymentFault::Missing(_) => Reason::PaymentMissing,
+        PaymentFault::AfterCommitment(_) => Reason::PaymentAfterCommitment,
+        PaymentFault::BeforeCampaign(_) => Reason::PaymentBeforeCampaign,
+        PaymentFault::TooOld { .. } => Reason::PaymentTooOld,
+        PaymentFault::NotFound(_) => Reason::PaymentNotFound,
+        PaymentFault::WrongRecipient(_) => Reason::PaymentWrongRecipient,
+        PaymentFault::WrongPayer(_) => Reason::PaymentWrongPayer,
+        PaymentFault::BelowFee { .. } => Reason::PaymentBelowFee,
+        PaymentFault::AlreadyUsed => Reason::PaymentAlreadyUsed,
+    }
+}

@@ -1,0 +1,100 @@
+//! The validator: four workers that share nothing but the ledger and the chain's tip.
+//!
+//! Each stage of a submission belongs to one worker, so no two ever write the same record.
+
+mod bench;
+mod builds;
+mod fetcher;
+mod follower;
+mod intake;
+mod ports;
+mod publisher;
+mod rounds;
+mod startup;
+#[cfg(test)]
+mod tests;
+mod worker;
+
+use std::sync::Arc;
+use std::time::Duration;
+
+use scrutineer_chain::BlockHash;
+use scrutineer_config::{BlockNumber, Campaign, CampaignId, WeightSettings};
+pub(crate) use startup::StartError;
+use tokio::sync::watch;
+use tokio::task::JoinSet;
+
+use crate::ledger::{Ledger, LedgerError, Update};
+use crate::lifecycle::{Event, Submission};
+use worker::keep_working;
+
+pub(crate) struct Daemon {
+    pub ledger: Ledger,
+    campaigns: Vec<Campaign>,
+    weights: WeightSettings,
+    block_time: Duration,
+    chain: Box<dyn ports::Chain>,
+    evaluator: Box<dyn ports::Evaluate>,
+    clock: ports::Clock,
+    tip: watch::Sender<Tip>,
+}
+
+/// How far the follower has got.
+#[derive(Debug, Clone, Copy, Default)]
+struct Tip {
+    /// The newest finalized block.
+    head: BlockNumber,
+    /// The newest block that this process has taken in.
+    taken: Option<(BlockNumber, BlockHash)>,
+}
+
+impl Daemon {
+    /// Works until `shutdown` comes, then removes its containers. Only a bug in a worker ends it sooner.
+    pub async fn run<T>(self: &Arc<Self>, shutdown: impl Future<Output = T>) -> anyhow::Result<T> {
+        tracing::info!("validating as {}", self.chain.validator());
+        let mut workers = JoinSet::new();
+        workers.spawn(keep_working(self.clone(), follower::Follower));
+        workers.spawn(keep_working(self.clone(), fetcher::Fetcher::default()));
+        workers.spawn(keep_working(self.clone(), bench::Bench::default()));
+        workers.spawn(keep_working(self.clone(), publisher::Publisher::default()));
+
+        let outcome = tokio::select! {
+            outcome = shutdown => Ok(outcome),
+            Some(Err(panic)) = workers.join_next() => Err(anyhow::anyhow!("a worker stopped: {panic}")),
+        };
+        workers.shutdown().await;
+        self.remove_containers().await;
+        outcome
+    }
+
+    /// Docker may still be acting on a request whose sender was just cancelled, so it takes a second sweep.
+    async fn remove_containers(&self) {
+        let sweep = async {
+            let _ = self.evaluator.remove_containers().await;
+            tokio::time::sleep(Duration::from_millis(500)).await;
+            self.evaluator.remove_containers().await.map_err(|failure| failure.detail)
+        };
+        let outcome = tokio::time::timeout(Duration::from_secs(60), sweep).await;
+        if let Err(why) = outcome.unwrap_or_else(|_| Err("Docker did not answer".into())) {
+            tracing::warn!("containers may be left, until the next start removes them: {why}");
+        }
+    }
+
+    fn campaign(&self, id: CampaignId) -> Option<&Campaign> {
+        self.campaigns.iter().find(|campaign| campaign.id == id)
+    }
+
+    fn tip(&self) -> Tip {
+        *self.tip.borrow()
+    }
+
+    fn update(&self) -> Update<'_> {
+        self.ledger.update((self.clock)())
+    }
+
+    fn advance(&self, submission: &mut Submission, events: impl IntoIterator<Item = Event>) -> Result<(), LedgerError> {
+        let mut update = self.update();
+        update.advance(submission, events)?;
+        update.commit()
+    }
+}

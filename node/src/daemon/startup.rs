@@ -1,0 +1,102 @@
+//! Opens a node from its file, and refuses a ledger, chain or manifest that does not belong with the rest.
+
+use std::sync::Arc;
+use std::time::Duration;
+
+use scrutineer_chain::{ChainError, Client, Keypair, WalletError};
+use scrutineer_config::{BlockNumber, Campaign, CampaignId, FileError, NodeFile, WalletSettings, decode_text};
+use scrutineer_evaluator::Evaluator;
+
+use super::Daemon;
+use super::ports::{Subtensor, unix_ms};
+use crate::ledger::{Home, Ledger, LedgerError};
+
+const PASSWORD_VARIABLE: &str = "SCRUTINEER_WALLET_PASSWORD";
+
+#[derive(Debug, thiserror::Error)]
+pub(crate) enum StartError {
+    #[error(transparent)]
+    File(#[from] FileError),
+    #[error(transparent)]
+    Wallet(#[from] WalletError),
+    #[error("cannot read `wallet.password_file` as text")]
+    PasswordFile,
+    #[error("the ledger is of subnet {} on the chain with genesis {}; give this one its own `data_dir`", .0.netuid, .0.genesis)]
+    OtherHome(Home),
+    #[error("the terms of campaign {0} have changed since it opened; new terms need a new campaign id")]
+    TermsChanged(CampaignId),
+    #[error("campaign {0} changes its opening, closing, fees or bans before block {1}, which has passed")]
+    PastChanged(CampaignId, BlockNumber),
+    #[error("cannot make the data folder: {0}")]
+    DataDir(std::io::Error),
+    #[error(transparent)]
+    Ledger(#[from] LedgerError),
+    #[error(transparent)]
+    Chain(#[from] ChainError),
+}
+
+impl StartError {
+    pub fn is_bad_input(&self) -> bool {
+        !matches!(self, Self::DataDir(_) | Self::Ledger(_) | Self::Chain(_))
+    }
+}
+
+impl Daemon {
+    pub async fn open(file: &NodeFile) -> Result<Arc<Self>, StartError> {
+        let campaigns = file.load_campaigns()?;
+        let hotkey = Keypair::load(&file.wallet.hotkey_file(), password(&file.wallet)?.as_deref())?;
+        std::fs::create_dir_all(&file.data_dir).map_err(StartError::DataDir)?;
+        let ledger = Ledger::open(&file.data_dir)?;
+        let client = Client::connect(&file.chain).await?;
+        let home = Home { genesis: hex::encode(client.genesis()), netuid: file.chain.netuid };
+        adopt(&ledger, &home, &campaigns, client.finalized_head().await?)?;
+        Ok(Arc::new(Self {
+            ledger,
+            campaigns,
+            weights: file.weights.clone(),
+            block_time: Duration::from_millis(file.chain.block_ms),
+            chain: Box::new(Subtensor { client, hotkey }),
+            evaluator: Box::new(Evaluator::new(file.into())),
+            clock: Box::new(unix_ms),
+            tip: Default::default(),
+        }))
+    }
+}
+
+fn password(wallet: &WalletSettings) -> Result<Option<String>, StartError> {
+    let Some(path) = &wallet.password_file else {
+        return Ok(std::env::var(PASSWORD_VARIABLE).ok());
+    };
+    let text = std::fs::read(path).ok().and_then(|bytes| decode_text(&bytes)).ok_or(StartError::PasswordFile)?;
+    Ok(Some(text.trim_end_matches(['\r', '\n']).into()))
+}
+
+/// Records the campaigns, and moves the cursor back to the first block that any of them has not seen.
+pub(super) fn adopt(ledger: &Ledger, home: &Home, campaigns: &[Campaign], head: BlockNumber) -> Result<(), StartError> {
+    if let Some(other) = ledger.home()?.filter(|stored| stored != home) {
+        return Err(StartError::OtherHome(other));
+    }
+    let mut update = ledger.update(unix_ms());
+    let cursor = ledger.cursor()?.unwrap_or(head);
+    let mut resume_at = cursor;
+    for campaign in campaigns {
+        let seen_until = ledger.seen_until(campaign.id)?.unwrap_or_default();
+        match ledger.campaign(campaign.id)?.filter(|stored| stored.opens_at_block < seen_until) {
+            Some(stored) if stored.manifest_hash() != campaign.manifest_hash() => {
+                return Err(StartError::TermsChanged(campaign.id));
+            }
+            Some(stored) if !stored.has_same_past(campaign, seen_until) => {
+                return Err(StartError::PastChanged(campaign.id, seen_until));
+            }
+            Some(_) => resume_at = resume_at.min(seen_until),
+            None => {
+                resume_at = resume_at.min(campaign.opens_at_block);
+                update.seen_until(campaign.id, BlockNumber(0));
+            }
+        }
+        update.campaign(campaign);
+    }
+    update.home(home);
+    update.cursor(resume_at);
+    Ok(update.commit()?)
+}

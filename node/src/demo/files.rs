@@ -1,0 +1,72 @@
+//! Writes the demo's folder from the CPU example, filling in what differs from run to run.
+
+use std::io::Write;
+use std::os::unix::fs::OpenOptionsExt;
+use std::path::{Path, PathBuf};
+
+use anyhow::{Context, anyhow};
+use scrutineer_chain::Keypair;
+use scrutineer_config::NodeFile;
+use scrutineer_devnet::Devnet;
+use toml_edit::{Array, DocumentMut, Item};
+
+use crate::cli::CommandError;
+use crate::ledger::{Ledger, LedgerError};
+
+const CAMPAIGN: &str = include_str!("../../../examples/cpu-demo/campaign.toml");
+const NODE: &str = include_str!("../../../examples/cpu-demo/node.toml");
+const PROMPTS: &str = include_str!("../../../examples/cpu-demo/prompts.jsonl");
+
+/// Shows that the files beside it are the demo's own.
+const MARKER: &str = ".scrutineer-demo";
+const WRITTEN: [&str; 5] = ["campaign.toml", "node.toml", "prompts.jsonl", "data", "wallets"];
+
+pub(super) fn cache_dir() -> anyhow::Result<PathBuf> {
+    let variable = |name| std::env::var_os(name).filter(|value| !value.is_empty()).map(PathBuf::from);
+    let user_cache = variable("XDG_CACHE_HOME").or_else(|| Some(std::env::home_dir()?.join(".cache")));
+    let cache = variable("SCRUTINEER_CACHE").or_else(|| Some(user_cache?.join("scrutineer")));
+    Ok(std::path::absolute(cache.context("set SCRUTINEER_CACHE to a folder for the demo's downloads")?)?)
+}
+
+/// Removes what an earlier demo left, whose chain is gone. Anything else is never touched.
+pub(super) fn clear(dir: &Path) -> Result<(), CommandError> {
+    for path in WRITTEN.map(|name| dir.join(name)).iter().filter(|path| path.exists()) {
+        if !dir.join(MARKER).exists() {
+            return Err(CommandError::bad_input(anyhow!(
+                "{} exists and is not the demo's; choose another --dir",
+                path.display()
+            )));
+        } else if let Err(in_use @ LedgerError::InUse(_)) = Ledger::open(&dir.join("data")) {
+            return Err(in_use.into());
+        }
+        if path.is_dir() { std::fs::remove_dir_all(path) } else { std::fs::remove_file(path) }?;
+    }
+    let mark = std::fs::create_dir_all(dir.join("data")).and_then(|()| std::fs::write(dir.join(MARKER), ""));
+    Ok(mark.with_context(|| format!("cannot write to {}", dir.display()))?)
+}
+
+pub(super) fn write(
+    dir: &Path,
+    cache: &Path,
+    base_image: &str,
+    store: &str,
+    devnet: &Devnet,
+    validator: &Keypair,
+) -> anyhow::Result<NodeFile> {
+    let mut campaign: DocumentMut = CAMPAIGN.parse()?;
+    campaign["engine"]["base_image"] = base_image.into();
+    campaign["intake"]["url_prefixes"] = Item::from(Array::from_iter([store]));
+    let mut node: DocumentMut = NODE.parse()?;
+    node["cache_dir"] = cache.join("assets").to_string_lossy().as_ref().into();
+    node["chain"]["endpoint"] = devnet.endpoint().into();
+    std::fs::write(dir.join("campaign.toml"), campaign.to_string())?;
+    std::fs::write(dir.join("node.toml"), node.to_string())?;
+    std::fs::write(dir.join("prompts.jsonl"), PROMPTS)?;
+
+    let file = NodeFile::load(&dir.join("node.toml"))?;
+    let key_file = file.wallet.hotkey_file();
+    key_file.parent().map(std::fs::create_dir_all).transpose()?;
+    let mut key_file = std::fs::File::options().write(true).create_new(true).mode(0o600).open(key_file)?;
+    key_file.write_all(validator.to_key_file().as_bytes())?;
+    Ok(file)
+}

@@ -1,0 +1,149 @@
+//! `scrutineer demo`: four miners, a dev chain and the real daemon, from payment to weights.
+
+mod engine;
+mod files;
+mod miners;
+
+use std::path::PathBuf;
+use std::time::{Duration, Instant};
+
+use anyhow::Context;
+use scrutineer_chain::{Client, Keypair};
+use scrutineer_config::{Campaign, NodeFile};
+use scrutineer_devnet::{Devnet, NEURONS, Options};
+use scrutineer_evaluator::Evaluator;
+use scrutineer_weights::Weight;
+use serde_json::{Value, json};
+
+use crate::cli::status::submission_json;
+use crate::cli::{CommandError, Output, interruption, table};
+use crate::daemon::Daemon;
+use crate::ledger::{Ledger, WeightStatus};
+use crate::lifecycle::Submission;
+use miners::MINERS;
+
+const BLOCK_MS: u64 = 1000;
+/// Several times what it should take. The daemon itself would retry a broken host for ever.
+const PATIENCE: Duration = Duration::from_secs(3600);
+
+pub(crate) async fn run(dir: Option<PathBuf>) -> Result<Output, CommandError> {
+    let cache = files::cache_dir()?;
+    let dir = std::path::absolute(dir.unwrap_or_else(|| cache.join("demo")))?;
+    engine::require_docker(&dir, &cache).await?;
+    files::clear(&dir)?;
+    let base_image = engine::base_image().await?;
+
+    let mut options = Options::default();
+    options.block_ms = BLOCK_MS;
+    let devnet = Devnet::start(options).await?;
+    let store = miners::serve_patches().await?;
+    let validator = Keypair::from_uri(NEURONS[0])?;
+    let file = files::write(&dir, &cache, &base_image, &store, &devnet, &validator)?;
+
+    let evaluator = Evaluator::new((&file).into());
+    let interrupted = interruption()?;
+    let outcome = play(&file, &evaluator, &store, &validator, interrupted).await;
+    let tidied = evaluator.remove_containers().await.and(evaluator.remove_images(&[]).await);
+    let mut output = outcome?;
+    tidied?;
+    output.text += &format!("\nTo look again: scrutineer status --config {}", dir.join("node.toml").display());
+    Ok(output)
+}
+
+async fn play(
+    file: &NodeFile,
+    evaluator: &Evaluator,
+    store: &str,
+    validator: &Keypair,
+    interrupted: impl Future<Output = ()>,
+) -> anyhow::Result<Output> {
+    let mut interrupted = std::pin::pin!(async {
+        interrupted.await;
+        anyhow::anyhow!("the demo was interrupted")
+    });
+    let campaign = file.load_campaigns()?.pop().context("the demo's node file lists no campaign")?;
+    tokio::select! {
+        prepared = evaluator.prepare(&campaign) => prepared?,
+        error = &mut interrupted => return Err(error),
+    }
+    tracing::info!("set-up is done; the rest takes about ten minutes, most of it seven starts of vLLM");
+
+    let began = Instant::now();
+    let (daemon, client) = (Daemon::open(file).await?, Client::connect(&file.chain).await?);
+    let story = async {
+        miners::submit_all(&client, &campaign, store).await?;
+        while !is_over(&daemon.ledger, &campaign)? {
+            anyhow::ensure!(
+                began.elapsed() < PATIENCE,
+                "the demo did not end within an hour; the warnings above say why"
+            );
+            tokio::time::sleep(Duration::from_millis(BLOCK_MS)).await;
+        }
+        weights_on_chain(&client, validator).await
+    };
+    let until = async {
+        tokio::select! { weights = story => weights, error = interrupted => Err(error) }
+    };
+    let weights = daemon.run(until).await??;
+    report(&daemon.ledger, &campaign, &weights, began.elapsed())
+}
+
+/// Every verdict is in, and the chain shows weights that follow from them.
+fn is_over(ledger: &Ledger, campaign: &Campaign) -> anyhow::Result<bool> {
+    let is_judged = ledger.newest_submissions(MINERS.len())?.iter().filter(|found| found.last().is_settled()).count()
+        == MINERS.len()
+        && !ledger.newest_rounds(campaign.id, 1)?.iter().any(|round| round.is_running());
+    let leader = ledger.leader(campaign.id)?;
+    let is_paid = ledger.newest_weights(4)?.iter().any(|record| {
+        matches!(record.status, WeightStatus::Set { .. })
+            && leader.is_none_or(|leader| record.weights.iter().any(|weight| weight.hotkey == leader.hotkey))
+    });
+    Ok(is_judged && is_paid)
+}
+
+async fn weights_on_chain(client: &Client, validator: &Keypair) -> anyhow::Result<Vec<Weight>> {
+    let mut weights = Vec::new();
+    for (uid, value) in
+        client.subnet(validator.hotkey(), &[]).await?.validator.context("the validator has no uid")?.weights
+    {
+        weights.push(Weight {
+            uid,
+            hotkey: client.hotkey_of(uid).await?.context("a weight's uid has no hotkey")?,
+            value,
+        });
+    }
+    Ok(weights)
+}
+
+fn report(ledger: &Ledger, campaign: &Campaign, weights: &[Weight], elapsed: Duration) -> anyhow::Result<Output> {
+    let submissions = ledger.newest_submissions(MINERS.len())?;
+    let mut named = Vec::new();
+    for miner in &MINERS {
+        let hotkey = miner.hotkey()?.hotkey();
+        named.extend(
+            submissions.iter().find(|found| found.hotkey == hotkey).map(|found| (miner.name.to_owned(), found)),
+        );
+    }
+    let leader = ledger.leader(campaign.id)?;
+    let leader = named
+        .iter()
+        .find(|(_, found)| leader.is_some_and(|leader| leader.submission == found.id))
+        .map(|(name, _)| name);
+
+    let with_name = |(name, submission): &(String, &Submission)| {
+        let mut json = submission_json(submission);
+        json["name"] = name.as_str().into();
+        json
+    };
+    let submissions: Value = named.iter().map(with_name).collect();
+    let json = json!({"submissions": submissions, "leader": leader, "weights": weights, "seconds": elapsed.as_secs()});
+    let text = format!(
+        "\nVerdicts (a score of 0 is baseline speed; 0.5 is half the time)\n\n{}\nLeader: {}\n\n\
+         Weights read back from the chain (uid 0 is the owner, whose share is burnt)\n\n{}\nIt took {} s after set-up.",
+        table::verdicts(&named),
+        leader.map_or("none", String::as_str),
+        table::weights(weights),
+        elapsed.as_secs(),
+    );
+    Ok(Output { json, text, is_no: leader.is_none() })
+}

@@ -1,0 +1,58 @@
+//! The ledger's keys. Numbers are zero-padded, so that keys sort as their numbers do.
+
+use scrutineer_config::{BlockNumber, CampaignId, PatchHash, SubmissionId};
+
+pub(super) const FORMAT: &str = "meta/format";
+pub(super) const HOME: &str = "meta/home";
+pub(super) const CURSOR: &str = "meta/cursor";
+pub(super) const LAST_REVEAL: &str = "meta/last-reveal";
+
+pub(super) const SUBMISSIONS: &str = "submission/";
+/// An index of the submissions that are not settled.
+pub(super) const OPEN: &str = "open/";
+pub(super) const WEIGHTS: &str = "weights/";
+
+pub(super) fn submission(table: &str, id: SubmissionId) -> String {
+    format!("{table}{:020}-{:010}", id.block, id.event)
+}
+
+/// An index of the submissions that intake accepted for one patch.
+pub(super) fn claims(campaign: CampaignId, hash: PatchHash) -> String {
+    format!("claim/{campaign}/{hash}/")
+}
+
+pub(super) fn campaign(id: CampaignId) -> String {
+    format!("campaign/{id}")
+}
+
+pub(super) fn seen_until(id: CampaignId) -> String {
+    format!("seen-until/{id}")
+}
+
+pub(super) fn transfers(block: BlockNumber) -> String {
+    format!("transfers/{block:020}")
+}
+
+pub(super) fn binding((block, event): (BlockNumber, u32)) -> String {
+    format!("binding/{block:020}-{event:010}")
+}
+
+pub(super) fn patch(hash: PatchHash) -> String {
+    format!("patch/{hash}")
+}
+
+pub(super) fn rounds(campaign: CampaignId) -> String {
+    format!("round/{campaign}/")
+}
+
+pub(super) fn reports(campaign: CampaignId, ordinal: u64) -> String {
+    format!("report/{campaign}/{ordinal:020}/")
+}
+
+pub(super) fn leader(campaign: CampaignId) -> String {
+    format!("leader/{campaign}")
+}
+
+pub(super) fn numbered(table: &str, number: u64) -> String {
+    format!("{table}{number:020}")
+}

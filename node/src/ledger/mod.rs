@@ -1,0 +1,208 @@
+//! The node's memory, in RocksDB. Whatever must hold together is written in one [`Update`].
+
+mod keys;
+mod records;
+mod update;
+
+use std::path::{Path, PathBuf};
+
+pub(crate) use records::{Binding, Home, Leader, Round, WeightRecord, WeightStatus};
+use rocksdb::{DB, IteratorMode, Options, PrefixRange, ReadOptions};
+use scrutineer_chain::Transfer;
+use scrutineer_config::{BlockNumber, Campaign, CampaignId, PatchHash, SubmissionId};
+use scrutineer_report::Report;
+use serde::de::DeserializeOwned;
+pub(crate) use update::Update;
+
+use crate::lifecycle::{IllegalTransition, Submission};
+
+const FORMAT: u32 = 1;
+
+#[derive(Debug, thiserror::Error)]
+pub(crate) enum LedgerError {
+    #[error("another scrutineer is running on the ledger at {}", .0.display())]
+    InUse(PathBuf),
+    #[error("there is no ledger at {} yet; `scrutineer run` makes it", .0.display())]
+    Absent(PathBuf),
+    #[error("the ledger has format {0}, and this release reads format {FORMAT}; upgrade scrutineer")]
+    Newer(u32),
+    #[error("the ledger's store failed: {0}")]
+    Store(#[from] rocksdb::Error),
+    #[error("the ledger's record {0} is damaged: {1}")]
+    Damaged(String, String),
+    #[error(transparent)]
+    Illegal(#[from] IllegalTransition),
+}
+
+type Result<T> = std::result::Result<T, LedgerError>;
+
+pub(crate) struct Ledger {
+    db: DB,
+}
+
+impl Ledger {
+    pub fn open(data_dir: &Path) -> Result<Self> {
+        let (path, mut options) = (data_dir.join("ledger"), Options::default());
+        options.create_if_missing(true);
+        options.set_keep_log_file_num(5);
+        // Not every build of RocksDB has the same codecs, and a ledger must open in all of them.
+        options.set_compression_type(rocksdb::DBCompressionType::None);
+        let db = DB::open(&options, &path).map_err(|error| {
+            let is_locked = error.kind() == rocksdb::ErrorKind::IOError
+                && error.as_ref().contains("/LOCK: ")
+                && path.join("CURRENT").exists();
+            if is_locked { LedgerError::InUse(path.clone()) } else { error.into() }
+        })?;
+        let ledger = Self { db }.checked()?;
+        ledger.db.put(keys::FORMAT, FORMAT.to_string())?;
+        Ok(ledger)
+    }
+
+    /// A view as of now. It works beside a running node.
+    pub fn open_read_only(data_dir: &Path) -> Result<Self> {
+        let path = data_dir.join("ledger");
+        if !path.join("CURRENT").exists() {
+            return Err(LedgerError::Absent(path));
+        }
+        // The running node may replace a file just as it is opened.
+        let open = || DB::open_for_read_only(&Options::default(), &path, false);
+        Self { db: open().or_else(|_| open()).or_else(|_| open())? }.checked()
+    }
+
+    fn checked(self) -> Result<Self> {
+        match self.get(keys::FORMAT)? {
+            Some(format) if format != FORMAT => Err(LedgerError::Newer(format)),
+            _ => Ok(self),
+        }
+    }
+
+    pub fn update(&self, unix_ms: u64) -> Update<'_> {
+        Update::new(&self.db, unix_ms)
+    }
+
+    pub fn home(&self) -> Result<Option<Home>> {
+        self.get(keys::HOME)
+    }
+
+    /// The next block to take in.
+    pub fn cursor(&self) -> Result<Option<BlockNumber>> {
+        self.get(keys::CURSOR)
+    }
+
+    /// The last block in which the chain revealed this validator's weights.
+    pub fn last_reveal(&self) -> Result<Option<BlockNumber>> {
+        self.get(keys::LAST_REVEAL)
+    }
+
+    /// The manifest as it was when the node last ran it.
+    pub fn campaign(&self, id: CampaignId) -> Result<Option<Campaign>> {
+        self.get(&keys::campaign(id))
+    }
+
+    /// The first block that has not been taken in for this campaign.
+    pub fn seen_until(&self, id: CampaignId) -> Result<Option<BlockNumber>> {
+        self.get(&keys::seen_until(id))
+    }
+
+    pub fn transfers(&self, block: BlockNumber) -> Result<Vec<Transfer>> {
+        Ok(self.get(&keys::transfers(block))?.unwrap_or_default())
+    }
+
+    pub fn binding(&self, payment: (BlockNumber, u32)) -> Result<Option<Binding>> {
+        self.get(&keys::binding(payment))
+    }
+
+    pub fn submission(&self, id: SubmissionId) -> Result<Submission> {
+        let key = keys::submission(keys::SUBMISSIONS, id);
+        self.get(&key)?.ok_or_else(|| missing(key))
+    }
+
+    /// Newest first.
+    pub fn newest_submissions(&self, limit: usize) -> Result<Vec<Submission>> {
+        self.scan(keys::SUBMISSIONS, IteratorMode::End).take(limit).collect()
+    }
+
+    /// Those that are not settled, in chain order.
+    pub fn open_submissions(&self) -> Result<Vec<Submission>> {
+        self.indexed(keys::OPEN)
+    }
+
+    /// Every submission of this patch that intake accepted, in chain order.
+    pub fn claims(&self, campaign: CampaignId, hash: PatchHash) -> Result<Vec<Submission>> {
+        self.indexed(&keys::claims(campaign, hash))
+    }
+
+    /// The bytes of a submission that has been fetched.
+    pub fn patch(&self, submission: &Submission) -> Result<Vec<u8>> {
+        let key = submission.patch_hash().map(keys::patch).unwrap_or_default();
+        self.db.get(&key)?.ok_or_else(|| missing(key))
+    }
+
+    /// Newest first.
+    pub fn newest_rounds(&self, campaign: CampaignId, limit: usize) -> Result<Vec<Round>> {
+        self.scan(&keys::rounds(campaign), IteratorMode::End).take(limit).collect()
+    }
+
+    pub fn reports(&self, round: &Round) -> Result<Vec<Report>> {
+        self.scan(&keys::reports(round.campaign, round.ordinal), IteratorMode::Start).collect()
+    }
+
+    pub fn leader(&self, campaign: CampaignId) -> Result<Option<Leader>> {
+        self.get(&keys::leader(campaign))
+    }
+
+    /// Newest first.
+    pub fn newest_weights(&self, limit: usize) -> Result<Vec<WeightRecord>> {
+        self.scan(keys::WEIGHTS, IteratorMode::End).take(limit).collect()
+    }
+
+    fn indexed(&self, index: &str) -> Result<Vec<Submission>> {
+        self.scan(index, IteratorMode::Start).map(|id| self.submission(id?)).collect()
+    }
+
+    fn get<T: DeserializeOwned>(&self, key: &str) -> Result<Option<T>> {
+        self.db.get_pinned(key)?.map(|value| decode(key.as_bytes(), &value)).transpose()
+    }
+
+    fn scan<T: DeserializeOwned>(&self, prefix: &str, from: IteratorMode) -> impl Iterator<Item = Result<T>> {
+        let mut range = ReadOptions::default();
+        range.set_iterate_range(PrefixRange(prefix));
+        self.db
+            .iterator_opt(from, range)
+            .map(|entry| entry.map_err(Into::into).and_then(|(key, value)| decode(&key, &value)))
+    }
+}
+
+fn decode<T: DeserializeOwned>(key: &[u8], value: &[u8]) -> Result<T> {
+    serde_json::from_slice(value)
+        .map_err(|error| LedgerError::Damaged(String::from_utf8_lossy(key).into(), error.to_string()))
+}
+
+fn missing(key: String) -> LedgerError {
+    LedgerError::Damaged(key, "it is missing".into())
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn a_second_writer_is_refused_and_a_reader_is_not() {
+        let folder = tempfile::tempdir().unwrap();
+        let ledger = Ledger::open(folder.path()).unwrap();
+        let mut update = ledger.update(0);
+        update.cursor(BlockNumber(9));
+        update.commit().unwrap();
+
+        assert!(matches!(Ledger::open(folder.path()), Err(LedgerError::InUse(_))));
+        assert_eq!(Ledger::open_read_only(folder.path()).unwrap().cursor().unwrap(), Some(BlockNumber(9)));
+    }
+
+    #[test]
+    fn a_ledger_from_a_later_release_is_left_alone() {
+        let folder = tempfile::tempdir().unwrap();
+        Ledger::open(folder.path()).unwrap().db.put(keys::FORMAT, "2").unwrap();
+        assert!(matches!(Ledger::open(folder.path()), Err(LedgerError::Newer(2))));
+        assert!(matches!(Ledger::open_read_only(folder.path()), Err(LedgerError::Newer(2))));
+    }
+}

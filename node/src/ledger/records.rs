@@ -1,0 +1,90 @@
+//! What the ledger stores besides submissions. Each is JSON, and part of the ledger's format.
+
+use scrutineer_config::{BlockNumber, CampaignId, Digest, Hotkey, PatchHash, SubmissionId};
+use scrutineer_weights::{Entrants, Judgement, Next, Step, Weight};
+use serde::{Deserialize, Serialize};
+
+/// The chain and subnet that a ledger belongs to.
+#[derive(Debug, Clone, PartialEq, Eq, Serialize, Deserialize)]
+pub(crate) struct Home {
+    pub genesis: String,
+    pub netuid: u16,
+}
+
+/// What a transfer has paid for.
+#[derive(Debug, Clone, Copy, PartialEq, Eq, Serialize, Deserialize)]
+pub(crate) struct Binding {
+    pub campaign: CampaignId,
+    pub hotkey: Hotkey,
+    pub patch_hash: PatchHash,
+}
+
+#[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
+pub(crate) struct Round {
+    pub campaign: CampaignId,
+    pub ordinal: u64,
+    pub seed_block: BlockNumber,
+    pub seed_block_hash: String,
+    pub entrants: Entrants,
+    /// Each is written before it runs, and its report after.
+    pub steps: Vec<Step>,
+    pub judgement: Judgement,
+}
+
+impl Round {
+    pub fn id(&self) -> String {
+        format!("{}-{}", self.campaign, self.ordinal)
+    }
+
+    pub fn seed(&self) -> Digest {
+        Digest::of(format!("{}:{}", self.seed_block_hash, self.id()))
+    }
+
+    pub fn is_running(&self) -> bool {
+        matches!(self.judgement.next, Next::Run(_))
+    }
+}
+
+#[derive(Debug, Clone, Copy, PartialEq, Eq, Serialize, Deserialize)]
+pub(crate) struct Leader {
+    pub submission: SubmissionId,
+    pub hotkey: Hotkey,
+    pub patch_hash: PatchHash,
+    pub won_at_ordinal: u64,
+}
+
+/// One entry of the weight journal.
+#[derive(Debug, Clone, PartialEq, Eq, Serialize, Deserialize)]
+pub(crate) struct WeightRecord {
+    pub number: u64,
+    pub epoch: u64,
+    pub computed_at_block: BlockNumber,
+    pub weights: Vec<Weight>,
+    #[serde(flatten)]
+    pub status: WeightStatus,
+}
+
+impl WeightRecord {
+    pub fn pairs(&self) -> Vec<(u16, u16)> {
+        self.weights.iter().map(|weight| (weight.uid, weight.value)).collect()
+    }
+}
+
+#[derive(Debug, Clone, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(tag = "status", rename_all = "snake_case")]
+pub(crate) enum WeightStatus {
+    /// Written before signing.
+    Journalled,
+    /// `reveal_epoch` is `None` for weights that were set in the clear.
+    Included {
+        block: BlockNumber,
+        reveal_epoch: Option<u64>,
+    },
+    /// Read back from the chain.
+    Set {
+        block: BlockNumber,
+    },
+    Failed {
+        why: String,
+    },
+}

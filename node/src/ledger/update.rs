@@ -1,0 +1,117 @@
+//! Writes that reach the ledger together or not at all.
+
+use rocksdb::{DB, WriteBatch, WriteOptions};
+use scrutineer_chain::Transfer;
+use scrutineer_config::{BlockNumber, Campaign, CampaignId, PatchHash};
+use scrutineer_report::Report;
+use serde::Serialize;
+
+use super::{Binding, Home, Leader, Result, Round, WeightRecord, keys};
+use crate::lifecycle::{Event, Submission};
+
+#[must_use]
+pub(crate) struct Update<'a> {
+    db: &'a DB,
+    batch: WriteBatch,
+    pub unix_ms: u64,
+    /// Logged once they are true.
+    news: Vec<String>,
+}
+
+impl<'a> Update<'a> {
+    pub(super) fn new(db: &'a DB, unix_ms: u64) -> Self {
+        Self { db, batch: WriteBatch::default(), unix_ms, news: Vec::new() }
+    }
+
+    /// Returns once the writes are on disk.
+    pub fn commit(self) -> Result<()> {
+        let mut options = WriteOptions::default();
+        options.set_sync(true);
+        self.db.write_opt(self.batch, &options)?;
+        self.news.iter().for_each(|line| tracing::info!("{line}"));
+        Ok(())
+    }
+
+    fn put(&mut self, key: &str, value: &impl Serialize) {
+        self.batch.put(key, serde_json::json!(value).to_string());
+    }
+
+    fn put_or_delete(&mut self, key: &str, value: Option<impl Serialize>) {
+        match value {
+            Some(value) => self.put(key, &value),
+            None => self.batch.delete(key),
+        }
+    }
+
+    pub fn home(&mut self, home: &Home) {
+        self.put(keys::HOME, home);
+    }
+
+    pub fn cursor(&mut self, next: BlockNumber) {
+        self.put(keys::CURSOR, &next);
+    }
+
+    pub fn last_reveal(&mut self, block: BlockNumber) {
+        self.put(keys::LAST_REVEAL, &block);
+    }
+
+    pub fn campaign(&mut self, campaign: &Campaign) {
+        self.put(&keys::campaign(campaign.id), campaign);
+    }
+
+    pub fn seen_until(&mut self, id: CampaignId, block: BlockNumber) {
+        self.put(&keys::seen_until(id), &block);
+    }
+
+    /// An empty list forgets the block.
+    pub fn transfers(&mut self, block: BlockNumber, transfers: &[Transfer]) {
+        self.put_or_delete(&keys::transfers(block), Some(transfers).filter(|transfers| !transfers.is_empty()));
+    }
+
+    /// Stores an accepted commitment, with its claim to the patch and the binding of its payment.
+    pub fn accept_and_bind(&mut self, submission: &mut Submission, binding: Binding) -> Result<()> {
+        self.put(&keys::submission(&keys::claims(binding.campaign, binding.patch_hash), submission.id), &submission.id);
+        if let Some(payment) = submission.payment {
+            self.put(&keys::binding(payment), &binding);
+        }
+        self.news.push(format!("submission {}: committed by {}", submission.id, submission.hotkey));
+        self.advance(submission, [])
+    }
+
+    /// Appends `events` to the submission's log, and stores it.
+    pub fn advance(&mut self, submission: &mut Submission, events: impl IntoIterator<Item = Event>) -> Result<()> {
+        for event in events {
+            self.news.push(format!("submission {}: {event}", submission.id));
+            submission.append(event, self.unix_ms)?;
+        }
+        let id = submission.id;
+        self.put(&keys::submission(keys::SUBMISSIONS, id), submission);
+        self.put_or_delete(&keys::submission(keys::OPEN, id), Some(id).filter(|_| !submission.last().is_settled()));
+        Ok(())
+    }
+
+    pub fn patch(&mut self, bytes: &[u8]) {
+        self.batch.put(keys::patch(PatchHash::of(bytes)), bytes);
+    }
+
+    pub fn round(&mut self, round: &Round) {
+        self.put(&keys::numbered(&keys::rounds(round.campaign), round.ordinal), round);
+    }
+
+    /// The report of the round's newest step.
+    pub fn report(&mut self, round: &Round, report: &Report) {
+        self.put(&keys::numbered(&keys::reports(round.campaign, round.ordinal), round.steps.len() as u64), report);
+    }
+
+    pub fn leader(&mut self, campaign: CampaignId, leader: Option<Leader>) {
+        self.news.push(match leader {
+            Some(leader) => format!("submission {} takes the lead for {}", leader.submission, leader.hotkey),
+            None => format!("the lead of campaign {campaign} is vacant"),
+        });
+        self.put_or_delete(&keys::leader(campaign), leader);
+    }
+
+    pub fn weights(&mut self, record: &WeightRecord) {
+        self.put(&keys::numbered(keys::WEIGHTS, record.number), record);
+    }
+}

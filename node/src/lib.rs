@@ -1,0 +1,9 @@
+//! The validator node: ledger, intake, scheduler and the `scrutineer` command line.
+
+mod cli;
+mod daemon;
+mod demo;
+mod ledger;
+mod lifecycle;
+
+pub use cli::main;

@@ -1,0 +1,202 @@
+//! A submission's append-only log, and the one function that says which event may follow which.
+
+use std::fmt::{self, Display, Formatter};
+
+use scrutineer_chain::Commitment;
+use scrutineer_config::{BlockNumber, CampaignId, Hotkey, PatchHash, SubmissionId};
+use scrutineer_report::{Blame, Failure};
+use scrutineer_weights::Score;
+use serde::{Deserialize, Serialize};
+
+#[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
+#[serde(tag = "state", content = "detail", rename_all = "snake_case")]
+pub(crate) enum Event {
+    Committed {
+        hotkey: Hotkey,
+        commit_block: BlockNumber,
+        payment_block: Option<BlockNumber>,
+        payment_tx: Option<u32>,
+    },
+    PickedUp {
+        job_id: SubmissionId,
+    },
+    Fetched {
+        size: usize,
+        patch_hash: PatchHash,
+    },
+    Verified {
+        identity: String,
+        patch_hash: PatchHash,
+    },
+    Applied {
+        ok: bool,
+    },
+    SurfaceOk {
+        files: Vec<String>,
+    },
+    Building {},
+    /// `registry` is `None` where the image is pinned by its local id.
+    ImagePushed {
+        image_ref: String,
+        image_digest: String,
+        registry: Option<String>,
+    },
+    Built {
+        build_log: String,
+        image_ref: String,
+        image_tag: String,
+    },
+    BenchQueued {},
+    RoundAssigned {
+        ordinal: u64,
+        round_id: String,
+    },
+    Scored {
+        score: f64,
+        interval: [f64; 2],
+        ordinal: u64,
+        round_id: String,
+    },
+    Rejected(Failure),
+    Disqualified(Failure),
+    InfraFailed(Failure),
+}
+
+impl Event {
+    pub fn scored(score: Score, ordinal: u64, round_id: String) -> Self {
+        Self::Scored { score: score.value, interval: [score.low, score.high], ordinal, round_id }
+    }
+
+    /// The transition function.
+    pub fn may_follow(&self, last: &Self) -> bool {
+        use Event::*;
+        match self {
+            Committed { .. } => false,
+            PickedUp { .. } => matches!(last, Committed { .. }),
+            Fetched { .. } => matches!(last, PickedUp { .. }),
+            Verified { .. } => matches!(last, Fetched { .. }),
+            Applied { .. } => matches!(last, Verified { .. } | InfraFailed(_)),
+            SurfaceOk { .. } => matches!(last, Applied { .. }),
+            Building {} => matches!(last, SurfaceOk { .. }),
+            ImagePushed { .. } => matches!(last, Building {}),
+            Built { .. } => matches!(last, ImagePushed { .. }),
+            BenchQueued {} => matches!(last, Built { .. } | InfraFailed(_)),
+            RoundAssigned { .. } => matches!(last, BenchQueued {}),
+            Scored { .. } => matches!(last, RoundAssigned { .. }),
+            Rejected(_) => !last.is_settled() && !matches!(last, RoundAssigned { .. }),
+            // A score is published before its confirmation, which can still find the patch out.
+            Disqualified(_) => matches!(last, RoundAssigned { .. } | Scored { .. }),
+            InfraFailed(_) => matches!(last, Verified { .. } | Building {} | RoundAssigned { .. } | InfraFailed(_)),
+        }
+    }
+
+    pub fn is_settled(&self) -> bool {
+        matches!(self, Self::Scored { .. } | Self::Rejected(_) | Self::Disqualified(_))
+    }
+
+    pub fn failure(&self) -> Option<&Failure> {
+        match self {
+            Self::Rejected(failure) | Self::Disqualified(failure) | Self::InfraFailed(failure) => Some(failure),
+            _ => None,
+        }
+    }
+
+    pub fn score(&self) -> Option<f64> {
+        if let Self::Scored { score, .. } = self { Some(*score) } else { None }
+    }
+
+    pub fn state(&self) -> String {
+        serde_json::json!(self)["state"].as_str().unwrap_or_default().into()
+    }
+}
+
+impl Display for Event {
+    fn fmt(&self, f: &mut Formatter<'_>) -> fmt::Result {
+        f.write_str(&self.state())?;
+        self.score().iter().try_for_each(|score| write!(f, " {score:.3}"))?;
+        self.failure().iter().try_for_each(|failure| write!(f, " ({failure})"))
+    }
+}
+
+#[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
+pub(crate) struct Logged {
+    pub unix_ms: u64,
+    #[serde(flatten)]
+    pub event: Event,
+}
+
+#[derive(Debug, thiserror::Error)]
+#[error("submission {id} cannot go from {from} to {to}")]
+pub(crate) struct IllegalTransition {
+    id: SubmissionId,
+    from: String,
+    to: String,
+}
+
+#[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
+pub(crate) struct Submission {
+    pub id: SubmissionId,
+    pub campaign: CampaignId,
+    pub hotkey: Hotkey,
+    /// `None` if the payload named the campaign but could not be read.
+    pub commitment: Option<Commitment>,
+    /// The block and event index of the transfer that is bound to it.
+    pub payment: Option<(BlockNumber, u32)>,
+    /// The chain's head when the node first tried to fetch the patch.
+    pub first_fetch: Option<BlockNumber>,
+    committed: Logged,
+    later: Vec<Logged>,
+}
+
+impl Submission {
+    pub fn new(
+        id: SubmissionId,
+        campaign: CampaignId,
+        hotkey: Hotkey,
+        commitment: Option<Commitment>,
+        unix_ms: u64,
+    ) -> Self {
+        let cited = commitment.as_ref().and_then(|commitment| commitment.payment);
+        let (payment_block, payment_tx) = cited.map(|position| (position.block, position.extrinsic)).unzip();
+        let event = Event::Committed { hotkey, commit_block: id.block, payment_block, payment_tx };
+        let committed = Logged { unix_ms, event };
+        Self { id, campaign, hotkey, commitment, payment: None, first_fetch: None, committed, later: Vec::new() }
+    }
+
+    pub fn log(&self) -> impl Iterator<Item = &Logged> {
+        std::iter::once(&self.committed).chain(&self.later)
+    }
+
+    pub fn last(&self) -> &Event {
+        &self.later.last().unwrap_or(&self.committed).event
+    }
+
+    pub fn append(&mut self, event: Event, unix_ms: u64) -> Result<(), IllegalTransition> {
+        if !event.may_follow(self.last()) {
+            return Err(IllegalTransition { id: self.id, from: self.last().state(), to: event.state() });
+        }
+        self.later.push(Logged { unix_ms, event });
+        Ok(())
+    }
+
+    pub fn patch_hash(&self) -> Option<PatchHash> {
+        self.commitment.as_ref().map(|commitment| commitment.patch_hash)
+    }
+
+    pub fn has_reached(&self, stage: fn(&Event) -> bool) -> bool {
+        self.log().any(|logged| stage(&logged.event))
+    }
+
+    /// The faults that sent it back into a queue.
+    pub fn setbacks(&self) -> impl Iterator<Item = &Failure> {
+        self.log()
+            .filter_map(|logged| if let Event::InfraFailed(failure) = &logged.event { Some(failure) } else { None })
+    }
+
+    /// Whether it has had its one requeue for an unclear fault in this part of its way: the build, or rounds.
+    pub fn was_requeued(&self) -> bool {
+        let events = self.later.iter().rev().map(|logged| &logged.event);
+        let mut faults = events.take_while(|event| !matches!(event, Event::Built { .. })).filter_map(Event::failure);
+        faults.any(|failure| failure.reason.blame() == Blame::Unclear)
+    }
+}

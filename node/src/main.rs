@@ -1,0 +1,5 @@
+//! The `scrutineer` binary.
+
+fn main() -> std::process::ExitCode {
+    scrutineer::main()
+}
