@@ -1,1 +1,58 @@
+//! What the whole-system tests share: the tiny engine, a web server, and a world with a real node in it.
 
+#![allow(clippy::unwrap_used)]
+
+pub mod tiny;
+pub mod web;
+pub mod world;
+
+use std::process::Command;
+
+/// The binary that `cargo nextest run --workspace` has just built.
+pub fn scrutineer() -> Command {
+    let mut command = Command::new(std::env::current_exe().unwrap().ancestors().nth(2).unwrap().join("scrutineer"));
+    // Cargo sets this for tests. Users' shells do not, so the binary must find its libraries without it.
+    command.env_remove("LD_LIBRARY_PATH");
+    command
+}
+
+/// Runs a command that must succeed, and returns what it printed.
+pub fn output_of(command: &mut Command) -> String {
+    let output = command.output().unwrap();
+    assert!(output.status.success(), "{command:?}: {}", String::from_utf8_lossy(&output.stderr));
+    String::from_utf8(output.stdout).unwrap().trim().into()
+}
+
+pub fn docker(arguments: &[&str]) -> String {
+    output_of(Command::new("docker").args(arguments))
+}
+
+pub fn has_docker() -> bool {
+    let is_up = Command::new("docker").arg("info").output().is_ok_and(|output| output.status.success());
+    assert!(is_up || std::env::var("CI").as_deref() != Ok("true"), "under CI=true, a missing Docker is a failure");
+    if !is_up {
+        eprintln!("skipped: Docker is not running");
+    }
+    is_up
+}
+
+/// Ends the test early where there is no Docker, except in CI.
+#[macro_export]
+macro_rules! needs_docker {
+    () => {
+        if !$crate::has_docker() {
+            return;
+        }
+    };
+}
+
+/// Lays `changes` over `base`, object by object.
+pub fn merged(mut base: serde_json::Value, changes: serde_json::Value) -> serde_json::Value {
+    match changes {
+        serde_json::Value::Object(changes) if base.is_object() => {
+            changes.into_iter().for_each(|(key, change)| base[&key] = merged(base[&key].take(), change));
+            base
+        }
+        replacement => replacement,
+    }
+}

@@ -57,7 +57,8 @@ fn first_exception(log: &[u8]) -> Option<String> {
         (name.ends_with("Error") || name.ends_with("Exception"))
             && name.chars().all(|c| c.is_alphanumeric() || "._".contains(c))
     };
-    text.lines().skip_while(|line| !is_frame(line)).find_map(|line| {
+    // An exception about a subprocess only announces the one that the subprocess printed.
+    text.lines().skip_while(|line| !is_frame(line)).filter(|line| !line.contains("subprocess")).find_map(|line| {
         let name = line.split(' ').find(|word| is_exception(word))?;
         Some(printable(&line[line.find(name)?..], 300))
     })

@@ -29,8 +29,8 @@ const PATIENCE: Duration = Duration::from_secs(3600);
 pub(crate) async fn run(dir: Option<PathBuf>) -> Result<Output, CommandError> {
     let cache = files::cache_dir()?;
     let dir = std::path::absolute(dir.unwrap_or_else(|| cache.join("demo")))?;
-    engine::require_docker(&dir, &cache).await?;
     files::clear(&dir)?;
+    engine::require_docker(&dir, &cache).await?;
     let base_image = engine::base_image().await?;
 
     let mut options = Options::default();

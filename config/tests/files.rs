@@ -1,0 +1,104 @@
+//! Manifests and node files, as people write and save them.
+
+#![allow(clippy::unwrap_used)]
+
+use std::path::Path;
+
+use scrutineer_config::{BlockNumber, Campaign, NodeFile, Rao};
+
+const MANIFEST: &str = include_str!("format-1.toml");
+
+fn load(bytes: impl AsRef<[u8]>) -> Result<Campaign, String> {
+    let file = tempfile::NamedTempFile::new().unwrap();
+    std::fs::write(&file, bytes).unwrap();
+    Campaign::load(file.path()).map_err(|error| error.to_string())
+}
+
+fn hash(bytes: impl AsRef<[u8]>) -> String {
+    load(bytes).unwrap().manifest_hash().to_string()
+}
+
+fn edited(old: &str, new: &str) -> String {
+    assert!(MANIFEST.contains(old), "{old}");
+    MANIFEST.replacen(old, new, 1)
+}
+
+/// Ledgers hold this hash, so no release may change it.
+#[test]
+fn a_format_1_manifest_keeps_its_hash() {
+    assert_eq!(hash(MANIFEST), "HASH");
+}
+
+#[test]
+fn the_way_a_manifest_is_written_or_saved_does_not_change_its_hash() {
+    let as_json = serde_json::to_vec_pretty(&toml::from_str::<serde_json::Value>(MANIFEST).unwrap()).unwrap();
+    let as_utf16: Vec<u8> = format!("\u{feff}{MANIFEST}").encode_utf16().flat_map(u16::to_le_bytes).collect();
+    for variant in [
+        as_json,
+        as_utf16,
+        format!("\u{feff}# a comment\n{MANIFEST}").replace('\n', "\r\n").into(),
+        format!("{MANIFEST}\n[latency]\np99_itl_ms = 50\np99_ttft_ms = 2e3").into(),
+        edited("abcdef", "ABCDEF").into(),
+    ] {
+        assert_eq!(hash(variant), hash(MANIFEST));
+    }
+}
+
+#[test]
+fn terms_change_the_hash_and_the_schedule_does_not() {
+    for (old, new) in [("output_tokens = 8", "output_tokens = 9"), ("\"serve\"", "\"run\""), ("vllm/**", "vllm/*.py")] {
+        assert_ne!(hash(edited(old, new)), hash(MANIFEST), "{old}");
+    }
+    for (old, new) in
+        [("opens_at_block = 100", "opens_at_block = 7\ncloses_at_block = 9"), ("\"0.5\"", "3"), ("Sample", "Other")]
+    {
+        assert_eq!(hash(edited(old, new)), hash(MANIFEST), "{old}");
+    }
+}
+
+#[test]
+fn a_bad_manifest_is_refused_with_its_key_and_its_cause() {
+    for (text, message) in [
+        (
+            edited("output_tokens", "ouput_tokens"),
+            "unknown key `workload.ouput_tokens`; the nearest known key is `output_tokens`",
+        ),
+        (edited("allowed_paths", "allow_paths"), "the nearest known key is `allowed_paths`"),
+        (edited("batches = 2", "batches = \"2\""), "`workload.batches`: invalid type"),
+        (edited("batches = 2\n", ""), "missing field `batches`"),
+        (edited("concurrency = 1", "concurrency = 0"), "`workload.concurrency` is 0, but must be from 1 to 4"),
+        (edited("noise = 0.01", "noise = nan"), "`calibration.noise`"),
+        (edited("{nonce}", ""), "must hold {nonce}"),
+        (edited("engine@sha256", "engine:latest"), "must be pinned"),
+        (edited("\"/src\"", "\"/src/../etc\""), "`engine.source_root`"),
+        (edited("from_block = 200", "from_block = 50"), "rising order"),
+        (edited("utQY", "utQZ"), "`fees[0].recipient`"),
+        (edited("format = 1", "format = 2"), "this release reads format 1"),
+        (edited("\"Sample\"", "“Sample”"), "line 4 is not valid TOML (use straight quotes)"),
+        ("{\"name\": \"a\", \"name\": \"b\"}".into(), "`name` appears twice"),
+        ("[".repeat(100_000), "not valid TOML"),
+        (format!("{MANIFEST}#{}", " ".repeat(1 << 20)), "limit of 1 MiB"),
+    ] {
+        let error = load(text).unwrap_err();
+        assert!(error.contains(message), "wanted {message:?} in {error:?}");
+    }
+    assert!(load(b"name = \"caf\xe9\"").unwrap_err().contains("save it as UTF-8"));
+}
+
+#[test]
+fn the_fee_is_the_last_one_in_force() {
+    let campaign = load(MANIFEST).unwrap();
+    let fees = [99, 100, 199, 200].map(|block| campaign.fee_at(BlockNumber(block)).map(|fee| fee.amount));
+    assert_eq!(fees, [None, Some(Rao(150_000_000)), Some(Rao(150_000_000)), Some(Rao(500_000_000))]);
+}
+
+#[test]
+fn every_example_loads_with_paths_from_its_own_folder() {
+    let examples = Path::new(env!("CARGO_MANIFEST_DIR")).join("../examples");
+    let gpus = ["cpu-demo", "vllm-h200", "sglang-8-gpus"].map(|name| {
+        let file = NodeFile::load(&examples.join(name).join("node.toml")).unwrap();
+        assert!(file.data_dir.is_absolute() && !file.wallet.hotkey_file().to_string_lossy().contains('~'));
+        file.load_campaigns().unwrap()[0].hardware.gpu_count
+    });
+    assert_eq!(gpus, [0, 1, 8]);
+}

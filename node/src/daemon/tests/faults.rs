@@ -1,0 +1,86 @@
+//! Who pays for a fault, and that none stalls a campaign.
+
+use Reason::*;
+
+use super::*;
+
+#[tokio::test]
+async fn host_faults_at_every_step_cost_the_miner_nothing() {
+    let mut node = Node::new(vec![campaign()]);
+    node.submit(1, "50");
+    for call in ["gate", "build", "run"] {
+        node.fail(call, "50", &[HostFault; 3]);
+    }
+    node.fail("prepare", "", &[HostFault; 3]);
+    node.fail("run", "100", &[EngineCrashed; 2]);
+    node.evaluate(40).await;
+    assert_eq!((node.verdicts(), node.leader()), (vec!["scored".into()], Some(miner(1))));
+}
+
+#[tokio::test]
+async fn an_unclear_fault_is_forgiven_once_in_the_build_and_once_in_a_round() {
+    let mut node = Node::new(vec![campaign()]);
+    for (number, patch, builds, runs) in [(1, "110", 1, 1), (2, "120", 2, 0), (3, "130", 0, 2)] {
+        node.submit(number, patch);
+        node.fail("build", patch, &vec![BuildKilled; builds]);
+        node.fail("run", patch, &vec![StartTimeout; runs]);
+    }
+    node.evaluate(20).await;
+    assert_eq!(node.verdicts(), ["scored", "build_killed", "start_timeout"]);
+}
+
+#[tokio::test]
+async fn a_patch_that_voids_every_round_cannot_hold_up_the_others() {
+    let mut node = Node::new(vec![campaign()]);
+    node.submit(1, "10");
+    node.submit(2, "50");
+    node.fail("run", "10", &[HostFault; 1000]);
+    node.evaluate(30).await;
+    assert_eq!((&node.verdicts()[1], node.leader()), (&"scored".into(), Some(miner(2))));
+    assert!(["bench_queued", "round_assigned"].contains(&&*node.verdicts()[0]));
+}
+
+#[tokio::test]
+async fn a_round_waits_for_its_cohort_but_no_longer_than_the_campaign_says() {
+    let mut campaign = campaign();
+    (campaign.round.cohort, campaign.round.longest_wait_blocks) = (2, 8);
+    let mut node = Node::new(vec![campaign]);
+    node.submit(1, "50");
+    for state in ["bench_queued", "bench_queued", "scored"] {
+        node.evaluate(5).await;
+        assert_eq!(node.verdicts(), [state]);
+    }
+}
+
+#[tokio::test]
+async fn the_lead_passes_to_a_faster_patch_and_from_a_leader_that_no_longer_runs() {
+    let mut node = Node::new(vec![campaign()]);
+    for (number, patch, leader) in [(1, "50", 1), (2, "70", 1), (3, "40", 3)] {
+        node.submit(number, patch);
+        node.evaluate(5).await;
+        assert_eq!(node.leader(), Some(miner(leader)));
+    }
+    node.fail("run", "40", &[EngineCrashed; 3]);
+    node.submit(4, "101");
+    node.evaluate(5).await;
+    assert_eq!(node.leader(), None);
+}
+
+#[tokio::test]
+async fn a_ban_stops_new_and_waiting_submissions_and_unseats_a_leader() {
+    let mut campaign = campaign();
+    campaign.bans =
+        serde_json::from_value(serde_json::json!([{"hotkey": miner(1), "from_block": 104, "reason": "no"}])).unwrap();
+    let mut node = Node::new(vec![campaign]);
+    node.submit(1, "50");
+    node.evaluate(5).await;
+    assert_eq!(node.leader(), Some(miner(1)));
+
+    node.submit(1, "40");
+    node.follow(1).await;
+    node.submit(1, "30");
+    node.submit(2, "90");
+    node.evaluate(5).await;
+    assert_eq!(node.verdicts(), ["scored", "hotkey_banned", "hotkey_banned", "scored"]);
+    assert_eq!(node.leader(), Some(miner(2)));
+}

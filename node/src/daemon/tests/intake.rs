@@ -1,0 +1,124 @@
+//! Who gets a submission, a payment and a patch.
+
+use super::*;
+use crate::daemon::StartError;
+
+#[tokio::test]
+async fn a_payment_binds_to_the_first_patch_that_validly_cites_it() {
+    let mut node = Node::new(vec![campaign()]);
+    let paid = node.pay(1);
+    node.commit(2, &node.commitment(2, "10", paid));
+    node.commit(1, &Commitment { retrieval_url: "https://other.example/".into(), ..node.commitment(1, "20", paid) });
+    node.commit(1, &Commitment { baseline_commit: "3".repeat(40).parse().unwrap(), ..node.commitment(1, "30", paid) });
+    node.commit(1, &node.commitment(2, "40", paid));
+    node.commit(1, &Commitment { payment: None, ..node.commitment(1, "50", paid) });
+    node.commit(1, &node.commitment(1, "60", paid));
+    node.commit(1, &node.commitment(1, "70", paid));
+    node.follow(1).await;
+    node.commit(1, &node.commitment(1, "80", paid));
+    node.follow(1).await;
+    let refusals =
+        ["payment_wrong_payer", "url_not_allowed", "baseline_mismatch", "url_hotkey_mismatch", "payment_missing"];
+    assert_eq!(
+        node.verdicts(),
+        [&refusals[..], &["picked_up", "payment_already_used", "payment_already_used"]].concat()
+    );
+}
+
+#[tokio::test]
+async fn a_payment_can_be_cited_until_the_last_block_of_its_age() {
+    let mut campaign = campaign();
+    campaign.intake.max_payment_age_blocks = 5;
+    let mut node = Node::new(vec![campaign]);
+    let payments = [node.pay(1), node.pay(2)];
+    node.follow(5).await;
+    node.commit(1, &node.commitment(1, "10", payments[0]));
+    node.follow(1).await;
+    node.commit(2, &node.commitment(2, "20", payments[1]));
+    node.follow(1).await;
+    assert_eq!(node.verdicts(), ["picked_up", "payment_too_old"]);
+}
+
+#[tokio::test]
+async fn what_was_paid_for_before_the_closing_is_still_judged() {
+    let mut campaign = campaign();
+    campaign.closes_at_block = Some(BlockNumber(101));
+    let mut node = Node::new(vec![campaign]);
+    let in_time = node.pay(1);
+    node.follow(1).await;
+    node.commit(1, &node.commitment(1, "10", in_time));
+    node.submit(2, "20");
+    node.follow(1).await;
+    assert_eq!(node.verdicts(), ["picked_up", "campaign_not_open"]);
+}
+
+#[tokio::test]
+async fn a_watcher_who_commits_a_hash_first_only_delays_its_author() {
+    let mut node = Node::new(vec![campaign()]);
+    node.commit(2, &node.commitment(2, "10", node.pay(2)));
+    node.submit(1, "10");
+    node.follow(50).await;
+    assert_eq!(node.verdicts(), ["picked_up", "fetched"]);
+    node.follow(2).await;
+    assert_eq!(node.verdicts(), ["fetch_failed", "verified"]);
+}
+
+#[tokio::test]
+async fn the_earlier_commitment_owns_a_patch_even_if_the_copy_arrives_first() {
+    let mut node = Node::new(vec![campaign()]);
+    node.commit(1, &node.commitment(1, "10", node.pay(1)));
+    node.submit(2, "10");
+    node.follow(20).await;
+    node.upload(1, "10");
+    node.follow(2).await;
+    assert_eq!(node.verdicts(), ["verified", "duplicate_patch"]);
+}
+
+#[tokio::test]
+async fn an_owner_is_measured_once_for_each_payment() {
+    let mut node = Node::new(vec![campaign()]);
+    let first = node.submit(1, "10");
+    node.follow(1).await;
+    node.commit(1, &first);
+    let second = node.submit(1, "10");
+    node.commit(1, &second);
+    node.outside.0.lock().unwrap().pages.clear();
+    node.follow(4).await;
+    assert_eq!(node.verdicts(), ["verified", "duplicate_patch", "verified", "duplicate_patch"]);
+}
+
+#[tokio::test]
+async fn a_campaign_that_is_added_late_is_read_from_its_opening_and_others_are_not_read_twice() {
+    let mut late = campaign();
+    late.id = "00000000-0000-4000-8000-000000000002".parse().unwrap();
+    let mut node = Node::new(vec![campaign()]);
+    node.submit(1, "50");
+    node.commit(2, &Commitment { campaign_id: late.id, ..node.commitment(2, "20", node.pay(2)) });
+    node.evaluate(5).await;
+    assert_eq!(node.verdicts(), ["scored"]);
+
+    node.restart(vec![campaign(), late]).unwrap();
+    node.follow(1).await;
+    assert_eq!(node.verdicts(), ["scored", "picked_up"]);
+}
+
+#[tokio::test]
+async fn a_manifest_may_change_its_future_but_not_its_past_or_its_terms() {
+    let mut node = Node::new(vec![campaign()]);
+    node.follow(10).await;
+    let mut with = |change: fn(&mut Campaign)| {
+        let mut changed = campaign();
+        change(&mut changed);
+        node.restart(vec![changed])
+    };
+    assert!(matches!(with(|changed| changed.fees[0].amount = Rao(1)), Err(StartError::PastChanged(..))));
+    assert!(matches!(
+        with(|changed| changed.closes_at_block = Some(BlockNumber(109))),
+        Err(StartError::PastChanged(..))
+    ));
+    assert!(matches!(with(|changed| changed.round.min_gain = 0.5), Err(StartError::TermsChanged(_))));
+    assert!(with(|changed| changed.fees[1].amount = Rao(1)).is_ok());
+
+    let elsewhere = startup::adopt(&node.daemon.ledger, &Home { netuid: 2, ..home() }, &[], BlockNumber(0));
+    assert!(matches!(elsewhere, Err(StartError::OtherHome(_))));
+}

@@ -1,0 +1,250 @@
+//! The workers on a real ledger, stepped by hand, with stand-ins for the chain and the evaluator.
+
+mod faults;
+mod intake;
+
+use std::collections::{HashMap, VecDeque};
+use std::sync::{Arc, Mutex};
+use std::time::Duration;
+
+use async_trait::async_trait;
+use scrutineer_chain::{Block, ChainError, Commitment, CommitmentEvent, Subnet, Transfer};
+use scrutineer_config::{Account, BlockNumber, Campaign, Hotkey, PatchHash, Position, Rao};
+use scrutineer_report::{Arrival, Batch, Failure, Image, Job, Measurements, Reason, Report, RequestSample, Sequence};
+
+use super::ports::{Chain, Evaluate};
+use super::worker::{Activity, Worker};
+use super::{Daemon, bench, fetcher, follower, startup};
+use crate::ledger::{Home, Ledger};
+
+#[derive(Default)]
+struct Outside {
+    /// By number.
+    blocks: Vec<Block>,
+    pages: HashMap<String, String>,
+    /// By (call, patch): how the next such calls fail.
+    faults: HashMap<(&'static str, String), VecDeque<Reason>>,
+}
+
+#[derive(Clone, Default)]
+struct Fake(Arc<Mutex<Outside>>);
+
+impl Fake {
+    fn call(&self, call: &'static str, patch: &[u8]) -> Result<String, Failure> {
+        let patch = String::from_utf8_lossy(patch).into_owned();
+        let fault = self.0.lock().unwrap().faults.get_mut(&(call, patch.clone())).and_then(VecDeque::pop_front);
+        fault.map_or(Ok(patch), |reason| Err(Failure::new(reason, "scripted")))
+    }
+}
+
+#[async_trait]
+impl Chain for Fake {
+    fn validator(&self) -> Hotkey {
+        miner(0)
+    }
+
+    async fn finalized_head(&self) -> Result<BlockNumber, ChainError> {
+        Ok(BlockNumber(self.0.lock().unwrap().blocks.len() as u64 - 1))
+    }
+
+    async fn block(&self, number: BlockNumber) -> Result<Block, ChainError> {
+        Ok(self.0.lock().unwrap().blocks[number.0 as usize].clone())
+    }
+
+    async fn subnet(&self, _: &[Hotkey]) -> Result<Subnet, ChainError> {
+        Err(ChainError::ReadTimeout)
+    }
+
+    async fn hotkey_of(&self, _: u16) -> Result<Option<Hotkey>, ChainError> {
+        Err(ChainError::ReadTimeout)
+    }
+
+    async fn send_weights(&self, _: &Subnet, _: &[(u16, u16)], _: u64, _: u64) -> Result<BlockNumber, ChainError> {
+        Err(ChainError::ReadTimeout)
+    }
+}
+
+/// A patch here is the percentage of the baseline's time that its engine takes.
+#[async_trait]
+impl Evaluate for Fake {
+    async fn fetch(&self, _: &Campaign, _: Hotkey, url: &str, _: PatchHash) -> Result<Vec<u8>, Failure> {
+        let page = self.0.lock().unwrap().pages.get(url).cloned();
+        page.map(Vec::from).ok_or_else(|| Failure::new(Reason::FetchFailed, "404"))
+    }
+
+    async fn prepare(&self, _: &Campaign) -> Result<(), Failure> {
+        self.call("prepare", b"").map(drop)
+    }
+
+    async fn gate(&self, _: &Campaign, patch: &[u8]) -> Result<Vec<String>, Failure> {
+        self.call("gate", patch).map(|_| Vec::new())
+    }
+
+    async fn build(&self, _: &Campaign, patch: Option<&[u8]>) -> Result<Image, Failure> {
+        Ok(Image { id: self.call("build", patch.unwrap_or(b"100"))?, tag: String::new(), build_log: String::new() })
+    }
+
+    async fn run(&self, _: &Campaign, job: &Job) -> Report {
+        let micros = self.call("run", job.image_id.as_bytes())?.parse().unwrap();
+        let sequence = Sequence { prompt: Vec::new(), output: vec![0; 8] };
+        let request = RequestSample { sequence, arrivals: vec![Arrival { micros, tokens: 8 }] };
+        let batches = vec![Batch { micros, requests: vec![request; 4] }; 2];
+        Ok(Measurements { batches, gaps: vec![vec![vec![0.0; 8]; 8]; job.verify.len()] })
+    }
+
+    async fn remove_images(&self, _: &[PatchHash]) -> Result<(), Failure> {
+        Ok(())
+    }
+
+    async fn remove_containers(&self) -> Result<(), Failure> {
+        Ok(())
+    }
+}
+
+fn miner(number: u8) -> Hotkey {
+    Hotkey(Account([number; 32]))
+}
+
+/// It opens at block 100.
+fn campaign() -> Campaign {
+    Campaign::parse(include_str!("../../../../config/tests/format-1.toml"), "sample".as_ref()).unwrap()
+}
+
+fn home() -> Home {
+    Home { genesis: "00".into(), netuid: 1 }
+}
+
+struct Node {
+    daemon: Daemon,
+    outside: Fake,
+    fetcher: fetcher::Fetcher,
+    bench: bench::Bench,
+    _dir: tempfile::TempDir,
+}
+
+impl Node {
+    /// The chain's head is at block 100.
+    fn new(campaigns: Vec<Campaign>) -> Self {
+        let (dir, outside) = (tempfile::tempdir().unwrap(), Fake::default());
+        let daemon = Daemon {
+            ledger: Ledger::open(dir.path()).unwrap(),
+            campaigns: Vec::new(),
+            weights: Default::default(),
+            block_time: Duration::ZERO,
+            chain: Box::new(outside.clone()),
+            evaluator: Box::new(outside.clone()),
+            clock: Box::new(|| 0),
+            tip: Default::default(),
+        };
+        let mut node = Self { daemon, outside, fetcher: Default::default(), bench: Default::default(), _dir: dir };
+        node.add_blocks(101);
+        node.restart(campaigns).unwrap();
+        node
+    }
+
+    fn restart(&mut self, campaigns: Vec<Campaign>) -> Result<(), startup::StartError> {
+        startup::adopt(&self.daemon.ledger, &home(), &campaigns, self.in_newest_block(|block, _| block.number))?;
+        (self.daemon.campaigns, self.daemon.tip) = (campaigns, Default::default());
+        (self.fetcher, self.bench) = Default::default();
+        Ok(())
+    }
+
+    fn add_blocks(&self, count: usize) {
+        let blocks = &mut self.outside.0.lock().unwrap().blocks;
+        for _ in 0..count {
+            let mut block = Block::default();
+            block.number = BlockNumber(blocks.len() as u64);
+            blocks.push(block);
+        }
+    }
+
+    /// `add` is given the position of the block's next extrinsic.
+    fn in_newest_block<T>(&self, add: impl FnOnce(&mut Block, Position) -> T) -> T {
+        let mut outside = self.outside.0.lock().unwrap();
+        let block = outside.blocks.last_mut().unwrap();
+        let position =
+            Position { block: block.number, extrinsic: (block.transfers.len() + block.commitments.len()) as u32 };
+        add(block, position)
+    }
+
+    fn pay(&self, number: u8) -> Position {
+        self.in_newest_block(|block, position| {
+            let (from, to) = (miner(number).0, campaign().fees[0].recipient);
+            block.transfers.push(Transfer { position, event: position.extrinsic, from, to, amount: Rao(500_000_000) });
+            position
+        })
+    }
+
+    /// Nothing lies at its URL yet.
+    fn commitment(&self, number: u8, patch: &str, payment: Position) -> Commitment {
+        Commitment {
+            campaign_id: campaign().id,
+            baseline_commit: campaign().engine.baseline_commit,
+            patch_hash: PatchHash::of(patch.as_bytes()),
+            retrieval_url: format!("https://store.example/{}/{patch}", miner(number)),
+            payment: Some(payment),
+        }
+    }
+
+    fn upload(&self, number: u8, patch: &str) {
+        self.outside
+            .0
+            .lock()
+            .unwrap()
+            .pages
+            .insert(format!("https://store.example/{}/{patch}", miner(number)), patch.into());
+    }
+
+    fn commit(&self, number: u8, commitment: &Commitment) {
+        self.in_newest_block(|block, position| {
+            let (hotkey, payload) = (miner(number), commitment.to_string().into());
+            block.commitments.push(CommitmentEvent {
+                position,
+                event: position.extrinsic,
+                hotkey,
+                coldkey: hotkey.0,
+                payload,
+            });
+        });
+    }
+
+    fn submit(&self, number: u8, patch: &str) -> Commitment {
+        let commitment = self.commitment(number, patch, self.pay(number));
+        self.upload(number, patch);
+        self.commit(number, &commitment);
+        commitment
+    }
+
+    fn fail(&self, call: &'static str, patch: &str, reasons: &[Reason]) {
+        self.outside.0.lock().unwrap().faults.insert((call, patch.into()), reasons.iter().copied().collect());
+    }
+
+    /// Lets blocks pass, with the follower and the fetcher at work. The newest block is then still unread.
+    async fn follow(&mut self, blocks: usize) {
+        for _ in 0..blocks {
+            while follower::Follower.step(&self.daemon).await.unwrap() == Activity::Busy {}
+            self.fetcher.step(&self.daemon).await.unwrap();
+            self.add_blocks(1);
+        }
+    }
+
+    async fn evaluate(&mut self, most_steps: usize) {
+        self.follow(3).await;
+        for _ in 0..most_steps {
+            self.bench.step(&self.daemon).await.unwrap();
+        }
+    }
+
+    /// Each submission's reason where it has one, else its state.
+    fn verdicts(&self) -> Vec<String> {
+        let submissions = self.daemon.ledger.newest_submissions(100).unwrap();
+        let verdict = |last: &crate::lifecycle::Event| {
+            last.failure().map_or_else(|| last.state(), |failure| failure.reason.to_string())
+        };
+        submissions.iter().rev().map(|submission| verdict(submission.last())).collect()
+    }
+
+    fn leader(&self) -> Option<Hotkey> {
+        self.daemon.ledger.leader(campaign().id).unwrap().map(|leader| leader.hotkey)
+    }
+}

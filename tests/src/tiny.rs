@@ -1,0 +1,125 @@
+//! The tiny engine: its image, its campaign, and patches to it.
+
+use std::path::{Path, PathBuf};
+use std::process::Command;
+
+use scrutineer_config::Digest;
+use serde_json::{Value, json};
+
+use crate::web::Web;
+use crate::{docker, merged, output_of};
+
+pub const MODEL: &str = "tiny/model.py";
+pub const SERVER: &str = "tiny/__main__.py";
+/// `//Alice`.
+pub const RECIPIENT: &str = "5GrwvaEF5zXb26Fz9rcQpDWS57CtERHpNehXCPcNoHGKutQY";
+
+fn folder() -> PathBuf {
+    Path::new(env!("CARGO_MANIFEST_DIR")).join("tiny")
+}
+
+/// A repository of the engine's source, committed as docs/campaigns.md says a wheel's files are.
+fn commit_source(repository: &Path) -> String {
+    let git = |arguments: &[&str]| {
+        let mut git = Command::new("git");
+        git.env("GIT_DIR", repository).env("GIT_CONFIG_GLOBAL", "/dev/null").current_dir(folder().join("source"));
+        git.envs([("GIT_AUTHOR_DATE", "@0 +0000"), ("GIT_COMMITTER_DATE", "@0 +0000")]);
+        output_of(git.args(["-c", "user.name=baseline", "-c", "user.email=baseline@invalid"]).args(arguments))
+    };
+    git(&["init", "--bare"]);
+    git(&["--work-tree=.", "add", "*.py"]);
+    git(&["--work-tree=.", "commit", "-m", "baseline"]);
+    git(&["rev-parse", "HEAD"])
+}
+
+fn image(commit: &str) -> String {
+    // Tests run in processes of their own, and the first makes the image for all.
+    let lock = std::fs::File::create(std::env::temp_dir().join("scrutineer-test-image.lock")).unwrap();
+    lock.lock().unwrap();
+    let script = folder().join("../../node/demo/python-image.sh");
+    let base = format!("scrutineer-python:{:.12}", Digest::of(std::fs::read(&script).unwrap()).hex());
+    let tag = format!("scrutineer-tiny:{:.12}", Digest::of(format!("{base}{commit}")).hex());
+    if docker(&["images", "--quiet", &tag]).is_empty() {
+        output_of(Command::new("bash").arg(script).arg(&base));
+        docker(&[
+            "build",
+            "--network=none",
+            "--build-arg",
+            &format!("BASE={base}"),
+            "--tag",
+            &tag,
+            folder().to_str().unwrap(),
+        ]);
+    }
+    docker(&["image", "inspect", "--format={{.Id}}", &tag])
+}
+
+/// Writes `dir/campaign.json` and `dir/source.git`, and puts the model and the prompts on `web`.
+pub fn write_campaign(dir: &Path, web: &Web, changes: Value) -> PathBuf {
+    let revision = "1".repeat(40);
+    let listing = json!({"siblings": [{"rfilename": "tokenizer.json"}, {"rfilename": "not-served.bin"}]});
+    web.put(&format!("api/models/test/tiny/revision/{revision}"), listing.to_string());
+    web.put(
+        &format!("test/tiny/resolve/{revision}/tokenizer.json"),
+        std::fs::read(folder().join("model/tokenizer.json")).unwrap(),
+    );
+    let pool: String = (0..20).map(|row| format!("{}\n", json!({"prompt": format!("prompt {row}")}))).collect();
+    let commit = commit_source(&dir.join("source.git"));
+
+    let campaign = json!({
+        "format": 1, "id": "00000000-0000-4000-8000-00000000c0de", "name": "tiny", "opens_at_block": 0,
+        "fees": [{"from_block": 0, "amount_tao": "0.1", "recipient": RECIPIENT}],
+        "intake": {"url_prefixes": [web.url("patches/")], "fetch_deadline_blocks": 10},
+        "engine": {
+            "kind": "vllm", "base_image": image(&commit), "baseline_commit": commit, "source_root": "/src",
+            "source_paths": ["tiny"], "entrypoint": ["python3", "-m", "tiny", "vllm"], "env": {"PYTHONPATH": "/src"},
+            "memory_mib": 256, "scratch_mib": 16,
+        },
+        "model": {"repository": "test/tiny", "revision": revision},
+        "hardware": {"gpu_count": 0},
+        "patch": {"allowed_paths": ["tiny/**"], "denied_paths": ["**/setup.py"]},
+        "workload": {
+            "pool": web.put("pool.jsonl", pool.clone()), "pool_hash": Digest::of(pool), "template": "{nonce} {prompt}",
+            "batches": 2, "requests_per_batch": 2, "concurrency": 2, "output_tokens": 8,
+        },
+        "calibration": {
+            "noise": 0.05, "noise_starts": 12, "drift_limit": 2.0,
+            "mean_gap_limit": 0.01, "request_gap_limit": 0.05, "latency_margin": 2.0,
+        },
+        "latency": {"p99_ttft_ms": 10_000, "p99_itl_ms": 10_000},
+        "round": {"confidence": 0.8, "max_confirmation_starts": 2, "longest_wait_blocks": 100_000},
+        "time_limits": {"build_s": 60, "priming_start_s": 60, "start_s": 60, "request_s": 30},
+        "emission": {"rule": "leader", "start_weight": 0.25, "floor_weight": 0.25},
+    });
+    let path = dir.join("campaign.json");
+    std::fs::write(&path, merged(campaign, changes).to_string()).unwrap();
+    path
+}
+
+/// A patch that replaces `old` with `new` in one file of the engine.
+pub fn edit(path: &str, old: &str, new: &str) -> String {
+    let before = std::fs::read_to_string(folder().join("source").join(path)).unwrap();
+    assert!(before.contains(old), "{path} does not hold {old}");
+    let after = before.replacen(old, new, 1);
+    let marked = |mark, text: &str| text.lines().map(|line| format!("{mark}{line}\n")).collect::<String>();
+    let (old_lines, new_lines) = (before.lines().count(), after.lines().count());
+    format!(
+        "--- a/{path}\n+++ b/{path}\n@@ -1,{old_lines} +1,{new_lines} @@\n{}{}",
+        marked('-', &before),
+        marked('+', &after)
+    )
+}
+
+/// A patch that runs `code` when the engine starts.
+pub fn at_start(code: &str) -> String {
+    edit(MODEL, "LAYERS = 4", &format!("{code}\nLAYERS = 4"))
+}
+
+pub fn fast() -> String {
+    edit(MODEL, "STEP_SECONDS = 0.03", "STEP_SECONDS = 0.003")
+}
+
+/// Faster still, but it skips a layer.
+pub fn wrong() -> String {
+    edit(MODEL, "LAYERS = 4\nSTEP_SECONDS = 0.03", "LAYERS = 3\nSTEP_SECONDS = 0.001")
+}

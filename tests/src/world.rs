@@ -1,0 +1,202 @@
+//! A dev chain, miners, and `scrutineer run` as a process of its own, watched through `scrutineer status`.
+
+use std::path::PathBuf;
+use std::process::{Child, Command, ExitStatus};
+use std::time::{Duration, Instant};
+
+use scrutineer_chain::{Client, Commitment, Keypair};
+use scrutineer_config::{Campaign, Digest, NodeFile, PatchHash, Position, Rao};
+use scrutineer_devnet::{Devnet, NETUID, NEURONS, Options};
+use serde_json::{Value, json};
+use tempfile::TempDir;
+
+use crate::web::Web;
+use crate::{docker, merged, scrutineer, tiny};
+
+const BLOCK_MS: u64 = 150;
+pub const FEE: Rao = Rao(100_000_000);
+
+pub struct World {
+    pub web: Web,
+    pub client: Client,
+    pub campaign: Campaign,
+    node: Option<Child>,
+    dir: TempDir,
+    _devnet: Devnet,
+}
+
+pub fn hotkey(uid: usize) -> Keypair {
+    Keypair::from_uri(NEURONS[uid]).unwrap()
+}
+
+/// The label on the containers and images of the node with this data folder.
+fn owner_filter(data_dir: &std::path::Path) -> String {
+    let data_dir = data_dir.canonicalize().unwrap_or_default();
+    format!("label=scrutineer.node={:.12}", Digest::of(data_dir.as_os_str().as_encoded_bytes()).hex())
+}
+
+pub fn containers_of(data_dir: &std::path::Path) -> Vec<String> {
+    docker(&["ps", "--all", "--quiet", "--filter", &owner_filter(data_dir)]).lines().map(Into::into).collect()
+}
+
+/// Removes what a node left in Docker.
+pub fn tidy(data_dir: &std::path::Path) {
+    let images = docker(&["images", "--quiet", "--filter", &owner_filter(data_dir)]);
+    let _ = Command::new("docker").args(["rm", "--force"]).args(containers_of(data_dir)).output();
+    let _ = Command::new("docker").args(["rmi", "--force"]).args(images.lines()).output();
+}
+
+impl World {
+    pub async fn new(commit_reveal: bool, campaign_changes: Value) -> Self {
+        let (dir, web) = (tempfile::tempdir().unwrap(), Web::start().await);
+        let campaign = Campaign::load(&tiny::write_campaign(dir.path(), &web, campaign_changes)).unwrap();
+        let mut options = Options::default();
+        (options.block_ms, options.commit_reveal, options.tempo) = (BLOCK_MS, commit_reveal, 30);
+        let devnet = Devnet::start(options).await.unwrap();
+
+        std::fs::create_dir_all(dir.path().join("wallets/validator/hotkeys")).unwrap();
+        std::fs::write(dir.path().join("wallets/validator/hotkeys/default"), hotkey(0).to_key_file()).unwrap();
+        let node = json!({
+            "format": 1, "data_dir": "data", "campaigns": ["campaign.json"], "models": {"hub": web.url("")},
+            "chain": {"endpoint": devnet.endpoint(), "netuid": NETUID, "block_ms": BLOCK_MS, "drand": devnet.drand()},
+            "wallet": {"path": "wallets", "name": "validator"},
+        });
+        std::fs::write(dir.path().join("node.json"), node.to_string()).unwrap();
+        let client = Client::connect(&NodeFile::load(&dir.path().join("node.json")).unwrap().chain).await.unwrap();
+        Self { web, client, campaign, node: None, dir, _devnet: devnet }
+    }
+
+    pub fn path(&self, name: &str) -> PathBuf {
+        self.dir.path().join(name)
+    }
+
+    /// Edits `node.json` or `campaign.json`.
+    pub fn change(&self, name: &str, changes: Value) {
+        let file = serde_json::from_slice(&std::fs::read(self.path(name)).unwrap()).unwrap();
+        std::fs::write(self.path(name), merged(file, changes).to_string()).unwrap();
+    }
+
+    pub fn command(&self, name: &str) -> Command {
+        let mut command = scrutineer();
+        command.args([name, "--json", "--config"]).arg(self.path("node.json"));
+        command
+    }
+
+    pub fn start_node(&mut self) {
+        self.node = Some(self.command("run").spawn().unwrap());
+    }
+
+    /// Sends a signal by name, and waits for the node to end.
+    pub async fn stop_node(&mut self, signal: &str) -> ExitStatus {
+        let mut node = self.node.take().unwrap();
+        crate::output_of(Command::new("sh").args(["-c", &format!("kill -{signal} {}", node.id())]));
+        tokio::task::spawn_blocking(move || node.wait().unwrap()).await.unwrap()
+    }
+
+    pub fn containers(&self) -> Vec<String> {
+        containers_of(&self.path("data"))
+    }
+
+    /// From the miner's coldkey.
+    pub async fn pay(&self, uid: usize) -> Position {
+        let coldkey = Keypair::from_uri(&format!("{}//stash", NEURONS[uid])).unwrap();
+        self.client.transfer(&coldkey, tiny::RECIPIENT.parse().unwrap(), FEE).await.unwrap()
+    }
+
+    /// Puts the patch on the web, and returns the commitment for it.
+    pub fn upload(&self, uid: usize, patch: &str, payment: Position) -> Commitment {
+        let patch_hash = PatchHash::of(patch.as_bytes());
+        Commitment {
+            campaign_id: self.campaign.id,
+            baseline_commit: self.campaign.engine.baseline_commit,
+            patch_hash,
+            retrieval_url: self.web.put(&format!("patches/{}/{}", hotkey(uid).hotkey(), patch_hash.0.hex()), patch),
+            payment: Some(payment),
+        }
+    }
+
+    pub async fn commit(&self, uid: usize, payload: impl ToString) {
+        self.client.set_commitment(&hotkey(uid), payload.to_string().as_bytes()).await.unwrap();
+    }
+
+    pub async fn submit(&self, uid: usize, patch: &str) {
+        self.commit(uid, self.upload(uid, patch, self.pay(uid).await)).await;
+    }
+
+    /// Polls `scrutineer status` until `holds`, and returns that status. The node must stay up meanwhile.
+    pub async fn until(&mut self, what: &str, holds: impl Fn(&Value) -> bool) -> Value {
+        let began = Instant::now();
+        loop {
+            let output = tokio::process::Command::from(self.command("status")).output().await.unwrap();
+            let status: Value = serde_json::from_slice(&output.stdout).unwrap();
+            if output.status.success() && holds(&status) {
+                return status;
+            }
+            assert_eq!(self.node.as_mut().unwrap().try_wait().unwrap(), None, "the node ended before {what}");
+            assert!(began.elapsed() < Duration::from_secs(300), "never saw {what}: {status:#}");
+            tokio::time::sleep(Duration::from_millis(200)).await;
+        }
+    }
+
+    /// Waits until `count` submissions have verdicts and no round is running.
+    pub async fn settled(&mut self, count: usize) -> Value {
+        let is_settled =
+            |entry: &&Value| ["scored", "rejected", "disqualified"].iter().any(|state| entry["state"] == *state);
+        self.until("every verdict", |status| {
+            list(&status["submissions"]).iter().filter(is_settled).count() == count
+                && list(&status["campaigns"][0]["rounds"]).iter().all(|round| round["status"] != "running")
+        })
+        .await
+    }
+
+    /// Waits until the node has read `expected` back, then reads the chain itself.
+    pub async fn expect_weights(&mut self, expected: &[(u16, u16)]) {
+        let weights = expected
+            .iter()
+            .map(|(uid, value)| json!({"uid": uid, "hotkey": hotkey((*uid).into()).hotkey(), "value": value}));
+        let weights: Value = weights.collect();
+        let is_set = |record: &Value| record["status"] == "set" && record["weights"] == weights;
+        self.until("the weights", |status| list(&status["weights"]).iter().any(is_set)).await;
+        assert_eq!(self.client.subnet(hotkey(0).hotkey(), &[]).await.unwrap().validator.unwrap().weights, expected);
+    }
+}
+
+impl Drop for World {
+    fn drop(&mut self) {
+        if let Some(mut node) = self.node.take() {
+            let _ = node.kill().and(node.wait());
+        }
+        tidy(&self.path("data"));
+    }
+}
+
+pub fn list(value: &Value) -> &[Value] {
+    value.as_array().unwrap()
+}
+
+/// Each submission's state, with its reason where it has one.
+pub fn verdicts(status: &Value) -> Vec<String> {
+    let verdict = |entry: &Value| {
+        [&entry["state"], &entry["reason"]].iter().filter_map(|part| part.as_str()).collect::<Vec<_>>().join(" ")
+    };
+    list(&status["submissions"]).iter().map(verdict).collect()
+}
+
+pub fn stages(submission: &Value) -> Vec<&str> {
+    list(&submission["events"]).iter().map(|event| event["state"].as_str().unwrap()).collect()
+}
+
+pub const TWELVE_STAGES: [&str; 12] = [
+    "committed",
+    "picked_up",
+    "fetched",
+    "verified",
+    "applied",
+    "surface_ok",
+    "building",
+    "image_pushed",
+    "built",
+    "bench_queued",
+    "round_assigned",
+    "scored",
+];

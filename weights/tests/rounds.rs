@@ -1,0 +1,254 @@
+//! Whole rounds against simulated engines.
+
+#![allow(clippy::unwrap_used)]
+
+use std::collections::BTreeSet;
+
+use rand::rngs::StdRng;
+use rand::{Rng, SeedableRng};
+use scrutineer_config::{BlockNumber, Campaign, SubmissionId};
+use scrutineer_report::{Arrival, Batch, Failure, Measurements, Reason, Report, RequestSample, Sequence};
+use scrutineer_weights::{Challenger, Contender, Decision, Entrants, Judgement, Next, Outcome, Step, judge};
+
+/// How one start goes.
+#[derive(Clone, Copy)]
+enum Run {
+    /// As a share of the usual time.
+    Takes(f64),
+    /// Fast, with this gap on every token.
+    Errs(f64),
+    /// Fast, with a first token after ten seconds.
+    Stalls,
+    Fails(Reason),
+}
+use Run::*;
+
+const BASELINE: u32 = 0;
+const LEADER: u32 = 1;
+
+fn id(number: u32) -> SubmissionId {
+    SubmissionId { block: BlockNumber(1), event: number }
+}
+
+fn campaign() -> Campaign {
+    Campaign::parse(include_str!("../../config/tests/format-1.toml"), "sample".as_ref()).unwrap()
+}
+
+/// Number 1 is the leader, if it is among them.
+fn entrants(numbers: &[u32]) -> Entrants {
+    let challengers = numbers.iter().filter(|number| **number != LEADER);
+    let challengers = challengers.map(|number| Challenger { id: id(*number), was_requeued: false }).collect();
+    Entrants { leader: numbers.contains(&LEADER).then_some(id(LEADER)), challengers }
+}
+
+fn report(run: Run, step: &Step, earlier: &[Run]) -> Report {
+    let (time, first_token) = match run {
+        Takes(share) => (share, 1000),
+        Errs(_) => (0.5, 1000),
+        Stalls => (0.5, 10_000_000),
+        Fails(reason) => return Err(Failure::new(reason, "simulated")),
+    };
+    let sequence = Sequence { prompt: Vec::new(), output: vec![0; 8] };
+    let request = RequestSample { sequence, arrivals: vec![Arrival { micros: first_token, tokens: 8 }] };
+    let batch = Batch { micros: (time * 1e6) as u64, requests: vec![request; 4] };
+    let gaps =
+        step.verify.iter().map(|start| vec![vec![if let Errs(gap) = earlier[*start] { gap } else { 0.0 }; 8]; 8]);
+    Ok(Measurements { batches: vec![batch; if step.prompt_set.is_some() { 2 } else { 0 }], gaps: gaps.collect() })
+}
+
+struct Played {
+    judgement: Judgement,
+    /// Who started, in order.
+    order: Vec<u32>,
+}
+
+/// `engine` is told who starts, and how many times it has started before.
+fn play(campaign: &Campaign, entrants: &Entrants, mut engine: impl FnMut(u32, usize) -> Run) -> Played {
+    let (mut reports, mut runs, mut order, mut seen) = (Vec::new(), Vec::new(), Vec::new(), BTreeSet::new());
+    loop {
+        let judgement = judge(campaign, entrants, &reports);
+        let Next::Run(step) = &judgement.next else { return Played { judgement, order } };
+        let who = if let Contender::Entry(id) = step.contender { id.event } else { BASELINE };
+        assert!(who == BASELINE || seen.insert((who, step.prompt_set)), "a candidate saw its prompts twice");
+        assert!(order.len() < 200, "the round does not end");
+        let run = engine(who, order.iter().filter(|earlier| **earlier == who).count());
+        reports.push(report(run, step, &runs));
+        runs.push(run);
+        order.push(who);
+    }
+}
+
+/// Each script's last run repeats. Whoever has none takes the usual time.
+fn scripted(campaign: &Campaign, entrants: &Entrants, scripts: &[(u32, &[Run])]) -> Played {
+    play(campaign, entrants, |who, nth| match scripts.iter().find(|(number, _)| *number == who) {
+        Some((_, runs)) => runs[nth.min(runs.len() - 1)],
+        None => Takes(1.0),
+    })
+}
+
+fn round(scripts: &[(u32, &[Run])]) -> Played {
+    let numbers: Vec<_> = scripts.iter().map(|(number, _)| *number).filter(|number| *number != BASELINE).collect();
+    scripted(&campaign(), &entrants(&numbers), scripts)
+}
+
+impl Played {
+    fn leader(&self) -> Option<u32> {
+        assert_eq!(self.judgement.next, Next::Done);
+        self.judgement.leader.map(|id| id.event)
+    }
+
+    fn outcome(&self, number: u32) -> String {
+        match &self.judgement.outcomes[&id(number)] {
+            Outcome::Scored(score) => format!("{:.2}", score.value),
+            Outcome::Disqualified(failure) => format!("out: {}", failure.reason),
+            Outcome::Requeued(failure) => format!("again: {}", failure.reason),
+        }
+    }
+
+    fn void_reason(&self) -> Reason {
+        assert!(self.judgement.outcomes.is_empty());
+        let Next::Void(failure) = &self.judgement.next else { panic!("the round stands") };
+        failure.reason
+    }
+}
+
+#[test]
+fn baselines_bracket_the_screen_and_a_gain_is_confirmed_in_alternating_order() {
+    let played = round(&[(2, &[Takes(0.75)]), (3, &[Takes(1.1)])]);
+    assert_eq!([played.outcome(2), played.outcome(3)], ["0.25", "-0.10"]);
+    assert_eq!(played.leader(), Some(2));
+    assert_eq!(played.order, [0, 2, 3, 0, 2, 0, 0, 2, 0]);
+    let Outcome::Scored(score) = played.judgement.outcomes[&id(2)] else { panic!() };
+    assert_eq!(format!("{:.3} {:.3}", score.low, score.high), "0.230 0.270");
+}
+
+#[test]
+fn a_lucky_screen_keeps_its_score_and_does_not_take_the_lead() {
+    let played = round(&[(2, &[Takes(0.8), Takes(1.0)])]);
+    assert_eq!((played.outcome(2), played.leader()), ("0.20".into(), None));
+    assert_eq!(played.judgement.confirmations[0].decision, Decision::NoGain);
+}
+
+#[test]
+fn a_gain_too_small_to_prove_leaves_the_leader_in_place_and_says_so() {
+    let played = round(&[(LEADER, &[Takes(0.5)]), (2, &[Takes(0.49)])]);
+    let confirmation = &played.judgement.confirmations[0];
+    assert_eq!((played.leader(), confirmation.decision, confirmation.pairs), (Some(LEADER), Decision::Undecided, 8));
+}
+
+#[test]
+fn a_later_commitment_must_beat_an_earlier_one_by_the_minimum_gain() {
+    assert_eq!(round(&[(2, &[Takes(0.5)]), (3, &[Takes(0.498)])]).leader(), Some(2));
+    assert_eq!(round(&[(2, &[Takes(0.5)]), (3, &[Takes(0.4)])]).leader(), Some(3));
+    assert_eq!(round(&[(LEADER, &[Takes(0.009)]), (2, &[Takes(0.006)])]).leader(), Some(2));
+}
+
+#[test]
+fn wrong_output_is_final_and_a_marginal_failure_gets_fresh_prompts() {
+    let played =
+        round(&[(2, &[Errs(0.15)]), (3, &[Errs(0.015)]), (4, &[Errs(0.015), Takes(1.0)]), (5, &[Errs(0.009)])]);
+    assert_eq!(
+        [2, 3, 4, 5].map(|number| played.outcome(number)),
+        ["out: wrong_output", "out: wrong_output", "0.00", "0.50"]
+    );
+    assert_eq!(played.order[..10], [0, 2, 3, 4, 5, 0, 0, 3, 4, 0]);
+}
+
+#[test]
+fn a_patch_that_cheats_only_in_its_confirmation_is_still_caught() {
+    for nth in 1..=2 {
+        let played = play(&campaign(), &entrants(&[LEADER, 2]), |who, start| match who {
+            2 if start == nth => Errs(0.15),
+            2 => Takes(0.5),
+            _ => Takes(1.0),
+        });
+        assert_eq!((played.outcome(2), played.leader()), ("out: wrong_output".into(), Some(LEADER)));
+    }
+}
+
+#[test]
+fn a_latency_breach_counts_when_it_repeats_and_the_baseline_keeps_the_ceiling() {
+    let played = round(&[(2, &[Stalls]), (3, &[Stalls, Takes(1.0)])]);
+    assert_eq!([played.outcome(2), played.outcome(3)], ["out: latency_ceiling", "0.00"]);
+    assert_eq!(round(&[(BASELINE, &[Stalls]), (2, &[Stalls])]).outcome(2), "0.00");
+}
+
+#[test]
+fn a_crash_is_final_and_an_unclear_fault_gets_one_requeue() {
+    let scripts: &[(_, &[_])] = &[(2, &[Fails(Reason::EngineCrashed)]), (3, &[Fails(Reason::StartTimeout)])];
+    let played = round(scripts);
+    assert_eq!([played.outcome(2), played.outcome(3)], ["out: engine_crashed", "again: start_timeout"]);
+    let mut entrants = entrants(&[3]);
+    entrants.challengers[0].was_requeued = true;
+    assert_eq!(scripted(&campaign(), &entrants, scripts).outcome(3), "out: start_timeout");
+}
+
+#[test]
+fn nobody_is_blamed_when_the_host_or_the_baseline_fails() {
+    let crashes: (_, &[_]) = (2, &[Fails(Reason::EngineCrashed)]);
+    assert_eq!(
+        round(&[(BASELINE, &[Takes(1.0), Fails(Reason::EngineCrashed)]), crashes]).void_reason(),
+        Reason::BaselineFailed
+    );
+    assert_eq!(round(&[(BASELINE, &[Errs(0.15)]), crashes]).void_reason(), Reason::BaselineFailed);
+    assert_eq!(round(&[(BASELINE, &[Takes(1.0), Takes(1.2)]), crashes]).void_reason(), Reason::BaselineDrift);
+    assert_eq!(round(&[(2, &[Fails(Reason::HostFault)])]).void_reason(), Reason::HostFault);
+}
+
+#[test]
+fn a_host_fault_in_a_confirmation_costs_only_time() {
+    let (fast, fault, crash) = (Takes(0.5), Fails(Reason::HostFault), Fails(Reason::EngineCrashed));
+    assert_eq!(round(&[(2, &[fast, fault, fault, fault, fast])]).leader(), Some(2));
+    // The crash is not held against it, because the baseline crashed just after.
+    assert_eq!(
+        round(&[(BASELINE, &[Takes(1.0), Takes(1.0), crash, Takes(1.0)]), (2, &[fast, crash, fast])]).leader(),
+        Some(2)
+    );
+}
+
+#[test]
+fn a_leader_that_keeps_failing_is_vacated_and_cannot_block_a_challenger() {
+    let (lead, crash, slower) = (Takes(0.5), Fails(Reason::EngineCrashed), (2, &[Takes(0.8)][..]));
+    assert_eq!(round(&[(LEADER, &[crash, crash, lead]), slower]).leader(), Some(LEADER));
+    let played = round(&[(LEADER, &[crash]), slower]);
+    assert_eq!((played.outcome(LEADER), played.leader()), ("out: engine_crashed".into(), Some(2)));
+    assert_eq!(round(&[(LEADER, &[lead, crash]), (2, &[Takes(0.4)])]).leader(), Some(2));
+}
+
+#[test]
+fn with_scorer_arguments_verification_has_a_start_of_its_own() {
+    let mut campaign = campaign();
+    campaign.engine.scorer_args = vec!["--roomy".into()];
+    let played = scripted(&campaign, &entrants(&[2]), &[(2, &[Errs(0.15)])]);
+    assert_eq!((played.outcome(2), played.order), ("out: wrong_output".into(), vec![0, 2, 0, 0]));
+}
+
+#[test]
+fn a_report_that_lacks_a_gap_or_a_request_verifies_nothing() {
+    let damages: [fn(&mut Measurements); 3] =
+        [|last| last.gaps.clear(), |last| _ = last.gaps[1][7].pop(), |last| _ = last.batches[0].requests.pop()];
+    for damage in damages {
+        let (campaign, entrants, mut reports) = (campaign(), entrants(&[2]), Vec::new());
+        for _ in 0..3 {
+            let Next::Run(step) = judge(&campaign, &entrants, &reports).next else { panic!() };
+            reports.push(report(Takes(1.0), &step, &[Takes(1.0); 2]));
+        }
+        damage(reports[2].as_mut().unwrap());
+        assert!(matches!(judge(&campaign, &entrants, &reports).next, Next::Void(_)));
+    }
+}
+
+#[test]
+fn under_noise_a_real_gain_takes_the_lead_and_luck_does_not() {
+    let (campaign, mut rng) = (campaign(), StdRng::seed_from_u64(1));
+    let mut crowned = |gain: f64, rounds| {
+        let mut noise = || ((0..12).map(|_| rng.r#gen::<f64>()).sum::<f64>() - 6.0) * 0.01;
+        let mut wins = || {
+            play(&campaign, &entrants(&[2]), |who, _| Takes(noise().exp() * if who == 2 { 1.0 - gain } else { 1.0 }))
+                .leader()
+        };
+        (0..rounds).filter(|_| wins().is_some()).count()
+    };
+    assert_eq!(crowned(0.0, 500), 0);
+    assert!(crowned(0.05, 100) >= 97);
+}
