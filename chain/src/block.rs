@@ -5,7 +5,7 @@ use scrutineer_config::{Account, BlockNumber, Hotkey, Position, Rao};
 use serde::{Deserialize, Serialize};
 use subxt::events::Phase;
 
-use crate::client::{AtBlock, fetch, incompatible};
+use crate::client::{AtBlock, fetch, incompatible, try_fetch};
 use crate::error::request_failed;
 use crate::{BlockHash, ChainError, Client, names};
 
@@ -60,12 +60,19 @@ impl Client {
         let events = at.events().fetch().await.map_err(request_failed)?;
         let mut block = digest(&events, BlockNumber(at.block_number()), self.settings.netuid)?;
         block.hash = at.block_hash().0;
-        for commitment in &mut block.commitments {
+        for mut commitment in std::mem::take(&mut block.commitments) {
             let hotkey = Value::from_bytes(commitment.hotkey.0.0);
-            let stored: Value = fetch(at, names::COMMITMENT_OF, vec![self.netuid(), hotkey.clone()]).await?;
+            // A hotkey that is evicted later in the same block takes its commitment with it.
+            let Some(stored) =
+                try_fetch::<Value>(at, names::COMMITMENT_OF, vec![self.netuid(), hotkey.clone()]).await?
+            else {
+                tracing::info!("the commitment by {} is gone by the end of block {}", commitment.hotkey, block.number);
+                continue;
+            };
             let info = stored.at("info").ok_or_else(|| incompatible(names::COMMITMENT_OF, "it has no `info`"))?;
             collect_raw(info, false, &mut commitment.payload);
             commitment.coldkey = Account(fetch(at, names::OWNER, vec![hotkey]).await?);
+            block.commitments.push(commitment);
         }
         Ok(block)
     }

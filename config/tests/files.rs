@@ -26,7 +26,7 @@ fn edited(old: &str, new: &str) -> String {
 /// Ledgers hold this hash, so no release may change it.
 #[test]
 fn a_format_1_manifest_keeps_its_hash() {
-    assert_eq!(hash(MANIFEST), "HASH");
+    assert_eq!(hash(MANIFEST), "sha256:443050d05301ed65eaf12f377e1e16fe2e68e93efa78a10e581bdbf781003002");
 }
 
 #[test]

@@ -33,10 +33,10 @@ pub(crate) struct Build<'a> {
 }
 
 impl Build<'_> {
-    /// With no tag, it only shows whether the build passes.
-    pub async fn run(&self, tag: Option<&str>) -> Result<(), Failure> {
+    /// `name` is the image's repository and tag.
+    pub async fn run(&self, name: (&str, &str)) -> Result<(), Failure> {
         let mut container = Container::create(self.docker, self.container()).await?;
-        let outcome = self.install_and_commit(&mut container, tag).await;
+        let outcome = self.install_and_commit(&mut container, name).await;
         let log = container.remove().await?;
         save_log(self.log, &log).await?;
         outcome.map_err(|failure| with_logged_cause(failure, &log))
@@ -63,7 +63,7 @@ impl Build<'_> {
         }
     }
 
-    async fn install_and_commit(&self, container: &mut Container, tag: Option<&str>) -> Result<(), Failure> {
+    async fn install_and_commit(&self, container: &mut Container, name: (&str, &str)) -> Result<(), Failure> {
         let options = UploadToContainerOptions { path: "/".into(), ..Default::default() };
         let upload = self.docker.api.upload_to_container(
             &container.id,
@@ -80,15 +80,13 @@ impl Build<'_> {
             exit if exit.code != 0 => return Err(Failure::new(Reason::BuildFailed, exit)),
             _ => {}
         }
-        let Some((repo, tag)) = tag.and_then(|tag| tag.rsplit_once(':')) else { return Ok(()) };
-        let (container, repo, tag) = (Some(container.id.clone()), Some(repo.into()), Some(tag.into()));
+        let (container, repo, tag) = (Some(container.id.clone()), Some(name.0.into()), Some(name.1.into()));
         let options = CommitContainerOptions { container, repo, tag, ..Default::default() };
-        self.docker
-            .api
-            .commit_container(options, ContainerConfig::default())
-            .await
+        // An install step can leave files that no layer can hold, so this is not surely the host's fault.
+        let committed = self.docker.api.commit_container(options, ContainerConfig::default()).await;
+        committed
             .map(drop)
-            .or_host_fault("commit an image")
+            .map_err(|error| Failure::new(Reason::BuildKilled, format!("cannot commit the image: {error}")))
     }
 
     fn archive(&self) -> Result<Vec<u8>, Failure> {

@@ -62,10 +62,6 @@ impl Evaluator {
         Self { settings, docker: OnceCell::new(), assets: Mutex::default() }
     }
 
-    pub async fn check_docker(&self) -> Result<(), Failure> {
-        self.docker().await.map(drop)
-    }
-
     /// Fetches what the campaign needs, checks the GPUs and builds the baseline. It is quick once done.
     pub async fn prepare(&self, campaign: &Campaign) -> Result<(), Failure> {
         self.remove_containers().await?;
@@ -84,7 +80,8 @@ impl Evaluator {
     pub async fn build(&self, campaign: &Campaign, patch: Option<&[u8]>) -> Result<Image, Failure> {
         let docker = self.docker().await?;
         let hash = PatchHash::of(patch.unwrap_or_default()).0.hex();
-        let tag = format!("scrutineer/{}/{}:{hash}", docker.owner, campaign.id);
+        let repository = format!("scrutineer/{}/{}", docker.owner, campaign.id);
+        let tag = format!("{repository}:{hash}");
         let log = self.settings.log(&format!("{}-build-{hash}", campaign.id));
         let find = async || {
             let image = docker.image(&tag).await?.unwrap_or_default();
@@ -103,13 +100,17 @@ impl Evaluator {
             Blame::Miner | Blame::Unclear => Failure::new(Reason::BaselineFailed, failure),
         };
         match patch {
-            None => baseline.run(Some(&tag)).await.map_err(baseline_failed)?,
+            None => baseline.run((&repository, &hash)).await.map_err(baseline_failed)?,
             Some(patch) => {
                 let changes = gates::apply(&assets.source, &campaign.patch, patch).await?;
-                if let Err(failure) = (Build { changes: &changes, ..baseline }).run(Some(&tag)).await {
+                if let Err(failure) = (Build { changes: &changes, ..baseline }).run((&repository, &hash)).await {
                     // The patch is at fault only if the baseline still builds here.
                     let log = self.settings.log(&format!("{}-build-control", campaign.id));
-                    return Build { log: &log, ..baseline }.run(None).await.map_err(baseline_failed).and(Err(failure));
+                    return Build { log: &log, ..baseline }
+                        .run((&repository, "control"))
+                        .await
+                        .map_err(baseline_failed)
+                        .and(Err(failure));
                 }
             }
         }

@@ -36,7 +36,8 @@ impl Start<'_> {
         let archive = self.settings.engine_cache(&self.job.image_id);
         let has_caches = !self.campaign.engine.cache_paths.is_empty();
         if has_caches && !archive.exists() {
-            let prompts = self.draw(Digest::of(format!("{}:priming", self.job.seed)), 0).await?;
+            // The same prompts for every image, so that the baseline has shown that they can be answered.
+            let prompts = self.draw(self.campaign.manifest_hash(), 0).await?;
             self.in_sandbox(Cache::Empty, Work::Prime(prompts, &archive)).await?;
         }
         let prompts = match self.job.prompt_set {

@@ -7,6 +7,8 @@ use scrutineer_report::{Failure, Reason, Sequence};
 use serde::Deserialize;
 use tokenizers::Tokenizer;
 
+const HELD_BACK_BYTES: usize = 128;
+
 /// Prompts as token ids.
 pub(crate) type PromptBatch = Vec<Vec<u32>>;
 
@@ -66,12 +68,13 @@ impl Prompts {
             return Err(invalid(format!("token id {id} is not in the vocabulary")));
         }
         let expected = self.tokenizer.decode(&sequence.output, true).map_err(|error| invalid(error.to_string()))?;
-        // Engines hold back a broken character, and keep a leading space that decoding alone drops.
+        // Engines differ over broken characters, and keep a leading space that decoding alone drops.
         let comparable = |text: &str| text.replace(char::REPLACEMENT_CHARACTER, "").trim().to_owned();
-        if comparable(text) == comparable(&expected) {
-            Ok(())
-        } else {
-            Err(invalid("the text is not that of the token ids".into()))
+        // Where the output stops inside a character, they hold back the whole of the last tokens.
+        let may_be_held_back = if expected.ends_with(char::REPLACEMENT_CHARACTER) { HELD_BACK_BYTES } else { 0 };
+        match comparable(&expected).strip_prefix(&comparable(text)) {
+            Some(missing) if missing.len() <= may_be_held_back => Ok(()),
+            _ => Err(invalid("the text is not that of the token ids".into())),
         }
     }
 }
@@ -127,11 +130,15 @@ mod tests {
 
     #[test]
     fn output_must_be_in_the_vocabulary_and_match_its_text() {
-        let prompts = prompts(POOL).unwrap();
+        let mut prompts = prompts(POOL).unwrap();
+        prompts.tokenizer.add_tokens(&[tokenizers::AddedToken::from("b\u{fffd}", false)]);
         let check =
             |output: &[u32], text| prompts.check_output(&Sequence { prompt: vec![], output: output.into() }, text);
         assert_eq!(check(&[1, 2], "ab"), Ok(()));
         assert!(check(&[1, 2], "ba").is_err());
+        assert!(check(&[1, 2], "a").is_err());
+        let broken = prompts.tokenizer.token_to_id("b\u{fffd}").unwrap();
+        assert_eq!([check(&[1, broken], "a"), check(&[1, broken], "ab")], [Ok(()), Ok(())]);
         assert!(check(&[1, 2], "").is_err());
         assert!(check(&[1, 9999], "a").is_err());
     }

@@ -84,9 +84,11 @@ impl Event {
             RoundAssigned { .. } => matches!(last, BenchQueued {}),
             Scored { .. } => matches!(last, RoundAssigned { .. }),
             Rejected(_) => !last.is_settled() && !matches!(last, RoundAssigned { .. }),
-            // A score is published before its confirmation, which can still find the patch out.
+            // A score is published before its confirmation, which can still find the patch out, or fail for the host.
             Disqualified(_) => matches!(last, RoundAssigned { .. } | Scored { .. }),
-            InfraFailed(_) => matches!(last, Verified { .. } | Building {} | RoundAssigned { .. } | InfraFailed(_)),
+            InfraFailed(_) => {
+                matches!(last, Verified { .. } | Building {} | RoundAssigned { .. } | Scored { .. } | InfraFailed(_))
+            }
         }
     }
 

@@ -38,10 +38,17 @@ impl<'a> CrownRule<'a> {
         let (pairs, scatter) = (gains.len() as f64, sum_of_squares(gains));
         let calibrated_freedom = f64::from(calibration.noise_starts - 1);
         let freedom = calibrated_freedom + pairs - 1.0;
-        let pooled = (2.0 * calibration.noise * calibration.noise * calibrated_freedom + scatter) / freedom;
+        let calibrated = 2.0 * calibration.noise * calibration.noise;
+        let pooled = (calibrated * calibrated_freedom + scatter) / freedom;
         // The larger of the two, so that a calibration from a quieter day cannot hand out the lead.
         let variance = pooled.max(scatter / (pairs - 1.0).max(1.0));
-        if excess > t_quantile(self.risk, freedom) * libm::sqrt(variance / pairs) {
+        let clears = |excess: f64, variance: f64, freedom| {
+            excess > t_quantile(self.risk, freedom) * libm::sqrt(variance / pairs)
+        };
+        // A leader could swell the scatter by being slow on some starts. That cannot lower the worst pair.
+        let worst = gains.iter().copied().fold(f64::INFINITY, f64::min) - self.least_gain();
+        let is_last_look = self.looks.last() == Some(&gains.len());
+        if clears(excess, variance, freedom) || (is_last_look && clears(worst, calibrated, calibrated_freedom)) {
             Decision::Confirmed
         } else {
             Decision::Undecided

@@ -3,7 +3,7 @@
 //! The rules are written as straight-line code. Where they ask for a start that has no report yet,
 //! they halt with it: that is the step to run next.
 
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, BTreeSet};
 
 use scrutineer_config::{Campaign, SubmissionId};
 use scrutineer_report::{Blame, Failure, Measurements, Reason, Report};
@@ -46,8 +46,8 @@ pub(crate) struct Replay<'a> {
     unverified: Vec<Start>,
     gaps: BTreeMap<Start, &'a [Vec<f64>]>,
     ceilings: Latencies,
-    /// An entry has failed, and no baseline has passed since.
-    needs_control: bool,
+    /// Prompt sets on which an entry has failed or been late, and the baseline has not run since.
+    needs_control: BTreeSet<u32>,
 }
 
 impl<'a> Replay<'a> {
@@ -60,7 +60,7 @@ impl<'a> Replay<'a> {
             unverified: Vec::new(),
             gaps: BTreeMap::new(),
             ceilings: Latencies::ceilings(campaign),
-            needs_control: false,
+            needs_control: BTreeSet::new(),
         }
     }
 
@@ -76,10 +76,13 @@ impl<'a> Replay<'a> {
         match (contender, &self.reports[start]) {
             (Contender::Baseline, Ok(measured)) => {
                 self.ceilings.raise_to(Latencies::of(measured), self.campaign.calibration.latency_margin);
-                self.needs_control = false;
+                self.needs_control.remove(&prompt_set);
             }
-            (_, Ok(_)) => self.unverified.push(start),
-            (_, Err(_)) => self.needs_control = true,
+            (_, Ok(measured)) => {
+                self.unverified.push(start);
+                self.needs_control.extend(Latencies::of(measured).check(self.ceilings).is_err().then_some(prompt_set));
+            }
+            (_, Err(_)) => _ = self.needs_control.insert(prompt_set),
         }
         Ok(start)
     }
@@ -91,8 +94,7 @@ impl<'a> Replay<'a> {
 
     /// Runs whatever is still needed before the starts so far can be assessed.
     pub fn close(&mut self) -> Result<(), Halt> {
-        if self.needs_control {
-            let prompt_set = self.fresh_prompts();
+        while let Some(&prompt_set) = self.needs_control.first() {
             self.time(Contender::Baseline, prompt_set)?;
         }
         if !self.unverified.is_empty() {
@@ -136,7 +138,7 @@ impl<'a> Replay<'a> {
             }
         };
         self.unverified.clear();
-        self.needs_control = false;
+        self.needs_control.clear();
         Err(Halt::Spoilt(spoilt))
     }
 

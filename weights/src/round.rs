@@ -14,8 +14,8 @@ use crate::score::time;
 
 /// A leader is vacated when this many of its starts in one round fail beside a healthy baseline.
 const LEADER_STRIKES: usize = 3;
-/// A confirmation is left undecided when the baseline has failed this often in it.
-const MOST_BASELINE_FAILURES: usize = 10;
+/// After this many faults of the host in one confirmation, the challenger goes back into the queue.
+const MOST_HOST_FAULTS: usize = 10;
 
 #[derive(Debug, Clone, PartialEq, Eq, Serialize, Deserialize)]
 pub struct Entrants {
@@ -83,6 +83,7 @@ pub enum Decision {
 
 /// `reports` answers, in order, the steps that earlier calls asked for.
 pub fn judge(campaign: &Campaign, entrants: &Entrants, reports: &[Report]) -> Judgement {
+    let requeued = entrants.challengers.iter().filter(|challenger| challenger.was_requeued);
     let mut round = Round {
         campaign,
         entrants,
@@ -91,7 +92,7 @@ pub fn judge(campaign: &Campaign, entrants: &Entrants, reports: &[Report]) -> Ju
         confirmations: Vec::new(),
         drift: None,
         leaders: entrants.leader.into_iter().collect(),
-        strikes: Vec::new(),
+        strikes: requeued.map(|challenger| (challenger.id, Strike::Unclear)).collect(),
     };
     let next = match round.screen().and_then(|()| round.contest()) {
         Ok(()) => Next::Done,
@@ -100,6 +101,13 @@ pub fn judge(campaign: &Campaign, entrants: &Entrants, reports: &[Report]) -> Ju
     };
     let Round { outcomes, confirmations, drift, leaders, .. } = round;
     Judgement { next, outcomes, confirmations, drift, leader: leaders.last().copied() }
+}
+
+/// Unclear faults are all of one kind, or a patch could drop a slow start once for each way of dying.
+#[derive(PartialEq)]
+enum Strike {
+    Unclear,
+    For(Reason),
 }
 
 struct Round<'a> {
@@ -111,7 +119,7 @@ struct Round<'a> {
     drift: Option<f64>,
     /// Those who have led in this round and are not out. The last one leads.
     leaders: Vec<SubmissionId>,
-    strikes: Vec<(SubmissionId, Reason)>,
+    strikes: Vec<(SubmissionId, Strike)>,
 }
 
 impl<'a> Round<'a> {
@@ -127,10 +135,10 @@ impl<'a> Round<'a> {
                 }
             }
         }
+        // A leader that has become clearly slower than the baseline has nothing left to be paid for.
+        self.leaders.retain(|leader| matches!(outcomes.get(leader), Some(Outcome::Scored(score)) if score.high >= 0.0));
         // Published only now: from here on nothing voids the round.
-        self.leaders.retain(|leader| matches!(outcomes.get(leader), Some(Outcome::Scored(_))));
         self.outcomes = outcomes;
-        self.strikes.clear();
         Ok(())
     }
 
@@ -170,8 +178,10 @@ impl<'a> Round<'a> {
     fn strike(&mut self, id: SubmissionId, fault: Fault) -> Option<Failure> {
         let is_certain = matches!(fault, Fault::Certain(_));
         let (Fault::Certain(failure) | Fault::Doubtful(failure)) = fault;
-        let is_repeat = self.strikes.contains(&(id, failure.reason));
-        self.strikes.push((id, failure.reason));
+        let strike =
+            if failure.reason.blame() == Blame::Unclear { Strike::Unclear } else { Strike::For(failure.reason) };
+        let is_repeat = self.strikes.iter().any(|earlier| earlier.0 == id && earlier.1 == strike);
+        self.strikes.push((id, strike));
         let is_out = if self.entrants.leader == Some(id) {
             self.strikes.iter().filter(|(struck, _)| *struck == id).count() >= LEADER_STRIKES
         } else {
@@ -186,7 +196,9 @@ impl<'a> Round<'a> {
         let challengers: Vec<_> = self.entrants.challengers.iter().map(|challenger| challenger.id).collect();
         let rule = CrownRule::new(self.campaign, challengers.len());
         loop {
-            let against = self.leaders.last().map_or(Contender::Baseline, |leader| Contender::Entry(*leader));
+            let leader = self.leaders.last().map(|leader| Contender::Entry(*leader));
+            let is_faster = |leader: &Contender| self.relative_time(*leader).is_some_and(|time| time < 1.0);
+            let against = leader.filter(is_faster).unwrap_or(Contender::Baseline);
             let has_claim = |id: &SubmissionId| {
                 let was_tried =
                     |done: &Confirmation| done.challenger == *id && self.relative_time(done.against).is_some();
@@ -219,13 +231,16 @@ impl<'a> Round<'a> {
         against: Contender,
     ) -> Result<Option<Confirmation>, Halt> {
         let sides = [Contender::Entry(challenger), against];
-        let (mut gains, mut baseline_failures, mut decision) = (Vec::new(), 0, Decision::Undecided);
+        let (mut gains, mut host_faults, mut decision) = (Vec::new(), 0, Decision::Undecided);
         for &look in &rule.looks {
-            while gains.len() < look && baseline_failures < MOST_BASELINE_FAILURES {
+            while gains.len() < look {
                 match self.time_pairs(sides, gains.len()..look) {
                     Ok(pairs) => gains.extend(pairs.into_iter().filter_map(|pair| self.gain_of(sides, pair))),
                     Err(Halt::Spoilt(failure)) => {
-                        baseline_failures += usize::from(failure.reason == Reason::BaselineFailed)
+                        host_faults += usize::from(failure.reason != Reason::Interrupted);
+                        if host_faults == MOST_HOST_FAULTS {
+                            self.outcomes.insert(challenger, Outcome::Requeued(failure));
+                        }
                     }
                     Err(run) => return Err(run),
                 }
@@ -233,14 +248,12 @@ impl<'a> Round<'a> {
                     return Ok(None);
                 }
             }
-            if gains.len() == look {
-                decision = rule.decide(&gains);
-            }
+            decision = rule.decide(&gains);
             if decision != Decision::Undecided {
                 break;
             }
         }
-        let gain = if gains.is_empty() { 0.0 } else { 1.0 - libm::exp(-mean(gains.iter().copied())) };
+        let gain = 1.0 - libm::exp(-mean(gains.iter().copied()));
         Ok(Some(Confirmation { challenger, against, pairs: gains.len(), gain, decision }))
     }
 

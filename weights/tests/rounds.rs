@@ -252,3 +252,43 @@ fn under_noise_a_real_gain_takes_the_lead_and_luck_does_not() {
     assert_eq!(crowned(0.0, 500), 0);
     assert!(crowned(0.05, 100) >= 97);
 }
+
+#[test]
+fn a_leader_cannot_hide_behind_noise_of_its_own_making() {
+    let played = play(&campaign(), &entrants(&[LEADER, 2]), |who, nth| match who {
+        LEADER if nth % 2 == 1 => Takes(1.0),
+        LEADER => Takes(0.5),
+        2 => Takes(0.475),
+        _ => Takes(1.0),
+    });
+    assert_eq!(played.leader(), Some(2));
+}
+
+#[test]
+fn a_leader_that_turns_slow_opens_no_door_for_a_patch_that_gains_nothing() {
+    assert_eq!(round(&[(LEADER, &[Takes(1.5)]), (2, &[Takes(1.0)])]).leader(), None);
+    assert_eq!(round(&[(LEADER, &[Takes(1.015)]), (2, &[Takes(0.995)])]).judgement.confirmations, []);
+}
+
+#[test]
+fn a_confirmation_that_the_host_keeps_spoiling_is_requeued_not_lost() {
+    let (usual, fast) = (Takes(1.0), Takes(0.5));
+    assert_eq!(round(&[(2, &[fast, Fails(Reason::HostFault)])]).outcome(2), "again: host_fault");
+    let played = round(&[(BASELINE, &[usual, usual, Fails(Reason::EngineCrashed)]), (2, &[fast])]);
+    assert_eq!((played.outcome(2), played.leader()), ("again: baseline_failed".into(), None));
+}
+
+#[test]
+fn a_late_start_in_a_confirmation_is_excused_if_the_baseline_is_late_on_the_same_prompts() {
+    let (leader, challenger): ((_, &[_]), (_, &[_])) = ((LEADER, &[Takes(0.8)]), (2, &[Takes(0.5), Stalls]));
+    assert_eq!(round(&[leader, challenger]).outcome(2), "out: latency_ceiling");
+    assert_eq!(round(&[(BASELINE, &[Takes(1.0), Takes(1.0), Stalls]), leader, challenger]).leader(), Some(2));
+}
+
+#[test]
+fn a_challenger_is_forgiven_one_unclear_fault_whatever_its_kind() {
+    let (fast, killed) = (Takes(0.5), Fails(Reason::EngineKilled));
+    assert_eq!(round(&[(2, &[fast, killed, fast])]).leader(), Some(2));
+    assert_eq!(round(&[(2, &[fast, killed, Fails(Reason::RequestTimeout), fast])]).outcome(2), "out: request_timeout");
+    assert_eq!(round(&[(2, &[Errs(0.015), fast, Errs(0.015), fast])]).outcome(2), "out: wrong_output");
+}

@@ -92,13 +92,13 @@ reasons! {
     BinaryForbidden = "binary_forbidden", Miner, "The patch makes or changes a binary file.", MEND;
     GateTimeout = "gate_timeout", Unclear, "Applying the patch took too long.", ONE_RETRY;
     BuildFailed = "build_failed", Miner, "The install command failed on the patched source.", MEND;
-    BuildKilled = "build_killed", Unclear, "The build ran out of time or memory.", ONE_RETRY;
+    BuildKilled = "build_killed", Unclear, "The build ran out of time or memory, or made no usable image.", ONE_RETRY;
 
     EngineCrashed = "engine_crashed", Miner, "The patched engine exited.", MEND;
     EngineKilled = "engine_killed", Unclear, "The patched engine was killed, or ran out of memory.", ONE_RETRY;
     StartTimeout = "start_timeout", Unclear, "The patched engine was not ready within the time limit.", ONE_RETRY;
     RequestTimeout = "request_timeout", Unclear, "A request did not finish within the time limit.", ONE_RETRY;
-    RequestFailed = "request_failed", Miner, "The patched engine answered a request with an error.", MEND;
+    RequestFailed = "request_failed", Miner, "The patched engine answered a request with an error, or broke it off.", MEND;
     InvalidStream = "invalid_stream", Miner, "A reply was malformed, of the wrong length, or at odds with its ids.", MEND;
     WrongOutput = "wrong_output", Miner, "The timed tokens are not the model's output.", MEND;
     LatencyCeiling = "latency_ceiling", Miner, "The patched engine broke a latency ceiling on two starts.", MEND;

@@ -18,7 +18,7 @@ const WANTED: [&str; 6] = [".safetensors", ".json", ".txt", ".model", ".jinja", 
 
 pub(super) async fn folder(settings: &Settings, model: &Model) -> Result<PathBuf, Failure> {
     if let Some(folder) = settings.models.folders.get(&model.repository) {
-        return Ok(folder.clone());
+        return check_own_folder(folder).map(|()| folder.clone());
     }
     let name = format!("model-{}-{}", model.repository.replace('/', "--"), model.revision);
     let folder = settings.cache_dir.join(&name);
@@ -29,6 +29,18 @@ pub(super) async fn folder(settings: &Settings, model: &Model) -> Result<PathBuf
         std::fs::rename(partial, &folder).or_host_fault("store the model")?;
     }
     Ok(folder)
+}
+
+/// The hub's own cache holds links, which resolve here and dangle in a container.
+fn check_own_folder(folder: &Path) -> Result<(), Failure> {
+    let entries = std::fs::read_dir(folder).or_host_fault(&format!("read {}", folder.display()))?;
+    match entries.flatten().find(|entry| entry.path().is_symlink()) {
+        None => Ok(()),
+        Some(link) => Err(Failure::host(format!(
+            "{} is a link, which an engine cannot follow; make the folder with `hf download --local-dir`",
+            link.path().display()
+        ))),
+    }
 }
 
 /// Files that an interrupted download finished are kept.

@@ -99,7 +99,12 @@ impl<'a> EngineClient<'a> {
 }
 
 fn transport_failure(error: reqwest::Error) -> Failure {
-    let reason = if error.is_timeout() { Reason::RequestTimeout } else { Reason::RequestFailed };
+    let reason = match () {
+        // The relay accepts whatever the engine does, so no patch can make a connection fail.
+        () if error.is_connect() => Reason::HostFault,
+        () if error.is_timeout() => Reason::RequestTimeout,
+        () => Reason::RequestFailed,
+    };
     Failure::new(reason, with_causes(&error.without_url()))
 }
 

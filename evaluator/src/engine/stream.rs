@@ -92,10 +92,11 @@ impl Completion {
 
     /// HTTP 200, `[DONE]` and the engine's own count prove nothing; the ids and a finish reason must be there.
     pub fn finish(self, prompt: Vec<u32>) -> Result<(RequestSample, String), Failure> {
-        if self.output.len() != self.expected_tokens {
-            return Err(invalid(format!("it ended after {} of {} token ids", self.output.len(), self.expected_tokens)));
-        } else if !self.is_finished {
-            return Err(invalid("it ended without a finish reason"));
+        let count = format!("{} of {} token ids", self.output.len(), self.expected_tokens);
+        if !self.is_finished {
+            return Err(Failure::new(Reason::RequestFailed, format!("the stream broke off after {count}")));
+        } else if self.output.len() != self.expected_tokens {
+            return Err(invalid(format!("it finished after {count}")));
         }
         Ok((RequestSample { sequence: Sequence { prompt, output: self.output }, arrivals: self.arrivals }, self.text))
     }
@@ -139,6 +140,13 @@ mod tests {
     }
 
     #[test]
+    fn a_stream_without_a_finish_reason_has_failed_whatever_it_delivered() {
+        for body in [&b"data: [DONE]\n\n"[..], b"data: {\"choices\":[{\"token_ids\":[5]}]}\n\n"] {
+            assert_eq!(read(body, 1, 64).unwrap_err().reason, Reason::RequestFailed);
+        }
+    }
+
+    #[test]
     fn comments_and_empty_chunks_do_not_start_the_clock() {
         let mut completion = Completion::new(1);
         completion
@@ -151,13 +159,11 @@ mod tests {
     }
 
     #[test]
-    fn short_long_unfinished_and_endless_streams_are_refused() {
+    fn short_long_and_endless_streams_are_refused() {
         let body = recording("vllm/completions-stream-speculative");
         for (body, tokens, detail) in [
             (&body[..], 13, "after 12 of 13"),
             (&body, 11, "more than the 11"),
-            (b"data: [DONE]\n\n", 2, "after 0 of 2"),
-            (b"data: {\"choices\":[{\"token_ids\":[5]}]}\n\n", 1, "without a finish reason"),
             (b"data: {\"choices\":[{\"token_ids\":[-1]}]}\n\n", 1, "malformed"),
             (&vec![b'x'; 2 << 20], 1, "1 MiB"),
             (&b"data: x\n".repeat(1 << 19), 1, "1 MiB"),

@@ -35,9 +35,8 @@ pub(crate) async fn apply(source: &Source, rules: &PathRules, patch: &[u8]) -> R
         let scratch = tempfile::tempdir().or_host_fault("make a scratch folder")?;
         let git = Git::scratch(source, scratch.path()).await?;
         apply_to_index(&git, &read_text(patch)?).await?;
-        let listing = git
-            .run(&["diff-index", "--cached", "--raw", "-z", "--no-renames", &source.commit.to_string()], b"")
-            .await?;
+        let baseline = source.commit.to_string();
+        let listing = on_patch(&git, &["diff-index", "--cached", "--raw", "-z", "--no-renames", &baseline], "").await?;
         let entries = judge_paths(&listing, rules)?;
         read_contents(&git, entries).await
     };
@@ -68,9 +67,20 @@ fn read_text(patch: &[u8]) -> Result<String, Failure> {
     Ok(text)
 }
 
+/// Runs a git command that a patch can make fail.
+async fn on_patch(git: &Git, arguments: &[&str], input: &str) -> Result<Vec<u8>, Failure> {
+    match git.attempt(arguments, input.as_bytes()).await? {
+        Ok(output) => Ok(output),
+        Err(message) => {
+            // A full disk fails with the same status. It is the patch's fault only if git can still write.
+            git.run(&["hash-object", "-w", "--stdin"], format!("{message}{input}").as_bytes()).await?;
+            Err(Failure::new(Reason::PatchDoesNotApply, message))
+        }
+    }
+}
+
 async fn apply_to_index(git: &Git, patch: &str) -> Result<(), Failure> {
-    let refused = |message| Failure::new(Reason::PatchDoesNotApply, message);
-    let sections = git.attempt(&["apply", "--numstat", "-z"], patch.as_bytes()).await?.map_err(refused)?;
+    let sections = on_patch(git, &["apply", "--numstat", "-z"], patch).await?;
     let files = sections.iter().filter(|byte| **byte == 0).count();
     if files > FILE_LIMIT {
         return Err(Failure::new(
@@ -78,12 +88,12 @@ async fn apply_to_index(git: &Git, patch: &str) -> Result<(), Failure> {
             format!("it touches {files} files, and the limit is {FILE_LIMIT}"),
         ));
     }
-    if let Err(message) = git.attempt(&["apply", "--cached", "--whitespace=nowarn"], patch.as_bytes()).await? {
-        // A full disk fails with the same status. It is the patch's fault only if git can still write.
-        git.run(&["hash-object", "-w", "--stdin"], patch.as_bytes()).await?;
-        return Err(refused(message));
-    }
-    Ok(())
+    on_patch(git, &["apply", "--cached", "--whitespace=nowarn"], patch).await.map(drop)
+}
+
+/// No file system holds a longer name, and in an image's layer `.wh.x` means "remove x".
+fn fits_in_an_image(path: &str) -> bool {
+    path.len() <= 1024 && path.split('/').all(|name| name.len() <= 255 && !name.starts_with(".wh."))
 }
 
 /// A change without its content, and the object that holds the content.
@@ -104,8 +114,7 @@ fn judge_paths<'a>(listing: &'a [u8], rules: &PathRules) -> Result<Vec<Entry<'a>
             _ if modes.contains(&SUBMODULE) || path == ".gitmodules" => Some(Reason::SubmoduleForbidden),
             Err(PathFault::Denied) => Some(Reason::PathDenied),
             Err(PathFault::NotAllowed) => Some(Reason::PathNotAllowed),
-            // No file system holds such a name, and the build's failure would look like the host's.
-            Ok(()) if path.len() > 1024 || path.split('/').any(|name| name.len() > 255) => Some(Reason::PathNotAllowed),
+            Ok(()) if !fits_in_an_image(path) => Some(Reason::PathNotAllowed),
             Ok(()) => None,
         };
         if let Some(reason) = reason {

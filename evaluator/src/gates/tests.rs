@@ -72,6 +72,7 @@ async fn the_resulting_tree_is_judged_and_each_refusal_has_its_reason() {
         (new_file("pkg/.git/config", "100644", ""), Reason::PatchDoesNotApply),
         (new_file("other/a.py", "100644", ""), Reason::PathNotAllowed),
         (new_file(&format!("pkg/{}", "n".repeat(256)), "100644", ""), Reason::PathNotAllowed),
+        (new_file("pkg/.wh.setup.py.d", "100644", ""), Reason::PathNotAllowed),
         (new_file("pkg/setup.py", "100644", ""), Reason::PathDenied),
         (moved("rename", "setup.py", "pkg/s.py") + EDIT, Reason::PathDenied),
         (new_file("pkg/link", "120000", "/etc"), Reason::SymlinkForbidden),
@@ -83,5 +84,14 @@ async fn the_resulting_tree_is_judged_and_each_refusal_has_its_reason() {
         ("#".repeat(SIZE_LIMIT + 1), Reason::PatchTooLarge),
     ] {
         assert_eq!(gate(&patch).await.map_err(|failure| failure.reason), Err(reason), "{patch:.300}");
+    }
+}
+
+/// Gits differ over such an entry, but none of them may turn it into a fault of the host, which is retried for ever.
+#[tokio::test]
+async fn a_file_with_a_folders_mode_is_the_miners_fault() {
+    for path in ["pkg/folder", "pkg/folder/", "pkg"] {
+        let failure = gate(new_file(path, "040000", "")).await.unwrap_err();
+        assert_eq!(failure.reason.blame(), scrutineer_report::Blame::Miner, "{failure}");
     }
 }

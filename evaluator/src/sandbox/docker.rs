@@ -2,6 +2,7 @@
 
 use std::collections::HashMap;
 use std::path::Path;
+use std::time::{Duration, Instant};
 
 use bollard::errors::Error;
 use bollard::models::{ContainerCreateBody, ImageInspect};
@@ -20,7 +21,7 @@ use crate::OrHostFault;
 pub(super) const OWNER_LABEL: &str = "scrutineer.node";
 const RELAY: &[u8] = include_bytes!(concat!(env!("OUT_DIR"), "/relay"));
 /// Committing a layer of a large image can take minutes.
-const REQUEST_LIMIT: std::time::Duration = std::time::Duration::from_secs(900);
+const REQUEST_LIMIT: Duration = Duration::from_secs(900);
 
 #[derive(Clone)]
 pub(crate) struct Docker {
@@ -39,7 +40,7 @@ fn unless_missing<T>(outcome: Result<T, Error>) -> Result<Option<T>, Error> {
 impl Docker {
     pub async fn connect(host: Option<&str>, owner: String) -> Result<Self, Failure> {
         let api = host.map_or_else(bollard::Docker::connect_with_defaults, bollard::Docker::connect_with_host);
-        let api = api.or_host_fault("reach Docker")?.with_timeout(std::time::Duration::from_secs(20));
+        let api = api.or_host_fault("reach Docker")?.with_timeout(Duration::from_secs(20));
         let api = api.negotiate_version().await.or_host_fault("reach Docker")?;
         Ok(Self { api: api.with_timeout(REQUEST_LIMIT), owner })
     }
@@ -91,9 +92,18 @@ impl Docker {
         copy.await.and(self.remove_container(&container.id).await)
     }
 
+    /// Docker gives up on a container that takes over twelve seconds to die, as a large engine may.
     pub async fn remove_container(&self, id: &str) -> Result<(), Failure> {
-        let options = RemoveContainerOptions { force: true, v: true, link: false };
-        unless_missing(self.api.remove_container(id, Some(options)).await).map(drop).or_host_fault("remove a container")
+        let began = Instant::now();
+        loop {
+            let options = RemoveContainerOptions { force: true, v: true, link: false };
+            match unless_missing(self.api.remove_container(id, Some(options)).await) {
+                Err(Error::DockerResponseServerError { .. }) if began.elapsed() < REQUEST_LIMIT => {
+                    tokio::time::sleep(Duration::from_millis(500)).await;
+                }
+                outcome => return outcome.map(drop).or_host_fault("remove a container"),
+            }
+        }
     }
 
     /// Removes every container of this node's, including those that a killed process left.

@@ -6,11 +6,11 @@ use std::path::{Path, PathBuf};
 
 use bollard::container::LogOutput;
 use bollard::exec::StartExecResults;
-use bollard::models::{ContainerCreateBody, ExecConfig, HealthConfig, HostConfig, Mount, MountType};
+use bollard::models::{ContainerCreateBody, ExecConfig, HealthConfig, HostConfig, Mount, MountType, ResourcesUlimits};
 use futures::TryStreamExt;
 use scrutineer_config::{Campaign, DockerSettings};
 use scrutineer_report::{Failure, Reason};
-use tempfile::TempDir;
+use tempfile::{TempDir, TempPath};
 use tokio::io::AsyncWriteExt;
 
 use super::gpus::device_requests;
@@ -65,7 +65,7 @@ impl EngineSandbox {
         as_scorer: bool,
         cache: Cache<'_>,
     ) -> Result<Self, Failure> {
-        let (relay, private) = start_relay(docker).await?;
+        let (relay, private) = start_relay(docker, campaign.workload.concurrency).await?;
         let spec = &campaign.engine;
         let mut command = profile::command(spec, as_scorer);
         let mut mounts = vec![bind(&assets.model, profile::MODEL_PATH, true)];
@@ -135,8 +135,10 @@ impl EngineSandbox {
             return Err(Failure::host("Docker did not attach to tar"));
         };
 
-        let unfinished = archive.with_extension("unfinished");
+        // One name for each node, so that even a killed process leaves only one such file.
+        let unfinished = archive.with_file_name(format!("engine-{}.unfinished", self.docker.owner));
         let mut file = tokio::fs::File::create(&unfinished).await.or_host_fault(doing)?;
+        let unfinished = TempPath::try_from_path(unfinished).or_host_fault(doing)?;
         let mut room = 2 * mebibytes(campaign.engine.scratch_mib) * paths.len() as i64;
         while let Some(LogOutput::StdOut { message }) = output.try_next().await.or_host_fault(doing)? {
             room -= message.len() as i64;
@@ -145,9 +147,14 @@ impl EngineSandbox {
             }
             file.write_all(&message).await.or_host_fault(doing)?;
         }
-        file.flush().await.or_host_fault(doing)?;
+        // Status 1 means only that a file changed while it was read.
+        let status = self.docker.api.inspect_exec(&exec.id).await.or_host_fault(doing)?.exit_code;
+        if status.is_some_and(|status| status > 1) {
+            return Err(Failure::new(Reason::EngineKilled, "its cache could not be read whole"));
+        }
+        file.flush().await.and(file.sync_all().await).or_host_fault(doing)?;
         file.set_permissions(PermissionsExt::from_mode(0o644)).await.or_host_fault(doing)?;
-        std::fs::rename(unfinished, archive).or_host_fault(doing)
+        unfinished.persist(archive).or_host_fault(doing)
     }
 
     /// Returns the engine's output.
@@ -161,7 +168,7 @@ fn socket_in(private: &TempDir) -> PathBuf {
     private.path().join("relay/socket")
 }
 
-async fn start_relay(docker: &Docker) -> Result<(Container, TempDir), Failure> {
+async fn start_relay(docker: &Docker, connections: u32) -> Result<(Container, TempDir), Failure> {
     let doing = "make a folder for the relay's socket";
     // Not under TMPDIR, which may be too deep: a socket's path has at most 107 bytes.
     let private =
@@ -171,6 +178,8 @@ async fn start_relay(docker: &Docker) -> Result<(Container, TempDir), Failure> {
     std::fs::create_dir(&shared).or_host_fault(doing)?;
     std::fs::set_permissions(&shared, PermissionsExt::from_mode(0o777)).or_host_fault(doing)?;
 
+    // Two for each connection, and as many for those that are closing. Some Dockers allow only 1024 unasked.
+    let files = Some(1024 + 4 * i64::from(connections));
     let body = ContainerCreateBody {
         image: Some(docker.relay_image().await?),
         entrypoint: Some(vec!["/relay".into(), "/shared/socket".into(), profile::PORT.to_string()]),
@@ -180,6 +189,7 @@ async fn start_relay(docker: &Docker) -> Result<(Container, TempDir), Failure> {
         host_config: Some(HostConfig {
             mounts: Some(vec![bind(&shared, "/shared", false)]),
             pids_limit: None,
+            ulimits: Some(vec![ResourcesUlimits { name: Some("nofile".into()), soft: files, hard: files }]),
             ..locked_down()
         }),
         ..Default::default()

@@ -2,7 +2,7 @@
 
 use std::collections::HashMap;
 
-use scrutineer_config::{BlockNumber, Campaign, CampaignId, PatchHash};
+use scrutineer_config::{Campaign, CampaignId, PatchHash};
 use scrutineer_report::{Failure, Reason};
 use tokio::time::Instant;
 
@@ -10,8 +10,8 @@ use super::worker::{Activity, Worker, back_off};
 use super::{Daemon, builds, rounds};
 use crate::lifecycle::{Event, Submission};
 
-/// After this many setbacks a submission goes last and runs alone, so that it cannot stall the others.
-const SETBACKS_BEFORE_GOING_LAST: usize = 3;
+/// After this many setbacks a submission runs alone, taking turns with ordinary rounds, so that it stalls nobody.
+const SETBACKS_BEFORE_RUNNING_ALONE: usize = 3;
 
 #[derive(Default)]
 pub(super) struct Bench {
@@ -22,6 +22,7 @@ pub(super) struct Bench {
 #[derive(Default)]
 struct Standing {
     is_prepared: bool,
+    is_turn_of_the_troubled: bool,
     failures: u32,
     rests_until: Option<Instant>,
 }
@@ -42,13 +43,19 @@ impl Worker for Bench {
             if standing.rests_until.is_some_and(|until| Instant::now() < until) {
                 continue;
             }
-            let task = next_task(daemon, campaign)?;
+            let task = next_task(daemon, campaign, standing.is_turn_of_the_troubled)?;
             if task.is_none() && standing.is_prepared {
                 continue;
             }
             activity = Activity::Busy;
+            let ends_a_round = matches!(task, Some(Task::RunningRound));
+            standing.is_turn_of_the_troubled = false;
             match perform(daemon, campaign, task).await {
-                Ok(()) => *standing = Standing { is_prepared: true, ..Standing::default() },
+                Ok(()) if ends_a_round => {
+                    *standing = Standing { is_prepared: true, is_turn_of_the_troubled: true, ..Standing::default() };
+                }
+                // Only a finished round shows that the host is well, so the back-off stays as it is.
+                Ok(()) => standing.is_prepared = true,
                 Err(error) => {
                     let pause = back_off(daemon.block_time, standing.failures);
                     tracing::warn!("campaign {} rests for {pause:.0?}: {error:#}", campaign.id);
@@ -75,7 +82,7 @@ async fn perform(daemon: &Daemon, campaign: &Campaign, task: Option<Task>) -> an
     Ok(())
 }
 
-fn next_task(daemon: &Daemon, campaign: &Campaign) -> anyhow::Result<Option<Task>> {
+fn next_task(daemon: &Daemon, campaign: &Campaign, is_turn_of_the_troubled: bool) -> anyhow::Result<Option<Task>> {
     if daemon.ledger.newest_rounds(campaign.id, 1)?.first().is_some_and(|round| round.is_running()) {
         return Ok(Some(Task::RunningRound));
     }
@@ -90,39 +97,33 @@ fn next_task(daemon: &Daemon, campaign: &Campaign) -> anyhow::Result<Option<Task
         };
         if let Some(ban) = campaign.ban_at(submission.hotkey, taken) {
             daemon.advance(&mut submission, [Event::Rejected(Failure::new(Reason::HotkeyBanned, &ban.reason))])?;
-        } else if setbacks(&submission) >= SETBACKS_BEFORE_GOING_LAST {
+        } else if setbacks(&submission) >= SETBACKS_BEFORE_RUNNING_ALONE {
             troubled.push(submission);
         } else {
             queue.push(submission);
         }
     }
 
-    // Building first fills the round, but only until it is full.
     let seats = campaign.round.max_challengers as usize;
     queued.truncate(seats);
-    Ok(if let Some(submission) = to_build.into_iter().next().filter(|_| queued.len() < seats) {
-        Some(Task::Build(submission.into()))
-    } else if is_round_due(campaign, &queued, taken) {
-        Some(Task::NewRound(queued))
-    } else {
-        troubled.into_iter().min_by_key(setbacks).map(|submission| match submission.last() {
-            Event::BenchQueued {} => Task::NewRound(vec![submission]),
-            _ => Task::Build(submission.into()),
-        })
-    })
+    let is_overdue =
+        queued.first().is_some_and(|oldest| taken.since(oldest.id.block) >= campaign.round.longest_wait_blocks);
+    // One that is sent back has waited for its cohort already.
+    let is_sent_back = |entry: &Submission| entry.has_reached(|event| matches!(event, Event::RoundAssigned { .. }));
+    let is_due = is_overdue || queued.len() >= campaign.round.cohort as usize || queued.iter().any(is_sent_back);
+
+    // Building first fills the round, but only until it is full or overdue.
+    let build = to_build.into_iter().next().filter(|_| queued.len() < seats && !is_overdue);
+    let ordinary = build.map(|submission| Task::Build(submission.into())).or(is_due.then_some(Task::NewRound(queued)));
+    let alone = troubled.into_iter().min_by_key(setbacks).map(|submission| match submission.last() {
+        Event::BenchQueued {} => Task::NewRound(vec![submission]),
+        _ => Task::Build(submission.into()),
+    });
+    Ok(if is_turn_of_the_troubled { alone.or(ordinary) } else { ordinary.or(alone) })
 }
 
 fn setbacks(submission: &Submission) -> usize {
     submission.setbacks().filter(|failure| failure.reason != Reason::Interrupted).count()
-}
-
-fn is_round_due(campaign: &Campaign, queued: &[Submission], now: BlockNumber) -> bool {
-    // One that is sent back has waited for its cohort already.
-    let has_waited = |oldest: &Submission| now.since(oldest.id.block) >= campaign.round.longest_wait_blocks;
-    let is_sent_back = |entry: &Submission| entry.has_reached(|event| matches!(event, Event::RoundAssigned { .. }));
-    queued.len() >= campaign.round.cohort as usize
-        || queued.first().is_some_and(has_waited)
-        || queued.iter().any(is_sent_back)
 }
 
 async fn remove_spent_images(daemon: &Daemon) -> anyhow::Result<()> {

@@ -139,7 +139,7 @@ fn record_judgement(daemon: &Daemon, round: &Round, update: &mut Update) -> anyh
             (Event::RoundAssigned { .. } | Event::Scored { .. }, Some(Outcome::Disqualified(failure)), _) => {
                 vec![Event::Disqualified(failure.clone())]
             }
-            (Event::RoundAssigned { .. }, Some(Outcome::Requeued(failure)), _)
+            (Event::RoundAssigned { .. } | Event::Scored { .. }, Some(Outcome::Requeued(failure)), _)
             | (Event::RoundAssigned { .. }, None, Next::Void(failure)) => {
                 vec![Event::InfraFailed(failure.clone()), Event::BenchQueued {}]
             }

@@ -88,7 +88,12 @@ pub(super) fn adopt(ledger: &Ledger, home: &Home, campaigns: &[Campaign], head: 
             Some(stored) if !stored.has_same_past(campaign, seen_until) => {
                 return Err(StartError::PastChanged(campaign.id, seen_until));
             }
-            Some(_) => resume_at = resume_at.min(seen_until),
+            // It was off the list for a while, so transfers that it still needs may have been forgotten.
+            Some(_) if seen_until < cursor => {
+                let oldest_payment = BlockNumber(seen_until.0.saturating_sub(campaign.intake.max_payment_age_blocks));
+                resume_at = resume_at.min(oldest_payment.max(campaign.opens_at_block));
+            }
+            Some(_) => {}
             None => {
                 resume_at = resume_at.min(campaign.opens_at_block);
                 update.seen_until(campaign.id, BlockNumber(0));

@@ -7,7 +7,6 @@ use std::path::{Path, PathBuf};
 use anyhow::{Context, anyhow};
 use scrutineer_chain::Keypair;
 use scrutineer_config::NodeFile;
-use scrutineer_devnet::Devnet;
 use toml_edit::{Array, DocumentMut, Item};
 
 use crate::cli::CommandError;
@@ -45,20 +44,22 @@ pub(super) fn clear(dir: &Path) -> Result<(), CommandError> {
     Ok(mark.with_context(|| format!("cannot write to {}", dir.display()))?)
 }
 
-pub(super) fn write(
-    dir: &Path,
-    cache: &Path,
-    base_image: &str,
-    store: &str,
-    devnet: &Devnet,
-    validator: &Keypair,
-) -> anyhow::Result<NodeFile> {
+pub(super) struct Blanks {
+    pub cache: PathBuf,
+    pub docker_host: String,
+    pub base_image: String,
+    pub store: String,
+    pub endpoint: String,
+}
+
+pub(super) fn write(dir: &Path, blanks: &Blanks, validator: &Keypair) -> anyhow::Result<NodeFile> {
     let mut campaign: DocumentMut = CAMPAIGN.parse()?;
-    campaign["engine"]["base_image"] = base_image.into();
-    campaign["intake"]["url_prefixes"] = Item::from(Array::from_iter([store]));
+    campaign["engine"]["base_image"] = (&blanks.base_image).into();
+    campaign["intake"]["url_prefixes"] = Item::from(Array::from_iter([&blanks.store]));
     let mut node: DocumentMut = NODE.parse()?;
-    node["cache_dir"] = cache.join("assets").to_string_lossy().as_ref().into();
-    node["chain"]["endpoint"] = devnet.endpoint().into();
+    node["cache_dir"] = blanks.cache.join("assets").to_string_lossy().as_ref().into();
+    node["chain"]["endpoint"] = (&blanks.endpoint).into();
+    node["docker"]["host"] = (&blanks.docker_host).into();
     std::fs::write(dir.join("campaign.toml"), campaign.to_string())?;
     std::fs::write(dir.join("node.toml"), node.to_string())?;
     std::fs::write(dir.join("prompts.jsonl"), PROMPTS)?;

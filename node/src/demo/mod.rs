@@ -30,7 +30,7 @@ pub(crate) async fn run(dir: Option<PathBuf>) -> Result<Output, CommandError> {
     let cache = files::cache_dir()?;
     let dir = std::path::absolute(dir.unwrap_or_else(|| cache.join("demo")))?;
     files::clear(&dir)?;
-    engine::require_docker(&dir, &cache).await?;
+    let docker_host = engine::docker_host().await?;
     let base_image = engine::base_image().await?;
 
     let mut options = Options::default();
@@ -38,7 +38,11 @@ pub(crate) async fn run(dir: Option<PathBuf>) -> Result<Output, CommandError> {
     let devnet = Devnet::start(options).await?;
     let store = miners::serve_patches().await?;
     let validator = Keypair::from_uri(NEURONS[0])?;
-    let file = files::write(&dir, &cache, &base_image, &store, &devnet, &validator)?;
+    let file = files::write(
+        &dir,
+        &files::Blanks { cache, docker_host, base_image, store: store.clone(), endpoint: devnet.endpoint() },
+        &validator,
+    )?;
 
     let evaluator = Evaluator::new((&file).into());
     let interrupted = interruption()?;

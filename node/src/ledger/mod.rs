@@ -48,9 +48,8 @@ impl Ledger {
         // Not every build of RocksDB has the same codecs, and a ledger must open in all of them.
         options.set_compression_type(rocksdb::DBCompressionType::None);
         let db = DB::open(&options, &path).map_err(|error| {
-            let is_locked = error.kind() == rocksdb::ErrorKind::IOError
-                && error.as_ref().contains("/LOCK: ")
-                && path.join("CURRENT").exists();
+            let is_locked =
+                ["While lock file", "lock hold by current process"].iter().any(|text| error.as_ref().contains(text));
             if is_locked { LedgerError::InUse(path.clone()) } else { error.into() }
         })?;
         let ledger = Self { db }.checked()?;
@@ -204,5 +203,35 @@ mod tests {
         Ledger::open(folder.path()).unwrap().db.put(keys::FORMAT, "2").unwrap();
         assert!(matches!(Ledger::open(folder.path()), Err(LedgerError::Newer(2))));
         assert!(matches!(Ledger::open_read_only(folder.path()), Err(LedgerError::Newer(2))));
+    }
+
+    /// The fixture is the ledger of a real demo run. Every later release must read all of it.
+    #[test]
+    fn a_format_1_ledger_opens_whole_and_its_round_replays_to_the_same_verdict() {
+        let folder = tempfile::tempdir().unwrap();
+        std::fs::create_dir(folder.path().join("ledger")).unwrap();
+        for file in std::fs::read_dir(concat!(env!("CARGO_MANIFEST_DIR"), "/fixtures/ledger-1")).unwrap().flatten() {
+            std::fs::copy(file.path(), folder.path().join("ledger").join(file.file_name())).unwrap();
+        }
+        let ledger = Ledger::open(folder.path()).unwrap();
+
+        let submissions = ledger.newest_submissions(9).unwrap();
+        let states: Vec<_> = submissions.iter().map(|submission| submission.last().state()).collect();
+        assert_eq!(states, ["rejected", "disqualified", "disqualified", "scored"]);
+        let winner = &submissions[3];
+        let binding = ledger.binding(winner.payment.unwrap()).unwrap().unwrap();
+        assert_eq!(PatchHash::of(&ledger.patch(winner).unwrap()), binding.patch_hash);
+        assert_eq!(ledger.transfers(winner.payment.unwrap().0).unwrap().len(), 1);
+        assert_eq!(ledger.claims(winner.campaign, binding.patch_hash).unwrap(), std::slice::from_ref(winner));
+        assert_eq!(ledger.leader(winner.campaign).unwrap().unwrap().submission, winner.id);
+        assert_eq!(ledger.newest_weights(1).unwrap()[0].pairs().len(), 2);
+        assert_eq!(ledger.home().unwrap().unwrap().netuid, 1);
+
+        let campaign = ledger.campaign(winner.campaign).unwrap().unwrap();
+        let round = ledger.newest_rounds(campaign.id, 1).unwrap().remove(0);
+        assert_eq!(
+            scrutineer_weights::judge(&campaign, &round.entrants, &ledger.reports(&round).unwrap()),
+            round.judgement
+        );
     }
 }

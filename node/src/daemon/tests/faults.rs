@@ -84,3 +84,27 @@ async fn a_ban_stops_new_and_waiting_submissions_and_unseats_a_leader() {
     assert_eq!(node.verdicts(), ["scored", "hotkey_banned", "hotkey_banned", "scored"]);
     assert_eq!(node.leader(), Some(miner(2)));
 }
+
+#[tokio::test]
+async fn a_submission_that_the_host_has_failed_often_is_not_starved_by_newer_ones() {
+    let mut campaign = campaign();
+    campaign.round.max_challengers = 1;
+    let mut node = Node::new(vec![campaign]);
+    node.fail("run", "50", &[HostFault; 3]);
+    for (number, patch) in [(1, "50"), (2, "120"), (3, "130"), (4, "140")] {
+        node.submit(number, patch);
+    }
+    node.evaluate(12).await;
+    assert_eq!(node.verdicts(), ["scored", "scored", "verified", "verified"]);
+}
+
+#[tokio::test]
+async fn an_overdue_round_goes_before_further_builds() {
+    let mut campaign = campaign();
+    campaign.round.longest_wait_blocks = 1;
+    let mut node = Node::new(vec![campaign]);
+    node.submit(1, "110");
+    node.submit(2, "120");
+    node.evaluate(3).await;
+    assert_eq!(node.verdicts(), ["scored", "verified"]);
+}

@@ -122,3 +122,19 @@ async fn a_manifest_may_change_its_future_but_not_its_past_or_its_terms() {
     let elsewhere = startup::adopt(&node.daemon.ledger, &Home { netuid: 2, ..home() }, &[], BlockNumber(0));
     assert!(matches!(elsewhere, Err(StartError::OtherHome(_))));
 }
+
+#[tokio::test]
+async fn a_campaign_that_is_listed_again_still_finds_the_payments_from_before() {
+    let (mut ours, mut other) = (campaign(), campaign());
+    other.id = "00000000-0000-4000-8000-000000000002".parse().unwrap();
+    (ours.intake.max_payment_age_blocks, other.intake.max_payment_age_blocks) = (5, 5);
+    let mut node = Node::new(vec![ours.clone()]);
+    let paid = node.pay(1);
+    node.follow(2).await;
+    node.restart(vec![other]).unwrap();
+    node.commit(1, &node.commitment(1, "10", paid));
+    node.follow(10).await;
+    node.restart(vec![ours]).unwrap();
+    node.follow(1).await;
+    assert_eq!(node.verdicts(), ["picked_up"]);
+}

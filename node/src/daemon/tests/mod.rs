@@ -2,6 +2,7 @@
 
 mod faults;
 mod intake;
+mod weights;
 
 use std::collections::{HashMap, VecDeque};
 use std::sync::{Arc, Mutex};
