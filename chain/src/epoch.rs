@@ -2,7 +2,7 @@
 
 use scrutineer_config::{BlockNumber, Drand};
 
-/// The runtime forces an epoch when this many blocks have passed without one.
+/// The runtime forces an epoch in the block after its count of blocks without one has passed this.
 const LONGEST_EPOCH: u64 = 50_400;
 /// The pulse is timed for a little after the reveal epoch begins, so that nobody can read it early.
 const REVEAL_DELAY_BLOCKS: u64 = 3;
@@ -26,7 +26,7 @@ impl EpochSchedule {
     pub fn next_start(&self) -> BlockNumber {
         let by_tempo = self.started_at.0.saturating_add(self.tempo);
         let by_owner = if self.pending_at == 0 { u64::MAX } else { self.pending_at };
-        let by_force = self.head.0.saturating_add((LONGEST_EPOCH + 1).saturating_sub(self.blocks_since_step));
+        let by_force = self.head.0.saturating_add((LONGEST_EPOCH + 2).saturating_sub(self.blocks_since_step));
         BlockNumber(by_tempo.min(by_owner).min(by_force)).max(self.head.next())
     }
 
@@ -55,6 +55,7 @@ mod tests {
         EpochSchedule { head, index: 5, started_at, tempo: 360, pending_at: 0, blocks_since_step, reveal_period: 1 }
     }
 
+    /// The Python SDK gives the same blocks for these cases.
     #[test]
     fn a_commit_opens_in_the_epoch_after_the_one_that_includes_it() {
         assert_eq!(at(1100).reveal_block(), 1360);
@@ -62,7 +63,7 @@ mod tests {
         assert_eq!(at(1359).reveal_block(), 1720);
         assert_eq!(EpochSchedule { reveal_period: 3, ..at(1100) }.reveal_block(), 2080);
         assert_eq!(EpochSchedule { pending_at: 1200, ..at(1100) }.reveal_block(), 1200);
-        assert_eq!(EpochSchedule { blocks_since_step: 50_391, ..at(1100) }.reveal_block(), 1110);
+        assert_eq!(EpochSchedule { blocks_since_step: 50_391, ..at(1100) }.reveal_block(), 1111);
     }
 
     #[test]

@@ -47,7 +47,7 @@ pub(crate) fn folder_of(path: &Path) -> PathBuf {
 pub(crate) fn parse<T: DeserializeOwned>(text: &str) -> Result<T, String> {
     // Line ends inside a multi-line string must not change the manifest hash.
     let text = text.replace("\r\n", "\n").replace('\r', "\n");
-    let value = if text.trim_start().starts_with('{') {
+    let value = if ["{", "//", "/*"].iter().any(|start| text.trim_start().starts_with(start)) {
         serde_json::from_str::<Unrepeated>(&text).map_err(|error| format!("is not valid JSON: {error}"))?.0
     } else {
         toml::from_str::<Value>(&text).map_err(|error| toml_problem(&text, &error))?
@@ -70,6 +70,8 @@ fn toml_problem(text: &str, error: &toml::de::Error) -> String {
         " (use straight quotes)"
     } else if line.contains('\u{a0}') {
         " (it holds a no-break space)"
+    } else if line.starts_with("```") {
+        " (remove the Markdown fence)"
     } else {
         ""
     };

@@ -76,6 +76,8 @@ fn a_bad_manifest_is_refused_with_its_key_and_its_cause() {
         (edited("format = 1", "format = 2"), "this release reads format 1"),
         (edited("\"Sample\"", "“Sample”"), "line 4 is not valid TOML (use straight quotes)"),
         ("{\"name\": \"a\", \"name\": \"b\"}".into(), "`name` appears twice"),
+        (format!("```toml\n{MANIFEST}```"), "remove the Markdown fence"),
+        ("// a comment\n{}".into(), "not valid JSON"),
         ("[".repeat(100_000), "not valid TOML"),
         (format!("{MANIFEST}#{}", " ".repeat(1 << 20)), "limit of 1 MiB"),
     ] {
