@@ -40,6 +40,7 @@ for_the_build() {
 }
 
 for_the_tests() {
+  docker info >/dev/null 2>&1 || echo "Docker is not running, so the tests that need it will be skipped (or fail, under CI=true)." >&2
   has shellcheck || install_packages shellcheck
   if ! cargo fmt --version >/dev/null 2>&1 || ! cargo clippy --version >/dev/null 2>&1; then
     rustup component add rustfmt clippy

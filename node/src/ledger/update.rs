@@ -33,7 +33,7 @@ impl<'a> Update<'a> {
     }
 
     fn put(&mut self, key: &str, value: &impl Serialize) {
-        self.batch.put(key, serde_json::json!(value).to_string());
+        self.batch.put(key, serde_json::to_vec(value).expect("every map in a record has text keys"));
     }
 
     fn put_or_delete(&mut self, key: &str, value: Option<impl Serialize>) {
