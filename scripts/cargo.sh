@@ -7,4 +7,5 @@ export CARGO_TARGET_DIR=${CARGO_TARGET_DIR:-$cache/target}
 if [ -e "$rocksdb/lib/librocksdb.so" ]; then
   export ROCKSDB_LIB_DIR=$rocksdb/lib
 fi
+export SCRUTINEER_SDK_PYTHON=$sdk/bin/python
 exec cargo "$@"

@@ -39,6 +39,17 @@ for_the_build() {
   echo "RocksDB is built from source, once (about 25 CPU minutes). With micromamba installed, it is downloaded instead." >&2
 }
 
+# python_environment FOLDER REQUIREMENT...
+python_environment() {
+  local folder=$1
+  shift
+  [ "$(cat "$folder/installed" 2>/dev/null)" != "$*" ] || return 0
+  python3 -c 'import ensurepip' 2>/dev/null || install_packages python3-venv
+  python3 -m venv --clear "$folder"
+  "$folder/bin/pip" install --quiet "$@"
+  echo "$*" >"$folder/installed"
+}
+
 for_the_tests() {
   docker info >/dev/null 2>&1 || echo "Docker is not running, so the tests that need it will be skipped (or fail, under CI=true)." >&2
   has shellcheck || install_packages shellcheck
@@ -46,11 +57,8 @@ for_the_tests() {
     rustup component add rustfmt clippy
   fi
   has cargo-nextest || cargo install --locked cargo-nextest
-  if [ ! -x "$linters/bin/mypy" ] || [ ! -x "$linters/bin/ruff" ]; then
-    python3 -c 'import ensurepip' 2>/dev/null || install_packages python3-venv
-    python3 -m venv --clear "$linters"
-    "$linters/bin/pip" install --quiet ruff==0.17.8 mypy==2.5.0
-  fi
+  python_environment "$linters" ruff==0.17.8 mypy==2.5.0
+  python_environment "$sdk" "bittensor==$sdk_version"
 }
 
 mkdir -p "$cache"

@@ -7,7 +7,8 @@ use subxt::events::Phase;
 
 use crate::client::{AtBlock, fetch, incompatible, try_fetch};
 use crate::error::request_failed;
-use crate::{BlockHash, ChainError, Client, names};
+use crate::pool::Pool;
+use crate::{BlockHash, ChainError, Client, names, runtime};
 
 #[derive(Debug, Clone, Default, PartialEq, Eq)]
 #[non_exhaustive]
@@ -46,17 +47,26 @@ pub struct CommitmentEvent {
 impl Client {
     /// `number` must be finalized. An error never reads as an empty block.
     pub async fn block(&self, number: BlockNumber) -> Result<Block, ChainError> {
-        let outcome = self.read(|connection| async move {
-            let at = connection.at_block(number.0).await.map_err(request_failed)?;
-            self.read_block(&at).await
-        });
-        outcome.await.map_err(|error| match error {
-            ChainError::Request(text) if text.contains("State already discarded") => ChainError::Pruned(number),
-            other => other,
+        match self.block_from(&self.endpoints, number).await {
+            Err(ChainError::Pruned(_)) if !self.archives.is_empty() => self.block_from(&self.archives, number).await,
+            outcome => outcome,
+        }
+    }
+
+    async fn block_from(&self, pool: &Pool, number: BlockNumber) -> Result<Block, ChainError> {
+        self.read(pool, |connection| async move {
+            let outcome =
+                async { self.read_block(&connection.at_block(number.0).await.map_err(request_failed)?).await };
+            outcome.await.map_err(|error| match error {
+                ChainError::Request(text) if text.contains("State already discarded") => ChainError::Pruned(number),
+                other => other,
+            })
         })
+        .await
     }
 
     async fn read_block(&self, at: &AtBlock) -> Result<Block, ChainError> {
+        runtime::TO_FOLLOW.check(at.metadata_ref(), at.spec_version())?;
         let events = at.events().fetch().await.map_err(request_failed)?;
         let mut block = digest(&events, BlockNumber(at.block_number()), self.settings.netuid)?;
         block.hash = at.block_hash().0;
@@ -152,13 +162,10 @@ mod outside_data {
 
     #[test]
     fn a_block_from_a_real_node_yields_its_one_payment_and_none_of_the_bookkeeping() {
-        let folder = std::path::Path::new(env!("CARGO_MANIFEST_DIR")).join("../../shared/data/chain");
-        if !folder.exists() {
-            return eprintln!("skipped: ../shared is missing");
-        }
+        let Some(read) = crate::outside_files() else { return };
         for spec_version in [439, 461] {
-            let scale = std::fs::read(folder.join(format!("subtensor-{spec_version}-v14.scale"))).unwrap();
-            let golden = std::fs::read(folder.join(format!("golden-{spec_version}.json"))).unwrap();
+            let scale = read(format!("subtensor-{spec_version}-v14.scale"));
+            let golden = read(format!("golden-{spec_version}.json"));
             let golden: serde_json::Value = serde_json::from_slice(&golden).unwrap();
             let config = PolkadotConfig::builder()
                 .set_metadata_for_spec_versions([(spec_version, Metadata::decode_from(&scale).unwrap().arc())])

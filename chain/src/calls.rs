@@ -65,7 +65,7 @@ impl Client {
     async fn submit(&self, signer: &Keypair, call: Name, arguments: Vec<Value>) -> Result<Position, ChainError> {
         let limit = Duration::from_millis(self.settings.block_ms * FINALITY_LIMIT_BLOCKS).max(Duration::from_secs(30));
         let payload = subxt::dynamic::tx(call.0, call.1, arguments);
-        self.within(limit, ChainError::FinalityTimeout, |connection| async move {
+        self.within(&self.endpoints, limit, ChainError::FinalityTimeout, |connection| async move {
             let mut transactions = connection.tx().await.map_err(request_failed)?;
             let progress = transactions.sign_and_submit_then_watch_default(&payload, signer).await;
             let included = progress.map_err(request_failed)?.wait_for_finalized().await.map_err(request_failed)?;

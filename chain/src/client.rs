@@ -1,43 +1,58 @@
-//! The connection to one endpoint. Every request has a time limit, and a broken socket is replaced.
+//! The client and its reads. Each has a time limit, and after a failure the next goes to another endpoint.
 
-use std::sync::Arc;
-use std::time::Duration;
+use std::time::{Duration, Instant};
 
 use scale_value::Value;
 use scrutineer_config::{BlockNumber, ChainSettings};
-use subxt::backend::LegacyBackend;
 use subxt::error::StorageError;
 use subxt::ext::scale_decode::DecodeAsType;
-use subxt::rpcs::RpcClient;
-use subxt::{OnlineClient, OnlineClientAtBlock, PolkadotConfig};
+use subxt::{OnlineClientAtBlock, PolkadotConfig};
 use tokio::sync::Mutex;
 
-use crate::ChainError;
 use crate::error::{describe, request_failed};
 use crate::names::Name;
+use crate::pool::{Connection, Pool};
+use crate::watchdog::Watchdog;
+use crate::{ChainError, runtime};
 
 pub type BlockHash = [u8; 32];
 
-pub(crate) type Connection = OnlineClient<PolkadotConfig>;
 pub(crate) type AtBlock = OnlineClientAtBlock<PolkadotConfig>;
-
-const READ_LIMIT: Duration = Duration::from_secs(60);
 
 /// A client for one subnet. It reads finalized blocks only.
 pub struct Client {
     pub(crate) settings: ChainSettings,
+    pub(crate) endpoints: Pool,
+    pub(crate) archives: Pool,
     genesis: BlockHash,
-    connection: Mutex<Option<Connection>>,
+    watchdog: Mutex<Watchdog>,
 }
 
 impl Client {
+    /// The first endpoint that answers decides which chain this is. Its runtime must have all that a validator needs.
     pub async fn connect(settings: &ChainSettings) -> Result<Self, ChainError> {
-        let connection = open(&settings.endpoint).await?;
-        Ok(Self {
+        let limit = Duration::from_secs(settings.timeout_s);
+        let endpoints =
+            Pool::new([settings.endpoint.clone()].into_iter().chain(settings.fallback_endpoints.clone()), limit);
+        let client = Self {
             settings: settings.clone(),
-            genesis: connection.genesis_hash().0,
-            connection: Some(connection).into(),
-        })
+            genesis: endpoints.lease(None).await?.0.genesis_hash().0,
+            endpoints,
+            archives: Pool::new(settings.archive_endpoints.clone(), limit),
+            watchdog: Watchdog::new(Duration::from_secs(settings.stall_after_s)).into(),
+        };
+        let check = |at: AtBlock| async move {
+            [runtime::TO_FOLLOW, runtime::TO_SET_WEIGHTS]
+                .iter()
+                .try_for_each(|needs| needs.check(at.metadata_ref(), at.spec_version()))
+        };
+        let mut outcome = client.read_head(check).await;
+        for _ in &settings.fallback_endpoints {
+            if outcome.as_ref().is_err_and(ChainError::is_the_endpoints) {
+                outcome = client.read_head(check).await;
+            }
+        }
+        outcome.map(|()| client)
     }
 
     pub fn genesis(&self) -> BlockHash {
@@ -53,19 +68,24 @@ impl Client {
     where
         F: Future<Output = Result<T, ChainError>>,
     {
-        self.read(|connection| async move { read(connection.at_current_block().await.map_err(request_failed)?).await })
-            .await
+        self.read(&self.endpoints, |connection| async move {
+            let at = connection.at_current_block().await.map_err(request_failed)?;
+            self.watchdog.lock().await.observe(BlockNumber(at.block_number()), Instant::now())?;
+            read(at).await
+        })
+        .await
     }
 
-    pub(crate) async fn read<T, F>(&self, read: impl FnOnce(Connection) -> F) -> Result<T, ChainError>
+    pub(crate) async fn read<T, F>(&self, pool: &Pool, read: impl FnOnce(Connection) -> F) -> Result<T, ChainError>
     where
         F: Future<Output = Result<T, ChainError>>,
     {
-        self.within(READ_LIMIT, ChainError::ReadTimeout, read).await
+        self.within(pool, Duration::from_secs(self.settings.timeout_s), ChainError::ReadTimeout, read).await
     }
 
     pub(crate) async fn within<T, F>(
         &self,
+        pool: &Pool,
         limit: Duration,
         on_timeout: ChainError,
         work: impl FnOnce(Connection) -> F,
@@ -73,40 +93,17 @@ impl Client {
     where
         F: Future<Output = Result<T, ChainError>>,
     {
-        let connection = self.connection().await?;
+        let (connection, generation) = pool.lease(Some(self.genesis)).await?;
         let outcome = tokio::time::timeout(limit, Box::pin(work(connection))).await.unwrap_or(Err(on_timeout));
-        if matches!(outcome, Err(ChainError::Request(_) | ChainError::ReadTimeout | ChainError::FinalityTimeout)) {
-            self.connection.lock().await.take();
+        if let Some(error) = outcome.as_ref().err().filter(|error| error.is_the_endpoints()).cloned() {
+            pool.fail_over(generation, &error).await;
         }
         outcome
-    }
-
-    async fn connection(&self) -> Result<Connection, ChainError> {
-        let mut slot = self.connection.lock().await;
-        if let Some(connection) = &*slot {
-            return Ok(connection.clone());
-        }
-        let connection = open(&self.settings.endpoint).await?;
-        if connection.genesis_hash().0 != self.genesis {
-            return Err(ChainError::OtherChain);
-        }
-        Ok(slot.insert(connection).clone())
     }
 
     pub(crate) fn netuid(&self) -> Value {
         number(self.settings.netuid)
     }
-}
-
-async fn open(endpoint: &str) -> Result<Connection, ChainError> {
-    let connect = async {
-        // The node file has already chosen between ws and wss.
-        let rpc = RpcClient::from_insecure_url(endpoint).await.map_err(describe)?;
-        // Left to choose, subxt would use chainHead on mainnet, a path that no test here covers.
-        OnlineClient::from_backend(Arc::new(LegacyBackend::builder().build(rpc))).await.map_err(describe)
-    };
-    let outcome = tokio::time::timeout(READ_LIMIT, connect).await.map_err(|_| ChainError::ReadTimeout)?;
-    outcome.map_err(ChainError::Unreachable)
 }
 
 pub(crate) fn number(value: impl Into<u128>) -> Value {

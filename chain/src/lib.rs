@@ -8,9 +8,12 @@ mod epoch;
 mod error;
 mod names;
 mod payment;
+mod pool;
+mod runtime;
 mod subnet;
 mod timelocked;
 mod wallet;
+mod watchdog;
 
 pub use block::{Block, CommitmentEvent, Transfer};
 pub use client::{BlockHash, Client};
@@ -20,3 +23,14 @@ pub use error::ChainError;
 pub use payment::{PaymentClaim, PaymentFault, Usage};
 pub use subnet::{Subnet, Validator, WeightRefusal};
 pub use wallet::{Keypair, WalletError};
+
+/// Reads the recordings from real nodes, which may not be copied into this repository.
+#[cfg(test)]
+fn outside_files() -> Option<impl Fn(String) -> Vec<u8>> {
+    let folder = std::path::Path::new(env!("CARGO_MANIFEST_DIR")).join("../../shared/data/chain");
+    if !folder.exists() {
+        eprintln!("skipped: ../shared is missing");
+        return None;
+    }
+    Some(move |name: String| std::fs::read(folder.join(name)).unwrap())
+}

@@ -6,7 +6,7 @@ use scale_value::Value;
 use scrutineer_config::{Account, BlockNumber, Hotkey};
 
 use crate::client::{AtBlock, fetch, number, try_fetch};
-use crate::{ChainError, Client, EpochSchedule, names};
+use crate::{ChainError, Client, EpochSchedule, names, runtime};
 
 /// A subnet at one finalized block.
 #[derive(Debug, Clone, PartialEq, Eq)]
@@ -68,6 +68,7 @@ impl Client {
     /// The subnet as `validator` finds it, with the present uids of `hotkeys`.
     pub async fn subnet(&self, validator: Hotkey, hotkeys: &[Hotkey]) -> Result<Subnet, ChainError> {
         self.read_head(|at| async move {
+            runtime::TO_SET_WEIGHTS.check(at.metadata_ref(), at.spec_version())?;
             let key = || vec![self.netuid()];
             let owner = Hotkey(Account(fetch(&at, names::OWNER_HOTKEY, key()).await?));
             let mut uids = BTreeMap::new();

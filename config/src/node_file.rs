@@ -35,11 +35,30 @@ pub struct NodeFile {
 #[non_exhaustive]
 pub struct ChainSettings {
     pub endpoint: String,
+    #[serde(default)]
+    pub fallback_endpoints: Vec<String>,
+    /// Asked only for blocks whose state the others have dropped.
+    #[serde(default)]
+    pub archive_endpoints: Vec<String>,
+    /// For connecting, and for each read.
+    #[serde(default = "one_minute")]
+    pub timeout_s: u64,
+    /// An endpoint is left when its finalized head has not moved for this long.
+    #[serde(default = "two_minutes")]
+    pub stall_after_s: u64,
     pub netuid: u16,
     #[serde(default = "twelve_seconds")]
     pub block_ms: u64,
     #[serde(default)]
     pub drand: Drand,
+}
+
+fn one_minute() -> u64 {
+    60
+}
+
+fn two_minutes() -> u64 {
+    120
 }
 
 fn twelve_seconds() -> u64 {
@@ -149,6 +168,14 @@ impl NodeFile {
         validate::format(self.format)?;
         require(!self.campaigns.is_empty(), "campaigns", "lists no manifest")?;
         validate::url_with_scheme("chain.endpoint", &self.chain.endpoint, ["wss", "ws"])?;
+        for (key, endpoints) in [
+            ("chain.fallback_endpoints", &self.chain.fallback_endpoints),
+            ("chain.archive_endpoints", &self.chain.archive_endpoints),
+        ] {
+            endpoints.iter().try_for_each(|endpoint| validate::url_with_scheme(key, endpoint, ["wss", "ws"]))?;
+        }
+        within("chain.timeout_s", self.chain.timeout_s, 1..=3600)?;
+        within("chain.stall_after_s", self.chain.stall_after_s, 1..=86_400)?;
         validate::url_with_scheme("models.hub", &self.models.hub, ["https", "http"])?;
         within("chain.netuid", self.chain.netuid, 1..=4095)?;
         within("chain.block_ms", self.chain.block_ms, 1..=600_000)?;

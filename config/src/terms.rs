@@ -75,6 +75,12 @@ pub struct Hardware {
     pub gpu_names: Vec<String>,
 }
 
+impl Hardware {
+    pub fn accepts(&self, gpu_name: &str) -> bool {
+        self.gpu_names.iter().any(|accepted| accepted.eq_ignore_ascii_case(gpu_name))
+    }
+}
+
 #[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
 #[serde(deny_unknown_fields)]
 #[non_exhaustive]

@@ -62,6 +62,10 @@ impl Evaluator {
         Self { settings, docker: OnceCell::new(), assets: Mutex::default() }
     }
 
+    pub async fn docker_version(&self) -> Result<String, Failure> {
+        Ok(self.docker().await?.api.version().await.or_host_fault("reach Docker")?.version.unwrap_or_default())
+    }
+
     /// Fetches what the campaign needs, checks the GPUs and builds the baseline. It is quick once done.
     pub async fn prepare(&self, campaign: &Campaign) -> Result<(), Failure> {
         self.remove_containers().await?;

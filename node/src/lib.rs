@@ -5,5 +5,6 @@ mod daemon;
 mod demo;
 mod ledger;
 mod lifecycle;
+mod wallet;
 
 pub use cli::main;

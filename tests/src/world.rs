@@ -22,7 +22,7 @@ pub struct World {
     pub campaign: Campaign,
     node: Option<Child>,
     dir: TempDir,
-    _devnet: Devnet,
+    devnet: Devnet,
 }
 
 pub fn hotkey(uid: usize) -> Keypair {
@@ -63,7 +63,11 @@ impl World {
         });
         std::fs::write(dir.path().join("node.json"), node.to_string()).unwrap();
         let client = Client::connect(&NodeFile::load(&dir.path().join("node.json")).unwrap().chain).await.unwrap();
-        Self { web, client, campaign, node: None, dir, _devnet: devnet }
+        Self { web, client, campaign, node: None, dir, devnet }
+    }
+
+    pub fn endpoint(&self) -> String {
+        self.devnet.endpoint()
     }
 
     pub fn path(&self, name: &str) -> PathBuf {

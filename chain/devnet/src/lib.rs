@@ -17,6 +17,7 @@ use std::net::SocketAddr;
 use std::sync::Arc;
 use std::time::Duration;
 
+use jsonrpsee::server::{Server, ServerHandle};
 use scrutineer_config::Drand;
 use tokio::sync::Mutex;
 use tokio::time::MissedTickBehavior;
@@ -44,6 +45,16 @@ impl Default for Options {
     }
 }
 
+/// Ways in which one endpoint falls short of the chain behind it.
+#[derive(Debug, Clone, Copy, Default)]
+#[non_exhaustive]
+pub struct Faults {
+    /// It forgets the state of older blocks, as a lite node does.
+    pub keeps_blocks: Option<u64>,
+    /// It still answers, but its finalized head never passes this block.
+    pub stops_at_block: Option<u64>,
+}
+
 #[derive(Debug, thiserror::Error)]
 #[non_exhaustive]
 pub enum DevnetError {
@@ -59,7 +70,8 @@ pub enum DevnetError {
 pub struct Devnet {
     address: SocketAddr,
     author: tokio::task::JoinHandle<()>,
-    _server: jsonrpsee::server::ServerHandle,
+    chain: Arc<Mutex<chain::Chain>>,
+    servers: Vec<ServerHandle>,
 }
 
 impl Devnet {
@@ -68,22 +80,27 @@ impl Devnet {
             return Err(DevnetError::NotLoopback(options.listen));
         }
         let chain = Arc::new(Mutex::new(chain::Chain::new(&options, unix_ms())?));
-        let listen_failed = |error| DevnetError::Listen(options.listen, error);
-        let server = jsonrpsee::server::Server::builder().build(options.listen).await.map_err(listen_failed)?;
-        let address = server.local_addr().map_err(listen_failed)?;
-        let server = server.start(rpc::methods(chain.clone()).map_err(codec::misfit)?);
+        let (address, server) = serve(options.listen, chain.clone(), Faults::default()).await?;
 
         let mut slots = tokio::time::interval(Duration::from_millis(options.block_ms.max(1)));
         slots.set_missed_tick_behavior(MissedTickBehavior::Delay);
+        let authored = chain.clone();
         let author = tokio::spawn(async move {
             loop {
                 slots.tick().await;
-                if let Err(error) = chain.lock().await.author_block(unix_ms()) {
+                if let Err(error) = authored.lock().await.author_block(unix_ms()) {
                     return tracing::error!("the dev chain stopped: {error}");
                 }
             }
         });
-        Ok(Self { address, author, _server: server })
+        Ok(Self { address, author, chain, servers: vec![server] })
+    }
+
+    /// Serves the same chain on another port, and returns its URL.
+    pub async fn add_endpoint(&mut self, faults: Faults) -> Result<String, DevnetError> {
+        let (address, server) = serve(SocketAddr::new(self.address.ip(), 0), self.chain.clone(), faults).await?;
+        self.servers.push(server);
+        Ok(format!("ws://{address}"))
     }
 
     pub fn endpoint(&self) -> String {
@@ -100,6 +117,16 @@ impl Drop for Devnet {
     fn drop(&mut self) {
         self.author.abort();
     }
+}
+
+async fn serve(
+    listen: SocketAddr,
+    chain: Arc<Mutex<chain::Chain>>,
+    faults: Faults,
+) -> Result<(SocketAddr, ServerHandle), DevnetError> {
+    let listen_failed = |error| DevnetError::Listen(listen, error);
+    let server = Server::builder().build(listen).await.map_err(listen_failed)?;
+    Ok((server.local_addr().map_err(listen_failed)?, server.start(rpc::methods(chain, faults).map_err(codec::misfit)?)))
 }
 
 fn unix_ms() -> u64 {

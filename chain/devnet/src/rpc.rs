@@ -10,6 +10,7 @@ use scrutineer_config::Account;
 use serde_json::{Value, json};
 use tokio::sync::Mutex;
 
+use crate::Faults;
 use crate::chain::{Chain, Hash, Progress, blake2_256};
 use crate::codec::{METADATA, SPEC_VERSION, TRANSACTION_VERSION};
 use crate::transaction::Invalid;
@@ -22,11 +23,11 @@ const SPEC_NAME: &str = "node-subtensor";
 
 const METHODS: &[(&[&str], Method)] = &[
     (&["chain_getBlockHash", "chain_getHead"], block_hash),
-    (&["chain_getFinalizedHead"], |chain, _| Ok(to_hex(chain.hashes[chain.finalized() as usize]))),
+    (&["chain_getFinalizedHead"], |chain, args| Ok(to_hex(chain.hashes[finalized(chain, args.faults) as usize]))),
     (&["chain_getHeader"], |chain, args| Ok(args.block(0, chain).map_or(Value::Null, |block| header(chain, block)))),
     (&["chain_getBlock"], block_body),
     (&["state_getStorage", "state_getStorageAt"], |chain, args| {
-        Ok(chain.storage.get(&args.bytes(0)?, args.block(1, chain)?).map(to_hex).into())
+        Ok(chain.storage.get(&args.bytes(0)?, args.state(1, chain)?).map(to_hex).into())
     }),
     (&["state_getKeysPaged"], keys_paged),
     (&["state_queryStorageAt"], query_storage),
@@ -46,12 +47,12 @@ const METHODS: &[(&[&str], Method)] = &[
     }),
 ];
 
-pub(crate) fn methods(chain: Shared) -> Result<RpcModule<Mutex<Chain>>, RegisterMethodError> {
+pub(crate) fn methods(chain: Shared, faults: Faults) -> Result<RpcModule<Mutex<Chain>>, RegisterMethodError> {
     let mut module = RpcModule::from_arc(chain);
     for &(names, method) in METHODS {
         for name in names {
             module.register_async_method(name, move |params, chain, _| async move {
-                method(&mut *chain.lock().await, &Arguments::new(&params)?)
+                method(&mut *chain.lock().await, &Arguments::new(&params, faults)?)
             })?;
         }
     }
@@ -71,22 +72,40 @@ pub(crate) fn methods(chain: Shared) -> Result<RpcModule<Mutex<Chain>>, Register
         "chain_subscribeFinalizedHeads",
         "chain_finalizedHead",
         "chain_unsubscribeFinalizedHeads",
-        |_, pending, chain, _| follow(pending, chain, Chain::finalized),
+        move |_, pending, chain, _| follow(pending, chain, move |chain| finalized(chain, faults)),
     )?;
     let names = json!({"methods": module.method_names().collect::<Vec<_>>()});
     module.register_method("rpc_methods", move |_, _, _| names.clone())?;
     Ok(module)
 }
 
-struct Arguments(Vec<Value>);
+fn finalized(chain: &Chain, faults: Faults) -> u64 {
+    chain.finalized().min(faults.stops_at_block.unwrap_or(u64::MAX))
+}
+
+/// A request's parameters, as one endpoint sees them.
+struct Arguments {
+    values: Vec<Value>,
+    faults: Faults,
+}
 
 impl Arguments {
-    fn new(params: &Params) -> Reply<Self> {
-        Ok(Self(params.parse::<Option<_>>()?.unwrap_or_default()))
+    fn new(params: &Params, faults: Faults) -> Reply<Self> {
+        Ok(Self { values: params.parse::<Option<_>>()?.unwrap_or_default(), faults })
+    }
+
+    /// As [`Self::block`], for a block whose state is to be read.
+    fn state(&self, index: usize, chain: &Chain) -> Reply<u64> {
+        let block = self.block(index, chain)?;
+        if self.faults.keeps_blocks.is_some_and(|kept| chain.finalized().saturating_sub(block) >= kept) {
+            let message = format!("Client error: UnknownBlock: State already discarded for {}", self.get(index));
+            return Err(ErrorObjectOwned::owned(4003, message, None::<()>));
+        }
+        Ok(block)
     }
 
     fn get(&self, index: usize) -> &Value {
-        self.0.get(index).unwrap_or(&Value::Null)
+        self.values.get(index).unwrap_or(&Value::Null)
     }
 
     /// An absent argument is empty.
@@ -150,12 +169,12 @@ fn block_body(chain: &mut Chain, args: &Arguments) -> Reply {
 
 fn keys_paged(chain: &mut Chain, args: &Arguments) -> Reply {
     let (prefix, count, after) = (args.bytes(0)?, args.get(1).as_u64().unwrap_or(0), args.bytes(2)?);
-    let keys = chain.storage.keys(&prefix, args.block(3, chain)?).filter(|key| *key > after.as_slice());
+    let keys = chain.storage.keys(&prefix, args.state(3, chain)?).filter(|key| *key > after.as_slice());
     Ok(keys.take(count as usize).map(to_hex).collect())
 }
 
 fn query_storage(chain: &mut Chain, args: &Arguments) -> Reply {
-    let block = args.block(1, chain)?;
+    let block = args.state(1, chain)?;
     let keys = args.get(0).as_array().ok_or_else(|| bad_argument("not a list of keys"))?;
     let change = |key| Ok(json!([key, chain.storage.get(&from_hex(key)?, block).map(to_hex)]));
     let changes = keys.iter().map(change).collect::<Reply<Value>>()?;
@@ -171,7 +190,7 @@ fn runtime_version(_: &mut Chain, _: &Arguments) -> Reply {
 
 fn runtime_call(chain: &mut Chain, args: &Arguments) -> Reply {
     const METADATA_VERSION: u32 = 15;
-    let (input, block) = (args.bytes(1)?, args.block(2, chain)?);
+    let (input, block) = (args.bytes(1)?, args.state(2, chain)?);
     let no_apis: &[()] = &[];
     Ok(to_hex(match args.get(0).as_str().unwrap_or_default() {
         "Core_version" => (SPEC_NAME, SPEC_NAME, 1u32, SPEC_VERSION, 1u32, no_apis, TRANSACTION_VERSION, 1u8).encode(),
@@ -192,7 +211,7 @@ async fn send(sink: &SubscriptionSink, message: Value) -> SubscriptionResult {
 
 async fn submit_and_watch(params: Params<'_>, pending: PendingSubscriptionSink, chain: Shared) -> SubscriptionResult {
     let submitted = async {
-        let bytes = Arguments::new(&params)?.bytes(0)?;
+        let bytes = Arguments::new(&params, Faults::default())?.bytes(0)?;
         chain.lock().await.submit(bytes).map_err(refusal)
     };
     let mut progress = match submitted.await {
@@ -215,7 +234,7 @@ async fn submit_and_watch(params: Params<'_>, pending: PendingSubscriptionSink, 
     Ok(())
 }
 
-async fn follow(pending: PendingSubscriptionSink, chain: Shared, head: fn(&Chain) -> u64) -> SubscriptionResult {
+async fn follow(pending: PendingSubscriptionSink, chain: Shared, head: impl Fn(&Chain) -> u64) -> SubscriptionResult {
     let sink = pending.accept().await?;
     let mut new_block = chain.lock().await.new_block.subscribe();
     loop {

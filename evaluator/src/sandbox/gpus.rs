@@ -46,8 +46,7 @@ pub(crate) async fn check_gpus(
 
 fn check_names(listing: &str, hardware: &Hardware) -> Result<(), Failure> {
     let names: Vec<_> = listing.lines().map(str::trim).collect();
-    let is_accepted = |name: &&str| hardware.gpu_names.iter().any(|accepted| accepted.eq_ignore_ascii_case(name));
-    if names.len() == usize::from(hardware.gpu_count) && names.iter().all(is_accepted) {
+    if names.len() == usize::from(hardware.gpu_count) && names.iter().all(|name| hardware.accepts(name)) {
         return Ok(());
     }
     Err(Failure::host(format!(

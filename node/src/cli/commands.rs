@@ -9,13 +9,15 @@ use scrutineer_devnet::{Devnet, DevnetError, NETUID, Options};
 use serde_json::json;
 
 use super::{CommandError, Output, interruption, table};
-use crate::daemon::{Daemon, StartError};
+use crate::daemon::{Daemon, Signing, StartError};
 
-pub(super) async fn run(config: &Path) -> Result<Output, CommandError> {
+pub(super) async fn run(config: &Path, dry_run: bool) -> Result<Output, CommandError> {
     let file = NodeFile::load(config).map_err(CommandError::bad_input)?;
-    let daemon: Arc<Daemon> = Daemon::open(&file).await.map_err(|error: StartError| {
-        if error.is_bad_input() { CommandError::bad_input(error) } else { error.into() }
-    })?;
+    let daemon: Arc<Daemon> = Daemon::open(&file, if dry_run { Signing::DryRun } else { Signing::On }).await.map_err(
+        |error: StartError| {
+            if error.is_bad_input() { CommandError::bad_input(error) } else { error.into() }
+        },
+    )?;
     daemon.run(interruption()?).await?;
     let cursor = daemon.ledger.cursor()?.unwrap_or_default();
     Ok(Output::new(json!({"next_block": cursor}), format!("Stopped. The next start goes on from block {cursor}.")))

@@ -1,6 +1,7 @@
 //! The command line. Results go to standard output, progress and errors to standard error.
 
 mod commands;
+mod doctor;
 pub(crate) mod status;
 pub(crate) mod table;
 
@@ -29,6 +30,15 @@ struct Arguments {
 enum Command {
     /// Run the validator until it is interrupted
     Run {
+        /// The node file
+        #[arg(long, value_name = "FILE")]
+        config: PathBuf,
+        /// Judge as usual, but log each epoch's weights and sign nothing
+        #[arg(long)]
+        dry_run: bool,
+    },
+    /// Check the campaigns, wallet, chain, permit, Docker, GPUs and disk
+    Doctor {
         /// The node file
         #[arg(long, value_name = "FILE")]
         config: PathBuf,
@@ -155,7 +165,8 @@ pub fn main() -> ExitCode {
 
 async fn dispatch(command: Command, json: bool) -> Result<Option<Output>, CommandError> {
     Ok(Some(match command {
-        Command::Run { config } => commands::run(&config).await?,
+        Command::Run { config, dry_run } => commands::run(&config, dry_run).await?,
+        Command::Doctor { config } => doctor::doctor(&config).await?,
         Command::Status { config } => status::status(&config)?,
         Command::Demo { dir } => crate::demo::run(dir).await?,
         Command::Devnet { listen, block_ms, commit_reveal, tempo } => {

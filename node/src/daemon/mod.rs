@@ -32,11 +32,19 @@ pub(crate) struct Daemon {
     pub ledger: Ledger,
     campaigns: Vec<Campaign>,
     weights: WeightSettings,
+    signing: Signing,
     block_time: Duration,
     chain: Box<dyn ports::Chain>,
     evaluator: Box<dyn ports::Evaluate>,
     clock: ports::Clock,
     tip: watch::Sender<Tip>,
+}
+
+#[derive(Debug, Clone, Copy, PartialEq, Eq)]
+pub(crate) enum Signing {
+    On,
+    /// Each epoch's vector is logged, and neither journalled nor signed.
+    DryRun,
 }
 
 /// How far the follower has got.

@@ -5,8 +5,8 @@ use scrutineer_chain::{Subnet, Validator, WeightRefusal};
 use scrutineer_config::{BlockNumber, Campaign, Hotkey};
 use scrutineer_weights::{Weight, leader_share, weight_vector};
 
-use super::Daemon;
 use super::worker::{Activity, Worker};
+use super::{Daemon, Signing};
 use crate::ledger::{Leader, WeightRecord, WeightStatus};
 
 /// Further behind than this, the ledger may not know the leaders.
@@ -45,8 +45,9 @@ async fn look(daemon: &Daemon, last_reveal: Option<BlockNumber>) -> anyhow::Resu
     let hotkeys: Vec<_> = leaders.iter().map(|(_, leader)| leader.hotkey).chain(daemon.weights.burn_hotkey).collect();
     let subnet = daemon.chain.subnet(&hotkeys).await?;
     let (epoch, validator) = (subnet.epoch, subnet.validator.as_ref().ok_or(WeightRefusal::NotRegistered)?);
-    anyhow::ensure!(daemon.tip().head.since(epoch.head) <= CATCHING_UP_BLOCKS, "the endpoint has fallen behind");
-    let is_catching_up = epoch.head.since(daemon.ledger.cursor()?.unwrap_or_default()) > CATCHING_UP_BLOCKS;
+    let cursor = daemon.ledger.cursor()?.unwrap_or_default();
+    anyhow::ensure!(cursor.since(epoch.head) <= CATCHING_UP_BLOCKS, "the endpoint is behind the ledger");
+    let is_catching_up = epoch.head.since(cursor) > CATCHING_UP_BLOCKS;
 
     let mut records = daemon.ledger.newest_weights(RECORDS_WATCHED)?;
     // While catching up, the follower has not reached the reveal's event, and the stored vector must do.
@@ -67,7 +68,11 @@ async fn look(daemon: &Daemon, last_reveal: Option<BlockNumber>) -> anyhow::Resu
         return Ok(validator.may_set_from.min(epoch.next_start()));
     }
     let weights = if is_catching_up { on_chain(daemon, validator).await? } else { earned(daemon, &subnet, &leaders)? };
-    if !weights.is_empty() {
+    if daemon.signing == Signing::DryRun {
+        let pairs: Vec<_> = weights.iter().map(|weight| (weight.uid, weight.value)).collect();
+        tracing::info!("dry run: the weights of epoch {} would be {pairs:?}", epoch.index);
+        return Ok(epoch.next_start());
+    } else if !weights.is_empty() {
         let number = records.first().map_or(1, |newest| newest.number + 1);
         let status = WeightStatus::Journalled;
         journal_and_send(

@@ -3,24 +3,21 @@
 use std::sync::Arc;
 use std::time::Duration;
 
-use scrutineer_chain::{ChainError, Client, Keypair, WalletError};
-use scrutineer_config::{BlockNumber, Campaign, CampaignId, FileError, NodeFile, WalletSettings, decode_text};
+use scrutineer_chain::{ChainError, Client};
+use scrutineer_config::{BlockNumber, Campaign, CampaignId, FileError, NodeFile};
 use scrutineer_evaluator::Evaluator;
 
-use super::Daemon;
 use super::ports::{Subtensor, unix_ms};
+use super::{Daemon, Signing};
 use crate::ledger::{Home, Ledger, LedgerError};
-
-const PASSWORD_VARIABLE: &str = "SCRUTINEER_WALLET_PASSWORD";
+use crate::wallet;
 
 #[derive(Debug, thiserror::Error)]
 pub(crate) enum StartError {
     #[error(transparent)]
     File(#[from] FileError),
     #[error(transparent)]
-    Wallet(#[from] WalletError),
-    #[error("cannot read `wallet.password_file` as text")]
-    PasswordFile,
+    Wallet(#[from] wallet::OpenError),
     #[error("the ledger is of subnet {} on the chain with genesis {}; give this one its own `data_dir`", .0.netuid, .0.genesis)]
     OtherHome(Home),
     #[error("the terms of campaign {0} have changed since it opened; new terms need a new campaign id")]
@@ -42,9 +39,9 @@ impl StartError {
 }
 
 impl Daemon {
-    pub async fn open(file: &NodeFile) -> Result<Arc<Self>, StartError> {
+    pub async fn open(file: &NodeFile, signing: Signing) -> Result<Arc<Self>, StartError> {
         let campaigns = file.load_campaigns()?;
-        let hotkey = Keypair::load(&file.wallet.hotkey_file(), password(&file.wallet)?.as_deref())?;
+        let hotkey = wallet::open(&file.wallet)?;
         std::fs::create_dir_all(&file.data_dir).map_err(StartError::DataDir)?;
         let ledger = Ledger::open(&file.data_dir)?;
         let client = Client::connect(&file.chain).await?;
@@ -53,6 +50,7 @@ impl Daemon {
         Ok(Arc::new(Self {
             ledger,
             campaigns,
+            signing,
             weights: file.weights.clone(),
             block_time: Duration::from_millis(file.chain.block_ms),
             chain: Box::new(Subtensor { client, hotkey }),
@@ -61,14 +59,6 @@ impl Daemon {
             tip: Default::default(),
         }))
     }
-}
-
-fn password(wallet: &WalletSettings) -> Result<Option<String>, StartError> {
-    let Some(path) = &wallet.password_file else {
-        return Ok(std::env::var(PASSWORD_VARIABLE).ok());
-    };
-    let text = std::fs::read(path).ok().and_then(|bytes| decode_text(&bytes)).ok_or(StartError::PasswordFile)?;
-    Ok(Some(text.trim_end_matches(['\r', '\n']).into()))
 }
 
 /// Records the campaigns, and moves the cursor back to the first block that any of them has not seen.

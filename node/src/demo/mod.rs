@@ -17,7 +17,7 @@ use serde_json::{Value, json};
 
 use crate::cli::status::submission_json;
 use crate::cli::{CommandError, Output, interruption, table};
-use crate::daemon::Daemon;
+use crate::daemon::{Daemon, Signing};
 use crate::ledger::{Ledger, WeightStatus};
 use crate::lifecycle::Submission;
 use miners::MINERS;
@@ -73,7 +73,7 @@ async fn play(
     tracing::info!("set-up is done; the rest takes about ten minutes, most of it seven starts of vLLM");
 
     let began = Instant::now();
-    let (daemon, client) = (Daemon::open(file).await?, Client::connect(&file.chain).await?);
+    let (daemon, client) = (Daemon::open(file, Signing::On).await?, Client::connect(&file.chain).await?);
     let story = async {
         miners::submit_all(&client, &campaign, store).await?;
         while !is_over(&daemon.ledger, &campaign)? {

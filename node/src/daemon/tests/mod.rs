@@ -131,6 +131,7 @@ impl Node {
             ledger: Ledger::open(dir.path()).unwrap(),
             campaigns: Vec::new(),
             weights: Default::default(),
+            signing: super::Signing::On,
             block_time: Duration::ZERO,
             chain: Box::new(outside.clone()),
             evaluator: Box::new(outside.clone()),

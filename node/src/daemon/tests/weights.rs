@@ -43,14 +43,14 @@ impl OnDevnet {
         update.commit().unwrap();
     }
 
-    /// Steps the publisher, with the follower held at `cursor`, until a vector is read back. Returns the journal.
-    async fn publish(&self, cursor: u64) -> anyhow::Result<Vec<WeightRecord>> {
+    /// Steps the publisher, with the follower at the head or held at `cursor`, until a vector is read back. Returns the journal.
+    async fn publish(&self, cursor: Option<u64>) -> anyhow::Result<Vec<WeightRecord>> {
         let (daemon, mut publisher) = (&self.node.daemon, Publisher::default());
-        let mut update = daemon.update();
-        update.cursor(BlockNumber(cursor));
-        update.commit()?;
         loop {
             let head = self.client.finalized_head().await?;
+            let mut update = daemon.update();
+            update.cursor(cursor.map_or(head, BlockNumber));
+            update.commit()?;
             daemon.tip.send_modify(|tip| tip.head = head);
             publisher.step(daemon).await?;
             let journal = daemon.ledger.newest_weights(9)?;
@@ -61,15 +61,13 @@ impl OnDevnet {
     }
 }
 
-const CAUGHT_UP: u64 = 1_000_000;
-
 #[tokio::test(flavor = "multi_thread")]
 async fn inside_the_rate_limit_it_waits_and_then_sends_once() {
     let mut chain = OnDevnet::new(0).await;
     chain.seat(key("//Charlie").hotkey());
     chain.node.daemon.weights.burn_hotkey = Some(key("//Eve").hotkey());
     chain.client.set_weights(&key("//Alice"), &[(1, 1)], 0).await.unwrap();
-    let journal = chain.publish(CAUGHT_UP).await.unwrap();
+    let journal = chain.publish(None).await.unwrap();
     assert_eq!(journal.iter().map(WeightRecord::pairs).collect::<Vec<_>>(), [[(2, 7282), (4, 65535)]]);
 }
 
@@ -77,7 +75,7 @@ async fn inside_the_rate_limit_it_waits_and_then_sends_once() {
 async fn a_leader_without_a_uid_gets_nothing() {
     let chain = OnDevnet::new(0).await;
     chain.seat(miner(9));
-    assert_eq!(chain.publish(CAUGHT_UP).await.unwrap()[0].pairs(), [(0, 65535)]);
+    assert_eq!(chain.publish(None).await.unwrap()[0].pairs(), [(0, 65535)]);
 }
 
 #[tokio::test(flavor = "multi_thread")]
@@ -87,7 +85,7 @@ async fn a_node_that_is_catching_up_repeats_its_vector_on_chain() {
     while chain.client.finalized_head().await.unwrap() < BlockNumber(25) {
         tokio::time::sleep(Duration::from_millis(50)).await;
     }
-    assert_eq!(chain.publish(0).await.unwrap()[0].pairs(), [(0, 65535), (3, 500)]);
+    assert_eq!(chain.publish(Some(0)).await.unwrap()[0].pairs(), [(0, 65535), (3, 500)]);
 }
 
 #[tokio::test(flavor = "multi_thread")]
@@ -103,7 +101,7 @@ async fn a_vector_that_was_journalled_before_a_crash_does_not_count_as_sent() {
         status,
     });
     update.commit().unwrap();
-    let journal = chain.publish(CAUGHT_UP).await.unwrap();
+    let journal = chain.publish(None).await.unwrap();
     assert!(matches!(
         &journal[..],
         [WeightRecord { number: 2, .. }, WeightRecord { status: WeightStatus::Failed { .. }, .. }]
@@ -113,6 +111,12 @@ async fn a_vector_that_was_journalled_before_a_crash_does_not_count_as_sent() {
 #[tokio::test(flavor = "multi_thread")]
 async fn weights_that_the_chain_would_refuse_are_never_signed() {
     let chain = OnDevnet::new(7).await;
-    assert!(chain.publish(CAUGHT_UP).await.unwrap_err().to_string().contains("`weights.version_key` of at least 7"));
+    assert!(chain.publish(None).await.unwrap_err().to_string().contains("`weights.version_key` of at least 7"));
     assert_eq!(chain.node.daemon.ledger.newest_weights(1).unwrap(), []);
+}
+
+#[tokio::test(flavor = "multi_thread")]
+async fn no_weights_go_to_an_endpoint_that_is_behind_the_ledger() {
+    let chain = OnDevnet::new(0).await;
+    assert_eq!(chain.publish(Some(1_000_000)).await.unwrap_err().to_string(), "the endpoint is behind the ledger");
 }

@@ -1,0 +1,50 @@
+//! Notices an endpoint that still answers, but whose finalized head has stopped or lies behind another's.
+
+use std::time::{Duration, Instant};
+
+use scrutineer_config::BlockNumber;
+
+use crate::ChainError;
+
+/// Healthy endpoints differ by a few blocks.
+const LAG_ALLOWED: u64 = 5;
+
+pub(crate) struct Watchdog {
+    patience: Duration,
+    highest: BlockNumber,
+    since: Instant,
+}
+
+impl Watchdog {
+    pub fn new(patience: Duration) -> Self {
+        Self { patience, highest: BlockNumber(0), since: Instant::now() }
+    }
+
+    pub fn observe(&mut self, head: BlockNumber, now: Instant) -> Result<(), ChainError> {
+        if head > self.highest {
+            (self.highest, self.since) = (head, now);
+        } else if self.highest.since(head) > LAG_ALLOWED {
+            return Err(ChainError::Behind(self.highest.since(head)));
+        } else if now.duration_since(self.since) > self.patience {
+            // The next endpoint gets as long, for it may be the chain itself that has stopped.
+            self.since = now;
+            return Err(ChainError::Stalled(head));
+        }
+        Ok(())
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn a_head_that_stands_still_or_goes_back_is_reported() {
+        let (mut watchdog, start) = (Watchdog::new(Duration::from_secs(120)), Instant::now());
+        let mut observe = |head, seconds| watchdog.observe(BlockNumber(head), start + Duration::from_secs(seconds));
+        assert_eq!([observe(100, 0), observe(100, 120), observe(95, 120)], [Ok(()), Ok(()), Ok(())]);
+        assert_eq!(observe(94, 120), Err(ChainError::Behind(6)));
+        assert_eq!([observe(100, 121), observe(100, 122)], [Err(ChainError::Stalled(BlockNumber(100))), Ok(())]);
+        assert_eq!(observe(101, 9999), Ok(()));
+    }
+}

@@ -1,0 +1,125 @@
+//! `scrutineer doctor`: checks what a node needs, and says how to mend what fails. It changes nothing.
+
+use std::path::Path;
+
+use scrutineer_chain::{Client, WeightRefusal};
+use scrutineer_config::{Campaign, Hotkey, NodeFile};
+use scrutineer_evaluator::Evaluator;
+use serde::Serialize;
+use serde_json::json;
+use tokio::process::Command;
+
+use super::{CommandError, Output, table};
+use crate::wallet;
+
+/// Room for an engine's image and a model.
+const DISK_WANTED_GIB: u64 = 20;
+
+#[derive(Serialize)]
+struct Check {
+    name: &'static str,
+    ok: bool,
+    detail: String,
+    mend: Option<&'static str>,
+}
+
+fn check(name: &'static str, outcome: Result<String, impl ToString>, mend: &'static str) -> Check {
+    let ok = outcome.is_ok();
+    Check { name, ok, detail: outcome.unwrap_or_else(|error| error.to_string()), mend: (!ok).then_some(mend) }
+}
+
+pub(super) async fn doctor(config: &Path) -> Result<Output, CommandError> {
+    let file = NodeFile::load(config).map_err(CommandError::bad_input)?;
+    let (campaigns, hotkey) = (file.load_campaigns(), wallet::open(&file.wallet).map(|key| key.hotkey()));
+    let client = Client::connect(&file.chain).await;
+    let mut checks = vec![
+        check(
+            "campaigns",
+            campaigns.as_ref().map(|listed| format!("{} listed", listed.len())),
+            "Mend the manifest, or its path in `campaigns`.",
+        ),
+        check(
+            "wallet",
+            hotkey.as_ref().map(Hotkey::to_string),
+            "Make the hotkey with btcli, or mend the [wallet] section.",
+        ),
+        check(
+            "chain",
+            client.as_ref().map(|client| format!("genesis 0x{}", hex::encode(client.genesis()))),
+            "Set `chain.endpoint` to a Subtensor node that this host can reach, or upgrade scrutineer if the runtime is newer.",
+        ),
+    ];
+    if let (Ok(client), Ok(hotkey)) = (&client, &hotkey) {
+        let mend = "Check `chain.netuid`, register the hotkey there, and stake until it holds a validator permit.";
+        checks.push(check("permit", permit(client, *hotkey, &file).await, mend));
+    }
+    let docker = Evaluator::new((&file).into()).docker_version().await.map_err(|failure| failure.detail);
+    checks.push(check(
+        "docker",
+        docker,
+        "Install and start Docker, and let this user reach it; or mend `docker.host`.",
+    ));
+    checks.push(check("git", first_lines("git", &["--version"]).await.map(|lines| lines.concat()), "Install git."));
+    if let Ok(campaigns) = &campaigns {
+        let mend = "Install the NVIDIA driver, or take the campaign off the list if this host lacks its GPUs.";
+        checks.push(check("gpus", gpus(campaigns).await, mend));
+    }
+    checks.push(check("disk", disk(&file), "Free some space, or move `data_dir` and `cache_dir` to a larger disk."));
+
+    let rows = checks
+        .iter()
+        .map(|check| [check.name.into(), if check.ok { "ok" } else { "FAILED" }.into(), check.detail.clone()]);
+    let mends: String = checks.iter().filter_map(|check| Some(format!("\n{}: {}", check.name, check.mend?))).collect();
+    let text = table::render(["CHECK", "RESULT", "DETAIL"], rows) + &mends;
+    let ok = checks.iter().all(|check| check.ok);
+    Ok(Output { json: json!({"ok": ok, "checks": checks}), text, is_no: !ok })
+}
+
+async fn permit(client: &Client, hotkey: Hotkey, file: &NodeFile) -> anyhow::Result<String> {
+    let subnet = client.subnet(hotkey, &[]).await?;
+    let uid = subnet.validator.as_ref().ok_or(WeightRefusal::NotRegistered)?.uid;
+    // The smallest vector that the node sends: everything to one other uid.
+    subnet.check_weights(&[(uid.wrapping_add(1), u16::MAX)], file.weights.version_key)?;
+    Ok(format!("uid {uid} may set weights; commit-reveal is {}", if subnet.commit_reveal { "on" } else { "off" }))
+}
+
+async fn first_lines(program: &str, arguments: &[&str]) -> anyhow::Result<Vec<String>> {
+    let output = Command::new(program).args(arguments).kill_on_drop(true).output();
+    let output = tokio::time::timeout(std::time::Duration::from_secs(60), output).await;
+    let output = output.ok().and_then(Result::ok).filter(|output| output.status.success());
+    let output = output.ok_or_else(|| anyhow::anyhow!("{program} is missing or does not work"))?;
+    Ok(String::from_utf8_lossy(&output.stdout).lines().take(256).map(|line| line.trim().into()).collect())
+}
+
+/// Asked of the host, since a container started from here could disturb a running node's timing.
+async fn gpus(campaigns: &[Campaign]) -> anyhow::Result<String> {
+    if campaigns.iter().all(|campaign| campaign.hardware.gpu_count == 0) {
+        return Ok("no campaign needs one".into());
+    }
+    let names = first_lines("nvidia-smi", &["--query-gpu=name", "--format=csv,noheader"]).await?;
+    for Campaign { id, hardware, .. } in campaigns {
+        let accepted = names.iter().filter(|name| hardware.accepts(name)).count();
+        anyhow::ensure!(
+            accepted >= hardware.gpu_count.into(),
+            "campaign {id} needs {} of {:?}, and the host has {names:?}",
+            hardware.gpu_count,
+            hardware.gpu_names
+        );
+    }
+    Ok(names.join(", "))
+}
+
+fn disk(file: &NodeFile) -> anyhow::Result<String> {
+    let mut least = u64::MAX;
+    for folder in [file.data_dir.clone(), file.cache_dir()] {
+        let stats = rustix::fs::statvfs(folder.ancestors().find(|path| path.exists()).unwrap_or(&folder))?;
+        let free = stats.f_bavail.saturating_mul(stats.f_frsize) >> 30;
+        anyhow::ensure!(
+            free >= DISK_WANTED_GIB,
+            "{} has {free} GiB free, and wants {DISK_WANTED_GIB}",
+            folder.display()
+        );
+        least = least.min(free);
+    }
+    Ok(format!("{least} GiB free"))
+}
