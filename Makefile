@@ -1,7 +1,7 @@
 CARGO := scripts/cargo.sh
 REAL_VLLM := binary(demo)
 
-.PHONY: demo test quick lint release setup
+.PHONY: demo test quick lint bench release setup
 
 # The whole job on a dev chain, with real vLLM in Docker.
 demo: setup
@@ -19,6 +19,12 @@ quick: setup
 lint: setup
 	scripts/setup.sh tests
 	scripts/lint.sh
+
+# The speed and memory targets, beside their peers. Run it while the machine is idle.
+bench: setup
+	scripts/setup.sh tests
+	$(CARGO) build --locked --release --workspace --bins --bench catch_up
+	$(CARGO) bench --locked --workspace --bench catch_up
 
 # An optimised binary, for a real validator.
 release: setup

@@ -1,14 +1,20 @@
 //! What a finalized block holds for a validator, read from its events and storage alone.
 
+use parity_scale_codec::{Compact, Decode};
 use scale_value::{At, Value, ValueDef};
 use scrutineer_config::{Account, BlockNumber, Hotkey, Position, Rao};
 use serde::{Deserialize, Serialize};
 use subxt::events::Phase;
 
-use crate::client::{AtBlock, fetch, incompatible, try_fetch};
-use crate::error::request_failed;
-use crate::pool::Pool;
-use crate::{BlockHash, ChainError, Client, names, runtime};
+use crate::client::number;
+use crate::error::incompatible;
+use crate::events::{self, fields};
+use crate::runtime::Runtime;
+use crate::state::{EVENTS, Query, State};
+use crate::{BlockHash, ChainError, names};
+
+/// How the accounts begin in which Subtensor keeps staked TAO. Staking moves it with an ordinary transfer event.
+const SUBTENSORS_ACCOUNTS: &[u8] = b"modlsubtensr";
 
 #[derive(Debug, Clone, Default, PartialEq, Eq)]
 #[non_exhaustive]
@@ -18,9 +24,10 @@ pub struct Block {
     /// Transfers that extrinsics made, however they were wrapped. The runtime's own bookkeeping is left out.
     pub transfers: Vec<Transfer>,
     /// The subnet's commitments in chain order. Of two by one hotkey, storage shows only the second.
+    /// A timelocked one comes at the very start of the block that opens it.
     pub commitments: Vec<CommitmentEvent>,
-    /// Validators whose timelocked weights the chain opened and applied.
-    pub weights_revealed: Vec<Hotkey>,
+    /// The mechanisms and validators whose timelocked weights the chain opened and applied.
+    pub weights_revealed: Vec<(u8, Hotkey)>,
 }
 
 #[derive(Debug, Clone, Copy, PartialEq, Eq, Serialize, Deserialize)]
@@ -40,103 +47,105 @@ pub struct CommitmentEvent {
     pub hotkey: Hotkey,
     /// The hotkey's owner at this block.
     pub coldkey: Account,
-    /// The `Raw` and `BigRaw` fields, joined.
+    /// The `Raw` and `BigRaw` fields, joined; or the timelocked ones, once they are open.
     pub payload: Vec<u8>,
 }
 
-impl Client {
-    /// `number` must be finalized. An error never reads as an empty block.
-    pub async fn block(&self, number: BlockNumber) -> Result<Block, ChainError> {
-        match self.block_from(&self.endpoints, number).await {
-            Err(ChainError::Pruned(_)) if !self.archives.is_empty() => self.block_from(&self.archives, number).await,
-            outcome => outcome,
+/// A commitment as far as its event tells.
+struct Announced {
+    position: Position,
+    event: u32,
+    hotkey: Hotkey,
+    /// The item that holds its payload.
+    kept_in: names::Name,
+}
+
+impl Block {
+    /// `state` must hold the events. A block with commitments costs one more request.
+    pub(crate) async fn read(mut state: State, netuid: u16) -> Result<Self, ChainError> {
+        state.runtime.can_be_followed.clone()?;
+        let mut block = Self { number: state.number, hash: state.hash, ..Self::default() };
+        if block.number == BlockNumber(0) {
+            return Ok(block);
         }
-    }
-
-    async fn block_from(&self, pool: &Pool, number: BlockNumber) -> Result<Block, ChainError> {
-        self.read(pool, |connection| async move {
-            let outcome =
-                async { self.read_block(&connection.at_block(number.0).await.map_err(request_failed)?).await };
-            outcome.await.map_err(|error| match error {
-                ChainError::Request(text) if text.contains("State already discarded") => ChainError::Pruned(number),
-                other => other,
-            })
-        })
-        .await
-    }
-
-    async fn read_block(&self, at: &AtBlock) -> Result<Block, ChainError> {
-        runtime::TO_FOLLOW.check(at.metadata_ref(), at.spec_version())?;
-        let events = at.events().fetch().await.map_err(request_failed)?;
-        let mut block = digest(&events, BlockNumber(at.block_number()), self.settings.netuid)?;
-        block.hash = at.block_hash().0;
-        for mut commitment in std::mem::take(&mut block.commitments) {
-            let hotkey = Value::from_bytes(commitment.hotkey.0.0);
-            // A hotkey that is evicted later in the same block takes its commitment with it.
-            let Some(stored) =
-                try_fetch::<Value>(at, names::COMMITMENT_OF, vec![self.netuid(), hotkey.clone()]).await?
-            else {
-                tracing::info!("the commitment by {} is gone by the end of block {}", commitment.hotkey, block.number);
-                continue;
+        let events = state.take_raw(&EVENTS);
+        let announced = block.digest(&state.runtime, events, netuid)?;
+        let queries = |found: &Announced| -> [Query; 2] {
+            let hotkey = Value::from_bytes(found.hotkey.0.0);
+            [(found.kept_in, vec![number(netuid), hotkey.clone()]), (names::OWNER, vec![hotkey])]
+        };
+        state.prefetch(Vec::from_iter(announced.iter().flat_map(queries))).await?;
+        for found in announced {
+            let ([stored, owner], Announced { position, event, hotkey, kept_in }) = (queries(&found), found);
+            let payload = match kept_in {
+                names::COMMITMENT_OF => state.try_get(stored).await?.map(clear_fields).transpose()?,
+                _ => state.try_get(stored).await?.map(|opened| opened_in(block.number, opened)),
             };
-            let info = stored.at("info").ok_or_else(|| incompatible(names::COMMITMENT_OF, "it has no `info`"))?;
-            collect_raw(info, false, &mut commitment.payload);
-            commitment.coldkey = Account(fetch(at, names::OWNER, vec![hotkey]).await?);
-            block.commitments.push(commitment);
+            match payload {
+                // A hotkey that is evicted later in the same block takes its commitment with it.
+                None => tracing::info!("the commitment by {hotkey} is gone by the end of block {}", block.number),
+                Some(payload) if payload.is_empty() => {}
+                Some(payload) => {
+                    let coldkey = Account(state.get(owner).await?);
+                    block.commitments.push(CommitmentEvent { position, event, hotkey, coldkey, payload });
+                }
+            }
         }
         Ok(block)
     }
+
+    fn digest(
+        &mut self,
+        runtime: &Runtime,
+        events: Option<Vec<u8>>,
+        netuid: u16,
+    ) -> Result<Vec<Announced>, ChainError> {
+        let mut announced: Vec<Announced> = Vec::new();
+        events::walk(runtime, events, |event| {
+            let extrinsic = if let Phase::ApplyExtrinsic(index) = event.phase() { Some(index) } else { None };
+            let position = Position { block: self.number, extrinsic: extrinsic.unwrap_or(0) };
+            let mut announce = |(subnet, who): (u16, _), kept_in| {
+                let hotkey = Hotkey(Account(who));
+                if subnet == netuid {
+                    announced.retain(|earlier| (earlier.hotkey, earlier.kept_in) != (hotkey, kept_in));
+                    announced.push(Announced { position, event: event.index(), hotkey, kept_in });
+                }
+            };
+            match (event.pallet_name(), event.event_name()) {
+                names::TRANSFERRED if extrinsic.is_some() => {
+                    let (from, to, amount): ([u8; 32], [u8; 32], _) = fields(event, names::TRANSFERRED)?;
+                    if !from.starts_with(SUBTENSORS_ACCOUNTS) && !to.starts_with(SUBTENSORS_ACCOUNTS) {
+                        let (from, to, amount) = (Account(from), Account(to), Rao(amount));
+                        self.transfers.push(Transfer { position, event: event.index(), from, to, amount });
+                    }
+                }
+                names::COMMITTED => announce(fields(event, names::COMMITTED)?, names::COMMITMENT_OF),
+                names::COMMITTED_SEALED => {
+                    let (subnet, who, _round): (_, _, u64) = fields(event, names::COMMITTED_SEALED)?;
+                    announce((subnet, who), names::COMMITMENT_OF);
+                }
+                names::COMMITMENT_OPENED => {
+                    announce(fields(event, names::COMMITMENT_OPENED)?, names::OPENED_COMMITMENTS)
+                }
+                names::WEIGHTS_REVEALED => {
+                    let (index, who): (u16, _) = fields(event, names::WEIGHTS_REVEALED)?;
+                    if index % names::MECHANISM_STRIDE == netuid {
+                        self.weights_revealed.push(((index / names::MECHANISM_STRIDE) as u8, Hotkey(Account(who))));
+                    }
+                }
+                _ => {}
+            }
+            Ok(())
+        })?;
+        Ok(announced)
+    }
 }
 
-/// The block as far as its events tell; commitments still lack what storage holds.
-fn digest(
-    events: &subxt::events::Events<subxt::PolkadotConfig>,
-    number: BlockNumber,
-    netuid: u16,
-) -> Result<Block, ChainError> {
-    let mut block = Block { number, ..Block::default() };
-    for event in events.iter() {
-        let event = event.map_err(|error| incompatible(("System", "Events"), error))?;
-        let position = |extrinsic| Position { block: number, extrinsic };
-        match ((event.pallet_name(), event.event_name()), event.phase()) {
-            (names::TRANSFERRED, Phase::ApplyExtrinsic(extrinsic)) => {
-                let (from, to, amount) =
-                    event.decode_fields_unchecked_as().map_err(|error| incompatible(names::TRANSFERRED, error))?;
-                let (from, to, amount) = (Account(from), Account(to), Rao(amount));
-                block.transfers.push(Transfer {
-                    position: position(extrinsic),
-                    event: event.index(),
-                    from,
-                    to,
-                    amount,
-                });
-            }
-            (names::COMMITTED, Phase::ApplyExtrinsic(extrinsic)) => {
-                let (subnet, who): (u16, _) =
-                    event.decode_fields_unchecked_as().map_err(|error| incompatible(names::COMMITTED, error))?;
-                if subnet == netuid {
-                    let hotkey = Hotkey(Account(who));
-                    block.commitments.retain(|earlier| earlier.hotkey != hotkey);
-                    block.commitments.push(CommitmentEvent {
-                        position: position(extrinsic),
-                        event: event.index(),
-                        hotkey,
-                        coldkey: hotkey.0,
-                        payload: Vec::new(),
-                    });
-                }
-            }
-            (names::WEIGHTS_REVEALED, _) => {
-                let (subnet, who): (u16, _) =
-                    event.decode_fields_unchecked_as().map_err(|error| incompatible(names::WEIGHTS_REVEALED, error))?;
-                if subnet == netuid {
-                    block.weights_revealed.push(Hotkey(Account(who)));
-                }
-            }
-            _ => {}
-        }
-    }
-    Ok(block)
+fn clear_fields(stored: Value) -> Result<Vec<u8>, ChainError> {
+    let info = stored.at("info").ok_or_else(|| incompatible(names::COMMITMENT_OF, "it has no `info`"))?;
+    let mut payload = Vec::new();
+    collect_raw(info, false, &mut payload);
+    Ok(payload)
 }
 
 /// Walks by shape, so that new wrappers and new kinds of field change nothing.
@@ -153,35 +162,41 @@ fn collect_raw(value: &Value, inside_raw: bool, payload: &mut Vec<u8>) {
     }
 }
 
+/// One of the SDK's helpers puts a SCALE length before the text, and the other does not.
+fn opened_in(block: BlockNumber, opened: Vec<(Vec<u8>, u64)>) -> Vec<u8> {
+    let fields = opened.iter().filter(|(_, at)| *at == block.0).map(|(field, _)| {
+        let mut rest = &field[..];
+        let has_length = Compact::<u32>::decode(&mut rest).is_ok_and(|Compact(length)| length as usize == rest.len());
+        if has_length { rest } else { field }
+    });
+    fields.flatten().copied().collect()
+}
+
 #[cfg(test)]
 mod outside_data {
-    use subxt::config::polkadot::SpecVersionForRange;
-    use subxt::{Metadata, OfflineClient, PolkadotConfig};
-
     use super::*;
 
     #[test]
     fn a_block_from_a_real_node_yields_its_one_payment_and_none_of_the_bookkeeping() {
         let Some(read) = crate::outside_files() else { return };
         for spec_version in [439, 461] {
-            let scale = read(format!("subtensor-{spec_version}-v14.scale"));
+            let runtime = Runtime::for_test(spec_version, &read(format!("subtensor-{spec_version}-v14.scale")));
             let golden = read(format!("golden-{spec_version}.json"));
             let golden: serde_json::Value = serde_json::from_slice(&golden).unwrap();
-            let config = PolkadotConfig::builder()
-                .set_metadata_for_spec_versions([(spec_version, Metadata::decode_from(&scale).unwrap().arc())])
-                .set_spec_version_for_block_ranges([SpecVersionForRange {
-                    block_range: 0..2,
-                    spec_version,
-                    transaction_version: 1,
-                }])
-                .build();
-            let at = OfflineClient::new_with_config(config).at_block(1u64).unwrap();
             let bytes = hex::decode(&golden["events"]["raw_hex"].as_str().unwrap()[2..]).unwrap();
+            let transfers = |bytes: &[u8]| {
+                let mut block = Block::default();
+                block.digest(&runtime, Some(bytes.into()), 1).map(|_| block.transfers)
+            };
 
-            let block = digest(&at.events().from_bytes(bytes), BlockNumber(1), 1).unwrap();
+            let [sent] = transfers(&bytes).unwrap()[..] else { panic!() };
 
-            assert_eq!(block.transfers.len(), 1);
-            assert_eq!(block.transfers[0].position.extrinsic, golden["receipt"]["extrinsic_idx"]);
+            let events = golden["receipt"]["triggered_events"].as_array().unwrap();
+            let recorded = events.iter().find(|event| event["event_id"] == "Transfer").unwrap();
+            let ours = serde_json::json!({"from": sent.from, "to": sent.to, "amount": sent.amount.0});
+            assert_eq!(ours, recorded["attributes"]);
+            assert_eq!(sent.position.extrinsic, golden["receipt"]["extrinsic_idx"]);
+            assert!((0..bytes.len()).step_by(97).all(|length| transfers(&bytes[..length]).is_err()), "a cut list");
         }
     }
 }

@@ -1,29 +1,30 @@
-//! The client and its reads. Each has a time limit, and after a failure the next goes to another endpoint.
+//! The client: its endpoints, the chain that they must serve, and the finalized head.
 
+use std::collections::HashMap;
+use std::sync::Arc;
 use std::time::{Duration, Instant};
 
 use scale_value::Value;
 use scrutineer_config::{BlockNumber, ChainSettings};
-use subxt::error::StorageError;
-use subxt::ext::scale_decode::DecodeAsType;
-use subxt::{OnlineClientAtBlock, PolkadotConfig};
+use serde_json::json;
 use tokio::sync::Mutex;
 
-use crate::error::{describe, request_failed};
-use crate::names::Name;
-use crate::pool::{Connection, Pool};
+use crate::budget::Budget;
+use crate::pool::Pool;
+use crate::runtime::Runtimes;
+use crate::socket::{Hex, Socket};
+use crate::state::State;
 use crate::watchdog::Watchdog;
-use crate::{ChainError, runtime};
+use crate::{ChainError, needs};
 
 pub type BlockHash = [u8; 32];
 
-pub(crate) type AtBlock = OnlineClientAtBlock<PolkadotConfig>;
-
-/// A client for one subnet. It reads finalized blocks only.
+/// A client for one subnet. It reads finalized blocks only, and tasks may share it.
 pub struct Client {
     pub(crate) settings: ChainSettings,
     pub(crate) endpoints: Pool,
     pub(crate) archives: Pool,
+    pub(crate) runtimes: Runtimes,
     genesis: BlockHash,
     watchdog: Mutex<Watchdog>,
 }
@@ -31,20 +32,35 @@ pub struct Client {
 impl Client {
     /// The first endpoint that answers decides which chain this is. Its runtime must have all that a validator needs.
     pub async fn connect(settings: &ChainSettings) -> Result<Self, ChainError> {
-        let limit = Duration::from_secs(settings.timeout_s);
+        Self::open(settings, None).await
+    }
+
+    /// As [`Self::connect`], but an endpoint with another genesis hash is passed over.
+    pub async fn connect_to(settings: &ChainSettings, genesis: BlockHash) -> Result<Self, ChainError> {
+        Self::open(settings, Some(genesis)).await
+    }
+
+    async fn open(settings: &ChainSettings, genesis: Option<BlockHash>) -> Result<Self, ChainError> {
+        let mut budgets = HashMap::new();
+        let mut pool = |kind, urls: Vec<String>| {
+            let with_budget = |url: String| {
+                let budget = budgets.entry(url.clone()).or_insert_with(|| Arc::new(Budget::new(settings.budget(&url))));
+                (url, budget.clone())
+            };
+            Pool::new(kind, urls.into_iter().map(with_budget).collect(), Duration::from_secs(settings.timeout_s))
+        };
         let endpoints =
-            Pool::new([settings.endpoint.clone()].into_iter().chain(settings.fallback_endpoints.clone()), limit);
+            pool("endpoint", [vec![settings.endpoint.clone()], settings.fallback_endpoints.clone()].concat());
         let client = Self {
             settings: settings.clone(),
-            genesis: endpoints.lease(None).await?.0.genesis_hash().0,
+            genesis: endpoints.with(genesis, async |socket| Ok(socket.genesis)).await?,
             endpoints,
-            archives: Pool::new(settings.archive_endpoints.clone(), limit),
+            archives: pool("archive endpoint", settings.archive_endpoints.clone()),
+            runtimes: Runtimes::default(),
             watchdog: Watchdog::new(Duration::from_secs(settings.stall_after_s)).into(),
         };
-        let check = |at: AtBlock| async move {
-            [runtime::TO_FOLLOW, runtime::TO_SET_WEIGHTS]
-                .iter()
-                .try_for_each(|needs| needs.check(at.metadata_ref(), at.spec_version()))
+        let check = |state: State| async move {
+            needs::check(&state.runtime, &[needs::TO_FOLLOW, needs::to_set_weights(&state.runtime)].concat())
         };
         let mut outcome = client.read_head(check).await;
         for _ in &settings.fallback_endpoints {
@@ -59,46 +75,41 @@ impl Client {
         self.genesis
     }
 
+    /// The newest block that the endpoint has announced as final. It costs no request.
     pub async fn finalized_head(&self) -> Result<BlockNumber, ChainError> {
-        self.read_head(async |at| Ok(BlockNumber(at.block_number()))).await
+        self.next_head(BlockNumber(0)).await
     }
 
-    /// Runs `read` on the state of the newest finalized block.
-    pub(crate) async fn read_head<T, F>(&self, read: impl FnOnce(AtBlock) -> F) -> Result<T, ChainError>
-    where
-        F: Future<Output = Result<T, ChainError>>,
-    {
-        self.read(&self.endpoints, |connection| async move {
-            let at = connection.at_current_block().await.map_err(request_failed)?;
-            self.watchdog.lock().await.observe(BlockNumber(at.block_number()), Instant::now())?;
-            read(at).await
+    /// As [`Self::finalized_head`], after waiting up to one block time for the head to reach `block`.
+    pub async fn next_head(&self, block: BlockNumber) -> Result<BlockNumber, ChainError> {
+        self.with_endpoint(|socket| async move {
+            let head = socket.head_from(block, self.block_time()).await?;
+            self.watchdog.lock().await.observe(head, Instant::now()).map(|()| head)
         })
         .await
     }
 
-    pub(crate) async fn read<T, F>(&self, pool: &Pool, read: impl FnOnce(Connection) -> F) -> Result<T, ChainError>
+    /// Runs `read` on the state of the newest finalized block.
+    pub(crate) async fn read_head<T, F>(&self, read: impl FnOnce(State) -> F) -> Result<T, ChainError>
     where
         F: Future<Output = Result<T, ChainError>>,
     {
-        self.within(pool, Duration::from_secs(self.settings.timeout_s), ChainError::ReadTimeout, read).await
+        self.with_endpoint(|socket| async move {
+            let hash = socket.request::<Hex>("chain_getFinalizedHead", json!([])).await?.into_hash()?;
+            read(State::open(socket, &self.runtimes, hash, &[]).await?).await
+        })
+        .await
     }
 
-    pub(crate) async fn within<T, F>(
-        &self,
-        pool: &Pool,
-        limit: Duration,
-        on_timeout: ChainError,
-        work: impl FnOnce(Connection) -> F,
-    ) -> Result<T, ChainError>
+    pub(crate) async fn with_endpoint<T, F>(&self, work: impl FnOnce(Arc<Socket>) -> F) -> Result<T, ChainError>
     where
         F: Future<Output = Result<T, ChainError>>,
     {
-        let (connection, generation) = pool.lease(Some(self.genesis)).await?;
-        let outcome = tokio::time::timeout(limit, Box::pin(work(connection))).await.unwrap_or(Err(on_timeout));
-        if let Some(error) = outcome.as_ref().err().filter(|error| error.is_the_endpoints()).cloned() {
-            pool.fail_over(generation, &error).await;
-        }
-        outcome
+        self.endpoints.with(Some(self.genesis), work).await
+    }
+
+    pub(crate) fn block_time(&self) -> Duration {
+        Duration::from_millis(self.settings.block_ms)
     }
 
     pub(crate) fn netuid(&self) -> Value {
@@ -108,26 +119,4 @@ impl Client {
 
 pub(crate) fn number(value: impl Into<u128>) -> Value {
     Value::u128(value.into())
-}
-
-/// A storage value, or its default. Decoding by type sees through newtypes such as `NetUid`.
-pub(crate) async fn try_fetch<T: DecodeAsType>(
-    at: &AtBlock,
-    item: Name,
-    keys: Vec<Value>,
-) -> Result<Option<T>, ChainError> {
-    let address = subxt::dynamic::storage::<Vec<Value>, T>(item.0, item.1);
-    match at.storage().try_fetch(address, keys).await {
-        Ok(value) => value.map(|value| value.decode()).transpose().map_err(|error| incompatible(item, error)),
-        Err(error @ StorageError::CannotFetchValue(_)) => Err(request_failed(error)),
-        Err(error) => Err(incompatible(item, error)),
-    }
-}
-
-pub(crate) async fn fetch<T: DecodeAsType>(at: &AtBlock, item: Name, keys: Vec<Value>) -> Result<T, ChainError> {
-    try_fetch(at, item, keys).await?.ok_or_else(|| incompatible(item, "it has no value"))
-}
-
-pub(crate) fn incompatible(item: Name, error: impl std::fmt::Display) -> ChainError {
-    ChainError::Incompatible(item.1, describe(error))
 }

@@ -2,7 +2,7 @@
 
 use scrutineer_config::{BlockNumber, Drand};
 
-/// The runtime forces an epoch in the block after its count of blocks without one has passed this.
+/// The runtime forces an epoch when its count of blocks without one passes this.
 const LONGEST_EPOCH: u64 = 50_400;
 /// The pulse is timed for a little after the reveal epoch begins, so that nobody can read it early.
 const REVEAL_DELAY_BLOCKS: u64 = 3;
@@ -12,6 +12,8 @@ const REVEAL_DELAY_BLOCKS: u64 = 3;
 #[non_exhaustive]
 pub struct EpochSchedule {
     pub head: BlockNumber,
+    /// The chain's own time at `head`.
+    pub unix_ms: u64,
     pub index: u64,
     pub started_at: BlockNumber,
     pub tempo: u64,
@@ -22,25 +24,39 @@ pub struct EpochSchedule {
 }
 
 impl EpochSchedule {
+    /// Before runtime 425, epochs were `tempo + 1` blocks long, and followed from the block number alone.
+    pub(crate) fn by_block_number(self, netuid: u16) -> Self {
+        let (length, offset) = (self.tempo.saturating_add(1), u64::from(netuid) + 1);
+        let index = (self.head.0 + offset) / length;
+        let start = |index: u64| index.saturating_mul(length).saturating_sub(offset);
+        Self { index, started_at: BlockNumber(start(index)), pending_at: start(index + 1), tempo: length, ..self }
+    }
+
     /// The block at which the next epoch begins.
     pub fn next_start(&self) -> BlockNumber {
-        let by_tempo = self.started_at.0.saturating_add(self.tempo);
-        let by_owner = if self.pending_at == 0 { u64::MAX } else { self.pending_at };
-        let by_force = self.head.0.saturating_add((LONGEST_EPOCH + 2).saturating_sub(self.blocks_since_step));
-        BlockNumber(by_tempo.min(by_owner).min(by_force)).max(self.head.next())
+        let by_force = self.head.0.saturating_add((LONGEST_EPOCH + 1).saturating_sub(self.blocks_since_step));
+        BlockNumber(self.scheduled_start().min(by_force)).max(self.head.next())
     }
 
-    /// The first block of the epoch that reveals a commit included in the next block.
+    fn scheduled_start(&self) -> u64 {
+        let by_owner = if self.pending_at == 0 { u64::MAX } else { self.pending_at };
+        self.started_at.0.saturating_add(self.tempo).min(by_owner)
+    }
+
+    /// The first block that may reveal a commit included in the next block.
     fn reveal_block(&self) -> u64 {
         let next = self.next_start();
-        let later_epochs =
-            if next == self.head.next() { self.reveal_period } else { self.reveal_period.saturating_sub(1) };
-        next.0.saturating_add(later_epochs.saturating_mul(self.tempo))
+        match self.reveal_period.saturating_sub((next != self.head.next()).into()) {
+            // Reveals run before a block's epoch does, and they foresee only a scheduled one.
+            0 => next.0.saturating_add((next.0 < self.scheduled_start()).into()),
+            later_epochs => next.0.saturating_add(later_epochs.saturating_mul(self.tempo)),
+        }
     }
 
-    pub(crate) fn reveal_round(&self, now_unix_ms: u64, block_ms: u64, drand: &Drand) -> u64 {
+    /// The drand round to seal a commit to. It counts from the chain's time, so the host's clock plays no part.
+    pub fn reveal_round(&self, block_ms: u64, drand: &Drand) -> u64 {
         let blocks = self.reveal_block().saturating_sub(self.head.0).saturating_add(REVEAL_DELAY_BLOCKS);
-        let opens_at = now_unix_ms.saturating_add(blocks.saturating_mul(block_ms));
+        let opens_at = self.unix_ms.saturating_add(blocks.saturating_mul(block_ms));
         opens_at.saturating_sub(drand.genesis_unix_s.saturating_mul(1000)) / drand.period_ms.max(1)
     }
 }
@@ -52,10 +68,17 @@ mod tests {
     fn at(head: u64) -> EpochSchedule {
         let (head, started_at) = (BlockNumber(head), BlockNumber(1000));
         let blocks_since_step = head.since(started_at);
-        EpochSchedule { head, index: 5, started_at, tempo: 360, pending_at: 0, blocks_since_step, reveal_period: 1 }
+        EpochSchedule {
+            head,
+            index: 5,
+            started_at,
+            tempo: 360,
+            blocks_since_step,
+            reveal_period: 1,
+            ..Default::default()
+        }
     }
 
-    /// The Python SDK gives the same blocks for these cases.
     #[test]
     fn a_commit_opens_in_the_epoch_after_the_one_that_includes_it() {
         assert_eq!(at(1100).reveal_block(), 1360);
@@ -69,7 +92,17 @@ mod tests {
     #[test]
     fn the_round_is_three_blocks_into_the_reveal_epoch() {
         let drand = Drand::default();
-        let now = (drand.genesis_unix_s + 3000) * 1000;
-        assert_eq!(at(1100).reveal_round(now, 12_000, &drand), 1000 + (260 + 3) * 4);
+        let unix_ms = (drand.genesis_unix_s + 3000) * 1000;
+        assert_eq!(EpochSchedule { unix_ms, ..at(1100) }.reveal_round(12_000, &drand), 1000 + (260 + 3) * 4);
+    }
+
+    #[test]
+    fn old_epochs_follow_from_the_block_number() {
+        let old = |head| at(head).by_block_number(1);
+        assert_eq!(
+            [0, 358, 359, 719].map(|head| (old(head).index, old(head).started_at.0)),
+            [(0, 0), (0, 0), (1, 359), (1, 359)]
+        );
+        assert_eq!([0, 357, 358, 359].map(|head| old(head).reveal_block()), [359, 359, 720, 720]);
     }
 }

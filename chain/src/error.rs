@@ -2,6 +2,8 @@
 
 use scrutineer_config::{BlockNumber, printable};
 
+use crate::names::Name;
+
 #[derive(Debug, Clone, PartialEq, Eq, thiserror::Error)]
 #[non_exhaustive]
 pub enum ChainError {
@@ -9,18 +11,30 @@ pub enum ChainError {
     Unreachable(String),
     #[error("the chain endpoint did not answer in time")]
     ReadTimeout,
-    #[error("the transaction was not final in time; it may still be included")]
+    #[error("the endpoint limits our requests (HTTP 429 or its like); lower `chain.requests_per_second`")]
+    RateLimited,
+    #[error("the transaction's fate could not be read in time; it may still be included")]
     FinalityTimeout,
+    /// No block includes it, and none still can.
+    #[error("the transaction was never included, and its era has lapsed")]
+    Lapsed,
+    /// The call is in no block and no pool.
+    #[error("the transaction pool refused the call: {0}")]
+    Refused(String),
     #[error("the chain request failed: {0}")]
     Request(String),
     #[error("the endpoint no longer holds the state of block {0}; add `chain.archive_endpoints` to catch up")]
     Pruned(BlockNumber),
-    #[error("the endpoint now serves another chain")]
+    #[error("the archive endpoint does not hold the state of block {0} either")]
+    NoArchive(BlockNumber),
+    #[error("the endpoint serves another chain")]
     OtherChain,
     #[error("the endpoint's finalized head is stuck at block {0}")]
     Stalled(BlockNumber),
     #[error("the endpoint is {0} blocks behind what was seen before")]
     Behind(u64),
+    #[error("the endpoint's finalized head is {0} s old; it is still syncing, or this host's clock is wrong")]
+    OldHead(u64),
     #[error("runtime {spec_version} lacks {}; this release cannot work with it", missing.join(", "))]
     Missing { spec_version: u32, missing: Vec<String> },
     #[error("the runtime's {0} is missing or has a shape that this release cannot read: {1}")]
@@ -37,10 +51,8 @@ pub enum ChainError {
 impl ChainError {
     /// Whether another endpoint, or a new socket, might do better.
     pub(crate) fn is_the_endpoints(&self) -> bool {
-        matches!(
-            self,
-            Self::Request(_) | Self::ReadTimeout | Self::FinalityTimeout | Self::Stalled(_) | Self::Behind(_)
-        )
+        use ChainError::*;
+        matches!(self, Request(_) | ReadTimeout | RateLimited | NoArchive(_) | Stalled(_) | Behind(_) | OldHead(_))
     }
 }
 
@@ -51,4 +63,8 @@ pub(crate) fn describe(error: impl std::fmt::Display) -> String {
 
 pub(crate) fn request_failed(error: impl std::fmt::Display) -> ChainError {
     ChainError::Request(describe(error))
+}
+
+pub(crate) fn incompatible(item: Name, error: impl std::fmt::Display) -> ChainError {
+    ChainError::Incompatible(item.1, describe(error))
 }

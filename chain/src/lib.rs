@@ -1,17 +1,25 @@
 //! A Subtensor client: wallets, the commitment codec, payment proof, finalized blocks and weights.
 
 mod block;
+mod budget;
 mod calls;
 mod client;
 mod commitment;
 mod epoch;
 mod error;
+mod events;
+mod follow;
 mod names;
+mod needs;
 mod payment;
 mod pool;
 mod runtime;
+mod socket;
+mod stake;
+mod state;
 mod subnet;
 mod timelocked;
+mod transaction;
 mod wallet;
 mod watchdog;
 
@@ -21,7 +29,8 @@ pub use commitment::{Commitment, CommitmentError};
 pub use epoch::EpochSchedule;
 pub use error::ChainError;
 pub use payment::{PaymentClaim, PaymentFault, Usage};
-pub use subnet::{Subnet, Validator, WeightRefusal};
+pub use subnet::{Consensus, Subnet, Validator, WeightRefusal};
+pub use transaction::Submitted;
 pub use wallet::{Keypair, WalletError};
 
 /// Reads the recordings from real nodes, which may not be copied into this repository.

@@ -3,19 +3,17 @@
 use std::sync::Arc;
 use std::time::Duration;
 
-use subxt::backend::LegacyBackend;
-use subxt::rpcs::RpcClient;
-use subxt::{OnlineClient, PolkadotConfig};
 use tokio::sync::Mutex;
 
-use crate::error::describe;
+use crate::budget::Budget;
+use crate::socket::Socket;
 use crate::{BlockHash, ChainError};
 
-pub(crate) type Connection = OnlineClient<PolkadotConfig>;
-
 pub(crate) struct Pool {
-    endpoints: Vec<String>,
-    connect_limit: Duration,
+    /// What the log calls them. It names each by number, since a URL may hold a key.
+    kind: &'static str,
+    endpoints: Vec<(String, Arc<Budget>)>,
+    limit: Duration,
     state: Mutex<State>,
 }
 
@@ -23,29 +21,53 @@ pub(crate) struct Pool {
 struct State {
     /// Counts the endpoints given up on. It picks the one in use, and lets many tasks fail over once.
     generation: usize,
-    connection: Option<Connection>,
+    socket: Option<Arc<Socket>>,
 }
 
 impl Pool {
-    pub fn new(endpoints: impl IntoIterator<Item = String>, connect_limit: Duration) -> Self {
-        Self { endpoints: endpoints.into_iter().collect(), connect_limit, state: Mutex::default() }
+    pub fn new(kind: &'static str, endpoints: Vec<(String, Arc<Budget>)>, limit: Duration) -> Self {
+        Self { kind, endpoints, limit, state: Mutex::default() }
     }
 
-    pub fn is_empty(&self) -> bool {
-        self.endpoints.is_empty()
+    pub fn len(&self) -> usize {
+        self.endpoints.len()
     }
 
-    /// A connection and its generation. Where there is none, each endpoint is tried once.
-    pub async fn lease(&self, genesis: Option<BlockHash>) -> Result<(Connection, usize), ChainError> {
+    /// Runs `work` on the endpoint in use. After a failure that another might not have, the next call goes there.
+    pub async fn with<T, F>(
+        &self,
+        genesis: Option<BlockHash>,
+        work: impl FnOnce(Arc<Socket>) -> F,
+    ) -> Result<T, ChainError>
+    where
+        F: Future<Output = Result<T, ChainError>>,
+    {
+        let (socket, generation) = self.lease(genesis).await?;
+        let outcome = Box::pin(work(socket)).await;
+        if let Some(error) = outcome.as_ref().err().filter(|error| error.is_the_endpoints()).cloned() {
+            let mut state = self.state.lock().await;
+            if state.generation == generation {
+                self.give_up(&mut state, &error);
+            }
+        }
+        outcome
+    }
+
+    /// Where there is no connection, each endpoint is tried once.
+    async fn lease(&self, genesis: Option<BlockHash>) -> Result<(Arc<Socket>, usize), ChainError> {
         let mut state = self.state.lock().await;
-        if let Some(connection) = &state.connection {
-            return Ok((connection.clone(), state.generation));
+        match &state.socket {
+            Some(socket) if socket.head().is_ok() => return Ok((socket.clone(), state.generation)),
+            // Proxies close old sockets, which says nothing against the endpoint.
+            Some(_) => *state = State { generation: state.generation + self.len(), socket: None },
+            None => {}
         }
         let mut error = ChainError::Unreachable("no endpoint is listed".into());
         for _ in &self.endpoints {
-            match self.open(state.generation).await {
-                Ok(connection) if genesis.is_none_or(|genesis| genesis == connection.genesis_hash().0) => {
-                    return Ok((state.connection.insert(connection).clone(), state.generation));
+            let (url, budget) = &self.endpoints[state.generation % self.len()];
+            match Socket::open(url, budget.clone(), self.limit).await {
+                Ok(socket) if genesis.is_none_or(|genesis| genesis == socket.genesis) => {
+                    return Ok((state.socket.insert(socket.into()).clone(), state.generation));
                 }
                 Ok(_) => error = ChainError::OtherChain,
                 Err(unreachable) => error = unreachable,
@@ -55,36 +77,10 @@ impl Pool {
         Err(error)
     }
 
-    /// Does nothing if another task has already moved on from `generation`.
-    pub async fn fail_over(&self, generation: usize, why: &ChainError) {
-        let mut state = self.state.lock().await;
-        if state.generation == generation {
-            self.give_up(&mut state, why);
-        }
-    }
-
     fn give_up(&self, state: &mut State, why: &ChainError) {
-        // By number, since a URL may hold a key.
-        if self.endpoints.len() > 1 {
-            tracing::warn!(
-                "leaving endpoint {} of {}: {why}",
-                state.generation % self.endpoints.len() + 1,
-                self.endpoints.len()
-            );
+        if self.len() > 1 {
+            tracing::warn!("leaving {} {} of {}: {why}", self.kind, state.generation % self.len() + 1, self.len());
         }
-        *state = State { generation: state.generation + 1, connection: None };
-    }
-
-    async fn open(&self, generation: usize) -> Result<Connection, ChainError> {
-        let connect = async {
-            // The node file has already chosen between ws and wss.
-            let rpc = RpcClient::from_insecure_url(&self.endpoints[generation % self.endpoints.len()])
-                .await
-                .map_err(describe)?;
-            // Left to choose, subxt would use chainHead on mainnet, a path that no test here covers.
-            OnlineClient::from_backend(Arc::new(LegacyBackend::builder().build(rpc))).await.map_err(describe)
-        };
-        let outcome = tokio::time::timeout(self.connect_limit, connect).await.map_err(|_| ChainError::ReadTimeout)?;
-        outcome.map_err(ChainError::Unreachable)
+        *state = State { generation: state.generation + 1, socket: None };
     }
 }

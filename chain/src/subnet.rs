@@ -1,26 +1,47 @@
 //! The state that decides whether and how a validator may set weights.
 
 use std::collections::BTreeMap;
+use std::time::UNIX_EPOCH;
 
-use scale_value::Value;
-use scrutineer_config::{Account, BlockNumber, Hotkey};
+use scale_value::{Value, ValueDef};
+use scrutineer_config::{Account, BlockNumber, Hotkey, Rao};
 
-use crate::client::{AtBlock, fetch, number, try_fetch};
-use crate::{ChainError, Client, EpochSchedule, names, runtime};
+use crate::client::number;
+use crate::error::incompatible;
+use crate::names::{self, Name};
+use crate::needs::{self, Need};
+use crate::state::{Query, State};
+use crate::transaction::ERA_BLOCKS;
+use crate::{ChainError, Client, EpochSchedule, stake};
 
-/// A subnet at one finalized block.
+/// Under Null consensus, the mechanisms share this many weights.
+const NULL_WEIGHTS: usize = 2500;
+const LONGEST_REVEAL_PERIOD: u64 = 100;
+
+/// One mechanism of a subnet, at one finalized block.
 #[derive(Debug, Clone, PartialEq, Eq)]
 #[non_exhaustive]
 pub struct Subnet {
+    pub mechanism: u8,
     pub epoch: EpochSchedule,
     pub commit_reveal: bool,
+    pub consensus: Consensus,
     pub owner: Hotkey,
     /// The owner's uid and those of the hotkeys asked for, where they are registered.
     pub uids: BTreeMap<Hotkey, u16>,
     /// `None` if the validator is not registered.
     pub validator: Option<Validator>,
+    mechanisms: u8,
     version_key: u64,
     fewest_weights: usize,
+}
+
+#[derive(Debug, Clone, Copy, PartialEq, Eq)]
+#[non_exhaustive]
+pub enum Consensus {
+    Yuma,
+    /// Only the hotkey with the most stake may set weights.
+    Null,
 }
 
 #[derive(Debug, Clone, PartialEq, Eq)]
@@ -29,35 +50,59 @@ pub struct Validator {
     pub uid: u16,
     /// Its (uid, value) pairs on chain.
     pub weights: Vec<(u16, u16)>,
+    /// The block in which it last set or committed weights, if it has since it registered.
+    pub last_sent: Option<BlockNumber>,
     /// The first block at which the rate limit allows it to set or commit weights.
     pub may_set_from: BlockNumber,
+    /// The blocks of its timelocked commits that still wait for their reveal.
+    pub unrevealed: Vec<BlockNumber>,
     has_permit: bool,
+    stake_shortfall: Option<(Rao, Rao)>,
 }
 
 #[derive(Debug, Clone, Copy, PartialEq, Eq, thiserror::Error)]
 #[non_exhaustive]
 pub enum WeightRefusal {
+    #[error("the subnet has no mechanism {0}")]
+    NoMechanism(u8),
     #[error("the hotkey is not registered on the subnet")]
     NotRegistered,
+    #[error("the hotkey's stake weight is {has}, and the chain asks for {needs}")]
+    Stake { has: Rao, needs: Rao },
     #[error("the hotkey has no validator permit")]
     NoPermit,
+    #[error("the subnet runs Null consensus, where only the hotkey with the most stake has a permit")]
+    NotElected,
     #[error("the subnet asks for a `weights.version_key` of at least {0}")]
     VersionKey(u64),
     #[error("the subnet asks for at least {0} weights; its owner must lower MinAllowedWeights to 1")]
     TooFew(usize),
+    #[error("the subnet takes at most {0} weights")]
+    TooMany(usize),
 }
 
 impl Subnet {
-    /// The rules that a timelocked commit meets only at its reveal, where a failure emits nothing.
+    /// The chain's rules but for the rate limit. A timelocked commit meets most only at its reveal, in silence.
     pub fn check_weights(&self, weights: &[(u16, u16)], version_key: u64) -> Result<(), WeightRefusal> {
         let validator = self.validator.as_ref().ok_or(WeightRefusal::NotRegistered)?;
         let only_itself = matches!(weights, [(uid, _)] if *uid == validator.uid);
-        if version_key < self.version_key {
+        let is_null = self.consensus == Consensus::Null;
+        let most = if is_null { NULL_WEIGHTS / usize::from(self.mechanisms.max(1)) } else { usize::MAX };
+        let fewest = self.fewest_weights.min(most);
+        if self.mechanism >= self.mechanisms {
+            Err(WeightRefusal::NoMechanism(self.mechanism))
+        } else if let Some((has, needs)) = validator.stake_shortfall {
+            Err(WeightRefusal::Stake { has, needs })
+        } else if version_key < self.version_key {
             Err(WeightRefusal::VersionKey(self.version_key))
+        } else if !validator.has_permit && is_null {
+            Err(WeightRefusal::NotElected)
         } else if !validator.has_permit && !only_itself {
             Err(WeightRefusal::NoPermit)
-        } else if weights.len() < self.fewest_weights && !only_itself {
-            Err(WeightRefusal::TooFew(self.fewest_weights))
+        } else if weights.len() < fewest && !only_itself {
+            Err(WeightRefusal::TooFew(fewest))
+        } else if weights.len() > most {
+            Err(WeightRefusal::TooMany(most))
         } else {
             Ok(())
         }
@@ -65,66 +110,172 @@ impl Subnet {
 }
 
 impl Client {
-    /// The subnet as `validator` finds it, with the present uids of `hotkeys`.
-    pub async fn subnet(&self, validator: Hotkey, hotkeys: &[Hotkey]) -> Result<Subnet, ChainError> {
-        self.read_head(|at| async move {
-            runtime::TO_SET_WEIGHTS.check(at.metadata_ref(), at.spec_version())?;
-            let key = || vec![self.netuid()];
-            let owner = Hotkey(Account(fetch(&at, names::OWNER_HOTKEY, key()).await?));
-            let mut uids = BTreeMap::new();
-            for &hotkey in hotkeys.iter().chain([&owner, &validator]) {
-                let keys = vec![self.netuid(), Value::from_bytes(hotkey.0.0)];
-                uids.extend(try_fetch::<u16>(&at, names::UIDS, keys).await?.map(|uid| (hotkey, uid)));
-            }
-            let validator = match uids.get(&validator) {
-                Some(&uid) => Some(self.validator(&at, uid, validator == owner).await?),
-                None => None,
-            };
-            let neurons: u16 = fetch(&at, names::NEURON_COUNT, key()).await?;
-            Ok(Subnet {
-                epoch: self.epoch(&at).await?,
-                commit_reveal: fetch(&at, names::COMMIT_REVEAL, key()).await?,
-                owner,
-                uids,
-                validator,
-                version_key: fetch(&at, names::VERSION_KEY, key()).await?,
-                fewest_weights: neurons.min(fetch(&at, names::MIN_WEIGHTS, key()).await?).into(),
-            })
+    /// A mechanism as `validator` finds it, with the present uids of `hotkeys`. It takes four or five requests.
+    pub async fn subnet(&self, mechanism: u8, validator: Hotkey, hotkeys: &[Hotkey]) -> Result<Subnet, ChainError> {
+        self.read_head(|state| async move {
+            needs::check(&state.runtime, needs::to_set_weights(&state.runtime))?;
+            let subnet = Reader { state, netuid: self.settings.netuid, mechanism }.subnet(validator, hotkeys).await?;
+            // A node that is still syncing announces new heads all the time, so only a block's age gives it away.
+            let now_ms = UNIX_EPOCH.elapsed().unwrap_or_default().as_millis() as u64;
+            let age_s = now_ms.saturating_sub(subnet.epoch.unix_ms) / 1000;
+            let is_old = age_s > self.settings.stall_after_s + ERA_BLOCKS * self.settings.block_ms / 1000;
+            if is_old && subnet.epoch.head > BlockNumber(0) { Err(ChainError::OldHead(age_s)) } else { Ok(subnet) }
         })
         .await
     }
 
-    /// The hotkey that holds `uid` now.
-    pub async fn hotkey_of(&self, uid: u16) -> Result<Option<Hotkey>, ChainError> {
-        let account: [u8; 32] =
-            self.read_head(|at| async move { fetch(&at, names::KEYS, vec![self.netuid(), number(uid)]).await }).await?;
-        Ok((account != [0; 32]).then_some(Hotkey(Account(account))))
+    /// Those of `uids` that exist, each with the hotkey that holds it now and the block at which it registered.
+    pub async fn neurons(&self, uids: &[u16]) -> Result<BTreeMap<u16, (Hotkey, BlockNumber)>, ChainError> {
+        let queries =
+            |uid: &u16| [names::KEYS, names::REGISTERED_AT].map(|item| (item, vec![self.netuid(), number(*uid)]));
+        self.read_head(|mut state| async move {
+            state.prefetch(Vec::from_iter(uids.iter().flat_map(queries))).await?;
+            let mut neurons = BTreeMap::new();
+            for uid in uids {
+                let [key, registration] = queries(uid);
+                let (account, block) = (state.get(key).await?, BlockNumber(state.get(registration).await?));
+                neurons.extend((account != [0; 32]).then_some((*uid, (Hotkey(Account(account)), block))));
+            }
+            Ok(neurons)
+        })
+        .await
+    }
+}
+
+struct Reader {
+    state: State,
+    netuid: u16,
+    mechanism: u8,
+}
+
+impl Reader {
+    fn of_subnet(&self, item: Name) -> Query {
+        (item, vec![number(self.netuid)])
     }
 
-    async fn validator(&self, at: &AtBlock, uid: u16, is_owner: bool) -> Result<Validator, ChainError> {
-        let key = || vec![self.netuid()];
-        let permits: Vec<bool> = fetch(at, names::PERMITS, key()).await?;
-        let updates: Vec<u64> = fetch(at, names::LAST_UPDATE, key()).await?;
-        let rate_limit: u64 = fetch(at, names::RATE_LIMIT, key()).await?;
-        let last_update = updates.get(usize::from(uid)).filter(|block| **block > 0);
-        Ok(Validator {
-            uid,
-            weights: fetch(at, names::WEIGHTS, vec![self.netuid(), number(uid)]).await?,
-            may_set_from: BlockNumber(last_update.map_or(0, |block| block.saturating_add(rate_limit))),
-            has_permit: is_owner || permits.get(usize::from(uid)) == Some(&true),
+    fn of_mechanism(&self, item: Name, key: Option<u64>) -> Query {
+        let index = u32::from(self.mechanism) * u32::from(names::MECHANISM_STRIDE) + u32::from(self.netuid);
+        (item, [number(index)].into_iter().chain(key.map(number)).collect())
+    }
+
+    fn uid_of(&self, hotkey: Hotkey) -> Query {
+        (names::UIDS, vec![number(self.netuid), Value::from_bytes(hotkey.0.0)])
+    }
+
+    async fn get<T: subxt::ext::scale_decode::DecodeAsType>(&mut self, item: Name) -> Result<T, ChainError> {
+        self.state.get(self.of_subnet(item)).await
+    }
+
+    async fn subnet(mut self, validator: Hotkey, hotkeys: &[Hotkey]) -> Result<Subnet, ChainError> {
+        use names::*;
+        let rules =
+            [OWNER_HOTKEY, NEURON_COUNT, MECHANISM_COUNT, CONSENSUS, PERMITS, RATE_LIMIT, VERSION_KEY, MIN_WEIGHTS];
+        let schedule =
+            [COMMIT_REVEAL, REVEAL_PERIOD, TEMPO, LAST_EPOCH_BLOCK, PENDING_EPOCH_AT, EPOCH_INDEX, BLOCKS_SINCE_STEP];
+        let mut queries: Vec<_> = rules.into_iter().chain(schedule).map(|item| self.of_subnet(item)).collect();
+        queries.extend(hotkeys.iter().chain([&validator]).map(|hotkey| self.uid_of(*hotkey)));
+        queries.extend(stake::queries(validator, self.netuid));
+        queries.extend([(NOW, Vec::new()), self.of_mechanism(LAST_UPDATE, None)]);
+        self.state.prefetch(queries).await?;
+
+        let (owner, epoch) = (Hotkey(Account(self.get(OWNER_HOTKEY).await?)), self.epoch().await?);
+        let consensus = self.consensus().await?;
+        let validator_uid = self.state.try_get(self.uid_of(validator)).await?;
+        let mut queries = vec![self.uid_of(owner)];
+        queries.extend(validator_uid.into_iter().flat_map(|uid| self.of_uid(uid)).chain(self.commit_queues(&epoch)));
+        self.state.prefetch(queries).await?;
+
+        let mut uids = BTreeMap::new();
+        for &hotkey in hotkeys.iter().chain([&owner, &validator]) {
+            uids.extend(self.state.try_get::<u16>(self.uid_of(hotkey)).await?.map(|uid| (hotkey, uid)));
+        }
+        let mut found = match validator_uid {
+            Some(uid) => Some(self.validator(validator, uid, &epoch).await?),
+            None => None,
+        };
+        if let Some(exempt) = found.as_mut().filter(|_| validator == owner) {
+            exempt.has_permit |= consensus == Consensus::Yuma;
+            exempt.stake_shortfall = None;
+        }
+        let neurons: u16 = self.get(NEURON_COUNT).await?;
+        Ok(Subnet {
+            mechanism: self.mechanism,
+            epoch,
+            commit_reveal: self.get(COMMIT_REVEAL).await?,
+            consensus,
+            owner,
+            uids,
+            validator: found,
+            mechanisms: self.get(MECHANISM_COUNT).await?,
+            version_key: self.get(VERSION_KEY).await?,
+            fewest_weights: neurons.min(self.get(MIN_WEIGHTS).await?).into(),
         })
     }
 
-    async fn epoch(&self, at: &AtBlock) -> Result<EpochSchedule, ChainError> {
-        let read = |item| fetch::<u64>(at, item, vec![self.netuid()]);
+    fn of_uid(&self, uid: u16) -> [Query; 2] {
+        let registration = (names::REGISTERED_AT, vec![number(self.netuid), number(uid)]);
+        [self.of_mechanism(names::WEIGHTS, Some(uid.into())), registration]
+    }
+
+    /// Commits are queued by epoch, and one in an epoch's last block may count for the next.
+    fn commit_queues(&self, epoch: &EpochSchedule) -> Vec<Query> {
+        let oldest = epoch.index.saturating_sub(epoch.reveal_period.min(LONGEST_REVEAL_PERIOD));
+        let epochs = oldest..=epoch.index.saturating_add(1);
+        epochs.map(|index| self.of_mechanism(names::WEIGHT_COMMITS, Some(index))).collect()
+    }
+
+    async fn validator(&mut self, hotkey: Hotkey, uid: u16, epoch: &EpochSchedule) -> Result<Validator, ChainError> {
+        let mut unrevealed = Vec::new();
+        for queue in self.commit_queues(epoch) {
+            let commits: Vec<([u8; 32], u64, Vec<u8>, u64)> = self.state.get(queue).await?;
+            unrevealed
+                .extend(commits.iter().filter(|commit| commit.0 == hotkey.0.0).map(|commit| BlockNumber(commit.1)));
+        }
+        let [weights, registration] = self.of_uid(uid);
+        let permits: Vec<bool> = self.get(names::PERMITS).await?;
+        let updates: Vec<u64> = self.state.get(self.of_mechanism(names::LAST_UPDATE, None)).await?;
+        let (rate_limit, registered_at): (u64, u64) =
+            (self.get(names::RATE_LIMIT).await?, self.state.get(registration).await?);
+        let last_update = updates.get(usize::from(uid)).copied().filter(|block| *block > 0);
+        Ok(Validator {
+            uid,
+            weights: self.state.get(weights).await?,
+            last_sent: last_update.filter(|block| *block > registered_at).map(BlockNumber),
+            may_set_from: BlockNumber(last_update.map_or(0, |block| block.saturating_add(rate_limit))),
+            unrevealed,
+            has_permit: permits.get(usize::from(uid)) == Some(&true),
+            stake_shortfall: stake::shortfall(&mut self.state, hotkey, self.netuid).await?,
+        })
+    }
+
+    async fn consensus(&mut self) -> Result<Consensus, ChainError> {
+        if !Need::Storage(names::CONSENSUS).is_met_by(&self.state.runtime) {
+            return Ok(Consensus::Yuma);
+        }
+        match self.get::<Value>(names::CONSENSUS).await?.value {
+            ValueDef::Variant(kind) if kind.name == "Yuma" => Ok(Consensus::Yuma),
+            ValueDef::Variant(kind) if kind.name == "Null" => Ok(Consensus::Null),
+            other => Err(incompatible(names::CONSENSUS, format!("it is {other}"))),
+        }
+    }
+
+    async fn epoch(&mut self) -> Result<EpochSchedule, ChainError> {
+        let known = EpochSchedule {
+            head: self.state.number,
+            unix_ms: self.state.get((names::NOW, Vec::new())).await?,
+            tempo: self.get(names::TEMPO).await?,
+            reveal_period: self.get(names::REVEAL_PERIOD).await?,
+            ..EpochSchedule::default()
+        };
+        if !needs::has_stateful_epochs(&self.state.runtime) {
+            return Ok(known.by_block_number(self.netuid));
+        }
         Ok(EpochSchedule {
-            head: BlockNumber(at.block_number()),
-            index: read(names::EPOCH_INDEX).await?,
-            started_at: BlockNumber(read(names::LAST_EPOCH_BLOCK).await?),
-            tempo: read(names::TEMPO).await?,
-            pending_at: read(names::PENDING_EPOCH_AT).await?,
-            blocks_since_step: read(names::BLOCKS_SINCE_STEP).await?,
-            reveal_period: read(names::REVEAL_PERIOD).await?,
+            index: self.get(names::EPOCH_INDEX).await?,
+            started_at: BlockNumber(self.get(names::LAST_EPOCH_BLOCK).await?),
+            pending_at: self.get(names::PENDING_EPOCH_AT).await?,
+            blocks_since_step: self.get(names::BLOCKS_SINCE_STEP).await?,
+            ..known
         })
     }
 }

@@ -8,7 +8,7 @@ use crypto_secretbox::{KeyInit, XSalsa20Poly1305};
 use scrutineer_config::{Account, Hotkey, decode_text};
 use serde::Deserialize;
 use sp_core::{Pair, ed25519, sr25519};
-use subxt::PolkadotConfig;
+use subxt::SubstrateConfig;
 use subxt::utils::{AccountId32, MultiSignature};
 use zeroize::Zeroizing;
 
@@ -109,12 +109,19 @@ impl Keypair {
             Scheme::Sr25519(pair) => (SR25519, pair.to_raw_vec()),
             Scheme::Ed25519(pair) => (ED25519, pair.to_raw_vec()),
         };
-        let public = format!("0x{}", hex::encode(self.account().0));
-        let file = serde_json::json!({
-            "accountId": public, "publicKey": public, "ss58Address": self.account(),
-            "cryptoType": crypto_type, "privateKey": format!("0x{}", hex::encode(secret)),
-        });
+        let mut file = self.public_fields();
+        (file["cryptoType"], file["privateKey"]) = (crypto_type.into(), format!("0x{}", hex::encode(secret)).into());
         file.to_string()
+    }
+
+    /// The key's `pub.txt` file.
+    pub fn to_public_file(&self) -> String {
+        self.public_fields().to_string()
+    }
+
+    fn public_fields(&self) -> serde_json::Value {
+        let public = format!("0x{}", hex::encode(self.account().0));
+        serde_json::json!({"accountId": public, "publicKey": public, "ss58Address": self.account()})
     }
 
     pub fn account(&self) -> Account {
@@ -135,7 +142,7 @@ impl std::fmt::Debug for Keypair {
     }
 }
 
-impl subxt::tx::Signer<PolkadotConfig> for Keypair {
+impl subxt::tx::Signer<SubstrateConfig> for Keypair {
     fn account_id(&self) -> AccountId32 {
         AccountId32(self.account().0)
     }

@@ -21,14 +21,16 @@ impl Watchdog {
     }
 
     pub fn observe(&mut self, head: BlockNumber, now: Instant) -> Result<(), ChainError> {
+        let is_overdue = now.duration_since(self.since) > self.patience;
         if head > self.highest {
             (self.highest, self.since) = (head, now);
+        } else if is_overdue {
+            // The next endpoint gets as long, for it may be the chain itself that has stopped. Counting from
+            // this head also forgets a false one, which would make every true endpoint seem behind for ever.
+            (self.highest, self.since) = (head, now);
+            return Err(ChainError::Stalled(head));
         } else if self.highest.since(head) > LAG_ALLOWED {
             return Err(ChainError::Behind(self.highest.since(head)));
-        } else if now.duration_since(self.since) > self.patience {
-            // The next endpoint gets as long, for it may be the chain itself that has stopped.
-            self.since = now;
-            return Err(ChainError::Stalled(head));
         }
         Ok(())
     }
@@ -46,5 +48,11 @@ mod tests {
         assert_eq!(observe(94, 120), Err(ChainError::Behind(6)));
         assert_eq!([observe(100, 121), observe(100, 122)], [Err(ChainError::Stalled(BlockNumber(100))), Ok(())]);
         assert_eq!(observe(101, 9999), Ok(()));
+
+        let after_a_false_head = [(9_000_000, 10_000), (102, 10_001), (112, 10_121), (113, 10_122)];
+        assert_eq!(
+            after_a_false_head.map(|(head, seconds)| observe(head, seconds).is_ok()),
+            [true, false, false, true]
+        );
     }
 }

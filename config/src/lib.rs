@@ -17,7 +17,9 @@ pub use ids::{
     Account, BlockNumber, CampaignId, Digest, GitCommit, Hotkey, ParseError, PatchHash, Position, SubmissionId,
 };
 pub use intake::{Intake, UrlFault};
-pub use node_file::{ChainSettings, DockerSettings, Drand, ModelSettings, NodeFile, WalletSettings, WeightSettings};
+pub use node_file::{
+    AlarmSettings, ChainSettings, DockerSettings, Drand, ModelSettings, NodeFile, WalletSettings, WeightSettings,
+};
 pub use path_rules::{PathFault, PathRules};
 pub use tao::Rao;
 pub use terms::{

@@ -25,6 +25,8 @@ pub struct NodeFile {
     #[serde(default)]
     pub weights: WeightSettings,
     #[serde(default)]
+    pub alarms: AlarmSettings,
+    #[serde(default)]
     pub docker: DockerSettings,
     #[serde(default)]
     pub models: ModelSettings,
@@ -40,7 +42,10 @@ pub struct ChainSettings {
     /// Asked only for blocks whose state the others have dropped.
     #[serde(default)]
     pub archive_endpoints: Vec<String>,
-    /// For connecting, and for each read.
+    /// For each endpoint. See [`Self::budget`] for the default.
+    #[serde(default)]
+    pub requests_per_second: Option<f64>,
+    /// For connecting, and for each request.
     #[serde(default = "one_minute")]
     pub timeout_s: u64,
     /// An endpoint is left when its finalized head has not moved for this long.
@@ -51,6 +56,14 @@ pub struct ChainSettings {
     pub block_ms: u64,
     #[serde(default)]
     pub drand: Drand,
+}
+
+impl ChainSettings {
+    /// The requests a second that an endpoint gets. Unset, `wss://` is taken for public and `ws://` for one's own.
+    pub fn budget(&self, endpoint: &str) -> Option<f64> {
+        let is_public = url::Url::parse(endpoint).is_ok_and(|url| url.scheme() == "wss");
+        self.requests_per_second.or(is_public.then_some(1.0))
+    }
 }
 
 fn one_minute() -> u64 {
@@ -123,6 +136,14 @@ pub struct WeightSettings {
 #[derive(Debug, Clone, Default, Deserialize)]
 #[serde(deny_unknown_fields, default)]
 #[non_exhaustive]
+pub struct AlarmSettings {
+    /// A program and its arguments, run whenever an alarm is raised or cleared.
+    pub command: Vec<String>,
+}
+
+#[derive(Debug, Clone, Default, Deserialize)]
+#[serde(deny_unknown_fields, default)]
+#[non_exhaustive]
 pub struct DockerSettings {
     /// As `DOCKER_HOST`, which is the default.
     pub host: Option<String>,
@@ -149,9 +170,13 @@ impl Default for ModelSettings {
 
 impl NodeFile {
     pub fn load(path: &Path) -> Result<Self, FileError> {
-        let text = document::read(path)?;
+        Self::parse(&document::read(path)?, path)
+    }
+
+    /// Reads `text` as the node file at `path`, which names it in errors and anchors its relative paths.
+    pub fn parse(text: &str, path: &Path) -> Result<Self, FileError> {
         let mut file =
-            document::parse(&text).and_then(Self::checked).map_err(|problem| FileError::new(path, problem))?;
+            document::parse(text).and_then(Self::checked).map_err(|problem| FileError::new(path, problem))?;
         let folder = document::folder_of(path);
         let paths = [&mut file.data_dir, &mut file.wallet.path].into_iter();
         let optional = file.cache_dir.iter_mut().chain(&mut file.wallet.password_file);
@@ -174,6 +199,7 @@ impl NodeFile {
         ] {
             endpoints.iter().try_for_each(|endpoint| validate::url_with_scheme(key, endpoint, ["wss", "ws"]))?;
         }
+        within("chain.requests_per_second", self.chain.requests_per_second.unwrap_or(1.0), 0.01..=1_000_000.0)?;
         within("chain.timeout_s", self.chain.timeout_s, 1..=3600)?;
         within("chain.stall_after_s", self.chain.stall_after_s, 1..=86_400)?;
         validate::url_with_scheme("models.hub", &self.models.hub, ["https", "http"])?;

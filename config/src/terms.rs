@@ -171,24 +171,56 @@ impl Default for TimeLimits {
     }
 }
 
-#[derive(Debug, Clone, Copy, PartialEq, Eq, Serialize, Deserialize)]
+#[derive(Debug, Clone, Copy, Default, PartialEq, Eq, Serialize, Deserialize)]
 #[serde(rename_all = "lowercase")]
 #[non_exhaustive]
 pub enum EmissionRule {
     Leader,
+    #[default]
+    Contribution,
 }
 
 #[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
 #[serde(deny_unknown_fields)]
 #[non_exhaustive]
 pub struct Emission {
+    #[serde(default)]
     pub rule: EmissionRule,
+    /// The subnet's mechanism in which the campaign pays.
+    #[serde(default, skip_serializing_if = "is_first")]
+    pub mechanism: u8,
+    /// For `contribution`: the share that one unit of credit earns at first.
+    #[serde(default = "usual_rate", skip_serializing_if = "is_usual_rate")]
+    pub rate: f64,
+    /// For `contribution`: the most that the campaign's shares add up to.
+    #[serde(default = "usual_cap", skip_serializing_if = "is_usual_cap")]
+    pub cap: f64,
     #[serde(default = "start_weight")]
     pub start_weight: f64,
     #[serde(default = "floor_weight")]
     pub floor_weight: f64,
     #[serde(default = "four_weeks")]
     pub decay_blocks: u64,
+}
+
+fn is_first(mechanism: &u8) -> bool {
+    *mechanism == 0
+}
+
+fn usual_rate() -> f64 {
+    1.0
+}
+
+pub(crate) fn is_usual_rate(rate: &f64) -> bool {
+    *rate == usual_rate()
+}
+
+fn usual_cap() -> f64 {
+    1.0
+}
+
+pub(crate) fn is_usual_cap(cap: &f64) -> bool {
+    *cap == usual_cap()
 }
 
 fn start_weight() -> f64 {

@@ -3,7 +3,8 @@
 use std::fmt::Display;
 use std::ops::RangeInclusive;
 
-use crate::{Campaign, Digest, Engine, Model, Workload};
+use crate::terms::{is_usual_cap, is_usual_rate};
+use crate::{Campaign, Digest, EmissionRule, Engine, Model, Workload};
 
 /// Bounds the memory of one start's samples.
 const MAX_TOKENS_PER_START: u64 = 4_000_000;
@@ -70,6 +71,13 @@ pub(crate) fn campaign(campaign: &Campaign) -> Result<(), String> {
         within(key, seconds, 1..=86_400)?;
     }
 
+    within("emission.mechanism", emission.mechanism, 0..=15)?;
+    within("emission.rate", emission.rate, 0.0..=1000.0)?;
+    within("emission.cap", emission.cap, 0.0..=1.0)?;
+    if emission.rule == EmissionRule::Leader {
+        require(is_usual_rate(&emission.rate), "emission.rate", "belongs to the `contribution` rule")?;
+        require(is_usual_cap(&emission.cap), "emission.cap", "belongs to the `contribution` rule")?;
+    }
     within("emission.start_weight", emission.start_weight, 0.0..=1.0)?;
     within("emission.floor_weight", emission.floor_weight, 0.0..=emission.start_weight)?;
     require(emission.decay_blocks > 0, "emission.decay_blocks", "must be above 0")

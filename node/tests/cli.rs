@@ -47,6 +47,8 @@ fn bad_input_exits_with_2_and_names_its_cause() {
         (&["campaign", "check", &format!("{EXAMPLE}/node.toml")], "unknown key"),
         (&["run", "--config", &format!("{EXAMPLE}/node.toml")], "cannot read the key file"),
         (&["devnet", "--listen", "0.0.0.0:0"], "loopback only"),
+        (&["devnet", "--listen", "127.0.0.1:0", "--spec", "300"], "none is built in for runtime 300"),
+        (&["init", "--config", "/nonexistent/node.toml", "--endpoint", "localhost:9944"], "must start with wss://"),
     ] {
         let (code, printed, errors) = run(scrutineer(arguments).arg("--json"));
         assert!(code == 2 && errors.contains(cause), "{arguments:?}: {code} {errors}");
@@ -81,4 +83,47 @@ fn the_dev_chain_announces_the_beacon_that_the_example_node_file_has() {
     devnet.kill().and(devnet.wait()).unwrap();
     let example = scrutineer_config::NodeFile::load(format!("{EXAMPLE}/node.toml").as_ref()).unwrap();
     assert_eq!(serde_json::from_str::<Value>(&line.unwrap().unwrap()).unwrap()["drand"], json!(example.chain.drand));
+}
+
+#[test]
+fn init_writes_a_file_that_loads_for_each_network_and_replaces_none_unasked() {
+    let dir = tempfile::tempdir().unwrap();
+    let init =
+        |arguments: &[&str]| run(scrutineer(&["init", "--config", "etc/node.toml"]).args(arguments).current_dir(&dir));
+    let load = || scrutineer_config::NodeFile::load(&dir.path().join("etc/node.toml")).unwrap();
+    let (code, printed, _) = init(&["--wallet-name", "it's \"mine\"", "--wallet-path", "keys", "--data-dir", "etc/db"]);
+    assert!(code == 0 && printed.contains("Put the manifest in place") && printed.contains("scrutineer doctor"));
+    assert_eq!(load().wallet.hotkey_file(), dir.path().join("keys/it's \"mine\"/hotkeys/default"));
+    assert_eq!((load().data_dir, load().chain.budget(&load().chain.endpoint)), (dir.path().join("etc/db"), None));
+
+    assert_eq!([init(&["--netuid", "7"]).0, init(&["--network", "finney", "--force"]).0], [2, 2]);
+    assert_eq!(load().chain.netuid, 1);
+    assert_eq!(init(&["--network", "finney", "--netuid", "7", "--force"]).0, 0);
+    let chain = load().chain;
+    assert_eq!((chain.netuid, chain.archive_endpoints.len(), chain.budget(&chain.endpoint)), (7, 2, Some(1.0)));
+}
+
+#[test]
+fn the_dev_chain_with_its_wallets_and_a_fault_meets_a_node_file_from_init() {
+    let dir = tempfile::tempdir().unwrap();
+    let mut devnet = scrutineer(&["devnet", "--listen", "127.0.0.1:0", "--fallback", "127.0.0.1:0", "--json"]);
+    devnet.args(["--wallets", "wallets", "--block-ms", "50", "--switch", "5 version-key 9"]).current_dir(&dir);
+    let mut devnet = devnet.stdout(Stdio::piped()).stderr(Stdio::piped()).spawn().unwrap();
+    let chain: Value = BufReader::new(devnet.stdout.take().unwrap()).lines().next().unwrap().unwrap().parse().unwrap();
+    let thrown = BufReader::new(devnet.stderr.as_mut().unwrap()).lines().next();
+
+    let mut init = scrutineer(&["init", "--network", "dev", "--wallet-path", "wallets", "--wallet-name", "alice"]);
+    init.args(["--endpoint", chain["fallback_endpoints"][0].as_str().unwrap(), "--campaign"]);
+    let (_, steps, _) = run(init.arg(format!("{EXAMPLE}/campaign.toml")).current_dir(&dir));
+    let (_, report, _) = run(scrutineer(&["doctor", "--config", "node.toml", "--json"]).current_dir(&dir));
+    devnet.kill().and(devnet.wait()).unwrap();
+
+    assert!(thrown.unwrap().unwrap().ends_with("switch 1 is thrown") && steps.lines().count() == 2, "{steps}");
+    let report: Value = report.parse().unwrap();
+    let permit = report["checks"].as_array().unwrap().iter().find(|check| check["name"] == "permit").unwrap();
+    assert_eq!(permit["mend"], "Raise `weights.version_key`.");
+    assert_eq!(
+        json!(scrutineer_config::NodeFile::load(&dir.path().join("node.toml")).unwrap().chain.drand),
+        chain["drand"]
+    );
 }

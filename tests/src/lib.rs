@@ -16,6 +16,14 @@ pub fn scrutineer() -> Command {
     command
 }
 
+/// One of the scripts that use Bittensor's Python SDK. It keeps its caches in `home`.
+pub fn sdk(script: &str, home: &std::path::Path) -> Command {
+    let python = std::env::var("SCRUTINEER_SDK_PYTHON").expect("run this through `make`, which installs the SDK");
+    let mut command = Command::new(python);
+    command.arg(format!("{}/sdk/{script}", env!("CARGO_MANIFEST_DIR"))).env("HOME", home);
+    command
+}
+
 /// Runs a command that must succeed, and returns what it printed.
 pub fn output_of(command: &mut Command) -> String {
     let output = command.output().unwrap();

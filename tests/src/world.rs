@@ -58,7 +58,7 @@ impl World {
         std::fs::write(dir.path().join("wallets/validator/hotkeys/default"), hotkey(0).to_key_file()).unwrap();
         let node = json!({
             "format": 1, "data_dir": "data", "campaigns": ["campaign.json"], "models": {"hub": web.url("")},
-            "chain": {"endpoint": devnet.endpoint(), "netuid": NETUID, "block_ms": BLOCK_MS, "drand": devnet.drand()},
+            "chain": {"endpoint": devnet.endpoint(), "netuid": NETUID, "block_ms": BLOCK_MS, "drand": Devnet::drand()},
             "wallet": {"path": "wallets", "name": "validator"},
         });
         std::fs::write(dir.path().join("node.json"), node.to_string()).unwrap();
@@ -87,7 +87,17 @@ impl World {
     }
 
     pub fn start_node(&mut self) {
-        self.node = Some(self.command("run").spawn().unwrap());
+        self.start_node_with(|_| {});
+    }
+
+    pub fn start_node_with(&mut self, change: impl FnOnce(&mut Command)) {
+        let mut command = self.command("run");
+        change(&mut command);
+        self.node = Some(command.spawn().unwrap());
+    }
+
+    pub async fn switch(&self, switch: &str) {
+        self.devnet.switch(&switch.parse().unwrap()).await.unwrap();
     }
 
     /// Sends a signal by name, and waits for the node to end.
@@ -161,7 +171,7 @@ impl World {
         let weights: Value = weights.collect();
         let is_set = |record: &Value| record["status"] == "set" && record["weights"] == weights;
         self.until("the weights", |status| list(&status["weights"]).iter().any(is_set)).await;
-        assert_eq!(self.client.subnet(hotkey(0).hotkey(), &[]).await.unwrap().validator.unwrap().weights, expected);
+        assert_eq!(self.client.subnet(0, hotkey(0).hotkey(), &[]).await.unwrap().validator.unwrap().weights, expected);
     }
 }
 

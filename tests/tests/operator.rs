@@ -31,6 +31,11 @@ async fn the_doctor_finds_each_fault_and_no_other() {
     world.change("campaign.json", json!({"hardware": {"gpu_count": 1, "gpu_names": ["No such GPU"]}}));
     assert_eq!(failing_checks(world.command("doctor")).await, ["permit", "gpus"]);
 
+    world.switch("skip 100").await;
+    world.switch("keep-blocks 50").await;
+    world.change("node.json", json!({"chain": {"fallback_endpoints": [world.web.url("").replace("http", "ws")]}}));
+    assert_eq!(failing_checks(world.command("doctor")).await, ["fallbacks", "history", "permit", "gpus"]);
+
     let nowhere = json!({
         "campaigns": ["absent"], "wallet": {"name": "absent"}, "chain": {"endpoint": world.web.url("").replace("http", "ws")},
         "docker": {"host": format!("unix://{}", world.path("absent").display())},
@@ -67,5 +72,35 @@ async fn a_dry_run_shows_each_epochs_vector_and_signs_nothing() {
     while epochs < 2 {
         epochs += usize::from(log.next_line().await.unwrap().unwrap().ends_with("would be [(0, 65535)]"));
     }
-    assert_eq!(world.client.subnet(hotkey(0).hotkey(), &[]).await.unwrap().validator.unwrap().weights, []);
+    assert_eq!(world.client.subnet(0, hotkey(0).hotkey(), &[]).await.unwrap().validator.unwrap().weights, []);
+}
+
+#[tokio::test(flavor = "multi_thread")]
+async fn health_is_green_only_while_blocks_are_read_and_no_secret_reaches_the_fullest_log() {
+    needs_docker!();
+    let mut world = World::new(false, json!({})).await;
+    world
+        .change("node.json", json!({"chain": {"stall_after_s": 4, "endpoint": world.endpoint() + "/?key=url-secret"}}));
+    let log = std::fs::File::create(world.path("log")).unwrap();
+    world.start_node_with(|node| _ = node.env("SCRUTINEER_LOG", "trace").stderr(log));
+    let check = async |world: &World| {
+        Command::from(world.command("status")).arg("--check").output().await.unwrap().status.code()
+    };
+    world.expect_weights(&[(0, 65535)]).await;
+    assert_eq!(check(&world).await, Some(0));
+
+    world.switch("stall").await;
+    let status = world.until("red health", |status| status["health"] == "red").await;
+    assert_eq!((&status["alarms"][0]["kind"], check(&world).await), (&json!("chain_unreadable"), Some(1)));
+    world.switch("mend").await;
+    world.until("green health", |status| status["health"] == "green").await;
+    world.stop_node("TERM").await;
+    while check(&world).await == Some(0) {}
+
+    let key: Value = hotkey(0).to_key_file().parse().unwrap();
+    let log = std::fs::read_to_string(world.path("log")).unwrap();
+    assert!(log.contains("alarm chain_unreadable"));
+    for secret in [&key["privateKey"].as_str().unwrap()[2..34], "url-secret"] {
+        assert_eq!(log.lines().find(|line| line.contains(secret)), None);
+    }
 }

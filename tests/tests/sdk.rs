@@ -1,27 +1,20 @@
 //! Bittensor's own Python SDK as an outside judge of the node and the dev chain.
 
-use std::process::Command;
+#![allow(clippy::unwrap_used)]
 
-use scrutineer_chain::Commitment;
-use scrutineer_config::{BlockNumber, Position};
+use scrutineer_chain::{Commitment, EpochSchedule};
+use scrutineer_config::{BlockNumber, Drand, Position};
 use scrutineer_tests::world::{FEE, World, verdicts};
-use scrutineer_tests::{needs_docker, output_of, tiny};
+use scrutineer_tests::{needs_docker, output_of, sdk, tiny};
 use serde_json::{Value, json};
 
 #[tokio::test(flavor = "multi_thread")]
 async fn the_sdk_pays_and_commits_and_then_reads_the_weights_that_it_earned() {
     needs_docker!();
-    let python = std::env::var("SCRUTINEER_SDK_PYTHON").expect("run this test through `make`, which installs the SDK");
     let mut world = World::new(true, json!({})).await;
     let (endpoint, home) = (world.endpoint(), world.path("home"));
     let sdk = |arguments: &[&str]| {
-        let mut command = Command::new(&python);
-        command
-            .arg(concat!(env!("CARGO_MANIFEST_DIR"), "/sdk/outsider.py"))
-            .arg(&endpoint)
-            .args(arguments)
-            .env("HOME", &home);
-        tokio::task::block_in_place(|| output_of(&mut command))
+        tokio::task::block_in_place(|| output_of(sdk("outsider.py", &home).arg(&endpoint).args(arguments)))
     };
     world.start_node();
 
@@ -31,4 +24,43 @@ async fn the_sdk_pays_and_commits_and_then_reads_the_weights_that_it_earned() {
 
     world.expect_weights(&[(0, 65535), (1, 21845)]).await;
     assert_eq!(serde_json::from_str::<Value>(&sdk(&["weights"])).unwrap(), json!({"0": {"0": 0.75, "1": 0.25}}));
+}
+
+#[test]
+fn reveal_rounds_are_the_sdks_over_every_kind_of_schedule() {
+    const START: u64 = 7_000_000;
+    let mut schedules = Vec::new();
+    for (tempo, reveal_period) in [(360, 1), (360, 3), (720, 2), (50_400, 1)] {
+        for age in [0, 1, 100, tempo - 2, tempo - 1, tempo] {
+            let early_and_forced =
+                [(0, age), (START + age + 1, age), (START + age + 40, age), (0, 50_391), (0, 50_401)];
+            for (pending_at, blocks_since_step) in early_and_forced {
+                let mut schedule = EpochSchedule::default();
+                (schedule.head, schedule.started_at, schedule.index) =
+                    (BlockNumber(START + age), BlockNumber(START), 9);
+                (schedule.tempo, schedule.reveal_period) = (tempo, reveal_period);
+                (schedule.pending_at, schedule.blocks_since_step) = (pending_at, blocks_since_step);
+                schedules.push(schedule);
+            }
+        }
+    }
+    let in_its_words = schedules.iter().map(|schedule| {
+        json!({
+            "last_epoch_block": schedule.started_at, "pending_epoch_at": schedule.pending_at, "tempo": schedule.tempo,
+            "subnet_epoch_index": schedule.index, "blocks_since_last_step": schedule.blocks_since_step,
+            "current_block": schedule.head, "subnet_reveal_period_epochs": schedule.reveal_period,
+        })
+    });
+    let home = tempfile::tempdir().unwrap();
+    let printed = output_of(sdk("reveal_rounds.py", home.path()).arg(Value::from_iter(in_its_words).to_string()));
+    let answers: Vec<[u64; 3]> = serde_json::from_str(&printed).unwrap();
+
+    assert_eq!(answers.len(), 120);
+    for (mut schedule, [before, theirs, after]) in schedules.into_iter().zip(answers) {
+        let [earliest, latest] = [before, after].map(|unix_ms| {
+            schedule.unix_ms = unix_ms;
+            schedule.reveal_round(12_000, &Drand::default())
+        });
+        assert!((earliest..=latest).contains(&theirs), "{schedule:?}: {earliest}, not {theirs}");
+    }
 }

@@ -5,11 +5,24 @@ use std::collections::BTreeMap;
 use scrutineer_config::{BlockNumber, Emission, Hotkey};
 use serde::{Deserialize, Serialize};
 
-const WHOLE: u64 = 1_000_000_000;
+pub(crate) const WHOLE: u64 = 1_000_000_000;
 
 /// A part of the miners' emission, in billionths.
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
-pub struct Share(u64);
+pub struct Share(pub(crate) u64);
+
+impl Share {
+    /// The shares that a vector on chain stands for.
+    pub fn proportions(values: &[u16]) -> impl Iterator<Item = Self> {
+        let total: u64 = values.iter().copied().map(u64::from).sum();
+        values.iter().map(move |value| Self(u64::from(*value) * WHOLE / total.max(1)))
+    }
+}
+
+/// Anything below zero is zero.
+pub(crate) fn billionths(figure: f64) -> u64 {
+    libm::round(figure * WHOLE as f64) as u64
+}
 
 #[derive(Debug, Clone, Copy, PartialEq, Eq, Serialize, Deserialize)]
 pub struct Weight {
@@ -20,7 +33,7 @@ pub struct Weight {
 
 /// The `leader` rule: a straight line from the start weight at the commit block down to the floor.
 pub fn leader_share(rule: &Emission, committed_at: BlockNumber, epoch_start: BlockNumber) -> Share {
-    let [start, floor] = [rule.start_weight, rule.floor_weight].map(|weight| libm::round(weight * WHOLE as f64) as u64);
+    let [start, floor] = [rule.start_weight, rule.floor_weight].map(billionths);
     let blocks_left = rule.decay_blocks.saturating_sub(epoch_start.since(committed_at));
     let above_floor =
         u128::from(start.saturating_sub(floor)) * u128::from(blocks_left) / u128::from(rule.decay_blocks.max(1));

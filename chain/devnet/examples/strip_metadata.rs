@@ -11,7 +11,7 @@ fn main() -> Result<(), Box<dyn Error>> {
         .map_err(|_| "usage: strip_metadata GOLDEN_JSON OUT")?;
     let golden: serde_json::Value = serde_json::from_slice(&std::fs::read(golden)?)?;
     let text = golden["metadata"]["v15_hex"].as_str().ok_or("no V15 metadata")?;
-    let reply = hex::decode(text.trim_start_matches("0x"))?;
+    let reply = const_hex::decode(text)?;
     let bytes = Option::<Vec<u8>>::decode(&mut &reply[..])?.ok_or("the metadata is empty")?;
     let mut prefixed = RuntimeMetadataPrefixed::decode(&mut &bytes[..])?;
     let RuntimeMetadata::V15(metadata) = &mut prefixed.1 else {

@@ -21,7 +21,7 @@ pub(crate) fn settings() -> Drand {
     let mut key = Vec::new();
     // Writing to a vector cannot fail.
     let _ = (<TinyBLS381 as EngineBLS>::PublicKeyGroup::generator() * secret()).serialize_compressed(&mut key);
-    Drand { public_key: hex::encode(key), genesis_unix_s: GENESIS_UNIX_S, period_ms: PERIOD_MS }
+    Drand { public_key: const_hex::encode(key), genesis_unix_s: GENESIS_UNIX_S, period_ms: PERIOD_MS }
 }
 
 /// The newest round that has been published.

@@ -1,16 +1,18 @@
-//! Blocks and the transaction pool.
+//! Blocks, runtime upgrades and the transaction pool.
 
 use std::collections::HashMap;
+use std::sync::Arc;
 
 use parity_scale_codec::{Compact, Encode};
 use sp_core::{Blake2Hasher, Hasher};
 use tokio::sync::{mpsc, watch};
 
-use crate::codec::{Codec, event_record};
-use crate::state::{AccountId, State};
+use crate::codec::{Codec, Emitted, Fault, SUBTENSOR, event};
+use crate::state::{AccountId, Place, SUBTENSORS_ACCOUNT, State, transfer_event};
 use crate::storage::Storage;
+use crate::switch::{ChainFault, Change};
 use crate::transaction::{Invalid, Transaction};
-use crate::{DevnetError, Options};
+use crate::{DevnetError, Options, metadata};
 
 pub(crate) type Hash = [u8; 32];
 
@@ -42,7 +44,12 @@ pub(crate) enum Progress {
 type Watcher = mpsc::UnboundedSender<Progress>;
 
 pub(crate) struct Chain {
-    codec: Codec,
+    /// Each with the first block whose state holds its code. It runs the blocks after that one.
+    runtimes: Vec<(u64, Arc<Codec>)>,
+    upgrade: Option<Codec>,
+    changes: Vec<Change>,
+    holds_pool: bool,
+    bookkeeping: u16,
     state: State,
     pub storage: Storage,
     pub blocks: Vec<Block>,
@@ -55,8 +62,14 @@ pub(crate) struct Chain {
 
 impl Chain {
     pub fn new(options: &Options, unix_ms: u64) -> Result<Self, DevnetError> {
+        let metadata = metadata::of_runtime(options.spec_version, options.metadata.as_deref(), &[])?;
+        let codec = Arc::new(Codec::new(options.spec_version, 1, metadata)?);
         let mut chain = Self {
-            codec: Codec::new()?,
+            runtimes: vec![(0, codec.clone())],
+            upgrade: None,
+            changes: Vec::new(),
+            holds_pool: false,
+            bookkeeping: 0,
             state: State::genesis(options, unix_ms)?,
             storage: Storage::default(),
             blocks: Vec::new(),
@@ -66,7 +79,7 @@ impl Chain {
             awaiting_finality: Vec::new(),
             new_block: watch::Sender::new(()),
         };
-        chain.storage.record(&chain.state, Vec::new(), &chain.codec)?;
+        chain.storage.record(&chain.state, codec.events([])?, &codec)?;
         chain.seal(Vec::new(), HashMap::new());
         Ok(chain)
     }
@@ -77,6 +90,47 @@ impl Chain {
 
     pub fn finalized(&self) -> u64 {
         self.best().saturating_sub(FINALITY_LAG)
+    }
+
+    pub fn code_at(&self, block: u64) -> Arc<Codec> {
+        self.runtimes[self.runtimes.partition_point(|(since, _)| *since <= block) - 1].1.clone()
+    }
+
+    /// Returns how many blocks it takes to show in the state.
+    pub fn throw(&mut self, fault: ChainFault) -> Result<u64, DevnetError> {
+        match fault {
+            ChainFault::HoldPool => self.holds_pool = true,
+            ChainFault::LoseReveals => self.state.rules.loses_reveals = true,
+            ChainFault::Bookkeeping { transfers } => self.bookkeeping = transfers,
+            ChainFault::FailWeights { error } => {
+                let fault = Fault::of(SUBTENSOR, &error);
+                let unknown = DevnetError::Switch(format!("{SUBTENSOR} has no error {error}"));
+                self.code_at(self.best()).error(&fault).ok_or(unknown)?;
+                self.state.rules.fails_with = Some(fault);
+            }
+            ChainFault::Upgrade { spec, transaction_version, metadata, without } => {
+                let newest = self.code_at(self.best()).spec_version;
+                if spec <= newest {
+                    return Err(DevnetError::Switch(format!("an upgrade must raise the version from {newest}")));
+                }
+                let metadata = metadata::of_runtime(spec, metadata.as_deref(), &without)?;
+                self.upgrade = Some(Codec::new(spec, transaction_version, metadata)?);
+                return Ok(2);
+            }
+        }
+        Ok(0)
+    }
+
+    pub fn mend(&mut self) {
+        (self.holds_pool, self.bookkeeping) = (false, 0);
+        (self.state.rules.loses_reveals, self.state.rules.fails_with) = (false, None);
+    }
+
+    /// It is made at the start of the next block.
+    pub fn change(&mut self, change: Change) -> Result<(), DevnetError> {
+        self.state.clone().change(&change)?;
+        self.changes.push(change);
+        Ok(())
     }
 
     pub fn nonce_at(&self, account: &AccountId, block: u64) -> u32 {
@@ -93,9 +147,11 @@ impl Chain {
     }
 
     pub fn submit(&mut self, bytes: Vec<u8>) -> Result<mpsc::UnboundedReceiver<Progress>, Invalid> {
-        let transaction = Transaction::check(bytes, &self.codec.metadata, &self.hashes)?;
+        let transaction = Transaction::check(bytes, &self.code_at(self.best()), &self.hashes)?;
         self.check_against_state(&transaction)?;
-        if self.is_pooled(&transaction.signer, transaction.nonce) {
+        if self.pool.iter().any(|(waiting, _)| waiting.bytes == transaction.bytes) {
+            return Err(Invalid::AlreadyImported);
+        } else if self.is_pooled(&transaction.signer, transaction.nonce) {
             return Err(Invalid::NonceInPool);
         } else if self.pool.len() >= POOL_LIMIT {
             return Err(Invalid::PoolFull);
@@ -117,28 +173,41 @@ impl Chain {
     }
 
     pub fn author_block(&mut self, unix_ms: u64) -> Result<(), DevnetError> {
-        let mut events: Vec<_> =
-            self.state.begin_block(unix_ms).into_iter().map(|event| event_record(None, event)).collect();
-        let mut extrinsics = vec![self.codec.timestamp_inherent(unix_ms)?];
-        events.push(event_record(Some(0), self.codec.outcome_event(Ok(()))?));
+        let codec = self.code_at(self.best());
+        let mut opening = self.state.begin_block(unix_ms, &codec);
+        for change in std::mem::take(&mut self.changes) {
+            opening.extend(self.state.change(&change).ok().flatten());
+        }
+        let mut events: Vec<Emitted> = opening.into_iter().map(|event| (None, event)).collect();
+        let mut extrinsics = vec![codec.timestamp_inherent(unix_ms)?];
+        events.push((Some(0), codec.outcome_event(None)));
 
         let mut nonces = HashMap::new();
         for (transaction, watcher) in std::mem::take(&mut self.pool) {
             if self.check_against_state(&transaction).is_err() {
                 let _ = watcher.send(Progress::Invalid);
-            } else if transaction.nonce > self.state.funds(&transaction.signer).nonce {
+            } else if self.holds_pool || transaction.nonce > self.state.funds(&transaction.signer).nonce {
                 self.pool.push((transaction, watcher));
             } else {
-                let mut emitted = Vec::new();
-                let outcome = self.state.apply(transaction.signer, &transaction.call).map(|events| emitted = events);
-                emitted.push(self.codec.outcome_event(outcome)?);
-                events.extend(emitted.into_iter().map(|event| event_record(Some(extrinsics.len()), event)));
+                let place = Place { codec: &codec, extrinsic: extrinsics.len() as u32 };
+                let outcome = self.state.apply(transaction.signer, &transaction.call, &place);
+                let closing = codec.outcome_event(outcome.as_ref().err());
+                let emitted = outcome.unwrap_or_default().into_iter().chain([closing]);
+                events.extend(emitted.map(|event| (Some(extrinsics.len()), event)));
                 nonces.insert(transaction.signer, transaction.nonce + 1);
                 extrinsics.push(transaction.bytes);
                 self.awaiting_finality.push((self.state.block, watcher));
             }
         }
-        self.storage.record(&self.state, events, &self.codec)?;
+        if let Some(upgrade) = self.upgrade.take() {
+            events.push((Some(0), event("System", "CodeUpdated", [])));
+            self.runtimes.push((self.state.block, upgrade.into()));
+            // What waits was signed for the old version.
+            self.pool.drain(..).for_each(|(_, watcher)| _ = watcher.send(Progress::Invalid));
+        }
+        let bookkeeping = ((None, transfer_event(SUBTENSORS_ACCOUNT, self.state.coldkey_of(0), 1)), self.bookkeeping);
+        let events = codec.events([bookkeeping].into_iter().chain(events.into_iter().map(|event| (event, 1))))?;
+        self.storage.record(&self.state, events, &codec)?;
         self.seal(extrinsics, nonces);
         self.notify();
         Ok(())

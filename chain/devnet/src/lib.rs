@@ -7,18 +7,26 @@ mod beacon;
 mod call;
 mod chain;
 mod codec;
+mod commitments;
+mod endpoint;
+mod metadata;
+mod neurons;
 mod rpc;
 mod state;
 mod storage;
+mod switch;
 mod transaction;
 mod weights;
+mod wrappers;
 
 use std::net::SocketAddr;
+use std::path::PathBuf;
 use std::sync::Arc;
 use std::time::Duration;
 
-use jsonrpsee::server::{Server, ServerHandle};
+pub use endpoint::Endpoint;
 use scrutineer_config::Drand;
+pub use switch::Switch;
 use tokio::sync::Mutex;
 use tokio::time::MissedTickBehavior;
 
@@ -35,24 +43,17 @@ pub struct Options {
     pub commit_reveal: bool,
     /// Blocks in an epoch.
     pub tempo: u16,
-    /// The least version key that weights may carry.
-    pub version_key: u64,
+    /// The runtime's version at genesis.
+    pub spec_version: u32,
+    /// A file of V15 metadata, in place of the built-in one for `spec_version`.
+    pub metadata: Option<PathBuf>,
 }
 
 impl Default for Options {
     fn default() -> Self {
-        Self { listen: ([127, 0, 0, 1], 0).into(), block_ms: 1000, commit_reveal: true, tempo: 20, version_key: 0 }
+        let listen = ([127, 0, 0, 1], 0).into();
+        Self { listen, block_ms: 1000, commit_reveal: true, tempo: 20, spec_version: 461, metadata: None }
     }
-}
-
-/// Ways in which one endpoint falls short of the chain behind it.
-#[derive(Debug, Clone, Copy, Default)]
-#[non_exhaustive]
-pub struct Faults {
-    /// It forgets the state of older blocks, as a lite node does.
-    pub keeps_blocks: Option<u64>,
-    /// It still answers, but its finalized head never passes this block.
-    pub stops_at_block: Option<u64>,
 }
 
 #[derive(Debug, thiserror::Error)]
@@ -64,51 +65,51 @@ pub enum DevnetError {
     Listen(SocketAddr, std::io::Error),
     #[error("the dev chain does not fit its metadata: {0}")]
     Metadata(String),
+    #[error("{0}")]
+    Switch(String),
 }
 
 /// A running chain. Dropping it stops the chain.
 pub struct Devnet {
-    address: SocketAddr,
     author: tokio::task::JoinHandle<()>,
-    chain: Arc<Mutex<chain::Chain>>,
-    servers: Vec<ServerHandle>,
+    first: Endpoint,
 }
 
 impl Devnet {
     pub async fn start(options: Options) -> Result<Self, DevnetError> {
-        if !options.listen.ip().is_loopback() {
-            return Err(DevnetError::NotLoopback(options.listen));
-        }
         let chain = Arc::new(Mutex::new(chain::Chain::new(&options, unix_ms())?));
-        let (address, server) = serve(options.listen, chain.clone(), Faults::default()).await?;
+        let first = Endpoint::serve(options.listen, chain.clone()).await?;
 
         let mut slots = tokio::time::interval(Duration::from_millis(options.block_ms.max(1)));
         slots.set_missed_tick_behavior(MissedTickBehavior::Delay);
-        let authored = chain.clone();
         let author = tokio::spawn(async move {
             loop {
                 slots.tick().await;
-                if let Err(error) = authored.lock().await.author_block(unix_ms()) {
+                if let Err(error) = chain.lock().await.author_block(unix_ms()) {
                     return tracing::error!("the dev chain stopped: {error}");
                 }
             }
         });
-        Ok(Self { address, author, chain, servers: vec![server] })
+        Ok(Self { author, first })
     }
 
-    /// Serves the same chain on another port, and returns its URL.
-    pub async fn add_endpoint(&mut self, faults: Faults) -> Result<String, DevnetError> {
-        let (address, server) = serve(SocketAddr::new(self.address.ip(), 0), self.chain.clone(), faults).await?;
-        self.servers.push(server);
-        Ok(format!("ws://{address}"))
+    /// Serves the same chain on another address, with faults of its own, until the endpoint is dropped.
+    pub async fn add_endpoint(&self, listen: SocketAddr) -> Result<Endpoint, DevnetError> {
+        Endpoint::serve(listen, self.first.chain()).await
     }
 
+    /// The URL of the first endpoint.
     pub fn endpoint(&self) -> String {
-        format!("ws://{}", self.address)
+        self.first.url()
     }
 
-    /// The beacon that this chain follows in place of quicknet.
-    pub fn drand(&self) -> Drand {
+    /// [`Endpoint::switch`] on the first endpoint.
+    pub async fn switch(&self, switch: &Switch) -> Result<(), DevnetError> {
+        self.first.switch(switch).await
+    }
+
+    /// The beacon that a dev chain follows in place of quicknet.
+    pub fn drand() -> Drand {
         beacon::settings()
     }
 }
@@ -117,16 +118,6 @@ impl Drop for Devnet {
     fn drop(&mut self) {
         self.author.abort();
     }
-}
-
-async fn serve(
-    listen: SocketAddr,
-    chain: Arc<Mutex<chain::Chain>>,
-    faults: Faults,
-) -> Result<(SocketAddr, ServerHandle), DevnetError> {
-    let listen_failed = |error| DevnetError::Listen(listen, error);
-    let server = Server::builder().build(listen).await.map_err(listen_failed)?;
-    Ok((server.local_addr().map_err(listen_failed)?, server.start(rpc::methods(chain, faults).map_err(codec::misfit)?)))
 }
 
 fn unix_ms() -> u64 {

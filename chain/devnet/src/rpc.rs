@@ -8,22 +8,19 @@ use jsonrpsee::types::{ErrorObjectOwned, Params};
 use parity_scale_codec::Encode;
 use scrutineer_config::Account;
 use serde_json::{Value, json};
-use tokio::sync::Mutex;
+use tokio::sync::mpsc;
 
-use crate::Faults;
 use crate::chain::{Chain, Hash, Progress, blake2_256};
-use crate::codec::{METADATA, SPEC_VERSION, TRANSACTION_VERSION};
+use crate::codec::SPEC_NAME;
+use crate::endpoint::{Faults, Front};
 use crate::transaction::Invalid;
 
-type Shared = Arc<Mutex<Chain>>;
 type Reply<T = Value> = Result<T, ErrorObjectOwned>;
 type Method = fn(&mut Chain, &Arguments) -> Reply;
 
-const SPEC_NAME: &str = "node-subtensor";
-
 const METHODS: &[(&[&str], Method)] = &[
     (&["chain_getBlockHash", "chain_getHead"], block_hash),
-    (&["chain_getFinalizedHead"], |chain, args| Ok(to_hex(chain.hashes[finalized(chain, args.faults) as usize]))),
+    (&["chain_getFinalizedHead"], |chain, args| Ok(to_hex(chain.hashes[args.faults.finalized(chain) as usize]))),
     (&["chain_getHeader"], |chain, args| Ok(args.block(0, chain).map_or(Value::Null, |block| header(chain, block)))),
     (&["chain_getBlock"], block_body),
     (&["state_getStorage", "state_getStorageAt"], |chain, args| {
@@ -31,7 +28,7 @@ const METHODS: &[(&[&str], Method)] = &[
     }),
     (&["state_getKeysPaged"], keys_paged),
     (&["state_queryStorageAt"], query_storage),
-    (&["state_getMetadata"], |_, _| Ok(to_hex(METADATA))),
+    (&["state_getMetadata"], |chain, args| Ok(to_hex(&chain.code_at(args.state(0, chain)?).encoded_metadata))),
     (&["state_getRuntimeVersion", "chain_getRuntimeVersion"], runtime_version),
     (&["state_call"], runtime_call),
     (&["system_accountNextIndex", "account_nextIndex"], |chain, args| {
@@ -40,19 +37,16 @@ const METHODS: &[(&[&str], Method)] = &[
     }),
     (&["system_chain"], |_, _| Ok("Scrutineer dev chain".into())),
     (&["system_properties"], |_, _| Ok(json!({"ss58Format": 42, "tokenDecimals": 9, "tokenSymbol": "TAO"}))),
-    (&["author_submitExtrinsic"], |chain, args| {
-        let bytes = args.bytes(0)?;
-        let hash = to_hex(blake2_256(&bytes));
-        chain.submit(bytes).map(|_| hash).map_err(refusal)
-    }),
+    (&["author_submitExtrinsic"], |chain, args| submit(chain, args).and(Ok(to_hex(blake2_256(&args.bytes(0)?))))),
 ];
 
-pub(crate) fn methods(chain: Shared, faults: Faults) -> Result<RpcModule<Mutex<Chain>>, RegisterMethodError> {
-    let mut module = RpcModule::from_arc(chain);
+pub(crate) fn methods(front: Arc<Front>) -> Result<RpcModule<Front>, RegisterMethodError> {
+    let mut module = RpcModule::from_arc(front);
     for &(names, method) in METHODS {
         for name in names {
-            module.register_async_method(name, move |params, chain, _| async move {
-                method(&mut *chain.lock().await, &Arguments::new(&params, faults)?)
+            module.register_async_method(name, move |params, front, _| async move {
+                let arguments = Arguments::new(&params, &front)?;
+                method(&mut *front.chain.lock().await, &arguments)
             })?;
         }
     }
@@ -60,38 +54,38 @@ pub(crate) fn methods(chain: Shared, faults: Faults) -> Result<RpcModule<Mutex<C
         "author_submitAndWatchExtrinsic",
         "author_extrinsicUpdate",
         "author_unwatchExtrinsic",
-        |params, pending, chain, _| submit_and_watch(params, pending, chain),
+        |params, pending, front, _| submit_and_watch(params, pending, front),
     )?;
     module.register_subscription(
         "chain_subscribeNewHeads",
         "chain_newHead",
         "chain_unsubscribeNewHeads",
-        |_, pending, chain, _| follow(pending, chain, Chain::best),
+        |params, pending, front, _| follow(params, pending, front, |_, chain| chain.best()),
     )?;
     module.register_subscription(
         "chain_subscribeFinalizedHeads",
         "chain_finalizedHead",
         "chain_unsubscribeFinalizedHeads",
-        move |_, pending, chain, _| follow(pending, chain, move |chain| finalized(chain, faults)),
+        |params, pending, front, _| follow(params, pending, front, Faults::finalized),
     )?;
     let names = json!({"methods": module.method_names().collect::<Vec<_>>()});
     module.register_method("rpc_methods", move |_, _, _| names.clone())?;
     Ok(module)
 }
 
-fn finalized(chain: &Chain, faults: Faults) -> u64 {
-    chain.finalized().min(faults.stops_at_block.unwrap_or(u64::MAX))
-}
-
 /// A request's parameters, as one endpoint sees them.
-struct Arguments {
+struct Arguments<'a> {
     values: Vec<Value>,
+    front: &'a Front,
     faults: Faults,
 }
 
-impl Arguments {
-    fn new(params: &Params, faults: Faults) -> Reply<Self> {
-        Ok(Self { values: params.parse::<Option<_>>()?.unwrap_or_default(), faults })
+impl<'a> Arguments<'a> {
+    fn new(params: &Params, front: &'a Front) -> Reply<Self> {
+        if !front.admit() {
+            return Err(ErrorObjectOwned::owned(-32999, "RPC rate limit exceeded", None::<()>));
+        }
+        Ok(Self { values: params.parse::<Option<_>>()?.unwrap_or_default(), front, faults: front.faults() })
     }
 
     /// As [`Self::block`], for a block whose state is to be read.
@@ -129,6 +123,7 @@ fn bad_argument(problem: impl std::fmt::Display) -> ErrorObjectOwned {
 
 fn refusal(invalid: Invalid) -> ErrorObjectOwned {
     match invalid {
+        Invalid::AlreadyImported => ErrorObjectOwned::owned(1013, invalid.to_string(), None::<()>),
         Invalid::NonceInPool => ErrorObjectOwned::owned(1014, invalid.to_string(), None::<()>),
         Invalid::PoolFull => ErrorObjectOwned::owned(1016, invalid.to_string(), None::<()>),
         _ => ErrorObjectOwned::owned(1010, "Invalid Transaction", Some(invalid.to_string())),
@@ -136,20 +131,23 @@ fn refusal(invalid: Invalid) -> ErrorObjectOwned {
 }
 
 fn to_hex(bytes: impl AsRef<[u8]>) -> Value {
-    format!("0x{}", hex::encode(bytes)).into()
+    const_hex::encode_prefixed(bytes).into()
 }
 
 fn from_hex(value: &Value) -> Reply<Vec<u8>> {
-    hex::decode(value.as_str().unwrap_or_default().trim_start_matches("0x")).map_err(bad_argument)
+    const_hex::decode(value.as_str().unwrap_or_default()).map_err(bad_argument)
 }
 
 fn block_hash(chain: &mut Chain, args: &Arguments) -> Reply {
-    let number = match args.get(0) {
-        Value::Null => chain.best(),
-        Value::String(text) => u64::from_str_radix(text.trim_start_matches("0x"), 16).map_err(bad_argument)?,
-        other => other.as_u64().ok_or_else(|| bad_argument("not a block number"))?,
+    let hash = |number: &Value| {
+        let number = match number {
+            Value::Null => chain.best(),
+            Value::String(text) => u64::from_str_radix(text.trim_start_matches("0x"), 16).map_err(bad_argument)?,
+            other => other.as_u64().ok_or_else(|| bad_argument("not a block number"))?,
+        };
+        Ok(chain.hashes.get(number as usize).map(to_hex).into())
     };
-    Ok(chain.hashes.get(number as usize).map(to_hex).into())
+    args.get(0).as_array().map_or_else(|| hash(args.get(0)), |numbers| numbers.iter().map(hash).collect())
 }
 
 fn header(chain: &Chain, number: u64) -> Value {
@@ -181,21 +179,26 @@ fn query_storage(chain: &mut Chain, args: &Arguments) -> Reply {
     Ok(json!([{"block": to_hex(chain.hashes[block as usize]), "changes": changes}]))
 }
 
-fn runtime_version(_: &mut Chain, _: &Arguments) -> Reply {
+fn runtime_version(chain: &mut Chain, args: &Arguments) -> Reply {
+    let code = chain.code_at(args.state(0, chain)?);
     Ok(json!({
-        "specName": SPEC_NAME, "implName": SPEC_NAME, "authoringVersion": 1, "specVersion": SPEC_VERSION,
-        "implVersion": 1, "apis": [], "transactionVersion": TRANSACTION_VERSION, "stateVersion": 1,
+        "specName": SPEC_NAME, "implName": SPEC_NAME, "authoringVersion": 1, "specVersion": code.spec_version,
+        "implVersion": 1, "apis": [], "transactionVersion": code.transaction_version, "stateVersion": 1,
     }))
 }
 
 fn runtime_call(chain: &mut Chain, args: &Arguments) -> Reply {
     const METADATA_VERSION: u32 = 15;
     let (input, block) = (args.bytes(1)?, args.state(2, chain)?);
-    let no_apis: &[()] = &[];
+    let (code, no_apis): (_, &[()]) = (chain.code_at(block), &[]);
     Ok(to_hex(match args.get(0).as_str().unwrap_or_default() {
-        "Core_version" => (SPEC_NAME, SPEC_NAME, 1u32, SPEC_VERSION, 1u32, no_apis, TRANSACTION_VERSION, 1u8).encode(),
+        "Core_version" => {
+            (SPEC_NAME, SPEC_NAME, 1u32, code.spec_version, 1u32, no_apis, code.transaction_version, 1u8).encode()
+        }
         "Metadata_metadata_versions" => vec![METADATA_VERSION].encode(),
-        "Metadata_metadata_at_version" => (input == METADATA_VERSION.encode()).then_some(METADATA).encode(),
+        "Metadata_metadata_at_version" => {
+            (input == METADATA_VERSION.encode()).then_some(&code.encoded_metadata).encode()
+        }
         "AccountNonceApi_account_nonce" => {
             chain.nonce_at(&input.try_into().map_err(|_| bad_argument("not an account"))?, block).encode()
         }
@@ -209,11 +212,24 @@ async fn send(sink: &SubscriptionSink, message: Value) -> SubscriptionResult {
     Ok(sink.send(serde_json::value::to_raw_value(&message)?).await?)
 }
 
-async fn submit_and_watch(params: Params<'_>, pending: PendingSubscriptionSink, chain: Shared) -> SubscriptionResult {
-    let submitted = async {
-        let bytes = Arguments::new(&params, Faults::default())?.bytes(0)?;
-        chain.lock().await.submit(bytes).map_err(refusal)
-    };
+fn submit(chain: &mut Chain, args: &Arguments) -> Reply<mpsc::UnboundedReceiver<Progress>> {
+    if args.faults.loses_transactions {
+        return Ok(mpsc::unbounded_channel().1);
+    }
+    let progress = chain.submit(args.bytes(0)?).map_err(refusal)?;
+    if args.faults.drops_after_submit {
+        args.front.faults.send_modify(|faults| faults.drops_after_submit = false);
+        args.front.cut.send_replace(());
+    }
+    Ok(progress)
+}
+
+async fn submit_and_watch(
+    params: Params<'_>,
+    pending: PendingSubscriptionSink,
+    front: Arc<Front>,
+) -> SubscriptionResult {
+    let submitted = async { submit(&mut *front.chain.lock().await, &Arguments::new(&params, &front)?) };
     let mut progress = match submitted.await {
         Ok(progress) => progress,
         Err(error) => {
@@ -234,15 +250,28 @@ async fn submit_and_watch(params: Params<'_>, pending: PendingSubscriptionSink, 
     Ok(())
 }
 
-async fn follow(pending: PendingSubscriptionSink, chain: Shared, head: impl Fn(&Chain) -> u64) -> SubscriptionResult {
-    let sink = pending.accept().await?;
-    let mut new_block = chain.lock().await.new_block.subscribe();
-    loop {
-        let message = {
-            let chain = chain.lock().await;
-            header(&chain, head(&chain))
+async fn follow(
+    params: Params<'_>,
+    pending: PendingSubscriptionSink,
+    front: Arc<Front>,
+    head: fn(&Faults, &Chain) -> u64,
+) -> SubscriptionResult {
+    if let Err(error) = Arguments::new(&params, &front) {
+        pending.reject(error).await;
+        return Ok(());
+    }
+    let (sink, mut announced) = (pending.accept().await?, None);
+    let mut new_block = front.chain.lock().await.new_block.subscribe();
+    while !sink.is_closed() {
+        let (number, message) = {
+            let chain = front.chain.lock().await;
+            let number = head(&front.faults(), &chain);
+            (number, header(&chain, number))
         };
-        send(&sink, message).await?;
+        if announced.replace(number) != Some(number) {
+            send(&sink, message).await?;
+        }
         new_block.changed().await?;
     }
+    Ok(())
 }

@@ -2,13 +2,12 @@
 
 use parity_scale_codec::{Compact, Decode, Encode};
 use sp_core::{Pair, ed25519, sr25519};
-use subxt::Metadata;
 use subxt::ext::frame_decode::extrinsics::decode_extrinsic;
 use subxt::utils::{AccountId32, Era, MultiAddress, MultiSignature};
 
 use crate::call::Call;
 use crate::chain::{Hash, blake2_256};
-use crate::codec::{SPEC_VERSION, TRANSACTION_VERSION};
+use crate::codec::Codec;
 use crate::state::AccountId;
 
 /// Why the pool refuses a transaction, in Substrate's words.
@@ -22,6 +21,8 @@ pub(crate) enum Invalid {
     AncientBirthBlock,
     #[error("Transaction is outdated")]
     Stale,
+    #[error("Transaction Already Imported")]
+    AlreadyImported,
     #[error("Priority is too low")]
     NonceInPool,
     #[error("Inability to pay some fees (e.g. account balance too low)")]
@@ -42,7 +43,8 @@ pub(crate) struct Transaction {
 
 impl Transaction {
     /// Checks `bytes` for inclusion in the block after those whose hashes are given.
-    pub fn check(bytes: Vec<u8>, metadata: &Metadata, hashes: &[Hash]) -> Result<Self, Invalid> {
+    pub fn check(bytes: Vec<u8>, codec: &Codec, hashes: &[Hash]) -> Result<Self, Invalid> {
+        let metadata = &codec.metadata;
         let parts = decode_extrinsic(&mut &bytes[..], metadata, metadata.types()).map_err(|_| Invalid::Call)?;
         let (signed, extensions) =
             parts.signature_payload().zip(parts.transaction_extension_payload()).ok_or(Invalid::Call)?;
@@ -67,8 +69,8 @@ impl Transaction {
         let mut payload = [call_bytes, &bytes[extensions.range()]].concat();
         for extension in metadata.extrinsic().transaction_extensions_to_use_for_encoding() {
             match extension.identifier() {
-                "CheckSpecVersion" => SPEC_VERSION.encode_to(&mut payload),
-                "CheckTxVersion" => TRANSACTION_VERSION.encode_to(&mut payload),
+                "CheckSpecVersion" => codec.spec_version.encode_to(&mut payload),
+                "CheckTxVersion" => codec.transaction_version.encode_to(&mut payload),
                 "CheckGenesis" => payload.extend(hashes[0]),
                 "CheckMortality" => payload.extend(birth_hash),
                 "CheckMetadataHash" => None::<Hash>.encode_to(&mut payload),
@@ -86,7 +88,7 @@ impl Transaction {
         if !is_genuine {
             return Err(Invalid::BadProof);
         }
-        let call = Call::decode(&mut &call_bytes[..], metadata, false).ok_or(Invalid::Call)?;
+        let call = Call::decode(&mut &call_bytes[..], metadata, 0).ok_or(Invalid::Call)?;
         Ok(Self { bytes, signer, nonce, dies_at, call })
     }
 }

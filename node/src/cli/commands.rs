@@ -5,7 +5,6 @@ use std::sync::Arc;
 
 use scrutineer_chain::Commitment;
 use scrutineer_config::{Campaign, NodeFile, printable};
-use scrutineer_devnet::{Devnet, DevnetError, NETUID, Options};
 use serde_json::json;
 
 use super::{CommandError, Output, interruption, table};
@@ -21,20 +20,6 @@ pub(super) async fn run(config: &Path, dry_run: bool) -> Result<Output, CommandE
     daemon.run(interruption()?).await?;
     let cursor = daemon.ledger.cursor()?.unwrap_or_default();
     Ok(Output::new(json!({"next_block": cursor}), format!("Stopped. The next start goes on from block {cursor}.")))
-}
-
-/// Prints the node file's `[chain]` section as soon as the chain is up.
-pub(super) async fn devnet(options: Options, as_json: bool) -> Result<(), CommandError> {
-    let (interrupted, block_ms) = (interruption()?, options.block_ms);
-    let devnet = Devnet::start(options).await.map_err(|error| match error {
-        DevnetError::NotLoopback(_) => CommandError::bad_input(error),
-        other => other.into(),
-    })?;
-    let json = json!({"endpoint": devnet.endpoint(), "netuid": NETUID, "block_ms": block_ms, "drand": devnet.drand()});
-    let text = format!("# The dev chain is up. For a node file:\n{}", toml::to_string(&json!({"chain": json}))?);
-    Output::new(json, text).print(as_json);
-    interrupted.await;
-    Ok(())
 }
 
 pub(super) fn decode_commitment(payload: &str) -> Result<Output, CommandError> {

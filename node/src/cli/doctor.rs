@@ -3,13 +3,15 @@
 use std::path::Path;
 
 use scrutineer_chain::{Client, WeightRefusal};
-use scrutineer_config::{Campaign, Hotkey, NodeFile};
+use scrutineer_config::{Campaign, ChainSettings, Hotkey, NodeFile};
 use scrutineer_evaluator::Evaluator;
 use serde::Serialize;
 use serde_json::json;
 use tokio::process::Command;
 
 use super::{CommandError, Output, table};
+use crate::daemon::connect;
+use crate::ledger::Ledger;
 use crate::wallet;
 
 /// Room for an engine's image and a model.
@@ -31,7 +33,8 @@ fn check(name: &'static str, outcome: Result<String, impl ToString>, mend: &'sta
 pub(super) async fn doctor(config: &Path) -> Result<Output, CommandError> {
     let file = NodeFile::load(config).map_err(CommandError::bad_input)?;
     let (campaigns, hotkey) = (file.load_campaigns(), wallet::open(&file.wallet).map(|key| key.hotkey()));
-    let client = Client::connect(&file.chain).await;
+    let ledger = Ledger::open_read_only(&file.data_dir).ok();
+    let client = connect(&file.chain, ledger.as_ref().map(Ledger::home).transpose()?.flatten()).await;
     let mut checks = vec![
         check(
             "campaigns",
@@ -46,12 +49,20 @@ pub(super) async fn doctor(config: &Path) -> Result<Output, CommandError> {
         check(
             "chain",
             client.as_ref().map(|client| format!("genesis 0x{}", hex::encode(client.genesis()))),
-            "Set `chain.endpoint` to a Subtensor node that this host can reach, or upgrade scrutineer if the runtime is newer.",
+            "Set `chain.endpoint` to a Subtensor node that this host can reach, on the ledger's chain; or upgrade scrutineer if the runtime is newer.",
         ),
     ];
-    if let (Ok(client), Ok(hotkey)) = (&client, &hotkey) {
-        let mend = "Check `chain.netuid`, register the hotkey there, and stake until it holds a validator permit.";
-        checks.push(check("permit", permit(client, *hotkey, &file).await, mend));
+    if let Ok(client) = &client {
+        let listed = campaigns.as_deref().unwrap_or_default();
+        let mend = "Mend or remove that URL. Each must be a node of the same chain.";
+        checks.push(check("fallbacks", fallbacks(&file.chain, client).await, mend));
+        let mend = "Add a node that keeps all state to `chain.archive_endpoints`.";
+        checks.push(check("history", history(client, listed, ledger.as_ref()).await, mend));
+        if let Ok(hotkey) = &hotkey {
+            let outcome = permit(client, *hotkey, listed, &file).await;
+            let mend = mend_permit(outcome.as_ref().err().and_then(anyhow::Error::downcast_ref));
+            checks.push(check("permit", outcome, mend));
+        }
     }
     let docker = Evaluator::new((&file).into()).docker_version().await.map_err(|failure| failure.detail);
     checks.push(check(
@@ -75,12 +86,59 @@ pub(super) async fn doctor(config: &Path) -> Result<Output, CommandError> {
     Ok(Output { json: json!({"ok": ok, "checks": checks}), text, is_no: !ok })
 }
 
-async fn permit(client: &Client, hotkey: Hotkey, file: &NodeFile) -> anyhow::Result<String> {
-    let subnet = client.subnet(hotkey, &[]).await?;
+/// A dead fallback would otherwise show only when it is needed.
+async fn fallbacks(settings: &ChainSettings, client: &Client) -> anyhow::Result<String> {
+    let lists = [
+        ("chain.endpoint", std::slice::from_ref(&settings.endpoint)),
+        ("chain.fallback_endpoints", &settings.fallback_endpoints),
+        ("chain.archive_endpoints", &settings.archive_endpoints),
+    ];
+    let count: usize = lists.iter().map(|(_, urls)| urls.len()).sum();
+    for (key, urls) in lists.into_iter().filter(|_| count > 1) {
+        for (number, url) in (1..).zip(urls) {
+            let mut alone = settings.clone();
+            (alone.endpoint, alone.fallback_endpoints) = (url.clone(), Vec::new());
+            let outcome = Client::connect_to(&alone, client.genesis()).await;
+            outcome.map_err(|error| anyhow::anyhow!("URL {number} of `{key}`: {error}"))?;
+        }
+    }
+    Ok(if count > 1 { format!("all {count} endpoints answer") } else { "none is listed".into() })
+}
+
+/// Reads the oldest block that the node has yet to read.
+async fn history(client: &Client, campaigns: &[Campaign], ledger: Option<&Ledger>) -> anyhow::Result<String> {
+    let head = client.finalized_head().await?;
+    let mut oldest = head;
+    for campaign in campaigns {
+        let seen_until = ledger.map(|ledger| ledger.seen_until(campaign.id)).transpose()?.flatten();
+        oldest = oldest.min(seen_until.unwrap_or_default().max(campaign.opens_at_block));
+    }
+    client.block(oldest).await?;
+    Ok(format!("{} block(s) to catch up", head.since(oldest)))
+}
+
+async fn permit(client: &Client, hotkey: Hotkey, campaigns: &[Campaign], file: &NodeFile) -> anyhow::Result<String> {
+    // Mechanisms differ only in whether they exist, so the highest stands for all.
+    let mechanism = campaigns.iter().map(|campaign| campaign.emission.mechanism).max().unwrap_or(0);
+    let subnet = client.subnet(mechanism, hotkey, &[]).await?;
     let uid = subnet.validator.as_ref().ok_or(WeightRefusal::NotRegistered)?.uid;
     // The smallest vector that the node sends: everything to one other uid.
     subnet.check_weights(&[(uid.wrapping_add(1), u16::MAX)], file.weights.version_key)?;
     Ok(format!("uid {uid} may set weights; commit-reveal is {}", if subnet.commit_reveal { "on" } else { "off" }))
+}
+
+fn mend_permit(refusal: Option<&WeightRefusal>) -> &'static str {
+    use WeightRefusal::*;
+    match refusal {
+        Some(NotRegistered) => "Check `chain.netuid`, and register the hotkey there with `btcli subnets register`.",
+        Some(Stake { .. } | NoPermit | NotElected) => "Stake more to the hotkey. Permits are given out at each epoch.",
+        Some(VersionKey(_)) => "Raise `weights.version_key`.",
+        Some(NoMechanism(_)) => {
+            "Check `chain.netuid`, or take off the list the campaign with that `emission.mechanism`."
+        }
+        Some(_) => "Ask the subnet's owner to change that setting.",
+        None => "Check this host's clock, and that the endpoint has caught up with the chain.",
+    }
 }
 
 async fn first_lines(program: &str, arguments: &[&str]) -> anyhow::Result<Vec<String>> {

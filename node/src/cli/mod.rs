@@ -1,19 +1,23 @@
 //! The command line. Results go to standard output, progress and errors to standard error.
 
 mod commands;
+mod devnet;
 mod doctor;
+mod init;
 pub(crate) mod status;
 pub(crate) mod table;
 
 use std::io::{IsTerminal, Write};
-use std::net::SocketAddr;
 use std::path::PathBuf;
 use std::process::ExitCode;
 
-use clap::{Parser, Subcommand, ValueEnum};
+use clap::{Parser, Subcommand};
 use serde_json::{Value, json};
 use tokio::signal::unix::{SignalKind, signal};
+use tracing::Level;
 use tracing_subscriber::EnvFilter;
+use tracing_subscriber::filter::Targets;
+use tracing_subscriber::prelude::*;
 
 /// A validator for Bittensor subnets that pay for faster LLM inference.
 #[derive(Parser)]
@@ -28,6 +32,8 @@ struct Arguments {
 
 #[derive(Subcommand)]
 enum Command {
+    /// Write a node file
+    Init(init::Arguments),
     /// Run the validator until it is interrupted
     Run {
         /// The node file
@@ -37,17 +43,20 @@ enum Command {
         #[arg(long)]
         dry_run: bool,
     },
-    /// Check the campaigns, wallet, chain, permit, Docker, GPUs and disk
+    /// Check the campaigns, wallet, endpoints, permit, Docker, GPUs and disk
     Doctor {
         /// The node file
         #[arg(long, value_name = "FILE")]
         config: PathBuf,
     },
-    /// Show submissions, rounds, leaders and the last weights; it works beside a running node
+    /// Show health, the queue, leaders, submissions and the last weights; it works beside a running node
     Status {
         /// The node file
         #[arg(long, value_name = "FILE")]
         config: PathBuf,
+        /// Exit with 1 unless the node's health is green, for a monitor
+        #[arg(long)]
+        check: bool,
     },
     /// Run the whole job on a dev chain, with real vLLM on the CPU
     Demo {
@@ -56,20 +65,7 @@ enum Command {
         dir: Option<PathBuf>,
     },
     /// Run a dev chain with netuid 1: //Alice owns and validates; //Bob, //Charlie, //Dave and //Eve mine
-    Devnet {
-        /// A loopback address; port 0 picks a free one
-        #[arg(long, value_name = "ADDR", default_value = "127.0.0.1:9944")]
-        listen: SocketAddr,
-        /// Milliseconds between blocks
-        #[arg(long, default_value_t = 1000, value_parser = clap::value_parser!(u64).range(1..=600_000))]
-        block_ms: u64,
-        /// Whether weights must be timelocked
-        #[arg(long, default_value = "on")]
-        commit_reveal: Switch,
-        /// Blocks in an epoch
-        #[arg(long, default_value_t = 20, value_parser = clap::value_parser!(u16).range(10..))]
-        tempo: u16,
-    },
+    Devnet(devnet::Arguments),
     /// Work with commitment payloads
     #[command(subcommand)]
     Commitment(CommitmentCommand),
@@ -88,12 +84,6 @@ enum CommitmentCommand {
 enum CampaignCommand {
     /// Check a manifest and print its hash
     Check { file: PathBuf },
-}
-
-#[derive(Clone, Copy, PartialEq, Eq, ValueEnum)]
-enum Switch {
-    On,
-    Off,
 }
 
 /// A command's result in both of its forms.
@@ -141,6 +131,9 @@ pub fn main() -> ExitCode {
         .with_target(false)
         .with_ansi(std::io::stderr().is_terminal())
         .with_writer(std::io::stderr)
+        .finish()
+        // Below this level libraries print URLs and headers, which may hold keys.
+        .with(Targets::new().with_default(Level::WARN).with_target("scrutineer", Level::TRACE))
         .init();
     let outcome = tokio::runtime::Runtime::new().map_err(CommandError::from).and_then(|runtime| {
         let outcome = runtime.block_on(dispatch(command, json));
@@ -165,16 +158,12 @@ pub fn main() -> ExitCode {
 
 async fn dispatch(command: Command, json: bool) -> Result<Option<Output>, CommandError> {
     Ok(Some(match command {
+        Command::Init(arguments) => init::init(&arguments)?,
         Command::Run { config, dry_run } => commands::run(&config, dry_run).await?,
         Command::Doctor { config } => doctor::doctor(&config).await?,
-        Command::Status { config } => status::status(&config)?,
+        Command::Status { config, check } => status::status(&config, check)?,
         Command::Demo { dir } => crate::demo::run(dir).await?,
-        Command::Devnet { listen, block_ms, commit_reveal, tempo } => {
-            let mut options = scrutineer_devnet::Options::default();
-            (options.listen, options.block_ms, options.tempo) = (listen, block_ms, tempo);
-            options.commit_reveal = commit_reveal == Switch::On;
-            return commands::devnet(options, json).await.map(|()| None);
-        }
+        Command::Devnet(arguments) => return devnet::devnet(arguments, json).await.map(|()| None),
         Command::Commitment(CommitmentCommand::Decode { payload }) => commands::decode_commitment(&payload)?,
         Command::Campaign(CampaignCommand::Check { file }) => commands::check_campaign(&file)?,
     }))

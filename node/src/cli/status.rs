@@ -1,5 +1,6 @@
 //! `scrutineer status`: what the ledger holds.
 
+use std::collections::BTreeMap;
 use std::fmt::Write;
 use std::path::Path;
 
@@ -8,18 +9,23 @@ use scrutineer_weights::Next;
 use serde_json::{Value, json};
 
 use super::{CommandError, Output, table};
-use crate::ledger::{Ledger, Round, WeightStatus};
+use crate::daemon::unix_ms;
+use crate::ledger::{Alarm, AlarmKind, Ledger, LedgerError, Round, WeightStatus};
 use crate::lifecycle::Submission;
 
 /// Of each list, the newest.
 const ROWS: usize = 200;
 
-pub(super) fn status(config: &Path) -> Result<Output, CommandError> {
+pub(super) fn status(config: &Path, is_check: bool) -> Result<Output, CommandError> {
     let file = NodeFile::load(config).map_err(CommandError::bad_input)?;
     let listed = file.load_campaigns().map_err(CommandError::bad_input)?;
     let ledger = Ledger::open_read_only(&file.data_dir)?;
     let cursor = ledger.cursor()?.unwrap_or_default();
-    let mut text = format!("Next block to read: {cursor}\n");
+    let (alarms, queue) = (alarms(&ledger, &file)?, ledger.open_submissions()?);
+    let health = if alarms.is_empty() { "green" } else { "red" };
+    let mut text = format!("Health: {health}\n");
+    alarms.iter().try_for_each(|alarm| writeln!(text, "  {}: {}", alarm.kind, printable(&alarm.detail, 1000)))?;
+    writeln!(text, "Next block to read: {cursor}\nWaiting for a verdict: {}", queue.len())?;
 
     let mut campaigns = Vec::new();
     for campaign in listed {
@@ -30,9 +36,13 @@ pub(super) fn status(config: &Path) -> Result<Output, CommandError> {
             .map_or("no round yet".into(), |last| format!("round {} is {}", last.ordinal, round_status(last)));
         writeln!(text, "Campaign \"{}\": {lead}; {round}", printable(&campaign.name, 100))?;
         let rounds: Value = rounds.iter().rev().map(round_json).collect();
-        campaigns.push(
-            json!({"id": campaign.id, "manifest_hash": campaign.manifest_hash(), "leader": leader, "rounds": rounds}),
-        );
+        let credits = ledger.credits(campaign.id)?.into_iter().map(|(hotkey, credit)| {
+            json!({"submission": credit.submission, "hotkey": hotkey, "credit": credit.amount as f64 / 1e9})
+        });
+        campaigns.push(json!({
+            "id": campaign.id, "manifest_hash": campaign.manifest_hash(), "leader": leader, "rounds": rounds,
+            "credits": Value::from_iter(credits),
+        }));
     }
 
     let submissions = ledger.newest_submissions(ROWS)?;
@@ -40,19 +50,34 @@ pub(super) fn status(config: &Path) -> Result<Output, CommandError> {
     write!(text, "\n{}", table::verdicts(&named))?;
 
     let mut weights = ledger.newest_weights(ROWS)?;
-    match weights.iter().find(|record| matches!(record.status, WeightStatus::Set { .. })) {
-        Some(last) => {
-            write!(text, "\nWeights last read back, of epoch {}:\n{}", last.epoch, table::weights(&last.weights))?
-        }
-        None => write!(text, "\nNo weights have been read back from the chain yet.")?,
-    }
     weights.reverse();
+    let read_back = weights.iter().filter(|record| matches!(record.status, WeightStatus::Set { .. }));
+    let by_mechanism: BTreeMap<_, _> = read_back.map(|record| (record.mechanism, record)).collect();
+    for last in by_mechanism.values() {
+        write!(text, "\nLast read back, {last}:\n{}", table::weights(&last.weights))?;
+    }
+    if by_mechanism.is_empty() {
+        write!(text, "\nNo weights have been read back from the chain yet.")?;
+    }
 
     let submissions: Value = submissions.iter().rev().map(submission_json).collect();
-    Ok(Output::new(
-        json!({"next_block": cursor, "campaigns": campaigns, "submissions": submissions, "weights": weights}),
-        text,
-    ))
+    let json = json!({
+        "health": health, "alarms": alarms, "next_block": cursor, "campaigns": campaigns, "submissions": submissions,
+        "queue": Value::from_iter(queue.iter().take(ROWS).map(|waiting| json!(waiting.id))), "weights": weights,
+    });
+    Ok(Output { json, text, is_no: is_check && !alarms.is_empty() })
+}
+
+/// A node that is dead cannot raise an alarm, so one is added for it.
+fn alarms(ledger: &Ledger, file: &NodeFile) -> Result<Vec<Alarm>, LedgerError> {
+    let (mut alarms, kind, since_unix_ms) =
+        (ledger.alarms()?, AlarmKind::ChainUnreadable, ledger.read_at()?.unwrap_or(0));
+    let is_idle = unix_ms().saturating_sub(since_unix_ms) > file.chain.stall_after_s * 1000;
+    if is_idle && !alarms.iter().any(|alarm| alarm.kind == kind) {
+        let detail = format!("no block has been read in the last {} s; is the node running?", file.chain.stall_after_s);
+        alarms.push(Alarm { kind, detail, since_unix_ms });
+    }
+    Ok(alarms)
 }
 
 fn round_status(round: &Round) -> &'static str {

@@ -2,34 +2,83 @@
 
 use std::time::Duration;
 
+use anyhow::Context;
+use futures::TryStreamExt;
+use scrutineer_chain::ChainError;
+use scrutineer_config::BlockNumber;
+use tokio::time::Instant;
+
 use super::worker::{Activity, Worker};
 use super::{Daemon, intake};
+use crate::ledger::AlarmKind;
 
-/// The head is read again after this many blocks, so that the others see it move during a long catch-up.
-const BLOCKS_PER_STEP: usize = 50;
+const REPORTED_GAP_BLOCKS: u64 = 100;
+const REPORT_EVERY: Duration = Duration::from_secs(60);
 
-pub(super) struct Follower;
+pub(super) struct Follower {
+    moved_at: Instant,
+}
+
+impl Default for Follower {
+    fn default() -> Self {
+        Self { moved_at: Instant::now() }
+    }
+}
 
 impl Worker for Follower {
     const JOB: &str = "follow the chain";
 
     async fn step(&mut self, daemon: &Daemon) -> anyhow::Result<Activity> {
-        let head = daemon.chain.finalized_head().await?;
-        daemon.tip.send_modify(|tip| tip.head = tip.head.max(head));
-        let mut next = daemon.ledger.cursor()?.unwrap_or(head);
-        for _ in 0..BLOCKS_PER_STEP {
-            if next > head {
-                return Ok(Activity::Idle);
+        let outcome = self.catch_up(daemon).await;
+        if let Err(error) = &outcome {
+            use ChainError::{Incompatible, Missing, NoArchive, Pruned, Stalled};
+            let is_plain = matches!(
+                error.downcast_ref(),
+                Some(Stalled(_) | Pruned(_) | NoArchive(_) | Missing { .. } | Incompatible(..))
+            );
+            if is_plain || self.moved_at.elapsed() > daemon.stall_after {
+                daemon.alarm(AlarmKind::ChainUnreadable, Some(format!("{error:#}")))?;
             }
-            let block = daemon.chain.block(next).await?;
-            intake::take_in(daemon, &block)?;
-            daemon.tip.send_modify(|tip| tip.taken = Some((block.number, block.hash)));
-            next = next.next();
         }
-        Ok(Activity::Busy)
+        outcome
     }
 
-    fn rest(block_time: Duration) -> Duration {
-        block_time / 2
+    /// A step that finds nothing has waited for a block already.
+    fn rest(_: Duration) -> Duration {
+        Duration::ZERO
     }
+}
+
+impl Follower {
+    async fn catch_up(&mut self, daemon: &Daemon) -> anyhow::Result<Activity> {
+        let mut next = daemon.ledger.cursor()?.unwrap_or_default();
+        let head = see_head(daemon, next).await?;
+        let (is_far_behind, mut reported_at) = (head.since(next) > REPORTED_GAP_BLOCKS, None::<Instant>);
+        let (mut blocks, mut activity) = (daemon.chain.blocks(next..=head), Activity::Idle);
+        while let Some(block) =
+            blocks.try_next().await.with_context(|| format!("blocks {next} to {head} are unread"))?
+        {
+            if is_far_behind && reported_at.is_none_or(|time| time.elapsed() > REPORT_EVERY) {
+                tracing::info!("catching up: block {next} of {head}");
+                reported_at = Some(Instant::now());
+            }
+            intake::take_in(daemon, &block)?;
+            daemon.tip.send_modify(|tip| tip.taken = Some((block.number, block.hash)));
+            daemon.alarm(AlarmKind::ChainUnreadable, None)?;
+            (next, activity, self.moved_at) = (block.number.next(), Activity::Busy, Instant::now());
+            // The other workers must see the head move during a long catch-up.
+            see_head(daemon, block.number).await?;
+        }
+        if is_far_behind {
+            tracing::info!("caught up to block {head}");
+        }
+        Ok(activity)
+    }
+}
+
+async fn see_head(daemon: &Daemon, awaited: BlockNumber) -> Result<BlockNumber, ChainError> {
+    let head = daemon.chain.next_head(awaited).await?;
+    // An endpoint that lags must not turn back the clock by which deadlines run.
+    daemon.tip.send_modify(|tip| tip.head = head.max(BlockNumber(awaited.0.saturating_sub(1))));
+    Ok(head)
 }

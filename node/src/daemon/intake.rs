@@ -30,11 +30,11 @@ pub(super) fn take_in(daemon: &Daemon, block: &Block) -> Result<(), LedgerError>
     if let Some(expired) = block.number.0.checked_sub(longest_age.unwrap_or(0) + 1) {
         update.transfers(BlockNumber(expired), &[]);
     }
-    if block.weights_revealed.contains(&daemon.chain.validator()) {
-        update.last_reveal(block.number);
+    for (mechanism, _) in block.weights_revealed.iter().filter(|(_, hotkey)| *hotkey == daemon.chain.validator()) {
+        update.reveal(*mechanism, block.number);
     }
     update.cursor(block.number.next());
-    update.commit()
+    if block.commitments.is_empty() { update.commit_without_waiting() } else { update.commit() }
 }
 
 struct BlockIntake<'a> {

@@ -2,11 +2,14 @@
 //!
 //! Each stage of a submission belongs to one worker, so no two ever write the same record.
 
+mod alarms;
 mod bench;
 mod builds;
+mod earnings;
 mod fetcher;
 mod follower;
 mod intake;
+mod journal;
 mod ports;
 mod publisher;
 mod rounds;
@@ -15,12 +18,14 @@ mod startup;
 mod tests;
 mod worker;
 
+use std::collections::BTreeSet;
 use std::sync::Arc;
 use std::time::Duration;
 
+pub(crate) use ports::unix_ms;
 use scrutineer_chain::BlockHash;
-use scrutineer_config::{BlockNumber, Campaign, CampaignId, WeightSettings};
-pub(crate) use startup::StartError;
+use scrutineer_config::{AlarmSettings, BlockNumber, Campaign, CampaignId, WeightSettings};
+pub(crate) use startup::{StartError, connect};
 use tokio::sync::watch;
 use tokio::task::JoinSet;
 
@@ -32,8 +37,10 @@ pub(crate) struct Daemon {
     pub ledger: Ledger,
     campaigns: Vec<Campaign>,
     weights: WeightSettings,
+    alarms: AlarmSettings,
     signing: Signing,
     block_time: Duration,
+    stall_after: Duration,
     chain: Box<dyn ports::Chain>,
     evaluator: Box<dyn ports::Evaluate>,
     clock: ports::Clock,
@@ -61,7 +68,7 @@ impl Daemon {
     pub async fn run<T>(self: &Arc<Self>, shutdown: impl Future<Output = T>) -> anyhow::Result<T> {
         tracing::info!("validating as {}", self.chain.validator());
         let mut workers = JoinSet::new();
-        workers.spawn(keep_working(self.clone(), follower::Follower));
+        workers.spawn(keep_working(self.clone(), follower::Follower::default()));
         workers.spawn(keep_working(self.clone(), fetcher::Fetcher::default()));
         workers.spawn(keep_working(self.clone(), bench::Bench::default()));
         workers.spawn(keep_working(self.clone(), publisher::Publisher::default()));
@@ -90,6 +97,10 @@ impl Daemon {
 
     fn campaign(&self, id: CampaignId) -> Option<&Campaign> {
         self.campaigns.iter().find(|campaign| campaign.id == id)
+    }
+
+    fn mechanisms(&self) -> BTreeSet<u8> {
+        self.campaigns.iter().map(|campaign| campaign.emission.mechanism).collect()
     }
 
     fn tip(&self) -> Tip {

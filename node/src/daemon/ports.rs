@@ -1,8 +1,13 @@
 //! The daemon reaches the chain, the evaluator and the clock only through these, so a test can stand in for each.
 
+use std::collections::BTreeMap;
+use std::ops::RangeInclusive;
+
 use async_trait::async_trait;
+use futures::future::BoxFuture;
+use futures::stream::BoxStream;
 use scrutineer_chain::{Block, ChainError, Client, Keypair, Subnet};
-use scrutineer_config::{BlockNumber, Campaign, Hotkey, PatchHash};
+use scrutineer_config::{BlockNumber, Campaign, Hotkey, PatchHash, Position};
 use scrutineer_evaluator::Evaluator;
 use scrutineer_report::{Failure, Image, Job, Report};
 
@@ -12,21 +17,22 @@ pub(crate) fn unix_ms() -> u64 {
     std::time::UNIX_EPOCH.elapsed().map_or(0, |elapsed| elapsed.as_millis() as u64)
 }
 
+pub(crate) type Inclusion<'a> = BoxFuture<'a, Result<Position, ChainError>>;
+
+/// Each method is [`Client`]'s of the same name, for one validator.
 #[async_trait]
 pub(crate) trait Chain: Send + Sync {
     fn validator(&self) -> Hotkey;
-    async fn finalized_head(&self) -> Result<BlockNumber, ChainError>;
-    async fn block(&self, number: BlockNumber) -> Result<Block, ChainError>;
-    async fn subnet(&self, hotkeys: &[Hotkey]) -> Result<Subnet, ChainError>;
-    async fn hotkey_of(&self, uid: u16) -> Result<Option<Hotkey>, ChainError>;
-    /// Timelocked or in the clear, as the subnet demands. Returns the block that includes the call.
-    async fn send_weights(
-        &self,
+    async fn next_head(&self, block: BlockNumber) -> Result<BlockNumber, ChainError>;
+    fn blocks(&self, range: RangeInclusive<BlockNumber>) -> BoxStream<'_, Result<Block, ChainError>>;
+    async fn subnet(&self, mechanism: u8, hotkeys: &[Hotkey]) -> Result<Subnet, ChainError>;
+    async fn neurons(&self, uids: &[u16]) -> Result<BTreeMap<u16, (Hotkey, BlockNumber)>, ChainError>;
+    async fn send_weights<'a>(
+        &'a self,
         subnet: &Subnet,
         weights: &[(u16, u16)],
         version_key: u64,
-        unix_ms: u64,
-    ) -> Result<BlockNumber, ChainError>;
+    ) -> Result<Inclusion<'a>, ChainError>;
 }
 
 pub(crate) struct Subtensor {
@@ -40,35 +46,29 @@ impl Chain for Subtensor {
         self.hotkey.hotkey()
     }
 
-    async fn finalized_head(&self) -> Result<BlockNumber, ChainError> {
-        self.client.finalized_head().await
+    async fn next_head(&self, block: BlockNumber) -> Result<BlockNumber, ChainError> {
+        self.client.next_head(block).await
     }
 
-    async fn block(&self, number: BlockNumber) -> Result<Block, ChainError> {
-        self.client.block(number).await
+    fn blocks(&self, range: RangeInclusive<BlockNumber>) -> BoxStream<'_, Result<Block, ChainError>> {
+        Box::pin(self.client.blocks(range))
     }
 
-    async fn subnet(&self, hotkeys: &[Hotkey]) -> Result<Subnet, ChainError> {
-        self.client.subnet(self.validator(), hotkeys).await
+    async fn subnet(&self, mechanism: u8, hotkeys: &[Hotkey]) -> Result<Subnet, ChainError> {
+        self.client.subnet(mechanism, self.validator(), hotkeys).await
     }
 
-    async fn hotkey_of(&self, uid: u16) -> Result<Option<Hotkey>, ChainError> {
-        self.client.hotkey_of(uid).await
+    async fn neurons(&self, uids: &[u16]) -> Result<BTreeMap<u16, (Hotkey, BlockNumber)>, ChainError> {
+        self.client.neurons(uids).await
     }
 
-    async fn send_weights(
-        &self,
+    async fn send_weights<'a>(
+        &'a self,
         subnet: &Subnet,
         weights: &[(u16, u16)],
         version_key: u64,
-        unix_ms: u64,
-    ) -> Result<BlockNumber, ChainError> {
-        let included = if subnet.commit_reveal {
-            self.client.commit_weights(&self.hotkey, weights, version_key, &subnet.epoch, unix_ms).await
-        } else {
-            self.client.set_weights(&self.hotkey, weights, version_key).await
-        };
-        included.map(|position| position.block)
+    ) -> Result<Inclusion<'a>, ChainError> {
+        Ok(Box::pin(self.client.send_weights(&self.hotkey, subnet, weights, version_key).await?.included()))
     }
 }
 

@@ -1,26 +1,39 @@
-//! Sets weights once in every epoch: journalled, then signed, and counted as set only when read back.
+//! Sets each mechanism's weights once in every epoch: journalled, then signed, and set only when read back.
 
-use anyhow::Context;
-use scrutineer_chain::{Subnet, Validator, WeightRefusal};
-use scrutineer_config::{BlockNumber, Campaign, Hotkey};
-use scrutineer_weights::{Weight, leader_share, weight_vector};
+use std::collections::BTreeMap;
 
+use scrutineer_chain::{ChainError, Subnet, WeightRefusal};
+use scrutineer_config::BlockNumber;
+use scrutineer_weights::Weight;
+
+use super::earnings::{self, Claims};
+use super::journal::{self, Journal};
 use super::worker::{Activity, Worker};
 use super::{Daemon, Signing};
-use crate::ledger::{Leader, WeightRecord, WeightStatus};
+use crate::ledger::{AlarmKind, WeightStatus};
 
 /// Further behind than this, the ledger may not know the leaders.
 const CATCHING_UP_BLOCKS: u64 = 20;
 /// A commit that slips into the next epoch could be read early, so an epoch's last blocks are left out.
 const EPOCH_END_BLOCKS: u64 = 6;
-/// Covers the longest reveal period, of 100 epochs.
-const RECORDS_WATCHED: usize = 128;
+/// Blocks between looks while an outcome is awaited or a rule stands in the way, and otherwise: an owner can
+/// call an epoch early.
+const SOON_BLOCKS: u64 = 8;
+const LATER_BLOCKS: u64 = 60;
+const ERRORS_BEFORE_AN_ALARM: u32 = 3;
 
 #[derive(Default)]
 pub(super) struct Publisher {
-    /// Nothing can change before this block, unless a reveal comes.
-    next_look: BlockNumber,
+    mechanisms: BTreeMap<u8, Watch>,
     last_reveal: Option<BlockNumber>,
+}
+
+#[derive(Default)]
+struct Watch {
+    next_look: BlockNumber,
+    errors: u32,
+    trouble: Option<String>,
+    foreign_use: Option<String>,
 }
 
 impl Worker for Publisher {
@@ -28,139 +41,130 @@ impl Worker for Publisher {
 
     async fn step(&mut self, daemon: &Daemon) -> anyhow::Result<Activity> {
         let (head, last_reveal) = (daemon.tip().head, daemon.ledger.last_reveal()?);
-        if head > BlockNumber(0) && (head >= self.next_look || last_reveal != self.last_reveal) {
-            self.next_look = look(daemon, last_reveal).await?;
-            self.last_reveal = last_reveal;
+        if head == BlockNumber(0) {
+            return Ok(Activity::Idle);
         }
-        Ok(Activity::Idle)
-    }
-}
-
-/// Does what is due, and returns the block at which to look again.
-async fn look(daemon: &Daemon, last_reveal: Option<BlockNumber>) -> anyhow::Result<BlockNumber> {
-    let mut leaders = Vec::new();
-    for campaign in &daemon.campaigns {
-        leaders.extend(daemon.ledger.leader(campaign.id)?.map(|leader| (campaign, leader)));
-    }
-    let hotkeys: Vec<_> = leaders.iter().map(|(_, leader)| leader.hotkey).chain(daemon.weights.burn_hotkey).collect();
-    let subnet = daemon.chain.subnet(&hotkeys).await?;
-    let (epoch, validator) = (subnet.epoch, subnet.validator.as_ref().ok_or(WeightRefusal::NotRegistered)?);
-    let cursor = daemon.ledger.cursor()?.unwrap_or_default();
-    anyhow::ensure!(cursor.since(epoch.head) <= CATCHING_UP_BLOCKS, "the endpoint is behind the ledger");
-    let is_catching_up = epoch.head.since(cursor) > CATCHING_UP_BLOCKS;
-
-    let mut records = daemon.ledger.newest_weights(RECORDS_WATCHED)?;
-    // While catching up, the follower has not reached the reveal's event, and the stored vector must do.
-    let is_revealed = is_catching_up || last_reveal.is_some_and(|block| block >= epoch.started_at);
-    for record in &mut records {
-        if let Some(status) = read_back(record, &subnet, validator, is_revealed) {
-            journal(daemon, record, status)?;
-        }
-    }
-
-    let is_sent =
-        |record: &WeightRecord| record.epoch == epoch.index && !matches!(record.status, WeightStatus::Failed { .. });
-    let is_ending =
-        subnet.commit_reveal && epoch.next_start().since(epoch.head) <= EPOCH_END_BLOCKS.min(epoch.tempo / 3);
-    if records.iter().any(is_sent) || is_ending {
-        return Ok(epoch.next_start());
-    } else if epoch.head < validator.may_set_from {
-        return Ok(validator.may_set_from.min(epoch.next_start()));
-    }
-    let weights = if is_catching_up { on_chain(daemon, validator).await? } else { earned(daemon, &subnet, &leaders)? };
-    if daemon.signing == Signing::DryRun {
-        let pairs: Vec<_> = weights.iter().map(|weight| (weight.uid, weight.value)).collect();
-        tracing::info!("dry run: the weights of epoch {} would be {pairs:?}", epoch.index);
-        return Ok(epoch.next_start());
-    } else if !weights.is_empty() {
-        let number = records.first().map_or(1, |newest| newest.number + 1);
-        let status = WeightStatus::Journalled;
-        journal_and_send(
-            daemon,
-            &subnet,
-            WeightRecord { number, epoch: epoch.index, computed_at_block: epoch.head, weights, status },
-        )
-        .await?;
-    }
-    Ok(epoch.head.next())
-}
-
-/// The new status of a record, where the chain has settled it.
-fn read_back(record: &WeightRecord, subnet: &Subnet, validator: &Validator, is_revealed: bool) -> Option<WeightStatus> {
-    let failed = |why: &str| Some(WeightStatus::Failed { why: why.into() });
-    let (epoch, is_on_chain) = (subnet.epoch, validator.weights == record.pairs());
-    let set = Some(WeightStatus::Set { block: epoch.head });
-    match record.status {
-        WeightStatus::Journalled => failed("the node stopped before it learnt the outcome"),
-        WeightStatus::Included { block, .. } if epoch.head < block => None,
-        WeightStatus::Included { reveal_epoch: None, .. } if is_on_chain => set,
-        WeightStatus::Included { reveal_epoch: None, .. } => failed("the chain shows other weights"),
-        WeightStatus::Included { reveal_epoch: Some(due), .. } if epoch.index == due && is_revealed && is_on_chain => {
-            set
-        }
-        WeightStatus::Included { reveal_epoch: Some(due), .. } if epoch.index > due => {
-            failed("it was not read back in its reveal epoch")
-        }
-        _ => None,
-    }
-}
-
-fn earned(daemon: &Daemon, subnet: &Subnet, leaders: &[(&Campaign, Leader)]) -> anyhow::Result<Vec<Weight>> {
-    let epoch_start = subnet.epoch.started_at;
-    let unbanned = leaders.iter().filter(|(campaign, leader)| campaign.ban_at(leader.hotkey, epoch_start).is_none());
-    let shares: Vec<_> = unbanned
-        .map(|(campaign, leader)| {
-            (leader.hotkey, leader_share(&campaign.emission, leader.submission.block, epoch_start))
-        })
-        .collect();
-    let with_uid = |hotkey: Hotkey| Some((*subnet.uids.get(&hotkey)?, hotkey));
-    let burn = daemon.weights.burn_hotkey.and_then(with_uid).or_else(|| with_uid(subnet.owner));
-    Ok(weight_vector(
-        &shares,
-        &subnet.uids,
-        burn.context("neither `weights.burn_hotkey` nor the subnet's owner has a uid")?,
-    ))
-}
-
-async fn on_chain(daemon: &Daemon, validator: &Validator) -> anyhow::Result<Vec<Weight>> {
-    let mut weights = Vec::new();
-    for &(uid, value) in validator.weights.iter().filter(|(_, value)| *value > 0) {
-        weights.extend(daemon.chain.hotkey_of(uid).await?.map(|hotkey| Weight { uid, hotkey, value }));
-    }
-    Ok(weights)
-}
-
-/// If the journal cannot be written, nothing is signed.
-async fn journal_and_send(daemon: &Daemon, subnet: &Subnet, mut record: WeightRecord) -> anyhow::Result<()> {
-    let (pairs, version_key, epoch) = (record.pairs(), daemon.weights.version_key, subnet.epoch);
-    subnet.check_weights(&pairs, version_key)?;
-    journal(daemon, &mut record, WeightStatus::Journalled)?;
-    let outcome = daemon.chain.send_weights(subnet, &pairs, version_key, (daemon.clock)()).await;
-    let status = match &outcome {
-        Ok(block) => {
-            let included_in = epoch.index + u64::from(*block >= epoch.next_start());
-            WeightStatus::Included {
-                block: *block,
-                reveal_epoch: subnet.commit_reveal.then_some(included_in + epoch.reveal_period),
+        let (is_revealed, mut outcome) = (std::mem::replace(&mut self.last_reveal, last_reveal) != last_reveal, Ok(()));
+        for mechanism in daemon.mechanisms() {
+            let watch = self.mechanisms.entry(mechanism).or_default();
+            if head < watch.next_look && !is_revealed {
+                continue;
+            }
+            match watch.look(daemon, mechanism).await {
+                Ok(next_look) => (watch.next_look, watch.errors) = (next_look, 0),
+                Err(error) => {
+                    (watch.next_look, watch.errors) = (head, watch.errors + 1);
+                    if watch.errors >= ERRORS_BEFORE_AN_ALARM {
+                        watch.trouble = Some(format!("{error:#}"));
+                    }
+                    outcome = Err(error);
+                }
             }
         }
-        Err(error) => WeightStatus::Failed { why: error.to_string() },
-    };
-    journal(daemon, &mut record, status)?;
-    Ok(outcome.map(drop)?)
+        // After a restart, an alarm stands until the chain has been read.
+        if outcome.is_ok() || self.mechanisms.values().any(|watch| watch.trouble.is_some()) {
+            daemon.alarm(AlarmKind::WeightsNotSet, self.mechanisms.values().find_map(|watch| watch.trouble.clone()))?;
+        }
+        if outcome.is_ok() {
+            let foreign_use = self.mechanisms.values().find_map(|watch| watch.foreign_use.clone());
+            daemon.alarm(AlarmKind::ForeignWeights, foreign_use)?;
+        }
+        outcome.map(|()| Activity::Idle)
+    }
 }
 
-fn journal(daemon: &Daemon, record: &mut WeightRecord, status: WeightStatus) -> anyhow::Result<()> {
-    record.status = status;
-    let mut update = daemon.update();
-    update.weights(record);
-    update.commit()?;
-    match &record.status {
-        WeightStatus::Set { .. } => {
-            tracing::info!("the weights of epoch {} are on chain: {:?}", record.epoch, record.pairs())
+impl Watch {
+    /// Does what is due, and returns the block at which to look again.
+    async fn look(&mut self, daemon: &Daemon, mechanism: u8) -> anyhow::Result<BlockNumber> {
+        // Read before the claims, so that those are at least as new.
+        let cursor = daemon.ledger.cursor()?.unwrap_or_default();
+        let claims = Claims::read(daemon, mechanism)?;
+        let subnet = daemon.chain.subnet(mechanism, &claims.hotkeys()).await?;
+        let (epoch, after) = (subnet.epoch, |blocks| BlockNumber(subnet.epoch.head.0 + blocks));
+        anyhow::ensure!(cursor.since(epoch.head) <= CATCHING_UP_BLOCKS, "the endpoint is behind the ledger");
+        let is_catching_up = epoch.head.since(cursor) > CATCHING_UP_BLOCKS;
+
+        let mut journal = Journal::open(daemon, mechanism)?;
+        if let Some(validator) = &subnet.validator {
+            journal.read_back(&subnet, validator, daemon.ledger.cursor()?.unwrap_or_default())?;
+            self.foreign_use = journal.foreign_use(validator, epoch.head)?;
         }
-        WeightStatus::Failed { why } => tracing::warn!("the weights of epoch {} failed: {why}", record.epoch),
-        status => tracing::debug!("the weights of epoch {}: {status:?}", record.epoch),
+        if daemon.signing == Signing::DryRun {
+            if !is_catching_up {
+                rehearse(daemon, &subnet, &claims.vector(&subnet)?);
+            }
+            return Ok(if is_catching_up { after(SOON_BLOCKS) } else { epoch.next_start() });
+        }
+        self.trouble = journal.failure();
+        let Some(validator) = &subnet.validator else {
+            self.trouble = Some(WeightRefusal::NotRegistered.to_string());
+            return Ok(after(SOON_BLOCKS));
+        };
+
+        let is_waiting = journal.is_in_doubt() || journal.awaits_outcome(&epoch);
+        let next_look = after(if is_waiting { SOON_BLOCKS } else { LATER_BLOCKS }).min(epoch.next_start());
+        let is_ending =
+            subnet.commit_reveal && epoch.next_start().since(epoch.head) <= EPOCH_END_BLOCKS.min(epoch.tempo / 3);
+        let allowed_from = validator.may_set_from.max(journal.retry_from());
+        if journal.is_in_doubt() || journal.has_sent_in(&epoch) || is_ending {
+            return Ok(next_look);
+        } else if epoch.head < allowed_from {
+            return Ok(next_look.min(allowed_from));
+        } else if is_catching_up && validator.weights.is_empty() {
+            return Ok(after(SOON_BLOCKS));
+        }
+
+        let weights = if is_catching_up {
+            let sealed_for = if subnet.commit_reveal { (epoch.reveal_period + 1) * epoch.tempo } else { 0 };
+            let by_chain = BlockNumber(validator.last_sent.unwrap_or_default().0.saturating_sub(sealed_for));
+            earnings::repeated(daemon, &subnet, validator, journal.last_chosen_at().unwrap_or(by_chain)).await?
+        } else {
+            claims.vector(&subnet)?
+        };
+        if let Err(refusal) = subnet.check_weights(&pairs(&weights), daemon.weights.version_key) {
+            self.trouble = Some(refusal.to_string());
+            return Ok(after(SOON_BLOCKS));
+        }
+        send(daemon, &subnet, &mut journal, weights).await?;
+        self.trouble = journal.failure();
+        Ok(after(1))
+    }
+}
+
+fn pairs(weights: &[Weight]) -> Vec<(u16, u16)> {
+    weights.iter().map(|weight| (weight.uid, weight.value)).collect()
+}
+
+fn rehearse(daemon: &Daemon, subnet: &Subnet, weights: &[Weight]) {
+    let (pairs, Subnet { mechanism, epoch, .. }) = (pairs(weights), subnet);
+    tracing::info!("dry run: the weights of epoch {} in mechanism {mechanism} would be {pairs:?}", epoch.index);
+    if let Err(refusal) = subnet.check_weights(&pairs, daemon.weights.version_key) {
+        tracing::warn!("dry run: they would not be sent, since {refusal}");
+    }
+}
+
+async fn send(daemon: &Daemon, subnet: &Subnet, journal: &mut Journal<'_>, weights: Vec<Weight>) -> anyhow::Result<()> {
+    let pairs = pairs(&weights);
+    journal.begin(&subnet.epoch, weights)?;
+    let outcome = match daemon.chain.send_weights(subnet, &pairs, daemon.weights.version_key).await {
+        Ok(inclusion) => {
+            journal.advance_newest(WeightStatus::Submitted)?;
+            inclusion.await
+        }
+        Err(error) => Err(error),
+    };
+    let block = match outcome {
+        Ok(position) => position.block,
+        // It may still land, so it stays in doubt until the chain tells.
+        Err(error @ ChainError::FinalityTimeout) => return Err(error.into()),
+        Err(error) => return Ok(journal.advance_newest(WeightStatus::Failed { why: error.to_string() })?),
+    };
+    journal.advance_newest(journal::included(subnet, block))?;
+
+    // The chain shields a uid's newcomer from weights sent before it came, but not from those that crossed with it.
+    let neurons = daemon.chain.neurons(&Vec::from_iter(pairs.iter().map(|(uid, _)| *uid))).await?;
+    if let Some((uid, _)) = neurons.iter().find(|(_, (_, came))| subnet.epoch.head < *came && *came <= block) {
+        journal.advance_newest(WeightStatus::Failed { why: format!("uid {uid} changed hands on their way") })?;
     }
     Ok(())
 }

@@ -3,7 +3,7 @@
 use anyhow::Context;
 use scrutineer_config::Campaign;
 use scrutineer_report::{Blame, Failure, Job, Reason, Report};
-use scrutineer_weights::{Challenger, Contender, Entrants, Next, Outcome, Step, judge};
+use scrutineer_weights::{Challenger, Contender, Entrants, Next, Outcome, Step, credit_round, judge};
 
 use super::Daemon;
 use crate::ledger::{Leader, Round, Update};
@@ -60,6 +60,9 @@ pub(super) async fn drive(daemon: &Daemon, campaign: &Campaign) -> anyhow::Resul
         reports.push(report);
         round.judgement = judge(campaign, &round.entrants, &reports);
         record_judgement(daemon, &round, &mut update)?;
+        if round.judgement.next == Next::Done {
+            record_credits(daemon, campaign, &round, &mut update)?;
+        }
         update.commit()?;
 
         if let Next::Void(failure) = &round.judgement.next {
@@ -157,5 +160,14 @@ fn record_judgement(daemon: &Daemon, round: &Round, update: &mut Update) -> anyh
         });
         update.leader(round.campaign, leader);
     }
+    Ok(())
+}
+
+fn record_credits(daemon: &Daemon, campaign: &Campaign, round: &Round, update: &mut Update) -> anyhow::Result<()> {
+    let before = daemon.ledger.credits(campaign.id)?;
+    let banned = before.iter().filter(|(hotkey, _)| campaign.ban_at(*hotkey, round.seed_block).is_some());
+    let is_banned = |id| banned.clone().any(|(_, credit)| credit.submission == id);
+    let credits: Vec<_> = before.iter().map(|(_, credit)| *credit).collect();
+    update.credits(campaign.id, &credit_round(&credits, &round.entrants, &round.judgement, is_banned));
     Ok(())
 }

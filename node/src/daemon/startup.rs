@@ -4,7 +4,7 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use scrutineer_chain::{ChainError, Client};
-use scrutineer_config::{BlockNumber, Campaign, CampaignId, FileError, NodeFile};
+use scrutineer_config::{BlockNumber, Campaign, CampaignId, ChainSettings, FileError, NodeFile};
 use scrutineer_evaluator::Evaluator;
 
 use super::ports::{Subtensor, unix_ms};
@@ -44,7 +44,7 @@ impl Daemon {
         let hotkey = wallet::open(&file.wallet)?;
         std::fs::create_dir_all(&file.data_dir).map_err(StartError::DataDir)?;
         let ledger = Ledger::open(&file.data_dir)?;
-        let client = Client::connect(&file.chain).await?;
+        let client = connect(&file.chain, ledger.home()?).await?;
         let home = Home { genesis: hex::encode(client.genesis()), netuid: file.chain.netuid };
         adopt(&ledger, &home, &campaigns, client.finalized_head().await?)?;
         Ok(Arc::new(Self {
@@ -52,6 +52,8 @@ impl Daemon {
             campaigns,
             signing,
             weights: file.weights.clone(),
+            alarms: file.alarms.clone(),
+            stall_after: Duration::from_secs(file.chain.stall_after_s),
             block_time: Duration::from_millis(file.chain.block_ms),
             chain: Box::new(Subtensor { client, hotkey }),
             evaluator: Box::new(Evaluator::new(file.into())),
@@ -59,6 +61,19 @@ impl Daemon {
             tip: Default::default(),
         }))
     }
+}
+
+/// Once there is a ledger, only endpoints of its chain count.
+pub(crate) async fn connect(settings: &ChainSettings, home: Option<Home>) -> Result<Client, StartError> {
+    let Some(home) = home else { return Ok(Client::connect(settings).await?) };
+    let mut genesis = [0; 32];
+    if hex::decode_to_slice(&home.genesis, &mut genesis).is_err() || home.netuid != settings.netuid {
+        return Err(StartError::OtherHome(home));
+    }
+    Client::connect_to(settings, genesis).await.map_err(|error| match error {
+        ChainError::OtherChain => StartError::OtherHome(home),
+        other => other.into(),
+    })
 }
 
 /// Records the campaigns, and moves the cursor back to the first block that any of them has not seen.

@@ -1,7 +1,5 @@
 //! Writes the demo's folder from the CPU example, filling in what differs from run to run.
 
-use std::io::Write;
-use std::os::unix::fs::OpenOptionsExt;
 use std::path::{Path, PathBuf};
 
 use anyhow::{Context, anyhow};
@@ -65,9 +63,6 @@ pub(super) fn write(dir: &Path, blanks: &Blanks, validator: &Keypair) -> anyhow:
     std::fs::write(dir.join("prompts.jsonl"), PROMPTS)?;
 
     let file = NodeFile::load(&dir.join("node.toml"))?;
-    let key_file = file.wallet.hotkey_file();
-    key_file.parent().map(std::fs::create_dir_all).transpose()?;
-    let mut key_file = std::fs::File::options().write(true).create_new(true).mode(0o600).open(key_file)?;
-    key_file.write_all(validator.to_key_file().as_bytes())?;
+    crate::wallet::write_key_file(&file.wallet.hotkey_file(), &validator.to_key_file())?;
     Ok(file)
 }

@@ -106,17 +106,11 @@ fn is_over(ledger: &Ledger, campaign: &Campaign) -> anyhow::Result<bool> {
 }
 
 async fn weights_on_chain(client: &Client, validator: &Keypair) -> anyhow::Result<Vec<Weight>> {
-    let mut weights = Vec::new();
-    for (uid, value) in
-        client.subnet(validator.hotkey(), &[]).await?.validator.context("the validator has no uid")?.weights
-    {
-        weights.push(Weight {
-            uid,
-            hotkey: client.hotkey_of(uid).await?.context("a weight's uid has no hotkey")?,
-            value,
-        });
-    }
-    Ok(weights)
+    let stored =
+        client.subnet(0, validator.hotkey(), &[]).await?.validator.context("the validator has no uid")?.weights;
+    let neurons = client.neurons(&Vec::from_iter(stored.iter().map(|(uid, _)| *uid))).await?;
+    let weight = |(uid, value)| Some(Weight { uid, hotkey: neurons.get(&uid)?.0, value });
+    stored.into_iter().map(weight).collect::<Option<_>>().context("a weight's uid has no hotkey")
 }
 
 fn report(ledger: &Ledger, campaign: &Campaign, weights: &[Weight], elapsed: Duration) -> anyhow::Result<Output> {

@@ -5,12 +5,14 @@ use scrutineer_config::{BlockNumber, CampaignId, PatchHash, SubmissionId};
 pub(super) const FORMAT: &str = "meta/format";
 pub(super) const HOME: &str = "meta/home";
 pub(super) const CURSOR: &str = "meta/cursor";
+pub(super) const READ_AT: &str = "meta/read-at";
 pub(super) const LAST_REVEAL: &str = "meta/last-reveal";
 
 pub(super) const SUBMISSIONS: &str = "submission/";
 /// An index of the submissions that are not settled.
 pub(super) const OPEN: &str = "open/";
 pub(super) const WEIGHTS: &str = "weights/";
+pub(super) const ALARMS: &str = "alarm/";
 
 pub(super) fn submission(table: &str, id: SubmissionId) -> String {
     format!("{table}{:020}-{:010}", id.block, id.event)
@@ -51,6 +53,22 @@ pub(super) fn reports(campaign: CampaignId, ordinal: u64) -> String {
 
 pub(super) fn leader(campaign: CampaignId) -> String {
     format!("leader/{campaign}")
+}
+
+pub(super) fn credits(campaign: CampaignId) -> String {
+    format!("credits/{campaign}")
+}
+
+pub(super) fn reveals(mechanism: u8) -> String {
+    format!("reveal/{mechanism}/")
+}
+
+pub(super) fn last_sent(mechanism: u8) -> String {
+    format!("last-sent/{mechanism}")
+}
+
+pub(super) fn alarm(kind: super::AlarmKind) -> String {
+    format!("{ALARMS}{kind}")
 }
 
 pub(super) fn numbered(table: &str, number: u64) -> String {

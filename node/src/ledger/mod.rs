@@ -6,11 +6,12 @@ mod update;
 
 use std::path::{Path, PathBuf};
 
-pub(crate) use records::{Binding, Home, Leader, Round, WeightRecord, WeightStatus};
+pub(crate) use records::{Alarm, AlarmKind, Binding, Home, LastSent, Leader, Round, WeightRecord, WeightStatus};
 use rocksdb::{DB, IteratorMode, Options, PrefixRange, ReadOptions};
 use scrutineer_chain::Transfer;
-use scrutineer_config::{BlockNumber, Campaign, CampaignId, PatchHash, SubmissionId};
+use scrutineer_config::{BlockNumber, Campaign, CampaignId, Hotkey, PatchHash, SubmissionId};
 use scrutineer_report::Report;
+use scrutineer_weights::Credit;
 use serde::de::DeserializeOwned;
 pub(crate) use update::Update;
 
@@ -93,6 +94,31 @@ impl Ledger {
         self.get(keys::LAST_REVEAL)
     }
 
+    /// The blocks after `block` in which the chain revealed this validator's weights, oldest first.
+    pub fn reveals_after(&self, mechanism: u8, block: BlockNumber) -> Result<Vec<BlockNumber>> {
+        let table = keys::reveals(mechanism);
+        let newest_first = self.scan(&table, IteratorMode::End);
+        let later = newest_first.take_while(|reveal| !reveal.as_ref().is_ok_and(|reveal| *reveal <= block));
+        Ok(later.collect::<Result<Vec<_>>>()?.into_iter().rev().collect())
+    }
+
+    pub fn last_sent(&self, mechanism: u8) -> Result<Option<LastSent>> {
+        self.get(&keys::last_sent(mechanism))
+    }
+
+    /// When the cursor was last written, in Unix milliseconds.
+    pub fn read_at(&self) -> Result<Option<u64>> {
+        self.get(keys::READ_AT)
+    }
+
+    pub fn alarm(&self, kind: AlarmKind) -> Result<Option<Alarm>> {
+        self.get(&keys::alarm(kind))
+    }
+
+    pub fn alarms(&self) -> Result<Vec<Alarm>> {
+        self.scan(keys::ALARMS, IteratorMode::Start).collect()
+    }
+
     /// The manifest as it was when the node last ran it.
     pub fn campaign(&self, id: CampaignId) -> Result<Option<Campaign>> {
         self.get(&keys::campaign(id))
@@ -148,6 +174,12 @@ impl Ledger {
 
     pub fn leader(&self, campaign: CampaignId) -> Result<Option<Leader>> {
         self.get(&keys::leader(campaign))
+    }
+
+    /// One for each submission that has taken the lead, oldest first, with its hotkey.
+    pub fn credits(&self, campaign: CampaignId) -> Result<Vec<(Hotkey, Credit)>> {
+        let credits: Vec<Credit> = self.get(&keys::credits(campaign))?.unwrap_or_default();
+        credits.into_iter().map(|credit| Ok((self.submission(credit.submission)?.hotkey, credit))).collect()
     }
 
     /// Newest first.

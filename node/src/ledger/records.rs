@@ -1,5 +1,7 @@
 //! What the ledger stores besides submissions. Each is JSON, and part of the ledger's format.
 
+use std::fmt::{self, Display, Formatter};
+
 use scrutineer_config::{BlockNumber, CampaignId, Digest, Hotkey, PatchHash, SubmissionId};
 use scrutineer_weights::{Entrants, Judgement, Next, Step, Weight};
 use serde::{Deserialize, Serialize};
@@ -57,8 +59,13 @@ pub(crate) struct Leader {
 #[derive(Debug, Clone, PartialEq, Eq, Serialize, Deserialize)]
 pub(crate) struct WeightRecord {
     pub number: u64,
+    #[serde(default)]
+    pub mechanism: u8,
     pub epoch: u64,
     pub computed_at_block: BlockNumber,
+    /// Set only where the call succeeded.
+    #[serde(default)]
+    pub included_at_block: Option<BlockNumber>,
     pub weights: Vec<Weight>,
     #[serde(flatten)]
     pub status: WeightStatus,
@@ -68,6 +75,17 @@ impl WeightRecord {
     pub fn pairs(&self) -> Vec<(u16, u16)> {
         self.weights.iter().map(|weight| (weight.uid, weight.value)).collect()
     }
+
+    pub fn revealed_at(&self) -> Option<BlockNumber> {
+        if let WeightStatus::Set { revealed_at, .. } = self.status { revealed_at } else { None }
+    }
+}
+
+impl Display for WeightRecord {
+    fn fmt(&self, f: &mut Formatter<'_>) -> fmt::Result {
+        write!(f, "the weights of epoch {}", self.epoch)?;
+        if self.mechanism == 0 { Ok(()) } else { write!(f, " in mechanism {}", self.mechanism) }
+    }
 }
 
 #[derive(Debug, Clone, PartialEq, Eq, Serialize, Deserialize)]
@@ -75,16 +93,50 @@ impl WeightRecord {
 pub(crate) enum WeightStatus {
     /// Written before signing.
     Journalled,
+    /// Handed to an endpoint.
+    Submitted,
     /// `reveal_epoch` is `None` for weights that were set in the clear.
     Included {
         block: BlockNumber,
         reveal_epoch: Option<u64>,
     },
-    /// Read back from the chain.
+    /// Read back from the chain at `block`. Timelocked weights have had their reveal event too.
     Set {
         block: BlockNumber,
+        #[serde(default)]
+        revealed_at: Option<BlockNumber>,
     },
     Failed {
         why: String,
     },
+}
+
+/// The newest block in which the validator's hotkey was seen to send weights, and the newest in which it was not us.
+#[derive(Debug, Clone, Copy, PartialEq, Eq, Serialize, Deserialize)]
+pub(crate) struct LastSent {
+    pub hotkey: Hotkey,
+    pub block: BlockNumber,
+    pub foreign: Option<BlockNumber>,
+}
+
+/// Something that costs the validator or its miners money for as long as it lasts.
+#[derive(Debug, Clone, PartialEq, Eq, Serialize, Deserialize)]
+pub(crate) struct Alarm {
+    pub kind: AlarmKind,
+    pub detail: String,
+    pub since_unix_ms: u64,
+}
+
+#[derive(Debug, Clone, Copy, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(rename_all = "snake_case")]
+pub(crate) enum AlarmKind {
+    ChainUnreadable,
+    WeightsNotSet,
+    ForeignWeights,
+}
+
+impl Display for AlarmKind {
+    fn fmt(&self, f: &mut Formatter<'_>) -> fmt::Result {
+        self.serialize(f)
+    }
 }

@@ -4,9 +4,10 @@ use rocksdb::{DB, WriteBatch, WriteOptions};
 use scrutineer_chain::Transfer;
 use scrutineer_config::{BlockNumber, Campaign, CampaignId, PatchHash};
 use scrutineer_report::Report;
+use scrutineer_weights::Credit;
 use serde::Serialize;
 
-use super::{Binding, Home, Leader, Result, Round, WeightRecord, keys};
+use super::{Alarm, AlarmKind, Binding, Home, LastSent, Leader, Result, Round, WeightRecord, keys};
 use crate::lifecycle::{Event, Submission};
 
 #[must_use]
@@ -25,8 +26,17 @@ impl<'a> Update<'a> {
 
     /// Returns once the writes are on disk.
     pub fn commit(self) -> Result<()> {
+        self.write(true)
+    }
+
+    /// For what can be done again. A power cut may lose it, but only whole, and with all that came after it.
+    pub fn commit_without_waiting(self) -> Result<()> {
+        self.write(false)
+    }
+
+    fn write(self, waits_for_disk: bool) -> Result<()> {
         let mut options = WriteOptions::default();
-        options.set_sync(true);
+        options.set_sync(waits_for_disk);
         self.db.write_opt(self.batch, &options)?;
         self.news.iter().for_each(|line| tracing::info!("{line}"));
         Ok(())
@@ -49,10 +59,24 @@ impl<'a> Update<'a> {
 
     pub fn cursor(&mut self, next: BlockNumber) {
         self.put(keys::CURSOR, &next);
+        self.put(keys::READ_AT, &self.unix_ms.clone());
     }
 
-    pub fn last_reveal(&mut self, block: BlockNumber) {
+    pub fn reveal(&mut self, mechanism: u8, block: BlockNumber) {
         self.put(keys::LAST_REVEAL, &block);
+        self.put(&keys::numbered(&keys::reveals(mechanism), block.0), &block);
+    }
+
+    pub fn last_sent(&mut self, mechanism: u8, seen: LastSent) {
+        self.put(&keys::last_sent(mechanism), &seen);
+    }
+
+    pub fn alarm(&mut self, kind: AlarmKind, alarm: Option<Alarm>) {
+        self.put_or_delete(&keys::alarm(kind), alarm);
+    }
+
+    pub fn credits(&mut self, campaign: CampaignId, credits: &[Credit]) {
+        self.put(&keys::credits(campaign), &credits);
     }
 
     pub fn campaign(&mut self, campaign: &Campaign) {

@@ -108,3 +108,15 @@ async fn an_overdue_round_goes_before_further_builds() {
     node.evaluate(3).await;
     assert_eq!(node.verdicts(), ["scored", "verified"]);
 }
+
+#[tokio::test]
+async fn a_requeue_uses_the_stored_bytes_whatever_lies_at_the_url_by_then() {
+    let mut node = Node::new(vec![campaign()]);
+    let url = node.submit(1, "50").retrieval_url;
+    node.fail("run", "50", &[Reason::StartTimeout]);
+    node.follow(3).await;
+    node.outside.0.lock().unwrap().pages.insert(url, "10".into());
+    node.evaluate(9).await;
+    let submission = node.daemon.ledger.newest_submissions(1).unwrap().remove(0);
+    assert_eq!((submission.setbacks().count(), submission.last().score()), (1, Some(0.5)));
+}

@@ -1,19 +1,23 @@
 //! The workers on a real ledger, stepped by hand, with stand-ins for the chain and the evaluator.
 
 mod faults;
+mod following;
 mod intake;
+mod live;
 mod weights;
 
-use std::collections::{HashMap, VecDeque};
+use std::collections::{BTreeMap, HashMap, VecDeque};
+use std::ops::RangeInclusive;
 use std::sync::{Arc, Mutex};
 use std::time::Duration;
 
 use async_trait::async_trait;
+use futures::stream::BoxStream;
 use scrutineer_chain::{Block, ChainError, Commitment, CommitmentEvent, Subnet, Transfer};
 use scrutineer_config::{Account, BlockNumber, Campaign, Hotkey, PatchHash, Position, Rao};
 use scrutineer_report::{Arrival, Batch, Failure, Image, Job, Measurements, Reason, Report, RequestSample, Sequence};
 
-use super::ports::{Chain, Evaluate};
+use super::ports::{Chain, Evaluate, Inclusion};
 use super::worker::{Activity, Worker};
 use super::{Daemon, bench, fetcher, follower, startup};
 use crate::ledger::{Home, Ledger};
@@ -44,23 +48,25 @@ impl Chain for Fake {
         miner(0)
     }
 
-    async fn finalized_head(&self) -> Result<BlockNumber, ChainError> {
+    async fn next_head(&self, _: BlockNumber) -> Result<BlockNumber, ChainError> {
         Ok(BlockNumber(self.0.lock().unwrap().blocks.len() as u64 - 1))
     }
 
-    async fn block(&self, number: BlockNumber) -> Result<Block, ChainError> {
-        Ok(self.0.lock().unwrap().blocks[number.0 as usize].clone())
+    fn blocks(&self, range: RangeInclusive<BlockNumber>) -> BoxStream<'_, Result<Block, ChainError>> {
+        let mut blocks = self.0.lock().unwrap().blocks.clone();
+        blocks.retain(|block| range.contains(&block.number));
+        Box::pin(futures::stream::iter(blocks.into_iter().map(Ok)))
     }
 
-    async fn subnet(&self, _: &[Hotkey]) -> Result<Subnet, ChainError> {
+    async fn subnet(&self, _: u8, _: &[Hotkey]) -> Result<Subnet, ChainError> {
         Err(ChainError::ReadTimeout)
     }
 
-    async fn hotkey_of(&self, _: u16) -> Result<Option<Hotkey>, ChainError> {
+    async fn neurons(&self, _: &[u16]) -> Result<BTreeMap<u16, (Hotkey, BlockNumber)>, ChainError> {
         Err(ChainError::ReadTimeout)
     }
 
-    async fn send_weights(&self, _: &Subnet, _: &[(u16, u16)], _: u64, _: u64) -> Result<BlockNumber, ChainError> {
+    async fn send_weights<'a>(&'a self, _: &Subnet, _: &[(u16, u16)], _: u64) -> Result<Inclusion<'a>, ChainError> {
         Err(ChainError::ReadTimeout)
     }
 }
@@ -115,6 +121,40 @@ fn home() -> Home {
     Home { genesis: "00".into(), netuid: 1 }
 }
 
+fn daemon(data_dir: &std::path::Path, outside: &Fake) -> Daemon {
+    Daemon {
+        ledger: Ledger::open(data_dir).unwrap(),
+        campaigns: Vec::new(),
+        weights: Default::default(),
+        alarms: Default::default(),
+        signing: super::Signing::On,
+        block_time: Duration::ZERO,
+        stall_after: Duration::MAX,
+        chain: Box::new(outside.clone()),
+        evaluator: Box::new(outside.clone()),
+        clock: Box::new(|| 0),
+        tip: Default::default(),
+    }
+}
+
+fn commitment(hotkey: Hotkey, patch: &str, payment: Position) -> Commitment {
+    Commitment {
+        campaign_id: campaign().id,
+        baseline_commit: campaign().engine.baseline_commit,
+        patch_hash: PatchHash::of(patch.as_bytes()),
+        retrieval_url: format!("https://store.example/{hotkey}/{patch}"),
+        payment: Some(payment),
+    }
+}
+
+/// Each submission's reason where it has one, else its state.
+fn verdicts(ledger: &Ledger) -> Vec<String> {
+    let verdict = |last: &crate::lifecycle::Event| {
+        last.failure().map_or_else(|| last.state(), |failure| failure.reason.to_string())
+    };
+    ledger.newest_submissions(100).unwrap().iter().rev().map(|submission| verdict(submission.last())).collect()
+}
+
 struct Node {
     daemon: Daemon,
     outside: Fake,
@@ -127,17 +167,7 @@ impl Node {
     /// The chain's head is at block 100.
     fn new(campaigns: Vec<Campaign>) -> Self {
         let (dir, outside) = (tempfile::tempdir().unwrap(), Fake::default());
-        let daemon = Daemon {
-            ledger: Ledger::open(dir.path()).unwrap(),
-            campaigns: Vec::new(),
-            weights: Default::default(),
-            signing: super::Signing::On,
-            block_time: Duration::ZERO,
-            chain: Box::new(outside.clone()),
-            evaluator: Box::new(outside.clone()),
-            clock: Box::new(|| 0),
-            tip: Default::default(),
-        };
+        let daemon = daemon(dir.path(), &outside);
         let mut node = Self { daemon, outside, fetcher: Default::default(), bench: Default::default(), _dir: dir };
         node.add_blocks(101);
         node.restart(campaigns).unwrap();
@@ -179,13 +209,7 @@ impl Node {
 
     /// Nothing lies at its URL yet.
     fn commitment(&self, number: u8, patch: &str, payment: Position) -> Commitment {
-        Commitment {
-            campaign_id: campaign().id,
-            baseline_commit: campaign().engine.baseline_commit,
-            patch_hash: PatchHash::of(patch.as_bytes()),
-            retrieval_url: format!("https://store.example/{}/{patch}", miner(number)),
-            payment: Some(payment),
-        }
+        commitment(miner(number), patch, payment)
     }
 
     fn upload(&self, number: u8, patch: &str) {
@@ -224,7 +248,7 @@ impl Node {
     /// Lets blocks pass, with the follower and the fetcher at work. The newest block is then still unread.
     async fn follow(&mut self, blocks: usize) {
         for _ in 0..blocks {
-            while follower::Follower.step(&self.daemon).await.unwrap() == Activity::Busy {}
+            while follower::Follower::default().step(&self.daemon).await.unwrap() == Activity::Busy {}
             self.fetcher.step(&self.daemon).await.unwrap();
             self.add_blocks(1);
         }
@@ -237,13 +261,8 @@ impl Node {
         }
     }
 
-    /// Each submission's reason where it has one, else its state.
     fn verdicts(&self) -> Vec<String> {
-        let submissions = self.daemon.ledger.newest_submissions(100).unwrap();
-        let verdict = |last: &crate::lifecycle::Event| {
-            last.failure().map_or_else(|| last.state(), |failure| failure.reason.to_string())
-        };
-        submissions.iter().rev().map(|submission| verdict(submission.last())).collect()
+        verdicts(&self.daemon.ledger)
     }
 
     fn leader(&self) -> Option<Hotkey> {

@@ -1,122 +1,192 @@
-//! The publisher against the dev chain.
+//! Weights, from the journal to the chain and back.
 
-use scrutineer_chain::{Client, Keypair};
-use scrutineer_devnet::{Devnet, NETUID, Options};
-use serde_json::json;
+use scrutineer_config::EmissionRule;
 
+use super::live::*;
 use super::*;
-use crate::daemon::ports::Subtensor;
-use crate::daemon::publisher::Publisher;
-use crate::ledger::{Leader, WeightRecord, WeightStatus};
+use crate::ledger::AlarmKind::{ForeignWeights, WeightsNotSet};
 
-fn key(uri: &str) -> Keypair {
-    Keypair::from_uri(uri).unwrap()
+#[tokio::test(flavor = "multi_thread")]
+async fn a_restart_inside_the_rate_limit_waits_for_the_first_allowed_block_and_sends_once() {
+    let mut live = Live::with(|options| (options.commit_reveal, options.tempo) = (false, 20)).await;
+    live.switch("weights-rate-limit 70").await;
+    live.seat(2).await;
+    let burn_to_eve = |daemon: &mut Daemon| daemon.weights.burn_hotkey = Some(key("//Eve").hotkey());
+    live.start_with(burn_to_eve).await;
+    live.expect_weights(&[(2, LEADERS), (4, 65535)]).await;
+    live.kill().await;
+    live.start_with(burn_to_eve).await;
+    live.expect_new_weights(&[(2, LEADERS), (4, 65535)]).await;
+
+    let [first, second] = &live.journal()[..] else { panic!("{:?}", live.statuses()) };
+    assert!((70..90).contains(&second.computed_at_block.since(first.included_at_block.unwrap())));
+    assert_eq!(live.ledger().alarms().unwrap(), []);
 }
 
-struct OnDevnet {
-    node: Node,
-    client: Client,
-    _devnet: Devnet,
+#[tokio::test(flavor = "multi_thread")]
+async fn weights_that_are_never_included_raise_an_alarm_and_are_sent_again() {
+    let mut live = Live::plain().await;
+    live.switch("lose-transactions").await;
+    live.start().await;
+    live.until("a submission", |live| live.statuses() == ["submitted"]).await;
+    live.expect_alarm(WeightsNotSet, "never included").await;
+    live.switch("mend").await;
+    live.expect_weights(&[BURN]).await;
+    live.until("no alarm", |live| live.alarm(WeightsNotSet).is_none()).await;
 }
 
-impl OnDevnet {
-    /// Weights are plain, and the first epoch outlasts the test.
-    async fn new(version_key: u64) -> Self {
-        let mut options = Options::default();
-        (options.block_ms, options.tempo, options.commit_reveal, options.version_key) =
-            (50, 50_000, false, version_key);
-        let devnet = Devnet::start(options).await.unwrap();
-        let settings = serde_json::from_value(json!({"endpoint": devnet.endpoint(), "netuid": NETUID})).unwrap();
-        let mut node = Node::new(vec![campaign()]);
-        node.daemon.chain =
-            Box::new(Subtensor { client: Client::connect(&settings).await.unwrap(), hotkey: key("//Alice") });
-        Self { node, client: Client::connect(&settings).await.unwrap(), _devnet: devnet }
+#[tokio::test(flavor = "multi_thread")]
+async fn a_missing_reveal_raises_an_alarm_even_where_the_chain_holds_the_same_vector() {
+    let mut live = Live::with(|_| {}).await;
+    live.start().await;
+    live.until("an inclusion", |live| live.statuses().contains(&"included".into())).await;
+    live.expect_weights(&[BURN]).await;
+    assert!(live.journal().iter().any(|record| record.revealed_at() > record.included_at_block));
+
+    live.switch("lose-reveals").await;
+    live.expect_alarm(WeightsNotSet, "never revealed").await;
+    live.switch("mend").await;
+    live.until("no alarm", |live| live.alarm(WeightsNotSet).is_none()).await;
+    assert_eq!(
+        live.statuses()
+            .iter()
+            .rfind(|status| ["set", "never revealed"].iter().any(|end| status.ends_with(end)))
+            .unwrap(),
+        "set"
+    );
+}
+
+#[tokio::test(flavor = "multi_thread")]
+async fn a_dispatch_error_is_a_failure_by_its_name_and_retries_slow_down() {
+    let mut live = Live::plain().await;
+    live.switch("fail-weights MaxWeightExceeded").await;
+    live.start().await;
+    live.expect_alarm(WeightsNotSet, "MaxWeightExceeded").await;
+    live.until("five failures", |live| live.statuses().iter().filter(|why| why.ends_with("Exceeded")).count() >= 5)
+        .await;
+    let journal = live.journal();
+    assert!(journal[4].computed_at_block.since(journal[3].computed_at_block) >= 16);
+    assert!(!live.statuses().contains(&"set".into()));
+    live.switch("mend").await;
+    live.expect_weights(&[BURN]).await;
+}
+
+#[tokio::test(flavor = "multi_thread")]
+async fn killed_with_weights_in_the_pool_the_node_learns_their_fate_and_sends_no_duplicate() {
+    let mut live = Live::plain().await;
+    live.switch("weights-rate-limit 0").await;
+    live.switch("hold-pool").await;
+    live.start().await;
+    live.until("a submission", |live| live.statuses() == ["submitted"]).await;
+    live.kill().await;
+    live.switch("mend").await;
+    live.start().await;
+    live.expect_weights(&[BURN]).await;
+    live.pass(10).await;
+    assert_eq!((live.statuses(), live.ledger().alarms().unwrap()), (vec!["set".into()], vec![]));
+}
+
+#[tokio::test(flavor = "multi_thread")]
+async fn killed_with_weights_that_then_get_lost_the_node_sends_again_once_they_cannot_land() {
+    let mut live = Live::plain().await;
+    live.switch("lose-transactions").await;
+    live.start().await;
+    live.until("a submission", |live| live.statuses() == ["submitted"]).await;
+    live.kill().await;
+    live.switch("mend").await;
+    live.start().await;
+    live.expect_weights(&[BURN]).await;
+    let journal = live.journal();
+    assert_eq!(live.statuses(), ["they were never included", "set"]);
+    assert!(journal[1].computed_at_block.since(journal[0].computed_at_block) > 32);
+}
+
+#[tokio::test(flavor = "multi_thread")]
+async fn weights_that_the_chain_would_refuse_are_never_signed_and_go_out_once_it_would_not() {
+    let mut live = Live::plain().await;
+    live.validator = "//Bob";
+    live.switch("stake-threshold 10").await;
+    live.start().await;
+    for (words, mend) in [("stake weight is 0", "version-key 7"), ("stake weight is 0", "stake 1 10")] {
+        live.expect_alarm(WeightsNotSet, words).await;
+        live.switch(mend).await;
+    }
+    live.expect_alarm(WeightsNotSet, "`weights.version_key` of at least 7").await;
+    live.switch("version-key 0").await;
+    live.expect_alarm(WeightsNotSet, "no validator permit").await;
+    assert_eq!(live.journal(), []);
+    live.switch("permit 1 on").await;
+    live.expect_weights(&[BURN]).await;
+}
+
+#[tokio::test(flavor = "multi_thread")]
+async fn weights_by_our_hotkey_that_we_did_not_journal_raise_an_alarm_but_not_those_from_before_the_ledger() {
+    let mut live = Live::plain().await;
+    live.send_weights_from_outside(&[(3, 1)]).await;
+    live.start().await;
+    live.expect_weights(&[BURN]).await;
+    live.pass(6).await;
+    assert_eq!(live.alarm(ForeignWeights), None);
+    let block = live.send_weights_from_outside(&[(3, 1)]).await;
+    live.expect_alarm(ForeignWeights, &format!("in block {block} ")).await;
+}
+
+#[tokio::test(flavor = "multi_thread")]
+async fn whoever_takes_the_leaders_uid_gets_nothing_and_the_leader_is_paid_at_its_next_one() {
+    let mut live = Live::with(|options| (options.commit_reveal, options.tempo) = (false, 20)).await;
+    live.seat(2).await;
+    live.switch("register 2 //Newcomer").await;
+    live.start().await;
+    live.expect_weights(&[BURN]).await;
+    live.switch("register 4 //Charlie").await;
+    live.expect_weights(&[BURN, (4, LEADERS)]).await;
+    assert!(live.journal().iter().flat_map(|record| record.pairs()).all(|(uid, _)| uid != 2));
+}
+
+#[tokio::test(flavor = "multi_thread")]
+async fn a_uid_that_changes_hands_while_the_weights_are_on_their_way_is_taken_out_at_once() {
+    let mut live = Live::plain().await;
+    live.seat(2).await;
+    live.switch("hold-pool").await;
+    live.start().await;
+    live.until("a submission", |live| live.statuses() == ["submitted"]).await;
+    live.switch("register 2 //Newcomer").await;
+    live.switch("mend").await;
+    live.expect_weights(&[BURN]).await;
+    assert_eq!(live.statuses(), ["uid 2 changed hands on their way", "set"]);
+}
+
+#[tokio::test(flavor = "multi_thread")]
+async fn a_node_that_cannot_catch_up_repeats_its_vector_on_chain_less_any_uid_that_changed_hands() {
+    let mut live = Live::plain().await;
+    live.send_weights_from_outside(&[(0, 60000), (2, 20000), (3, 20000)]).await;
+    for switch in ["register 2 //Newcomer", "skip 100", "keep-blocks 50"] {
+        live.switch(switch).await;
+    }
+    live.start().await;
+    live.expect_weights(&[BURN, (3, 21845)]).await;
+}
+
+#[tokio::test(flavor = "multi_thread")]
+async fn several_campaigns_pay_by_their_own_rules_in_their_own_mechanisms() {
+    let mut live = Live::with(|_| {}).await;
+    live.switch("mechanisms 2").await;
+    for (number, mechanism) in [(2, 0), (3, 1)] {
+        let mut campaign = open_campaign();
+        campaign.id = format!("00000000-0000-4000-8000-00000000000{number}").parse().unwrap();
+        (campaign.emission.rule, campaign.emission.mechanism) = (EmissionRule::Contribution, mechanism);
+        live.campaigns.push(campaign);
+    }
+    live.start().await;
+    for (campaign, uid, patch) in [(0, 1, "50"), (1, 1, "90"), (2, 2, "80"), (2, 3, "60")] {
+        live.submit_to(&live.campaigns[campaign], uid, patch).await;
     }
 
-    fn seat(&self, hotkey: Hotkey) {
-        let submission = "0-0".parse().unwrap();
-        let mut update = self.node.daemon.update();
-        update.leader(
-            campaign().id,
-            Some(Leader { submission, hotkey, patch_hash: PatchHash::of(b""), won_at_ordinal: 1 }),
-        );
-        update.commit().unwrap();
-    }
-
-    /// Steps the publisher, with the follower at the head or held at `cursor`, until a vector is read back. Returns the journal.
-    async fn publish(&self, cursor: Option<u64>) -> anyhow::Result<Vec<WeightRecord>> {
-        let (daemon, mut publisher) = (&self.node.daemon, Publisher::default());
-        loop {
-            let head = self.client.finalized_head().await?;
-            let mut update = daemon.update();
-            update.cursor(cursor.map_or(head, BlockNumber));
-            update.commit()?;
-            daemon.tip.send_modify(|tip| tip.head = head);
-            publisher.step(daemon).await?;
-            let journal = daemon.ledger.newest_weights(9)?;
-            if journal.iter().any(|record| matches!(record.status, WeightStatus::Set { .. })) {
-                return Ok(journal);
-            }
-        }
-    }
-}
-
-#[tokio::test(flavor = "multi_thread")]
-async fn inside_the_rate_limit_it_waits_and_then_sends_once() {
-    let mut chain = OnDevnet::new(0).await;
-    chain.seat(key("//Charlie").hotkey());
-    chain.node.daemon.weights.burn_hotkey = Some(key("//Eve").hotkey());
-    chain.client.set_weights(&key("//Alice"), &[(1, 1)], 0).await.unwrap();
-    let journal = chain.publish(None).await.unwrap();
-    assert_eq!(journal.iter().map(WeightRecord::pairs).collect::<Vec<_>>(), [[(2, 7282), (4, 65535)]]);
-}
-
-#[tokio::test(flavor = "multi_thread")]
-async fn a_leader_without_a_uid_gets_nothing() {
-    let chain = OnDevnet::new(0).await;
-    chain.seat(miner(9));
-    assert_eq!(chain.publish(None).await.unwrap()[0].pairs(), [(0, 65535)]);
-}
-
-#[tokio::test(flavor = "multi_thread")]
-async fn a_node_that_is_catching_up_repeats_its_vector_on_chain() {
-    let chain = OnDevnet::new(0).await;
-    chain.client.set_weights(&key("//Alice"), &[(0, 65535), (3, 500)], 0).await.unwrap();
-    while chain.client.finalized_head().await.unwrap() < BlockNumber(25) {
-        tokio::time::sleep(Duration::from_millis(50)).await;
-    }
-    assert_eq!(chain.publish(Some(0)).await.unwrap()[0].pairs(), [(0, 65535), (3, 500)]);
-}
-
-#[tokio::test(flavor = "multi_thread")]
-async fn a_vector_that_was_journalled_before_a_crash_does_not_count_as_sent() {
-    let chain = OnDevnet::new(0).await;
-    let status = WeightStatus::Journalled;
-    let mut update = chain.node.daemon.update();
-    update.weights(&WeightRecord {
-        number: 1,
-        epoch: 0,
-        computed_at_block: BlockNumber(0),
-        weights: Vec::new(),
-        status,
-    });
-    update.commit().unwrap();
-    let journal = chain.publish(None).await.unwrap();
-    assert!(matches!(
-        &journal[..],
-        [WeightRecord { number: 2, .. }, WeightRecord { status: WeightStatus::Failed { .. }, .. }]
-    ));
-}
-
-#[tokio::test(flavor = "multi_thread")]
-async fn weights_that_the_chain_would_refuse_are_never_signed() {
-    let chain = OnDevnet::new(7).await;
-    assert!(chain.publish(None).await.unwrap_err().to_string().contains("`weights.version_key` of at least 7"));
-    assert_eq!(chain.node.daemon.ledger.newest_weights(1).unwrap(), []);
-}
-
-#[tokio::test(flavor = "multi_thread")]
-async fn no_weights_go_to_an_endpoint_that_is_behind_the_ledger() {
-    let chain = OnDevnet::new(0).await;
-    assert_eq!(chain.publish(Some(1_000_000)).await.unwrap_err().to_string(), "the endpoint is behind the ledger");
+    let values = |shares: &[f64]| {
+        Vec::from_iter(shares.iter().map(|share| (65535.0 * share / (1.0 - shares.iter().sum::<f64>())).round() as u16))
+    };
+    let (first, second) = (values(&[0.1 - 0.9_f64.ln()]), values(&[-(0.8_f64.ln()), (0.8_f64 / 0.6).ln()]));
+    live.expect_weights_after(0, 0, &[BURN, (1, first[0])]).await;
+    live.expect_weights_after(0, 1, &[BURN, (2, second[0]), (3, second[1])]).await;
+    assert_eq!(live.alarm(ForeignWeights), None);
 }

@@ -1,0 +1,186 @@
+//! Faults and changes that can be thrown on a running dev chain, written as short commands.
+
+use std::path::PathBuf;
+use std::str::FromStr;
+
+use clap::builder::BoolishValueParser;
+use clap::{ArgAction, CommandFactory, Parser, Subcommand};
+use scrutineer_config::{Account, Rao};
+
+use crate::DevnetError;
+use crate::neurons::dev_account;
+use crate::state::AccountId;
+
+/// `[BLOCK] NAME [VALUE…]`, such as `keep-blocks 256` or `100 upgrade 493 --transaction-version 2`.
+#[derive(Debug, Clone)]
+pub struct Switch {
+    pub(crate) at_block: u64,
+    pub(crate) action: Action,
+}
+
+#[derive(Debug, Clone, Parser)]
+#[command(name = "switch", no_binary_name = true, disable_help_subcommand = true, disable_help_flag = true)]
+pub(crate) enum Action {
+    #[command(flatten)]
+    Endpoint(EndpointFault),
+    #[command(flatten)]
+    Chain(ChainFault),
+    #[command(flatten)]
+    Subnet(Change),
+    /// End every fault of the endpoint and the chain
+    Mend,
+    /// Make BLOCKS blocks at once
+    Skip { blocks: u32 },
+}
+
+#[derive(Debug, Clone, Copy, Subcommand)]
+pub(crate) enum EndpointFault {
+    /// The endpoint forgets the state of all but the newest BLOCKS, as a lite node does
+    KeepBlocks { blocks: u64 },
+    /// The endpoint answers, but its finalized head stays where it is, or at BLOCK
+    Stall { block: Option<u64> },
+    /// The endpoint's finalized head moves, but BLOCKS behind the chain's
+    Lag { blocks: u64 },
+    /// The endpoint announces finality only once in BLOCKS
+    FinalityEvery { blocks: std::num::NonZeroU64 },
+    /// The endpoint accepts connections and answers nothing
+    Silent,
+    /// The endpoint refuses requests past PER_SECOND, and new connections with HTTP 429
+    RateLimit { per_second: u64 },
+    /// The endpoint drops its sockets now
+    DropSockets,
+    /// The endpoint takes the next transaction, and drops its sockets before it answers
+    DropAfterSubmit,
+    /// The endpoint accepts transactions and passes none on
+    LoseTransactions,
+}
+
+#[derive(Debug, Clone, Subcommand)]
+pub(crate) enum ChainFault {
+    /// Transactions wait in the pool, and no block includes them
+    HoldPool,
+    /// Timelocked weights are dropped at their reveal, with no event
+    LoseReveals,
+    /// Weight calls are included, and fail with the runtime's ERROR
+    FailWeights { error: String },
+    /// Every block begins with this many TRANSFERS of the runtime's own
+    Bookkeeping { transfers: u16 },
+    /// New code arrives, as runtime SPEC; it takes --transaction-version N, --metadata FILE and --without Pallet.Item
+    Upgrade {
+        spec: u32,
+        #[arg(long, default_value_t = 1)]
+        transaction_version: u32,
+        #[arg(long)]
+        metadata: Option<PathBuf>,
+        #[arg(long)]
+        without: Vec<String>,
+    },
+}
+
+/// What owners, stakers and the runtime do to a subnet.
+#[derive(Debug, Clone, Subcommand)]
+pub(crate) enum Change {
+    /// HOTKEY takes UID, and its holder is deregistered; a key is an SS58 address or a URI such as //Ferdie
+    Register {
+        uid: u16,
+        #[arg(value_parser = account)]
+        hotkey: AccountId,
+    },
+    /// The holder of UID swaps to HOTKEY
+    SwapHotkey {
+        uid: u16,
+        #[arg(value_parser = account)]
+        hotkey: AccountId,
+    },
+    /// The owner of UID swaps to COLDKEY
+    SwapColdkey {
+        uid: u16,
+        #[arg(value_parser = account)]
+        coldkey: AccountId,
+    },
+    /// UID gains or loses its validator permit
+    Permit {
+        uid: u16,
+        #[arg(action = ArgAction::Set, value_parser = BoolishValueParser::new())]
+        on_or_off: bool,
+    },
+    /// UID has this much ALPHA staked here, and ROOT_TAO on the root subnet
+    Stake { uid: u16, alpha: Rao, root_tao: Option<Rao> },
+    /// UID lends half of its stake to CHILD_UID
+    Child { uid: u16, child_uid: u16 },
+    /// Weights need a stake weight of AMOUNT
+    StakeThreshold { amount: Rao },
+    /// Weights need this version KEY
+    VersionKey { key: u64 },
+    /// Weights need COUNT entries
+    MinWeights { count: u16 },
+    /// A validator may send weights once in BLOCKS
+    WeightsRateLimit { blocks: u64 },
+    /// The subnet has COUNT mechanisms
+    Mechanisms {
+        #[arg(value_parser = clap::value_parser!(u8).range(1..=16))]
+        count: u8,
+    },
+    /// The subnet turns to Null consensus, which runtimes from 474 on show in storage
+    NullConsensus,
+}
+
+fn account(text: &str) -> Result<AccountId, String> {
+    if text.starts_with("//") {
+        dev_account(text).map_err(|error| error.to_string())
+    } else {
+        text.parse().map(|Account(id)| id).map_err(|error| error.to_string())
+    }
+}
+
+impl Switch {
+    /// Every switch with its values, and what it does.
+    pub fn list() -> Vec<(String, String)> {
+        let describe = |switch: &clap::Command| {
+            let values = switch.get_positionals().map(|value| {
+                let name = value.get_id().as_str().to_uppercase();
+                if value.is_required_set() { format!(" {name}") } else { format!(" [{name}]") }
+            });
+            let about = switch.get_about().map(ToString::to_string).unwrap_or_default();
+            (switch.get_name().to_owned() + &values.collect::<String>(), about)
+        };
+        Action::command().get_subcommands().map(describe).collect()
+    }
+}
+
+impl FromStr for Switch {
+    type Err = DevnetError;
+
+    fn from_str(text: &str) -> Result<Self, DevnetError> {
+        let mut words = text.split_whitespace().peekable();
+        let at_block = words.peek().and_then(|word| word.parse().ok()).inspect(|_| _ = words.next()).unwrap_or(0);
+        words.peek().ok_or_else(|| DevnetError::Switch("it names no switch".into()))?;
+        let action = Action::try_parse_from(words).map_err(|error| {
+            let message = error.to_string().replace("subcommand", "switch");
+            let cause = message.split("Usage:").next().unwrap_or_default().trim_start_matches("error:");
+            DevnetError::Switch(cause.split_whitespace().collect::<Vec<_>>().join(" "))
+        })?;
+        Ok(Self { at_block, action })
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn the_manual_lists_every_switch() {
+        let manual = include_str!("../../../docs/devnet.md");
+        for (usage, _) in Switch::list() {
+            assert!(manual.contains(&format!("| `{usage}` |")), "{usage}");
+        }
+    }
+
+    #[test]
+    fn a_bad_switch_is_refused_in_one_line_that_names_the_cause() {
+        for (text, cause) in [("9 stal", "stall"), ("lag", "BLOCKS"), ("register 1 nobody", "nobody"), ("", "switch")] {
+            let message = text.parse::<Switch>().unwrap_err().to_string();
+            assert!(message.contains(cause) && !message.contains('\n'), "{message}");
+        }
+    }
+}

@@ -1,0 +1,126 @@
+//! `scrutineer init`: writes a commented node file. It reaches no network.
+
+use std::io::Write;
+use std::path::{Path, PathBuf};
+
+use anyhow::{Context, anyhow};
+use clap::{Args, ValueEnum};
+use scrutineer_config::NodeFile;
+use scrutineer_devnet::Devnet;
+use serde_json::json;
+use toml_edit::{Array, DocumentMut, Item, Table};
+
+use super::{CommandError, Output};
+
+const TEMPLATE: &str = include_str!("node-template.toml");
+
+#[derive(Args)]
+pub(super) struct Arguments {
+    /// The node file to write
+    #[arg(long, value_name = "FILE", default_value = "node.toml")]
+    config: PathBuf,
+    /// The subnet; the public networks need it [default: 1]
+    #[arg(long, required_if_eq_any = [("network", "finney"), ("network", "test")])]
+    netuid: Option<u16>,
+    /// Which endpoints to fill in
+    #[arg(long, default_value = "local")]
+    network: Network,
+    /// A ws:// or wss:// URL, in place of the network's first endpoint
+    #[arg(long, value_name = "URL")]
+    endpoint: Option<String>,
+    /// A campaign's manifest; repeat it for several
+    #[arg(long = "campaign", value_name = "FILE", default_value = "campaign.toml")]
+    campaigns: Vec<PathBuf>,
+    /// The btcli wallet that holds the hotkey
+    #[arg(long, visible_alias = "wallet.name", value_name = "NAME", default_value = "default")]
+    wallet_name: String,
+    /// The hotkey's name in it
+    #[arg(long, visible_aliases = ["hotkey", "wallet.hotkey"], value_name = "NAME", default_value = "default")]
+    wallet_hotkey: String,
+    /// btcli's folder of wallets
+    #[arg(long, visible_alias = "wallet.path", value_name = "DIR", default_value = "~/.bittensor/wallets")]
+    wallet_path: PathBuf,
+    /// Where the ledger goes [default: `data`, beside the node file]
+    #[arg(long, value_name = "DIR")]
+    data_dir: Option<PathBuf>,
+    /// Replace the file if it exists
+    #[arg(long)]
+    force: bool,
+}
+
+#[derive(Clone, Copy, ValueEnum)]
+enum Network {
+    /// A Subtensor node on this host
+    Local,
+    /// Mainnet, through its public endpoints
+    Finney,
+    /// The public testnet
+    Test,
+    /// `scrutineer devnet`
+    Dev,
+}
+
+pub(super) fn init(arguments: &Arguments) -> Result<Output, CommandError> {
+    let path = std::path::absolute(&arguments.config).map_err(CommandError::bad_input)?;
+    let folder = path.parent().unwrap_or(&path);
+    let text = fill(arguments, folder).map_err(CommandError::bad_input)?;
+    let file = NodeFile::parse(&text, &path).map_err(CommandError::bad_input)?;
+    if path.exists() && !arguments.force {
+        return Err(CommandError::bad_input(anyhow!("{} exists; --force replaces it", path.display())));
+    }
+    let write = || {
+        std::fs::create_dir_all(folder)?;
+        let mut draft = tempfile::NamedTempFile::new_in(folder)?;
+        draft.write_all(text.as_bytes())?;
+        anyhow::Ok(draft.persist(&path)?)
+    };
+    write().with_context(|| format!("cannot write {}", path.display()))?;
+
+    let mut steps =
+        Vec::from_iter(file.load_campaigns().err().map(|error| format!("Put the manifest in place: {error}")));
+    if !file.wallet.hotkey_file().exists() {
+        steps.push(format!("Make the hotkey {} with btcli, or mend [wallet].", file.wallet.hotkey_file().display()));
+    }
+    steps.push(format!("Check it: scrutineer doctor --config {}", arguments.config.display()));
+    let text = format!("Wrote {}. Next:\n- {}", path.display(), steps.join("\n- "));
+    Ok(Output::new(json!({"config": path.to_string_lossy(), "next_steps": steps}), text))
+}
+
+fn fill(arguments: &Arguments, folder: &Path) -> anyhow::Result<String> {
+    // A path on the command line starts at the working folder, and one in the file at the file's.
+    let from_file = |path: &PathBuf| {
+        let full = if path.starts_with("~") { path.clone() } else { std::path::absolute(path)? };
+        let text = full.strip_prefix(folder).unwrap_or(&full).to_str().map(String::from);
+        text.with_context(|| format!("the path {} is not UTF-8", path.display()))
+    };
+    let mut file: DocumentMut = TEMPLATE.parse()?;
+    file["campaigns"] = arguments.campaigns.iter().map(from_file).collect::<Result<Array, _>>()?.into();
+    if let Some(data_dir) = &arguments.data_dir {
+        file["data_dir"] = from_file(data_dir)?.into();
+    }
+    file["wallet"]["path"] = from_file(&arguments.wallet_path)?.into();
+    file["wallet"]["name"] = (&arguments.wallet_name).into();
+    file["wallet"]["hotkey"] = (&arguments.wallet_hotkey).into();
+
+    let (chain, list) = (&mut file["chain"], |urls: [&str; 2]| Item::from(Array::from_iter(urls)));
+    chain["netuid"] = i64::from(arguments.netuid.unwrap_or(1)).into();
+    match arguments.network {
+        Network::Local => {}
+        Network::Test => chain["endpoint"] = "wss://test.finney.opentensor.ai:443".into(),
+        Network::Finney => {
+            chain["endpoint"] = "wss://entrypoint-finney.opentensor.ai:443".into();
+            chain["fallback_endpoints"] = list(["wss://lite.chain.opentensor.ai:443", "wss://lite.sub.latent.to:443"]);
+            chain["archive_endpoints"] =
+                list(["wss://archive.chain.opentensor.ai:443", "wss://archive.sub.latent.to:443"]);
+        }
+        Network::Dev => {
+            chain["block_ms"] = i64::try_from(scrutineer_devnet::Options::default().block_ms)?.into();
+            let drand: DocumentMut = toml::to_string(&Devnet::drand())?.parse()?;
+            chain["drand"] = Table::from_iter(drand.iter().map(|(key, value)| (key, value.clone()))).into();
+        }
+    }
+    if let Some(endpoint) = &arguments.endpoint {
+        chain["endpoint"] = endpoint.into();
+    }
+    Ok(file.to_string())
+}

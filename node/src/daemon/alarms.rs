@@ -1,0 +1,54 @@
+//! Raises and clears alarms: in the ledger for `status`, in the log, and through the operator's own command.
+
+use std::process::Stdio;
+use std::time::Duration;
+
+use tokio::process::Command;
+
+use super::Daemon;
+use crate::ledger::{Alarm, AlarmKind, LedgerError};
+use crate::wallet::PASSWORD_VARIABLE;
+
+const COMMAND_LIMIT: Duration = Duration::from_secs(60);
+
+impl Daemon {
+    /// `None` clears it. Only a change between the two is announced.
+    pub(super) fn alarm(&self, kind: AlarmKind, detail: Option<String>) -> Result<(), LedgerError> {
+        let standing = self.ledger.alarm(kind)?;
+        if standing.as_ref().map(|alarm| &alarm.detail) == detail.as_ref() {
+            return Ok(());
+        }
+        match (&standing, &detail) {
+            (None, Some(detail)) => {
+                tracing::error!("alarm {kind}: {detail}");
+                self.run_alarm_command(kind, "raised", detail);
+            }
+            (Some(alarm), None) => {
+                tracing::info!("alarm {kind} is cleared");
+                self.run_alarm_command(kind, "cleared", &alarm.detail);
+            }
+            _ => {}
+        }
+        let mut update = self.update();
+        let since_unix_ms = standing.map_or(update.unix_ms, |alarm| alarm.since_unix_ms);
+        update.alarm(kind, detail.map(|detail| Alarm { kind, detail, since_unix_ms }));
+        update.commit()
+    }
+
+    /// An endpoint chooses part of the detail, so it travels in the environment and never as an argument.
+    fn run_alarm_command(&self, kind: AlarmKind, state: &str, detail: &str) {
+        let [program, arguments @ ..] = &self.alarms.command[..] else { return };
+        let mut command = Command::new(program);
+        command.args(arguments).stdin(Stdio::null()).stdout(Stdio::null()).kill_on_drop(true);
+        command.env_remove(PASSWORD_VARIABLE).env("SCRUTINEER_ALARM", kind.to_string());
+        command.env("SCRUTINEER_ALARM_STATE", state).env("SCRUTINEER_ALARM_DETAIL", detail);
+        tokio::spawn(async move {
+            match tokio::time::timeout(COMMAND_LIMIT, command.status()).await {
+                Ok(Ok(status)) if status.success() => {}
+                Ok(Ok(status)) => tracing::warn!("`alarms.command` ended with {status}"),
+                Ok(Err(error)) => tracing::warn!("cannot run `alarms.command`: {error}"),
+                Err(_) => tracing::warn!("`alarms.command` was stopped after {COMMAND_LIMIT:?}"),
+            }
+        });
+    }
+}

@@ -1,0 +1,73 @@
+//! The vector to send: what the ledger says has been earned, or while it is behind, what is on chain already.
+
+use anyhow::Context;
+use scrutineer_chain::{Subnet, Validator};
+use scrutineer_config::{BlockNumber, Campaign, EmissionRule, Hotkey};
+use scrutineer_weights::{Credit, Share, Weight, credit_shares, leader_share, weight_vector};
+
+use super::Daemon;
+use crate::ledger::{Leader, LedgerError};
+
+/// Who has a claim on one mechanism's weights.
+pub(super) struct Claims<'a> {
+    daemon: &'a Daemon,
+    leaders: Vec<(&'a Campaign, Leader)>,
+    credits: Vec<(&'a Campaign, Vec<(Hotkey, Credit)>)>,
+}
+
+impl<'a> Claims<'a> {
+    pub fn read(daemon: &'a Daemon, mechanism: u8) -> Result<Self, LedgerError> {
+        let (ledger, mut claims) = (&daemon.ledger, Self { daemon, leaders: Vec::new(), credits: Vec::new() });
+        for campaign in daemon.campaigns.iter().filter(|campaign| campaign.emission.mechanism == mechanism) {
+            if campaign.emission.rule == EmissionRule::Leader {
+                claims.leaders.extend(ledger.leader(campaign.id)?.map(|leader| (campaign, leader)));
+            } else {
+                claims.credits.push((campaign, ledger.credits(campaign.id)?));
+            }
+        }
+        Ok(claims)
+    }
+
+    /// Those whose uids the vector needs.
+    pub fn hotkeys(&self) -> Vec<Hotkey> {
+        let credited = self.credits.iter().flat_map(|(_, credits)| credits).map(|(hotkey, _)| *hotkey);
+        let leading = self.leaders.iter().map(|(_, leader)| leader.hotkey);
+        leading.chain(credited).chain(self.daemon.weights.burn_hotkey).collect()
+    }
+
+    pub fn vector(&self, subnet: &Subnet) -> anyhow::Result<Vec<Weight>> {
+        let (epoch_start, mut shares) = (subnet.epoch.started_at, Vec::new());
+        for (campaign, leader) in &self.leaders {
+            let share = leader_share(&campaign.emission, leader.submission.block, epoch_start);
+            shares.extend(campaign.ban_at(leader.hotkey, epoch_start).is_none().then_some((leader.hotkey, share)));
+        }
+        for (campaign, credits) in &self.credits {
+            let unbanned = credits.iter().filter(|(hotkey, _)| campaign.ban_at(*hotkey, epoch_start).is_none());
+            let (hotkeys, credits): (Vec<Hotkey>, Vec<Credit>) = unbanned.copied().unzip();
+            shares.extend(hotkeys.into_iter().zip(credit_shares(&campaign.emission, &credits, epoch_start)));
+        }
+        Ok(weight_vector(&shares, &subnet.uids, burn(self.daemon, subnet)?))
+    }
+}
+
+/// The vector on chain, with the share of any uid that has changed hands since `chosen_at` burnt.
+pub(super) async fn repeated(
+    daemon: &Daemon,
+    subnet: &Subnet,
+    validator: &Validator,
+    chosen_at: BlockNumber,
+) -> anyhow::Result<Vec<Weight>> {
+    let (uids, values): (Vec<u16>, Vec<u16>) = validator.weights.iter().copied().unzip();
+    let mut neurons = daemon.chain.neurons(&uids).await?;
+    neurons.retain(|_, (_, registered_at)| *registered_at <= chosen_at);
+    let shares = uids.iter().zip(Share::proportions(&values));
+    let shares: Vec<_> = shares.filter_map(|(uid, share)| Some((neurons.get(uid)?.0, share))).collect();
+    let uids = neurons.iter().map(|(uid, (hotkey, _))| (*hotkey, *uid)).collect();
+    Ok(weight_vector(&shares, &uids, burn(daemon, subnet)?))
+}
+
+fn burn(daemon: &Daemon, subnet: &Subnet) -> anyhow::Result<(u16, Hotkey)> {
+    let with_uid = |hotkey: Hotkey| Some((*subnet.uids.get(&hotkey)?, hotkey));
+    let burn = daemon.weights.burn_hotkey.and_then(with_uid).or_else(|| with_uid(subnet.owner));
+    burn.context("neither `weights.burn_hotkey` nor the subnet's owner has a uid")
+}
