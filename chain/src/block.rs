@@ -4,11 +4,10 @@ use parity_scale_codec::{Compact, Decode};
 use scale_value::{At, Value, ValueDef};
 use scrutineer_config::{Account, BlockNumber, Hotkey, Position, Rao};
 use serde::{Deserialize, Serialize};
-use subxt::events::Phase;
 
 use crate::client::number;
 use crate::error::incompatible;
-use crate::events::{self, fields};
+use crate::events;
 use crate::runtime::Runtime;
 use crate::state::{EVENTS, Query, State};
 use crate::{BlockHash, ChainError, names};
@@ -102,33 +101,32 @@ impl Block {
     ) -> Result<Vec<Announced>, ChainError> {
         let mut announced: Vec<Announced> = Vec::new();
         events::walk(runtime, events, |event| {
-            let extrinsic = if let Phase::ApplyExtrinsic(index) = event.phase() { Some(index) } else { None };
-            let position = Position { block: self.number, extrinsic: extrinsic.unwrap_or(0) };
+            let position = Position { block: self.number, extrinsic: event.extrinsic.unwrap_or(0) };
             let mut announce = |(subnet, who): (u16, _), kept_in| {
                 let hotkey = Hotkey(Account(who));
                 if subnet == netuid {
                     announced.retain(|earlier| (earlier.hotkey, earlier.kept_in) != (hotkey, kept_in));
-                    announced.push(Announced { position, event: event.index(), hotkey, kept_in });
+                    announced.push(Announced { position, event: event.index, hotkey, kept_in });
                 }
             };
-            match (event.pallet_name(), event.event_name()) {
-                names::TRANSFERRED if extrinsic.is_some() => {
-                    let (from, to, amount): ([u8; 32], [u8; 32], _) = fields(event, names::TRANSFERRED)?;
+            match event.name() {
+                names::TRANSFERRED if event.extrinsic.is_some() => {
+                    let (from, to, amount): ([u8; 32], [u8; 32], _) = event.fields(names::TRANSFERRED)?;
                     if !from.starts_with(SUBTENSORS_ACCOUNTS) && !to.starts_with(SUBTENSORS_ACCOUNTS) {
                         let (from, to, amount) = (Account(from), Account(to), Rao(amount));
-                        self.transfers.push(Transfer { position, event: event.index(), from, to, amount });
+                        self.transfers.push(Transfer { position, event: event.index, from, to, amount });
                     }
                 }
-                names::COMMITTED => announce(fields(event, names::COMMITTED)?, names::COMMITMENT_OF),
+                names::COMMITTED => announce(event.fields(names::COMMITTED)?, names::COMMITMENT_OF),
                 names::COMMITTED_SEALED => {
-                    let (subnet, who, _round): (_, _, u64) = fields(event, names::COMMITTED_SEALED)?;
+                    let (subnet, who, _round): (_, _, u64) = event.fields(names::COMMITTED_SEALED)?;
                     announce((subnet, who), names::COMMITMENT_OF);
                 }
                 names::COMMITMENT_OPENED => {
-                    announce(fields(event, names::COMMITMENT_OPENED)?, names::OPENED_COMMITMENTS)
+                    announce(event.fields(names::COMMITMENT_OPENED)?, names::OPENED_COMMITMENTS)
                 }
                 names::WEIGHTS_REVEALED => {
-                    let (index, who): (u16, _) = fields(event, names::WEIGHTS_REVEALED)?;
+                    let (index, who): (u16, _) = event.fields(names::WEIGHTS_REVEALED)?;
                     if index % names::MECHANISM_STRIDE == netuid {
                         self.weights_revealed.push(((index / names::MECHANISM_STRIDE) as u8, Hotkey(Account(who))));
                     }

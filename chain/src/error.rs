@@ -25,7 +25,7 @@ pub enum ChainError {
     Request(String),
     #[error("the endpoint no longer holds the state of block {0}; add `chain.archive_endpoints` to catch up")]
     Pruned(BlockNumber),
-    #[error("the archive endpoint does not hold the state of block {0} either")]
+    #[error("no listed endpoint holds the state of block {0}; add one that does to `chain.archive_endpoints`")]
     NoArchive(BlockNumber),
     #[error("the endpoint serves another chain")]
     OtherChain,
@@ -53,6 +53,7 @@ impl ChainError {
     pub(crate) fn is_the_endpoints(&self) -> bool {
         use ChainError::*;
         matches!(self, Request(_) | ReadTimeout | RateLimited | NoArchive(_) | Stalled(_) | Behind(_) | OldHead(_))
+            || matches!(self, Incompatible(item, _) if *item == crate::names::EVENTS.1)
     }
 }
 

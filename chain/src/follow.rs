@@ -44,10 +44,12 @@ impl Client {
 
     /// At least one block, from `first` on.
     async fn page(&self, first: BlockNumber, last: BlockNumber) -> Result<Vec<Block>, ChainError> {
-        let mut outcome = self.page_from(&self.endpoints, first, last).await;
-        if outcome == Err(ChainError::Pruned(first)) {
-            for _ in 0..self.archives.len() {
-                outcome = self.page_from(&self.archives, first, last).await;
+        // With no archive, a fallback may still hold what the endpoint in use has dropped.
+        let last_resort = if self.archives.len() == 0 { &self.endpoints } else { &self.archives };
+        let mut outcome = self.page_from(&self.endpoints, first, last, false).await;
+        if outcome == Err(ChainError::Pruned(first)) && (self.archives.len() > 0 || self.endpoints.len() > 1) {
+            for _ in 0..last_resort.len() {
+                outcome = self.page_from(last_resort, first, last, true).await;
                 if !outcome.as_ref().is_err_and(ChainError::is_the_endpoints) {
                     break;
                 }
@@ -56,8 +58,13 @@ impl Client {
         outcome
     }
 
-    async fn page_from(&self, pool: &Pool, first: BlockNumber, last: BlockNumber) -> Result<Vec<Block>, ChainError> {
-        let is_archive = std::ptr::eq(pool, &self.archives);
+    async fn page_from(
+        &self,
+        pool: &Pool,
+        first: BlockNumber,
+        last: BlockNumber,
+        is_last_resort: bool,
+    ) -> Result<Vec<Block>, ChainError> {
         let read = |socket: Arc<Socket>| async move {
             // Beyond its own finalized head, an endpoint would name blocks that may yet be replaced.
             let head = socket.head_from(first, NOTICE_PATIENCE.max(self.block_time())).await?;
@@ -74,7 +81,7 @@ impl Client {
                     Ok(block) => blocks.push(block),
                     // The next page starts here, and meets the error again if it lasts.
                     Err(_) if !blocks.is_empty() => break,
-                    Err(ChainError::Pruned(block)) if is_archive => return Err(ChainError::NoArchive(block)),
+                    Err(ChainError::Pruned(block)) if is_last_resort => return Err(ChainError::NoArchive(block)),
                     Err(error) => return Err(error),
                 }
             }

@@ -11,6 +11,7 @@ use subxt::{Metadata, OfflineClient, SubstrateConfig};
 use tokio::sync::Mutex;
 
 use crate::error::{describe, request_failed};
+use crate::events::Layouts;
 use crate::socket::{Header, Hex, Socket};
 use crate::{BlockHash, ChainError, needs};
 
@@ -30,6 +31,7 @@ pub(crate) struct Version {
 pub(crate) struct Runtime {
     pub version: Version,
     pub codec: Codec,
+    pub events: Layouts,
     /// Whether its blocks can be read. A renamed event would otherwise read as a quiet chain.
     pub can_be_followed: Result<(), ChainError>,
 }
@@ -49,7 +51,7 @@ impl Runtime {
             }]);
         let codec =
             OfflineClient::new_with_config(config.build()).at_block(0u64).map_err(|error| unreadable(&error))?;
-        let mut runtime = Self { version, codec, can_be_followed: Ok(()) };
+        let mut runtime = Self { version, events: Layouts::of(codec.metadata_ref()), codec, can_be_followed: Ok(()) };
         runtime.can_be_followed = needs::check(&runtime, needs::TO_FOLLOW);
         Ok(runtime)
     }

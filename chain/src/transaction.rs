@@ -11,7 +11,6 @@ use scrutineer_config::{BlockNumber, Position};
 use serde::Deserialize;
 use serde_json::json;
 use subxt::config::DefaultExtrinsicParamsBuilder;
-use subxt::events::Phase;
 use tokio::time::Instant;
 
 use crate::error::{describe, incompatible, request_failed};
@@ -253,11 +252,11 @@ async fn search(
 fn outcome_of(mut state: State, position: Position) -> Result<Result<Position, ChainError>, ChainError> {
     let (bytes, mut outcome) = (state.take_raw(&EVENTS), None);
     events::walk(&state.runtime, bytes, |event| {
-        match (event.pallet_name(), event.event_name()) {
-            _ if event.phase() != Phase::ApplyExtrinsic(position.extrinsic) => {}
+        match event.name() {
+            _ if event.extrinsic != Some(position.extrinsic) => {}
             names::SUCCEEDED => outcome = Some(Ok(position)),
             names::FAILED => {
-                let (error, _info): (Value, Value) = events::fields(event, names::FAILED)?;
+                let (error, _info): (Value, Value) = event.fields(names::FAILED)?;
                 outcome = Some(Err(ChainError::Dispatch(describe(error_name(&state.runtime, &error)))));
             }
             _ => {}

@@ -39,6 +39,7 @@ fn the_way_a_manifest_is_written_or_saved_does_not_change_its_hash() {
         format!("\u{feff}# a comment\n{MANIFEST}").replace('\n', "\r\n").into(),
         format!("{MANIFEST}\n[latency]\np99_itl_ms = 50\np99_ttft_ms = 2e3").into(),
         edited("abcdef", "ABCDEF").into(),
+        edited("emission.rule", "emission.mechanism = 0\nemission.cap = 1\nemission.rule").into(),
     ] {
         assert_eq!(hash(variant), hash(MANIFEST));
     }
@@ -49,6 +50,9 @@ fn terms_change_the_hash_and_the_schedule_does_not() {
     for (old, new) in [("output_tokens = 8", "output_tokens = 9"), ("\"serve\"", "\"run\""), ("vllm/**", "vllm/*.py")] {
         assert_ne!(hash(edited(old, new)), hash(MANIFEST), "{old}");
     }
+    let with_emission = |terms| hash(edited("emission.rule = \"leader\"", &format!("emission = {{ {terms} }}")));
+    let hashes = ["", "rate = 2", "cap = 0.5", "mechanism = 1", "rule = 'leader'"].map(with_emission);
+    assert_eq!(std::collections::BTreeSet::from(hashes).len(), 5);
     for (old, new) in
         [("opens_at_block = 100", "opens_at_block = 7\ncloses_at_block = 9"), ("\"0.5\"", "3"), ("Sample", "Other")]
     {
@@ -68,6 +72,7 @@ fn a_bad_manifest_is_refused_with_its_key_and_its_cause() {
         (edited("batches = 2\n", ""), "missing field `batches`"),
         (edited("concurrency = 1", "concurrency = 0"), "`workload.concurrency` is 0, but must be from 1 to 4"),
         (edited("noise = 0.01", "noise = nan"), "`calibration.noise`"),
+        (edited("emission.rule", "emission.cap = 0.5\nemission.rule"), "belongs to the `contribution` rule"),
         (edited("{nonce}", ""), "must hold {nonce}"),
         (edited("engine@sha256", "engine:latest"), "must be pinned"),
         (edited("\"/src\"", "\"/src/../etc\""), "`engine.source_root`"),

@@ -1,10 +1,13 @@
 //! The `contribution` rule: each submission that takes the lead is paid for the gain that it added, and for no other.
 
-use scrutineer_config::{BlockNumber, Emission, SubmissionId};
+use scrutineer_config::{BlockNumber, Calibration, Emission, SubmissionId};
 use serde::{Deserialize, Serialize};
 
 use crate::emission::{WHOLE, billionths};
 use crate::{Contender, Decision, Entrants, Judgement, Outcome, Share, leader_share};
+
+/// In standard deviations of one start.
+const SCREEN_DOUBT: f64 = 2.0;
 
 /// Both figures are in billionths, so that sums are exact.
 #[derive(Debug, Clone, Copy, PartialEq, Eq, Serialize, Deserialize)]
@@ -22,6 +25,7 @@ pub struct Credit {
 /// A vacated leader's speed is still the one to beat, or failing on purpose would earn the same gain twice.
 /// A banned one's is not, or a cheat would spoil the campaign for good.
 pub fn credit_round(
+    calibration: &Calibration,
     before: &[Credit],
     entrants: &Entrants,
     judgement: &Judgement,
@@ -40,8 +44,10 @@ pub fn credit_round(
             Contender::Entry(id) => credits.iter().find(|credit| credit.submission == id).map(|credit| credit.speed),
         };
         // A leader could turn slow to flatter its owner's next patch. The screen, against the baseline, bounds that.
-        let speed = reference
-            .map_or(speed(screen.value), |reference| reference.saturating_add(speed(won.gain)).min(speed(screen.high)));
+        // Its own interval would not, since a patch can widen it.
+        let most = speed(screen.value).saturating_add(billionths(SCREEN_DOUBT * calibration.noise));
+        let speed =
+            reference.map_or(speed(screen.value), |reference| reference.saturating_add(speed(won.gain)).min(most));
         let standing = credits.iter().filter(|credit| !is_banned(credit.submission));
         let amount = speed.saturating_sub(standing.map(|credit| credit.speed).max().unwrap_or(0));
         credits.push(Credit { submission: won.challenger, speed, amount });
@@ -73,8 +79,7 @@ mod tests {
     /// The next submission takes `time` of the baseline's time, and beats the newest leader, which now takes `leaders`.
     fn after_win(before: &[Credit], time: f64, leaders: Option<f64>, banned: &[u64]) -> Vec<Credit> {
         let (challenger, leader) = (id(before.len() as u64), before.last().map(|credit| credit.submission));
-        let scored =
-            |time: f64| json!({"scored": {"value": 1.0 - time, "low": 0.98 - time, "high": 1.0 - time * 0.98}});
+        let scored = |time: f64| json!({"scored": {"value": 1.0 - time, "low": -9.0, "high": 0.99}});
         let mut outcomes = json!({challenger.to_string(): scored(time)});
         let against = leader.zip(leaders).map_or(Contender::Baseline, |(leader, time)| {
             outcomes[leader.to_string()] = scored(time);
@@ -85,7 +90,9 @@ mod tests {
             json!({"challenger": challenger, "against": against, "pairs": 2, "gain": gain, "decision": "confirmed"});
         let judgement = json!({"next": "done", "outcomes": outcomes, "confirmations": [won], "leader": challenger});
         let entrants = Entrants { leader, challengers: Vec::new() };
-        credit_round(before, &entrants, &serde_json::from_value(judgement).unwrap(), |who| {
+        let manifest = include_str!("../../config/tests/format-1.toml");
+        let calibration = scrutineer_config::Campaign::parse(manifest, "sample".as_ref()).unwrap().calibration;
+        credit_round(&calibration, before, &entrants, &serde_json::from_value(judgement).unwrap(), |who| {
             banned.contains(&who.block.0)
         })
     }

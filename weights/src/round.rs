@@ -209,7 +209,12 @@ impl<'a> Round<'a> {
             let Some(challenger) = challengers.iter().copied().find(has_claim) else {
                 return Ok(());
             };
-            if let Some(confirmation) = self.confirm(&rule, challenger, against)? {
+            // Otherwise a copy of a patch that has to wait could take the lead, and the credit, ahead of it.
+            let is_waiting = |id: &&SubmissionId| matches!(self.outcomes.get(id), Some(Outcome::Requeued(_)));
+            if let Some(earlier) = challengers.iter().take_while(|id| **id != challenger).find(is_waiting) {
+                let failure = Failure::new(Reason::Deferred, format!("it waits for submission {earlier}"));
+                self.outcomes.insert(challenger, Outcome::Requeued(failure));
+            } else if let Some(confirmation) = self.confirm(&rule, challenger, against)? {
                 self.leaders.extend((confirmation.decision == Decision::Confirmed).then_some(challenger));
                 self.confirmations.push(confirmation);
             }

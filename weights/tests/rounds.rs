@@ -292,3 +292,11 @@ fn a_challenger_is_forgiven_one_unclear_fault_whatever_its_kind() {
     assert_eq!(round(&[(2, &[fast, killed, Fails(Reason::RequestTimeout), fast])]).outcome(2), "out: request_timeout");
     assert_eq!(round(&[(2, &[Errs(0.015), fast, Errs(0.015), fast])]).outcome(2), "out: wrong_output");
 }
+
+#[test]
+fn a_later_claim_waits_for_an_earlier_challenger_that_is_queued_again() {
+    let played =
+        round(&[(2, &[Takes(0.9)]), (3, &[Fails(Reason::EngineKilled)]), (4, &[Takes(0.5)]), (5, &[Takes(1.0)])]);
+    assert_eq!([3, 4, 5].map(|number| played.outcome(number)), ["again: engine_killed", "again: deferred", "0.00"]);
+    assert_eq!(played.leader(), Some(2));
+}

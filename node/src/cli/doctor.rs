@@ -10,7 +10,7 @@ use serde_json::json;
 use tokio::process::Command;
 
 use super::{CommandError, Output, table};
-use crate::daemon::connect;
+use crate::daemon::{NoBurn, connect};
 use crate::ledger::Ledger;
 use crate::wallet;
 
@@ -60,7 +60,7 @@ pub(super) async fn doctor(config: &Path) -> Result<Output, CommandError> {
         checks.push(check("history", history(client, listed, ledger.as_ref()).await, mend));
         if let Ok(hotkey) = &hotkey {
             let outcome = permit(client, *hotkey, listed, &file).await;
-            let mend = mend_permit(outcome.as_ref().err().and_then(anyhow::Error::downcast_ref));
+            let mend = outcome.as_ref().err().map_or("", mend_permit);
             checks.push(check("permit", outcome, mend));
         }
     }
@@ -120,16 +120,18 @@ async fn history(client: &Client, campaigns: &[Campaign], ledger: Option<&Ledger
 async fn permit(client: &Client, hotkey: Hotkey, campaigns: &[Campaign], file: &NodeFile) -> anyhow::Result<String> {
     // Mechanisms differ only in whether they exist, so the highest stands for all.
     let mechanism = campaigns.iter().map(|campaign| campaign.emission.mechanism).max().unwrap_or(0);
-    let subnet = client.subnet(mechanism, hotkey, &[]).await?;
+    let subnet = client.subnet(mechanism, hotkey, file.weights.burn_hotkey.as_slice()).await?;
     let uid = subnet.validator.as_ref().ok_or(WeightRefusal::NotRegistered)?.uid;
     // The smallest vector that the node sends: everything to one other uid.
     subnet.check_weights(&[(uid.wrapping_add(1), u16::MAX)], file.weights.version_key)?;
+    let can_burn = file.weights.burn_hotkey.iter().chain([&subnet.owner]).any(|burn| subnet.uids.contains_key(burn));
+    anyhow::ensure!(can_burn, NoBurn);
     Ok(format!("uid {uid} may set weights; commit-reveal is {}", if subnet.commit_reveal { "on" } else { "off" }))
 }
 
-fn mend_permit(refusal: Option<&WeightRefusal>) -> &'static str {
+fn mend_permit(error: &anyhow::Error) -> &'static str {
     use WeightRefusal::*;
-    match refusal {
+    match error.downcast_ref() {
         Some(NotRegistered) => "Check `chain.netuid`, and register the hotkey there with `btcli subnets register`.",
         Some(Stake { .. } | NoPermit | NotElected) => "Stake more to the hotkey. Permits are given out at each epoch.",
         Some(VersionKey(_)) => "Raise `weights.version_key`.",
@@ -137,6 +139,7 @@ fn mend_permit(refusal: Option<&WeightRefusal>) -> &'static str {
             "Check `chain.netuid`, or take off the list the campaign with that `emission.mechanism`."
         }
         Some(_) => "Ask the subnet's owner to change that setting.",
+        None if error.is::<NoBurn>() => "Set `weights.burn_hotkey` to a hotkey that is registered on the subnet.",
         None => "Check this host's clock, and that the endpoint has caught up with the chain.",
     }
 }

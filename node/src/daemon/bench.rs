@@ -123,7 +123,7 @@ fn next_task(daemon: &Daemon, campaign: &Campaign, is_turn_of_the_troubled: bool
 }
 
 fn setbacks(submission: &Submission) -> usize {
-    submission.setbacks().filter(|failure| failure.reason != Reason::Interrupted).count()
+    submission.setbacks().filter(|failure| !matches!(failure.reason, Reason::Interrupted | Reason::Deferred)).count()
 }
 
 async fn remove_spent_images(daemon: &Daemon) -> anyhow::Result<()> {

@@ -1,12 +1,15 @@
 //! The vector to send: what the ledger says has been earned, or while it is behind, what is on chain already.
 
-use anyhow::Context;
 use scrutineer_chain::{Subnet, Validator};
-use scrutineer_config::{BlockNumber, Campaign, EmissionRule, Hotkey};
+use scrutineer_config::{Campaign, EmissionRule, Hotkey};
 use scrutineer_weights::{Credit, Share, Weight, credit_shares, leader_share, weight_vector};
 
 use super::Daemon;
 use crate::ledger::{Leader, LedgerError};
+
+#[derive(Debug, thiserror::Error)]
+#[error("neither `weights.burn_hotkey` nor the subnet's owner has a uid")]
+pub(crate) struct NoBurn;
 
 /// Who has a claim on one mechanism's weights.
 pub(super) struct Claims<'a> {
@@ -50,13 +53,16 @@ impl<'a> Claims<'a> {
     }
 }
 
-/// The vector on chain, with the share of any uid that has changed hands since `chosen_at` burnt.
-pub(super) async fn repeated(
-    daemon: &Daemon,
-    subnet: &Subnet,
-    validator: &Validator,
-    chosen_at: BlockNumber,
-) -> anyhow::Result<Vec<Weight>> {
+/// An earlier vector, for the uids that its hotkeys have now.
+pub(super) fn repeated(daemon: &Daemon, subnet: &Subnet, weights: &[Weight]) -> anyhow::Result<Vec<Weight>> {
+    let (hotkeys, values): (Vec<Hotkey>, Vec<u16>) = weights.iter().map(|weight| (weight.hotkey, weight.value)).unzip();
+    let shares = Vec::from_iter(hotkeys.into_iter().zip(Share::proportions(&values)));
+    Ok(weight_vector(&shares, &subnet.uids, burn(daemon, subnet)?))
+}
+
+/// A vector that the journal does not hold, with the share of any uid that may have changed hands since burnt.
+pub(super) async fn on_chain(daemon: &Daemon, subnet: &Subnet, validator: &Validator) -> anyhow::Result<Vec<Weight>> {
+    let chosen_at = validator.last_sent.unwrap_or_default();
     let (uids, values): (Vec<u16>, Vec<u16>) = validator.weights.iter().copied().unzip();
     let mut neurons = daemon.chain.neurons(&uids).await?;
     neurons.retain(|_, (_, registered_at)| *registered_at <= chosen_at);
@@ -69,5 +75,5 @@ pub(super) async fn repeated(
 fn burn(daemon: &Daemon, subnet: &Subnet) -> anyhow::Result<(u16, Hotkey)> {
     let with_uid = |hotkey: Hotkey| Some((*subnet.uids.get(&hotkey)?, hotkey));
     let burn = daemon.weights.burn_hotkey.and_then(with_uid).or_else(|| with_uid(subnet.owner));
-    burn.context("neither `weights.burn_hotkey` nor the subnet's owner has a uid")
+    Ok(burn.ok_or(NoBurn)?)
 }

@@ -1,7 +1,7 @@
 //! One mechanism's weight journal, brought in line with what the chain shows.
 
 use scrutineer_chain::{EpochSchedule, Subnet, Validator};
-use scrutineer_config::BlockNumber;
+use scrutineer_config::{BlockNumber, Hotkey};
 use scrutineer_weights::Weight;
 
 use super::{Daemon, Signing};
@@ -178,10 +178,34 @@ impl<'a> Journal<'a> {
         BlockNumber(self.records.last().map_or(0, |newest| newest.computed_at_block.0 + wait))
     }
 
-    /// The block at which the uids of the newest vector that was read back were looked up.
-    pub fn last_chosen_at(&self) -> Option<BlockNumber> {
-        let is_set = |record: &&WeightRecord| matches!(record.status, WeightStatus::Set { .. });
-        self.records.iter().rfind(is_set).map(|record| record.computed_at_block)
+    fn newest_taken(&self) -> Option<&WeightRecord> {
+        self.records.iter().rfind(|record| record.included_at_block.is_some())
+    }
+
+    pub fn newest_hotkeys(&self) -> Vec<Hotkey> {
+        self.newest_taken().iter().flat_map(|newest| &newest.weights).map(|weight| weight.hotkey).collect()
+    }
+
+    /// The newest vector, if it is the one that the chain took in `block`.
+    pub fn sent_in(&self, block: Option<BlockNumber>) -> Option<&[Weight]> {
+        let taken = self.newest_taken()?;
+        (taken.included_at_block == block).then_some(&taken.weights)
+    }
+
+    /// The chain zeroes a reused uid in the weights that it holds, but not in those that are still on their way or
+    /// sealed. A second vector in the same epoch replaces those. `subnet` must have been asked for the newest hotkeys.
+    pub fn disown_if_a_uid_moved(&mut self, subnet: &Subnet) -> Result<(), LedgerError> {
+        let is_replaceable = |record: &&WeightRecord| {
+            matches!(record.status, WeightStatus::Included { .. })
+                && record.computed_at_block >= subnet.epoch.started_at
+        };
+        let mut weights = self.records.last().filter(is_replaceable).into_iter().flat_map(|newest| &newest.weights);
+        match weights.find(|weight| subnet.uids.get(&weight.hotkey) != Some(&weight.uid)).map(|weight| weight.uid) {
+            Some(uid) => {
+                self.advance_newest(WeightStatus::Failed { why: format!("uid {uid} changed hands on their way") })
+            }
+            None => Ok(()),
+        }
     }
 }
 

@@ -22,6 +22,7 @@ use std::collections::BTreeSet;
 use std::sync::Arc;
 use std::time::Duration;
 
+pub(crate) use earnings::NoBurn;
 pub(crate) use ports::unix_ms;
 use scrutineer_chain::BlockHash;
 use scrutineer_config::{AlarmSettings, BlockNumber, Campaign, CampaignId, WeightSettings};

@@ -33,6 +33,8 @@ struct Watch {
     next_look: BlockNumber,
     errors: u32,
     trouble: Option<String>,
+    /// What stood in the way when a vector was last due.
+    obstacle: Option<String>,
     foreign_use: Option<String>,
 }
 
@@ -53,7 +55,7 @@ impl Worker for Publisher {
             match watch.look(daemon, mechanism).await {
                 Ok(next_look) => (watch.next_look, watch.errors) = (next_look, 0),
                 Err(error) => {
-                    (watch.next_look, watch.errors) = (head, watch.errors + 1);
+                    (watch.next_look, watch.errors) = (BlockNumber(0), watch.errors + 1);
                     if watch.errors >= ERRORS_BEFORE_AN_ALARM {
                         watch.trouble = Some(format!("{error:#}"));
                     }
@@ -79,13 +81,18 @@ impl Watch {
         // Read before the claims, so that those are at least as new.
         let cursor = daemon.ledger.cursor()?.unwrap_or_default();
         let claims = Claims::read(daemon, mechanism)?;
-        let subnet = daemon.chain.subnet(mechanism, &claims.hotkeys()).await?;
+        let mut journal = Journal::open(daemon, mechanism)?;
+        let subnet = daemon.chain.subnet(mechanism, &[claims.hotkeys(), journal.newest_hotkeys()].concat()).await?;
         let (epoch, after) = (subnet.epoch, |blocks| BlockNumber(subnet.epoch.head.0 + blocks));
         anyhow::ensure!(cursor.since(epoch.head) <= CATCHING_UP_BLOCKS, "the endpoint is behind the ledger");
         let is_catching_up = epoch.head.since(cursor) > CATCHING_UP_BLOCKS;
+        let closing_blocks = if subnet.commit_reveal { EPOCH_END_BLOCKS.min(epoch.tempo / 3) } else { 0 };
+        let closes_at = BlockNumber(epoch.next_start().0.saturating_sub(closing_blocks));
 
-        let mut journal = Journal::open(daemon, mechanism)?;
         if let Some(validator) = &subnet.validator {
+            if epoch.head < closes_at {
+                journal.disown_if_a_uid_moved(&subnet)?;
+            }
             journal.read_back(&subnet, validator, daemon.ledger.cursor()?.unwrap_or_default())?;
             self.foreign_use = journal.foreign_use(validator, epoch.head)?;
         }
@@ -93,42 +100,53 @@ impl Watch {
             if !is_catching_up {
                 rehearse(daemon, &subnet, &claims.vector(&subnet)?);
             }
+            self.trouble = None;
             return Ok(if is_catching_up { after(SOON_BLOCKS) } else { epoch.next_start() });
         }
-        self.trouble = journal.failure();
-        let Some(validator) = &subnet.validator else {
-            self.trouble = Some(WeightRefusal::NotRegistered.to_string());
-            return Ok(after(SOON_BLOCKS));
-        };
 
         let is_waiting = journal.is_in_doubt() || journal.awaits_outcome(&epoch);
-        let next_look = after(if is_waiting { SOON_BLOCKS } else { LATER_BLOCKS }).min(epoch.next_start());
-        let is_ending =
-            subnet.commit_reveal && epoch.next_start().since(epoch.head) <= EPOCH_END_BLOCKS.min(epoch.tempo / 3);
-        let allowed_from = validator.may_set_from.max(journal.retry_from());
-        if journal.is_in_doubt() || journal.has_sent_in(&epoch) || is_ending {
-            return Ok(next_look);
-        } else if epoch.head < allowed_from {
-            return Ok(next_look.min(allowed_from));
-        } else if is_catching_up && validator.weights.is_empty() {
-            return Ok(after(SOON_BLOCKS));
+        // The last look of an epoch comes while a commit can still be replaced.
+        let last_chance =
+            Some(BlockNumber(closes_at.0.saturating_sub(closing_blocks))).filter(|block| *block > epoch.head);
+        let mut next_look =
+            after(if is_waiting { SOON_BLOCKS } else { LATER_BLOCKS }).min(last_chance.unwrap_or(epoch.next_start()));
+        let allowed_from = subnet.validator.as_ref().map(|validator| validator.may_set_from).unwrap_or_default();
+        let allowed_from = allowed_from.max(journal.retry_from());
+        let is_due = !journal.is_in_doubt() && !journal.has_sent_in(&epoch) && epoch.head < closes_at;
+        if is_due && epoch.head < allowed_from {
+            next_look = next_look.min(allowed_from);
+        } else if is_due {
+            let vector = choose(daemon, &subnet, &journal, Some(&claims).filter(|_| !is_catching_up)).await?;
+            (self.obstacle, next_look) = (vector.as_ref().err().cloned(), after(SOON_BLOCKS));
+            if let Ok(weights) = vector {
+                send(daemon, &subnet, &mut journal, weights).await?;
+                next_look = after(1);
+            }
         }
-
-        let weights = if is_catching_up {
-            let sealed_for = if subnet.commit_reveal { (epoch.reveal_period + 1) * epoch.tempo } else { 0 };
-            let by_chain = BlockNumber(validator.last_sent.unwrap_or_default().0.saturating_sub(sealed_for));
-            earnings::repeated(daemon, &subnet, validator, journal.last_chosen_at().unwrap_or(by_chain)).await?
-        } else {
-            claims.vector(&subnet)?
-        };
-        if let Err(refusal) = subnet.check_weights(&pairs(&weights), daemon.weights.version_key) {
-            self.trouble = Some(refusal.to_string());
-            return Ok(after(SOON_BLOCKS));
-        }
-        send(daemon, &subnet, &mut journal, weights).await?;
-        self.trouble = journal.failure();
-        Ok(after(1))
+        self.trouble = self.obstacle.clone().or(journal.failure());
+        Ok(next_look)
     }
+}
+
+/// The vector to send, or what stands in its way. Without `claims`, the ledger is behind.
+async fn choose(
+    daemon: &Daemon,
+    subnet: &Subnet,
+    journal: &Journal<'_>,
+    claims: Option<&Claims<'_>>,
+) -> anyhow::Result<Result<Vec<Weight>, String>> {
+    let Some(validator) = &subnet.validator else { return Ok(Err(WeightRefusal::NotRegistered.to_string())) };
+    let weights = match (claims, journal.sent_in(validator.last_sent)) {
+        (Some(claims), _) => claims.vector(subnet)?,
+        // What is in storage may be about to give way to this.
+        (None, Some(last_sent)) => earnings::repeated(daemon, subnet, last_sent)?,
+        (None, None) if validator.weights.is_empty() || !validator.unrevealed.is_empty() => {
+            return Ok(Err("the node is still catching up, and has no vector to repeat yet".into()));
+        }
+        (None, None) => earnings::on_chain(daemon, subnet, validator).await?,
+    };
+    let checked = subnet.check_weights(&pairs(&weights), daemon.weights.version_key);
+    Ok(checked.map(|()| weights).map_err(|refusal| refusal.to_string()))
 }
 
 fn pairs(weights: &[Weight]) -> Vec<(u16, u16)> {
@@ -153,18 +171,10 @@ async fn send(daemon: &Daemon, subnet: &Subnet, journal: &mut Journal<'_>, weigh
         }
         Err(error) => Err(error),
     };
-    let block = match outcome {
-        Ok(position) => position.block,
+    Ok(journal.advance_newest(match outcome {
+        Ok(position) => journal::included(subnet, position.block),
         // It may still land, so it stays in doubt until the chain tells.
         Err(error @ ChainError::FinalityTimeout) => return Err(error.into()),
-        Err(error) => return Ok(journal.advance_newest(WeightStatus::Failed { why: error.to_string() })?),
-    };
-    journal.advance_newest(journal::included(subnet, block))?;
-
-    // The chain shields a uid's newcomer from weights sent before it came, but not from those that crossed with it.
-    let neurons = daemon.chain.neurons(&Vec::from_iter(pairs.iter().map(|(uid, _)| *uid))).await?;
-    if let Some((uid, _)) = neurons.iter().find(|(_, (_, came))| subnet.epoch.head < *came && *came <= block) {
-        journal.advance_newest(WeightStatus::Failed { why: format!("uid {uid} changed hands on their way") })?;
-    }
-    Ok(())
+        Err(error) => WeightStatus::Failed { why: error.to_string() },
+    })?)
 }

@@ -168,6 +168,9 @@ fn record_credits(daemon: &Daemon, campaign: &Campaign, round: &Round, update: &
     let banned = before.iter().filter(|(hotkey, _)| campaign.ban_at(*hotkey, round.seed_block).is_some());
     let is_banned = |id| banned.clone().any(|(_, credit)| credit.submission == id);
     let credits: Vec<_> = before.iter().map(|(_, credit)| *credit).collect();
-    update.credits(campaign.id, &credit_round(&credits, &round.entrants, &round.judgement, is_banned));
+    update.credits(
+        campaign.id,
+        &credit_round(&campaign.calibration, &credits, &round.entrants, &round.judgement, is_banned),
+    );
     Ok(())
 }

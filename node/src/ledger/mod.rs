@@ -46,6 +46,8 @@ impl Ledger {
         let (path, mut options) = (data_dir.join("ledger"), Options::default());
         options.create_if_missing(true);
         options.set_keep_log_file_num(5);
+        // Most writes only move the cursor. With the usual 64 MiB, they would pile up in memory and in what `status` replays.
+        options.set_write_buffer_size(2 << 20);
         // Not every build of RocksDB has the same codecs, and a ledger must open in all of them.
         options.set_compression_type(rocksdb::DBCompressionType::None);
         let db = DB::open(&options, &path).map_err(|error| {

@@ -77,6 +77,9 @@ async fn pruned_state_comes_from_an_archive_or_is_named_and_never_reads_as_empty
     let no_better = connect(json!({"endpoint": lite.url(), "archive_endpoints": [lite.url()]})).await;
     assert_eq!(no_better.block(old).await, Err(ChainError::NoArchive(old)));
 
+    let by_fallback = connect(json!({"endpoint": lite.url(), "fallback_endpoints": [archive.url()]})).await;
+    assert_eq!(by_fallback.block(old).await.unwrap().commitments.len(), 1);
+
     let both = connect(json!({"endpoint": lite.url(), "archive_endpoints": [lite.url(), archive.url()]})).await;
     let blocks: Vec<Block> = both.blocks(range.clone()).try_collect().await.unwrap();
     assert_eq!((blocks.len() as u64, &blocks[0].commitments[0].payload[..]), (range.end().since(old) + 1, &b"old"[..]));

@@ -190,3 +190,45 @@ async fn several_campaigns_pay_by_their_own_rules_in_their_own_mechanisms() {
     live.expect_weights_after(0, 1, &[BURN, (2, second[0]), (3, second[1])]).await;
     assert_eq!(live.alarm(ForeignWeights), None);
 }
+
+#[tokio::test(flavor = "multi_thread")]
+async fn a_sealed_vector_for_a_uid_that_changes_hands_is_replaced_in_its_own_epoch() {
+    let mut live = Live::with(|options| options.tempo = 100).await;
+    live.seat(2).await;
+    live.pass(100 - live.miners.finalized_head().await.unwrap().0 % 100).await;
+    live.start().await;
+    live.until("an inclusion", |live| live.statuses() == ["included"]).await;
+    live.switch("register 2 //Newcomer").await;
+    live.expect_weights(&[BURN]).await;
+    let journal = live.journal();
+    assert_eq!((&*live.statuses()[0], journal[0].epoch), ("uid 2 changed hands on their way", journal[1].epoch));
+}
+
+#[tokio::test(flavor = "multi_thread")]
+async fn a_node_that_falls_behind_repeats_its_sealed_vector_and_not_the_older_one_in_storage() {
+    let mut live = Live::with(|_| {}).await;
+    live.start().await;
+    live.expect_weights(&[BURN]).await;
+    live.submit(2, "50").await;
+    let pays_the_leader = |record: &crate::ledger::WeightRecord| record.pairs() == [BURN, (2, LEADERS)];
+    live.until("a commit", |live| {
+        live.journal().iter().any(|record| pays_the_leader(record) && record.included_at_block.is_some())
+    })
+    .await;
+    live.kill().await;
+    live.pass(22).await;
+    live.switch("keep-blocks 18").await;
+    live.start().await;
+    let before = live.journal().len();
+    live.until("three more", |live| live.journal().len() >= before + 3).await;
+    assert!(live.journal()[before..].iter().all(pays_the_leader), "{:?}", live.journal());
+}
+
+#[tokio::test(flavor = "multi_thread")]
+async fn a_new_node_that_is_far_behind_says_that_it_sets_no_weights_yet() {
+    let mut live = Live::plain().await;
+    live.switch("skip 100").await;
+    live.switch("keep-blocks 50").await;
+    live.start().await;
+    live.expect_alarm(WeightsNotSet, "no vector to repeat").await;
+}
