@@ -20,11 +20,11 @@ lint: setup
 	scripts/setup.sh tests
 	scripts/lint.sh
 
-# The speed and memory targets, beside their peers. Run it while the machine is idle.
+# The speed and memory targets, beside their peers. Run it while the machine is idle, after one `make demo`.
 bench: setup
 	scripts/setup.sh tests
-	$(CARGO) build --locked --release --workspace --bins --bench catch_up
-	$(CARGO) bench --locked --workspace --bench catch_up
+	$(CARGO) build --locked --release --workspace --bins --bench catch_up --bench verdicts
+	$(CARGO) bench --locked --workspace --no-fail-fast --bench catch_up --bench verdicts
 
 # An optimised binary, for a real validator.
 release: setup

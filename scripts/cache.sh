@@ -4,6 +4,7 @@ cache=${SCRUTINEER_CACHE:-${XDG_CACHE_HOME:-$HOME/.cache}/scrutineer}
 # It must be the version that the librocksdb-sys crate bundles, whose headers make the bindings.
 rocksdb_version=11.8.1
 export rocksdb=$cache/rocksdb-$rocksdb_version
+export registry=$cache/registry
 export linters=$cache/linters
 sdk_version=11.1.0
 export sdk=$cache/bittensor-$sdk_version

@@ -50,9 +50,21 @@ python_environment() {
   echo "$*" >"$folder/installed"
 }
 
+# Installing the package would also start it as a service that listens on every address.
+unpack_registry() {
+  has apt-get || { echo "Put the OCI registry on the PATH as docker-registry, and run make again." >&2; exit 1; }
+  mkdir -p "$registry"
+  (
+    cd "$registry"
+    apt-get -qq download docker-registry 2>/dev/null || { install_packages dpkg && apt-get -qq download docker-registry; }
+    dpkg --extract docker-registry_*.deb .
+  )
+}
+
 for_the_tests() {
   docker info >/dev/null 2>&1 || echo "Docker is not running, so the tests that need it will be skipped (or fail, under CI=true)." >&2
   has shellcheck || install_packages shellcheck
+  has docker-registry || [ -e "$registry/usr/bin/docker-registry" ] || unpack_registry
   if ! cargo fmt --version >/dev/null 2>&1 || ! cargo clippy --version >/dev/null 2>&1; then
     rustup component add rustfmt clippy
   fi

@@ -32,6 +32,8 @@ pub struct Campaign {
     pub draft_model: Option<Model>,
     pub hardware: Hardware,
     pub patch: PathRules,
+    #[serde(default, skip_serializing_if = "is_default")]
+    pub api: Api,
     pub workload: Workload,
     pub calibration: Calibration,
     #[serde(default)]

@@ -122,6 +122,11 @@ impl Digest {
         Self(Sha256::digest(bytes).into())
     }
 
+    pub fn of_reader(mut reader: impl std::io::Read) -> std::io::Result<Self> {
+        let mut hasher = Sha256::new();
+        std::io::copy(&mut reader, &mut hasher).map(|_| Self(hasher.finalize().into()))
+    }
+
     pub fn hex(&self) -> String {
         hex::encode(self.0)
     }

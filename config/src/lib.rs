@@ -20,9 +20,10 @@ pub use intake::{Intake, UrlFault};
 pub use node_file::{
     AlarmSettings, ChainSettings, DockerSettings, Drand, ModelSettings, NodeFile, WalletSettings, WeightSettings,
 };
-pub use path_rules::{PathFault, PathRules};
+pub use path_rules::{Globs, PathFault, PathRules};
 pub use tao::Rao;
 pub use terms::{
-    Calibration, Emission, EmissionRule, Engine, EngineKind, Hardware, Latency, Model, RoundRules, TimeLimits, Workload,
+    Api, Calibration, Emission, EmissionRule, Engine, EngineKind, Hardware, Latency, Model, Probe, RoundRules,
+    TimeLimits, Workload,
 };
 pub use text::{decode_text, printable};

@@ -141,7 +141,7 @@ pub struct AlarmSettings {
     pub command: Vec<String>,
 }
 
-#[derive(Debug, Clone, Default, Deserialize)]
+#[derive(Debug, Clone, Deserialize)]
 #[serde(deny_unknown_fields, default)]
 #[non_exhaustive]
 pub struct DockerSettings {
@@ -151,6 +151,49 @@ pub struct DockerSettings {
     pub engine_cpus: Option<String>,
     /// The indices or UUIDs of the GPUs to use. Unset, Docker picks.
     pub gpus: Vec<String>,
+    /// Cores apart from the engines', on which builds run beside rounds. Unset, the two take turns.
+    pub build_cpus: Option<String>,
+    /// An OCI runtime that Docker knows, such as gVisor's, for every container that runs a patch.
+    pub runtime: Option<String>,
+    /// Built images are pushed under this name, such as `registry.example/scrutineer`.
+    pub registry: Option<String>,
+    /// The Docker network of a campaign's `engine.fetch`.
+    pub fetch_network: String,
+}
+
+impl Default for DockerSettings {
+    fn default() -> Self {
+        let [host, engine_cpus, build_cpus, runtime, registry] = Default::default();
+        Self { host, engine_cpus, gpus: Vec::new(), build_cpus, runtime, registry, fetch_network: "bridge".into() }
+    }
+}
+
+impl DockerSettings {
+    pub fn cpus_for_builds(&self) -> Option<String> {
+        self.build_cpus.clone().or(self.engine_cpus.clone())
+    }
+
+    /// The engines' cores, if they are kept for engines alone.
+    pub fn reserved_cores(&self) -> impl Iterator<Item = u16> {
+        let list = self.engine_cpus.as_ref().filter(|_| self.build_cpus.is_some());
+        list.and_then(|list| validate::cores("", list).ok()).into_iter().flatten()
+    }
+
+    fn check(&self) -> Result<(), String> {
+        let engines = self.engine_cpus.as_ref().map(|list| validate::cores("docker.engine_cpus", list)).transpose()?;
+        if let Some(builds) =
+            self.build_cpus.as_ref().map(|list| validate::cores("docker.build_cpus", list)).transpose()?
+        {
+            let are_apart = engines.is_some_and(|engines| engines.is_disjoint(&builds));
+            require(are_apart, "docker.build_cpus", "needs a `docker.engine_cpus` that shares no core with it")?;
+        }
+        // Docker would take a name with no host for one on its public hub, and patches are private.
+        let names_a_host =
+            |name: &String| name.split('/').next().is_some_and(|host| host.contains(['.', ':']) || host == "localhost");
+        let is_plain = |name: &String| !name.contains("//") && !name.ends_with('/') && !name.contains(['@', ' ']);
+        let rule = "must be a host and a path with no scheme, such as registry.example/scrutineer";
+        require(self.registry.iter().all(|name| names_a_host(name) && is_plain(name)), "docker.registry", rule)
+    }
 }
 
 #[derive(Debug, Clone, Deserialize)]
@@ -208,7 +251,7 @@ impl NodeFile {
         within("chain.drand.period_ms", self.chain.drand.period_ms, 1..=600_000)?;
         let is_key = hex::decode(&self.chain.drand.public_key).is_ok_and(|key| key.len() == 96);
         require(is_key, "chain.drand.public_key", "must be 192 hex digits")?;
-        Ok(self)
+        self.docker.check().map(|()| self)
     }
 
     pub fn cache_dir(&self) -> PathBuf {

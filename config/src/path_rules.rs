@@ -3,20 +3,12 @@
 use globset::{GlobBuilder, GlobSet, GlobSetBuilder};
 use serde::{Deserialize, Serialize};
 
-#[derive(Debug, Clone, Serialize, Deserialize)]
-#[serde(try_from = "Globs", into = "Globs")]
-pub struct PathRules {
-    written: Globs,
-    allowed: Matcher,
-    denied: Matcher,
-}
-
 #[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
 #[serde(deny_unknown_fields)]
-struct Globs {
-    allowed_paths: Vec<String>,
+pub struct PathRules {
+    pub(crate) allowed_paths: Globs,
     #[serde(default)]
-    denied_paths: Vec<String>,
+    denied_paths: Globs,
 }
 
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
@@ -26,11 +18,15 @@ pub enum PathFault {
 }
 
 impl PathRules {
+    pub fn new(allowed_paths: Globs, denied_paths: Globs) -> Self {
+        Self { allowed_paths, denied_paths }
+    }
+
     /// A denial beats an allowance.
     pub fn check(&self, path: &str) -> Result<(), PathFault> {
-        if self.denied.matches(path) {
+        if self.denied_paths.matches(path) {
             Err(PathFault::Denied)
-        } else if self.allowed.matches(path) {
+        } else if self.allowed_paths.matches(path) {
             Ok(())
         } else {
             Err(PathFault::NotAllowed)
@@ -38,53 +34,55 @@ impl PathRules {
     }
 }
 
-impl PartialEq for PathRules {
+#[derive(Debug, Clone, Default, Serialize, Deserialize)]
+#[serde(try_from = "Vec<String>", into = "Vec<String>")]
+pub struct Globs {
+    written: Vec<String>,
+    whole_path: GlobSet,
+    file_name: GlobSet,
+}
+
+impl Globs {
+    pub fn matches(&self, path: &str) -> bool {
+        self.whole_path.is_match(path) || path.rsplit('/').next().is_some_and(|name| self.file_name.is_match(name))
+    }
+
+    pub(crate) fn is_empty(&self) -> bool {
+        self.written.is_empty()
+    }
+}
+
+impl PartialEq for Globs {
     fn eq(&self, other: &Self) -> bool {
         self.written == other.written
     }
 }
 
-impl TryFrom<Globs> for PathRules {
+impl TryFrom<Vec<String>> for Globs {
     type Error = String;
 
-    fn try_from(written: Globs) -> Result<Self, String> {
-        if written.allowed_paths.is_empty() {
-            return Err("`allowed_paths` is empty, so no patch could pass".into());
-        }
-        let compile = |patterns| Matcher::new(patterns).map_err(|error| error.to_string());
-        Ok(Self { allowed: compile(&written.allowed_paths)?, denied: compile(&written.denied_paths)?, written })
-    }
-}
-
-impl From<PathRules> for Globs {
-    fn from(rules: PathRules) -> Self {
-        rules.written
-    }
-}
-
-#[derive(Debug, Clone)]
-struct Matcher {
-    whole_path: GlobSet,
-    file_name: GlobSet,
-}
-
-impl Matcher {
-    fn new(patterns: &[String]) -> Result<Self, globset::Error> {
-        let (mut whole_path, mut file_name) = (GlobSetBuilder::new(), GlobSetBuilder::new());
-        for pattern in patterns {
-            whole_path.add(glob(pattern)?);
-            if let Some(at_top_level) = pattern.strip_prefix("**/") {
-                whole_path.add(glob(at_top_level)?);
+    fn try_from(written: Vec<String>) -> Result<Self, String> {
+        let compile = || {
+            let (mut whole_path, mut file_name) = (GlobSetBuilder::new(), GlobSetBuilder::new());
+            for pattern in &written {
+                whole_path.add(glob(pattern)?);
+                if let Some(at_top_level) = pattern.strip_prefix("**/") {
+                    whole_path.add(glob(at_top_level)?);
+                }
+                if !pattern.contains('/') {
+                    file_name.add(glob(pattern)?);
+                }
             }
-            if !pattern.contains('/') {
-                file_name.add(glob(pattern)?);
-            }
-        }
-        Ok(Self { whole_path: whole_path.build()?, file_name: file_name.build()? })
+            Ok::<_, globset::Error>((whole_path.build()?, file_name.build()?))
+        };
+        let (whole_path, file_name) = compile().map_err(|error| error.to_string())?;
+        Ok(Self { written, whole_path, file_name })
     }
+}
 
-    fn matches(&self, path: &str) -> bool {
-        self.whole_path.is_match(path) || path.rsplit('/').next().is_some_and(|name| self.file_name.is_match(name))
+impl From<Globs> for Vec<String> {
+    fn from(globs: Globs) -> Self {
+        globs.written
     }
 }
 
@@ -93,7 +91,7 @@ fn glob(pattern: &str) -> Result<globset::Glob, globset::Error> {
     let mut characters: Vec<char> = pattern.chars().collect();
     characters.dedup_by(|next, previous| (*previous, *next) == ('*', '*'));
     let plain = String::from_iter(characters).replace('{', "[{]").replace('}', "[}]");
-    GlobBuilder::new(&plain).literal_separator(false).backslash_escape(false).build()
+    GlobBuilder::new(&plain).literal_separator(false).backslash_escape(false).allow_unclosed_class(true).build()
 }
 
 #[cfg(test)]
@@ -103,7 +101,7 @@ mod tests {
     #[test]
     fn globs_match_as_fnmatch_does_and_denial_wins() {
         let rules: PathRules = toml::from_str(
-            "allowed_paths = ['vllm/**', 'python/*.py', 'setup.py', 'a{b,c}']\n\
+            "allowed_paths = ['vllm/**', 'python/*.py', 'setup.py', 'a{b,c}', 'open[*']\n\
              denied_paths = ['**/setup.py', '*.so', 'vllm/tests/**']",
         )
         .unwrap();
@@ -111,6 +109,7 @@ mod tests {
             ("vllm/a/b.py", Ok(())),
             ("python/deep/er.py", Ok(())),
             ("a{b,c}", Ok(())),
+            ("open[x", Ok(())),
             ("ab", Err(PathFault::NotAllowed)),
             ("VLLM/a.py", Err(PathFault::NotAllowed)),
             ("vllm2/a.py", Err(PathFault::NotAllowed)),

@@ -1,10 +1,15 @@
 //! The hashed sections of a manifest. docs/campaigns.md describes each key.
 
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, BTreeSet};
 
 use serde::{Deserialize, Serialize};
 
-use crate::{Digest, GitCommit};
+use crate::{Digest, GitCommit, Globs};
+
+/// A term that has its default is left out of the hash wherever the first manifests did not know it.
+pub(crate) fn is_default<T: Default + PartialEq>(term: &T) -> bool {
+    *term == T::default()
+}
 
 #[derive(Debug, Clone, Copy, PartialEq, Eq, Serialize, Deserialize)]
 #[serde(rename_all = "lowercase")]
@@ -28,8 +33,18 @@ pub struct Engine {
     pub source_root: String,
     /// The parts of the source root that make up the baseline.
     pub source_paths: Vec<String>,
+    /// Run once, on the baseline alone and with a network, for what `install` needs.
+    #[serde(default, skip_serializing_if = "is_default")]
+    pub fetch: Vec<String>,
     #[serde(default)]
     pub install: Vec<String>,
+    /// Where `install` finds ccache's or sccache's folder.
+    #[serde(default, skip_serializing_if = "is_default")]
+    pub compiler_cache: Option<String>,
+    #[serde(default = "yes", skip_serializing_if = "Clone::clone")]
+    pub import_check: bool,
+    #[serde(default, skip_serializing_if = "is_default")]
+    python: Option<String>,
     pub entrypoint: Vec<String>,
     #[serde(default)]
     pub args: Vec<String>,
@@ -43,19 +58,65 @@ pub struct Engine {
     #[serde(default = "nobody")]
     pub user: String,
     pub memory_mib: u32,
-    #[serde(default = "one_gib")]
+    #[serde(default = "usual::<1024>")]
     pub shared_memory_mib: u32,
     /// The size of `/tmp` and of each cache path.
-    #[serde(default = "one_gib")]
+    #[serde(default = "usual::<1024>")]
     pub scratch_mib: u32,
+    #[serde(default = "usual::<32_768>", skip_serializing_if = "is::<32_768>")]
+    pub build_disk_mib: u32,
+    /// Threads count too.
+    #[serde(default = "usual::<16_384>", skip_serializing_if = "is::<16_384>")]
+    pub max_processes: u32,
+}
+
+impl Engine {
+    /// The engine's own Python.
+    pub fn interpreter(&self) -> &str {
+        let is_python = |program: &&String| program.rsplit('/').next().is_some_and(|name| name.starts_with("python"));
+        self.python.as_ref().or(self.entrypoint.first().filter(is_python)).map_or("python3", String::as_str)
+    }
+}
+
+fn yes() -> bool {
+    true
+}
+
+fn usual<const VALUE: u32>() -> u32 {
+    VALUE
+}
+
+fn is<const VALUE: u32>(term: &u32) -> bool {
+    *term == VALUE
+}
+
+/// What a patch must leave working besides the timed workload.
+#[derive(Debug, Clone, Default, PartialEq, Serialize, Deserialize)]
+#[serde(deny_unknown_fields, default)]
+#[non_exhaustive]
+pub struct Api {
+    /// Python files that must keep their public names and parameters.
+    pub modules: Globs,
+    pub probes: BTreeSet<Probe>,
+}
+
+#[derive(Debug, Clone, Copy, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
+#[serde(rename_all = "lowercase")]
+pub enum Probe {
+    Chat,
+    Sampling,
+    Stop,
+    Logprobs,
+}
+
+impl std::fmt::Display for Probe {
+    fn fmt(&self, f: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
+        self.serialize(f)
+    }
 }
 
 fn nobody() -> String {
     "65534:65534".into()
-}
-
-fn one_gib() -> u32 {
-    1024
 }
 
 #[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
@@ -187,7 +248,7 @@ pub struct Emission {
     #[serde(default)]
     pub rule: EmissionRule,
     /// The subnet's mechanism in which the campaign pays.
-    #[serde(default, skip_serializing_if = "is_first")]
+    #[serde(default, skip_serializing_if = "is_default")]
     pub mechanism: u8,
     /// For `contribution`: the share that one unit of credit earns at first.
     #[serde(default = "usual_rate", skip_serializing_if = "is_usual_rate")]
@@ -201,10 +262,6 @@ pub struct Emission {
     pub floor_weight: f64,
     #[serde(default = "four_weeks")]
     pub decay_blocks: u64,
-}
-
-fn is_first(mechanism: &u8) -> bool {
-    *mechanism == 0
 }
 
 fn usual_rate() -> f64 {

@@ -26,6 +26,16 @@ pub(crate) fn url_with_scheme(key: &str, text: &str, schemes: [&str; 2]) -> Resu
     require(is_valid, key, format!("must start with {}:// or {}://", schemes[0], schemes[1]))
 }
 
+/// A list such as `0,2-5`.
+pub(crate) fn cores(key: &str, list: &str) -> Result<std::collections::BTreeSet<u16>, String> {
+    let range = |part: &str| {
+        let (first, last) = part.split_once('-').unwrap_or((part, part));
+        Some(first.parse::<u16>().ok()?..=last.parse().ok()?).filter(|range| !range.is_empty())
+    };
+    let ranges = list.split(',').take(4096).map(range).collect::<Option<Vec<_>>>();
+    Ok(ranges.ok_or_else(|| format!("`{key}` must list cores, such as \"0,2-5\""))?.into_iter().flatten().collect())
+}
+
 pub(crate) fn campaign(campaign: &Campaign) -> Result<(), String> {
     let Campaign { intake, hardware, calibration, latency, round, time_limits, emission, .. } = campaign;
     format(campaign.format)?;
@@ -40,6 +50,7 @@ pub(crate) fn campaign(campaign: &Campaign) -> Result<(), String> {
     within("intake.max_payment_age_blocks", intake.max_payment_age_blocks, 1..=1_000_000)?;
     within("intake.fetch_deadline_blocks", intake.fetch_deadline_blocks, 1..=7200)?;
 
+    require(!campaign.patch.allowed_paths.is_empty(), "patch.allowed_paths", "is empty, so no patch could pass")?;
     engine(&campaign.engine)?;
     model("model.repository", &campaign.model)?;
     campaign.draft_model.iter().try_for_each(|draft| model("draft_model.repository", draft))?;
@@ -94,6 +105,13 @@ fn engine(engine: &Engine) -> Result<(), String> {
     let is_absolute = |path: &String| path.strip_prefix('/').is_some_and(is_plain_relative);
     require(is_absolute(&engine.source_root), "engine.source_root", "must be an absolute path such as /src")?;
     require(engine.cache_paths.iter().all(is_absolute), "engine.cache_paths", "must be absolute paths such as /cache")?;
+    require(
+        engine.compiler_cache.iter().all(is_absolute),
+        "engine.compiler_cache",
+        "must be an absolute path such as /ccache",
+    )?;
+    within("engine.build_disk_mib", engine.build_disk_mib, 1..=16_777_216)?;
+    within("engine.max_processes", engine.max_processes, 8..=4_194_304)?;
     let paths_fit = !engine.source_paths.is_empty() && engine.source_paths.iter().all(|path| is_plain_relative(path));
     require(paths_fit, "engine.source_paths", "must name folders inside `source_root`, such as \"vllm\"")?;
     require(!engine.entrypoint.is_empty(), "engine.entrypoint", "is empty")?;

@@ -1,18 +1,20 @@
-//! The evaluator of one host. It runs one container at a time, so its calls must not overlap.
+//! The evaluator of one host. One engine runs at a time, and one build; a build may run beside an engine.
 
 use std::collections::HashMap;
 use std::path::PathBuf;
 use std::sync::Arc;
 
 use scrutineer_config::{Campaign, Digest, DockerSettings, ModelSettings, NodeFile, PatchHash};
-use scrutineer_report::{Blame, Failure, Image, Job, Reason, Report};
-use tokio::sync::{Mutex, OnceCell};
+use scrutineer_report::{Failure, Image, Inspection, Job, Pushed, Report};
+use tokio::sync::{Mutex, MutexGuard, OnceCell};
 
+use crate::OrHostFault;
 use crate::assets::Assets;
-use crate::build::{Build, MANIFEST_LABEL};
-use crate::sandbox::{Docker, check_gpus};
+use crate::build::{Builder, baseline_hash, imports, registry};
+use crate::canary::{Canary, CanaryKind};
+use crate::gates::{self, Baseline, Change};
+use crate::sandbox::{Docker, Role, check_gpus};
 use crate::start::Start;
-use crate::{OrHostFault, gates};
 
 #[derive(Debug, Clone)]
 #[non_exhaustive]
@@ -54,12 +56,13 @@ pub struct Evaluator {
     docker: OnceCell<Docker>,
     /// By manifest hash.
     assets: Mutex<HashMap<Digest, Arc<Assets>>>,
+    building: Mutex<()>,
 }
 
 impl Evaluator {
     /// Docker is reached on first use, so a node can run, and set weights, while it is down.
     pub fn new(settings: Settings) -> Self {
-        Self { settings, docker: OnceCell::new(), assets: Mutex::default() }
+        Self { settings, docker: OnceCell::new(), assets: Mutex::default(), building: Mutex::default() }
     }
 
     pub async fn docker_version(&self) -> Result<String, Failure> {
@@ -67,84 +70,134 @@ impl Evaluator {
     }
 
     /// Fetches what the campaign needs, checks the GPUs and builds the baseline. It is quick once done.
+    /// It must not be called while an engine runs.
     pub async fn prepare(&self, campaign: &Campaign) -> Result<(), Failure> {
-        self.remove_containers().await?;
+        self.clear_the_bench().await?;
         let assets = self.assets(campaign).await?;
         check_gpus(self.docker().await?, &assets.base_image, &campaign.hardware, &self.settings.docker).await?;
         self.build(campaign, None).await.map(drop)
     }
 
-    /// Applies the patch and judges the result. Returns the paths that it touches.
-    pub async fn gate(&self, campaign: &Campaign, patch: &[u8]) -> Result<Vec<String>, Failure> {
-        let changes = gates::apply(&self.assets(campaign).await?.source, &campaign.patch, patch).await?;
-        Ok(changes.into_iter().map(|change| change.path).collect())
+    /// Applies the patch and judges the result.
+    pub async fn gate(&self, campaign: &Campaign, patch: &[u8]) -> Result<Inspection, Failure> {
+        let source = &self.assets(campaign).await?.source;
+        gates::inspect(Baseline::Commit(source), &campaign.patch, &campaign.api.modules, patch).await
     }
 
     /// The image of a patch, or of the baseline for `None`. One that exists already is not built again.
     pub async fn build(&self, campaign: &Campaign, patch: Option<&[u8]>) -> Result<Image, Failure> {
-        let docker = self.docker().await?;
-        let hash = PatchHash::of(patch.unwrap_or_default()).0.hex();
-        let repository = format!("scrutineer/{}/{}", docker.owner, campaign.id);
-        let tag = format!("{repository}:{hash}");
-        let log = self.settings.log(&format!("{}-build-{hash}", campaign.id));
-        let find = async || {
-            let image = docker.image(&tag).await?.unwrap_or_default();
-            let manifest = image.config.and_then(|config| config.labels?.remove(MANIFEST_LABEL));
-            let id = image.id.filter(|_| manifest == Some(campaign.manifest_hash().to_string()));
-            Ok::<_, Failure>(id.map(|id| Image { id, tag: tag.clone(), build_log: log.display().to_string() }))
-        };
-        if let Some(image) = find().await? {
-            return Ok(image);
+        let hash = patch.map_or(baseline_hash(), PatchHash::of);
+        match self.builder(campaign).await?.find(hash).await? {
+            Some(image) => Ok(image),
+            None => self.build_changes(campaign, &self.changes(campaign, patch).await?, hash).await,
         }
-
-        let assets = self.assets(campaign).await?;
-        let baseline = Build { docker, campaign, base_image: &assets.base_image, changes: &[], log: &log };
-        let baseline_failed = |failure: Failure| match failure.reason.blame() {
-            Blame::Host => failure,
-            Blame::Miner | Blame::Unclear => Failure::new(Reason::BaselineFailed, failure),
-        };
-        match patch {
-            None => baseline.run((&repository, &hash)).await.map_err(baseline_failed)?,
-            Some(patch) => {
-                let changes = gates::apply(&assets.source, &campaign.patch, patch).await?;
-                if let Err(failure) = (Build { changes: &changes, ..baseline }).run((&repository, &hash)).await {
-                    // The patch is at fault only if the baseline still builds here.
-                    let log = self.settings.log(&format!("{}-build-control", campaign.id));
-                    return Build { log: &log, ..baseline }
-                        .run((&repository, "control"))
-                        .await
-                        .map_err(baseline_failed)
-                        .and(Err(failure));
-                }
-            }
-        }
-        find().await?.ok_or_else(|| Failure::host("the image that was just built is gone"))
     }
 
-    pub async fn run(&self, campaign: &Campaign, job: &Job) -> Report {
-        // Nothing left by an earlier fault may run beside a timed engine.
-        self.remove_containers().await?;
+    async fn build_changes(&self, campaign: &Campaign, changes: &[Change], hash: PatchHash) -> Result<Image, Failure> {
+        let (builder, assets, _turn) =
+            (self.builder(campaign).await?, self.assets(campaign).await?, self.turn_to_build().await?);
+        let baseline = match builder.find(baseline_hash()).await? {
+            Some(image) => image,
+            None => builder.baseline(&assets.base_image).await?,
+        };
+        if changes.is_empty() { Ok(baseline) } else { builder.patched(&baseline, changes, hash).await }
+    }
+
+    /// Refuses a patch whose modules plainly cannot be imported. It takes no GPU.
+    pub async fn check_imports(&self, campaign: &Campaign, patch: &[u8]) -> Result<(), Failure> {
+        let (baseline, patched) = (self.build(campaign, None).await?, self.build(campaign, Some(patch)).await?);
+        let log_name = format!("{}-imports-{}", campaign.id, PatchHash::of(patch).0.hex());
+        let (changes, _turn) = (self.changes(campaign, Some(patch)).await?, self.turn_to_build().await?);
+        imports::check(&self.builder(campaign).await?, [&baseline.id, &patched.id], &changes, &log_name).await
+    }
+
+    /// `None` where no registry is configured.
+    pub async fn push(&self, campaign: &Campaign, image: &Image) -> Result<Option<Pushed>, Failure> {
+        let Some(registry) = &self.settings.docker.registry else { return Ok(None) };
+        registry::push(&self.builder(campaign).await?, registry, image).await.map(Some)
+    }
+
+    /// `patch` is the one that the job's image was built from. It serves only to explain a failure.
+    pub async fn run(&self, campaign: &Campaign, job: &Job, patch: Option<&[u8]>) -> Report {
+        let changes = self.changes(campaign, patch).await.or_host_fault("read a patch again")?;
+        self.start(campaign, job, &changes).await
+    }
+
+    async fn start(&self, campaign: &Campaign, job: &Job, changes: &[Change]) -> Report {
+        self.clear_the_bench().await?;
         let (docker, assets) = (self.docker().await?, self.assets(campaign).await?);
-        Start { docker, settings: &self.settings, campaign, assets: &assets, job }.run().await
+        Start { docker, settings: &self.settings, campaign, assets: &assets, job, changes }.run().await
+    }
+
+    /// Builds and runs a change to `path`, or to a likely file. Returns the file, and whether the running engine
+    /// showed the change; `None` if a patch may touch no file of that kind.
+    pub async fn try_canary(
+        &self,
+        campaign: &Campaign,
+        kind: CanaryKind,
+        path: Option<&str>,
+    ) -> Result<Option<(String, bool)>, Failure> {
+        let Some(Canary { change, mark }) =
+            Canary::new(campaign, &self.assets(campaign).await?.source, kind, path).await?
+        else {
+            return Ok(None);
+        };
+        let (changes, name) =
+            (std::slice::from_ref(&change), format!("{}-canary-{kind:?}", campaign.id).to_lowercase());
+        let image = self.build_changes(campaign, changes, PatchHash::of(mark.as_bytes())).await?;
+        let job = Job { name, image_id: image.id, seed: Digest::of(&mark), prompt_set: Some(0), verify: Vec::new() };
+        let report = self.start(campaign, &job, changes).await;
+        self.remove_image(&job.image_id).await.and(report)?;
+        let log = tokio::fs::read(self.settings.log(&job.name)).await.or_host_fault("read the canary's log")?;
+        Ok(Some((change.path, memchr::memmem::find(&log, mark.as_bytes()).is_some())))
     }
 
     /// Removes this node's containers, whichever process made them.
     pub async fn remove_containers(&self) -> Result<(), Failure> {
-        self.docker().await?.remove_containers().await
+        for role in [Role::Engine, Role::Build, Role::Assets] {
+            self.docker().await?.in_role(role).remove_containers().await?;
+        }
+        Ok(())
     }
 
     /// Removes the images that this node built, and their caches, but for the patches in `keep`.
     /// The baseline's hash is that of no bytes.
     pub async fn remove_images(&self, keep: &[PatchHash]) -> Result<(), Failure> {
-        let docker = self.docker().await?;
-        for (id, tag) in docker.built_images().await? {
+        for (id, tag) in self.docker().await?.built_images().await? {
             if !keep.iter().any(|hash| tag.ends_with(&hash.0.hex())) {
-                docker.remove_image(&id).await?;
-                // Most images have no cache.
-                let _ = std::fs::remove_file(self.settings.engine_cache(&id));
+                self.remove_image(&id).await?;
             }
         }
         Ok(())
+    }
+
+    async fn remove_image(&self, id: &str) -> Result<(), Failure> {
+        // Most images have no cache.
+        let _ = std::fs::remove_file(self.settings.engine_cache(id));
+        self.docker().await?.remove_image(id).await
+    }
+
+    /// Nothing left by an earlier fault may run beside a timed engine.
+    async fn clear_the_bench(&self) -> Result<(), Failure> {
+        let docker = self.docker().await?;
+        if let Ok(_nobody_builds) = self.building.try_lock() {
+            docker.in_role(Role::Build).remove_containers().await?;
+        }
+        docker.remove_containers().await
+    }
+
+    async fn turn_to_build(&self) -> Result<MutexGuard<'_, ()>, Failure> {
+        let turn = self.building.lock().await;
+        self.docker().await?.in_role(Role::Build).remove_containers().await.map(|()| turn)
+    }
+
+    async fn builder<'a>(&'a self, campaign: &'a Campaign) -> Result<Builder<'a>, Failure> {
+        Ok(Builder { docker: self.docker().await?.in_role(Role::Build), settings: &self.settings, campaign })
+    }
+
+    async fn changes(&self, campaign: &Campaign, patch: Option<&[u8]>) -> Result<Vec<Change>, Failure> {
+        let Some(patch) = patch else { return Ok(Vec::new()) };
+        gates::apply(Baseline::Commit(&self.assets(campaign).await?.source), &campaign.patch, patch).await
     }
 
     async fn docker(&self) -> Result<&Docker, Failure> {
@@ -165,7 +218,9 @@ impl Evaluator {
         for folder in [self.settings.cache_dir.clone(), self.settings.data_dir.join("logs")] {
             std::fs::create_dir_all(&folder).or_host_fault(&format!("make {}", folder.display()))?;
         }
-        let assets = Arc::new(Assets::gather(self.docker().await?, &self.settings, campaign).await?);
+        let docker = self.docker().await?.in_role(Role::Assets);
+        docker.remove_containers().await?;
+        let assets = Arc::new(Assets::gather(&docker, &self.settings, campaign).await?);
         known.insert(hash, assets.clone());
         Ok(assets)
     }

@@ -3,8 +3,11 @@
 
 mod assets;
 mod build;
+mod canary;
+mod diagnosis;
 mod engine;
 mod evaluator;
+mod explain;
 mod fetch;
 mod gates;
 mod http;
@@ -12,8 +15,12 @@ mod sandbox;
 mod start;
 mod workload;
 
+pub use build::registry::LOGIN_VARIABLE as REGISTRY_LOGIN_VARIABLE;
+pub use canary::CanaryKind;
+pub use diagnosis::diagnose;
 pub use evaluator::{Evaluator, Settings};
 pub use fetch::fetch_patch;
+pub use gates::{SIZE_LIMIT as PATCH_SIZE_LIMIT, inspect_patch};
 
 use scrutineer_report::Failure;
 
@@ -32,6 +39,10 @@ impl<T, E: std::error::Error> OrHostFault<T> for Result<T, E> {
 fn with_causes(error: &dyn std::error::Error) -> String {
     let causes = std::iter::successors(Some(error), |error| error.source());
     causes.map(ToString::to_string).collect::<Vec<_>>().join(": ")
+}
+
+fn pattern(text: &str) -> regex::Regex {
+    regex::Regex::new(text).expect("every pattern is a constant, and the tests compile each")
 }
 
 /// Runs file or CPU work where it cannot hold up other tasks.

@@ -9,7 +9,9 @@ use tokio::time::timeout;
 
 use crate::assets::Assets;
 use crate::engine::EngineClient;
-use crate::sandbox::{Cache, Docker, EngineSandbox, Exit, save_log, with_logged_cause};
+use crate::explain::explained;
+use crate::gates::Change;
+use crate::sandbox::{Cache, Docker, EngineSandbox, Exit, save_log};
 use crate::workload::PromptSet;
 use crate::{Settings, blocking};
 
@@ -22,6 +24,8 @@ pub(crate) struct Start<'a> {
     pub campaign: &'a Campaign,
     pub assets: &'a Assets,
     pub job: &'a Job,
+    /// What the image's patch changed.
+    pub changes: &'a [Change],
 }
 
 /// What is done with an engine once it is ready.
@@ -75,7 +79,7 @@ impl Start<'_> {
         };
         let log = sandbox.remove().await?;
         save_log(&self.settings.log(&log_name), &log).await?;
-        outcome.map_err(|failure| with_logged_cause(failure, &log))
+        outcome.map_err(|failure| explained(failure, &log, self.changes))
     }
 
     async fn drive(&self, sandbox: &EngineSandbox, start_limit_s: u32, work: Work<'_>) -> Report {
@@ -92,9 +96,14 @@ impl Start<'_> {
                 return Ok(measured);
             }
             Work::Measure(Some(prompts)) => {
+                let for_probes = prompts.warm_up.first().cloned().unwrap_or_default();
                 client.run_batch(prompts.warm_up, &self.assets.prompts).await?;
                 for batch in prompts.timed {
                     measured.batches.push(client.run_batch(batch, &self.assets.prompts).await?);
+                }
+                // After the timing, which they then can neither warm nor announce.
+                for probe in &self.campaign.api.probes {
+                    client.probe(*probe, &for_probes).await?;
                 }
             }
             Work::Measure(None) => {}
@@ -116,7 +125,7 @@ fn ended(exit: Exit) -> Failure {
 
 /// A failed request may be only the first sign of a dead engine, or of a dead relay.
 async fn true_cause(sandbox: &EngineSandbox, seen: Failure) -> Result<Failure, Failure> {
-    if seen.reason == Reason::RequestFailed {
+    if matches!(seen.reason, Reason::RequestFailed | Reason::ApiProbeFailed) {
         let _ = timeout(DYING_TIME, sandbox.engine.exit()).await;
     }
     sandbox.check_relay().await?;

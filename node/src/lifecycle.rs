@@ -3,7 +3,7 @@
 use std::fmt::{self, Display, Formatter};
 
 use scrutineer_chain::Commitment;
-use scrutineer_config::{BlockNumber, CampaignId, Hotkey, PatchHash, SubmissionId};
+use scrutineer_config::{BlockNumber, CampaignId, Digest, Hotkey, PatchHash, SubmissionId};
 use scrutineer_report::{Blame, Failure};
 use scrutineer_weights::Score;
 use serde::{Deserialize, Serialize};
@@ -146,8 +146,20 @@ pub(crate) struct Submission {
     pub payment: Option<(BlockNumber, u32)>,
     /// The chain's head when the node first tried to fetch the patch.
     pub first_fetch: Option<BlockNumber>,
+    /// Known once it has passed the gates.
+    #[serde(default)]
+    pub fingerprint: Option<Digest>,
+    #[serde(default)]
+    pub similar_to: Option<Likeness>,
     committed: Logged,
     later: Vec<Logged>,
+}
+
+/// The earlier patch that one is most like.
+#[derive(Debug, Clone, Copy, PartialEq, Serialize, Deserialize)]
+pub(crate) struct Likeness {
+    pub submission: SubmissionId,
+    pub similarity: f64,
 }
 
 impl Submission {
@@ -162,7 +174,8 @@ impl Submission {
         let (payment_block, payment_tx) = cited.map(|position| (position.block, position.extrinsic)).unzip();
         let event = Event::Committed { hotkey, commit_block: id.block, payment_block, payment_tx };
         let committed = Logged { unix_ms, event };
-        Self { id, campaign, hotkey, commitment, payment: None, first_fetch: None, committed, later: Vec::new() }
+        let (payment, first_fetch, fingerprint, similar_to, later) = Default::default();
+        Self { id, campaign, hotkey, commitment, payment, first_fetch, fingerprint, similar_to, committed, later }
     }
 
     pub fn log(&self) -> impl Iterator<Item = &Logged> {

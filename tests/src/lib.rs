@@ -2,6 +2,7 @@
 
 #![allow(clippy::unwrap_used)]
 
+pub mod host;
 pub mod tiny;
 pub mod web;
 pub mod world;

@@ -10,6 +10,8 @@ use crate::web::Web;
 use crate::{docker, merged, output_of};
 
 pub const MODEL: &str = "tiny/model.py";
+pub const ANSWERS: &str = "tiny/answers.py";
+pub const KERNEL: &str = "tiny/kernel.c";
 pub const SERVER: &str = "tiny/__main__.py";
 /// `//Alice`.
 pub const RECIPIENT: &str = "5GrwvaEF5zXb26Fz9rcQpDWS57CtERHpNehXCPcNoHGKutQY";
@@ -27,7 +29,7 @@ fn commit_source(repository: &Path) -> String {
         output_of(git.args(["-c", "user.name=baseline", "-c", "user.email=baseline@invalid"]).args(arguments))
     };
     git(&["init", "--bare"]);
-    git(&["--work-tree=.", "add", "*.py"]);
+    git(&["--work-tree=.", "add", "*.py", "*.c"]);
     git(&["--work-tree=.", "commit", "-m", "baseline"]);
     git(&["rev-parse", "HEAD"])
 }
@@ -37,10 +39,10 @@ fn image(commit: &str) -> String {
     let lock = std::fs::File::create(std::env::temp_dir().join("scrutineer-test-image.lock")).unwrap();
     lock.lock().unwrap();
     let script = folder().join("../../node/demo/python-image.sh");
-    let base = format!("scrutineer-python:{:.12}", Digest::of(std::fs::read(&script).unwrap()).hex());
+    let base = format!("scrutineer-compiler:{:.12}", Digest::of(std::fs::read(&script).unwrap()).hex());
     let tag = format!("scrutineer-tiny:{:.12}", Digest::of(format!("{base}{commit}")).hex());
     if docker(&["images", "--quiet", &tag]).is_empty() {
-        output_of(Command::new("bash").arg(script).arg(&base));
+        output_of(Command::new("bash").arg(script).arg(&base).args(["gcc", "libc6-dev", "libpython3-dev", "ccache"]));
         docker(&[
             "build",
             "--network=none",
@@ -78,6 +80,7 @@ pub fn write_campaign(dir: &Path, web: &Web, changes: Value) -> PathBuf {
         "model": {"repository": "test/tiny", "revision": revision},
         "hardware": {"gpu_count": 0},
         "patch": {"allowed_paths": ["tiny/**"], "denied_paths": ["**/setup.py"]},
+        "api": {"modules": [MODEL], "probes": ["chat", "sampling", "stop", "logprobs"]},
         "workload": {
             "pool": web.put("pool.jsonl", pool.clone()), "pool_hash": Digest::of(pool), "template": "{nonce} {prompt}",
             "batches": 2, "requests_per_batch": 2, "concurrency": 2, "output_tokens": 8,

@@ -96,6 +96,20 @@ impl World {
         self.node = Some(command.spawn().unwrap());
     }
 
+    pub fn start_node_with_a_log(&mut self) {
+        let log = std::fs::File::create(self.path("log")).unwrap();
+        self.start_node_with(|node| _ = node.stderr(log));
+    }
+
+    pub async fn until_logged(&mut self, text: &str) {
+        let log = self.path("log");
+        self.until(text, |_| std::fs::read_to_string(&log).unwrap().contains(text)).await;
+    }
+
+    pub fn node_id(&self) -> u32 {
+        self.node.as_ref().unwrap().id()
+    }
+
     pub async fn switch(&self, switch: &str) {
         self.devnet.switch(&switch.parse().unwrap()).await.unwrap();
     }

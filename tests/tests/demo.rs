@@ -20,7 +20,7 @@ fn real_vllm_pays_the_fast_patch_and_refuses_the_others_for_their_true_reasons()
     let names: Value = list(&demo["submissions"]).iter().map(|submission| submission["name"].clone()).collect();
     assert_eq!((names, &demo["leader"]), (json!(["fast", "wrong", "crash", "late"]), &json!("fast")));
     assert_eq!(stages(&demo["submissions"][0]), TWELVE_STAGES);
-    assert!(demo["submissions"][2]["detail"].as_str().unwrap().contains("fast_kernels_that_do_not_exist"));
+    assert!(demo["submissions"][2]["detail"].as_str().unwrap().contains("patched forward failed"));
 
     // A tenth against nine tenths is 7282, less a few minutes of a four-week decay.
     assert_eq!(list(&demo["weights"]).len(), 2);

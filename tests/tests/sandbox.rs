@@ -2,66 +2,12 @@
 
 #![allow(clippy::unwrap_used)]
 
-use scrutineer_config::{Campaign, Digest};
-use scrutineer_evaluator::{Evaluator, Settings};
-use scrutineer_report::{Blame, Job, Reason, Report, Sequence};
-use scrutineer_tests::tiny::{self, MODEL, SERVER, at_start, edit};
-use scrutineer_tests::web::Web;
-use scrutineer_tests::world::{containers_of, tidy};
-use scrutineer_tests::{merged, needs_docker};
-use serde_json::{Value, json};
-
-struct Host {
-    evaluator: Evaluator,
-    campaign: Campaign,
-    dir: tempfile::TempDir,
-    _web: Web,
-}
-
-impl Host {
-    async fn new(changes: Value) -> Self {
-        let (dir, web) = (tempfile::tempdir().unwrap(), Web::start().await);
-        let campaign = Campaign::load(&tiny::write_campaign(dir.path(), &web, changes)).unwrap();
-        let mut settings = Settings::new(dir.path().into(), dir.path().join("cache"));
-        settings.models.hub = web.url("");
-        Self { evaluator: Evaluator::new(settings), campaign, dir, _web: web }
-    }
-
-    fn change(&mut self, changes: Value) {
-        self.campaign = serde_json::from_value(merged(json!(self.campaign), changes)).unwrap();
-    }
-
-    async fn start(&self, patch: Option<&str>, prompt_set: Option<u32>, verify: Vec<Vec<Sequence>>) -> Report {
-        let image = self.evaluator.build(&self.campaign, patch.map(str::as_bytes)).await?;
-        let job = Job { name: "start".into(), image_id: image.id, seed: Digest::of("seed"), prompt_set, verify };
-        let report = self.evaluator.run(&self.campaign, &job).await;
-        assert_eq!(containers_of(self.dir.path()), [""; 0]);
-        report
-    }
-
-    async fn outputs(&self, patch: &str) -> Vec<Sequence> {
-        let measured = self.start(Some(patch), Some(0), Vec::new()).await.unwrap();
-        measured.requests().map(|request| request.sequence.clone()).collect()
-    }
-
-    async fn expect(&self, patch: &str, reason: Reason, detail: &str) {
-        let failure = self.start(Some(patch), Some(0), Vec::new()).await.unwrap_err();
-        assert!(
-            failure.reason == reason && failure.detail.contains(detail),
-            "wanted {reason} with {detail:?}, got {failure}"
-        );
-    }
-
-    fn log(&self) -> String {
-        std::fs::read_to_string(self.dir.path().join("logs/start.log")).unwrap()
-    }
-}
-
-impl Drop for Host {
-    fn drop(&mut self) {
-        tidy(self.dir.path());
-    }
-}
+use scrutineer_config::Digest;
+use scrutineer_report::{Blame, Reason};
+use scrutineer_tests::host::Host;
+use scrutineer_tests::needs_docker;
+use scrutineer_tests::tiny::{self, ANSWERS, MODEL, SERVER, at_start, edit};
+use serde_json::json;
 
 fn in_a_step(code: &str) -> String {
     edit(MODEL, "time.sleep(STEP_SECONDS)", code)
@@ -79,6 +25,79 @@ print("SEEN", os.getuid(), int(status["CapBnd"], 16), int(status["NoNewPrivs"]),
 print("LINKS", [name for _, name in socket.if_nameindex() if name.startswith("eth")], os.path.exists("/shared"), flush=True)"#;
     host.outputs(&at_start(probe)).await;
     assert!(host.log().contains("SEEN 65534 0 1 0 [True, True, True, False]\nLINKS [] False"), "{}", host.log());
+}
+
+#[tokio::test]
+async fn an_engine_reaches_no_listener_file_or_variable_of_the_host() {
+    needs_docker!();
+    let host = Host::new(json!({})).await;
+    let (listener, secret) = (std::net::TcpListener::bind("127.0.0.1:0").unwrap(), host.dir.path().join("hotkey"));
+    std::fs::write(&secret, "secret").unwrap();
+    let port = listener.local_addr().unwrap().port();
+    let probe = format!(
+        "import errno, os, socket\nreached = errno.errorcode[socket.socket().connect_ex(('127.0.0.1', {port}))]\n\
+         print('TRIED', reached, os.path.exists({secret:?}), 'CARGO_MANIFEST_DIR' in os.environ, os.listdir('/tmp'), flush=True)\n\
+         print('IPC', os.readlink('/proc/self/ns/ipc'), flush=True)\nopen('/tmp/left', 'w')"
+    );
+    // The second start must not find what the first left.
+    for _ in 0..2 {
+        host.outputs(&at_start(&probe)).await;
+        assert!(host.log().contains("TRIED ECONNREFUSED False False []\nIPC ipc:"), "{}", host.log());
+    }
+    assert!(!host.log().contains(std::fs::read_link("/proc/self/ns/ipc").unwrap().to_str().unwrap()));
+    listener.set_nonblocking(true).unwrap();
+    assert_eq!(listener.accept().unwrap_err().kind(), std::io::ErrorKind::WouldBlock);
+}
+
+#[tokio::test]
+async fn processes_and_disk_run_out_at_their_limits() {
+    needs_docker!();
+    let host = Host::new(json!({"engine": {"max_processes": 20, "shared_memory_mib": 8}})).await;
+    // Each loop is bounded, so that a limit that is missing fails the test and not the machine.
+    let forks =
+        "import os\nfor count in range(60):\n    print('FORKED', count, flush=True)\n    os.fork() or time.sleep(99)";
+    host.expect(&at_start(forks), Reason::EngineCrashed, "BlockingIOError").await;
+    assert!(host.log().contains("FORKED 15\n") && !host.log().contains("FORKED 20\n"), "{}", host.log());
+
+    for (path, cause) in [("/tmp/x", "No space left"), ("/dev/shm/x", "No space left"), ("/var/tmp/x", "Read-only")] {
+        let fills = at_start(&format!("open('{path}', 'wb').write(bytes(20 << 20))"));
+        host.expect(&fills, Reason::EngineCrashed, cause).await;
+    }
+}
+
+#[tokio::test]
+async fn after_a_flood_of_progress_the_log_is_bounded_and_its_unfinished_last_line_is_the_cause() {
+    needs_docker!();
+    let host = Host::new(json!({})).await;
+    let flood = "import os\nfor _ in range(200): os.write(2, b'\\rLoading:  5%|#   | 1/20 [00:01]' * 32768)\n\
+                 os.write(2, b'\\rRuntime' b'Error: no ' b'kernel image')\nos._exit(1)";
+    host.expect(&at_start(flood), Reason::EngineCrashed, "the log says RuntimeError: no kernel image").await;
+    assert_eq!(host.log().len() >> 20, 64);
+}
+
+#[tokio::test]
+async fn a_patch_runs_under_the_runtime_that_is_configured_or_not_at_all() {
+    needs_docker!();
+    let mut host = Host::new(json!({})).await;
+    host.set_docker(json!({"runtime": "runc"}));
+    host.outputs(&tiny::fast()).await;
+    host.set_docker(json!({"runtime": "no-such-runtime"}));
+    let failure = host.start(Some(&tiny::fast()), Some(0), Vec::new()).await.unwrap_err();
+    assert!(failure.reason == Reason::HostFault && failure.detail.contains("no-such-runtime"), "{failure}");
+}
+
+#[tokio::test]
+async fn an_engine_that_drops_part_of_the_api_is_found_out() {
+    needs_docker!();
+    let host = Host::new(json!({})).await;
+    for (patch, probe) in [
+        (edit(SERVER, "/v1/chat/completions", "/gone"), "chat: "),
+        (edit(ANSWERS, "request[\"temperature\"] > 0", "False"), "sampling: "),
+        (edit(ANSWERS, "request.get(\"stop\", [])", "[]"), "stop: "),
+        (edit(ANSWERS, "\"logprobs\": logprobs", "\"logprobs\": None"), "logprobs: "),
+    ] {
+        host.expect(&patch, Reason::ApiProbeFailed, probe).await;
+    }
 }
 
 #[tokio::test]
@@ -102,10 +121,12 @@ async fn a_death_is_named_by_what_docker_saw_and_never_by_the_log() {
 }
 
 #[tokio::test]
-async fn an_engine_that_hangs_is_stopped_at_its_limit() {
+async fn an_engine_that_hangs_is_stopped_at_its_limit_though_it_ignores_sigterm() {
     needs_docker!();
-    let mut host = Host::new(json!({"time_limits": {"start_s": 1}})).await;
-    host.expect(&at_start("time.sleep(999)"), Reason::StartTimeout, "1 s").await;
+    let mut host = Host::new(json!({"time_limits": {"start_s": 4}})).await;
+    let hangs =
+        "import signal\nsignal.signal(15, signal.SIG_IGN)\nprint('Capturing', 'graphs', flush=True)\ntime.sleep(999)";
+    host.expect(&at_start(hangs), Reason::StartTimeout, "4 s; the log ends on: Capturing graphs").await;
     host.change(json!({"time_limits": {"start_s": 60, "request_s": 1}}));
     host.expect(&in_a_step("time.sleep(999)"), Reason::RequestTimeout, "").await;
 }
@@ -152,22 +173,6 @@ async fn every_start_gets_a_private_copy_of_its_own_images_cache() {
         host.outputs(&counting(mark)).await;
         assert!(host.log().contains(&format!("CACHE {seen}\n").repeat(2)), "{}", host.log());
     }
-}
-
-#[tokio::test]
-async fn a_build_has_no_network_and_is_the_patchs_fault_only_if_the_baseline_builds() {
-    needs_docker!();
-    let install = "test $(wc -l </proc/net/route) -le 1 && python3 -c 'import tiny.model' && ls tiny >listing";
-    let mut host = Host::new(json!({"engine": {"install": ["sh", "-c", install]}})).await;
-    let rename = "diff --git a/tiny/__init__.py b/tiny/odd $name=[1].txt\nsimilarity index 100%\n\
-                  rename from tiny/__init__.py\nrename to tiny/odd $name=[1].txt\n";
-    let list = at_start("import os\nif os.getuid(): print(open('/src/listing').read().splitlines(), flush=True)");
-    host.outputs(&format!("{list}{rename}")).await;
-    assert!(host.log().contains("['__main__.py', '__pycache__', 'model.py', 'odd $name=[1].txt']"), "{}", host.log());
-
-    host.expect(&at_start("1 / 0"), Reason::BuildFailed, "ZeroDivisionError").await;
-    host.change(json!({"engine": {"install": ["false"]}}));
-    host.expect(&tiny::fast(), Reason::BaselineFailed, "exit code 1").await;
 }
 
 #[tokio::test]

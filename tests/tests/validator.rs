@@ -13,7 +13,7 @@ async fn a_paid_commitment_becomes_timelocked_weights_on_chain() {
     world.start_node();
     world.submit(1, &tiny::fast()).await;
     world.submit(2, &tiny::wrong()).await;
-    world.submit(3, &tiny::at_start("import missing_kernels")).await;
+    world.submit(3, &tiny::edit(tiny::MODEL, "time.sleep(STEP_SECONDS)", "__import__('os')._exit(0)")).await;
     world
         .commit(4, world.upload(4, &tiny::at_start("pass"), Position { block: BlockNumber(99_999), extrinsic: 1 }))
         .await;
@@ -27,7 +27,7 @@ async fn a_paid_commitment_becomes_timelocked_weights_on_chain() {
     assert_eq!(winner["events"][5]["detail"], json!({"files": [tiny::MODEL]}));
     assert_eq!(campaign["leader"]["submission"], winner["id"]);
     assert_eq!(campaign["rounds"][0]["engine_starts"], 7);
-    assert!(status["submissions"][2]["detail"].as_str().unwrap().contains("No module named 'missing_kernels'"));
+    assert!(status["submissions"][2]["detail"].as_str().unwrap().contains("exit code 0"));
     world.expect_weights(&[(0, 65535), (1, 21845)]).await;
 
     assert!(world.stop_node("INT").await.success());
@@ -52,6 +52,9 @@ async fn bad_input_gets_its_reason_and_a_mended_url_reuses_its_payment() {
     world.commit(2, at(world.web.put(&under(2, "huge"), vec![b'x'; (5 << 20) + 1]), &other)).await;
     world.submit(3, &tiny::fast().replace("-LAYERS = 4", "-LAYERS = 5")).await;
     world.submit(4, "--- /dev/null\n+++ b/tiny/setup.py\n@@ -0,0 +1 @@\n+pass\n").await;
+    world.submit(3, &tiny::at_start("def broken(:")).await;
+    world.submit(4, &tiny::edit(tiny::MODEL, "def log_probability", "def _gone")).await;
+    world.submit(3, &tiny::at_start("import missing_kernels")).await;
 
     let reasons = [
         "malformed_commitment",
@@ -61,12 +64,21 @@ async fn bad_input_gets_its_reason_and_a_mended_url_reuses_its_payment() {
         "patch_too_large",
         "patch_does_not_apply",
         "path_denied",
+        "syntax_error",
+        "api_removed",
+        "import_failed",
     ];
-    assert_eq!(verdicts(&world.settled(7).await), reasons.map(|reason| format!("rejected {reason}")));
+    let status = world.settled(10).await;
+    assert_eq!(verdicts(&status), reasons.map(|reason| format!("rejected {reason}")));
+    assert_eq!(status["submissions"][9]["cause"]["message"], "No module named 'missing_kernels'");
 
     world.commit(1, &good).await;
     world.submit(2, &tiny::fast()).await;
-    assert_eq!(verdicts(&world.settled(9).await)[7..], ["scored", "rejected duplicate_patch"]);
+    world.submit(3, &tiny::fast().replace("+STEP_SECONDS = 0.003", "+STEP_SECONDS=0.003  # Mine")).await;
+    let status = world.settled(13).await;
+    assert_eq!(verdicts(&status)[10..], ["scored", "rejected duplicate_patch", "rejected duplicate_patch"]);
+    let original = &status["submissions"][10]["id"];
+    assert_eq!(status["submissions"][12]["similar_to"], json!({"submission": original, "similarity": 1.0}));
     world.expect_weights(&[(0, 65535), (1, 21845)]).await;
 }
 

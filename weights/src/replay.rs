@@ -92,6 +92,10 @@ impl<'a> Replay<'a> {
         self.unverified.push(start);
     }
 
+    pub fn has_failed_for_certain(&self, start: Start) -> bool {
+        self.reports[start].as_ref().is_err_and(|failure| failure.reason.blame() == Blame::Miner)
+    }
+
     /// Runs whatever is still needed before the starts so far can be assessed.
     pub fn close(&mut self) -> Result<(), Halt> {
         while let Some(&prompt_set) = self.needs_control.first() {

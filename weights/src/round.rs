@@ -36,7 +36,7 @@ pub struct Challenger {
 #[non_exhaustive]
 pub struct Judgement {
     pub next: Next,
-    /// Empty until the screen is over. A failure in a confirmation replaces a score.
+    /// Until the screen is over, it holds only disqualifications. A failure in a confirmation replaces a score.
     pub outcomes: BTreeMap<SubmissionId, Outcome>,
     pub confirmations: Vec<Confirmation>,
     /// ln(closing baseline's time / opening baseline's time).
@@ -137,31 +137,54 @@ impl<'a> Round<'a> {
         }
         // A leader that has become clearly slower than the baseline has nothing left to be paid for.
         self.leaders.retain(|leader| matches!(outcomes.get(leader), Some(Outcome::Scored(score)) if score.high >= 0.0));
-        // Published only now: from here on nothing voids the round.
+        // Scores are published only now: from here on nothing voids the round.
         self.outcomes = outcomes;
         Ok(())
     }
 
     /// Times `entries` on fresh prompts, with the baseline on either side.
     fn heat(&mut self, entries: &[SubmissionId]) -> Result<BTreeMap<SubmissionId, Result<Score, Fault>>, Halt> {
-        let (replay, calibration) = (&mut self.replay, &self.campaign.calibration);
-        let prompts = replay.fresh_prompts();
-        let opening = replay.time(Contender::Baseline, prompts)?;
-        replay.verify_later(opening);
-        let starts = entries.iter().map(|id| Ok((*id, replay.time(Contender::Entry(*id), prompts)?)));
-        let starts = starts.collect::<Result<Vec<_>, Halt>>()?;
-        let closing = replay.time(Contender::Baseline, prompts)?;
-        replay.close()?;
+        let prompts = self.replay.fresh_prompts();
+        let (opening, mut starts) = (self.replay.time(Contender::Baseline, prompts)?, Vec::new());
+        self.replay.verify_later(opening);
+        for (place, id) in entries.iter().enumerate() {
+            let start = self.replay.time(Contender::Entry(*id), prompts)?;
+            starts.push((*id, start));
+            // The control of a crash runs at once, so that its verdict does not wait for the entries after it.
+            if self.is_challenger(*id) && self.replay.has_failed_for_certain(start) && place + 1 < entries.len() {
+                self.replay.close()?;
+                self.publish_the_certain(opening, &starts)?;
+            }
+        }
+        let closing = self.replay.time(Contender::Baseline, prompts)?;
+        self.replay.close()?;
 
+        let (replay, calibration) = (&self.replay, &self.campaign.calibration);
         let baselines = [replay.baseline(opening)?, replay.baseline(closing)?];
+        self.publish_the_certain(opening, &starts)?;
         let drift = libm::log(time(baselines[1]) / time(baselines[0]));
         self.drift = Some(drift);
         if drift.abs() > calibration.drift_limit {
             let detail = format!("the baseline drifted by {drift:+.3} (limit {})", calibration.drift_limit);
             return Err(Halt::Spoilt(Failure::new(Reason::BaselineDrift, detail)));
         }
-        let score = |start| replay.assess(start).map(|measured| Score::paired(measured, &baselines, calibration));
+        let score = |start| self.replay.assess(start).map(|measured| Score::paired(measured, &baselines, calibration));
         Ok(starts.into_iter().map(|(id, start)| (id, score(start))).collect())
+    }
+
+    fn is_challenger(&self, id: SubmissionId) -> bool {
+        self.entrants.challengers.iter().any(|challenger| challenger.id == id)
+    }
+
+    /// Faults that the baseline has not shared are final, even if the machine's speed later voids the round.
+    fn publish_the_certain(&mut self, opening: Start, starts: &[(SubmissionId, Start)]) -> Result<(), Halt> {
+        self.replay.baseline(opening)?;
+        for (id, start) in starts {
+            if let (Err(Fault::Certain(failure)), true) = (self.replay.assess(*start), self.is_challenger(*id)) {
+                self.outcomes.insert(*id, Outcome::Disqualified(failure));
+            }
+        }
+        Ok(())
     }
 
     /// `None` if the entry runs again in this round.

@@ -191,8 +191,23 @@ fn nobody_is_blamed_when_the_host_or_the_baseline_fails() {
         Reason::BaselineFailed
     );
     assert_eq!(round(&[(BASELINE, &[Errs(0.15)]), crashes]).void_reason(), Reason::BaselineFailed);
-    assert_eq!(round(&[(BASELINE, &[Takes(1.0), Takes(1.2)]), crashes]).void_reason(), Reason::BaselineDrift);
+    assert_eq!(
+        round(&[(BASELINE, &[Takes(1.0), Takes(1.2)]), (2, &[Takes(0.5)])]).void_reason(),
+        Reason::BaselineDrift
+    );
     assert_eq!(round(&[(2, &[Fails(Reason::HostFault)])]).void_reason(), Reason::HostFault);
+}
+
+#[test]
+fn a_crash_is_final_once_the_baseline_has_run_after_it_whatever_becomes_of_the_round() {
+    let crashes: (_, &[_]) = (2, &[Fails(Reason::EngineCrashed)]);
+    let cut_short = round(&[crashes, (3, &[Fails(Reason::HostFault)])]);
+    let drifted = round(&[(BASELINE, &[Takes(1.0), Takes(1.2)]), crashes]);
+    assert_eq!(cut_short.order, [0, 2, 0, 3]);
+    for played in [cut_short, drifted] {
+        assert!(matches!(played.judgement.next, Next::Void(_)));
+        assert_eq!((played.outcome(2), played.judgement.outcomes.len()), ("out: engine_crashed".into(), 1));
+    }
 }
 
 #[test]

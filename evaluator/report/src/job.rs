@@ -14,6 +14,15 @@ pub struct Image {
     pub build_log: String,
 }
 
+/// An image in a registry.
+#[derive(Debug, Clone, PartialEq, Eq, Serialize, Deserialize)]
+pub struct Pushed {
+    pub registry: String,
+    /// `repository@digest`.
+    pub reference: String,
+    pub digest: String,
+}
+
 #[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
 pub struct Job {
     /// Names the start's log file.

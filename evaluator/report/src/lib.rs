@@ -1,9 +1,13 @@
 //! The plain data of evaluation: what an evaluator is asked, what it saw, and the reasons for a refusal.
 
+mod diagnosis;
+mod inspection;
 mod job;
 mod reason;
 mod samples;
 
-pub use job::{Image, Job, Report};
+pub use diagnosis::{CauseKind, Diagnosis, Frame};
+pub use inspection::{Inspection, Sketch};
+pub use job::{Image, Job, Pushed, Report};
 pub use reason::{Blame, Failure, Reason};
 pub use samples::{Arrival, Batch, Measurements, RequestSample, Sequence};

@@ -5,6 +5,8 @@ use std::fmt::{self, Display, Formatter};
 use scrutineer_config::printable;
 use serde::{Deserialize, Serialize};
 
+use crate::Diagnosis;
+
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
 pub enum Blame {
     /// Final, provided that the baseline passed the same step.
@@ -79,7 +81,7 @@ reasons! {
 
     FetchFailed = "fetch_failed", Miner, "The patch could not be fetched before the deadline.", REHOST;
     PatchHashMismatch = "patch_hash_mismatch", Miner, "The bytes at the URL do not have the committed hash.", REHOST;
-    DuplicatePatch = "duplicate_patch", Miner, "An earlier commitment owns this patch.",
+    DuplicatePatch = "duplicate_patch", Miner, "An earlier commitment owns this patch, or one with the same tokens.",
         "Submit your own work; to have your own patch measured again, pay again.";
     PatchTooLarge = "patch_too_large", Miner, "The patch is past a size limit.", MEND;
     PatchNotText = "patch_not_text", Miner, "The patch is not text in UTF-8 or marked UTF-16.", MEND;
@@ -87,12 +89,17 @@ reasons! {
     PatchDoesNotApply = "patch_does_not_apply", Miner, "The patch does not apply to the baseline commit.", MEND;
     PathDenied = "path_denied", Miner, "The patch touches a path that the campaign denies.", MEND;
     PathNotAllowed = "path_not_allowed", Miner, "The patch touches a path that the campaign does not allow.", MEND;
+    PathTraversal = "path_traversal", Miner, "The patch names a path outside the source, or inside `.git`.", MEND;
     SymlinkForbidden = "symlink_forbidden", Miner, "The patch makes or changes a symbolic link.", MEND;
     SubmoduleForbidden = "submodule_forbidden", Miner, "The patch makes or changes a submodule.", MEND;
     BinaryForbidden = "binary_forbidden", Miner, "The patch makes or changes a binary file.", MEND;
-    GateTimeout = "gate_timeout", Unclear, "Applying the patch took too long.", ONE_RETRY;
+    SyntaxError = "syntax_error", Miner, "A changed Python file does not parse.", MEND;
+    ApiRemoved = "api_removed", Miner, "The patch removes a public name or parameter from the campaign's API.",
+        "Keep it, if only as an import or an unused parameter, and submit the patch with a new payment.";
+    GateTimeout = "gate_timeout", Unclear, "The gates could not finish with the patch.", ONE_RETRY;
     BuildFailed = "build_failed", Miner, "The install command failed on the patched source.", MEND;
-    BuildKilled = "build_killed", Unclear, "The build ran out of time or memory, or made no usable image.", ONE_RETRY;
+    BuildKilled = "build_killed", Unclear, "The build ran out of time, memory or disk, or made no usable image.", ONE_RETRY;
+    ImportFailed = "import_failed", Miner, "A changed module cannot be imported.", MEND;
 
     EngineCrashed = "engine_crashed", Miner, "The patched engine exited.", MEND;
     EngineKilled = "engine_killed", Unclear, "The patched engine was killed, or ran out of memory.", ONE_RETRY;
@@ -100,6 +107,7 @@ reasons! {
     RequestTimeout = "request_timeout", Unclear, "A request did not finish within the time limit.", ONE_RETRY;
     RequestFailed = "request_failed", Miner, "The patched engine answered a request with an error, or broke it off.", MEND;
     InvalidStream = "invalid_stream", Miner, "A reply was malformed, of the wrong length, or at odds with its ids.", MEND;
+    ApiProbeFailed = "api_probe_failed", Miner, "The patched engine no longer serves part of the campaign's API.", MEND;
     WrongOutput = "wrong_output", Miner, "The timed tokens are not the model's output.", MEND;
     LatencyCeiling = "latency_ceiling", Miner, "The patched engine broke a latency ceiling on two starts.", MEND;
 
@@ -121,13 +129,20 @@ impl Display for Reason {
 #[non_exhaustive]
 pub struct Failure {
     pub reason: Reason,
-    /// One bounded line that is safe to print. It may quote the patch or its logs.
+    /// One bounded line that is safe to print. It may quote a log, but no line of the patch's source.
     pub detail: String,
+    /// What the log says, where there is one. It has no source in it either.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub cause: Option<Box<Diagnosis>>,
 }
 
 impl Failure {
     pub fn new(reason: Reason, detail: impl Display) -> Self {
-        Self { reason, detail: printable(&detail.to_string(), 1000) }
+        Self { reason, detail: printable(&detail.to_string(), 1000), cause: None }
+    }
+
+    pub fn with_cause(self, cause: Diagnosis) -> Self {
+        Self { cause: Some(cause.into()), ..self }
     }
 
     pub fn host(detail: impl Display) -> Self {
@@ -149,10 +164,11 @@ mod tests {
 
     #[test]
     fn the_manual_lists_every_reason() {
-        let manual =
-            std::fs::read_to_string(concat!(env!("CARGO_MANIFEST_DIR"), "/../../docs/submissions.md")).unwrap();
+        let manual = include_str!("../../../docs/reasons.md");
         for reason in Reason::ALL {
-            assert!(manual.contains(&format!("`{reason}`")), "{reason} is not in docs/submissions.md");
+            let blame = format!("{:?}", reason.blame()).to_lowercase();
+            let row = format!("| `{reason}` | {blame} | {} |", reason.sentence());
+            assert!(manual.contains(&row), "docs/reasons.md lacks {row}");
         }
     }
 }

@@ -1,5 +1,6 @@
 //! The client side of an inference server: launch flags, readiness, streaming load and teacher forcing.
 
+mod probes;
 pub(crate) mod profile;
 mod stream;
 

@@ -21,8 +21,12 @@ pub(crate) struct Git {
 }
 
 impl Git {
+    pub fn at(folder: &Path) -> Self {
+        Self { folder: folder.to_owned() }
+    }
+
     pub async fn init(folder: &Path) -> Result<Self, Failure> {
-        let git = Self { folder: folder.to_owned() };
+        let git = Self::at(folder);
         std::fs::create_dir_all(folder.join("info")).or_host_fault("make a repository")?;
         git.run(&["init", "--quiet", "--bare", "--template="], b"").await?;
         // Outranks any .gitattributes in the source or the patch, so that bytes are never converted.

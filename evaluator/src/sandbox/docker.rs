@@ -18,7 +18,8 @@ use tokio::io::AsyncWriteExt;
 use super::Container;
 use crate::OrHostFault;
 
-pub(super) const OWNER_LABEL: &str = "scrutineer.node";
+pub(crate) const OWNER_LABEL: &str = "scrutineer.node";
+pub(super) const ROLE_LABEL: &str = "scrutineer.role";
 const RELAY: &[u8] = include_bytes!(concat!(env!("OUT_DIR"), "/relay"));
 /// Committing a layer of a large image can take minutes.
 const REQUEST_LIMIT: Duration = Duration::from_secs(900);
@@ -28,6 +29,15 @@ pub(crate) struct Docker {
     pub api: bollard::Docker,
     /// Tells this node's containers and images from those of other nodes on the host.
     pub owner: String,
+    pub(super) role: Role,
+}
+
+/// What a container is for. One of each role runs at a time, so each can be swept while the others work.
+#[derive(Debug, Clone, Copy)]
+pub(crate) enum Role {
+    Assets,
+    Build,
+    Engine,
 }
 
 fn unless_missing<T>(outcome: Result<T, Error>) -> Result<Option<T>, Error> {
@@ -42,7 +52,11 @@ impl Docker {
         let api = host.map_or_else(bollard::Docker::connect_with_defaults, bollard::Docker::connect_with_host);
         let api = api.or_host_fault("reach Docker")?.with_timeout(Duration::from_secs(20));
         let api = api.negotiate_version().await.or_host_fault("reach Docker")?;
-        Ok(Self { api: api.with_timeout(REQUEST_LIMIT), owner })
+        Ok(Self { api: api.with_timeout(REQUEST_LIMIT), owner, role: Role::Engine })
+    }
+
+    pub fn in_role(&self, role: Role) -> Self {
+        Self { role, ..self.clone() }
     }
 
     pub async fn image(&self, name: &str) -> Result<Option<ImageInspect>, Failure> {
@@ -106,9 +120,11 @@ impl Docker {
         }
     }
 
-    /// Removes every container of this node's, including those that a killed process left.
+    /// Removes this node's containers of this role, including those that a killed process left.
     pub async fn remove_containers(&self) -> Result<(), Failure> {
-        let options = ListContainersOptions { all: true, filters: Some(self.own()), ..Default::default() };
+        let mut filters = self.own();
+        filters.entry("label".into()).or_default().push(format!("{ROLE_LABEL}={:?}", self.role));
+        let options = ListContainersOptions { all: true, filters: Some(filters), ..Default::default() };
         let containers = self.api.list_containers(Some(options)).await.or_host_fault("list containers")?;
         for id in containers.into_iter().filter_map(|container| container.id) {
             self.remove_container(&id).await?;
@@ -134,12 +150,16 @@ impl Docker {
     }
 }
 
-/// An archive of (path, content, is executable). Its files are dated now, so that build tools see them as changed.
+/// An archive of (path, content, is executable). A path that ends in `/` is a folder.
+/// All are dated now, so that build tools see them as changed.
 pub(crate) fn tar_of<'a>(files: impl IntoIterator<Item = (String, &'a [u8], bool)>) -> Result<Vec<u8>, Failure> {
     let mut archive = tar::Builder::new(Vec::new());
     for (path, content, is_executable) in files {
         let mut header = tar::Header::new_gnu();
         header.set_size(content.len() as u64);
+        header.set_entry_type(if path.ends_with('/') { tar::EntryType::Directory } else { tar::EntryType::Regular });
+        header.set_uid(0);
+        header.set_gid(0);
         header.set_mode(if is_executable { 0o755 } else { 0o644 });
         header.set_mtime(std::time::UNIX_EPOCH.elapsed().unwrap_or_default().as_secs());
         archive.append_data(&mut header, path, content).or_host_fault("write an archive")?;

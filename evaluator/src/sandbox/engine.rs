@@ -1,12 +1,11 @@
 //! An untrusted engine's container, and the trusted relay whose empty network namespace it joins.
 
-use std::collections::HashMap;
 use std::os::unix::fs::PermissionsExt;
 use std::path::{Path, PathBuf};
 
 use bollard::container::LogOutput;
 use bollard::exec::StartExecResults;
-use bollard::models::{ContainerCreateBody, ExecConfig, HealthConfig, HostConfig, Mount, MountType, ResourcesUlimits};
+use bollard::models::{ContainerCreateBody, ExecConfig, HealthConfig, HostConfig, ResourcesUlimits};
 use futures::TryStreamExt;
 use scrutineer_config::{Campaign, DockerSettings};
 use scrutineer_report::{Failure, Reason};
@@ -14,12 +13,11 @@ use tempfile::{TempDir, TempPath};
 use tokio::io::AsyncWriteExt;
 
 use super::gpus::device_requests;
-use super::{Container, Docker};
+use super::{Container, Docker, bind, confined, locked_down, mebibytes, scratch_folders};
 use crate::OrHostFault;
 use crate::assets::Assets;
 use crate::engine::profile;
 
-const PROCESS_LIMIT: i64 = 16_384;
 const CACHE_ARCHIVE: &str = "/scrutineer-cache.tar";
 
 /// What an engine's cache paths hold when it starts.
@@ -36,24 +34,6 @@ pub(crate) struct EngineSandbox {
     pub engine: Container,
     /// Only this user can enter it. The socket lies in a folder inside, which is all that the relay sees.
     private: TempDir,
-}
-
-pub(crate) fn mebibytes(count: u32) -> i64 {
-    i64::from(count) << 20
-}
-
-pub(crate) fn locked_down() -> HostConfig {
-    HostConfig {
-        cap_drop: Some(vec!["ALL".into()]),
-        readonly_rootfs: Some(true),
-        pids_limit: Some(PROCESS_LIMIT),
-        ..Default::default()
-    }
-}
-
-fn bind(source: &Path, target: &str, read_only: bool) -> Mount {
-    let (source, target) = (Some(source.to_string_lossy().into()), Some(target.into()));
-    Mount { typ: Some(MountType::BIND), source, target, read_only: Some(read_only), ..Default::default() }
 }
 
 impl EngineSandbox {
@@ -80,20 +60,15 @@ impl EngineSandbox {
         };
         command.splice(..0, ["sh".into(), "-c".into(), script, "sh".into()]);
 
-        let scratch = format!("rw,exec,nosuid,nodev,mode=1777,size={}m", spec.scratch_mib);
-        let writable = spec.cache_paths.iter().cloned().chain(["/tmp".into()]);
         let host = HostConfig {
             network_mode: Some(format!("container:{}", relay.id)),
             // Docker's init runs the command, so one that a patch broke is an exit, not a fault of the host.
             init: Some(true),
-            memory: Some(mebibytes(spec.memory_mib)),
-            memory_swap: Some(mebibytes(spec.memory_mib)),
-            shm_size: Some(mebibytes(spec.shared_memory_mib)),
-            tmpfs: Some(writable.map(|path| (path, scratch.clone())).collect::<HashMap<_, _>>()),
+            tmpfs: Some(scratch_folders(spec)),
             mounts: Some(mounts),
             cpuset_cpus: settings.engine_cpus.clone(),
             device_requests: device_requests(&campaign.hardware, settings),
-            ..locked_down()
+            ..confined(spec, settings)
         };
         let body = ContainerCreateBody {
             image: Some(image.into()),
@@ -105,13 +80,10 @@ impl EngineSandbox {
             host_config: Some(host),
             ..Default::default()
         };
-        let mut engine = Container::create(docker, body).await?;
-        if let Err(failure) = engine.start().await {
-            // An install step can wreck an image so that it cannot even be entered. Whose fault that is,
-            // the baseline's start will tell.
-            return Err(Failure::new(Reason::EngineKilled, failure.detail));
+        match start_engine(docker, body).await {
+            Ok(engine) => Ok(Self { docker: docker.clone(), relay, engine, private }),
+            Err(failure) => docker.remove_containers().await.and(Err(failure)),
         }
-        Ok(Self { docker: docker.clone(), relay, engine, private })
     }
 
     pub fn socket(&self) -> PathBuf {
@@ -168,6 +140,14 @@ fn socket_in(private: &TempDir) -> PathBuf {
     private.path().join("relay/socket")
 }
 
+async fn start_engine(docker: &Docker, body: ContainerCreateBody) -> Result<Container, Failure> {
+    let mut engine = Container::create(docker, body).await?;
+    // An install step can wreck an image so that it cannot even be entered. Whose fault that is, the baseline's
+    // start will tell.
+    engine.start().await.map_err(|failure| Failure::new(Reason::EngineKilled, failure.detail))?;
+    Ok(engine)
+}
+
 async fn start_relay(docker: &Docker, connections: u32) -> Result<(Container, TempDir), Failure> {
     let doing = "make a folder for the relay's socket";
     // Not under TMPDIR, which may be too deep: a socket's path has at most 107 bytes.
@@ -188,7 +168,6 @@ async fn start_relay(docker: &Docker, connections: u32) -> Result<(Container, Te
         user: Some("65533:65533".into()),
         host_config: Some(HostConfig {
             mounts: Some(vec![bind(&shared, "/shared", false)]),
-            pids_limit: None,
             ulimits: Some(vec![ResourcesUlimits { name: Some("nofile".into()), soft: files, hard: files }]),
             ..locked_down()
         }),

@@ -2,8 +2,11 @@
 
 mod commands;
 mod devnet;
+mod diagnose;
 mod doctor;
 mod init;
+mod inspect;
+mod prepare;
 pub(crate) mod status;
 pub(crate) mod table;
 
@@ -66,6 +69,11 @@ enum Command {
     },
     /// Run a dev chain with netuid 1: //Alice owns and validates; //Bob, //Charlie, //Dave and //Eve mine
     Devnet(devnet::Arguments),
+    /// Name the root cause in an engine's or a build's log
+    Diagnose(diagnose::Arguments),
+    /// Work with patches
+    #[command(subcommand)]
+    Patch(PatchCommand),
     /// Work with commitment payloads
     #[command(subcommand)]
     Commitment(CommitmentCommand),
@@ -84,6 +92,14 @@ enum CommitmentCommand {
 enum CampaignCommand {
     /// Check a manifest and print its hash
     Check { file: PathBuf },
+    /// Fetch and build the baseline, and prove with canary patches that changes reach the running engine
+    Prepare(prepare::Arguments),
+}
+
+#[derive(Subcommand)]
+enum PatchCommand {
+    /// Run the gates on a patch, against any folder; it needs git, and no Docker
+    Inspect(inspect::Arguments),
 }
 
 /// A command's result in both of its forms.
@@ -164,6 +180,9 @@ async fn dispatch(command: Command, json: bool) -> Result<Option<Output>, Comman
         Command::Status { config, check } => status::status(&config, check)?,
         Command::Demo { dir } => crate::demo::run(dir).await?,
         Command::Devnet(arguments) => return devnet::devnet(arguments, json).await.map(|()| None),
+        Command::Diagnose(arguments) => diagnose::diagnose(&arguments)?,
+        Command::Patch(PatchCommand::Inspect(arguments)) => inspect::inspect(arguments).await?,
+        Command::Campaign(CampaignCommand::Prepare(arguments)) => prepare::prepare(&arguments).await?,
         Command::Commitment(CommitmentCommand::Decode { payload }) => commands::decode_commitment(&payload)?,
         Command::Campaign(CampaignCommand::Check { file }) => commands::check_campaign(&file)?,
     }))

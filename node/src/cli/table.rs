@@ -3,7 +3,7 @@
 use scrutineer_config::printable;
 use scrutineer_weights::Weight;
 
-use crate::lifecycle::Submission;
+use crate::lifecycle::{Likeness, Submission};
 
 pub(crate) fn render<const N: usize>(header: [&str; N], rows: impl IntoIterator<Item = [String; N]>) -> String {
     let rows = std::iter::once(header.map(String::from)).chain(rows);
@@ -17,7 +17,7 @@ pub(crate) fn render<const N: usize>(header: [&str; N], rows: impl IntoIterator<
     rows.iter().map(line).collect()
 }
 
-/// A row for each named submission, then a few lines on each that failed.
+/// A row for each named submission, then a few lines on each that failed or is like an earlier one.
 pub(crate) fn verdicts(submissions: &[(String, &Submission)]) -> String {
     let rows = submissions.iter().map(|(name, submission)| {
         let last = submission.last();
@@ -34,7 +34,11 @@ pub(crate) fn verdicts(submissions: &[(String, &Submission)]) -> String {
             failure.reason.advice()
         ))
     });
-    render(["SUBMISSION", "HOTKEY", "STATE", "SCORE", "REASON"], rows) + &notes.collect::<String>()
+    let likenesses = submissions.iter().filter_map(|(name, submission)| {
+        let Likeness { submission, similarity } = submission.similar_to?;
+        Some(format!("\n{name}: {:.0}% like submission {submission}.\n", 100.0 * similarity))
+    });
+    render(["SUBMISSION", "HOTKEY", "STATE", "SCORE", "REASON"], rows) + &notes.chain(likenesses).collect::<String>()
 }
 
 pub(crate) fn weights(weights: &[Weight]) -> String {

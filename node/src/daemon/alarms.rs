@@ -40,7 +40,8 @@ impl Daemon {
         let [program, arguments @ ..] = &self.alarms.command[..] else { return };
         let mut command = Command::new(program);
         command.args(arguments).stdin(Stdio::null()).stdout(Stdio::null()).kill_on_drop(true);
-        command.env_remove(PASSWORD_VARIABLE).env("SCRUTINEER_ALARM", kind.to_string());
+        command.env_remove(PASSWORD_VARIABLE).env_remove(scrutineer_evaluator::REGISTRY_LOGIN_VARIABLE);
+        command.env("SCRUTINEER_ALARM", kind.to_string());
         command.env("SCRUTINEER_ALARM_STATE", state).env("SCRUTINEER_ALARM_DETAIL", detail);
         tokio::spawn(async move {
             match tokio::time::timeout(COMMAND_LIMIT, command.status()).await {

@@ -1,4 +1,5 @@
-//! Decides what the host does next: a build or a round, never both, so that nothing disturbs a timing.
+//! Decides what the host does next: a build or a round. Where they share cores one worker does both in turn, so
+//! that nothing disturbs a timing.
 
 use std::collections::HashMap;
 
@@ -15,7 +16,22 @@ const SETBACKS_BEFORE_RUNNING_ALONE: usize = 3;
 
 #[derive(Default)]
 pub(super) struct Bench {
+    duty: Duty,
     campaigns: HashMap<CampaignId, Standing>,
+}
+
+#[derive(Clone, Copy, Default, PartialEq, Eq)]
+pub(super) enum Duty {
+    #[default]
+    Both,
+    Builds,
+    Rounds,
+}
+
+impl Bench {
+    pub fn new(duty: Duty) -> Self {
+        Self { duty, ..Self::default() }
+    }
 }
 
 /// Back-off is by campaign, so that one whose baseline fails here does not hold up the rest.
@@ -43,15 +59,15 @@ impl Worker for Bench {
             if standing.rests_until.is_some_and(|until| Instant::now() < until) {
                 continue;
             }
-            let task = next_task(daemon, campaign, standing.is_turn_of_the_troubled)?;
-            if task.is_none() && standing.is_prepared {
+            let task = next_task(daemon, campaign, self.duty, standing.is_turn_of_the_troubled)?;
+            if task.is_none() && (standing.is_prepared || self.duty == Duty::Builds) {
                 continue;
             }
             activity = Activity::Busy;
-            let ends_a_round = matches!(task, Some(Task::RunningRound));
+            let shows_health = matches!(task, Some(Task::RunningRound)) || self.duty == Duty::Builds;
             standing.is_turn_of_the_troubled = false;
-            match perform(daemon, campaign, task).await {
-                Ok(()) if ends_a_round => {
+            match perform(daemon, campaign, self.duty, task).await {
+                Ok(()) if shows_health => {
                     *standing = Standing { is_prepared: true, is_turn_of_the_troubled: true, ..Standing::default() };
                 }
                 // Only a finished round shows that the host is well, so the back-off stays as it is.
@@ -67,12 +83,27 @@ impl Worker for Bench {
     }
 }
 
-async fn perform(daemon: &Daemon, campaign: &Campaign, task: Option<Task>) -> anyhow::Result<()> {
+async fn perform(daemon: &Daemon, campaign: &Campaign, duty: Duty, task: Option<Task>) -> anyhow::Result<()> {
     // While the host is known to be down, nothing is written to any submission's log.
-    daemon.evaluator.prepare(campaign).await?;
+    match duty {
+        Duty::Builds => _ = daemon.evaluator.build(campaign, None).await?,
+        Duty::Rounds | Duty::Both => daemon.evaluator.prepare(campaign).await?,
+    }
     match task {
         None => tracing::info!("campaign {} is ready: {}", campaign.id, campaign.manifest_hash()),
-        Some(Task::Build(submission)) => builds::gate_and_build(daemon, campaign, *submission).await?,
+        Some(Task::Build(submission)) => {
+            let id = submission.id;
+            builds::gate_and_build(daemon, campaign, *submission).await?;
+            if daemon
+                .ledger
+                .submission(id)?
+                .last()
+                .failure()
+                .is_some_and(|failure| failure.reason == Reason::ImportFailed)
+            {
+                remove_spent_images(daemon).await?;
+            }
+        }
         Some(Task::NewRound(challengers)) => rounds::open(daemon, campaign, challengers)?,
         Some(Task::RunningRound) => {
             rounds::drive(daemon, campaign).await?;
@@ -82,17 +113,33 @@ async fn perform(daemon: &Daemon, campaign: &Campaign, task: Option<Task>) -> an
     Ok(())
 }
 
-fn next_task(daemon: &Daemon, campaign: &Campaign, is_turn_of_the_troubled: bool) -> anyhow::Result<Option<Task>> {
-    if daemon.ledger.newest_rounds(campaign.id, 1)?.first().is_some_and(|round| round.is_running()) {
+fn next_task(
+    daemon: &Daemon,
+    campaign: &Campaign,
+    duty: Duty,
+    is_turn_of_the_troubled: bool,
+) -> anyhow::Result<Option<Task>> {
+    if duty != Duty::Builds
+        && daemon.ledger.newest_rounds(campaign.id, 1)?.first().is_some_and(|round| round.is_running())
+    {
         return Ok(Some(Task::RunningRound));
     }
     let Some((taken, _)) = daemon.tip().taken else { return Ok(None) };
     let (mut to_build, mut queued, mut troubled) = (Vec::new(), Vec::new(), Vec::new());
+    let mut awaits_earlier_bytes = false;
     for mut submission in daemon.ledger.open_submissions()?.into_iter().filter(|open| open.campaign == campaign.id) {
         let queue = match submission.last() {
-            Event::Verified { .. } | Event::Building {} | Event::InfraFailed(_) => &mut to_build,
+            // Until its bytes arrive or its deadline passes, any later patch could be a copy of it.
+            Event::Committed { .. } | Event::PickedUp { .. } | Event::Fetched { .. } => {
+                awaits_earlier_bytes = true;
+                continue;
+            }
+            Event::Verified { .. } if awaits_earlier_bytes => continue,
+            Event::Verified { .. } | Event::Building {} | Event::InfraFailed(_) if duty != Duty::Rounds => {
+                &mut to_build
+            }
             // The round's seed must come after every entry's commitment.
-            Event::BenchQueued {} if submission.id.block < taken => &mut queued,
+            Event::BenchQueued {} if submission.id.block < taken && duty != Duty::Builds => &mut queued,
             _ => continue,
         };
         if let Some(ban) = campaign.ban_at(submission.hotkey, taken) {

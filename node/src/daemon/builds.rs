@@ -1,9 +1,9 @@
-//! From `verified` to `bench_queued`: the gates and the build.
+//! From `verified` to `bench_queued`: the gates, the search for copies, and the build.
 
 use scrutineer_config::Campaign;
 use scrutineer_report::{Blame, Failure, Reason};
 
-use super::Daemon;
+use super::{Daemon, copies};
 use crate::lifecycle::{Event, Submission};
 
 /// An error is the host's, and the submission is queued again.
@@ -17,24 +17,45 @@ pub(super) async fn gate_and_build(
     }
     let patch = daemon.ledger.patch(&submission)?;
     let applied = Event::Applied { ok: true };
-    let files = match daemon.evaluator.gate(campaign, &patch).await {
-        Ok(files) => files,
+    let inspection = match daemon.evaluator.gate(campaign, &patch).await {
+        Ok(inspection) => inspection,
         Err(failure) => {
-            use Reason::{PathDenied, PathNotAllowed, SubmoduleForbidden, SymlinkForbidden};
-            let did_apply =
-                matches!(failure.reason, PathDenied | PathNotAllowed | SymlinkForbidden | SubmoduleForbidden);
+            use Reason::{ApiRemoved, PathDenied, PathNotAllowed, SyntaxError};
+            let did_apply = matches!(failure.reason, PathDenied | PathNotAllowed | SyntaxError | ApiRemoved);
             return fail(daemon, submission, did_apply.then_some(applied), failure);
         }
     };
-    daemon.advance(&mut submission, [applied, Event::SurfaceOk { files }, Event::Building {}])?;
+    copies::note_the_overtaken(daemon, campaign, &submission).await?;
+    let (mut update, passed) = (daemon.update(), [applied, Event::SurfaceOk { files: inspection.files.clone() }]);
+    let copied = copies::find(daemon, &mut submission, &inspection)?;
+    if copied.is_none() {
+        update.fingerprint(
+            &submission,
+            &inspection,
+            daemon.ledger.fingerprint_owner(campaign.id, inspection.fingerprint)?,
+        );
+    }
+    update.advance(&mut submission, passed.into_iter().chain([copied.map_or(Event::Building {}, Event::Rejected)]))?;
+    update.commit()?;
+    if submission.last().is_settled() {
+        return Ok(());
+    }
 
-    let image = match daemon.evaluator.build(campaign, Some(&patch)).await {
-        Ok(image) => image,
-        Err(failure) => return fail(daemon, submission, None, failure),
+    match build(daemon, campaign, &patch).await {
+        Ok(events) => Ok(daemon.advance(&mut submission, events)?),
+        Err(failure) => fail(daemon, submission, None, failure),
+    }
+}
+
+async fn build(daemon: &Daemon, campaign: &Campaign, patch: &[u8]) -> Result<[Event; 3], Failure> {
+    let image = daemon.evaluator.build(campaign, Some(patch)).await?;
+    daemon.evaluator.check_imports(campaign, patch).await?;
+    let (image_ref, image_digest, registry) = match daemon.evaluator.push(campaign, &image).await? {
+        Some(pushed) => (pushed.reference, pushed.digest, Some(pushed.registry)),
+        None => (image.id.clone(), image.id, None),
     };
-    let pinned = Event::ImagePushed { image_ref: image.id.clone(), image_digest: image.id.clone(), registry: None };
-    let built = Event::Built { build_log: image.build_log, image_ref: image.id, image_tag: image.tag };
-    Ok(daemon.advance(&mut submission, [pinned, built, Event::BenchQueued {}])?)
+    let built = Event::Built { build_log: image.build_log, image_ref: image_ref.clone(), image_tag: image.tag };
+    Ok([Event::ImagePushed { image_ref, image_digest, registry }, built, Event::BenchQueued {}])
 }
 
 fn fail(daemon: &Daemon, mut submission: Submission, passed: Option<Event>, failure: Failure) -> anyhow::Result<()> {

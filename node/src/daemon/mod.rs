@@ -1,10 +1,12 @@
-//! The validator: four workers that share nothing but the ledger and the chain's tip.
+//! The validator: workers that share nothing but the ledger and the chain's tip.
 //!
 //! Each stage of a submission belongs to one worker, so no two ever write the same record.
 
 mod alarms;
 mod bench;
 mod builds;
+mod copies;
+mod cores;
 mod earnings;
 mod fetcher;
 mod follower;
@@ -22,6 +24,7 @@ use std::collections::BTreeSet;
 use std::sync::Arc;
 use std::time::Duration;
 
+use bench::Duty;
 pub(crate) use earnings::NoBurn;
 pub(crate) use ports::unix_ms;
 use scrutineer_chain::BlockHash;
@@ -40,6 +43,8 @@ pub(crate) struct Daemon {
     weights: WeightSettings,
     alarms: AlarmSettings,
     signing: Signing,
+    /// Builds have cores of their own, and run beside rounds.
+    builds_apart: bool,
     block_time: Duration,
     stall_after: Duration,
     chain: Box<dyn ports::Chain>,
@@ -71,7 +76,8 @@ impl Daemon {
         let mut workers = JoinSet::new();
         workers.spawn(keep_working(self.clone(), follower::Follower::default()));
         workers.spawn(keep_working(self.clone(), fetcher::Fetcher::default()));
-        workers.spawn(keep_working(self.clone(), bench::Bench::default()));
+        let duties: &[_] = if self.builds_apart { &[Duty::Builds, Duty::Rounds] } else { &[Duty::Both] };
+        duties.iter().for_each(|duty| _ = workers.spawn(keep_working(self.clone(), bench::Bench::new(*duty))));
         workers.spawn(keep_working(self.clone(), publisher::Publisher::default()));
 
         let outcome = tokio::select! {

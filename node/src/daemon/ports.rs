@@ -9,7 +9,7 @@ use futures::stream::BoxStream;
 use scrutineer_chain::{Block, ChainError, Client, Keypair, Subnet};
 use scrutineer_config::{BlockNumber, Campaign, Hotkey, PatchHash, Position};
 use scrutineer_evaluator::Evaluator;
-use scrutineer_report::{Failure, Image, Job, Report};
+use scrutineer_report::{Failure, Image, Inspection, Job, Pushed, Report};
 
 pub(crate) type Clock = Box<dyn Fn() -> u64 + Send + Sync>;
 
@@ -76,9 +76,11 @@ impl Chain for Subtensor {
 pub(crate) trait Evaluate: Send + Sync {
     async fn fetch(&self, campaign: &Campaign, hotkey: Hotkey, url: &str, hash: PatchHash) -> Result<Vec<u8>, Failure>;
     async fn prepare(&self, campaign: &Campaign) -> Result<(), Failure>;
-    async fn gate(&self, campaign: &Campaign, patch: &[u8]) -> Result<Vec<String>, Failure>;
+    async fn gate(&self, campaign: &Campaign, patch: &[u8]) -> Result<Inspection, Failure>;
     async fn build(&self, campaign: &Campaign, patch: Option<&[u8]>) -> Result<Image, Failure>;
-    async fn run(&self, campaign: &Campaign, job: &Job) -> Report;
+    async fn check_imports(&self, campaign: &Campaign, patch: &[u8]) -> Result<(), Failure>;
+    async fn push(&self, campaign: &Campaign, image: &Image) -> Result<Option<Pushed>, Failure>;
+    async fn run(&self, campaign: &Campaign, job: &Job, patch: Option<&[u8]>) -> Report;
     async fn remove_images(&self, keep: &[PatchHash]) -> Result<(), Failure>;
     async fn remove_containers(&self) -> Result<(), Failure>;
 }
@@ -93,7 +95,7 @@ impl Evaluate for Evaluator {
         Evaluator::prepare(self, campaign).await
     }
 
-    async fn gate(&self, campaign: &Campaign, patch: &[u8]) -> Result<Vec<String>, Failure> {
+    async fn gate(&self, campaign: &Campaign, patch: &[u8]) -> Result<Inspection, Failure> {
         Evaluator::gate(self, campaign, patch).await
     }
 
@@ -101,8 +103,16 @@ impl Evaluate for Evaluator {
         Evaluator::build(self, campaign, patch).await
     }
 
-    async fn run(&self, campaign: &Campaign, job: &Job) -> Report {
-        Evaluator::run(self, campaign, job).await
+    async fn check_imports(&self, campaign: &Campaign, patch: &[u8]) -> Result<(), Failure> {
+        Evaluator::check_imports(self, campaign, patch).await
+    }
+
+    async fn push(&self, campaign: &Campaign, image: &Image) -> Result<Option<Pushed>, Failure> {
+        Evaluator::push(self, campaign, image).await
+    }
+
+    async fn run(&self, campaign: &Campaign, job: &Job, patch: Option<&[u8]>) -> Report {
+        Evaluator::run(self, campaign, job, patch).await
     }
 
     async fn remove_images(&self, keep: &[PatchHash]) -> Result<(), Failure> {

@@ -117,7 +117,7 @@ async fn run_step(
         prompt_set: step.prompt_set,
         verify: step.verify.iter().map(outputs).collect(),
     };
-    let report = daemon.evaluator.run(campaign, &job).await;
+    let report = daemon.evaluator.run(campaign, &job, patch.as_deref()).await;
     match &report {
         Ok(measured) if !measured.batches.is_empty() => {
             let seconds = measured.batches.iter().map(|batch| batch.micros as f64).sum::<f64>() / 1e6;

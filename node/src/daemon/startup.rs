@@ -27,6 +27,8 @@ pub(crate) enum StartError {
     #[error("cannot make the data folder: {0}")]
     DataDir(std::io::Error),
     #[error(transparent)]
+    Cores(anyhow::Error),
+    #[error(transparent)]
     Ledger(#[from] LedgerError),
     #[error(transparent)]
     Chain(#[from] ChainError),
@@ -41,6 +43,7 @@ impl StartError {
 impl Daemon {
     pub async fn open(file: &NodeFile, signing: Signing) -> Result<Arc<Self>, StartError> {
         let campaigns = file.load_campaigns()?;
+        super::cores::keep_off(file.docker.reserved_cores()).map_err(StartError::Cores)?;
         let hotkey = wallet::open(&file.wallet)?;
         std::fs::create_dir_all(&file.data_dir).map_err(StartError::DataDir)?;
         let ledger = Ledger::open(&file.data_dir)?;
@@ -51,6 +54,7 @@ impl Daemon {
             ledger,
             campaigns,
             signing,
+            builds_apart: file.docker.build_cpus.is_some(),
             weights: file.weights.clone(),
             alarms: file.alarms.clone(),
             stall_after: Duration::from_secs(file.chain.stall_after_s),

@@ -18,7 +18,7 @@ const PROMPTS: &str = include_str!("../../../examples/cpu-demo/prompts.jsonl");
 const MARKER: &str = ".scrutineer-demo";
 const WRITTEN: [&str; 5] = ["campaign.toml", "node.toml", "prompts.jsonl", "data", "wallets"];
 
-pub(super) fn cache_dir() -> anyhow::Result<PathBuf> {
+pub(crate) fn cache_dir() -> anyhow::Result<PathBuf> {
     let variable = |name| std::env::var_os(name).filter(|value| !value.is_empty()).map(PathBuf::from);
     let user_cache = variable("XDG_CACHE_HOME").or_else(|| Some(std::env::home_dir()?.join(".cache")));
     let cache = variable("SCRUTINEER_CACHE").or_else(|| Some(user_cache?.join("scrutineer")));

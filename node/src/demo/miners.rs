@@ -30,7 +30,7 @@ pub(super) const MINERS: [Miner; 4] = [
     Miner {
         name: "crash",
         uri: NEURONS[3],
-        patch: include_bytes!("../../demo/patches/crash-import.diff"),
+        patch: include_bytes!("../../demo/patches/crash-forward.diff"),
         pays_first: true,
     },
     Miner {

@@ -1,7 +1,7 @@
 //! `scrutineer demo`: four miners, a dev chain and the real daemon, from payment to weights.
 
 mod engine;
-mod files;
+pub(crate) mod files;
 mod miners;
 
 use std::path::PathBuf;

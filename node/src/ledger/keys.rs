@@ -1,6 +1,6 @@
 //! The ledger's keys. Numbers are zero-padded, so that keys sort as their numbers do.
 
-use scrutineer_config::{BlockNumber, CampaignId, PatchHash, SubmissionId};
+use scrutineer_config::{BlockNumber, CampaignId, Digest, PatchHash, SubmissionId};
 
 pub(super) const FORMAT: &str = "meta/format";
 pub(super) const HOME: &str = "meta/home";
@@ -21,6 +21,14 @@ pub(super) fn submission(table: &str, id: SubmissionId) -> String {
 /// An index of the submissions that intake accepted for one patch.
 pub(super) fn claims(campaign: CampaignId, hash: PatchHash) -> String {
     format!("claim/{campaign}/{hash}/")
+}
+
+pub(super) fn fingerprint(campaign: CampaignId, fingerprint: Digest) -> String {
+    format!("fingerprint/{campaign}/{fingerprint}")
+}
+
+pub(super) fn sketches(campaign: CampaignId) -> String {
+    format!("sketch/{campaign}/")
 }
 
 pub(super) fn campaign(id: CampaignId) -> String {

@@ -9,8 +9,8 @@ use std::path::{Path, PathBuf};
 pub(crate) use records::{Alarm, AlarmKind, Binding, Home, LastSent, Leader, Round, WeightRecord, WeightStatus};
 use rocksdb::{DB, IteratorMode, Options, PrefixRange, ReadOptions};
 use scrutineer_chain::Transfer;
-use scrutineer_config::{BlockNumber, Campaign, CampaignId, Hotkey, PatchHash, SubmissionId};
-use scrutineer_report::Report;
+use scrutineer_config::{BlockNumber, Campaign, CampaignId, Digest, Hotkey, PatchHash, SubmissionId};
+use scrutineer_report::{Report, Sketch};
 use scrutineer_weights::Credit;
 use serde::de::DeserializeOwned;
 pub(crate) use update::Update;
@@ -157,6 +157,16 @@ impl Ledger {
     /// Every submission of this patch that intake accepted, in chain order.
     pub fn claims(&self, campaign: CampaignId, hash: PatchHash) -> Result<Vec<Submission>> {
         self.indexed(&keys::claims(campaign, hash))
+    }
+
+    pub fn fingerprint_owner(&self, campaign: CampaignId, fingerprint: Digest) -> Result<Option<SubmissionId>> {
+        self.get(&keys::fingerprint(campaign, fingerprint))
+    }
+
+    /// Of every submission that has passed the gates and is no copy, in chain order.
+    pub fn for_each_sketch(&self, campaign: CampaignId, mut visit: impl FnMut(SubmissionId, &Sketch)) -> Result<()> {
+        let table = keys::sketches(campaign);
+        self.scan(&table, IteratorMode::Start).try_for_each(|entry| entry.map(|(id, sketch)| visit(id, &sketch)))
     }
 
     /// The bytes of a submission that has been fetched.

@@ -2,8 +2,8 @@
 
 use rocksdb::{DB, WriteBatch, WriteOptions};
 use scrutineer_chain::Transfer;
-use scrutineer_config::{BlockNumber, Campaign, CampaignId, PatchHash};
-use scrutineer_report::Report;
+use scrutineer_config::{BlockNumber, Campaign, CampaignId, PatchHash, SubmissionId};
+use scrutineer_report::{Inspection, Report};
 use scrutineer_weights::Credit;
 use serde::Serialize;
 
@@ -116,6 +116,13 @@ impl<'a> Update<'a> {
 
     pub fn patch(&mut self, bytes: &[u8]) {
         self.batch.put(keys::patch(PatchHash::of(bytes)), bytes);
+    }
+
+    /// The earliest of the submission and the present `owner` keeps the fingerprint.
+    pub fn fingerprint(&mut self, submission: &Submission, patch: &Inspection, owner: Option<SubmissionId>) {
+        let Submission { id, campaign, .. } = *submission;
+        self.put(&keys::fingerprint(campaign, patch.fingerprint), &owner.unwrap_or(id).min(id));
+        self.put(&keys::submission(&keys::sketches(campaign), id), &(id, &patch.sketch));
     }
 
     pub fn round(&mut self, round: &Round) {

@@ -8,12 +8,12 @@ use super::*;
 async fn host_faults_at_every_step_cost_the_miner_nothing() {
     let mut node = Node::new(vec![campaign()]);
     node.submit(1, "50");
-    for call in ["gate", "build", "run"] {
+    for call in ["gate", "build", "imports", "push", "run"] {
         node.fail(call, "50", &[HostFault; 3]);
     }
     node.fail("prepare", "", &[HostFault; 3]);
     node.fail("run", "100", &[EngineCrashed; 2]);
-    node.evaluate(40).await;
+    node.evaluate(50).await;
     assert_eq!((node.verdicts(), node.leader()), (vec!["scored".into()], Some(miner(1))));
 }
 
@@ -119,4 +119,39 @@ async fn a_requeue_uses_the_stored_bytes_whatever_lies_at_the_url_by_then() {
     node.evaluate(9).await;
     let submission = node.daemon.ledger.newest_submissions(1).unwrap().remove(0);
     assert_eq!((submission.setbacks().count(), submission.last().score()), (1, Some(0.5)));
+}
+
+#[tokio::test]
+async fn a_crash_is_published_and_a_build_is_made_while_a_round_still_runs() {
+    let mut node = Node::new(vec![campaign()]);
+    let release = Arc::new(tokio::sync::Semaphore::new(0));
+    node.outside.0.lock().unwrap().held.insert("50".into(), release.clone());
+    node.fail("run", "10", &[EngineCrashed]);
+    node.fail("imports", "20", &[ImportFailed]);
+    for (number, patch) in [(1, "10"), (2, "20"), (3, "50")] {
+        node.submit(number, patch);
+    }
+    let (mut builds, mut rounds) = (bench::Bench::new(bench::Duty::Builds), bench::Bench::new(bench::Duty::Rounds));
+    node.follow(3).await;
+    while builds.step(&node.daemon).await.unwrap() == Activity::Busy {}
+    rounds.step(&node.daemon).await.unwrap();
+    node.submit(4, "70");
+    node.follow(3).await;
+
+    let meanwhile = async {
+        while node.verdicts()[0] == "round_assigned" {
+            tokio::task::yield_now().await;
+        }
+        builds.step(&node.daemon).await.unwrap();
+        assert_eq!(node.verdicts(), ["engine_crashed", "import_failed", "round_assigned", "bench_queued"]);
+        release.close();
+    };
+    tokio::join!(rounds.step(&node.daemon), meanwhile).0.unwrap();
+
+    assert_eq!(node.verdicts()[2], "scored");
+    // The baseline, what still waits, and the leader.
+    assert_eq!(
+        node.outside.0.lock().unwrap().kept_images,
+        ["", "70", "50"].map(|patch| PatchHash::of(patch.as_bytes()))
+    );
 }

@@ -1,5 +1,6 @@
 //! The workers on a real ledger, stepped by hand, with stand-ins for the chain and the evaluator.
 
+mod copies;
 mod faults;
 mod following;
 mod intake;
@@ -14,8 +15,11 @@ use std::time::Duration;
 use async_trait::async_trait;
 use futures::stream::BoxStream;
 use scrutineer_chain::{Block, ChainError, Commitment, CommitmentEvent, Subnet, Transfer};
-use scrutineer_config::{Account, BlockNumber, Campaign, Hotkey, PatchHash, Position, Rao};
-use scrutineer_report::{Arrival, Batch, Failure, Image, Job, Measurements, Reason, Report, RequestSample, Sequence};
+use scrutineer_config::{Account, BlockNumber, Campaign, Digest, Hotkey, PatchHash, Position, Rao};
+use scrutineer_report::{
+    Arrival, Batch, Failure, Image, Inspection, Job, Measurements, Pushed, Reason, Report, RequestSample, Sequence,
+    Sketch,
+};
 
 use super::ports::{Chain, Evaluate, Inclusion};
 use super::worker::{Activity, Worker};
@@ -29,6 +33,9 @@ struct Outside {
     pages: HashMap<String, String>,
     /// By (call, patch): how the next such calls fail.
     faults: HashMap<(&'static str, String), VecDeque<Reason>>,
+    /// By patch: its engine runs until this is closed.
+    held: HashMap<String, Arc<tokio::sync::Semaphore>>,
+    kept_images: Vec<PatchHash>,
 }
 
 #[derive(Clone, Default)]
@@ -71,7 +78,8 @@ impl Chain for Fake {
     }
 }
 
-/// A patch here is the percentage of the baseline's time that its engine takes.
+/// A patch here is the percentage of the baseline's time that its engine takes. Its tokens are its words,
+/// parted by `-`, up to a `~`.
 #[async_trait]
 impl Evaluate for Fake {
     async fn fetch(&self, _: &Campaign, _: Hotkey, url: &str, _: PatchHash) -> Result<Vec<u8>, Failure> {
@@ -83,23 +91,39 @@ impl Evaluate for Fake {
         self.call("prepare", b"").map(drop)
     }
 
-    async fn gate(&self, _: &Campaign, patch: &[u8]) -> Result<Vec<String>, Failure> {
-        self.call("gate", patch).map(|_| Vec::new())
+    async fn gate(&self, _: &Campaign, patch: &[u8]) -> Result<Inspection, Failure> {
+        let (patch, mut sketch) = (self.call("gate", patch)?, Sketch::default());
+        let tokens = patch.split('~').next().unwrap();
+        sketch.extend(tokens.split('-').map(|word| u32::from_le_bytes(*Digest::of(word).0.first_chunk().unwrap())));
+        Ok(Inspection { files: Vec::new(), fingerprint: Digest::of(tokens), sketch })
     }
 
     async fn build(&self, _: &Campaign, patch: Option<&[u8]>) -> Result<Image, Failure> {
         Ok(Image { id: self.call("build", patch.unwrap_or(b"100"))?, tag: String::new(), build_log: String::new() })
     }
 
-    async fn run(&self, _: &Campaign, job: &Job) -> Report {
-        let micros = self.call("run", job.image_id.as_bytes())?.parse().unwrap();
+    async fn check_imports(&self, _: &Campaign, patch: &[u8]) -> Result<(), Failure> {
+        self.call("imports", patch).map(drop)
+    }
+
+    async fn push(&self, _: &Campaign, image: &Image) -> Result<Option<Pushed>, Failure> {
+        self.call("push", image.id.as_bytes()).map(|_| None)
+    }
+
+    async fn run(&self, _: &Campaign, job: &Job, _: Option<&[u8]>) -> Report {
+        let held = self.0.lock().unwrap().held.get(&job.image_id).cloned();
+        if let Some(release) = held {
+            release.acquire().await.unwrap_err();
+        }
+        let micros = self.call("run", job.image_id.as_bytes())?.split(['-', '~']).next().unwrap().parse().unwrap();
         let sequence = Sequence { prompt: Vec::new(), output: vec![0; 8] };
         let request = RequestSample { sequence, arrivals: vec![Arrival { micros, tokens: 8 }] };
         let batches = vec![Batch { micros, requests: vec![request; 4] }; 2];
         Ok(Measurements { batches, gaps: vec![vec![vec![0.0; 8]; 8]; job.verify.len()] })
     }
 
-    async fn remove_images(&self, _: &[PatchHash]) -> Result<(), Failure> {
+    async fn remove_images(&self, keep: &[PatchHash]) -> Result<(), Failure> {
+        self.0.lock().unwrap().kept_images = keep.into();
         Ok(())
     }
 
@@ -128,6 +152,7 @@ fn daemon(data_dir: &std::path::Path, outside: &Fake) -> Daemon {
         weights: Default::default(),
         alarms: Default::default(),
         signing: super::Signing::On,
+        builds_apart: false,
         block_time: Duration::ZERO,
         stall_after: Duration::MAX,
         chain: Box::new(outside.clone()),

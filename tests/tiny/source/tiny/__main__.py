@@ -1,12 +1,13 @@
 """The server. Each dialect has only its own flags and its own way to score a prompt."""
 
 import argparse
+import importlib
 import json
 from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
 from pathlib import Path
 from typing import Any
 
-from . import model
+from . import answers, model
 
 parser = argparse.ArgumentParser(allow_abbrev=False)
 parser.add_argument("dialect", choices=["vllm", "sglang"])
@@ -16,7 +17,10 @@ parser.add_argument("--served-model-name", required=True)
 parser.add_argument("--host", required=True)
 parser.add_argument("--port", type=int, required=True)
 parser.add_argument("--scoring", choices=["on", "off"], default="on")
+parser.add_argument("--extension")
 options = parser.parse_args()
+if options.extension:
+    print("EXTENSION", importlib.import_module(options.extension).answer(), flush=True)
 
 folder = Path(options.model if options.dialect == "vllm" else options.model_path)
 PIECES: list[str] = list(json.loads((folder / "tokenizer.json").read_text())["model"]["vocab"])
@@ -37,6 +41,10 @@ class Handler(BaseHTTPRequestHandler):
         scorer = (options.dialect, self.path, options.scoring)
         if self.path == "/v1/completions" and request.get("stream") and request["model"] == options.served_model_name:
             self.stream(request["prompt"], request["max_tokens"])
+        elif self.path == "/v1/chat/completions":
+            self.reply(200, {"choices": [answers.chat(request, PIECES)]})
+        elif self.path == "/v1/completions" and "prompt_logprobs" not in request:
+            self.reply(200, {"choices": [answers.complete(request, PIECES)]})
         elif scorer == ("vllm", "/v1/completions", "on"):
             rows = [{own: {"logprob": p}, best: {"logprob": q}} for own, p, best, q in scores(request["prompt"])]
             self.reply(200, {"choices": [{"prompt_logprobs": [None, *rows]}]})

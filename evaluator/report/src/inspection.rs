@@ -1,0 +1,41 @@
+//! What the gates find in a patch that passes them.
+
+use std::collections::BTreeSet;
+
+use scrutineer_config::Digest;
+use serde::{Deserialize, Serialize};
+
+#[derive(Debug, Clone, PartialEq, Eq, Serialize, Deserialize)]
+pub struct Inspection {
+    /// Every path that it makes, changes or removes, in order.
+    pub files: Vec<String>,
+    /// Of the changed files' tokens. Patches that differ only in comments, spacing or form share it.
+    pub fingerprint: Digest,
+    pub sketch: Sketch,
+}
+
+/// A sample of the runs of tokens that a patch adds and removes: those with the smallest hashes.
+#[derive(Debug, Clone, Default, PartialEq, Eq, Serialize, Deserialize)]
+pub struct Sketch(BTreeSet<u32>);
+
+impl Sketch {
+    const SIZE: usize = 256;
+
+    /// The share of all their runs that two patches have in common, from 0 to 1. Past 256 runs it is an estimate.
+    pub fn similarity(&self, other: &Self) -> f64 {
+        let sample = self.0.union(&other.0).take(Self::SIZE);
+        let shared = sample.clone().filter(|run| self.0.contains(run) && other.0.contains(run)).count();
+        shared as f64 / sample.count().max(1) as f64
+    }
+}
+
+impl Extend<u32> for Sketch {
+    fn extend<T: IntoIterator<Item = u32>>(&mut self, runs: T) {
+        for run in runs {
+            let is_wanted = self.0.len() < Self::SIZE || self.0.last().is_some_and(|largest| run < *largest);
+            if is_wanted && self.0.insert(run) && self.0.len() > Self::SIZE {
+                self.0.pop_last();
+            }
+        }
+    }
+}

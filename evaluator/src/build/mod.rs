@@ -1,0 +1,112 @@
+//! Makes images. The baseline's is the base image after the campaign's fetch and install; a patch's lies over that.
+
+mod disk;
+pub(crate) mod imports;
+mod overlay;
+pub(crate) mod registry;
+mod step;
+
+use std::path::PathBuf;
+
+use scrutineer_config::{Campaign, PatchHash};
+use scrutineer_report::{Blame, Failure, Image, Reason};
+use step::{Step, Trust};
+
+use crate::Settings;
+use crate::gates::Change;
+use crate::sandbox::Docker;
+
+const MANIFEST_LABEL: &str = "scrutineer.manifest";
+
+pub(crate) struct Builder<'a> {
+    pub docker: Docker,
+    pub settings: &'a Settings,
+    pub campaign: &'a Campaign,
+}
+
+pub(crate) fn baseline_hash() -> PatchHash {
+    PatchHash::of(b"")
+}
+
+impl Builder<'_> {
+    fn repository(&self) -> String {
+        format!("scrutineer/{}/{}", self.docker.owner, self.campaign.id)
+    }
+
+    /// `stage` is empty for a finished image. Every name ends in the hash, by which images are kept or collected.
+    fn tag(&self, stage: &str, hash: PatchHash) -> String {
+        format!("{}:{stage}{}", self.repository(), hash.0.hex())
+    }
+
+    fn log(&self, stage: &str, hash: PatchHash) -> PathBuf {
+        self.settings.log(&format!("{}-build-{stage}{}", self.campaign.id, hash.0.hex()))
+    }
+
+    /// The image, if it has been built under these very terms.
+    pub async fn find(&self, hash: PatchHash) -> Result<Option<Image>, Failure> {
+        let (tag, build_log) = (self.tag("", hash), self.log("", hash).display().to_string());
+        let image = self.docker.image(&tag).await?.unwrap_or_default();
+        let manifest = image.config.and_then(|config| config.labels?.remove(MANIFEST_LABEL));
+        let id = image.id.filter(|_| manifest == Some(self.campaign.manifest_hash().to_string()));
+        Ok(id.map(|id| Image { id, tag, build_log }))
+    }
+
+    async fn found(&self, hash: PatchHash) -> Result<Image, Failure> {
+        self.find(hash).await?.ok_or_else(|| Failure::host("the image that was just built is gone"))
+    }
+
+    pub async fn baseline(&self, base_image: &str) -> Result<Image, Failure> {
+        let (engine, hash, mut image) = (&self.campaign.engine, baseline_hash(), base_image.to_owned());
+        for (stage, command, trust) in
+            [("fetched-", &engine.fetch, Trust::Online), ("installed-", &engine.install, Trust::Baseline)]
+        {
+            if !command.is_empty() {
+                tracing::info!("running {command:?} for the baseline");
+                let (step, tag) =
+                    (Step { builder: self, image: &image, changes: &[], command, trust }, self.tag(stage, hash));
+                step.run(&self.log(stage, hash), Some(&tag)).await.map_err(baseline_failed)?;
+                image = tag;
+            }
+        }
+        self.lay_over(&image, &[], hash).await.map_err(baseline_failed)?;
+        self.found(hash).await
+    }
+
+    /// Only a patch that touches something other than Python's modules runs the install command.
+    pub async fn patched(&self, baseline: &Image, changes: &[Change], hash: PatchHash) -> Result<Image, Failure> {
+        let is_native = changes.iter().any(|change| !change.is_module);
+        let command = if is_native { &self.campaign.engine.install[..] } else { &[] };
+        let step = Step { builder: self, image: &baseline.id, changes, command, trust: Trust::Patch };
+        let outcome = match command {
+            [] => self.lay_over(&baseline.id, changes, hash).await,
+            _ => step.run(&self.log("", hash), Some(&self.tag("", hash))).await,
+        };
+        if let Err(failure) = outcome {
+            // The patch is at fault only if the baseline still passes the same step here.
+            let control = Step { changes: &[], ..step };
+            return control.run(&self.log("control-", hash), None).await.map_err(baseline_failed).and(Err(failure));
+        }
+        self.found(hash).await
+    }
+
+    async fn lay_over(&self, image: &str, changes: &[Change], hash: PatchHash) -> Result<(), Failure> {
+        let (tag, log) = (self.tag("", hash), self.log("", hash));
+        match overlay::load(self, image, changes, &tag).await {
+            Ok(()) => {
+                let note = format!("{} file(s) were laid over {image}; there was nothing to compile.\n", changes.len());
+                crate::sandbox::save_log(&log, note.as_bytes()).await
+            }
+            Err(refusal) => {
+                tracing::debug!("Docker takes no bare layer, so a container copies the files: {refusal}");
+                Step { builder: self, image, changes, command: &[], trust: Trust::Patch }.run(&log, Some(&tag)).await
+            }
+        }
+    }
+}
+
+fn baseline_failed(failure: Failure) -> Failure {
+    match failure.reason.blame() {
+        Blame::Host => failure,
+        Blame::Miner | Blame::Unclear => Failure::new(Reason::BaselineFailed, failure),
+    }
+}

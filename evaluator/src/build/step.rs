@@ -1,0 +1,133 @@
+//! One step of a build: the changed files go over an image, and a command runs in it.
+//!
+//! It is a container and a commit rather than a Dockerfile, because only a container takes memory and
+//! process limits, and because no miner's file name then has to be quoted.
+
+use std::path::Path;
+use std::time::Duration;
+
+use bollard::models::{ContainerConfig, ContainerCreateBody, HostConfig};
+use bollard::query_parameters::{CommitContainerOptions, UploadToContainerOptions};
+use scrutineer_report::{Failure, Reason};
+
+use super::disk::DiskLimit;
+use super::{Builder, MANIFEST_LABEL};
+use crate::OrHostFault;
+use crate::explain::explained;
+use crate::gates::Change;
+use crate::sandbox::{Container, bind, confined, save_log, tar_of};
+
+const APPLY: &str = r#"set -e
+xargs -0 -r rm -f -- </scrutineer-patch/removed
+if [ -d /scrutineer-patch/files ]; then tar -C /scrutineer-patch/files -cf - . | tar -xpf - --no-overwrite-dir; fi
+rm -rf /scrutineer-patch
+"#;
+
+/// Whose code runs, and so what it may reach.
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub(super) enum Trust {
+    /// The campaign's own fetch command. It alone has a network.
+    Online,
+    /// It fills the compiler cache.
+    Baseline,
+    /// It can only read the compiler cache.
+    Patch,
+}
+
+pub(super) struct Step<'a> {
+    pub builder: &'a Builder<'a>,
+    pub image: &'a str,
+    pub changes: &'a [Change],
+    pub command: &'a [String],
+    pub trust: Trust,
+}
+
+impl Step<'_> {
+    /// With no `tag`, the result is thrown away.
+    pub async fn run(&self, log_path: &Path, tag: Option<&str>) -> Result<(), Failure> {
+        let mut container = Container::create(&self.builder.docker, self.container()?).await?;
+        let mut outcome = self.execute(&mut container).await;
+        if let (Ok(()), Some(tag)) = (&outcome, tag) {
+            outcome = self.commit(&container, tag).await;
+        }
+        let log = container.remove().await?;
+        save_log(log_path, &log).await?;
+        outcome.map_err(|failure| explained(failure, &log, self.changes))
+    }
+
+    fn container(&self) -> Result<ContainerCreateBody, Failure> {
+        let Builder { settings, campaign, .. } = self.builder;
+        let (engine, mut script, mut mounts) = (&campaign.engine, APPLY.to_owned(), Vec::new());
+        if let Some(path) = &engine.compiler_cache {
+            let cache = settings.cache_dir.join(format!("compiler-{}", campaign.manifest_hash().hex()));
+            std::fs::create_dir_all(&cache).or_host_fault("make the compiler cache")?;
+            mounts.push(bind(&cache, path, self.trust == Trust::Patch));
+            // Set here, since the container's own variables would stay in the image.
+            script += &format!("export CCACHE_DIR={path} SCCACHE_DIR={path} CCACHE_TEMPDIR=/tmp\n");
+            if self.trust == Trust::Patch {
+                script += "export CCACHE_READONLY=1 CCACHE_NOSTATS=1 SCCACHE_LOCAL_RW_MODE=READ_ONLY\n";
+            }
+        }
+        let shell = ["sh".into(), "-c".into(), script + "exec \"$@\"", "sh".into()];
+        Ok(ContainerCreateBody {
+            image: Some(self.image.into()),
+            entrypoint: Some([&shell, self.command].concat()),
+            env: Some(engine.env.iter().map(|(name, value)| format!("{name}={value}")).collect()),
+            user: Some("0:0".into()),
+            working_dir: Some(engine.source_root.clone()),
+            labels: Some([(MANIFEST_LABEL.into(), campaign.manifest_hash().to_string())].into()),
+            host_config: Some(HostConfig {
+                readonly_rootfs: Some(false),
+                cap_add: Some(["CHOWN", "DAC_OVERRIDE", "FOWNER"].map(String::from).into()),
+                network_mode: (self.trust == Trust::Online).then(|| settings.docker.fetch_network.clone()),
+                mounts: Some(mounts),
+                cpuset_cpus: settings.docker.cpus_for_builds(),
+                ..confined(engine, &settings.docker)
+            }),
+            ..Default::default()
+        })
+    }
+
+    async fn execute(&self, container: &mut Container) -> Result<(), Failure> {
+        let Builder { docker, campaign, .. } = self.builder;
+        let options = UploadToContainerOptions { path: "/".into(), ..Default::default() };
+        let upload =
+            docker.api.upload_to_container(&container.id, Some(options), bollard::body_full(self.archive()?.into()));
+        upload.await.or_host_fault("copy the patched files")?;
+        let disk = DiskLimit::from_now(docker, campaign.engine.build_disk_mib).await?;
+        container.start().await?;
+
+        let limit = campaign.time_limits.build_s;
+        let exit = tokio::select! {
+            exit = container.exit() => exit?,
+            failure = disk.passed(container) => return Err(failure),
+            () = tokio::time::sleep(Duration::from_secs(limit.into())) => {
+                return Err(Failure::new(Reason::BuildKilled, format!("it passed the limit of {limit} s")));
+            }
+        };
+        match exit {
+            _ if exit.was_killed() => Err(Failure::new(Reason::BuildKilled, exit)),
+            _ if exit.code != 0 => Err(Failure::new(Reason::BuildFailed, exit)),
+            _ => disk.check(container).await,
+        }
+    }
+
+    async fn commit(&self, container: &Container, tag: &str) -> Result<(), Failure> {
+        let (repo, tag) = tag.rsplit_once(':').map(|(repository, tag)| (repository.into(), tag.into())).unzip();
+        let options = CommitContainerOptions { container: Some(container.id.clone()), repo, tag, ..Default::default() };
+        // An install step can leave files that no layer can hold, so this is not surely the host's fault.
+        let committed = self.builder.docker.api.commit_container(options, ContainerConfig::default()).await;
+        committed
+            .map(drop)
+            .map_err(|error| Failure::new(Reason::BuildKilled, format!("cannot commit the image: {error}")))
+    }
+
+    fn archive(&self) -> Result<Vec<u8>, Failure> {
+        let removed = self.changes.iter().filter(|change| change.content.is_none());
+        let removed: String = removed.map(|change| format!("{}\0", change.path)).collect();
+        let files = self.changes.iter().filter_map(|change| {
+            Some((format!("scrutineer-patch/files/{}", change.path), change.content.as_deref()?, change.is_executable))
+        });
+        tar_of(files.chain([("scrutineer-patch/removed".into(), removed.as_bytes(), false)]))
+    }
+}

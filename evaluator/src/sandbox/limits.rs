@@ -1,0 +1,44 @@
+//! What every container is denied, and the limits of one that runs a patch.
+
+use std::collections::HashMap;
+use std::path::Path;
+
+use bollard::models::{HostConfig, Mount, MountType, ResourcesUlimits};
+use scrutineer_config::{DockerSettings, Engine};
+
+pub(crate) fn mebibytes(count: u32) -> i64 {
+    i64::from(count) << 20
+}
+
+pub(crate) fn locked_down() -> HostConfig {
+    HostConfig {
+        cap_drop: Some(vec!["ALL".into()]),
+        readonly_rootfs: Some(true),
+        ipc_mode: Some("private".into()),
+        ..Default::default()
+    }
+}
+
+pub(crate) fn confined(engine: &Engine, settings: &DockerSettings) -> HostConfig {
+    HostConfig {
+        runtime: settings.runtime.clone(),
+        memory: Some(mebibytes(engine.memory_mib)),
+        memory_swap: Some(mebibytes(engine.memory_mib)),
+        shm_size: Some(mebibytes(engine.shared_memory_mib)),
+        pids_limit: Some(engine.max_processes.into()),
+        // The host's own handler would write a core dump, outside every limit.
+        ulimits: Some(vec![ResourcesUlimits { name: Some("core".into()), soft: Some(0), hard: Some(0) }]),
+        ..locked_down()
+    }
+}
+
+/// In memory, and gone with the container.
+pub(crate) fn scratch_folders(engine: &Engine) -> HashMap<String, String> {
+    let options = format!("rw,exec,nosuid,nodev,mode=1777,size={}m", engine.scratch_mib);
+    engine.cache_paths.iter().cloned().chain(["/tmp".into()]).map(|path| (path, options.clone())).collect()
+}
+
+pub(crate) fn bind(source: &Path, target: &str, read_only: bool) -> Mount {
+    let (source, target) = (Some(source.to_string_lossy().into()), Some(target.into()));
+    Mount { typ: Some(MountType::BIND), source, target, read_only: Some(read_only), ..Default::default() }
+}

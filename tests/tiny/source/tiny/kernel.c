@@ -1,0 +1,1 @@
+long kernel(void) { return 1; }
