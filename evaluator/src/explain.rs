@@ -20,7 +20,7 @@ pub(crate) fn explained(failure: Failure, log: &[u8], changes: &[Change]) -> Fai
     cause.patched_frame.iter_mut().for_each(|frame| frame.source = None);
     let mut texts: Vec<_> =
         [&mut detail].into_iter().chain(&mut cause.message).chain(&mut cause.last_activity).collect();
-    changes.iter().for_each(|change| withhold(change, &mut texts));
+    withhold(changes, &mut texts);
 
     let has_hung = matches!(failure.reason, Reason::StartTimeout | Reason::BuildKilled | Reason::EngineKilled);
     match (&cause.message, &cause.last_activity) {
@@ -31,22 +31,34 @@ pub(crate) fn explained(failure: Failure, log: &[u8], changes: &[Change]) -> Fai
     Failure::new(failure.reason, detail).with_cause(cause)
 }
 
-fn withhold(change: &Change, texts: &mut [&mut String]) {
-    let [before, after] =
-        [&change.before, &change.content].map(|bytes| String::from_utf8_lossy(bytes.as_deref().unwrap_or_default()));
-    let public: HashSet<_> = before.lines().map(str::trim).collect();
-    for line in after.lines().map(str::trim).filter(|line| line.len() >= SHORTEST_SECRET && !public.contains(line)) {
-        let start = printable(&line[..line.floor_char_boundary(KNOWN_BY)], KNOWN_BY);
-        for text in texts.iter_mut().filter(|text| text.contains(&start)) {
-            let (line, mut parts) = (printable(line, 1000), Vec::new());
-            let mut rest = &text[..];
-            while let Some(at) = rest.find(&start) {
-                let quoted = rest[at..].chars().zip(line.chars()).take_while(|(one, other)| one == other);
-                parts.extend([&rest[..at], WITHHELD]);
-                rest = &rest[at + quoted.map(|(character, _)| character.len_utf8()).sum::<usize>()..];
+/// Every line is sought in the texts as they came, so that no mark is ever taken for a line and marked again.
+fn withhold(changes: &[Change], texts: &mut [&mut String]) {
+    let mut hidden = Vec::from_iter(texts.iter().map(|text| vec![false; text.len()]));
+    for change in changes {
+        let [before, after] = [&change.before, &change.content]
+            .map(|bytes| String::from_utf8_lossy(bytes.as_deref().unwrap_or_default()));
+        let mut seen: HashSet<_> = before.lines().map(str::trim).collect();
+        for line in after.lines().map(str::trim).filter(|line| line.len() >= SHORTEST_SECRET && seen.insert(line)) {
+            let start = printable(&line[..line.floor_char_boundary(KNOWN_BY)], KNOWN_BY);
+            for (text, hidden) in texts.iter().zip(&mut hidden).filter(|(text, _)| text.contains(&start)) {
+                let line = printable(line, 1000);
+                for (at, _) in text.match_indices(&start) {
+                    let quoted = text[at..].bytes().zip(line.bytes()).take_while(|(one, other)| one == other).count();
+                    hidden[at..at + quoted].fill(true);
+                }
             }
-            **text = parts.concat() + rest;
         }
+    }
+    for (text, hidden) in texts.iter_mut().zip(hidden) {
+        let mut shown = String::new();
+        for (at, character) in text.char_indices() {
+            match hidden[at] {
+                false => shown.push(character),
+                true if shown.ends_with(WITHHELD) => {}
+                true => shown += WITHHELD,
+            }
+        }
+        **text = shown;
     }
 }
 
@@ -79,5 +91,13 @@ mod tests {
         );
         assert_eq!(failure.cause.as_ref().unwrap().patched_frame.as_ref().unwrap().line, 2);
         assert!(!serde_json::json!(failure).to_string().contains("tl.load"));
+    }
+
+    #[test]
+    fn a_patch_that_holds_pieces_of_the_mark_cannot_make_it_grow() {
+        let content = Some("the patch]\n[a line of\n".repeat(100).into());
+        let mut text = "raised [a line of".to_owned();
+        withhold(&[Change { content, ..Change::default() }], &mut [&mut text]);
+        assert_eq!(text, format!("raised {WITHHELD}"));
     }
 }

@@ -1,5 +1,6 @@
 //! Holds a build to its share of the disk. Docker can set a quota only on XFS, so its use is watched instead.
 
+use std::sync::atomic::{AtomicBool, Ordering};
 use std::time::Duration;
 
 use bollard::query_parameters::InspectContainerOptions;
@@ -12,17 +13,27 @@ const GLANCE_EVERY: Duration = Duration::from_millis(100);
 /// Where free space cannot be read, as when Docker keeps its files in a virtual machine.
 const MEASURE_EVERY: Duration = Duration::from_secs(10);
 
+/// A compiler removes what it could not finish, so a disk that was full may show this much.
+const NEARLY_FULL_MIB: u32 = 256;
+
 pub(super) struct DiskLimit<'a> {
     docker: &'a Docker,
     limit_mib: u32,
     dockers_folder: String,
     free_at_first: Option<i64>,
+    was_full: AtomicBool,
 }
 
 impl<'a> DiskLimit<'a> {
     pub async fn from_now(docker: &'a Docker, limit_mib: u32) -> Result<Self, Failure> {
         let dockers_folder = docker.api.info().await.or_host_fault("reach Docker")?.docker_root_dir.unwrap_or_default();
-        Ok(Self { docker, limit_mib, free_at_first: free_bytes(&dockers_folder), dockers_folder })
+        Ok(Self {
+            docker,
+            limit_mib,
+            free_at_first: free_bytes(&dockers_folder),
+            dockers_folder,
+            was_full: false.into(),
+        })
     }
 
     /// Ends only when the container has written too much. Measuring it is slow, so a fall in free space prompts that.
@@ -30,7 +41,7 @@ impl<'a> DiskLimit<'a> {
         let (mut measured_at, mut written, mut free_then) = (tokio::time::Instant::now(), 0, self.free_at_first);
         loop {
             tokio::time::sleep(GLANCE_EVERY).await;
-            let free = free_bytes(&self.dockers_folder);
+            let free = self.glance();
             let may_be_over =
                 free_then.zip(free).is_some_and(|(then, now)| written + then - now > mebibytes(self.limit_mib));
             if may_be_over || measured_at.elapsed() > MEASURE_EVERY * if free.is_some() { 6 } else { 1 } {
@@ -42,8 +53,19 @@ impl<'a> DiskLimit<'a> {
         }
     }
 
-    pub async fn check(&self, container: &Container) -> Result<(), Failure> {
-        self.written(container).await.map(drop)
+    /// A build that fails within its limit, on a disk that had no room left, is not the patch's fault.
+    pub async fn check(&self, container: &Container, outcome: Result<(), Failure>) -> Result<(), Failure> {
+        self.glance();
+        self.written(container).await?;
+        let was_full = self.was_full.load(Ordering::Relaxed);
+        outcome
+            .map_err(|failure| if was_full { Failure::host("Docker's disk ran full during a build") } else { failure })
+    }
+
+    fn glance(&self) -> Option<i64> {
+        let free = free_bytes(&self.dockers_folder)?;
+        self.was_full.fetch_or(free < mebibytes(NEARLY_FULL_MIB), Ordering::Relaxed);
+        Some(free)
     }
 
     async fn written(&self, container: &Container) -> Result<i64, Failure> {

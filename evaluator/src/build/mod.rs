@@ -83,7 +83,9 @@ impl Builder<'_> {
         };
         if let Err(failure) = outcome {
             // The patch is at fault only if the baseline still passes the same step here.
-            let control = Step { changes: &[], ..step };
+            // Its own files are written again, so that an incremental build has the same work to do.
+            let unchanged = |change: &Change| Some(Change { content: Some(change.before.clone()?), ..change.clone() });
+            let control = Step { changes: &Vec::from_iter(changes.iter().filter_map(unchanged)), ..step };
             return control.run(&self.log("control-", hash), None).await.map_err(baseline_failed).and(Err(failure));
         }
         self.found(hash).await

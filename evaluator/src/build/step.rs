@@ -105,11 +105,12 @@ impl Step<'_> {
                 return Err(Failure::new(Reason::BuildKilled, format!("it passed the limit of {limit} s")));
             }
         };
-        match exit {
+        let outcome = match exit {
             _ if exit.was_killed() => Err(Failure::new(Reason::BuildKilled, exit)),
             _ if exit.code != 0 => Err(Failure::new(Reason::BuildFailed, exit)),
-            _ => disk.check(container).await,
-        }
+            _ => Ok(()),
+        };
+        disk.check(container, outcome).await
     }
 
     async fn commit(&self, container: &Container, tag: &str) -> Result<(), Failure> {

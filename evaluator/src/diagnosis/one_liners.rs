@@ -49,6 +49,7 @@ static RULES: LazyLock<Vec<(Regex, Standing, Option<Sequel>)>> = LazyLock::new(|
         (r"^error(?:\[E\d+\])?: (?:could not compile|aborting due|subprocess-exited|command .* failed|metadata-gen)".into(), Echo, None),
         (r"^error\[E\d+\]: (?<message>.*)".into(), Root, Some(Place)),
         (format!(r"^{PLACE}(?::\d+|\))?: (?:fatal |catastrophic )?error: (?<message>.*)"), Root, None),
+        (r"^ptxas (?<file>\S+), line (?<line>\d+); (?:error|fatal) *: (?<message>.*)".into(), Root, None),
         (format!(r"^CMake Error at {PLACE}"), Root, Some(Message)),
         (r"undefined reference to|ld\S*: cannot find |multiple definition of|fatal error: Killed|^FAILED: \[code=137\]|^ptxas (?:fatal|error)".into(), Root, None),
         (r"^(?:collect2|ninja|make\S*|g?cc|g\+\+|clang\S*): .*(?:error|Error|failed)".into(), Echo, None),

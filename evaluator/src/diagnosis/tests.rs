@@ -97,6 +97,22 @@ fn ranks_are_counted_once_each_and_the_last_frame_in_the_patch_is_named() {
 }
 
 #[test]
+fn the_line_that_says_most_is_the_cause() {
+    let raised = |error| format!("Traceback (most recent call last):\n  File \"a.py\", line 1, in f\n{error}\n");
+    let handling = "\nDuring handling of the above exception, another exception occurred:\n\n";
+    for (log, cause) in [
+        (raised("ModuleNotFoundError: fast") + handling + &raised("NameError: slow"), "NameError: slow"),
+        ("ptxas x.ptx, line 9; error   : No wgmma\nptxas fatal   : Ptx assembly aborted\n".into(), "No wgmma"),
+        (
+            "CMake Error at a.txt:3 (add):\n  Cannot find source file:\n\n    new.cu\n".into(),
+            "Cannot find source file: new.cu",
+        ),
+    ] {
+        assert!(of(&log).to_string().starts_with(cause), "{}", of(&log));
+    }
+}
+
+#[test]
 fn a_start_that_hangs_shows_what_it_was_last_doing() {
     let activity = |log: &str| of(log).last_activity.unwrap();
     assert_eq!(activity(&fixture("hang-no-error")), "Loading safetensors checkpoint shards (100%)");

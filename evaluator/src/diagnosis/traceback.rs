@@ -203,7 +203,10 @@ impl Stream {
             }
             State::Awaiting { cause, sequel } => {
                 let is_taken = sequel.take_up(text, cause, patched);
-                self.close(causes);
+                match is_taken && cause.awaits_details() {
+                    true => self.state = State::Message { cause: std::mem::take(cause), is_past_a_blank: false },
+                    false => self.close(causes),
+                }
                 return is_taken;
             }
         }
@@ -215,7 +218,12 @@ impl Stream {
         if let Some(mut handled) = self.handled.take() {
             let is_routine = handled.error_type.as_deref().is_some_and(|name| ROUTINE.contains(&name));
             let is_quoted = handled.message.len() > 12 && cause.message.contains(&handled.message);
-            if is_routine && !is_quoted {
+            let is_a_broken_fallback = handled.error_type.as_deref() == Some("ModuleNotFoundError")
+                && cause
+                    .error_type
+                    .as_deref()
+                    .is_some_and(|name| ["NameError", "AttributeError", "TypeError"].contains(&name));
+            if is_routine && !is_quoted || is_a_broken_fallback {
                 handled.standing = Some(Standing::Symptom);
             }
             causes.add(handled);

@@ -14,7 +14,7 @@ const EXECUTABLE: &str = "100755";
 const SYMLINK: &str = "120000";
 const SUBMODULE: &str = "160000";
 
-#[derive(Default)]
+#[derive(Clone, Default)]
 pub(crate) struct Change {
     pub path: String,
     /// `None` if the file is new.

@@ -28,37 +28,43 @@ pub(super) struct Resolver<'a> {
     made: HashSet<String>,
     /// What stands before the path in a plain diff's new names, as a changed file shows it.
     new_tree: Option<String>,
+    /// The two folders that `git diff --no-index` compared.
+    compared: Option<[String; 2]>,
 }
 
 impl<'a> Resolver<'a> {
     pub fn new(baseline: &'a Listing, sections: &[Section]) -> Self {
-        let mut resolver = Self { baseline, made: HashSet::new(), new_tree: None };
+        let mut resolver = Self { baseline, made: HashSet::new(), new_tree: None, compared: None };
         let plain = sections.iter().filter(|section| section.git_names.is_none() && !section.is_empty[0]);
         resolver.new_tree = plain.take(8).find_map(|section| {
             let name = name(section.sides?[1]).filter(|name| name.len() <= 2 * LONGEST_PATH)?;
             Some(name.strip_suffix(resolver.existing(&name)?)?.to_owned())
         });
+        resolver.compared = sections.iter().find_map(|section| resolver.trees_of(section));
         resolver
+    }
+
+    /// Only between two folders does git give a file that it has not renamed two paths.
+    fn trees_of(&self, section: &Section) -> Option<[String; 2]> {
+        let [old, new] = section.sides.filter(|_| section.git_names.is_some() && section.moved[0].is_none())?;
+        let Paths { old: Some(old), new: Some(new) } = by_git(section, name(old).zip(name(new)))? else { return None };
+        let path = endings(&new).filter(|_| old != new).find(|path| old.ends_with(path) && self.has_file(path))?;
+        Some([old.strip_suffix(path)?.into(), new.strip_suffix(path)?.into()])
+    }
+
+    fn in_the_source(&self, Paths { old, new }: Paths) -> Paths {
+        let inside = |path: String, side: usize| {
+            self.compared.as_ref().and_then(|trees| path.strip_prefix(&trees[side])).unwrap_or(&path).to_owned()
+        };
+        Paths { old: old.map(|path| inside(path, 0)), new: new.map(|path| inside(path, 1)) }
     }
 
     pub fn resolve(&mut self, section: &Section) -> Result<Paths, Failure> {
         let badly_named = || unreadable(section.line, "a file's name is badly quoted, or is not UTF-8");
         let sides = section.sides.map(|[old, new]| name(old).zip(name(new)).ok_or_else(badly_named)).transpose()?;
-        let paths = match (section.git_names, sides, section.moved) {
-            (Some(_), _, [Some(old), Some(new)]) => Paths { old: unquote(old), new: unquote(new) },
-            (Some(names), sides, _) => {
-                let declared = halves(names);
-                // Git gives the two sides different prefixes, unless it is told to give none.
-                let is_bare = declared.as_ref().is_some_and(|(old, new)| old == new);
-                let path = |name: String| match name.split_once('/') {
-                    _ if name == NOTHING => None,
-                    Some((prefix, path)) if !is_bare && !prefix.is_empty() => Some(path.into()),
-                    _ => Some(name),
-                };
-                let (old, new) = sides.or(declared).ok_or_else(badly_named)?;
-                Paths { old: path(old).filter(|_| !section.is_new), new: path(new).filter(|_| !section.is_removed) }
-            }
-            (None, sides, _) => self.plain(section, sides.ok_or_else(badly_named)?)?,
+        let paths = match (section.git_names, sides) {
+            (Some(_), sides) => self.in_the_source(by_git(section, sides).ok_or_else(badly_named)?),
+            (None, sides) => self.plain(section, sides.ok_or_else(badly_named)?)?,
         };
         if (paths.old.is_none() && paths.new.is_none())
             || (section.moved[1].is_some() && (paths.old.is_none() || paths.new.is_none()))
@@ -143,6 +149,22 @@ impl<'a> Resolver<'a> {
         let is_beside = |path: &&&str| deepest == 0 && new.split_once('/').is_some_and(|(_, rest)| rest == **path);
         places.iter().find(is_beside).or(places.first().filter(|_| places.len() == 1)).map(|path| path.to_string())
     }
+}
+
+fn by_git(section: &Section, sides: Option<(String, String)>) -> Option<Paths> {
+    if let [Some(old), Some(new)] = section.moved {
+        return Some(Paths { old: unquote(old), new: unquote(new) });
+    }
+    let declared = halves(section.git_names?);
+    // Git gives the two sides different prefixes, unless it is told to give none.
+    let is_bare = declared.as_ref().is_some_and(|(old, new)| old == new);
+    let path = |name: String| match name.split_once('/') {
+        _ if name == NOTHING => None,
+        Some((prefix, path)) if !is_bare && !prefix.is_empty() => Some(path.into()),
+        _ => Some(name),
+    };
+    let (old, new) = sides.or(declared)?;
+    Some(Paths { old: path(old).filter(|_| !section.is_new), new: path(new).filter(|_| !section.is_removed) })
 }
 
 /// Longest first.

@@ -42,14 +42,19 @@ fn header(line: &str) -> &str {
 
 pub(super) fn split(text: &str) -> Result<Vec<Section<'_>>, Failure> {
     let mut lines = Lines { lines: text.split_terminator('\n').collect(), taken: 0 };
-    let (mut sections, mut begins_a_commit) = (Vec::new(), false);
+    let (mut sections, mut begins_a_commit, mut is_in_a_message) = (Vec::new(), false, false);
     while let Some(line) = lines.header(0) {
         if line.starts_with("diff --git ") || lines.is_at_sides() {
             sections.push(Section { begins_a_commit: std::mem::take(&mut begins_a_commit), ..lines.section()? });
+            is_in_a_message = false;
         } else {
             begins_a_commit |= line.starts_with("From ") || line.starts_with("Subject: ");
+            is_in_a_message = (is_in_a_message || line.starts_with("Subject: ")) && line != "---";
             lines.taken += 1;
-            lines.check_stray(line)?;
+            // A commit's message may say anything.
+            if !is_in_a_message || line.starts_with("Content-Transfer-Encoding:") {
+                lines.check_stray(line)?;
+            }
         }
     }
     if sections.is_empty() {

@@ -1,10 +1,12 @@
 //! From a patch's bytes to its text, undoing what terminals and editors do to a whole file.
 
+use std::collections::BTreeSet;
 use std::sync::LazyLock;
 
 use regex::Regex;
 use scrutineer_config::decode_text;
 use scrutineer_report::{Failure, Reason};
+use yore::code_pages::{CP437, CP850, CP852, CP866, CP1252};
 
 /// In bytes.
 pub const SIZE_LIMIT: usize = 5 << 20;
@@ -21,6 +23,9 @@ pub(super) fn decode(bytes: &[u8]) -> Result<String, Failure> {
     if text.trim().is_empty() {
         return Err(Failure::new(Reason::EmptyPatch, "the file is empty"));
     }
+    if bytes.starts_with(b"\xff\xfe") && !text.is_ascii() {
+        text = ungarble(text)?;
+    }
     if !text.contains('\n') {
         text = text.replace('\r', "\n");
     }
@@ -28,6 +33,20 @@ pub(super) fn decode(bytes: &[u8]) -> Result<String, Failure> {
         text = COLOUR.replace_all(&text, "").into();
     }
     Ok(text)
+}
+
+/// Windows PowerShell reads a program's UTF-8 in the console's code page, and saves that as UTF-16. Text that was
+/// meant as it stands is next to never valid UTF-8 when it is put back into such a page.
+fn ungarble(text: String) -> Result<String, Failure> {
+    let undone =
+        [CP437.encode(&text), CP850.encode(&text), CP852.encode(&text), CP866.encode(&text), CP1252.encode(&text)];
+    let mut readings =
+        BTreeSet::from_iter(undone.into_iter().filter_map(|bytes| String::from_utf8(bytes.ok()?.into()).ok()));
+    if readings.len() > 1 {
+        let why = "PowerShell has garbled its non-ASCII text; make it with `git diff --output=FILE`";
+        return Err(Failure::new(Reason::PatchNotText, why));
+    }
+    Ok(readings.pop_first().unwrap_or(text))
 }
 
 fn why_not_text(bytes: &[u8]) -> String {

@@ -42,6 +42,11 @@ fn read_other(extension: Option<&str>, bytes: Option<&[u8]>) -> Tokens {
         "c" | "cc" | "cpp" | "cxx" | "c++" | "cu" | "cuh" | "h" | "hh" | "hpp" | "hxx" | "hip" | "inc" | "inl"
         | "ipp" | "tpp" => native::c_family(text),
         "rs" => native::rust(text),
+        "json" => native::c_family(text),
+        "md" | "rst" => Tokens::default(),
+        "cmake" | "txt" | "toml" | "cfg" => {
+            text.lines().map(str::trim).filter(|line| !line.is_empty() && !line.starts_with("# ")).collect()
+        }
         // Spacing may mean anything in a language that is not known, so only the ends of lines are let go.
         _ => text.lines().map(str::trim_end).filter(|line| !line.is_empty()).collect(),
     }

@@ -2,10 +2,10 @@
 
 use super::fingerprint::Tokens;
 
-/// `>>` is left out, since it is also two closing brackets with the space left out.
-const OPERATORS: [&str; 26] = [
-    "<<=", "...", "..=", "->*", "<=>", "::", "->", "=>", "++", "--", "<<", "<=", ">=", "==", "!=", "&&", "||", "+=",
-    "-=", "*=", "/=", "%=", "&=", "|=", "^=", "##",
+/// `>>` and `>=` are left out, since each is also a closing bracket with the space after it left out.
+const OPERATORS: [&str; 25] = [
+    "<<=", "...", "..=", "->*", "<=>", "::", "->", "=>", "++", "--", "<<", "<=", "==", "!=", "&&", "||", "+=", "-=",
+    "*=", "/=", "%=", "&=", "|=", "^=", "##",
 ];
 
 pub(super) fn c_family(text: &str) -> Tokens {
@@ -85,6 +85,8 @@ fn rust_word(text: &str) -> usize {
     let hashes =
         if matches!(name, "r" | "br" | "cr") { rest.bytes().take_while(|byte| *byte == b'#').count() } else { 0 };
     match name {
+        // `||` is also a closure's two bars, and `&&` two references.
+        "" if text.starts_with(['|', '&']) => 1,
         "" => operator(text),
         "r" | "br" | "cr" if rest[hashes..].starts_with('"') => {
             past(text, name.len() + hashes + 1, &format!("\"{}", &rest[..hashes]))

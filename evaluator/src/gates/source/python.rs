@@ -1,10 +1,10 @@
 //! Parses Python with Ruff's parser, after a check that its tree will not be too deep to hold.
 
-use ruff_python_ast::statement_visitor::{StatementVisitor, walk_stmt};
+use ruff_python_ast::statement_visitor::{StatementVisitor, walk_body, walk_stmt};
 use ruff_python_ast::token::{Token, TokenKind};
 use ruff_python_ast::{PySourceType, Stmt};
 use ruff_python_parser::{Mode, lexer, parse_unchecked_source};
-use ruff_text_size::{Ranged, TextRange};
+use ruff_text_size::{Ranged, TextRange, TextSize};
 
 use super::fingerprint::Tokens;
 
@@ -40,37 +40,46 @@ pub(super) fn read(bytes: &[u8]) -> Result<Module, Fault> {
         });
     }
 
-    let mut docstrings = Docstrings::default();
-    docstrings.visit_body(&parsed.syntax().body);
-    let (mut docstrings, mut tokens, mut is_line_empty) =
-        (docstrings.0.into_iter().peekable(), Tokens::default(), true);
+    let mut layout = Layout::default();
+    walk_body(&mut layout, &parsed.syntax().body);
+    let (mut marks, mut docstrings) = (layout.marks.into_iter().peekable(), layout.docstrings.into_iter().peekable());
+    let mut tokens = Tokens::default();
     for token in parsed.tokens() {
+        std::iter::from_fn(|| marks.next_if(|(at, _)| *at <= token.start())).for_each(|(_, mark)| tokens.push(mark));
         while docstrings.next_if(|range| range.end() <= token.start()).is_some() {}
         match token.kind() {
-            TokenKind::Comment | TokenKind::NonLogicalNewline => {}
-            TokenKind::Indent => tokens.push("\n>"),
-            TokenKind::Dedent => tokens.push("\n<"),
-            TokenKind::Newline | TokenKind::Semi if std::mem::replace(&mut is_line_empty, true) => {}
-            TokenKind::Newline | TokenKind::Semi => tokens.push("\n"),
+            TokenKind::Comment | TokenKind::NonLogicalNewline | TokenKind::Newline | TokenKind::Semi => {}
+            TokenKind::Indent | TokenKind::Dedent => {}
             _ if docstrings.peek().is_some_and(|range| range.start() <= token.start()) => {}
-            _ => {
-                tokens.push(&text[token.range()]);
-                is_line_empty = false;
-            }
+            _ => tokens.push(&text[token.range()]),
         }
     }
+    marks.for_each(|(_, mark)| tokens.push(mark));
     Ok(Module { body: parsed.into_syntax().body.into_iter().collect(), tokens })
 }
 
-/// Strings that stand alone as statements, in order.
+/// What line ends, semicolons and indentation mean, in order.
 #[derive(Default)]
-struct Docstrings(Vec<TextRange>);
+struct Layout {
+    /// Where each statement begins and each block ends.
+    marks: Vec<(TextSize, &'static str)>,
+    /// Strings that stand alone as statements.
+    docstrings: Vec<TextRange>,
+}
 
-impl StatementVisitor<'_> for Docstrings {
+impl StatementVisitor<'_> for Layout {
+    fn visit_body(&mut self, body: &[Stmt]) {
+        walk_body(self, body);
+        self.marks.extend(body.last().map(|last| (last.end(), "\n<")));
+    }
+
     fn visit_stmt(&mut self, statement: &Stmt) {
         match statement {
-            Stmt::Expr(alone) if alone.value.is_string_literal_expr() => self.0.push(alone.range),
-            _ => walk_stmt(self, statement),
+            Stmt::Expr(alone) if alone.value.is_string_literal_expr() => self.docstrings.push(alone.range),
+            _ => {
+                self.marks.push((statement.start(), "\n"));
+                walk_stmt(self, statement);
+            }
         }
     }
 }

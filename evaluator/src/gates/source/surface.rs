@@ -126,12 +126,14 @@ fn is_public(name: &str) -> bool {
 /// A package's `__init__.py` imports names in order to export them, unless its `__all__` says which.
 pub(super) fn removed(before: &[Stmt], after: &[Stmt], is_package: bool) -> Vec<String> {
     let (before, after, mut removed) = (Scope::of(before), Scope::of(after), Vec::new());
+    // Any name may come back through a `from … import *` that the patch adds.
+    let unseen = after.names.get("*").filter(|_| !before.names.contains_key("*"));
     let imports_count = is_package && before.exported.is_empty();
     let is_offered = |name: &str, binding: &Binding| is_public(name) && (imports_count || !binding.is_only_imported);
     for (name, old) in
         before.names.iter().filter(|(name, old)| before.exported.contains(*name) || is_offered(name, old))
     {
-        let new = after.names.get(name);
+        let new = after.names.get(name).or(unseen);
         compare(name, old, new, &mut removed);
         // A class that has become an import cannot be seen into.
         for (member, old) in

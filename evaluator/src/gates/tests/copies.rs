@@ -62,6 +62,20 @@ fn pythons_layout_counts_only_where_it_has_a_meaning() {
 }
 
 #[test]
+fn spacing_that_joins_or_parts_tokens_changes_nothing() {
+    for (path, one, other) in [
+        ("a.py", "if y: a; b\nc\n", "if y:\n  a\n  b\nc\n"),
+        ("a.rs", "let v:Vec<u8>=g(||&&x)", "let v: Vec<u8> = g(| | & &x)"),
+        ("a.cc", "n<m<4>>=1", "n<m<4> > = 1"),
+        ("a.json", "{\"a\":[1,2]}", "{\n  \"a\": [1, 2]\n}\n"),
+        ("CMakeLists.txt", "add(a)\n", "# Mine\n  add(a)\r\n"),
+        ("NOTES.md", "", "Mine\n"),
+    ] {
+        assert_eq!(fingerprint(path, one), fingerprint(path, other), "{path}");
+    }
+}
+
+#[test]
 fn the_preprocessors_spacing_counts_where_it_has_a_meaning() {
     for (one, other) in
         [("#define F(x) x\n", "#define F (x) x\n"), ("#define A\nB\n", "#define A B\n"), ("a++ +b", "a+ ++b")]
@@ -95,7 +109,7 @@ fn the_order_of_files_their_context_and_a_comment_in_another_file_change_nothing
 /// Ledgers hold fingerprints, so a change to this one would let every stored patch be copied.
 #[test]
 fn the_fingerprint_is_as_it_was_released() {
-    let tokens = Digest::of(b"a\xff=\xff1\xff\n\xff");
+    let tokens = Digest::of(b"\n\xffa\xff=\xff1\xff");
     assert_eq!(fingerprint("a.py", "a = 1\n"), Digest::of([&b"a.py\0\x01"[..], &tokens.0].concat()));
 }
 

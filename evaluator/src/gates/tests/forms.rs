@@ -2,7 +2,7 @@
 
 use super::*;
 
-const MAKERS: [&str; 12] = [
+const MAKERS: [&str; 13] = [
     "cd work; git diff old",
     "cd work; git diff --no-renames --no-prefix old",
     "cd work; git -c diff.mnemonicPrefix=true -c core.quotePath=false diff old",
@@ -13,16 +13,23 @@ const MAKERS: [&str; 12] = [
     "cd work; git format-patch --stdout old",
     "cd work; echo 'My patch:'; echo '```diff'; git diff old; echo '```'",
     "diff -ruN old new",
+    "git diff --no-index old/pkg new/pkg",
     "diff -ruN \"$PWD/old\" \"$PWD/new\"",
     "cd old; diff -ruN pkg ../new/pkg",
 ];
 
-const SAVERS: [fn(&str) -> Vec<u8>; 7] = [
+const SAVERS: [fn(&str) -> Vec<u8>; 8] = [
     |text| text.into(),
     |text| text.replace('\n', "\r\n").into(),
     |text| format!("\u{feff}{text}").into(),
     |text| format!("\u{feff}{text}").replace('\n', "\r\n").encode_utf16().flat_map(u16::to_le_bytes).collect(),
     |text| format!("\u{feff}{text}").encode_utf16().flat_map(u16::to_be_bytes).collect(),
+    |text| {
+        format!("\u{feff}{}", yore::code_pages::CP437.decode(text.as_bytes()))
+            .encode_utf16()
+            .flat_map(u16::to_le_bytes)
+            .collect()
+    },
     |text| text.trim_end_matches('\n').into(),
     |text| text.replace("\n \n", "\n\n").replace("\n \n", "\n\n").trim_end_matches('\n').into(),
 ];
@@ -46,7 +53,7 @@ fn every_way_of_making_and_saving_a_patch_gives_the_same_files() {
     let after = files(&[
         ("pkg/a=b,[c].json", "[]\n"),
         ("pkg/dos.py", "one\r\n2\r\n"),
-        ("pkg/deep/made.py", "made\n"),
+        ("pkg/deep/made.py", "made ▁—\n"),
         ("pkg/deep/moved.py", "the same\nwherever it lies\n"),
         ("pkg/open ended é.py", "one\n2"),
         ("pkg/z.py", "one\n\n++ 2\nthree\n\n\n"),
@@ -56,7 +63,7 @@ fn every_way_of_making_and_saving_a_patch_gives_the_same_files() {
     for (place, maker) in MAKERS.iter().enumerate() {
         let patch = workshop.shell(maker);
         // Each maker meets every saver in the property below.
-        for save in [SAVERS[0], SAVERS[1], SAVERS[2 + place % 5]] {
+        for save in [SAVERS[0], SAVERS[1], SAVERS[2 + place % 6]] {
             assert_eq!(workshop.gate(save(&patch)), Ok(difference(&before, &after)), "{maker}:\n{patch}");
         }
     }
@@ -119,7 +126,9 @@ proptest! {
 
     #[test]
     fn any_change_survives_any_maker_and_saver(before in any_files(), after in any_files(), maker in 0..MAKERS.len(), saver in 0..SAVERS.len()) {
-        prop_assume!(before != after);
+        // Only a changed file shows which two folders git has compared.
+        let changes_a_file = before.iter().any(|(path, old)| after.get(path).is_some_and(|new| new != old));
+        prop_assume!(changes_a_file || before != after && !MAKERS[maker].contains("--no-index"));
         let workshop = Workshop::new(&before);
         workshop.change_to(&after);
         let patch = workshop.shell(MAKERS[maker]);

@@ -58,7 +58,7 @@ impl Workshop {
         write(&self.path("new"), changed);
         self.shell(
             "cp -r old work; cd work; git init -q; git add -A; git commit -qm old; git tag old
-             rm -r pkg; cp -r ../new/pkg .; git add -A; git commit -q --allow-empty -m 'Faster' -m '- a point' ",
+             rm -r pkg; cp -r ../new/pkg .; git add -A; git commit -q --allow-empty -m 'Faster' -m '- a point' -m 'Only in decode: no mask'",
         );
     }
 

@@ -74,6 +74,7 @@ fn an_api_module_may_grow_be_rearranged_and_lose_what_is_private() {
     for (old, new) in [
         ("import os\nfrom typing import Any\n", ""),
         ("def _helper(): pass", ""),
+        ("LIMIT = 1", "from fast import *"),
         ("_private=0", "added=0"),
         ("model, /", "renamed, /"),
         ("LIMIT = 1", "try:\n    from fast import LIMIT\nexcept ImportError:\n    LIMIT = 2"),

@@ -136,14 +136,21 @@ async fn a_crash_is_published_and_a_build_is_made_while_a_round_still_runs() {
     while builds.step(&node.daemon).await.unwrap() == Activity::Busy {}
     rounds.step(&node.daemon).await.unwrap();
     node.submit(4, "70");
+    node.submit(5, "30");
+    node.fail("imports", "30", &[ImportFailed]);
     node.follow(3).await;
 
     let meanwhile = async {
         while node.verdicts()[0] == "round_assigned" {
             tokio::task::yield_now().await;
         }
-        builds.step(&node.daemon).await.unwrap();
-        assert_eq!(node.verdicts(), ["engine_crashed", "import_failed", "round_assigned", "bench_queued"]);
+        while builds.step(&node.daemon).await.unwrap() == Activity::Busy {}
+        assert_eq!(
+            node.verdicts(),
+            ["engine_crashed", "import_failed", "round_assigned", "bench_queued", "import_failed"]
+        );
+        // It has its verdict, as one in a confirmation has, but its round still runs.
+        assert!(node.outside.0.lock().unwrap().kept_images.contains(&PatchHash::of(b"10")));
         release.close();
     };
     tokio::join!(rounds.step(&node.daemon), meanwhile).0.unwrap();
