@@ -47,6 +47,7 @@ fn diagnoses(dir: &Path) -> f64 {
         ("interleaved ranks", recorded("interleaved-illegal-access")),
         ("compiler errors", "a.cu(12): error: identifier \"x\" is undefined\n".into()),
         ("short exceptions", "KeyError: 1\n".into()),
+        ("follow-on errors", "BrokenPipeError: [Errno 32] Broken pipe\n".into()),
     ];
     let ending = recorded("cpu-vllm-import");
     let seconds = floods.map(|(name, piece)| {

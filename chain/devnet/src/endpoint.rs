@@ -103,10 +103,14 @@ impl Endpoint {
         self.until(|chain| chain.best() + 1 >= switch.at_block).await;
         let mut chain = self.front.chain.lock().await;
         let blocks_to_settle = match switch.action.clone() {
-            Action::Endpoint(fault) => return Ok(self.throw(fault, &chain)),
+            Action::Endpoint(fault) => {
+                self.throw(fault, &chain);
+                0
+            }
             Action::Mend => {
                 self.front.faults.send_replace(Faults::default());
-                return Ok(chain.mend());
+                chain.mend();
+                0
             }
             Action::Skip { blocks } => return (0..blocks).try_for_each(|_| chain.author_block(unix_ms())),
             Action::Chain(fault) => chain.throw(fault)?,

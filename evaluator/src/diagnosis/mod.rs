@@ -31,11 +31,19 @@ static IS_READY: LazyLock<Regex> = LazyLock::new(|| pattern(READY));
 /// Most lines hold nothing, and are passed over at the cost of this one search.
 static MAY_MATTER: LazyLock<Regex> =
     LazyLock::new(|| pattern(&format!("{READY}|{}|{}", traceback::CLUES, one_liners::CLUES)));
+/// After this many such lines the log is a flood. Only the surest signs then count, but for its last lines.
+const MOST_CLUES: u32 = 200_000;
+static SURELY_MATTERS: LazyLock<Regex> = LazyLock::new(|| {
+    pattern(&format!(r"{READY}|Traceback \(most|Fatal Python|terminate called|panicked at|Segmentation|Killed|Xid"))
+});
 
 /// `patched` lists the paths that the patch changed, from the source root.
 pub fn diagnose(log: impl Read, patched: &[String]) -> std::io::Result<Diagnosis> {
     let mut reader = Reader { patched: cause::Patched::new(patched), ..Reader::default() };
     let tail = lines::for_each(log, |text| reader.read(text))?;
+    if std::mem::take(&mut reader.clues) > MOST_CLUES {
+        tail.iter().for_each(|text| reader.read(text));
+    }
     reader.streams.drain().for_each(|(_, mut stream)| stream.close(&mut reader.causes));
 
     let ending = ending::read(&tail);
@@ -51,6 +59,7 @@ struct Reader<'a> {
     streams: HashMap<String, Stream>,
     causes: Causes,
     number: u64,
+    clues: u32,
     key: String,
     /// The rank and level that the newest record named, which hold for the bare lines under it.
     context: prefix::Context,
@@ -59,7 +68,9 @@ struct Reader<'a> {
 impl Reader<'_> {
     fn read(&mut self, text: &str) {
         self.number += 1;
-        let may_matter = text.len() > 5 && MAY_MATTER.is_match(text);
+        let signs = if self.clues > MOST_CLUES { &SURELY_MATTERS } else { &MAY_MATTER };
+        let may_matter = text.len() > 5 && signs.is_match(text);
+        self.clues = self.clues.saturating_add(may_matter.into());
         if !may_matter && self.streams.is_empty() {
             return self.context.skip(text);
         }

@@ -53,7 +53,8 @@ fn every_log_gives_its_labelled_cause() {
 #[test]
 fn the_way_a_log_was_collected_or_saved_changes_nothing() {
     let by_line = |log: &str, change: &dyn Fn(&str) -> String| log.lines().map(change).collect::<String>().into_bytes();
-    let ways: [&dyn Fn(&str) -> Vec<u8>; 7] = [
+    type Way<'a> = &'a dyn Fn(&str) -> Vec<u8>;
+    let ways: [Way; 7] = [
         &|log| log.trim_end().into(),
         &|log| format!("\u{feff}{log}").replace('\n', "\r\n").into(),
         &|log| format!("\u{feff}{log}").encode_utf16().flat_map(u16::to_le_bytes).collect(),
@@ -74,6 +75,14 @@ fn the_cause_is_found_after_megabytes_of_progress_or_of_one_line() {
     for flood in ["\rLoading:  5%|#   | 1/20 [00:01<00:30]".repeat(60_000), "é".repeat(1_500_000)] {
         assert_eq!(of(flood + failure).to_string(), "ValueError: bad (at a.py:1)");
     }
+}
+
+#[test]
+fn a_flood_of_errors_hides_neither_a_traceback_nor_the_last_line() {
+    let flood = "error.\n".repeat(MOST_CLUES as usize + 20_000);
+    let traceback = "Traceback (most recent call last):\n  File \"a.py\", line 1, in f\nValueError: bad\n";
+    assert_eq!(of([&flood, traceback, &flood].concat()).to_string(), "ValueError: bad (at a.py:1)");
+    assert_eq!(of(flood + "a.cu(3): error: bad").to_string(), "bad (at a.cu:3)");
 }
 
 #[test]

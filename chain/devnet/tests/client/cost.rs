@@ -76,5 +76,5 @@ async fn after_http_429_the_fallback_is_used_and_the_endpoint_is_given_a_rest() 
     while limited.requests() < 4 {
         assert!(client.finalized_head().await.is_err());
     }
-    assert!(began.elapsed().as_secs() >= 1 + 2);
+    assert!(began.elapsed().as_secs() >= 3);
 }
