@@ -65,16 +65,16 @@ async fn in_time<T>(work: impl Future<Output = Result<T, Failure>>) -> Result<T,
 }
 
 async fn apply_to_index(git: &Git, commit: &Commit) -> Result<(), Failure> {
-    let attempt = async |more: &[&str]| {
+    let attempt = async |text: &str, more: &[&str]| {
         let no_context: &[_] = if commit.has_context { &[] } else { &["--unidiff-zero"] };
-        git.attempt(&[&["apply", "--cached", "--whitespace=nowarn"], no_context, more].concat(), commit.text.as_bytes())
-            .await
+        git.attempt(&[&["apply", "--cached", "--whitespace=nowarn"], no_context, more].concat(), text.as_bytes()).await
     };
-    let Err(message) = attempt(&[]).await? else { return Ok(()) };
+    let Err(message) = attempt(&commit.text, &[]).await? else { return Ok(()) };
     // A full disk fails with the same status. It is the patch's fault only if git can still write.
     git.run(&["hash-object", "-w", "--stdin"], format!("{message}{}", commit.text).as_bytes()).await?;
 
-    let mut cause = "";
+    // Git's own leniency stops short of spaces added to the end of a line.
+    let (mut cause, trimmed) = ("", String::from_iter(commit.text.lines().flat_map(|line| [line.trim_end(), "\n"])));
     for (flag, finding) in [
         (
             "--ignore-whitespace",
@@ -82,7 +82,7 @@ async fn apply_to_index(git: &Git, commit: &Commit) -> Result<(), Failure> {
         ),
         ("--reverse", "it is reversed, or the baseline has this change already: "),
     ] {
-        if cause.is_empty() && attempt(&["--check", flag]).await?.is_ok() {
+        if cause.is_empty() && attempt(&trimmed, &["--check", flag]).await?.is_ok() {
             cause = finding;
         }
     }

@@ -98,6 +98,7 @@ fn what_cannot_be_read_for_certain_is_refused_with_its_cause() {
         ("diff -ruN old new | sed '/^+1/a+1.5'", "do not match the counts"),
         ("diff -ruN old new | head -5", "cut short"),
         ("diff -ruN old new | sed 's/^ \t/     /'", "spacing or line ends"),
+        ("diff -ruN old new | sed 's/$/  /'", "spacing or line ends"),
         ("echo '<!DOCTYPE html>'", "web page"),
     ] {
         let failure = workshop.gate(workshop.shell(maker)).unwrap_err();
