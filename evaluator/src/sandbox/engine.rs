@@ -169,6 +169,7 @@ async fn start_relay(docker: &Docker, connections: u32) -> Result<(Container, Te
         host_config: Some(HostConfig {
             mounts: Some(vec![bind(&shared, "/shared", false)]),
             ulimits: Some(vec![ResourcesUlimits { name: Some("nofile".into()), soft: files, hard: files }]),
+            pids_limit: None,
             ..locked_down()
         }),
         ..Default::default()

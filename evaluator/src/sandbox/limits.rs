@@ -6,6 +6,9 @@ use std::path::Path;
 use bollard::models::{HostConfig, Mount, MountType, ResourcesUlimits};
 use scrutineer_config::{DockerSettings, Engine};
 
+/// For the node's own helpers. A campaign sets the limit of what runs a patch.
+const PROCESS_LIMIT: i64 = 16_384;
+
 pub(crate) fn mebibytes(count: u32) -> i64 {
     i64::from(count) << 20
 }
@@ -14,6 +17,7 @@ pub(crate) fn locked_down() -> HostConfig {
     HostConfig {
         cap_drop: Some(vec!["ALL".into()]),
         readonly_rootfs: Some(true),
+        pids_limit: Some(PROCESS_LIMIT),
         ipc_mode: Some("private".into()),
         ..Default::default()
     }
