@@ -29,11 +29,7 @@ pub(super) async fn gate_and_build(
     let (mut update, passed) = (daemon.update(), [applied, Event::SurfaceOk { files: inspection.files.clone() }]);
     let copied = copies::find(daemon, &mut submission, &inspection)?;
     if copied.is_none() {
-        update.fingerprint(
-            &submission,
-            &inspection,
-            daemon.ledger.fingerprint_owner(campaign.id, inspection.fingerprint)?,
-        );
+        copies::claim(daemon, &mut update, &submission, &inspection)?;
     }
     update.advance(&mut submission, passed.into_iter().chain([copied.map_or(Event::Building {}, Event::Rejected)]))?;
     update.commit()?;

@@ -4,11 +4,21 @@ use scrutineer_config::Campaign;
 use scrutineer_report::{Failure, Inspection, Reason};
 
 use super::Daemon;
-use crate::ledger::LedgerError;
+use crate::ledger::{LedgerError, Update};
 use crate::lifecycle::{Event, Likeness, Submission};
 
 /// Unrelated patches to one function share far less.
 const LEAST_SIMILARITY: f64 = 0.3;
+
+pub(super) fn claim(
+    daemon: &Daemon,
+    update: &mut Update,
+    submission: &Submission,
+    patch: &Inspection,
+) -> Result<(), LedgerError> {
+    update.fingerprint(submission, patch, daemon.ledger.fingerprint_owner(submission.campaign, patch.fingerprint)?);
+    Ok(())
+}
 
 /// Faults of the host can hold an earlier patch back from the gates. It still owns its fingerprint.
 pub(super) async fn note_the_overtaken(daemon: &Daemon, campaign: &Campaign, by: &Submission) -> anyhow::Result<()> {
@@ -22,7 +32,7 @@ pub(super) async fn note_the_overtaken(daemon: &Daemon, campaign: &Campaign, by:
         // The gates have just worked for `by`, so a failure here is this patch's own.
         if let Ok(patch) = daemon.evaluator.gate(campaign, &daemon.ledger.patch(&earlier)?).await {
             let mut update = daemon.update();
-            update.fingerprint(&earlier, &patch, daemon.ledger.fingerprint_owner(campaign.id, patch.fingerprint)?);
+            claim(daemon, &mut update, &earlier, &patch)?;
             update.commit()?;
         }
     }
