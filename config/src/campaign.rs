@@ -3,10 +3,12 @@
 use std::path::{Path, PathBuf};
 
 use serde::{Deserialize, Serialize};
-use serde_json::json;
+use serde_json::{Value, json};
 
 use crate::terms::*;
-use crate::{Account, BlockNumber, CampaignId, Digest, FileError, Hotkey, Intake, PathRules, Rao, document, validate};
+use crate::{
+    Account, BlockNumber, CampaignId, Digest, FileError, Hotkey, Intake, PathRules, Rao, Workload, document, validate,
+};
 
 /// Everything that decides an outcome, and the schedule that stands outside the hash.
 #[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
@@ -75,8 +77,28 @@ impl Campaign {
 
     /// Reads `text` as the manifest at `path`, which names it in errors and anchors its relative paths.
     pub fn parse(text: &str, path: &Path) -> Result<Self, FileError> {
-        let mut campaign: Self = document::parse(text).map_err(|problem| FileError::new(path, problem))?;
+        Self::checked(document::parse_value(text), path)
+    }
+
+    /// Reads a manifest with limits that let everything pass in place of its own `calibration`, which it may lack.
+    pub fn load_uncalibrated(path: &Path) -> Result<Self, FileError> {
+        let campaign = document::parse_value(&document::read(path)?).map(|mut terms| {
+            let calibration = json!(Calibration::lenient(!terms["workload"]["sampling"].is_null()));
+            terms.as_object_mut().map(|terms| terms.insert("calibration".into(), calibration));
+            terms
+        });
+        Self::checked(campaign, path)
+    }
+
+    fn checked(terms: Result<Value, String>, path: &Path) -> Result<Self, FileError> {
+        let terms = terms.map_err(|problem| FileError::new(path, problem))?;
+        let has_own_budget = terms.pointer("/round/max_confirmation_starts").is_some();
+        let mut campaign: Self = document::typed(terms).map_err(|problem| FileError::new(path, problem))?;
+        if campaign.format > 1 && !has_own_budget {
+            campaign.round.max_confirmation_starts = RoundRules::usual().max_confirmation_starts;
+        }
         validate::campaign(&campaign).map_err(|problem| FileError::new(path, problem))?;
+        campaign.workload.fill_defaults(campaign.format);
         campaign.folder = document::folder_of(path);
         Ok(campaign)
     }

@@ -45,13 +45,20 @@ pub(crate) fn folder_of(path: &Path) -> PathBuf {
 }
 
 pub(crate) fn parse<T: DeserializeOwned>(text: &str) -> Result<T, String> {
+    typed(parse_value(text)?)
+}
+
+pub(crate) fn parse_value(text: &str) -> Result<Value, String> {
     // Line ends inside a multi-line string must not change the manifest hash.
     let text = text.replace("\r\n", "\n").replace('\r', "\n");
-    let value = if ["{", "//", "/*"].iter().any(|start| text.trim_start().starts_with(start)) {
+    Ok(if ["{", "//", "/*"].iter().any(|start| text.trim_start().starts_with(start)) {
         serde_json::from_str::<Unrepeated>(&text).map_err(|error| format!("is not valid JSON: {error}"))?.0
     } else {
         toml::from_str::<Value>(&text).map_err(|error| toml_problem(&text, &error))?
-    };
+    })
+}
+
+pub(crate) fn typed<T: DeserializeOwned>(value: Value) -> Result<T, String> {
     serde_path_to_error::deserialize(value).map_err(|error| {
         let (key, message) = (printable(&error.path().to_string(), 100), error.inner().to_string());
         match nearest_key(&message) {

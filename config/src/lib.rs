@@ -10,6 +10,7 @@ mod tao;
 mod terms;
 mod text;
 mod validate;
+mod workload;
 
 pub use campaign::{Ban, Campaign, Fee};
 pub use document::FileError;
@@ -24,6 +25,7 @@ pub use path_rules::{Globs, PathFault, PathRules};
 pub use tao::Rao;
 pub use terms::{
     Api, Calibration, Emission, EmissionRule, Engine, EngineKind, Hardware, Latency, Model, Probe, RoundRules,
-    TimeLimits, Workload,
+    TimeLimits,
 };
 pub use text::{decode_text, printable};
+pub use workload::{HeldOut, PoolSource, Sampling, SharedPrefix, Tier, Workload};

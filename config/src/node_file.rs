@@ -233,7 +233,7 @@ impl NodeFile {
     }
 
     fn checked(self) -> Result<Self, String> {
-        validate::format(self.format)?;
+        validate::format(self.format, 1)?;
         require(!self.campaigns.is_empty(), "campaigns", "lists no manifest")?;
         validate::url_with_scheme("chain.endpoint", &self.chain.endpoint, ["wss", "ws"])?;
         for (key, endpoints) in [

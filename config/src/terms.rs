@@ -4,7 +4,7 @@ use std::collections::{BTreeMap, BTreeSet};
 
 use serde::{Deserialize, Serialize};
 
-use crate::{Digest, GitCommit, Globs};
+use crate::{GitCommit, Globs};
 
 /// A term that has its default is left out of the hash wherever the first manifests did not know it.
 pub(crate) fn is_default<T: Default + PartialEq>(term: &T) -> bool {
@@ -145,21 +145,6 @@ impl Hardware {
 #[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
 #[serde(deny_unknown_fields)]
 #[non_exhaustive]
-pub struct Workload {
-    /// A JSONL file of `{"prompt": …}` rows: a URL, or a path from the manifest's folder.
-    pub pool: String,
-    pub pool_hash: Digest,
-    /// Wraps each row. It holds `{prompt}` and `{nonce}`, which the round's seed fills.
-    pub template: String,
-    pub batches: u32,
-    pub requests_per_batch: u32,
-    pub concurrency: u32,
-    pub output_tokens: u32,
-}
-
-#[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
-#[serde(deny_unknown_fields)]
-#[non_exhaustive]
 pub struct Calibration {
     /// The standard deviation of ln(time) between starts of the baseline.
     pub noise: f64,
@@ -173,6 +158,36 @@ pub struct Calibration {
     pub request_gap_limit: f64,
     /// A ceiling is never below the baseline's own figure times this.
     pub latency_margin: f64,
+    /// For a sampled workload: the lowest mean gap, which greedy or cooled sampling falls below.
+    #[serde(default, skip_serializing_if = "is_default")]
+    pub mean_gap_floor: Option<f64>,
+    /// For a sampled workload: the largest mean squared gap, which a worse model passes even if it is cooled to match.
+    #[serde(default, skip_serializing_if = "is_default")]
+    pub squared_gap_limit: Option<f64>,
+    /// The chance that these limits disqualify an honest submission. It informs, and decides nothing.
+    #[serde(default, skip_serializing_if = "is_default")]
+    pub false_disqualification_rate: Option<f64>,
+    /// How long one start takes, from its container's creation to its removal. It informs, and decides nothing.
+    #[serde(default, skip_serializing_if = "is_default")]
+    pub seconds_per_start: Option<f64>,
+}
+
+impl Calibration {
+    /// The widest limits that a manifest may have, for a calibration to start from.
+    pub fn lenient(is_sampled: bool) -> Self {
+        Self {
+            noise: 1.0,
+            noise_starts: 3,
+            drift_limit: 10.0,
+            mean_gap_limit: 10.0,
+            request_gap_limit: 10.0,
+            latency_margin: 100.0,
+            mean_gap_floor: is_sampled.then_some(-10.0),
+            squared_gap_limit: is_sampled.then_some(1000.0),
+            false_disqualification_rate: None,
+            seconds_per_start: None,
+        }
+    }
 }
 
 #[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
@@ -203,6 +218,14 @@ pub struct RoundRules {
     pub max_confirmation_starts: u32,
 }
 
+impl RoundRules {
+    /// Those of a format 2 manifest that gives none: room for a few disturbed pairs in a confirmation.
+    pub fn usual() -> Self {
+        Self { max_confirmation_starts: 24, ..Self::default() }
+    }
+}
+
+/// Format 1's, which its hashes hold.
 impl Default for RoundRules {
     fn default() -> Self {
         Self {

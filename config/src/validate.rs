@@ -4,10 +4,7 @@ use std::fmt::Display;
 use std::ops::RangeInclusive;
 
 use crate::terms::{is_usual_cap, is_usual_rate};
-use crate::{Campaign, Digest, EmissionRule, Engine, Model, Workload};
-
-/// Bounds the memory of one start's samples.
-const MAX_TOKENS_PER_START: u64 = 4_000_000;
+use crate::{Calibration, Campaign, Digest, EmissionRule, Engine, Model};
 
 pub(crate) fn require(holds: bool, key: &str, rule: impl Display) -> Result<(), String> {
     if holds { Ok(()) } else { Err(format!("`{key}` {rule}")) }
@@ -17,8 +14,9 @@ pub(crate) fn within<T: PartialOrd + Display>(key: &str, value: T, range: RangeI
     require(range.contains(&value), key, format!("is {value}, but must be from {} to {}", range.start(), range.end()))
 }
 
-pub(crate) fn format(version: u32) -> Result<(), String> {
-    require(version == 1, "format", format!("is {version}, but this release reads format 1"))
+pub(crate) fn format(version: u32, newest: u32) -> Result<(), String> {
+    let known = if newest == 1 { "1".into() } else { format!("1 to {newest}") };
+    require((1..=newest).contains(&version), "format", format!("is {version}, but this release reads format {known}"))
 }
 
 pub(crate) fn url_with_scheme(key: &str, text: &str, schemes: [&str; 2]) -> Result<(), String> {
@@ -37,8 +35,8 @@ pub(crate) fn cores(key: &str, list: &str) -> Result<std::collections::BTreeSet<
 }
 
 pub(crate) fn campaign(campaign: &Campaign) -> Result<(), String> {
-    let Campaign { intake, hardware, calibration, latency, round, time_limits, emission, .. } = campaign;
-    format(campaign.format)?;
+    let Campaign { intake, hardware, latency, round, time_limits, emission, .. } = campaign;
+    format(campaign.format, 2)?;
     require(!campaign.is_closed_at(campaign.opens_at_block), "closes_at_block", "must come after `opens_at_block`")?;
     let fees_ascend = campaign.fees.is_sorted_by(|earlier, later| earlier.from_block < later.from_block);
     require(fees_ascend, "fees", "must be in rising order of `from_block`")?;
@@ -56,14 +54,9 @@ pub(crate) fn campaign(campaign: &Campaign) -> Result<(), String> {
     campaign.draft_model.iter().try_for_each(|draft| model("draft_model.repository", draft))?;
     let names_fit = hardware.gpu_names.is_empty() == (hardware.gpu_count == 0);
     require(names_fit, "hardware.gpu_names", "must be given exactly when `gpu_count` is above 0")?;
-    workload(&campaign.workload)?;
+    campaign.workload.validate()?;
 
-    within("calibration.noise", calibration.noise, 0.000_001..=1.0)?;
-    within("calibration.noise_starts", calibration.noise_starts, 3..=100_000)?;
-    within("calibration.drift_limit", calibration.drift_limit, 0.000_001..=10.0)?;
-    within("calibration.mean_gap_limit", calibration.mean_gap_limit, 0.000_001..=10.0)?;
-    within("calibration.request_gap_limit", calibration.request_gap_limit, calibration.mean_gap_limit..=10.0)?;
-    within("calibration.latency_margin", calibration.latency_margin, 1.0..=100.0)?;
+    calibration(&campaign.calibration, campaign.workload.sampling.is_some())?;
     within("latency.p99_ttft_ms", latency.p99_ttft_ms, 0.001..=3_600_000.0)?;
     within("latency.p99_itl_ms", latency.p99_itl_ms, 0.001..=3_600_000.0)?;
 
@@ -127,15 +120,22 @@ fn model(key: &str, model: &Model) -> Result<(), String> {
     require(is_valid, key, "must be a model hub name such as owner/model")
 }
 
-fn workload(workload: &Workload) -> Result<(), String> {
-    for slot in ["{prompt}", "{nonce}"] {
-        require(workload.template.contains(slot), "workload.template", format!("must hold {slot}"))?;
+fn calibration(calibration: &Calibration, is_sampled: bool) -> Result<(), String> {
+    within("calibration.noise", calibration.noise, 0.000_001..=1.0)?;
+    within("calibration.noise_starts", calibration.noise_starts, 3..=100_000)?;
+    within("calibration.drift_limit", calibration.drift_limit, 0.000_001..=10.0)?;
+    within("calibration.mean_gap_limit", calibration.mean_gap_limit, 0.000_001..=10.0)?;
+    within("calibration.request_gap_limit", calibration.request_gap_limit, calibration.mean_gap_limit..=10.0)?;
+    within("calibration.latency_margin", calibration.latency_margin, 1.0..=100.0)?;
+    for (key, limit, range) in [
+        ("calibration.mean_gap_floor", calibration.mean_gap_floor, -10.0..=-0.000_001),
+        ("calibration.squared_gap_limit", calibration.squared_gap_limit, 0.000_001..=1000.0),
+    ] {
+        let rule = "must be given exactly when `workload.sampling` is; `scrutineer campaign calibrate` writes it";
+        require(limit.is_some() == is_sampled, key, rule)?;
+        limit.map_or(Ok(()), |limit| within(key, limit, range))?;
     }
-    within("workload.batches", workload.batches, 2..=1000)?;
-    within("workload.requests_per_batch", workload.requests_per_batch, 1..=10_000)?;
-    within("workload.concurrency", workload.concurrency, 1..=workload.requests_per_batch)?;
-    within("workload.output_tokens", workload.output_tokens, 2..=100_000)?;
-    let tokens = u64::from(workload.batches * workload.requests_per_batch) * u64::from(workload.output_tokens);
-    let rule = format!("asks for {tokens} tokens in each start, past the limit of {MAX_TOKENS_PER_START}");
-    require(tokens <= MAX_TOKENS_PER_START, "workload", rule)
+    let rate = calibration.false_disqualification_rate.unwrap_or(0.0);
+    within("calibration.false_disqualification_rate", rate, 0.0..=1.0)?;
+    within("calibration.seconds_per_start", calibration.seconds_per_start.unwrap_or(0.0), 0.0..=10_000_000.0)
 }

@@ -39,6 +39,7 @@ fn the_way_a_manifest_is_written_or_saved_does_not_change_its_hash() {
         format!("\u{feff}# a comment\n{MANIFEST}").replace('\n', "\r\n").into(),
         format!("{MANIFEST}\n[latency]\np99_itl_ms = 50\np99_ttft_ms = 2e3").into(),
         edited("abcdef", "ABCDEF").into(),
+        edited("batches = 2", "batches = 2\nperturbation = 0\ncolumn = 'prompt'\ntiers = []\nchat = false").into(),
         edited("emission.rule", "emission.mechanism = 0\nemission.cap = 1\nemission.rule").into(),
     ] {
         assert_eq!(hash(variant), hash(MANIFEST));
@@ -78,7 +79,11 @@ fn a_bad_manifest_is_refused_with_its_key_and_its_cause() {
         (edited("\"/src\"", "\"/src/../etc\""), "`engine.source_root`"),
         (edited("from_block = 200", "from_block = 50"), "rising order"),
         (edited("utQY", "utQZ"), "`fees[0].recipient`"),
-        (edited("format = 1", "format = 2"), "this release reads format 1"),
+        (edited("format = 1", "format = 3"), "this release reads format 1 to 2"),
+        (edited("\"pool.jsonl\"", "\"hf://datasets/owner/name@main/rows.parquet\""), "with a full revision"),
+        (edited("batches = 2", "batches = 2\nsampling = {}"), "`calibration.mean_gap_floor` must be given"),
+        (edited("batches = 2", "batches = 2\ntiers = [{input_tokens = 9, weight = 0}]"), "`workload.tiers.weight`"),
+        (edited("batches = 2", "batches = 99\ntiers = [{input_tokens = 999999, weight = 1}]"), "input tokens in each"),
         (edited("\"Sample\"", "“Sample”"), "line 4 is not valid TOML (use straight quotes)"),
         ("{\"name\": \"a\", \"name\": \"b\"}".into(), "`name` appears twice"),
         (format!("```toml\n{MANIFEST}```"), "remove the Markdown fence"),
@@ -108,4 +113,27 @@ fn every_example_loads_with_paths_from_its_own_folder() {
         file.load_campaigns().unwrap()[0].hardware.gpu_count
     });
     assert_eq!(gpus, [0, 1, 8]);
+}
+
+#[test]
+fn format_2_perturbs_and_has_a_larger_budget_unless_it_is_told_otherwise() {
+    let share = |keys: &str| {
+        let manifest = edited("format = 1", "format = 2").replace("batches = 2", &format!("batches = 2\n{keys}"));
+        load(manifest).unwrap().workload.perturbation
+    };
+    assert_eq!([share(""), share("perturbation = 0")], [Some(0.03), Some(0.0)]);
+    let budget = |manifest: &str| load(manifest).unwrap().round.max_confirmation_starts;
+    let own = edited("format = 1", "format = 2\nround.max_confirmation_starts = 16");
+    assert_eq!([MANIFEST, &edited("format = 1", "format = 2"), &own].map(budget), [16, 24, 16]);
+}
+
+#[test]
+fn every_tier_is_in_every_batch_and_the_rest_follow_the_weights() {
+    let counts = |requests: u32, weights: [u32; 3]| {
+        let tiers = weights.map(|weight| format!("{{input_tokens = 8, weight = {weight}}}")).join(",");
+        let keys = format!("requests_per_batch = {requests}\ntiers = [{tiers}]");
+        load(edited("requests_per_batch = 4", &keys)).unwrap().workload.tier_counts()
+    };
+    assert_eq!(counts(20, [6, 3, 1]), [12, 6, 2]);
+    assert_eq!(counts(4, [1000, 1, 1]), [2, 1, 1]);
 }
