@@ -31,7 +31,7 @@ pub fn credit_round(
     judgement: &Judgement,
     is_banned: impl Fn(SubmissionId) -> bool,
 ) -> Vec<Credit> {
-    let score = |id| if let Some(Outcome::Scored(score)) = judgement.outcomes.get(&id) { Some(*score) } else { None };
+    let score = |id| judgement.outcomes.get(&id).and_then(Outcome::score);
     let speed = |saved: f64| billionths(-libm::log(1.0 - saved));
     let mut credits = before.to_vec();
     for vacated in credits.iter_mut().filter(|credit| Some(credit.submission) == entrants.leader) {

@@ -2,16 +2,23 @@
 //!
 //! Nothing here does I/O or reads a clock, so the same reports always give the same verdict.
 
-mod checks;
+mod calibration;
 mod credit;
 mod crown;
 mod emission;
+mod reading;
 mod replay;
 mod round;
 mod score;
+mod simulation;
+mod statistics;
+mod timing;
+mod verification;
 
+pub use calibration::calibrate;
 pub use credit::{Credit, credit_round, credit_shares};
 pub use emission::{Share, Weight, leader_share, weight_vector};
 pub use replay::{Contender, Step};
-pub use round::{Challenger, Confirmation, Decision, Entrants, Judgement, Next, Outcome, judge};
+pub use round::{Challenger, Confirmation, Decision, Entrants, Judgement, Next, Outcome, follows_the_rules, judge};
 pub use score::Score;
+pub use simulation::{Rates, Scenario, Sensitivity, sensitivity};

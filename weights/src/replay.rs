@@ -5,11 +5,12 @@
 
 use std::collections::{BTreeMap, BTreeSet};
 
-use scrutineer_config::{Campaign, SubmissionId};
-use scrutineer_report::{Blame, Failure, Measurements, Reason, Report};
+use scrutineer_config::{Calibration, Campaign, Latency, RoundRules, SubmissionId};
+use scrutineer_report::{Blame, Failure, Job, Reason};
 use serde::{Deserialize, Serialize};
 
-use crate::checks::{self, Fault, Latencies};
+use crate::reading::Reading;
+use crate::timing::{Latencies, Timing};
 
 #[derive(Debug, Clone, Copy, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
 #[serde(rename_all = "snake_case")]
@@ -35,31 +36,64 @@ pub(crate) enum Halt {
     Spoilt(Failure),
 }
 
+#[derive(Debug, Clone, PartialEq)]
+pub(crate) enum Fault {
+    Certain(Failure),
+    /// Counts only if it happens again.
+    Doubtful(Failure),
+}
+
+/// The part of a campaign that the rules read.
+#[derive(Clone, Copy)]
+pub(crate) struct Terms<'a> {
+    pub round: &'a RoundRules,
+    pub calibration: &'a Calibration,
+    pub latency: &'a Latency,
+    /// Otherwise a timed baseline can teacher-force too.
+    pub needs_a_scorer: bool,
+    pub has_held_out_pool: bool,
+}
+
+impl<'a> From<&'a Campaign> for Terms<'a> {
+    fn from(campaign: &'a Campaign) -> Self {
+        Self {
+            round: &campaign.round,
+            calibration: &campaign.calibration,
+            latency: &campaign.latency,
+            needs_a_scorer: !campaign.engine.scorer_args.is_empty(),
+            has_held_out_pool: campaign.workload.held_out.is_some(),
+        }
+    }
+}
+
 /// The index of a start's report.
 pub(crate) type Start = usize;
 
+/// Says what came of each step in turn, or `None` for one that has not run.
+pub(crate) type Answers<'a> = &'a mut dyn FnMut(&Step) -> Option<Result<Reading, Failure>>;
+
 pub(crate) struct Replay<'a> {
-    campaign: &'a Campaign,
-    reports: &'a [Report],
-    taken: usize,
+    terms: Terms<'a>,
+    answers: Answers<'a>,
+    starts: Vec<Result<Timing, Failure>>,
     prompt_sets: u32,
     unverified: Vec<Start>,
-    gaps: BTreeMap<Start, &'a [Vec<f64>]>,
+    verdicts: BTreeMap<Start, Result<(), Fault>>,
     ceilings: Latencies,
     /// Prompt sets on which an entry has failed or been late, and the baseline has not run since.
     needs_control: BTreeSet<u32>,
 }
 
 impl<'a> Replay<'a> {
-    pub fn new(campaign: &'a Campaign, reports: &'a [Report]) -> Self {
+    pub fn new(terms: Terms<'a>, answers: Answers<'a>) -> Self {
         Self {
-            campaign,
-            reports,
-            taken: 0,
+            terms,
+            answers,
+            starts: Vec::new(),
             prompt_sets: 0,
             unverified: Vec::new(),
-            gaps: BTreeMap::new(),
-            ceilings: Latencies::ceilings(campaign),
+            verdicts: BTreeMap::new(),
+            ceilings: Latencies::ceilings(terms.latency),
             needs_control: BTreeSet::new(),
         }
     }
@@ -69,18 +103,22 @@ impl<'a> Replay<'a> {
         self.prompt_sets - 1
     }
 
+    pub fn fresh_held_out_prompts(&mut self) -> u32 {
+        self.fresh_prompts() + if self.terms.has_held_out_pool { Job::FIRST_HELD_OUT_SET } else { 0 }
+    }
+
     pub fn time(&mut self, contender: Contender, prompt_set: u32) -> Result<Start, Halt> {
-        let can_score = contender == Contender::Baseline && self.campaign.engine.scorer_args.is_empty();
+        let can_score = contender == Contender::Baseline && !self.terms.needs_a_scorer;
         let verify = if can_score { std::mem::take(&mut self.unverified) } else { Vec::new() };
         let start = self.take(Step { contender, prompt_set: Some(prompt_set), verify })?;
-        match (contender, &self.reports[start]) {
-            (Contender::Baseline, Ok(measured)) => {
-                self.ceilings.raise_to(Latencies::of(measured), self.campaign.calibration.latency_margin);
+        match (contender, &self.starts[start]) {
+            (Contender::Baseline, Ok(timing)) => {
+                self.ceilings.raise_to(timing.latencies, self.terms.calibration.latency_margin);
                 self.needs_control.remove(&prompt_set);
             }
-            (_, Ok(measured)) => {
+            (_, Ok(timing)) => {
                 self.unverified.push(start);
-                self.needs_control.extend(Latencies::of(measured).check(self.ceilings).is_err().then_some(prompt_set));
+                self.needs_control.extend(timing.latencies.check(self.ceilings).is_err().then_some(prompt_set));
             }
             (_, Err(_)) => _ = self.needs_control.insert(prompt_set),
         }
@@ -93,7 +131,12 @@ impl<'a> Replay<'a> {
     }
 
     pub fn has_failed_for_certain(&self, start: Start) -> bool {
-        self.reports[start].as_ref().is_err_and(|failure| failure.reason.blame() == Blame::Miner)
+        self.starts[start].as_ref().is_err_and(|failure| failure.reason.blame() == Blame::Miner)
+    }
+
+    /// The time of a start in which nothing has been found wrong so far. It may not be verified yet.
+    pub fn provisional_time(&self, start: Start) -> Option<f64> {
+        self.assess(start).ok().map(Timing::total)
     }
 
     /// Runs whatever is still needed before the starts so far can be assessed.
@@ -108,56 +151,39 @@ impl<'a> Replay<'a> {
         Ok(())
     }
 
-    /// The measurements of a start that passed. Only for starts before the last [`Self::close`].
-    pub fn assess(&self, start: Start) -> Result<&'a Measurements, Fault> {
-        let measured = self.reports[start].as_ref().map_err(|failure| match failure.reason.blame() {
+    /// The timing of a start that passed. Only for starts before the last [`Self::close`].
+    pub fn assess(&self, start: Start) -> Result<&Timing, Fault> {
+        let timing = self.starts[start].as_ref().map_err(|failure| match failure.reason.blame() {
             Blame::Miner => Fault::Certain(failure.clone()),
             Blame::Unclear | Blame::Host => Fault::Doubtful(failure.clone()),
         })?;
-        self.gaps.get(&start).map_or(Ok(()), |gaps| checks::verify(gaps, &self.campaign.calibration))?;
-        Latencies::of(measured).check(self.ceilings).map(|()| measured)
+        self.verdicts.get(&start).cloned().transpose()?;
+        timing.latencies.check(self.ceilings).map(|()| timing)
     }
 
     /// As [`Self::assess`], for a baseline, whose faults are the host's.
-    pub fn baseline(&self, start: Start) -> Result<&'a Measurements, Halt> {
+    pub fn baseline(&self, start: Start) -> Result<&Timing, Halt> {
         self.assess(start).map_err(|(Fault::Certain(failure) | Fault::Doubtful(failure))| {
             Halt::Spoilt(Failure::new(Reason::BaselineFailed, failure))
         })
     }
 
     fn take(&mut self, step: Step) -> Result<Start, Halt> {
-        let start = self.taken;
-        let Some(report) = self.reports.get(start) else {
-            return Err(Halt::Run(step));
-        };
-        self.taken += 1;
-        let spoilt = match report {
-            Err(failure) if failure.reason.blame() == Blame::Host => failure.clone(),
-            Err(failure) if step.contender == Contender::Baseline => Failure::new(Reason::BaselineFailed, failure),
-            Err(_) => return Ok(start),
-            Ok(measured) if !self.answers(measured, &step) => Failure::host("a report does not cover its job"),
-            Ok(measured) => {
-                self.gaps.extend(step.verify.into_iter().zip(measured.gaps.iter().map(Vec::as_slice)));
-                return Ok(start);
+        let Some(answer) = (self.answers)(&step) else { return Err(Halt::Run(step)) };
+        let spoilt = match &answer {
+            Err(failure) if failure.reason.blame() == Blame::Host => Some(failure.clone()),
+            Err(failure) if step.contender == Contender::Baseline => {
+                Some(Failure::new(Reason::BaselineFailed, failure))
             }
+            _ => None,
         };
+        self.starts.push(answer.map(|reading| {
+            self.verdicts.extend(step.verify.into_iter().zip(reading.verdicts));
+            reading.timing
+        }));
+        let Some(spoilt) = spoilt else { return Ok(self.starts.len() - 1) };
         self.unverified.clear();
         self.needs_control.clear();
         Err(Halt::Spoilt(spoilt))
-    }
-
-    /// Fails closed: every request must be whole, and every token to verify must have its gap.
-    fn answers(&self, measured: &Measurements, step: &Step) -> bool {
-        let workload = &self.campaign.workload;
-        let (requests, tokens) =
-            ((workload.batches * workload.requests_per_batch) as usize, workload.output_tokens as usize);
-        let is_timed = measured.batches.len() == workload.batches as usize
-            && measured.requests().count() == requests
-            && measured.requests().all(|request| request.sequence.output.len() == tokens);
-        let is_scored =
-            |gaps: &Vec<Vec<f64>>| gaps.len() == requests && gaps.iter().all(|request| request.len() == tokens);
-        (is_timed || step.prompt_set.is_none())
-            && measured.gaps.len() == step.verify.len()
-            && measured.gaps.iter().all(is_scored)
     }
 }

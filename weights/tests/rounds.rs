@@ -315,3 +315,65 @@ fn a_later_claim_waits_for_an_earlier_challenger_that_is_queued_again() {
     assert_eq!([3, 4, 5].map(|number| played.outcome(number)), ["again: engine_killed", "again: deferred", "0.00"]);
     assert_eq!(played.leader(), Some(2));
 }
+
+#[test]
+fn a_disturbed_start_costs_neither_a_challenger_its_claim_nor_a_leader_its_place() {
+    let played = round(&[(2, &[Takes(1.1), Takes(0.9)])]);
+    assert_eq!((played.outcome(2), played.leader()), ("0.10".into(), Some(2)));
+    let played = round(&[(LEADER, &[Takes(1.1), Takes(1.05), Takes(0.9)]), (2, &[Takes(0.9)])]);
+    assert_eq!((played.leader(), played.judgement.confirmations.len()), (Some(LEADER), 0));
+
+    let (fast, slow) = (Takes(0.9), Takes(1.15));
+    let played = round(&[(2, &[fast, slow, fast, fast, slow, fast])]);
+    assert_eq!((played.leader(), format!("{:.2}", played.judgement.confirmations[0].gain)), (Some(2), "0.10".into()));
+}
+
+#[test]
+fn a_patch_that_is_really_slower_runs_twice_and_no_more() {
+    assert_eq!(round(&[(2, &[Takes(1.1)])]).order, [0, 2, 0, 0, 2, 0]);
+}
+
+#[test]
+fn a_patch_that_is_far_slower_on_some_starts_is_not_excused_as_disturbed() {
+    let played = play(&campaign(), &entrants(&[2]), |who, nth| {
+        Takes([1.0, 0.9, 3.0][usize::from(who == 2) * (1 + nth % 3 / 2)])
+    });
+    assert_eq!(played.leader(), None);
+}
+
+#[test]
+fn a_lagged_start_is_repeated_but_not_for_ever() {
+    let (lag, fast) = (Fails(Reason::ValidatorLagged), Takes(0.5));
+    assert_eq!(round(&[(2, &[lag, fast, lag, fast])]).leader(), Some(2));
+    assert_eq!(round(&[(2, &[lag])]).outcome(2), "again: validator_lagged");
+    assert_eq!(round(&[(BASELINE, &[Takes(1.0), lag]), (2, &[lag])]).void_reason(), Reason::BaselineFailed);
+}
+
+#[test]
+fn only_confirmations_draw_from_a_held_out_pool() {
+    let (mut campaign, entrants, mut reports, mut held_out) = (campaign(), entrants(&[2]), Vec::new(), Vec::new());
+    let pool = serde_json::json!({"pool": "private", "pool_hash": scrutineer_config::Digest::of("private")});
+    campaign.workload.held_out = serde_json::from_value(pool).unwrap();
+    while let Next::Run(step) = judge(&campaign, &entrants, &reports).next {
+        held_out.extend(step.prompt_set.map(|set| set >= scrutineer_report::Job::FIRST_HELD_OUT_SET));
+        reports.push(report(
+            Takes(if step.contender == Contender::Baseline { 1.0 } else { 0.5 }),
+            &step,
+            &[Takes(1.0); 9],
+        ));
+    }
+    assert_eq!(held_out, [false, false, false, true, true, true, true]);
+}
+
+#[test]
+fn with_poisson_arrivals_the_score_is_of_the_requests_waits_and_not_of_the_batchs_length() {
+    let (mut campaign, entrants, mut reports) = (campaign(), entrants(&[2]), Vec::new());
+    campaign.workload.requests_per_s = Some(1.0);
+    for wait in [1000, 750, 1000] {
+        let Next::Run(step) = judge(&campaign, &entrants, &reports).next else { panic!() };
+        let mut measured = report(Takes(1.0), &step, &[Takes(1.0); 2]).unwrap();
+        measured.batches.iter_mut().flat_map(|batch| &mut batch.requests).for_each(|it| it.arrivals[0].micros = wait);
+        reports.push(Ok(measured));
+    }
+    assert_eq!(Played { judgement: judge(&campaign, &entrants, &reports), order: Vec::new() }.outcome(2), "0.25");
+}

@@ -35,5 +35,10 @@ pub struct Job {
     pub verify: Vec<Vec<Sequence>>,
 }
 
+impl Job {
+    /// Prompt sets from this number on are drawn from the campaign's held-out pool.
+    pub const FIRST_HELD_OUT_SET: u32 = 1 << 31;
+}
+
 /// A start counts whole or not at all, so a failed request can never raise a score.
 pub type Report = Result<Measurements, Failure>;

@@ -1,0 +1,37 @@
+//! Boils a report down to what the rules need, failing closed.
+
+use scrutineer_config::Campaign;
+use scrutineer_report::{Failure, Measurements, Report};
+
+use crate::replay::{Fault, Step};
+use crate::timing::Timing;
+use crate::verification::verify;
+
+pub(crate) struct Reading {
+    pub timing: Timing,
+    /// One for each start that the step verifies.
+    pub verdicts: Vec<Result<(), Fault>>,
+}
+
+pub(crate) fn read(campaign: &Campaign, step: &Step, report: &Report) -> Result<Reading, Failure> {
+    let measured = report.as_ref().map_err(Failure::clone)?;
+    if !answers(campaign, measured, step) {
+        return Err(Failure::host("a report does not cover its job"));
+    }
+    let verdicts = measured.gaps.iter().map(|gaps| verify(gaps, &campaign.calibration)).collect();
+    Ok(Reading { timing: Timing::of(measured, &campaign.workload), verdicts })
+}
+
+/// Every request must be whole, and every token to verify must have its gap.
+fn answers(campaign: &Campaign, measured: &Measurements, step: &Step) -> bool {
+    let workload = &campaign.workload;
+    let (requests, tokens) =
+        ((workload.batches * workload.requests_per_batch) as usize, workload.output_tokens as usize);
+    let is_timed = measured.batches.len() == workload.batches as usize
+        && measured.requests().count() == requests
+        && measured.requests().all(|request| request.sequence.output.len() == tokens && !request.arrivals.is_empty());
+    let is_scored = |gaps: &Vec<Vec<f64>>| gaps.len() == requests && gaps.iter().all(|request| request.len() == tokens);
+    (is_timed || step.prompt_set.is_none())
+        && measured.gaps.len() == step.verify.len()
+        && measured.gaps.iter().all(is_scored)
+}

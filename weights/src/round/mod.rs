@@ -1,0 +1,145 @@
+//! The rules of a round: a screen that scores everyone, then a confirmation for each claim to the lead.
+
+mod contest;
+mod screen;
+mod strikes;
+
+use std::collections::BTreeMap;
+
+use scrutineer_config::{Campaign, SubmissionId};
+use scrutineer_report::{Failure, Report};
+use serde::{Deserialize, Serialize};
+
+use crate::Score;
+use crate::crown::CrownRule;
+use crate::reading::read;
+use crate::replay::{Answers, Contender, Halt, Replay, Step, Terms};
+use strikes::Strikes;
+
+#[derive(Debug, Clone, PartialEq, Eq, Serialize, Deserialize)]
+pub struct Entrants {
+    pub leader: Option<SubmissionId>,
+    /// Oldest commitment first.
+    pub challengers: Vec<Challenger>,
+}
+
+#[derive(Debug, Clone, Copy, PartialEq, Eq, Serialize, Deserialize)]
+pub struct Challenger {
+    pub id: SubmissionId,
+    /// It has had its one requeue for an unclear fault.
+    pub was_requeued: bool,
+}
+
+/// What the reports so far establish.
+#[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
+#[non_exhaustive]
+pub struct Judgement {
+    pub next: Next,
+    /// Until the screen is over, it holds only disqualifications. A failure in a confirmation replaces a score.
+    pub outcomes: BTreeMap<SubmissionId, Outcome>,
+    pub confirmations: Vec<Confirmation>,
+    /// ln(closing baseline's time / opening baseline's time).
+    pub drift: Option<f64>,
+    /// Final only when `next` is [`Next::Done`].
+    pub leader: Option<SubmissionId>,
+}
+
+#[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
+#[serde(rename_all = "snake_case")]
+pub enum Next {
+    Run(Step),
+    Void(Failure),
+    Done,
+}
+
+#[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
+#[serde(rename_all = "snake_case")]
+pub enum Outcome {
+    Scored(Score),
+    /// For the round's leader: it is vacated.
+    Disqualified(Failure),
+    Requeued(Failure),
+}
+
+impl Outcome {
+    pub(crate) fn score(&self) -> Option<Score> {
+        if let Self::Scored(score) = self { Some(*score) } else { None }
+    }
+}
+
+#[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
+#[non_exhaustive]
+pub struct Confirmation {
+    pub challenger: SubmissionId,
+    pub against: Contender,
+    pub pairs: usize,
+    /// The share of the reference's time that the pairs saved.
+    pub gain: f64,
+    pub decision: Decision,
+}
+
+#[derive(Debug, Clone, Copy, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(rename_all = "snake_case")]
+pub enum Decision {
+    Confirmed,
+    NoGain,
+    Undecided,
+}
+
+/// `reports` answers, in order, the steps that earlier calls asked for.
+pub fn judge(campaign: &Campaign, entrants: &Entrants, reports: &[Report]) -> Judgement {
+    let mut reports = reports.iter();
+    play(campaign.into(), entrants, &mut |step| Some(read(campaign, step, reports.next()?)))
+}
+
+/// Whether the rules ask for just these `steps`, given their `reports`. A round that another release began may differ.
+pub fn follows_the_rules(campaign: &Campaign, entrants: &Entrants, steps: &[Step], reports: &[Report]) -> bool {
+    let mut asked = Vec::new();
+    play(campaign.into(), entrants, &mut |step| {
+        asked.push(step.clone());
+        Some(read(campaign, step, reports.get(asked.len() - 1)?))
+    });
+    asked.starts_with(steps)
+}
+
+pub(crate) fn play<'a>(terms: Terms<'a>, entrants: &'a Entrants, answers: Answers<'a>) -> Judgement {
+    let mut round = Round {
+        terms,
+        entrants,
+        replay: Replay::new(terms, answers),
+        outcomes: BTreeMap::new(),
+        confirmations: Vec::new(),
+        drift: None,
+        levelled_times: BTreeMap::new(),
+        leaders: entrants.leader.into_iter().collect(),
+        strikes: Strikes::new(entrants),
+    };
+    let next = match round.screen().and_then(|()| round.contest()) {
+        Ok(()) => Next::Done,
+        Err(Halt::Run(step)) => Next::Run(step),
+        Err(Halt::Spoilt(failure)) => Next::Void(failure),
+    };
+    let Round { outcomes, confirmations, drift, leaders, .. } = round;
+    Judgement { next, outcomes, confirmations, drift, leader: leaders.last().copied() }
+}
+
+struct Round<'a> {
+    terms: Terms<'a>,
+    entrants: &'a Entrants,
+    replay: Replay<'a>,
+    outcomes: BTreeMap<SubmissionId, Outcome>,
+    confirmations: Vec<Confirmation>,
+    drift: Option<f64>,
+    /// Each entry's best time in the screen, as a share of the baseline's at the same point of its drift.
+    levelled_times: BTreeMap<SubmissionId, f64>,
+    /// Those who have led in this round and are not out. The last one leads.
+    leaders: Vec<SubmissionId>,
+    strikes: Strikes,
+}
+
+impl Round<'_> {
+    fn crown_rule(&self) -> CrownRule {
+        CrownRule::new(self.terms.round, self.terms.calibration, self.entrants.challengers.len())
+            .with_control(self.drift.unwrap_or(0.0))
+    }
+}
