@@ -8,13 +8,14 @@ use scrutineer_config::{Campaign, Digest, DockerSettings, ModelSettings, NodeFil
 use scrutineer_report::{Failure, Image, Inspection, Job, Pushed, Report};
 use tokio::sync::{Mutex, MutexGuard, OnceCell};
 
-use crate::OrHostFault;
 use crate::assets::Assets;
 use crate::build::{Builder, baseline_hash, imports, registry};
 use crate::canary::{Canary, CanaryKind};
 use crate::gates::{self, Baseline, Change};
 use crate::sandbox::{Docker, Role, check_gpus};
 use crate::start::Start;
+use crate::workload::{Flaw, Pool, PromptBatch};
+use crate::{OrHostFault, blocking};
 
 #[derive(Debug, Clone)]
 #[non_exhaustive]
@@ -127,6 +128,39 @@ impl Evaluator {
         self.clear_the_bench().await?;
         let (docker, assets) = (self.docker().await?, self.assets(campaign).await?);
         Start { docker, settings: &self.settings, campaign, assets: &assets, job, changes }.run().await
+    }
+
+    /// Puts up to `most` rows of a pool to the baseline in one start. Returns each row's number, and any flaw.
+    pub async fn sift(
+        &self,
+        campaign: &Campaign,
+        pool: Pool,
+        most: usize,
+    ) -> Result<Vec<(u32, Option<Flaw>)>, Failure> {
+        let (image, assets) = (self.build(campaign, None).await?, self.assets(campaign).await?);
+        let (reader, seed) = (assets.prompts.clone(), campaign.manifest_hash());
+        let (rows, prompts): (Vec<_>, Vec<_>) =
+            blocking(move || reader.one_for_each_row(pool, seed, most)).await?.into_iter().unzip();
+        let batches = prompts.chunks(campaign.workload.requests_per_batch as usize);
+        let batches =
+            batches.map(|prompts| PromptBatch { prompts: prompts.into(), ..PromptBatch::default() }).collect();
+
+        let name = format!("{}-sift-{pool:?}", campaign.id).to_lowercase();
+        let job = &Job { name, image_id: image.id, seed, prompt_set: None, verify: Vec::new() };
+        self.clear_the_bench().await?;
+        let start = Start {
+            docker: self.docker().await?,
+            settings: &self.settings,
+            campaign,
+            assets: &assets,
+            job,
+            changes: &[],
+        };
+        let answers = start.ask(batches).await?;
+        Ok(rows
+            .into_iter()
+            .zip(answers.requests().map(|request| assets.prompts.flaw(&request.sequence.output)))
+            .collect())
     }
 
     /// Builds and runs a change to `path`, or to a likely file. Returns the file, and whether the running engine

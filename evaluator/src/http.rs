@@ -4,10 +4,10 @@ use std::time::Duration;
 
 use reqwest::{ClientBuilder, Response};
 
+pub(crate) const CONNECT_LIMIT: Duration = Duration::from_secs(20);
+
 pub(crate) fn client() -> ClientBuilder {
-    ClientBuilder::new()
-        .user_agent(concat!("scrutineer/", env!("CARGO_PKG_VERSION")))
-        .connect_timeout(Duration::from_secs(20))
+    ClientBuilder::new().user_agent(concat!("scrutineer/", env!("CARGO_PKG_VERSION"))).connect_timeout(CONNECT_LIMIT)
 }
 
 /// `None` as soon as the body proves longer than `limit`.

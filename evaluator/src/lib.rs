@@ -5,22 +5,27 @@ mod assets;
 mod build;
 mod canary;
 mod diagnosis;
+mod draws;
 mod engine;
 mod evaluator;
 mod explain;
 mod fetch;
 mod gates;
 mod http;
+mod load;
 mod sandbox;
 mod start;
 mod workload;
 
+pub use assets::pools::{PoolCheck, check_pool};
 pub use build::registry::LOGIN_VARIABLE as REGISTRY_LOGIN_VARIABLE;
 pub use canary::CanaryKind;
 pub use diagnosis::diagnose;
 pub use evaluator::{Evaluator, Settings};
 pub use fetch::fetch_patch;
 pub use gates::{SIZE_LIMIT as PATCH_SIZE_LIMIT, inspect_patch};
+pub use load::bench::{Bench, BenchReport, Spread};
+pub use workload::{Flaw, Pool};
 
 use scrutineer_report::Failure;
 

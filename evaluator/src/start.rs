@@ -12,7 +12,7 @@ use crate::engine::EngineClient;
 use crate::explain::explained;
 use crate::gates::Change;
 use crate::sandbox::{Cache, Docker, EngineSandbox, Exit, save_log};
-use crate::workload::PromptSet;
+use crate::workload::{PromptBatch, PromptSet};
 use crate::{Settings, blocking};
 
 /// vLLM answers with an error some three seconds before it exits, and the exit is the truer reason.
@@ -33,10 +33,24 @@ enum Work<'a> {
     /// Fills the image's caches, untimed, and saves them here.
     Prime(PromptSet, &'a Path),
     Measure(Option<PromptSet>),
+    /// Only the answers are of interest.
+    Ask(Vec<PromptBatch>),
 }
 
 impl Start<'_> {
     pub async fn run(&self) -> Report {
+        let prompts = match self.job.prompt_set {
+            Some(set) => Some(self.draw(self.job.seed, set).await?),
+            None => None,
+        };
+        self.primed(Work::Measure(prompts)).await
+    }
+
+    pub async fn ask(&self, batches: Vec<PromptBatch>) -> Report {
+        self.primed(Work::Ask(batches)).await
+    }
+
+    async fn primed(&self, work: Work<'_>) -> Report {
         let archive = self.settings.engine_cache(&self.job.image_id);
         let has_caches = !self.campaign.engine.cache_paths.is_empty();
         if has_caches && !archive.exists() {
@@ -44,11 +58,7 @@ impl Start<'_> {
             let prompts = self.draw(self.campaign.manifest_hash(), 0).await?;
             self.in_sandbox(Cache::Empty, Work::Prime(prompts, &archive)).await?;
         }
-        let prompts = match self.job.prompt_set {
-            Some(set) => Some(self.draw(self.job.seed, set).await?),
-            None => None,
-        };
-        self.in_sandbox(if has_caches { Cache::CopyOf(&archive) } else { Cache::Empty }, Work::Measure(prompts)).await
+        self.in_sandbox(if has_caches { Cache::CopyOf(&archive) } else { Cache::Empty }, work).await
     }
 
     async fn draw(&self, seed: Digest, set: u32) -> Result<PromptSet, Failure> {
@@ -60,7 +70,7 @@ impl Start<'_> {
         let limits = &self.campaign.time_limits;
         let (log_name, limit) = match work {
             Work::Prime(..) => (format!("{}-priming", self.job.name), limits.priming_start_s),
-            Work::Measure(_) => (self.job.name.clone(), limits.start_s),
+            Work::Measure(_) | Work::Ask(_) => (self.job.name.clone(), limits.start_s),
         };
         let as_scorer = matches!(work, Work::Measure(None));
         let terms = (self.campaign, self.assets);
@@ -91,22 +101,25 @@ impl Start<'_> {
         let mut measured = Measurements::default();
         match work {
             Work::Prime(prompts, archive) => {
-                client.run_batch(prompts.warm_up, &self.assets.prompts).await?;
+                client.run_untimed(prompts.warm_up, &self.assets.prompts).await?;
                 timeout(limit, sandbox.save_cache(self.campaign, archive)).await.map_err(too_slow)??;
                 return Ok(measured);
             }
             Work::Measure(Some(prompts)) => {
-                let for_probes = prompts.warm_up.first().cloned().unwrap_or_default();
-                client.run_batch(prompts.warm_up, &self.assets.prompts).await?;
-                for batch in prompts.timed {
-                    measured.batches.push(client.run_batch(batch, &self.assets.prompts).await?);
-                }
+                let for_probes = prompts.warm_up.prompts.first().cloned().unwrap_or_default();
+                client.run_untimed(prompts.warm_up, &self.assets.prompts).await?;
+                measured.batches = client.time(prompts.timed, &self.assets.prompts).await?;
                 // After the timing, which they then can neither warm nor announce.
                 for probe in &self.campaign.api.probes {
                     client.probe(*probe, &for_probes).await?;
                 }
             }
             Work::Measure(None) => {}
+            Work::Ask(batches) => {
+                for batch in batches {
+                    measured.batches.push(client.run_untimed(batch, &self.assets.prompts).await?);
+                }
+            }
         }
         for sequences in &self.job.verify {
             let mut gaps = Vec::new();

@@ -5,7 +5,7 @@ use std::os::unix::fs::PermissionsExt;
 use std::path::{Path, PathBuf};
 use std::time::Duration;
 
-use reqwest::Response;
+use reqwest::{RequestBuilder, Response};
 use scrutineer_config::Model;
 use scrutineer_report::Failure;
 use serde::Deserialize;
@@ -58,7 +58,7 @@ async fn download(hub: &str, model: &Model, folder: &Path) -> Result<(), Failure
     let doing = &format!("download {repository}");
     let client = http::client().read_timeout(Duration::from_secs(300)).build().or_host_fault(doing)?;
     let get = |url: String| {
-        let request = std::env::var("HF_TOKEN").into_iter().fold(client.get(url), |get, token| get.bearer_auth(token));
+        let request = with_hub_token(client.get(url));
         async { request.send().await.and_then(Response::error_for_status).or_host_fault(doing) }
     };
     let listing = get(format!("{hub}/api/models/{repository}/revision/{revision}")).await?;
@@ -82,4 +82,8 @@ async fn download(hub: &str, model: &Model, folder: &Path) -> Result<(), Failure
         std::fs::rename(unfinished, folder.join(name)).or_host_fault(doing)?;
     }
     Ok(())
+}
+
+pub(super) fn with_hub_token(request: RequestBuilder) -> RequestBuilder {
+    std::env::var("HF_TOKEN").into_iter().fold(request, |request, token| request.bearer_auth(token))
 }

@@ -1,7 +1,11 @@
 //! All that differs between vLLM and SGLang.
 
-use scrutineer_config::{Engine, EngineKind};
+use scrutineer_config::{Engine, EngineKind, Sampling};
+use serde::Deserialize;
+use serde_json::value::RawValue;
 use serde_json::{Value, json};
+
+use super::gap::TokenScore;
 
 pub(crate) const PORT: u16 = 8000;
 pub(crate) const MODEL_PATH: &str = "/model";
@@ -32,40 +36,69 @@ pub(crate) fn environment(engine: &Engine) -> Vec<String> {
     ours.chain(theirs).map(|(name, value)| format!("{name}={value}")).collect()
 }
 
-pub(super) fn scoring_request(kind: EngineKind, tokens: &[u32]) -> (&'static str, Value) {
+/// Every sampling setting is spelt out, since an engine would fill a missing one from the model's own files.
+pub(crate) fn completion_request(model: &str, prompt: &[u32], tokens: u32, sampling: Option<Sampling>) -> Vec<u8> {
+    let (temperature, top_p, top_k) = sampling.map_or((0.0, 1.0, 0), |it| (it.temperature, it.top_p, it.top_k));
+    let body = json!({
+        "model": model, "prompt": prompt, "max_tokens": tokens, "ignore_eos": true,
+        "temperature": temperature, "top_p": top_p, "top_k": if top_k == 0 { -1 } else { i64::from(top_k) },
+        "min_p": 0, "repetition_penalty": 1,
+        "stream": true, "stream_options": {"include_usage": true}, "return_token_ids": true,
+    });
+    body.to_string().into()
+}
+
+/// Asks for each token's log-probability, and for those of the `top` likeliest at its place.
+pub(super) fn scoring_request(kind: EngineKind, tokens: &[u32], top: usize) -> (&'static str, Value) {
     match kind {
         EngineKind::Vllm => (
             "/v1/completions",
-            json!({"model": MODEL_NAME, "prompt": tokens, "max_tokens": 1, "temperature": 0, "prompt_logprobs": 1}),
+            json!({"model": MODEL_NAME, "prompt": tokens, "max_tokens": 1, "temperature": 0, "prompt_logprobs": top}),
         ),
         // SGLang accepts `prompt_logprobs` and ignores it.
         EngineKind::Sglang => (
             "/generate",
             json!({
                 "input_ids": tokens, "sampling_params": {"max_new_tokens": 0, "temperature": 0},
-                "return_logprob": true, "logprob_start_len": 0, "top_logprobs_num": 1,
+                "return_logprob": true, "logprob_start_len": 0, "top_logprobs_num": top,
             }),
         ),
     }
 }
 
-/// The gaps of `tokens[from..]`, or `None` if any is missing.
-pub(super) fn read_gaps(kind: EngineKind, reply: &Value, tokens: &[u32], from: usize) -> Option<Vec<f64>> {
-    let gap = |(place, token): (usize, &u32)| {
-        let (own, best) = match kind {
+/// Rows stay unparsed until they are needed, since most are the prompt's.
+#[derive(Default, Deserialize)]
+#[serde(default)]
+struct Scored<'a> {
+    #[serde(borrow)]
+    choices: Vec<Scored<'a>>,
+    meta_info: Option<Box<Scored<'a>>>,
+    prompt_logprobs: Vec<&'a RawValue>,
+    input_token_logprobs: Vec<&'a RawValue>,
+    input_top_logprobs: Vec<&'a RawValue>,
+}
+
+/// The scores of `tokens[from..]`, or `None` if any is missing.
+pub(super) fn read_scores(kind: EngineKind, reply: &[u8], tokens: &[u32], from: usize) -> Option<Vec<TokenScore>> {
+    let reply: Scored = serde_json::from_slice(reply).ok()?;
+    let score = |(place, token): (usize, &u32)| {
+        let row = |rows: &[&RawValue]| serde_json::from_str::<Value>(rows.get(place)?.get()).ok();
+        let (own, top) = match kind {
             EngineKind::Vllm => {
-                let choices = reply["choices"][0]["prompt_logprobs"][place].as_object()?;
-                let best = choices.values().filter_map(|choice| choice["logprob"].as_f64()).reduce(f64::max)?;
-                (choices.get(&token.to_string())?["logprob"].as_f64()?, best)
+                let row = row(&reply.choices.first()?.prompt_logprobs)?;
+                let top = row.as_object()?.values().map(|choice| choice["logprob"].as_f64());
+                (row[token.to_string()]["logprob"].as_f64()?, top.collect::<Option<_>>()?)
             }
             EngineKind::Sglang => {
-                let own = Some(&reply["meta_info"]["input_token_logprobs"][place]).filter(|own| own[1] == *token)?;
-                (own[0].as_f64()?, reply["meta_info"]["input_top_logprobs"][place][0][0].as_f64()?)
+                let lists = reply.meta_info.as_ref()?;
+                let own = row(&lists.input_token_logprobs).filter(|own| own[1] == *token)?;
+                let top = row(&lists.input_top_logprobs)?;
+                (own[0].as_f64()?, top.as_array()?.iter().map(|choice| choice[0].as_f64()).collect::<Option<_>>()?)
             }
         };
-        Some((best - own).max(0.0))
+        TokenScore::new(own, top)
     };
-    tokens.iter().enumerate().skip(from).map(gap).collect()
+    tokens.iter().enumerate().skip(from).map(score).collect()
 }
 
 #[cfg(test)]
@@ -76,7 +109,7 @@ mod tests {
     const TOKENS: [u32; 5] = [504, 3575, 282, 4649, 314];
 
     fn gaps(kind: EngineKind, name: &str, tokens: &[u32]) -> Option<Vec<f64>> {
-        read_gaps(kind, &serde_json::from_slice(&recording(name)).unwrap(), tokens, 2)
+        Some(read_scores(kind, &recording(name), tokens, 2)?.iter().map(|score| score.gap(None)).collect())
     }
 
     #[test]

@@ -1,36 +1,46 @@
 //! Reads one streamed completion from a server that may be hostile. A token counts when its id arrives.
 
-use scrutineer_config::printable;
-use scrutineer_report::{Arrival, Failure, Reason, RequestSample, Sequence};
-use serde::Deserialize;
+use scrutineer_report::{Arrival, Failure, Reason};
+
+use super::event::{Event, error_message};
 
 const EVENT_LIMIT: usize = 1 << 20;
 const TEXT_LIMIT_PER_TOKEN: usize = 512;
+/// A whole reply may be this much, and more for each token asked for, and a few echoes of the request.
+const REPLY_LIMIT: usize = 4 << 20;
+const REPLY_LIMIT_PER_TOKEN: usize = 4096;
 
-#[derive(Deserialize)]
-struct Event {
-    #[serde(default)]
-    choices: Vec<Choice>,
-    error: Option<serde_json::Value>,
-    /// SGLang's errors are flat.
-    message: Option<serde_json::Value>,
+#[derive(Debug, Clone, Copy)]
+pub(crate) enum Expected {
+    /// From a candidate: just this many ids.
+    Exactly(usize),
+    /// From any server: it may stop early, and one that sends no ids is taken at its word.
+    AtMost(usize),
 }
 
-#[derive(Deserialize)]
-struct Choice {
-    text: Option<String>,
-    token_ids: Option<Vec<u32>>,
-    finish_reason: Option<String>,
+#[derive(Debug, Default, PartialEq)]
+pub(crate) struct Reply {
+    /// Empty where the server sends no ids.
+    pub output: Vec<u32>,
+    /// Kept only for a candidate.
+    pub text: String,
+    pub arrivals: Vec<Arrival>,
 }
 
 #[derive(Default)]
 pub(super) struct Completion {
-    expected_tokens: usize,
+    most_tokens: usize,
+    is_exact: bool,
+    bytes_left: usize,
+    /// The line that is not whole yet, and the event's data so far.
     line: Vec<u8>,
     data: Vec<u8>,
-    output: Vec<u32>,
-    text: String,
-    arrivals: Vec<Arrival>,
+    reply: Reply,
+    text_bytes: usize,
+    /// Until an id comes: when each chunk of text came, how many had no text, and the server's own count.
+    text_chunks: Vec<u64>,
+    empty_chunks: usize,
+    usage: Option<u64>,
     is_finished: bool,
 }
 
@@ -39,27 +49,47 @@ fn invalid(detail: impl std::fmt::Display) -> Failure {
 }
 
 impl Completion {
-    pub fn new(expected_tokens: usize) -> Self {
-        Self { expected_tokens, ..Self::default() }
+    pub fn new(expected: Expected, request_bytes: usize) -> Self {
+        let (Expected::Exactly(most_tokens) | Expected::AtMost(most_tokens)) = expected;
+        let bytes_left = REPLY_LIMIT + most_tokens * REPLY_LIMIT_PER_TOKEN + 4 * request_bytes;
+        Self { most_tokens, is_exact: matches!(expected, Expected::Exactly(_)), bytes_left, ..Self::default() }
+    }
+
+    /// Framing and comments count too, or a server could keep the reader busy without end.
+    pub fn count_bytes(&mut self, bytes: usize) -> Result<(), Failure> {
+        let too_long = || invalid("the reply is past the limit of 4 MiB and 4 KiB a token");
+        self.bytes_left = self.bytes_left.checked_sub(bytes).ok_or_else(too_long)?;
+        Ok(())
     }
 
     /// Takes the next bytes of the body, which came `micros` after the request.
-    pub fn feed(&mut self, bytes: &[u8], micros: u64) -> Result<(), Failure> {
-        for piece in bytes.split_inclusive(|byte| *byte == b'\n') {
+    pub fn feed(&mut self, mut bytes: &[u8], micros: u64) -> Result<(), Failure> {
+        while !bytes.is_empty() {
+            let piece;
+            (piece, bytes) = bytes.split_at(memchr::memchr(b'\n', bytes).map_or(bytes.len(), |end| end + 1));
             if self.data.len() + self.line.len() + piece.len() > EVENT_LIMIT {
                 return Err(invalid("an event is larger than the limit of 1 MiB"));
-            }
-            self.line.extend_from_slice(piece);
-            if !piece.ends_with(b"\n") {
+            } else if self.line.is_empty() && piece.ends_with(b"\n") {
+                self.take_line(piece, micros)?;
                 continue;
             }
-            if let Some(data) = self.line.strip_prefix(b"data:") {
-                self.data.extend_from_slice(data);
-            } else if self.line.trim_ascii().is_empty() {
-                let data = std::mem::take(&mut self.data);
-                self.take_event(data.trim_ascii(), micros)?;
+            self.line.extend_from_slice(piece);
+            if piece.ends_with(b"\n") {
+                let line = std::mem::take(&mut self.line);
+                self.take_line(&line, micros)?;
             }
-            self.line.clear();
+        }
+        Ok(())
+    }
+
+    fn take_line(&mut self, line: &[u8], micros: u64) -> Result<(), Failure> {
+        if let Some(data) = line.strip_prefix(b"data:") {
+            self.data.extend_from_slice(data);
+        } else if line.trim_ascii().is_empty() {
+            let mut data = std::mem::take(&mut self.data);
+            self.take_event(data.trim_ascii(), micros)?;
+            data.clear();
+            self.data = data;
         }
         Ok(())
     }
@@ -68,108 +98,77 @@ impl Completion {
         if data.is_empty() || data == b"[DONE]" {
             return Ok(());
         }
-        let event: Event =
-            serde_json::from_slice(data).map_err(|error| invalid(format!("an event is malformed: {error}")))?;
-        if let Some(error) = event.error.or(event.message) {
-            let message = error["message"].as_str().map_or_else(|| error.to_string(), str::to_owned);
-            return Err(Failure::new(Reason::RequestFailed, printable(&message, 300)));
+        let malformed = |error: &dyn std::error::Error| invalid(format!("an event is malformed: {error}"));
+        let text = str::from_utf8(data).map_err(|error| malformed(&error))?;
+        let event: Event = serde_json::from_str(text).map_err(|error| malformed(&error))?;
+        if event.is_error() {
+            return Err(Failure::new(Reason::RequestFailed, error_message(data)));
         }
-        for choice in event.choices {
-            let ids = choice.token_ids.unwrap_or_default();
-            self.text.push_str(&choice.text.unwrap_or_default());
+        self.usage = event.usage.and_then(|usage| usage.completion_tokens).or(self.usage);
+        for choice in event.choices.iter().flatten() {
+            self.take_ids(choice.token_ids.as_deref().unwrap_or_default(), micros)?;
+            self.take_text(choice.text(), micros)?;
             self.is_finished |= choice.finish_reason.is_some();
-            if self.output.len() + ids.len() > self.expected_tokens {
-                return Err(invalid(format!("it sent more than the {} tokens asked for", self.expected_tokens)));
-            } else if self.text.len() > self.expected_tokens * TEXT_LIMIT_PER_TOKEN {
-                return Err(invalid("it sent more text than its tokens can hold"));
-            } else if !ids.is_empty() {
-                self.arrivals.push(Arrival { micros, tokens: ids.len() as u32 });
-                self.output.extend(ids);
-            }
+        }
+        if let (Some(ids), false) = (event.output_ids, self.is_exact) {
+            self.take_ids(ids.strip_prefix(&self.reply.output[..]).unwrap_or(&ids), micros)?;
+            self.is_finished |= event.meta_info.is_some_and(|ending| ending.finish_reason.is_some());
         }
         Ok(())
     }
 
-    /// HTTP 200, `[DONE]` and the engine's own count prove nothing; the ids and a finish reason must be there.
-    pub fn finish(self, prompt: Vec<u32>) -> Result<(RequestSample, String), Failure> {
-        let count = format!("{} of {} token ids", self.output.len(), self.expected_tokens);
+    fn take_ids(&mut self, ids: &[u32], micros: u64) -> Result<(), Failure> {
+        if self.reply.output.len() + ids.len() > self.most_tokens {
+            return Err(self.too_many());
+        } else if !ids.is_empty() {
+            self.reply.arrivals.push(Arrival { micros, tokens: ids.len() as u32 });
+            self.reply.output.extend_from_slice(ids);
+        }
+        Ok(())
+    }
+
+    fn take_text(&mut self, text: &str, micros: u64) -> Result<(), Failure> {
+        self.text_bytes += text.len();
+        if self.text_bytes > self.most_tokens * TEXT_LIMIT_PER_TOKEN {
+            return Err(invalid("it sent more text than its tokens can hold"));
+        } else if self.is_exact {
+            self.reply.text.push_str(text);
+        } else if text.is_empty() {
+            self.empty_chunks += 1;
+        } else if self.reply.output.is_empty() {
+            self.text_chunks.push(micros);
+        }
+        if self.text_chunks.len() > self.most_tokens { Err(self.too_many()) } else { Ok(()) }
+    }
+
+    fn too_many(&self) -> Failure {
+        invalid(format!("it sent more than the {} tokens asked for", self.most_tokens))
+    }
+
+    /// HTTP 200, `[DONE]` and the engine's own count prove nothing; tokens and a finish reason must be there.
+    pub fn finish(mut self) -> Result<Reply, Failure> {
+        if self.reply.output.is_empty() {
+            self.reply.arrivals = self.arrivals_without_ids();
+        }
+        let tokens = self.reply.arrivals.iter().map(|arrival| arrival.tokens as usize).sum::<usize>();
+        let count = || format!("{tokens} of {} token ids", self.most_tokens);
         if !self.is_finished {
-            return Err(Failure::new(Reason::RequestFailed, format!("the stream broke off after {count}")));
-        } else if self.output.len() != self.expected_tokens {
-            return Err(invalid(format!("it finished after {count}")));
+            return Err(Failure::new(Reason::RequestFailed, format!("the stream broke off after {}", count())));
+        } else if tokens == 0 || (self.is_exact && tokens != self.most_tokens) {
+            return Err(invalid(format!("it finished after {}", count())));
         }
-        Ok((RequestSample { sequence: Sequence { prompt, output: self.output }, arrivals: self.arrivals }, self.text))
-    }
-}
-
-#[cfg(test)]
-mod tests {
-    use super::*;
-    use crate::engine::recording;
-
-    fn read(body: &[u8], tokens: usize, piece: usize) -> Result<(RequestSample, String), Failure> {
-        let mut completion = Completion::new(tokens);
-        body.chunks(piece).try_for_each(|bytes| completion.feed(bytes, 0))?;
-        completion.finish(Vec::new())
+        Ok(self.reply)
     }
 
-    #[test]
-    fn recordings_read_the_same_however_they_are_split() {
-        for (name, chunks, text) in [
-            (
-                "vllm/completions-stream-speculative",
-                &[1, 5, 5, 1][..],
-                " three four five six one two three four five six one two",
-            ),
-            ("vllm/completions-stream-utf8", &[1; 7], "🦀🦀"),
-            ("sglang/completions-stream-utf8", &[1; 7], "🦀🦀"),
-        ] {
-            let (body, tokens) = (recording(name), chunks.iter().sum::<u32>() as usize);
-            let whole = read(&body, tokens, body.len()).unwrap();
-            assert_eq!(whole.0.arrivals.iter().map(|arrival| arrival.tokens).collect::<Vec<_>>(), chunks, "{name}");
-            assert_eq!(whole.1.trim_end_matches('\u{fffd}'), text, "{name}");
-            assert_eq!(read(&body, tokens, 1).unwrap(), whole, "{name}");
-        }
-    }
-
-    #[test]
-    fn an_error_event_under_http_200_fails_the_request() {
-        let failure = read(&recording("vllm/error-midstream"), 20, 64).unwrap_err();
-        assert_eq!(failure.reason, Reason::RequestFailed);
-        assert!(failure.detail.starts_with("EngineCore encountered an issue"));
-    }
-
-    #[test]
-    fn a_stream_without_a_finish_reason_has_failed_whatever_it_delivered() {
-        for body in [&b"data: [DONE]\n\n"[..], b"data: {\"choices\":[{\"token_ids\":[5]}]}\n\n"] {
-            assert_eq!(read(body, 1, 64).unwrap_err().reason, Reason::RequestFailed);
-        }
-    }
-
-    #[test]
-    fn comments_and_empty_chunks_do_not_start_the_clock() {
-        let mut completion = Completion::new(1);
-        completion
-            .feed(b": keep-alive\r\n\r\ndata: {\"choices\":[{\"text\":\"\",\"token_ids\":[]}]}\r\n\r\n", 10)
-            .unwrap();
-        completion
-            .feed(b"data: {\"choices\":[{\"token_ids\":[5],\"finish_reason\":\"length\"}]}\r\n\r\n", 500)
-            .unwrap();
-        assert_eq!(completion.finish(Vec::new()).unwrap().0.arrivals, [Arrival { micros: 500, tokens: 1 }]);
-    }
-
-    #[test]
-    fn short_long_and_endless_streams_are_refused() {
-        let body = recording("vllm/completions-stream-speculative");
-        for (body, tokens, detail) in [
-            (&body[..], 13, "after 12 of 13"),
-            (&body, 11, "more than the 11"),
-            (b"data: {\"choices\":[{\"token_ids\":[-1]}]}\n\n", 1, "malformed"),
-            (&vec![b'x'; 2 << 20], 1, "1 MiB"),
-            (&b"data: x\n".repeat(1 << 19), 1, "1 MiB"),
-        ] {
-            let failure = read(body, tokens, 4096).unwrap_err();
-            assert!(failure.reason == Reason::InvalidStream && failure.detail.contains(detail), "{failure}");
-        }
+    /// The server's count, as far as its text could hold it, is spread evenly over the chunks of text.
+    fn arrivals_without_ids(&self) -> Vec<Arrival> {
+        let (chunks, most) = (self.text_chunks.len(), self.most_tokens.min(self.text_bytes + self.empty_chunks));
+        let tokens = self.usage.map_or(chunks, |usage| usage.min(most as u64) as usize).max(chunks);
+        let share = |place: usize| (tokens * (place + 1) / chunks - tokens * place / chunks) as u32;
+        self.text_chunks
+            .iter()
+            .enumerate()
+            .map(|(place, micros)| Arrival { micros: *micros, tokens: share(place) })
+            .collect()
     }
 }

@@ -1,145 +1,159 @@
-//! Draws prompts from the pool by a seed, the same on every machine, and reads token ids back as text.
+//! Draws prompts from the pool by a seed, the same on every machine.
+
+mod answers;
+mod chat;
+mod compose;
+mod pool;
+#[cfg(test)]
+mod tests;
 
 use std::path::Path;
+use std::time::Duration;
 
-use scrutineer_config::{Digest, Workload, decode_text};
-use scrutineer_report::{Failure, Reason, Sequence};
-use serde::Deserialize;
+use scrutineer_config::{Campaign, Digest, Workload};
+use scrutineer_report::{Failure, Job};
+use serde_json::Value;
 use tokenizers::Tokenizer;
 
-const HELD_BACK_BYTES: usize = 128;
+use crate::draws::Draws;
+use crate::load::poisson_schedule;
+pub use answers::Flaw;
+use chat::ChatTemplate;
+use compose::Recipe;
+use pool::Row;
 
-/// Prompts as token ids.
-pub(crate) type PromptBatch = Vec<Vec<u32>>;
+#[derive(Debug, Default, PartialEq)]
+pub(crate) struct PromptBatch {
+    /// As token ids.
+    pub prompts: Vec<Vec<u32>>,
+    /// When each is due; empty for a closed loop.
+    pub schedule: Vec<Duration>,
+}
 
+#[derive(Debug, PartialEq)]
 pub(crate) struct PromptSet {
     /// Shaped like a timed batch, so that nothing is compiled on the clock.
     pub warm_up: PromptBatch,
     pub timed: Vec<PromptBatch>,
 }
 
+#[derive(Debug, Clone, Copy, PartialEq, Eq)]
+#[non_exhaustive]
+pub enum Pool {
+    Public,
+    HeldOut,
+}
+
+/// A pool's rows, less the dropped ones.
+pub(crate) struct Rows(Vec<Row>);
+
+impl Rows {
+    /// Also returns a warning for a format 1 campaign, which is not refused for a pool that can be memorised.
+    pub fn read(campaign: &Campaign, pool: Pool, bytes: Vec<u8>) -> Result<(Self, Option<String>), Failure> {
+        let workload = &campaign.workload;
+        let (location, dropped) = match (pool, &workload.held_out) {
+            (Pool::HeldOut, Some(held_out)) => (&held_out.pool, &held_out.dropped_rows),
+            _ => (&workload.pool, &workload.dropped_rows),
+        };
+        let about = |problem| format!("the prompt pool {location}: {problem}");
+        let rows = pool::read(bytes, workload.column.as_deref().unwrap_or("prompt"), dropped);
+        let rows = rows.map_err(|problem| Failure::host(about(problem)))?;
+        if rows.len() < set_size(workload) {
+            let problem = format!("it has {} rows, and one start needs {}", rows.len(), set_size(workload));
+            return Err(Failure::host(about(problem)));
+        }
+        match pool::memorisable(&rows, workload).filter(|_| pool == Pool::Public).map(about) {
+            Some(problem) if campaign.format > 1 => Err(Failure::host(problem)),
+            warning => Ok((Self(rows), warning)),
+        }
+    }
+
+    pub fn count(&self) -> usize {
+        self.0.len()
+    }
+}
+
+fn set_size(workload: &Workload) -> usize {
+    ((workload.batches + 1) * workload.requests_per_batch) as usize
+}
+
 pub(crate) struct Prompts {
     workload: Workload,
-    pool: Vec<String>,
+    public: Rows,
+    held_out: Option<Rows>,
     tokenizer: Tokenizer,
+    chat: Option<ChatTemplate>,
+    end_tokens: Vec<u32>,
 }
 
 impl Prompts {
-    pub fn new(workload: Workload, pool: &[u8], tokenizer: &Path) -> Result<Self, Failure> {
-        let unreadable = |error| Failure::host(format!("cannot read {}: {error}", tokenizer.display()));
-        let mut tokenizer = Tokenizer::from_file(tokenizer).map_err(unreadable)?;
+    pub fn new(workload: Workload, public: Rows, held_out: Option<Rows>, model: &Path) -> Result<Self, Failure> {
+        let path = model.join("tokenizer.json");
+        let unreadable = |error| Failure::host(format!("cannot read {}: {error}", path.display()));
+        let mut tokenizer = Tokenizer::from_file(&path).map_err(unreadable)?;
         tokenizer.with_padding(None).with_truncation(None).map_err(unreadable)?;
-        let prompts = Self { workload, pool: read_pool(pool)?, tokenizer };
-        let (rows, needed) = (prompts.pool.len(), prompts.set_size());
-        if rows < needed {
-            return Err(Failure::host(format!("the prompt pool has {rows} rows, and one start needs {needed}")));
-        }
-        Ok(prompts)
+        let chat = workload.chat.then(|| ChatTemplate::of(model)).transpose().map_err(Failure::host)?;
+        let ends =
+            ["generation_config.json", "config.json"].map(|name| model_json(model, name)["eos_token_id"].clone());
+        let ends = ends.iter().flat_map(|ids| ids.as_array().map_or(std::slice::from_ref(ids), Vec::as_slice));
+        let end_tokens = ends.filter_map(|id| id.as_u64()?.try_into().ok()).collect();
+        Ok(Self { workload, public, held_out, tokenizer, chat, end_tokens })
     }
 
-    fn set_size(&self) -> usize {
-        ((self.workload.batches + 1) * self.workload.requests_per_batch) as usize
+    fn rows(&self, pool: Pool) -> &[Row] {
+        &self.held_out.as_ref().filter(|_| pool == Pool::HeldOut).unwrap_or(&self.public).0
+    }
+
+    fn shuffled(&self, pool: Pool, seed: Digest) -> Vec<&Row> {
+        let mut order = Vec::from_iter(self.rows(pool));
+        order.sort_by_cached_key(|row| Digest::of(format!("{seed}:row:{}", row.number)));
+        order
     }
 
     /// Sets take successive rows of one shuffle of the pool. Where it runs out and wraps, the nonces still differ.
     pub fn draw(&self, seed: Digest, set: u32) -> Result<PromptSet, Failure> {
-        let hash = |purpose: &str, number: usize| Digest::of(format!("{seed}:{purpose}:{number}"));
-        let mut order: Vec<usize> = (0..self.pool.len()).collect();
-        order.sort_by_cached_key(|row| hash("row", *row));
+        let pool = if set >= Job::FIRST_HELD_OUT_SET { Pool::HeldOut } else { Pool::Public };
+        let (order, per_set) = (self.shuffled(pool, seed), self.workload.batches as usize + 1);
+        let batches = (0..per_set).map(|batch| self.batch(pool, &order, seed, set as usize * per_set + batch));
+        let mut timed = batches.collect::<Result<Vec<_>, _>>().map_err(cannot_draw)?;
+        Ok(PromptSet { warm_up: timed.remove(0), timed })
+    }
 
-        let first = set as usize * self.set_size();
-        let prompts = (first..first + self.set_size()).map(|number| {
-            let nonce =
-                hash("nonce", number).0[..8].iter().map(|byte| char::from(b'0' + byte % 10)).collect::<String>();
-            let template = self.workload.template.replace("{nonce}", &nonce);
-            let text = template.replace("{prompt}", &self.pool[order[number % order.len()]]);
-            let encoded = self.tokenizer.encode_fast(text, false);
-            Ok(encoded.map_err(|error| Failure::host(format!("cannot tokenize a prompt: {error}")))?.get_ids().to_vec())
+    fn batch(&self, pool: Pool, order: &[&Row], seed: Digest, number: usize) -> Result<PromptBatch, String> {
+        let (workload, rows, mut draws) = (&self.workload, self.rows(pool), Draws::new(seed, "batch", number));
+        let tiers = workload.tiers.iter().zip(workload.tier_counts());
+        let mut lengths: Vec<_> = tiers.flat_map(|(tier, count)| (0..count).map(|_| tier.input_tokens)).collect();
+        draws.shuffle(&mut lengths);
+        let groups = workload.shared_prefix.iter().flat_map(|prefix| (0..prefix.groups).map(|_| prefix.tokens));
+        let prefixes = groups.map(|tokens| self.filled(String::new(), tokens as usize, rows, &mut draws));
+        let prefixes = prefixes.collect::<Result<Vec<_>, _>>()?;
+
+        let size = workload.requests_per_batch as usize;
+        let prompts = (0..size).map(|place| {
+            let (number, input_tokens) = (number * size + place, lengths.get(place).copied());
+            let shared_prefix = prefixes.get(place % prefixes.len().max(1)).map_or("", String::as_str);
+            self.compose(&Recipe { rows, row: order[number % order.len()], seed, number, input_tokens, shared_prefix })
         });
-        let prompts = prompts.collect::<Result<Vec<_>, Failure>>()?;
-        let mut batches = prompts.chunks(self.workload.requests_per_batch as usize).map(<[_]>::to_vec);
-        Ok(PromptSet { warm_up: batches.next().unwrap_or_default(), timed: batches.collect() })
+        let schedule = workload.requests_per_s.map(|rate| poisson_schedule(rate, draws.shares().take(size)));
+        Ok(PromptBatch { prompts: prompts.collect::<Result<_, _>>()?, schedule: schedule.unwrap_or_default() })
     }
 
-    /// An id outside the vocabulary could kill the scorer, and text that is not the ids' is not an answer.
-    pub fn check_output(&self, sequence: &Sequence, text: &str) -> Result<(), Failure> {
-        let invalid = |detail: String| Failure::new(Reason::InvalidStream, detail);
-        if let Some(id) = sequence.output.iter().find(|id| self.tokenizer.id_to_token(**id).is_none()) {
-            return Err(invalid(format!("token id {id} is not in the vocabulary")));
-        }
-        let expected = self.tokenizer.decode(&sequence.output, true).map_err(|error| invalid(error.to_string()))?;
-        // Engines differ over broken characters, and keep a leading space that decoding alone drops.
-        let comparable = |text: &str| text.replace(char::REPLACEMENT_CHARACTER, "").trim().to_owned();
-        // Where the output stops inside a character, they hold back the whole of the last tokens.
-        let may_be_held_back = if expected.ends_with(char::REPLACEMENT_CHARACTER) { HELD_BACK_BYTES } else { 0 };
-        match comparable(&expected).strip_prefix(&comparable(text)) {
-            Some(missing) if missing.len() <= may_be_held_back => Ok(()),
-            _ => Err(invalid("the text is not that of the token ids".into())),
-        }
-    }
-}
-
-fn read_pool(bytes: &[u8]) -> Result<Vec<String>, Failure> {
-    #[derive(Deserialize)]
-    struct Row {
-        prompt: String,
-    }
-    let text = decode_text(bytes).ok_or_else(|| Failure::host("the prompt pool is not UTF-8 text"))?;
-    let rows = (1..).zip(text.lines()).filter(|(_, line)| !line.trim().is_empty());
-    rows.map(|(number, line)| match serde_json::from_str::<Row>(line) {
-        Ok(row) => Ok(row.prompt),
-        Err(error) => Err(Failure::host(format!("line {number} of the prompt pool is not {{\"prompt\": …}}: {error}"))),
-    })
-    .collect()
-}
-
-#[cfg(test)]
-mod tests {
-    use std::collections::HashSet;
-
-    use super::*;
-
-    fn prompts(pool: &str) -> Result<Prompts, Failure> {
-        let workload = serde_json::json!({
-            "pool": "", "pool_hash": Digest::of(pool), "template": "{nonce} {prompt}",
-            "batches": 2, "requests_per_batch": 1, "concurrency": 1, "output_tokens": 2,
-        });
-        let tokenizer = Path::new(env!("CARGO_MANIFEST_DIR")).join("../tests/tiny/model/tokenizer.json");
-        Prompts::new(serde_json::from_value(workload).unwrap(), pool.as_bytes(), &tokenizer)
-    }
-
-    const POOL: &str = "\u{feff}{\"prompt\": \"a\"}\r\n\r\n{\"prompt\": \"b\"}\r\n{\"prompt\": \"c\", \"id\": 3}";
-
-    #[test]
-    fn a_seed_fixes_the_prompts_and_none_comes_twice_even_when_the_pool_wraps() {
-        let prompts = prompts(POOL).unwrap();
-        let draw = |seed: &str, set| {
-            let set = prompts.draw(Digest::of(seed), set).unwrap();
-            [set.warm_up, set.timed.concat()].concat()
+    /// Up to `most` of a pool's rows by their numbers, each as a prompt no longer than a timed one could be.
+    pub fn one_for_each_row(&self, pool: Pool, seed: Digest, most: usize) -> Result<Vec<(u32, Vec<u32>)>, Failure> {
+        let input_tokens = self.workload.tiers.iter().map(|tier| tier.input_tokens).min();
+        let prompt = |(number, row): (usize, &Row)| {
+            let recipe = Recipe { rows: self.rows(pool), row, seed, number, input_tokens, shared_prefix: "" };
+            Ok((row.number, self.compose(&recipe).map_err(cannot_draw)?))
         };
-        assert_eq!(draw("one", 0), draw("one", 0));
-        let all = [draw("one", 0), draw("one", 1), draw("one", 2), draw("two", 0)].concat();
-        assert_eq!(HashSet::<_>::from_iter(all).len(), 12);
+        self.shuffled(pool, seed).into_iter().take(most).enumerate().map(prompt).collect()
     }
+}
 
-    #[test]
-    fn a_bad_pool_is_refused_with_its_line_or_its_size() {
-        assert!(prompts("{\"prompt\": \"a\"}\n\n{\"text\": \"b\"}").err().unwrap().detail.starts_with("line 3 "));
-        assert!(prompts("{\"prompt\": \"a\"}").err().unwrap().detail.contains("has 1 rows, and one start needs 3"));
-    }
+fn cannot_draw(problem: String) -> Failure {
+    Failure::host(format!("cannot make a prompt from the pool: {problem}"))
+}
 
-    #[test]
-    fn output_must_be_in_the_vocabulary_and_match_its_text() {
-        let mut prompts = prompts(POOL).unwrap();
-        prompts.tokenizer.add_tokens(&[tokenizers::AddedToken::from("b\u{fffd}", false)]);
-        let check =
-            |output: &[u32], text| prompts.check_output(&Sequence { prompt: vec![], output: output.into() }, text);
-        assert_eq!(check(&[1, 2], "ab"), Ok(()));
-        assert!(check(&[1, 2], "ba").is_err());
-        assert!(check(&[1, 2], "a").is_err());
-        let broken = prompts.tokenizer.token_to_id("b\u{fffd}").unwrap();
-        assert_eq!([check(&[1, broken], "a"), check(&[1, broken], "ab")], [Ok(()), Ok(())]);
-        assert!(check(&[1, 2], "").is_err());
-        assert!(check(&[1, 9999], "a").is_err());
-    }
+/// Null where the model has no such file.
+fn model_json(model: &Path, name: &str) -> Value {
+    std::fs::read(model.join(name)).ok().and_then(|bytes| serde_json::from_slice(&bytes).ok()).unwrap_or_default()
 }

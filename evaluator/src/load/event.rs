@@ -1,0 +1,72 @@
+//! The JSON of one event of a stream, in the shapes that vLLM and SGLang send.
+
+use std::borrow::Cow;
+
+use scrutineer_config::printable;
+use serde::Deserialize;
+use serde::de::IgnoredAny;
+use serde_json::Value;
+
+#[derive(Deserialize)]
+pub(super) struct Event<'a> {
+    #[serde(borrow)]
+    pub choices: Option<Vec<Choice<'a>>>,
+    pub usage: Option<Usage>,
+    error: Option<IgnoredAny>,
+    /// SGLang's errors are flat.
+    message: Option<IgnoredAny>,
+    /// On SGLang's own route, each event repeats all the ids so far.
+    pub output_ids: Option<Vec<u32>>,
+    pub meta_info: Option<Ending>,
+}
+
+#[derive(Deserialize)]
+pub(super) struct Choice<'a> {
+    #[serde(borrow)]
+    text: Option<Text<'a>>,
+    #[serde(borrow)]
+    delta: Option<Box<Delta<'a>>>,
+    pub token_ids: Option<Vec<u32>>,
+    pub finish_reason: Option<IgnoredAny>,
+}
+
+#[derive(Deserialize)]
+struct Delta<'a> {
+    #[serde(borrow)]
+    content: Option<Text<'a>>,
+    #[serde(borrow)]
+    reasoning_content: Option<Text<'a>>,
+}
+
+/// Serde borrows a bare `Cow`, but would copy one inside an `Option`.
+#[derive(Deserialize)]
+struct Text<'a>(#[serde(borrow)] Cow<'a, str>);
+
+#[derive(Deserialize)]
+pub(super) struct Usage {
+    pub completion_tokens: Option<u64>,
+}
+
+#[derive(Deserialize)]
+pub(super) struct Ending {
+    pub finish_reason: Option<IgnoredAny>,
+}
+
+impl Event<'_> {
+    pub fn is_error(&self) -> bool {
+        self.error.is_some() || self.message.is_some()
+    }
+}
+
+impl Choice<'_> {
+    pub fn text(&self) -> &str {
+        let of_chat = self.delta.iter().flat_map(|delta| delta.content.iter().chain(&delta.reasoning_content));
+        self.text.iter().chain(of_chat).map(|text| &*text.0).find(|text| !text.is_empty()).unwrap_or_default()
+    }
+}
+
+pub(crate) fn error_message(body: &[u8]) -> String {
+    let reply: Value = serde_json::from_slice(body).unwrap_or_default();
+    let message = [&reply["error"]["message"], &reply["message"], &reply["error"]].into_iter().find_map(Value::as_str);
+    printable(message.unwrap_or(&String::from_utf8_lossy(body)), 300)
+}

@@ -1,0 +1,176 @@
+//! The load generator: streams completions from a server that may be hostile, and notes when each token came.
+//!
+//! It has one thread of its own and speaks HTTP/1.1 itself. That keeps the node's other work off its clock, and
+//! leaves nothing between a socket and a timestamp.
+
+pub(crate) mod bench;
+mod connection;
+mod event;
+mod response;
+pub(crate) mod stream;
+mod target;
+#[cfg(test)]
+mod tests;
+
+use std::cell::{Cell, RefCell};
+use std::rc::Rc;
+use std::time::Duration;
+
+use rustix::process::{Resource, Rlimit, getrlimit, setrlimit};
+use scrutineer_report::{Failure, Reason};
+use tokio::task::{JoinSet, LocalSet};
+use tokio::time::{Instant, sleep, sleep_until, timeout};
+
+use crate::OrHostFault;
+use connection::Connection;
+pub(crate) use event::error_message;
+use stream::{Completion, Expected, Reply};
+pub(crate) use target::Target;
+
+/// Connections are opened before the clock starts, but not waited for any longer than this.
+const CONNECTING_TIME: Duration = Duration::from_secs(1);
+/// For the server to take up the connections that its kernel has accepted.
+const SETTLING_TIME_EACH: Duration = Duration::from_micros(200);
+const LAG_TICK: Duration = Duration::from_millis(100);
+/// A busy scheduler is this late without starving anyone.
+const ORDINARY_LATENESS: Duration = Duration::from_millis(20);
+
+pub(crate) struct Load {
+    pub target: Target,
+    pub requests: usize,
+    /// The JSON of the request with this index.
+    pub body: Box<dyn Fn(usize) -> Vec<u8> + Send>,
+    /// When each request is due. Empty for a closed loop, in which one goes out as soon as another ends.
+    pub schedule: Vec<Duration>,
+    pub concurrency: usize,
+    pub expected: Expected,
+    pub request_limit: Duration,
+    /// The first failure of a request is then that of the whole load.
+    pub stops_at_a_failure: bool,
+}
+
+pub(crate) struct Outcome {
+    pub elapsed: Duration,
+    /// In the order of the requests.
+    pub replies: Vec<Result<Reply, Failure>>,
+    /// For how long the generator's own thread was kept from running.
+    pub lag: Duration,
+}
+
+struct Run {
+    load: Load,
+    next_request: Cell<usize>,
+    /// One for all connections, so that it stays in the processor's cache.
+    buffer: RefCell<Vec<u8>>,
+}
+
+impl Load {
+    /// Dropping the future stops the load.
+    pub async fn run(self) -> Result<Outcome, Failure> {
+        allow_open_files(self.concurrency as u64 + 1024);
+        let (mut sender, outcome) = tokio::sync::oneshot::channel();
+        let runtime = tokio::runtime::Builder::new_current_thread().enable_all().build();
+        let runtime = runtime.or_host_fault("start the load generator")?;
+        let work = move || {
+            let finished = LocalSet::new().block_on(&runtime, async {
+                tokio::select! { outcome = self.drive() => Some(outcome), () = sender.closed() => None }
+            });
+            finished.map(|outcome| sender.send(outcome).is_ok())
+        };
+        std::thread::Builder::new().name("load".into()).spawn(work).or_host_fault("start the load generator")?;
+        outcome.await.or_host_fault("finish the load")?
+    }
+
+    async fn drive(self) -> Result<Outcome, Failure> {
+        let workers = self.concurrency.min(self.requests);
+        let opening = (0..workers).map(|_| timeout(CONNECTING_TIME, Connection::open(&self.target)));
+        let connections = futures::future::join_all(opening).await;
+        sleep((SETTLING_TIME_EACH * workers as u32).min(CONNECTING_TIME / 2)).await;
+
+        let run = Rc::new(Run { load: self, next_request: Cell::new(0), buffer: RefCell::new(vec![0; 1 << 16]) });
+        let (began, mut workers) = (Instant::now(), JoinSet::new());
+        for connection in connections {
+            workers.spawn_local(run.clone().work(connection.ok().and_then(Result::ok), began));
+        }
+        let (mut replies, mut lag, mut tick) = (Vec::new(), Duration::ZERO, began + LAG_TICK);
+        let lateness = |tick: Instant| tick.elapsed().saturating_sub(ORDINARY_LATENESS);
+        loop {
+            tokio::select! {
+                done = workers.join_next() => match done.transpose().or_host_fault("finish the load")? {
+                    Some(Ok(done)) => replies.extend(done),
+                    Some(Err(failure)) => return Err(failure),
+                    None => break,
+                },
+                () = sleep_until(tick) => (lag, tick) = (lag + lateness(tick), Instant::now() + LAG_TICK),
+            }
+        }
+        let (elapsed, lag) = (began.elapsed(), lag + lateness(tick));
+        replies.sort_by_key(|(index, _)| *index);
+        Ok(Outcome { elapsed, replies: replies.into_iter().map(|(_, reply)| reply).collect(), lag })
+    }
+}
+
+impl Run {
+    /// Takes requests one after another until none is left.
+    async fn work(
+        self: Rc<Self>,
+        mut connection: Option<Connection>,
+        began: Instant,
+    ) -> Result<Vec<(usize, Result<Reply, Failure>)>, Failure> {
+        let (load, mut replies) = (&self.load, Vec::new());
+        loop {
+            let index = self.next_request.replace(self.next_request.get() + 1);
+            if index >= load.requests {
+                return Ok(replies);
+            }
+            let request = load.target.request(&(load.body)(index));
+            // A request that has to wait for a free connection is late by the server's doing, so its clock runs.
+            let due = load.schedule.get(index).map(|after| began + *after);
+            let overdue = due.filter(|due| *due < Instant::now());
+            if let Some(due) = due {
+                sleep_until(due).await;
+            }
+            let exchange = self.exchange(&mut connection, &request, overdue.unwrap_or_else(Instant::now));
+            let too_slow = || Failure::new(Reason::RequestTimeout, format!("the limit is {:?}", load.request_limit));
+            match timeout(load.request_limit, exchange).await.unwrap_or_else(|_| Err(too_slow())) {
+                Err(failure) if load.stops_at_a_failure => return Err(failure),
+                reply => replies.push((index, reply)),
+            }
+        }
+    }
+
+    async fn exchange(&self, kept: &mut Option<Connection>, request: &[u8], sent: Instant) -> Result<Reply, Failure> {
+        loop {
+            let mut connection = match kept.take().filter(Connection::is_fresh) {
+                Some(connection) => connection,
+                None => Connection::open(&self.load.target).await?,
+            };
+            let mut completion = Completion::new(self.load.expected, request.len());
+            match connection.exchange(request, &self.buffer, sent.into_std(), &mut completion).await {
+                // The server closed a connection that it had kept, just as this request went out on it.
+                Err(_) if connection.was_dropped_while_idle() => {}
+                result => {
+                    *kept = result?.then_some(connection);
+                    return completion.finish();
+                }
+            }
+        }
+    }
+}
+
+/// Many systems start a process with room for only 1,024. If this fails, the connections say why.
+fn allow_open_files(wanted: u64) {
+    let Rlimit { current, maximum } = getrlimit(Resource::Nofile);
+    if current.is_some_and(|current| current < wanted) {
+        let _ = setrlimit(Resource::Nofile, Rlimit { current: Some(maximum.unwrap_or(wanted).min(wanted)), maximum });
+    }
+}
+
+/// Poisson arrivals, from uniform draws in [0, 1). Through libm, so that every machine has the same schedule.
+pub(crate) fn poisson_schedule(per_second: f64, draws: impl Iterator<Item = f64>) -> Vec<Duration> {
+    let arrivals = draws.scan(0.0, |seconds, draw| {
+        *seconds -= libm::log(1.0 - draw) / per_second;
+        Some(Duration::from_micros((*seconds * 1e6) as u64))
+    });
+    arrivals.collect()
+}
