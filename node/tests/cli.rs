@@ -2,7 +2,7 @@
 
 #![allow(clippy::unwrap_used)]
 
-use std::io::{BufRead, BufReader};
+use std::io::{BufRead, BufReader, Write};
 use std::process::{Command, Stdio};
 
 use serde_json::{Value, json};
@@ -46,6 +46,8 @@ fn bad_input_exits_with_2_and_names_its_cause() {
         (&["campaign", "check", "absent.toml"], "absent.toml: cannot be read"),
         (&["campaign", "check", &format!("{EXAMPLE}/node.toml")], "unknown key"),
         (&["run", "--config", &format!("{EXAMPLE}/node.toml")], "cannot read the key file"),
+        (&["bench", "--url", "localhost:8000", "--model", "m"], "like http://127.0.0.1:8000"),
+        (&["bench", "--url", "http://127.0.0.1:1", "--model", "m", "--requests", "5000000"], "past the limit"),
         (&["devnet", "--listen", "0.0.0.0:0"], "loopback only"),
         (&["devnet", "--listen", "127.0.0.1:0", "--spec", "300"], "none is built in for runtime 300"),
         (&["init", "--config", "/nonexistent/node.toml", "--endpoint", "localhost:9944"], "must start with wss://"),
@@ -126,4 +128,78 @@ fn the_dev_chain_with_its_wallets_and_a_fault_meets_a_node_file_from_init() {
         json!(scrutineer_config::NodeFile::load(&dir.path().join("node.toml")).unwrap().chain.drand),
         chain["drand"]
     );
+}
+
+fn json_of(arguments: &[&str]) -> (i32, Value) {
+    let (code, printed, _) = run(scrutineer(arguments).arg("--json"));
+    (code, serde_json::from_str(&printed).unwrap())
+}
+
+#[test]
+fn simulate_puts_the_reference_rule_beside_ours() {
+    let rates = |gain| json_of(&["campaign", "simulate", "--noise", "0.005", "--gain", gain, "--trials", "200"]).1;
+    let (no_op, faster) = (rates("0"), rates("0.1"));
+    assert_eq!([&no_op["crowned_rate"], &faster["crowned_rate"]], [0.0, 1.0]);
+    assert!(no_op["reference"]["crowned_rate"].as_f64() > Some(0.7));
+    assert_eq!(run(&mut scrutineer(&["campaign", "simulate", "--noise", "nan", "--gain", "0"])).0, 2);
+    assert!(no_op["mean_engine_starts"].as_f64() < faster["mean_engine_starts"].as_f64());
+}
+
+#[test]
+fn check_tells_what_a_campaign_can_detect_and_refuses_a_small_pool_that_it_does_not_accept() {
+    let dir = tempfile::tempdir().unwrap();
+    std::fs::copy(format!("{EXAMPLE}/prompts.jsonl"), dir.path().join("prompts.jsonl")).unwrap();
+    let check = |old: &str, new: &str| {
+        let (manifest, path) =
+            (std::fs::read_to_string(format!("{EXAMPLE}/campaign.toml")).unwrap(), dir.path().join("c"));
+        assert!(manifest.contains(old));
+        std::fs::write(&path, manifest.replace(old, new)).unwrap();
+        json_of(&["campaign", "check", path.to_str().unwrap()])
+    };
+    let [noisy, quiet] = ["noise = 0.1\n", "noise = 0.01\n"].map(|noise| check("noise = 0.10\n", noise).1);
+    assert!(noisy["smallest_detectable_gain"].as_f64() > Some(0.2), "{noisy}");
+    assert!((0.02..0.08).contains(&quiet["smallest_detectable_gain"].as_f64().unwrap()), "{quiet}");
+    let hours = quiet["starts_per_verdict"].as_f64().unwrap() * 95.0 / 3600.0;
+    assert_eq!((&quiet["hours_per_verdict"], &quiet["pool_rows"]), (&json!(hours), &json!(128)));
+
+    let (code, refusal) = check("accept_small_pool = true", "");
+    assert!(code == 2 && refusal["error"].as_str().unwrap().contains("could hold the answers"), "{refusal}");
+}
+
+#[test]
+fn bench_reports_a_recorded_stream_and_exits_by_what_went_wrong() {
+    let bench = |recording: &'static str| {
+        let listener = std::net::TcpListener::bind("127.0.0.1:0").unwrap();
+        let url = format!("http://{}", listener.local_addr().unwrap());
+        std::thread::spawn(move || {
+            for mut socket in listener.incoming().flatten() {
+                let is_asked = BufReader::new(&socket).split(b'}').next().is_some();
+                let _ = is_asked.then(|| {
+                    write!(socket, "HTTP/1.1 200 OK\r\ncontent-length: {}\r\n\r\n{recording}", recording.len())
+                });
+            }
+        });
+        json_of(&[
+            "bench",
+            "--url",
+            &url,
+            "--model",
+            "m",
+            "--concurrency",
+            "1",
+            "--requests",
+            "3",
+            "--output-tokens",
+            "12",
+        ])
+    };
+    let figures = |(code, report): (i32, Value)| {
+        json!([code, report["requests_ok"], report["requests_failed"], report["output_tokens"]])
+    };
+    assert_eq!(
+        figures(bench(include_str!("../../evaluator/fixtures/vllm/completions-stream-speculative.body"))),
+        json!([0, 3, 0, 36])
+    );
+    assert_eq!(figures(bench(include_str!("../../evaluator/fixtures/vllm/error-midstream.body"))), json!([1, 0, 3, 0]));
+    assert_eq!(json_of(&["bench", "--url", "http://127.0.0.1:1", "--model", "m"]).0, 3);
 }

@@ -4,7 +4,7 @@ use std::path::Path;
 use std::sync::Arc;
 
 use scrutineer_chain::Commitment;
-use scrutineer_config::{Campaign, NodeFile, printable};
+use scrutineer_config::NodeFile;
 use serde_json::json;
 
 use super::{CommandError, Output, interruption, table};
@@ -37,11 +37,4 @@ pub(super) fn decode_commitment(payload: &str) -> Result<Output, CommandError> {
         given.map(|(name, value)| [name.to_string(), value.as_str().map_or_else(|| value.to_string(), Into::into)]);
     let text = table::render(["FIELD", "VALUE"], rows);
     Ok(Output::new(fields.into_iter().collect(), text))
-}
-
-pub(super) fn check_campaign(file: &Path) -> Result<Output, CommandError> {
-    let campaign = Campaign::load(file).map_err(CommandError::bad_input)?;
-    let hash = campaign.manifest_hash();
-    let text = format!("\"{}\" is a valid campaign.\nmanifest_hash: {hash}", printable(&campaign.name, 100));
-    Ok(Output::new(json!({"campaign_id": campaign.id, "manifest_hash": hash}), text))
 }

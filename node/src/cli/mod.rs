@@ -1,14 +1,20 @@
 //! The command line. Results go to standard output, progress and errors to standard error.
 
+mod bench;
+mod calibrate;
+mod check;
 mod commands;
 mod devnet;
 mod diagnose;
 mod doctor;
 mod init;
 mod inspect;
+mod numbers;
 mod prepare;
+mod simulate;
 pub(crate) mod status;
 pub(crate) mod table;
+mod workbench;
 
 use std::io::{IsTerminal, Write};
 use std::path::PathBuf;
@@ -69,6 +75,8 @@ enum Command {
     },
     /// Run a dev chain with netuid 1: //Alice owns and validates; //Bob, //Charlie, //Dave and //Eve mine
     Devnet(devnet::Arguments),
+    /// Stream completions from a server, and measure its throughput and latency
+    Bench(bench::Arguments),
     /// Name the root cause in an engine's or a build's log
     Diagnose(diagnose::Arguments),
     /// Work with patches
@@ -90,10 +98,14 @@ enum CommitmentCommand {
 
 #[derive(Subcommand)]
 enum CampaignCommand {
-    /// Check a manifest and print its hash
+    /// Check a manifest; print its hash, the smallest gain that it can detect, and the hours per verdict
     Check { file: PathBuf },
     /// Fetch and build the baseline, and prove with canary patches that changes reach the running engine
     Prepare(prepare::Arguments),
+    /// Measure noise and verification limits on this host, and write them into the manifest
+    Calibrate(calibrate::Arguments),
+    /// Show how often the crown rule gives the lead to a patch with a known gain
+    Simulate(simulate::Arguments),
 }
 
 #[derive(Subcommand)]
@@ -184,7 +196,10 @@ async fn dispatch(command: Command, json: bool) -> Result<Option<Output>, Comman
         Command::Patch(PatchCommand::Inspect(arguments)) => inspect::inspect(arguments).await?,
         Command::Campaign(CampaignCommand::Prepare(arguments)) => prepare::prepare(&arguments).await?,
         Command::Commitment(CommitmentCommand::Decode { payload }) => commands::decode_commitment(&payload)?,
-        Command::Campaign(CampaignCommand::Check { file }) => commands::check_campaign(&file)?,
+        Command::Campaign(CampaignCommand::Check { file }) => check::check(&file).await?,
+        Command::Campaign(CampaignCommand::Calibrate(arguments)) => calibrate::calibrate(&arguments).await?,
+        Command::Campaign(CampaignCommand::Simulate(arguments)) => simulate::simulate(&arguments)?,
+        Command::Bench(arguments) => bench::bench(&arguments).await?,
     }))
 }
 

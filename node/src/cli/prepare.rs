@@ -3,14 +3,14 @@
 use std::path::PathBuf;
 
 use clap::Args;
-use scrutineer_config::{Campaign, NodeFile};
-use scrutineer_evaluator::{CanaryKind, Evaluator, Settings};
+use scrutineer_config::Campaign;
+use scrutineer_evaluator::{CanaryKind, Evaluator};
 use scrutineer_report::{Blame, Job};
 use serde::Serialize;
 use serde_json::json;
 
-use super::{CommandError, Output, interruption, table};
-use crate::ledger::Ledger;
+use super::workbench::with_evaluator;
+use super::{CommandError, Output, table};
 
 #[derive(Args)]
 pub(super) struct Arguments {
@@ -36,24 +36,8 @@ struct Proof {
 
 pub(super) async fn prepare(arguments: &Arguments) -> Result<Output, CommandError> {
     let campaign = Campaign::load(&arguments.file).map_err(CommandError::bad_input)?;
-    let settings = match &arguments.config {
-        Some(path) => (&NodeFile::load(path).map_err(CommandError::bad_input)?).into(),
-        None => {
-            crate::demo::files::cache_dir().map(|cache| Settings::new(cache.join("prepare"), cache.join("assets")))?
-        }
-    };
-    // A running node's engine would be taken for a leftover, and removed.
-    std::fs::create_dir_all(&settings.data_dir)?;
-    let (_lock, logs) = (Ledger::open(&settings.data_dir)?, settings.data_dir.join("logs"));
-
-    let (evaluator, interrupted) = (Evaluator::new(settings), interruption()?);
-    let outcome = tokio::select! {
-        outcome = prove(&evaluator, &campaign, arguments) => outcome,
-        () = interrupted => Err(anyhow::anyhow!("it was interrupted")),
-    };
-    let tidied = evaluator.remove_containers().await;
-    let (baseline_image, proofs) = outcome?;
-    tidied?;
+    let work = async |evaluator: &Evaluator| prove(evaluator, &campaign, arguments).await;
+    let ((baseline_image, proofs), logs) = with_evaluator(arguments.config.as_deref(), work).await?;
 
     let ok = proofs.iter().all(|proof| proof.ok);
     let rows = proofs

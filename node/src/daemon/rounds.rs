@@ -3,7 +3,9 @@
 use anyhow::Context;
 use scrutineer_config::Campaign;
 use scrutineer_report::{Blame, Failure, Job, Reason, Report};
-use scrutineer_weights::{Challenger, Contender, Entrants, Next, Outcome, Step, credit_round, judge};
+use scrutineer_weights::{
+    Challenger, Contender, Entrants, Next, Outcome, Step, credit_round, follows_the_rules, judge,
+};
 
 use super::Daemon;
 use crate::ledger::{Leader, Round, Update};
@@ -41,6 +43,10 @@ pub(super) fn open(daemon: &Daemon, campaign: &Campaign, mut challengers: Vec<Su
 pub(super) async fn drive(daemon: &Daemon, campaign: &Campaign) -> anyhow::Result<()> {
     let mut round = daemon.ledger.newest_rounds(campaign.id, 1)?.pop().context("the campaign has no round")?;
     let mut reports = daemon.ledger.reports(&round)?;
+    let is_as_it_was = judge(campaign, &round.entrants, &reports).next == round.judgement.next;
+    if !is_as_it_was || !follows_the_rules(campaign, &round.entrants, &round.steps, &reports) {
+        return abandon(daemon, round);
+    }
     while let Next::Run(step) = round.judgement.next.clone() {
         let report = if round.steps.len() > reports.len() {
             Err(Failure::new(Reason::Interrupted, format!("in round {}", round.ordinal)))
@@ -79,6 +85,18 @@ pub(super) async fn drive(daemon: &Daemon, campaign: &Campaign) -> anyhow::Resul
     }
     tracing::info!("round {} is complete", round.ordinal);
     Ok(())
+}
+
+/// A round that another release began may have run its starts in another order, so its reports cannot be used.
+fn abandon(daemon: &Daemon, mut round: Round) -> anyhow::Result<()> {
+    let failure = Failure::new(Reason::Interrupted, format!("round {} began under other rules", round.ordinal));
+    for outcome in round.judgement.outcomes.values_mut().filter(|outcome| matches!(outcome, Outcome::Scored(_))) {
+        *outcome = Outcome::Requeued(failure.clone());
+    }
+    round.judgement.next = Next::Void(failure);
+    let mut update = daemon.update();
+    record_judgement(daemon, &round, &mut update)?;
+    Ok(update.commit()?)
 }
 
 async fn run_step(

@@ -162,3 +162,22 @@ async fn a_crash_is_published_and_a_build_is_made_while_a_round_still_runs() {
         ["", "70", "50"].map(|patch| PatchHash::of(patch.as_bytes()))
     );
 }
+
+#[tokio::test]
+async fn a_round_that_another_release_began_in_another_order_is_run_again() {
+    let mut node = Node::new(vec![campaign()]);
+    node.submit(1, "50");
+    node.evaluate(2).await;
+    let mut round = node.daemon.ledger.newest_rounds(campaign().id, 1).unwrap().remove(0);
+    let scrutineer_weights::Next::Run(mut step) = round.judgement.next.clone() else { panic!() };
+    step.prompt_set = Some(7);
+    round.steps.push(step);
+    let mut update = node.daemon.update();
+    update.round(&round);
+    update.commit().unwrap();
+
+    node.evaluate(5).await;
+    let submission = node.daemon.ledger.newest_submissions(1).unwrap().remove(0);
+    assert!(submission.setbacks().any(|failure| failure.detail.contains("began under other rules")));
+    assert_eq!(node.leader(), Some(miner(1)));
+}
