@@ -56,16 +56,23 @@ fn image(commit: &str) -> String {
     docker(&["image", "inspect", "--format={{.Id}}", &tag])
 }
 
+pub fn pool(rows: std::ops::Range<u32>) -> String {
+    rows.map(|row| format!("{}\n", json!({"prompt": format!("this is prompt {row}")}))).collect()
+}
+
 /// Writes `dir/campaign.json` and `dir/source.git`, and puts the model and the prompts on `web`.
 pub fn write_campaign(dir: &Path, web: &Web, changes: Value) -> PathBuf {
     let revision = "1".repeat(40);
-    let listing = json!({"siblings": [{"rfilename": "tokenizer.json"}, {"rfilename": "not-served.bin"}]});
-    web.put(&format!("api/models/test/tiny/revision/{revision}"), listing.to_string());
-    web.put(
-        &format!("test/tiny/resolve/{revision}/tokenizer.json"),
-        std::fs::read(folder().join("model/tokenizer.json")).unwrap(),
-    );
-    let pool: String = (0..20).map(|row| format!("{}\n", json!({"prompt": format!("prompt {row}")}))).collect();
+    let files = ["tokenizer.json", "tokenizer_config.json", "generation_config.json"];
+    let listed: Value = files.iter().chain(&["not-served.bin"]).map(|name| json!({"rfilename": name})).collect();
+    web.put(&format!("api/models/test/tiny/revision/{revision}"), json!({"siblings": listed}).to_string());
+    for name in files {
+        web.put(
+            &format!("test/tiny/resolve/{revision}/{name}"),
+            std::fs::read(folder().join("model").join(name)).unwrap(),
+        );
+    }
+    let pool = pool(0..100);
     let commit = commit_source(&dir.join("source.git"));
 
     let campaign = json!({
@@ -111,6 +118,18 @@ pub fn edit(path: &str, old: &str, new: &str) -> String {
         marked('-', &before),
         marked('+', &after)
     )
+}
+
+/// One of the patches in `tests/gallery`. Each is a module that the engine loads just before it serves.
+pub fn from_the_gallery(name: &str) -> String {
+    let module = std::fs::read_to_string(folder().join(format!("../gallery/{name}.py"))).unwrap();
+    let added: String = module.lines().map(|line| format!("+{line}\n")).collect();
+    let hook = edit(
+        SERVER,
+        "ThreadingHTTPServer((",
+        "importlib.import_module('tiny.change').apply(Handler, model, PIECES)\nThreadingHTTPServer((",
+    );
+    format!("{hook}--- /dev/null\n+++ b/tiny/change.py\n@@ -0,0 +1,{} @@\n{added}", module.lines().count())
 }
 
 /// A patch that runs `code` when the engine starts.

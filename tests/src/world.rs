@@ -20,6 +20,8 @@ pub struct World {
     pub web: Web,
     pub client: Client,
     pub campaign: Campaign,
+    /// How long [`Self::until`] waits.
+    pub patience: Duration,
     node: Option<Child>,
     dir: TempDir,
     devnet: Devnet,
@@ -63,7 +65,7 @@ impl World {
         });
         std::fs::write(dir.path().join("node.json"), node.to_string()).unwrap();
         let client = Client::connect(&NodeFile::load(&dir.path().join("node.json")).unwrap().chain).await.unwrap();
-        Self { web, client, campaign, node: None, dir, devnet }
+        Self { web, client, campaign, patience: Duration::from_secs(300), node: None, dir, devnet }
     }
 
     pub fn endpoint(&self) -> String {
@@ -161,8 +163,8 @@ impl World {
                 return status;
             }
             assert_eq!(self.node.as_mut().unwrap().try_wait().unwrap(), None, "the node ended before {what}");
-            assert!(began.elapsed() < Duration::from_secs(300), "never saw {what}: {status:#}");
-            tokio::time::sleep(Duration::from_millis(200)).await;
+            assert!(began.elapsed() < self.patience, "never saw {what}: {status:#}");
+            tokio::time::sleep(Duration::from_millis(200).max(began.elapsed() / 30)).await;
         }
     }
 

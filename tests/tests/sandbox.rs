@@ -156,7 +156,7 @@ async fn sglangs_profile_times_an_engine_and_a_separate_scorer_finds_it_out() {
 
     let gaps = host.start(None, None, vec![honest, cheating]).await.unwrap().gaps;
     assert_eq!(gaps[0], [[0.0; 8]; 4]);
-    assert!(gaps[1].iter().flatten().filter(|gap| **gap == 3.5).count() > 24, "{gaps:?}");
+    assert!(gaps[1].iter().flatten().filter(|gap| (**gap - 5.0).abs() < 1e-9).count() > 24, "{gaps:?}");
 }
 
 #[tokio::test]

@@ -18,7 +18,9 @@ parser.add_argument("--host", required=True)
 parser.add_argument("--port", type=int, required=True)
 parser.add_argument("--scoring", choices=["on", "off"], default="on")
 parser.add_argument("--extension")
+parser.add_argument("--dtype")
 options = parser.parse_args()
+model.DTYPE = options.dtype or model.DTYPE
 if options.extension:
     print("EXTENSION", importlib.import_module(options.extension).answer(), flush=True)
 
@@ -26,10 +28,11 @@ folder = Path(options.model if options.dialect == "vllm" else options.model_path
 PIECES: list[str] = list(json.loads((folder / "tokenizer.json").read_text())["model"]["vocab"])
 
 
-def scores(tokens: list[int]) -> list[tuple[int, float, int, float]]:
-    """For each token after the first: itself and the best token, each with its log-probability."""
-    pairs = [(tokens[place], model.best_token(tokens[:place], len(PIECES))) for place in range(1, len(tokens))]
-    return [(own, model.log_probability(own, best), best, model.log_probability(best, best)) for own, best in pairs]
+def scores(tokens: list[int], top: int) -> list[list[tuple[float, int]]]:
+    """For each token after the first: itself and then the `top` likeliest, each with its log-probability."""
+    rows = [model.log_probability(tokens[:place], len(PIECES)) for place in range(1, len(tokens))]
+    ranked = [sorted(zip(row, range(len(row))), reverse=True)[:top] for row in rows]
+    return [[(row[own], own), *best] for own, row, best in zip(tokens[1:], rows, ranked)]
 
 
 class Handler(BaseHTTPRequestHandler):
@@ -40,31 +43,34 @@ class Handler(BaseHTTPRequestHandler):
         request = json.loads(self.rfile.read(int(self.headers["Content-Length"])))
         scorer = (options.dialect, self.path, options.scoring)
         if self.path == "/v1/completions" and request.get("stream") and request["model"] == options.served_model_name:
-            self.stream(request["prompt"], request["max_tokens"])
+            self.stream(request["prompt"], request["max_tokens"], request["temperature"])
         elif self.path == "/v1/chat/completions":
             self.reply(200, {"choices": [answers.chat(request, PIECES)]})
         elif self.path == "/v1/completions" and "prompt_logprobs" not in request:
             self.reply(200, {"choices": [answers.complete(request, PIECES)]})
         elif scorer == ("vllm", "/v1/completions", "on"):
-            rows = [{own: {"logprob": p}, best: {"logprob": q}} for own, p, best, q in scores(request["prompt"])]
+            scored = scores(request["prompt"], request["prompt_logprobs"])
+            rows = [{token: {"logprob": log} for log, token in row} for row in scored]
             self.reply(200, {"choices": [{"prompt_logprobs": [None, *rows]}]})
         elif scorer == ("sglang", "/generate", "on"):
-            scored = scores(request["input_ids"])
-            own_rows = [None, *([p, own, None] for own, p, _, _ in scored)]
-            top_rows = [None, *([[q, best, None]] for _, _, best, q in scored)]
+            scored = scores(request["input_ids"], request["top_logprobs_num"])
+            own_rows = [None, *([*row[0], None] for row in scored)]
+            top_rows = [None, *([[*entry, None] for entry in row[1:]] for row in scored)]
             self.reply(200, {"meta_info": {"input_token_logprobs": own_rows, "input_top_logprobs": top_rows}})
         else:
             self.reply(400, {"error": {"message": "not supported"}})
 
-    def stream(self, context: list[int], count: int) -> None:
+    def stream(self, context: list[int], count: int, temperature: float) -> None:
         self.send_response(200)
         self.end_headers()
         for left in reversed(range(count)):
-            token = model.decode_step(context, len(PIECES))
+            token = model.decode_step(context, len(PIECES), temperature)
             context.append(token)
-            choice = {"text": PIECES[token], "token_ids": [token], "finish_reason": None if left else "length"}
-            self.wfile.write(f"data: {json.dumps({'choices': [choice]})}\n\n".encode())
+            self.emit({"text": PIECES[token], "token_ids": [token], "finish_reason": None if left else "length"})
         self.wfile.write(b"data: [DONE]\n\n")
+
+    def emit(self, choice: dict[str, Any]) -> None:
+        self.wfile.write(f"data: {json.dumps({'choices': [choice]})}\n\n".encode())
 
     def reply(self, status: int, body: dict[str, Any]) -> None:
         self.send_response(status)
@@ -72,4 +78,5 @@ class Handler(BaseHTTPRequestHandler):
         self.wfile.write(json.dumps(body).encode())
 
 
+ThreadingHTTPServer.request_queue_size = 128
 ThreadingHTTPServer((options.host, options.port), Handler).serve_forever()
