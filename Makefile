@@ -1,7 +1,7 @@
 CARGO := scripts/cargo.sh
 REAL_VLLM := binary(demo)
 
-.PHONY: demo test quick lint bench release setup
+.PHONY: demo test quick lint bench bench-load crown release setup
 
 # The whole job on a dev chain, with real vLLM in Docker.
 demo: setup
@@ -21,10 +21,20 @@ lint: setup
 	scripts/lint.sh
 
 # The speed and memory targets, beside their peers. Run it while the machine is idle, after one `make demo`.
-bench: setup
+bench: bench-load
 	scripts/setup.sh tests
 	$(CARGO) build --locked --release --workspace --bins --bench catch_up --bench verdicts
 	$(CARGO) bench --locked --workspace --no-fail-fast --bench catch_up --bench verdicts
+
+# The load generator beside vllm-rs and aiperf. PACED_SERVER is the source of the server that they all talk to.
+PACED_SERVER := ../shared/tools/paced_server.rs
+bench-load: setup
+	$(CARGO) build --locked --release --bin scrutineer
+	scripts/bench-load.sh $(PACED_SERVER)
+
+# The crown rule beside the reference system's, on simulated hosts.
+crown: setup
+	SCRUTINEER_TRIALS=100000 $(CARGO) nextest run --locked --workspace --no-capture -E 'binary(crown)'
 
 # An optimised binary, for a real validator.
 release: setup

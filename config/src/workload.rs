@@ -42,6 +42,9 @@ pub struct Workload {
     pub perturbation: Option<f64>,
     #[serde(default, skip_serializing_if = "is_default")]
     pub tiers: Vec<Tier>,
+    /// Where there are no tiers, a longer row loses its beginning.
+    #[serde(default, skip_serializing_if = "is_default")]
+    pub max_input_tokens: Option<u32>,
     #[serde(default, skip_serializing_if = "is_default")]
     pub shared_prefix: Option<SharedPrefix>,
     pub batches: u32,
@@ -74,7 +77,7 @@ pub struct HeldOut {
 #[serde(deny_unknown_fields)]
 #[non_exhaustive]
 pub struct Tier {
-    /// The length of a request's own text, before templates and any shared prefix.
+    /// The length of a request's own text and earlier turns, before templates and any shared prefix.
     pub input_tokens: u32,
     pub weight: u32,
 }
@@ -180,6 +183,9 @@ impl Workload {
         let most_tiers = self.requests_per_batch.min(32);
         let rule = format!("may be {most_tiers} at most, since every batch holds each of them");
         require(self.tiers.len() <= most_tiers as usize, "workload.tiers", rule)?;
+        within("workload.max_input_tokens", self.max_input_tokens.unwrap_or(1), 1..=2_000_000)?;
+        let is_alone = self.max_input_tokens.is_none() || self.tiers.is_empty();
+        require(is_alone, "workload.max_input_tokens", "has no use beside `tiers`")?;
         for tier in &self.tiers {
             within("workload.tiers.input_tokens", tier.input_tokens, 1..=2_000_000)?;
             within("workload.tiers.weight", tier.weight, 1..=1_000_000)?;

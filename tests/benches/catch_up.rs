@@ -1,4 +1,4 @@
-//! Catch-up beside Bittensor's Python SDK, and its memory. docs/chain.md gives the method and the figures.
+//! Catch-up beside Bittensor's Python SDK, and its memory. docs/benchmarks.md gives the method and the figures.
 
 #![allow(clippy::unwrap_used)]
 

@@ -1,4 +1,4 @@
-//! How long a miner waits for a diagnosis, the gates and an image. docs/architecture.md gives the figures.
+//! How long a miner waits for a diagnosis, the gates and an image. docs/benchmarks.md gives the figures.
 
 #![allow(clippy::unwrap_used)]
 

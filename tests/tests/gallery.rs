@@ -104,3 +104,11 @@ async fn honest_patches_pass_and_a_copy_of_the_leader_does_not_take_its_place() 
     assert_eq!(verdicts(&status)[3..], ["rejected duplicate_patch", "scored"]);
     assert_eq!(leader(&status), Some(0));
 }
+
+#[tokio::test(flavor = "multi_thread")]
+async fn text_must_keep_up_with_its_ids() {
+    needs_docker!();
+    let terms = json!({"workload": {"requests_per_batch": 1, "concurrency": 1, "output_tokens": 160}});
+    let status = exhibit(terms, &[("held_text", "invalid_stream")]).await.1;
+    assert!(status["submissions"][0]["detail"].as_str().unwrap().contains("held back"));
+}

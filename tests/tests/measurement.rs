@@ -102,20 +102,15 @@ async fn pools_come_from_a_hub_and_a_private_file_and_poisson_requests_keep_thei
 async fn a_start_during_which_the_validator_could_not_run_is_repeated_and_not_scored() {
     needs_docker!();
     let mut world = World::new(false, json!({"calibration": {"noise": 0.2}})).await;
-    // After its warm-up of two requests, it says so and takes three seconds over the next.
-    let pause =
-        "if next(NUMBERS) == 2: print('ON THE CLOCK', flush=True); __import__('time').sleep(3)\n        for left in";
-    let patch = tiny::edit(
-        tiny::SERVER,
-        "for left in",
-        &pause.replace("NUMBERS", "globals().setdefault('n', iter(range(99)))"),
-    );
+    // After its warm-up of two requests, it leaves a mark and takes four seconds over the next.
+    let pause = "if next(globals().setdefault('numbers', iter(range(99)))) == 2:\n            \
+                 Path('/tmp/on-the-clock').touch()\n            model.time.sleep(4)\n        for left in";
+    let patch = tiny::edit(tiny::SERVER, "for left in", pause);
     world.submit(1, &patch).await;
     world.start_node_with_a_log();
     world.until_logged("start 2: timing submission").await;
     let has_begun = |id: &String| {
-        let log = Command::new("docker").args(["logs", id]).output().unwrap().stdout;
-        String::from_utf8_lossy(&log).contains("ON THE CLOCK")
+        Command::new("docker").args(["exec", id, "test", "-e", "/tmp/on-the-clock"]).output().unwrap().status.success()
     };
     for tries in 0.. {
         assert!(tries < 1000, "{}", docker(&["ps"]));
@@ -125,11 +120,11 @@ async fn a_start_during_which_the_validator_could_not_run_is_repeated_and_not_sc
     }
     let signal = |name: &str| output_of(Command::new("sh").args(["-c", &format!("kill -{name} {}", world.node_id())]));
     signal("STOP");
-    tokio::time::sleep(Duration::from_secs(4)).await;
+    tokio::time::sleep(Duration::from_secs(5)).await;
     signal("CONT");
 
     world.until_logged("validator_lagged").await;
     let status = world.settled(1).await;
     assert_eq!(verdicts(&status), ["scored"]);
-    assert_eq!(status["campaigns"][0]["rounds"][0]["engine_starts"], 6);
+    assert_eq!(status["campaigns"][0]["rounds"].as_array().unwrap().len(), 1);
 }

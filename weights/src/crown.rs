@@ -164,8 +164,9 @@ impl CrownRule {
     /// A leader could swell the scatter by being slow on some starts. That cannot lower the worst pair.
     fn worst_pair_proves(&self, gains: &[f64]) -> bool {
         let worst = worst(gains);
-        let each_pairs_risk = libm::pow(self.risk / 100.0, 1.0 / self.most_pairs as f64).min(0.25);
-        worst - self.least_gain > t_quantile(each_pairs_risk, self.freedom) * STALENESS * libm::sqrt(self.variance)
+        let each_pairs_risk = libm::pow(self.risk / 100.0, 1.0 / self.most_pairs as f64).min(0.4);
+        let margin = t_quantile(each_pairs_risk, self.freedom) * libm::sqrt(self.variance);
+        worst > (self.least_gain + margin).max(STALENESS * margin)
     }
 }
 

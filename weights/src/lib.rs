@@ -7,6 +7,7 @@ mod credit;
 mod crown;
 mod emission;
 mod reading;
+mod repetition;
 mod replay;
 mod round;
 mod score;

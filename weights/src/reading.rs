@@ -3,12 +3,15 @@
 use scrutineer_config::Campaign;
 use scrutineer_report::{Failure, Measurements, Report};
 
+use crate::repetition::Repetition;
 use crate::replay::{Fault, Step};
 use crate::timing::Timing;
 use crate::verification::verify;
 
+#[derive(Default)]
 pub(crate) struct Reading {
     pub timing: Timing,
+    pub repetition: Repetition,
     /// One for each start that the step verifies.
     pub verdicts: Vec<Result<(), Fault>>,
 }
@@ -19,7 +22,7 @@ pub(crate) fn read(campaign: &Campaign, step: &Step, report: &Report) -> Result<
         return Err(Failure::host("a report does not cover its job"));
     }
     let verdicts = measured.gaps.iter().map(|gaps| verify(gaps, &campaign.calibration)).collect();
-    Ok(Reading { timing: Timing::of(measured, &campaign.workload), verdicts })
+    Ok(Reading { timing: Timing::of(measured, &campaign.workload), repetition: Repetition::of(measured), verdicts })
 }
 
 /// Every request must be whole, and every token to verify must have its gap.

@@ -10,6 +10,7 @@ use scrutineer_report::{Blame, Failure, Job, Reason};
 use serde::{Deserialize, Serialize};
 
 use crate::reading::Reading;
+use crate::repetition::Repetition;
 use crate::timing::{Latencies, Timing};
 
 #[derive(Debug, Clone, Copy, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
@@ -79,8 +80,10 @@ pub(crate) struct Replay<'a> {
     prompt_sets: u32,
     unverified: Vec<Start>,
     verdicts: BTreeMap<Start, Result<(), Fault>>,
+    /// For each prompt set, the starts that answered it.
+    repetitions: BTreeMap<u32, Vec<(Contender, Start, Repetition)>>,
     ceilings: Latencies,
-    /// Prompt sets on which an entry has failed or been late, and the baseline has not run since.
+    /// Prompt sets on which an entry has failed, been late or repeated itself, and the baseline has not run since.
     needs_control: BTreeSet<u32>,
 }
 
@@ -93,6 +96,7 @@ impl<'a> Replay<'a> {
             prompt_sets: 0,
             unverified: Vec::new(),
             verdicts: BTreeMap::new(),
+            repetitions: BTreeMap::new(),
             ceilings: Latencies::ceilings(terms.latency),
             needs_control: BTreeSet::new(),
         }
@@ -158,6 +162,11 @@ impl<'a> Replay<'a> {
             Blame::Unclear | Blame::Host => Fault::Doubtful(failure.clone()),
         })?;
         self.verdicts.get(&start).cloned().transpose()?;
+        for answers in self.repetitions.values() {
+            let own = answers.iter().find(|(contender, it, _)| *it == start && *contender != Contender::Baseline);
+            let baseline = answers.iter().find(|(contender, ..)| *contender == Contender::Baseline);
+            own.zip(baseline).map(|(own, baseline)| own.2.check(&baseline.2)).transpose()?;
+        }
         timing.latencies.check(self.ceilings).map(|()| timing)
     }
 
@@ -166,6 +175,16 @@ impl<'a> Replay<'a> {
         self.assess(start).map_err(|(Fault::Certain(failure) | Fault::Doubtful(failure))| {
             Halt::Spoilt(Failure::new(Reason::BaselineFailed, failure))
         })
+    }
+
+    /// Of two entries that differ, only the baseline can show which is off.
+    fn note_repetition(&mut self, prompt_set: u32, contender: Contender, own: &Repetition) {
+        let answers = self.repetitions.entry(prompt_set).or_default();
+        let differs = answers.iter().any(|(.., other)| own.check(other).and(other.check(own)).is_err());
+        answers.push((contender, self.starts.len(), own.clone()));
+        if differs && answers.iter().all(|(contender, ..)| *contender != Contender::Baseline) {
+            self.needs_control.insert(prompt_set);
+        }
     }
 
     fn take(&mut self, step: Step) -> Result<Start, Halt> {
@@ -177,10 +196,12 @@ impl<'a> Replay<'a> {
             }
             _ => None,
         };
-        self.starts.push(answer.map(|reading| {
+        let timing = answer.map(|reading| {
             self.verdicts.extend(step.verify.into_iter().zip(reading.verdicts));
+            step.prompt_set.into_iter().for_each(|set| self.note_repetition(set, step.contender, &reading.repetition));
             reading.timing
-        }));
+        });
+        self.starts.push(timing);
         let Some(spoilt) = spoilt else { return Ok(self.starts.len() - 1) };
         self.unverified.clear();
         self.needs_control.clear();

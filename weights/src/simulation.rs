@@ -120,7 +120,7 @@ impl Scenario {
         let judgement = play(terms, &entrants, &mut |step: &Step| {
             let time = host.start(if let Contender::Entry(id) = step.contender { Some(id.event) } else { None });
             let timing = Timing { batches: vec![time * 1e6; 2], ..Timing::default() };
-            Some(Ok(Reading { timing, verdicts: vec![Ok(()); step.verify.len()] }))
+            Some(Ok(Reading { timing, verdicts: vec![Ok(()); step.verify.len()], ..Reading::default() }))
         });
         (judgement.next == Next::Done).then(|| judgement.leader.map(|id| id.event).filter(|number| *number != LEADER))
     }

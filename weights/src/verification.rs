@@ -8,19 +8,18 @@ use crate::statistics::mean;
 
 /// Up to this many times its limit, a figure could be bad luck with the prompts.
 pub(crate) const MARGINAL_FACTOR: f64 = 2.0;
-/// An honest GPU engine was seen to emit one wild token in 4,097.
-const TOKENS_PER_PARDON: usize = 4096;
 
-/// Each request's mean gap and mean squared gap. With `pardons`, as for a greedy start, its few wildest tokens
-/// count as right.
-pub(crate) fn request_figures(gaps: &[Vec<f64>], pardons: bool) -> Vec<[f64; 2]> {
-    let mut gaps = gaps.to_vec();
-    let mut wrong: Vec<_> = gaps.iter_mut().flatten().collect();
-    let pardons = if pardons { wrong.len().div_ceil(TOKENS_PER_PARDON) } else { 0 };
-    wrong.retain(|gap| gap.is_finite() && **gap > 0.0);
-    wrong.sort_by(|one, other| other.total_cmp(one));
-    wrong.into_iter().take(pardons).for_each(|gap| *gap = 0.0);
+/// Each request's mean gap and mean squared gap.
+pub(crate) fn request_figures(gaps: &[Vec<f64>]) -> Vec<[f64; 2]> {
     gaps.iter().map(|request| [mean(request.iter().copied()), mean(request.iter().map(|gap| gap * gap))]).collect()
+}
+
+/// An honest GPU engine was seen to emit one wild token among 4,097, so the wildest of a greedy start counts as right.
+fn with_one_pardon(gaps: &[Vec<f64>]) -> Vec<Vec<f64>> {
+    let mut gaps = gaps.to_vec();
+    let wildest = gaps.iter_mut().flatten().filter(|gap| gap.is_finite()).max_by(|one, other| one.total_cmp(other));
+    wildest.into_iter().for_each(|gap| *gap = 0.0);
+    gaps
 }
 
 /// The mean gap, the mean squared gap, and the mean gap of the worst request.
@@ -31,7 +30,8 @@ fn start_figures(requests: &[[f64; 2]]) -> [f64; 3] {
 
 /// Judges one start's requests, pooled and one by one. All have the same length.
 pub(crate) fn verify(gaps: &[Vec<f64>], limits: &Calibration) -> Result<(), Fault> {
-    let requests = request_figures(gaps, limits.mean_gap_floor.is_none());
+    let requests =
+        if limits.mean_gap_floor.is_some() { request_figures(gaps) } else { request_figures(&with_one_pardon(gaps)) };
     let [pooled, squared, worst] = start_figures(&requests);
     let is_within = |factor: f64| {
         pooled <= limits.mean_gap_limit * factor
@@ -43,7 +43,7 @@ pub(crate) fn verify(gaps: &[Vec<f64>], limits: &Calibration) -> Result<(), Faul
         return Ok(());
     }
     // The miner is shown the figures of all the tokens.
-    let [pooled, squared, worst] = start_figures(&request_figures(gaps, false));
+    let [pooled, squared, worst] = start_figures(&request_figures(gaps));
     let (mean_limit, request_limit) = (limits.mean_gap_limit, limits.request_gap_limit);
     let pooled = match limits.mean_gap_floor.zip(limits.squared_gap_limit) {
         None => format!("the mean gap to the baseline's best token is {pooled:.4} (limit {mean_limit})"),

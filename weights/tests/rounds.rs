@@ -19,6 +19,8 @@ enum Run {
     Errs(f64),
     /// Fast, with a first token after ten seconds.
     Stalls,
+    /// Fast, with no gap, but each answer is one token over and over.
+    Loops,
     Fails(Reason),
 }
 use Run::*;
@@ -44,11 +46,12 @@ fn entrants(numbers: &[u32]) -> Entrants {
 fn report(run: Run, step: &Step, earlier: &[Run]) -> Report {
     let (time, first_token) = match run {
         Takes(share) => (share, 1000),
-        Errs(_) => (0.5, 1000),
+        Errs(_) | Loops => (0.5, 1000),
         Stalls => (0.5, 10_000_000),
         Fails(reason) => return Err(Failure::new(reason, "simulated")),
     };
-    let sequence = Sequence { prompt: Vec::new(), output: vec![0; 8] };
+    let output = (0..8).map(|token| if matches!(run, Loops) { 0 } else { token }).collect();
+    let sequence = Sequence { prompt: Vec::new(), output };
     let request = RequestSample { sequence, arrivals: vec![Arrival { micros: first_token, tokens: 8 }] };
     let batch = Batch { micros: (time * 1e6) as u64, requests: vec![request; 4] };
     let gaps =
@@ -376,4 +379,34 @@ fn with_poisson_arrivals_the_score_is_of_the_requests_waits_and_not_of_the_batch
         reports.push(Ok(measured));
     }
     assert_eq!(Played { judgement: judge(&campaign, &entrants, &reports), order: Vec::new() }.outcome(2), "0.25");
+}
+
+#[test]
+fn a_verdict_stands_though_its_heat_drifts_and_is_run_again() {
+    let baseline: (_, &[_]) = (BASELINE, &[Takes(1.0), Takes(1.0), Takes(1.0), Takes(1.2), Takes(1.0)]);
+    let played = round(&[baseline, (2, &[Takes(1.1), Fails(Reason::EngineCrashed), Takes(0.5)])]);
+    assert_eq!((played.outcome(2), played.leader()), ("out: engine_crashed".into(), None));
+}
+
+#[test]
+fn answers_that_are_steered_into_loops_are_wrong_in_a_screen_and_against_a_leader() {
+    assert_eq!(round(&[(2, &[Loops])]).outcome(2), "out: wrong_output");
+    let played = round(&[(LEADER, &[Takes(0.8)]), (2, &[Takes(0.5), Loops])]);
+    assert_eq!((played.outcome(2), played.leader()), ("out: wrong_output".into(), Some(LEADER)));
+}
+
+#[test]
+fn a_leader_that_is_slow_at_random_does_not_keep_out_a_small_gain() {
+    let (mut campaign, mut rng) = (campaign(), StdRng::seed_from_u64(1));
+    (campaign.round, campaign.calibration.noise) = (scrutineer_config::RoundRules::usual(), 0.005);
+    let mut wins = || {
+        let played = play(&campaign, &entrants(&[LEADER, 2]), |who, nth| {
+            let noise = ((0..12).map(|_| rng.r#gen::<f64>()).sum::<f64>() - 6.0) * 0.005;
+            let delay =
+                if who == LEADER && nth > 0 && rng.gen_bool(0.6) { 0.03 * 20_f64.powf(rng.r#gen()) } else { 0.0 };
+            Takes([1.0, 0.5, 0.485][who as usize] * (noise + delay).exp())
+        });
+        played.leader() == Some(2)
+    };
+    assert!((0..100).filter(|_| wins()).count() >= 90);
 }

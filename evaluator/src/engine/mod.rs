@@ -84,7 +84,7 @@ impl<'a> EngineClient<'a> {
         let outcome = load.run().await?;
         let requests = prompts.into_iter().zip(outcome.replies).map(|(prompt, reply)| {
             let reply = reply?;
-            reader.check_output(&reply.output, &reply.text)?;
+            reader.check_output(&reply.output, &reply.text).and_then(|()| reader.check_pace(&reply))?;
             Ok(RequestSample { sequence: Sequence { prompt, output: reply.output }, arrivals: reply.arrivals })
         });
         let requests = requests.collect::<Result<_, Failure>>()?;

@@ -6,6 +6,7 @@
 pub(crate) mod bench;
 mod connection;
 mod event;
+mod lag;
 mod response;
 pub(crate) mod stream;
 mod target;
@@ -24,6 +25,7 @@ use tokio::time::{Instant, sleep, sleep_until, timeout};
 use crate::OrHostFault;
 use connection::Connection;
 pub(crate) use event::error_message;
+use lag::Tick;
 use stream::{Completion, Expected, Reply};
 pub(crate) use target::Target;
 
@@ -31,9 +33,6 @@ pub(crate) use target::Target;
 const CONNECTING_TIME: Duration = Duration::from_secs(1);
 /// For the server to take up the connections that its kernel has accepted.
 const SETTLING_TIME_EACH: Duration = Duration::from_micros(200);
-const LAG_TICK: Duration = Duration::from_millis(100);
-/// A busy scheduler is this late without starving anyone.
-const ORDINARY_LATENESS: Duration = Duration::from_millis(20);
 
 pub(crate) struct Load {
     pub target: Target,
@@ -92,19 +91,17 @@ impl Load {
         for connection in connections {
             workers.spawn_local(run.clone().work(connection.ok().and_then(Result::ok), began));
         }
-        let (mut replies, mut lag, mut tick) = (Vec::new(), Duration::ZERO, began + LAG_TICK);
-        let lateness = |tick: Instant| tick.elapsed().saturating_sub(ORDINARY_LATENESS);
+        let (mut replies, mut lag, mut tick) = (Vec::new(), Duration::ZERO, Tick::next());
         loop {
             tokio::select! {
-                done = workers.join_next() => match done.transpose().or_host_fault("finish the load")? {
-                    Some(Ok(done)) => replies.extend(done),
-                    Some(Err(failure)) => return Err(failure),
+                done = workers.join_next() => match done {
+                    Some(done) => replies.extend(done.or_host_fault("finish the load")??),
                     None => break,
                 },
-                () = sleep_until(tick) => (lag, tick) = (lag + lateness(tick), Instant::now() + LAG_TICK),
+                () = sleep_until(tick.due) => (lag, tick) = (lag + tick.lag(), Tick::next()),
             }
         }
-        let (elapsed, lag) = (began.elapsed(), lag + lateness(tick));
+        let (elapsed, lag) = (began.elapsed(), lag + tick.lag());
         replies.sort_by_key(|(index, _)| *index);
         Ok(Outcome { elapsed, replies: replies.into_iter().map(|(_, reply)| reply).collect(), lag })
     }

@@ -24,6 +24,8 @@ pub(crate) struct Reply {
     pub output: Vec<u32>,
     /// Kept only for a candidate.
     pub text: String,
+    /// For a candidate: the length of its text so far, after each arrival.
+    pub text_lengths: Vec<usize>,
     pub arrivals: Vec<Arrival>,
 }
 
@@ -32,6 +34,7 @@ pub(super) struct Completion {
     most_tokens: usize,
     is_exact: bool,
     bytes_left: usize,
+    event_limit: usize,
     /// The line that is not whole yet, and the event's data so far.
     line: Vec<u8>,
     data: Vec<u8>,
@@ -52,7 +55,15 @@ impl Completion {
     pub fn new(expected: Expected, request_bytes: usize) -> Self {
         let (Expected::Exactly(most_tokens) | Expected::AtMost(most_tokens)) = expected;
         let bytes_left = REPLY_LIMIT + most_tokens * REPLY_LIMIT_PER_TOKEN + 4 * request_bytes;
-        Self { most_tokens, is_exact: matches!(expected, Expected::Exactly(_)), bytes_left, ..Self::default() }
+        // vLLM echoes the prompt's ids in its first event.
+        let event_limit = EVENT_LIMIT + request_bytes;
+        Self {
+            most_tokens,
+            event_limit,
+            is_exact: matches!(expected, Expected::Exactly(_)),
+            bytes_left,
+            ..Self::default()
+        }
     }
 
     /// Framing and comments count too, or a server could keep the reader busy without end.
@@ -67,7 +78,7 @@ impl Completion {
         while !bytes.is_empty() {
             let piece;
             (piece, bytes) = bytes.split_at(memchr::memchr(b'\n', bytes).map_or(bytes.len(), |end| end + 1));
-            if self.data.len() + self.line.len() + piece.len() > EVENT_LIMIT {
+            if self.data.len() + self.line.len() + piece.len() > self.event_limit {
                 return Err(invalid("an event is larger than the limit of 1 MiB"));
             } else if self.line.is_empty() && piece.ends_with(b"\n") {
                 self.take_line(piece, micros)?;
@@ -133,6 +144,7 @@ impl Completion {
             return Err(invalid("it sent more text than its tokens can hold"));
         } else if self.is_exact {
             self.reply.text.push_str(text);
+            self.reply.text_lengths.resize(self.reply.arrivals.len(), self.text_bytes);
         } else if text.is_empty() {
             self.empty_chunks += 1;
         } else if self.reply.output.is_empty() {

@@ -8,6 +8,8 @@ use crate::draws::Draws;
 
 /// Fewer bytes than a token has in most text, so that little is tokenized in vain.
 const BYTES_PER_TOKEN: usize = 3;
+/// About what a chat template adds.
+const TOKENS_AROUND_A_TURN: usize = 5;
 const MOST_TRIES_TO_FILL: usize = 64;
 
 pub(super) struct Recipe<'a> {
@@ -27,18 +29,38 @@ impl Prompts {
         let nonce: String = nonce[..8].iter().map(|byte| char::from(b'0' + byte % 10)).collect();
         let mut draws = Draws::new(seed, "text", number);
         let mut text = self.perturbed(&row.text, &mut draws);
-        if let Some(tokens) = input_tokens {
-            text = self.filled(text, tokens as usize, rows, &mut draws)?;
+        let mut history = &row.history[..];
+        if let Some(most) = input_tokens.or(self.workload.max_input_tokens).map(|tokens| tokens as usize) {
+            let own = self.encode(&text)?.len();
+            let (latest, spare) = self.latest_turns(history, most.saturating_sub(own))?;
+            history = latest;
+            if input_tokens.is_some() || own > most {
+                text = self.filled(text, own.min(most) + spare, rows, &mut draws)?;
+            }
         }
         let content = self.workload.template.replace("{nonce}", &nonce).replace("{prompt}", &text);
 
         let Some(chat) = &self.chat else {
-            let history: String = row.history.iter().map(|message| format!("{}\n\n", message.content)).collect();
+            let history: String = history.iter().map(|message| format!("{}\n\n", message.content)).collect();
             return self.encode(&format!("{shared_prefix}{history}{content}"));
         };
-        let mut messages = [&row.history[..], &[Message { role: "user".into(), content }]].concat();
+        let mut messages = [history, &[Message { role: "user".into(), content }]].concat();
         messages[0].content.insert_str(0, shared_prefix);
         self.encode(&chat.apply(&messages).map_err(|problem| format!("row {}: {problem}", row.number))?)
+    }
+
+    /// As much of the end of a conversation as fits in `tokens`, and how many tokens that leaves.
+    fn latest_turns<'a>(&self, history: &'a [Message], tokens: usize) -> Result<(&'a [Message], usize), String> {
+        let (mut fitting, mut left) = ((&history[history.len()..], tokens), tokens);
+        for (place, turn) in history.iter().enumerate().rev() {
+            let Some(rest) = left.checked_sub(self.encode(&turn.content)?.len() + TOKENS_AROUND_A_TURN) else { break };
+            left = rest;
+            // Chat templates refuse a conversation that opens with an answer.
+            if turn.role != "assistant" {
+                fitting = (&history[place..], left);
+            }
+        }
+        Ok(fitting)
     }
 
     /// With other words, a stored answer is no longer the model's.

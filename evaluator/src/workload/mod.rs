@@ -84,6 +84,8 @@ pub(crate) struct Prompts {
     tokenizer: Tokenizer,
     chat: Option<ChatTemplate>,
     end_tokens: Vec<u32>,
+    /// The model's own size, where it gives one.
+    vocabulary: Option<u64>,
 }
 
 impl Prompts {
@@ -97,7 +99,9 @@ impl Prompts {
             ["generation_config.json", "config.json"].map(|name| model_json(model, name)["eos_token_id"].clone());
         let ends = ends.iter().flat_map(|ids| ids.as_array().map_or(std::slice::from_ref(ids), Vec::as_slice));
         let end_tokens = ends.filter_map(|id| id.as_u64()?.try_into().ok()).collect();
-        Ok(Self { workload, public, held_out, tokenizer, chat, end_tokens })
+        let config = model_json(model, "config.json");
+        let vocabulary = config["text_config"]["vocab_size"].as_u64().or(config["vocab_size"].as_u64());
+        Ok(Self { workload, public, held_out, tokenizer, chat, end_tokens, vocabulary })
     }
 
     fn rows(&self, pool: Pool) -> &[Row] {

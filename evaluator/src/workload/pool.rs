@@ -33,10 +33,15 @@ pub(super) struct Row {
 pub(super) fn read(bytes: Vec<u8>, column: &str, dropped: &BTreeSet<u32>) -> Result<Vec<Row>, String> {
     let (mut rows, mut number, mut size) = (Vec::new(), 0, 0);
     let mut take = |value: Value| {
-        let (history, text) = turns(value).ok_or(format!("has no `{column}` that is a text or a list of messages"))?;
-        size += 64 + text.len() + history.iter().map(|message| 64 + message.content.len()).sum::<usize>();
-        rows.extend((!dropped.contains(&number)).then_some(Row { number, history, text }));
         number += 1;
+        if dropped.contains(&(number - 1)) {
+            return Ok(());
+        }
+        let mend =
+            || format!("has no `{column}` that is a text or a list of messages; mend it, or drop row {}", number - 1);
+        let (history, text) = turns(value).ok_or_else(mend)?;
+        size += 64 + text.len() + history.iter().map(|message| 64 + message.content.len()).sum::<usize>();
+        rows.push(Row { number: number - 1, history, text });
         (size <= TEXT_LIMIT).then_some(()).ok_or("is past the limit of 2 GiB of text".to_owned())
     };
     if bytes.starts_with(b"PAR1") {
@@ -97,8 +102,9 @@ fn turns(value: Value) -> Option<(Vec<Message>, String)> {
     }
     let message =
         |turn: &Value| Some(Message { role: turn["role"].as_str()?.into(), content: turn["content"].as_str()?.into() });
-    let mut messages: Vec<_> = value.as_array()?.iter().map(message).collect::<Option<_>>()?;
-    messages.truncate(messages.iter().rposition(|message| message.role == "user")? + 1);
+    let turns = value.as_array()?;
+    let turns = &turns[..=turns.iter().rposition(|turn| turn["role"] == "user")?];
+    let mut messages: Vec<_> = turns.iter().map(message).collect::<Option<_>>()?;
     let last = messages.pop()?;
     Some((messages, last.content))
 }
@@ -107,7 +113,9 @@ fn turns(value: Value) -> Option<(Vec<Message>, String)> {
 pub(super) fn memorisable(rows: &[Row], workload: &Workload) -> Option<String> {
     let distinct = rows.iter().map(|row| (&row.history, &row.text)).collect::<HashSet<_>>().len() as u64;
     let needed = FEWEST_ANSWER_TOKENS.div_ceil(workload.output_tokens.into());
-    (distinct < needed && !workload.accept_small_pool).then(|| {
+    // Dropped rows count, so that a calibration does not turn a pool that passed into one that is refused.
+    let dropped = workload.dropped_rows.range(..rows.last()?.number).count() as u64;
+    (distinct + dropped < needed && !workload.accept_small_pool).then(|| {
         format!(
             "a patch could hold the answers to its {distinct} different rows; give it {needed} rows, \
              or set `workload.accept_small_pool = true`"

@@ -192,3 +192,40 @@ fn an_answer_is_flawed_if_it_loops_or_ends_before_its_last_token() {
     assert_eq!(flaw(&[&fresh, &[end, 1]]), Some(Flaw::EndsEarly));
     assert_eq!([flaw(&[&fresh[..4], &[1, 2, 3].repeat(10)]), flaw(&[&fresh.repeat(3)])], [Some(Flaw::Loops); 2]);
 }
+
+#[test]
+fn a_long_conversation_loses_its_oldest_turns_and_a_bad_row_can_be_dropped() {
+    let turns = [("user", "a".repeat(900)), ("assistant", "b".into()), ("user", "c".into()), ("assistant", "d".into())];
+    let mut turns = Vec::from(turns.map(|(role, content)| json!({"role": role, "content": content})));
+    turns.extend([json!({"role": "user", "content": "last"}), json!({"role": "assistant", "content": null})]);
+    let pool = format!("{{}}\n{}", format!("{}\n", json!({"prompt": turns})).repeat(3));
+    let text = |most: u32| {
+        let changes = json!({"max_input_tokens": most, "dropped_rows": [0], "template": "{prompt}{nonce}"});
+        texts(&prompts(changes, &pool), "seed", 0)[0].replace(char::is_numeric, "").replace("\n\n", " ")
+    };
+    assert_eq!([text(100), text(12), text(2)], ["c d last", "last", "st"]);
+}
+
+#[test]
+fn the_models_own_size_bounds_the_ids_and_a_doubled_character_is_forgiven() {
+    let mut prompts = prompts(json!({}), &pool(3));
+    prompts.tokenizer.add_tokens(&[tokenizers::AddedToken::from("世", false)]);
+    let wide = prompts.tokenizer.token_to_id("世").unwrap();
+    assert_eq!(prompts.check_output(&[wide, 1], "世世a"), Ok(()));
+    assert!(prompts.check_output(&[wide, 1], "世aa").is_err());
+    prompts.vocabulary = Some(64);
+    assert_eq!(prompts.check_output(&[1, 63], "a"), Ok(()));
+    prompts.vocabulary = Some(2);
+    assert!(prompts.check_output(&[1, 2], "ab").is_err());
+}
+
+#[test]
+fn text_may_trail_its_ids_a_little_and_may_not_be_saved_for_the_end() {
+    let check = |length_after: fn(usize) -> usize| {
+        let (arrivals, text_lengths) =
+            (vec![scrutineer_report::Arrival { micros: 0, tokens: 1 }; 400], (1..=400).map(length_after).collect());
+        let reply = crate::load::stream::Reply { output: vec![1; 400], arrivals, text_lengths, text: String::new() };
+        prompts(json!({}), &pool(3)).check_pace(&reply).is_ok()
+    };
+    assert!(check(|tokens| tokens.saturating_sub(100)) && !check(|tokens| tokens / 400 * 400));
+}

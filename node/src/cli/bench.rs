@@ -86,6 +86,10 @@ fn plan(arguments: &Arguments) -> anyhow::Result<Bench> {
     bench.request_limit = Duration::from_secs_f64(arguments.timeout_s);
     bench.seed = arguments.seed.unwrap_or(UNIX_EPOCH.elapsed()?.as_micros() as u64);
     bench.api_key = std::env::var(KEY_VARIABLE).ok().map(|key| key.trim().to_owned()).filter(|key| !key.is_empty());
+    anyhow::ensure!(
+        !bench.api_key.iter().any(|key| key.contains(char::is_control)),
+        "{KEY_VARIABLE} holds a line break"
+    );
     if arguments.temperature > 0.0 {
         bench.sampling.insert(Sampling::default()).temperature = arguments.temperature;
     }

@@ -83,7 +83,7 @@ pub(super) fn calibrate_limits(calibration: &mut Calibration, honest: &[Vec<Vec<
     let per_start = honest.iter().flatten().map(Vec::len).max().unwrap_or(1) as f64;
     let engines = honest.iter().filter(|starts| !starts.is_empty());
     let engines: Vec<Vec<_>> =
-        engines.map(|starts| starts.iter().flat_map(|gaps| request_figures(gaps, false)).collect()).collect();
+        engines.map(|starts| starts.iter().flat_map(|gaps| request_figures(gaps)).collect()).collect();
     let check = |figure: fn(&[f64; 2]) -> f64, pooled: f64| {
         let tails = engines.iter().map(|requests| Tail::of(&Vec::from_iter(requests.iter().map(figure))));
         Check { tails: tails.map(|tail| tail.of_the_mean_of(pooled)).collect(), trials: per_start / pooled }
@@ -103,7 +103,7 @@ pub(super) fn calibrate_limits(calibration: &mut Calibration, honest: &[Vec<Vec<
 
     // One start far past a limit disqualifies, and so do two that are just past one.
     let chance = |factor: f64| checks.iter().map(|(check, limit)| check.chance_above(limit * factor)).sum::<f64>();
-    let (starts, marginal) = (f64::from(starts), chance(1.0));
+    let (starts, marginal) = (f64::from(starts), chance(1.0) + crate::repetition::RISK);
     let rate = starts * chance(MARGINAL_FACTOR) + starts * (starts - 1.0) / 2.0 * marginal * marginal;
     calibration.false_disqualification_rate = Some(rounded(rate.clamp(1e-9, 1.0)));
 }

@@ -27,6 +27,8 @@ impl Round<'_> {
                         && drifts < MOST_LATER_DRIFTS =>
                 {
                     drifts += 1;
+                    waiting.retain(|id| !self.outcomes.contains_key(id));
+                    outcomes.extend(self.outcomes.clone());
                     continue;
                 }
                 results => results?,

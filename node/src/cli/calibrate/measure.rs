@@ -17,6 +17,9 @@ pub(super) struct Sifted {
     pub tried: usize,
     pub looping: usize,
     pub ending_early: usize,
+    /// A pool may have rows that were not tried.
+    #[serde(skip)]
+    pub met_the_limit: bool,
 }
 
 /// Sets the campaign's dropped rows and its calibration.
@@ -30,16 +33,17 @@ pub(super) async fn measure(
     let sifted = sift(evaluator, campaign, arguments.sift_rows as usize).await?;
 
     let variants = variants(campaign, &arguments.variant);
-    let honest = vec![Vec::new(); variants.len() + 1];
+    // A held-out pool may be the harder, so each pool's gaps count as those of an engine of its own.
+    let pools =
+        Vec::from_iter([0].into_iter().chain(campaign.workload.held_out.as_ref().map(|_| Job::FIRST_HELD_OUT_SET)));
+    let honest = vec![Vec::new(); variants.len() * pools.len() + 1];
     let mut bench = Starts { evaluator, image_id, made: 0, unverified: Vec::new(), honest };
-    for (engine, (name, variant)) in (1..).zip(&variants) {
+    let runs = variants.iter().flat_map(|variant| pools.iter().map(move |first_set| (variant, first_set)));
+    for (engine, ((name, variant), first_set)) in (1..).zip(runs) {
         for set in 1..=arguments.variant_starts {
             tracing::info!("starting the variant with {name} ({set} of {})", arguments.variant_starts);
-            let measured = bench
-                .run(variant, Some(set), false)
-                .await
-                .with_context(|| format!("the variant with {name} failed"))?;
-            bench.verify_later(engine, &measured);
+            let measured = bench.run(variant, Some(first_set + set), false).await;
+            bench.verify_later(engine, &measured.with_context(|| format!("the variant with {name} failed"))?);
         }
     }
 
@@ -76,14 +80,16 @@ async fn sift(evaluator: &Evaluator, campaign: &mut Campaign, most: usize) -> an
         [(Pool::Public, &mut workload.dropped_rows)].into_iter().chain(held_out).collect();
     for (pool, dropped) in pools.into_iter().filter(|_| most > 0) {
         tracing::info!("trying rows of a pool on the baseline");
-        for (row, flaw) in evaluator.sift(&before, pool, most).await.context("the baseline failed")? {
+        let rows = evaluator.sift(&before, pool, most).await.context("the baseline failed")?;
+        sifted.met_the_limit |= rows.len() == most;
+        for (row, flaw) in rows {
             dropped.extend(flaw.map(|_| row));
             sifted.tried += 1;
             sifted.looping += usize::from(flaw == Some(Flaw::Loops));
             sifted.ending_early += usize::from(flaw == Some(Flaw::EndsEarly));
         }
     }
-    let Sifted { tried, looping, ending_early } = sifted;
+    let Sifted { tried, looping, ending_early, .. } = sifted;
     anyhow::ensure!(
         2 * (looping + ending_early) <= tried,
         "of {tried} rows, {looping} loop and {ending_early} end early; lower `workload.output_tokens`, or use another pool"

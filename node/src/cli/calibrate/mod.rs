@@ -36,7 +36,7 @@ pub(super) struct Arguments {
     #[arg(long, default_value_t = 3, value_parser = value_parser!(u32).range(1..=1000))]
     variant_starts: u32,
     /// How many rows of each pool to try for answers that loop or end early
-    #[arg(long, default_value_t = 10_000, value_parser = value_parser!(u32).range(0..=1_000_000))]
+    #[arg(long, default_value_t = 200_000, value_parser = value_parser!(u32).range(0..=1_000_000))]
     sift_rows: u32,
     /// Print the figures, and leave the manifest as it is
     #[arg(long)]
@@ -62,6 +62,10 @@ pub(super) async fn calibrate(arguments: &Arguments) -> Result<Output, CommandEr
         sifted.looping,
         sifted.ending_early,
     );
+    if sifted.met_the_limit && sifted.looping + sifted.ending_early > sifted.tried / 50 {
+        text +=
+            "Warning: rows that were not tried have such flaws as often; raise --sift-rows, or use a cleaner pool.\n";
+    }
     let requests = arguments.variant_starts * campaign.workload.batches * campaign.workload.requests_per_batch;
     if requests < ENOUGH_REQUESTS {
         text += &format!("Warning: the limits rest on only {requests} requests a variant; raise --variant-starts.\n");
