@@ -182,7 +182,9 @@ def measure(tool: str, case: Case, server: Path, args: argparse.Namespace) -> Ru
             requests, tokens, rate, ttft_ms = read_report(tool, Path(folder))
         except (OSError, ValueError, KeyError, TypeError) as error:
             raise Failed(f"unreadable report ({error!r})") from error
-    if (requests, seen["requests"], tokens) != (case.requests, case.requests, case.requests * case.tokens):
+    # vllm-rs sometimes miscounts a flood by a few tokens. A peer is credited with them all the same.
+    slack = 0 if tool == OURS else case.requests * case.tokens // 100
+    if requests != case.requests or seen["requests"] != requests or abs(tokens - requests * case.tokens) > slack:
         raise Failed(f"{requests} of {case.requests} requests, {tokens} tokens; the server saw {seen['requests']}")
     return Run(cpu, rate, ttft_ms - seen["mean_ttft_ms"])
 

@@ -2,7 +2,7 @@
 
 use std::cell::RefCell;
 use std::future::poll_fn;
-use std::io::ErrorKind;
+use std::io::{self, ErrorKind};
 use std::pin::Pin;
 use std::task::{Poll, ready};
 use std::time::{Duration, Instant};
@@ -10,6 +10,7 @@ use std::time::{Duration, Instant};
 use scrutineer_report::{Failure, Reason};
 use tokio::io::{AsyncRead, AsyncWriteExt, ReadBuf};
 
+use super::flood;
 use super::response::Response;
 use super::stream::Completion;
 use super::target::{Socket, Target};
@@ -17,6 +18,9 @@ use crate::OrHostFault;
 
 /// Both engines close a connection after five idle seconds.
 const IDLE_LIMIT: Duration = Duration::from_secs(2);
+
+// One for all connections, so that it stays in the processor's cache.
+thread_local!(static BUFFER: RefCell<Vec<u8>> = RefCell::new(vec![0; 1 << 16]));
 
 pub(super) struct Connection {
     socket: Box<dyn Socket>,
@@ -48,33 +52,49 @@ impl Connection {
     pub async fn exchange(
         &mut self,
         request: &[u8],
-        buffer: &RefCell<Vec<u8>>,
         sent: Instant,
         completion: &mut Completion,
     ) -> Result<bool, Failure> {
-        let broken = |error| Failure::new(Reason::RequestFailed, format!("the connection broke: {error}"));
         self.socket.write_all(request).await.map_err(broken)?;
         self.socket.flush().await.map_err(broken)?;
         let mut response = Response::default();
         poll_fn(|context| {
-            let mut buffer = buffer.borrow_mut();
-            while !response.is_over() {
-                let mut read = ReadBuf::new(&mut buffer);
-                match ready!(Pin::new(&mut self.socket).poll_read(context, &mut read)) {
-                    // Many servers end TLS without saying so.
-                    Err(error) if error.kind() != ErrorKind::UnexpectedEof => return Poll::Ready(Err(broken(error))),
-                    _ if read.filled().is_empty() => return Poll::Ready(response.close()),
-                    _ => self.is_kept = false,
+            BUFFER.with_borrow_mut(|buffer| {
+                while !response.is_over() {
+                    let mut read = ReadBuf::new(buffer);
+                    let result = ready!(Pin::new(&mut self.socket).poll_read(context, &mut read));
+                    let (since_sent, chunks) = (sent.elapsed(), completion.chunks());
+                    self.is_kept &= read.filled().is_empty();
+                    take(result.map(|()| read.filled()), since_sent, &mut response, completion)?;
+                    flood::count(completion.chunks() - chunks);
                 }
-                let micros = sent.elapsed().as_micros() as u64;
-                completion.count_bytes(read.filled().len())?;
-                response.feed(read.filled(), |body| completion.feed(body, micros))?;
-            }
-            Poll::Ready(Ok(()))
+                Poll::Ready(Ok::<_, Failure>(()))
+            })
         })
         .await?;
         let can_be_kept = response.finish()?;
         (self.is_kept, self.idle_since) = (true, Instant::now());
         Ok(can_be_kept)
     }
+}
+
+fn take(
+    read: io::Result<&[u8]>,
+    since_sent: Duration,
+    response: &mut Response,
+    completion: &mut Completion,
+) -> Result<(), Failure> {
+    match read {
+        // Many servers end TLS without saying so.
+        Err(error) if error.kind() != ErrorKind::UnexpectedEof => Err(broken(error)),
+        Err(_) | Ok([]) => response.close(),
+        Ok(bytes) => {
+            completion.count_bytes(bytes.len())?;
+            response.feed(bytes, |body| completion.feed(body, since_sent.as_micros() as u64))
+        }
+    }
+}
+
+fn broken(error: io::Error) -> Failure {
+    Failure::new(Reason::RequestFailed, format!("the connection broke: {error}"))
 }

@@ -56,6 +56,15 @@ impl Event<'_> {
     pub fn is_error(&self) -> bool {
         self.error.is_some() || self.message.is_some()
     }
+
+    /// It says nothing but text and ids.
+    pub fn is_plain(&self) -> bool {
+        let is_plain = |choice: &Choice| choice.finish_reason.is_none() && choice.delta.is_none();
+        self.choices.iter().flatten().all(is_plain)
+            && self.usage.is_none()
+            && self.output_ids.is_none()
+            && !self.is_error()
+    }
 }
 
 impl Choice<'_> {

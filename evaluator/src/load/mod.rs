@@ -6,21 +6,24 @@
 pub(crate) mod bench;
 mod connection;
 mod event;
+mod flood;
 mod lag;
 mod response;
+mod shape;
 pub(crate) mod stream;
 mod target;
 #[cfg(test)]
 mod tests;
 
-use std::cell::{Cell, RefCell};
-use std::rc::Rc;
+use std::sync::Arc;
+use std::sync::atomic::{AtomicUsize, Ordering};
 use std::time::Duration;
 
+use futures::future::join_all;
 use rustix::process::{Resource, Rlimit, getrlimit, setrlimit};
 use scrutineer_report::{Failure, Reason};
-use tokio::task::{JoinSet, LocalSet};
-use tokio::time::{Instant, sleep, sleep_until, timeout};
+use tokio::task::JoinSet;
+use tokio::time::{Instant, sleep, sleep_until, timeout, timeout_at};
 
 use crate::OrHostFault;
 use connection::Connection;
@@ -29,16 +32,17 @@ use lag::Tick;
 use stream::{Completion, Expected, Reply};
 pub(crate) use target::Target;
 
-/// Connections are opened before the clock starts, but not waited for any longer than this.
-const CONNECTING_TIME: Duration = Duration::from_secs(1);
-/// For the server to take up the connections that its kernel has accepted.
-const SETTLING_TIME_EACH: Duration = Duration::from_micros(200);
+/// Connections are opened before the clock starts, a few at a time so that the server's backlog never overflows.
+const OPENED_AT_ONCE: usize = 32;
+const PAUSE_AFTER_OPENING: Duration = Duration::from_millis(10);
+/// Those that are not open by then are opened when they are needed.
+const OPENING_TIME: Duration = Duration::from_secs(1);
 
 pub(crate) struct Load {
     pub target: Target,
     pub requests: usize,
     /// The JSON of the request with this index.
-    pub body: Box<dyn Fn(usize) -> Vec<u8> + Send>,
+    pub body: Box<dyn Fn(usize) -> Vec<u8> + Send + Sync>,
     /// When each request is due. Empty for a closed loop, in which one goes out as soon as another ends.
     pub schedule: Vec<Duration>,
     pub concurrency: usize,
@@ -58,9 +62,7 @@ pub(crate) struct Outcome {
 
 struct Run {
     load: Load,
-    next_request: Cell<usize>,
-    /// One for all connections, so that it stays in the processor's cache.
-    buffer: RefCell<Vec<u8>>,
+    next_request: AtomicUsize,
 }
 
 impl Load {
@@ -68,10 +70,11 @@ impl Load {
     pub async fn run(self) -> Result<Outcome, Failure> {
         allow_open_files(self.concurrency as u64 + 1024);
         let (mut sender, outcome) = tokio::sync::oneshot::channel();
-        let runtime = tokio::runtime::Builder::new_current_thread().enable_all().build();
+        let runtime =
+            tokio::runtime::Builder::new_current_thread().enable_all().on_thread_park(flood::pause_if_flooded).build();
         let runtime = runtime.or_host_fault("start the load generator")?;
         let work = move || {
-            let finished = LocalSet::new().block_on(&runtime, async {
+            let finished = runtime.block_on(async {
                 tokio::select! { outcome = self.drive() => Some(outcome), () = sender.closed() => None }
             });
             finished.map(|outcome| sender.send(outcome).is_ok())
@@ -80,16 +83,26 @@ impl Load {
         outcome.await.or_host_fault("finish the load")?
     }
 
-    async fn drive(self) -> Result<Outcome, Failure> {
-        let workers = self.concurrency.min(self.requests);
-        let opening = (0..workers).map(|_| timeout(CONNECTING_TIME, Connection::open(&self.target)));
-        let connections = futures::future::join_all(opening).await;
-        sleep((SETTLING_TIME_EACH * workers as u32).min(CONNECTING_TIME / 2)).await;
+    /// One for each worker.
+    async fn open_connections(&self) -> Vec<Option<Connection>> {
+        let (wanted, deadline) = (self.concurrency.min(self.requests), Instant::now() + OPENING_TIME);
+        let mut connections = Vec::new();
+        while connections.len() < wanted && Instant::now() < deadline {
+            let group = (connections.len()..wanted).take(OPENED_AT_ONCE);
+            let group = join_all(group.map(|_| timeout_at(deadline, Connection::open(&self.target)))).await;
+            connections.extend(group.into_iter().map(|opened| opened.ok()?.ok()));
+            sleep(PAUSE_AFTER_OPENING).await;
+        }
+        connections.resize_with(wanted, || None);
+        connections
+    }
 
-        let run = Rc::new(Run { load: self, next_request: Cell::new(0), buffer: RefCell::new(vec![0; 1 << 16]) });
+    async fn drive(self) -> Result<Outcome, Failure> {
+        let connections = self.open_connections().await;
+        let run = Arc::new(Run { load: self, next_request: AtomicUsize::new(0) });
         let (began, mut workers) = (Instant::now(), JoinSet::new());
         for connection in connections {
-            workers.spawn_local(run.clone().work(connection.ok().and_then(Result::ok), began));
+            workers.spawn(run.clone().work(connection, began));
         }
         let (mut replies, mut lag, mut tick) = (Vec::new(), Duration::ZERO, Tick::next());
         loop {
@@ -110,13 +123,13 @@ impl Load {
 impl Run {
     /// Takes requests one after another until none is left.
     async fn work(
-        self: Rc<Self>,
+        self: Arc<Self>,
         mut connection: Option<Connection>,
         began: Instant,
     ) -> Result<Vec<(usize, Result<Reply, Failure>)>, Failure> {
         let (load, mut replies) = (&self.load, Vec::new());
         loop {
-            let index = self.next_request.replace(self.next_request.get() + 1);
+            let index = self.next_request.fetch_add(1, Ordering::Relaxed);
             if index >= load.requests {
                 return Ok(replies);
             }
@@ -143,7 +156,7 @@ impl Run {
                 None => Connection::open(&self.load.target).await?,
             };
             let mut completion = Completion::new(self.load.expected, request.len());
-            match connection.exchange(request, &self.buffer, sent.into_std(), &mut completion).await {
+            match connection.exchange(request, sent.into_std(), &mut completion).await {
                 // The server closed a connection that it had kept, just as this request went out on it.
                 Err(_) if connection.was_dropped_while_idle() => {}
                 result => {

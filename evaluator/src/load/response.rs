@@ -55,7 +55,7 @@ impl Response {
                 }
                 Place::UntilClosed => bytes.len(),
                 Place::Body(left) | Place::Chunk(left) => left.min(bytes.len() as u64) as usize,
-                _ => bytes.iter().position(|byte| *byte == b'\n').map_or(bytes.len(), |end| end + 1),
+                _ => memchr::memchr(b'\n', bytes).map_or(bytes.len(), |end| end + 1),
             };
             let piece;
             (piece, bytes) = bytes.split_at(length);
@@ -137,9 +137,11 @@ impl Response {
 
     /// The server has closed the connection. Whether the stream was whole is for its reader to say.
     pub fn close(&mut self) -> Result<(), Failure> {
-        self.keeps_alive = false;
-        let unanswered = || Failure::new(Reason::RequestFailed, "the connection closed before any reply");
-        (self.place != Place::Head).then_some(()).ok_or_else(unanswered)
+        if self.place == Place::Head {
+            return Err(Failure::new(Reason::RequestFailed, "the connection closed before any reply"));
+        }
+        (self.keeps_alive, self.place) = (false, Place::Over);
+        Ok(())
     }
 
     /// Returns whether the connection stays open.

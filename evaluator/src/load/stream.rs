@@ -3,12 +3,15 @@
 use scrutineer_report::{Arrival, Failure, Reason};
 
 use super::event::{Event, error_message};
+use super::shape::Shape;
 
 const EVENT_LIMIT: usize = 1 << 20;
 const TEXT_LIMIT_PER_TOKEN: usize = 512;
 /// A whole reply may be this much, and more for each token asked for, and a few echoes of the request.
 const REPLY_LIMIT: usize = 4 << 20;
 const REPLY_LIMIT_PER_TOKEN: usize = 4096;
+/// A stream's first event may differ from the rest. Where all differ, no shape is of use.
+const MOST_SHAPES: usize = 3;
 
 #[derive(Debug, Clone, Copy)]
 pub(crate) enum Expected {
@@ -38,6 +41,10 @@ pub(super) struct Completion {
     /// The line that is not whole yet, and the event's data so far.
     line: Vec<u8>,
     data: Vec<u8>,
+    shape: Option<Shape>,
+    shapes_taken: usize,
+    /// Reused from event to event.
+    ids: Vec<u32>,
     reply: Reply,
     text_bytes: usize,
     /// Until an id comes: when each chunk of text came, how many had no text, and the server's own count.
@@ -64,6 +71,11 @@ impl Completion {
             bytes_left,
             ..Self::default()
         }
+    }
+
+    /// How many have carried tokens so far.
+    pub fn chunks(&self) -> usize {
+        self.reply.arrivals.len() + self.text_chunks.len()
     }
 
     /// Framing and comments count too, or a server could keep the reader busy without end.
@@ -109,11 +121,20 @@ impl Completion {
         if data.is_empty() || data == b"[DONE]" {
             return Ok(());
         }
+        if let Some(text) = self.shape.as_ref().and_then(|shape| shape.read(data, &mut self.ids)) {
+            let ids = std::mem::take(&mut self.ids);
+            self.take_ids(&ids, micros)?;
+            self.ids = ids;
+            return self.take_text(text, micros);
+        }
         let malformed = |error: &dyn std::error::Error| invalid(format!("an event is malformed: {error}"));
         let text = str::from_utf8(data).map_err(|error| malformed(&error))?;
         let event: Event = serde_json::from_str(text).map_err(|error| malformed(&error))?;
         if event.is_error() {
             return Err(Failure::new(Reason::RequestFailed, error_message(data)));
+        }
+        if event.is_plain() && self.shapes_taken < MOST_SHAPES {
+            (self.shape, self.shapes_taken) = (Shape::of(text), self.shapes_taken + 1);
         }
         self.usage = event.usage.and_then(|usage| usage.completion_tokens).or(self.usage);
         for choice in event.choices.iter().flatten() {

@@ -18,8 +18,8 @@ use crate::OrHostFault;
 
 const ROUTE: &str = "/v1/completions";
 
-pub(super) trait Socket: AsyncRead + AsyncWrite + Unpin {}
-impl<T: AsyncRead + AsyncWrite + Unpin> Socket for T {}
+pub(super) trait Socket: AsyncRead + AsyncWrite + Unpin + Send {}
+impl<T: AsyncRead + AsyncWrite + Unpin + Send> Socket for T {}
 
 enum Address {
     Unix(PathBuf),
