@@ -61,7 +61,11 @@ fn read_lines(bytes: &[u8], column: &str, take: Take) -> Result<(), String> {
     for (number, line) in (1..).zip(text.lines().flat_map(|line| line.split('\r'))) {
         // Files that were joined keep each one's byte-order mark.
         let line = line.trim().trim_start_matches('\u{feff}');
-        if !line.is_empty() {
+        if !line.is_empty() && !line.starts_with('{') {
+            return Err(format!(
+                "line {number} is no JSON object; JSONL has one a line, and no list, fence or comment"
+            ));
+        } else if !line.is_empty() {
             let row = serde_json::from_str::<Value>(line).map_err(|error| format!("is not one JSON object: {error}"));
             let field = row.map(|mut row| row.get_mut(column).map(Value::take).unwrap_or_default());
             field.and_then(&mut *take).map_err(|problem| format!("line {number} {problem}"))?;

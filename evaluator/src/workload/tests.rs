@@ -149,6 +149,7 @@ fn parquet_and_jsonl_as_people_save_it_give_the_same_rows() {
 fn a_bad_pool_is_refused_with_its_line_or_its_size() {
     let refusal = |pool: &str| rows(&campaign(1, json!({})), pool).err().unwrap().detail;
     assert!(refusal("{\"prompt\": \"a\"}\n\n{\"text\": \"b\"}").contains("line 3 has no `prompt`"));
+    assert!(refusal("[\n{\"prompt\": \"a\"}\n]").contains("line 1 is no JSON object; JSONL has one a line"));
     assert!(refusal("{\"prompt\": \"a\"}").contains("has 1 rows, and one start needs 3"));
 }
 
