@@ -144,7 +144,8 @@ async fn start_registry(dir: &Path, is_read_only: bool) -> (Child, String) {
 #[tokio::test(flavor = "multi_thread")]
 async fn an_image_is_pushed_to_the_registry_and_an_error_inside_dockers_stream_is_a_failure() {
     needs_docker!();
-    let mut host = Host::new(json!({})).await;
+    // A push has the build's time limit, and compressing the compiler's layers can take over a minute on a busy machine.
+    let mut host = Host::new(json!({"time_limits": {"build_s": 600}})).await;
     let image = host.evaluator.build(&host.campaign, Some(tiny::fast().as_bytes())).await.unwrap();
     assert_eq!(host.evaluator.push(&host.campaign, &image).await, Ok(None));
 
