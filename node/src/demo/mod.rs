@@ -70,7 +70,7 @@ async fn play(
         prepared = evaluator.prepare(&campaign) => prepared?,
         error = &mut interrupted => return Err(error),
     }
-    tracing::info!("set-up is done; the rest takes 10 to 14 minutes, most of it seven starts of vLLM");
+    tracing::info!("set-up is done; the rest takes 10 to 20 minutes, most of it seven starts of vLLM");
 
     let began = Instant::now();
     let (daemon, client) = (Daemon::open(file, Signing::On).await?, Client::connect(&file.chain).await?);
