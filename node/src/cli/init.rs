@@ -10,7 +10,7 @@ use scrutineer_devnet::Devnet;
 use serde_json::json;
 use toml_edit::{Array, DocumentMut, Item, Table};
 
-use super::{CommandError, Output, network};
+use super::{CommandError, Output, hint, network};
 
 const TEMPLATE: &str = include_str!("node-template.toml");
 
@@ -103,7 +103,7 @@ pub(super) fn init(arguments: &Arguments) -> Result<Output, CommandError> {
     if !file.wallet.hotkey_file().exists() {
         steps.push(format!("Make the hotkey {} with btcli, or mend [wallet].", file.wallet.hotkey_file().display()));
     }
-    steps.push(format!("Check it: scrutineer doctor --config {}", arguments.config.display()));
+    steps.push(format!("Check it: scrutineer doctor --config {}", hint::word(&arguments.config)));
     let text = format!("Wrote {}. Next:\n- {}", path.display(), steps.join("\n- "));
     Ok(Output::new(json!({"config": path.to_string_lossy(), "next_steps": steps}), text))
 }

@@ -9,11 +9,14 @@ mod diagnose;
 mod doctor;
 mod evaluate;
 pub(crate) mod evidence;
+pub(crate) mod hint;
 mod init;
 mod inspect;
 mod keys;
 mod ledger;
 mod log;
+#[cfg(test)]
+mod manual;
 mod miner;
 mod network;
 mod numbers;

@@ -17,7 +17,7 @@ use scrutineer_evaluator::Evaluator;
 use scrutineer_weights::Weight;
 use serde_json::{Value, json};
 
-use crate::cli::{CommandError, Output, interruption, table};
+use crate::cli::{CommandError, Output, hint, interruption, table};
 use crate::daemon::{Daemon, Signing};
 use crate::ledger::{Ledger, WeightStatus};
 use crate::lifecycle::Submission;
@@ -79,7 +79,7 @@ pub(crate) async fn run(
     if !serve {
         output.text += &format!(
             "\nTo look again: scrutineer serve --config {0}, or scrutineer status --config {0}",
-            config.display()
+            hint::word(&config)
         );
         return Ok(Some(output));
     }

@@ -6,7 +6,7 @@ use anyhow::{Context, anyhow};
 use scrutineer_config::NodeFile;
 use serde_json::json;
 
-use crate::cli::{CommandError, Output};
+use crate::cli::{CommandError, Output, hint};
 use crate::evidence::{FileName, Own, Summary};
 use crate::ledger::{Ledger, LogKey};
 
@@ -42,7 +42,7 @@ pub(super) async fn export(config: &Path, out: &Path) -> Result<Output, CommandE
             }
         }
     }
-    let (bundles, rounds, signer, folder) = (summary.bundles, summary.rounds(), summary.signer, out.display());
+    let (bundles, rounds, signer, folder) = (summary.bundles, summary.rounds(), summary.signer, hint::word(out));
     Ok(Output::new(
         json!({"out": out.to_string_lossy(), "signer": signer, "bundles": bundles, "rounds": rounds}),
         format!(

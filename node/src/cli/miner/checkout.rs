@@ -4,12 +4,11 @@ use std::path::PathBuf;
 
 use anyhow::anyhow;
 use clap::Args;
-use scrutineer_config::printable;
 use scrutineer_evaluator::{Evaluator, Traces, launch_command};
 use serde_json::json;
 
 use super::terms::CampaignFlags;
-use crate::cli::{CommandError, Output, table, workbench};
+use crate::cli::{CommandError, Output, hint, table, workbench};
 
 #[derive(Args)]
 pub(in crate::cli) struct Arguments {
@@ -42,7 +41,7 @@ pub(in crate::cli) async fn checkout(Arguments { dir, campaign }: &Arguments) ->
         ("engine", command.join(" ")),
     ];
     let text = table::render(["TERM", "VALUE"], terms.map(|(term, value)| [term.into(), value]));
-    let shown = printable(&dir.to_string_lossy(), 500);
+    let shown = hint::word(dir);
     let text = format!("{text}\nThe baseline is in {shown}. Change it, then run: scrutineer check {shown}");
     let json = json!({
         "dir": dir.to_string_lossy(), "campaign_id": campaign.id, "manifest_hash": campaign.manifest_hash(),

@@ -4,14 +4,14 @@ use std::path::{Path, PathBuf};
 
 use anyhow::{Context, anyhow};
 use clap::{Args, ValueEnum};
-use scrutineer_config::{Account, NodeFile, PoolSource, Rao, printable};
+use scrutineer_config::{Account, NodeFile, PoolSource, Rao};
 use scrutineer_evaluator::{Evaluator, Survey, pool_hash, resolve_model};
 use serde_json::{Value, json};
 
 use super::draft::{Draft, refuse_to_replace};
 use crate::cli::commands::validator_entry;
 use crate::cli::network::node_file;
-use crate::cli::{CommandError, Output, workbench};
+use crate::cli::{CommandError, Output, hint, workbench};
 use crate::store::UPLOADS;
 
 pub(super) const TEMPLATE: &str = include_str!("template.toml");
@@ -123,11 +123,10 @@ pub(in crate::cli) async fn init(arguments: &Arguments) -> Result<Output, Comman
     arguments.settings.iter().try_for_each(|(key, value)| draft.set(key, value)).map_err(CommandError::bad_input)?;
     let campaign = draft.save(&arguments.file)?;
 
-    let file = printable(&arguments.file.to_string_lossy(), 500);
-    let config = arguments.config.iter().map(|path| format!(" --config {}", printable(&path.to_string_lossy(), 500)));
-    let config = String::from_iter(config);
+    let (file, config) = (hint::word(&arguments.file), hint::config_flag(arguments.config.as_deref()));
     let steps = [
         format!("Read {file}, and fit its workload to your traffic."),
+        format!("scrutineer campaign prepare {file}{config}"),
         format!("scrutineer campaign calibrate {file}{config}"),
         format!("scrutineer campaign check {file}"),
     ];

@@ -4,14 +4,14 @@ use std::path::{Path, PathBuf};
 
 use anyhow::{Context, anyhow};
 use clap::Args;
-use scrutineer_config::{Campaign, Digest, NodeFile, printable};
+use scrutineer_config::{Campaign, Digest, NodeFile};
 use scrutineer_evaluator::{Evaluator, Traces};
 use serde_json::json;
 
 use super::draft::{Draft, refuse_to_replace};
 use super::init::new_id;
 use crate::cli::network::node_file;
-use crate::cli::{CommandError, Output, Refusal, inspect, workbench};
+use crate::cli::{CommandError, Output, Refusal, hint, inspect, workbench};
 use crate::ledger::Ledger;
 
 #[derive(Args)]
@@ -76,11 +76,11 @@ pub(in crate::cli) async fn next(arguments: &Arguments) -> Result<Output, Comman
     }
     let new = draft.save(&out)?;
 
-    let shown = printable(&arguments.out.to_string_lossy(), 500);
+    let (shown, config) = (hint::word(&arguments.out), hint::config_flag(arguments.config.as_deref()));
     let steps = [
         format!("Read {patch_file}. Every later patch is timed against it, and publishing the campaign publishes it."),
         format!("scrutineer campaign calibrate {shown}"),
-        format!("scrutineer campaign schedule {shown} --open"),
+        format!("scrutineer campaign schedule {shown}{config} --open"),
     ];
     let mut text = format!("Wrote {shown}, campaign {}. Next:\n- {}", new.id, steps.join("\n- "));
     text.extend(warning.iter().map(|warning| format!("\nWarning: {warning}.")));

@@ -5,7 +5,7 @@ use serde_json::json;
 
 use super::Submit;
 use super::journal::Submitted;
-use crate::cli::Output;
+use crate::cli::{Output, hint};
 
 impl Submit<'_> {
     pub(super) fn plan(&self, checked: Output, fee: Option<Fee>) -> Output {
@@ -36,7 +36,7 @@ impl Submit<'_> {
                 );
             }
         }
-        let watch = id.zip(self.servers.first()).map(|(id, api)| format!(" {id} --api {}", api.url));
+        let watch = id.zip(self.servers.first()).map(|(id, api)| format!(" {id} --api {}", hint::word(&api.url)));
         text += &format!("\nFollow it: scrutineer watch{}", watch.unwrap_or_default());
         let json = json!({
             "ok": true, "status": status, "submission_id": id, "campaign_id": self.campaign.id, "hotkey": self.hotkey.hotkey(),
