@@ -8,7 +8,7 @@ use scrutineer_tests::peer::Peer;
 use scrutineer_tests::public::{Public, SECRET, play_a_round};
 use scrutineer_tests::s3::{Bucket, S3_KEYS};
 use scrutineer_tests::world::{World, hotkey, list, verdicts};
-use scrutineer_tests::{eventually, has_program, needs_docker, scrutineer, tiny};
+use scrutineer_tests::{eventually, has_program, needs_docker, output_of, scrutineer, tiny};
 use serde_json::{Value, json};
 
 const PAID: [(u16, u16); 2] = [(0, 65535), (1, 21845)];
@@ -58,6 +58,8 @@ async fn two_followers_put_the_evaluators_vector_on_chain_and_a_tampered_mirror_
     early.start();
     play_a_round(&mut world).await;
     early.expect_weights(&world, &PAID).await;
+    let status = output_of(scrutineer().args(["status", "--config"]).arg(&early.config));
+    assert!(status.contains(" leads; its evaluators run the rounds"), "{status}");
 
     let (config, out) = (world.path("node.json"), world.path("export"));
     assert_eq!(evidence(&["export", "--config", text(&config), "--out", text(&out)]).await.0, 0);

@@ -51,8 +51,9 @@ pub(super) fn status(config: &Path, is_check: bool) -> Result<Output, CommandErr
         let rounds = ledger.newest_rounds(campaign.id, ROWS)?;
         let lead = leader.filter(|leader| campaign.ban_at(leader.hotkey, cursor).is_none());
         let lead = lead.map_or("nobody leads".into(), |leader| format!("submission {} leads", leader.submission));
+        let no_round = if file.follow.is_some() { "its evaluators run the rounds" } else { "no round yet" };
         let round =
-            rounds.first().map_or("no round yet".into(), |last| format!("round {} is {}", last.ordinal, last.status()));
+            rounds.first().map_or(no_round.into(), |last| format!("round {} is {}", last.ordinal, last.status()));
         writeln!(text, "Campaign \"{}\": {lead}; {round}", printable(&campaign.name, 100))?;
         let rounds: Value = rounds.iter().rev().map(round_json).collect();
         let credits = credits.into_iter().map(|(hotkey, credit)| {
