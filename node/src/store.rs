@@ -1,7 +1,7 @@
 //! Where uploads, published campaigns, jobs and mirrored evidence lie: a folder, or an S3 bucket.
 
 use std::os::unix::fs::DirBuilderExt;
-use std::path::Path;
+use std::path::{Path, PathBuf};
 use std::sync::Arc;
 use std::time::Duration;
 
@@ -47,16 +47,23 @@ pub(crate) fn published_path(file: Digest) -> String {
     format!("{PUBLISHED}/{}", file.hex())
 }
 
+fn uploads_folder(file: &NodeFile) -> PathBuf {
+    file.uploads.folder.clone().unwrap_or_else(|| file.data_dir.join("store"))
+}
+
 #[derive(Clone)]
 pub(crate) struct Store(Arc<dyn ObjectStore>);
 
 impl Store {
     pub fn of_node(file: &NodeFile) -> anyhow::Result<Self> {
-        let Some(s3) = &file.uploads.s3 else {
-            let folder = file.uploads.folder.clone().unwrap_or_else(|| file.data_dir.join("store"));
-            return Self::in_folder(&folder, 0o700);
-        };
+        let Some(s3) = &file.uploads.s3 else { return Self::in_folder(&uploads_folder(file), 0o700) };
         Self::on_s3(s3, "uploads.s3")
+    }
+
+    /// The node's store, if it has one that opens. It makes no folder, which the node's user might not own.
+    pub fn existing(file: &NodeFile) -> Option<Self> {
+        let exists = file.server.is_some() && (file.uploads.s3.is_some() || uploads_folder(file).is_dir());
+        exists.then(|| Self::of_node(file).ok())?
     }
 
     pub fn for_evidence(settings: &EvidenceSettings) -> anyhow::Result<Option<Self>> {

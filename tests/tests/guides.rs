@@ -166,7 +166,7 @@ async fn an_owner_opens_a_campaign_a_miner_wins_it_and_the_next_one_starts_from_
         &[("drift_limit", "2"), ("noise", "0.05"), ("confidence", "0.8\nmax_confirmation_starts = 2")],
     );
     let commands = reader.sections.remove("owner: Start the validator").unwrap();
-    let _node = reader.shell(&format!("exec {commands}")).spawn().unwrap();
+    let mut node = reader.shell(&format!("exec {commands}")).spawn().unwrap();
     until_listening(reader.variables["LISTEN"].parse().unwrap()).await;
     reader.run("owner: Open it").await;
     skip(300).await;
@@ -196,7 +196,8 @@ async fn an_owner_opens_a_campaign_a_miner_wins_it_and_the_next_one_starts_from_
 
     reader.variables.remove("BT_WALLET");
     reader.run("owner: Change the fee, ban a cheat, close").await;
-    reader.run("owner: Raise the floor").await;
+    let hint = "- scrutineer campaign schedule next.toml --config node.toml --open\n";
+    assert!(reader.run("owner: Raise the floor").await.contains(hint));
     let status = reader.until(|status| list(&status["campaigns"]).len() == 2).await;
     let [old, new] = ["campaign.toml", "next.toml"].map(|name| Campaign::load(&reader.path(name)).unwrap());
     let taken = &status["campaigns"][0];
@@ -216,6 +217,14 @@ async fn an_owner_opens_a_campaign_a_miner_wins_it_and_the_next_one_starts_from_
         new.id
     );
     assert!(reader.shell(&script).status().await.unwrap().success());
+
+    // The owner's node loses its ledger, and the list's only server is that stopped node.
+    node.kill().await.unwrap();
+    let script = r#"scrutineer evidence export --config node.toml --out evidence
+        rm -r data/ledger
+        { scrutineer doctor --config node.toml || true; } | grep '^campaigns  *ok  *2 listed'
+        scrutineer evidence import evidence --signer "$OWNER" --config node.toml | grep '^Imported 1 round(s), 1 submission(s) and 1 patch'"#;
+    assert!(reader.shell(script).status().await.unwrap().success());
 }
 
 #[tokio::test(flavor = "multi_thread")]

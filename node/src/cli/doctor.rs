@@ -131,7 +131,8 @@ pub(super) async fn campaigns(file: &NodeFile, client: Option<&Client>) -> anyho
     let own = file.load_campaigns()?;
     let Some((publisher, client)) = file.campaigns_from.zip(client) else { return Ok(own) };
     let Some((pointer, block)) = newest_list(client.standing(publisher).await?.commitment) else { return Ok(own) };
-    Ok(Edition::fetch(pointer, block, file.chain.netuid).await?.merged_with(&own, &file.folder)?)
+    let edition = Edition::read_or_fetch(Store::existing(file).as_ref(), pointer, block, file.chain.netuid).await?;
+    Ok(edition.merged_with(&own, &file.folder)?)
 }
 
 fn sealing(file: &NodeFile, hotkey: Hotkey, campaigns: &[Campaign]) -> anyhow::Result<String> {

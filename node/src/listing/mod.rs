@@ -12,6 +12,7 @@ use serde::{Deserialize, Serialize};
 pub(crate) use succession::{NOTICE_BLOCKS, check_succession};
 
 use crate::http;
+use crate::store::{Store, published_path};
 
 const FORMAT: u32 = 1;
 const FILE_LIMIT: usize = 1 << 20;
@@ -69,9 +70,19 @@ pub(crate) struct Edition {
 
 impl Edition {
     pub async fn fetch(pointer: ListPointer, block: BlockNumber, netuid: u16) -> Result<Self, ListError> {
+        Self::read_or_fetch(None, pointer, block, netuid).await
+    }
+
+    /// A publisher's server is down while its node is stopped, so its `own` store is asked first.
+    pub async fn read_or_fetch(
+        own: Option<&Store>,
+        pointer: ListPointer,
+        block: BlockNumber,
+        netuid: u16,
+    ) -> Result<Self, ListError> {
         let invalid = |why: String| ListError::Invalid(printable(&why, 1000));
         let client = http::client().map_err(|error| ListError::Unavailable(format!("{error:#}")))?;
-        let list = download(&client, &pointer.url, pointer.hash).await?;
+        let list = download(&client, own, &pointer.url, pointer.hash).await?;
         let list: List = serde_json::from_slice(&list).map_err(|error| invalid(format!("it is no list: {error}")))?;
         if list.format != FORMAT {
             return Err(ListError::Unavailable(format!("it has format {}; upgrade scrutineer", list.format)));
@@ -82,7 +93,7 @@ impl Edition {
         }
         let mut edition = Self { pointer, block, manifests: Vec::new() };
         for Entry { id, file_hash, .. } in &list.campaigns {
-            let bytes = download(&client, &edition.url_of(*file_hash), *file_hash).await?;
+            let bytes = download(&client, own, &edition.url_of(*file_hash), *file_hash).await?;
             edition
                 .manifests
                 .push(String::from_utf8(bytes).map_err(|_| invalid(format!("campaign {id} is not UTF-8")))?);
@@ -119,7 +130,18 @@ impl Edition {
     }
 }
 
-async fn download(client: &reqwest::Client, url: &str, hash: Digest) -> Result<Vec<u8>, ListError> {
+async fn download(
+    client: &reqwest::Client,
+    own: Option<&Store>,
+    url: &str,
+    hash: Digest,
+) -> Result<Vec<u8>, ListError> {
+    if let Some(store) = own
+        && let Ok(Some(bytes)) = store.read(&published_path(hash)).await
+        && Digest::of(&bytes) == hash
+    {
+        return Ok(bytes);
+    }
     let why = match http::send(client.get(url), FILE_LIMIT).await {
         Ok((_, bytes)) if Digest::of(&bytes) == hash => return Ok(bytes),
         Ok((status, _)) if status.is_success() => "does not match its hash".into(),
