@@ -1,16 +1,19 @@
 /* The few calls of NVML that the node makes. Each reads the file STATE anew, which has a line for each GPU:
- * idle MiB, MiB while it is watched, processes, ECC errors, throttle reasons, Xid, whether it is lost, and its name. */
+ * idle MiB, MiB while it is watched, processes, ECC errors, throttle reasons, Xid, whether it is lost, recovery action,
+ * the mask of the cores near it, and its name. */
 #include <stdint.h>
 #include <stdio.h>
 #include <stdlib.h>
 
 typedef unsigned long long u64;
-enum { OK = 0, NOT_FOUND = 6, INSUFFICIENT_SIZE = 7, TIMEOUT = 10, LOST = 15, XID_EVENT = 8, MOST_GPUS = 16 };
+enum { OK = 0, NOT_SUPPORTED = 3, NOT_FOUND = 6, INSUFFICIENT_SIZE = 7, TIMEOUT = 10, LOST = 15 };
+enum { XID_EVENT = 8, RECOVERY_ACTION_FIELD = 230, UNSIGNED_INT_TYPE = 1, MOST_GPUS = 16 };
 
-struct gpu { u64 idle_mib, busy_mib, processes, errors, throttle, xid, is_lost; char name[64]; };
+struct gpu { u64 idle_mib, busy_mib, processes, errors, throttle, xid, is_lost, recovery_action, near_cores; char name[64]; };
 struct events { uintptr_t device; int is_told; };
 struct memory { unsigned version; u64 total, reserved, free, used; };
 struct event { uintptr_t device; u64 type, data; unsigned instances[2]; };
+struct field { unsigned id, scope; long long timestamp, latency; int type, status; union { unsigned number; u64 widest; }; };
 
 /* A device's handle is its index plus one. */
 static _Atomic int is_watched[MOST_GPUS + 1];
@@ -19,10 +22,11 @@ static int load(uintptr_t device, struct gpu *g) {
     FILE *file = fopen(STATE, "r");
     int fields = 0;
     while (file && device--)
-        fields = fscanf(file, "%llu %llu %llu %llu %llu %llu %llu %63[^\n]", &g->idle_mib, &g->busy_mib, &g->processes,
-                        &g->errors, &g->throttle, &g->xid, &g->is_lost, g->name);
+        fields = fscanf(file, "%llu %llu %llu %llu %llu %llu %llu %llu %llu %63[^\n]", &g->idle_mib, &g->busy_mib,
+                        &g->processes, &g->errors, &g->throttle, &g->xid, &g->is_lost, &g->recovery_action,
+                        &g->near_cores, g->name);
     if (file) fclose(file);
-    return fields != 8 ? NOT_FOUND : g->is_lost ? LOST : OK;
+    return fields != 10 ? NOT_FOUND : g->is_lost ? LOST : OK;
 }
 
 #define LOAD(device) struct gpu g; int status = load(device, &g); if (status) return status
@@ -55,6 +59,24 @@ int nvmlDeviceGetMemoryInfo_v2(uintptr_t device, struct memory *memory) {
 int nvmlDeviceGetComputeRunningProcesses_v3(uintptr_t device, unsigned *count, void *) {
     LOAD(device);
     return (*count = g.processes) ? INSUFFICIENT_SIZE : OK;
+}
+
+/* Each field has a status of its own, and the call succeeds even if none of them does. */
+int nvmlDeviceGetFieldValues(uintptr_t device, int count, struct field *fields) {
+    LOAD(device);
+    for (struct field *field = fields; field < fields + count; field++) {
+        field->status = field->id == RECOVERY_ACTION_FIELD ? OK : NOT_SUPPORTED;
+        field->type = UNSIGNED_INT_TYPE;
+        field->number = g.recovery_action;
+    }
+    return OK;
+}
+
+int nvmlDeviceGetCpuAffinity(uintptr_t device, unsigned words, unsigned long *mask) {
+    LOAD(device);
+    if (!g.near_cores) return NOT_SUPPORTED;
+    for (unsigned word = 0; word < words; word++) mask[word] = word == 0 ? g.near_cores : 0;
+    return OK;
 }
 
 int nvmlEventSetCreate(struct events **set) { *set = calloc(1, sizeof **set); return OK; }

@@ -17,6 +17,10 @@ pub struct FakeGpu {
     /// It is reported once in each start, unless it is 0.
     pub xid: u64,
     pub is_lost: bool,
+    /// What the driver asks for: 0 nothing, 1 a reset, 2 a reboot, 3 to drain P2P traffic, 4 to drain and reset.
+    pub recovery_action: u32,
+    /// A bit for each core. With none, the driver does not support the question.
+    pub near_cores: u64,
 }
 
 pub const WELL: FakeGpu = FakeGpu {
@@ -28,7 +32,31 @@ pub const WELL: FakeGpu = FakeGpu {
     is_slowed: false,
     xid: 0,
     is_lost: false,
+    recovery_action: 0,
+    near_cores: 0,
 };
+
+/// Among NVML's throttle reasons.
+const HARDWARE_SLOWDOWN: u64 = 8;
+
+impl FakeGpu {
+    /// As `nvml/stand_in.c` reads it.
+    fn state_line(&self) -> String {
+        let figures: [u64; 9] = [
+            self.idle_mib,
+            self.busy_mib,
+            self.processes.into(),
+            self.memory_errors,
+            if self.is_slowed { HARDWARE_SLOWDOWN } else { 0 },
+            self.xid,
+            self.is_lost.into(),
+            self.recovery_action.into(),
+            self.near_cores,
+        ];
+        let figures = figures.map(|figure| figure.to_string()).join(" ");
+        format!("{figures} {}\n", self.name)
+    }
+}
 
 pub struct Driver {
     /// For `LD_LIBRARY_PATH`.
@@ -53,11 +81,7 @@ impl Driver {
 
     /// Their UUIDs are `GPU-0` and on.
     pub fn show(&self, gpus: &[FakeGpu]) {
-        let line =
-            |FakeGpu { name, idle_mib, busy_mib, processes, memory_errors, is_slowed, xid, is_lost }: &FakeGpu| {
-                let (throttle, is_lost) = (8 * u8::from(*is_slowed), u8::from(*is_lost));
-                format!("{idle_mib} {busy_mib} {processes} {memory_errors} {throttle} {xid} {is_lost} {name}\n")
-            };
-        std::fs::write(self.folder.join("state"), gpus.iter().map(line).collect::<String>()).unwrap();
+        let state: String = gpus.iter().map(FakeGpu::state_line).collect();
+        std::fs::write(self.folder.join("state"), state).unwrap();
     }
 }
