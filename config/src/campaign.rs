@@ -123,8 +123,15 @@ impl Campaign {
 
     /// The keys whose values begin or end with a space that can only be a slip. It counts in the hash all the same.
     pub fn stray_spaces(&self) -> Vec<String> {
-        let (free_text, mut keys) =
-            (["workload.template", "engine.env.", "engine.fetch", "engine.install"], Vec::new());
+        let free_text = [
+            "workload.template",
+            "workload.chat_template",
+            "model.split_pattern",
+            "engine.env.",
+            "engine.fetch",
+            "engine.install",
+        ];
+        let mut keys = Vec::new();
         document::for_each_text(&mut json!(self), "", &mut |key, text| {
             let is_stray = text.trim() != text && !free_text.iter().any(|free| key.starts_with(free));
             keys.extend(is_stray.then(|| key.to_owned()));

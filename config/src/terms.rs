@@ -3,6 +3,7 @@
 use std::collections::{BTreeMap, BTreeSet};
 
 use serde::{Deserialize, Serialize};
+use serde_json::json;
 
 use crate::{Digest, GitCommit, Globs};
 
@@ -71,6 +72,9 @@ pub struct Engine {
     /// Threads count too.
     #[serde(default = "usual::<16_384>", skip_serializing_if = "is::<16_384>")]
     pub max_processes: u32,
+    /// How much memory an engine may lock. Docker's own limit holds if none is given.
+    #[serde(default, skip_serializing_if = "is_default")]
+    pub locked_memory_mib: Option<u32>,
 }
 
 #[derive(Debug, Clone, PartialEq, Eq, Serialize, Deserialize)]
@@ -97,6 +101,24 @@ impl Engine {
         self.inherits.as_ref().map_or(self.baseline_commit, |inherits| inherits.origin_commit)
     }
 
+    /// The hash of the terms that decide what a build of the baseline makes. A calibration changes none of them.
+    pub fn build_hash(&self) -> Digest {
+        let inherited = self.inherits.iter().flat_map(|inherits| &inherits.patches);
+        let inputs = BuildInputs {
+            base_image: &self.base_image,
+            origin_commit: self.origin_commit(),
+            baseline_commit: self.baseline_commit,
+            inherited: inherited.map(|patch| patch.hash).collect(),
+            source_root: &self.source_root,
+            source_paths: &self.source_paths,
+            fetch: &self.fetch,
+            install: &self.install,
+            compiler_cache: self.compiler_cache.as_deref(),
+            env: &self.env,
+        };
+        Digest::of(json!(inputs).to_string())
+    }
+
     /// The value that `args` last gives to any of these flags.
     pub fn flag(&self, flags: &[&str]) -> Option<&str> {
         let words = Vec::from_iter(self.args.iter().flat_map(|argument| argument.splitn(2, '=')));
@@ -113,6 +135,20 @@ impl Engine {
         let is_python = |program: &&String| program.rsplit('/').next().is_some_and(|name| name.starts_with("python"));
         self.python.as_ref().or(self.entrypoint.first().filter(is_python)).map_or("python3", String::as_str)
     }
+}
+
+#[derive(Serialize)]
+struct BuildInputs<'a> {
+    base_image: &'a str,
+    origin_commit: GitCommit,
+    baseline_commit: GitCommit,
+    inherited: Vec<Digest>,
+    source_root: &'a str,
+    source_paths: &'a [String],
+    fetch: &'a [String],
+    install: &'a [String],
+    compiler_cache: Option<&'a str>,
+    env: &'a BTreeMap<String, String>,
 }
 
 fn yes() -> bool {
@@ -162,6 +198,12 @@ fn nobody() -> String {
 pub struct Model {
     pub repository: String,
     pub revision: GitCommit,
+    /// Whether the revision's Python files are fetched too. Only the engine's container runs them.
+    #[serde(default, skip_serializing_if = "is_default")]
+    pub remote_code: bool,
+    /// For a tiktoken vocabulary: the regular expression that splits text into pieces.
+    #[serde(default, skip_serializing_if = "is_default")]
+    pub split_pattern: Option<String>,
 }
 
 #[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]

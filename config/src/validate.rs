@@ -123,6 +123,7 @@ fn engine(engine: &Engine) -> Result<(), String> {
     }
     within("engine.build_disk_mib", engine.build_disk_mib, 1..=16_777_216)?;
     within("engine.max_processes", engine.max_processes, 8..=4_194_304)?;
+    within("engine.locked_memory_mib", engine.locked_memory_mib.unwrap_or(1), 1..=engine.memory_mib)?;
     let paths_fit = !engine.source_paths.is_empty() && engine.source_paths.iter().all(|path| is_plain_relative(path));
     require(paths_fit, "engine.source_paths", "must name folders inside `source_root`, such as \"vllm\"")?;
     require(!engine.entrypoint.is_empty(), "engine.entrypoint", "is empty")?;

@@ -1,6 +1,6 @@
 //! The traffic that a campaign times. docs/workloads.md describes each key.
 
-use std::collections::BTreeSet;
+use std::collections::{BTreeMap, BTreeSet};
 
 use serde::{Deserialize, Serialize};
 
@@ -34,9 +34,15 @@ pub struct Workload {
     /// Wraps each row. It holds `{prompt}` and `{nonce}`, which the round's seed fills.
     #[serde(default = "nonce_first")]
     pub template: String,
-    /// Whether the model's own chat template wraps the result.
+    /// Whether a chat template wraps the result.
     #[serde(default, skip_serializing_if = "is_default")]
     pub chat: bool,
+    /// A Jinja template to use in place of the model's own.
+    #[serde(default, skip_serializing_if = "is_default")]
+    pub chat_template: Option<String>,
+    /// Variables for the chat template, such as `enable_thinking`.
+    #[serde(default, skip_serializing_if = "is_default")]
+    pub template_args: BTreeMap<String, serde_json::Value>,
     /// The share of a row's words that the seed drops, doubles or swaps.
     #[serde(default, skip_serializing_if = "is_default")]
     pub perturbation: Option<f64>,
@@ -176,7 +182,19 @@ impl Workload {
             within("workload.sampling.top_p", sampling.top_p, 0.1..=1.0)?;
             require(sampling.top_k != 1, "workload.sampling.top_k", "is 1, which is greedy: leave `sampling` out")?;
         }
+        self.validate_chat()?;
         self.validate_lengths()
+    }
+
+    fn validate_chat(&self) -> Result<(), String> {
+        let needs_chat = "has no use without `chat = true`";
+        require(self.chat || self.chat_template.is_none(), "workload.chat_template", needs_chat)?;
+        require(self.chat || self.template_args.is_empty(), "workload.template_args", needs_chat)?;
+        for name in ["messages", "add_generation_prompt"] {
+            let rule = format!("may not set `{name}`, which the node fills");
+            require(!self.template_args.contains_key(name), "workload.template_args", rule)?;
+        }
+        Ok(())
     }
 
     fn validate_lengths(&self) -> Result<(), String> {
