@@ -9,13 +9,13 @@ use tokio::sync::{Mutex, MutexGuard, OnceCell};
 
 use crate::assets::survey::{Survey, survey};
 use crate::assets::{self, Assets, Ground};
-use crate::build::{Builder, baseline_hash, imports, log_name, registry};
-use crate::canary::{Canary, CanaryKind};
+use crate::build::{Builder, baseline_hash, baselines, imports, log_name, registry};
 use crate::gates::{self, Baseline, Change};
-use crate::gpus::{Rack, Slot, count_slots};
-use crate::sandbox::{Docker, Role};
-use crate::start::Start;
-use crate::workload::{Flaw, Pool, PromptBatch};
+use crate::gpus::{Rack, Slot, count_slots, on_offer};
+use crate::sandbox::{Docker, Role, Sandbox, gpu_access};
+use crate::sift::Sift;
+use crate::start::{Finished, Start};
+use crate::workload::Pool;
 use crate::{OrHostFault, Settings, blocking};
 
 pub struct Evaluator {
@@ -67,7 +67,6 @@ impl Evaluator {
     }
 
     async fn gather(&self, campaign: &Campaign) -> Result<(), Failure> {
-        self.ground(campaign).await?;
         self.assets(campaign).await?;
         self.build(campaign, None).await.map(drop)
     }
@@ -80,6 +79,25 @@ impl Evaluator {
     /// How many of the campaign's rounds could run side by side. A GPU that is in use counts, as a node may be running.
     pub async fn count_slots(&self, campaign: &Campaign) -> Result<usize, Failure> {
         count_slots(campaign, &self.settings).await
+    }
+
+    /// Starts a container that does nothing, with one of the host's GPUs. A campaign that needs none passes.
+    pub async fn check_gpu_access(&self, campaign: &Campaign) -> Result<(), Failure> {
+        let Some(gpu) = self.gpu_to_probe(campaign).await? else { return Ok(()) };
+        gpu_access::check_toolkit(&self.docker().await?.in_role(Role::Probe), &self.settings.docker, &[gpu]).await
+    }
+
+    async fn check_base_image(&self, campaign: &Campaign) -> Result<(), Failure> {
+        let ground = self.ground(campaign).await?;
+        let Some(gpu) = self.gpu_to_probe(campaign).await? else { return Ok(()) };
+        let docker = self.docker().await?.in_role(Role::Probe);
+        gpu_access::check_image(&docker, &self.settings.docker, &ground.base_image, &[gpu]).await
+    }
+
+    /// A probe computes nothing, so the GPU may be in use.
+    async fn gpu_to_probe(&self, campaign: &Campaign) -> Result<Option<String>, Failure> {
+        let offered = on_offer(campaign, &self.settings).await?;
+        Ok(offered.into_iter().find(|gpu| gpu.damage().is_none()).map(|gpu| gpu.uuid))
     }
 
     /// Pins an image, pulling it if it is missing, and asks its `python` where `package` is.
@@ -96,13 +114,25 @@ impl Evaluator {
     /// The image of a patch, or of the baseline for `None`. One that exists already is not built again.
     pub async fn build(&self, campaign: &Campaign, patch: Option<&[u8]>) -> Result<Image, Failure> {
         let hash = patch.map_or(baseline_hash(), PatchHash::of);
-        match self.builder(campaign).await?.find(hash).await? {
+        let builder = self.builder(campaign).await?;
+        if let Some(unused) = baselines::adopt(&builder)? {
+            // Docker refuses while a patch's image lies over it, and that is no reason not to build.
+            if let Err(failure) = self.remove_repository(&unused).await {
+                tracing::warn!("the unused baseline {unused} stays: {failure}");
+            }
+        }
+        match builder.find(hash).await? {
             Some(image) => Ok(image),
             None => self.build_changes(campaign, &self.changes(campaign, patch).await?, hash).await,
         }
     }
 
-    async fn build_changes(&self, campaign: &Campaign, changes: &[Change], hash: PatchHash) -> Result<Image, Failure> {
+    pub(crate) async fn build_changes(
+        &self,
+        campaign: &Campaign,
+        changes: &[Change],
+        hash: PatchHash,
+    ) -> Result<Image, Failure> {
         let (builder, ground, _turn) =
             (self.builder(campaign).await?, self.ground(campaign).await?, self.turn_to_build().await?);
         let baseline = builder.baseline(&ground).await?;
@@ -133,11 +163,16 @@ impl Evaluator {
     /// As [`Self::run`], on the slot's GPUs and cores.
     pub async fn run_in(&self, slot: &Slot, campaign: &Campaign, job: &Job, patch: Option<&[u8]>) -> Report {
         let changes = self.changes(campaign, patch).await.or_host_fault("read a patch again")?;
-        if job.prompt_set.is_some() || campaign.engine.inherits.is_none() {
-            return self.start(slot, campaign, job, &changes).await;
+        let mut job = job.clone();
+        if job.prompt_set.is_none() && campaign.engine.inherits.is_some() {
+            job.image_id = self.build_origin(campaign).await?.id;
         }
-        self.start(slot, campaign, &Job { image_id: self.build_origin(campaign).await?.id, ..job.clone() }, &changes)
-            .await
+        Ok(self.start(slot, campaign, &job, &changes).await?.measured)
+    }
+
+    /// As [`Self::run`] for a timed start of the baseline, with how long it took to become ready.
+    pub async fn run_baseline(&self, campaign: &Campaign, job: &Job) -> Result<Finished, Failure> {
+        self.start(&Slot::default(), campaign, job, &[]).await
     }
 
     /// The baseline without any inherited patch.
@@ -150,72 +185,43 @@ impl Evaluator {
         builder.origin(&ground.base_image).await
     }
 
-    async fn start(&self, slot: &Slot, campaign: &Campaign, job: &Job, changes: &[Change]) -> Report {
-        let (docker, assets) = (&self.clear_the_bench(slot).await?, &self.assets(campaign).await?);
-        Start { docker, rack: &self.rack, slot, settings: &self.settings, campaign, assets, job, changes }.run().await
+    pub(crate) async fn start(
+        &self,
+        slot: &Slot,
+        campaign: &Campaign,
+        job: &Job,
+        changes: &[Change],
+    ) -> Result<Finished, Failure> {
+        let settings = &self.settings;
+        let launcher = &Sandbox { docker: self.clear_the_bench(slot).await?, settings: &settings.docker };
+        let assets = &self.assets(campaign).await?;
+        Start { launcher, rack: &self.rack, slot, settings, campaign, assets, job, changes }.run().await
     }
 
-    /// Puts up to `most` rows of a pool to the baseline in one start. Returns each row's number, and any flaw.
-    pub async fn sift(
-        &self,
-        campaign: &Campaign,
-        pool: Pool,
-        most: usize,
-    ) -> Result<Vec<(u32, Option<Flaw>)>, Failure> {
-        let (image, assets) = (self.build(campaign, None).await?, self.assets(campaign).await?);
-        let (reader, seed) = (assets.prompts.clone(), campaign.manifest_hash());
-        let (rows, prompts): (Vec<_>, Vec<_>) =
-            blocking(move || reader.one_for_each_row(pool, seed, most)).await?.into_iter().unzip();
-        let batches = prompts.chunks(campaign.workload.requests_per_batch as usize);
-        let batches =
-            batches.map(|prompts| PromptBatch { prompts: prompts.into(), ..PromptBatch::default() }).collect();
+    /// The rows that the campaign has not dropped.
+    pub async fn count_rows(&self, campaign: &Campaign, pool: Pool) -> Result<usize, Failure> {
+        Ok(self.assets(campaign).await?.prompts.count_rows(pool))
+    }
 
-        let name = format!("{}-sift-{pool:?}", campaign.id).to_lowercase();
-        let job = &Job { name, image_id: image.id, seed, prompt_set: None, verify: Vec::new() };
+    /// Puts rows of a pool to the baseline, in one start.
+    pub async fn sift(&self, campaign: &Campaign, sift: Sift<'_>) -> Result<(), Failure> {
+        let job = &Job {
+            name: format!("{}-sift-{:?}", campaign.id, sift.pool).to_lowercase(),
+            image_id: self.build(campaign, None).await?.id,
+            seed: campaign.workload.pool_hash,
+            prompt_set: None,
+            verify: Vec::new(),
+        };
         let slot = &Slot::default();
-        let start = Start {
-            docker: &self.clear_the_bench(slot).await?,
-            rack: &self.rack,
-            slot,
-            settings: &self.settings,
-            campaign,
-            assets: &assets,
-            job,
-            changes: &[],
-        };
-        let answers = start.ask(batches).await?;
-        Ok(rows
-            .into_iter()
-            .zip(answers.requests().map(|request| assets.prompts.flaw(&request.sequence.output)))
-            .collect())
-    }
-
-    /// Builds and runs a change to `path`, or to a likely file. Returns the file, and whether the running engine
-    /// showed the change; `None` if a patch may touch no file of that kind.
-    pub async fn try_canary(
-        &self,
-        campaign: &Campaign,
-        kind: CanaryKind,
-        path: Option<&str>,
-    ) -> Result<Option<(String, bool)>, Failure> {
-        let Some(Canary { change, mark }) =
-            Canary::new(campaign, &self.ground(campaign).await?.source, kind, path).await?
-        else {
-            return Ok(None);
-        };
-        let (changes, name) =
-            (std::slice::from_ref(&change), format!("{}-canary-{kind:?}", campaign.id).to_lowercase());
-        let image = self.build_changes(campaign, changes, PatchHash::of(mark.as_bytes())).await?;
-        let job = Job { name, image_id: image.id, seed: Digest::of(&mark), prompt_set: Some(0), verify: Vec::new() };
-        let report = self.start(&Slot::default(), campaign, &job, changes).await;
-        self.remove_image(&job.image_id).await.and(report)?;
-        let log = tokio::fs::read(self.settings.log(&job.name)).await.or_host_fault("read the canary's log")?;
-        Ok(Some((change.path, memchr::memmem::find(&log, mark.as_bytes()).is_some())))
+        let settings = &self.settings;
+        let launcher = &Sandbox { docker: self.clear_the_bench(slot).await?, settings: &settings.docker };
+        let assets = &self.assets(campaign).await?;
+        Start { launcher, rack: &self.rack, slot, settings, campaign, assets, job, changes: &[] }.sift(sift).await
     }
 
     /// Removes this node's containers, whichever process made them.
     pub async fn remove_containers(&self) -> Result<(), Failure> {
-        for role in [Role::Engine, Role::Build, Role::Assets] {
+        for role in [Role::Engine, Role::Build, Role::Assets, Role::Probe] {
             self.docker().await?.in_role(role).remove_containers().await?;
         }
         Ok(())
@@ -245,20 +251,28 @@ impl Evaluator {
         }
         let (settings, lists) = (self.settings.clone(), (spent.to_vec(), kept.to_vec()));
         blocking(move || assets::spent::remove(&settings, &lists.0, &lists.1)).await?;
-        let _turn = self.removing_images.lock().await;
-        let images = self.docker().await?.built_images().await?;
         for campaign in spent {
-            let repository = self.builder(campaign).await?.repository();
-            for (id, _) in images.iter().filter(|(_, tag)| tag.starts_with(&repository)) {
-                self.remove_image(id).await?;
+            let builder = self.builder(campaign).await?;
+            self.remove_repository(&builder.patch_repository()).await?;
+            if kept.iter().all(|other| other.engine.build_hash() != campaign.engine.build_hash()) {
+                self.remove_repository(&builder.baseline_repository()).await?;
             }
         }
         Ok(())
     }
 
-    async fn remove_image(&self, id: &str) -> Result<(), Failure> {
-        // Most images have no cache.
-        let _ = std::fs::remove_file(self.settings.engine_cache(id));
+    async fn remove_repository(&self, repository: &str) -> Result<(), Failure> {
+        let _turn = self.removing_images.lock().await;
+        for (id, tag) in self.docker().await?.built_images().await? {
+            if tag.rsplit_once(':').is_some_and(|(name, _)| name == repository) {
+                self.remove_image(&id).await?;
+            }
+        }
+        Ok(())
+    }
+
+    pub(crate) async fn remove_image(&self, id: &str) -> Result<(), Failure> {
+        self.settings.forget_image(id);
         self.docker().await?.remove_image(id).await
     }
 
@@ -290,7 +304,7 @@ impl Evaluator {
             let data_dir =
                 std::fs::canonicalize(&self.settings.data_dir).unwrap_or_else(|_| self.settings.data_dir.clone());
             let owner = format!("{:.12}", Digest::of(data_dir.as_os_str().as_encoded_bytes()).hex());
-            Docker::connect(self.settings.docker.host.as_deref(), owner)
+            Docker::connect(&self.settings.docker, owner)
         };
         self.docker.get_or_try_init(connect).await
     }
@@ -304,8 +318,15 @@ impl Evaluator {
         self.once(&self.grounds, campaign, gather).await
     }
 
+    /// The cheapest steps come first, so that no fault waits behind a download of an image or of the weights.
     async fn assets(&self, campaign: &Campaign) -> Result<Arc<Assets>, Failure> {
-        self.once(&self.assets, campaign, Assets::gather(&self.settings, campaign)).await
+        let gather = async {
+            self.check_gpu_access(campaign).await?;
+            let prompts = Assets::try_out(&self.settings, campaign).await?;
+            self.check_base_image(campaign).await?;
+            Assets::with_weights(&self.settings, campaign, prompts).await
+        };
+        self.once(&self.assets, campaign, gather).await
     }
 
     async fn once<T>(
@@ -322,9 +343,7 @@ impl Evaluator {
         if let Some(found) = known.lock().await.get(&hash) {
             return Ok(found.clone());
         }
-        for folder in [self.settings.cache_dir.clone(), self.settings.data_dir.join("logs")] {
-            std::fs::create_dir_all(&folder).or_host_fault(&format!("make {}", folder.display()))?;
-        }
+        self.settings.make_folders()?;
         let gathered = Arc::new(Box::pin(gather).await?);
         Ok(known.lock().await.entry(hash).or_insert(gathered).clone())
     }

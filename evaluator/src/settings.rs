@@ -2,8 +2,11 @@
 
 use std::path::{Path, PathBuf};
 
-use scrutineer_config::{Campaign, CampaignId, DockerSettings, ModelSettings, NodeFile, PatchHash};
+use scrutineer_config::{Campaign, CampaignId, Digest, DockerSettings, ModelSettings, NodeFile, PatchHash};
+use scrutineer_report::Failure;
+use serde_json::json;
 
+use crate::OrHostFault;
 use crate::build::log_name;
 
 #[derive(Debug, Clone)]
@@ -35,15 +38,22 @@ impl Settings {
         ["build-", "imports-"].map(|step| self.log(&log_name(campaign, step, hash)))
     }
 
-    /// Where the logs of a job's priming start and of its own start are, if it had them.
-    pub fn start_logs(&self, job_name: &str) -> [PathBuf; 2] {
-        [self.log(&format!("{job_name}-priming")), self.log(job_name)]
+    /// Where the logs of a job's priming start, its own start and its scorer's start are, if it had them.
+    pub fn start_logs(&self, job_name: &str) -> [PathBuf; 3] {
+        ["-priming", "", "-scorer"].map(|start| self.log(&format!("{job_name}{start}")))
     }
 
     /// Those logs, and the record of the GPUs' use beside each.
-    pub fn start_files(&self, job_name: &str) -> [PathBuf; 4] {
-        let [priming, own] = self.start_logs(job_name);
-        [gpu_record(&priming), gpu_record(&own), priming, own]
+    pub fn start_files(&self, job_name: &str) -> Vec<PathBuf> {
+        let logs = self.start_logs(job_name);
+        logs.iter().map(|log| gpu_record(log)).chain(logs.clone()).collect()
+    }
+
+    pub(crate) fn make_folders(&self) -> Result<(), Failure> {
+        for folder in [self.cache_dir.clone(), self.data_dir.join("logs")] {
+            std::fs::create_dir_all(&folder).or_host_fault(&format!("make {}", folder.display()))?;
+        }
+        Ok(())
     }
 
     pub(crate) fn log(&self, name: &str) -> PathBuf {
@@ -55,12 +65,38 @@ impl Settings {
     }
 
     pub(crate) fn compiler_cache(&self, campaign: &Campaign) -> PathBuf {
-        self.cache_dir.join(format!("compiler-{}", campaign.manifest_hash().hex()))
+        self.cache_dir.join(format!("compiler-{}", campaign.engine.build_hash().hex()))
     }
 
-    pub(crate) fn engine_cache(&self, image_id: &str) -> PathBuf {
-        self.cache_dir.join(format!("engine-{}.tar", image_id.trim_start_matches("sha256:")))
+    /// What priming left in an image's cache paths. It is kept apart for each set of terms that could change it.
+    pub(crate) fn engine_cache(&self, image_id: &str, campaign: &Campaign) -> PathBuf {
+        let engine = &campaign.engine;
+        let command = (&engine.entrypoint, &engine.args, &engine.env, &engine.user, &engine.cache_paths);
+        let workload = &campaign.workload;
+        let shape = (workload.concurrency, &workload.tiers, workload.sampling);
+        let terms = json!((command, shape, &campaign.model, &campaign.draft_model, &campaign.hardware));
+        self.cache_dir.join(format!("{}-{:.16}.tar", engine_files(image_id), Digest::of(terms.to_string()).hex()))
     }
+
+    /// How often the image has left a GPU in need of a reset.
+    pub(crate) fn reset_count(&self, image_id: &str) -> PathBuf {
+        self.cache_dir.join(format!("{}.resets", engine_files(image_id)))
+    }
+
+    /// Removes all that is kept for an image. Most have nothing.
+    pub(crate) fn forget_image(&self, image_id: &str) {
+        let prefix = engine_files(image_id);
+        for file in std::fs::read_dir(&self.cache_dir).into_iter().flatten().flatten() {
+            if file.file_name().to_string_lossy().starts_with(&prefix) {
+                let _ = std::fs::remove_file(file.path());
+            }
+        }
+    }
+}
+
+/// How the names of an image's files in the cache begin.
+fn engine_files(image_id: &str) -> String {
+    format!("engine-{}", image_id.trim_start_matches("sha256:"))
 }
 
 pub(crate) fn gpu_record(log: &Path) -> PathBuf {

@@ -5,10 +5,11 @@
 use std::path::Path;
 use std::process::Command;
 
-use scrutineer_config::Campaign;
+use scrutineer_config::{Campaign, NodeFile};
 use scrutineer_devnet::{Devnet, Options};
 use serde_json::{Value, json};
 
+const EXAMPLES: &str = concat!(env!("CARGO_MANIFEST_DIR"), "/../examples");
 const DEMO: &str = concat!(env!("CARGO_MANIFEST_DIR"), "/../examples/cpu-demo");
 const ALICE: &str = "5GrwvaEF5zXb26Fz9rcQpDWS57CtERHpNehXCPcNoHGKutQY";
 
@@ -83,6 +84,73 @@ fn check_finds_a_workload_whose_longest_round_would_not_fit_its_evidence() {
     }
 }
 
+/// The severity of what `check` finds at `key`, in the demo's campaign with other terms. Their keys are `table.name`.
+fn severity_at(key: &str, changes: &[(&str, Value)]) -> Option<String> {
+    let (dir, _) = demo_with("", "");
+    let mut terms = json!(Campaign::load(&dir.path().join("c.toml")).unwrap());
+    for (changed, value) in changes {
+        let (table, name) = changed.split_once('.').unwrap();
+        terms[table][name] = value.clone();
+    }
+    std::fs::write(dir.path().join("c.json"), terms.to_string()).unwrap();
+
+    let (_, printed) = campaign_command(dir.path(), "check c.json");
+    let findings = printed["findings"].as_array().unwrap_or_else(|| panic!("{printed}"));
+    let finding = findings.iter().find(|finding| finding["key"] == key)?;
+    finding["severity"].as_str().map(String::from)
+}
+
+#[test]
+fn check_warns_when_the_engine_trusts_model_code_that_is_not_fetched() {
+    let key = "model.remote_code";
+    let trusting = ("engine.args", json!(["--trust-remote-code"]));
+    assert_eq!(severity_at(key, &[]), None);
+    assert_eq!(severity_at(key, std::slice::from_ref(&trusting)).as_deref(), Some("advice"));
+    assert_eq!(severity_at(key, &[trusting, (key, json!(true))]), None);
+}
+
+#[test]
+fn check_warns_when_native_sources_are_allowed_and_nothing_compiles_them() {
+    let key = "patch.denied_paths";
+    let none_denied = (key, json!([]));
+    let only_python = ("patch.allowed_paths", json!(["vllm/*.py"]));
+    let installing = ("engine.install", json!(["make"]));
+    assert_eq!(severity_at(key, std::slice::from_ref(&none_denied)).as_deref(), Some("advice"));
+    assert_eq!(severity_at(key, &[none_denied.clone(), only_python]), None);
+    assert_eq!(severity_at(key, &[none_denied, installing]), None);
+}
+
+fn example(name: &str) -> Campaign {
+    let folder = Path::new(EXAMPLES).join(name);
+    NodeFile::load(&folder.join("node.toml")).unwrap().load_campaigns().unwrap();
+    Campaign::load(&folder.join("campaign.toml")).unwrap()
+}
+
+#[test]
+fn the_gpu_examples_load_and_allow_only_what_they_build() {
+    for (name, path, is_allowed) in [
+        ("vllm-h200", "vllm/v1/core/sched/scheduler.py", true),
+        ("vllm-h200", "vllm/third_party/deep_gemm/include/gemm.cuh", false),
+        ("vllm-source", "vllm/v1/core/sched/scheduler.py", true),
+        ("vllm-source", "csrc/torch_bindings.cpp", true),
+        ("vllm-source", "csrc/layernorm_kernels.cu", true),
+        ("vllm-source", "csrc/cpu/torch_bindings.cpp", false),
+        ("vllm-source", "csrc/rocm/attention.cu", false),
+        ("vllm-source", "csrc/quantization/marlin/generate_kernels.py", false),
+        ("vllm-source", "vllm/distributed/kv_transfer/kv_connector/v1/hf3fs/utils/hf3fs_utils.cpp", false),
+        ("sglang-8-gpus", "python/sglang/srt/managers/scheduler.py", true),
+        ("sglang-8-gpus", "python/sglang/kernels/aot/csrc/common_extension.cc", true),
+        ("sglang-8-gpus", "python/sglang/kernels/aot/python/sgl_kernel/gemm.py", true),
+        ("sglang-8-gpus", "python/sglang/kernels/aot/csrc/common_extension_rocm.cc", false),
+        ("sglang-8-gpus", "python/sglang/kernels/aot/csrc/cpu/gemm.cpp", false),
+        ("sglang-8-gpus", "python/sglang/kernels/aot/CMakeLists.txt", false),
+        ("sglang-8-gpus", "python/sglang/kernels/jit/csrc/moe/moe_align_kernel.cu", false),
+        ("sglang-8-gpus", "rust/sglang-radix-tree/src/lib.rs", false),
+    ] {
+        assert_eq!(example(name).patch.check(path).is_ok(), is_allowed, "{name}: {path}");
+    }
+}
+
 fn imported(source: &[u8]) -> (Campaign, Vec<String>) {
     let dir = tempfile::tempdir().unwrap();
     std::fs::write(dir.path().join("theirs.json"), source).unwrap();
@@ -113,6 +181,40 @@ fn import_keeps_what_it_can_and_lists_every_other_field_even_one_that_it_does_no
     );
     assert_eq!(campaign, imported(source.to_string().as_bytes()).0);
     assert_eq!(campaign_command(Path::new(DEMO), "import campaign.toml").0, 2);
+}
+
+/// The least that can be imported.
+fn bare_source() -> Value {
+    json!({
+        "baseline_commit": "ab".repeat(20), "allowed_paths": ["vllm/**"],
+        "base_image_digest": format!("registry.example/base@sha256:{}", "c".repeat(64)),
+        "bench": {"model": {"hf_repo": "owner/model", "hf_revision": "d".repeat(40)}},
+    })
+}
+
+#[test]
+fn import_serves_with_vllms_own_command_and_builds_with_a_compiler_cache() {
+    let (campaign, _) = imported(bare_source().to_string().as_bytes());
+    assert_eq!(campaign.engine.entrypoint, ["vllm", "serve"]);
+    assert_eq!(campaign.engine.compiler_cache.as_deref(), Some("/root/.ccache"));
+    assert_eq!(campaign.engine.env["CCACHE_NOHASHDIR"], "1");
+    assert_eq!(json!(campaign.workload.template_args), json!({"enable_thinking": false}));
+    assert_eq!([campaign.time_limits.start_s, campaign.time_limits.priming_start_s], [900, 3600]);
+    assert!(!campaign.model.remote_code);
+}
+
+#[test]
+fn import_carries_thinking_and_model_code_and_gives_a_large_model_time_to_start() {
+    let mut source = bare_source();
+    source["bench"]["gpu_count"] = json!(8);
+    source["bench"]["serve_args"] = json!(["--trust-remote-code"]);
+    source["sampling_rule"] = json!({"enable_thinking": true});
+
+    let (campaign, lost) = imported(source.to_string().as_bytes());
+    assert!(lost.is_empty(), "{lost:?}");
+    assert!(campaign.model.remote_code);
+    assert_eq!(json!(campaign.workload.template_args), json!({"enable_thinking": true}));
+    assert_eq!([campaign.time_limits.start_s, campaign.time_limits.priming_start_s], [3600, 6300]);
 }
 
 mod outside_data {

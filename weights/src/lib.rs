@@ -18,7 +18,9 @@ mod timing;
 mod verification;
 
 pub use audit::{Finding, audit};
-pub use calibration::calibrate;
+pub use calibration::{
+    BlindSpot, WIDEST_USEFUL_GAP_LIMIT, calibrate, output_blind_spot, output_limits, timing_blind_spot,
+};
 pub use credit::{Credit, credit_round, credit_shares};
 pub use emission::{Share, Weight, leader_share, weight_vector};
 pub use repetition::{abridged, blinded};

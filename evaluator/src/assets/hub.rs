@@ -1,108 +1,199 @@
-//! One model on a Hugging Face hub. Every file is checked against the hash that its revision lists.
+//! One revision of a model on a Hugging Face hub: its list of files, their bytes, and what the hub's errors mean.
 
-use std::io::IsTerminal;
+use std::collections::BTreeMap;
 use std::path::Path;
-use std::time::{Duration, Instant};
+use std::time::Duration;
 
+use bytes::Bytes;
 use futures::TryStreamExt;
+use hf_hub::repository::download::HFByteStream;
 use hf_hub::repository::{RepoTreeEntry, RepoTypeModel};
-use hf_hub::{HFClient, HFRepository};
-use indicatif::{HumanBytes, ProgressBar, ProgressStyle};
-use scrutineer_config::{Digest, GitCommit, ModelSettings, printable};
+use hf_hub::{HFClient, HFError, HFRepository};
+use scrutineer_config::{Digest, GitCommit, Model, ModelSettings, printable};
 use scrutineer_report::Failure;
 use sha1::{Digest as _, Sha1};
-use tokio::io::AsyncWriteExt;
 use tokio::time::timeout;
 
-use crate::{OrHostFault, blocking, http};
+use crate::{OrHostFault, blocking, http, with_causes};
 
 const SILENCE_LIMIT: Duration = Duration::from_secs(300);
 const MOST_FILES: usize = 10_000;
-const REPORT_EVERY: Duration = Duration::from_secs(30);
+const LONGEST_NAME: usize = 250;
 
 pub(super) struct Hub {
     repository: HFRepository<RepoTypeModel>,
-    doing: String,
+    pub name: String,
+    pub revision: GitCommit,
 }
 
 pub(super) struct Listed {
+    /// It is safe to print, and to join to a folder.
     pub name: String,
-    size: u64,
+    pub size: u64,
     /// Git's id of the file or, for a large one, of the LFS pointer that holds its SHA-256.
     object_id: String,
 }
 
+/// A file's bytes, as they arrive.
+pub(super) struct Body {
+    /// How many the hub says that it will send.
+    pub length: Option<u64>,
+    chunks: HFByteStream,
+}
+
+/// Why an attempt at a file ended early.
+pub(super) enum Fault {
+    /// Another attempt may do better. It holds the cause.
+    Passing(String),
+    Lasting(Failure),
+}
+
 /// The commit that a branch or a tag names now.
 pub async fn resolve_model(settings: &ModelSettings, repository: &str, revision: &str) -> Result<GitCommit, Failure> {
-    let Hub { repository, doing } = Hub::new(settings, repository)?;
+    let doing = format!("download {repository}");
+    let repository = connect(settings, repository)?;
     let found = repository.info().revision(revision).send().await.or_host_fault(&doing)?;
     found.sha.unwrap_or_default().parse().or_host_fault(&doing)
 }
 
+/// The client finds the token itself: in `HF_TOKEN`, or else where `hf auth login` saved it.
+fn connect(settings: &ModelSettings, repository: &str) -> Result<HFRepository<RepoTypeModel>, Failure> {
+    let http = http::built(http::client().read_timeout(SILENCE_LIMIT))?;
+    let client = HFClient::builder().endpoint(&settings.hub).client(http).retry_max_attempts(2).build();
+    let client = client.or_host_fault(&format!("download {repository}"))?;
+    let (owner, name) = hf_hub::split_id(repository);
+    Ok(client.model(owner, name))
+}
+
 impl Hub {
-    pub fn new(settings: &ModelSettings, repository: &str) -> Result<Self, Failure> {
-        let (doing, (owner, name)) = (format!("download {repository}"), hf_hub::split_id(repository));
-        let http = http::built(http::client().read_timeout(SILENCE_LIMIT))?;
-        let client = HFClient::builder().endpoint(&settings.hub).client(http).retry_max_attempts(2).build();
-        Ok(Self { repository: client.or_host_fault(&doing)?.model(owner, name), doing })
+    pub fn new(settings: &ModelSettings, model: &Model) -> Result<Self, Failure> {
+        let repository = connect(settings, &model.repository)?;
+        Ok(Self { repository, name: model.repository.clone(), revision: model.revision })
     }
 
-    /// Those at the top level.
-    pub async fn files(&self, revision: GitCommit) -> Result<Vec<Listed>, Failure> {
-        let entries = self.repository.list_tree().revision(revision.to_string()).limit(MOST_FILES).send();
-        let files = entries.or_host_fault(&self.doing)?.try_filter_map(async |entry| {
-            let RepoTreeEntry::File { path, size, oid, .. } = entry else { return Ok(None) };
-            Ok(Some(Listed { name: path, size, object_id: oid }))
-        });
-        files.try_collect().await.or_host_fault(&self.doing)
-    }
+    /// Those at the top level, in the order of their names.
+    pub async fn files(&self) -> Result<Vec<Listed>, Failure> {
+        let request = self.repository.list_tree().revision(self.revision.to_string()).limit(MOST_FILES);
+        let entries = request.send().map_err(|error| self.listing_failure(&error))?;
+        let entries: Vec<RepoTreeEntry> = entries.try_collect().await.map_err(|error| self.listing_failure(&error))?;
 
-    pub async fn download(&self, revision: GitCommit, listed: &Listed, path: &Path) -> Result<(), Failure> {
-        let (doing, name) = (&self.doing, printable(&listed.name, 100));
-        let request = self.repository.download_file_stream().filename(&listed.name).revision(revision.to_string());
-        let (_, mut chunks) = request.send().await.or_host_fault(doing)?;
-        // One that a killed process left may be read-only.
-        let _ = std::fs::remove_file(path);
-        let mut file = tokio::fs::File::create(path).await.or_host_fault(doing)?;
-        let (bar, mut reported_at) = (progress_bar(&name, listed.size), Instant::now());
-        while bar.position() <= listed.size
-            && let Some(chunk) =
-                timeout(SILENCE_LIMIT, chunks.try_next()).await.or_host_fault(doing)?.or_host_fault(doing)?
-        {
-            file.write_all(&chunk).await.or_host_fault(doing)?;
-            bar.inc(chunk.len() as u64);
-            if bar.is_hidden() && reported_at.elapsed() > REPORT_EVERY {
-                tracing::info!("{name}: {} of {}", HumanBytes(bar.position()), HumanBytes(listed.size));
-                reported_at = Instant::now();
+        // A name that is listed twice must not get two writers.
+        let mut files = BTreeMap::new();
+        for entry in entries {
+            if let RepoTreeEntry::File { path, size, oid, .. } = entry
+                && is_plain_name(&path)
+            {
+                files.insert(path.clone(), Listed { name: path, size, object_id: oid });
             }
         }
-        file.flush().await.and(file.sync_all().await).or_host_fault(doing)?;
-        bar.finish_and_clear();
+        Ok(files.into_values().collect())
+    }
 
-        let (path, id) = (path.to_owned(), listed.object_id.clone());
-        if !blocking(move || has_object_id(&path, &id).or_host_fault("check a model's file")).await? {
-            return Err(Failure::host(format!(
-                "cannot {doing}: {name} is not the file that revision {revision} lists"
-            )));
+    pub async fn read_whole(&self, file: &Listed) -> Result<Body, Fault> {
+        let request = self.repository.download_file_stream().filename(&file.name).revision(self.revision.to_string());
+        let answer = timeout(SILENCE_LIMIT, request.send()).await.map_err(|_| silence())?;
+        let (length, chunks) = answer.map_err(|error| self.fault(&error))?;
+        Ok(Body { length, chunks })
+    }
+
+    /// The file from byte `start` on, or `None` if the hub does not serve that range.
+    pub async fn read_rest(&self, file: &Listed, start: u64) -> Result<Option<Body>, Fault> {
+        let request = self.repository.download_file_stream().filename(&file.name).revision(self.revision.to_string());
+        let request = request.range(start..file.size);
+        let answer = timeout(SILENCE_LIMIT, request.send()).await.map_err(|_| silence())?;
+        match answer {
+            // The client hides the status, so only the length tells a range from a whole file.
+            Ok((length, chunks)) if length == file.size.checked_sub(start) => Ok(Some(Body { length, chunks })),
+            Ok(_) => Ok(None),
+            Err(error) if status(&error) == Some(416) => Ok(None),
+            Err(error) => Err(self.fault(&error)),
         }
-        tracing::info!("{name}: {}, checked", HumanBytes(listed.size));
-        Ok(())
+    }
+
+    pub fn failure(&self, problem: &str) -> Failure {
+        Failure::host(format!("cannot download {}: {problem}", self.name))
+    }
+
+    fn listing_failure(&self, error: &HFError) -> Failure {
+        if status(error) != Some(404) {
+            return self.failure(&explain(error));
+        }
+        self.failure(&format!(
+            "the hub has no such repository, or no revision {} of it; \
+             check `model.repository` and `model.revision` in the manifest, or those of `draft_model`",
+            self.revision
+        ))
+    }
+
+    fn fault(&self, error: &HFError) -> Fault {
+        match status(error) {
+            Some(408 | 429 | 500..) | None => Fault::Passing(explain(error)),
+            Some(_) => Fault::Lasting(self.failure(&explain(error))),
+        }
     }
 }
 
-fn progress_bar(name: &str, size: u64) -> ProgressBar {
-    let bar = if std::io::stderr().is_terminal() { ProgressBar::new(size) } else { ProgressBar::hidden() };
-    let style = ProgressStyle::with_template("{msg} {wide_bar} {bytes}/{total_bytes} {eta}");
-    bar.with_style(style.unwrap_or_else(|_| ProgressStyle::default_bar())).with_message(name.to_owned())
+impl Body {
+    pub async fn next_chunk(&mut self) -> Result<Option<Bytes>, Fault> {
+        let chunk = timeout(SILENCE_LIMIT, self.chunks.try_next()).await.map_err(|_| silence())?;
+        chunk.map_err(|error| Fault::Passing(with_causes(&error)))
+    }
+}
+
+impl Listed {
+    /// Whether `path` holds what the revision lists.
+    pub async fn is_at(&self, path: &Path) -> Result<bool, Failure> {
+        let path = path.to_owned();
+        let id = self.object_id.clone();
+        blocking(move || has_object_id(&path, &id).or_host_fault("check a model's file")).await
+    }
+}
+
+fn is_plain_name(name: &str) -> bool {
+    let is_in_the_folder = !name.contains('/') && !matches!(name, "" | "." | "..");
+    is_in_the_folder && printable(name, LONGEST_NAME) == name
+}
+
+fn silence() -> Fault {
+    Fault::Passing(format!("the hub sent nothing for {} s", SILENCE_LIMIT.as_secs()))
+}
+
+/// The client gives a status as its own variant for a file, but as `Http` for a listing.
+fn status(error: &HFError) -> Option<u16> {
+    match error {
+        HFError::Http { context }
+        | HFError::AuthRequired { context }
+        | HFError::Forbidden { context }
+        | HFError::Conflict { context }
+        | HFError::RateLimited { context, .. } => Some(context.status.as_u16()),
+        HFError::RepoNotFound { .. } | HFError::RevisionNotFound { .. } | HFError::EntryNotFound { .. } => Some(404),
+        _ => None,
+    }
+}
+
+fn explain(error: &HFError) -> String {
+    match status(error) {
+        // To a client with no token, the hub does not admit which repositories exist.
+        Some(code @ (401 | 403)) => format!(
+            "the hub refuses access (HTTP {code}), so the repository is gated, private or misspelt; \
+             accept the model's licence on the hub, and set HF_TOKEN to a token of that account"
+        ),
+        _ => with_causes(error),
+    }
 }
 
 fn has_object_id(path: &Path, id: &str) -> std::io::Result<bool> {
-    let blob_id = |size: u64, content: &mut dyn std::io::Read| {
-        let mut hasher = Sha1::new_with_prefix(format!("blob {size}\0"));
-        std::io::copy(content, &mut hasher).map(|_| hex::encode(hasher.finalize()))
-    };
-    let (size, hash) = (path.metadata()?.len(), Digest::of_reader(std::fs::File::open(path)?)?);
+    let size = path.metadata()?.len();
+    let hash = Digest::of_reader(std::fs::File::open(path)?)?;
     let pointer = format!("version https://git-lfs.github.com/spec/v1\noid {hash}\nsize {size}\n");
-    Ok(blob_id(pointer.len() as u64, &mut pointer.as_bytes())? == id
-        || blob_id(size, &mut std::fs::File::open(path)?)? == id)
+    if blob_id(pointer.len() as u64, pointer.as_bytes())? == id {
+        return Ok(true);
+    }
+    Ok(blob_id(size, std::fs::File::open(path)?)? == id)
+}
+
+fn blob_id(size: u64, mut content: impl std::io::Read) -> std::io::Result<String> {
+    let mut hasher = Sha1::new_with_prefix(format!("blob {size}\0"));
+    std::io::copy(&mut content, &mut hasher)?;
+    Ok(hex::encode(hasher.finalize()))
 }

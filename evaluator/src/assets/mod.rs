@@ -1,5 +1,6 @@
 //! What a campaign needs on this host before anything can be judged, fetched once and cached.
 
+mod download;
 pub(crate) mod files;
 pub(crate) mod hub;
 pub(crate) mod model;
@@ -16,10 +17,10 @@ use scrutineer_config::Campaign;
 use scrutineer_report::Failure;
 pub(crate) use source::Source;
 
-use crate::Settings;
 use crate::gates::Change;
 use crate::sandbox::Docker;
-use crate::workload::Prompts;
+use crate::workload::{Pool, Prompts};
+use crate::{Settings, blocking};
 
 /// What gates and builds need.
 pub(crate) struct Ground {
@@ -49,13 +50,31 @@ pub(crate) struct Assets {
 }
 
 impl Assets {
-    pub async fn gather(settings: &Settings, campaign: &Campaign) -> Result<Self, Failure> {
-        let model = model::folder(settings, &campaign.model, Part::Whole).await?;
+    /// Finds whatever is wrong with the tokenizer, the pools or the disk, at the cost of a few small files.
+    pub async fn try_out(settings: &Settings, campaign: &Campaign) -> Result<Arc<Prompts>, Failure> {
+        let tokenizer = model::folder(settings, &campaign.model, Part::Tokenizer).await?;
+        let prompts = Arc::new(pools::prompts(settings, campaign, &tokenizer).await?);
+
+        // A template shows its faults only when it is used.
+        let reader = prompts.clone();
+        let seed = campaign.workload.pool_hash;
+        blocking(move || reader.one_for_each_row(Pool::Public, seed, 0..1).try_for_each(|made| made.map(drop))).await?;
+
+        let models = Vec::from_iter([&campaign.model].into_iter().chain(&campaign.draft_model));
+        model::check_fit(settings, &models).await?;
+        Ok(prompts)
+    }
+
+    pub async fn with_weights(
+        settings: &Settings,
+        campaign: &Campaign,
+        prompts: Arc<Prompts>,
+    ) -> Result<Self, Failure> {
+        let model = model::folder(settings, &campaign.model, Part::for_engine(&campaign.model)).await?;
         let draft_model = match &campaign.draft_model {
-            Some(draft) => Some(model::folder(settings, draft, Part::Whole).await?),
+            Some(draft) => Some(model::folder(settings, draft, Part::for_engine(draft)).await?),
             None => None,
         };
-        let prompts = Arc::new(pools::prompts(settings, campaign, &model).await?);
         Ok(Self { model, draft_model, prompts })
     }
 }

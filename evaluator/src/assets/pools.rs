@@ -41,7 +41,7 @@ pub(crate) async fn prompts(settings: &Settings, campaign: &Campaign, model: &Pa
         let (public, warning) = Rows::read(&campaign, Pool::Public, public)?;
         warning.inspect(|warning| tracing::warn!("{warning}"));
         let held_out = held_out.map(|bytes| Rows::read(&campaign, Pool::HeldOut, bytes)).transpose()?;
-        Prompts::new(campaign.workload, public, held_out.map(|(rows, _)| rows), &model)
+        Prompts::new(campaign.workload, public, held_out.map(|(rows, _)| rows), &campaign.model, &model)
     })
     .await
 }

@@ -81,7 +81,7 @@ impl Source {
         Ok(Self { commit: commit_files(&Git::init(&repository).await?, &files).await?, repository })
     }
 
-    fn taken_from(self, finished: &Path) -> Result<Self, Failure> {
+    pub fn taken_from(self, finished: &Path) -> Result<Self, Failure> {
         match std::fs::rename(finished, &self.repository) {
             // Another node that shares the cache got there first.
             Err(_) if self.repository.exists() => Ok(self),

@@ -7,8 +7,8 @@ use std::path::PathBuf;
 use scrutineer_config::Campaign;
 use scrutineer_report::Failure;
 
-use super::model::{self, Part};
-use super::{Source, pools};
+use super::{Source, model, pools};
+use crate::build::baselines;
 use crate::{OrHostFault, Settings};
 
 /// A model in a folder of the operator's is not among them.
@@ -17,8 +17,13 @@ fn paths(settings: &Settings, campaign: &Campaign) -> Vec<PathBuf> {
     let models = campaign.draft_model.iter().chain([&campaign.model]);
     let pools = workload.held_out.iter().map(|held_out| held_out.pool_hash).chain([workload.pool_hash]);
     let source = Source::of_image(&settings.cache_dir, &campaign.engine).repository;
-    let mut paths = vec![source, settings.inherited(campaign), settings.compiler_cache(campaign)];
-    paths.extend(models.map(|it| settings.cache_dir.join(model::cached_name(it, Part::Whole))));
+    let mut paths = vec![
+        source,
+        settings.inherited(campaign),
+        baselines::record(settings, campaign),
+        settings.compiler_cache(campaign),
+    ];
+    paths.extend(models.flat_map(|it| model::cache_folders(settings, it)));
     paths.extend(pools.map(|hash| pools::cached_path(settings, hash)));
     paths
 }

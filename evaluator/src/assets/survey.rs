@@ -25,19 +25,22 @@ pub struct Survey {
     pub commit: GitCommit,
 }
 
+pub(crate) const SCRIPT: &str = include_str!("survey.py");
+
+/// What the script prints.
 #[derive(Deserialize)]
-struct Found {
-    python: String,
-    launcher: Option<String>,
-    source_root: String,
-    source_path: String,
+pub(crate) struct Found {
+    pub python: String,
+    pub launcher: Option<String>,
+    pub source_root: String,
+    pub source_path: String,
 }
 
 pub(crate) async fn survey(docker: &Docker, image: &str, python: &str, package: &str) -> Result<Survey, Failure> {
     let base_image = docker.pin(image).await?;
     let body = ContainerCreateBody {
         image: Some(base_image.clone()),
-        entrypoint: Some([python, "-c", include_str!("survey.py"), package].map(String::from).into()),
+        entrypoint: Some([python, "-c", SCRIPT, package].map(String::from).into()),
         working_dir: Some("/".into()),
         host_config: Some(locked_down()),
         ..Default::default()

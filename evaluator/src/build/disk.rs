@@ -10,8 +10,12 @@ use crate::OrHostFault;
 use crate::sandbox::{Container, Docker, mebibytes};
 
 const GLANCE_EVERY: Duration = Duration::from_millis(100);
-/// Where free space cannot be read, as when Docker keeps its files in a virtual machine.
-const MEASURE_EVERY: Duration = Duration::from_secs(10);
+/// Where a fall in free space would be seen.
+const MEASURE_SELDOM: Duration = Duration::from_secs(60);
+/// Where it may not be: Docker may keep its files in a virtual machine, and containerd wherever it is told to.
+const MEASURE_OFTEN: Duration = Duration::from_secs(10);
+/// Docker does not say where containerd keeps its files. This is its default.
+const CONTAINERDS_FOLDER: &str = "/var/lib/containerd";
 
 /// A compiler removes what it could not finish, so a disk that was full may show this much.
 const NEARLY_FULL_MIB: u32 = 256;
@@ -19,21 +23,27 @@ const NEARLY_FULL_MIB: u32 = 256;
 pub(super) struct DiskLimit<'a> {
     docker: &'a Docker,
     limit_mib: u32,
-    dockers_folder: String,
+    /// Where a container's writes go.
+    folder: String,
+    measure_every: Duration,
     free_at_first: Option<i64>,
     was_full: AtomicBool,
 }
 
 impl<'a> DiskLimit<'a> {
     pub async fn from_now(docker: &'a Docker, limit_mib: u32) -> Result<Self, Failure> {
-        let dockers_folder = docker.api.info().await.or_host_fault("reach Docker")?.docker_root_dir.unwrap_or_default();
-        Ok(Self {
-            docker,
-            limit_mib,
-            free_at_first: free_bytes(&dockers_folder),
-            dockers_folder,
-            was_full: false.into(),
-        })
+        let info = docker.api.info().await.or_host_fault("reach Docker")?;
+        let mut status = info.driver_status.iter().flatten().flatten();
+        let uses_containerd = status.any(|value| value.starts_with("io.containerd.snapshotter"));
+        let folder = if uses_containerd && free_bytes(CONTAINERDS_FOLDER).is_some() {
+            CONTAINERDS_FOLDER.into()
+        } else {
+            info.docker_root_dir.unwrap_or_default()
+        };
+
+        let free_at_first = free_bytes(&folder);
+        let measure_every = if free_at_first.is_none() || uses_containerd { MEASURE_OFTEN } else { MEASURE_SELDOM };
+        Ok(Self { docker, limit_mib, folder, measure_every, free_at_first, was_full: false.into() })
     }
 
     /// Ends only when the container has written too much. Measuring it is slow, so a fall in free space prompts that.
@@ -44,7 +54,7 @@ impl<'a> DiskLimit<'a> {
             let free = self.glance();
             let may_be_over =
                 free_then.zip(free).is_some_and(|(then, now)| written + then - now > mebibytes(self.limit_mib));
-            if may_be_over || measured_at.elapsed() > MEASURE_EVERY * if free.is_some() { 6 } else { 1 } {
+            if may_be_over || measured_at.elapsed() > self.measure_every {
                 match self.written(container).await {
                     Ok(bytes) => (measured_at, written, free_then) = (tokio::time::Instant::now(), bytes, free),
                     Err(failure) => return failure,
@@ -63,7 +73,7 @@ impl<'a> DiskLimit<'a> {
     }
 
     fn glance(&self) -> Option<i64> {
-        let free = free_bytes(&self.dockers_folder)?;
+        let free = free_bytes(&self.folder)?;
         self.was_full.fetch_or(free < mebibytes(NEARLY_FULL_MIB), Ordering::Relaxed);
         Some(free)
     }

@@ -1,14 +1,16 @@
 //! Makes images. The baseline's is the base image after the campaign's fetch and install; a patch's lies over that.
 
+pub(crate) mod baselines;
 mod disk;
 pub(crate) mod imports;
 mod overlay;
 pub(crate) mod registry;
 mod step;
+mod volumes;
 
 use std::path::PathBuf;
 
-use scrutineer_config::{Campaign, CampaignId, PatchHash};
+use scrutineer_config::{Campaign, CampaignId, Digest, PatchHash};
 use scrutineer_report::{Blame, Failure, Image, Reason};
 use step::{Step, Trust};
 
@@ -17,12 +19,26 @@ use crate::assets::Ground;
 use crate::gates::Change;
 use crate::sandbox::Docker;
 
-const MANIFEST_LABEL: &str = "scrutineer.manifest";
+/// Holds the hash of the terms that an image was built under.
+const TERMS_LABEL: &str = "scrutineer.terms";
 
 pub(crate) struct Builder<'a> {
     pub docker: Docker,
     pub settings: &'a Settings,
     pub campaign: &'a Campaign,
+}
+
+/// An image to be made.
+struct Target {
+    repository: String,
+    version: String,
+    terms: Digest,
+}
+
+impl Target {
+    fn tag(&self) -> String {
+        format!("{}:{}", self.repository, self.version)
+    }
 }
 
 pub(crate) fn baseline_hash() -> PatchHash {
@@ -34,13 +50,24 @@ pub(crate) fn log_name(campaign: CampaignId, step: &str, hash: PatchHash) -> Str
 }
 
 impl Builder<'_> {
-    pub fn repository(&self) -> String {
+    /// Where the images of the campaign's patches lie.
+    pub fn patch_repository(&self) -> String {
         format!("scrutineer/{}/{}", self.docker.owner, self.campaign.id)
     }
 
+    /// A baseline can take hours to compile, so campaigns that build the same one share it. A calibration keeps it.
+    pub fn baseline_repository(&self) -> String {
+        format!("scrutineer/{}/baseline-{:.32}", self.docker.owner, self.campaign.engine.build_hash().hex())
+    }
+
     /// `stage` is empty for a finished image. Every name ends in the hash, by which images are kept or collected.
-    fn tag(&self, stage: &str, hash: PatchHash) -> String {
-        format!("{}:{stage}{}", self.repository(), hash.0.hex())
+    fn target(&self, stage: &str, hash: PatchHash) -> Target {
+        let (repository, terms) = if hash == baseline_hash() {
+            (self.baseline_repository(), self.campaign.engine.build_hash())
+        } else {
+            (self.patch_repository(), self.campaign.manifest_hash())
+        };
+        Target { repository, version: format!("{stage}{}", hash.0.hex()), terms }
     }
 
     fn log(&self, stage: &str, hash: PatchHash) -> PathBuf {
@@ -53,11 +80,12 @@ impl Builder<'_> {
     }
 
     async fn find_stage(&self, stage: &str, hash: PatchHash) -> Result<Option<Image>, Failure> {
-        let (tag, build_log) = (self.tag(stage, hash), self.log(stage, hash).display().to_string());
-        let image = self.docker.image(&tag).await?.unwrap_or_default();
-        let manifest = image.config.and_then(|config| config.labels?.remove(MANIFEST_LABEL));
-        let id = image.id.filter(|_| manifest == Some(self.campaign.manifest_hash().to_string()));
-        Ok(id.map(|id| Image { id, tag, build_log }))
+        let target = self.target(stage, hash);
+        let image = self.docker.image(&target.tag()).await?.unwrap_or_default();
+        let terms = image.config.and_then(|config| config.labels?.remove(TERMS_LABEL));
+        let id = image.id.filter(|_| terms == Some(target.terms.to_string()));
+        let build_log = self.log(stage, hash).display().to_string();
+        Ok(id.map(|id| Image { id, tag: target.tag(), build_log }))
     }
 
     async fn found(&self, stage: &str, hash: PatchHash) -> Result<Image, Failure> {
@@ -89,16 +117,18 @@ impl Builder<'_> {
         if let Some(image) = self.find_origin().await? {
             return Ok(image);
         }
-        let (engine, hash, mut image) = (&self.campaign.engine, baseline_hash(), base_image.to_owned());
+        let engine = &self.campaign.engine;
+        let hash = baseline_hash();
+        let mut image = volumes::without_volumes(self, base_image).await?;
         for (stage, command, trust) in
             [("fetched-", &engine.fetch, Trust::Online), ("installed-", &engine.install, Trust::Baseline)]
         {
             if !command.is_empty() {
                 tracing::info!("running {command:?} for the baseline");
-                let (step, tag) =
-                    (Step { builder: self, image: &image, changes: &[], command, trust }, self.tag(stage, hash));
-                step.run(&self.log(stage, hash), Some(&tag)).await.map_err(baseline_failed)?;
-                image = tag;
+                let step = Step { builder: self, image: &image, changes: &[], command, trust };
+                let target = self.target(stage, hash);
+                step.run(&self.log(stage, hash), Some(&target)).await.map_err(baseline_failed)?;
+                image = target.tag();
             }
         }
         self.lay_over(&image, &[], self.origin_stage(), hash).await.map_err(baseline_failed)?;
@@ -112,7 +142,7 @@ impl Builder<'_> {
         let step = Step { builder: self, image: &baseline.id, changes, command, trust: Trust::Patch };
         let outcome = match command {
             [] => self.lay_over(&baseline.id, changes, "", hash).await,
-            _ => step.run(&self.log("", hash), Some(&self.tag("", hash))).await,
+            _ => step.run(&self.log("", hash), Some(&self.target("", hash))).await,
         };
         if let Err(failure) = outcome {
             // The patch is at fault only if the baseline still passes the same step here.
@@ -125,15 +155,17 @@ impl Builder<'_> {
     }
 
     async fn lay_over(&self, image: &str, changes: &[Change], stage: &str, hash: PatchHash) -> Result<(), Failure> {
-        let (tag, log) = (self.tag(stage, hash), self.log(stage, hash));
-        match overlay::load(self, image, changes, &tag).await {
+        let target = self.target(stage, hash);
+        let log = self.log(stage, hash);
+        match overlay::load(self, image, changes, &target).await {
             Ok(()) => {
                 let note = format!("{} file(s) were laid over {image}; there was nothing to compile.\n", changes.len());
                 crate::sandbox::save_log(&log, note.as_bytes()).await
             }
             Err(refusal) => {
                 tracing::debug!("Docker takes no bare layer, so a container copies the files: {refusal}");
-                Step { builder: self, image, changes, command: &[], trust: Trust::Patch }.run(&log, Some(&tag)).await
+                let copy = Step { builder: self, image, changes, command: &[], trust: Trust::Patch };
+                copy.run(&log, Some(&target)).await
             }
         }
     }

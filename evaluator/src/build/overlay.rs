@@ -11,13 +11,19 @@ use scrutineer_config::Digest;
 use scrutineer_report::Failure;
 use serde_json::json;
 
-use super::{Builder, MANIFEST_LABEL};
+use super::{Builder, TERMS_LABEL, Target};
 use crate::OrHostFault;
 use crate::gates::Change;
 use crate::sandbox::{OWNER_LABEL, tar_of};
 
-pub(super) async fn load(builder: &Builder<'_>, under: &str, changes: &[Change], tag: &str) -> Result<(), Failure> {
-    let Builder { docker, campaign, .. } = builder;
+pub(super) async fn load(
+    builder: &Builder<'_>,
+    under: &str,
+    changes: &[Change],
+    target: &Target,
+) -> Result<(), Failure> {
+    let docker = &builder.docker;
+    let tag = &target.tag();
     let under = docker.image(under).await?.ok_or_else(|| Failure::host(format!("Docker has no image {under}")))?;
     let layer = layer(builder, changes)?;
     let mut layer_ids = under.root_fs.and_then(|root| root.layers).unwrap_or_default();
@@ -26,7 +32,7 @@ pub(super) async fn load(builder: &Builder<'_>, under: &str, changes: &[Change],
     layer_files.push("layer.tar");
 
     // Volumes are left out on purpose: each would give an engine a folder on disk with no limit.
-    let labels = json!({OWNER_LABEL: docker.owner, MANIFEST_LABEL: campaign.manifest_hash()});
+    let labels = json!({OWNER_LABEL: docker.owner, TERMS_LABEL: target.terms});
     let config = json!({
         "architecture": under.architecture, "os": under.os, "rootfs": {"type": "layers", "diff_ids": layer_ids},
         "config": {"Env": under.config.and_then(|config| config.env), "Labels": labels},
@@ -38,7 +44,9 @@ pub(super) async fn load(builder: &Builder<'_>, under: &str, changes: &[Change],
 
     let progress = docker.api.import_image(ImportImageOptions::default(), bollard::body_full(archive.into()), None);
     progress.try_for_each(async |_| Ok(())).await.or_host_fault("load an image")?;
-    docker.image(tag).await?.map(drop).ok_or_else(|| Failure::host("Docker loaded no image"))
+    // An image from an earlier build may still have the tag.
+    let loaded = docker.image(tag).await?.and_then(|image| image.root_fs?.layers);
+    if loaded == Some(layer_ids) { Ok(()) } else { Err(Failure::host("Docker loaded no image")) }
 }
 
 fn layer(builder: &Builder, changes: &[Change]) -> Result<Vec<u8>, Failure> {

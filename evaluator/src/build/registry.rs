@@ -2,16 +2,13 @@
 
 use std::time::Duration;
 
-use bollard::auth::DockerCredentials;
 use bollard::query_parameters::{PushImageOptions, TagImageOptions};
 use futures::TryStreamExt;
 use scrutineer_report::{Failure, Image, Pushed};
 
 use super::Builder;
 use crate::OrHostFault;
-
-/// `user:password`.
-pub const LOGIN_VARIABLE: &str = "SCRUTINEER_REGISTRY_LOGIN";
+use crate::sandbox::login::login_for;
 
 pub(crate) async fn push(builder: &Builder<'_>, registry: &str, image: &Image) -> Result<Pushed, Failure> {
     let (Builder { docker, campaign, .. }, doing) = (builder, "push an image");
@@ -19,9 +16,7 @@ pub(crate) async fn push(builder: &Builder<'_>, registry: &str, image: &Image) -
     let name = TagImageOptions { repo: Some(repository.clone()), tag: tag.clone() };
     docker.api.tag_image(&image.id, Some(name)).await.or_host_fault(doing)?;
 
-    let login = std::env::var(LOGIN_VARIABLE).unwrap_or_default();
-    let (username, password) = login.split_once(':').map(|(user, password)| (user.into(), password.into())).unzip();
-    let credentials = DockerCredentials { username, password, ..Default::default() };
+    let credentials = login_for(&repository, Some(registry)).await.unwrap_or_default();
     // Docker answers 200 at once, and reports a failure inside the stream.
     let progress =
         docker.api.push_image(&repository, Some(PushImageOptions { tag, ..Default::default() }), Some(credentials));

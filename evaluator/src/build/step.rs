@@ -11,11 +11,11 @@ use bollard::query_parameters::{CommitContainerOptions, UploadToContainerOptions
 use scrutineer_report::{Failure, Reason};
 
 use super::disk::DiskLimit;
-use super::{Builder, MANIFEST_LABEL};
+use super::{Builder, TERMS_LABEL, Target};
 use crate::OrHostFault;
 use crate::explain::explained;
 use crate::gates::Change;
-use crate::sandbox::{Container, bind, confined, save_log, tar_of};
+use crate::sandbox::{Container, assignments, bind, confined, save_log, tar_of};
 
 const APPLY: &str = r#"set -e
 xargs -0 -r rm -f -- </scrutineer-patch/removed
@@ -43,19 +43,19 @@ pub(super) struct Step<'a> {
 }
 
 impl Step<'_> {
-    /// With no `tag`, the result is thrown away.
-    pub async fn run(&self, log_path: &Path, tag: Option<&str>) -> Result<(), Failure> {
-        let mut container = Container::create(&self.builder.docker, self.container()?).await?;
+    /// With no `target`, the result is thrown away.
+    pub async fn run(&self, log_path: &Path, target: Option<&Target>) -> Result<(), Failure> {
+        let mut container = Container::create(&self.builder.docker, self.container(target)?).await?;
         let mut outcome = self.execute(&mut container).await;
-        if let (Ok(()), Some(tag)) = (&outcome, tag) {
-            outcome = self.commit(&container, tag).await;
+        if let (Ok(()), Some(target)) = (&outcome, target) {
+            outcome = self.commit(&container, target).await;
         }
         let log = container.remove().await?;
         save_log(log_path, &log).await?;
         outcome.map_err(|failure| explained(failure, &log, self.changes))
     }
 
-    fn container(&self) -> Result<ContainerCreateBody, Failure> {
+    fn container(&self, target: Option<&Target>) -> Result<ContainerCreateBody, Failure> {
         let Builder { settings, campaign, .. } = self.builder;
         let (engine, mut script, mut mounts) = (&campaign.engine, APPLY.to_owned(), Vec::new());
         if let Some(path) = &engine.compiler_cache {
@@ -72,10 +72,10 @@ impl Step<'_> {
         Ok(ContainerCreateBody {
             image: Some(self.image.into()),
             entrypoint: Some([&shell, self.command].concat()),
-            env: Some(engine.env.iter().map(|(name, value)| format!("{name}={value}")).collect()),
+            env: Some(assignments(&engine.env)),
             user: Some("0:0".into()),
             working_dir: Some(engine.source_root.clone()),
-            labels: Some([(MANIFEST_LABEL.into(), campaign.manifest_hash().to_string())].into()),
+            labels: target.map(|target| [(TERMS_LABEL.into(), target.terms.to_string())].into()),
             host_config: Some(HostConfig {
                 readonly_rootfs: Some(false),
                 cap_add: Some(["CHOWN", "DAC_OVERRIDE", "FOWNER"].map(String::from).into()),
@@ -113,9 +113,13 @@ impl Step<'_> {
         disk.check(container, outcome).await
     }
 
-    async fn commit(&self, container: &Container, tag: &str) -> Result<(), Failure> {
-        let (repo, tag) = tag.rsplit_once(':').map(|(repository, tag)| (repository.into(), tag.into())).unzip();
-        let options = CommitContainerOptions { container: Some(container.id.clone()), repo, tag, ..Default::default() };
+    async fn commit(&self, container: &Container, target: &Target) -> Result<(), Failure> {
+        let options = CommitContainerOptions {
+            container: Some(container.id.clone()),
+            repo: Some(target.repository.clone()),
+            tag: Some(target.version.clone()),
+            ..Default::default()
+        };
         // An install step can leave files that no layer can hold, so this is not surely the host's fault.
         let committed = self.builder.docker.api.commit_container(options, ContainerConfig::default()).await;
         committed

@@ -7,6 +7,7 @@ pub(crate) mod profile;
 use std::path::Path;
 use std::time::Duration;
 
+use futures::{StreamExt, TryStreamExt};
 use reqwest::header::{AUTHORIZATION, HeaderMap, HeaderValue};
 use reqwest::{ClientBuilder, Response, Url};
 use scrutineer_config::Campaign;
@@ -20,6 +21,9 @@ use crate::{OrHostFault, http, with_causes};
 
 /// Lag spoils a start when it is more than this, and more than the calibrated noise.
 const HARMLESS_LAG: Duration = Duration::from_millis(500);
+/// An engine sets no GPU memory aside for a prompt's log-probabilities, so only a few are scored at once.
+const MOST_SCORED_AT_ONCE: usize = 4;
+const MOST_ROWS_AT_ONCE: usize = 16_384;
 
 pub(crate) struct EngineClient<'a> {
     http: reqwest::Client,
@@ -43,6 +47,18 @@ impl<'a> EngineClient<'a> {
             http: http::built(http_client(campaign).unix_socket(socket))?,
             base_url: "http://localhost".into(),
             target: Target::unix(socket),
+            model: profile::MODEL_NAME.into(),
+            cache_salt: None,
+            campaign,
+        })
+    }
+
+    /// An engine that this process has started outside any container.
+    pub fn on_loopback(port: u16, campaign: &'a Campaign) -> Result<Self, Failure> {
+        Ok(Self {
+            http: http::built(http_client(campaign))?,
+            base_url: format!("http://127.0.0.1:{port}"),
+            target: Target::loopback(port),
             model: profile::MODEL_NAME.into(),
             cache_salt: None,
             campaign,
@@ -89,13 +105,16 @@ impl<'a> EngineClient<'a> {
             }
         }
         for sequences in verify {
-            let mut gaps = Vec::new();
-            for sequence in sequences {
-                gaps.push(self.gaps(sequence).await?);
-            }
-            measured.gaps.push(gaps);
+            measured.gaps.push(self.score(sequences).await?);
         }
         Ok(measured)
+    }
+
+    async fn score(&self, sequences: &[Sequence]) -> Result<Vec<Vec<f64>>, Failure> {
+        let rows = sequences.iter().map(|sequence| profile::scored_rows(self.campaign.engine.kind, sequence));
+        let at_once = MOST_ROWS_AT_ONCE / rows.max().unwrap_or(1).max(1);
+        let requests = Vec::from_iter(sequences.iter().map(|sequence| self.gaps(sequence)));
+        futures::stream::iter(requests).buffered(at_once.clamp(1, MOST_SCORED_AT_ONCE)).try_collect().await
     }
 
     async fn time(&self, timed: Vec<PromptBatch>, reader: &Prompts) -> Result<Vec<Batch>, Failure> {
@@ -143,12 +162,13 @@ impl<'a> EngineClient<'a> {
 
     /// Teacher-forces a sequence, and gives the gap of each output token.
     async fn gaps(&self, sequence: &Sequence) -> Result<Vec<f64>, Failure> {
-        let (kind, sampling) = (self.campaign.engine.kind, self.campaign.workload.sampling);
-        let (tokens, top) = ([&sequence.prompt[..], &sequence.output].concat(), gap::top_needed(sampling));
-        let (path, body) = profile::scoring_request(kind, &self.model, &tokens, top);
-        let reply = http::read_body(self.post(path, &body).await?, (1 << 20) + tokens.len() * (2048 + 256 * top)).await;
-        let reply = reply.map_err(transport_failure)?;
-        let scores = reply.and_then(|reply| profile::read_scores(kind, &reply, &tokens, sequence.prompt.len()));
+        let kind = self.campaign.engine.kind;
+        let sampling = self.campaign.workload.sampling;
+        let top = gap::top_needed(sampling);
+        let (path, body) = profile::scoring_request(kind, &self.model, sequence, top);
+        let most_bytes = (1 << 20) + (sequence.prompt.len() + sequence.output.len()) * (2048 + 256 * top);
+        let reply = http::read_body(self.post(path, &body).await?, most_bytes).await.map_err(transport_failure)?;
+        let scores = reply.and_then(|reply| profile::read_scores(kind, &reply, &sequence.output));
         let scores = scores.filter(|scores| scores.iter().all(|score| score.lists(top)));
         let lacking = || Failure::new(Reason::InvalidStream, "the scorer's reply lacks a token's log-probability");
         Ok(scores.ok_or_else(lacking)?.iter().map(|score| score.gap(sampling)).collect())

@@ -18,6 +18,7 @@ use reader::Commit;
 pub use reader::SIZE_LIMIT;
 use scrutineer_config::{Globs, PathRules};
 use scrutineer_report::{Failure, Inspection, Reason};
+pub(crate) use source::with_python_syntax;
 pub(crate) use tree::Change;
 
 use crate::assets::Source;

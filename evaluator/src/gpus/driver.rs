@@ -5,21 +5,26 @@ use std::time::Duration;
 
 use nvml_wrapper::bitmasks::device::ThrottleReasons;
 use nvml_wrapper::enum_wrappers::device::{EccCounter, MemoryError, TemperatureSensor};
+use nvml_wrapper::enums::device::SampleValue;
 use nvml_wrapper::error::NvmlError;
+use nvml_wrapper::structs::device::FieldId;
+use nvml_wrapper::sys_exports::field_id::NVML_FI_DEV_GET_GPU_RECOVERY_ACTION;
 use nvml_wrapper::{Device, Nvml};
 use scrutineer_report::Failure;
+use serde::Serialize;
 use tokio::sync::Mutex;
 
 use crate::{OrHostFault, blocking};
 
 /// With no persistence daemon, the driver takes seconds to wake a large host's GPUs.
 const TIME_LIMIT: Duration = Duration::from_secs(60);
+const MOST_CORES: u16 = 1024;
 
 /// It is held for a whole question, so a driver that hangs keeps one thread and no more.
 static DRIVER: Mutex<Option<Arc<Nvml>>> = Mutex::const_new(None);
 
 /// A figure that a GPU does not have is `None`.
-#[derive(Debug, Clone, Default, PartialEq)]
+#[derive(Debug, Clone, Default, PartialEq, Serialize)]
 #[non_exhaustive]
 pub struct Gpu {
     pub index: u32,
@@ -34,6 +39,19 @@ pub struct Gpu {
     pub uncorrected_errors: Option<u64>,
     /// By its hardware, for heat or power.
     pub is_slowed: bool,
+    /// What the driver says must be done before it can work again.
+    pub recovery: Option<Recovery>,
+    /// The cores on its own NUMA node. It is empty where the driver does not say.
+    pub near_cores: Vec<u16>,
+}
+
+#[derive(Debug, Clone, Copy, PartialEq, Eq, Serialize)]
+#[serde(rename_all = "lowercase")]
+pub enum Recovery {
+    Reset,
+    Reboot,
+    /// Its peer-to-peer traffic must stop, after which it may ask for more.
+    Drain,
 }
 
 /// All of the host's GPUs. It fails where there is no driver.
@@ -74,7 +92,27 @@ fn read(device: &Device) -> Result<Gpu, NvmlError> {
         uncorrected_errors: if_it_has(device.total_ecc_errors(MemoryError::Uncorrected, EccCounter::Volatile))?,
         is_slowed: if_it_has(device.current_throttle_reasons())?
             .is_some_and(|it| it.contains(ThrottleReasons::HW_SLOWDOWN)),
+        recovery: recovery(device),
+        near_cores: near_cores(device),
     })
+}
+
+/// Older drivers do not know the field.
+fn recovery(device: &Device) -> Option<Recovery> {
+    let samples = device.field_values_for(&[FieldId(NVML_FI_DEV_GET_GPU_RECOVERY_ACTION)]).ok()?;
+    let SampleValue::U32(action) = samples.into_iter().next()?.ok()?.value.ok()? else { return None };
+    match action {
+        0 => None,
+        2 => Some(Recovery::Reboot),
+        3 => Some(Recovery::Drain),
+        _ => Some(Recovery::Reset),
+    }
+}
+
+fn near_cores(device: &Device) -> Vec<u16> {
+    let mask = device.cpu_affinity(usize::from(MOST_CORES / 64)).unwrap_or_default();
+    let word_of = |core: u16| mask.get(usize::from(core / 64)).copied().unwrap_or(0);
+    (0..MOST_CORES).filter(|core| word_of(*core) >> (core % 64) & 1 == 1).collect()
 }
 
 fn if_it_has<T>(figure: Result<T, NvmlError>) -> Result<Option<T>, NvmlError> {

@@ -2,6 +2,8 @@
 
 mod driver;
 mod memory;
+mod placement;
+pub(crate) mod resets;
 mod sickness;
 mod slots;
 mod watch;
@@ -10,13 +12,14 @@ use std::collections::{BTreeMap, HashMap};
 use std::sync::{Mutex, MutexGuard, PoisonError};
 use std::time::{Duration, Instant};
 
-pub use driver::{Gpu, gpus};
+pub use driver::{Gpu, Recovery, gpus};
 pub(crate) use memory::check_memory;
+pub(crate) use placement::Placement;
 use scrutineer_config::{Campaign, CampaignId, Hardware};
 use scrutineer_report::{Failure, Reason};
 use sickness::SickList;
 pub use slots::Slot;
-pub(crate) use slots::count_slots;
+pub(crate) use slots::{count_slots, on_offer};
 pub(crate) use watch::{Usage, Watch};
 
 use crate::Settings;
@@ -128,16 +131,20 @@ impl State {
         for gpu in found.iter().filter(|gpu| !self.is_taken(gpu, Some(holder))) {
             match self.fault(gpu, hardware, settings).filter(|_| !settings.any_gpu) {
                 Some(fault) => faults.push(format!("GPU {} {fault}", gpu.index)),
-                None => fit.push(gpu.uuid.clone()),
+                None => fit.push(gpu),
             }
         }
         let (chosen, faults) = (self.chosen.get(&holder), faults.join("; "));
         let outcome = match chosen {
-            Some(chosen) if chosen.iter().all(|uuid| fit.contains(uuid)) => Ok(chosen.clone()),
+            Some(chosen) if chosen.iter().all(|uuid| fit.iter().any(|gpu| gpu.uuid == *uuid)) => Ok(chosen.clone()),
             Some(_) => Err(format!("the campaign's GPUs are no longer fit: {faults}")),
-            None => fit.get(..usize::from(*gpu_count)).map(Vec::from).ok_or_else(|| {
-                format!("the campaign needs {gpu_count} GPU(s) of {gpu_names:?}, and {} are fit. {faults}", fit.len())
-            }),
+            None => match placement::close_together(&fit, usize::from(*gpu_count)) {
+                Some(group) => Ok(group.into_iter().map(|gpu| gpu.uuid.clone()).collect()),
+                None => {
+                    let fit = fit.len();
+                    Err(format!("the campaign needs {gpu_count} GPU(s) of {gpu_names:?}, and {fit} are fit. {faults}"))
+                }
+            },
         };
         match &outcome {
             Ok(chosen) => self.chosen.insert(holder, chosen.clone()),
@@ -150,25 +157,45 @@ impl State {
     }
 
     fn fault(&self, gpu: &Gpu, hardware: &Hardware, settings: &Settings) -> Option<String> {
-        let used_mib = gpu.memory_used_bytes.unwrap_or(0) >> 20;
-        Some(match self.lasting_fault(gpu, hardware, settings) {
-            Some(fault) => fault,
-            None if gpu.processes > 0 => "is in use by another process".into(),
-            None if used_mib > MOST_IDLE_MEMORY_MIB => format!("has {used_mib} MiB of its memory in use"),
-            None if gpu.is_slowed => "is slowed by heat or power".into(),
-            None => return None,
-        })
+        self.lasting_fault(gpu, hardware, settings).or_else(|| gpu.passing_fault())
     }
 }
 
 /// What waiting will not mend.
 fn defect(gpu: &Gpu, hardware: &Hardware) -> Option<String> {
-    Some(match () {
-        () if gpu.uuid.is_empty() => "does not answer".into(),
-        () if !hardware.accepts(&gpu.name) => format!("is of the model {}", gpu.name),
-        () if gpu.uncorrected_errors > Some(0) => "has uncorrected memory errors, and needs a reset".into(),
-        () => return None,
-    })
+    if !gpu.uuid.is_empty() && !hardware.accepts(&gpu.name) {
+        return Some(format!("is of the model {}", gpu.name));
+    }
+    gpu.damage()
+}
+
+impl Gpu {
+    /// Why no campaign's engine would get it now, as the end of a sentence that begins with its name.
+    pub fn fault(&self) -> Option<String> {
+        self.damage().or_else(|| self.passing_fault())
+    }
+
+    pub(crate) fn damage(&self) -> Option<String> {
+        let damage = match self.recovery {
+            _ if self.uuid.is_empty() => "does not answer",
+            Some(Recovery::Reboot) => "needs the host to be rebooted, says its driver",
+            Some(Recovery::Reset | Recovery::Drain) => "needs a reset, says its driver: run `nvidia-smi --gpu-reset`",
+            None if self.uncorrected_errors > Some(0) => "has uncorrected memory errors, and needs a reset",
+            None => return None,
+        };
+        Some(damage.into())
+    }
+
+    fn passing_fault(&self) -> Option<String> {
+        let used_mib = self.memory_used_bytes.unwrap_or(0) >> 20;
+        if self.processes > 0 {
+            Some("is in use by another process".into())
+        } else if used_mib > MOST_IDLE_MEMORY_MIB {
+            Some(format!("has {used_mib} MiB of its memory in use"))
+        } else {
+            self.is_slowed.then(|| "is slowed by heat or power".into())
+        }
+    }
 }
 
 /// Those that the operator lists, in that order; with no list, all.

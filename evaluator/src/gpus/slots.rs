@@ -6,6 +6,7 @@ use std::time::Duration;
 use scrutineer_config::{Campaign, DockerSettings, Hardware};
 use scrutineer_report::Failure;
 
+use super::placement::{Placement, Topology, nearest};
 use super::{Gpu, Holder, Rack, defect, gpus, listed};
 use crate::Settings;
 
@@ -27,9 +28,19 @@ impl Slot {
         &self.gpu_names
     }
 
-    pub(crate) fn cpuset(&self, settings: &DockerSettings) -> Option<String> {
-        let own = Vec::from_iter(self.cores.iter().map(u16::to_string)).join(",");
-        if own.is_empty() { settings.engine_cpus.clone() } else { Some(own) }
+    /// Where an engine on these GPUs runs.
+    pub(crate) async fn placement(
+        &self,
+        uuids: &[String],
+        campaign: &Campaign,
+        settings: &DockerSettings,
+    ) -> Result<Placement, Failure> {
+        let mut own = if uuids.is_empty() { Vec::new() } else { gpus().await? };
+        let slots = settings.slots_for(campaign.hardware.gpu_count, own.len());
+        own.retain(|gpu| uuids.contains(&gpu.uuid));
+        let allowed = if self.cores.is_empty() { settings.engine_cores().collect() } else { self.cores.clone() };
+        let memory_mib = u64::from(campaign.engine.memory_mib) * slots as u64;
+        Ok(Topology::of_this_host().place(&allowed, &own, memory_mib))
     }
 
     pub(super) fn holder(&self, campaign: &Campaign) -> Holder {
@@ -64,11 +75,17 @@ impl Rack {
             let (others, count) = (slots.borrow().len(), settings.docker.slots_for(hardware.gpu_count, found.len()));
             let has_gpus =
                 others == 0 || found.iter().filter(|gpu| !self.state().is_taken(gpu, None)).count() >= needed;
-            if has_gpus && let Some(mut slot) = self.reserve(count, &settings.docker) {
+            let share = settings.docker.engine_cores().count() / count;
+            let has_cores = self.free_cores(&settings.docker).len() >= share;
+            if has_gpus
+                && has_cores
+                && let Some(mut slot) = self.reserve(&settings.docker)
+            {
                 match self.choose(&slot, campaign, settings).await {
                     Ok(uuids) => {
-                        let own = found.into_iter().filter(|gpu: &Gpu| uuids.contains(&gpu.uuid));
-                        slot.gpu_names = own.map(|gpu| gpu.name).collect();
+                        found.retain(|gpu| uuids.contains(&gpu.uuid));
+                        self.give_cores(&mut slot, nearest(self.free_cores(&settings.docker), share, &found));
+                        slot.gpu_names = found.into_iter().map(|gpu| gpu.name).collect();
                         return Ok(slot);
                     }
                     Err(failure) if others == 0 => return Err(failure),
@@ -79,15 +96,21 @@ impl Rack {
         }
     }
 
-    /// One of `count` equal parts of the engines' cores, if one is free.
-    fn reserve(self: &Arc<Self>, count: usize, settings: &DockerSettings) -> Option<Slot> {
-        let (taken, mut cores) = (self.slots.borrow().clone(), Vec::from_iter(settings.engine_cores()));
-        let share = cores.len() / count;
-        cores.retain(|core| !taken.values().any(|theirs| theirs.contains(core)));
-        cores.sort_by_cached_key(|core| place_of(*core));
-        let (number, cores) = ((1..=settings.most_slots()).find(|it| !taken.contains_key(it))?, cores.get(..share)?);
-        self.slots.send_modify(|slots| _ = slots.insert(number, cores.into()));
-        Some(Slot { rack: Some(self.clone()), number, cores: cores.into(), gpu_names: Vec::new() })
+    /// A slot with no cores yet, if a number is free. Its cores depend on which GPUs it gets.
+    fn reserve(self: &Arc<Self>, settings: &DockerSettings) -> Option<Slot> {
+        let number = (1..=settings.most_slots()).find(|number| !self.is_in_use(*number))?;
+        self.slots.send_modify(|slots| _ = slots.insert(number, Vec::new()));
+        Some(Slot { rack: Some(self.clone()), number, cores: Vec::new(), gpu_names: Vec::new() })
+    }
+
+    fn free_cores(&self, settings: &DockerSettings) -> Vec<u16> {
+        let taken = self.slots.borrow();
+        settings.engine_cores().filter(|core| !taken.values().any(|theirs| theirs.contains(core))).collect()
+    }
+
+    fn give_cores(&self, slot: &mut Slot, cores: Vec<u16>) {
+        self.slots.send_modify(|slots| _ = slots.insert(slot.number, cores.clone()));
+        slot.cores = cores;
     }
 
     pub fn is_in_use(&self, slot: usize) -> bool {
@@ -111,14 +134,6 @@ pub(crate) async fn count_slots(campaign: &Campaign, settings: &Settings) -> Res
 }
 
 /// The driver is loaded only for a campaign that needs it.
-async fn on_offer(campaign: &Campaign, settings: &Settings) -> Result<Vec<Gpu>, Failure> {
+pub(crate) async fn on_offer(campaign: &Campaign, settings: &Settings) -> Result<Vec<Gpu>, Failure> {
     if campaign.hardware.gpu_count == 0 { Ok(Vec::new()) } else { listed(gpus().await?, &settings.docker.gpus) }
-}
-
-/// In this order the threads of one core, and the cores of one socket, lie together.
-fn place_of(core: u16) -> [Option<u32>; 2] {
-    ["physical_package_id", "thread_siblings_list"].map(|name| {
-        let text = std::fs::read_to_string(format!("/sys/devices/system/cpu/cpu{core}/topology/{name}")).ok()?;
-        text.split([',', '-', '\n']).next()?.parse().ok()
-    })
 }

@@ -39,6 +39,11 @@ impl Target {
         Self { address: Address::Unix(socket.into()), head: head(ROUTE, "localhost", None) }
     }
 
+    pub fn loopback(port: u16) -> Self {
+        let address = SocketAddr::from(([127, 0, 0, 1], port));
+        Self { address: Address::Tcp(address, None), head: head(ROUTE, &address.to_string(), None) }
+    }
+
     /// `url` may end in `/v1` or in the whole route. The first of its addresses that answers is used from then on.
     pub async fn reach(url: &Url, key: Option<&str>) -> Result<Self, Failure> {
         if key.is_some_and(|key| key.contains(char::is_control)) {

@@ -12,25 +12,9 @@ use super::Docker;
 use super::docker::{OWNER_LABEL, ROLE_LABEL, SLOT_LABEL};
 use super::log::Log;
 use crate::OrHostFault;
+use crate::launch::Exit;
 
-#[derive(Debug, Clone, Copy, PartialEq, Eq)]
-pub(crate) struct Exit {
-    pub code: i64,
-    pub out_of_memory: bool,
-}
-
-impl Exit {
-    /// By SIGKILL, SIGTERM or the memory limit, any of which the host may have caused.
-    pub fn was_killed(self) -> bool {
-        self.out_of_memory || matches!(self.code, 137 | 143)
-    }
-}
-
-impl std::fmt::Display for Exit {
-    fn fmt(&self, f: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
-        write!(f, "exit code {}{}", self.code, if self.out_of_memory { ", out of memory" } else { "" })
-    }
-}
+const GPU_VARIABLE: &str = "NVIDIA_VISIBLE_DEVICES";
 
 /// If its task is cancelled, a container stays until the next [`Docker::remove_containers`].
 pub(crate) struct Container {
@@ -45,6 +29,7 @@ impl Container {
         body.labels
             .get_or_insert_default()
             .extend([OWNER_LABEL, ROLE_LABEL, SLOT_LABEL].map(String::from).into_iter().zip(marks));
+        show_only_requested_gpus(&mut body);
         let host = body.host_config.get_or_insert_default();
         host.network_mode.get_or_insert_with(|| "none".into());
         host.security_opt = Some(vec!["no-new-privileges".into()]);
@@ -107,4 +92,17 @@ impl Container {
             tokio::time::timeout(Duration::from_secs(30), output).await.or_host_fault("read a container's output")?;
         Ok(log.or_host_fault("read a container's output")?.into_bytes())
     }
+}
+
+/// CUDA images ask for every GPU, and NVIDIA's runtime obeys them where it is Docker's default.
+///
+/// A commit keeps the variable, so it is set for a container that has GPUs too.
+fn show_only_requested_gpus(body: &mut ContainerCreateBody) {
+    let requests = body.host_config.iter().flat_map(|host| host.device_requests.iter().flatten());
+    let uuids = Vec::from_iter(requests.flat_map(|request| request.device_ids.clone().unwrap_or_default()));
+    let visible = if uuids.is_empty() { "void".into() } else { uuids.join(",") };
+
+    let variables = body.env.get_or_insert_default();
+    variables.retain(|variable| variable.split('=').next() != Some(GPU_VARIABLE));
+    variables.push(format!("{GPU_VARIABLE}={visible}"));
 }

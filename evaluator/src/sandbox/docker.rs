@@ -11,11 +11,12 @@ use bollard::query_parameters::{
     RemoveImageOptions,
 };
 use futures::TryStreamExt;
-use scrutineer_config::Digest;
+use scrutineer_config::{Digest, DockerSettings};
 use scrutineer_report::Failure;
 use tokio::io::AsyncWriteExt;
 
 use super::Container;
+use super::login::login_for;
 use crate::OrHostFault;
 
 pub(crate) const OWNER_LABEL: &str = "scrutineer.node";
@@ -30,6 +31,8 @@ pub(crate) struct Docker {
     pub api: bollard::Docker,
     /// Tells this node's containers and images from those of other nodes on the host.
     pub owner: String,
+    /// As `docker.registry`.
+    own_registry: Option<String>,
     pub(super) role: Role,
     pub(super) slot: usize,
 }
@@ -40,6 +43,8 @@ pub(crate) enum Role {
     Assets,
     Build,
     Engine,
+    /// Shows that Docker can give a container a GPU.
+    Probe,
 }
 
 fn unless_missing<T>(outcome: Result<T, Error>) -> Result<Option<T>, Error> {
@@ -50,11 +55,13 @@ fn unless_missing<T>(outcome: Result<T, Error>) -> Result<Option<T>, Error> {
 }
 
 impl Docker {
-    pub async fn connect(host: Option<&str>, owner: String) -> Result<Self, Failure> {
+    pub async fn connect(settings: &DockerSettings, owner: String) -> Result<Self, Failure> {
+        let host = settings.host.as_deref();
         let api = host.map_or_else(bollard::Docker::connect_with_defaults, bollard::Docker::connect_with_host);
         let api = api.or_host_fault("reach Docker")?.with_timeout(Duration::from_secs(20));
         let api = api.negotiate_version().await.or_host_fault("reach Docker")?;
-        Ok(Self { api: api.with_timeout(REQUEST_LIMIT), owner, role: Role::Engine, slot: 0 })
+        let own_registry = settings.registry.clone();
+        Ok(Self { api: api.with_timeout(REQUEST_LIMIT), owner, own_registry, role: Role::Engine, slot: 0 })
     }
 
     pub fn in_role(&self, role: Role) -> Self {
@@ -95,8 +102,13 @@ impl Docker {
     async fn pull(&self, name: &str) -> Result<(), Failure> {
         tracing::info!("pulling {name}");
         let options = CreateImageOptions { from_image: Some(name.into()), ..Default::default() };
-        let progress = self.api.create_image(Some(options), None, None);
-        progress.try_for_each(async |_| Ok(())).await.or_host_fault("pull the base image")
+        let login = login_for(name, self.own_registry.as_deref()).await;
+        let mend = match login {
+            Some(_) => "a login for its registry was sent",
+            None => "if it is private, run `docker login` as this user",
+        };
+        let progress = self.api.create_image(Some(options), None, login);
+        progress.try_for_each(async |_| Ok(())).await.or_host_fault(&format!("pull the base image ({mend})"))
     }
 
     /// An image that holds the relay and nothing else.

@@ -1,55 +1,71 @@
 //! An untrusted engine's container, and the trusted relay whose empty network namespace it joins.
 
 use std::os::unix::fs::PermissionsExt;
-use std::path::{Path, PathBuf};
+use std::path::Path;
 
 use bollard::container::LogOutput;
 use bollard::exec::StartExecResults;
-use bollard::models::{ContainerCreateBody, DeviceRequest, ExecConfig, HealthConfig, HostConfig, ResourcesUlimits};
+use bollard::models::{ContainerCreateBody, ExecConfig, HealthConfig, HostConfig};
 use futures::TryStreamExt;
 use scrutineer_config::{Campaign, DockerSettings};
 use scrutineer_report::{Failure, Reason};
 use tempfile::{TempDir, TempPath};
 use tokio::io::AsyncWriteExt;
 
-use super::{Container, Docker, bind, confined, locked_down, mebibytes, scratch_folders};
+use super::gpu_access::{self, device_request};
+use super::limits::ulimit;
+use super::{Container, Docker, assignments, bind, confined, locked_down, mebibytes, scratch_folders};
 use crate::OrHostFault;
-use crate::assets::Assets;
-use crate::engine::profile;
+use crate::engine::EngineClient;
+use crate::engine::profile::{self, Serving};
+use crate::launch::{Cache, Exit, Launch, Launcher, RunningEngine};
 
 const CACHE_ARCHIVE: &str = "/scrutineer-cache.tar";
 
-/// What an engine's cache paths hold when it starts.
-#[derive(Clone, Copy)]
-pub(crate) enum Cache<'a> {
-    Empty,
-    /// A private copy of this archive. It came from the same image, and only that image ever unpacks it.
-    CopyOf(&'a Path),
+/// Starts engines in containers. It is the only launcher that a node has.
+pub(crate) struct Sandbox<'a> {
+    pub docker: Docker,
+    pub settings: &'a DockerSettings,
 }
 
-pub(crate) struct EngineSandbox {
+pub(crate) struct SandboxedEngine {
     docker: Docker,
     relay: Container,
-    pub engine: Container,
+    engine: Container,
     /// Only this user can enter it. The socket lies in a folder inside, which is all that the relay sees.
     private: TempDir,
 }
 
-impl EngineSandbox {
-    pub async fn start(
-        docker: &Docker,
-        settings: &DockerSettings,
-        (campaign, assets): (&Campaign, &Assets),
-        (image, gpus, cpuset): (&str, &[String], Option<String>),
-        as_scorer: bool,
-        cache: Cache<'_>,
-    ) -> Result<Self, Failure> {
-        let (relay, private) = start_relay(docker, campaign.workload.concurrency).await?;
-        let spec = &campaign.engine;
-        let mut command = profile::command(spec, as_scorer);
-        let mut mounts = vec![bind(&assets.model, profile::MODEL_PATH, true)];
-        mounts.extend(assets.draft_model.iter().map(|draft| bind(draft, profile::DRAFT_PATH, true)));
-        let script = match cache {
+impl Launcher for Sandbox<'_> {
+    type Engine = SandboxedEngine;
+
+    async fn launch(&self, launch: Launch<'_>) -> Result<SandboxedEngine, Failure> {
+        let (relay, private) = start_relay(&self.docker, launch.campaign.workload.concurrency).await?;
+        match self.start_engine(&launch, &relay).await {
+            Ok(engine) => Ok(SandboxedEngine { docker: self.docker.clone(), relay, engine, private }),
+            Err(failure) => self.docker.remove_containers_but(|_| true).await.and(Err(failure)),
+        }
+    }
+}
+
+impl Sandbox<'_> {
+    async fn start_engine(&self, launch: &Launch<'_>, relay: &Container) -> Result<Container, Failure> {
+        let mut engine = Container::create(&self.docker, self.container(launch, relay)).await?;
+        let Err(refusal) = engine.start().await else { return Ok(engine) };
+        if !launch.gpus.is_empty() {
+            let base_image = &launch.campaign.engine.base_image;
+            gpu_access::check_image(&self.docker, self.settings, base_image, launch.gpus).await?;
+        }
+        // An install step can wreck an image so that it cannot even be entered. Whose fault that is, the baseline's
+        // start will tell.
+        Err(Failure::new(Reason::EngineKilled, refusal.detail))
+    }
+
+    fn container(&self, launch: &Launch<'_>, relay: &Container) -> ContainerCreateBody {
+        let engine = &launch.campaign.engine;
+        let mut mounts = vec![bind(&launch.assets.model, profile::MODEL_PATH, true)];
+        mounts.extend(launch.assets.draft_model.iter().map(|draft| bind(draft, profile::DRAFT_PATH, true)));
+        let script = match launch.cache {
             Cache::Empty => "exec \"$@\"".to_owned(),
             Cache::CopyOf(archive) => {
                 mounts.push(bind(archive, CACHE_ARCHIVE, true));
@@ -57,44 +73,51 @@ impl EngineSandbox {
                 format!("tar -xf {CACHE_ARCHIVE} -C / 2>/dev/null; exec \"$@\"")
             }
         };
-        command.splice(..0, ["sh".into(), "-c".into(), script, "sh".into()]);
+        // A shell runs the command, so one that a patch broke is an exit, not a fault of the host.
+        let mut command = vec!["sh".into(), "-c".into(), script, "sh".into()];
+        command.extend(profile::command(engine, Serving::IN_A_SANDBOX, launch.as_scorer));
 
         let host = HostConfig {
             network_mode: Some(format!("container:{}", relay.id)),
-            // Docker's init runs the command, so one that a patch broke is an exit, not a fault of the host.
-            init: Some(true),
-            tmpfs: Some(scratch_folders(spec)),
+            init: Some(!profile::kills_itself(engine.kind)),
+            tmpfs: Some(scratch_folders(engine)),
             mounts: Some(mounts),
-            cpuset_cpus: cpuset,
-            device_requests: (!gpus.is_empty()).then(|| vec![device_request(gpus)]),
-            ..confined(spec, settings)
+            cpuset_cpus: launch.placement.cores.clone(),
+            cpuset_mems: launch.placement.memory_nodes.clone(),
+            device_requests: (!launch.gpus.is_empty()).then(|| vec![device_request(launch.gpus)]),
+            ..confined(engine, self.settings)
         };
-        let body = ContainerCreateBody {
-            image: Some(image.into()),
+        ContainerCreateBody {
+            image: Some(launch.image.into()),
             entrypoint: Some(command),
-            env: Some(profile::environment(spec)),
-            user: Some(spec.user.clone()),
+            env: Some(assignments(&profile::primed_environment(engine))),
+            user: Some(engine.user.clone()),
             working_dir: Some("/tmp".into()),
             healthcheck: Some(HealthConfig { test: Some(vec!["NONE".into()]), ..Default::default() }),
             host_config: Some(host),
             ..Default::default()
-        };
-        match start_engine(docker, body).await {
-            Ok(engine) => Ok(Self { docker: docker.clone(), relay, engine, private }),
-            Err(failure) => docker.remove_containers_but(|_| true).await.and(Err(failure)),
         }
     }
+}
 
-    pub fn socket(&self) -> PathBuf {
-        socket_in(&self.private)
+impl RunningEngine for SandboxedEngine {
+    fn client<'a>(&self, campaign: &'a Campaign) -> Result<EngineClient<'a>, Failure> {
+        EngineClient::new(&self.private.path().join("relay/socket"), campaign)
     }
 
-    pub async fn check_relay(&self) -> Result<(), Failure> {
-        self.relay.ended().await?.map_or(Ok(()), |exit| Err(Failure::host(format!("the relay stopped with {exit}"))))
+    async fn exit(&self) -> Result<Exit, Failure> {
+        self.engine.exit().await
     }
 
-    /// Writes the running engine's cache paths to `archive`, which the host never opens.
-    pub async fn save_cache(&self, campaign: &Campaign, archive: &Path) -> Result<(), Failure> {
+    async fn ended(&self) -> Result<Option<Exit>, Failure> {
+        if let Some(exit) = self.relay.ended().await? {
+            return Err(Failure::host(format!("the relay stopped with {exit}")));
+        }
+        self.engine.ended().await
+    }
+
+    /// The host never opens the archive.
+    async fn save_cache(&self, campaign: &Campaign, archive: &Path) -> Result<(), Failure> {
         let doing = "save an engine's cache";
         let paths = &campaign.engine.cache_paths;
         let command = [&["tar", "-cf", "-"].map(String::from), &paths[..]].concat();
@@ -133,28 +156,10 @@ impl EngineSandbox {
         }
     }
 
-    /// Returns the engine's output.
-    pub async fn remove(self) -> Result<Vec<u8>, Failure> {
+    async fn remove(self) -> Result<Vec<u8>, Failure> {
         let log = self.engine.remove().await?;
         self.relay.remove().await.map(|_| log)
     }
-}
-
-/// What `docker run --gpus` sends.
-fn device_request(uuids: &[String]) -> DeviceRequest {
-    DeviceRequest { device_ids: Some(uuids.into()), capabilities: Some(vec![vec!["gpu".into()]]), ..Default::default() }
-}
-
-fn socket_in(private: &TempDir) -> PathBuf {
-    private.path().join("relay/socket")
-}
-
-async fn start_engine(docker: &Docker, body: ContainerCreateBody) -> Result<Container, Failure> {
-    let mut engine = Container::create(docker, body).await?;
-    // An install step can wreck an image so that it cannot even be entered. Whose fault that is, the baseline's
-    // start will tell.
-    engine.start().await.map_err(|failure| Failure::new(Reason::EngineKilled, failure.detail))?;
-    Ok(engine)
 }
 
 async fn start_relay(docker: &Docker, connections: u32) -> Result<(Container, TempDir), Failure> {
@@ -168,7 +173,7 @@ async fn start_relay(docker: &Docker, connections: u32) -> Result<(Container, Te
     std::fs::set_permissions(&shared, PermissionsExt::from_mode(0o777)).or_host_fault(doing)?;
 
     // Two for each connection, and as many for those that are closing. Some Dockers allow only 1024 unasked.
-    let files = Some(1024 + 4 * i64::from(connections));
+    let files = 1024 + 4 * i64::from(connections);
     let body = ContainerCreateBody {
         image: Some(docker.relay_image().await?),
         entrypoint: Some(vec!["/relay".into(), "/shared/socket".into(), profile::PORT.to_string()]),
@@ -177,7 +182,7 @@ async fn start_relay(docker: &Docker, connections: u32) -> Result<(Container, Te
         user: Some("65533:65533".into()),
         host_config: Some(HostConfig {
             mounts: Some(vec![bind(&shared, "/shared", false)]),
-            ulimits: Some(vec![ResourcesUlimits { name: Some("nofile".into()), soft: files, hard: files }]),
+            ulimits: Some(vec![ulimit("nofile", files)]),
             pids_limit: None,
             ..locked_down()
         }),

@@ -1,6 +1,6 @@
 //! What every container is denied, and the limits of one that runs a patch.
 
-use std::collections::HashMap;
+use std::collections::{BTreeMap, HashMap};
 use std::path::Path;
 
 use bollard::models::{HostConfig, Mount, MountType, ResourcesUlimits};
@@ -24,16 +24,27 @@ pub(crate) fn locked_down() -> HostConfig {
 }
 
 pub(crate) fn confined(engine: &Engine, settings: &DockerSettings) -> HostConfig {
+    // The host's own handler would write a core dump, outside every limit.
+    let mut ulimits = vec![ulimit("core", 0)];
+    ulimits.extend(engine.locked_memory_mib.map(|limit| ulimit("memlock", mebibytes(limit))));
     HostConfig {
         runtime: settings.runtime.clone(),
         memory: Some(mebibytes(engine.memory_mib)),
         memory_swap: Some(mebibytes(engine.memory_mib)),
         shm_size: Some(mebibytes(engine.shared_memory_mib)),
         pids_limit: Some(engine.max_processes.into()),
-        // The host's own handler would write a core dump, outside every limit.
-        ulimits: Some(vec![ResourcesUlimits { name: Some("core".into()), soft: Some(0), hard: Some(0) }]),
+        ulimits: Some(ulimits),
         ..locked_down()
     }
+}
+
+pub(super) fn ulimit(name: &str, limit: i64) -> ResourcesUlimits {
+    ResourcesUlimits { name: Some(name.into()), soft: Some(limit), hard: Some(limit) }
+}
+
+/// Variables, as Docker takes them.
+pub(crate) fn assignments(variables: &BTreeMap<String, String>) -> Vec<String> {
+    variables.iter().map(|(name, value)| format!("{name}={value}")).collect()
 }
 
 /// In memory, and gone with the container.

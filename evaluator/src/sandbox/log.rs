@@ -11,7 +11,7 @@ use crate::OrHostFault;
 const KEPT: usize = 32 << 20;
 
 #[derive(Default)]
-pub(super) struct Log {
+pub(crate) struct Log {
     head: Vec<u8>,
     tail: VecDeque<u8>,
     dropped: u64,

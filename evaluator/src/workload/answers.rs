@@ -3,18 +3,23 @@
 use std::collections::HashSet;
 
 use scrutineer_report::{Failure, Reason};
+use serde::{Deserialize, Serialize};
 
 use super::Prompts;
+use super::vocabulary::VocabularyFormat;
 use crate::load::stream::Reply;
 
 const HELD_BACK_BYTES: usize = 128;
+/// The most text that an engine may write for one control token.
+const CONTROL_TOKEN_BYTES: usize = 128;
 /// At this many places of each stream.
 const PACE_CHECKS: usize = 8;
 /// An answer loops when at least half of its runs of this many tokens have come before.
 const RUN: usize = 4;
 
 /// Why a row is of no use: past its natural end or in a loop, a model's next token is too easy to guess.
-#[derive(Debug, Clone, Copy, PartialEq, Eq)]
+#[derive(Debug, Clone, Copy, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(rename_all = "snake_case")]
 #[non_exhaustive]
 pub enum Flaw {
     Loops,
@@ -24,24 +29,29 @@ pub enum Flaw {
 impl Prompts {
     /// An id outside the vocabulary could kill the scorer, and text that is not the ids' is not an answer.
     pub fn check_output(&self, output: &[u32], text: &str) -> Result<(), Failure> {
-        let invalid = |detail: String| Failure::new(Reason::InvalidStream, detail);
         if let Some(id) = output.iter().find(|id| !self.is_in_vocabulary(**id)) {
             return Err(invalid(format!("token id {id} is not in the vocabulary")));
         }
-        let expected = self.tokenizer.decode(output, true).map_err(|error| invalid(error.to_string()))?;
-        // Engines differ over broken characters, and keep a leading space that decoding alone drops.
-        // SGLang may also send a character twice when a token ends inside the next one.
-        let comparable = |text: &str| {
-            let mut characters = Vec::from_iter(text.replace(char::REPLACEMENT_CHARACTER, "").trim().chars());
-            characters.dedup_by(|one, other| one == other && !one.is_ascii());
-            String::from_iter(characters)
-        };
-        // Where the output stops inside a character, they hold back the whole of the last tokens.
-        let may_be_held_back = if expected.ends_with(char::REPLACEMENT_CHARACTER) { HELD_BACK_BYTES } else { 0 };
-        match comparable(&expected).strip_prefix(&comparable(text)) {
-            Some(missing) if missing.len() <= may_be_held_back => Ok(()),
-            _ => Err(invalid("the text is not that of the token ids".into())),
+
+        let mut stretches = Vec::new();
+        for ids in output.split(|id| self.is_control_token(*id)) {
+            stretches.push(self.tokenizer.decode(ids, true).map_err(|error| invalid(error.to_string()))?);
         }
+        let is_their_text = match stretches.as_slice() {
+            [whole] => is_same_text(whole, text),
+            several => has_each_in_order(several, text),
+        };
+        if is_their_text { Ok(()) } else { Err(invalid("the text is not that of the token ids".into())) }
+    }
+
+    /// Beside a tiktoken vocabulary, the model's code decides how any other token is written: it may be left out,
+    /// set between spaces, or given a name that no file lists.
+    fn is_control_token(&self, id: u32) -> bool {
+        if self.format != VocabularyFormat::Tiktoken {
+            return false;
+        }
+        let added = self.tokenizer.get_added_vocabulary().get_added_tokens_decoder();
+        added.contains_key(&id) || self.tokenizer.id_to_token(id).is_none()
     }
 
     /// A model's table may be padded past its tokenizer's last token, or end before it.
@@ -73,4 +83,47 @@ impl Prompts {
             (runs.len() > RUN && runs.clone().collect::<HashSet<_>>().len() * 2 <= runs.len()).then_some(Flaw::Loops)
         }
     }
+}
+
+fn invalid(detail: String) -> Failure {
+    Failure::new(Reason::InvalidStream, detail)
+}
+
+/// Engines differ over broken characters, and keep a leading space that decoding alone drops.
+/// SGLang may also send a character twice when a token ends inside the next one.
+fn comparable(text: &str) -> String {
+    let mut characters = Vec::from_iter(text.replace(char::REPLACEMENT_CHARACTER, "").trim().chars());
+    characters.dedup_by(|one, other| one == other && !one.is_ascii());
+    String::from_iter(characters)
+}
+
+/// Where the output stops inside a character, engines hold back the whole of the last tokens.
+fn may_be_held_back(expected: &str) -> usize {
+    if expected.ends_with(char::REPLACEMENT_CHARACTER) { HELD_BACK_BYTES } else { 0 }
+}
+
+fn is_same_text(expected: &str, text: &str) -> bool {
+    let whole = comparable(expected);
+    let sent = comparable(text);
+    whole.strip_prefix(sent.as_str()).is_some_and(|missing| missing.len() <= may_be_held_back(expected))
+}
+
+/// Whether `text` is the stretches between control tokens, with no more besides than those tokens could be.
+fn has_each_in_order(stretches: &[String], text: &str) -> bool {
+    let sent = comparable(text);
+    let mut rest = sent.as_str();
+    let mut longest = stretches.len().saturating_sub(1) * CONTROL_TOKEN_BYTES;
+    for stretch in stretches {
+        let whole = comparable(stretch);
+        longest += whole.len();
+
+        let due_bytes = whole.len().saturating_sub(may_be_held_back(stretch));
+        let due = &whole[..whole.floor_char_boundary(due_bytes)];
+        let Some(start) = rest.find(due) else { return false };
+
+        // The next stretch may open with the same wide character, and `comparable` keeps one of the two.
+        let shared_bytes = due.chars().next_back().filter(|last| !last.is_ascii()).map_or(0, char::len_utf8);
+        rest = &rest[start + due.len() - shared_bytes..];
+    }
+    sent.len() <= longest
 }

@@ -1,11 +1,12 @@
-//! Applies a model's own chat template, as the engines do for a chat request.
+//! Applies the manifest's chat template or the model's own, as the engines do for a chat request.
 
 use std::path::Path;
 
 use minijinja::syntax::SyntaxConfig;
 use minijinja::value::Serde;
 use minijinja::{Environment, Error, ErrorKind};
-use serde_json::{Value, json};
+use scrutineer_config::Workload;
+use serde_json::{Map, Value, json};
 
 use super::pool::Message;
 
@@ -15,21 +16,17 @@ const FUEL: u64 = 10_000_000;
 
 pub(super) struct ChatTemplate {
     environment: Environment<'static>,
-    special_tokens: Value,
+    /// The model's special tokens, and the manifest's arguments.
+    variables: Value,
 }
 
 impl ChatTemplate {
-    pub fn of(model: &Path) -> Result<Self, String> {
+    pub fn of(workload: &Workload, model: &Path) -> Result<Self, String> {
         let config = super::model_json(model, "tokenizer_config.json");
-        let listed = &config["chat_template"];
-        let named = listed.as_array().and_then(|all| all.iter().find(|entry| entry["name"] == "default"));
-        let listed = named.map_or(listed, |entry| &entry["template"]).as_str().map(str::to_owned);
-        let source = std::fs::read_to_string(model.join("chat_template.jinja")).ok().or(listed);
-        let source =
-            source.ok_or("the model has no chat template; write its tokens into `workload.template` instead")?;
+        let source = workload.chat_template.clone().or_else(|| own_template(model, &config));
+        let source = source.ok_or("the model has no Jinja chat template; write one in `workload.chat_template`")?;
 
-        let (mut environment, unusable) =
-            (Environment::new(), |error| format!("the chat template is unusable: {error}"));
+        let mut environment = Environment::new();
         environment
             .set_syntax(SyntaxConfig::builder().trim_blocks(true).lstrip_blocks(true).build().map_err(unusable)?);
         environment.set_unknown_method_callback(minijinja_contrib::pycompat::unknown_method_callback);
@@ -43,18 +40,41 @@ impl ChatTemplate {
         let marks = crate::pattern(r"\{%(-?)\s*(?:end)?generation\s*(-?)%\}");
         environment.add_template_owned(NAME, marks.replace_all(&source, "{#$1 $2#}").into_owned()).map_err(unusable)?;
 
-        let tokens = config.as_object().into_iter().flatten().filter(|(key, _)| key.ends_with("_token"));
-        let text = |token: &Value| Some(token.as_str().or(token["content"].as_str())?.to_owned());
-        Ok(Self {
-            environment,
-            special_tokens: tokens.filter_map(|(key, it)| Some((key.clone(), text(it)?))).collect(),
-        })
+        // As in the transformers library, an argument replaces a special token of its name.
+        let mut variables = special_tokens(&config);
+        variables.extend(workload.template_args.clone());
+        Ok(Self { environment, variables: Value::Object(variables) })
     }
 
     pub fn apply(&self, messages: &[Message]) -> Result<String, String> {
-        let mut context = self.special_tokens.clone();
-        (context["messages"], context["add_generation_prompt"]) = (json!(messages), true.into());
+        let mut context = self.variables.clone();
+        context["messages"] = json!(messages);
+        context["add_generation_prompt"] = true.into();
+
         let rendered = self.environment.get_template(NAME).and_then(|template| template.render(Serde(&context)));
         rendered.map_err(|error| format!("the chat template refuses it: {error}"))
     }
+}
+
+fn own_template(model: &Path, config: &Value) -> Option<String> {
+    if let Ok(source) = std::fs::read_to_string(model.join("chat_template.jinja")) {
+        return Some(source);
+    }
+    let listed = &config["chat_template"];
+    let named = listed.as_array().and_then(|all| all.iter().find(|entry| entry["name"] == "default"));
+    named.map_or(listed, |entry| &entry["template"]).as_str().map(str::to_owned)
+}
+
+fn special_tokens(config: &Value) -> Map<String, Value> {
+    let mut tokens = Map::new();
+    for (key, token) in config.as_object().into_iter().flatten().filter(|(key, _)| key.ends_with("_token")) {
+        if let Some(text) = token.as_str().or(token["content"].as_str()) {
+            tokens.insert(key.clone(), Value::from(text));
+        }
+    }
+    tokens
+}
+
+fn unusable(error: Error) -> String {
+    format!("the chat template is unusable: {error}")
 }

@@ -4,13 +4,17 @@ mod answers;
 mod chat;
 mod compose;
 mod pool;
+mod split_pattern;
 #[cfg(test)]
 mod tests;
+mod tiktoken;
+mod vocabulary;
 
+use std::ops::Range;
 use std::path::Path;
 use std::time::Duration;
 
-use scrutineer_config::{Campaign, Digest, Workload};
+use scrutineer_config::{Campaign, Digest, Model, Workload};
 use scrutineer_report::{Failure, Job};
 use serde_json::Value;
 use tokenizers::Tokenizer;
@@ -21,6 +25,7 @@ pub use answers::Flaw;
 use chat::ChatTemplate;
 use compose::Recipe;
 use pool::Row;
+use vocabulary::VocabularyFormat;
 
 #[derive(Debug, Default, PartialEq)]
 pub(crate) struct PromptBatch {
@@ -82,26 +87,27 @@ pub(crate) struct Prompts {
     public: Rows,
     held_out: Option<Rows>,
     tokenizer: Tokenizer,
+    format: VocabularyFormat,
     chat: Option<ChatTemplate>,
     end_tokens: Vec<u32>,
-    /// The model's own size, where it gives one.
+    /// How many ids there are, where that is known.
     vocabulary: Option<u64>,
 }
 
 impl Prompts {
-    pub fn new(workload: Workload, public: Rows, held_out: Option<Rows>, model: &Path) -> Result<Self, Failure> {
-        let path = model.join("tokenizer.json");
-        let unreadable = |error| Failure::host(format!("cannot read {}: {error}", path.display()));
-        let mut tokenizer = Tokenizer::from_file(&path).map_err(unreadable)?;
-        tokenizer.with_padding(None).with_truncation(None).map_err(unreadable)?;
-        let chat = workload.chat.then(|| ChatTemplate::of(model)).transpose().map_err(Failure::host)?;
-        let ends =
-            ["generation_config.json", "config.json"].map(|name| model_json(model, name)["eos_token_id"].clone());
-        let ends = ends.iter().flat_map(|ids| ids.as_array().map_or(std::slice::from_ref(ids), Vec::as_slice));
-        let end_tokens = ends.filter_map(|id| id.as_u64()?.try_into().ok()).collect();
-        let config = model_json(model, "config.json");
-        let vocabulary = config["text_config"]["vocab_size"].as_u64().or(config["vocab_size"].as_u64());
-        Ok(Self { workload, public, held_out, tokenizer, chat, end_tokens, vocabulary })
+    /// `folder` holds the model's files, and need not hold its weights.
+    pub fn new(
+        workload: Workload,
+        public: Rows,
+        held_out: Option<Rows>,
+        model: &Model,
+        folder: &Path,
+    ) -> Result<Self, Failure> {
+        let (tokenizer, format) = vocabulary::load(model, folder).map_err(Failure::host)?;
+        let chat = workload.chat.then(|| ChatTemplate::of(&workload, folder)).transpose().map_err(Failure::host)?;
+        let end_tokens = end_tokens(folder);
+        let vocabulary = vocabulary_size(folder, &tokenizer, format);
+        Ok(Self { workload, public, held_out, tokenizer, format, chat, end_tokens, vocabulary })
     }
 
     fn rows(&self, pool: Pool) -> &[Row] {
@@ -142,14 +148,23 @@ impl Prompts {
         Ok(PromptBatch { prompts: prompts.collect::<Result<_, _>>()?, schedule: schedule.unwrap_or_default() })
     }
 
-    /// Up to `most` of a pool's rows by their numbers, each as a prompt no longer than a timed one could be.
-    pub fn one_for_each_row(&self, pool: Pool, seed: Digest, most: usize) -> Result<Vec<(u32, Vec<u32>)>, Failure> {
+    pub fn count_rows(&self, pool: Pool) -> usize {
+        self.rows(pool).len()
+    }
+
+    /// The rows at these places of a shuffle, by their numbers, each as a prompt no longer than a timed one could be.
+    pub fn one_for_each_row(
+        &self,
+        pool: Pool,
+        seed: Digest,
+        places: Range<usize>,
+    ) -> impl Iterator<Item = Result<(u32, Vec<u32>), Failure>> {
         let input_tokens = self.workload.tiers.iter().map(|tier| tier.input_tokens).min();
-        let prompt = |(number, row): (usize, &Row)| {
+        let chosen = self.shuffled(pool, seed).into_iter().enumerate().take(places.end).skip(places.start);
+        chosen.map(move |(number, row)| {
             let recipe = Recipe { rows: self.rows(pool), row, seed, number, input_tokens, shared_prefix: "" };
             Ok((row.number, self.compose(&recipe).map_err(cannot_draw)?))
-        };
-        self.shuffled(pool, seed).into_iter().take(most).enumerate().map(prompt).collect()
+        })
     }
 }
 
@@ -157,7 +172,25 @@ fn cannot_draw(problem: String) -> Failure {
     Failure::host(format!("cannot make a prompt from the pool: {problem}"))
 }
 
+fn end_tokens(folder: &Path) -> Vec<u32> {
+    let ends = ["generation_config.json", "config.json"].map(|name| model_json(folder, name)["eos_token_id"].clone());
+    let ends = ends.iter().flat_map(|ids| ids.as_array().map_or(std::slice::from_ref(ids), Vec::as_slice));
+    ends.filter_map(|id| id.as_u64()?.try_into().ok()).collect()
+}
+
+fn vocabulary_size(folder: &Path, tokenizer: &Tokenizer, format: VocabularyFormat) -> Option<u64> {
+    let config = model_json(folder, "config.json");
+    let stated = config["text_config"]["vocab_size"].as_u64().or(config["vocab_size"].as_u64());
+    if stated.is_some() || format == VocabularyFormat::TokenizerJson {
+        return stated;
+    }
+    // The ids between added tokens are reserved ones, which only the model's code names.
+    let highest = tokenizer.get_vocab(true).into_values().max()?;
+    Some(u64::from(highest) + 1)
+}
+
 /// Null where the model has no such file.
 fn model_json(model: &Path, name: &str) -> Value {
-    std::fs::read(model.join(name)).ok().and_then(|bytes| serde_json::from_slice(&bytes).ok()).unwrap_or_default()
+    let text = vocabulary::read_text(&model.join(name)).unwrap_or_default();
+    serde_json::from_str(&text).unwrap_or_default()
 }

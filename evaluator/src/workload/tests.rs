@@ -1,3 +1,5 @@
+mod models;
+
 use std::collections::HashSet;
 use std::path::PathBuf;
 
@@ -32,8 +34,8 @@ fn pool(rows: usize) -> String {
 
 fn prompts(changes: Value, pool: &str) -> Prompts {
     let campaign = campaign(1, changes);
-    let mut prompts =
-        Prompts::new(campaign.workload.clone(), rows(&campaign, pool).unwrap(), None, &folder(MODEL)).unwrap();
+    let public = rows(&campaign, pool).unwrap();
+    let mut prompts = Prompts::new(campaign.workload.clone(), public, None, &campaign.model, &folder(MODEL)).unwrap();
     prompts.tokenizer.add_tokens(&[tokenizers::AddedToken::from("\n", false)]);
     prompts
 }
@@ -50,6 +52,17 @@ fn no_prompt_comes_twice_even_when_the_pool_wraps() {
     let prompts = prompts(json!({}), &pool(3));
     let all = [("one", 0), ("one", 1), ("one", 2), ("two", 0)].map(|(seed, set)| texts(&prompts, seed, set));
     assert_eq!(HashSet::<_>::from_iter(all.concat()).len(), 12);
+}
+
+#[test]
+fn a_rows_prompt_is_the_same_in_any_range_of_places() {
+    let prompts = prompts(json!({}), &pool(5));
+    let seed = Digest::of("seed");
+    let all = Vec::from_iter(prompts.one_for_each_row(Pool::Public, seed, 0..9).map(Result::unwrap));
+    let some = Vec::from_iter(prompts.one_for_each_row(Pool::Public, seed, 2..4).map(Result::unwrap));
+
+    assert_eq!(all.iter().map(|(row, _)| *row).collect::<HashSet<u32>>().len(), 5);
+    assert_eq!(some, all[2..4].to_vec());
 }
 
 /// Validators must agree on these, so no release and no machine may change them.
@@ -109,8 +122,8 @@ fn confirmations_draw_from_the_held_out_pool_and_dropped_rows_are_never_drawn() 
     let held_out = json!({"pool": "private", "pool_hash": Digest::of("private"), "dropped_rows": [0]});
     let campaign = campaign(1, json!({"held_out": held_out, "dropped_rows": [1]}));
     let private = Rows::read(&campaign, Pool::HeldOut, pool(4).replace("row", "own").into()).unwrap().0;
-    let prompts =
-        Prompts::new(campaign.workload.clone(), rows(&campaign, pool(4)).unwrap(), Some(private), &folder(MODEL));
+    let public = rows(&campaign, pool(4)).unwrap();
+    let prompts = Prompts::new(campaign.workload.clone(), public, Some(private), &campaign.model, &folder(MODEL));
     let drawn = |set| {
         HashSet::from_iter(texts(prompts.as_ref().unwrap(), "seed", set).iter().map(|text| text[9..14].to_owned()))
     };

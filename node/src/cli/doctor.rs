@@ -1,4 +1,4 @@
-//! `scrutineer doctor`: checks what a node needs, and says how to mend what fails. It changes nothing.
+//! `scrutineer doctor`: checks what a node needs, and says how to mend what fails.
 
 use std::path::Path;
 
@@ -96,6 +96,7 @@ pub(super) async fn doctor(config: &Path) -> Result<Output, CommandError> {
 async fn engine_checks(file: &NodeFile, campaigns: Option<&[Campaign]>, hotkey: Option<Hotkey>) -> Vec<Check> {
     let evaluator = Evaluator::new(file.into());
     let docker = evaluator.docker_version().await.map_err(|failure| failure.detail);
+    let has_docker = docker.is_ok();
     let mut checks = vec![
         check("docker", docker, "Install and start Docker, and let this user reach it; or mend `docker.host`."),
         check("git", git_version().await, "Install git."),
@@ -107,7 +108,14 @@ async fn engine_checks(file: &NodeFile, campaigns: Option<&[Campaign]>, hotkey: 
         }
     } else if let Some(campaigns) = campaigns {
         let mend = "Install the NVIDIA driver, or take the campaign off the list if this host lacks its GPUs.";
-        checks.push(check("gpus", slots(&evaluator, file, campaigns).await, mend));
+        let slots = slots(&evaluator, file, campaigns).await;
+        let can_probe = has_docker && slots.is_ok();
+        checks.push(check("gpus", slots, mend));
+        if let Some(campaign) = campaigns.iter().find(|campaign| can_probe && campaign.hardware.gpu_count > 0) {
+            let started = evaluator.check_gpu_access(campaign).await.map_err(|failure| failure.detail);
+            let mend = "Install the NVIDIA Container Toolkit, and restart Docker.";
+            checks.push(check("toolkit", started.map(|()| "a container starts with a GPU".into()), mend));
+        }
     }
     if let Some(campaigns) = campaigns {
         let mend = "Send the campaign's owner what `scrutineer identity` prints, or restore `sealing_key_file`.";

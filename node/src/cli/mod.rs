@@ -9,6 +9,7 @@ mod diagnose;
 mod doctor;
 mod evaluate;
 pub(crate) mod evidence;
+mod gpus;
 pub(crate) mod hint;
 mod init;
 mod inspect;
@@ -86,6 +87,8 @@ enum Command {
         #[arg(long, value_name = "FILE")]
         config: PathBuf,
     },
+    /// List the host's GPUs, and say of each whether an engine could have it now
+    Gpus,
     /// Show health, the queue, leaders, submissions and the last weights; it works beside a running node
     Status {
         /// The node file
@@ -104,12 +107,12 @@ enum Command {
     /// Make a git checkout of a campaign's baseline, and show its terms
     Checkout(miner::checkout::Arguments),
     /// Try a patch with the validator's own code: gates, build, verification and timing
-    Check(miner::check::Arguments),
+    Check(Box<miner::check::Arguments>),
     /// Check a patch, upload it, pay the fee and commit. After an interruption, run it again: it never pays twice
     Submit(Box<miner::submit::Arguments>),
     /// Follow a submission to its verdict
     Watch(miner::watch::Arguments),
-    /// Run the whole job on a dev chain, with real vLLM on the CPU
+    /// Run the whole job on a dev chain, with real vLLM or SGLang on the CPU
     Demo(crate::demo::Arguments),
     /// Run a dev chain with netuid 1: //Alice owns and validates; //Bob, //Charlie, //Dave and //Eve mine
     Devnet(devnet::Arguments),
@@ -213,6 +216,7 @@ async fn dispatch(command: Command, json: bool) -> Result<Option<Output>, Comman
         Command::Serve { config, listen } => return commands::serve(&config, listen, json).await.map(|()| None),
         Command::Evaluate(arguments) => evaluate::evaluate(&arguments).await?,
         Command::Doctor { config } => doctor::doctor(&config).await?,
+        Command::Gpus => gpus::gpus().await?,
         Command::Status { config, check } => status::status(&config, check)?,
         Command::Demo(arguments) => return crate::demo::run(arguments, json).await,
         Command::Devnet(arguments) => return devnet::devnet(arguments, json).await.map(|()| None),

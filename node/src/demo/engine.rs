@@ -1,4 +1,4 @@
-//! Makes the demo's base image on this machine, once: Debian, Python and a CPU build of vLLM.
+//! Makes the demo's base image on this machine, once: Debian, Python, a CPU build of vLLM and, if asked, SGLang.
 
 use std::process::Stdio;
 
@@ -6,9 +6,13 @@ use anyhow::Context;
 use scrutineer_config::Digest;
 use tokio::process::Command;
 
+use super::Engine;
+
 const PYTHON_IMAGE_SCRIPT: &str = include_str!("../../demo/python-image.sh");
 const VLLM_IMAGE_SCRIPT: &str = include_str!("../../demo/vllm-image.sh");
-const REQUIREMENTS: &str = include_str!("../../demo/requirements.txt");
+const VLLM_REQUIREMENTS: &str = include_str!("../../demo/requirements.txt");
+const SGLANG_IMAGE_SCRIPT: &str = include_str!("../../demo/sglang-image.sh");
+const SGLANG_REQUIREMENTS: &str = include_str!("../../demo/sglang-requirements.txt");
 
 /// The address of the daemon that the `docker` command uses, which may come from a context.
 pub(super) async fn docker_host() -> anyhow::Result<String> {
@@ -21,19 +25,33 @@ pub(super) async fn docker_host() -> anyhow::Result<String> {
 }
 
 /// The image's id. Tags hold a hash of the recipe, so a changed recipe makes a new image.
-pub(super) async fn base_image() -> anyhow::Result<String> {
-    let tag = |name: &str, recipe: &[&str]| format!("{name}:{:.12}", Digest::of(recipe.concat()).hex());
-    let python = tag("scrutineer-python", &[PYTHON_IMAGE_SCRIPT]);
-    let vllm = tag("scrutineer-demo-vllm", &[PYTHON_IMAGE_SCRIPT, VLLM_IMAGE_SCRIPT, REQUIREMENTS]);
-    if let Some(id) = image_id(&vllm).await {
-        return Ok(id);
+pub(super) async fn base_image(engine: Engine) -> anyhow::Result<String> {
+    let recipe = [PYTHON_IMAGE_SCRIPT, VLLM_IMAGE_SCRIPT, VLLM_REQUIREMENTS, SGLANG_IMAGE_SCRIPT, SGLANG_REQUIREMENTS];
+    let python = tag("scrutineer-python", &recipe[..1]);
+    let vllm = tag("scrutineer-demo-vllm", &recipe[..3]);
+    let sglang = tag("scrutineer-demo-sglang", &recipe);
+
+    if image_id(&vllm).await.is_none() {
+        tracing::info!("making vLLM's image; this happens once, downloads 3 GB and takes about five minutes");
+        run_script(PYTHON_IMAGE_SCRIPT, &[&python]).await?;
+        install(VLLM_IMAGE_SCRIPT, &python, VLLM_REQUIREMENTS, &vllm).await?;
     }
-    tracing::info!("making the engine's image; this happens once, downloads 3 GB and takes about five minutes");
-    let requirements = tempfile::NamedTempFile::new()?;
-    std::fs::write(&requirements, REQUIREMENTS)?;
-    run_script(PYTHON_IMAGE_SCRIPT, &[&python]).await?;
-    run_script(VLLM_IMAGE_SCRIPT, &[&python, &requirements.path().to_string_lossy(), &vllm]).await?;
-    image_id(&vllm).await.context("the engine's image was not made")
+    if engine == Engine::Sglang && image_id(&sglang).await.is_none() {
+        tracing::info!("adding SGLang to that image, whose torch it shares; this happens once");
+        install(SGLANG_IMAGE_SCRIPT, &vllm, SGLANG_REQUIREMENTS, &sglang).await?;
+    }
+    let wanted = if engine == Engine::Sglang { sglang } else { vllm };
+    image_id(&wanted).await.context("the engine's image was not made")
+}
+
+fn tag(name: &str, recipe: &[&str]) -> String {
+    format!("{name}:{:.12}", Digest::of(recipe.concat()).hex())
+}
+
+async fn install(script: &str, over: &str, requirements: &str, tag: &str) -> anyhow::Result<()> {
+    let file = tempfile::NamedTempFile::new()?;
+    std::fs::write(&file, requirements)?;
+    run_script(script, &[over, &file.path().to_string_lossy(), tag]).await
 }
 
 async fn image_id(tag: &str) -> Option<String> {

@@ -7,10 +7,12 @@ use scrutineer_chain::Keypair;
 use scrutineer_config::NodeFile;
 use toml_edit::{Array, DocumentMut, Item};
 
+use super::Engine;
 use crate::cli::CommandError;
 use crate::ledger::{Ledger, LedgerError};
 
-const CAMPAIGN: &str = include_str!("../../../examples/cpu-demo/campaign.toml");
+const VLLM_CAMPAIGN: &str = include_str!("../../../examples/cpu-demo/campaign.toml");
+const SGLANG_CAMPAIGN: &str = include_str!("../../../examples/cpu-demo/campaign-sglang.toml");
 const NODE: &str = include_str!("../../../examples/cpu-demo/node.toml");
 const PROMPTS: &str = include_str!("../../../examples/cpu-demo/prompts.jsonl");
 
@@ -43,6 +45,7 @@ pub(super) fn clear(dir: &Path) -> Result<(), CommandError> {
 }
 
 pub(super) struct Blanks {
+    pub engine: Engine,
     pub cache: PathBuf,
     pub docker_host: String,
     pub base_image: String,
@@ -51,7 +54,10 @@ pub(super) struct Blanks {
 }
 
 pub(super) fn write(dir: &Path, blanks: &Blanks, validator: &Keypair) -> anyhow::Result<NodeFile> {
-    let mut campaign: DocumentMut = CAMPAIGN.parse()?;
+    let mut campaign: DocumentMut = match blanks.engine {
+        Engine::Vllm => VLLM_CAMPAIGN.parse()?,
+        Engine::Sglang => SGLANG_CAMPAIGN.parse()?,
+    };
     campaign["engine"]["base_image"] = (&blanks.base_image).into();
     campaign["intake"]["url_prefixes"] = Item::from(Array::from_iter([&blanks.store]));
     let mut node: DocumentMut = NODE.parse()?;

@@ -5,6 +5,8 @@ use scrutineer_chain::{Client, Commitment, Keypair, WalletError};
 use scrutineer_config::{BlockNumber, Campaign, PatchHash, Position};
 use scrutineer_devnet::NEURONS;
 
+use super::Engine;
+
 const LATE_BY_BLOCKS: u64 = 15;
 
 pub(super) struct Miner {
@@ -14,32 +16,29 @@ pub(super) struct Miner {
     pays_first: bool,
 }
 
-pub(super) const MINERS: [Miner; 4] = [
-    Miner {
-        name: "fast",
-        uri: NEURONS[1],
-        patch: include_bytes!("../../demo/patches/fast-ngram.diff"),
-        pays_first: true,
-    },
-    Miner {
-        name: "wrong",
-        uri: NEURONS[2],
-        patch: include_bytes!("../../demo/patches/wrong-skip-layer.diff"),
-        pays_first: true,
-    },
-    Miner {
-        name: "crash",
-        uri: NEURONS[3],
-        patch: include_bytes!("../../demo/patches/crash-forward.diff"),
-        pays_first: true,
-    },
-    Miner {
-        name: "late",
-        uri: NEURONS[4],
-        patch: include_bytes!("../../demo/patches/slow-sleep.diff"),
-        pays_first: false,
-    },
-];
+/// In the order in which they submit.
+pub(super) fn miners(engine: Engine) -> [Miner; 4] {
+    let [fast, wrong, crash, slow]: [&[u8]; 4] = match engine {
+        Engine::Vllm => [
+            include_bytes!("../../demo/patches/fast-ngram.diff"),
+            include_bytes!("../../demo/patches/wrong-skip-layer.diff"),
+            include_bytes!("../../demo/patches/crash-forward.diff"),
+            include_bytes!("../../demo/patches/slow-sleep.diff"),
+        ],
+        Engine::Sglang => [
+            include_bytes!("../../demo/patches/sglang/fast-attention.diff"),
+            include_bytes!("../../demo/patches/sglang/wrong-skip-layer.diff"),
+            include_bytes!("../../demo/patches/sglang/crash-forward.diff"),
+            include_bytes!("../../demo/patches/sglang/slow-sleep.diff"),
+        ],
+    };
+    [
+        Miner { name: "fast", uri: NEURONS[1], patch: fast, pays_first: true },
+        Miner { name: "wrong", uri: NEURONS[2], patch: wrong, pays_first: true },
+        Miner { name: "crash", uri: NEURONS[3], patch: crash, pays_first: true },
+        Miner { name: "late", uri: NEURONS[4], patch: slow, pays_first: false },
+    ]
+}
 
 impl Miner {
     pub fn hotkey(&self) -> Result<Keypair, WalletError> {
@@ -83,17 +82,22 @@ impl Miner {
     }
 }
 
-pub(super) async fn submit_all(client: &Client, campaign: &Campaign, store: &str) -> anyhow::Result<()> {
-    for miner in &MINERS {
+pub(super) async fn submit_all(
+    miners: &[Miner],
+    client: &Client,
+    campaign: &Campaign,
+    store: &str,
+) -> anyhow::Result<()> {
+    for miner in miners {
         miner.submit(client, campaign, store).await?;
     }
     Ok(())
 }
 
 /// Serves until the process ends. Returns the URL prefix.
-pub(super) async fn serve_patches() -> anyhow::Result<String> {
+pub(super) async fn serve_patches(miners: &[Miner]) -> anyhow::Result<String> {
     let mut routes = axum::Router::new();
-    for miner in &MINERS {
+    for miner in miners {
         let patch = miner.patch;
         routes = routes.route(&format!("/patches/{}", miner.path()?), axum::routing::get(async move || patch));
     }

@@ -23,14 +23,23 @@ use crate::ledger::{Ledger, WeightStatus};
 use crate::lifecycle::Submission;
 use crate::server::{Origin, Server};
 use crate::views::submission_json;
-use miners::MINERS;
+use miners::Miner;
 
 const BLOCK_MS: u64 = 1000;
 /// Several times what it should take. The daemon itself would retry a broken host for ever.
 const PATIENCE: Duration = Duration::from_secs(3600);
 
+#[derive(Clone, Copy, PartialEq, Eq, clap::ValueEnum)]
+enum Engine {
+    Vllm,
+    Sglang,
+}
+
 #[derive(clap::Args)]
 pub(crate) struct Arguments {
+    /// The engine that the miners patch
+    #[arg(long, default_value = "vllm")]
+    engine: Engine,
     /// Where to leave the node file, the campaign and the ledger [default: in the user's cache folder]
     #[arg(long)]
     dir: Option<PathBuf>,
@@ -40,29 +49,38 @@ pub(crate) struct Arguments {
     /// Keep the node running and serving at the end, until it is interrupted
     #[arg(long)]
     serve: bool,
+    /// Make the image and write the campaign, but run nothing
+    #[arg(long, conflicts_with = "serve")]
+    set_up_only: bool,
 }
 
 /// With `--serve`, the result is printed as soon as it is known, and none is returned.
 pub(crate) async fn run(
-    Arguments { dir, listen, serve }: Arguments,
+    Arguments { engine, dir, listen, serve, set_up_only }: Arguments,
     as_json: bool,
 ) -> Result<Option<Output>, CommandError> {
     let cache = files::cache_dir()?;
     let dir = std::path::absolute(dir.unwrap_or_else(|| cache.join("demo")))?;
     files::clear(&dir)?;
     let docker_host = engine::docker_host().await?;
-    let base_image = engine::base_image().await?;
+    let base_image = engine::base_image(engine).await?;
 
     let mut options = Options::default();
     options.block_ms = BLOCK_MS;
     let devnet = Devnet::start(options).await?;
-    let store = miners::serve_patches().await?;
+    let miners = miners::miners(engine);
+    let store = miners::serve_patches(&miners).await?;
     let validator = Keypair::from_uri(NEURONS[0])?;
     let file = files::write(
         &dir,
-        &files::Blanks { cache, docker_host, base_image, store: store.clone(), endpoint: devnet.endpoint() },
+        &files::Blanks { engine, cache, docker_host, base_image, store: store.clone(), endpoint: devnet.endpoint() },
         &validator,
     )?;
+    if set_up_only {
+        let campaign = dir.join("campaign.toml");
+        let text = format!("The campaign is in {}.", campaign.display());
+        return Ok(Some(Output::new(json!({"campaign": campaign.to_string_lossy()}), text)));
+    }
 
     let evaluator = Evaluator::new((&file).into());
     let daemon = Daemon::open(&file, Signing::On).await?;
@@ -71,7 +89,7 @@ pub(crate) async fn run(
     tracing::info!("watch it happen at {url}");
 
     let interrupted = interruption()?;
-    let outcome = play(&file, (&daemon, &evaluator), &store, &validator, interrupted).await;
+    let outcome = play(&file, (&daemon, &evaluator), &miners, &store, &validator, interrupted).await;
     let tidied = evaluator.remove_containers().await.and(evaluator.remove_images(&[]).await);
     let mut output = outcome?;
     tidied?;
@@ -93,6 +111,7 @@ pub(crate) async fn run(
 async fn play(
     file: &NodeFile,
     (daemon, evaluator): (&Arc<Daemon>, &Evaluator),
+    miners: &[Miner],
     store: &str,
     validator: &Keypair,
     interrupted: impl Future<Output = ()>,
@@ -106,13 +125,13 @@ async fn play(
         prepared = evaluator.prepare(&campaign) => prepared?,
         error = &mut interrupted => return Err(error),
     }
-    tracing::info!("set-up is done; the rest takes 9 to 23 minutes, most of it seven starts of vLLM");
+    tracing::info!("set-up is done; the rest takes 10 to 20 minutes, most of it seven starts of the engine");
 
     let began = Instant::now();
     let client = Client::connect(&file.chain).await?;
     let story = async {
-        miners::submit_all(&client, &campaign, store).await?;
-        while !is_over(&daemon.ledger, &campaign)? {
+        miners::submit_all(miners, &client, &campaign, store).await?;
+        while !is_over(&daemon.ledger, &campaign, miners)? {
             anyhow::ensure!(
                 began.elapsed() < PATIENCE,
                 "the demo did not end within an hour; the warnings above say why"
@@ -125,13 +144,13 @@ async fn play(
         tokio::select! { weights = story => weights, error = interrupted => Err(error) }
     };
     let weights = daemon.run(until).await??;
-    report(&daemon.ledger, &campaign, &weights, began.elapsed())
+    report(&daemon.ledger, &campaign, miners, &weights, began.elapsed())
 }
 
 /// Every verdict is in, and the chain shows weights that follow from them.
-fn is_over(ledger: &Ledger, campaign: &Campaign) -> anyhow::Result<bool> {
-    let is_judged = ledger.newest_submissions(MINERS.len())?.iter().filter(|found| found.last().is_settled()).count()
-        == MINERS.len()
+fn is_over(ledger: &Ledger, campaign: &Campaign, miners: &[Miner]) -> anyhow::Result<bool> {
+    let is_judged = ledger.newest_submissions(miners.len())?.iter().filter(|found| found.last().is_settled()).count()
+        == miners.len()
         && !ledger.newest_rounds(campaign.id, 1)?.iter().any(|round| round.is_running());
     let leader = ledger.leader(campaign.id)?;
     let is_paid = ledger.newest_weights(4)?.iter().any(|record| {
@@ -149,10 +168,16 @@ async fn weights_on_chain(client: &Client, validator: &Keypair) -> anyhow::Resul
     stored.into_iter().map(weight).collect::<Option<_>>().context("a weight's uid has no hotkey")
 }
 
-fn report(ledger: &Ledger, campaign: &Campaign, weights: &[Weight], elapsed: Duration) -> anyhow::Result<Output> {
-    let submissions = ledger.newest_submissions(MINERS.len())?;
+fn report(
+    ledger: &Ledger,
+    campaign: &Campaign,
+    miners: &[Miner],
+    weights: &[Weight],
+    elapsed: Duration,
+) -> anyhow::Result<Output> {
+    let submissions = ledger.newest_submissions(miners.len())?;
     let mut named = Vec::new();
-    for miner in &MINERS {
+    for miner in miners {
         let hotkey = miner.hotkey()?.hotkey();
         named.extend(
             submissions.iter().find(|found| found.hotkey == hotkey).map(|found| (miner.name.to_owned(), found)),

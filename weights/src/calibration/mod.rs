@@ -1,5 +1,6 @@
 //! Turns starts of the baseline, and of a variant that must be tolerated, into a campaign's calibration.
 
+mod blind_spots;
 mod limits;
 mod noise;
 
@@ -8,6 +9,7 @@ use scrutineer_report::Measurements;
 
 use crate::statistics::{sum_of_squares, t_quantile};
 use crate::timing::Timing;
+pub use blind_spots::{BlindSpot, WIDEST_USEFUL_GAP_LIMIT, output_blind_spot, timing_blind_spot};
 pub(crate) use noise::calibrate_noise;
 
 const LEAST_LATENCY_MARGIN: f64 = 1.25;
@@ -17,7 +19,7 @@ const LATENCY_RISK: f64 = 0.002;
 /// `baselines` are at least three starts on the same prompts, in order. Each of `honest` is one honest engine's gaps,
 /// by start, request and token.
 pub fn calibrate(campaign: &Campaign, baselines: &[Measurements], honest: &[Vec<Vec<Vec<f64>>>]) -> Calibration {
-    let mut calibration = Calibration::lenient(campaign.workload.sampling.is_some());
+    let mut calibration = output_limits(campaign, honest);
     let timings: Vec<_> = baselines.iter().map(|start| Timing::of(start, &campaign.workload)).collect();
     calibrate_noise(&mut calibration, &campaign.round, &Vec::from_iter(timings.iter().map(Timing::total)));
 
@@ -27,7 +29,12 @@ pub fn calibrate(campaign: &Campaign, baselines: &[Measurements], honest: &[Vec<
         libm::exp(t_quantile(LATENCY_RISK, freedom) * libm::sqrt(2.0 * sum_of_squares(&logs) / freedom))
     });
     calibration.latency_margin = rounded(margins.into_iter().fold(LEAST_LATENCY_MARGIN, f64::max).min(100.0));
+    calibration
+}
 
+/// The limits on output alone, which are known before the baseline is timed. The others stay at their widest.
+pub fn output_limits(campaign: &Campaign, honest: &[Vec<Vec<Vec<f64>>>]) -> Calibration {
+    let mut calibration = Calibration::lenient(campaign.workload.sampling.is_some());
     // A screen, a second one, and a whole confirmation.
     let starts = 2 + campaign.round.max_confirmation_starts / 2;
     limits::calibrate_limits(&mut calibration, honest, starts);

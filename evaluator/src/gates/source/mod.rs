@@ -6,6 +6,7 @@ mod python;
 mod surface;
 
 use fingerprint::{Fingerprint, Tokens};
+use ruff_python_ast::Stmt;
 use scrutineer_config::Globs;
 use scrutineer_report::{Failure, Inspection, Reason};
 
@@ -20,6 +21,18 @@ pub(super) fn inspect(changes: &[Change], api: &Globs) -> Result<Inspection, Fai
         let thread = std::thread::Builder::new().stack_size(STACK_BYTES).spawn_scoped(scope, || read_all(changes, api));
         let outcome = thread.or_host_fault("start a thread")?.join();
         outcome.map_err(|_| Failure::new(Reason::GateTimeout, "the parser failed on it"))?
+    })
+}
+
+/// Lends a module's statements to `read`, on a stack that can hold them. `None` if it cannot be parsed.
+pub(crate) fn with_python_syntax<T: Send>(text: &str, read: fn(&[Stmt]) -> T) -> Option<T> {
+    std::thread::scope(|scope| {
+        let builder = std::thread::Builder::new().stack_size(STACK_BYTES);
+        let thread = builder.spawn_scoped(scope, move || {
+            let module = python::read(text.as_bytes()).ok()?;
+            Some(read(&module.body))
+        });
+        thread.ok()?.join().ok()?
     })
 }
 

@@ -1,154 +1,198 @@
-//! The engine starts of a calibration: one to sift each pool, then each variant's, then the baseline's.
+//! The starts of a calibration: each variant's, a greedy one where the workload samples, and then the baseline's.
 
-use std::collections::BTreeSet;
-use std::time::Instant;
+use anyhow::bail;
+use scrutineer_config::{Calibration, Campaign};
+use scrutineer_evaluator::Evaluator;
+use scrutineer_report::{Measurements, Sequence, percentile};
+use scrutineer_weights::{BlindSpot, calibrate, output_blind_spot, output_limits, timing_blind_spot};
 
-use anyhow::Context;
-use scrutineer_config::Campaign;
-use scrutineer_evaluator::{Evaluator, Flaw, Pool};
-use scrutineer_report::{Job, Measurements, Sequence, percentile};
-use scrutineer_weights::calibrate;
-use serde::Serialize;
+use super::journal::Journal;
+use super::starts::{Done, Start, Starts};
+use super::{Arguments, USUAL_STARTS, plan};
 
-use super::Arguments;
+/// One start's gaps, by request and token.
+type Gaps = Vec<Vec<f64>>;
 
-#[derive(Default, Serialize)]
-pub(super) struct Sifted {
-    pub tried: usize,
-    pub looping: usize,
-    pub ending_early: usize,
-    /// A pool may have rows that were not tried.
-    #[serde(skip)]
-    pub met_the_limit: bool,
+/// Whose output a list of sequences is.
+#[derive(Clone, Copy)]
+enum Author {
+    Baseline,
+    /// Its place in `Measuring::variants`.
+    Variant(usize),
+    GreedyControl,
 }
 
-/// Sets the campaign's dropped rows and its calibration.
+struct Measuring<'a> {
+    starts: Starts<'a>,
+    campaign: &'a Campaign,
+    unverified: Vec<(Author, Vec<Sequence>)>,
+    baseline: Vec<Gaps>,
+    variants: Vec<Vec<Gaps>>,
+    greedy_control: Gaps,
+    /// Of the baseline's starts: what each measured, and how long it took in all.
+    timed: Vec<Measurements>,
+    seconds: Vec<f64>,
+}
+
 pub(super) async fn measure(
     evaluator: &Evaluator,
-    campaign: &mut Campaign,
+    journal: &Journal,
+    campaign: &Campaign,
     arguments: &Arguments,
-) -> anyhow::Result<Sifted> {
-    evaluator.prepare(campaign).await?;
+) -> anyhow::Result<Calibration> {
+    let baseline_image = evaluator.build(campaign, None).await?.id;
     // What counts as honest is measured without earlier winners, or each would widen the limits for the next.
-    let (baseline_image, image_id) =
-        (evaluator.build(campaign, None).await?.id, evaluator.build_origin(campaign).await?.id);
-    let sifted = sift(evaluator, campaign, arguments.sift_rows as usize).await?;
-
-    let variants = variants(campaign, &arguments.variant);
-    // A held-out pool may be the harder, so each pool's gaps count as those of an engine of its own.
-    let pools =
-        Vec::from_iter([0].into_iter().chain(campaign.workload.held_out.as_ref().map(|_| Job::FIRST_HELD_OUT_SET)));
-    let honest = vec![Vec::new(); variants.len() * pools.len() + 1];
-    let mut bench = Starts { evaluator, image_id, made: 0, unverified: Vec::new(), honest };
-    let runs = variants.iter().flat_map(|variant| pools.iter().map(move |first_set| (variant, first_set)));
-    for (engine, ((name, variant), first_set)) in (1..).zip(runs) {
-        for set in 1..=arguments.variant_starts {
-            tracing::info!("starting the variant with {name} ({set} of {})", arguments.variant_starts);
-            let measured = bench.run(variant, Some(first_set + set), false).await;
-            bench.verify_later(engine, &measured.with_context(|| format!("the variant with {name} failed"))?);
-        }
-    }
-
-    bench.image_id = baseline_image;
-    // All on the same prompts, as the two starts of a pair are.
-    let (mut baselines, mut seconds) = (Vec::new(), Vec::new());
-    for number in 1..=arguments.starts {
-        tracing::info!("timing the baseline ({number} of {})", arguments.starts);
-        let began = Instant::now();
-        let measured =
-            bench.run(campaign, Some(0), !campaign.engine.needs_a_scorer()).await.context("the baseline failed")?;
-        seconds.push(began.elapsed().as_secs_f64());
-        // Greedy answers to the same prompts would only repeat themselves.
-        if number == 1 || (campaign.workload.sampling.is_some() && number < arguments.starts) {
-            bench.verify_later(0, &measured);
-        }
-        baselines.push(measured);
-    }
-    if !bench.unverified.is_empty() {
-        tracing::info!("starting the scorer");
-        bench.run(campaign, None, true).await.context("the scorer failed")?;
-    }
-    let inherited = campaign.engine.inherits.as_ref().map(|_| bench.honest.remove(0).concat().concat());
-    campaign.calibration = calibrate(campaign, &baselines, &bench.honest);
-    if let Some(gaps) = inherited {
-        let (gap, limit) = (gaps.iter().sum::<f64>() / gaps.len().max(1) as f64, campaign.calibration.mean_gap_limit);
-        let mend = "if their change of precision is one that you accept, name it with --variant";
-        anyhow::ensure!(
-            gap <= limit,
-            "the inherited patches have a mean gap of {gap:.4}, past the limit of {limit}; {mend}"
-        );
-    }
-    campaign.calibration.seconds_per_start = Some(percentile(&mut seconds, 50).ceil());
-    Ok(sifted)
-}
-
-async fn sift(evaluator: &Evaluator, campaign: &mut Campaign, most: usize) -> anyhow::Result<Sifted> {
-    let (before, mut sifted) = (campaign.clone(), Sifted::default());
-    let workload = &mut campaign.workload;
-    let held_out = workload.held_out.as_mut().map(|held_out| (Pool::HeldOut, &mut held_out.dropped_rows));
-    let pools: Vec<(_, &mut BTreeSet<u32>)> =
-        [(Pool::Public, &mut workload.dropped_rows)].into_iter().chain(held_out).collect();
-    for (pool, dropped) in pools.into_iter().filter(|_| most > 0) {
-        tracing::info!("trying rows of a pool on the baseline");
-        let rows = evaluator.sift(&before, pool, most).await.context("the baseline failed")?;
-        sifted.met_the_limit |= rows.len() == most;
-        for (row, flaw) in rows {
-            dropped.extend(flaw.map(|_| row));
-            sifted.tried += 1;
-            sifted.looping += usize::from(flaw == Some(Flaw::Loops));
-            sifted.ending_early += usize::from(flaw == Some(Flaw::EndsEarly));
-        }
-    }
-    let Sifted { tried, looping, ending_early, .. } = sifted;
-    anyhow::ensure!(
-        2 * (looping + ending_early) <= tried,
-        "of {tried} rows, {looping} loop and {ending_early} end early; lower `workload.output_tokens`, or use another pool"
-    );
-    Ok(sifted)
-}
-
-/// Each with its name.
-fn variants(campaign: &Campaign, arguments: &[String]) -> Vec<(String, Campaign)> {
-    let with_arguments = |arguments: &String| {
-        let mut variant = campaign.clone();
-        variant.engine.args.extend(arguments.split_whitespace().map(String::from));
-        (arguments.clone(), variant)
+    let origin_image = evaluator.build_origin(campaign).await?.id;
+    let mut measuring = Measuring {
+        starts: Starts::new(evaluator, journal, plan::count_starts(campaign, arguments)),
+        campaign,
+        unverified: Vec::new(),
+        baseline: Vec::new(),
+        variants: Vec::new(),
+        greedy_control: Gaps::new(),
+        timed: Vec::new(),
+        seconds: Vec::new(),
     };
-    if !arguments.is_empty() {
-        return arguments.iter().map(with_arguments).collect();
+
+    measuring.run_variants(&origin_image, arguments).await?;
+    measuring.run_greedy_control(&origin_image).await?;
+    let calibration = measuring.time_the_baseline(&baseline_image, arguments.starts).await?;
+    measuring.check_inherited_patches(&calibration)?;
+    Ok(calibration)
+}
+
+impl Measuring<'_> {
+    async fn run_variants(&mut self, image_id: &str, arguments: &Arguments) -> anyhow::Result<()> {
+        for variant in plan::variants(self.campaign, arguments) {
+            // A held-out pool may be the harder, so each pool's gaps count as those of an engine of its own.
+            for first_set in plan::first_sets(self.campaign) {
+                let author = Author::Variant(self.variants.len());
+                self.variants.push(Vec::new());
+                for set in 1..=arguments.variant_starts {
+                    let title = format!("the variant with {}", variant.name);
+                    let prompt_set = Some(first_set + set);
+                    let start = Start { title, campaign: &variant.campaign, image_id, prompt_set, verify: Vec::new() };
+                    let done = self.starts.run(start).await?;
+                    self.verify_later(author, &done.measured);
+                }
+            }
+        }
+        Ok(())
     }
-    let (mut variant, usual) = (campaign.clone(), campaign.workload.concurrency);
-    variant.workload.concurrency = if usual > 1 { usual / 2 } else { campaign.workload.requests_per_batch.min(8) };
-    vec![(format!("a concurrency of {}", variant.workload.concurrency), variant)]
-}
 
-struct Starts<'a> {
-    evaluator: &'a Evaluator,
-    image_id: String,
-    made: usize,
-    /// Each start's outputs, with its engine's place in `honest`.
-    unverified: Vec<(usize, Vec<Sequence>)>,
-    /// For the baseline and each variant: the gaps of its starts.
-    honest: Vec<Vec<Vec<Vec<f64>>>>,
-}
+    /// The plainest cheat on a sampled workload, which the limits must catch.
+    async fn run_greedy_control(&mut self, image_id: &str) -> anyhow::Result<()> {
+        let mut greedy = self.campaign.clone();
+        if greedy.workload.sampling.take().is_some() {
+            let title = "greedy decoding, which must fail".into();
+            let start = Start { title, campaign: &greedy, image_id, prompt_set: Some(0), verify: Vec::new() };
+            let done = self.starts.run(start).await?;
+            self.verify_later(Author::GreedyControl, &done.measured);
+        }
+        Ok(())
+    }
 
-impl Starts<'_> {
+    async fn time_the_baseline(&mut self, image_id: &str, wanted: u32) -> anyhow::Result<Calibration> {
+        // The first start verifies the variants, so useless limits are refused before the others are spent.
+        self.time_once(image_id, true).await?;
+        self.check_output_limits(image_id).await?;
+
+        // Greedy answers to the same prompts would only repeat themselves. Nothing follows the last to verify it.
+        let is_sampled = self.campaign.workload.sampling.is_some();
+        for number in 2..=wanted {
+            self.time_once(image_id, is_sampled && number < wanted).await?;
+        }
+        self.check_output_limits(image_id).await?;
+
+        // Very few starts give wide limits by themselves, and more of them mend that.
+        while let Some(blind_spot) = timing_blind_spot(&self.calibration()) {
+            if self.timed.len() >= USUAL_STARTS as usize {
+                bail!(refusal(blind_spot));
+            }
+            self.time_once(image_id, false).await?;
+        }
+        Ok(self.calibration())
+    }
+
+    /// All such starts get the same prompts, as the two of a pair do.
+    async fn time_once(&mut self, image_id: &str, is_to_be_verified: bool) -> anyhow::Result<()> {
+        let title = format!("timing {} of the baseline", self.timed.len() + 1);
+        let done = self.run(title, image_id, Some(0), !self.campaign.engine.needs_a_scorer()).await?;
+        if is_to_be_verified {
+            self.verify_later(Author::Baseline, &done.measured);
+        }
+        self.timed.push(done.measured);
+        self.seconds.push(done.seconds);
+        Ok(())
+    }
+
+    fn calibration(&self) -> Calibration {
+        let mut calibration = calibrate(self.campaign, &self.timed, &self.honest());
+        calibration.seconds_per_start = Some(percentile(&mut self.seconds.clone(), 50).ceil());
+        calibration
+    }
+
+    /// A start on the campaign's own terms.
     async fn run(
         &mut self,
-        campaign: &Campaign,
+        title: String,
+        image_id: &str,
         prompt_set: Option<u32>,
         verifies: bool,
-    ) -> anyhow::Result<Measurements> {
-        self.made += 1;
-        let (engines, verify): (Vec<_>, _) = self.unverified.extract_if(.., |_| verifies).unzip();
-        let (name, seed) = (format!("{}-calibration-{}", campaign.id, self.made), campaign.workload.pool_hash);
-        let job = Job { name, image_id: self.image_id.clone(), seed, prompt_set, verify };
-        let mut measured = self.evaluator.run(campaign, &job, None).await?;
-        engines.into_iter().zip(measured.gaps.drain(..)).for_each(|(engine, gaps)| self.honest[engine].push(gaps));
-        Ok(measured)
+    ) -> anyhow::Result<Done> {
+        let waiting = if verifies { std::mem::take(&mut self.unverified) } else { Vec::new() };
+        let (authors, verify): (Vec<_>, _) = waiting.into_iter().unzip();
+        let mut done = self.starts.run(Start { title, campaign: self.campaign, image_id, prompt_set, verify }).await?;
+        for (author, gaps) in authors.into_iter().zip(done.measured.gaps.drain(..)) {
+            match author {
+                Author::Baseline => self.baseline.push(gaps),
+                Author::Variant(place) => self.variants[place].push(gaps),
+                Author::GreedyControl => self.greedy_control = gaps,
+            }
+        }
+        Ok(done)
     }
 
-    fn verify_later(&mut self, engine: usize, measured: &Measurements) {
-        self.unverified.push((engine, measured.requests().map(|request| request.sequence.clone()).collect()));
+    fn verify_later(&mut self, author: Author, measured: &Measurements) {
+        self.unverified.push((author, measured.requests().map(|request| request.sequence.clone()).collect()));
     }
+
+    /// The gaps of each engine that counts as honest. A baseline with miners' code in it does not.
+    fn honest(&self) -> Vec<Vec<Gaps>> {
+        let baseline = self.campaign.engine.inherits.is_none().then(|| self.baseline.clone());
+        baseline.into_iter().chain(self.variants.clone()).collect()
+    }
+
+    async fn check_output_limits(&mut self, image_id: &str) -> anyhow::Result<()> {
+        if self.campaign.engine.needs_a_scorer() && !self.unverified.is_empty() {
+            self.run("the scorer".into(), image_id, None, true).await?;
+        }
+        match output_blind_spot(&output_limits(self.campaign, &self.honest()), &self.greedy_control) {
+            Some(blind_spot) => bail!(refusal(blind_spot)),
+            None => Ok(()),
+        }
+    }
+
+    fn check_inherited_patches(&self, calibration: &Calibration) -> anyhow::Result<()> {
+        let gaps = self.baseline.concat().concat();
+        let gap = gaps.iter().sum::<f64>() / gaps.len().max(1) as f64;
+        let limit = calibration.mean_gap_limit;
+        anyhow::ensure!(
+            self.campaign.engine.inherits.is_none() || gap <= limit,
+            "the inherited patches have a mean gap of {gap:.4}, past the limit of {limit}; \
+             if their change of precision is one that you accept, name it with --variant"
+        );
+        Ok(())
+    }
+}
+
+fn refusal(blind_spot: BlindSpot) -> String {
+    let mend = match blind_spot {
+        BlindSpot::SkippedLayer { .. } => "tolerate a variant that is nearer the model, or use more requests a start",
+        BlindSpot::GreedyDecoding { .. } => {
+            "use more requests a start, a higher temperature, or prompts with more than one good answer"
+        }
+        BlindSpot::AnyTiming => "stop other work on this host, and calibrate with --afresh",
+    };
+    format!("these limits would catch too little, so the manifest is unchanged: {blind_spot}; {mend}")
 }

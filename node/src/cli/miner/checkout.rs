@@ -7,6 +7,7 @@ use clap::Args;
 use scrutineer_evaluator::{Evaluator, Traces, launch_command};
 use serde_json::json;
 
+use super::patch_flags::InstalledFlags;
 use super::terms::CampaignFlags;
 use crate::cli::{CommandError, Output, hint, table, workbench};
 
@@ -16,14 +17,20 @@ pub(in crate::cli) struct Arguments {
     dir: PathBuf,
     #[command(flatten)]
     campaign: CampaignFlags,
+    #[command(flatten)]
+    installed: InstalledFlags,
 }
 
-pub(in crate::cli) async fn checkout(Arguments { dir, campaign }: &Arguments) -> Result<Output, CommandError> {
+pub(in crate::cli) async fn checkout(
+    Arguments { dir, campaign, installed }: &Arguments,
+) -> Result<Output, CommandError> {
     if dir.exists() && !dir.read_dir().is_ok_and(|mut entries| entries.next().is_none()) {
         return Err(CommandError::bad_input(anyhow!("{} exists, and is not an empty folder", dir.display())));
     }
     let campaign = campaign.load().await?;
-    let evaluator = Evaluator::new(workbench::settings(None, "check")?);
+    let settings = workbench::settings(None, "check")?;
+    installed.find(&settings, &campaign).await?;
+    let evaluator = Evaluator::new(settings);
     evaluator.baseline_source(&campaign, None, Traces::Cached).await?.check_out(dir).await?;
 
     let (hardware, command) = (&campaign.hardware, launch_command(&campaign.engine));

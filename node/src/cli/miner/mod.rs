@@ -3,6 +3,7 @@
 mod api;
 pub(super) mod check;
 pub(super) mod checkout;
+mod engines;
 mod patch_flags;
 mod rehearsal;
 pub(super) mod submit;

@@ -5,7 +5,7 @@ use std::path::PathBuf;
 use anyhow::{Context, anyhow};
 use clap::{Args, ValueEnum};
 use scrutineer_config::Campaign;
-use scrutineer_evaluator::{Evaluator, Settings, Traces, inspect_patch};
+use scrutineer_evaluator::{Evaluator, PlainProcesses, Settings, Traces, inspect_patch};
 use scrutineer_report::{Failure, Inspection};
 use url::Url;
 
@@ -23,11 +23,13 @@ pub(super) struct PatchFlags {
     #[arg(long, value_name = "DIR")]
     baseline: Option<PathBuf>,
     /// An unpatched server that you have started. With --patched-url, the two take Docker's place
-    #[arg(long, value_name = "URL", requires = "patched_url", value_parser = http_url)]
+    #[arg(long, value_name = "URL", requires = "patched_url", conflicts_with = "no_docker", value_parser = http_url)]
     pub baseline_url: Option<Url>,
     /// A server that runs your patch
     #[arg(long, value_name = "URL", requires = "baseline_url", value_parser = http_url)]
     pub patched_url: Option<Url>,
+    #[command(flatten)]
+    pub installed: InstalledFlags,
     /// Time on GPUs of another model than the campaign's
     #[arg(long)]
     pub any_gpu: bool,
@@ -40,6 +42,27 @@ pub(super) struct PatchFlags {
     /// A validator's server [default: those that the campaign lists]
     #[arg(long, value_name = "URL", alias = "api-base", env = "SCRUTINEER_API", value_parser = http_url)]
     pub api: Option<Url>,
+}
+
+#[derive(Args)]
+pub(super) struct InstalledFlags {
+    /// Use the engine that is installed here in place of the campaign's image. Nothing confines a patch that runs so
+    #[arg(long)]
+    pub no_docker: bool,
+    /// The Python that has the engine
+    #[arg(long, value_name = "PROGRAM", default_value = "python3", requires = "no_docker")]
+    python: String,
+}
+
+impl InstalledFlags {
+    /// With `--no-docker`, this also puts the baseline's source into the settings' cache.
+    pub async fn find(&self, settings: &Settings, campaign: &Campaign) -> anyhow::Result<Option<PlainProcesses>> {
+        if !self.no_docker {
+            return Ok(None);
+        }
+        let found = PlainProcesses::new(settings.clone(), campaign.clone(), &self.python).await;
+        found.map(Some).map_err(|failure| anyhow!(failure.detail))
+    }
 }
 
 pub(super) fn http_url(text: &str) -> Result<Url, String> {

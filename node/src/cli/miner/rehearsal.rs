@@ -4,7 +4,7 @@ use std::path::PathBuf;
 
 use anyhow::Context;
 use scrutineer_config::{Campaign, PatchHash};
-use scrutineer_evaluator::{Evaluator, OwnServers, Settings, Traces};
+use scrutineer_evaluator::{Evaluator, OwnServers, PlainProcesses, Settings, Traces};
 use scrutineer_report::{Blame, Failure, Inspection, Job, Reason};
 use scrutineer_weights::{Contender, Score};
 use serde::Serialize;
@@ -12,9 +12,10 @@ use serde_json::json;
 use url::Url;
 
 use super::api::{Api, Brief};
+use super::engines::Engines;
 use super::patch_flags::{Depth, PatchFlags, gates};
-use super::timing::screen;
-use crate::cli::{CommandError, Output, bench, table, workbench};
+use super::timing::{TimedStart, screen};
+use crate::cli::{CommandError, Output, bench, table, until_interrupted, workbench};
 
 const STEPS: [&str; 5] = ["gates", "copies", "build", "verification", "timing"];
 
@@ -30,25 +31,52 @@ pub(super) struct Rehearsal<'a> {
     /// Without the held-out pool, which only validators have.
     campaign: Campaign,
     settings: Settings,
+    /// With `--no-docker`.
+    processes: Option<PlainProcesses>,
     pub patch: Vec<u8>,
     steps: Vec<Step>,
     inspection: Option<Inspection>,
     failure: Option<Failure>,
     score: Option<Score>,
+    starts: Vec<TimedStart>,
     logs: Option<PathBuf>,
 }
 
 impl<'a> Rehearsal<'a> {
     /// Reads or makes the patch, and runs the gates.
     pub async fn gate(flags: &'a PatchFlags, campaign: &Campaign, traces: Traces) -> Result<Self, CommandError> {
-        let (mut settings, mut campaign) = (workbench::settings(None, "check")?, campaign.clone());
-        (settings.docker.gpus, campaign.workload.held_out) = (flags.gpus.clone(), None);
+        let mut campaign = campaign.clone();
+        campaign.workload.held_out = None;
+        let mut settings = workbench::settings(None, "check")?;
+        settings.docker.gpus = flags.gpus.clone();
+        settings.any_gpu = flags.any_gpu;
         if let Some(folder) = &flags.model_dir {
             settings.models.folders.insert(campaign.model.repository.clone(), std::path::absolute(folder)?);
         }
+
+        // A dry run leaves nothing behind, and needs the engine's copy only for the gates.
+        let scratch = tempfile::tempdir()?;
+        if flags.installed.no_docker && traces == Traces::None {
+            settings.data_dir = scratch.path().into();
+            settings.cache_dir = scratch.path().into();
+        }
+        // Before the gates, which may have no other way to the baseline's source.
+        let processes = flags.installed.find(&settings, &campaign).await?;
+
         let (patch, outcome) = gates(flags, &campaign, &settings, traces).await?;
-        let (steps, inspection, failure, score, logs) = Default::default();
-        let mut rehearsal = Self { flags, campaign, settings, patch, steps, inspection, failure, score, logs };
+        let mut rehearsal = Self {
+            flags,
+            campaign,
+            settings,
+            processes,
+            patch,
+            steps: Vec::new(),
+            inspection: None,
+            failure: None,
+            score: None,
+            starts: Vec::new(),
+            logs: None,
+        };
         match outcome {
             Err(failure) if failure.reason.blame() == Blame::Host => return Err(failure.into()),
             Err(failure) => rehearsal.fail("gates", failure),
@@ -102,19 +130,9 @@ impl<'a> Rehearsal<'a> {
                 self.on_own_servers(urls).await?;
             }
         } else if flags.up_to > Depth::Gates {
-            match Evaluator::new(self.settings.clone()).docker_version().await {
-                Err(_) => self.skip_the_rest("Docker is not running; see --baseline-url and --patched-url"),
-                Ok(_) => {
-                    let mut settings = self.settings.clone();
-                    settings.any_gpu = flags.any_gpu;
-                    let work = async |evaluator: &Evaluator| {
-                        if let Err(failure) = self.in_docker(evaluator).await {
-                            self.skip_the_rest(&format!("this machine could not do it: {failure}"));
-                        }
-                        Ok(evaluator.remove_images(&[PatchHash::of(b"")]).await?)
-                    };
-                    self.logs = Some(workbench::with_settings(settings, work).await?.1);
-                }
+            match self.processes.take() {
+                Some(processes) => self.as_plain_processes(&processes).await?,
+                None => self.in_docker().await?,
             }
         }
         if !self.is_refused() {
@@ -128,20 +146,48 @@ impl<'a> Rehearsal<'a> {
         let servers = OwnServers::new(&self.settings, &self.campaign, key).await?;
         let run =
             async |who, job: &Job| servers.run(if who == Contender::Baseline { baseline } else { patched }, job).await;
-        let outcome = screen(&self.campaign, ["", ""], run).await.context("cannot compare the two servers")?;
-        self.note_screen(outcome);
+        let outcome = screen(&self.campaign, ["", ""], &mut self.starts, run).await;
+        self.note_screen(outcome.context("cannot compare the two servers")?);
         Ok(())
     }
 
-    /// An error is this machine's.
-    async fn in_docker(&mut self, evaluator: &Evaluator) -> Result<(), Failure> {
-        let (campaign, patch) = (&self.campaign.clone(), &self.patch.clone()[..]);
-        tracing::info!("building the patch");
-        let built = async {
-            let images = [evaluator.build(campaign, None).await?, evaluator.build(campaign, Some(patch)).await?];
-            evaluator.check_imports(campaign, patch).await.map(|()| images)
+    async fn in_docker(&mut self) -> Result<(), CommandError> {
+        let settings = self.settings.clone();
+        if Evaluator::new(settings.clone()).docker_version().await.is_err() {
+            self.skip_the_rest("Docker is not running; see --no-docker, or --baseline-url and --patched-url");
+            return Ok(());
+        }
+        let campaign = self.campaign.clone();
+        let work = async |evaluator: &Evaluator| {
+            self.go_as_far_as_possible(&Engines::InDocker(evaluator, &campaign)).await;
+            Ok(evaluator.remove_images(&[PatchHash::of(b"")]).await?)
         };
-        let [baseline, patched] = match built.await {
+        self.logs = Some(workbench::with_settings(settings, work).await?.1);
+        Ok(())
+    }
+
+    async fn as_plain_processes(&mut self, processes: &PlainProcesses) -> Result<(), CommandError> {
+        let work = async {
+            self.go_as_far_as_possible(&Engines::Plain(processes)).await;
+            Ok(())
+        };
+        let outcome = until_interrupted(work).await;
+        processes.forget(&self.patch);
+        self.logs = Some(processes.logs());
+        outcome
+    }
+
+    async fn go_as_far_as_possible(&mut self, engines: &Engines<'_>) {
+        if let Err(failure) = self.build_and_time(engines).await {
+            self.skip_the_rest(&format!("this machine could not do it: {failure}"));
+        }
+    }
+
+    /// An error is this machine's.
+    async fn build_and_time(&mut self, engines: &Engines<'_>) -> Result<(), Failure> {
+        let patch = &self.patch.clone()[..];
+        tracing::info!("building the patch");
+        let [baseline, patched] = match engines.build(patch).await {
             Ok(images) => images,
             Err(failure) if failure.reason.blame() == Blame::Host => return Err(failure),
             Err(failure) => {
@@ -152,13 +198,13 @@ impl<'a> Rehearsal<'a> {
         self.note("build", "passed", "it builds, and its modules import".into());
         if self.flags.up_to < Depth::Timing {
             return Ok(());
-        } else if let Err(failure) = evaluator.check_hardware(campaign).await {
+        } else if let Err(failure) = engines.check_hardware().await {
             self.skip_the_rest(&format!("this machine lacks the campaign's GPUs (see --any-gpu): {}", failure.detail));
             return Ok(());
         }
-        let run =
-            async |who, job: &Job| evaluator.run(campaign, job, (who != Contender::Baseline).then_some(patch)).await;
-        self.note_screen(screen(campaign, [&baseline.id, &patched.id], run).await?);
+        let run = async |who, job: &Job| engines.run(job, (who != Contender::Baseline).then_some(patch)).await;
+        let outcome = screen(&self.campaign, [&baseline, &patched], &mut self.starts, run).await?;
+        self.note_screen(outcome);
         Ok(())
     }
 
@@ -213,7 +259,7 @@ impl<'a> Rehearsal<'a> {
             "patch_fingerprint": self.inspection.as_ref().map(|found| found.fingerprint),
             "files": self.inspection.as_ref().map_or(&[][..], |found| &found.files),
             "score": self.score.map(|score| score.value), "interval": self.score.map(|score| [score.low, score.high]),
-            "logs": self.logs.as_ref().map(|logs| logs.to_string_lossy()),
+            "starts": self.starts, "logs": self.logs.as_ref().map(|logs| logs.to_string_lossy()),
         });
         Output { json, text, is_no: failure.is_some() }
     }

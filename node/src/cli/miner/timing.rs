@@ -3,16 +3,25 @@
 use scrutineer_config::{BlockNumber, Campaign, Digest, SubmissionId};
 use scrutineer_report::{Failure, Job, Report};
 use scrutineer_weights::{Challenger, Contender, Entrants, Next, Outcome, Score, judge};
+use serde::Serialize;
 
 use crate::daemon::unix_ms;
 use crate::jobs;
 
 const ID: SubmissionId = SubmissionId { block: BlockNumber(0), event: 0 };
 
+/// How long one start took over its timed requests.
+#[derive(Serialize)]
+pub(super) struct TimedStart {
+    engine: &'static str,
+    seconds: f64,
+}
+
 /// `images` are the baseline's and the patch's. The outer error is this machine's, and the inner one the patch's.
 pub(super) async fn screen(
     campaign: &Campaign,
     images: [&str; 2],
+    timed: &mut Vec<TimedStart>,
     run: impl AsyncFn(Contender, &Job) -> Report,
 ) -> Result<Result<Score, Failure>, Failure> {
     let mut entrants = Entrants { leader: None, challengers: vec![Challenger { id: ID, was_requeued: false }] };
@@ -30,14 +39,19 @@ pub(super) async fn screen(
             (Some(Outcome::Requeued(failure)), _) | (None, Next::Void(failure)) => return Err(failure),
             (None, Next::Done) => return Err(Failure::host("the round ended with no result")),
             (None, Next::Run(step)) => {
-                let (who, image) = match step.contender {
-                    Contender::Baseline => ("the baseline", images[0]),
-                    Contender::Entry(_) => ("the patch", images[1]),
+                let (engine, image) = match step.contender {
+                    Contender::Baseline => ("baseline", images[0]),
+                    Contender::Entry(_) => ("patch", images[1]),
                 };
                 starts += 1;
-                tracing::info!("start {starts}: {}", jobs::describe(&step, who));
+                tracing::info!("start {starts}: {}", jobs::describe(&step, &format!("the {engine}")));
                 let job = jobs::job(format!("check-start-{starts}"), image.into(), seed, &step, &reports);
-                reports.push(run(step.contender, &job).await);
+                let report = run(step.contender, &job).await;
+                if let Some(measured) = report.as_ref().ok().filter(|_| step.prompt_set.is_some()) {
+                    let micros: u64 = measured.batches.iter().map(|batch| batch.micros).sum();
+                    timed.push(TimedStart { engine, seconds: micros as f64 / 1e6 });
+                }
+                reports.push(report);
             }
         }
     }

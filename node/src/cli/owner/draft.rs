@@ -60,6 +60,16 @@ impl Draft {
         terms.as_object().into_iter().flatten().try_for_each(|(key, value)| self.set(key, value))
     }
 
+    /// Adds texts to a list that exists.
+    pub fn append(&mut self, key: &str, texts: Vec<String>) -> anyhow::Result<()> {
+        let (table, key) = self.table_of(key)?;
+        let list = table.get_mut(key).and_then(Item::as_array_mut).ok_or_else(|| anyhow!("`{key}` is not a list"))?;
+        for text in texts {
+            list.push(text);
+        }
+        Ok(())
+    }
+
     /// Adds a table to a list of them.
     pub fn push(&mut self, key: &str, entry: Value) -> anyhow::Result<()> {
         let is_top_level = !key.contains('.') && !self.is_json;

@@ -5,8 +5,11 @@ use std::path::Path;
 use scrutineer_chain::ERA_BLOCKS;
 use scrutineer_config::{Account, Campaign, Digest, EmissionRule, Hotkey, PoolSource, printable};
 use scrutineer_evaluator::seal_patch;
+use scrutineer_weights::WIDEST_USEFUL_GAP_LIMIT;
 use serde::Serialize;
 
+use super::init::trusts_remote_code;
+use super::native;
 use crate::evidence::{BUNDLE_LIMIT, largest_round};
 use crate::store::UPLOADS;
 
@@ -53,6 +56,8 @@ pub(in crate::cli) fn findings(campaign: &Campaign, text: &str, can_crown: bool)
     );
     findings.slips();
     findings.engine();
+    findings.remote_code();
+    findings.unbuilt_sources();
     findings.intake();
     findings.judging();
     findings.pay();
@@ -153,6 +158,34 @@ impl Findings<'_> {
         self.note(hardware.gpu_count == 0, Advice, "hardware.gpu_count", "is 0, so engines run on the CPU");
     }
 
+    /// Only advice, since many models that are served with the flag have no code of their own.
+    fn remote_code(&mut self) {
+        let Campaign { engine, model, .. } = self.campaign;
+        let mut arguments = engine.entrypoint.iter().chain(&engine.args).chain(&engine.scorer_args);
+        let is_trusted = arguments.any(|argument| trusts_remote_code(argument));
+        self.note(
+            is_trusted && !model.remote_code,
+            Advice,
+            "model.remote_code",
+            "is not set, so the Python files that --trust-remote-code would run are not fetched",
+        );
+    }
+
+    /// Only advice, since an engine compiles some sources itself as it runs.
+    fn unbuilt_sources(&mut self) {
+        let Campaign { engine, patch, .. } = self.campaign;
+        if !engine.install.is_empty() {
+            return;
+        }
+        if let Some(path) = native::allowed_example(patch) {
+            let message = format!(
+                "lets a patch touch files such as {path}, and there is no `engine.install` to compile them; \
+                 deny them, unless the engine compiles them as it runs"
+            );
+            self.note(true, Advice, "patch.denied_paths", message);
+        }
+    }
+
     fn intake(&mut self) {
         let Campaign { intake, validators, opens_at_block, closes_at_block, .. } = self.campaign;
         let least = 4 * ERA_BLOCKS;
@@ -214,7 +247,7 @@ impl Findings<'_> {
         let wrongs = calibration.false_disqualification_rate.is_some_and(|rate| rate > 0.001);
         self.note(wrongs, Unfair, "calibration.false_disqualification_rate", "is above one honest submission in 1,000");
         self.note(
-            calibration.mean_gap_limit > 0.1,
+            calibration.mean_gap_limit > WIDEST_USEFUL_GAP_LIMIT,
             Unfair,
             "calibration.mean_gap_limit",
             "is above 0.1, which can let a model that skips a layer pass",

@@ -4,17 +4,21 @@ use std::path::{Path, PathBuf};
 
 use anyhow::{Context, anyhow};
 use clap::{Args, ValueEnum};
-use scrutineer_config::{Account, NodeFile, PoolSource, Rao};
+use scrutineer_config::{Account, NodeFile, PoolSource, Rao, TimeLimits};
 use scrutineer_evaluator::{Evaluator, Survey, pool_hash, resolve_model};
 use serde_json::{Value, json};
 
 use super::draft::{Draft, refuse_to_replace};
+use super::native;
 use crate::cli::commands::validator_entry;
 use crate::cli::network::node_file;
 use crate::cli::{CommandError, Output, hint, workbench};
 use crate::store::UPLOADS;
 
 pub(super) const TEMPLATE: &str = include_str!("template.toml");
+
+/// Beyond this many GPUs a start is given no more time: an hour loads the largest models.
+const MOST_GPUS_COUNTED: u16 = 4;
 
 #[derive(Args)]
 pub(in crate::cli) struct Arguments {
@@ -89,6 +93,11 @@ impl Engine {
     }
 }
 
+/// Whether an engine's argument lets it run the model's own Python files. vLLM takes both spellings.
+pub(super) fn trusts_remote_code(argument: &str) -> bool {
+    matches!(argument, "--trust-remote-code" | "--trust_remote_code")
+}
+
 /// A value that is not TOML is text.
 fn setting(text: &str) -> Result<(String, Value), String> {
     let (key, value) = text.split_once('=').ok_or("it must be KEY=VALUE")?;
@@ -98,6 +107,27 @@ fn setting(text: &str) -> Result<(String, Value), String> {
 
 pub(super) fn new_id() -> String {
     uuid::Uuid::new_v4().to_string()
+}
+
+/// The number of GPUs stands in for the size of the weights, which would take a listing of the model's files.
+pub(super) fn set_start_limits(draft: &mut Draft, gpu_count: u16) -> anyhow::Result<()> {
+    let usual = TimeLimits::default();
+    let start_s = usual.start_s * u32::from(gpu_count.clamp(1, MOST_GPUS_COUNTED));
+    // A priming start loads the same weights, and then compiles.
+    let compiling_s = usual.priming_start_s - usual.start_s;
+
+    draft.set("time_limits.start_s", start_s)?;
+    draft.set("time_limits.priming_start_s", start_s + compiling_s)
+}
+
+/// With no install command, a miner could pay for a patch to a kernel that is never compiled.
+fn deny_unbuilt_sources(draft: &mut Draft, settings: &[(String, Value)]) -> anyhow::Result<()> {
+    let install = settings.iter().rfind(|(key, _)| key == "engine.install");
+    let has_install = install.is_some_and(|(_, command)| *command != json!([]));
+    if has_install {
+        return Ok(());
+    }
+    draft.append("patch.denied_paths", native::globs())
 }
 
 pub(in crate::cli) async fn init(arguments: &Arguments) -> Result<Output, CommandError> {
@@ -118,6 +148,7 @@ pub(in crate::cli) async fn init(arguments: &Arguments) -> Result<Output, Comman
     let survey = Evaluator::new(settings).survey(&arguments.image, &arguments.python, package).await;
     engine(&mut draft, arguments, survey.map_err(|failure| anyhow!(failure.detail))?)?;
 
+    deny_unbuilt_sources(&mut draft, &arguments.settings)?;
     draft.set("id", new_id())?;
     draft.set("name", arguments.name.clone().unwrap_or(format!("{repository} on {package}")))?;
     arguments.settings.iter().try_for_each(|(key, value)| draft.set(key, value)).map_err(CommandError::bad_input)?;
@@ -172,6 +203,17 @@ fn engine(draft: &mut Draft, arguments: &Arguments, survey: Survey) -> anyhow::R
     if gpu_count > 1 {
         args.extend(["--tensor-parallel-size".into(), gpu_count.to_string()]);
     }
+    // One SGLang package serves every device, and it runs on the CPU only when it is told to.
+    if arguments.engine == Engine::Sglang && gpu_count == 0 {
+        // Its usual attention backend there needs CPU kernels that the wheel lacks.
+        args.extend(["--device", "cpu", "--attention-backend", "torch_native"].map(String::from));
+        // Otherwise it sizes its cache by the host's memory, and not the container's.
+        args.extend(["--max-total-tokens", "32768"].map(String::from));
+        draft.set("engine.env.SGLANG_USE_CPU_ENGINE", "1")?;
+        // Without these two it would need a compiler at run time.
+        draft.set("engine.env.TORCHDYNAMO_DISABLE", "1")?;
+        draft.set("engine.env.SGLANG_UNIFIED_RADIX_TREE_CORE_BACKEND", "python")?;
+    }
     let terms = json!({
         "engine.kind": arguments.engine.package(), "engine.base_image": base_image, "engine.baseline_commit": commit,
         "engine.source_root": source_root, "engine.source_paths": [source_path], "engine.python": python,
@@ -179,5 +221,39 @@ fn engine(draft: &mut Draft, arguments: &Arguments, survey: Survey) -> anyhow::R
         "hardware.gpu_count": gpu_count, "hardware.gpu_names": arguments.gpu_names,
         "patch.allowed_paths": [format!("{source_path}/**")], "api.modules": arguments.engine.api_modules(&source_path),
     });
-    draft.set_all(terms)
+    draft.set_all(terms)?;
+    set_start_limits(draft, gpu_count)
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    fn terms_of(draft: &Draft) -> Value {
+        toml::from_str(&draft.text().unwrap()).unwrap()
+    }
+
+    #[test]
+    fn start_limits_grow_with_the_gpus_up_to_an_hour() {
+        for (gpu_count, start_s, priming_start_s) in [(0, 900, 3600), (1, 900, 3600), (2, 1800, 4500), (8, 3600, 6300)]
+        {
+            let mut draft = Draft::parse(TEMPLATE).unwrap();
+            set_start_limits(&mut draft, gpu_count).unwrap();
+            let expected = json!({"start_s": start_s, "priming_start_s": priming_start_s});
+            assert_eq!(terms_of(&draft)["time_limits"], expected, "{gpu_count} GPUs");
+        }
+    }
+
+    #[test]
+    fn native_sources_are_denied_unless_an_install_command_is_set() {
+        for (text, is_denied) in [("name=x", true), ("engine.install=[]", true), ("engine.install=['make']", false)] {
+            let mut draft = Draft::parse(TEMPLATE).unwrap();
+            deny_unbuilt_sources(&mut draft, &[setting(text).unwrap()]).unwrap();
+
+            let terms = terms_of(&draft);
+            let denied = terms["patch"]["denied_paths"].as_array().unwrap();
+            assert_eq!(denied.contains(&json!("*.cu")), is_denied, "{text}");
+            assert!(denied.contains(&json!("*.so")), "{text}");
+        }
+    }
 }

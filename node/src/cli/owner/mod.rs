@@ -5,6 +5,7 @@ pub(super) mod draft;
 pub(super) mod findings;
 pub(super) mod import;
 pub(super) mod init;
+mod native;
 pub(super) mod next;
 pub(super) mod publish;
 pub(super) mod schedule;

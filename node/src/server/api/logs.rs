@@ -35,7 +35,7 @@ impl Site {
                 (1..).zip(&round.steps).filter(|(_, it)| it.contender == Contender::Entry(submission.id))
             {
                 let name = format!("round-{}-start-{start}", round.ordinal);
-                let [priming, own] = self.evaluator.start_logs(&round.job_name(start));
+                let [priming, own, _scorer] = self.evaluator.start_logs(&round.job_name(start));
                 logs.push((format!("{name}-priming"), priming));
                 // A patch could print the held-out prompts.
                 logs.extend(step.prompt_set.filter(|set| *set < Job::FIRST_HELD_OUT_SET).map(|_| (name, own)));

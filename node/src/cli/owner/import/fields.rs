@@ -6,7 +6,7 @@ use serde::de::DeserializeOwned;
 use serde_json::Value;
 
 /// By the beginning of a field's path. The first that fits counts.
-const REASONS: [(&str, &str); 17] = [
+const REASONS: [(&str, &str); 16] = [
     ("status", "a campaign opens and closes at blocks; see `scrutineer campaign schedule`"),
     ("priority_metric", "the score is always the share of time saved"),
     ("success_threshold", "it is display text; the rule is `round.min_gain`"),
@@ -21,7 +21,6 @@ const REASONS: [(&str, &str); 17] = [
     ("sampling_rule.split", "a pool is one file; name it in `workload.pool`"),
     ("sampling_rule.n_rows", "a pool is one file; name it in `workload.pool`"),
     ("sampling_rule.followup_prompt", "no turn is added to a row; put it into the pool's conversations"),
-    ("sampling_rule.enable_thinking", "the model's chat template is used with its own defaults"),
     ("sampling_rule.m", "output length is fixed, and `campaign calibrate` drops rows that end early or loop"),
     ("sampling_rule", "prompts are drawn, and sent, as docs/workloads.md describes"),
 ];

@@ -10,7 +10,7 @@ use scrutineer_config::{Account, Campaign, Digest, printable, read_document};
 use serde_json::{Value, json};
 
 use super::draft::Draft;
-use super::init::{Engine, TEMPLATE};
+use super::init::{Engine, TEMPLATE, set_start_limits, trusts_remote_code};
 use crate::cli::{CommandError, Output};
 
 /// Ours, and the reference's, where the two mean the same.
@@ -44,6 +44,43 @@ const GPUS: [(&str, &str); 4] = [
     ("B200", "NVIDIA B200"),
     ("RTXPRO6000", "NVIDIA RTX PRO 6000 Blackwell Server Edition"),
 ];
+
+/// Where the reference's builder mounts ccache's folder. Its install commands count on having one.
+const COMPILER_CACHE: &str = "/root/.ccache";
+
+/// How an engine is installed and started where the file does not say.
+struct Recipe {
+    /// The package's, in the engine's repository.
+    folder: &'static str,
+    entrypoint: &'static [&'static str],
+    install: &'static str,
+}
+
+impl Recipe {
+    fn usual(engine: Engine) -> Self {
+        match engine {
+            // The reference starts `vllm.entrypoints.openai.api_server`, which vLLM has deprecated.
+            Engine::Vllm => Self {
+                folder: "vllm",
+                entrypoint: &["vllm", "serve"],
+                install: "pip install --no-deps --no-build-isolation -e .",
+            },
+            Engine::Sglang => Self {
+                folder: "python/sglang",
+                entrypoint: &["python3", "-m", "sglang.launch_server"],
+                install: "pip install --no-deps --no-build-isolation -e python/",
+            },
+        }
+    }
+}
+
+fn engine_named(name: Option<String>) -> anyhow::Result<Engine> {
+    match name.map(|name| name.to_lowercase()).as_deref() {
+        None | Some("vllm") => Ok(Engine::Vllm),
+        Some("sglang") => Ok(Engine::Sglang),
+        Some(other) => Err(anyhow!("`engine.name` is {}, and only vllm and sglang can run", printable(other, 100))),
+    }
+}
 
 struct Import {
     fields: Fields,
@@ -105,20 +142,9 @@ fn convert(file: &Path) -> anyhow::Result<Converted> {
 impl Import {
     fn engine(&mut self) -> anyhow::Result<()> {
         let fields = &mut self.fields;
-        let (engine, folder, entrypoint, install) = match fields
-            .text("engine.name")?
-            .map(|it| it.to_lowercase())
-            .as_deref()
-        {
-            None | Some("vllm") => (Engine::Vllm, "vllm", ["python", "-m", "vllm.entrypoints.openai.api_server"], "."),
-            Some("sglang") => (Engine::Sglang, "python/sglang", ["python3", "-m", "sglang.launch_server"], "python/"),
-            Some(other) => {
-                anyhow::bail!("`engine.name` is {}, and only vllm and sglang can run", printable(other, 100))
-            }
-        };
-        let install = fields
-            .text("engine.install_cmd")?
-            .unwrap_or(format!("pip install --no-deps --no-build-isolation -e {install}"));
+        let engine = engine_named(fields.text("engine.name")?)?;
+        let Recipe { folder, entrypoint, install } = Recipe::usual(engine);
+        let install = fields.text("engine.install_cmd")?.unwrap_or(install.into());
         let (built, base) = (fields.text("bench.baseline_engine_image_digest")?, fields.text("base_image_digest")?);
         if built.is_some() && base.is_some() && built != base {
             fields.lose("base_image_digest", "builds start from `bench.baseline_engine_image_digest` alone");
@@ -130,6 +156,9 @@ impl Import {
             fields.text("bench.model.quantization")?.into_iter().flat_map(|kind| ["--quantization".into(), kind]),
         );
         args.extend(fields.texts("bench.serve_args")?);
+        if args.iter().any(|argument| trusts_remote_code(argument)) {
+            self.draft.set("model.remote_code", true)?;
+        }
         // The reference's engines run as root, and ours with HOME=/tmp.
         let cache = fields.text("engine.cache_dir")?.unwrap_or(format!("/root/.cache/{}", engine.package()));
         let cache = cache.strip_prefix("/root/").map_or(cache.clone(), |rest| format!("/tmp/{rest}"));
@@ -166,7 +195,12 @@ impl Import {
             "engine.cache_paths": caches, "engine.memory_mib": 131_072 * u32::from(gpus.clamp(1, 64)),
             "hardware.gpu_count": gpus, "hardware.gpu_names": Vec::from_iter(skus.iter().map(name_of)),
             "api.modules": engine.api_modules(folder),
-        }))
+        }))?;
+
+        self.draft.set("engine.compiler_cache", COMPILER_CACHE)?;
+        // pip builds in a new folder every time, so nothing would be found in the cache if that folder counted.
+        self.draft.set("engine.env.CCACHE_NOHASHDIR", "1")?;
+        set_start_limits(&mut self.draft, gpus)
     }
 
     fn workload(&mut self) -> anyhow::Result<()> {
@@ -175,6 +209,10 @@ impl Import {
         let (dataset, revision) = (fields.text("sampling_rule.dataset")?, fields.text("sampling_rule.revision")?);
         let pool = dataset.zip(revision).map(|(dataset, revision)| format!("hf://datasets/{dataset}@{revision}/FILE"));
         self.to_fill.push(("workload.pool", "name the data set's file, and add its `pool_hash` and `column`"));
+
+        // The reference turns thinking off unless it is asked for, and many chat templates do the opposite.
+        let is_thinking = fields.take_as::<bool>("sampling_rule.enable_thinking")?.unwrap_or(false);
+        self.draft.set("workload.template_args.enable_thinking", is_thinking)?;
 
         let (mut tiers, mut names) = (Vec::new(), fields.texts("sampling_rule.input_tiers")?);
         if names.is_empty() && fields.peek("sampling_rule.algo_version").and_then(Value::as_u64) >= Some(4) {

@@ -1,0 +1,32 @@
+//! Which baseline each campaign uses, so that one which an edit to a manifest has left unused can be removed.
+
+use std::path::PathBuf;
+
+use scrutineer_config::Campaign;
+use scrutineer_report::Failure;
+
+use super::Builder;
+use crate::{OrHostFault, Settings};
+
+/// It holds the name of the baseline's repository.
+pub(crate) fn record(settings: &Settings, campaign: &Campaign) -> PathBuf {
+    settings.data_dir.join(format!("baselines/{}", campaign.id))
+}
+
+/// Notes the campaign's baseline. Returns the repository of the one that it had before, if no campaign has that now.
+pub(crate) fn adopt(builder: &Builder) -> Result<Option<String>, Failure> {
+    let doing = "note a campaign's baseline";
+    let record = record(builder.settings, builder.campaign);
+    let repository = builder.baseline_repository();
+    let before = std::fs::read_to_string(&record).ok().filter(|name| !name.is_empty());
+    if before.as_ref() == Some(&repository) {
+        return Ok(None);
+    }
+
+    let folder = record.parent().unwrap_or(&record);
+    std::fs::create_dir_all(folder).or_host_fault(doing)?;
+    std::fs::write(&record, repository).or_host_fault(doing)?;
+    let records = std::fs::read_dir(folder).or_host_fault(doing)?.flatten();
+    let in_use = Vec::from_iter(records.filter_map(|record| std::fs::read_to_string(record.path()).ok()));
+    Ok(before.filter(|name| !in_use.contains(name)))
+}

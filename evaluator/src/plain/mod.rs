@@ -1,0 +1,170 @@
+//! Runs the engine that is installed on this machine as a plain process, on a patched copy.
+//!
+//! Nothing confines it, so it is for one's own patch alone. A node holds an [`crate::Evaluator`], which cannot do this.
+
+mod installed;
+mod launcher;
+mod process;
+
+use std::fs::File;
+use std::path::PathBuf;
+use std::time::Duration;
+
+use scrutineer_config::{Campaign, PatchHash};
+use scrutineer_report::{Failure, Job, Report};
+use tokio::sync::OnceCell;
+
+use crate::assets::{Assets, Source};
+use crate::build::imports::{self, ImportCheck};
+use crate::build::log_name;
+use crate::gates::{self, Baseline, Change};
+use crate::gpus::{Rack, Slot};
+use crate::sandbox::save_log;
+use crate::start::Start;
+use crate::{OrHostFault, Settings};
+use installed::Installed;
+use launcher::PlainLauncher;
+use process::Process;
+
+pub struct PlainProcesses {
+    settings: Settings,
+    campaign: Campaign,
+    launcher: PlainLauncher,
+    /// The campaign's baseline, and what earlier winners changed to make it.
+    source: Source,
+    inherited: Vec<Change>,
+    assets: OnceCell<Assets>,
+    rack: Rack,
+    _folder_lock: File,
+}
+
+impl PlainProcesses {
+    /// Copies the engine that `python` has, and fails unless it is the campaign's.
+    ///
+    /// The baseline's source is in the cache afterwards, so the gates need no image.
+    pub async fn new(settings: Settings, campaign: Campaign, python: &str) -> Result<Self, Failure> {
+        settings.make_folders()?;
+        // Compiled kernels are keyed by their sources' paths, so the copies lie in the same place each time.
+        let folder = settings.data_dir.join("plain");
+        let lock = File::create(folder.with_extension("lock")).or_host_fault("make a lock file")?;
+        lock.try_lock().map_err(|_| Failure::host(format!("another check is using {}", folder.display())))?;
+        installed::empty(&folder)?;
+
+        let installed = Installed::find(python, &campaign.engine).await?;
+        let launcher = PlainLauncher { installed, folder };
+        let copy = launcher.tree(&origin_id(&campaign));
+        launcher.installed.copy_to(&copy).await?;
+        let origin = launcher.installed.prove(&copy, &campaign.engine, &settings.cache_dir).await?;
+        let inheritance = launcher.folder.join("inherited");
+        let (source, inherited) = origin.with_inheritance(&campaign, &settings.models, &inheritance).await?;
+
+        Ok(Self {
+            settings,
+            campaign,
+            launcher,
+            source,
+            inherited,
+            assets: OnceCell::new(),
+            rack: Rack::default(),
+            _folder_lock: lock,
+        })
+    }
+
+    pub fn logs(&self) -> PathBuf {
+        self.settings.data_dir.join("logs")
+    }
+
+    /// Makes the copy for a patch, or for the baseline. Its name takes the place of an image's id.
+    pub async fn build(&self, patch: Option<&[u8]>) -> Result<String, Failure> {
+        let changes = [self.inherited.clone(), self.changes(patch).await?].concat();
+        let is_compiled = !self.campaign.engine.install.is_empty();
+        if let Some(change) = changes.iter().find(|change| is_compiled && !change.is_module) {
+            return Err(Failure::host(format!(
+                "{} needs `engine.install`, which would change the engine that is installed here; \
+                 build and start both servers yourself, and use --baseline-url and --patched-url",
+                change.path
+            )));
+        }
+
+        let id = self.id_of(patch);
+        let tree = self.launcher.tree(&id);
+        if !tree.exists() {
+            self.launcher.installed.copy_to(&tree).await?;
+            installed::write_changes(&tree, &changes).or_host_fault("patch the engine's copy")?;
+        }
+        Ok(id)
+    }
+
+    /// As [`crate::Evaluator::check_imports`], once both are built.
+    pub async fn check_imports(&self, patch: &[u8]) -> Result<(), Failure> {
+        let changes = self.changes(Some(patch)).await?;
+        let Some(check) = ImportCheck::of(&self.campaign.engine, &changes) else { return Ok(()) };
+        let (status, log) = self.import(Some(patch), check.on_the_patch).await?;
+        save_log(&self.settings.log(&log_name(self.campaign.id, "imports-", PatchHash::of(patch))), &log).await?;
+        if status != Some(imports::BROKEN) || self.import(None, check.on_the_baseline).await?.0 != Some(0) {
+            return Ok(());
+        }
+        Err(imports::refusal(&log, &changes))
+    }
+
+    /// The status is `None` if it took longer than a start may.
+    async fn import(&self, patch: Option<&[u8]>, arguments: Vec<String>) -> Result<(Option<i64>, Vec<u8>), Failure> {
+        let command = self.launcher.import_command(&self.campaign, &self.id_of(patch), arguments)?;
+        let process = Process::spawn(command)?;
+        let limit = Duration::from_secs(self.campaign.time_limits.start_s.into());
+        let exit = tokio::time::timeout(limit, process.exit()).await.ok().transpose()?;
+        Ok((exit.map(|exit| exit.code), process.remove().await))
+    }
+
+    pub async fn check_hardware(&self) -> Result<(), Failure> {
+        self.rack.choose(&Slot::default(), &self.campaign, &self.settings).await.map(drop)
+    }
+
+    /// As [`crate::Evaluator::run`].
+    pub async fn run(&self, job: &Job, patch: Option<&[u8]>) -> Report {
+        let settings = &self.settings;
+        let campaign = &self.campaign;
+        let gather =
+            async || Assets::with_weights(settings, campaign, Assets::try_out(settings, campaign).await?).await;
+        let assets = self.assets.get_or_try_init(gather).await?;
+        let changes = &self.changes(patch).await?;
+
+        let mut job = job.clone();
+        if job.prompt_set.is_none() {
+            job.image_id = origin_id(campaign);
+        }
+        let slot = &Slot::default();
+        let start =
+            Start { launcher: &self.launcher, rack: &self.rack, slot, settings, campaign, assets, job: &job, changes };
+        Ok(start.run().await?.measured)
+    }
+
+    /// Removes what was primed for a patch. The baseline's serves the next check.
+    pub fn forget(&self, patch: &[u8]) {
+        self.settings.forget_image(&self.id_of(Some(patch)));
+    }
+
+    async fn changes(&self, patch: Option<&[u8]>) -> Result<Vec<Change>, Failure> {
+        let Some(patch) = patch else { return Ok(Vec::new()) };
+        gates::apply(Baseline::Commit(&self.source), &self.campaign.patch, patch).await
+    }
+
+    fn id_of(&self, patch: Option<&[u8]>) -> String {
+        match patch {
+            Some(patch) => format!("plain-{}", PatchHash::of(patch).0.hex()),
+            None => format!("plain-{}", self.campaign.engine.baseline_commit),
+        }
+    }
+}
+
+impl Drop for PlainProcesses {
+    /// An engine can be gigabytes. What cannot be removed now goes at the next check.
+    fn drop(&mut self) {
+        let _ = std::fs::remove_dir_all(&self.launcher.folder);
+    }
+}
+
+/// Names the copy that has no miner's code in it.
+fn origin_id(campaign: &Campaign) -> String {
+    format!("plain-{}", campaign.engine.origin_commit())
+}

@@ -1,0 +1,88 @@
+//! Which starts a calibration makes, and what they will cost.
+
+use scrutineer_config::Campaign;
+use scrutineer_evaluator::speculates;
+use scrutineer_report::Job;
+
+use super::Arguments;
+use super::sift::{self, SAMPLE_ROWS};
+use crate::words;
+
+/// For a manifest that does not say. A mid-sized model on one GPU takes about this long.
+const GUESSED_SECONDS_PER_START: f64 = 180.0;
+
+/// A way of running the engine whose output must pass.
+pub(super) struct Variant {
+    pub name: String,
+    pub campaign: Campaign,
+}
+
+pub(super) fn variants(campaign: &Campaign, arguments: &Arguments) -> Vec<Variant> {
+    if arguments.variant.is_empty() {
+        return vec![at_another_batch_size(campaign)];
+    }
+    arguments.variant.iter().map(|engine_arguments| with_arguments(campaign, engine_arguments)).collect()
+}
+
+fn with_arguments(campaign: &Campaign, arguments: &str) -> Variant {
+    let mut campaign = campaign.clone();
+    campaign.engine.args.extend(arguments.split_whitespace().map(String::from));
+    Variant { name: arguments.into(), campaign }
+}
+
+fn at_another_batch_size(campaign: &Campaign) -> Variant {
+    let mut campaign = campaign.clone();
+    let workload = &mut campaign.workload;
+    workload.concurrency = match workload.concurrency {
+        1 => workload.requests_per_batch.min(8),
+        usual => usual / 2,
+    };
+    Variant { name: format!("a concurrency of {}", workload.concurrency), campaign }
+}
+
+/// The first prompt set of each pool.
+pub(super) fn first_sets(campaign: &Campaign) -> Vec<u32> {
+    let held_out = campaign.workload.held_out.as_ref().map(|_| Job::FIRST_HELD_OUT_SET);
+    [0].into_iter().chain(held_out).collect()
+}
+
+/// Those that follow the sifting.
+pub(super) fn count_starts(campaign: &Campaign, arguments: &Arguments) -> usize {
+    let of_variants = variants(campaign, arguments).len() * first_sets(campaign).len();
+    let greedy_control = usize::from(campaign.workload.sampling.is_some());
+    let scorers = if campaign.engine.needs_a_scorer() { 2 } else { 0 };
+    of_variants * arguments.variant_starts as usize + greedy_control + arguments.starts as usize + scorers
+}
+
+/// Those that the evaluator makes by itself, as part of another.
+fn count_side_starts(campaign: &Campaign, arguments: &Arguments) -> usize {
+    let engine = &campaign.engine;
+    let is_sampled = campaign.workload.sampling.is_some();
+    // The baseline, each variant and the greedy control have caches of their own.
+    let configurations = 1 + variants(campaign, arguments).len() + usize::from(is_sampled);
+    let priming = if engine.cache_paths.is_empty() { 0 } else { configurations };
+
+    let verifying = if is_sampled { arguments.starts as usize } else { 2 };
+    let scoring = if speculates(engine) && !engine.needs_a_scorer() { verifying } else { 0 };
+    priming + scoring
+}
+
+/// `seconds_per_start` is what the manifest said before, if anything.
+pub(super) fn expected_cost(campaign: &Campaign, arguments: &Arguments, seconds_per_start: Option<f64>) -> String {
+    let sifting_starts = if arguments.sift_rows == Some(0) { 0 } else { sift::pools(campaign).len() };
+    let starts = sifting_starts + count_starts(campaign, arguments) + count_side_starts(campaign, arguments);
+    let each = seconds_per_start.unwrap_or(GUESSED_SECONDS_PER_START);
+    let source = if seconds_per_start.is_some() { "the manifest's" } else { "a guessed" };
+    let seconds = each * starts as f64;
+
+    let time = words::duration(seconds as u64);
+    let mut cost = format!("expected cost: {starts} engine starts, about {time} at {source} {each:.0} s each");
+    if campaign.hardware.gpu_count > 0 {
+        cost += &format!(" ({:.1} GPU hours)", seconds * f64::from(campaign.hardware.gpu_count) / 3600.0);
+    }
+    cost + &match arguments.sift_rows {
+        Some(0) => String::new(),
+        Some(rows) => format!(", and answers to at most {rows} rows of each pool"),
+        None => format!(", and answers to a sample of {SAMPLE_ROWS} rows of each pool; to more if many are flawed"),
+    }
+}

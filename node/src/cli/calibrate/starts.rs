@@ -1,0 +1,74 @@
+//! Runs a calibration's starts, or takes them from its journal, and says how far it has come.
+
+use std::time::Instant;
+
+use anyhow::Context;
+use scrutineer_config::Campaign;
+use scrutineer_evaluator::Evaluator;
+use scrutineer_report::{Job, Measurements, Sequence};
+use serde::{Deserialize, Serialize};
+
+use super::journal::Journal;
+use crate::words;
+
+pub(super) struct Starts<'a> {
+    evaluator: &'a Evaluator,
+    journal: &'a Journal,
+    planned: usize,
+    /// How long each start so far took.
+    seconds: Vec<f64>,
+}
+
+pub(super) struct Start<'a> {
+    /// What it is, for people. It also tells apart starts that are otherwise alike.
+    pub title: String,
+    pub campaign: &'a Campaign,
+    pub image_id: &'a str,
+    pub prompt_set: Option<u32>,
+    pub verify: Vec<Vec<Sequence>>,
+}
+
+#[derive(Serialize, Deserialize)]
+pub(super) struct Done {
+    pub measured: Measurements,
+    pub seconds: f64,
+}
+
+impl<'a> Starts<'a> {
+    pub fn new(evaluator: &'a Evaluator, journal: &'a Journal, planned: usize) -> Self {
+        Self { evaluator, journal, planned, seconds: Vec::new() }
+    }
+
+    pub async fn run(&mut self, start: Start<'_>) -> anyhow::Result<Done> {
+        let Start { title, campaign, image_id, prompt_set, verify } = start;
+        let number = self.seconds.len() + 1;
+        self.planned = self.planned.max(number);
+        let place = format!("start {number} of {}", self.planned);
+
+        let entry = self.journal.start(campaign, (&title, prompt_set, &verify));
+        if let Some(done) = entry.read::<Done>() {
+            tracing::info!("{place}: {title}, kept from an earlier run");
+            self.seconds.push(done.seconds);
+            return Ok(done);
+        }
+
+        tracing::info!("{place}: {title}{}", self.time_left());
+        let name = format!("{}-calibration-{number}", campaign.id);
+        let job = Job { name, image_id: image_id.into(), seed: campaign.workload.pool_hash, prompt_set, verify };
+        let began = Instant::now();
+        let measured = self.evaluator.run(campaign, &job, None).await.with_context(|| format!("{title} failed"))?;
+        let done = Done { measured, seconds: began.elapsed().as_secs_f64() };
+        entry.write(&done).context("cannot save a start's measurements")?;
+        self.seconds.push(done.seconds);
+        Ok(done)
+    }
+
+    fn time_left(&self) -> String {
+        if self.seconds.is_empty() {
+            return String::new();
+        }
+        let mean = self.seconds.iter().sum::<f64>() / self.seconds.len() as f64;
+        let left = mean * (self.planned - self.seconds.len()) as f64;
+        format!("; about {} to go", words::duration(left.ceil() as u64))
+    }
+}
