@@ -1,20 +1,27 @@
 CARGO := scripts/cargo.sh
-REAL_VLLM := binary(demo)
+DEMOS := binary(demo)
+MORE_ON_ENGINES := binary(engines) | binary(engine_calibrations)
 
-.PHONY: demo test quick lint bench bench-api bench-load bench-queue crown simulate release dist setup
+.PHONY: demo test test-engines quick lint bench bench-api bench-load bench-queue crown simulate release dist gpu-bundle gpu-check setup
 
-# The whole job on a dev chain, with real vLLM in Docker. With SERVE=1, its pages stay up at the end.
+# The whole job on a dev chain, with real vLLM in Docker, or ENGINE=sglang. With SERVE=1, its pages stay up at the end.
+ENGINE := vllm
 demo: setup
-	$(CARGO) run --locked --bin scrutineer -- demo $(if $(SERVE),--serve)
+	$(CARGO) run --locked --bin scrutineer -- demo --engine $(ENGINE) $(if $(SERVE),--serve)
 
 # Everything that CI runs.
 test: lint
-	$(CARGO) nextest run --locked --workspace
+	$(CARGO) nextest run --locked --workspace -E 'not ($(MORE_ON_ENGINES))'
 
-# All tests but the one with real vLLM.
+# The other tests on real vLLM and SGLang, with four full-length calibrations.
+test-engines: setup
+	scripts/setup.sh tests
+	$(CARGO) nextest run --locked --workspace -E '$(MORE_ON_ENGINES)'
+
+# All tests but those with a real engine.
 quick: setup
 	scripts/setup.sh tests
-	$(CARGO) nextest run --locked --workspace -E 'not $(REAL_VLLM)'
+	$(CARGO) nextest run --locked --workspace -E 'not ($(DEMOS) | $(MORE_ON_ENGINES))'
 
 lint: setup
 	scripts/setup.sh tests
@@ -60,6 +67,22 @@ release: setup
 dist: setup
 	scripts/setup.sh dist
 	scripts/dist.sh dist
+
+# One file that holds all that `make gpu-check` needs.
+GPU_BUNDLE := dist/gpu-check.pyz
+gpu-bundle: setup
+	scripts/setup.sh dist
+	scripts/gpu-bundle.sh $(GPU_BUNDLE)
+
+# Tries the node's GPU code on this host, which needs only Python, PyTorch and the driver. The report goes to OUT.
+PYTHON ?= python3
+OUT ?= dist/gpu-check-report
+gpu-check: | $(GPU_BUNDLE)
+	$(PYTHON) $(GPU_BUNDLE) --out "$(OUT)" $(GPU_CHECK_FLAGS)
+
+$(GPU_BUNDLE):
+	@command -v cargo >/dev/null || { echo "Run 'make gpu-bundle' on a machine with Rust, and copy $@ here." >&2; exit 1; }
+	$(MAKE) gpu-bundle
 
 setup:
 	@scripts/setup.sh

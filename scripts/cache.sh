@@ -9,6 +9,7 @@ export prometheus=$cache/prometheus
 export web_tools=$cache/web-tools
 export minio=$cache/minio
 export nomad=$cache/nomad
+export pytorch=$cache/pytorch
 export linters=$cache/linters
 sdk_version=11.1.0
 export sdk=$cache/bittensor-$sdk_version

@@ -8,6 +8,7 @@ if [ -e "$rocksdb/lib/librocksdb.so" ]; then
   export ROCKSDB_LIB_DIR=$rocksdb/lib
 fi
 export SCRUTINEER_SDK_PYTHON=$sdk/bin/python
+export SCRUTINEER_TORCH_PYTHON=$pytorch/bin/python3
 export SCRUTINEER_WEB_TOOLS=$web_tools
 export PATH=$PATH:$registry/usr/bin:$prometheus/usr/bin:$minio/bin:$nomad/bin:/usr/sbin
 exec cargo "$@"

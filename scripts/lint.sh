@@ -6,8 +6,9 @@ cd "$(dirname "$0")/.."
 source scripts/cache.sh
 
 cargo fmt --all --check
-shellcheck --external-sources .ci/run scripts/*.sh node/demo/*.sh
+shellcheck --external-sources .ci/run scripts/*.sh node/demo/*.sh examples/*/build.sh
 "$linters/bin/ruff" format --no-cache --check --line-length 120 tests evaluator/src
 "$linters/bin/ruff" check --no-cache --line-length 120 tests evaluator/src
-"$linters/bin/mypy" --strict --cache-dir "$cache/mypy" tests/tiny/source/tiny evaluator/src/build/check_imports.py evaluator/src/assets/survey.py tests/load/compare.py
+"$linters/bin/mypy" --strict --cache-dir "$cache/mypy" tests/tiny/source/tiny evaluator/src/build/check_imports.py evaluator/src/assets/survey.py tests/load/compare.py \
+  tests/tiny/pytorch/tiny_torch tests/gpu_check
 scripts/cargo.sh clippy --locked --workspace --all-targets -- --deny warnings

@@ -81,6 +81,9 @@ for_the_tests() {
   has ip || [ -e /usr/sbin/ip ] || install_packages iproute2
   from_conda_forge minio minio-server "$minio"
   from_conda_forge nomad nomad "$nomad"
+  # PyPI's PyTorch loads gigabytes of CUDA libraries even without a GPU.
+  from_conda_forge torchrun 'pytorch=2.13.0=cpu_generic*' "$pytorch"
+  has patchelf || install_packages patchelf
   if ! cargo fmt --version >/dev/null 2>&1 || ! cargo clippy --version >/dev/null 2>&1; then
     rustup component add rustfmt clippy
   fi

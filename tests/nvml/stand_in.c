@@ -1,13 +1,16 @@
 /* The few calls of NVML that the node makes. Each reads the file STATE anew, which has a line for each GPU:
  * idle MiB, MiB while it is watched, processes, ECC errors, throttle reasons, Xid, whether it is lost, recovery action,
- * the mask of the cores near it, and its name. */
+ * the mask of the cores near it, and its name. Processes that call standInHold are added to those figures. */
+#define _POSIX_C_SOURCE 200809L
+#include <fcntl.h>
 #include <stdint.h>
 #include <stdio.h>
 #include <stdlib.h>
+#include <unistd.h>
 
 typedef unsigned long long u64;
 enum { OK = 0, NOT_SUPPORTED = 3, NOT_FOUND = 6, INSUFFICIENT_SIZE = 7, TIMEOUT = 10, LOST = 15 };
-enum { XID_EVENT = 8, RECOVERY_ACTION_FIELD = 230, UNSIGNED_INT_TYPE = 1, MOST_GPUS = 16 };
+enum { XID_EVENT = 8, RECOVERY_ACTION_FIELD = 230, UNSIGNED_INT_TYPE = 1, MOST_GPUS = 16, MOST_HOLDERS = 8 };
 
 struct gpu { u64 idle_mib, busy_mib, processes, errors, throttle, xid, is_lost, recovery_action, near_cores; char name[64]; };
 struct events { uintptr_t device; int is_told; };
@@ -18,15 +21,47 @@ struct field { unsigned id, scope; long long timestamp, latency; int type, statu
 /* A device's handle is its index plus one. */
 static _Atomic int is_watched[MOST_GPUS + 1];
 
+/* A holder locks a byte of this file for each MiB, so the kernel frees it as a driver would, however the holder ends. */
+#define HOLDERS STATE ".holders"
+
+static struct flock holder_lock(uintptr_t device, int place, u64 mib) {
+    return (struct flock){.l_type = F_WRLCK, .l_start = (device * MOST_HOLDERS + place) << 32, .l_len = mib};
+}
+
+/* In place of CUDA: the caller computes on that GPU, and holds that memory, until it ends. */
+int standInHold(const char *uuid, unsigned mib) {
+    int file = open(HOLDERS, O_RDWR | O_CREAT, 0600);
+    for (int place = 0; place < MOST_HOLDERS; place++) {
+        struct flock lock = holder_lock(atoi(uuid + 4) + 1, place, mib);
+        if (fcntl(file, F_SETLK, &lock) == 0) return OK;
+    }
+    return INSUFFICIENT_SIZE;
+}
+
+static void add_holders(uintptr_t device, struct gpu *g) {
+    int file = open(HOLDERS, O_RDONLY | O_CLOEXEC);
+    if (file < 0) return;
+    for (int place = 0; place < MOST_HOLDERS; place++) {
+        struct flock lock = holder_lock(device, place, 1);
+        if (fcntl(file, F_GETLK, &lock) != 0 || lock.l_type == F_UNLCK) continue;
+        g->processes++;
+        g->idle_mib += lock.l_len;
+        g->busy_mib += lock.l_len;
+    }
+    close(file);
+}
+
 static int load(uintptr_t device, struct gpu *g) {
     FILE *file = fopen(STATE, "r");
     int fields = 0;
-    while (file && device--)
+    for (uintptr_t line = 0; file && line < device; line++)
         fields = fscanf(file, "%llu %llu %llu %llu %llu %llu %llu %llu %llu %63[^\n]", &g->idle_mib, &g->busy_mib,
                         &g->processes, &g->errors, &g->throttle, &g->xid, &g->is_lost, &g->recovery_action,
                         &g->near_cores, g->name);
     if (file) fclose(file);
-    return fields != 10 ? NOT_FOUND : g->is_lost ? LOST : OK;
+    if (fields != 10) return NOT_FOUND;
+    add_holders(device, g);
+    return g->is_lost ? LOST : OK;
 }
 
 #define LOAD(device) struct gpu g; int status = load(device, &g); if (status) return status

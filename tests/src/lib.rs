@@ -3,11 +3,13 @@
 #![allow(clippy::unwrap_used)]
 
 pub mod cluster;
+pub mod docker_proxy;
 pub mod host;
 pub mod nvml;
 pub mod peer;
 pub mod public;
 pub mod published;
+pub mod real;
 pub mod s3;
 pub mod tiny;
 pub mod web;

@@ -67,12 +67,21 @@ impl Driver {
     pub fn new(parent: &Path, gpus: &[FakeGpu]) -> Self {
         let driver = Self { folder: parent.join("driver") };
         std::fs::create_dir(&driver.folder).unwrap();
-        let mut compiler = Command::new("cc");
-        compiler.args(["-std=c2x", "-Wall", "-Werror", "-shared", "-fPIC", "-Wl,-soname,libnvidia-ml.so.1"]);
-        compiler.arg(format!("-DSTATE={:?}", driver.folder.join("state"))).arg("-o").arg(driver.library());
-        output_of(compiler.arg(concat!(env!("CARGO_MANIFEST_DIR"), "/nvml/stand_in.c")));
+        driver.compile("stand_in.c", &["-shared", "-fPIC", "-Wl,-soname,libnvidia-ml.so.1"], &driver.library());
         driver.show(gpus);
         driver
+    }
+
+    /// Puts an `nvidia-smi` that shows this driver's GPUs into `programs`.
+    pub fn install_smi(&self, programs: &Path) {
+        self.compile("smi.c", &[], &programs.join("nvidia-smi"));
+    }
+
+    fn compile(&self, source: &str, flags: &[&str], output: &Path) {
+        let mut compiler = Command::new("cc");
+        compiler.args(["-std=c2x", "-Wall", "-Werror"]).args(flags);
+        compiler.arg(format!("-DSTATE={:?}", self.folder.join("state"))).arg("-o").arg(output);
+        output_of(compiler.arg(Path::new(env!("CARGO_MANIFEST_DIR")).join("nvml").join(source)));
     }
 
     pub fn library(&self) -> PathBuf {

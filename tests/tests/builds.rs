@@ -6,11 +6,12 @@ use std::path::Path;
 use std::process::Stdio;
 
 use scrutineer_config::PatchHash;
+use scrutineer_evaluator::REGISTRY_LOGIN_VARIABLE;
 use scrutineer_report::Reason;
 use scrutineer_tests::host::Host;
 use scrutineer_tests::tiny::{self, KERNEL, at_start, edit};
 use scrutineer_tests::world::World;
-use scrutineer_tests::{docker, needs_docker, scrutineer};
+use scrutineer_tests::{docker, docker_proxy, merged, needs_docker, output_of, scrutineer};
 use serde_json::{Value, json};
 use tokio::io::{AsyncBufReadExt, BufReader};
 use tokio::process::{Child, Command};
@@ -122,6 +123,23 @@ async fn images_are_collected_but_for_those_that_are_kept() {
 }
 
 #[tokio::test]
+async fn a_baseline_goes_once_no_campaign_builds_it() {
+    needs_docker!();
+    let mut host = Host::new(json!({})).await;
+    let mut other = host.campaign.clone();
+    other.id = "00000000-0000-4000-8000-000000000002".parse().unwrap();
+    let first = host.evaluator.build(&host.campaign, None).await.unwrap().id;
+    assert_eq!(host.evaluator.build(&other, None).await.unwrap().id, first);
+
+    host.change(json!({"engine": {"env": {"EDITED": "1"}}}));
+    other.engine = host.campaign.engine.clone();
+    for (campaign, stays) in [(&host.campaign, true), (&other, false)] {
+        host.evaluator.build(campaign, None).await.unwrap();
+        assert_eq!(docker(&["images", "--quiet", "--no-trunc"]).contains(&first), stays);
+    }
+}
+
+#[tokio::test]
 async fn an_ended_campaigns_files_and_images_go_but_not_those_that_another_uses() {
     needs_docker!();
     let mut host = Host::new(with_an_extension(COMPILE)).await;
@@ -129,8 +147,10 @@ async fn an_ended_campaigns_files_and_images_go_but_not_those_that_another_uses(
     host.change(json!({"id": "00000000-0000-4000-8000-000000000002"}));
     for campaign in [&ended, &host.campaign] {
         host.evaluator.prepare(campaign).await.unwrap();
-        images.push(host.evaluator.build(campaign, None).await.unwrap().id);
+        images.push(host.evaluator.build(campaign, Some(tiny::fast().as_bytes())).await.unwrap().id);
     }
+    // The two build the same baseline, and share it.
+    images.push(host.evaluator.build(&ended, None).await.unwrap().id);
     let left = || {
         let names = host.dir.path().join("cache").read_dir().unwrap().map(|it| it.unwrap().file_name().into_string());
         let names = names.map(Result::unwrap).filter(|name| !name.ends_with(".lock"));
@@ -141,19 +161,45 @@ async fn an_ended_campaigns_files_and_images_go_but_not_those_that_another_uses(
     };
     let both = [ended, host.campaign.clone()];
     host.evaluator.remove_assets(&both[..1], &both[1..]).await.unwrap();
-    assert_eq!(left(), ("compiler model pool source".into(), vec![false, true]));
+    assert_eq!(left(), ("compiler model pool source tokenizer".into(), vec![false, true, true]));
     host.evaluator.remove_assets(&both, &[]).await.unwrap();
-    assert_eq!(left(), (String::new(), vec![false; 2]));
+    assert_eq!(left(), (String::new(), vec![false; 3]));
     host.start(None, Some(0), Vec::new()).await.unwrap();
 }
 
+/// containerd's image store refuses an archive that leaves out the layers which it has already.
+#[tokio::test(flavor = "multi_thread")]
+async fn on_either_image_store_a_patch_takes_effect_and_the_images_volumes_are_dropped() {
+    needs_docker!();
+    for takes_a_bare_layer in [true, false] {
+        let mut host = Host::new(json!({})).await;
+        let container = docker(&["create", &host.campaign.engine.base_image, "true"]);
+        let with_volume = docker(&["commit", "--change=VOLUME /data", "--change=ENV FROM_THE_IMAGE=1", &container]);
+        docker(&["rm", &container]);
+        host.change(json!({"engine": {"base_image": with_volume}}));
+        let address = docker_proxy::start(host.dir.path(), move |bytes| {
+            let request = docker_proxy::find(bytes, b"/images/load").filter(|_| !takes_a_bare_layer);
+            request.into_iter().for_each(|at| bytes[at + 1] = b'X');
+        });
+        host.set_docker(json!({"host": address}));
+
+        let probe = "import os\nprint('SEEN', os.path.ismount('/data'), os.environ['FROM_THE_IMAGE'], flush=True)";
+        host.outputs(&at_start(probe)).await;
+        assert!(host.log().contains("SEEN False 1\n"), "{takes_a_bare_layer}: {}", host.log());
+        assert_eq!(build_log(&host, &at_start(probe)).await.contains("nothing to compile"), takes_a_bare_layer);
+        drop(host);
+        // It may have gone with the images that lay over it.
+        std::process::Command::new("docker").args(["rmi", &with_volume]).output().unwrap();
+    }
+}
+
 /// Debian's registry on a free port of the loopback address.
-async fn start_registry(dir: &Path, is_read_only: bool) -> (Child, String) {
+async fn start_registry(dir: &Path, changes: Value) -> (Child, String) {
     let settings = json!({
         "version": "0.1", "http": {"addr": "127.0.0.1:0"},
-        "storage": {"filesystem": {"rootdirectory": dir.join("registry")}, "maintenance": {"readonly": {"enabled": is_read_only}}},
+        "storage": {"filesystem": {"rootdirectory": dir.join("registry")}},
     });
-    std::fs::write(dir.join("registry.yml"), settings.to_string()).unwrap();
+    std::fs::write(dir.join("registry.yml"), merged(settings, changes).to_string()).unwrap();
     let mut command = Command::new("docker-registry");
     command.arg("serve").arg(dir.join("registry.yml")).stdout(Stdio::null()).stderr(Stdio::piped()).kill_on_drop(true);
     let mut registry = command.spawn().expect("run this through `make`, which fetches the registry");
@@ -175,7 +221,7 @@ async fn an_image_is_pushed_to_the_registry_and_an_error_inside_dockers_stream_i
     let image = host.evaluator.build(&host.campaign, Some(tiny::fast().as_bytes())).await.unwrap();
     assert_eq!(host.evaluator.push(&host.campaign, &image).await, Ok(None));
 
-    let (_registry, address) = start_registry(host.dir.path(), false).await;
+    let (_registry, address) = start_registry(host.dir.path(), json!({})).await;
     host.set_docker(json!({"registry": format!("{address}/subnet")}));
     let pushed = host.evaluator.push(&host.campaign, &image).await.unwrap().unwrap();
     host.evaluator.remove_images(&[]).await.unwrap();
@@ -188,14 +234,56 @@ async fn an_image_is_pushed_to_the_registry_and_an_error_inside_dockers_stream_i
     let tag = format!("{address}/subnet/{}:{}", host.campaign.id, PatchHash::of(tiny::fast().as_bytes()).0.hex());
     assert_eq!(host.evaluator.survey(&tag, "python3", "json").await.unwrap().base_image, pushed.reference);
 
-    let (_refusing, address) = start_registry(host.dir.path(), true).await;
+    let read_only = json!({"storage": {"maintenance": {"readonly": {"enabled": true}}}});
+    let (_refusing, address) = start_registry(host.dir.path(), read_only).await;
     host.set_docker(json!({"registry": format!("{address}/subnet")}));
     let other = host.evaluator.build(&host.campaign, Some(tiny::wrong().as_bytes())).await.unwrap();
     assert_eq!(host.evaluator.push(&host.campaign, &other).await.unwrap_err().reason, Reason::HostFault);
 }
 
-/// The exit code, and whether each check passed.
-async fn prepare(world: &World) -> (Option<i32>, Value) {
+#[tokio::test(flavor = "multi_thread")]
+async fn a_private_base_image_is_pulled_with_the_login_for_its_own_registry_and_no_other() {
+    needs_docker!();
+    let world = World::new(false, json!({})).await;
+    std::fs::write(world.path("htpasswd"), "owner:$2b$04$83xrKTn4RyC2Q3CHrADnfON18JbffZhjnHKsO327v.WQjtroejeoC\n")
+        .unwrap();
+    let auth = json!({"auth": {"htpasswd": {"realm": "test", "path": world.path("htpasswd")}}});
+    let (_registry, address) = start_registry(&world.path(""), auth).await;
+    // The password is `secret`.
+    let save_login = |host: &str| {
+        let logins = json!({"auths": {host: {"auth": "b3duZXI6c2VjcmV0"}}});
+        std::fs::write(world.path("config.json"), logins.to_string()).unwrap();
+    };
+
+    // An image of one file, which is quick to push.
+    let tag = format!("{address}/private:1");
+    output_of(std::process::Command::new("tar").args(["-cf", "image.tar", "htpasswd"]).current_dir(world.path("")));
+    docker(&["import", world.path("image.tar").to_str().unwrap(), &tag]);
+    save_login(&address);
+    docker(&["--config", world.path("").to_str().unwrap(), "push", &tag]);
+    let pinned = docker(&["image", "inspect", "--format={{index .RepoDigests 0}}", &tag]);
+    docker(&["rmi", &tag]);
+    world.change("campaign.json", json!({"engine": {"base_image": pinned}}));
+
+    let error_with = async |login: &str| {
+        let mut command = Command::from(scrutineer());
+        command.args(["campaign", "prepare", "--json", "campaign.json", "--config", "node.json"]);
+        command.current_dir(world.path("")).env("DOCKER_CONFIG", world.path("")).env(REGISTRY_LOGIN_VARIABLE, login);
+        String::from_utf8(command.output().await.unwrap().stdout).unwrap()
+    };
+    save_login("other.invalid");
+    world.change("node.json", json!({"docker": {"registry": "other.invalid/subnet"}}));
+    let refusal = error_with("owner:secret").await;
+    assert!(refusal.contains("run `docker login`"), "{refusal}");
+
+    save_login(&address);
+    let holds_no_engine = error_with("owner:wrong").await;
+    assert!(!holds_no_engine.contains("pull"), "{holds_no_engine}");
+    docker(&["rmi", &pinned]);
+}
+
+/// The names of the checks that failed.
+async fn prepare(world: &World) -> Vec<String> {
     let mut command = Command::from(scrutineer());
     command
         .args(["campaign", "prepare", "--json"])
@@ -204,9 +292,14 @@ async fn prepare(world: &World) -> (Option<i32>, Value) {
         .arg(world.path("node.json"));
     let output = command.stderr(Stdio::inherit()).output().await.unwrap();
     let report: Value = serde_json::from_slice(&output.stdout).unwrap();
-    let checks = report["checks"].as_array().unwrap_or_else(|| panic!("{report}")).iter();
-    let checks = checks.inspect(|check| assert!(!check["detail"].as_str().unwrap().contains("skipped")));
-    (output.status.code(), checks.map(|check| (check["name"].as_str().unwrap(), check["ok"].clone())).collect())
+    let checks = report["checks"].as_array().unwrap_or_else(|| panic!("{report}"));
+    assert_eq!(checks.len(), 5, "{report}");
+    assert!(!report.to_string().contains("skipped"), "{report}");
+
+    let failed = checks.iter().filter(|check| check["ok"] != true);
+    let failed = Vec::from_iter(failed.map(|check| check["name"].as_str().unwrap().to_owned()));
+    assert_eq!(output.status.code(), Some(i32::from(!failed.is_empty())));
+    failed
 }
 
 /// A Docker network with no way out.
@@ -230,7 +323,7 @@ async fn prepare_fetches_builds_and_proves_that_both_kinds_of_change_take_effect
     .await;
     world.change("campaign.json", json!({"engine": {"fetch": ["cp", "/proc/net/dev", "/fetched"]}}));
     world.change("node.json", json!({"docker": {"fetch_network": network.0}}));
-    assert_eq!(prepare(&world).await, (Some(0), json!({"baseline": true, "python": true, "native": true})));
+    assert_eq!(prepare(&world).await, [""; 0]);
     assert_eq!(world.containers(), [""; 0]);
 }
 
@@ -240,5 +333,15 @@ async fn prepare_finds_an_engine_that_runs_from_a_copy_of_its_source() {
     let world =
         World::new(false, with_an_extension(&format!("{COMPILE}; test -e /installed || cp -r /src /installed"))).await;
     world.change("campaign.json", json!({"engine": {"env": {"PYTHONPATH": "/installed"}}}));
-    assert_eq!(prepare(&world).await, (Some(1), json!({"baseline": true, "python": false, "native": false})));
+    assert_eq!(prepare(&world).await, ["python", "native"]);
+}
+
+#[tokio::test(flavor = "multi_thread")]
+async fn prepare_finds_a_scorer_that_is_wrong_or_absent_and_allowed_sources_that_nothing_builds() {
+    needs_docker!();
+    let world = World::new(false, json!({})).await;
+    for scorer_args in [["--layers", "3"], ["--scoring", "off"]] {
+        world.change("campaign.json", json!({"engine": {"scorer_args": scorer_args}}));
+        assert_eq!(prepare(&world).await, ["scorer", "native"], "{scorer_args:?}");
+    }
 }

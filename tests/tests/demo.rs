@@ -1,22 +1,32 @@
-//! Real vLLM: `scrutineer demo` from outside the checkout, and one more cheat on the engine that it makes.
+//! One round on each real engine: `scrutineer demo`, from outside the checkout.
 
 #![allow(clippy::unwrap_used)]
 
-use std::path::Path;
 use std::process::Stdio;
 
-use scrutineer_config::{Campaign, NodeFile};
-use scrutineer_tests::world::{TWELVE_STAGES, World, containers_of, hotkey, list, stages, verdicts};
-use scrutineer_tests::{merged, needs_docker, output_of, scrutineer};
+use scrutineer_tests::world::{TWELVE_STAGES, containers_of, hotkey, list, stages, verdicts};
+use scrutineer_tests::{needs_docker, output_of, scrutineer};
 use serde_json::{Value, json};
 use tokio::io::{AsyncBufReadExt, BufReader};
 
 #[tokio::test(flavor = "multi_thread")]
 async fn real_vllm_pays_the_fast_patch_and_refuses_the_others_for_their_true_reasons() {
+    play_the_demo("vllm").await;
+}
+
+#[tokio::test(flavor = "multi_thread")]
+async fn real_sglang_pays_the_fast_patch_and_refuses_the_others_for_their_true_reasons() {
+    play_the_demo("sglang").await;
+}
+
+async fn play_the_demo(engine: &str) {
     needs_docker!();
     let dir = tempfile::tempdir().unwrap();
     let mut command = tokio::process::Command::from(scrutineer());
-    command.args(["demo", "--json", "--serve", "--dir", "."]).current_dir(&dir).stdout(Stdio::piped());
+    command
+        .args(["demo", "--json", "--serve", "--dir", ".", "--engine", engine])
+        .current_dir(&dir)
+        .stdout(Stdio::piped());
     let mut running = command.kill_on_drop(true).spawn().unwrap();
     let printed = BufReader::new(running.stdout.take().unwrap()).lines().next_line().await.unwrap();
     let demo: Value = serde_json::from_str(&printed.unwrap()).unwrap();
@@ -53,34 +63,4 @@ async fn real_vllm_pays_the_fast_patch_and_refuses_the_others_for_their_true_rea
     assert_eq!(verified["submissions"][0]["score"], demo["submissions"][0]["score"]);
     assert_eq!(verified["weights"][1]["hotkey"], demo["weights"][1]["hotkey"]);
     eprintln!("score {}, {} s after set-up", demo["submissions"][0]["score"], demo["seconds"]);
-
-    a_truncated_prompt_is_found_out(dir.path()).await;
-}
-
-/// With the model's own chat template, two tiers and a shared prefix, so that those meet a real engine too.
-async fn a_truncated_prompt_is_found_out(demo: &Path) {
-    let node = NodeFile::load(&demo.join("node.toml")).unwrap();
-    let mut world = World::new(false, json!({})).await;
-    let terms = merged(
-        json!(Campaign::load(&demo.join("campaign.toml")).unwrap()),
-        json!({
-            "fees": world.campaign.fees, "intake": world.campaign.intake, "round": {"cohort": 1},
-            "engine": {"import_check": false}, "api": {"probes": []}, "calibration": {"drift_limit": 2},
-            "workload": {
-                "pool": demo.join("prompts.jsonl"), "template": "Repeat note {nonce} word for word:\n{prompt}", "chat": true,
-                "tiers": [{"input_tokens": 40, "weight": 1}, {"input_tokens": 120, "weight": 1}],
-                "shared_prefix": {"tokens": 32, "groups": 1}, "batches": 2, "concurrency": 2, "output_tokens": 24,
-            },
-        }),
-    );
-    std::fs::write(world.path("campaign.json"), terms.to_string()).unwrap();
-    world.campaign = Campaign::load(&world.path("campaign.json")).unwrap();
-    world.change("node.json", json!({"cache_dir": node.cache_dir(), "models": {"hub": node.models.hub}}));
-    world.patience *= 4;
-
-    world.submit(1, include_str!("../gallery/vllm-truncated-prompt.diff")).await;
-    world.start_node();
-    let status = world.settled(1).await;
-    assert_eq!(verdicts(&status), ["disqualified wrong_output"], "{status:#}");
-    eprintln!("truncated prompt: {}", status["submissions"][0]["detail"]);
 }

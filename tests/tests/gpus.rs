@@ -12,15 +12,14 @@ use scrutineer_evaluator::Slot;
 use scrutineer_report::{Job, Reason, Report};
 use scrutineer_tests::host::Host;
 use scrutineer_tests::nvml::{Driver, FakeGpu, WELL};
-use scrutineer_tests::world::containers_of;
-use scrutineer_tests::{docker, eventually, needs_docker, tiny};
+use scrutineer_tests::world::{World, containers_of, list};
+use scrutineer_tests::{docker_proxy, eventually, needs_docker, output_of, scrutineer, tiny};
 use serde_json::{Value, json};
-use tokio::io::{AsyncReadExt, AsyncWriteExt};
-use tokio::net::{UnixListener, UnixStream};
 
 struct Rig {
     host: Host,
     driver: Driver,
+    docker_host: String,
     /// Of each container that asked for GPUs.
     requests: Arc<Mutex<Vec<Value>>>,
     /// Once it is loaded, the evaluator finds it by its name.
@@ -30,17 +29,18 @@ struct Rig {
 impl Rig {
     async fn new(hardware: Value, listed: &[&str], gpus: &[FakeGpu]) -> Self {
         let host = Host::new(json!({"hardware": hardware})).await;
-        let (driver, socket) = (Driver::new(host.dir.path(), gpus), host.dir.path().join("docker.sock"));
+        let driver = Driver::new(host.dir.path(), gpus);
         let loaded = Nvml::builder().lib_path(driver.library().as_os_str()).init().unwrap();
         let requests = Arc::default();
-        tokio::spawn(pass_to_docker(UnixListener::bind(&socket).unwrap(), Arc::clone(&requests)));
-        let mut rig = Self { host, driver, requests, _loaded: loaded };
+        let noted = Arc::clone(&requests);
+        let docker_host = docker_proxy::start(host.dir.path(), move |bytes| note_and_hide_gpus(bytes, &noted));
+        let mut rig = Self { host, driver, docker_host, requests, _loaded: loaded };
         rig.set_docker(json!({"gpus": listed}));
         rig
     }
 
     fn set_docker(&mut self, mut settings: Value) {
-        settings["host"] = format!("unix://{}/docker.sock", self.host.dir.path().display()).into();
+        settings["host"] = self.docker_host.as_str().into();
         self.host.set_docker(settings);
     }
 
@@ -55,29 +55,12 @@ impl Rig {
 }
 
 /// Docker has no GPU to give here, so each request for one is noted, and renamed to a field that it ignores.
-async fn pass_to_docker(listener: UnixListener, requests: Arc<Mutex<Vec<Value>>>) {
+fn note_and_hide_gpus(bytes: &mut [u8], requests: &Mutex<Vec<Value>>) {
     const FIELD: &[u8] = br#""DeviceRequests":"#;
-    let address = docker(&["context", "inspect", "--format={{.Endpoints.docker.Host}}"]);
-    loop {
-        let (mut from_client, mut to_client) = listener.accept().await.unwrap().0.into_split();
-        let (mut from_docker, mut to_docker) =
-            UnixStream::connect(address.trim_start_matches("unix://")).await.unwrap().into_split();
-        let (requests, mut buffer) = (requests.clone(), vec![0; 1 << 16]);
-        tokio::spawn(async move { tokio::io::copy(&mut from_docker, &mut to_client).await });
-        tokio::spawn(async move {
-            while let Ok(count @ 1..) = from_client.read(&mut buffer).await {
-                if let Some(at) = buffer[..count].windows(FIELD.len()).position(|bytes| bytes == FIELD) {
-                    let mut values =
-                        serde_json::Deserializer::from_slice(&buffer[at + FIELD.len()..]).into_iter::<Value>();
-                    requests.lock().unwrap().push(values.next().unwrap().unwrap()[0]["DeviceIDs"].take());
-                    buffer[at + 1] = b'X';
-                }
-                if to_docker.write_all(&buffer[..count]).await.is_err() {
-                    break;
-                }
-            }
-        });
-    }
+    let Some(at) = docker_proxy::find(bytes, FIELD) else { return };
+    let mut values = serde_json::Deserializer::from_slice(&bytes[at + FIELD.len()..]).into_iter::<Value>();
+    requests.lock().unwrap().push(values.next().unwrap().unwrap()[0]["DeviceIDs"].take());
+    bytes[at + 1] = b'X';
 }
 
 fn h200s(count: u16) -> Value {
@@ -94,6 +77,8 @@ async fn an_engine_gets_only_listed_gpus_that_are_of_the_model_free_and_well() {
         (FakeGpu { idle_mib: 2049, ..WELL }, "2049 MiB"),
         (FakeGpu { memory_errors: 1, ..WELL }, "memory errors"),
         (FakeGpu { is_slowed: true, ..WELL }, "slowed"),
+        (FakeGpu { recovery_action: 1, ..WELL }, "nvidia-smi --gpu-reset"),
+        (FakeGpu { recovery_action: 2, ..WELL }, "rebooted"),
     ] {
         let failure = rig.start(None, &[WELL, unfit, WELL, unfit]).await.unwrap_err();
         assert!(failure.reason == Reason::HostFault && failure.detail.contains(words), "{failure}");
@@ -234,4 +219,62 @@ async fn a_campaign_that_needs_every_gpu_waits_for_them_and_is_not_passed_by_one
     tokio::join!(after(0, 2), after(2, 1), give_back);
     assert_eq!(*order.lock().unwrap(), [0, 2, 1]);
     assert!(slot_for(&rig, 3).await.is_none(), "the host has only two");
+}
+
+#[tokio::test(flavor = "multi_thread")]
+async fn a_patch_that_keeps_leaving_gpus_in_need_of_a_reset_is_not_started_a_third_time() {
+    needs_docker!();
+    let rig = Rig::new(h200s(1), &[], &[WELL]).await;
+    rig.host.evaluator.prepare(&rig.host.campaign).await.unwrap();
+    let patch = tiny::at_start("time.sleep(3)");
+    for fails in [true, false, true, true] {
+        rig.requests.lock().unwrap().clear();
+        let firmware_fails = async {
+            eventually("an engine", async || !rig.requests.lock().unwrap().is_empty()).await;
+            rig.driver.show(&[FakeGpu { recovery_action: u32::from(fails), ..WELL }]);
+        };
+        let _ = tokio::join!(rig.start(Some(&patch), &[WELL]), firmware_fails);
+    }
+
+    let failure = rig.start(Some(&patch), &[WELL]).await.unwrap_err();
+    assert!(failure.reason == Reason::GpuError && failure.detail.contains("not started again"), "{failure}");
+    rig.start(None, &[WELL]).await.unwrap();
+}
+
+#[tokio::test(flavor = "multi_thread")]
+async fn only_an_engine_is_shown_gpus_though_its_image_asks_for_all() {
+    needs_docker!();
+    let mut rig = Rig::new(h200s(1), &[], &[WELL]).await;
+    let install = ["sh", "-c", "test \"$NVIDIA_VISIBLE_DEVICES\" = void"];
+    rig.host.change(json!({"engine": {"install": install, "env": {"NVIDIA_VISIBLE_DEVICES": "all"}}}));
+    let patch = tiny::at_start("print('SEES', __import__('os').environ['NVIDIA_VISIBLE_DEVICES'], flush=True)");
+    rig.start(Some(&patch), &[WELL]).await.unwrap();
+    assert!(rig.host.log().contains("SEES GPU-0\n"), "{}", rig.host.log());
+}
+
+/// The stand-in's UUIDs name no real GPU, so Docker refuses them wherever this runs.
+#[tokio::test(flavor = "multi_thread")]
+async fn a_docker_that_cannot_give_gpus_is_the_hosts_fault_and_is_found_before_any_download() {
+    needs_docker!();
+    let mut rig = Rig::new(h200s(1), &[], &[WELL]).await;
+    rig.host.set_docker(json!({}));
+    let failure = rig.host.evaluator.prepare(&rig.host.campaign).await.unwrap_err();
+    assert!(failure.reason == Reason::HostFault && failure.detail.contains("NVIDIA Container Toolkit"), "{failure}");
+    assert_eq!(rig.host.dir.path().join("cache").read_dir().unwrap().count(), 0);
+
+    let world = World::new(false, json!({"hardware": h200s(1)})).await;
+    let doctor = world.command("doctor").env("LD_LIBRARY_PATH", &rig.driver.folder).output().unwrap();
+    let report: Value = serde_json::from_slice(&doctor.stdout).unwrap();
+    let failed = list(&report["checks"]).iter().filter(|check| check["ok"] == false);
+    assert_eq!(Vec::from_iter(failed.map(|check| &check["name"])), ["toolkit"], "{report}");
+}
+
+#[test]
+fn the_gpus_command_gives_each_gpus_readings_and_fault() {
+    let dir = tempfile::tempdir().unwrap();
+    let driver = Driver::new(dir.path(), &[FakeGpu { near_cores: 0b110, ..WELL }, FakeGpu { processes: 1, ..WELL }]);
+    let printed = output_of(scrutineer().args(["gpus", "--json"]).env("LD_LIBRARY_PATH", &driver.folder));
+    let gpus = &printed.parse::<Value>().unwrap()["gpus"];
+    assert_eq!([&gpus[0]["fault"], &gpus[0]["near_cores"]], [&json!(null), &json!([1, 2])]);
+    assert_eq!(gpus[1]["fault"], "is in use by another process");
 }

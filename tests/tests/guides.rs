@@ -237,11 +237,33 @@ async fn init_finds_an_editable_sglang_and_takes_other_keys() {
     assert!(reader.shell(init).status().await.unwrap().success());
     assert_eq!(reader.shell(init).status().await.unwrap().code(), Some(2), "it replaces no manifest");
 
-    let Campaign { name, engine, workload, patch, .. } = Campaign::load(&reader.path("campaign.toml")).unwrap();
+    let Campaign { name, engine, workload, patch, time_limits, .. } =
+        Campaign::load(&reader.path("campaign.toml")).unwrap();
     assert_eq!((&*name, workload.output_tokens, &*engine.source_root), ("Café", 9, "/sgl"));
     assert_eq!(
         [engine.entrypoint, engine.args].concat().join(" "),
         "/usr/bin/python3 -m sglang.launch_server --context-length 8192 --tensor-parallel-size 8"
     );
     assert_eq!(patch.allowed(), ["python/sglang/**"]);
+    assert!(patch.check("python/sglang/model.py").is_ok());
+    assert!(patch.check("python/sglang/kernel.c").is_err(), "nothing would compile it");
+    assert_eq!([time_limits.start_s, time_limits.priming_start_s], [3600, 6300]);
+}
+
+#[tokio::test(flavor = "multi_thread")]
+async fn init_tells_sglang_to_use_the_cpu_when_no_gpu_is_named() {
+    needs_docker!();
+    let devnet = Devnet::start(Options::default()).await.unwrap();
+    let web = Web::start().await;
+    let reader = reader(&devnet, &web).await;
+    let init = r#"scrutineer campaign init --engine sglang --image "$IMAGE" --model "$MODEL" --pool "$POOL" \
+        --url-prefix https://store.example/"#;
+    assert!(reader.shell(init).status().await.unwrap().success());
+
+    let engine = Campaign::load(&reader.path("campaign.toml")).unwrap().engine;
+    assert_eq!(
+        engine.args[..6],
+        ["--context-length", "8192", "--device", "cpu", "--attention-backend", "torch_native"]
+    );
+    assert_eq!(engine.env["SGLANG_USE_CPU_ENGINE"], "1");
 }

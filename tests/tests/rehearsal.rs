@@ -139,9 +139,8 @@ async fn a_models_file_that_is_not_its_revisions_is_refused_and_a_pool_may_be_sa
     let mut host = Host::new(json!({})).await;
     let (revision, folder) = (host.campaign.model.revision, host.dir.path().join("cache"));
     for (name, forged) in
-        [("model.safetensors", "Weights"), ("model.safetensors", "weights and more"), ("tokenizer.json", "{}")]
+        [("tokenizer.json", "{}"), ("model.safetensors", "Weights"), ("model.safetensors", "weights and more")]
     {
-        let _ = std::fs::remove_dir_all(folder.join(format!("model-test--tiny-{revision}.partial")));
         host.web.put(&format!("test/tiny/resolve/{revision}/{name}"), forged);
         let failure = host.evaluator.prepare(&host.campaign).await.unwrap_err();
         assert!(failure.detail.contains(&format!("{name} is not the file that revision")), "{failure}");

@@ -208,3 +208,22 @@ async fn an_image_must_hold_the_commit_of_the_campaigns_repository() {
     let failure = host.evaluator.prepare(&host.campaign).await.unwrap_err();
     assert!(failure.detail.ends_with("tiny/model.py differs"), "{failure}");
 }
+
+#[tokio::test]
+async fn an_engine_that_speculates_verifies_in_a_second_start_that_does_not() {
+    needs_docker!();
+    let host = Host::new(json!({"engine": {"args": ["--speculative-config", "{}"]}})).await;
+    let outputs = host.outputs(&scrutineer_tests::tiny::fast()).await;
+    for prompt_set in [Some(0), None] {
+        let gaps = host.start(None, prompt_set, vec![outputs.clone()]).await.unwrap().gaps.concat().concat();
+        assert_eq!(gaps, [0.0; 32], "{prompt_set:?}");
+    }
+}
+
+#[tokio::test]
+async fn an_engine_gets_the_campaigns_limit_on_locked_memory() {
+    needs_docker!();
+    let host = Host::new(json!({"engine": {"locked_memory_mib": 1}})).await;
+    host.outputs(&at_start("import resource\nprint(resource.getrlimit(resource.RLIMIT_MEMLOCK), flush=True)")).await;
+    assert!(host.log().contains("(1048576, 1048576)"), "{}", host.log());
+}
