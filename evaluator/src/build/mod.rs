@@ -157,17 +157,15 @@ impl Builder<'_> {
     async fn lay_over(&self, image: &str, changes: &[Change], stage: &str, hash: PatchHash) -> Result<(), Failure> {
         let target = self.target(stage, hash);
         let log = self.log(stage, hash);
-        match overlay::load(self, image, changes, &target).await {
-            Ok(()) => {
-                let note = format!("{} file(s) were laid over {image}; there was nothing to compile.\n", changes.len());
-                crate::sandbox::save_log(&log, note.as_bytes()).await
-            }
-            Err(refusal) => {
-                tracing::debug!("Docker takes no bare layer, so a container copies the files: {refusal}");
-                let copy = Step { builder: self, image, changes, command: &[], trust: Trust::Patch };
-                copy.run(&log, Some(&target)).await
-            }
+        let mut how = "laid";
+        if let Err(refusal) = overlay::load(self, image, changes, &target).await {
+            tracing::debug!("Docker takes no bare layer, so a container copies the files: {refusal}");
+            let copy = Step { builder: self, image, changes, command: &[], trust: Trust::Patch };
+            copy.run(&log, Some(&target)).await?;
+            how = "copied";
         }
+        let note = format!("{} file(s) were {how} over {image}; there was nothing to compile.\n", changes.len());
+        crate::sandbox::save_log(&log, note.as_bytes()).await
     }
 }
 
