@@ -7,7 +7,7 @@
 use std::path::Path;
 use std::process::Stdio;
 
-use scrutineer_config::Campaign;
+use scrutineer_config::{Calibration, Campaign};
 use scrutineer_tests::world::{list, verdicts};
 use scrutineer_tests::{merged, needs_docker, real, scrutineer};
 use serde_json::{Value, json};
@@ -80,7 +80,8 @@ async fn calibrate_and_judge(engine: &str, decoding: &str, patches: &[(&str, &st
         // Only the verdicts on output are of interest, so no gain is worth confirming.
         "round": {"min_gain": 0.9},
     });
-    let terms = merged(real::set_up(engine, demo.path()), changes);
+    let mut terms = merged(real::set_up(engine, demo.path()), changes);
+    terms["calibration"] = json!(Calibration::lenient(decoding == "sampled"));
 
     let kept = Path::new(env!("CARGO_TARGET_TMPDIR")).join(format!("{decoding}-{engine}"));
     let mut world = real::world(demo.path(), terms, patches.len()).await;
