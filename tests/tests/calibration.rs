@@ -84,7 +84,7 @@ async fn a_calibration_gives_its_cost_first_goes_on_after_a_kill_and_keeps_the_b
 async fn limits_that_would_catch_nothing_are_refused_early_and_the_manifest_is_unchanged() {
     needs_docker!();
     let nearly_greedy = json!({
-        "workload": {"sampling": {"temperature": 0.1, "top_k": 1}}, "calibration": {"mean_gap_floor": -1, "squared_gap_limit": 1},
+        "workload": {"sampling": {"temperature": 0.1, "top_p": 0.1}}, "calibration": {"mean_gap_floor": -1, "squared_gap_limit": 1},
     });
     for (changes, variant, blind_spot) in
         [(json!({}), "--layers 3", "skips a layer"), (nearly_greedy, "--dtype bfloat16", "greedy decoding would pass")]

@@ -119,7 +119,7 @@ impl Hub {
             return self.failure(&explain(error));
         }
         self.failure(&format!(
-            "the hub has no such repository, or no revision {} of it; \
+            "the hub has no such repository, or no revision {} of it (HTTP 404); \
              check `model.repository` and `model.revision` in the manifest, or those of `draft_model`",
             self.revision
         ))
