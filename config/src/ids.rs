@@ -54,6 +54,11 @@ fn from_hex<const N: usize>(text: &str) -> Option<[u8; N]> {
 #[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord, Hash)]
 pub struct Account(pub [u8; 32]);
 
+impl Account {
+    /// Nobody holds its key, so whatever is sent to it is lost.
+    pub const PLACEHOLDER: Self = Self([0; 32]);
+}
+
 const SS58_PREFIX: u16 = 42;
 
 impl Display for Account {
@@ -118,6 +123,8 @@ impl FromStr for CampaignId {
 pub struct Digest(pub [u8; 32]);
 
 impl Digest {
+    pub const PLACEHOLDER: Self = Self([0; 32]);
+
     pub fn of(bytes: impl AsRef<[u8]>) -> Self {
         Self(Sha256::digest(bytes).into())
     }
@@ -174,6 +181,10 @@ impl FromStr for PatchHash {
 /// A full git commit id.
 #[derive(Clone, Copy, PartialEq, Eq, Hash)]
 pub struct GitCommit([u8; 20]);
+
+impl GitCommit {
+    pub const PLACEHOLDER: Self = Self([0; 20]);
+}
 
 impl Display for GitCommit {
     fn fmt(&self, f: &mut Formatter<'_>) -> fmt::Result {

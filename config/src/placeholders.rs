@@ -1,0 +1,77 @@
+//! Finds the values that an example or an import left for the owner to fill in.
+
+use url::Url;
+
+use crate::{Account, Campaign, Digest, GitCommit, PoolSource};
+
+impl Campaign {
+    /// The keys that hold a placeholder, such as `fees[0].recipient`. Nothing may run, publish or pay such a campaign.
+    pub fn placeholders(&self) -> Vec<String> {
+        let mut keys = Vec::new();
+        self.schedule_placeholders(&mut keys);
+        self.engine_placeholders(&mut keys);
+        self.workload_placeholders(&mut keys);
+        keys
+    }
+
+    fn schedule_placeholders(&self, keys: &mut Vec<String>) {
+        for (index, fee) in self.fees.iter().enumerate() {
+            if fee.recipient == Account::PLACEHOLDER {
+                keys.push(format!("fees[{index}].recipient"));
+            }
+        }
+        if self.intake.url_prefixes.iter().all(|prefix| is_example(prefix)) {
+            keys.push("intake.url_prefixes".into());
+        }
+    }
+
+    fn engine_placeholders(&self, keys: &mut Vec<String>) {
+        let image_digest = self.engine.base_image.rsplit('@').next().and_then(|digest| digest.parse().ok());
+        if image_digest == Some(Digest::PLACEHOLDER) {
+            keys.push("engine.base_image".into());
+        }
+
+        let inherits = self.engine.inherits.as_ref();
+        let commits = [
+            ("engine.baseline_commit", Some(self.engine.baseline_commit)),
+            ("engine.inherits.origin_commit", inherits.map(|inherits| inherits.origin_commit)),
+            ("model.revision", Some(self.model.revision)),
+            ("draft_model.revision", self.draft_model.as_ref().map(|draft| draft.revision)),
+        ];
+        for (key, commit) in commits {
+            if commit == Some(GitCommit::PLACEHOLDER) {
+                keys.push(key.into());
+            }
+        }
+
+        for (index, patch) in inherits.iter().flat_map(|inherits| &inherits.patches).enumerate() {
+            if patch.hash == Digest::PLACEHOLDER {
+                keys.push(format!("engine.inherits.patches[{index}].hash"));
+            }
+        }
+    }
+
+    fn workload_placeholders(&self, keys: &mut Vec<String>) {
+        let mut pools = vec![("workload", &self.workload.pool, self.workload.pool_hash)];
+        if let Some(held_out) = &self.workload.held_out {
+            pools.push(("workload.held_out", &held_out.pool, held_out.pool_hash));
+        }
+
+        for (table, location, hash) in pools {
+            if let Some(PoolSource::Hub { revision, .. }) = PoolSource::of(location)
+                && revision == GitCommit::PLACEHOLDER
+            {
+                keys.push(format!("{table}.pool"));
+            }
+            if hash == Digest::PLACEHOLDER {
+                keys.push(format!("{table}.pool_hash"));
+            }
+        }
+    }
+}
+
+/// The domain is reserved for documents, so no miner could put a patch there.
+fn is_example(prefix: &str) -> bool {
+    let Ok(url) = Url::parse(prefix) else { return false };
+    url.domain().is_some_and(|host| host == "example.com" || host.ends_with(".example.com"))
+}
