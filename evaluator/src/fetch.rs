@@ -1,8 +1,11 @@
 //! Downloads a patch from a miner's URL, opens it if it is sealed, and checks its hash.
 
+use std::error::Error;
 use std::time::Duration;
 
+use reqwest::StatusCode;
 use reqwest::redirect::Policy;
+use rustix::io::Errno;
 use scrutineer_config::{CampaignId, Hotkey, Intake, PatchHash};
 use scrutineer_report::{Failure, Reason};
 
@@ -14,6 +17,22 @@ const TIME_LIMIT: Duration = Duration::from_secs(30);
 const MOST_REDIRECTS: usize = 5;
 /// Of what lies at a patch's URL.
 pub const UPLOAD_SIZE_LIMIT: usize = SIZE_LIMIT + envelope::OVERHEAD;
+
+/// A download that brought nothing. Whose fault that is can depend on what the node heard.
+#[derive(Debug)]
+pub struct FailedDownload {
+    pub failure: Failure,
+    pub heard: Heard,
+}
+
+#[derive(Debug, Clone, Copy, PartialEq, Eq)]
+pub enum Heard {
+    /// HTTP with this status, from the server or from a proxy on the way.
+    Answer(StatusCode),
+    /// The connection was refused.
+    Refusal,
+    Nothing,
+}
 
 /// One try, for a patch that is not sealed. The URL and every redirect must pass the campaign's rules for `hotkey`.
 pub async fn fetch_patch(intake: &Intake, hotkey: Hotkey, url: &str, hash: PatchHash) -> Result<Vec<u8>, Failure> {
@@ -32,6 +51,22 @@ pub async fn open_patch(
 
 /// One try, under the same rules as [`fetch_patch`]. The bytes may be an envelope, and nothing is known of their hash.
 pub async fn download_patch(intake: &Intake, hotkey: Hotkey, url: &str) -> Result<Vec<u8>, Failure> {
+    try_download(intake, hotkey, url).await.map_err(|failed| failed.failure)
+}
+
+/// As [`download_patch`], for a caller that must tell a dead server from its own dead network.
+pub async fn try_download(intake: &Intake, hotkey: Hotkey, url: &str) -> Result<Vec<u8>, FailedDownload> {
+    let client =
+        client_for(intake, hotkey, url).map_err(|failure| FailedDownload { failure, heard: Heard::Nothing })?;
+    let response = client.get(url).send().await.map_err(unanswered)?;
+
+    let heard = Heard::Answer(response.status());
+    let body = async { http::read_body(response.error_for_status()?, UPLOAD_SIZE_LIMIT).await };
+    let bytes = body.await.map_err(|error| FailedDownload { failure: fetch_failed(error), heard })?;
+    bytes.ok_or_else(|| FailedDownload { failure: too_large(), heard })
+}
+
+fn client_for(intake: &Intake, hotkey: Hotkey, url: &str) -> Result<reqwest::Client, Failure> {
     intake.check_url(url, hotkey).map_err(|fault| Failure::new(Reason::UrlNotAllowed, fault))?;
     let intake = intake.clone();
     let redirects = Policy::custom(move |attempt| match intake.check_url(attempt.url().as_str(), hotkey) {
@@ -39,12 +74,39 @@ pub async fn download_patch(intake: &Intake, hotkey: Hotkey, url: &str) -> Resul
         Ok(()) => attempt.error("it redirects too often"),
         Err(fault) => attempt.error(fault),
     });
-    let client = http::built(http::client().redirect(redirects).timeout(TIME_LIMIT))?;
+    http::built(http::client().redirect(redirects).timeout(TIME_LIMIT))
+}
 
-    let download =
-        async { http::read_body(client.get(url).send().await?.error_for_status()?, UPLOAD_SIZE_LIMIT).await };
-    let bytes = download.await.map_err(|error| Failure::new(Reason::FetchFailed, with_causes(&error.without_url())))?;
-    bytes.ok_or_else(too_large)
+fn unanswered(error: reqwest::Error) -> FailedDownload {
+    let errno = errno_of(&error);
+    let heard = if error.is_redirect() {
+        Heard::Answer(StatusCode::FOUND)
+    } else if errno == Some(Errno::CONNREFUSED) {
+        Heard::Refusal
+    } else {
+        Heard::Nothing
+    };
+
+    let mut failure = fetch_failed(error);
+    if errno.is_some_and(|errno| [Errno::MFILE, Errno::NFILE, Errno::NOBUFS, Errno::NOMEM].contains(&errno)) {
+        failure.reason = Reason::HostFault;
+    }
+    FailedDownload { failure, heard }
+}
+
+fn errno_of(error: &reqwest::Error) -> Option<Errno> {
+    let mut cause = error.source();
+    while let Some(error) = cause {
+        if let Some(errno) = error.downcast_ref::<std::io::Error>().and_then(Errno::from_io_error) {
+            return Some(errno);
+        }
+        cause = error.source();
+    }
+    None
+}
+
+fn fetch_failed(error: reqwest::Error) -> Failure {
+    Failure::new(Reason::FetchFailed, with_causes(&error.without_url()))
 }
 
 fn too_large() -> Failure {

@@ -3,7 +3,7 @@
 use std::fmt::{self, Display, Formatter};
 
 use scrutineer_chain::Commitment;
-use scrutineer_config::{BlockNumber, CampaignId, Digest, Hotkey, PatchHash, SubmissionId};
+use scrutineer_config::{BlockNumber, CampaignId, Digest, Hotkey, Intake, PatchHash, SubmissionId};
 use scrutineer_report::{Blame, Failure};
 use scrutineer_weights::Score;
 use serde::{Deserialize, Serialize};
@@ -183,6 +183,8 @@ pub(crate) struct Submission {
     pub payment: Option<(BlockNumber, u32)>,
     /// The chain's head when the node first tried to fetch the patch.
     pub first_fetch: Option<BlockNumber>,
+    #[serde(default, skip_serializing_if = "FetchWait::is_unused")]
+    pub fetch_wait: FetchWait,
     /// Known once it has passed the gates.
     #[serde(default)]
     pub fingerprint: Option<Digest>,
@@ -190,6 +192,37 @@ pub(crate) struct Submission {
     pub similar_to: Option<Likeness>,
     committed: Logged,
     later: Vec<Logged>,
+}
+
+/// How long a patch's bytes have been awaited. Only blocks in which the node was at work count, so its downtime uses
+/// up nothing.
+#[derive(Debug, Clone, Copy, Default, PartialEq, Eq, Serialize, Deserialize)]
+pub(crate) struct FetchWait {
+    /// Those in which a well node tried, and the miner's URL failed. They run against the fetch deadline.
+    pub failed_blocks: u64,
+    /// Those in which the trouble was not the miner's.
+    pub excused_blocks: u64,
+    /// Those in which a later commitment had its bytes, and waited for these.
+    pub blocks_in_the_way: u64,
+}
+
+impl FetchWait {
+    /// Enough for the last try at a dead URL to end.
+    const BLOCKS_PAST_THE_DEADLINE: u64 = 25;
+
+    /// For how many blocks one commitment may hold up later ones.
+    pub fn patience(intake: &Intake) -> u64 {
+        intake.fetch_deadline_blocks + Self::BLOCKS_PAST_THE_DEADLINE
+    }
+
+    /// Whether later commitments go on without it.
+    pub fn has_given_way(&self, intake: &Intake) -> bool {
+        self.blocks_in_the_way >= Self::patience(intake)
+    }
+
+    fn is_unused(&self) -> bool {
+        *self == Self::default()
+    }
 }
 
 /// The earlier patch that one is most like.
@@ -211,8 +244,19 @@ impl Submission {
         let (payment_block, payment_tx) = cited.map(|position| (position.block, position.extrinsic)).unzip();
         let event = Event::Committed { hotkey, commit_block: id.block, payment_block, payment_tx };
         let committed = Logged { unix_ms, event };
-        let (payment, first_fetch, fingerprint, similar_to, later) = Default::default();
-        Self { id, campaign, hotkey, commitment, payment, first_fetch, fingerprint, similar_to, committed, later }
+        Self {
+            id,
+            campaign,
+            hotkey,
+            commitment,
+            payment: None,
+            first_fetch: None,
+            fetch_wait: FetchWait::default(),
+            fingerprint: None,
+            similar_to: None,
+            committed,
+            later: Vec::new(),
+        }
     }
 
     pub fn log(&self) -> impl Iterator<Item = &Logged> {

@@ -128,6 +128,30 @@ async fn an_upload_is_signed_private_written_once_and_limited() {
 }
 
 #[tokio::test(flavor = "multi_thread")]
+async fn a_damaged_upload_is_withheld_until_it_is_written_again_and_serve_hands_it_over_too() {
+    needs_docker!();
+    let mut subnet = Published::new(json!({})).await;
+    subnet.world.start_node();
+    subnet.publish().await;
+    let grant = ask(&subnet, &hotkey(1), fields(&subnet, &hotkey(1), b"a patch", 1)).await.1;
+    assert_eq!(put(&grant, b"a patch").await, 200);
+
+    let key = grant["object_key"].as_str().unwrap();
+    let url = subnet.url(key);
+    std::fs::write(subnet.world.path(&format!("data/store/{key}")), "a botch").unwrap();
+    assert_eq!(read_as(Some(0), &url).await.0, 503);
+    let again = ask(&subnet, &hotkey(1), fields(&subnet, &hotkey(1), b"a patch", 1)).await.1;
+    assert_eq!(again["already_uploaded"], false);
+    assert_eq!(put(&again, b"a patch").await, 200);
+
+    subnet.world.stop_node("TERM").await;
+    let _server = subnet.command(0, "serve --config node.json").spawn().unwrap();
+    until_listening(subnet.address).await;
+    assert_eq!(read_as(Some(0), &url).await, (200, "a patch".into()));
+    assert_eq!(read_as(Some(2), &url).await.0, 403);
+}
+
+#[tokio::test(flavor = "multi_thread")]
 async fn a_flood_is_refused_and_a_client_that_never_finishes_is_dropped() {
     needs_docker!();
     let mut subnet = Published::new(json!({})).await;

@@ -120,6 +120,8 @@ reasons! {
     HostFault = "host_fault", Host, "The validator's own machine failed.", WAIT;
     Interrupted = "interrupted", Host, "The validator stopped in the middle of the work.", WAIT;
     Deferred = "deferred", Host, "An earlier commitment comes first, so this one must run again before it may take the lead.", WAIT;
+    PatchUnavailable = "patch_unavailable", Host, "The validator could not get the patch, and blames nobody.",
+        "Upload it again and commit the same hash; the payment is good for as long as the campaign lets one be cited.";
     BaselineFailed = "baseline_failed", Host, "The unpatched engine failed on the validator's machine.", WAIT;
     BaselineDrift = "baseline_drift", Host, "The machine's speed changed too much during the round.", WAIT;
 }

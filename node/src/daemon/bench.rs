@@ -1,7 +1,7 @@
 //! Does a campaign's builds and rounds. Where they share cores one worker does both in turn, so that nothing
 //! disturbs a timing; otherwise builds have one, and each slot has one.
 
-use std::collections::HashMap;
+use std::collections::{BTreeMap, BTreeSet, HashMap};
 use std::sync::{Arc, Mutex, PoisonError};
 
 use scrutineer_config::{CampaignId, PatchHash};
@@ -11,8 +11,8 @@ use tokio::time::Instant;
 
 use super::queue::{Duty, Queue, Work};
 use super::worker::{Activity, Worker, back_off};
-use super::{Daemon, builds, rounds};
-use crate::ledger::AlarmKind;
+use super::{Daemon, builds, rounds, stored_patches};
+use crate::ledger::{AlarmKind, LedgerError};
 use crate::lifecycle::Submission;
 
 /// With the rests between them, about three minutes.
@@ -29,6 +29,8 @@ pub(super) struct Bench {
 #[derive(Default)]
 struct Health {
     is_prepared: bool,
+    /// It had no open submission and no running round, so only a new submission can bring it work.
+    is_empty: bool,
     is_turn_of_the_troubled: bool,
     failures: u32,
     rests_until: Option<Instant>,
@@ -51,6 +53,17 @@ impl Bench {
         with(self.campaigns.lock().unwrap_or_else(PoisonError::into_inner).entry(id).or_default())
     }
 
+    /// `open` are the campaign's open submissions. For an empty campaign it reads nothing.
+    fn has_work(&self, queue: &Queue<'_>, open: Vec<Submission>) -> anyhow::Result<bool> {
+        let id = queue.campaign.id;
+        if open.is_empty() && self.health(id, |health| health.is_empty) {
+            return Ok(false);
+        }
+        let is_empty = open.is_empty() && queue.daemon.ledger.running_rounds(id)?.is_empty();
+        self.health(id, |health| health.is_empty = is_empty);
+        queue.has_work(open)
+    }
+
     /// Returns whether it ran a round.
     async fn perform(&self, mut queue: Queue<'_>) -> anyhow::Result<bool> {
         let Queue { daemon, campaign, .. } = queue;
@@ -71,6 +84,7 @@ impl Bench {
             None => Ok(false),
             Some(Work::Build(submission)) => {
                 let id = submission.id;
+                stored_patches::mend_for_a_build(daemon, campaign, &submission).await?;
                 builds::gate_and_build(daemon, campaign, *submission).await?;
                 if daemon.ledger.submission(id)?.last().failure().is_some_and(|it| it.reason == Reason::ImportFailed) {
                     remove_spent_images(daemon).await?;
@@ -80,6 +94,7 @@ impl Bench {
             Some(Work::Drive(round, _in_hand)) => {
                 // Only opening a round, or a build, uses that turn up.
                 self.health(campaign.id, |health| health.is_turn_of_the_troubled |= queue.is_turn_of_the_troubled);
+                stored_patches::mend_for_a_round(daemon, campaign, &round).await?;
                 rounds::drive(daemon, campaign, slot, *round).await?;
                 remove_spent_images(daemon).await.map(|()| true)
             }
@@ -87,8 +102,9 @@ impl Bench {
     }
 
     fn sound_the_alarm(&self, daemon: &Daemon) -> anyhow::Result<()> {
+        let in_force: BTreeSet<CampaignId> = daemon.campaigns().iter().map(|campaign| campaign.id).collect();
         let mut campaigns = self.campaigns.lock().unwrap_or_else(PoisonError::into_inner);
-        campaigns.retain(|id, _| daemon.campaign(*id).is_some());
+        campaigns.retain(|id, _| in_force.contains(id));
         // After a restart, an alarm stands until the host has done something.
         let trouble = campaigns.values().filter_map(|health| health.trouble.clone()).min();
         if trouble.is_some() || campaigns.values().all(|health| health.is_prepared) {
@@ -104,12 +120,13 @@ impl Worker for Bench {
 
     async fn step(&mut self, daemon: &Daemon) -> anyhow::Result<Activity> {
         let (mut activity, duty) = (Activity::Idle, self.duty);
+        let mut open = open_by_campaign(daemon)?;
         for campaign in &daemon.campaigns() {
             if self.health(campaign.id, |health| health.is_resting()) {
                 continue;
             }
             let queue = Queue { daemon, campaign, duty, is_turn_of_the_troubled: false };
-            let has_work = queue.has_work()?;
+            let has_work = self.has_work(&queue, open.remove(&campaign.id).unwrap_or_default())?;
             let is_ready =
                 self.health(campaign.id, |it| (it.is_prepared || duty == Duty::Builds) && it.trouble.is_none());
             if !has_work && (is_ready || campaign.has_ended_at(daemon.head())) {
@@ -135,9 +152,19 @@ impl Worker for Bench {
                     health.trouble = is_lasting.then(|| format!("campaign {}: {error:#}", campaign.id));
                 }
             });
+            // That may have taken hours.
+            open = open_by_campaign(daemon)?;
         }
         self.sound_the_alarm(daemon).map(|()| activity)
     }
+}
+
+fn open_by_campaign(daemon: &Daemon) -> Result<BTreeMap<CampaignId, Vec<Submission>>, LedgerError> {
+    let mut by_campaign: BTreeMap<CampaignId, Vec<Submission>> = BTreeMap::new();
+    for submission in daemon.ledger.open_submissions()? {
+        by_campaign.entry(submission.campaign).or_default().push(submission);
+    }
+    Ok(by_campaign)
 }
 
 pub(super) async fn remove_spent_images(daemon: &Daemon) -> anyhow::Result<()> {

@@ -3,7 +3,7 @@
 use scrutineer_config::Campaign;
 use scrutineer_report::{Failure, Inspection, Reason};
 
-use super::Daemon;
+use super::{Daemon, stored_patches};
 use crate::ledger::{LedgerError, Update};
 use crate::lifecycle::{Event, Likeness, Submission};
 
@@ -31,8 +31,9 @@ pub(super) async fn note_the_overtaken(daemon: &Daemon, campaign: &Campaign, by:
             && matches!(open.last(), Event::InfraFailed(_))
     };
     for earlier in daemon.ledger.open_submissions()?.into_iter().filter(is_overtaken) {
+        let Some(bytes) = stored_patches::if_sound(daemon, &earlier) else { continue };
         // The gates have just worked for `by`, so a failure here is this patch's own.
-        if let Ok(patch) = daemon.evaluator.gate(campaign, &daemon.ledger.patch(&earlier)?).await {
+        if let Ok(patch) = daemon.evaluator.gate(campaign, &bytes).await {
             let mut update = daemon.update();
             claim(daemon, &mut update, &earlier, &patch)?;
             update.commit()?;

@@ -7,7 +7,7 @@ use scrutineer_config::{Campaign, CampaignId};
 use scrutineer_report::{Failure, Reason};
 
 use super::{Daemon, ending, rounds};
-use crate::ledger::Round;
+use crate::ledger::{LedgerError, Round};
 use crate::lifecycle::{Event, Submission};
 
 /// After this many setbacks a submission runs alone, taking turns with ordinary rounds, so that it stalls nobody.
@@ -59,14 +59,15 @@ pub(super) struct Queue<'a> {
 }
 
 impl<'a> Queue<'a> {
-    pub fn has_work(&self) -> anyhow::Result<bool> {
-        Ok(self.next_task(&self.daemon.driven.lock())?.is_some())
+    /// `open` are the campaign's open submissions, which may be a moment old.
+    pub fn has_work(&self, open: Vec<Submission>) -> anyhow::Result<bool> {
+        Ok(self.next_task(&self.daemon.driven.lock(), || Ok(open))?.is_some())
     }
 
     /// A new round is opened here, and the next worker that has a slot drives it.
     pub fn take(&self) -> anyhow::Result<Option<Work<'a>>> {
         let mut driven = self.daemon.driven.lock();
-        Ok(match self.next_task(&driven)? {
+        Ok(match self.next_task(&driven, || self.daemon.ledger.open_submissions())? {
             None => None,
             Some(Task::Build(submission)) => Some(Work::Build(submission)),
             Some(Task::NewRound(challengers)) => {
@@ -80,7 +81,11 @@ impl<'a> Queue<'a> {
         })
     }
 
-    fn next_task(&self, driven: &BTreeSet<(CampaignId, u64)>) -> anyhow::Result<Option<Task>> {
+    fn next_task(
+        &self,
+        driven: &BTreeSet<(CampaignId, u64)>,
+        read_open: impl FnOnce() -> Result<Vec<Submission>, LedgerError>,
+    ) -> anyhow::Result<Option<Task>> {
         let Self { daemon, campaign, duty, is_turn_of_the_troubled } = *self;
         let running = if duty == Duty::Builds { Vec::new() } else { ending::end_in_turn(daemon, campaign)? };
         let seated = BTreeSet::from_iter(running.iter().flat_map(Round::entrant_ids));
@@ -91,12 +96,11 @@ impl<'a> Queue<'a> {
         let Some((taken, _)) = daemon.tip().taken else { return Ok(None) };
         let (mut to_build, mut queued, mut troubled) = (Vec::new(), Vec::new(), Vec::new());
         let mut awaits_earlier_bytes = false;
-        for mut submission in daemon.ledger.open_submissions()?.into_iter().filter(|open| open.campaign == campaign.id)
-        {
+        for mut submission in read_open()?.into_iter().filter(|open| open.campaign == campaign.id) {
             let queue = match submission.last() {
-                // Until its bytes arrive or its deadline passes, any later patch could be a copy of it.
+                // Until its bytes arrive, any later patch could be a copy of it. They wait, but only for so long.
                 Event::Committed { .. } | Event::PickedUp { .. } | Event::Fetched { .. } => {
-                    awaits_earlier_bytes = true;
+                    awaits_earlier_bytes |= !submission.fetch_wait.has_given_way(&campaign.intake);
                     continue;
                 }
                 Event::Verified { .. } if awaits_earlier_bytes => continue,
@@ -110,6 +114,10 @@ impl<'a> Queue<'a> {
                 _ => continue,
             };
             if let Some(ban) = campaign.ban_at(submission.hotkey, taken) {
+                // Another slot may have seated it since it was read.
+                if daemon.ledger.submission(submission.id)?.log().count() != submission.log().count() {
+                    continue;
+                }
                 daemon.advance(&mut submission, [Event::Rejected(Failure::new(Reason::HotkeyBanned, &ban.reason))])?;
             } else if is_troubled(&submission) {
                 troubled.push(submission);
@@ -130,7 +138,7 @@ impl<'a> Queue<'a> {
         let build = to_build.into_iter().next().filter(|_| queued.len() < seats && !is_overdue);
         let ordinary =
             build.map(|submission| Task::Build(submission.into())).or(is_due.then_some(Task::NewRound(queued)));
-        let alone = troubled.into_iter().min_by_key(setbacks).map(|submission| match submission.last() {
+        let alone = next_to_run_alone(troubled).map(|submission| match submission.last() {
             Event::BenchQueued {} => Task::NewRound(vec![submission]),
             _ => Task::Build(submission.into()),
         });
@@ -138,10 +146,20 @@ impl<'a> Queue<'a> {
     }
 }
 
-pub(super) fn is_troubled(submission: &Submission) -> bool {
+fn next_to_run_alone(mut troubled: Vec<Submission>) -> Option<Submission> {
+    let least_troubled = troubled.iter().min_by_key(|it| setbacks(it))?;
+    if !matches!(least_troubled.last(), Event::BenchQueued {}) {
+        return Some(least_troubled.clone());
+    }
+    // Rounds go in rotation. A winner that is deferred gains no setback, and would keep out the one that it waits for.
+    troubled.retain(|it| matches!(it.last(), Event::BenchQueued {}));
+    troubled.into_iter().min_by_key(|it| it.ordinals().last())
+}
+
+fn is_troubled(submission: &Submission) -> bool {
     setbacks(submission) >= SETBACKS_BEFORE_RUNNING_ALONE
 }
 
-fn setbacks(submission: &Submission) -> usize {
+pub(super) fn setbacks(submission: &Submission) -> usize {
     submission.setbacks().filter(|failure| !matches!(failure.reason, Reason::Interrupted | Reason::Deferred)).count()
 }

@@ -12,7 +12,7 @@ use scrutineer_evaluator::Settings;
 use scrutineer_weights::Score;
 use serde::{Deserialize, Serialize};
 
-use super::api::uploads::Uploads;
+use super::api::uploads::{SiteStore, Uploads};
 use super::error::{ApiError, Result};
 use crate::daemon::unix_ms;
 use crate::gpus::GpuWatch;
@@ -36,6 +36,7 @@ pub(super) struct Site {
     pub evaluator: Settings,
     pub evidence: EvidenceSettings,
     pub uploads: Option<Uploads>,
+    pub store: SiteStore,
     pub gpus: GpuWatch,
     /// False where they go to a fleet.
     pub runs_rounds_here: bool,
@@ -93,6 +94,7 @@ impl Site {
             evaluator: file.into(),
             evidence: file.evidence.clone(),
             uploads,
+            store: SiteStore::of(file),
             gpus: GpuWatch::default(),
             runs_rounds_here: file.nomad.is_none(),
             streams: Mutex::default(),

@@ -181,3 +181,36 @@ async fn a_round_that_another_release_began_in_another_order_is_run_again() {
     assert!(submission.setbacks().any(|failure| failure.detail.contains("began under other rules")));
     assert_eq!(node.leader(), Some(miner(1)));
 }
+
+#[tokio::test]
+async fn an_outage_that_voids_a_patchs_rounds_does_not_give_its_gain_to_a_later_copy() {
+    let mut campaign = campaign();
+    campaign.round.max_challengers = 1;
+    let mut node = Node::new(vec![campaign]);
+    node.submit(1, "50-original");
+    node.submit(2, "50-copy");
+    node.fail("run", "100", &[EngineCrashed; 3]);
+    node.evaluate(30).await;
+
+    let credits = node.daemon.ledger.credits(super::campaign().id).unwrap();
+    assert_eq!(Vec::from_iter(credits.iter().map(|(hotkey, _)| *hotkey)), [miner(1)]);
+    assert_eq!(node.verdicts(), ["scored"; 2]);
+}
+
+#[tokio::test]
+async fn a_submission_that_keeps_failing_has_its_own_alarm_while_other_rounds_finish() {
+    let mut node = Node::new(vec![campaign()]);
+    node.submit(1, "10");
+    node.submit(2, "120");
+    node.fail("run", "10", &[HostFault; 1000]);
+    node.evaluate(30).await;
+    node.follow(1).await;
+    let alarm = node.daemon.ledger.alarm(crate::ledger::AlarmKind::SubmissionWaits).unwrap().unwrap();
+    assert!(alarm.detail.contains("keeps failing"), "{}", alarm.detail);
+
+    node.fail("run", "10", &[]);
+    node.evaluate(6).await;
+    node.follow(1).await;
+    assert_eq!(node.verdicts(), ["scored"; 2]);
+    assert_eq!(node.daemon.ledger.alarm(crate::ledger::AlarmKind::SubmissionWaits).unwrap(), None);
+}

@@ -24,7 +24,7 @@ use crate::daemon::Daemon;
 use crate::server::error::{ApiError, Asked, At, Result};
 use crate::server::site::{Shared, Site};
 use crate::signed::{UploadRequest, network_name, unix_s};
-use crate::store::{Store, UploadKey, published_path};
+use crate::store::{Store, UploadKey, is_damage, published_path};
 
 const REQUEST_SIZE_LIMIT: usize = 4096;
 const MOST_UPLOADS_OF_ONE_HOTKEY: usize = 1000;
@@ -36,6 +36,40 @@ const BLOCKS_OF_TRUST: u32 = 100;
 enum Step {
     Authorise,
     Write,
+}
+
+/// What a server reads uploads and published files from. It needs no daemon, so `serve` has one too.
+pub(in crate::server) enum SiteStore {
+    Open(Store),
+    /// The node file has no `[server]`.
+    Absent,
+    /// Its folder is gone, or S3's keys were not given.
+    Unreachable,
+}
+
+impl SiteStore {
+    pub fn of(file: &NodeFile) -> Self {
+        match Store::existing(file) {
+            Some(store) => Self::Open(store),
+            None if file.server.is_some() => Self::Unreachable,
+            None => Self::Absent,
+        }
+    }
+
+    fn get(&self) -> Result<&Store> {
+        match self {
+            Self::Open(store) => Ok(store),
+            Self::Absent => Err(ApiError::new(StatusCode::NOT_FOUND, "this server has no store")),
+            Self::Unreachable => Err(ApiError::unavailable("store", "it could not be opened when the server started")),
+        }
+    }
+}
+
+async fn object(store: &Store, path: &str) -> Result<Response> {
+    let object = store.open(path).await?.ok_or_else(|| ApiError::not_found("file"))?;
+    let length = object.meta.size.to_string();
+    let headers = [(header::CONTENT_TYPE, "application/octet-stream"), (header::CONTENT_LENGTH, &length)];
+    Ok((headers, Body::from_stream(object.into_stream())).into_response())
 }
 
 pub(in crate::server) struct Uploads {
@@ -71,13 +105,6 @@ impl Uploads {
         })
     }
 
-    async fn object(&self, path: &str) -> Result<Response> {
-        let object = self.store.open(path).await?.ok_or_else(|| ApiError::not_found("file"))?;
-        let length = object.meta.size.to_string();
-        let headers = [(header::CONTENT_TYPE, "application/octet-stream"), (header::CONTENT_LENGTH, &length)];
-        Ok((headers, Body::from_stream(object.into_stream())).into_response())
-    }
-
     async fn is_registered(&self, hotkey: Hotkey) -> Result<bool> {
         let (asked_at, hotkeys) = &mut *self.registered.lock().await;
         let blocks = if hotkeys.contains(&hotkey) { BLOCKS_OF_TRUST } else { BLOCKS_BETWEEN_LOOKS };
@@ -94,7 +121,7 @@ impl Uploads {
 
 impl Site {
     fn uploads(&self) -> Result<&Uploads> {
-        self.uploads.as_ref().ok_or_else(|| ApiError::new(StatusCode::NOT_FOUND, "this server has no store"))
+        self.uploads.as_ref().ok_or_else(|| ApiError::new(StatusCode::NOT_FOUND, "this server takes no uploads"))
     }
 
     fn url_of(&self, key: UploadKey) -> String {
@@ -146,7 +173,11 @@ pub(super) async fn authorise(site: Shared, body: Body) -> Result<Json<Leave>> {
 
     let UploadRequest { patch_hash, expires_at, signature, .. } = &request;
     let (key, url) = (request.key(), site.url_of(request.key()));
-    let present = site.uploads()?.store.read(&key.path()).await?.map(Digest::of);
+    let present = match site.uploads()?.store.read(&key.path()).await {
+        // Writing the same bytes again mends it.
+        Err(error) if is_damage(&error) => None,
+        stored => stored?.map(Digest::of),
+    };
     if present.is_some_and(|present| present != *patch_hash) {
         return Err(ApiError::new(StatusCode::CONFLICT, "that upload id holds other bytes"));
     }
@@ -207,18 +238,20 @@ pub(super) async fn write_upload(site: Shared, uri: Uri, Asked(grant): Asked<Gra
     params(("campaign_id" = String, Path), ("hotkey" = String, Path), ("file" = String, Path), ("x-scrutineer-pass" = String, Header)),
     responses((status = 200, content_type = "application/octet-stream")))]
 pub(super) async fn read_upload(site: Shared, uri: Uri, headers: HeaderMap) -> Result<Response> {
-    let (key, uploads, reader) = (key_of(&uri)?, site.uploads()?, site.pass_holder(&uri, &headers)?);
-    let campaign = uploads.daemon.campaign(key.campaign);
+    let key = key_of(&uri)?;
+    let reader = site.pass_holder(&uri, &headers)?;
+    let campaign = site.in_force()?.into_iter().find(|campaign| campaign.id == key.campaign);
     let mut validators = campaign.iter().flat_map(|campaign| &campaign.validators);
     if reader != key.hotkey && !validators.any(|validator| validator.hotkey == reader) {
         return Err(ApiError::forbidden("only its miner and the campaign's validators may read an upload"));
     }
-    uploads.object(&key.path()).await
+    object(site.store.get()?, &key.path()).await
 }
 
 /// A file that `campaign publish` has put here, by its SHA-256 in hex.
 #[utoipa::path(get, path = "/campaigns/{hash}", tag = "uploads", params(("hash" = String, Path)),
     responses((status = 200, content_type = "application/octet-stream")))]
 pub(super) async fn published(site: Shared, At(hash): At<String>) -> Result<Response> {
-    site.uploads()?.object(&published_path(format!("sha256:{hash}").parse().map_err(ApiError::invalid)?)).await
+    let file = format!("sha256:{hash}").parse().map_err(ApiError::invalid)?;
+    object(site.store.get()?, &published_path(file)).await
 }

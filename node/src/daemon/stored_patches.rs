@@ -1,0 +1,52 @@
+//! Checks a stored patch against its hash before it is used, and fetches it again if the ledger has lost or damaged it.
+
+use scrutineer_config::{Campaign, PatchHash};
+use scrutineer_report::Failure;
+
+use super::Daemon;
+use crate::ledger::Round;
+use crate::lifecycle::{Event, Submission};
+
+/// `None` if it is missing, cannot be read, or has another hash.
+pub(super) fn if_sound(daemon: &Daemon, submission: &Submission) -> Option<Vec<u8>> {
+    let patch = daemon.ledger.find_patch(submission).ok().flatten()?;
+    (submission.patch_hash() == Some(PatchHash::of(&patch))).then_some(patch)
+}
+
+/// A failure is a setback, so that later submissions soon go first.
+pub(super) async fn mend_for_a_build(
+    daemon: &Daemon,
+    campaign: &Campaign,
+    submission: &Submission,
+) -> anyhow::Result<()> {
+    let Err(failure) = mend(daemon, campaign, submission).await else { return Ok(()) };
+    daemon.advance(&mut submission.clone(), [Event::InfraFailed(failure.clone())])?;
+    Err(failure.into())
+}
+
+pub(super) async fn mend_for_a_round(daemon: &Daemon, campaign: &Campaign, round: &Round) -> anyhow::Result<()> {
+    let entrants: Vec<_> = round.entrant_ids().collect();
+    for id in entrants {
+        let entrant = daemon.ledger.submission(id)?;
+        mend(daemon, campaign, &entrant).await?;
+    }
+    Ok(())
+}
+
+/// Whatever has become of its URL since, a failure is the host's.
+async fn mend(daemon: &Daemon, campaign: &Campaign, submission: &Submission) -> Result<(), Failure> {
+    let Some(commitment) = &submission.commitment else { return Ok(()) };
+    if if_sound(daemon, submission).is_some() {
+        return Ok(());
+    }
+
+    let damage = format!("the ledger's patch of submission {} is missing or damaged", submission.id);
+    tracing::warn!("{damage}; fetching it again");
+    let url = &commitment.retrieval_url;
+    let fetched = daemon.courier.fetch(campaign, submission.hotkey, url, commitment.patch_hash).await;
+    let patch = fetched.map_err(|failure| Failure::host(format!("{damage}, and cannot be had: {}", failure.detail)))?;
+
+    let mut update = daemon.update();
+    update.patch(&patch);
+    update.commit().map_err(Failure::host)
+}

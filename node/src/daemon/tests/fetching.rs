@@ -1,0 +1,215 @@
+//! Trouble in getting a patch: whose it is, what it costs, and that it holds up nobody for long.
+
+use scrutineer_evaluator::SealingKey;
+
+use super::evidence::Files;
+use super::*;
+use crate::daemon::Courier;
+use crate::daemon::own_network::OwnNetwork;
+use crate::ledger::AlarmKind;
+use crate::store::{Store, UploadKey};
+
+/// The sample campaign's deadline, and a little more than its patience.
+const DEADLINE: usize = 50;
+const PAST_PATIENCE: usize = 80;
+
+#[derive(Clone, Copy)]
+enum Trouble {
+    Fails(Reason),
+    Hangs,
+}
+
+/// The rig's pages, but for the URLs of miners that are in trouble.
+struct TroubledCourier {
+    outside: Fake,
+    troubles: Mutex<BTreeMap<Hotkey, Trouble>>,
+    tries: Mutex<usize>,
+}
+
+#[async_trait]
+impl Fetch for TroubledCourier {
+    async fn ask_peers(&self, campaign: &Campaign, miner: Hotkey, hash: PatchHash) -> Result<Vec<u8>, Failure> {
+        self.outside.ask_peers(campaign, miner, hash).await
+    }
+
+    async fn fetch(&self, campaign: &Campaign, miner: Hotkey, url: &str, hash: PatchHash) -> Result<Vec<u8>, Failure> {
+        *self.tries.lock().unwrap() += 1;
+        let trouble = self.troubles.lock().unwrap().get(&miner).copied().filter(|_| !url.ends_with("mended"));
+        match trouble {
+            Some(Trouble::Fails(reason)) => Err(Failure::new(reason, "scripted")),
+            Some(Trouble::Hangs) => std::future::pending().await,
+            None => self.outside.fetch(campaign, miner, url, hash).await,
+        }
+    }
+}
+
+impl TroubledCourier {
+    fn of(node: &mut Node, trouble: Trouble, miners: &[u8]) -> Arc<Self> {
+        let troubles = Mutex::new(miners.iter().map(|number| (miner(*number), trouble)).collect());
+        let courier = Arc::new(Self { outside: node.outside.clone(), troubles, tries: Mutex::default() });
+        node.daemon.courier = courier.clone();
+        courier
+    }
+
+    fn recover(&self) {
+        self.troubles.lock().unwrap().clear();
+    }
+}
+
+fn cannot_fetch(node: &Node) -> bool {
+    node.daemon.ledger.alarm(AlarmKind::CannotFetch).unwrap().is_some()
+}
+
+#[tokio::test]
+async fn the_nodes_own_outage_raises_an_alarm_and_costs_no_deadline_or_place() {
+    let mut node = Node::new(vec![campaign()]);
+    let courier = TroubledCourier::of(&mut node, Trouble::Fails(Reason::HostFault), &[1, 2]);
+    node.commit(1, &node.commitment(1, "50", node.pay(1)));
+    node.submit(2, "50");
+    node.follow(PAST_PATIENCE).await;
+    assert!(cannot_fetch(&node));
+
+    courier.recover();
+    node.follow(DEADLINE - 5).await;
+    assert_eq!(node.verdicts(), ["picked_up", "fetched"]);
+    assert!(!cannot_fetch(&node));
+
+    node.upload(1, "50");
+    node.follow(2).await;
+    assert_eq!(node.verdicts(), ["verified", "duplicate_patch"]);
+}
+
+#[tokio::test]
+async fn a_deadline_stands_still_while_the_node_is_down_or_paused_and_goes_on_after_a_restart() {
+    let mut node = Node::new(vec![campaign()]);
+    node.commit(1, &node.commitment(1, "50", node.pay(1)));
+    node.follow(DEADLINE - 10).await;
+    node.add_blocks(DEADLINE);
+    node.follow(5).await;
+    node.add_blocks(DEADLINE);
+    node.restart(vec![campaign()]).unwrap();
+    node.follow(5).await;
+    assert_eq!(node.verdicts(), ["picked_up"]);
+
+    node.follow(1).await;
+    assert_eq!(node.verdicts(), ["fetch_failed"]);
+}
+
+#[tokio::test]
+async fn a_campaign_goes_on_without_a_patch_on_a_dead_validator_and_measures_it_when_it_comes() {
+    let mut node = Node::new(vec![campaign()]);
+    let courier = TroubledCourier::of(&mut node, Trouble::Fails(Reason::PatchUnavailable), &[1]);
+    node.submit(1, "50");
+    node.submit(2, "70");
+    node.follow(DEADLINE).await;
+    node.evaluate(5).await;
+    assert_eq!(node.verdicts(), ["picked_up", "verified"]);
+
+    node.follow(PAST_PATIENCE - DEADLINE).await;
+    node.evaluate(5).await;
+    assert_eq!(node.verdicts(), ["picked_up", "scored"]);
+
+    courier.recover();
+    node.follow(10).await;
+    node.evaluate(5).await;
+    assert_eq!(node.leader(), Some(miner(1)));
+    assert!(!cannot_fetch(&node));
+    assert_eq!(Files::of(&node.daemon).verified(Some(&node.outside)).await["ok"], true);
+}
+
+#[tokio::test]
+async fn a_payment_that_is_cited_again_while_its_upload_is_lost_buys_one_measurement() {
+    let mut node = Node::new(vec![campaign()]);
+    let courier = TroubledCourier::of(&mut node, Trouble::Fails(Reason::PatchUnavailable), &[1]);
+    let lost = node.submit(1, "50");
+    let retrieval_url = format!("{}-mended", lost.retrieval_url);
+    node.outside.0.lock().unwrap().pages.insert(retrieval_url.clone(), "50".into());
+    node.commit(1, &Commitment { retrieval_url, ..lost });
+    node.follow(PAST_PATIENCE).await;
+
+    courier.recover();
+    node.follow(10).await;
+    assert_eq!(node.verdicts(), ["duplicate_patch", "verified"]);
+}
+
+#[tokio::test]
+async fn the_wait_for_an_upload_that_never_comes_ends_while_its_payment_is_still_good() {
+    let mut campaign = campaign();
+    campaign.intake.max_payment_age_blocks = 200;
+    let mut node = Node::new(vec![campaign]);
+    let courier = TroubledCourier::of(&mut node, Trouble::Fails(Reason::PatchUnavailable), &[1]);
+    let commitment = node.submit(1, "50");
+    node.follow(95).await;
+    assert!(cannot_fetch(&node));
+
+    node.follow(20).await;
+    assert!(!cannot_fetch(&node));
+
+    courier.recover();
+    node.commit(1, &commitment);
+    node.follow(1).await;
+    assert_eq!(node.verdicts(), ["patch_unavailable", "verified"]);
+}
+
+#[tokio::test]
+async fn a_hanging_host_gets_one_connection_for_all_of_a_miners_commitments_and_delays_no_other_fetch() {
+    let mut node = Node::new(vec![campaign()]);
+    let courier = TroubledCourier::of(&mut node, Trouble::Hangs, &[1]);
+    for number in 0..70 {
+        node.submit(1, &format!("50-{number}"));
+    }
+    node.follow(2).await;
+    node.submit(2, "70");
+    node.follow(1).await;
+    assert_eq!(node.verdicts()[70], "verified");
+    assert_eq!(*courier.tries.lock().unwrap(), 2);
+}
+
+#[tokio::test]
+async fn a_patch_that_the_ledger_has_lost_is_fetched_again_and_its_miner_is_never_blamed() {
+    let mut node = Node::new(vec![campaign()]);
+    node.commit(1, &node.commitment(1, "50", node.pay(1)));
+    node.submit(2, "120");
+    node.follow(1).await;
+    let mut lost = node.daemon.ledger.open_submissions().unwrap().remove(0);
+    let patch_hash = PatchHash::of(b"50");
+    let arrival = [
+        crate::lifecycle::Event::Fetched { size: 2, patch_hash },
+        crate::lifecycle::Event::Verified { identity: "ok".into(), patch_hash },
+    ];
+    node.daemon.advance(&mut lost, arrival).unwrap();
+    node.evaluate(10).await;
+    assert_eq!(node.verdicts(), ["host_fault", "scored"]);
+
+    node.upload(1, "50");
+    node.evaluate(10).await;
+    assert_eq!(node.leader(), Some(miner(1)));
+}
+
+#[tokio::test]
+async fn a_lost_or_damaged_upload_blames_nobody_and_a_wrong_one_blames_its_miner() {
+    let folder = tempfile::tempdir().unwrap();
+    let store = Store::in_folder(folder.path(), 0o700).unwrap();
+    let proxies = hyper_util::client::proxy::matcher::Matcher::builder().build();
+    let courier = Courier {
+        hotkey: live::key("//Alice"),
+        sealing_key: SealingKey::generate(),
+        own_store: Some(("http://127.0.0.1:9".into(), store.clone())),
+        network: OwnNetwork { known_places: Vec::new(), own_server: None, proxies },
+    };
+    let campaign = campaign();
+    let key = UploadKey { campaign: campaign.id, hotkey: miner(1), upload: uuid::Uuid::nil() };
+    let url = format!("http://127.0.0.1:9/{}", key.path());
+    let hash = PatchHash::of(b"a patch");
+
+    let lost = courier.fetch(&campaign, miner(1), &url, hash).await;
+    assert_eq!(lost.unwrap_err().reason, Reason::PatchUnavailable);
+
+    store.put_new(&key.path(), b"a patch".to_vec()).await.unwrap();
+    let wrong = courier.fetch(&campaign, miner(1), &url, PatchHash::of(b"another")).await;
+    assert_eq!(wrong.unwrap_err().reason, Reason::PatchHashMismatch);
+
+    std::fs::write(folder.path().join(key.path()), "a botch").unwrap();
+    let damaged = courier.fetch(&campaign, miner(1), &url, hash).await;
+    assert_eq!(damaged.unwrap_err().reason, Reason::PatchUnavailable);
+}
