@@ -2,13 +2,13 @@
 
 use std::path::{Path, PathBuf};
 
-use scrutineer_config::{Campaign, GitCommit};
+use scrutineer_config::{Campaign, GitCommit, private};
 use scrutineer_report::{Failure, Inspection};
 use tempfile::TempDir;
 
 use crate::assets::{Source, source};
+use crate::gates;
 use crate::gates::git::Git;
-use crate::gates::{self, Baseline};
 use crate::sandbox::Role;
 use crate::{Evaluator, OrHostFault};
 
@@ -37,7 +37,7 @@ impl Evaluator {
         checkout: Option<&Path>,
         traces: Traces,
     ) -> Result<BaselineSource, Failure> {
-        let scratch = tempfile::tempdir().or_host_fault("make a scratch folder")?;
+        let scratch = private::scratch().or_host_fault("make a scratch folder")?;
         let (engine, cache) = (&campaign.engine, &self.settings.cache_dir);
         let in_checkout = async |commit| {
             let repository = git_folder(checkout?).await?;
@@ -47,9 +47,11 @@ impl Evaluator {
         if let Some(source) = in_checkout(engine.baseline_commit).await {
             return Ok(BaselineSource { source, scratch });
         }
-        let cached = [Source::of_image(cache, engine), Source::of_remote(cache, engine.origin_commit())];
-        let cached = cached.into_iter().find(|source| source.repository.exists());
-        let origin = match in_checkout(engine.origin_commit()).await.or(cached) {
+        let at_hand = match in_checkout(engine.origin_commit()).await {
+            Some(origin) => Some(origin),
+            None => Source::cached(cache, engine).await?,
+        };
+        let origin = match at_hand {
             Some(origin) => origin,
             None => {
                 self.fetch_origin(campaign, if traces == Traces::Cached { cache } else { scratch.path() }, traces)
@@ -62,7 +64,7 @@ impl Evaluator {
     }
 
     async fn fetch_origin(&self, campaign: &Campaign, folder: &Path, traces: Traces) -> Result<Source, Failure> {
-        std::fs::create_dir_all(folder).or_host_fault(&format!("make {}", folder.display()))?;
+        private::create_folder(folder).or_host_fault(&format!("make {}", folder.display()))?;
         let engine = &campaign.engine;
         if let Some(remote) = &engine.repository {
             return Source::from_remote(folder, remote, engine.origin_commit()).await;
@@ -85,7 +87,7 @@ async fn git_folder(checkout: &Path) -> Option<PathBuf> {
 
 impl BaselineSource {
     pub async fn gate(&self, campaign: &Campaign, patch: &[u8]) -> Result<Inspection, Failure> {
-        gates::inspect(Baseline::Commit(&self.source), &campaign.patch, &campaign.api.modules, patch).await
+        self.source.gate(campaign, patch).await
     }
 
     /// The patch from the baseline to the files in `checkout`, committed or not. The checkout is only read.

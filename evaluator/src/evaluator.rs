@@ -1,22 +1,23 @@
 //! The evaluator of one host. One engine runs in each slot at a time, and one build; a build may run beside engines.
 
-use std::collections::HashMap;
+use std::collections::BTreeSet;
 use std::sync::Arc;
 
-use scrutineer_config::{Campaign, Digest, PatchHash};
+use scrutineer_config::{Campaign, CampaignId, Digest, PatchHash};
 use scrutineer_report::{Failure, Image, Inspection, Job, Pushed, Report};
 use tokio::sync::{Mutex, MutexGuard, OnceCell};
 
 use crate::assets::survey::{Survey, survey};
 use crate::assets::{self, Assets, Ground};
 use crate::build::{Builder, baseline_hash, baselines, imports, log_name, registry};
-use crate::gates::{self, Baseline, Change};
+use crate::gates::Change;
+use crate::gathered::Gathered;
 use crate::gpus::{Rack, Slot, count_slots, on_offer};
 use crate::sandbox::{Docker, Role, Sandbox, gpu_access};
 use crate::sift::Sift;
 use crate::start::{Finished, Start};
 use crate::workload::Pool;
-use crate::{OrHostFault, Settings, blocking};
+use crate::{OrHostFault, Settings, blocking, pause};
 
 pub struct Evaluator {
     pub(crate) settings: Settings,
@@ -26,18 +27,6 @@ pub struct Evaluator {
     building: Mutex<()>,
     removing_images: Mutex<()>,
     rack: Arc<Rack>,
-}
-
-struct Gathered<T> {
-    /// By manifest hash. It is never held for long, so that one campaign's download stalls no other's round.
-    known: Mutex<HashMap<Digest, Arc<T>>>,
-    turn: Mutex<()>,
-}
-
-impl<T> Default for Gathered<T> {
-    fn default() -> Self {
-        Self { known: Mutex::default(), turn: Mutex::default() }
-    }
 }
 
 impl Evaluator {
@@ -67,8 +56,22 @@ impl Evaluator {
     }
 
     async fn gather(&self, campaign: &Campaign) -> Result<(), Failure> {
+        self.settings.make_folders()?;
         self.assets(campaign).await?;
+        // The assets may have been loaded months ago.
+        Assets::check_models(&self.settings, campaign).await?;
         self.build(campaign, None).await.map(drop)
+    }
+
+    /// The campaigns whose pools, tokenizers or inherited changes are in memory.
+    pub fn loaded_campaigns(&self) -> BTreeSet<CampaignId> {
+        self.grounds.campaigns().into_iter().chain(self.assets.campaigns()).collect()
+    }
+
+    /// Frees what no other campaign shares with it. Any later work loads it again from the cache.
+    pub fn unload(&self, campaign: CampaignId) {
+        self.grounds.forget(campaign);
+        self.assets.forget(campaign);
     }
 
     /// Whether the host has enough of the campaign's GPUs that are free and well.
@@ -105,10 +108,14 @@ impl Evaluator {
         survey(&self.docker().await?.in_role(Role::Assets), image, python, package).await
     }
 
-    /// Applies the patch and judges the result.
+    /// Applies the patch and judges the result. Only a failure on a source that has just proved sound counts.
     pub async fn gate(&self, campaign: &Campaign, patch: &[u8]) -> Result<Inspection, Failure> {
-        let source = &self.ground(campaign).await?.source;
-        gates::inspect(Baseline::Commit(source), &campaign.patch, &campaign.api.modules, patch).await
+        let ground = self.ground(campaign).await?;
+        if let Ok(inspection) = ground.source.gate(campaign, patch).await {
+            return Ok(inspection);
+        }
+        let ground = self.sound_ground(campaign).await?;
+        ground.source.gate(campaign, patch).await
     }
 
     /// The image of a patch, or of the baseline for `None`. One that exists already is not built again.
@@ -136,15 +143,19 @@ impl Evaluator {
         let (builder, ground, _turn) =
             (self.builder(campaign).await?, self.ground(campaign).await?, self.turn_to_build().await?);
         let baseline = builder.baseline(&ground).await?;
-        if changes.is_empty() { Ok(baseline) } else { builder.patched(&baseline, changes, hash).await }
+        if changes.is_empty() {
+            return Ok(baseline);
+        }
+        pause::excusing(Box::pin(builder.patched(&baseline, changes, hash))).await
     }
 
     /// Refuses a patch whose modules plainly cannot be imported. It takes no GPU.
     pub async fn check_imports(&self, campaign: &Campaign, patch: &[u8]) -> Result<(), Failure> {
         let (baseline, patched) = (self.build(campaign, None).await?, self.build(campaign, Some(patch)).await?);
-        let log_name = log_name(campaign.id, "imports-", PatchHash::of(patch));
+        let log_path = self.settings.log(&log_name(campaign.id, "imports-", PatchHash::of(patch)));
         let (changes, _turn) = (self.changes(campaign, Some(patch)).await?, self.turn_to_build().await?);
-        imports::check(&self.builder(campaign).await?, [&baseline.id, &patched.id], &changes, &log_name).await
+        let builder = self.builder(campaign).await?;
+        imports::check(&builder, &campaign.engine, [&baseline.id, &patched.id], &changes, &log_path).await
     }
 
     /// `None` where no registry is configured.
@@ -245,9 +256,8 @@ impl Evaluator {
         let Ok(_turns) = self.grounds.turn.try_lock().and_then(|one| Ok((one, self.assets.turn.try_lock()?))) else {
             return Ok(());
         };
-        for hash in spent.iter().map(Campaign::manifest_hash) {
-            self.grounds.known.lock().await.remove(&hash);
-            self.assets.known.lock().await.remove(&hash);
+        for campaign in spent {
+            self.unload(campaign.id);
         }
         let (settings, lists) = (self.settings.clone(), (spent.to_vec(), kept.to_vec()));
         blocking(move || assets::spent::remove(&settings, &lists.0, &lists.1)).await?;
@@ -294,9 +304,15 @@ impl Evaluator {
         Ok(Builder { docker: self.docker().await?.in_role(Role::Build), settings: &self.settings, campaign })
     }
 
+    /// As in [`Self::gate`], a first failure may be the cache's.
     async fn changes(&self, campaign: &Campaign, patch: Option<&[u8]>) -> Result<Vec<Change>, Failure> {
         let Some(patch) = patch else { return Ok(Vec::new()) };
-        gates::apply(Baseline::Commit(&self.ground(campaign).await?.source), &campaign.patch, patch).await
+        let ground = self.ground(campaign).await?;
+        if let Ok(changes) = ground.source.apply(campaign, patch).await {
+            return Ok(changes);
+        }
+        let ground = self.sound_ground(campaign).await?;
+        ground.source.apply(campaign, patch).await
     }
 
     pub(crate) async fn docker(&self) -> Result<&Docker, Failure> {
@@ -311,40 +327,39 @@ impl Evaluator {
 
     pub(crate) async fn ground(&self, campaign: &Campaign) -> Result<Arc<Ground>, Failure> {
         let gather = async {
+            self.settings.make_folders()?;
             let docker = self.docker().await?.in_role(Role::Assets);
             docker.remove_containers().await?;
             Ground::gather(&docker, &self.settings, campaign).await
         };
-        self.once(&self.grounds, campaign, gather).await
+        self.grounds.find_or_gather(campaign, gather).await
+    }
+
+    /// As [`Self::ground`], but a source that has been damaged since it was gathered is made again.
+    async fn sound_ground(&self, campaign: &Campaign) -> Result<Arc<Ground>, Failure> {
+        if let Some(ground) = self.grounds.find(campaign)
+            && !ground.source.is_sound().await?
+        {
+            self.grounds.forget(campaign.id);
+        }
+        self.ground(campaign).await
     }
 
     /// The cheapest steps come first, so that no fault waits behind a download of an image or of the weights.
     async fn assets(&self, campaign: &Campaign) -> Result<Arc<Assets>, Failure> {
+        // Held to the end, so that its pools need not be read again.
+        let earlier = self.assets.find(campaign);
+        if earlier.as_ref().is_some_and(|assets| assets.have_models_changed()) {
+            self.assets.forget(campaign.id);
+        }
+
         let gather = async {
+            self.settings.make_folders()?;
             self.check_gpu_access(campaign).await?;
             let prompts = Assets::try_out(&self.settings, campaign).await?;
             self.check_base_image(campaign).await?;
             Assets::with_weights(&self.settings, campaign, prompts).await
         };
-        self.once(&self.assets, campaign, gather).await
-    }
-
-    async fn once<T>(
-        &self,
-        Gathered { known, turn }: &Gathered<T>,
-        campaign: &Campaign,
-        gather: impl Future<Output = Result<T, Failure>>,
-    ) -> Result<Arc<T>, Failure> {
-        let hash = campaign.manifest_hash();
-        if let Some(found) = known.lock().await.get(&hash) {
-            return Ok(found.clone());
-        }
-        let _turn = turn.lock().await;
-        if let Some(found) = known.lock().await.get(&hash) {
-            return Ok(found.clone());
-        }
-        self.settings.make_folders()?;
-        let gathered = Arc::new(Box::pin(gather).await?);
-        Ok(known.lock().await.entry(hash).or_insert(gathered).clone())
+        self.assets.find_or_gather(campaign, gather).await
     }
 }

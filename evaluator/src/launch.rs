@@ -46,7 +46,7 @@ pub(crate) trait RunningEngine: Send + Sync {
     /// `None` while it runs.
     fn ended(&self) -> impl Future<Output = Result<Option<Exit>, Failure>> + Send;
 
-    /// Writes what the cache paths hold now to `archive`.
+    /// Writes what the cache paths hold now to `archive`, with [a checksum](crate::checksum).
     fn save_cache(&self, campaign: &Campaign, archive: &Path) -> impl Future<Output = Result<(), Failure>> + Send;
 
     /// Kills the engine and all that it started, and returns its output.

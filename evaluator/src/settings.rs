@@ -2,7 +2,7 @@
 
 use std::path::{Path, PathBuf};
 
-use scrutineer_config::{Campaign, CampaignId, Digest, DockerSettings, ModelSettings, NodeFile, PatchHash};
+use scrutineer_config::{Campaign, CampaignId, Digest, DockerSettings, ModelSettings, NodeFile, PatchHash, private};
 use scrutineer_report::Failure;
 use serde_json::json;
 
@@ -49,10 +49,12 @@ impl Settings {
         logs.iter().map(|log| gpu_record(log)).chain(logs.clone()).collect()
     }
 
+    /// Docker itself resolves a mount's source, so engines can read theirs though it lies in a private folder.
     pub(crate) fn make_folders(&self) -> Result<(), Failure> {
         for folder in [self.cache_dir.clone(), self.data_dir.join("logs")] {
-            std::fs::create_dir_all(&folder).or_host_fault(&format!("make {}", folder.display()))?;
+            private::create_folder(&folder).or_host_fault(&format!("make {}", folder.display()))?;
         }
+        private::sweep(&self.cache_dir);
         Ok(())
     }
 

@@ -8,6 +8,7 @@ use scrutineer_report::{Blame, Failure, Job, Measurements, Reason, Sequence};
 use tokio::time::timeout;
 
 use crate::assets::Assets;
+use crate::disk::unless_missing;
 use crate::engine::{EngineClient, profile};
 use crate::explain::explained;
 use crate::gates::Change;
@@ -17,7 +18,7 @@ use crate::sandbox::save_log;
 use crate::settings::gpu_record;
 use crate::sift::Sift;
 use crate::workload::PromptSet;
-use crate::{OrHostFault, Settings, blocking};
+use crate::{OrHostFault, Settings, blocking, checksum, pause};
 
 /// vLLM answers with an error some three seconds before it exits, and the exit is the truer reason.
 const DYING_TIME: Duration = Duration::from_secs(8);
@@ -78,12 +79,21 @@ impl<L: Launcher> Start<'_, L> {
             return self.once(Cache::Empty, work).await;
         }
         let archive = self.settings.engine_cache(&self.job.image_id, self.campaign);
+        if archive.exists() && !is_whole(&archive).await? {
+            tracing::warn!(file = %archive.display(), "an engine's cache fails its checksum, so it is filled again");
+            unless_missing(std::fs::remove_file(&archive)).or_host_fault("remove a damaged cache")?;
+        }
         if !archive.exists() {
             // The same prompts for every image, so that the baseline has shown that they can be answered.
             let prompts = self.draw(self.campaign.workload.pool_hash, 0).await?;
             self.once(Cache::Empty, Work::Prime(prompts, &archive)).await?;
         }
-        self.once(Cache::CopyOf(&archive), work).await
+
+        let outcome = self.once(Cache::CopyOf(&archive), work).await;
+        if outcome.is_err() && !is_whole(&archive).await? {
+            return Err(Failure::host("the engine's cache was damaged or removed during its start"));
+        }
+        outcome
     }
 
     async fn draw(&self, seed: Digest, set: u32) -> Result<PromptSet, Failure> {
@@ -92,6 +102,15 @@ impl<L: Launcher> Start<'_, L> {
     }
 
     async fn once(&self, cache: Cache<'_>, work: Work<'_>) -> Result<Finished, Failure> {
+        let outcome = pause::excusing(Box::pin(self.launch_and_remove(cache, work))).await;
+        // Even a start that passed may have run another model.
+        if self.assets.have_models_changed() {
+            return Err(Failure::host("the model's files changed during a start"));
+        }
+        outcome
+    }
+
+    async fn launch_and_remove(&self, cache: Cache<'_>, work: Work<'_>) -> Result<Finished, Failure> {
         let log_path = self.log_path(&work);
         let is_timed = matches!(work, Work::Time(..));
         let gpus = self.rack.choose(self.slot, self.campaign, self.settings).await?;
@@ -200,6 +219,11 @@ impl<L: Launcher> Start<'_, L> {
         };
         Ok(Finished { measured, ready_after })
     }
+}
+
+async fn is_whole(archive: &Path) -> Result<bool, Failure> {
+    let archive = archive.to_owned();
+    blocking(move || Ok(checksum::is_right(&archive))).await
 }
 
 fn ended(exit: Exit) -> Failure {

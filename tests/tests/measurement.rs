@@ -1,16 +1,15 @@
-//! Calibration, workloads and the lag check, with the tiny engine in real containers.
+//! Calibration, workloads, lag and pauses, with the tiny engine in real containers.
 
 #![allow(clippy::unwrap_used)]
 
 use std::process::{Command, Stdio};
-use std::time::Duration;
 
 use scrutineer_config::{Campaign, Digest};
 use scrutineer_report::Job;
 use scrutineer_tests::host::Host;
 use scrutineer_tests::tiny::{self, from_the_gallery};
 use scrutineer_tests::world::{World, verdicts};
-use scrutineer_tests::{docker, needs_docker, output_of, scrutineer};
+use scrutineer_tests::{docker, needs_docker, scrutineer};
 use serde_json::{Value, json};
 
 /// Calibrates a manifest that has no calibration yet, and returns what the command printed.
@@ -98,33 +97,71 @@ async fn pools_come_from_a_hub_and_a_private_file_and_poisson_requests_keep_thei
     }
 }
 
+/// Starts a node, and returns once the patch's engine has made `/tmp/mark`.
+async fn run_until(world: &mut World, patch: &str) {
+    world.submit(1, patch).await;
+    world.start_node_with_a_log();
+    world.until_logged("start 2: timing submission").await;
+    for tries in 0.. {
+        assert!(tries < 1000, "{}", docker(&["ps"]));
+        if world.containers().iter().any(|id| has_the_mark(id)) {
+            break;
+        }
+    }
+}
+
+fn has_the_mark(container: &str) -> bool {
+    Command::new("docker").args(["exec", container, "test", "-e", "/tmp/mark"]).output().unwrap().status.success()
+}
+
+/// After its warm-up of two requests, it leaves the mark and takes four seconds over the next.
+fn slow_on_the_clock() -> String {
+    let wait = "if next(globals().setdefault('numbers', iter(range(99)))) == 2:\n            \
+                Path('/tmp/mark').touch()\n            model.time.sleep(4)\n        for left in";
+    tiny::edit(tiny::SERVER, "for left in", wait)
+}
+
+async fn stop_node_for(world: &World, seconds: f64, times: usize) {
+    let id = world.node_id();
+    let once = format!("kill -STOP {id}; sleep {seconds}; kill -CONT {id}; sleep 0.03;");
+    let status = tokio::process::Command::new("sh").args(["-c", &once.repeat(times)]).status().await;
+    assert!(status.unwrap().success());
+}
+
 #[tokio::test(flavor = "multi_thread")]
 async fn a_start_during_which_the_validator_could_not_run_is_repeated_and_not_scored() {
     needs_docker!();
     let mut world = World::new(false, json!({"calibration": {"noise": 0.2}})).await;
-    // After its warm-up of two requests, it leaves a mark and takes four seconds over the next.
-    let pause = "if next(globals().setdefault('numbers', iter(range(99)))) == 2:\n            \
-                 Path('/tmp/on-the-clock').touch()\n            model.time.sleep(4)\n        for left in";
-    let patch = tiny::edit(tiny::SERVER, "for left in", pause);
-    world.submit(1, &patch).await;
-    world.start_node_with_a_log();
-    world.until_logged("start 2: timing submission").await;
-    let has_begun = |id: &String| {
-        Command::new("docker").args(["exec", id, "test", "-e", "/tmp/on-the-clock"]).output().unwrap().status.success()
-    };
-    for tries in 0.. {
-        assert!(tries < 1000, "{}", docker(&["ps"]));
-        if world.containers().iter().any(has_begun) {
-            break;
-        }
-    }
-    let signal = |name: &str| output_of(Command::new("sh").args(["-c", &format!("kill -{name} {}", world.node_id())]));
-    signal("STOP");
-    tokio::time::sleep(Duration::from_secs(5)).await;
-    signal("CONT");
+    run_until(&mut world, &slow_on_the_clock()).await;
+
+    // Each is too short to be a pause.
+    stop_node_for(&world, 0.4, 9).await;
 
     world.until_logged("validator_lagged").await;
     let status = world.settled(1).await;
     assert_eq!(verdicts(&status), ["scored"]);
     assert_eq!(status["campaigns"][0]["rounds"].as_array().unwrap().len(), 1);
+}
+
+#[tokio::test(flavor = "multi_thread")]
+async fn a_timing_that_spans_a_pause_of_the_node_is_the_hosts_fault() {
+    needs_docker!();
+    // With so much noise, the pause would pass as harmless lag.
+    let mut world = World::new(false, json!({"calibration": {"noise": 1}})).await;
+    run_until(&mut world, &slow_on_the_clock()).await;
+
+    stop_node_for(&world, 1.5, 1).await;
+
+    world.until_logged("failed: host_fault: this machine or process was paused").await;
+}
+
+#[tokio::test(flavor = "multi_thread")]
+async fn a_time_limit_that_runs_out_across_a_pause_of_the_node_is_the_hosts_fault() {
+    needs_docker!();
+    let mut world = World::new(false, json!({"engine": {"import_check": false}, "time_limits": {"start_s": 6}})).await;
+    run_until(&mut world, &tiny::at_start("open('/tmp/mark', 'w')\ntime.sleep(999)")).await;
+
+    stop_node_for(&world, 6.0, 1).await;
+
+    world.until_logged("so start_timeout does not count").await;
 }

@@ -1,15 +1,19 @@
-//! How a model gets from a hub into the cache, and what is refused before its weights are asked for.
+//! How a model gets from a hub into the cache, what is refused before its weights are asked for, and how a damaged
+//! cache is mended.
 
 #![allow(clippy::unwrap_used)]
 
-use std::os::unix::fs::MetadataExt;
-use std::path::PathBuf;
+use std::os::unix::fs::{MetadataExt, PermissionsExt};
+use std::path::{Path, PathBuf};
 use std::process::Command;
 use std::time::Duration;
 
-use scrutineer_report::Blame;
+use rand::{Rng, SeedableRng};
+use rand_chacha::ChaCha8Rng;
+use scrutineer_report::{Blame, Reason};
 use scrutineer_tests::host::Host;
 use scrutineer_tests::web::{Traffic, Trouble};
+use scrutineer_tests::world::containers_of;
 use scrutineer_tests::{needs_docker, output_of, tiny};
 use serde_json::{Value, json};
 
@@ -295,4 +299,99 @@ async fn every_folder_of_an_ended_campaigns_model_is_removed_even_an_unfinished_
     fixture.host.evaluator.remove_assets(ended, &[]).await.unwrap();
 
     assert!(!folders.iter().any(|folder| folder.exists()));
+}
+
+fn files_under(folder: &Path) -> Vec<PathBuf> {
+    let found = output_of(Command::new("find").arg(folder).args(["-type", "f"]));
+    let mut files = Vec::from_iter(found.lines().map(PathBuf::from));
+    files.sort();
+    files
+}
+
+fn overwrite(path: &Path, bytes: &[u8]) {
+    std::fs::set_permissions(path, PermissionsExt::from_mode(0o644)).unwrap();
+    std::fs::write(path, bytes).unwrap();
+}
+
+/// Flips a bit of the file, cuts it or removes it.
+fn damage(path: &Path, random: &mut ChaCha8Rng) {
+    let mut bytes = std::fs::read(path).unwrap_or_default();
+    if bytes.is_empty() {
+        return;
+    }
+    let place = random.gen_range(0..bytes.len());
+    match random.gen_range(0..3) {
+        0 => {
+            bytes[place] ^= 1_u8 << random.gen_range(0..8_u32);
+            overwrite(path, &bytes);
+        }
+        1 => overwrite(path, &bytes[..place]),
+        _ => std::fs::remove_file(path).unwrap(),
+    }
+}
+
+#[tokio::test]
+async fn damage_to_any_file_of_the_cache_is_mended_and_changes_no_verdict_and_no_prompt() {
+    needs_docker!();
+    let mut fixture = Fixture::new().await;
+    let patch = tiny::fast();
+    let outputs = fixture.host.outputs(&patch).await;
+    let model_files = ["tokenizer.json", "tokenizer_config.json", "generation_config.json", WEIGHTS];
+    let model_files = model_files.map(|name| fixture.folder("model").join(name));
+    let contents = model_files.each_ref().map(|path| std::fs::read(path).unwrap());
+    let files = files_under(&fixture.host.dir.path().join("cache"));
+    let mut random = ChaCha8Rng::seed_from_u64(7);
+
+    for restarts in [false, true] {
+        for file in &files {
+            damage(file, &mut random);
+            if restarts {
+                fixture.restart();
+            }
+
+            let verdict = fixture.host.evaluator.gate(&fixture.host.campaign, patch.as_bytes()).await;
+            assert_eq!(verdict.err(), None, "{}", file.display());
+            fixture.prepare().await;
+            for (path, content) in model_files.iter().zip(&contents) {
+                assert!(std::fs::read(path).unwrap() == *content, "{} after {}", path.display(), file.display());
+            }
+        }
+        assert_eq!(fixture.host.outputs(&patch).await, outputs);
+    }
+}
+
+#[tokio::test]
+async fn a_model_that_an_earlier_release_cached_is_checked_and_not_fetched_again() {
+    needs_docker!();
+    let mut fixture = Fixture::new().await;
+    fixture.prepare().await;
+    for kind in ["model", "tokenizer"] {
+        std::fs::remove_file(fixture.folder(kind).join(".inventory")).unwrap();
+    }
+
+    fixture.restart();
+    fixture.expect_weights().await;
+
+    assert_eq!(fixture.traffic(WEIGHTS).bytes_served, WEIGHTS_SIZE);
+}
+
+#[tokio::test]
+async fn weights_that_change_under_an_engine_make_its_crash_the_hosts_fault() {
+    needs_docker!();
+    let fixture = Fixture::new().await;
+    let host = &fixture.host;
+    let crashes =
+        tiny::at_start("import os\nwhile os.path.getsize('/model/model.safetensors'): time.sleep(0.1)\n1 / 0");
+    fixture.prepare().await;
+    host.evaluator.build(&host.campaign, Some(crashes.as_bytes())).await.unwrap();
+
+    let cut_once_it_runs = async {
+        while containers_of(host.dir.path()).is_empty() {
+            tokio::time::sleep(Duration::from_millis(50)).await;
+        }
+        overwrite(&fixture.folder("model").join(WEIGHTS), b"");
+    };
+    tokio::join!(host.expect(&crashes, Reason::HostFault, "the model's files changed"), cut_once_it_runs);
+
+    fixture.expect_weights().await;
 }

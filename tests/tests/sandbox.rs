@@ -2,6 +2,8 @@
 
 #![allow(clippy::unwrap_used)]
 
+use std::os::unix::fs::PermissionsExt;
+
 use scrutineer_config::Digest;
 use scrutineer_report::{Blame, Reason};
 use scrutineer_tests::host::Host;
@@ -172,6 +174,41 @@ async fn every_start_gets_a_private_copy_of_its_own_images_cache() {
     for (mark, seen) in [('a', "aa"), ('a', "aa"), ('b', "bb")] {
         host.outputs(&counting(mark)).await;
         assert!(host.log().contains(&format!("CACHE {seen}\n").repeat(2)), "{}", host.log());
+    }
+}
+
+#[tokio::test]
+async fn an_engines_cache_that_is_damaged_is_filled_again() {
+    needs_docker!();
+    let host = Host::new(json!({"engine": {"cache_paths": ["/cache"]}})).await;
+    let counting = at_start("open('/cache/n', 'a').write('x')\nprint('CACHE', open('/cache/n').read(), flush=True)");
+    host.outputs(&counting).await;
+    let mut files = host.dir.path().join("cache").read_dir().unwrap().map(|entry| entry.unwrap().path());
+    let archive = files.find(|path| path.extension().is_some_and(|ending| ending == "tar")).unwrap();
+
+    // The file's content is the only block that begins so, and tar has no checksum for it.
+    let mut bytes = std::fs::read(&archive).unwrap();
+    bytes.chunks_mut(512).find(|block| block.starts_with(b"x\0")).unwrap()[0] ^= 1;
+    std::fs::write(&archive, bytes).unwrap();
+
+    host.outputs(&counting).await;
+    assert!(host.log().contains("CACHE xx\n"), "{}", host.log());
+}
+
+#[tokio::test]
+async fn the_cache_and_the_logs_become_private_and_an_engine_still_reads_its_model() {
+    needs_docker!();
+    let host = Host::new(json!({})).await;
+    for name in ["cache", "logs"] {
+        let folder = host.dir.path().join(name);
+        std::fs::create_dir_all(&folder).unwrap();
+        std::fs::set_permissions(&folder, PermissionsExt::from_mode(0o755)).unwrap();
+    }
+
+    host.outputs(&tiny::fast()).await;
+
+    for (name, mode) in [("cache", 0o700), ("logs", 0o700), ("logs/start.log", 0o600)] {
+        assert_eq!(host.dir.path().join(name).metadata().unwrap().permissions().mode() & 0o777, mode, "{name}");
     }
 }
 

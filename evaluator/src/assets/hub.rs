@@ -11,6 +11,7 @@ use hf_hub::repository::{RepoTreeEntry, RepoTypeModel};
 use hf_hub::{HFClient, HFError, HFRepository};
 use scrutineer_config::{Digest, GitCommit, Model, ModelSettings, printable};
 use scrutineer_report::Failure;
+use serde::{Deserialize, Serialize};
 use sha1::{Digest as _, Sha1};
 use tokio::time::timeout;
 
@@ -26,6 +27,7 @@ pub(super) struct Hub {
     pub revision: GitCommit,
 }
 
+#[derive(Clone, Serialize, Deserialize)]
 pub(super) struct Listed {
     /// It is safe to print, and to join to a folder.
     pub name: String,
@@ -144,8 +146,13 @@ impl Listed {
     /// Whether `path` holds what the revision lists.
     pub async fn is_at(&self, path: &Path) -> Result<bool, Failure> {
         let path = path.to_owned();
-        let id = self.object_id.clone();
-        blocking(move || has_object_id(&path, &id).or_host_fault("check a model's file")).await
+        let file = self.clone();
+        blocking(move || file.matches(&path).or_host_fault("check a model's file")).await
+    }
+
+    /// As [`Self::is_at`], on this thread.
+    pub fn matches(&self, path: &Path) -> std::io::Result<bool> {
+        has_object_id(path, &self.object_id)
     }
 }
 

@@ -3,15 +3,18 @@
 mod download;
 pub(crate) mod files;
 pub(crate) mod hub;
+mod inventory;
 pub(crate) mod model;
 pub(crate) mod pools;
 pub(crate) mod source;
 pub(crate) mod spent;
 pub(crate) mod survey;
 
+use std::collections::BTreeMap;
 use std::path::PathBuf;
 use std::sync::Arc;
 
+use inventory::Stamp;
 use model::Part;
 use scrutineer_config::Campaign;
 use scrutineer_report::Failure;
@@ -47,6 +50,8 @@ pub(crate) struct Assets {
     pub model: PathBuf,
     pub draft_model: Option<PathBuf>,
     pub prompts: Arc<Prompts>,
+    /// Each model's folder, and its files as they were once they had been checked.
+    stamps: Vec<(PathBuf, BTreeMap<String, Stamp>)>,
 }
 
 impl Assets {
@@ -75,6 +80,23 @@ impl Assets {
             Some(draft) => Some(model::folder(settings, draft, Part::for_engine(draft)).await?),
             None => None,
         };
-        Ok(Self { model, draft_model, prompts })
+
+        let folders = [&model].into_iter().chain(&draft_model);
+        let stamps = folders.map(|folder| (folder.clone(), inventory::stamps(folder))).collect();
+        Ok(Self { model, draft_model, prompts, stamps })
+    }
+
+    /// Holds the cached models to their inventories, and mends them if need be.
+    pub async fn check_models(settings: &Settings, campaign: &Campaign) -> Result<(), Failure> {
+        model::folder(settings, &campaign.model, Part::for_engine(&campaign.model)).await?;
+        if let Some(draft) = &campaign.draft_model {
+            model::folder(settings, draft, Part::for_engine(draft)).await?;
+        }
+        Ok(())
+    }
+
+    /// Whether any of their files has been written, replaced or removed. It reads none of them.
+    pub fn have_models_changed(&self) -> bool {
+        self.stamps.iter().any(|(folder, stamps)| inventory::stamps(folder) != *stamps)
     }
 }

@@ -6,19 +6,19 @@ use std::os::unix::fs::PermissionsExt;
 use std::path::{Path, PathBuf};
 
 use indicatif::HumanBytes;
-use scrutineer_config::Model;
+use scrutineer_config::{Model, private};
 use scrutineer_report::Failure;
 
 use super::download::{self, cannot_store};
 use super::hub::{Hub, Listed};
+use super::inventory;
+use crate::disk::{free_bytes, unless_missing};
 use crate::{OrHostFault, Settings, blocking};
 
 /// Configuration and tokenizers. Pickles run code when they are loaded, so no part has them.
 const SMALL_FILES: [&str; 5] = [".json", ".txt", ".model", ".jinja", ".tiktoken"];
 const WEIGHTS: &str = ".safetensors";
 const TOKENIZER: &str = "tokenizer.json";
-/// Tells a tokenizer's folder from one that an earlier release made, which left the Python files out.
-const HAS_CODE_MARK: &str = ".has-code";
 /// Left free beside the models, for the file system's own records and the cache's small files.
 const SPARE_BYTES: u64 = 64 << 20;
 
@@ -36,8 +36,8 @@ impl Part {
         if model.remote_code { Self::WholeWithCode } else { Self::Whole }
     }
 
-    fn includes(self, name: &str) -> bool {
-        if name.ends_with(WEIGHTS) {
+    pub(super) fn includes(self, name: &str) -> bool {
+        if is_weights(name) {
             return self != Self::Tokenizer;
         }
         if name.ends_with(".py") {
@@ -45,6 +45,10 @@ impl Part {
         }
         SMALL_FILES.iter().any(|ending| name.ends_with(ending))
     }
+}
+
+pub(super) fn is_weights(name: &str) -> bool {
+    name.ends_with(WEIGHTS)
 }
 
 /// Where the cache keeps one part of a model.
@@ -76,7 +80,7 @@ pub(super) fn cache_folders(settings: &Settings, model: &Model) -> Vec<PathBuf> 
     places.into_iter().flat_map(|place| [place.partial, place.finished]).collect()
 }
 
-/// A folder that holds the part, which is fetched first if need be.
+/// A folder that holds the part, which is fetched or mended first if need be.
 pub(crate) async fn folder(settings: &Settings, model: &Model, part: Part) -> Result<PathBuf, Failure> {
     if let Some(folder) = settings.models.folders.get(&model.repository) {
         if part != Part::Tokenizer {
@@ -84,20 +88,20 @@ pub(crate) async fn folder(settings: &Settings, model: &Model, part: Part) -> Re
         }
         return Ok(folder.clone());
     }
-    if let Some(folder) = find_cached(settings, model, part) {
+    if let Some(folder) = find_sound(settings, model, part).await? {
         return Ok(folder);
     }
 
     // Nodes and commands may share a cache, and another may finish while this one waits.
     let place = Place::of(settings, model, part);
     let _lock = lock(place.lock.clone()).await?;
-    if let Some(folder) = find_cached(settings, model, part) {
+    if let Some(folder) = find_sound(settings, model, part).await? {
         return Ok(folder);
     }
 
     tracing::info!("downloading {} at {}", model.repository, model.revision);
-    fetch(settings, model, part, &place.partial).await?;
-    finish(&place, part).map_err(|error| cannot_store(&place.finished, error))?;
+    let files = fetch(settings, model, part, &place.partial).await?;
+    finish(&place, files).map_err(|error| cannot_store(&place.finished, error))?;
     Ok(place.finished)
 }
 
@@ -112,7 +116,7 @@ pub(crate) async fn check_fit(settings: &Settings, models: &[&Model]) -> Result<
             continue;
         }
         let part = Part::for_engine(model);
-        if find_cached(settings, model, part).is_some() {
+        if Place::of(settings, model, part).finished.exists() {
             continue;
         }
 
@@ -123,7 +127,7 @@ pub(crate) async fn check_fit(settings: &Settings, models: &[&Model]) -> Result<
         let folders = cache_folders(settings, model);
         let partial = Place::of(settings, model, part).partial;
         for file in files {
-            if find_copy(&folders, &file).is_none() {
+            if !folders.iter().any(|folder| folder.join(&file.name).is_file()) {
                 let bytes = file.size - download::bytes_held(&partial, &file);
                 lacking.insert(format!("{}/{}/{}", model.repository, model.revision, file.name), bytes);
             }
@@ -137,7 +141,7 @@ pub(crate) async fn check_fit(settings: &Settings, models: &[&Model]) -> Result<
 }
 
 fn check_has_weights(model: &Model, files: &[Listed]) -> Result<(), Failure> {
-    if files.iter().any(|file| file.name.ends_with(WEIGHTS)) {
+    if files.iter().any(|file| is_weights(&file.name)) {
         return Ok(());
     }
     Err(Failure::host(format!(
@@ -149,9 +153,8 @@ fn check_has_weights(model: &Model, files: &[Listed]) -> Result<(), Failure> {
 
 fn check_room(cache_dir: &Path, needed: u64) -> Result<(), Failure> {
     let doing = format!("find the free space of {}", cache_dir.display());
-    std::fs::create_dir_all(cache_dir).or_host_fault(&doing)?;
-    let stats = rustix::fs::statvfs(cache_dir).map_err(std::io::Error::from).or_host_fault(&doing)?;
-    let free = stats.f_bavail.saturating_mul(stats.f_frsize);
+    private::create_folder(cache_dir).or_host_fault(&doing)?;
+    let free = free_bytes(cache_dir).or_host_fault(&doing)?;
     if needed <= free {
         return Ok(());
     }
@@ -176,26 +179,16 @@ fn check_own_folder(folder: &Path) -> Result<(), Failure> {
     }
 }
 
-fn find_cached(settings: &Settings, model: &Model, part: Part) -> Option<PathBuf> {
-    let folder = Place::of(settings, model, part).finished;
-    if part != Part::Tokenizer {
-        return folder.exists().then_some(folder);
+async fn find_sound(settings: &Settings, model: &Model, part: Part) -> Result<Option<PathBuf>, Failure> {
+    let mut folders = Vec::new();
+    if part == Part::Tokenizer {
+        // A node that has only ever fetched the whole model must not need the hub for its tokenizer.
+        let wholes = [Part::Whole, Part::WholeWithCode].map(|whole| Place::of(settings, model, whole).finished);
+        folders.extend(wholes.into_iter().filter(|whole| whole.join(TOKENIZER).exists()));
     }
+    folders.push(Place::of(settings, model, part).finished);
 
-    // A node that has only ever fetched the whole model must not need the hub for its tokenizer.
-    for whole in [Part::Whole, Part::WholeWithCode] {
-        let whole = Place::of(settings, model, whole).finished;
-        if whole.join(TOKENIZER).exists() {
-            return Some(whole);
-        }
-    }
-    let is_enough = folder.join(TOKENIZER).exists() || folder.join(HAS_CODE_MARK).exists();
-    is_enough.then_some(folder)
-}
-
-/// A file has its own name only once it has been checked, so any that is found is right.
-fn find_copy(folders: &[PathBuf], file: &Listed) -> Option<PathBuf> {
-    folders.iter().map(|folder| folder.join(&file.name)).find(|path| path.is_file())
+    blocking(move || Ok(folders.into_iter().find(|folder| inventory::is_sound(folder, part)))).await
 }
 
 async fn lock(path: PathBuf) -> Result<File, Failure> {
@@ -213,28 +206,43 @@ async fn list(hub: &Hub, part: Part) -> Result<Vec<Listed>, Failure> {
     Ok(files)
 }
 
-/// Gives `partial` every file of the part. Only what no folder of the model holds comes from the hub.
-async fn fetch(settings: &Settings, model: &Model, part: Part, partial: &Path) -> Result<(), Failure> {
+/// Gives `partial` every file of the part, and returns them. Only what no folder of the model holds whole comes from
+/// the hub.
+async fn fetch(settings: &Settings, model: &Model, part: Part, partial: &Path) -> Result<Vec<Listed>, Failure> {
     let hub = Hub::new(&settings.models, model)?;
     let files = list(&hub, part).await?;
     make_partial(partial).map_err(|error| cannot_store(partial, error))?;
 
     let folders = cache_folders(settings, model);
     let mut lacking = Vec::new();
-    for file in files {
-        let path = partial.join(&file.name);
-        if let Some(copy) = find_copy(&folders, &file) {
-            // Where the file system has no links, the file is fetched after all.
-            let _ = std::fs::hard_link(copy, &path);
-        }
-        if path.exists() {
+    for file in &files {
+        if adopt_copy(&folders, partial, file).await? {
             // It may have been begun here before another part got it.
-            let _ = std::fs::remove_file(download::part_path(partial, &file));
+            let _ = std::fs::remove_file(download::part_path(partial, file));
         } else {
-            lacking.push(file);
+            lacking.push(file.clone());
         }
     }
-    download::fetch_all(&hub, &lacking, partial).await
+    download::fetch_all(&hub, &lacking, partial).await?;
+    Ok(files)
+}
+
+/// Whether `partial` now has the file with the right hash. A copy that cannot be read is as good as none.
+async fn adopt_copy(folders: &[PathBuf], partial: &Path, file: &Listed) -> Result<bool, Failure> {
+    let path = partial.join(&file.name);
+    if file.is_at(&path).await.unwrap_or(false) {
+        return Ok(true);
+    }
+    unless_missing(std::fs::remove_file(&path)).map_err(|error| cannot_store(&path, error))?;
+
+    for folder in folders {
+        let copy = folder.join(&file.name);
+        // Where the file system has no links, the file is fetched after all.
+        if file.is_at(&copy).await.unwrap_or(false) && std::fs::hard_link(&copy, &path).is_ok() {
+            return Ok(true);
+        }
+    }
+    Ok(false)
 }
 
 fn make_partial(partial: &Path) -> std::io::Result<()> {
@@ -245,11 +253,9 @@ fn make_partial(partial: &Path) -> std::io::Result<()> {
     std::fs::set_permissions(partial, Permissions::from_mode(0o755))
 }
 
-fn finish(place: &Place, part: Part) -> std::io::Result<()> {
-    if part == Part::Tokenizer {
-        File::create(place.partial.join(HAS_CODE_MARK))?;
-        // One without the mark may be in the way.
-        let _ = std::fs::remove_dir_all(&place.finished);
-    }
+fn finish(place: &Place, files: Vec<Listed>) -> std::io::Result<()> {
+    // A damaged one may be in the way. Removing a link changes a file's times, so this comes before the inventory.
+    unless_missing(std::fs::remove_dir_all(&place.finished))?;
+    inventory::record(&place.partial, files)?;
     std::fs::rename(&place.partial, &place.finished)
 }

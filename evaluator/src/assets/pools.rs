@@ -1,13 +1,17 @@
 //! A campaign's prompt pools, checked and cached.
 
 use std::path::{Path, PathBuf};
+use std::sync::Arc;
 
 use scrutineer_config::{Campaign, Digest, ModelSettings, PoolSource};
 use scrutineer_report::Failure;
 
 use super::files::{fetch_as_saved, has_hash};
-use crate::workload::{Pool, Prompts, Rows};
+use crate::workload::{Pool, Prompts, Rows, Shared, Table};
 use crate::{OrHostFault, Settings, blocking};
+
+/// By their file in the cache, which is named for its hash, and by the column that was read.
+static LOADED: Shared<(PathBuf, Option<String>), Table> = Shared::empty();
 
 /// What can be said of a campaign's public pool without a network.
 #[derive(Debug, Clone, PartialEq, Eq)]
@@ -31,19 +35,39 @@ pub async fn check_pool(campaign: &Campaign) -> Result<PoolCheck, Failure> {
 }
 
 pub(crate) async fn prompts(settings: &Settings, campaign: &Campaign, model: &Path) -> Result<Prompts, Failure> {
-    let public = cached(settings, campaign, &campaign.workload.pool, campaign.workload.pool_hash).await?;
-    let held_out = match &campaign.workload.held_out {
-        Some(held_out) => Some(cached(settings, campaign, &held_out.pool, held_out.pool_hash).await?),
+    let workload = &campaign.workload;
+    let public = table(settings, campaign, Pool::Public, &workload.pool, workload.pool_hash).await?;
+    let held_out = match &workload.held_out {
+        Some(held_out) => Some(table(settings, campaign, Pool::HeldOut, &held_out.pool, held_out.pool_hash).await?),
         None => None,
     };
     let (campaign, model) = (campaign.clone(), model.to_owned());
     blocking(move || {
-        let (public, warning) = Rows::read(&campaign, Pool::Public, public)?;
+        let (public, warning) = Rows::of(&campaign, Pool::Public, public)?;
         warning.inspect(|warning| tracing::warn!("{warning}"));
-        let held_out = held_out.map(|bytes| Rows::read(&campaign, Pool::HeldOut, bytes)).transpose()?;
+        let held_out = held_out.map(|table| Rows::of(&campaign, Pool::HeldOut, table)).transpose()?;
         Prompts::new(campaign.workload, public, held_out.map(|(rows, _)| rows), &campaign.model, &model)
     })
     .await
+}
+
+/// A pool that another campaign has in memory is not read again.
+async fn table(
+    settings: &Settings,
+    campaign: &Campaign,
+    pool: Pool,
+    location: &str,
+    hash: Digest,
+) -> Result<Arc<Table>, Failure> {
+    let key = (cached_path(settings, hash), campaign.workload.column.clone());
+    if let Some(table) = LOADED.find(&key).filter(|table| table.suits(campaign, pool)) {
+        return Ok(table);
+    }
+
+    let bytes = cached(settings, campaign, location, hash).await?;
+    let campaign = campaign.clone();
+    let table = blocking(move || Table::read(&campaign, pool, bytes)).await?;
+    Ok(LOADED.share(key, table))
 }
 
 pub(super) fn cached_path(settings: &Settings, hash: Digest) -> PathBuf {
@@ -58,4 +82,46 @@ async fn cached(settings: &Settings, campaign: &Campaign, location: &str, hash: 
     let bytes = fetch_as_saved(campaign, &settings.models, location, hash).await?;
     tokio::fs::write(path, &bytes).await.or_host_fault("cache the prompt pool")?;
     Ok(bytes)
+}
+
+#[cfg(test)]
+mod tests {
+    use serde_json::json;
+
+    use super::*;
+
+    /// Its pool has four rows, of which the last has no prompt.
+    fn campaign(folder: &Path, dropped_rows: &[u32]) -> Campaign {
+        let pool = "{\"prompt\":\"a\"}\n{\"prompt\":\"b\"}\n{\"prompt\":\"c\"}\n{}\n";
+        let path = folder.join("pool.jsonl");
+        std::fs::write(&path, pool).unwrap();
+
+        let sample = Path::new(env!("CARGO_MANIFEST_DIR")).join("../config/tests/format-1.toml");
+        let mut terms = json!(Campaign::load(&sample).unwrap());
+        terms["workload"]["pool"] = json!(path);
+        terms["workload"]["pool_hash"] = json!(Digest::of(pool));
+        terms["workload"]["dropped_rows"] = json!(dropped_rows);
+        serde_json::from_value(terms).unwrap()
+    }
+
+    async fn load(folder: &Path, dropped_rows: &[u32]) -> Result<Arc<Table>, Failure> {
+        let settings = Settings::new(folder.into(), folder.into());
+        let campaign = campaign(folder, dropped_rows);
+        table(&settings, &campaign, Pool::Public, &campaign.workload.pool, campaign.workload.pool_hash).await
+    }
+
+    #[tokio::test]
+    async fn campaigns_share_a_pool_whatever_rows_they_drop_until_the_last_lets_go() {
+        let folder = tempfile::tempdir().unwrap();
+        let first = load(folder.path(), &[3]).await.unwrap();
+        let second = load(folder.path(), &[0, 3]).await.unwrap();
+        assert!(Arc::ptr_eq(&first, &second));
+
+        let refusal = load(folder.path(), &[]).await.err().unwrap();
+        assert!(refusal.detail.contains("drop row 3"), "{refusal}");
+
+        let watched = Arc::downgrade(&first);
+        drop((first, second));
+        assert!(watched.upgrade().is_none());
+    }
 }

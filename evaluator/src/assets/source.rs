@@ -2,14 +2,15 @@
 
 use std::path::{Path, PathBuf};
 
-use scrutineer_config::{Campaign, Digest, Engine, GitCommit, ModelSettings};
-use scrutineer_report::Failure;
+use scrutineer_config::{Campaign, Digest, Engine, GitCommit, ModelSettings, private};
+use scrutineer_report::{Failure, Inspection};
 
 use super::files::fetch_file;
+use super::spent::discard;
 use crate::gates::git::Git;
-use crate::gates::{self, Change};
+use crate::gates::{self, Baseline, Change};
 use crate::sandbox::Docker;
-use crate::{OrHostFault, blocking};
+use crate::{OrHostFault, blocking, pause};
 
 #[derive(Clone)]
 pub(crate) struct Source {
@@ -27,13 +28,60 @@ impl Source {
         Self { repository: cache_dir.join(name), commit }
     }
 
+    /// The base image's commit, if the cache has it whole, from the image or from the campaign's repository.
+    pub async fn cached(cache_dir: &Path, engine: &Engine) -> Result<Option<Self>, Failure> {
+        for source in [Self::of_image(cache_dir, engine), Self::of_remote(cache_dir, engine.origin_commit())] {
+            if source.keep_if_sound().await? {
+                return Ok(Some(source));
+            }
+        }
+        Ok(None)
+    }
+
+    /// Whether the commit has all its objects, each with the right hash. Those that it borrows count too.
+    pub async fn is_sound(&self) -> Result<bool, Failure> {
+        if !self.repository.is_dir() {
+            return Ok(false);
+        }
+        let commit = self.commit.to_string();
+        let arguments = ["fsck", "--full", "--no-dangling", "--no-progress", &commit];
+        let git = Git::at(&self.repository);
+        let checked = git.attempt(&arguments, b"").await.or_host_fault("check the baseline's source")?;
+        if let Err(damage) = &checked {
+            tracing::warn!(folder = %self.repository.display(), %damage, "the baseline's source is damaged");
+        }
+        Ok(checked.is_ok())
+    }
+
+    /// For a source in the cache. A damaged one is removed, to make room for a new one.
+    async fn keep_if_sound(&self) -> Result<bool, Failure> {
+        if !self.repository.exists() {
+            return Ok(false);
+        }
+        let is_sound = self.is_sound().await?;
+        if !is_sound {
+            discard(&self.repository)?;
+        }
+        Ok(is_sound)
+    }
+
+    /// Applies the patch and judges the result.
+    pub async fn gate(&self, campaign: &Campaign, patch: &[u8]) -> Result<Inspection, Failure> {
+        let inspect = gates::inspect(Baseline::Commit(self), &campaign.patch, &campaign.api.modules, patch);
+        pause::excusing(Box::pin(inspect)).await
+    }
+
+    pub async fn apply(&self, campaign: &Campaign, patch: &[u8]) -> Result<Vec<Change>, Failure> {
+        pause::excusing(Box::pin(gates::apply(Baseline::Commit(self), &campaign.patch, patch))).await
+    }
+
     pub async fn from_image(docker: &Docker, cache_dir: &Path, engine: &Engine, image: &str) -> Result<Self, Failure> {
         let source = Self::of_image(cache_dir, engine);
-        if source.repository.exists() {
+        if source.keep_if_sound().await? {
             return Ok(source);
         }
         tracing::info!("reading the baseline's source from {}", engine.base_image);
-        let work = tempfile::tempdir_in(cache_dir).or_host_fault("make a scratch folder")?;
+        let work = private::scratch_in(cache_dir).or_host_fault("make a scratch folder")?;
         let in_image = Self::export(docker, image, (&engine.source_root, &engine.source_paths), work.path()).await?;
         match &engine.repository {
             Some(remote) => {
@@ -55,13 +103,13 @@ impl Source {
     pub async fn from_remote(cache_dir: &Path, remote: &str, commit: GitCommit) -> Result<Self, Failure> {
         let source = Self::of_remote(cache_dir, commit);
         tracing::info!("fetching commit {commit} from {}", scrutineer_config::printable(remote, 300));
-        let work = tempfile::tempdir_in(cache_dir).or_host_fault("make a scratch folder")?;
+        let work = private::scratch_in(cache_dir).or_host_fault("make a scratch folder")?;
         let repository = work.path().join("repository");
         fetch(&Git::init(&repository).await?, remote, commit).await?;
         source.taken_from(&repository)
     }
 
-    pub fn of_remote(cache_dir: &Path, commit: GitCommit) -> Self {
+    fn of_remote(cache_dir: &Path, commit: GitCommit) -> Self {
         Self { repository: cache_dir.join(format!("upstream-{commit}")), commit }
     }
 
@@ -101,6 +149,7 @@ impl Source {
         for patch in &inherits.patches {
             patches.push(fetch_file(campaign, models, &patch.file, patch.hash).await?);
         }
+        private::create_folder(folder).or_host_fault("make a folder for the inherited patches")?;
         let stacked = gates::stack(&self, patches, folder).await;
         let (source, changes) = stacked.or_host_fault("apply `engine.inherits.patches`")?;
         if source.commit != campaign.engine.baseline_commit {

@@ -1,14 +1,14 @@
 //! Removes the files that only ended campaigns have used.
 
 use std::collections::BTreeSet;
-use std::io::ErrorKind;
-use std::path::PathBuf;
+use std::path::{Path, PathBuf};
 
 use scrutineer_config::Campaign;
 use scrutineer_report::Failure;
 
 use super::{Source, model, pools};
 use crate::build::baselines;
+use crate::disk::unless_missing;
 use crate::{OrHostFault, Settings};
 
 /// A model in a folder of the operator's is not among them.
@@ -31,18 +31,21 @@ fn paths(settings: &Settings, campaign: &Campaign) -> Vec<PathBuf> {
 pub(crate) fn remove(settings: &Settings, spent: &[Campaign], kept: &[Campaign]) -> Result<(), Failure> {
     let all_of = |campaigns: &[Campaign]| BTreeSet::from_iter(campaigns.iter().flat_map(|it| paths(settings, it)));
     for path in all_of(spent).difference(&all_of(kept)) {
-        let doing = &format!("remove {}", path.display());
-        if path.is_file() {
-            std::fs::remove_file(path).or_host_fault(doing)?;
-            continue;
-        }
-        // Half a folder must never be taken for a whole one.
-        let doomed = path.with_added_extension("spent");
-        for step in [std::fs::remove_dir_all(&doomed), std::fs::rename(path, &doomed), std::fs::remove_dir_all(&doomed)]
-        {
-            step.or_else(|error| if error.kind() == ErrorKind::NotFound { Ok(()) } else { Err(error) })
-                .or_host_fault(doing)?;
-        }
+        discard(path)?;
     }
     Ok(())
+}
+
+/// Removes a file or a folder of the cache, if it is there.
+pub(super) fn discard(path: &Path) -> Result<(), Failure> {
+    let doing = &format!("remove {}", path.display());
+    if path.is_file() {
+        return std::fs::remove_file(path).or_host_fault(doing);
+    }
+
+    // Half a folder must never be taken for a whole one.
+    let doomed = path.with_added_extension("spent");
+    unless_missing(std::fs::remove_dir_all(&doomed)).or_host_fault(doing)?;
+    unless_missing(std::fs::rename(path, &doomed)).or_host_fault(doing)?;
+    unless_missing(std::fs::remove_dir_all(&doomed)).or_host_fault(doing)
 }

@@ -3,7 +3,7 @@
 use std::time::Duration;
 
 use bollard::models::ContainerCreateBody;
-use scrutineer_config::GitCommit;
+use scrutineer_config::{GitCommit, private};
 use scrutineer_report::Failure;
 use serde::Deserialize;
 
@@ -51,7 +51,7 @@ pub(crate) async fn survey(docker: &Docker, image: &str, python: &str, package: 
         .map_err(|_| Failure::host(format!("cannot find {package} in {image}: {last_line}")))?;
 
     tracing::info!("reading {source_root}/{source_path}");
-    let work = tempfile::tempdir().or_host_fault("make a scratch folder")?;
+    let work = private::scratch().or_host_fault("make a scratch folder")?;
     let paths = (&source_root[..], std::slice::from_ref(&source_path));
     let commit = Source::export(docker, &base_image, paths, work.path()).await?.commit;
     Ok(Survey { base_image, python, launcher, source_root, source_path, commit })

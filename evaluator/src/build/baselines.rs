@@ -2,7 +2,7 @@
 
 use std::path::PathBuf;
 
-use scrutineer_config::Campaign;
+use scrutineer_config::{Campaign, private};
 use scrutineer_report::Failure;
 
 use super::Builder;
@@ -24,7 +24,7 @@ pub(crate) fn adopt(builder: &Builder) -> Result<Option<String>, Failure> {
     }
 
     let folder = record.parent().unwrap_or(&record);
-    std::fs::create_dir_all(folder).or_host_fault(doing)?;
+    private::create_folder(folder).or_host_fault(doing)?;
     std::fs::write(&record, repository).or_host_fault(doing)?;
     let records = std::fs::read_dir(folder).or_host_fault(doing)?.flatten();
     let in_use = Vec::from_iter(records.filter_map(|record| std::fs::read_to_string(record.path()).ok()));

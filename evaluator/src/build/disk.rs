@@ -1,13 +1,14 @@
 //! Holds a build to its share of the disk. Docker can set a quota only on XFS, so its use is watched instead.
 
+use std::path::Path;
 use std::sync::atomic::{AtomicBool, Ordering};
 use std::time::Duration;
 
 use bollard::query_parameters::InspectContainerOptions;
 use scrutineer_report::{Failure, Reason};
 
-use crate::OrHostFault;
 use crate::sandbox::{Container, Docker, mebibytes};
+use crate::{OrHostFault, disk};
 
 const GLANCE_EVERY: Duration = Duration::from_millis(100);
 /// Where a fall in free space would be seen.
@@ -88,7 +89,7 @@ impl<'a> DiskLimit<'a> {
     }
 }
 
+/// Signed, as Docker's sizes are. `None` if the folder cannot be seen from here.
 fn free_bytes(folder: &str) -> Option<i64> {
-    let stats = rustix::fs::statvfs(folder).ok()?;
-    stats.f_bavail.saturating_mul(stats.f_frsize).try_into().ok()
+    disk::free_bytes(Path::new(folder)).ok()?.try_into().ok()
 }

@@ -3,6 +3,7 @@
 //! It is a container and a commit rather than a Dockerfile, because only a container takes memory and
 //! process limits, and because no miner's file name then has to be quoted.
 
+use std::os::unix::fs::PermissionsExt;
 use std::path::Path;
 use std::time::Duration;
 
@@ -61,6 +62,8 @@ impl Step<'_> {
         if let Some(path) = &engine.compiler_cache {
             let cache = settings.compiler_cache(campaign);
             std::fs::create_dir_all(&cache).or_host_fault("make the compiler cache")?;
+            // An install may compile as another user, whatever the node's umask. The folder above is private.
+            let _ = std::fs::set_permissions(&cache, PermissionsExt::from_mode(0o755));
             mounts.push(bind(&cache, path, self.trust == Trust::Patch));
             // Set here, since the container's own variables would stay in the image.
             script += &format!("export CCACHE_DIR={path} SCCACHE_DIR={path} CCACHE_TEMPDIR=/tmp\n");

@@ -17,7 +17,7 @@ use serde_json::Value;
 use crate::load::stream::Expected;
 use crate::load::{Load, Target, base_path, error_message};
 use crate::workload::{PromptBatch, PromptSet, Prompts};
-use crate::{OrHostFault, http, with_causes};
+use crate::{OrHostFault, http, pause, with_causes};
 
 /// Lag spoils a start when it is more than this, and more than the calibrated noise.
 const HARMLESS_LAG: Duration = Duration::from_millis(500);
@@ -98,7 +98,7 @@ impl<'a> EngineClient<'a> {
         if let Some(prompts) = prompts {
             let for_probes = prompts.warm_up.prompts.first().cloned().unwrap_or_default();
             self.run_untimed(prompts.warm_up, reader).await?;
-            measured.batches = self.time(prompts.timed, reader).await?;
+            measured.batches = pause::forbidding(Box::pin(self.time(prompts.timed, reader))).await?;
             // After the timing, which they then can neither warm nor announce.
             for probe in &self.campaign.api.probes {
                 self.probe(*probe, &for_probes).await?;

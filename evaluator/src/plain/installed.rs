@@ -1,17 +1,17 @@
 //! The engine's package as it is installed on this machine, and copies of it. The package itself is only read.
 
 use std::fs::File;
-use std::io::ErrorKind;
 use std::os::unix::fs::PermissionsExt;
 use std::path::{Path, PathBuf};
 
-use scrutineer_config::{Engine, printable};
+use scrutineer_config::{Engine, printable, private};
 use scrutineer_report::Failure;
 use tokio::process::Command;
 use walkdir::WalkDir;
 
 use crate::assets::Source;
 use crate::assets::survey::{self, Found};
+use crate::disk::unless_missing;
 use crate::gates::Change;
 use crate::gates::git::Git;
 use crate::{OrHostFault, blocking};
@@ -74,15 +74,14 @@ impl Installed {
 
     /// The source of the campaign's image, if the copy in `tree` has the same files.
     pub async fn prove(&self, tree: &Path, engine: &Engine, cache_dir: &Path) -> Result<Source, Failure> {
-        let known = [Source::of_image(cache_dir, engine), Source::of_remote(cache_dir, engine.origin_commit())];
-        let source = match (known.into_iter().find(|source| source.repository.exists()), &engine.repository) {
+        let source = match (Source::cached(cache_dir, engine).await?, &engine.repository) {
             (Some(source), _) => source,
             (None, Some(remote)) => Source::from_remote(cache_dir, remote, engine.origin_commit()).await?,
             (None, None) => return self.commit(tree, engine, cache_dir).await,
         };
 
         // A wheel leaves out some of its repository's files, so only those that it has are compared.
-        let work = tempfile::tempdir_in(cache_dir).or_host_fault("make a scratch folder")?;
+        let work = private::scratch().or_host_fault("make a scratch folder")?;
         let git = Git::scratch(&source, work.path()).await?;
         let in_tree = ["-c", "core.fileMode=false", "--work-tree", &tree.to_string_lossy()];
         let diff = ["diff", "--name-only", "--diff-filter=M", "--", &self.path_in_tree];
@@ -95,7 +94,7 @@ impl Installed {
 
     /// For a campaign whose baseline is the commit that its image's files make.
     async fn commit(&self, tree: &Path, engine: &Engine, cache_dir: &Path) -> Result<Source, Failure> {
-        let work = tempfile::tempdir_in(cache_dir).or_host_fault("make a scratch folder")?;
+        let work = private::scratch_in(cache_dir).or_host_fault("make a scratch folder")?;
         let repository = work.path().join("repository");
         let git = Git::init(&repository).await?;
         let add = ["--work-tree", &tree.to_string_lossy(), "add", "--all", "--force", "--", &self.path_in_tree];
@@ -150,9 +149,5 @@ pub(super) fn write_changes(tree: &Path, changes: &[Change]) -> std::io::Result<
 pub(super) fn empty(folder: &Path) -> Result<(), Failure> {
     let doing = &format!("clear {}", folder.display());
     unless_missing(std::fs::remove_dir_all(folder)).or_host_fault(doing)?;
-    std::fs::create_dir_all(folder).or_host_fault(doing)
-}
-
-fn unless_missing(removal: std::io::Result<()>) -> std::io::Result<()> {
-    removal.or_else(|error| if error.kind() == ErrorKind::NotFound { Ok(()) } else { Err(error) })
+    private::create_folder(folder).or_host_fault(doing)
 }

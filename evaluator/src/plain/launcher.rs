@@ -5,7 +5,7 @@ use std::fs::File;
 use std::path::{Path, PathBuf};
 
 use regex::Captures;
-use scrutineer_config::{Campaign, Engine};
+use scrutineer_config::{Campaign, Engine, private};
 use scrutineer_report::Failure;
 use tokio::process::Command;
 
@@ -15,7 +15,7 @@ use crate::build::imports;
 use crate::engine::EngineClient;
 use crate::engine::profile::{self, Serving};
 use crate::launch::{Cache, Exit, Launch, Launcher, RunningEngine};
-use crate::{OrHostFault, blocking, pattern};
+use crate::{OrHostFault, blocking, checksum, pattern};
 
 /// These name the image's own folders, which mean nothing here.
 const IMAGE_VARIABLES: [&str; 3] = ["PATH", "PYTHONPATH", "LD_LIBRARY_PATH"];
@@ -158,11 +158,15 @@ async fn unpack(archive: PathBuf, folder: PathBuf) -> Result<(), Failure> {
 }
 
 fn pack(folder: &Path, archive: &Path) -> std::io::Result<()> {
-    let mut builder = tar::Builder::new(tempfile::NamedTempFile::new_in(archive.parent().unwrap_or(folder))?);
+    let work = private::scratch_in(archive.parent().unwrap_or(folder))?;
+    let unfinished = work.path().join("cache.tar");
+    let mut builder = tar::Builder::new(File::create(&unfinished)?);
     builder.follow_symlinks(false);
     builder.append_dir_all(".", folder)?;
-    builder.into_inner()?.persist(archive)?;
-    Ok(())
+    builder.finish()?;
+
+    checksum::append(&unfinished)?;
+    std::fs::rename(&unfinished, archive)
 }
 
 impl PlainEngine {

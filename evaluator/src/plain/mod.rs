@@ -15,11 +15,10 @@ use scrutineer_report::{Failure, Job, Report};
 use tokio::sync::OnceCell;
 
 use crate::assets::{Assets, Source};
-use crate::build::imports::{self, ImportCheck};
+use crate::build::imports::{self, Imported, Importer};
 use crate::build::log_name;
-use crate::gates::{self, Baseline, Change};
+use crate::gates::Change;
 use crate::gpus::{Rack, Slot};
-use crate::sandbox::save_log;
 use crate::start::Start;
 use crate::{OrHostFault, Settings};
 use installed::Installed;
@@ -98,22 +97,10 @@ impl PlainProcesses {
     /// As [`crate::Evaluator::check_imports`], once both are built.
     pub async fn check_imports(&self, patch: &[u8]) -> Result<(), Failure> {
         let changes = self.changes(Some(patch)).await?;
-        let Some(check) = ImportCheck::of(&self.campaign.engine, &changes) else { return Ok(()) };
-        let (status, log) = self.import(Some(patch), check.on_the_patch).await?;
-        save_log(&self.settings.log(&log_name(self.campaign.id, "imports-", PatchHash::of(patch))), &log).await?;
-        if status != Some(imports::BROKEN) || self.import(None, check.on_the_baseline).await?.0 != Some(0) {
-            return Ok(());
-        }
-        Err(imports::refusal(&log, &changes))
-    }
-
-    /// The status is `None` if it took longer than a start may.
-    async fn import(&self, patch: Option<&[u8]>, arguments: Vec<String>) -> Result<(Option<i64>, Vec<u8>), Failure> {
-        let command = self.launcher.import_command(&self.campaign, &self.id_of(patch), arguments)?;
-        let process = Process::spawn(command)?;
-        let limit = Duration::from_secs(self.campaign.time_limits.start_s.into());
-        let exit = tokio::time::timeout(limit, process.exit()).await.ok().transpose()?;
-        Ok((exit.map(|exit| exit.code), process.remove().await))
+        let baseline = self.id_of(None);
+        let patched = self.id_of(Some(patch));
+        let log_path = self.settings.log(&log_name(self.campaign.id, "imports-", PatchHash::of(patch)));
+        imports::check(self, &self.campaign.engine, [&baseline, &patched], &changes, &log_path).await
     }
 
     pub async fn check_hardware(&self) -> Result<(), Failure> {
@@ -146,7 +133,7 @@ impl PlainProcesses {
 
     async fn changes(&self, patch: Option<&[u8]>) -> Result<Vec<Change>, Failure> {
         let Some(patch) = patch else { return Ok(Vec::new()) };
-        gates::apply(Baseline::Commit(&self.source), &self.campaign.patch, patch).await
+        self.source.apply(&self.campaign, patch).await
     }
 
     fn id_of(&self, patch: Option<&[u8]>) -> String {
@@ -154,6 +141,16 @@ impl PlainProcesses {
             Some(patch) => format!("plain-{}", PatchHash::of(patch).0.hex()),
             None => format!("plain-{}", self.campaign.engine.baseline_commit),
         }
+    }
+}
+
+impl Importer for PlainProcesses {
+    async fn import(&self, image: &str, arguments: Vec<String>) -> Result<Imported, Failure> {
+        let command = self.launcher.import_command(&self.campaign, image, arguments)?;
+        let process = Process::spawn(command)?;
+        let limit = Duration::from_secs(self.campaign.time_limits.start_s.into());
+        let exit = tokio::time::timeout(limit, process.exit()).await.ok().transpose()?;
+        Ok(Imported { status: exit.map(|exit| exit.code), log: process.remove().await })
     }
 }
 

@@ -7,7 +7,7 @@ use bollard::container::LogOutput;
 use bollard::exec::StartExecResults;
 use bollard::models::{ContainerCreateBody, ExecConfig, HealthConfig, HostConfig};
 use futures::TryStreamExt;
-use scrutineer_config::{Campaign, DockerSettings};
+use scrutineer_config::{Campaign, DockerSettings, private};
 use scrutineer_report::{Failure, Reason};
 use tempfile::{TempDir, TempPath};
 use tokio::io::AsyncWriteExt;
@@ -15,10 +15,10 @@ use tokio::io::AsyncWriteExt;
 use super::gpu_access::{self, device_request};
 use super::limits::ulimit;
 use super::{Container, Docker, assignments, bind, confined, locked_down, mebibytes, scratch_folders};
-use crate::OrHostFault;
 use crate::engine::EngineClient;
 use crate::engine::profile::{self, Serving};
 use crate::launch::{Cache, Exit, Launch, Launcher, RunningEngine};
+use crate::{OrHostFault, blocking, checksum};
 
 const CACHE_ARCHIVE: &str = "/scrutineer-cache.tar";
 
@@ -116,7 +116,7 @@ impl RunningEngine for SandboxedEngine {
         self.engine.ended().await
     }
 
-    /// The host never opens the archive.
+    /// The host never unpacks the archive.
     async fn save_cache(&self, campaign: &Campaign, archive: &Path) -> Result<(), Failure> {
         let doing = "save an engine's cache";
         let paths = &campaign.engine.cache_paths;
@@ -147,7 +147,10 @@ impl RunningEngine for SandboxedEngine {
         if status.is_some_and(|status| status > 1) {
             return Err(Failure::new(Reason::EngineKilled, "its cache could not be read whole"));
         }
-        file.flush().await.and(file.sync_all().await).or_host_fault(doing)?;
+        file.flush().await.or_host_fault(doing)?;
+        let written = unfinished.to_path_buf();
+        blocking(move || checksum::append(&written).or_host_fault(doing)).await?;
+        // The engine runs as another user, whatever the node's umask.
         file.set_permissions(PermissionsExt::from_mode(0o644)).await.or_host_fault(doing)?;
         match unfinished.persist_noclobber(archive) {
             // Another slot was first, and its starts must keep the cache that they began with.
@@ -165,10 +168,8 @@ impl RunningEngine for SandboxedEngine {
 async fn start_relay(docker: &Docker, connections: u32) -> Result<(Container, TempDir), Failure> {
     let doing = "make a folder for the relay's socket";
     // Not under TMPDIR, which may be too deep: a socket's path has at most 107 bytes.
-    let private =
-        tempfile::Builder::new().prefix("scrutineer-").permissions(PermissionsExt::from_mode(0o700)).tempdir_in("/tmp");
-    let private = private.or_host_fault(doing)?;
-    let shared = private.path().join("relay");
+    let folder = private::scratch_in(Path::new("/tmp")).or_host_fault(doing)?;
+    let shared = folder.path().join("relay");
     std::fs::create_dir(&shared).or_host_fault(doing)?;
     std::fs::set_permissions(&shared, PermissionsExt::from_mode(0o777)).or_host_fault(doing)?;
 
@@ -190,5 +191,5 @@ async fn start_relay(docker: &Docker, connections: u32) -> Result<(Container, Te
     };
     let mut relay = Container::create(docker, body).await?;
     relay.start().await?;
-    Ok((relay, private))
+    Ok((relay, folder))
 }

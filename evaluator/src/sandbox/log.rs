@@ -4,6 +4,8 @@ use std::collections::VecDeque;
 use std::path::Path;
 
 use scrutineer_report::Failure;
+use tokio::fs::OpenOptions;
+use tokio::io::AsyncWriteExt;
 
 use crate::OrHostFault;
 
@@ -36,8 +38,14 @@ impl Log {
     }
 }
 
+/// For this user alone, since a log can quote held-out prompts and a private patch.
 pub(crate) async fn save(path: &Path, log: &[u8]) -> Result<(), Failure> {
-    tokio::fs::write(path, log).await.or_host_fault("save a log")
+    let doing = "save a log";
+    let mut options = OpenOptions::new();
+    options.write(true).create(true).truncate(true).mode(0o600);
+    let mut file = options.open(path).await.or_host_fault(doing)?;
+    file.write_all(log).await.or_host_fault(doing)?;
+    file.flush().await.or_host_fault(doing)
 }
 
 #[cfg(test)]

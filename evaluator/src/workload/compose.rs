@@ -1,5 +1,7 @@
 //! Makes one prompt from a row: perturbed, brought to its tier's length, and wrapped in the templates.
 
+use std::sync::Arc;
+
 use scrutineer_config::Digest;
 
 use super::Prompts;
@@ -13,7 +15,7 @@ const TOKENS_AROUND_A_TURN: usize = 5;
 const MOST_TRIES_TO_FILL: usize = 64;
 
 pub(super) struct Recipe<'a> {
-    pub rows: &'a [Row],
+    pub rows: &'a [Arc<Row>],
     pub row: &'a Row,
     pub seed: Digest,
     /// No two prompts of a seed have the same.
@@ -84,7 +86,7 @@ impl Prompts {
         &self,
         mut text: String,
         tokens: usize,
-        rows: &[Row],
+        rows: &[Arc<Row>],
         draws: &mut Draws,
     ) -> Result<String, String> {
         for _ in 0..MOST_TRIES_TO_FILL {

@@ -4,14 +4,17 @@ mod answers;
 mod chat;
 mod compose;
 mod pool;
+mod shared;
 mod split_pattern;
 #[cfg(test)]
 mod tests;
 mod tiktoken;
 mod vocabulary;
 
+use std::collections::BTreeSet;
 use std::ops::Range;
 use std::path::Path;
+use std::sync::Arc;
 use std::time::Duration;
 
 use scrutineer_config::{Campaign, Digest, Model, Workload};
@@ -25,6 +28,8 @@ pub use answers::Flaw;
 use chat::ChatTemplate;
 use compose::Recipe;
 use pool::Row;
+pub(crate) use pool::Table;
+pub(crate) use shared::Shared;
 use vocabulary::VocabularyFormat;
 
 #[derive(Debug, Default, PartialEq)]
@@ -49,32 +54,66 @@ pub enum Pool {
     HeldOut,
 }
 
+impl Pool {
+    /// The pool's location, and the rows that the campaign drops from it.
+    fn terms(self, workload: &Workload) -> (&str, &BTreeSet<u32>) {
+        match (self, &workload.held_out) {
+            (Self::HeldOut, Some(held_out)) => (held_out.pool.as_str(), &held_out.dropped_rows),
+            _ => (workload.pool.as_str(), &workload.dropped_rows),
+        }
+    }
+}
+
+fn about(location: &str, problem: &str) -> String {
+    format!("the prompt pool {location}: {problem}")
+}
+
+impl Table {
+    pub fn read(campaign: &Campaign, pool: Pool, bytes: Vec<u8>) -> Result<Self, Failure> {
+        let (location, dropped) = pool.terms(&campaign.workload);
+        let column = campaign.workload.column.as_deref().unwrap_or("prompt");
+        pool::read(bytes, column, dropped).map_err(|problem| Failure::host(about(location, &problem)))
+    }
+
+    /// Whether [`Self::read`] would accept the same file and column for this campaign.
+    pub fn suits(&self, campaign: &Campaign, pool: Pool) -> bool {
+        let (_, dropped) = pool.terms(&campaign.workload);
+        self.unusable.is_subset(dropped)
+    }
+}
+
 /// A pool's rows, less the dropped ones.
-pub(crate) struct Rows(Vec<Row>);
+pub(crate) struct Rows {
+    kept: Vec<Arc<Row>>,
+    /// Other campaigns can find the table for as long as it is held.
+    _table: Arc<Table>,
+}
 
 impl Rows {
-    /// Also returns a warning for a format 1 campaign, which is not refused for a pool that can be memorised.
+    /// As [`Self::of`], for a pool that is not shared.
     pub fn read(campaign: &Campaign, pool: Pool, bytes: Vec<u8>) -> Result<(Self, Option<String>), Failure> {
+        Self::of(campaign, pool, Arc::new(Table::read(campaign, pool, bytes)?))
+    }
+
+    /// Also returns a warning for a format 1 campaign, which is not refused for a pool that can be memorised.
+    pub fn of(campaign: &Campaign, pool: Pool, table: Arc<Table>) -> Result<(Self, Option<String>), Failure> {
         let workload = &campaign.workload;
-        let (location, dropped) = match (pool, &workload.held_out) {
-            (Pool::HeldOut, Some(held_out)) => (&held_out.pool, &held_out.dropped_rows),
-            _ => (&workload.pool, &workload.dropped_rows),
-        };
-        let about = |problem| format!("the prompt pool {location}: {problem}");
-        let rows = pool::read(bytes, workload.column.as_deref().unwrap_or("prompt"), dropped);
-        let rows = rows.map_err(|problem| Failure::host(about(problem)))?;
-        if rows.len() < set_size(workload) {
-            let problem = format!("it has {} rows, and one start needs {}", rows.len(), set_size(workload));
-            return Err(Failure::host(about(problem)));
+        let (location, dropped) = pool.terms(workload);
+        let kept = Vec::from_iter(table.rows.iter().filter(|row| !dropped.contains(&row.number)).cloned());
+        if kept.len() < set_size(workload) {
+            let problem = format!("it has {} rows, and one start needs {}", kept.len(), set_size(workload));
+            return Err(Failure::host(about(location, &problem)));
         }
-        match pool::memorisable(&rows, workload).filter(|_| pool == Pool::Public).map(about) {
+
+        let weakness = pool::memorisable(&kept, workload).filter(|_| pool == Pool::Public);
+        match weakness.map(|problem| about(location, &problem)) {
             Some(problem) if campaign.format > 1 => Err(Failure::host(problem)),
-            warning => Ok((Self(rows), warning)),
+            warning => Ok((Self { kept, _table: table }, warning)),
         }
     }
 
     pub fn count(&self) -> usize {
-        self.0.len()
+        self.kept.len()
     }
 }
 
@@ -86,7 +125,7 @@ pub(crate) struct Prompts {
     workload: Workload,
     public: Rows,
     held_out: Option<Rows>,
-    tokenizer: Tokenizer,
+    tokenizer: Arc<Tokenizer>,
     format: VocabularyFormat,
     chat: Option<ChatTemplate>,
     end_tokens: Vec<u32>,
@@ -110,12 +149,12 @@ impl Prompts {
         Ok(Self { workload, public, held_out, tokenizer, format, chat, end_tokens, vocabulary })
     }
 
-    fn rows(&self, pool: Pool) -> &[Row] {
-        &self.held_out.as_ref().filter(|_| pool == Pool::HeldOut).unwrap_or(&self.public).0
+    fn rows(&self, pool: Pool) -> &[Arc<Row>] {
+        &self.held_out.as_ref().filter(|_| pool == Pool::HeldOut).unwrap_or(&self.public).kept
     }
 
     fn shuffled(&self, pool: Pool, seed: Digest) -> Vec<&Row> {
-        let mut order = Vec::from_iter(self.rows(pool));
+        let mut order: Vec<&Row> = self.rows(pool).iter().map(Arc::as_ref).collect();
         order.sort_by_cached_key(|row| Digest::of(format!("{seed}:row:{}", row.number)));
         order
     }

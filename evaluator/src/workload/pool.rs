@@ -1,6 +1,7 @@
 //! Reads a prompt pool: JSONL or Parquet, with a text or a conversation in each row.
 
 use std::collections::{BTreeSet, HashSet};
+use std::sync::Arc;
 
 use parquet::errors::ParquetError;
 use parquet::file::reader::{FileReader, SerializedFileReader};
@@ -30,18 +31,30 @@ pub(super) struct Row {
     pub text: String,
 }
 
-pub(super) fn read(bytes: Vec<u8>, column: &str, dropped: &BTreeSet<u32>) -> Result<Vec<Row>, String> {
-    let (mut rows, mut number, mut size) = (Vec::new(), 0, 0);
+/// A pool's whole file, which campaigns share even if they drop different rows.
+pub(crate) struct Table {
+    pub(super) rows: Vec<Arc<Row>>,
+    /// The numbers of the rows that hold no prompt. Only a campaign that drops them can use the pool.
+    pub(super) unusable: BTreeSet<u32>,
+}
+
+/// A row that holds no prompt is an error, unless it is dropped.
+pub(super) fn read(bytes: Vec<u8>, column: &str, dropped: &BTreeSet<u32>) -> Result<Table, String> {
+    let mut table = Table { rows: Vec::new(), unusable: BTreeSet::new() };
+    let mut number: u32 = 0;
+    let mut size = 0;
     let mut take = |value: Value| {
         number += 1;
-        if dropped.contains(&(number - 1)) {
+        let found = turns(value);
+        if found.is_none() && dropped.contains(&(number - 1)) {
+            table.unusable.insert(number - 1);
             return Ok(());
         }
         let mend =
             || format!("has no `{column}` that is a text or a list of messages; mend it, or drop row {}", number - 1);
-        let (history, text) = turns(value).ok_or_else(mend)?;
+        let (history, text) = found.ok_or_else(mend)?;
         size += 64 + text.len() + history.iter().map(|message| 64 + message.content.len()).sum::<usize>();
-        rows.push(Row { number: number - 1, history, text });
+        table.rows.push(Arc::new(Row { number: number - 1, history, text }));
         (size <= TEXT_LIMIT).then_some(()).ok_or("is past the limit of 2 GiB of text".to_owned())
     };
     if bytes.starts_with(b"PAR1") {
@@ -51,7 +64,7 @@ pub(super) fn read(bytes: Vec<u8>, column: &str, dropped: &BTreeSet<u32>) -> Res
     } else {
         read_lines(&bytes, column, &mut take)?;
     }
-    Ok(rows)
+    Ok(table)
 }
 
 type Take<'a> = &'a mut dyn FnMut(Value) -> Result<(), String>;
@@ -114,7 +127,7 @@ fn turns(value: Value) -> Option<(Vec<Message>, String)> {
 }
 
 /// Says why a patch could hold the pool's answers, if it could and the campaign does not accept that.
-pub(super) fn memorisable(rows: &[Row], workload: &Workload) -> Option<String> {
+pub(super) fn memorisable(rows: &[Arc<Row>], workload: &Workload) -> Option<String> {
     let distinct = rows.iter().map(|row| (&row.history, &row.text)).collect::<HashSet<_>>().len() as u64;
     let needed = FEWEST_ANSWER_TOKENS.div_ceil(workload.output_tokens.into());
     // Dropped rows count, so that a calibration does not turn a pool that passed into one that is refused.

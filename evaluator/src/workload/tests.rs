@@ -36,7 +36,7 @@ fn prompts(changes: Value, pool: &str) -> Prompts {
     let campaign = campaign(1, changes);
     let public = rows(&campaign, pool).unwrap();
     let mut prompts = Prompts::new(campaign.workload.clone(), public, None, &campaign.model, &folder(MODEL)).unwrap();
-    prompts.tokenizer.add_tokens(&[tokenizers::AddedToken::from("\n", false)]);
+    Arc::make_mut(&mut prompts.tokenizer).add_tokens(&[tokenizers::AddedToken::from("\n", false)]);
     prompts
 }
 
@@ -149,9 +149,9 @@ fn parquet_and_jsonl_as_people_save_it_give_the_same_rows() {
     let saved = "\u{feff}{\"prompt\": \"café\"}\r\n\r\n {\"prompt\": \"b\"} \r\u{feff}{\"prompt\": \"c\", \"id\": 3}";
     let parquet = |name: &str| std::fs::read(folder(&format!("fixtures/pools/{name}.parquet"))).unwrap();
     let (by_text, by_turns) = (campaign(1, json!({})), campaign(1, json!({"column": "messages"})));
-    let expected = rows(&by_text, plain).unwrap().0;
+    let expected = rows(&by_text, plain).unwrap().kept;
     for (campaign, pool) in [(&by_text, saved.into()), (&by_text, parquet("snappy")), (&by_turns, parquet("zstd"))] {
-        assert_eq!(rows(campaign, pool).unwrap().0, expected);
+        assert_eq!(rows(campaign, pool).unwrap().kept, expected);
     }
     let unknown = rows(&campaign(1, json!({"column": "text"})), parquet("zstd")).err().unwrap();
     assert!(unknown.detail.ends_with("one of id, prompt, messages"), "{unknown}");
@@ -186,7 +186,7 @@ fn a_pool_that_fits_in_a_patch_is_refused_unless_the_campaign_accepts_it() {
 #[test]
 fn output_must_be_in_the_vocabulary_and_match_its_text() {
     let mut prompts = prompts(json!({}), &pool(3));
-    prompts.tokenizer.add_tokens(&[tokenizers::AddedToken::from("b\u{fffd}", false)]);
+    Arc::make_mut(&mut prompts.tokenizer).add_tokens(&[tokenizers::AddedToken::from("b\u{fffd}", false)]);
     let check = |output: &[u32], text| prompts.check_output(output, text);
     assert_eq!(check(&[1, 2], "ab"), Ok(()));
     assert!(check(&[1, 2], "ba").is_err());
@@ -223,7 +223,7 @@ fn a_long_conversation_loses_its_oldest_turns_and_a_bad_row_can_be_dropped() {
 #[test]
 fn the_models_own_size_bounds_the_ids_and_a_doubled_character_is_forgiven() {
     let mut prompts = prompts(json!({}), &pool(3));
-    prompts.tokenizer.add_tokens(&[tokenizers::AddedToken::from("世", false)]);
+    Arc::make_mut(&mut prompts.tokenizer).add_tokens(&[tokenizers::AddedToken::from("世", false)]);
     let wide = prompts.tokenizer.token_to_id("世").unwrap();
     assert_eq!(prompts.check_output(&[wide, 1], "世世a"), Ok(()));
     assert!(prompts.check_output(&[wide, 1], "世aa").is_err());

@@ -2,11 +2,12 @@
 
 use std::io::Read;
 use std::path::Path;
+use std::sync::Arc;
 
-use scrutineer_config::{Model, decode_text};
+use scrutineer_config::{Digest, Model, decode_text};
 use tokenizers::Tokenizer;
 
-use super::{split_pattern, tiktoken};
+use super::{Shared, split_pattern, tiktoken};
 
 const TOKENIZER_JSON: &str = "tokenizer.json";
 const TIKTOKEN_MODEL: &str = "tiktoken.model";
@@ -15,6 +16,9 @@ const TOKENIZER_MODEL: &str = "tokenizer.model";
 /// A vocabulary of 200,000 tokens takes under 4 MiB.
 const FILE_LIMIT_MIB: u64 = 32;
 
+/// By the hash of all that each was made from, so that campaigns with the same vocabulary share one.
+static LOADED: Shared<Digest, Tokenizer> = Shared::empty();
+
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
 pub(super) enum VocabularyFormat {
     TokenizerJson,
@@ -22,7 +26,7 @@ pub(super) enum VocabularyFormat {
     Tiktoken,
 }
 
-pub(super) fn load(model: &Model, folder: &Path) -> Result<(Tokenizer, VocabularyFormat), String> {
+pub(super) fn load(model: &Model, folder: &Path) -> Result<(Arc<Tokenizer>, VocabularyFormat), String> {
     let names = file_names(folder)?;
     if names.iter().any(|name| name == TOKENIZER_JSON) {
         let path = folder.join(TOKENIZER_JSON);
@@ -32,13 +36,20 @@ pub(super) fn load(model: &Model, folder: &Path) -> Result<(Tokenizer, Vocabular
 
     let name = find_tiktoken_file(folder, &names).ok_or_else(|| no_tokenizer(model, &names))?;
     let path = folder.join(name);
-    let ranks = tiktoken::Ranks::parse(&read_text(&path)?).map_err(|problem| cannot_read(&path, problem))?;
+    let text = read_text(&path)?;
+    let ranks = tiktoken::Ranks::parse(&text).map_err(|problem| cannot_read(&path, problem))?;
 
     let pattern = split_pattern::find(model, folder, &names)?;
     let added_tokens = tiktoken::read_added_tokens(folder)?;
+    let config = read_text(&folder.join("tokenizer_config.json")).unwrap_or_default();
+    let key = Digest::of([&text, &pattern, &config].map(|part| Digest::of(part).0).concat());
+    if let Some(tokenizer) = LOADED.find(&key) {
+        return Ok((tokenizer, VocabularyFormat::Tiktoken));
+    }
+
     let tokenizer = tiktoken::build(ranks, &pattern, added_tokens)
         .map_err(|problem| format!("cannot make a tokenizer for {}: {problem}", model.repository))?;
-    Ok((tokenizer, VocabularyFormat::Tiktoken))
+    Ok((LOADED.share(key, tokenizer), VocabularyFormat::Tiktoken))
 }
 
 /// Sorted, so that every machine chooses the same file.
@@ -53,11 +64,17 @@ fn file_names(folder: &Path) -> Result<Vec<String>, String> {
     Ok(names)
 }
 
-fn read_tokenizer_json(path: &Path) -> tokenizers::Result<Tokenizer> {
-    let mut tokenizer = Tokenizer::from_file(path)?;
+fn read_tokenizer_json(path: &Path) -> tokenizers::Result<Arc<Tokenizer>> {
+    let bytes = std::fs::read(path)?;
+    let key = Digest::of(&bytes);
+    if let Some(tokenizer) = LOADED.find(&key) {
+        return Ok(tokenizer);
+    }
+
+    let mut tokenizer = Tokenizer::from_bytes(&bytes)?;
     tokenizer.with_padding(None);
     tokenizer.with_truncation(None)?;
-    Ok(tokenizer)
+    Ok(LOADED.share(key, tokenizer))
 }
 
 fn find_tiktoken_file<'a>(folder: &Path, names: &'a [String]) -> Option<&'a String> {
