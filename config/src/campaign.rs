@@ -145,7 +145,7 @@ impl Campaign {
         amend(&mut terms);
         document::for_each_text(&mut terms, "", &mut tidy);
         let has_own_budget = terms.pointer("/round/max_confirmation_starts").is_some();
-        let mut campaign: Self = document::typed(terms).map_err(refused)?;
+        let mut campaign: Self = document::typed(terms, text).map_err(refused)?;
         if campaign.format > 1 && !has_own_budget {
             campaign.round.max_confirmation_starts = RoundRules::usual().max_confirmation_starts;
         }

@@ -8,7 +8,7 @@ use serde::{Deserialize, Deserializer};
 use serde_json::{Map, Value};
 
 use crate::lines::line_of;
-use crate::{decode_text, printable};
+use crate::{decode_text, problem};
 
 const SIZE_LIMIT: u64 = 1 << 20;
 
@@ -88,7 +88,7 @@ pub(crate) fn settings<T: DeserializeOwned>(
                 *text = text.trim().into();
             }
         });
-        typed(settings)
+        typed(settings, text)
     };
     parse_value(text).and_then(trimmed).and_then(checked).map_err(|problem| FileError::in_text(path, text, problem))
 }
@@ -106,42 +106,14 @@ pub(crate) fn parse_value(text: &str) -> Result<Value, String> {
     Ok(if is_json(&text) {
         serde_json::from_str::<Unrepeated>(&text).map_err(|error| format!("is not valid JSON: {error}"))?.0
     } else {
-        toml::from_str::<Value>(&text).map_err(|error| toml_problem(&text, &error))?
+        toml::from_str::<Value>(&text).map_err(|error| problem::of_toml(&text, &error))?
     })
 }
 
-pub(crate) fn typed<T: DeserializeOwned>(value: Value) -> Result<T, String> {
-    serde_path_to_error::deserialize(value).map_err(|error| {
-        let (key, message) = (printable(&error.path().to_string(), 100), error.inner().to_string());
-        match nearest_key(&message) {
-            Some(nearest) => format!("unknown key `{key}`; the nearest known key is `{nearest}`"),
-            None if key == "." => printable(&message, 300),
-            None => format!("`{key}`: {}", printable(&message, 300)),
-        }
-    })
-}
-
-fn toml_problem(text: &str, error: &toml::de::Error) -> String {
-    let before = error.span().and_then(|span| text.get(..span.start)).unwrap_or_default();
-    let index = before.matches('\n').count();
-    let line = text.lines().nth(index).unwrap_or_default();
-    let hint = if line.contains(['“', '”', '‘', '’']) {
-        " (use straight quotes)"
-    } else if line.contains('\u{a0}') {
-        " (it holds a no-break space)"
-    } else if line.starts_with("```") {
-        " (remove the Markdown fence)"
-    } else {
-        ""
-    };
-    format!("line {} is not valid TOML{hint}: {}: {}", index + 1, error.message().trim(), printable(line, 100))
-}
-
-/// Reads serde's "unknown field `x`, expected one of `a`, `b`".
-fn nearest_key(message: &str) -> Option<&str> {
-    let (unknown, expected) = message.strip_prefix("unknown field `")?.rsplit_once("`, expected")?;
-    let unknown = printable(unknown, 100).to_lowercase();
-    expected.split('`').skip(1).step_by(2).min_by_key(|known| strsim::damerau_levenshtein(&unknown, known))
+/// `text` is that from which `value` was read.
+pub(crate) fn typed<T: DeserializeOwned>(value: Value, text: &str) -> Result<T, String> {
+    serde_path_to_error::deserialize(value)
+        .map_err(|error| problem::of_type(&with_line_feeds(text), &error.path().to_string(), &error.inner().to_string()))
 }
 
 /// JSON in which no object repeats a key: readers disagree on which of two values counts.
@@ -184,7 +156,7 @@ impl<'de> de::Visitor<'de> for UnrepeatedVisitor {
         let mut object = Map::new();
         while let Some((key, Unrepeated(value))) = entries.next_entry::<String, _>()? {
             if object.contains_key(&key) {
-                return Err(de::Error::custom(format!("the key `{}` appears twice", printable(&key, 100))));
+                return Err(de::Error::custom(problem::of_repeated_key(&key)));
             }
             object.insert(key, value);
         }

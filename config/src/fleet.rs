@@ -96,7 +96,8 @@ impl WorkerFile {
         let (mut file, folder) =
             (document::settings(&document::read(path)?, path, Self::checked)?, document::folder_of(path));
         let paths = [&mut file.data_dir].into_iter().chain(&mut file.store.folder);
-        paths.chain(file.models.folders.values_mut()).for_each(|path| document::anchor(path, &folder));
+        paths.for_each(|path| document::anchor(path, &folder));
+        file.models.anchor(&folder);
         Ok(file)
     }
 

@@ -9,6 +9,10 @@ mod intake;
 mod lines;
 mod node_file;
 mod path_rules;
+mod placeholders;
+mod problem;
+mod redact;
+mod secrets;
 mod server;
 mod tao;
 mod terms;
@@ -30,6 +34,8 @@ pub use node_file::{
     WeightSettings,
 };
 pub use path_rules::{Globs, PathFault, PathRules};
+pub use redact::{redacted, redacted_to_hosts};
+pub use secrets::{holds_secret, is_secret_variable};
 pub use server::{S3Settings, ServerSettings, UploadSettings};
 pub use tao::Rao;
 pub use terms::{

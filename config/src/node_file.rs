@@ -7,8 +7,8 @@ use serde::{Deserialize, Serialize};
 
 use crate::validate::{self, require, within};
 use crate::{
-    AuditSettings, Campaign, DockerSettings, EvidenceSettings, FileError, FollowSettings, Hotkey, NomadSettings,
-    ServerSettings, UploadSettings, document,
+    AuditSettings, Campaign, Digest, DockerSettings, EvidenceSettings, FileError, FollowSettings, Hotkey, NomadSettings,
+    PoolSource, ServerSettings, UploadSettings, document,
 };
 
 /// After loading, every path in it is absolute.
@@ -208,17 +208,40 @@ pub struct ModelSettings {
     pub hub: String,
     /// Models that are already on disk, by repository name. The operator vouches for their revision.
     pub folders: BTreeMap<String, PathBuf>,
+    /// By its hash, a private file or URL from which a pool is read, wherever a manifest says that it lies.
+    pub pools: BTreeMap<Digest, String>,
 }
 
 impl Default for ModelSettings {
     fn default() -> Self {
-        Self { hub: "https://huggingface.co".into(), folders: BTreeMap::new() }
+        Self { hub: "https://huggingface.co".into(), folders: BTreeMap::new(), pools: BTreeMap::new() }
     }
 }
 
 impl ModelSettings {
     pub(crate) fn check(&self) -> Result<(), String> {
+        for (hash, place) in &self.pools {
+            let is_known = match PoolSource::of(place) {
+                Some(PoolSource::Path(path)) => !path.is_empty() && !path.contains("://"),
+                source => source.is_some(),
+            };
+            require(is_known, &format!("models.pools.{hash}"), "must be a path, an http(s):// URL or an hf:// address")?;
+        }
         validate::url_with_scheme("models.hub", &self.hub, ["https", "http"])
+    }
+
+    /// Makes the paths that a file in `folder` names absolute.
+    pub(crate) fn anchor(&mut self, folder: &Path) {
+        for path in self.folders.values_mut() {
+            document::anchor(path, folder);
+        }
+        for place in self.pools.values_mut() {
+            if let Some(PoolSource::Path(path)) = PoolSource::of(place) {
+                let mut path = PathBuf::from(path);
+                document::anchor(&mut path, folder);
+                *place = path.to_string_lossy().into_owned();
+            }
+        }
     }
 }
 
@@ -236,8 +259,9 @@ impl NodeFile {
             [&mut file.cache_dir, &mut file.wallet.password_file, &mut file.sealing_key_file, &mut file.uploads.folder];
         let optional = optional.into_iter().chain([&mut file.evidence.mirror_folder]).flatten();
         let optional = optional.chain(file.nomad.iter_mut().flat_map(|nomad| &mut nomad.store.folder));
-        let paths = paths.chain(optional).chain(&mut file.campaigns).chain(file.models.folders.values_mut());
+        let paths = paths.chain(optional).chain(&mut file.campaigns);
         paths.for_each(|path| document::anchor(path, &folder));
+        file.models.anchor(&folder);
         Ok(Self { folder, ..file })
     }
 

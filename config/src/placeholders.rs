@@ -2,7 +2,7 @@
 
 use url::Url;
 
-use crate::{Account, Campaign, Digest, GitCommit, PoolSource};
+use crate::{Account, Campaign, Digest, GitCommit, PoolSource, Rao};
 
 impl Campaign {
     /// The keys that hold a placeholder, such as `fees[0].recipient`. Nothing may run, publish or pay such a campaign.
@@ -16,7 +16,8 @@ impl Campaign {
 
     fn schedule_placeholders(&self, keys: &mut Vec<String>) {
         for (index, fee) in self.fees.iter().enumerate() {
-            if fee.recipient == Account::PLACEHOLDER {
+            // A fee of nothing has no recipient to name.
+            if fee.recipient == Account::PLACEHOLDER && fee.amount > Rao(0) {
                 keys.push(format!("fees[{index}].recipient"));
             }
         }

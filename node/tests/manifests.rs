@@ -5,7 +5,7 @@
 use std::path::Path;
 use std::process::Command;
 
-use scrutineer_config::{Campaign, NodeFile};
+use scrutineer_config::{Account, Campaign, NodeFile};
 use scrutineer_devnet::{Devnet, Options};
 use serde_json::{Value, json};
 
@@ -51,6 +51,10 @@ fn check_names_the_key_and_line_of_what_is_unfair_or_unrunnable() {
             "unfair",
             "calibration.false_disqualification_rate",
         ),
+        ("[[fees]]\nfrom_block = 0", "[[fees]]\nfrom_block = 5", "unfair", "fees"),
+        ("request_gap_limit = 0.05", "request_gap_limit = 10", "unfair", "calibration.request_gap_limit"),
+        ("drift_limit = 0.7", "drift_limit = 10", "unfair", "calibration.drift_limit"),
+        ("latency_margin = 4.0", "latency_margin = 100", "unfair", "calibration.latency_margin"),
         ("noise = 0.10", "noise = 1", "unfair", "calibration.noise"),
         ("rule = \"leader\"", "cap = 0", "unfair", "emission"),
         (
@@ -68,6 +72,29 @@ fn check_names_the_key_and_line_of_what_is_unfair_or_unrunnable() {
         assert!(line.contains(key.trim_end_matches("[0]").rsplit('.').next().unwrap()), "{key} is not in: {line}");
         assert_eq!(printed["findings"][1]["severity"], "advice", "{printed}");
     }
+}
+
+#[test]
+fn check_refuses_a_secret_by_its_key_and_never_shows_it() {
+    for (old, new, key) in [
+        ("[engine.env]", "[engine.env]\nHF_TOKEN = 'Hidden42'", "engine.env.HF_TOKEN"),
+        ("\"prompts.jsonl\"", "'https://pools.test/a.jsonl?signature=Hidden42'", "workload.pool"),
+        ("[engine.env]", "[engine.env]\n# HF_TOKEN = 'Hidden42'", "#"),
+    ] {
+        let (dir, _) = demo_with(old, new);
+        let (code, printed) = campaign_command(dir.path(), "check c.toml");
+        assert_eq!(code, 1, "{printed}");
+        assert_eq!(printed["findings"][0]["key"], key);
+        assert!(!printed.to_string().contains("Hidden42"), "{printed}");
+    }
+}
+
+#[test]
+fn check_says_what_burning_costs_the_subnet() {
+    let mut command = Command::new(env!("CARGO_BIN_EXE_scrutineer"));
+    let output = command.args(["campaign", "check", "campaign.toml"]).current_dir(DEMO).output().unwrap();
+    let text = String::from_utf8(output.stdout).unwrap();
+    assert!(text.contains("keeps at most 10.0% of that TAO") && text.contains("emission.remainder"), "{text}");
 }
 
 #[test]
@@ -275,6 +302,15 @@ async fn publish_commits_only_a_fair_list_that_is_served_and_leaves_the_past_alo
     expect("", "served", "changes_the_past");
     expect("--open --at 1000", "served --dry-run", "dry_run");
     assert!(!dir.path().join("served").exists());
+    let manifest = dir.path().join("c.toml");
+    let fit = std::fs::read_to_string(&manifest).unwrap();
+    let with_a_secret = fit.replace("[engine.env]", "[engine.env]\nHF_TOKEN = 'Hidden42'");
+    for unfit in [with_a_secret, fit.replace(ALICE, &Account::PLACEHOLDER.to_string())] {
+        std::fs::write(&manifest, unfit).unwrap();
+        expect("", "served --ignore-findings --force", "campaign_has_faults");
+        assert!(!dir.path().join("served").exists());
+    }
+    std::fs::write(&manifest, fit).unwrap();
     expect("", "elsewhere", "list_not_served");
     expect("", "served", "published");
     expect("", "served", "already_published");
@@ -282,6 +318,10 @@ async fn publish_commits_only_a_fair_list_that_is_served_and_leaves_the_past_alo
     expect("--close --at 1100", "served", "changes_the_past");
     expect("--close --stop-paying --at 5000", "served", "campaign_has_faults");
     expect("--stop-paying --at 20000", "served", "published");
+    expect("", "served", "already_published");
+    let files = std::fs::read_dir(dir.path().join("served")).unwrap().flatten();
+    let texts = files.map(|file| std::fs::read_to_string(file.path()).unwrap());
+    assert_eq!(texts.filter(|text| text.contains("\"previous\": {")).count(), 1, "the second list names the first");
     assert_eq!(campaign_command(dir.path(), "schedule c.toml --stop-paying --at 4999").0, 2);
     assert!(std::fs::read_to_string(dir.path().join("c.toml")).unwrap().contains("# //Alice"));
 }

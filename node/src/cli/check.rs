@@ -2,7 +2,7 @@
 
 use std::path::Path;
 
-use scrutineer_config::{Campaign, printable, read_document};
+use scrutineer_config::{Campaign, printable, read_document, redacted};
 use scrutineer_evaluator::check_pool;
 use scrutineer_weights::sensitivity;
 use serde_json::{Value, json};
@@ -24,7 +24,7 @@ pub(super) async fn examine(campaign: &Campaign, text: &str, file: &Path) -> Res
         Err(failure) if campaign.format == 1 => (None, Some(failure.detail)),
         Err(failure) => return Err(CommandError::bad_input(anyhow::anyhow!("{}: {}", file.display(), failure.detail))),
     };
-    let mut warnings = Vec::from_iter(pool_warning);
+    let mut warnings = Vec::from_iter(pool_warning.as_deref().map(redacted));
     if campaign.round.max_confirmation_starts < 4 {
         warnings
             .push("a confirmation of one pair cannot tell a gain from a disturbed start, or from grown noise".into());
@@ -40,15 +40,23 @@ pub(super) async fn check(file: &Path, is_strict: bool) -> Result<Output, Comman
     let Examined { findings, rows, warnings, reach: (mut json, reach) } = examine(&campaign, &manifest, file).await?;
     let (hash, (burn, burn_text)) = (campaign.manifest_hash(), burn(&campaign.emission));
     let is_ready = findings.iter().all(|finding| finding.severity == Severity::Advice);
+    let has_secret = findings.iter().any(|finding| finding.severity == Severity::Secret);
 
-    let (name, state) = (printable(&campaign.name, 100), if is_ready { "" } else { ", but not ready to publish" });
-    let mut text = format!("\"{name}\" is a valid campaign{state}.\nmanifest_hash: {hash}\n{reach}\n{burn_text}\n");
+    let name = printable(&redacted(&campaign.name), 100);
+    let state = if has_secret {
+        "is refused, since it holds a secret"
+    } else if is_ready {
+        "is a valid campaign"
+    } else {
+        "is a valid campaign, but not ready to publish"
+    };
+    let mut text = format!("\"{name}\" {state}.\nmanifest_hash: {hash}\n{reach}\n{burn_text}\n");
     text.extend(findings.iter().map(|finding| format!("\n{finding}")));
     text.extend(warnings.iter().map(|warning| format!("\nWarning: {}.", printable(warning, 1000))));
     (json["campaign_id"], json["manifest_hash"]) = (json!(campaign.id), json!(hash));
     (json["pool_rows"], json["warnings"]) = (json!(rows), json!(warnings));
     (json["ready"], json["findings"], json["burn"]) = (is_ready.into(), json!(findings), burn);
-    Ok(Output { json, text, is_no: is_strict && !is_ready })
+    Ok(Output { json, text, is_no: has_secret || (is_strict && !is_ready) })
 }
 
 /// The smallest gain that the campaign can detect and the hours per verdict, as JSON and as text.

@@ -2,8 +2,8 @@
 
 use std::path::Path;
 
-use scrutineer_chain::{Client, WeightRefusal};
-use scrutineer_config::{Campaign, ChainSettings, FollowSettings, Hotkey, NodeFile, Peer};
+use scrutineer_chain::{Client, CommitRefusal, WeightRefusal};
+use scrutineer_config::{Campaign, ChainSettings, FollowSettings, Hotkey, NodeFile, Peer, redacted};
 use scrutineer_evaluator::Evaluator;
 use serde::Serialize;
 use serde_json::json;
@@ -14,13 +14,15 @@ use crate::daemon::{NoBurn, check_listed_key, connect};
 use crate::evidence::{open_source, read_head};
 use crate::fleet::Fleet;
 use crate::ledger::Ledger;
-use crate::listing::{Edition, newest_list};
+use crate::listing::{ListReader, faults_of, newest_list};
 use crate::store::{PUBLISHED, Store};
 use crate::wallet;
 
 /// Room for an engine's image and a model.
 const DISK_WANTED_GIB: u64 = 20;
 const FOLLOWERS_DISK_GIB: u64 = 1;
+/// A list's hash and URL, with room to spare.
+const COMMITMENT_BYTES: usize = 256;
 
 #[derive(Serialize)]
 struct Check {
@@ -32,7 +34,8 @@ struct Check {
 
 fn check(name: &'static str, outcome: Result<String, impl ToString>, mend: &'static str) -> Check {
     let ok = outcome.is_ok();
-    Check { name, ok, detail: outcome.unwrap_or_else(|error| error.to_string()), mend: (!ok).then_some(mend) }
+    let detail = outcome.unwrap_or_else(|error| redacted(&error.to_string()));
+    Check { name, ok, detail, mend: (!ok).then_some(mend) }
 }
 
 pub(super) async fn doctor(config: &Path) -> Result<Output, CommandError> {
@@ -44,7 +47,7 @@ pub(super) async fn doctor(config: &Path) -> Result<Output, CommandError> {
     let mut checks = vec![
         check(
             "campaigns",
-            campaigns.as_ref().map(|listed| format!("{} listed", listed.len())),
+            campaigns.as_deref().map_err(ToString::to_string).and_then(fit_to_run),
             "Mend the manifest, or its path in `campaigns`; of a published list, tell its owner.",
         ),
         check(
@@ -68,6 +71,8 @@ pub(super) async fn doctor(config: &Path) -> Result<Output, CommandError> {
             let outcome = permit(client, *hotkey, listed, &file).await;
             let mend = outcome.as_ref().err().map_or("", mend_permit);
             checks.push(check("permit", outcome, mend));
+            let mend = "Do as the detail says: lists of campaigns and submissions are both such commitments.";
+            checks.push(check("commitments", commitments(client, *hotkey).await, mend));
         }
     }
     if let Some(follow) = &file.follow {
@@ -139,8 +144,29 @@ pub(super) async fn campaigns(file: &NodeFile, client: Option<&Client>) -> anyho
     let own = file.load_campaigns()?;
     let Some((publisher, client)) = file.campaigns_from.zip(client) else { return Ok(own) };
     let Some((pointer, block)) = newest_list(client.standing(publisher).await?.commitment) else { return Ok(own) };
-    let edition = Edition::read_or_fetch(Store::existing(file).as_ref(), pointer, block, file.chain.netuid).await?;
-    Ok(edition.merged_with(&own, &file.folder)?)
+    let store = Store::existing(file);
+    let history = ListReader::new(store.as_ref(), file.chain.netuid)?.history(pointer, block).await?;
+    if let Some(warning) = &history.warning {
+        tracing::warn!("{warning}");
+    }
+    Ok(history.in_force.merged_with(&own, &file.folder)?)
+}
+
+fn fit_to_run(campaigns: &[Campaign]) -> Result<String, String> {
+    let mut complaints = Vec::new();
+    for campaign in campaigns {
+        complaints.extend(faults_of(campaign).map(|faults| format!("campaign {} has {faults}", campaign.id)));
+    }
+    if complaints.is_empty() { Ok(format!("{} listed", campaigns.len())) } else { Err(complaints.join("; ")) }
+}
+
+async fn commitments(client: &Client, hotkey: Hotkey) -> anyhow::Result<String> {
+    match client.check_commitment(hotkey, COMMITMENT_BYTES).await? {
+        Ok(()) => Ok("the subnet takes them with no fee".into()),
+        // The check of the permit reports that.
+        Err(CommitRefusal::NotRegistered) => Ok("unknown until the hotkey is registered".into()),
+        Err(refusal) => Err(anyhow::anyhow!("{refusal}")),
+    }
 }
 
 fn sealing(file: &NodeFile, hotkey: Hotkey, campaigns: &[Campaign]) -> anyhow::Result<String> {

@@ -3,14 +3,21 @@
 //! Lists are taken in chain order. While one cannot be fetched, the node reads no block that it could change.
 
 use std::path::PathBuf;
+use std::time::Duration;
 
+use futures::TryStreamExt;
 use scrutineer_chain::ListPointer;
 use scrutineer_config::{BlockNumber, Campaign, Hotkey, NodeFile};
 
 use super::Daemon;
 use super::startup::{StartError, record_campaigns};
 use crate::ledger::{AlarmKind, Ledger, LedgerError, ListWatch};
-use crate::listing::{Edition, ListError, NOTICE_BLOCKS, check_succession, newest_list};
+use crate::listing::{
+    Admitted, Edition, History, Link, ListError, ListReader, NOTICE_BLOCKS, check_succession, describe_faults,
+    new_placeholders, newest_list,
+};
+
+const LONGEST_LOOK_AT_A_BLOCK: Duration = Duration::from_secs(60);
 
 pub(super) struct Subscription {
     pub publisher: Hotkey,
@@ -20,11 +27,36 @@ pub(super) struct Subscription {
     pub folder: PathBuf,
 }
 
-/// The node file's `own` campaigns, and those of the list that the node last adopted.
+/// The node file's `own` campaigns and those of the list that the node last adopted, less any that it refuses.
 pub(crate) fn in_force(file: &NodeFile, own: Vec<Campaign>, ledger: &Ledger) -> Result<Vec<Campaign>, StartError> {
+    Ok(admitted(file, &own, ledger)?.campaigns)
+}
+
+fn admitted(file: &NodeFile, own: &[Campaign], ledger: &Ledger) -> Result<Admitted, StartError> {
     let is_followed = ledger.list_watch()?.is_some_and(|watch| Some(watch.publisher) == file.campaigns_from);
-    let Some(edition) = ledger.edition()?.filter(|_| is_followed) else { return Ok(own) };
-    Ok(edition.merged_with(&own, &file.folder)?)
+    let published = match ledger.edition()? {
+        Some(edition) if is_followed => edition.campaigns(&file.folder)?,
+        _ => Vec::new(),
+    };
+    Ok(Admitted::of(own, published, ledger)?)
+}
+
+/// The operator can fill in a manifest of the node's own, so a placeholder there is bad input.
+pub(super) fn refuse_placeholders(own: &[Campaign], ledger: &Ledger) -> Result<(), StartError> {
+    for campaign in own {
+        let keys = new_placeholders(campaign, ledger.campaign(campaign.id)?.as_ref());
+        if let Some(faults) = describe_faults(&[], &keys) {
+            let id = campaign.id;
+            return Err(StartError::Setting(anyhow::anyhow!("campaign {id} has {faults}; put the real value there")));
+        }
+    }
+    Ok(())
+}
+
+/// Raises or clears `campaign_refused` at the start. From then on, only a new list changes it.
+pub(super) fn report_refusals(daemon: &Daemon, file: &NodeFile, own: &[Campaign]) -> Result<(), StartError> {
+    let alarm = admitted(file, own, &daemon.ledger)?.alarm();
+    Ok(daemon.alarm(AlarmKind::CampaignRefused, alarm)?)
 }
 
 /// What was read from a hotkey that the node file no longer names is dropped.
@@ -97,11 +129,15 @@ async fn adopt(
     watch: &ListWatch,
 ) -> Result<Result<(), ListError>, StartError> {
     let (ledger, folder) = (&daemon.ledger, &subscription.folder);
-    let mut edition = match Edition::fetch(pointer, block, subscription.netuid).await {
-        Ok(edition) => edition,
+    let before = ledger.edition()?;
+    let History { in_force: mut edition, warning } = match fetch(subscription, pointer, block, before.is_none()).await {
+        Ok(history) => history,
         Err(error) => return Ok(Err(error)),
     };
-    if let Some(before) = ledger.edition()? {
+    if let Some(before) = before {
+        if let Err(why) = check_link(daemon, subscription.publisher, &before, &edition).await {
+            return Ok(Err(ListError::Invalid(why)));
+        }
         let (old, new) = (before.campaigns(folder)?, edition.campaigns(folder)?);
         if let Err(why) = check_succession(&old, &new, since) {
             return Ok(Err(ListError::Invalid(why)));
@@ -112,8 +148,10 @@ async fn adopt(
             |old: &Campaign| new.iter().all(|now| now.id != old.id) && waiting.iter().any(|it| it.campaign == old.id);
         edition.manifests.extend(old.iter().zip(before.manifests).filter(|(old, _)| stays(old)).map(|(_, text)| text));
     }
-    let (campaigns, mut update) = (edition.merged_with(&subscription.own, folder)?, daemon.update());
-    match record_campaigns(ledger, &mut update, &campaigns, block) {
+
+    let admitted = Admitted::of(&subscription.own, edition.campaigns(folder)?, ledger)?;
+    let mut update = daemon.update();
+    match record_campaigns(ledger, &mut update, &admitted.campaigns, block) {
         // Only this node's own manifests can be at odds with it, and other nodes take the list.
         Err(error) if error.is_bad_input() => {
             return Ok(Err(ListError::Unavailable(format!("{error}; see `campaigns` in the node file"))));
@@ -123,7 +161,51 @@ async fn adopt(
     update.edition(Some(&edition));
     update.list_watch(Some(watch));
     update.commit()?;
-    tracing::info!("the list of block {block} is in force: {} campaign(s)", campaigns.len());
-    daemon.set_campaigns(campaigns);
-    Ok(Ok(daemon.alarm(AlarmKind::CampaignList, None)?))
+    tracing::info!("the list of block {} is in force: {} campaign(s)", edition.block, admitted.campaigns.len());
+
+    let refusals = admitted.alarm();
+    daemon.set_campaigns(admitted.campaigns);
+    daemon.alarm(AlarmKind::CampaignRefused, refusals)?;
+    Ok(Ok(daemon.alarm(AlarmKind::CampaignList, warning)?))
+}
+
+/// A node that has a list in force knows the past, and only a newcomer must look it up.
+async fn fetch(
+    subscription: &Subscription,
+    pointer: ListPointer,
+    block: BlockNumber,
+    is_newcomer: bool,
+) -> Result<History, ListError> {
+    let mut reader = ListReader::new(None, subscription.netuid)?;
+    if is_newcomer {
+        return reader.history(pointer, block).await;
+    }
+    Ok(History { in_force: reader.edition(pointer, block).await?, warning: None })
+}
+
+/// A list must name the one in force, or one committed since that this node has refused or could not fetch.
+async fn check_link(daemon: &Daemon, publisher: Hotkey, before: &Edition, edition: &Edition) -> Result<(), String> {
+    let Some(link) = &edition.previous else { return Ok(()) };
+    if link.hash == before.pointer.hash && link.block == before.block {
+        return Ok(());
+    }
+    let lies_between = before.block < link.block && link.block < edition.block;
+    if lies_between && !is_made_up(daemon, publisher, link).await {
+        return Ok(());
+    }
+    Err(format!(
+        "it names {} of block {} as the list before it, and that is {} of block {}",
+        link.hash, link.block, before.pointer.hash, before.block
+    ))
+}
+
+/// A block that the endpoint has dropped proves nothing, and the succession is checked in any case.
+async fn is_made_up(daemon: &Daemon, publisher: Hotkey, link: &Link) -> bool {
+    let mut blocks = daemon.chain.reader().blocks(link.block..=link.block);
+    let read = tokio::time::timeout(LONGEST_LOOK_AT_A_BLOCK, blocks.try_next()).await;
+    let Ok(Ok(Some(block))) = read else { return false };
+
+    let commitments = block.commitments.iter().filter(|event| event.hotkey == publisher);
+    let mut lists = commitments.filter_map(|event| ListPointer::decode(&event.payload));
+    !lists.any(|pointer| pointer.hash == link.hash)
 }

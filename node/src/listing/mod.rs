@@ -2,20 +2,22 @@
 //!
 //! Every file lies beside the list, under its own hash, so none is ever replaced.
 
+mod admission;
+mod history;
+mod reader;
 mod succession;
 
 use std::path::Path;
 
+pub(crate) use admission::{Admitted, describe_faults, faults_of, new_placeholders};
+pub(crate) use history::History;
+pub(crate) use reader::ListReader;
 use scrutineer_chain::ListPointer;
-use scrutineer_config::{BlockNumber, Campaign, CampaignId, Digest, printable};
+use scrutineer_config::{BlockNumber, Campaign, CampaignId, Digest};
 use serde::{Deserialize, Serialize};
 pub(crate) use succession::{NOTICE_BLOCKS, check_succession};
 
-use crate::http;
-use crate::store::{Store, published_path};
-
 const FORMAT: u32 = 1;
-const FILE_LIMIT: usize = 1 << 20;
 pub(crate) const MOST_CAMPAIGNS: usize = 64;
 
 #[derive(Debug, thiserror::Error)]
@@ -31,7 +33,25 @@ pub(crate) enum ListError {
 struct List {
     format: u32,
     netuid: u16,
+    /// A first list has none, and neither has one from a release that did not link lists.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    previous: Option<Link>,
     campaigns: Vec<Entry>,
+}
+
+/// How a list names the one before it.
+#[derive(Debug, Clone, PartialEq, Eq, Serialize, Deserialize)]
+pub(crate) struct Link {
+    pub hash: Digest,
+    /// That of its commitment.
+    pub block: BlockNumber,
+    pub url: String,
+}
+
+impl Link {
+    pub fn to(pointer: &ListPointer, block: BlockNumber) -> Self {
+        Self { hash: pointer.hash, block, url: pointer.url.clone() }
+    }
 }
 
 #[derive(Serialize, Deserialize)]
@@ -43,16 +63,14 @@ struct Entry {
 }
 
 /// The list of these campaigns, each with its manifest's text.
-pub(crate) fn list_of(netuid: u16, manifests: &[(Campaign, String)]) -> String {
+pub(crate) fn list_of(netuid: u16, previous: Option<Link>, manifests: &[(Campaign, String)]) -> String {
     let entry = |(campaign, text): &(Campaign, String)| Entry {
         id: campaign.id,
         manifest_hash: campaign.manifest_hash(),
         file_hash: Digest::of(text),
     };
-    format!(
-        "{:#}\n",
-        serde_json::json!(List { format: FORMAT, netuid, campaigns: manifests.iter().map(entry).collect() })
-    )
+    let list = List { format: FORMAT, netuid, previous, campaigns: manifests.iter().map(entry).collect() };
+    format!("{:#}\n", serde_json::json!(list))
 }
 
 /// The list that a hotkey's newest commitment points to, and its block.
@@ -65,47 +83,19 @@ pub(crate) fn newest_list(commitment: Option<(BlockNumber, Vec<u8>)>) -> Option<
 pub(crate) struct Edition {
     pub pointer: ListPointer,
     pub block: BlockNumber,
+    #[serde(default)]
+    pub previous: Option<Link>,
     pub manifests: Vec<String>,
 }
 
 impl Edition {
+    /// The list in force, given the newest. If that rewrites the past, it is an earlier one, with a warning.
     pub async fn fetch(pointer: ListPointer, block: BlockNumber, netuid: u16) -> Result<Self, ListError> {
-        Self::read_or_fetch(None, pointer, block, netuid).await
-    }
-
-    /// A publisher's server is down while its node is stopped, so its `own` store is asked first.
-    pub async fn read_or_fetch(
-        own: Option<&Store>,
-        pointer: ListPointer,
-        block: BlockNumber,
-        netuid: u16,
-    ) -> Result<Self, ListError> {
-        let invalid = |why: String| ListError::Invalid(printable(&why, 1000));
-        let client = http::client().map_err(|error| ListError::Unavailable(format!("{error:#}")))?;
-        let list = download(&client, own, &pointer.url, pointer.hash).await?;
-        let list: List = serde_json::from_slice(&list).map_err(|error| invalid(format!("it is no list: {error}")))?;
-        if list.format != FORMAT {
-            return Err(ListError::Unavailable(format!("it has format {}; upgrade scrutineer", list.format)));
-        } else if list.netuid != netuid {
-            return Err(invalid(format!("it is for subnet {}", list.netuid)));
-        } else if list.campaigns.len() > MOST_CAMPAIGNS {
-            return Err(invalid(format!("it has more than {MOST_CAMPAIGNS} campaigns")));
+        let history = ListReader::new(None, netuid)?.history(pointer, block).await?;
+        if let Some(warning) = &history.warning {
+            tracing::warn!("{warning}");
         }
-        let mut edition = Self { pointer, block, manifests: Vec::new() };
-        for Entry { id, file_hash, .. } in &list.campaigns {
-            let bytes = download(&client, own, &edition.url_of(*file_hash), *file_hash).await?;
-            edition
-                .manifests
-                .push(String::from_utf8(bytes).map_err(|_| invalid(format!("campaign {id} is not UTF-8")))?);
-        }
-        for (index, (campaign, entry)) in edition.campaigns(Path::new(""))?.iter().zip(&list.campaigns).enumerate() {
-            if (campaign.id, campaign.manifest_hash()) != (entry.id, entry.manifest_hash) {
-                return Err(invalid(format!("the manifest of campaign {} does not match its listed hash", entry.id)));
-            } else if list.campaigns[..index].iter().any(|earlier| earlier.id == entry.id) {
-                return Err(invalid(format!("it has campaign {} twice", entry.id)));
-            }
-        }
-        Ok(edition)
+        Ok(history.in_force)
     }
 
     /// Files that are not published, such as a held-out pool, are sought in `folder`.
@@ -128,25 +118,4 @@ impl Edition {
     fn url_of(&self, file: Digest) -> String {
         format!("{}/{}", self.pointer.url.rsplit_once('/').unwrap_or_default().0, file.hex())
     }
-}
-
-async fn download(
-    client: &reqwest::Client,
-    own: Option<&Store>,
-    url: &str,
-    hash: Digest,
-) -> Result<Vec<u8>, ListError> {
-    if let Some(store) = own
-        && let Ok(Some(bytes)) = store.read(&published_path(hash)).await
-        && Digest::of(&bytes) == hash
-    {
-        return Ok(bytes);
-    }
-    let why = match http::send(client.get(url), FILE_LIMIT).await {
-        Ok((_, bytes)) if Digest::of(&bytes) == hash => return Ok(bytes),
-        Ok((status, _)) if status.is_success() => "does not match its hash".into(),
-        Ok((status, _)) => format!("answers HTTP {status}"),
-        Err(error) => format!("cannot be fetched: {error:#}"),
-    };
-    Err(ListError::Unavailable(printable(&format!("{url} {why}"), 1000)))
 }

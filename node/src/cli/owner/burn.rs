@@ -1,6 +1,6 @@
-//! How much of the miners' emission one campaign leaves to be burnt.
+//! How much of the miners' emission one campaign leaves to be burnt, and what that costs the subnet.
 
-use scrutineer_config::{Emission, EmissionRule};
+use scrutineer_config::{Emission, EmissionRule, Remainder};
 use serde_json::{Value, json};
 
 /// Each is the share of the baseline's time that all winners together have saved.
@@ -8,6 +8,28 @@ const GAINS: [f64; 3] = [0.03, 0.10, 0.30];
 
 /// The share that is burnt when the gain is fresh, and when it has decayed.
 fn burnt(rule: &Emission, gain: f64) -> [f64; 2] {
+    let unearned = unearned(rule, gain);
+    if rule.remainder == Remainder::Burn {
+        return unearned;
+    }
+    // The remainder goes by the shares, so it is burnt only where there is none.
+    unearned.map(|share| if share < 1.0 { 0.0 } else { 1.0 })
+}
+
+/// The chain multiplies the subnet's share of all TAO emission by the part of its miners' emission that is not burnt.
+fn cost(rule: &Emission) -> String {
+    let rule_of_the_chain = "Burning costs the subnet TAO: the chain cuts its share of TAO emission by the share burnt";
+    if rule.remainder == Remainder::Earners {
+        return format!("{rule_of_the_chain}. This campaign gives the remainder to its earners.");
+    }
+    let [fresh, decayed] = burnt(rule, 0.10).map(|share| (1.0 - share) * 100.0);
+    format!(
+        "{rule_of_the_chain}. After a gain of 10% it keeps at most {fresh:.1}% of that TAO, and later {decayed:.1}%. \
+         With `emission.remainder = \"earners\"`, the remainder goes to the winners in place of being burnt."
+    )
+}
+
+fn unearned(rule: &Emission, gain: f64) -> [f64; 2] {
     [rule.start_weight, rule.floor_weight].map(|weight| match rule.rule {
         EmissionRule::Leader => 1.0 - weight,
         _ if rule.start_weight == 0.0 => 1.0,
@@ -35,7 +57,7 @@ pub(in crate::cli) fn burn(rule: &Emission) -> (Value, String) {
     };
     let shown = if rule.rule == EmissionRule::Leader { 1 } else { cases.len() };
     let text = String::from_iter(cases[..shown].iter().map(line));
-    (json.collect(), format!("Emission burnt, if no other campaign pays: 100% until a patch leads;{text}"))
+    (json.collect(), format!("Emission burnt, if no other campaign pays: 100% until a patch leads;{text}\n{}", cost(rule)))
 }
 
 #[cfg(test)]

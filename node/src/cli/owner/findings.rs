@@ -3,7 +3,7 @@
 use std::path::Path;
 
 use scrutineer_chain::ERA_BLOCKS;
-use scrutineer_config::{Account, Campaign, Digest, EmissionRule, Hotkey, PoolSource, printable};
+use scrutineer_config::{Account, Campaign, Digest, EmissionRule, Hotkey, PoolSource, printable, redacted};
 use scrutineer_evaluator::seal_patch;
 use scrutineer_weights::WIDEST_USEFUL_GAP_LIMIT;
 use serde::Serialize;
@@ -13,9 +13,14 @@ use super::native;
 use crate::evidence::{BUNDLE_LIMIT, largest_round};
 use crate::store::UPLOADS;
 
+/// Of one kind, the first few show the slip, and each costs a search for its line.
+const MOST_OF_A_KIND: usize = 20;
+
 #[derive(Debug, Clone, Copy, PartialEq, Eq, PartialOrd, Ord, Serialize)]
 #[serde(rename_all = "snake_case")]
 pub(in crate::cli) enum Severity {
+    /// It would be public for good.
+    Secret,
     Unrunnable,
     Unfair,
     /// It may be meant.
@@ -54,12 +59,15 @@ pub(in crate::cli) fn findings(campaign: &Campaign, text: &str, can_crown: bool)
         "calibration.noise",
         "is too great for the round's rules, so miners would pay and never lead",
     );
+    findings.secrets();
     findings.slips();
     findings.engine();
     findings.remote_code();
     findings.unbuilt_sources();
     findings.intake();
+    findings.fees();
     findings.judging();
+    findings.loose_limits();
     findings.pay();
     findings.found.sort_by_key(|finding| (finding.severity, finding.line));
     findings.found
@@ -69,34 +77,33 @@ impl Findings<'_> {
     fn note(&mut self, holds: bool, severity: Severity, key: &str, message: impl Into<String>) {
         if holds {
             let line = Campaign::line_of(self.text, key);
-            self.found.push(Finding { severity, key: key.into(), line, message: message.into() });
+            let message: String = message.into();
+            self.found.push(Finding { severity, key: redacted(key), line, message: redacted(&message) });
+        }
+    }
+
+    fn secrets(&mut self) {
+        for key in self.campaign.secrets().iter().take(MOST_OF_A_KIND) {
+            let home = if key.ends_with(".pool") {
+                "name the pool by a file's name, and give its URL under `models.pools` in the node file"
+            } else {
+                "the hub's token belongs in the node's HF_TOKEN, and a registry's login in `docker login`"
+            };
+            self.note(true, Secret, key, format!("holds a token or a signed URL, and a manifest is public: {home}"));
+        }
+        for line in Campaign::secret_comments(self.text).into_iter().take(MOST_OF_A_KIND) {
+            let message = "begins a comment with a token or a signed URL, and comments are published too".into();
+            self.found.push(Finding { severity: Secret, key: "#".into(), line: Some(line), message });
         }
     }
 
     fn slips(&mut self) {
-        let Campaign { engine, model, workload, fees, intake, .. } = self.campaign;
-        let zeros = "0".repeat(40);
-        for (key, value) in [
-            ("engine.base_image", engine.base_image.clone()),
-            ("engine.baseline_commit", engine.baseline_commit.to_string()),
-            ("model.revision", model.revision.to_string()),
-            ("workload.pool_hash", workload.pool_hash.to_string()),
-        ] {
-            self.note(value.ends_with(&zeros), Unrunnable, key, "is a placeholder");
+        let engine = &self.campaign.engine;
+        for key in self.campaign.placeholders().iter().take(MOST_OF_A_KIND) {
+            let loss = if key.starts_with("fees") { ", and fees sent to it are lost" } else { "" };
+            self.note(true, Unrunnable, key, format!("is a placeholder{loss}"));
         }
-        for (index, fee) in fees.iter().enumerate() {
-            let key = format!("fees[{index}].recipient");
-            self.note(
-                fee.recipient == Account([0; 32]),
-                Unrunnable,
-                &key,
-                "is a placeholder, and fees sent to it are lost",
-            );
-        }
-        let is_example = intake.url_prefixes.iter().all(|prefix| prefix.contains(".example.com"));
-        self.note(is_example, Unrunnable, "intake.url_prefixes", "is a placeholder");
-        // The first few show the slip, and each costs a search for its line.
-        for key in self.campaign.stray_spaces().iter().take(20) {
+        for key in self.campaign.stray_spaces().iter().take(MOST_OF_A_KIND) {
             self.note(true, Unrunnable, key, "begins or ends with a space, which counts as part of it");
         }
         for (index, patch) in engine.inherits.iter().flat_map(|inherits| &inherits.patches).enumerate() {
@@ -187,7 +194,7 @@ impl Findings<'_> {
     }
 
     fn intake(&mut self) {
-        let Campaign { intake, validators, opens_at_block, closes_at_block, .. } = self.campaign;
+        let Campaign { intake, validators, .. } = self.campaign;
         let least = 4 * ERA_BLOCKS;
         let message = format!("is under {least}, so a payment can expire before its commitment is in a block");
         self.note(intake.max_payment_age_blocks < least, Unfair, "intake.max_payment_age_blocks", message);
@@ -229,15 +236,46 @@ impl Findings<'_> {
             "intake.url_prefixes",
             "has a node's store that is no validator's `url`, so others cannot read it",
         );
+    }
+
+    fn fees(&mut self) {
+        let Campaign { fees, opens_at_block, closes_at_block, .. } = self.campaign;
+        if fees.first().is_none_or(|first| first.from_block > *opens_at_block) {
+            let message = "has no entry for the opening, so anyone could fill the queue for nothing; \
+                           if that is meant, add one with `amount_tao = 0`";
+            return self.note(true, Unfair, "fees", message);
+        }
+
         let last = closes_at_block.map_or(u64::MAX, |closing| closing.0.saturating_sub(1));
-        let changes = self
-            .campaign
-            .fees
-            .iter()
-            .map(|fee| fee.from_block)
-            .filter(|block| (opens_at_block.0..=last).contains(&block.0));
+        let changes = fees.iter().map(|fee| fee.from_block).filter(|block| (opens_at_block.0..=last).contains(&block.0));
         let is_ever_free = changes.chain([*opens_at_block]).any(|block| self.campaign.fee_at(block).is_none());
         self.note(is_ever_free, Advice, "fees", "leaves submitting free at some time, so anyone can fill the queue");
+    }
+
+    /// Each bound lies well past what real engines have been calibrated to.
+    fn loose_limits(&mut self) {
+        let Campaign { calibration, workload, hardware, .. } = self.campaign;
+        // Sampled tokens scatter more than greedy ones, and an engine on the CPU shares its cores.
+        let request_gap = if workload.sampling.is_some() { 2.5 } else { 0.5 };
+        let drift = if hardware.gpu_count == 0 { 2.0 } else { 0.5 };
+        let margin = if hardware.gpu_count == 0 { 20.0 } else { 5.0 };
+
+        for (key, limit, widest, what) in [
+            ("mean_gap_limit", Some(calibration.mean_gap_limit), WIDEST_USEFUL_GAP_LIMIT, "a model that skips a layer"),
+            ("request_gap_limit", Some(calibration.request_gap_limit), request_gap, "wrong answers to some requests"),
+            ("squared_gap_limit", calibration.squared_gap_limit, 4.0, "a worse model that is cooled to match"),
+            ("drift_limit", Some(calibration.drift_limit), drift, "a host's change of speed for a gain"),
+            ("latency_margin", Some(calibration.latency_margin), margin, "a patch that stalls some requests"),
+        ] {
+            let message = format!("is above {widest}, which is loose enough to pass {what}");
+            self.note(limit.is_some_and(|limit| limit > widest), Unfair, &format!("calibration.{key}"), message);
+        }
+        self.note(
+            calibration.mean_gap_floor.is_some_and(|floor| floor < -0.5),
+            Unfair,
+            "calibration.mean_gap_floor",
+            "is below -0.5, which is loose enough to pass greedy decoding for sampling",
+        );
     }
 
     fn judging(&mut self) {
@@ -246,12 +284,6 @@ impl Findings<'_> {
         self.note(is_guessed, Unfair, "calibration", "has not been measured; run `scrutineer campaign calibrate`");
         let wrongs = calibration.false_disqualification_rate.is_some_and(|rate| rate > 0.001);
         self.note(wrongs, Unfair, "calibration.false_disqualification_rate", "is above one honest submission in 1,000");
-        self.note(
-            calibration.mean_gap_limit > WIDEST_USEFUL_GAP_LIMIT,
-            Unfair,
-            "calibration.mean_gap_limit",
-            "is above 0.1, which can let a model that skips a layer pass",
-        );
         self.note(
             round.confidence < 0.99,
             Advice,

@@ -4,7 +4,7 @@ use std::path::{Path, PathBuf};
 
 use anyhow::{Context, anyhow};
 use clap::{Args, ValueEnum};
-use scrutineer_config::{Account, NodeFile, PoolSource, Rao, TimeLimits};
+use scrutineer_config::{Account, NodeFile, PoolSource, Rao, TimeLimits, holds_secret};
 use scrutineer_evaluator::{Evaluator, Survey, pool_hash, resolve_model};
 use serde_json::{Value, json};
 
@@ -42,11 +42,11 @@ pub(in crate::cli) struct Arguments {
     /// GPUs for one engine
     #[arg(long, default_value_t = 1, requires = "gpu_names", value_parser = clap::value_parser!(u16).range(1..))]
     gpu_count: u16,
-    /// What a submission costs [default: nothing]
-    #[arg(long, value_name = "TAO", requires = "recipient")]
-    fee_tao: Option<Rao>,
-    /// The account that gets the fees
-    #[arg(long, value_name = "ADDRESS", requires = "fee_tao")]
+    /// What a submission costs; 0 makes it free, so that anyone can fill the queue
+    #[arg(long, value_name = "TAO", default_value = "0.15")]
+    fee_tao: Rao,
+    /// The account that gets the fees [default: a placeholder, which you must replace]
+    #[arg(long, value_name = "ADDRESS")]
     recipient: Option<Account>,
     /// Your validator's node file. It is listed in the campaign, and its server takes the uploads
     #[arg(long, value_name = "FILE")]
@@ -132,6 +132,11 @@ fn deny_unbuilt_sources(draft: &mut Draft, settings: &[(String, Value)]) -> anyh
 
 pub(in crate::cli) async fn init(arguments: &Arguments) -> Result<Output, CommandError> {
     refuse_to_replace(&arguments.file, arguments.force)?;
+    if holds_secret(&arguments.pool) {
+        return Err(CommandError::bad_input(anyhow!(
+            "--pool holds a token or a signature, and a manifest is public; download the pool, and name the file"
+        )));
+    }
     let (node, settings) =
         (node_file(arguments.config.as_deref())?, workbench::settings(arguments.config.as_deref(), "prepare")?);
     let mut draft = Draft::parse(TEMPLATE)?;
@@ -155,12 +160,15 @@ pub(in crate::cli) async fn init(arguments: &Arguments) -> Result<Output, Comman
     let campaign = draft.save(&arguments.file)?;
 
     let (file, config) = (hint::word(&arguments.file), hint::config_flag(arguments.config.as_deref()));
-    let steps = [
+    let mut steps = vec![
         format!("Read {file}, and fit its workload to your traffic."),
         format!("scrutineer campaign prepare {file}{config}"),
         format!("scrutineer campaign calibrate {file}{config}"),
         format!("scrutineer campaign check {file}"),
     ];
+    if campaign.placeholders().iter().any(|key| key.starts_with("fees")) {
+        steps.insert(0, format!("Put the account that gets the fees into `recipient`, under [[fees]] in {file}."));
+    }
     let json = json!({
         "file": arguments.file.to_string_lossy(), "campaign_id": campaign.id, "base_image": campaign.engine.base_image,
         "baseline_commit": campaign.engine.baseline_commit, "model_revision": campaign.model.revision, "next_steps": steps,
@@ -177,9 +185,9 @@ fn intake(draft: &mut Draft, arguments: &Arguments, node: Option<&NodeFile>) -> 
         )));
     }
     draft.set("intake.url_prefixes", prefixes)?;
-    if let Some((amount, recipient)) = arguments.fee_tao.zip(arguments.recipient) {
-        draft.push("fees", json!({"from_block": 0, "amount_tao": amount, "recipient": recipient}))?;
-    }
+    // Money goes only where the owner has said: nothing publishes, runs or pays the placeholder.
+    let recipient = arguments.recipient.unwrap_or(Account::PLACEHOLDER);
+    draft.push("fees", json!({"from_block": 0, "amount_tao": arguments.fee_tao, "recipient": recipient}))?;
     node.into_iter().try_for_each(|node| Ok(draft.push("validators", validator_entry(node)?)?))
 }
 

@@ -5,15 +5,18 @@ use std::path::{Path, PathBuf};
 use anyhow::{Context, anyhow};
 use clap::Args;
 use scrutineer_chain::{ERA_BLOCKS, Keypair, ListPointer};
-use scrutineer_config::{BlockNumber, Campaign, Digest, ModelSettings, NodeFile, PoolSource, printable, read_document};
+use scrutineer_config::{BlockNumber, Campaign, Digest, NodeFile, PoolSource, holds_secret, printable, read_document};
 use scrutineer_evaluator::fetch_file;
 use serde_json::json;
 
 use super::findings::Severity;
 use crate::cli::keys::WalletFlags;
-use crate::cli::network::{Chain, ChainFlags, node_file};
+use crate::cli::network::{ChainFlags, node_file};
 use crate::cli::{CommandError, Output, Refusal, check};
-use crate::listing::{Edition, MOST_CAMPAIGNS, check_succession, list_of, newest_list};
+use crate::listing::{
+    Link, ListError, ListReader, MOST_CAMPAIGNS, check_succession, describe_faults, list_of, new_placeholders,
+    newest_list,
+};
 use crate::signed::network_name;
 use crate::store::{PUBLISHED, Store};
 use crate::{http, wallet};
@@ -35,10 +38,10 @@ pub(in crate::cli) struct Arguments {
     /// Check everything, and write and commit nothing
     #[arg(long)]
     dry_run: bool,
-    /// Publish a campaign that `campaign check` finds unfair or unrunnable
+    /// Publish a campaign that `campaign check` finds unfair or unrunnable, unless for a secret or a placeholder
     #[arg(long)]
     ignore_findings: bool,
-    /// Do not compare with the list on chain. Validators still refuse a change to the list that they follow
+    /// Do not check the succession from the list in force. Validators still refuse a change to the list that they follow
     #[arg(long)]
     force: bool,
     #[command(flatten)]
@@ -57,8 +60,9 @@ pub(in crate::cli) async fn publish(arguments: &Arguments) -> Result<Output, Com
         || CommandError::bad_input(anyhow!("the node file has no [server]; add one, or give --out and --url"));
     let base =
         arguments.url.as_ref().map(|url| url.trim_end_matches('/').to_owned()).or(own_url).ok_or_else(no_place)?;
-    let list = list_of(chain.netuid, &manifests);
-    let pointer = ListPointer { hash: Digest::of(&list), url: format!("{base}/{}", Digest::of(&list).hex()) };
+    if holds_secret(&base) {
+        return Err(CommandError::bad_input(anyhow!("--url or `server.url` holds a secret, and it would go on chain")));
+    }
 
     let standing = chain.client.standing(hotkey.hotkey()).await?;
     if standing.uid.is_none() {
@@ -68,8 +72,6 @@ pub(in crate::cli) async fn publish(arguments: &Arguments) -> Result<Output, Com
         )
         .into());
     }
-    let before = newest_list(standing.commitment);
-    let published_at = before.as_ref().filter(|(before, _)| *before == pointer).map(|(_, block)| *block);
     let is_loopback = url::Url::parse(&base).is_ok_and(|url| match url.host() {
         Some(url::Host::Ipv4(address)) => address.is_loopback(),
         Some(url::Host::Ipv6(address)) => address.is_loopback(),
@@ -78,7 +80,28 @@ pub(in crate::cli) async fn publish(arguments: &Arguments) -> Result<Output, Com
     if is_loopback && network_name(chain.client.genesis()) != "local" {
         return Err(Refusal::new("list_not_served", format!("nobody else can reach {base}; set `server.url`")).into());
     }
-    let old = if published_at.is_none() && !arguments.force { Some(campaigns_of(&chain, before).await?) } else { None };
+
+    let newest = newest_list(standing.commitment);
+    let own_store = node.as_ref().and_then(Store::existing);
+    let mut reader = ListReader::new(own_store.as_ref(), chain.netuid)?;
+    let past = Past::read(&mut reader, newest.clone()).await;
+    for (path, (campaign, text)) in arguments.files.iter().zip(&manifests) {
+        refuse_secrets_and_placeholders(path, campaign, text, past.campaigns.as_deref().unwrap_or_default())?;
+    }
+
+    let place = Place { netuid: chain.netuid, base: &base };
+    let NextList { list, pointer, published_at } = next_list(&mut reader, &place, &manifests, newest, past.link).await;
+    let old = if published_at.is_none() && !arguments.force {
+        Some(past.campaigns.context("cannot read the list that is on chain, to compare with it; --force goes on without")?)
+    } else {
+        None
+    };
+    if published_at.is_none()
+        && let Err(refusal) = chain.client.check_commitment(hotkey.hotkey(), pointer.to_string().len()).await?
+    {
+        return Err(Refusal::new("cannot_commit", refusal).into());
+    }
+
     let new = Vec::from_iter(manifests.iter().map(|(campaign, _)| campaign.clone()));
     let check_at = |block| old.iter().try_for_each(|old| check_succession(old, &new, block));
     // The validators' own rule, for the last and the first block in which the commitment should land.
@@ -161,10 +184,92 @@ fn signer(arguments: &Arguments, node: Option<&NodeFile>) -> Result<Keypair, Com
     }
 }
 
-async fn campaigns_of(chain: &Chain, list: Option<(ListPointer, BlockNumber)>) -> anyhow::Result<Vec<Campaign>> {
-    let Some((pointer, block)) = list else { return Ok(Vec::new()) };
-    let fetched = Edition::fetch(pointer, block, chain.netuid).await.and_then(|it| it.campaigns(Path::new("")));
-    fetched.context("cannot read the list that is on chain, to compare with it; --force goes on without")
+/// The list that a new one follows.
+struct Past {
+    link: Option<Link>,
+    campaigns: Result<Vec<Campaign>, ListError>,
+}
+
+impl Past {
+    /// That is the list in force, which is not the newest if validators have refused that one.
+    async fn read(reader: &mut ListReader<'_>, newest: Option<(ListPointer, BlockNumber)>) -> Self {
+        let Some((pointer, block)) = newest else { return Self { link: None, campaigns: Ok(Vec::new()) } };
+        let unread = Link::to(&pointer, block);
+        match reader.history(pointer, block).await {
+            Ok(history) => {
+                if let Some(warning) = &history.warning {
+                    tracing::warn!("{warning}");
+                }
+                let edition = history.in_force;
+                Self { link: Some(Link::to(&edition.pointer, edition.block)), campaigns: edition.campaigns(Path::new("")) }
+            }
+            Err(error) => Self { link: Some(unread), campaigns: Err(error) },
+        }
+    }
+}
+
+/// No flag overrides this. What is `in_force` is public already, and must stay listed until it ends.
+fn refuse_secrets_and_placeholders(
+    path: &Path,
+    campaign: &Campaign,
+    text: &str,
+    in_force: &[Campaign],
+) -> Result<(), Refusal> {
+    let before = in_force.iter().find(|before| before.id == campaign.id);
+    let has_same_terms = before.is_some_and(|before| before.manifest_hash() == campaign.manifest_hash());
+    let has_nothing_new = has_same_terms && campaign.clone().without_secrets_outside_the_hash() == *campaign;
+    let secrets = if has_nothing_new { Vec::new() } else { campaign.secrets() };
+
+    let mut faults = describe_faults(&secrets, &new_placeholders(campaign, before));
+    if let Some(line) = Campaign::secret_comments(text).first() {
+        faults.get_or_insert_with(|| format!("a secret in the comment on line {line}"));
+    }
+    let Some(faults) = faults else { return Ok(()) };
+    Err(Refusal::new("campaign_has_faults", format!("{} has {faults}. See `scrutineer campaign check`", path.display())))
+}
+
+struct Place<'a> {
+    netuid: u16,
+    /// The URL of the folder that holds the files.
+    base: &'a str,
+}
+
+struct NextList {
+    list: String,
+    pointer: ListPointer,
+    /// The block since which this very list is on chain, if it is.
+    published_at: Option<BlockNumber>,
+}
+
+impl NextList {
+    fn new(place: &Place, previous: Option<Link>, manifests: &[(Campaign, String)]) -> Self {
+        let list = list_of(place.netuid, previous, manifests);
+        let hash = Digest::of(&list);
+        Self { list, pointer: ListPointer { hash, url: format!("{}/{}", place.base, hash.hex()) }, published_at: None }
+    }
+}
+
+/// The `newest` list again if nothing has changed, and otherwise one that names `previous`.
+async fn next_list(
+    reader: &mut ListReader<'_>,
+    place: &Place<'_>,
+    manifests: &[(Campaign, String)],
+    newest: Option<(ListPointer, BlockNumber)>,
+    previous: Option<Link>,
+) -> NextList {
+    if let Some((pointer, block)) = newest {
+        let its_previous = reader.previous_of(&pointer).await.unwrap_or_default();
+        let is_first = its_previous.is_none();
+        let same = NextList::new(place, its_previous, manifests);
+        if same.pointer == pointer {
+            return NextList { published_at: Some(block), ..same };
+        }
+        // A first list has no past to keep, so it moves to another URL as it is.
+        if is_first && same.pointer.hash == pointer.hash {
+            return same;
+        }
+    }
+    NextList::new(place, previous, manifests)
 }
 
 /// A held-out pool is never among them. Returns the hashes of the files that manifests name.
@@ -179,6 +284,7 @@ async fn put_files(
         (None, node) => (Store::of_node(node.context("give --config or --out")?)?, PUBLISHED),
     };
     let put = async |bytes: Vec<u8>| store.put_new(&format!("{folder}/{}", Digest::of(&bytes).hex()), bytes).await;
+    let models = node.map(|node| node.models.clone()).unwrap_or_default();
     let mut named = Vec::new();
     for (campaign, text) in manifests {
         let patches =
@@ -187,7 +293,7 @@ async fn put_files(
         for (location, hash) in
             files.filter(|(location, _)| matches!(PoolSource::of(location), Some(PoolSource::Path(_))))
         {
-            put(fetch_file(campaign, &ModelSettings::default(), location, hash).await?).await?;
+            put(fetch_file(campaign, &models, location, hash).await?).await?;
             named.push(hash);
         }
         put(text.clone().into()).await?;
@@ -197,7 +303,7 @@ async fn put_files(
 }
 
 async fn check_served(pointer: &ListPointer, netuid: u16, base: &str, files: &[Digest]) -> anyhow::Result<()> {
-    Edition::fetch(pointer.clone(), BlockNumber(0), netuid).await?;
+    ListReader::new(None, netuid)?.edition(pointer.clone(), BlockNumber(0)).await?;
     for url in files.iter().map(|file| format!("{base}/{}", file.hex())) {
         let (status, _) = http::send(http::client()?.head(&url), 0).await?;
         anyhow::ensure!(status.is_success(), "{} answers HTTP {status}", printable(&url, 500));

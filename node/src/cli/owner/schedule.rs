@@ -67,8 +67,9 @@ pub(in crate::cli) async fn schedule(arguments: &Arguments) -> Result<Output, Co
     ];
     blocks.iter().filter(|(_, is_asked)| *is_asked).try_for_each(|(key, _)| draft.set(key, block))?;
     if let Some(amount) = arguments.fee_tao {
-        let recipient = arguments.recipient.or(campaign.fees.last().map(|fee| fee.recipient));
-        let recipient = recipient.ok_or_else(|| CommandError::bad_input(anyhow!("the first fee needs --recipient")))?;
+        let last = campaign.fees.last().map(|fee| fee.recipient);
+        let recipient = arguments.recipient.or(last).filter(|it| *it != Account::PLACEHOLDER || amount == Rao(0));
+        let recipient = recipient.ok_or_else(|| CommandError::bad_input(anyhow!("the fee needs a --recipient")))?;
         draft.push("fees", json!({"from_block": block, "amount_tao": amount, "recipient": recipient}))?;
     }
     if let Some(hotkey) = arguments.ban {

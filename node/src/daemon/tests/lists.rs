@@ -4,13 +4,13 @@ use std::collections::HashMap;
 use std::sync::{Arc, Mutex};
 
 use scrutineer_chain::ListPointer;
-use scrutineer_config::{Campaign, Digest};
+use scrutineer_config::{BlockNumber, Campaign, Digest};
 use serde_json::{Value, json};
 
-use super::{Node, campaign, miner};
-use crate::daemon::lists::Subscription;
+use super::{Node, miner};
+use crate::daemon::lists::{Subscription, refuse_placeholders};
 use crate::ledger::AlarmKind;
-use crate::listing::list_of;
+use crate::listing::{Admitted, Edition, Link, list_of};
 
 const OWNER: u8 = 9;
 
@@ -37,9 +37,32 @@ impl Site {
     }
 
     fn list(&self, campaign: &Campaign) -> ListPointer {
-        self.put(&json!(campaign).to_string());
-        self.put(&list_of(1, &[(campaign.clone(), json!(campaign).to_string())]))
+        self.list_after(None, std::slice::from_ref(campaign))
     }
+
+    fn list_after(&self, previous: Option<(&ListPointer, u64)>, campaigns: &[Campaign]) -> ListPointer {
+        let mut manifests = Vec::new();
+        for campaign in campaigns {
+            let text = json!(campaign).to_string();
+            self.put(&text);
+            manifests.push((campaign.clone(), text));
+        }
+        let link = previous.map(|(pointer, block)| Link::to(pointer, BlockNumber(block)));
+        self.put(&list_of(1, link, &manifests))
+    }
+}
+
+/// The sample, with its placeholders filled in.
+fn campaign() -> Campaign {
+    let mut campaign = super::campaign();
+    campaign.engine.base_image = format!("engine@{}", Digest::of("image"));
+    campaign.workload.pool_hash = Digest::of("pool");
+    campaign
+}
+
+fn with_a_token(mut campaign: Campaign) -> Campaign {
+    campaign.engine.env.insert("HF_TOKEN".into(), "made-up-secret".into());
+    campaign
 }
 
 fn changed(changes: Value) -> Campaign {
@@ -53,11 +76,17 @@ fn with_fee_from(block: u64) -> Campaign {
     changed(json!({"fees": [fees[0], fees[1], {"from_block": block, "amount_tao": 1, "recipient": fees[0].recipient}]}))
 }
 
-/// It has taken the sample campaign from a list in block 100, and the chain's head is at block 201.
-async fn follower(site: &Site) -> Node {
+/// It has seen no list, and the chain's head is at block 100.
+fn newcomer() -> Node {
     let mut node = Node::new(Vec::new());
     node.daemon.subscription =
         Some(Subscription { publisher: miner(OWNER), netuid: 1, own: Vec::new(), folder: "/".into() });
+    node
+}
+
+/// It has taken the sample campaign from a list in block 100, and the chain's head is at block 201.
+async fn follower(site: &Site) -> Node {
+    let mut node = newcomer();
     node.commit(OWNER, &site.list(&campaign()));
     node.add_blocks(100);
     node.follow(1).await;
@@ -104,9 +133,9 @@ async fn a_list_that_changes_the_past_or_belies_its_manifest_is_refused_and_the_
     for (pointer, why) in [
         (site.list(&with_fee_from(300)), "before block 301"),
         (site.list(&other_terms), "has other terms"),
-        (site.put(&list_of(1, &[(campaign(), json!(other_terms).to_string())])), "does not match its listed hash"),
-        (site.put(&list_of(1, &[])), "is left out"),
-        (site.put(&list_of(2, &[])), "for subnet 2"),
+        (site.put(&list_of(1, None, &[(campaign(), json!(other_terms).to_string())])), "does not match its listed hash"),
+        (site.put(&list_of(1, None, &[])), "is left out"),
+        (site.put(&list_of(2, None, &[])), "for subnet 2"),
         (site.put("\u{1b}[2J"), "it is no list"),
     ] {
         let mut node = follower(&site).await;
@@ -153,16 +182,115 @@ async fn while_a_manifest_does_not_match_its_hash_no_block_that_it_could_change_
 async fn a_list_that_is_missed_is_waited_for_where_a_later_one_cannot_be_judged_without_it() {
     let site = Site::start().await;
     let (mut node, ended) = (follower(&site).await, changed(json!({"closes_at_block": 301, "pays_until_block": 302})));
-    let missed = list_of(1, &[(ended.clone(), json!(ended).to_string())]);
+    let missed = list_of(1, None, &[(ended.clone(), json!(ended).to_string())]);
     node.commit(OWNER, &site.put(&missed));
     node.add_blocks(7400);
-    node.commit(OWNER, &site.put(&list_of(1, &[])));
+    node.commit(OWNER, &site.put(&list_of(1, None, &[])));
     node.follow(2).await;
     assert_eq!((node.cursor(), node.daemon.campaigns().len()), (301, 1));
 
     site.list(&ended);
     node.follow(1).await;
     assert_eq!((node.list_alarm(), node.daemon.campaigns().len()), (String::new(), 0));
+}
+
+#[tokio::test]
+async fn a_newcomer_follows_the_links_and_keeps_to_the_list_before_one_that_rewrites_the_past() {
+    for (fee_from, fees, alarm) in [(300, 3, ""), (299, 2, "the list of block 200 rewrites the past")] {
+        let site = Site::start().await;
+        let first = site.list(&campaign());
+        let second = site.list_after(Some((&first, 100)), &[with_fee_from(fee_from)]);
+        let mut node = newcomer();
+        node.add_blocks(100);
+        node.commit(OWNER, &second);
+        node.follow(1).await;
+
+        assert_eq!(node.daemon.campaigns()[0].fees.len(), fees);
+        assert_eq!(node.list_alarm().split(',').next(), Some(alarm));
+    }
+}
+
+#[tokio::test]
+async fn a_later_list_does_not_hide_a_rewritten_past_from_a_miner() {
+    let site = Site::start().await;
+    let first = site.list(&campaign());
+    let rewritten = site.list_after(Some((&first, 100)), &[with_fee_from(250)]);
+    let newest = site.list_after(Some((&rewritten, 200)), &[with_fee_from(250)]);
+
+    let in_force = Edition::fetch(newest, BlockNumber(900), 1).await.unwrap();
+    assert_eq!(in_force.pointer, first);
+}
+
+#[tokio::test]
+async fn a_newcomer_takes_a_list_whose_predecessor_is_lost_and_raises_the_alarm() {
+    let site = Site::start().await;
+    let lost = site.list(&campaign());
+    let mut node = newcomer();
+    node.commit(OWNER, &site.list_after(Some((&lost, 50)), &[campaign()]));
+    site.files.lock().unwrap().remove(&lost.hash.hex());
+    node.follow(1).await;
+
+    assert_eq!(node.daemon.campaigns().len(), 1);
+    assert!(node.list_alarm().contains("cannot be checked"), "{}", node.list_alarm());
+}
+
+#[tokio::test]
+async fn a_list_that_misnames_the_one_before_is_refused_and_the_next_may_name_either() {
+    let site = Site::start().await;
+    let first = site.list(&campaign());
+    let never_committed = site.list(&with_fee_from(900));
+    for (named, block, follows_the_refused) in [(&never_committed, 100, false), (&first, 99, true), (&first, 150, true)] {
+        let mut node = follower(&site).await;
+        let refused = site.list_after(Some((named, block)), &[with_fee_from(500)]);
+        node.commit(OWNER, &refused);
+        node.follow(1).await;
+        assert!(node.list_alarm().contains("as the list before it"), "{}", node.list_alarm());
+        assert_eq!(node.daemon.campaigns()[0].fees.len(), 2);
+
+        let previous = if follows_the_refused { (&refused, 201) } else { (&first, 100) };
+        node.commit(OWNER, &site.list_after(Some(previous), &[with_fee_from(500)]));
+        node.follow(1).await;
+        assert_eq!(node.list_alarm(), "");
+        assert_eq!(node.daemon.campaigns()[0].fees.len(), 3);
+    }
+}
+
+#[tokio::test]
+async fn a_published_campaign_with_a_secret_or_a_placeholder_is_left_out_and_the_others_go_on() {
+    for (mut unfit, key) in [(with_a_token(campaign()), "engine.env.HF_TOKEN"), (super::campaign(), "engine.base_image")] {
+        unfit.id = "00000000-0000-4000-8000-000000000bad".parse().unwrap();
+        let site = Site::start().await;
+        let mut node = newcomer();
+        node.commit(OWNER, &site.list_after(None, &[unfit, campaign()]));
+        node.follow(1).await;
+
+        assert_eq!(node.daemon.campaigns().len(), 1);
+        assert_eq!(node.daemon.ledger.campaigns().unwrap().len(), 1);
+        let alarm = node.daemon.ledger.alarm(AlarmKind::CampaignRefused).unwrap().unwrap().detail;
+        assert!(alarm.contains(key) && !alarm.contains("made-up-secret"), "{alarm}");
+    }
+}
+
+#[tokio::test]
+async fn a_campaign_that_was_taken_in_with_a_secret_goes_on_but_signs_no_new_one() {
+    let mut own = with_a_token(campaign());
+    let fresh = Node::new(Vec::new());
+    let admitted = Admitted::of(std::slice::from_ref(&own), Vec::new(), &fresh.daemon.ledger).unwrap();
+    assert!(admitted.campaigns.is_empty());
+
+    let upgraded = Node::new(vec![own.clone()]);
+    own.name = "See https://me:password@host.test/".into();
+    let admitted = Admitted::of(&[own], Vec::new(), &upgraded.daemon.ledger).unwrap();
+    assert_eq!(admitted.campaigns[0].name, "See https://host.test/");
+    assert!(admitted.alarm().unwrap().contains("revoke"));
+}
+
+#[tokio::test]
+async fn a_placeholder_in_an_own_manifest_is_bad_input_unless_the_ledger_has_it_already() {
+    let own = [super::campaign()];
+    let error = refuse_placeholders(&own, &Node::new(Vec::new()).daemon.ledger).unwrap_err();
+    assert!(error.is_bad_input() && error.to_string().contains("`workload.pool_hash`"), "{error}");
+    assert!(refuse_placeholders(&own, &Node::new(own.to_vec()).daemon.ledger).is_ok());
 }
 
 #[tokio::test]

@@ -257,7 +257,7 @@ impl Import {
         }
         let prompts = fields.peek("sampling_rule.n_prompts").and_then(Value::as_u64).unwrap_or(32);
         self.draft.set_all(json!({
-            "workload.pool": pool.unwrap_or("pool.jsonl".into()), "workload.pool_hash": Digest([0; 32]), "workload.batches": 2,
+            "workload.pool": pool.unwrap_or("pool.jsonl".into()), "workload.pool_hash": Digest::PLACEHOLDER, "workload.batches": 2,
             "workload.requests_per_batch": prompts, "workload.concurrency": prompts, "workload.output_tokens": 128,
         }))
     }
@@ -277,7 +277,7 @@ impl Import {
             fields.take("submission_fee_history").filter(|history| *history != json!([])).or(present).unwrap_or_else(
                 || {
                     self.to_fill.push(("fees", "the file has none; put your own amount and recipient"));
-                    json!([{"amount_tao": "0.15", "recipient": Account([0; 32])}])
+                    json!([{"amount_tao": "0.15", "recipient": Account::PLACEHOLDER}])
                 },
             );
         for fee in fees.as_array().context("`submission_fee_history` is not a list")? {
