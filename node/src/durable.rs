@@ -1,10 +1,11 @@
-//! Files that are written whole or not at all.
+//! Files that are written whole or not at all, and small ones that show when they are damaged.
 
 use std::fs::File;
 use std::io::{Result, Write};
 use std::os::unix::fs::DirBuilderExt;
 use std::path::Path;
 
+use scrutineer_config::Digest;
 use tempfile::NamedTempFile;
 
 fn folder_of(path: &Path) -> &Path {
@@ -36,4 +37,14 @@ pub(crate) fn write(path: &Path, bytes: &[u8]) -> Result<()> {
 /// It makes any folders above it too.
 pub(crate) fn private_folder(path: &Path) -> Result<()> {
     std::fs::DirBuilder::new().recursive(true).mode(0o700).create(path)
+}
+
+pub(crate) fn with_checksum(value: &[u8]) -> Vec<u8> {
+    [value, Digest::of(value).0.as_slice()].concat()
+}
+
+/// `None` if the file is damaged.
+pub(crate) fn without_checksum<const LENGTH: usize>(file: &[u8]) -> Option<[u8; LENGTH]> {
+    let (value, checksum) = file.split_first_chunk::<LENGTH>()?;
+    (checksum == Digest::of(value).0).then_some(*value)
 }

@@ -1,21 +1,28 @@
 //! Where uploads, published campaigns, jobs and mirrored evidence lie: a folder, or an S3 bucket.
 
+mod checksums;
+
 use std::os::unix::fs::DirBuilderExt;
 use std::path::{Path, PathBuf};
 use std::sync::Arc;
 use std::time::Duration;
 
 use anyhow::Context;
+pub(crate) use checksums::is_damage;
 use futures::TryStreamExt;
 use futures::stream::BoxStream;
 use object_store::aws::AmazonS3Builder;
 use object_store::local::LocalFileSystem;
-use object_store::{ClientOptions, Error, GetResult, ObjectMeta, ObjectStore, ObjectStoreExt, PutMode, RetryConfig};
+use object_store::{
+    ClientOptions, Error, GetResult, ObjectMeta, ObjectStore, ObjectStoreExt, PutMode, PutPayload, RetryConfig,
+};
 use scrutineer_config::{CampaignId, Digest, EvidenceSettings, Hotkey, JobStore, NodeFile, S3Settings};
 use uuid::Uuid;
 
 pub(crate) const UPLOADS: &str = "stage0/private/campaigns";
 pub(crate) const PUBLISHED: &str = "campaigns";
+/// Anyone can ask for a published file, so a request must not cost the hash of a large one.
+const LARGEST_CHECKED_IN_PASSING: u64 = 8 << 20;
 const KEY_VARIABLES: [&str; 3] = ["AWS_ACCESS_KEY_ID", "AWS_SECRET_ACCESS_KEY", "AWS_SESSION_TOKEN"];
 
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
@@ -49,6 +56,11 @@ pub(crate) fn published_path(file: Digest) -> String {
 
 fn uploads_folder(file: &NodeFile) -> PathBuf {
     file.uploads.folder.clone().unwrap_or_else(|| file.data_dir.join("store"))
+}
+
+/// `None` if the node's store is a bucket.
+pub(crate) fn folder_of_node(file: &NodeFile) -> Option<PathBuf> {
+    file.uploads.s3.is_none().then(|| uploads_folder(file))
 }
 
 #[derive(Clone)]
@@ -103,27 +115,51 @@ impl Store {
         Ok(Self(Arc::new(s3.build()?)))
     }
 
-    /// False if something lies there already.
+    /// False if something lies there already. A damaged file is mended by the very bytes that it should hold.
     pub async fn put_new(&self, path: &str, bytes: Vec<u8>) -> Result<bool, Error> {
-        match self.0.put_opts(&path.into(), bytes.into(), PutMode::Create.into()).await {
-            Err(Error::AlreadyExists { .. }) => Ok(false),
-            outcome => outcome.map(|_| true),
-        }
+        let digest = Digest::of(&bytes);
+        let payload = PutPayload::from(bytes);
+        match self.0.put_opts(&path.into(), payload.clone(), PutMode::Create.into()).await {
+            Err(Error::AlreadyExists { .. }) if self.is_mended_by(path, digest).await? => {
+                self.0.put(&path.into(), payload).await?
+            }
+            Err(Error::AlreadyExists { .. }) => return Ok(false),
+            outcome => outcome?,
+        };
+        self.keep_checksum(path, digest).await?;
+        Ok(true)
     }
 
     pub async fn replace(&self, path: &str, bytes: Vec<u8>) -> Result<(), Error> {
         self.0.put(&path.into(), bytes.into()).await.map(drop)
     }
 
+    /// A damaged upload or published file is an error, but for a large pool, whose readers check its hash themselves.
     pub async fn open(&self, path: &str) -> Result<Option<GetResult>, Error> {
+        let Some(object) = self.open_unchecked(path).await? else { return Ok(None) };
+        if !checksums::is_checked(path) || object.meta.size > LARGEST_CHECKED_IN_PASSING {
+            return Ok(Some(object));
+        }
+        self.check(path, &object.bytes().await?).await?;
+        self.open_unchecked(path).await
+    }
+
+    /// A damaged upload or published file is an error.
+    pub async fn read(&self, path: &str) -> Result<Option<Vec<u8>>, Error> {
+        let Some(bytes) = self.read_unchecked(path).await? else { return Ok(None) };
+        self.check(path, &bytes).await?;
+        Ok(Some(bytes))
+    }
+
+    async fn open_unchecked(&self, path: &str) -> Result<Option<GetResult>, Error> {
         match self.0.get(&path.into()).await {
             Err(Error::NotFound { .. }) => Ok(None),
             outcome => outcome.map(Some),
         }
     }
 
-    pub async fn read(&self, path: &str) -> Result<Option<Vec<u8>>, Error> {
-        let Some(object) = self.open(path).await? else { return Ok(None) };
+    async fn read_unchecked(&self, path: &str) -> Result<Option<Vec<u8>>, Error> {
+        let Some(object) = self.open_unchecked(path).await? else { return Ok(None) };
         Ok(Some(object.bytes().await?.into()))
     }
 
@@ -133,7 +169,13 @@ impl Store {
     }
 
     pub async fn remove(&self, object: &ObjectMeta) -> Result<(), Error> {
-        match self.0.delete(&object.location).await {
+        // First, or the file would count as lost.
+        self.drop_checksum(object.location.as_ref()).await?;
+        self.delete(&object.location).await
+    }
+
+    async fn delete(&self, path: &object_store::path::Path) -> Result<(), Error> {
+        match self.0.delete(path).await {
             Err(Error::NotFound { .. }) => Ok(()),
             outcome => outcome,
         }

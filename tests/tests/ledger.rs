@@ -55,6 +55,52 @@ async fn a_backup_of_the_first_releases_ledger_comes_back_whole_and_a_damaged_on
     assert_eq!(run(&config, "ledger verify").await.0, 1);
 }
 
+/// Its receipt has format 1, and lists no files.
+#[tokio::test]
+async fn a_backup_that_an_earlier_release_made_still_restores() {
+    let folder = tempfile::tempdir().unwrap();
+    let config = copy_of_a_ledger("ledger-3", folder.path());
+    assert_eq!(run(&config, "ledger backup --out backup").await.0, 0);
+    let path = folder.path().join("backup/backup.json");
+    let receipt: Value = std::fs::read_to_string(&path).unwrap().parse().unwrap();
+    std::fs::write(path, json!({"format": 1, "rows": receipt["rows"], "digest": receipt["digest"]}).to_string())
+        .unwrap();
+    std::fs::remove_dir_all(folder.path().join("ledger")).unwrap();
+
+    assert_eq!(run(&config, "ledger restore --from backup").await.0, 0);
+    let (code, report) = run(&config, "ledger verify").await;
+    assert_eq!((code, &report["bundles"]), (0, &json!(36)), "{report}");
+}
+
+#[tokio::test]
+async fn a_private_backup_brings_uploads_back_and_a_changed_one_is_refused() {
+    let folder = tempfile::tempdir().unwrap();
+    let config = copy_of_a_ledger("ledger-3", folder.path());
+    let name = "store/stage0/private/campaigns/one/patches/miner/upload.diff";
+    let upload = folder.path().join(name);
+    let copy = folder.path().join("backup").join(name);
+    std::fs::create_dir_all(upload.parent().unwrap()).unwrap();
+    std::fs::write(&upload, "a patch").unwrap();
+
+    assert_eq!(run(&config, "ledger backup --out backup").await.0, 0);
+    let mut find = std::process::Command::new("find");
+    assert_eq!(output_of(find.arg(folder.path().join("backup")).args(["-perm", "/077"])), "");
+    for lost in ["ledger", "store"] {
+        std::fs::remove_dir_all(folder.path().join(lost)).unwrap();
+    }
+
+    std::fs::write(&copy, "a patcH").unwrap();
+    assert_eq!(run(&config, "ledger restore --from backup").await.1["reason"], "damaged");
+    std::fs::write(&copy, "a patch").unwrap();
+    assert_eq!(run(&config, "ledger restore --from backup").await.0, 0);
+    assert_eq!(std::fs::read_to_string(&upload).unwrap(), "a patch");
+
+    assert_eq!(run(&config, "ledger verify").await.0, 0);
+    std::fs::write(&upload, "a patcH").unwrap();
+    let (code, report) = run(&config, "ledger verify").await;
+    assert!(code == 1 && report["problems"].to_string().contains("upload.diff is damaged"), "{report}");
+}
+
 /// The fixture is of a real run on the tiny engine. Every later release must read all of it.
 #[tokio::test]
 async fn a_format_3_ledger_opens_whole_and_its_format_1_evidence_gives_the_same_weights() {
@@ -96,6 +142,8 @@ async fn a_backup_of_a_running_node_goes_on_where_it_was_unless_that_would_fork_
     assert_eq!(verdicts(&world.settled(1).await), ["scored"]);
     assert_eq!(std::fs::read(world.path("data/sealing.key")).unwrap(), key);
     assert_eq!(run(&config, "ledger verify").await.1["problems"], json!([]));
+    let (_, status) = run(&config, "status").await;
+    assert!(list(&status["alarms"]).iter().all(|alarm| alarm["kind"] != "foreign_weights"), "{status}");
 }
 
 /// `SCRUTINEER_KILLS=200` makes more of them.

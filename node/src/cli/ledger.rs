@@ -1,32 +1,29 @@
 //! `scrutineer ledger`: checks the ledger, copies it, and puts a copy back.
 
+mod backup;
+
 use std::path::{Path, PathBuf};
 
-use anyhow::{Context, anyhow};
-use scrutineer_config::{NodeFile, printable};
-use serde::{Deserialize, Serialize};
+use scrutineer_config::{Digest, NodeFile, printable};
 use serde_json::json;
 
 use super::outcome::Refusal;
 use super::{CommandError, Output};
-use crate::evidence::{Fault, FileName, Own, Summary, mirrored_path, open_head, read_head};
-use crate::ledger::{Contents, Ledger, LedgerError, LogKey};
-use crate::store::Store;
-use crate::{durable, wallet};
+use crate::evidence::{Fault, Own, read_head};
+use crate::ledger::{Ledger, LedgerError};
+use crate::store::{PUBLISHED, Store, UPLOADS, published_path};
 
-/// It is written last, so a backup that was cut short has none.
-const RECEIPT: &str = "backup.json";
-const SEALING_KEY: &str = "sealing.key";
+const MOST_PROBLEMS_IN_THE_STORE: usize = 100;
 
 #[derive(clap::Subcommand)]
 pub(super) enum Command {
-    /// Read every record, and check it against the others and the signed evidence; it works beside a running node
+    /// Check every record, the signed evidence and the store's files; it works beside a running node
     Verify {
         /// The node file
         #[arg(long, value_name = "FILE")]
         config: PathBuf,
     },
-    /// Copy the ledger and the sealing key; it works beside a running node
+    /// Copy the ledger, the sealing key and a folder store; it works beside a running node
     Backup {
         /// The node file
         #[arg(long, value_name = "FILE")]
@@ -49,41 +46,33 @@ pub(super) enum Command {
     },
 }
 
-#[derive(Serialize, Deserialize)]
-struct Receipt {
-    format: u32,
-    #[serde(flatten)]
-    contents: Contents,
-}
-
 pub(super) async fn dispatch(command: Command) -> Result<Output, CommandError> {
     let load = |config: &Path| NodeFile::load(config).map_err(CommandError::bad_input);
     match command {
         Command::Verify { config } => verify(&load(&config)?).await,
-        Command::Backup { config, out } => backup(&load(&config)?, &out),
-        Command::Restore { config, from, force } => restore(&load(&config)?, &from, force).await,
+        Command::Backup { config, out } => backup::backup(&load(&config)?, &out).await,
+        Command::Restore { config, from, force } => backup::restore(&load(&config)?, &from, force).await,
     }
 }
 
-/// A ledger that is there and does not open is a verdict of no.
-fn open_to_judge(data_dir: &Path) -> Result<Ledger, CommandError> {
-    Ledger::open_read_only(data_dir).map_err(|error| match &error {
-        LedgerError::Store(cause)
-            if cause.kind() != rocksdb::ErrorKind::Corruption && !cause.as_ref().contains("No such file") =>
-        {
-            error.into()
-        }
-        LedgerError::Store(_) | LedgerError::Damaged(..) => Refusal::new("damaged", error).into(),
+/// A damaged ledger is a verdict of no.
+fn judge(error: LedgerError) -> CommandError {
+    match error {
+        LedgerError::Unsound(..) => Refusal::new("damaged", error).into(),
         _ => error.into(),
-    })
+    }
 }
 
 async fn verify(file: &NodeFile) -> Result<Output, CommandError> {
-    let ledger = open_to_judge(&file.data_dir)?;
+    let ledger = Ledger::open_read_only(&file.data_dir).map_err(judge)?;
     let mut found = ledger.integrity();
     let evidence = check_evidence(&ledger, file).await;
     found.problems.extend(evidence.as_ref().err().map(|problem| format!("the evidence: {problem:#}")));
-    let (ok, bundles) = (found.problems.is_empty(), evidence.unwrap_or(0));
+    let in_the_store = check_store(&ledger, file).await.unwrap_or_else(|error| vec![format!("the store: {error:#}")]);
+    found.problems.extend(in_the_store.into_iter().take(MOST_PROBLEMS_IN_THE_STORE));
+
+    let ok = found.problems.is_empty();
+    let bundles = evidence.unwrap_or(0);
     let problems: String = found.problems.iter().map(|problem| format!("\n- {}", printable(problem, 500))).collect();
     let text = format!(
         "The ledger is {}: {} submission(s), {} round(s) and {bundles} signed bundle(s).{problems}",
@@ -109,85 +98,39 @@ async fn check_evidence(ledger: &Ledger, file: &NodeFile) -> anyhow::Result<u64>
     Ok(head.bundles)
 }
 
-fn backup(file: &NodeFile, out: &Path) -> Result<Output, CommandError> {
-    let ledger = Ledger::open_read_only(&file.data_dir)?;
-    if out.exists() && out.read_dir().map_or(true, |mut entries| entries.next().is_some()) {
-        return Err(CommandError::bad_input(anyhow!("{} is not an empty folder", out.display())));
+/// Returns the problems.
+async fn check_store(ledger: &Ledger, file: &NodeFile) -> anyhow::Result<Vec<String>> {
+    let store = Store::existing(file);
+    let mut problems = Vec::new();
+    if let Some(store) = &store {
+        problems.extend(store.damage_in(PUBLISHED).await?);
+        problems.extend(store.damage_in(UPLOADS).await?);
     }
-    let made = durable::private_folder(&out.join("ledger"));
-    made.with_context(|| format!("cannot make {}", out.display()))?;
-    let contents = ledger.copy_to(&Ledger::open(out)?)?;
-    if file.sealing_key_file().exists() {
-        wallet::write_key_file(&out.join(SEALING_KEY), &wallet::sealing_key(file)?.to_key_file())?;
-    }
-    durable::write(&out.join(RECEIPT), &serde_json::to_vec(&Receipt { format: 1, contents })?)?;
-    let next_block = ledger.cursor()?.unwrap_or_default();
-    Ok(Output::new(
-        json!({"ok": true, "out": out.to_string_lossy(), "rows": contents.rows, "next_block": next_block}),
-        format!("Copied the ledger as of block {next_block} to {}. Keep it private.", out.display()),
-    ))
-}
 
-async fn restore(file: &NodeFile, from: &Path, is_forced: bool) -> Result<Output, CommandError> {
-    let receipt =
-        std::fs::read(from.join(RECEIPT)).ok().and_then(|bytes| serde_json::from_slice::<Receipt>(&bytes).ok());
-    let no_backup =
-        || anyhow!("{} is no finished backup of this release: its {RECEIPT} is missing or unreadable", from.display());
-    let receipt =
-        receipt.filter(|receipt| receipt.format == 1).ok_or_else(no_backup).map_err(CommandError::bad_input)?;
-    let (backup, place) = (open_to_judge(from)?, file.data_dir.join("ledger"));
-    if place.exists() {
-        return Err(CommandError::bad_input(anyhow!(
-            "{} exists; stop the node and move it aside first",
-            place.display()
-        )));
-    } else if !is_forced {
-        check_mirror(file, &backup).await?;
+    // A bucket does not open without its keys, and is not gone for that.
+    if store.is_none() && file.uploads.s3.is_some() {
+        return Ok(problems);
     }
-    std::fs::create_dir_all(&file.data_dir)?;
-    let scratch = tempfile::Builder::new().prefix("restore-").tempdir_in(&file.data_dir)?;
-    match backup.copy_to(&Ledger::open(scratch.path())?) {
-        Ok(contents) if contents == receipt.contents => {}
-        Err(LedgerError::Store(error)) if error.kind() != rocksdb::ErrorKind::Corruption => return Err(error.into()),
-        _ => return Err(Refusal::new("damaged", "the backup does not hold the rows that were copied to it").into()),
-    }
-    if let Ok(key) = std::fs::read_to_string(from.join(SEALING_KEY)) {
-        restore_key(file, &key)?;
-    }
-    std::fs::rename(scratch.path().join("ledger"), &place).and_then(|()| durable::sync_folder_of(&place))?;
-    let next_block = backup.cursor()?.unwrap_or_default();
-    Ok(Output::new(
-        json!({"ok": true, "rows": receipt.contents.rows, "next_block": next_block}),
-        format!(
-            "Restored. `scrutineer run` goes on from block {next_block}.\n\
-             If the node signed evidence after this backup, that forks its log; `scrutineer evidence import` does not."
-        ),
-    ))
-}
 
-/// A key that some command made on the new host must not take the place of the one that campaigns list.
-fn restore_key(file: &NodeFile, key: &str) -> Result<(), CommandError> {
-    let path = file.sealing_key_file();
-    if !path.exists() {
-        wallet::write_key_file(&path, key)?;
-    } else if wallet::sealing_key(file)?.to_key_file() != key {
-        let why = anyhow!("{} is not the backup's sealing key; move one of the two aside", path.display());
-        return Err(CommandError::bad_input(why));
-    }
-    Ok(())
-}
-
-async fn check_mirror(file: &NodeFile, backup: &Ledger) -> Result<(), CommandError> {
-    let Some(mirror) = Store::for_evidence(&file.evidence)? else { return Ok(()) };
-    let signer = wallet::open(&file.wallet).map_err(CommandError::bad_input)?.hotkey();
-    let Some(head) = mirror.read(&mirrored_path(signer, FileName::Head)).await? else { return Ok(()) };
-    let (published, held) = (open_head(&head, signer)?.bundles, backup.of_log::<Summary>(signer, LogKey::Summary)?);
-    match held.map_or(0, |summary| summary.bundles) {
-        held if held < published => {
-            let why =
-                format!("the mirror has {published} bundles and the backup {held}; use `evidence import`, or --force");
-            Err(Refusal::new("would_fork", why).into())
+    // The ledger knows these files even if the store is gone with its checksums.
+    for hash in listed_files(ledger, file)? {
+        let path = published_path(hash);
+        let is_missing = match &store {
+            Some(store) => matches!(store.read(&path).await, Ok(None)),
+            None => true,
+        };
+        if is_missing {
+            problems.push(format!("the store lacks {path}, a file of the list in force; publish the list again"));
         }
-        _ => Ok(()),
     }
+    Ok(problems)
+}
+
+/// The list in force and its manifests, if they were published on this node's own server.
+fn listed_files(ledger: &Ledger, file: &NodeFile) -> Result<Vec<Digest>, LedgerError> {
+    let Some((edition, server)) = ledger.edition()?.zip(file.server.as_ref()) else { return Ok(Vec::new()) };
+    if !edition.pointer.url.starts_with(&format!("{}/{PUBLISHED}/", server.public_url())) {
+        return Ok(Vec::new());
+    }
+    Ok(edition.manifests.iter().map(Digest::of).chain([edition.pointer.hash]).collect())
 }

@@ -1,5 +1,6 @@
 //! The node's memory, in RocksDB. Whatever must hold together is written in one [`Update`].
 
+mod continuity;
 mod copy;
 mod evidence;
 mod forgetting;
@@ -14,6 +15,7 @@ use std::collections::{BTreeMap, BTreeSet};
 use std::path::{Path, PathBuf};
 use std::sync::Mutex;
 
+use continuity::Numbering;
 pub(crate) use copy::Contents;
 pub(crate) use evidence::{Fact, LogKey};
 pub(crate) use forgetting::{Horizon, first_citable};
@@ -23,7 +25,7 @@ pub(crate) use records::{
     Alarm, AlarmKind, Binding, Home, LastSent, Leader, ListWatch, Provenance, Roster, Round, WeightReasons,
     WeightRecord, WeightStatus,
 };
-use rocksdb::{DB, IteratorMode, Options, PrefixRange, ReadOptions};
+use rocksdb::{DB, IteratorMode, Options, PrefixRange, ReadOptions, WriteBatch};
 use scrutineer_chain::Transfer;
 use scrutineer_config::{BlockNumber, Campaign, CampaignId, Digest, Hotkey, PatchHash, SubmissionId};
 use scrutineer_report::{Report, Sketch};
@@ -35,8 +37,11 @@ use crate::lifecycle::{IllegalTransition, Submission};
 use crate::listing::Edition;
 use crate::standing::Standing;
 
-/// Format 1 lacks the index, and format 2 the evidence. An earlier release would not keep them up.
-const FORMAT: u32 = 3;
+/// Format 1 lacks the index, format 2 the evidence, and format 3 the numbers of its writes. An earlier release would
+/// not keep them up.
+const FORMAT: u32 = 4;
+/// A running node may replace a file just as a reader opens it.
+const TRIES_BESIDE_A_WRITER: usize = 5;
 
 #[derive(Debug, thiserror::Error)]
 pub(crate) enum LedgerError {
@@ -50,6 +55,17 @@ pub(crate) enum LedgerError {
     Store(#[from] rocksdb::Error),
     #[error("the ledger's record {0} is damaged: {1}")]
     Damaged(String, String),
+    #[error(
+        "the ledger at {} is damaged, and was left as it is: {}. Move it aside, and then run \
+         `scrutineer ledger restore` on a backup or `scrutineer evidence import` on the node's own evidence",
+        .0.display(),
+        .1
+    )]
+    Unsound(PathBuf, String),
+    #[error("cannot use {}: {}", .0.display(), .1)]
+    File(PathBuf, std::io::Error),
+    #[error("the ledger is open only for reading")]
+    ReadOnly,
     #[error(transparent)]
     Illegal(#[from] IllegalTransition),
 }
@@ -60,44 +76,52 @@ pub(crate) struct Ledger {
     db: DB,
     /// Held while the index is read and written.
     indexing: Mutex<()>,
+    /// `None` for a reader.
+    numbering: Mutex<Option<Numbering>>,
 }
 
 impl Ledger {
+    /// Refuses a damaged ledger, and then changes none of its files.
     pub fn open(data_dir: &Path) -> Result<Self> {
-        let (path, mut options) = (data_dir.join("ledger"), Options::default());
-        options.create_if_missing(true);
-        options.set_keep_log_file_num(5);
-        // RocksDB's own log would otherwise grow for as long as the node runs.
-        options.set_max_log_file_size(1 << 20);
-        // Most writes only move the cursor. With the usual 64 MiB, they would pile up in memory and in what `status` replays.
-        options.set_write_buffer_size(2 << 20);
-        options.set_max_bytes_for_level_base(16 << 20);
-        // The files' indexes then share the block cache. Otherwise they stay in memory, and grow with the ledger.
-        let mut tables = rocksdb::BlockBasedOptions::default();
-        tables.set_index_type(rocksdb::BlockBasedIndexType::TwoLevelIndexSearch);
-        options.set_block_based_table_factory(&tables);
-        // Not every build of RocksDB has the same codecs, and a ledger must open in all of them.
-        options.set_compression_type(rocksdb::DBCompressionType::None);
-        let db = DB::open(&options, &path).map_err(|error| {
-            let is_locked =
-                ["While lock file", "lock hold by current process"].iter().any(|text| error.as_ref().contains(text));
-            if is_locked { LedgerError::InUse(path.clone()) } else { error.into() }
-        })?;
-        let ledger = Self::checked(db)?;
-        if ledger.get(keys::FORMAT)? == Some(1) {
+        // Opened for writing, RocksDB would delete whatever it cannot make sense of.
+        match Self::open_read_only(data_dir) {
+            Ok(found) => found.read_every_block()?,
+            Err(LedgerError::Absent(_)) => {}
+            Err(error) => return Err(error),
+        }
+
+        let mut ledger = Self::checked(open_store(data_dir)?)?;
+        let newest = ledger.newest_write()?;
+        let numbering = Numbering::resume(data_dir, newest);
+        let numbering = numbering.map_err(|error| LedgerError::File(continuity::mark_path(data_dir), error))?;
+        ledger.numbering = Mutex::new(Some(numbering));
+
+        let format: Option<u32> = ledger.get(keys::FORMAT)?;
+        if format == Some(1) {
             tracing::info!("indexing the ledger, once");
             ledger.rebuild_index()?;
         }
-        ledger.db.put(keys::FORMAT, FORMAT.to_string())?;
+        let mut batch = WriteBatch::default();
+        batch.put(keys::FORMAT, FORMAT.to_string());
+        ledger.write(batch, true)?;
+        // The first numbered write then lies in a table, and is lost with any of an earlier release's.
+        if format.is_some() && newest == 0 {
+            ledger.db.flush()?;
+        }
+        // Not every file system has let the new files inherit the folder's privacy.
+        make_private(&folder(data_dir))?;
         Ok(ledger)
     }
 
     /// A view as of now. It works beside a running node.
     pub fn open_read_only(data_dir: &Path) -> Result<Self> {
-        // The running node may replace a file just as it is opened.
-        let (path, options) = (existing(data_dir)?, Options::default());
-        let open = || DB::open_for_read_only(&options, &path, false);
-        Self::checked(open().or_else(|_| open()).or_else(|_| open())?)
+        for _ in 1..TRIES_BESIDE_A_WRITER {
+            match Self::open_whole(data_dir) {
+                Err(LedgerError::Unsound(..) | LedgerError::Store(_)) => {}
+                outcome => return outcome,
+            }
+        }
+        Self::open_whole(data_dir)
     }
 
     /// A view that [`Self::catch_up`] brings up to date. A ledger that has no index is left as it is, for the release
@@ -106,12 +130,11 @@ impl Ledger {
         let found = Self::open_read_only(data_dir)?;
         if found.get(keys::FORMAT)? < Some(2) {
             tracing::warn!("an earlier release wrote this ledger, so a copy of it is served, which does not change");
-            let copy = Self::open(scratch)?;
-            found.copy_to(&copy)?;
-            copy.rebuild_index()?;
-            return Ok(copy);
+            found.copy_to(scratch)?;
+            return Self::open(scratch);
         }
-        let (path, mut options) = (existing(data_dir)?, Options::default());
+        let path = folder(data_dir);
+        let mut options = Options::default();
         // It must hold on to files that the node removes.
         options.set_max_open_files(-1);
         options.set_log_level(rocksdb::LogLevel::Error);
@@ -128,7 +151,7 @@ impl Ledger {
     }
 
     fn checked(db: DB) -> Result<Self> {
-        let ledger = Self { db, indexing: Mutex::default() };
+        let ledger = Self { db, indexing: Mutex::default(), numbering: Mutex::default() };
         match ledger.get(keys::FORMAT)? {
             Some(format) if format > FORMAT => Err(LedgerError::Newer(format)),
             _ => Ok(ledger),
@@ -353,9 +376,39 @@ impl Ledger {
     }
 }
 
-fn existing(data_dir: &Path) -> Result<PathBuf> {
-    let path = data_dir.join("ledger");
-    if path.join("CURRENT").exists() { Ok(path) } else { Err(LedgerError::Absent(path)) }
+fn folder(data_dir: &Path) -> PathBuf {
+    data_dir.join("ledger")
+}
+
+fn make_private(folder: &Path) -> Result<()> {
+    crate::data_dir::make_private(folder).map_err(|error| LedgerError::File(folder.into(), error))
+}
+
+/// For writing. It is made if there is none.
+fn open_store(data_dir: &Path) -> Result<DB> {
+    let path = folder(data_dir);
+    make_private(&path)?;
+
+    let mut options = Options::default();
+    options.create_if_missing(true);
+    options.set_keep_log_file_num(5);
+    // RocksDB's own log would otherwise grow for as long as the node runs.
+    options.set_max_log_file_size(1 << 20);
+    // Most writes only move the cursor. The usual 64 MiB of them would sit in memory, and `status` would replay them.
+    options.set_write_buffer_size(2 << 20);
+    options.set_max_bytes_for_level_base(16 << 20);
+    // The files' indexes then share the block cache. Otherwise they stay in memory, and grow with the ledger.
+    let mut tables = rocksdb::BlockBasedOptions::default();
+    tables.set_index_type(rocksdb::BlockBasedIndexType::TwoLevelIndexSearch);
+    options.set_block_based_table_factory(&tables);
+    // Not every build of RocksDB has the same codecs, and a ledger must open in all of them.
+    options.set_compression_type(rocksdb::DBCompressionType::None);
+
+    DB::open(&options, &path).map_err(|error| {
+        let is_locked =
+            ["While lock file", "lock hold by current process"].iter().any(|text| error.as_ref().contains(text));
+        if is_locked { LedgerError::InUse(path.clone()) } else { error.into() }
+    })
 }
 
 fn encode(record: &impl serde::Serialize) -> Vec<u8> {
@@ -399,9 +452,29 @@ mod tests {
     #[test]
     fn a_ledger_from_a_later_release_is_left_alone() {
         let folder = tempfile::tempdir().unwrap();
-        Ledger::open(folder.path()).unwrap().db.put(keys::FORMAT, "4").unwrap();
-        assert!(matches!(Ledger::open(folder.path()), Err(LedgerError::Newer(4))));
-        assert!(matches!(Ledger::open_read_only(folder.path()), Err(LedgerError::Newer(4))));
+        Ledger::open(folder.path()).unwrap().db.put(keys::FORMAT, "5").unwrap();
+        assert!(matches!(Ledger::open(folder.path()), Err(LedgerError::Newer(5))));
+        assert!(matches!(Ledger::open_read_only(folder.path()), Err(LedgerError::Newer(5))));
+    }
+
+    #[test]
+    fn a_format_3_ledger_becomes_format_4_with_every_row_as_it_was() {
+        let folder = tempfile::tempdir().unwrap();
+        copy_fixture("ledger-3", folder.path());
+        let before = Ledger::open_read_only(folder.path()).unwrap();
+        assert_eq!(before.get::<u32>(keys::FORMAT).unwrap(), Some(3));
+        let rows: Vec<_> = before.db.iterator(IteratorMode::Start).map(|row| row.unwrap()).collect();
+        drop(before);
+
+        drop(Ledger::open(folder.path()).unwrap());
+        let ledger = Ledger::open(folder.path()).unwrap();
+
+        assert_eq!(ledger.get::<u32>(keys::FORMAT).unwrap(), Some(4));
+        for (key, value) in rows.iter().filter(|(key, _)| key[..] != *keys::FORMAT.as_bytes()) {
+            assert_eq!(ledger.db.get(key).unwrap(), Some(value.to_vec()));
+        }
+        let found = ledger.integrity();
+        assert_eq!((found.problems, found.submissions, found.rounds), (Vec::new(), 5, 1));
     }
 
     /// The fixture is the ledger of a real demo run. Every later release must read all of it.

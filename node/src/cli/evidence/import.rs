@@ -5,18 +5,18 @@ use std::path::PathBuf;
 
 use anyhow::{Context, anyhow};
 use scrutineer_chain::Client;
-use scrutineer_config::{BlockNumber, Campaign, Hotkey, NodeFile};
+use scrutineer_config::{BlockNumber, Campaign, Hotkey, NodeFile, private};
 use serde_json::json;
 
 use super::refusal;
 use crate::cli::outcome::Refusal;
 use crate::cli::{CommandError, Output, doctor};
 use crate::daemon::{Courier, adopt, unix_ms};
-use crate::evidence::{Entry, Fault, FileName, Log, Read, RoundRecord, open_source, read_head};
+use crate::evidence::{Entry, Fault, FileName, Log, Read, RoundRecord, Source, bundle_digest, open_source, read_head};
 use crate::ledger::{Binding, Home, Ledger, Update};
 use crate::lifecycle::Submission;
 use crate::standing::Standing;
-use crate::{durable, wallet};
+use crate::wallet;
 
 #[derive(clap::Args)]
 pub(crate) struct Arguments {
@@ -45,15 +45,15 @@ pub(super) async fn import(arguments: &Arguments) -> Result<Output, CommandError
     let client = Client::connect(&file.chain).await?;
     let home = Home { genesis: hex::encode(client.genesis()), netuid: file.chain.netuid };
     let campaigns = doctor::campaigns(&file, Some(&client)).await?;
-    std::fs::create_dir_all(&file.data_dir)?;
-    let scratch = tempfile::Builder::new().prefix("import-").tempdir_in(&file.data_dir)?;
+    private::create_folder(&file.data_dir)?;
+    let scratch = private::scratch_in(&file.data_dir)?;
     let ledger = std::sync::Arc::new(Ledger::open(scratch.path())?);
 
     let verdict = |fault: Fault| refusal(fault).map_or_else(CommandError::from, CommandError::from);
     let (signer, head) = read_head(&*source, Some(arguments.signer)).await.map_err(verdict)?;
     let import = Import { ledger: &ledger, is_own: signer == hotkey.hotkey(), head: client.finalized_head().await? };
     let mut log = Log::load(&ledger, signer, home.clone())?;
-    while !log.has_reached(&head).map_err(verdict)? {
+    while !log.has_reached(&head).map_err(verdict)? || (import.is_own && has_next_bundle(&*source, &log).await) {
         let read = log.read_next(&*source, Some(&client)).await.map_err(verdict)?;
         import.store(&mut log, &read)?;
         if read.bundle.number % 100 == 0 {
@@ -73,7 +73,7 @@ pub(super) async fn import(arguments: &Arguments) -> Result<Output, CommandError
     let (rounds, submissions) = (log.summary.rounds(), log.summary.submissions);
     let next_block = ledger.cursor()?.unwrap_or_default();
     drop((log, ledger));
-    std::fs::rename(scratch.path().join("ledger"), &place).and_then(|()| durable::sync_folder_of(&place))?;
+    Ledger::move_into_place(scratch.path(), &file.data_dir)?;
     Ok(Output::new(
         json!({"ok": true, "rounds": rounds, "submissions": submissions, "patches": patches, "next_block": next_block}),
         format!(
@@ -81,6 +81,14 @@ pub(super) async fn import(arguments: &Arguments) -> Result<Output, CommandError
              `scrutineer run` goes on from block {next_block}."
         ),
     ))
+}
+
+/// A mirror gets a bundle before the head that names it. One that was left out would be signed again.
+async fn has_next_bundle(source: &dyn Source, log: &Log) -> bool {
+    let number = log.summary.bundles + 1;
+    let name = FileName::Bundle(number);
+    let file = source.read(&name.to_string(), name.size_limit()).await.ok().flatten();
+    file.is_some_and(|file| bundle_digest(&file, log.summary.signer, number).is_some())
 }
 
 struct Import<'a> {

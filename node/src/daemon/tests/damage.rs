@@ -1,0 +1,330 @@
+//! Flipped bits, cuts and removals in every file of the ledger, the store and the mirror.
+
+use std::os::unix::fs::PermissionsExt;
+use std::path::{Path, PathBuf};
+
+use scrutineer_config::NodeFile;
+use serde_json::json;
+
+use super::evidence::Files;
+use super::*;
+use crate::daemon::mirror::{Mirror, WouldFork, refuse_to_fork};
+use crate::evidence::{FileName, mirrored_path};
+use crate::ledger::{AlarmKind, LedgerError};
+use crate::store::{PUBLISHED, Store, UPLOADS, published_path};
+
+const SEEDS: u64 = 6;
+
+/// Every file under a folder, by its path within it.
+type Snapshot = BTreeMap<PathBuf, Vec<u8>>;
+
+fn snapshot(folder: &Path) -> Snapshot {
+    let mut files = Snapshot::new();
+    let mut unread = vec![folder.to_owned()];
+    while let Some(path) = unread.pop() {
+        if path.is_dir() {
+            unread.extend(path.read_dir().unwrap().map(|entry| entry.unwrap().path()));
+        } else {
+            files.insert(path.strip_prefix(folder).unwrap().into(), std::fs::read(&path).unwrap());
+        }
+    }
+    files
+}
+
+fn lay_out(files: &Snapshot) -> tempfile::TempDir {
+    // In memory, a write that waits for the disk costs nothing.
+    let folder = tempfile::tempdir_in("/dev/shm").or_else(|_| tempfile::tempdir()).unwrap();
+    for (name, bytes) in files {
+        let path = folder.path().join(name);
+        std::fs::create_dir_all(path.parent().unwrap()).unwrap();
+        std::fs::write(path, bytes).unwrap();
+    }
+    folder
+}
+
+#[derive(Debug, Clone, Copy)]
+enum Harm {
+    Flip(usize),
+    Cut(usize),
+    Remove,
+}
+
+impl Harm {
+    fn all_for(length: usize) -> Vec<Self> {
+        let mut harms = vec![Self::Remove];
+        for seed in (0..SEEDS).filter(|_| length > 0) {
+            let random = u32::from_le_bytes(*Digest::of(seed.to_le_bytes()).0.first_chunk().unwrap()) as usize;
+            harms.extend([Self::Flip(random % (8 * length)), Self::Cut(if seed == 0 { 0 } else { random % length })]);
+        }
+        harms
+    }
+
+    fn done_to(self, files: &Snapshot, name: &Path) -> Snapshot {
+        let mut files = files.clone();
+        match self {
+            Self::Flip(bit) => files.get_mut(name).unwrap()[bit / 8] ^= 1 << (bit % 8),
+            Self::Cut(length) => files.get_mut(name).unwrap().truncate(length),
+            Self::Remove => _ = files.remove(name),
+        }
+        files
+    }
+}
+
+/// Each of the files with each harm in turn, and what was done.
+fn each_damage(files: &Snapshot) -> impl Iterator<Item = (String, Snapshot)> {
+    files.iter().flat_map(move |(name, bytes)| {
+        let harms = Harm::all_for(bytes.len()).into_iter();
+        harms.map(move |harm| (format!("{}: {harm:?}", name.display()), harm.done_to(files, name)))
+    })
+}
+
+fn write_block(ledger: &Ledger, block: u64) -> crate::ledger::Update<'_> {
+    let mut update = ledger.update(0);
+    let transfer = Transfer {
+        position: Position { block: BlockNumber(block), extrinsic: 0 },
+        event: 0,
+        from: miner(1).0,
+        to: miner(2).0,
+        amount: Rao(1),
+    };
+    update.transfers(BlockNumber(block), &[transfer]);
+    update
+}
+
+fn blocks_in(ledger: &Ledger) -> Vec<u64> {
+    (0..99).filter(|block| !ledger.transfers(BlockNumber(*block)).unwrap().is_empty()).collect()
+}
+
+/// Blocks 0 to 29, over three starts: the first two lie in tables, and the last in the log.
+fn files_of_a_ledger() -> Snapshot {
+    let folder = lay_out(&Snapshot::new());
+    for first in [0, 10, 20] {
+        let ledger = Ledger::open(folder.path()).unwrap();
+        (first..first + 10).for_each(|block| write_block(&ledger, block).commit().unwrap());
+    }
+    snapshot(folder.path())
+}
+
+fn file_named(files: &Snapshot, part: &str) -> PathBuf {
+    files.keys().rfind(|name| name.to_str().unwrap().contains(part)).unwrap().clone()
+}
+
+/// Returns whether it was refused.
+fn expect_whole_or_refused(files: &Snapshot, what: &str) -> bool {
+    let folder = lay_out(files);
+    match Ledger::open(folder.path()) {
+        Ok(ledger) => {
+            assert_eq!(blocks_in(&ledger), Vec::from_iter(0..30), "{what}");
+            false
+        }
+        Err(error) => {
+            assert!(error.to_string().contains("scrutineer ledger restore"), "{what}: {error}");
+            assert!(snapshot(folder.path()) == *files, "{what}: the refusal changed a file");
+            let verified = Ledger::open_read_only(folder.path()).map(|ledger| ledger.integrity().problems);
+            assert!(!verified.is_ok_and(|problems| problems.is_empty()), "{what}: it passes as sound");
+            true
+        }
+    }
+}
+
+#[test]
+fn damage_to_any_file_of_the_ledger_is_harmless_or_refused_with_nothing_changed() {
+    let mut files = files_of_a_ledger();
+    files.retain(|name, _| !name.to_str().unwrap().contains("LOG.old"));
+    for (what, damaged) in each_damage(&files) {
+        let is_refused = expect_whole_or_refused(&damaged, &what);
+        let is_needed = [".log:", ".sst:", "CURRENT", "MANIFEST"].iter().any(|kind| what.contains(kind));
+        assert!(is_needed || !is_refused, "{what} should be harmless");
+    }
+
+    files.retain(|name, _| !name.starts_with("ledger"));
+    assert!(expect_whole_or_refused(&files, "the whole folder is gone"));
+}
+
+/// It then forgets a table, while the log still holds the newest writes.
+#[test]
+fn a_manifest_that_is_cut_anywhere_hides_no_write() {
+    let files = files_of_a_ledger();
+    let manifest = file_named(&files, "MANIFEST");
+    for length in (0..files[&manifest].len()).step_by(7) {
+        expect_whole_or_refused(&Harm::Cut(length).done_to(&files, &manifest), &format!("cut to {length}"));
+    }
+}
+
+#[test]
+fn a_flipped_log_is_refused_even_where_there_is_no_mark() {
+    let files = files_of_a_ledger();
+    let unmarked = Harm::Remove.done_to(&files, Path::new("ledger.mark"));
+    assert!(expect_whole_or_refused(&Harm::Flip(8 * 30).done_to(&unmarked, &file_named(&files, ".log")), "a flip"));
+}
+
+#[test]
+fn writes_that_a_power_cut_tore_are_dropped_and_the_ledger_goes_on() {
+    let folder = lay_out(&files_of_a_ledger());
+    let ledger = Ledger::open(folder.path()).unwrap();
+    let synced = snapshot(folder.path());
+    (30..33).for_each(|block| write_block(&ledger, block).commit_without_waiting().unwrap());
+    drop(ledger);
+    let files = snapshot(folder.path());
+    let log = file_named(&files, ".log");
+
+    for kept in (synced[&log].len()..files[&log].len()).step_by(97) {
+        for filler in [None, Some(0), Some(0xa5)] {
+            let mut torn = Harm::Cut(kept).done_to(&files, &log);
+            if let Some(byte) = filler {
+                torn.get_mut(&log).unwrap().resize(files[&log].len() + 100, byte);
+            }
+            let folder = lay_out(&torn);
+            write_block(&Ledger::open(folder.path()).unwrap(), 50).commit().unwrap();
+
+            let blocks = blocks_in(&Ledger::open(folder.path()).unwrap());
+            assert_eq!(blocks[..30], Vec::from_iter(0..30), "{kept} bytes, then {filler:?}");
+            assert_eq!(blocks.last(), Some(&50));
+        }
+    }
+}
+
+#[test]
+fn a_folder_that_never_had_a_ledger_is_not_called_damaged() {
+    let folder = lay_out(&Snapshot::from([("ledger/LOCK".into(), Vec::new())]));
+    assert!(matches!(Ledger::open_read_only(folder.path()), Err(LedgerError::Absent(_))));
+    Ledger::open(folder.path()).unwrap();
+}
+
+#[tokio::test]
+async fn a_damaged_file_of_the_store_is_named_and_never_handed_out_and_its_own_bytes_mend_it() {
+    let upload = format!("{UPLOADS}/campaign/patches/miner/upload.diff");
+    let kept = [(upload, b"a patch".to_vec()), (published_path(Digest::of("a list")), b"a list".to_vec())];
+    let folder = lay_out(&Snapshot::new());
+    for (path, bytes) in &kept {
+        Store::in_folder(folder.path(), 0o700).unwrap().put_new(path, bytes.clone()).await.unwrap();
+    }
+
+    let files = snapshot(folder.path());
+    for (what, damaged) in each_damage(&files) {
+        let folder = lay_out(&damaged);
+        let store = Store::in_folder(folder.path(), 0o700).unwrap();
+        let problems = [store.damage_in(UPLOADS).await.unwrap(), store.damage_in(PUBLISHED).await.unwrap()].concat();
+        for (path, bytes) in &kept {
+            let is_sound = damaged.get(Path::new(path)) == Some(bytes);
+            assert_eq!(problems.iter().any(|problem| problem.contains(path.as_str())), !is_sound, "{what}");
+            assert_eq!(matches!(store.read(path).await, Ok(Some(_))), is_sound, "{what}");
+            assert_eq!(matches!(store.open(path).await, Ok(Some(_))), is_sound, "{what}");
+
+            assert_eq!(store.put_new(path, bytes.clone()).await.unwrap(), !is_sound, "{what}");
+            assert_eq!(store.read(path).await.unwrap().as_ref(), Some(bytes), "{what}");
+        }
+    }
+}
+
+/// A node with two bundles or more, and its mirror's files.
+async fn mirrored_node() -> (Node, Snapshot) {
+    let mut node = Node::new(vec![campaign()]);
+    Files::of(&node.daemon);
+    node.submit(1, "50");
+    node.follow(3).await;
+    Files::of(&node.daemon);
+
+    let folder = lay_out(&Snapshot::new());
+    mirror_in(folder.path()).step(&node.daemon).await.unwrap();
+    let files = snapshot(folder.path());
+    assert!(files.len() > 2);
+    (node, files)
+}
+
+fn mirror_in(folder: &Path) -> Mirror {
+    Mirror::new(Store::in_folder(folder, 0o755).unwrap())
+}
+
+fn mirrored(node: &Node, name: FileName) -> PathBuf {
+    mirrored_path(node.daemon.hotkey.hotkey(), name).into()
+}
+
+#[tokio::test]
+async fn any_damaged_file_of_the_mirror_is_mended_at_the_start_and_later_too() {
+    let (node, files) = mirrored_node().await;
+    for (what, damaged) in each_damage(&files) {
+        let folder = lay_out(&damaged);
+        mirror_in(folder.path()).step(&node.daemon).await.unwrap();
+        assert!(snapshot(folder.path()) == files, "{what}");
+    }
+
+    let folder = lay_out(&files);
+    let mut mirror = mirror_in(folder.path());
+    mirror.step(&node.daemon).await.unwrap();
+    std::fs::write(folder.path().join(mirrored(&node, FileName::Bundle(1))), "rot").unwrap();
+    for _ in 0..files.len() {
+        mirror.step(&node.daemon).await.unwrap();
+    }
+    assert!(snapshot(folder.path()) == files);
+}
+
+#[tokio::test]
+async fn damage_to_a_bundle_that_only_the_mirror_has_is_an_alarm_until_it_is_put_back() {
+    let (node, files) = mirrored_node().await;
+    let first = mirrored(&node, FileName::Bundle(1));
+    let mut update = node.daemon.update();
+    update.shed_bundle(node.daemon.hotkey.hotkey(), 1, &files[&first]);
+    update.commit().unwrap();
+
+    let folder = lay_out(&files);
+    let mut mirror = mirror_in(folder.path());
+    for (bytes, is_raised) in [(&files[&first][..100], true), (&files[&first][..], false)] {
+        std::fs::write(folder.path().join(&first), bytes).unwrap();
+        for _ in 0..files.len() {
+            mirror.step(&node.daemon).await.unwrap();
+        }
+        assert_eq!(node.daemon.ledger.alarm(AlarmKind::CannotMirror).unwrap().is_some(), is_raised);
+    }
+}
+
+fn node_file(folder: &Path) -> NodeFile {
+    let settings = json!({
+        "format": 1, "data_dir": "data", "campaigns": ["unread"], "wallet": {"name": "unread"},
+        "chain": {"endpoint": "ws://127.0.0.1:9", "netuid": 1}, "evidence": {"mirror_folder": folder},
+    });
+    std::fs::write(folder.join("node.json"), settings.to_string()).unwrap();
+    NodeFile::load(&folder.join("node.json")).unwrap()
+}
+
+#[tokio::test]
+async fn a_ledger_that_is_behind_its_mirror_does_not_start_even_if_the_mirrors_head_is_gone() {
+    let (node, files) = mirrored_node().await;
+    let signer = node.daemon.hotkey.hotkey();
+    let behind = Node::new(vec![campaign()]);
+    Files::of(&behind.daemon);
+
+    for files in [Harm::Remove.done_to(&files, &mirrored(&node, FileName::Head)), files] {
+        let folder = lay_out(&files);
+        let file = node_file(folder.path());
+        refuse_to_fork(&file, &node.daemon.ledger, signer).await.unwrap();
+        assert!(refuse_to_fork(&file, &behind.daemon.ledger, signer).await.unwrap_err().is::<WouldFork>());
+
+        let before = snapshot(folder.path());
+        mirror_in(folder.path()).step(&behind.daemon).await.unwrap_err();
+        assert!(snapshot(folder.path()) == before);
+    }
+}
+
+#[test]
+fn a_data_folder_that_others_could_read_becomes_private() {
+    let names = ["data/logs/start.log", "data/store/campaigns/list", "data/ledger/LOG"];
+    let folder = lay_out(&names.iter().map(|name| (PathBuf::from(name), Vec::new())).collect());
+    let mut paths = BTreeSet::new();
+    for name in names {
+        let inside = Path::new(name).ancestors().filter(|path| path.starts_with("data"));
+        paths.extend(inside.map(|path| folder.path().join(path)));
+    }
+    for path in &paths {
+        std::fs::set_permissions(path, PermissionsExt::from_mode(0o755)).unwrap();
+    }
+
+    let file = node_file(folder.path());
+    crate::data_dir::prepare(&file).unwrap();
+    let _ledger = Ledger::open(&file.data_dir).unwrap();
+
+    paths.extend(snapshot(&file.data_dir).keys().map(|name| file.data_dir.join(name)));
+    for path in paths {
+        assert_eq!(path.metadata().unwrap().permissions().mode() & 0o077, 0, "{}", path.display());
+    }
+}
