@@ -5,9 +5,9 @@ use std::collections::BTreeSet;
 use scale_value::{At, Value};
 use scrutineer_config::{Account, BlockNumber, Hotkey, Rao};
 
-use crate::block::clear_fields;
+use crate::announced::{Part, Slot, clear_fields};
 use crate::error::incompatible;
-use crate::{ChainError, Client, names};
+use crate::{ChainError, Client, Commitment, names};
 
 #[derive(Debug, Clone, PartialEq, Eq)]
 #[non_exhaustive]
@@ -16,27 +16,36 @@ pub struct Standing {
     /// `None` if the hotkey is not registered on the subnet.
     pub uid: Option<u16>,
     pub coldkey: Account,
-    /// The hotkey's newest commitment, and its block.
+    /// The hotkey's plain commitment, and its block. This is where a campaign list is, and no channel replaces it.
     pub commitment: Option<(BlockNumber, Vec<u8>)>,
+    /// The same, on the channel that btcli uses by default.
+    on_default_channel: Option<(BlockNumber, Vec<u8>)>,
+}
+
+impl Standing {
+    /// The newest submission that the hotkey has made with this program or with btcli's defaults, and its block.
+    pub fn newest_submission(&self) -> Option<(BlockNumber, Commitment)> {
+        let stored = self.commitment.iter().chain(&self.on_default_channel);
+        let submissions = stored.filter_map(|(block, payload)| Some((*block, Commitment::decode(payload).ok()?)));
+        submissions.max_by_key(|(block, _)| *block)
+    }
 }
 
 impl Client {
     pub async fn standing(&self, hotkey: Hotkey) -> Result<Standing, ChainError> {
-        let key = || Value::from_bytes(hotkey.0.0);
-        let [uid, commitment] = [names::UIDS, names::COMMITMENT_OF].map(|item| (item, vec![self.netuid(), key()]));
-        let owner = (names::OWNER, vec![key()]);
-        let read = |stored: Value| {
-            let block = stored.at("block").and_then(Value::as_u128);
-            let block = block.ok_or_else(|| incompatible(names::COMMITMENT_OF, "it has no `block`"))?;
-            Ok((BlockNumber(block as u64), clear_fields(stored)?))
-        };
+        let uid = (names::UIDS, vec![self.netuid(), Value::from_bytes(hotkey.0.0)]);
+        let owner = (names::OWNER, vec![Value::from_bytes(hotkey.0.0)]);
+        let plain = Slot::Plain.query(Part::Clear, self.settings.netuid, hotkey);
+        let channel = Slot::DEFAULT_CHANNEL.query(Part::Clear, self.settings.netuid, hotkey);
+
         self.read_head(|mut state| async move {
-            state.prefetch([uid.clone(), commitment.clone(), owner.clone()]).await?;
+            state.prefetch([uid.clone(), owner.clone(), plain.clone(), channel.clone()]).await?;
             Ok(Standing {
                 head: state.number,
                 uid: state.try_get(uid).await?,
                 coldkey: Account(state.get(owner).await?),
-                commitment: state.try_get(commitment).await?.map(read).transpose()?,
+                commitment: state.try_get(plain).await?.map(clear_fields).transpose()?,
+                on_default_channel: state.get_if_known(channel).await?.map(clear_fields).transpose()?,
             })
         })
         .await

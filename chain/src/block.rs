@@ -1,15 +1,12 @@
 //! What a finalized block holds for a validator, read from its events and storage alone.
 
-use parity_scale_codec::{Compact, Decode};
-use scale_value::{At, Value, ValueDef};
 use scrutineer_config::{Account, BlockNumber, Hotkey, Position, Rao};
 use serde::{Deserialize, Serialize};
 
-use crate::client::number;
-use crate::error::incompatible;
-use crate::events;
+use crate::announced::Announcements;
+use crate::events::{self, Event};
 use crate::runtime::Runtime;
-use crate::state::{EVENTS, Query, State};
+use crate::state::{EVENTS, State};
 use crate::{BlockHash, ChainError, names};
 
 /// How the accounts begin in which Subtensor keeps staked TAO. Staking moves it with an ordinary transfer event.
@@ -22,11 +19,24 @@ pub struct Block {
     pub hash: BlockHash,
     /// Transfers that extrinsics made, however they were wrapped. The runtime's own bookkeeping is left out.
     pub transfers: Vec<Transfer>,
-    /// The subnet's commitments in chain order. Of two by one hotkey, storage shows only the second.
-    /// A timelocked one comes at the very start of the block that opens it.
+    /// The subnet's commitments in chain order, plain ones and those on any channel. Of two that a hotkey writes to
+    /// one place, storage shows only the second. A timelocked one comes in the block that opens it.
     pub commitments: Vec<CommitmentEvent>,
     /// The mechanisms and validators whose timelocked weights the chain opened and applied.
     pub weights_revealed: Vec<(u8, Hotkey)>,
+    /// Swaps on this subnet, and on all subnets at once, in chain order. The old hotkey need not have a uid here:
+    /// one that has lost its uid may still be owed pay.
+    pub hotkey_swaps: Vec<HotkeySwap>,
+}
+
+/// A coldkey has replaced one of its hotkeys with another. Swaps sort in chain order.
+#[derive(Debug, Clone, Copy, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
+pub struct HotkeySwap {
+    pub block: BlockNumber,
+    /// The index of the event in its block.
+    pub event: u32,
+    pub old: Hotkey,
+    pub new: Hotkey,
 }
 
 #[derive(Debug, Clone, Copy, PartialEq, Eq, Serialize, Deserialize)]
@@ -50,15 +60,6 @@ pub struct CommitmentEvent {
     pub payload: Vec<u8>,
 }
 
-/// A commitment as far as its event tells.
-struct Announced {
-    position: Position,
-    event: u32,
-    hotkey: Hotkey,
-    /// The item that holds its payload.
-    kept_in: names::Name,
-}
-
 impl Block {
     /// `state` must hold the events. A block with commitments costs one more request.
     pub(crate) async fn read(mut state: State, netuid: u16) -> Result<Self, ChainError> {
@@ -67,107 +68,70 @@ impl Block {
         if block.number == BlockNumber(0) {
             return Ok(block);
         }
+
         let events = state.take_raw(&EVENTS);
-        let announced = block.digest(&state.runtime, events, netuid)?;
-        let queries = |found: &Announced| -> [Query; 2] {
-            let hotkey = Value::from_bytes(found.hotkey.0.0);
-            [(found.kept_in, vec![number(netuid), hotkey.clone()]), (names::OWNER, vec![hotkey])]
-        };
-        state.prefetch(Vec::from_iter(announced.iter().flat_map(queries))).await?;
-        for found in announced {
-            let ([stored, owner], Announced { position, event, hotkey, kept_in }) = (queries(&found), found);
-            let payload = match kept_in {
-                names::COMMITMENT_OF => state.try_get(stored).await?.map(clear_fields).transpose()?,
-                _ => state.try_get(stored).await?.map(|opened| opened_in(block.number, opened)),
-            };
-            match payload {
-                // A hotkey that is evicted later in the same block takes its commitment with it.
-                None => tracing::info!("the commitment by {hotkey} is gone by the end of block {}", block.number),
-                Some(payload) if payload.is_empty() => {}
-                Some(payload) => {
-                    let coldkey = Account(state.get(owner).await?);
-                    block.commitments.push(CommitmentEvent { position, event, hotkey, coldkey, payload });
-                }
-            }
-        }
+        let announcements = block.digest(&state.runtime, events, netuid)?;
+        block.commitments = announcements.read(&mut state).await?;
         Ok(block)
     }
 
-    fn digest(
-        &mut self,
-        runtime: &Runtime,
-        events: Option<Vec<u8>>,
-        netuid: u16,
-    ) -> Result<Vec<Announced>, ChainError> {
-        let mut announced: Vec<Announced> = Vec::new();
+    fn digest(&mut self, runtime: &Runtime, events: Option<Vec<u8>>, netuid: u16) -> Result<Announcements, ChainError> {
+        let mut announcements = Announcements::new(netuid);
+        let mut next_extrinsic = 0;
         events::walk(runtime, events, |event| {
-            let position = Position { block: self.number, extrinsic: event.extrinsic.unwrap_or(0) };
-            let mut announce = |(subnet, who): (u16, _), kept_in| {
-                let hotkey = Hotkey(Account(who));
-                if subnet == netuid {
-                    announced.retain(|earlier| (earlier.hotkey, earlier.kept_in) != (hotkey, kept_in));
-                    announced.push(Announced { position, event: event.index, hotkey, kept_in });
-                }
-            };
-            match event.name() {
-                names::TRANSFERRED if event.extrinsic.is_some() => {
-                    let (from, to, amount): ([u8; 32], [u8; 32], _) = event.fields(names::TRANSFERRED)?;
-                    if !from.starts_with(SUBTENSORS_ACCOUNTS) && !to.starts_with(SUBTENSORS_ACCOUNTS) {
-                        let (from, to, amount) = (Account(from), Account(to), Rao(amount));
-                        self.transfers.push(Transfer { position, event: event.index, from, to, amount });
-                    }
-                }
-                names::COMMITTED => announce(event.fields(names::COMMITTED)?, names::COMMITMENT_OF),
-                names::COMMITTED_SEALED => {
-                    let (subnet, who, _round): (_, _, u64) = event.fields(names::COMMITTED_SEALED)?;
-                    announce((subnet, who), names::COMMITMENT_OF);
-                }
-                names::COMMITMENT_OPENED => {
-                    announce(event.fields(names::COMMITMENT_OPENED)?, names::OPENED_COMMITMENTS)
-                }
-                names::WEIGHTS_REVEALED => {
-                    let (index, who): (u16, _) = event.fields(names::WEIGHTS_REVEALED)?;
-                    if index % names::MECHANISM_STRIDE == netuid {
-                        self.weights_revealed.push(((index / names::MECHANISM_STRIDE) as u8, Hotkey(Account(who))));
-                    }
-                }
-                _ => {}
+            // Channels open at the end of a block, and so after a payment that was made in it.
+            let position = Position { block: self.number, extrinsic: event.extrinsic.unwrap_or(next_extrinsic) };
+            if let Some(extrinsic) = event.extrinsic {
+                next_extrinsic = extrinsic.saturating_add(1);
             }
-            Ok(())
+
+            match event.name() {
+                names::TRANSFERRED if event.extrinsic.is_some() => self.note_transfer(event, position),
+                names::WEIGHTS_REVEALED => self.note_reveal(event, netuid),
+                names::HOTKEY_SWAPPED => self.note_swap(event, &mut announcements),
+                names::HOTKEY_SWAPPED_ON_SUBNET => {
+                    let (_, _, _, subnet): ([u8; 32], [u8; 32], [u8; 32], u16) =
+                        event.first_fields(names::HOTKEY_SWAPPED_ON_SUBNET, 4)?;
+                    if subnet == netuid { self.note_swap(event, &mut announcements) } else { Ok(()) }
+                }
+                _ => announcements.hear(event, position),
+            }
         })?;
-        Ok(announced)
+        Ok(announcements)
     }
-}
 
-pub(crate) fn clear_fields(stored: Value) -> Result<Vec<u8>, ChainError> {
-    let info = stored.at("info").ok_or_else(|| incompatible(names::COMMITMENT_OF, "it has no `info`"))?;
-    let mut payload = Vec::new();
-    collect_raw(info, false, &mut payload);
-    Ok(payload)
-}
-
-/// Walks by shape, so that new wrappers and new kinds of field change nothing.
-fn collect_raw(value: &Value, inside_raw: bool, payload: &mut Vec<u8>) {
-    match &value.value {
-        ValueDef::Composite(parts) => parts.values().for_each(|part| collect_raw(part, inside_raw, payload)),
-        ValueDef::Variant(field) if field.name.starts_with("Raw") || field.name == "BigRaw" => {
-            field.values.values().for_each(|part| collect_raw(part, true, payload));
+    fn note_transfer(&mut self, event: &Event, position: Position) -> Result<(), ChainError> {
+        let (from, to, amount): ([u8; 32], [u8; 32], u64) = event.fields(names::TRANSFERRED)?;
+        if !from.starts_with(SUBTENSORS_ACCOUNTS) && !to.starts_with(SUBTENSORS_ACCOUNTS) {
+            self.transfers.push(Transfer {
+                position,
+                event: event.index,
+                from: Account(from),
+                to: Account(to),
+                amount: Rao(amount),
+            });
         }
-        ValueDef::Primitive(_) if inside_raw => {
-            payload.extend(value.as_u128().and_then(|byte| u8::try_from(byte).ok()))
-        }
-        _ => {}
+        Ok(())
     }
-}
 
-/// One of the SDK's helpers puts a SCALE length before the text, and the other does not.
-fn opened_in(block: BlockNumber, opened: Vec<(Vec<u8>, u64)>) -> Vec<u8> {
-    let fields = opened.iter().filter(|(_, at)| *at == block.0).map(|(field, _)| {
-        let mut rest = &field[..];
-        let has_length = Compact::<u32>::decode(&mut rest).is_ok_and(|Compact(length)| length as usize == rest.len());
-        if has_length { rest } else { field }
-    });
-    fields.flatten().copied().collect()
+    fn note_reveal(&mut self, event: &Event, netuid: u16) -> Result<(), ChainError> {
+        let (index, validator): (u16, [u8; 32]) = event.fields(names::WEIGHTS_REVEALED)?;
+        if index % names::MECHANISM_STRIDE == netuid {
+            let mechanism = (index / names::MECHANISM_STRIDE) as u8;
+            self.weights_revealed.push((mechanism, Hotkey(Account(validator))));
+        }
+        Ok(())
+    }
+
+    /// Both kinds of swap event begin with the same three fields.
+    fn note_swap(&mut self, event: &Event, announcements: &mut Announcements) -> Result<(), ChainError> {
+        let (coldkey, old, new): ([u8; 32], [u8; 32], [u8; 32]) = event.first_fields(names::HOTKEY_SWAPPED, 3)?;
+        let old = Hotkey(Account(old));
+        let new = Hotkey(Account(new));
+        announcements.keep_owner(old, Account(coldkey));
+        self.hotkey_swaps.push(HotkeySwap { block: self.number, event: event.index, old, new });
+        Ok(())
+    }
 }
 
 #[cfg(test)]

@@ -59,9 +59,7 @@ impl Client {
             runtimes: Runtimes::default(),
             watchdog: Watchdog::new(Duration::from_secs(settings.stall_after_s)).into(),
         };
-        let check = |state: State| async move {
-            needs::check(&state.runtime, &[needs::TO_FOLLOW, needs::to_set_weights(&state.runtime)].concat())
-        };
+        let check = |state: State| async move { needs::check(&state.runtime, &needs::to_validate(&state.runtime)) };
         let mut outcome = client.read_head(check).await;
         for _ in &settings.fallback_endpoints {
             if outcome.as_ref().is_err_and(ChainError::is_the_endpoints) {

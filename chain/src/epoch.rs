@@ -2,8 +2,15 @@
 
 use scrutineer_config::{BlockNumber, Drand};
 
-/// The runtime forces an epoch when its count of blocks without one passes this.
+use crate::client::number;
+use crate::names::{self, Name};
+use crate::state::{Query, State};
+use crate::{ChainError, needs};
+
+/// Older runtimes force an epoch when their count of blocks without one passes this.
 const LONGEST_EPOCH: u64 = 50_400;
+/// From this runtime on, the count need only pass the subnet's tempo. Metadata does not show the difference.
+const FIRST_SPEC_FORCED_AFTER_TEMPO: u32 = 438;
 /// The pulse is timed for a little after the reveal epoch begins, so that nobody can read it early.
 const REVEAL_DELAY_BLOCKS: u64 = 3;
 
@@ -21,12 +28,50 @@ pub struct EpochSchedule {
     /// Where the owner has asked for an early epoch, else zero.
     pub pending_at: u64,
     pub blocks_since_step: u64,
+    /// Whether an epoch is forced once `blocks_since_step` passes the tempo. That comes first after a change of
+    /// tempo, which moves `started_at` and leaves the count running.
+    pub is_forced_after_tempo: bool,
     pub reveal_period: u64,
 }
 
+fn of_subnet(item: Name, netuid: u16) -> Query {
+    (item, vec![number(netuid)])
+}
+
 impl EpochSchedule {
+    /// All that [`Self::read`] needs.
+    pub(crate) fn queries(netuid: u16) -> Vec<Query> {
+        use names::*;
+        let items = [REVEAL_PERIOD, TEMPO, LAST_EPOCH_BLOCK, PENDING_EPOCH_AT, EPOCH_INDEX, BLOCKS_SINCE_STEP];
+        let mut queries = Vec::from(items.map(|item| of_subnet(item, netuid)));
+        queries.push((NOW, Vec::new()));
+        queries
+    }
+
+    pub(crate) async fn read(state: &mut State, netuid: u16) -> Result<Self, ChainError> {
+        let known = Self {
+            head: state.number,
+            unix_ms: state.get((names::NOW, Vec::new())).await?,
+            tempo: state.get(of_subnet(names::TEMPO, netuid)).await?,
+            reveal_period: state.get(of_subnet(names::REVEAL_PERIOD, netuid)).await?,
+            ..Self::default()
+        };
+        if !needs::has_stateful_epochs(&state.runtime) {
+            return Ok(known.by_block_number(netuid));
+        }
+
+        Ok(Self {
+            index: state.get(of_subnet(names::EPOCH_INDEX, netuid)).await?,
+            started_at: BlockNumber(state.get(of_subnet(names::LAST_EPOCH_BLOCK, netuid)).await?),
+            pending_at: state.get(of_subnet(names::PENDING_EPOCH_AT, netuid)).await?,
+            blocks_since_step: state.get(of_subnet(names::BLOCKS_SINCE_STEP, netuid)).await?,
+            is_forced_after_tempo: state.runtime.version.spec_version >= FIRST_SPEC_FORCED_AFTER_TEMPO,
+            ..known
+        })
+    }
+
     /// Before runtime 425, epochs were `tempo + 1` blocks long, and followed from the block number alone.
-    pub(crate) fn by_block_number(self, netuid: u16) -> Self {
+    fn by_block_number(self, netuid: u16) -> Self {
         let (length, offset) = (self.tempo.saturating_add(1), u64::from(netuid) + 1);
         let index = (self.head.0 + offset) / length;
         let start = |index: u64| index.saturating_mul(length).saturating_sub(offset);
@@ -35,8 +80,14 @@ impl EpochSchedule {
 
     /// The block at which the next epoch begins.
     pub fn next_start(&self) -> BlockNumber {
-        let by_force = self.head.0.saturating_add((LONGEST_EPOCH + 1).saturating_sub(self.blocks_since_step));
+        let longest = if self.is_forced_after_tempo { self.tempo } else { LONGEST_EPOCH };
+        let by_force = self.head.0.saturating_add(longest.saturating_add(1).saturating_sub(self.blocks_since_step));
         BlockNumber(self.scheduled_start().min(by_force)).max(self.head.next())
+    }
+
+    /// The epoch in which a call counts if the next block includes it.
+    pub(crate) fn index_of_next_block(&self) -> u64 {
+        self.index.saturating_add(u64::from(self.next_start() == self.head.next()))
     }
 
     fn scheduled_start(&self) -> u64 {
@@ -97,6 +148,19 @@ mod tests {
         assert_eq!(EpochSchedule { reveal_period: 3, ..at(1100) }.reveal_block(), 2080);
         assert_eq!(EpochSchedule { pending_at: 1200, ..at(1100) }.reveal_block(), 1200);
         assert_eq!(EpochSchedule { blocks_since_step: 50_391, ..at(1100) }.reveal_block(), 1111);
+    }
+
+    #[test]
+    fn newer_runtimes_force_an_epoch_once_their_count_passes_the_tempo() {
+        // The tempo was changed at block 1000, which was 200 blocks after an epoch.
+        let older = EpochSchedule { blocks_since_step: 300, ..at(1100) };
+        let newer = EpochSchedule { is_forced_after_tempo: true, ..older };
+
+        assert_eq!(older.next_start(), BlockNumber(1360));
+        assert_eq!(newer.next_start(), BlockNumber(1161));
+        assert_eq!(newer.reveal_block(), 1162);
+        assert_eq!(EpochSchedule { blocks_since_step: 100, ..newer }.next_start(), BlockNumber(1360));
+        assert_eq!(EpochSchedule { blocks_since_step: 900, ..newer }.index_of_next_block(), 6);
     }
 
     #[test]

@@ -78,7 +78,12 @@ impl Event<'_> {
     }
 
     pub fn fields<T: DecodeAsFields>(&self, name: Name) -> Result<T, ChainError> {
-        let mut fields = self.layout.field_types.iter().map(|id| Field::new(*id, None));
+        self.first_fields(name, self.layout.field_types.len())
+    }
+
+    /// The first `count` fields, whatever follows them.
+    pub fn first_fields<T: DecodeAsFields>(&self, name: Name, count: usize) -> Result<T, ChainError> {
+        let mut fields = self.layout.field_types.iter().take(count).map(|id| Field::new(*id, None));
         T::decode_as_fields(&mut { self.bytes }, &mut fields, self.types).map_err(|error| incompatible(name, error))
     }
 }

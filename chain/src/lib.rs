@@ -1,10 +1,12 @@
 //! A Subtensor client: wallets, the commitment codec, payment proof, finalized blocks and weights.
 
 mod accounts;
+mod announced;
 mod block;
 mod budget;
 mod calls;
 mod client;
+mod commit_check;
 mod commitment;
 mod epoch;
 mod error;
@@ -15,8 +17,10 @@ mod names;
 mod needs;
 mod payment;
 mod pool;
+mod pool_errors;
 mod resumable;
 mod runtime;
+mod safe_mode;
 mod socket;
 mod stake;
 mod state;
@@ -27,9 +31,10 @@ mod wallet;
 mod watchdog;
 
 pub use accounts::Standing;
-pub use block::{Block, CommitmentEvent, Transfer};
+pub use block::{Block, CommitmentEvent, HotkeySwap, Transfer};
 pub use calls::PAYLOAD_LIMIT;
 pub use client::{BlockHash, Client};
+pub use commit_check::CommitRefusal;
 pub use commitment::{Commitment, CommitmentError};
 pub use epoch::EpochSchedule;
 pub use error::ChainError;

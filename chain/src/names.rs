@@ -11,6 +11,13 @@ pub(crate) const ACCOUNT: Name = ("System", "Account");
 pub(crate) const NOW: Name = ("Timestamp", "Now");
 pub(crate) const COMMITMENT_OF: Name = ("Commitments", "CommitmentOf");
 pub(crate) const OPENED_COMMITMENTS: Name = ("Commitments", "RevealedCommitments");
+pub(crate) const CHANNEL_COMMITMENT_OF: Name = ("Commitments", "ChannelCommitmentOf");
+pub(crate) const OPENED_CHANNEL_COMMITMENTS: Name = ("Commitments", "ChannelRevealedCommitments");
+pub(crate) const COMMITMENT_BURN: Name = ("Commitments", "CommitBurnConfig");
+pub(crate) const SPACE_USED: Name = ("Commitments", "UsedSpaceOf");
+pub(crate) const SPACE_LIMIT: Name = ("Commitments", "MaxSpace");
+pub(crate) const SAFE_MODE_UNTIL: Name = ("SafeMode", "EnteredUntil");
+pub(crate) const OWNED_HOTKEYS: Name = (SUBTENSOR, "OwnedHotkeys");
 pub(crate) const OWNER: Name = (SUBTENSOR, "Owner");
 pub(crate) const UIDS: Name = (SUBTENSOR, "Uids");
 pub(crate) const KEYS: Name = (SUBTENSOR, "Keys");
@@ -19,8 +26,11 @@ pub(crate) const NEURON_COUNT: Name = (SUBTENSOR, "SubnetworkN");
 pub(crate) const MECHANISM_COUNT: Name = (SUBTENSOR, "MechanismCountCurrent");
 pub(crate) const CONSENSUS: Name = (SUBTENSOR, "SubnetEpochConsensus");
 pub(crate) const OWNER_HOTKEY: Name = (SUBTENSOR, "SubnetOwnerHotkey");
+pub(crate) const OWNER_COLDKEY: Name = (SUBTENSOR, "SubnetOwner");
+pub(crate) const SUBNET_REGISTERED_AT: Name = (SUBTENSOR, "NetworkRegisteredAt");
 pub(crate) const WEIGHTS: Name = (SUBTENSOR, "Weights");
 pub(crate) const WEIGHT_COMMITS: Name = (SUBTENSOR, "TimelockedWeightCommits");
+pub(crate) const COMMIT_LIMIT: Name = (SUBTENSOR, "MaxTimelockedCommitsPerHotkey");
 pub(crate) const LAST_UPDATE: Name = (SUBTENSOR, "LastUpdate");
 pub(crate) const PERMITS: Name = (SUBTENSOR, "ValidatorPermit");
 pub(crate) const RATE_LIMIT: Name = (SUBTENSOR, "WeightsSetRateLimit");
@@ -45,12 +55,22 @@ pub(crate) const TRANSFERRED: Name = ("Balances", "Transfer");
 pub(crate) const COMMITTED: Name = ("Commitments", "Commitment");
 pub(crate) const COMMITTED_SEALED: Name = ("Commitments", "TimelockCommitment");
 pub(crate) const COMMITMENT_OPENED: Name = ("Commitments", "CommitmentRevealed");
+/// Every commitment to a channel emits it, whether or not the channel has a burn.
+pub(crate) const COMMITTED_TO_CHANNEL: Name = ("Commitments", "CommitmentBurned");
+pub(crate) const CHANNEL_COMMITMENT_OPENED: Name = ("Commitments", "ChannelCommitmentRevealed");
+pub(crate) const HOTKEY_SWAPPED: Name = (SUBTENSOR, "HotkeySwapped");
+pub(crate) const HOTKEY_SWAPPED_ON_SUBNET: Name = (SUBTENSOR, "HotkeySwappedOnSubnet");
 pub(crate) const WEIGHTS_REVEALED: Name = (SUBTENSOR, "TimelockedWeightsRevealed");
 
 pub(crate) const TRANSFER: Name = ("Balances", "transfer_keep_alive");
 pub(crate) const SET_COMMITMENT: Name = ("Commitments", "set_commitment");
+pub(crate) const SET_CHANNEL_COMMITMENT: Name = ("Commitments", "set_commitment_to");
 pub(crate) const SET_WEIGHTS: Name = (SUBTENSOR, "set_mechanism_weights");
 pub(crate) const COMMIT_WEIGHTS: Name = (SUBTENSOR, "commit_timelocked_mechanism_weights");
 
-/// Weights are stored under `mechanism × this + netuid`.
 pub(crate) const MECHANISM_STRIDE: u16 = 4096;
+
+/// The key under which a mechanism's weights and channels are stored.
+pub(crate) fn mechanism_index(netuid: u16, mechanism: u8) -> u32 {
+    u32::from(mechanism) * u32::from(MECHANISM_STRIDE) + u32::from(netuid)
+}

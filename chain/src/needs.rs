@@ -13,7 +13,7 @@ pub(crate) enum Need {
 
 use Need::*;
 
-pub(crate) const TO_FOLLOW: &[Need] = &[
+const TO_FOLLOW: &[Need] = &[
     Storage(COMMITMENT_OF),
     Storage(OPENED_COMMITMENTS),
     Storage(OWNER),
@@ -22,7 +22,32 @@ pub(crate) const TO_FOLLOW: &[Need] = &[
     Event(COMMITTED_SEALED),
     Event(COMMITMENT_OPENED),
     Event(WEIGHTS_REVEALED),
+    Event(HOTKEY_SWAPPED),
+    Event(HOTKEY_SWAPPED_ON_SUBNET),
 ];
+
+const TO_FOLLOW_CHANNELS: &[Need] = &[
+    Storage(CHANNEL_COMMITMENT_OF),
+    Storage(OPENED_CHANNEL_COMMITMENTS),
+    Event(COMMITTED_TO_CHANNEL),
+    Event(CHANNEL_COMMITMENT_OPENED),
+];
+
+/// Once miners can commit to channels, a node that cannot read those would lose their submissions in silence.
+pub(crate) fn to_follow(runtime: &Runtime) -> Vec<Need> {
+    let mut needs = TO_FOLLOW.to_vec();
+    if Call(SET_CHANNEL_COMMITMENT).is_met_by(runtime) {
+        needs.extend_from_slice(TO_FOLLOW_CHANNELS);
+    }
+    needs
+}
+
+/// All that a validator needs.
+pub(crate) fn to_validate(runtime: &Runtime) -> Vec<Need> {
+    let mut needs = to_follow(runtime);
+    needs.extend_from_slice(to_set_weights(runtime));
+    needs
+}
 
 /// The stateful epoch schedule comes last, since runtimes before 425 work without it.
 const TO_SET_WEIGHTS: &[Need] = &[
@@ -34,6 +59,9 @@ const TO_SET_WEIGHTS: &[Need] = &[
     Storage(NEURON_COUNT),
     Storage(MECHANISM_COUNT),
     Storage(OWNER_HOTKEY),
+    Storage(OWNER_COLDKEY),
+    Storage(OWNED_HOTKEYS),
+    Storage(SUBNET_REGISTERED_AT),
     Storage(WEIGHTS),
     Storage(WEIGHT_COMMITS),
     Storage(LAST_UPDATE),
@@ -108,7 +136,7 @@ mod outside_data {
         let Some(read) = crate::outside_files() else { return };
         let outcome = |spec, file: &str| {
             let runtime = Runtime::for_test(spec, &read(format!("subtensor-{file}.scale")));
-            check(&runtime, &[TO_FOLLOW, to_set_weights(&runtime), crate::stake::NEEDS].concat())
+            check(&runtime, &[to_validate(&runtime), crate::stake::NEEDS.to_vec()].concat())
         };
         for file in ["393-v15", "393-v16", "439-v14", "439-v15", "461-v14", "461-v15"] {
             assert_eq!(outcome(file[..3].parse().unwrap(), file), Ok(()), "{file}");

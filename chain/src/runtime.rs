@@ -52,7 +52,7 @@ impl Runtime {
         let codec =
             OfflineClient::new_with_config(config.build()).at_block(0u64).map_err(|error| unreadable(&error))?;
         let mut runtime = Self { version, events: Layouts::of(codec.metadata_ref()), codec, can_be_followed: Ok(()) };
-        runtime.can_be_followed = needs::check(&runtime, needs::TO_FOLLOW);
+        runtime.can_be_followed = needs::check(&runtime, &needs::to_follow(&runtime));
         Ok(runtime)
     }
 

@@ -13,6 +13,7 @@ use subxt::ext::scale_decode::DecodeAsType;
 
 use crate::error::{incompatible, request_failed};
 use crate::names::{self, Name};
+use crate::needs::Need;
 use crate::runtime::{Runtime, Runtimes};
 use crate::socket::{Hex, Socket};
 use crate::{BlockHash, ChainError};
@@ -81,6 +82,11 @@ impl State {
         let stored = self.values.get(&key).and_then(Option::as_ref).map(|value| &value.0[..]);
         let decode = |mut bytes| T::decode_as_type(&mut bytes, entry.value_ty(), metadata.types());
         stored.or(entry.default_value()).map(decode).transpose().map_err(|error| incompatible(item, error))
+    }
+
+    /// As [`Self::try_get`], for an item that only some runtimes have.
+    pub async fn get_if_known<T: DecodeAsType>(&mut self, query: Query) -> Result<Option<T>, ChainError> {
+        if Need::Storage(query.0).is_met_by(&self.runtime) { self.try_get(query).await } else { Ok(None) }
     }
 
     pub async fn get<T: DecodeAsType>(&mut self, query: Query) -> Result<T, ChainError> {

@@ -1,6 +1,7 @@
 //! The state that decides whether and how a validator may set weights.
 
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, BTreeSet};
+use std::ops::RangeInclusive;
 use std::time::UNIX_EPOCH;
 
 use scale_value::{Value, ValueDef};
@@ -9,14 +10,15 @@ use scrutineer_config::{Account, BlockNumber, Hotkey, Rao};
 use crate::client::number;
 use crate::error::incompatible;
 use crate::names::{self, Name};
-use crate::needs::{self, Need};
 use crate::state::{Query, State};
 use crate::transaction::ERA_BLOCKS;
-use crate::{ChainError, Client, EpochSchedule, stake};
+use crate::{ChainError, Client, EpochSchedule, needs, safe_mode, stake};
 
 /// Under Null consensus, the mechanisms share this many weights.
 const NULL_WEIGHTS: usize = 2500;
 const LONGEST_REVEAL_PERIOD: u64 = 100;
+/// The commits that a hotkey may make in an epoch, where the chain has no setting for it.
+const USUAL_COMMIT_LIMIT: u8 = 10;
 
 /// One mechanism of a subnet, at one finalized block.
 #[derive(Debug, Clone, PartialEq, Eq)]
@@ -32,6 +34,19 @@ pub struct Subnet {
     pub uids: BTreeMap<Hotkey, u16>,
     /// `None` if the validator is not registered.
     pub validator: Option<Validator>,
+    /// The owner's hotkey, and those of the hotkeys asked for that the owner's coldkey holds. The chain burns what
+    /// these earn as miners, and pays every other hotkey.
+    #[cfg_attr(feature = "harness", serde(default))]
+    pub burning: BTreeSet<Hotkey>,
+    /// The block at which the subnet was registered. It changes when the netuid passes to another subnet, and is
+    /// zero while no subnet has it.
+    #[cfg_attr(feature = "harness", serde(default))]
+    pub registered_at: BlockNumber,
+    #[cfg_attr(feature = "harness", serde(default))]
+    safe_mode_until: Option<BlockNumber>,
+    /// The timelocked commits that a hotkey may make in one epoch. `None` where weights go in the clear.
+    #[cfg_attr(feature = "harness", serde(default))]
+    commit_limit: Option<u8>,
     mechanisms: u8,
     version_key: u64,
     fewest_weights: usize,
@@ -62,6 +77,9 @@ pub struct Validator {
     /// The drand rounds to which those are sealed.
     #[cfg_attr(feature = "harness", serde(default))]
     pub(crate) sealed_to: Vec<u64>,
+    /// How many of those were made in the epoch in which the next would count.
+    #[cfg_attr(feature = "harness", serde(default))]
+    commits_in_epoch: usize,
     has_permit: bool,
     stake_shortfall: Option<(Rao, Rao)>,
 }
@@ -85,6 +103,12 @@ pub enum WeightRefusal {
     TooFew(usize),
     #[error("the subnet takes at most {0} weights")]
     TooMany(usize),
+    #[error("the chain is in safe mode until block {0}, and takes no weights before that ends")]
+    SafeMode(BlockNumber),
+    #[error("the chain has paused timelocked commits on this subnet: its MaxTimelockedCommitsPerHotkey is 0")]
+    CommitsPaused,
+    #[error("the hotkey has made the {0} timelocked commit(s) that the chain allows in one epoch")]
+    TooManyUnrevealed(u8),
 }
 
 impl Subnet {
@@ -110,7 +134,21 @@ impl Subnet {
         } else if weights.len() > most {
             Err(WeightRefusal::TooMany(most))
         } else {
-            Ok(())
+            self.check_moment(validator)
+        }
+    }
+
+    /// The refusals that pass without anyone's doing on the subnet.
+    fn check_moment(&self, validator: &Validator) -> Result<(), WeightRefusal> {
+        if let Some(until) = self.safe_mode_until {
+            return Err(WeightRefusal::SafeMode(until));
+        }
+        match self.commit_limit {
+            Some(0) => Err(WeightRefusal::CommitsPaused),
+            Some(limit) if validator.commits_in_epoch >= usize::from(limit) => {
+                Err(WeightRefusal::TooManyUnrevealed(limit))
+            }
+            _ => Ok(()),
         }
     }
 }
@@ -160,7 +198,7 @@ impl Reader {
     }
 
     fn of_mechanism(&self, item: Name, key: Option<u64>) -> Query {
-        let index = u32::from(self.mechanism) * u32::from(names::MECHANISM_STRIDE) + u32::from(self.netuid);
+        let index = names::mechanism_index(self.netuid, self.mechanism);
         (item, [number(index)].into_iter().chain(key.map(number)).collect())
     }
 
@@ -174,22 +212,29 @@ impl Reader {
 
     async fn subnet(mut self, validator: Hotkey, hotkeys: &[Hotkey]) -> Result<Subnet, ChainError> {
         use names::*;
-        let rules =
-            [OWNER_HOTKEY, NEURON_COUNT, MECHANISM_COUNT, CONSENSUS, PERMITS, RATE_LIMIT, VERSION_KEY, MIN_WEIGHTS];
-        let schedule =
-            [COMMIT_REVEAL, REVEAL_PERIOD, TEMPO, LAST_EPOCH_BLOCK, PENDING_EPOCH_AT, EPOCH_INDEX, BLOCKS_SINCE_STEP];
-        let mut queries: Vec<_> = rules.into_iter().chain(schedule).map(|item| self.of_subnet(item)).collect();
+        let identity = [OWNER_HOTKEY, OWNER_COLDKEY, SUBNET_REGISTERED_AT, NEURON_COUNT, MECHANISM_COUNT];
+        let rules = [CONSENSUS, PERMITS, RATE_LIMIT, VERSION_KEY, MIN_WEIGHTS, COMMIT_REVEAL, COMMIT_LIMIT];
+        let mut queries: Vec<_> = identity.into_iter().chain(rules).map(|item| self.of_subnet(item)).collect();
+        queries.extend(EpochSchedule::queries(self.netuid));
         queries.extend(hotkeys.iter().chain([&validator]).map(|hotkey| self.uid_of(*hotkey)));
         queries.extend(stake::queries(validator, self.netuid));
-        queries.extend([(NOW, Vec::new()), self.of_mechanism(LAST_UPDATE, None)]);
+        queries.extend([safe_mode::query(), self.of_mechanism(LAST_UPDATE, None)]);
         self.state.prefetch(queries).await?;
 
-        let (owner, epoch) = (Hotkey(Account(self.get(OWNER_HOTKEY).await?)), self.epoch().await?);
+        let owner = Hotkey(Account(self.get(OWNER_HOTKEY).await?));
+        let owners_coldkey: [u8; 32] = self.get(OWNER_COLDKEY).await?;
+        let owners_hotkeys = (OWNED_HOTKEYS, vec![Value::from_bytes(owners_coldkey)]);
+        let epoch = EpochSchedule::read(&mut self.state, self.netuid).await?;
         let consensus = self.consensus().await?;
         let validator_uid = self.state.try_get(self.uid_of(validator)).await?;
-        let mut queries = vec![self.uid_of(owner)];
-        queries.extend(validator_uid.into_iter().flat_map(|uid| self.of_uid(uid)).chain(self.commit_queues(&epoch)));
+        let mut queries = vec![self.uid_of(owner), owners_hotkeys.clone()];
+        queries.extend(validator_uid.into_iter().flat_map(|uid| self.of_uid(uid)));
+        queries.extend(commit_epochs(&epoch).map(|index| self.commit_queue(index)));
         self.state.prefetch(queries).await?;
+
+        let owned: Vec<[u8; 32]> = self.state.get(owners_hotkeys).await?;
+        let mut burning = BTreeSet::from([owner]);
+        burning.extend(hotkeys.iter().filter(|hotkey| owned.contains(&hotkey.0.0)));
 
         let mut uids = BTreeMap::new();
         for &hotkey in hotkeys.iter().chain([&owner, &validator]) {
@@ -204,14 +249,20 @@ impl Reader {
             exempt.stake_shortfall = None;
         }
         let neurons: u16 = self.get(NEURON_COUNT).await?;
+        let commit_reveal: bool = self.get(COMMIT_REVEAL).await?;
+        let commit_limit = self.commit_limit(consensus).await?;
         Ok(Subnet {
             mechanism: self.mechanism,
             epoch,
-            commit_reveal: self.get(COMMIT_REVEAL).await?,
+            commit_reveal,
             consensus,
             owner,
             uids,
             validator: found,
+            burning,
+            registered_at: BlockNumber(self.get(SUBNET_REGISTERED_AT).await?),
+            safe_mode_until: safe_mode::until(&mut self.state).await?,
+            commit_limit: commit_reveal.then_some(commit_limit),
             mechanisms: self.get(MECHANISM_COUNT).await?,
             version_key: self.get(VERSION_KEY).await?,
             fewest_weights: neurons.min(self.get(MIN_WEIGHTS).await?).into(),
@@ -223,22 +274,31 @@ impl Reader {
         [self.of_mechanism(names::WEIGHTS, Some(uid.into())), registration]
     }
 
-    /// Commits are queued by epoch, and one in an epoch's last block may count for the next.
-    fn commit_queues(&self, epoch: &EpochSchedule) -> Vec<Query> {
-        let oldest = epoch.index.saturating_sub(epoch.reveal_period.min(LONGEST_REVEAL_PERIOD));
-        let epochs = oldest..=epoch.index.saturating_add(1);
-        epochs.map(|index| self.of_mechanism(names::WEIGHT_COMMITS, Some(index))).collect()
+    fn commit_queue(&self, epoch_index: u64) -> Query {
+        self.of_mechanism(names::WEIGHT_COMMITS, Some(epoch_index))
+    }
+
+    /// The chain's setting binds only under Yuma consensus.
+    async fn commit_limit(&mut self, consensus: Consensus) -> Result<u8, ChainError> {
+        let query = self.of_subnet(names::COMMIT_LIMIT);
+        let setting: Option<u8> = self.state.get_if_known(query).await?;
+        Ok(setting.filter(|_| consensus == Consensus::Yuma).unwrap_or(USUAL_COMMIT_LIMIT))
     }
 
     async fn validator(&mut self, hotkey: Hotkey, uid: u16, epoch: &EpochSchedule) -> Result<Validator, ChainError> {
-        let (mut unrevealed, mut sealed_to) = (Vec::new(), Vec::new());
-        for queue in self.commit_queues(epoch) {
+        let mut unrevealed = Vec::new();
+        let mut sealed_to = Vec::new();
+        let mut commits_in_epoch = 0;
+        for index in commit_epochs(epoch) {
+            let queue = self.commit_queue(index);
             let commits: Vec<([u8; 32], u64, Vec<u8>, u64)> = self.state.get(queue).await?;
             for (_, block, _, round) in commits.into_iter().filter(|commit| commit.0 == hotkey.0.0) {
                 unrevealed.push(BlockNumber(block));
                 sealed_to.push(round);
+                commits_in_epoch += usize::from(index == epoch.index_of_next_block());
             }
         }
+
         let [weights, registration] = self.of_uid(uid);
         let permits: Vec<bool> = self.get(names::PERMITS).await?;
         let updates: Vec<u64> = self.state.get(self.of_mechanism(names::LAST_UPDATE, None)).await?;
@@ -252,39 +312,25 @@ impl Reader {
             may_set_from: BlockNumber(last_update.map_or(0, |block| block.saturating_add(rate_limit))),
             unrevealed,
             sealed_to,
+            commits_in_epoch,
             has_permit: permits.get(usize::from(uid)) == Some(&true),
             stake_shortfall: stake::shortfall(&mut self.state, hotkey, self.netuid).await?,
         })
     }
 
     async fn consensus(&mut self) -> Result<Consensus, ChainError> {
-        if !Need::Storage(names::CONSENSUS).is_met_by(&self.state.runtime) {
-            return Ok(Consensus::Yuma);
-        }
-        match self.get::<Value>(names::CONSENSUS).await?.value {
+        let query = self.of_subnet(names::CONSENSUS);
+        let Some(stored) = self.state.get_if_known::<Value>(query).await? else { return Ok(Consensus::Yuma) };
+        match stored.value {
             ValueDef::Variant(kind) if kind.name == "Yuma" => Ok(Consensus::Yuma),
             ValueDef::Variant(kind) if kind.name == "Null" => Ok(Consensus::Null),
             other => Err(incompatible(names::CONSENSUS, format!("it is {other}"))),
         }
     }
+}
 
-    async fn epoch(&mut self) -> Result<EpochSchedule, ChainError> {
-        let known = EpochSchedule {
-            head: self.state.number,
-            unix_ms: self.state.get((names::NOW, Vec::new())).await?,
-            tempo: self.get(names::TEMPO).await?,
-            reveal_period: self.get(names::REVEAL_PERIOD).await?,
-            ..EpochSchedule::default()
-        };
-        if !needs::has_stateful_epochs(&self.state.runtime) {
-            return Ok(known.by_block_number(self.netuid));
-        }
-        Ok(EpochSchedule {
-            index: self.get(names::EPOCH_INDEX).await?,
-            started_at: BlockNumber(self.get(names::LAST_EPOCH_BLOCK).await?),
-            pending_at: self.get(names::PENDING_EPOCH_AT).await?,
-            blocks_since_step: self.get(names::BLOCKS_SINCE_STEP).await?,
-            ..known
-        })
-    }
+/// Commits are queued by epoch, and one in an epoch's last block may count for the next.
+fn commit_epochs(epoch: &EpochSchedule) -> RangeInclusive<u64> {
+    let oldest = epoch.index.saturating_sub(epoch.reveal_period.min(LONGEST_REVEAL_PERIOD));
+    oldest..=epoch.index.saturating_add(1)
 }

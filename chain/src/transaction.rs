@@ -19,7 +19,7 @@ use crate::needs::{self, Need};
 use crate::runtime::Runtime;
 use crate::socket::{Hex, Socket};
 use crate::state::{EVENTS, State};
-use crate::{BlockHash, ChainError, Client, Keypair, Recorder, Sent, events};
+use crate::{BlockHash, ChainError, Client, Keypair, Recorder, Sent, events, pool_errors, safe_mode};
 
 /// A transaction can be included for this many blocks after the finalized one at which it was signed.
 pub const ERA_BLOCKS: u64 = 32;
@@ -142,7 +142,7 @@ impl<'a> Submitted<'a> {
                     let _ = client.next_head(out.born.0.next()).await;
                 }
                 Err(ChainError::Refused(why)) if !why.contains("Already Imported") => {
-                    return Err(ChainError::Refused(explained(why)));
+                    return Err(ChainError::Refused(pool_errors::explained(why)));
                 }
                 // An endpoint that failed may have passed it on first.
                 Ok(()) | Err(_) => {
@@ -187,7 +187,13 @@ impl<'a> Submitted<'a> {
             let socket = state.socket.clone();
             let seen = sight(state, account, out).await?;
             let Some((position, hash)) = seen.found else { return Ok((seen, None)) };
-            let outcome = outcome_of(State::open(socket, &client.runtimes, hash, &[&EVENTS]).await?, position)?;
+            let mut at_inclusion = State::open(socket, &client.runtimes, hash, &[&EVENTS]).await?;
+            let outcome = match outcome_of(&mut at_inclusion, position)? {
+                Err(ChainError::Dispatch(name)) => {
+                    Err(ChainError::Dispatch(safe_mode::explained(&mut at_inclusion, name).await?))
+                }
+                other => other,
+            };
             Ok((seen, Some(outcome)))
         };
         let (Sighting { head, spec_version, is_spent, is_over, .. }, outcome) = client.read_head(read).await?;
@@ -225,18 +231,6 @@ impl<'a> Submitted<'a> {
         out.absent_until = out.absent_until.max(head);
         Ok(None)
     }
-}
-
-/// Subtensor's pool gives only a number.
-fn explained(refusal: String) -> String {
-    let meaning = match refusal.rsplit_once("Custom error: ").map(|(_, number)| number) {
-        Some("1") => "the stake is too low",
-        Some("6") => "the rate limit has not passed",
-        Some("15") => "the reveal round has passed",
-        Some("19") => "the hotkey is not registered on the subnet",
-        _ => return refusal,
-    };
-    format!("{refusal} ({meaning})")
 }
 
 pub(crate) async fn send(client: &Client, out: &Out) -> Result<(), ChainError> {
@@ -290,7 +284,7 @@ async fn search(socket: &Socket, out: &Out, head: BlockNumber) -> Result<Option<
     Ok(None)
 }
 
-fn outcome_of(mut state: State, position: Position) -> Result<Result<Position, ChainError>, ChainError> {
+fn outcome_of(state: &mut State, position: Position) -> Result<Result<Position, ChainError>, ChainError> {
     let (bytes, mut outcome) = (state.take_raw(&EVENTS), None);
     events::walk(&state.runtime, bytes, |event| {
         match event.name() {
@@ -316,13 +310,4 @@ fn error_name(runtime: &Runtime, error: &Value) -> String {
         Some(runtime.metadata().pallet_by_error_index(pallet)?.error_variant_by_index(index)?.name.clone())
     });
     of_pallet.or_else(|| inner.map(|inner| error_name(runtime, inner))).unwrap_or_else(|| kind.name.clone())
-}
-
-#[cfg(test)]
-mod tests {
-    #[test]
-    fn the_pools_numbers_are_put_into_words() {
-        let explained = |number| super::explained(format!("Invalid Transaction: Custom error: {number}"));
-        assert!(explained(1).ends_with("1 (the stake is too low)") && explained(255).ends_with("255"));
-    }
 }

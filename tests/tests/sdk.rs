@@ -2,8 +2,9 @@
 
 #![allow(clippy::unwrap_used)]
 
-use scrutineer_chain::{Commitment, EpochSchedule};
-use scrutineer_config::{BlockNumber, Drand, Position};
+use scrutineer_chain::{Client, Commitment, EpochSchedule, Keypair};
+use scrutineer_config::{BlockNumber, ChainSettings, Drand, Position};
+use scrutineer_devnet::{Devnet, NETUID, NEURONS, Options};
 use scrutineer_tests::world::{FEE, World, verdicts};
 use scrutineer_tests::{needs_docker, output_of, sdk, tiny};
 use serde_json::{Value, json};
@@ -24,6 +25,35 @@ async fn the_sdk_pays_and_commits_and_then_reads_the_weights_that_it_earned() {
 
     world.expect_weights(&[(0, 65535), (1, 21845)]).await;
     assert_eq!(serde_json::from_str::<Value>(&sdk(&["weights"])).unwrap(), json!({"0": {"0": 0.75, "1": 0.25}}));
+}
+
+#[tokio::test(flavor = "multi_thread")]
+async fn the_sdk_reads_the_dev_chains_metagraph() {
+    let mut options = Options::default();
+    options.block_ms = 100;
+    options.tempo = 360;
+    let devnet = Devnet::start(options).await.unwrap();
+    let settings = json!({"endpoint": devnet.endpoint(), "netuid": NETUID, "block_ms": 100});
+    let client = Client::connect(&serde_json::from_value::<ChainSettings>(settings).unwrap()).await.unwrap();
+    let bob = Keypair::from_uri("//Bob").unwrap();
+    client.set_commitment(&bob, b"hello").await.unwrap();
+    devnet.switch(&"stake 1 2".parse().unwrap()).await.unwrap();
+
+    let home = tempfile::tempdir().unwrap();
+    let printed = tokio::task::block_in_place(|| {
+        output_of(sdk("outsider.py", home.path()).arg(devnet.endpoint()).arg("metagraph"))
+    });
+
+    let graph: Value = serde_json::from_str(&printed).unwrap();
+    assert_eq!(graph["owner"], json!(Keypair::from_uri("//Alice").unwrap().hotkey()));
+    assert_eq!(graph["tempo"], 360);
+    assert_eq!(graph["neurons"].as_array().unwrap().len(), NEURONS.len());
+    assert_eq!(graph["neurons"][0]["has_permit"], true);
+    let bobs = json!({
+        "hotkey": bob.hotkey(), "coldkey": Keypair::from_uri("//Bob//stash").unwrap().account(),
+        "has_permit": false, "stake": 2_000_000_000u64, "commitment": "hello",
+    });
+    assert_eq!(graph["neurons"][1], bobs);
 }
 
 #[test]

@@ -8,6 +8,7 @@ use subxt::utils::{AccountId32, MultiAddress};
 
 use crate::chain::blake2_256;
 use crate::codec::SUBTENSOR;
+use crate::commitments::ChannelCommitment;
 use crate::state::AccountId;
 use crate::weights::WeightList;
 use crate::wrappers::{OnFailure, Wrapper};
@@ -20,7 +21,9 @@ pub(crate) enum Call {
     Wrapper(Wrapper),
     Register { netuid: u16, hotkey: AccountId },
     SetCommitment { netuid: u16, info: Value },
-    SetWeights { netuid: u16, mechanism: u8, weights: WeightList },
+    SetChannelCommitment(ChannelCommitment),
+    // The oldest of the weight calls names no mechanism.
+    SetWeights { netuid: u16, mechanism: Option<u8>, weights: WeightList },
     CommitWeights { netuid: u16, mechanism: u8, sealed: Vec<u8>, round: u64, version: u16 },
 }
 
@@ -53,17 +56,22 @@ impl Call {
                 let (netuid, info) = arguments!();
                 Self::SetCommitment { netuid, info }
             }
+            ("Commitments", "set_commitment_to") => {
+                let (netuid, mechanism, channel, hotkey, info, most_burn) = arguments!();
+                Self::SetChannelCommitment(ChannelCommitment { netuid, mechanism, channel, hotkey, info, most_burn })
+            }
             (SUBTENSOR, "burned_register") => {
                 let (netuid, hotkey) = arguments!();
                 Self::Register { netuid, hotkey }
             }
             (SUBTENSOR, "set_weights") => {
                 let (netuid, uids, values, version_key) = arguments!();
-                Self::SetWeights { netuid, mechanism: 0, weights: WeightList { uids, values, version_key } }
+                Self::SetWeights { netuid, mechanism: None, weights: WeightList { uids, values, version_key } }
             }
             (SUBTENSOR, "set_mechanism_weights") => {
                 let (netuid, mechanism, uids, values, version_key) = arguments!();
-                Self::SetWeights { netuid, mechanism, weights: WeightList { uids, values, version_key } }
+                let weights = WeightList { uids, values, version_key };
+                Self::SetWeights { netuid, mechanism: Some(mechanism), weights }
             }
             (SUBTENSOR, "commit_timelocked_weights") => {
                 let (netuid, sealed, round, version) = arguments!();
@@ -77,10 +85,19 @@ impl Call {
         })
     }
 
-    /// Commitments and weights are free of charge.
+    pub fn passes_in_safe_mode(&self) -> bool {
+        matches!(
+            self,
+            Self::SetCommitment { .. }
+                | Self::SetWeights { mechanism: None, .. }
+                | Self::Wrapper(Wrapper::Multisig { .. })
+        )
+    }
+
+    /// Plain commitments and weights are free of charge.
     pub fn fee(&self) -> u64 {
         match self {
-            Self::Transfer { .. } | Self::Wrapper(_) | Self::Register { .. } => 166_247,
+            Self::Transfer { .. } | Self::Wrapper(_) | Self::Register { .. } | Self::SetChannelCommitment(_) => 166_247,
             _ => 0,
         }
     }

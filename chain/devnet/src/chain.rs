@@ -176,7 +176,7 @@ impl Chain {
         let codec = self.code_at(self.best());
         let mut opening = self.state.begin_block(unix_ms, &codec);
         for change in std::mem::take(&mut self.changes) {
-            opening.extend(self.state.change(&change).ok().flatten());
+            opening.extend(self.state.change(&change).unwrap_or_default());
         }
         let mut events: Vec<Emitted> = opening.into_iter().map(|event| (None, event)).collect();
         let mut extrinsics = vec![codec.timestamp_inherent(unix_ms)?];
@@ -199,6 +199,7 @@ impl Chain {
                 self.awaiting_finality.push((self.state.block, watcher));
             }
         }
+        events.extend(self.state.open_channels(&codec).into_iter().map(|event| (None, event)));
         if let Some(upgrade) = self.upgrade.take() {
             events.push((Some(0), event("System", "CodeUpdated", [])));
             self.runtimes.push((self.state.block, upgrade.into()));

@@ -40,7 +40,7 @@ pub(crate) fn event(pallet: &str, name: &str, fields: impl IntoIterator<Item = V
     Value::unnamed_variant(pallet, [Value::unnamed_variant(name, fields)])
 }
 
-/// An event, and the extrinsic that emitted it: `None` for what the runtime does at the start of a block.
+/// An event, and the extrinsic that emitted it: `None` for what the runtime does at the start or the end of a block.
 pub(crate) type Emitted = (Option<usize>, Value);
 
 /// A raw key and value.
@@ -85,15 +85,20 @@ impl Codec {
 
     /// The entry for `System.Events`, with each event as often as its count says. One that this runtime lacks is left out.
     pub fn events(&self, events: impl IntoIterator<Item = (Emitted, u16)>) -> Result<Entry, DevnetError> {
-        let (mut total, mut records) = (0, Vec::new());
+        let mut total = 0;
+        let mut records = Vec::new();
+        let mut own_phase = "Initialization";
         for ((extrinsic, event), count) in events.into_iter().filter(|(_, count)| *count > 0) {
             if event.encode_as_type(self.metadata.outer_enums().event_enum_ty(), self.metadata.types()).is_err() {
                 tracing::warn!("runtime {} has no event for {event}", self.spec_version);
                 continue;
             }
+            if extrinsic.is_some() {
+                own_phase = "Finalization";
+            }
             let phase = match extrinsic {
                 Some(index) => Value::unnamed_variant("ApplyExtrinsic", [number(index as u64)]),
-                None => Value::unnamed_variant("Initialization", []),
+                None => Value::unnamed_variant(own_phase, []),
             };
             let record = Value::named_composite([("phase", phase), ("event", event), ("topics", list([]))]);
             let (_, list_of_one) = self.entry("System", "Events", Vec::new(), &list([record]))?;

@@ -6,10 +6,13 @@
 mod beacon;
 mod call;
 mod chain;
+mod changes;
 mod codec;
 mod commitments;
 mod endpoint;
+mod later_items;
 mod metadata;
+mod metagraph;
 mod neurons;
 mod rpc;
 mod state;
@@ -45,7 +48,7 @@ pub struct Options {
     pub tempo: u16,
     /// The runtime's version at genesis.
     pub spec_version: u32,
-    /// A file of V15 metadata, in place of the built-in one for `spec_version`.
+    /// A file of V15 or V16 metadata, in place of the built-in one for `spec_version`.
     pub metadata: Option<PathBuf>,
 }
 

@@ -3,14 +3,13 @@
 use std::io::Read;
 use std::path::Path;
 
-use frame_metadata::v15::{RuntimeMetadataV15, StorageEntryType};
+use frame_metadata::v15::RuntimeMetadataV15;
 use frame_metadata::{RuntimeMetadata, RuntimeMetadataPrefixed};
 use parity_scale_codec::{Decode, Encode};
-use scale_info::form::PortableForm;
-use scale_info::{PortableType, Type, TypeDef, TypeDefVariant, Variant};
+use scale_info::TypeDef;
 
-use crate::DevnetError;
-use crate::codec::{SUBTENSOR, misfit};
+use crate::codec::misfit;
+use crate::{DevnetError, later_items};
 
 /// Newest first.
 const BUILT_IN: [(u32, &[u8]); 2] = [
@@ -18,6 +17,7 @@ const BUILT_IN: [(u32, &[u8]); 2] = [
     (439, include_bytes!("../metadata/subtensor-439.scale")),
 ];
 const FIRST_NULL_CONSENSUS_SPEC: u32 = 474;
+pub(crate) const FIRST_CHANNEL_SPEC: u32 = 493;
 const FILE_LIMIT_BYTES: u64 = 16 << 20;
 
 pub(crate) fn of_runtime(spec: u32, file: Option<&Path>, without: &[String]) -> Result<Vec<u8>, DevnetError> {
@@ -29,11 +29,22 @@ pub(crate) fn of_runtime(spec: u32, file: Option<&Path>, without: &[String]) -> 
         let built_in = BUILT_IN.iter().find(|(version, _)| *version <= spec);
         bytes = built_in.ok_or_else(|| misfit(format!("none is built in for runtime {spec}; name a file")))?.1.into();
     }
-    let not_v15 = || misfit("the file is not SCALE-encoded V15 metadata");
-    let mut prefixed = RuntimeMetadataPrefixed::decode(&mut &bytes[..]).map_err(|_| not_v15())?;
-    let RuntimeMetadata::V15(metadata) = &mut prefixed.1 else { return Err(not_v15()) };
+
+    let unknown = "the file is not SCALE-encoded V15 or V16 metadata";
+    let mut prefixed = RuntimeMetadataPrefixed::decode(&mut &bytes[..]).map_err(|_| misfit(unknown))?;
+    let metadata = match &mut prefixed.1 {
+        RuntimeMetadata::V15(metadata) => metadata,
+        RuntimeMetadata::V16(_) if without.is_empty() => return Ok(bytes),
+        RuntimeMetadata::V16(_) => return Err(misfit("items can be left out of V15 metadata only")),
+        _ => return Err(misfit(unknown)),
+    };
+
     if spec >= FIRST_NULL_CONSENSUS_SPEC && file.is_none() {
-        add_consensus(metadata).ok_or_else(|| misfit("it has no Tempo"))?;
+        later_items::add_consensus(metadata).ok_or_else(|| misfit("it has no place for Null consensus"))?;
+    }
+    if spec >= FIRST_CHANNEL_SPEC && file.is_none() {
+        later_items::add_channels(metadata).ok_or_else(|| misfit("it has no place for channels"))?;
+        later_items::add_commit_limit(metadata).ok_or_else(|| misfit("it has no place for a limit on commits"))?;
     }
     for item in without {
         remove(metadata, item).ok_or_else(|| misfit(format!("it has no storage, call or event {item}")))?;
@@ -41,20 +52,9 @@ pub(crate) fn of_runtime(spec: u32, file: Option<&Path>, without: &[String]) -> 
     Ok(prefixed.encode())
 }
 
-/// No metadata that holds this item is at hand. Like `Tempo`, it is a map from the netuid.
-fn add_consensus(metadata: &mut RuntimeMetadataV15) -> Option<()> {
-    let id = metadata.types.types.len() as u32;
-    let variants = (0..).zip(["Yuma", "Null"]).map(|(index, name)| Variant::new(name.into(), vec![], index, vec![]));
-    let path = scale_info::Path::from_segments_unchecked(["EpochConsensus".into()]);
-    let consensus = Type::<PortableForm>::new(path, [], TypeDefVariant::new(variants), Vec::new());
-    metadata.types.types.push(PortableType::new(id, consensus));
-
-    let entries = &mut metadata.pallets.iter_mut().find(|pallet| pallet.name == SUBTENSOR)?.storage.as_mut()?.entries;
-    let mut entry = entries.iter().find(|entry| entry.name == "Tempo")?.clone();
-    let StorageEntryType::Map { value, .. } = &mut entry.ty else { return None };
-    (*value, entry.name, entry.default) = (id.into(), "SubnetEpochConsensus".into(), vec![0]);
-    entries.push(entry);
-    Some(())
+/// Encoded metadata begins with four magic bytes, and then its version.
+pub(crate) fn version_of(encoded: &[u8]) -> u32 {
+    encoded.get(4).map_or(0, |version| u32::from(*version))
 }
 
 fn remove(metadata: &mut RuntimeMetadataV15, item: &str) -> Option<()> {

@@ -5,7 +5,7 @@ use std::sync::Arc;
 use jsonrpsee::core::{RegisterMethodError, SubscriptionResult};
 use jsonrpsee::server::{PendingSubscriptionSink, RpcModule, SubscriptionSink};
 use jsonrpsee::types::{ErrorObjectOwned, Params};
-use parity_scale_codec::Encode;
+use parity_scale_codec::{Decode, Encode};
 use scrutineer_config::Account;
 use serde_json::{Value, json};
 use tokio::sync::mpsc;
@@ -14,6 +14,7 @@ use crate::chain::{Chain, Hash, Progress, blake2_256};
 use crate::codec::SPEC_NAME;
 use crate::endpoint::{Faults, Front};
 use crate::transaction::Invalid;
+use crate::{metadata, metagraph};
 
 type Reply<T = Value> = Result<T, ErrorObjectOwned>;
 type Method = fn(&mut Chain, &Arguments) -> Reply;
@@ -188,19 +189,23 @@ fn runtime_version(chain: &mut Chain, args: &Arguments) -> Reply {
 }
 
 fn runtime_call(chain: &mut Chain, args: &Arguments) -> Reply {
-    const METADATA_VERSION: u32 = 15;
     let (input, block) = (args.bytes(1)?, args.state(2, chain)?);
     let (code, no_apis): (_, &[()]) = (chain.code_at(block), &[]);
+    let metadata_version = metadata::version_of(&code.encoded_metadata);
     Ok(to_hex(match args.get(0).as_str().unwrap_or_default() {
         "Core_version" => {
             (SPEC_NAME, SPEC_NAME, 1u32, code.spec_version, 1u32, no_apis, code.transaction_version, 1u8).encode()
         }
-        "Metadata_metadata_versions" => vec![METADATA_VERSION].encode(),
+        "Metadata_metadata_versions" => vec![metadata_version].encode(),
         "Metadata_metadata_at_version" => {
-            (input == METADATA_VERSION.encode()).then_some(&code.encoded_metadata).encode()
+            (input == metadata_version.encode()).then_some(&code.encoded_metadata).encode()
         }
         "AccountNonceApi_account_nonce" => {
             chain.nonce_at(&input.try_into().map_err(|_| bad_argument("not an account"))?, block).encode()
+        }
+        "SubnetInfoRuntimeApi_get_metagraph" => {
+            let netuid = u16::decode(&mut &input[..]).map_err(bad_argument)?;
+            metagraph::encode(&chain.storage, &code, block, netuid).map_err(bad_argument)?
         }
         other => {
             return Err(ErrorObjectOwned::owned(4003, format!("Exported method {other} is not found"), None::<()>));

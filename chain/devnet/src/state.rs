@@ -6,7 +6,7 @@ use scale_value::Value;
 
 use crate::call::Call;
 use crate::codec::{Codec, Fault, SUBTENSOR, event, number};
-use crate::commitments::Commitments;
+use crate::commitments::{Commitments, Slot};
 use crate::neurons::{Neuron, dev_account};
 use crate::weights::{SealedWeights, WeightRules};
 use crate::wrappers::Approvals;
@@ -20,6 +20,8 @@ pub(crate) type Dispatch = Result<Vec<Value>, Fault>;
 pub(crate) const SUBTENSORS_ACCOUNT: AccountId = *b"modlsubtensr\0\0\0\0\0\0\0\0\0\0\0\0\0\0\0\0\0\0\0\0";
 const ENDOWMENT: u64 = 1_000_000_000_000_000;
 const EXISTENTIAL_DEPOSIT: u64 = 500;
+/// From this runtime on, an epoch runs once more blocks than the tempo have passed without one.
+const FIRST_SPEC_FORCED_AFTER_TEMPO: u32 = 438;
 
 #[derive(Debug, Clone, Copy, Default, PartialEq)]
 pub(crate) struct Funds {
@@ -40,12 +42,22 @@ pub(crate) struct State {
     pub approvals: BTreeMap<(AccountId, [u8; 32]), Approvals>,
     /// By uid.
     pub neurons: Vec<Neuron>,
-    /// Each hotkey's coldkey. It outlasts a deregistration, as commitments do.
+    pub owner_uid: usize,
+    /// The block at which the subnet was registered.
+    pub registered_at: u64,
+    /// Each hotkey's coldkey. It outlasts a deregistration.
     pub owners: BTreeMap<AccountId, AccountId>,
-    pub commitments: BTreeMap<AccountId, Commitments>,
+    pub commitments: BTreeMap<(AccountId, Slot), Commitments>,
+    /// Whether channel 0 of mechanism 0 has a burn.
+    pub burns_commitments: bool,
+    /// The last block of safe mode.
+    pub safe_mode_until: Option<u64>,
     pub tempo: u16,
     pub epoch: u64,
+    /// Where the schedule counts from: the last epoch, or a later change of tempo.
     pub epoch_start: u64,
+    /// The block of the last epoch.
+    pub last_step: u64,
     pub rules: WeightRules,
     pub sealed_weights: Vec<SealedWeights>,
 }
@@ -75,16 +87,25 @@ impl State {
     /// Opens the next block, and returns the events of its initialization.
     pub fn begin_block(&mut self, unix_ms: u64, codec: &Codec) -> Vec<Value> {
         (self.block, self.unix_ms, self.spec_version) = (self.block + 1, unix_ms, codec.spec_version);
+        self.safe_mode_until = self.safe_mode_until.filter(|until| self.block <= *until);
+
         let epoch = if codec.has_storage(SUBTENSOR, "LastEpochBlock") {
-            self.epoch + u64::from(self.block - self.epoch_start >= self.tempo.into())
+            self.epoch + u64::from(self.is_epoch_due())
         } else {
             (self.block + u64::from(NETUID) + 1) / (u64::from(self.tempo) + 1)
         };
         if epoch != self.epoch {
-            (self.epoch, self.epoch_start) = (epoch, self.block);
-            self.commitments.values_mut().for_each(|commitments| commitments.space_used = 0);
+            self.epoch = epoch;
+            self.epoch_start = self.block;
+            self.last_step = self.block;
         }
-        [self.reveal_weights(), self.open_commitments(codec)].concat()
+        [self.reveal_weights(), self.open_plain_commitments(codec)].concat()
+    }
+
+    fn is_epoch_due(&self) -> bool {
+        let tempo = u64::from(self.tempo);
+        let is_forced = self.spec_version >= FIRST_SPEC_FORCED_AFTER_TEMPO && self.block - self.last_step > tempo;
+        is_forced || self.block - self.epoch_start >= tempo
     }
 
     /// Charges for a call and runs it. A call that fails leaves no trace but its fee and nonce.
@@ -97,13 +118,20 @@ impl State {
 
     /// All of a call, or nothing of it.
     pub fn dispatch(&mut self, origin: AccountId, call: &Call, place: &Place) -> Dispatch {
+        if self.safe_mode_until.is_some() && !call.passes_in_safe_mode() {
+            return Err(Fault::of("System", "CallFiltered"));
+        }
+
         let before = self.clone();
         let outcome = match call {
             Call::Transfer { to, amount, keep_alive } => self.transfer(origin, *to, *amount, *keep_alive),
             Call::Wrapper(wrapper) => self.unwrap_call(origin, wrapper, place),
             Call::Register { netuid, hotkey } => self.burned_register(origin, *netuid, *hotkey),
             Call::SetCommitment { netuid, info } => self.set_commitment(origin, *netuid, info),
-            Call::SetWeights { netuid, mechanism, weights } => self.set_weights(origin, *netuid, *mechanism, weights),
+            Call::SetChannelCommitment(commitment) => self.set_channel_commitment(origin, commitment),
+            Call::SetWeights { netuid, mechanism, weights } => {
+                self.set_weights(origin, *netuid, mechanism.unwrap_or(0), weights)
+            }
             Call::CommitWeights { netuid, mechanism, sealed, round, version } => {
                 let (hotkey, mechanism, sealed, round) = (origin, *mechanism, sealed.clone(), *round);
                 let commit = SealedWeights { hotkey, mechanism, block: self.block, epoch: self.epoch, sealed, round };

@@ -5,10 +5,11 @@ use std::collections::{BTreeMap, BTreeSet};
 use scale_value::{Value, value};
 
 use crate::codec::{Codec, Entry, SPEC_NAME, SUBTENSOR, list, number};
+use crate::commitments::{self, BURN_RAO, Slot};
 use crate::neurons::{LENT, ROOT_WEIGHT};
 use crate::state::State;
 use crate::weights::{REVEAL_PERIOD_EPOCHS, storage_index};
-use crate::{DevnetError, NETUID, commitments};
+use crate::{DevnetError, NETUID};
 
 /// The blocks at which a value changed, in order. `None` is a removal.
 type Versions = Vec<(u64, Option<Vec<u8>>)>;
@@ -43,7 +44,8 @@ impl Storage {
         entries.push(events);
         (self.written.0.block, self.written.0.unix_ms) = (state.block, state.unix_ms);
         if self.written.0 != *state {
-            let lasting = encode([accounts(state), subnet(state), neurons(state), weights(state)].concat())?;
+            let parts = [accounts(state), committed(state), subnet(state), neurons(state), weights(state)];
+            let lasting = encode(parts.into_iter().flatten().collect())?;
             let keys = BTreeSet::from_iter(lasting.iter().map(|(key, _)| key.clone()));
             for removed in self.written.1.difference(&keys) {
                 self.history.entry(removed.clone()).or_default().push((state.block, None));
@@ -71,7 +73,7 @@ fn ticking(state: &State) -> Vec<Named> {
         ("System", "Number", vec![], number(state.block)),
         ("Timestamp", "Now", vec![], number(state.unix_ms)),
         ("Drand", "LastStoredRound", vec![], number(state.drand_round())),
-        (SUBTENSOR, "BlocksSinceLastStep", vec![netuid()], number(state.block - state.epoch_start)),
+        (SUBTENSOR, "BlocksSinceLastStep", vec![netuid()], number(state.block - state.last_step)),
     ]
 }
 
@@ -82,22 +84,56 @@ fn accounts(state: &State) -> Vec<Named> {
         let info = list([number(funds.nonce), number(0u8), number(1u8), number(0u8), data]);
         entries.push(("System", "Account", vec![Value::from_bytes(id)], info));
     }
+
+    let mut owned = BTreeMap::<_, Vec<_>>::new();
     for (hotkey, coldkey) in &state.owners {
         entries.push((SUBTENSOR, "Owner", vec![Value::from_bytes(hotkey)], Value::from_bytes(coldkey)));
+        owned.entry(coldkey).or_default().push(Value::from_bytes(hotkey));
     }
-    for (hotkey, commitments) in &state.commitments {
-        let keys = || vec![netuid(), Value::from_bytes(hotkey)];
-        if let Some((block, fields)) = &commitments.newest {
+    for (coldkey, hotkeys) in owned {
+        entries.push((SUBTENSOR, "OwnedHotkeys", vec![Value::from_bytes(coldkey)], list(hotkeys)));
+    }
+    entries
+}
+
+fn committed(state: &State) -> Vec<Named> {
+    const PLAIN_ITEMS: [&str; 4] = ["CommitmentOf", "LastCommitment", "RevealedCommitments", "UsedSpaceOf"];
+    const CHANNEL_ITEMS: [&str; 4] =
+        ["ChannelCommitmentOf", "ChannelLastCommitment", "ChannelRevealedCommitments", "ChannelUsedSpaceOf"];
+
+    let mut entries = Vec::new();
+    for ((hotkey, slot), kept) in &state.commitments {
+        let hotkey = Value::from_bytes(hotkey);
+        let ([newest_item, block_item, opened_item, space_item], keys) = match *slot {
+            Slot::Plain => (PLAIN_ITEMS, vec![netuid(), hotkey]),
+            Slot::Channel { mechanism, channel } => {
+                (CHANNEL_ITEMS, vec![storage_index(mechanism), hotkey, number(channel)])
+            }
+        };
+
+        if let Some((block, fields)) = &kept.newest {
             let registration = list([number(0u8), number(*block), commitments::info(fields)]);
-            entries.push(("Commitments", "CommitmentOf", keys(), registration));
-            entries.push(("Commitments", "LastCommitment", keys(), number(*block)));
+            entries.push((commitments::PALLET, newest_item, keys.clone(), registration));
+            entries.push((commitments::PALLET, block_item, keys.clone(), number(*block)));
         }
-        if !commitments.opened.is_empty() {
-            let opened =
-                commitments.opened.iter().map(|(bytes, block)| list([Value::from_bytes(bytes), number(*block)]));
-            entries.push(("Commitments", "RevealedCommitments", keys(), list(opened)));
+        if !kept.opened.is_empty() {
+            let opened = kept.opened.iter().map(|(bytes, block)| list([Value::from_bytes(bytes), number(*block)]));
+            entries.push((commitments::PALLET, opened_item, keys.clone(), list(opened)));
         }
+        entries.push((commitments::PALLET, space_item, keys, list([number(kept.counted_in), number(kept.space_used)])));
     }
+
+    // A burn that the owner has turned off keeps its record, so a reader must look at `enabled`.
+    let burn = Value::named_composite([
+        ("enabled", Value::bool(state.burns_commitments)),
+        ("burn", number(BURN_RAO)),
+        ("min_burn", number(BURN_RAO)),
+        ("max_burn", number(BURN_RAO)),
+        ("half_life", number(1u8)),
+        ("increase_mult", number(1u128 << 64)),
+        ("last_update_block", number(0u8)),
+    ]);
+    entries.push((commitments::PALLET, "CommitBurnConfig", vec![list([storage_index(0), number(0u8)])], burn));
     entries
 }
 
@@ -108,24 +144,30 @@ fn subnet(state: &State) -> Vec<Named> {
         ("SubnetworkN", number(state.neurons.len() as u64)),
         ("MechanismCountCurrent", number(rules.mechanisms)),
         ("SubnetEpochConsensus", Value::unnamed_variant(if rules.is_null { "Null" } else { "Yuma" }, [])),
-        ("SubnetOwner", Value::from_bytes(state.coldkey_of(0))),
-        ("SubnetOwnerHotkey", Value::from_bytes(state.neurons[0].hotkey)),
+        ("SubnetOwner", Value::from_bytes(state.coldkey_of(state.owner_uid))),
+        ("SubnetOwnerHotkey", Value::from_bytes(state.neurons[state.owner_uid].hotkey)),
+        ("NetworkRegisteredAt", number(state.registered_at)),
         ("Tempo", number(state.tempo)),
         ("LastEpochBlock", number(state.epoch_start)),
         ("SubnetEpochIndex", number(state.epoch)),
         ("CommitRevealWeightsEnabled", Value::bool(rules.commit_reveal)),
         ("RevealPeriodEpochs", number(REVEAL_PERIOD_EPOCHS)),
         ("WeightsSetRateLimit", number(rules.rate_limit)),
+        ("MaxTimelockedCommitsPerHotkey", number(rules.commit_limit)),
         ("WeightsVersionKey", number(rules.version_key)),
         ("MinAllowedWeights", number(rules.min_weights)),
         ("ValidatorPermit", list(state.neurons.iter().map(|neuron| Value::bool(neuron.has_permit)))),
     ];
-    let of_chain = [
+    let mut entries = vec![
         ("System", "LastRuntimeUpgrade", vec![], list([number(state.spec_version), Value::string(SPEC_NAME)])),
         (SUBTENSOR, "StakeThreshold", vec![], number(rules.stake_threshold)),
         (SUBTENSOR, "TaoWeight", vec![], number(ROOT_WEIGHT)),
     ];
-    of_subnet.into_iter().map(|(item, value)| (SUBTENSOR, item, vec![netuid()], value)).chain(of_chain).collect()
+    entries.extend(of_subnet.map(|(item, value)| (SUBTENSOR, item, vec![netuid()], value)));
+    if let Some(until) = state.safe_mode_until {
+        entries.push(("SafeMode", "EnteredUntil", vec![], number(until)));
+    }
+    entries
 }
 
 fn neurons(state: &State) -> Vec<Named> {

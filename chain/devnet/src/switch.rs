@@ -86,11 +86,12 @@ pub(crate) enum Change {
         #[arg(value_parser = account)]
         hotkey: AccountId,
     },
-    /// The holder of UID swaps to HOTKEY
+    /// The holder of UID swaps to HOTKEY: on all subnets, which leaves the old key to anyone, or only on NETUID
     SwapHotkey {
         uid: u16,
         #[arg(value_parser = account)]
         hotkey: AccountId,
+        netuid: Option<u16>,
     },
     /// The owner of UID swaps to COLDKEY
     SwapColdkey {
@@ -123,6 +124,27 @@ pub(crate) enum Change {
     },
     /// The subnet turns to Null consensus, which runtimes from 474 on show in storage
     NullConsensus,
+    /// The holder of UID becomes the subnet's owner
+    SubnetOwner { uid: u16 },
+    /// The subnet is removed, and HOTKEY registers a new one under its netuid
+    ReuseNetuid {
+        #[arg(value_parser = account)]
+        hotkey: AccountId,
+    },
+    /// The owner sets the tempo to BLOCKS, which starts the schedule afresh
+    Tempo {
+        #[arg(value_parser = clap::value_parser!(u16).range(1..))]
+        blocks: u16,
+    },
+    /// The chain is in safe mode for BLOCKS; 0 ends it
+    SafeMode { blocks: u16 },
+    /// Off puts a burn on channel 0 of mechanism 0, which stops plain commitments; it needs runtime 493
+    FreeCommitments {
+        #[arg(action = ArgAction::Set, value_parser = BoolishValueParser::new())]
+        on_or_off: bool,
+    },
+    /// A hotkey may make COUNT timelocked weight commits in an epoch; it needs runtime 493
+    CommitLimit { count: u8 },
 }
 
 fn account(text: &str) -> Result<AccountId, String> {

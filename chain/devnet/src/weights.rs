@@ -11,9 +11,8 @@ use crate::state::{AccountId, Dispatch, State};
 use crate::{NETUID, beacon};
 
 pub(crate) const REVEAL_PERIOD_EPOCHS: u64 = 1;
-const OWNER_UID: usize = 0;
 const COMMIT_REVEAL_VERSION: u16 = 4;
-const MOST_UNREVEALED_COMMITS: usize = 10;
+const USUAL_COMMIT_LIMIT: u8 = 10;
 
 /// What the subnet asks of weights, and the faults that are switched on for them.
 #[derive(Debug, Clone, PartialEq)]
@@ -25,6 +24,8 @@ pub(crate) struct WeightRules {
     pub version_key: u64,
     pub min_weights: u16,
     pub rate_limit: u64,
+    /// Timelocked commits by one hotkey, in one mechanism and epoch, under Yuma consensus.
+    pub commit_limit: u8,
     pub loses_reveals: bool,
     pub fails_with: Option<Fault>,
 }
@@ -39,6 +40,7 @@ impl Default for WeightRules {
             version_key: 0,
             min_weights: 1,
             rate_limit: 5,
+            commit_limit: USUAL_COMMIT_LIMIT,
             loses_reveals: false,
             fails_with: None,
         }
@@ -86,11 +88,10 @@ impl State {
         ensure(!self.rules.is_null || self.neurons[uid].has_permit, "NeuronNoValidatorPermit")?;
         self.spend_turn(uid, commit.mechanism, "CommittingWeightsTooFast")?;
         ensure(commit.round >= self.drand_round(), "InvalidRevealRound")?;
-        let is_its_own = |other: &&SealedWeights| (other.hotkey, other.mechanism) == (commit.hotkey, commit.mechanism);
-        ensure(
-            self.sealed_weights.iter().filter(is_its_own).count() < MOST_UNREVEALED_COMMITS,
-            "TooManyUnrevealedCommits",
-        )?;
+        let its_own = self.sealed_weights.iter().filter(|other| other.hotkey == commit.hotkey);
+        let queued = its_own.filter(|other| other.mechanism == commit.mechanism && other.epoch == commit.epoch).count();
+        let limit = if self.rules.is_null { USUAL_COMMIT_LIMIT } else { self.rules.commit_limit };
+        ensure(queued < usize::from(limit), "TooManyUnrevealedCommits")?;
 
         let hash = Value::from_bytes(blake2_256(&commit.sealed));
         let fields = [Value::from_bytes(commit.hotkey), storage_index(commit.mechanism), hash, number(commit.round)];
@@ -131,7 +132,7 @@ impl State {
             self.spend_turn(uid, mechanism, "SettingWeightsTooFast")?;
         }
         let only_itself = *uids == [uid as u16];
-        let is_exempt = !rules.is_null && (only_itself || uid == OWNER_UID);
+        let is_exempt = !rules.is_null && (only_itself || uid == self.owner_uid);
         ensure(self.neurons[uid].has_permit || is_exempt, "NeuronNoValidatorPermit")?;
         ensure(BTreeSet::from_iter(uids).len() == uids.len(), "DuplicateUids")?;
         ensure(uids.iter().all(|uid| usize::from(*uid) < self.neurons.len()), "UidVecContainInvalidOne")?;
@@ -146,7 +147,10 @@ impl State {
 
     fn staked_uid(&self, netuid: u16, hotkey: &AccountId) -> Result<usize, Fault> {
         let uid = self.uid_of(netuid, hotkey).ok_or(Fault::of(SUBTENSOR, "HotKeyNotRegisteredInSubNet"))?;
-        ensure(uid == OWNER_UID || self.stake_weight(uid) >= self.rules.stake_threshold, "NotEnoughStakeToSetWeights")?;
+        ensure(
+            uid == self.owner_uid || self.stake_weight(uid) >= self.rules.stake_threshold,
+            "NotEnoughStakeToSetWeights",
+        )?;
         Ok(uid)
     }
 

@@ -3,8 +3,8 @@
 use ark_serialize::{CanonicalDeserialize, CanonicalSerialize};
 use parity_scale_codec::Encode;
 use scale_value::{Value, value};
-use scrutineer_chain::ChainError;
-use scrutineer_config::Digest;
+use scrutineer_chain::{ChainError, CommitRefusal};
+use scrutineer_config::{BlockNumber, Digest};
 use scrutineer_devnet::{Devnet, NETUID};
 use timelock::curves::drand::TinyBLS381;
 use timelock::ibe::fullident::Identity;
@@ -12,12 +12,12 @@ use timelock::stream_ciphers::AESGCMStreamCipherProvider;
 
 use crate::rig::*;
 
-fn clear(text: &str) -> Value {
+pub fn clear(text: &str) -> Value {
     Value::unnamed_variant(format!("Raw{}", text.len()), [Value::from_bytes(text)])
 }
 
-/// The round has passed, so the field opens in the block after its own.
-fn sealed(plaintext: &[u8], to_round: u64) -> Value {
+/// The round has passed, so the field opens as soon as the chain looks at it.
+pub fn sealed(plaintext: &[u8], to_round: u64) -> Value {
     let key = CanonicalDeserialize::deserialize_compressed(&const_hex::decode(Devnet::drand().public_key).unwrap()[..]);
     let identity = Identity::new(b"", vec![Digest::of(to_round.to_be_bytes()).0.to_vec()]);
     let seal = timelock::tlock::tle::<TinyBLS381, AESGCMStreamCipherProvider, _>;
@@ -29,11 +29,11 @@ fn sealed(plaintext: &[u8], to_round: u64) -> Value {
     value!(TimelockEncrypted { encrypted: (Value::from_bytes(bytes)), reveal_round: 1u8 })
 }
 
-fn arguments<const N: usize>(fields: [Value; N]) -> [Value; 2] {
+pub fn arguments<const N: usize>(fields: [Value; N]) -> [Value; 2] {
     [value!(NETUID), value!({ fields: (Value::unnamed_composite([Value::unnamed_composite(fields)])) })]
 }
 
-async fn payloads(rig: &Rig) -> Vec<String> {
+pub async fn payloads(rig: &Rig) -> Vec<String> {
     let found = rig.history().await.into_iter().flat_map(|block| block.commitments);
     found.map(|found| String::from_utf8(found.payload).unwrap()).collect()
 }
@@ -95,6 +95,29 @@ async fn a_hotkey_has_only_so_much_space_in_an_epoch() {
     }
     assert_eq!(rig.client.set_commitment(&bob, b"x").await, refusal("SpaceLimitExceeded"));
     assert_eq!(rig.client.set_commitment(&bob, &[0; 1537]).await, Err(ChainError::PayloadTooLong(1537)));
+}
+
+#[tokio::test(flavor = "multi_thread")]
+async fn the_check_before_a_commitment_knows_of_registration_and_of_this_epochs_quota() {
+    let rig = Rig::with(|options| options.tempo = 10_000).await;
+    let bob = key("//Bob");
+    let stranger = key("//Ferdie").hotkey();
+    assert_eq!(rig.client.check_commitment(stranger, 1).await, Ok(Err(CommitRefusal::NotRegistered)));
+    let too_long = CommitRefusal::TooLong { bytes: 1537, limit: 1536 };
+    assert_eq!(rig.client.check_commitment(bob.hotkey(), 1537).await, Ok(Err(too_long)));
+
+    for _ in 0..2 {
+        rig.client.set_commitment(&bob, &[0; 1500]).await.unwrap();
+    }
+    let spent = CommitRefusal::QuotaSpent { renewed_at: BlockNumber(10_000) };
+    assert_eq!(rig.client.check_commitment(bob.hotkey(), 101).await, Ok(Err(spent)));
+    assert_eq!(rig.client.set_commitment(&bob, &[0; 101]).await, refusal("SpaceLimitExceeded"));
+    assert_eq!(rig.client.check_commitment(bob.hotkey(), 100).await, Ok(Ok(())));
+
+    rig.switch("tempo 2").await;
+    rig.pass(3).await;
+    assert_eq!(rig.client.check_commitment(bob.hotkey(), 101).await, Ok(Ok(())));
+    rig.client.set_commitment(&bob, &[0; 101]).await.unwrap();
 }
 
 #[tokio::test(flavor = "multi_thread")]

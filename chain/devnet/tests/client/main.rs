@@ -4,10 +4,13 @@
 
 mod any_node;
 mod calls;
+mod channels;
 mod commitments;
 mod cost;
 mod endpoints;
+mod outside_data;
 mod rig;
+mod subnet;
 mod transactions;
 mod upgrades;
 mod weights;
