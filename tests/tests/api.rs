@@ -4,7 +4,7 @@
 
 use scrutineer_tests::public::{Public, SECRET, copy_of_the_first_ledger, play_a_round, web_tool};
 use scrutineer_tests::world::{TWELVE_STAGES, World, hotkey, list};
-use scrutineer_tests::{needs_docker, until_listening};
+use scrutineer_tests::{needs_docker, tiny, until_listening};
 use serde_json::{Value, json};
 
 /// Route, part of its answer, and the fields that the reference has there.
@@ -120,6 +120,31 @@ async fn a_ledger_of_the_first_release_is_served_whole_with_paging_and_refusals(
     assert!(status == 503 && health.contains("chain_unreadable"), "{health}");
 }
 
+async fn json_signed_by(miner: usize, url: &str) -> Value {
+    let key = hotkey(miner);
+    let expiry = std::time::UNIX_EPOCH.elapsed().unwrap().as_secs() + 60;
+    let signature = key.sign_message(format!("scrutineer.read.v1\n{url}\n{expiry}").as_bytes());
+    let pass = format!("{} {expiry} {}", key.hotkey(), hex::encode(signature));
+    let response = reqwest::Client::new().get(url).header("x-scrutineer-pass", pass).send().await.unwrap();
+    response.json().await.unwrap()
+}
+
+/// `failed` is miner 4's patch that cannot be imported, as `status` shows it.
+async fn expect_a_cause_for_its_miner_alone(public: &Public, failed: &Value) {
+    assert!(text(&failed["detail"]).contains("ModuleNotFoundError"), "{failed}");
+    let url = public.url(&format!("/v1/submissions/{}", text(&failed["id"])));
+
+    let own = json_signed_by(4, &url).await;
+    assert_eq!(own["submission"]["detail"], failed["detail"]);
+    assert_eq!(own["submission"]["cause"], failed["cause"]);
+    assert_eq!(own["events"][5]["detail"]["files"], json!([tiny::MODEL]));
+
+    let rivals = json_signed_by(1, &url).await;
+    assert_eq!(rivals["submission"]["reason"], "import_failed");
+    assert_eq!(rivals["submission"]["detail"], "");
+    assert!(!rivals.to_string().contains(tiny::MODEL), "{rivals}");
+}
+
 /// The data of a stream's events, up to the first that holds `last`.
 async fn events_until(mut stream: reqwest::Response, last: &str) -> Value {
     let mut seen = String::new();
@@ -166,8 +191,12 @@ async fn a_live_node_explains_its_weights_streams_its_news_and_answers_any_reque
         json!(["url_not_allowed"])
     );
 
+    expect_a_cause_for_its_miner_alone(&public, &status["submissions"][3]).await;
+    let build_log = text(&status["submissions"][0]["events"][8]["detail"]["build_log"]);
+    assert!(!build_log.is_empty() && !build_log.contains('/'), "{build_log}");
+
     // One patch alone does not fill a cohort, so it waits.
-    world.submit(2, &scrutineer_tests::tiny::at_start("WAITS = 1")).await;
+    world.submit(2, &tiny::at_start("WAITS = 1")).await;
     world.until("the queue", |status| status["submissions"][5]["state"] == "bench_queued").await;
     let queue = public.json(&format!("/v1/campaigns/{campaign}/queue")).await["submissions"].take();
     assert_eq!((column(&queue, "position"), column(&queue, "hotkey")), (json!([1]), json!([hotkey(2).hotkey()])));
@@ -175,6 +204,7 @@ async fn a_live_node_explains_its_weights_streams_its_news_and_answers_any_reque
 
     let document = public.json("/openapi.json").await;
     let (data_dir, storage) = (world.path("data").display().to_string(), world.web.url("patches/5"));
+    let private = [SECRET, "STEP_SECONDS", "ModuleNotFoundError", &data_dir, &storage];
     for (entry, submission) in list(&status["submissions"]).iter().enumerate() {
         let (hash, id) = (text(&submission["patch_hash"]), text(&submission["id"]));
         let names = json!({
@@ -186,10 +216,7 @@ async fn a_live_node_explains_its_weights_streams_its_news_and_answers_any_reque
             let path =
                 names.fold(route.clone(), |path, (name, value)| path.replace(&format!("{{{name}}}"), text(value)));
             let (status, body) = public.get(&path).await;
-            assert!(
-                status < 500 && [SECRET, "STEP_SECONDS", &data_dir, &storage].iter().all(|it| !body.contains(it)),
-                "{path}: {body}"
-            );
+            assert!(status < 500 && private.iter().all(|it| !body.contains(it)), "{path}: {body}");
         }
     }
 

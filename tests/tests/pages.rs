@@ -80,12 +80,13 @@ async fn every_page_explains_itself_without_scripts_on_any_screen_and_keeps_mine
             "ceiling 20000 / 5000 ms",
         ],
     );
-    expect(submission(0), &["Intake and gates 6/6", tiny::MODEL, "Build 3/3", "Round 3/3"]);
+    expect(submission(0), &["Intake and gates 6/6", "Build 3/3", "Round 3/3"]);
     expect(submission(1), &["mean gap", "Next step", "11 of 12 stages", "Round 2/3", "Other events", "wrong_output"]);
-    expect(
-        submission(3),
-        &["ModuleNotFoundError", MARKUP, tiny::MODEL, "Next step", "Build 1/3", "Round 0/3", "import_failed"],
-    );
+    expect(submission(3), &["cannot be imported", "Next step", "Build 1/3", "Round 0/3", "import_failed"]);
+    for private in [0, 3] {
+        let (_, source) = public.get(&submission(private)).await;
+        assert!(!source.contains("ModuleNotFoundError") && !source.contains(tiny::MODEL), "{source}");
+    }
     let won = format!("{} takes the lead.", ids[0]);
     expect(
         format!("/round/{campaign}-1"),

@@ -9,6 +9,36 @@ pub struct Measurements {
     /// log-probability minus that of the token. In a sampled workload, what honest sampling would give on average
     /// at that place is taken off, so a gap may be negative.
     pub gaps: Vec<Vec<Vec<f64>>>,
+    /// Takes the place of the other two in what is published of a start that met held-out prompts.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub totals: Option<Box<Totals>>,
+}
+
+/// All that the rules need of a start. A patch can choose its chunks and its tokens exactly, so nothing here shows
+/// them: each field is a clock's reading or a few bits.
+#[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
+pub struct Totals {
+    /// Its place in the round, from 0.
+    pub start: usize,
+    /// The time that a confirmation compares; 0 if the start was not timed.
+    pub micros: f64,
+    /// The p99 to the first token, the p99 between tokens and the longest gap. They are given only where they break
+    /// a ceiling or, for the baseline, raise one.
+    pub latencies_ms: Option<[f64; 3]>,
+    /// The starts on the same prompts whose output clearly repeats itself less.
+    pub repeats_more_than: Vec<usize>,
+    /// One for each start that it verified.
+    pub grades: Vec<Grade>,
+}
+
+/// How a start's gaps stand to their limits.
+#[derive(Debug, Clone, Copy, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(rename_all = "snake_case")]
+pub enum Grade {
+    Within,
+    /// Past a limit by no more than bad luck could explain.
+    Marginal,
+    Beyond,
 }
 
 impl Measurements {

@@ -4,15 +4,12 @@ use scrutineer_config::{PathFault, PathRules};
 use scrutineer_report::{Failure, Reason};
 
 use super::git::Git;
-use crate::OrHostFault;
-
-/// Before and after together. A short patch can copy a large file many times.
-const CHANGED_BYTES_LIMIT: usize = 128 << 20;
+use super::objects;
 
 const ABSENT: &str = "000000";
 const EXECUTABLE: &str = "100755";
 const SYMLINK: &str = "120000";
-const SUBMODULE: &str = "160000";
+pub(super) const SUBMODULE: &str = "160000";
 
 #[derive(Clone, Default)]
 pub(crate) struct Change {
@@ -64,30 +61,17 @@ fn judge_paths<'a>(listing: &'a str, rules: &PathRules) -> Result<Vec<Entry<'a>>
 }
 
 async fn read_contents(git: &Git, entries: Vec<Entry<'_>>) -> Result<Vec<Change>, Failure> {
-    let objects: String =
-        entries.iter().flat_map(|(_, objects)| objects).flatten().map(|id| format!("{id}\n")).collect();
-    let sizes = git.run(&["cat-file", "--batch-check=%(objectsize)"], objects.as_bytes()).await?;
-    let sizes = String::from_utf8_lossy(&sizes).lines().map(str::parse).collect::<Result<Vec<usize>, _>>();
-    let sizes = sizes.or_host_fault("read the sizes of the changed files")?;
-    if sizes.iter().sum::<usize>() > CHANGED_BYTES_LIMIT {
-        return Err(Failure::new(
-            Reason::PatchTooLarge,
-            "the files that it changes hold more than 128 MiB, before and after",
-        ));
-    }
+    let ids = Vec::from_iter(entries.iter().flat_map(|(_, ids)| *ids).flatten());
+    let mut contents = objects::read(git, ids).await?.into_iter();
 
-    // With an empty format, each object comes between two line feeds.
-    let contents = git.run(&["cat-file", "--batch="], objects.as_bytes()).await?;
-    let (mut rest, mut sizes) = (&contents[..], sizes.into_iter());
-    let mut take = |path: &str| match sizes.next().and_then(|size| rest.split_off(..size + 2)) {
-        Some([b'\n', content @ .., b'\n']) if content.contains(&0) => Err(Failure::new(Reason::BinaryForbidden, path)),
-        Some([b'\n', content @ .., b'\n']) => Ok(content.to_vec()),
-        _ => Err(Failure::host("git returned less than it listed")),
-    };
-    let with_contents = |(mut change, [old, new]): Entry| {
-        change.before = old.map(|_| take(&change.path)).transpose()?;
-        change.content = new.map(|_| take(&change.path)).transpose()?;
-        Ok(change)
-    };
-    entries.into_iter().map(with_contents).collect()
+    let mut changes = Vec::new();
+    for (mut change, [old, new]) in entries {
+        change.before = old.and_then(|_| contents.next());
+        change.content = new.and_then(|_| contents.next());
+        if change.before.iter().chain(&change.content).any(|bytes| bytes.contains(&0)) {
+            return Err(Failure::new(Reason::BinaryForbidden, &change.path));
+        }
+        changes.push(change);
+    }
+    Ok(changes)
 }

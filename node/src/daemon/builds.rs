@@ -4,6 +4,7 @@ use scrutineer_config::Campaign;
 use scrutineer_report::{Blame, Failure, Reason};
 
 use super::{Daemon, copies};
+use crate::discretion::log_name;
 use crate::lifecycle::{Event, Submission};
 
 /// An error is the host's, and the submission is queued again.
@@ -50,7 +51,8 @@ async fn build(daemon: &Daemon, campaign: &Campaign, patch: &[u8]) -> Result<[Ev
         Some(pushed) => (pushed.reference, pushed.digest, Some(pushed.registry)),
         None => (image.id.clone(), image.id, None),
     };
-    let built = Event::Built { build_log: image.build_log, image_ref: image_ref.clone(), image_tag: image.tag };
+    let build_log = log_name(&image.build_log);
+    let built = Event::Built { build_log, image_ref: image_ref.clone(), image_tag: image.tag };
     Ok([Event::ImagePushed { image_ref, image_digest, registry }, built, Event::BenchQueued {}])
 }
 

@@ -1,12 +1,11 @@
 //! A round's raw measurements as the public gets them, and the check that its verdict follows from them.
 
 use scrutineer_config::Campaign;
-use scrutineer_report::{Arrival, Batch, Failure, Job, Measurements, Report, RequestSample, Sequence};
-use scrutineer_weights::{Contender, Entrants, Judgement, Next, Outcome, Step, abridged, blinded, retrace};
+use scrutineer_report::{Arrival, Batch, Failure, Measurements, Report, RequestSample, Sequence, Totals};
+use scrutineer_weights::{Entrants, Judgement, Next, Outcome, Step, abridged, reduce_held_out, retrace};
 use serde::{Deserialize, Serialize};
 
 use super::fault::{Fault, require};
-use crate::discretion::public_failure;
 use crate::ledger::Provenance;
 
 /// Past this many in a round, prompts would fill most of a bundle. They can be drawn again from the seed.
@@ -28,6 +27,9 @@ struct Start {
     failure: Option<Failure>,
     batches: Vec<TimedBatch>,
     gaps: Vec<Vec<Vec<f64>>>,
+    /// All that is told of a start that met held-out prompts. Evidence of format 1 has none.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    totals: Option<Box<Totals>>,
 }
 
 #[derive(Debug, Clone, Serialize, Deserialize)]
@@ -46,24 +48,16 @@ struct Request {
 
 impl Start {
     fn of(step: &Step, report: Report, abridges: bool) -> Self {
-        let is_held_out = step.prompt_set >= Some(Job::FIRST_HELD_OUT_SET);
         let request = |RequestSample { sequence, arrivals }| {
-            let Sequence { prompt, output } = match () {
-                () if is_held_out => blinded(&sequence),
-                () if abridges => abridged(&sequence),
-                () => sequence,
-            };
+            let Sequence { prompt, output } = if abridges { abridged(&sequence) } else { sequence };
             Request { prompt, output, arrivals: arrivals.iter().map(|it| (it.micros, it.tokens)).collect() }
         };
         let batch =
             |Batch { micros, requests }| TimedBatch { micros, requests: requests.into_iter().map(request).collect() };
-        let failure = report.as_ref().err().map(|failure| match step.contender {
-            // Whatever its reason, it is the host's, and may quote the host's paths or held-out prompts.
-            Contender::Baseline => Failure::new(failure.reason, ""),
-            Contender::Entry(_) => public_failure(failure),
-        });
-        let Measurements { batches, gaps } = report.unwrap_or_default();
-        Self { step: step.clone(), failure, batches: batches.into_iter().map(batch).collect(), gaps }
+        // Its words may be the patch's, or name the host's paths or held-out prompts.
+        let failure = report.as_ref().err().map(|failure| Failure::new(failure.reason, ""));
+        let Measurements { batches, gaps, totals } = report.unwrap_or_default();
+        Self { step: step.clone(), failure, batches: batches.into_iter().map(batch).collect(), gaps, totals }
     }
 
     fn report(&self) -> Report {
@@ -72,13 +66,23 @@ impl Start {
             arrivals: arrivals.iter().map(|&(micros, tokens)| Arrival { micros, tokens }).collect(),
         };
         let batch = |it: &TimedBatch| Batch { micros: it.micros, requests: it.requests.iter().map(request).collect() };
-        let measured = || Measurements { batches: self.batches.iter().map(batch).collect(), gaps: self.gaps.clone() };
-        self.failure.clone().map_or_else(|| Ok(measured()), Err)
+        if let Some(failure) = &self.failure {
+            return Err(failure.clone());
+        }
+        let batches = self.batches.iter().map(batch).collect();
+        Ok(Measurements { batches, gaps: self.gaps.clone(), totals: self.totals.clone() })
     }
 }
 
 impl Trial {
-    pub fn of(provenance: Provenance, steps: &[Step], reports: Vec<Report>, judgement: &Judgement) -> Self {
+    pub fn of(
+        campaign: &Campaign,
+        provenance: Provenance,
+        steps: &[Step],
+        mut reports: Vec<Report>,
+        judgement: &Judgement,
+    ) -> Self {
+        reduce_held_out(campaign, steps, &mut reports);
         let requests = reports.iter().flatten().flat_map(Measurements::requests);
         let prompts_abridged = requests.map(|it| it.sequence.prompt.len()).sum::<usize>() > MOST_PROMPT_TOKENS;
         let starts =
@@ -109,9 +113,13 @@ impl Trial {
         amend: impl FnOnce(Judgement) -> Judgement,
     ) -> Result<Judgement, Fault> {
         self.check_counts()?;
+        let steps = self.steps();
+        let hides_nothing = self.starts.iter().all(|start| start.totals.is_none() || start.step.meets_held_out(&steps));
+        require(hides_nothing, "it gives only totals for a start on public prompts")?;
+
         let (judgement, asked) = retrace(campaign, entrants, &Vec::from_iter(self.reports()));
         let judgement = amend(judgement);
-        require(asked == self.steps(), "its starts are not those that the rules ask for")?;
+        require(asked == steps, "its starts are not those that the rules ask for")?;
         require(without_details(&judgement) == self.verdict, "its verdict does not follow from its measurements")?;
         Ok(judgement)
     }

@@ -2,13 +2,13 @@
 
 use std::sync::Arc;
 
-use scrutineer_config::CampaignId;
+use scrutineer_config::{CampaignId, SubmissionId};
 use scrutineer_report::Failure;
 use scrutineer_weights::{Contender, Next, Outcome, Score};
 
 use super::error::{ApiError, Result};
 use super::site::{Listed, Site};
-use crate::discretion::public_failure;
+use crate::discretion::{Disclosure, public_failure};
 use crate::ledger::{Round, RoundBrief, StartSummary, StartTiming};
 use crate::lifecycle::Submission;
 
@@ -28,6 +28,11 @@ pub(super) struct Entry {
     pub status: String,
     pub score: Option<Score>,
     pub failure: Option<Failure>,
+}
+
+/// Whether the figures that an entry failed by are sure to come from public prompts.
+pub(super) fn shows_figures(round: &Round, entry: SubmissionId) -> bool {
+    !round.steps.iter().any(|step| step.contender == Contender::Entry(entry) && step.is_held_out())
 }
 
 impl Site {
@@ -62,6 +67,7 @@ impl Site {
         for entry in &brief.entries {
             let (id, contender) = (entry.submission, Contender::Entry(entry.submission));
             let has_begun = round.steps.iter().any(|step| step.contender == contender);
+            let disclosure = Disclosure { patch_words: false, figures: shows_figures(&round, id) };
             entries.push(Entry {
                 role: if brief.incumbent == Some(id) { "leader" } else { "challenger" },
                 contender,
@@ -69,7 +75,9 @@ impl Site {
                 status: if entry.status == "running" && !has_begun { "pending".into() } else { entry.status.clone() },
                 score: entry.score,
                 failure: match round.judgement.outcomes.get(&id) {
-                    Some(Outcome::Disqualified(failure) | Outcome::Requeued(failure)) => Some(public_failure(failure)),
+                    Some(Outcome::Disqualified(failure) | Outcome::Requeued(failure)) => {
+                        Some(disclosure.failure(failure))
+                    }
                     _ => None,
                 },
             });
@@ -79,12 +87,14 @@ impl Site {
 }
 
 impl RoundView {
-    /// The contender's starts that have ended, each with its place in the round.
+    /// The contender's starts on public prompts that have ended, each with its place in the round.
     pub fn starts_of(&self, contender: Contender) -> impl Iterator<Item = (usize, &StartSummary)> {
-        self.starts
-            .iter()
-            .enumerate()
-            .filter(move |(start, _)| self.round.steps.get(*start).is_some_and(|it| it.contender == contender))
+        self.starts.iter().enumerate().filter(move |(start, _)| self.is_public_start_of(contender, *start))
+    }
+
+    /// A patch could spell out held-out prompts in what is measured on them, so none of that is shown.
+    fn is_public_start_of(&self, contender: Contender, start: usize) -> bool {
+        self.round.steps.get(start).is_some_and(|step| step.contender == contender && !step.is_held_out())
     }
 
     pub fn timings_of(&self, contender: Contender) -> impl Iterator<Item = (usize, &StartTiming)> {
@@ -102,13 +112,11 @@ impl RoundView {
         self.timings_of(Contender::Baseline).map(|(other, _)| other).find(|other| prompts(*other) == prompts(start))
     }
 
-    /// The figures of each of the contender's starts that has been verified.
+    /// The figures of each of the contender's starts on public prompts that has been verified.
     pub fn gaps_of(&self, contender: Contender) -> impl Iterator<Item = [Option<f64>; 3]> {
         let steps = &self.round.steps;
         let verified = steps.iter().zip(&self.starts).flat_map(|(step, summary)| step.verify.iter().zip(&summary.gaps));
-        verified
-            .filter(move |(start, _)| steps.get(**start).is_some_and(|it| it.contender == contender))
-            .map(|(_, gaps)| *gaps)
+        verified.filter(move |(start, _)| self.is_public_start_of(contender, **start)).map(|(_, gaps)| *gaps)
     }
 
     /// Of each figure, the one that lies furthest from 0. `None` if nothing was verified.

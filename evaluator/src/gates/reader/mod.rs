@@ -1,4 +1,4 @@
-//! Reads a patch as people save it, and writes it again in the one form that git is then given.
+//! Reads a patch as people save it, into headers for git and hunks for each file.
 
 mod names;
 mod sections;
@@ -8,6 +8,7 @@ use std::collections::BTreeSet;
 
 use names::{Paths, Resolver};
 use scrutineer_report::{Failure, Reason};
+pub(super) use sections::Hunk;
 use sections::Section;
 pub use text::SIZE_LIMIT;
 
@@ -17,7 +18,7 @@ const FILE_LIMIT: usize = 2000;
 const COMMIT_LIMIT: usize = 250;
 
 pub(super) struct Patch {
-    /// To be applied in turn. Within one, git reads every file as it was before any of them changed.
+    /// To be applied in turn. Within one, every file is read as it was before any of them changed.
     pub commits: Vec<Commit>,
     /// Every path that it reads or writes.
     pub paths: BTreeSet<String>,
@@ -25,8 +26,18 @@ pub(super) struct Patch {
 
 #[derive(Default)]
 pub(super) struct Commit {
-    pub text: String,
+    /// A diff with no hunks, of the files that are made, moved or removed, or that change their mode.
+    pub headers: String,
+    pub edits: Vec<Edit>,
     pub has_context: bool,
+}
+
+/// What happens to one file. A path is `None` on the side where the file does not exist.
+pub(super) struct Edit {
+    pub old: Option<String>,
+    pub new: Option<String>,
+    pub is_copy: bool,
+    pub hunks: Vec<Hunk>,
 }
 
 pub(super) fn read(bytes: &[u8], baseline: &Listing) -> Result<Patch, Failure> {
@@ -35,8 +46,8 @@ pub(super) fn read(bytes: &[u8], baseline: &Listing) -> Result<Patch, Failure> {
     let mut resolver = Resolver::new(baseline, &sections);
     let mut patch = Patch { commits: Vec::new(), paths: BTreeSet::new() };
     let (mut files, mut written_in_commit) = (BTreeSet::new(), BTreeSet::new());
-    for section in &sections {
-        let paths = resolver.resolve(section)?;
+    for section in sections {
+        let paths = resolver.resolve(&section)?;
         let written = || paths.new.iter().chain(paths.old.iter().filter(|_| !section.is_copy)).cloned();
         if patch.commits.is_empty()
             || section.begins_a_commit
@@ -57,14 +68,17 @@ pub(super) fn read(bytes: &[u8], baseline: &Listing) -> Result<Patch, Failure> {
             ));
         }
         if let Some(commit) = patch.commits.last_mut() {
-            commit.text += &render(section, &paths);
+            if paths.old != paths.new || section.new_mode.is_some() {
+                commit.headers += &header(&section, &paths);
+            }
             commit.has_context |= section.has_context;
+            commit.edits.push(Edit { old: paths.old, new: paths.new, is_copy: section.is_copy, hunks: section.hunks });
         }
     }
     Ok(patch)
 }
 
-fn render(section: &Section, Paths { old, new }: &Paths) -> String {
+fn header(section: &Section, Paths { old, new }: &Paths) -> String {
     let quoted =
         |prefix: &str, path: &String| format!("\"{prefix}{}\"", path.replace('\\', "\\\\").replace('"', "\\\""));
     let side = |prefix, path: Option<&String>| path.map_or("/dev/null".into(), |path| quoted(prefix, path));
@@ -83,9 +97,6 @@ fn render(section: &Section, Paths { old, new }: &Paths) -> String {
                 text += &format!("{verb} from {}\n{verb} to {}\n", quoted("", old), quoted("", new));
             }
         }
-    }
-    if !section.hunks.is_empty() {
-        text += &format!("--- {}\n+++ {}\n{}", side("a/", old.as_ref()), side("b/", new.as_ref()), section.hunks);
     }
     text
 }

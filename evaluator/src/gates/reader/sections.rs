@@ -23,10 +23,43 @@ pub(super) struct Section<'a> {
     pub is_new: bool,
     pub is_removed: bool,
     pub new_mode: Option<&'a str>,
-    pub hunks: String,
+    pub hunks: Vec<Hunk>,
     pub has_context: bool,
     /// Whether its hunks span no old line, and no new line.
     pub is_empty: [bool; 2],
+}
+
+#[derive(Default)]
+pub(in crate::gates) struct Hunk {
+    pub old_start: u64,
+    pub new_start: u64,
+    /// The lines that it expects, and those that it leaves. Both include its context.
+    pub before: String,
+    pub after: String,
+    pub ends_in_context: bool,
+}
+
+impl Hunk {
+    /// `sides` says how many old and new lines it is: both 1 for context.
+    fn push(&mut self, sides: (u64, u64), text: &str) {
+        if sides.0 == 1 {
+            self.before.extend([text, "\n"]);
+        }
+        if sides.1 == 1 {
+            self.after.extend([text, "\n"]);
+        }
+        self.ends_in_context = sides == (1, 1);
+    }
+
+    /// Takes the line feed off the newest line, which was of these `sides`.
+    fn leave_open(&mut self, sides: (u64, u64)) {
+        if sides.0 == 1 {
+            self.before.pop();
+        }
+        if sides.1 == 1 {
+            self.after.pop();
+        }
+    }
 }
 
 struct Lines<'a> {
@@ -174,7 +207,9 @@ impl<'a> Lines<'a> {
     fn hunk(&mut self, section: &mut Section, range: [(u64, u64); 2], added_ending: &str) -> Result<(), Failure> {
         let [(old_start, mut old_left), (new_start, mut new_left)] = range;
         section.is_empty = range.map(|side| side == (0, 0) && section.hunks.is_empty());
-        section.hunks += &format!("@@ -{old_start},{old_left} +{new_start},{new_left} @@\n");
+        let mut hunk = Hunk { old_start, new_start, ..Hunk::default() };
+        let mut newest_sides = (0, 0);
+        let mut has_a_change = false;
         self.taken += 1;
         let began = self.taken;
         while let Some(line) = self.lines.get(self.taken).map(|line| line.strip_suffix(added_ending).unwrap_or(line)) {
@@ -193,18 +228,26 @@ impl<'a> Lines<'a> {
             }
             (old_left, new_left, self.taken) = (old_left - old, new_left - new, self.taken + 1);
             section.has_context |= (old, new) == (1, 1);
-            section.hunks.extend(match (old, new) {
-                (0, 0) => ["\\ No newline at end of file", "", "\n"],
-                (1, 1) => [" ", line.strip_prefix(' ').unwrap_or(line), "\n"],
-                _ => ["", line, "\n"],
-            });
+            has_a_change |= old != new;
+            match (old, new) {
+                (0, 0) => hunk.leave_open(newest_sides),
+                (1, 1) => hunk.push((1, 1), line.strip_prefix(' ').unwrap_or(line)),
+                sides => hunk.push(sides, &line[1..]),
+            }
+            newest_sides = (old, new);
         }
         let is_last = (0..).map_while(|ahead| self.header(ahead)).next().is_none_or(|next| !next.starts_with('\t'));
         if old_left != new_left || old_left > MOST_LOST_BLANKS || !is_last || self.has_surplus() {
             return Err(miscounted(began));
         }
-        // Git checks that these lines really are blank.
-        section.hunks += &" \n".repeat(old_left as usize);
+        if !has_a_change {
+            return Err(unreadable(began, "this hunk adds and removes no line; it was cut short or edited by hand"));
+        }
+        // The hunk fits only where these lines really are blank.
+        for _ in 0..old_left {
+            hunk.push((1, 1), "");
+        }
+        section.hunks.push(hunk);
         Ok(())
     }
 

@@ -2,6 +2,7 @@
 
 mod copies;
 mod forms;
+mod hunks;
 mod source;
 mod tree;
 
@@ -12,6 +13,7 @@ use std::process::Command;
 use proptest::prelude::*;
 use proptest::test_runner::RngSeed;
 
+use super::git::Git;
 use super::*;
 use crate::assets::Source;
 use crate::assets::source::commit_files;

@@ -6,7 +6,6 @@ use std::path::PathBuf;
 use axum::Json;
 use axum::http::{HeaderMap, StatusCode, Uri};
 use scrutineer_config::{CampaignId, PatchHash};
-use scrutineer_report::Job;
 use scrutineer_weights::Contender;
 use serde::Serialize;
 use serde_json::json;
@@ -38,7 +37,7 @@ impl Site {
                 let [priming, own, _scorer] = self.evaluator.start_logs(&round.job_name(start));
                 logs.push((format!("{name}-priming"), priming));
                 // A patch could print the held-out prompts.
-                logs.extend(step.prompt_set.filter(|set| *set < Job::FIRST_HELD_OUT_SET).map(|_| (name, own)));
+                logs.extend((!step.is_held_out()).then_some((name, own)));
             }
         }
         logs.retain(|(_, path)| path.exists());

@@ -1,7 +1,7 @@
 //! What anyone may know of a submission. Its URL and its patch are no part of that.
 
 use axum::Json;
-use axum::http::StatusCode;
+use axum::http::{HeaderMap, StatusCode, Uri};
 use scrutineer_config::{BlockNumber, Campaign, CampaignId, Digest, Hotkey, PatchHash};
 use scrutineer_weights::Confirmation;
 use serde::{Deserialize, Serialize};
@@ -10,12 +10,14 @@ use utoipa::{IntoParams, ToSchema};
 
 use super::campaigns::patch_visibility;
 use super::paging::{Paged, Paging};
+use super::reveal::Visibility;
 use super::time;
-use crate::discretion::{digest_of, public_event};
+use crate::discretion::{Disclosure, digest_of};
 use crate::ledger::{Defence, List, Page};
 use crate::lifecycle::{Event, Logged, Submission};
 use crate::server::error::{ApiError, Asked, At, Result};
 use crate::server::progress::{Place, Queue};
+use crate::server::round_view::shows_figures;
 use crate::server::site::{Shared, Site};
 
 #[derive(Serialize, ToSchema)]
@@ -36,9 +38,10 @@ pub(in crate::server) struct SubmissionRow {
     score: Option<f64>,
     reason: Option<&'static str>,
     message: Option<&'static str>,
+    /// Empty where it could quote a private patch, unless the submission's hotkey has signed the request.
     detail: Option<String>,
     next_step: Option<&'static str>,
-    /// What the log says went wrong.
+    /// What the log says went wrong. It is as private as `detail`.
     cause: Option<Value>,
     patch_fingerprint: Option<String>,
     similar_to: Option<Value>,
@@ -63,7 +66,14 @@ pub(super) fn image_of(submission: &Submission) -> Option<String> {
 
 impl SubmissionRow {
     pub fn of(site: &Site, submission: &Submission, campaign: &Campaign) -> Result<Self> {
-        let last = &public_event(submission, submission.last());
+        // Of all that a row shows, only a failure depends on its reader.
+        let has_failed = submission.last().failure().is_some();
+        let disclosure = if has_failed { site.disclosure(submission, None)? } else { Disclosure::LEAST };
+        Self::disclosing(disclosure, site, submission, campaign)
+    }
+
+    fn disclosing(disclosure: Disclosure, site: &Site, submission: &Submission, campaign: &Campaign) -> Result<Self> {
+        let last = &disclosure.event(submission, submission.last());
         let failure = last.failure();
         let is_in_a_round = matches!(last, Event::RoundAssigned { .. } | Event::Scored { .. } | Event::Disqualified(_));
         let round = submission.ordinals().last().filter(|_| is_in_a_round).map(|ordinal| RoundMark {
@@ -115,6 +125,24 @@ pub(in crate::server) struct Standing {
 }
 
 impl Site {
+    /// `reader` is the hotkey that has signed the request, if one has.
+    pub(in crate::server) fn disclosure(&self, submission: &Submission, reader: Option<Hotkey>) -> Result<Disclosure> {
+        let patch_words =
+            reader == Some(submission.hotkey) || matches!(self.visibility(submission)?, Visibility::Revealed(..));
+
+        let mut figures = self.campaign(submission.campaign)?.terms.workload.held_out.is_none();
+        if !figures && let Some(ordinal) = submission.ordinals().last() {
+            let round = self.ledger.round(submission.campaign, ordinal)?;
+            figures = round.is_some_and(|round| shows_figures(&round, submission.id));
+        }
+        Ok(Disclosure { patch_words, figures })
+    }
+
+    /// A request needs no pass, but one that it carries must be good.
+    fn reader(&self, uri: &Uri, headers: &HeaderMap) -> Result<Option<Hotkey>> {
+        headers.contains_key("x-scrutineer-pass").then(|| self.pass_holder(uri, headers)).transpose()
+    }
+
     pub(in crate::server) fn standing(&self, before: Submission) -> Result<Standing> {
         let (ledger, campaign) = (&self.ledger, self.campaign(before.campaign)?);
         let round =
@@ -200,12 +228,14 @@ struct EventView {
     unix_ms: u64,
 }
 
-fn view(site: &Site, submission: Submission) -> Result<Json<SubmissionView>> {
+fn view(site: &Site, submission: Submission, reader: Option<Hotkey>) -> Result<Json<SubmissionView>> {
     let Standing { submission, is_final, leads, confirmation, place } = site.standing(submission)?;
-    let (row, last) =
-        (SubmissionRow::of(site, &submission, &site.campaign(submission.campaign)?.terms)?, submission.last());
+    let disclosure = site.disclosure(&submission, reader)?;
+    let campaign = site.campaign(submission.campaign)?;
+    let row = SubmissionRow::disclosing(disclosure, site, &submission, &campaign.terms)?;
+    let last = submission.last();
     let event = |Logged { unix_ms, event }: &Logged| {
-        let mut detail = json!(public_event(&submission, event))["detail"].take();
+        let mut detail = json!(disclosure.event(&submission, event))["detail"].take();
         if let Event::Committed { .. } = event {
             detail["patch_fingerprint"] = json!(submission.fingerprint);
         }
@@ -240,20 +270,28 @@ fn view(site: &Site, submission: Submission) -> Result<Json<SubmissionView>> {
 }
 
 /// A submission and its events. Where a patch was committed more than once, it is its owner's newest.
+/// With a pass from its hotkey, the answer has the patch's own words too.
 #[utoipa::path(get, path = "/v1/campaigns/{campaign_id}/submissions/{patch_hash}", tag = "submissions",
     params(("campaign_id" = String, Path, format = "uuid"), ("patch_hash" = String, Path)), responses((status = 200, body = SubmissionView)))]
 pub(super) async fn in_campaign(
     site: Shared,
     At((id, hash)): At<(CampaignId, PatchHash)>,
+    uri: Uri,
+    headers: HeaderMap,
 ) -> Result<Json<SubmissionView>> {
-    view(&site, site.by_hash(Some(id), hash)?)
+    view(&site, site.by_hash(Some(id), hash)?, site.reader(&uri, &headers)?)
 }
 
 /// A submission by its id or its patch's hash. It is 409 for a hash that is in several campaigns.
 #[utoipa::path(get, path = "/v1/submissions/{id_or_hash}", tag = "submissions",
     params(("id_or_hash" = String, Path)), responses((status = 200, body = SubmissionView)))]
-pub(super) async fn by_hash_or_id(site: Shared, At(name): At<String>) -> Result<Json<SubmissionView>> {
-    view(&site, site.by_hash_or_id(&name)?)
+pub(super) async fn by_hash_or_id(
+    site: Shared,
+    At(name): At<String>,
+    uri: Uri,
+    headers: HeaderMap,
+) -> Result<Json<SubmissionView>> {
+    view(&site, site.by_hash_or_id(&name)?, site.reader(&uri, &headers)?)
 }
 
 #[derive(Serialize, ToSchema)]

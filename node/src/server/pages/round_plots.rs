@@ -91,7 +91,7 @@ pub(super) fn gaps(view: &RoundView) -> Markup {
         @if verified.is_empty() { p.empty { "No output has been verified." } } @else {
             p.muted {
                 "The baseline reads each entry's output. A gap is how much less likely it finds a token than it should be, in nats. "
-                "These are each entry's worst figures over its starts, and the dashed line is the limit."
+                "These are each entry's worst figures on public prompts, and the dashed line is the limit."
                 @if limits.mean_gap_floor.is_none() { " A start's one wildest token is left out." }
             }
             (plot("Mean gap", 0, limits.mean_gap_floor.into_iter().chain([limits.mean_gap_limit]).collect()))

@@ -9,7 +9,7 @@ use super::layout::{Page, Rendered};
 use super::parts::*;
 use super::timeline::timeline;
 use crate::daemon::unix_ms;
-use crate::discretion::public_event;
+use crate::discretion::Disclosure;
 use crate::ledger::Defence;
 use crate::lifecycle::{Event, Submission};
 use crate::server::api::reveal::Visibility;
@@ -21,24 +21,25 @@ use crate::words::{self, STAGES};
 pub(super) async fn page(site: Shared, id: Path<SubmissionId>) -> Rendered {
     let standing = site.standing(site.submission(id?.0)?)?;
     let (submission, campaign) = (&standing.submission, site.campaign(standing.submission.campaign)?);
+    let disclosure = site.disclosure(submission, None)?;
     let title = format!("Submission {}", submission.id);
     let body = html! {
         p.crumbs { a href="/" { "Campaigns" } " / " (campaign_link(&campaign.terms)) }
         h1 { (title) " " (badge(&submission.last().state())) @if standing.leads { " " (badge("leads")) } }
         p.lede { "By " (miner_link(submission.hotkey)) " · received " (when(submission.committed_at_ms())) }
-        (verdict(&standing, site.ledger.defence(submission)?))
+        (verdict(&standing, site.ledger.defence(submission)?, disclosure))
         (tiles(&site, submission, &campaign.terms)?)
-        (timeline(submission))
+        (timeline(submission, disclosure))
         section.card { h2 { "Particulars" } (particulars(&site, submission)?) }
     };
     Ok(Page::new(title, body).live(standing.place.is_some()))
 }
 
-fn verdict(standing: &Standing, defence: Option<Defence>) -> Markup {
+fn verdict(standing: &Standing, defence: Option<Defence>, disclosure: Disclosure) -> Markup {
     let Standing { submission, is_final, leads, confirmation, place } = standing;
     let (lead, next_step) = words::lead(*leads, confirmation.as_ref().map(|it| words::decision(it.decision)));
     html! {
-        @if let Some(failure) = public_event(submission, submission.last()).failure() {
+        @if let Some(failure) = disclosure.event(submission, submission.last()).failure() {
             (failure_callout(failure))
         } @else if let (Event::Scored { ordinal, .. }, true) = (submission.last(), is_final) {
             section.callout.good[*leads] {
@@ -135,7 +136,7 @@ fn particulars(site: &Site, submission: &Submission) -> Result<Markup> {
             @if let Some(likeness) = submission.similar_to {
                 (fact("Most like", html! { (submission_link(likeness.submission)) ", at " (percent(likeness.similarity)) }))
             }
-            (fact("Logs", with_code("They are private. Its miner reads them with `scrutineer watch`.")))
+            (fact("Logs", with_code("They are private, like all that could quote the patch. Its miner reads them with `scrutineer watch`.")))
             (fact("Data", html! { a href={ "/v1/submissions/" (submission.id.to_string()) } { "JSON" } }))
         }
     })

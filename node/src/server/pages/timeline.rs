@@ -6,7 +6,7 @@ use maud::{Markup, html};
 
 use super::parts::{counted, lasted, round_link, text, when};
 use super::submission::with_code;
-use crate::discretion::public_event;
+use crate::discretion::Disclosure;
 use crate::lifecycle::{Event, Submission};
 use crate::words::STAGES;
 
@@ -22,7 +22,7 @@ struct Step<'a> {
     took_ms: Option<u64>,
 }
 
-pub(super) fn timeline(submission: &Submission) -> Markup {
+pub(super) fn timeline(submission: &Submission, disclosure: Disclosure) -> Markup {
     let (mut stages, mut others, mut before) = (Vec::<Step>::new(), Vec::new(), None);
     for logged in submission.log() {
         let took_ms = before.replace(logged.unix_ms).map(|before| logged.unix_ms.saturating_sub(before));
@@ -44,7 +44,7 @@ pub(super) fn timeline(submission: &Submission) -> Markup {
                 h2 { (name) " " span.count { (range.clone().filter(|stage| *stage < stages.len()).count()) "/" (range.len()) } }
                 ol.timeline {
                     @for stage in range {
-                        @if let Some(step) = stages.get(stage) { (item(submission, step, "done")) } @else {
+                        @if let Some(step) = stages.get(stage) { (item(submission, disclosure, step, "done")) } @else {
                             li.ahead { span.name { (STAGES[stage].0.replace('_', " ")) } p { @if submission.last().is_settled() { "Not reached." } @else { "Still to come." } } }
                         }
                     }
@@ -57,7 +57,7 @@ pub(super) fn timeline(submission: &Submission) -> Markup {
                 @if hidden > 0 { p.muted { "The first " (hidden) " are in the JSON." } }
                 ol.timeline {
                     @for step in &others[hidden..] {
-                        (item(submission, step, match step.event {
+                        (item(submission, disclosure, step, match step.event {
                             Event::Rejected(_) | Event::Disqualified(_) => "bad",
                             _ => "warn",
                         }))
@@ -68,14 +68,14 @@ pub(super) fn timeline(submission: &Submission) -> Markup {
     }
 }
 
-fn item(submission: &Submission, step: &Step, tone: &str) -> Markup {
+fn item(submission: &Submission, disclosure: Disclosure, step: &Step, tone: &str) -> Markup {
     let event = step.event;
     let sentence =
         event.failure().map(|failure| failure.reason.sentence()).or(event.stage().map(|stage| STAGES[stage].1));
     html! {
         li class=(tone) {
             span.name { (event.state().replace('_', " ")) }
-            p { (with_code(sentence.unwrap_or_default())) span.detail { (detail(submission, &public_event(submission, event))) } }
+            p { (with_code(sentence.unwrap_or_default())) span.detail { (detail(submission, &disclosure.event(submission, event))) } }
             span.took { @if let Some(ms) = step.took_ms { (lasted(ms)) } @else { (when(step.at_ms)) } }
         }
     }

@@ -1,0 +1,54 @@
+//! Applies a patch to a repository's index. Git makes, moves and removes the files, and [`hunks`] fills them,
+//! because `git apply` copies a whole file for each of its hunks.
+
+use std::collections::BTreeMap;
+
+use scrutineer_report::{Failure, Reason};
+
+use super::git::Git;
+use super::reader::Patch;
+use super::tree::SUBMODULE;
+use super::{hunks, objects};
+use crate::blocking;
+
+pub(super) async fn apply(git: &Git, patch: Patch) -> Result<(), Failure> {
+    let Patch { commits, paths } = patch;
+    let before = objects::entries(git, |path| paths.contains(path)).await?;
+    if let Some(entry) = before.iter().find(|entry| entry.mode == SUBMODULE) {
+        return Err(Failure::new(Reason::SubmoduleForbidden, &entry.path));
+    }
+    let ids = Vec::from_iter(before.iter().map(|entry| entry.id.as_str()));
+    let contents = objects::read(git, ids).await?;
+    let originals = BTreeMap::from_iter(before.iter().map(|entry| entry.path.clone()).zip(contents));
+
+    if commits.iter().any(|commit| !commit.headers.is_empty()) {
+        // Without hunks, git removes only a file that is empty.
+        let emptied = Vec::from_iter(before.iter().map(|entry| (entry, "".as_bytes())));
+        objects::write(git, emptied).await?;
+    }
+    for commit in &commits {
+        if !commit.headers.is_empty() {
+            apply_headers(git, &commit.headers).await?;
+        }
+    }
+
+    let patched = blocking(move || hunks::apply(&originals, &commits)).await?;
+    let after = objects::entries(git, |path| paths.contains(path)).await?;
+    let mut files = Vec::new();
+    for entry in &after {
+        let content = patched.get(&entry.path).ok_or_else(|| Failure::host("git has a file that the patch lacks"))?;
+        files.push((entry, content.as_slice()));
+    }
+    objects::write(git, files).await
+}
+
+async fn apply_headers(git: &Git, headers: &str) -> Result<(), Failure> {
+    let Err(message) = git.attempt(&["apply", "--cached"], headers.as_bytes()).await? else { return Ok(()) };
+
+    // A full disk fails with the same status. It is the patch's fault only if git can still write both.
+    git.run(&["hash-object", "-w", "--stdin"], format!("{message}{headers}").as_bytes()).await?;
+    git.run(&["update-index", "--force-write-index"], b"").await?;
+
+    let message = message.replace("error: ", "").replace("in index", "in the baseline");
+    Err(Failure::new(Reason::PatchDoesNotApply, message))
+}
