@@ -90,6 +90,61 @@ async fn a_checkout_becomes_a_patch_of_all_its_changes_and_is_left_as_it_was() {
     assert_eq!(answer(&mut subnet.command(1, "checkout é-work --campaign campaign.json")).await.0, 2);
 }
 
+fn in_shell(subnet: &Published, script: &str) {
+    output_of(std::process::Command::new("sh").args(["-ec", script]).current_dir(subnet.world.path("")));
+}
+
+#[tokio::test(flavor = "multi_thread")]
+async fn files_that_the_patch_leaves_out_are_named_and_stop_submit_and_by_products_do_not() {
+    needs_docker!();
+    let subnet = Published::new(json!({"validators": []})).await;
+    assert_eq!(answer(&mut subnet.command(1, "checkout work --campaign campaign.json")).await.0, 0);
+    in_shell(
+        &subnet,
+        "cd work; echo 'import fast' >>tiny/model.py; echo table.py >.gitignore
+         mkdir -p fast/__pycache__ py/bin .idea; touch fast/__init__.py tiny/table.py
+         touch fast/__pycache__/a.pyc py/pyvenv.cfg py/bin/python .idea/a.xml notes.txt mine.diff tiny/model.py~",
+    );
+
+    let check = "check work --campaign campaign.json --up-to gates";
+    assert_eq!(answer(&mut subnet.command(1, check)).await.1["left_out"], json!(["fast/__init__.py", "tiny/table.py"]));
+    let submit =
+        format!("submit work --campaign campaign.json --up-to gates --unpublished -y --api {}", subnet.url(""));
+    let refusal = answer(&mut subnet.command(1, &format!("{submit} --leave-out fast"))).await.1;
+    assert!(refusal["reason"] == "files_left_out" && refusal.to_string().contains("tiny/table.py"), "{refusal}");
+    let plan = answer(&mut subnet.command(1, &format!("{submit} --leave-out fast,tiny/table.py --dry-run"))).await.1;
+    assert_eq!(plan["status"], "dry_run", "{plan}");
+    assert_eq!(subnet.traffic().await, (0, 0));
+}
+
+#[tokio::test(flavor = "multi_thread")]
+async fn a_checkout_of_another_baseline_is_refused_and_the_advice_moves_its_work() {
+    needs_docker!();
+    let subnet = Published::new(json!({"validators": []})).await;
+    subnet.submission("winner", &tiny::fast());
+    for words in [
+        "checkout old --campaign campaign.json",
+        "campaign next campaign.json --out second.json --patch winner.diff",
+        "checkout NEW --campaign second.json",
+    ] {
+        let (code, printed) = answer(&mut subnet.command(0, words)).await;
+        assert_eq!(code, 0, "{printed}");
+    }
+    let commit = "-c user.name=a -c user.email=a@invalid commit -qam work";
+    in_shell(&subnet, &format!("echo 'B = 2' >>old/tiny/answers.py; git -C old {commit}"));
+    let check = "check --campaign second.json --up-to gates";
+
+    let (code, refusal) = answer(&mut subnet.command(1, &format!("{check} old"))).await;
+    assert_eq!((code, &refusal["reason"]), (1, &json!("checkout_of_another_baseline")), "{refusal}");
+    let advice = refusal["detail"].as_str().unwrap().split('`').find(|part| part.starts_with("git ")).unwrap();
+    in_shell(&subnet, &format!("{advice}; git -C NEW {commit} --amend"));
+    assert_eq!(answer(&mut subnet.command(1, &format!("{check} NEW"))).await.1["files"], json!([tiny::ANSWERS]));
+
+    in_shell(&subnet, "cp old/tiny/model.py NEW/tiny/");
+    let copied = answer(&mut subnet.command(1, &format!("{check} NEW"))).await.1;
+    assert_eq!(copied["reason"], "checkout_of_another_baseline", "{copied}");
+}
+
 #[tokio::test(flavor = "multi_thread")]
 async fn a_winner_becomes_part_of_the_baseline_but_never_of_the_scorer() {
     needs_docker!();

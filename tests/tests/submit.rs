@@ -2,10 +2,11 @@
 
 #![allow(clippy::unwrap_used)]
 
+use std::os::unix::fs::MetadataExt;
 use std::time::Duration;
 
 use scrutineer_chain::Keypair;
-use scrutineer_config::Rao;
+use scrutineer_config::{Account, Rao};
 use scrutineer_tests::published::{Published, answer};
 use scrutineer_tests::world::{FEE, hotkey, list, stages, verdicts};
 use scrutineer_tests::{merged, needs_docker, output_of, tiny};
@@ -149,6 +150,9 @@ async fn whatever_can_be_refused_at_home_costs_nothing_and_a_dry_run_leaves_no_t
     let all_but_the_fee = Rao(client.balance(poor.account()).await.unwrap().0 - FEE.0);
     client.transfer(&poor, stranger.account(), all_but_the_fee).await.unwrap();
     write("edited.json", merged(json!(subnet.world.campaign), json!({"round": {"min_gain": 0.5}})).to_string());
+    let to_nobody = json!({"fees": [{"from_block": 0, "amount_tao": 1, "recipient": Account([0; 32])}]});
+    write("nobody.json", merged(json!(subnet.world.campaign), to_nobody).to_string());
+    write("free.json", merged(json!(subnet.world.campaign), json!({"fees": []})).to_string());
     let hosted = |name: &str| subnet.world.web.url(&format!("patches/{}/{name}", hotkey(1).hotkey()));
     subnet.world.web.put(&format!("patches/{}/other", hotkey(1).hotkey()), "other bytes");
     for (uid, words, reason) in [
@@ -159,6 +163,10 @@ async fn whatever_can_be_refused_at_home_costs_nothing_and_a_dry_run_leaves_no_t
         (1, good.replace(" --yes", ""), "not_confirmed"),
         (1, format!("{good} --hotkey stranger"), "not_registered"),
         (1, format!("{good} -H borrowed"), "payment_wrong_payer"),
+        (0, good.clone(), "hotkey_publishes_campaigns"),
+        (0, format!("{good} --campaign free.json --unpublished"), "hotkey_publishes_campaigns"),
+        (1, format!("{good} --publisher {}", hotkey(1).hotkey()), "hotkey_publishes_campaigns"),
+        (1, format!("{good} --campaign nobody.json --unpublished"), "campaign_has_placeholders"),
         (3, good.clone(), "hotkey_banned"),
         (4, good.clone(), "balance_too_low"),
         (1, format!("{good} --campaign edited.json"), "manifest_mismatch"),
@@ -187,6 +195,9 @@ async fn whatever_can_be_refused_at_home_costs_nothing_and_a_dry_run_leaves_no_t
         assert_eq!(printed["reason"], reason, "{printed}");
     }
     assert_eq!(subnet.traffic().await, (2, 1), "the first submission, and the emptying of a coldkey");
+    for folder in ["state", "cache/check", "cache/assets"] {
+        assert_eq!(subnet.world.path(folder).metadata().unwrap().mode() & 0o777, 0o700, "{folder}");
+    }
 }
 
 #[tokio::test(flavor = "multi_thread")]
@@ -208,4 +219,78 @@ async fn a_patch_whose_url_failed_is_committed_again_on_the_same_payment() {
     assert_eq!(subnet.traffic().await, (1, 2));
     let watched = answer(&mut subnet.command(1, "watch --once")).await.1;
     assert_eq!(watched["queue"], json!({"position": 1, "expected_wait_s": null}));
+}
+
+#[tokio::test(flavor = "multi_thread")]
+async fn a_patch_that_still_waits_for_the_gates_is_not_paid_for_again_from_anywhere() {
+    needs_docker!();
+    let mut subnet =
+        Published::open(merged(without_rounds(), json!({"intake": {"fetch_deadline_blocks": 7000}}))).await;
+    // The gates wait for this one, so the validator learns no later patch's fingerprint.
+    let mut absent = subnet.world.upload(3, &numbered(0), subnet.world.pay(3).await);
+    absent.retrieval_url += "-absent";
+    subnet.world.commit(3, absent).await;
+
+    let older = subnet.submission("older", &numbered(1));
+    let newer = subnet.submission("newer", &numbered(2));
+    let first = answer(&mut subnet.command(1, &older)).await.1;
+    let second = answer(&mut subnet.command(1, &newer)).await.1;
+    subnet.world.until("all three", |status| list(&status["submissions"]).len() == 3).await;
+
+    let repeated = answer(&mut subnet.command(1, &format!("{older} --state-dir elsewhere"))).await.1;
+    assert_eq!(repeated["status"], "already_submitted", "{repeated}");
+    for field in ["submission_id", "payment_block", "payment_tx"] {
+        assert_eq!(repeated[field], first[field], "{field}");
+    }
+    let commented = subnet.submission("commented", &tiny::at_start("NUMBER = 1  # mine"));
+    for (uid, words) in [(1, &commented), (2, &older)] {
+        assert_eq!(answer(&mut subnet.command(uid, words)).await.1["reason"], "duplicate_patch", "{words}");
+    }
+
+    // With no validator to ask, the chain gives the id.
+    subnet.world.stop_node("TERM").await;
+    let alone = format!("{newer} --state-dir elsewhere --campaign campaign.json --unpublished");
+    let repeated = answer(&mut subnet.command(1, &alone)).await.1;
+    assert_eq!(repeated["submission_id"], second["submission_id"], "{repeated}");
+    assert_eq!(subnet.traffic().await, (3, 3));
+}
+
+#[tokio::test(flavor = "multi_thread")]
+async fn a_patch_that_is_timed_behind_the_leader_is_paid_for_only_on_request() {
+    needs_docker!();
+    let subnet = Published::open(json!({"engine": {"import_check": false}})).await;
+    let leader = answer(&mut subnet.command(2, &subnet.submission("fast", &tiny::fast()))).await.1;
+    assert_eq!(leader["check"]["bar"]["lead"]["status"], "vacant", "{leader}");
+    assert_eq!(answer(&mut subnet.command(2, "watch")).await.1["leads"], true);
+
+    let modest = tiny::edit(tiny::MODEL, "STEP_SECONDS = 0.03", "STEP_SECONDS = 0.025");
+    let words = subnet.submission("modest", &modest).replace(" --up-to gates", "");
+    let (code, refusal) = answer(&mut subnet.command(1, &words)).await;
+    assert_eq!((code, &refusal["reason"]), (1, &json!("cannot_lead")), "{refusal}");
+    assert_eq!(refusal["check"]["bar"]["lead"]["submission_id"], leader["submission_id"]);
+    assert_eq!(subnet.traffic().await, (1, 1));
+
+    let insisted = answer(&mut subnet.command(1, &format!("{words} --even-if-behind"))).await.1;
+    assert_eq!(insisted["status"], "submitted", "{insisted}");
+}
+
+#[tokio::test(flavor = "multi_thread")]
+async fn nothing_is_paid_while_the_chain_would_refuse_the_payment_or_the_commitment() {
+    needs_docker!();
+    let subnet = Published::new(json!({"validators": []})).await;
+    let url = subnet.world.web.put(&format!("patches/{}/patch", hotkey(1).hotkey()), numbered(1));
+    let words = subnet.submission("patch", &numbered(1));
+    let words = format!("{words} --campaign campaign.json --unpublished --retrieval-url {url}");
+
+    for (switches, reason) in
+        [(["upgrade 493", "safe-mode 5000"], "safe_mode"), (["safe-mode 0", "free-commitments off"], "cannot_commit")]
+    {
+        for switch in switches {
+            subnet.world.switch(switch).await;
+            subnet.world.switch("skip 5").await;
+        }
+        let (code, printed) = answer(&mut subnet.command(1, &words)).await;
+        assert_eq!((code, &printed["reason"]), (1, &json!(reason)), "{printed}");
+    }
+    assert_eq!(subnet.traffic().await, (0, 0));
 }

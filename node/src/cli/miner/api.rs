@@ -1,10 +1,12 @@
 //! The client of a validator's server. Whatever that says is text from a stranger.
 
-use anyhow::{Context, bail};
+use anyhow::Context;
 use reqwest::header::HeaderMap;
-use reqwest::{Client, RequestBuilder};
+use reqwest::{Client, RequestBuilder, StatusCode};
 use scrutineer_chain::Keypair;
-use scrutineer_config::{BlockNumber, Campaign, CampaignId, Digest, Hotkey, SubmissionId, printable};
+use scrutineer_config::{
+    BlockNumber, Campaign, CampaignId, Digest, Hotkey, PatchHash, Position, SubmissionId, printable,
+};
 use serde::Deserialize;
 use serde::de::DeserializeOwned;
 use serde_json::{Value, json};
@@ -25,6 +27,75 @@ pub(super) struct Brief {
     pub hotkey: Hotkey,
 }
 
+#[derive(Debug, thiserror::Error)]
+#[error("{url} answers HTTP {}: {detail}", .status.as_u16())]
+struct Declined {
+    url: String,
+    status: StatusCode,
+    detail: String,
+}
+
+#[derive(Debug, Clone, Copy, Deserialize)]
+pub(super) struct Leader {
+    pub submission_id: SubmissionId,
+    pub last_score: Option<f64>,
+}
+
+impl Leader {
+    pub fn score(&self) -> f64 {
+        self.last_score.unwrap_or(0.0)
+    }
+}
+
+/// A submission in a list.
+#[derive(Deserialize)]
+pub(super) struct Row {
+    pub id: SubmissionId,
+    pub hotkey: Hotkey,
+    pub campaign_id: CampaignId,
+    pub patch_hash: Option<PatchHash>,
+    latest_state: String,
+    reason: Option<String>,
+}
+
+impl Row {
+    /// Intake refused it and found no payment that would do, so its patch neither waits nor was judged.
+    pub fn needs_a_new_payment(&self) -> bool {
+        self.reason.as_deref().is_some_and(|reason| reason.starts_with("payment_") || reason == "campaign_not_open")
+    }
+}
+
+/// A submission with its events.
+#[derive(Deserialize)]
+pub(super) struct View {
+    pub submission: Row,
+    events: Vec<Event>,
+}
+
+#[derive(Deserialize)]
+struct Event {
+    state: String,
+    #[serde(default)]
+    detail: Value,
+}
+
+impl View {
+    /// Its bytes have arrived, or still may.
+    pub fn holds_its_patch(&self) -> bool {
+        self.submission.latest_state != "rejected" || self.events.iter().any(|event| event.state == "verified")
+    }
+
+    pub fn payment(&self) -> Option<Position> {
+        #[derive(Deserialize)]
+        struct Cited {
+            payment_block: BlockNumber,
+            payment_tx: u32,
+        }
+        let cited = Cited::deserialize(&self.events.first()?.detail).ok()?;
+        Some(Position { block: cited.payment_block, extrinsic: cited.payment_tx })
+    }
+}
+
 impl Api {
     /// The server that the user named, or else those of the campaign's validators.
     pub fn all(given: Option<&url::Url>, campaign: Option<&Campaign>) -> anyhow::Result<Vec<Self>> {
@@ -39,7 +110,8 @@ impl Api {
             http::send(request, ANSWER_LIMIT).await.with_context(|| format!("cannot reach {}", self.url))?;
         if !status.is_success() {
             let detail = serde_json::from_slice::<Value>(&body).unwrap_or_default()["detail"].take();
-            bail!("{} answers HTTP {}: {}", self.url, status.as_u16(), printable(detail.as_str().unwrap_or("-"), 500));
+            let detail = printable(detail.as_str().unwrap_or("-"), 500);
+            return Err(Declined { url: self.url.clone(), status, detail }.into());
         }
         Ok(body)
     }
@@ -66,6 +138,32 @@ impl Api {
             owner: Option<Brief>,
         }
         Ok(self.get::<Answer>(&format!("/v1/campaigns/{campaign}/fingerprints/{fingerprint}")).await?.owner)
+    }
+
+    /// `None` while the lead is vacant.
+    pub async fn leader(&self, campaign: CampaignId) -> anyhow::Result<Option<Leader>> {
+        match self.get::<Leader>(&format!("/v1/campaigns/{campaign}/leader")).await {
+            // A campaign that the server does not know is a 404 too.
+            Err(error) if error.downcast_ref::<Declined>().is_some_and(|it| it.detail.contains("vacant")) => Ok(None),
+            answer => answer.map(Some),
+        }
+    }
+
+    pub async fn newest_submissions_of(&self, hotkey: Hotkey) -> anyhow::Result<Vec<Row>> {
+        #[derive(Deserialize)]
+        struct Page {
+            submissions: Vec<Row>,
+        }
+        Ok(self.get::<Page>(&format!("/v1/hotkeys/{hotkey}/submissions?limit=200")).await?.submissions)
+    }
+
+    pub async fn submission(&self, id: SubmissionId) -> anyhow::Result<View> {
+        self.get(&format!("/v1/submissions/{id}")).await
+    }
+
+    /// The submission with the best claim to a patch. It is an error if nobody has committed that.
+    pub async fn best_claim(&self, campaign: CampaignId, patch: PatchHash) -> anyhow::Result<View> {
+        self.get(&format!("/v1/campaigns/{campaign}/submissions/{patch}")).await
     }
 
     /// Whether the validator has these terms, and this fee and closing at `block`. It may have refused the newest list.

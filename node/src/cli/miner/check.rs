@@ -33,5 +33,6 @@ pub(in crate::cli) async fn check(arguments: &Arguments) -> Result<Output, Comma
         rehearsal.fail_as_a_copy_of(original);
     }
     rehearsal.run().await?;
+    rehearsal.find_bar().await?;
     Ok(rehearsal.report())
 }

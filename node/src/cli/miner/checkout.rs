@@ -7,7 +7,7 @@ use clap::Args;
 use scrutineer_evaluator::{Evaluator, Traces, launch_command};
 use serde_json::json;
 
-use super::patch_flags::InstalledFlags;
+use super::patch_flags::{InstalledFlags, make_cache_private};
 use super::terms::CampaignFlags;
 use crate::cli::{CommandError, Output, hint, table, workbench};
 
@@ -29,6 +29,7 @@ pub(in crate::cli) async fn checkout(
     }
     let campaign = campaign.load().await?;
     let settings = workbench::settings(None, "check")?;
+    make_cache_private(&settings);
     installed.find(&settings, &campaign).await?;
     let evaluator = Evaluator::new(settings);
     evaluator.baseline_source(&campaign, None, Traces::Cached).await?.check_out(dir).await?;

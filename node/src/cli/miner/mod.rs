@@ -1,9 +1,12 @@
 //! A miner's commands: from a checkout of the baseline to a verdict.
 
 mod api;
+mod bar;
 pub(super) mod check;
 pub(super) mod checkout;
 mod engines;
+mod left_out;
+mod lineage;
 mod patch_flags;
 mod rehearsal;
 pub(super) mod submit;

@@ -1,14 +1,16 @@
 //! The flags that `check` and `submit` share, and the patch that they name.
 
-use std::path::PathBuf;
+use std::path::{Path, PathBuf};
 
 use anyhow::{Context, anyhow};
 use clap::{Args, ValueEnum};
-use scrutineer_config::Campaign;
-use scrutineer_evaluator::{Evaluator, PlainProcesses, Settings, Traces, inspect_patch};
+use scrutineer_config::{Campaign, private};
+use scrutineer_evaluator::{BaselineSource, Evaluator, PlainProcesses, Settings, Traces, inspect_patch};
 use scrutineer_report::{Failure, Inspection};
 use url::Url;
 
+use super::left_out::{BY_PRODUCTS, possibly_meant};
+use super::lineage;
 use crate::cli::{CommandError, inspect};
 
 #[derive(Args)]
@@ -19,6 +21,9 @@ pub(super) struct PatchFlags {
     /// The last step to run
     #[arg(long, value_name = "STEP", default_value = "timing")]
     pub up_to: Depth,
+    /// Files or folders of the checkout that are not meant for the patch, with commas between them
+    #[arg(long, value_name = "PATHS", value_delimiter = ',')]
+    leave_out: Vec<PathBuf>,
     /// The unpatched source, such as a site-packages folder, where neither Docker nor a repository can give it
     #[arg(long, value_name = "DIR")]
     baseline: Option<PathBuf>,
@@ -77,33 +82,90 @@ pub(super) enum Depth {
     Timing,
 }
 
+/// The cache holds patched sources, and logs that quote them.
+pub(super) fn make_cache_private(settings: &Settings) {
+    for folder in [&settings.data_dir, &settings.cache_dir] {
+        // The gates can do without a cache, and a step that needs one reports its own error.
+        if let Err(error) = private::create_folder(folder) {
+            tracing::debug!("cannot make {}: {error}", folder.display());
+        }
+    }
+}
+
+pub(super) struct Gated {
+    pub patch: Vec<u8>,
+    /// The files of a checkout that are not in the patch, and that the miner may have meant.
+    pub left_out: Vec<String>,
+    pub outcome: Result<Inspection, Failure>,
+}
+
 /// The patch, read or made, and what the gates say of it.
 pub(super) async fn gates(
-    PatchFlags { patch: path, baseline, .. }: &PatchFlags,
+    flags: &PatchFlags,
     campaign: &Campaign,
     settings: &Settings,
     traces: Traces,
-) -> Result<(Vec<u8>, Result<Inspection, Failure>), CommandError> {
-    let checkout = path.is_dir().then_some(path.as_path());
-    let read =
-        checkout.is_none().then(|| inspect::read(path).with_context(|| format!("cannot read {}", path.display())));
-    let patch = read.transpose().map_err(CommandError::bad_input)?.map(|(patch, _)| patch);
-    if let Some(folder) = baseline {
-        let misuse =
-            || CommandError::bad_input(anyhow!("--baseline takes a folder, and goes with a patch, not a checkout"));
-        let patch = patch.filter(|_| folder.is_dir()).ok_or_else(misuse)?;
-        let outcome = inspect_patch(&patch, folder, &campaign.patch, &campaign.api.modules).await;
-        return Ok((patch, outcome));
+) -> Result<Gated, CommandError> {
+    let path = flags.patch.as_path();
+    if flags.baseline.as_ref().is_some_and(|folder| path.is_dir() || !folder.is_dir()) {
+        let misuse = anyhow!("--baseline takes a folder, and goes with a patch, not a checkout");
+        return Err(CommandError::bad_input(misuse));
     }
+    if path.is_dir() {
+        return gate_checkout(flags, campaign, settings, traces).await;
+    }
+
+    let read = inspect::read(path).with_context(|| format!("cannot read {}", path.display()));
+    let (patch, _) = read.map_err(CommandError::bad_input)?;
+    let outcome = match &flags.baseline {
+        Some(folder) => gate_against(folder, &patch, campaign, settings).await,
+        None => baseline_source(campaign, settings, None, traces).await?.gate(campaign, &patch).await,
+    };
+    Ok(Gated { patch, left_out: Vec::new(), outcome })
+}
+
+async fn gate_checkout(
+    flags: &PatchFlags,
+    campaign: &Campaign,
+    settings: &Settings,
+    traces: Traces,
+) -> Result<Gated, CommandError> {
+    let checkout = flags.patch.as_path();
+    let source = baseline_source(campaign, settings, Some(checkout), traces).await?;
+    let patch = source.diff(campaign, checkout).await.map_err(|failure| {
+        CommandError::bad_input(anyhow!("{} is no checkout of the baseline: {}", checkout.display(), failure.detail))
+    })?;
+    lineage::check_history(&source, campaign, checkout).await?;
+    lineage::check_winners(campaign, &settings.models, &patch).await?;
+
+    let others = source.left_out(checkout, BY_PRODUCTS).await?;
+    let left_out = possibly_meant(&others, &patch, &campaign.engine.source_paths, &flags.leave_out);
+    let outcome = source.gate(campaign, &patch).await;
+    Ok(Gated { patch, left_out, outcome })
+}
+
+async fn gate_against(
+    folder: &Path,
+    patch: &[u8],
+    campaign: &Campaign,
+    settings: &Settings,
+) -> Result<Inspection, Failure> {
+    // An installed engine, or an old checkout, lacks the inherited winners. The true baseline is better if it is near.
+    if campaign.engine.inherits.is_some()
+        && let Ok(source) = baseline_source(campaign, settings, Some(folder), Traces::None).await
+    {
+        return source.gate(campaign, patch).await;
+    }
+    inspect_patch(patch, folder, &campaign.patch, &campaign.api.modules).await
+}
+
+async fn baseline_source(
+    campaign: &Campaign,
+    settings: &Settings,
+    checkout: Option<&Path>,
+    traces: Traces,
+) -> anyhow::Result<BaselineSource> {
     let source = Evaluator::new(settings.clone()).baseline_source(campaign, checkout, traces).await;
     let mend = "give a checkout that holds the baseline commit, or a patch and --baseline DIR";
-    let source = source.map_err(|failure| anyhow!("cannot get the baseline's source: {}; {mend}", failure.detail))?;
-    let patch = match patch {
-        Some(patch) => patch,
-        None => source.diff(campaign, path).await.map_err(|failure| {
-            CommandError::bad_input(anyhow!("{} is no checkout of the baseline: {}", path.display(), failure.detail))
-        })?,
-    };
-    let outcome = source.gate(campaign, &patch).await;
-    Ok((patch, outcome))
+    source.map_err(|failure| anyhow!("cannot get the baseline's source: {}; {mend}", failure.detail))
 }

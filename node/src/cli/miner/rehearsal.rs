@@ -3,7 +3,7 @@
 use std::path::PathBuf;
 
 use anyhow::Context;
-use scrutineer_config::{Campaign, PatchHash};
+use scrutineer_config::{Campaign, Digest, PatchHash, printable, private};
 use scrutineer_evaluator::{Evaluator, OwnServers, PlainProcesses, Settings, Traces};
 use scrutineer_report::{Blame, Failure, Inspection, Job, Reason};
 use scrutineer_weights::{Contender, Score};
@@ -12,10 +12,12 @@ use serde_json::json;
 use url::Url;
 
 use super::api::{Api, Brief};
+use super::bar::Bar;
 use super::engines::Engines;
-use super::patch_flags::{Depth, PatchFlags, gates};
+use super::left_out;
+use super::patch_flags::{Depth, Gated, PatchFlags, gates, make_cache_private};
 use super::timing::{TimedStart, screen};
-use crate::cli::{CommandError, Output, bench, table, until_interrupted, workbench};
+use crate::cli::{CommandError, Output, Refusal, bench, table, until_interrupted, workbench};
 
 const STEPS: [&str; 5] = ["gates", "copies", "build", "verification", "timing"];
 
@@ -34,10 +36,12 @@ pub(super) struct Rehearsal<'a> {
     /// With `--no-docker`.
     processes: Option<PlainProcesses>,
     pub patch: Vec<u8>,
+    left_out: Vec<String>,
     steps: Vec<Step>,
     inspection: Option<Inspection>,
     failure: Option<Failure>,
     score: Option<Score>,
+    bar: Option<Bar>,
     starts: Vec<TimedStart>,
     logs: Option<PathBuf>,
 }
@@ -55,25 +59,31 @@ impl<'a> Rehearsal<'a> {
         }
 
         // A dry run leaves nothing behind, and needs the engine's copy only for the gates.
-        let scratch = tempfile::tempdir()?;
-        if flags.installed.no_docker && traces == Traces::None {
+        let needs_scratch = flags.installed.no_docker && traces == Traces::None;
+        let scratch = needs_scratch.then(private::scratch).transpose().context("cannot make a scratch folder")?;
+        if let Some(scratch) = &scratch {
             settings.data_dir = scratch.path().into();
             settings.cache_dir = scratch.path().into();
+        }
+        if traces == Traces::Cached {
+            make_cache_private(&settings);
         }
         // Before the gates, which may have no other way to the baseline's source.
         let processes = flags.installed.find(&settings, &campaign).await?;
 
-        let (patch, outcome) = gates(flags, &campaign, &settings, traces).await?;
+        let Gated { patch, left_out, outcome } = gates(flags, &campaign, &settings, traces).await?;
         let mut rehearsal = Self {
             flags,
             campaign,
             settings,
             processes,
             patch,
+            left_out,
             steps: Vec::new(),
             inspection: None,
             failure: None,
             score: None,
+            bar: None,
             starts: Vec::new(),
             logs: None,
         };
@@ -96,22 +106,71 @@ impl<'a> Rehearsal<'a> {
         self.failure.is_some()
     }
 
-    /// Asks a validator for the submission that came first with the same tokens. It learns only a hash.
+    /// `None` if it has not passed the gates.
+    pub fn fingerprint(&self) -> Option<Digest> {
+        self.inspection.as_ref().map(|found| found.fingerprint)
+    }
+
+    fn servers(&self) -> anyhow::Result<Vec<Api>> {
+        Api::all(self.flags.api.as_ref(), Some(&self.campaign))
+    }
+
+    /// Asks the validators for the submission that came first with the same tokens. They learn only a hash.
     pub async fn find_original(&mut self) -> anyhow::Result<Option<Brief>> {
-        let Some(fingerprint) = self.inspection.as_ref().map(|found| found.fingerprint) else { return Ok(None) };
-        let mut why_not = "the campaign lists no server to ask; see --api".to_owned();
-        for api in Api::all(self.flags.api.as_ref(), Some(&self.campaign))? {
+        let Some(fingerprint) = self.fingerprint() else { return Ok(None) };
+        let mut why_not = Some("the campaign lists no server to ask; see --api".to_owned());
+        // One that knows of none may only be behind the others.
+        for api in self.servers()? {
             match api.fingerprint_owner(self.campaign.id, fingerprint).await {
-                Ok(original) => {
-                    let detail = original.map(|it| format!("it is your own submission {}", it.id));
-                    self.note("copies", "passed", detail.unwrap_or("no earlier patch has its tokens".into()));
-                    return Ok(original);
+                Ok(Some(original)) => {
+                    self.note("copies", "passed", format!("it is your own submission {}", original.id));
+                    return Ok(Some(original));
                 }
-                Err(error) => why_not = format!("{error:#}"),
+                Ok(None) => why_not = None,
+                Err(error) => why_not = why_not.map(|_| format!("{error:#}")),
             }
         }
-        self.note("copies", "skipped", why_not);
+        match why_not {
+            Some(why_not) => self.note("copies", "skipped", why_not),
+            None => self.note("copies", "passed", "no earlier patch has its tokens".into()),
+        }
         Ok(None)
+    }
+
+    /// It comes after the timing, during which the lead may have changed hands.
+    pub async fn find_bar(&mut self) -> anyhow::Result<()> {
+        if !self.is_refused() {
+            let servers = self.servers()?;
+            self.bar = Some(Bar::find(&self.campaign, &servers).await);
+        }
+        Ok(())
+    }
+
+    /// The refusal for a patch that lacks files of its checkout.
+    pub fn incomplete(&self) -> Option<Refusal> {
+        self.left_out_notice().map(|notice| Refusal::new("files_left_out", notice))
+    }
+
+    fn left_out_notice(&self) -> Option<String> {
+        if self.left_out.is_empty() {
+            return None;
+        }
+        Some(format!(
+            "the patch leaves out {}. A new file counts only under {}, and only if git does not ignore it. \
+             Move in what the patch needs, and name the rest with --leave-out",
+            left_out::names(&self.left_out),
+            printable(&self.campaign.engine.source_paths.join(" or "), 300)
+        ))
+    }
+
+    /// The refusal for a patch that was timed below the bar.
+    pub fn too_slow(&self) -> Option<Refusal> {
+        let score = self.score?.value;
+        let least = self.bar?.least_score;
+        let why = format!(
+            "it scored {score:.3} here, and the lead needs more than {least:.3}; --even-if-behind submits it anyway"
+        );
+        (score <= least).then(|| Refusal::new("cannot_lead", why))
     }
 
     pub fn fail_as_a_copy_of(&mut self, Brief { id, hotkey }: Brief) {
@@ -238,25 +297,34 @@ impl<'a> Rehearsal<'a> {
         }
     }
 
+    fn prospect(&self) -> &'static str {
+        match self.score.zip(self.bar) {
+            Some(_) if self.too_slow().is_some() => "It would be scored, but it cannot take the lead.",
+            Some((score, bar)) if bar.safe_score.is_none_or(|safe| score.value < safe) => {
+                "No step that ran would refuse it, but its gain is small enough to be lost in the noise."
+            }
+            _ => "No step that ran would refuse it.",
+        }
+    }
+
     pub fn report(&mut self) -> Output {
         self.skip_the_rest("another step failed");
         self.steps.sort_by_key(|step| STEPS.iter().position(|name| *name == step.name));
         let rows = self.steps.iter().map(|step| [step.name.into(), step.status.into(), step.detail.clone()]);
-        let (failure, min_gain) = (self.failure.as_ref(), self.campaign.round.min_gain);
+        let failure = self.failure.as_ref();
         let mut text = table::render(["STEP", "RESULT", "DETAIL"], rows);
-        text += &match (failure, self.score) {
-            (Some(failure), _) => format!("\nA validator would refuse it: {}\n", failure.reason.sentence()),
-            (None, Some(score)) if score.value < min_gain => {
-                format!("\nIt would be scored, but the lead needs a score of at least {min_gain}.\n")
-            }
-            (None, _) => "\nNo step that ran would refuse it.\n".into(),
+        text += &match failure {
+            Some(failure) => format!("\nA validator would refuse it: {}\n", failure.reason.sentence()),
+            None => format!("\n{}\n", self.prospect()),
         };
+        text.extend(self.bar.map(|bar| bar.to_string()));
+        text.extend(self.left_out_notice().map(|notice| format!("`submit` would refuse it: {notice}.\n")));
         text.extend(self.logs.iter().map(|logs| format!("The logs are in {}.\n", logs.display())));
         let json = json!({
             "ok": failure.is_none(), "reason": failure.map(|it| it.reason), "message": failure.map(|it| it.reason.sentence()),
             "detail": failure.map(|it| &it.detail), "cause": failure.and_then(|it| it.cause.as_ref()), "steps": self.steps,
             "campaign_id": self.campaign.id, "patch_hash": self.patch_hash(),
-            "patch_fingerprint": self.inspection.as_ref().map(|found| found.fingerprint),
+            "patch_fingerprint": self.fingerprint(), "left_out": self.left_out, "bar": self.bar,
             "files": self.inspection.as_ref().map_or(&[][..], |found| &found.files),
             "score": self.score.map(|score| score.value), "interval": self.score.map(|score| [score.low, score.high]),
             "starts": self.starts, "logs": self.logs.as_ref().map(|logs| logs.to_string_lossy()),

@@ -4,13 +4,13 @@ use std::path::PathBuf;
 
 use anyhow::{Context, anyhow};
 use clap::Args;
-use scrutineer_config::{BlockNumber, Campaign, Position, Rao, SubmissionId};
+use scrutineer_config::{BlockNumber, Campaign, Hotkey, Position, Rao, SubmissionId};
 
 use super::super::patch_flags::PatchFlags;
 use super::super::terms::CampaignFlags;
-use crate::cli::CommandError;
 use crate::cli::keys::WalletFlags;
 use crate::cli::network::Chain;
+use crate::cli::{CommandError, Refusal};
 
 #[derive(Args)]
 pub(in crate::cli) struct Arguments {
@@ -40,6 +40,9 @@ pub(in crate::cli) struct Arguments {
     /// Pay to have the patch of this submission of yours measured again
     #[arg(long, value_name = "SUBMISSION", conflicts_with = "payment_block")]
     pub(super) again: Option<SubmissionId>,
+    /// Submit a patch even though its timing here shows that it cannot take the lead
+    #[arg(long)]
+    pub(super) even_if_behind: bool,
     /// Take the manifest's word for its terms and its fee, on a subnet that publishes no campaigns
     #[arg(long)]
     pub(super) unpublished: bool,
@@ -54,10 +57,30 @@ pub(in crate::cli) struct Arguments {
 
 impl Arguments {
     pub(super) async fn campaign(&self, chain: &Chain) -> Result<Campaign, CommandError> {
-        match (self.unpublished, self.campaign.file()?) {
-            (true, file) => file.ok_or_else(|| CommandError::bad_input(anyhow!("--unpublished needs --campaign FILE"))),
-            (false, _) => self.campaign.as_published(chain).await,
+        let campaign = match (self.unpublished, self.campaign.file()?) {
+            (true, Some(file)) => file,
+            (true, None) => return Err(CommandError::bad_input(anyhow!("--unpublished needs --campaign FILE"))),
+            (false, _) => self.campaign.as_published(chain).await?,
+        };
+
+        let placeholders = campaign.placeholders();
+        if !placeholders.is_empty() {
+            let why = format!("the campaign's owner has yet to fill in {}", placeholders.join(", "));
+            return Err(Refusal::new("campaign_has_placeholders", why).into());
         }
+        Ok(campaign)
+    }
+
+    /// The hotkey whose list the terms come from. With `--unpublished` there is none, unless it is named.
+    pub(super) async fn publisher(&self, chain: &Chain) -> anyhow::Result<Option<Hotkey>> {
+        if self.unpublished || self.campaign.publisher.is_some() {
+            return Ok(self.campaign.publisher);
+        }
+        Ok(Some(chain.client.owner_hotkey().await?))
+    }
+
+    pub(super) fn repeats_on_purpose(&self) -> bool {
+        self.again.is_some() || self.cited().is_some()
     }
 
     pub(super) fn state_dir(&self) -> anyhow::Result<PathBuf> {

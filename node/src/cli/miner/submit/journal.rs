@@ -1,5 +1,6 @@
 //! What one hotkey has sent to one campaign. Every transaction is in it before any endpoint has it.
 
+use std::collections::BTreeMap;
 use std::fs::File;
 use std::io::ErrorKind;
 use std::path::{Path, PathBuf};
@@ -7,7 +8,7 @@ use std::sync::{Mutex, PoisonError};
 
 use anyhow::{Context, bail};
 use scrutineer_chain::{Client, Commitment, Sent, Transfer};
-use scrutineer_config::{BlockNumber, CampaignId, Hotkey, PatchHash, Position, SubmissionId};
+use scrutineer_config::{BlockNumber, CampaignId, Digest, Hotkey, PatchHash, Position, SubmissionId, private};
 use serde::{Deserialize, Serialize};
 
 use crate::cli::network::Chain;
@@ -26,6 +27,9 @@ pub(super) struct Entries {
     pub committing: Option<Sent>,
     /// Oldest first.
     pub submitted: Vec<Submitted>,
+    /// Of the patches that were about to be committed.
+    #[serde(default)]
+    pub fingerprints: BTreeMap<PatchHash, Digest>,
 }
 
 #[derive(Debug, Clone, Copy, Serialize, Deserialize)]
@@ -53,7 +57,7 @@ impl Journal {
     }
 
     pub fn lock(&mut self) -> anyhow::Result<()> {
-        let made = self.path.parent().map(std::fs::create_dir_all).transpose();
+        let made = self.path.parent().map(private::create_folder).transpose();
         let file = made.and_then(|_| File::create(self.path.with_extension("lock")));
         let file = file.with_context(|| format!("cannot write beside {}", self.path.display()))?;
         file.try_lock().context("another `scrutineer submit` is running for this hotkey and campaign")?;

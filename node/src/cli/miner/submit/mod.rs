@@ -1,6 +1,7 @@
 //! `scrutineer submit`: checks, uploads, pays and commits. Run again after any interruption, it goes on and pays once.
 
 mod arguments;
+mod earlier;
 mod journal;
 mod preflight;
 mod receipt;
@@ -9,9 +10,9 @@ mod upload;
 use anyhow::{Context, anyhow};
 pub(in crate::cli) use arguments::Arguments;
 use journal::{Journal, Submitted};
-use preflight::Preflight;
+use preflight::{Preflight, spare_the_list};
 use scrutineer_chain::{Commitment, Keypair, Sent, Transfer};
-use scrutineer_config::{BlockNumber, Campaign, Fee, PatchHash, Position};
+use scrutineer_config::{BlockNumber, Campaign, Digest, Fee, Hotkey, PatchHash, Position};
 use scrutineer_evaluator::Traces;
 use upload::{Upload, likely_url};
 
@@ -22,6 +23,10 @@ use crate::cli::{CommandError, Output, Refusal, until_interrupted};
 
 pub(in crate::cli) async fn submit(arguments: &Arguments) -> Result<Output, CommandError> {
     let (hotkey, chain) = (arguments.wallet.hotkey()?, arguments.campaign.chain.connect(None).await?);
+    let publisher = arguments.publisher(&chain).await?;
+    // Before the journal, which may send an earlier run's commitment again.
+    spare_the_list(hotkey.hotkey(), &chain.client.standing(hotkey.hotkey()).await?, publisher)?;
+
     let campaign = arguments.campaign(&chain).await?;
     let mut journal = Journal::open(&arguments.state_dir()?, &chain, campaign.id, hotkey.hotkey())?;
     if !arguments.dry_run {
@@ -38,37 +43,57 @@ pub(in crate::cli) async fn submit(arguments: &Arguments) -> Result<Output, Comm
     servers.sort_by_key(|api| {
         campaign.intake.check_url(&likely_url(api, &campaign, hotkey.hotkey()), hotkey.hotkey()).is_err()
     });
-    let (patch, patch_hash) = (rehearsal.patch.clone(), rehearsal.patch_hash());
-    let submit = Submit { arguments, chain, campaign, hotkey, journal, servers, patch, patch_hash };
+    let submit = Submit {
+        arguments,
+        chain,
+        campaign,
+        hotkey,
+        publisher,
+        journal,
+        servers,
+        patch: rehearsal.patch.clone(),
+        patch_hash: rehearsal.patch_hash(),
+        fingerprint: rehearsal.fingerprint(),
+    };
     if let Some(earlier) = submit.earlier().await? {
         return Ok(submit.receipt("already_submitted", earlier));
     }
-    match rehearsal.find_original().await? {
+    if let Some(refusal) = rehearsal.incomplete() {
+        return Err(refusal.into());
+    }
+    match rehearsal.find_original().await?.or_else(|| submit.original_in_journal()) {
         Some(original) if original.hotkey != submit.hotkey.hotkey() => {
             rehearsal.fail_as_a_copy_of(original);
             return Ok(rehearsal.report());
         }
-        Some(own) if arguments.again.is_none() && arguments.cited().is_none() => {
+        Some(own) if !arguments.repeats_on_purpose() => {
             let why =
                 format!("it has the tokens of your submission {0}; --again {0} pays to measure them again", own.id);
             return Err(Refusal::new("duplicate_patch", why).into());
         }
-        _ => {}
+        _ => submit.refuse_anothers_patch().await?,
     }
     let url = submit.likely_url()?;
     let fee = submit.preflight(&submit.campaign, &url).await?.fee;
 
     if arguments.dry_run {
         rehearsal.skip_the_rest("a dry run builds nothing; `scrutineer check` does");
+        rehearsal.find_bar().await?;
         return Ok(submit.plan(rehearsal.report(), fee));
     }
     rehearsal.run().await?;
+    rehearsal.find_bar().await?;
     let checked = rehearsal.report();
     if checked.is_no {
         return Ok(checked);
     }
     eprintln!("{}", checked.text);
-    let mut output = until_interrupted(submit.send(fee)).await?;
+    // A cited payment may be bound to this patch already, and is then good for nothing else.
+    let is_set_on_it = arguments.even_if_behind || arguments.cited().is_some();
+    let mut output = match rehearsal.too_slow() {
+        Some(refusal) if !is_set_on_it => refusal.output(),
+        _ => until_interrupted(submit.send(fee)).await?,
+    };
     output.json["check"] = checked.json;
     Ok(output)
 }
@@ -78,10 +103,12 @@ struct Submit<'a> {
     chain: Chain,
     campaign: Campaign,
     hotkey: Keypair,
+    publisher: Option<Hotkey>,
     journal: Journal,
     servers: Vec<Api>,
     patch: Vec<u8>,
     patch_hash: PatchHash,
+    fingerprint: Option<Digest>,
 }
 
 /// What the chain allows now.
@@ -92,19 +119,6 @@ struct Clearance {
 }
 
 impl Submit<'_> {
-    /// The newest submission of this patch, unless the flags ask for one after it.
-    async fn earlier(&self) -> anyhow::Result<Option<Submitted>> {
-        let newest = self.chain.client.standing(self.hotkey.hotkey()).await?.commitment;
-        let on_chain = newest.and_then(|(block, payload)| {
-            let Commitment { campaign_id, patch_hash, payment, .. } = Commitment::decode(&payload).ok()?;
-            (campaign_id == self.campaign.id).then_some(Submitted { patch_hash, block, id: None, payment })
-        });
-        let known = on_chain.into_iter().chain(self.journal.entries().submitted);
-        let newest = known.filter(|it| it.patch_hash == self.patch_hash).max_by_key(|it| it.block);
-        let is_asked_again = |it: &Submitted| self.arguments.again.is_some_and(|id| id.block == it.block);
-        Ok(newest.filter(|it| !is_asked_again(it) && self.arguments.cited().is_none()))
-    }
-
     fn likely_url(&self) -> Result<String, CommandError> {
         let upload = self.servers.first().map(|api| likely_url(api, &self.campaign, self.hotkey.hotkey()));
         let url = self.arguments.retrieval_url.clone().or(upload);
@@ -120,6 +134,7 @@ impl Submit<'_> {
     async fn preflight(&self, campaign: &Campaign, url: &str) -> Result<Clearance, CommandError> {
         let (client, hotkey) = (&self.chain.client, self.hotkey.hotkey());
         let preflight = Preflight { campaign, hotkey, standing: client.standing(hotkey).await? };
+        spare_the_list(hotkey, &preflight.standing, self.publisher)?;
         let paid = match self.arguments.cited() {
             Some(cited) => Some(self.transfers_at(cited, preflight.standing.head).await?),
             None => self.journal.entries().paid.map(|paid| vec![paid]),
@@ -146,7 +161,10 @@ impl Submit<'_> {
             preflight.check_payer(client, self.arguments.wallet.coldkey_address()?, fee).await?;
         }
         let payment = paid.and_then(|paid| Some(paid.first()?.position));
-        Ok(Clearance { fee, commitment: preflight.commitment(self.patch_hash, url, payment) })
+        let commitment = preflight.commitment(self.patch_hash, url, payment);
+        // Last, so that the answer is as fresh as can be when the money moves.
+        preflight.check_chain(client, commitment.clone(), fee.as_ref()).await?;
+        Ok(Clearance { fee, commitment })
     }
 
     async fn transfers_at(&self, cited: Position, head: BlockNumber) -> Result<Vec<Transfer>, CommandError> {
@@ -176,6 +194,14 @@ impl Submit<'_> {
                 Refusal::new("manifest_mismatch", "the campaign has changed since the patch was checked").into()
             );
         }
+        if let Some(earlier) = self.earlier().await? {
+            return Ok(self.receipt("already_submitted", earlier));
+        }
+        self.refuse_anothers_patch().await?;
+        if let Some(fingerprint) = self.fingerprint {
+            journal.change(|entries| _ = entries.fingerprints.insert(self.patch_hash, fingerprint))?;
+        }
+
         let upload = Upload { chain: &self.chain, campaign: &campaign, hotkey: &self.hotkey, patch: &self.patch };
         let url = match &self.arguments.retrieval_url {
             Some(url) => upload.check_hosted(url).await.map(|()| url.clone())?,
@@ -199,16 +225,28 @@ impl Submit<'_> {
             commitment.payment = Some(paid.context("the transfer moved no TAO")?.position);
             tracing::info!("paid in block {}, extrinsic {}", position.block, position.extrinsic);
         }
-        tracing::info!("committing {}", self.patch_hash);
-        let record = |sent: &Sent| journal.change(|entries| entries.committing = Some(sent.clone()));
-        let position = client.set_commitment_recorded(&self.hotkey, commitment.to_string().as_bytes(), &record).await;
-        let submitted =
-            journal.note_commitment(client, Some(position.context(unfinished)?)).await.context(unfinished)?;
-        let submitted = submitted.context("another commitment by the hotkey replaced it").context(unfinished)?;
-        tracing::info!("committed in block {}", submitted.block);
+        let submitted = self.commit(&commitment).await.with_context(|| match commitment.payment {
+            Some(Position { block, extrinsic }) => format!(
+                "the payment is still good; {unfinished}. From another state folder, add \
+                 --payment-block {block} --payment-tx {extrinsic}"
+            ),
+            None => unfinished.to_owned(),
+        })?;
         let mut output = self.receipt("submitted", submitted);
         (output.json["retrieval_url"], output.json["sealed"]) = (url.into(), self.seals().into());
         Ok(output)
+    }
+
+    async fn commit(&self, commitment: &Commitment) -> anyhow::Result<Submitted> {
+        let client = &self.chain.client;
+        tracing::info!("committing {}", self.patch_hash);
+        let record = |sent: &Sent| self.journal.change(|entries| entries.committing = Some(sent.clone()));
+        let position = client.set_commitment_recorded(&self.hotkey, commitment.to_string().as_bytes(), &record).await?;
+
+        let submitted = self.journal.note_commitment(client, Some(position)).await?;
+        let submitted = submitted.context("another commitment by the hotkey replaced it")?;
+        tracing::info!("committed in block {}", submitted.block);
+        Ok(submitted)
     }
 
     async fn confirm(&self, fee: &Fee) -> Result<(), CommandError> {

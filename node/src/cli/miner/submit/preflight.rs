@@ -1,6 +1,8 @@
 //! What must hold before money moves. The rules of intake are the validator's own.
 
-use scrutineer_chain::{Client, Commitment, CommitmentEvent, ERA_BLOCKS, PAYLOAD_LIMIT, Standing, Transfer, Usage};
+use scrutineer_chain::{
+    Client, Commitment, CommitmentEvent, ERA_BLOCKS, ListPointer, PAYLOAD_LIMIT, Standing, Transfer, Usage,
+};
 use scrutineer_config::{Account, BlockNumber, Campaign, Fee, Hotkey, PatchHash, Position, Rao};
 
 use crate::cli::{CommandError, Refusal};
@@ -9,6 +11,16 @@ use crate::daemon::admit;
 /// Several times the chain's fee for a transfer, and the least that an account must keep.
 const CHAIN_FEE: Rao = Rao(1_000_000);
 const LONGEST_POSITION: Position = Position { block: BlockNumber(i32::MAX as u64), extrinsic: 9999 };
+
+/// A hotkey has one commitment, so a submission would take the place of a list of campaigns.
+pub(super) fn spare_the_list(hotkey: Hotkey, standing: &Standing, publisher: Option<Hotkey>) -> Result<(), Refusal> {
+    let holds_a_list = standing.commitment.as_ref().is_some_and(|(_, payload)| ListPointer::decode(payload).is_some());
+    if holds_a_list || publisher == Some(hotkey) {
+        let why = format!("{hotkey} publishes campaigns, and a submission would erase its list; use another hotkey");
+        return Err(Refusal::new("hotkey_publishes_campaigns", why));
+    }
+    Ok(())
+}
 
 pub(super) struct Preflight<'a> {
     pub campaign: &'a Campaign,
@@ -77,6 +89,26 @@ impl Preflight<'_> {
         let usage = if is_used && transfers.len() == 1 { Usage::OtherPatch } else { Usage::Unused };
         let transfers = Vec::from_iter(transfers.iter().map(|transfer| (*transfer, usage)));
         admit(self.campaign, &event, &self.commitment(patch_hash, url, cited), &transfers).map(drop).map_err(Into::into)
+    }
+
+    /// Whether the chain would take the commitment now, and before it the payment, if one is `due`.
+    pub async fn check_chain(
+        &self,
+        client: &Client,
+        mut commitment: Commitment,
+        due: Option<&Fee>,
+    ) -> Result<(), CommandError> {
+        if due.is_some() {
+            // Safe mode stops transfers, and lets commitments pass.
+            if let Some(block) = client.safe_mode_until().await? {
+                let why = format!("the chain is in safe mode until block {block}, and takes no payment before then");
+                return Err(Refusal::new("safe_mode", why).into());
+            }
+            commitment.payment = Some(LONGEST_POSITION);
+        }
+
+        let verdict = client.check_commitment(self.hotkey, commitment.to_string().len()).await?;
+        verdict.map_err(|refusal| Refusal::new("cannot_commit", refusal).into())
     }
 
     pub async fn check_payer(&self, client: &Client, payer: Account, fee: &Fee) -> Result<(), CommandError> {

@@ -1,6 +1,6 @@
 //! What `scrutineer submit` prints in the end.
 
-use scrutineer_config::{Fee, Position, SubmissionId};
+use scrutineer_config::{Fee, Position};
 use serde_json::json;
 
 use super::Submit;
@@ -29,10 +29,10 @@ impl Submit<'_> {
         if status != "submitted" {
             text = format!("This patch was submitted already, {name}, and nothing more was paid.");
             if let Some(Position { block: paid_at, extrinsic }) = payment {
-                let id = id.unwrap_or(SubmissionId { block, event: 0 });
+                let again = id.map_or("ID, with the id that `scrutineer watch` prints".to_owned(), |id| id.to_string());
                 text += &format!(
                     "\nIf its URL failed, commit again at no cost: --payment-block {paid_at} --payment-tx {extrinsic}\n\
-                     To pay for another measurement: --again {id}"
+                     To pay for another measurement: --again {again}"
                 );
             }
         }
