@@ -1,27 +1,39 @@
 //! Who has a claim on one mechanism's weights, how large it is at a block, and why.
 
-use std::collections::BTreeSet;
+use std::collections::{BTreeMap, BTreeSet};
 use std::sync::Arc;
 
 use scrutineer_config::{BlockNumber, Campaign, CampaignId, EmissionRule, Hotkey, SubmissionId};
-use scrutineer_weights::{Credit, Share, credit_shares, leader_share};
+use scrutineer_weights::{Credit, Share, credit_shares, leader_share, with_remainder};
 use serde::{Deserialize, Serialize};
 
+use crate::inheritance::{Lineage, Succession};
 use crate::ledger::{Ledger, LedgerError};
 use crate::standing::Standing;
+use crate::swaps::Swaps;
 
 #[derive(PartialEq)]
-pub(crate) struct Claims(Vec<(Arc<Campaign>, Vec<Claimant>)>);
-
-#[derive(Clone, Copy, PartialEq)]
-struct Claimant {
-    hotkey: Hotkey,
-    submission: SubmissionId,
-    /// `None` under the `leader` rule.
-    credit: Option<Credit>,
+pub(crate) struct Claims {
+    mechanism: u8,
+    /// Those of other mechanisms too, since a parent or a successor may pay in one.
+    campaigns: Vec<Arc<Campaign>>,
+    claims: Vec<Claim>,
+    pub successions: Vec<Succession>,
+    pub swaps: Swaps,
 }
 
-/// Why a share is burnt.
+#[derive(Clone, Copy, PartialEq)]
+pub(crate) struct Claim {
+    pub campaign: CampaignId,
+    pub submission: SubmissionId,
+    /// The key that its miner has now.
+    pub hotkey: Hotkey,
+    /// `None` under the `leader` rule.
+    pub credit: Option<Credit>,
+    pub note: Option<Note>,
+}
+
+/// Why a share is not paid.
 #[derive(Debug, Clone, Copy, PartialEq, Eq, Serialize, Deserialize, utoipa::ToSchema)]
 #[serde(rename_all = "snake_case")]
 pub(crate) enum Note {
@@ -29,6 +41,7 @@ pub(crate) enum Note {
     Closed,
     Banned,
     Deregistered,
+    PaidElsewhere,
 }
 
 /// One claim's part in a vector, or a campaign that has none.
@@ -45,66 +58,134 @@ pub(crate) struct Part {
     pub note: Option<Note>,
 }
 
+impl Claim {
+    pub fn is_earning(&self) -> bool {
+        self.note.is_none() && self.credit.is_none_or(|credit| credit.amount > 0)
+    }
+}
+
 impl Claims {
     pub fn read(ledger: &Ledger, campaigns: Vec<Arc<Campaign>>, mechanism: u8) -> Result<Self, LedgerError> {
-        let with_standing = |campaign: Arc<Campaign>| ledger.paid_standing(campaign.id).map(|it| (campaign, it));
-        let paying = campaigns.into_iter().filter(|campaign| campaign.emission.mechanism == mechanism);
-        paying.map(with_standing).collect::<Result<Vec<_>, _>>().map(Self::of)
+        let mut successions = Vec::new();
+        for lineage in Lineage::among(&campaigns) {
+            successions.push(lineage.succession(ledger.inherited_winner(lineage)?));
+        }
+
+        let mut standings = Vec::new();
+        for campaign in campaigns {
+            let standing = ledger.paid_standing(campaign.id)?;
+            standings.push((campaign, standing));
+        }
+        Ok(Self::of(mechanism, standings, successions, ledger.swaps()?))
     }
 
-    pub fn of(standings: impl IntoIterator<Item = (Arc<Campaign>, Standing)>) -> Self {
-        let claimants = |(campaign, Standing { leader, credits }): (Arc<Campaign>, _)| {
-            let claimants = if campaign.emission.rule == EmissionRule::Leader {
-                Vec::from_iter(leader.map(|it| Claimant { hotkey: it.hotkey, submission: it.submission, credit: None }))
+    pub fn of(
+        mechanism: u8,
+        standings: Vec<(Arc<Campaign>, Standing)>,
+        successions: Vec<Succession>,
+        swaps: Swaps,
+    ) -> Self {
+        let mut campaigns = Vec::new();
+        let mut claims = Vec::new();
+        for (campaign, standing) in standings {
+            let Standing { leader, credits } = standing.under_present_keys(&swaps);
+            let winners = if campaign.emission.rule == EmissionRule::Leader {
+                Vec::from_iter(leader.map(|leader| (leader.hotkey, leader.submission, None)))
             } else {
-                let credits = credits.into_iter();
-                credits.map(|(hotkey, it)| Claimant { hotkey, submission: it.submission, credit: Some(it) }).collect()
+                Vec::from_iter(credits.into_iter().map(|(hotkey, credit)| (hotkey, credit.submission, Some(credit))))
             };
-            (campaign, claimants)
-        };
-        Self(standings.into_iter().map(claimants).collect())
+            for (hotkey, submission, credit) in winners {
+                claims.push(Claim { campaign: campaign.id, submission, hotkey, credit, note: None });
+            }
+            campaigns.push(campaign);
+        }
+        Self { mechanism, campaigns, claims, successions, swaps }
     }
 
-    pub fn campaigns(&self) -> impl Iterator<Item = CampaignId> {
-        self.0.iter().map(|(campaign, _)| campaign.id)
+    /// Those that pay in the mechanism.
+    pub fn campaigns(&self) -> impl Iterator<Item = &Arc<Campaign>> {
+        self.campaigns.iter().filter(move |campaign| campaign.emission.mechanism == self.mechanism)
     }
 
     pub fn hotkeys(&self) -> impl Iterator<Item = Hotkey> {
-        self.0.iter().flat_map(|(_, claimants)| claimants).map(|claimant| claimant.hotkey)
+        let own = self.claims.iter().filter(move |claim| self.campaigns().any(|it| it.id == claim.campaign));
+        own.map(|claim| claim.hotkey)
     }
 
     /// In the epoch that starts at `block`.
-    pub fn shares(&self, block: BlockNumber) -> Vec<(Hotkey, Share)> {
-        let shares = self.0.iter().flat_map(|(campaign, claimants)| shares(campaign, claimants, block));
-        shares.filter_map(|(claimant, share)| Some((claimant.hotkey, share.ok()?))).collect()
+    pub fn shares(&self, block: BlockNumber, uids: &BTreeMap<Hotkey, u16>) -> Vec<(Hotkey, Share)> {
+        let paid = self.paid(block, |hotkey| uids.contains_key(&hotkey));
+        paid.into_iter().map(|(claim, share)| (claim.hotkey, share)).collect()
     }
 
     /// The same shares, with their reasons.
     pub fn parts(&self, block: BlockNumber, uid_of: impl Fn(Hotkey) -> Option<u16>) -> Vec<Part> {
+        let paid = self.paid(block, |hotkey| uid_of(hotkey).is_some());
+        let total = paid.iter().map(|(_, share)| share.fraction()).sum::<f64>().max(1.0);
+
         let mut parts = Vec::new();
-        for (campaign, claimants) in &self.0 {
-            let (submission, hotkey, uid, credit, weight) = Default::default();
-            let vacant =
-                Part { campaign: campaign.id, submission, hotkey, uid, credit, weight, note: Some(Note::Vacant) };
-            parts.extend(claimants.is_empty().then(|| vacant.clone()));
-            for (Claimant { hotkey, submission, credit }, share) in shares(campaign, claimants, block) {
-                let (uid, credit) = (uid_of(hotkey), credit.map(|credit| credit.amount as f64 / 1e9));
-                let share = share.and_then(|share| uid.map(|_| share).ok_or(Note::Deregistered));
-                let (weight, note) = (share.map_or(0.0, Share::fraction), share.err());
-                parts.push(Part {
-                    submission: Some(submission),
-                    hotkey: Some(hotkey),
-                    uid,
-                    credit,
-                    weight,
-                    note,
-                    ..vacant
-                });
+        for campaign in self.campaigns() {
+            let own = Vec::from_iter(paid.iter().filter(|(claim, _)| claim.campaign == campaign.id));
+            if own.is_empty() {
+                parts.push(Part::vacant(campaign.id));
+            }
+            parts.extend(own.into_iter().map(|(claim, share)| Part {
+                campaign: campaign.id,
+                submission: Some(claim.submission),
+                hotkey: Some(claim.hotkey),
+                uid: uid_of(claim.hotkey),
+                credit: claim.credit.map(|credit| credit.amount as f64 / 1e9),
+                weight: share.fraction() / total,
+                note: claim.note,
+            }));
+        }
+        parts
+    }
+
+    /// Each of the mechanism's claims, with its share. One that has a note gets nothing.
+    fn paid(&self, block: BlockNumber, is_registered: impl Fn(Hotkey) -> bool) -> Vec<(Claim, Share)> {
+        let in_force = self.in_force_at(block);
+        let mut claims = Vec::new();
+        let mut earned = Vec::new();
+        for campaign in self.campaigns() {
+            let mut own = Vec::from_iter(in_force.iter().copied().filter(|claim| claim.campaign == campaign.id));
+            for succession in &self.successions {
+                own.iter_mut().for_each(|claim| succession.pay_once(claim, campaign, &in_force));
+            }
+
+            let shares = shares(campaign, &own, block);
+            for (mut claim, mut share) in own.into_iter().zip(shares) {
+                if claim.note.is_none() && !is_registered(claim.hotkey) {
+                    claim.note = Some(Note::Deregistered);
+                    share = Share::NONE;
+                }
+                claims.push(claim);
+                earned.push((share, campaign.emission.remainder));
             }
         }
-        let total = parts.iter().map(|part| part.weight).sum::<f64>().max(1.0);
-        parts.iter_mut().for_each(|part| part.weight /= total);
-        parts
+        claims.into_iter().zip(with_remainder(&earned)).collect()
+    }
+
+    /// All claims, with a note on those that their own campaign does not pay at `block`.
+    fn in_force_at(&self, block: BlockNumber) -> Vec<Claim> {
+        let mut claims = self.claims.clone();
+        for campaign in &self.campaigns {
+            for claim in claims.iter_mut().filter(|claim| claim.campaign == campaign.id) {
+                if !campaign.pays_at(block) {
+                    claim.note = Some(Note::Closed);
+                } else if self.swaps.ban_on(campaign, claim.hotkey, block).is_some() {
+                    claim.note = Some(Note::Banned);
+                }
+            }
+        }
+        claims
+    }
+}
+
+impl Part {
+    fn vacant(campaign: CampaignId) -> Self {
+        let note = Some(Note::Vacant);
+        Self { campaign, submission: None, hotkey: None, uid: None, credit: None, weight: 0.0, note }
     }
 }
 
@@ -113,15 +194,14 @@ pub(crate) fn mechanisms(campaigns: &[Arc<Campaign>]) -> BTreeSet<u8> {
     campaigns.iter().map(|campaign| campaign.emission.mechanism).collect()
 }
 
-fn shares(campaign: &Campaign, claimants: &[Claimant], block: BlockNumber) -> Vec<(Claimant, Result<Share, Note>)> {
-    let is_banned = |claimant: &Claimant| campaign.ban_at(claimant.hotkey, block).is_some();
-    let credits = Vec::from_iter(claimants.iter().filter(|it| !is_banned(it)).filter_map(|it| it.credit));
+/// What each of one campaign's claims earns by its rule.
+fn shares(campaign: &Campaign, claims: &[Claim], block: BlockNumber) -> Vec<Share> {
+    let credits = Vec::from_iter(claims.iter().filter(|claim| claim.note.is_none()).filter_map(|claim| claim.credit));
     let mut credited = credit_shares(&campaign.emission, &credits, block).into_iter();
-    let mut share = |claimant: &Claimant| match claimant.credit {
-        _ if !campaign.pays_at(block) => Err(Note::Closed),
-        _ if is_banned(claimant) => Err(Note::Banned),
-        Some(_) => credited.next().ok_or(Note::Vacant),
-        None => Ok(leader_share(&campaign.emission, claimant.submission.block, block)),
-    };
-    claimants.iter().map(|claimant| (*claimant, share(claimant))).collect()
+    let shares = claims.iter().map(|claim| match (claim.note, claim.credit) {
+        (Some(_), _) => Share::NONE,
+        (None, Some(_)) => credited.next().unwrap_or(Share::NONE),
+        (None, None) => leader_share(&campaign.emission, claim.submission.block, block),
+    });
+    shares.collect()
 }

@@ -8,7 +8,9 @@ use serde::{Deserialize, Serialize};
 
 use crate::ledger::{Leader, Round};
 use crate::lifecycle::{Event, Submission};
+use crate::swaps::Swaps;
 
+/// Each hotkey is the one that committed.
 #[derive(Debug, Clone, Default, PartialEq, Serialize, Deserialize)]
 pub(crate) struct Standing {
     pub leader: Option<Leader>,
@@ -17,15 +19,27 @@ pub(crate) struct Standing {
 }
 
 impl Standing {
+    /// For paying and showing: with the keys that its miners have now.
+    pub fn under_present_keys(mut self, swaps: &Swaps) -> Self {
+        if let Some(leader) = &mut self.leader {
+            leader.hotkey = swaps.present_key(leader.hotkey, leader.submission);
+        }
+        for (hotkey, credit) in &mut self.credits {
+            *hotkey = swaps.present_key(*hotkey, credit.submission);
+        }
+        self
+    }
+
     /// The leader that runs in a round with this seed.
-    pub fn defender(&self, campaign: &Campaign, seed_block: BlockNumber) -> Option<SubmissionId> {
-        let leader = self.leader.filter(|leader| campaign.ban_at(leader.hotkey, seed_block).is_none());
-        leader.map(|leader| leader.submission)
+    pub fn defender(&self, campaign: &Campaign, swaps: &Swaps, seed_block: BlockNumber) -> Option<SubmissionId> {
+        let leader = self.leader?;
+        let ban = swaps.until(seed_block).ban_on_author(campaign, leader.hotkey, leader.submission, seed_block);
+        ban.is_none().then_some(leader.submission)
     }
 
     /// The defender's, as it was credited; 0 if there is none.
-    pub fn speed_to_beat(&self, campaign: &Campaign, seed_block: BlockNumber) -> u64 {
-        let defender = self.defender(campaign, seed_block);
+    pub fn speed_to_beat(&self, campaign: &Campaign, swaps: &Swaps, seed_block: BlockNumber) -> u64 {
+        let defender = self.defender(campaign, swaps, seed_block);
         self.credits
             .iter()
             .find(|(_, credit)| Some(credit.submission) == defender)
@@ -33,7 +47,7 @@ impl Standing {
     }
 
     /// `challengers` are the round's.
-    pub fn after(&self, campaign: &Campaign, round: &Round, challengers: &[Submission]) -> Self {
+    pub fn after(&self, campaign: &Campaign, swaps: &Swaps, round: &Round, challengers: &[Submission]) -> Self {
         let Round { entrants, judgement, .. } = round;
         if !round.decides_the_lead() {
             return self.clone();
@@ -50,7 +64,9 @@ impl Standing {
             let credited = self.credits.iter().find(|(_, credit)| credit.submission == id);
             credited.map(|(hotkey, _)| *hotkey).or(challenger(id).map(|challenger| challenger.hotkey))
         };
-        let is_banned = |id| owner(id).is_some_and(|hotkey| campaign.ban_at(hotkey, round.seed_block).is_some());
+        let swaps = swaps.until(round.seed_block);
+        let is_banned =
+            |id| owner(id).is_some_and(|hotkey| swaps.ban_on_author(campaign, hotkey, id, round.seed_block).is_some());
         let before = Vec::from_iter(self.credits.iter().map(|(_, credit)| *credit));
         let credits = credit_round(&campaign.calibration, &before, entrants, judgement, is_banned).into_iter();
         Self { leader, credits: credits.filter_map(|credit| Some((owner(credit.submission)?, credit))).collect() }

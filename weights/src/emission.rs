@@ -2,7 +2,7 @@
 
 use std::collections::BTreeMap;
 
-use scrutineer_config::{BlockNumber, Emission, Hotkey};
+use scrutineer_config::{BlockNumber, Emission, Hotkey, Remainder};
 use serde::{Deserialize, Serialize};
 
 pub(crate) const WHOLE: u64 = 1_000_000_000;
@@ -12,6 +12,8 @@ pub(crate) const WHOLE: u64 = 1_000_000_000;
 pub struct Share(pub(crate) u64);
 
 impl Share {
+    pub const NONE: Self = Self(0);
+
     /// For showing. The vector is made from the share itself.
     pub fn fraction(self) -> f64 {
         self.0 as f64 / WHOLE as f64
@@ -43,6 +45,18 @@ pub fn leader_share(rule: &Emission, committed_at: BlockNumber, epoch_start: Blo
     let above_floor =
         u128::from(start.saturating_sub(floor)) * u128::from(blocks_left) / u128::from(rule.decay_blocks.max(1));
     Share(floor + above_floor as u64)
+}
+
+/// Hands out what a mechanism's shares leave of the whole. Each share has a part in that by its size, and gets that
+/// part if its campaign gives the remainder to its earners. With no earners, all is left to burn.
+pub fn with_remainder(earned: &[(Share, Remainder)]) -> Vec<Share> {
+    let total = earned.iter().fold(0_u64, |total, (share, _)| total.saturating_add(share.0));
+    let has_a_remainder = (1..WHOLE).contains(&total);
+    let shares = earned.iter().map(|&(share, remainder)| match remainder {
+        Remainder::Earners if has_a_remainder => Share(share.0 * WHOLE / total),
+        Remainder::Earners | Remainder::Burn => share,
+    });
+    shares.collect()
 }
 
 /// The vector in uid order, with its largest value at 65535. It is never empty.
@@ -97,6 +111,22 @@ mod tests {
         assert_eq!(vector(&[(1, 10)]), [(1, 7282), (7, 65535)]);
         assert_eq!(vector(&[(1, 10), (9, 50)]), vector(&[(1, 10)]), "a deregistered leader");
         assert_eq!(vector(&[(1, 4), (1, 6), (0, 5)]), vector(&[(1, 10)]), "shares of one hotkey add");
+    }
+
+    #[test]
+    fn the_remainder_goes_to_earners_by_their_shares_and_other_campaigns_burn_their_part_of_it() {
+        use Remainder::{Burn, Earners};
+        const PERCENT: u64 = WHOLE / 100;
+        for (earned, paid) in [
+            ([(5, Earners), (15, Earners)], [25, 75]),
+            ([(5, Earners), (15, Burn)], [25, 15]),
+            ([(5, Burn), (15, Burn)], [5, 15]),
+            ([(0, Earners), (0, Earners)], [0, 0]),
+            ([(60, Earners), (70, Burn)], [60, 70]),
+        ] {
+            let earned = earned.map(|(percent, remainder)| (Share(percent * PERCENT), remainder));
+            assert_eq!(with_remainder(&earned), paid.map(|percent| Share(percent * PERCENT)));
+        }
     }
 
     #[test]

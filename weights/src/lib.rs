@@ -22,7 +22,7 @@ pub use calibration::{
     BlindSpot, WIDEST_USEFUL_GAP_LIMIT, calibrate, output_blind_spot, output_limits, timing_blind_spot,
 };
 pub use credit::{Credit, credit_round, credit_shares};
-pub use emission::{Share, Weight, leader_share, weight_vector};
+pub use emission::{Share, Weight, leader_share, weight_vector, with_remainder};
 pub use repetition::{abridged, blinded};
 pub use replay::{Contender, Step};
 pub use round::{

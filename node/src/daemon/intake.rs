@@ -7,9 +7,10 @@ use scrutineer_chain::{Block, Commitment, CommitmentEvent, ListPointer, PaymentC
 use scrutineer_config::{BlockNumber, Campaign, SubmissionId, UrlFault};
 use scrutineer_report::{Failure, Reason};
 
-use super::Daemon;
+use super::{Daemon, backlog};
 use crate::ledger::{Binding, LedgerError, Update};
 use crate::lifecycle::{Event, Submission};
+use crate::swaps::Swaps;
 
 /// Returns whether the block points to a new list of campaigns.
 pub(super) fn take_in(daemon: &Daemon, block: &Block) -> Result<bool, LedgerError> {
@@ -42,6 +43,8 @@ pub(super) fn take_in(daemon: &Daemon, block: &Block) -> Result<bool, LedgerErro
     for (mechanism, _) in block.weights_revealed.iter().filter(|(_, hotkey)| *hotkey == daemon.chain.validator()) {
         update.reveal(*mechanism, block.number);
     }
+    update.swaps(&block.hotkey_swaps);
+    backlog::note(daemon, &mut update, block.number)?;
     update.cursor(block.number.next());
     if block.commitments.is_empty() { update.commit_without_waiting() } else { update.commit() }.map(|()| has_a_list)
 }
@@ -97,7 +100,9 @@ impl BlockIntake<'_> {
             Ok(commitment) => {
                 let binding =
                     Binding { campaign: campaign.id, hotkey: event.hotkey, patch_hash: commitment.patch_hash };
-                match admit(campaign, event, &commitment, &self.cited_transfers(&commitment, binding)?) {
+                let swaps = self.swaps_before(id)?;
+                let transfers = self.cited_transfers(&swaps, &commitment, binding)?;
+                match admit_after(&swaps, campaign, event, &commitment, &transfers) {
                     Err(failure) => failure,
                     Ok(payment) => {
                         submission.payment = payment.map(|transfer| (transfer.position.block, transfer.event));
@@ -110,8 +115,15 @@ impl BlockIntake<'_> {
         self.update.advance(&mut submission, [Event::Rejected(failure)])
     }
 
+    fn swaps_before(&self, commitment: SubmissionId) -> Result<Swaps, LedgerError> {
+        let stored = self.daemon.ledger.swaps()?;
+        let all = Swaps::from_iter(stored.iter().chain(self.block.hotkey_swaps.iter().copied()));
+        Ok(all.before(commitment))
+    }
+
     fn cited_transfers(
         &self,
+        swaps: &Swaps,
         commitment: &Commitment,
         binding: Binding,
     ) -> Result<Vec<(Transfer, Usage)>, LedgerError> {
@@ -124,14 +136,27 @@ impl BlockIntake<'_> {
         };
         let with_usage = |transfer: Transfer| {
             let payment = (cited.block, transfer.event);
-            Ok((transfer, binding.usage(ledger.binding(payment)?.or(self.bound.get(&payment).copied()))))
+            let bound = ledger.binding(payment)?.or(self.bound.get(&payment).copied());
+            Ok((transfer, swaps.usage(payment, bound, binding)))
         };
         transfers.into_iter().filter(|transfer| transfer.position == cited).map(with_usage).collect()
     }
 }
 
-/// The payment is checked last, so that a commitment refused for anything else leaves it unbound.
+/// For a miner, who has no record of swaps.
 pub(crate) fn admit(
+    campaign: &Campaign,
+    event: &CommitmentEvent,
+    commitment: &Commitment,
+    transfers: &[(Transfer, Usage)],
+) -> Result<Option<Transfer>, Failure> {
+    admit_after(&Swaps::default(), campaign, event, commitment, transfers)
+}
+
+/// `swaps` are those before the commitment.
+/// The payment is checked last, so that a commitment refused for anything else leaves it unbound.
+pub(crate) fn admit_after(
+    swaps: &Swaps,
     campaign: &Campaign,
     event: &CommitmentEvent,
     commitment: &Commitment,
@@ -140,7 +165,7 @@ pub(crate) fn admit(
     let block = event.position.block;
     if block < campaign.opens_at_block {
         return Err(Failure::new(Reason::CampaignNotOpen, format!("it opens at block {}", campaign.opens_at_block)));
-    } else if let Some(ban) = campaign.ban_at(event.hotkey, block) {
+    } else if let Some(ban) = swaps.ban_on(campaign, event.hotkey, block) {
         return Err(Failure::new(Reason::HotkeyBanned, &ban.reason));
     } else if commitment.baseline_commit != campaign.engine.baseline_commit {
         return Err(Failure::new(
@@ -153,8 +178,12 @@ pub(crate) fn admit(
         Failure::new(reason, &commitment.retrieval_url)
     })?;
 
+    let mut transfers = transfers.to_vec();
+    for (transfer, _) in transfers.iter_mut().filter(|(transfer, _)| transfer.from != event.coldkey) {
+        *transfer = swaps.as_paid_by_present_key(*transfer);
+    }
     let claim = PaymentClaim { campaign, commitment: event, cited: commitment.payment };
-    let payment = claim.prove(transfers).map_err(|fault| Failure::new(payment_reason(fault), fault))?;
+    let payment = claim.prove(&transfers).map_err(|fault| Failure::new(payment_reason(fault), fault))?;
     // What was paid for before the closing is still judged.
     match (campaign.closes_at_block, payment.map_or(block, |transfer| transfer.position.block)) {
         (Some(closing), paid_at) if closing <= paid_at => {

@@ -45,12 +45,13 @@ impl Notary {
         }
         let mut update = daemon.update();
         let mut draft = Draft { daemon, log, entries: Vec::new(), next_block, unix_ms: update.unix_ms };
-        // These are as of now, so the campaigns that are read next include all that they name.
+        // These are as of now, so the campaigns and swaps that are read next include all that they rest on.
         let (mut facts, mut last_fact) = (ledger.facts_after(self.last_fact).peekable(), self.last_fact);
         let revision = ledger.roster()?.map(|roster| roster.revision);
         if revision != self.roster_revision {
             draft.add_changed_campaigns()?;
         }
+        draft.add_new_swaps()?;
         for _ in 0..FACTS_IN_A_BUNDLE {
             let Some((number, fact)) =
                 facts.next_if(|fact| fact.as_ref().map_or(true, |(_, it)| draft.has_room_for(it))).transpose()?
@@ -131,6 +132,21 @@ impl Draft<'_> {
         for campaign in self.daemon.ledger.campaigns()? {
             if self.log.summary.campaigns.get(&campaign.id).is_none_or(|known| known.terms != campaign) {
                 self.push(Entry::Campaign(campaign.into()))?;
+            }
+        }
+        Ok(())
+    }
+
+    /// An auditor's log has only audits, which rest on none.
+    fn add_new_swaps(&mut self) -> Result<(), Fault> {
+        let daemon = self.daemon;
+        if daemon.following.is_some() || daemon.ledger.swap_count()? == self.log.swaps.iter().count() {
+            return Ok(());
+        }
+        let swaps = daemon.ledger.swaps()?;
+        for swap in swaps.iter() {
+            if !self.log.swaps.contains(&swap) {
+                self.push(Entry::Swap(swap))?;
             }
         }
         Ok(())

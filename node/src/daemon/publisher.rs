@@ -2,19 +2,20 @@
 
 use std::collections::BTreeMap;
 
+use futures::TryStreamExt;
 use scrutineer_chain::{ChainError, Subnet, WeightRefusal};
 use scrutineer_config::BlockNumber;
 use scrutineer_weights::Weight;
 
-use super::earnings;
+use super::backlog::{self, CATCHING_UP_BLOCKS};
 use super::journal::{self, Journal};
 use super::worker::{Activity, Worker};
-use super::{Daemon, Signing};
+use super::{Daemon, Signing, earnings, subnet_watch};
 use crate::claims::Claims;
 use crate::ledger::{AlarmKind, WeightStatus};
 
-/// Further behind than this, the ledger may not know the leaders.
-const CATCHING_UP_BLOCKS: u64 = 20;
+/// A shorter gap, as after a restart, closes too soon to be worth an alarm.
+const FAR_BEHIND_BLOCKS: u64 = 100;
 /// A commit that slips into the next epoch could be read early, so an epoch's last blocks are left out.
 const EPOCH_END_BLOCKS: u64 = 6;
 /// Blocks between looks while an outcome is awaited or a rule stands in the way, and otherwise: an owner can
@@ -81,24 +82,35 @@ impl Watch {
     async fn look(&mut self, daemon: &Daemon, mechanism: u8) -> anyhow::Result<BlockNumber> {
         // Read before the claims, so that those are at least as new.
         let cursor = daemon.ledger.cursor()?.unwrap_or_default();
-        let read_claims = || Claims::read(&daemon.ledger, daemon.campaigns(), mechanism);
-        let (has_grounds, claims) = (has_grounds(daemon, mechanism)?, read_claims()?);
+        let unjudged = backlog::settle(daemon)?;
+        let has_grounds = has_grounds(daemon, mechanism)?;
+        let claims = read_claims(daemon, mechanism)?;
         let mut journal = Journal::open(daemon, mechanism)?;
-        let hotkeys =
-            Vec::from_iter(claims.hotkeys().chain(daemon.weights.burn_hotkey).chain(journal.newest_hotkeys()));
+        let last_paid = journal.newest_hotkeys(&claims.swaps);
+        let hotkeys = Vec::from_iter(claims.hotkeys().chain(daemon.weights.burn_hotkey).chain(last_paid));
         let subnet = daemon.chain.subnet(mechanism, &hotkeys).await?;
         let (epoch, after) = (subnet.epoch, |blocks| BlockNumber(subnet.epoch.head.0 + blocks));
         anyhow::ensure!(cursor.since(epoch.head) <= CATCHING_UP_BLOCKS, "the endpoint is behind the ledger");
-        if read_claims()? != claims {
+
+        subnet_watch::note(daemon, &subnet)?;
+        if daemon.ledger.is_subnet_replaced()? {
+            return Ok(after(LATER_BLOCKS));
+        }
+        daemon.alarm(AlarmKind::BurnIsPaid, earnings::paid_burn(daemon, &subnet))?;
+
+        // Before a swap, its new key has no uid.
+        let lacks_a_swap = claims.swaps.newest_block().is_some_and(|block| block > epoch.head);
+        if lacks_a_swap || read_claims(daemon, mechanism)? != claims {
             return Ok(epoch.head);
         }
-        let is_catching_up = epoch.head.since(cursor) > CATCHING_UP_BLOCKS || !has_grounds;
+        let unread = epoch.head.since(cursor);
+        let is_catching_up = unread > CATCHING_UP_BLOCKS || unjudged > 0 || !has_grounds;
         let closing_blocks = if subnet.commit_reveal { EPOCH_END_BLOCKS.min(epoch.tempo / 3) } else { 0 };
         let closes_at = BlockNumber(epoch.next_start().0.saturating_sub(closing_blocks));
 
         if let Some(validator) = &subnet.validator {
             if epoch.head < closes_at {
-                journal.disown_if_a_uid_moved(&subnet)?;
+                journal.disown_if_a_uid_moved(&subnet, &claims.swaps)?;
             }
             journal.read_back(&subnet, validator, daemon.ledger.cursor()?.unwrap_or_default())?;
             self.foreign_use = journal.foreign_use(validator, epoch.head)?;
@@ -111,7 +123,8 @@ impl Watch {
             return Ok(if is_catching_up { after(SOON_BLOCKS) } else { epoch.next_start() });
         }
 
-        let is_waiting = journal.is_in_doubt() || journal.awaits_outcome(&epoch);
+        let delay = delay(unjudged, unread);
+        let is_waiting = journal.is_in_doubt() || journal.awaits_outcome(&epoch) || delay.is_some();
         // The last look of an epoch comes while a commit can still be replaced.
         let last_chance =
             Some(BlockNumber(closes_at.0.saturating_sub(closing_blocks))).filter(|block| *block > epoch.head);
@@ -123,6 +136,12 @@ impl Watch {
         if is_due && epoch.head < allowed_from {
             next_look = next_look.min(allowed_from);
         } else if is_due {
+            if !is_catching_up {
+                read_swaps_ahead(daemon, epoch.head).await?;
+                if read_claims(daemon, mechanism)? != claims {
+                    return Ok(epoch.head);
+                }
+            }
             let claims = Some(&claims).filter(|_| !is_catching_up);
             let vector = choose(daemon, &subnet, &journal, claims).await?;
             (self.obstacle, next_look) = (vector.as_ref().err().cloned(), after(SOON_BLOCKS));
@@ -135,9 +154,44 @@ impl Watch {
                 next_look = after(1);
             }
         }
-        self.trouble = self.obstacle.clone().or(journal.failure());
+        self.trouble = self.obstacle.clone().or(journal.failure()).or(delay);
         Ok(next_look)
     }
+}
+
+fn read_claims(daemon: &Daemon, mechanism: u8) -> anyhow::Result<Claims> {
+    Ok(Claims::read(&daemon.ledger, daemon.campaigns(), mechanism)?)
+}
+
+/// Why the node sets no vector of its own yet, where the operator should know.
+fn delay(unjudged: usize, unread_blocks: u64) -> Option<String> {
+    let cause = if unjudged > 0 {
+        format!("{unjudged} submission(s) from before it caught up with the chain await a verdict")
+    } else if unread_blocks > FAR_BEHIND_BLOCKS {
+        "it is far behind the chain".to_owned()
+    } else {
+        return None;
+    };
+    Some(format!("the node only repeats its last vector, since {cause}"))
+}
+
+/// Uids are read at the chain's head, and the ledger may be a few blocks behind it. A swap in between would burn a
+/// miner's share, or pay it to whoever has registered the old key.
+async fn read_swaps_ahead(daemon: &Daemon, head: BlockNumber) -> anyhow::Result<()> {
+    // A new campaign may just have sent the cursor far back, over blocks that were read already.
+    let first = daemon.ledger.cursor()?.unwrap_or_default().max(BlockNumber(head.0.saturating_sub(CATCHING_UP_BLOCKS)));
+    if first > head {
+        return Ok(());
+    }
+    let mut blocks = daemon.chain.reader().blocks(first..=head);
+    while let Some(block) = blocks.try_next().await? {
+        if !block.hotkey_swaps.is_empty() {
+            let mut update = daemon.update();
+            update.swaps(&block.hotkey_swaps);
+            update.commit_without_waiting()?;
+        }
+    }
+    Ok(())
 }
 
 /// A follower has none until its evaluators first agree.
@@ -160,10 +214,11 @@ async fn choose(
     let weights = match (claims, journal.sent_in(validator.last_sent)) {
         (Some(claims), _) => earnings::earned(daemon, subnet, claims)?,
         // What is in storage may be about to give way to this.
-        (None, Some(last_sent)) => earnings::repeated(daemon, subnet, last_sent)?,
+        (None, Some(last_sent)) => earnings::repeated(daemon, subnet, last_sent).await?,
         (None, None) if validator.weights.is_empty() || !validator.unrevealed.is_empty() => {
-            let awaited = if daemon.following.is_some() { "the chain or its evaluators" } else { "the chain" };
-            return Ok(Err(format!("the node is still catching up with {awaited}, and has no vector to repeat yet")));
+            let awaited = if daemon.following.is_some() { "its evaluators" } else { "its backlog" };
+            let why = format!("the node is still catching up with the chain or {awaited}");
+            return Ok(Err(format!("{why}, and has no vector to repeat yet")));
         }
         (None, None) => earnings::on_chain(daemon, subnet, validator).await?,
     };

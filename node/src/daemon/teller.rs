@@ -11,6 +11,7 @@ use super::Daemon;
 use super::peers::{Following, View};
 use super::worker::{Activity, Worker};
 use crate::evidence::{Dispute, Summary, Vote, agree};
+use crate::inheritance::Lineage;
 use crate::ledger::{AlarmKind, LogKey};
 
 /// One day. A dispute counts for good, but the operator has heard of it by then.
@@ -43,6 +44,8 @@ impl Worker for Teller {
         }
         refusals.extend(views.iter().filter_map(|(peer, view)| Some(format!("{peer}: {}", view.refusal.as_ref()?))));
         let disputes = disputes(daemon, &following)?;
+        let logs = settings.evaluators.iter().filter_map(|peer| views.get(&peer.hotkey)?.verified.as_deref());
+        note_inherited_winners(daemon, &Vec::from_iter(logs))?;
 
         let (unread, mut dissent) = (View::default(), BTreeSet::new());
         let view_of = |peer: Hotkey| views.get(&peer).unwrap_or(&unread);
@@ -126,6 +129,28 @@ impl Teller {
             Vec::from_iter(lasting.map(|((campaign, evaluator), _)| format!("{evaluator} in campaign {campaign}")));
         (!names.is_empty()).then(|| format!("no quorum backs the claims of {}", names.join(", ")))
     }
+}
+
+/// Anyone can commit a patch again once it is public, so where evaluators differ, the earliest winner counts.
+fn note_inherited_winners(daemon: &Daemon, logs: &[&Summary]) -> anyhow::Result<()> {
+    let campaigns = daemon.campaigns();
+    for lineage in Lineage::among(&campaigns) {
+        let mut winners = Vec::new();
+        for log in logs {
+            let Some(parent) = log.campaigns.get(&lineage.parent.id) else { continue };
+            let winner =
+                lineage.winner(&parent.standing, |id| daemon.ledger.of_log(log.signer, LogKey::Submission(id)));
+            winners.extend(winner?);
+        }
+
+        let known = daemon.ledger.inherited_winner(lineage)?;
+        if let Some(winner) = winners.into_iter().min().filter(|winner| Some(*winner) != known) {
+            let mut update = daemon.update();
+            update.agreed_winner(lineage, winner);
+            update.commit()?;
+        }
+    }
+    Ok(())
 }
 
 /// This node's own, and its auditors'. They come from the ledger, so that no outage or later lie takes one back.

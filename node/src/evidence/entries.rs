@@ -3,7 +3,7 @@
 use std::collections::BTreeMap;
 use std::fmt::{self, Display, Formatter};
 
-use scrutineer_chain::Commitment;
+use scrutineer_chain::{Commitment, HotkeySwap};
 use scrutineer_config::{
     BlockNumber, Campaign, CampaignId, Digest, GitCommit, Hotkey, PatchHash, Position, SubmissionId,
 };
@@ -13,6 +13,7 @@ use serde::{Deserialize, Serialize};
 
 use super::{AuditRecord, RoundRecord};
 use crate::discretion::public_event;
+use crate::inheritance::Succession;
 use crate::ledger::Binding;
 use crate::lifecycle::{Logged, Submission};
 
@@ -21,6 +22,8 @@ use crate::lifecycle::{Logged, Submission};
 pub(crate) enum Entry {
     /// A manifest, first and whenever its schedule changes.
     Campaign(Box<Campaign>),
+    /// It comes before all that rests on it.
+    Swap(HotkeySwap),
     Intake(Box<Intake>),
     Progress(Progress),
     /// It has its bundle to itself.
@@ -109,6 +112,11 @@ pub(crate) struct Vector {
     pub epoch: u64,
     pub epoch_start: BlockNumber,
     pub campaigns: Vec<CampaignId>,
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    pub successions: Vec<Succession>,
+    /// The block of the newest swap that it follows.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub swaps_until: Option<BlockNumber>,
     pub uids: BTreeMap<Hotkey, u16>,
     pub burn: (u16, Hotkey),
     pub weights: Vec<Weight>,
@@ -118,6 +126,7 @@ impl Display for Entry {
     fn fmt(&self, f: &mut Formatter<'_>) -> fmt::Result {
         match self {
             Self::Campaign(campaign) => write!(f, "campaign {}", campaign.id),
+            Self::Swap(swap) => write!(f, "the swap of {} in block {}", swap.old, swap.block),
             Self::Intake(intake) => write!(f, "submission {}", intake.identity.submission),
             Self::Progress(progress) => write!(f, "submission {}", progress.submission),
             Self::Round(record) => write!(f, "round {} of campaign {}", record.ordinal, record.campaign),

@@ -15,7 +15,7 @@ use super::{Entry, Fault};
 use crate::ledger::Home;
 
 /// It also names the rules by which rounds are judged.
-pub(super) const FORMAT: u32 = 1;
+pub(super) const FORMAT: u32 = 2;
 pub(crate) const BUNDLE_LIMIT: usize = 4 << 30;
 const HEAD_LIMIT: usize = 1 << 20;
 /// Comparing values takes many times a file's size in memory, before its signature is known to be good.
@@ -103,21 +103,22 @@ struct File<'a> {
 }
 
 pub(crate) struct Signed<T> {
+    pub format: u32,
     pub signer: Hotkey,
     /// Of the body's bytes as they were signed.
     pub digest: Digest,
     pub body: T,
 }
 
-fn message<T: Body>(digest: Digest) -> String {
-    format!("scrutineer.evidence.v{FORMAT}\n{}\n{digest}", T::KIND)
+fn message<T: Body>(format: u32, digest: Digest) -> String {
+    format!("scrutineer.evidence.v{format}\n{}\n{digest}", T::KIND)
 }
 
 /// Returns the file, and its body's digest.
 pub(crate) fn sign<T: Body>(body: &T, hotkey: &Keypair) -> serde_json::Result<(Vec<u8>, Digest)> {
     let body = serde_json::value::to_raw_value(body)?;
     let digest = Digest::of(body.get());
-    let signature = hex::encode(hotkey.sign_message(message::<T>(digest).as_bytes()));
+    let signature = hex::encode(hotkey.sign_message(message::<T>(FORMAT, digest).as_bytes()));
     Ok((serde_json::to_vec(&File { format: FORMAT, signer: hotkey.hotkey(), signature, body: &body })?, digest))
 }
 
@@ -132,13 +133,13 @@ pub(super) fn open<T: Body>(bytes: &[u8], expected: Option<Hotkey>) -> Result<Si
         return Err(forged(&format!("it names the signer {signer}, not {expected}")));
     }
     let mut raw = [0; 64];
-    let is_well_formed = format == FORMAT && hex::decode_to_slice(&signature, &mut raw).is_ok();
+    let is_well_formed = format >= 1 && hex::decode_to_slice(&signature, &mut raw).is_ok();
     let is_signed =
-        |digest: &Digest| is_well_formed && Keypair::verify(signer.0, message::<T>(*digest).as_bytes(), raw);
+        |digest: &Digest| is_well_formed && Keypair::verify(signer.0, message::<T>(format, *digest).as_bytes(), raw);
     let digest =
         Some(Digest::of(body.get())).filter(is_signed).or_else(|| as_first_written::<T>(body).filter(is_signed));
     let digest = digest.ok_or_else(|| forged(&"it has been changed, or its signature is not the signer's"))?;
-    Ok(Signed { signer, digest, body: serde_json::from_str(body.get()).map_err(Fault::wrong)? })
+    Ok(Signed { format, signer, digest, body: serde_json::from_str(body.get()).map_err(Fault::wrong)? })
 }
 
 pub(crate) fn open_head(bytes: &[u8], signer: Hotkey) -> Result<Head, Fault> {

@@ -3,7 +3,7 @@
 use std::collections::{BTreeMap, BTreeSet};
 use std::sync::Arc;
 
-use scrutineer_chain::{Commitment, Transfer};
+use scrutineer_chain::{Commitment, HotkeySwap, Transfer, Usage};
 use scrutineer_config::{BlockNumber, Campaign, CampaignId, Digest, Hotkey, Position, SubmissionId};
 use scrutineer_report::Reason;
 use scrutineer_weights::weight_vector;
@@ -13,9 +13,11 @@ use super::entries::{Committed, Identity};
 use super::fault::{Fault, require};
 use super::{Dispute, Entry, Head, Intake, Progress, Vector};
 use crate::claims::Claims;
+use crate::inheritance::{Lineage, Succession};
 use crate::ledger::{Binding, Home, Ledger, LedgerError, LogKey, Update};
 use crate::lifecycle::{Event, Logged, Submission};
 use crate::standing::Standing;
+use crate::swaps::Swaps;
 
 /// The part of a log that does not grow with its submissions.
 #[derive(Debug, Clone, Serialize, Deserialize)]
@@ -85,6 +87,10 @@ fn no_manifest(id: CampaignId) -> Fault {
 
 pub(crate) struct Log {
     pub summary: Summary,
+    pub swaps: Swaps,
+    unsaved_swaps: Vec<HotkeySwap>,
+    /// The block at which its signer began to note swaps, by the bundles that were read since the log was loaded.
+    pub(super) has_every_swap_from: Option<BlockNumber>,
     /// With none, the maps below hold everything; with one, only what has not been saved.
     ledger: Option<Arc<Ledger>>,
     submissions: BTreeMap<SubmissionId, Submission>,
@@ -101,22 +107,38 @@ impl Log {
         let summary = Summary {
             signer, chain, bundles, newest, head, forked_at, campaigns, submissions, carried_over, audits, disputes, vectors, read_back,
         };
-        let (ledger, submissions, bindings, vectors, digests) = Default::default();
-        Self { summary, ledger, submissions, bindings, vectors, digests }
+        Self {
+            summary,
+            swaps: Swaps::default(),
+            unsaved_swaps: Vec::new(),
+            has_every_swap_from: None,
+            ledger: None,
+            submissions: BTreeMap::new(),
+            bindings: BTreeMap::new(),
+            vectors: BTreeMap::new(),
+            digests: BTreeMap::new(),
+        }
     }
 
     /// As the ledger has it, or empty.
     pub fn load(ledger: &Arc<Ledger>, signer: Hotkey, chain: Home) -> Result<Self, LedgerError> {
         let empty = Self::new(signer, chain);
         let summary = ledger.of_log(signer, LogKey::Summary)?.unwrap_or(empty.summary);
-        Ok(Self { summary, ledger: Some(ledger.clone()), ..empty })
+        Ok(Self { summary, swaps: ledger.swaps_in_log(signer)?, ledger: Some(ledger.clone()), ..empty })
     }
 
     /// If the update then fails, the log must be loaded again.
+    ///
+    /// Its swaps become the ledger's own, which is how a follower or an import learns of those in blocks that it never
+    /// reads. So another signer's log must have been read against the chain.
     pub fn save(&mut self, update: &mut Update) {
         use std::mem::take;
         let signer = self.summary.signer;
         update.of_log(signer, LogKey::Summary, &self.summary);
+        if !self.unsaved_swaps.is_empty() {
+            update.swaps_in_log(signer, &self.swaps);
+            update.swaps(&take(&mut self.unsaved_swaps));
+        }
         take(&mut self.submissions).iter().for_each(|(id, it)| update.of_log(signer, LogKey::Submission(*id), it));
         take(&mut self.bindings).iter().for_each(|(paid, it)| update.of_log(signer, LogKey::Binding(*paid), it));
         take(&mut self.vectors).iter().for_each(|(number, it)| update.of_log(signer, LogKey::Vector(*number), it));
@@ -186,6 +208,10 @@ impl Log {
     pub fn apply(&mut self, entry: &Entry, block: BlockNumber, unix_ms: u64) -> Result<(), Fault> {
         match entry {
             Entry::Campaign(manifest) => self.apply_campaign(manifest),
+            Entry::Swap(swap) => {
+                self.unsaved_swaps.extend(self.swaps.insert(*swap).then_some(*swap));
+                Ok(())
+            }
             Entry::Intake(intake) => self.apply_intake(intake),
             Entry::Progress(progress) => self.apply_progress(progress),
             Entry::Round(record) => self.apply_round(record, unix_ms),
@@ -249,14 +275,17 @@ impl Log {
         let campaign = &self.summary.campaign(intake.campaign)?.terms;
         let commitment = commitment.ok_or_else(|| Fault::wrong("it is accepted with no commitment"))?;
         let is_open = block >= campaign.opens_at_block && !campaign.is_closed_at(payment.map_or(block, |paid| paid.0));
-        require(is_open && campaign.ban_at(hotkey, block).is_none(), "it is accepted, though banned or out of time")?;
+        let swaps = self.swaps.before(intake.identity.submission);
+        let is_banned = swaps.ban_on(campaign, hotkey, block).is_some();
+        require(is_open && !is_banned, "it is accepted, though banned or out of time")?;
         require(commitment.baseline_commit == campaign.engine.baseline_commit, "it is accepted for another baseline")?;
         require(campaign.fee_at(block).is_some() == payment.is_some(), "its payment is at odds with the fee")?;
         let Some(payment) = payment else { return Ok(()) };
         let is_cited = |cited: Position| cited.block == payment.0 && cited.block <= block;
         require(commitment.cited_payment.is_some_and(is_cited), "its payment is not the earlier one that it cites")?;
-        let is_free = self.binding(payment)?.is_none_or(|bound| Some(bound) == intake.binding());
-        require(is_free, "its payment is bound to another patch")
+        let wanted = Binding { campaign: campaign.id, hotkey, patch_hash: commitment.patch_hash };
+        let usage = swaps.usage(payment, self.binding(payment)?, wanted);
+        require(usage != Usage::OtherPatch, "its payment is bound to another patch")
     }
 
     fn apply_progress(&mut self, Progress { submission, fingerprint, events }: &Progress) -> Result<(), Fault> {
@@ -276,12 +305,37 @@ impl Log {
         let known = vector.campaigns.iter().map(|id| self.summary.campaign(*id)).collect::<Result<Vec<_>, _>>()?;
         let is_paying = known.iter().all(|known| known.terms.emission.mechanism == vector.mechanism);
         require(is_each_once && is_paying, "it counts a campaign twice, or one of another mechanism")?;
-        let claims = Claims::of(known.iter().map(|known| (known.terms.clone().into(), known.standing.clone())));
-        let weights = weight_vector(&claims.shares(vector.epoch_start), &vector.uids, vector.burn);
+        vector.successions.iter().try_for_each(|succession| self.check_succession(succession))?;
+
+        let shares = self.claims_of(vector)?.shares(vector.epoch_start, &vector.uids);
+        let weights = weight_vector(&shares, &vector.uids, vector.burn);
         require(weights == vector.weights, "it does not follow from the rounds before it")?;
         self.summary.vectors.insert(vector.mechanism, vector.clone());
         self.vectors.insert(vector.number, vector.clone());
         Ok(())
+    }
+
+    fn check_succession(&self, stated: &Succession) -> Result<(), Fault> {
+        let parent = self.summary.campaign(stated.parent)?;
+        let successor = self.summary.campaign(stated.successor)?;
+        let lineage = Lineage::between(&parent.terms, &successor.terms);
+        let lineage = lineage.ok_or_else(|| Fault::wrong("it names a successor that inherits nothing of its parent"))?;
+        let winner = lineage.winner(&parent.standing, |id| self.submission(id))?;
+        require(lineage.succession(winner) == *stated, "it misstates which wins a successor inherits")
+    }
+
+    fn claims_of(&self, vector: &Vector) -> Result<Claims, Fault> {
+        let mut ids = BTreeSet::from_iter(vector.campaigns.iter().copied());
+        ids.extend(vector.successions.iter().flat_map(|succession| [succession.parent, succession.successor]));
+        let mut standings = Vec::new();
+        for id in ids {
+            let known = self.summary.campaign(id)?;
+            standings.push((Arc::new(known.terms.clone()), known.standing.clone()));
+        }
+
+        // The log may have swaps that came after the vector was made, but none from before its epoch can be left out.
+        let swaps = self.swaps.until(vector.swaps_until.unwrap_or_default().max(vector.epoch_start));
+        Ok(Claims::of(vector.mechanism, standings, vector.successions.clone(), swaps))
     }
 
     fn apply_read_back(&mut self, number: u64) -> Result<(), Fault> {

@@ -1,7 +1,7 @@
 //! Holds evidence against the chain, with the very rules of intake.
 
 use futures::TryStreamExt;
-use scrutineer_chain::{Block, ChainError, Commitment, CommitmentEvent, Transfer, Usage};
+use scrutineer_chain::{Block, ChainError, Commitment, CommitmentEvent, Transfer};
 use scrutineer_config::{BlockNumber, Campaign, CampaignId, Hotkey, SubmissionId};
 use scrutineer_report::{Failure, Reason};
 use serde::Serialize;
@@ -9,7 +9,7 @@ use serde::Serialize;
 use super::entries::{Committed, Identity};
 use super::fault::{Fault, require};
 use super::{Entry, Intake, Log};
-use crate::daemon::admit;
+use crate::daemon::admit_after;
 use crate::daemon::ports::Blocks;
 use crate::ledger::Binding;
 
@@ -17,6 +17,11 @@ use crate::ledger::Binding;
 pub(super) async fn check(chain: &dyn Blocks, log: &Log, entry: &Entry) -> Result<Option<Commitment>, Fault> {
     match entry {
         Entry::Intake(intake) => check_intake(chain, log, intake).await,
+        Entry::Swap(swap) => {
+            await_block(chain, swap.block).await?;
+            let block = read_block(chain, swap.block).await?;
+            require(block.hotkey_swaps.contains(swap), "the chain has no such swap").map(|()| None)
+        }
         Entry::Round(record) => {
             await_block(chain, record.seed_block).await?;
             let hash = hex::encode(chain.block_hash(record.seed_block).await?);
@@ -65,8 +70,9 @@ async fn judge_intake(
     (block, event): (&Block, &CommitmentEvent),
     commitment: &Commitment,
 ) -> Result<Result<Option<Transfer>, Failure>, Fault> {
+    let swaps = log.swaps.before(SubmissionId { block: block.number, event: event.event });
     // The payment's block is read only if all else is good, so a miner cannot send us to any block it likes.
-    let cited = match (admit(campaign, event, commitment, &[]), commitment.payment) {
+    let cited = match (admit_after(&swaps, campaign, event, commitment, &[]), commitment.payment) {
         (Err(failure), Some(cited)) if failure.reason == Reason::PaymentNotFound => cited.block,
         (outcome, _) => return Ok(outcome),
     };
@@ -76,9 +82,12 @@ async fn judge_intake(
         kept => kept,
     };
     let binding = Binding { campaign: campaign.id, hotkey: event.hotkey, patch_hash: commitment.patch_hash };
-    let with_usage = |transfer: Transfer| Ok((transfer, binding.usage(log.binding((cited, transfer.event))?)));
-    let transfers: Vec<(_, Usage)> = transfers.into_iter().map(with_usage).collect::<Result<_, Fault>>()?;
-    Ok(admit(campaign, event, commitment, &transfers))
+    let mut with_usage = Vec::new();
+    for transfer in transfers {
+        let payment = (cited, transfer.event);
+        with_usage.push((transfer, swaps.usage(payment, log.binding(payment)?, binding)));
+    }
+    Ok(admit_after(&swaps, campaign, event, commitment, &with_usage))
 }
 
 /// A commitment that the evidence passes over in silence.
@@ -91,7 +100,7 @@ pub(crate) struct Ignored {
     pub paid: bool,
 }
 
-/// Walks the blocks from `first` on that the log's head says are complete.
+/// Walks the blocks from `first` on that the log's head says are complete. A swap that it lacks is a fault.
 pub(crate) async fn ignored(chain: &dyn Blocks, log: &Log, first: BlockNumber) -> Result<Vec<Ignored>, Fault> {
     let complete = log.summary.head.iter().flat_map(|head| &head.complete_until);
     let spans = complete.filter_map(|(id, until)| Some((&log.summary.campaigns.get(id)?.terms, *until)));
@@ -104,6 +113,7 @@ pub(crate) async fn ignored(chain: &dyn Blocks, log: &Log, first: BlockNumber) -
     await_block(chain, last).await?;
     let mut blocks = chain.blocks(first..=last);
     while let Some(block) = blocks.try_next().await? {
+        check_has_swaps(log, &block)?;
         for event in &block.commitments {
             let submission = SubmissionId { block: block.number, event: event.event };
             let Ok(commitment) = Commitment::decode(&event.payload) else { continue };
@@ -115,4 +125,15 @@ pub(crate) async fn ignored(chain: &dyn Blocks, log: &Log, first: BlockNumber) -
         }
     }
     Ok(ignored)
+}
+
+fn check_has_swaps(log: &Log, block: &Block) -> Result<(), Fault> {
+    let is_noted = log.has_every_swap_from.is_some_and(|first| first <= block.number);
+    let is_read = log.summary.head.as_ref().is_some_and(|head| block.number < head.next_block);
+    match block.hotkey_swaps.iter().find(|swap| !log.swaps.contains(swap)) {
+        Some(swap) if is_noted && is_read => {
+            Err(Fault::wrong(format!("it leaves out the swap of {} in block {}", swap.old, swap.block)))
+        }
+        _ => Ok(()),
+    }
 }

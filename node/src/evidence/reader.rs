@@ -8,6 +8,8 @@ use super::{Bundle, Entry, FileName, Head, Log, Source, on_chain};
 use crate::daemon::ports::Blocks;
 use crate::ledger::Home;
 
+const FIRST_FORMAT_WITH_SWAPS: u32 = 2;
+
 pub(crate) struct Read {
     pub bundle: Bundle,
     pub digest: Digest,
@@ -57,7 +59,7 @@ impl Log {
         let number = self.summary.bundles + 1;
         let name = FileName::Bundle(number);
         let file = fetch(source, name).await?;
-        let Signed::<Bundle> { body: bundle, digest, .. } =
+        let Signed::<Bundle> { body: bundle, digest, format, .. } =
             open(&file, Some(self.summary.signer)).map_err(|fault| fault.within(name))?;
         self.check_chain(&bundle.chain, name)?;
         if bundle.number != number {
@@ -66,6 +68,9 @@ impl Log {
             return Err(Fault::Forked(number - 1));
         }
         self.apply_all(&bundle, chain).await.map_err(|fault| fault.within(name))?;
+        if format >= FIRST_FORMAT_WITH_SWAPS {
+            self.has_every_swap_from = self.has_every_swap_from.or(Some(bundle.next_block));
+        }
         self.close_bundle(digest);
         Ok(Read { bundle, digest, file })
     }

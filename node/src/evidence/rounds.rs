@@ -83,9 +83,9 @@ impl Log {
         require(record.manifest_hash == known.manifest_hash, "it names another manifest")?;
         require(record.ordinal == known.rounds + 1, "it is not its campaign's next round")?;
         require(!round.is_running(), "it has not ended")?;
-        let has_the_leader = *leader == known.standing.defender(campaign, record.seed_block);
+        let has_the_leader = *leader == known.standing.defender(campaign, &self.swaps, record.seed_block);
         require(has_the_leader || !round.decides_the_lead(), "its leader is not the campaign's")?;
-        let speed_to_beat = known.standing.speed_to_beat(campaign, record.seed_block);
+        let speed_to_beat = known.standing.speed_to_beat(campaign, &self.swaps, record.seed_block);
         require(record.overtaken.is_none_or(|speed| speed == speed_to_beat), "it misstates the speed to beat")?;
         let seats = 1..=campaign.round.max_challengers as usize;
         require(seats.contains(&challengers.len()), "it has too many challengers, or none")?;
@@ -118,7 +118,7 @@ impl Log {
             events_due(entry, &round).into_iter().try_for_each(|it| entry.append(it, unix_ms)).map_err(Fault::wrong)?;
         }
 
-        let standing = known.standing.after(campaign, &round, &entries);
+        let standing = known.standing.after(campaign, &self.swaps, &round, &entries);
         let known = self.summary.campaign_mut(record.campaign)?;
         let credited = standing.credits.iter().map(|(_, credit)| credit.submission);
         for winner in credited.chain(standing.leader.map(|leader| leader.submission)) {

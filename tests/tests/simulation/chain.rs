@@ -144,6 +144,7 @@ impl Chain for Endpoint {
         Ok(serde_json::from_value(json!({
             "mechanism": mechanism, "epoch": epoch, "commit_reveal": false, "consensus": "Yuma", "owner": owner, "uids": uids,
             "validator": validator, "mechanisms": 1, "version_key": 0, "fewest_weights": 1,
+            "burning": [owner], "registered_at": 0,
         }))
         .unwrap())
     }

@@ -24,7 +24,7 @@ pub(crate) struct Arguments {
     /// Fail unless this hotkey signed it
     #[arg(long, value_name = "HOTKEY")]
     signer: Option<Hotkey>,
-    /// A ws:// or wss:// URL with old blocks' state: check commitments, payments and seeds, and look for ignored submissions
+    /// A ws:// or wss:// URL with old blocks' state: check commitments, payments, swaps and seeds, and look for ignored submissions
     #[arg(long, value_name = "URL")]
     endpoint: Option<url::Url>,
     /// Look for ignored submissions only from this block on [default: each campaign's opening]
@@ -129,7 +129,8 @@ fn report(log: &Log, head: &Head, ignored: Option<Vec<Ignored>>) -> anyhow::Resu
     }
     let mut campaigns = Vec::new();
     for (id, known) in &summary.campaigns {
-        let (name, leader) = (printable(&known.terms.name, 100), known.standing.leader);
+        let name = printable(&known.terms.name, 100);
+        let leader = known.standing.clone().under_present_keys(&log.swaps).leader;
         let lead =
             leader.map_or("nobody leads".into(), |it| format!("submission {} by {} leads", it.submission, it.hotkey));
         let complete_until = head.complete_until.get(id);

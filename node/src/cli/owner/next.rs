@@ -4,7 +4,7 @@ use std::path::{Path, PathBuf};
 
 use anyhow::{Context, anyhow};
 use clap::Args;
-use scrutineer_config::{Campaign, Digest, NodeFile};
+use scrutineer_config::{BlockNumber, Campaign, Digest, NodeFile};
 use scrutineer_evaluator::{Evaluator, Traces};
 use serde_json::json;
 
@@ -12,6 +12,7 @@ use super::draft::{Draft, refuse_to_replace};
 use super::init::new_id;
 use crate::cli::network::node_file;
 use crate::cli::{CommandError, Output, Refusal, hint, inspect, workbench};
+use crate::inheritance::Lineage;
 use crate::ledger::Ledger;
 
 #[derive(Args)]
@@ -70,7 +71,7 @@ pub(in crate::cli) async fn next(arguments: &Arguments) -> Result<Output, Comman
         "fees": null, "engine.baseline_commit": commit, "engine.inherits.origin_commit": old.engine.origin_commit(),
         "calibration.seconds_per_start": null, "calibration.false_disqualification_rate": null,
     }))?;
-    draft.push("engine.inherits.patches", json!({"file": patch_file, "hash": hash}))?;
+    draft.push("engine.inherits.patches", json!({"file": patch_file, "hash": hash, "campaign": old.id}))?;
     if let Some(fee) = old.fees.last() {
         draft.push("fees", json!({"from_block": 0, "amount_tao": fee.amount, "recipient": fee.recipient}))?;
     }
@@ -91,6 +92,35 @@ pub(in crate::cli) async fn next(arguments: &Arguments) -> Result<Output, Comman
     Ok(Output::new(json, text))
 }
 
+/// Closes each campaign that `successor` succeeds by its opening, and returns a line for each. `next` has put their
+/// manifests in one folder.
+pub(super) fn close_parent_files(successor: &Campaign, file: &Path) -> Result<String, CommandError> {
+    let mut report = String::new();
+    if successor.engine.inherits.is_none() {
+        return Ok(report);
+    }
+
+    let file = std::path::absolute(file)?;
+    let folder = file.parent().context("the manifest is in no folder")?;
+    for entry in std::fs::read_dir(folder)? {
+        let entry = entry?;
+        let path = entry.path();
+        // Opening anything else, such as a pipe, could wait for ever.
+        if !path.is_file() {
+            continue;
+        }
+        let Ok(parent) = Campaign::load(&path) else { continue };
+        if Lineage::between(&parent, successor).is_some_and(Lineage::leaves_the_parent_open) {
+            let mut draft = Draft::load(&path)?;
+            draft.set("closes_at_block", successor.opens_at_block)?;
+            draft.save(&path)?;
+            let name = hint::word(entry.file_name());
+            report += &format!("\nIts parent, {name}, now closes at that block. Publish both.");
+        }
+    }
+    Ok(report)
+}
+
 /// The leader's patch, and why it may not be the last winner's.
 fn winner(node: &NodeFile, campaign: &Campaign) -> Result<(Vec<u8>, Option<&'static str>), CommandError> {
     let ledger = Ledger::open_read_only(&node.data_dir)?;
@@ -99,9 +129,11 @@ fn winner(node: &NodeFile, campaign: &Campaign) -> Result<(Vec<u8>, Option<&'sta
             "this node has not run a campaign with that manifest's id and terms"
         )));
     }
+    let swaps = ledger.swaps()?;
     // A ban that is only scheduled counts too: the patch would outlast it.
-    let leader =
-        ledger.leader(campaign.id)?.filter(|leader| campaign.bans.iter().all(|ban| ban.hotkey != leader.hotkey));
+    let leader = ledger.leader(campaign.id)?.filter(|leader| {
+        swaps.ban_on_author(campaign, leader.hotkey, leader.submission, BlockNumber(u64::MAX)).is_none()
+    });
     let leader =
         leader.ok_or_else(|| Refusal::new("no_leader", "nobody leads, or the leader is banned; see --patch"))?;
     let is_over = campaign.is_closed_at(ledger.cursor()?.unwrap_or_default())

@@ -11,12 +11,11 @@ async fn a_restart_inside_the_rate_limit_waits_for_the_first_allowed_block_and_s
     let mut live = Live::with(|options| (options.commit_reveal, options.tempo) = (false, 20)).await;
     live.switch("weights-rate-limit 70").await;
     live.seat(2).await;
-    let burn_to_eve = |daemon: &mut Daemon| daemon.weights.burn_hotkey = Some(key("//Eve").hotkey());
-    live.start_with(burn_to_eve).await;
-    live.expect_weights(&[(2, LEADERS), (4, 65535)]).await;
+    live.start().await;
+    live.expect_weights(&[BURN, (2, LEADERS)]).await;
     live.kill().await;
-    live.start_with(burn_to_eve).await;
-    live.expect_new_weights(&[(2, LEADERS), (4, 65535)]).await;
+    live.start().await;
+    live.expect_new_weights(&[BURN, (2, LEADERS)]).await;
 
     let [first, second] = &live.journal()[..] else { panic!("{:?}", live.statuses()) };
     assert!((70..90).contains(&second.computed_at_block.since(first.included_at_block.unwrap())));

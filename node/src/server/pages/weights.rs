@@ -93,10 +93,11 @@ pub(super) fn why(site: &Site, part: &Part) -> Result<Markup> {
         }
         span.detail { @match part.note {
             None => (emission_rule(site, campaign)),
-            Some(Note::Vacant) => "Its share is burnt.",
             Some(Note::Closed) => "The campaign no longer pays.",
-            Some(Note::Banned) => "The hotkey is banned, so its share is burnt.",
-            Some(Note::Deregistered) => "The hotkey is not registered, so its share is burnt.",
+            Some(Note::PaidElsewhere) => "The campaign's parent or successor pays for this gain.",
+            Some(Note::Vacant) => "Its share is burnt.",
+            Some(Note::Banned) => "The hotkey is banned, so it is not paid.",
+            Some(Note::Deregistered) => "The hotkey is not registered, so it is not paid.",
         } }
     })
 }
