@@ -5,6 +5,9 @@ use std::time::Duration;
 
 use tokio::time::Instant;
 
+use crate::ChainError;
+use crate::refusal::Refusal;
+
 const FIRST_PAUSE: Duration = Duration::from_secs(1);
 const LONGEST_PAUSE: Duration = Duration::from_secs(64);
 /// The range of the gap between requests after a refusal, where the budget's own is smaller.
@@ -41,13 +44,20 @@ impl Budget {
     }
 
     /// Waits for a request's turn, and returns its time.
-    pub async fn turn(&self) -> Instant {
+    ///
+    /// While the endpoint has asked for a long wait, it fails at once, so that another endpoint can be tried.
+    pub async fn turn(&self) -> Result<Instant, ChainError> {
         let _first_in_line = self.queue.lock().await;
         loop {
-            let (now, due) = (Instant::now(), self.change(|pace| pace.next_turn));
+            let now = Instant::now();
+            let due = self.change(|pace| pace.next_turn);
             if due <= now {
                 self.change(|pace| pace.next_turn = pace.next_turn.max(now + pace.gap));
-                return now;
+                return Ok(now);
+            }
+            if due - now > LONGEST_PAUSE.max(self.least_gap) {
+                let refusal = Refusal { answer: "it refused an earlier request".into(), wait: Some(due - now) };
+                return Err(ChainError::RateLimited(refusal));
             }
             tokio::time::sleep_until(due).await;
         }
@@ -63,17 +73,20 @@ impl Budget {
     }
 
     /// Requests that were in flight together count as one refusal.
-    pub fn refused(&self, sent_at: Instant) {
+    pub fn refused(&self, sent_at: Instant, refusal: &Refusal) {
+        let now = Instant::now();
         self.change(|pace| {
-            if pace.refused_at.is_none_or(|refusal| refusal < sent_at) {
-                tracing::warn!("the endpoint limits our requests; pausing for {:.0?}", pace.next_pause);
-                let ([least, most], now) = (GAP_AFTER_REFUSAL, Instant::now());
+            pace.next_turn = pace.next_turn.max(now + refusal.wait.unwrap_or_default());
+            if pace.refused_at.is_none_or(|refused_at| refused_at < sent_at) {
+                let [least, most] = GAP_AFTER_REFUSAL;
                 *pace = Pace {
                     gap: (pace.gap * 2).clamp(least, most).max(self.least_gap),
                     next_turn: pace.next_turn.max(now + pace.next_pause),
                     next_pause: (pace.next_pause * 2).min(LONGEST_PAUSE),
                     refused_at: Some(now),
                 };
+                let pause = pace.next_turn - now;
+                tracing::warn!("the endpoint limits our requests with {}; pausing for {pause:.0?}", refusal.answer);
             }
         });
     }
@@ -87,27 +100,46 @@ impl Budget {
 mod tests {
     use super::*;
 
+    fn refusal(wait_s: Option<u64>) -> Refusal {
+        Refusal { answer: "no".into(), wait: wait_s.map(Duration::from_secs) }
+    }
+
+    #[tokio::test(start_paused = true)]
+    async fn the_wait_that_an_endpoint_asks_for_is_kept_and_a_long_one_holds_nobody() {
+        let budget = Budget::new(None);
+        let first = budget.turn().await.unwrap();
+        budget.refused(first, &refusal(Some(30)));
+        let second = budget.turn().await.unwrap();
+        assert_eq!((second - first).as_secs(), 30);
+
+        budget.refused(second, &refusal(Some(600)));
+        assert!(matches!(budget.turn().await, Err(ChainError::RateLimited(_))));
+        assert_eq!(second.elapsed().as_secs(), 0);
+        tokio::time::sleep(Duration::from_secs(590)).await;
+        assert_eq!((budget.turn().await.unwrap() - second).as_secs(), 600);
+    }
+
     #[tokio::test(start_paused = true)]
     async fn turns_are_evenly_spaced_and_a_quiet_spell_saves_none_up() {
         let (budget, start) = (Budget::new(Some(2.0)), Instant::now());
         tokio::time::sleep(Duration::from_secs(10)).await;
-        let turns = futures::future::join_all((0..4).map(|_| budget.turn())).await;
+        let turns = futures::future::try_join_all((0..4).map(|_| budget.turn())).await.unwrap();
         assert_eq!(Vec::from_iter(turns.iter().map(|turn| (*turn - start).as_millis())), [10000, 10500, 11000, 11500]);
     }
 
     #[tokio::test(start_paused = true)]
     async fn pauses_double_while_refusals_last_and_the_pace_recovers_afterwards() {
         let budget = Budget::new(Some(100.0));
-        let (mut last, mut pauses) = (budget.turn().await, Vec::new());
+        let (mut last, mut pauses) = (budget.turn().await.unwrap(), Vec::new());
         for _ in 0..8 {
-            (0..5).for_each(|_| budget.refused(last));
-            let turn = budget.turn().await;
+            (0..5).for_each(|_| budget.refused(last, &refusal(None)));
+            let turn = budget.turn().await.unwrap();
             pauses.push((turn - std::mem::replace(&mut last, turn)).as_secs());
         }
         assert_eq!((pauses, budget.depth()), (vec![1, 2, 4, 8, 16, 32, 64, 64], 2));
 
         for _ in 0..2000 {
-            budget.answered(budget.turn().await);
+            budget.answered(budget.turn().await.unwrap());
         }
         assert_eq!(budget.change(|pace| (pace.gap, pace.next_pause)), (Duration::from_millis(10), FIRST_PAUSE));
     }

@@ -3,6 +3,7 @@
 use scrutineer_config::{BlockNumber, printable};
 
 use crate::names::Name;
+use crate::refusal::Refusal;
 
 #[derive(Debug, Clone, PartialEq, Eq, thiserror::Error)]
 #[non_exhaustive]
@@ -11,8 +12,8 @@ pub enum ChainError {
     Unreachable(String),
     #[error("the chain endpoint did not answer in time")]
     ReadTimeout,
-    #[error("the endpoint limits our requests (HTTP 429 or its like); lower `chain.requests_per_second`")]
-    RateLimited,
+    #[error("the endpoint limits our requests ({0}); lower `chain.requests_per_second`, or add `chain.fallback_endpoints`")]
+    RateLimited(Refusal),
     #[error("the transaction's fate could not be read in time; it may still be included")]
     FinalityTimeout,
     /// No block includes it, and none still can.
@@ -55,7 +56,7 @@ impl ChainError {
     /// Whether another endpoint, or a new socket, might do better.
     pub(crate) fn is_the_endpoints(&self) -> bool {
         use ChainError::*;
-        matches!(self, Request(_) | ReadTimeout | RateLimited | NoArchive(_) | Stalled(_) | Behind(_) | OldHead(_))
+        matches!(self, Request(_) | ReadTimeout | RateLimited(_) | NoArchive(_) | Stalled(_) | Behind(_) | OldHead(_))
             || matches!(self, Incompatible(item, _) if *item == crate::names::EVENTS.1)
     }
 }

@@ -62,19 +62,23 @@ impl Pool {
             Some(_) => *state = State { generation: state.generation + self.len(), socket: None },
             None => {}
         }
-        let mut error = ChainError::Unreachable("no endpoint is listed".into());
+        let mut outcome = ChainError::Unreachable("no endpoint is listed".into());
         for _ in &self.endpoints {
             let (url, budget) = &self.endpoints[state.generation % self.len()];
-            match Socket::open(url, budget.clone(), self.limit).await {
+            let error = match Socket::open(url, budget.clone(), self.limit).await {
                 Ok(socket) if genesis.is_none_or(|genesis| genesis == socket.genesis) => {
                     return Ok((state.socket.insert(socket.into()).clone(), state.generation));
                 }
-                Ok(_) => error = ChainError::OtherChain,
-                Err(unreachable) => error = unreachable,
-            }
+                Ok(_) => ChainError::OtherChain,
+                Err(unreachable) => unreachable,
+            };
             self.give_up(&mut state, &error);
+            // An endpoint that refuses is alive, so the caller may want to wait for it.
+            if !matches!(outcome, ChainError::RateLimited(_)) {
+                outcome = error;
+            }
         }
-        Err(error)
+        Err(outcome)
     }
 
     fn give_up(&self, state: &mut State, why: &ChainError) {

@@ -1,22 +1,22 @@
 //! One WebSocket to one endpoint. Every request waits for the budget, has a time limit, and uses a legacy method.
 
-use std::sync::Arc;
+use std::sync::{Arc, OnceLock};
 use std::time::Duration;
 
 use scrutineer_config::BlockNumber;
 use serde::de::DeserializeOwned;
 use serde::{Deserialize, Serialize};
 use serde_json::{Value, json};
-use subxt::rpcs::client::{RpcClient, RpcParams};
 use subxt::rpcs::{Error as RpcError, UserError};
+use subxt::rpcs::client::{RpcClient, RpcParams};
 use tokio::sync::watch;
 use tokio::task::AbortHandle;
 
 use crate::budget::Budget;
 use crate::error::{describe, request_failed};
-use crate::{BlockHash, ChainError};
+use crate::refusal::Refusal;
+use crate::{BlockHash, ChainError, transport};
 
-const REPLY_LIMIT_BYTES: u32 = 32 << 20;
 const TRIES_WHILE_LIMITED: usize = 4;
 
 /// Bytes as JSON-RPC writes them.
@@ -70,7 +70,7 @@ impl Socket {
             u64::from_str_radix(notice?.ok()?.number.trim_start_matches("0x"), 16).ok().map(BlockNumber)
         };
         let first = tokio::time::timeout(limit, notices.next()).await.map_err(|_| ChainError::ReadTimeout)?;
-        let (heads, head) = watch::channel(number(first).ok_or_else(|| request_failed("it sent no finalized head"))?);
+        let (heads, head) = watch::channel(number(first).ok_or_else(|| line.lost("it sent no finalized head"))?);
         let listener = tokio::spawn(async move {
             while let Some(newest) = number(notices.next().await) {
                 heads.send_modify(|head| *head = newest.max(*head));
@@ -80,7 +80,7 @@ impl Socket {
     }
 
     pub fn head(&self) -> Result<BlockNumber, ChainError> {
-        self.head.has_changed().map_err(|_| request_failed("the connection was lost"))?;
+        self.head.has_changed().map_err(|_| self.line.lost("the connection was lost"))?;
         Ok(*self.head.borrow())
     }
 
@@ -109,22 +109,28 @@ struct Line {
     rpc: RpcClient,
     budget: Arc<Budget>,
     limit: Duration,
+    closed_by: Arc<OnceLock<Refusal>>,
 }
 
 impl Line {
     async fn open(url: &str, budget: Arc<Budget>, limit: Duration) -> Result<Self, ChainError> {
-        let builder = jsonrpsee::ws_client::WsClientBuilder::new()
-            .max_response_size(REPLY_LIMIT_BYTES)
-            .request_timeout(limit * 2)
-            .connection_timeout(limit * 2);
-        let sent_at = budget.turn().await;
-        match tokio::time::timeout(limit, builder.build(url)).await.map_err(|_| ChainError::ReadTimeout)? {
-            Ok(client) => Ok(Self { rpc: RpcClient::new(client), budget, limit }),
-            Err(error) if error.to_string().contains("status code: 429") => {
-                budget.refused(sent_at);
-                Err(ChainError::RateLimited)
-            }
-            Err(error) => Err(ChainError::Unreachable(describe(error))),
+        let sent_at = budget.turn().await?;
+        let connecting = tokio::time::timeout(limit, transport::connect(url, budget.clone()));
+        let outcome = connecting.await.map_err(|_| ChainError::ReadTimeout)?;
+        if let Err(ChainError::RateLimited(refusal)) = &outcome {
+            budget.refused(sent_at, refusal);
+        }
+
+        let (sender, receiver) = outcome?;
+        let closed_by = receiver.closed_by.clone();
+        let builder = jsonrpsee::ws_client::WsClientBuilder::new().request_timeout(limit * 2);
+        Ok(Self { rpc: RpcClient::new(builder.build_with_transport(sender, receiver)), budget, limit, closed_by })
+    }
+
+    fn lost(&self, how: impl std::fmt::Display) -> ChainError {
+        match self.closed_by.get() {
+            Some(refusal) => ChainError::RateLimited(refusal.clone()),
+            None => request_failed(how),
         }
     }
 
@@ -138,29 +144,33 @@ impl Line {
     where
         F: Future<Output = Result<T, RpcError>>,
     {
-        for _ in 0..TRIES_WHILE_LIMITED {
-            let sent_at = self.budget.turn().await;
-            match tokio::time::timeout(self.limit, send()).await.map_err(|_| ChainError::ReadTimeout)? {
-                Err(RpcError::User(error)) if is_rate_limit(&error) => self.budget.refused(sent_at),
-                outcome => {
+        let mut tries = 0;
+        loop {
+            let sent_at = self.budget.turn().await?;
+            let error = match tokio::time::timeout(self.limit, send()).await.map_err(|_| ChainError::ReadTimeout)? {
+                Ok(reply) => {
                     self.budget.answered(sent_at);
-                    return outcome.map_err(classify);
+                    return Ok(reply);
                 }
+                Err(RpcError::User(error)) => error,
+                Err(other) => return Err(self.lost(other)),
+            };
+            let Some(refusal) = Refusal::in_reply(&error) else {
+                self.budget.answered(sent_at);
+                return Err(classify(error));
+            };
+
+            self.budget.refused(sent_at, &refusal);
+            tries += 1;
+            if tries == TRIES_WHILE_LIMITED {
+                return Err(ChainError::RateLimited(refusal));
             }
         }
-        Err(ChainError::RateLimited)
     }
 }
 
-/// Inside a WebSocket there is no HTTP status, and nodes and their proxies each have a code of their own.
-fn is_rate_limit(error: &UserError) -> bool {
-    let message = error.message.to_lowercase();
-    error.code.abs() == 429 || ["rate limit", "too many requests"].iter().any(|words| message.contains(words))
-}
-
-fn classify(error: RpcError) -> ChainError {
+fn classify(error: UserError) -> ChainError {
     const POOL_ERRORS: std::ops::Range<i32> = 1000..1100;
-    let RpcError::User(error) = error else { return request_failed(error) };
     let detail = error.data.map(|data| format!(": {}", data.get().trim_matches('"'))).unwrap_or_default();
     let text = describe(error.message + &detail);
     if POOL_ERRORS.contains(&error.code) { ChainError::Refused(text) } else { ChainError::Request(text) }

@@ -176,10 +176,6 @@ impl Campaign {
         self.fees.iter().rfind(|fee| fee.from_block <= block).filter(|fee| fee.amount > Rao(0))
     }
 
-    pub fn ban_at(&self, hotkey: Hotkey, block: BlockNumber) -> Option<&Ban> {
-        self.bans.iter().find(|ban| ban.hotkey == hotkey && ban.from_block <= block)
-    }
-
     pub fn is_closed_at(&self, block: BlockNumber) -> bool {
         self.closes_at_block.is_some_and(|closing| closing <= block)
     }
@@ -220,7 +216,7 @@ impl Campaign {
 /// Mends spacing and letter case, but only in values that were refused with them, so that no hash changes.
 fn tidy(key: &str, text: &mut String) {
     match key.split('[').next().unwrap_or(key) {
-        "engine.kind" | "emission.rule" | "api.probes" => *text = text.trim().to_lowercase(),
+        "engine.kind" | "emission.rule" | "emission.remainder" | "api.probes" => *text = text.trim().to_lowercase(),
         "name"
         | "model.repository"
         | "draft_model.repository"

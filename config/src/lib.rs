@@ -9,6 +9,7 @@ mod intake;
 mod lines;
 mod node_file;
 mod path_rules;
+pub mod private;
 mod placeholders;
 mod problem;
 mod redact;
@@ -40,7 +41,7 @@ pub use server::{S3Settings, ServerSettings, UploadSettings};
 pub use tao::Rao;
 pub use terms::{
     Api, Calibration, Emission, EmissionRule, Engine, EngineKind, Hardware, Inheritance, InheritedPatch, Latency,
-    Model, Probe, RoundRules, TimeLimits,
+    Model, Probe, Remainder, RoundRules, TimeLimits,
 };
 pub use text::{decode_text, printable};
 pub use trust::{AuditSettings, EvidenceSettings, FollowSettings, Peer};

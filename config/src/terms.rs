@@ -5,7 +5,7 @@ use std::collections::{BTreeMap, BTreeSet};
 use serde::{Deserialize, Serialize};
 use serde_json::json;
 
-use crate::{Digest, GitCommit, Globs};
+use crate::{CampaignId, Digest, GitCommit, Globs};
 
 /// A term that has its default is left out of the hash wherever the first manifests did not know it.
 pub(crate) fn is_default<T: Default + PartialEq>(term: &T) -> bool {
@@ -93,6 +93,9 @@ pub struct Inheritance {
 pub struct InheritedPatch {
     pub file: String,
     pub hash: Digest,
+    /// The one in which it won.
+    #[serde(default, skip_serializing_if = "is_default")]
+    pub campaign: Option<CampaignId>,
 }
 
 impl Engine {
@@ -367,6 +370,17 @@ pub struct Emission {
     pub floor_weight: f64,
     #[serde(default = "four_weeks")]
     pub decay_blocks: u64,
+    #[serde(default, skip_serializing_if = "is_default")]
+    pub remainder: Remainder,
+}
+
+/// Where the emission goes that no share has earned.
+#[derive(Debug, Clone, Copy, Default, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(rename_all = "lowercase")]
+pub enum Remainder {
+    #[default]
+    Burn,
+    Earners,
 }
 
 fn usual_rate() -> f64 {

@@ -1,7 +1,10 @@
 //! A campaign's baseline on a miner's or an owner's machine, which may have no Docker.
 
+mod checkout;
+
 use std::path::{Path, PathBuf};
 
+pub use checkout::Lineage;
 use scrutineer_config::{Campaign, GitCommit, private};
 use scrutineer_report::{Failure, Inspection};
 use tempfile::TempDir;

@@ -33,13 +33,13 @@ pub use assets::files::{fetch_file, pool_hash};
 pub use assets::hub::resolve_model;
 pub use assets::pools::{PoolCheck, check_pool};
 pub use assets::survey::Survey;
-pub use baseline_source::{BaselineSource, Traces};
+pub use baseline_source::{BaselineSource, Lineage, Traces};
 pub use canary::{CanaryKind, Sighting};
 pub use diagnosis::diagnose;
 pub use engine::profile::{launch_command, speculates};
 pub use envelope::{SealingKey, is_sealed, seal_patch};
 pub use evaluator::Evaluator;
-pub use fetch::{UPLOAD_SIZE_LIMIT, download_patch, fetch_patch, open_patch};
+pub use fetch::{FailedDownload, Heard, UPLOAD_SIZE_LIMIT, download_patch, fetch_patch, open_patch, try_download};
 pub use gates::{SIZE_LIMIT as PATCH_SIZE_LIMIT, inspect_patch};
 pub use gpus::{Gpu, Recovery, Slot, gpus};
 pub use load::bench::{Bench, BenchReport, Spread};
@@ -67,7 +67,7 @@ impl<T, E: std::error::Error> OrHostFault<T> for Result<T, E> {
 /// HTTP errors keep what matters, such as "connection refused", in their sources.
 fn with_causes(error: &dyn std::error::Error) -> String {
     let causes = std::iter::successors(Some(error), |error| error.source());
-    causes.map(ToString::to_string).collect::<Vec<_>>().join(": ")
+    scrutineer_config::redacted(&causes.map(ToString::to_string).collect::<Vec<_>>().join(": "))
 }
 
 fn pattern(text: &str) -> regex::Regex {

@@ -3,7 +3,7 @@
 use std::sync::Arc;
 
 use reqwest::Url;
-use scrutineer_config::{Campaign, Digest};
+use scrutineer_config::{Campaign, Digest, private};
 use scrutineer_report::{Failure, Job, Report};
 
 use crate::assets::model::{self, Part};
@@ -21,7 +21,7 @@ pub struct OwnServers<'a> {
 impl<'a> OwnServers<'a> {
     /// Fetches the prompts and the model's tokenizer, but not its weights.
     pub async fn new(settings: &Settings, campaign: &'a Campaign, api_key: Option<String>) -> Result<Self, Failure> {
-        std::fs::create_dir_all(&settings.cache_dir).or_host_fault("make the cache folder")?;
+        private::create_folder(&settings.cache_dir).or_host_fault("make the cache folder")?;
         let tokenizer = model::folder(settings, &campaign.model, Part::Tokenizer).await?;
         Ok(Self { campaign, prompts: Arc::new(pools::prompts(settings, campaign, &tokenizer).await?), api_key })
     }

@@ -5,7 +5,7 @@ use std::collections::BTreeMap;
 use base64::prelude::{BASE64_STANDARD, Engine};
 use scrutineer_config::{Campaign, Digest, SubmissionId};
 use scrutineer_evaluator::Slot;
-use scrutineer_report::{Blame, Failure, Job, Report};
+use scrutineer_report::{Blame, Failure, Report};
 use scrutineer_weights::{Contender, Entrants, Step};
 use serde::{Deserialize, Serialize};
 
@@ -85,8 +85,8 @@ impl Stage<'_> {
             Ok(_) => {}
             Err(failure) => tracing::info!("{who} failed: {failure}"),
         }
-        // A verdict is public, and a patch can put any prompt into an error.
-        let saw_secrets = patch.is_some() && step.prompt_set >= Some(Job::FIRST_HELD_OUT_SET);
+        // A verdict goes to its miner, and a patch can put any prompt into an error.
+        let saw_secrets = patch.is_some() && step.is_held_out();
         report.map_err(|failure| match failure.reason {
             reason if saw_secrets && reason.blame() != Blame::Host => {
                 Failure::new(reason, "it was on held-out prompts, so only the validator's operator may see its words")

@@ -2,11 +2,19 @@
 
 use serde_json::{Value, json};
 
-use crate::lifecycle::Submission;
+use crate::discretion::log_name;
+use crate::lifecycle::{Event, Submission};
 
 pub(crate) fn submission_json(submission: &Submission) -> Value {
     let (last, failure) = (submission.last(), submission.last().failure());
-    let mut events = json!(submission.log().collect::<Vec<_>>());
+    let mut log = Vec::from_iter(submission.log().cloned());
+    for logged in &mut log {
+        // Earlier releases stored the whole path.
+        if let Event::Built { build_log, .. } = &mut logged.event {
+            *build_log = log_name(build_log);
+        }
+    }
+    let mut events = json!(log);
     events[0]["detail"]["patch_fingerprint"] = json!(submission.fingerprint);
     json!({
         "id": submission.id, "campaign_id": submission.campaign, "hotkey": submission.hotkey,

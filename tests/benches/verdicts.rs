@@ -21,6 +21,7 @@ fn main() {
     let dir = tempfile::tempdir().unwrap();
     let slowest_diagnosis = diagnoses(dir.path());
     gates(dir.path());
+    hunks(dir.path());
     let slowest_image = tokio::runtime::Runtime::new().unwrap().block_on(images(dir.path()));
     assert!(slowest_diagnosis < MOST_DIAGNOSIS_S && slowest_image < MOST_IMAGE_S, "a target is missed");
 }
@@ -75,6 +76,37 @@ fn gates(dir: &Path) {
         let (seconds, found) = timed(&["patch", "inspect", "patch", "--baseline", "."], dir);
         assert_eq!(found["ok"], true, "{found}");
         println!("gates, 5 MiB of {name}: {seconds:.2} s");
+    }
+}
+
+/// Ten times the hunks, in a file ten times as long, should take ten times as long.
+fn hunks(dir: &Path) {
+    const HEADER: &str = "--- a/long.py\n+++ b/long.py\n";
+    for count in [2000, 20_000] {
+        let file = String::from_iter((0..8 * count).map(|line| format!("v{line} = 0\n")));
+        std::fs::write(dir.join("long.py"), file).unwrap();
+
+        let mut exact = HEADER.to_owned();
+        let mut misplaced = HEADER.to_owned();
+        let mut series = String::new();
+        for number in 0..count {
+            let line = 8 * number + 4;
+            let body = format!(" v{} = 0\n+z = 1\n v{line} = 0\n", line - 1);
+            let hunk = format!("@@ -{line},2 +{},3 @@\n{body}", line + number);
+            exact += &hunk;
+            misplaced += &format!("@@ -2,2 +2,3 @@\n{body}");
+            if number % 100 == 0 {
+                series += HEADER;
+            }
+            series += &hunk;
+        }
+
+        for (shape, patch) in [("in place", exact), ("with wrong line numbers", misplaced), ("in sections", series)] {
+            std::fs::write(dir.join("patch"), patch).unwrap();
+            let (seconds, found) = timed(&["patch", "inspect", "patch", "--baseline", "."], dir);
+            assert_eq!(found["ok"], true, "{found}");
+            println!("gates, {count} hunks of one file {shape}: {seconds:.2} s");
+        }
     }
 }
 

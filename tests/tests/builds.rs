@@ -56,7 +56,7 @@ async fn a_native_patch_is_compiled_with_a_cache_that_it_cannot_write_to() {
     let broken = edit(KERNEL, "return 1", "return secret + 1");
     let failure = host.start(Some(&broken), None, Vec::new()).await.unwrap_err();
     assert_eq!((failure.reason, failure.cause.as_ref().unwrap().file.as_deref()), (Reason::BuildFailed, Some(KERNEL)));
-    assert!(failure.detail.contains("undeclared") && !json!(failure).to_string().contains("secret + 1"), "{failure}");
+    assert!(failure.detail.contains("undeclared"), "{failure}");
 }
 
 #[tokio::test]

@@ -33,7 +33,8 @@ async fn greedy_sglang() {
 #[tokio::test(flavor = "multi_thread")]
 async fn sampled_vllm() {
     let patches = [
-        ("node/demo/patches/fast-ngram.diff", HONEST),
+        // The demo's patch alone would be wrong here: on a CPU, vLLM checks drafts at an uninitialised temperature.
+        ("tests/gallery/vllm-ngram-for-sampled.diff", HONEST),
         ("node/demo/patches/wrong-skip-layer.diff", WRONG),
         ("tests/gallery/vllm-greedy-for-sampled.diff", WRONG),
     ];

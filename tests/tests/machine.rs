@@ -76,7 +76,9 @@ async fn on_a_full_disk_the_node_blames_nobody_and_goes_on_when_there_is_room() 
     holder.stdout.as_mut().unwrap().read_u8().await.unwrap();
     let disk = format!("/proc/{}/root{}", holder.id().unwrap(), world.path("disk").display());
     std::os::unix::fs::symlink(disk, world.path("data")).unwrap();
-    world.change("node.json", json!({"cache_dir": "cache"}));
+    let heard = world.path("alarms");
+    let note_down = json!(["sh", "-c", "echo $SCRUTINEER_ALARM $SCRUTINEER_ALARM_STATE >>\"$0\"", heard]);
+    world.change("node.json", json!({"cache_dir": "cache", "alarms": {"command": note_down}}));
 
     world.start_node_with_a_log();
     world.submit(1, &tiny::fast()).await;
@@ -85,10 +87,14 @@ async fn on_a_full_disk_the_node_blames_nobody_and_goes_on_when_there_is_room() 
     std::io::copy(&mut std::io::Read::take(std::io::repeat(1), 401 << 20), &mut filler).unwrap_err();
     world.submit(2, &tiny::wrong()).await;
     world.until_logged("No space left on device").await;
+    world.until("the alarm", |status| list(&status["alarms"]).iter().any(|it| it["kind"] == "cannot_write")).await;
 
     filler.set_len(0).unwrap();
     assert_eq!(verdicts(&world.settled(2).await), ["scored", "disqualified wrong_output"]);
     world.expect_weights(&[(0, 65535), (1, 21845)]).await;
+    let heard = std::fs::read_to_string(heard).unwrap();
+    let of_the_disk = Vec::from_iter(heard.lines().filter(|line| line.starts_with("cannot_write")));
+    assert_eq!(of_the_disk, ["cannot_write raised", "cannot_write cleared"]);
 }
 
 #[tokio::test(flavor = "multi_thread")]

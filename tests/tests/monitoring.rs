@@ -101,18 +101,11 @@ async fn a_host_that_cannot_evaluate_goes_red_and_tells_its_webhook_and_its_metr
 async fn health_stays_green_when_a_miner_fails_and_goes_red_when_the_node_dies() {
     needs_docker!();
     let mut world = World::new(false, json!({})).await;
-    world.change("node.json", json!({"chain": {"stall_after_s": 20}}));
     world.start_node();
     world.submit(1, &tiny::at_start("import missing_kernels")).await;
     world.settled(1).await;
     let public = Public::alone(&world.path("node.json")).await;
     assert_eq!(public.json("/health").await["ok"], true);
     world.stop_node("KILL").await;
-    for _ in 0..120 {
-        if public.get("/health").await.0 == 503 {
-            return;
-        }
-        tokio::time::sleep(std::time::Duration::from_secs(1)).await;
-    }
-    panic!("a dead node stays green");
+    assert_eq!(public.get("/health").await.0, 503);
 }

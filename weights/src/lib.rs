@@ -15,6 +15,7 @@ mod score;
 mod simulation;
 mod statistics;
 mod timing;
+mod totals;
 mod verification;
 
 pub use audit::{Finding, audit};
@@ -23,7 +24,7 @@ pub use calibration::{
 };
 pub use credit::{Credit, credit_round, credit_shares};
 pub use emission::{Share, Weight, leader_share, weight_vector, with_remainder};
-pub use repetition::{abridged, blinded};
+pub use repetition::abridged;
 pub use replay::{Contender, Step};
 pub use round::{
     Challenger, Confirmation, Decision, Entrants, Judgement, Next, Outcome, follows_the_rules, judge, overtaken,
@@ -31,4 +32,5 @@ pub use round::{
 };
 pub use score::Score;
 pub use simulation::{Rates, Scenario, Sensitivity, sensitivity};
+pub use totals::reduce_held_out;
 pub use verification::gap_figures;

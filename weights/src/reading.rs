@@ -6,23 +6,28 @@ use scrutineer_report::{Failure, Measurements, Report};
 use crate::repetition::Repetition;
 use crate::replay::{Fault, Step};
 use crate::timing::Timing;
+use crate::totals::{Repeats, read_totals};
 use crate::verification::verify;
 
 #[derive(Default)]
 pub(crate) struct Reading {
     pub timing: Timing,
-    pub repetition: Repetition,
+    pub repetition: Repeats,
     /// One for each start that the step verifies.
     pub verdicts: Vec<Result<(), Fault>>,
 }
 
 pub(crate) fn read(campaign: &Campaign, step: &Step, report: &Report) -> Result<Reading, Failure> {
     let measured = report.as_ref().map_err(Failure::clone)?;
+    if let Some(totals) = &measured.totals {
+        return read_totals(step, totals);
+    }
     if !answers(campaign, measured, step) {
         return Err(Failure::host("a report does not cover its job"));
     }
     let verdicts = measured.gaps.iter().map(|gaps| verify(gaps, &campaign.calibration)).collect();
-    Ok(Reading { timing: Timing::of(measured, &campaign.workload), repetition: Repetition::of(measured), verdicts })
+    let repetition = Repeats::Measured(Repetition::of(measured));
+    Ok(Reading { timing: Timing::of(measured, &campaign.workload), repetition, verdicts })
 }
 
 /// Every request must be whole, and every token to verify must have its gap.

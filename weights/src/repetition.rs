@@ -54,14 +54,8 @@ fn repeated_share(sequence: &Sequence) -> f64 {
     (runs - new) as f64 / runs.max(1) as f64
 }
 
-/// A sequence that the rules judge just as they do this one. It keeps only the output's length and its count of repeats.
-pub fn blinded(sequence: &Sequence) -> Sequence {
-    let output = (1..=runs(sequence).1 as u32).chain(std::iter::repeat(0)).take(sequence.output.len());
-    Sequence { prompt: vec![0; RUN], output: output.collect() }
-}
-
-/// Likewise, with the whole output. Of the prompt it keeps each run that the output repeats, and after it a token that
-/// the output lacks.
+/// A sequence that the rules judge just as they do this one, with the whole output. Of the prompt it keeps each run
+/// that the output repeats, and after it a token that the output lacks.
 pub fn abridged(Sequence { prompt, output }: &Sequence) -> Sequence {
     let (mut repeated, used) = (HashSet::<_>::from_iter(output.windows(RUN)), HashSet::<_>::from_iter(output));
     let mark = (0..u32::MAX).find(|token| !used.contains(token));
@@ -80,16 +74,13 @@ mod tests {
     }
 
     #[test]
-    fn blinding_and_abridging_keep_the_repeats_and_blinding_keeps_none_of_the_tokens() {
+    fn abridging_keeps_the_repeats() {
         use rand::{Rng, SeedableRng};
         let mut rng = rand_chacha::ChaCha8Rng::seed_from_u64(1);
         for length in 0..200 {
             let mut tokens = |count| Vec::from_iter((0..count).map(|_| rng.gen_range(1000..1003 + length % 5)));
             let sequence = Sequence { prompt: tokens(30), output: tokens(length) };
-            let blind = blinded(&sequence);
-            assert_eq!((blind.output.len(), runs(&blind)), (sequence.output.len(), runs(&sequence)));
             assert_eq!(runs(&abridged(&sequence)), runs(&sequence));
-            assert!(blind.prompt.iter().chain(&blind.output).all(|token| *token < 1000));
         }
     }
 

@@ -10,8 +10,8 @@ use scrutineer_report::{Blame, Failure, Job, Reason};
 use serde::{Deserialize, Serialize};
 
 use crate::reading::Reading;
-use crate::repetition::Repetition;
 use crate::timing::{Latencies, Timing};
+use crate::totals::Repeats;
 
 #[derive(Debug, Clone, Copy, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
 #[serde(rename_all = "snake_case")]
@@ -81,7 +81,7 @@ pub(crate) struct Replay<'a> {
     unverified: Vec<Start>,
     verdicts: BTreeMap<Start, Result<(), Fault>>,
     /// For each prompt set, the starts that answered it.
-    repetitions: BTreeMap<u32, Vec<(Contender, Start, Repetition)>>,
+    repetitions: BTreeMap<u32, Vec<(Contender, Start, Repeats)>>,
     ceilings: Latencies,
     /// Prompt sets on which an entry has failed, been late or repeated itself, and the baseline has not run since.
     needs_control: BTreeSet<u32>,
@@ -178,7 +178,7 @@ impl<'a> Replay<'a> {
     }
 
     /// Of two entries that differ, only the baseline can show which is off.
-    fn note_repetition(&mut self, prompt_set: u32, contender: Contender, own: &Repetition) {
+    fn note_repetition(&mut self, prompt_set: u32, contender: Contender, own: &Repeats) {
         let answers = self.repetitions.entry(prompt_set).or_default();
         let differs = answers.iter().any(|(.., other)| own.check(other).and(other.check(own)).is_err());
         answers.push((contender, self.starts.len(), own.clone()));

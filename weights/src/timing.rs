@@ -53,6 +53,14 @@ impl Latencies {
         Self { first_token: latency.p99_ttft_ms, inter_token: latency.p99_itl_ms, longest_gap: latency.p99_ttft_ms }
     }
 
+    pub fn figures(self) -> [f64; 3] {
+        [self.first_token, self.inter_token, self.longest_gap]
+    }
+
+    pub fn from_figures([first_token, inter_token, longest_gap]: [f64; 3]) -> Self {
+        Self { first_token, inter_token, longest_gap }
+    }
+
     pub fn percentiles(self) -> [f64; 2] {
         [self.first_token, self.inter_token]
     }

@@ -9,6 +9,7 @@ use rand::{Rng, SeedableRng};
 use scrutineer_config::{BlockNumber, Campaign, SubmissionId};
 use scrutineer_report::{Arrival, Batch, Failure, Measurements, Reason, Report, RequestSample, Sequence};
 use scrutineer_weights::{Challenger, Contender, Decision, Entrants, Judgement, Next, Outcome, Step, judge};
+use scrutineer_weights::{reduce_held_out, retrace};
 
 /// How one start goes.
 #[derive(Clone, Copy)]
@@ -56,7 +57,8 @@ fn report(run: Run, step: &Step, earlier: &[Run]) -> Report {
     let batch = Batch { micros: (time * 1e6) as u64, requests: vec![request; 4] };
     let gaps =
         step.verify.iter().map(|start| vec![vec![if let Errs(gap) = earlier[*start] { gap } else { 0.0 }; 8]; 8]);
-    Ok(Measurements { batches: vec![batch; if step.prompt_set.is_some() { 2 } else { 0 }], gaps: gaps.collect() })
+    let batches = vec![batch; if step.prompt_set.is_some() { 2 } else { 0 }];
+    Ok(Measurements { batches, gaps: gaps.collect(), totals: None })
 }
 
 struct Played {
@@ -409,4 +411,72 @@ fn a_leader_that_is_slow_at_random_does_not_keep_out_a_small_gain() {
         played.leader() == Some(2)
     };
     assert!((0..100).filter(|_| wins()).count() >= 90);
+}
+
+/// All of a judgement but the wording of its failures.
+fn gist(mut judgement: Judgement) -> Judgement {
+    for outcome in judgement.outcomes.values_mut() {
+        if let Outcome::Disqualified(failure) | Outcome::Requeued(failure) = outcome {
+            failure.detail.clear();
+        }
+    }
+    judgement
+}
+
+#[test]
+fn the_totals_of_held_out_starts_give_the_same_verdict_and_hold_no_request_or_gap() {
+    let mut campaign = campaign();
+    let pool = serde_json::json!({"pool": "private", "pool_hash": scrutineer_config::Digest::of("private")});
+    campaign.workload.held_out = serde_json::from_value(pool).unwrap();
+    let entrants = entrants(&[LEADER, 2, 3]);
+    let marginal = Errs(1.5 * campaign.calibration.mean_gap_limit);
+    let mishaps = [marginal, Errs(5.0), Stalls, Stalls, Stalls, Loops, Fails(Reason::EngineKilled), Fails(Reason::HostFault)];
+
+    let mut rng = StdRng::seed_from_u64(7);
+    let mut reasons = BTreeSet::new();
+    for round in 0..200 {
+        campaign.workload.requests_per_s = (round % 4 == 0).then_some(2.0);
+        let mut runs = Vec::new();
+        let mut reports = Vec::new();
+        while let Next::Run(step) = judge(&campaign, &entrants, &reports).next {
+            let who = if let Contender::Entry(id) = step.contender { id.event } else { BASELINE };
+            let noise: f64 = rng.gen_range(0.999..1.001);
+            let mut run = Takes((1.0 - 0.2 * f64::from(who)) * noise);
+            if step.is_held_out() && rng.gen_bool(0.4) {
+                run = mishaps[rng.gen_range(0..mishaps.len())];
+            }
+            let mut measured = report(run, &step, &runs);
+            // With Poisson arrivals, a start's time is that of its requests.
+            if let (Takes(share), Ok(measured)) = (run, &mut measured) {
+                for request in measured.batches.iter_mut().flat_map(|batch| &mut batch.requests) {
+                    request.arrivals[0].micros = (share * 1e4) as u64;
+                }
+            }
+            reports.push(measured);
+            runs.push(run);
+        }
+
+        let (verdict, steps) = retrace(&campaign, &entrants, &reports);
+        reduce_held_out(&campaign, &steps, &mut reports);
+        let (replayed, asked) = retrace(&campaign, &entrants, &reports);
+        assert_eq!(asked, steps);
+        assert_eq!(gist(replayed), gist(verdict.clone()));
+        for (step, report) in steps.iter().zip(&reports) {
+            let Ok(measured) = report else { continue };
+            let is_bare = measured.batches.is_empty() && measured.gaps.is_empty();
+            assert_eq!(is_bare, step.meets_held_out(&steps));
+        }
+
+        // An imported round is published again.
+        let published = reports.clone();
+        reduce_held_out(&campaign, &steps, &mut reports);
+        assert_eq!(reports, published);
+
+        for outcome in verdict.outcomes.values() {
+            if let Outcome::Disqualified(failure) = outcome {
+                reasons.insert(failure.reason.code());
+            }
+        }
+    }
+    assert!(reasons.contains("wrong_output") && reasons.contains("latency_ceiling"), "{reasons:?}");
 }

@@ -6,7 +6,8 @@ use std::sync::{Arc, PoisonError};
 use std::time::{Duration, Instant};
 
 use jsonrpsee::server::{Methods, Server, ServerConfig, serve_with_graceful_shutdown, stop_channel};
-use tokio::io::{AsyncReadExt, AsyncWriteExt};
+use jsonrpsee::types::ErrorObjectOwned;
+use tokio::io::{AsyncReadExt, AsyncWriteExt, DuplexStream};
 use tokio::net::{TcpListener, TcpStream};
 use tokio::sync::{Mutex, watch};
 use tokio::task::{AbortHandle, JoinSet};
@@ -28,9 +29,25 @@ pub(crate) struct Faults {
     finality_every: u64,
     is_silent: bool,
     rate_limit: Option<u64>,
+    retry_after_s: Option<u64>,
+    is_forbidden: bool,
 }
 
+/// A WebSocket frame that closes with code 1008.
+const POLICY_CLOSE: [u8; 4] = [0x88, 0x02, 0x03, 0xf0];
+
 impl Faults {
+    /// The answer to a request past the rate limit: a plain node's, or the public gateway's.
+    pub fn refusal(&self) -> ErrorObjectOwned {
+        match self.retry_after_s {
+            None => ErrorObjectOwned::owned(-32999, "RPC rate limit exceeded", None::<()>),
+            Some(seconds) => {
+                let data = serde_json::json!({"policy": "requests", "retry_after": seconds});
+                ErrorObjectOwned::owned(-32005, "Request denied", Some(data))
+            }
+        }
+    }
+
     pub fn finalized(&self, chain: &Chain) -> u64 {
         let head = chain.finalized().saturating_sub(self.lag).min(self.stalls_at.unwrap_or(u64::MAX));
         head - head % self.finality_every.max(1)
@@ -43,6 +60,8 @@ pub(crate) struct Front {
     pub faults: watch::Sender<Faults>,
     /// Each change drops every socket.
     pub cut: watch::Sender<()>,
+    /// Each change closes every socket as a gateway does for a breach of its policy.
+    expel: watch::Sender<()>,
     requests: AtomicU64,
     /// When the present second began, and the requests in it.
     window: std::sync::Mutex<(Instant, u64)>,
@@ -78,8 +97,8 @@ impl Endpoint {
         let listen_failed = |error| DevnetError::Listen(listen, error);
         let listener = TcpListener::bind(listen).await.map_err(listen_failed)?;
         let address = listener.local_addr().map_err(listen_failed)?;
-        let (faults, cut, requests) = Default::default();
-        let front = Arc::new(Front { chain, faults, cut, requests, window: (Instant::now(), 0).into() });
+        let (faults, cut, expel, requests) = Default::default();
+        let front = Arc::new(Front { chain, faults, cut, expel, requests, window: (Instant::now(), 0).into() });
         let methods = rpc::methods(front.clone()).map_err(misfit)?;
         let server = tokio::spawn(accept(listener, front.clone(), methods.into())).abort_handle();
         Ok(Self { address, front, server })
@@ -135,6 +154,9 @@ impl Endpoint {
             EndpointFault::FinalityEvery { blocks } => faults.finality_every = blocks.get(),
             EndpointFault::Silent => faults.is_silent = true,
             EndpointFault::RateLimit { per_second } => faults.rate_limit = Some(per_second),
+            EndpointFault::RetryAfter { seconds } => faults.retry_after_s = Some(seconds),
+            EndpointFault::Forbid => faults.is_forbidden = true,
+            EndpointFault::CloseSockets => self.front.expel.send_replace(()),
             EndpointFault::DropSockets => self.front.cut.send_replace(()),
             EndpointFault::DropAfterSubmit => faults.drops_after_submit = true,
             EndpointFault::LoseTransactions => faults.loses_transactions = true,
@@ -159,8 +181,8 @@ async fn accept(listener: TcpListener, front: Arc<Front>, methods: Methods) {
             continue;
         };
         while tasks.try_join_next().is_some() {}
-        if !front.admit() {
-            tasks.spawn(refuse(socket));
+        if !front.admit() || front.faults().is_forbidden {
+            tasks.spawn(refuse(socket, front.faults()));
             continue;
         }
         let (near, far) = tokio::io::duplex(RELAY_BUFFER_BYTES);
@@ -170,17 +192,32 @@ async fn accept(listener: TcpListener, front: Arc<Front>, methods: Methods) {
     }
 }
 
-async fn refuse(mut socket: TcpStream) {
+async fn refuse(mut socket: TcpStream, faults: Faults) {
     // Closing a socket with its request unread would reset it, and the answer could be lost.
     let _ = socket.read(&mut [0; 8192]).await;
-    let _ = socket.write_all(b"HTTP/1.1 429 Too Many Requests\r\nContent-Length: 0\r\nConnection: close\r\n\r\n").await;
+    let status = if faults.is_forbidden { "403 Forbidden" } else { "429 Too Many Requests" };
+    let wait = faults.retry_after_s.map(|seconds| format!("Retry-After: {seconds}\r\n")).unwrap_or_default();
+    let answer = format!("HTTP/1.1 {status}\r\n{wait}Content-Length: 0\r\nConnection: close\r\n\r\n");
+    let _ = socket.write_all(answer.as_bytes()).await;
+}
+
+async fn relay(mut socket: TcpStream, server: DuplexStream, front: Arc<Front>) {
+    let _ = socket.set_nodelay(true);
+    let mut expel = front.expel.subscribe();
+    tokio::select! {
+        () = copy(&mut socket, server, &front) => return,
+        _ = expel.changed() => {}
+    }
+    let _ = socket.write_all(&POLICY_CLOSE).await;
+    let _ = tokio::io::copy(&mut socket, &mut tokio::io::sink()).await;
 }
 
 /// Every byte passes through here, so that a socket can be frozen or cut as a network would do it.
-async fn relay(mut socket: TcpStream, mut server: tokio::io::DuplexStream, front: Arc<Front>) {
-    let _ = socket.set_nodelay(true);
-    let (mut faults, mut cut, size) = (front.faults.subscribe(), front.cut.subscribe(), RELAY_BUFFER_BYTES);
-    let mut copy = std::pin::pin!(tokio::io::copy_bidirectional_with_sizes(&mut socket, &mut server, size, size));
+async fn copy(socket: &mut TcpStream, mut server: DuplexStream, front: &Front) {
+    let mut faults = front.faults.subscribe();
+    let mut cut = front.cut.subscribe();
+    let copy = tokio::io::copy_bidirectional_with_sizes(socket, &mut server, RELAY_BUFFER_BYTES, RELAY_BUFFER_BYTES);
+    let mut copy = std::pin::pin!(copy);
     loop {
         let is_silent = faults.borrow_and_update().is_silent;
         tokio::select! {

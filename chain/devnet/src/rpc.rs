@@ -84,7 +84,7 @@ struct Arguments<'a> {
 impl<'a> Arguments<'a> {
     fn new(params: &Params, front: &'a Front) -> Reply<Self> {
         if !front.admit() {
-            return Err(ErrorObjectOwned::owned(-32999, "RPC rate limit exceeded", None::<()>));
+            return Err(front.faults().refusal());
         }
         Ok(Self { values: params.parse::<Option<_>>()?.unwrap_or_default(), front, faults: front.faults() })
     }

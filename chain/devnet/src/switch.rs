@@ -47,6 +47,12 @@ pub(crate) enum EndpointFault {
     Silent,
     /// The endpoint refuses requests past PER_SECOND, and new connections with HTTP 429
     RateLimit { per_second: u64 },
+    /// The endpoint's refusals are the public gateway's, and ask for a wait of SECONDS
+    RetryAfter { seconds: u64 },
+    /// The endpoint refuses new connections with HTTP 403
+    Forbid,
+    /// The endpoint closes its sockets now, with code 1008
+    CloseSockets,
     /// The endpoint drops its sockets now
     DropSockets,
     /// The endpoint takes the next transaction, and drops its sockets before it answers

@@ -137,9 +137,9 @@ impl Display for Reason {
 #[non_exhaustive]
 pub struct Failure {
     pub reason: Reason,
-    /// One bounded line that is safe to print. It may quote a log, but no line of the patch's source.
+    /// One bounded line that is safe to print. It may quote a log or the patch, so it is not for the public as it is.
     pub detail: String,
-    /// What the log says, where there is one. It has no source in it either.
+    /// What the log says, where there is one. It may quote the patch too.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub cause: Option<Box<Diagnosis>>,
 }

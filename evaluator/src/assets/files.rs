@@ -2,7 +2,7 @@
 
 use std::time::Duration;
 
-use scrutineer_config::{Campaign, Digest, ModelSettings, PoolSource, decode_text};
+use scrutineer_config::{Campaign, Digest, ModelSettings, PoolSource, decode_text, redacted, redacted_to_hosts};
 use scrutineer_report::Failure;
 use tokio::io::AsyncReadExt;
 
@@ -31,9 +31,15 @@ pub(super) async fn fetch_as_saved(
     let checked = async |place: &str| match read(models, place).await? {
         bytes if has_hash(&bytes, hash) => Ok(bytes),
         bytes => {
+            let place = redacted(place);
             Err(Failure::host(format!("{place} hashes to {}, not to its `pool_hash` or `hash`", Digest::of(bytes))))
         }
     };
+    if let Some(private) = models.pools.get(&hash) {
+        return checked(private).await.map_err(|failure| {
+            Failure::host(format!("`models.pools` for {hash}: {}", redacted_to_hosts(&failure.detail)))
+        });
+    }
     let Some(PoolSource::Path(path)) = PoolSource::of(location) else { return checked(location).await };
     match (checked(&campaign.resolve(path).to_string_lossy()).await, campaign.published_url(hash)) {
         (Err(here), Some(url)) => {
@@ -62,7 +68,8 @@ fn tidy_lines(bytes: Vec<u8>) -> Vec<u8> {
 }
 
 async fn read(models: &ModelSettings, location: &str) -> Result<Vec<u8>, Failure> {
-    let doing = &format!("read {location}");
+    let shown = redacted(location);
+    let doing = &format!("read {shown}");
     let client = || http::built(http::client().read_timeout(Duration::from_secs(60)));
     let download = async |request: reqwest::RequestBuilder| {
         http::read_body(request.send().await?.error_for_status()?, SIZE_LIMIT).await
@@ -81,5 +88,5 @@ async fn read(models: &ModelSettings, location: &str) -> Result<Vec<u8>, Failure
             Some(bytes).filter(|bytes| bytes.len() <= SIZE_LIMIT)
         }
     };
-    bytes.ok_or_else(|| Failure::host(format!("{location} is larger than 1 GiB")))
+    bytes.ok_or_else(|| Failure::host(format!("{shown} is larger than 1 GiB")))
 }

@@ -4,7 +4,7 @@ use scrutineer_config::{Campaign, Digest};
 use scrutineer_report::{Failure, Reason};
 
 use super::Usage;
-use crate::{OrHostFault, Settings};
+use crate::{OrHostFault, Settings, checksum};
 
 /// For a timed start that passed. A baseline opens every round, and its peak on these GPUs outlasts a restart.
 pub(crate) fn check_memory(
@@ -20,9 +20,9 @@ pub(crate) fn check_memory(
         .cache_dir
         .join(format!("gpu-memory-{}", Digest::of(format!("{}{gpus}", campaign.manifest_hash())).hex()));
     if is_baseline {
-        return std::fs::write(file, peak.to_string()).or_host_fault("note the baseline's GPU memory");
+        return checksum::write(&file, &peak.to_string()).or_host_fault("note the baseline's GPU memory");
     }
-    let baseline = std::fs::read_to_string(file).ok().and_then(|text| text.parse::<u64>().ok());
+    let baseline = checksum::read(&file).and_then(|text| text.parse::<u64>().ok());
     // There is none where a confirmation has moved to other GPUs. Its screen has held the patch to the cap already.
     match baseline {
         Some(baseline) if peak > baseline.saturating_add(extra.into()) => Err(Failure::new(

@@ -6,14 +6,14 @@
 use scrutineer_report::{Failure, Reason};
 
 use super::gpus;
-use crate::{OrHostFault, Settings};
+use crate::{OrHostFault, Settings, checksum};
 
 /// Once may be the GPU's own doing.
 const MOST_RESETS: u32 = 2;
 
 fn count(image_id: &str, settings: &Settings) -> u32 {
-    let noted = std::fs::read_to_string(settings.reset_count(image_id));
-    noted.ok().and_then(|text| text.parse().ok()).unwrap_or(0)
+    let noted = checksum::read(&settings.reset_count(image_id));
+    noted.and_then(|text| text.parse().ok()).unwrap_or(0)
 }
 
 /// For a patch's start that has just ended on these GPUs, all of which were fit before it.
@@ -25,7 +25,7 @@ pub(crate) async fn note_any(image_id: &str, uuids: &[String], settings: &Settin
         return Ok(());
     }
     let count = count(image_id, settings) + 1;
-    std::fs::write(settings.reset_count(image_id), count.to_string()).or_host_fault("note a GPU's fault")
+    checksum::write(&settings.reset_count(image_id), &count.to_string()).or_host_fault("note a GPU's fault")
 }
 
 pub(crate) fn refuse_a_repeat(image_id: &str, settings: &Settings) -> Result<(), Failure> {

@@ -5,7 +5,7 @@ use std::fs::File;
 use std::path::{Path, PathBuf};
 
 use regex::Captures;
-use scrutineer_config::{Campaign, Engine, private};
+use scrutineer_config::{Campaign, Engine, is_secret_variable, private};
 use scrutineer_report::Failure;
 use tokio::process::Command;
 
@@ -111,6 +111,13 @@ impl PlainLauncher {
         tree: &Path,
         places: &Places,
     ) -> Result<(), Failure> {
+        // A plain process inherits the shell's variables, and an engine holds other people's code.
+        for (name, value) in std::env::vars_os() {
+            if is_secret_variable(&name.to_string_lossy(), &value.to_string_lossy()) {
+                command.env_remove(name);
+            }
+        }
+
         variables.retain(|name, _| !IMAGE_VARIABLES.contains(&name.as_str()));
         command.envs(variables.iter().map(|(name, value)| (name, places.moved(value)))).current_dir(self.home());
 

@@ -39,7 +39,7 @@ pub(super) async fn run(config: &Path, listen: Option<SocketAddr>, dry_run: bool
 /// Prints the address as soon as it listens.
 pub(super) async fn serve(config: &Path, listen: Option<SocketAddr>, as_json: bool) -> Result<(), CommandError> {
     let (file, interrupted) = (NodeFile::load(config).map_err(CommandError::bad_input)?, interruption()?);
-    let scratch = tempfile::tempdir()?;
+    let scratch = scrutineer_config::private::scratch()?;
     let server = Server::start(&file, listen, Origin::Replica(Ledger::open_replica(&file.data_dir, scratch.path())?))?;
     let url = format!("http://{}", server.address);
     Output::new(json!({"url": url}), format!("Serving {url}")).print(as_json);

@@ -33,7 +33,7 @@ pub(super) struct Arguments {
     /// The runtime's version at genesis, from 439 on
     #[arg(long, value_name = "VERSION", default_value_t = 461)]
     spec: u32,
-    /// SCALE-encoded V15 metadata for that runtime, in place of the built-in one
+    /// SCALE-encoded V15 or V16 metadata for that runtime, in place of the built-in one
     #[arg(long, value_name = "FILE")]
     metadata: Option<PathBuf>,
     /// Write btcli wallets named alice, bob, charlie, dave and eve into this folder

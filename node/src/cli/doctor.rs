@@ -87,6 +87,9 @@ pub(super) async fn doctor(config: &Path) -> Result<Output, CommandError> {
             async { anyhow::Ok(format!("{} published file(s)", Store::of_node(&file)?.sizes(PUBLISHED).await?.len())) };
         checks.push(check("store", listed.await, "Mend `uploads.s3`, or its keys in the environment."));
     }
+    if let Err(damage @ crate::ledger::LedgerError::Unsound(..)) = Ledger::open_read_only(&file.data_dir) {
+        checks.push(check("ledger", Err(damage), "Restore a backup, or import the node's own evidence."));
+    }
     checks.push(check("disk", disk(&file), "Free some space, or move `data_dir` and `cache_dir` to a larger disk."));
 
     let rows = checks
@@ -226,7 +229,7 @@ async fn permit(client: &Client, hotkey: Hotkey, campaigns: &[Campaign], file: &
     let uid = subnet.validator.as_ref().ok_or(WeightRefusal::NotRegistered)?.uid;
     // The smallest vector that the node sends: everything to one other uid.
     subnet.check_weights(&[(uid.wrapping_add(1), u16::MAX)], file.weights.version_key)?;
-    let can_burn = file.weights.burn_hotkey.iter().chain([&subnet.owner]).any(|burn| subnet.uids.contains_key(burn));
+    let can_burn = subnet.burning.iter().any(|burn| subnet.uids.contains_key(burn));
     anyhow::ensure!(can_burn, NoBurn);
     Ok(format!("uid {uid} may set weights; commit-reveal is {}", if subnet.commit_reveal { "on" } else { "off" }))
 }
@@ -240,8 +243,9 @@ fn mend_permit(error: &anyhow::Error) -> &'static str {
         Some(NoMechanism(_)) => {
             "Check `chain.netuid`, or take off the list the campaign with that `emission.mechanism`."
         }
+        Some(SafeMode(_) | CommitsPaused | TooManyUnrevealed(_)) => "Wait: the node sends weights once the chain takes them.",
         Some(_) => "Ask the subnet's owner to change that setting.",
-        None if error.is::<NoBurn>() => "Set `weights.burn_hotkey` to a hotkey that is registered on the subnet.",
+        None if error.is::<NoBurn>() => "Set `weights.burn_hotkey` to a registered hotkey of the subnet's owner.",
         None => "Check this host's clock, and that the endpoint has caught up with the chain.",
     }
 }

@@ -50,7 +50,7 @@ pub(super) struct Arguments {
     #[arg(long, requires = "listen")]
     url: Option<String>,
     /// Where models come from [default: https://huggingface.co]
-    #[arg(long, value_name = "URL", env = "HF_ENDPOINT")]
+    #[arg(long, value_name = "URL", env = "HF_ENDPOINT", hide_env_values = true)]
     model_hub: Option<String>,
     /// The btcli wallet that holds the hotkey
     #[arg(long, visible_aliases = ["wallet", "wallet.name"], value_name = "NAME", default_value = "default")]

@@ -37,6 +37,7 @@ use clap::{Parser, Subcommand};
 use log::LogFormat;
 use outcome::Refusal;
 pub(crate) use outcome::{CommandError, Output};
+use scrutineer_config::{holds_secret, redacted};
 use serde_json::json;
 use tokio::signal::unix::{SignalKind, signal};
 
@@ -180,7 +181,7 @@ enum PatchCommand {
 
 /// Runs the `scrutineer` command line on the process's arguments.
 pub fn main() -> ExitCode {
-    let Arguments { json, log_format, command } = Arguments::parse();
+    let Arguments { json, log_format, command } = arguments();
     log_format.start();
     let outcome = tokio::runtime::Runtime::new().map_err(CommandError::from).and_then(|runtime| {
         let outcome = runtime.block_on(Box::pin(dispatch(command, json)));
@@ -204,9 +205,21 @@ pub fn main() -> ExitCode {
     };
     log_format.report(&error);
     if json {
-        Output::new(json!({"error": format!("{error:#}")}), String::new()).print(json);
+        Output::new(json!({"error": redacted(&format!("{error:#}"))}), String::new()).print(json);
     }
     code.into()
+}
+
+/// clap repeats a value that it refuses.
+fn arguments() -> Arguments {
+    Arguments::try_parse().unwrap_or_else(|error| {
+        let message = error.to_string();
+        if error.use_stderr() && holds_secret(&message) {
+            eprint!("{}", redacted(&message));
+            std::process::exit(error.exit_code());
+        }
+        error.exit()
+    })
 }
 
 async fn dispatch(command: Command, json: bool) -> Result<Option<Output>, CommandError> {

@@ -5,7 +5,7 @@ use std::path::Path;
 use anyhow::anyhow;
 use clap::Args;
 use scrutineer_chain::Client;
-use scrutineer_config::{ChainSettings, NodeFile, printable};
+use scrutineer_config::{ChainSettings, NodeFile};
 use serde_json::json;
 
 use super::CommandError;
@@ -58,7 +58,7 @@ impl ChainFlags {
             "test" => (TEST, &[], &[]),
             "local" | "dev" => (LOCAL, &[], &[]),
             url if url.starts_with("ws://") || url.starts_with("wss://") => (network, &[], &[]),
-            _ => anyhow::bail!("--network is `{}`, not finney, test, local or a URL", printable(network, 30)),
+            _ => anyhow::bail!("--network must be finney, test, local, or a ws:// or wss:// URL"),
         };
         let or_usual = |given: &[String], usual: &[&str]| match given {
             [] => json!(usual),

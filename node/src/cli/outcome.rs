@@ -2,7 +2,7 @@
 
 use std::io::Write;
 
-use scrutineer_config::printable;
+use scrutineer_config::{printable, redacted};
 use scrutineer_report::Failure;
 use serde_json::{Value, json};
 
@@ -53,7 +53,7 @@ pub(super) struct Refusal {
 
 impl Refusal {
     pub fn new(reason: &'static str, detail: impl std::fmt::Display) -> Self {
-        Self { reason, detail: printable(&detail.to_string(), 2000) }
+        Self { reason, detail: printable(&redacted(&detail.to_string()), 2000) }
     }
 
     pub fn output(&self) -> Output {

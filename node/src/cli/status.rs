@@ -24,7 +24,8 @@ pub(super) fn status(config: &Path, is_check: bool) -> Result<Output, CommandErr
     let ledger = Ledger::open_read_only(&file.data_dir)?;
     let listed = in_force(&file, own, &ledger)?;
     let cursor = ledger.cursor()?.unwrap_or_default();
-    let (alarms, queue) = (health::alarms(&ledger, file.chain.stall_after_s)?, ledger.open_submissions()?);
+    let alarms = health::alarms(&ledger, &file.data_dir, file.chain.stall_after_s)?;
+    let queue = ledger.open_submissions()?;
     let health = if alarms.is_empty() { "green" } else { "red" };
     let mut text = format!("Health: {health}\n");
     alarms.iter().try_for_each(|alarm| writeln!(text, "  {}: {}", alarm.kind, printable(&alarm.detail, 1000)))?;
@@ -45,11 +46,12 @@ pub(super) fn status(config: &Path, is_check: bool) -> Result<Output, CommandErr
         }));
     }
 
+    let swaps = ledger.swaps()?;
     let mut campaigns = Vec::new();
     for campaign in listed {
-        let Standing { leader, credits } = ledger.paid_standing(campaign.id)?;
+        let Standing { leader, credits } = ledger.paid_standing(campaign.id)?.under_present_keys(&swaps);
         let rounds = ledger.newest_rounds(campaign.id, ROWS)?;
-        let lead = leader.filter(|leader| campaign.ban_at(leader.hotkey, cursor).is_none());
+        let lead = leader.filter(|leader| swaps.ban_on(&campaign, leader.hotkey, cursor).is_none());
         let lead = lead.map_or("nobody leads".into(), |leader| format!("submission {} leads", leader.submission));
         let no_round = if file.follow.is_some() { "its evaluators run the rounds" } else { "no round yet" };
         let round =

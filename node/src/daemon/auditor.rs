@@ -139,7 +139,10 @@ async fn run_again(daemon: &Daemon, campaign: &Campaign, claim: &AuditClaim, tur
     loop {
         let judgement = judge(campaign, &comparison.entrants, &reports);
         match &judgement.next {
-            Next::Done => return Ok(record(Rerun::Ran(Trial::of(provenance, &steps, reports, &judgement).into()))),
+            Next::Done => {
+                let trial = Trial::of(campaign, provenance, &steps, reports, &judgement);
+                return Ok(record(Rerun::Ran(trial.into())));
+            }
             Next::Void(failure) => anyhow::bail!("its round is void: {failure}"),
             Next::Run(step) => {
                 reports.push(stage.run(step, &reports, &mut provenance).await);

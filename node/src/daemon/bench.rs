@@ -129,7 +129,7 @@ impl Worker for Bench {
             let has_work = self.has_work(&queue, open.remove(&campaign.id).unwrap_or_default())?;
             let is_ready =
                 self.health(campaign.id, |it| (it.is_prepared || duty == Duty::Builds) && it.trouble.is_none());
-            if !has_work && (is_ready || campaign.has_ended_at(daemon.head())) {
+            if !has_work && (is_ready || campaign.is_closed_at(daemon.head())) {
                 self.health(campaign.id, |health| (health.trouble, health.is_prepared) = (None, true));
                 continue;
             }

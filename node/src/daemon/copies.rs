@@ -63,7 +63,7 @@ pub(super) fn find(
     let owner =
         ledger.fingerprint_owner(submission.campaign, patch.fingerprint)?.filter(|owner| *owner < submission.id);
     let Some(owner) = owner.map(|id| ledger.submission(id)).transpose()? else { return Ok(None) };
-    let has_paid_again = owner.hotkey == submission.hotkey && submission.payment.is_some();
+    let has_paid_again = ledger.swaps()?.have_one_author(&owner, submission) && submission.payment.is_some();
     let detail = format!("it has the same tokens as submission {}, which came first", owner.id);
     Ok((!has_paid_again).then(|| Failure::new(Reason::DuplicatePatch, detail)))
 }

@@ -21,9 +21,10 @@ pub(super) fn end_in_turn(daemon: &Daemon, campaign: &Campaign) -> anyhow::Resul
     let mut running = daemon.ledger.running_rounds(campaign.id)?;
     while running.first().is_some_and(|round| round.is_held) {
         let (mut round, standing) = (running.remove(0), daemon.ledger.standing(campaign.id)?);
-        let has_an_old_leader = round.entrants.leader != standing.defender(campaign, round.seed_block);
+        let swaps = daemon.ledger.swaps()?;
+        let has_an_old_leader = round.entrants.leader != standing.defender(campaign, &swaps, round.seed_block);
         if round.judgement.next == Next::Done && (has_an_old_leader || wins_out_of_turn(daemon, &round, &running)?) {
-            let speed_to_beat = standing.speed_to_beat(campaign, round.seed_block);
+            let speed_to_beat = standing.speed_to_beat(campaign, &swaps, round.seed_block);
             round.judgement = overtaken(round.judgement, &round.entrants, speed_to_beat);
             round.overtaken = Some(speed_to_beat);
         }
@@ -31,7 +32,7 @@ pub(super) fn end_in_turn(daemon: &Daemon, campaign: &Campaign) -> anyhow::Resul
         let mut update = daemon.update();
         let challengers = rounds::record_judgement(daemon, &round, &mut update)?;
         if round.judgement.next == Next::Done {
-            update.standing(campaign.id, &standing, &standing.after(campaign, &round, &challengers));
+            update.standing(campaign.id, &standing, &standing.after(campaign, &swaps, &round, &challengers));
         }
         update.commit()?;
         tracing::info!("round {} is {}", round.ordinal, round.status());

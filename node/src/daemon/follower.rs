@@ -70,6 +70,7 @@ impl Follower {
                 tracing::info!("catching up: block {next} of {head}");
                 reported_at = Some(Instant::now());
             }
+            super::subnet_watch::check_before_intake(daemon, &block).await?;
             let has_a_list = intake::take_in(daemon, &block)?;
             daemon.tip.send_modify(|tip| tip.taken = Some((block.number, block.hash)));
             daemon.alarm(AlarmKind::ChainUnreadable, None)?;

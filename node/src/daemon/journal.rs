@@ -7,6 +7,7 @@ use scrutineer_weights::Weight;
 use super::{Daemon, Signing};
 use crate::evidence::{Summary, Vector};
 use crate::ledger::{Fact, LastSent, LedgerError, LogKey, WeightReasons, WeightRecord, WeightStatus};
+use crate::swaps::Swaps;
 
 /// Covers the longest reveal period, of 100 epochs.
 const RECORDS_WATCHED: usize = 128;
@@ -203,25 +204,29 @@ impl<'a> Journal<'a> {
         self.records.iter().rfind(|record| record.included_at_block.is_some())
     }
 
-    pub fn newest_hotkeys(&self) -> Vec<Hotkey> {
-        self.newest_taken().iter().flat_map(|newest| &newest.weights).map(|weight| weight.hotkey).collect()
+    /// Those that the newest vector's miners have now.
+    pub fn newest_hotkeys(&self, swaps: &Swaps) -> Vec<Hotkey> {
+        let Some(newest) = self.newest_taken() else { return Vec::new() };
+        newest.weights.iter().map(|weight| swaps.present_key_after(weight.hotkey, newest.computed_at_block)).collect()
     }
 
     /// The newest vector, if it is the one that the chain took in `block`.
-    pub fn sent_in(&self, block: Option<BlockNumber>) -> Option<&[Weight]> {
-        let taken = self.newest_taken()?;
-        (taken.included_at_block == block).then_some(&taken.weights)
+    pub fn sent_in(&self, block: Option<BlockNumber>) -> Option<&WeightRecord> {
+        self.newest_taken().filter(|taken| taken.included_at_block == block)
     }
 
     /// The chain zeroes a reused uid in the weights that it holds, but not in those that are still on their way or
     /// sealed. A second vector in the same epoch replaces those. `subnet` must have been asked for the newest hotkeys.
-    pub fn disown_if_a_uid_moved(&mut self, subnet: &Subnet) -> Result<(), LedgerError> {
+    pub fn disown_if_a_uid_moved(&mut self, subnet: &Subnet, swaps: &Swaps) -> Result<(), LedgerError> {
         let is_replaceable = |record: &&WeightRecord| {
             matches!(record.status, WeightStatus::Included { .. })
                 && record.computed_at_block >= subnet.epoch.started_at
         };
-        let mut weights = self.records.last().filter(is_replaceable).into_iter().flat_map(|newest| &newest.weights);
-        match weights.find(|weight| subnet.uids.get(&weight.hotkey) != Some(&weight.uid)).map(|weight| weight.uid) {
+        let Some(newest) = self.records.last().filter(is_replaceable) else { return Ok(()) };
+        let moved = newest.weights.iter().find(|weight| {
+            subnet.uids.get(&swaps.present_key_after(weight.hotkey, newest.computed_at_block)) != Some(&weight.uid)
+        });
+        match moved.map(|weight| weight.uid) {
             Some(uid) => {
                 self.advance_newest(WeightStatus::Failed { why: format!("uid {uid} changed hands on their way") })
             }

@@ -4,13 +4,16 @@
 
 mod alarms;
 mod auditor;
+mod backlog;
 mod bench;
 mod builds;
 mod copies;
 pub(crate) mod cores;
 mod courier;
+mod downloads;
 mod earnings;
 mod ending;
+mod failing;
 mod fetcher;
 mod follower;
 #[cfg(feature = "harness")]
@@ -21,6 +24,8 @@ mod journal;
 mod lists;
 mod mirror;
 mod notary;
+mod overdue;
+mod own_network;
 mod peers;
 pub(crate) mod ports;
 mod publisher;
@@ -29,10 +34,14 @@ mod reaper;
 mod retention;
 mod rounds;
 mod startup;
+mod stored_patches;
+mod subnet_watch;
 mod teller;
 #[cfg(test)]
 mod tests;
+mod unloader;
 mod worker;
+mod write_check;
 
 use std::collections::BTreeSet;
 use std::sync::{Arc, PoisonError, RwLock};
@@ -40,12 +49,13 @@ use std::time::Duration;
 
 pub(crate) use courier::{Courier, check_listed_key, is_on_a_listed_server};
 pub(crate) use earnings::NoBurn;
-pub(crate) use intake::admit;
+pub(crate) use intake::{admit, admit_after};
 pub(crate) use lists::in_force;
+pub(crate) use mirror::{WouldFork, mirrored_bundles};
 pub(crate) use ports::unix_ms;
 use queue::Duty;
 use scrutineer_chain::{BlockHash, Keypair};
-use scrutineer_config::{AlarmSettings, BlockNumber, Campaign, CampaignId, Hotkey, WeightSettings};
+use scrutineer_config::{BlockNumber, Campaign, CampaignId, Hotkey, WeightSettings};
 pub(crate) use startup::{StartError, adopt, connect};
 use tokio::sync::watch;
 use tokio::task::JoinSet;
@@ -54,6 +64,7 @@ use crate::evidence::Log;
 use crate::fleet::Fleet;
 use crate::ledger::{AlarmKind, Ledger, LedgerError, Update};
 use crate::lifecycle::{Event, Submission};
+use crate::run_lock::RunLock;
 use crate::store::Store;
 use worker::{Activity, keep_working};
 
@@ -66,7 +77,8 @@ pub(crate) struct Daemon {
     campaigns: RwLock<Vec<Arc<Campaign>>>,
     subscription: Option<lists::Subscription>,
     weights: WeightSettings,
-    alarms: AlarmSettings,
+    alarms: alarms::Alarms,
+    run_lock: RunLock,
     signing: Signing,
     /// It signs the evidence.
     hotkey: Keypair,
@@ -153,6 +165,9 @@ impl Daemon {
                 workers.spawn(keep_working(self.clone(), reaper::Reaper(fleet.clone())));
             }
             watched.extend([CannotFetch, CannotEvaluate].into_iter().chain(self.builds_apart.then_some(CannotBuild)));
+        }
+        if self.runs_engines() {
+            workers.spawn(keep_working(self.clone(), unloader::Unloader));
         }
         if self.attests() {
             workers.spawn(keep_working(self.clone(), notary::Notary::default()));

@@ -34,8 +34,24 @@ impl Worker for Notary {
 }
 
 impl Notary {
+    /// Its cost does not grow with the campaigns, as that of a draft does.
+    fn is_up_to_date(&self, daemon: &Daemon) -> anyhow::Result<bool> {
+        let ledger = &daemon.ledger;
+        let Some(log) = &self.log else { return Ok(false) };
+        let Some(head) = &log.summary.head else { return Ok(false) };
+        let next_block = ledger.cursor()?.unwrap_or_default();
+        let has_facts = ledger.facts_after(self.last_fact).next().is_some();
+        Ok(!has_facts
+            && head.next_block.0.abs_diff(next_block.0) < BLOCKS_BETWEEN_HEADS
+            && ledger.roster()?.map(|roster| roster.revision) == self.roster_revision
+            && ledger.swap_count()? == log.swaps.iter().count())
+    }
+
     /// Writes at most one bundle.
     pub fn attest(&mut self, daemon: &Daemon) -> anyhow::Result<Activity> {
+        if self.is_up_to_date(daemon)? {
+            return Ok(Activity::Idle);
+        }
         let (ledger, signer) = (&daemon.ledger, daemon.hotkey.hotkey());
         let log = self.log.take().map_or_else(|| daemon.load_log(signer), Ok)?;
         // Read before the facts, so that a head never promises what is still to be queued.
@@ -64,7 +80,7 @@ impl Notary {
         }
         let (is_complete, Draft { mut log, entries, unix_ms, .. }) = (facts.peek().is_none(), draft);
 
-        let (chain, has_a_bundle) = (log.summary.chain.clone(), !entries.is_empty());
+        let (chain, has_a_bundle) = (log.summary.chain.clone(), !entries.is_empty() || log.summary.bundles == 0);
         if has_a_bundle {
             let (number, previous) = (log.summary.bundles + 1, log.summary.newest);
             let bundle = Bundle { chain: chain.clone(), number, previous, next_block, unix_ms, entries };

@@ -7,7 +7,7 @@ use async_trait::async_trait;
 use futures::future::BoxFuture;
 use futures::stream::BoxStream;
 use scrutineer_chain::{Block, BlockHash, ChainError, Client, Keypair, Subnet};
-use scrutineer_config::{BlockNumber, Campaign, Hotkey, PatchHash, Position};
+use scrutineer_config::{BlockNumber, Campaign, CampaignId, Hotkey, PatchHash, Position};
 use scrutineer_evaluator::{Evaluator, Slot};
 use scrutineer_report::{Failure, Image, Inspection, Job, Pushed, Report};
 
@@ -135,6 +135,8 @@ pub trait Evaluate: Send + Sync {
     async fn remove_images(&self, keep: &[PatchHash]) -> Result<(), Failure>;
     async fn remove_assets(&self, spent: &[Campaign], kept: &[Campaign]) -> Result<(), Failure>;
     async fn remove_containers(&self) -> Result<(), Failure>;
+    fn loaded_campaigns(&self) -> BTreeSet<CampaignId>;
+    fn unload(&self, campaign: CampaignId);
 }
 
 #[async_trait]
@@ -183,5 +185,13 @@ impl Evaluate for Evaluator {
 
     async fn remove_containers(&self) -> Result<(), Failure> {
         self.remove_containers().await
+    }
+
+    fn loaded_campaigns(&self) -> BTreeSet<CampaignId> {
+        self.loaded_campaigns()
+    }
+
+    fn unload(&self, campaign: CampaignId) {
+        self.unload(campaign);
     }
 }

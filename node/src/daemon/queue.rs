@@ -113,12 +113,12 @@ impl<'a> Queue<'a> {
                 Event::BenchQueued {} if submission.id.block < taken && duty != Duty::Builds => &mut queued,
                 _ => continue,
             };
-            if let Some(ban) = campaign.ban_at(submission.hotkey, taken) {
+            if let Some(why) = daemon.ledger.ban_reason(campaign, submission.hotkey, submission.id, taken)? {
                 // Another slot may have seated it since it was read.
                 if daemon.ledger.submission(submission.id)?.log().count() != submission.log().count() {
                     continue;
                 }
-                daemon.advance(&mut submission, [Event::Rejected(Failure::new(Reason::HotkeyBanned, &ban.reason))])?;
+                daemon.advance(&mut submission, [Event::Rejected(Failure::new(Reason::HotkeyBanned, why))])?;
             } else if is_troubled(&submission) {
                 troubled.push(submission);
             } else {

@@ -7,6 +7,7 @@ use futures::TryStreamExt;
 use scrutineer_config::{BlockNumber, CampaignId, NodeFile, RetentionSettings};
 
 use super::Daemon;
+use super::unloader::without_work;
 use super::worker::{Activity, Worker};
 use crate::evidence::{FileName, Summary, mirrored_path};
 use crate::ledger::{Horizon, LogKey};
@@ -166,15 +167,11 @@ async fn forget_records(daemon: &Daemon, horizon: Horizon) -> anyhow::Result<()>
 /// Those of the campaigns that had ended by `block`, and have no work left.
 async fn remove_assets(daemon: &Daemon, block: BlockNumber) -> anyhow::Result<()> {
     let ledger = &daemon.ledger;
-    let mut busy = BTreeSet::from_iter(ledger.open_submissions()?.iter().map(|open| open.campaign));
-    for claim in ledger.audits_due() {
-        busy.insert(claim?.campaign);
-    }
-    let (mut spent, mut kept) = (Vec::new(), Vec::new());
-    for campaign in ledger.campaigns()? {
-        let is_idle = !busy.contains(&campaign.id) && ledger.running_rounds(campaign.id)?.is_empty();
-        if is_idle && campaign.has_ended_at(block) { spent.push(campaign) } else { kept.push(campaign) }
-    }
+    let campaigns = ledger.campaigns()?;
+    let ended = campaigns.iter().filter(|campaign| campaign.has_ended_at(block));
+    let idle = without_work(ledger, BTreeSet::from_iter(ended.map(|campaign| campaign.id)))?;
+    let (spent, kept): (Vec<_>, Vec<_>) = campaigns.into_iter().partition(|campaign| idle.contains(&campaign.id));
+
     // An error would have the whole sweep done again at once, for as long as Docker is down.
     if !spent.is_empty()
         && let Err(failure) = daemon.evaluator.remove_assets(&spent, &kept).await

@@ -19,7 +19,7 @@ pub(super) fn open(daemon: &Daemon, campaign: CampaignId, mut challengers: Vec<S
     let is_seed_later = challengers.iter().all(|entry| entry.id.block < seed_block);
     let Some(campaign) = &daemon.campaign(campaign).filter(|_| is_seed_later) else { return Ok(()) };
     let entrants = Entrants {
-        leader: daemon.ledger.standing(campaign.id)?.defender(campaign, seed_block),
+        leader: daemon.ledger.standing(campaign.id)?.defender(campaign, &daemon.ledger.swaps()?, seed_block),
         challengers: challengers
             .iter()
             .map(|entry| Challenger { id: entry.id, was_requeued: entry.was_requeued() })

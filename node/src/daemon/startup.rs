@@ -9,10 +9,11 @@ use scrutineer_config::{
 };
 use scrutineer_evaluator::Evaluator;
 
+use super::alarms::Alarms;
 use super::auditor::Sampler;
 use super::courier::Courier;
 use super::janitor::Janitor;
-use super::lists::{Subscription, forget_other_publishers, in_force};
+use super::lists::{Subscription, forget_other_publishers, in_force, refuse_placeholders, report_refusals};
 use super::peers::Following;
 use super::ports::{Chain, Clock, Evaluate, Fetch, Subtensor, unix_ms};
 use super::retention::Retention;
@@ -21,6 +22,7 @@ use crate::evidence::{Source, open_source};
 use crate::fleet::Fleet;
 use crate::ledger::{Home, Ledger, LedgerError, Roster, Update, first_citable};
 use crate::listing::ListError;
+use crate::run_lock::RunLock;
 use crate::store::Store;
 use crate::wallet;
 
@@ -73,9 +75,19 @@ impl Daemon {
     pub async fn open(file: &NodeFile, signing: Signing) -> Result<Arc<Self>, StartError> {
         let own = file.load_campaigns()?;
         super::cores::keep_off(file.docker.reserved_cores()).map_err(StartError::Setting)?;
+        // A killed node leaves patches in its scratch, and the relay's sockets in /tmp whatever TMPDIR says.
+        scrutineer_config::private::sweep(&std::env::temp_dir());
+        scrutineer_config::private::sweep("/tmp".as_ref());
         let hotkey = wallet::open(&file.wallet)?;
-        std::fs::create_dir_all(&file.data_dir).map_err(StartError::DataDir)?;
+        crate::data_dir::prepare(file).map_err(StartError::DataDir)?;
         let ledger = Ledger::open(&file.data_dir)?;
+        if signing == Signing::On && file.runs_engines() {
+            super::mirror::refuse_to_fork(file, &ledger, hotkey.hotkey()).await.map_err(StartError::Setting)?;
+        }
+        if let Some(store) = Store::existing(file) {
+            tokio::spawn(store.log_damage_to_published_files());
+        }
+        refuse_placeholders(&own, &ledger)?;
         let client = connect(&file.chain, ledger.home()?).await?;
         let (genesis, head) = (client.genesis(), client.finalized_head().await?);
         let courier = Courier::of(file, hotkey.clone()).map_err(StartError::Setting)?;
@@ -86,7 +98,9 @@ impl Daemon {
             clock: Box::new(unix_ms),
             sources: &open_source,
         };
-        Ok(Self { signing, ..Self::assemble(file, own, hotkey, ledger.into(), (genesis, head), ports)? }.into())
+        let daemon = Self { signing, ..Self::assemble(file, own.clone(), hotkey, ledger.into(), (genesis, head), ports)? };
+        report_refusals(&daemon, file, &own)?;
+        Ok(daemon.into())
     }
 
     /// `own` are the campaigns that the node file lists itself.
@@ -130,7 +144,8 @@ impl Daemon {
             fleet: fleet.map(Arc::new),
             driven: Default::default(),
             weights: file.weights.clone(),
-            alarms: file.alarms.clone(),
+            alarms: Alarms::new(file.alarms.clone()),
+            run_lock: RunLock::open(&file.data_dir).map_err(StartError::DataDir)?,
             stall_after: Duration::from_secs(file.chain.stall_after_s),
             block_time: Duration::from_millis(file.chain.block_ms),
             chain,

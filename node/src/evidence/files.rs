@@ -142,6 +142,12 @@ pub(super) fn open<T: Body>(bytes: &[u8], expected: Option<Hotkey>) -> Result<Si
     Ok(Signed { format, signer, digest, body: serde_json::from_str(body.get()).map_err(Fault::wrong)? })
 }
 
+/// `None` unless the file is the signer's bundle with this number.
+pub(crate) fn bundle_digest(bytes: &[u8], signer: Hotkey, number: u64) -> Option<Digest> {
+    let signed = open::<Bundle>(bytes, Some(signer)).ok()?;
+    (signed.body.number == number).then_some(signed.digest)
+}
+
 pub(crate) fn open_head(bytes: &[u8], signer: Hotkey) -> Result<Head, Fault> {
     Ok(open(bytes, Some(signer))?.body)
 }

@@ -78,6 +78,8 @@ impl Ledger {
         }
         let own = submission.patch_hash().map(|patch_hash| Binding { campaign, hotkey, patch_hash });
         let bound = payment.map(|payment| self.binding(payment)).transpose()?;
+        // After a hotkey swap, both of a miner's keys may have cited it.
+        let bound = bound.map(|bound| bound.map(|bound| Binding { hotkey, ..bound }));
         require(bound.is_none_or(|bound| bound == own), key, "its payment is not bound to its patch")?;
         if is_queued && submission.was_fetched() {
             self.patch(submission)?;

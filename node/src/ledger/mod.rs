@@ -7,6 +7,7 @@ mod forgetting;
 mod index;
 mod integrity;
 mod keys;
+mod pay;
 mod records;
 mod shedding;
 mod update;
@@ -20,6 +21,7 @@ pub(crate) use copy::Contents;
 pub(crate) use evidence::{Fact, LogKey};
 pub(crate) use forgetting::{Horizon, first_citable};
 pub(crate) use index::{Defence, List, News, Page, RoundBrief, STAGE_BUCKETS_S, StartSummary, StartTiming, Tallies};
+pub(crate) use pay::SubnetRecord;
 pub use records::Machine;
 pub(crate) use records::{
     Alarm, AlarmKind, Binding, Home, LastSent, Leader, ListWatch, Provenance, Roster, Round, WeightReasons,

@@ -276,15 +276,22 @@ pub(crate) enum AlarmKind {
     EvidenceRefused,
     EvaluatorsDisagree,
     VerdictDisputed,
+    CannotWrite,
+    WorkerFailing,
+    SubmissionWaits,
+    CampaignRefused,
+    SubnetChanged,
+    BurnIsPaid,
 }
 
 impl AlarmKind {
     #[rustfmt::skip]
-    pub const ALL: [Self; 13] = {
+    pub const ALL: [Self; 19] = {
         use AlarmKind::*;
         [
             ChainUnreadable, WeightsNotSet, ForeignWeights, CampaignList, CannotFetch, CannotBuild, CannotEvaluate,
-            CannotAttest, CannotMirror, CannotAudit, EvidenceRefused, EvaluatorsDisagree, VerdictDisputed,
+            CannotAttest, CannotMirror, CannotAudit, EvidenceRefused, EvaluatorsDisagree, VerdictDisputed, CannotWrite,
+            WorkerFailing, SubmissionWaits, CampaignRefused, SubnetChanged, BurnIsPaid,
         ]
     };
 }

@@ -3,7 +3,7 @@
 use std::collections::BTreeMap;
 use std::sync::PoisonError;
 
-use rocksdb::{WriteBatch, WriteOptions};
+use rocksdb::WriteBatch;
 use scrutineer_chain::Transfer;
 use scrutineer_config::{BlockNumber, Campaign, CampaignId, Digest, PatchHash, SubmissionId};
 use scrutineer_report::{Inspection, Report};
@@ -66,9 +66,7 @@ impl<'a> Update<'a> {
         facts.append(&mut self.facts);
         self.ledger.queue(&mut self.batch, &facts)?;
 
-        let mut options = WriteOptions::default();
-        options.set_sync(waits_for_disk);
-        self.ledger.db.write_opt(self.batch, &options)?;
+        self.ledger.write(self.batch, waits_for_disk)?;
         self.news.iter().filter(|_| !self.is_quiet).for_each(|line| tracing::info!("{line}"));
         Ok(())
     }

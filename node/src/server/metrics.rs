@@ -15,6 +15,9 @@ use super::site::{Shared, Site};
 use crate::claims::mechanisms;
 use crate::ledger::{AlarmKind, STAGE_BUCKETS_S, Tallies};
 
+/// A patch can choose how much memory it takes, and so spell out held-out prompts to whoever reads an exact figure.
+const COARSE_MEMORY_STEP: u64 = 16 << 30;
+
 type Labels = Vec<(&'static str, String)>;
 
 #[derive(Debug, Default)]
@@ -101,10 +104,13 @@ impl Snapshot {
         let gpus = if needed > 0 { site.gpus.gpus().await } else { Vec::new() };
         self.gauge("gpus_needed", "The most GPUs that a campaign needs on this host.", &[], needed.into());
         self.gauge("gpus_visible", "GPUs that the driver shows, where any are needed.", &[], gpus.len() as f64);
+        let has_secrets = site.in_force()?.iter().any(|campaign| campaign.workload.held_out.is_some());
+        let memory_step = if has_secrets { COARSE_MEMORY_STEP } else { 1 };
         for gpu in gpus {
+            let memory_used = gpu.memory_used_bytes.map(|bytes| (bytes - bytes % memory_step) as f64);
             for (name, help, value) in [
                 ("gpu_temperature_celsius", "A GPU's temperature.", gpu.celsius.map(f64::from)),
-                ("gpu_memory_used_bytes", "A GPU's memory in use.", gpu.memory_used_bytes.map(|bytes| bytes as f64)),
+                ("gpu_memory_used_bytes", "A GPU's memory in use.", memory_used),
                 (
                     "gpu_uncorrected_errors",
                     "A GPU's uncorrected ECC errors since its driver loaded.",

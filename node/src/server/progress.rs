@@ -29,6 +29,8 @@ pub(crate) struct Queue {
     round_s: Option<u64>,
     /// What is left of the running round.
     present_round_s: u64,
+    /// How many a round waits for, and for how much longer at most.
+    cohort: u64,
     cohort_s: u64,
     /// The host gives each campaign that has work a round in turn.
     busy_campaigns: u64,
@@ -81,18 +83,17 @@ impl Queue {
             seats,
             round_s: length(waiting.clamp(1, seats) + u64::from(ledger.leader(campaign.id)?.is_some())),
             present_round_s: rounds.first().filter(|round| round.ended_ms.is_none()).map_or(0, left),
-            cohort_s: if waiting < rules.cohort.into() {
-                (cohort_blocks as f64 * block_time.as_secs_f64()) as u64
-            } else {
-                0
-            },
+            cohort: rules.cohort.into(),
+            cohort_s: (cohort_blocks as f64 * block_time.as_secs_f64()) as u64,
             abreast: rounds.iter().filter(|round| round.scored_ms.is_none()).count().max(1) as u64,
             busy_campaigns: tallies.states.keys().filter(|id| tallies.waiting(**id) > 0).count().max(1) as u64,
         })
     }
 
     pub fn place(&self, position: u64) -> Place {
-        let begins_in = if position == 0 { self.present_round_s } else { self.present_round_s.max(self.cohort_s) };
+        // A place past the queue's end is a newcomer's, who may be the one that fills the cohort.
+        let awaits_cohort = position > 0 && self.waiting.max(position) < self.cohort;
+        let begins_in = if awaits_cohort { self.present_round_s.max(self.cohort_s) } else { self.present_round_s };
         let turns = position.div_ceil(self.seats * self.abreast) * self.busy_campaigns;
         Place { position, expected_wait_s: self.round_s.map(|length| begins_in.saturating_add(length * turns)) }
     }

@@ -1,7 +1,8 @@
 //! What every route has: the ledger, its campaigns, and the node's settings.
 
 use std::net::IpAddr;
-use std::sync::{Arc, Mutex, PoisonError, Weak};
+use std::path::PathBuf;
+use std::sync::{Arc, Mutex, OnceLock, PoisonError, Weak};
 use std::time::Duration;
 
 use axum::http::{HeaderMap, Uri};
@@ -31,6 +32,7 @@ pub(super) struct Site {
     pub settings: ServerSettings,
     pub netuid: u16,
     pub block_time: Duration,
+    data_dir: PathBuf,
     stall_after_s: u64,
     /// Tells where logs are.
     pub evaluator: Settings,
@@ -53,6 +55,7 @@ pub(super) struct Listed {
     pub manifest_hash: Digest,
     pub is_in_force: bool,
     pub since_ms: Option<u64>,
+    detectable_gain: OnceLock<Option<f64>>,
 }
 
 #[derive(Debug, Clone, Copy, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize, utoipa::ToSchema)]
@@ -73,6 +76,11 @@ impl CampaignStatus {
 }
 
 impl Listed {
+    /// The smallest that leads 95 times in 100. It takes a simulation, so it is worked out once.
+    pub fn detectable_gain(&self) -> Option<f64> {
+        *self.detectable_gain.get_or_init(|| scrutineer_weights::sensitivity(&self.terms).smallest_gain)
+    }
+
     pub fn status(&self, head: BlockNumber) -> CampaignStatus {
         match () {
             () if !self.is_in_force => CampaignStatus::Archived,
@@ -90,6 +98,7 @@ impl Site {
             settings,
             netuid: file.chain.netuid,
             block_time: Duration::from_millis(file.chain.block_ms),
+            data_dir: file.data_dir.clone(),
             stall_after_s: file.chain.stall_after_s,
             evaluator: file.into(),
             evidence: file.evidence.clone(),
@@ -112,6 +121,7 @@ impl Site {
         }
         let listed = |terms: Campaign| Listed {
             manifest_hash: terms.manifest_hash(),
+            detectable_gain: OnceLock::new(),
             is_in_force: roster.as_ref().is_none_or(|roster| roster.in_force.contains(&terms.id)),
             since_ms: roster.as_ref().and_then(|roster| roster.since_unix_ms.get(&terms.id).copied()),
             terms: terms.into(),
@@ -136,10 +146,8 @@ impl Site {
         self.ledger.find_submission(id)?.ok_or_else(|| ApiError::not_found("submission"))
     }
 
-    /// One that is banned leads no longer, though the ledger learns that only from the next round.
     pub fn leader(&self, campaign: &Campaign) -> Result<Option<Leader>> {
-        let head = self.ledger.head()?;
-        Ok(self.ledger.leader(campaign.id)?.filter(|leader| campaign.ban_at(leader.hotkey, head).is_none()))
+        Ok(self.ledger.present_leader(campaign)?)
     }
 
     /// The newest round that scored a leader, and that score.
@@ -151,7 +159,7 @@ impl Site {
     }
 
     pub fn alarms(&self) -> std::result::Result<Vec<Alarm>, LedgerError> {
-        health::alarms(&self.ledger, self.stall_after_s)
+        health::alarms(&self.ledger, &self.data_dir, self.stall_after_s)
     }
 
     /// A round that a stopped node has left is not running.

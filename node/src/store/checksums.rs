@@ -28,6 +28,11 @@ fn checksum_path(path: &str) -> String {
 }
 
 impl Store {
+    /// Whether damage to the file would show.
+    pub async fn has_checksum(&self, path: &str) -> Result<bool, Error> {
+        Ok(self.expected_hash(path).await?.is_some())
+    }
+
     pub(super) async fn keep_checksum(&self, path: &str, digest: Digest) -> Result<(), Error> {
         if is_checked(path) {
             self.replace(&checksum_path(path), durable::with_checksum(&digest.0)).await?;

@@ -1,12 +1,13 @@
 //! The fake evaluator. A patch is the text of its play, and a miner's store serves whatever its URL ends with.
 
+use std::collections::BTreeSet;
 use std::sync::Mutex;
 
 use async_trait::async_trait;
 use rand::Rng;
 use rand_chacha::ChaCha8Rng;
 use scrutineer::harness::{Evaluate, Fetch, Machine};
-use scrutineer_config::{Campaign, Digest, Hotkey, PatchHash};
+use scrutineer_config::{Campaign, CampaignId, Digest, Hotkey, PatchHash};
 use scrutineer_evaluator::Slot;
 use scrutineer_report::{
     Arrival, Batch, Failure, Image, Inspection, Job, Measurements, Pushed, Reason, Report, RequestSample, Sequence,
@@ -112,6 +113,7 @@ impl Evaluate for Host {
         let batch = |_| Batch { micros, requests: (0..workload.requests_per_batch).map(&mut request).collect() };
         let gaps = |sequence: &Sequence| sequence.output.iter().map(|token| f64::from(token % 2)).collect();
         Ok(Measurements {
+            totals: None,
             batches: (0..workload.batches).map(batch).collect(),
             gaps: job.verify.iter().map(|start| start.iter().map(gaps).collect()).collect(),
         })
@@ -124,6 +126,12 @@ impl Evaluate for Host {
     async fn remove_assets(&self, _: &[Campaign], _: &[Campaign]) -> Result<(), Failure> {
         Ok(())
     }
+
+    fn loaded_campaigns(&self) -> BTreeSet<CampaignId> {
+        BTreeSet::new()
+    }
+
+    fn unload(&self, _: CampaignId) {}
 
     async fn remove_containers(&self) -> Result<(), Failure> {
         Ok(())

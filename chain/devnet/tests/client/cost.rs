@@ -62,10 +62,8 @@ async fn an_endpoint_that_limits_requests_gets_fewer_and_no_block_is_lost() {
 async fn after_http_429_the_fallback_is_used_and_the_endpoint_is_given_a_rest() {
     let rig = Rig::new().await;
     let limited = rig.endpoint(&["rate-limit 0"]).await;
-    assert_eq!(
-        Client::connect(&settings(json!({"endpoint": limited.url()}))).await.err(),
-        Some(ChainError::RateLimited)
-    );
+    let alone = Client::connect(&settings(json!({"endpoint": limited.url()}))).await;
+    assert!(matches!(alone, Err(ChainError::RateLimited(_))));
 
     let (fallback, began) = (rig.endpoint(&[]).await, Instant::now());
     let client = connect(json!({"endpoint": limited.url(), "fallback_endpoints": [fallback.url()]})).await;

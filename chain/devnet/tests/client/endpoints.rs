@@ -1,5 +1,7 @@
 //! The client against endpoints that fail in the ways that public ones do.
 
+use std::time::{Duration, Instant};
+
 use futures::{StreamExt, TryStreamExt};
 use scrutineer_chain::{Block, ChainError, Client};
 use scrutineer_config::BlockNumber;
@@ -110,4 +112,66 @@ async fn after_a_broken_socket_the_client_reconnects_but_not_to_another_chain() 
 
     let listed_second = settings(json!({"endpoint": url, "fallback_endpoints": [rig.devnet.endpoint()]}));
     assert_eq!(Client::connect_to(&listed_second, client.genesis()).await.unwrap().genesis(), client.genesis());
+}
+
+#[tokio::test(flavor = "multi_thread")]
+async fn a_refused_handshake_is_named_with_the_wait_that_it_asks_for() {
+    let rig = Rig::new().await;
+    for (switch, answer) in [("forbid", "HTTP 403 Forbidden"), ("rate-limit 0", "HTTP 429 Too Many Requests")] {
+        let gateway = rig.endpoint(&[switch, "retry-after 90"]).await;
+        let dead = rig.endpoint(&[]).await.url();
+        let outcome = Client::connect(&settings(json!({"endpoint": gateway.url(), "fallback_endpoints": [dead]}))).await;
+        let Some(ChainError::RateLimited(refusal)) = outcome.err() else { panic!("{switch} is no refusal") };
+        assert_eq!((refusal.answer.as_str(), refusal.wait), (answer, Some(Duration::from_secs(90))));
+    }
+}
+
+#[tokio::test(flavor = "multi_thread")]
+async fn a_validator_that_is_refused_at_its_start_waits_as_asked_and_then_connects() {
+    let rig = Rig::new().await;
+    let gateway = rig.endpoint(&["forbid", "retry-after 3"]).await;
+    let settings = settings(json!({"endpoint": gateway.url()}));
+    let began = Instant::now();
+    let mend = async {
+        while gateway.requests() == 0 {
+            tokio::time::sleep(Duration::from_millis(20)).await;
+        }
+        tokio::time::sleep(Duration::from_millis(500)).await;
+        throw(&gateway, "mend").await;
+    };
+
+    let (client, ()) = tokio::join!(Client::connect_patiently(&settings, None), mend);
+
+    assert_eq!(client.unwrap().genesis(), rig.client.genesis());
+    assert!(began.elapsed() >= Duration::from_secs(3));
+}
+
+#[tokio::test(flavor = "multi_thread")]
+async fn an_endpoint_that_asks_for_a_long_wait_gets_it_while_the_fallback_works() {
+    let rig = Rig::new().await;
+    rig.pass(2).await;
+    let gateway = rig.endpoint(&[]).await;
+    let client = connect(json!({"endpoint": gateway.url(), "fallback_endpoints": [rig.devnet.endpoint()]})).await;
+    throw(&gateway, "retry-after 600").await;
+    throw(&gateway, "rate-limit 0").await;
+    let before = gateway.requests();
+
+    let _ = client.block(BlockNumber(1)).await;
+
+    assert_eq!(client.block(BlockNumber(1)).await.unwrap().number, BlockNumber(1));
+    assert_eq!(gateway.requests() - before, 1);
+}
+
+#[tokio::test(flavor = "multi_thread")]
+async fn a_socket_that_is_closed_for_policy_is_named_and_not_opened_again_at_once() {
+    let rig = Rig::new().await;
+    let gateway = rig.endpoint(&["stall 1"]).await;
+    let client = connect(json!({"endpoint": gateway.url(), "block_ms": 60_000})).await;
+    let began = Instant::now();
+
+    let (outcome, ()) = tokio::join!(client.next_head(BlockNumber(100)), throw(&gateway, "close-sockets"));
+
+    assert!(outcome.unwrap_err().to_string().contains("close code 1008"));
+    client.finalized_head().await.unwrap();
+    assert!(began.elapsed() >= Duration::from_secs(1));
 }

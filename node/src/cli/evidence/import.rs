@@ -15,6 +15,7 @@ use crate::daemon::{Courier, adopt, unix_ms};
 use crate::evidence::{Entry, Fault, FileName, Log, Read, RoundRecord, Source, bundle_digest, open_source, read_head};
 use crate::ledger::{Binding, Home, Ledger, Update};
 use crate::lifecycle::Submission;
+use crate::listing::Admitted;
 use crate::standing::Standing;
 use crate::wallet;
 
@@ -61,6 +62,8 @@ pub(super) async fn import(arguments: &Arguments) -> Result<Output, CommandError
         }
     }
     let next_block = import.schedule(&log, &campaigns)?;
+    // A campaign that the ledger holds is signed at the next start.
+    let campaigns = Admitted::of(&[], campaigns, &ledger)?.campaigns;
     adopt(&ledger, &home, &campaigns, import.head)?;
     let patches = import.fetch_patches(&Courier::of(&file, hotkey)?, &campaigns).await?;
     let mut update = ledger.update(unix_ms());

@@ -7,6 +7,7 @@ pub(super) mod checkout;
 mod engines;
 mod left_out;
 mod lineage;
+mod own_view;
 mod patch_flags;
 mod rehearsal;
 pub(super) mod submit;

@@ -46,6 +46,7 @@ pub(super) struct PatchFlags {
     pub model_dir: Option<PathBuf>,
     /// A validator's server [default: those that the campaign lists]
     #[arg(long, value_name = "URL", alias = "api-base", env = "SCRUTINEER_API", value_parser = http_url)]
+    #[arg(hide_env_values = true)]
     pub api: Option<Url>,
 }
 

@@ -71,5 +71,6 @@ pub(super) async fn published(chain: &Chain, publisher: Option<Hotkey>) -> Resul
         return Err(Refusal::new("campaign_not_published", why).into());
     };
     let fetched = Edition::fetch(pointer, block, chain.netuid).await.and_then(|it| it.campaigns(Path::new("")));
-    Ok(fetched.map_err(|error| anyhow!("cannot read the published campaigns: {error}"))?)
+    let listed = fetched.map_err(|error| anyhow!("cannot read the published campaigns: {error}"))?;
+    Ok(crate::inheritance::close_parents(listed))
 }

@@ -5,7 +5,6 @@ use std::time::Duration;
 
 use anyhow::{Context, anyhow};
 use clap::Args;
-use scrutineer_chain::Commitment;
 use scrutineer_config::{BlockNumber, Hotkey, SubmissionId};
 use serde::Deserialize;
 use serde::de::DeserializeOwned;
@@ -14,6 +13,7 @@ use tokio::time::{Instant, sleep};
 use url::Url;
 
 use super::api::{Api, Brief};
+use super::own_view::own_view;
 use super::patch_flags::http_url;
 use super::terms::published;
 use super::timeline::{Timeline, verdict};
@@ -32,6 +32,7 @@ pub(in crate::cli) struct Arguments {
     submission: Option<SubmissionId>,
     /// A validator's server [default: the first that answers, of those that the published campaigns list]
     #[arg(long, value_name = "URL", alias = "api-base", env = "SCRUTINEER_API", value_parser = http_url)]
+    #[arg(hide_env_values = true)]
     api: Option<Url>,
     /// At the end, sign with the hotkey for the logs of the build and the engine, and write them into this folder
     #[arg(long, value_name = "DIR")]
@@ -67,6 +68,9 @@ pub(in crate::cli) async fn watch(arguments: &Arguments) -> Result<Output, Comma
         }
         sleep(POLL).await;
     };
+    if let Some(own) = own_view(&api, &path, &view, &arguments.wallet, signer.as_ref()).await {
+        view = own;
+    }
     let (mut text, is_no) =
         (verdict(&view), view["latest_state"] == "rejected" || view["latest_state"] == "disqualified");
     if let Some((folder, signer)) = arguments.logs.as_ref().zip(signer) {
@@ -88,9 +92,8 @@ async fn find(arguments: &Arguments) -> Result<(Api, SubmissionId), CommandError
         let (chain, mut campaign_id) = (arguments.chain.connect(None).await?, None);
         if block.is_none() {
             let miner = *hotkey.insert(arguments.wallet.hotkey_address()?);
-            let newest = chain.client.standing(miner).await?.commitment;
-            (block, campaign_id) =
-                newest.and_then(|(at, it)| Some((at, Commitment::decode(&it).ok()?.campaign_id))).unzip();
+            let newest = chain.client.standing(miner).await?.newest_submission();
+            (block, campaign_id) = newest.map(|(at, commitment)| (at, commitment.campaign_id)).unzip();
         }
         if servers.is_empty() && block.is_some() {
             for campaign in published(&chain, arguments.publisher).await? {

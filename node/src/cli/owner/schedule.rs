@@ -78,8 +78,10 @@ pub(in crate::cli) async fn schedule(arguments: &Arguments) -> Result<Output, Co
             json!({"hotkey": hotkey, "from_block": block, "reason": arguments.reason.as_deref().map(str::trim)}),
         )?;
     }
-    draft.save(&arguments.file)?;
+    let saved = draft.save(&arguments.file)?;
+    let parents =
+        if arguments.open { super::next::close_parent_files(&saved, &arguments.file)? } else { String::new() };
     let text =
-        format!("It is set for block {block}. Validators hear of it when you run `scrutineer campaign publish`.");
+        format!("It is set for block {block}. Validators hear of it when you run `scrutineer campaign publish`.{parents}");
     Ok(Output::new(json!({"campaign_id": campaign.id, "block": block}), text))
 }

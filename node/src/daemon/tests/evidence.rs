@@ -253,6 +253,20 @@ async fn held_out_prompts_stay_out_of_the_evidence_and_their_round_still_verifie
     );
     let text = json!(files.parsed()).to_string();
     assert!(text.contains(r#""prompt":[0]"#) && !text.contains(&secret));
+
+    let bundles = files.parsed();
+    let starts = bundles.iter().find_map(|(_, file)| file.pointer("/body/entries/0/round/trial/starts")).unwrap();
+    let confirming = &starts.as_array().unwrap()[3..];
+    assert!(!confirming.is_empty());
+    for start in confirming {
+        assert!(start["totals"].is_object(), "{start}");
+        assert_eq!([&start["batches"], &start["gaps"]], [&json!([]); 2]);
+    }
+
+    let lying = files.resigned(|entries| {
+        at(entries, "/round/trial/starts/1").for_each(|start| start["totals"] = confirming[0]["totals"].clone());
+    });
+    assert!(lying.verified(None).await["detail"].as_str().unwrap().contains("only totals"));
 }
 
 #[tokio::test]

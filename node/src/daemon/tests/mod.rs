@@ -1,16 +1,22 @@
 //! The workers on a real ledger, stepped by hand, with stand-ins for the chain and the evaluator.
 
+mod alarms;
 mod audits;
 mod copies;
+mod damage;
 mod evidence;
 mod faults;
+mod fetching;
 mod following;
 mod forgetting;
 mod intake;
 mod lists;
 mod live;
+mod pay;
 mod retention;
 mod slots;
+mod unloading;
+mod waits;
 mod weights;
 
 use std::collections::{BTreeMap, BTreeSet, HashMap, VecDeque};
@@ -45,6 +51,7 @@ struct Outside {
     held: HashMap<String, Arc<tokio::sync::Semaphore>>,
     kept_images: Vec<PatchHash>,
     spent: Vec<CampaignId>,
+    loaded: BTreeSet<CampaignId>,
     /// By patch: the one that this host times in its place.
     swapped: HashMap<String, String>,
 }
@@ -130,7 +137,8 @@ impl Evaluate for Fake {
         Machine::default()
     }
 
-    async fn take_slot(&self, _: &Campaign) -> Result<Slot, Failure> {
+    async fn take_slot(&self, campaign: &Campaign) -> Result<Slot, Failure> {
+        self.0.lock().unwrap().loaded.insert(campaign.id);
         self.call("prepare", b"").map(|_| Slot::default())
     }
 
@@ -169,7 +177,7 @@ impl Evaluate for Fake {
         let sequence = Sequence { prompt: vec![job.prompt_set.unwrap_or(0)], output: vec![0; 8] };
         let request = RequestSample { sequence, arrivals: vec![Arrival { micros, tokens: 8 }] };
         let batches = vec![Batch { micros, requests: vec![request; 4] }; 2];
-        Ok(Measurements { batches, gaps: vec![vec![vec![0.0; 8]; 8]; job.verify.len()] })
+        Ok(Measurements { batches, gaps: vec![vec![vec![0.0; 8]; 8]; job.verify.len()], totals: None })
     }
 
     async fn remove_images(&self, keep: &[PatchHash]) -> Result<(), Failure> {
@@ -180,6 +188,14 @@ impl Evaluate for Fake {
     async fn remove_assets(&self, spent: &[Campaign], _: &[Campaign]) -> Result<(), Failure> {
         self.0.lock().unwrap().spent = spent.iter().map(|campaign| campaign.id).collect();
         Ok(())
+    }
+
+    fn loaded_campaigns(&self) -> BTreeSet<CampaignId> {
+        self.0.lock().unwrap().loaded.clone()
+    }
+
+    fn unload(&self, campaign: CampaignId) {
+        self.0.lock().unwrap().loaded.remove(&campaign);
     }
 
     async fn remove_containers(&self) -> Result<(), Failure> {
@@ -207,6 +223,7 @@ fn daemon(data_dir: &std::path::Path, outside: &Fake) -> Daemon {
         subscription: None,
         weights: Default::default(),
         alarms: Default::default(),
+        run_lock: crate::run_lock::RunLock::open(data_dir).unwrap(),
         signing: super::Signing::On,
         hotkey: live::key("//Alice"),
         mirror: None,

@@ -142,7 +142,9 @@ impl Site {
             return Err(ApiError::new(StatusCode::CONFLICT, "the campaign is not open"));
         } else if campaign.intake.check_url(&self.url_of(request.key()), request.hotkey).is_err() {
             return Err(ApiError::new(StatusCode::CONFLICT, "the campaign does not allow patches on this node"));
-        } else if let Some(ban) = campaign.ban_at(request.hotkey, head) {
+        } else if self.ledger.is_subnet_replaced()? {
+            return Err(ApiError::new(StatusCode::CONFLICT, "the campaign's subnet was removed"));
+        } else if let Some(ban) = self.ledger.swaps()?.ban_on(&campaign, request.hotkey, head) {
             return Err(ApiError::forbidden(format!("the hotkey is banned: {}", ban.reason)));
         } else if !uploads.is_registered(request.hotkey).await? {
             return Err(ApiError::forbidden("the hotkey is not registered on the subnet"));

@@ -155,7 +155,11 @@ fn rules(site: &Site, listed: &Listed, head: BlockNumber) -> Markup {
     html! {
         dl.facts {
             (fact("To take the lead", html! {
-                "Save at least " (percent(round.min_gain)) " of the leader's time, confirmed on fresh starts with " (percent(round.confidence)) " confidence."
+                "Save at least " (percent(round.min_gain)) " of the leader's time, confirmed on fresh starts with " (percent(round.confidence)) " confidence. "
+                @match listed.detectable_gain() {
+                    Some(gain) => { "At this campaign's noise, it takes a true gain of " (percent(gain)) " to lead 95 times in 100." }
+                    None => { "At this campaign's noise, no gain leads reliably." }
+                }
             }))
             (fact("Reward", emission_rule(site, campaign)))
             (fact("Output", html! { "Every timed token is checked against the baseline. The mean gap may be " (campaign.calibration.mean_gap_limit) " nats." }))

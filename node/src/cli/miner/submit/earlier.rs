@@ -32,9 +32,9 @@ impl Submit<'_> {
     }
 
     async fn newest_on_chain(&self) -> anyhow::Result<Option<Submitted>> {
-        let stored = self.chain.client.standing(self.hotkey.hotkey()).await?.commitment;
-        Ok(stored.and_then(|(block, payload)| {
-            let Commitment { campaign_id, patch_hash, payment, .. } = Commitment::decode(&payload).ok()?;
+        let stored = self.chain.client.standing(self.hotkey.hotkey()).await?.newest_submission();
+        Ok(stored.and_then(|(block, commitment)| {
+            let Commitment { campaign_id, patch_hash, payment, .. } = commitment;
             (campaign_id == self.campaign.id).then_some(Submitted { patch_hash, block, id: None, payment })
         }))
     }

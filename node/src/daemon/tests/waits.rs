@@ -1,0 +1,19 @@
+//! The wait that a miner is told to expect.
+
+use super::*;
+use crate::server::progress::Queue;
+
+#[tokio::test]
+async fn a_newcomer_to_an_empty_queue_waits_only_for_a_cohort_that_they_do_not_fill() {
+    for (cohort, expected_s) in [(1, 300), (2, 1500)] {
+        let mut campaign = campaign();
+        campaign.round.cohort = cohort;
+        campaign.round.longest_wait_blocks = 100;
+        campaign.calibration.seconds_per_start = Some(100.0);
+        let node = Node::new(vec![campaign.clone()]);
+
+        let queue = Queue::read(&node.daemon.ledger, &campaign, Duration::from_secs(12)).unwrap();
+
+        assert_eq!(queue.place(1).expected_wait_s, Some(expected_s));
+    }
+}
