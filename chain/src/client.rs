@@ -17,6 +17,8 @@ use crate::state::State;
 use crate::watchdog::Watchdog;
 use crate::{ChainError, needs};
 
+const REST_BETWEEN_TRIES: Duration = Duration::from_secs(1);
+
 pub type BlockHash = [u8; 32];
 
 /// A client for one subnet. It reads finalized blocks only, and tasks may share it.
@@ -29,19 +31,42 @@ pub struct Client {
     watchdog: Mutex<Watchdog>,
 }
 
+/// What to do if the endpoints refuse the first connection as one request too many.
+#[derive(Debug, Clone, Copy, PartialEq, Eq)]
+pub enum OnRefusal {
+    Fail,
+    KeepTrying,
+}
+
 impl Client {
     /// The first endpoint that answers decides which chain this is. Its runtime must have all that a validator needs.
     pub async fn connect(settings: &ChainSettings) -> Result<Self, ChainError> {
-        Self::open(settings, None).await
+        Self::connect_to(settings, None, OnRefusal::Fail).await
     }
 
-    /// As [`Self::connect`], but an endpoint with another genesis hash is passed over.
-    pub async fn connect_to(settings: &ChainSettings, genesis: BlockHash) -> Result<Self, ChainError> {
-        Self::open(settings, Some(genesis)).await
-    }
-
-    async fn open(settings: &ChainSettings, genesis: Option<BlockHash>) -> Result<Self, ChainError> {
+    /// As [`Self::connect`], but an endpoint with another hash than `genesis` is passed over.
+    pub async fn connect_to(
+        settings: &ChainSettings,
+        genesis: Option<BlockHash>,
+        on_refusal: OnRefusal,
+    ) -> Result<Self, ChainError> {
+        // They outlive each try, since they hold how long each endpoint has asked us to wait.
         let mut budgets = HashMap::new();
+        loop {
+            match Self::open(settings, genesis, &mut budgets).await {
+                Err(ChainError::RateLimited(_)) if on_refusal == OnRefusal::KeepTrying => {
+                    tokio::time::sleep(REST_BETWEEN_TRIES).await;
+                }
+                outcome => return outcome,
+            }
+        }
+    }
+
+    async fn open(
+        settings: &ChainSettings,
+        genesis: Option<BlockHash>,
+        budgets: &mut HashMap<String, Arc<Budget>>,
+    ) -> Result<Self, ChainError> {
         let mut pool = |kind, urls: Vec<String>| {
             let with_budget = |url: String| {
                 let budget = budgets.entry(url.clone()).or_insert_with(|| Arc::new(Budget::new(settings.budget(&url))));

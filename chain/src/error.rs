@@ -12,7 +12,9 @@ pub enum ChainError {
     Unreachable(String),
     #[error("the chain endpoint did not answer in time")]
     ReadTimeout,
-    #[error("the endpoint limits our requests ({0}); lower `chain.requests_per_second`, or add `chain.fallback_endpoints`")]
+    #[error(
+        "the endpoint limits our requests ({0}); lower `chain.requests_per_second`, or add `chain.fallback_endpoints`"
+    )]
     RateLimited(Refusal),
     #[error("the transaction's fate could not be read in time; it may still be included")]
     FinalityTimeout,

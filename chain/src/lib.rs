@@ -35,7 +35,7 @@ mod watchdog;
 pub use accounts::Standing;
 pub use block::{Block, CommitmentEvent, HotkeySwap, Transfer};
 pub use calls::PAYLOAD_LIMIT;
-pub use client::{BlockHash, Client};
+pub use client::{BlockHash, Client, OnRefusal};
 pub use commit_check::CommitRefusal;
 pub use commitment::{Commitment, CommitmentError};
 pub use epoch::EpochSchedule;

@@ -7,8 +7,8 @@ use scrutineer_config::BlockNumber;
 use serde::de::DeserializeOwned;
 use serde::{Deserialize, Serialize};
 use serde_json::{Value, json};
-use subxt::rpcs::{Error as RpcError, UserError};
 use subxt::rpcs::client::{RpcClient, RpcParams};
+use subxt::rpcs::{Error as RpcError, UserError};
 use tokio::sync::watch;
 use tokio::task::AbortHandle;
 

@@ -112,8 +112,9 @@ pub(crate) fn parse_value(text: &str) -> Result<Value, String> {
 
 /// `text` is that from which `value` was read.
 pub(crate) fn typed<T: DeserializeOwned>(value: Value, text: &str) -> Result<T, String> {
-    serde_path_to_error::deserialize(value)
-        .map_err(|error| problem::of_type(&with_line_feeds(text), &error.path().to_string(), &error.inner().to_string()))
+    serde_path_to_error::deserialize(value).map_err(|error| {
+        problem::of_type(&with_line_feeds(text), &error.path().to_string(), &error.inner().to_string())
+    })
 }
 
 /// JSON in which no object repeats a key: readers disagree on which of two values counts.

@@ -7,8 +7,8 @@ use serde::{Deserialize, Serialize};
 
 use crate::validate::{self, require, within};
 use crate::{
-    AuditSettings, Campaign, Digest, DockerSettings, EvidenceSettings, FileError, FollowSettings, Hotkey, NomadSettings,
-    PoolSource, ServerSettings, UploadSettings, document,
+    AuditSettings, Campaign, Digest, DockerSettings, EvidenceSettings, FileError, FollowSettings, Hotkey,
+    NomadSettings, PoolSource, ServerSettings, UploadSettings, document,
 };
 
 /// After loading, every path in it is absolute.
@@ -225,7 +225,11 @@ impl ModelSettings {
                 Some(PoolSource::Path(path)) => !path.is_empty() && !path.contains("://"),
                 source => source.is_some(),
             };
-            require(is_known, &format!("models.pools.{hash}"), "must be a path, an http(s):// URL or an hf:// address")?;
+            require(
+                is_known,
+                &format!("models.pools.{hash}"),
+                "must be a path, an http(s):// URL or an hf:// address",
+            )?;
         }
         validate::url_with_scheme("models.hub", &self.hub, ["https", "http"])
     }

@@ -38,9 +38,8 @@ static HARMLESS_NAME: LazyLock<Regex> = LazyLock::new(|| {
 });
 
 /// The start of `NAME=value`, `"name": "value"`, `Header: value` or `--flag value`.
-static SETTING: LazyLock<Regex> = LazyLock::new(|| {
-    pattern(r#"(?-u)(?:(?<flag>--[A-Za-z][\w.-]*)\s+|(?<name>[A-Za-z][\w.-]*)["']?\s*[=:]\s*)["']?"#)
-});
+static SETTING: LazyLock<Regex> =
+    LazyLock::new(|| pattern(r#"(?-u)(?:(?<flag>--[A-Za-z][\w.-]*)\s+|(?<name>[A-Za-z][\w.-]*)["']?\s*[=:]\s*)["']?"#));
 
 static CURL_LOGIN: LazyLock<Regex> =
     LazyLock::new(|| pattern(r#"curl\s(?:[^;|&]*\s)?(?:-u|--user)[ =]?["']?[^\s:$]+:[^\s$]"#));
@@ -141,7 +140,8 @@ fn has_login(url: &Captures) -> bool {
 fn is_signed(query: &str) -> bool {
     query.split(['?', '&', '#', ';']).filter_map(|pair| pair.split_once('=')).any(|(name, value)| {
         let name = in_words(name);
-        let is_short_name = matches!(name.as_str(), "sig" | "sign" | "key" | "rlkey" | "auth" | "hmac" | "jwt" | "code");
+        let is_short_name =
+            matches!(name.as_str(), "sig" | "sign" | "key" | "rlkey" | "auth" | "hmac" | "jwt" | "code");
         let is_given = !value.is_empty() && !value.starts_with('$');
         is_given && (is_short_name || SECRET_NAME.is_match(&name) || is_secret_setting(&name, value))
     })

@@ -50,8 +50,15 @@ fn an_engines_usual_settings_are_no_secrets() {
         "HF_TOKEN_PATH": "/tmp/token", "HF_HUB_ENABLE_HF_TRANSFER": "1", "EOS_TOKEN": "end", "HF_TOKEN": "",
     });
     let arguments = json!([
-        "--tokenizer", "owner/model", "--max-num-batched-tokens", "8192", "--tokenizer-mode=auto",
-        "--speculative-token-map", "owner/model-8B/map.pt", "--hf-overrides", "{\"eos_token_id\": 2}",
+        "--tokenizer",
+        "owner/model",
+        "--max-num-batched-tokens",
+        "8192",
+        "--tokenizer-mode=auto",
+        "--speculative-token-map",
+        "owner/model-8B/map.pt",
+        "--hf-overrides",
+        "{\"eos_token_id\": 2}",
     ]);
     for (pointer, value) in [
         ("/engine/env", variables),
@@ -115,7 +122,9 @@ fn a_slip_in_a_node_file_gives_its_line_and_key_and_no_value() {
 #[test]
 fn a_private_pool_is_a_url_or_a_path_from_the_node_files_folder() {
     let hash = Digest::of("pool");
-    for (written, read) in [("held-out.jsonl", "/etc/held-out.jsonl"), ("https://a.test/?sig=1", "https://a.test/?sig=1")] {
+    for (written, read) in
+        [("held-out.jsonl", "/etc/held-out.jsonl"), ("https://a.test/?sig=1", "https://a.test/?sig=1")]
+    {
         let text = format!("{NODE}[models.pools]\n'{hash}' = '{written}'\n");
         assert_eq!(NodeFile::parse(&text, "/etc/node.toml".as_ref()).unwrap().models.pools[&hash], read);
     }

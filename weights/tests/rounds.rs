@@ -430,7 +430,8 @@ fn the_totals_of_held_out_starts_give_the_same_verdict_and_hold_no_request_or_ga
     campaign.workload.held_out = serde_json::from_value(pool).unwrap();
     let entrants = entrants(&[LEADER, 2, 3]);
     let marginal = Errs(1.5 * campaign.calibration.mean_gap_limit);
-    let mishaps = [marginal, Errs(5.0), Stalls, Stalls, Stalls, Loops, Fails(Reason::EngineKilled), Fails(Reason::HostFault)];
+    let mishaps =
+        [marginal, Errs(5.0), Stalls, Stalls, Stalls, Loops, Fails(Reason::EngineKilled), Fails(Reason::HostFault)];
 
     let mut rng = StdRng::seed_from_u64(7);
     let mut reasons = BTreeSet::new();

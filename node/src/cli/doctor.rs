@@ -2,7 +2,7 @@
 
 use std::path::Path;
 
-use scrutineer_chain::{Client, CommitRefusal, WeightRefusal};
+use scrutineer_chain::{Client, CommitRefusal, OnRefusal, WeightRefusal};
 use scrutineer_config::{Campaign, ChainSettings, FollowSettings, Hotkey, NodeFile, Peer, redacted};
 use scrutineer_evaluator::Evaluator;
 use serde::Serialize;
@@ -42,7 +42,7 @@ pub(super) async fn doctor(config: &Path) -> Result<Output, CommandError> {
     let file = NodeFile::load(config).map_err(CommandError::bad_input)?;
     let (hotkey, ledger) =
         (wallet::open(&file.wallet).map(|key| key.hotkey()), Ledger::open_read_only(&file.data_dir).ok());
-    let client = connect(&file.chain, ledger.as_ref().map(Ledger::home).transpose()?.flatten()).await;
+    let client = connect(&file.chain, ledger.as_ref().map(Ledger::home).transpose()?.flatten(), OnRefusal::Fail).await;
     let campaigns = campaigns(&file, client.as_ref().ok()).await;
     let mut checks = vec![
         check(
@@ -193,7 +193,7 @@ async fn fallbacks(settings: &ChainSettings, client: &Client) -> anyhow::Result<
         for (number, url) in (1..).zip(urls) {
             let mut alone = settings.clone();
             (alone.endpoint, alone.fallback_endpoints) = (url.clone(), Vec::new());
-            let outcome = Client::connect_to(&alone, client.genesis()).await;
+            let outcome = Client::connect_to(&alone, Some(client.genesis()), OnRefusal::Fail).await;
             outcome.map_err(|error| anyhow::anyhow!("URL {number} of `{key}`: {error}"))?;
         }
     }
@@ -243,7 +243,9 @@ fn mend_permit(error: &anyhow::Error) -> &'static str {
         Some(NoMechanism(_)) => {
             "Check `chain.netuid`, or take off the list the campaign with that `emission.mechanism`."
         }
-        Some(SafeMode(_) | CommitsPaused | TooManyUnrevealed(_)) => "Wait: the node sends weights once the chain takes them.",
+        Some(SafeMode(_) | CommitsPaused | TooManyUnrevealed(_)) => {
+            "Wait: the node sends weights once the chain takes them."
+        }
         Some(_) => "Ask the subnet's owner to change that setting.",
         None if error.is::<NoBurn>() => "Set `weights.burn_hotkey` to a registered hotkey of the subnet's owner.",
         None => "Check this host's clock, and that the endpoint has caught up with the chain.",

@@ -30,7 +30,11 @@ impl LogFormat {
 
     /// The error that ends a command.
     pub fn report(self, error: &anyhow::Error) {
-        if self == Self::Json { tracing::error!("{error:#}") } else { eprintln!("error: {}", redacted(&format!("{error:#}"))) }
+        if self == Self::Json {
+            tracing::error!("{error:#}")
+        } else {
+            eprintln!("error: {}", redacted(&format!("{error:#}")))
+        }
     }
 }
 

@@ -19,7 +19,7 @@ const WEBHOOK_TRIES: u32 = 5;
 
 #[derive(Default)]
 pub(super) struct Alarms {
-    settings: AlarmSettings,
+    pub settings: AlarmSettings,
     /// Held from reading an alarm to announcing its change, since several workers can raise the same one.
     changing: Mutex<()>,
     /// Each post waits for the one before, or a retried `raised` could arrive after its `cleared`.

@@ -266,7 +266,9 @@ impl<'a> Fetch<'a> {
         let is_owner = |claim: &&Submission| claim.has_reached(|event| matches!(event, Event::Verified { .. }));
         let same_payment = |claim: &&Submission| claim.payment == ours.payment;
         Ok(match earlier.iter().find(is_owner) {
-            Some(owner) if !self.daemon.ledger.swaps()?.have_one_author(owner, ours) || ours.payment.is_none() => Ownership::TakenBy(owner.id),
+            Some(owner) if !self.daemon.ledger.swaps()?.have_one_author(owner, ours) || ours.payment.is_none() => {
+                Ownership::TakenBy(owner.id)
+            }
             // One payment buys one measurement, however often it is cited.
             Some(_) if let Some(used) = earlier.iter().filter(is_owner).find(same_payment) => {
                 Ownership::TakenBy(used.id)

@@ -66,7 +66,7 @@ use crate::ledger::{AlarmKind, Ledger, LedgerError, Update};
 use crate::lifecycle::{Event, Submission};
 use crate::run_lock::RunLock;
 use crate::store::Store;
-use worker::{Activity, keep_working};
+use worker::{Activity, Worker, keep_working};
 
 /// At a stop. What is left is signed after the next start.
 const LAST_ATTESTING: Duration = Duration::from_secs(10);
@@ -141,51 +141,71 @@ impl Daemon {
 
     fn start_workers(self: &Arc<Self>) -> Result<JoinSet<()>, LedgerError> {
         use AlarmKind::*;
-        let (mut workers, mut watched) =
-            (JoinSet::new(), vec![ChainUnreadable, WeightsNotSet, ForeignWeights, CampaignList]);
-        workers.spawn(keep_working(self.clone(), follower::Follower::default()));
-        workers.spawn(keep_working(self.clone(), publisher::Publisher::default()));
-        workers.spawn(keep_working(self.clone(), self.janitor.clone()));
+        let mut workers = JoinSet::new();
+        let mut watched = vec![
+            ChainUnreadable,
+            WeightsNotSet,
+            ForeignWeights,
+            CampaignList,
+            CampaignRefused,
+            SubnetChanged,
+            BurnIsPaid,
+            WorkerFailing,
+        ];
+        let failures = failing::Failures::default();
+
+        self.spawn(&mut workers, follower::Follower::default());
+        self.spawn(&mut workers, publisher::Publisher::default());
+        self.spawn(&mut workers, write_check::WriteCheck::default());
+        self.spawn(&mut workers, failures.watch(self.janitor.clone()));
         if let Some(following) = &self.following {
-            following.readers().for_each(|reader| _ = workers.spawn(keep_working(self.clone(), reader)));
-            workers.spawn(keep_working(self.clone(), teller::Teller::new(following.clone())));
+            for reader in following.readers() {
+                self.spawn(&mut workers, failures.watch(reader));
+            }
+            self.spawn(&mut workers, failures.watch(teller::Teller::new(following.clone())));
             watched.extend([EvidenceRefused, EvaluatorsDisagree, VerdictDisputed]);
             if following.sampler.is_some() {
-                workers.spawn(keep_working(self.clone(), auditor::Auditor::default()));
+                self.spawn(&mut workers, auditor::Auditor::default());
                 watched.push(CannotAudit);
             }
         } else {
-            workers.spawn(keep_working(self.clone(), fetcher::Fetcher::default()));
+            self.spawn(&mut workers, fetcher::Fetcher::default());
             let rounds = bench::Bench::new(if self.builds_apart { Duty::Rounds } else { Duty::Both });
             let builds = self.builds_apart.then(|| bench::Bench::new(Duty::Builds));
             for bench in std::iter::repeat_n(rounds, self.slots).chain(builds) {
-                workers.spawn(keep_working(self.clone(), bench));
+                self.spawn(&mut workers, failures.watch(bench));
             }
             if let Some(fleet) = &self.fleet {
-                workers.spawn(keep_working(self.clone(), reaper::Reaper(fleet.clone())));
+                self.spawn(&mut workers, failures.watch(reaper::Reaper(fleet.clone())));
             }
-            watched.extend([CannotFetch, CannotEvaluate].into_iter().chain(self.builds_apart.then_some(CannotBuild)));
+            watched.extend([CannotFetch, CannotEvaluate, SubmissionWaits]);
+            watched.extend(self.builds_apart.then_some(CannotBuild));
         }
         if self.runs_engines() {
-            workers.spawn(keep_working(self.clone(), unloader::Unloader));
+            self.spawn(&mut workers, failures.watch(unloader::Unloader));
         }
         if self.attests() {
-            workers.spawn(keep_working(self.clone(), notary::Notary::default()));
+            self.spawn(&mut workers, notary::Notary::default());
             watched.push(CannotAttest);
             if let Some(store) = &self.mirror {
-                workers.spawn(keep_working(self.clone(), mirror::Mirror::new(store.clone())));
+                self.spawn(&mut workers, mirror::Mirror::new(store.clone()));
                 watched.push(CannotMirror);
             }
         }
         if let Some(retention) = self.retention.clone().filter(|_| self.signing == Signing::On) {
-            workers.spawn(keep_working(self.clone(), retention));
+            self.spawn(&mut workers, failures.watch(retention));
         }
+
         // An alarm from an earlier run, in another role, would otherwise stand for ever.
         AlarmKind::ALL
             .into_iter()
             .filter(|kind| !watched.contains(kind))
             .try_for_each(|kind| self.alarm(kind, None))?;
         Ok(workers)
+    }
+
+    fn spawn(self: &Arc<Self>, workers: &mut JoinSet<()>, worker: impl Worker + 'static) {
+        workers.spawn(keep_working(self.clone(), worker));
     }
 
     fn runs_engines(&self) -> bool {

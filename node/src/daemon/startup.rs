@@ -3,7 +3,7 @@
 use std::sync::Arc;
 use std::time::Duration;
 
-use scrutineer_chain::{BlockHash, ChainError, Client, Keypair};
+use scrutineer_chain::{BlockHash, ChainError, Client, Keypair, OnRefusal};
 use scrutineer_config::{
     AuditSettings, BlockNumber, Campaign, CampaignId, ChainSettings, Digest, FileError, Hotkey, NodeFile,
 };
@@ -88,7 +88,7 @@ impl Daemon {
             tokio::spawn(store.log_damage_to_published_files());
         }
         refuse_placeholders(&own, &ledger)?;
-        let client = connect(&file.chain, ledger.home()?).await?;
+        let client = connect(&file.chain, ledger.home()?, OnRefusal::KeepTrying).await?;
         let (genesis, head) = (client.genesis(), client.finalized_head().await?);
         let courier = Courier::of(file, hotkey.clone()).map_err(StartError::Setting)?;
         let ports = Ports {
@@ -98,7 +98,9 @@ impl Daemon {
             clock: Box::new(unix_ms),
             sources: &open_source,
         };
-        let daemon = Self { signing, ..Self::assemble(file, own.clone(), hotkey, ledger.into(), (genesis, head), ports)? };
+        let daemon =
+            Self { signing, ..Self::assemble(file, own.clone(), hotkey, ledger.into(), (genesis, head), ports)? };
+        daemon.run_lock.hold().map_err(StartError::DataDir)?;
         report_refusals(&daemon, file, &own)?;
         Ok(daemon.into())
     }
@@ -173,13 +175,17 @@ fn following(
 }
 
 /// Once there is a ledger, only endpoints of its chain count.
-pub(crate) async fn connect(settings: &ChainSettings, home: Option<Home>) -> Result<Client, StartError> {
-    let Some(home) = home else { return Ok(Client::connect(settings).await?) };
+pub(crate) async fn connect(
+    settings: &ChainSettings,
+    home: Option<Home>,
+    on_refusal: OnRefusal,
+) -> Result<Client, StartError> {
+    let Some(home) = home else { return Ok(Client::connect_to(settings, None, on_refusal).await?) };
     let mut genesis = [0; 32];
     if hex::decode_to_slice(&home.genesis, &mut genesis).is_err() || home.netuid != settings.netuid {
         return Err(StartError::OtherHome(home));
     }
-    Client::connect_to(settings, genesis).await.map_err(|error| match error {
+    Client::connect_to(settings, Some(genesis), on_refusal).await.map_err(|error| match error {
         ChainError::OtherChain => StartError::OtherHome(home),
         other => other.into(),
     })

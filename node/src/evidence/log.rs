@@ -319,7 +319,8 @@ impl Log {
         let parent = self.summary.campaign(stated.parent)?;
         let successor = self.summary.campaign(stated.successor)?;
         let lineage = Lineage::between(&parent.terms, &successor.terms);
-        let lineage = lineage.ok_or_else(|| Fault::wrong("it names a successor that inherits nothing of its parent"))?;
+        let lineage =
+            lineage.ok_or_else(|| Fault::wrong("it names a successor that inherits nothing of its parent"))?;
         let winner = lineage.winner(&parent.standing, |id| self.submission(id))?;
         require(lineage.succession(winner) == *stated, "it misstates which wins a successor inherits")
     }

@@ -43,7 +43,13 @@ impl RoundRecord {
             entries: entries.collect::<Result<_, LedgerError>>()?,
             carried_over: false,
             overtaken: round.overtaken,
-            trial: Trial::of(campaign, round.provenance.clone(), &round.steps, ledger.reports(&round)?, &round.judgement),
+            trial: Trial::of(
+                campaign,
+                round.provenance.clone(),
+                &round.steps,
+                ledger.reports(&round)?,
+                &round.judgement,
+            ),
             seed_block_hash: round.seed_block_hash,
             entrants: round.entrants,
         })

@@ -3,7 +3,7 @@
 use std::time::{Duration, Instant};
 
 use futures::{StreamExt, TryStreamExt};
-use scrutineer_chain::{Block, ChainError, Client};
+use scrutineer_chain::{Block, ChainError, Client, OnRefusal};
 use scrutineer_config::BlockNumber;
 use serde_json::json;
 
@@ -111,7 +111,8 @@ async fn after_a_broken_socket_the_client_reconnects_but_not_to_another_chain() 
     assert_eq!(client.finalized_head().await, Err(ChainError::OtherChain));
 
     let listed_second = settings(json!({"endpoint": url, "fallback_endpoints": [rig.devnet.endpoint()]}));
-    assert_eq!(Client::connect_to(&listed_second, client.genesis()).await.unwrap().genesis(), client.genesis());
+    let found = Client::connect_to(&listed_second, Some(client.genesis()), OnRefusal::Fail).await.unwrap();
+    assert_eq!(found.genesis(), client.genesis());
 }
 
 #[tokio::test(flavor = "multi_thread")]
@@ -120,7 +121,8 @@ async fn a_refused_handshake_is_named_with_the_wait_that_it_asks_for() {
     for (switch, answer) in [("forbid", "HTTP 403 Forbidden"), ("rate-limit 0", "HTTP 429 Too Many Requests")] {
         let gateway = rig.endpoint(&[switch, "retry-after 90"]).await;
         let dead = rig.endpoint(&[]).await.url();
-        let outcome = Client::connect(&settings(json!({"endpoint": gateway.url(), "fallback_endpoints": [dead]}))).await;
+        let outcome =
+            Client::connect(&settings(json!({"endpoint": gateway.url(), "fallback_endpoints": [dead]}))).await;
         let Some(ChainError::RateLimited(refusal)) = outcome.err() else { panic!("{switch} is no refusal") };
         assert_eq!((refusal.answer.as_str(), refusal.wait), (answer, Some(Duration::from_secs(90))));
     }
@@ -140,7 +142,7 @@ async fn a_validator_that_is_refused_at_its_start_waits_as_asked_and_then_connec
         throw(&gateway, "mend").await;
     };
 
-    let (client, ()) = tokio::join!(Client::connect_patiently(&settings, None), mend);
+    let (client, ()) = tokio::join!(Client::connect_to(&settings, None, OnRefusal::KeepTrying), mend);
 
     assert_eq!(client.unwrap().genesis(), rig.client.genesis());
     assert!(began.elapsed() >= Duration::from_secs(3));

@@ -57,7 +57,10 @@ pub(in crate::cli) fn burn(rule: &Emission) -> (Value, String) {
     };
     let shown = if rule.rule == EmissionRule::Leader { 1 } else { cases.len() };
     let text = String::from_iter(cases[..shown].iter().map(line));
-    (json.collect(), format!("Emission burnt, if no other campaign pays: 100% until a patch leads;{text}\n{}", cost(rule)))
+    (
+        json.collect(),
+        format!("Emission burnt, if no other campaign pays: 100% until a patch leads;{text}\n{}", cost(rule)),
+    )
 }
 
 #[cfg(test)]

@@ -247,7 +247,8 @@ impl Findings<'_> {
         }
 
         let last = closes_at_block.map_or(u64::MAX, |closing| closing.0.saturating_sub(1));
-        let changes = fees.iter().map(|fee| fee.from_block).filter(|block| (opens_at_block.0..=last).contains(&block.0));
+        let changes =
+            fees.iter().map(|fee| fee.from_block).filter(|block| (opens_at_block.0..=last).contains(&block.0));
         let is_ever_free = changes.chain([*opens_at_block]).any(|block| self.campaign.fee_at(block).is_none());
         self.note(is_ever_free, Advice, "fees", "leaves submitting free at some time, so anyone can fill the queue");
     }

@@ -92,7 +92,10 @@ pub(in crate::cli) async fn publish(arguments: &Arguments) -> Result<Output, Com
     let place = Place { netuid: chain.netuid, base: &base };
     let NextList { list, pointer, published_at } = next_list(&mut reader, &place, &manifests, newest, past.link).await;
     let old = if published_at.is_none() && !arguments.force {
-        Some(past.campaigns.context("cannot read the list that is on chain, to compare with it; --force goes on without")?)
+        Some(
+            past.campaigns
+                .context("cannot read the list that is on chain, to compare with it; --force goes on without")?,
+        )
     } else {
         None
     };
@@ -201,7 +204,10 @@ impl Past {
                     tracing::warn!("{warning}");
                 }
                 let edition = history.in_force;
-                Self { link: Some(Link::to(&edition.pointer, edition.block)), campaigns: edition.campaigns(Path::new("")) }
+                Self {
+                    link: Some(Link::to(&edition.pointer, edition.block)),
+                    campaigns: edition.campaigns(Path::new("")),
+                }
             }
             Err(error) => Self { link: Some(unread), campaigns: Err(error) },
         }
@@ -225,7 +231,10 @@ fn refuse_secrets_and_placeholders(
         faults.get_or_insert_with(|| format!("a secret in the comment on line {line}"));
     }
     let Some(faults) = faults else { return Ok(()) };
-    Err(Refusal::new("campaign_has_faults", format!("{} has {faults}. See `scrutineer campaign check`", path.display())))
+    Err(Refusal::new(
+        "campaign_has_faults",
+        format!("{} has {faults}. See `scrutineer campaign check`", path.display()),
+    ))
 }
 
 struct Place<'a> {

@@ -81,7 +81,8 @@ pub(in crate::cli) async fn schedule(arguments: &Arguments) -> Result<Output, Co
     let saved = draft.save(&arguments.file)?;
     let parents =
         if arguments.open { super::next::close_parent_files(&saved, &arguments.file)? } else { String::new() };
-    let text =
-        format!("It is set for block {block}. Validators hear of it when you run `scrutineer campaign publish`.{parents}");
+    let text = format!(
+        "It is set for block {block}. Validators hear of it when you run `scrutineer campaign publish`.{parents}"
+    );
     Ok(Output::new(json!({"campaign_id": campaign.id, "block": block}), text))
 }

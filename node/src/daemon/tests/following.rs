@@ -34,7 +34,7 @@ async fn a_stalled_endpoint_raises_an_alarm_through_the_operators_command_until_
         (json!([live.devnet.endpoint()]), json!(3));
     let script = r#"echo "$SCRUTINEER_ALARM $SCRUTINEER_ALARM_STATE $SCRUTINEER_ALARM_DETAIL" >> "$0""#;
     live.start_with(|daemon| {
-        daemon.alarms.command = ["sh", "-c", script, calls.to_str().unwrap()].map(Into::into).into()
+        daemon.alarms.settings.command = ["sh", "-c", script, calls.to_str().unwrap()].map(Into::into).into()
     })
     .await;
     live.expect_weights(&[BURN]).await;
@@ -85,7 +85,13 @@ async fn a_ledger_is_refused_on_another_chain_and_finds_its_own_among_the_fallba
     let (mut live, other) = (Live::plain().await, Live::plain().await);
     live.start().await;
     let home = live.ledger().home().unwrap();
-    let refusal = startup::connect(&serde_json::from_value(other.chain_settings.clone()).unwrap(), home).await.err();
+    let refusal = startup::connect(
+        &serde_json::from_value(other.chain_settings.clone()).unwrap(),
+        home,
+        scrutineer_chain::OnRefusal::Fail,
+    )
+    .await
+    .err();
     assert!(matches!(refusal, Some(startup::StartError::OtherHome(_))));
 
     live.kill().await;

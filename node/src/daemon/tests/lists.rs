@@ -133,7 +133,10 @@ async fn a_list_that_changes_the_past_or_belies_its_manifest_is_refused_and_the_
     for (pointer, why) in [
         (site.list(&with_fee_from(300)), "before block 301"),
         (site.list(&other_terms), "has other terms"),
-        (site.put(&list_of(1, None, &[(campaign(), json!(other_terms).to_string())])), "does not match its listed hash"),
+        (
+            site.put(&list_of(1, None, &[(campaign(), json!(other_terms).to_string())])),
+            "does not match its listed hash",
+        ),
         (site.put(&list_of(1, None, &[])), "is left out"),
         (site.put(&list_of(2, None, &[])), "for subnet 2"),
         (site.put("\u{1b}[2J"), "it is no list"),
@@ -239,7 +242,8 @@ async fn a_list_that_misnames_the_one_before_is_refused_and_the_next_may_name_ei
     let site = Site::start().await;
     let first = site.list(&campaign());
     let never_committed = site.list(&with_fee_from(900));
-    for (named, block, follows_the_refused) in [(&never_committed, 100, false), (&first, 99, true), (&first, 150, true)] {
+    for (named, block, follows_the_refused) in [(&never_committed, 100, false), (&first, 99, true), (&first, 150, true)]
+    {
         let mut node = follower(&site).await;
         let refused = site.list_after(Some((named, block)), &[with_fee_from(500)]);
         node.commit(OWNER, &refused);
@@ -257,7 +261,9 @@ async fn a_list_that_misnames_the_one_before_is_refused_and_the_next_may_name_ei
 
 #[tokio::test]
 async fn a_published_campaign_with_a_secret_or_a_placeholder_is_left_out_and_the_others_go_on() {
-    for (mut unfit, key) in [(with_a_token(campaign()), "engine.env.HF_TOKEN"), (super::campaign(), "engine.base_image")] {
+    for (mut unfit, key) in
+        [(with_a_token(campaign()), "engine.env.HF_TOKEN"), (super::campaign(), "engine.base_image")]
+    {
         unfit.id = "00000000-0000-4000-8000-000000000bad".parse().unwrap();
         let site = Site::start().await;
         let mut node = newcomer();

@@ -66,7 +66,9 @@ impl Live {
     pub async fn start_with(&mut self, change: impl FnOnce(&mut Daemon)) {
         let settings: scrutineer_config::ChainSettings = serde_json::from_value(self.chain_settings.clone()).unwrap();
         let mut daemon = daemon(self.dir.path(), &self.outside);
-        let client = startup::connect(&settings, daemon.ledger.home().unwrap()).await.unwrap();
+        let client = startup::connect(&settings, daemon.ledger.home().unwrap(), scrutineer_chain::OnRefusal::Fail)
+            .await
+            .unwrap();
         let home = Home { genesis: hex::encode(client.genesis()), netuid: NETUID };
         startup::adopt(&daemon.ledger, &home, &self.campaigns, client.finalized_head().await.unwrap()).unwrap();
         daemon.set_campaigns(self.campaigns.clone());
