@@ -5,7 +5,7 @@
 use std::path::Path;
 use std::process::Command;
 
-use scrutineer_config::{Account, Campaign, NodeFile};
+use scrutineer_config::{Account, BlockNumber, Campaign, Digest, NodeFile};
 use scrutineer_devnet::{Devnet, Options};
 use serde_json::{Value, json};
 
@@ -274,6 +274,26 @@ mod outside_data {
     }
 }
 
+#[test]
+fn opening_a_successor_closes_its_parent_unless_that_closes_sooner() {
+    let (dir, _) = demo_with("", "");
+    let parent_file = dir.path().join("c.toml");
+    let parent = Campaign::load(&parent_file).unwrap();
+    let patch = json!({"file": "winner.diff", "hash": Digest::of("winner"), "campaign": parent.id});
+    let mut successor = json!(parent);
+    successor["id"] = json!("00000000-0000-4000-8000-000000000002");
+    successor["engine"]["inherits"] = json!({"origin_commit": parent.engine.baseline_commit, "patches": [patch]});
+    successor["engine"]["baseline_commit"] = json!("3".repeat(40));
+    std::fs::write(dir.path().join("next.json"), successor.to_string()).unwrap();
+
+    for (opening, closing) in [(1000, 1000), (2000, 1000), (500, 500)] {
+        let (code, printed) = campaign_command(dir.path(), &format!("schedule next.json --open --at {opening}"));
+        assert_eq!(code, 0, "{printed}");
+        assert_eq!(Campaign::load(&parent_file).unwrap().closes_at_block, Some(BlockNumber(closing)));
+    }
+    assert_eq!(Campaign::load(&dir.path().join("next.json")).unwrap().closes_at_block, None);
+}
+
 #[tokio::test(flavor = "multi_thread")]
 async fn publish_commits_only_a_fair_list_that_is_served_and_leaves_the_past_alone() {
     let mut options = Options::default();
@@ -322,6 +342,10 @@ async fn publish_commits_only_a_fair_list_that_is_served_and_leaves_the_past_alo
     let files = std::fs::read_dir(dir.path().join("served")).unwrap().flatten();
     let texts = files.map(|file| std::fs::read_to_string(file.path()).unwrap());
     assert_eq!(texts.filter(|text| text.contains("\"previous\": {")).count(), 1, "the second list names the first");
+    for switch in ["upgrade 493", "skip 5", "free-commitments off", "skip 5"] {
+        devnet.switch(&switch.parse().unwrap()).await.unwrap();
+    }
+    expect("--stop-paying --at 21000", "served", "cannot_commit");
     assert_eq!(campaign_command(dir.path(), "schedule c.toml --stop-paying --at 4999").0, 2);
     assert!(std::fs::read_to_string(dir.path().join("c.toml")).unwrap().contains("# //Alice"));
 }

@@ -45,6 +45,16 @@ async fn the_doctor_finds_each_fault_and_no_other() {
 }
 
 #[tokio::test(flavor = "multi_thread")]
+async fn the_doctor_finds_that_free_commitments_are_off() {
+    needs_docker!();
+    let world = World::new(true, json!({})).await;
+    for switch in ["upgrade 493", "skip 5", "free-commitments off", "skip 5"] {
+        world.switch(switch).await;
+    }
+    assert_eq!(failing_checks(world.command("doctor")).await, ["commitments"]);
+}
+
+#[tokio::test(flavor = "multi_thread")]
 async fn an_encrypted_hotkey_opens_with_a_password_from_the_environment_or_a_file() {
     needs_docker!();
     let world = World::new(true, json!({})).await;

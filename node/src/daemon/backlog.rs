@@ -61,11 +61,36 @@ fn count_unjudged(daemon: &Daemon, end: BlockNumber) -> Result<usize, LedgerErro
         }
     }
 
-    let mut count = 0;
+    let mut awaited = Vec::new();
     for id in unjudged.into_iter().filter(|id| id.block < end) {
-        count += usize::from(!is_passed_over(daemon, &daemon.ledger.submission(id)?)?);
+        let submission = daemon.ledger.submission(id)?;
+        if !is_passed_over(daemon, &submission)? {
+            awaited.push(submission);
+        }
     }
-    Ok(count)
+
+    // No later verdict may ever come to show that the host is well. The vector then lacks one submission at most, as
+    // it would on a validator that was never late. But where nobody leads, it would only burn.
+    if let [last] = awaited.as_slice()
+        && keeps_failing(last)
+        && has_a_leader(daemon)?
+    {
+        return Ok(0);
+    }
+    Ok(awaited.len())
+}
+
+fn keeps_failing(submission: &Submission) -> bool {
+    queue::setbacks(submission) >= SETBACKS_BEFORE_PASSING_OVER
+}
+
+fn has_a_leader(daemon: &Daemon) -> Result<bool, LedgerError> {
+    for campaign in daemon.campaigns() {
+        if daemon.ledger.leader(campaign.id)?.is_some() {
+            return Ok(true);
+        }
+    }
+    Ok(false)
 }
 
 fn holds_back(campaign: &Campaign, submission: &Submission, is_a_round_due: bool) -> bool {
@@ -88,7 +113,7 @@ fn is_a_round_due(campaign: &Campaign, open: &[&Submission], head: BlockNumber) 
 
 /// It keeps failing, though the host is well enough to judge later ones.
 fn is_passed_over(daemon: &Daemon, submission: &Submission) -> Result<bool, LedgerError> {
-    if queue::setbacks(submission) < SETBACKS_BEFORE_PASSING_OVER {
+    if !keeps_failing(submission) {
         return Ok(false);
     }
     let rounds = daemon.ledger.newest_rounds(submission.campaign, ROUNDS_SEARCHED)?;

@@ -2,6 +2,7 @@
 
 use scrutineer_chain::HotkeySwap;
 use scrutineer_config::{EmissionRule, Remainder};
+use scrutineer_devnet::NETUID;
 use serde_json::{Value, json};
 
 use super::audits::Peer;
@@ -10,6 +11,7 @@ use super::live::{BURN, LEADERS, Live, key};
 use super::*;
 use crate::claims::{Claims, Note, Part};
 use crate::daemon::backlog;
+use crate::daemon::lists::Subscription;
 use crate::evidence::Summary;
 use crate::inheritance::close_parents;
 use crate::ledger::{AlarmKind, LogKey, SubnetRecord};
@@ -229,6 +231,41 @@ async fn only_what_was_read_late_is_a_backlog_and_a_dead_url_does_not_prolong_it
     assert_eq!(backlog::settle(&node.daemon).unwrap(), 0);
 }
 
+/// Of the patches `80` and `50`, read late, once the host has failed `call` many times for those that are `failing`.
+async fn backlog_left(call: &'static str, failing: &[&str]) -> usize {
+    let mut node = Node::new(vec![campaign()]);
+    node.submit(1, "80");
+    node.submit(2, "50");
+    for patch in failing {
+        node.fail(call, patch, &[Reason::HostFault; 1000]);
+    }
+    node.add_blocks(30);
+    node.follow(1).await;
+    assert_eq!(backlog::settle(&node.daemon).unwrap(), 2);
+
+    node.evaluate(30).await;
+    backlog::settle(&node.daemon).unwrap()
+}
+
+#[tokio::test]
+async fn one_patch_that_always_fails_does_not_prolong_a_backlog_and_a_broken_host_does() {
+    for call in ["build", "run"] {
+        assert_eq!(backlog_left(call, &["80"]).await, 0, "{call}");
+        assert_eq!(backlog_left(call, &["50"]).await, 0, "{call}");
+        assert_eq!(backlog_left(call, &["80", "50"]).await, 2, "{call}");
+    }
+}
+
+#[tokio::test]
+async fn a_backlogs_only_patch_is_awaited_while_there_is_nobody_to_pay() {
+    let mut node = Node::new(vec![campaign()]);
+    node.submit(1, "50");
+    node.fail("run", "50", &[Reason::HostFault; 1000]);
+    node.add_blocks(30);
+    node.evaluate(30).await;
+    assert_eq!(backlog::settle(&node.daemon).unwrap(), 1);
+}
+
 #[tokio::test(flavor = "multi_thread")]
 async fn a_late_starter_says_so_and_sets_no_vector_before_it_has_judged_the_backlog() {
     let mut live = Live::plain().await;
@@ -286,6 +323,22 @@ async fn a_burn_hotkey_that_the_chain_would_pay_raises_an_alarm_and_gets_nothing
     live.start_with(|daemon| daemon.weights.burn_hotkey = Some(key("//Eve").hotkey())).await;
     live.expect_alarm(AlarmKind::BurnIsPaid, "would pay it").await;
     live.expect_weights(&[BURN]).await;
+}
+
+#[tokio::test(flavor = "multi_thread")]
+async fn an_alarm_stands_while_the_node_follows_the_lists_of_a_former_owner() {
+    let mut live = Live::with(|options| (options.commit_reveal, options.tempo) = (false, 20)).await;
+    let publisher = key("//Alice").hotkey();
+    let subscription = Subscription { publisher, netuid: NETUID, own: live.campaigns.clone(), folder: "/".into() };
+    live.start_with(|daemon| daemon.subscription = Some(subscription)).await;
+    live.until("a look at the subnet", |live| live.ledger().subnet().unwrap().is_some()).await;
+    assert_eq!(live.alarm(AlarmKind::SubnetChanged), None);
+
+    live.switch("subnet-owner 2").await;
+    live.expect_alarm(AlarmKind::SubnetChanged, &key("//Charlie").hotkey().to_string()).await;
+
+    live.switch("subnet-owner 0").await;
+    live.until("no alarm", |live| live.alarm(AlarmKind::SubnetChanged).is_none()).await;
 }
 
 #[tokio::test(flavor = "multi_thread")]
