@@ -1,5 +1,6 @@
 //! Finds secrets in a manifest, which is published and signed into evidence, from where nothing can be removed.
 
+use std::path::Path;
 use std::sync::LazyLock;
 
 use regex::{Captures, Regex};
@@ -85,6 +86,18 @@ impl Campaign {
             }
         });
         keys
+    }
+
+    /// The keys that name a file by an absolute path, which shows the folders of its author's host.
+    pub fn host_paths(&self) -> Vec<String> {
+        let mut files = vec![("workload.pool".to_owned(), &self.workload.pool)];
+        if let Some(held_out) = &self.workload.held_out {
+            files.push(("workload.held_out.pool".to_owned(), &held_out.pool));
+        }
+        for (index, patch) in self.engine.inherits.iter().flat_map(|inherits| &inherits.patches).enumerate() {
+            files.push((format!("engine.inherits.patches[{index}].file"), &patch.file));
+        }
+        files.into_iter().filter(|(_, file)| Path::new(file.as_str()).is_absolute()).map(|(key, _)| key).collect()
     }
 
     /// The lines of a manifest's text whose comments hold a secret. Comments are published too.

@@ -74,6 +74,14 @@ fn an_engines_usual_settings_are_no_secrets() {
 }
 
 #[test]
+fn only_an_absolute_path_shows_a_hosts_folders() {
+    assert_eq!(sample_with("/workload/pool", json!("/home/me/pool.jsonl")).host_paths(), ["workload.pool"]);
+    for pool in ["pools/pool.jsonl", "https://a.test/pool.jsonl"] {
+        assert_eq!(sample_with("/workload/pool", json!(pool)).host_paths(), [""; 0], "{pool}");
+    }
+}
+
+#[test]
 fn a_secret_in_a_comment_is_found_by_its_line() {
     let text = format!("# The token: see the docs\n# HF_TOKEN = \"abc\"\nformat = 1 # {}\n# cap = 1\n", token());
     assert_eq!(Campaign::secret_comments(&text), [2, 3]);

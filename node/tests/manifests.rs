@@ -44,6 +44,7 @@ fn check_names_the_key_and_line_of_what_is_unfair_or_unrunnable() {
         ("[intake]", &mistyped, "unrunnable", "validators"),
         ("[\"vllm/**\"]", "[\"vllm/**\", \"csrc/**\"]", "unfair", "patch.allowed_paths"),
         ("[intake]", "[intake]\nmax_payment_age_blocks = 9", "unfair", "intake.max_payment_age_blocks"),
+        ("\"prompts.jsonl\"", "'/home/me/prompts.jsonl'", "unrunnable", "workload.pool"),
         ("seconds_per_start = 95", "", "unfair", "calibration"),
         (
             "seconds_per_start = 95",

@@ -14,8 +14,7 @@ use crate::{merged, output_of, scrutineer};
 /// Writes the demo's files into `dir`, and returns its campaign's terms.
 pub fn set_up(engine: &str, dir: &Path) -> Value {
     output_of(scrutineer().args(["demo", "--set-up-only", "--engine", engine, "--dir"]).arg(dir));
-    let terms = json!(Campaign::load(&dir.join("campaign.toml")).unwrap());
-    merged(terms, json!({"workload": {"pool": dir.join("prompts.jsonl")}}))
+    json!(Campaign::load(&dir.join("campaign.toml")).unwrap())
 }
 
 /// A node that is not yet started, whose one round waits for `cohort` patches. It shares the demo's downloads.
@@ -23,6 +22,7 @@ pub async fn world(demo: &Path, terms: Value, cohort: usize) -> World {
     let mut world = World::new(false, json!({})).await;
     let own = json!({"fees": world.campaign.fees, "intake": world.campaign.intake, "round": {"cohort": cohort}});
     std::fs::write(world.path("campaign.json"), merged(terms, own).to_string()).unwrap();
+    std::fs::copy(demo.join("prompts.jsonl"), world.path("prompts.jsonl")).unwrap();
     world.campaign = Campaign::load(&world.path("campaign.json")).unwrap();
 
     let node = NodeFile::load(&demo.join("node.toml")).unwrap();

@@ -89,8 +89,6 @@ async fn calibrate_and_judge(engine: &str, decoding: &str, patches: &[(&str, &st
     world.patience *= 2;
     world.change("node.json", json!({"data_dir": kept, "docker": {"engine_cpus": own_cores()}}));
     std::fs::create_dir_all(&kept).unwrap();
-    std::fs::copy(demo.path().join("prompts.jsonl"), kept.join("prompts.jsonl")).unwrap();
-    world.change("campaign.json", json!({"workload": {"pool": kept.join("prompts.jsonl")}}));
 
     let mut command = tokio::process::Command::from(scrutineer());
     command.args(["campaign", "calibrate", "--json", "--variant", "--dtype bfloat16"]).arg(world.path("campaign.json"));

@@ -21,6 +21,29 @@ const CONTAINERDS_FOLDER: &str = "/var/lib/containerd";
 /// A compiler removes what it could not finish, so a disk that was full may show this much.
 const NEARLY_FULL_MIB: u32 = 256;
 
+const DISK_IS_FULL: &str = "Docker's disk ran full during a build";
+
+/// What the free space says of a running build.
+#[derive(Debug, PartialEq, Eq)]
+enum Room {
+    Enough,
+    MayBeOverTheLimit,
+    /// The ledger may be on this disk too, so the build must not take the rest.
+    NearlyFull,
+}
+
+impl Room {
+    /// `allowance` is what the build might still write when it was last measured, and `free_then` the space then.
+    fn judge(allowance: i64, free_then: Option<i64>, free: Option<i64>) -> Self {
+        match free_then.zip(free) {
+            // This comes first, so that a patch cannot turn its own excess into the host's fault.
+            Some((then, now)) if then - now > allowance => Self::MayBeOverTheLimit,
+            Some((_, now)) if now < mebibytes(NEARLY_FULL_MIB) => Self::NearlyFull,
+            _ => Self::Enough,
+        }
+    }
+}
+
 pub(super) struct DiskLimit<'a> {
     docker: &'a Docker,
     limit_mib: u32,
@@ -47,15 +70,18 @@ impl<'a> DiskLimit<'a> {
         Ok(Self { docker, limit_mib, folder, measure_every, free_at_first, was_full: false.into() })
     }
 
-    /// Ends only when the container has written too much. Measuring it is slow, so a fall in free space prompts that.
+    /// Ends only when the container has written too much, or is about to fill the disk.
+    /// Measuring it is slow, so a fall in free space prompts that.
     pub async fn passed(&self, container: &Container) -> Failure {
         let (mut measured_at, mut written, mut free_then) = (tokio::time::Instant::now(), 0, self.free_at_first);
         loop {
             tokio::time::sleep(GLANCE_EVERY).await;
             let free = self.glance();
-            let may_be_over =
-                free_then.zip(free).is_some_and(|(then, now)| written + then - now > mebibytes(self.limit_mib));
-            if may_be_over || measured_at.elapsed() > self.measure_every {
+            let room = Room::judge(mebibytes(self.limit_mib) - written, free_then, free);
+            if room == Room::NearlyFull {
+                return Failure::host(DISK_IS_FULL);
+            }
+            if room == Room::MayBeOverTheLimit || measured_at.elapsed() > self.measure_every {
                 match self.written(container).await {
                     Ok(bytes) => (measured_at, written, free_then) = (tokio::time::Instant::now(), bytes, free),
                     Err(failure) => return failure,
@@ -69,8 +95,7 @@ impl<'a> DiskLimit<'a> {
         self.glance();
         self.written(container).await?;
         let was_full = self.was_full.load(Ordering::Relaxed);
-        outcome
-            .map_err(|failure| if was_full { Failure::host("Docker's disk ran full during a build") } else { failure })
+        outcome.map_err(|failure| if was_full { Failure::host(DISK_IS_FULL) } else { failure })
     }
 
     fn glance(&self) -> Option<i64> {
@@ -92,4 +117,20 @@ impl<'a> DiskLimit<'a> {
 /// Signed, as Docker's sizes are. `None` if the folder cannot be seen from here.
 fn free_bytes(folder: &str) -> Option<i64> {
     disk::free_bytes(Path::new(folder)).ok()?.try_into().ok()
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn a_build_is_stopped_before_it_fills_the_disk_even_within_its_limit() {
+        let free_then = Some(mebibytes(1000));
+        for (allowance_mib, free_mib, room) in
+            [(2000, 300, Room::Enough), (2000, 200, Room::NearlyFull), (500, 200, Room::MayBeOverTheLimit)]
+        {
+            assert_eq!(Room::judge(mebibytes(allowance_mib), free_then, Some(mebibytes(free_mib))), room);
+        }
+        assert_eq!(Room::judge(0, None, None), Room::Enough);
+    }
 }

@@ -11,6 +11,7 @@ use serde::Serialize;
 use super::init::trusts_remote_code;
 use super::native;
 use crate::evidence::{BUNDLE_LIMIT, largest_round};
+use crate::listing::HOST_PATH;
 use crate::store::UPLOADS;
 
 /// Of one kind, the first few show the slip, and each costs a search for its line.
@@ -102,6 +103,9 @@ impl Findings<'_> {
         for key in self.campaign.placeholders().iter().take(MOST_OF_A_KIND) {
             let loss = if key.starts_with("fees") { ", and fees sent to it are lost" } else { "" };
             self.note(true, Unrunnable, key, format!("is a placeholder{loss}"));
+        }
+        for key in self.campaign.host_paths().iter().take(MOST_OF_A_KIND) {
+            self.note(true, Unrunnable, key, HOST_PATH);
         }
         for key in self.campaign.stray_spaces().iter().take(MOST_OF_A_KIND) {
             self.note(true, Unrunnable, key, "begins or ends with a space, which counts as part of it");

@@ -4,7 +4,7 @@ use std::path::{Path, PathBuf};
 
 use anyhow::{Context, anyhow};
 use clap::{Args, ValueEnum};
-use scrutineer_config::{Account, NodeFile, PoolSource, Rao, TimeLimits, holds_secret};
+use scrutineer_config::{Account, Digest, NodeFile, PoolSource, Rao, TimeLimits, holds_secret};
 use scrutineer_evaluator::{Evaluator, Survey, pool_hash, resolve_model};
 use serde_json::{Value, json};
 
@@ -143,8 +143,10 @@ pub(in crate::cli) async fn init(arguments: &Arguments) -> Result<Output, Comman
     intake(&mut draft, arguments, node.as_ref())?;
 
     let hashed = pool_hash(&settings.models, &arguments.pool).await;
-    draft.set("workload.pool_hash", hashed.map_err(|failure| CommandError::bad_input(anyhow!(failure.detail)))?)?;
-    draft.set("workload.pool", pool_from(&arguments.file, &arguments.pool).map_err(CommandError::bad_input)?)?;
+    let hash = hashed.map_err(|failure| CommandError::bad_input(anyhow!(failure.detail)))?;
+    let pool = place_pool(&arguments.file, &arguments.pool, hash).map_err(CommandError::bad_input)?;
+    draft.set("workload.pool_hash", hash)?;
+    draft.set("workload.pool", pool)?;
     let (repository, revision) = arguments.model.split_once('@').unwrap_or((&arguments.model, "main"));
     let revision =
         resolve_model(&settings.models, repository, revision).await.map_err(|failure| anyhow!(failure.detail))?;
@@ -191,12 +193,21 @@ fn intake(draft: &mut Draft, arguments: &Arguments, node: Option<&NodeFile>) -> 
     node.into_iter().try_for_each(|node| Ok(draft.push("validators", validator_entry(node)?)?))
 }
 
-/// A path on the command line starts at the working folder, and one in a manifest at the manifest's.
-fn pool_from(manifest: &Path, pool: &str) -> anyhow::Result<String> {
+/// Returns what the manifest calls the pool. A path on the command line starts at the working folder, and one in a
+/// manifest at the manifest's. A file from elsewhere is copied there, since its own path would become public.
+fn place_pool(manifest: &Path, pool: &str, hash: Digest) -> anyhow::Result<String> {
     let Some(PoolSource::Path(path)) = PoolSource::of(pool) else { return Ok(pool.into()) };
-    let (manifest, path) = (std::path::absolute(manifest)?, std::path::absolute(path)?);
-    let near = manifest.parent().and_then(|folder| path.strip_prefix(folder).ok()).unwrap_or(&path);
-    near.to_str().map(Into::into).context("the pool's path is not UTF-8")
+    let path = std::path::absolute(path)?;
+    let manifest = std::path::absolute(manifest)?;
+    let folder = manifest.parent().context("the manifest's path names no file")?;
+    if let Ok(near) = path.strip_prefix(folder) {
+        return near.to_str().map(Into::into).context("the pool's path is not UTF-8");
+    }
+
+    let name = format!("pool-{}", &hash.hex()[..12]);
+    let bytes = std::fs::read(&path).context("cannot read the pool")?;
+    crate::durable::write(&folder.join(&name), &bytes).context("cannot copy the pool beside the manifest")?;
+    Ok(name)
 }
 
 fn engine(draft: &mut Draft, arguments: &Arguments, survey: Survey) -> anyhow::Result<()> {
@@ -239,6 +250,22 @@ mod tests {
 
     fn terms_of(draft: &Draft) -> Value {
         toml::from_str(&draft.text().unwrap()).unwrap()
+    }
+
+    #[test]
+    fn a_pool_from_another_folder_is_copied_so_that_the_manifest_shows_no_path() {
+        let elsewhere = tempfile::tempdir().unwrap();
+        let pool = elsewhere.path().join("prompts.jsonl");
+        std::fs::write(&pool, "rows").unwrap();
+        let pool = pool.to_str().unwrap();
+        let hash = Digest::of("rows");
+
+        let here = tempfile::tempdir().unwrap();
+        let name = place_pool(&here.path().join("c.toml"), pool, hash).unwrap();
+        assert!(!name.contains('/'), "{name}");
+        assert_eq!(std::fs::read_to_string(here.path().join(name)).unwrap(), "rows");
+
+        assert_eq!(place_pool(&elsewhere.path().join("c.toml"), pool, hash).unwrap(), "prompts.jsonl");
     }
 
     #[test]
