@@ -73,6 +73,17 @@ async fn a_backup_that_an_earlier_release_made_still_restores() {
 }
 
 #[tokio::test]
+async fn a_restore_with_no_mirror_says_that_it_may_fork_the_evidence() {
+    let folder = tempfile::tempdir().unwrap();
+    let config = copy_of_a_ledger("ledger-3", folder.path());
+    assert_eq!(run(&config, "ledger backup --out backup").await.0, 0);
+    std::fs::remove_dir_all(folder.path().join("ledger")).unwrap();
+
+    let (code, report) = run(&config, "ledger restore --from backup").await;
+    assert_eq!((code, &report["may_fork"]), (0, &json!(true)), "{report}");
+}
+
+#[tokio::test]
 async fn a_private_backup_brings_uploads_back_and_a_changed_one_is_refused() {
     let folder = tempfile::tempdir().unwrap();
     let config = copy_of_a_ledger("ledger-3", folder.path());

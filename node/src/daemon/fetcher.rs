@@ -210,6 +210,7 @@ impl<'a> Fetch<'a> {
         matches!(self.submission.last(), Event::PickedUp { .. })
     }
 
+    /// Whether a later commitment has its bytes, and is kept from the gates until these come.
     fn is_in_the_way_of(&self, arrival: Option<SubmissionId>) -> bool {
         arrival.is_some_and(|arrival| arrival > self.submission.id) && self.is_waited_for(&self.submission)
     }

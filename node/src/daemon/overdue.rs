@@ -6,7 +6,7 @@ use super::{Daemon, queue};
 use crate::ledger::{AlarmKind, LedgerError};
 use crate::lifecycle::Submission;
 
-/// As many again as it takes to run alone.
+/// Three make a submission run alone. After three more, the others in its rounds cannot be the cause.
 const SETBACKS_BEFORE_AN_ALARM: usize = 6;
 /// A day, besides the campaign's longest wait for a cohort.
 const BLOCKS_BEFORE_AN_ALARM: u64 = 7200;

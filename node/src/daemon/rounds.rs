@@ -1,13 +1,15 @@
 //! Drives a round: runs the start that `weights` asks for, stores its report, and writes down what follows.
 
+use std::collections::BTreeMap;
+
 use anyhow::Context;
 use scrutineer_config::{Campaign, CampaignId};
 use scrutineer_evaluator::Slot;
 use scrutineer_report::{Failure, Reason, Report};
 use scrutineer_weights::{Challenger, Entrants, Next, Outcome, Step, judge, retrace};
 
-use super::{Daemon, ending};
-use crate::comparison::{Comparison, Stage, is_the_hosts};
+use super::{Daemon, ending, stored_patches};
+use crate::comparison::{Comparison, Patch, Stage, is_the_hosts};
 use crate::fleet::{Dispatch, Fleet};
 use crate::ledger::{Provenance, Round, Update};
 use crate::lifecycle::{Event, Submission};
@@ -121,9 +123,16 @@ pub(super) async fn drive(daemon: &Daemon, campaign: &Campaign, slot: Slot, mut 
     Ok(host_fault.map_or(Ok(()), Err)?)
 }
 
+/// It leaves out a patch that is lost or damaged, so that only that entry's start fails.
 fn comparison(daemon: &Daemon, round: &Round) -> anyhow::Result<Comparison> {
-    let patch = |id| anyhow::Ok((id, daemon.ledger.patch(&daemon.ledger.submission(id)?)?.into()));
-    let patches = round.entrant_ids().map(patch).collect::<Result<_, _>>()?;
+    let mut patches = BTreeMap::new();
+    for id in round.entrant_ids() {
+        let entrant = daemon.ledger.submission(id)?;
+        if let Some(patch) = stored_patches::if_sound(daemon, &entrant) {
+            patches.insert(id, Patch(patch));
+        }
+    }
+
     let title = format!("round {}", round.ordinal);
     Ok(Comparison { name: round.id(), title, seed: round.seed(), entrants: round.entrants.clone(), patches })
 }

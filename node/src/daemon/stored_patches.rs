@@ -24,11 +24,15 @@ pub(super) async fn mend_for_a_build(
     Err(failure.into())
 }
 
+/// The round goes on without a patch that cannot be had. That entry's start then fails as the host's fault, and the
+/// queue soon has it run alone. Waiting for it here would hold up the whole campaign.
 pub(super) async fn mend_for_a_round(daemon: &Daemon, campaign: &Campaign, round: &Round) -> anyhow::Result<()> {
     let entrants: Vec<_> = round.entrant_ids().collect();
     for id in entrants {
         let entrant = daemon.ledger.submission(id)?;
-        mend(daemon, campaign, &entrant).await?;
+        if let Err(failure) = mend(daemon, campaign, &entrant).await {
+            tracing::error!("round {}: {}", round.ordinal, failure.detail);
+        }
     }
     Ok(())
 }

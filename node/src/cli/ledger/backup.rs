@@ -22,6 +22,9 @@ const RECEIPT: &str = "backup.json";
 const RECEIPT_FORMAT: u32 = 2;
 const SEALING_KEY: &str = "sealing.key";
 const STORE: &str = "store/";
+const MAY_FORK: &str = "no mirror shows that this backup has all the evidence that the node signed. If it lacks any, \
+    `scrutineer run` forks the log, and followers drop this node. To avoid that, move this ledger aside, and run \
+    `scrutineer evidence import` on the newest copy of the node's evidence";
 
 /// Each file beside the ledger, by its path in the backup.
 type Files = BTreeMap<String, Digest>;
@@ -100,9 +103,9 @@ pub(super) async fn restore(file: &NodeFile, from: &Path, is_forced: bool) -> Re
         let why = anyhow!("{} exists; stop the node and move it aside first", place.display());
         return Err(CommandError::bad_input(why));
     }
-    if !is_forced {
-        check_mirror(file, &backup).await?;
-    }
+    let is_up_to_date = !is_forced && check_mirror(file, &backup).await? == MirrorShows::NothingLater;
+    // A follower that does not audit signs no evidence.
+    let may_fork = file.runs_engines() && !is_up_to_date;
 
     let files = receipt.files.unwrap_or_default();
     for (name, hash) in &files {
@@ -122,13 +125,13 @@ pub(super) async fn restore(file: &NodeFile, from: &Path, is_forced: bool) -> Re
     restore_store(file, from, &files).await?;
     Ledger::move_into_place(scratch.path(), &file.data_dir)?;
 
+    if may_fork {
+        tracing::warn!("{MAY_FORK}");
+    }
     let next_block = backup.cursor()?.unwrap_or_default();
     Ok(Output::new(
-        json!({"ok": true, "rows": receipt.contents.rows, "next_block": next_block}),
-        format!(
-            "Restored. `scrutineer run` goes on from block {next_block}.\n\
-             If the node signed evidence after this backup, that forks its log; `scrutineer evidence import` does not."
-        ),
+        json!({"ok": true, "rows": receipt.contents.rows, "next_block": next_block, "may_fork": may_fork}),
+        format!("Restored. `scrutineer run` goes on from block {next_block}."),
     ))
 }
 
@@ -193,11 +196,23 @@ async fn restore_store(file: &NodeFile, backup: &Path, files: &Files) -> anyhow:
     Ok(())
 }
 
-async fn check_mirror(file: &NodeFile, backup: &Ledger) -> Result<(), CommandError> {
-    let Some(mirror) = Store::for_evidence(&file.evidence)? else { return Ok(()) };
+#[derive(PartialEq, Eq)]
+enum MirrorShows {
+    /// It has the node's log, and no bundle that the backup lacks.
+    NothingLater,
+    /// There is no mirror, or it was lost with the ledger.
+    NoLog,
+}
+
+/// Refuses a backup that is behind the mirror.
+async fn check_mirror(file: &NodeFile, backup: &Ledger) -> Result<MirrorShows, CommandError> {
+    let Some(mirror) = Store::for_evidence(&file.evidence)? else { return Ok(MirrorShows::NoLog) };
     let signer = wallet::open(&file.wallet).map_err(CommandError::bad_input)?.hotkey();
+    // These count as copied even where the mirror is empty.
+    let shed = backup.bundles_shed(signer)?;
     match mirrored_bundles(&mirror, backup, signer).await {
-        Ok(_) => Ok(()),
+        Ok(copied) if copied > shed => Ok(MirrorShows::NothingLater),
+        Ok(_) => Ok(MirrorShows::NoLog),
         Err(error) if error.is::<WouldFork>() => {
             let why = "the mirror holds bundles that the backup lacks; use `evidence import`, or --force";
             Err(Refusal::new("would_fork", why).into())

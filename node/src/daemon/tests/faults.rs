@@ -18,6 +18,22 @@ async fn host_faults_at_every_step_cost_the_miner_nothing() {
 }
 
 #[tokio::test]
+async fn lag_that_goes_on_meets_the_baseline_too_and_costs_the_miner_nothing() {
+    let mut node = Node::new(vec![campaign()]);
+    node.submit(1, "50");
+    for patch in ["50", "100"] {
+        node.fail("run", patch, &[ValidatorLagged; 1000]);
+    }
+    node.evaluate(30).await;
+
+    for patch in ["50", "100"] {
+        node.fail("run", patch, &[]);
+    }
+    node.evaluate(5).await;
+    assert_eq!(node.leader(), Some(miner(1)));
+}
+
+#[tokio::test]
 async fn an_unclear_fault_is_forgiven_once_in_the_build_and_once_in_a_round() {
     let mut node = Node::new(vec![campaign()]);
     for (number, patch, builds, runs) in [(1, "110", 1, 1), (2, "120", 2, 0), (3, "130", 0, 2)] {

@@ -187,6 +187,35 @@ async fn a_patch_that_the_ledger_has_lost_is_fetched_again_and_its_miner_is_neve
 }
 
 #[tokio::test]
+async fn a_patch_that_is_lost_after_its_build_holds_up_no_round_and_is_measured_when_it_is_back() {
+    use crate::lifecycle::Event;
+
+    let mut node = Node::new(vec![campaign()]);
+    node.commit(1, &node.commitment(1, "50", node.pay(1)));
+    node.submit(2, "120");
+    node.follow(1).await;
+    let mut lost = node.daemon.ledger.open_submissions().unwrap().remove(0);
+    let patch_hash = PatchHash::of(b"50");
+    let up_to_the_queue = [
+        Event::Fetched { size: 2, patch_hash },
+        Event::Verified { identity: "ok".into(), patch_hash },
+        Event::Applied { ok: true },
+        Event::SurfaceOk { files: Vec::new() },
+        Event::Building {},
+        Event::ImagePushed { image_ref: "50".into(), image_digest: "50".into(), registry: None },
+        Event::Built { build_log: String::new(), image_ref: "50".into(), image_tag: String::new() },
+        Event::BenchQueued {},
+    ];
+    node.daemon.advance(&mut lost, up_to_the_queue).unwrap();
+    node.evaluate(30).await;
+    assert_eq!(node.verdicts()[1], "scored");
+
+    node.upload(1, "50");
+    node.evaluate(10).await;
+    assert_eq!(node.leader(), Some(miner(1)));
+}
+
+#[tokio::test]
 async fn a_lost_or_damaged_upload_blames_nobody_and_a_wrong_one_blames_its_miner() {
     let folder = tempfile::tempdir().unwrap();
     let store = Store::in_folder(folder.path(), 0o700).unwrap();
