@@ -7,10 +7,6 @@ use crate::ledger::{Ledger, LedgerError};
 /// The first few keys show what is wrong.
 const MOST_KEYS_SHOWN: usize = 8;
 
-/// Follows a key of [`Campaign::host_paths`].
-pub(crate) const HOST_PATH: &str = "is an absolute path, and a manifest is public: give the file's name alone, and \
-                                    put the file beside the manifest, or a pool's path under `models.pools`";
-
 #[derive(Default)]
 pub(crate) struct Admitted {
     pub campaigns: Vec<Campaign>,
@@ -22,14 +18,6 @@ impl Admitted {
     pub fn of(own: &[Campaign], published: Vec<Campaign>, ledger: &Ledger) -> Result<Self, LedgerError> {
         let mut admitted = Self::default();
         for campaign in own.iter().filter(|own| published.iter().all(|other| other.id != own.id)) {
-            // The terms of one that is published or taken in are public already, and can no longer change.
-            if let Some(key) = campaign.host_paths().first()
-                && !is_taken_in(campaign, ledger)?
-            {
-                admitted.complaints.push(format!("campaign {} is left out, since `{key}` {HOST_PATH}", campaign.id));
-                continue;
-            }
-
             // A placeholder in one of these is the operator's to fill in, and keeps the node from starting.
             let is_fit = campaign.secrets().is_empty();
             admitted.consider(campaign.clone(), is_fit, ledger)?;

@@ -9,7 +9,7 @@ mod succession;
 
 use std::path::Path;
 
-pub(crate) use admission::{Admitted, HOST_PATH, describe_faults, faults_of, new_placeholders};
+pub(crate) use admission::{Admitted, describe_faults, faults_of, new_placeholders};
 pub(crate) use history::History;
 pub(crate) use reader::ListReader;
 use scrutineer_chain::ListPointer;

@@ -11,11 +11,13 @@ use serde::Serialize;
 use super::init::trusts_remote_code;
 use super::native;
 use crate::evidence::{BUNDLE_LIMIT, largest_round};
-use crate::listing::HOST_PATH;
 use crate::store::UPLOADS;
 
 /// Of one kind, the first few show the slip, and each costs a search for its line.
 const MOST_OF_A_KIND: usize = 20;
+
+const HOST_PATH: &str = "is an absolute path, and a manifest is public: give the file's name alone, and \
+                         put the file beside the manifest, or a pool's path under `models.pools`";
 
 #[derive(Debug, Clone, Copy, PartialEq, Eq, PartialOrd, Ord, Serialize)]
 #[serde(rename_all = "snake_case")]

@@ -292,26 +292,6 @@ async fn a_campaign_that_was_taken_in_with_a_secret_goes_on_but_signs_no_new_one
 }
 
 #[tokio::test]
-async fn a_hosts_path_keeps_a_campaign_out_unless_it_is_public_already() {
-    let mut campaign = campaign();
-    campaign.workload.pool = "/home/me/pool.jsonl".into();
-    let own = [campaign];
-
-    let fresh = Node::new(Vec::new());
-    let refused = Admitted::of(&own, Vec::new(), &fresh.daemon.ledger).unwrap();
-    assert!(refused.campaigns.is_empty());
-    assert!(refused.alarm().unwrap().contains("`workload.pool`"));
-
-    let upgraded = Node::new(own.to_vec());
-    let running = Admitted::of(&own, Vec::new(), &upgraded.daemon.ledger).unwrap();
-    let published = Admitted::of(&[], own.to_vec(), &fresh.daemon.ledger).unwrap();
-    for admitted in [running, published] {
-        assert_eq!(admitted.campaigns.len(), 1);
-        assert_eq!(admitted.alarm(), None);
-    }
-}
-
-#[tokio::test]
 async fn a_placeholder_in_an_own_manifest_is_bad_input_unless_the_ledger_has_it_already() {
     let own = [super::campaign()];
     let error = refuse_placeholders(&own, &Node::new(Vec::new()).daemon.ledger).unwrap_err();
