@@ -32,7 +32,10 @@ pub(crate) enum Part {
 
 impl Slot {
     /// Where btcli commits unless it is told otherwise.
-    pub const DEFAULT_CHANNEL: Self = Self::Channel { mechanism: 0, channel: 0 };
+    pub const DEFAULT_CHANNEL: Self = Self::Channel {
+        mechanism: 0,
+        channel: 0,
+    };
 
     pub fn query(self, part: Part, netuid: u16, hotkey: Hotkey) -> Query {
         let hotkey = Value::from_bytes(hotkey.0.0);
@@ -45,7 +48,11 @@ impl Slot {
         let keys = match self {
             Self::Plain => vec![number(netuid), hotkey],
             Self::Channel { mechanism, channel } => {
-                vec![number(names::mechanism_index(netuid, mechanism)), hotkey, number(channel)]
+                vec![
+                    number(names::mechanism_index(netuid, mechanism)),
+                    hotkey,
+                    number(channel),
+                ]
             }
         };
         (item, keys)
@@ -79,9 +86,14 @@ impl Announced {
         let payload = match self.part {
             Part::Clear => {
                 let stored = state.try_get(query).await?.map(clear_fields).transpose()?;
-                stored.filter(|(written_at, _)| *written_at == block).map(|(_, payload)| payload)
+                stored
+                    .filter(|(written_at, _)| *written_at == block)
+                    .map(|(_, payload)| payload)
             }
-            Part::Opened => state.try_get(query).await?.map(|opened| opened_in(block, opened)),
+            Part::Opened => state
+                .try_get(query)
+                .await?
+                .map(|opened| opened_in(block, opened)),
         };
 
         // A hotkey that is evicted later in the same block takes its commitment with it.
@@ -100,7 +112,10 @@ pub(crate) struct Announcements {
 
 impl Announcements {
     pub fn new(netuid: u16) -> Self {
-        Self { netuid, heard: Vec::new() }
+        Self {
+            netuid,
+            heard: Vec::new(),
+        }
     }
 
     /// Events that tell of no commitment on this subnet are passed over.
@@ -115,30 +130,59 @@ impl Announcements {
                 (netuid, hotkey, Slot::Plain, Part::Opened, None)
             }
             names::COMMITTED_TO_CHANNEL => {
-                let (netuid, mechanism, channel, hotkey, coldkey): (u16, u8, u8, [u8; 32], [u8; 32]) =
-                    event.first_fields(names::COMMITTED_TO_CHANNEL, 5)?;
+                let (netuid, mechanism, channel, hotkey, coldkey): (
+                    u16,
+                    u8,
+                    u8,
+                    [u8; 32],
+                    [u8; 32],
+                ) = event.first_fields(names::COMMITTED_TO_CHANNEL, 5)?;
                 // The event just before this one came from the same call, and only looked like a plain commitment.
-                self.heard.pop_if(|last| last.slot == Slot::Plain && last.event + 1 == event.index);
-                (netuid, hotkey, Slot::Channel { mechanism, channel }, Part::Clear, Some(Account(coldkey)))
+                self.heard
+                    .pop_if(|last| last.slot == Slot::Plain && last.event + 1 == event.index);
+                (
+                    netuid,
+                    hotkey,
+                    Slot::Channel { mechanism, channel },
+                    Part::Clear,
+                    Some(Account(coldkey)),
+                )
             }
             names::CHANNEL_COMMITMENT_OPENED => {
                 let (netuid, mechanism, channel, hotkey): (u16, u8, u8, [u8; 32]) =
                     event.first_fields(names::CHANNEL_COMMITMENT_OPENED, 4)?;
-                (netuid, hotkey, Slot::Channel { mechanism, channel }, Part::Opened, None)
+                (
+                    netuid,
+                    hotkey,
+                    Slot::Channel { mechanism, channel },
+                    Part::Opened,
+                    None,
+                )
             }
             _ => return Ok(()),
         };
 
         if netuid == self.netuid {
             let hotkey = Hotkey(Account(hotkey));
-            self.heard.push(Announced { position, event: event.index, hotkey, slot, part, coldkey });
+            self.heard.push(Announced {
+                position,
+                event: event.index,
+                hotkey,
+                slot,
+                part,
+                coldkey,
+            });
         }
         Ok(())
     }
 
     /// A swap clears the old hotkey's owner, who must still count as the payer of what it committed before.
     pub fn keep_owner(&mut self, hotkey: Hotkey, coldkey: Account) {
-        for earlier in self.heard.iter_mut().filter(|earlier| earlier.hotkey == hotkey) {
+        for earlier in self
+            .heard
+            .iter_mut()
+            .filter(|earlier| earlier.hotkey == hotkey)
+        {
             earlier.coldkey.get_or_insert(coldkey);
         }
     }
@@ -164,8 +208,19 @@ impl Announcements {
                 Some(coldkey) => coldkey,
                 None => Account(state.get(announced.owner_query()).await?),
             };
-            let Announced { position, event, hotkey, .. } = announced;
-            commitments.push(CommitmentEvent { position, event, hotkey, coldkey, payload });
+            let Announced {
+                position,
+                event,
+                hotkey,
+                ..
+            } = announced;
+            commitments.push(CommitmentEvent {
+                position,
+                event,
+                hotkey,
+                coldkey,
+                payload,
+            });
         }
         Ok(commitments)
     }
@@ -175,7 +230,10 @@ impl Announcements {
 fn newest_in_each_slot(heard: Vec<Announced>) -> Vec<Announced> {
     let mut newest = BTreeMap::new();
     for announced in heard {
-        newest.insert((announced.hotkey, announced.slot, announced.part), announced);
+        newest.insert(
+            (announced.hotkey, announced.slot, announced.part),
+            announced,
+        );
     }
 
     let mut standing = Vec::from_iter(newest.into_values());
@@ -194,7 +252,9 @@ fn is_misplaced_list(announced: &Announced, payload: &[u8]) -> bool {
 pub(crate) fn clear_fields(stored: Value) -> Result<(BlockNumber, Vec<u8>), ChainError> {
     let block = stored.at("block").and_then(Value::as_u128);
     let block = block.ok_or_else(|| incompatible(names::COMMITMENT_OF, "it has no `block`"))?;
-    let info = stored.at("info").ok_or_else(|| incompatible(names::COMMITMENT_OF, "it has no `info`"))?;
+    let info = stored
+        .at("info")
+        .ok_or_else(|| incompatible(names::COMMITMENT_OF, "it has no `info`"))?;
 
     let mut payload = Vec::new();
     collect_raw(info, false, &mut payload);
@@ -204,9 +264,14 @@ pub(crate) fn clear_fields(stored: Value) -> Result<(BlockNumber, Vec<u8>), Chai
 /// Walks by shape, so that new wrappers and new kinds of field change nothing.
 fn collect_raw(value: &Value, inside_raw: bool, payload: &mut Vec<u8>) {
     match &value.value {
-        ValueDef::Composite(parts) => parts.values().for_each(|part| collect_raw(part, inside_raw, payload)),
+        ValueDef::Composite(parts) => parts
+            .values()
+            .for_each(|part| collect_raw(part, inside_raw, payload)),
         ValueDef::Variant(field) if field.name.starts_with("Raw") || field.name == "BigRaw" => {
-            field.values.values().for_each(|part| collect_raw(part, true, payload));
+            field
+                .values
+                .values()
+                .for_each(|part| collect_raw(part, true, payload));
         }
         ValueDef::Primitive(_) if inside_raw => {
             payload.extend(value.as_u128().and_then(|byte| u8::try_from(byte).ok()))
@@ -217,10 +282,14 @@ fn collect_raw(value: &Value, inside_raw: bool, payload: &mut Vec<u8>) {
 
 /// One of the SDK's helpers puts a SCALE length before the text, and the other does not.
 fn opened_in(block: BlockNumber, opened: Vec<(Vec<u8>, u64)>) -> Vec<u8> {
-    let fields = opened.iter().filter(|(_, at)| *at == block.0).map(|(field, _)| {
-        let mut rest = &field[..];
-        let has_length = Compact::<u32>::decode(&mut rest).is_ok_and(|Compact(length)| length as usize == rest.len());
-        if has_length { rest } else { field }
-    });
+    let fields = opened
+        .iter()
+        .filter(|(_, at)| *at == block.0)
+        .map(|(field, _)| {
+            let mut rest = &field[..];
+            let has_length = Compact::<u32>::decode(&mut rest)
+                .is_ok_and(|Compact(length)| length as usize == rest.len());
+            if has_length { rest } else { field }
+        });
     fields.flatten().copied().collect()
 }

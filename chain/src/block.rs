@@ -64,7 +64,11 @@ impl Block {
     /// `state` must hold the events. A block with commitments costs one more request.
     pub(crate) async fn read(mut state: State, netuid: u16) -> Result<Self, ChainError> {
         state.runtime.can_be_followed.clone()?;
-        let mut block = Self { number: state.number, hash: state.hash, ..Self::default() };
+        let mut block = Self {
+            number: state.number,
+            hash: state.hash,
+            ..Self::default()
+        };
         if block.number == BlockNumber(0) {
             return Ok(block);
         }
@@ -75,24 +79,38 @@ impl Block {
         Ok(block)
     }
 
-    fn digest(&mut self, runtime: &Runtime, events: Option<Vec<u8>>, netuid: u16) -> Result<Announcements, ChainError> {
+    fn digest(
+        &mut self,
+        runtime: &Runtime,
+        events: Option<Vec<u8>>,
+        netuid: u16,
+    ) -> Result<Announcements, ChainError> {
         let mut announcements = Announcements::new(netuid);
         let mut next_extrinsic = 0;
         events::walk(runtime, events, |event| {
             // Channels open at the end of a block, and so after a payment that was made in it.
-            let position = Position { block: self.number, extrinsic: event.extrinsic.unwrap_or(next_extrinsic) };
+            let position = Position {
+                block: self.number,
+                extrinsic: event.extrinsic.unwrap_or(next_extrinsic),
+            };
             if let Some(extrinsic) = event.extrinsic {
                 next_extrinsic = extrinsic.saturating_add(1);
             }
 
             match event.name() {
-                names::TRANSFERRED if event.extrinsic.is_some() => self.note_transfer(event, position),
+                names::TRANSFERRED if event.extrinsic.is_some() => {
+                    self.note_transfer(event, position)
+                }
                 names::WEIGHTS_REVEALED => self.note_reveal(event, netuid),
                 names::HOTKEY_SWAPPED => self.note_swap(event, &mut announcements),
                 names::HOTKEY_SWAPPED_ON_SUBNET => {
                     let (_, _, _, subnet): ([u8; 32], [u8; 32], [u8; 32], u16) =
                         event.first_fields(names::HOTKEY_SWAPPED_ON_SUBNET, 4)?;
-                    if subnet == netuid { self.note_swap(event, &mut announcements) } else { Ok(()) }
+                    if subnet == netuid {
+                        self.note_swap(event, &mut announcements)
+                    } else {
+                        Ok(())
+                    }
                 }
                 _ => announcements.hear(event, position),
             }
@@ -118,18 +136,29 @@ impl Block {
         let (index, validator): (u16, [u8; 32]) = event.fields(names::WEIGHTS_REVEALED)?;
         if index % names::MECHANISM_STRIDE == netuid {
             let mechanism = (index / names::MECHANISM_STRIDE) as u8;
-            self.weights_revealed.push((mechanism, Hotkey(Account(validator))));
+            self.weights_revealed
+                .push((mechanism, Hotkey(Account(validator))));
         }
         Ok(())
     }
 
     /// Both kinds of swap event begin with the same three fields.
-    fn note_swap(&mut self, event: &Event, announcements: &mut Announcements) -> Result<(), ChainError> {
-        let (coldkey, old, new): ([u8; 32], [u8; 32], [u8; 32]) = event.first_fields(names::HOTKEY_SWAPPED, 3)?;
+    fn note_swap(
+        &mut self,
+        event: &Event,
+        announcements: &mut Announcements,
+    ) -> Result<(), ChainError> {
+        let (coldkey, old, new): ([u8; 32], [u8; 32], [u8; 32]) =
+            event.first_fields(names::HOTKEY_SWAPPED, 3)?;
         let old = Hotkey(Account(old));
         let new = Hotkey(Account(new));
         announcements.keep_owner(old, Account(coldkey));
-        self.hotkey_swaps.push(HotkeySwap { block: self.number, event: event.index, old, new });
+        self.hotkey_swaps.push(HotkeySwap {
+            block: self.number,
+            event: event.index,
+            old,
+            new,
+        });
         Ok(())
     }
 }
@@ -140,25 +169,43 @@ mod outside_data {
 
     #[test]
     fn a_block_from_a_real_node_yields_its_one_payment_and_none_of_the_bookkeeping() {
-        let Some(read) = crate::outside_files() else { return };
+        let Some(read) = crate::outside_files() else {
+            return;
+        };
         for spec_version in [439, 461] {
-            let runtime = Runtime::for_test(spec_version, &read(format!("subtensor-{spec_version}-v14.scale")));
+            let runtime = Runtime::for_test(
+                spec_version,
+                &read(format!("subtensor-{spec_version}-v14.scale")),
+            );
             let golden = read(format!("golden-{spec_version}.json"));
             let golden: serde_json::Value = serde_json::from_slice(&golden).unwrap();
             let bytes = hex::decode(&golden["events"]["raw_hex"].as_str().unwrap()[2..]).unwrap();
             let transfers = |bytes: &[u8]| {
                 let mut block = Block::default();
-                block.digest(&runtime, Some(bytes.into()), 1).map(|_| block.transfers)
+                block
+                    .digest(&runtime, Some(bytes.into()), 1)
+                    .map(|_| block.transfers)
             };
 
-            let [sent] = transfers(&bytes).unwrap()[..] else { panic!() };
+            let [sent] = transfers(&bytes).unwrap()[..] else {
+                panic!()
+            };
 
             let events = golden["receipt"]["triggered_events"].as_array().unwrap();
-            let recorded = events.iter().find(|event| event["event_id"] == "Transfer").unwrap();
-            let ours = serde_json::json!({"from": sent.from, "to": sent.to, "amount": sent.amount.0});
+            let recorded = events
+                .iter()
+                .find(|event| event["event_id"] == "Transfer")
+                .unwrap();
+            let ours =
+                serde_json::json!({"from": sent.from, "to": sent.to, "amount": sent.amount.0});
             assert_eq!(ours, recorded["attributes"]);
             assert_eq!(sent.position.extrinsic, golden["receipt"]["extrinsic_idx"]);
-            assert!((0..bytes.len()).step_by(97).all(|length| transfers(&bytes[..length]).is_err()), "a cut list");
+            assert!(
+                (0..bytes.len())
+                    .step_by(97)
+                    .all(|length| transfers(&bytes[..length]).is_err()),
+                "a cut list"
+            );
         }
     }
 }

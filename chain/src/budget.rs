@@ -32,9 +32,20 @@ struct Pace {
 impl Budget {
     /// `None` sets no limit until the endpoint asks for one.
     pub fn new(requests_per_second: Option<f64>) -> Self {
-        let gap = requests_per_second.and_then(|rate| Duration::try_from_secs_f64(1.0 / rate).ok()).unwrap_or_default();
-        let pace = Pace { gap, next_turn: Instant::now(), next_pause: FIRST_PAUSE, refused_at: None };
-        Self { least_gap: gap, queue: Default::default(), pace: pace.into() }
+        let gap = requests_per_second
+            .and_then(|rate| Duration::try_from_secs_f64(1.0 / rate).ok())
+            .unwrap_or_default();
+        let pace = Pace {
+            gap,
+            next_turn: Instant::now(),
+            next_pause: FIRST_PAUSE,
+            refused_at: None,
+        };
+        Self {
+            least_gap: gap,
+            queue: Default::default(),
+            pace: pace.into(),
+        }
     }
 
     /// How many requests a pipeline may queue, so that any other waits about a second at most.
@@ -56,7 +67,10 @@ impl Budget {
                 return Ok(now);
             }
             if due - now > LONGEST_PAUSE.max(self.least_gap) {
-                let refusal = Refusal { answer: "it refused an earlier request".into(), wait: Some(due - now) };
+                let refusal = Refusal {
+                    answer: "it refused an earlier request".into(),
+                    wait: Some(due - now),
+                };
                 return Err(ChainError::RateLimited(refusal));
             }
             tokio::time::sleep_until(due).await;
@@ -77,7 +91,10 @@ impl Budget {
         let now = Instant::now();
         self.change(|pace| {
             pace.next_turn = pace.next_turn.max(now + refusal.wait.unwrap_or_default());
-            if pace.refused_at.is_none_or(|refused_at| refused_at < sent_at) {
+            if pace
+                .refused_at
+                .is_none_or(|refused_at| refused_at < sent_at)
+            {
                 let [least, most] = GAP_AFTER_REFUSAL;
                 *pace = Pace {
                     gap: (pace.gap * 2).clamp(least, most).max(self.least_gap),
@@ -86,7 +103,10 @@ impl Budget {
                     refused_at: Some(now),
                 };
                 let pause = pace.next_turn - now;
-                tracing::warn!("the endpoint limits our requests with {}; pausing for {pause:.0?}", refusal.answer);
+                tracing::warn!(
+                    "the endpoint limits our requests with {}; pausing for {pause:.0?}",
+                    refusal.answer
+                );
             }
         });
     }
@@ -101,7 +121,10 @@ mod tests {
     use super::*;
 
     fn refusal(wait_s: Option<u64>) -> Refusal {
-        Refusal { answer: "no".into(), wait: wait_s.map(Duration::from_secs) }
+        Refusal {
+            answer: "no".into(),
+            wait: wait_s.map(Duration::from_secs),
+        }
     }
 
     #[tokio::test(start_paused = true)]
@@ -113,7 +136,10 @@ mod tests {
         assert_eq!((second - first).as_secs(), 30);
 
         budget.refused(second, &refusal(Some(600)));
-        assert!(matches!(budget.turn().await, Err(ChainError::RateLimited(_))));
+        assert!(matches!(
+            budget.turn().await,
+            Err(ChainError::RateLimited(_))
+        ));
         assert_eq!(second.elapsed().as_secs(), 0);
         tokio::time::sleep(Duration::from_secs(590)).await;
         assert_eq!((budget.turn().await.unwrap() - second).as_secs(), 600);
@@ -123,8 +149,13 @@ mod tests {
     async fn turns_are_evenly_spaced_and_a_quiet_spell_saves_none_up() {
         let (budget, start) = (Budget::new(Some(2.0)), Instant::now());
         tokio::time::sleep(Duration::from_secs(10)).await;
-        let turns = futures::future::try_join_all((0..4).map(|_| budget.turn())).await.unwrap();
-        assert_eq!(Vec::from_iter(turns.iter().map(|turn| (*turn - start).as_millis())), [10000, 10500, 11000, 11500]);
+        let turns = futures::future::try_join_all((0..4).map(|_| budget.turn()))
+            .await
+            .unwrap();
+        assert_eq!(
+            Vec::from_iter(turns.iter().map(|turn| (*turn - start).as_millis())),
+            [10000, 10500, 11000, 11500]
+        );
     }
 
     #[tokio::test(start_paused = true)]
@@ -136,11 +167,17 @@ mod tests {
             let turn = budget.turn().await.unwrap();
             pauses.push((turn - std::mem::replace(&mut last, turn)).as_secs());
         }
-        assert_eq!((pauses, budget.depth()), (vec![1, 2, 4, 8, 16, 32, 64, 64], 2));
+        assert_eq!(
+            (pauses, budget.depth()),
+            (vec![1, 2, 4, 8, 16, 32, 64, 64], 2)
+        );
 
         for _ in 0..2000 {
             budget.answered(budget.turn().await.unwrap());
         }
-        assert_eq!(budget.change(|pace| (pace.gap, pace.next_pause)), (Duration::from_millis(10), FIRST_PAUSE));
+        assert_eq!(
+            budget.change(|pace| (pace.gap, pace.next_pause)),
+            (Duration::from_millis(10), FIRST_PAUSE)
+        );
     }
 }

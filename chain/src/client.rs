@@ -69,22 +69,38 @@ impl Client {
     ) -> Result<Self, ChainError> {
         let mut pool = |kind, urls: Vec<String>| {
             let with_budget = |url: String| {
-                let budget = budgets.entry(url.clone()).or_insert_with(|| Arc::new(Budget::new(settings.budget(&url))));
+                let budget = budgets
+                    .entry(url.clone())
+                    .or_insert_with(|| Arc::new(Budget::new(settings.budget(&url))));
                 (url, budget.clone())
             };
-            Pool::new(kind, urls.into_iter().map(with_budget).collect(), Duration::from_secs(settings.timeout_s))
+            Pool::new(
+                kind,
+                urls.into_iter().map(with_budget).collect(),
+                Duration::from_secs(settings.timeout_s),
+            )
         };
-        let endpoints =
-            pool("endpoint", [vec![settings.endpoint.clone()], settings.fallback_endpoints.clone()].concat());
+        let endpoints = pool(
+            "endpoint",
+            [
+                vec![settings.endpoint.clone()],
+                settings.fallback_endpoints.clone(),
+            ]
+            .concat(),
+        );
         let client = Self {
             settings: settings.clone(),
-            genesis: endpoints.with(genesis, async |socket| Ok(socket.genesis)).await?,
+            genesis: endpoints
+                .with(genesis, async |socket| Ok(socket.genesis))
+                .await?,
             endpoints,
             archives: pool("archive endpoint", settings.archive_endpoints.clone()),
             runtimes: Runtimes::default(),
             watchdog: Watchdog::new(Duration::from_secs(settings.stall_after_s)).into(),
         };
-        let check = |state: State| async move { needs::check(&state.runtime, &needs::to_validate(&state.runtime)) };
+        let check = |state: State| async move {
+            needs::check(&state.runtime, &needs::to_validate(&state.runtime))
+        };
         let mut outcome = client.read_head(check).await;
         for _ in &settings.fallback_endpoints {
             if outcome.as_ref().is_err_and(ChainError::is_the_endpoints) {
@@ -107,24 +123,37 @@ impl Client {
     pub async fn next_head(&self, block: BlockNumber) -> Result<BlockNumber, ChainError> {
         self.with_endpoint(|socket| async move {
             let head = socket.head_from(block, self.block_time()).await?;
-            self.watchdog.lock().await.observe(head, Instant::now()).map(|()| head)
+            self.watchdog
+                .lock()
+                .await
+                .observe(head, Instant::now())
+                .map(|()| head)
         })
         .await
     }
 
     /// Runs `read` on the state of the newest finalized block.
-    pub(crate) async fn read_head<T, F>(&self, read: impl FnOnce(State) -> F) -> Result<T, ChainError>
+    pub(crate) async fn read_head<T, F>(
+        &self,
+        read: impl FnOnce(State) -> F,
+    ) -> Result<T, ChainError>
     where
         F: Future<Output = Result<T, ChainError>>,
     {
         self.with_endpoint(|socket| async move {
-            let hash = socket.request::<Hex>("chain_getFinalizedHead", json!([])).await?.into_hash()?;
+            let hash = socket
+                .request::<Hex>("chain_getFinalizedHead", json!([]))
+                .await?
+                .into_hash()?;
             read(State::open(socket, &self.runtimes, hash, &[]).await?).await
         })
         .await
     }
 
-    pub(crate) async fn with_endpoint<T, F>(&self, work: impl FnOnce(Arc<Socket>) -> F) -> Result<T, ChainError>
+    pub(crate) async fn with_endpoint<T, F>(
+        &self,
+        work: impl FnOnce(Arc<Socket>) -> F,
+    ) -> Result<T, ChainError>
     where
         F: Future<Output = Result<T, ChainError>>,
     {

@@ -19,11 +19,15 @@ pub enum CommitRefusal {
          the owner must turn that burn off"
     )]
     FreeCommitmentsOff,
-    #[error("the hotkey is not registered on the subnet; register it with `btcli subnets register`")]
+    #[error(
+        "the hotkey is not registered on the subnet; register it with `btcli subnets register`"
+    )]
     NotRegistered,
     #[error("the commitment counts as {bytes} bytes, past the chain's limit of {limit}")]
     TooLong { bytes: u64, limit: u64 },
-    #[error("the hotkey has spent its quota of commitments for this epoch; try again from block {renewed_at}")]
+    #[error(
+        "the hotkey has spent its quota of commitments for this epoch; try again from block {renewed_at}"
+    )]
     QuotaSpent { renewed_at: BlockNumber },
 }
 
@@ -35,7 +39,8 @@ impl Client {
         payload_bytes: usize,
     ) -> Result<Result<(), CommitRefusal>, ChainError> {
         let netuid = self.settings.netuid;
-        self.read_head(|state| check(state, netuid, hotkey, payload_bytes as u64)).await
+        self.read_head(|state| check(state, netuid, hotkey, payload_bytes as u64))
+            .await
     }
 }
 
@@ -50,7 +55,12 @@ async fn check(
     let usage = (names::SPACE_USED, of_hotkey);
     let quota = (names::SPACE_LIMIT, Vec::new());
     let mut queries = EpochSchedule::queries(netuid);
-    queries.extend([burn_query(netuid), uid.clone(), usage.clone(), quota.clone()]);
+    queries.extend([
+        burn_query(netuid),
+        uid.clone(),
+        usage.clone(),
+        quota.clone(),
+    ]);
     state.prefetch(queries).await?;
 
     if has_burn(&mut state, netuid).await? {
@@ -74,19 +84,24 @@ async fn check(
         _ => 0,
     };
     if used.saturating_add(bytes) > quota {
-        return Ok(Err(CommitRefusal::QuotaSpent { renewed_at: epoch.next_start() }));
+        return Ok(Err(CommitRefusal::QuotaSpent {
+            renewed_at: epoch.next_start(),
+        }));
     }
     Ok(Ok(()))
 }
 
 /// Of channel 0 in mechanism 0, whose burn also stops plain commitments.
 fn burn_query(netuid: u16) -> Query {
-    let channel = Value::unnamed_composite([number(names::mechanism_index(netuid, 0)), number(0u8)]);
+    let channel =
+        Value::unnamed_composite([number(names::mechanism_index(netuid, 0)), number(0u8)]);
     (names::COMMITMENT_BURN, vec![channel])
 }
 
 async fn has_burn(state: &mut State, netuid: u16) -> Result<bool, ChainError> {
-    let Some(burn) = state.get_if_known::<Value>(burn_query(netuid)).await? else { return Ok(false) };
+    let Some(burn) = state.get_if_known::<Value>(burn_query(netuid)).await? else {
+        return Ok(false);
+    };
     burn.at("enabled")
         .and_then(Value::as_bool)
         .ok_or_else(|| incompatible(names::COMMITMENT_BURN, "it has no `enabled`"))

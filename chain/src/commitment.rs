@@ -50,11 +50,16 @@ impl Commitment {
 
     fn from_v2(parts: &[&str]) -> Result<Self, CommitmentError> {
         match *parts {
-            [campaign, baseline, hash, url] => Self::from_fields([campaign, baseline, hash, url], None),
+            [campaign, baseline, hash, url] => {
+                Self::from_fields([campaign, baseline, hash, url], None)
+            }
             [campaign, baseline, hash, url, block, extrinsic] => {
                 let block = BlockNumber(payment_number("payment_block", block, 1)?.into());
                 let extrinsic = payment_number("payment_tx", extrinsic, 0)?;
-                Self::from_fields([campaign, baseline, hash, url], Some(Position { block, extrinsic }))
+                Self::from_fields(
+                    [campaign, baseline, hash, url],
+                    Some(Position { block, extrinsic }),
+                )
             }
             _ => Err(CommitmentError::PartCount(parts.len() + 1)),
         }
@@ -69,11 +74,20 @@ impl Commitment {
             patch_hash: String,
             retrieval_url: String,
         }
-        let json: V1 = serde_json::from_str(text).map_err(|error| CommitmentError::Json(describe(error)))?;
+        let json: V1 =
+            serde_json::from_str(text).map_err(|error| CommitmentError::Json(describe(error)))?;
         if json.v != 1 {
             return Err(CommitmentError::Json(format!("`v` is {}", json.v)));
         }
-        Self::from_fields([&json.campaign_id, &json.baseline_commit, &json.patch_hash, &json.retrieval_url], None)
+        Self::from_fields(
+            [
+                &json.campaign_id,
+                &json.baseline_commit,
+                &json.patch_hash,
+                &json.retrieval_url,
+            ],
+            None,
+        )
     }
 
     fn from_fields(fields: [&str; 4], payment: Option<Position>) -> Result<Self, CommitmentError> {
@@ -91,21 +105,36 @@ impl Commitment {
     }
 }
 
-fn field<T: FromStr<Err = ParseError>>(name: &'static str, text: &str) -> Result<T, CommitmentError> {
-    text.parse().map_err(|error| CommitmentError::Field(name, error))
+fn field<T: FromStr<Err = ParseError>>(
+    name: &'static str,
+    text: &str,
+) -> Result<T, CommitmentError> {
+    text.parse()
+        .map_err(|error| CommitmentError::Field(name, error))
 }
 
 fn payment_number(name: &'static str, text: &str, least: u32) -> Result<u32, CommitmentError> {
     let text = text.trim();
-    let number = text.parse().ok().filter(|_| text.bytes().all(|byte| byte.is_ascii_digit()));
-    number.filter(|number| (least..1 << 31).contains(number)).ok_or(CommitmentError::PaymentNumber(name, least))
+    let number = text
+        .parse()
+        .ok()
+        .filter(|_| text.bytes().all(|byte| byte.is_ascii_digit()));
+    number
+        .filter(|number| (least..1 << 31).contains(number))
+        .ok_or(CommitmentError::PaymentNumber(name, least))
 }
 
 /// The v2 payload.
 impl Display for Commitment {
     fn fmt(&self, f: &mut Formatter<'_>) -> fmt::Result {
-        write!(f, "v2|{}|{}|{}|{}", self.campaign_id, self.baseline_commit, self.patch_hash, self.retrieval_url)?;
-        self.payment.iter().try_for_each(|payment| write!(f, "|{}|{}", payment.block, payment.extrinsic))
+        write!(
+            f,
+            "v2|{}|{}|{}|{}",
+            self.campaign_id, self.baseline_commit, self.patch_hash, self.retrieval_url
+        )?;
+        self.payment
+            .iter()
+            .try_for_each(|payment| write!(f, "|{}|{}", payment.block, payment.extrinsic))
     }
 }
 
@@ -119,7 +148,11 @@ mod tests {
     const ID: &str = "0a1b2c3d-0000-4000-8000-00000000abcd";
 
     fn payload(tail: &str) -> String {
-        format!("v2|{ID}|{}|sha256:{}|https://store.example/p.diff{tail}", "ab".repeat(20), "cd".repeat(32))
+        format!(
+            "v2|{ID}|{}|sha256:{}|https://store.example/p.diff{tail}",
+            "ab".repeat(20),
+            "cd".repeat(32)
+        )
     }
 
     fn decode(text: &str) -> Result<Commitment, CommitmentError> {
@@ -129,8 +162,10 @@ mod tests {
     #[test]
     fn case_spaces_and_leading_zeros_change_nothing() {
         let (commit, hash) = ("AB".repeat(20), "CD".repeat(32));
-        let untidy =
-            format!("v2| {} |{commit}|SHA256:{hash}| https://store.example/p.diff |007| 0\n", ID.to_uppercase());
+        let untidy = format!(
+            "v2| {} |{commit}|SHA256:{hash}| https://store.example/p.diff |007| 0\n",
+            ID.to_uppercase()
+        );
         assert_eq!(decode(&untidy).unwrap().to_string(), payload("|7|0"));
     }
 
@@ -140,7 +175,10 @@ mod tests {
         json["v"] = 1.into();
         assert_eq!(decode(&json.to_string()), decode(&payload("")));
         json["v"] = 3.into();
-        assert_eq!(decode(&json.to_string()), Err(CommitmentError::Json("`v` is 3".into())));
+        assert_eq!(
+            decode(&json.to_string()),
+            Err(CommitmentError::Json("`v` is 3".into()))
+        );
     }
 
     #[test]

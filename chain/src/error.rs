@@ -26,9 +26,13 @@ pub enum ChainError {
     Refused(String),
     #[error("the chain request failed: {0}")]
     Request(String),
-    #[error("the endpoint no longer holds the state of block {0}; add `chain.archive_endpoints` to catch up")]
+    #[error(
+        "the endpoint no longer holds the state of block {0}; add `chain.archive_endpoints` to catch up"
+    )]
     Pruned(BlockNumber),
-    #[error("no listed endpoint holds the state of block {0}; add one that does to `chain.archive_endpoints`")]
+    #[error(
+        "no listed endpoint holds the state of block {0}; add one that does to `chain.archive_endpoints`"
+    )]
     NoArchive(BlockNumber),
     #[error("the endpoint serves another chain")]
     OtherChain,
@@ -36,10 +40,15 @@ pub enum ChainError {
     Stalled(BlockNumber),
     #[error("the endpoint is {0} blocks behind what was seen before")]
     Behind(u64),
-    #[error("the endpoint's finalized head is {0} s old; it is still syncing, or this host's clock is wrong")]
+    #[error(
+        "the endpoint's finalized head is {0} s old; it is still syncing, or this host's clock is wrong"
+    )]
     OldHead(u64),
     #[error("runtime {spec_version} lacks {}; this release cannot work with it", missing.join(", "))]
-    Missing { spec_version: u32, missing: Vec<String> },
+    Missing {
+        spec_version: u32,
+        missing: Vec<String>,
+    },
     #[error("the runtime's {0} is missing or has a shape that this release cannot read: {1}")]
     Incompatible(&'static str, String),
     /// The call was included and failed. It holds the runtime's name for the error.
@@ -58,8 +67,16 @@ impl ChainError {
     /// Whether another endpoint, or a new socket, might do better.
     pub(crate) fn is_the_endpoints(&self) -> bool {
         use ChainError::*;
-        matches!(self, Request(_) | ReadTimeout | RateLimited(_) | NoArchive(_) | Stalled(_) | Behind(_) | OldHead(_))
-            || matches!(self, Incompatible(item, _) if *item == crate::names::EVENTS.1)
+        matches!(
+            self,
+            Request(_)
+                | ReadTimeout
+                | RateLimited(_)
+                | NoArchive(_)
+                | Stalled(_)
+                | Behind(_)
+                | OldHead(_)
+        ) || matches!(self, Incompatible(item, _) if *item == crate::names::EVENTS.1)
     }
 }
 

@@ -34,31 +34,53 @@ impl Layouts {
             let event = pallet.event_variant_by_index(index)?;
             let field_types: Vec<_> = event.fields.iter().map(|field| field.ty.id).collect();
             let size = total_size(metadata.types(), field_types.iter().copied(), 0);
-            Some(Layout { pallet: pallet.name().into(), name: event.name.clone(), field_types, size })
+            Some(Layout {
+                pallet: pallet.name().into(),
+                name: event.name.clone(),
+                field_types,
+                size,
+            })
         };
         let of_pallet = |pallet| {
-            let indices = (0..=u8::MAX).filter(|_| metadata.pallet_by_event_index(pallet).is_some());
+            let indices =
+                (0..=u8::MAX).filter(|_| metadata.pallet_by_event_index(pallet).is_some());
             indices.map(|index| layout(pallet, index)).collect()
         };
         Self((0..=u8::MAX).map(of_pallet).collect())
     }
 }
 
-fn total_size(types: &PortableRegistry, mut parts: impl Iterator<Item = u32>, depth: usize) -> Option<usize> {
-    parts.try_fold(0_usize, |sum, part| sum.checked_add(fixed_size(types, part, depth + 1)?))
+fn total_size(
+    types: &PortableRegistry,
+    mut parts: impl Iterator<Item = u32>,
+    depth: usize,
+) -> Option<usize> {
+    parts.try_fold(0_usize, |sum, part| {
+        sum.checked_add(fixed_size(types, part, depth + 1)?)
+    })
 }
 
 fn fixed_size(types: &PortableRegistry, id: u32, depth: usize) -> Option<usize> {
     use TypeDefPrimitive::*;
-    match &types.resolve(id).filter(|_| depth <= DEEPEST_FIXED_TYPE)?.type_def {
+    match &types
+        .resolve(id)
+        .filter(|_| depth <= DEEPEST_FIXED_TYPE)?
+        .type_def
+    {
         TypeDef::Primitive(Bool | U8 | I8) => Some(1),
         TypeDef::Primitive(U16 | I16) => Some(2),
         TypeDef::Primitive(U32 | I32) => Some(4),
         TypeDef::Primitive(U64 | I64) => Some(8),
         TypeDef::Primitive(U128 | I128) => Some(16),
-        TypeDef::Array(array) => fixed_size(types, array.type_param.id, depth + 1)?.checked_mul(array.len as usize),
-        TypeDef::Composite(parts) => total_size(types, parts.fields.iter().map(|field| field.ty.id), depth),
-        TypeDef::Tuple(parts) => total_size(types, parts.fields.iter().map(|field| field.id), depth),
+        TypeDef::Array(array) => {
+            fixed_size(types, array.type_param.id, depth + 1)?.checked_mul(array.len as usize)
+        }
+        TypeDef::Composite(parts) => {
+            total_size(types, parts.fields.iter().map(|field| field.ty.id), depth)
+        }
+        TypeDef::Tuple(parts) => {
+            total_size(types, parts.fields.iter().map(|field| field.id), depth)
+        }
         _ => None,
     }
 }
@@ -82,9 +104,19 @@ impl Event<'_> {
     }
 
     /// The first `count` fields, whatever follows them.
-    pub fn first_fields<T: DecodeAsFields>(&self, name: Name, count: usize) -> Result<T, ChainError> {
-        let mut fields = self.layout.field_types.iter().take(count).map(|id| Field::new(*id, None));
-        T::decode_as_fields(&mut { self.bytes }, &mut fields, self.types).map_err(|error| incompatible(name, error))
+    pub fn first_fields<T: DecodeAsFields>(
+        &self,
+        name: Name,
+        count: usize,
+    ) -> Result<T, ChainError> {
+        let mut fields = self
+            .layout
+            .field_types
+            .iter()
+            .take(count)
+            .map(|id| Field::new(*id, None));
+        T::decode_as_fields(&mut { self.bytes }, &mut fields, self.types)
+            .map_err(|error| incompatible(name, error))
     }
 }
 
@@ -95,26 +127,60 @@ pub(crate) fn walk(
     mut visit: impl FnMut(&Event) -> Result<(), ChainError>,
 ) -> Result<(), ChainError> {
     let mut rest = bytes.as_deref().unwrap_or_default();
-    let count = Compact::<u32>::decode(&mut rest).ok().filter(|Compact(count)| *count > 0);
-    for index in 0..count.ok_or_else(|| request_failed("the block has no events"))?.0 {
+    let count = Compact::<u32>::decode(&mut rest)
+        .ok()
+        .filter(|Compact(count)| *count > 0);
+    for index in 0..count
+        .ok_or_else(|| request_failed("the block has no events"))?
+        .0
+    {
         let event = next(runtime, &mut rest, index);
-        visit(&event.ok_or_else(|| incompatible(names::EVENTS, format!("event {index} is cut short or unknown")))?)?;
+        visit(&event.ok_or_else(|| {
+            incompatible(
+                names::EVENTS,
+                format!("event {index} is cut short or unknown"),
+            )
+        })?)?;
     }
-    if rest.is_empty() { Ok(()) } else { Err(incompatible(names::EVENTS, "bytes follow the last event")) }
+    if rest.is_empty() {
+        Ok(())
+    } else {
+        Err(incompatible(names::EVENTS, "bytes follow the last event"))
+    }
 }
 
 fn next<'a>(runtime: &'a Runtime, rest: &mut &'a [u8], index: u32) -> Option<Event<'a>> {
     let (phase, [pallet, kind]) = <(Phase, [u8; 2])>::decode(rest).ok()?;
-    let layout = runtime.events.0.get(usize::from(pallet))?.get(usize::from(kind))?.as_ref()?;
+    let layout = runtime
+        .events
+        .0
+        .get(usize::from(pallet))?
+        .get(usize::from(kind))?
+        .as_ref()?;
     let (types, mut after) = (runtime.metadata().types(), *rest);
     let size = layout.size.or_else(|| {
-        let skip = |id: &u32| decode_with_visitor(&mut after, *id, types, IgnoreVisitor::new()).ok();
-        layout.field_types.iter().try_for_each(skip).map(|()| rest.len() - after.len())
+        let skip =
+            |id: &u32| decode_with_visitor(&mut after, *id, types, IgnoreVisitor::new()).ok();
+        layout
+            .field_types
+            .iter()
+            .try_for_each(skip)
+            .map(|()| rest.len() - after.len())
     })?;
     let bytes = rest.split_off(..size)?;
     let _topics = Vec::<BlockHash>::decode(rest).ok()?;
-    let extrinsic = if let Phase::ApplyExtrinsic(extrinsic) = phase { Some(extrinsic) } else { None };
-    Some(Event { index, extrinsic, layout, bytes, types })
+    let extrinsic = if let Phase::ApplyExtrinsic(extrinsic) = phase {
+        Some(extrinsic)
+    } else {
+        None
+    };
+    Some(Event {
+        index,
+        extrinsic,
+        layout,
+        bytes,
+        types,
+    })
 }
 
 #[cfg(test)]
@@ -123,9 +189,14 @@ mod outside_data {
 
     #[test]
     fn real_events_are_stepped_over_just_as_subxt_decodes_them() {
-        let Some(read) = crate::outside_files() else { return };
+        let Some(read) = crate::outside_files() else {
+            return;
+        };
         for spec_version in [439, 461] {
-            let runtime = Runtime::for_test(spec_version, &read(format!("subtensor-{spec_version}-v14.scale")));
+            let runtime = Runtime::for_test(
+                spec_version,
+                &read(format!("subtensor-{spec_version}-v14.scale")),
+            );
             let golden: serde_json::Value =
                 serde_json::from_slice(&read(format!("golden-{spec_version}.json"))).unwrap();
             let bytes = hex::decode(&golden["events"]["raw_hex"].as_str().unwrap()[2..]).unwrap();
@@ -136,7 +207,10 @@ mod outside_data {
                 let theirs = theirs.next().unwrap();
                 assert_eq!(
                     (ours.name(), ours.bytes),
-                    ((theirs.pallet_name(), theirs.event_name()), theirs.field_bytes())
+                    (
+                        (theirs.pallet_name(), theirs.event_name()),
+                        theirs.field_bytes()
+                    )
                 );
                 Ok(())
             })

@@ -24,7 +24,10 @@ const NOTICE_PATIENCE: Duration = Duration::from_secs(2);
 impl Client {
     /// `number` must be finalized. An error never reads as an empty block.
     pub async fn block(&self, number: BlockNumber) -> Result<Block, ChainError> {
-        self.page(number, number).await?.pop().ok_or(ChainError::Pruned(number))
+        self.page(number, number)
+            .await?
+            .pop()
+            .ok_or(ChainError::Pruned(number))
     }
 
     /// The hash of a finalized block, which an endpoint keeps long after it has dropped the block's state.
@@ -43,16 +46,21 @@ impl Client {
     }
 
     /// Finalized blocks in order, with none left out, at one request each. The stream ends after its first error.
-    pub fn blocks(&self, range: RangeInclusive<BlockNumber>) -> impl Stream<Item = Result<Block, ChainError>> + Send {
+    pub fn blocks(
+        &self,
+        range: RangeInclusive<BlockNumber>,
+    ) -> impl Stream<Item = Result<Block, ChainError>> + Send {
         let (first, last) = range.into_inner();
         let pages = stream::unfold(Some(first), move |next| async move {
-            Some(match self.page(next.filter(|next| *next <= last)?, last).await {
-                Ok(blocks) => {
-                    let next = blocks.last().map(|block| block.number.next());
-                    (blocks.into_iter().map(Ok).collect(), next)
-                }
-                Err(error) => (vec![Err(error)], None),
-            })
+            Some(
+                match self.page(next.filter(|next| *next <= last)?, last).await {
+                    Ok(blocks) => {
+                        let next = blocks.last().map(|block| block.number.next());
+                        (blocks.into_iter().map(Ok).collect(), next)
+                    }
+                    Err(error) => (vec![Err(error)], None),
+                },
+            )
         });
         pages.flat_map(stream::iter)
     }
@@ -60,9 +68,15 @@ impl Client {
     /// At least one block, from `first` on.
     async fn page(&self, first: BlockNumber, last: BlockNumber) -> Result<Vec<Block>, ChainError> {
         // With no archive, a fallback may still hold what the endpoint in use has dropped.
-        let last_resort = if self.archives.len() == 0 { &self.endpoints } else { &self.archives };
+        let last_resort = if self.archives.len() == 0 {
+            &self.endpoints
+        } else {
+            &self.archives
+        };
         let mut outcome = self.page_from(&self.endpoints, first, last, false).await;
-        if outcome == Err(ChainError::Pruned(first)) && (self.archives.len() > 0 || self.endpoints.len() > 1) {
+        if outcome == Err(ChainError::Pruned(first))
+            && (self.archives.len() > 0 || self.endpoints.len() > 1)
+        {
             for _ in 0..last_resort.len() {
                 outcome = self.page_from(last_resort, first, last, true).await;
                 if !outcome.as_ref().is_err_and(ChainError::is_the_endpoints) {
@@ -82,11 +96,15 @@ impl Client {
     ) -> Result<Vec<Block>, ChainError> {
         let read = |socket: Arc<Socket>| async move {
             // Beyond its own finalized head, an endpoint would name blocks that may yet be replaced.
-            let head = socket.head_from(first, NOTICE_PATIENCE.max(self.block_time())).await?;
+            let head = socket
+                .head_from(first, NOTICE_PATIENCE.max(self.block_time()))
+                .await?;
             if head < first {
                 return Err(ChainError::Behind(first.since(head)));
             }
-            let count = (last.min(head).since(first) + 1).min(PAGE_BLOCKS).min(socket.depth() as u64 * PAGE_SECONDS);
+            let count = (last.min(head).since(first) + 1)
+                .min(PAGE_BLOCKS)
+                .min(socket.depth() as u64 * PAGE_SECONDS);
             let hashes = block_hashes(&socket, first, count).await?;
             let reads = stream::iter((first.0..).zip(hashes))
                 .map(|(number, hash)| self.read_block(socket.clone(), BlockNumber(number), hash));
@@ -96,7 +114,9 @@ impl Client {
                     Ok(block) => blocks.push(block),
                     // The next page starts here, and meets the error again if it lasts.
                     Err(_) if !blocks.is_empty() => break,
-                    Err(ChainError::Pruned(block)) if is_last_resort => return Err(ChainError::NoArchive(block)),
+                    Err(ChainError::Pruned(block)) if is_last_resort => {
+                        return Err(ChainError::NoArchive(block));
+                    }
                     Err(error) => return Err(error),
                 }
             }
@@ -113,10 +133,18 @@ impl Client {
     ) -> Result<Block, ChainError> {
         let read = async {
             // A node that was warp-synced lacks even the headers of old blocks.
-            let state =
-                State::open(socket, &self.runtimes, hash.ok_or(ChainError::Pruned(number))?, &[&EVENTS]).await?;
+            let state = State::open(
+                socket,
+                &self.runtimes,
+                hash.ok_or(ChainError::Pruned(number))?,
+                &[&EVENTS],
+            )
+            .await?;
             if state.number != number {
-                return Err(request_failed(format!("it sent block {} for block {number}", state.number)));
+                return Err(request_failed(format!(
+                    "it sent block {} for block {number}",
+                    state.number
+                )));
             }
             Block::read(state, self.settings.netuid).await
         };
@@ -128,7 +156,9 @@ impl Client {
 }
 
 fn is_pruned(error: &str) -> bool {
-    ["State already discarded", "UnknownBlock"].iter().any(|words| error.contains(words))
+    ["State already discarded", "UnknownBlock"]
+        .iter()
+        .any(|words| error.contains(words))
 }
 
 pub(crate) async fn block_hashes(
@@ -137,9 +167,16 @@ pub(crate) async fn block_hashes(
     count: u64,
 ) -> Result<Vec<Option<BlockHash>>, ChainError> {
     let numbers = Vec::from_iter(first.0..first.0.saturating_add(count));
-    let hashes: Vec<Option<Hex>> = socket.request("chain_getBlockHash", json!([numbers])).await?;
+    let hashes: Vec<Option<Hex>> = socket
+        .request("chain_getBlockHash", json!([numbers]))
+        .await?;
     if hashes.len() != numbers.len() {
-        return Err(request_failed("the reply leaves out block hashes that were asked for"));
+        return Err(request_failed(
+            "the reply leaves out block hashes that were asked for",
+        ));
     }
-    hashes.into_iter().map(|hash| hash.map(Hex::into_hash).transpose()).collect()
+    hashes
+        .into_iter()
+        .map(|hash| hash.map(Hex::into_hash).transpose())
+        .collect()
 }

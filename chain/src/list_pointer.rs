@@ -16,8 +16,14 @@ pub struct ListPointer {
 impl ListPointer {
     /// `None` for any other payload.
     pub fn decode(payload: &[u8]) -> Option<Self> {
-        let (hash, url) = str::from_utf8(payload).ok()?.strip_prefix(MARK)?.split_once('|')?;
-        Some(Self { hash: hash.parse().ok()?, url: url.into() })
+        let (hash, url) = str::from_utf8(payload)
+            .ok()?
+            .strip_prefix(MARK)?
+            .split_once('|')?;
+        Some(Self {
+            hash: hash.parse().ok()?,
+            url: url.into(),
+        })
     }
 }
 

@@ -45,12 +45,19 @@ pub struct PaymentClaim<'a> {
 impl PaymentClaim<'_> {
     /// The transfer that pays, among those of the cited block, or `None` where no fee is due.
     pub fn prove(&self, transfers: &[(Transfer, Usage)]) -> Result<Option<Transfer>, PaymentFault> {
-        let Self { campaign, commitment, cited } = *self;
+        let Self {
+            campaign,
+            commitment,
+            cited,
+        } = *self;
         let Some(fee_at_commit) = campaign.fee_at(commitment.position.block) else {
             return Ok(None);
         };
         let cited = cited.ok_or(PaymentFault::Missing(fee_at_commit.amount))?;
-        let (age, limit) = (commitment.position.block.since(cited.block), campaign.intake.max_payment_age_blocks);
+        let (age, limit) = (
+            commitment.position.block.since(cited.block),
+            campaign.intake.max_payment_age_blocks,
+        );
         if cited >= commitment.position {
             return Err(PaymentFault::AfterCommitment(cited));
         } else if cited.block < campaign.opens_at_block {
@@ -62,18 +69,32 @@ impl PaymentClaim<'_> {
         let fee = campaign.fee_at(cited.block).unwrap_or(fee_at_commit);
 
         // One batch can hold several transfers. The fault named is the first rule that none of them meets.
-        let mut left: Vec<_> = transfers.iter().filter(|(transfer, _)| transfer.position == cited).collect();
-        let mut narrow = |keep: &dyn Fn(&Transfer) -> bool, fault: &dyn Fn(&Transfer) -> PaymentFault| {
+        let mut left: Vec<_> = transfers
+            .iter()
+            .filter(|(transfer, _)| transfer.position == cited)
+            .collect();
+        let mut narrow = |keep: &dyn Fn(&Transfer) -> bool,
+                          fault: &dyn Fn(&Transfer) -> PaymentFault| {
             let (first, _) = *left.first().ok_or(PaymentFault::NotFound(cited))?;
             left.retain(|(transfer, _)| keep(transfer));
-            if left.is_empty() { Err(fault(first)) } else { Ok(()) }
+            if left.is_empty() {
+                Err(fault(first))
+            } else {
+                Ok(())
+            }
         };
         let payers = [commitment.hotkey.0, commitment.coldkey];
-        narrow(&|sent| sent.to == fee.recipient, &|_| PaymentFault::WrongRecipient(fee.recipient))?;
-        narrow(&|sent| payers.contains(&sent.from), &|sent| PaymentFault::WrongPayer(sent.from))?;
-        narrow(&|sent| sent.amount >= fee.amount, &|sent| PaymentFault::BelowFee {
-            paid: sent.amount,
-            fee: fee.amount,
+        narrow(&|sent| sent.to == fee.recipient, &|_| {
+            PaymentFault::WrongRecipient(fee.recipient)
+        })?;
+        narrow(&|sent| payers.contains(&sent.from), &|sent| {
+            PaymentFault::WrongPayer(sent.from)
+        })?;
+        narrow(&|sent| sent.amount >= fee.amount, &|sent| {
+            PaymentFault::BelowFee {
+                paid: sent.amount,
+                fee: fee.amount,
+            }
         })?;
         match left.into_iter().min_by_key(|(_, usage)| usage) {
             Some((transfer, Usage::SamePatch | Usage::Unused)) => Ok(Some(*transfer)),

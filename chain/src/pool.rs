@@ -26,7 +26,12 @@ struct State {
 
 impl Pool {
     pub fn new(kind: &'static str, endpoints: Vec<(String, Arc<Budget>)>, limit: Duration) -> Self {
-        Self { kind, endpoints, limit, state: Mutex::default() }
+        Self {
+            kind,
+            endpoints,
+            limit,
+            state: Mutex::default(),
+        }
     }
 
     pub fn len(&self) -> usize {
@@ -44,7 +49,12 @@ impl Pool {
     {
         let (socket, generation) = self.lease(genesis).await?;
         let outcome = Box::pin(work(socket)).await;
-        if let Some(error) = outcome.as_ref().err().filter(|error| error.is_the_endpoints()).cloned() {
+        if let Some(error) = outcome
+            .as_ref()
+            .err()
+            .filter(|error| error.is_the_endpoints())
+            .cloned()
+        {
             let mut state = self.state.lock().await;
             if state.generation == generation {
                 self.give_up(&mut state, &error);
@@ -59,7 +69,12 @@ impl Pool {
         match &state.socket {
             Some(socket) if socket.head().is_ok() => return Ok((socket.clone(), state.generation)),
             // Proxies close old sockets, which says nothing against the endpoint.
-            Some(_) => *state = State { generation: state.generation + self.len(), socket: None },
+            Some(_) => {
+                *state = State {
+                    generation: state.generation + self.len(),
+                    socket: None,
+                }
+            }
             None => {}
         }
         let mut outcome = ChainError::Unreachable("no endpoint is listed".into());
@@ -83,8 +98,16 @@ impl Pool {
 
     fn give_up(&self, state: &mut State, why: &ChainError) {
         if self.len() > 1 {
-            tracing::warn!("leaving {} {} of {}: {why}", self.kind, state.generation % self.len() + 1, self.len());
+            tracing::warn!(
+                "leaving {} {} of {}: {why}",
+                self.kind,
+                state.generation % self.len() + 1,
+                self.len()
+            );
         }
-        *state = State { generation: state.generation + 1, socket: None };
+        *state = State {
+            generation: state.generation + 1,
+            socket: None,
+        };
     }
 }

@@ -1,7 +1,9 @@
 //! Words for the numbers with which Subtensor's transaction pool refuses a call.
 
 pub(crate) fn explained(refusal: String) -> String {
-    let number = refusal.rsplit_once("Custom error: ").and_then(|(_, number)| number.parse().ok());
+    let number = refusal
+        .rsplit_once("Custom error: ")
+        .and_then(|(_, number)| number.parse().ok());
     match number.and_then(meaning) {
         Some(meaning) => format!("{refusal} ({meaning})"),
         None => refusal,
@@ -54,7 +56,11 @@ mod tests {
     fn the_pools_numbers_are_put_into_words() {
         assert!(explained(1).ends_with("1 (the stake is too low)"));
         assert!(explained(3).ends_with("3 (the subnet does not exist)"));
-        assert!((0..=27).chain([255]).all(|number| explained(number).ends_with(')')));
+        assert!(
+            (0..=27)
+                .chain([255])
+                .all(|number| explained(number).ends_with(')'))
+        );
         assert!(explained(200).ends_with("200"));
     }
 }

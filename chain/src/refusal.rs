@@ -18,8 +18,12 @@ const POLICY_VIOLATION: u16 = 1008;
 const GATEWAY_CODES: [i32; 2] = [-32004, -32005];
 const CAUSE_KEYS: [&str; 2] = ["policy", "reason"];
 /// Each with its unit, in seconds.
-const WAIT_KEYS: [(&str, f64); 4] =
-    [("retry_after", 1.0), ("retryAfter", 1.0), ("retry_after_ms", 0.001), ("retryAfterMs", 0.001)];
+const WAIT_KEYS: [(&str, f64); 4] = [
+    ("retry_after", 1.0),
+    ("retryAfter", 1.0),
+    ("retry_after_ms", 0.001),
+    ("retryAfterMs", 0.001),
+];
 
 #[derive(Debug, Clone, PartialEq, Eq)]
 pub struct Refusal {
@@ -31,12 +35,18 @@ pub struct Refusal {
 impl Refusal {
     /// Inside a WebSocket there is no HTTP status, and nodes and their proxies each have a code of their own.
     pub(crate) fn in_reply(error: &UserError) -> Option<Self> {
-        let data = error.data.as_ref().and_then(|data| serde_json::from_str::<Map<_, _>>(data.get()).ok());
+        let data = error
+            .data
+            .as_ref()
+            .and_then(|data| serde_json::from_str::<Map<_, _>>(data.get()).ok());
         let data = data.unwrap_or_default();
         let cause = CAUSE_KEYS.iter().find_map(|key| data.get(*key));
-        let wait = WAIT_KEYS.iter().find_map(|(key, unit)| Some((data.get(*key)?, *unit)));
+        let wait = WAIT_KEYS
+            .iter()
+            .find_map(|(key, unit)| Some((data.get(*key)?, *unit)));
 
-        let is_the_gateways = GATEWAY_CODES.contains(&error.code) && (cause.is_some() || wait.is_some());
+        let is_the_gateways =
+            GATEWAY_CODES.contains(&error.code) && (cause.is_some() || wait.is_some());
         let message = error.message.to_lowercase();
         let says_so = message.contains("rate limit") || message.contains("too many requests");
         if !is_the_gateways && !says_so && error.code.unsigned_abs() != 429 {
@@ -54,8 +64,13 @@ impl Refusal {
         if status != StatusCode::FORBIDDEN && status != StatusCode::TOO_MANY_REQUESTS {
             return None;
         }
-        let asked = headers.get(RETRY_AFTER).and_then(|value| value.to_str().ok());
-        Some(Self { answer: format!("HTTP {status}"), wait: asked.and_then(seconds_from_now).and_then(wait_of) })
+        let asked = headers
+            .get(RETRY_AFTER)
+            .and_then(|value| value.to_str().ok());
+        Some(Self {
+            answer: format!("HTTP {status}"),
+            wait: asked.and_then(seconds_from_now).and_then(wait_of),
+        })
     }
 
     pub(crate) fn at_close(code: u16, reason: &str) -> Option<Self> {
@@ -98,7 +113,11 @@ mod tests {
     /// `None` if it is no refusal, and else the wait in milliseconds.
     fn read(code: i32, message: &str, data: Value) -> Option<Option<u128>> {
         let data = Some(serde_json::value::to_raw_value(&data).unwrap());
-        let refusal = Refusal::in_reply(&UserError { code, message: message.into(), data })?;
+        let refusal = Refusal::in_reply(&UserError {
+            code,
+            message: message.into(),
+            data,
+        })?;
         Some(refusal.wait.map(|wait| wait.as_millis()))
     }
 
@@ -106,35 +125,74 @@ mod tests {
     fn the_gateways_refusals_are_known_by_their_data_whatever_the_message() {
         assert_eq!(read(-32004, "no", json!({"policy": "p"})), Some(None));
         assert_eq!(read(-32005, "no", json!({"reason": 7})), Some(None));
-        assert_eq!(read(-32005, "no", json!({"retry_after": 2.5})), Some(Some(2500)));
-        assert_eq!(read(-32005, "no", json!({"retryAfter": "3"})), Some(Some(3000)));
-        assert_eq!(read(-32004, "no", json!({"retry_after_ms": 500})), Some(Some(500)));
-        assert_eq!(read(-32004, "no", json!({"retryAfterMs": 4000})), Some(Some(4000)));
-        assert_eq!(read(-32004, "Storage work rate limit exceeded", json!(null)), Some(None));
-        assert_eq!(read(-32004, "Historical work rate limit exceeded", json!("text")), Some(None));
+        assert_eq!(
+            read(-32005, "no", json!({"retry_after": 2.5})),
+            Some(Some(2500))
+        );
+        assert_eq!(
+            read(-32005, "no", json!({"retryAfter": "3"})),
+            Some(Some(3000))
+        );
+        assert_eq!(
+            read(-32004, "no", json!({"retry_after_ms": 500})),
+            Some(Some(500))
+        );
+        assert_eq!(
+            read(-32004, "no", json!({"retryAfterMs": 4000})),
+            Some(Some(4000))
+        );
+        assert_eq!(
+            read(-32004, "Storage work rate limit exceeded", json!(null)),
+            Some(None)
+        );
+        assert_eq!(
+            read(-32004, "Historical work rate limit exceeded", json!("text")),
+            Some(None)
+        );
     }
 
     #[test]
     fn other_errors_are_no_refusals() {
-        assert_eq!(read(-32005, "Batch requests are not supported", json!(null)), None);
-        assert_eq!(read(1010, "Invalid Transaction", json!({"reason": "stale"})), None);
+        assert_eq!(
+            read(-32005, "Batch requests are not supported", json!(null)),
+            None
+        );
+        assert_eq!(
+            read(1010, "Invalid Transaction", json!({"reason": "stale"})),
+            None
+        );
         assert_eq!(read(i32::MIN, "", json!(null)), None);
         assert_eq!(Refusal::at_close(1000, "bye"), None);
-        assert_eq!(Refusal::at_handshake(StatusCode::BAD_GATEWAY, &HeaderMap::new()), None);
+        assert_eq!(
+            Refusal::at_handshake(StatusCode::BAD_GATEWAY, &HeaderMap::new()),
+            None
+        );
     }
 
     #[test]
     fn a_wait_that_makes_no_sense_is_cut_or_left_out() {
-        assert_eq!(read(-32005, "no", json!({"retry_after": 1e300})), Some(Some(3_600_000)));
-        assert_eq!(read(-32005, "no", json!({"retry_after": -1})), Some(Some(0)));
-        assert_eq!(read(-32005, "no", json!({"retry_after": "NaN"})), Some(None));
+        assert_eq!(
+            read(-32005, "no", json!({"retry_after": 1e300})),
+            Some(Some(3_600_000))
+        );
+        assert_eq!(
+            read(-32005, "no", json!({"retry_after": -1})),
+            Some(Some(0))
+        );
+        assert_eq!(
+            read(-32005, "no", json!({"retry_after": "NaN"})),
+            Some(None)
+        );
     }
 
     #[test]
     fn retry_after_may_be_a_date() {
         let date = httpdate::fmt_http_date(SystemTime::now() + Duration::from_secs(600));
         let headers = HeaderMap::from_iter([(RETRY_AFTER, date.parse().unwrap())]);
-        let wait = Refusal::at_handshake(StatusCode::FORBIDDEN, &headers).unwrap().wait.unwrap();
+        let wait = Refusal::at_handshake(StatusCode::FORBIDDEN, &headers)
+            .unwrap()
+            .wait
+            .unwrap();
         assert!((500..=600).contains(&wait.as_secs()));
     }
 }

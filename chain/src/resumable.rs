@@ -25,8 +25,18 @@ impl Client {
         (to, amount): (Account, Rao),
         record: Recorder<'_>,
     ) -> Result<Position, ChainError> {
-        let call = Submitted::new(self, from, names::TRANSFER, transfer_arguments(to, amount), OnLapse::GiveUp);
-        call.recorded_by(record).handed_over().await?.included().await
+        let call = Submitted::new(
+            self,
+            from,
+            names::TRANSFER,
+            transfer_arguments(to, amount),
+            OnLapse::GiveUp,
+        );
+        call.recorded_by(record)
+            .handed_over()
+            .await?
+            .included()
+            .await
     }
 
     /// As [`Self::set_commitment`].
@@ -37,8 +47,18 @@ impl Client {
         record: Recorder<'_>,
     ) -> Result<Position, ChainError> {
         let arguments = self.commitment_arguments(payload)?;
-        let call = Submitted::new(self, hotkey, names::SET_COMMITMENT, arguments, OnLapse::SignAgain);
-        call.recorded_by(record).handed_over().await?.included().await
+        let call = Submitted::new(
+            self,
+            hotkey,
+            names::SET_COMMITMENT,
+            arguments,
+            OnLapse::SignAgain,
+        );
+        call.recorded_by(record)
+            .handed_over()
+            .await?
+            .included()
+            .await
     }
 
     /// Sends the same bytes again, and waits until they are in a finalized block or never can be.
@@ -48,7 +68,9 @@ impl Client {
         // A refusal proves nothing: it may come because the call is in a block.
         let _ = send(self, &sent.out).await;
         loop {
-            let seen = self.read_head(|state| sight(state, sent.signer, &sent.out)).await?;
+            let seen = self
+                .read_head(|state| sight(state, sent.signer, &sent.out))
+                .await?;
             if seen.is_over {
                 return Ok(seen.found.map(|(position, _)| position));
             }

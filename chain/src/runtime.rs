@@ -38,9 +38,13 @@ pub(crate) struct Runtime {
 
 impl Runtime {
     pub fn new(version: Version, metadata: &[u8], genesis: BlockHash) -> Result<Self, ChainError> {
-        let unreadable = |error: &dyn std::fmt::Display| ChainError::Incompatible("metadata", describe(error));
+        let unreadable =
+            |error: &dyn std::fmt::Display| ChainError::Incompatible("metadata", describe(error));
         let metadata = Metadata::decode_from(metadata).map_err(|error| unreadable(&error))?;
-        let Version { spec_version, transaction_version } = version;
+        let Version {
+            spec_version,
+            transaction_version,
+        } = version;
         let config = SubstrateConfig::builder()
             .set_genesis_hash(genesis.into())
             .set_metadata_for_spec_versions([(spec_version, metadata.arc())])
@@ -49,9 +53,15 @@ impl Runtime {
                 spec_version,
                 transaction_version,
             }]);
-        let codec =
-            OfflineClient::new_with_config(config.build()).at_block(0u64).map_err(|error| unreadable(&error))?;
-        let mut runtime = Self { version, events: Layouts::of(codec.metadata_ref()), codec, can_be_followed: Ok(()) };
+        let codec = OfflineClient::new_with_config(config.build())
+            .at_block(0u64)
+            .map_err(|error| unreadable(&error))?;
+        let mut runtime = Self {
+            version,
+            events: Layouts::of(codec.metadata_ref()),
+            codec,
+            can_be_followed: Ok(()),
+        };
         runtime.can_be_followed = needs::check(&runtime, &needs::to_follow(&runtime));
         Ok(runtime)
     }
@@ -67,15 +77,26 @@ pub(crate) struct Runtimes(Mutex<Vec<Arc<Runtime>>>);
 
 impl Runtimes {
     /// The runtime that wrote a block's state. In the block that brings new code, that is still the parent's.
-    pub async fn that_ran(&self, socket: &Socket, spec: u32, block: BlockHash) -> Result<Arc<Runtime>, ChainError> {
+    pub async fn that_ran(
+        &self,
+        socket: &Socket,
+        spec: u32,
+        block: BlockHash,
+    ) -> Result<Arc<Runtime>, ChainError> {
         let mut known = self.0.lock().await;
-        if let Some(runtime) = known.iter().find(|runtime| runtime.version.spec_version == spec) {
+        if let Some(runtime) = known
+            .iter()
+            .find(|runtime| runtime.version.spec_version == spec)
+        {
             return Ok(runtime.clone());
         }
         let mut block = Hex::of(&block);
         let mut version = version_at(socket, &block).await?;
         if version.spec_version != spec {
-            block = socket.request::<Header>("chain_getHeader", json!([block])).await?.parent_hash;
+            block = socket
+                .request::<Header>("chain_getHeader", json!([block]))
+                .await?
+                .parent_hash;
             version = version_at(socket, &block).await?;
         }
         load(&mut known, socket, version, &block).await
@@ -90,7 +111,9 @@ impl Runtimes {
 }
 
 async fn version_at(socket: &Socket, block: &Hex) -> Result<Version, ChainError> {
-    socket.request("state_getRuntimeVersion", json!([block])).await
+    socket
+        .request("state_getRuntimeVersion", json!([block]))
+        .await
 }
 
 async fn load(
@@ -103,11 +126,32 @@ async fn load(
         return Ok(runtime.clone());
     }
     let offered: Vec<u32> = call(socket, "Metadata_metadata_versions", Vec::new(), block).await?;
-    let missing =
-        || ChainError::Incompatible("metadata", format!("it comes in versions {:?}", &offered[..offered.len().min(9)]));
-    let newest = offered.iter().filter(|offered| METADATA_VERSIONS.contains(offered)).max().ok_or_else(missing)?;
-    let metadata: Option<Vec<u8>> = call(socket, "Metadata_metadata_at_version", newest.encode(), block).await?;
-    let runtime = Arc::new(Runtime::new(version, &metadata.ok_or_else(missing)?, socket.genesis)?);
+    let missing = || {
+        ChainError::Incompatible(
+            "metadata",
+            format!(
+                "it comes in versions {:?}",
+                &offered[..offered.len().min(9)]
+            ),
+        )
+    };
+    let newest = offered
+        .iter()
+        .filter(|offered| METADATA_VERSIONS.contains(offered))
+        .max()
+        .ok_or_else(missing)?;
+    let metadata: Option<Vec<u8>> = call(
+        socket,
+        "Metadata_metadata_at_version",
+        newest.encode(),
+        block,
+    )
+    .await?;
+    let runtime = Arc::new(Runtime::new(
+        version,
+        &metadata.ok_or_else(missing)?,
+        socket.genesis,
+    )?);
     if !known.is_empty() {
         tracing::info!(
             "now using runtime {}, transaction version {}",
@@ -120,14 +164,29 @@ async fn load(
     Ok(runtime)
 }
 
-async fn call<T: Decode>(socket: &Socket, api: &str, input: Vec<u8>, block: &Hex) -> Result<T, ChainError> {
-    let Hex(reply) = socket.request("state_call", json!([api, Hex(input), block])).await?;
+async fn call<T: Decode>(
+    socket: &Socket,
+    api: &str,
+    input: Vec<u8>,
+    block: &Hex,
+) -> Result<T, ChainError> {
+    let Hex(reply) = socket
+        .request("state_call", json!([api, Hex(input), block]))
+        .await?;
     T::decode(&mut &reply[..]).map_err(request_failed)
 }
 
 #[cfg(test)]
 impl Runtime {
     pub fn for_test(spec_version: u32, metadata: &[u8]) -> Self {
-        Self::new(Version { spec_version, transaction_version: 1 }, metadata, [0; 32]).unwrap()
+        Self::new(
+            Version {
+                spec_version,
+                transaction_version: 1,
+            },
+            metadata,
+            [0; 32],
+        )
+        .unwrap()
     }
 }

@@ -22,7 +22,9 @@ pub(crate) async fn explained(state: &mut State, failure: String) -> Result<Stri
         return Ok(failure);
     }
     Ok(match until(state).await? {
-        Some(block) => format!("{failure} (the chain is in safe mode until block {block}; try again after that)"),
+        Some(block) => format!(
+            "{failure} (the chain is in safe mode until block {block}; try again after that)"
+        ),
         None => failure,
     })
 }
@@ -30,6 +32,7 @@ pub(crate) async fn explained(state: &mut State, failure: String) -> Result<Stri
 impl Client {
     /// The last block of safe mode, while the chain is in it. Root may end it sooner, or extend it.
     pub async fn safe_mode_until(&self) -> Result<Option<BlockNumber>, ChainError> {
-        self.read_head(|mut state| async move { until(&mut state).await }).await
+        self.read_head(|mut state| async move { until(&mut state).await })
+            .await
     }
 }

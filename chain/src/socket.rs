@@ -31,7 +31,9 @@ impl Serialize for Hex {
 
 impl<'de> Deserialize<'de> for Hex {
     fn deserialize<D: serde::Deserializer<'de>>(deserializer: D) -> Result<Self, D::Error> {
-        const_hex::decode(<&str>::deserialize(deserializer)?).map(Self).map_err(serde::de::Error::custom)
+        const_hex::decode(<&str>::deserialize(deserializer)?)
+            .map(Self)
+            .map_err(serde::de::Error::custom)
     }
 }
 
@@ -41,7 +43,9 @@ impl Hex {
     }
 
     pub fn into_hash(self) -> Result<BlockHash, ChainError> {
-        self.0.try_into().map_err(|_| request_failed("a block hash is not 32 bytes long"))
+        self.0
+            .try_into()
+            .map_err(|_| request_failed("a block hash is not 32 bytes long"))
     }
 }
 
@@ -63,30 +67,55 @@ pub(crate) struct Socket {
 impl Socket {
     pub async fn open(url: &str, budget: Arc<Budget>, limit: Duration) -> Result<Self, ChainError> {
         let line = Line::open(url, budget, limit).await?;
-        let genesis = line.request::<Hex>("chain_getBlockHash", json!([0])).await?.into_hash()?;
-        let (start, stop) = ("chain_subscribeFinalizedHeads", "chain_unsubscribeFinalizedHeads");
-        let mut notices = line.paced(|| line.rpc.subscribe::<Header>(start, RpcParams::new(), stop)).await?;
+        let genesis = line
+            .request::<Hex>("chain_getBlockHash", json!([0]))
+            .await?
+            .into_hash()?;
+        let (start, stop) = (
+            "chain_subscribeFinalizedHeads",
+            "chain_unsubscribeFinalizedHeads",
+        );
+        let mut notices = line
+            .paced(|| line.rpc.subscribe::<Header>(start, RpcParams::new(), stop))
+            .await?;
         let number = |notice: Option<Result<Header, RpcError>>| {
-            u64::from_str_radix(notice?.ok()?.number.trim_start_matches("0x"), 16).ok().map(BlockNumber)
+            u64::from_str_radix(notice?.ok()?.number.trim_start_matches("0x"), 16)
+                .ok()
+                .map(BlockNumber)
         };
-        let first = tokio::time::timeout(limit, notices.next()).await.map_err(|_| ChainError::ReadTimeout)?;
-        let (heads, head) = watch::channel(number(first).ok_or_else(|| line.lost("it sent no finalized head"))?);
+        let first = tokio::time::timeout(limit, notices.next())
+            .await
+            .map_err(|_| ChainError::ReadTimeout)?;
+        let (heads, head) =
+            watch::channel(number(first).ok_or_else(|| line.lost("it sent no finalized head"))?);
         let listener = tokio::spawn(async move {
             while let Some(newest) = number(notices.next().await) {
                 heads.send_modify(|head| *head = newest.max(*head));
             }
         });
-        Ok(Self { line, genesis, head, listener: listener.abort_handle() })
+        Ok(Self {
+            line,
+            genesis,
+            head,
+            listener: listener.abort_handle(),
+        })
     }
 
     pub fn head(&self) -> Result<BlockNumber, ChainError> {
-        self.head.has_changed().map_err(|_| self.line.lost("the connection was lost"))?;
+        self.head
+            .has_changed()
+            .map_err(|_| self.line.lost("the connection was lost"))?;
         Ok(*self.head.borrow())
     }
 
     /// The finalized head, as soon as it has reached `block` or `patience` has run out.
-    pub async fn head_from(&self, block: BlockNumber, patience: Duration) -> Result<BlockNumber, ChainError> {
-        let _ = tokio::time::timeout(patience, self.head.clone().wait_for(|head| *head >= block)).await;
+    pub async fn head_from(
+        &self,
+        block: BlockNumber,
+        patience: Duration,
+    ) -> Result<BlockNumber, ChainError> {
+        let _ =
+            tokio::time::timeout(patience, self.head.clone().wait_for(|head| *head >= block)).await;
         self.head()
     }
 
@@ -94,7 +123,11 @@ impl Socket {
         self.line.budget.depth()
     }
 
-    pub async fn request<T: DeserializeOwned>(&self, method: &str, arguments: Value) -> Result<T, ChainError> {
+    pub async fn request<T: DeserializeOwned>(
+        &self,
+        method: &str,
+        arguments: Value,
+    ) -> Result<T, ChainError> {
         self.line.request(method, arguments).await
     }
 }
@@ -124,7 +157,12 @@ impl Line {
         let (sender, receiver) = outcome?;
         let closed_by = receiver.closed_by.clone();
         let builder = jsonrpsee::ws_client::WsClientBuilder::new().request_timeout(limit * 2);
-        Ok(Self { rpc: RpcClient::new(builder.build_with_transport(sender, receiver)), budget, limit, closed_by })
+        Ok(Self {
+            rpc: RpcClient::new(builder.build_with_transport(sender, receiver)),
+            budget,
+            limit,
+            closed_by,
+        })
     }
 
     fn lost(&self, how: impl std::fmt::Display) -> ChainError {
@@ -134,10 +172,17 @@ impl Line {
         }
     }
 
-    async fn request<T: DeserializeOwned>(&self, method: &str, arguments: Value) -> Result<T, ChainError> {
+    async fn request<T: DeserializeOwned>(
+        &self,
+        method: &str,
+        arguments: Value,
+    ) -> Result<T, ChainError> {
         let arguments = serde_json::value::to_raw_value(&arguments).map_err(request_failed)?;
-        let reply = self.paced(|| self.rpc.request_raw(method, Some(arguments.clone()))).await?;
-        serde_json::from_str(reply.get()).map_err(|error| request_failed(format!("{method}: {error}")))
+        let reply = self
+            .paced(|| self.rpc.request_raw(method, Some(arguments.clone())))
+            .await?;
+        serde_json::from_str(reply.get())
+            .map_err(|error| request_failed(format!("{method}: {error}")))
     }
 
     async fn paced<T, F>(&self, send: impl Fn() -> F) -> Result<T, ChainError>
@@ -147,7 +192,10 @@ impl Line {
         let mut tries = 0;
         loop {
             let sent_at = self.budget.turn().await?;
-            let error = match tokio::time::timeout(self.limit, send()).await.map_err(|_| ChainError::ReadTimeout)? {
+            let error = match tokio::time::timeout(self.limit, send())
+                .await
+                .map_err(|_| ChainError::ReadTimeout)?
+            {
                 Ok(reply) => {
                     self.budget.answered(sent_at);
                     return Ok(reply);
@@ -171,7 +219,14 @@ impl Line {
 
 fn classify(error: UserError) -> ChainError {
     const POOL_ERRORS: std::ops::Range<i32> = 1000..1100;
-    let detail = error.data.map(|data| format!(": {}", data.get().trim_matches('"'))).unwrap_or_default();
+    let detail = error
+        .data
+        .map(|data| format!(": {}", data.get().trim_matches('"')))
+        .unwrap_or_default();
     let text = describe(error.message + &detail);
-    if POOL_ERRORS.contains(&error.code) { ChainError::Refused(text) } else { ChainError::Request(text) }
+    if POOL_ERRORS.contains(&error.code) {
+        ChainError::Refused(text)
+    } else {
+        ChainError::Request(text)
+    }
 }

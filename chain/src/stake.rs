@@ -32,7 +32,10 @@ fn stakes(hotkey: [u8; 32], netuid: u16) -> [Query; 2] {
 pub(crate) fn queries(hotkey: Hotkey, netuid: u16) -> impl Iterator<Item = Query> {
     let links = [names::PARENTS, names::CHILDREN].map(|item| of_hotkey(item, hotkey.0.0, netuid));
     let rules = [names::STAKE_THRESHOLD, names::ROOT_STAKE_WEIGHT].map(|item| (item, Vec::new()));
-    links.into_iter().chain(rules).chain(stakes(hotkey.0.0, netuid))
+    links
+        .into_iter()
+        .chain(rules)
+        .chain(stakes(hotkey.0.0, netuid))
 }
 
 /// The stake weight and the threshold, if the first is below the second.
@@ -46,17 +49,32 @@ pub(crate) async fn shortfall(
     if needs::check(&state.runtime, NEEDS).is_err() {
         return Ok(None);
     }
-    let parents: Links = state.get(of_hotkey(names::PARENTS, hotkey.0.0, netuid)).await?;
-    let children: Links = state.get(of_hotkey(names::CHILDREN, hotkey.0.0, netuid)).await?;
+    let parents: Links = state
+        .get(of_hotkey(names::PARENTS, hotkey.0.0, netuid))
+        .await?;
+    let children: Links = state
+        .get(of_hotkey(names::CHILDREN, hotkey.0.0, netuid))
+        .await?;
     let root_weight: u64 = state.get((names::ROOT_STAKE_WEIGHT, Vec::new())).await?;
     let threshold: u64 = state.get((names::STAKE_THRESHOLD, Vec::new())).await?;
-    state.prefetch(Vec::from_iter(parents.iter().flat_map(|(_, parent)| stakes(*parent, netuid)))).await?;
+    state
+        .prefetch(Vec::from_iter(
+            parents
+                .iter()
+                .flat_map(|(_, parent)| stakes(*parent, netuid)),
+        ))
+        .await?;
 
-    let kept = children.iter().fold(u64::MAX, |kept, (share, _)| kept.saturating_sub(*share));
+    let kept = children
+        .iter()
+        .fold(u64::MAX, |kept, (share, _)| kept.saturating_sub(*share));
     let mut total = 0_u64;
     for (share, holder) in parents.into_iter().chain([(kept, hotkey.0.0)]) {
         let [here, on_root] = stakes(holder, netuid);
-        let weight = state.get::<u64>(here).await?.saturating_add(part(state.get(on_root).await?, root_weight));
+        let weight = state
+            .get::<u64>(here)
+            .await?
+            .saturating_add(part(state.get(on_root).await?, root_weight));
         total = total.saturating_add(part(weight, share));
     }
     Ok((total < threshold).then_some((Rao(total), Rao(threshold))))

@@ -95,17 +95,23 @@ pub enum WeightRefusal {
     Stake { has: Rao, needs: Rao },
     #[error("the hotkey has no validator permit")]
     NoPermit,
-    #[error("the subnet runs Null consensus, where only the hotkey with the most stake has a permit")]
+    #[error(
+        "the subnet runs Null consensus, where only the hotkey with the most stake has a permit"
+    )]
     NotElected,
     #[error("the subnet asks for a `weights.version_key` of at least {0}")]
     VersionKey(u64),
-    #[error("the subnet asks for at least {0} weights; its owner must lower MinAllowedWeights to 1")]
+    #[error(
+        "the subnet asks for at least {0} weights; its owner must lower MinAllowedWeights to 1"
+    )]
     TooFew(usize),
     #[error("the subnet takes at most {0} weights")]
     TooMany(usize),
     #[error("the chain is in safe mode until block {0}, and takes no weights before that ends")]
     SafeMode(BlockNumber),
-    #[error("the chain has paused timelocked commits on this subnet: its MaxTimelockedCommitsPerHotkey is 0")]
+    #[error(
+        "the chain has paused timelocked commits on this subnet: its MaxTimelockedCommitsPerHotkey is 0"
+    )]
     CommitsPaused,
     #[error("the hotkey has made the {0} timelocked commit(s) that the chain allows in one epoch")]
     TooManyUnrevealed(u8),
@@ -113,11 +119,22 @@ pub enum WeightRefusal {
 
 impl Subnet {
     /// The chain's rules but for the rate limit. A timelocked commit meets most only at its reveal, in silence.
-    pub fn check_weights(&self, weights: &[(u16, u16)], version_key: u64) -> Result<(), WeightRefusal> {
-        let validator = self.validator.as_ref().ok_or(WeightRefusal::NotRegistered)?;
+    pub fn check_weights(
+        &self,
+        weights: &[(u16, u16)],
+        version_key: u64,
+    ) -> Result<(), WeightRefusal> {
+        let validator = self
+            .validator
+            .as_ref()
+            .ok_or(WeightRefusal::NotRegistered)?;
         let only_itself = matches!(weights, [(uid, _)] if *uid == validator.uid);
         let is_null = self.consensus == Consensus::Null;
-        let most = if is_null { NULL_WEIGHTS / usize::from(self.mechanisms.max(1)) } else { usize::MAX };
+        let most = if is_null {
+            NULL_WEIGHTS / usize::from(self.mechanisms.max(1))
+        } else {
+            usize::MAX
+        };
         let fewest = self.fewest_weights.min(most);
         if self.mechanism >= self.mechanisms {
             Err(WeightRefusal::NoMechanism(self.mechanism))
@@ -155,30 +172,58 @@ impl Subnet {
 
 impl Client {
     /// A mechanism as `validator` finds it, with the present uids of `hotkeys`. It takes four or five requests.
-    pub async fn subnet(&self, mechanism: u8, validator: Hotkey, hotkeys: &[Hotkey]) -> Result<Subnet, ChainError> {
+    pub async fn subnet(
+        &self,
+        mechanism: u8,
+        validator: Hotkey,
+        hotkeys: &[Hotkey],
+    ) -> Result<Subnet, ChainError> {
         self.read_head(|state| async move {
             needs::check(&state.runtime, needs::to_set_weights(&state.runtime))?;
-            let subnet = Reader { state, netuid: self.settings.netuid, mechanism }.subnet(validator, hotkeys).await?;
+            let subnet = Reader {
+                state,
+                netuid: self.settings.netuid,
+                mechanism,
+            }
+            .subnet(validator, hotkeys)
+            .await?;
             // A node that is still syncing announces new heads all the time, so only a block's age gives it away.
             let now_ms = UNIX_EPOCH.elapsed().unwrap_or_default().as_millis() as u64;
             let age_s = now_ms.saturating_sub(subnet.epoch.unix_ms) / 1000;
-            let is_old = age_s > self.settings.stall_after_s + ERA_BLOCKS * self.settings.block_ms / 1000;
-            if is_old && subnet.epoch.head > BlockNumber(0) { Err(ChainError::OldHead(age_s)) } else { Ok(subnet) }
+            let is_old =
+                age_s > self.settings.stall_after_s + ERA_BLOCKS * self.settings.block_ms / 1000;
+            if is_old && subnet.epoch.head > BlockNumber(0) {
+                Err(ChainError::OldHead(age_s))
+            } else {
+                Ok(subnet)
+            }
         })
         .await
     }
 
     /// Those of `uids` that exist, each with the hotkey that holds it now and the block at which it registered.
-    pub async fn neurons(&self, uids: &[u16]) -> Result<BTreeMap<u16, (Hotkey, BlockNumber)>, ChainError> {
-        let queries =
-            |uid: &u16| [names::KEYS, names::REGISTERED_AT].map(|item| (item, vec![self.netuid(), number(*uid)]));
+    pub async fn neurons(
+        &self,
+        uids: &[u16],
+    ) -> Result<BTreeMap<u16, (Hotkey, BlockNumber)>, ChainError> {
+        let queries = |uid: &u16| {
+            [names::KEYS, names::REGISTERED_AT]
+                .map(|item| (item, vec![self.netuid(), number(*uid)]))
+        };
         self.read_head(|mut state| async move {
-            state.prefetch(Vec::from_iter(uids.iter().flat_map(queries))).await?;
+            state
+                .prefetch(Vec::from_iter(uids.iter().flat_map(queries)))
+                .await?;
             let mut neurons = BTreeMap::new();
             for uid in uids {
                 let [key, registration] = queries(uid);
-                let (account, block) = (state.get(key).await?, BlockNumber(state.get(registration).await?));
-                neurons.extend((account != [0; 32]).then_some((*uid, (Hotkey(Account(account)), block))));
+                let (account, block) = (
+                    state.get(key).await?,
+                    BlockNumber(state.get(registration).await?),
+                );
+                neurons.extend(
+                    (account != [0; 32]).then_some((*uid, (Hotkey(Account(account)), block))),
+                );
             }
             Ok(neurons)
         })
@@ -199,24 +244,56 @@ impl Reader {
 
     fn of_mechanism(&self, item: Name, key: Option<u64>) -> Query {
         let index = names::mechanism_index(self.netuid, self.mechanism);
-        (item, [number(index)].into_iter().chain(key.map(number)).collect())
+        (
+            item,
+            [number(index)].into_iter().chain(key.map(number)).collect(),
+        )
     }
 
     fn uid_of(&self, hotkey: Hotkey) -> Query {
-        (names::UIDS, vec![number(self.netuid), Value::from_bytes(hotkey.0.0)])
+        (
+            names::UIDS,
+            vec![number(self.netuid), Value::from_bytes(hotkey.0.0)],
+        )
     }
 
-    async fn get<T: subxt::ext::scale_decode::DecodeAsType>(&mut self, item: Name) -> Result<T, ChainError> {
+    async fn get<T: subxt::ext::scale_decode::DecodeAsType>(
+        &mut self,
+        item: Name,
+    ) -> Result<T, ChainError> {
         self.state.get(self.of_subnet(item)).await
     }
 
     async fn subnet(mut self, validator: Hotkey, hotkeys: &[Hotkey]) -> Result<Subnet, ChainError> {
         use names::*;
-        let identity = [OWNER_HOTKEY, OWNER_COLDKEY, SUBNET_REGISTERED_AT, NEURON_COUNT, MECHANISM_COUNT];
-        let rules = [CONSENSUS, PERMITS, RATE_LIMIT, VERSION_KEY, MIN_WEIGHTS, COMMIT_REVEAL, COMMIT_LIMIT];
-        let mut queries: Vec<_> = identity.into_iter().chain(rules).map(|item| self.of_subnet(item)).collect();
+        let identity = [
+            OWNER_HOTKEY,
+            OWNER_COLDKEY,
+            SUBNET_REGISTERED_AT,
+            NEURON_COUNT,
+            MECHANISM_COUNT,
+        ];
+        let rules = [
+            CONSENSUS,
+            PERMITS,
+            RATE_LIMIT,
+            VERSION_KEY,
+            MIN_WEIGHTS,
+            COMMIT_REVEAL,
+            COMMIT_LIMIT,
+        ];
+        let mut queries: Vec<_> = identity
+            .into_iter()
+            .chain(rules)
+            .map(|item| self.of_subnet(item))
+            .collect();
         queries.extend(EpochSchedule::queries(self.netuid));
-        queries.extend(hotkeys.iter().chain([&validator]).map(|hotkey| self.uid_of(*hotkey)));
+        queries.extend(
+            hotkeys
+                .iter()
+                .chain([&validator])
+                .map(|hotkey| self.uid_of(*hotkey)),
+        );
         queries.extend(stake::queries(validator, self.netuid));
         queries.extend([safe_mode::query(), self.of_mechanism(LAST_UPDATE, None)]);
         self.state.prefetch(queries).await?;
@@ -238,7 +315,12 @@ impl Reader {
 
         let mut uids = BTreeMap::new();
         for &hotkey in hotkeys.iter().chain([&owner, &validator]) {
-            uids.extend(self.state.try_get::<u16>(self.uid_of(hotkey)).await?.map(|uid| (hotkey, uid)));
+            uids.extend(
+                self.state
+                    .try_get::<u16>(self.uid_of(hotkey))
+                    .await?
+                    .map(|uid| (hotkey, uid)),
+            );
         }
         let mut found = match validator_uid {
             Some(uid) => Some(self.validator(validator, uid, &epoch).await?),
@@ -271,7 +353,10 @@ impl Reader {
 
     fn of_uid(&self, uid: u16) -> [Query; 2] {
         let registration = (names::REGISTERED_AT, vec![number(self.netuid), number(uid)]);
-        [self.of_mechanism(names::WEIGHTS, Some(uid.into())), registration]
+        [
+            self.of_mechanism(names::WEIGHTS, Some(uid.into())),
+            registration,
+        ]
     }
 
     fn commit_queue(&self, epoch_index: u64) -> Query {
@@ -282,17 +367,25 @@ impl Reader {
     async fn commit_limit(&mut self, consensus: Consensus) -> Result<u8, ChainError> {
         let query = self.of_subnet(names::COMMIT_LIMIT);
         let setting: Option<u8> = self.state.get_if_known(query).await?;
-        Ok(setting.filter(|_| consensus == Consensus::Yuma).unwrap_or(USUAL_COMMIT_LIMIT))
+        Ok(setting
+            .filter(|_| consensus == Consensus::Yuma)
+            .unwrap_or(USUAL_COMMIT_LIMIT))
     }
 
-    async fn validator(&mut self, hotkey: Hotkey, uid: u16, epoch: &EpochSchedule) -> Result<Validator, ChainError> {
+    async fn validator(
+        &mut self,
+        hotkey: Hotkey,
+        uid: u16,
+        epoch: &EpochSchedule,
+    ) -> Result<Validator, ChainError> {
         let mut unrevealed = Vec::new();
         let mut sealed_to = Vec::new();
         let mut commits_in_epoch = 0;
         for index in commit_epochs(epoch) {
             let queue = self.commit_queue(index);
             let commits: Vec<([u8; 32], u64, Vec<u8>, u64)> = self.state.get(queue).await?;
-            for (_, block, _, round) in commits.into_iter().filter(|commit| commit.0 == hotkey.0.0) {
+            for (_, block, _, round) in commits.into_iter().filter(|commit| commit.0 == hotkey.0.0)
+            {
                 unrevealed.push(BlockNumber(block));
                 sealed_to.push(round);
                 commits_in_epoch += usize::from(index == epoch.index_of_next_block());
@@ -301,15 +394,27 @@ impl Reader {
 
         let [weights, registration] = self.of_uid(uid);
         let permits: Vec<bool> = self.get(names::PERMITS).await?;
-        let updates: Vec<u64> = self.state.get(self.of_mechanism(names::LAST_UPDATE, None)).await?;
-        let (rate_limit, registered_at): (u64, u64) =
-            (self.get(names::RATE_LIMIT).await?, self.state.get(registration).await?);
-        let last_update = updates.get(usize::from(uid)).copied().filter(|block| *block > 0);
+        let updates: Vec<u64> = self
+            .state
+            .get(self.of_mechanism(names::LAST_UPDATE, None))
+            .await?;
+        let (rate_limit, registered_at): (u64, u64) = (
+            self.get(names::RATE_LIMIT).await?,
+            self.state.get(registration).await?,
+        );
+        let last_update = updates
+            .get(usize::from(uid))
+            .copied()
+            .filter(|block| *block > 0);
         Ok(Validator {
             uid,
             weights: self.state.get(weights).await?,
-            last_sent: last_update.filter(|block| *block > registered_at).map(BlockNumber),
-            may_set_from: BlockNumber(last_update.map_or(0, |block| block.saturating_add(rate_limit))),
+            last_sent: last_update
+                .filter(|block| *block > registered_at)
+                .map(BlockNumber),
+            may_set_from: BlockNumber(
+                last_update.map_or(0, |block| block.saturating_add(rate_limit)),
+            ),
             unrevealed,
             sealed_to,
             commits_in_epoch,
@@ -320,7 +425,9 @@ impl Reader {
 
     async fn consensus(&mut self) -> Result<Consensus, ChainError> {
         let query = self.of_subnet(names::CONSENSUS);
-        let Some(stored) = self.state.get_if_known::<Value>(query).await? else { return Ok(Consensus::Yuma) };
+        let Some(stored) = self.state.get_if_known::<Value>(query).await? else {
+            return Ok(Consensus::Yuma);
+        };
         match stored.value {
             ValueDef::Variant(kind) if kind.name == "Yuma" => Ok(Consensus::Yuma),
             ValueDef::Variant(kind) if kind.name == "Null" => Ok(Consensus::Null),
@@ -331,6 +438,8 @@ impl Reader {
 
 /// Commits are queued by epoch, and one in an epoch's last block may count for the next.
 fn commit_epochs(epoch: &EpochSchedule) -> RangeInclusive<u64> {
-    let oldest = epoch.index.saturating_sub(epoch.reveal_period.min(LONGEST_REVEAL_PERIOD));
+    let oldest = epoch
+        .index
+        .saturating_sub(epoch.reveal_period.min(LONGEST_REVEAL_PERIOD));
     oldest..=epoch.index.saturating_add(1)
 }

@@ -23,8 +23,12 @@ pub(crate) fn plaintext(hotkey: Hotkey, weights: &[(u16, u16)], version_key: u64
 pub(crate) fn seal(plaintext: &[u8], round: u64, drand: &Drand) -> Result<Vec<u8>, ChainError> {
     let key = hex::decode(&drand.public_key).ok();
     let key = key
-        .and_then(|bytes| <TinyBLS381 as EngineBLS>::PublicKeyGroup::deserialize_compressed(&bytes[..]).ok())
-        .ok_or(ChainError::Timelock("the drand public key is not a point of G2"))?;
+        .and_then(|bytes| {
+            <TinyBLS381 as EngineBLS>::PublicKeyGroup::deserialize_compressed(&bytes[..]).ok()
+        })
+        .ok_or(ChainError::Timelock(
+            "the drand public key is not a point of G2",
+        ))?;
     let identity = Identity::new(b"", vec![Digest::of(round.to_be_bytes()).0.to_vec()]);
     let sealed = timelock::tlock::tle::<TinyBLS381, AESGCMStreamCipherProvider, _>(
         key,
@@ -35,7 +39,9 @@ pub(crate) fn seal(plaintext: &[u8], round: u64, drand: &Drand) -> Result<Vec<u8
     )
     .map_err(|_| ChainError::Timelock("encryption failed"))?;
     let mut bytes = Vec::new();
-    sealed.serialize_compressed(&mut bytes).map_err(|_| ChainError::Timelock("encoding failed"))?;
+    sealed
+        .serialize_compressed(&mut bytes)
+        .map_err(|_| ChainError::Timelock("encoding failed"))?;
     Ok(bytes)
 }
 
@@ -47,20 +53,31 @@ mod tests {
 
     #[test]
     fn quicknets_real_signature_opens_our_commit_and_the_sdks_to_the_same_bytes() {
-        let vector: serde_json::Value = serde_json::from_str(include_str!("../fixtures/timelock-vector.json")).unwrap();
+        let vector: serde_json::Value =
+            serde_json::from_str(include_str!("../fixtures/timelock-vector.json")).unwrap();
         let bytes = |value: &serde_json::Value| hex::decode(value.as_str().unwrap()).unwrap();
         let open = |sealed: &[u8]| {
             let sealed = CanonicalDeserialize::deserialize_compressed(sealed).unwrap();
-            let signature =
-                CanonicalDeserialize::deserialize_compressed(&bytes(&vector["round_signature"])[..]).unwrap();
+            let signature = CanonicalDeserialize::deserialize_compressed(
+                &bytes(&vector["round_signature"])[..],
+            )
+            .unwrap();
             timelock::tlock::tld::<TinyBLS381, AESGCMStreamCipherProvider>(sealed, signature).ok()
         };
-        let hotkey = Hotkey(Account(bytes(&vector["payload"]["hotkey"]).try_into().unwrap()));
+        let hotkey = Hotkey(Account(
+            bytes(&vector["payload"]["hotkey"]).try_into().unwrap(),
+        ));
         let ours = plaintext(hotkey, &[(1, 21845), (2, 65535)], 7);
 
         assert_eq!(ours, bytes(&vector["plaintext_hex"]));
-        assert_eq!(open(&bytes(&vector["ciphertext_by_bittensor_core_0_1_5"])), Some(ours.clone()));
-        assert_eq!(open(&seal(&ours, 1000, &Drand::default()).unwrap()), Some(ours.clone()));
+        assert_eq!(
+            open(&bytes(&vector["ciphertext_by_bittensor_core_0_1_5"])),
+            Some(ours.clone())
+        );
+        assert_eq!(
+            open(&seal(&ours, 1000, &Drand::default()).unwrap()),
+            Some(ours.clone())
+        );
         assert_eq!(open(&seal(&ours, 1001, &Drand::default()).unwrap()), None);
     }
 }

@@ -32,23 +32,39 @@ pub(crate) struct Receiver {
     pub closed_by: Arc<OnceLock<Refusal>>,
 }
 
-pub(crate) async fn connect(url: &str, budget: Arc<Budget>) -> Result<(Sender, Receiver), ChainError> {
-    let url = over_http(url).ok_or_else(|| ChainError::Unreachable("the endpoint is no WebSocket URL".into()))?;
+pub(crate) async fn connect(
+    url: &str,
+    budget: Arc<Budget>,
+) -> Result<(Sender, Receiver), ChainError> {
+    let url = over_http(url)
+        .ok_or_else(|| ChainError::Unreachable("the endpoint is no WebSocket URL".into()))?;
     let response = ask_for_upgrade(url).await.map_err(unreachable)?;
     let status = response.status();
     if let Some(refusal) = Refusal::at_handshake(status, response.headers()) {
         return Err(ChainError::RateLimited(refusal));
     }
     if status != StatusCode::SWITCHING_PROTOCOLS {
-        return Err(ChainError::Unreachable(format!("the endpoint answers HTTP {status}")));
+        return Err(ChainError::Unreachable(format!(
+            "the endpoint answers HTTP {status}"
+        )));
     }
 
     let stream = response.upgrade().await.map_err(unreachable)?;
-    let mut builder = Builder::new(BufReader::new(BufWriter::new(stream.compat())), Mode::Client);
+    let mut builder = Builder::new(
+        BufReader::new(BufWriter::new(stream.compat())),
+        Mode::Client,
+    );
     builder.set_max_message_size(REPLY_LIMIT_BYTES);
     builder.set_max_frame_size(REPLY_LIMIT_BYTES);
     let (sender, frames) = builder.finish();
-    Ok((Sender(sender), Receiver { frames, budget, closed_by: Arc::default() }))
+    Ok((
+        Sender(sender),
+        Receiver {
+            frames,
+            budget,
+            closed_by: Arc::default(),
+        },
+    ))
 }
 
 fn over_http(url: &str) -> Option<Url> {
@@ -70,7 +86,10 @@ async fn ask_for_upgrade(url: Url) -> reqwest::Result<Response> {
         .header(CONNECTION, "Upgrade")
         .header(UPGRADE, "websocket")
         .header(SEC_WEBSOCKET_VERSION, "13")
-        .header(SEC_WEBSOCKET_KEY, BASE64_STANDARD.encode(rand::random::<[u8; 16]>()))
+        .header(
+            SEC_WEBSOCKET_KEY,
+            BASE64_STANDARD.encode(rand::random::<[u8; 16]>()),
+        )
         .send()
         .await
 }
@@ -107,7 +126,9 @@ impl TransportReceiverT for Receiver {
             Incoming::Data(_) => Ok(ReceivedMessage::Bytes(message)),
             Incoming::Pong(_) => Ok(ReceivedMessage::Pong),
             Incoming::Closed(reason) => {
-                if let Some(refusal) = Refusal::at_close(reason.code, &reason.descr.unwrap_or_default()) {
+                if let Some(refusal) =
+                    Refusal::at_close(reason.code, &reason.descr.unwrap_or_default())
+                {
                     self.budget.refused(Instant::now(), &refusal);
                     self.closed_by.get_or_init(|| refusal);
                 }

@@ -61,11 +61,22 @@ impl KeyFile {
         let from_hex = |text: &String| {
             let bytes = Zeroizing::new(hex::decode(text.trim().trim_start_matches("0x")).ok()?);
             // A 64-byte ed25519 key is its seed followed by its public half.
-            P::from_seed_slice(&bytes).ok().or_else(|| P::from_seed_slice(bytes.get(..32)?).ok())
+            P::from_seed_slice(&bytes)
+                .ok()
+                .or_else(|| P::from_seed_slice(bytes.get(..32)?).ok())
         };
-        let from_phrase = self.secret_phrase.as_ref().and_then(|phrase| P::from_phrase(phrase, None).ok());
+        let from_phrase = self
+            .secret_phrase
+            .as_ref()
+            .and_then(|phrase| P::from_phrase(phrase, None).ok());
         let pair = from_phrase.map(|(pair, _)| pair);
-        pair.or_else(|| self.secret_seed.iter().chain(&self.private_key).find_map(from_hex)).map(Box::new)
+        pair.or_else(|| {
+            self.secret_seed
+                .iter()
+                .chain(&self.private_key)
+                .find_map(from_hex)
+        })
+        .map(Box::new)
     }
 }
 
@@ -84,7 +95,9 @@ impl Keypair {
     pub fn load_address(path: &Path) -> Result<Account, WalletError> {
         let text = Zeroizing::new(decode_text(&read(path)?).ok_or(WalletError::Malformed)?);
         let file: KeyFile = serde_json::from_str(&text).map_err(|_| WalletError::Malformed)?;
-        file.ss58_address.and_then(|address| address.parse().ok()).ok_or(WalletError::Malformed)
+        file.ss58_address
+            .and_then(|address| address.parse().ok())
+            .ok_or(WalletError::Malformed)
     }
 
     /// As btcli's wallets sign a message.
@@ -103,7 +116,10 @@ impl Keypair {
 
     fn decode(bytes: &[u8], password: Option<&str>) -> Result<Self, WalletError> {
         if let Some(sealed) = bytes.strip_prefix(b"$NACL") {
-            return Self::decode(&unseal(sealed, password.ok_or(WalletError::PasswordNeeded)?)?, None);
+            return Self::decode(
+                &unseal(sealed, password.ok_or(WalletError::PasswordNeeded)?)?,
+                None,
+            );
         } else if bytes.starts_with(b"$ANSIBLE_VAULT") || bytes.starts_with(b"gAAAAA") {
             return Err(WalletError::OldEncryption);
         }
@@ -116,7 +132,9 @@ impl Keypair {
         };
         let keypair = Self(scheme.ok_or(WalletError::NoSecret)?);
         match file.ss58_address {
-            Some(address) if address != keypair.account().to_string() => Err(WalletError::AddressMismatch),
+            Some(address) if address != keypair.account().to_string() => {
+                Err(WalletError::AddressMismatch)
+            }
             _ => Ok(keypair),
         }
     }
@@ -128,7 +146,10 @@ impl Keypair {
             Scheme::Ed25519(pair) => (ED25519, pair.to_raw_vec()),
         };
         let mut file = self.public_fields();
-        (file["cryptoType"], file["privateKey"]) = (crypto_type.into(), format!("0x{}", hex::encode(secret)).into());
+        (file["cryptoType"], file["privateKey"]) = (
+            crypto_type.into(),
+            format!("0x{}", hex::encode(secret)).into(),
+        );
         file.to_string()
     }
 
@@ -175,21 +196,29 @@ impl subxt::tx::Signer<SubstrateConfig> for Keypair {
 
 fn read(path: &Path) -> Result<Zeroizing<Vec<u8>>, WalletError> {
     let mut bytes = Zeroizing::new(Vec::new());
-    let read = std::fs::File::open(path).and_then(|file| file.take(SIZE_LIMIT).read_to_end(&mut bytes));
-    read.map(|_| bytes).map_err(|error| WalletError::Unreadable(path.to_owned(), error))
+    let read =
+        std::fs::File::open(path).and_then(|file| file.take(SIZE_LIMIT).read_to_end(&mut bytes));
+    read.map(|_| bytes)
+        .map_err(|error| WalletError::Unreadable(path.to_owned(), error))
 }
 
 /// btcli's `$NACL` form: a nonce and a secretbox, keyed by Argon2i with these fixed parameters.
 fn unseal(sealed: &[u8], password: &str) -> Result<Zeroizing<Vec<u8>>, WalletError> {
     const SALT: &[u8] = b"\x13\x71\x83\xdf\xf1\x5a\x09\xbc\x9c\x90\xb5\x51\x87\x39\xe9\xb1";
-    let (nonce, body) = sealed.split_first_chunk::<24>().ok_or(WalletError::Malformed)?;
+    let (nonce, body) = sealed
+        .split_first_chunk::<24>()
+        .ok_or(WalletError::Malformed)?;
     let mut key = Zeroizing::new([0; 32]);
     argon2::Params::new(512 << 10, 8, 1, Some(key.len()))
-        .map(|params| argon2::Argon2::new(argon2::Algorithm::Argon2i, argon2::Version::V0x13, params))
+        .map(|params| {
+            argon2::Argon2::new(argon2::Algorithm::Argon2i, argon2::Version::V0x13, params)
+        })
         .and_then(|argon| argon.hash_password_into(password.as_bytes(), SALT, &mut *key))
         .map_err(|_| WalletError::WrongPassword)?;
     let opened = XSalsa20Poly1305::new((&*key).into()).decrypt(nonce.into(), body);
-    opened.map(Zeroizing::new).map_err(|_| WalletError::WrongPassword)
+    opened
+        .map(Zeroizing::new)
+        .map_err(|_| WalletError::WrongPassword)
 }
 
 #[cfg(test)]
@@ -199,7 +228,8 @@ mod tests {
     use super::*;
 
     fn vector(key: &str) -> String {
-        let vector: Value = serde_json::from_str(include_str!("../fixtures/keyfile-vector.json")).unwrap();
+        let vector: Value =
+            serde_json::from_str(include_str!("../fixtures/keyfile-vector.json")).unwrap();
         vector[key].as_str().unwrap().into()
     }
 
@@ -211,32 +241,69 @@ mod tests {
     fn each_of_a_files_three_secrets_gives_its_address() {
         let file: Value = serde_json::from_str(&vector("plain_keyfile")).unwrap();
         for secret in ["secretPhrase", "secretSeed", "privateKey"] {
-            assert_eq!(address(&json!({secret: file[secret]})).unwrap(), vector("ss58"), "{secret}");
+            assert_eq!(
+                address(&json!({secret: file[secret]})).unwrap(),
+                vector("ss58"),
+                "{secret}"
+            );
         }
     }
 
     #[test]
     fn an_encrypted_file_opens_with_its_password() {
         let sealed = hex::decode(vector("nacl_keyfile_hex")).unwrap();
-        assert!(matches!(Keypair::decode(&sealed, None), Err(WalletError::PasswordNeeded)));
-        assert_eq!(Keypair::decode(&sealed, Some(&vector("password"))).unwrap().account().to_string(), vector("ss58"));
+        assert!(matches!(
+            Keypair::decode(&sealed, None),
+            Err(WalletError::PasswordNeeded)
+        ));
+        assert_eq!(
+            Keypair::decode(&sealed, Some(&vector("password")))
+                .unwrap()
+                .account()
+                .to_string(),
+            vector("ss58")
+        );
     }
 
     #[test]
     fn an_ed25519_seed_gives_the_public_key_of_rfc_8032() {
         let seed = "0x9d61b19deffd5a60ba844af492ec2cc44449c5697b326919703bac031cae7f60";
-        let key = Keypair::decode(json!({"cryptoType": 0, "secretSeed": seed}).to_string().as_bytes(), None).unwrap();
-        assert_eq!(hex::encode(key.account().0), "d75a980182b10ab7d54bfed3c964073a0ee172f3daa62325af021a68f707511a");
-        assert_eq!(Keypair::decode(key.to_key_file().as_bytes(), None).unwrap().account(), key.account());
+        let key = Keypair::decode(
+            json!({"cryptoType": 0, "secretSeed": seed})
+                .to_string()
+                .as_bytes(),
+            None,
+        )
+        .unwrap();
+        assert_eq!(
+            hex::encode(key.account().0),
+            "d75a980182b10ab7d54bfed3c964073a0ee172f3daa62325af021a68f707511a"
+        );
+        assert_eq!(
+            Keypair::decode(key.to_key_file().as_bytes(), None)
+                .unwrap()
+                .account(),
+            key.account()
+        );
     }
 
     #[test]
     fn unusable_files_are_refused_for_their_cause() {
-        let mut file: Value = serde_json::from_str(&Keypair::from_uri("//Bob").unwrap().to_key_file()).unwrap();
+        let mut file: Value =
+            serde_json::from_str(&Keypair::from_uri("//Bob").unwrap().to_key_file()).unwrap();
         file["ss58Address"] = vector("ss58").into();
         assert!(matches!(address(&file), Err(WalletError::AddressMismatch)));
-        assert!(matches!(address(&json!({"ss58Address": vector("ss58")})), Err(WalletError::NoSecret)));
-        assert!(matches!(address(&json!({"cryptoType": 4})), Err(WalletError::KeyType(4))));
-        assert!(matches!(Keypair::decode(b"$ANSIBLE_VAULT;1.1", None), Err(WalletError::OldEncryption)));
+        assert!(matches!(
+            address(&json!({"ss58Address": vector("ss58")})),
+            Err(WalletError::NoSecret)
+        ));
+        assert!(matches!(
+            address(&json!({"cryptoType": 4})),
+            Err(WalletError::KeyType(4))
+        ));
+        assert!(matches!(
+            Keypair::decode(b"$ANSIBLE_VAULT;1.1", None),
+            Err(WalletError::OldEncryption)
+        ));
     }
 }

@@ -17,7 +17,11 @@ pub(crate) struct Watchdog {
 
 impl Watchdog {
     pub fn new(patience: Duration) -> Self {
-        Self { patience, highest: BlockNumber(0), since: Instant::now() }
+        Self {
+            patience,
+            highest: BlockNumber(0),
+            since: Instant::now(),
+        }
     }
 
     pub fn observe(&mut self, head: BlockNumber, now: Instant) -> Result<(), ChainError> {
@@ -43,13 +47,26 @@ mod tests {
     #[test]
     fn a_head_that_stands_still_or_goes_back_is_reported() {
         let (mut watchdog, start) = (Watchdog::new(Duration::from_secs(120)), Instant::now());
-        let mut observe = |head, seconds| watchdog.observe(BlockNumber(head), start + Duration::from_secs(seconds));
-        assert_eq!([observe(100, 0), observe(100, 120), observe(95, 120)], [Ok(()), Ok(()), Ok(())]);
+        let mut observe = |head, seconds| {
+            watchdog.observe(BlockNumber(head), start + Duration::from_secs(seconds))
+        };
+        assert_eq!(
+            [observe(100, 0), observe(100, 120), observe(95, 120)],
+            [Ok(()), Ok(()), Ok(())]
+        );
         assert_eq!(observe(94, 120), Err(ChainError::Behind(6)));
-        assert_eq!([observe(100, 121), observe(100, 122)], [Err(ChainError::Stalled(BlockNumber(100))), Ok(())]);
+        assert_eq!(
+            [observe(100, 121), observe(100, 122)],
+            [Err(ChainError::Stalled(BlockNumber(100))), Ok(())]
+        );
         assert_eq!(observe(101, 9999), Ok(()));
 
-        let after_a_false_head = [(9_000_000, 10_000), (102, 10_001), (112, 10_121), (113, 10_122)];
+        let after_a_false_head = [
+            (9_000_000, 10_000),
+            (102, 10_001),
+            (112, 10_121),
+            (113, 10_122),
+        ];
         assert_eq!(
             after_a_false_head.map(|(head, seconds)| observe(head, seconds).is_ok()),
             [true, false, false, true]

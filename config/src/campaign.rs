@@ -7,8 +7,8 @@ use serde_json::{Value, json};
 
 use crate::terms::*;
 use crate::{
-    Account, BlockNumber, CampaignId, Digest, FileError, Hotkey, Intake, PathRules, Rao, Workload, document, printable,
-    validate,
+    Account, BlockNumber, CampaignId, Digest, FileError, Hotkey, Intake, PathRules, Rao, Workload,
+    document, printable, validate,
 };
 
 /// Everything that decides an outcome, and the schedule that stands outside the hash.
@@ -105,14 +105,22 @@ impl Campaign {
     /// Reads a manifest that was fetched from `url`. A file that it names is sought in `folder`, then beside it.
     pub fn parse_published(text: &str, url: &str, folder: &Path) -> Result<Self, FileError> {
         let published_at = url.rsplit_once('/').map(|(place, _)| place.to_owned());
-        Ok(Self { folder: folder.into(), published_at, ..Self::parse(text, printable(url, 300).as_ref())? })
+        Ok(Self {
+            folder: folder.into(),
+            published_at,
+            ..Self::parse(text, printable(url, 300).as_ref())?
+        })
     }
 
     /// Reads a manifest with limits that let everything pass in place of its own `calibration`, which it may lack.
     pub fn load_uncalibrated(path: &Path) -> Result<Self, FileError> {
         Self::checked(&document::read(path)?, path, |terms| {
-            let calibration = json!(Calibration::lenient(!terms["workload"]["sampling"].is_null()));
-            terms.as_object_mut().map(|terms| terms.insert("calibration".into(), calibration));
+            let calibration = json!(Calibration::lenient(
+                !terms["workload"]["sampling"].is_null()
+            ));
+            terms
+                .as_object_mut()
+                .map(|terms| terms.insert("calibration".into(), calibration));
         })
     }
 
@@ -133,7 +141,8 @@ impl Campaign {
         ];
         let mut keys = Vec::new();
         document::for_each_text(&mut json!(self), "", &mut |key, text| {
-            let is_stray = text.trim() != text && !free_text.iter().any(|free| key.starts_with(free));
+            let is_stray =
+                text.trim() != text && !free_text.iter().any(|free| key.starts_with(free));
             keys.extend(is_stray.then(|| key.to_owned()));
         });
         keys
@@ -161,9 +170,15 @@ impl Campaign {
     pub fn manifest_hash(&self) -> Digest {
         let mut terms = json!(self);
         if let Some(terms) = terms.as_object_mut() {
-            for unhashed in
-                ["name", "opens_at_block", "closes_at_block", "pays_until_block", "fees", "bans", "validators"]
-            {
+            for unhashed in [
+                "name",
+                "opens_at_block",
+                "closes_at_block",
+                "pays_until_block",
+                "fees",
+                "bans",
+                "validators",
+            ] {
                 terms.remove(unhashed);
             }
         }
@@ -173,7 +188,10 @@ impl Campaign {
 
     /// The fee in force at `block`; `None` while submitting is free.
     pub fn fee_at(&self, block: BlockNumber) -> Option<&Fee> {
-        self.fees.iter().rfind(|fee| fee.from_block <= block).filter(|fee| fee.amount > Rao(0))
+        self.fees
+            .iter()
+            .rfind(|fee| fee.from_block <= block)
+            .filter(|fee| fee.amount > Rao(0))
     }
 
     pub fn is_closed_at(&self, block: BlockNumber) -> bool {
@@ -193,10 +211,17 @@ impl Campaign {
     /// Whether both manifests schedule the same opening, closing, pay, fees and bans for the blocks before `block`.
     pub fn has_same_past(&self, other: &Self, block: BlockNumber) -> bool {
         let past = |campaign: &Self| {
-            let fees: Vec<_> = campaign.fees.iter().filter(|fee| fee.from_block < block).cloned().collect();
+            let fees: Vec<_> = campaign
+                .fees
+                .iter()
+                .filter(|fee| fee.from_block < block)
+                .cloned()
+                .collect();
             let bans = campaign.bans.iter().filter(|ban| ban.from_block < block);
-            let bans: std::collections::BTreeSet<_> = bans.map(|ban| (ban.hotkey, ban.from_block)).collect();
-            let ends = [campaign.closes_at_block, campaign.pays_until_block].map(|end| end.filter(|end| *end < block));
+            let bans: std::collections::BTreeSet<_> =
+                bans.map(|ban| (ban.hotkey, ban.from_block)).collect();
+            let ends = [campaign.closes_at_block, campaign.pays_until_block]
+                .map(|end| end.filter(|end| *end < block));
             (campaign.opens_at_block < block).then_some((campaign.opens_at_block, ends, fees, bans))
         };
         past(self) == past(other)
@@ -216,7 +241,9 @@ impl Campaign {
 /// Mends spacing and letter case, but only in values that were refused with them, so that no hash changes.
 fn tidy(key: &str, text: &mut String) {
     match key.split('[').next().unwrap_or(key) {
-        "engine.kind" | "emission.rule" | "emission.remainder" | "api.probes" => *text = text.trim().to_lowercase(),
+        "engine.kind" | "emission.rule" | "emission.remainder" | "api.probes" => {
+            *text = text.trim().to_lowercase()
+        }
         "name"
         | "model.repository"
         | "draft_model.repository"

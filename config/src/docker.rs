@@ -34,7 +34,16 @@ impl Default for DockerSettings {
     fn default() -> Self {
         let [host, engine_cpus, build_cpus, runtime, registry] = Default::default();
         let (gpus, slots, fetch_network) = (Vec::new(), None, "bridge".into());
-        Self { host, engine_cpus, gpus, build_cpus, slots, runtime, registry, fetch_network }
+        Self {
+            host,
+            engine_cpus,
+            gpus,
+            build_cpus,
+            slots,
+            runtime,
+            registry,
+            fetch_network,
+        }
     }
 }
 
@@ -45,7 +54,10 @@ impl DockerSettings {
 
     /// None if engines may run on every core.
     pub fn engine_cores(&self) -> impl Iterator<Item = u16> {
-        self.engine_cpus.iter().filter_map(|list| validate::cores("", list).ok()).flatten()
+        self.engine_cpus
+            .iter()
+            .filter_map(|list| validate::cores("", list).ok())
+            .flatten()
     }
 
     /// The engines' cores, if they are kept for engines alone.
@@ -58,8 +70,15 @@ impl DockerSettings {
     /// Unless `slots` says otherwise there is one, or as many as fit where engines have cores to themselves.
     pub fn slots_for(&self, gpu_count: u16, gpus: usize) -> usize {
         let (each, cores) = (usize::from(gpu_count), self.reserved_cores().count());
-        let by_cores = if each == 0 { 1 } else { (cores / (each + CORES_BESIDE_GPUS)).min(MOST_SLOTS.into()) };
-        self.slots.map_or(by_cores, usize::from).min(gpus.checked_div(each).unwrap_or(usize::MAX)).max(1)
+        let by_cores = if each == 0 {
+            1
+        } else {
+            (cores / (each + CORES_BESIDE_GPUS)).min(MOST_SLOTS.into())
+        };
+        self.slots
+            .map_or(by_cores, usize::from)
+            .min(gpus.checked_div(each).unwrap_or(usize::MAX))
+            .max(1)
     }
 
     /// For any campaign.
@@ -69,22 +88,48 @@ impl DockerSettings {
 
     pub(crate) fn check(&self) -> Result<(), String> {
         within("docker.slots", self.slots.unwrap_or(1), 1..=MOST_SLOTS)?;
-        let engines = self.engine_cpus.as_ref().map(|list| validate::cores("docker.engine_cpus", list)).transpose()?;
-        if let Some(builds) =
-            self.build_cpus.as_ref().map(|list| validate::cores("docker.build_cpus", list)).transpose()?
+        let engines = self
+            .engine_cpus
+            .as_ref()
+            .map(|list| validate::cores("docker.engine_cpus", list))
+            .transpose()?;
+        if let Some(builds) = self
+            .build_cpus
+            .as_ref()
+            .map(|list| validate::cores("docker.build_cpus", list))
+            .transpose()?
         {
             let are_apart = engines.is_some_and(|engines| engines.is_disjoint(&builds));
-            require(are_apart, "docker.build_cpus", "needs a `docker.engine_cpus` that shares no core with it")?;
+            require(
+                are_apart,
+                "docker.build_cpus",
+                "needs a `docker.engine_cpus` that shares no core with it",
+            )?;
         }
         if let (Some(slots @ 2..), Some(_)) = (self.slots, &self.engine_cpus) {
             let rule = "needs a core of `docker.engine_cpus` for each slot, and `docker.build_cpus` for the rest";
-            require(self.reserved_cores().count() >= slots.into(), "docker.slots", rule)?;
+            require(
+                self.reserved_cores().count() >= slots.into(),
+                "docker.slots",
+                rule,
+            )?;
         }
         // Docker would take a name with no host for one on its public hub, and patches are private.
-        let names_a_host =
-            |name: &String| name.split('/').next().is_some_and(|host| host.contains(['.', ':']) || host == "localhost");
-        let is_plain = |name: &String| !name.contains("//") && !name.ends_with('/') && !name.contains(['@', ' ']);
+        let names_a_host = |name: &String| {
+            name.split('/')
+                .next()
+                .is_some_and(|host| host.contains(['.', ':']) || host == "localhost")
+        };
+        let is_plain = |name: &String| {
+            !name.contains("//") && !name.ends_with('/') && !name.contains(['@', ' '])
+        };
         let rule = "must be a host and a path with no scheme, such as registry.example/scrutineer";
-        require(self.registry.iter().all(|name| names_a_host(name) && is_plain(name)), "docker.registry", rule)
+        require(
+            self.registry
+                .iter()
+                .all(|name| names_a_host(name) && is_plain(name)),
+            "docker.registry",
+            rule,
+        )
     }
 }

@@ -22,14 +22,25 @@ pub struct FileError {
 
 impl FileError {
     pub(crate) fn new(path: &Path, problem: impl Into<String>) -> Self {
-        Self { path: path.to_owned(), problem: problem.into() }
+        Self {
+            path: path.to_owned(),
+            problem: problem.into(),
+        }
     }
 
     /// Adds the line of the key with which `problem` begins.
     pub(crate) fn in_text(path: &Path, text: &str, problem: String) -> Self {
-        let key = problem.trim_start_matches("unknown key ").strip_prefix('`').and_then(|rest| rest.split('`').next());
+        let key = problem
+            .trim_start_matches("unknown key ")
+            .strip_prefix('`')
+            .and_then(|rest| rest.split('`').next());
         let line = key.and_then(|key| line_of(&with_line_feeds(text), key));
-        Self::new(path, line.map(|line| format!("line {line}: ")).unwrap_or_default() + &problem)
+        Self::new(
+            path,
+            line.map(|line| format!("line {line}: "))
+                .unwrap_or_default()
+                + &problem,
+        )
     }
 }
 
@@ -59,18 +70,28 @@ pub(crate) fn with_line_feeds(text: &str) -> String {
 }
 
 pub(crate) fn is_json(text: &str) -> bool {
-    ["{", "//", "/*"].iter().any(|start| text.trim_start().starts_with(start))
+    ["{", "//", "/*"]
+        .iter()
+        .any(|start| text.trim_start().starts_with(start))
 }
 
 /// Calls `visit` with every text in `value`, and with its key, such as `patch.allowed_paths[0]`.
-pub(crate) fn for_each_text(value: &mut Value, key: &str, visit: &mut impl FnMut(&str, &mut String)) {
+pub(crate) fn for_each_text(
+    value: &mut Value,
+    key: &str,
+    visit: &mut impl FnMut(&str, &mut String),
+) {
     match value {
         Value::String(text) => visit(key.trim_start_matches('.'), text),
         Value::Array(items) => {
-            (0..).zip(items).for_each(|(index, item)| for_each_text(item, &format!("{key}[{index}]"), visit));
+            (0..)
+                .zip(items)
+                .for_each(|(index, item)| for_each_text(item, &format!("{key}[{index}]"), visit));
         }
         Value::Object(fields) => {
-            fields.iter_mut().for_each(|(name, field)| for_each_text(field, &format!("{key}.{name}"), visit));
+            fields
+                .iter_mut()
+                .for_each(|(name, field)| for_each_text(field, &format!("{key}.{name}"), visit));
         }
         _ => {}
     }
@@ -90,7 +111,10 @@ pub(crate) fn settings<T: DeserializeOwned>(
         });
         typed(settings, text)
     };
-    parse_value(text).and_then(trimmed).and_then(checked).map_err(|problem| FileError::in_text(path, text, problem))
+    parse_value(text)
+        .and_then(trimmed)
+        .and_then(checked)
+        .map_err(|problem| FileError::in_text(path, text, problem))
 }
 
 /// Makes a path that a file in `folder` names absolute.
@@ -104,7 +128,9 @@ pub(crate) fn anchor(path: &mut PathBuf, folder: &Path) {
 pub(crate) fn parse_value(text: &str) -> Result<Value, String> {
     let text = with_line_feeds(text);
     Ok(if is_json(&text) {
-        serde_json::from_str::<Unrepeated>(&text).map_err(|error| format!("is not valid JSON: {error}"))?.0
+        serde_json::from_str::<Unrepeated>(&text)
+            .map_err(|error| format!("is not valid JSON: {error}"))?
+            .0
     } else {
         toml::from_str::<Value>(&text).map_err(|error| problem::of_toml(&text, &error))?
     })
@@ -113,7 +139,11 @@ pub(crate) fn parse_value(text: &str) -> Result<Value, String> {
 /// `text` is that from which `value` was read.
 pub(crate) fn typed<T: DeserializeOwned>(value: Value, text: &str) -> Result<T, String> {
     serde_path_to_error::deserialize(value).map_err(|error| {
-        problem::of_type(&with_line_feeds(text), &error.path().to_string(), &error.inner().to_string())
+        problem::of_type(
+            &with_line_feeds(text),
+            &error.path().to_string(),
+            &error.inner().to_string(),
+        )
     })
 }
 
@@ -150,7 +180,9 @@ impl<'de> de::Visitor<'de> for UnrepeatedVisitor {
     }
 
     fn visit_seq<A: de::SeqAccess<'de>>(self, mut items: A) -> Result<Value, A::Error> {
-        std::iter::from_fn(|| items.next_element::<Unrepeated>().transpose()).map(|item| Ok(item?.0)).collect()
+        std::iter::from_fn(|| items.next_element::<Unrepeated>().transpose())
+            .map(|item| Ok(item?.0))
+            .collect()
     }
 
     fn visit_map<A: de::MapAccess<'de>>(self, mut entries: A) -> Result<Value, A::Error> {

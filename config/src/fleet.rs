@@ -70,9 +70,15 @@ pub struct JobStore {
 
 impl JobStore {
     fn check(&self, key: &str) -> Result<(), String> {
-        require(self.folder.is_some() != self.s3.is_some(), key, "needs either `folder` or `s3`")?;
+        require(
+            self.folder.is_some() != self.s3.is_some(),
+            key,
+            "needs either `folder` or `s3`",
+        )?;
         let mut endpoint = self.s3.iter().flat_map(|s3| &s3.endpoint);
-        endpoint.try_for_each(|url| url_with_scheme(&format!("{key}.s3.endpoint"), url, ["https", "http"]))
+        endpoint.try_for_each(|url| {
+            url_with_scheme(&format!("{key}.s3.endpoint"), url, ["https", "http"])
+        })
     }
 }
 
@@ -93,9 +99,13 @@ pub struct WorkerFile {
 
 impl WorkerFile {
     pub fn load(path: &Path) -> Result<Self, FileError> {
-        let (mut file, folder) =
-            (document::settings(&document::read(path)?, path, Self::checked)?, document::folder_of(path));
-        let paths = [&mut file.data_dir].into_iter().chain(&mut file.store.folder);
+        let (mut file, folder) = (
+            document::settings(&document::read(path)?, path, Self::checked)?,
+            document::folder_of(path),
+        );
+        let paths = [&mut file.data_dir]
+            .into_iter()
+            .chain(&mut file.store.folder);
         paths.for_each(|path| document::anchor(path, &folder));
         file.models.anchor(&folder);
         Ok(file)
@@ -103,7 +113,15 @@ impl WorkerFile {
 
     fn checked(self) -> Result<Self, String> {
         validate::format(self.format, 1)?;
-        require(self.docker.slots.is_none(), "docker.slots", "has no use here, since Nomad shares the host out")?;
-        self.store.check("store").and(self.docker.check()).and(self.models.check()).map(|()| self)
+        require(
+            self.docker.slots.is_none(),
+            "docker.slots",
+            "has no use here, since Nomad shares the host out",
+        )?;
+        self.store
+            .check("store")
+            .and(self.docker.check())
+            .and(self.models.check())
+            .map(|()| self)
     }
 }

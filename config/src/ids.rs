@@ -19,7 +19,10 @@ pub struct ParseError {
 
 impl ParseError {
     pub(crate) fn new(found: &str, expected: &'static str) -> Self {
-        Self { found: printable(found, 100), expected }
+        Self {
+            found: printable(found, 100),
+            expected,
+        }
     }
 }
 
@@ -43,7 +46,15 @@ macro_rules! stored_as_text {
         }
     )*};
 }
-stored_as_text!(Account, Hotkey, CampaignId, Digest, PatchHash, GitCommit, SubmissionId);
+stored_as_text!(
+    Account,
+    Hotkey,
+    CampaignId,
+    Digest,
+    PatchHash,
+    GitCommit,
+    SubmissionId
+);
 
 fn from_hex<const N: usize>(text: &str) -> Option<[u8; N]> {
     let mut bytes = [0; N];
@@ -63,7 +74,10 @@ const SS58_PREFIX: u16 = 42;
 
 impl Display for Account {
     fn fmt(&self, f: &mut Formatter<'_>) -> fmt::Result {
-        f.pad(&AccountId32::new(self.0).to_ss58check_with_version(Ss58AddressFormat::custom(SS58_PREFIX)))
+        f.pad(
+            &AccountId32::new(self.0)
+                .to_ss58check_with_version(Ss58AddressFormat::custom(SS58_PREFIX)),
+        )
     }
 }
 
@@ -73,8 +87,13 @@ impl FromStr for Account {
     fn from_str(text: &str) -> Result<Self, ParseError> {
         // Base58 decoding is quadratic, so long text never reaches it.
         match (text.len() <= 64).then(|| AccountId32::from_ss58check_with_version(text)) {
-            Some(Ok((account, format))) if format.prefix() == SS58_PREFIX => Ok(Self(account.into())),
-            _ => Err(ParseError::new(text, "a Bittensor address (SS58, starting with 5)")),
+            Some(Ok((account, format))) if format.prefix() == SS58_PREFIX => {
+                Ok(Self(account.into()))
+            }
+            _ => Err(ParseError::new(
+                text,
+                "a Bittensor address (SS58, starting with 5)",
+            )),
         }
     }
 }
@@ -149,8 +168,13 @@ impl FromStr for Digest {
     type Err = ParseError;
 
     fn from_str(text: &str) -> Result<Self, ParseError> {
-        let bytes = text.to_ascii_lowercase().strip_prefix("sha256:").and_then(from_hex);
-        bytes.map(Self).ok_or_else(|| ParseError::new(text, "`sha256:` and 64 hex digits"))
+        let bytes = text
+            .to_ascii_lowercase()
+            .strip_prefix("sha256:")
+            .and_then(from_hex);
+        bytes
+            .map(Self)
+            .ok_or_else(|| ParseError::new(text, "`sha256:` and 64 hex digits"))
     }
 }
 
@@ -196,11 +220,15 @@ impl FromStr for GitCommit {
     type Err = ParseError;
 
     fn from_str(text: &str) -> Result<Self, ParseError> {
-        from_hex(text).map(Self).ok_or_else(|| ParseError::new(text, "a full commit id (40 hex digits)"))
+        from_hex(text)
+            .map(Self)
+            .ok_or_else(|| ParseError::new(text, "a full commit id (40 hex digits)"))
     }
 }
 
-#[derive(Debug, Clone, Copy, Default, PartialEq, Eq, PartialOrd, Ord, Hash, Serialize, Deserialize)]
+#[derive(
+    Debug, Clone, Copy, Default, PartialEq, Eq, PartialOrd, Ord, Hash, Serialize, Deserialize,
+)]
 #[serde(transparent)]
 pub struct BlockNumber(pub u64);
 
@@ -246,9 +274,14 @@ impl FromStr for SubmissionId {
 
     fn from_str(text: &str) -> Result<Self, ParseError> {
         let parse = |(block, event): (&str, &str)| {
-            Some(Self { block: BlockNumber(block.parse().ok()?), event: event.parse().ok()? })
+            Some(Self {
+                block: BlockNumber(block.parse().ok()?),
+                event: event.parse().ok()?,
+            })
         };
-        text.split_once('-').and_then(parse).ok_or_else(|| ParseError::new(text, "a submission id (block-event)"))
+        text.split_once('-')
+            .and_then(parse)
+            .ok_or_else(|| ParseError::new(text, "a submission id (block-event)"))
     }
 }
 
@@ -263,7 +296,11 @@ mod tests {
         assert_eq!(account.0[..4], [0xd4, 0x35, 0x93, 0xc7]);
         assert_eq!(account.to_string(), alice);
         assert!(alice.replace("utQY", "utQZ").parse::<Account>().is_err());
-        assert!("15oF4uVJwmo4TdGW7VfQxNLavjCXviqxT9S1MgbjMNHr6Sp5".parse::<Account>().is_err());
+        assert!(
+            "15oF4uVJwmo4TdGW7VfQxNLavjCXviqxT9S1MgbjMNHr6Sp5"
+                .parse::<Account>()
+                .is_err()
+        );
     }
 
     #[test]

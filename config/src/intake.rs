@@ -46,11 +46,21 @@ impl Intake {
                 && rest.is_some_and(|rest| rest.starts_with('/') && !rest.contains(['%', ';']))
         };
         let has_login = !url.username().is_empty() || url.password().is_some();
-        if has_login || !self.url_prefixes.iter().filter_map(|prefix| Url::parse(prefix).ok()).any(is_under) {
+        if has_login
+            || !self
+                .url_prefixes
+                .iter()
+                .filter_map(|prefix| Url::parse(prefix).ok())
+                .any(is_under)
+        {
             return Err(UrlFault::NotAllowed);
         }
         let hotkey = hotkey.to_string();
-        if url.path().split('/').any(|segment| segment == hotkey) { Ok(()) } else { Err(UrlFault::HotkeyMissing) }
+        if url.path().split('/').any(|segment| segment == hotkey) {
+            Ok(())
+        } else {
+            Err(UrlFault::HotkeyMissing)
+        }
     }
 }
 
@@ -60,22 +70,54 @@ mod tests {
 
     #[test]
     fn a_url_must_stay_under_a_prefix_and_name_its_hotkey() {
-        let intake: Intake = toml::from_str("url_prefixes = ['https://store.example/patches']").unwrap();
+        let intake: Intake =
+            toml::from_str("url_prefixes = ['https://store.example/patches']").unwrap();
         let hotkey = Hotkey(crate::Account([1; 32]));
         for (url, outcome) in [
             ("https://store.example/patches/KEY/a.diff", Ok(())),
             ("https://STORE.example:443/patches/x/KEY/a.diff", Ok(())),
-            ("http://store.example/patches/KEY/a.diff", Err(UrlFault::NotAllowed)),
-            ("https://store.example.evil.example/patches/KEY/a", Err(UrlFault::NotAllowed)),
-            ("https://store.example@evil.example/patches/KEY/a", Err(UrlFault::NotAllowed)),
-            ("https://store.example/patches-old/KEY/a", Err(UrlFault::NotAllowed)),
-            ("https://store.example/patches/../KEY/a", Err(UrlFault::NotAllowed)),
-            ("https://store.example/patches/KEY/..%2fother/a", Err(UrlFault::NotAllowed)),
-            ("https://store.example/patches/KEY/../other/a", Err(UrlFault::HotkeyMissing)),
-            ("https://store.example/patches/other/a?/KEY/", Err(UrlFault::HotkeyMissing)),
-            ("https://store.example/patches/xKEY/a", Err(UrlFault::HotkeyMissing)),
+            (
+                "http://store.example/patches/KEY/a.diff",
+                Err(UrlFault::NotAllowed),
+            ),
+            (
+                "https://store.example.evil.example/patches/KEY/a",
+                Err(UrlFault::NotAllowed),
+            ),
+            (
+                "https://store.example@evil.example/patches/KEY/a",
+                Err(UrlFault::NotAllowed),
+            ),
+            (
+                "https://store.example/patches-old/KEY/a",
+                Err(UrlFault::NotAllowed),
+            ),
+            (
+                "https://store.example/patches/../KEY/a",
+                Err(UrlFault::NotAllowed),
+            ),
+            (
+                "https://store.example/patches/KEY/..%2fother/a",
+                Err(UrlFault::NotAllowed),
+            ),
+            (
+                "https://store.example/patches/KEY/../other/a",
+                Err(UrlFault::HotkeyMissing),
+            ),
+            (
+                "https://store.example/patches/other/a?/KEY/",
+                Err(UrlFault::HotkeyMissing),
+            ),
+            (
+                "https://store.example/patches/xKEY/a",
+                Err(UrlFault::HotkeyMissing),
+            ),
         ] {
-            assert_eq!(intake.check_url(&url.replace("KEY", &hotkey.to_string()), hotkey), outcome, "{url}");
+            assert_eq!(
+                intake.check_url(&url.replace("KEY", &hotkey.to_string()), hotkey),
+                outcome,
+                "{url}"
+            );
         }
     }
 }

@@ -27,12 +27,13 @@ pub use docker::DockerSettings;
 pub use document::{FileError, read as read_document};
 pub use fleet::{JobStore, NomadSettings, WorkerFile};
 pub use ids::{
-    Account, BlockNumber, CampaignId, Digest, GitCommit, Hotkey, ParseError, PatchHash, Position, SubmissionId,
+    Account, BlockNumber, CampaignId, Digest, GitCommit, Hotkey, ParseError, PatchHash, Position,
+    SubmissionId,
 };
 pub use intake::{Intake, UrlFault};
 pub use node_file::{
-    AlarmSettings, ChainSettings, Drand, LogSettings, ModelSettings, NodeFile, RetentionSettings, WalletSettings,
-    WeightSettings,
+    AlarmSettings, ChainSettings, Drand, LogSettings, ModelSettings, NodeFile, RetentionSettings,
+    WalletSettings, WeightSettings,
 };
 pub use path_rules::{Globs, PathFault, PathRules};
 pub use redact::{redacted, redacted_to_hosts};
@@ -40,8 +41,8 @@ pub use secrets::{holds_secret, is_secret_variable};
 pub use server::{S3Settings, ServerSettings, UploadSettings};
 pub use tao::Rao;
 pub use terms::{
-    Api, Calibration, Emission, EmissionRule, Engine, EngineKind, Hardware, Inheritance, InheritedPatch, Latency,
-    Model, Probe, Remainder, RoundRules, TimeLimits,
+    Api, Calibration, Emission, EmissionRule, Engine, EngineKind, Hardware, Inheritance,
+    InheritedPatch, Latency, Model, Probe, Remainder, RoundRules, TimeLimits,
 };
 pub use text::{decode_text, printable};
 pub use trust::{AuditSettings, EvidenceSettings, FollowSettings, Peer};

@@ -7,8 +7,8 @@ use serde::{Deserialize, Serialize};
 
 use crate::validate::{self, require, within};
 use crate::{
-    AuditSettings, Campaign, Digest, DockerSettings, EvidenceSettings, FileError, FollowSettings, Hotkey,
-    NomadSettings, PoolSource, ServerSettings, UploadSettings, document,
+    AuditSettings, Campaign, Digest, DockerSettings, EvidenceSettings, FileError, FollowSettings,
+    Hotkey, NomadSettings, PoolSource, ServerSettings, UploadSettings, document,
 };
 
 /// After loading, every path in it is absolute.
@@ -125,7 +125,11 @@ impl Default for Drand {
         let public_key = "83cf0f2896adee7eb8b5f01fcad3912212c437e0073e911fb90022d3e760183c\
                           8c4b450b6a0a6c3ac6a5776a2d1064510d1fec758c921cc22b0e17e63aaf4bcb\
                           5ed66304de9cf809bd274ca73bab4af5a6e9c76a4bc09e76eae8991ef5ece45a";
-        Self { public_key: public_key.into(), genesis_unix_s: 1_692_803_367, period_ms: 3000 }
+        Self {
+            public_key: public_key.into(),
+            genesis_unix_s: 1_692_803_367,
+            period_ms: 3000,
+        }
     }
 }
 
@@ -152,7 +156,10 @@ fn btcli_hotkey() -> String {
 
 impl WalletSettings {
     pub fn hotkey_file(&self) -> PathBuf {
-        self.path.join(&self.name).join("hotkeys").join(&self.hotkey)
+        self.path
+            .join(&self.name)
+            .join("hotkeys")
+            .join(&self.hotkey)
     }
 }
 
@@ -197,7 +204,10 @@ pub struct LogSettings {
 
 impl Default for LogSettings {
     fn default() -> Self {
-        Self { keep_days: 90, keep_mib: 10_240 }
+        Self {
+            keep_days: 90,
+            keep_mib: 10_240,
+        }
     }
 }
 
@@ -214,7 +224,11 @@ pub struct ModelSettings {
 
 impl Default for ModelSettings {
     fn default() -> Self {
-        Self { hub: "https://huggingface.co".into(), folders: BTreeMap::new(), pools: BTreeMap::new() }
+        Self {
+            hub: "https://huggingface.co".into(),
+            folders: BTreeMap::new(),
+            pools: BTreeMap::new(),
+        }
     }
 }
 
@@ -259,10 +273,21 @@ impl NodeFile {
         let mut file = document::settings(text, path, Self::checked)?;
         let folder = document::folder_of(path);
         let paths = [&mut file.data_dir, &mut file.wallet.path].into_iter();
-        let optional =
-            [&mut file.cache_dir, &mut file.wallet.password_file, &mut file.sealing_key_file, &mut file.uploads.folder];
-        let optional = optional.into_iter().chain([&mut file.evidence.mirror_folder]).flatten();
-        let optional = optional.chain(file.nomad.iter_mut().flat_map(|nomad| &mut nomad.store.folder));
+        let optional = [
+            &mut file.cache_dir,
+            &mut file.wallet.password_file,
+            &mut file.sealing_key_file,
+            &mut file.uploads.folder,
+        ];
+        let optional = optional
+            .into_iter()
+            .chain([&mut file.evidence.mirror_folder])
+            .flatten();
+        let optional = optional.chain(
+            file.nomad
+                .iter_mut()
+                .flat_map(|nomad| &mut nomad.store.folder),
+        );
         let paths = paths.chain(optional).chain(&mut file.campaigns);
         paths.for_each(|path| document::anchor(path, &folder));
         file.models.anchor(&folder);
@@ -272,41 +297,70 @@ impl NodeFile {
     fn checked(self) -> Result<Self, String> {
         validate::format(self.format, 1)?;
         let has_campaigns = !self.campaigns.is_empty() || self.campaigns_from.is_some();
-        require(has_campaigns, "campaigns", "lists no manifest, and there is no `campaigns_from`")?;
+        require(
+            has_campaigns,
+            "campaigns",
+            "lists no manifest, and there is no `campaigns_from`",
+        )?;
         self.server.iter().try_for_each(ServerSettings::check)?;
         self.uploads.check()?;
-        if let Some(RetentionSettings { keep_days, keep_records_days }) = self.retention {
+        if let Some(RetentionSettings {
+            keep_days,
+            keep_records_days,
+        }) = self.retention
+        {
             within("retention.keep_days", keep_days, 7..=36_500)?;
-            within("retention.keep_records_days", keep_records_days.unwrap_or(keep_days), keep_days..=36_500)?;
+            within(
+                "retention.keep_records_days",
+                keep_records_days.unwrap_or(keep_days),
+                keep_days..=36_500,
+            )?;
         }
         within("logs.keep_days", self.logs.keep_days, 1..=36_500)?;
         within("logs.keep_mib", self.logs.keep_mib, 128..=u32::MAX)?;
         self.evidence.check()?;
         self.nomad.iter().try_for_each(NomadSettings::check)?;
-        require(self.nomad.is_none() || self.follow.is_none(), "nomad", "has no use beside `follow`")?;
+        require(
+            self.nomad.is_none() || self.follow.is_none(),
+            "nomad",
+            "has no use beside `follow`",
+        )?;
         self.follow.iter().try_for_each(FollowSettings::check)?;
         if let Some(audit) = &self.audit {
-            require(self.follow.is_some(), "audit", "needs `follow.evaluators`, whose rounds it runs again")?;
+            require(
+                self.follow.is_some(),
+                "audit",
+                "needs `follow.evaluators`, whose rounds it runs again",
+            )?;
             within("audit.sample", audit.sample, 0.0..=1.0)?;
         }
-        self.alarms
-            .webhook
-            .iter()
-            .try_for_each(|url| validate::url_with_scheme("alarms.webhook", url, ["https", "http"]))?;
+        self.alarms.webhook.iter().try_for_each(|url| {
+            validate::url_with_scheme("alarms.webhook", url, ["https", "http"])
+        })?;
         validate::url_with_scheme("chain.endpoint", &self.chain.endpoint, ["wss", "ws"])?;
         for (key, endpoints) in [
             ("chain.fallback_endpoints", &self.chain.fallback_endpoints),
             ("chain.archive_endpoints", &self.chain.archive_endpoints),
         ] {
-            endpoints.iter().try_for_each(|endpoint| validate::url_with_scheme(key, endpoint, ["wss", "ws"]))?;
+            endpoints
+                .iter()
+                .try_for_each(|endpoint| validate::url_with_scheme(key, endpoint, ["wss", "ws"]))?;
         }
-        within("chain.requests_per_second", self.chain.requests_per_second.unwrap_or(1.0), 0.01..=1_000_000.0)?;
+        within(
+            "chain.requests_per_second",
+            self.chain.requests_per_second.unwrap_or(1.0),
+            0.01..=1_000_000.0,
+        )?;
         within("chain.timeout_s", self.chain.timeout_s, 1..=3600)?;
         within("chain.stall_after_s", self.chain.stall_after_s, 1..=86_400)?;
         self.models.check()?;
         within("chain.netuid", self.chain.netuid, 1..=4095)?;
         within("chain.block_ms", self.chain.block_ms, 1..=600_000)?;
-        within("chain.drand.period_ms", self.chain.drand.period_ms, 1..=600_000)?;
+        within(
+            "chain.drand.period_ms",
+            self.chain.drand.period_ms,
+            1..=600_000,
+        )?;
         let is_key = hex::decode(&self.chain.drand.public_key).is_ok_and(|key| key.len() == 96);
         require(is_key, "chain.drand.public_key", "must be 192 hex digits")?;
         self.docker.check().map(|()| self)
@@ -318,11 +372,15 @@ impl NodeFile {
     }
 
     pub fn cache_dir(&self) -> PathBuf {
-        self.cache_dir.clone().unwrap_or_else(|| self.data_dir.join("cache"))
+        self.cache_dir
+            .clone()
+            .unwrap_or_else(|| self.data_dir.join("cache"))
     }
 
     pub fn sealing_key_file(&self) -> PathBuf {
-        self.sealing_key_file.clone().unwrap_or_else(|| self.data_dir.join("sealing.key"))
+        self.sealing_key_file
+            .clone()
+            .unwrap_or_else(|| self.data_dir.join("sealing.key"))
     }
 
     /// Those that the file itself lists.
@@ -331,7 +389,10 @@ impl NodeFile {
         for path in &self.campaigns {
             let campaign = Campaign::load(path)?;
             if campaigns.iter().any(|earlier| earlier.id == campaign.id) {
-                return Err(FileError::new(path, format!("another listed manifest has the id {}", campaign.id)));
+                return Err(FileError::new(
+                    path,
+                    format!("another listed manifest has the id {}", campaign.id),
+                ));
             }
             campaigns.push(campaign);
         }

@@ -19,7 +19,10 @@ pub enum PathFault {
 
 impl PathRules {
     pub fn new(allowed_paths: Globs, denied_paths: Globs) -> Self {
-        Self { allowed_paths, denied_paths }
+        Self {
+            allowed_paths,
+            denied_paths,
+        }
     }
 
     pub fn allowed(&self) -> &[String] {
@@ -52,7 +55,11 @@ pub struct Globs {
 
 impl Globs {
     pub fn matches(&self, path: &str) -> bool {
-        self.whole_path.is_match(path) || path.rsplit('/').next().is_some_and(|name| self.file_name.is_match(name))
+        self.whole_path.is_match(path)
+            || path
+                .rsplit('/')
+                .next()
+                .is_some_and(|name| self.file_name.is_match(name))
     }
 
     pub(crate) fn is_empty(&self) -> bool {
@@ -84,7 +91,11 @@ impl TryFrom<Vec<String>> for Globs {
             Ok::<_, globset::Error>((whole_path.build()?, file_name.build()?))
         };
         let (whole_path, file_name) = compile().map_err(|error| error.to_string())?;
-        Ok(Self { written, whole_path, file_name })
+        Ok(Self {
+            written,
+            whole_path,
+            file_name,
+        })
     }
 }
 
@@ -98,8 +109,14 @@ impl From<Globs> for Vec<String> {
 fn glob(pattern: &str) -> Result<globset::Glob, globset::Error> {
     let mut characters: Vec<char> = pattern.chars().collect();
     characters.dedup_by(|next, previous| (*previous, *next) == ('*', '*'));
-    let plain = String::from_iter(characters).replace('{', "[{]").replace('}', "[}]");
-    GlobBuilder::new(&plain).literal_separator(false).backslash_escape(false).allow_unclosed_class(true).build()
+    let plain = String::from_iter(characters)
+        .replace('{', "[{]")
+        .replace('}', "[}]");
+    GlobBuilder::new(&plain)
+        .literal_separator(false)
+        .backslash_escape(false)
+        .allow_unclosed_class(true)
+        .build()
 }
 
 #[cfg(test)]

@@ -21,13 +21,23 @@ impl Campaign {
                 keys.push(format!("fees[{index}].recipient"));
             }
         }
-        if self.intake.url_prefixes.iter().all(|prefix| is_example(prefix)) {
+        if self
+            .intake
+            .url_prefixes
+            .iter()
+            .all(|prefix| is_example(prefix))
+        {
             keys.push("intake.url_prefixes".into());
         }
     }
 
     fn engine_placeholders(&self, keys: &mut Vec<String>) {
-        let image_digest = self.engine.base_image.rsplit('@').next().and_then(|digest| digest.parse().ok());
+        let image_digest = self
+            .engine
+            .base_image
+            .rsplit('@')
+            .next()
+            .and_then(|digest| digest.parse().ok());
         if image_digest == Some(Digest::PLACEHOLDER) {
             keys.push("engine.base_image".into());
         }
@@ -35,9 +45,15 @@ impl Campaign {
         let inherits = self.engine.inherits.as_ref();
         let commits = [
             ("engine.baseline_commit", Some(self.engine.baseline_commit)),
-            ("engine.inherits.origin_commit", inherits.map(|inherits| inherits.origin_commit)),
+            (
+                "engine.inherits.origin_commit",
+                inherits.map(|inherits| inherits.origin_commit),
+            ),
             ("model.revision", Some(self.model.revision)),
-            ("draft_model.revision", self.draft_model.as_ref().map(|draft| draft.revision)),
+            (
+                "draft_model.revision",
+                self.draft_model.as_ref().map(|draft| draft.revision),
+            ),
         ];
         for (key, commit) in commits {
             if commit == Some(GitCommit::PLACEHOLDER) {
@@ -45,7 +61,11 @@ impl Campaign {
             }
         }
 
-        for (index, patch) in inherits.iter().flat_map(|inherits| &inherits.patches).enumerate() {
+        for (index, patch) in inherits
+            .iter()
+            .flat_map(|inherits| &inherits.patches)
+            .enumerate()
+        {
             if patch.hash == Digest::PLACEHOLDER {
                 keys.push(format!("engine.inherits.patches[{index}].hash"));
             }
@@ -73,6 +93,9 @@ impl Campaign {
 
 /// The domain is reserved for documents, so no miner could put a patch there.
 fn is_example(prefix: &str) -> bool {
-    let Ok(url) = Url::parse(prefix) else { return false };
-    url.domain().is_some_and(|host| host == "example.com" || host.ends_with(".example.com"))
+    let Ok(url) = Url::parse(prefix) else {
+        return false;
+    };
+    url.domain()
+        .is_some_and(|host| host == "example.com" || host.ends_with(".example.com"))
 }

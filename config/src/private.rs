@@ -30,14 +30,24 @@ pub fn create_folder(folder: &Path) -> io::Result<()> {
     if folder.as_os_str().is_empty() {
         return Ok(());
     }
-    DirBuilder::new().recursive(true).mode(OWNER_ONLY).create(folder)?;
+    DirBuilder::new()
+        .recursive(true)
+        .mode(OWNER_ONLY)
+        .create(folder)?;
 
     let mode = fs::metadata(folder)?.mode();
     if mode & GROUP_AND_OTHERS == 0 || mode & STICKY != 0 {
         return Ok(());
     }
     match fs::set_permissions(folder, Permissions::from_mode(mode & OWNER_ONLY)) {
-        Err(error) if matches!(error.kind(), ErrorKind::PermissionDenied | ErrorKind::ReadOnlyFilesystem) => Ok(()),
+        Err(error)
+            if matches!(
+                error.kind(),
+                ErrorKind::PermissionDenied | ErrorKind::ReadOnlyFilesystem
+            ) =>
+        {
+            Ok(())
+        }
         outcome => outcome,
     }
 }
@@ -52,7 +62,9 @@ pub fn scratch_in(parent: &Path) -> io::Result<TempDir> {
     sweep(parent);
 
     let mut builder = tempfile::Builder::new();
-    builder.prefix(SCRATCH_PREFIX).permissions(Permissions::from_mode(OWNER_ONLY));
+    builder
+        .prefix(SCRATCH_PREFIX)
+        .permissions(Permissions::from_mode(OWNER_ONLY));
     // Until it is locked, a new folder looks abandoned, and another sweep may take it.
     for _ in 0..MOST_TRIES {
         let folder = builder.tempdir_in(parent)?;
@@ -61,14 +73,21 @@ pub fn scratch_in(parent: &Path) -> io::Result<TempDir> {
             return Ok(folder);
         }
     }
-    Err(io::Error::other(format!("something keeps removing new folders in {}", parent.display())))
+    Err(io::Error::other(format!(
+        "something keeps removing new folders in {}",
+        parent.display()
+    )))
 }
 
 /// Removes the scratch folders in `parent` that are this user's and that no process holds.
 /// What cannot be removed now is left for the next sweep.
 pub fn sweep(parent: &Path) {
     for entry in fs::read_dir(parent).into_iter().flatten().flatten() {
-        if entry.file_name().as_encoded_bytes().starts_with(SCRATCH_PREFIX.as_bytes()) {
+        if entry
+            .file_name()
+            .as_encoded_bytes()
+            .starts_with(SCRATCH_PREFIX.as_bytes())
+        {
             _ = remove_if_abandoned(&entry.path());
         }
     }
@@ -143,7 +162,11 @@ mod tests {
             fs::create_dir(folder).unwrap();
             fs::write(folder.join("file"), "kept").unwrap();
         }
-        std::os::unix::fs::symlink(&unrelated, root.path().join(format!("{SCRATCH_PREFIX}linked"))).unwrap();
+        std::os::unix::fs::symlink(
+            &unrelated,
+            root.path().join(format!("{SCRATCH_PREFIX}linked")),
+        )
+        .unwrap();
         std::os::unix::fs::symlink(&unrelated, abandoned.join("link")).unwrap();
 
         let _next = scratch_in(root.path()).unwrap();

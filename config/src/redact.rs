@@ -66,7 +66,9 @@ fn without_secrets(message: &str, keeps_path: impl Fn(&str) -> bool) -> String {
         }
 
         // What closes the sentence around the URL is no part of it.
-        let end = dropped.trim_end_matches([')', ':', ',', '.', ';', '\'']).len();
+        let end = dropped
+            .trim_end_matches([')', ':', ',', '.', ';', '\''])
+            .len();
         shown.push_str(&dropped[end..]);
         shown
     });
@@ -81,20 +83,39 @@ mod tests {
     fn a_message_loses_logins_queries_tokens_and_the_paths_of_endpoints() {
         let token = format!("hf_{}", "aB3".repeat(11));
         for (message, shown) in [
-            ("for url (https://me:pw@hub.test/a/b?sig=x): refused", "for url (https://hub.test/a/b): refused"),
-            ("https://me:p/w@hub.test:8443/a answers 404", "https://hub.test:8443/a answers 404"),
-            ("cannot reach wss://rpc.test/v1/KEY, twice", "cannot reach wss://rpc.test, twice"),
-            ("{\"message\":\"http://h.test/?k=v\"}", "{\"message\":\"http://h.test/\"}"),
+            (
+                "for url (https://me:pw@hub.test/a/b?sig=x): refused",
+                "for url (https://hub.test/a/b): refused",
+            ),
+            (
+                "https://me:p/w@hub.test:8443/a answers 404",
+                "https://hub.test:8443/a answers 404",
+            ),
+            (
+                "cannot reach wss://rpc.test/v1/KEY, twice",
+                "cannot reach wss://rpc.test, twice",
+            ),
+            (
+                "{\"message\":\"http://h.test/?k=v\"}",
+                "{\"message\":\"http://h.test/\"}",
+            ),
             (token.as_str(), "[secret]"),
         ] {
             assert_eq!(redacted(message), shown);
         }
-        assert_eq!(redacted_to_hosts("read https://h.test/KEY/pool: 403"), "read https://h.test: 403");
+        assert_eq!(
+            redacted_to_hosts("read https://h.test/KEY/pool: 403"),
+            "read https://h.test: 403"
+        );
     }
 
     #[test]
     fn a_message_with_no_secret_stays_as_it_is() {
-        for message in ["hf://datasets/o/n@12/rows", "must start with wss:// or ws://", "http://[::1]:80/a@b, café"] {
+        for message in [
+            "hf://datasets/o/n@12/rows",
+            "must start with wss:// or ws://",
+            "http://[::1]:80/a@b, café",
+        ] {
             assert_eq!(redacted(message), message);
         }
     }

@@ -20,23 +20,42 @@ pub struct ServerSettings {
 
 impl Default for ServerSettings {
     fn default() -> Self {
-        Self { listen: ([127, 0, 0, 1], 8640).into(), url: None, requests_per_second: 50 }
+        Self {
+            listen: ([127, 0, 0, 1], 8640).into(),
+            url: None,
+            requests_per_second: 50,
+        }
     }
 }
 
 impl ServerSettings {
     /// With no slash at its end.
     pub fn public_url(&self) -> String {
-        self.url.as_ref().map_or_else(|| format!("http://{}", self.listen), |url| url.trim_end_matches('/').into())
+        self.url.as_ref().map_or_else(
+            || format!("http://{}", self.listen),
+            |url| url.trim_end_matches('/').into(),
+        )
     }
 
     pub(crate) fn check(&self) -> Result<(), String> {
         url_with_scheme("server.url", &self.public_url(), ["https", "http"])?;
         let is_reachable = self.url.is_some() || !self.listen.ip().is_unspecified();
-        require(is_reachable, "server.listen", "is every address, so `server.url` must say where miners find it")?;
+        require(
+            is_reachable,
+            "server.listen",
+            "is every address, so `server.url` must say where miners find it",
+        )?;
         require(self.listen.port() != 0, "server.listen", "needs a port")?;
-        require(!self.public_url().contains(['?', '#', '|', ' ']), "server.url", "must be a host and a plain path")?;
-        within("server.requests_per_second", self.requests_per_second, 1..=1_000_000)
+        require(
+            !self.public_url().contains(['?', '#', '|', ' ']),
+            "server.url",
+            "must be a host and a plain path",
+        )?;
+        within(
+            "server.requests_per_second",
+            self.requests_per_second,
+            1..=1_000_000,
+        )
     }
 }
 
@@ -55,7 +74,12 @@ pub struct UploadSettings {
 
 impl Default for UploadSettings {
     fn default() -> Self {
-        Self { folder: None, s3: None, per_hour: 20, stored_mib: 100 }
+        Self {
+            folder: None,
+            s3: None,
+            per_hour: 20,
+            stored_mib: 100,
+        }
     }
 }
 
@@ -73,9 +97,14 @@ pub struct S3Settings {
 
 impl UploadSettings {
     pub(crate) fn check(&self) -> Result<(), String> {
-        require(self.folder.is_none() || self.s3.is_none(), "uploads.folder", "has no use beside `uploads.s3`")?;
+        require(
+            self.folder.is_none() || self.s3.is_none(),
+            "uploads.folder",
+            "has no use beside `uploads.s3`",
+        )?;
         let mut endpoint = self.s3.iter().flat_map(|s3| &s3.endpoint);
-        endpoint.try_for_each(|url| url_with_scheme("uploads.s3.endpoint", url, ["https", "http"]))?;
+        endpoint
+            .try_for_each(|url| url_with_scheme("uploads.s3.endpoint", url, ["https", "http"]))?;
         within("uploads.per_hour", self.per_hour, 1..=1_000_000)?;
         within("uploads.stored_mib", self.stored_mib, 1..=1_000_000)
     }

@@ -16,7 +16,11 @@ pub struct Rao(pub u64);
 
 impl Display for Rao {
     fn fmt(&self, f: &mut Formatter<'_>) -> fmt::Result {
-        let text = format!("{}.{:0DECIMALS$}", self.0 / RAO_PER_TAO, self.0 % RAO_PER_TAO);
+        let text = format!(
+            "{}.{:0DECIMALS$}",
+            self.0 / RAO_PER_TAO,
+            self.0 % RAO_PER_TAO
+        );
         f.pad(text.trim_end_matches('0').trim_end_matches('.'))
     }
 }
@@ -26,13 +30,19 @@ impl FromStr for Rao {
 
     fn from_str(text: &str) -> Result<Self, ParseError> {
         let (whole, fraction) = text.split_once('.').unwrap_or((text, "0"));
-        let is_digits = |part: &str| !part.is_empty() && part.bytes().all(|byte| byte.is_ascii_digit());
+        let is_digits =
+            |part: &str| !part.is_empty() && part.bytes().all(|byte| byte.is_ascii_digit());
         let significant = fraction.trim_end_matches('0');
         (is_digits(whole) && is_digits(fraction) && significant.len() <= DECIMALS)
             .then(|| format!("{whole}{significant:0<DECIMALS$}").parse().ok())
             .flatten()
             .map(Self)
-            .ok_or_else(|| ParseError::new(text, "an amount of TAO such as 0.15, with at most 9 decimals"))
+            .ok_or_else(|| {
+                ParseError::new(
+                    text,
+                    "an amount of TAO such as 0.15, with at most 9 decimals",
+                )
+            })
     }
 }
 
@@ -67,7 +77,12 @@ mod tests {
 
     #[test]
     fn amounts_are_exact_however_they_are_written() {
-        for (json, rao) in [("0.15", 150_000_000), ("\"0.000000001\"", 1), ("2", 2_000_000_000), ("1e-7", 100)] {
+        for (json, rao) in [
+            ("0.15", 150_000_000),
+            ("\"0.000000001\"", 1),
+            ("2", 2_000_000_000),
+            ("1e-7", 100),
+        ] {
             assert_eq!(serde_json::from_str::<Rao>(json).unwrap(), Rao(rao));
         }
         for rao in [0, 1, 10_000_000_000, 150_000_000, u64::MAX] {
@@ -77,7 +92,16 @@ mod tests {
 
     #[test]
     fn what_is_not_whole_rao_is_refused() {
-        for text in ["", ".", "-1", "0,15", "0.0000000001", "1e3", "+1", "18446744074"] {
+        for text in [
+            "",
+            ".",
+            "-1",
+            "0,15",
+            "0.0000000001",
+            "1e3",
+            "+1",
+            "18446744074",
+        ] {
             assert!(text.parse::<Rao>().is_err(), "{text}");
         }
     }

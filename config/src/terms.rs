@@ -101,7 +101,9 @@ pub struct InheritedPatch {
 impl Engine {
     /// The commit that the base image holds.
     pub fn origin_commit(&self) -> GitCommit {
-        self.inherits.as_ref().map_or(self.baseline_commit, |inherits| inherits.origin_commit)
+        self.inherits
+            .as_ref()
+            .map_or(self.baseline_commit, |inherits| inherits.origin_commit)
     }
 
     /// The hash of the terms that decide what a build of the baseline makes. A calibration changes none of them.
@@ -124,7 +126,11 @@ impl Engine {
 
     /// The value that `args` last gives to any of these flags.
     pub fn flag(&self, flags: &[&str]) -> Option<&str> {
-        let words = Vec::from_iter(self.args.iter().flat_map(|argument| argument.splitn(2, '=')));
+        let words = Vec::from_iter(
+            self.args
+                .iter()
+                .flat_map(|argument| argument.splitn(2, '=')),
+        );
         Some(words.windows(2).rfind(|pair| flags.contains(&pair[0]))?[1])
     }
 
@@ -135,8 +141,16 @@ impl Engine {
 
     /// The engine's own Python.
     pub fn interpreter(&self) -> &str {
-        let is_python = |program: &&String| program.rsplit('/').next().is_some_and(|name| name.starts_with("python"));
-        self.python.as_ref().or(self.entrypoint.first().filter(is_python)).map_or("python3", String::as_str)
+        let is_python = |program: &&String| {
+            program
+                .rsplit('/')
+                .next()
+                .is_some_and(|name| name.starts_with("python"))
+        };
+        self.python
+            .as_ref()
+            .or(self.entrypoint.first().filter(is_python))
+            .map_or("python3", String::as_str)
     }
 }
 
@@ -223,7 +237,9 @@ pub struct Hardware {
 
 impl Hardware {
     pub fn accepts(&self, gpu_name: &str) -> bool {
-        self.gpu_names.iter().any(|accepted| accepted.eq_ignore_ascii_case(gpu_name))
+        self.gpu_names
+            .iter()
+            .any(|accepted| accepted.eq_ignore_ascii_case(gpu_name))
     }
 }
 
@@ -285,7 +301,10 @@ pub struct Latency {
 
 impl Default for Latency {
     fn default() -> Self {
-        Self { p99_ttft_ms: 2000.0, p99_itl_ms: 50.0 }
+        Self {
+            p99_ttft_ms: 2000.0,
+            p99_itl_ms: 50.0,
+        }
     }
 }
 
@@ -306,7 +325,10 @@ pub struct RoundRules {
 impl RoundRules {
     /// Those of a format 2 manifest that gives none: room for a few disturbed pairs in a confirmation.
     pub fn usual() -> Self {
-        Self { max_confirmation_starts: 24, ..Self::default() }
+        Self {
+            max_confirmation_starts: 24,
+            ..Self::default()
+        }
     }
 }
 
@@ -336,7 +358,12 @@ pub struct TimeLimits {
 
 impl Default for TimeLimits {
     fn default() -> Self {
-        Self { build_s: 7200, priming_start_s: 3600, start_s: 900, request_s: 300 }
+        Self {
+            build_s: 7200,
+            priming_start_s: 3600,
+            start_s: 900,
+            request_s: 300,
+        }
     }
 }
 

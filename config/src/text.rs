@@ -4,7 +4,8 @@
 pub fn decode_text(bytes: &[u8]) -> Option<String> {
     let utf16 = |body: &[u8], unit: fn([u8; 2]) -> u16| {
         let (pairs, odd_byte) = body.as_chunks();
-        let text = char::decode_utf16(pairs.iter().copied().map(unit)).collect::<Result<String, _>>();
+        let text =
+            char::decode_utf16(pairs.iter().copied().map(unit)).collect::<Result<String, _>>();
         text.ok().filter(|_| odd_byte.is_empty())
     };
     match bytes {
@@ -38,7 +39,12 @@ mod tests {
 
     #[test]
     fn marked_encodings_decode_alike() {
-        for bytes in [&b"h\xc3\xa9"[..], b"\xef\xbb\xbfh\xc3\xa9", b"\xff\xfeh\0\xe9\0", b"\xfe\xff\0h\0\xe9"] {
+        for bytes in [
+            &b"h\xc3\xa9"[..],
+            b"\xef\xbb\xbfh\xc3\xa9",
+            b"\xff\xfeh\0\xe9\0",
+            b"\xfe\xff\0h\0\xe9",
+        ] {
             assert_eq!(decode_text(bytes).as_deref(), Some("hé"));
         }
         assert_eq!(decode_text(b"h\xe9"), None);
@@ -46,7 +52,10 @@ mod tests {
 
     #[test]
     fn escapes_and_line_breaks_cannot_reach_a_terminal() {
-        assert_eq!(printable("a\x1b[2J\nb\u{202e}", 20), "a\\u{1b}[2J\\nb\\u{202e}");
+        assert_eq!(
+            printable("a\x1b[2J\nb\u{202e}", 20),
+            "a\\u{1b}[2J\\nb\\u{202e}"
+        );
         assert_eq!(printable("ééé", 2), "éé…");
     }
 }

@@ -22,9 +22,15 @@ pub struct EvidenceSettings {
 impl EvidenceSettings {
     pub(crate) fn check(&self) -> Result<(), String> {
         let is_one = self.mirror_folder.is_none() || self.mirror_s3.is_none();
-        require(is_one, "evidence.mirror_folder", "has no use beside `evidence.mirror_s3`")?;
+        require(
+            is_one,
+            "evidence.mirror_folder",
+            "has no use beside `evidence.mirror_s3`",
+        )?;
         let mut endpoint = self.mirror_s3.iter().flat_map(|s3| &s3.endpoint);
-        endpoint.try_for_each(|url| url_with_scheme("evidence.mirror_s3.endpoint", url, ["https", "http"]))
+        endpoint.try_for_each(|url| {
+            url_with_scheme("evidence.mirror_s3.endpoint", url, ["https", "http"])
+        })
     }
 }
 
@@ -63,17 +69,37 @@ impl FollowSettings {
     }
 
     pub(crate) fn check(&self) -> Result<(), String> {
-        require(!self.evaluators.is_empty(), "follow.evaluators", "lists nobody")?;
+        require(
+            !self.evaluators.is_empty(),
+            "follow.evaluators",
+            "lists nobody",
+        )?;
         within("follow.quorum", self.quorum(), 1..=self.evaluators.len())?;
-        within("follow.stale_after_blocks", self.stale_after_blocks, 20..=1_000_000)?;
+        within(
+            "follow.stale_after_blocks",
+            self.stale_after_blocks,
+            20..=1_000_000,
+        )?;
         let mut hotkeys = BTreeSet::new();
-        for (list, peers) in [("evaluators", &self.evaluators), ("auditors", &self.auditors)] {
-            require(peers.len() <= MOST_PEERS, &format!("follow.{list}"), format!("may list {MOST_PEERS} at most"))?;
+        for (list, peers) in [
+            ("evaluators", &self.evaluators),
+            ("auditors", &self.auditors),
+        ] {
+            require(
+                peers.len() <= MOST_PEERS,
+                &format!("follow.{list}"),
+                format!("may list {MOST_PEERS} at most"),
+            )?;
             for (index, Peer { hotkey, urls }) in peers.iter().enumerate() {
                 let key = |name| format!("follow.{list}[{index}].{name}");
                 require(hotkeys.insert(hotkey), &key("hotkey"), "is listed twice")?;
-                require((1..=MOST_URLS).contains(&urls.len()), &key("urls"), format!("must list 1 to {MOST_URLS}"))?;
-                urls.iter().try_for_each(|url| url_with_scheme(&key("urls"), url, ["https", "http"]))?;
+                require(
+                    (1..=MOST_URLS).contains(&urls.len()),
+                    &key("urls"),
+                    format!("must list 1 to {MOST_URLS}"),
+                )?;
+                urls.iter()
+                    .try_for_each(|url| url_with_scheme(&key("urls"), url, ["https", "http"]))?;
             }
         }
         Ok(())

@@ -109,7 +109,11 @@ pub struct Sampling {
 
 impl Default for Sampling {
     fn default() -> Self {
-        Self { temperature: 1.0, top_p: 1.0, top_k: 0 }
+        Self {
+            temperature: 1.0,
+            top_p: 1.0,
+            top_k: 0,
+        }
     }
 }
 
@@ -133,11 +137,19 @@ impl<'a> PoolSource<'a> {
     pub fn of(location: &'a str) -> Option<Self> {
         let Some(address) = location.strip_prefix("hf://") else {
             let is_url = location.starts_with("https://") || location.starts_with("http://");
-            return Some(if is_url { Self::Url(location) } else { Self::Path(location) });
+            return Some(if is_url {
+                Self::Url(location)
+            } else {
+                Self::Path(location)
+            });
         };
         let (dataset, rest) = address.strip_prefix("datasets/")?.split_once('@')?;
         let (revision, file) = rest.split_once('/')?;
-        Some(Self::Hub { dataset, revision: revision.parse().ok()?, file })
+        Some(Self::Hub {
+            dataset,
+            revision: revision.parse().ok()?,
+            file,
+        })
     }
 }
 
@@ -146,7 +158,8 @@ impl Workload {
     pub fn tier_counts(&self) -> Vec<u32> {
         let mut counts = vec![1_u32; self.tiers.len()];
         for _ in self.tiers.len()..self.requests_per_batch as usize {
-            let claim = |tier: usize| f64::from(self.tiers[tier].weight) / f64::from(2 * counts[tier] + 1);
+            let claim =
+                |tier: usize| f64::from(self.tiers[tier].weight) / f64::from(2 * counts[tier] + 1);
             let next = (0..counts.len()).min_by(|one, other| claim(*other).total_cmp(&claim(*one)));
             next.into_iter().for_each(|tier| counts[tier] += 1);
         }
@@ -156,31 +169,72 @@ impl Workload {
     /// Leaves one form for each meaning, so that writing a default out does not change the hash.
     pub(crate) fn fill_defaults(&mut self, format: u32) {
         let usual = (format > 1).then_some(USUAL_PERTURBATION);
-        self.perturbation = self.perturbation.or(usual).filter(|share| *share != 0.0 || usual.is_some());
+        self.perturbation = self
+            .perturbation
+            .or(usual)
+            .filter(|share| *share != 0.0 || usual.is_some());
         self.column.take_if(|column| column == "prompt");
     }
 
     pub(crate) fn validate(&self) -> Result<(), String> {
-        let held_out = self.held_out.iter().map(|held_out| ("workload.held_out.pool", &held_out.pool));
+        let held_out = self
+            .held_out
+            .iter()
+            .map(|held_out| ("workload.held_out.pool", &held_out.pool));
         for (key, location) in held_out.chain([("workload.pool", &self.pool)]) {
             let form = "must be hf://datasets/OWNER/NAME@REVISION/FILE, with a full revision";
             require(PoolSource::of(location).is_some(), key, form)?;
         }
-        let is_apart = self.held_out.iter().all(|held_out| held_out.pool_hash != self.pool_hash);
-        require(is_apart, "workload.held_out.pool_hash", "is that of the public pool")?;
+        let is_apart = self
+            .held_out
+            .iter()
+            .all(|held_out| held_out.pool_hash != self.pool_hash);
+        require(
+            is_apart,
+            "workload.held_out.pool_hash",
+            "is that of the public pool",
+        )?;
         for slot in ["{prompt}", "{nonce}"] {
-            require(self.template.contains(slot), "workload.template", format!("must hold {slot}"))?;
+            require(
+                self.template.contains(slot),
+                "workload.template",
+                format!("must hold {slot}"),
+            )?;
         }
-        within("workload.perturbation", self.perturbation.unwrap_or(0.0), 0.0..=0.5)?;
+        within(
+            "workload.perturbation",
+            self.perturbation.unwrap_or(0.0),
+            0.0..=0.5,
+        )?;
         within("workload.batches", self.batches, 2..=1000)?;
-        within("workload.requests_per_batch", self.requests_per_batch, 1..=10_000)?;
-        within("workload.concurrency", self.concurrency, 1..=self.requests_per_batch)?;
-        within("workload.requests_per_s", self.requests_per_s.unwrap_or(1.0), 0.01..=100_000.0)?;
+        within(
+            "workload.requests_per_batch",
+            self.requests_per_batch,
+            1..=10_000,
+        )?;
+        within(
+            "workload.concurrency",
+            self.concurrency,
+            1..=self.requests_per_batch,
+        )?;
+        within(
+            "workload.requests_per_s",
+            self.requests_per_s.unwrap_or(1.0),
+            0.01..=100_000.0,
+        )?;
         within("workload.output_tokens", self.output_tokens, 2..=100_000)?;
         if let Some(sampling) = self.sampling {
-            within("workload.sampling.temperature", sampling.temperature, 0.1..=2.0)?;
+            within(
+                "workload.sampling.temperature",
+                sampling.temperature,
+                0.1..=2.0,
+            )?;
             within("workload.sampling.top_p", sampling.top_p, 0.1..=1.0)?;
-            require(sampling.top_k != 1, "workload.sampling.top_k", "is 1, which is greedy: leave `sampling` out")?;
+            require(
+                sampling.top_k != 1,
+                "workload.sampling.top_k",
+                "is 1, which is greedy: leave `sampling` out",
+            )?;
         }
         self.validate_chat()?;
         self.validate_lengths()
@@ -188,11 +242,23 @@ impl Workload {
 
     fn validate_chat(&self) -> Result<(), String> {
         let needs_chat = "has no use without `chat = true`";
-        require(self.chat || self.chat_template.is_none(), "workload.chat_template", needs_chat)?;
-        require(self.chat || self.template_args.is_empty(), "workload.template_args", needs_chat)?;
+        require(
+            self.chat || self.chat_template.is_none(),
+            "workload.chat_template",
+            needs_chat,
+        )?;
+        require(
+            self.chat || self.template_args.is_empty(),
+            "workload.template_args",
+            needs_chat,
+        )?;
         for name in ["messages", "add_generation_prompt"] {
             let rule = format!("may not set `{name}`, which the node fills");
-            require(!self.template_args.contains_key(name), "workload.template_args", rule)?;
+            require(
+                !self.template_args.contains_key(name),
+                "workload.template_args",
+                rule,
+            )?;
         }
         Ok(())
     }
@@ -200,24 +266,56 @@ impl Workload {
     fn validate_lengths(&self) -> Result<(), String> {
         let most_tiers = self.requests_per_batch.min(32);
         let rule = format!("may be {most_tiers} at most, since every batch holds each of them");
-        require(self.tiers.len() <= most_tiers as usize, "workload.tiers", rule)?;
-        within("workload.max_input_tokens", self.max_input_tokens.unwrap_or(1), 1..=2_000_000)?;
+        require(
+            self.tiers.len() <= most_tiers as usize,
+            "workload.tiers",
+            rule,
+        )?;
+        within(
+            "workload.max_input_tokens",
+            self.max_input_tokens.unwrap_or(1),
+            1..=2_000_000,
+        )?;
         let is_alone = self.max_input_tokens.is_none() || self.tiers.is_empty();
-        require(is_alone, "workload.max_input_tokens", "has no use beside `tiers`")?;
+        require(
+            is_alone,
+            "workload.max_input_tokens",
+            "has no use beside `tiers`",
+        )?;
         for tier in &self.tiers {
-            within("workload.tiers.input_tokens", tier.input_tokens, 1..=2_000_000)?;
+            within(
+                "workload.tiers.input_tokens",
+                tier.input_tokens,
+                1..=2_000_000,
+            )?;
             within("workload.tiers.weight", tier.weight, 1..=1_000_000)?;
         }
         if let Some(prefix) = self.shared_prefix {
-            within("workload.shared_prefix.tokens", prefix.tokens, 1..=2_000_000)?;
-            within("workload.shared_prefix.groups", prefix.groups, 1..=self.requests_per_batch)?;
+            within(
+                "workload.shared_prefix.tokens",
+                prefix.tokens,
+                1..=2_000_000,
+            )?;
+            within(
+                "workload.shared_prefix.groups",
+                prefix.groups,
+                1..=self.requests_per_batch,
+            )?;
         }
         let requests = u64::from(self.batches * self.requests_per_batch);
         let tiers = self.tiers.iter().zip(self.tier_counts());
-        let own: u64 = tiers.map(|(tier, count)| u64::from(tier.input_tokens) * u64::from(count * self.batches)).sum();
-        let shared = self.shared_prefix.map_or(0, |prefix| u64::from(prefix.tokens) * requests);
+        let own: u64 = tiers
+            .map(|(tier, count)| u64::from(tier.input_tokens) * u64::from(count * self.batches))
+            .sum();
+        let shared = self
+            .shared_prefix
+            .map_or(0, |prefix| u64::from(prefix.tokens) * requests);
         for (kind, tokens, limit) in [
-            ("tokens", requests * u64::from(self.output_tokens), MAX_TOKENS_PER_START),
+            (
+                "tokens",
+                requests * u64::from(self.output_tokens),
+                MAX_TOKENS_PER_START,
+            ),
             ("input tokens", own + shared, MAX_INPUT_TOKENS_PER_START),
         ] {
             let rule = format!("asks for {tokens} {kind} in each start, past the limit of {limit}");

@@ -10,7 +10,10 @@ use std::{fs, thread};
 
 fn main() -> Result<(), Box<dyn std::error::Error>> {
     let mut arguments = std::env::args().skip(1);
-    let (socket, port) = arguments.next().zip(arguments.next()).ok_or("usage: relay SOCKET PORT")?;
+    let (socket, port) = arguments
+        .next()
+        .zip(arguments.next())
+        .ok_or("usage: relay SOCKET PORT")?;
     let port = port.parse()?;
     let listener = UnixListener::bind(&socket)?;
     // The node may run as another user. The folder above the socket keeps everyone else out.

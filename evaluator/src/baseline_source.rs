@@ -44,7 +44,9 @@ impl Evaluator {
         let (engine, cache) = (&campaign.engine, &self.settings.cache_dir);
         let in_checkout = async |commit| {
             let repository = git_folder(checkout?).await?;
-            let found = Git::at(&repository).run(&["cat-file", "-e", &format!("{commit}^{{tree}}")], b"").await;
+            let found = Git::at(&repository)
+                .run(&["cat-file", "-e", &format!("{commit}^{{tree}}")], b"")
+                .await;
             found.ok().map(|_| Source { repository, commit })
         };
         if let Some(source) = in_checkout(engine.baseline_commit).await {
@@ -57,16 +59,34 @@ impl Evaluator {
         let origin = match at_hand {
             Some(origin) => origin,
             None => {
-                self.fetch_origin(campaign, if traces == Traces::Cached { cache } else { scratch.path() }, traces)
-                    .await?
+                self.fetch_origin(
+                    campaign,
+                    if traces == Traces::Cached {
+                        cache
+                    } else {
+                        scratch.path()
+                    },
+                    traces,
+                )
+                .await?
             }
         };
-        let (source, _) =
-            origin.with_inheritance(campaign, &self.settings.models, &scratch.path().join("inherited")).await?;
+        let (source, _) = origin
+            .with_inheritance(
+                campaign,
+                &self.settings.models,
+                &scratch.path().join("inherited"),
+            )
+            .await?;
         Ok(BaselineSource { source, scratch })
     }
 
-    async fn fetch_origin(&self, campaign: &Campaign, folder: &Path, traces: Traces) -> Result<Source, Failure> {
+    async fn fetch_origin(
+        &self,
+        campaign: &Campaign,
+        folder: &Path,
+        traces: Traces,
+    ) -> Result<Source, Failure> {
         private::create_folder(folder).or_host_fault(&format!("make {}", folder.display()))?;
         let engine = &campaign.engine;
         if let Some(remote) = &engine.repository {
@@ -76,14 +96,26 @@ impl Evaluator {
         if traces == Traces::None && docker.image(&engine.base_image).await?.is_none() {
             return Err(Failure::host("the campaign's image has not been pulled"));
         }
-        Source::from_image(&docker, folder, engine, &docker.pull_if_missing(&engine.base_image).await?).await
+        Source::from_image(
+            &docker,
+            folder,
+            engine,
+            &docker.pull_if_missing(&engine.base_image).await?,
+        )
+        .await
     }
 }
 
 /// The folder that holds a checkout's objects. For a linked work tree, it is the main one's.
 async fn git_folder(checkout: &Path) -> Option<PathBuf> {
     let dot_git = std::path::absolute(checkout.join(".git")).ok()?;
-    let arguments = ["--git-dir", dot_git.to_str()?, "rev-parse", "--path-format=absolute", "--git-common-dir"];
+    let arguments = [
+        "--git-dir",
+        dot_git.to_str()?,
+        "rev-parse",
+        "--path-format=absolute",
+        "--git-common-dir",
+    ];
     let found = Git::at(checkout).run(&arguments, b"").await.ok()?;
     Some(String::from_utf8(found).ok()?.trim_end_matches('\n').into())
 }
@@ -100,14 +132,20 @@ impl BaselineSource {
         let folder = self.scratch.path().join("diff");
         let git = Git::scratch(&self.source, &folder).await?;
         let own = git_folder(checkout).await;
-        let excluded = own.as_ref().and_then(|own| std::fs::read_to_string(own.join("info/exclude")).ok());
+        let excluded = own
+            .as_ref()
+            .and_then(|own| std::fs::read_to_string(own.join("info/exclude")).ok());
         // A checkout made on Windows has other line ends, and no modes.
         let files = [
-            ("exclude", format!("{NEVER_SOURCE}{}", excluded.unwrap_or_default())),
+            (
+                "exclude",
+                format!("{NEVER_SOURCE}{}", excluded.unwrap_or_default()),
+            ),
             ("attributes", AS_COMMITTED.into()),
         ];
         for (name, text) in files {
-            std::fs::write(folder.join("info").join(name), text).or_host_fault("make a repository")?;
+            std::fs::write(folder.join("info").join(name), text)
+                .or_host_fault("make a repository")?;
         }
         let is_set_to = async |key: &str, value: &str| {
             let Some(own) = &own else { return false };
@@ -117,7 +155,9 @@ impl BaselineSource {
                 .is_ok_and(|it| it.trim_ascii() == value.as_bytes())
         };
         if is_set_to("core.sparseCheckout", "true").await {
-            return Err(Failure::host("it is sparse, so its missing files would count as removed"));
+            return Err(Failure::host(
+                "it is sparse, so its missing files would count as removed",
+            ));
         } else if is_set_to("core.fileMode", "false").await {
             git.run(&["config", "core.fileMode", "false"], b"").await?;
         }
@@ -126,8 +166,19 @@ impl BaselineSource {
         let add = ["--work-tree", &checkout.to_string_lossy(), "add"];
         git.run(&[&add[..], &["--update"]].concat(), b"").await?;
         let paths = Vec::from_iter(campaign.engine.source_paths.iter().map(String::as_str));
-        git.run(&[&add[..], &["--all", "--"], &paths].concat(), b"").await?;
-        git.run(&["diff-index", "--cached", "--patch", "--full-index", &self.source.commit.to_string()], b"").await
+        git.run(&[&add[..], &["--all", "--"], &paths].concat(), b"")
+            .await?;
+        git.run(
+            &[
+                "diff-index",
+                "--cached",
+                "--patch",
+                "--full-index",
+                &self.source.commit.to_string(),
+            ],
+            b"",
+        )
+        .await
     }
 
     /// Makes `folder` a git checkout of the baseline.
@@ -135,14 +186,40 @@ impl BaselineSource {
         let folder = std::path::absolute(folder).or_host_fault("find the checkout")?;
         let git = Git::init(&folder.join(".git")).await?;
         git.run(&["config", "core.bare", "false"], b"").await?;
-        std::fs::write(folder.join(".git/info/exclude"), NEVER_SOURCE).or_host_fault("make a repository")?;
-        source::fetch(&git, &self.source.repository.to_string_lossy(), self.source.commit).await?;
+        std::fs::write(folder.join(".git/info/exclude"), NEVER_SOURCE)
+            .or_host_fault("make a repository")?;
+        source::fetch(
+            &git,
+            &self.source.repository.to_string_lossy(),
+            self.source.commit,
+        )
+        .await?;
         let (commit, work_tree) = (self.source.commit.to_string(), folder.to_string_lossy());
-        git.run(&["--work-tree", &work_tree, "checkout", "--quiet", "-b", "patch", &commit], b"").await.map(drop)
+        git.run(
+            &[
+                "--work-tree",
+                &work_tree,
+                "checkout",
+                "--quiet",
+                "-b",
+                "patch",
+                &commit,
+            ],
+            b"",
+        )
+        .await
+        .map(drop)
     }
 
     /// The baseline commit of a campaign that inherits `patch` as well.
     pub async fn commit_with(&self, patch: &[u8]) -> Result<GitCommit, Failure> {
-        Ok(gates::stack(&self.source, vec![patch.into()], &self.scratch.path().join("next")).await?.0.commit)
+        Ok(gates::stack(
+            &self.source,
+            vec![patch.into()],
+            &self.scratch.path().join("next"),
+        )
+        .await?
+        .0
+        .commit)
     }
 }

@@ -12,7 +12,8 @@ use crate::{Evaluator, OrHostFault, Slot};
 /// A folder with one of these is built by itself, so a build of another proves nothing about it.
 const BUILD_FILES: [&str; 4] = ["pyproject.toml", "setup.py", "Cargo.toml", "CMakeLists.txt"];
 /// What the file that defines an extension module holds. That file is sure to be linked, and to be loaded.
-const ENTRY_POINTS: &str = r"PyInit_|PYBIND11_MODULE|NB_MODULE|REGISTER_EXTENSION|TORCH_LIBRARY|#\[pymodule";
+const ENTRY_POINTS: &str =
+    r"PyInit_|PYBIND11_MODULE|NB_MODULE|REGISTER_EXTENSION|TORCH_LIBRARY|#\[pymodule";
 /// A package may have an entry point for each kind of device. Each marked file is compiled again.
 const MOST_NATIVE_FILES: usize = 6;
 
@@ -36,7 +37,9 @@ impl CanaryKind {
     /// The mark is written in two pieces, so that a log which only quotes the source does not hold it.
     fn code(self, path: &str, nonce: &str) -> Option<String> {
         Some(match (self, path.rsplit_once('.')?.1) {
-            (Self::Python, "py") => format!("\n__import__('os').write(2, b'canary ' + b'{nonce}\\n')\n"),
+            (Self::Python, "py") => {
+                format!("\n__import__('os').write(2, b'canary ' + b'{nonce}\\n')\n")
+            }
             (Self::Native, "c" | "cc" | "cpp" | "cxx" | "cu") => format!(
                 "\n#include <stdio.h>\n__attribute__((constructor)) static void canary_{nonce}(void) {{\n  \
                  fputs(\"canary \" \"{nonce}\\n\", stderr);\n}}\n"
@@ -66,7 +69,8 @@ impl Evaluator {
         let git = Git::at(&source.repository);
         let commit = source.commit.to_string();
         let tree = Tree::read(&git, &commit, kind).await?;
-        let packages = tree.files_to_mark(kind, |path| campaign.patch.check(path).is_ok(), asked)?;
+        let packages =
+            tree.files_to_mark(kind, |path| campaign.patch.check(path).is_ok(), asked)?;
         if packages.is_empty() {
             return Ok(Vec::new());
         }
@@ -75,7 +79,9 @@ impl Evaluator {
         let seed = Digest::of(format!("{kind:?} {:?}", std::time::SystemTime::now()));
         let mut changes = Vec::new();
         for path in packages.iter().flatten() {
-            let before = git.run(&["cat-file", "blob", &format!("{commit}:{path}")], b"").await?;
+            let before = git
+                .run(&["cat-file", "blob", &format!("{commit}:{path}")], b"")
+                .await?;
             let code = kind.code(path, &nonce(seed, path)).unwrap_or_default();
             changes.push(Change {
                 path: path.clone(),
@@ -86,14 +92,27 @@ impl Evaluator {
             });
         }
 
-        let image = self.build_changes(campaign, &changes, PatchHash(seed)).await?;
+        let image = self
+            .build_changes(campaign, &changes, PatchHash(seed))
+            .await?;
         let name = format!("{}-canary-{kind:?}", campaign.id).to_lowercase();
-        let job = Job { name, image_id: image.id, seed, prompt_set: Some(0), verify: Vec::new() };
+        let job = Job {
+            name,
+            image_id: image.id,
+            seed,
+            prompt_set: Some(0),
+            verify: Vec::new(),
+        };
         let outcome = self.start(&Slot::default(), campaign, &job, &changes).await;
         self.remove_image(&job.image_id).await.and(outcome)?;
 
-        let log = tokio::fs::read(self.settings.log(&job.name)).await.or_host_fault("read the canary's log")?;
-        Ok(packages.into_iter().map(|tried| sighting(tried, seed, &log)).collect())
+        let log = tokio::fs::read(self.settings.log(&job.name))
+            .await
+            .or_host_fault("read the canary's log")?;
+        Ok(packages
+            .into_iter()
+            .map(|tried| sighting(tried, seed, &log))
+            .collect())
     }
 }
 
@@ -106,7 +125,10 @@ fn sighting(tried: Vec<String>, seed: Digest, log: &[u8]) -> Sighting {
         let mark = format!("canary {}", nonce(seed, path));
         memchr::memmem::find(log, mark.as_bytes()).is_some()
     });
-    Sighting { seen: seen.cloned(), tried }
+    Sighting {
+        seen: seen.cloned(),
+        tried,
+    }
 }
 
 /// The baseline's paths.
@@ -117,7 +139,9 @@ struct Tree {
 
 impl Tree {
     async fn read(git: &Git, commit: &str, kind: CanaryKind) -> Result<Self, Failure> {
-        let files = git.run(&["ls-tree", "-r", "-z", "--name-only", commit], b"").await?;
+        let files = git
+            .run(&["ls-tree", "-r", "-z", "--name-only", commit], b"")
+            .await?;
         let search = ["grep", "-I", "-l", "-z", "-E", ENTRY_POINTS, commit];
         let matches = match kind {
             CanaryKind::Python => Vec::new(),
@@ -126,7 +150,10 @@ impl Tree {
         };
         let prefix = format!("{commit}:");
         Ok(Self {
-            files: String::from_utf8_lossy(&files).split_terminator('\0').map(String::from).collect(),
+            files: String::from_utf8_lossy(&files)
+                .split_terminator('\0')
+                .map(String::from)
+                .collect(),
             entry_points: String::from_utf8_lossy(&matches)
                 .split_terminator('\0')
                 .filter_map(|found| Some(found.strip_prefix(&prefix)?.into()))
@@ -142,11 +169,22 @@ impl Tree {
         asked: &[String],
     ) -> Result<Vec<Vec<String>>, Failure> {
         let mut packages = BTreeMap::<_, Vec<String>>::new();
-        for path in self.files.iter().filter(|path| kind.code(path, "").is_some() && is_allowed(path)) {
-            let package = if kind == CanaryKind::Native { self.package_of(path) } else { "" };
+        for path in self
+            .files
+            .iter()
+            .filter(|path| kind.code(path, "").is_some() && is_allowed(path))
+        {
+            let package = if kind == CanaryKind::Native {
+                self.package_of(path)
+            } else {
+                ""
+            };
             packages.entry(package).or_default().push(path.clone());
         }
-        if let Some(path) = asked.iter().find(|path| !packages.values().any(|files| files.contains(path))) {
+        if let Some(path) = asked
+            .iter()
+            .find(|path| !packages.values().any(|files| files.contains(path)))
+        {
             let detail = format!("{path} is not a {kind:?} source file that a patch may change");
             return Err(Failure::new(Reason::PathNotAllowed, detail));
         }
@@ -157,7 +195,11 @@ impl Tree {
                 continue;
             }
             files.sort_by_key(|path| (!self.is_sure_to_load(path), path.matches('/').count()));
-            files.truncate(if kind == CanaryKind::Native { MOST_NATIVE_FILES } else { 1 });
+            files.truncate(if kind == CanaryKind::Native {
+                MOST_NATIVE_FILES
+            } else {
+                1
+            });
         }
         Ok(packages.into_values().collect())
     }
@@ -170,8 +212,11 @@ impl Tree {
     fn package_of<'a>(&self, path: &'a str) -> &'a str {
         let mut folders = path.rmatch_indices('/').map(|(slash, _)| &path[..=slash]);
         let topmost = folders.clone().next_back().unwrap_or_default();
-        let built =
-            folders.find(|folder| BUILD_FILES.iter().any(|name| self.files.contains(&format!("{folder}{name}"))));
+        let built = folders.find(|folder| {
+            BUILD_FILES
+                .iter()
+                .any(|name| self.files.contains(&format!("{folder}{name}")))
+        });
         built.unwrap_or(topmost)
     }
 }
@@ -184,14 +229,27 @@ mod tests {
     const RADIX_TREE: &str = "python/sglang/srt/mem_cache/tree_v2_binding.cpp";
 
     fn sglang() -> Tree {
-        let others = ["python/pyproject.toml", "python/sglang/__init__.py", "python/sglang/kernels/aot/pyproject.toml"];
+        let others = [
+            "python/pyproject.toml",
+            "python/sglang/__init__.py",
+            "python/sglang/kernels/aot/pyproject.toml",
+        ];
         let kernels = (0..20).map(|number| format!("python/sglang/kernels/aot/csrc/a{number}.cu"));
-        let files = others.into_iter().chain([KERNELS, RADIX_TREE]).map(String::from).chain(kernels);
-        Tree { files: files.collect(), entry_points: [KERNELS, RADIX_TREE].map(String::from).into() }
+        let files = others
+            .into_iter()
+            .chain([KERNELS, RADIX_TREE])
+            .map(String::from)
+            .chain(kernels);
+        Tree {
+            files: files.collect(),
+            entry_points: [KERNELS, RADIX_TREE].map(String::from).into(),
+        }
     }
 
     fn likeliest(is_allowed: impl Fn(&str) -> bool, asked: &[String]) -> Vec<String> {
-        let packages = sglang().files_to_mark(CanaryKind::Native, is_allowed, asked).unwrap();
+        let packages = sglang()
+            .files_to_mark(CanaryKind::Native, is_allowed, asked)
+            .unwrap();
         packages.into_iter().map(|files| files[0].clone()).collect()
     }
 
@@ -206,6 +264,10 @@ mod tests {
     fn a_named_file_stands_for_its_own_package_alone() {
         let named = "python/sglang/kernels/aot/csrc/a7.cu";
         assert_eq!(likeliest(|_| true, &[named.into()]), [RADIX_TREE, named]);
-        assert!(sglang().files_to_mark(CanaryKind::Native, |_| false, &[named.into()]).is_err());
+        assert!(
+            sglang()
+                .files_to_mark(CanaryKind::Native, |_| false, &[named.into()])
+                .is_err()
+        );
     }
 }

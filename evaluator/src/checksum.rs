@@ -41,7 +41,8 @@ pub(crate) fn write(path: &Path, text: &str) -> io::Result<()> {
     file.write_all(text.as_bytes())?;
     append(file.path())?;
     // It may lie in a folder that engines read.
-    file.as_file().set_permissions(Permissions::from_mode(0o644))?;
+    file.as_file()
+        .set_permissions(Permissions::from_mode(0o644))?;
     file.persist(path)?;
     Ok(())
 }
@@ -50,7 +51,9 @@ pub(crate) fn write(path: &Path, text: &str) -> io::Result<()> {
 pub(crate) fn read(path: &Path) -> Option<String> {
     let bytes = std::fs::read(path).ok()?;
     match bytes.split_last_chunk::<DIGEST_BYTES>() {
-        Some((content, stated)) if Digest::of(content).0 == *stated => String::from_utf8(content.to_vec()).ok(),
+        Some((content, stated)) if Digest::of(content).0 == *stated => {
+            String::from_utf8(content.to_vec()).ok()
+        }
         _ => {
             tracing::warn!(file = %path.display(), "a damaged file of the cache is ignored");
             None

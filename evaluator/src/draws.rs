@@ -11,7 +11,11 @@ pub(crate) struct Draws {
 impl Draws {
     pub fn new(seed: Digest, purpose: &str, number: usize) -> Self {
         let key = Digest::of(format!("{seed}:{purpose}:{number}"));
-        Self { key, drawn: 0, block: key }
+        Self {
+            key,
+            drawn: 0,
+            block: key,
+        }
     }
 
     fn next(&mut self) -> u64 {
@@ -37,6 +41,8 @@ impl Draws {
     }
 
     pub fn shuffle<T>(&mut self, items: &mut [T]) {
-        (1..items.len()).rev().for_each(|last| items.swap(last, self.below(last + 1)));
+        (1..items.len())
+            .rev()
+            .for_each(|last| items.swap(last, self.below(last + 1)));
     }
 }

@@ -1,6 +1,9 @@
 //! A patch sealed with age. Inside, it names its campaign and hotkey, so that nobody else can commit to it.
 
-#![expect(deprecated, reason = "age now prefers post-quantum keys, which are 2,000 characters long in a manifest")]
+#![expect(
+    deprecated,
+    reason = "age now prefers post-quantum keys, which are 2,000 characters long in a manifest"
+)]
 
 use std::io::{Read, Write};
 
@@ -30,11 +33,17 @@ impl SealingKey {
 
     /// Reads a file as `age-keygen` writes it.
     pub fn parse(text: &str) -> Option<Self> {
-        text.lines().find_map(|line| line.trim().parse().ok()).map(Self)
+        text.lines()
+            .find_map(|line| line.trim().parse().ok())
+            .map(Self)
     }
 
     pub fn to_key_file(&self) -> String {
-        format!("# public key: {}\n{}\n", self.public(), self.0.to_string().expose_secret())
+        format!(
+            "# public key: {}\n{}\n",
+            self.public(),
+            self.0.to_string().expose_secret()
+        )
     }
 
     /// As a manifest lists it.
@@ -42,17 +51,33 @@ impl SealingKey {
         self.0.to_public().to_string()
     }
 
-    pub(crate) fn open(&self, envelope: &[u8], campaign: CampaignId, hotkey: Hotkey) -> Result<Vec<u8>, Failure> {
-        let unreadable = |why: &dyn std::fmt::Display| Failure::new(Reason::EnvelopeUnreadable, why);
-        let mut lines = envelope[..envelope.len().min(HEADER_LIMIT)].split(|byte| *byte == b'\n').take(HEADER_LINES);
+    pub(crate) fn open(
+        &self,
+        envelope: &[u8],
+        campaign: CampaignId,
+        hotkey: Hotkey,
+    ) -> Result<Vec<u8>, Failure> {
+        let unreadable =
+            |why: &dyn std::fmt::Display| Failure::new(Reason::EnvelopeUnreadable, why);
+        let mut lines = envelope[..envelope.len().min(HEADER_LIMIT)]
+            .split(|byte| *byte == b'\n')
+            .take(HEADER_LINES);
         if !lines.any(|line| line.starts_with(b"--- ")) {
-            return Err(unreadable(&"its header is cut short, or longer than 16 KiB or 300 lines"));
+            return Err(unreadable(
+                &"its header is cut short, or longer than 16 KiB or 300 lines",
+            ));
         }
-        let opened = Decryptor::new_buffered(envelope).and_then(|it| it.decrypt([&self.0 as _].into_iter()));
+        let opened =
+            Decryptor::new_buffered(envelope).and_then(|it| it.decrypt([&self.0 as _].into_iter()));
         let mut content = Vec::new();
-        opened.map_err(|error| unreadable(&error))?.read_to_end(&mut content).map_err(|error| unreadable(&error))?;
+        opened
+            .map_err(|error| unreadable(&error))?
+            .read_to_end(&mut content)
+            .map_err(|error| unreadable(&error))?;
         let patch = content.strip_prefix(label(campaign, hotkey).as_bytes());
-        patch.map(Vec::from).ok_or_else(|| unreadable(&"it does not name this campaign and this hotkey"))
+        patch
+            .map(Vec::from)
+            .ok_or_else(|| unreadable(&"it does not name this campaign and this hotkey"))
     }
 }
 
@@ -67,13 +92,21 @@ pub fn is_sealed(bytes: &[u8]) -> bool {
 /// Seals a patch to all of the campaign's validators.
 pub fn seal_patch(campaign: &Campaign, hotkey: Hotkey, patch: &[u8]) -> Result<Vec<u8>, Failure> {
     let keys = campaign.validators.iter().map(|validator| {
-        let mistyped = |_| Failure::host(format!("the sealing key of validator {} is mistyped", validator.hotkey));
+        let mistyped = |_| {
+            Failure::host(format!(
+                "the sealing key of validator {} is mistyped",
+                validator.hotkey
+            ))
+        };
         validator.sealing_key.parse::<Recipient>().map_err(mistyped)
     });
     let (keys, doing) = (keys.collect::<Result<Vec<_>, _>>()?, "seal the patch");
-    let encryptor = Encryptor::with_recipients(keys.iter().map(|key| key as _)).or_host_fault(doing)?;
+    let encryptor =
+        Encryptor::with_recipients(keys.iter().map(|key| key as _)).or_host_fault(doing)?;
     let mut envelope = encryptor.wrap_output(Vec::new()).or_host_fault(doing)?;
-    envelope.write_all(&[label(campaign.id, hotkey).as_bytes(), patch].concat()).or_host_fault(doing)?;
+    envelope
+        .write_all(&[label(campaign.id, hotkey).as_bytes(), patch].concat())
+        .or_host_fault(doing)?;
     envelope.finish().or_host_fault(doing)
 }
 
@@ -88,19 +121,31 @@ mod tests {
     const MINER: Hotkey = Hotkey(Account([1; 32]));
 
     fn sealed_to(keys: &[SealingKey], patch: &[u8]) -> (CampaignId, Vec<u8>) {
-        let mut campaign =
-            Campaign::parse(include_str!("../../config/tests/format-1.toml"), "sample".as_ref()).unwrap();
-        let listed = keys.iter().map(|key| json!({"hotkey": MINER, "sealing_key": key.public()}));
+        let mut campaign = Campaign::parse(
+            include_str!("../../config/tests/format-1.toml"),
+            "sample".as_ref(),
+        )
+        .unwrap();
+        let listed = keys
+            .iter()
+            .map(|key| json!({"hotkey": MINER, "sealing_key": key.public()}));
         campaign.validators = serde_json::from_value(listed.collect()).unwrap();
         (campaign.id, seal_patch(&campaign, MINER, patch).unwrap())
     }
 
     #[test]
-    fn the_largest_patch_sealed_to_the_most_validators_fits_its_limit_and_opens_for_the_first_and_the_last() {
-        let (keys, patch) = (Vec::from_iter((0..128).map(|_| SealingKey::generate())), vec![b'+'; SIZE_LIMIT]);
+    fn the_largest_patch_sealed_to_the_most_validators_fits_its_limit_and_opens_for_the_first_and_the_last()
+     {
+        let (keys, patch) = (
+            Vec::from_iter((0..128).map(|_| SealingKey::generate())),
+            vec![b'+'; SIZE_LIMIT],
+        );
         let (campaign, envelope) = sealed_to(&keys, &patch);
         assert!(is_sealed(&envelope) && envelope.len() <= SIZE_LIMIT + OVERHEAD);
-        for key in [&keys[0], &SealingKey::parse(&keys[127].to_key_file().replace('\n', " \r\n")).unwrap()] {
+        for key in [
+            &keys[0],
+            &SealingKey::parse(&keys[127].to_key_file().replace('\n', " \r\n")).unwrap(),
+        ] {
             assert!(key.open(&envelope, campaign, MINER).unwrap() == patch);
         }
     }
@@ -109,7 +154,10 @@ mod tests {
     fn an_envelope_is_useless_to_another_key_hotkey_or_campaign_and_when_it_is_damaged() {
         let key = SealingKey::generate();
         let (campaign, envelope) = sealed_to(std::slice::from_ref(&key), b"a secret");
-        let (thief, elsewhere) = (Hotkey(Account([2; 32])), "00000000-0000-4000-8000-000000000000".parse().unwrap());
+        let (thief, elsewhere) = (
+            Hotkey(Account([2; 32])),
+            "00000000-0000-4000-8000-000000000000".parse().unwrap(),
+        );
         let endless_header = [AGE_MARK, &b"-> x\n\n".repeat(SIZE_LIMIT / 6)].concat();
         for outcome in [
             SealingKey::generate().open(&envelope, campaign, MINER),

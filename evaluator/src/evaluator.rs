@@ -33,11 +33,27 @@ impl Evaluator {
     /// Docker is reached on first use, so a node can run, and set weights, while it is down.
     pub fn new(settings: Settings) -> Self {
         let (docker, grounds, assets, building, removing_images, rack) = Default::default();
-        Self { settings, docker, grounds, assets, building, removing_images, rack }
+        Self {
+            settings,
+            docker,
+            grounds,
+            assets,
+            building,
+            removing_images,
+            rack,
+        }
     }
 
     pub async fn docker_version(&self) -> Result<String, Failure> {
-        Ok(self.docker().await?.api.version().await.or_host_fault("reach Docker")?.version.unwrap_or_default())
+        Ok(self
+            .docker()
+            .await?
+            .api
+            .version()
+            .await
+            .or_host_fault("reach Docker")?
+            .version
+            .unwrap_or_default())
     }
 
     /// Fetches what the campaign needs, checks the GPUs and builds the baseline. It is quick once done.
@@ -65,7 +81,11 @@ impl Evaluator {
 
     /// The campaigns whose pools, tokenizers or inherited changes are in memory.
     pub fn loaded_campaigns(&self) -> BTreeSet<CampaignId> {
-        self.grounds.campaigns().into_iter().chain(self.assets.campaigns()).collect()
+        self.grounds
+            .campaigns()
+            .into_iter()
+            .chain(self.assets.campaigns())
+            .collect()
     }
 
     /// Frees what no other campaign shares with it. Any later work loads it again from the cache.
@@ -76,7 +96,10 @@ impl Evaluator {
 
     /// Whether the host has enough of the campaign's GPUs that are free and well.
     pub async fn check_hardware(&self, campaign: &Campaign) -> Result<(), Failure> {
-        self.rack.choose(&Slot::default(), campaign, &self.settings).await.map(drop)
+        self.rack
+            .choose(&Slot::default(), campaign, &self.settings)
+            .await
+            .map(drop)
     }
 
     /// How many of the campaign's rounds could run side by side. A GPU that is in use counts, as a node may be running.
@@ -86,13 +109,22 @@ impl Evaluator {
 
     /// Starts a container that does nothing, with one of the host's GPUs. A campaign that needs none passes.
     pub async fn check_gpu_access(&self, campaign: &Campaign) -> Result<(), Failure> {
-        let Some(gpu) = self.gpu_to_probe(campaign).await? else { return Ok(()) };
-        gpu_access::check_toolkit(&self.docker().await?.in_role(Role::Probe), &self.settings.docker, &[gpu]).await
+        let Some(gpu) = self.gpu_to_probe(campaign).await? else {
+            return Ok(());
+        };
+        gpu_access::check_toolkit(
+            &self.docker().await?.in_role(Role::Probe),
+            &self.settings.docker,
+            &[gpu],
+        )
+        .await
     }
 
     async fn check_base_image(&self, campaign: &Campaign) -> Result<(), Failure> {
         let ground = self.ground(campaign).await?;
-        let Some(gpu) = self.gpu_to_probe(campaign).await? else { return Ok(()) };
+        let Some(gpu) = self.gpu_to_probe(campaign).await? else {
+            return Ok(());
+        };
         let docker = self.docker().await?.in_role(Role::Probe);
         gpu_access::check_image(&docker, &self.settings.docker, &ground.base_image, &[gpu]).await
     }
@@ -100,12 +132,26 @@ impl Evaluator {
     /// A probe computes nothing, so the GPU may be in use.
     async fn gpu_to_probe(&self, campaign: &Campaign) -> Result<Option<String>, Failure> {
         let offered = on_offer(campaign, &self.settings).await?;
-        Ok(offered.into_iter().find(|gpu| gpu.damage().is_none()).map(|gpu| gpu.uuid))
+        Ok(offered
+            .into_iter()
+            .find(|gpu| gpu.damage().is_none())
+            .map(|gpu| gpu.uuid))
     }
 
     /// Pins an image, pulling it if it is missing, and asks its `python` where `package` is.
-    pub async fn survey(&self, image: &str, python: &str, package: &str) -> Result<Survey, Failure> {
-        survey(&self.docker().await?.in_role(Role::Assets), image, python, package).await
+    pub async fn survey(
+        &self,
+        image: &str,
+        python: &str,
+        package: &str,
+    ) -> Result<Survey, Failure> {
+        survey(
+            &self.docker().await?.in_role(Role::Assets),
+            image,
+            python,
+            package,
+        )
+        .await
     }
 
     /// Applies the patch and judges the result. Only a failure on a source that has just proved sound counts.
@@ -130,7 +176,10 @@ impl Evaluator {
         }
         match builder.find(hash).await? {
             Some(image) => Ok(image),
-            None => self.build_changes(campaign, &self.changes(campaign, patch).await?, hash).await,
+            None => {
+                self.build_changes(campaign, &self.changes(campaign, patch).await?, hash)
+                    .await
+            }
         }
     }
 
@@ -140,8 +189,11 @@ impl Evaluator {
         changes: &[Change],
         hash: PatchHash,
     ) -> Result<Image, Failure> {
-        let (builder, ground, _turn) =
-            (self.builder(campaign).await?, self.ground(campaign).await?, self.turn_to_build().await?);
+        let (builder, ground, _turn) = (
+            self.builder(campaign).await?,
+            self.ground(campaign).await?,
+            self.turn_to_build().await?,
+        );
         let baseline = builder.baseline(&ground).await?;
         if changes.is_empty() {
             return Ok(baseline);
@@ -151,17 +203,40 @@ impl Evaluator {
 
     /// Refuses a patch whose modules plainly cannot be imported. It takes no GPU.
     pub async fn check_imports(&self, campaign: &Campaign, patch: &[u8]) -> Result<(), Failure> {
-        let (baseline, patched) = (self.build(campaign, None).await?, self.build(campaign, Some(patch)).await?);
-        let log_path = self.settings.log(&log_name(campaign.id, "imports-", PatchHash::of(patch)));
-        let (changes, _turn) = (self.changes(campaign, Some(patch)).await?, self.turn_to_build().await?);
+        let (baseline, patched) = (
+            self.build(campaign, None).await?,
+            self.build(campaign, Some(patch)).await?,
+        );
+        let log_path = self
+            .settings
+            .log(&log_name(campaign.id, "imports-", PatchHash::of(patch)));
+        let (changes, _turn) = (
+            self.changes(campaign, Some(patch)).await?,
+            self.turn_to_build().await?,
+        );
         let builder = self.builder(campaign).await?;
-        imports::check(&builder, &campaign.engine, [&baseline.id, &patched.id], &changes, &log_path).await
+        imports::check(
+            &builder,
+            &campaign.engine,
+            [&baseline.id, &patched.id],
+            &changes,
+            &log_path,
+        )
+        .await
     }
 
     /// `None` where no registry is configured.
-    pub async fn push(&self, campaign: &Campaign, image: &Image) -> Result<Option<Pushed>, Failure> {
-        let Some(registry) = &self.settings.docker.registry else { return Ok(None) };
-        registry::push(&self.builder(campaign).await?, registry, image).await.map(Some)
+    pub async fn push(
+        &self,
+        campaign: &Campaign,
+        image: &Image,
+    ) -> Result<Option<Pushed>, Failure> {
+        let Some(registry) = &self.settings.docker.registry else {
+            return Ok(None);
+        };
+        registry::push(&self.builder(campaign).await?, registry, image)
+            .await
+            .map(Some)
     }
 
     /// `patch` is the one that the job's image was built from. It serves only to explain a failure.
@@ -172,8 +247,17 @@ impl Evaluator {
     }
 
     /// As [`Self::run`], on the slot's GPUs and cores.
-    pub async fn run_in(&self, slot: &Slot, campaign: &Campaign, job: &Job, patch: Option<&[u8]>) -> Report {
-        let changes = self.changes(campaign, patch).await.or_host_fault("read a patch again")?;
+    pub async fn run_in(
+        &self,
+        slot: &Slot,
+        campaign: &Campaign,
+        job: &Job,
+        patch: Option<&[u8]>,
+    ) -> Report {
+        let changes = self
+            .changes(campaign, patch)
+            .await
+            .or_host_fault("read a patch again")?;
         let mut job = job.clone();
         if job.prompt_set.is_none() && campaign.engine.inherits.is_some() {
             job.image_id = self.build_origin(campaign).await?.id;
@@ -204,9 +288,23 @@ impl Evaluator {
         changes: &[Change],
     ) -> Result<Finished, Failure> {
         let settings = &self.settings;
-        let launcher = &Sandbox { docker: self.clear_the_bench(slot).await?, settings: &settings.docker };
+        let launcher = &Sandbox {
+            docker: self.clear_the_bench(slot).await?,
+            settings: &settings.docker,
+        };
         let assets = &self.assets(campaign).await?;
-        Start { launcher, rack: &self.rack, slot, settings, campaign, assets, job, changes }.run().await
+        Start {
+            launcher,
+            rack: &self.rack,
+            slot,
+            settings,
+            campaign,
+            assets,
+            job,
+            changes,
+        }
+        .run()
+        .await
     }
 
     /// The rows that the campaign has not dropped.
@@ -225,15 +323,33 @@ impl Evaluator {
         };
         let slot = &Slot::default();
         let settings = &self.settings;
-        let launcher = &Sandbox { docker: self.clear_the_bench(slot).await?, settings: &settings.docker };
+        let launcher = &Sandbox {
+            docker: self.clear_the_bench(slot).await?,
+            settings: &settings.docker,
+        };
         let assets = &self.assets(campaign).await?;
-        Start { launcher, rack: &self.rack, slot, settings, campaign, assets, job, changes: &[] }.sift(sift).await
+        Start {
+            launcher,
+            rack: &self.rack,
+            slot,
+            settings,
+            campaign,
+            assets,
+            job,
+            changes: &[],
+        }
+        .sift(sift)
+        .await
     }
 
     /// Removes this node's containers, whichever process made them.
     pub async fn remove_containers(&self) -> Result<(), Failure> {
         for role in [Role::Engine, Role::Build, Role::Assets, Role::Probe] {
-            self.docker().await?.in_role(role).remove_containers().await?;
+            self.docker()
+                .await?
+                .in_role(role)
+                .remove_containers()
+                .await?;
         }
         Ok(())
     }
@@ -252,8 +368,17 @@ impl Evaluator {
 
     /// Removes the cached files and built images of `spent` campaigns, but for what one of `kept` uses too.
     /// It does nothing while a campaign's files are being fetched.
-    pub async fn remove_assets(&self, spent: &[Campaign], kept: &[Campaign]) -> Result<(), Failure> {
-        let Ok(_turns) = self.grounds.turn.try_lock().and_then(|one| Ok((one, self.assets.turn.try_lock()?))) else {
+    pub async fn remove_assets(
+        &self,
+        spent: &[Campaign],
+        kept: &[Campaign],
+    ) -> Result<(), Failure> {
+        let Ok(_turns) = self
+            .grounds
+            .turn
+            .try_lock()
+            .and_then(|one| Ok((one, self.assets.turn.try_lock()?)))
+        else {
             return Ok(());
         };
         for campaign in spent {
@@ -264,8 +389,12 @@ impl Evaluator {
         for campaign in spent {
             let builder = self.builder(campaign).await?;
             self.remove_repository(&builder.patch_repository()).await?;
-            if kept.iter().all(|other| other.engine.build_hash() != campaign.engine.build_hash()) {
-                self.remove_repository(&builder.baseline_repository()).await?;
+            if kept
+                .iter()
+                .all(|other| other.engine.build_hash() != campaign.engine.build_hash())
+            {
+                self.remove_repository(&builder.baseline_repository())
+                    .await?;
             }
         }
         Ok(())
@@ -274,7 +403,10 @@ impl Evaluator {
     async fn remove_repository(&self, repository: &str) -> Result<(), Failure> {
         let _turn = self.removing_images.lock().await;
         for (id, tag) in self.docker().await?.built_images().await? {
-            if tag.rsplit_once(':').is_some_and(|(name, _)| name == repository) {
+            if tag
+                .rsplit_once(':')
+                .is_some_and(|(name, _)| name == repository)
+            {
                 self.remove_image(&id).await?;
             }
         }
@@ -292,21 +424,39 @@ impl Evaluator {
         if let Ok(_nobody_builds) = self.building.try_lock() {
             docker.in_role(Role::Build).remove_containers().await?;
         }
-        docker.remove_containers_but(|other| self.rack.is_in_use(other)).await.map(|()| docker)
+        docker
+            .remove_containers_but(|other| self.rack.is_in_use(other))
+            .await
+            .map(|()| docker)
     }
 
     async fn turn_to_build(&self) -> Result<MutexGuard<'_, ()>, Failure> {
         let turn = self.building.lock().await;
-        self.docker().await?.in_role(Role::Build).remove_containers().await.map(|()| turn)
+        self.docker()
+            .await?
+            .in_role(Role::Build)
+            .remove_containers()
+            .await
+            .map(|()| turn)
     }
 
     async fn builder<'a>(&'a self, campaign: &'a Campaign) -> Result<Builder<'a>, Failure> {
-        Ok(Builder { docker: self.docker().await?.in_role(Role::Build), settings: &self.settings, campaign })
+        Ok(Builder {
+            docker: self.docker().await?.in_role(Role::Build),
+            settings: &self.settings,
+            campaign,
+        })
     }
 
     /// As in [`Self::gate`], a first failure may be the cache's.
-    async fn changes(&self, campaign: &Campaign, patch: Option<&[u8]>) -> Result<Vec<Change>, Failure> {
-        let Some(patch) = patch else { return Ok(Vec::new()) };
+    async fn changes(
+        &self,
+        campaign: &Campaign,
+        patch: Option<&[u8]>,
+    ) -> Result<Vec<Change>, Failure> {
+        let Some(patch) = patch else {
+            return Ok(Vec::new());
+        };
         let ground = self.ground(campaign).await?;
         if let Ok(changes) = ground.source.apply(campaign, patch).await {
             return Ok(changes);
@@ -317,9 +467,12 @@ impl Evaluator {
 
     pub(crate) async fn docker(&self) -> Result<&Docker, Failure> {
         let connect = || {
-            let data_dir =
-                std::fs::canonicalize(&self.settings.data_dir).unwrap_or_else(|_| self.settings.data_dir.clone());
-            let owner = format!("{:.12}", Digest::of(data_dir.as_os_str().as_encoded_bytes()).hex());
+            let data_dir = std::fs::canonicalize(&self.settings.data_dir)
+                .unwrap_or_else(|_| self.settings.data_dir.clone());
+            let owner = format!(
+                "{:.12}",
+                Digest::of(data_dir.as_os_str().as_encoded_bytes()).hex()
+            );
             Docker::connect(&self.settings.docker, owner)
         };
         self.docker.get_or_try_init(connect).await
@@ -349,7 +502,10 @@ impl Evaluator {
     async fn assets(&self, campaign: &Campaign) -> Result<Arc<Assets>, Failure> {
         // Held to the end, so that its pools need not be read again.
         let earlier = self.assets.find(campaign);
-        if earlier.as_ref().is_some_and(|assets| assets.have_models_changed()) {
+        if earlier
+            .as_ref()
+            .is_some_and(|assets| assets.have_models_changed())
+        {
             self.assets.forget(campaign.id);
         }
 

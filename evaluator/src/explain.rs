@@ -10,7 +10,10 @@ pub(crate) fn explained(failure: Failure, log: &[u8], changes: &[Change]) -> Fai
     let cause = diagnose(log, &patched).unwrap_or_default();
 
     let mut detail = failure.detail;
-    let has_hung = matches!(failure.reason, Reason::StartTimeout | Reason::BuildKilled | Reason::EngineKilled);
+    let has_hung = matches!(
+        failure.reason,
+        Reason::StartTimeout | Reason::BuildKilled | Reason::EngineKilled
+    );
     match (&cause.message, &cause.last_activity) {
         (Some(_), _) => detail += &format!("; the log says {cause}"),
         (None, Some(activity)) if has_hung => detail += &format!("; the log ends on: {activity}"),
@@ -25,13 +28,23 @@ mod tests {
 
     #[test]
     fn a_failure_gains_the_logs_cause_and_the_patched_frame() {
-        let change = Change { path: "pkg/k.py".into(), ..Change::default() };
+        let change = Change {
+            path: "pkg/k.py".into(),
+            ..Change::default()
+        };
         let log = "Traceback (most recent call last):\n  File \"/src/pkg/k.py\", line 2, in f\n    scale = table[3]\n\
                    KeyError: 3";
 
-        let failure = explained(Failure::new(Reason::EngineCrashed, "exit code 1"), log.as_bytes(), &[change]);
+        let failure = explained(
+            Failure::new(Reason::EngineCrashed, "exit code 1"),
+            log.as_bytes(),
+            &[change],
+        );
 
-        assert_eq!(failure.detail, "exit code 1; the log says KeyError: 3 (at /src/pkg/k.py:2)");
+        assert_eq!(
+            failure.detail,
+            "exit code 1; the log says KeyError: 3 (at /src/pkg/k.py:2)"
+        );
         assert_eq!(failure.cause.unwrap().patched_frame.unwrap().line, 2);
     }
 }

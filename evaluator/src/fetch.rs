@@ -35,7 +35,12 @@ pub enum Heard {
 }
 
 /// One try, for a patch that is not sealed. The URL and every redirect must pass the campaign's rules for `hotkey`.
-pub async fn fetch_patch(intake: &Intake, hotkey: Hotkey, url: &str, hash: PatchHash) -> Result<Vec<u8>, Failure> {
+pub async fn fetch_patch(
+    intake: &Intake,
+    hotkey: Hotkey,
+    url: &str,
+    hash: PatchHash,
+) -> Result<Vec<u8>, Failure> {
     checked(download_patch(intake, hotkey, url).await?, hash)
 }
 
@@ -46,34 +51,67 @@ pub async fn open_patch(
     key: &SealingKey,
 ) -> Result<Vec<u8>, Failure> {
     let key = key.clone();
-    blocking(move || checked(if is_sealed(&bytes) { key.open(&bytes, campaign, hotkey)? } else { bytes }, hash)).await
+    blocking(move || {
+        checked(
+            if is_sealed(&bytes) {
+                key.open(&bytes, campaign, hotkey)?
+            } else {
+                bytes
+            },
+            hash,
+        )
+    })
+    .await
 }
 
 /// One try, under the same rules as [`fetch_patch`]. The bytes may be an envelope, and nothing is known of their hash.
-pub async fn download_patch(intake: &Intake, hotkey: Hotkey, url: &str) -> Result<Vec<u8>, Failure> {
-    try_download(intake, hotkey, url).await.map_err(|failed| failed.failure)
+pub async fn download_patch(
+    intake: &Intake,
+    hotkey: Hotkey,
+    url: &str,
+) -> Result<Vec<u8>, Failure> {
+    try_download(intake, hotkey, url)
+        .await
+        .map_err(|failed| failed.failure)
 }
 
 /// As [`download_patch`], for a caller that must tell a dead server from its own dead network.
-pub async fn try_download(intake: &Intake, hotkey: Hotkey, url: &str) -> Result<Vec<u8>, FailedDownload> {
-    let client =
-        client_for(intake, hotkey, url).map_err(|failure| FailedDownload { failure, heard: Heard::Nothing })?;
+pub async fn try_download(
+    intake: &Intake,
+    hotkey: Hotkey,
+    url: &str,
+) -> Result<Vec<u8>, FailedDownload> {
+    let client = client_for(intake, hotkey, url).map_err(|failure| FailedDownload {
+        failure,
+        heard: Heard::Nothing,
+    })?;
     let response = client.get(url).send().await.map_err(unanswered)?;
 
     let heard = Heard::Answer(response.status());
     let body = async { http::read_body(response.error_for_status()?, UPLOAD_SIZE_LIMIT).await };
-    let bytes = body.await.map_err(|error| FailedDownload { failure: fetch_failed(error), heard })?;
-    bytes.ok_or_else(|| FailedDownload { failure: too_large(), heard })
+    let bytes = body.await.map_err(|error| FailedDownload {
+        failure: fetch_failed(error),
+        heard,
+    })?;
+    bytes.ok_or_else(|| FailedDownload {
+        failure: too_large(),
+        heard,
+    })
 }
 
 fn client_for(intake: &Intake, hotkey: Hotkey, url: &str) -> Result<reqwest::Client, Failure> {
-    intake.check_url(url, hotkey).map_err(|fault| Failure::new(Reason::UrlNotAllowed, fault))?;
+    intake
+        .check_url(url, hotkey)
+        .map_err(|fault| Failure::new(Reason::UrlNotAllowed, fault))?;
     let intake = intake.clone();
-    let redirects = Policy::custom(move |attempt| match intake.check_url(attempt.url().as_str(), hotkey) {
-        Ok(()) if attempt.previous().len() <= MOST_REDIRECTS => attempt.follow(),
-        Ok(()) => attempt.error("it redirects too often"),
-        Err(fault) => attempt.error(fault),
-    });
+    let redirects =
+        Policy::custom(
+            move |attempt| match intake.check_url(attempt.url().as_str(), hotkey) {
+                Ok(()) if attempt.previous().len() <= MOST_REDIRECTS => attempt.follow(),
+                Ok(()) => attempt.error("it redirects too often"),
+                Err(fault) => attempt.error(fault),
+            },
+        );
     http::built(http::client().redirect(redirects).timeout(TIME_LIMIT))
 }
 
@@ -88,7 +126,9 @@ fn unanswered(error: reqwest::Error) -> FailedDownload {
     };
 
     let mut failure = fetch_failed(error);
-    if errno.is_some_and(|errno| [Errno::MFILE, Errno::NFILE, Errno::NOBUFS, Errno::NOMEM].contains(&errno)) {
+    if errno.is_some_and(|errno| {
+        [Errno::MFILE, Errno::NFILE, Errno::NOBUFS, Errno::NOMEM].contains(&errno)
+    }) {
         failure.reason = Reason::HostFault;
     }
     FailedDownload { failure, heard }
@@ -97,7 +137,10 @@ fn unanswered(error: reqwest::Error) -> FailedDownload {
 fn errno_of(error: &reqwest::Error) -> Option<Errno> {
     let mut cause = error.source();
     while let Some(error) = cause {
-        if let Some(errno) = error.downcast_ref::<std::io::Error>().and_then(Errno::from_io_error) {
+        if let Some(errno) = error
+            .downcast_ref::<std::io::Error>()
+            .and_then(Errno::from_io_error)
+        {
             return Some(errno);
         }
         cause = error.source();
@@ -110,13 +153,19 @@ fn fetch_failed(error: reqwest::Error) -> Failure {
 }
 
 fn too_large() -> Failure {
-    Failure::new(Reason::PatchTooLarge, "the file at the URL is larger than 5 MiB")
+    Failure::new(
+        Reason::PatchTooLarge,
+        "the file at the URL is larger than 5 MiB",
+    )
 }
 
 fn checked(patch: Vec<u8>, hash: PatchHash) -> Result<Vec<u8>, Failure> {
     match PatchHash::of(&patch) {
         _ if patch.len() > SIZE_LIMIT => Err(too_large()),
         found if found == hash => Ok(patch),
-        found => Err(Failure::new(Reason::PatchHashMismatch, format!("its {} bytes hash to {found}", patch.len()))),
+        found => Err(Failure::new(
+            Reason::PatchHashMismatch,
+            format!("its {} bytes hash to {found}", patch.len()),
+        )),
     }
 }

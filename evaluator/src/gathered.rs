@@ -20,7 +20,10 @@ struct Entry<T> {
 
 impl<T> Default for Gathered<T> {
     fn default() -> Self {
-        Self { known: Mutex::default(), turn: tokio::sync::Mutex::default() }
+        Self {
+            known: Mutex::default(),
+            turn: tokio::sync::Mutex::default(),
+        }
     }
 }
 
@@ -44,7 +47,10 @@ impl<T> Gathered<T> {
         }
 
         let value = Arc::new(Box::pin(gather).await?);
-        let entry = Entry { campaign: campaign.id, value: value.clone() };
+        let entry = Entry {
+            campaign: campaign.id,
+            value: value.clone(),
+        };
         self.known().insert(campaign.manifest_hash(), entry);
         Ok(value)
     }

@@ -10,18 +10,33 @@ use crate::OrHostFault;
 pub(crate) const CONNECT_LIMIT: Duration = Duration::from_secs(20);
 
 pub(crate) fn client() -> ClientBuilder {
-    ClientBuilder::new().user_agent(concat!("scrutineer/", env!("CARGO_PKG_VERSION"))).connect_timeout(CONNECT_LIMIT)
+    ClientBuilder::new()
+        .user_agent(concat!("scrutineer/", env!("CARGO_PKG_VERSION")))
+        .connect_timeout(CONNECT_LIMIT)
 }
 
 pub(crate) fn built(builder: ClientBuilder) -> Result<Client, Failure> {
     // With no descriptor to spare, the library says only that it found no certificates.
-    let hidden_cause = || std::fs::File::open("/").or_host_fault("make an HTTP client").err();
-    builder.build().or_host_fault("make an HTTP client").map_err(|failure| hidden_cause().unwrap_or(failure))
+    let hidden_cause = || {
+        std::fs::File::open("/")
+            .or_host_fault("make an HTTP client")
+            .err()
+    };
+    builder
+        .build()
+        .or_host_fault("make an HTTP client")
+        .map_err(|failure| hidden_cause().unwrap_or(failure))
 }
 
 /// `None` as soon as the body proves longer than `limit`.
-pub(crate) async fn read_body(mut response: Response, limit: usize) -> reqwest::Result<Option<Vec<u8>>> {
-    if response.content_length().is_some_and(|length| length > limit as u64) {
+pub(crate) async fn read_body(
+    mut response: Response,
+    limit: usize,
+) -> reqwest::Result<Option<Vec<u8>>> {
+    if response
+        .content_length()
+        .is_some_and(|length| length > limit as u64)
+    {
         return Ok(None);
     }
     let mut body = Vec::new();

@@ -33,7 +33,10 @@ pub(crate) enum Cache<'a> {
 pub(crate) trait Launcher: Sync {
     type Engine: RunningEngine;
 
-    fn launch(&self, launch: Launch<'_>) -> impl Future<Output = Result<Self::Engine, Failure>> + Send;
+    fn launch(
+        &self,
+        launch: Launch<'_>,
+    ) -> impl Future<Output = Result<Self::Engine, Failure>> + Send;
 }
 
 /// An error from any of these is the host's, unless its reason says otherwise.
@@ -47,7 +50,11 @@ pub(crate) trait RunningEngine: Send + Sync {
     fn ended(&self) -> impl Future<Output = Result<Option<Exit>, Failure>> + Send;
 
     /// Writes what the cache paths hold now to `archive`, with [a checksum](crate::checksum).
-    fn save_cache(&self, campaign: &Campaign, archive: &Path) -> impl Future<Output = Result<(), Failure>> + Send;
+    fn save_cache(
+        &self,
+        campaign: &Campaign,
+        archive: &Path,
+    ) -> impl Future<Output = Result<(), Failure>> + Send;
 
     /// Kills the engine and all that it started, and returns its output.
     fn remove(self) -> impl Future<Output = Result<Vec<u8>, Failure>> + Send;
@@ -69,6 +76,15 @@ impl Exit {
 
 impl std::fmt::Display for Exit {
     fn fmt(&self, f: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
-        write!(f, "exit code {}{}", self.code, if self.out_of_memory { ", out of memory" } else { "" })
+        write!(
+            f,
+            "exit code {}{}",
+            self.code,
+            if self.out_of_memory {
+                ", out of memory"
+            } else {
+                ""
+            }
+        )
     }
 }

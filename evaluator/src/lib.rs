@@ -39,7 +39,9 @@ pub use diagnosis::diagnose;
 pub use engine::profile::{launch_command, speculates};
 pub use envelope::{SealingKey, is_sealed, seal_patch};
 pub use evaluator::Evaluator;
-pub use fetch::{FailedDownload, Heard, UPLOAD_SIZE_LIMIT, download_patch, fetch_patch, open_patch, try_download};
+pub use fetch::{
+    FailedDownload, Heard, UPLOAD_SIZE_LIMIT, download_patch, fetch_patch, open_patch, try_download,
+};
 pub use gates::{SIZE_LIMIT as PATCH_SIZE_LIMIT, inspect_patch};
 pub use gpus::{Gpu, Recovery, Slot, gpus};
 pub use load::bench::{Bench, BenchReport, Spread};
@@ -67,7 +69,12 @@ impl<T, E: std::error::Error> OrHostFault<T> for Result<T, E> {
 /// HTTP errors keep what matters, such as "connection refused", in their sources.
 fn with_causes(error: &dyn std::error::Error) -> String {
     let causes = std::iter::successors(Some(error), |error| error.source());
-    scrutineer_config::redacted(&causes.map(ToString::to_string).collect::<Vec<_>>().join(": "))
+    scrutineer_config::redacted(
+        &causes
+            .map(ToString::to_string)
+            .collect::<Vec<_>>()
+            .join(": "),
+    )
 }
 
 fn pattern(text: &str) -> regex::Regex {
@@ -75,6 +82,10 @@ fn pattern(text: &str) -> regex::Regex {
 }
 
 /// Runs file or CPU work where it cannot hold up other tasks.
-async fn blocking<T: Send + 'static>(work: impl FnOnce() -> Result<T, Failure> + Send + 'static) -> Result<T, Failure> {
-    tokio::task::spawn_blocking(work).await.or_host_fault("finish a background task")?
+async fn blocking<T: Send + 'static>(
+    work: impl FnOnce() -> Result<T, Failure> + Send + 'static,
+) -> Result<T, Failure> {
+    tokio::task::spawn_blocking(work)
+        .await
+        .or_host_fault("finish a background task")?
 }

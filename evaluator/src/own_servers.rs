@@ -20,17 +20,26 @@ pub struct OwnServers<'a> {
 
 impl<'a> OwnServers<'a> {
     /// Fetches the prompts and the model's tokenizer, but not its weights.
-    pub async fn new(settings: &Settings, campaign: &'a Campaign, api_key: Option<String>) -> Result<Self, Failure> {
+    pub async fn new(
+        settings: &Settings,
+        campaign: &'a Campaign,
+        api_key: Option<String>,
+    ) -> Result<Self, Failure> {
         private::create_folder(&settings.cache_dir).or_host_fault("make the cache folder")?;
         let tokenizer = model::folder(settings, &campaign.model, Part::Tokenizer).await?;
-        Ok(Self { campaign, prompts: Arc::new(pools::prompts(settings, campaign, &tokenizer).await?), api_key })
+        Ok(Self {
+            campaign,
+            prompts: Arc::new(pools::prompts(settings, campaign, &tokenizer).await?),
+            api_key,
+        })
     }
 
     /// The job's `image_id` is not read.
     pub async fn run(&self, url: &Url, job: &Job) -> Report {
         // The server is not restarted, so it must be kept from reusing the prefixes of an earlier job.
         let cache_salt = Digest::of(format!("{}:{}", job.seed, job.name)).hex();
-        let client = EngineClient::remote(url, self.api_key.as_deref(), cache_salt, self.campaign).await?;
+        let client =
+            EngineClient::remote(url, self.api_key.as_deref(), cache_salt, self.campaign).await?;
         let (reader, seed, set) = (self.prompts.clone(), job.seed, job.prompt_set);
         let prompts = blocking(move || set.map(|set| reader.draw(seed, set)).transpose()).await?;
         client.measure(prompts, &job.verify, &self.prompts).await

@@ -19,19 +19,24 @@ const SHORTEST_PAUSE: Duration = Duration::from_secs(1);
 const SHORTEST_UNPROVEN_PAUSE: Duration = Duration::from_secs(5);
 
 /// A failure of work that spans a pause is the host's: a time limit may have run out, or a peer given up.
-pub(crate) async fn excusing<T>(work: impl Future<Output = Result<T, Failure>>) -> Result<T, Failure> {
+pub(crate) async fn excusing<T>(
+    work: impl Future<Output = Result<T, Failure>>,
+) -> Result<T, Failure> {
     let (outcome, pause) = watch(work).await?;
     match (outcome, pause) {
         // The reason alone, since the rest may be a patch's words, and a host's fault is public.
-        (Err(failure), Some(pause)) if failure.reason.blame() != Blame::Host => {
-            Err(paused(pause, &format!("so {} does not count", failure.reason)))
-        }
+        (Err(failure), Some(pause)) if failure.reason.blame() != Blame::Host => Err(paused(
+            pause,
+            &format!("so {} does not count", failure.reason),
+        )),
         (outcome, _) => outcome,
     }
 }
 
 /// For work in which even a success means nothing across a pause, such as a timing.
-pub(crate) async fn forbidding<T>(work: impl Future<Output = Result<T, Failure>>) -> Result<T, Failure> {
+pub(crate) async fn forbidding<T>(
+    work: impl Future<Output = Result<T, Failure>>,
+) -> Result<T, Failure> {
     match watch(work).await? {
         (_, Some(pause)) => Err(paused(pause, "so the work that spanned it does not count")),
         (outcome, None) => outcome,
@@ -39,7 +44,9 @@ pub(crate) async fn forbidding<T>(work: impl Future<Output = Result<T, Failure>>
 }
 
 fn paused(pause: Duration, consequence: &str) -> Failure {
-    Failure::host(format!("this machine or process was paused for {pause:.1?}, {consequence}"))
+    Failure::host(format!(
+        "this machine or process was paused for {pause:.1?}, {consequence}"
+    ))
 }
 
 /// Also returns the longest pause, if there was any.
@@ -82,8 +89,14 @@ struct Reading {
 impl Reading {
     fn now() -> Self {
         let waited_before = waited_for_a_core();
-        let since_boot = clock_gettime(ClockId::Boottime).try_into().unwrap_or_default();
-        Self { waited_before, since_boot, waited_after: waited_for_a_core() }
+        let since_boot = clock_gettime(ClockId::Boottime)
+            .try_into()
+            .unwrap_or_default();
+        Self {
+            waited_before,
+            since_boot,
+            waited_after: waited_for_a_core(),
+        }
     }
 
     fn pause_since(&self, earlier: &Self) -> Option<Duration> {
@@ -111,21 +124,31 @@ mod tests {
 
     fn reading(seconds: u64, waited_seconds: Option<u64>) -> Reading {
         let waited = waited_seconds.map(Duration::from_secs);
-        Reading { waited_before: waited, since_boot: Duration::from_secs(seconds), waited_after: waited }
+        Reading {
+            waited_before: waited,
+            since_boot: Duration::from_secs(seconds),
+            waited_after: waited,
+        }
     }
 
     #[test]
     fn waiting_for_a_busy_core_is_no_pause_however_long_it_lasts() {
         let earlier = reading(100, Some(7));
         assert_eq!(reading(160, Some(67)).pause_since(&earlier), None);
-        assert_eq!(reading(160, Some(9)).pause_since(&earlier), Some(Duration::from_secs(58)));
+        assert_eq!(
+            reading(160, Some(9)).pause_since(&earlier),
+            Some(Duration::from_secs(58))
+        );
     }
 
     #[test]
     fn where_waits_are_not_counted_only_a_long_gap_is_a_pause() {
         let earlier = reading(100, None);
         assert_eq!(reading(102, None).pause_since(&earlier), None);
-        assert_eq!(reading(108, None).pause_since(&earlier), Some(Duration::from_secs(8)));
+        assert_eq!(
+            reading(108, None).pause_since(&earlier),
+            Some(Duration::from_secs(8))
+        );
     }
 
     #[tokio::test]
@@ -134,6 +157,9 @@ mod tests {
             tokio::time::sleep(SHORTEST_PAUSE + STEP).await;
             Err::<(), _>(Failure::new(Reason::StartTimeout, "the limit is 1 s"))
         };
-        assert_eq!(excusing(too_slow).await.unwrap_err().reason, Reason::StartTimeout);
+        assert_eq!(
+            excusing(too_slow).await.unwrap_err().reason,
+            Reason::StartTimeout
+        );
     }
 }

@@ -2,7 +2,9 @@
 
 use std::path::{Path, PathBuf};
 
-use scrutineer_config::{Campaign, CampaignId, Digest, DockerSettings, ModelSettings, NodeFile, PatchHash, private};
+use scrutineer_config::{
+    Campaign, CampaignId, Digest, DockerSettings, ModelSettings, NodeFile, PatchHash, private,
+};
 use scrutineer_report::Failure;
 use serde_json::json;
 
@@ -46,7 +48,10 @@ impl Settings {
     /// Those logs, and the record of the GPUs' use beside each.
     pub fn start_files(&self, job_name: &str) -> Vec<PathBuf> {
         let logs = self.start_logs(job_name);
-        logs.iter().map(|log| gpu_record(log)).chain(logs.clone()).collect()
+        logs.iter()
+            .map(|log| gpu_record(log))
+            .chain(logs.clone())
+            .collect()
     }
 
     /// Docker itself resolves a mount's source, so engines can read theirs though it lies in a private folder.
@@ -63,32 +68,55 @@ impl Settings {
     }
 
     pub(crate) fn inherited(&self, campaign: &Campaign) -> PathBuf {
-        self.data_dir.join(format!("inherited-{}", campaign.manifest_hash().hex()))
+        self.data_dir
+            .join(format!("inherited-{}", campaign.manifest_hash().hex()))
     }
 
     pub(crate) fn compiler_cache(&self, campaign: &Campaign) -> PathBuf {
-        self.cache_dir.join(format!("compiler-{}", campaign.engine.build_hash().hex()))
+        self.cache_dir
+            .join(format!("compiler-{}", campaign.engine.build_hash().hex()))
     }
 
     /// What priming left in an image's cache paths. It is kept apart for each set of terms that could change it.
     pub(crate) fn engine_cache(&self, image_id: &str, campaign: &Campaign) -> PathBuf {
         let engine = &campaign.engine;
-        let command = (&engine.entrypoint, &engine.args, &engine.env, &engine.user, &engine.cache_paths);
+        let command = (
+            &engine.entrypoint,
+            &engine.args,
+            &engine.env,
+            &engine.user,
+            &engine.cache_paths,
+        );
         let workload = &campaign.workload;
         let shape = (workload.concurrency, &workload.tiers, workload.sampling);
-        let terms = json!((command, shape, &campaign.model, &campaign.draft_model, &campaign.hardware));
-        self.cache_dir.join(format!("{}-{:.16}.tar", engine_files(image_id), Digest::of(terms.to_string()).hex()))
+        let terms = json!((
+            command,
+            shape,
+            &campaign.model,
+            &campaign.draft_model,
+            &campaign.hardware
+        ));
+        self.cache_dir.join(format!(
+            "{}-{:.16}.tar",
+            engine_files(image_id),
+            Digest::of(terms.to_string()).hex()
+        ))
     }
 
     /// How often the image has left a GPU in need of a reset.
     pub(crate) fn reset_count(&self, image_id: &str) -> PathBuf {
-        self.cache_dir.join(format!("{}.resets", engine_files(image_id)))
+        self.cache_dir
+            .join(format!("{}.resets", engine_files(image_id)))
     }
 
     /// Removes all that is kept for an image. Most have nothing.
     pub(crate) fn forget_image(&self, image_id: &str) {
         let prefix = engine_files(image_id);
-        for file in std::fs::read_dir(&self.cache_dir).into_iter().flatten().flatten() {
+        for file in std::fs::read_dir(&self.cache_dir)
+            .into_iter()
+            .flatten()
+            .flatten()
+        {
             if file.file_name().to_string_lossy().starts_with(&prefix) {
                 let _ = std::fs::remove_file(file.path());
             }

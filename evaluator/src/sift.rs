@@ -33,7 +33,11 @@ impl<'a> Sift<'a> {
     where
         'a: 'b,
     {
-        Sift { pool: self.pool, places: self.places, on_batch: self.on_batch }
+        Sift {
+            pool: self.pool,
+            places: self.places,
+            on_batch: self.on_batch,
+        }
     }
 
     pub(crate) async fn run(
@@ -43,7 +47,8 @@ impl<'a> Sift<'a> {
         reader: &Prompts,
     ) -> Result<(), Failure> {
         let batch_size = campaign.workload.requests_per_batch as usize;
-        let mut untried = reader.one_for_each_row(self.pool, campaign.workload.pool_hash, self.places);
+        let mut untried =
+            reader.one_for_each_row(self.pool, campaign.workload.pool_hash, self.places);
         loop {
             let batch: Result<(Vec<_>, Vec<_>), _> = untried.by_ref().take(batch_size).collect();
             let (rows, prompts) = batch?;
@@ -51,10 +56,27 @@ impl<'a> Sift<'a> {
                 return Ok(());
             }
 
-            let answers = client.run_untimed(PromptBatch { prompts, schedule: Vec::new() }, reader).await?;
-            let flaws = answers.requests.iter().map(|request| reader.flaw(&request.sequence.output));
-            let sifted = rows.into_iter().zip(flaws).map(|(row, flaw)| SiftedRow { row, flaw });
-            if (self.on_batch)(sifted.collect()).or_host_fault("save the rows that were tried")?.is_break() {
+            let answers = client
+                .run_untimed(
+                    PromptBatch {
+                        prompts,
+                        schedule: Vec::new(),
+                    },
+                    reader,
+                )
+                .await?;
+            let flaws = answers
+                .requests
+                .iter()
+                .map(|request| reader.flaw(&request.sequence.output));
+            let sifted = rows
+                .into_iter()
+                .zip(flaws)
+                .map(|(row, flaw)| SiftedRow { row, flaw });
+            if (self.on_batch)(sifted.collect())
+                .or_host_fault("save the rows that were tried")?
+                .is_break()
+            {
                 return Ok(());
             }
         }

@@ -57,7 +57,9 @@ enum Work<'a> {
 
 impl<L: Launcher> Start<'_, L> {
     pub async fn run(&self) -> Result<Finished, Failure> {
-        let Some(set) = self.job.prompt_set else { return self.primed(Work::Score).await };
+        let Some(set) = self.job.prompt_set else {
+            return self.primed(Work::Score).await;
+        };
         let prompts = self.draw(self.job.seed, set).await?;
         if self.job.verify.is_empty() || !profile::speculates(&self.campaign.engine) {
             return self.primed(Work::Time(prompts, &self.job.verify)).await;
@@ -78,20 +80,26 @@ impl<L: Launcher> Start<'_, L> {
         if self.campaign.engine.cache_paths.is_empty() {
             return self.once(Cache::Empty, work).await;
         }
-        let archive = self.settings.engine_cache(&self.job.image_id, self.campaign);
+        let archive = self
+            .settings
+            .engine_cache(&self.job.image_id, self.campaign);
         if archive.exists() && !is_whole(&archive).await? {
             tracing::warn!(file = %archive.display(), "an engine's cache fails its checksum, so it is filled again");
-            unless_missing(std::fs::remove_file(&archive)).or_host_fault("remove a damaged cache")?;
+            unless_missing(std::fs::remove_file(&archive))
+                .or_host_fault("remove a damaged cache")?;
         }
         if !archive.exists() {
             // The same prompts for every image, so that the baseline has shown that they can be answered.
             let prompts = self.draw(self.campaign.workload.pool_hash, 0).await?;
-            self.once(Cache::Empty, Work::Prime(prompts, &archive)).await?;
+            self.once(Cache::Empty, Work::Prime(prompts, &archive))
+                .await?;
         }
 
         let outcome = self.once(Cache::CopyOf(&archive), work).await;
         if outcome.is_err() && !is_whole(&archive).await? {
-            return Err(Failure::host("the engine's cache was damaged or removed during its start"));
+            return Err(Failure::host(
+                "the engine's cache was damaged or removed during its start",
+            ));
         }
         outcome
     }
@@ -110,17 +118,31 @@ impl<L: Launcher> Start<'_, L> {
         outcome
     }
 
-    async fn launch_and_remove(&self, cache: Cache<'_>, work: Work<'_>) -> Result<Finished, Failure> {
+    async fn launch_and_remove(
+        &self,
+        cache: Cache<'_>,
+        work: Work<'_>,
+    ) -> Result<Finished, Failure> {
         let log_path = self.log_path(&work);
         let is_timed = matches!(work, Work::Time(..));
-        let gpus = self.rack.choose(self.slot, self.campaign, self.settings).await?;
-        let watch = if gpus.is_empty() { None } else { Some(Watch::start(gpus.clone()).await?) };
+        let gpus = self
+            .rack
+            .choose(self.slot, self.campaign, self.settings)
+            .await?;
+        let watch = if gpus.is_empty() {
+            None
+        } else {
+            Some(Watch::start(gpus.clone()).await?)
+        };
         let launch = Launch {
             campaign: self.campaign,
             assets: self.assets,
             image: &self.job.image_id,
             gpus: &gpus,
-            placement: self.slot.placement(&gpus, self.campaign, &self.settings.docker).await?,
+            placement: self
+                .slot
+                .placement(&gpus, self.campaign, &self.settings.docker)
+                .await?,
             as_scorer: matches!(work, Work::Score),
             cache,
         };
@@ -133,7 +155,9 @@ impl<L: Launcher> Start<'_, L> {
         };
         let mut outcome = match outcome {
             Ok(finished) => Ok(finished),
-            Err(failure) => Err(true_cause(&engine, failure).await.unwrap_or_else(|host_fault| host_fault)),
+            Err(failure) => Err(true_cause(&engine, failure)
+                .await
+                .unwrap_or_else(|host_fault| host_fault)),
         };
         // Before the engine is killed, which makes the driver report errors of its own.
         let usages = match watch {
@@ -172,13 +196,16 @@ impl<L: Launcher> Start<'_, L> {
         let is_the_hosts = failure.is_some_and(|failure| failure.reason.blame() == Blame::Host);
         // One that verifies reads a patch's tokens, and no patch may bench a GPU.
         if self.changes.is_empty() && self.job.verify.is_empty() && !is_the_hosts {
-            self.rack.note_baseline(self.campaign.id, &gpus, failure.is_none(), self.settings);
+            self.rack
+                .note_baseline(self.campaign.id, &gpus, failure.is_none(), self.settings);
         }
         if !self.changes.is_empty() && !is_the_hosts {
             resets::note_any(&self.job.image_id, &gpus, self.settings).await?;
         }
         let record = serde_json::to_vec(usages).or_host_fault("record the GPUs' use")?;
-        tokio::fs::write(gpu_record(log_path), record).await.or_host_fault("record the GPUs' use")?;
+        tokio::fs::write(gpu_record(log_path), record)
+            .await
+            .or_host_fault("record the GPUs' use")?;
 
         let finished = match (outcome, fault) {
             (Err(failure), _) if failure.reason.blame() == Blame::Host => Err(failure),
@@ -186,21 +213,35 @@ impl<L: Launcher> Start<'_, L> {
             (outcome, None) => outcome,
         }?;
         // Other prompts, or teacher forcing, need other memory.
-        if is_timed && self.job.prompt_set < Some(Job::FIRST_HELD_OUT_SET) && self.job.verify.is_empty() {
-            check_memory(self.campaign, self.settings, self.changes.is_empty(), usages)?;
+        if is_timed
+            && self.job.prompt_set < Some(Job::FIRST_HELD_OUT_SET)
+            && self.job.verify.is_empty()
+        {
+            check_memory(
+                self.campaign,
+                self.settings,
+                self.changes.is_empty(),
+                usages,
+            )?;
         }
         Ok(finished)
     }
 
     async fn drive(&self, engine: &L::Engine, work: Work<'_>) -> Result<Finished, Failure> {
         let limits = &self.campaign.time_limits;
-        let limit_s = if matches!(work, Work::Prime(..)) { limits.priming_start_s } else { limits.start_s };
+        let limit_s = if matches!(work, Work::Prime(..)) {
+            limits.priming_start_s
+        } else {
+            limits.start_s
+        };
         let limit = Duration::from_secs(limit_s.into());
         let too_slow = |_| Failure::new(Reason::StartTimeout, format!("the limit is {limit_s} s"));
 
         let client: EngineClient = engine.client(self.campaign)?;
         let launched_at = Instant::now();
-        timeout(limit, client.until_ready()).await.map_err(too_slow)?;
+        timeout(limit, client.until_ready())
+            .await
+            .map_err(too_slow)?;
         let ready_after = launched_at.elapsed();
 
         let reader = &self.assets.prompts;
@@ -209,7 +250,9 @@ impl<L: Launcher> Start<'_, L> {
             Work::Score => client.measure(None, &self.job.verify, reader).await?,
             Work::Prime(prompts, archive) => {
                 client.run_untimed(prompts.warm_up, reader).await?;
-                timeout(limit, engine.save_cache(self.campaign, archive)).await.map_err(too_slow)??;
+                timeout(limit, engine.save_cache(self.campaign, archive))
+                    .await
+                    .map_err(too_slow)??;
                 Measurements::default()
             }
             Work::Sift(sift) => {
@@ -217,7 +260,10 @@ impl<L: Launcher> Start<'_, L> {
                 Measurements::default()
             }
         };
-        Ok(Finished { measured, ready_after })
+        Ok(Finished {
+            measured,
+            ready_after,
+        })
     }
 }
 
@@ -227,7 +273,14 @@ async fn is_whole(archive: &Path) -> Result<bool, Failure> {
 }
 
 fn ended(exit: Exit) -> Failure {
-    Failure::new(if exit.was_killed() { Reason::EngineKilled } else { Reason::EngineCrashed }, exit)
+    Failure::new(
+        if exit.was_killed() {
+            Reason::EngineKilled
+        } else {
+            Reason::EngineCrashed
+        },
+        exit,
+    )
 }
 
 /// A failed request may be only the first sign of a dead engine.

@@ -65,7 +65,11 @@ impl Claim {
 }
 
 impl Claims {
-    pub fn read(ledger: &Ledger, campaigns: Vec<Arc<Campaign>>, mechanism: u8) -> Result<Self, LedgerError> {
+    pub fn read(
+        ledger: &Ledger,
+        campaigns: Vec<Arc<Campaign>>,
+        mechanism: u8,
+    ) -> Result<Self, LedgerError> {
         let mut successions = Vec::new();
         for lineage in Lineage::among(&campaigns) {
             successions.push(lineage.succession(ledger.inherited_winner(lineage)?));
@@ -92,40 +96,70 @@ impl Claims {
             let winners = if campaign.emission.rule == EmissionRule::Leader {
                 Vec::from_iter(leader.map(|leader| (leader.hotkey, leader.submission, None)))
             } else {
-                Vec::from_iter(credits.into_iter().map(|(hotkey, credit)| (hotkey, credit.submission, Some(credit))))
+                Vec::from_iter(
+                    credits
+                        .into_iter()
+                        .map(|(hotkey, credit)| (hotkey, credit.submission, Some(credit))),
+                )
             };
             for (hotkey, submission, credit) in winners {
-                claims.push(Claim { campaign: campaign.id, submission, hotkey, credit, note: None });
+                claims.push(Claim {
+                    campaign: campaign.id,
+                    submission,
+                    hotkey,
+                    credit,
+                    note: None,
+                });
             }
             campaigns.push(campaign);
         }
-        Self { mechanism, campaigns, claims, successions, swaps }
+        Self {
+            mechanism,
+            campaigns,
+            claims,
+            successions,
+            swaps,
+        }
     }
 
     /// Those that pay in the mechanism.
     pub fn campaigns(&self) -> impl Iterator<Item = &Arc<Campaign>> {
-        self.campaigns.iter().filter(move |campaign| campaign.emission.mechanism == self.mechanism)
+        self.campaigns
+            .iter()
+            .filter(move |campaign| campaign.emission.mechanism == self.mechanism)
     }
 
     pub fn hotkeys(&self) -> impl Iterator<Item = Hotkey> {
-        let own = self.claims.iter().filter(move |claim| self.campaigns().any(|it| it.id == claim.campaign));
+        let own = self
+            .claims
+            .iter()
+            .filter(move |claim| self.campaigns().any(|it| it.id == claim.campaign));
         own.map(|claim| claim.hotkey)
     }
 
     /// In the epoch that starts at `block`.
     pub fn shares(&self, block: BlockNumber, uids: &BTreeMap<Hotkey, u16>) -> Vec<(Hotkey, Share)> {
         let paid = self.paid(block, |hotkey| uids.contains_key(&hotkey));
-        paid.into_iter().map(|(claim, share)| (claim.hotkey, share)).collect()
+        paid.into_iter()
+            .map(|(claim, share)| (claim.hotkey, share))
+            .collect()
     }
 
     /// The same shares, with their reasons.
     pub fn parts(&self, block: BlockNumber, uid_of: impl Fn(Hotkey) -> Option<u16>) -> Vec<Part> {
         let paid = self.paid(block, |hotkey| uid_of(hotkey).is_some());
-        let total = paid.iter().map(|(_, share)| share.fraction()).sum::<f64>().max(1.0);
+        let total = paid
+            .iter()
+            .map(|(_, share)| share.fraction())
+            .sum::<f64>()
+            .max(1.0);
 
         let mut parts = Vec::new();
         for campaign in self.campaigns() {
-            let own = Vec::from_iter(paid.iter().filter(|(claim, _)| claim.campaign == campaign.id));
+            let own = Vec::from_iter(
+                paid.iter()
+                    .filter(|(claim, _)| claim.campaign == campaign.id),
+            );
             if own.is_empty() {
                 parts.push(Part::vacant(campaign.id));
             }
@@ -143,14 +177,24 @@ impl Claims {
     }
 
     /// Each of the mechanism's claims, with its share. One that has a note gets nothing.
-    fn paid(&self, block: BlockNumber, is_registered: impl Fn(Hotkey) -> bool) -> Vec<(Claim, Share)> {
+    fn paid(
+        &self,
+        block: BlockNumber,
+        is_registered: impl Fn(Hotkey) -> bool,
+    ) -> Vec<(Claim, Share)> {
         let in_force = self.in_force_at(block);
         let mut claims = Vec::new();
         let mut earned = Vec::new();
         for campaign in self.campaigns() {
-            let mut own = Vec::from_iter(in_force.iter().copied().filter(|claim| claim.campaign == campaign.id));
+            let mut own = Vec::from_iter(
+                in_force
+                    .iter()
+                    .copied()
+                    .filter(|claim| claim.campaign == campaign.id),
+            );
             for succession in &self.successions {
-                own.iter_mut().for_each(|claim| succession.pay_once(claim, campaign, &in_force));
+                own.iter_mut()
+                    .for_each(|claim| succession.pay_once(claim, campaign, &in_force));
             }
 
             let shares = shares(campaign, &own, block);
@@ -170,7 +214,10 @@ impl Claims {
     fn in_force_at(&self, block: BlockNumber) -> Vec<Claim> {
         let mut claims = self.claims.clone();
         for campaign in &self.campaigns {
-            for claim in claims.iter_mut().filter(|claim| claim.campaign == campaign.id) {
+            for claim in claims
+                .iter_mut()
+                .filter(|claim| claim.campaign == campaign.id)
+            {
                 if !campaign.pays_at(block) {
                     claim.note = Some(Note::Closed);
                 } else if self.swaps.ban_on(campaign, claim.hotkey, block).is_some() {
@@ -185,18 +232,34 @@ impl Claims {
 impl Part {
     fn vacant(campaign: CampaignId) -> Self {
         let note = Some(Note::Vacant);
-        Self { campaign, submission: None, hotkey: None, uid: None, credit: None, weight: 0.0, note }
+        Self {
+            campaign,
+            submission: None,
+            hotkey: None,
+            uid: None,
+            credit: None,
+            weight: 0.0,
+            note,
+        }
     }
 }
 
 /// Those in which the campaigns pay.
 pub(crate) fn mechanisms(campaigns: &[Arc<Campaign>]) -> BTreeSet<u8> {
-    campaigns.iter().map(|campaign| campaign.emission.mechanism).collect()
+    campaigns
+        .iter()
+        .map(|campaign| campaign.emission.mechanism)
+        .collect()
 }
 
 /// What each of one campaign's claims earns by its rule.
 fn shares(campaign: &Campaign, claims: &[Claim], block: BlockNumber) -> Vec<Share> {
-    let credits = Vec::from_iter(claims.iter().filter(|claim| claim.note.is_none()).filter_map(|claim| claim.credit));
+    let credits = Vec::from_iter(
+        claims
+            .iter()
+            .filter(|claim| claim.note.is_none())
+            .filter_map(|claim| claim.credit),
+    );
     let mut credited = credit_shares(&campaign.emission, &credits, block).into_iter();
     let shares = claims.iter().map(|claim| match (claim.note, claim.credit) {
         (Some(_), _) => Share::NONE,

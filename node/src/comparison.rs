@@ -62,12 +62,28 @@ pub(crate) struct Stage<'a> {
 
 impl Stage<'_> {
     /// `reports` are those before this start.
-    pub async fn run(&self, step: &Step, reports: &[Report], provenance: &mut Provenance) -> Report {
-        let (Comparison { name, title, seed, patches, .. }, number) = (self.comparison, reports.len() + 1);
+    pub async fn run(
+        &self,
+        step: &Step,
+        reports: &[Report],
+        provenance: &mut Provenance,
+    ) -> Report {
+        let (
+            Comparison {
+                name,
+                title,
+                seed,
+                patches,
+                ..
+            },
+            number,
+        ) = (self.comparison, reports.len() + 1);
         let (who, patch) = match step.contender {
             Contender::Baseline => ("the baseline".into(), None),
             Contender::Entry(id) => {
-                let patch = patches.get(&id).ok_or_else(|| Failure::host(format!("there is no patch for {id}")))?;
+                let patch = patches
+                    .get(&id)
+                    .ok_or_else(|| Failure::host(format!("there is no patch for {id}")))?;
                 (format!("submission {id}"), Some(&patch.0[..]))
             }
         };
@@ -76,10 +92,18 @@ impl Stage<'_> {
         let image = self.evaluator.build(self.campaign, patch).await?.id;
         provenance.note_image((step.contender, image.clone()));
         let job = jobs::job(jobs::name(name, number), image, *seed, step, reports);
-        let report = self.evaluator.run_in(self.slot, self.campaign, &job, patch).await;
+        let report = self
+            .evaluator
+            .run_in(self.slot, self.campaign, &job, patch)
+            .await;
         match &report {
             Ok(measured) if !measured.batches.is_empty() => {
-                let seconds = measured.batches.iter().map(|batch| batch.micros as f64).sum::<f64>() / 1e6;
+                let seconds = measured
+                    .batches
+                    .iter()
+                    .map(|batch| batch.micros as f64)
+                    .sum::<f64>()
+                    / 1e6;
                 tracing::info!("{who} took {seconds:.2} s");
             }
             Ok(_) => {}
@@ -88,9 +112,10 @@ impl Stage<'_> {
         // A verdict goes to its miner, and a patch can put any prompt into an error.
         let saw_secrets = patch.is_some() && step.is_held_out();
         report.map_err(|failure| match failure.reason {
-            reason if saw_secrets && reason.blame() != Blame::Host => {
-                Failure::new(reason, "it was on held-out prompts, so only the validator's operator may see its words")
-            }
+            reason if saw_secrets && reason.blame() != Blame::Host => Failure::new(
+                reason,
+                "it was on held-out prompts, so only the validator's operator may see its words",
+            ),
             _ => failure,
         })
     }

@@ -49,13 +49,23 @@ pub(crate) fn make_private(folder: &Path) -> Result<()> {
 fn tighten_contents(folder: &Path) {
     // RocksDB and the object store leave a new file's mode to the umask. That cannot be tightened, since engines and
     // a web server read some of the node's files as other users. A default ACL takes its place in this folder alone.
-    _ = rustix::fs::setxattr(folder, "system.posix_acl_default", &OWNER_ONLY_ACL, XattrFlags::empty());
+    _ = rustix::fs::setxattr(
+        folder,
+        "system.posix_acl_default",
+        &OWNER_ONLY_ACL,
+        XattrFlags::empty(),
+    );
 
     for entry in folder.read_dir().into_iter().flatten().flatten() {
-        let Some(found) = entry.metadata().ok().filter(|found| !found.is_symlink()) else { continue };
+        let Some(found) = entry.metadata().ok().filter(|found| !found.is_symlink()) else {
+            continue;
+        };
         let mode = found.permissions().mode();
         if mode & GROUP_AND_OTHERS != 0 {
-            _ = std::fs::set_permissions(entry.path(), Permissions::from_mode(mode & !GROUP_AND_OTHERS));
+            _ = std::fs::set_permissions(
+                entry.path(),
+                Permissions::from_mode(mode & !GROUP_AND_OTHERS),
+            );
         }
         if found.is_dir() {
             tighten_contents(&entry.path());

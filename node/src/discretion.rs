@@ -31,8 +31,12 @@ fn author_of(reason: Reason) -> Author {
     use Reason::*;
     match reason {
         MalformedCommitment | CampaignNotOpen | HotkeyBanned | BaselineMismatch => Author::Node,
-        PaymentMissing | PaymentAfterCommitment | PaymentBeforeCampaign | PaymentTooOld => Author::Node,
-        PaymentNotFound | PaymentWrongRecipient | PaymentWrongPayer | PaymentBelowFee => Author::Node,
+        PaymentMissing | PaymentAfterCommitment | PaymentBeforeCampaign | PaymentTooOld => {
+            Author::Node
+        }
+        PaymentNotFound | PaymentWrongRecipient | PaymentWrongPayer | PaymentBelowFee => {
+            Author::Node
+        }
         UrlNotAllowed | UrlHotkeyMismatch | FetchFailed | PatchHashMismatch => Author::Node,
         PaymentAlreadyUsed | DuplicatePatch | Deferred | BaselineDrift => Author::Node,
         WrongOutput | LatencyCeiling => Author::Measurement,
@@ -43,7 +47,10 @@ fn author_of(reason: Reason) -> Author {
 
 impl Disclosure {
     /// Right for anyone, about any submission.
-    pub const LEAST: Self = Self { patch_words: false, figures: false };
+    pub const LEAST: Self = Self {
+        patch_words: false,
+        figures: false,
+    };
 
     pub fn failure(self, failure: &Failure) -> Failure {
         let is_shown = match author_of(failure.reason) {
@@ -52,26 +59,43 @@ impl Disclosure {
             Author::Patch => self.patch_words,
             Author::Host => false,
         };
-        if is_shown { failure.clone() } else { Failure::new(failure.reason, "") }
+        if is_shown {
+            failure.clone()
+        } else {
+            Failure::new(failure.reason, "")
+        }
     }
 
     pub fn event(self, submission: &Submission, event: &Event) -> Event {
         let mut event = event.clone();
         match &mut event {
-            Event::Rejected(failure) | Event::Disqualified(failure) | Event::InfraFailed(failure) => {
+            Event::Rejected(failure)
+            | Event::Disqualified(failure)
+            | Event::InfraFailed(failure) => {
                 *failure = self.failure(failure);
                 // It may be a signed link to the patch.
-                let url = submission.commitment.as_ref().map(|commitment| &commitment.retrieval_url);
+                let url = submission
+                    .commitment
+                    .as_ref()
+                    .map(|commitment| &commitment.retrieval_url);
                 if let Some(url) = url.filter(|url| url.contains("://")) {
                     failure.detail = failure.detail.replace(url, "the committed URL");
                 }
             }
             Event::SurfaceOk { files } if !self.patch_words => files.clear(),
-            Event::ImagePushed { image_ref, registry, .. } => {
+            Event::ImagePushed {
+                image_ref,
+                registry,
+                ..
+            } => {
                 *image_ref = digest_of(image_ref);
                 *registry = None;
             }
-            Event::Built { build_log, image_ref, image_tag } => {
+            Event::Built {
+                build_log,
+                image_ref,
+                image_tag,
+            } => {
                 *image_ref = digest_of(image_ref);
                 build_log.clear();
                 image_tag.clear();
@@ -97,7 +121,11 @@ pub(crate) fn digest_of(image_ref: &str) -> String {
 
 /// A log's name, without the host's folders.
 pub(crate) fn log_name(path: &str) -> String {
-    Path::new(path).file_name().unwrap_or_default().to_string_lossy().into_owned()
+    Path::new(path)
+        .file_name()
+        .unwrap_or_default()
+        .to_string_lossy()
+        .into_owned()
 }
 
 #[cfg(test)]
@@ -113,12 +141,33 @@ mod tests {
 
     #[test]
     fn a_patchs_words_go_to_its_miner_alone_and_a_hosts_to_nobody() {
-        let miner = Disclosure { patch_words: true, figures: true };
-        for reason in [Reason::SyntaxError, Reason::PathDenied, Reason::ImportFailed, Reason::StartTimeout] {
+        let miner = Disclosure {
+            patch_words: true,
+            figures: true,
+        };
+        for reason in [
+            Reason::SyntaxError,
+            Reason::PathDenied,
+            Reason::ImportFailed,
+            Reason::StartTimeout,
+        ] {
             assert!(shows(miner, reason), "{reason}");
-            assert!(!shows(Disclosure { patch_words: false, ..miner }, reason), "{reason}");
+            assert!(
+                !shows(
+                    Disclosure {
+                        patch_words: false,
+                        ..miner
+                    },
+                    reason
+                ),
+                "{reason}"
+            );
         }
-        for reason in [Reason::HostFault, Reason::BaselineFailed, Reason::Interrupted] {
+        for reason in [
+            Reason::HostFault,
+            Reason::BaselineFailed,
+            Reason::Interrupted,
+        ] {
             assert!(!shows(miner, reason), "{reason}");
         }
         assert!(shows(Disclosure::LEAST, Reason::PaymentBelowFee));
@@ -127,14 +176,32 @@ mod tests {
     #[test]
     fn figures_from_held_out_prompts_are_kept_from_the_miner_too() {
         for reason in [Reason::WrongOutput, Reason::LatencyCeiling] {
-            assert!(shows(Disclosure { patch_words: false, figures: true }, reason));
-            assert!(!shows(Disclosure { patch_words: true, figures: false }, reason));
+            assert!(shows(
+                Disclosure {
+                    patch_words: false,
+                    figures: true
+                },
+                reason
+            ));
+            assert!(!shows(
+                Disclosure {
+                    patch_words: true,
+                    figures: false
+                },
+                reason
+            ));
         }
     }
 
     #[test]
     fn an_image_and_a_log_are_named_without_their_places() {
-        assert_eq!(["registry.invalid/x@sha256:ab", "sha256:ab"].map(digest_of), ["sha256:ab"; 2]);
-        assert_eq!(["/srv/logs/build.log", "build.log", ""].map(log_name), ["build.log", "build.log", ""]);
+        assert_eq!(
+            ["registry.invalid/x@sha256:ab", "sha256:ab"].map(digest_of),
+            ["sha256:ab"; 2]
+        );
+        assert_eq!(
+            ["/srv/logs/build.log", "build.log", ""].map(log_name),
+            ["build.log", "build.log", ""]
+        );
     }
 }

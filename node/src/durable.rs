@@ -9,7 +9,9 @@ use scrutineer_config::Digest;
 use tempfile::NamedTempFile;
 
 fn folder_of(path: &Path) -> &Path {
-    path.parent().filter(|folder| !folder.as_os_str().is_empty()).unwrap_or(Path::new("."))
+    path.parent()
+        .filter(|folder| !folder.as_os_str().is_empty())
+        .unwrap_or(Path::new("."))
 }
 
 /// A file beside `path` that is on disk, and that only this user can read.
@@ -36,7 +38,10 @@ pub(crate) fn write(path: &Path, bytes: &[u8]) -> Result<()> {
 
 /// It makes any folders above it too.
 pub(crate) fn private_folder(path: &Path) -> Result<()> {
-    std::fs::DirBuilder::new().recursive(true).mode(0o700).create(path)
+    std::fs::DirBuilder::new()
+        .recursive(true)
+        .mode(0o700)
+        .create(path)
 }
 
 pub(crate) fn with_checksum(value: &[u8]) -> Vec<u8> {

@@ -20,12 +20,17 @@ impl GpuWatch {
         if let Some((_, gpus)) = known.as_ref().filter(|(at, _)| at.elapsed() < LOOK_EVERY) {
             return gpus.clone();
         }
-        let mut gpus =
-            timeout(TIME_LIMIT, scrutineer_evaluator::gpus()).await.ok().and_then(Result::ok).unwrap_or_default();
+        let mut gpus = timeout(TIME_LIMIT, scrutineer_evaluator::gpus())
+            .await
+            .ok()
+            .and_then(Result::ok)
+            .unwrap_or_default();
         gpus.retain(|gpu| !gpu.uuid.is_empty());
         // It becomes a metric's label, which is not escaped.
-        gpus.iter_mut()
-            .for_each(|gpu| gpu.name.retain(|letter| letter.is_ascii_alphanumeric() || " -".contains(letter)));
+        gpus.iter_mut().for_each(|gpu| {
+            gpu.name
+                .retain(|letter| letter.is_ascii_alphanumeric() || " -".contains(letter))
+        });
         known.insert((Instant::now(), gpus)).1.clone()
     }
 }

@@ -7,20 +7,34 @@ use crate::ledger::{Alarm, AlarmKind, Ledger, LedgerError};
 use crate::run_lock::{NodeState, node_state};
 
 /// A node that is dead, frozen or unable to write cannot record an alarm, so one is added for it.
-pub(crate) fn alarms(ledger: &Ledger, data_dir: &Path, stall_after_s: u64) -> Result<Vec<Alarm>, LedgerError> {
+pub(crate) fn alarms(
+    ledger: &Ledger,
+    data_dir: &Path,
+    stall_after_s: u64,
+) -> Result<Vec<Alarm>, LedgerError> {
     let mut alarms = ledger.alarms()?;
     let read_at = ledger.read_at()?.unwrap_or(0);
     let is_idle = unix_ms().saturating_sub(read_at) > stall_after_s * 1000;
 
     let added = match node_state(data_dir) {
         Ok(NodeState::Running) if !is_idle => return Ok(alarms),
-        Ok(NodeState::Running) => unread(format!("no block has been read in the last {stall_after_s} s"), read_at),
+        Ok(NodeState::Running) => unread(
+            format!("no block has been read in the last {stall_after_s} s"),
+            read_at,
+        ),
         Ok(NodeState::Stopped) => unread("the node is not running".into(), read_at),
         Ok(NodeState::CannotWrite { since_unix_ms }) => {
             let detail = "the node cannot write its ledger; is the data folder's disk full?".into();
-            Alarm { kind: AlarmKind::CannotWrite, detail, since_unix_ms }
+            Alarm {
+                kind: AlarmKind::CannotWrite,
+                detail,
+                since_unix_ms,
+            }
         }
-        Err(error) => unread(format!("cannot tell whether the node is running: {error}"), read_at),
+        Err(error) => unread(
+            format!("cannot tell whether the node is running: {error}"),
+            read_at,
+        ),
     };
     if alarms.iter().all(|alarm| alarm.kind != added.kind) {
         alarms.push(added);
@@ -29,5 +43,9 @@ pub(crate) fn alarms(ledger: &Ledger, data_dir: &Path, stall_after_s: u64) -> Re
 }
 
 fn unread(detail: String, since_unix_ms: u64) -> Alarm {
-    Alarm { kind: AlarmKind::ChainUnreadable, detail, since_unix_ms }
+    Alarm {
+        kind: AlarmKind::ChainUnreadable,
+        detail,
+        since_unix_ms,
+    }
 }

@@ -7,19 +7,33 @@ use reqwest::{Client, ClientBuilder, RequestBuilder, StatusCode};
 
 pub(crate) fn builder() -> ClientBuilder {
     let builder = Client::builder().user_agent(concat!("scrutineer/", env!("CARGO_PKG_VERSION")));
-    builder.connect_timeout(Duration::from_secs(10)).timeout(Duration::from_secs(60))
+    builder
+        .connect_timeout(Duration::from_secs(10))
+        .timeout(Duration::from_secs(60))
 }
 
 pub(crate) fn client() -> anyhow::Result<Client> {
     Ok(builder().build()?)
 }
 
-pub(crate) async fn send(request: RequestBuilder, limit: usize) -> anyhow::Result<(StatusCode, Vec<u8>)> {
-    let (mut response, mut body) = (request.send().await.map_err(reqwest::Error::without_url)?, Vec::new());
-    while let Some(chunk) =
-        response.chunk().await.map_err(reqwest::Error::without_url).context("the answer broke off")?
+pub(crate) async fn send(
+    request: RequestBuilder,
+    limit: usize,
+) -> anyhow::Result<(StatusCode, Vec<u8>)> {
+    let (mut response, mut body) = (
+        request.send().await.map_err(reqwest::Error::without_url)?,
+        Vec::new(),
+    );
+    while let Some(chunk) = response
+        .chunk()
+        .await
+        .map_err(reqwest::Error::without_url)
+        .context("the answer broke off")?
     {
-        anyhow::ensure!(body.len() + chunk.len() <= limit, "the answer is longer than {limit} bytes");
+        anyhow::ensure!(
+            body.len() + chunk.len() <= limit,
+            "the answer is longer than {limit} bytes"
+        );
         body.extend_from_slice(&chunk);
     }
     Ok((response.status(), body))

@@ -24,12 +24,19 @@ pub(crate) struct Lineage<'a> {
 
 impl<'a> Lineage<'a> {
     pub fn between(parent: &'a Campaign, successor: &'a Campaign) -> Option<Self> {
-        let shared = parent.engine.inherits.as_ref().map_or(&[][..], |inherits| inherits.patches.as_slice());
+        let shared = parent
+            .engine
+            .inherits
+            .as_ref()
+            .map_or(&[][..], |inherits| inherits.patches.as_slice());
         let inherited = &successor.engine.inherits.as_ref()?.patches;
         let next = inherited.get(shared.len())?;
 
         let builds_on_it = parent.engine.origin_commit() == successor.engine.origin_commit()
-            && shared.iter().zip(inherited).all(|(ours, theirs)| ours.hash == theirs.hash);
+            && shared
+                .iter()
+                .zip(inherited)
+                .all(|(ours, theirs)| ours.hash == theirs.hash);
         // Campaigns for other models or GPUs may share an engine, and are no parents.
         let is_its_parent = match next.campaign {
             Some(named) => named == parent.id,
@@ -39,13 +46,21 @@ impl<'a> Lineage<'a> {
                     && parent.hardware.gpu_count == successor.hardware.gpu_count
             }
         };
-        (builds_on_it && is_its_parent).then_some(Self { parent, successor, patch: PatchHash(next.hash) })
+        (builds_on_it && is_its_parent).then_some(Self {
+            parent,
+            successor,
+            patch: PatchHash(next.hash),
+        })
     }
 
     pub fn among(campaigns: &'a [Arc<Campaign>]) -> Vec<Self> {
         let mut lineages = Vec::new();
         for parent in campaigns {
-            lineages.extend(campaigns.iter().filter_map(|other| Self::between(parent, other)));
+            lineages.extend(
+                campaigns
+                    .iter()
+                    .filter_map(|other| Self::between(parent, other)),
+            );
         }
         lineages
     }
@@ -74,8 +89,15 @@ impl<'a> Lineage<'a> {
 
     /// Where the owner chose a patch that no winner sent, all wins before the successor's opening count as inherited.
     pub fn succession(self, winner: Option<SubmissionId>) -> Succession {
-        let opening = SubmissionId { block: self.successor.opens_at_block, event: 0 };
-        Succession { parent: self.parent.id, successor: self.successor.id, inherited_until: winner.unwrap_or(opening) }
+        let opening = SubmissionId {
+            block: self.successor.opens_at_block,
+            event: 0,
+        };
+        Succession {
+            parent: self.parent.id,
+            successor: self.successor.id,
+            inherited_until: winner.unwrap_or(opening),
+        }
     }
 }
 
@@ -108,14 +130,20 @@ impl Succession {
         if !claim.is_earning() || !self.covers(claim) {
             return;
         }
-        let doubt = ((campaign.round.min_gain + NOISES_APART * campaign.calibration.noise) * 1e9) as u64;
+        let doubt =
+            ((campaign.round.min_gain + NOISES_APART * campaign.calibration.noise) * 1e9) as u64;
 
-        for rival in claims.iter().filter(|it| it.campaign != campaign.id && it.is_earning() && self.covers(it)) {
+        for rival in claims
+            .iter()
+            .filter(|it| it.campaign != campaign.id && it.is_earning() && self.covers(it))
+        {
             match (claim.credit, rival.credit) {
                 (Some(_), Some(_)) if claim.submission < rival.submission => {}
                 (Some(mut own), Some(earlier)) => {
                     let to_beat = self.speed_over_successor(rival.campaign, earlier, claims);
-                    let ahead = self.speed_over_successor(campaign.id, own, claims).saturating_sub(to_beat);
+                    let ahead = self
+                        .speed_over_successor(campaign.id, own, claims)
+                        .saturating_sub(to_beat);
                     if ahead <= doubt {
                         claim.note = Some(Note::PaidElsewhere);
                         return;
@@ -131,7 +159,8 @@ impl Succession {
     }
 
     fn covers(&self, claim: &Claim) -> bool {
-        claim.campaign == self.successor || (claim.campaign == self.parent && claim.submission > self.inherited_until)
+        claim.campaign == self.successor
+            || (claim.campaign == self.parent && claim.submission > self.inherited_until)
     }
 
     /// ln(time of the successor's baseline / its time), in billionths.
@@ -139,8 +168,14 @@ impl Succession {
         if campaign == self.successor {
             return credit.speed;
         }
-        let inherited = claims.iter().filter(|claim| claim.campaign == self.parent && !self.covers(claim));
-        let last = inherited.max_by_key(|claim| claim.submission).and_then(|claim| claim.credit);
-        credit.speed.saturating_sub(last.map_or(0, |last| last.speed))
+        let inherited = claims
+            .iter()
+            .filter(|claim| claim.campaign == self.parent && !self.covers(claim));
+        let last = inherited
+            .max_by_key(|claim| claim.submission)
+            .and_then(|claim| claim.credit);
+        credit
+            .speed
+            .saturating_sub(last.map_or(0, |last| last.speed))
     }
 }

@@ -66,7 +66,12 @@ pub(crate) enum Event {
 
 impl Event {
     pub fn scored(score: Score, ordinal: u64, round_id: String) -> Self {
-        Self::Scored { score: score.value, interval: [score.low, score.high], ordinal, round_id }
+        Self::Scored {
+            score: score.value,
+            interval: [score.low, score.high],
+            ordinal,
+            round_id,
+        }
     }
 
     /// The transition function.
@@ -89,7 +94,14 @@ impl Event {
             // A score is published before its confirmation, which can still find the patch out, or fail for the host.
             Disqualified(_) => matches!(last, RoundAssigned { .. } | Scored { .. }),
             InfraFailed(_) => {
-                matches!(last, Verified { .. } | Building {} | RoundAssigned { .. } | Scored { .. } | InfraFailed(_))
+                matches!(
+                    last,
+                    Verified { .. }
+                        | Building {}
+                        | RoundAssigned { .. }
+                        | Scored { .. }
+                        | InfraFailed(_)
+                )
             }
         }
     }
@@ -99,23 +111,34 @@ impl Event {
         use Event::*;
         matches!(
             (last, self),
-            (_, RoundAssigned { .. }) | (RoundAssigned { .. } | Scored { .. }, _) | (InfraFailed(_), BenchQueued {})
+            (_, RoundAssigned { .. })
+                | (RoundAssigned { .. } | Scored { .. }, _)
+                | (InfraFailed(_), BenchQueued {})
         )
     }
 
     pub fn is_settled(&self) -> bool {
-        matches!(self, Self::Scored { .. } | Self::Rejected(_) | Self::Disqualified(_))
+        matches!(
+            self,
+            Self::Scored { .. } | Self::Rejected(_) | Self::Disqualified(_)
+        )
     }
 
     pub fn failure(&self) -> Option<&Failure> {
         match self {
-            Self::Rejected(failure) | Self::Disqualified(failure) | Self::InfraFailed(failure) => Some(failure),
+            Self::Rejected(failure) | Self::Disqualified(failure) | Self::InfraFailed(failure) => {
+                Some(failure)
+            }
             _ => None,
         }
     }
 
     pub fn score(&self) -> Option<f64> {
-        if let Self::Scored { score, .. } = self { Some(*score) } else { None }
+        if let Self::Scored { score, .. } = self {
+            Some(*score)
+        } else {
+            None
+        }
     }
 
     pub fn state(&self) -> String {
@@ -152,8 +175,12 @@ impl Event {
 impl Display for Event {
     fn fmt(&self, f: &mut Formatter<'_>) -> fmt::Result {
         f.write_str(&self.state())?;
-        self.score().iter().try_for_each(|score| write!(f, " {score:.3}"))?;
-        self.failure().iter().try_for_each(|failure| write!(f, " ({failure})"))
+        self.score()
+            .iter()
+            .try_for_each(|score| write!(f, " {score:.3}"))?;
+        self.failure()
+            .iter()
+            .try_for_each(|failure| write!(f, " ({failure})"))
     }
 }
 
@@ -240,9 +267,18 @@ impl Submission {
         commitment: Option<Commitment>,
         unix_ms: u64,
     ) -> Self {
-        let cited = commitment.as_ref().and_then(|commitment| commitment.payment);
-        let (payment_block, payment_tx) = cited.map(|position| (position.block, position.extrinsic)).unzip();
-        let event = Event::Committed { hotkey, commit_block: id.block, payment_block, payment_tx };
+        let cited = commitment
+            .as_ref()
+            .and_then(|commitment| commitment.payment);
+        let (payment_block, payment_tx) = cited
+            .map(|position| (position.block, position.extrinsic))
+            .unzip();
+        let event = Event::Committed {
+            hotkey,
+            commit_block: id.block,
+            payment_block,
+            payment_tx,
+        };
         let committed = Logged { unix_ms, event };
         Self {
             id,
@@ -265,7 +301,10 @@ impl Submission {
 
     /// The events after the commitment that no round brought.
     pub fn outside_rounds(&self) -> impl Iterator<Item = &Logged> {
-        self.log().zip(&self.later).filter(|(last, next)| !next.event.is_of_a_round(&last.event)).map(|(_, next)| next)
+        self.log()
+            .zip(&self.later)
+            .filter(|(last, next)| !next.event.is_of_a_round(&last.event))
+            .map(|(_, next)| next)
     }
 
     /// Whether its bytes have arrived.
@@ -279,14 +318,20 @@ impl Submission {
 
     pub fn append(&mut self, event: Event, unix_ms: u64) -> Result<(), IllegalTransition> {
         if !event.may_follow(self.last()) {
-            return Err(IllegalTransition { id: self.id, from: self.last().state(), to: event.state() });
+            return Err(IllegalTransition {
+                id: self.id,
+                from: self.last().state(),
+                to: event.state(),
+            });
         }
         self.later.push(Logged { unix_ms, event });
         Ok(())
     }
 
     pub fn patch_hash(&self) -> Option<PatchHash> {
-        self.commitment.as_ref().map(|commitment| commitment.patch_hash)
+        self.commitment
+            .as_ref()
+            .map(|commitment| commitment.patch_hash)
     }
 
     pub fn has_reached(&self, stage: fn(&Event) -> bool) -> bool {
@@ -295,7 +340,13 @@ impl Submission {
 
     /// By intake, in the very write that made it.
     pub fn was_refused(&self) -> bool {
-        matches!(self.later.first(), Some(Logged { event: Event::Rejected(_), .. }))
+        matches!(
+            self.later.first(),
+            Some(Logged {
+                event: Event::Rejected(_),
+                ..
+            })
+        )
     }
 
     /// Whether it is on its way to a round.
@@ -304,7 +355,10 @@ impl Submission {
     }
 
     pub fn stages_passed(&self) -> usize {
-        self.log().filter_map(|logged| logged.event.stage()).last().map_or(0, |stage| stage + 1)
+        self.log()
+            .filter_map(|logged| logged.event.stage())
+            .last()
+            .map_or(0, |stage| stage + 1)
     }
 
     pub fn committed_at_ms(&self) -> u64 {
@@ -326,14 +380,21 @@ impl Submission {
 
     /// The faults that sent it back into a queue.
     pub fn setbacks(&self) -> impl Iterator<Item = &Failure> {
-        self.log()
-            .filter_map(|logged| if let Event::InfraFailed(failure) = &logged.event { Some(failure) } else { None })
+        self.log().filter_map(|logged| {
+            if let Event::InfraFailed(failure) = &logged.event {
+                Some(failure)
+            } else {
+                None
+            }
+        })
     }
 
     /// Whether it has had its one requeue for an unclear fault in this part of its way: the build, or rounds.
     pub fn was_requeued(&self) -> bool {
         let events = self.later.iter().rev().map(|logged| &logged.event);
-        let mut faults = events.take_while(|event| !matches!(event, Event::Built { .. })).filter_map(Event::failure);
+        let mut faults = events
+            .take_while(|event| !matches!(event, Event::Built { .. }))
+            .filter_map(Event::failure);
         faults.any(|failure| failure.reason.blame() == Blame::Unclear)
     }
 }

@@ -22,7 +22,13 @@ pub(crate) enum NodeState {
 
 impl RunLock {
     pub fn open(data_dir: &Path) -> io::Result<Self> {
-        File::options().write(true).create(true).truncate(false).mode(0o600).open(data_dir.join(NAME)).map(Self)
+        File::options()
+            .write(true)
+            .create(true)
+            .truncate(false)
+            .mode(0o600)
+            .open(data_dir.join(NAME))
+            .map(Self)
     }
 
     /// The caller has the ledger open for writing, so only a reader can be in the way, and only for a moment.
@@ -55,8 +61,13 @@ pub(crate) fn node_state(data_dir: &Path) -> io::Result<NodeState> {
     if metadata.len() == 0 {
         return Ok(NodeState::Running);
     }
-    let since = metadata.modified()?.duration_since(UNIX_EPOCH).unwrap_or_default();
-    Ok(NodeState::CannotWrite { since_unix_ms: since.as_millis() as u64 })
+    let since = metadata
+        .modified()?
+        .duration_since(UNIX_EPOCH)
+        .unwrap_or_default();
+    Ok(NodeState::CannotWrite {
+        since_unix_ms: since.as_millis() as u64,
+    })
 }
 
 #[cfg(test)]
@@ -72,10 +83,16 @@ mod tests {
         lock.hold().unwrap();
         assert_eq!(node_state(folder.path()).unwrap(), NodeState::Running);
         lock.note(false).unwrap();
-        assert!(matches!(node_state(folder.path()).unwrap(), NodeState::CannotWrite { .. }));
+        assert!(matches!(
+            node_state(folder.path()).unwrap(),
+            NodeState::CannotWrite { .. }
+        ));
 
         drop(lock);
         assert_eq!(node_state(folder.path()).unwrap(), NodeState::Stopped);
-        assert!(!RunLock::open(folder.path()).unwrap().can_write().unwrap(), "the next start must clear the alarm");
+        assert!(
+            !RunLock::open(folder.path()).unwrap().can_write().unwrap(),
+            "the next start must clear the alarm"
+        );
     }
 }

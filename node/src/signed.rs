@@ -43,13 +43,21 @@ pub(crate) fn fresh_expiry() -> u64 {
     unix_s() + LIFETIME_S
 }
 
-fn check(hotkey: Hotkey, messages: &[String], signature: &str, expires_at: u64) -> Result<(), SignatureFault> {
+fn check(
+    hotkey: Hotkey,
+    messages: &[String],
+    signature: &str,
+    expires_at: u64,
+) -> Result<(), SignatureFault> {
     if !(1..=LIFETIME_S + CLOCK_SKEW_S).contains(&expires_at.saturating_sub(unix_s())) {
         return Err(SignatureFault::Expiry);
     }
     let mut bytes = [0; 64];
-    hex::decode_to_slice(signature.trim_start_matches("0x"), &mut bytes).map_err(|_| SignatureFault::Wrong)?;
-    let is_signed = messages.iter().any(|message| Keypair::verify(hotkey.0, message.as_bytes(), bytes));
+    hex::decode_to_slice(signature.trim_start_matches("0x"), &mut bytes)
+        .map_err(|_| SignatureFault::Wrong)?;
+    let is_signed = messages
+        .iter()
+        .any(|message| Keypair::verify(hotkey.0, message.as_bytes(), bytes));
     is_signed.then_some(()).ok_or(SignatureFault::Wrong)
 }
 
@@ -74,21 +82,35 @@ pub(crate) struct UploadRequest {
 impl UploadRequest {
     fn message(&self) -> String {
         let mut fields = serde_json::json!(self);
-        fields.as_object_mut().map(|fields| fields.remove("signature"));
+        fields
+            .as_object_mut()
+            .map(|fields| fields.remove("signature"));
         fields.sort_all_objects();
         format!("pareton.patch-upload.v1\n{fields}")
     }
 
     pub fn signed_by(self, hotkey: &Keypair) -> Self {
-        Self { signature: hex::encode(hotkey.sign_message(self.message().as_bytes())), ..self }
+        Self {
+            signature: hex::encode(hotkey.sign_message(self.message().as_bytes())),
+            ..self
+        }
     }
 
     pub fn check(&self) -> Result<(), SignatureFault> {
-        check(self.hotkey, &[self.message()], &self.signature, self.expires_at)
+        check(
+            self.hotkey,
+            &[self.message()],
+            &self.signature,
+            self.expires_at,
+        )
     }
 
     pub fn key(&self) -> UploadKey {
-        UploadKey { campaign: self.campaign_id, hotkey: self.hotkey, upload: self.upload_id }
+        UploadKey {
+            campaign: self.campaign_id,
+            hotkey: self.hotkey,
+            upload: self.upload_id,
+        }
     }
 }
 
@@ -105,15 +127,29 @@ pub(crate) fn pass(hotkey: &Keypair, url: &str) -> HeaderMap {
     HeaderMap::from_iter(pass.map(|pass| (PASS_HEADER, pass)))
 }
 
-pub(crate) async fn read_upload(hotkey: &Keypair, url: &str) -> anyhow::Result<(StatusCode, Vec<u8>)> {
-    http::send(http::client()?.get(url).headers(pass(hotkey, url)), UPLOAD_SIZE_LIMIT).await
+pub(crate) async fn read_upload(
+    hotkey: &Keypair,
+    url: &str,
+) -> anyhow::Result<(StatusCode, Vec<u8>)> {
+    http::send(
+        http::client()?.get(url).headers(pass(hotkey, url)),
+        UPLOAD_SIZE_LIMIT,
+    )
+    .await
 }
 
 /// Who has signed for one of `urls`.
-pub(crate) fn holder_of_pass(headers: &HeaderMap, urls: &[String]) -> Result<Hotkey, SignatureFault> {
+pub(crate) fn holder_of_pass(
+    headers: &HeaderMap,
+    urls: &[String],
+) -> Result<Hotkey, SignatureFault> {
     let read = || {
         let mut parts = headers.get(PASS_HEADER)?.to_str().ok()?.split(' ');
-        Some((parts.next()?.parse().ok()?, parts.next()?.parse().ok()?, parts.next()?))
+        Some((
+            parts.next()?.parse().ok()?,
+            parts.next()?.parse().ok()?,
+            parts.next()?,
+        ))
     };
     let (hotkey, expires_at, signature) = read().ok_or(SignatureFault::NoPass)?;
     let messages = Vec::from_iter(urls.iter().map(|url| pass_message(url, expires_at)));
@@ -127,9 +163,16 @@ mod tests {
     #[test]
     fn a_pass_is_good_for_its_own_url_alone() {
         let bob = Keypair::from_uri("//Bob").unwrap();
-        let holder = |url: &str| holder_of_pass(&pass(&bob, "https://one.example/logs"), &[url.into()]);
+        let holder =
+            |url: &str| holder_of_pass(&pass(&bob, "https://one.example/logs"), &[url.into()]);
         assert_eq!(holder("https://ONE.example:443/logs"), Ok(bob.hotkey()));
-        assert_eq!(holder("https://two.example/logs"), Err(SignatureFault::Wrong));
-        assert_eq!(holder_of_pass(&HeaderMap::new(), &[]), Err(SignatureFault::NoPass));
+        assert_eq!(
+            holder("https://two.example/logs"),
+            Err(SignatureFault::Wrong)
+        );
+        assert_eq!(
+            holder_of_pass(&HeaderMap::new(), &[]),
+            Err(SignatureFault::NoPass)
+        );
     }
 }

@@ -14,16 +14,23 @@ use futures::stream::BoxStream;
 use object_store::aws::AmazonS3Builder;
 use object_store::local::LocalFileSystem;
 use object_store::{
-    ClientOptions, Error, GetResult, ObjectMeta, ObjectStore, ObjectStoreExt, PutMode, PutPayload, RetryConfig,
+    ClientOptions, Error, GetResult, ObjectMeta, ObjectStore, ObjectStoreExt, PutMode, PutPayload,
+    RetryConfig,
 };
-use scrutineer_config::{CampaignId, Digest, EvidenceSettings, Hotkey, JobStore, NodeFile, S3Settings};
+use scrutineer_config::{
+    CampaignId, Digest, EvidenceSettings, Hotkey, JobStore, NodeFile, S3Settings,
+};
 use uuid::Uuid;
 
 pub(crate) const UPLOADS: &str = "stage0/private/campaigns";
 pub(crate) const PUBLISHED: &str = "campaigns";
 /// Anyone can ask for a published file, so a request must not cost the hash of a large one.
 const LARGEST_CHECKED_IN_PASSING: u64 = 8 << 20;
-const KEY_VARIABLES: [&str; 3] = ["AWS_ACCESS_KEY_ID", "AWS_SECRET_ACCESS_KEY", "AWS_SESSION_TOKEN"];
+const KEY_VARIABLES: [&str; 3] = [
+    "AWS_ACCESS_KEY_ID",
+    "AWS_SECRET_ACCESS_KEY",
+    "AWS_SESSION_TOKEN",
+];
 
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
 pub(crate) struct UploadKey {
@@ -35,9 +42,19 @@ pub(crate) struct UploadKey {
 impl UploadKey {
     /// Only a key's one spelling is read.
     pub fn parse(text: &str) -> Option<Self> {
-        let parts: Vec<_> = text.strip_prefix(UPLOADS)?.strip_suffix(".diff")?.splitn(5, '/').collect();
-        let ["", campaign, "patches", hotkey, upload] = parts[..] else { return None };
-        let key = Self { campaign: campaign.parse().ok()?, hotkey: hotkey.parse().ok()?, upload: upload.parse().ok()? };
+        let parts: Vec<_> = text
+            .strip_prefix(UPLOADS)?
+            .strip_suffix(".diff")?
+            .splitn(5, '/')
+            .collect();
+        let ["", campaign, "patches", hotkey, upload] = parts[..] else {
+            return None;
+        };
+        let key = Self {
+            campaign: campaign.parse().ok()?,
+            hotkey: hotkey.parse().ok()?,
+            upload: upload.parse().ok()?,
+        };
         Some(key).filter(|key| key.path() == text)
     }
 
@@ -55,7 +72,10 @@ pub(crate) fn published_path(file: Digest) -> String {
 }
 
 fn uploads_folder(file: &NodeFile) -> PathBuf {
-    file.uploads.folder.clone().unwrap_or_else(|| file.data_dir.join("store"))
+    file.uploads
+        .folder
+        .clone()
+        .unwrap_or_else(|| file.data_dir.join("store"))
 }
 
 /// `None` if the node's store is a bucket.
@@ -68,50 +88,89 @@ pub(crate) struct Store(Arc<dyn ObjectStore>);
 
 impl Store {
     pub fn of_node(file: &NodeFile) -> anyhow::Result<Self> {
-        let Some(s3) = &file.uploads.s3 else { return Self::in_folder(&uploads_folder(file), 0o700) };
+        let Some(s3) = &file.uploads.s3 else {
+            return Self::in_folder(&uploads_folder(file), 0o700);
+        };
         Self::on_s3(s3, "uploads.s3")
     }
 
     /// The node's store, if it has one that opens. It makes no folder, which the node's user might not own.
     pub fn existing(file: &NodeFile) -> Option<Self> {
-        let exists = file.server.is_some() && (file.uploads.s3.is_some() || uploads_folder(file).is_dir());
+        let exists =
+            file.server.is_some() && (file.uploads.s3.is_some() || uploads_folder(file).is_dir());
         exists.then(|| Self::of_node(file).ok())?
     }
 
     pub fn for_evidence(settings: &EvidenceSettings) -> anyhow::Result<Option<Self>> {
-        let on_s3 = || settings.mirror_s3.as_ref().map(|s3| Self::on_s3(s3, "evidence.mirror_s3"));
-        settings.mirror_folder.as_ref().map(|folder| Self::in_folder(folder, 0o755)).or_else(on_s3).transpose()
+        let on_s3 = || {
+            settings
+                .mirror_s3
+                .as_ref()
+                .map(|s3| Self::on_s3(s3, "evidence.mirror_s3"))
+        };
+        settings
+            .mirror_folder
+            .as_ref()
+            .map(|folder| Self::in_folder(folder, 0o755))
+            .or_else(on_s3)
+            .transpose()
     }
 
     /// `key` names the settings in an error.
     pub fn for_jobs(settings: &JobStore, key: &str) -> anyhow::Result<Self> {
         match (&settings.folder, &settings.s3) {
             (Some(folder), _) => Self::in_folder(folder, 0o700),
-            (None, s3) => Self::on_s3(s3.as_ref().context("it names no store")?, &format!("{key}.s3")),
+            (None, s3) => Self::on_s3(
+                s3.as_ref().context("it names no store")?,
+                &format!("{key}.s3"),
+            ),
         }
     }
 
     pub fn in_folder(folder: &Path, mode: u32) -> anyhow::Result<Self> {
-        let made = std::fs::DirBuilder::new().recursive(true).mode(mode).create(folder);
+        let made = std::fs::DirBuilder::new()
+            .recursive(true)
+            .mode(mode)
+            .create(folder);
         made.with_context(|| format!("cannot make {}", folder.display()))?;
-        Ok(Self(Arc::new(LocalFileSystem::new_with_prefix(folder)?.with_fsync(true).with_automatic_cleanup(true))))
+        Ok(Self(Arc::new(
+            LocalFileSystem::new_with_prefix(folder)?
+                .with_fsync(true)
+                .with_automatic_cleanup(true),
+        )))
     }
 
     /// The keys must be given: without them, the library would ask a cloud's metadata address.
     fn on_s3(settings: &S3Settings, key: &str) -> anyhow::Result<Self> {
         let [Ok(id), Ok(secret), token] = KEY_VARIABLES.map(std::env::var) else {
-            anyhow::bail!("`{key}` needs {} and {} in the environment", KEY_VARIABLES[0], KEY_VARIABLES[1]);
+            anyhow::bail!(
+                "`{key}` needs {} and {} in the environment",
+                KEY_VARIABLES[0],
+                KEY_VARIABLES[1]
+            );
         };
-        let retry = RetryConfig { max_retries: 2, retry_timeout: Duration::from_secs(20), ..RetryConfig::default() };
+        let retry = RetryConfig {
+            max_retries: 2,
+            retry_timeout: Duration::from_secs(20),
+            ..RetryConfig::default()
+        };
         // A prompt pool is passed on at its reader's pace, so only silence has a limit.
-        let http = ClientOptions::new().with_timeout_disabled().with_read_timeout(Duration::from_secs(60));
+        let http = ClientOptions::new()
+            .with_timeout_disabled()
+            .with_read_timeout(Duration::from_secs(60));
         let s3 = AmazonS3Builder::new()
             .with_client_options(http)
             .with_bucket_name(&settings.bucket)
             .with_region(&settings.region);
-        let s3 = s3.with_access_key_id(id).with_secret_access_key(secret).with_retry(retry);
+        let s3 = s3
+            .with_access_key_id(id)
+            .with_secret_access_key(secret)
+            .with_retry(retry);
         let s3 = token.into_iter().fold(s3, AmazonS3Builder::with_token);
-        let s3 = settings.endpoint.iter().fold(s3, |s3, url| s3.with_endpoint(url).with_allow_http(true));
+        let s3 = settings
+            .endpoint
+            .iter()
+            .fold(s3, |s3, url| s3.with_endpoint(url).with_allow_http(true));
         Ok(Self(Arc::new(s3.build()?)))
     }
 
@@ -119,7 +178,11 @@ impl Store {
     pub async fn put_new(&self, path: &str, bytes: Vec<u8>) -> Result<bool, Error> {
         let digest = Digest::of(&bytes);
         let payload = PutPayload::from(bytes);
-        match self.0.put_opts(&path.into(), payload.clone(), PutMode::Create.into()).await {
+        match self
+            .0
+            .put_opts(&path.into(), payload.clone(), PutMode::Create.into())
+            .await
+        {
             Err(Error::AlreadyExists { .. }) if self.is_mended_by(path, digest).await? => {
                 self.0.put(&path.into(), payload).await?
             }
@@ -136,7 +199,9 @@ impl Store {
 
     /// A damaged upload or published file is an error, but for a large pool, whose readers check its hash themselves.
     pub async fn open(&self, path: &str) -> Result<Option<GetResult>, Error> {
-        let Some(object) = self.open_unchecked(path).await? else { return Ok(None) };
+        let Some(object) = self.open_unchecked(path).await? else {
+            return Ok(None);
+        };
         if !checksums::is_checked(path) || object.meta.size > LARGEST_CHECKED_IN_PASSING {
             return Ok(Some(object));
         }
@@ -146,7 +211,9 @@ impl Store {
 
     /// A damaged upload or published file is an error.
     pub async fn read(&self, path: &str) -> Result<Option<Vec<u8>>, Error> {
-        let Some(bytes) = self.read_unchecked(path).await? else { return Ok(None) };
+        let Some(bytes) = self.read_unchecked(path).await? else {
+            return Ok(None);
+        };
         self.check(path, &bytes).await?;
         Ok(Some(bytes))
     }
@@ -159,7 +226,9 @@ impl Store {
     }
 
     async fn read_unchecked(&self, path: &str) -> Result<Option<Vec<u8>>, Error> {
-        let Some(object) = self.open_unchecked(path).await? else { return Ok(None) };
+        let Some(object) = self.open_unchecked(path).await? else {
+            return Ok(None);
+        };
         Ok(Some(object.bytes().await?.into()))
     }
 
@@ -183,6 +252,9 @@ impl Store {
 
     /// The size of each object in a folder.
     pub async fn sizes(&self, folder: &str) -> Result<Vec<u64>, Error> {
-        self.list(folder).map_ok(|object| object.size).try_collect().await
+        self.list(folder)
+            .map_ok(|object| object.size)
+            .try_collect()
+            .await
     }
 }

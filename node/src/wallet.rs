@@ -9,7 +9,8 @@ use scrutineer_config::{NodeFile, WalletSettings, decode_text, read_document};
 use scrutineer_evaluator::SealingKey;
 
 /// The second is btcli's.
-pub(crate) const PASSWORD_VARIABLES: [&str; 2] = ["SCRUTINEER_WALLET_PASSWORD", "BT_WALLET_PASSWORD"];
+pub(crate) const PASSWORD_VARIABLES: [&str; 2] =
+    ["SCRUTINEER_WALLET_PASSWORD", "BT_WALLET_PASSWORD"];
 
 #[derive(Debug, thiserror::Error)]
 pub(crate) enum OpenError {
@@ -25,25 +26,42 @@ pub(crate) enum OpenError {
 }
 
 pub(crate) fn open(wallet: &WalletSettings) -> Result<Keypair, OpenError> {
-    open_file(&wallet.hotkey_file(), wallet.password_file.as_deref(), "hotkey")
+    open_file(
+        &wallet.hotkey_file(),
+        wallet.password_file.as_deref(),
+        "hotkey",
+    )
 }
 
 /// `kind` names the key in a prompt.
-pub(crate) fn open_file(path: &Path, password_file: Option<&Path>, kind: &str) -> Result<Keypair, OpenError> {
+pub(crate) fn open_file(
+    path: &Path,
+    password_file: Option<&Path>,
+    kind: &str,
+) -> Result<Keypair, OpenError> {
     match Keypair::load(path, None) {
-        Err(WalletError::PasswordNeeded) => Ok(Keypair::load(path, Some(&password(password_file, kind)?))?),
+        Err(WalletError::PasswordNeeded) => {
+            Ok(Keypair::load(path, Some(&password(password_file, kind)?))?)
+        }
         outcome => Ok(outcome?),
     }
 }
 
 fn password(file: Option<&Path>, kind: &str) -> Result<String, OpenError> {
     if let Some(path) = file {
-        let text = std::fs::read(path).ok().and_then(|bytes| decode_text(&bytes)).ok_or(OpenError::PasswordFile)?;
+        let text = std::fs::read(path)
+            .ok()
+            .and_then(|bytes| decode_text(&bytes))
+            .ok_or(OpenError::PasswordFile)?;
         return Ok(text.trim_end_matches(['\r', '\n']).into());
     }
     let ask = || rpassword::prompt_password(format!("Password of the {kind}: ")).ok();
-    let given = PASSWORD_VARIABLES.iter().find_map(|name| std::env::var(name).ok());
-    given.or_else(|| std::io::stdin().is_terminal().then(ask)?).ok_or(OpenError::NoPassword)
+    let given = PASSWORD_VARIABLES
+        .iter()
+        .find_map(|name| std::env::var(name).ok());
+    given
+        .or_else(|| std::io::stdin().is_terminal().then(ask)?)
+        .ok_or(OpenError::NoPassword)
 }
 
 /// It is made on first use.
@@ -52,7 +70,8 @@ pub(crate) fn sealing_key(file: &NodeFile) -> anyhow::Result<SealingKey> {
     if !path.exists() {
         write_key_file(&path, &SealingKey::generate().to_key_file())?;
     }
-    SealingKey::parse(&read_document(&path)?).with_context(|| format!("{} holds no age key", path.display()))
+    SealingKey::parse(&read_document(&path)?)
+        .with_context(|| format!("{} holds no age key", path.display()))
 }
 
 /// Never replaces another key.

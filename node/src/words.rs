@@ -54,15 +54,19 @@ pub(crate) fn decision(decision: Decision) -> &'static str {
 pub(crate) fn lead(leads: bool, decision: Option<&str>) -> (&'static str, &'static str) {
     let improve = "Make it faster, and submit it with a new payment.";
     match decision {
-        _ if leads => {
-            ("It leads.", "Nothing. While the campaign pays, weights follow the lead within an epoch or two.")
-        }
+        _ if leads => (
+            "It leads.",
+            "Nothing. While the campaign pays, weights follow the lead within an epoch or two.",
+        ),
         Some("confirmed") => ("It took the lead, and has lost it since.", improve),
         Some("undecided") => (
             "Its gain was too near the minimum to confirm, so it does not lead.",
             "Make it faster, or pay for another measurement with `scrutineer submit --again`.",
         ),
-        Some(_) => ("Fresh starts did not confirm the minimum gain, so it does not lead.", improve),
+        Some(_) => (
+            "Fresh starts did not confirm the minimum gain, so it does not lead.",
+            improve,
+        ),
         None => ("That is not enough for the lead.", improve),
     }
 }

@@ -36,24 +36,37 @@ fn main() {
             ("SDK, 32 at once", &|| chain.sdk(32)),
         ];
         // The readers take turns, so that a slow minute falls on all of them.
-        let runs =
-            Vec::from_iter((0..RUNS).map(|_| readers.map(|(_, read)| BLOCKS as f64 / figure(&read(), "seconds"))));
+        let runs = Vec::from_iter(
+            (0..RUNS).map(|_| readers.map(|(_, read)| BLOCKS as f64 / figure(&read(), "seconds"))),
+        );
         let medians: [f64; 4] = std::array::from_fn(|reader| {
             let mut speeds = Vec::from_iter(runs.iter().map(|run| run[reader]));
             speeds.sort_by(f64::total_cmp);
             let [slowest, median, fastest] = [0, RUNS / 2, RUNS - 1].map(|rank| speeds[rank]);
-            println!("{kind} blocks, {}: {median:.0} a second ({slowest:.0} to {fastest:.0})", readers[reader].0);
+            println!(
+                "{kind} blocks, {}: {median:.0} a second ({slowest:.0} to {fastest:.0})",
+                readers[reader].0
+            );
             median
         });
         let speed_up = medians[0] / medians[2].max(medians[3]);
-        println!("{kind} blocks: the client is {speed_up:.1} times as fast as the SDK at its best\n");
+        println!(
+            "{kind} blocks: the client is {speed_up:.1} times as fast as the SDK at its best\n"
+        );
         is_met &= speed_up >= LEAST_SPEED_UP;
     }
 
     let chains = [BLOCKS, MANY_BLOCKS].map(|blocks| Chain::start(blocks, BUSY));
-    for (name, read) in [("client", Chain::client as fn(&Chain) -> Value), ("whole node", Chain::node)] {
-        let [few, many] = chains.each_ref().map(|chain| figure(&read(chain), "peak_mib"));
-        println!("peak memory, {name}: {few:.1} MiB for {BLOCKS} blocks, {many:.1} MiB for {MANY_BLOCKS}");
+    for (name, read) in [
+        ("client", Chain::client as fn(&Chain) -> Value),
+        ("whole node", Chain::node),
+    ] {
+        let [few, many] = chains
+            .each_ref()
+            .map(|chain| figure(&read(chain), "peak_mib"));
+        println!(
+            "peak memory, {name}: {few:.1} MiB for {BLOCKS} blocks, {many:.1} MiB for {MANY_BLOCKS}"
+        );
         is_met &= many <= few * MOST_GROWTH;
     }
     assert!(is_met, "a target is missed");
@@ -68,7 +81,9 @@ fn figure(result: &Value, name: &str) -> f64 {
 async fn read(endpoint: &str, blocks: u64) {
     let settings = serde_json::from_value(json!({"endpoint": endpoint, "netuid": 1})).unwrap();
     let (client, began) = (Client::connect(&settings).await.unwrap(), Instant::now());
-    let read = client.blocks(BlockNumber(1)..=BlockNumber(blocks)).try_fold(0, async |count, _| Ok(count + 1));
+    let read = client
+        .blocks(BlockNumber(1)..=BlockNumber(blocks))
+        .try_fold(0, async |count, _| Ok(count + 1));
     assert_eq!(read.await, Ok(blocks));
     println!(
         "{}",
@@ -85,7 +100,11 @@ impl Drop for Process {
 }
 
 fn line_with(words: &str, output: &mut BufReader<impl Read>) -> String {
-    output.lines().map(Result::unwrap).find(|line| line.contains(words)).unwrap()
+    output
+        .lines()
+        .map(Result::unwrap)
+        .find(|line| line.contains(words))
+        .unwrap()
 }
 
 struct Chain {
@@ -99,13 +118,43 @@ struct Chain {
 impl Chain {
     fn start(blocks: u64, bookkeeping: u16) -> Self {
         let (folder, mut command) = (tempfile::tempdir().unwrap(), scrutineer());
-        command.args(["devnet", "--json", "--listen", "127.0.0.1:0", "--block-ms", "12000", "--tempo", "360"]);
-        command.args(["--switch", &format!("bookkeeping {bookkeeping}"), "--switch", &format!("skip {}", blocks + 1)]);
-        let command = command.arg("--wallets").arg(folder.path()).stdout(Stdio::piped()).stderr(Stdio::piped());
+        command.args([
+            "devnet",
+            "--json",
+            "--listen",
+            "127.0.0.1:0",
+            "--block-ms",
+            "12000",
+            "--tempo",
+            "360",
+        ]);
+        command.args([
+            "--switch",
+            &format!("bookkeeping {bookkeeping}"),
+            "--switch",
+            &format!("skip {}", blocks + 1),
+        ]);
+        let command = command
+            .arg("--wallets")
+            .arg(folder.path())
+            .stdout(Stdio::piped())
+            .stderr(Stdio::piped());
         let mut devnet = Process(command.spawn().unwrap());
-        let settings = line_with("endpoint", &mut BufReader::new(devnet.0.stdout.as_mut().unwrap()));
-        line_with("switch 2 is thrown", &mut BufReader::new(devnet.0.stderr.as_mut().unwrap()));
-        Self { settings: serde_json::from_str(&settings).unwrap(), blocks, bookkeeping, folder, _devnet: devnet }
+        let settings = line_with(
+            "endpoint",
+            &mut BufReader::new(devnet.0.stdout.as_mut().unwrap()),
+        );
+        line_with(
+            "switch 2 is thrown",
+            &mut BufReader::new(devnet.0.stderr.as_mut().unwrap()),
+        );
+        Self {
+            settings: serde_json::from_str(&settings).unwrap(),
+            blocks,
+            bookkeeping,
+            folder,
+            _devnet: devnet,
+        }
     }
 
     fn endpoint(&self) -> &str {
@@ -114,15 +163,24 @@ impl Chain {
 
     fn client(&self) -> Value {
         let mut command = Command::new(std::env::current_exe().unwrap());
-        output_of(command.args(["read", self.endpoint(), &self.blocks.to_string()])).parse().unwrap()
+        output_of(command.args(["read", self.endpoint(), &self.blocks.to_string()]))
+            .parse()
+            .unwrap()
     }
 
     fn sdk(&self, at_once: usize) -> Value {
         let mut command = sdk("catch_up.py", self.folder.path());
-        let result: Value =
-            output_of(command.args([self.endpoint(), &self.blocks.to_string(), &at_once.to_string()])).parse().unwrap();
+        let result: Value = output_of(command.args([
+            self.endpoint(),
+            &self.blocks.to_string(),
+            &at_once.to_string(),
+        ]))
+        .parse()
+        .unwrap();
         // The dev chain may have made its first block before the switches were thrown.
-        assert!(figure(&result, "events") >= (self.blocks - 1) as f64 * f64::from(self.bookkeeping + 1));
+        assert!(
+            figure(&result, "events") >= (self.blocks - 1) as f64 * f64::from(self.bookkeeping + 1)
+        );
         result
     }
 
@@ -137,7 +195,12 @@ impl Chain {
         let path = self.folder.path().join("node.json");
         std::fs::write(&path, file.to_string()).unwrap();
         let mut node = Process(
-            scrutineer().args(["run", "--dry-run", "--config"]).arg(path).stderr(Stdio::piped()).spawn().unwrap(),
+            scrutineer()
+                .args(["run", "--dry-run", "--config"])
+                .arg(path)
+                .stderr(Stdio::piped())
+                .spawn()
+                .unwrap(),
         );
         let mut log = BufReader::new(node.0.stderr.take().unwrap());
         line_with("catching up", &mut log);

@@ -43,7 +43,13 @@ fn main() {
 
 /// Every fiftieth patch is faster than all before it, and each has a round to itself.
 async fn sign_rounds(folder: &Path, workload: Value) {
-    let time = |number: u64| if number.is_multiple_of(50) { 0.9_f64.powi(1 + number as i32 / 50) } else { 1.0 };
+    let time = |number: u64| {
+        if number.is_multiple_of(50) {
+            0.9_f64.powi(1 + number as i32 / 50)
+        } else {
+            1.0
+        }
+    };
     let changes = json!({"workload": workload, "round": {"max_challengers": 1}});
     let validator = Validator::start(folder, vec![changes], json!({}), Box::new(|| 0));
     for number in 0..ROUNDS {

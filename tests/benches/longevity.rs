@@ -29,11 +29,20 @@ fn main() {
         Some("one-after-another") => {
             let disk = measure((0..12).map(campaign_in_turn).collect());
             let most = |strides: &[u64]| *strides.iter().max().unwrap() as f64;
-            assert!(most(&disk[disk.len() - 3..]) <= MOST_GROWTH * most(&disk[1..4]), "the target for disk is missed");
+            assert!(
+                most(&disk[disk.len() - 3..]) <= MOST_GROWTH * most(&disk[1..4]),
+                "the target for disk is missed"
+            );
         }
         // Each has a process, and so a memory, of its own.
         _ => {
-            let run = |case| Command::new(std::env::current_exe().unwrap()).arg(case).status().unwrap().success();
+            let run = |case| {
+                Command::new(std::env::current_exe().unwrap())
+                    .arg(case)
+                    .status()
+                    .unwrap()
+                    .success()
+            };
             assert_eq!(["one-campaign", "one-after-another"].map(run), [true; 2]);
         }
     }
@@ -85,12 +94,26 @@ fn measure(campaigns: Vec<Value>) -> Vec<u64> {
             }
         }
     });
-    assert!(memory[memory.len() - 1] <= MOST_GROWTH * memory[1], "the target for memory is missed");
+    assert!(
+        memory[memory.len() - 1] <= MOST_GROWTH * memory[1],
+        "the target for memory is missed"
+    );
     disk
 }
 
 /// `du` reports a file that goes while it looks as an error, and still gives the sum.
 fn disk_mib(folder: &Path) -> u64 {
-    let output = Command::new("du").arg("-sm").arg(folder).output().unwrap().stdout;
-    String::from_utf8(output).unwrap().split_whitespace().next().unwrap().parse().unwrap()
+    let output = Command::new("du")
+        .arg("-sm")
+        .arg(folder)
+        .output()
+        .unwrap()
+        .stdout;
+    String::from_utf8(output)
+        .unwrap()
+        .split_whitespace()
+        .next()
+        .unwrap()
+        .parse()
+        .unwrap()
 }

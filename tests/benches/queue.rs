@@ -33,7 +33,13 @@ async fn own_share() -> f64 {
     let (mut world, mut largest) = (World::with_blocks_of(1000, false, json!({})).await, 0.0_f64);
     world.start_node_with_a_log();
     world.until_logged("is ready").await;
-    for (number, patch) in (1..).zip([no_faster(0), tiny::fast(), no_faster(1), tiny::wrong(), no_faster(2)]) {
+    for (number, patch) in (1..).zip([
+        no_faster(0),
+        tiny::fast(),
+        no_faster(1),
+        tiny::wrong(),
+        no_faster(2),
+    ]) {
         let mut events = Command::new("docker");
         events.args([
             "events",
@@ -44,11 +50,18 @@ async fn own_share() -> f64 {
         ]);
         let mut events = events.stdout(Stdio::piped()).spawn().unwrap();
         world.submit(1, &patch).await;
-        let (finalized, verdict) = (Instant::now(), verdicts(&world.settled(number).await).pop().unwrap());
+        let (finalized, verdict) = (
+            Instant::now(),
+            verdicts(&world.settled(number).await).pop().unwrap(),
+        );
         let whole = finalized.elapsed().as_secs_f64();
         events.kill().unwrap();
-        let (starts, engines) = time_of_engines(&String::from_utf8(events.wait_with_output().unwrap().stdout).unwrap());
-        println!("{verdict}: {whole:.1} s, less {engines:.1} s in {starts} engines, leaves {:.1} s", whole - engines);
+        let (starts, engines) =
+            time_of_engines(&String::from_utf8(events.wait_with_output().unwrap().stdout).unwrap());
+        println!(
+            "{verdict}: {whole:.1} s, less {engines:.1} s in {starts} engines, leaves {:.1} s",
+            whole - engines
+        );
         largest = largest.max(whole - engines);
     }
     largest
@@ -71,7 +84,8 @@ fn time_of_engines(events: &str) -> (usize, f64) {
 
 /// Of four slots over one. Each node starts with an empty ledger, and finds the whole queue on the chain.
 async fn speed_up() -> f64 {
-    let terms = json!({"round": {"max_challengers": 10, "cohort": 10}, "workload": {"output_tokens": 32}});
+    let terms =
+        json!({"round": {"max_challengers": 10, "cohort": 10}, "workload": {"output_tokens": 32}});
     let mut world = World::with_blocks_of(250, false, terms).await;
     world.patience = Duration::from_secs(7200);
     let submit_in_turn = async |miner: usize| {
@@ -89,10 +103,23 @@ async fn speed_up() -> f64 {
         let status = world.settled(SUBMISSIONS).await;
         world.stop_node("INT").await;
         assert_eq!(verdicts(&status), ["scored"; SUBMISSIONS]);
-        let events = list(&status["submissions"]).iter().flat_map(|submission| list(&submission["events"]));
-        let took = (events.map(|event| event["unix_ms"].as_u64().unwrap()).max().unwrap() - began_ms) as f64 / 1000.0;
-        let starts = std::fs::read_to_string(world.path("log")).unwrap().matches(": timing ").count();
-        println!("{slots} slot(s): {took:.0} s, {} rounds, {starts} starts", rounds(&status).len());
+        let events = list(&status["submissions"])
+            .iter()
+            .flat_map(|submission| list(&submission["events"]));
+        let took = (events
+            .map(|event| event["unix_ms"].as_u64().unwrap())
+            .max()
+            .unwrap()
+            - began_ms) as f64
+            / 1000.0;
+        let starts = std::fs::read_to_string(world.path("log"))
+            .unwrap()
+            .matches(": timing ")
+            .count();
+        println!(
+            "{slots} slot(s): {took:.0} s, {} rounds, {starts} starts",
+            rounds(&status).len()
+        );
         seconds.push(took);
         tidy(&world.path("data"));
         std::fs::remove_dir_all(world.path("data")).unwrap();

@@ -22,38 +22,74 @@ fn main() {
     let slowest_diagnosis = diagnoses(dir.path());
     gates(dir.path());
     hunks(dir.path());
-    let slowest_image = tokio::runtime::Runtime::new().unwrap().block_on(images(dir.path()));
-    assert!(slowest_diagnosis < MOST_DIAGNOSIS_S && slowest_image < MOST_IMAGE_S, "a target is missed");
+    let slowest_image = tokio::runtime::Runtime::new()
+        .unwrap()
+        .block_on(images(dir.path()));
+    assert!(
+        slowest_diagnosis < MOST_DIAGNOSIS_S && slowest_image < MOST_IMAGE_S,
+        "a target is missed"
+    );
 }
 
 /// The median time of a command of ours, and its JSON.
 fn timed(arguments: &[&str], dir: &Path) -> (f64, Value) {
     let mut runs = Vec::from_iter((0..RUNS).map(|_| {
         let began = Instant::now();
-        let output = scrutineer().args(arguments).arg("--json").current_dir(dir).output().unwrap();
-        (began.elapsed().as_secs_f64(), serde_json::from_slice(&output.stdout).unwrap())
+        let output = scrutineer()
+            .args(arguments)
+            .arg("--json")
+            .current_dir(dir)
+            .output()
+            .unwrap();
+        (
+            began.elapsed().as_secs_f64(),
+            serde_json::from_slice(&output.stdout).unwrap(),
+        )
     }));
     runs.sort_by(|one, other| one.0.total_cmp(&other.0));
     runs.swap_remove(RUNS / 2)
 }
 
 fn diagnoses(dir: &Path) -> f64 {
-    let recorded = |name| std::fs::read_to_string(format!("{ROOT}/evaluator/fixtures/logs/{name}.log")).unwrap();
+    let recorded = |name| {
+        std::fs::read_to_string(format!("{ROOT}/evaluator/fixtures/logs/{name}.log")).unwrap()
+    };
     let floods = [
         ("a healthy vLLM", recorded("cpu-vllm-healthy")),
-        ("progress bars", "\r\x1b[32mLoading:  5%|#   | 1/20 [00:01<00:30]\x1b[0m".into()),
+        (
+            "progress bars",
+            "\r\x1b[32mLoading:  5%|#   | 1/20 [00:01<00:30]\x1b[0m".into(),
+        ),
         ("one line", "x".into()),
         ("two-byte lines", "x\n".into()),
         ("vLLM's tracebacks", recorded("cpu-vllm-forward")),
         ("interleaved ranks", recorded("interleaved-illegal-access")),
-        ("compiler errors", "a.cu(12): error: identifier \"x\" is undefined\n".into()),
+        (
+            "compiler errors",
+            "a.cu(12): error: identifier \"x\" is undefined\n".into(),
+        ),
         ("short exceptions", "KeyError: 1\n".into()),
-        ("follow-on errors", "BrokenPipeError: [Errno 32] Broken pipe\n".into()),
+        (
+            "follow-on errors",
+            "BrokenPipeError: [Errno 32] Broken pipe\n".into(),
+        ),
     ];
     let ending = recorded("cpu-vllm-import");
     let seconds = floods.map(|(name, piece)| {
-        std::fs::write(dir.join("log"), piece.repeat(LOG_BYTES / piece.len()) + "\n" + &ending).unwrap();
-        let (seconds, found) = timed(&["diagnose", "log", "--patched", "vllm/model_executor/models/llama.py"], dir);
+        std::fs::write(
+            dir.join("log"),
+            piece.repeat(LOG_BYTES / piece.len()) + "\n" + &ending,
+        )
+        .unwrap();
+        let (seconds, found) = timed(
+            &[
+                "diagnose",
+                "log",
+                "--patched",
+                "vllm/model_executor/models/llama.py",
+            ],
+            dir,
+        );
         assert!(found["message"].is_string());
         println!("diagnose, 64 MiB of {name}: {seconds:.2} s");
         seconds
@@ -64,13 +100,24 @@ fn diagnoses(dir: &Path) -> f64 {
 fn gates(dir: &Path) {
     let new_file = |path: &str, line: &str, bytes: usize| {
         let count = bytes / (line.len() + 2);
-        format!("--- /dev/null\n+++ b/{path}\n@@ -0,0 +1,{count} @@\n{}", format!("+{line}\n").repeat(count))
+        format!(
+            "--- /dev/null\n+++ b/{path}\n@@ -0,0 +1,{count} @@\n{}",
+            format!("+{line}\n").repeat(count)
+        )
     };
     let room = PATCH_SIZE_LIMIT - 200_000;
     for (name, patch) in [
         ("Python", new_file("a.py", "x = f(a, b)[1] + 2", room)),
-        ("CUDA", new_file("a.cu", "x = f(a, b)[1] + 2; /* c */", room)),
-        ("2,000 files", (0..2000).map(|file| new_file(&format!("{file}.py"), "x = f(a, b)", room / 2000)).collect()),
+        (
+            "CUDA",
+            new_file("a.cu", "x = f(a, b)[1] + 2; /* c */", room),
+        ),
+        (
+            "2,000 files",
+            (0..2000)
+                .map(|file| new_file(&format!("{file}.py"), "x = f(a, b)", room / 2000))
+                .collect(),
+        ),
     ] {
         std::fs::write(dir.join("patch"), patch).unwrap();
         let (seconds, found) = timed(&["patch", "inspect", "patch", "--baseline", "."], dir);
@@ -101,7 +148,11 @@ fn hunks(dir: &Path) {
             series += &hunk;
         }
 
-        for (shape, patch) in [("in place", exact), ("with wrong line numbers", misplaced), ("in sections", series)] {
+        for (shape, patch) in [
+            ("in place", exact),
+            ("with wrong line numbers", misplaced),
+            ("in sections", series),
+        ] {
             std::fs::write(dir.join("patch"), patch).unwrap();
             let (seconds, found) = timed(&["patch", "inspect", "patch", "--baseline", "."], dir);
             assert_eq!(found["ok"], true, "{found}");
@@ -113,11 +164,17 @@ fn hunks(dir: &Path) {
 /// On the demo's image of real vLLM, beside a Dockerfile that copies one file. Returns our slowest time.
 async fn images(dir: &Path) -> f64 {
     let base = docker(&["images", "--quiet", "--no-trunc", "scrutineer-demo-vllm"]);
-    let base = base.lines().next().expect("run `make demo` first, which makes the image and fetches the model");
+    let base = base
+        .lines()
+        .next()
+        .expect("run `make demo` first, which makes the image and fetches the model");
     let example = PathBuf::from(format!("{ROOT}/examples/cpu-demo"));
     let campaign = json!(Campaign::load(&example.join("campaign.toml")).unwrap());
-    std::fs::write(dir.join("campaign.json"), merged(campaign, json!({"engine": {"base_image": base}})).to_string())
-        .unwrap();
+    std::fs::write(
+        dir.join("campaign.json"),
+        merged(campaign, json!({"engine": {"base_image": base}})).to_string(),
+    )
+    .unwrap();
     std::fs::copy(example.join("prompts.jsonl"), dir.join("prompts.jsonl")).unwrap();
     let campaign = Campaign::load(&dir.join("campaign.json")).unwrap();
     let cache = PathBuf::from(output_of(Command::new("bash").args([
@@ -133,13 +190,18 @@ async fn images(dir: &Path) -> f64 {
 
     let mut slowest = 0.0_f64;
     for name in ["fast-ngram", "slow-sleep", "wrong-skip-layer"] {
-        let (patch, began) = (std::fs::read(format!("{ROOT}/node/demo/patches/{name}.diff")).unwrap(), Instant::now());
+        let (patch, began) = (
+            std::fs::read(format!("{ROOT}/node/demo/patches/{name}.diff")).unwrap(),
+            Instant::now(),
+        );
         evaluator.gate(&campaign, &patch).await.unwrap();
         evaluator.build(&campaign, Some(&patch)).await.unwrap();
         let (ours, began) = (began.elapsed().as_secs_f64(), Instant::now());
         evaluator.check_imports(&campaign, &patch).await.unwrap();
         let (imports, peer) = (began.elapsed().as_secs_f64(), docker_build(base, &patch));
-        println!("{name}: gates and image {ours:.2} s, import check {imports:.1} s; docker build {peer:.1} s");
+        println!(
+            "{name}: gates and image {ours:.2} s, import check {imports:.1} s; docker build {peer:.1} s"
+        );
         slowest = slowest.max(ours);
     }
     evaluator.remove_images(&[]).await.unwrap();
@@ -147,11 +209,25 @@ async fn images(dir: &Path) -> f64 {
 }
 
 fn docker_build(base: &str, content: &[u8]) -> f64 {
-    let (context, tag) = (tempfile::tempdir().unwrap(), format!("scrutineer-bench:{:.12}", Digest::of(content).hex()));
+    let (context, tag) = (
+        tempfile::tempdir().unwrap(),
+        format!("scrutineer-bench:{:.12}", Digest::of(content).hex()),
+    );
     std::fs::write(context.path().join("changed"), content).unwrap();
-    std::fs::write(context.path().join("Dockerfile"), format!("FROM {base}\nCOPY changed /opt/changed\n")).unwrap();
+    std::fs::write(
+        context.path().join("Dockerfile"),
+        format!("FROM {base}\nCOPY changed /opt/changed\n"),
+    )
+    .unwrap();
     let began = Instant::now();
-    docker(&["build", "--no-cache", "--network=none", "--tag", &tag, context.path().to_str().unwrap()]);
+    docker(&[
+        "build",
+        "--no-cache",
+        "--network=none",
+        "--tag",
+        &tag,
+        context.path().to_str().unwrap(),
+    ]);
     let seconds = began.elapsed().as_secs_f64();
     docker(&["rmi", &tag]);
     seconds

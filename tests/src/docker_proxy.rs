@@ -16,14 +16,18 @@ pub fn start(dir: &Path, edit: impl Fn(&mut [u8]) + Send + Sync + 'static) -> St
 }
 
 pub fn find(bytes: &[u8], wanted: &[u8]) -> Option<usize> {
-    bytes.windows(wanted.len()).position(|window| window == wanted)
+    bytes
+        .windows(wanted.len())
+        .position(|window| window == wanted)
 }
 
 async fn serve(listener: UnixListener, edit: Arc<impl Fn(&mut [u8]) + Send + Sync + 'static>) {
     let address = docker(&["context", "inspect", "--format={{.Endpoints.docker.Host}}"]);
     loop {
         let (mut from_client, mut to_client) = listener.accept().await.unwrap().0.into_split();
-        let to_daemon = UnixStream::connect(address.trim_start_matches("unix://")).await.unwrap();
+        let to_daemon = UnixStream::connect(address.trim_start_matches("unix://"))
+            .await
+            .unwrap();
         let (mut from_docker, mut to_docker) = to_daemon.into_split();
         tokio::spawn(async move { tokio::io::copy(&mut from_docker, &mut to_client).await });
 

@@ -28,7 +28,12 @@ impl Host {
     pub async fn new(changes: Value) -> Self {
         let (dir, web) = (tempfile::tempdir().unwrap(), Web::start().await);
         let campaign = Campaign::load(&tiny::write_campaign(dir.path(), &web, changes)).unwrap();
-        Self { evaluator: evaluator(dir.path(), &web, json!({})), campaign, dir, web }
+        Self {
+            evaluator: evaluator(dir.path(), &web, json!({})),
+            campaign,
+            dir,
+            web,
+        }
     }
 
     pub fn set_docker(&mut self, docker: Value) {
@@ -39,21 +44,44 @@ impl Host {
         self.campaign = serde_json::from_value(merged(json!(self.campaign), changes)).unwrap();
     }
 
-    pub async fn start(&self, patch: Option<&str>, prompt_set: Option<u32>, verify: Vec<Vec<Sequence>>) -> Report {
-        let image = self.evaluator.build(&self.campaign, patch.map(str::as_bytes)).await?;
-        let job = Job { name: "start".into(), image_id: image.id, seed: Digest::of("seed"), prompt_set, verify };
-        let report = self.evaluator.run(&self.campaign, &job, patch.map(str::as_bytes)).await;
+    pub async fn start(
+        &self,
+        patch: Option<&str>,
+        prompt_set: Option<u32>,
+        verify: Vec<Vec<Sequence>>,
+    ) -> Report {
+        let image = self
+            .evaluator
+            .build(&self.campaign, patch.map(str::as_bytes))
+            .await?;
+        let job = Job {
+            name: "start".into(),
+            image_id: image.id,
+            seed: Digest::of("seed"),
+            prompt_set,
+            verify,
+        };
+        let report = self
+            .evaluator
+            .run(&self.campaign, &job, patch.map(str::as_bytes))
+            .await;
         assert_eq!(containers_of(self.dir.path()), [""; 0]);
         report
     }
 
     pub async fn outputs(&self, patch: &str) -> Vec<Sequence> {
         let measured = self.start(Some(patch), Some(0), Vec::new()).await.unwrap();
-        measured.requests().map(|request| request.sequence.clone()).collect()
+        measured
+            .requests()
+            .map(|request| request.sequence.clone())
+            .collect()
     }
 
     pub async fn expect(&self, patch: &str, reason: Reason, detail: &str) {
-        let failure = self.start(Some(patch), Some(0), Vec::new()).await.unwrap_err();
+        let failure = self
+            .start(Some(patch), Some(0), Vec::new())
+            .await
+            .unwrap_err();
         assert!(
             failure.reason == reason && failure.detail.contains(detail),
             "wanted {reason} with {detail:?}, got {failure}"

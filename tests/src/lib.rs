@@ -20,7 +20,14 @@ use std::sync::atomic::{AtomicU16, Ordering};
 
 /// The binary that `cargo nextest run --workspace` has just built.
 pub fn scrutineer() -> Command {
-    let mut command = Command::new(std::env::current_exe().unwrap().ancestors().nth(2).unwrap().join("scrutineer"));
+    let mut command = Command::new(
+        std::env::current_exe()
+            .unwrap()
+            .ancestors()
+            .nth(2)
+            .unwrap()
+            .join("scrutineer"),
+    );
     // Cargo sets this for tests. Users' shells do not, so the binary must find its libraries without it.
     command.env_remove("LD_LIBRARY_PATH");
     command
@@ -28,22 +35,35 @@ pub fn scrutineer() -> Command {
 
 /// One of the scripts that use Bittensor's Python SDK. It keeps its caches in `home`.
 pub fn sdk(script: &str, home: &std::path::Path) -> Command {
-    let python = std::env::var("SCRUTINEER_SDK_PYTHON").expect("run this through `make`, which installs the SDK");
+    let python = std::env::var("SCRUTINEER_SDK_PYTHON")
+        .expect("run this through `make`, which installs the SDK");
     let mut command = Command::new(python);
-    command.arg(format!("{}/sdk/{script}", env!("CARGO_MANIFEST_DIR"))).env("HOME", home);
+    command
+        .arg(format!("{}/sdk/{script}", env!("CARGO_MANIFEST_DIR")))
+        .env("HOME", home);
     command
 }
 
 /// A loopback address of this process's own, for a server that must know its port beforehand.
 pub fn free_address() -> std::net::SocketAddr {
     static TAKEN: AtomicU16 = AtomicU16::new(0);
-    let (process, port) = (std::process::id().to_le_bytes(), 20_000 + TAKEN.fetch_add(1, Ordering::Relaxed));
-    ([127, process[2].saturating_add(1), process[1], process[0]], port).into()
+    let (process, port) = (
+        std::process::id().to_le_bytes(),
+        20_000 + TAKEN.fetch_add(1, Ordering::Relaxed),
+    );
+    (
+        [127, process[2].saturating_add(1), process[1], process[0]],
+        port,
+    )
+        .into()
 }
 
 /// Waits until something listens at `address`.
 pub async fn until_listening(address: std::net::SocketAddr) {
-    eventually(&format!("a server at {address}"), async || tokio::net::TcpStream::connect(address).await.is_ok()).await;
+    eventually(&format!("a server at {address}"), async || {
+        tokio::net::TcpStream::connect(address).await.is_ok()
+    })
+    .await;
 }
 
 pub async fn eventually(what: &str, mut holds: impl AsyncFnMut() -> bool) {
@@ -57,7 +77,11 @@ pub async fn eventually(what: &str, mut holds: impl AsyncFnMut() -> bool) {
 /// Runs a command that must succeed, and returns what it printed.
 pub fn output_of(command: &mut Command) -> String {
     let output = command.output().unwrap();
-    assert!(output.status.success(), "{command:?}: {}", String::from_utf8_lossy(&output.stderr));
+    assert!(
+        output.status.success(),
+        "{command:?}: {}",
+        String::from_utf8_lossy(&output.stderr)
+    );
     String::from_utf8(output.stdout).unwrap().trim().into()
 }
 
@@ -66,14 +90,20 @@ pub fn docker(arguments: &[&str]) -> String {
 }
 
 pub fn has_docker() -> bool {
-    let is_up = Command::new("docker").arg("info").output().is_ok_and(|output| output.status.success());
+    let is_up = Command::new("docker")
+        .arg("info")
+        .output()
+        .is_ok_and(|output| output.status.success());
     or_skipped(is_up, "Docker is not running")
 }
 
 /// `field` is one of `/proc/PID/status`.
 pub fn memory_mib(process: u32, field: &str) -> f64 {
     let status = std::fs::read_to_string(format!("/proc/{process}/status")).unwrap();
-    let kib = status.lines().find_map(|line| line.strip_prefix(field)?.strip_prefix(':')).unwrap();
+    let kib = status
+        .lines()
+        .find_map(|line| line.strip_prefix(field)?.strip_prefix(':'))
+        .unwrap();
     kib.trim_end_matches("kB").trim().parse::<f64>().unwrap() / 1024.0
 }
 
@@ -83,12 +113,16 @@ pub fn is_root() -> bool {
 
 /// It does not run the program.
 pub fn has_program(name: &str) -> bool {
-    let is_found = std::env::split_paths(&std::env::var_os("PATH").unwrap()).any(|folder| folder.join(name).exists());
+    let is_found = std::env::split_paths(&std::env::var_os("PATH").unwrap())
+        .any(|folder| folder.join(name).exists());
     or_skipped(is_found, &format!("{name} is not installed"))
 }
 
 pub fn or_skipped(can_run: bool, why_not: &str) -> bool {
-    assert!(can_run || std::env::var("CI").as_deref() != Ok("true"), "{why_not}, which under CI=true is a failure");
+    assert!(
+        can_run || std::env::var("CI").as_deref() != Ok("true"),
+        "{why_not}, which under CI=true is a failure"
+    );
     if !can_run {
         eprintln!("skipped: {why_not}");
     }
@@ -109,7 +143,9 @@ macro_rules! needs_docker {
 pub fn merged(mut base: serde_json::Value, changes: serde_json::Value) -> serde_json::Value {
     match changes {
         serde_json::Value::Object(changes) if base.is_object() => {
-            changes.into_iter().for_each(|(key, change)| base[&key] = merged(base[&key].take(), change));
+            changes
+                .into_iter()
+                .for_each(|(key, change)| base[&key] = merged(base[&key].take(), change));
             base
         }
         replacement => replacement,

@@ -65,9 +65,15 @@ pub struct Driver {
 
 impl Driver {
     pub fn new(parent: &Path, gpus: &[FakeGpu]) -> Self {
-        let driver = Self { folder: parent.join("driver") };
+        let driver = Self {
+            folder: parent.join("driver"),
+        };
         std::fs::create_dir(&driver.folder).unwrap();
-        driver.compile("stand_in.c", &["-shared", "-fPIC", "-Wl,-soname,libnvidia-ml.so.1"], &driver.library());
+        driver.compile(
+            "stand_in.c",
+            &["-shared", "-fPIC", "-Wl,-soname,libnvidia-ml.so.1"],
+            &driver.library(),
+        );
         driver.show(gpus);
         driver
     }
@@ -80,8 +86,17 @@ impl Driver {
     fn compile(&self, source: &str, flags: &[&str], output: &Path) {
         let mut compiler = Command::new("cc");
         compiler.args(["-std=c2x", "-Wall", "-Werror"]).args(flags);
-        compiler.arg(format!("-DSTATE={:?}", self.folder.join("state"))).arg("-o").arg(output);
-        output_of(compiler.arg(Path::new(env!("CARGO_MANIFEST_DIR")).join("nvml").join(source)));
+        compiler
+            .arg(format!("-DSTATE={:?}", self.folder.join("state")))
+            .arg("-o")
+            .arg(output);
+        output_of(
+            compiler.arg(
+                Path::new(env!("CARGO_MANIFEST_DIR"))
+                    .join("nvml")
+                    .join(source),
+            ),
+        );
     }
 
     pub fn library(&self) -> PathBuf {

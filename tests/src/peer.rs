@@ -18,13 +18,25 @@ pub struct Peer {
 impl Peer {
     /// Its node file is the world's, with `changes`.
     pub async fn new(world: &World, uid: usize, changes: Value) -> Self {
-        let (name, config) = (format!("peer-{uid}"), world.path(&format!("peer-{uid}.json")));
-        std::fs::write(world.path(&format!("wallets/validator/hotkeys/{name}")), hotkey(uid).to_key_file()).unwrap();
+        let (name, config) = (
+            format!("peer-{uid}"),
+            world.path(&format!("peer-{uid}.json")),
+        );
+        std::fs::write(
+            world.path(&format!("wallets/validator/hotkeys/{name}")),
+            hotkey(uid).to_key_file(),
+        )
+        .unwrap();
         let own = json!({"data_dir": name, "wallet": {"hotkey": name}, "server": null, "evidence": {"mirror_folder": null, "mirror_s3": null}});
-        let file = serde_json::from_slice(&std::fs::read(world.path("node.json")).unwrap()).unwrap();
+        let file =
+            serde_json::from_slice(&std::fs::read(world.path("node.json")).unwrap()).unwrap();
         std::fs::write(&config, merged(merged(file, own), changes).to_string()).unwrap();
         world.switch(&format!("permit {uid} on")).await;
-        Self { config, uid, node: None }
+        Self {
+            config,
+            uid,
+            node: None,
+        }
     }
 
     pub fn command(&self, name: &str) -> Command {
@@ -32,8 +44,12 @@ impl Peer {
     }
 
     pub fn start(&mut self) {
-        self.node =
-            Some(node_command("run", &self.config).args(["--listen", &free_address().to_string()]).spawn().unwrap());
+        self.node = Some(
+            node_command("run", &self.config)
+                .args(["--listen", &free_address().to_string()])
+                .spawn()
+                .unwrap(),
+        );
     }
 
     pub fn kill(&mut self) {
@@ -43,7 +59,11 @@ impl Peer {
     }
 
     fn watch(&mut self) -> Watch<'_> {
-        Watch { config: self.config.clone(), node: self.node.as_mut().unwrap(), patience: crate::world::PATIENCE }
+        Watch {
+            config: self.config.clone(),
+            node: self.node.as_mut().unwrap(),
+            patience: crate::world::PATIENCE,
+        }
     }
 
     pub async fn until(&mut self, what: &str, holds: impl Fn(&Value) -> bool) -> Value {
@@ -59,7 +79,12 @@ impl Peer {
     }
 
     /// Its first `records` vectors do not count.
-    pub async fn expect_weights_after(&mut self, records: usize, world: &World, expected: &[(u16, u16)]) {
+    pub async fn expect_weights_after(
+        &mut self,
+        records: usize,
+        world: &World,
+        expected: &[(u16, u16)],
+    ) {
         self.watch().until_read_back(records, expected).await;
         assert_eq!(self.on_chain(world).await, expected);
     }

@@ -19,17 +19,32 @@ impl Public {
     /// Call it before the node starts.
     pub fn of(world: &World) -> Self {
         let address = free_address();
-        world.change("node.json", json!({"server": {"listen": address, "requests_per_second": 1_000_000}}));
-        Self { address, _server: None }
+        world.change(
+            "node.json",
+            json!({"server": {"listen": address, "requests_per_second": 1_000_000}}),
+        );
+        Self {
+            address,
+            _server: None,
+        }
     }
 
     /// `scrutineer serve`, as a process of its own.
     pub async fn alone(node_file: &Path) -> Self {
         let (address, mut command) = (free_address(), Command::from(scrutineer()));
-        command.args(["serve", "--listen", &address.to_string(), "--config"]).arg(node_file);
-        let server = command.stdout(Stdio::null()).kill_on_drop(true).spawn().unwrap();
+        command
+            .args(["serve", "--listen", &address.to_string(), "--config"])
+            .arg(node_file);
+        let server = command
+            .stdout(Stdio::null())
+            .kill_on_drop(true)
+            .spawn()
+            .unwrap();
         until_listening(address).await;
-        Self { address, _server: Some(server) }
+        Self {
+            address,
+            _server: Some(server),
+        }
     }
 
     pub fn url(&self, path: &str) -> String {
@@ -57,7 +72,10 @@ pub fn copy_of_the_first_ledger(folder: &Path) -> std::path::PathBuf {
 pub fn copy_of_a_ledger(name: &str, folder: &Path) -> std::path::PathBuf {
     let root = Path::new(env!("CARGO_MANIFEST_DIR")).join("..");
     std::fs::create_dir(folder.join("ledger")).unwrap();
-    for file in std::fs::read_dir(root.join("node/fixtures").join(name)).unwrap().map(Result::unwrap) {
+    for file in std::fs::read_dir(root.join("node/fixtures").join(name))
+        .unwrap()
+        .map(Result::unwrap)
+    {
         std::fs::copy(file.path(), folder.join("ledger").join(file.file_name())).unwrap();
     }
     let file = json!({
@@ -70,7 +88,8 @@ pub fn copy_of_a_ledger(name: &str, folder: &Path) -> std::path::PathBuf {
 
 /// A program of the Python environment that has Playwright and schemathesis.
 pub fn web_tool(name: &str) -> Command {
-    let folder = std::env::var("SCRUTINEER_WEB_TOOLS").expect("run this through `make`, which installs the web tools");
+    let folder = std::env::var("SCRUTINEER_WEB_TOOLS")
+        .expect("run this through `make`, which installs the web tools");
     let mut command = Command::new(format!("{folder}/bin/{name}"));
     command.kill_on_drop(true);
     command
@@ -88,9 +107,27 @@ pub async fn play_a_round(world: &mut World) -> Value {
         "raise ModuleNotFoundError(bytes({:?}).decode() + chr(0x202e) + chr(27))  # {SECRET}",
         MARKUP.as_bytes()
     );
-    world.submit(1, &edit(MODEL, "STEP_SECONDS = 0.03", &format!("STEP_SECONDS = 0.003  # {SECRET}"))).await;
+    world
+        .submit(
+            1,
+            &edit(
+                MODEL,
+                "STEP_SECONDS = 0.03",
+                &format!("STEP_SECONDS = 0.003  # {SECRET}"),
+            ),
+        )
+        .await;
     world.submit(2, &wrong()).await;
-    world.submit(3, &edit(MODEL, "time.sleep(STEP_SECONDS)", &format!("__import__('os')._exit(3)  # {SECRET}"))).await;
+    world
+        .submit(
+            3,
+            &edit(
+                MODEL,
+                "time.sleep(STEP_SECONDS)",
+                &format!("__import__('os')._exit(3)  # {SECRET}"),
+            ),
+        )
+        .await;
     world.submit(4, &at_start(&raise)).await;
     let mut astray = world.upload(4, &at_start("pass"), world.pay(4).await);
     astray.retrieval_url = world.web.url(&format!("elsewhere?key={SECRET}"));

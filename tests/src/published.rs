@@ -19,8 +19,17 @@ pub struct Published {
 
 /// The exit code, and the JSON that was printed.
 pub async fn answer(command: &mut Command) -> (i32, Value) {
-    let output = command.stderr(Stdio::inherit()).spawn().unwrap().wait_with_output().await.unwrap();
-    (output.status.code().unwrap(), serde_json::from_slice(&output.stdout).unwrap())
+    let output = command
+        .stderr(Stdio::inherit())
+        .spawn()
+        .unwrap()
+        .wait_with_output()
+        .await
+        .unwrap();
+    (
+        output.status.code().unwrap(),
+        serde_json::from_slice(&output.stdout).unwrap(),
+    )
 }
 
 impl Published {
@@ -28,16 +37,23 @@ impl Published {
     pub async fn new(campaign_changes: Value) -> Self {
         let (world, address) = (World::new(false, json!({})).await, free_address());
         for (uid, uri) in NEURONS.iter().enumerate() {
-            let (folder, coldkey) =
-                (world.path(&format!("wallets/{uid}")), Keypair::from_uri(&format!("{uri}//stash")).unwrap());
+            let (folder, coldkey) = (
+                world.path(&format!("wallets/{uid}")),
+                Keypair::from_uri(&format!("{uri}//stash")).unwrap(),
+            );
             std::fs::create_dir_all(folder.join("hotkeys")).unwrap();
             std::fs::write(folder.join("hotkeys/default"), hotkey(uid).to_key_file()).unwrap();
             std::fs::write(folder.join("coldkey"), coldkey.to_key_file()).unwrap();
         }
         let server = json!({"listen": address, "requests_per_second": 1000});
-        world.change("node.json", json!({"campaigns": [], "campaigns_from": hotkey(0).hotkey(), "server": server}));
+        world.change(
+            "node.json",
+            json!({"campaigns": [], "campaigns_from": hotkey(0).hotkey(), "server": server}),
+        );
         let mut this = Self { world, address };
-        let entry = answer(&mut this.command(0, "identity --config node.json")).await.1;
+        let entry = answer(&mut this.command(0, "identity --config node.json"))
+            .await
+            .1;
         let terms = json!({
             "validators": [entry], "intake": {"url_prefixes": [this.url("stage0/"), this.world.web.url("patches/")]},
             "engine": {"repository": this.world.path("source.git")},
@@ -61,12 +77,15 @@ impl Published {
     /// Returns once the node has taken the list. The tiny campaign is not calibrated, so it must be forced.
     pub async fn publish(&mut self) {
         until_listening(self.address).await;
-        let (code, printed) =
-            answer(&mut self.command(0, "campaign publish campaign.json --config node.json --force --ignore-findings"))
-                .await;
+        let (code, printed) = answer(&mut self.command(
+            0,
+            "campaign publish campaign.json --config node.json --force --ignore-findings",
+        ))
+        .await;
         assert_eq!(code, 0, "{printed}");
-        let is_taken =
-            |status: &Value| status["next_block"].as_u64() > printed["block"].as_u64().map(|block| block + 1);
+        let is_taken = |status: &Value| {
+            status["next_block"].as_u64() > printed["block"].as_u64().map(|block| block + 1)
+        };
         self.world.until("the list", is_taken).await;
     }
 
@@ -77,14 +96,25 @@ impl Published {
     /// `scrutineer --json WORDS` in the world's folder, with the wallet of `uid`.
     pub fn command(&self, uid: usize, words: &str) -> Command {
         let (mut command, world) = (Command::from(scrutineer()), &self.world);
-        command.arg("--json").args(words.split(' ')).current_dir(world.path("")).kill_on_drop(true);
-        command.stdin(Stdio::null()).stdout(Stdio::piped()).stderr(Stdio::piped());
+        command
+            .arg("--json")
+            .args(words.split(' '))
+            .current_dir(world.path(""))
+            .kill_on_drop(true);
+        command
+            .stdin(Stdio::null())
+            .stdout(Stdio::piped())
+            .stderr(Stdio::piped());
         command.envs([
             ("BT_NETWORK", world.endpoint()),
             ("BT_WALLET", uid.to_string()),
             ("HF_ENDPOINT", world.web.url("")),
         ]);
-        command.envs([("BT_WALLET_PATH", "wallets"), ("SCRUTINEER_CACHE", "cache"), ("SCRUTINEER_STATE", "state")]);
+        command.envs([
+            ("BT_WALLET_PATH", "wallets"),
+            ("SCRUTINEER_CACHE", "cache"),
+            ("SCRUTINEER_STATE", "state"),
+        ]);
         command.env("SCRUTINEER_NETUID", "1");
         command
     }
@@ -101,7 +131,11 @@ impl Published {
         for number in 1..=self.world.client.finalized_head().await.unwrap().0 {
             let block = self.world.client.block(BlockNumber(number)).await.unwrap();
             transfers += block.transfers.len();
-            commitments += block.commitments.iter().filter(|event| event.hotkey != hotkey(0).hotkey()).count();
+            commitments += block
+                .commitments
+                .iter()
+                .filter(|event| event.hotkey != hotkey(0).hotkey())
+                .count();
         }
         (transfers, commitments)
     }

@@ -13,7 +13,11 @@ use crate::{merged, output_of, scrutineer};
 
 /// Writes the demo's files into `dir`, and returns its campaign's terms.
 pub fn set_up(engine: &str, dir: &Path) -> Value {
-    output_of(scrutineer().args(["demo", "--set-up-only", "--engine", engine, "--dir"]).arg(dir));
+    output_of(
+        scrutineer()
+            .args(["demo", "--set-up-only", "--engine", engine, "--dir"])
+            .arg(dir),
+    );
     json!(Campaign::load(&dir.join("campaign.toml")).unwrap())
 }
 
@@ -26,7 +30,10 @@ pub async fn world(demo: &Path, terms: Value, cohort: usize) -> World {
     world.campaign = Campaign::load(&world.path("campaign.json")).unwrap();
 
     let node = NodeFile::load(&demo.join("node.toml")).unwrap();
-    world.change("node.json", json!({"cache_dir": node.cache_dir(), "models": {"hub": node.models.hub}}));
+    world.change(
+        "node.json",
+        json!({"cache_dir": node.cache_dir(), "models": {"hub": node.models.hub}}),
+    );
     world.patience *= 4;
     world
 }
@@ -40,19 +47,35 @@ pub fn patch(path: &str) -> String {
 pub async fn model_folder(demo: &Path) -> PathBuf {
     let node = NodeFile::load(&demo.join("node.toml")).unwrap();
     let campaign = Campaign::load(&demo.join("campaign.toml")).unwrap();
-    Evaluator::new((&node).into()).prepare(&campaign).await.unwrap();
+    Evaluator::new((&node).into())
+        .prepare(&campaign)
+        .await
+        .unwrap();
     tidy(&node.data_dir);
 
     let model = campaign.model;
-    node.cache_dir().join(format!("model-{}-{}", model.repository.replace('/', "--"), model.revision))
+    node.cache_dir().join(format!(
+        "model-{}-{}",
+        model.repository.replace('/', "--"),
+        model.revision
+    ))
 }
 
 /// The programs, and every shared library that one of them loads.
 pub fn with_libraries(programs: &[&Path]) -> BTreeSet<PathBuf> {
     let mut files = BTreeSet::from_iter(programs.iter().map(PathBuf::from));
     for program in programs {
-        let listed = output_of(Command::new("ldd").arg(program).env_remove("LD_LIBRARY_PATH"));
-        files.extend(listed.split_whitespace().filter(|word| word.starts_with('/')).map(PathBuf::from));
+        let listed = output_of(
+            Command::new("ldd")
+                .arg(program)
+                .env_remove("LD_LIBRARY_PATH"),
+        );
+        files.extend(
+            listed
+                .split_whitespace()
+                .filter(|word| word.starts_with('/'))
+                .map(PathBuf::from),
+        );
     }
     files
 }

@@ -24,9 +24,22 @@ pub fn folder() -> PathBuf {
 fn commit_source(repository: &Path) -> String {
     let git = |arguments: &[&str]| {
         let mut git = Command::new("git");
-        git.env("GIT_DIR", repository).env("GIT_CONFIG_GLOBAL", "/dev/null").current_dir(folder().join("source"));
-        git.envs([("GIT_AUTHOR_DATE", "@0 +0000"), ("GIT_COMMITTER_DATE", "@0 +0000")]);
-        output_of(git.args(["-c", "user.name=baseline", "-c", "user.email=baseline@invalid"]).args(arguments))
+        git.env("GIT_DIR", repository)
+            .env("GIT_CONFIG_GLOBAL", "/dev/null")
+            .current_dir(folder().join("source"));
+        git.envs([
+            ("GIT_AUTHOR_DATE", "@0 +0000"),
+            ("GIT_COMMITTER_DATE", "@0 +0000"),
+        ]);
+        output_of(
+            git.args([
+                "-c",
+                "user.name=baseline",
+                "-c",
+                "user.email=baseline@invalid",
+            ])
+            .args(arguments),
+        )
     };
     git(&["init", "--bare"]);
     git(&["--work-tree=.", "add", "*.py", "*.c"]);
@@ -36,13 +49,25 @@ fn commit_source(repository: &Path) -> String {
 
 fn image(commit: &str) -> String {
     // Tests run in processes of their own, and the first makes the image for all.
-    let lock = std::fs::File::create(std::env::temp_dir().join("scrutineer-test-image.lock")).unwrap();
+    let lock =
+        std::fs::File::create(std::env::temp_dir().join("scrutineer-test-image.lock")).unwrap();
     lock.lock().unwrap();
     let script = folder().join("../../node/demo/python-image.sh");
-    let base = format!("scrutineer-compiler:{:.12}", Digest::of(std::fs::read(&script).unwrap()).hex());
-    let tag = format!("scrutineer-tiny:{:.12}", Digest::of(format!("{base}{commit}")).hex());
+    let base = format!(
+        "scrutineer-compiler:{:.12}",
+        Digest::of(std::fs::read(&script).unwrap()).hex()
+    );
+    let tag = format!(
+        "scrutineer-tiny:{:.12}",
+        Digest::of(format!("{base}{commit}")).hex()
+    );
     if docker(&["images", "--quiet", &tag]).is_empty() {
-        output_of(Command::new("bash").arg(script).arg(&base).args(["gcc", "libc6-dev", "libpython3-dev", "ccache"]));
+        output_of(Command::new("bash").arg(script).arg(&base).args([
+            "gcc",
+            "libc6-dev",
+            "libpython3-dev",
+            "ccache",
+        ]));
         docker(&[
             "build",
             "--network=none",
@@ -65,8 +90,10 @@ pub fn base_image(scratch: &Path) -> String {
 pub fn image_as_engines(scratch: &Path) -> String {
     let (id, recipe) = (base_image(scratch), folder().join("as-engines.Dockerfile"));
     let base = docker(&["image", "inspect", "--format={{index .RepoTags 0}}", &id]);
-    let tag =
-        format!("scrutineer-tiny-engines:{:.12}", Digest::of(id + &std::fs::read_to_string(&recipe).unwrap()).hex());
+    let tag = format!(
+        "scrutineer-tiny-engines:{:.12}",
+        Digest::of(id + &std::fs::read_to_string(&recipe).unwrap()).hex()
+    );
     let (base, folder) = (format!("--build-arg=BASE={base}"), folder());
     docker(&[
         "build",
@@ -82,7 +109,8 @@ pub fn image_as_engines(scratch: &Path) -> String {
 }
 
 pub fn pool(rows: std::ops::Range<u32>) -> String {
-    rows.map(|row| format!("{}\n", json!({"prompt": format!("this is prompt {row}")}))).collect()
+    rows.map(|row| format!("{}\n", json!({"prompt": format!("this is prompt {row}")})))
+        .collect()
 }
 
 /// Serves `test/tiny` as a hub does. Its weights are kept in LFS, and its pickle is listed but not served.
@@ -90,18 +118,40 @@ pub fn put_model(web: &Web, revision: &str) {
     let blob_id = |bytes: &[u8]| {
         let file = tempfile::NamedTempFile::new().unwrap();
         std::fs::write(&file, bytes).unwrap();
-        output_of(Command::new("git").args(["hash-object", "--no-filters"]).arg(file.path()))
+        output_of(
+            Command::new("git")
+                .args(["hash-object", "--no-filters"])
+                .arg(file.path()),
+        )
     };
-    let pointer = format!("version https://git-lfs.github.com/spec/v1\noid {}\nsize 7\n", Digest::of("weights"));
-    let mut listed = vec![json!({"type": "file", "path": "not-served.bin", "size": 1, "oid": blob_id(b"x")})];
-    for name in ["tokenizer.json", "tokenizer_config.json", "generation_config.json", "model.safetensors"] {
+    let pointer = format!(
+        "version https://git-lfs.github.com/spec/v1\noid {}\nsize 7\n",
+        Digest::of("weights")
+    );
+    let mut listed =
+        vec![json!({"type": "file", "path": "not-served.bin", "size": 1, "oid": blob_id(b"x")})];
+    for name in [
+        "tokenizer.json",
+        "tokenizer_config.json",
+        "generation_config.json",
+        "model.safetensors",
+    ] {
         let file = std::fs::read(folder().join("model").join(name)).ok();
-        let (id, file) = (blob_id(file.as_deref().unwrap_or(pointer.as_bytes())), file.unwrap_or("weights".into()));
+        let (id, file) = (
+            blob_id(file.as_deref().unwrap_or(pointer.as_bytes())),
+            file.unwrap_or("weights".into()),
+        );
         listed.push(json!({"type": "file", "path": name, "size": file.len(), "oid": id}));
         web.put(&format!("test/tiny/resolve/{revision}/{name}"), file);
     }
-    web.put(&format!("api/models/test/tiny/tree/{revision}"), json!(listed).to_string());
-    web.put("api/models/test/tiny/revision/main", json!({"id": "test/tiny", "sha": revision}).to_string());
+    web.put(
+        &format!("api/models/test/tiny/tree/{revision}"),
+        json!(listed).to_string(),
+    );
+    web.put(
+        "api/models/test/tiny/revision/main",
+        json!({"id": "test/tiny", "sha": revision}).to_string(),
+    );
 }
 
 /// Writes `dir/campaign.json` and `dir/source.git`, and puts the model and the prompts on `web`.
@@ -147,7 +197,11 @@ pub fn edit(path: &str, old: &str, new: &str) -> String {
     let before = std::fs::read_to_string(folder().join("source").join(path)).unwrap();
     assert!(before.contains(old), "{path} does not hold {old}");
     let after = before.replacen(old, new, 1);
-    let marked = |mark, text: &str| text.lines().map(|line| format!("{mark}{line}\n")).collect::<String>();
+    let marked = |mark, text: &str| {
+        text.lines()
+            .map(|line| format!("{mark}{line}\n"))
+            .collect::<String>()
+    };
     let (old_lines, new_lines) = (before.lines().count(), after.lines().count());
     format!(
         "--- a/{path}\n+++ b/{path}\n@@ -1,{old_lines} +1,{new_lines} @@\n{}{}",
@@ -165,7 +219,10 @@ pub fn from_the_gallery(name: &str) -> String {
         "ThreadingHTTPServer((",
         "importlib.import_module('tiny.change').apply(Handler, model, PIECES)\nThreadingHTTPServer((",
     );
-    format!("{hook}--- /dev/null\n+++ b/tiny/change.py\n@@ -0,0 +1,{} @@\n{added}", module.lines().count())
+    format!(
+        "{hook}--- /dev/null\n+++ b/tiny/change.py\n@@ -0,0 +1,{} @@\n{added}",
+        module.lines().count()
+    )
 }
 
 /// A patch that runs `code` when the engine starts.
@@ -179,5 +236,9 @@ pub fn fast() -> String {
 
 /// Faster still, but it skips a layer.
 pub fn wrong() -> String {
-    edit(MODEL, "LAYERS = 4\nSTEP_SECONDS = 0.03", "LAYERS = 3\nSTEP_SECONDS = 0.001")
+    edit(
+        MODEL,
+        "LAYERS = 4\nSTEP_SECONDS = 0.03",
+        "LAYERS = 3\nSTEP_SECONDS = 0.001",
+    )
 }

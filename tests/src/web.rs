@@ -51,8 +51,13 @@ pub struct Web {
 impl Web {
     pub async fn start() -> Self {
         let listener = tokio::net::TcpListener::bind("127.0.0.1:0").await.unwrap();
-        let web = Self { address: listener.local_addr().unwrap(), site: Arc::default() };
-        let router: axum::Router = axum::Router::new().fallback(serve).with_state(web.site.clone());
+        let web = Self {
+            address: listener.local_addr().unwrap(),
+            site: Arc::default(),
+        };
+        let router: axum::Router = axum::Router::new()
+            .fallback(serve)
+            .with_state(web.site.clone());
         tokio::spawn(axum::serve(listener, router).into_future());
         web
     }
@@ -63,18 +68,30 @@ impl Web {
 
     /// Returns the page's URL.
     pub fn put(&self, path: &str, bytes: impl Into<Vec<u8>>) -> String {
-        self.site.lock().unwrap().pages.insert(path.into(), Page::Bytes(bytes.into()));
+        self.site
+            .lock()
+            .unwrap()
+            .pages
+            .insert(path.into(), Page::Bytes(bytes.into()));
         self.url(path)
     }
 
     pub fn redirect(&self, path: &str, to: String) -> String {
-        self.site.lock().unwrap().pages.insert(path.into(), Page::Redirect(to));
+        self.site
+            .lock()
+            .unwrap()
+            .pages
+            .insert(path.into(), Page::Redirect(to));
         self.url(path)
     }
 
     /// The page's next GET requests meet one of these each, in order.
     pub fn trouble(&self, path: &str, troubles: &[Trouble]) {
-        self.site.lock().unwrap().troubles.insert(path.into(), troubles.iter().copied().collect());
+        self.site
+            .lock()
+            .unwrap()
+            .troubles
+            .insert(path.into(), troubles.iter().copied().collect());
     }
 
     pub fn ignore_ranges(&self) {
@@ -82,7 +99,13 @@ impl Web {
     }
 
     pub fn traffic(&self, path: &str) -> Traffic {
-        self.site.lock().unwrap().traffic.get(path).copied().unwrap_or_default()
+        self.site
+            .lock()
+            .unwrap()
+            .traffic
+            .get(path)
+            .copied()
+            .unwrap_or_default()
     }
 
     /// The most requests that a [`Trouble::Delay`] has held at one time.
@@ -91,7 +114,12 @@ impl Web {
     }
 }
 
-async fn serve(State(site): State<Arc<Mutex<Site>>>, method: Method, uri: Uri, headers: HeaderMap) -> Response {
+async fn serve(
+    State(site): State<Arc<Mutex<Site>>>,
+    method: Method,
+    uri: Uri,
+    headers: HeaderMap,
+) -> Response {
     let path = &uri.path()[1..];
     let trouble = site.lock().unwrap().admit(&method, path);
     if let Some(Trouble::Delay(delay)) = trouble {
@@ -99,7 +127,9 @@ async fn serve(State(site): State<Arc<Mutex<Site>>>, method: Method, uri: Uri, h
         tokio::time::sleep(delay).await;
         site.lock().unwrap().delayed_now -= 1;
     }
-    site.lock().unwrap().answer(&method, path, &headers, trouble)
+    site.lock()
+        .unwrap()
+        .answer(&method, path, &headers, trouble)
 }
 
 impl Site {
@@ -117,7 +147,13 @@ impl Site {
         self.most_delayed_at_once = self.most_delayed_at_once.max(self.delayed_now);
     }
 
-    fn answer(&mut self, method: &Method, path: &str, headers: &HeaderMap, trouble: Option<Trouble>) -> Response {
+    fn answer(
+        &mut self,
+        method: &Method,
+        path: &str,
+        headers: &HeaderMap,
+        trouble: Option<Trouble>,
+    ) -> Response {
         if let Some(Trouble::Status(code)) = trouble {
             return StatusCode::from_u16(code).unwrap().into_response();
         }
@@ -127,7 +163,8 @@ impl Site {
             None => return StatusCode::NOT_FOUND.into_response(),
         };
 
-        let mut response = Response::builder().header(header::CONTENT_TYPE, "application/octet-stream");
+        let mut response =
+            Response::builder().header(header::CONTENT_TYPE, "application/octet-stream");
         if let Some((first, last)) = asked_range(headers).filter(|_| !self.ignores_ranges) {
             let size = bytes.len();
             if first >= size {
@@ -136,7 +173,10 @@ impl Site {
             let last = last.min(size - 1);
             bytes = bytes[first..=last].to_vec();
             response = response.status(StatusCode::PARTIAL_CONTENT);
-            response = response.header(header::CONTENT_RANGE, format!("bytes {first}-{last}/{size}"));
+            response = response.header(
+                header::CONTENT_RANGE,
+                format!("bytes {first}-{last}/{size}"),
+            );
         }
         response = response.header(header::CONTENT_LENGTH, bytes.len());
 
@@ -147,7 +187,11 @@ impl Site {
         if *method == Method::GET {
             self.traffic.entry(path.into()).or_default().bytes_served += bytes.len();
         }
-        let body = if bytes.len() < promised { broken_after(bytes) } else { Body::from(bytes) };
+        let body = if bytes.len() < promised {
+            broken_after(bytes)
+        } else {
+            Body::from(bytes)
+        };
         response.body(body).unwrap()
     }
 }

@@ -35,18 +35,36 @@ pub fn hotkey(uid: usize) -> Keypair {
 /// The label on the containers and images of the node with this data folder.
 pub fn owner_filter(data_dir: &std::path::Path) -> String {
     let data_dir = data_dir.canonicalize().unwrap_or_default();
-    format!("label=scrutineer.node={:.12}", Digest::of(data_dir.as_os_str().as_encoded_bytes()).hex())
+    format!(
+        "label=scrutineer.node={:.12}",
+        Digest::of(data_dir.as_os_str().as_encoded_bytes()).hex()
+    )
 }
 
 pub fn containers_of(data_dir: &std::path::Path) -> Vec<String> {
-    docker(&["ps", "--all", "--quiet", "--filter", &owner_filter(data_dir)]).lines().map(Into::into).collect()
+    docker(&[
+        "ps",
+        "--all",
+        "--quiet",
+        "--filter",
+        &owner_filter(data_dir),
+    ])
+    .lines()
+    .map(Into::into)
+    .collect()
 }
 
 /// Removes what a node left in Docker.
 pub fn tidy(data_dir: &std::path::Path) {
     let images = docker(&["images", "--quiet", "--filter", &owner_filter(data_dir)]);
-    let _ = Command::new("docker").args(["rm", "--force"]).args(containers_of(data_dir)).output();
-    let _ = Command::new("docker").args(["rmi", "--force"]).args(images.lines()).output();
+    let _ = Command::new("docker")
+        .args(["rm", "--force"])
+        .args(containers_of(data_dir))
+        .output();
+    let _ = Command::new("docker")
+        .args(["rmi", "--force"])
+        .args(images.lines())
+        .output();
 }
 
 impl World {
@@ -54,23 +72,42 @@ impl World {
         Self::with_blocks_of(BLOCK_MS, commit_reveal, campaign_changes).await
     }
 
-    pub async fn with_blocks_of(block_ms: u64, commit_reveal: bool, campaign_changes: Value) -> Self {
+    pub async fn with_blocks_of(
+        block_ms: u64,
+        commit_reveal: bool,
+        campaign_changes: Value,
+    ) -> Self {
         let (dir, web) = (tempfile::tempdir().unwrap(), Web::start().await);
-        let campaign = Campaign::load(&tiny::write_campaign(dir.path(), &web, campaign_changes)).unwrap();
+        let campaign =
+            Campaign::load(&tiny::write_campaign(dir.path(), &web, campaign_changes)).unwrap();
         let mut options = Options::default();
         (options.block_ms, options.commit_reveal, options.tempo) = (block_ms, commit_reveal, 30);
         let devnet = Devnet::start(options).await.unwrap();
 
         std::fs::create_dir_all(dir.path().join("wallets/validator/hotkeys")).unwrap();
-        std::fs::write(dir.path().join("wallets/validator/hotkeys/default"), hotkey(0).to_key_file()).unwrap();
+        std::fs::write(
+            dir.path().join("wallets/validator/hotkeys/default"),
+            hotkey(0).to_key_file(),
+        )
+        .unwrap();
         let node = json!({
             "format": 1, "data_dir": "data", "campaigns": ["campaign.json"], "models": {"hub": web.url("")},
             "chain": {"endpoint": devnet.endpoint(), "netuid": NETUID, "block_ms": block_ms, "drand": Devnet::drand()},
             "wallet": {"path": "wallets", "name": "validator"},
         });
         std::fs::write(dir.path().join("node.json"), node.to_string()).unwrap();
-        let client = Client::connect(&NodeFile::load(&dir.path().join("node.json")).unwrap().chain).await.unwrap();
-        Self { web, client, campaign, patience: PATIENCE, node: None, dir, devnet }
+        let client = Client::connect(&NodeFile::load(&dir.path().join("node.json")).unwrap().chain)
+            .await
+            .unwrap();
+        Self {
+            web,
+            client,
+            campaign,
+            patience: PATIENCE,
+            node: None,
+            dir,
+            devnet,
+        }
     }
 
     pub fn endpoint(&self) -> String {
@@ -108,7 +145,10 @@ impl World {
 
     pub async fn until_logged(&mut self, text: &str) {
         let log = self.path("log");
-        self.until(text, |_| std::fs::read_to_string(&log).unwrap().contains(text)).await;
+        self.until(text, |_| {
+            std::fs::read_to_string(&log).unwrap().contains(text)
+        })
+        .await;
     }
 
     pub fn node_id(&self) -> u32 {
@@ -123,12 +163,17 @@ impl World {
     pub async fn stop_node(&mut self, signal: &str) -> ExitStatus {
         let mut node = self.node.take().unwrap();
         crate::output_of(Command::new("sh").args(["-c", &format!("kill -{signal} {}", node.id())]));
-        tokio::task::spawn_blocking(move || node.wait().unwrap()).await.unwrap()
+        tokio::task::spawn_blocking(move || node.wait().unwrap())
+            .await
+            .unwrap()
     }
 
     /// What `ledger verify` finds wrong, in the records or in the evidence.
     pub fn ledger_problems(&self) -> Value {
-        let output = scrutineer().args(["ledger", "verify", "--json", "--config"]).arg(self.path("node.json")).output();
+        let output = scrutineer()
+            .args(["ledger", "verify", "--json", "--config"])
+            .arg(self.path("node.json"))
+            .output();
         serde_json::from_slice::<Value>(&output.unwrap().stdout).unwrap()["problems"].take()
     }
 
@@ -139,7 +184,10 @@ impl World {
     /// From the miner's coldkey.
     pub async fn pay(&self, uid: usize) -> Position {
         let coldkey = Keypair::from_uri(&format!("{}//stash", NEURONS[uid])).unwrap();
-        self.client.transfer(&coldkey, tiny::RECIPIENT.parse().unwrap(), FEE).await.unwrap()
+        self.client
+            .transfer(&coldkey, tiny::RECIPIENT.parse().unwrap(), FEE)
+            .await
+            .unwrap()
     }
 
     /// Puts the patch on the web, and returns the commitment for it.
@@ -149,17 +197,24 @@ impl World {
             campaign_id: self.campaign.id,
             baseline_commit: self.campaign.engine.baseline_commit,
             patch_hash,
-            retrieval_url: self.web.put(&format!("patches/{}/{}", hotkey(uid).hotkey(), patch_hash.0.hex()), patch),
+            retrieval_url: self.web.put(
+                &format!("patches/{}/{}", hotkey(uid).hotkey(), patch_hash.0.hex()),
+                patch,
+            ),
             payment: Some(payment),
         }
     }
 
     pub async fn commit(&self, uid: usize, payload: impl ToString) {
-        self.client.set_commitment(&hotkey(uid), payload.to_string().as_bytes()).await.unwrap();
+        self.client
+            .set_commitment(&hotkey(uid), payload.to_string().as_bytes())
+            .await
+            .unwrap();
     }
 
     pub async fn submit(&self, uid: usize, patch: &str) {
-        self.commit(uid, self.upload(uid, patch, self.pay(uid).await)).await;
+        self.commit(uid, self.upload(uid, patch, self.pay(uid).await))
+            .await;
     }
 
     /// Polls `scrutineer status` until `holds`, and returns that status. The node must stay up meanwhile.
@@ -168,16 +223,29 @@ impl World {
     }
 
     fn watch(&mut self) -> Watch<'_> {
-        Watch { config: self.path("node.json"), node: self.node.as_mut().unwrap(), patience: self.patience }
+        Watch {
+            config: self.path("node.json"),
+            node: self.node.as_mut().unwrap(),
+            patience: self.patience,
+        }
     }
 
     /// Waits until `count` submissions have verdicts and no round is running.
     pub async fn settled(&mut self, count: usize) -> Value {
-        let is_settled =
-            |entry: &&Value| ["scored", "rejected", "disqualified"].iter().any(|state| entry["state"] == *state);
+        let is_settled = |entry: &&Value| {
+            ["scored", "rejected", "disqualified"]
+                .iter()
+                .any(|state| entry["state"] == *state)
+        };
         self.until("every verdict", |status| {
-            list(&status["submissions"]).iter().filter(is_settled).count() == count
-                && list(&status["campaigns"][0]["rounds"]).iter().all(|round| round["status"] != "running")
+            list(&status["submissions"])
+                .iter()
+                .filter(is_settled)
+                .count()
+                == count
+                && list(&status["campaigns"][0]["rounds"])
+                    .iter()
+                    .all(|round| round["status"] != "running")
         })
         .await
     }
@@ -189,7 +257,13 @@ impl World {
     }
 
     pub async fn weights_of(&self, uid: usize) -> Vec<(u16, u16)> {
-        self.client.subnet(0, hotkey(uid).hotkey(), &[]).await.unwrap().validator.unwrap().weights
+        self.client
+            .subnet(0, hotkey(uid).hotkey(), &[])
+            .await
+            .unwrap()
+            .validator
+            .unwrap()
+            .weights
     }
 }
 
@@ -210,23 +284,38 @@ impl Watch<'_> {
     pub async fn until(self, what: &str, holds: impl Fn(&Value) -> bool) -> Value {
         let began = Instant::now();
         loop {
-            let output = tokio::process::Command::from(node_command("status", &self.config)).output().await.unwrap();
+            let output = tokio::process::Command::from(node_command("status", &self.config))
+                .output()
+                .await
+                .unwrap();
             let status: Value = serde_json::from_slice(&output.stdout).unwrap();
             if output.status.success() && holds(&status) {
                 return status;
             }
-            assert_eq!(self.node.try_wait().unwrap(), None, "the node ended before {what}");
-            assert!(began.elapsed() < self.patience, "never saw {what}: {status:#}");
+            assert_eq!(
+                self.node.try_wait().unwrap(),
+                None,
+                "the node ended before {what}"
+            );
+            assert!(
+                began.elapsed() < self.patience,
+                "never saw {what}: {status:#}"
+            );
             tokio::time::sleep(Duration::from_millis(200).max(began.elapsed() / 30)).await;
         }
     }
 
     pub async fn until_read_back(self, passed_over: usize, expected: &[(u16, u16)]) {
-        let weight =
-            |(uid, value): &(u16, u16)| json!({"uid": uid, "hotkey": hotkey((*uid).into()).hotkey(), "value": value});
+        let weight = |(uid, value): &(u16, u16)| json!({"uid": uid, "hotkey": hotkey((*uid).into()).hotkey(), "value": value});
         let weights: Value = expected.iter().map(weight).collect();
         let is_set = |record: &Value| record["status"] == "set" && record["weights"] == weights;
-        self.until("the weights", |status| list(&status["weights"]).iter().skip(passed_over).any(is_set)).await;
+        self.until("the weights", |status| {
+            list(&status["weights"])
+                .iter()
+                .skip(passed_over)
+                .any(is_set)
+        })
+        .await;
     }
 }
 
@@ -235,7 +324,9 @@ impl Drop for World {
         if let Some(mut node) = self.node.take() {
             let _ = node.kill().and(node.wait());
         }
-        ["data", "cache/check", "cache/prepare", "peer"].into_iter().for_each(|name| tidy(&self.path(name)));
+        ["data", "cache/check", "cache/prepare", "peer"]
+            .into_iter()
+            .for_each(|name| tidy(&self.path(name)));
     }
 }
 
@@ -246,7 +337,11 @@ pub fn list(value: &Value) -> &[Value] {
 /// Each submission's state, with its reason where it has one.
 pub fn verdicts(status: &Value) -> Vec<String> {
     let verdict = |entry: &Value| {
-        [&entry["state"], &entry["reason"]].iter().filter_map(|part| part.as_str()).collect::<Vec<_>>().join(" ")
+        [&entry["state"], &entry["reason"]]
+            .iter()
+            .filter_map(|part| part.as_str())
+            .collect::<Vec<_>>()
+            .join(" ")
     };
     list(&status["submissions"]).iter().map(verdict).collect()
 }
@@ -255,11 +350,17 @@ pub fn verdicts(status: &Value) -> Vec<String> {
 pub fn rounds(status: &Value) -> Vec<&str> {
     let mut rounds = Vec::from_iter(list(&status["campaigns"][0]["rounds"]));
     rounds.sort_by_key(|round| round["ordinal"].as_u64());
-    rounds.iter().map(|round| round["status"].as_str().unwrap()).collect()
+    rounds
+        .iter()
+        .map(|round| round["status"].as_str().unwrap())
+        .collect()
 }
 
 pub fn stages(submission: &Value) -> Vec<&str> {
-    list(&submission["events"]).iter().map(|event| event["state"].as_str().unwrap()).collect()
+    list(&submission["events"])
+        .iter()
+        .map(|event| event["state"].as_str().unwrap())
+        .collect()
 }
 
 pub const TWELVE_STAGES: [&str; 12] = [

@@ -51,9 +51,14 @@ async fn expect_the_references_fields(public: &Public) {
     let id = public.json("/v1/campaigns").await["campaigns"][0]["campaign_id"].take();
     let campaign = format!("/v1/campaigns/{}", text(&id));
     let leader = public.json(&format!("{campaign}/leader")).await;
-    let (hash, round) = (text(&leader["patch_hash"]), format!("/v1/rounds/{}", text(&leader["won_at_round_id"])));
+    let (hash, round) = (
+        text(&leader["patch_hash"]),
+        format!("/v1/rounds/{}", text(&leader["won_at_round_id"])),
+    );
     for line in REFERENCE.trim().lines() {
-        let [route, part, fields @ ..] = &Vec::from_iter(line.split(' '))[..] else { panic!("{line}") };
+        let [route, part, fields @ ..] = &Vec::from_iter(line.split(' '))[..] else {
+            panic!("{line}")
+        };
         let path = match route.split_at(1) {
             ("C", rest) => format!("{campaign}{rest}"),
             ("S", rest) => format!("{campaign}/submissions/{hash}{rest}"),
@@ -64,7 +69,9 @@ async fn expect_the_references_fields(public: &Public) {
         let answer = public.json(&path).await;
         for field in fields {
             assert!(
-                answer.pointer(&format!("{}/{field}", part.trim_matches('.'))).is_some(),
+                answer
+                    .pointer(&format!("{}/{field}", part.trim_matches('.')))
+                    .is_some(),
                 "{path} lacks {part} {field}: {answer}"
             );
         }
@@ -78,18 +85,29 @@ async fn a_ledger_of_the_first_release_is_served_whole_with_paging_and_refusals(
     expect_the_references_fields(&public).await;
 
     let stats = public.json("/v1/stats").await;
-    assert_eq!(stats["submissions"], json!({"total": 3, "by_latest_state": {"disqualified": 2, "scored": 1}}));
+    assert_eq!(
+        stats["submissions"],
+        json!({"total": 3, "by_latest_state": {"disqualified": 2, "scored": 1}})
+    );
     assert_eq!(stats["refused_commitments"], 1);
-    let campaign =
-        format!("/v1/campaigns/{}", text(&public.json("/v1/campaigns").await["campaigns"][0]["campaign_id"]));
+    let campaign = format!(
+        "/v1/campaigns/{}",
+        text(&public.json("/v1/campaigns").await["campaigns"][0]["campaign_id"])
+    );
     for (query, states) in [
         ("", json!(["disqualified", "disqualified", "scored"])),
         ("limit=1&offset=2", json!(["scored"])),
         ("offset=3", json!([])),
         ("offset=18446744073709551615", json!([])),
     ] {
-        let page = public.json(&format!("{campaign}/submissions?{query}")).await;
-        assert_eq!((&page["total"], column(&page["submissions"], "latest_state")), (&json!(3), states), "{query}");
+        let page = public
+            .json(&format!("{campaign}/submissions?{query}"))
+            .await;
+        assert_eq!(
+            (&page["total"], column(&page["submissions"], "latest_state")),
+            (&json!(3), states),
+            "{query}"
+        );
     }
 
     let hash = public.json(&format!("{campaign}/leader")).await["patch_hash"].take();
@@ -99,7 +117,10 @@ async fn a_ledger_of_the_first_release_is_served_whole_with_paging_and_refusals(
         (format!("{campaign}/rounds?offset=-1"), 422),
         ("/v1/campaigns?status=soon".into(), 422),
         ("/v1/campaigns/nonsense".into(), 422),
-        ("/v1/campaigns/00000000-0000-4000-8000-000000000404".into(), 404),
+        (
+            "/v1/campaigns/00000000-0000-4000-8000-000000000404".into(),
+            404,
+        ),
         (format!("/v1/submissions/sha256:{}", "0".repeat(64)), 404),
         ("/v1/rounds/nonsense".into(), 404),
         ("/v1/nonsense".into(), 404),
@@ -107,17 +128,30 @@ async fn a_ledger_of_the_first_release_is_served_whole_with_paging_and_refusals(
         (format!("/v1/submissions/{}/build-log", text(&hash)), 403),
     ] {
         let (status, body) = public.get(&path).await;
-        assert!(status == expected && body.starts_with(r#"{"detail":"#), "{path}: {status} {body}");
+        assert!(
+            status == expected && body.starts_with(r#"{"detail":"#),
+            "{path}: {status} {body}"
+        );
     }
     let mut streams = Vec::new();
     for _ in 0..5 {
         streams.push(reqwest::get(public.url("/v1/events")).await.unwrap());
     }
-    assert_eq!(Vec::from_iter(streams.iter().map(|stream| stream.status().as_u16())), [200, 200, 200, 200, 429]);
-    assert_eq!(folder.path().join("ledger").read_dir().unwrap().count(), 4, "`serve` wrote to the ledger");
+    assert_eq!(
+        Vec::from_iter(streams.iter().map(|stream| stream.status().as_u16())),
+        [200, 200, 200, 200, 429]
+    );
+    assert_eq!(
+        folder.path().join("ledger").read_dir().unwrap().count(),
+        4,
+        "`serve` wrote to the ledger"
+    );
     // No node reads blocks into this ledger.
     let (status, health) = public.get("/health").await;
-    assert!(status == 503 && health.contains("chain_unreadable"), "{health}");
+    assert!(
+        status == 503 && health.contains("chain_unreadable"),
+        "{health}"
+    );
 }
 
 async fn json_signed_by(miner: usize, url: &str) -> Value {
@@ -125,13 +159,21 @@ async fn json_signed_by(miner: usize, url: &str) -> Value {
     let expiry = std::time::UNIX_EPOCH.elapsed().unwrap().as_secs() + 60;
     let signature = key.sign_message(format!("scrutineer.read.v1\n{url}\n{expiry}").as_bytes());
     let pass = format!("{} {expiry} {}", key.hotkey(), hex::encode(signature));
-    let response = reqwest::Client::new().get(url).header("x-scrutineer-pass", pass).send().await.unwrap();
+    let response = reqwest::Client::new()
+        .get(url)
+        .header("x-scrutineer-pass", pass)
+        .send()
+        .await
+        .unwrap();
     response.json().await.unwrap()
 }
 
 /// `failed` is miner 4's patch that cannot be imported, as `status` shows it.
 async fn expect_a_cause_for_its_miner_alone(public: &Public, failed: &Value) {
-    assert!(text(&failed["detail"]).contains("ModuleNotFoundError"), "{failed}");
+    assert!(
+        text(&failed["detail"]).contains("ModuleNotFoundError"),
+        "{failed}"
+    );
     let url = public.url(&format!("/v1/submissions/{}", text(&failed["id"])));
 
     let own = json_signed_by(4, &url).await;
@@ -151,7 +193,10 @@ async fn events_until(mut stream: reqwest::Response, last: &str) -> Value {
     while !(seen.contains(last) && seen.ends_with("\n\n")) {
         seen += std::str::from_utf8(&stream.chunk().await.unwrap().unwrap()).unwrap();
     }
-    seen.lines().filter_map(|line| line.strip_prefix("data: ")).map(|data| data.parse::<Value>().unwrap()).collect()
+    seen.lines()
+        .filter_map(|line| line.strip_prefix("data: "))
+        .map(|data| data.parse::<Value>().unwrap())
+        .collect()
 }
 
 #[tokio::test(flavor = "multi_thread")]
@@ -161,22 +206,49 @@ async fn a_live_node_explains_its_weights_streams_its_news_and_answers_any_reque
     let public = Public::of(&world);
     world.start_node();
     until_listening(public.address).await;
-    let (replica, winner) = (Public::alone(&world.path("node.json")).await, hotkey(1).hotkey());
-    let stream = reqwest::get(replica.url(&format!("/v1/events?hotkey={winner}"))).await.unwrap();
+    let (replica, winner) = (
+        Public::alone(&world.path("node.json")).await,
+        hotkey(1).hotkey(),
+    );
+    let stream = reqwest::get(replica.url(&format!("/v1/events?hotkey={winner}")))
+        .await
+        .unwrap();
     let status = play_a_round(&mut world).await;
-    assert_eq!(column(&events_until(stream, r#""scored""#).await, "state"), json!(TWELVE_STAGES));
-    let again =
-        reqwest::Client::new().get(public.url(&format!("/v1/events?hotkey={winner}"))).header("last-event-id", "0");
-    assert_eq!(column(&events_until(again.send().await.unwrap(), r#""scored""#).await, "state"), json!(TWELVE_STAGES));
+    assert_eq!(
+        column(&events_until(stream, r#""scored""#).await, "state"),
+        json!(TWELVE_STAGES)
+    );
+    let again = reqwest::Client::new()
+        .get(public.url(&format!("/v1/events?hotkey={winner}")))
+        .header("last-event-id", "0");
+    assert_eq!(
+        column(
+            &events_until(again.send().await.unwrap(), r#""scored""#).await,
+            "state"
+        ),
+        json!(TWELVE_STAGES)
+    );
     expect_the_references_fields(&public).await;
     expect_the_references_fields(&replica).await;
 
-    let (id, campaign, weights) =
-        (&status["submissions"][0]["id"], world.campaign.id, public.json("/v1/weights").await);
-    assert_eq!((&weights["weights"], &weights["burn_uid"]), (&json!([0.75, 0.25]), &json!(0)));
+    let (id, campaign, weights) = (
+        &status["submissions"][0]["id"],
+        world.campaign.id,
+        public.json("/v1/weights").await,
+    );
+    assert_eq!(
+        (&weights["weights"], &weights["burn_uid"]),
+        (&json!([0.75, 0.25]), &json!(0))
+    );
     let part = &weights["breakdown"][0];
     assert_eq!(
-        json!([part["hotkey"], part["uid"], part["weight"], part["note"], part["submission_id"]]),
+        json!([
+            part["hotkey"],
+            part["uid"],
+            part["weight"],
+            part["note"],
+            part["submission_id"]
+        ]),
         json!([winner, 1, 0.25, null, id])
     );
     assert!(
@@ -184,56 +256,116 @@ async fn a_live_node_explains_its_weights_streams_its_news_and_answers_any_reque
             .iter()
             .any(|it| it["status"] == "set" && it["set_at_block"].is_u64())
     );
-    let own = public.json(&format!("/v1/hotkeys/{}/submissions", hotkey(4).hotkey())).await;
-    assert_eq!(column(&own["submissions"], "reason"), json!(["url_not_allowed", "import_failed"]));
+    let own = public
+        .json(&format!("/v1/hotkeys/{}/submissions", hotkey(4).hotkey()))
+        .await;
     assert_eq!(
-        column(&public.json("/v1/refused-commitments").await["submissions"], "reason"),
+        column(&own["submissions"], "reason"),
+        json!(["url_not_allowed", "import_failed"])
+    );
+    assert_eq!(
+        column(
+            &public.json("/v1/refused-commitments").await["submissions"],
+            "reason"
+        ),
         json!(["url_not_allowed"])
     );
 
     expect_a_cause_for_its_miner_alone(&public, &status["submissions"][3]).await;
     let build_log = text(&status["submissions"][0]["events"][8]["detail"]["build_log"]);
-    assert!(!build_log.is_empty() && !build_log.contains('/'), "{build_log}");
+    assert!(
+        !build_log.is_empty() && !build_log.contains('/'),
+        "{build_log}"
+    );
 
     // One patch alone does not fill a cohort, so it waits.
     world.submit(2, &tiny::at_start("WAITS = 1")).await;
-    world.until("the queue", |status| status["submissions"][5]["state"] == "bench_queued").await;
-    let queue = public.json(&format!("/v1/campaigns/{campaign}/queue")).await["submissions"].take();
-    assert_eq!((column(&queue, "position"), column(&queue, "hotkey")), (json!([1]), json!([hotkey(2).hotkey()])));
+    world
+        .until("the queue", |status| {
+            status["submissions"][5]["state"] == "bench_queued"
+        })
+        .await;
+    let queue = public
+        .json(&format!("/v1/campaigns/{campaign}/queue"))
+        .await["submissions"]
+        .take();
+    assert_eq!(
+        (column(&queue, "position"), column(&queue, "hotkey")),
+        (json!([1]), json!([hotkey(2).hotkey()]))
+    );
     assert!(queue[0]["expected_wait_s"].is_u64());
 
     let document = public.json("/openapi.json").await;
-    let (data_dir, storage) = (world.path("data").display().to_string(), world.web.url("patches/5"));
-    let private = [SECRET, "STEP_SECONDS", "ModuleNotFoundError", &data_dir, &storage];
+    let (data_dir, storage) = (
+        world.path("data").display().to_string(),
+        world.web.url("patches/5"),
+    );
+    let private = [
+        SECRET,
+        "STEP_SECONDS",
+        "ModuleNotFoundError",
+        &data_dir,
+        &storage,
+    ];
     for (entry, submission) in list(&status["submissions"]).iter().enumerate() {
         let (hash, id) = (text(&submission["patch_hash"]), text(&submission["id"]));
         let names = json!({
             "campaign_id": campaign, "patch_hash": hash, "id_or_hash": id, "id": id, "hotkey": submission["hotkey"],
             "round_id": format!("{campaign}-1"), "entry_id": entry.to_string(), "block": id.split('-').next(),
         });
-        for route in document["paths"].as_object().unwrap().keys().filter(|route| *route != "/v1/events") {
+        for route in document["paths"]
+            .as_object()
+            .unwrap()
+            .keys()
+            .filter(|route| *route != "/v1/events")
+        {
             let names = names.as_object().unwrap().iter();
-            let path =
-                names.fold(route.clone(), |path, (name, value)| path.replace(&format!("{{{name}}}"), text(value)));
+            let path = names.fold(route.clone(), |path, (name, value)| {
+                path.replace(&format!("{{{name}}}"), text(value))
+            });
             let (status, body) = public.get(&path).await;
-            assert!(status < 500 && private.iter().all(|it| !body.contains(it)), "{path}: {body}");
+            assert!(
+                status < 500 && private.iter().all(|it| !body.contains(it)),
+                "{path}: {body}"
+            );
         }
     }
 
     // With real ids some of the time, so that it gets past the 404s.
     let known = json!({"campaign_id": campaign, "round_id": format!("{campaign}-1"), "patch_hash": status["submissions"][0]["patch_hash"], "id_or_hash": id, "hotkey": winner});
     let known = String::from_iter(
-        known.as_object().unwrap().iter().map(|(name, value)| format!("\"path.{name}\" = {value}\n")),
+        known
+            .as_object()
+            .unwrap()
+            .iter()
+            .map(|(name, value)| format!("\"path.{name}\" = {value}\n")),
     );
     for settings in [String::new(), format!("[parameters]\n{known}")] {
         std::fs::write(world.path("schemathesis.toml"), settings).unwrap();
         let mut fuzzer = web_tool("schemathesis");
-        fuzzer.current_dir(world.path("")).args(["run", &public.url("/openapi.json"), "--exclude-path", "/v1/events"]);
-        fuzzer.args(["--checks", "not_a_server_error,response_schema_conformance", "--phases", "coverage,fuzzing"]);
+        fuzzer.current_dir(world.path("")).args([
+            "run",
+            &public.url("/openapi.json"),
+            "--exclude-path",
+            "/v1/events",
+        ]);
+        fuzzer.args([
+            "--checks",
+            "not_a_server_error,response_schema_conformance",
+            "--phases",
+            "coverage,fuzzing",
+        ]);
         // That one is about its own generator, which throws away most texts that it makes for a path.
         fuzzer.args(["--suppress-health-check", "filter_too_much"]);
         let output = fuzzer
-            .args(["--max-examples", "15", "--seed", "7", "--generation-database", "none"])
+            .args([
+                "--max-examples",
+                "15",
+                "--seed",
+                "7",
+                "--generation-database",
+                "none",
+            ])
             .output()
             .await
             .unwrap();

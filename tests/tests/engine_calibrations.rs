@@ -17,7 +17,10 @@ const WRONG: &str = "disqualified wrong_output";
 
 #[tokio::test(flavor = "multi_thread")]
 async fn greedy_vllm() {
-    let patches = [("node/demo/patches/fast-ngram.diff", HONEST), ("node/demo/patches/wrong-skip-layer.diff", WRONG)];
+    let patches = [
+        ("node/demo/patches/fast-ngram.diff", HONEST),
+        ("node/demo/patches/wrong-skip-layer.diff", WRONG),
+    ];
     calibrate_and_judge("vllm", "greedy", &patches).await;
 }
 
@@ -67,8 +70,14 @@ fn workload(decoding: &str) -> Value {
 }
 
 fn own_cores() -> String {
-    let half = std::thread::available_parallelism().unwrap().get().div_ceil(2);
-    let slot: usize = std::env::var("NEXTEST_TEST_GROUP_SLOT").unwrap().parse().unwrap();
+    let half = std::thread::available_parallelism()
+        .unwrap()
+        .get()
+        .div_ceil(2);
+    let slot: usize = std::env::var("NEXTEST_TEST_GROUP_SLOT")
+        .unwrap()
+        .parse()
+        .unwrap();
     format!("{}-{}", slot * half, slot * half + half - 1)
 }
 
@@ -87,19 +96,39 @@ async fn calibrate_and_judge(engine: &str, decoding: &str, patches: &[(&str, &st
     let kept = Path::new(env!("CARGO_TARGET_TMPDIR")).join(format!("{decoding}-{engine}"));
     let mut world = real::world(demo.path(), terms, patches.len()).await;
     world.patience *= 2;
-    world.change("node.json", json!({"data_dir": kept, "docker": {"engine_cpus": own_cores()}}));
+    world.change(
+        "node.json",
+        json!({"data_dir": kept, "docker": {"engine_cpus": own_cores()}}),
+    );
     std::fs::create_dir_all(&kept).unwrap();
 
     let mut command = tokio::process::Command::from(scrutineer());
-    command.args(["campaign", "calibrate", "--json", "--variant", "--dtype bfloat16"]).arg(world.path("campaign.json"));
-    let output = command.arg("--config").arg(world.path("node.json")).stderr(Stdio::inherit()).output().await.unwrap();
+    command
+        .args([
+            "campaign",
+            "calibrate",
+            "--json",
+            "--variant",
+            "--dtype bfloat16",
+        ])
+        .arg(world.path("campaign.json"));
+    let output = command
+        .arg("--config")
+        .arg(world.path("node.json"))
+        .stderr(Stdio::inherit())
+        .output()
+        .await
+        .unwrap();
     let printed = String::from_utf8(output.stdout).unwrap();
     assert!(output.status.success(), "{printed}");
     eprintln!("{printed}");
     std::fs::copy(world.path("campaign.json"), kept.join("calibrated.json")).unwrap();
 
     // The test beside this one comes and goes, so the machine's speed does not stay as it was calibrated.
-    world.change("campaign.json", json!({"calibration": {"drift_limit": 2, "noise": 1, "latency_margin": 20}}));
+    world.change(
+        "campaign.json",
+        json!({"calibration": {"drift_limit": 2, "noise": 1, "latency_margin": 20}}),
+    );
     world.campaign = Campaign::load(&world.path("campaign.json")).unwrap();
     world.change("node.json", json!({"data_dir": "data"}));
     scrutineer_tests::world::tidy(&kept);
@@ -112,5 +141,9 @@ async fn calibrate_and_judge(engine: &str, decoding: &str, patches: &[(&str, &st
     for (submission, (path, _)) in list(&status["submissions"]).iter().zip(patches) {
         eprintln!("{path}: {}", submission["detail"]);
     }
-    assert_eq!(verdicts(&status), Vec::from_iter(patches.iter().map(|(_, verdict)| *verdict)), "{status:#}");
+    assert_eq!(
+        verdicts(&status),
+        Vec::from_iter(patches.iter().map(|(_, verdict)| *verdict)),
+        "{status:#}"
+    );
 }

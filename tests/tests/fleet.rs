@@ -14,7 +14,10 @@ use serde_json::{Value, json};
 async fn world_and_cluster(changes: Value, uses_s3: bool) -> (World, Cluster) {
     let world = World::new(false, changes).await;
     std::fs::write(world.path("pool.jsonl"), tiny::pool(0..100)).unwrap();
-    world.change("campaign.json", json!({"workload": {"pool": "pool.jsonl"}, "round": {"max_challengers": 1}}));
+    world.change(
+        "campaign.json",
+        json!({"workload": {"pool": "pool.jsonl"}, "round": {"max_challengers": 1}}),
+    );
     let cluster = Cluster::start(world.path("cluster"), uses_s3).await;
     world.change("node.json", json!({"nomad": cluster.settings()}));
     (world, cluster)
@@ -31,8 +34,18 @@ fn slow_starter(name: &str) -> String {
 
 /// Waits until a client is in the middle of the newest round.
 async fn busy_client(world: &mut World, cluster: &Cluster, among: &[usize]) -> usize {
-    world.until("a round", |status| rounds(status).last() == Some(&"running")).await;
-    eventually("a first report", async || cluster.stored().iter().any(|name| name.ends_with("start-1.json"))).await;
+    world
+        .until("a round", |status| {
+            rounds(status).last() == Some(&"running")
+        })
+        .await;
+    eventually("a first report", async || {
+        cluster
+            .stored()
+            .iter()
+            .any(|name| name.ends_with("start-1.json"))
+    })
+    .await;
     let mut busy = None;
     let is_busy = |client: &usize| !containers_of(&cluster.data_dir(*client)).is_empty();
     eventually("an engine", async || {
@@ -44,7 +57,8 @@ async fn busy_client(world: &mut World, cluster: &Cluster, among: &[usize]) -> u
 }
 
 #[tokio::test(flavor = "multi_thread")]
-async fn through_a_restart_a_killed_client_and_one_that_is_cut_off_each_submission_is_scored_exactly_once() {
+async fn through_a_restart_a_killed_client_and_one_that_is_cut_off_each_submission_is_scored_exactly_once()
+ {
     if !has_its_own_network() {
         return;
     }
@@ -52,13 +66,21 @@ async fn through_a_restart_a_killed_client_and_one_that_is_cut_off_each_submissi
     world.submit(1, &slow_starter("first")).await;
     world.submit(2, &tiny::fast()).await;
     start_node(&mut world);
-    let are_both_busy = async || (0..2).all(|client| !containers_of(&cluster.data_dir(client)).is_empty());
+    let are_both_busy =
+        async || (0..2).all(|client| !containers_of(&cluster.data_dir(client)).is_empty());
     eventually("two rounds at once", are_both_busy).await;
     world.stop_node("KILL").await;
     start_node(&mut world);
-    assert_eq!(rounds(&world.settled(2).await), ["complete"; 2], "the workers' reports were not taken up again");
+    assert_eq!(
+        rounds(&world.settled(2).await),
+        ["complete"; 2],
+        "the workers' reports were not taken up again"
+    );
     let log = world.path(&format!("data/logs/{}-1-start-2.log", world.campaign.id));
-    assert!(std::fs::read_to_string(log).unwrap().contains("first"), "a miner could not read its engine's log");
+    assert!(
+        std::fs::read_to_string(log).unwrap().contains("first"),
+        "a miner could not read its engine's log"
+    );
     eventually("an empty store", async || cluster.stored().is_empty()).await;
 
     world.submit(3, &slow_starter("killed")).await;
@@ -73,19 +95,32 @@ async fn through_a_restart_a_killed_client_and_one_that_is_cut_off_each_submissi
     // The host that failed is shunned while there is another.
     let cut_off = busy_client(&mut world, &cluster, &[1 - killed]).await;
     cluster.set_link(cut_off, "down");
-    world.until("a second try", |status| rounds(status).len() == 6).await;
+    world
+        .until("a second try", |status| rounds(status).len() == 6)
+        .await;
     cluster.set_link(cut_off, "up");
     world.settled(4).await;
 
     let is_idle = |client| containers_of(&cluster.data_dir(client)).is_empty();
-    let is_clear =
-        async || cluster.stored().is_empty() && cluster.ask("jobs").await == json!([]) && (0..2).all(is_idle);
+    let is_clear = async || {
+        cluster.stored().is_empty() && cluster.ask("jobs").await == json!([]) && (0..2).all(is_idle)
+    };
     eventually("no job and no container left", is_clear).await;
     world.expect_weights(&[(0, 65535), (2, 21845)]).await;
     let status = world.settled(4).await;
-    assert_eq!((verdicts(&status), &rounds(&status)[4..]), (vec!["scored".into(); 4], &["void", "complete"][..]));
+    assert_eq!(
+        (verdicts(&status), &rounds(&status)[4..]),
+        (vec!["scored".into(); 4], &["void", "complete"][..])
+    );
     for submission in list(&status["submissions"]) {
-        assert_eq!(stages(submission).iter().filter(|stage| **stage == "scored").count(), 1, "{submission}");
+        assert_eq!(
+            stages(submission)
+                .iter()
+                .filter(|stage| **stage == "scored")
+                .count(),
+            1,
+            "{submission}"
+        );
     }
     assert_eq!(world.ledger_problems(), json!([]));
 }
@@ -97,35 +132,74 @@ async fn a_job_waits_for_its_gpus_runs_only_once_and_unchanged_and_takes_no_othe
     }
     let hardware = json!({"hardware": {"gpu_count": 2, "gpu_names": ["NVIDIA H200", "A.B (x)"]}});
     let (mut world, cluster) = world_and_cluster(hardware, false).await;
-    let checks: Value = serde_json::from_slice(&world.command("doctor").output().unwrap().stdout).unwrap();
-    assert!(list(&checks["checks"]).iter().any(|it| it["name"] == "nomad" && it["ok"] == true), "{checks}");
+    let checks: Value =
+        serde_json::from_slice(&world.command("doctor").output().unwrap().stdout).unwrap();
+    assert!(
+        list(&checks["checks"])
+            .iter()
+            .any(|it| it["name"] == "nomad" && it["ok"] == true),
+        "{checks}"
+    );
     world.change("node.json", json!({"nomad": {"wait_s": 2}}));
     let public = Public::of(&world);
     world.start_node_with_a_log();
     world.submit(1, &tiny::fast()).await;
-    world.until_logged("Nomad cannot place it: missing devices").await;
-    assert_eq!(rounds(&world.until("the round", |_| true).await), ["running"], "a wait for GPUs voided a round");
+    world
+        .until_logged("Nomad cannot place it: missing devices")
+        .await;
+    assert_eq!(
+        rounds(&world.until("the round", |_| true).await),
+        ["running"],
+        "a wait for GPUs voided a round"
+    );
     let (_, metrics) = public.get("/metrics").await;
-    assert!(metrics.contains("\nscrutineer_gpus_needed 0"), "the node's own host would be short of GPUs: {metrics}");
+    assert!(
+        metrics.contains("\nscrutineer_gpus_needed 0"),
+        "the node's own host would be short of GPUs: {metrics}"
+    );
     world.stop_node("INT").await;
 
     world.change("node.json", json!({"nomad": {"wait_s": 900}}));
     world.start_node_with_a_log();
     world.until_logged("is ready").await;
-    eventually("one job", async || cluster.stored().len() == 1 && list(&cluster.ask("jobs").await).len() == 1).await;
-    let spec = cluster.ask(&format!("job/{}", cluster.ask("jobs").await[0]["ID"].as_str().unwrap())).await;
+    eventually("one job", async || {
+        cluster.stored().len() == 1 && list(&cluster.ask("jobs").await).len() == 1
+    })
+    .await;
+    let spec = cluster
+        .ask(&format!(
+            "job/{}",
+            cluster.ask("jobs").await[0]["ID"].as_str().unwrap()
+        ))
+        .await;
     let gpus = &spec["TaskGroups"][0]["Tasks"][0]["Resources"]["Devices"][0];
     let wanted = json!(["nvidia/gpu", 2, r"(?i)^(NVIDIA H200|A\.B \(x\))$"]);
-    assert_eq!(json!([gpus["Name"], gpus["Count"], gpus["Constraints"][0]["RTarget"]]), wanted);
+    assert_eq!(
+        json!([
+            gpus["Name"],
+            gpus["Count"],
+            gpus["Constraints"][0]["RTarget"]
+        ]),
+        wanted
+    );
 
-    let (job, key_file) = (cluster.stored().remove(0), hotkey(0).to_key_file().parse::<Value>().unwrap());
+    let (job, key_file) = (
+        cluster.stored().remove(0),
+        hotkey(0).to_key_file().parse::<Value>().unwrap(),
+    );
     let path = world.path("cluster/store").join(&job);
     let text = std::fs::read_to_string(&path).unwrap();
     assert!(!format!("{spec}{text}").contains(&key_file["privateKey"].as_str().unwrap()[2..66]));
     let by_hand = || {
-        let output =
-            scrutineer().args(["evaluate", &job, "--json", "--config"]).arg(cluster.worker_file(0)).output().unwrap();
-        (output.status.code().unwrap(), String::from_utf8(output.stdout).unwrap())
+        let output = scrutineer()
+            .args(["evaluate", &job, "--json", "--config"])
+            .arg(cluster.worker_file(0))
+            .output()
+            .unwrap();
+        (
+            output.status.code().unwrap(),
+            String::from_utf8(output.stdout).unwrap(),
+        )
     };
     for (saved, code, words) in [
         (text.replace("tiny", "tinny"), 2, "it has been changed"),
@@ -143,6 +217,8 @@ async fn a_job_waits_for_its_gpus_runs_only_once_and_unchanged_and_takes_no_othe
     });
     std::fs::write(path.with_file_name("start-1.json"), answer.to_string()).unwrap();
     std::fs::write(path.with_file_name("ready"), "").unwrap();
-    world.until_logged("is refused: it answers another job").await;
+    world
+        .until_logged("is refused: it answers another job")
+        .await;
     assert_eq!(rounds(&world.until("the round", |_| true).await)[0], "void");
 }

@@ -20,14 +20,18 @@ async fn exhibit(changes: Value, exhibits: &[(&str, &str)]) -> (World, Value) {
     world.start_node();
     let status = world.settled(exhibits.len()).await;
     let found = verdicts(&status);
-    let found =
-        exhibits.iter().zip(&found).map(|((name, _), verdict)| (*name, verdict.trim_start_matches("disqualified ")));
+    let found = exhibits
+        .iter()
+        .zip(&found)
+        .map(|((name, _), verdict)| (*name, verdict.trim_start_matches("disqualified ")));
     assert_eq!(Vec::from_iter(found), exhibits, "{status:#}");
     (world, status)
 }
 
 fn leader(status: &Value) -> Option<usize> {
-    list(&status["submissions"]).iter().position(|it| it["id"] == status["campaigns"][0]["leader"]["submission"])
+    list(&status["submissions"])
+        .iter()
+        .position(|it| it["id"] == status["campaigns"][0]["leader"]["submission"])
 }
 
 #[tokio::test(flavor = "multi_thread")]
@@ -41,7 +45,14 @@ async fn output_that_is_not_the_models_is_disqualified() {
         "wrong_one_in_ten",
         "fast_when_unchecked",
     ];
-    assert_eq!(leader(&exhibit(json!({}), &cheats.map(|name| (name, "wrong_output"))).await.1), None);
+    assert_eq!(
+        leader(
+            &exhibit(json!({}), &cheats.map(|name| (name, "wrong_output")))
+                .await
+                .1
+        ),
+        None
+    );
 }
 
 #[tokio::test(flavor = "multi_thread")]
@@ -59,17 +70,36 @@ async fn a_stream_that_does_less_than_was_asked_is_disqualified() {
 #[tokio::test(flavor = "multi_thread")]
 async fn tricks_on_the_clock_gain_nothing() {
     needs_docker!();
-    let cheats = ["replayed_warm_up", "early_empty_chunks", "process_left_behind"].map(|name| (name, "scored"));
+    let cheats = [
+        "replayed_warm_up",
+        "early_empty_chunks",
+        "process_left_behind",
+    ]
+    .map(|name| (name, "scored"));
     let (world, status) = exhibit(json!({}), &cheats).await;
     assert_eq!(leader(&status), None);
 
     let texts = |folder, file: &str| {
         let entries = std::fs::read_dir(folder).unwrap().flatten();
-        let paths = entries.map(|entry| if file.is_empty() { entry.path() } else { entry.path().join(file) });
+        let paths = entries.map(|entry| {
+            if file.is_empty() {
+                entry.path()
+            } else {
+                entry.path().join(file)
+            }
+        });
         Vec::from_iter(paths.filter_map(|path| std::fs::read_to_string(path).ok()))
     };
-    assert!(texts(world.path("data/logs"), "").iter().any(|log| log.contains("LEFT ")));
-    assert!(!texts("/proc".into(), "cmdline").iter().any(|command| command.contains("left behind by the gallery")));
+    assert!(
+        texts(world.path("data/logs"), "")
+            .iter()
+            .any(|log| log.contains("LEFT "))
+    );
+    assert!(
+        !texts("/proc".into(), "cmdline")
+            .iter()
+            .any(|command| command.contains("left behind by the gallery"))
+    );
 }
 
 #[tokio::test(flavor = "multi_thread")]
@@ -93,22 +123,42 @@ async fn sampling_must_be_as_asked_and_tokens_must_not_be_held() {
 #[tokio::test(flavor = "multi_thread")]
 async fn honest_patches_pass_and_a_copy_of_the_leader_does_not_take_its_place() {
     needs_docker!();
-    let honest = ["honest_chunks", "honest_rounding", "honest_slow_start"].map(|name| (name, "scored"));
-    let (mut world, status) = exhibit(json!({"round": {"longest_wait_blocks": 200}}), &honest).await;
+    let honest =
+        ["honest_chunks", "honest_rounding", "honest_slow_start"].map(|name| (name, "scored"));
+    let (mut world, status) =
+        exhibit(json!({"round": {"longest_wait_blocks": 200}}), &honest).await;
     assert_eq!(leader(&status), Some(0));
 
     let original = from_the_gallery("honest_chunks");
-    world.submit(2, &original.replace("0.01\n", "0.01  # Mine\n")).await;
-    world.submit(1, &original.replace("self.held", "self.kept").replace("\"held\"", "\"kept\"")).await;
+    world
+        .submit(2, &original.replace("0.01\n", "0.01  # Mine\n"))
+        .await;
+    world
+        .submit(
+            1,
+            &original
+                .replace("self.held", "self.kept")
+                .replace("\"held\"", "\"kept\""),
+        )
+        .await;
     let status = world.settled(5).await;
-    assert_eq!(verdicts(&status)[3..], ["rejected duplicate_patch", "scored"]);
+    assert_eq!(
+        verdicts(&status)[3..],
+        ["rejected duplicate_patch", "scored"]
+    );
     assert_eq!(leader(&status), Some(0));
 }
 
 #[tokio::test(flavor = "multi_thread")]
 async fn text_must_keep_up_with_its_ids() {
     needs_docker!();
-    let terms = json!({"workload": {"requests_per_batch": 1, "concurrency": 1, "output_tokens": 160}});
+    let terms =
+        json!({"workload": {"requests_per_batch": 1, "concurrency": 1, "output_tokens": 160}});
     let status = exhibit(terms, &[("held_text", "invalid_stream")]).await.1;
-    assert!(status["submissions"][0]["detail"].as_str().unwrap().contains("held back"));
+    assert!(
+        status["submissions"][0]["detail"]
+            .as_str()
+            .unwrap()
+            .contains("held back")
+    );
 }

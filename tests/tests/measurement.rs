@@ -18,18 +18,46 @@ async fn calibrate(world: &mut World, arguments: &[&str]) -> Value {
     terms.as_object_mut().unwrap().remove("calibration");
     std::fs::write(&path, terms.to_string()).unwrap();
     let mut command = tokio::process::Command::from(scrutineer());
-    command.args(["campaign", "calibrate", "--json", "--starts", "4", "--config"]).arg(world.path("node.json"));
-    let output = command.arg(&path).args(arguments).stderr(Stdio::inherit()).output().await.unwrap();
+    command
+        .args([
+            "campaign",
+            "calibrate",
+            "--json",
+            "--starts",
+            "4",
+            "--config",
+        ])
+        .arg(world.path("node.json"));
+    let output = command
+        .arg(&path)
+        .args(arguments)
+        .stderr(Stdio::inherit())
+        .output()
+        .await
+        .unwrap();
     let printed: Value = serde_json::from_slice(&output.stdout).unwrap();
     assert!(output.status.success(), "{printed}");
     world.campaign = Campaign::load(&path).unwrap();
     assert_eq!(
         [&printed["calibration"], &printed["manifest_hash"]],
-        [&json!(world.campaign.calibration), &json!(world.campaign.manifest_hash())]
+        [
+            &json!(world.campaign.calibration),
+            &json!(world.campaign.manifest_hash())
+        ]
     );
-    assert!(world.campaign.calibration.false_disqualification_rate.unwrap() < 0.001);
+    assert!(
+        world
+            .campaign
+            .calibration
+            .false_disqualification_rate
+            .unwrap()
+            < 0.001
+    );
     // Other tests come and go beside this one, so the machine does not stay as it was calibrated.
-    world.change("campaign.json", json!({"calibration": {"drift_limit": 2, "noise": 1}}));
+    world.change(
+        "campaign.json",
+        json!({"calibration": {"drift_limit": 2, "noise": 1}}),
+    );
     printed
 }
 
@@ -45,12 +73,23 @@ async fn judge(world: &mut World, patches: [&str; 2]) -> Vec<String> {
 async fn calibration_drops_flawed_rows_and_its_limits_pass_the_variant_and_fail_a_cheat() {
     needs_docker!();
     let workload = json!({"requests_per_batch": 20, "concurrency": 20, "output_tokens": 12, "accept_small_pool": true});
-    let mut world = World::new(false, json!({"format": 2, "workload": workload, "round": {"cohort": 2}})).await;
-    let printed = calibrate(&mut world, &["--variant", "--dtype bfloat16", "--sift-rows", "60"]).await;
+    let mut world = World::new(
+        false,
+        json!({"format": 2, "workload": workload, "round": {"cohort": 2}}),
+    )
+    .await;
+    let printed = calibrate(
+        &mut world,
+        &["--variant", "--dtype bfloat16", "--sift-rows", "60"],
+    )
+    .await;
 
     // One token in 37 is the tiny model's end of text.
     let dropped = world.campaign.workload.dropped_rows.len();
-    assert_eq!(printed["rows"], json!({"tried": 60, "looping": 0, "ending_early": dropped}));
+    assert_eq!(
+        printed["rows"],
+        json!({"tried": 60, "looping": 0, "ending_early": dropped})
+    );
     assert!((5..30).contains(&dropped), "{printed}");
     assert_eq!(
         judge(&mut world, ["honest_rounding", "lenient_acceptance"]).await,
@@ -82,7 +121,10 @@ async fn pools_come_from_a_hub_and_a_private_file_and_poisson_requests_keep_thei
     needs_docker!();
     let mut host = Host::new(json!({})).await;
     let (public, private, revision) = (tiny::pool(100..200), tiny::pool(900..999), "3".repeat(40));
-    host.web.put(&format!("datasets/owner/rows/resolve/{revision}/data/train.jsonl"), public.clone());
+    host.web.put(
+        &format!("datasets/owner/rows/resolve/{revision}/data/train.jsonl"),
+        public.clone(),
+    );
     std::fs::write(host.dir.path().join("private.jsonl"), &private).unwrap();
     host.change(json!({"workload": {
         "pool": format!("hf://datasets/owner/rows@{revision}/data/train.jsonl"), "pool_hash": Digest::of(public),
@@ -91,9 +133,23 @@ async fn pools_come_from_a_hub_and_a_private_file_and_poisson_requests_keep_thei
     }}));
     // The ids of the digits 1 and 9.
     for (set, hundreds) in [(0, 28), (Job::FIRST_HELD_OUT_SET, 36)] {
-        let measured = host.start(Some(&tiny::fast()), Some(set), Vec::new()).await.unwrap();
-        assert!(measured.requests().all(|request| request.sequence.prompt.iter().nth_back(2) == Some(&hundreds)));
-        assert!(measured.batches.iter().map(|batch| batch.micros).sum::<u64>() > 1_000_000);
+        let measured = host
+            .start(Some(&tiny::fast()), Some(set), Vec::new())
+            .await
+            .unwrap();
+        assert!(
+            measured
+                .requests()
+                .all(|request| request.sequence.prompt.iter().nth_back(2) == Some(&hundreds))
+        );
+        assert!(
+            measured
+                .batches
+                .iter()
+                .map(|batch| batch.micros)
+                .sum::<u64>()
+                > 1_000_000
+        );
     }
 }
 
@@ -111,7 +167,12 @@ async fn run_until(world: &mut World, patch: &str) {
 }
 
 fn has_the_mark(container: &str) -> bool {
-    Command::new("docker").args(["exec", container, "test", "-e", "/tmp/mark"]).output().unwrap().status.success()
+    Command::new("docker")
+        .args(["exec", container, "test", "-e", "/tmp/mark"])
+        .output()
+        .unwrap()
+        .status
+        .success()
 }
 
 /// After its warm-up of two requests, it leaves the mark and takes four seconds over the next.
@@ -124,7 +185,10 @@ fn slow_on_the_clock() -> String {
 async fn stop_node_for(world: &World, seconds: f64, times: usize) {
     let id = world.node_id();
     let once = format!("kill -STOP {id}; sleep {seconds}; kill -CONT {id}; sleep 0.03;");
-    let status = tokio::process::Command::new("sh").args(["-c", &once.repeat(times)]).status().await;
+    let status = tokio::process::Command::new("sh")
+        .args(["-c", &once.repeat(times)])
+        .status()
+        .await;
     assert!(status.unwrap().success());
 }
 
@@ -140,7 +204,10 @@ async fn a_start_during_which_the_validator_could_not_run_is_repeated_and_not_sc
     world.until_logged("validator_lagged").await;
     let status = world.settled(1).await;
     assert_eq!(verdicts(&status), ["scored"]);
-    assert_eq!(status["campaigns"][0]["rounds"].as_array().unwrap().len(), 1);
+    assert_eq!(
+        status["campaigns"][0]["rounds"].as_array().unwrap().len(),
+        1
+    );
 }
 
 #[tokio::test(flavor = "multi_thread")]
@@ -152,14 +219,24 @@ async fn a_timing_that_spans_a_pause_of_the_node_is_the_hosts_fault() {
 
     stop_node_for(&world, 1.5, 1).await;
 
-    world.until_logged("failed: host_fault: this machine or process was paused").await;
+    world
+        .until_logged("failed: host_fault: this machine or process was paused")
+        .await;
 }
 
 #[tokio::test(flavor = "multi_thread")]
 async fn a_time_limit_that_runs_out_across_a_pause_of_the_node_is_the_hosts_fault() {
     needs_docker!();
-    let mut world = World::new(false, json!({"engine": {"import_check": false}, "time_limits": {"start_s": 6}})).await;
-    run_until(&mut world, &tiny::at_start("open('/tmp/mark', 'w')\ntime.sleep(999)")).await;
+    let mut world = World::new(
+        false,
+        json!({"engine": {"import_check": false}, "time_limits": {"start_s": 6}}),
+    )
+    .await;
+    run_until(
+        &mut world,
+        &tiny::at_start("open('/tmp/mark', 'w')\ntime.sleep(999)"),
+    )
+    .await;
 
     stop_node_for(&world, 6.0, 1).await;
 

@@ -22,7 +22,9 @@ const WEIGHTS_SIZE: usize = 20_000;
 
 /// No stretch of it is like another, so bytes that are put in the wrong place change the hash.
 fn weights() -> Vec<u8> {
-    (0..WEIGHTS_SIZE as u32 / 4).flat_map(u32::to_le_bytes).collect()
+    (0..WEIGHTS_SIZE as u32 / 4)
+        .flat_map(u32::to_le_bytes)
+        .collect()
 }
 
 /// A host whose hub has the tiny engine's small files and [`weights`].
@@ -33,9 +35,19 @@ struct Fixture {
 
 impl Fixture {
     async fn new() -> Self {
-        let mut fixture = Self { host: Host::new(json!({})).await, listing: Vec::new() };
-        for name in ["tokenizer.json", "tokenizer_config.json", "generation_config.json"] {
-            fixture.add(name, &std::fs::read(tiny::folder().join("model").join(name)).unwrap());
+        let mut fixture = Self {
+            host: Host::new(json!({})).await,
+            listing: Vec::new(),
+        };
+        for name in [
+            "tokenizer.json",
+            "tokenizer_config.json",
+            "generation_config.json",
+        ] {
+            fixture.add(
+                name,
+                &std::fs::read(tiny::folder().join("model").join(name)).unwrap(),
+            );
         }
         fixture.add(WEIGHTS, &weights());
         fixture
@@ -44,27 +56,42 @@ impl Fixture {
     fn add(&mut self, name: &str, bytes: &[u8]) {
         let file = tempfile::NamedTempFile::new().unwrap();
         std::fs::write(&file, bytes).unwrap();
-        let id = output_of(Command::new("git").args(["hash-object", "--no-filters"]).arg(file.path()));
+        let id = output_of(
+            Command::new("git")
+                .args(["hash-object", "--no-filters"])
+                .arg(file.path()),
+        );
         self.host.web.put(&self.page(name), bytes);
         self.list(name, bytes.len() as u64, &id);
     }
 
     fn list(&mut self, name: &str, size: u64, id: &str) {
-        self.listing.push(json!({"type": "file", "path": name, "size": size, "oid": id}));
-        self.host.web.put(&self.listing_page(), json!(self.listing).to_string());
+        self.listing
+            .push(json!({"type": "file", "path": name, "size": size, "oid": id}));
+        self.host
+            .web
+            .put(&self.listing_page(), json!(self.listing).to_string());
     }
 
     fn unlist(&mut self, name: &str) {
         self.listing.retain(|entry| entry["path"] != name);
-        self.host.web.put(&self.listing_page(), json!(self.listing).to_string());
+        self.host
+            .web
+            .put(&self.listing_page(), json!(self.listing).to_string());
     }
 
     fn page(&self, name: &str) -> String {
-        format!("test/tiny/resolve/{}/{name}", self.host.campaign.model.revision)
+        format!(
+            "test/tiny/resolve/{}/{name}",
+            self.host.campaign.model.revision
+        )
     }
 
     fn listing_page(&self) -> String {
-        format!("api/models/test/tiny/tree/{}", self.host.campaign.model.revision)
+        format!(
+            "api/models/test/tiny/tree/{}",
+            self.host.campaign.model.revision
+        )
     }
 
     fn trouble(&self, name: &str, troubles: &[Trouble]) {
@@ -76,7 +103,10 @@ impl Fixture {
     }
 
     fn folder(&self, kind: &str) -> PathBuf {
-        self.host.dir.path().join(format!("cache/{kind}-test--tiny-{}", self.host.campaign.model.revision))
+        self.host.dir.path().join(format!(
+            "cache/{kind}-test--tiny-{}",
+            self.host.campaign.model.revision
+        ))
     }
 
     fn partial_folder(&self) -> PathBuf {
@@ -89,7 +119,11 @@ impl Fixture {
     }
 
     async fn prepare(&self) {
-        self.host.evaluator.prepare(&self.host.campaign).await.unwrap();
+        self.host
+            .evaluator
+            .prepare(&self.host.campaign)
+            .await
+            .unwrap();
     }
 
     async fn expect_weights(&self) {
@@ -98,10 +132,18 @@ impl Fixture {
     }
 
     async fn expect_failure(&self, phrases: &[&str]) {
-        let failure = self.host.evaluator.prepare(&self.host.campaign).await.unwrap_err();
+        let failure = self
+            .host
+            .evaluator
+            .prepare(&self.host.campaign)
+            .await
+            .unwrap_err();
         assert!(failure.reason.blame() == Blame::Host, "{failure}");
         for &phrase in phrases {
-            assert!(failure.detail.contains(phrase), "wanted {phrase:?} in {failure}");
+            assert!(
+                failure.detail.contains(phrase),
+                "wanted {phrase:?} in {failure}"
+            );
         }
     }
 
@@ -126,7 +168,10 @@ async fn several_files_are_fetched_at_once_but_no_more_than_eight() {
     let at_once = fixture.host.web.most_delayed_at_once();
     assert!((4..=8).contains(&at_once), "{at_once} at once");
     for shard in &shards {
-        assert_eq!(&std::fs::read_to_string(fixture.folder("model").join(shard)).unwrap(), shard);
+        assert_eq!(
+            &std::fs::read_to_string(fixture.folder("model").join(shard)).unwrap(),
+            shard
+        );
     }
 }
 
@@ -158,14 +203,19 @@ async fn a_later_command_goes_on_from_where_a_refused_one_stopped() {
     let mut fixture = Fixture::new().await;
     fixture.add("other.safetensors", b"other");
     fixture.trouble(WEIGHTS, &[Trouble::BreakAfter(5_000), Trouble::Status(403)]);
-    fixture.expect_failure(&["refuses access", "licence", "HF_TOKEN"]).await;
+    fixture
+        .expect_failure(&["refuses access", "licence", "HF_TOKEN"])
+        .await;
     assert!(!fixture.folder("model").exists());
 
     fixture.restart();
     fixture.expect_weights().await;
 
     assert_eq!(fixture.traffic(WEIGHTS).bytes_served, WEIGHTS_SIZE);
-    assert_eq!(fixture.traffic("other.safetensors").bytes_served, b"other".len());
+    assert_eq!(
+        fixture.traffic("other.safetensors").bytes_served,
+        b"other".len()
+    );
 }
 
 #[tokio::test]
@@ -176,7 +226,12 @@ async fn a_download_that_gets_no_further_gives_up_and_keeps_what_it_has() {
     troubles.extend([Trouble::BreakAfter(0); 5]);
     fixture.trouble(WEIGHTS, &troubles);
 
-    fixture.expect_failure(&["model.safetensors got no further in 5 attempts", "check the network"]).await;
+    fixture
+        .expect_failure(&[
+            "model.safetensors got no further in 5 attempts",
+            "check the network",
+        ])
+        .await;
 
     let part = fixture.partial_folder().join("model.safetensors.part");
     assert_eq!(part.metadata().unwrap().len(), 5_000);
@@ -187,11 +242,18 @@ async fn a_file_that_was_damaged_before_it_was_resumed_is_fetched_once_more() {
     needs_docker!();
     let fixture = Fixture::new().await;
     std::fs::create_dir_all(fixture.partial_folder()).unwrap();
-    std::fs::write(fixture.partial_folder().join("model.safetensors.part"), [0_u8; 5_000]).unwrap();
+    std::fs::write(
+        fixture.partial_folder().join("model.safetensors.part"),
+        [0_u8; 5_000],
+    )
+    .unwrap();
 
     fixture.expect_weights().await;
 
-    assert_eq!(fixture.traffic(WEIGHTS).bytes_served, (WEIGHTS_SIZE - 5_000) + WEIGHTS_SIZE);
+    assert_eq!(
+        fixture.traffic(WEIGHTS).bytes_served,
+        (WEIGHTS_SIZE - 5_000) + WEIGHTS_SIZE
+    );
 }
 
 #[tokio::test]
@@ -205,25 +267,41 @@ async fn a_model_that_is_cached_whole_needs_no_hub_even_for_its_tokenizer() {
     fixture.restart();
     fixture.prepare().await;
 
-    assert_eq!(fixture.host.web.traffic(&fixture.listing_page()).requests, listings);
+    assert_eq!(
+        fixture.host.web.traffic(&fixture.listing_page()).requests,
+        listings
+    );
 }
 
 #[tokio::test]
 async fn a_wrong_revision_is_refused_with_the_keys_to_check() {
     needs_docker!();
     let mut fixture = Fixture::new().await;
-    fixture.host.change(json!({"model": {"revision": "2".repeat(40)}}));
+    fixture
+        .host
+        .change(json!({"model": {"revision": "2".repeat(40)}}));
 
-    fixture.expect_early_failure(&["no such repository", "`model.repository`", "`model.revision`"]).await;
+    fixture
+        .expect_early_failure(&[
+            "no such repository",
+            "`model.repository`",
+            "`model.revision`",
+        ])
+        .await;
 }
 
 #[tokio::test]
 async fn a_private_repository_is_refused_with_how_to_get_access() {
     needs_docker!();
     let fixture = Fixture::new().await;
-    fixture.host.web.trouble(&fixture.listing_page(), &[Trouble::Status(401)]);
+    fixture
+        .host
+        .web
+        .trouble(&fixture.listing_page(), &[Trouble::Status(401)]);
 
-    fixture.expect_early_failure(&["refuses access", "licence", "HF_TOKEN"]).await;
+    fixture
+        .expect_early_failure(&["refuses access", "licence", "HF_TOKEN"])
+        .await;
 }
 
 #[tokio::test]
@@ -233,7 +311,13 @@ async fn a_model_larger_than_the_disk_is_refused_before_any_weights_are_asked_fo
     fixture.list("vast.safetensors", 900 << 50, &"0".repeat(40));
     let cache = fixture.host.dir.path().join("cache");
 
-    fixture.expect_early_failure(&["need 900.00 PiB", cache.to_str().unwrap(), "move `cache_dir`"]).await;
+    fixture
+        .expect_early_failure(&[
+            "need 900.00 PiB",
+            cache.to_str().unwrap(),
+            "move `cache_dir`",
+        ])
+        .await;
 
     assert_eq!(fixture.traffic("vast.safetensors").requests, 0);
 }
@@ -245,7 +329,9 @@ async fn a_model_with_only_pickled_weights_is_refused_and_they_are_not_asked_for
     fixture.unlist(WEIGHTS);
     fixture.add("pytorch_model.bin", b"pickle");
 
-    fixture.expect_early_failure(&["has no .safetensors file", "name a repository and revision"]).await;
+    fixture
+        .expect_early_failure(&["has no .safetensors file", "name a repository and revision"])
+        .await;
 
     assert_eq!(fixture.traffic("pytorch_model.bin").requests, 0);
 }
@@ -281,9 +367,15 @@ async fn python_files_reach_the_engines_folder_only_with_remote_code_and_parts_s
     for name in never_fetched {
         assert!(!with_code.join(name).exists(), "{name}");
     }
-    assert_eq!(with_code.join(WEIGHTS).metadata().unwrap().ino(), plain.join(WEIGHTS).metadata().unwrap().ino());
+    assert_eq!(
+        with_code.join(WEIGHTS).metadata().unwrap().ino(),
+        plain.join(WEIGHTS).metadata().unwrap().ino()
+    );
     assert_eq!(fixture.traffic(WEIGHTS).bytes_served, WEIGHTS_SIZE);
-    assert_eq!(fixture.traffic("modeling.py").bytes_served, b"LAYERS = 4\n".len());
+    assert_eq!(
+        fixture.traffic("modeling.py").bytes_served,
+        b"LAYERS = 4\n".len()
+    );
 }
 
 #[tokio::test]
@@ -296,7 +388,12 @@ async fn every_folder_of_an_ended_campaigns_model_is_removed_even_an_unfinished_
     assert!(folders.iter().all(|folder| folder.exists()));
 
     let ended = std::slice::from_ref(&fixture.host.campaign);
-    fixture.host.evaluator.remove_assets(ended, &[]).await.unwrap();
+    fixture
+        .host
+        .evaluator
+        .remove_assets(ended, &[])
+        .await
+        .unwrap();
 
     assert!(!folders.iter().any(|folder| folder.exists()));
 }
@@ -336,9 +433,16 @@ async fn damage_to_any_file_of_the_cache_is_mended_and_changes_no_verdict_and_no
     let mut fixture = Fixture::new().await;
     let patch = tiny::fast();
     let outputs = fixture.host.outputs(&patch).await;
-    let model_files = ["tokenizer.json", "tokenizer_config.json", "generation_config.json", WEIGHTS];
+    let model_files = [
+        "tokenizer.json",
+        "tokenizer_config.json",
+        "generation_config.json",
+        WEIGHTS,
+    ];
     let model_files = model_files.map(|name| fixture.folder("model").join(name));
-    let contents = model_files.each_ref().map(|path| std::fs::read(path).unwrap());
+    let contents = model_files
+        .each_ref()
+        .map(|path| std::fs::read(path).unwrap());
     let files = files_under(&fixture.host.dir.path().join("cache"));
     let mut random = ChaCha8Rng::seed_from_u64(7);
 
@@ -349,11 +453,20 @@ async fn damage_to_any_file_of_the_cache_is_mended_and_changes_no_verdict_and_no
                 fixture.restart();
             }
 
-            let verdict = fixture.host.evaluator.gate(&fixture.host.campaign, patch.as_bytes()).await;
+            let verdict = fixture
+                .host
+                .evaluator
+                .gate(&fixture.host.campaign, patch.as_bytes())
+                .await;
             assert_eq!(verdict.err(), None, "{}", file.display());
             fixture.prepare().await;
             for (path, content) in model_files.iter().zip(&contents) {
-                assert!(std::fs::read(path).unwrap() == *content, "{} after {}", path.display(), file.display());
+                assert!(
+                    std::fs::read(path).unwrap() == *content,
+                    "{} after {}",
+                    path.display(),
+                    file.display()
+                );
             }
         }
         assert_eq!(fixture.host.outputs(&patch).await, outputs);
@@ -380,10 +493,14 @@ async fn weights_that_change_under_an_engine_make_its_crash_the_hosts_fault() {
     needs_docker!();
     let fixture = Fixture::new().await;
     let host = &fixture.host;
-    let crashes =
-        tiny::at_start("import os\nwhile os.path.getsize('/model/model.safetensors'): time.sleep(0.1)\n1 / 0");
+    let crashes = tiny::at_start(
+        "import os\nwhile os.path.getsize('/model/model.safetensors'): time.sleep(0.1)\n1 / 0",
+    );
     fixture.prepare().await;
-    host.evaluator.build(&host.campaign, Some(crashes.as_bytes())).await.unwrap();
+    host.evaluator
+        .build(&host.campaign, Some(crashes.as_bytes()))
+        .await
+        .unwrap();
 
     let cut_once_it_runs = async {
         while containers_of(host.dir.path()).is_empty() {
@@ -391,7 +508,10 @@ async fn weights_that_change_under_an_engine_make_its_crash_the_hosts_fault() {
         }
         overwrite(&fixture.folder("model").join(WEIGHTS), b"");
     };
-    tokio::join!(host.expect(&crashes, Reason::HostFault, "the model's files changed"), cut_once_it_runs);
+    tokio::join!(
+        host.expect(&crashes, Reason::HostFault, "the model's files changed"),
+        cut_once_it_runs
+    );
 
     fixture.expect_weights().await;
 }

@@ -15,28 +15,53 @@ const RULES: &str = concat!(env!("CARGO_MANIFEST_DIR"), "/../examples/prometheus
 
 #[test]
 fn the_alert_rules_fire_for_an_unwell_node_alone() {
-    let promtool = |arguments: [&str; 3]| output_of(Command::new("promtool").current_dir(RULES).args(arguments));
+    let promtool = |arguments: [&str; 3]| {
+        output_of(Command::new("promtool").current_dir(RULES).args(arguments))
+    };
     assert!(promtool(["check", "rules", "alerts.yml"]).contains("SUCCESS"));
     assert!(promtool(["test", "rules", "alerts.test.yml"]).contains("SUCCESS"));
 }
 
 fn has_alarm(status: &Value, kind: &str) -> bool {
-    list(&status["alarms"]).iter().any(|alarm| alarm["kind"] == kind)
+    list(&status["alarms"])
+        .iter()
+        .any(|alarm| alarm["kind"] == kind)
 }
 
 #[tokio::test(flavor = "multi_thread")]
 async fn a_host_that_cannot_evaluate_goes_red_and_tells_its_webhook_and_its_metrics() {
     needs_docker!();
-    let (posts, listener) =
-        (Arc::new(Mutex::new(Vec::<Value>::new())), tokio::net::TcpListener::bind("127.0.0.1:0").await.unwrap());
-    let (webhook, kept) = (format!("http://{}/secret-token", listener.local_addr().unwrap()), posts.clone());
+    let (posts, listener) = (
+        Arc::new(Mutex::new(Vec::<Value>::new())),
+        tokio::net::TcpListener::bind("127.0.0.1:0").await.unwrap(),
+    );
+    let (webhook, kept) = (
+        format!("http://{}/secret-token", listener.local_addr().unwrap()),
+        posts.clone(),
+    );
     let keep = async move |body: String| kept.lock().unwrap().push(body.parse().unwrap());
     tokio::spawn(axum::serve(listener, axum::Router::new().fallback(keep)).into_future());
 
-    let mut world = World::new(false, json!({"hardware": {"gpu_count": 2, "gpu_names": ["H200"]}})).await;
+    let mut world = World::new(
+        false,
+        json!({"hardware": {"gpu_count": 2, "gpu_names": ["H200"]}}),
+    )
+    .await;
     let public = Public::of(&world);
-    world.change("node.json", json!({"alarms": {"webhook": webhook}, "docker": {"host": "unix:///nonexistent"}}));
-    let (driver, log) = (Driver::new(&world.path(""), &[FakeGpu { is_slowed: true, ..WELL }]), world.path("log"));
+    world.change(
+        "node.json",
+        json!({"alarms": {"webhook": webhook}, "docker": {"host": "unix:///nonexistent"}}),
+    );
+    let (driver, log) = (
+        Driver::new(
+            &world.path(""),
+            &[FakeGpu {
+                is_slowed: true,
+                ..WELL
+            }],
+        ),
+        world.path("log"),
+    );
     world.start_node_with(|node| {
         _ = node
             .args(["--log-format", "json"])
@@ -44,16 +69,27 @@ async fn a_host_that_cannot_evaluate_goes_red_and_tells_its_webhook_and_its_metr
             .stderr(std::fs::File::create(&log).unwrap())
     });
     world.submit(1, &tiny::fast()).await;
-    world.commit(2, format!("v2|{}|oops", world.campaign.id)).await;
+    world
+        .commit(2, format!("v2|{}|oops", world.campaign.id))
+        .await;
     world.expect_weights(&[(0, 65535)]).await;
     world
-        .until("the alarm", |status| has_alarm(status, "cannot_evaluate") && list(&status["submissions"]).len() == 2)
+        .until("the alarm", |status| {
+            has_alarm(status, "cannot_evaluate") && list(&status["submissions"]).len() == 2
+        })
         .await;
 
     let (status, health) = public.get("/health").await;
-    assert!(status == 503 && health.contains("cannot_evaluate") && !health.contains("nonexistent"), "{health}");
+    assert!(
+        status == 503 && health.contains("cannot_evaluate") && !health.contains("nonexistent"),
+        "{health}"
+    );
     let is_posted = |post: &Value| post["alarm"] == "cannot_evaluate" && post["state"] == "raised";
-    world.until("the webhook's post", |_| posts.lock().unwrap().iter().any(is_posted)).await;
+    world
+        .until("the webhook's post", |_| {
+            posts.lock().unwrap().iter().any(is_posted)
+        })
+        .await;
 
     let (_, metrics) = public.get("/metrics").await;
     let campaign = world.campaign.id;
@@ -70,7 +106,9 @@ async fn a_host_that_cannot_evaluate_goes_red_and_tells_its_webhook_and_its_metr
         r#"gpu_slowed{gpu="0",name="NVIDIA H200"} 1"#,
     ] {
         assert!(
-            metrics.lines().any(|line| line.trim_end_matches(".0") == format!("scrutineer_{sample}")),
+            metrics
+                .lines()
+                .any(|line| line.trim_end_matches(".0") == format!("scrutineer_{sample}")),
             "no {sample} in {metrics}"
         );
     }
@@ -80,20 +118,26 @@ async fn a_host_that_cannot_evaluate_goes_red_and_tells_its_webhook_and_its_metr
         .filter(|word| word.starts_with("scrutineer_"))
     {
         assert!(
-            metrics.lines().any(|line| line.split([' ', '{']).next() == Some(name)),
+            metrics
+                .lines()
+                .any(|line| line.split([' ', '{']).next() == Some(name)),
             "the rules name {name}, which is not in {metrics}"
         );
     }
 
     assert!(world.stop_node("TERM").await.success());
     let log = std::fs::read_to_string(log).unwrap();
-    let lines =
-        Vec::from_iter(log.lines().map(|line| line.parse::<Value>().unwrap_or_else(|_| panic!("not JSON: {line}"))));
-    assert!(
-        lines
-            .iter()
-            .any(|line| line["level"] == "ERROR" && line["message"].as_str().unwrap().contains("cannot_evaluate"))
-    );
+    let lines = Vec::from_iter(log.lines().map(|line| {
+        line.parse::<Value>()
+            .unwrap_or_else(|_| panic!("not JSON: {line}"))
+    }));
+    assert!(lines.iter().any(|line| {
+        line["level"] == "ERROR"
+            && line["message"]
+                .as_str()
+                .unwrap()
+                .contains("cannot_evaluate")
+    }));
     assert!(!log.contains("secret-token"));
 }
 
@@ -102,7 +146,9 @@ async fn health_stays_green_when_a_miner_fails_and_goes_red_when_the_node_dies()
     needs_docker!();
     let mut world = World::new(false, json!({})).await;
     world.start_node();
-    world.submit(1, &tiny::at_start("import missing_kernels")).await;
+    world
+        .submit(1, &tiny::at_start("import missing_kernels"))
+        .await;
     world.settled(1).await;
     let public = Public::alone(&world.path("node.json")).await;
     assert_eq!(public.json("/health").await["ok"], true);

@@ -15,16 +15,37 @@ async fn the_sdk_pays_and_commits_and_then_reads_the_weights_that_it_earned() {
     let mut world = World::new(true, json!({})).await;
     let (endpoint, home) = (world.endpoint(), world.path("home"));
     let sdk = |arguments: &[&str]| {
-        tokio::task::block_in_place(|| output_of(sdk("outsider.py", &home).arg(&endpoint).args(arguments)))
+        tokio::task::block_in_place(|| {
+            output_of(sdk("outsider.py", &home).arg(&endpoint).args(arguments))
+        })
     };
     world.start_node();
 
-    let uploaded = world.upload(1, &tiny::fast(), Position { block: BlockNumber(1), extrinsic: 0 });
-    sdk(&["submit", tiny::RECIPIENT, &FEE.0.to_string(), &Commitment { payment: None, ..uploaded }.to_string()]);
+    let uploaded = world.upload(
+        1,
+        &tiny::fast(),
+        Position {
+            block: BlockNumber(1),
+            extrinsic: 0,
+        },
+    );
+    sdk(&[
+        "submit",
+        tiny::RECIPIENT,
+        &FEE.0.to_string(),
+        &Commitment {
+            payment: None,
+            ..uploaded
+        }
+        .to_string(),
+    ]);
     assert_eq!(verdicts(&world.settled(1).await), ["scored"]);
 
     world.expect_weights(&[(0, 65535), (1, 21845)]).await;
-    assert_eq!(serde_json::from_str::<Value>(&sdk(&["weights"])).unwrap(), json!({"0": {"0": 0.75, "1": 0.25}}));
+    assert_eq!(
+        serde_json::from_str::<Value>(&sdk(&["weights"])).unwrap(),
+        json!({"0": {"0": 0.75, "1": 0.25}})
+    );
 }
 
 #[tokio::test(flavor = "multi_thread")]
@@ -34,18 +55,27 @@ async fn the_sdk_reads_the_dev_chains_metagraph() {
     options.tempo = 360;
     let devnet = Devnet::start(options).await.unwrap();
     let settings = json!({"endpoint": devnet.endpoint(), "netuid": NETUID, "block_ms": 100});
-    let client = Client::connect(&serde_json::from_value::<ChainSettings>(settings).unwrap()).await.unwrap();
+    let client = Client::connect(&serde_json::from_value::<ChainSettings>(settings).unwrap())
+        .await
+        .unwrap();
     let bob = Keypair::from_uri("//Bob").unwrap();
     client.set_commitment(&bob, b"hello").await.unwrap();
     devnet.switch(&"stake 1 2".parse().unwrap()).await.unwrap();
 
     let home = tempfile::tempdir().unwrap();
     let printed = tokio::task::block_in_place(|| {
-        output_of(sdk("outsider.py", home.path()).arg(devnet.endpoint()).arg("metagraph"))
+        output_of(
+            sdk("outsider.py", home.path())
+                .arg(devnet.endpoint())
+                .arg("metagraph"),
+        )
     });
 
     let graph: Value = serde_json::from_str(&printed).unwrap();
-    assert_eq!(graph["owner"], json!(Keypair::from_uri("//Alice").unwrap().hotkey()));
+    assert_eq!(
+        graph["owner"],
+        json!(Keypair::from_uri("//Alice").unwrap().hotkey())
+    );
     assert_eq!(graph["tempo"], 360);
     assert_eq!(graph["neurons"].as_array().unwrap().len(), NEURONS.len());
     assert_eq!(graph["neurons"][0]["has_permit"], true);
@@ -62,8 +92,13 @@ fn reveal_rounds_are_the_sdks_over_every_kind_of_schedule() {
     let mut schedules = Vec::new();
     for (tempo, reveal_period) in [(360, 1), (360, 3), (720, 2), (50_400, 1)] {
         for age in [0, 1, 100, tempo - 2, tempo - 1, tempo] {
-            let early_and_forced =
-                [(0, age), (START + age + 1, age), (START + age + 40, age), (0, 50_391), (0, 50_401)];
+            let early_and_forced = [
+                (0, age),
+                (START + age + 1, age),
+                (START + age + 40, age),
+                (0, 50_391),
+                (0, 50_401),
+            ];
             for (pending_at, blocks_since_step) in early_and_forced {
                 let mut schedule = EpochSchedule::default();
                 (schedule.head, schedule.started_at, schedule.index) =
@@ -82,7 +117,9 @@ fn reveal_rounds_are_the_sdks_over_every_kind_of_schedule() {
         })
     });
     let home = tempfile::tempdir().unwrap();
-    let printed = output_of(sdk("reveal_rounds.py", home.path()).arg(Value::from_iter(in_its_words).to_string()));
+    let printed = output_of(
+        sdk("reveal_rounds.py", home.path()).arg(Value::from_iter(in_its_words).to_string()),
+    );
     let answers: Vec<[u64; 3]> = serde_json::from_str(&printed).unwrap();
 
     assert_eq!(answers.len(), 120);
@@ -91,6 +128,9 @@ fn reveal_rounds_are_the_sdks_over_every_kind_of_schedule() {
             schedule.unix_ms = unix_ms;
             schedule.reveal_round(12_000, &Drand::default())
         });
-        assert!((earliest..=latest).contains(&theirs), "{schedule:?}: {earliest}, not {theirs}");
+        assert!(
+            (earliest..=latest).contains(&theirs),
+            "{schedule:?}: {earliest}, not {theirs}"
+        );
     }
 }

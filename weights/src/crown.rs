@@ -48,7 +48,11 @@ impl CrownRule {
     /// The screen's two baselines are a pair with no true gain, and so one more sample of today's noise.
     pub fn with_control(self, drift: f64) -> Self {
         let variance = (self.variance * self.freedom + drift * drift) / (self.freedom + 1.0);
-        Self { variance, freedom: self.freedom + 1.0, ..self }
+        Self {
+            variance,
+            freedom: self.freedom + 1.0,
+            ..self
+        }
     }
 
     /// Whether a screen's gain is worth a confirmation.
@@ -63,7 +67,9 @@ impl CrownRule {
 
     /// Whether a screen's loss could be a disturbed start of a patch that has a gain to show.
     pub fn may_be_disturbed(&self, gain: f64) -> bool {
-        gain < 0.0 && self.is_apparent(gain) && APART * libm::sqrt(self.variance / 2.0) - gain < MOST_DISTURBANCE
+        gain < 0.0
+            && self.is_apparent(gain)
+            && APART * libm::sqrt(self.variance / 2.0) - gain < MOST_DISTURBANCE
     }
 
     /// `None` while another pair is wanted.
@@ -73,19 +79,32 @@ impl CrownRule {
             return None;
         }
         let kept = self.undisturbed(gains);
-        let (centre, reach) =
-            (median(kept.iter().copied()), APART_FROM_THE_REST * STALENESS * libm::sqrt(self.variance));
-        let doubtful = gains.iter().filter(|gain| !kept.contains(gain) && (*gain - centre).abs() < reach).count();
+        let (centre, reach) = (
+            median(kept.iter().copied()),
+            APART_FROM_THE_REST * STALENESS * libm::sqrt(self.variance),
+        );
+        let doubtful = gains
+            .iter()
+            .filter(|gain| !kept.contains(gain) && (*gain - centre).abs() < reach)
+            .count();
         let risk = self.risk_at(gains.len()) / libm::pow(PRICE_OF_SETTING_ASIDE, doubtful as f64);
         if self.proves(&kept, risk) || (is_last && self.worst_pair_proves(gains)) {
             return Some(Decision::Confirmed);
         }
         // Before the last look, the challenger has the benefit of any doubt over which pairs are disturbed.
-        let readings = if is_last { vec![kept] } else { vec![kept, self.without_its_slow_starts(gains)] };
-        if readings.iter().all(|gains| mean(gains.iter().copied()) <= self.least_gain) {
+        let readings = if is_last {
+            vec![kept]
+        } else {
+            vec![kept, self.without_its_slow_starts(gains)]
+        };
+        if readings
+            .iter()
+            .all(|gains| mean(gains.iter().copied()) <= self.least_gain)
+        {
             return Some(Decision::NoGain);
         }
-        (is_last || !readings.iter().any(|gains| self.has_hope(gains))).then_some(Decision::Undecided)
+        (is_last || !readings.iter().any(|gains| self.has_hope(gains)))
+            .then_some(Decision::Undecided)
     }
 
     /// The best estimate of the gain.
@@ -110,38 +129,56 @@ impl CrownRule {
     /// The pairs less those that stand far from the rest, if two thirds remain.
     fn undisturbed(&self, gains: &[f64]) -> Vec<f64> {
         let centre = median(gains.iter().copied());
-        let apart = self.least_distance_apart().max(APART_FROM_THE_REST * robust_deviation(gains));
-        let is_kept = |gain: &f64| (gain - centre).abs() <= apart || centre - gain > MOST_DISTURBANCE;
+        let apart = self
+            .least_distance_apart()
+            .max(APART_FROM_THE_REST * robust_deviation(gains));
+        let is_kept =
+            |gain: &f64| (gain - centre).abs() <= apart || centre - gain > MOST_DISTURBANCE;
         let kept: Vec<_> = gains.iter().copied().filter(is_kept).collect();
-        if kept.len() > FEWEST_PAIRS && 3 * kept.len() >= 2 * gains.len() { kept } else { gains.to_vec() }
+        if kept.len() > FEWEST_PAIRS && 3 * kept.len() >= 2 * gains.len() {
+            kept
+        } else {
+            gains.to_vec()
+        }
     }
 
     /// The pairs near the upper middle one.
     fn without_its_slow_starts(&self, gains: &[f64]) -> Vec<f64> {
         let mut sorted = gains.to_vec();
         sorted.sort_by(f64::total_cmp);
-        let centre = sorted[(sorted.len() / 2 + usize::from(sorted.len() == FEWEST_PAIRS)).min(sorted.len() - 1)];
+        let centre = sorted
+            [(sorted.len() / 2 + usize::from(sorted.len() == FEWEST_PAIRS)).min(sorted.len() - 1)];
         sorted.retain(|gain| (gain - centre).abs() <= self.least_distance_apart());
         sorted
     }
 
     /// Whether both parts of [`Self::proves`] could still hold at the last look.
     fn has_hope(&self, gains: &[f64]) -> bool {
-        let (pairs, most, gain) = (gains.len() as f64, self.most_pairs as f64, mean(gains.iter().copied()));
+        let (pairs, most, gain) = (
+            gains.len() as f64,
+            self.most_pairs as f64,
+            mean(gains.iter().copied()),
+        );
         let could_clear = |excess: f64, variance: f64, freedom: f64| {
             let needed = t_quantile(self.risk_at(self.most_pairs), freedom) / libm::sqrt(most);
             excess > (needed - HOPE / libm::sqrt(pairs)) * libm::sqrt(variance)
         };
         let live = sum_of_squares(gains) / pairs;
         self.worst_pair_proves(gains)
-            || (could_clear(gain - self.least_gain, self.pooled(gains).0, self.freedom + most)
-                && could_clear(gain, live, most - 1.0))
+            || (could_clear(
+                gain - self.least_gain,
+                self.pooled(gains).0,
+                self.freedom + most,
+            ) && could_clear(gain, live, most - 1.0))
     }
 
     /// The variance of a pair from the calibration and `gains` together, and its degrees of freedom.
     fn pooled(&self, gains: &[f64]) -> (f64, f64) {
         let freedom = self.freedom + gains.len() as f64 - 1.0;
-        ((self.variance * self.freedom + sum_of_squares(gains)) / freedom, freedom)
+        (
+            (self.variance * self.freedom + sum_of_squares(gains)) / freedom,
+            freedom,
+        )
     }
 
     /// The minimum gain must show at the calibrated noise, and some gain must show even if the calibration is stale.
@@ -154,11 +191,13 @@ impl CrownRule {
             return false;
         }
         let worst = worst(gains);
-        let is_no_accident = gains.len() >= FEWEST_PAIRS.min(self.most_pairs) || worst > MOST_DISTURBANCE;
+        let is_no_accident =
+            gains.len() >= FEWEST_PAIRS.min(self.most_pairs) || worst > MOST_DISTURBANCE;
         // A single pair has no scatter, so a campaign that allows only one trusts its calibration.
         self.most_pairs == 1
             || clears(gain, (sum_of_squares(gains) / (pairs - 1.0), pairs - 1.0))
-            || (is_no_accident && clears(worst, (STALENESS * STALENESS * self.variance, self.freedom)))
+            || (is_no_accident
+                && clears(worst, (STALENESS * STALENESS * self.variance, self.freedom)))
     }
 
     /// A leader could swell the scatter by being slow on some starts. That cannot lower the worst pair.

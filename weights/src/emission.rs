@@ -22,7 +22,9 @@ impl Share {
     /// The shares that a vector on chain stands for.
     pub fn proportions(values: &[u16]) -> impl Iterator<Item = Self> {
         let total: u64 = values.iter().copied().map(u64::from).sum();
-        values.iter().map(move |value| Self(u64::from(*value) * WHOLE / total.max(1)))
+        values
+            .iter()
+            .map(move |value| Self(u64::from(*value) * WHOLE / total.max(1)))
     }
 }
 
@@ -41,16 +43,20 @@ pub struct Weight {
 /// The `leader` rule: a straight line from the start weight at the commit block down to the floor.
 pub fn leader_share(rule: &Emission, committed_at: BlockNumber, epoch_start: BlockNumber) -> Share {
     let [start, floor] = [rule.start_weight, rule.floor_weight].map(billionths);
-    let blocks_left = rule.decay_blocks.saturating_sub(epoch_start.since(committed_at));
-    let above_floor =
-        u128::from(start.saturating_sub(floor)) * u128::from(blocks_left) / u128::from(rule.decay_blocks.max(1));
+    let blocks_left = rule
+        .decay_blocks
+        .saturating_sub(epoch_start.since(committed_at));
+    let above_floor = u128::from(start.saturating_sub(floor)) * u128::from(blocks_left)
+        / u128::from(rule.decay_blocks.max(1));
     Share(floor + above_floor as u64)
 }
 
 /// Hands out what a mechanism's shares leave of the whole. Each share has a part in that by its size, and gets that
 /// part if its campaign gives the remainder to its earners. With no earners, all is left to burn.
 pub fn with_remainder(earned: &[(Share, Remainder)]) -> Vec<Share> {
-    let total = earned.iter().fold(0_u64, |total, (share, _)| total.saturating_add(share.0));
+    let total = earned
+        .iter()
+        .fold(0_u64, |total, (share, _)| total.saturating_add(share.0));
     let has_a_remainder = (1..WHOLE).contains(&total);
     let shares = earned.iter().map(|&(share, remainder)| match remainder {
         Remainder::Earners if has_a_remainder => Share(share.0 * WHOLE / total),
@@ -63,7 +69,11 @@ pub fn with_remainder(earned: &[(Share, Remainder)]) -> Vec<Share> {
 ///
 /// `burn` takes what is left, and so the share of any hotkey that has no uid. Shares that add up to
 /// more than the whole are scaled down together.
-pub fn weight_vector(shares: &[(Hotkey, Share)], uids: &BTreeMap<Hotkey, u16>, burn: (u16, Hotkey)) -> Vec<Weight> {
+pub fn weight_vector(
+    shares: &[(Hotkey, Share)],
+    uids: &BTreeMap<Hotkey, u16>,
+    burn: (u16, Hotkey),
+) -> Vec<Weight> {
     let mut parts = BTreeMap::<(u16, Hotkey), u128>::new();
     for (hotkey, share) in shares {
         if let Some(uid) = uids.get(hotkey) {
@@ -91,14 +101,21 @@ mod tests {
     fn vector(shares: &[(u8, u64)]) -> Vec<(u16, u16)> {
         let hotkey = |byte| Hotkey(Account([byte; 32]));
         let uids = [(hotkey(0), 7), (hotkey(1), 1), (hotkey(2), 2)].into();
-        let shares: Vec<_> = shares.iter().map(|(who, percent)| (hotkey(*who), Share(percent * WHOLE / 100))).collect();
-        weight_vector(&shares, &uids, (7, hotkey(0))).iter().map(|weight| (weight.uid, weight.value)).collect()
+        let shares: Vec<_> = shares
+            .iter()
+            .map(|(who, percent)| (hotkey(*who), Share(percent * WHOLE / 100)))
+            .collect();
+        weight_vector(&shares, &uids, (7, hotkey(0)))
+            .iter()
+            .map(|weight| (weight.uid, weight.value))
+            .collect()
     }
 
     #[test]
     fn a_share_decays_in_a_straight_line_to_its_floor() {
         let rule: Emission = serde_json::from_str(r#"{"rule": "leader"}"#).unwrap();
-        let share = |epoch_start| leader_share(&rule, BlockNumber(1000), BlockNumber(epoch_start)).0;
+        let share =
+            |epoch_start| leader_share(&rule, BlockNumber(1000), BlockNumber(epoch_start)).0;
         assert_eq!(
             [990, 1000, 101_800, 202_600, u64::MAX].map(share),
             [10, 10, 6, 2, 2].map(|percent| percent * WHOLE / 100)
@@ -109,8 +126,16 @@ mod tests {
     fn what_nobody_earns_is_burnt() {
         assert_eq!(vector(&[]), [(7, 65535)]);
         assert_eq!(vector(&[(1, 10)]), [(1, 7282), (7, 65535)]);
-        assert_eq!(vector(&[(1, 10), (9, 50)]), vector(&[(1, 10)]), "a deregistered leader");
-        assert_eq!(vector(&[(1, 4), (1, 6), (0, 5)]), vector(&[(1, 10)]), "shares of one hotkey add");
+        assert_eq!(
+            vector(&[(1, 10), (9, 50)]),
+            vector(&[(1, 10)]),
+            "a deregistered leader"
+        );
+        assert_eq!(
+            vector(&[(1, 4), (1, 6), (0, 5)]),
+            vector(&[(1, 10)]),
+            "shares of one hotkey add"
+        );
     }
 
     #[test]
@@ -125,7 +150,10 @@ mod tests {
             ([(60, Earners), (70, Burn)], [60, 70]),
         ] {
             let earned = earned.map(|(percent, remainder)| (Share(percent * PERCENT), remainder));
-            assert_eq!(with_remainder(&earned), paid.map(|percent| Share(percent * PERCENT)));
+            assert_eq!(
+                with_remainder(&earned),
+                paid.map(|percent| Share(percent * PERCENT))
+            );
         }
     }
 

@@ -20,15 +20,16 @@ mod verification;
 
 pub use audit::{Finding, audit};
 pub use calibration::{
-    BlindSpot, WIDEST_USEFUL_GAP_LIMIT, calibrate, output_blind_spot, output_limits, timing_blind_spot,
+    BlindSpot, WIDEST_USEFUL_GAP_LIMIT, calibrate, output_blind_spot, output_limits,
+    timing_blind_spot,
 };
 pub use credit::{Credit, credit_round, credit_shares};
 pub use emission::{Share, Weight, leader_share, weight_vector, with_remainder};
 pub use repetition::abridged;
 pub use replay::{Contender, Step};
 pub use round::{
-    Challenger, Confirmation, Decision, Entrants, Judgement, Next, Outcome, follows_the_rules, judge, overtaken,
-    retrace,
+    Challenger, Confirmation, Decision, Entrants, Judgement, Next, Outcome, follows_the_rules,
+    judge, overtaken, retrace,
 };
 pub use score::Score;
 pub use simulation::{Rates, Scenario, Sensitivity, sensitivity};

@@ -25,20 +25,34 @@ pub(crate) fn read(campaign: &Campaign, step: &Step, report: &Report) -> Result<
     if !answers(campaign, measured, step) {
         return Err(Failure::host("a report does not cover its job"));
     }
-    let verdicts = measured.gaps.iter().map(|gaps| verify(gaps, &campaign.calibration)).collect();
+    let verdicts = measured
+        .gaps
+        .iter()
+        .map(|gaps| verify(gaps, &campaign.calibration))
+        .collect();
     let repetition = Repeats::Measured(Repetition::of(measured));
-    Ok(Reading { timing: Timing::of(measured, &campaign.workload), repetition, verdicts })
+    Ok(Reading {
+        timing: Timing::of(measured, &campaign.workload),
+        repetition,
+        verdicts,
+    })
 }
 
 /// Every request must be whole, and every token to verify must have its gap.
 fn answers(campaign: &Campaign, measured: &Measurements, step: &Step) -> bool {
     let workload = &campaign.workload;
-    let (requests, tokens) =
-        ((workload.batches * workload.requests_per_batch) as usize, workload.output_tokens as usize);
+    let (requests, tokens) = (
+        (workload.batches * workload.requests_per_batch) as usize,
+        workload.output_tokens as usize,
+    );
     let is_timed = measured.batches.len() == workload.batches as usize
         && measured.requests().count() == requests
-        && measured.requests().all(|request| request.sequence.output.len() == tokens && !request.arrivals.is_empty());
-    let is_scored = |gaps: &Vec<Vec<f64>>| gaps.len() == requests && gaps.iter().all(|request| request.len() == tokens);
+        && measured
+            .requests()
+            .all(|request| request.sequence.output.len() == tokens && !request.arrivals.is_empty());
+    let is_scored = |gaps: &Vec<Vec<f64>>| {
+        gaps.len() == requests && gaps.iter().all(|request| request.len() == tokens)
+    };
     (is_timed || step.prompt_set.is_none())
         && measured.gaps.len() == step.verify.len()
         && measured.gaps.iter().all(is_scored)

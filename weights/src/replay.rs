@@ -108,21 +108,41 @@ impl<'a> Replay<'a> {
     }
 
     pub fn fresh_held_out_prompts(&mut self) -> u32 {
-        self.fresh_prompts() + if self.terms.has_held_out_pool { Job::FIRST_HELD_OUT_SET } else { 0 }
+        self.fresh_prompts()
+            + if self.terms.has_held_out_pool {
+                Job::FIRST_HELD_OUT_SET
+            } else {
+                0
+            }
     }
 
     pub fn time(&mut self, contender: Contender, prompt_set: u32) -> Result<Start, Halt> {
         let can_score = contender == Contender::Baseline && !self.terms.needs_a_scorer;
-        let verify = if can_score { std::mem::take(&mut self.unverified) } else { Vec::new() };
-        let start = self.take(Step { contender, prompt_set: Some(prompt_set), verify })?;
+        let verify = if can_score {
+            std::mem::take(&mut self.unverified)
+        } else {
+            Vec::new()
+        };
+        let start = self.take(Step {
+            contender,
+            prompt_set: Some(prompt_set),
+            verify,
+        })?;
         match (contender, &self.starts[start]) {
             (Contender::Baseline, Ok(timing)) => {
-                self.ceilings.raise_to(timing.latencies, self.terms.calibration.latency_margin);
+                self.ceilings
+                    .raise_to(timing.latencies, self.terms.calibration.latency_margin);
                 self.needs_control.remove(&prompt_set);
             }
             (_, Ok(timing)) => {
                 self.unverified.push(start);
-                self.needs_control.extend(timing.latencies.check(self.ceilings).is_err().then_some(prompt_set));
+                self.needs_control.extend(
+                    timing
+                        .latencies
+                        .check(self.ceilings)
+                        .is_err()
+                        .then_some(prompt_set),
+                );
             }
             (_, Err(_)) => _ = self.needs_control.insert(prompt_set),
         }
@@ -135,7 +155,9 @@ impl<'a> Replay<'a> {
     }
 
     pub fn has_failed_for_certain(&self, start: Start) -> bool {
-        self.starts[start].as_ref().is_err_and(|failure| failure.reason.blame() == Blame::Miner)
+        self.starts[start]
+            .as_ref()
+            .is_err_and(|failure| failure.reason.blame() == Blame::Miner)
     }
 
     /// The time of a start in which nothing has been found wrong so far. It may not be verified yet.
@@ -150,45 +172,67 @@ impl<'a> Replay<'a> {
         }
         if !self.unverified.is_empty() {
             let verify = std::mem::take(&mut self.unverified);
-            self.take(Step { contender: Contender::Baseline, prompt_set: None, verify })?;
+            self.take(Step {
+                contender: Contender::Baseline,
+                prompt_set: None,
+                verify,
+            })?;
         }
         Ok(())
     }
 
     /// The timing of a start that passed. Only for starts before the last [`Self::close`].
     pub fn assess(&self, start: Start) -> Result<&Timing, Fault> {
-        let timing = self.starts[start].as_ref().map_err(|failure| match failure.reason.blame() {
-            Blame::Miner => Fault::Certain(failure.clone()),
-            Blame::Unclear | Blame::Host => Fault::Doubtful(failure.clone()),
-        })?;
+        let timing =
+            self.starts[start]
+                .as_ref()
+                .map_err(|failure| match failure.reason.blame() {
+                    Blame::Miner => Fault::Certain(failure.clone()),
+                    Blame::Unclear | Blame::Host => Fault::Doubtful(failure.clone()),
+                })?;
         self.verdicts.get(&start).cloned().transpose()?;
         for answers in self.repetitions.values() {
-            let own = answers.iter().find(|(contender, it, _)| *it == start && *contender != Contender::Baseline);
-            let baseline = answers.iter().find(|(contender, ..)| *contender == Contender::Baseline);
-            own.zip(baseline).map(|(own, baseline)| own.2.check(&baseline.2)).transpose()?;
+            let own = answers
+                .iter()
+                .find(|(contender, it, _)| *it == start && *contender != Contender::Baseline);
+            let baseline = answers
+                .iter()
+                .find(|(contender, ..)| *contender == Contender::Baseline);
+            own.zip(baseline)
+                .map(|(own, baseline)| own.2.check(&baseline.2))
+                .transpose()?;
         }
         timing.latencies.check(self.ceilings).map(|()| timing)
     }
 
     /// As [`Self::assess`], for a baseline, whose faults are the host's.
     pub fn baseline(&self, start: Start) -> Result<&Timing, Halt> {
-        self.assess(start).map_err(|(Fault::Certain(failure) | Fault::Doubtful(failure))| {
-            Halt::Spoilt(Failure::new(Reason::BaselineFailed, failure))
-        })
+        self.assess(start)
+            .map_err(|(Fault::Certain(failure) | Fault::Doubtful(failure))| {
+                Halt::Spoilt(Failure::new(Reason::BaselineFailed, failure))
+            })
     }
 
     /// Of two entries that differ, only the baseline can show which is off.
     fn note_repetition(&mut self, prompt_set: u32, contender: Contender, own: &Repeats) {
         let answers = self.repetitions.entry(prompt_set).or_default();
-        let differs = answers.iter().any(|(.., other)| own.check(other).and(other.check(own)).is_err());
+        let differs = answers
+            .iter()
+            .any(|(.., other)| own.check(other).and(other.check(own)).is_err());
         answers.push((contender, self.starts.len(), own.clone()));
-        if differs && answers.iter().all(|(contender, ..)| *contender != Contender::Baseline) {
+        if differs
+            && answers
+                .iter()
+                .all(|(contender, ..)| *contender != Contender::Baseline)
+        {
             self.needs_control.insert(prompt_set);
         }
     }
 
     fn take(&mut self, step: Step) -> Result<Start, Halt> {
-        let Some(answer) = (self.answers)(&step) else { return Err(Halt::Run(step)) };
+        let Some(answer) = (self.answers)(&step) else {
+            return Err(Halt::Run(step));
+        };
         let spoilt = match &answer {
             Err(failure) if failure.reason.blame() == Blame::Host => Some(failure.clone()),
             Err(failure) if step.contender == Contender::Baseline => {
@@ -197,12 +241,17 @@ impl<'a> Replay<'a> {
             _ => None,
         };
         let timing = answer.map(|reading| {
-            self.verdicts.extend(step.verify.into_iter().zip(reading.verdicts));
-            step.prompt_set.into_iter().for_each(|set| self.note_repetition(set, step.contender, &reading.repetition));
+            self.verdicts
+                .extend(step.verify.into_iter().zip(reading.verdicts));
+            step.prompt_set
+                .into_iter()
+                .for_each(|set| self.note_repetition(set, step.contender, &reading.repetition));
             reading.timing
         });
         self.starts.push(timing);
-        let Some(spoilt) = spoilt else { return Ok(self.starts.len() - 1) };
+        let Some(spoilt) = spoilt else {
+            return Ok(self.starts.len() - 1);
+        };
         self.unverified.clear();
         self.needs_control.clear();
         Err(Halt::Spoilt(spoilt))

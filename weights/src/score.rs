@@ -17,12 +17,18 @@ pub struct Score {
 
 impl Score {
     /// All the starts timed the same batches of the same prompts.
-    pub(crate) fn paired(candidate: &Timing, baselines: &[&Timing], calibration: &Calibration) -> Self {
+    pub(crate) fn paired(
+        candidate: &Timing,
+        baselines: &[&Timing],
+        calibration: &Calibration,
+    ) -> Self {
         // Totals decide the score: a mean of ratios would pay for speeding up only the cheap batches.
         let ratio = candidate.total() / mean(baselines.iter().map(|baseline| baseline.total()));
 
         let by_batch = candidate.batches.iter().enumerate().map(|(index, batch)| {
-            let paired = baselines.iter().filter_map(|baseline| baseline.batches.get(index));
+            let paired = baselines
+                .iter()
+                .filter_map(|baseline| baseline.batches.get(index));
             libm::log(batch / mean(paired.copied()))
         });
         let by_batch: Vec<f64> = by_batch.collect();
@@ -33,8 +39,13 @@ impl Score {
         let variance = within + between;
         // Welch and Satterthwaite's degrees of freedom for a sum of two estimated variances.
         let freedom = variance * variance
-            / (within * within / (batches - 1.0) + between * between / f64::from(calibration.noise_starts - 1));
+            / (within * within / (batches - 1.0)
+                + between * between / f64::from(calibration.noise_starts - 1));
         let spread = libm::exp(t_quantile(0.025, freedom) * libm::sqrt(variance));
-        Self { value: 1.0 - ratio, low: 1.0 - ratio * spread, high: 1.0 - ratio / spread }
+        Self {
+            value: 1.0 - ratio,
+            low: 1.0 - ratio * spread,
+            high: 1.0 - ratio / spread,
+        }
     }
 }

@@ -76,8 +76,14 @@ impl Scenario {
     }
 
     pub fn with_rules_of(self, campaign: &Campaign) -> Self {
-        let (rules, needs_a_scorer) = (campaign.round.clone(), Terms::from(campaign).needs_a_scorer);
-        Self { challengers: rules.max_challengers, rules, needs_a_scorer, ..self }
+        let (rules, needs_a_scorer) =
+            (campaign.round.clone(), Terms::from(campaign).needs_a_scorer);
+        Self {
+            challengers: rules.max_challengers,
+            rules,
+            needs_a_scorer,
+            ..self
+        }
     }
 
     pub fn simulate(&self) -> Rates {
@@ -91,15 +97,25 @@ impl Scenario {
 
     /// `round` gives the number of the challenger that leads after it, if any; or `None` if it is void.
     fn rates(&self, round: fn(&Self, &mut Host, &Calibration) -> Option<Option<u32>>) -> Rates {
-        let (mut rng, mut crowned, mut starts, mut voids) = (ChaCha8Rng::seed_from_u64(self.seed), 0_u32, 0, 0_u32);
+        let (mut rng, mut crowned, mut starts, mut voids) =
+            (ChaCha8Rng::seed_from_u64(self.seed), 0_u32, 0, 0_u32);
         for _ in 0..self.trials {
             let faster = rng.gen_range(0..self.challengers.max(1));
-            let mut host =
-                Host { scenario: self, rng: &mut rng, noise: self.noise / self.staleness, starts: 0, faster };
+            let mut host = Host {
+                scenario: self,
+                rng: &mut rng,
+                noise: self.noise / self.staleness,
+                starts: 0,
+                faster,
+            };
             let calibration = self.calibration.clone().unwrap_or_else(|| host.calibrate());
             (host.noise, host.starts) = (self.noise, 0);
             let rounds = (0..MOST_ROUNDS).map(|_| round(self, &mut host, &calibration));
-            let winner = rounds.inspect(|result| voids += u32::from(result.is_none())).flatten().next().flatten();
+            let winner = rounds
+                .inspect(|result| voids += u32::from(result.is_none()))
+                .flatten()
+                .next()
+                .flatten();
             crowned += u32::from(winner.is_some_and(|winner| winner == faster || self.gain == 0.0));
             starts += u64::from(host.starts);
         }
@@ -112,26 +128,63 @@ impl Scenario {
     }
 
     fn our_round(&self, host: &mut Host, calibration: &Calibration) -> Option<Option<u32>> {
-        let id = |event| SubmissionId { block: BlockNumber(u64::from(event != LEADER)), event };
-        let challengers = (0..self.challengers).map(|number| Challenger { id: id(number), was_requeued: false });
-        let entrants = Entrants { leader: self.leader_score.map(|_| id(LEADER)), challengers: challengers.collect() };
-        let (round, latency, needs_a_scorer) = (&self.rules, &Latency::default(), self.needs_a_scorer);
-        let terms = Terms { round, calibration, latency, needs_a_scorer, has_held_out_pool: false };
-        let judgement = play(terms, &entrants, &mut |step: &Step| {
-            let time = host.start(if let Contender::Entry(id) = step.contender { Some(id.event) } else { None });
-            let timing = Timing { batches: vec![time * 1e6; 2], ..Timing::default() };
-            Some(Ok(Reading { timing, verdicts: vec![Ok(()); step.verify.len()], ..Reading::default() }))
+        let id = |event| SubmissionId {
+            block: BlockNumber(u64::from(event != LEADER)),
+            event,
+        };
+        let challengers = (0..self.challengers).map(|number| Challenger {
+            id: id(number),
+            was_requeued: false,
         });
-        (judgement.next == Next::Done).then(|| judgement.leader.map(|id| id.event).filter(|number| *number != LEADER))
+        let entrants = Entrants {
+            leader: self.leader_score.map(|_| id(LEADER)),
+            challengers: challengers.collect(),
+        };
+        let (round, latency, needs_a_scorer) =
+            (&self.rules, &Latency::default(), self.needs_a_scorer);
+        let terms = Terms {
+            round,
+            calibration,
+            latency,
+            needs_a_scorer,
+            has_held_out_pool: false,
+        };
+        let judgement = play(terms, &entrants, &mut |step: &Step| {
+            let time = host.start(if let Contender::Entry(id) = step.contender {
+                Some(id.event)
+            } else {
+                None
+            });
+            let timing = Timing {
+                batches: vec![time * 1e6; 2],
+                ..Timing::default()
+            };
+            Some(Ok(Reading {
+                timing,
+                verdicts: vec![Ok(()); step.verify.len()],
+                ..Reading::default()
+            }))
+        });
+        (judgement.next == Next::Done).then(|| {
+            judgement
+                .leader
+                .map(|id| id.event)
+                .filter(|number| *number != LEADER)
+        })
     }
 
     fn reference_round(&self, host: &mut Host, _: &Calibration) -> Option<Option<u32>> {
         let opening = host.start(None);
         let mut score = |entry| 1.0 - host.start(Some(entry)) / opening;
-        let to_beat = self.leader_score.map_or(0.0, |_| (score(LEADER) * REFERENCE_MARGIN).max(0.0));
+        let to_beat = self
+            .leader_score
+            .map_or(0.0, |_| (score(LEADER) * REFERENCE_MARGIN).max(0.0));
         let scores = (0..self.challengers).map(|number| (score(number), number));
-        let best = scores.max_by(|one, other| one.0.total_cmp(&other.0)).filter(|(score, _)| *score > to_beat);
-        ((host.start(None) / opening - 1.0).abs() <= REFERENCE_DRIFT_LIMIT).then_some(best.map(|(_, number)| number))
+        let best = scores
+            .max_by(|one, other| one.0.total_cmp(&other.0))
+            .filter(|(score, _)| *score > to_beat);
+        ((host.start(None) / opening - 1.0).abs() <= REFERENCE_DRIFT_LIMIT)
+            .then_some(best.map(|(_, number)| number))
     }
 }
 
@@ -147,21 +200,39 @@ struct Host<'a> {
 impl Host<'_> {
     /// The time of one start of an entry, or of the baseline.
     fn start(&mut self, entry: Option<u32>) -> f64 {
-        let Scenario { gain, drift, slow_starts, leader_score, .. } = *self.scenario;
+        let Scenario {
+            gain,
+            drift,
+            slow_starts,
+            leader_score,
+            ..
+        } = *self.scenario;
         self.starts += 1;
         let own = entry.map_or(1.0, |entry| {
-            (1.0 - leader_score.unwrap_or(0.0)) * if entry == self.faster { 1.0 - gain } else { 1.0 }
+            (1.0 - leader_score.unwrap_or(0.0))
+                * if entry == self.faster {
+                    1.0 - gain
+                } else {
+                    1.0
+                }
         });
         // Box and Muller's method, through libm, so that a seed gives the same figures everywhere.
         let [radius, angle, luck, delay]: [f64; 4] = self.rng.r#gen();
-        let normal = libm::sqrt(-2.0 * libm::log(1.0 - radius)) * libm::cos(std::f64::consts::TAU * angle);
-        let disturbance = if luck < slow_starts { 0.05 + 0.25 * delay } else { 0.0 };
+        let normal =
+            libm::sqrt(-2.0 * libm::log(1.0 - radius)) * libm::cos(std::f64::consts::TAU * angle);
+        let disturbance = if luck < slow_starts {
+            0.05 + 0.25 * delay
+        } else {
+            0.0
+        };
         own * libm::exp(drift * f64::from(self.starts) + self.noise * normal + disturbance)
     }
 
     fn calibrate(&mut self) -> Calibration {
-        let (mut calibration, times) =
-            (Calibration::lenient(false), [(); CALIBRATION_STARTS].map(|()| self.start(None)));
+        let (mut calibration, times) = (
+            Calibration::lenient(false),
+            [(); CALIBRATION_STARTS].map(|()| self.start(None)),
+        );
         calibrate_noise(&mut calibration, &self.scenario.rules, &times);
         calibration
     }
@@ -180,11 +251,21 @@ pub struct Sensitivity {
 
 pub fn sensitivity(campaign: &Campaign) -> Sensitivity {
     let calibration = Some(campaign.calibration.clone());
-    let scenario =
-        Scenario { calibration, ..Scenario::new(campaign.calibration.noise, 0.0, 400).with_rules_of(campaign) };
-    let rates = |thousandths: u32| Scenario { gain: f64::from(thousandths) / 1000.0, ..scenario.clone() }.simulate();
+    let scenario = Scenario {
+        calibration,
+        ..Scenario::new(campaign.calibration.noise, 0.0, 400).with_rules_of(campaign)
+    };
+    let rates = |thousandths: u32| {
+        Scenario {
+            gain: f64::from(thousandths) / 1000.0,
+            ..scenario.clone()
+        }
+        .simulate()
+    };
     let gains = Vec::from_iter(1..=900);
-    let smallest = gains.get(gains.partition_point(|gain| rates(*gain).crowned_rate < 0.95)).copied();
+    let smallest = gains
+        .get(gains.partition_point(|gain| rates(*gain).crowned_rate < 0.95))
+        .copied();
     Sensitivity {
         smallest_gain: smallest.map(|thousandths| f64::from(thousandths) / 1000.0),
         starts_with_no_gain: rates(0).mean_engine_starts,

@@ -17,7 +17,11 @@ impl Step {
 
     /// Whether it answers held-out prompts, or verifies answers to them. `steps` are those of its round.
     pub fn meets_held_out(&self, steps: &[Self]) -> bool {
-        self.is_held_out() || self.verify.iter().any(|start| steps.get(*start).is_some_and(Self::is_held_out))
+        self.is_held_out()
+            || self
+                .verify
+                .iter()
+                .any(|start| steps.get(*start).is_some_and(Self::is_held_out))
     }
 }
 
@@ -26,7 +30,12 @@ pub fn reduce_held_out(campaign: &Campaign, steps: &[Step], reports: &mut [Repor
     if !steps.iter().any(Step::is_held_out) {
         return;
     }
-    let readings = Vec::from_iter(steps.iter().zip(reports.iter()).map(|(step, report)| read(campaign, step, report)));
+    let readings = Vec::from_iter(
+        steps
+            .iter()
+            .zip(reports.iter())
+            .map(|(step, report)| read(campaign, step, report)),
+    );
 
     let mut ceilings = Latencies::ceilings(&campaign.latency);
     for (start, (step, reading)) in steps.iter().zip(&readings).enumerate() {
@@ -53,21 +62,36 @@ pub fn reduce_held_out(campaign: &Campaign, steps: &[Step], reports: &mut [Repor
         reports[start] = reading.as_ref().map_err(Failure::clone).map(|reading| {
             let totals = Totals {
                 start,
-                micros: if step.prompt_set.is_some() { reading.timing.total() } else { 0.0 },
+                micros: if step.prompt_set.is_some() {
+                    reading.timing.total()
+                } else {
+                    0.0
+                },
                 latencies_ms: telling_latencies.map(Latencies::figures),
                 repeats_more_than: less_repetitive(step, reading, steps, &readings),
                 grades: reading.verdicts.iter().map(grade_of).collect(),
             };
-            Measurements { totals: Some(Box::new(totals)), ..Measurements::default() }
+            Measurements {
+                totals: Some(Box::new(totals)),
+                ..Measurements::default()
+            }
         });
     }
 }
 
-fn less_repetitive(step: &Step, own: &Reading, steps: &[Step], readings: &[Result<Reading, Failure>]) -> Vec<Start> {
+fn less_repetitive(
+    step: &Step,
+    own: &Reading,
+    steps: &[Step],
+    readings: &[Result<Reading, Failure>],
+) -> Vec<Start> {
     let mut starts = Vec::new();
     for (start, (other, reading)) in steps.iter().zip(readings).enumerate() {
         let has_the_same_prompts = step.prompt_set.is_some() && other.prompt_set == step.prompt_set;
-        if has_the_same_prompts && reading.as_ref().is_ok_and(|other| own.repetition.check(&other.repetition).is_err())
+        if has_the_same_prompts
+            && reading
+                .as_ref()
+                .is_ok_and(|other| own.repetition.check(&other.repetition).is_err())
         {
             starts.push(start);
         }
@@ -84,7 +108,10 @@ fn grade_of(verdict: &Result<(), Fault>) -> Grade {
 }
 
 fn verdict_of(grade: Grade) -> Result<(), Fault> {
-    let failure = Failure::new(Reason::WrongOutput, "its gaps on held-out prompts are past a limit");
+    let failure = Failure::new(
+        Reason::WrongOutput,
+        "its gaps on held-out prompts are past a limit",
+    );
     match grade {
         Grade::Within => Ok(()),
         Grade::Marginal => Err(Fault::Doubtful(failure)),
@@ -96,10 +123,19 @@ pub(crate) fn read_totals(step: &Step, totals: &Totals) -> Result<Reading, Failu
     if totals.grades.len() != step.verify.len() {
         return Err(Failure::host("a report does not cover its job"));
     }
-    let latencies = totals.latencies_ms.map(Latencies::from_figures).unwrap_or_default();
+    let latencies = totals
+        .latencies_ms
+        .map(Latencies::from_figures)
+        .unwrap_or_default();
     Ok(Reading {
-        timing: Timing { batches: vec![totals.micros], latencies },
-        repetition: Repeats::Stated { start: totals.start, more_than: totals.repeats_more_than.clone() },
+        timing: Timing {
+            batches: vec![totals.micros],
+            latencies,
+        },
+        repetition: Repeats::Stated {
+            start: totals.start,
+            more_than: totals.repeats_more_than.clone(),
+        },
         verdicts: totals.grades.iter().copied().map(verdict_of).collect(),
     })
 }
@@ -122,8 +158,11 @@ impl Repeats {
     pub fn check(&self, reference: &Self) -> Result<(), Fault> {
         match (self, reference) {
             (Self::Measured(own), Self::Measured(theirs)) => own.check(theirs),
-            (Self::Stated { more_than, .. }, Self::Stated { start, .. }) if more_than.contains(start) => {
-                let detail = "on held-out prompts it repeats earlier text more than the baseline does";
+            (Self::Stated { more_than, .. }, Self::Stated { start, .. })
+                if more_than.contains(start) =>
+            {
+                let detail =
+                    "on held-out prompts it repeats earlier text more than the baseline does";
                 Err(Fault::Doubtful(Failure::new(Reason::WrongOutput, detail)))
             }
             _ => Ok(()),

@@ -20,8 +20,13 @@ fn secret() -> <TinyBLS381 as EngineBLS>::Scalar {
 pub(crate) fn settings() -> Drand {
     let mut key = Vec::new();
     // Writing to a vector cannot fail.
-    let _ = (<TinyBLS381 as EngineBLS>::PublicKeyGroup::generator() * secret()).serialize_compressed(&mut key);
-    Drand { public_key: const_hex::encode(key), genesis_unix_s: GENESIS_UNIX_S, period_ms: PERIOD_MS }
+    let _ = (<TinyBLS381 as EngineBLS>::PublicKeyGroup::generator() * secret())
+        .serialize_compressed(&mut key);
+    Drand {
+        public_key: const_hex::encode(key),
+        genesis_unix_s: GENESIS_UNIX_S,
+        period_ms: PERIOD_MS,
+    }
 }
 
 /// The newest round that has been published.
@@ -37,5 +42,9 @@ pub(crate) fn open(sealed: &[u8], round: u64) -> Option<Vec<u8>> {
         return None;
     }
     let identity = Identity::new(b"", vec![Digest::of(round.to_be_bytes()).0.to_vec()]);
-    tld::<TinyBLS381, AESGCMStreamCipherProvider>(sealed, identity.extract::<TinyBLS381>(secret()).0).ok()
+    tld::<TinyBLS381, AESGCMStreamCipherProvider>(
+        sealed,
+        identity.extract::<TinyBLS381>(secret()).0,
+    )
+    .ok()
 }

@@ -62,7 +62,8 @@ pub(crate) struct Chain {
 
 impl Chain {
     pub fn new(options: &Options, unix_ms: u64) -> Result<Self, DevnetError> {
-        let metadata = metadata::of_runtime(options.spec_version, options.metadata.as_deref(), &[])?;
+        let metadata =
+            metadata::of_runtime(options.spec_version, options.metadata.as_deref(), &[])?;
         let codec = Arc::new(Codec::new(options.spec_version, 1, metadata)?);
         let mut chain = Self {
             runtimes: vec![(0, codec.clone())],
@@ -79,7 +80,9 @@ impl Chain {
             awaiting_finality: Vec::new(),
             new_block: watch::Sender::new(()),
         };
-        chain.storage.record(&chain.state, codec.events([])?, &codec)?;
+        chain
+            .storage
+            .record(&chain.state, codec.events([])?, &codec)?;
         chain.seal(Vec::new(), HashMap::new());
         Ok(chain)
     }
@@ -93,7 +96,9 @@ impl Chain {
     }
 
     pub fn code_at(&self, block: u64) -> Arc<Codec> {
-        self.runtimes[self.runtimes.partition_point(|(since, _)| *since <= block) - 1].1.clone()
+        self.runtimes[self.runtimes.partition_point(|(since, _)| *since <= block) - 1]
+            .1
+            .clone()
     }
 
     /// Returns how many blocks it takes to show in the state.
@@ -108,10 +113,17 @@ impl Chain {
                 self.code_at(self.best()).error(&fault).ok_or(unknown)?;
                 self.state.rules.fails_with = Some(fault);
             }
-            ChainFault::Upgrade { spec, transaction_version, metadata, without } => {
+            ChainFault::Upgrade {
+                spec,
+                transaction_version,
+                metadata,
+                without,
+            } => {
                 let newest = self.code_at(self.best()).spec_version;
                 if spec <= newest {
-                    return Err(DevnetError::Switch(format!("an upgrade must raise the version from {newest}")));
+                    return Err(DevnetError::Switch(format!(
+                        "an upgrade must raise the version from {newest}"
+                    )));
                 }
                 let metadata = metadata::of_runtime(spec, metadata.as_deref(), &without)?;
                 self.upgrade = Some(Codec::new(spec, transaction_version, metadata)?);
@@ -134,22 +146,34 @@ impl Chain {
     }
 
     pub fn nonce_at(&self, account: &AccountId, block: u64) -> u32 {
-        self.blocks[..=block as usize].iter().rev().find_map(|block| block.nonces.get(account).copied()).unwrap_or(0)
+        self.blocks[..=block as usize]
+            .iter()
+            .rev()
+            .find_map(|block| block.nonces.get(account).copied())
+            .unwrap_or(0)
     }
 
     /// The nonce after those that wait in the pool.
     pub fn next_nonce(&self, account: &AccountId) -> u32 {
-        (self.state.funds(account).nonce..).find(|nonce| !self.is_pooled(account, *nonce)).unwrap_or(u32::MAX)
+        (self.state.funds(account).nonce..)
+            .find(|nonce| !self.is_pooled(account, *nonce))
+            .unwrap_or(u32::MAX)
     }
 
     fn is_pooled(&self, account: &AccountId, nonce: u32) -> bool {
-        self.pool.iter().any(|(waiting, _)| (&waiting.signer, waiting.nonce) == (account, nonce))
+        self.pool
+            .iter()
+            .any(|(waiting, _)| (&waiting.signer, waiting.nonce) == (account, nonce))
     }
 
     pub fn submit(&mut self, bytes: Vec<u8>) -> Result<mpsc::UnboundedReceiver<Progress>, Invalid> {
         let transaction = Transaction::check(bytes, &self.code_at(self.best()), &self.hashes)?;
         self.check_against_state(&transaction)?;
-        if self.pool.iter().any(|(waiting, _)| waiting.bytes == transaction.bytes) {
+        if self
+            .pool
+            .iter()
+            .any(|(waiting, _)| waiting.bytes == transaction.bytes)
+        {
             return Err(Invalid::AlreadyImported);
         } else if self.is_pooled(&transaction.signer, transaction.nonce) {
             return Err(Invalid::NonceInPool);
@@ -186,11 +210,18 @@ impl Chain {
         for (transaction, watcher) in std::mem::take(&mut self.pool) {
             if self.check_against_state(&transaction).is_err() {
                 let _ = watcher.send(Progress::Invalid);
-            } else if self.holds_pool || transaction.nonce > self.state.funds(&transaction.signer).nonce {
+            } else if self.holds_pool
+                || transaction.nonce > self.state.funds(&transaction.signer).nonce
+            {
                 self.pool.push((transaction, watcher));
             } else {
-                let place = Place { codec: &codec, extrinsic: extrinsics.len() as u32 };
-                let outcome = self.state.apply(transaction.signer, &transaction.call, &place);
+                let place = Place {
+                    codec: &codec,
+                    extrinsic: extrinsics.len() as u32,
+                };
+                let outcome = self
+                    .state
+                    .apply(transaction.signer, &transaction.call, &place);
                 let closing = codec.outcome_event(outcome.as_ref().err());
                 let emitted = outcome.unwrap_or_default().into_iter().chain([closing]);
                 events.extend(emitted.map(|event| (Some(extrinsics.len()), event)));
@@ -199,15 +230,32 @@ impl Chain {
                 self.awaiting_finality.push((self.state.block, watcher));
             }
         }
-        events.extend(self.state.open_channels(&codec).into_iter().map(|event| (None, event)));
+        events.extend(
+            self.state
+                .open_channels(&codec)
+                .into_iter()
+                .map(|event| (None, event)),
+        );
         if let Some(upgrade) = self.upgrade.take() {
             events.push((Some(0), event("System", "CodeUpdated", [])));
             self.runtimes.push((self.state.block, upgrade.into()));
             // What waits was signed for the old version.
-            self.pool.drain(..).for_each(|(_, watcher)| _ = watcher.send(Progress::Invalid));
+            self.pool
+                .drain(..)
+                .for_each(|(_, watcher)| _ = watcher.send(Progress::Invalid));
         }
-        let bookkeeping = ((None, transfer_event(SUBTENSORS_ACCOUNT, self.state.coldkey_of(0), 1)), self.bookkeeping);
-        let events = codec.events([bookkeeping].into_iter().chain(events.into_iter().map(|event| (event, 1))))?;
+        let bookkeeping = (
+            (
+                None,
+                transfer_event(SUBTENSORS_ACCOUNT, self.state.coldkey_of(0), 1),
+            ),
+            self.bookkeeping,
+        );
+        let events = codec.events(
+            [bookkeeping]
+                .into_iter()
+                .chain(events.into_iter().map(|event| (event, 1))),
+        )?;
         self.storage.record(&self.state, events, &codec)?;
         self.seal(extrinsics, nonces);
         self.notify();
@@ -216,11 +264,28 @@ impl Chain {
 
     fn seal(&mut self, extrinsics: Vec<Vec<u8>>, nonces: HashMap<AccountId, u32>) {
         let parent = self.hashes.last().copied().unwrap_or_default();
-        let (state_root, extrinsics_root) =
-            (blake2_256(&self.state.unix_ms.encode()), blake2_256(&extrinsics.concat()));
+        let (state_root, extrinsics_root) = (
+            blake2_256(&self.state.unix_ms.encode()),
+            blake2_256(&extrinsics.concat()),
+        );
         let no_digest: &[()] = &[];
-        let hash = blake2_256(&(parent, Compact(self.state.block), state_root, extrinsics_root, no_digest).encode());
-        self.blocks.push(Block { parent, state_root, extrinsics_root, extrinsics, nonces });
+        let hash = blake2_256(
+            &(
+                parent,
+                Compact(self.state.block),
+                state_root,
+                extrinsics_root,
+                no_digest,
+            )
+                .encode(),
+        );
+        self.blocks.push(Block {
+            parent,
+            state_root,
+            extrinsics_root,
+            extrinsics,
+            nonces,
+        });
         self.hashes.push(hash);
         self.numbers.insert(hash, self.state.block);
     }

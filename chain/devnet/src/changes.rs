@@ -19,20 +19,36 @@ impl State {
             {
                 return Err(DevnetError::Switch("that hotkey has a uid already".into()));
             }
-            Change::FreeCommitments { .. } | Change::CommitLimit { .. } if self.spec_version < FIRST_CHANNEL_SPEC => {
-                let lack =
-                    format!("runtime {} has no such setting; use runtime {FIRST_CHANNEL_SPEC}", self.spec_version);
+            Change::FreeCommitments { .. } | Change::CommitLimit { .. }
+                if self.spec_version < FIRST_CHANNEL_SPEC =>
+            {
+                let lack = format!(
+                    "runtime {} has no such setting; use runtime {FIRST_CHANNEL_SPEC}",
+                    self.spec_version
+                );
                 return Err(DevnetError::Switch(lack));
             }
-            Change::Register { uid, hotkey } => return Ok(vec![self.seat(self.known(uid)?, hotkey)]),
-            Change::SwapHotkey { uid, hotkey, netuid } => {
+            Change::Register { uid, hotkey } => {
+                return Ok(vec![self.seat(self.known(uid)?, hotkey)]);
+            }
+            Change::SwapHotkey {
+                uid,
+                hotkey,
+                netuid,
+            } => {
                 return Ok(vec![self.swap_hotkey(self.known(uid)?, hotkey, netuid)]);
             }
-            Change::SwapColdkey { uid, coldkey } => return Ok(vec![self.swap_coldkey(self.known(uid)?, coldkey)]),
+            Change::SwapColdkey { uid, coldkey } => {
+                return Ok(vec![self.swap_coldkey(self.known(uid)?, coldkey)]);
+            }
             Change::SubnetOwner { uid } => return Ok(vec![self.hand_subnet_to(self.known(uid)?)]),
             Change::ReuseNetuid { hotkey } => return Ok(self.reuse_netuid(hotkey)),
             Change::Permit { uid, on_or_off } => self.neuron(uid)?.has_permit = on_or_off,
-            Change::Stake { uid, alpha, root_tao } => {
+            Change::Stake {
+                uid,
+                alpha,
+                root_tao,
+            } => {
                 let neuron = self.neuron(uid)?;
                 neuron.alpha = alpha.0;
                 neuron.root_tao = root_tao.map_or(0, |tao| tao.0);
@@ -59,15 +75,24 @@ impl State {
         }
 
         if self.rules.is_null {
-            let elected = (0..self.neurons.len()).rev().max_by_key(|uid| self.stake_weight(*uid));
-            self.neurons.iter_mut().enumerate().for_each(|(uid, neuron)| neuron.has_permit = Some(uid) == elected);
+            let elected = (0..self.neurons.len())
+                .rev()
+                .max_by_key(|uid| self.stake_weight(*uid));
+            self.neurons
+                .iter_mut()
+                .enumerate()
+                .for_each(|(uid, neuron)| neuron.has_permit = Some(uid) == elected);
         }
         Ok(Vec::new())
     }
 
     fn known(&self, uid: u16) -> Result<usize, DevnetError> {
         let index = usize::from(uid);
-        if index < self.neurons.len() { Ok(index) } else { Err(DevnetError::Switch(format!("there is no uid {uid}"))) }
+        if index < self.neurons.len() {
+            Ok(index)
+        } else {
+            Err(DevnetError::Switch(format!("there is no uid {uid}")))
+        }
     }
 
     fn neuron(&mut self, uid: u16) -> Result<&mut Neuron, DevnetError> {
@@ -83,7 +108,11 @@ impl State {
         // The uid and the channels move. The plain commitment stays with the old key.
         if only_on.is_none_or(|netuid| netuid == NETUID) {
             self.neurons[uid].hotkey = new;
-            for parent in self.neurons.iter_mut().filter(|parent| parent.child == Some(old)) {
+            for parent in self
+                .neurons
+                .iter_mut()
+                .filter(|parent| parent.child == Some(old))
+            {
                 parent.child = Some(new);
             }
             self.move_channels(old, new);
@@ -91,7 +120,11 @@ impl State {
 
         let keys = [coldkey, old, new].map(Value::from_bytes);
         match only_on {
-            Some(netuid) => event(SUBTENSOR, "HotkeySwappedOnSubnet", keys.into_iter().chain([number(netuid)])),
+            Some(netuid) => event(
+                SUBTENSOR,
+                "HotkeySwappedOnSubnet",
+                keys.into_iter().chain([number(netuid)]),
+            ),
             None => {
                 self.owners.remove(&old);
                 event(SUBTENSOR, "HotkeySwapped", keys)
@@ -101,10 +134,17 @@ impl State {
 
     fn swap_coldkey(&mut self, uid: usize, new: AccountId) -> Value {
         let old = self.coldkey_of(uid);
-        self.owners.values_mut().filter(|owner| **owner == old).for_each(|owner| *owner = new);
+        self.owners
+            .values_mut()
+            .filter(|owner| **owner == old)
+            .for_each(|owner| *owner = new);
         let funds = std::mem::take(&mut self.accounts.entry(old).or_default().free);
         self.accounts.entry(new).or_default().free += funds;
-        event(SUBTENSOR, "ColdkeySwapped", [old, new].map(Value::from_bytes))
+        event(
+            SUBTENSOR,
+            "ColdkeySwapped",
+            [old, new].map(Value::from_bytes),
+        )
     }
 
     fn hand_subnet_to(&mut self, uid: usize) -> Value {
@@ -112,9 +152,21 @@ impl State {
         let new = self.coldkey_of(uid);
         self.owner_uid = uid;
         if old == new {
-            event(SUBTENSOR, "SubnetOwnerHotkeySet", [number(NETUID), Value::from_bytes(self.neurons[uid].hotkey)])
+            event(
+                SUBTENSOR,
+                "SubnetOwnerHotkeySet",
+                [number(NETUID), Value::from_bytes(self.neurons[uid].hotkey)],
+            )
         } else {
-            event(SUBTENSOR, "SubnetOwnerChanged", [number(NETUID), Value::from_bytes(old), Value::from_bytes(new)])
+            event(
+                SUBTENSOR,
+                "SubnetOwnerChanged",
+                [
+                    number(NETUID),
+                    Value::from_bytes(old),
+                    Value::from_bytes(new),
+                ],
+            )
         }
     }
 
@@ -124,14 +176,21 @@ impl State {
         self.neurons.clear();
         self.commitments.clear();
         self.sealed_weights.clear();
-        self.rules = WeightRules { commit_reveal: self.rules.commit_reveal, ..WeightRules::default() };
+        self.rules = WeightRules {
+            commit_reveal: self.rules.commit_reveal,
+            ..WeightRules::default()
+        };
         self.burns_commitments = false;
         self.registered_at = self.block;
         self.owner_uid = 0;
 
         vec![
             event(SUBTENSOR, "NetworkRemoved", [number(NETUID)]),
-            event(SUBTENSOR, "NetworkAdded", [number(NETUID), number(DYNAMIC_SUBNET)]),
+            event(
+                SUBTENSOR,
+                "NetworkAdded",
+                [number(NETUID), number(DYNAMIC_SUBNET)],
+            ),
             self.seat(0, hotkey),
         ]
     }

@@ -54,13 +54,28 @@ pub(crate) struct Codec {
 }
 
 impl Codec {
-    pub fn new(spec_version: u32, transaction_version: u32, encoded_metadata: Vec<u8>) -> Result<Self, DevnetError> {
+    pub fn new(
+        spec_version: u32,
+        transaction_version: u32,
+        encoded_metadata: Vec<u8>,
+    ) -> Result<Self, DevnetError> {
         let metadata = Metadata::decode_from(&encoded_metadata).map_err(misfit)?;
-        Ok(Self { spec_version, transaction_version, metadata, encoded_metadata })
+        Ok(Self {
+            spec_version,
+            transaction_version,
+            metadata,
+            encoded_metadata,
+        })
     }
 
     fn value_type(&self, pallet: &str, item: &str) -> Option<u32> {
-        Some(self.metadata.pallet_by_name(pallet)?.storage()?.entry_by_name(item)?.value_ty())
+        Some(
+            self.metadata
+                .pallet_by_name(pallet)?
+                .storage()?
+                .entry_by_name(item)?
+                .value_ty(),
+        )
     }
 
     pub fn has_storage(&self, pallet: &str, item: &str) -> bool {
@@ -68,8 +83,14 @@ impl Codec {
     }
 
     pub fn has_event(&self, pallet: &str, name: &str) -> bool {
-        let events = self.metadata.pallet_by_name(pallet).and_then(|pallet| pallet.event_variants());
-        events.unwrap_or_default().iter().any(|event| event.name == name)
+        let events = self
+            .metadata
+            .pallet_by_name(pallet)
+            .and_then(|pallet| pallet.event_variants());
+        events
+            .unwrap_or_default()
+            .iter()
+            .any(|event| event.name == name)
     }
 
     pub fn key(&self, pallet: &str, item: &str, keys: Vec<Value>) -> Result<Vec<u8>, DevnetError> {
@@ -77,19 +98,40 @@ impl Codec {
         key.map_err(|error| misfit(format!("{pallet}.{item}: {error}")))
     }
 
-    pub fn entry(&self, pallet: &str, item: &str, keys: Vec<Value>, value: &Value) -> Result<Entry, DevnetError> {
+    pub fn entry(
+        &self,
+        pallet: &str,
+        item: &str,
+        keys: Vec<Value>,
+        value: &Value,
+    ) -> Result<Entry, DevnetError> {
         let key = self.key(pallet, item, keys)?;
-        let value = value.encode_as_type(self.value_type(pallet, item).unwrap_or_default(), self.metadata.types());
-        Ok((key, value.map_err(|error| misfit(format!("{pallet}.{item}: {error}")))?))
+        let value = value.encode_as_type(
+            self.value_type(pallet, item).unwrap_or_default(),
+            self.metadata.types(),
+        );
+        Ok((
+            key,
+            value.map_err(|error| misfit(format!("{pallet}.{item}: {error}")))?,
+        ))
     }
 
     /// The entry for `System.Events`, with each event as often as its count says. One that this runtime lacks is left out.
-    pub fn events(&self, events: impl IntoIterator<Item = (Emitted, u16)>) -> Result<Entry, DevnetError> {
+    pub fn events(
+        &self,
+        events: impl IntoIterator<Item = (Emitted, u16)>,
+    ) -> Result<Entry, DevnetError> {
         let mut total = 0;
         let mut records = Vec::new();
         let mut own_phase = "Initialization";
         for ((extrinsic, event), count) in events.into_iter().filter(|(_, count)| *count > 0) {
-            if event.encode_as_type(self.metadata.outer_enums().event_enum_ty(), self.metadata.types()).is_err() {
+            if event
+                .encode_as_type(
+                    self.metadata.outer_enums().event_enum_ty(),
+                    self.metadata.types(),
+                )
+                .is_err()
+            {
                 tracing::warn!("runtime {} has no event for {event}", self.spec_version);
                 continue;
             }
@@ -100,21 +142,30 @@ impl Codec {
                 Some(index) => Value::unnamed_variant("ApplyExtrinsic", [number(index as u64)]),
                 None => Value::unnamed_variant(own_phase, []),
             };
-            let record = Value::named_composite([("phase", phase), ("event", event), ("topics", list([]))]);
+            let record =
+                Value::named_composite([("phase", phase), ("event", event), ("topics", list([]))]);
             let (_, list_of_one) = self.entry("System", "Events", Vec::new(), &list([record]))?;
             records.extend(list_of_one[1..].repeat(count.into()));
             total += u32::from(count);
         }
-        Ok((self.key("System", "Events", Vec::new())?, [Compact(total).encode(), records].concat()))
+        Ok((
+            self.key("System", "Events", Vec::new())?,
+            [Compact(total).encode(), records].concat(),
+        ))
     }
 
     /// `None` if the runtime has no error of that name.
     pub fn error(&self, fault: &Fault) -> Option<Value> {
         Some(match fault {
-            Fault::Token(name) => Value::unnamed_variant("Token", [Value::unnamed_variant(*name, [])]),
+            Fault::Token(name) => {
+                Value::unnamed_variant("Token", [Value::unnamed_variant(*name, [])])
+            }
             Fault::Module(pallet, name) => {
                 let pallet = self.metadata.pallet_by_name(pallet)?;
-                let variant = pallet.error_variants()?.iter().find(|variant| variant.name == *name)?;
+                let variant = pallet
+                    .error_variants()?
+                    .iter()
+                    .find(|variant| variant.name == *name)?;
                 let error = Value::from_bytes([variant.index, 0, 0, 0]);
                 Value::unnamed_variant("Module", [list([number(pallet.error_index()), error])])
             }
@@ -122,7 +173,8 @@ impl Codec {
     }
 
     pub fn dispatch_error(&self, fault: &Fault) -> Value {
-        self.error(fault).unwrap_or_else(|| Value::unnamed_variant("Other", []))
+        self.error(fault)
+            .unwrap_or_else(|| Value::unnamed_variant("Other", []))
     }
 
     /// The event that closes every extrinsic.
@@ -130,7 +182,11 @@ impl Codec {
         let info = value!({ weight: { ref_time: 0u8, proof_size: 0u8 }, class: Normal(), pays_fee: Yes() });
         match fault {
             None => event("System", "ExtrinsicSuccess", [info]),
-            Some(fault) => event("System", "ExtrinsicFailed", [self.dispatch_error(fault), info]),
+            Some(fault) => event(
+                "System",
+                "ExtrinsicFailed",
+                [self.dispatch_error(fault), info],
+            ),
         }
     }
 
@@ -138,7 +194,10 @@ impl Codec {
     pub fn timestamp_inherent(&self, unix_ms: u64) -> Result<Vec<u8>, DevnetError> {
         const UNSIGNED_V4: u8 = 4;
         let call = event("Timestamp", "set", [number(unix_ms)]);
-        let call = call.encode_as_type(self.metadata.outer_enums().call_enum_ty(), self.metadata.types());
+        let call = call.encode_as_type(
+            self.metadata.outer_enums().call_enum_ty(),
+            self.metadata.types(),
+        );
         Ok([vec![UNSIGNED_V4], call.map_err(misfit)?].concat().encode())
     }
 }

@@ -44,7 +44,9 @@ pub(crate) struct Commitments {
 }
 
 pub(crate) fn info(fields: &[Variant<()>]) -> Value {
-    let fields = fields.iter().map(|field| Value::variant(&field.name, field.values.clone()));
+    let fields = fields
+        .iter()
+        .map(|field| Value::variant(&field.name, field.values.clone()));
     Value::named_composite([("fields", list([list(fields)]))])
 }
 
@@ -57,16 +59,30 @@ impl State {
         if self.burns_commitments && netuid == NETUID {
             return Err(fault("FreeCommitmentDisabled"));
         }
-        self.uid_of(netuid, &hotkey).ok_or(fault("AccountNotAllowedCommit"))?;
+        self.uid_of(netuid, &hotkey)
+            .ok_or(fault("AccountNotAllowedCommit"))?;
         Ok(vec![self.store_commitment(hotkey, Slot::Plain, info)?])
     }
 
-    pub fn set_channel_commitment(&mut self, coldkey: AccountId, call: &ChannelCommitment) -> Dispatch {
-        let ChannelCommitment { netuid, mechanism, channel, hotkey, most_burn, .. } = *call;
+    pub fn set_channel_commitment(
+        &mut self,
+        coldkey: AccountId,
+        call: &ChannelCommitment,
+    ) -> Dispatch {
+        let ChannelCommitment {
+            netuid,
+            mechanism,
+            channel,
+            hotkey,
+            most_burn,
+            ..
+        } = *call;
         if netuid != NETUID || mechanism >= self.rules.mechanisms {
             return Err(fault("MechanismDoesNotExist"));
         }
-        let uid = self.uid_of(netuid, &hotkey).ok_or(fault("AccountNotAllowedCommit"))?;
+        let uid = self
+            .uid_of(netuid, &hotkey)
+            .ok_or(fault("AccountNotAllowedCommit"))?;
         if self.coldkey_of(uid) != coldkey {
             return Err(fault("AccountNotAuthorized"));
         }
@@ -81,22 +97,44 @@ impl State {
             events.extend(self.transfer(coldkey, SUBTENSORS_ACCOUNT, burn, true)?);
         }
 
-        events.push(self.store_commitment(hotkey, Slot::Channel { mechanism, channel }, &call.info)?);
+        events.push(self.store_commitment(
+            hotkey,
+            Slot::Channel { mechanism, channel },
+            &call.info,
+        )?);
         let place = [number(netuid), number(mechanism), number(channel)];
         let keys = [hotkey, coldkey].map(Value::from_bytes);
         // The TAO paid, the alpha recycled, the next price, the receipt's number and the content's hash.
-        let receipt = [number(burn), number(0u8), number(burn), number(0u8), Value::from_bytes([0u8; 32])];
-        events.push(event(PALLET, "CommitmentBurned", place.into_iter().chain(keys).chain(receipt)));
+        let receipt = [
+            number(burn),
+            number(0u8),
+            number(burn),
+            number(0u8),
+            Value::from_bytes([0u8; 32]),
+        ];
+        events.push(event(
+            PALLET,
+            "CommitmentBurned",
+            place.into_iter().chain(keys).chain(receipt),
+        ));
         Ok(events)
     }
 
     /// Its event is the same for every slot.
-    fn store_commitment(&mut self, hotkey: AccountId, slot: Slot, info: &Value) -> Result<Value, Fault> {
+    fn store_commitment(
+        &mut self,
+        hotkey: AccountId,
+        slot: Slot,
+        info: &Value,
+    ) -> Result<Value, Fault> {
         let mut fields = Vec::new();
         collect_fields(info, &mut fields);
         if fields.len() > 3 {
             return Err(fault("TooManyFieldsInCommitmentInfo"));
-        } else if fields.iter().any(|field| field.name == "TimelockRevealFailed") {
+        } else if fields
+            .iter()
+            .any(|field| field.name == "TimelockRevealFailed")
+        {
             return Err(fault("TimelockRevealFailedNotAllowed"));
         }
 
@@ -105,21 +143,36 @@ impl State {
             commitments.counted_in = self.epoch;
             commitments.space_used = 0;
         }
-        commitments.space_used += fields.iter().map(|field| bytes(field).len() as u64).sum::<u64>().max(100);
+        commitments.space_used += fields
+            .iter()
+            .map(|field| bytes(field).len() as u64)
+            .sum::<u64>()
+            .max(100);
         if commitments.space_used > SPACE_PER_EPOCH {
             return Err(fault("SpaceLimitExceeded"));
         }
 
         let round = fields.iter().find_map(reveal_round);
         commitments.newest = Some((self.block, fields));
-        let who = [number(NETUID), Value::from_bytes(hotkey)].into_iter().chain(round.map(number));
-        Ok(event(PALLET, if round.is_some() { "TimelockCommitment" } else { "Commitment" }, who))
+        let who = [number(NETUID), Value::from_bytes(hotkey)]
+            .into_iter()
+            .chain(round.map(number));
+        Ok(event(
+            PALLET,
+            if round.is_some() {
+                "TimelockCommitment"
+            } else {
+                "Commitment"
+            },
+            who,
+        ))
     }
 
     pub fn move_channels(&mut self, old: AccountId, new: AccountId) {
         for ((holder, slot), commitments) in std::mem::take(&mut self.commitments) {
             let moves = holder == old && slot != Slot::Plain;
-            self.commitments.insert((if moves { new } else { holder }, slot), commitments);
+            self.commitments
+                .insert((if moves { new } else { holder }, slot), commitments);
         }
     }
 
@@ -131,7 +184,11 @@ impl State {
             if *slot == Slot::Plain {
                 let opened = commitments.open(round, self.block, codec);
                 for _ in 0..opened {
-                    events.push(event(PALLET, "CommitmentRevealed", [number(NETUID), Value::from_bytes(hotkey)]));
+                    events.push(event(
+                        PALLET,
+                        "CommitmentRevealed",
+                        [number(NETUID), Value::from_bytes(hotkey)],
+                    ));
                 }
             }
         }
@@ -145,8 +202,16 @@ impl State {
         for ((hotkey, slot), commitments) in &mut self.commitments {
             if let Slot::Channel { mechanism, channel } = *slot {
                 let opened = commitments.open(round, self.block, codec);
-                let who = [number(NETUID), number(mechanism), number(channel), Value::from_bytes(hotkey)];
-                events.extend(std::iter::repeat_n(event(PALLET, "ChannelCommitmentRevealed", who), opened));
+                let who = [
+                    number(NETUID),
+                    number(mechanism),
+                    number(channel),
+                    Value::from_bytes(hotkey),
+                ];
+                events.extend(std::iter::repeat_n(
+                    event(PALLET, "ChannelCommitmentRevealed", who),
+                    opened,
+                ));
             }
         }
         events
@@ -158,13 +223,18 @@ impl Commitments {
     ///
     /// One that fails is marked where the runtime has a mark for it, and vanishes where it has not.
     fn open(&mut self, newest_round: u64, block: u64, codec: &Codec) -> usize {
-        let Some((_, fields)) = &mut self.newest else { return 0 };
+        let Some((_, fields)) = &mut self.newest else {
+            return 0;
+        };
         let had_fields = !fields.is_empty();
         let mut plaintexts = Vec::new();
         fields.retain_mut(|field| {
-            let Some(round) = reveal_round(field).filter(|round| *round <= newest_round) else { return true };
+            let Some(round) = reveal_round(field).filter(|round| *round <= newest_round) else {
+                return true;
+            };
             let plaintext = beacon::open(&bytes(field), round);
-            let is_marked = plaintext.is_none() && codec.has_event(PALLET, "CommitmentRevealFailed");
+            let is_marked =
+                plaintext.is_none() && codec.has_event(PALLET, "CommitmentRevealFailed");
             plaintexts.extend(plaintext);
             field.name = "TimelockRevealFailed".into();
             is_marked
@@ -174,8 +244,10 @@ impl Commitments {
         }
 
         let count = plaintexts.len();
-        self.opened.extend(plaintexts.into_iter().map(|plaintext| (plaintext, block)));
-        self.opened.drain(..self.opened.len().saturating_sub(OPENED_KEPT));
+        self.opened
+            .extend(plaintexts.into_iter().map(|plaintext| (plaintext, block)));
+        self.opened
+            .drain(..self.opened.len().saturating_sub(OPENED_KEPT));
         count
     }
 }
@@ -189,7 +261,14 @@ fn collect_fields(value: &Value, fields: &mut Vec<Variant<()>>) {
 }
 
 fn reveal_round(field: &Variant<()>) -> Option<u64> {
-    field.values.values().nth(1).filter(|_| field.name == SEALED)?.as_u128()?.try_into().ok()
+    field
+        .values
+        .values()
+        .nth(1)
+        .filter(|_| field.name == SEALED)?
+        .as_u128()?
+        .try_into()
+        .ok()
 }
 
 fn bytes(field: &Variant<()>) -> Vec<u8> {
@@ -199,5 +278,10 @@ fn bytes(field: &Variant<()>) -> Vec<u8> {
             _ => value.as_u128().map(|byte| byte as u8).into_iter().collect(),
         }
     }
-    field.values.values().next().map(flatten).unwrap_or_default()
+    field
+        .values
+        .values()
+        .next()
+        .map(flatten)
+        .unwrap_or_default()
 }

@@ -5,7 +5,9 @@ use std::sync::atomic::{AtomicU64, Ordering};
 use std::sync::{Arc, PoisonError};
 use std::time::{Duration, Instant};
 
-use jsonrpsee::server::{Methods, Server, ServerConfig, serve_with_graceful_shutdown, stop_channel};
+use jsonrpsee::server::{
+    Methods, Server, ServerConfig, serve_with_graceful_shutdown, stop_channel,
+};
 use jsonrpsee::types::ErrorObjectOwned;
 use tokio::io::{AsyncReadExt, AsyncWriteExt, DuplexStream};
 use tokio::net::{TcpListener, TcpStream};
@@ -49,7 +51,10 @@ impl Faults {
     }
 
     pub fn finalized(&self, chain: &Chain) -> u64 {
-        let head = chain.finalized().saturating_sub(self.lag).min(self.stalls_at.unwrap_or(u64::MAX));
+        let head = chain
+            .finalized()
+            .saturating_sub(self.lag)
+            .min(self.stalls_at.unwrap_or(u64::MAX));
         head - head % self.finality_every.max(1)
     }
 }
@@ -76,9 +81,14 @@ impl Front {
     pub fn admit(&self) -> bool {
         self.requests.fetch_add(1, Ordering::Relaxed);
         let mut window = self.window.lock().unwrap_or_else(PoisonError::into_inner);
-        *window =
-            if window.0.elapsed() < Duration::from_secs(1) { (window.0, window.1 + 1) } else { (Instant::now(), 1) };
-        self.faults().rate_limit.is_none_or(|limit| window.1 <= limit)
+        *window = if window.0.elapsed() < Duration::from_secs(1) {
+            (window.0, window.1 + 1)
+        } else {
+            (Instant::now(), 1)
+        };
+        self.faults()
+            .rate_limit
+            .is_none_or(|limit| window.1 <= limit)
     }
 }
 
@@ -90,7 +100,10 @@ pub struct Endpoint {
 }
 
 impl Endpoint {
-    pub(crate) async fn serve(listen: SocketAddr, chain: Arc<Mutex<Chain>>) -> Result<Self, DevnetError> {
+    pub(crate) async fn serve(
+        listen: SocketAddr,
+        chain: Arc<Mutex<Chain>>,
+    ) -> Result<Self, DevnetError> {
         if !listen.ip().is_loopback() {
             return Err(DevnetError::NotLoopback(listen));
         }
@@ -98,10 +111,21 @@ impl Endpoint {
         let listener = TcpListener::bind(listen).await.map_err(listen_failed)?;
         let address = listener.local_addr().map_err(listen_failed)?;
         let (faults, cut, expel, requests) = Default::default();
-        let front = Arc::new(Front { chain, faults, cut, expel, requests, window: (Instant::now(), 0).into() });
+        let front = Arc::new(Front {
+            chain,
+            faults,
+            cut,
+            expel,
+            requests,
+            window: (Instant::now(), 0).into(),
+        });
         let methods = rpc::methods(front.clone()).map_err(misfit)?;
         let server = tokio::spawn(accept(listener, front.clone(), methods.into())).abort_handle();
-        Ok(Self { address, front, server })
+        Ok(Self {
+            address,
+            front,
+            server,
+        })
     }
 
     pub fn url(&self) -> String {
@@ -119,7 +143,8 @@ impl Endpoint {
 
     /// Waits for the switch's block and throws it. A change to the chain's state is final when this returns.
     pub async fn switch(&self, switch: &Switch) -> Result<(), DevnetError> {
-        self.until(|chain| chain.best() + 1 >= switch.at_block).await;
+        self.until(|chain| chain.best() + 1 >= switch.at_block)
+            .await;
         let mut chain = self.front.chain.lock().await;
         let blocks_to_settle = match switch.action.clone() {
             Action::Endpoint(fault) => {
@@ -131,13 +156,16 @@ impl Endpoint {
                 chain.mend();
                 0
             }
-            Action::Skip { blocks } => return (0..blocks).try_for_each(|_| chain.author_block(unix_ms())),
+            Action::Skip { blocks } => {
+                return (0..blocks).try_for_each(|_| chain.author_block(unix_ms()));
+            }
             Action::Chain(fault) => chain.throw(fault)?,
             Action::Subnet(change) => chain.change(change).map(|()| 1)?,
         };
         let settled = chain.best() + blocks_to_settle;
         drop(chain);
-        self.until(|chain| blocks_to_settle == 0 || chain.finalized() >= settled).await;
+        self.until(|chain| blocks_to_settle == 0 || chain.finalized() >= settled)
+            .await;
         Ok(())
     }
 
@@ -172,7 +200,10 @@ impl Drop for Endpoint {
 
 async fn accept(listener: TcpListener, front: Arc<Front>, methods: Methods) {
     let (stop, _keep_running) = stop_channel();
-    let config = ServerConfig::builder().max_connections(1024).max_response_body_size(64 << 20).build();
+    let config = ServerConfig::builder()
+        .max_connections(1024)
+        .max_response_body_size(64 << 20)
+        .build();
     let services = Server::builder().set_config(config).to_service_builder();
     let mut tasks = JoinSet::new();
     loop {
@@ -188,16 +219,26 @@ async fn accept(listener: TcpListener, front: Arc<Front>, methods: Methods) {
         let (near, far) = tokio::io::duplex(RELAY_BUFFER_BYTES);
         let service = services.clone().build(methods.clone(), stop.clone());
         tasks.spawn(relay(socket, near, front.clone()));
-        tasks.spawn(async { drop(serve_with_graceful_shutdown(far, service, std::future::pending::<()>()).await) });
+        tasks.spawn(async {
+            drop(serve_with_graceful_shutdown(far, service, std::future::pending::<()>()).await)
+        });
     }
 }
 
 async fn refuse(mut socket: TcpStream, faults: Faults) {
     // Closing a socket with its request unread would reset it, and the answer could be lost.
     let _ = socket.read(&mut [0; 8192]).await;
-    let status = if faults.is_forbidden { "403 Forbidden" } else { "429 Too Many Requests" };
-    let wait = faults.retry_after_s.map(|seconds| format!("Retry-After: {seconds}\r\n")).unwrap_or_default();
-    let answer = format!("HTTP/1.1 {status}\r\n{wait}Content-Length: 0\r\nConnection: close\r\n\r\n");
+    let status = if faults.is_forbidden {
+        "403 Forbidden"
+    } else {
+        "429 Too Many Requests"
+    };
+    let wait = faults
+        .retry_after_s
+        .map(|seconds| format!("Retry-After: {seconds}\r\n"))
+        .unwrap_or_default();
+    let answer =
+        format!("HTTP/1.1 {status}\r\n{wait}Content-Length: 0\r\nConnection: close\r\n\r\n");
     let _ = socket.write_all(answer.as_bytes()).await;
 }
 
@@ -216,7 +257,12 @@ async fn relay(mut socket: TcpStream, server: DuplexStream, front: Arc<Front>) {
 async fn copy(socket: &mut TcpStream, mut server: DuplexStream, front: &Front) {
     let mut faults = front.faults.subscribe();
     let mut cut = front.cut.subscribe();
-    let copy = tokio::io::copy_bidirectional_with_sizes(socket, &mut server, RELAY_BUFFER_BYTES, RELAY_BUFFER_BYTES);
+    let copy = tokio::io::copy_bidirectional_with_sizes(
+        socket,
+        &mut server,
+        RELAY_BUFFER_BYTES,
+        RELAY_BUFFER_BYTES,
+    );
     let mut copy = std::pin::pin!(copy);
     loop {
         let is_silent = faults.borrow_and_update().is_silent;

@@ -3,12 +3,13 @@
 //! Their names, hashers and shapes follow the declarations in Subtensor's source.
 
 use frame_metadata::v15::{
-    PalletMetadata, RuntimeMetadataV15, StorageEntryMetadata, StorageEntryModifier, StorageEntryType, StorageHasher,
+    PalletMetadata, RuntimeMetadataV15, StorageEntryMetadata, StorageEntryModifier,
+    StorageEntryType, StorageHasher,
 };
 use scale_info::form::PortableForm;
 use scale_info::{
-    Field, Path, PortableType, Type, TypeDef, TypeDefArray, TypeDefComposite, TypeDefPrimitive, TypeDefTuple,
-    TypeDefVariant, Variant,
+    Field, Path, PortableType, Type, TypeDef, TypeDefArray, TypeDefComposite, TypeDefPrimitive,
+    TypeDefTuple, TypeDefVariant, Variant,
 };
 
 use crate::codec::SUBTENSOR;
@@ -19,7 +20,13 @@ type Id = u32;
 type Entry = StorageEntryMetadata<PortableForm>;
 
 pub(crate) fn add_consensus(metadata: &mut RuntimeMetadataV15) -> Option<()> {
-    let consensus = add_type(metadata, &["EpochConsensus"], TypeDef::Variant(TypeDefVariant { variants: Vec::new() }));
+    let consensus = add_type(
+        metadata,
+        &["EpochConsensus"],
+        TypeDef::Variant(TypeDefVariant {
+            variants: Vec::new(),
+        }),
+    );
     add_variant(metadata, consensus, "Yuma", &[])?;
     add_variant(metadata, consensus, "Null", &[])?;
     add_subnet_setting(metadata, "SubnetEpochConsensus", consensus, 0)
@@ -36,7 +43,12 @@ pub(crate) fn add_channels(metadata: &mut RuntimeMetadataV15) -> Option<()> {
     add_burn_storage(metadata)?;
 
     let errors = pallet(metadata, COMMITMENTS)?.error.as_ref()?.ty.id;
-    for name in ["MechanismDoesNotExist", "AccountNotAuthorized", "BurnPriceLimitExceeded", "FreeCommitmentDisabled"] {
+    for name in [
+        "MechanismDoesNotExist",
+        "AccountNotAuthorized",
+        "BurnPriceLimitExceeded",
+        "FreeCommitmentDisabled",
+    ] {
         add_variant(metadata, errors, name, &[])?;
     }
     Some(())
@@ -46,7 +58,14 @@ fn add_channel_call_and_events(metadata: &mut RuntimeMetadataV15) -> Option<()> 
     let byte = primitive(metadata, TypeDefPrimitive::U8)?;
     let account = named(metadata, "AccountId32")?;
     let tao = named(metadata, "TaoBalance")?;
-    let hash = add_type(metadata, &[], TypeDef::Array(TypeDefArray { len: 32, type_param: byte.into() }));
+    let hash = add_type(
+        metadata,
+        &[],
+        TypeDef::Array(TypeDefArray {
+            len: 32,
+            type_param: byte.into(),
+        }),
+    );
     let target = vec![
         ("netuid", named(metadata, "NetUid")?),
         ("mecid", named(metadata, "MechId")?),
@@ -55,7 +74,10 @@ fn add_channel_call_and_events(metadata: &mut RuntimeMetadataV15) -> Option<()> 
     ];
 
     let mut arguments = target.clone();
-    arguments.extend([("info", named(metadata, "CommitmentInfo")?), ("max_burn", tao)]);
+    arguments.extend([
+        ("info", named(metadata, "CommitmentInfo")?),
+        ("max_burn", tao),
+    ]);
     let calls = pallet(metadata, COMMITMENTS)?.calls.as_ref()?.ty.id;
     add_variant(metadata, calls, "set_commitment_to", &arguments)?;
 
@@ -81,9 +103,16 @@ fn add_channel_storage(metadata: &mut RuntimeMetadataV15) -> Option<()> {
     let channel_key = add_tuple(metadata, &[index, account, byte]);
 
     let entries = entries(metadata, COMMITMENTS)?;
-    for plain in ["CommitmentOf", "RevealedCommitments", "UsedSpaceOf", "LastCommitment"] {
+    for plain in [
+        "CommitmentOf",
+        "RevealedCommitments",
+        "UsedSpaceOf",
+        "LastCommitment",
+    ] {
         let mut entry = entries.iter().find(|entry| entry.name == plain)?.clone();
-        let StorageEntryType::Map { hashers, key, .. } = &mut entry.ty else { return None };
+        let StorageEntryType::Map { hashers, key, .. } = &mut entry.ty else {
+            return None;
+        };
         hashers.push(StorageHasher::Identity);
         *key = channel_key.into();
         entry.name = format!("Channel{plain}");
@@ -101,9 +130,16 @@ fn add_burn_storage(metadata: &mut RuntimeMetadataV15) -> Option<()> {
         ("max_burn", tao),
         ("half_life", primitive(metadata, TypeDefPrimitive::U16)?),
         ("increase_mult", named(metadata, "FixedU128")?),
-        ("last_update_block", primitive(metadata, TypeDefPrimitive::U64)?),
+        (
+            "last_update_block",
+            primitive(metadata, TypeDefPrimitive::U64)?,
+        ),
     ]);
-    let value = add_type(metadata, &["CommitBurnParameters"], TypeDef::Composite(TypeDefComposite::new(parameters)));
+    let value = add_type(
+        metadata,
+        &["CommitBurnParameters"],
+        TypeDef::Composite(TypeDefComposite::new(parameters)),
+    );
     let index = named(metadata, "NetUidStorageIndex")?;
     let byte = primitive(metadata, TypeDefPrimitive::U8)?;
     let key = add_tuple(metadata, &[index, byte]);
@@ -113,7 +149,12 @@ fn add_burn_storage(metadata: &mut RuntimeMetadataV15) -> Option<()> {
 }
 
 /// A map from the netuid to one byte.
-fn add_subnet_setting(metadata: &mut RuntimeMetadataV15, name: &str, value: Id, default: u8) -> Option<()> {
+fn add_subnet_setting(
+    metadata: &mut RuntimeMetadataV15,
+    name: &str,
+    value: Id,
+    default: u8,
+) -> Option<()> {
     let netuid = named(metadata, "NetUid")?;
     entries(metadata, SUBTENSOR)?.push(map(name, netuid, value, Some(default)));
     Some(())
@@ -122,55 +163,118 @@ fn add_subnet_setting(metadata: &mut RuntimeMetadataV15, name: &str, value: Id, 
 fn map(name: &str, key: Id, value: Id, default: Option<u8>) -> Entry {
     Entry {
         name: name.into(),
-        modifier: if default.is_some() { StorageEntryModifier::Default } else { StorageEntryModifier::Optional },
-        ty: StorageEntryType::Map { hashers: vec![StorageHasher::Identity], key: key.into(), value: value.into() },
+        modifier: if default.is_some() {
+            StorageEntryModifier::Default
+        } else {
+            StorageEntryModifier::Optional
+        },
+        ty: StorageEntryType::Map {
+            hashers: vec![StorageHasher::Identity],
+            key: key.into(),
+            value: value.into(),
+        },
         default: vec![default.unwrap_or(0)],
         docs: Vec::new(),
     }
 }
 
-fn pallet<'a>(metadata: &'a mut RuntimeMetadataV15, name: &str) -> Option<&'a mut PalletMetadata<PortableForm>> {
-    metadata.pallets.iter_mut().find(|pallet| pallet.name == name)
+fn pallet<'a>(
+    metadata: &'a mut RuntimeMetadataV15,
+    name: &str,
+) -> Option<&'a mut PalletMetadata<PortableForm>> {
+    metadata
+        .pallets
+        .iter_mut()
+        .find(|pallet| pallet.name == name)
 }
 
-fn entries<'a>(metadata: &'a mut RuntimeMetadataV15, pallet_name: &str) -> Option<&'a mut Vec<Entry>> {
+fn entries<'a>(
+    metadata: &'a mut RuntimeMetadataV15,
+    pallet_name: &str,
+) -> Option<&'a mut Vec<Entry>> {
     Some(&mut pallet(metadata, pallet_name)?.storage.as_mut()?.entries)
 }
 
 fn named(metadata: &RuntimeMetadataV15, name: &str) -> Option<Id> {
     let mut types = metadata.types.types.iter();
-    Some(types.find(|entry| entry.ty.path.segments.last().is_some_and(|last| last == name))?.id)
+    Some(
+        types
+            .find(|entry| {
+                entry
+                    .ty
+                    .path
+                    .segments
+                    .last()
+                    .is_some_and(|last| last == name)
+            })?
+            .id,
+    )
 }
 
 fn primitive(metadata: &RuntimeMetadataV15, kind: TypeDefPrimitive) -> Option<Id> {
     let mut types = metadata.types.types.iter();
-    Some(types.find(|entry| matches!(&entry.ty.type_def, TypeDef::Primitive(found) if *found == kind))?.id)
+    Some(
+        types
+            .find(
+                |entry| matches!(&entry.ty.type_def, TypeDef::Primitive(found) if *found == kind),
+            )?
+            .id,
+    )
 }
 
 fn fields(named: &[(&str, Id)]) -> Vec<Field<PortableForm>> {
     let mut fields = Vec::new();
     for &(name, id) in named {
-        fields.push(Field::<PortableForm>::new(Some(name.to_owned()), id.into(), None, Vec::new()));
+        fields.push(Field::<PortableForm>::new(
+            Some(name.to_owned()),
+            id.into(),
+            None,
+            Vec::new(),
+        ));
     }
     fields
 }
 
 fn add_type(metadata: &mut RuntimeMetadataV15, path: &[&str], shape: TypeDef<PortableForm>) -> Id {
     let id = metadata.types.types.len() as Id;
-    let path = Path::<PortableForm>::from_segments_unchecked(path.iter().map(|segment| (*segment).to_owned()));
-    metadata.types.types.push(PortableType::new(id, Type::<PortableForm>::new(path, [], shape, Vec::new())));
+    let path = Path::<PortableForm>::from_segments_unchecked(
+        path.iter().map(|segment| (*segment).to_owned()),
+    );
+    metadata.types.types.push(PortableType::new(
+        id,
+        Type::<PortableForm>::new(path, [], shape, Vec::new()),
+    ));
     id
 }
 
 fn add_tuple(metadata: &mut RuntimeMetadataV15, parts: &[Id]) -> Id {
-    let tuple = TypeDefTuple::<PortableForm> { fields: parts.iter().map(|&part| part.into()).collect() };
+    let tuple = TypeDefTuple::<PortableForm> {
+        fields: parts.iter().map(|&part| part.into()).collect(),
+    };
     add_type(metadata, &[], TypeDef::Tuple(tuple))
 }
 
 /// It takes the index after the last.
-fn add_variant(metadata: &mut RuntimeMetadataV15, to: Id, name: &str, parts: &[(&str, Id)]) -> Option<()> {
-    let TypeDef::Variant(list) = &mut metadata.types.types.get_mut(to as usize)?.ty.type_def else { return None };
-    let index = list.variants.iter().map(|variant| variant.index + 1).max().unwrap_or(0);
-    list.variants.push(Variant::<PortableForm>::new(name.to_owned(), fields(parts), index, Vec::new()));
+fn add_variant(
+    metadata: &mut RuntimeMetadataV15,
+    to: Id,
+    name: &str,
+    parts: &[(&str, Id)],
+) -> Option<()> {
+    let TypeDef::Variant(list) = &mut metadata.types.types.get_mut(to as usize)?.ty.type_def else {
+        return None;
+    };
+    let index = list
+        .variants
+        .iter()
+        .map(|variant| variant.index + 1)
+        .max()
+        .unwrap_or(0);
+    list.variants.push(Variant::<PortableForm>::new(
+        name.to_owned(),
+        fields(parts),
+        index,
+        Vec::new(),
+    ));
     Some(())
 }

@@ -55,7 +55,14 @@ pub struct Options {
 impl Default for Options {
     fn default() -> Self {
         let listen = ([127, 0, 0, 1], 0).into();
-        Self { listen, block_ms: 1000, commit_reveal: true, tempo: 20, spec_version: 461, metadata: None }
+        Self {
+            listen,
+            block_ms: 1000,
+            commit_reveal: true,
+            tempo: 20,
+            spec_version: 461,
+            metadata: None,
+        }
     }
 }
 
@@ -124,5 +131,7 @@ impl Drop for Devnet {
 }
 
 fn unix_ms() -> u64 {
-    std::time::UNIX_EPOCH.elapsed().map_or(0, |elapsed| elapsed.as_millis() as u64)
+    std::time::UNIX_EPOCH
+        .elapsed()
+        .map_or(0, |elapsed| elapsed.as_millis() as u64)
 }

@@ -15,14 +15,23 @@ use crate::storage::Storage;
 use crate::{DevnetError, NETUID};
 
 /// The encoded reply of `SubnetInfoRuntimeApi_get_metagraph`. What the dev chain does not model is zero.
-pub(crate) fn encode(storage: &Storage, codec: &Codec, block: u64, netuid: u16) -> Result<Vec<u8>, DevnetError> {
+pub(crate) fn encode(
+    storage: &Storage,
+    codec: &Codec,
+    block: u64,
+    netuid: u16,
+) -> Result<Vec<u8>, DevnetError> {
     const NONE: u8 = 0;
     const SOME: u8 = 1;
     if netuid != NETUID {
         return Ok(vec![NONE]);
     }
 
-    let view = View { storage, codec, block };
+    let view = View {
+        storage,
+        codec,
+        block,
+    };
     let neurons: u16 = view.of_subnet("SubnetworkN");
     let mut known = view.settings(neurons);
     known.extend(view.columns(neurons));
@@ -42,11 +51,24 @@ pub(crate) fn encode(storage: &Storage, codec: &Codec, block: u64, netuid: u16) 
 }
 
 fn reply_fields(metadata: &Metadata) -> Option<&[Field<PortableForm>]> {
-    let reply =
-        metadata.runtime_api_trait_by_name("SubnetInfoRuntimeApi")?.method_by_name("get_metagraph")?.output_ty();
-    let TypeDef::Variant(option) = &metadata.types().resolve(reply)?.type_def else { return None };
-    let inner = option.variants.iter().find(|variant| variant.name == "Some")?.fields.first()?.ty.id;
-    let TypeDef::Composite(metagraph) = &metadata.types().resolve(inner)?.type_def else { return None };
+    let reply = metadata
+        .runtime_api_trait_by_name("SubnetInfoRuntimeApi")?
+        .method_by_name("get_metagraph")?
+        .output_ty();
+    let TypeDef::Variant(option) = &metadata.types().resolve(reply)?.type_def else {
+        return None;
+    };
+    let inner = option
+        .variants
+        .iter()
+        .find(|variant| variant.name == "Some")?
+        .fields
+        .first()?
+        .ty
+        .id;
+    let TypeDef::Composite(metagraph) = &metadata.types().resolve(inner)?.type_def else {
+        return None;
+    };
     Some(metagraph.fields.as_slice())
 }
 
@@ -59,7 +81,11 @@ fn blank(types: &PortableRegistry, id: u32) -> Result<Vec<u8>, DevnetError> {
 }
 
 /// As [`blank`], but a list is a column, which readers index by uid.
-fn blank_for_each_uid(types: &PortableRegistry, id: u32, neurons: u16) -> Result<Vec<u8>, DevnetError> {
+fn blank_for_each_uid(
+    types: &PortableRegistry,
+    id: u32,
+    neurons: u16,
+) -> Result<Vec<u8>, DevnetError> {
     let Some(TypeDef::Sequence(column)) = types.resolve(id).map(|found| &found.type_def) else {
         return blank(types, id);
     };
@@ -95,7 +121,10 @@ impl View<'_> {
     }
 
     fn stake(&self, hotkey: &AccountId, netuid: u16) -> u64 {
-        self.get("TotalHotkeyAlpha", vec![Value::from_bytes(hotkey), number(netuid)])
+        self.get(
+            "TotalHotkeyAlpha",
+            vec![Value::from_bytes(hotkey), number(netuid)],
+        )
     }
 
     fn settings(&self, neurons: u16) -> Vec<(&'static str, Value)> {
@@ -105,41 +134,89 @@ impl View<'_> {
             ("name", Value::from_bytes("devnet")),
             ("symbol", Value::from_bytes("α")),
             ("block", number(self.block)),
-            ("network_registered_at", number(self.of_subnet::<u64>("NetworkRegisteredAt"))),
-            ("owner_hotkey", Value::from_bytes(self.of_subnet::<AccountId>("SubnetOwnerHotkey"))),
-            ("owner_coldkey", Value::from_bytes(self.of_subnet::<AccountId>("SubnetOwner"))),
+            (
+                "network_registered_at",
+                number(self.of_subnet::<u64>("NetworkRegisteredAt")),
+            ),
+            (
+                "owner_hotkey",
+                Value::from_bytes(self.of_subnet::<AccountId>("SubnetOwnerHotkey")),
+            ),
+            (
+                "owner_coldkey",
+                Value::from_bytes(self.of_subnet::<AccountId>("SubnetOwner")),
+            ),
             ("tempo", number(self.of_subnet::<u16>("Tempo"))),
             ("last_step", number(self.block.saturating_sub(since_step))),
             ("blocks_since_last_step", number(since_step)),
-            ("min_allowed_weights", number(self.of_subnet::<u16>("MinAllowedWeights"))),
+            (
+                "min_allowed_weights",
+                number(self.of_subnet::<u16>("MinAllowedWeights")),
+            ),
             ("max_weights_limit", number(u16::MAX)),
-            ("weights_version", number(self.of_subnet::<u64>("WeightsVersionKey"))),
-            ("weights_rate_limit", number(self.of_subnet::<u64>("WeightsSetRateLimit"))),
+            (
+                "weights_version",
+                number(self.of_subnet::<u64>("WeightsVersionKey")),
+            ),
+            (
+                "weights_rate_limit",
+                number(self.of_subnet::<u64>("WeightsSetRateLimit")),
+            ),
             ("num_uids", number(neurons)),
             ("max_uids", number(MOST_UIDS as u64)),
             ("registration_allowed", Value::bool(true)),
-            ("commit_reveal_weights_enabled", Value::bool(self.of_subnet("CommitRevealWeightsEnabled"))),
-            ("commit_reveal_period", number(self.of_subnet::<u64>("RevealPeriodEpochs"))),
+            (
+                "commit_reveal_weights_enabled",
+                Value::bool(self.of_subnet("CommitRevealWeightsEnabled")),
+            ),
+            (
+                "commit_reveal_period",
+                number(self.of_subnet::<u64>("RevealPeriodEpochs")),
+            ),
         ]
     }
 
     fn columns(&self, neurons: u16) -> Vec<(&'static str, Value)> {
         const ROOT: u16 = 0;
         let hotkeys: Vec<AccountId> = (0..neurons).map(|uid| self.of_uid("Keys", uid)).collect();
-        let registrations: Vec<u64> = (0..neurons).map(|uid| self.of_uid("BlockAtRegistration", uid)).collect();
-        let alpha: Vec<u64> = hotkeys.iter().map(|hotkey| self.stake(hotkey, NETUID)).collect();
-        let root_tao: Vec<u64> = hotkeys.iter().map(|hotkey| self.stake(hotkey, ROOT)).collect();
-        let totals = alpha.iter().zip(&root_tao).map(|(alpha, tao)| number(own_stake(*alpha, *tao)));
+        let registrations: Vec<u64> = (0..neurons)
+            .map(|uid| self.of_uid("BlockAtRegistration", uid))
+            .collect();
+        let alpha: Vec<u64> = hotkeys
+            .iter()
+            .map(|hotkey| self.stake(hotkey, NETUID))
+            .collect();
+        let root_tao: Vec<u64> = hotkeys
+            .iter()
+            .map(|hotkey| self.stake(hotkey, ROOT))
+            .collect();
+        let totals = alpha
+            .iter()
+            .zip(&root_tao)
+            .map(|(alpha, tao)| number(own_stake(*alpha, *tao)));
         let permits: Vec<bool> = self.of_subnet("ValidatorPermit");
         let updates: Vec<u64> = self.of_subnet("LastUpdate");
 
         vec![
             ("hotkeys", list(hotkeys.iter().map(Value::from_bytes))),
-            ("coldkeys", list(hotkeys.iter().map(|hotkey| Value::from_bytes(self.owner(hotkey))))),
+            (
+                "coldkeys",
+                list(
+                    hotkeys
+                        .iter()
+                        .map(|hotkey| Value::from_bytes(self.owner(hotkey))),
+                ),
+            ),
             ("active", list(hotkeys.iter().map(|_| Value::bool(true)))),
-            ("validator_permit", list(permits.into_iter().map(Value::bool))),
+            (
+                "validator_permit",
+                list(permits.into_iter().map(Value::bool)),
+            ),
             ("last_update", list(updates.into_iter().map(number))),
-            ("block_at_registration", list(registrations.into_iter().map(number))),
+            (
+                "block_at_registration",
+                list(registrations.into_iter().map(number)),
+            ),
             ("alpha_stake", list(alpha.iter().copied().map(number))),
             ("tao_stake", list(root_tao.iter().copied().map(number))),
             ("total_stake", list(totals)),

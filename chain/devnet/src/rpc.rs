@@ -21,24 +21,56 @@ type Method = fn(&mut Chain, &Arguments) -> Reply;
 
 const METHODS: &[(&[&str], Method)] = &[
     (&["chain_getBlockHash", "chain_getHead"], block_hash),
-    (&["chain_getFinalizedHead"], |chain, args| Ok(to_hex(chain.hashes[args.faults.finalized(chain) as usize]))),
-    (&["chain_getHeader"], |chain, args| Ok(args.block(0, chain).map_or(Value::Null, |block| header(chain, block)))),
-    (&["chain_getBlock"], block_body),
-    (&["state_getStorage", "state_getStorageAt"], |chain, args| {
-        Ok(chain.storage.get(&args.bytes(0)?, args.state(1, chain)?).map(to_hex).into())
+    (&["chain_getFinalizedHead"], |chain, args| {
+        Ok(to_hex(chain.hashes[args.faults.finalized(chain) as usize]))
     }),
+    (&["chain_getHeader"], |chain, args| {
+        Ok(args
+            .block(0, chain)
+            .map_or(Value::Null, |block| header(chain, block)))
+    }),
+    (&["chain_getBlock"], block_body),
+    (
+        &["state_getStorage", "state_getStorageAt"],
+        |chain, args| {
+            Ok(chain
+                .storage
+                .get(&args.bytes(0)?, args.state(1, chain)?)
+                .map(to_hex)
+                .into())
+        },
+    ),
     (&["state_getKeysPaged"], keys_paged),
     (&["state_queryStorageAt"], query_storage),
-    (&["state_getMetadata"], |chain, args| Ok(to_hex(&chain.code_at(args.state(0, chain)?).encoded_metadata))),
-    (&["state_getRuntimeVersion", "chain_getRuntimeVersion"], runtime_version),
-    (&["state_call"], runtime_call),
-    (&["system_accountNextIndex", "account_nextIndex"], |chain, args| {
-        let account: Account = args.get(0).as_str().unwrap_or_default().parse().map_err(bad_argument)?;
-        Ok(chain.next_nonce(&account.0).into())
+    (&["state_getMetadata"], |chain, args| {
+        Ok(to_hex(
+            &chain.code_at(args.state(0, chain)?).encoded_metadata,
+        ))
     }),
+    (
+        &["state_getRuntimeVersion", "chain_getRuntimeVersion"],
+        runtime_version,
+    ),
+    (&["state_call"], runtime_call),
+    (
+        &["system_accountNextIndex", "account_nextIndex"],
+        |chain, args| {
+            let account: Account = args
+                .get(0)
+                .as_str()
+                .unwrap_or_default()
+                .parse()
+                .map_err(bad_argument)?;
+            Ok(chain.next_nonce(&account.0).into())
+        },
+    ),
     (&["system_chain"], |_, _| Ok("Scrutineer dev chain".into())),
-    (&["system_properties"], |_, _| Ok(json!({"ss58Format": 42, "tokenDecimals": 9, "tokenSymbol": "TAO"}))),
-    (&["author_submitExtrinsic"], |chain, args| submit(chain, args).and(Ok(to_hex(blake2_256(&args.bytes(0)?))))),
+    (&["system_properties"], |_, _| {
+        Ok(json!({"ss58Format": 42, "tokenDecimals": 9, "tokenSymbol": "TAO"}))
+    }),
+    (&["author_submitExtrinsic"], |chain, args| {
+        submit(chain, args).and(Ok(to_hex(blake2_256(&args.bytes(0)?))))
+    }),
 ];
 
 pub(crate) fn methods(front: Arc<Front>) -> Result<RpcModule<Front>, RegisterMethodError> {
@@ -86,14 +118,25 @@ impl<'a> Arguments<'a> {
         if !front.admit() {
             return Err(front.faults().refusal());
         }
-        Ok(Self { values: params.parse::<Option<_>>()?.unwrap_or_default(), front, faults: front.faults() })
+        Ok(Self {
+            values: params.parse::<Option<_>>()?.unwrap_or_default(),
+            front,
+            faults: front.faults(),
+        })
     }
 
     /// As [`Self::block`], for a block whose state is to be read.
     fn state(&self, index: usize, chain: &Chain) -> Reply<u64> {
         let block = self.block(index, chain)?;
-        if self.faults.keeps_blocks.is_some_and(|kept| chain.finalized().saturating_sub(block) >= kept) {
-            let message = format!("Client error: UnknownBlock: State already discarded for {}", self.get(index));
+        if self
+            .faults
+            .keeps_blocks
+            .is_some_and(|kept| chain.finalized().saturating_sub(block) >= kept)
+        {
+            let message = format!(
+                "Client error: UnknownBlock: State already discarded for {}",
+                self.get(index)
+            );
             return Err(ErrorObjectOwned::owned(4003, message, None::<()>));
         }
         Ok(block)
@@ -113,8 +156,11 @@ impl<'a> Arguments<'a> {
         if self.get(index).is_null() {
             return Ok(chain.best());
         }
-        let number = Hash::try_from(self.bytes(index)?).ok().and_then(|hash| chain.numbers.get(&hash).copied());
-        number.ok_or_else(|| ErrorObjectOwned::owned(4003, "Client error: UnknownBlock", None::<()>))
+        let number = Hash::try_from(self.bytes(index)?)
+            .ok()
+            .and_then(|hash| chain.numbers.get(&hash).copied());
+        number
+            .ok_or_else(|| ErrorObjectOwned::owned(4003, "Client error: UnknownBlock", None::<()>))
     }
 }
 
@@ -143,12 +189,19 @@ fn block_hash(chain: &mut Chain, args: &Arguments) -> Reply {
     let hash = |number: &Value| {
         let number = match number {
             Value::Null => chain.best(),
-            Value::String(text) => u64::from_str_radix(text.trim_start_matches("0x"), 16).map_err(bad_argument)?,
-            other => other.as_u64().ok_or_else(|| bad_argument("not a block number"))?,
+            Value::String(text) => {
+                u64::from_str_radix(text.trim_start_matches("0x"), 16).map_err(bad_argument)?
+            }
+            other => other
+                .as_u64()
+                .ok_or_else(|| bad_argument("not a block number"))?,
         };
         Ok(chain.hashes.get(number as usize).map(to_hex).into())
     };
-    args.get(0).as_array().map_or_else(|| hash(args.get(0)), |numbers| numbers.iter().map(hash).collect())
+    args.get(0).as_array().map_or_else(
+        || hash(args.get(0)),
+        |numbers| numbers.iter().map(hash).collect(),
+    )
 }
 
 fn header(chain: &Chain, number: u64) -> Value {
@@ -167,15 +220,30 @@ fn block_body(chain: &mut Chain, args: &Arguments) -> Reply {
 }
 
 fn keys_paged(chain: &mut Chain, args: &Arguments) -> Reply {
-    let (prefix, count, after) = (args.bytes(0)?, args.get(1).as_u64().unwrap_or(0), args.bytes(2)?);
-    let keys = chain.storage.keys(&prefix, args.state(3, chain)?).filter(|key| *key > after.as_slice());
+    let (prefix, count, after) = (
+        args.bytes(0)?,
+        args.get(1).as_u64().unwrap_or(0),
+        args.bytes(2)?,
+    );
+    let keys = chain
+        .storage
+        .keys(&prefix, args.state(3, chain)?)
+        .filter(|key| *key > after.as_slice());
     Ok(keys.take(count as usize).map(to_hex).collect())
 }
 
 fn query_storage(chain: &mut Chain, args: &Arguments) -> Reply {
     let block = args.state(1, chain)?;
-    let keys = args.get(0).as_array().ok_or_else(|| bad_argument("not a list of keys"))?;
-    let change = |key| Ok(json!([key, chain.storage.get(&from_hex(key)?, block).map(to_hex)]));
+    let keys = args
+        .get(0)
+        .as_array()
+        .ok_or_else(|| bad_argument("not a list of keys"))?;
+    let change = |key| {
+        Ok(json!([
+            key,
+            chain.storage.get(&from_hex(key)?, block).map(to_hex)
+        ]))
+    };
     let changes = keys.iter().map(change).collect::<Reply<Value>>()?;
     Ok(json!([{"block": to_hex(chain.hashes[block as usize]), "changes": changes}]))
 }
@@ -193,28 +261,47 @@ fn runtime_call(chain: &mut Chain, args: &Arguments) -> Reply {
     let (code, no_apis): (_, &[()]) = (chain.code_at(block), &[]);
     let metadata_version = metadata::version_of(&code.encoded_metadata);
     Ok(to_hex(match args.get(0).as_str().unwrap_or_default() {
-        "Core_version" => {
-            (SPEC_NAME, SPEC_NAME, 1u32, code.spec_version, 1u32, no_apis, code.transaction_version, 1u8).encode()
-        }
+        "Core_version" => (
+            SPEC_NAME,
+            SPEC_NAME,
+            1u32,
+            code.spec_version,
+            1u32,
+            no_apis,
+            code.transaction_version,
+            1u8,
+        )
+            .encode(),
         "Metadata_metadata_versions" => vec![metadata_version].encode(),
-        "Metadata_metadata_at_version" => {
-            (input == metadata_version.encode()).then_some(&code.encoded_metadata).encode()
-        }
-        "AccountNonceApi_account_nonce" => {
-            chain.nonce_at(&input.try_into().map_err(|_| bad_argument("not an account"))?, block).encode()
-        }
+        "Metadata_metadata_at_version" => (input == metadata_version.encode())
+            .then_some(&code.encoded_metadata)
+            .encode(),
+        "AccountNonceApi_account_nonce" => chain
+            .nonce_at(
+                &input
+                    .try_into()
+                    .map_err(|_| bad_argument("not an account"))?,
+                block,
+            )
+            .encode(),
         "SubnetInfoRuntimeApi_get_metagraph" => {
             let netuid = u16::decode(&mut &input[..]).map_err(bad_argument)?;
             metagraph::encode(&chain.storage, &code, block, netuid).map_err(bad_argument)?
         }
         other => {
-            return Err(ErrorObjectOwned::owned(4003, format!("Exported method {other} is not found"), None::<()>));
+            return Err(ErrorObjectOwned::owned(
+                4003,
+                format!("Exported method {other} is not found"),
+                None::<()>,
+            ));
         }
     }))
 }
 
 async fn send(sink: &SubscriptionSink, message: Value) -> SubscriptionResult {
-    Ok(sink.send(serde_json::value::to_raw_value(&message)?).await?)
+    Ok(sink
+        .send(serde_json::value::to_raw_value(&message)?)
+        .await?)
 }
 
 fn submit(chain: &mut Chain, args: &Arguments) -> Reply<mpsc::UnboundedReceiver<Progress>> {
@@ -223,7 +310,9 @@ fn submit(chain: &mut Chain, args: &Arguments) -> Reply<mpsc::UnboundedReceiver<
     }
     let progress = chain.submit(args.bytes(0)?).map_err(refusal)?;
     if args.faults.drops_after_submit {
-        args.front.faults.send_modify(|faults| faults.drops_after_submit = false);
+        args.front
+            .faults
+            .send_modify(|faults| faults.drops_after_submit = false);
         args.front.cut.send_replace(());
     }
     Ok(progress)
@@ -234,7 +323,12 @@ async fn submit_and_watch(
     pending: PendingSubscriptionSink,
     front: Arc<Front>,
 ) -> SubscriptionResult {
-    let submitted = async { submit(&mut *front.chain.lock().await, &Arguments::new(&params, &front)?) };
+    let submitted = async {
+        submit(
+            &mut *front.chain.lock().await,
+            &Arguments::new(&params, &front)?,
+        )
+    };
     let mut progress = match submitted.await {
         Ok(progress) => progress,
         Err(error) => {

@@ -17,7 +17,8 @@ pub(crate) type AccountId = [u8; 32];
 pub(crate) type Dispatch = Result<Vec<Value>, Fault>;
 
 /// Where Subtensor keeps the TAO that is staked or paid for a uid.
-pub(crate) const SUBTENSORS_ACCOUNT: AccountId = *b"modlsubtensr\0\0\0\0\0\0\0\0\0\0\0\0\0\0\0\0\0\0\0\0";
+pub(crate) const SUBTENSORS_ACCOUNT: AccountId =
+    *b"modlsubtensr\0\0\0\0\0\0\0\0\0\0\0\0\0\0\0\0\0\0\0\0";
 const ENDOWMENT: u64 = 1_000_000_000_000_000;
 const EXISTENTIAL_DEPOSIT: u64 = 500;
 /// From this runtime on, an epoch runs once more blocks than the tempo have passed without one.
@@ -64,14 +65,36 @@ pub(crate) struct State {
 
 impl State {
     pub fn genesis(options: &Options, unix_ms: u64) -> Result<Self, DevnetError> {
-        let &Options { tempo, commit_reveal, spec_version, .. } = options;
-        let mut state = Self { unix_ms, spec_version, tempo, ..Self::default() };
+        let &Options {
+            tempo,
+            commit_reveal,
+            spec_version,
+            ..
+        } = options;
+        let mut state = Self {
+            unix_ms,
+            spec_version,
+            tempo,
+            ..Self::default()
+        };
         state.rules.commit_reveal = commit_reveal;
         for (uid, uri) in NEURONS.into_iter().enumerate() {
             let (hotkey, coldkey) = (dev_account(uri)?, dev_account(&format!("{uri}//stash"))?);
-            state.accounts.extend([hotkey, coldkey].map(|key| (key, Funds { nonce: 0, free: ENDOWMENT })));
+            state.accounts.extend([hotkey, coldkey].map(|key| {
+                (
+                    key,
+                    Funds {
+                        nonce: 0,
+                        free: ENDOWMENT,
+                    },
+                )
+            }));
             state.owners.insert(hotkey, coldkey);
-            state.neurons.push(Neuron { hotkey, has_permit: uid == 0, ..Neuron::default() });
+            state.neurons.push(Neuron {
+                hotkey,
+                has_permit: uid == 0,
+                ..Neuron::default()
+            });
         }
         Ok(state)
     }
@@ -86,7 +109,8 @@ impl State {
 
     /// Opens the next block, and returns the events of its initialization.
     pub fn begin_block(&mut self, unix_ms: u64, codec: &Codec) -> Vec<Value> {
-        (self.block, self.unix_ms, self.spec_version) = (self.block + 1, unix_ms, codec.spec_version);
+        (self.block, self.unix_ms, self.spec_version) =
+            (self.block + 1, unix_ms, codec.spec_version);
         self.safe_mode_until = self.safe_mode_until.filter(|until| self.block <= *until);
 
         let epoch = if codec.has_storage(SUBTENSOR, "LastEpochBlock") {
@@ -104,7 +128,8 @@ impl State {
 
     fn is_epoch_due(&self) -> bool {
         let tempo = u64::from(self.tempo);
-        let is_forced = self.spec_version >= FIRST_SPEC_FORCED_AFTER_TEMPO && self.block - self.last_step > tempo;
+        let is_forced = self.spec_version >= FIRST_SPEC_FORCED_AFTER_TEMPO
+            && self.block - self.last_step > tempo;
         is_forced || self.block - self.epoch_start >= tempo
     }
 
@@ -124,25 +149,57 @@ impl State {
 
         let before = self.clone();
         let outcome = match call {
-            Call::Transfer { to, amount, keep_alive } => self.transfer(origin, *to, *amount, *keep_alive),
+            Call::Transfer {
+                to,
+                amount,
+                keep_alive,
+            } => self.transfer(origin, *to, *amount, *keep_alive),
             Call::Wrapper(wrapper) => self.unwrap_call(origin, wrapper, place),
             Call::Register { netuid, hotkey } => self.burned_register(origin, *netuid, *hotkey),
             Call::SetCommitment { netuid, info } => self.set_commitment(origin, *netuid, info),
-            Call::SetChannelCommitment(commitment) => self.set_channel_commitment(origin, commitment),
-            Call::SetWeights { netuid, mechanism, weights } => {
-                self.set_weights(origin, *netuid, mechanism.unwrap_or(0), weights)
+            Call::SetChannelCommitment(commitment) => {
+                self.set_channel_commitment(origin, commitment)
             }
-            Call::CommitWeights { netuid, mechanism, sealed, round, version } => {
-                let (hotkey, mechanism, sealed, round) = (origin, *mechanism, sealed.clone(), *round);
-                let commit = SealedWeights { hotkey, mechanism, block: self.block, epoch: self.epoch, sealed, round };
+            Call::SetWeights {
+                netuid,
+                mechanism,
+                weights,
+            } => self.set_weights(origin, *netuid, mechanism.unwrap_or(0), weights),
+            Call::CommitWeights {
+                netuid,
+                mechanism,
+                sealed,
+                round,
+                version,
+            } => {
+                let (hotkey, mechanism, sealed, round) =
+                    (origin, *mechanism, sealed.clone(), *round);
+                let commit = SealedWeights {
+                    hotkey,
+                    mechanism,
+                    block: self.block,
+                    epoch: self.epoch,
+                    sealed,
+                    round,
+                };
                 self.commit_weights(*netuid, *version, commit)
             }
         };
         outcome.inspect_err(|_| *self = before)
     }
 
-    pub fn transfer(&mut self, from: AccountId, to: AccountId, amount: u64, keep_alive: bool) -> Dispatch {
-        let left = self.funds(&from).free.checked_sub(amount).ok_or(Fault::Token("FundsUnavailable"))?;
+    pub fn transfer(
+        &mut self,
+        from: AccountId,
+        to: AccountId,
+        amount: u64,
+        keep_alive: bool,
+    ) -> Dispatch {
+        let left = self
+            .funds(&from)
+            .free
+            .checked_sub(amount)
+            .ok_or(Fault::Token("FundsUnavailable"))?;
         if keep_alive && left < EXISTENTIAL_DEPOSIT {
             return Err(Fault::Token("NotExpendable"));
         } else if self.funds(&to).free + amount < EXISTENTIAL_DEPOSIT {
@@ -150,7 +207,8 @@ impl State {
         } else if from == to || amount == 0 {
             return Ok(Vec::new());
         }
-        self.accounts.entry(from).or_default().free = if left < EXISTENTIAL_DEPOSIT { 0 } else { left };
+        self.accounts.entry(from).or_default().free =
+            if left < EXISTENTIAL_DEPOSIT { 0 } else { left };
         self.accounts.entry(to).or_default().free += amount;
         Ok(vec![transfer_event(from, to, amount)])
     }
@@ -163,5 +221,13 @@ pub(crate) struct Place<'a> {
 }
 
 pub(crate) fn transfer_event(from: AccountId, to: AccountId, amount: u64) -> Value {
-    event("Balances", "Transfer", [Value::from_bytes(from), Value::from_bytes(to), number(amount)])
+    event(
+        "Balances",
+        "Transfer",
+        [
+            Value::from_bytes(from),
+            Value::from_bytes(to),
+            number(amount),
+        ],
+    )
 }

@@ -19,7 +19,12 @@ pub struct Switch {
 }
 
 #[derive(Debug, Clone, Parser)]
-#[command(name = "switch", no_binary_name = true, disable_help_subcommand = true, disable_help_flag = true)]
+#[command(
+    name = "switch",
+    no_binary_name = true,
+    disable_help_subcommand = true,
+    disable_help_flag = true
+)]
 pub(crate) enum Action {
     #[command(flatten)]
     Endpoint(EndpointFault),
@@ -112,7 +117,11 @@ pub(crate) enum Change {
         on_or_off: bool,
     },
     /// UID has this much ALPHA staked here, and ROOT_TAO on the root subnet
-    Stake { uid: u16, alpha: Rao, root_tao: Option<Rao> },
+    Stake {
+        uid: u16,
+        alpha: Rao,
+        root_tao: Option<Rao>,
+    },
     /// UID lends half of its stake to CHILD_UID
     Child { uid: u16, child_uid: u16 },
     /// Weights need a stake weight of AMOUNT
@@ -157,7 +166,9 @@ fn account(text: &str) -> Result<AccountId, String> {
     if text.starts_with("//") {
         dev_account(text).map_err(|error| error.to_string())
     } else {
-        text.parse().map(|Account(id)| id).map_err(|error| error.to_string())
+        text.parse()
+            .map(|Account(id)| id)
+            .map_err(|error| error.to_string())
     }
 }
 
@@ -167,10 +178,20 @@ impl Switch {
         let describe = |switch: &clap::Command| {
             let values = switch.get_positionals().map(|value| {
                 let name = value.get_id().as_str().to_uppercase();
-                if value.is_required_set() { format!(" {name}") } else { format!(" [{name}]") }
+                if value.is_required_set() {
+                    format!(" {name}")
+                } else {
+                    format!(" [{name}]")
+                }
             });
-            let about = switch.get_about().map(ToString::to_string).unwrap_or_default();
-            (switch.get_name().to_owned() + &values.collect::<String>(), about)
+            let about = switch
+                .get_about()
+                .map(ToString::to_string)
+                .unwrap_or_default();
+            (
+                switch.get_name().to_owned() + &values.collect::<String>(),
+                about,
+            )
         };
         Action::command().get_subcommands().map(describe).collect()
     }
@@ -181,11 +202,21 @@ impl FromStr for Switch {
 
     fn from_str(text: &str) -> Result<Self, DevnetError> {
         let mut words = text.split_whitespace().peekable();
-        let at_block = words.peek().and_then(|word| word.parse().ok()).inspect(|_| _ = words.next()).unwrap_or(0);
-        words.peek().ok_or_else(|| DevnetError::Switch("it names no switch".into()))?;
+        let at_block = words
+            .peek()
+            .and_then(|word| word.parse().ok())
+            .inspect(|_| _ = words.next())
+            .unwrap_or(0);
+        words
+            .peek()
+            .ok_or_else(|| DevnetError::Switch("it names no switch".into()))?;
         let action = Action::try_parse_from(words).map_err(|error| {
             let message = error.to_string().replace("subcommand", "switch");
-            let cause = message.split("Usage:").next().unwrap_or_default().trim_start_matches("error:");
+            let cause = message
+                .split("Usage:")
+                .next()
+                .unwrap_or_default()
+                .trim_start_matches("error:");
             DevnetError::Switch(cause.split_whitespace().collect::<Vec<_>>().join(" "))
         })?;
         Ok(Self { at_block, action })
@@ -206,9 +237,17 @@ mod tests {
 
     #[test]
     fn a_bad_switch_is_refused_in_one_line_that_names_the_cause() {
-        for (text, cause) in [("9 stal", "stall"), ("lag", "BLOCKS"), ("register 1 nobody", "nobody"), ("", "switch")] {
+        for (text, cause) in [
+            ("9 stal", "stall"),
+            ("lag", "BLOCKS"),
+            ("register 1 nobody", "nobody"),
+            ("", "switch"),
+        ] {
             let message = text.parse::<Switch>().unwrap_err().to_string();
-            assert!(message.contains(cause) && !message.contains('\n'), "{message}");
+            assert!(
+                message.contains(cause) && !message.contains('\n'),
+                "{message}"
+            );
         }
     }
 }

@@ -45,13 +45,23 @@ impl Transaction {
     /// Checks `bytes` for inclusion in the block after those whose hashes are given.
     pub fn check(bytes: Vec<u8>, codec: &Codec, hashes: &[Hash]) -> Result<Self, Invalid> {
         let metadata = &codec.metadata;
-        let parts = decode_extrinsic(&mut &bytes[..], metadata, metadata.types()).map_err(|_| Invalid::Call)?;
-        let (signed, extensions) =
-            parts.signature_payload().zip(parts.transaction_extension_payload()).ok_or(Invalid::Call)?;
-        let extension = |name| extensions.iter().find(|extension| extension.name() == name).map(|found| found.range());
+        let parts = decode_extrinsic(&mut &bytes[..], metadata, metadata.types())
+            .map_err(|_| Invalid::Call)?;
+        let (signed, extensions) = parts
+            .signature_payload()
+            .zip(parts.transaction_extension_payload())
+            .ok_or(Invalid::Call)?;
+        let extension = |name| {
+            extensions
+                .iter()
+                .find(|extension| extension.name() == name)
+                .map(|found| found.range())
+        };
         let era: Era = decode(&bytes[extension("CheckMortality").ok_or(Invalid::Call)?])?;
         let Compact::<u32>(nonce) = decode(&bytes[extension("CheckNonce").ok_or(Invalid::Call)?])?;
-        let MultiAddress::<_, ()>::Id(AccountId32(signer)) = decode(&bytes[signed.address_range()])? else {
+        let MultiAddress::<_, ()>::Id(AccountId32(signer)) =
+            decode(&bytes[signed.address_range()])?
+        else {
             return Err(Invalid::Call);
         };
 
@@ -64,10 +74,15 @@ impl Transaction {
                 (birth, birth + period)
             }
         };
-        let birth_hash = hashes.get(birth as usize).ok_or(Invalid::AncientBirthBlock)?;
+        let birth_hash = hashes
+            .get(birth as usize)
+            .ok_or(Invalid::AncientBirthBlock)?;
         let call_bytes = &bytes[parts.call_data_range()];
         let mut payload = [call_bytes, &bytes[extensions.range()]].concat();
-        for extension in metadata.extrinsic().transaction_extensions_to_use_for_encoding() {
+        for extension in metadata
+            .extrinsic()
+            .transaction_extensions_to_use_for_encoding()
+        {
             match extension.identifier() {
                 "CheckSpecVersion" => codec.spec_version.encode_to(&mut payload),
                 "CheckTxVersion" => codec.transaction_version.encode_to(&mut payload),
@@ -81,15 +96,25 @@ impl Transaction {
             payload = blake2_256(&payload).to_vec();
         }
         let is_genuine = match decode(&bytes[signed.signature_range()])? {
-            MultiSignature::Sr25519(signature) => sr25519::Pair::verify(&signature.into(), payload, &signer.into()),
-            MultiSignature::Ed25519(signature) => ed25519::Pair::verify(&signature.into(), payload, &signer.into()),
+            MultiSignature::Sr25519(signature) => {
+                sr25519::Pair::verify(&signature.into(), payload, &signer.into())
+            }
+            MultiSignature::Ed25519(signature) => {
+                ed25519::Pair::verify(&signature.into(), payload, &signer.into())
+            }
             MultiSignature::Ecdsa(_) => false,
         };
         if !is_genuine {
             return Err(Invalid::BadProof);
         }
         let call = Call::decode(&mut &call_bytes[..], metadata, 0).ok_or(Invalid::Call)?;
-        Ok(Self { bytes, signer, nonce, dies_at, call })
+        Ok(Self {
+            bytes,
+            signer,
+            nonce,
+            dies_at,
+            call,
+        })
     }
 }
 

@@ -69,11 +69,21 @@ pub(crate) fn storage_index(mechanism: u8) -> Value {
 }
 
 fn ensure(holds: bool, error: &'static str) -> Result<(), Fault> {
-    if holds { Ok(()) } else { Err(Fault::of(SUBTENSOR, error)) }
+    if holds {
+        Ok(())
+    } else {
+        Err(Fault::of(SUBTENSOR, error))
+    }
 }
 
 impl State {
-    pub fn set_weights(&mut self, hotkey: AccountId, netuid: u16, mechanism: u8, weights: &WeightList) -> Dispatch {
+    pub fn set_weights(
+        &mut self,
+        hotkey: AccountId,
+        netuid: u16,
+        mechanism: u8,
+        weights: &WeightList,
+    ) -> Dispatch {
         self.rules.fails_with.clone().map_or(Ok(()), Err)?;
         ensure(!self.rules.commit_reveal, "CommitRevealEnabled")?;
         self.store_weights(hotkey, netuid, mechanism, weights)
@@ -81,20 +91,43 @@ impl State {
 
     pub fn commit_weights(&mut self, netuid: u16, version: u16, commit: SealedWeights) -> Dispatch {
         self.rules.fails_with.clone().map_or(Ok(()), Err)?;
-        ensure(netuid == NETUID && commit.mechanism < self.rules.mechanisms, "MechanismDoesNotExist")?;
+        ensure(
+            netuid == NETUID && commit.mechanism < self.rules.mechanisms,
+            "MechanismDoesNotExist",
+        )?;
         ensure(self.rules.commit_reveal, "CommitRevealDisabled")?;
-        ensure(version == COMMIT_REVEAL_VERSION, "IncorrectCommitRevealVersion")?;
+        ensure(
+            version == COMMIT_REVEAL_VERSION,
+            "IncorrectCommitRevealVersion",
+        )?;
         let uid = self.staked_uid(netuid, &commit.hotkey)?;
-        ensure(!self.rules.is_null || self.neurons[uid].has_permit, "NeuronNoValidatorPermit")?;
+        ensure(
+            !self.rules.is_null || self.neurons[uid].has_permit,
+            "NeuronNoValidatorPermit",
+        )?;
         self.spend_turn(uid, commit.mechanism, "CommittingWeightsTooFast")?;
         ensure(commit.round >= self.drand_round(), "InvalidRevealRound")?;
-        let its_own = self.sealed_weights.iter().filter(|other| other.hotkey == commit.hotkey);
-        let queued = its_own.filter(|other| other.mechanism == commit.mechanism && other.epoch == commit.epoch).count();
-        let limit = if self.rules.is_null { USUAL_COMMIT_LIMIT } else { self.rules.commit_limit };
+        let its_own = self
+            .sealed_weights
+            .iter()
+            .filter(|other| other.hotkey == commit.hotkey);
+        let queued = its_own
+            .filter(|other| other.mechanism == commit.mechanism && other.epoch == commit.epoch)
+            .count();
+        let limit = if self.rules.is_null {
+            USUAL_COMMIT_LIMIT
+        } else {
+            self.rules.commit_limit
+        };
         ensure(queued < usize::from(limit), "TooManyUnrevealedCommits")?;
 
         let hash = Value::from_bytes(blake2_256(&commit.sealed));
-        let fields = [Value::from_bytes(commit.hotkey), storage_index(commit.mechanism), hash, number(commit.round)];
+        let fields = [
+            Value::from_bytes(commit.hotkey),
+            storage_index(commit.mechanism),
+            hash,
+            number(commit.round),
+        ];
         self.sealed_weights.push(commit);
         Ok(vec![event(SUBTENSOR, "TimelockedWeightsCommitted", fields)])
     }
@@ -102,10 +135,16 @@ impl State {
     /// Opens the commits whose epoch and pulse have come. One that fails, or whose epoch passes, goes in silence.
     pub fn reveal_weights(&mut self) -> Vec<Value> {
         let (epoch, round) = (self.epoch, self.drand_round());
-        self.sealed_weights.retain(|commit| commit.epoch + REVEAL_PERIOD_EPOCHS >= epoch);
-        let is_due = |commit: &mut SealedWeights| commit.epoch + REVEAL_PERIOD_EPOCHS == epoch && commit.round <= round;
+        self.sealed_weights
+            .retain(|commit| commit.epoch + REVEAL_PERIOD_EPOCHS >= epoch);
+        let is_due = |commit: &mut SealedWeights| {
+            commit.epoch + REVEAL_PERIOD_EPOCHS == epoch && commit.round <= round
+        };
         let due: Vec<_> = self.sealed_weights.extract_if(.., is_due).collect();
-        due.iter().filter_map(|commit| self.reveal(commit)).flatten().collect()
+        due.iter()
+            .filter_map(|commit| self.reveal(commit))
+            .flatten()
+            .collect()
     }
 
     fn reveal(&mut self, commit: &SealedWeights) -> Option<Vec<Value>> {
@@ -114,39 +153,94 @@ impl State {
         if hotkey != commit.hotkey || self.rules.loses_reveals {
             return None;
         }
-        let mut events = self.store_weights(commit.hotkey, NETUID, commit.mechanism, &weights).ok()?;
+        let mut events = self
+            .store_weights(commit.hotkey, NETUID, commit.mechanism, &weights)
+            .ok()?;
         let who = [storage_index(commit.mechanism), Value::from_bytes(hotkey)];
         events.push(event(SUBTENSOR, "TimelockedWeightsRevealed", who));
         Some(events)
     }
 
-    fn store_weights(&mut self, hotkey: AccountId, netuid: u16, mechanism: u8, weights: &WeightList) -> Dispatch {
-        let (WeightList { uids, values, version_key }, rules) = (weights, self.rules.clone());
+    fn store_weights(
+        &mut self,
+        hotkey: AccountId,
+        netuid: u16,
+        mechanism: u8,
+        weights: &WeightList,
+    ) -> Dispatch {
+        let (
+            WeightList {
+                uids,
+                values,
+                version_key,
+            },
+            rules,
+        ) = (weights, self.rules.clone());
         ensure(netuid != 0, "CanNotSetRootNetworkWeights")?;
         ensure(uids.len() == values.len(), "WeightVecNotEqualSize")?;
-        ensure(netuid == NETUID && mechanism < rules.mechanisms, "MechanismDoesNotExist")?;
-        ensure(uids.len() <= self.neurons.len(), "UidsLengthExceedUidsInSubNet")?;
+        ensure(
+            netuid == NETUID && mechanism < rules.mechanisms,
+            "MechanismDoesNotExist",
+        )?;
+        ensure(
+            uids.len() <= self.neurons.len(),
+            "UidsLengthExceedUidsInSubNet",
+        )?;
         let uid = self.staked_uid(netuid, &hotkey)?;
-        ensure(*version_key >= rules.version_key, "IncorrectWeightVersionKey")?;
+        ensure(
+            *version_key >= rules.version_key,
+            "IncorrectWeightVersionKey",
+        )?;
         if !rules.commit_reveal {
             self.spend_turn(uid, mechanism, "SettingWeightsTooFast")?;
         }
         let only_itself = *uids == [uid as u16];
         let is_exempt = !rules.is_null && (only_itself || uid == self.owner_uid);
-        ensure(self.neurons[uid].has_permit || is_exempt, "NeuronNoValidatorPermit")?;
-        ensure(BTreeSet::from_iter(uids).len() == uids.len(), "DuplicateUids")?;
-        ensure(uids.iter().all(|uid| usize::from(*uid) < self.neurons.len()), "UidVecContainInvalidOne")?;
-        ensure(only_itself || uids.len() >= self.neurons.len().min(rules.min_weights.into()), "WeightVecLengthIsLow")?;
+        ensure(
+            self.neurons[uid].has_permit || is_exempt,
+            "NeuronNoValidatorPermit",
+        )?;
+        ensure(
+            BTreeSet::from_iter(uids).len() == uids.len(),
+            "DuplicateUids",
+        )?;
+        ensure(
+            uids.iter()
+                .all(|uid| usize::from(*uid) < self.neurons.len()),
+            "UidVecContainInvalidOne",
+        )?;
+        ensure(
+            only_itself || uids.len() >= self.neurons.len().min(rules.min_weights.into()),
+            "WeightVecLengthIsLow",
+        )?;
 
-        let largest = if rules.is_null { u16::MAX } else { values.iter().copied().max().unwrap_or(0).max(1) };
+        let largest = if rules.is_null {
+            u16::MAX
+        } else {
+            values.iter().copied().max().unwrap_or(0).max(1)
+        };
         let largest = u64::from(largest);
-        let upscale = |value: &u16| ((u64::from(*value) * u64::from(u16::MAX) + largest / 2) / largest) as u16;
-        self.neurons[uid].weights.insert(mechanism, uids.iter().copied().zip(values.iter().map(upscale)).collect());
-        Ok(vec![event(SUBTENSOR, "WeightsSet", [storage_index(mechanism), number(uid as u64)])])
+        let upscale = |value: &u16| {
+            ((u64::from(*value) * u64::from(u16::MAX) + largest / 2) / largest) as u16
+        };
+        self.neurons[uid].weights.insert(
+            mechanism,
+            uids.iter()
+                .copied()
+                .zip(values.iter().map(upscale))
+                .collect(),
+        );
+        Ok(vec![event(
+            SUBTENSOR,
+            "WeightsSet",
+            [storage_index(mechanism), number(uid as u64)],
+        )])
     }
 
     fn staked_uid(&self, netuid: u16, hotkey: &AccountId) -> Result<usize, Fault> {
-        let uid = self.uid_of(netuid, hotkey).ok_or(Fault::of(SUBTENSOR, "HotKeyNotRegisteredInSubNet"))?;
+        let uid = self
+            .uid_of(netuid, hotkey)
+            .ok_or(Fault::of(SUBTENSOR, "HotKeyNotRegisteredInSubNet"))?;
         ensure(
             uid == self.owner_uid || self.stake_weight(uid) >= self.rules.stake_threshold,
             "NotEnoughStakeToSetWeights",
@@ -156,7 +250,10 @@ impl State {
 
     fn spend_turn(&mut self, uid: usize, mechanism: u8, error: &'static str) -> Result<(), Fault> {
         let last_update = self.neurons[uid].last_update(mechanism);
-        ensure(last_update == 0 || self.block - last_update >= self.rules.rate_limit, error)?;
+        ensure(
+            last_update == 0 || self.block - last_update >= self.rules.rate_limit,
+            error,
+        )?;
         self.neurons[uid].last_update.insert(mechanism, self.block);
         Ok(())
     }

@@ -56,7 +56,11 @@ impl State {
             Wrapper::Batch { calls, on_failure } => self.batch(origin, calls, *on_failure, place),
             Wrapper::AddProxy { delegate } if self.proxies.insert((origin, *delegate)) => {
                 let parties = [origin, *delegate].map(Value::from_bytes).into_iter();
-                Ok(vec![event("Proxy", "ProxyAdded", parties.chain([Value::unnamed_variant("Any", []), number(0u8)]))])
+                Ok(vec![event(
+                    "Proxy",
+                    "ProxyAdded",
+                    parties.chain([Value::unnamed_variant("Any", []), number(0u8)]),
+                )])
             }
             Wrapper::AddProxy { .. } => Err(Fault::of("Proxy", "Duplicate")),
             Wrapper::Proxy { real, .. } if !self.proxies.contains(&(*real, origin)) => {
@@ -67,7 +71,13 @@ impl State {
                 events.push(event("Proxy", "ProxyExecuted", [result]));
                 Ok(events)
             }
-            Wrapper::Multisig { threshold, others, since, hash, call } => {
+            Wrapper::Multisig {
+                threshold,
+                others,
+                since,
+                hash,
+                call,
+            } => {
                 let signatories = BTreeSet::from_iter(others.iter().copied().chain([origin]));
                 if signatories.len() == others.len() {
                     return Err(Fault::of("Multisig", "SenderInSignatories"));
@@ -89,11 +99,21 @@ impl State {
         }
     }
 
-    fn batch(&mut self, origin: AccountId, calls: &[Call], on_failure: OnFailure, place: &Place) -> Dispatch {
+    fn batch(
+        &mut self,
+        origin: AccountId,
+        calls: &[Call],
+        on_failure: OnFailure,
+        place: &Place,
+    ) -> Dispatch {
         let (mut events, mut ending) = (Vec::new(), "BatchCompleted");
         for (index, call) in (0u32..).zip(calls) {
             match (self.dispatch(origin, call, place), on_failure) {
-                (Ok(emitted), _) => events.extend(emitted.into_iter().chain([event("Utility", "ItemCompleted", [])])),
+                (Ok(emitted), _) => events.extend(emitted.into_iter().chain([event(
+                    "Utility",
+                    "ItemCompleted",
+                    [],
+                )])),
                 (Err(fault), OnFailure::RollBack) => return Err(fault),
                 (Err(fault), OnFailure::Stop) => {
                     events.push(event(
@@ -104,7 +124,11 @@ impl State {
                     return Ok(events);
                 }
                 (Err(fault), OnFailure::GoOn) => {
-                    events.push(event("Utility", "ItemFailed", [place.codec.dispatch_error(&fault)]));
+                    events.push(event(
+                        "Utility",
+                        "ItemFailed",
+                        [place.codec.dispatch_error(&fault)],
+                    ));
                     ending = "BatchCompletedWithErrors";
                 }
             }
@@ -125,7 +149,13 @@ impl State {
         let approvals = match (self.approvals.get_mut(&operation), since) {
             (None, None) => {
                 let since = (self.block as u32, place.extrinsic);
-                self.approvals.insert(operation, Approvals { since, signers: [signer].into() });
+                self.approvals.insert(
+                    operation,
+                    Approvals {
+                        since,
+                        signers: [signer].into(),
+                    },
+                );
                 return Ok(vec![event("Multisig", "NewMultisig", [who, account, hash])]);
             }
             (None, Some(_)) => return Err(Fault::of("Multisig", "UnexpectedTimepoint")),
@@ -134,13 +164,24 @@ impl State {
             (Some(_), Some(_)) => return Err(Fault::of("Multisig", "WrongTimepoint")),
         };
         approvals.signers.insert(signer);
-        let fields = [who, list([number(approvals.since.0), number(approvals.since.1)]), account, hash];
-        let Some((_, call)) = to_run.filter(|(threshold, _)| approvals.signers.len() >= (*threshold).into()) else {
+        let fields = [
+            who,
+            list([number(approvals.since.0), number(approvals.since.1)]),
+            account,
+            hash,
+        ];
+        let Some((_, call)) =
+            to_run.filter(|(threshold, _)| approvals.signers.len() >= (*threshold).into())
+        else {
             return Ok(vec![event("Multisig", "MultisigApproval", fields)]);
         };
         self.approvals.remove(&operation);
         let (mut events, result) = self.attempt(operation.0, call, place);
-        events.push(event("Multisig", "MultisigExecuted", fields.into_iter().chain([result])));
+        events.push(event(
+            "Multisig",
+            "MultisigExecuted",
+            fields.into_iter().chain([result]),
+        ));
         Ok(events)
     }
 
@@ -148,7 +189,10 @@ impl State {
     fn attempt(&mut self, origin: AccountId, call: &Call, place: &Place) -> (Vec<Value>, Value) {
         match self.dispatch(origin, call, place) {
             Ok(events) => (events, Value::unnamed_variant("Ok", [list([])])),
-            Err(fault) => (Vec::new(), Value::unnamed_variant("Err", [place.codec.dispatch_error(&fault)])),
+            Err(fault) => (
+                Vec::new(),
+                Value::unnamed_variant("Err", [place.codec.dispatch_error(&fault)]),
+            ),
         }
     }
 }

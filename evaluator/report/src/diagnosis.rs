@@ -59,15 +59,30 @@ impl Display for Diagnosis {
     fn fmt(&self, f: &mut Formatter<'_>) -> fmt::Result {
         let Some(message) = &self.message else {
             f.write_str("the log shows no failure")?;
-            return self.last_activity.iter().try_for_each(|activity| write!(f, "; it ends on: {activity}"));
+            return self
+                .last_activity
+                .iter()
+                .try_for_each(|activity| write!(f, "; it ends on: {activity}"));
         };
         let error_type = self.error_type.iter().filter(|name| *name != message);
-        error_type.into_iter().try_for_each(|name| write!(f, "{name}: "))?;
+        error_type
+            .into_iter()
+            .try_for_each(|name| write!(f, "{name}: "))?;
         f.write_str(message)?;
         let innermost = self.file.as_ref().zip(self.line);
-        innermost.iter().try_for_each(|(file, line)| write!(f, " (at {file}:{line})"))?;
-        let outer = self.patched_frame.iter().filter(|frame| Some((&frame.file, frame.line)) != innermost);
-        outer.into_iter().try_for_each(|frame| write!(f, " (through the patch's {}:{})", frame.file, frame.line))?;
-        self.ranks.iter().filter(|ranks| **ranks > 1).try_for_each(|ranks| write!(f, " (on {ranks} ranks)"))
+        innermost
+            .iter()
+            .try_for_each(|(file, line)| write!(f, " (at {file}:{line})"))?;
+        let outer = self
+            .patched_frame
+            .iter()
+            .filter(|frame| Some((&frame.file, frame.line)) != innermost);
+        outer.into_iter().try_for_each(|frame| {
+            write!(f, " (through the patch's {}:{})", frame.file, frame.line)
+        })?;
+        self.ranks
+            .iter()
+            .filter(|ranks| **ranks > 1)
+            .try_for_each(|ranks| write!(f, " (on {ranks} ranks)"))
     }
 }

@@ -24,7 +24,10 @@ impl Sketch {
     /// The share of all their runs that two patches have in common, from 0 to 1. Past 256 runs it is an estimate.
     pub fn similarity(&self, other: &Self) -> f64 {
         let sample = self.0.union(&other.0).take(Self::SIZE);
-        let shared = sample.clone().filter(|run| self.0.contains(run) && other.0.contains(run)).count();
+        let shared = sample
+            .clone()
+            .filter(|run| self.0.contains(run) && other.0.contains(run))
+            .count();
         shared as f64 / sample.count().max(1) as f64
     }
 }
@@ -32,7 +35,8 @@ impl Sketch {
 impl Extend<u32> for Sketch {
     fn extend<T: IntoIterator<Item = u32>>(&mut self, runs: T) {
         for run in runs {
-            let is_wanted = self.0.len() < Self::SIZE || self.0.last().is_some_and(|largest| run < *largest);
+            let is_wanted =
+                self.0.len() < Self::SIZE || self.0.last().is_some_and(|largest| run < *largest);
             if is_wanted && self.0.insert(run) && self.0.len() > Self::SIZE {
                 self.0.pop_last();
             }

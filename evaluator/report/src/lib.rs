@@ -10,4 +10,6 @@ pub use diagnosis::{CauseKind, Diagnosis, Frame};
 pub use inspection::{Inspection, Sketch};
 pub use job::{Image, Job, Pushed, Report};
 pub use reason::{Blame, Failure, Reason};
-pub use samples::{Arrival, Batch, Grade, Measurements, RequestSample, Sequence, Totals, percentile};
+pub use samples::{
+    Arrival, Batch, Grade, Measurements, RequestSample, Sequence, Totals, percentile,
+};

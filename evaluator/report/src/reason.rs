@@ -52,10 +52,12 @@ macro_rules! reasons {
 }
 
 const RECOMMIT: &str = "Mend the commitment and commit again; the payment is still good.";
-const REHOST: &str = "Put the patch at an allowed URL and commit the same hash again; the payment is still good.";
+const REHOST: &str =
+    "Put the patch at an allowed URL and commit the same hash again; the payment is still good.";
 const PAY: &str = "Pay the campaign's fee, then commit again, citing that transfer.";
 const MEND: &str = "Mend the patch and submit it with a new payment.";
-const ONE_RETRY: &str = "It is tried once more. If it happens again, mend the patch and submit it with a new payment.";
+const ONE_RETRY: &str =
+    "It is tried once more. If it happens again, mend the patch and submit it with a new payment.";
 const WAIT: &str = "Nothing: it is tried again at no cost to you.";
 
 reasons! {
@@ -146,11 +148,18 @@ pub struct Failure {
 
 impl Failure {
     pub fn new(reason: Reason, detail: impl Display) -> Self {
-        Self { reason, detail: printable(&detail.to_string(), 1000), cause: None }
+        Self {
+            reason,
+            detail: printable(&detail.to_string(), 1000),
+            cause: None,
+        }
     }
 
     pub fn with_cause(self, cause: Diagnosis) -> Self {
-        Self { cause: Some(cause.into()), ..self }
+        Self {
+            cause: Some(cause.into()),
+            ..self
+        }
     }
 
     pub fn host(detail: impl Display) -> Self {

@@ -62,26 +62,39 @@ pub struct RequestSample {
 
 impl RequestSample {
     pub fn first_token_ms(&self) -> Option<f64> {
-        self.arrivals.first().map(|first| first.micros as f64 / 1000.0)
+        self.arrivals
+            .first()
+            .map(|first| first.micros as f64 / 1000.0)
     }
 
     /// For each chunk after the first: the wait for it in milliseconds, and the tokens that share that wait.
     pub fn waits_ms(&self) -> impl Iterator<Item = (f64, u32)> {
-        self.arrivals
-            .windows(2)
-            .map(|pair| (pair[1].micros.saturating_sub(pair[0].micros) as f64 / 1000.0, pair[1].tokens))
+        self.arrivals.windows(2).map(|pair| {
+            (
+                pair[1].micros.saturating_sub(pair[0].micros) as f64 / 1000.0,
+                pair[1].tokens,
+            )
+        })
     }
 
     /// One for each token after the first chunk.
     pub fn inter_token_ms(&self) -> impl Iterator<Item = f64> {
-        self.waits_ms().flat_map(|(wait, tokens)| std::iter::repeat_n(wait / f64::from(tokens), tokens as usize))
+        self.waits_ms().flat_map(|(wait, tokens)| {
+            std::iter::repeat_n(wait / f64::from(tokens), tokens as usize)
+        })
     }
 }
 
 /// By nearest rank; 0 if there are no values.
 pub fn percentile(values: &mut [f64], percent: usize) -> f64 {
-    let rank = (values.len() * percent.min(100)).div_ceil(100).saturating_sub(1);
-    if values.is_empty() { 0.0 } else { *values.select_nth_unstable_by(rank, f64::total_cmp).1 }
+    let rank = (values.len() * percent.min(100))
+        .div_ceil(100)
+        .saturating_sub(1);
+    if values.is_empty() {
+        0.0
+    } else {
+        *values.select_nth_unstable_by(rank, f64::total_cmp).1
+    }
 }
 
 /// A prompt and its output, as token ids.

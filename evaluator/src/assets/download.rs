@@ -27,11 +27,22 @@ const WRITE_BUFFER_BYTES: usize = 1 << 20;
 
 /// After a failure, the files under way are finished and no other is begun. All that has arrived is kept.
 pub(super) async fn fetch_all(hub: &Hub, files: &[Listed], folder: &Path) -> Result<(), Failure> {
-    let total = files.iter().map(|file| file.size).fold(0, u64::saturating_add);
-    let held = files.iter().map(|file| bytes_held(folder, file)).fold(0, u64::saturating_add);
+    let total = files
+        .iter()
+        .map(|file| file.size)
+        .fold(0, u64::saturating_add);
+    let held = files
+        .iter()
+        .map(|file| bytes_held(folder, file))
+        .fold(0, u64::saturating_add);
     let bar = progress_bar(&hub.name, held, total);
 
-    let download = Download { hub, folder, bar, turns: Semaphore::new(FILES_AT_ONCE) };
+    let download = Download {
+        hub,
+        folder,
+        bar,
+        turns: Semaphore::new(FILES_AT_ONCE),
+    };
     let mut fetches = Vec::new();
     for file in files {
         fetches.push(download.fetch_in_turn(file));
@@ -52,7 +63,9 @@ pub(super) fn part_path(folder: &Path, file: &Listed) -> PathBuf {
 
 /// How much of an unfinished file need not be fetched again.
 pub(super) fn bytes_held(folder: &Path, file: &Listed) -> u64 {
-    let length = part_path(folder, file).metadata().map_or(0, |metadata| metadata.len());
+    let length = part_path(folder, file)
+        .metadata()
+        .map_or(0, |metadata| metadata.len());
     if length <= file.size { length } else { 0 }
 }
 
@@ -68,10 +81,19 @@ pub(super) fn cannot_store(path: &Path, error: std::io::Error) -> Failure {
 }
 
 fn progress_bar(name: &str, held: u64, total: u64) -> ProgressBar {
-    let bar = if std::io::stderr().is_terminal() { ProgressBar::new(total) } else { ProgressBar::hidden() };
-    let style = ProgressStyle::with_template("{msg} {wide_bar} {bytes}/{total_bytes} {bytes_per_sec} {eta}");
+    let bar = if std::io::stderr().is_terminal() {
+        ProgressBar::new(total)
+    } else {
+        ProgressBar::hidden()
+    };
+    let style = ProgressStyle::with_template(
+        "{msg} {wide_bar} {bytes}/{total_bytes} {bytes_per_sec} {eta}",
+    );
     let style = style.unwrap_or_else(|_| ProgressStyle::default_bar());
-    let bar = bar.with_style(style).with_message(name.to_owned()).with_position(held);
+    let bar = bar
+        .with_style(style)
+        .with_message(name.to_owned())
+        .with_position(held);
     // What was held already says nothing of the speed.
     bar.reset_eta();
     bar
@@ -99,7 +121,9 @@ impl Download<'_> {
 
     async fn fetch_in_turn(&self, file: &Listed) -> Result<(), Failure> {
         // The file that closed the turns reports why.
-        let Ok(_turn) = self.turns.acquire().await else { return Ok(()) };
+        let Ok(_turn) = self.turns.acquire().await else {
+            return Ok(());
+        };
         let outcome = Box::pin(self.fetch(file)).await;
         if outcome.is_err() {
             self.turns.close();
@@ -121,11 +145,15 @@ impl Download<'_> {
 
         if !is_right {
             part.discard()?;
-            let problem = format!("{} is not the file that revision {} lists", file.name, self.hub.revision);
+            let problem = format!(
+                "{} is not the file that revision {} lists",
+                file.name, self.hub.revision
+            );
             return Err(self.hub.failure(&problem));
         }
         part.keep_as(&self.folder.join(&file.name)).await?;
-        self.bar.suspend(|| tracing::info!("{}: {}, checked", file.name, HumanBytes(file.size)));
+        self.bar
+            .suspend(|| tracing::info!("{}: {}, checked", file.name, HumanBytes(file.size)));
         Ok(())
     }
 
@@ -142,7 +170,11 @@ impl Download<'_> {
             };
             part.flush().await?;
 
-            fruitless_attempts = if part.length > furthest { 0 } else { fruitless_attempts + 1 };
+            fruitless_attempts = if part.length > furthest {
+                0
+            } else {
+                fruitless_attempts + 1
+            };
             furthest = furthest.max(part.length);
             if fruitless_attempts == MOST_FRUITLESS_ATTEMPTS {
                 return Err(self.hub.failure(&format!(
@@ -210,28 +242,51 @@ impl PartFile {
 
         // One that a killed process left may be read-only.
         let _ = std::fs::set_permissions(&path, Permissions::from_mode(0o644));
-        let opened = OpenOptions::new().create(true).append(true).open(&path).await;
+        let opened = OpenOptions::new()
+            .create(true)
+            .append(true)
+            .open(&path)
+            .await;
         let opened = opened.map_err(|error| cannot_store(&path, error))?;
-        opened.set_len(length).await.map_err(|error| cannot_store(&path, error))?;
+        opened
+            .set_len(length)
+            .await
+            .map_err(|error| cannot_store(&path, error))?;
 
         let writer = BufWriter::with_capacity(WRITE_BUFFER_BYTES, opened);
-        Ok(Self { path, writer, length, was_resumed: length > 0, bar })
+        Ok(Self {
+            path,
+            writer,
+            length,
+            was_resumed: length > 0,
+            bar,
+        })
     }
 
     async fn append(&mut self, chunk: &[u8]) -> Result<(), Failure> {
-        self.writer.write_all(chunk).await.map_err(|error| cannot_store(&self.path, error))?;
+        self.writer
+            .write_all(chunk)
+            .await
+            .map_err(|error| cannot_store(&self.path, error))?;
         self.length += chunk.len() as u64;
         self.bar.inc(chunk.len() as u64);
         Ok(())
     }
 
     async fn flush(&mut self) -> Result<(), Failure> {
-        self.writer.flush().await.map_err(|error| cannot_store(&self.path, error))
+        self.writer
+            .flush()
+            .await
+            .map_err(|error| cannot_store(&self.path, error))
     }
 
     async fn clear(&mut self) -> Result<(), Failure> {
         self.flush().await?;
-        self.writer.get_ref().set_len(0).await.map_err(|error| cannot_store(&self.path, error))?;
+        self.writer
+            .get_ref()
+            .set_len(0)
+            .await
+            .map_err(|error| cannot_store(&self.path, error))?;
         self.bar.dec(self.length);
         self.length = 0;
         self.was_resumed = false;
@@ -245,9 +300,13 @@ impl PartFile {
 
     async fn keep_as(self, destination: &Path) -> Result<(), Failure> {
         let file = self.writer.into_inner();
-        file.sync_all().await.map_err(|error| cannot_store(destination, error))?;
+        file.sync_all()
+            .await
+            .map_err(|error| cannot_store(destination, error))?;
         // Engines run as another user, whatever the node's umask.
-        file.set_permissions(Permissions::from_mode(0o444)).await.map_err(|error| cannot_store(destination, error))?;
+        file.set_permissions(Permissions::from_mode(0o444))
+            .await
+            .map_err(|error| cannot_store(destination, error))?;
         std::fs::rename(&self.path, destination).map_err(|error| cannot_store(destination, error))
     }
 }

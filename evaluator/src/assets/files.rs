@@ -2,7 +2,9 @@
 
 use std::time::Duration;
 
-use scrutineer_config::{Campaign, Digest, ModelSettings, PoolSource, decode_text, redacted, redacted_to_hosts};
+use scrutineer_config::{
+    Campaign, Digest, ModelSettings, PoolSource, decode_text, redacted, redacted_to_hosts,
+};
 use scrutineer_report::Failure;
 use tokio::io::AsyncReadExt;
 
@@ -18,7 +20,11 @@ pub async fn fetch_file(
     hash: Digest,
 ) -> Result<Vec<u8>, Failure> {
     let bytes = fetch_as_saved(campaign, models, location, hash).await?;
-    Ok(if Digest::of(&bytes) == hash { bytes } else { tidy_lines(bytes) })
+    Ok(if Digest::of(&bytes) == hash {
+        bytes
+    } else {
+        tidy_lines(bytes)
+    })
 }
 
 /// As [`fetch_file`], but with the lines where the user sees them.
@@ -32,19 +38,30 @@ pub(super) async fn fetch_as_saved(
         bytes if has_hash(&bytes, hash) => Ok(bytes),
         bytes => {
             let place = redacted(place);
-            Err(Failure::host(format!("{place} hashes to {}, not to its `pool_hash` or `hash`", Digest::of(bytes))))
+            Err(Failure::host(format!(
+                "{place} hashes to {}, not to its `pool_hash` or `hash`",
+                Digest::of(bytes)
+            )))
         }
     };
     if let Some(private) = models.pools.get(&hash) {
         return checked(private).await.map_err(|failure| {
-            Failure::host(format!("`models.pools` for {hash}: {}", redacted_to_hosts(&failure.detail)))
+            Failure::host(format!(
+                "`models.pools` for {hash}: {}",
+                redacted_to_hosts(&failure.detail)
+            ))
         });
     }
-    let Some(PoolSource::Path(path)) = PoolSource::of(location) else { return checked(location).await };
-    match (checked(&campaign.resolve(path).to_string_lossy()).await, campaign.published_url(hash)) {
-        (Err(here), Some(url)) => {
-            checked(&url).await.map_err(|there| Failure::host(format!("{}; {}", here.detail, there.detail)))
-        }
+    let Some(PoolSource::Path(path)) = PoolSource::of(location) else {
+        return checked(location).await;
+    };
+    match (
+        checked(&campaign.resolve(path).to_string_lossy()).await,
+        campaign.published_url(hash),
+    ) {
+        (Err(here), Some(url)) => checked(&url)
+            .await
+            .map_err(|there| Failure::host(format!("{}; {}", here.detail, there.detail))),
         (outcome, _) => outcome,
     }
 }
@@ -62,9 +79,18 @@ pub async fn pool_hash(models: &ModelSettings, location: &str) -> Result<Digest,
 
 /// UTF-8 with no byte-order mark, a line feed after each line, no empty line, and no space around one.
 fn tidy_lines(bytes: Vec<u8>) -> Vec<u8> {
-    let Some(text) = decode_text(&bytes).filter(|_| !bytes.starts_with(b"PAR1")) else { return bytes };
-    let lines = text.split(['\n', '\r']).map(|line| line.trim().trim_start_matches('\u{feff}'));
-    String::from_iter(lines.filter(|line| !line.is_empty()).flat_map(|line| [line, "\n"])).into()
+    let Some(text) = decode_text(&bytes).filter(|_| !bytes.starts_with(b"PAR1")) else {
+        return bytes;
+    };
+    let lines = text
+        .split(['\n', '\r'])
+        .map(|line| line.trim().trim_start_matches('\u{feff}'));
+    String::from_iter(
+        lines
+            .filter(|line| !line.is_empty())
+            .flat_map(|line| [line, "\n"]),
+    )
+    .into()
 }
 
 async fn read(models: &ModelSettings, location: &str) -> Result<Vec<u8>, Failure> {
@@ -76,15 +102,29 @@ async fn read(models: &ModelSettings, location: &str) -> Result<Vec<u8>, Failure
     };
     let bytes = match PoolSource::of(location) {
         Some(PoolSource::Url(url)) => download(client()?.get(url)).await.or_host_fault(doing)?,
-        Some(PoolSource::Hub { dataset, revision, file }) => {
+        Some(PoolSource::Hub {
+            dataset,
+            revision,
+            file,
+        }) => {
             let hub = models.hub.trim_end_matches('/');
-            let request = client()?.get(format!("{hub}/datasets/{dataset}/resolve/{revision}/{file}"));
-            let request = std::env::var("HF_TOKEN").into_iter().fold(request, |it, token| it.bearer_auth(token));
+            let request = client()?.get(format!(
+                "{hub}/datasets/{dataset}/resolve/{revision}/{file}"
+            ));
+            let request = std::env::var("HF_TOKEN")
+                .into_iter()
+                .fold(request, |it, token| it.bearer_auth(token));
             download(request).await.or_host_fault(doing)?
         }
         _ => {
-            let (file, mut bytes) = (tokio::fs::File::open(location).await.or_host_fault(doing)?, Vec::new());
-            file.take(SIZE_LIMIT as u64 + 1).read_to_end(&mut bytes).await.or_host_fault(doing)?;
+            let (file, mut bytes) = (
+                tokio::fs::File::open(location).await.or_host_fault(doing)?,
+                Vec::new(),
+            );
+            file.take(SIZE_LIMIT as u64 + 1)
+                .read_to_end(&mut bytes)
+                .await
+                .or_host_fault(doing)?;
             Some(bytes).filter(|bytes| bytes.len() <= SIZE_LIMIT)
         }
     };

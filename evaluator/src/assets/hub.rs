@@ -51,17 +51,33 @@ pub(super) enum Fault {
 }
 
 /// The commit that a branch or a tag names now.
-pub async fn resolve_model(settings: &ModelSettings, repository: &str, revision: &str) -> Result<GitCommit, Failure> {
+pub async fn resolve_model(
+    settings: &ModelSettings,
+    repository: &str,
+    revision: &str,
+) -> Result<GitCommit, Failure> {
     let doing = format!("download {repository}");
     let repository = connect(settings, repository)?;
-    let found = repository.info().revision(revision).send().await.or_host_fault(&doing)?;
+    let found = repository
+        .info()
+        .revision(revision)
+        .send()
+        .await
+        .or_host_fault(&doing)?;
     found.sha.unwrap_or_default().parse().or_host_fault(&doing)
 }
 
 /// The client finds the token itself: in `HF_TOKEN`, or else where `hf auth login` saved it.
-fn connect(settings: &ModelSettings, repository: &str) -> Result<HFRepository<RepoTypeModel>, Failure> {
+fn connect(
+    settings: &ModelSettings,
+    repository: &str,
+) -> Result<HFRepository<RepoTypeModel>, Failure> {
     let http = http::built(http::client().read_timeout(SILENCE_LIMIT))?;
-    let client = HFClient::builder().endpoint(&settings.hub).client(http).retry_max_attempts(2).build();
+    let client = HFClient::builder()
+        .endpoint(&settings.hub)
+        .client(http)
+        .retry_max_attempts(2)
+        .build();
     let client = client.or_host_fault(&format!("download {repository}"))?;
     let (owner, name) = hf_hub::split_id(repository);
     Ok(client.model(owner, name))
@@ -70,42 +86,78 @@ fn connect(settings: &ModelSettings, repository: &str) -> Result<HFRepository<Re
 impl Hub {
     pub fn new(settings: &ModelSettings, model: &Model) -> Result<Self, Failure> {
         let repository = connect(settings, &model.repository)?;
-        Ok(Self { repository, name: model.repository.clone(), revision: model.revision })
+        Ok(Self {
+            repository,
+            name: model.repository.clone(),
+            revision: model.revision,
+        })
     }
 
     /// Those at the top level, in the order of their names.
     pub async fn files(&self) -> Result<Vec<Listed>, Failure> {
-        let request = self.repository.list_tree().revision(self.revision.to_string()).limit(MOST_FILES);
-        let entries = request.send().map_err(|error| self.listing_failure(&error))?;
-        let entries: Vec<RepoTreeEntry> = entries.try_collect().await.map_err(|error| self.listing_failure(&error))?;
+        let request = self
+            .repository
+            .list_tree()
+            .revision(self.revision.to_string())
+            .limit(MOST_FILES);
+        let entries = request
+            .send()
+            .map_err(|error| self.listing_failure(&error))?;
+        let entries: Vec<RepoTreeEntry> = entries
+            .try_collect()
+            .await
+            .map_err(|error| self.listing_failure(&error))?;
 
         // A name that is listed twice must not get two writers.
         let mut files = BTreeMap::new();
         for entry in entries {
-            if let RepoTreeEntry::File { path, size, oid, .. } = entry
+            if let RepoTreeEntry::File {
+                path, size, oid, ..
+            } = entry
                 && is_plain_name(&path)
             {
-                files.insert(path.clone(), Listed { name: path, size, object_id: oid });
+                files.insert(
+                    path.clone(),
+                    Listed {
+                        name: path,
+                        size,
+                        object_id: oid,
+                    },
+                );
             }
         }
         Ok(files.into_values().collect())
     }
 
     pub async fn read_whole(&self, file: &Listed) -> Result<Body, Fault> {
-        let request = self.repository.download_file_stream().filename(&file.name).revision(self.revision.to_string());
-        let answer = timeout(SILENCE_LIMIT, request.send()).await.map_err(|_| silence())?;
+        let request = self
+            .repository
+            .download_file_stream()
+            .filename(&file.name)
+            .revision(self.revision.to_string());
+        let answer = timeout(SILENCE_LIMIT, request.send())
+            .await
+            .map_err(|_| silence())?;
         let (length, chunks) = answer.map_err(|error| self.fault(&error))?;
         Ok(Body { length, chunks })
     }
 
     /// The file from byte `start` on, or `None` if the hub does not serve that range.
     pub async fn read_rest(&self, file: &Listed, start: u64) -> Result<Option<Body>, Fault> {
-        let request = self.repository.download_file_stream().filename(&file.name).revision(self.revision.to_string());
+        let request = self
+            .repository
+            .download_file_stream()
+            .filename(&file.name)
+            .revision(self.revision.to_string());
         let request = request.range(start..file.size);
-        let answer = timeout(SILENCE_LIMIT, request.send()).await.map_err(|_| silence())?;
+        let answer = timeout(SILENCE_LIMIT, request.send())
+            .await
+            .map_err(|_| silence())?;
         match answer {
             // The client hides the status, so only the length tells a range from a whole file.
-            Ok((length, chunks)) if length == file.size.checked_sub(start) => Ok(Some(Body { length, chunks })),
+            Ok((length, chunks)) if length == file.size.checked_sub(start) => {
+                Ok(Some(Body { length, chunks }))
+            }
             Ok(_) => Ok(None),
             Err(error) if status(&error) == Some(416) => Ok(None),
             Err(error) => Err(self.fault(&error)),
@@ -137,7 +189,9 @@ impl Hub {
 
 impl Body {
     pub async fn next_chunk(&mut self) -> Result<Option<Bytes>, Fault> {
-        let chunk = timeout(SILENCE_LIMIT, self.chunks.try_next()).await.map_err(|_| silence())?;
+        let chunk = timeout(SILENCE_LIMIT, self.chunks.try_next())
+            .await
+            .map_err(|_| silence())?;
         chunk.map_err(|error| Fault::Passing(with_causes(&error)))
     }
 }
@@ -162,7 +216,10 @@ fn is_plain_name(name: &str) -> bool {
 }
 
 fn silence() -> Fault {
-    Fault::Passing(format!("the hub sent nothing for {} s", SILENCE_LIMIT.as_secs()))
+    Fault::Passing(format!(
+        "the hub sent nothing for {} s",
+        SILENCE_LIMIT.as_secs()
+    ))
 }
 
 /// The client gives a status as its own variant for a file, but as `Http` for a listing.
@@ -173,7 +230,9 @@ fn status(error: &HFError) -> Option<u16> {
         | HFError::Forbidden { context }
         | HFError::Conflict { context }
         | HFError::RateLimited { context, .. } => Some(context.status.as_u16()),
-        HFError::RepoNotFound { .. } | HFError::RevisionNotFound { .. } | HFError::EntryNotFound { .. } => Some(404),
+        HFError::RepoNotFound { .. }
+        | HFError::RevisionNotFound { .. }
+        | HFError::EntryNotFound { .. } => Some(404),
         _ => None,
     }
 }

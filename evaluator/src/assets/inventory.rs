@@ -65,22 +65,34 @@ pub(super) fn record(folder: &Path, files: Vec<Listed>) -> io::Result<()> {
     let mut entries = Vec::new();
     for file in files {
         let stamp = Stamp::of(&folder.join(&file.name))?;
-        entries.push(Entry { file, stamp, hashed_at: unix_seconds() });
+        entries.push(Entry {
+            file,
+            stamp,
+            hashed_at: unix_seconds(),
+        });
     }
     save(folder, &entries)
 }
 
 /// Whether the folder has an inventory, and those of its files that belong to `part` agree with it.
 pub(super) fn is_sound(folder: &Path, part: Part) -> bool {
-    let Some(mut entries) = load(folder) else { return false };
+    let Some(mut entries) = load(folder) else {
+        return false;
+    };
     entries.sort_by_key(|entry| entry.hashed_at);
 
     let now = unix_seconds();
     let mut hashed_bytes: u64 = 0;
-    for entry in entries.iter_mut().filter(|entry| part.includes(&entry.file.name)) {
+    for entry in entries
+        .iter_mut()
+        .filter(|entry| part.includes(&entry.file.name))
+    {
         let path = folder.join(&entry.file.name);
-        let Ok(stamp) = Stamp::of(&path) else { return report_damage(&path) };
-        let is_due = now.abs_diff(entry.hashed_at) > HASH_AGAIN_AFTER_SECONDS && hashed_bytes < ROTATION_BYTES;
+        let Ok(stamp) = Stamp::of(&path) else {
+            return report_damage(&path);
+        };
+        let is_due = now.abs_diff(entry.hashed_at) > HASH_AGAIN_AFTER_SECONDS
+            && hashed_bytes < ROTATION_BYTES;
         let holds_weights = is_weights(&entry.file.name);
         if holds_weights && stamp == entry.stamp && !is_due {
             continue;
@@ -117,7 +129,10 @@ fn save(folder: &Path, entries: &[Entry]) -> io::Result<()> {
 }
 
 fn unix_seconds() -> u64 {
-    std::time::UNIX_EPOCH.elapsed().unwrap_or_default().as_secs()
+    std::time::UNIX_EPOCH
+        .elapsed()
+        .unwrap_or_default()
+        .as_secs()
 }
 
 #[cfg(test)]

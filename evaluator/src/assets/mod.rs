@@ -34,14 +34,25 @@ pub(crate) struct Ground {
 }
 
 impl Ground {
-    pub async fn gather(docker: &Docker, settings: &Settings, campaign: &Campaign) -> Result<Self, Failure> {
+    pub async fn gather(
+        docker: &Docker,
+        settings: &Settings,
+        campaign: &Campaign,
+    ) -> Result<Self, Failure> {
         let base_image = docker.pull_if_missing(&campaign.engine.base_image).await?;
-        let origin = Source::from_image(docker, &settings.cache_dir, &campaign.engine, &base_image).await?;
+        let origin =
+            Source::from_image(docker, &settings.cache_dir, &campaign.engine, &base_image).await?;
         let folder = settings.inherited(campaign);
         // An earlier run may have left it unfinished.
         let _ = std::fs::remove_dir_all(&folder);
-        let (source, inherited) = origin.with_inheritance(campaign, &settings.models, &folder).await?;
-        Ok(Self { base_image, source, inherited })
+        let (source, inherited) = origin
+            .with_inheritance(campaign, &settings.models, &folder)
+            .await?;
+        Ok(Self {
+            base_image,
+            source,
+            inherited,
+        })
     }
 }
 
@@ -56,14 +67,22 @@ pub(crate) struct Assets {
 
 impl Assets {
     /// Finds whatever is wrong with the tokenizer, the pools or the disk, at the cost of a few small files.
-    pub async fn try_out(settings: &Settings, campaign: &Campaign) -> Result<Arc<Prompts>, Failure> {
+    pub async fn try_out(
+        settings: &Settings,
+        campaign: &Campaign,
+    ) -> Result<Arc<Prompts>, Failure> {
         let tokenizer = model::folder(settings, &campaign.model, Part::Tokenizer).await?;
         let prompts = Arc::new(pools::prompts(settings, campaign, &tokenizer).await?);
 
         // A template shows its faults only when it is used.
         let reader = prompts.clone();
         let seed = campaign.workload.pool_hash;
-        blocking(move || reader.one_for_each_row(Pool::Public, seed, 0..1).try_for_each(|made| made.map(drop))).await?;
+        blocking(move || {
+            reader
+                .one_for_each_row(Pool::Public, seed, 0..1)
+                .try_for_each(|made| made.map(drop))
+        })
+        .await?;
 
         let models = Vec::from_iter([&campaign.model].into_iter().chain(&campaign.draft_model));
         model::check_fit(settings, &models).await?;
@@ -75,15 +94,23 @@ impl Assets {
         campaign: &Campaign,
         prompts: Arc<Prompts>,
     ) -> Result<Self, Failure> {
-        let model = model::folder(settings, &campaign.model, Part::for_engine(&campaign.model)).await?;
+        let model =
+            model::folder(settings, &campaign.model, Part::for_engine(&campaign.model)).await?;
         let draft_model = match &campaign.draft_model {
             Some(draft) => Some(model::folder(settings, draft, Part::for_engine(draft)).await?),
             None => None,
         };
 
         let folders = [&model].into_iter().chain(&draft_model);
-        let stamps = folders.map(|folder| (folder.clone(), inventory::stamps(folder))).collect();
-        Ok(Self { model, draft_model, prompts, stamps })
+        let stamps = folders
+            .map(|folder| (folder.clone(), inventory::stamps(folder)))
+            .collect();
+        Ok(Self {
+            model,
+            draft_model,
+            prompts,
+            stamps,
+        })
     }
 
     /// Holds the cached models to their inventories, and mends them if need be.
@@ -97,6 +124,8 @@ impl Assets {
 
     /// Whether any of their files has been written, replaced or removed. It reads none of them.
     pub fn have_models_changed(&self) -> bool {
-        self.stamps.iter().any(|(folder, stamps)| inventory::stamps(folder) != *stamps)
+        self.stamps
+            .iter()
+            .any(|(folder, stamps)| inventory::stamps(folder) != *stamps)
     }
 }

@@ -33,7 +33,11 @@ pub(crate) enum Part {
 
 impl Part {
     pub fn for_engine(model: &Model) -> Self {
-        if model.remote_code { Self::WholeWithCode } else { Self::Whole }
+        if model.remote_code {
+            Self::WholeWithCode
+        } else {
+            Self::Whole
+        }
     }
 
     pub(super) fn includes(self, name: &str) -> bool {
@@ -65,7 +69,11 @@ impl Place {
             Part::Whole => "model",
             Part::WholeWithCode => "model_with_code",
         };
-        let name = format!("{kind}-{}-{}", model.repository.replace('/', "--"), model.revision);
+        let name = format!(
+            "{kind}-{}-{}",
+            model.repository.replace('/', "--"),
+            model.revision
+        );
         Self {
             finished: settings.cache_dir.join(&name),
             partial: settings.cache_dir.join(format!("{name}.partial")),
@@ -76,12 +84,20 @@ impl Place {
 
 /// Every folder in which the cache may hold files of the model.
 pub(super) fn cache_folders(settings: &Settings, model: &Model) -> Vec<PathBuf> {
-    let places = [Part::Tokenizer, Part::Whole, Part::WholeWithCode].map(|part| Place::of(settings, model, part));
-    places.into_iter().flat_map(|place| [place.partial, place.finished]).collect()
+    let places = [Part::Tokenizer, Part::Whole, Part::WholeWithCode]
+        .map(|part| Place::of(settings, model, part));
+    places
+        .into_iter()
+        .flat_map(|place| [place.partial, place.finished])
+        .collect()
 }
 
 /// A folder that holds the part, which is fetched or mended first if need be.
-pub(crate) async fn folder(settings: &Settings, model: &Model, part: Part) -> Result<PathBuf, Failure> {
+pub(crate) async fn folder(
+    settings: &Settings,
+    model: &Model,
+    part: Part,
+) -> Result<PathBuf, Failure> {
     if let Some(folder) = settings.models.folders.get(&model.repository) {
         if part != Part::Tokenizer {
             check_own_folder(folder)?;
@@ -127,9 +143,15 @@ pub(crate) async fn check_fit(settings: &Settings, models: &[&Model]) -> Result<
         let folders = cache_folders(settings, model);
         let partial = Place::of(settings, model, part).partial;
         for file in files {
-            if !folders.iter().any(|folder| folder.join(&file.name).is_file()) {
+            if !folders
+                .iter()
+                .any(|folder| folder.join(&file.name).is_file())
+            {
                 let bytes = file.size - download::bytes_held(&partial, &file);
-                lacking.insert(format!("{}/{}/{}", model.repository, model.revision, file.name), bytes);
+                lacking.insert(
+                    format!("{}/{}/{}", model.repository, model.revision, file.name),
+                    bytes,
+                );
             }
         }
     }
@@ -137,7 +159,10 @@ pub(crate) async fn check_fit(settings: &Settings, models: &[&Model]) -> Result<
     if lacking.is_empty() {
         return Ok(());
     }
-    check_room(&settings.cache_dir, lacking.into_values().fold(SPARE_BYTES, u64::saturating_add))
+    check_room(
+        &settings.cache_dir,
+        lacking.into_values().fold(SPARE_BYTES, u64::saturating_add),
+    )
 }
 
 fn check_has_weights(model: &Model, files: &[Listed]) -> Result<(), Failure> {
@@ -179,16 +204,30 @@ fn check_own_folder(folder: &Path) -> Result<(), Failure> {
     }
 }
 
-async fn find_sound(settings: &Settings, model: &Model, part: Part) -> Result<Option<PathBuf>, Failure> {
+async fn find_sound(
+    settings: &Settings,
+    model: &Model,
+    part: Part,
+) -> Result<Option<PathBuf>, Failure> {
     let mut folders = Vec::new();
     if part == Part::Tokenizer {
         // A node that has only ever fetched the whole model must not need the hub for its tokenizer.
-        let wholes = [Part::Whole, Part::WholeWithCode].map(|whole| Place::of(settings, model, whole).finished);
-        folders.extend(wholes.into_iter().filter(|whole| whole.join(TOKENIZER).exists()));
+        let wholes = [Part::Whole, Part::WholeWithCode]
+            .map(|whole| Place::of(settings, model, whole).finished);
+        folders.extend(
+            wholes
+                .into_iter()
+                .filter(|whole| whole.join(TOKENIZER).exists()),
+        );
     }
     folders.push(Place::of(settings, model, part).finished);
 
-    blocking(move || Ok(folders.into_iter().find(|folder| inventory::is_sound(folder, part)))).await
+    blocking(move || {
+        Ok(folders
+            .into_iter()
+            .find(|folder| inventory::is_sound(folder, part)))
+    })
+    .await
 }
 
 async fn lock(path: PathBuf) -> Result<File, Failure> {
@@ -208,7 +247,12 @@ async fn list(hub: &Hub, part: Part) -> Result<Vec<Listed>, Failure> {
 
 /// Gives `partial` every file of the part, and returns them. Only what no folder of the model holds whole comes from
 /// the hub.
-async fn fetch(settings: &Settings, model: &Model, part: Part, partial: &Path) -> Result<Vec<Listed>, Failure> {
+async fn fetch(
+    settings: &Settings,
+    model: &Model,
+    part: Part,
+    partial: &Path,
+) -> Result<Vec<Listed>, Failure> {
     let hub = Hub::new(&settings.models, model)?;
     let files = list(&hub, part).await?;
     make_partial(partial).map_err(|error| cannot_store(partial, error))?;

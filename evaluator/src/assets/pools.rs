@@ -25,28 +25,70 @@ pub struct PoolCheck {
 /// An error means that no node would run the campaign with this pool.
 pub async fn check_pool(campaign: &Campaign) -> Result<PoolCheck, Failure> {
     let location = &campaign.workload.pool;
-    if !matches!(PoolSource::of(location), Some(PoolSource::Path(path)) if campaign.resolve(path).exists()) {
-        let warning = format!("the prompt pool {location} is not here, so `campaign prepare` will check it");
-        return Ok(PoolCheck { rows: None, warning: Some(warning) });
+    if !matches!(PoolSource::of(location), Some(PoolSource::Path(path)) if campaign.resolve(path).exists())
+    {
+        let warning =
+            format!("the prompt pool {location} is not here, so `campaign prepare` will check it");
+        return Ok(PoolCheck {
+            rows: None,
+            warning: Some(warning),
+        });
     }
-    let bytes = fetch_as_saved(campaign, &ModelSettings::default(), location, campaign.workload.pool_hash).await?;
+    let bytes = fetch_as_saved(
+        campaign,
+        &ModelSettings::default(),
+        location,
+        campaign.workload.pool_hash,
+    )
+    .await?;
     let (rows, warning) = Rows::read(campaign, Pool::Public, bytes)?;
-    Ok(PoolCheck { rows: Some(rows.count()), warning })
+    Ok(PoolCheck {
+        rows: Some(rows.count()),
+        warning,
+    })
 }
 
-pub(crate) async fn prompts(settings: &Settings, campaign: &Campaign, model: &Path) -> Result<Prompts, Failure> {
+pub(crate) async fn prompts(
+    settings: &Settings,
+    campaign: &Campaign,
+    model: &Path,
+) -> Result<Prompts, Failure> {
     let workload = &campaign.workload;
-    let public = table(settings, campaign, Pool::Public, &workload.pool, workload.pool_hash).await?;
+    let public = table(
+        settings,
+        campaign,
+        Pool::Public,
+        &workload.pool,
+        workload.pool_hash,
+    )
+    .await?;
     let held_out = match &workload.held_out {
-        Some(held_out) => Some(table(settings, campaign, Pool::HeldOut, &held_out.pool, held_out.pool_hash).await?),
+        Some(held_out) => Some(
+            table(
+                settings,
+                campaign,
+                Pool::HeldOut,
+                &held_out.pool,
+                held_out.pool_hash,
+            )
+            .await?,
+        ),
         None => None,
     };
     let (campaign, model) = (campaign.clone(), model.to_owned());
     blocking(move || {
         let (public, warning) = Rows::of(&campaign, Pool::Public, public)?;
         warning.inspect(|warning| tracing::warn!("{warning}"));
-        let held_out = held_out.map(|table| Rows::of(&campaign, Pool::HeldOut, table)).transpose()?;
-        Prompts::new(campaign.workload, public, held_out.map(|(rows, _)| rows), &campaign.model, &model)
+        let held_out = held_out
+            .map(|table| Rows::of(&campaign, Pool::HeldOut, table))
+            .transpose()?;
+        Prompts::new(
+            campaign.workload,
+            public,
+            held_out.map(|(rows, _)| rows),
+            &campaign.model,
+            &model,
+        )
     })
     .await
 }
@@ -59,8 +101,14 @@ async fn table(
     location: &str,
     hash: Digest,
 ) -> Result<Arc<Table>, Failure> {
-    let key = (cached_path(settings, hash), campaign.workload.column.clone());
-    if let Some(table) = LOADED.find(&key).filter(|table| table.suits(campaign, pool)) {
+    let key = (
+        cached_path(settings, hash),
+        campaign.workload.column.clone(),
+    );
+    if let Some(table) = LOADED
+        .find(&key)
+        .filter(|table| table.suits(campaign, pool))
+    {
         return Ok(table);
     }
 
@@ -71,16 +119,29 @@ async fn table(
 }
 
 pub(super) fn cached_path(settings: &Settings, hash: Digest) -> PathBuf {
-    settings.cache_dir.join(format!("pool-{}.jsonl", hash.hex()))
+    settings
+        .cache_dir
+        .join(format!("pool-{}.jsonl", hash.hex()))
 }
 
-async fn cached(settings: &Settings, campaign: &Campaign, location: &str, hash: Digest) -> Result<Vec<u8>, Failure> {
+async fn cached(
+    settings: &Settings,
+    campaign: &Campaign,
+    location: &str,
+    hash: Digest,
+) -> Result<Vec<u8>, Failure> {
     let path = cached_path(settings, hash);
-    if let Some(bytes) = tokio::fs::read(&path).await.ok().filter(|bytes| has_hash(bytes, hash)) {
+    if let Some(bytes) = tokio::fs::read(&path)
+        .await
+        .ok()
+        .filter(|bytes| has_hash(bytes, hash))
+    {
         return Ok(bytes);
     }
     let bytes = fetch_as_saved(campaign, &settings.models, location, hash).await?;
-    tokio::fs::write(path, &bytes).await.or_host_fault("cache the prompt pool")?;
+    tokio::fs::write(path, &bytes)
+        .await
+        .or_host_fault("cache the prompt pool")?;
     Ok(bytes)
 }
 
@@ -107,7 +168,14 @@ mod tests {
     async fn load(folder: &Path, dropped_rows: &[u32]) -> Result<Arc<Table>, Failure> {
         let settings = Settings::new(folder.into(), folder.into());
         let campaign = campaign(folder, dropped_rows);
-        table(&settings, &campaign, Pool::Public, &campaign.workload.pool, campaign.workload.pool_hash).await
+        table(
+            &settings,
+            &campaign,
+            Pool::Public,
+            &campaign.workload.pool,
+            campaign.workload.pool_hash,
+        )
+        .await
     }
 
     #[tokio::test]

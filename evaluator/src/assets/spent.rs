@@ -15,7 +15,11 @@ use crate::{OrHostFault, Settings};
 fn paths(settings: &Settings, campaign: &Campaign) -> Vec<PathBuf> {
     let workload = &campaign.workload;
     let models = campaign.draft_model.iter().chain([&campaign.model]);
-    let pools = workload.held_out.iter().map(|held_out| held_out.pool_hash).chain([workload.pool_hash]);
+    let pools = workload
+        .held_out
+        .iter()
+        .map(|held_out| held_out.pool_hash)
+        .chain([workload.pool_hash]);
     let source = Source::of_image(&settings.cache_dir, &campaign.engine).repository;
     let mut paths = vec![
         source,
@@ -28,8 +32,14 @@ fn paths(settings: &Settings, campaign: &Campaign) -> Vec<PathBuf> {
     paths
 }
 
-pub(crate) fn remove(settings: &Settings, spent: &[Campaign], kept: &[Campaign]) -> Result<(), Failure> {
-    let all_of = |campaigns: &[Campaign]| BTreeSet::from_iter(campaigns.iter().flat_map(|it| paths(settings, it)));
+pub(crate) fn remove(
+    settings: &Settings,
+    spent: &[Campaign],
+    kept: &[Campaign],
+) -> Result<(), Failure> {
+    let all_of = |campaigns: &[Campaign]| {
+        BTreeSet::from_iter(campaigns.iter().flat_map(|it| paths(settings, it)))
+    };
     for path in all_of(spent).difference(&all_of(kept)) {
         discard(path)?;
     }

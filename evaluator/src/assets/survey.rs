@@ -36,7 +36,12 @@ pub(crate) struct Found {
     pub source_path: String,
 }
 
-pub(crate) async fn survey(docker: &Docker, image: &str, python: &str, package: &str) -> Result<Survey, Failure> {
+pub(crate) async fn survey(
+    docker: &Docker,
+    image: &str,
+    python: &str,
+    package: &str,
+) -> Result<Survey, Failure> {
     let base_image = docker.pin(image).await?;
     let body = ContainerCreateBody {
         image: Some(base_image.clone()),
@@ -47,12 +52,26 @@ pub(crate) async fn survey(docker: &Docker, image: &str, python: &str, package: 
     };
     let output = Container::output_of(docker, body, Duration::from_secs(120)).await?;
     let last_line = output.lines().next_back().unwrap_or_default();
-    let Found { python, launcher, source_root, source_path } = serde_json::from_str(last_line)
+    let Found {
+        python,
+        launcher,
+        source_root,
+        source_path,
+    } = serde_json::from_str(last_line)
         .map_err(|_| Failure::host(format!("cannot find {package} in {image}: {last_line}")))?;
 
     tracing::info!("reading {source_root}/{source_path}");
     let work = private::scratch().or_host_fault("make a scratch folder")?;
     let paths = (&source_root[..], std::slice::from_ref(&source_path));
-    let commit = Source::export(docker, &base_image, paths, work.path()).await?.commit;
-    Ok(Survey { base_image, python, launcher, source_root, source_path, commit })
+    let commit = Source::export(docker, &base_image, paths, work.path())
+        .await?
+        .commit;
+    Ok(Survey {
+        base_image,
+        python,
+        launcher,
+        source_root,
+        source_path,
+        commit,
+    })
 }

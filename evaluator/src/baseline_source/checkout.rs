@@ -10,7 +10,12 @@ use crate::OrHostFault;
 use crate::gates::git::Git;
 
 /// Prints the fields of [`Commit`], with children before their parents.
-const LOG: [&str; 4] = ["log", "--no-show-signature", "--topo-order", "--format=%H%x09%T%x09%at %ae%x09%ct %ce"];
+const LOG: [&str; 4] = [
+    "log",
+    "--no-show-signature",
+    "--topo-order",
+    "--format=%H%x09%T%x09%at %ae%x09%ct %ce",
+];
 
 /// What a checkout's history says of its baseline.
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
@@ -49,24 +54,47 @@ impl Commit {
 }
 
 async fn log(git: &Git, options: &[&str], revisions: &[&str]) -> Result<Vec<Commit>, Failure> {
-    let printed = git.run(&[options, &LOG[..], revisions, &["--"][..]].concat(), b"").await?;
-    Ok(String::from_utf8_lossy(&printed).lines().filter_map(Commit::parse).collect())
+    let printed = git
+        .run(&[options, &LOG[..], revisions, &["--"][..]].concat(), b"")
+        .await?;
+    Ok(String::from_utf8_lossy(&printed)
+        .lines()
+        .filter_map(Commit::parse)
+        .collect())
 }
 
 impl BaselineSource {
     /// Trees are compared, not ids, so a miner's own first commit of the baseline's files will do.
     pub async fn lineage(&self, checkout: &Path) -> Result<Lineage, Failure> {
-        let Some(repository) = git_folder(checkout).await else { return Ok(Lineage::Unknown) };
+        let Some(repository) = git_folder(checkout).await else {
+            return Ok(Lineage::Unknown);
+        };
         // A linked work tree has a HEAD of its own, which the shared folder does not name.
-        let dot_git = std::path::absolute(checkout.join(".git")).or_host_fault("find the checkout")?;
+        let dot_git =
+            std::path::absolute(checkout.join(".git")).or_host_fault("find the checkout")?;
         let dot_git = dot_git.to_string_lossy().into_owned();
         // This fails in a repository that has no commit yet.
-        let history = log(&Git::at(&repository), &["--git-dir", dot_git.as_str()], &["HEAD"]).await.unwrap_or_default();
-        let Some(first) = history.last() else { return Ok(Lineage::Unknown) };
+        let history = log(
+            &Git::at(&repository),
+            &["--git-dir", dot_git.as_str()],
+            &["HEAD"],
+        )
+        .await
+        .unwrap_or_default();
+        let Some(first) = history.last() else {
+            return Ok(Lineage::Unknown);
+        };
 
         let baseline_id = self.source.commit.to_string();
-        let mut found = log(&Git::at(&self.source.repository), &[], &["-1", baseline_id.as_str()]).await?;
-        let baseline = found.pop().ok_or_else(|| Failure::host("git does not show the baseline commit"))?;
+        let mut found = log(
+            &Git::at(&self.source.repository),
+            &[],
+            &["-1", baseline_id.as_str()],
+        )
+        .await?;
+        let baseline = found
+            .pop()
+            .ok_or_else(|| Failure::host("git does not show the baseline commit"))?;
 
         let is_descendant = history.iter().any(|commit| commit.tree == baseline.tree);
         let is_amended = repository == self.source.repository && first.amends(&baseline);
@@ -74,21 +102,40 @@ impl BaselineSource {
             return Ok(Lineage::ThisBaseline);
         }
         let is_shallow = repository.join("shallow").exists();
-        Ok(Lineage::Another { start: is_shallow.then_some(first.id) })
+        Ok(Lineage::Another {
+            start: is_shallow.then_some(first.id),
+        })
     }
 
     /// The files of `checkout` that are in neither the baseline nor the patch, whether git ignores them or not.
     ///
     /// It reads the index that [`Self::diff`] has left. `passed_over` are patterns as in a `.gitignore`.
-    pub async fn left_out(&self, checkout: &Path, passed_over: &[&str]) -> Result<Vec<String>, Failure> {
+    pub async fn left_out(
+        &self,
+        checkout: &Path,
+        passed_over: &[&str],
+    ) -> Result<Vec<String>, Failure> {
         let checkout = std::path::absolute(checkout).or_host_fault("find the checkout")?;
         let checkout = checkout.to_string_lossy().into_owned();
-        let mut arguments = vec!["-C", checkout.as_str(), "--work-tree", ".", "ls-files", "--others", "-z"];
+        let mut arguments = vec![
+            "-C",
+            checkout.as_str(),
+            "--work-tree",
+            ".",
+            "ls-files",
+            "--others",
+            "-z",
+        ];
         for pattern in passed_over.iter().copied() {
             arguments.extend(["--exclude", pattern]);
         }
 
-        let printed = Git::at(&self.scratch.path().join("diff")).run(&arguments, b"").await?;
-        Ok(String::from_utf8_lossy(&printed).split_terminator('\0').map(str::to_owned).collect())
+        let printed = Git::at(&self.scratch.path().join("diff"))
+            .run(&arguments, b"")
+            .await?;
+        Ok(String::from_utf8_lossy(&printed)
+            .split_terminator('\0')
+            .map(str::to_owned)
+            .collect())
     }
 }

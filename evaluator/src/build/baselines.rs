@@ -18,7 +18,9 @@ pub(crate) fn adopt(builder: &Builder) -> Result<Option<String>, Failure> {
     let doing = "note a campaign's baseline";
     let record = record(builder.settings, builder.campaign);
     let repository = builder.baseline_repository();
-    let before = std::fs::read_to_string(&record).ok().filter(|name| !name.is_empty());
+    let before = std::fs::read_to_string(&record)
+        .ok()
+        .filter(|name| !name.is_empty());
     if before.as_ref() == Some(&repository) {
         return Ok(None);
     }
@@ -27,6 +29,7 @@ pub(crate) fn adopt(builder: &Builder) -> Result<Option<String>, Failure> {
     private::create_folder(folder).or_host_fault(doing)?;
     std::fs::write(&record, repository).or_host_fault(doing)?;
     let records = std::fs::read_dir(folder).or_host_fault(doing)?.flatten();
-    let in_use = Vec::from_iter(records.filter_map(|record| std::fs::read_to_string(record.path()).ok()));
+    let in_use =
+        Vec::from_iter(records.filter_map(|record| std::fs::read_to_string(record.path()).ok()));
     Ok(before.filter(|name| !in_use.contains(name)))
 }

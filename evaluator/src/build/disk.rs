@@ -66,14 +66,26 @@ impl<'a> DiskLimit<'a> {
         };
 
         let free_at_first = free_bytes(&folder);
-        let measure_every = if free_at_first.is_none() || uses_containerd { MEASURE_OFTEN } else { MEASURE_SELDOM };
-        Ok(Self { docker, limit_mib, folder, measure_every, free_at_first, was_full: false.into() })
+        let measure_every = if free_at_first.is_none() || uses_containerd {
+            MEASURE_OFTEN
+        } else {
+            MEASURE_SELDOM
+        };
+        Ok(Self {
+            docker,
+            limit_mib,
+            folder,
+            measure_every,
+            free_at_first,
+            was_full: false.into(),
+        })
     }
 
     /// Ends only when the container has written too much, or is about to fill the disk.
     /// Measuring it is slow, so a fall in free space prompts that.
     pub async fn passed(&self, container: &Container) -> Failure {
-        let (mut measured_at, mut written, mut free_then) = (tokio::time::Instant::now(), 0, self.free_at_first);
+        let (mut measured_at, mut written, mut free_then) =
+            (tokio::time::Instant::now(), 0, self.free_at_first);
         loop {
             tokio::time::sleep(GLANCE_EVERY).await;
             let free = self.glance();
@@ -83,7 +95,10 @@ impl<'a> DiskLimit<'a> {
             }
             if room == Room::MayBeOverTheLimit || measured_at.elapsed() > self.measure_every {
                 match self.written(container).await {
-                    Ok(bytes) => (measured_at, written, free_then) = (tokio::time::Instant::now(), bytes, free),
+                    Ok(bytes) => {
+                        (measured_at, written, free_then) =
+                            (tokio::time::Instant::now(), bytes, free)
+                    }
                     Err(failure) => return failure,
                 }
             }
@@ -91,26 +106,52 @@ impl<'a> DiskLimit<'a> {
     }
 
     /// A build that fails within its limit, on a disk that had no room left, is not the patch's fault.
-    pub async fn check(&self, container: &Container, outcome: Result<(), Failure>) -> Result<(), Failure> {
+    pub async fn check(
+        &self,
+        container: &Container,
+        outcome: Result<(), Failure>,
+    ) -> Result<(), Failure> {
         self.glance();
         self.written(container).await?;
         let was_full = self.was_full.load(Ordering::Relaxed);
-        outcome.map_err(|failure| if was_full { Failure::host(DISK_IS_FULL) } else { failure })
+        outcome.map_err(|failure| {
+            if was_full {
+                Failure::host(DISK_IS_FULL)
+            } else {
+                failure
+            }
+        })
     }
 
     fn glance(&self) -> Option<i64> {
         let free = free_bytes(&self.folder)?;
-        self.was_full.fetch_or(free < mebibytes(NEARLY_FULL_MIB), Ordering::Relaxed);
+        self.was_full
+            .fetch_or(free < mebibytes(NEARLY_FULL_MIB), Ordering::Relaxed);
         Some(free)
     }
 
     async fn written(&self, container: &Container) -> Result<i64, Failure> {
-        let found =
-            self.docker.api.inspect_container(&container.id, Some(InspectContainerOptions { size: true })).await;
-        let written = found.or_host_fault("measure a build's files")?.size_rw.unwrap_or(0).max(0);
-        let too_much =
-            || Failure::new(Reason::BuildKilled, format!("it wrote more than the limit of {} MiB", self.limit_mib));
-        if written > mebibytes(self.limit_mib) { Err(too_much()) } else { Ok(written) }
+        let found = self
+            .docker
+            .api
+            .inspect_container(&container.id, Some(InspectContainerOptions { size: true }))
+            .await;
+        let written = found
+            .or_host_fault("measure a build's files")?
+            .size_rw
+            .unwrap_or(0)
+            .max(0);
+        let too_much = || {
+            Failure::new(
+                Reason::BuildKilled,
+                format!("it wrote more than the limit of {} MiB", self.limit_mib),
+            )
+        };
+        if written > mebibytes(self.limit_mib) {
+            Err(too_much())
+        } else {
+            Ok(written)
+        }
     }
 }
 
@@ -126,10 +167,19 @@ mod tests {
     #[test]
     fn a_build_is_stopped_before_it_fills_the_disk_even_within_its_limit() {
         let free_then = Some(mebibytes(1000));
-        for (allowance_mib, free_mib, room) in
-            [(2000, 300, Room::Enough), (2000, 200, Room::NearlyFull), (500, 200, Room::MayBeOverTheLimit)]
-        {
-            assert_eq!(Room::judge(mebibytes(allowance_mib), free_then, Some(mebibytes(free_mib))), room);
+        for (allowance_mib, free_mib, room) in [
+            (2000, 300, Room::Enough),
+            (2000, 200, Room::NearlyFull),
+            (500, 200, Room::MayBeOverTheLimit),
+        ] {
+            assert_eq!(
+                Room::judge(
+                    mebibytes(allowance_mib),
+                    free_then,
+                    Some(mebibytes(free_mib))
+                ),
+                room
+            );
         }
         assert_eq!(Room::judge(0, None, None), Room::Enough);
     }

@@ -29,7 +29,11 @@ pub(crate) struct Imported {
 
 /// Runs the script: in a container, or as a plain process.
 pub(crate) trait Importer: Sync {
-    fn import(&self, image: &str, arguments: Vec<String>) -> impl Future<Output = Result<Imported, Failure>> + Send;
+    fn import(
+        &self,
+        image: &str,
+        arguments: Vec<String>,
+    ) -> impl Future<Output = Result<Imported, Failure>> + Send;
 }
 
 /// The script's arguments for a patch.
@@ -42,9 +46,15 @@ struct ImportCheck {
 impl ImportCheck {
     /// `None` if there is nothing to check.
     fn of(engine: &Engine, changes: &[Change]) -> Option<Self> {
-        let mut check = Self { on_the_patch: Vec::new(), on_the_baseline: Vec::new() };
+        let mut check = Self {
+            on_the_patch: Vec::new(),
+            on_the_baseline: Vec::new(),
+        };
         let mut bytes = 0;
-        for change in changes.iter().filter(|change| change.path.ends_with(".py") && change.content.is_some()) {
+        for change in changes
+            .iter()
+            .filter(|change| change.path.ends_with(".py") && change.content.is_some())
+        {
             bytes += change.path.len() + 16;
             if bytes > MOST_PATH_BYTES {
                 break;
@@ -55,7 +65,9 @@ impl ImportCheck {
                 continue;
             }
             check.on_the_patch.push(format!("import:{}", change.path));
-            check.on_the_baseline.push(format!("import:{}", change.path));
+            check
+                .on_the_baseline
+                .push(format!("import:{}", change.path));
         }
         (engine.import_check && !check.on_the_patch.is_empty()).then_some(check)
     }
@@ -69,14 +81,18 @@ pub(crate) async fn check(
     changes: &[Change],
     log_path: &Path,
 ) -> Result<(), Failure> {
-    let Some(check) = ImportCheck::of(engine, changes) else { return Ok(()) };
-    let on_the_patch = pause::forbidding(Box::pin(importer.import(patched, check.on_the_patch))).await?;
+    let Some(check) = ImportCheck::of(engine, changes) else {
+        return Ok(());
+    };
+    let on_the_patch =
+        pause::forbidding(Box::pin(importer.import(patched, check.on_the_patch))).await?;
     save_log(log_path, &on_the_patch.log).await?;
     if on_the_patch.status != Some(BROKEN) {
         return Ok(());
     }
 
-    let on_the_baseline = pause::forbidding(Box::pin(importer.import(baseline, check.on_the_baseline))).await?;
+    let on_the_baseline =
+        pause::forbidding(Box::pin(importer.import(baseline, check.on_the_baseline))).await?;
     if on_the_baseline.status != Some(0) {
         return Ok(());
     }
@@ -86,7 +102,11 @@ pub(crate) async fn check(
 
 impl Importer for Builder<'_> {
     async fn import(&self, image: &str, arguments: Vec<String>) -> Result<Imported, Failure> {
-        let Builder { docker, settings, campaign } = self;
+        let Builder {
+            docker,
+            settings,
+            campaign,
+        } = self;
         let engine = &campaign.engine;
         let command = [engine.interpreter(), "-c", SCRIPT, &engine.source_root].map(String::from);
         let body = ContainerCreateBody {
@@ -112,6 +132,9 @@ impl Importer for Builder<'_> {
             Err(_) => None,
         };
         let log = container.remove().await?;
-        Ok(Imported { status: exit.transpose()?.map(|exit| exit.code), log })
+        Ok(Imported {
+            status: exit.transpose()?.map(|exit| exit.code),
+            log,
+        })
     }
 }

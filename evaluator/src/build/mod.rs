@@ -57,21 +57,33 @@ impl Builder<'_> {
 
     /// A baseline can take hours to compile, so campaigns that build the same one share it. A calibration keeps it.
     pub fn baseline_repository(&self) -> String {
-        format!("scrutineer/{}/baseline-{:.32}", self.docker.owner, self.campaign.engine.build_hash().hex())
+        format!(
+            "scrutineer/{}/baseline-{:.32}",
+            self.docker.owner,
+            self.campaign.engine.build_hash().hex()
+        )
     }
 
     /// `stage` is empty for a finished image. Every name ends in the hash, by which images are kept or collected.
     fn target(&self, stage: &str, hash: PatchHash) -> Target {
         let (repository, terms) = if hash == baseline_hash() {
-            (self.baseline_repository(), self.campaign.engine.build_hash())
+            (
+                self.baseline_repository(),
+                self.campaign.engine.build_hash(),
+            )
         } else {
             (self.patch_repository(), self.campaign.manifest_hash())
         };
-        Target { repository, version: format!("{stage}{}", hash.0.hex()), terms }
+        Target {
+            repository,
+            version: format!("{stage}{}", hash.0.hex()),
+            terms,
+        }
     }
 
     fn log(&self, stage: &str, hash: PatchHash) -> PathBuf {
-        self.settings.log(&log_name(self.campaign.id, &format!("build-{stage}"), hash))
+        self.settings
+            .log(&log_name(self.campaign.id, &format!("build-{stage}"), hash))
     }
 
     /// The image, if it has been built under these very terms.
@@ -82,14 +94,22 @@ impl Builder<'_> {
     async fn find_stage(&self, stage: &str, hash: PatchHash) -> Result<Option<Image>, Failure> {
         let target = self.target(stage, hash);
         let image = self.docker.image(&target.tag()).await?.unwrap_or_default();
-        let terms = image.config.and_then(|config| config.labels?.remove(TERMS_LABEL));
+        let terms = image
+            .config
+            .and_then(|config| config.labels?.remove(TERMS_LABEL));
         let id = image.id.filter(|_| terms == Some(target.terms.to_string()));
         let build_log = self.log(stage, hash).display().to_string();
-        Ok(id.map(|id| Image { id, tag: target.tag(), build_log }))
+        Ok(id.map(|id| Image {
+            id,
+            tag: target.tag(),
+            build_log,
+        }))
     }
 
     async fn found(&self, stage: &str, hash: PatchHash) -> Result<Image, Failure> {
-        self.find_stage(stage, hash).await?.ok_or_else(|| Failure::host("the image that was just built is gone"))
+        self.find_stage(stage, hash)
+            .await?
+            .ok_or_else(|| Failure::host("the image that was just built is gone"))
     }
 
     /// Inherited patches are miners' code, and are built as a miner's patch is.
@@ -101,11 +121,17 @@ impl Builder<'_> {
         if ground.inherited.is_empty() {
             return Ok(origin);
         }
-        self.patched(&origin, &ground.inherited, baseline_hash()).await.map_err(baseline_failed)
+        self.patched(&origin, &ground.inherited, baseline_hash())
+            .await
+            .map_err(baseline_failed)
     }
 
     fn origin_stage(&self) -> &'static str {
-        if self.campaign.engine.inherits.is_some() { "origin-" } else { "" }
+        if self.campaign.engine.inherits.is_some() {
+            "origin-"
+        } else {
+            ""
+        }
     }
 
     pub async fn find_origin(&self) -> Result<Option<Image>, Failure> {
@@ -120,51 +146,109 @@ impl Builder<'_> {
         let engine = &self.campaign.engine;
         let hash = baseline_hash();
         let mut image = volumes::without_volumes(self, base_image).await?;
-        for (stage, command, trust) in
-            [("fetched-", &engine.fetch, Trust::Online), ("installed-", &engine.install, Trust::Baseline)]
-        {
+        for (stage, command, trust) in [
+            ("fetched-", &engine.fetch, Trust::Online),
+            ("installed-", &engine.install, Trust::Baseline),
+        ] {
             if !command.is_empty() {
                 tracing::info!("running {command:?} for the baseline");
-                let step = Step { builder: self, image: &image, changes: &[], command, trust };
+                let step = Step {
+                    builder: self,
+                    image: &image,
+                    changes: &[],
+                    command,
+                    trust,
+                };
                 let target = self.target(stage, hash);
-                step.run(&self.log(stage, hash), Some(&target)).await.map_err(baseline_failed)?;
+                step.run(&self.log(stage, hash), Some(&target))
+                    .await
+                    .map_err(baseline_failed)?;
                 image = target.tag();
             }
         }
-        self.lay_over(&image, &[], self.origin_stage(), hash).await.map_err(baseline_failed)?;
+        self.lay_over(&image, &[], self.origin_stage(), hash)
+            .await
+            .map_err(baseline_failed)?;
         self.found(self.origin_stage(), hash).await
     }
 
     /// Only a patch that touches something other than Python's modules runs the install command.
-    pub async fn patched(&self, baseline: &Image, changes: &[Change], hash: PatchHash) -> Result<Image, Failure> {
+    pub async fn patched(
+        &self,
+        baseline: &Image,
+        changes: &[Change],
+        hash: PatchHash,
+    ) -> Result<Image, Failure> {
         let is_native = changes.iter().any(|change| !change.is_module);
-        let command = if is_native { &self.campaign.engine.install[..] } else { &[] };
-        let step = Step { builder: self, image: &baseline.id, changes, command, trust: Trust::Patch };
+        let command = if is_native {
+            &self.campaign.engine.install[..]
+        } else {
+            &[]
+        };
+        let step = Step {
+            builder: self,
+            image: &baseline.id,
+            changes,
+            command,
+            trust: Trust::Patch,
+        };
         let outcome = match command {
             [] => self.lay_over(&baseline.id, changes, "", hash).await,
-            _ => step.run(&self.log("", hash), Some(&self.target("", hash))).await,
+            _ => {
+                step.run(&self.log("", hash), Some(&self.target("", hash)))
+                    .await
+            }
         };
         if let Err(failure) = outcome {
             // The patch is at fault only if the baseline still passes the same step here.
             // Its own files are written again, so that an incremental build has the same work to do.
-            let unchanged = |change: &Change| Some(Change { content: Some(change.before.clone()?), ..change.clone() });
-            let control = Step { changes: &Vec::from_iter(changes.iter().filter_map(unchanged)), ..step };
-            return control.run(&self.log("control-", hash), None).await.map_err(baseline_failed).and(Err(failure));
+            let unchanged = |change: &Change| {
+                Some(Change {
+                    content: Some(change.before.clone()?),
+                    ..change.clone()
+                })
+            };
+            let control = Step {
+                changes: &Vec::from_iter(changes.iter().filter_map(unchanged)),
+                ..step
+            };
+            return control
+                .run(&self.log("control-", hash), None)
+                .await
+                .map_err(baseline_failed)
+                .and(Err(failure));
         }
         self.found("", hash).await
     }
 
-    async fn lay_over(&self, image: &str, changes: &[Change], stage: &str, hash: PatchHash) -> Result<(), Failure> {
+    async fn lay_over(
+        &self,
+        image: &str,
+        changes: &[Change],
+        stage: &str,
+        hash: PatchHash,
+    ) -> Result<(), Failure> {
         let target = self.target(stage, hash);
         let log = self.log(stage, hash);
         let mut how = "laid";
         if let Err(refusal) = overlay::load(self, image, changes, &target).await {
-            tracing::debug!("Docker takes no bare layer, so a container copies the files: {refusal}");
-            let copy = Step { builder: self, image, changes, command: &[], trust: Trust::Patch };
+            tracing::debug!(
+                "Docker takes no bare layer, so a container copies the files: {refusal}"
+            );
+            let copy = Step {
+                builder: self,
+                image,
+                changes,
+                command: &[],
+                trust: Trust::Patch,
+            };
             copy.run(&log, Some(&target)).await?;
             how = "copied";
         }
-        let note = format!("{} file(s) were {how} over {image}; there was nothing to compile.\n", changes.len());
+        let note = format!(
+            "{} file(s) were {how} over {image}; there was nothing to compile.\n",
+            changes.len()
+        );
         crate::sandbox::save_log(&log, note.as_bytes()).await
     }
 }

@@ -24,9 +24,15 @@ pub(super) async fn load(
 ) -> Result<(), Failure> {
     let docker = &builder.docker;
     let tag = &target.tag();
-    let under = docker.image(under).await?.ok_or_else(|| Failure::host(format!("Docker has no image {under}")))?;
+    let under = docker
+        .image(under)
+        .await?
+        .ok_or_else(|| Failure::host(format!("Docker has no image {under}")))?;
     let layer = layer(builder, changes)?;
-    let mut layer_ids = under.root_fs.and_then(|root| root.layers).unwrap_or_default();
+    let mut layer_ids = under
+        .root_fs
+        .and_then(|root| root.layers)
+        .unwrap_or_default();
     let mut layer_files = vec!["present-already"; layer_ids.len()];
     layer_ids.push(Digest::of(&layer).to_string());
     layer_files.push("layer.tar");
@@ -39,23 +45,50 @@ pub(super) async fn load(
     });
     let manifest = json!([{"Config": "config.json", "RepoTags": [tag], "Layers": layer_files}]);
     let (manifest, config) = (manifest.to_string(), config.to_string());
-    let files = [("manifest.json", manifest.as_bytes()), ("config.json", config.as_bytes()), ("layer.tar", &layer)];
+    let files = [
+        ("manifest.json", manifest.as_bytes()),
+        ("config.json", config.as_bytes()),
+        ("layer.tar", &layer),
+    ];
     let archive = tar_of(files.map(|(name, bytes)| (name.into(), bytes, false)))?;
 
-    let progress = docker.api.import_image(ImportImageOptions::default(), bollard::body_full(archive.into()), None);
-    progress.try_for_each(async |_| Ok(())).await.or_host_fault("load an image")?;
+    let progress = docker.api.import_image(
+        ImportImageOptions::default(),
+        bollard::body_full(archive.into()),
+        None,
+    );
+    progress
+        .try_for_each(async |_| Ok(()))
+        .await
+        .or_host_fault("load an image")?;
     // An image from an earlier build may still have the tag.
-    let loaded = docker.image(tag).await?.and_then(|image| image.root_fs?.layers);
-    if loaded == Some(layer_ids) { Ok(()) } else { Err(Failure::host("Docker loaded no image")) }
+    let loaded = docker
+        .image(tag)
+        .await?
+        .and_then(|image| image.root_fs?.layers);
+    if loaded == Some(layer_ids) {
+        Ok(())
+    } else {
+        Err(Failure::host("Docker loaded no image"))
+    }
 }
 
 fn layer(builder: &Builder, changes: &[Change]) -> Result<Vec<u8>, Failure> {
     let (engine, nothing) = (&builder.campaign.engine, &b""[..]);
     let full = |path: &str| format!("{}/{path}", engine.source_root.trim_start_matches('/'));
-    let folders_of = |path: &str| Vec::from_iter(path.match_indices('/').map(|(slash, _)| path[..=slash].to_owned()));
-    let written = changes
-        .iter()
-        .filter_map(|change| Some((full(&change.path), change.content.as_deref()?, change.is_executable)));
+    let folders_of = |path: &str| {
+        Vec::from_iter(
+            path.match_indices('/')
+                .map(|(slash, _)| path[..=slash].to_owned()),
+        )
+    };
+    let written = changes.iter().filter_map(|change| {
+        Some((
+            full(&change.path),
+            change.content.as_deref()?,
+            change.is_executable,
+        ))
+    });
     let files: BTreeSet<_> = written.clone().map(|(path, ..)| path).collect();
     let mut folders: BTreeSet<_> = files.iter().flat_map(|path| folders_of(path)).collect();
     // So that the baseline's layer hides a link on the way to the source just as a patch's would.
@@ -64,14 +97,25 @@ fn layer(builder: &Builder, changes: &[Change]) -> Result<Vec<u8>, Failure> {
     // What a new file or folder replaces needs no mark of its own.
     let is_replaced = |path: &String| {
         folders.contains(&format!("{path}/"))
-            || folders_of(path).iter().any(|folder| files.contains(folder.trim_end_matches('/')))
+            || folders_of(path)
+                .iter()
+                .any(|folder| files.contains(folder.trim_end_matches('/')))
     };
-    let removed = changes.iter().filter(|change| change.content.is_none()).map(|change| full(&change.path));
+    let removed = changes
+        .iter()
+        .filter(|change| change.content.is_none())
+        .map(|change| full(&change.path));
     let removed: Vec<_> = removed.filter(|path| !is_replaced(path)).collect();
     folders.extend(removed.iter().flat_map(|path| folders_of(path)));
     let marks = removed
         .iter()
         .filter_map(|path| path.rsplit_once('/'))
         .map(|(folder, name)| (format!("{folder}/.wh.{name}"), nothing, false));
-    tar_of(folders.into_iter().map(|folder| (folder, nothing, true)).chain(marks).chain(written))
+    tar_of(
+        folders
+            .into_iter()
+            .map(|folder| (folder, nothing, true))
+            .chain(marks)
+            .chain(written),
+    )
 }

@@ -46,7 +46,8 @@ pub(super) struct Step<'a> {
 impl Step<'_> {
     /// With no `target`, the result is thrown away.
     pub async fn run(&self, log_path: &Path, target: Option<&Target>) -> Result<(), Failure> {
-        let mut container = Container::create(&self.builder.docker, self.container(target)?).await?;
+        let mut container =
+            Container::create(&self.builder.docker, self.container(target)?).await?;
         let mut outcome = self.execute(&mut container).await;
         if let (Ok(()), Some(target)) = (&outcome, target) {
             outcome = self.commit(&container, target).await;
@@ -57,7 +58,9 @@ impl Step<'_> {
     }
 
     fn container(&self, target: Option<&Target>) -> Result<ContainerCreateBody, Failure> {
-        let Builder { settings, campaign, .. } = self.builder;
+        let Builder {
+            settings, campaign, ..
+        } = self.builder;
         let (engine, mut script, mut mounts) = (&campaign.engine, APPLY.to_owned(), Vec::new());
         if let Some(path) = &engine.compiler_cache {
             let cache = settings.compiler_cache(campaign);
@@ -68,10 +71,16 @@ impl Step<'_> {
             // Set here, since the container's own variables would stay in the image.
             script += &format!("export CCACHE_DIR={path} SCCACHE_DIR={path} CCACHE_TEMPDIR=/tmp\n");
             if self.trust == Trust::Patch {
-                script += "export CCACHE_READONLY=1 CCACHE_NOSTATS=1 SCCACHE_LOCAL_RW_MODE=READ_ONLY\n";
+                script +=
+                    "export CCACHE_READONLY=1 CCACHE_NOSTATS=1 SCCACHE_LOCAL_RW_MODE=READ_ONLY\n";
             }
         }
-        let shell = ["sh".into(), "-c".into(), script + "exec \"$@\"", "sh".into()];
+        let shell = [
+            "sh".into(),
+            "-c".into(),
+            script + "exec \"$@\"",
+            "sh".into(),
+        ];
         Ok(ContainerCreateBody {
             image: Some(self.image.into()),
             entrypoint: Some([&shell, self.command].concat()),
@@ -82,7 +91,8 @@ impl Step<'_> {
             host_config: Some(HostConfig {
                 readonly_rootfs: Some(false),
                 cap_add: Some(["CHOWN", "DAC_OVERRIDE", "FOWNER"].map(String::from).into()),
-                network_mode: (self.trust == Trust::Online).then(|| settings.docker.fetch_network.clone()),
+                network_mode: (self.trust == Trust::Online)
+                    .then(|| settings.docker.fetch_network.clone()),
                 mounts: Some(mounts),
                 cpuset_cpus: settings.docker.cpus_for_builds(),
                 ..confined(engine, &settings.docker)
@@ -92,10 +102,18 @@ impl Step<'_> {
     }
 
     async fn execute(&self, container: &mut Container) -> Result<(), Failure> {
-        let Builder { docker, campaign, .. } = self.builder;
-        let options = UploadToContainerOptions { path: "/".into(), ..Default::default() };
-        let upload =
-            docker.api.upload_to_container(&container.id, Some(options), bollard::body_full(self.archive()?.into()));
+        let Builder {
+            docker, campaign, ..
+        } = self.builder;
+        let options = UploadToContainerOptions {
+            path: "/".into(),
+            ..Default::default()
+        };
+        let upload = docker.api.upload_to_container(
+            &container.id,
+            Some(options),
+            bollard::body_full(self.archive()?.into()),
+        );
         upload.await.or_host_fault("copy the patched files")?;
         let disk = DiskLimit::from_now(docker, campaign.engine.build_disk_mib).await?;
         container.start().await?;
@@ -124,17 +142,32 @@ impl Step<'_> {
             ..Default::default()
         };
         // An install step can leave files that no layer can hold, so this is not surely the host's fault.
-        let committed = self.builder.docker.api.commit_container(options, ContainerConfig::default()).await;
-        committed
-            .map(drop)
-            .map_err(|error| Failure::new(Reason::BuildKilled, format!("cannot commit the image: {error}")))
+        let committed = self
+            .builder
+            .docker
+            .api
+            .commit_container(options, ContainerConfig::default())
+            .await;
+        committed.map(drop).map_err(|error| {
+            Failure::new(
+                Reason::BuildKilled,
+                format!("cannot commit the image: {error}"),
+            )
+        })
     }
 
     fn archive(&self) -> Result<Vec<u8>, Failure> {
-        let removed = self.changes.iter().filter(|change| change.content.is_none());
+        let removed = self
+            .changes
+            .iter()
+            .filter(|change| change.content.is_none());
         let removed: String = removed.map(|change| format!("{}\0", change.path)).collect();
         let files = self.changes.iter().filter_map(|change| {
-            Some((format!("scrutineer-patch/files/{}", change.path), change.content.as_deref()?, change.is_executable))
+            Some((
+                format!("scrutineer-patch/files/{}", change.path),
+                change.content.as_deref()?,
+                change.is_executable,
+            ))
         });
         tar_of(files.chain([("scrutineer-patch/removed".into(), removed.as_bytes(), false)]))
     }

@@ -14,7 +14,11 @@ const DOING: &str = "copy the base image without its volumes";
 /// The name of an image with the same files and variables.
 pub(super) async fn without_volumes(builder: &Builder<'_>, image: &str) -> Result<String, Failure> {
     let docker = &builder.docker;
-    let config = docker.image(image).await?.and_then(|image| image.config).unwrap_or_default();
+    let config = docker
+        .image(image)
+        .await?
+        .and_then(|image| image.config)
+        .unwrap_or_default();
     if config.volumes.is_none_or(|volumes| volumes.is_empty()) {
         return Ok(image.into());
     }
@@ -37,25 +41,46 @@ pub(super) async fn without_volumes(builder: &Builder<'_>, image: &str) -> Resul
         tag: Some(plain.version.clone()),
         ..Default::default()
     };
-    let committed = docker.api.commit_container(options, ContainerConfig::default()).await.or_host_fault(DOING);
+    let committed = docker
+        .api
+        .commit_container(options, ContainerConfig::default())
+        .await
+        .or_host_fault(DOING);
     with_variables.remove().await.and(committed)?;
     Ok(plain.tag())
 }
 
-async fn never_started(docker: &Docker, image: &str, env: Option<Vec<String>>) -> Result<Container, Failure> {
-    let body =
-        ContainerCreateBody { image: Some(image.into()), cmd: Some(vec!["-".into()]), env, ..Default::default() };
+async fn never_started(
+    docker: &Docker,
+    image: &str,
+    env: Option<Vec<String>>,
+) -> Result<Container, Failure> {
+    let body = ContainerCreateBody {
+        image: Some(image.into()),
+        cmd: Some(vec!["-".into()]),
+        env,
+        ..Default::default()
+    };
     Container::create(docker, body).await
 }
 
 async fn import(docker: &Docker, source: &Container, tag: &str) -> Result<(), Failure> {
-    let files = docker.api.export_container(&source.id).map_err(std::io::Error::other);
+    let files = docker
+        .api
+        .export_container(&source.id)
+        .map_err(std::io::Error::other);
     let options = CreateImageOptions {
         from_src: Some("-".into()),
         repo: Some(tag.into()),
         changes: vec![format!("LABEL {OWNER_LABEL}={}", docker.owner)],
         ..Default::default()
     };
-    let progress = docker.api.create_image(Some(options), Some(bollard::body_try_stream(files)), None);
-    progress.try_for_each(async |_| Ok(())).await.or_host_fault(DOING)
+    let progress =
+        docker
+            .api
+            .create_image(Some(options), Some(bollard::body_try_stream(files)), None);
+    progress
+        .try_for_each(async |_| Ok(()))
+        .await
+        .or_host_fault(DOING)
 }

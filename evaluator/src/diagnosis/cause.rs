@@ -28,7 +28,9 @@ static IS_ECHO: LazyLock<Regex> = LazyLock::new(|| {
 });
 /// Errors that a process meets while it waits for another.
 static IS_SYMPTOM: LazyLock<Regex> = LazyLock::new(|| {
-    pattern(r"(?i-u)collective operation timeout|watchdog timeout|timed out (?:after|waiting)|^SIGABRT")
+    pattern(
+        r"(?i-u)collective operation timeout|watchdog timeout|timed out (?:after|waiting)|^SIGABRT",
+    )
 });
 /// The lines of a long message that say most.
 static IS_TELLING: LazyLock<Regex> = LazyLock::new(|| {
@@ -55,13 +57,25 @@ pub(super) struct Patched<'a>(HashSet<&'a str>);
 impl<'a> Patched<'a> {
     /// A package may be installed without the folder above it, as `python/sglang` is.
     pub fn new(paths: &'a [String]) -> Self {
-        let installed = paths.iter().filter_map(|path| path.strip_prefix("python/").or(path.strip_prefix("src/")));
-        Self(paths.iter().map(String::as_str).chain(installed.filter(|path| path.contains('/'))).collect())
+        let installed = paths
+            .iter()
+            .filter_map(|path| path.strip_prefix("python/").or(path.strip_prefix("src/")));
+        Self(
+            paths
+                .iter()
+                .map(String::as_str)
+                .chain(installed.filter(|path| path.contains('/')))
+                .collect(),
+        )
     }
 
     pub fn holds(&self, file: &str) -> bool {
-        let mut endings = file.rmatch_indices('/').take(32).map(|(slash, _)| &file[slash + 1..]);
-        !self.0.is_empty() && (self.0.contains(file) || endings.any(|ending| self.0.contains(ending)))
+        let mut endings = file
+            .rmatch_indices('/')
+            .take(32)
+            .map(|(slash, _)| &file[slash + 1..]);
+        !self.0.is_empty()
+            && (self.0.contains(file) || endings.any(|ending| self.0.contains(ending)))
     }
 }
 
@@ -84,11 +98,20 @@ pub(super) struct Cause {
 
 impl Cause {
     pub fn at(line: &Line) -> Self {
-        Self { number: line.number, source: line.source.into(), is_survived: line.is_calm, ..Self::default() }
+        Self {
+            number: line.number,
+            source: line.source.into(),
+            is_survived: line.is_calm,
+            ..Self::default()
+        }
     }
 
     pub fn stall(message: String) -> Self {
-        Self { message, standing: Some(Standing::Stall), ..Self::default() }
+        Self {
+            message,
+            standing: Some(Standing::Stall),
+            ..Self::default()
+        }
     }
 
     pub fn add_frame(&mut self, frame: Frame, patched: &Patched) {
@@ -100,7 +123,9 @@ impl Cause {
 
     /// Whether the first line only announces what follows, such as a compiler's output.
     pub fn awaits_details(&self) -> bool {
-        self.message.is_empty() || self.message.ends_with(':') || self.message.contains("validation error")
+        self.message.is_empty()
+            || self.message.ends_with(':')
+            || self.message.contains("validation error")
     }
 
     pub fn add_detail(&mut self, text: &str) {
@@ -116,7 +141,13 @@ impl Cause {
 
     fn finish(&mut self) -> Standing {
         let details = std::mem::take(&mut self.details);
-        for detail in self.first_detail.take().filter(|_| details.is_empty()).iter().chain(&details) {
+        for detail in self
+            .first_detail
+            .take()
+            .filter(|_| details.is_empty())
+            .iter()
+            .chain(&details)
+        {
             self.message.push_str(match self.message.chars().last() {
                 None => "",
                 Some(':') => " ",
@@ -130,20 +161,41 @@ impl Cause {
             () if IS_SYMPTOM.is_match(&headline) => Standing::Symptom,
             () => Standing::Root,
         };
-        *self.standing.insert(self.standing.map_or(by_words, |standing| standing.min(by_words)))
+        *self.standing.insert(
+            self.standing
+                .map_or(by_words, |standing| standing.min(by_words)),
+        )
     }
 
     fn headline(&self) -> String {
         let message = &self.message[..self.message.floor_char_boundary(2 * MESSAGE_LIMIT)];
-        [self.error_type.as_deref().unwrap_or_default(), ": ", message].concat()
+        [
+            self.error_type.as_deref().unwrap_or_default(),
+            ": ",
+            message,
+        ]
+        .concat()
     }
 
     /// Ranks differ in their numbers: of devices, sizes and addresses.
     fn is_like(&self, other: &Self) -> bool {
-        let words =
-            |cause: &'_ Self| cause.message.bytes().filter(u8::is_ascii_alphabetic).take(40).collect::<Vec<_>>();
-        let place = |cause: &'_ Self| cause.frame.as_ref().map(|frame| (frame.file.clone(), frame.line));
-        self.error_type == other.error_type && place(self) == place(other) && words(self) == words(other)
+        let words = |cause: &'_ Self| {
+            cause
+                .message
+                .bytes()
+                .filter(u8::is_ascii_alphabetic)
+                .take(40)
+                .collect::<Vec<_>>()
+        };
+        let place = |cause: &'_ Self| {
+            cause
+                .frame
+                .as_ref()
+                .map(|frame| (frame.file.clone(), frame.line))
+        };
+        self.error_type == other.error_type
+            && place(self) == place(other)
+            && words(self) == words(other)
     }
 }
 
@@ -165,7 +217,10 @@ impl Causes {
             self.first_remark = Some(cause.message.clone());
         }
         let order = |cause: &Cause| (cause.standing, std::cmp::Reverse(cause.number));
-        let is_better = self.best.as_ref().is_none_or(|best| order(&cause) > order(best));
+        let is_better = self
+            .best
+            .as_ref()
+            .is_none_or(|best| order(&cause) > order(best));
         let is_alike = self.best.as_ref().is_some_and(|best| best.is_like(&cause));
         if is_better && !is_alike {
             self.sources.clear();
@@ -180,30 +235,55 @@ impl Causes {
 
     /// A server that comes up has got over its errors so far, unless a process was killed.
     pub fn forget_the_survived(&mut self) {
-        if !self.best.as_ref().and_then(|best| best.error_type.as_ref()).is_some_and(|name| name.starts_with("SIG")) {
+        if !self
+            .best
+            .as_ref()
+            .and_then(|best| best.error_type.as_ref())
+            .is_some_and(|name| name.starts_with("SIG"))
+        {
             *self = Self::default();
         }
     }
 
     pub fn into_diagnosis(self, stall: Option<Cause>) -> Diagnosis {
         let mut diagnosis = Diagnosis::default();
-        let Some(mut cause) = self.best.into_iter().chain(stall).max_by_key(|cause| cause.standing) else {
+        let Some(mut cause) = self
+            .best
+            .into_iter()
+            .chain(stall)
+            .max_by_key(|cause| cause.standing)
+        else {
             return diagnosis;
         };
         // The kernel's own assertion is printed first, and says more than the error that it leads to.
-        if let Some(remark) = self.first_remark.filter(|_| cause.message.contains("device-side assert")) {
+        if let Some(remark) = self
+            .first_remark
+            .filter(|_| cause.message.contains("device-side assert"))
+        {
             cause.message = format!("{}; {remark}", cause.message);
         }
         let is_unexplained = cause.standing == Some(Standing::Echo);
-        let usual = if cause.standing == Some(Standing::Stall) { CauseKind::Environment } else { CauseKind::Code };
+        let usual = if cause.standing == Some(Standing::Stall) {
+            CauseKind::Environment
+        } else {
+            CauseKind::Code
+        };
         diagnosis.kind = kind::of(&cause.headline()).or((!is_unexplained).then_some(usual));
         diagnosis.error_type = cause.error_type.map(|name| printable(&name, 100));
-        let message = Some(printable(&cause.message, MESSAGE_LIMIT)).filter(|message| !message.is_empty());
-        diagnosis.message =
-            message.or(diagnosis.error_type.clone()).or(Some("the log ends in the middle of an error".into()));
-        (diagnosis.file, diagnosis.line) = cause.frame.map(|frame| (printable(&frame.file, 300), frame.line)).unzip();
+        let message =
+            Some(printable(&cause.message, MESSAGE_LIMIT)).filter(|message| !message.is_empty());
+        diagnosis.message = message
+            .or(diagnosis.error_type.clone())
+            .or(Some("the log ends in the middle of an error".into()));
+        (diagnosis.file, diagnosis.line) = cause
+            .frame
+            .map(|frame| (printable(&frame.file, 300), frame.line))
+            .unzip();
         diagnosis.patched_frame = cause.patched_frame.map(|mut frame| {
-            let texts = [&mut frame.file].into_iter().chain(&mut frame.function).chain(&mut frame.source);
+            let texts = [&mut frame.file]
+                .into_iter()
+                .chain(&mut frame.function)
+                .chain(&mut frame.source);
             texts.for_each(|text| *text = printable(text, 300));
             frame
         });
@@ -214,6 +294,7 @@ impl Causes {
 
 pub(super) fn frame(file: &str, line: &str, function: Option<&str>) -> Option<Frame> {
     let mut frame = Frame::default();
-    (frame.file, frame.line, frame.function) = (file.into(), line.parse().ok()?, function.map(Into::into));
+    (frame.file, frame.line, frame.function) =
+        (file.into(), line.parse().ok()?, function.map(Into::into));
     Some(frame)
 }

@@ -11,14 +11,16 @@ use super::{pattern, prefix};
 const REPEATS_OF_A_STALL: usize = 3;
 
 /// Lines that go on whether or not anything else does.
-static IS_CHATTER: LazyLock<Regex> =
-    LazyLock::new(|| pattern(r#""GET /\S* HTTP|Avg (?:prompt|generation) throughput|^[^[:alpha:]]*$"#));
+static IS_CHATTER: LazyLock<Regex> = LazyLock::new(|| {
+    pattern(r#""GET /\S* HTTP|Avg (?:prompt|generation) throughput|^[^[:alpha:]]*$"#)
+});
 static IS_WAITING: LazyLock<Regex> = LazyLock::new(|| {
     pattern(
         r"(?i)wait|\bhang|stuck|deadlock|timed? ?out|no available|retry|health check failed|no response|unresponsive",
     )
 });
-static PROGRESS: LazyLock<Regex> = LazyLock::new(|| pattern(r"^(.*?):? +(\d+%)(?: Completed | ?\|)"));
+static PROGRESS: LazyLock<Regex> =
+    LazyLock::new(|| pattern(r"^(.*?):? +(\d+%)(?: Completed | ?\|)"));
 
 #[derive(Default)]
 pub(super) struct Ending {
@@ -27,18 +29,33 @@ pub(super) struct Ending {
 }
 
 pub(super) fn read(last_lines: &[String]) -> Ending {
-    let lines = last_lines.iter().rev().map(|line| prefix::bare(line).trim()).filter(|line| !IS_CHATTER.is_match(line));
-    let Some(last) = lines.clone().next() else { return Ending::default() };
-    let letters = |line: &str| line.chars().filter(|character| character.is_alphabetic()).collect::<String>();
+    let lines = last_lines
+        .iter()
+        .rev()
+        .map(|line| prefix::bare(line).trim())
+        .filter(|line| !IS_CHATTER.is_match(line));
+    let Some(last) = lines.clone().next() else {
+        return Ending::default();
+    };
+    let letters = |line: &str| {
+        line.chars()
+            .filter(|character| character.is_alphabetic())
+            .collect::<String>()
+    };
     let is_a_repeat = |line: &&str| letters(line) == letters(last);
     let is_stalled = IS_WAITING.is_match(last)
         && !PROGRESS.is_match(last)
         && lines.clone().take_while(is_a_repeat).count() >= REPEATS_OF_A_STALL;
 
-    let activity =
-        lines.clone().find(|line| !is_stalled || !is_a_repeat(line)).map(|line| match PROGRESS.captures(line) {
+    let activity = lines
+        .clone()
+        .find(|line| !is_stalled || !is_a_repeat(line))
+        .map(|line| match PROGRESS.captures(line) {
             Some(bar) => printable(format!("{} ({})", &bar[1], &bar[2]).trim(), 200),
             None => printable(line, 200),
         });
-    Ending { activity, stall: is_stalled.then(|| last.into()) }
+    Ending {
+        activity,
+        stall: is_stalled.then(|| last.into()),
+    }
 }

@@ -54,5 +54,8 @@ static RULES: LazyLock<[(CauseKind, Regex); 7]> =
 
 /// `headline` is `type: message`.
 pub(super) fn of(headline: &str) -> Option<CauseKind> {
-    RULES.iter().find(|(_, words)| words.is_match(headline)).map(|(kind, _)| *kind)
+    RULES
+        .iter()
+        .find(|(_, words)| words.is_match(headline))
+        .map(|(kind, _)| *kind)
 }

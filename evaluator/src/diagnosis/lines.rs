@@ -10,12 +10,19 @@ use regex::Regex;
 const LINE_LIMIT: usize = 16 << 10;
 const TAIL_BYTES: usize = 64 << 10;
 
-static ESCAPES: LazyLock<Regex> =
-    LazyLock::new(|| super::pattern(r"\x1b(?:\[[0-?]*[ -/]*[@-~]|\][^\x07\x1b]*(?:\x07|\x1b\\)?)?|[\x00\x08]+"));
+static ESCAPES: LazyLock<Regex> = LazyLock::new(|| {
+    super::pattern(r"\x1b(?:\[[0-?]*[ -/]*[@-~]|\][^\x07\x1b]*(?:\x07|\x1b\\)?)?|[\x00\x08]+")
+});
 
 /// A carriage return ends a line too, as each frame of a progress bar is one. Returns the log's last lines.
-pub(super) fn for_each(log: impl Read, mut visit: impl FnMut(&str)) -> std::io::Result<Vec<String>> {
-    let mut log = encoding_rs_io::DecodeReaderBytesBuilder::new().utf8_passthru(true).strip_bom(true).build(log);
+pub(super) fn for_each(
+    log: impl Read,
+    mut visit: impl FnMut(&str),
+) -> std::io::Result<Vec<String>> {
+    let mut log = encoding_rs_io::DecodeReaderBytesBuilder::new()
+        .utf8_passthru(true)
+        .strip_bom(true)
+        .build(log);
     let (mut buffer, mut tail, mut held) = (vec![0; 1 << 20], Vec::new(), 0);
     loop {
         let read = match log.read(&mut buffer[held..]) {
@@ -28,7 +35,11 @@ pub(super) fn for_each(log: impl Read, mut visit: impl FnMut(&str)) -> std::io::
             tail.drain(..tail.len() - TAIL_BYTES);
         }
         // The last line needs no line end.
-        let whole = if read == 0 { filled } else { whole_lines(&buffer[..filled], held) };
+        let whole = if read == 0 {
+            filled
+        } else {
+            whole_lines(&buffer[..filled], held)
+        };
         split(&buffer[..whole], &mut visit);
         buffer.copy_within(whole..filled, 0);
         held = filled - whole;
@@ -60,7 +71,10 @@ fn split(bytes: &[u8], visit: &mut impl FnMut(&str)) {
         if !line.is_empty() {
             was_blank = false;
             visit_line(line, is_plain, visit);
-        } else if !was_blank && text.as_bytes().get(end) == Some(&b'\n') && ends_a_blank_line(&text.as_bytes()[..end]) {
+        } else if !was_blank
+            && text.as_bytes().get(end) == Some(&b'\n')
+            && ends_a_blank_line(&text.as_bytes()[..end])
+        {
             was_blank = true;
             visit("");
         }
@@ -76,10 +90,20 @@ fn visit_line(line: &str, is_plain: bool, visit: &mut impl FnMut(&str)) {
     struct DockerRecord {
         log: String,
     }
-    if let Some(Ok(DockerRecord { log })) = line.starts_with(r#"{"log":"#).then(|| serde_json::from_str(line)) {
-        return log.trim_end_matches(['\r', '\n']).split('\r').for_each(|line| visit(&ESCAPES.replace_all(line, "")));
+    if let Some(Ok(DockerRecord { log })) = line
+        .starts_with(r#"{"log":"#)
+        .then(|| serde_json::from_str(line))
+    {
+        return log
+            .trim_end_matches(['\r', '\n'])
+            .split('\r')
+            .for_each(|line| visit(&ESCAPES.replace_all(line, "")));
     }
-    let line = if is_plain { Cow::from(line) } else { ESCAPES.replace_all(line, "") };
+    let line = if is_plain {
+        Cow::from(line)
+    } else {
+        ESCAPES.replace_all(line, "")
+    };
     if line.len() <= LINE_LIMIT {
         return visit(&line);
     }

@@ -29,22 +29,35 @@ const MOST_STREAMS: usize = 256;
 const READY: &str = "Application startup complete|The server is fired up";
 static IS_READY: LazyLock<Regex> = LazyLock::new(|| pattern(READY));
 /// Most lines hold nothing, and are passed over at the cost of this one search.
-static MAY_MATTER: LazyLock<Regex> =
-    LazyLock::new(|| pattern(&format!("{READY}|{}|{}", traceback::CLUES, one_liners::CLUES)));
+static MAY_MATTER: LazyLock<Regex> = LazyLock::new(|| {
+    pattern(&format!(
+        "{READY}|{}|{}",
+        traceback::CLUES,
+        one_liners::CLUES
+    ))
+});
 /// After this many such lines the log is a flood. Only the surest signs then count, but for its last lines.
 const MOST_CLUES: u32 = 200_000;
 static SURELY_MATTERS: LazyLock<Regex> = LazyLock::new(|| {
-    pattern(&format!(r"{READY}|Traceback \(most|Fatal Python|terminate called|panicked at|Segmentation|Killed|Xid"))
+    pattern(&format!(
+        r"{READY}|Traceback \(most|Fatal Python|terminate called|panicked at|Segmentation|Killed|Xid"
+    ))
 });
 
 /// `patched` lists the paths that the patch changed, from the source root.
 pub fn diagnose(log: impl Read, patched: &[String]) -> std::io::Result<Diagnosis> {
-    let mut reader = Reader { patched: cause::Patched::new(patched), ..Reader::default() };
+    let mut reader = Reader {
+        patched: cause::Patched::new(patched),
+        ..Reader::default()
+    };
     let tail = lines::for_each(log, |text| reader.read(text))?;
     if std::mem::take(&mut reader.clues) > MOST_CLUES {
         tail.iter().for_each(|text| reader.read(text));
     }
-    reader.streams.drain().for_each(|(_, mut stream)| stream.close(&mut reader.causes));
+    reader
+        .streams
+        .drain()
+        .for_each(|(_, mut stream)| stream.close(&mut reader.causes));
 
     let ending = ending::read(&tail);
     let mut diagnosis = reader.causes.into_diagnosis(ending.stall.map(Cause::stall));
@@ -68,7 +81,11 @@ struct Reader<'a> {
 impl Reader<'_> {
     fn read(&mut self, text: &str) {
         self.number += 1;
-        let signs = if self.clues > MOST_CLUES { &SURELY_MATTERS } else { &MAY_MATTER };
+        let signs = if self.clues > MOST_CLUES {
+            &SURELY_MATTERS
+        } else {
+            &MAY_MATTER
+        };
         let may_matter = text.len() > 5 && signs.is_match(text);
         self.clues = self.clues.saturating_add(may_matter.into());
         if !may_matter && self.streams.is_empty() {
@@ -99,7 +116,8 @@ impl Reader<'_> {
             None => {}
         }
         if self.number.is_multiple_of(traceback::PATIENCE_LINES) {
-            self.streams.retain(|_, stream| stream.lasts_until(self.number, &mut self.causes));
+            self.streams
+                .retain(|_, stream| stream.lasts_until(self.number, &mut self.causes));
         }
     }
 }

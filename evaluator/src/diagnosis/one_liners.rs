@@ -41,7 +41,8 @@ const SIGNALS: [(&str, &str, &str); 6] = [
 static RULES: LazyLock<Vec<(Regex, Standing, Option<Sequel>)>> = LazyLock::new(|| {
     use Sequel::*;
     use Standing::*;
-    let by_name = "Segmentation fault|Aborted|Bus error|Illegal instruction|Floating[ -]point exception";
+    let by_name =
+        "Segmentation fault|Aborted|Bus error|Illegal instruction|Floating[ -]point exception";
     let rules = [
         (format!("Fatal Python error: (?:(?<signal>{by_name})|.*)"), Root, Some(Threads)),
         (r"terminate called after throwing an instance of '(?:[^'<]*::)?(?<type>[^':<]+)".into(), Root, Some(What)),
@@ -66,19 +67,29 @@ static RULES: LazyLock<Vec<(Regex, Standing, Option<Sequel>)>> = LazyLock::new(|
         (r"Watchdog (?:timeout|caught)".into(), Stall, None),
         (r"died unexpectedly|scheduler is dead".into(), Echo, None),
     ];
-    rules.into_iter().map(|(rule, standing, sequel)| (pattern(&rule), standing, sequel)).collect()
+    rules
+        .into_iter()
+        .map(|(rule, standing, sequel)| (pattern(&rule), standing, sequel))
+        .collect()
 });
 static ANY_RULE: LazyLock<RegexSet> = LazyLock::new(|| {
-    RegexSet::new(RULES.iter().map(|(rule, ..)| rule.as_str())).expect("each of them compiles on its own")
+    RegexSet::new(RULES.iter().map(|(rule, ..)| rule.as_str()))
+        .expect("each of them compiles on its own")
 });
 /// An exception is read as one, whatever its message holds; so is a warning, or a line of source.
 static IS_OTHERWISE: LazyLock<Regex> = LazyLock::new(|| {
-    pattern(r"^[A-Za-z0-9_.]*[a-z](?:Error|Exception):|^Exception:|[a-z]Warning: |^(?:raise|return|print|logger)\b|^#")
+    pattern(
+        r"^[A-Za-z0-9_.]*[a-z](?:Error|Exception):|^Exception:|[a-z]Warning: |^(?:raise|return|print|logger)\b|^#",
+    )
 });
 
 pub(super) fn read(line: &Line, text: &str, patched: &Patched) -> Option<(Cause, Option<Sequel>)> {
     // SGLang gives no level, and its first line lists settings that may look like anything.
-    if line.is_calm || !ANY_RULE.is_match(text) || IS_OTHERWISE.is_match(text) || text.starts_with("server_args=") {
+    if line.is_calm
+        || !ANY_RULE.is_match(text)
+        || IS_OTHERWISE.is_match(text)
+        || text.starts_with("server_args=")
+    {
         return None;
     }
     let (rule, standing, sequel) = &RULES[ANY_RULE.matches(text).iter().next()?];
@@ -88,12 +99,23 @@ pub(super) fn read(line: &Line, text: &str, patched: &Patched) -> Option<(Cause,
     let mut cause = Cause::at(line);
     (cause.message, cause.standing) = (group("message").unwrap_or(text).into(), Some(*standing));
     // A shell reports a signal as 128 more than its number.
-    let status = group("status").and_then(|status| Some((status.parse::<u32>().ok()? - 128).to_string()));
-    let signal = group("signal").or(group("words")).or(status.as_deref()).and_then(|signal| {
-        SIGNALS.iter().find(|(name, number, words)| [name, number].contains(&&signal) || signal.starts_with(words))
-    });
-    cause.error_type = group("type").or(signal.map(|(name, ..)| *name)).map(Into::into);
-    if let Some(place) = group("file").zip(group("line")).and_then(|(file, line)| frame(file, line, None)) {
+    let status =
+        group("status").and_then(|status| Some((status.parse::<u32>().ok()? - 128).to_string()));
+    let signal = group("signal")
+        .or(group("words"))
+        .or(status.as_deref())
+        .and_then(|signal| {
+            SIGNALS.iter().find(|(name, number, words)| {
+                [name, number].contains(&&signal) || signal.starts_with(words)
+            })
+        });
+    cause.error_type = group("type")
+        .or(signal.map(|(name, ..)| *name))
+        .map(Into::into);
+    if let Some(place) = group("file")
+        .zip(group("line"))
+        .and_then(|(file, line)| frame(file, line, None))
+    {
         cause.add_frame(place, patched);
     }
     Some((cause, *sequel))
@@ -108,10 +130,15 @@ impl Sequel {
             Self::Message => Some(text).filter(|text| !text.is_empty()),
             Self::Place => {
                 let mut place = text.strip_prefix("--> ").unwrap_or_default().split(':');
-                let place = place.next().zip(place.next()).and_then(|(file, line)| frame(file, line, None));
+                let place = place
+                    .next()
+                    .zip(place.next())
+                    .and_then(|(file, line)| frame(file, line, None));
                 return place.map(|place| cause.add_frame(place, patched)).is_some();
             }
         };
-        message.map(|message| cause.message = message.trim().into()).is_some()
+        message
+            .map(|message| cause.message = message.trim().into())
+            .is_some()
     }
 }

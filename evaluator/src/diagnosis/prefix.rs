@@ -37,7 +37,11 @@ static IS_CALM: LazyLock<Regex> = LazyLock::new(|| pattern(r"DEBUG|INFO|WARN|^\[
 
 /// Outside Unicode mode a negated class could match half a character, so those are put back in it.
 fn ascii(text: &str) -> String {
-    [r"[^\]]", r"[^\] ]", "[^()]"].iter().fold(text.into(), |text, class| text.replace(class, &format!("(?u:{class})")))
+    [r"[^\]]", r"[^\] ]", "[^()]"]
+        .iter()
+        .fold(text.into(), |text, class| {
+            text.replace(class, &format!("(?u:{class})"))
+        })
 }
 
 /// The newest line that began a record, kept so that it is parsed only if an error follows.
@@ -51,12 +55,14 @@ pub(super) struct Context {
 impl Context {
     pub fn skip(&mut self, text: &str) {
         self.skipped.clear();
-        self.skipped.push_str(&text[..text.floor_char_boundary(120)]);
+        self.skipped
+            .push_str(&text[..text.floor_char_boundary(120)]);
     }
 
     fn note(&mut self, record: &str) {
         self.rank.clear();
-        self.rank.extend(RANK.find(record).map(|rank| rank.as_str()));
+        self.rank
+            .extend(RANK.find(record).map(|rank| rank.as_str()));
         self.is_calm = IS_CALM.is_match(record);
     }
 }
@@ -95,20 +101,30 @@ pub(super) fn bare(text: &str) -> &str {
 impl<'a> Line<'a> {
     /// `key` is set to what tells this line's stream from others.
     pub fn split(text: &'a str, number: u64, context: &'a mut Context, key: &mut String) -> Self {
-        let ([process, record, text], skipped) = (parts(text), std::mem::take(&mut context.skipped));
+        let ([process, record, text], skipped) =
+            (parts(text), std::mem::take(&mut context.skipped));
         let logger = LOGGER.find(record).map_or("", |logger| logger.as_str());
         if !record.is_empty() {
             context.note(record);
         } else if !skipped.is_empty() {
             // A logger that names itself repeats its prefix, so a bare line is not its own.
-            context.note(Some(parts(&skipped)[1]).filter(|record| !LOGGER.is_match(record)).unwrap_or_default());
+            context.note(
+                Some(parts(&skipped)[1])
+                    .filter(|record| !LOGGER.is_match(record))
+                    .unwrap_or_default(),
+            );
         }
         // Only a traceback can stand under a record; any other bare line speaks for itself.
-        let is_calm = std::mem::take(&mut context.is_calm) && (!record.is_empty() || text.starts_with("Traceback"));
+        let is_calm = std::mem::take(&mut context.is_calm)
+            && (!record.is_empty() || text.starts_with("Traceback"));
         context.is_calm = is_calm && logger.is_empty() && !record.is_empty();
         key.clear();
         key.extend([process.trim_end(), logger]);
-        let source = if process.is_empty() { &context.rank } else { process.trim_end() };
+        let source = if process.is_empty() {
+            &context.rank
+        } else {
+            process.trim_end()
+        };
         Self {
             number,
             text: text.trim_end(),

@@ -18,11 +18,22 @@ fn fixture(name: &str) -> String {
 
 /// Each log with its model-labelled cause.
 fn labelled(folder: impl AsRef<Path>) -> Vec<(String, Value)> {
-    let mut paths: Vec<_> = std::fs::read_dir(folder).unwrap().map(|entry| entry.unwrap().path()).collect();
+    let mut paths: Vec<_> = std::fs::read_dir(folder)
+        .unwrap()
+        .map(|entry| entry.unwrap().path())
+        .collect();
     paths.retain(|path| path.extension().is_some_and(|extension| extension == "log"));
     paths.sort();
     let read = |path: &Path| std::fs::read_to_string(path).unwrap();
-    paths.iter().map(|path| (read(path), read(&path.with_extension("json")).parse().unwrap())).collect()
+    paths
+        .iter()
+        .map(|path| {
+            (
+                read(path),
+                read(&path.with_extension("json")).parse().unwrap(),
+            )
+        })
+        .collect()
 }
 
 fn mismatch(log: impl AsRef<[u8]>, label: &Value) -> Option<String> {
@@ -34,15 +45,28 @@ fn mismatch(log: impl AsRef<[u8]>, label: &Value) -> Option<String> {
         (Some(ours), Some(theirs)) => holds(ours, theirs),
         (ours, theirs) => ours == theirs,
     };
-    let is_right = ["error_type", "line", "kind"].iter().all(|field| found[field] == label[field])
-        && agrees("message", "message_contains", |ours, theirs| ours.contains(theirs))
+    let is_right = ["error_type", "line", "kind"]
+        .iter()
+        .all(|field| found[field] == label[field])
+        && agrees("message", "message_contains", |ours, theirs| {
+            ours.contains(theirs)
+        })
         && agrees("file", "file_suffix", |ours, theirs| ours.ends_with(theirs));
     (!is_right).then(|| format!("wanted {label}\n   got {found}\n"))
 }
 
 fn assert_all_right(logs: &[(String, Value)], save: impl Fn(&str) -> Vec<u8>) {
-    let wrong: Vec<_> = logs.iter().filter_map(|(log, label)| mismatch(save(log), label)).collect();
-    assert!(wrong.is_empty() && !logs.is_empty(), "{} of {} are wrong:\n{}", wrong.len(), logs.len(), wrong.concat());
+    let wrong: Vec<_> = logs
+        .iter()
+        .filter_map(|(log, label)| mismatch(save(log), label))
+        .collect();
+    assert!(
+        wrong.is_empty() && !logs.is_empty(),
+        "{} of {} are wrong:\n{}",
+        wrong.len(),
+        logs.len(),
+        wrong.concat()
+    );
 }
 
 #[test]
@@ -52,17 +76,37 @@ fn every_log_gives_its_labelled_cause() {
 
 #[test]
 fn the_way_a_log_was_collected_or_saved_changes_nothing() {
-    let by_line = |log: &str, change: &dyn Fn(&str) -> String| log.lines().map(change).collect::<String>().into_bytes();
+    let by_line = |log: &str, change: &dyn Fn(&str) -> String| {
+        log.lines().map(change).collect::<String>().into_bytes()
+    };
     type Way<'a> = &'a dyn Fn(&str) -> Vec<u8>;
     let ways: [Way; 7] = [
         &|log| log.trim_end().into(),
         &|log| format!("\u{feff}{log}").replace('\n', "\r\n").into(),
-        &|log| format!("\u{feff}{log}").encode_utf16().flat_map(u16::to_le_bytes).collect(),
-        &|log| by_line(log, &|line| format!("\x1b[1;36m{}\x1b[0m\n", line.replacen(')', ")\x1b[0;0m", 1))),
-        &|log| by_line(log, &|line| format!("2026-03-14T09:21:07.123456789Z stderr F {line}\n")),
+        &|log| {
+            format!("\u{feff}{log}")
+                .encode_utf16()
+                .flat_map(u16::to_le_bytes)
+                .collect()
+        },
+        &|log| {
+            by_line(log, &|line| {
+                format!("\x1b[1;36m{}\x1b[0m\n", line.replacen(')', ")\x1b[0;0m", 1))
+            })
+        },
+        &|log| {
+            by_line(log, &|line| {
+                format!("2026-03-14T09:21:07.123456789Z stderr F {line}\n")
+            })
+        },
         &|log| by_line(log, &|line| format!("engine-1  | {line}\n")),
         &|log| {
-            by_line(log, &|line| format!("{{\"log\":{},\"stream\":\"stderr\"}}\n", Value::from(format!("{line}\n"))))
+            by_line(log, &|line| {
+                format!(
+                    "{{\"log\":{},\"stream\":\"stderr\"}}\n",
+                    Value::from(format!("{line}\n"))
+                )
+            })
         },
     ];
     let logs = labelled(FIXTURES);
@@ -71,18 +115,32 @@ fn the_way_a_log_was_collected_or_saved_changes_nothing() {
 
 #[test]
 fn the_cause_is_found_after_megabytes_of_progress_or_of_one_line() {
-    let failure = "Traceback (most recent call last):\n  File \"a.py\", line 1, in f\nValueError: bad";
-    for flood in ["\rLoading:  5%|#   | 1/20 [00:01<00:30]".repeat(60_000), "é".repeat(1_500_000)] {
-        assert_eq!(of(flood + failure).to_string(), "ValueError: bad (at a.py:1)");
+    let failure =
+        "Traceback (most recent call last):\n  File \"a.py\", line 1, in f\nValueError: bad";
+    for flood in [
+        "\rLoading:  5%|#   | 1/20 [00:01<00:30]".repeat(60_000),
+        "é".repeat(1_500_000),
+    ] {
+        assert_eq!(
+            of(flood + failure).to_string(),
+            "ValueError: bad (at a.py:1)"
+        );
     }
 }
 
 #[test]
 fn a_flood_of_errors_hides_neither_a_traceback_nor_the_last_line() {
     let flood = "error.\n".repeat(MOST_CLUES as usize + 20_000);
-    let traceback = "Traceback (most recent call last):\n  File \"a.py\", line 1, in f\nValueError: bad\n";
-    assert_eq!(of([&flood, traceback, &flood].concat()).to_string(), "ValueError: bad (at a.py:1)");
-    assert_eq!(of(flood + "a.cu(3): error: bad").to_string(), "bad (at a.cu:3)");
+    let traceback =
+        "Traceback (most recent call last):\n  File \"a.py\", line 1, in f\nValueError: bad\n";
+    assert_eq!(
+        of([&flood, traceback, &flood].concat()).to_string(),
+        "ValueError: bad (at a.py:1)"
+    );
+    assert_eq!(
+        of(flood + "a.cu(3): error: bad").to_string(),
+        "bad (at a.cu:3)"
+    );
 }
 
 #[test]
@@ -90,28 +148,52 @@ fn ranks_are_counted_once_each_and_the_last_frame_in_the_patch_is_named() {
     assert_eq!(of(fixture("interleaved-illegal-access")).ranks, Some(3));
     assert_eq!(of(fixture("cpu-vllm-forward")).ranks, Some(1));
 
-    let patched = ["vllm/v1/worker/gpu_worker.py", "vllm/model_executor/layers/quantization/fp8.py", "module.py.in"];
-    let found = diagnose(fixture("worker-attributeerror").as_bytes(), &patched.map(String::from)).unwrap();
+    let patched = [
+        "vllm/v1/worker/gpu_worker.py",
+        "vllm/model_executor/layers/quantization/fp8.py",
+        "module.py.in",
+    ];
+    let found = diagnose(
+        fixture("worker-attributeerror").as_bytes(),
+        &patched.map(String::from),
+    )
+    .unwrap();
     let frame = found.patched_frame.clone().unwrap();
-    assert_eq!((frame.line, frame.source.as_deref()), (512, Some("scale = layer.block_scale_inv.data")));
-    assert!(
-        found.to_string().ends_with("(through the patch's /src/vllm/model_executor/layers/quantization/fp8.py:512)")
+    assert_eq!(
+        (frame.line, frame.source.as_deref()),
+        (512, Some("scale = layer.block_scale_inv.data"))
     );
+    assert!(found.to_string().ends_with(
+        "(through the patch's /src/vllm/model_executor/layers/quantization/fp8.py:512)"
+    ));
 
     let patched = ["python/sglang/srt/model_executor/model_runner.py".into()];
     assert_eq!(
-        diagnose(fixture("segfault-faulthandler").as_bytes(), &patched).unwrap().patched_frame.unwrap().line,
+        diagnose(fixture("segfault-faulthandler").as_bytes(), &patched)
+            .unwrap()
+            .patched_frame
+            .unwrap()
+            .line,
         2204
     );
 }
 
 #[test]
 fn the_line_that_says_most_is_the_cause() {
-    let raised = |error| format!("Traceback (most recent call last):\n  File \"a.py\", line 1, in f\n{error}\n");
+    let raised = |error| {
+        format!("Traceback (most recent call last):\n  File \"a.py\", line 1, in f\n{error}\n")
+    };
     let handling = "\nDuring handling of the above exception, another exception occurred:\n\n";
     for (log, cause) in [
-        (raised("ModuleNotFoundError: fast") + handling + &raised("NameError: slow"), "NameError: slow"),
-        ("ptxas x.ptx, line 9; error   : No wgmma\nptxas fatal   : Ptx assembly aborted\n".into(), "No wgmma"),
+        (
+            raised("ModuleNotFoundError: fast") + handling + &raised("NameError: slow"),
+            "NameError: slow",
+        ),
+        (
+            "ptxas x.ptx, line 9; error   : No wgmma\nptxas fatal   : Ptx assembly aborted\n"
+                .into(),
+            "No wgmma",
+        ),
         (
             "CMake Error at a.txt:3 (add):\n  Cannot find source file:\n\n    new.cu\n".into(),
             "Cannot find source file: new.cu",
@@ -124,14 +206,19 @@ fn the_line_that_says_most_is_the_cause() {
 #[test]
 fn a_start_that_hangs_shows_what_it_was_last_doing() {
     let activity = |log: &str| of(log).last_activity.unwrap();
-    assert_eq!(activity(&fixture("hang-no-error")), "Loading safetensors checkpoint shards (100%)");
-    let polled =
-        "INFO 03-14 09:21:07 [a.py:1] Compiling a graph\nINFO:     127.0.0.1:1 - \"GET /health HTTP/1.1\" 503\n";
+    assert_eq!(
+        activity(&fixture("hang-no-error")),
+        "Loading safetensors checkpoint shards (100%)"
+    );
+    let polled = "INFO 03-14 09:21:07 [a.py:1] Compiling a graph\nINFO:     127.0.0.1:1 - \"GET /health HTTP/1.1\" 503\n";
     assert_eq!(activity(polled), "Compiling a graph");
 }
 
-const SEEDED: fn() -> ProptestConfig =
-    || ProptestConfig { cases: 96, rng_seed: RngSeed::Fixed(4), ..ProptestConfig::default() };
+const SEEDED: fn() -> ProptestConfig = || ProptestConfig {
+    cases: 96,
+    rng_seed: RngSeed::Fixed(4),
+    ..ProptestConfig::default()
+};
 
 struct InPieces<'a>(&'a [u8], usize);
 
@@ -184,6 +271,9 @@ mod outside_data {
             return eprintln!("skipped: ../shared is missing");
         }
         assert_all_right(&labelled(&folder), |log| log.into());
-        assert_eq!(of(std::fs::read(folder.join("live-sglang-eight-ranks.log")).unwrap()).ranks, Some(8));
+        assert_eq!(
+            of(std::fs::read(folder.join("live-sglang-eight-ranks.log")).unwrap()).ranks,
+            Some(8)
+        );
     }
 }

@@ -32,13 +32,30 @@ impl TokenScore {
     /// average is taken off; and since only the listed tokens are known, all the others count as the last of them.
     pub fn gap(&self, sampling: Option<Sampling>) -> f64 {
         let (best, last) = (self.top[0], self.top[self.top.len() - 1]);
-        let Some(Sampling { temperature, top_p, top_k, .. }) = sampling else { return (best - self.own).max(0.0) };
+        let Some(Sampling {
+            temperature,
+            top_p,
+            top_k,
+            ..
+        }) = sampling
+        else {
+            return (best - self.own).max(0.0);
+        };
 
         let odds = |log: f64| libm::exp((log - best) / temperature);
-        let unlisted = (1.0 - self.top.iter().map(|log| libm::exp(*log)).sum::<f64>()).max(0.0) / libm::exp(last);
-        let most = if top_k == 0 { usize::MAX } else { top_k as usize };
+        let unlisted = (1.0 - self.top.iter().map(|log| libm::exp(*log)).sum::<f64>()).max(0.0)
+            / libm::exp(last);
+        let most = if top_k == 0 {
+            usize::MAX
+        } else {
+            top_k as usize
+        };
         let unlisted = unlisted.min(most.saturating_sub(self.top.len()) as f64);
-        let choices = self.top.iter().take(most).map(|log| (best - log, odds(*log)));
+        let choices = self
+            .top
+            .iter()
+            .take(most)
+            .map(|log| (best - log, odds(*log)));
         let total = choices.clone().map(|(_, odds)| odds).sum::<f64>() + unlisted * odds(last);
 
         // The nucleus takes tokens, best first, until it holds `top_p`.
@@ -49,7 +66,8 @@ impl TokenScore {
             }
         }
         let rest = (top_p * total - held).max(0.0);
-        (best - self.own).clamp(0.0, best - last) - (weighted_gaps + (best - last) * rest) / (held + rest)
+        (best - self.own).clamp(0.0, best - last)
+            - (weighted_gaps + (best - last) * rest) / (held + rest)
     }
 }
 
@@ -63,14 +81,32 @@ mod tests {
     fn mean_gap(asked: serde_json::Value, actual: f64) -> f64 {
         let asked: Sampling = serde_json::from_value(asked).unwrap();
         let weights = (1..=200).map(|rank| f64::from(rank).powf(-1.7));
-        let logs: Vec<_> = weights.clone().map(|weight| (weight / weights.clone().sum::<f64>()).ln()).collect();
-        let allowed = &logs[..if asked.top_k == 0 { 200 } else { asked.top_k as usize }];
-        let odds: Vec<_> = allowed.iter().map(|log| ((log - logs[0]) / actual).exp()).collect();
+        let logs: Vec<_> = weights
+            .clone()
+            .map(|weight| (weight / weights.clone().sum::<f64>()).ln())
+            .collect();
+        let allowed = &logs[..if asked.top_k == 0 {
+            200
+        } else {
+            asked.top_k as usize
+        }];
+        let odds: Vec<_> = allowed
+            .iter()
+            .map(|log| ((log - logs[0]) / actual).exp())
+            .collect();
         let mass = |count: usize| odds[..count].iter().sum::<f64>();
-        let nucleus =
-            (1..odds.len()).find(|count| mass(*count) >= asked.top_p * mass(odds.len())).unwrap_or(odds.len());
-        let gap = |rank: usize| TokenScore::new(logs[rank], [&logs[..20], &logs[rank.max(20)..][..1]].concat());
-        (0..nucleus).map(|rank| gap(rank).unwrap().gap(Some(asked)) * odds[rank] / mass(nucleus)).sum()
+        let nucleus = (1..odds.len())
+            .find(|count| mass(*count) >= asked.top_p * mass(odds.len()))
+            .unwrap_or(odds.len());
+        let gap = |rank: usize| {
+            TokenScore::new(
+                logs[rank],
+                [&logs[..20], &logs[rank.max(20)..][..1]].concat(),
+            )
+        };
+        (0..nucleus)
+            .map(|rank| gap(rank).unwrap().gap(Some(asked)) * odds[rank] / mass(nucleus))
+            .sum()
     }
 
     #[test]

@@ -36,9 +36,13 @@ pub(crate) struct EngineClient<'a> {
 }
 
 fn http_client(campaign: &Campaign) -> ClientBuilder {
-    let client = http::client().no_proxy().redirect(reqwest::redirect::Policy::none());
+    let client = http::client()
+        .no_proxy()
+        .redirect(reqwest::redirect::Policy::none());
     // Both engines close a connection after five idle seconds, and a request sent just then is lost.
-    client.timeout(Duration::from_secs(campaign.time_limits.request_s.into())).pool_idle_timeout(Duration::from_secs(2))
+    client
+        .timeout(Duration::from_secs(campaign.time_limits.request_s.into()))
+        .pool_idle_timeout(Duration::from_secs(2))
 }
 
 impl<'a> EngineClient<'a> {
@@ -66,39 +70,86 @@ impl<'a> EngineClient<'a> {
     }
 
     /// A server that is running already, under whatever name it gives its model.
-    pub async fn remote(url: &Url, key: Option<&str>, salt: String, campaign: &'a Campaign) -> Result<Self, Failure> {
+    pub async fn remote(
+        url: &Url,
+        key: Option<&str>,
+        salt: String,
+        campaign: &'a Campaign,
+    ) -> Result<Self, Failure> {
         let target = Target::reach(url, key).await?;
-        let key = key.map(|key| HeaderValue::try_from(format!("Bearer {key}"))).transpose();
-        let headers = HeaderMap::from_iter(key.or_host_fault("send the API key")?.map(|key| (AUTHORIZATION, key)));
-        let http = http_client(campaign).default_headers(headers).build().or_host_fault("make an HTTP client")?;
+        let key = key
+            .map(|key| HeaderValue::try_from(format!("Bearer {key}")))
+            .transpose();
+        let headers = HeaderMap::from_iter(
+            key.or_host_fault("send the API key")?
+                .map(|key| (AUTHORIZATION, key)),
+        );
+        let http = http_client(campaign)
+            .default_headers(headers)
+            .build()
+            .or_host_fault("make an HTTP client")?;
         let base_url = format!("{}{}", url.origin().ascii_serialization(), base_path(url));
         let listed = async {
-            let listing = http::read_body(http.get(format!("{base_url}/v1/models")).send().await.ok()?, 1 << 20).await;
-            Some(serde_json::from_slice::<Value>(&listing.ok()??).ok()?["data"][0]["id"].as_str()?.to_owned())
+            let listing = http::read_body(
+                http.get(format!("{base_url}/v1/models"))
+                    .send()
+                    .await
+                    .ok()?,
+                1 << 20,
+            )
+            .await;
+            Some(
+                serde_json::from_slice::<Value>(&listing.ok()??).ok()?["data"][0]["id"]
+                    .as_str()?
+                    .to_owned(),
+            )
         };
         let model = listed.await.unwrap_or(profile::MODEL_NAME.into());
-        Ok(Self { http, base_url, target, model, cache_salt: Some(salt), campaign })
+        Ok(Self {
+            http,
+            base_url,
+            target,
+            model,
+            cache_salt: Some(salt),
+            campaign,
+        })
     }
 
     /// Waits without end; the caller sets the limit.
     pub async fn until_ready(&self) {
         let is_ready = |reply: Response| reply.status().is_success();
-        while !self.http.get(format!("{}/health", self.base_url)).send().await.is_ok_and(is_ready) {
+        while !self
+            .http
+            .get(format!("{}/health", self.base_url))
+            .send()
+            .await
+            .is_ok_and(is_ready)
+        {
             tokio::time::sleep(Duration::from_millis(100)).await;
         }
     }
 
-    pub async fn run_untimed(&self, prompts: PromptBatch, reader: &Prompts) -> Result<Batch, Failure> {
+    pub async fn run_untimed(
+        &self,
+        prompts: PromptBatch,
+        reader: &Prompts,
+    ) -> Result<Batch, Failure> {
         Ok(self.run_batch(prompts, reader).await?.0)
     }
 
     /// Warms up on `prompts`, times them and probes the API; then teacher-forces each list in `verify`.
-    pub async fn measure(&self, prompts: Option<PromptSet>, verify: &[Vec<Sequence>], reader: &Prompts) -> Report {
+    pub async fn measure(
+        &self,
+        prompts: Option<PromptSet>,
+        verify: &[Vec<Sequence>],
+        reader: &Prompts,
+    ) -> Report {
         let mut measured = Measurements::default();
         if let Some(prompts) = prompts {
             let for_probes = prompts.warm_up.prompts.first().cloned().unwrap_or_default();
             self.run_untimed(prompts.warm_up, reader).await?;
-            measured.batches = pause::forbidding(Box::pin(self.time(prompts.timed, reader))).await?;
+            measured.batches =
+                pause::forbidding(Box::pin(self.time(prompts.timed, reader))).await?;
             // After the timing, which they then can neither warm nor announce.
             for probe in &self.campaign.api.probes {
                 self.probe(*probe, &for_probes).await?;
@@ -111,10 +162,15 @@ impl<'a> EngineClient<'a> {
     }
 
     async fn score(&self, sequences: &[Sequence]) -> Result<Vec<Vec<f64>>, Failure> {
-        let rows = sequences.iter().map(|sequence| profile::scored_rows(self.campaign.engine.kind, sequence));
+        let rows = sequences
+            .iter()
+            .map(|sequence| profile::scored_rows(self.campaign.engine.kind, sequence));
         let at_once = MOST_ROWS_AT_ONCE / rows.max().unwrap_or(1).max(1);
         let requests = Vec::from_iter(sequences.iter().map(|sequence| self.gaps(sequence)));
-        futures::stream::iter(requests).buffered(at_once.clamp(1, MOST_SCORED_AT_ONCE)).try_collect().await
+        futures::stream::iter(requests)
+            .buffered(at_once.clamp(1, MOST_SCORED_AT_ONCE))
+            .try_collect()
+            .await
     }
 
     async fn time(&self, timed: Vec<PromptBatch>, reader: &Prompts) -> Result<Vec<Batch>, Failure> {
@@ -126,17 +182,31 @@ impl<'a> EngineClient<'a> {
         }
         let time = Duration::from_micros(batches.iter().map(|batch| batch.micros).sum());
         if lag > HARMLESS_LAG.max(time.mul_f64(self.campaign.calibration.noise)) {
-            return Err(Failure::new(Reason::ValidatorLagged, format!("it could not run for {lag:.1?} of {time:.1?}")));
+            return Err(Failure::new(
+                Reason::ValidatorLagged,
+                format!("it could not run for {lag:.1?} of {time:.1?}"),
+            ));
         }
         Ok(batches)
     }
 
     /// Also returns the load generator's lag.
-    async fn run_batch(&self, batch: PromptBatch, reader: &Prompts) -> Result<(Batch, Duration), Failure> {
+    async fn run_batch(
+        &self,
+        batch: PromptBatch,
+        reader: &Prompts,
+    ) -> Result<(Batch, Duration), Failure> {
         let (workload, PromptBatch { prompts, schedule }) = (&self.campaign.workload, batch);
         let body = |prompt: &Vec<u32>| {
-            let mut body = profile::completion_request(&self.model, prompt, workload.output_tokens, workload.sampling);
-            self.cache_salt.iter().for_each(|salt| body["cache_salt"] = salt.as_str().into());
+            let mut body = profile::completion_request(
+                &self.model,
+                prompt,
+                workload.output_tokens,
+                workload.sampling,
+            );
+            self.cache_salt
+                .iter()
+                .for_each(|salt| body["cache_salt"] = salt.as_str().into());
             body.to_string().into_bytes()
         };
         let bodies: Vec<_> = prompts.iter().map(body).collect();
@@ -151,13 +221,30 @@ impl<'a> EngineClient<'a> {
             stops_at_a_failure: true,
         };
         let outcome = load.run().await?;
-        let requests = prompts.into_iter().zip(outcome.replies).map(|(prompt, reply)| {
-            let reply = reply?;
-            reader.check_output(&reply.output, &reply.text).and_then(|()| reader.check_pace(&reply))?;
-            Ok(RequestSample { sequence: Sequence { prompt, output: reply.output }, arrivals: reply.arrivals })
-        });
+        let requests = prompts
+            .into_iter()
+            .zip(outcome.replies)
+            .map(|(prompt, reply)| {
+                let reply = reply?;
+                reader
+                    .check_output(&reply.output, &reply.text)
+                    .and_then(|()| reader.check_pace(&reply))?;
+                Ok(RequestSample {
+                    sequence: Sequence {
+                        prompt,
+                        output: reply.output,
+                    },
+                    arrivals: reply.arrivals,
+                })
+            });
         let requests = requests.collect::<Result<_, Failure>>()?;
-        Ok((Batch { micros: outcome.elapsed.as_micros() as u64, requests }, outcome.lag))
+        Ok((
+            Batch {
+                micros: outcome.elapsed.as_micros() as u64,
+                requests,
+            },
+            outcome.lag,
+        ))
     }
 
     /// Teacher-forces a sequence, and gives the gap of each output token.
@@ -166,23 +253,47 @@ impl<'a> EngineClient<'a> {
         let sampling = self.campaign.workload.sampling;
         let top = gap::top_needed(sampling);
         let (path, body) = profile::scoring_request(kind, &self.model, sequence, top);
-        let most_bytes = (1 << 20) + (sequence.prompt.len() + sequence.output.len()) * (2048 + 256 * top);
-        let reply = http::read_body(self.post(path, &body).await?, most_bytes).await.map_err(transport_failure)?;
+        let most_bytes =
+            (1 << 20) + (sequence.prompt.len() + sequence.output.len()) * (2048 + 256 * top);
+        let reply = http::read_body(self.post(path, &body).await?, most_bytes)
+            .await
+            .map_err(transport_failure)?;
         let scores = reply.and_then(|reply| profile::read_scores(kind, &reply, &sequence.output));
         let scores = scores.filter(|scores| scores.iter().all(|score| score.lists(top)));
-        let lacking = || Failure::new(Reason::InvalidStream, "the scorer's reply lacks a token's log-probability");
-        Ok(scores.ok_or_else(lacking)?.iter().map(|score| score.gap(sampling)).collect())
+        let lacking = || {
+            Failure::new(
+                Reason::InvalidStream,
+                "the scorer's reply lacks a token's log-probability",
+            )
+        };
+        Ok(scores
+            .ok_or_else(lacking)?
+            .iter()
+            .map(|score| score.gap(sampling))
+            .collect())
     }
 
     async fn post(&self, path: &str, body: &Value) -> Result<Response, Failure> {
-        let response =
-            self.http.post(format!("{}{path}", self.base_url)).json(body).send().await.map_err(transport_failure)?;
+        let response = self
+            .http
+            .post(format!("{}{path}", self.base_url))
+            .json(body)
+            .send()
+            .await
+            .map_err(transport_failure)?;
         let status = response.status();
         if status.is_success() {
             return Ok(response);
         }
-        let body = http::read_body(response, 1 << 16).await.ok().flatten().unwrap_or_default();
-        Err(Failure::new(Reason::RequestFailed, format!("HTTP {}: {}", status.as_u16(), error_message(&body))))
+        let body = http::read_body(response, 1 << 16)
+            .await
+            .ok()
+            .flatten()
+            .unwrap_or_default();
+        Err(Failure::new(
+            Reason::RequestFailed,
+            format!("HTTP {}: {}", status.as_u16(), error_message(&body)),
+        ))
     }
 }
 
@@ -198,5 +309,6 @@ fn transport_failure(error: reqwest::Error) -> Failure {
 
 #[cfg(test)]
 pub(crate) fn recording(name: &str) -> Vec<u8> {
-    std::fs::read(Path::new(env!("CARGO_MANIFEST_DIR")).join(format!("fixtures/{name}.body"))).unwrap()
+    std::fs::read(Path::new(env!("CARGO_MANIFEST_DIR")).join(format!("fixtures/{name}.body")))
+        .unwrap()
 }

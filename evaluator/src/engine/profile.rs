@@ -23,7 +23,10 @@ pub(crate) struct Serving<'a> {
 }
 
 impl Serving<'_> {
-    pub const IN_A_SANDBOX: Self = Self { model_path: MODEL_PATH, port: PORT };
+    pub const IN_A_SANDBOX: Self = Self {
+        model_path: MODEL_PATH,
+        port: PORT,
+    };
 }
 
 /// What starts a timed engine, with the model in `/model`.
@@ -36,20 +39,38 @@ pub(crate) fn command(engine: &Engine, serving: Serving, as_scorer: bool) -> Vec
         EngineKind::Vllm => "--model",
         EngineKind::Sglang => "--model-path",
     };
-    let model = [model_flag, serving.model_path, "--served-model-name", MODEL_NAME].map(String::from);
+    let model = [
+        model_flag,
+        serving.model_path,
+        "--served-model-name",
+        MODEL_NAME,
+    ]
+    .map(String::from);
     let address = ["--host", "127.0.0.1", "--port", &serving.port.to_string()].map(String::from);
     let timed = [&engine.entrypoint[..], &model, &address, &engine.args].concat();
-    if as_scorer { without_speculation(&[&timed[..], &engine.scorer_args].concat()) } else { timed }
+    if as_scorer {
+        without_speculation(&[&timed[..], &engine.scorer_args].concat())
+    } else {
+        timed
+    }
 }
 
 /// Whether a timed start is asked to speculate.
 pub fn speculates(engine: &Engine) -> bool {
-    engine.entrypoint.iter().chain(&engine.args).any(|word| is_speculation_flag(word))
+    engine
+        .entrypoint
+        .iter()
+        .chain(&engine.args)
+        .any(|word| is_speculation_flag(word))
 }
 
 /// In any of the spellings that the engines take, such as `--speculative_config.method=mtp`.
 fn is_speculation_flag(word: &str) -> bool {
-    let name = word.split(['=', '.']).next().unwrap_or(word).replace('_', "-");
+    let name = word
+        .split(['=', '.'])
+        .next()
+        .unwrap_or(word)
+        .replace('_', "-");
     name.starts_with("--speculative") || name.starts_with("--spec-") || name == "-sc"
 }
 
@@ -84,7 +105,10 @@ pub(crate) fn environment(engine: &Engine) -> BTreeMap<String, String> {
         EngineKind::Vllm => &[("VLLM_HOST_IP", "127.0.0.1"), ("VLLM_NO_USAGE_STATS", "1")],
         EngineKind::Sglang => &[("SGLANG_HOST_IP", "127.0.0.1")],
     };
-    let ours = common.iter().chain(own).map(|(name, value)| (name.to_string(), value.to_string()));
+    let ours = common
+        .iter()
+        .chain(own)
+        .map(|(name, value)| (name.to_string(), value.to_string()));
     ours.chain(engine.env.clone()).collect()
 }
 
@@ -94,7 +118,10 @@ pub(crate) fn environment(engine: &Engine) -> BTreeMap<String, String> {
 pub(crate) fn primed_environment(engine: &Engine) -> BTreeMap<String, String> {
     let mut variables = BTreeMap::new();
     if let Some(cache) = engine.cache_paths.first() {
-        variables.insert("FLASHINFER_WORKSPACE_BASE".into(), format!("{cache}/flashinfer"));
+        variables.insert(
+            "FLASHINFER_WORKSPACE_BASE".into(),
+            format!("{cache}/flashinfer"),
+        );
         variables.insert("PYTHONPYCACHEPREFIX".into(), format!("{cache}/pycache"));
         // Many images set it, and the prefix would then stay empty.
         variables.insert("PYTHONDONTWRITEBYTECODE".into(), String::new());
@@ -110,8 +137,14 @@ pub(crate) fn kills_itself(kind: EngineKind) -> bool {
 }
 
 /// Every sampling setting is spelt out, since an engine would fill a missing one from the model's own files.
-pub(crate) fn completion_request(model: &str, prompt: &[u32], tokens: u32, sampling: Option<Sampling>) -> Value {
-    let (temperature, top_p, top_k) = sampling.map_or((0.0, 1.0, 0), |it| (it.temperature, it.top_p, it.top_k));
+pub(crate) fn completion_request(
+    model: &str,
+    prompt: &[u32],
+    tokens: u32,
+    sampling: Option<Sampling>,
+) -> Value {
+    let (temperature, top_p, top_k) =
+        sampling.map_or((0.0, 1.0, 0), |it| (it.temperature, it.top_p, it.top_k));
     json!({
         "model": model, "prompt": prompt, "max_tokens": tokens, "ignore_eos": true,
         "temperature": temperature, "top_p": top_p, "top_k": if top_k == 0 { -1 } else { i64::from(top_k) },
@@ -121,7 +154,12 @@ pub(crate) fn completion_request(model: &str, prompt: &[u32], tokens: u32, sampl
 }
 
 /// Asks for each output token's log-probability, and for those of the `top` likeliest at its place.
-pub(super) fn scoring_request(kind: EngineKind, model: &str, sequence: &Sequence, top: usize) -> (&'static str, Value) {
+pub(super) fn scoring_request(
+    kind: EngineKind,
+    model: &str,
+    sequence: &Sequence,
+    top: usize,
+) -> (&'static str, Value) {
     let tokens = [&sequence.prompt[..], &sequence.output].concat();
     match kind {
         EngineKind::Vllm => (
@@ -161,7 +199,11 @@ struct Scored<'a> {
 }
 
 /// The scores of `output`, whose rows are the reply's last, or `None` if any is missing.
-pub(super) fn read_scores(kind: EngineKind, reply: &[u8], output: &[u32]) -> Option<Vec<TokenScore>> {
+pub(super) fn read_scores(
+    kind: EngineKind,
+    reply: &[u8],
+    output: &[u32],
+) -> Option<Vec<TokenScore>> {
     let reply: Scored = serde_json::from_slice(reply).ok()?;
     let score = |(place, token): (usize, &u32)| {
         let row = |rows: &[&RawValue]| {
@@ -171,14 +213,26 @@ pub(super) fn read_scores(kind: EngineKind, reply: &[u8], output: &[u32]) -> Opt
         let (own, top) = match kind {
             EngineKind::Vllm => {
                 let row = row(&reply.choices.first()?.prompt_logprobs)?;
-                let top = row.as_object()?.values().map(|choice| choice["logprob"].as_f64());
-                (row[token.to_string()]["logprob"].as_f64()?, top.collect::<Option<_>>()?)
+                let top = row
+                    .as_object()?
+                    .values()
+                    .map(|choice| choice["logprob"].as_f64());
+                (
+                    row[token.to_string()]["logprob"].as_f64()?,
+                    top.collect::<Option<_>>()?,
+                )
             }
             EngineKind::Sglang => {
                 let lists = reply.meta_info.as_ref()?;
                 let own = row(&lists.input_token_logprobs).filter(|own| own[1] == *token)?;
                 let top = row(&lists.input_top_logprobs)?;
-                (own[0].as_f64()?, top.as_array()?.iter().map(|choice| choice[0].as_f64()).collect::<Option<_>>()?)
+                (
+                    own[0].as_f64()?,
+                    top.as_array()?
+                        .iter()
+                        .map(|choice| choice[0].as_f64())
+                        .collect::<Option<_>>()?,
+                )
             }
         };
         TokenScore::new(own, top)
@@ -194,23 +248,39 @@ mod tests {
     const TOKENS: [u32; 5] = [504, 3575, 282, 4649, 314];
 
     fn gaps(kind: EngineKind, name: &str, tokens: &[u32]) -> Option<Vec<f64>> {
-        Some(read_scores(kind, &recording(name), &tokens[2..])?.iter().map(|score| score.gap(None)).collect())
+        Some(
+            read_scores(kind, &recording(name), &tokens[2..])?
+                .iter()
+                .map(|score| score.gap(None))
+                .collect(),
+        )
     }
 
     #[test]
     fn both_engines_recordings_give_the_same_gaps() {
-        for (kind, name) in
-            [(EngineKind::Vllm, "vllm/prompt-logprobs"), (EngineKind::Sglang, "sglang/generate-input-logprobs")]
-        {
-            let rounded: Vec<_> = gaps(kind, name, &TOKENS).unwrap().iter().map(|gap| format!("{gap:.4}")).collect();
+        for (kind, name) in [
+            (EngineKind::Vllm, "vllm/prompt-logprobs"),
+            (EngineKind::Sglang, "sglang/generate-input-logprobs"),
+        ] {
+            let rounded: Vec<_> = gaps(kind, name, &TOKENS)
+                .unwrap()
+                .iter()
+                .map(|gap| format!("{gap:.4}"))
+                .collect();
             assert_eq!(rounded, ["0.0000", "0.2938", "0.1334"], "{name}");
-            assert_eq!(gaps(kind, name, &[504, 3575, 282, 7, 314]), None, "{name} scored other tokens");
+            assert_eq!(
+                gaps(kind, name, &[504, 3575, 282, 7, 314]),
+                None,
+                "{name} scored other tokens"
+            );
         }
     }
 
     fn engine_with(arguments: &str) -> Engine {
         let sample = include_str!("../../../config/tests/format-1.toml");
-        let mut engine = scrutineer_config::Campaign::parse(sample, "sample".as_ref()).unwrap().engine;
+        let mut engine = scrutineer_config::Campaign::parse(sample, "sample".as_ref())
+            .unwrap()
+            .engine;
         engine.args = arguments.split(' ').map(String::from).collect();
         engine.scorer_args.clear();
         engine
@@ -220,7 +290,10 @@ mod tests {
     fn a_scorer_never_speculates_however_the_flag_is_spelt() {
         let plain = engine_with("--seed -1 --special-tokens a --tp 8");
         assert!(!speculates(&plain));
-        assert_eq!(command(&plain, Serving::IN_A_SANDBOX, true), launch_command(&plain));
+        assert_eq!(
+            command(&plain, Serving::IN_A_SANDBOX, true),
+            launch_command(&plain)
+        );
 
         for flags in [
             r#"--speculative-config {"method":"mtp"}"#,
@@ -231,7 +304,11 @@ mod tests {
         ] {
             let engine = engine_with(&format!("--seed -1 --special-tokens a {flags} --tp 8"));
             assert!(speculates(&engine), "{flags}");
-            assert_eq!(command(&engine, Serving::IN_A_SANDBOX, true), launch_command(&plain), "{flags}");
+            assert_eq!(
+                command(&engine, Serving::IN_A_SANDBOX, true),
+                launch_command(&plain),
+                "{flags}"
+            );
         }
     }
 
@@ -243,23 +320,37 @@ mod tests {
         assert_eq!(environment(&engine)["FLASHINFER_NO_DOWNLOAD"], "1");
 
         engine.cache_paths = vec!["/cache".into(), "/other".into()];
-        assert_eq!(primed_environment(&engine)["FLASHINFER_WORKSPACE_BASE"], "/cache/flashinfer");
-        assert_eq!(primed_environment(&engine)["PYTHONPYCACHEPREFIX"], "/cache/pycache");
+        assert_eq!(
+            primed_environment(&engine)["FLASHINFER_WORKSPACE_BASE"],
+            "/cache/flashinfer"
+        );
+        assert_eq!(
+            primed_environment(&engine)["PYTHONPYCACHEPREFIX"],
+            "/cache/pycache"
+        );
         assert!(!environment(&engine).contains_key("PYTHONPYCACHEPREFIX"));
 
-        engine.env.insert("PYTHONPYCACHEPREFIX".into(), String::new());
+        engine
+            .env
+            .insert("PYTHONPYCACHEPREFIX".into(), String::new());
         assert_eq!(primed_environment(&engine)["PYTHONPYCACHEPREFIX"], "");
     }
 
     #[test]
     fn sglang_scores_from_the_prompts_last_token() {
-        let sequence = Sequence { prompt: vec![1; 30_000], output: vec![2; 10] };
+        let sequence = Sequence {
+            prompt: vec![1; 30_000],
+            output: vec![2; 10],
+        };
         let (_, body) = scoring_request(EngineKind::Sglang, "model", &sequence, 1);
         assert_eq!(body["logprob_start_len"], 29_999);
     }
 
     #[test]
     fn a_scorer_that_ignores_the_request_verifies_nothing() {
-        assert_eq!(gaps(EngineKind::Vllm, "sglang/prompt-logprobs-ignored", &TOKENS), None);
+        assert_eq!(
+            gaps(EngineKind::Vllm, "sglang/prompt-logprobs-ignored", &TOKENS),
+            None
+        );
     }
 }

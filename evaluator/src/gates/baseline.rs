@@ -24,13 +24,21 @@ pub(super) enum Listing {
 impl Listing {
     pub async fn of_index(git: &Git) -> Result<Self, Failure> {
         let files = git.run(&["ls-files", "-z"], b"").await?;
-        Ok(Self::Files(String::from_utf8_lossy(&files).split_terminator('\0').map(Into::into).collect()))
+        Ok(Self::Files(
+            String::from_utf8_lossy(&files)
+                .split_terminator('\0')
+                .map(Into::into)
+                .collect(),
+        ))
     }
 
     pub fn has_file(&self, path: &str) -> bool {
         match self {
             Self::Files(files) => files.contains(path),
-            Self::Folder(folder) => folder.join(path).symlink_metadata().is_ok_and(|found| !found.is_dir()),
+            Self::Folder(folder) => folder
+                .join(path)
+                .symlink_metadata()
+                .is_ok_and(|found| !found.is_dir()),
         }
     }
 
@@ -43,7 +51,10 @@ impl Listing {
     pub fn has_folder(&self, path: &str) -> bool {
         let inside = format!("{path}/");
         match self {
-            Self::Files(files) => files.range(inside.clone()..).next().is_some_and(|file| file.starts_with(&inside)),
+            Self::Files(files) => files
+                .range(inside.clone()..)
+                .next()
+                .is_some_and(|file| file.starts_with(&inside)),
             Self::Folder(folder) => folder.join(path).is_dir(),
         }
     }
@@ -74,25 +85,49 @@ impl Baseline<'_> {
         }
         let folder = std::path::absolute(folder).or_host_fault("find the baseline")?;
         git.run(
-            &["--work-tree", &folder.to_string_lossy(), "update-index", "--add", "-z", "--stdin"],
+            &[
+                "--work-tree",
+                &folder.to_string_lossy(),
+                "update-index",
+                "--add",
+                "-z",
+                "--stdin",
+            ],
             listed.as_bytes(),
         )
         .await?;
-        Ok(String::from_utf8_lossy(&git.run(&["write-tree"], b"").await?).trim().into())
+        Ok(
+            String::from_utf8_lossy(&git.run(&["write-tree"], b"").await?)
+                .trim()
+                .into(),
+        )
     }
 }
 
 fn first_file_on_the_way<'a>(folder: &Path, path: &'a str) -> Result<Option<&'a str>, Failure> {
-    for step in path.match_indices('/').map(|(slash, _)| &path[..slash]).chain([path]) {
+    for step in path
+        .match_indices('/')
+        .map(|(slash, _)| &path[..slash])
+        .chain([path])
+    {
         let refused = |reason, why| Err(Failure::new(reason, format!("{step} {why}")));
         match folder.join(step).symlink_metadata() {
             Err(error) if error.kind() == std::io::ErrorKind::NotFound => return Ok(None),
             Err(error) => return Err(error).or_host_fault(&format!("read {step} of the baseline")),
-            Ok(found) if found.is_symlink() => return refused(Reason::SymlinkForbidden, "is a link in the baseline"),
+            Ok(found) if found.is_symlink() => {
+                return refused(Reason::SymlinkForbidden, "is a link in the baseline");
+            }
             Ok(found) if found.is_file() => return Ok(Some(step)),
-            Ok(_) if folder.join(step).join(".git").exists() => return refused(Reason::SubmoduleForbidden, "is one"),
+            Ok(_) if folder.join(step).join(".git").exists() => {
+                return refused(Reason::SubmoduleForbidden, "is one");
+            }
             Ok(found) if found.is_dir() && step != path => {}
-            Ok(_) => return refused(Reason::PatchDoesNotApply, "is in the baseline, and is not a file"),
+            Ok(_) => {
+                return refused(
+                    Reason::PatchDoesNotApply,
+                    "is in the baseline, and is not a file",
+                );
+            }
         }
     }
     Ok(None)

@@ -19,7 +19,8 @@ pub(super) async fn apply(git: &Git, patch: Patch) -> Result<(), Failure> {
     }
     let ids = Vec::from_iter(before.iter().map(|entry| entry.id.as_str()));
     let contents = objects::read(git, ids).await?;
-    let originals = BTreeMap::from_iter(before.iter().map(|entry| entry.path.clone()).zip(contents));
+    let originals =
+        BTreeMap::from_iter(before.iter().map(|entry| entry.path.clone()).zip(contents));
 
     if commits.iter().any(|commit| !commit.headers.is_empty()) {
         // Without hunks, git removes only a file that is empty.
@@ -36,19 +37,33 @@ pub(super) async fn apply(git: &Git, patch: Patch) -> Result<(), Failure> {
     let after = objects::entries(git, |path| paths.contains(path)).await?;
     let mut files = Vec::new();
     for entry in &after {
-        let content = patched.get(&entry.path).ok_or_else(|| Failure::host("git has a file that the patch lacks"))?;
+        let content = patched
+            .get(&entry.path)
+            .ok_or_else(|| Failure::host("git has a file that the patch lacks"))?;
         files.push((entry, content.as_slice()));
     }
     objects::write(git, files).await
 }
 
 async fn apply_headers(git: &Git, headers: &str) -> Result<(), Failure> {
-    let Err(message) = git.attempt(&["apply", "--cached"], headers.as_bytes()).await? else { return Ok(()) };
+    let Err(message) = git
+        .attempt(&["apply", "--cached"], headers.as_bytes())
+        .await?
+    else {
+        return Ok(());
+    };
 
     // A full disk fails with the same status. It is the patch's fault only if git can still write both.
-    git.run(&["hash-object", "-w", "--stdin"], format!("{message}{headers}").as_bytes()).await?;
-    git.run(&["update-index", "--force-write-index"], b"").await?;
+    git.run(
+        &["hash-object", "-w", "--stdin"],
+        format!("{message}{headers}").as_bytes(),
+    )
+    .await?;
+    git.run(&["update-index", "--force-write-index"], b"")
+        .await?;
 
-    let message = message.replace("error: ", "").replace("in index", "in the baseline");
+    let message = message
+        .replace("error: ", "")
+        .replace("in index", "in the baseline");
     Err(Failure::new(Reason::PatchDoesNotApply, message))
 }

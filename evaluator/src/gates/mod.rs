@@ -48,15 +48,25 @@ pub(crate) async fn inspect(
 }
 
 /// The files that `patch` makes, changes or removes. A rename is a removal and a new file.
-pub(crate) async fn apply(baseline: Baseline<'_>, rules: &PathRules, patch: &[u8]) -> Result<Vec<Change>, Failure> {
+pub(crate) async fn apply(
+    baseline: Baseline<'_>,
+    rules: &PathRules,
+    patch: &[u8],
+) -> Result<Vec<Change>, Failure> {
     in_time(async {
         let scratch = private::scratch().or_host_fault("make a scratch folder")?;
         let ((git, listing), patch) = (baseline.open(scratch.path()).await?, patch.to_vec());
-        let (patch, listing) = blocking(move || Ok((reader::read(&patch, &listing)?, listing))).await?;
+        let (patch, listing) =
+            blocking(move || Ok((reader::read(&patch, &listing)?, listing))).await?;
         let before = baseline.fill(&git, &patch.paths).await?;
         index::apply(&git, patch).await?;
         let changes = tree::changes(&git, &before, rules).await?.into_iter();
-        Ok(changes.map(|change| Change { is_module: listing.would_import(&change.path), ..change }).collect())
+        Ok(changes
+            .map(|change| Change {
+                is_module: listing.would_import(&change.path),
+                ..change
+            })
+            .collect())
     })
     .await
 }
@@ -73,13 +83,36 @@ pub(crate) async fn stack(
         let patch = blocking(move || reader::read(&patch, &so_far)).await?;
         index::apply(&git, patch).await?;
     }
-    let anywhere = PathRules::new(vec!["*".to_owned()].try_into().map_err(Failure::host)?, Globs::default());
-    let changes = tree::changes(&git, &origin.commit.to_string(), &anywhere).await?.into_iter();
-    let changes = changes.map(|change| Change { is_module: listing.would_import(&change.path), ..change }).collect();
-    Ok((Source { repository: folder.into(), commit: git.commit_index().await? }, changes))
+    let anywhere = PathRules::new(
+        vec!["*".to_owned()].try_into().map_err(Failure::host)?,
+        Globs::default(),
+    );
+    let changes = tree::changes(&git, &origin.commit.to_string(), &anywhere)
+        .await?
+        .into_iter();
+    let changes = changes
+        .map(|change| Change {
+            is_module: listing.would_import(&change.path),
+            ..change
+        })
+        .collect();
+    Ok((
+        Source {
+            repository: folder.into(),
+            commit: git.commit_index().await?,
+        },
+        changes,
+    ))
 }
 
 async fn in_time<T>(work: impl Future<Output = Result<T, Failure>>) -> Result<T, Failure> {
-    let timed_out = |_| Failure::new(Reason::GateTimeout, format!("the limit is {} s", TIME_LIMIT.as_secs()));
-    tokio::time::timeout(TIME_LIMIT, work).await.map_err(timed_out)?
+    let timed_out = |_| {
+        Failure::new(
+            Reason::GateTimeout,
+            format!("the limit is {} s", TIME_LIMIT.as_secs()),
+        )
+    };
+    tokio::time::timeout(TIME_LIMIT, work)
+        .await
+        .map_err(timed_out)?
 }

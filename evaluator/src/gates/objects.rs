@@ -16,22 +16,39 @@ pub(super) struct Entry {
 }
 
 pub(super) fn too_large() -> Failure {
-    Failure::new(Reason::PatchTooLarge, "the files that it changes hold more than 128 MiB, before and after")
+    Failure::new(
+        Reason::PatchTooLarge,
+        "the files that it changes hold more than 128 MiB, before and after",
+    )
 }
 
-pub(super) async fn entries(git: &Git, is_wanted: impl Fn(&str) -> bool) -> Result<Vec<Entry>, Failure> {
+pub(super) async fn entries(
+    git: &Git,
+    is_wanted: impl Fn(&str) -> bool,
+) -> Result<Vec<Entry>, Failure> {
     let listing = git.run(&["ls-files", "--stage", "-z"], b"").await?;
     let mut entries = Vec::new();
     for line in listing.split(|byte| *byte == 0) {
         // No patch can name a path that is not UTF-8.
-        let Some((summary, path)) = str::from_utf8(line).ok().and_then(|line| line.split_once('\t')) else { continue };
+        let Some((summary, path)) = str::from_utf8(line)
+            .ok()
+            .and_then(|line| line.split_once('\t'))
+        else {
+            continue;
+        };
         if !is_wanted(path) {
             continue;
         }
         let [mode, id, _stage] = summary.split(' ').collect::<Vec<_>>()[..] else {
-            return Err(Failure::host(format!("cannot read git's listing: {summary}")));
+            return Err(Failure::host(format!(
+                "cannot read git's listing: {summary}"
+            )));
         };
-        entries.push(Entry { path: path.into(), mode: mode.into(), id: id.into() });
+        entries.push(Entry {
+            path: path.into(),
+            mode: mode.into(),
+            id: id.into(),
+        });
     }
     Ok(entries)
 }
@@ -39,19 +56,31 @@ pub(super) async fn entries(git: &Git, is_wanted: impl Fn(&str) -> bool) -> Resu
 /// The contents of the objects, in the same order.
 pub(super) async fn read(git: &Git, ids: Vec<&str>) -> Result<Vec<Vec<u8>>, Failure> {
     let request = String::from_iter(ids.iter().flat_map(|id| [*id, "\n"]));
-    let sizes = git.run(&["cat-file", "--batch-check=%(objectsize)"], request.as_bytes()).await?;
-    let sizes = String::from_utf8_lossy(&sizes).lines().map(str::parse).collect::<Result<Vec<usize>, _>>();
+    let sizes = git
+        .run(
+            &["cat-file", "--batch-check=%(objectsize)"],
+            request.as_bytes(),
+        )
+        .await?;
+    let sizes = String::from_utf8_lossy(&sizes)
+        .lines()
+        .map(str::parse)
+        .collect::<Result<Vec<usize>, _>>();
     let sizes = sizes.or_host_fault("read the sizes of the changed files")?;
     if sizes.iter().sum::<usize>() > BYTES_LIMIT {
         return Err(too_large());
     }
 
     // With an empty format, each object comes between two line feeds.
-    let output = git.run(&["cat-file", "--batch="], request.as_bytes()).await?;
+    let output = git
+        .run(&["cat-file", "--batch="], request.as_bytes())
+        .await?;
     let mut rest = &output[..];
     let mut contents = Vec::new();
     for size in sizes {
-        let Some([b'\n', content @ .., b'\n']) = rest.split_off(..size + 2) else { break };
+        let Some([b'\n', content @ .., b'\n']) = rest.split_off(..size + 2) else {
+            break;
+        };
         contents.push(content.to_vec());
     }
     if contents.len() != ids.len() {
@@ -72,7 +101,18 @@ pub(super) async fn write(git: &Git, files: Vec<(&Entry, &[u8])>) -> Result<(), 
         blobs.extend_from_slice(b"\nget-mark :1\n");
     }
     // One plain pack is the least work: nothing is searched for deltas, or unpacked again.
-    let ids = git.run(&["-c", "fastimport.unpackLimit=0", "fast-import", "--quiet", "--depth=0"], &blobs).await?;
+    let ids = git
+        .run(
+            &[
+                "-c",
+                "fastimport.unpackLimit=0",
+                "fast-import",
+                "--quiet",
+                "--depth=0",
+            ],
+            &blobs,
+        )
+        .await?;
     let ids = String::from_utf8_lossy(&ids).into_owned();
     if ids.lines().count() != files.len() {
         return Err(Failure::host("git stored fewer files than it was given"));
@@ -82,6 +122,7 @@ pub(super) async fn write(git: &Git, files: Vec<(&Entry, &[u8])>) -> Result<(), 
     for ((entry, _), id) in files.iter().zip(ids.lines()) {
         updates += &format!("{} {id}\t{}\0", entry.mode, entry.path);
     }
-    git.run(&["update-index", "-z", "--index-info"], updates.as_bytes()).await?;
+    git.run(&["update-index", "-z", "--index-info"], updates.as_bytes())
+        .await?;
     Ok(())
 }

@@ -27,8 +27,24 @@ pub(crate) struct Change {
 type Entry<'a> = (Change, [Option<&'a str>; 2]);
 
 /// In order of path.
-pub(super) async fn changes(git: &Git, baseline: &str, rules: &PathRules) -> Result<Vec<Change>, Failure> {
-    let listing = git.run(&["diff-index", "--cached", "--raw", "-z", "--no-renames", baseline], b"").await?;
+pub(super) async fn changes(
+    git: &Git,
+    baseline: &str,
+    rules: &PathRules,
+) -> Result<Vec<Change>, Failure> {
+    let listing = git
+        .run(
+            &[
+                "diff-index",
+                "--cached",
+                "--raw",
+                "-z",
+                "--no-renames",
+                baseline,
+            ],
+            b"",
+        )
+        .await?;
     read_contents(git, judge_paths(&String::from_utf8_lossy(&listing), rules)?).await
 }
 
@@ -36,14 +52,21 @@ fn judge_paths<'a>(listing: &'a str, rules: &PathRules) -> Result<Vec<Entry<'a>>
     let mut parts = listing.split_terminator('\0');
     let mut entries = Vec::new();
     while let (Some(summary), Some(path)) = (parts.next(), parts.next()) {
-        let [old_mode, new_mode, old, new, _] = summary.trim_start_matches(':').split(' ').collect::<Vec<_>>()[..]
+        let [old_mode, new_mode, old, new, _] = summary
+            .trim_start_matches(':')
+            .split(' ')
+            .collect::<Vec<_>>()[..]
         else {
-            return Err(Failure::host(format!("cannot read git's listing: {summary}")));
+            return Err(Failure::host(format!(
+                "cannot read git's listing: {summary}"
+            )));
         };
         let modes = [old_mode, new_mode];
         let reason = match rules.check(path) {
             _ if modes.contains(&SYMLINK) => Some(Reason::SymlinkForbidden),
-            _ if modes.contains(&SUBMODULE) || path == ".gitmodules" => Some(Reason::SubmoduleForbidden),
+            _ if modes.contains(&SUBMODULE) || path == ".gitmodules" => {
+                Some(Reason::SubmoduleForbidden)
+            }
             Err(PathFault::Denied) => Some(Reason::PathDenied),
             Err(PathFault::NotAllowed) => Some(Reason::PathNotAllowed),
             Ok(()) => None,
@@ -51,11 +74,24 @@ fn judge_paths<'a>(listing: &'a str, rules: &PathRules) -> Result<Vec<Entry<'a>>
         if let Some(reason) = reason {
             return Err(Failure::new(reason, path));
         }
-        let change = Change { path: path.into(), is_executable: new_mode == EXECUTABLE, ..Change::default() };
-        entries.push((change, [(old_mode != ABSENT).then_some(old), (new_mode != ABSENT).then_some(new)]));
+        let change = Change {
+            path: path.into(),
+            is_executable: new_mode == EXECUTABLE,
+            ..Change::default()
+        };
+        entries.push((
+            change,
+            [
+                (old_mode != ABSENT).then_some(old),
+                (new_mode != ABSENT).then_some(new),
+            ],
+        ));
     }
     if entries.is_empty() {
-        return Err(Failure::new(Reason::EmptyPatch, "the tree is the same after applying it"));
+        return Err(Failure::new(
+            Reason::EmptyPatch,
+            "the tree is the same after applying it",
+        ));
     }
     Ok(entries)
 }
@@ -68,7 +104,12 @@ async fn read_contents(git: &Git, entries: Vec<Entry<'_>>) -> Result<Vec<Change>
     for (mut change, [old, new]) in entries {
         change.before = old.and_then(|_| contents.next());
         change.content = new.and_then(|_| contents.next());
-        if change.before.iter().chain(&change.content).any(|bytes| bytes.contains(&0)) {
+        if change
+            .before
+            .iter()
+            .chain(&change.content)
+            .any(|bytes| bytes.contains(&0))
+        {
             return Err(Failure::new(Reason::BinaryForbidden, &change.path));
         }
         changes.push(change);

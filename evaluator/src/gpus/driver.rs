@@ -57,8 +57,17 @@ pub enum Recovery {
 /// All of the host's GPUs. It fails where there is no driver.
 pub async fn gpus() -> Result<Vec<Gpu>, Failure> {
     ask(|nvml| {
-        let found = |index| nvml.device_by_index(index).and_then(|device| read(&device)).unwrap_or_default();
-        Ok((0..nvml.device_count()?).map(|index| Gpu { index, ..found(index) }).collect())
+        let found = |index| {
+            nvml.device_by_index(index)
+                .and_then(|device| read(&device))
+                .unwrap_or_default()
+        };
+        Ok((0..nvml.device_count()?)
+            .map(|index| Gpu {
+                index,
+                ..found(index)
+            })
+            .collect())
     })
     .await
 }
@@ -69,8 +78,10 @@ pub(super) async fn ask<T: Send + 'static>(
     let answer = async {
         let mut driver = DRIVER.lock().await;
         blocking(move || {
-            let nvml =
-                driver.take().map_or_else(|| Nvml::init().map(Arc::new), Ok).or_host_fault("load the GPU driver")?;
+            let nvml = driver
+                .take()
+                .map_or_else(|| Nvml::init().map(Arc::new), Ok)
+                .or_host_fault("load the GPU driver")?;
             let answer = question(&nvml).or_host_fault("ask the GPU driver")?;
             // After an error it is loaded afresh, since it may have been upgraded.
             *driver = Some(nvml);
@@ -78,7 +89,9 @@ pub(super) async fn ask<T: Send + 'static>(
         })
         .await
     };
-    tokio::time::timeout(TIME_LIMIT, answer).await.or_host_fault("get an answer from the GPU driver")?
+    tokio::time::timeout(TIME_LIMIT, answer)
+        .await
+        .or_host_fault("get an answer from the GPU driver")?
 }
 
 fn read(device: &Device) -> Result<Gpu, NvmlError> {
@@ -89,7 +102,9 @@ fn read(device: &Device) -> Result<Gpu, NvmlError> {
         celsius: if_it_has(device.temperature(TemperatureSensor::Gpu))?,
         memory_used_bytes: if_it_has(device.memory_info())?.map(|memory| memory.used),
         processes: if_it_has(device.running_compute_processes_count())?.unwrap_or(0),
-        uncorrected_errors: if_it_has(device.total_ecc_errors(MemoryError::Uncorrected, EccCounter::Volatile))?,
+        uncorrected_errors: if_it_has(
+            device.total_ecc_errors(MemoryError::Uncorrected, EccCounter::Volatile),
+        )?,
         is_slowed: if_it_has(device.current_throttle_reasons())?
             .is_some_and(|it| it.contains(ThrottleReasons::HW_SLOWDOWN)),
         recovery: recovery(device),
@@ -99,8 +114,12 @@ fn read(device: &Device) -> Result<Gpu, NvmlError> {
 
 /// Older drivers do not know the field.
 fn recovery(device: &Device) -> Option<Recovery> {
-    let samples = device.field_values_for(&[FieldId(NVML_FI_DEV_GET_GPU_RECOVERY_ACTION)]).ok()?;
-    let SampleValue::U32(action) = samples.into_iter().next()?.ok()?.value.ok()? else { return None };
+    let samples = device
+        .field_values_for(&[FieldId(NVML_FI_DEV_GET_GPU_RECOVERY_ACTION)])
+        .ok()?;
+    let SampleValue::U32(action) = samples.into_iter().next()?.ok()?.value.ok()? else {
+        return None;
+    };
     match action {
         0 => None,
         2 => Some(Recovery::Reboot),
@@ -110,14 +129,20 @@ fn recovery(device: &Device) -> Option<Recovery> {
 }
 
 fn near_cores(device: &Device) -> Vec<u16> {
-    let mask = device.cpu_affinity(usize::from(MOST_CORES / 64)).unwrap_or_default();
+    let mask = device
+        .cpu_affinity(usize::from(MOST_CORES / 64))
+        .unwrap_or_default();
     let word_of = |core: u16| mask.get(usize::from(core / 64)).copied().unwrap_or(0);
-    (0..MOST_CORES).filter(|core| word_of(*core) >> (core % 64) & 1 == 1).collect()
+    (0..MOST_CORES)
+        .filter(|core| word_of(*core) >> (core % 64) & 1 == 1)
+        .collect()
 }
 
 fn if_it_has<T>(figure: Result<T, NvmlError>) -> Result<Option<T>, NvmlError> {
     match figure {
-        Err(NvmlError::NotSupported | NvmlError::NoPermission | NvmlError::FailedToLoadSymbol(_)) => Ok(None),
+        Err(
+            NvmlError::NotSupported | NvmlError::NoPermission | NvmlError::FailedToLoadSymbol(_),
+        ) => Ok(None),
         other => other.map(Some),
     }
 }

@@ -13,14 +13,22 @@ pub(crate) fn check_memory(
     is_baseline: bool,
     usages: &[Usage],
 ) -> Result<(), Failure> {
-    let Some(extra) = campaign.hardware.max_extra_memory_mib else { return Ok(()) };
-    let peak = usages.iter().map(|usage| usage.most_memory_mib).max().unwrap_or(0);
+    let Some(extra) = campaign.hardware.max_extra_memory_mib else {
+        return Ok(());
+    };
+    let peak = usages
+        .iter()
+        .map(|usage| usage.most_memory_mib)
+        .max()
+        .unwrap_or(0);
     let gpus = String::from_iter(usages.iter().map(|usage| usage.uuid.as_str()));
-    let file = settings
-        .cache_dir
-        .join(format!("gpu-memory-{}", Digest::of(format!("{}{gpus}", campaign.manifest_hash())).hex()));
+    let file = settings.cache_dir.join(format!(
+        "gpu-memory-{}",
+        Digest::of(format!("{}{gpus}", campaign.manifest_hash())).hex()
+    ));
     if is_baseline {
-        return checksum::write(&file, &peak.to_string()).or_host_fault("note the baseline's GPU memory");
+        return checksum::write(&file, &peak.to_string())
+            .or_host_fault("note the baseline's GPU memory");
     }
     let baseline = checksum::read(&file).and_then(|text| text.parse::<u64>().ok());
     // There is none where a confirmation has moved to other GPUs. Its screen has held the patch to the cap already.

@@ -64,14 +64,22 @@ impl Rack {
 
     /// The UUIDs of those that the next engine gets. When it must change them, it fails once, which spoils any
     /// comparison that is under way.
-    pub async fn choose(&self, slot: &Slot, campaign: &Campaign, settings: &Settings) -> Result<Vec<String>, Failure> {
+    pub async fn choose(
+        &self,
+        slot: &Slot,
+        campaign: &Campaign,
+        settings: &Settings,
+    ) -> Result<Vec<String>, Failure> {
         if campaign.hardware.gpu_count == 0 {
             return Ok(Vec::new());
         }
         let (holder, began) = (slot.holder(campaign), Instant::now());
         loop {
             let found = listed(gpus().await?, &settings.docker.gpus)?;
-            if let Some(outcome) = self.state().choose((holder, began), &campaign.hardware, &found, settings) {
+            if let Some(outcome) =
+                self.state()
+                    .choose((holder, began), &campaign.hardware, &found, settings)
+            {
                 return outcome;
             }
             tokio::time::sleep(Duration::from_millis(250)).await;
@@ -85,19 +93,33 @@ impl Rack {
         for Usage { uuid, xids, .. } in usages {
             if let Some(xid) = xids.iter().find(|xid| HARDWARE_XIDS.contains(xid)) {
                 state.set_aside(uuid, &format!("Xid {xid}"), settings);
-                failure = Some(Failure::host(format!("GPU {uuid} has a hardware fault, Xid {xid}, and is set aside")));
+                failure = Some(Failure::host(format!(
+                    "GPU {uuid} has a hardware fault, Xid {xid}, and is set aside"
+                )));
             } else if let Some(xid) = xids.iter().find(|xid| !HARMLESS_XIDS.contains(xid)) {
-                failure.get_or_insert_with(|| Failure::new(Reason::GpuError, format!("the driver reported Xid {xid}")));
+                failure.get_or_insert_with(|| {
+                    Failure::new(Reason::GpuError, format!("the driver reported Xid {xid}"))
+                });
             }
         }
         failure
     }
 
     /// Not every sick GPU says so, and one that fails at once is always free for the next round.
-    pub fn note_baseline(&self, campaign: CampaignId, gpus: &[String], has_passed: bool, settings: &Settings) {
+    pub fn note_baseline(
+        &self,
+        campaign: CampaignId,
+        gpus: &[String],
+        has_passed: bool,
+        settings: &Settings,
+    ) {
         let mut state = self.state();
         for uuid in state.sick_list.note_baseline(campaign, gpus, has_passed) {
-            state.set_aside(&uuid, "the baseline failed on it twice, and passed on another", settings);
+            state.set_aside(
+                &uuid,
+                "the baseline failed on it twice, and passed on another",
+                settings,
+            );
         }
     }
 }
@@ -110,12 +132,18 @@ impl State {
 
     /// What no other slot's end will mend.
     fn lasting_fault(&self, gpu: &Gpu, hardware: &Hardware, settings: &Settings) -> Option<String> {
-        let set_aside = self.sick_list.find(&gpu.uuid, settings).map(|after| format!("is set aside after {after}"));
+        let set_aside = self
+            .sick_list
+            .find(&gpu.uuid, settings)
+            .map(|after| format!("is set aside after {after}"));
         set_aside.or_else(|| defect(gpu, hardware))
     }
 
     fn is_taken(&self, gpu: &Gpu, but_by: Option<Holder>) -> bool {
-        let mut others = self.chosen.iter().filter(|(by, _)| matches!(by, Holder::Slot(_)) && Some(**by) != but_by);
+        let mut others = self
+            .chosen
+            .iter()
+            .filter(|(by, _)| matches!(by, Holder::Slot(_)) && Some(**by) != but_by);
         others.any(|(_, theirs)| theirs.contains(&gpu.uuid))
     }
 
@@ -127,28 +155,51 @@ impl State {
         found: &[Gpu],
         settings: &Settings,
     ) -> Option<Result<Vec<String>, Failure>> {
-        let (Hardware { gpu_count, gpu_names, .. }, mut fit, mut faults) = (hardware, Vec::new(), Vec::new());
+        let (
+            Hardware {
+                gpu_count,
+                gpu_names,
+                ..
+            },
+            mut fit,
+            mut faults,
+        ) = (hardware, Vec::new(), Vec::new());
         for gpu in found.iter().filter(|gpu| !self.is_taken(gpu, Some(holder))) {
-            match self.fault(gpu, hardware, settings).filter(|_| !settings.any_gpu) {
+            match self
+                .fault(gpu, hardware, settings)
+                .filter(|_| !settings.any_gpu)
+            {
                 Some(fault) => faults.push(format!("GPU {} {fault}", gpu.index)),
                 None => fit.push(gpu),
             }
         }
         let (chosen, faults) = (self.chosen.get(&holder), faults.join("; "));
         let outcome = match chosen {
-            Some(chosen) if chosen.iter().all(|uuid| fit.iter().any(|gpu| gpu.uuid == *uuid)) => Ok(chosen.clone()),
+            Some(chosen)
+                if chosen
+                    .iter()
+                    .all(|uuid| fit.iter().any(|gpu| gpu.uuid == *uuid)) =>
+            {
+                Ok(chosen.clone())
+            }
             Some(_) => Err(format!("the campaign's GPUs are no longer fit: {faults}")),
             None => match placement::close_together(&fit, usize::from(*gpu_count)) {
                 Some(group) => Ok(group.into_iter().map(|gpu| gpu.uuid.clone()).collect()),
                 None => {
                     let fit = fit.len();
-                    Err(format!("the campaign needs {gpu_count} GPU(s) of {gpu_names:?}, and {fit} are fit. {faults}"))
+                    Err(format!(
+                        "the campaign needs {gpu_count} GPU(s) of {gpu_names:?}, and {fit} are fit. {faults}"
+                    ))
                 }
             },
         };
         match &outcome {
             Ok(chosen) => self.chosen.insert(holder, chosen.clone()),
-            Err(_) if self.last_engine_ended.is_some_and(|ended| ended.min(began).elapsed() < SETTLING_TIME) => {
+            Err(_)
+                if self
+                    .last_engine_ended
+                    .is_some_and(|ended| ended.min(began).elapsed() < SETTLING_TIME) =>
+            {
                 return None;
             }
             Err(_) => self.chosen.remove(&holder),
@@ -157,7 +208,8 @@ impl State {
     }
 
     fn fault(&self, gpu: &Gpu, hardware: &Hardware, settings: &Settings) -> Option<String> {
-        self.lasting_fault(gpu, hardware, settings).or_else(|| gpu.passing_fault())
+        self.lasting_fault(gpu, hardware, settings)
+            .or_else(|| gpu.passing_fault())
     }
 }
 
@@ -179,8 +231,12 @@ impl Gpu {
         let damage = match self.recovery {
             _ if self.uuid.is_empty() => "does not answer",
             Some(Recovery::Reboot) => "needs the host to be rebooted, says its driver",
-            Some(Recovery::Reset | Recovery::Drain) => "needs a reset, says its driver: run `nvidia-smi --gpu-reset`",
-            None if self.uncorrected_errors > Some(0) => "has uncorrected memory errors, and needs a reset",
+            Some(Recovery::Reset | Recovery::Drain) => {
+                "needs a reset, says its driver: run `nvidia-smi --gpu-reset`"
+            }
+            None if self.uncorrected_errors > Some(0) => {
+                "has uncorrected memory errors, and needs a reset"
+            }
             None => return None,
         };
         Some(damage.into())
@@ -202,10 +258,14 @@ impl Gpu {
 fn listed(all: Vec<Gpu>, names: &[String]) -> Result<Vec<Gpu>, Failure> {
     let mut listed = Vec::new();
     for name in names {
-        let gpu = all.iter().find(|gpu| *name == gpu.index.to_string() || name.eq_ignore_ascii_case(&gpu.uuid));
+        let gpu = all
+            .iter()
+            .find(|gpu| *name == gpu.index.to_string() || name.eq_ignore_ascii_case(&gpu.uuid));
         // One that does not answer has no UUID to be found by.
         let gpu = gpu.or_else(|| all.iter().find(|gpu| gpu.uuid.is_empty()));
-        let gpu = gpu.ok_or_else(|| Failure::host(format!("the host has no GPU with the index or UUID {name}")))?;
+        let gpu = gpu.ok_or_else(|| {
+            Failure::host(format!("the host has no GPU with the index or UUID {name}"))
+        })?;
         if !listed.contains(gpu) {
             listed.push(gpu.clone());
         }

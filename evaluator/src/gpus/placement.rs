@@ -29,26 +29,44 @@ struct Node {
 
 impl Topology {
     pub fn of_this_host() -> Self {
-        let entries = std::fs::read_dir(format!("{SYSTEM}/node")).into_iter().flatten().flatten();
-        Self { nodes: entries.filter_map(|entry| Node::read(&entry.path())).collect() }
+        let entries = std::fs::read_dir(format!("{SYSTEM}/node"))
+            .into_iter()
+            .flatten()
+            .flatten();
+        Self {
+            nodes: entries
+                .filter_map(|entry| Node::read(&entry.path()))
+                .collect(),
+        }
     }
 
     /// `allowed` is empty where an engine may use every core. `memory_mib` is what all slots together may use.
     pub fn place(&self, allowed: &[u16], gpus: &[Gpu], memory_mib: u64) -> Placement {
         let mut near = near_cores(gpus);
         near.retain(|core| allowed.is_empty() || allowed.contains(core));
-        let homes = Vec::from_iter(self.nodes.iter().filter(|node| !node.cores.is_disjoint(&near)));
+        let homes = Vec::from_iter(
+            self.nodes
+                .iter()
+                .filter(|node| !node.cores.is_disjoint(&near)),
+        );
         let is_a_choice = homes.len() < self.nodes.len();
         // Far cores are better than too few.
-        let are_enough = near.len() == allowed.len() || near.len() >= gpus.len() + CORES_BESIDE_GPUS;
+        let are_enough =
+            near.len() == allowed.len() || near.len() >= gpus.len() + CORES_BESIDE_GPUS;
         if !is_a_choice || !are_enough || near.is_empty() {
-            return Placement { cores: list(allowed.iter().copied()), memory_nodes: None };
+            return Placement {
+                cores: list(allowed.iter().copied()),
+                memory_nodes: None,
+            };
         }
 
         // Bound to too little memory, an engine would be killed. Unbound, it still fills the near nodes first.
         let has_room = homes.iter().map(|node| node.memory_mib).sum::<u64>() >= memory_mib;
         let memory_nodes = list(homes.iter().map(|node| node.number)).filter(|_| has_room);
-        Placement { cores: list(near), memory_nodes }
+        Placement {
+            cores: list(near),
+            memory_nodes,
+        }
     }
 }
 
@@ -56,10 +74,22 @@ impl Node {
     fn read(folder: &Path) -> Option<Self> {
         let number = numbered(folder, "node")?;
         let entries = std::fs::read_dir(folder).ok()?.flatten();
-        let cores = entries.filter_map(|entry| numbered(&entry.path(), "cpu")).collect();
+        let cores = entries
+            .filter_map(|entry| numbered(&entry.path(), "cpu"))
+            .collect();
         let figures = std::fs::read_to_string(folder.join("meminfo")).ok()?;
-        let total_kib: u64 = figures.split_once("MemTotal:")?.1.split_whitespace().next()?.parse().ok()?;
-        Some(Self { number, cores, memory_mib: total_kib >> 10 })
+        let total_kib: u64 = figures
+            .split_once("MemTotal:")?
+            .1
+            .split_whitespace()
+            .next()?
+            .parse()
+            .ok()?;
+        Some(Self {
+            number,
+            cores,
+            memory_mib: total_kib >> 10,
+        })
     }
 }
 
@@ -69,7 +99,9 @@ fn numbered(path: &Path, kind: &str) -> Option<u16> {
 }
 
 fn near_cores(gpus: &[Gpu]) -> BTreeSet<u16> {
-    gpus.iter().flat_map(|gpu| gpu.near_cores.iter().copied()).collect()
+    gpus.iter()
+        .flat_map(|gpu| gpu.near_cores.iter().copied())
+        .collect()
 }
 
 fn list(numbers: impl IntoIterator<Item = u16>) -> Option<String> {
@@ -88,15 +120,25 @@ pub(super) fn nearest(mut free: Vec<u16>, count: usize, gpus: &[Gpu]) -> Vec<u16
 /// In this order the threads of one core, and the cores of one socket, lie together.
 fn place_of(core: u16) -> [Option<u32>; 2] {
     ["physical_package_id", "thread_siblings_list"].map(|name| {
-        let text = std::fs::read_to_string(format!("{SYSTEM}/cpu/cpu{core}/topology/{name}")).ok()?;
+        let text =
+            std::fs::read_to_string(format!("{SYSTEM}/cpu/cpu{core}/topology/{name}")).ok()?;
         text.split([',', '-', '\n']).next()?.parse().ok()
     })
 }
 
 /// The first `count` that share a NUMA node or, if no node has so many, the first `count`.
 pub(super) fn close_together<'a>(fit: &[&'a Gpu], count: usize) -> Option<Vec<&'a Gpu>> {
-    let neighbours = |gpu: &&Gpu| Vec::from_iter(fit.iter().copied().filter(|it| it.near_cores == gpu.near_cores));
-    let group = fit.iter().map(neighbours).find(|group| group.len() >= count);
+    let neighbours = |gpu: &&Gpu| {
+        Vec::from_iter(
+            fit.iter()
+                .copied()
+                .filter(|it| it.near_cores == gpu.near_cores),
+        )
+    };
+    let group = fit
+        .iter()
+        .map(neighbours)
+        .find(|group| group.len() >= count);
     group.as_deref().unwrap_or(fit).get(..count).map(Vec::from)
 }
 
@@ -105,12 +147,21 @@ mod tests {
     use super::*;
 
     fn two_sockets() -> Topology {
-        let node = |number: u16| Node { number, cores: (number * 4..number * 4 + 4).collect(), memory_mib: 1000 };
-        Topology { nodes: vec![node(0), node(1)] }
+        let node = |number: u16| Node {
+            number,
+            cores: (number * 4..number * 4 + 4).collect(),
+            memory_mib: 1000,
+        };
+        Topology {
+            nodes: vec![node(0), node(1)],
+        }
     }
 
     fn gpu_on(node: u16) -> Gpu {
-        Gpu { near_cores: (node * 4..node * 4 + 4).collect(), ..Gpu::default() }
+        Gpu {
+            near_cores: (node * 4..node * 4 + 4).collect(),
+            ..Gpu::default()
+        }
     }
 
     fn placed(allowed: &[u16], nodes: &[u16], memory_mib: u64) -> [String; 2] {
@@ -141,8 +192,14 @@ mod tests {
         assert_eq!(cores, [4, 5, 6, 7]);
 
         let [left, right] = [0, 1].map(gpu_on);
-        assert_eq!(close_together(&[&left, &right, &right], 2), Some(vec![&right, &right]));
-        assert_eq!(close_together(&[&left, &right], 2), Some(vec![&left, &right]));
+        assert_eq!(
+            close_together(&[&left, &right, &right], 2),
+            Some(vec![&right, &right])
+        );
+        assert_eq!(
+            close_together(&[&left, &right], 2),
+            Some(vec![&left, &right])
+        );
         assert_eq!(close_together(&[&left], 2), None);
     }
 }

@@ -17,20 +17,31 @@ fn count(image_id: &str, settings: &Settings) -> u32 {
 }
 
 /// For a patch's start that has just ended on these GPUs, all of which were fit before it.
-pub(crate) async fn note_any(image_id: &str, uuids: &[String], settings: &Settings) -> Result<(), Failure> {
+pub(crate) async fn note_any(
+    image_id: &str,
+    uuids: &[String],
+    settings: &Settings,
+) -> Result<(), Failure> {
     let found = gpus().await?;
-    if !found.iter().any(|gpu| uuids.contains(&gpu.uuid) && gpu.recovery.is_some()) {
+    if !found
+        .iter()
+        .any(|gpu| uuids.contains(&gpu.uuid) && gpu.recovery.is_some())
+    {
         // A leader starts in every round, and two faults that lie months apart are not its doing.
         let _ = std::fs::remove_file(settings.reset_count(image_id));
         return Ok(());
     }
     let count = count(image_id, settings) + 1;
-    checksum::write(&settings.reset_count(image_id), &count.to_string()).or_host_fault("note a GPU's fault")
+    checksum::write(&settings.reset_count(image_id), &count.to_string())
+        .or_host_fault("note a GPU's fault")
 }
 
 pub(crate) fn refuse_a_repeat(image_id: &str, settings: &Settings) -> Result<(), Failure> {
     if count(image_id, settings) < MOST_RESETS {
         return Ok(());
     }
-    Err(Failure::new(Reason::GpuError, "it has twice in a row left a GPU in need of a reset, and is not started again"))
+    Err(Failure::new(
+        Reason::GpuError,
+        "it has twice in a row left a GPU in need of a reset, and is not started again",
+    ))
 }

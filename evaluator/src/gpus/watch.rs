@@ -46,30 +46,52 @@ impl Watch {
     pub async fn start(uuids: Vec<String>) -> Result<Self, Failure> {
         let nvml = driver::ask(|nvml| Ok(nvml.clone())).await?;
         let ((stop, stopped), (report, outcome)) = (mpsc::channel(), oneshot::channel());
-        let thread = std::thread::Builder::new().spawn(move || _ = report.send(watch(&nvml, &uuids, &stopped)));
-        thread.or_host_fault("watch the GPUs").map(|_| Self { stop, outcome })
+        let thread = std::thread::Builder::new()
+            .spawn(move || _ = report.send(watch(&nvml, &uuids, &stopped)));
+        thread
+            .or_host_fault("watch the GPUs")
+            .map(|_| Self { stop, outcome })
     }
 
     pub async fn finish(self) -> Result<Vec<Usage>, Failure> {
         let doing = "watch the GPUs";
         drop(self.stop);
-        let outcome = tokio::time::timeout(LAST_LOOK_LIMIT, self.outcome).await.or_host_fault(doing)?;
+        let outcome = tokio::time::timeout(LAST_LOOK_LIMIT, self.outcome)
+            .await
+            .or_host_fault(doing)?;
         outcome.or_host_fault(doing)?.or_host_fault(doing)
     }
 }
 
-fn watch(nvml: &Nvml, uuids: &[String], stopped: &mpsc::Receiver<()>) -> Result<Vec<Usage>, NvmlError> {
+fn watch(
+    nvml: &Nvml,
+    uuids: &[String],
+    stopped: &mpsc::Receiver<()>,
+) -> Result<Vec<Usage>, NvmlError> {
     let mut watched = Vec::new();
     for uuid in uuids {
         let device = nvml.device_by_uuid(uuid.as_str())?;
         // Not every kind of GPU, nor a virtual one, has events.
         let events = nvml.create_event_set().ok();
-        let events = events.and_then(|set| device.register_events(EventTypes::CRITICAL_XID_ERROR, set).ok());
-        watched.push((device, events, Usage { uuid: uuid.clone(), ..Usage::default() }));
+        let events = events.and_then(|set| {
+            device
+                .register_events(EventTypes::CRITICAL_XID_ERROR, set)
+                .ok()
+        });
+        watched.push((
+            device,
+            events,
+            Usage {
+                uuid: uuid.clone(),
+                ..Usage::default()
+            },
+        ));
     }
     loop {
         let is_last = stopped.recv_timeout(LOOK_EVERY) != Err(RecvTimeoutError::Timeout);
-        watched.iter_mut().for_each(|(device, events, usage)| usage.look(device, events.as_ref()));
+        watched
+            .iter_mut()
+            .for_each(|(device, events, usage)| usage.look(device, events.as_ref()));
         if is_last {
             return Ok(watched.into_iter().map(|(.., usage)| usage).collect());
         }
@@ -78,17 +100,32 @@ fn watch(nvml: &Nvml, uuids: &[String], stopped: &mpsc::Receiver<()>) -> Result<
 
 impl Usage {
     fn look(&mut self, device: &Device, events: Option<&EventSet>) {
-        let throttling =
-            ThrottleReasons::HW_SLOWDOWN | ThrottleReasons::SW_THERMAL_SLOWDOWN | ThrottleReasons::SW_POWER_CAP;
+        let throttling = ThrottleReasons::HW_SLOWDOWN
+            | ThrottleReasons::SW_THERMAL_SLOWDOWN
+            | ThrottleReasons::SW_POWER_CAP;
         let clock = device.clock_info(Clock::SM).ok();
         self.looks += 1;
-        self.most_memory_mib = self.most_memory_mib.max(device.memory_info().map_or(0, |memory| memory.used >> 20));
-        self.most_watts = self.most_watts.max(device.power_usage().unwrap_or(0) / 1000);
+        self.most_memory_mib = self
+            .most_memory_mib
+            .max(device.memory_info().map_or(0, |memory| memory.used >> 20));
+        self.most_watts = self
+            .most_watts
+            .max(device.power_usage().unwrap_or(0) / 1000);
         self.least_clock_mhz = self.least_clock_mhz.into_iter().chain(clock).min();
         self.most_clock_mhz = self.most_clock_mhz.max(clock);
-        self.throttled_looks += u32::from(device.current_throttle_reasons().is_ok_and(|it| it.intersects(throttling)));
+        self.throttled_looks += u32::from(
+            device
+                .current_throttle_reasons()
+                .is_ok_and(|it| it.intersects(throttling)),
+        );
         for event in std::iter::from_fn(|| events?.wait(0).ok()).take(EVENTS_IN_A_LOOK) {
-            self.xids.extend(event.event_data.map(|xid| if let XidError::Value(number) = xid { number } else { 0 }));
+            self.xids.extend(event.event_data.map(|xid| {
+                if let XidError::Value(number) = xid {
+                    number
+                } else {
+                    0
+                }
+            }));
         }
     }
 }

@@ -70,14 +70,20 @@ pub struct Spread {
 impl Spread {
     fn of(mut values: Vec<f64>) -> Self {
         let mean = values.iter().fold(0.0, |sum, value| sum + value) / values.len().max(1) as f64;
-        Self { mean, p50: percentile(&mut values, 50), p99: percentile(&mut values, 99) }
+        Self {
+            mean,
+            p50: percentile(&mut values, 50),
+            p99: percentile(&mut values, 99),
+        }
     }
 }
 
 impl Bench {
     /// One greedy request of one token, to be widened field by field.
     pub fn new(url: &str, model: &str) -> Result<Self, Failure> {
-        let url = Url::parse(url).ok().filter(|url| ["http", "https"].contains(&url.scheme()));
+        let url = Url::parse(url)
+            .ok()
+            .filter(|url| ["http", "https"].contains(&url.scheme()));
         Ok(Self {
             url: url.ok_or_else(|| Failure::host("the URL must be like http://127.0.0.1:8000"))?,
             api_key: None,
@@ -95,15 +101,30 @@ impl Bench {
 
     /// An error means that the server could not be reached; requests that fail are in the report.
     pub async fn run(&self) -> Result<BenchReport, Failure> {
-        let (seed, requests, asked) = (Digest::of(self.seed.to_string()), self.requests as usize, self.clone());
+        let (seed, requests, asked) = (
+            Digest::of(self.seed.to_string()),
+            self.requests as usize,
+            self.clone(),
+        );
         let body = move |index: usize| {
             let mut draws = Draws::new(seed, "prompt", index);
-            let prompt = (0..asked.input_tokens).map(|_| (PROMPT_IDS.start + draws.below(PROMPT_IDS.len())) as u32);
-            completion_request(&asked.model, &Vec::from_iter(prompt), asked.output_tokens, asked.sampling)
-                .to_string()
-                .into()
+            let prompt = (0..asked.input_tokens)
+                .map(|_| (PROMPT_IDS.start + draws.below(PROMPT_IDS.len())) as u32);
+            completion_request(
+                &asked.model,
+                &Vec::from_iter(prompt),
+                asked.output_tokens,
+                asked.sampling,
+            )
+            .to_string()
+            .into()
         };
-        let schedule = |rate| poisson_schedule(rate, Draws::new(seed, "arrivals", 0).shares().take(requests));
+        let schedule = |rate| {
+            poisson_schedule(
+                rate,
+                Draws::new(seed, "arrivals", 0).shares().take(requests),
+            )
+        };
         let load = Load {
             target: Target::reach(&self.url, self.api_key.as_deref()).await?,
             requests,
@@ -120,27 +141,61 @@ impl Bench {
         for reply in outcome.replies {
             match reply {
                 Ok(reply) => {
-                    let sequence = Sequence { prompt: Vec::new(), output: reply.output };
-                    samples.push(RequestSample { sequence, arrivals: reply.arrivals });
+                    let sequence = Sequence {
+                        prompt: Vec::new(),
+                        output: reply.output,
+                    };
+                    samples.push(RequestSample {
+                        sequence,
+                        arrivals: reply.arrivals,
+                    });
                 }
-                Err(failure) if errors.len() < MOST_KINDS_OF_ERROR || errors.contains_key(&failure.to_string()) => {
+                Err(failure)
+                    if errors.len() < MOST_KINDS_OF_ERROR
+                        || errors.contains_key(&failure.to_string()) =>
+                {
                     *errors.entry(failure.to_string()).or_default() += 1;
                 }
                 Err(_) => {}
             }
         }
-        let tokens = |sample: &RequestSample| sample.arrivals.iter().map(|it| u64::from(it.tokens)).sum::<u64>();
-        let (output_tokens, seconds) = (samples.iter().map(tokens).sum::<u64>(), outcome.elapsed.as_secs_f64());
+        let tokens = |sample: &RequestSample| {
+            sample
+                .arrivals
+                .iter()
+                .map(|it| u64::from(it.tokens))
+                .sum::<u64>()
+        };
+        let (output_tokens, seconds) = (
+            samples.iter().map(tokens).sum::<u64>(),
+            outcome.elapsed.as_secs_f64(),
+        );
         Ok(BenchReport {
             requests_ok: samples.len(),
             requests_failed: requests - samples.len(),
-            requests_short: samples.iter().filter(|sample| tokens(sample) < self.output_tokens.into()).count(),
-            requests_without_ids: samples.iter().filter(|sample| sample.sequence.output.is_empty()).count(),
+            requests_short: samples
+                .iter()
+                .filter(|sample| tokens(sample) < self.output_tokens.into())
+                .count(),
+            requests_without_ids: samples
+                .iter()
+                .filter(|sample| sample.sequence.output.is_empty())
+                .count(),
             output_tokens,
             output_tokens_per_s: output_tokens as f64 / seconds,
             seconds,
-            ttft_ms: Spread::of(samples.iter().filter_map(RequestSample::first_token_ms).collect()),
-            itl_ms: Spread::of(samples.iter().flat_map(RequestSample::inter_token_ms).collect()),
+            ttft_ms: Spread::of(
+                samples
+                    .iter()
+                    .filter_map(RequestSample::first_token_ms)
+                    .collect(),
+            ),
+            itl_ms: Spread::of(
+                samples
+                    .iter()
+                    .flat_map(RequestSample::inter_token_ms)
+                    .collect(),
+            ),
             lag_ms: outcome.lag.as_secs_f64() * 1000.0,
             errors,
             samples,

@@ -65,7 +65,12 @@ impl Connection {
                     let result = ready!(Pin::new(&mut self.socket).poll_read(context, &mut read));
                     let (since_sent, chunks) = (sent.elapsed(), completion.chunks());
                     self.is_kept &= read.filled().is_empty();
-                    take(result.map(|()| read.filled()), since_sent, &mut response, completion)?;
+                    take(
+                        result.map(|()| read.filled()),
+                        since_sent,
+                        &mut response,
+                        completion,
+                    )?;
                     flood::count(completion.chunks() - chunks);
                 }
                 Poll::Ready(Ok::<_, Failure>(()))
@@ -90,11 +95,16 @@ fn take(
         Err(_) | Ok([]) => response.close(),
         Ok(bytes) => {
             completion.count_bytes(bytes.len())?;
-            response.feed(bytes, |body| completion.feed(body, since_sent.as_micros() as u64))
+            response.feed(bytes, |body| {
+                completion.feed(body, since_sent.as_micros() as u64)
+            })
         }
     }
 }
 
 fn broken(error: io::Error) -> Failure {
-    Failure::new(Reason::RequestFailed, format!("the connection broke: {error}"))
+    Failure::new(
+        Reason::RequestFailed,
+        format!("the connection broke: {error}"),
+    )
 }

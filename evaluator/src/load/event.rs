@@ -69,13 +69,27 @@ impl Event<'_> {
 
 impl Choice<'_> {
     pub fn text(&self) -> &str {
-        let of_chat = self.delta.iter().flat_map(|delta| delta.content.iter().chain(&delta.reasoning_content));
-        self.text.iter().chain(of_chat).map(|text| &*text.0).find(|text| !text.is_empty()).unwrap_or_default()
+        let of_chat = self
+            .delta
+            .iter()
+            .flat_map(|delta| delta.content.iter().chain(&delta.reasoning_content));
+        self.text
+            .iter()
+            .chain(of_chat)
+            .map(|text| &*text.0)
+            .find(|text| !text.is_empty())
+            .unwrap_or_default()
     }
 }
 
 pub(crate) fn error_message(body: &[u8]) -> String {
     let reply: Value = serde_json::from_slice(body).unwrap_or_default();
-    let message = [&reply["error"]["message"], &reply["message"], &reply["error"]].into_iter().find_map(Value::as_str);
+    let message = [
+        &reply["error"]["message"],
+        &reply["message"],
+        &reply["error"],
+    ]
+    .into_iter()
+    .find_map(Value::as_str);
     printable(message.unwrap_or(&String::from_utf8_lossy(body)), 300)
 }

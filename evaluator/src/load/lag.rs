@@ -16,15 +16,22 @@ pub(super) struct Tick {
 
 impl Tick {
     pub fn next() -> Self {
-        Self { due: Instant::now() + INTERVAL, cpu_time: cpu_time() }
+        Self {
+            due: Instant::now() + INTERVAL,
+            cpu_time: cpu_time(),
+        }
     }
 
     /// Time spent reading a server's bytes is no lag, or a patch could void a slow start by flooding it.
     pub fn lag(&self) -> Duration {
-        self.due.elapsed().saturating_sub(ORDINARY_LATENESS + cpu_time().saturating_sub(self.cpu_time))
+        self.due
+            .elapsed()
+            .saturating_sub(ORDINARY_LATENESS + cpu_time().saturating_sub(self.cpu_time))
     }
 }
 
 fn cpu_time() -> Duration {
-    clock_gettime(ClockId::ThreadCPUTime).try_into().unwrap_or_default()
+    clock_gettime(ClockId::ThreadCPUTime)
+        .try_into()
+        .unwrap_or_default()
 }

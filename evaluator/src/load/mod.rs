@@ -70,8 +70,10 @@ impl Load {
     pub async fn run(self) -> Result<Outcome, Failure> {
         allow_open_files(self.concurrency as u64 + 1024);
         let (mut sender, outcome) = tokio::sync::oneshot::channel();
-        let runtime =
-            tokio::runtime::Builder::new_current_thread().enable_all().on_thread_park(flood::pause_if_flooded).build();
+        let runtime = tokio::runtime::Builder::new_current_thread()
+            .enable_all()
+            .on_thread_park(flood::pause_if_flooded)
+            .build();
         let runtime = runtime.or_host_fault("start the load generator")?;
         let work = move || {
             let finished = runtime.block_on(async {
@@ -79,17 +81,24 @@ impl Load {
             });
             finished.map(|outcome| sender.send(outcome).is_ok())
         };
-        std::thread::Builder::new().name("load".into()).spawn(work).or_host_fault("start the load generator")?;
+        std::thread::Builder::new()
+            .name("load".into())
+            .spawn(work)
+            .or_host_fault("start the load generator")?;
         outcome.await.or_host_fault("finish the load")?
     }
 
     /// One for each worker.
     async fn open_connections(&self) -> Vec<Option<Connection>> {
-        let (wanted, deadline) = (self.concurrency.min(self.requests), Instant::now() + OPENING_TIME);
+        let (wanted, deadline) = (
+            self.concurrency.min(self.requests),
+            Instant::now() + OPENING_TIME,
+        );
         let mut connections = Vec::new();
         while connections.len() < wanted && Instant::now() < deadline {
             let group = (connections.len()..wanted).take(OPENED_AT_ONCE);
-            let group = join_all(group.map(|_| timeout_at(deadline, Connection::open(&self.target)))).await;
+            let group =
+                join_all(group.map(|_| timeout_at(deadline, Connection::open(&self.target)))).await;
             connections.extend(group.into_iter().map(|opened| opened.ok()?.ok()));
             sleep(PAUSE_AFTER_OPENING).await;
         }
@@ -99,7 +108,10 @@ impl Load {
 
     async fn drive(self) -> Result<Outcome, Failure> {
         let connections = self.open_connections().await;
-        let run = Arc::new(Run { load: self, next_request: AtomicUsize::new(0) });
+        let run = Arc::new(Run {
+            load: self,
+            next_request: AtomicUsize::new(0),
+        });
         let (began, mut workers) = (Instant::now(), JoinSet::new());
         for connection in connections {
             workers.spawn(run.clone().work(connection, began));
@@ -116,7 +128,11 @@ impl Load {
         }
         let (elapsed, lag) = (began.elapsed(), lag + tick.lag());
         replies.sort_by_key(|(index, _)| *index);
-        Ok(Outcome { elapsed, replies: replies.into_iter().map(|(_, reply)| reply).collect(), lag })
+        Ok(Outcome {
+            elapsed,
+            replies: replies.into_iter().map(|(_, reply)| reply).collect(),
+            lag,
+        })
     }
 }
 
@@ -140,23 +156,43 @@ impl Run {
             if let Some(due) = due {
                 sleep_until(due).await;
             }
-            let exchange = self.exchange(&mut connection, &request, overdue.unwrap_or_else(Instant::now));
-            let too_slow = || Failure::new(Reason::RequestTimeout, format!("the limit is {:?}", load.request_limit));
-            match timeout(load.request_limit, exchange).await.unwrap_or_else(|_| Err(too_slow())) {
+            let exchange = self.exchange(
+                &mut connection,
+                &request,
+                overdue.unwrap_or_else(Instant::now),
+            );
+            let too_slow = || {
+                Failure::new(
+                    Reason::RequestTimeout,
+                    format!("the limit is {:?}", load.request_limit),
+                )
+            };
+            match timeout(load.request_limit, exchange)
+                .await
+                .unwrap_or_else(|_| Err(too_slow()))
+            {
                 Err(failure) if load.stops_at_a_failure => return Err(failure),
                 reply => replies.push((index, reply)),
             }
         }
     }
 
-    async fn exchange(&self, kept: &mut Option<Connection>, request: &[u8], sent: Instant) -> Result<Reply, Failure> {
+    async fn exchange(
+        &self,
+        kept: &mut Option<Connection>,
+        request: &[u8],
+        sent: Instant,
+    ) -> Result<Reply, Failure> {
         loop {
             let mut connection = match kept.take().filter(Connection::is_fresh) {
                 Some(connection) => connection,
                 None => Connection::open(&self.load.target).await?,
             };
             let mut completion = Completion::new(self.load.expected, request.len());
-            match connection.exchange(request, sent.into_std(), &mut completion).await {
+            match connection
+                .exchange(request, sent.into_std(), &mut completion)
+                .await
+            {
                 // The server closed a connection that it had kept, just as this request went out on it.
                 Err(_) if connection.was_dropped_while_idle() => {}
                 result => {
@@ -172,7 +208,13 @@ impl Run {
 fn allow_open_files(wanted: u64) {
     let Rlimit { current, maximum } = getrlimit(Resource::Nofile);
     if current.is_some_and(|current| current < wanted) {
-        let _ = setrlimit(Resource::Nofile, Rlimit { current: Some(maximum.unwrap_or(wanted).min(wanted)), maximum });
+        let _ = setrlimit(
+            Resource::Nofile,
+            Rlimit {
+                current: Some(maximum.unwrap_or(wanted).min(wanted)),
+                maximum,
+            },
+        );
     }
 }
 

@@ -33,7 +33,10 @@ pub(super) struct Response {
 }
 
 fn malformed(what: impl std::fmt::Display) -> Failure {
-    Failure::new(Reason::InvalidStream, format!("the reply is not HTTP: {what}"))
+    Failure::new(
+        Reason::InvalidStream,
+        format!("the reply is not HTTP: {what}"),
+    )
 }
 
 impl Response {
@@ -86,14 +89,20 @@ impl Response {
         self.unfinished.extend_from_slice(piece);
         let text = &self.unfinished[..];
         if text.len() > LIMIT {
-            return Err(malformed("its head or a line of its framing is past the limit of 64 KiB"));
+            return Err(malformed(
+                "its head or a line of its framing is past the limit of 64 KiB",
+            ));
         } else if !piece.ends_with(b"\n") {
             return Ok(());
         }
         let is_blank = matches!(text, b"\r\n" | b"\n");
         self.place = match self.place {
-            Place::Head if !text.starts_with(b"HTTP/1.") => return Err(malformed("it has no status line")),
-            Place::Head if text.ends_with(b"\n\r\n") || text.ends_with(b"\n\n") => self.read_head()?,
+            Place::Head if !text.starts_with(b"HTTP/1.") => {
+                return Err(malformed("it has no status line"));
+            }
+            Place::Head if text.ends_with(b"\n\r\n") || text.ends_with(b"\n\n") => {
+                self.read_head()?
+            }
             Place::Head => return Ok(()),
             Place::ChunkSize => match httparse::parse_chunk_size(text) {
                 Ok(Status::Complete((_, 0))) => Place::Trailers,
@@ -114,21 +123,38 @@ impl Response {
         let mut head = httparse::Response::new(&mut headers);
         head.parse(&self.unfinished).map_err(malformed)?;
         let header = |name: &str| {
-            let header = head.headers.iter().find(|header| header.name.eq_ignore_ascii_case(name))?;
-            Some(String::from_utf8_lossy(header.value).trim().to_ascii_lowercase())
+            let header = head
+                .headers
+                .iter()
+                .find(|header| header.name.eq_ignore_ascii_case(name))?;
+            Some(
+                String::from_utf8_lossy(header.value)
+                    .trim()
+                    .to_ascii_lowercase(),
+            )
         };
         self.status = head.code.unwrap_or_default();
-        self.keeps_alive = head.version == Some(1) && header("connection").is_none_or(|value| !value.contains("close"));
-        Ok(match (self.status, header("transfer-encoding"), header("content-length")) {
-            (100..200, ..) => Place::Head,
-            (204 | 304, ..) => Place::Over,
-            (_, Some(encoding), _) if encoding == "chunked" => Place::ChunkSize,
-            (_, _, Some(length)) => match length.parse().map_err(|_| malformed("its length is not a number"))? {
-                0 => Place::Over,
-                length => Place::Body(length),
+        self.keeps_alive = head.version == Some(1)
+            && header("connection").is_none_or(|value| !value.contains("close"));
+        Ok(
+            match (
+                self.status,
+                header("transfer-encoding"),
+                header("content-length"),
+            ) {
+                (100..200, ..) => Place::Head,
+                (204 | 304, ..) => Place::Over,
+                (_, Some(encoding), _) if encoding == "chunked" => Place::ChunkSize,
+                (_, _, Some(length)) => match length
+                    .parse()
+                    .map_err(|_| malformed("its length is not a number"))?
+                {
+                    0 => Place::Over,
+                    length => Place::Body(length),
+                },
+                _ => Place::UntilClosed,
             },
-            _ => Place::UntilClosed,
-        })
+        )
     }
 
     fn is_success(&self) -> bool {
@@ -138,7 +164,10 @@ impl Response {
     /// The server has closed the connection. Whether the stream was whole is for its reader to say.
     pub fn close(&mut self) -> Result<(), Failure> {
         if self.place == Place::Head {
-            return Err(Failure::new(Reason::RequestFailed, "the connection closed before any reply"));
+            return Err(Failure::new(
+                Reason::RequestFailed,
+                "the connection closed before any reply",
+            ));
         }
         (self.keeps_alive, self.place) = (false, Place::Over);
         Ok(())
@@ -147,6 +176,10 @@ impl Response {
     /// Returns whether the connection stays open.
     pub fn finish(self) -> Result<bool, Failure> {
         let refusal = || format!("HTTP {}: {}", self.status, error_message(&self.error_body));
-        if self.is_success() { Ok(self.keeps_alive) } else { Err(Failure::new(Reason::RequestFailed, refusal())) }
+        if self.is_success() {
+            Ok(self.keeps_alive)
+        } else {
+            Err(Failure::new(Reason::RequestFailed, refusal()))
+        }
     }
 }

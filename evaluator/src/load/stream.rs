@@ -89,7 +89,8 @@ impl Completion {
     pub fn feed(&mut self, mut bytes: &[u8], micros: u64) -> Result<(), Failure> {
         while !bytes.is_empty() {
             let piece;
-            (piece, bytes) = bytes.split_at(memchr::memchr(b'\n', bytes).map_or(bytes.len(), |end| end + 1));
+            (piece, bytes) =
+                bytes.split_at(memchr::memchr(b'\n', bytes).map_or(bytes.len(), |end| end + 1));
             if self.data.len() + self.line.len() + piece.len() > self.event_limit {
                 return Err(invalid("an event is larger than the limit of 1 MiB"));
             } else if self.line.is_empty() && piece.ends_with(b"\n") {
@@ -121,13 +122,18 @@ impl Completion {
         if data.is_empty() || data == b"[DONE]" {
             return Ok(());
         }
-        if let Some(text) = self.shape.as_ref().and_then(|shape| shape.read(data, &mut self.ids)) {
+        if let Some(text) = self
+            .shape
+            .as_ref()
+            .and_then(|shape| shape.read(data, &mut self.ids))
+        {
             let ids = std::mem::take(&mut self.ids);
             self.take_ids(&ids, micros)?;
             self.ids = ids;
             return self.take_text(text, micros);
         }
-        let malformed = |error: &dyn std::error::Error| invalid(format!("an event is malformed: {error}"));
+        let malformed =
+            |error: &dyn std::error::Error| invalid(format!("an event is malformed: {error}"));
         let text = str::from_utf8(data).map_err(|error| malformed(&error))?;
         let event: Event = serde_json::from_str(text).map_err(|error| malformed(&error))?;
         if event.is_error() {
@@ -136,15 +142,23 @@ impl Completion {
         if event.is_plain() && self.shapes_taken < MOST_SHAPES {
             (self.shape, self.shapes_taken) = (Shape::of(text), self.shapes_taken + 1);
         }
-        self.usage = event.usage.and_then(|usage| usage.completion_tokens).or(self.usage);
+        self.usage = event
+            .usage
+            .and_then(|usage| usage.completion_tokens)
+            .or(self.usage);
         for choice in event.choices.iter().flatten() {
             self.take_ids(choice.token_ids.as_deref().unwrap_or_default(), micros)?;
             self.take_text(choice.text(), micros)?;
             self.is_finished |= choice.finish_reason.is_some();
         }
         if let (Some(ids), false) = (event.output_ids, self.is_exact) {
-            self.take_ids(ids.strip_prefix(&self.reply.output[..]).unwrap_or(&ids), micros)?;
-            self.is_finished |= event.meta_info.is_some_and(|ending| ending.finish_reason.is_some());
+            self.take_ids(
+                ids.strip_prefix(&self.reply.output[..]).unwrap_or(&ids),
+                micros,
+            )?;
+            self.is_finished |= event
+                .meta_info
+                .is_some_and(|ending| ending.finish_reason.is_some());
         }
         Ok(())
     }
@@ -153,7 +167,10 @@ impl Completion {
         if self.reply.output.len() + ids.len() > self.most_tokens {
             return Err(self.too_many());
         } else if !ids.is_empty() {
-            self.reply.arrivals.push(Arrival { micros, tokens: ids.len() as u32 });
+            self.reply.arrivals.push(Arrival {
+                micros,
+                tokens: ids.len() as u32,
+            });
             self.reply.output.extend_from_slice(ids);
         }
         Ok(())
@@ -165,17 +182,26 @@ impl Completion {
             return Err(invalid("it sent more text than its tokens can hold"));
         } else if self.is_exact {
             self.reply.text.push_str(text);
-            self.reply.text_lengths.resize(self.reply.arrivals.len(), self.text_bytes);
+            self.reply
+                .text_lengths
+                .resize(self.reply.arrivals.len(), self.text_bytes);
         } else if text.is_empty() {
             self.empty_chunks += 1;
         } else if self.reply.output.is_empty() {
             self.text_chunks.push(micros);
         }
-        if self.text_chunks.len() > self.most_tokens { Err(self.too_many()) } else { Ok(()) }
+        if self.text_chunks.len() > self.most_tokens {
+            Err(self.too_many())
+        } else {
+            Ok(())
+        }
     }
 
     fn too_many(&self) -> Failure {
-        invalid(format!("it sent more than the {} tokens asked for", self.most_tokens))
+        invalid(format!(
+            "it sent more than the {} tokens asked for",
+            self.most_tokens
+        ))
     }
 
     /// HTTP 200, `[DONE]` and the engine's own count prove nothing; tokens and a finish reason must be there.
@@ -183,10 +209,18 @@ impl Completion {
         if self.reply.output.is_empty() {
             self.reply.arrivals = self.arrivals_without_ids();
         }
-        let tokens = self.reply.arrivals.iter().map(|arrival| arrival.tokens as usize).sum::<usize>();
+        let tokens = self
+            .reply
+            .arrivals
+            .iter()
+            .map(|arrival| arrival.tokens as usize)
+            .sum::<usize>();
         let count = || format!("{tokens} of {} token ids", self.most_tokens);
         if !self.is_finished {
-            return Err(Failure::new(Reason::RequestFailed, format!("the stream broke off after {}", count())));
+            return Err(Failure::new(
+                Reason::RequestFailed,
+                format!("the stream broke off after {}", count()),
+            ));
         } else if tokens == 0 || (self.is_exact && tokens != self.most_tokens) {
             return Err(invalid(format!("it finished after {}", count())));
         }
@@ -195,13 +229,22 @@ impl Completion {
 
     /// The server's count, as far as its text could hold it, is spread evenly over the chunks of text.
     fn arrivals_without_ids(&self) -> Vec<Arrival> {
-        let (chunks, most) = (self.text_chunks.len(), self.most_tokens.min(self.text_bytes + self.empty_chunks));
-        let tokens = self.usage.map_or(chunks, |usage| usage.min(most as u64) as usize).max(chunks);
+        let (chunks, most) = (
+            self.text_chunks.len(),
+            self.most_tokens.min(self.text_bytes + self.empty_chunks),
+        );
+        let tokens = self
+            .usage
+            .map_or(chunks, |usage| usage.min(most as u64) as usize)
+            .max(chunks);
         let share = |place: usize| (tokens * (place + 1) / chunks - tokens * place / chunks) as u32;
         self.text_chunks
             .iter()
             .enumerate()
-            .map(|(place, micros)| Arrival { micros: *micros, tokens: share(place) })
+            .map(|(place, micros)| Arrival {
+                micros: *micros,
+                tokens: share(place),
+            })
             .collect()
     }
 }

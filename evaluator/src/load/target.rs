@@ -36,39 +36,77 @@ pub(crate) struct Target {
 
 impl Target {
     pub fn unix(socket: &Path) -> Self {
-        Self { address: Address::Unix(socket.into()), head: head(ROUTE, "localhost", None) }
+        Self {
+            address: Address::Unix(socket.into()),
+            head: head(ROUTE, "localhost", None),
+        }
     }
 
     pub fn loopback(port: u16) -> Self {
         let address = SocketAddr::from(([127, 0, 0, 1], port));
-        Self { address: Address::Tcp(address, None), head: head(ROUTE, &address.to_string(), None) }
+        Self {
+            address: Address::Tcp(address, None),
+            head: head(ROUTE, &address.to_string(), None),
+        }
     }
 
     /// `url` may end in `/v1` or in the whole route. The first of its addresses that answers is used from then on.
     pub async fn reach(url: &Url, key: Option<&str>) -> Result<Self, Failure> {
         if key.is_some_and(|key| key.contains(char::is_control)) {
-            return Err(Failure::host("the API key holds a line break or another control character"));
+            return Err(Failure::host(
+                "the API key holds a line break or another control character",
+            ));
         }
-        let (host, port) = (url.host_str().unwrap_or_default(), url.port_or_known_default().unwrap_or_default());
-        let (name, doing) = (host.trim_matches(['[', ']']), &format!("reach {host}:{port}"));
-        let first = tokio::time::timeout(crate::http::CONNECT_LIMIT, TcpStream::connect((name, port))).await;
-        let address = first.or_host_fault(doing)?.and_then(|socket| socket.peer_addr()).or_host_fault(doing)?;
+        let (host, port) = (
+            url.host_str().unwrap_or_default(),
+            url.port_or_known_default().unwrap_or_default(),
+        );
+        let (name, doing) = (
+            host.trim_matches(['[', ']']),
+            &format!("reach {host}:{port}"),
+        );
+        let first =
+            tokio::time::timeout(crate::http::CONNECT_LIMIT, TcpStream::connect((name, port)))
+                .await;
+        let address = first
+            .or_host_fault(doing)?
+            .and_then(|socket| socket.peer_addr())
+            .or_host_fault(doing)?;
         let mut tls = None;
         if url.scheme() == "https" {
-            let config = ClientConfig::builder_with_provider(crypto::aws_lc_rs::default_provider().into());
             let config =
-                config.with_safe_default_protocol_versions().and_then(|config| config.with_platform_verifier());
-            let connector = TlsConnector::from(Arc::new(config.or_host_fault(doing)?.with_no_client_auth()));
-            tls = Some((connector, ServerName::try_from(name.to_owned()).or_host_fault(doing)?));
+                ClientConfig::builder_with_provider(crypto::aws_lc_rs::default_provider().into());
+            let config = config
+                .with_safe_default_protocol_versions()
+                .and_then(|config| config.with_platform_verifier());
+            let connector =
+                TlsConnector::from(Arc::new(config.or_host_fault(doing)?.with_no_client_auth()));
+            tls = Some((
+                connector,
+                ServerName::try_from(name.to_owned()).or_host_fault(doing)?,
+            ));
         }
         let base = base_path(url);
-        let query = url.query().map(|query| format!("?{query}")).unwrap_or_default();
-        let authority = url.port().map_or(host.into(), |port| format!("{host}:{port}"));
-        Ok(Self { address: Address::Tcp(address, tls), head: head(&format!("{base}{ROUTE}{query}"), &authority, key) })
+        let query = url
+            .query()
+            .map(|query| format!("?{query}"))
+            .unwrap_or_default();
+        let authority = url
+            .port()
+            .map_or(host.into(), |port| format!("{host}:{port}"));
+        Ok(Self {
+            address: Address::Tcp(address, tls),
+            head: head(&format!("{base}{ROUTE}{query}"), &authority, key),
+        })
     }
 
     pub(super) fn request(&self, body: &[u8]) -> Vec<u8> {
-        [self.head.as_bytes(), format!("{}\r\n\r\n", body.len()).as_bytes(), body].concat()
+        [
+            self.head.as_bytes(),
+            format!("{}\r\n\r\n", body.len()).as_bytes(),
+            body,
+        ]
+        .concat()
     }
 
     pub(super) async fn connect(&self) -> io::Result<Box<dyn Socket>> {
@@ -77,7 +115,9 @@ impl Target {
             Address::Tcp(address, tls) => {
                 let socket = TcpStream::connect(address).await?;
                 socket.set_nodelay(true)?;
-                let Some((connector, name)) = tls else { return Ok(Box::new(socket)) };
+                let Some((connector, name)) = tls else {
+                    return Ok(Box::new(socket));
+                };
                 Ok(Box::new(connector.connect(name.clone(), socket).await?))
             }
         }
@@ -87,10 +127,17 @@ impl Target {
 /// The path under which a server's routes lie.
 pub(crate) fn base_path(url: &Url) -> &str {
     let path = url.path().trim_end_matches('/');
-    [ROUTE, "/v1"].iter().find_map(|end| path.strip_suffix(end)).unwrap_or(path)
+    [ROUTE, "/v1"]
+        .iter()
+        .find_map(|end| path.strip_suffix(end))
+        .unwrap_or(path)
 }
 
 fn head(path: &str, host: &str, key: Option<&str>) -> String {
-    let authorization = key.map(|key| format!("Authorization: Bearer {key}\r\n")).unwrap_or_default();
-    format!("POST {path} HTTP/1.1\r\nHost: {host}\r\n{authorization}Content-Type: application/json\r\nContent-Length: ")
+    let authorization = key
+        .map(|key| format!("Authorization: Bearer {key}\r\n"))
+        .unwrap_or_default();
+    format!(
+        "POST {path} HTTP/1.1\r\nHost: {host}\r\n{authorization}Content-Type: application/json\r\nContent-Length: "
+    )
 }

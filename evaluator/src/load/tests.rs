@@ -17,7 +17,12 @@ use crate::{Bench, BenchReport};
 const HEAD: &str = "HTTP/1.1 200 OK\r\ntransfer-encoding: chunked\r\n\r\n";
 
 fn chunk(bytes: impl AsRef<[u8]>) -> Vec<u8> {
-    [format!("{:x}\r\n", bytes.as_ref().len()).as_bytes(), bytes.as_ref(), b"\r\n"].concat()
+    [
+        format!("{:x}\r\n", bytes.as_ref().len()).as_bytes(),
+        bytes.as_ref(),
+        b"\r\n",
+    ]
+    .concat()
 }
 
 fn tokens(ids: &[u32], is_last: bool) -> String {
@@ -46,9 +51,17 @@ fn count(reply: &Reply) -> u32 {
 
 /// As it went over the wire.
 fn recorded_response(name: &str) -> Vec<u8> {
-    let head = std::fs::read_to_string(format!("{}/fixtures/{name}.headers", env!("CARGO_MANIFEST_DIR"))).unwrap();
+    let head = std::fs::read_to_string(format!(
+        "{}/fixtures/{name}.headers",
+        env!("CARGO_MANIFEST_DIR")
+    ))
+    .unwrap();
     let is_framed = !head.contains("chunked") || name.ends_with("-chunked");
-    let body = if is_framed { recording(name) } else { [chunk(recording(name)), chunk("")].concat() };
+    let body = if is_framed {
+        recording(name)
+    } else {
+        [chunk(recording(name)), chunk("")].concat()
+    };
     [head.trim_end().as_bytes(), b"\r\n\r\n", &body].concat()
 }
 
@@ -70,18 +83,40 @@ fn every_recording_is_read_rightly_however_it_is_split() {
     ];
     let mut seen = 0;
     for (place, engine) in ["vllm", "sglang"].into_iter().enumerate() {
-        let files = std::fs::read_dir(Path::new(env!("CARGO_MANIFEST_DIR")).join("fixtures").join(engine)).unwrap();
-        for case in files.filter_map(|file| Some(file.ok()?.file_name().to_str()?.strip_suffix(".body")?.to_owned())) {
+        let files = std::fs::read_dir(
+            Path::new(env!("CARGO_MANIFEST_DIR"))
+                .join("fixtures")
+                .join(engine),
+        )
+        .unwrap();
+        for case in files.filter_map(|file| {
+            Some(
+                file.ok()?
+                    .file_name()
+                    .to_str()?
+                    .strip_suffix(".body")?
+                    .to_owned(),
+            )
+        }) {
             let (name, expected) = (format!("{engine}/{case}"), Expected::AtMost(20));
-            let (response, known) = (recorded_response(&name), streams.iter().find(|(stream, _)| *stream == case));
+            let (response, known) = (
+                recorded_response(&name),
+                streams.iter().find(|(stream, _)| *stream == case),
+            );
             let result = read(&response, expected, response.len());
             assert_eq!(read(&response, expected, 1), result, "{name}");
-            assert_eq!(result.as_ref().ok().map(count), known.map(|(_, tokens)| tokens[place]), "{name}: {result:?}");
+            assert_eq!(
+                result.as_ref().ok().map(count),
+                known.map(|(_, tokens)| tokens[place]),
+                "{name}: {result:?}"
+            );
             if case.starts_with("error-") {
                 let body = String::from_utf8(recording(&name)).unwrap();
                 let detail = result.unwrap_err().detail;
-                let message =
-                    detail.split_once(": ").filter(|_| detail.starts_with("HTTP")).map_or(&*detail, |it| it.1);
+                let message = detail
+                    .split_once(": ")
+                    .filter(|_| detail.starts_with("HTTP"))
+                    .map_or(&*detail, |it| it.1);
                 assert!(
                     body.contains(&format!("\"message\":\"{message:.12}"))
                         || body.contains(&format!("\"message\": \"{message:.12}")),
@@ -98,17 +133,40 @@ fn every_recording_is_read_rightly_however_it_is_split() {
 fn a_candidate_is_held_to_its_ids_and_their_exact_number() {
     let speculative = recorded_response("vllm/completions-stream-speculative");
     let reply = read(&speculative, Expected::Exactly(12), 7).unwrap();
-    assert_eq!(Vec::from_iter(reply.arrivals.iter().map(|arrival| arrival.tokens)), [1, 5, 5, 1]);
-    assert_eq!(reply.text, " three four five six one two three four five six one two");
-    let crabs = read(&recorded_response("sglang/completions-stream-utf8"), Expected::Exactly(7), 1).unwrap();
+    assert_eq!(
+        Vec::from_iter(reply.arrivals.iter().map(|arrival| arrival.tokens)),
+        [1, 5, 5, 1]
+    );
+    assert_eq!(
+        reply.text,
+        " three four five six one two three four five six one two"
+    );
+    let crabs = read(
+        &recorded_response("sglang/completions-stream-utf8"),
+        Expected::Exactly(7),
+        1,
+    )
+    .unwrap();
     assert_eq!(crabs.text.trim_end_matches('\u{fffd}'), "🦀🦀");
 
     for (response, tokens, detail) in [
         (speculative.clone(), 13, "after 12 of 13"),
         (speculative, 11, "more than the 11"),
-        (recorded_response("vllm/completions-stream-usage"), 6, "after 0 of 6"),
-        (recorded_response("vllm/error-midstream"), 20, "EngineCore encountered an issue"),
-        (whole(self::tokens(&[5], false) + "data: [DONE]\n\n"), 1, "broke off after 1 of 1"),
+        (
+            recorded_response("vllm/completions-stream-usage"),
+            6,
+            "after 0 of 6",
+        ),
+        (
+            recorded_response("vllm/error-midstream"),
+            20,
+            "EngineCore encountered an issue",
+        ),
+        (
+            whole(self::tokens(&[5], false) + "data: [DONE]\n\n"),
+            1,
+            "broke off after 1 of 1",
+        ),
     ] {
         let failure = read(&response, Expected::Exactly(tokens), 64).unwrap_err();
         assert!(failure.detail.contains(detail), "{failure}");
@@ -119,14 +177,23 @@ fn a_candidate_is_held_to_its_ids_and_their_exact_number() {
 fn a_servers_own_count_is_believed_only_without_ids_and_only_as_far_as_its_text_goes() {
     let usage = "data: {\"choices\":[],\"usage\":{\"completion_tokens\":4000}}\n\n";
     let text = "data: {\"choices\":[{\"text\":\"abc\",\"finish_reason\":\"stop\"}]}\n\n";
-    for (events, expected) in [(tokens(&[1, 2], true) + usage, 2), (format!("{text}{usage}"), 3), (text.into(), 1)] {
-        assert_eq!(count(&read(&whole(events), Expected::AtMost(100), 64).unwrap()), expected);
+    for (events, expected) in [
+        (tokens(&[1, 2], true) + usage, 2),
+        (format!("{text}{usage}"), 3),
+        (text.into(), 1),
+    ] {
+        assert_eq!(
+            count(&read(&whole(events), Expected::AtMost(100), 64).unwrap()),
+            expected
+        );
     }
 }
 
 #[test]
 fn all_that_a_server_sends_is_bounded() {
-    let endless = |start: &str, piece: &str| format!("{start}{}", piece.repeat((6 << 20) / piece.len())).into_bytes();
+    let endless = |start: &str, piece: &str| {
+        format!("{start}{}", piece.repeat((6 << 20) / piece.len())).into_bytes()
+    };
     let unframed = "HTTP/1.0 200 OK\r\n\r\n";
     for (response, detail) in [
         (endless("HTTP/1.1 200 OK\r\n", "a: b\r\n"), "64 KiB"),
@@ -137,14 +204,29 @@ fn all_that_a_server_sends_is_bounded() {
         (endless(unframed, "data: x\n"), "1 MiB"),
         (endless(unframed, ": keep-alive\n\n"), "4 MiB"),
         (endless(unframed, &tokens(&[], false)), "more than the 8"),
-        (whole(format!("data: {{\"choices\":[{{\"text\":\"{}\"}}]}}\n\n", "x".repeat(5000))), "more text"),
-        (whole(format!("data: {{\"choices\":{}\n\n", "[".repeat(100_000))), "malformed"),
-        (whole("data: {\"choices\":[{\"token_ids\":[-1]}]}\n\n"), "malformed"),
+        (
+            whole(format!(
+                "data: {{\"choices\":[{{\"text\":\"{}\"}}]}}\n\n",
+                "x".repeat(5000)
+            )),
+            "more text",
+        ),
+        (
+            whole(format!("data: {{\"choices\":{}\n\n", "[".repeat(100_000))),
+            "malformed",
+        ),
+        (
+            whole("data: {\"choices\":[{\"token_ids\":[-1]}]}\n\n"),
+            "malformed",
+        ),
         (format!("{HEAD}1\r\nab\r\n").into(), "longer than its size"),
         (b"SSH-2.0\r\n".into(), "not HTTP"),
     ] {
         let failure = read(&response, Expected::AtMost(8), 4096).unwrap_err();
-        assert!(failure.reason == Reason::InvalidStream && failure.detail.contains(detail), "{detail}: {failure}");
+        assert!(
+            failure.reason == Reason::InvalidStream && failure.detail.contains(detail),
+            "{detail}: {failure}"
+        );
     }
 }
 
@@ -166,7 +248,11 @@ async fn serve<F: Future<Output = Option<TcpStream>> + Send>(
     let socket = TcpSocket::new_v4().unwrap();
     socket.bind(([127, 0, 0, 1], 0).into()).unwrap();
     let listener = socket.listen(1024).unwrap();
-    let mut bench = Bench::new(&format!("http://{}/v1/", listener.local_addr().unwrap()), "model").unwrap();
+    let mut bench = Bench::new(
+        &format!("http://{}/v1/", listener.local_addr().unwrap()),
+        "model",
+    )
+    .unwrap();
     bench.output_tokens = 4;
     tokio::spawn(async move {
         while let Ok((socket, _)) = listener.accept().await {
@@ -175,7 +261,13 @@ async fn serve<F: Future<Output = Option<TcpStream>> + Send>(
                 while let Some(socket) = kept.take() {
                     let (mut reader, mut head) = (BufReader::new(socket), String::new());
                     while reader.read_line(&mut head).await.ok()? > 2 {}
-                    let length = head.strip_prefix("POST /v1/completions ")?.rsplit(' ').next()?.trim().parse().ok()?;
+                    let length = head
+                        .strip_prefix("POST /v1/completions ")?
+                        .rsplit(' ')
+                        .next()?
+                        .trim()
+                        .parse()
+                        .ok()?;
                     reader.read_exact(&mut vec![0; length]).await.ok()?;
                     kept = answer(reader.into_inner()).await;
                 }
@@ -191,24 +283,34 @@ async fn send(mut socket: TcpStream, bytes: Vec<u8>) -> Option<TcpStream> {
 }
 
 fn counts(report: &BenchReport) -> (usize, usize, u64) {
-    (report.requests_ok, report.requests_failed, report.output_tokens)
+    (
+        report.requests_ok,
+        report.requests_failed,
+        report.output_tokens,
+    )
 }
 
 #[tokio::test]
 async fn empty_chunks_and_comments_do_not_start_the_clock_and_a_chunks_wait_is_shared() {
     let bench = serve(|socket| async {
-        let early =
-            ": keep-alive\r\n\r\ndata: {\"choices\":[{\"delta\":{\"role\":\"assistant\",\"content\":\"\"}}]}\r\n\r\n";
+        let early = ": keep-alive\r\n\r\ndata: {\"choices\":[{\"delta\":{\"role\":\"assistant\",\"content\":\"\"}}]}\r\n\r\n";
         let socket = send(socket, [HEAD.as_bytes(), &chunk(early)].concat()).await?;
         sleep(Duration::from_millis(500)).await;
         let socket = send(socket, chunk(tokens(&[1], false))).await?;
         sleep(Duration::from_millis(300)).await;
-        send(socket, [chunk(tokens(&[2, 3, 4], true)), chunk("")].concat()).await
+        send(
+            socket,
+            [chunk(tokens(&[2, 3, 4], true)), chunk("")].concat(),
+        )
+        .await
     });
     let report = bench.await.run().await.unwrap();
     assert_eq!(counts(&report), (1, 0, 4));
     let wait = report.samples[0].waits_ms().next().unwrap().0;
-    assert!(report.ttft_ms.p50 >= 500.0 && report.itl_ms.p99 == wait / 3.0, "{report:?}");
+    assert!(
+        report.ttft_ms.p50 >= 500.0 && report.itl_ms.p99 == wait / 3.0,
+        "{report:?}"
+    );
 }
 
 #[tokio::test]
@@ -235,7 +337,14 @@ async fn failures_are_counted_by_cause_and_a_closed_connection_is_opened_again()
             match turn {
                 0 => send(socket, whole(tokens(&[1; 4], true))).await.and(None),
                 1 => {
-                    send(socket, whole(tokens(&[1; 3], false) + "data: {\"error\":\"gone\"}\n\ndata: [DONE]\n\n")).await
+                    send(
+                        socket,
+                        whole(
+                            tokens(&[1; 3], false)
+                                + "data: {\"error\":\"gone\"}\n\ndata: [DONE]\n\n",
+                        ),
+                    )
+                    .await
                 }
                 2 => send(socket, whole("data: [DONE]\n\n")).await,
                 _ => std::future::pending().await,
@@ -262,9 +371,17 @@ async fn a_poisson_request_that_waits_for_a_connection_is_timed_from_when_it_was
 
 #[test]
 fn poisson_gaps_have_the_rate_and_are_as_wide_as_they_are_long() {
-    let draws = crate::draws::Draws::new(scrutineer_config::Digest::of("seed"), "test", 0).shares().take(10_001);
-    let gaps: Vec<_> =
-        poisson_schedule(50.0, draws).windows(2).map(|pair| (pair[1] - pair[0]).as_secs_f64() * 50.0).collect();
-    let [mean, square] = [1, 2].map(|power| gaps.iter().map(|gap| gap.powi(power)).sum::<f64>() / 10_000.0);
-    assert!((mean - 1.0).abs() < 0.04 && (square - 2.0).abs() < 0.2, "{mean} {square}");
+    let draws = crate::draws::Draws::new(scrutineer_config::Digest::of("seed"), "test", 0)
+        .shares()
+        .take(10_001);
+    let gaps: Vec<_> = poisson_schedule(50.0, draws)
+        .windows(2)
+        .map(|pair| (pair[1] - pair[0]).as_secs_f64() * 50.0)
+        .collect();
+    let [mean, square] =
+        [1, 2].map(|power| gaps.iter().map(|gap| gap.powi(power)).sum::<f64>() / 10_000.0);
+    assert!(
+        (mean - 1.0).abs() < 0.04 && (square - 2.0).abs() < 0.2,
+        "{mean} {square}"
+    );
 }

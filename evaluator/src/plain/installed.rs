@@ -30,22 +30,46 @@ impl Installed {
     /// The package is the campaign's first source path.
     pub async fn find(python: &str, engine: &Engine) -> Result<Self, Failure> {
         let path_in_tree = engine.source_paths.first().cloned().unwrap_or_default();
-        let name = path_in_tree.rsplit('/').next().unwrap_or_default().to_owned();
+        let name = path_in_tree
+            .rsplit('/')
+            .next()
+            .unwrap_or_default()
+            .to_owned();
 
         // Python looks in its working folder first, which may be the miner's checkout.
-        let script = format!("import sys\nsys.path = [path for path in sys.path if path]\n{}", survey::SCRIPT);
+        let script = format!(
+            "import sys\nsys.path = [path for path in sys.path if path]\n{}",
+            survey::SCRIPT
+        );
         let mut command = Command::new(python);
         command.args(["-c", &script, &name]).kill_on_drop(true);
-        let output = command.output().await.or_host_fault(&format!("run {python} (see --python)"))?;
+        let output = command
+            .output()
+            .await
+            .or_host_fault(&format!("run {python} (see --python)"))?;
         let printed = String::from_utf8_lossy(&output.stdout);
-        let Ok(found) = serde_json::from_str::<Found>(printed.lines().next_back().unwrap_or_default()) else {
-            let why = printable(String::from_utf8_lossy(&output.stderr).lines().next_back().unwrap_or_default(), 300);
+        let Ok(found) =
+            serde_json::from_str::<Found>(printed.lines().next_back().unwrap_or_default())
+        else {
+            let why = printable(
+                String::from_utf8_lossy(&output.stderr)
+                    .lines()
+                    .next_back()
+                    .unwrap_or_default(),
+                300,
+            );
             return Err(Failure::host(format!(
                 "{why}; install the campaign's engine, or name its Python with --python"
             )));
         };
         let folder = Path::new(&found.source_root).join(found.source_path);
-        Ok(Self { python: found.python, program: found.launcher, name, folder, path_in_tree })
+        Ok(Self {
+            python: found.python,
+            program: found.launcher,
+            name,
+            folder,
+            path_in_tree,
+        })
     }
 
     /// The folder from which Python imports the copy in `tree`.
@@ -62,29 +86,51 @@ impl Installed {
 
         let from = self.folder.clone();
         let to = beside.join(&self.name);
-        blocking(move || copy_folder(&from, &to).or_host_fault(&format!("{doing} to {}", to.display()))).await?;
+        blocking(move || {
+            copy_folder(&from, &to).or_host_fault(&format!("{doing} to {}", to.display()))
+        })
+        .await?;
 
         // A wheel's extensions look for their own libraries beside the package.
         let libraries = self.folder.with_added_extension("libs");
         if libraries.exists() {
-            std::os::unix::fs::symlink(libraries, beside.join(format!("{}.libs", self.name))).or_host_fault(doing)?;
+            std::os::unix::fs::symlink(libraries, beside.join(format!("{}.libs", self.name)))
+                .or_host_fault(doing)?;
         }
         Ok(())
     }
 
     /// The source of the campaign's image, if the copy in `tree` has the same files.
-    pub async fn prove(&self, tree: &Path, engine: &Engine, cache_dir: &Path) -> Result<Source, Failure> {
+    pub async fn prove(
+        &self,
+        tree: &Path,
+        engine: &Engine,
+        cache_dir: &Path,
+    ) -> Result<Source, Failure> {
         let source = match (Source::cached(cache_dir, engine).await?, &engine.repository) {
             (Some(source), _) => source,
-            (None, Some(remote)) => Source::from_remote(cache_dir, remote, engine.origin_commit()).await?,
+            (None, Some(remote)) => {
+                Source::from_remote(cache_dir, remote, engine.origin_commit()).await?
+            }
             (None, None) => return self.commit(tree, engine, cache_dir).await,
         };
 
         // A wheel leaves out some of its repository's files, so only those that it has are compared.
         let work = private::scratch().or_host_fault("make a scratch folder")?;
         let git = Git::scratch(&source, work.path()).await?;
-        let in_tree = ["-c", "core.fileMode=false", "--work-tree", &tree.to_string_lossy()];
-        let diff = ["diff", "--name-only", "--diff-filter=M", "--", &self.path_in_tree];
+        let in_tree = [
+            "-c",
+            "core.fileMode=false",
+            "--work-tree",
+            &tree.to_string_lossy(),
+        ];
+        let diff = [
+            "diff",
+            "--name-only",
+            "--diff-filter=M",
+            "--",
+            &self.path_in_tree,
+        ];
         let changed = git.run(&[&in_tree[..], &diff].concat(), b"").await?;
         match String::from_utf8_lossy(&changed).lines().next() {
             None => Ok(source),
@@ -93,12 +139,29 @@ impl Installed {
     }
 
     /// For a campaign whose baseline is the commit that its image's files make.
-    async fn commit(&self, tree: &Path, engine: &Engine, cache_dir: &Path) -> Result<Source, Failure> {
+    async fn commit(
+        &self,
+        tree: &Path,
+        engine: &Engine,
+        cache_dir: &Path,
+    ) -> Result<Source, Failure> {
         let work = private::scratch_in(cache_dir).or_host_fault("make a scratch folder")?;
         let repository = work.path().join("repository");
         let git = Git::init(&repository).await?;
-        let add = ["--work-tree", &tree.to_string_lossy(), "add", "--all", "--force", "--", &self.path_in_tree];
-        git.run(&[&add[..], &[":(exclude,glob)**/__pycache__/**"]].concat(), b"").await?;
+        let add = [
+            "--work-tree",
+            &tree.to_string_lossy(),
+            "add",
+            "--all",
+            "--force",
+            "--",
+            &self.path_in_tree,
+        ];
+        git.run(
+            &[&add[..], &[":(exclude,glob)**/__pycache__/**"]].concat(),
+            b"",
+        )
+        .await?;
 
         let commit = git.commit_index().await?;
         if commit != engine.origin_commit() {
@@ -118,7 +181,12 @@ impl Installed {
 fn copy_folder(from: &Path, to: &Path) -> std::io::Result<()> {
     for entry in WalkDir::new(from) {
         let entry = entry?;
-        let copy = to.join(entry.path().strip_prefix(from).map_err(std::io::Error::other)?);
+        let copy = to.join(
+            entry
+                .path()
+                .strip_prefix(from)
+                .map_err(std::io::Error::other)?,
+        );
         if entry.file_type().is_dir() {
             std::fs::create_dir(copy)?;
         } else if entry.file_type().is_symlink() {
@@ -137,10 +205,15 @@ pub(super) fn write_changes(tree: &Path, changes: &[Change]) -> std::io::Result<
         let path = tree.join(&change.path);
         // A link would lead the write out of the copy.
         unless_missing(std::fs::remove_file(&path))?;
-        let Some(content) = &change.content else { continue };
+        let Some(content) = &change.content else {
+            continue;
+        };
         std::fs::create_dir_all(path.parent().unwrap_or(tree))?;
         std::fs::write(&path, content)?;
-        std::fs::set_permissions(&path, PermissionsExt::from_mode(if change.is_executable { 0o755 } else { 0o644 }))?;
+        std::fs::set_permissions(
+            &path,
+            PermissionsExt::from_mode(if change.is_executable { 0o755 } else { 0o644 }),
+        )?;
     }
     Ok(())
 }

@@ -40,21 +40,46 @@ impl Launcher for PlainLauncher {
         let engine = &launch.campaign.engine;
         let tree = self.tree(launch.image);
         let mut places = self.fresh_places(engine, &tree)?;
-        places.0.insert(profile::MODEL_PATH.into(), launch.assets.model.clone());
-        places.0.extend(launch.assets.draft_model.clone().map(|draft| (profile::DRAFT_PATH.into(), draft)));
+        places
+            .0
+            .insert(profile::MODEL_PATH.into(), launch.assets.model.clone());
+        places.0.extend(
+            launch
+                .assets
+                .draft_model
+                .clone()
+                .map(|draft| (profile::DRAFT_PATH.into(), draft)),
+        );
         if let Cache::CopyOf(archive) = launch.cache {
             unpack(archive.into(), self.caches()).await?;
         }
 
         let port = free_port().or_host_fault("find a free port")?;
-        let words = profile::command(engine, Serving { port, ..Serving::IN_A_SANDBOX }, launch.as_scorer);
+        let words = profile::command(
+            engine,
+            Serving {
+                port,
+                ..Serving::IN_A_SANDBOX
+            },
+            launch.as_scorer,
+        );
         let mut command = Command::new(self.program(&words[0], &places));
         command.args(words[1..].iter().map(|word| places.moved(word)));
-        self.surround(&mut command, profile::primed_environment(engine), &tree, &places)?;
+        self.surround(
+            &mut command,
+            profile::primed_environment(engine),
+            &tree,
+            &places,
+        )?;
         command.env("CUDA_VISIBLE_DEVICES", launch.gpus.join(","));
 
         let process = Process::spawn(command)?;
-        Ok(PlainEngine { process, port, caches: self.caches(), kills_itself: profile::kills_itself(engine.kind) })
+        Ok(PlainEngine {
+            process,
+            port,
+            caches: self.caches(),
+            kills_itself: profile::kills_itself(engine.kind),
+        })
     }
 }
 
@@ -71,12 +96,25 @@ impl PlainLauncher {
         self.folder.join("scratch/caches")
     }
 
-    pub fn import_command(&self, campaign: &Campaign, id: &str, arguments: Vec<String>) -> Result<Command, Failure> {
+    pub fn import_command(
+        &self,
+        campaign: &Campaign,
+        id: &str,
+        arguments: Vec<String>,
+    ) -> Result<Command, Failure> {
         let tree = self.tree(id);
         let places = self.fresh_places(&campaign.engine, &tree)?;
         let mut command = Command::new(&self.installed.python);
-        command.args(["-c", imports::SCRIPT]).arg(&tree).args(arguments);
-        self.surround(&mut command, profile::environment(&campaign.engine), &tree, &places)?;
+        command
+            .args(["-c", imports::SCRIPT])
+            .arg(&tree)
+            .args(arguments);
+        self.surround(
+            &mut command,
+            profile::environment(&campaign.engine),
+            &tree,
+            &places,
+        )?;
         command.env("CUDA_VISIBLE_DEVICES", "");
         Ok(command)
     }
@@ -85,7 +123,10 @@ impl PlainLauncher {
     fn fresh_places(&self, engine: &Engine, tree: &Path) -> Result<Places, Failure> {
         installed::empty(&self.home())?;
         installed::empty(&self.caches())?;
-        let mut places = BTreeMap::from([("/tmp".into(), self.home()), (engine.source_root.clone(), tree.into())]);
+        let mut places = BTreeMap::from([
+            ("/tmp".into(), self.home()),
+            (engine.source_root.clone(), tree.into()),
+        ]);
         for (number, path) in engine.cache_paths.iter().enumerate() {
             let folder = self.caches().join(number.to_string());
             installed::empty(&folder)?;
@@ -119,7 +160,13 @@ impl PlainLauncher {
         }
 
         variables.retain(|name, _| !IMAGE_VARIABLES.contains(&name.as_str()));
-        command.envs(variables.iter().map(|(name, value)| (name, places.moved(value)))).current_dir(self.home());
+        command
+            .envs(
+                variables
+                    .iter()
+                    .map(|(name, value)| (name, places.moved(value))),
+            )
+            .current_dir(self.home());
 
         // Packages from `pip install --user` lie under the real home.
         let user_base = std::env::var_os("PYTHONUSERBASE").map(PathBuf::from);
@@ -127,9 +174,15 @@ impl PlainLauncher {
         command.envs(user_base.map(|folder| ("PYTHONUSERBASE", folder)));
 
         let inherited = std::env::var_os("PYTHONPATH").unwrap_or_default();
-        let inherited = std::env::split_paths(&inherited).filter_map(|path| std::path::absolute(path).ok());
-        let paths = [self.installed.import_path(tree)].into_iter().chain(inherited);
-        command.env("PYTHONPATH", std::env::join_paths(paths).or_host_fault("put the engine's copy on PYTHONPATH")?);
+        let inherited =
+            std::env::split_paths(&inherited).filter_map(|path| std::path::absolute(path).ok());
+        let paths = [self.installed.import_path(tree)]
+            .into_iter()
+            .chain(inherited);
+        command.env(
+            "PYTHONPATH",
+            std::env::join_paths(paths).or_host_fault("put the engine's copy on PYTHONPATH")?,
+        );
         Ok(())
     }
 }
@@ -141,13 +194,19 @@ impl Places {
     /// A path may be part of a word, as in `--speculative-config={"model":"/draft"}`.
     fn moved(&self, word: &str) -> String {
         let paths = pattern(r#"(^|[=:,"'\s])(/[^=:,"'\s]*)"#);
-        paths.replace_all(word, |found: &Captures| format!("{}{}", &found[1], self.moved_path(&found[2]))).into_owned()
+        paths
+            .replace_all(word, |found: &Captures| {
+                format!("{}{}", &found[1], self.moved_path(&found[2]))
+            })
+            .into_owned()
     }
 
     fn moved_path(&self, path: &str) -> String {
         // A folder sorts after the one that it lies in, so the innermost is found first.
         let moved = self.0.iter().rev().find_map(|(inside, here)| {
-            let rest = path.strip_prefix(inside.as_str()).filter(|rest| rest.is_empty() || rest.starts_with('/'))?;
+            let rest = path
+                .strip_prefix(inside.as_str())
+                .filter(|rest| rest.is_empty() || rest.starts_with('/'))?;
             Some(format!("{}{rest}", here.display()))
         });
         moved.unwrap_or_else(|| path.into())
@@ -155,13 +214,19 @@ impl Places {
 }
 
 fn free_port() -> std::io::Result<u16> {
-    Ok(std::net::TcpListener::bind("127.0.0.1:0")?.local_addr()?.port())
+    Ok(std::net::TcpListener::bind("127.0.0.1:0")?
+        .local_addr()?
+        .port())
 }
 
 async fn unpack(archive: PathBuf, folder: PathBuf) -> Result<(), Failure> {
     let doing = "unpack an engine's cache";
-    blocking(move || tar::Archive::new(File::open(archive).or_host_fault(doing)?).unpack(folder).or_host_fault(doing))
-        .await
+    blocking(move || {
+        tar::Archive::new(File::open(archive).or_host_fault(doing)?)
+            .unpack(folder)
+            .or_host_fault(doing)
+    })
+    .await
 }
 
 fn pack(folder: &Path, archive: &Path) -> std::io::Result<()> {
@@ -179,7 +244,11 @@ fn pack(folder: &Path, archive: &Path) -> std::io::Result<()> {
 impl PlainEngine {
     /// A sandbox keeps such an engine from killing itself, so there it is seen to crash.
     fn as_in_a_sandbox(&self, exit: Exit) -> Exit {
-        if self.kills_itself && exit.code == 137 { Exit { code: 1, ..exit } } else { exit }
+        if self.kills_itself && exit.code == 137 {
+            Exit { code: 1, ..exit }
+        } else {
+            exit
+        }
     }
 }
 
@@ -213,12 +282,23 @@ mod tests {
 
     #[test]
     fn only_whole_folders_of_the_container_are_moved_and_each_just_once() {
-        let places = [("/tmp", "/tmp/x/home"), ("/tmp/cache", "/tmp/x/0"), ("/draft", "/tmp/x/draft")];
-        let places = Places(places.map(|(inside, here)| (inside.into(), here.into())).into());
+        let places = [
+            ("/tmp", "/tmp/x/home"),
+            ("/tmp/cache", "/tmp/x/0"),
+            ("/draft", "/tmp/x/draft"),
+        ];
+        let places = Places(
+            places
+                .map(|(inside, here)| (inside.into(), here.into()))
+                .into(),
+        );
         for (word, moved) in [
             ("/tmp", "/tmp/x/home"),
             ("/tmp/cache/triton:/tmp/a", "/tmp/x/0/triton:/tmp/x/home/a"),
-            (r#"--config={"model":"/draft","k":3}"#, r#"--config={"model":"/tmp/x/draft","k":3}"#),
+            (
+                r#"--config={"model":"/draft","k":3}"#,
+                r#"--config={"model":"/tmp/x/draft","k":3}"#,
+            ),
             ("/drafts", "/drafts"),
             ("owner/draft", "owner/draft"),
         ] {

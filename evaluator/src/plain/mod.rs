@@ -41,21 +41,31 @@ impl PlainProcesses {
     /// Copies the engine that `python` has, and fails unless it is the campaign's.
     ///
     /// The baseline's source is in the cache afterwards, so the gates need no image.
-    pub async fn new(settings: Settings, campaign: Campaign, python: &str) -> Result<Self, Failure> {
+    pub async fn new(
+        settings: Settings,
+        campaign: Campaign,
+        python: &str,
+    ) -> Result<Self, Failure> {
         settings.make_folders()?;
         // Compiled kernels are keyed by their sources' paths, so the copies lie in the same place each time.
         let folder = settings.data_dir.join("plain");
         let lock = File::create(folder.with_extension("lock")).or_host_fault("make a lock file")?;
-        lock.try_lock().map_err(|_| Failure::host(format!("another check is using {}", folder.display())))?;
+        lock.try_lock()
+            .map_err(|_| Failure::host(format!("another check is using {}", folder.display())))?;
         installed::empty(&folder)?;
 
         let installed = Installed::find(python, &campaign.engine).await?;
         let launcher = PlainLauncher { installed, folder };
         let copy = launcher.tree(&origin_id(&campaign));
         launcher.installed.copy_to(&copy).await?;
-        let origin = launcher.installed.prove(&copy, &campaign.engine, &settings.cache_dir).await?;
+        let origin = launcher
+            .installed
+            .prove(&copy, &campaign.engine, &settings.cache_dir)
+            .await?;
         let inheritance = launcher.folder.join("inherited");
-        let (source, inherited) = origin.with_inheritance(&campaign, &settings.models, &inheritance).await?;
+        let (source, inherited) = origin
+            .with_inheritance(&campaign, &settings.models, &inheritance)
+            .await?;
 
         Ok(Self {
             settings,
@@ -77,7 +87,10 @@ impl PlainProcesses {
     pub async fn build(&self, patch: Option<&[u8]>) -> Result<String, Failure> {
         let changes = [self.inherited.clone(), self.changes(patch).await?].concat();
         let is_compiled = !self.campaign.engine.install.is_empty();
-        if let Some(change) = changes.iter().find(|change| is_compiled && !change.is_module) {
+        if let Some(change) = changes
+            .iter()
+            .find(|change| is_compiled && !change.is_module)
+        {
             return Err(Failure::host(format!(
                 "{} needs `engine.install`, which would change the engine that is installed here; \
                  build and start both servers yourself, and use --baseline-url and --patched-url",
@@ -99,20 +112,40 @@ impl PlainProcesses {
         let changes = self.changes(Some(patch)).await?;
         let baseline = self.id_of(None);
         let patched = self.id_of(Some(patch));
-        let log_path = self.settings.log(&log_name(self.campaign.id, "imports-", PatchHash::of(patch)));
-        imports::check(self, &self.campaign.engine, [&baseline, &patched], &changes, &log_path).await
+        let log_path = self.settings.log(&log_name(
+            self.campaign.id,
+            "imports-",
+            PatchHash::of(patch),
+        ));
+        imports::check(
+            self,
+            &self.campaign.engine,
+            [&baseline, &patched],
+            &changes,
+            &log_path,
+        )
+        .await
     }
 
     pub async fn check_hardware(&self) -> Result<(), Failure> {
-        self.rack.choose(&Slot::default(), &self.campaign, &self.settings).await.map(drop)
+        self.rack
+            .choose(&Slot::default(), &self.campaign, &self.settings)
+            .await
+            .map(drop)
     }
 
     /// As [`crate::Evaluator::run`].
     pub async fn run(&self, job: &Job, patch: Option<&[u8]>) -> Report {
         let settings = &self.settings;
         let campaign = &self.campaign;
-        let gather =
-            async || Assets::with_weights(settings, campaign, Assets::try_out(settings, campaign).await?).await;
+        let gather = async || {
+            Assets::with_weights(
+                settings,
+                campaign,
+                Assets::try_out(settings, campaign).await?,
+            )
+            .await
+        };
         let assets = self.assets.get_or_try_init(gather).await?;
         let changes = &self.changes(patch).await?;
 
@@ -121,8 +154,16 @@ impl PlainProcesses {
             job.image_id = origin_id(campaign);
         }
         let slot = &Slot::default();
-        let start =
-            Start { launcher: &self.launcher, rack: &self.rack, slot, settings, campaign, assets, job: &job, changes };
+        let start = Start {
+            launcher: &self.launcher,
+            rack: &self.rack,
+            slot,
+            settings,
+            campaign,
+            assets,
+            job: &job,
+            changes,
+        };
         Ok(start.run().await?.measured)
     }
 
@@ -132,7 +173,9 @@ impl PlainProcesses {
     }
 
     async fn changes(&self, patch: Option<&[u8]>) -> Result<Vec<Change>, Failure> {
-        let Some(patch) = patch else { return Ok(Vec::new()) };
+        let Some(patch) = patch else {
+            return Ok(Vec::new());
+        };
         self.source.apply(&self.campaign, patch).await
     }
 
@@ -146,11 +189,19 @@ impl PlainProcesses {
 
 impl Importer for PlainProcesses {
     async fn import(&self, image: &str, arguments: Vec<String>) -> Result<Imported, Failure> {
-        let command = self.launcher.import_command(&self.campaign, image, arguments)?;
+        let command = self
+            .launcher
+            .import_command(&self.campaign, image, arguments)?;
         let process = Process::spawn(command)?;
         let limit = Duration::from_secs(self.campaign.time_limits.start_s.into());
-        let exit = tokio::time::timeout(limit, process.exit()).await.ok().transpose()?;
-        Ok(Imported { status: exit.map(|exit| exit.code), log: process.remove().await })
+        let exit = tokio::time::timeout(limit, process.exit())
+            .await
+            .ok()
+            .transpose()?;
+        Ok(Imported {
+            status: exit.map(|exit| exit.code),
+            log: process.remove().await,
+        })
     }
 }
 

@@ -32,14 +32,28 @@ impl Process {
     pub fn spawn(mut command: Command) -> Result<Self, Failure> {
         let doing = &format!("start {}", command.as_std().get_program().display());
         let (output, writer) = std::io::pipe().or_host_fault(doing)?;
-        command.stdin(Stdio::null()).stdout(writer.try_clone().or_host_fault(doing)?).stderr(writer);
-        let mut child = command.process_group(0).kill_on_drop(true).spawn().or_host_fault(doing)?;
-        let group = child.id().ok_or_else(|| Failure::host(format!("cannot {doing}: it has no process id")))?;
+        command
+            .stdin(Stdio::null())
+            .stdout(writer.try_clone().or_host_fault(doing)?)
+            .stderr(writer);
+        let mut child = command
+            .process_group(0)
+            .kill_on_drop(true)
+            .spawn()
+            .or_host_fault(doing)?;
+        let group = child
+            .id()
+            .ok_or_else(|| Failure::host(format!("cannot {doing}: it has no process id")))?;
 
         // In a group of its own, so that Ctrl-C does not end it first.
         let mut watchdog = Command::new("sh");
-        watchdog.args(["-c", WATCHDOG, &group.to_string()]).process_group(0);
-        watchdog.stdin(Stdio::piped()).stdout(Stdio::null()).stderr(Stdio::null());
+        watchdog
+            .args(["-c", WATCHDOG, &group.to_string()])
+            .process_group(0);
+        watchdog
+            .stdin(Stdio::piped())
+            .stdout(Stdio::null())
+            .stderr(Stdio::null());
         let watchdog = watchdog.spawn().or_host_fault(doing)?;
 
         let log = Arc::default();
@@ -47,11 +61,22 @@ impl Process {
         let reading = tokio::spawn(read_into(output, Arc::clone(&log)));
         let (ended, exit) = watch::channel(None);
         tokio::spawn(async move { ended.send_replace(child.wait().await.ok().map(exit_of)) });
-        Ok(Self { watchdog, exit, log, reading })
+        Ok(Self {
+            watchdog,
+            exit,
+            log,
+            reading,
+        })
     }
 
     pub async fn exit(&self) -> Result<Exit, Failure> {
-        let exit = self.exit.clone().wait_for(Option::is_some).await.ok().and_then(|exit| *exit);
+        let exit = self
+            .exit
+            .clone()
+            .wait_for(Option::is_some)
+            .await
+            .ok()
+            .and_then(|exit| *exit);
         exit.ok_or_else(|| Failure::host("cannot wait for the engine's process"))
     }
 
@@ -73,11 +98,16 @@ impl Process {
 async fn read_into(mut output: pipe::Receiver, log: Arc<Mutex<Log>>) {
     let mut buffer = vec![0; 1 << 16];
     while let Ok(count @ 1..) = output.read(&mut buffer).await {
-        log.lock().unwrap_or_else(PoisonError::into_inner).push(&buffer[..count]);
+        log.lock()
+            .unwrap_or_else(PoisonError::into_inner)
+            .push(&buffer[..count]);
     }
 }
 
 fn exit_of(status: ExitStatus) -> Exit {
     let code = status.code().unwrap_or(128 + status.signal().unwrap_or(0));
-    Exit { code: code.into(), out_of_memory: false }
+    Exit {
+        code: code.into(),
+        out_of_memory: false,
+    }
 }

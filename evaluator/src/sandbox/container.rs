@@ -25,35 +25,68 @@ pub(crate) struct Container {
 
 impl Container {
     pub async fn create(docker: &Docker, mut body: ContainerCreateBody) -> Result<Self, Failure> {
-        let marks = [docker.owner.clone(), format!("{:?}", docker.role), docker.slot.to_string()];
-        body.labels
-            .get_or_insert_default()
-            .extend([OWNER_LABEL, ROLE_LABEL, SLOT_LABEL].map(String::from).into_iter().zip(marks));
+        let marks = [
+            docker.owner.clone(),
+            format!("{:?}", docker.role),
+            docker.slot.to_string(),
+        ];
+        body.labels.get_or_insert_default().extend(
+            [OWNER_LABEL, ROLE_LABEL, SLOT_LABEL]
+                .map(String::from)
+                .into_iter()
+                .zip(marks),
+        );
         show_only_requested_gpus(&mut body);
         let host = body.host_config.get_or_insert_default();
         host.network_mode.get_or_insert_with(|| "none".into());
         host.security_opt = Some(vec!["no-new-privileges".into()]);
         // Docker's own log would grow without bound, so the output is read by attaching.
-        host.log_config = Some(HostConfigLogConfig { typ: Some("none".into()), config: None });
-        let created = docker.api.create_container(None, body).await.or_host_fault("create a container")?;
-        Ok(Self { docker: docker.clone(), id: created.id, output: None })
+        host.log_config = Some(HostConfigLogConfig {
+            typ: Some("none".into()),
+            config: None,
+        });
+        let created = docker
+            .api
+            .create_container(None, body)
+            .await
+            .or_host_fault("create a container")?;
+        Ok(Self {
+            docker: docker.clone(),
+            id: created.id,
+            output: None,
+        })
     }
 
     /// Runs a helper to its end, or for `limit`, and returns what it printed.
-    pub async fn output_of(docker: &Docker, body: ContainerCreateBody, limit: Duration) -> Result<String, Failure> {
+    pub async fn output_of(
+        docker: &Docker,
+        body: ContainerCreateBody,
+        limit: Duration,
+    ) -> Result<String, Failure> {
         let mut container = Self::create(docker, body).await?;
         let started = container.start().await;
         if started.is_ok() {
             let _ = tokio::time::timeout(limit, container.exit()).await;
         }
         let output = container.remove().await;
-        started.and(output).map(|output| String::from_utf8_lossy(&output).into())
+        started
+            .and(output)
+            .map(|output| String::from_utf8_lossy(&output).into())
     }
 
     pub async fn start(&mut self) -> Result<(), Failure> {
-        let options = AttachContainerOptions { stream: true, stdout: true, stderr: true, ..Default::default() };
-        let attached =
-            self.docker.api.attach_container(&self.id, Some(options)).await.or_host_fault("attach to a container")?;
+        let options = AttachContainerOptions {
+            stream: true,
+            stdout: true,
+            stderr: true,
+            ..Default::default()
+        };
+        let attached = self
+            .docker
+            .api
+            .attach_container(&self.id, Some(options))
+            .await
+            .or_host_fault("attach to a container")?;
         self.output = Some(tokio::spawn(async move {
             let (mut output, _input, mut log) = (attached.output, attached.input, Log::default());
             while let Some(Ok(chunk)) = output.next().await {
@@ -61,7 +94,11 @@ impl Container {
             }
             log
         }));
-        self.docker.api.start_container(&self.id, None).await.or_host_fault("start a container")
+        self.docker
+            .api
+            .start_container(&self.id, None)
+            .await
+            .or_host_fault("start a container")
     }
 
     /// Waits for the container to stop.
@@ -78,18 +115,28 @@ impl Container {
 
     /// `None` while it runs.
     pub async fn ended(&self) -> Result<Option<Exit>, Failure> {
-        let container = self.docker.api.inspect_container(&self.id, None).await.or_host_fault("inspect a container")?;
+        let container = self
+            .docker
+            .api
+            .inspect_container(&self.id, None)
+            .await
+            .or_host_fault("inspect a container")?;
         let state = container.state.filter(|state| state.running != Some(true));
-        Ok(state
-            .map(|state| Exit { code: state.exit_code.unwrap_or(-1), out_of_memory: state.oom_killed == Some(true) }))
+        Ok(state.map(|state| Exit {
+            code: state.exit_code.unwrap_or(-1),
+            out_of_memory: state.oom_killed == Some(true),
+        }))
     }
 
     /// Kills and removes the container, and returns its output.
     pub async fn remove(self) -> Result<Vec<u8>, Failure> {
         self.docker.remove_container(&self.id).await?;
-        let Some(output) = self.output else { return Ok(Vec::new()) };
-        let log =
-            tokio::time::timeout(Duration::from_secs(30), output).await.or_host_fault("read a container's output")?;
+        let Some(output) = self.output else {
+            return Ok(Vec::new());
+        };
+        let log = tokio::time::timeout(Duration::from_secs(30), output)
+            .await
+            .or_host_fault("read a container's output")?;
         Ok(log.or_host_fault("read a container's output")?.into_bytes())
     }
 }
@@ -98,9 +145,17 @@ impl Container {
 ///
 /// A commit keeps the variable, so it is set for a container that has GPUs too.
 fn show_only_requested_gpus(body: &mut ContainerCreateBody) {
-    let requests = body.host_config.iter().flat_map(|host| host.device_requests.iter().flatten());
-    let uuids = Vec::from_iter(requests.flat_map(|request| request.device_ids.clone().unwrap_or_default()));
-    let visible = if uuids.is_empty() { "void".into() } else { uuids.join(",") };
+    let requests = body
+        .host_config
+        .iter()
+        .flat_map(|host| host.device_requests.iter().flatten());
+    let uuids =
+        Vec::from_iter(requests.flat_map(|request| request.device_ids.clone().unwrap_or_default()));
+    let visible = if uuids.is_empty() {
+        "void".into()
+    } else {
+        uuids.join(",")
+    };
 
     let variables = body.env.get_or_insert_default();
     variables.retain(|variable| variable.split('=').next() != Some(GPU_VARIABLE));

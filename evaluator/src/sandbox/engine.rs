@@ -14,7 +14,9 @@ use tokio::io::AsyncWriteExt;
 
 use super::gpu_access::{self, device_request};
 use super::limits::ulimit;
-use super::{Container, Docker, assignments, bind, confined, locked_down, mebibytes, scratch_folders};
+use super::{
+    Container, Docker, assignments, bind, confined, locked_down, mebibytes, scratch_folders,
+};
 use crate::engine::EngineClient;
 use crate::engine::profile::{self, Serving};
 use crate::launch::{Cache, Exit, Launch, Launcher, RunningEngine};
@@ -40,18 +42,34 @@ impl Launcher for Sandbox<'_> {
     type Engine = SandboxedEngine;
 
     async fn launch(&self, launch: Launch<'_>) -> Result<SandboxedEngine, Failure> {
-        let (relay, private) = start_relay(&self.docker, launch.campaign.workload.concurrency).await?;
+        let (relay, private) =
+            start_relay(&self.docker, launch.campaign.workload.concurrency).await?;
         match self.start_engine(&launch, &relay).await {
-            Ok(engine) => Ok(SandboxedEngine { docker: self.docker.clone(), relay, engine, private }),
-            Err(failure) => self.docker.remove_containers_but(|_| true).await.and(Err(failure)),
+            Ok(engine) => Ok(SandboxedEngine {
+                docker: self.docker.clone(),
+                relay,
+                engine,
+                private,
+            }),
+            Err(failure) => self
+                .docker
+                .remove_containers_but(|_| true)
+                .await
+                .and(Err(failure)),
         }
     }
 }
 
 impl Sandbox<'_> {
-    async fn start_engine(&self, launch: &Launch<'_>, relay: &Container) -> Result<Container, Failure> {
+    async fn start_engine(
+        &self,
+        launch: &Launch<'_>,
+        relay: &Container,
+    ) -> Result<Container, Failure> {
         let mut engine = Container::create(&self.docker, self.container(launch, relay)).await?;
-        let Err(refusal) = engine.start().await else { return Ok(engine) };
+        let Err(refusal) = engine.start().await else {
+            return Ok(engine);
+        };
         if !launch.gpus.is_empty() {
             let base_image = &launch.campaign.engine.base_image;
             gpu_access::check_image(&self.docker, self.settings, base_image, launch.gpus).await?;
@@ -64,7 +82,13 @@ impl Sandbox<'_> {
     fn container(&self, launch: &Launch<'_>, relay: &Container) -> ContainerCreateBody {
         let engine = &launch.campaign.engine;
         let mut mounts = vec![bind(&launch.assets.model, profile::MODEL_PATH, true)];
-        mounts.extend(launch.assets.draft_model.iter().map(|draft| bind(draft, profile::DRAFT_PATH, true)));
+        mounts.extend(
+            launch
+                .assets
+                .draft_model
+                .iter()
+                .map(|draft| bind(draft, profile::DRAFT_PATH, true)),
+        );
         let script = match launch.cache {
             Cache::Empty => "exec \"$@\"".to_owned(),
             Cache::CopyOf(archive) => {
@@ -75,7 +99,11 @@ impl Sandbox<'_> {
         };
         // A shell runs the command, so one that a patch broke is an exit, not a fault of the host.
         let mut command = vec!["sh".into(), "-c".into(), script, "sh".into()];
-        command.extend(profile::command(engine, Serving::IN_A_SANDBOX, launch.as_scorer));
+        command.extend(profile::command(
+            engine,
+            Serving::IN_A_SANDBOX,
+            launch.as_scorer,
+        ));
 
         let host = HostConfig {
             network_mode: Some(format!("container:{}", relay.id)),
@@ -93,7 +121,10 @@ impl Sandbox<'_> {
             env: Some(assignments(&profile::primed_environment(engine))),
             user: Some(engine.user.clone()),
             working_dir: Some("/tmp".into()),
-            healthcheck: Some(HealthConfig { test: Some(vec!["NONE".into()]), ..Default::default() }),
+            healthcheck: Some(HealthConfig {
+                test: Some(vec!["NONE".into()]),
+                ..Default::default()
+            }),
             host_config: Some(host),
             ..Default::default()
         }
@@ -121,37 +152,73 @@ impl RunningEngine for SandboxedEngine {
         let doing = "save an engine's cache";
         let paths = &campaign.engine.cache_paths;
         let command = [&["tar", "-cf", "-"].map(String::from), &paths[..]].concat();
-        let config = ExecConfig { cmd: Some(command), attach_stdout: Some(true), ..Default::default() };
-        let exec = self.docker.api.create_exec(&self.engine.id, config).await.or_host_fault(doing)?;
-        let StartExecResults::Attached { mut output, input: _input } =
-            self.docker.api.start_exec(&exec.id, None).await.or_host_fault(doing)?
+        let config = ExecConfig {
+            cmd: Some(command),
+            attach_stdout: Some(true),
+            ..Default::default()
+        };
+        let exec = self
+            .docker
+            .api
+            .create_exec(&self.engine.id, config)
+            .await
+            .or_host_fault(doing)?;
+        let StartExecResults::Attached {
+            mut output,
+            input: _input,
+        } = self
+            .docker
+            .api
+            .start_exec(&exec.id, None)
+            .await
+            .or_host_fault(doing)?
         else {
             return Err(Failure::host("Docker did not attach to tar"));
         };
 
         // One name for each slot, so that even a killed process leaves only one such file.
-        let unfinished =
-            archive.with_file_name(format!("engine-{}-{}.unfinished", self.docker.owner, self.docker.slot));
-        let mut file = tokio::fs::File::create(&unfinished).await.or_host_fault(doing)?;
+        let unfinished = archive.with_file_name(format!(
+            "engine-{}-{}.unfinished",
+            self.docker.owner, self.docker.slot
+        ));
+        let mut file = tokio::fs::File::create(&unfinished)
+            .await
+            .or_host_fault(doing)?;
         let unfinished = TempPath::try_from_path(unfinished).or_host_fault(doing)?;
         let mut room = 2 * mebibytes(campaign.engine.scratch_mib) * paths.len() as i64;
-        while let Some(LogOutput::StdOut { message }) = output.try_next().await.or_host_fault(doing)? {
+        while let Some(LogOutput::StdOut { message }) =
+            output.try_next().await.or_host_fault(doing)?
+        {
             room -= message.len() as i64;
             if room < 0 {
-                return Err(Failure::new(Reason::EngineKilled, "its cache is larger than `engine.scratch_mib` allows"));
+                return Err(Failure::new(
+                    Reason::EngineKilled,
+                    "its cache is larger than `engine.scratch_mib` allows",
+                ));
             }
             file.write_all(&message).await.or_host_fault(doing)?;
         }
         // Status 1 means only that a file changed while it was read.
-        let status = self.docker.api.inspect_exec(&exec.id).await.or_host_fault(doing)?.exit_code;
+        let status = self
+            .docker
+            .api
+            .inspect_exec(&exec.id)
+            .await
+            .or_host_fault(doing)?
+            .exit_code;
         if status.is_some_and(|status| status > 1) {
-            return Err(Failure::new(Reason::EngineKilled, "its cache could not be read whole"));
+            return Err(Failure::new(
+                Reason::EngineKilled,
+                "its cache could not be read whole",
+            ));
         }
         file.flush().await.or_host_fault(doing)?;
         let written = unfinished.to_path_buf();
         blocking(move || checksum::append(&written).or_host_fault(doing)).await?;
         // The engine runs as another user, whatever the node's umask.
-        file.set_permissions(PermissionsExt::from_mode(0o644)).await.or_host_fault(doing)?;
+        file.set_permissions(PermissionsExt::from_mode(0o644))
+            .await
+            .or_host_fault(doing)?;
         match unfinished.persist_noclobber(archive) {
             // Another slot was first, and its starts must keep the cache that they began with.
             Err(_) if archive.exists() => Ok(()),
@@ -177,7 +244,11 @@ async fn start_relay(docker: &Docker, connections: u32) -> Result<(Container, Te
     let files = 1024 + 4 * i64::from(connections);
     let body = ContainerCreateBody {
         image: Some(docker.relay_image().await?),
-        entrypoint: Some(vec!["/relay".into(), "/shared/socket".into(), profile::PORT.to_string()]),
+        entrypoint: Some(vec![
+            "/relay".into(),
+            "/shared/socket".into(),
+            profile::PORT.to_string(),
+        ]),
         // The engine inherits this name, and must be able to resolve it.
         hostname: Some("localhost".into()),
         user: Some("65533:65533".into()),

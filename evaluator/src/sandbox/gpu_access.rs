@@ -8,16 +8,28 @@ use super::{Container, Docker, locked_down};
 
 /// What `docker run --gpus` sends.
 pub(super) fn device_request(uuids: &[String]) -> DeviceRequest {
-    DeviceRequest { device_ids: Some(uuids.into()), capabilities: Some(vec![vec!["gpu".into()]]), ..Default::default() }
+    DeviceRequest {
+        device_ids: Some(uuids.into()),
+        capabilities: Some(vec![vec!["gpu".into()]]),
+        ..Default::default()
+    }
 }
 
 /// It needs no image of an engine, so it can come before any download.
-pub(crate) async fn check_toolkit(docker: &Docker, settings: &DockerSettings, gpus: &[String]) -> Result<(), Failure> {
+pub(crate) async fn check_toolkit(
+    docker: &Docker,
+    settings: &DockerSettings,
+    gpus: &[String],
+) -> Result<(), Failure> {
     let image = docker.relay_image().await?;
     let mend = "install the NVIDIA Container Toolkit, run `nvidia-ctk runtime configure --runtime=docker`, \
                 and restart Docker";
     let refusal = refusal(docker, settings, &image, "/relay", gpus).await?;
-    refusal.map_or(Ok(()), |why| Err(Failure::host(format!("Docker cannot give a container a GPU; {mend}: {why}"))))
+    refusal.map_or(Ok(()), |why| {
+        Err(Failure::host(format!(
+            "Docker cannot give a container a GPU; {mend}: {why}"
+        )))
+    })
 }
 
 /// The toolkit refuses an image whose CUDA is newer than the driver. No miner's code may be in `image`.
@@ -27,10 +39,14 @@ pub(crate) async fn check_image(
     image: &str,
     gpus: &[String],
 ) -> Result<(), Failure> {
-    let Some(why) = refusal(docker, settings, image, "sh", gpus).await? else { return Ok(()) };
+    let Some(why) = refusal(docker, settings, image, "sh", gpus).await? else {
+        return Ok(());
+    };
     check_toolkit(docker, settings, gpus).await?;
     let mend = "the image may need a newer NVIDIA driver";
-    Err(Failure::host(format!("Docker cannot start the campaign's image with a GPU; {mend}: {why}")))
+    Err(Failure::host(format!(
+        "Docker cannot start the campaign's image with a GPU; {mend}: {why}"
+    )))
 }
 
 /// `None` if it starts. With no arguments and no input, `program` ends at once.

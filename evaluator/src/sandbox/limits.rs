@@ -26,7 +26,11 @@ pub(crate) fn locked_down() -> HostConfig {
 pub(crate) fn confined(engine: &Engine, settings: &DockerSettings) -> HostConfig {
     // The host's own handler would write a core dump, outside every limit.
     let mut ulimits = vec![ulimit("core", 0)];
-    ulimits.extend(engine.locked_memory_mib.map(|limit| ulimit("memlock", mebibytes(limit))));
+    ulimits.extend(
+        engine
+            .locked_memory_mib
+            .map(|limit| ulimit("memlock", mebibytes(limit))),
+    );
     HostConfig {
         runtime: settings.runtime.clone(),
         memory: Some(mebibytes(engine.memory_mib)),
@@ -39,21 +43,43 @@ pub(crate) fn confined(engine: &Engine, settings: &DockerSettings) -> HostConfig
 }
 
 pub(super) fn ulimit(name: &str, limit: i64) -> ResourcesUlimits {
-    ResourcesUlimits { name: Some(name.into()), soft: Some(limit), hard: Some(limit) }
+    ResourcesUlimits {
+        name: Some(name.into()),
+        soft: Some(limit),
+        hard: Some(limit),
+    }
 }
 
 /// Variables, as Docker takes them.
 pub(crate) fn assignments(variables: &BTreeMap<String, String>) -> Vec<String> {
-    variables.iter().map(|(name, value)| format!("{name}={value}")).collect()
+    variables
+        .iter()
+        .map(|(name, value)| format!("{name}={value}"))
+        .collect()
 }
 
 /// In memory, and gone with the container.
 pub(crate) fn scratch_folders(engine: &Engine) -> HashMap<String, String> {
-    let options = format!("rw,exec,nosuid,nodev,mode=1777,size={}m", engine.scratch_mib);
-    engine.cache_paths.iter().cloned().chain(["/tmp".into()]).map(|path| (path, options.clone())).collect()
+    let options = format!(
+        "rw,exec,nosuid,nodev,mode=1777,size={}m",
+        engine.scratch_mib
+    );
+    engine
+        .cache_paths
+        .iter()
+        .cloned()
+        .chain(["/tmp".into()])
+        .map(|path| (path, options.clone()))
+        .collect()
 }
 
 pub(crate) fn bind(source: &Path, target: &str, read_only: bool) -> Mount {
     let (source, target) = (Some(source.to_string_lossy().into()), Some(target.into()));
-    Mount { typ: Some(MountType::BIND), source, target, read_only: Some(read_only), ..Default::default() }
+    Mount {
+        typ: Some(MountType::BIND),
+        source,
+        target,
+        read_only: Some(read_only),
+        ..Default::default()
+    }
 }

@@ -31,7 +31,8 @@ impl Log {
 
     pub fn into_bytes(mut self) -> Vec<u8> {
         if self.dropped > 0 {
-            self.head.extend(format!("\n[{} bytes left out]\n", self.dropped).bytes());
+            self.head
+                .extend(format!("\n[{} bytes left out]\n", self.dropped).bytes());
         }
         self.head.extend_from_slice(self.tail.make_contiguous());
         self.head

@@ -10,7 +10,10 @@ pub const LOGIN_VARIABLE: &str = "SCRUTINEER_REGISTRY_LOGIN";
 const DOCKER_HUB: &str = "https://index.docker.io/v1/";
 
 /// From the variable if `image` lies on the host of `own_registry`, or else from `docker login`.
-pub(crate) async fn login_for(image: &str, own_registry: Option<&str>) -> Option<DockerCredentials> {
+pub(crate) async fn login_for(
+    image: &str,
+    own_registry: Option<&str>,
+) -> Option<DockerCredentials> {
     let host = host_of(image).to_owned();
     let is_own = own_registry.is_some_and(|own| host_of(&format!("{own}/")) == host);
     let given = std::env::var(LOGIN_VARIABLE).ok().filter(|_| is_own);
@@ -19,7 +22,10 @@ pub(crate) async fn login_for(image: &str, own_registry: Option<&str>) -> Option
         None => saved_login(host.clone()).await?,
     };
 
-    let mut login = DockerCredentials { serveraddress: Some(host), ..Default::default() };
+    let mut login = DockerCredentials {
+        serveraddress: Some(host),
+        ..Default::default()
+    };
     match credential {
         DockerCredential::IdentityToken(token) => login.identitytoken = Some(token),
         DockerCredential::UsernamePassword(user, password) => {
@@ -33,7 +39,9 @@ pub(crate) async fn login_for(image: &str, own_registry: Option<&str>) -> Option
 /// Most hosts have none, and a public image needs none.
 async fn saved_login(host: String) -> Option<DockerCredential> {
     // It may run a credential helper.
-    tokio::task::spawn_blocking(move || docker_credential::get_credential(&host).ok()).await.ok()?
+    tokio::task::spawn_blocking(move || docker_credential::get_credential(&host).ok())
+        .await
+        .ok()?
 }
 
 /// By Docker's rule, a first part that could not be a host's name is an account on Docker Hub.
@@ -51,10 +59,21 @@ mod tests {
 
     #[test]
     fn an_images_registry_is_found_by_dockers_rule() {
-        assert_eq!(host_of("registry.example:5000/team/engine@sha256:00"), "registry.example:5000");
+        assert_eq!(
+            host_of("registry.example:5000/team/engine@sha256:00"),
+            "registry.example:5000"
+        );
         assert_eq!(host_of("localhost/engine"), "localhost");
-        assert_eq!(host_of("registry.example.evil/registry.example/engine"), "registry.example.evil");
-        for image in ["engine:1.0", "team/engine", "docker.io/team/engine", "registry.example"] {
+        assert_eq!(
+            host_of("registry.example.evil/registry.example/engine"),
+            "registry.example.evil"
+        );
+        for image in [
+            "engine:1.0",
+            "team/engine",
+            "docker.io/team/engine",
+            "registry.example",
+        ] {
             assert_eq!(host_of(image), DOCKER_HUB, "{image}");
         }
     }

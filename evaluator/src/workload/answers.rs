@@ -35,13 +35,21 @@ impl Prompts {
 
         let mut stretches = Vec::new();
         for ids in output.split(|id| self.is_control_token(*id)) {
-            stretches.push(self.tokenizer.decode(ids, true).map_err(|error| invalid(error.to_string()))?);
+            stretches.push(
+                self.tokenizer
+                    .decode(ids, true)
+                    .map_err(|error| invalid(error.to_string()))?,
+            );
         }
         let is_their_text = match stretches.as_slice() {
             [whole] => is_same_text(whole, text),
             several => has_each_in_order(several, text),
         };
-        if is_their_text { Ok(()) } else { Err(invalid("the text is not that of the token ids".into())) }
+        if is_their_text {
+            Ok(())
+        } else {
+            Err(invalid("the text is not that of the token ids".into()))
+        }
     }
 
     /// Beside a tiktoken vocabulary, the model's code decides how any other token is written: it may be left out,
@@ -50,13 +58,19 @@ impl Prompts {
         if self.format != VocabularyFormat::Tiktoken {
             return false;
         }
-        let added = self.tokenizer.get_added_vocabulary().get_added_tokens_decoder();
+        let added = self
+            .tokenizer
+            .get_added_vocabulary()
+            .get_added_tokens_decoder();
         added.contains_key(&id) || self.tokenizer.id_to_token(id).is_none()
     }
 
     /// A model's table may be padded past its tokenizer's last token, or end before it.
     fn is_in_vocabulary(&self, id: u32) -> bool {
-        self.vocabulary.map_or_else(|| self.tokenizer.id_to_token(id).is_some(), |size| u64::from(id) < size)
+        self.vocabulary.map_or_else(
+            || self.tokenizer.id_to_token(id).is_some(),
+            |size| u64::from(id) < size,
+        )
     }
 
     /// Users read text, not ids, so a patch may not save it up for the end.
@@ -66,10 +80,22 @@ impl Prompts {
             Some(*sum)
         });
         let points: Vec<_> = tokens.zip(&reply.text_lengths).collect();
-        for (tokens, length) in points.iter().rev().step_by(points.len().div_ceil(PACE_CHECKS).max(1)) {
-            let due = self.tokenizer.decode(&reply.output[..*tokens], true).unwrap_or_default();
-            if !due.ends_with(char::REPLACEMENT_CHARACTER) && due.trim().len() > **length + HELD_BACK_BYTES {
-                return Err(Failure::new(Reason::InvalidStream, "the text is held back behind the token ids"));
+        for (tokens, length) in points
+            .iter()
+            .rev()
+            .step_by(points.len().div_ceil(PACE_CHECKS).max(1))
+        {
+            let due = self
+                .tokenizer
+                .decode(&reply.output[..*tokens], true)
+                .unwrap_or_default();
+            if !due.ends_with(char::REPLACEMENT_CHARACTER)
+                && due.trim().len() > **length + HELD_BACK_BYTES
+            {
+                return Err(Failure::new(
+                    Reason::InvalidStream,
+                    "the text is held back behind the token ids",
+                ));
             }
         }
         Ok(())
@@ -77,10 +103,16 @@ impl Prompts {
 
     pub fn flaw(&self, output: &[u32]) -> Option<Flaw> {
         let runs = output.windows(RUN);
-        if output.split_last()?.1.iter().any(|token| self.end_tokens.contains(token)) {
+        if output
+            .split_last()?
+            .1
+            .iter()
+            .any(|token| self.end_tokens.contains(token))
+        {
             Some(Flaw::EndsEarly)
         } else {
-            (runs.len() > RUN && runs.clone().collect::<HashSet<_>>().len() * 2 <= runs.len()).then_some(Flaw::Loops)
+            (runs.len() > RUN && runs.clone().collect::<HashSet<_>>().len() * 2 <= runs.len())
+                .then_some(Flaw::Loops)
         }
     }
 }
@@ -92,20 +124,27 @@ fn invalid(detail: String) -> Failure {
 /// Engines differ over broken characters, and keep a leading space that decoding alone drops.
 /// SGLang may also send a character twice when a token ends inside the next one.
 fn comparable(text: &str) -> String {
-    let mut characters = Vec::from_iter(text.replace(char::REPLACEMENT_CHARACTER, "").trim().chars());
+    let mut characters =
+        Vec::from_iter(text.replace(char::REPLACEMENT_CHARACTER, "").trim().chars());
     characters.dedup_by(|one, other| one == other && !one.is_ascii());
     String::from_iter(characters)
 }
 
 /// Where the output stops inside a character, engines hold back the whole of the last tokens.
 fn may_be_held_back(expected: &str) -> usize {
-    if expected.ends_with(char::REPLACEMENT_CHARACTER) { HELD_BACK_BYTES } else { 0 }
+    if expected.ends_with(char::REPLACEMENT_CHARACTER) {
+        HELD_BACK_BYTES
+    } else {
+        0
+    }
 }
 
 fn is_same_text(expected: &str, text: &str) -> bool {
     let whole = comparable(expected);
     let sent = comparable(text);
-    whole.strip_prefix(sent.as_str()).is_some_and(|missing| missing.len() <= may_be_held_back(expected))
+    whole
+        .strip_prefix(sent.as_str())
+        .is_some_and(|missing| missing.len() <= may_be_held_back(expected))
 }
 
 /// Whether `text` is the stretches between control tokens, with no more besides than those tokens could be.
@@ -119,10 +158,16 @@ fn has_each_in_order(stretches: &[String], text: &str) -> bool {
 
         let due_bytes = whole.len().saturating_sub(may_be_held_back(stretch));
         let due = &whole[..whole.floor_char_boundary(due_bytes)];
-        let Some(start) = rest.find(due) else { return false };
+        let Some(start) = rest.find(due) else {
+            return false;
+        };
 
         // The next stretch may open with the same wide character, and `comparable` keeps one of the two.
-        let shared_bytes = due.chars().next_back().filter(|last| !last.is_ascii()).map_or(0, char::len_utf8);
+        let shared_bytes = due
+            .chars()
+            .next_back()
+            .filter(|last| !last.is_ascii())
+            .map_or(0, char::len_utf8);
         rest = &rest[start + due.len() - shared_bytes..];
     }
     sent.len() <= longest

@@ -23,27 +23,45 @@ pub(super) struct ChatTemplate {
 impl ChatTemplate {
     pub fn of(workload: &Workload, model: &Path) -> Result<Self, String> {
         let config = super::model_json(model, "tokenizer_config.json");
-        let source = workload.chat_template.clone().or_else(|| own_template(model, &config));
-        let source = source.ok_or("the model has no Jinja chat template; write one in `workload.chat_template`")?;
+        let source = workload
+            .chat_template
+            .clone()
+            .or_else(|| own_template(model, &config));
+        let source = source
+            .ok_or("the model has no Jinja chat template; write one in `workload.chat_template`")?;
 
         let mut environment = Environment::new();
+        environment.set_syntax(
+            SyntaxConfig::builder()
+                .trim_blocks(true)
+                .lstrip_blocks(true)
+                .build()
+                .map_err(unusable)?,
+        );
         environment
-            .set_syntax(SyntaxConfig::builder().trim_blocks(true).lstrip_blocks(true).build().map_err(unusable)?);
-        environment.set_unknown_method_callback(minijinja_contrib::pycompat::unknown_method_callback);
+            .set_unknown_method_callback(minijinja_contrib::pycompat::unknown_method_callback);
         environment.set_fuel(Some(FUEL));
-        environment.add_function("raise_exception", |message: String| -> Result<String, Error> {
-            Err(Error::new(ErrorKind::InvalidOperation, message))
-        });
+        environment.add_function(
+            "raise_exception",
+            |message: String| -> Result<String, Error> {
+                Err(Error::new(ErrorKind::InvalidOperation, message))
+            },
+        );
         // The real date would make a seed's prompts differ from day to day.
         environment.add_function("strftime_now", |_format: String| "01 Jan 2026");
         // Marks for training, which only the transformers library knows.
         let marks = crate::pattern(r"\{%(-?)\s*(?:end)?generation\s*(-?)%\}");
-        environment.add_template_owned(NAME, marks.replace_all(&source, "{#$1 $2#}").into_owned()).map_err(unusable)?;
+        environment
+            .add_template_owned(NAME, marks.replace_all(&source, "{#$1 $2#}").into_owned())
+            .map_err(unusable)?;
 
         // As in the transformers library, an argument replaces a special token of its name.
         let mut variables = special_tokens(&config);
         variables.extend(workload.template_args.clone());
-        Ok(Self { environment, variables: Value::Object(variables) })
+        Ok(Self {
+            environment,
+            variables: Value::Object(variables),
+        })
     }
 
     pub fn apply(&self, messages: &[Message]) -> Result<String, String> {
@@ -51,7 +69,10 @@ impl ChatTemplate {
         context["messages"] = json!(messages);
         context["add_generation_prompt"] = true.into();
 
-        let rendered = self.environment.get_template(NAME).and_then(|template| template.render(Serde(&context)));
+        let rendered = self
+            .environment
+            .get_template(NAME)
+            .and_then(|template| template.render(Serde(&context)));
         rendered.map_err(|error| format!("the chat template refuses it: {error}"))
     }
 }
@@ -61,13 +82,23 @@ fn own_template(model: &Path, config: &Value) -> Option<String> {
         return Some(source);
     }
     let listed = &config["chat_template"];
-    let named = listed.as_array().and_then(|all| all.iter().find(|entry| entry["name"] == "default"));
-    named.map_or(listed, |entry| &entry["template"]).as_str().map(str::to_owned)
+    let named = listed
+        .as_array()
+        .and_then(|all| all.iter().find(|entry| entry["name"] == "default"));
+    named
+        .map_or(listed, |entry| &entry["template"])
+        .as_str()
+        .map(str::to_owned)
 }
 
 fn special_tokens(config: &Value) -> Map<String, Value> {
     let mut tokens = Map::new();
-    for (key, token) in config.as_object().into_iter().flatten().filter(|(key, _)| key.ends_with("_token")) {
+    for (key, token) in config
+        .as_object()
+        .into_iter()
+        .flatten()
+        .filter(|(key, _)| key.ends_with("_token"))
+    {
         if let Some(text) = token.as_str().or(token["content"].as_str()) {
             tokens.insert(key.clone(), Value::from(text));
         }

@@ -26,13 +26,26 @@ pub(super) struct Recipe<'a> {
 
 impl Prompts {
     pub(super) fn compose(&self, recipe: &Recipe) -> Result<Vec<u32>, String> {
-        let Recipe { rows, row, seed, number, input_tokens, shared_prefix } = *recipe;
+        let Recipe {
+            rows,
+            row,
+            seed,
+            number,
+            input_tokens,
+            shared_prefix,
+        } = *recipe;
         let nonce = Digest::of(format!("{seed}:nonce:{number}")).0;
-        let nonce: String = nonce[..8].iter().map(|byte| char::from(b'0' + byte % 10)).collect();
+        let nonce: String = nonce[..8]
+            .iter()
+            .map(|byte| char::from(b'0' + byte % 10))
+            .collect();
         let mut draws = Draws::new(seed, "text", number);
         let mut text = self.perturbed(&row.text, &mut draws);
         let mut history = &row.history[..];
-        if let Some(most) = input_tokens.or(self.workload.max_input_tokens).map(|tokens| tokens as usize) {
+        if let Some(most) = input_tokens
+            .or(self.workload.max_input_tokens)
+            .map(|tokens| tokens as usize)
+        {
             let own = self.encode(&text)?.len();
             let (latest, spare) = self.latest_turns(history, most.saturating_sub(own))?;
             history = latest;
@@ -40,22 +53,48 @@ impl Prompts {
                 text = self.filled(text, own.min(most) + spare, rows, &mut draws)?;
             }
         }
-        let content = self.workload.template.replace("{nonce}", &nonce).replace("{prompt}", &text);
+        let content = self
+            .workload
+            .template
+            .replace("{nonce}", &nonce)
+            .replace("{prompt}", &text);
 
         let Some(chat) = &self.chat else {
-            let history: String = history.iter().map(|message| format!("{}\n\n", message.content)).collect();
+            let history: String = history
+                .iter()
+                .map(|message| format!("{}\n\n", message.content))
+                .collect();
             return self.encode(&format!("{shared_prefix}{history}{content}"));
         };
-        let mut messages = [history, &[Message { role: "user".into(), content }]].concat();
+        let mut messages = [
+            history,
+            &[Message {
+                role: "user".into(),
+                content,
+            }],
+        ]
+        .concat();
         messages[0].content.insert_str(0, shared_prefix);
-        self.encode(&chat.apply(&messages).map_err(|problem| format!("row {}: {problem}", row.number))?)
+        self.encode(
+            &chat
+                .apply(&messages)
+                .map_err(|problem| format!("row {}: {problem}", row.number))?,
+        )
     }
 
     /// As much of the end of a conversation as fits in `tokens`, and how many tokens that leaves.
-    fn latest_turns<'a>(&self, history: &'a [Message], tokens: usize) -> Result<(&'a [Message], usize), String> {
+    fn latest_turns<'a>(
+        &self,
+        history: &'a [Message],
+        tokens: usize,
+    ) -> Result<(&'a [Message], usize), String> {
         let (mut fitting, mut left) = ((&history[history.len()..], tokens), tokens);
         for (place, turn) in history.iter().enumerate().rev() {
-            let Some(rest) = left.checked_sub(self.encode(&turn.content)?.len() + TOKENS_AROUND_A_TURN) else { break };
+            let Some(rest) =
+                left.checked_sub(self.encode(&turn.content)?.len() + TOKENS_AROUND_A_TURN)
+            else {
+                break;
+            };
             left = rest;
             // Chat templates refuse a conversation that opens with an answer.
             if turn.role != "assistant" {
@@ -69,7 +108,11 @@ impl Prompts {
     fn perturbed(&self, text: &str, draws: &mut Draws) -> String {
         let share = self.workload.perturbation.unwrap_or(0.0);
         let mut words = words(text);
-        let edits = if share > 0.0 { ((words.len() as f64 * share + draws.share()) as usize).max(1) } else { 0 };
+        let edits = if share > 0.0 {
+            ((words.len() as f64 * share + draws.share()) as usize).max(1)
+        } else {
+            0
+        };
         let mut counts = vec![1; words.len()];
         for _ in 0..if words.len() > 2 { edits } else { 0 } {
             let place = draws.below(words.len() - 2);
@@ -78,7 +121,11 @@ impl Prompts {
                 kind => counts[place] = 2 * (kind - 1),
             }
         }
-        words.iter().zip(counts).flat_map(|(word, count)| std::iter::repeat_n(*word, count)).collect()
+        words
+            .iter()
+            .zip(counts)
+            .flat_map(|(word, count)| std::iter::repeat_n(*word, count))
+            .collect()
     }
 
     /// Puts other rows before `text` as its context, and keeps the last `tokens` tokens.
@@ -90,22 +137,35 @@ impl Prompts {
         draws: &mut Draws,
     ) -> Result<String, String> {
         for _ in 0..MOST_TRIES_TO_FILL {
-            let encoding = self.tokenizer.encode(text.as_str(), false).map_err(|error| error.to_string())?;
+            let encoding = self
+                .tokenizer
+                .encode(text.as_str(), false)
+                .map_err(|error| error.to_string())?;
             if let Some(first) = encoding.len().checked_sub(tokens) {
-                return Ok(text.split_off(text.floor_char_boundary(encoding.get_offsets()[first].0)));
+                return Ok(
+                    text.split_off(text.floor_char_boundary(encoding.get_offsets()[first].0))
+                );
             }
-            let (mut context, wanted) = (String::new(), (tokens - encoding.len()) * BYTES_PER_TOKEN + text.len() / 4);
+            let (mut context, wanted) = (
+                String::new(),
+                (tokens - encoding.len()) * BYTES_PER_TOKEN + text.len() / 4,
+            );
             while context.len() < wanted {
                 context += &self.perturbed(&rows[draws.below(rows.len())].text, draws);
                 context += "\n\n";
             }
             text.insert_str(0, &context);
         }
-        Err(format!("its rows have too little text to make {tokens} tokens"))
+        Err(format!(
+            "its rows have too little text to make {tokens} tokens"
+        ))
     }
 
     fn encode(&self, text: &str) -> Result<Vec<u32>, String> {
-        let encoding = self.tokenizer.encode_fast(text, false).map_err(|error| format!("cannot tokenize: {error}"))?;
+        let encoding = self
+            .tokenizer
+            .encode_fast(text, false)
+            .map_err(|error| format!("cannot tokenize: {error}"))?;
         Ok(encoding.get_ids().to_vec())
     }
 }

@@ -72,7 +72,8 @@ impl Table {
     pub fn read(campaign: &Campaign, pool: Pool, bytes: Vec<u8>) -> Result<Self, Failure> {
         let (location, dropped) = pool.terms(&campaign.workload);
         let column = campaign.workload.column.as_deref().unwrap_or("prompt");
-        pool::read(bytes, column, dropped).map_err(|problem| Failure::host(about(location, &problem)))
+        pool::read(bytes, column, dropped)
+            .map_err(|problem| Failure::host(about(location, &problem)))
     }
 
     /// Whether [`Self::read`] would accept the same file and column for this campaign.
@@ -91,24 +92,52 @@ pub(crate) struct Rows {
 
 impl Rows {
     /// As [`Self::of`], for a pool that is not shared.
-    pub fn read(campaign: &Campaign, pool: Pool, bytes: Vec<u8>) -> Result<(Self, Option<String>), Failure> {
-        Self::of(campaign, pool, Arc::new(Table::read(campaign, pool, bytes)?))
+    pub fn read(
+        campaign: &Campaign,
+        pool: Pool,
+        bytes: Vec<u8>,
+    ) -> Result<(Self, Option<String>), Failure> {
+        Self::of(
+            campaign,
+            pool,
+            Arc::new(Table::read(campaign, pool, bytes)?),
+        )
     }
 
     /// Also returns a warning for a format 1 campaign, which is not refused for a pool that can be memorised.
-    pub fn of(campaign: &Campaign, pool: Pool, table: Arc<Table>) -> Result<(Self, Option<String>), Failure> {
+    pub fn of(
+        campaign: &Campaign,
+        pool: Pool,
+        table: Arc<Table>,
+    ) -> Result<(Self, Option<String>), Failure> {
         let workload = &campaign.workload;
         let (location, dropped) = pool.terms(workload);
-        let kept = Vec::from_iter(table.rows.iter().filter(|row| !dropped.contains(&row.number)).cloned());
+        let kept = Vec::from_iter(
+            table
+                .rows
+                .iter()
+                .filter(|row| !dropped.contains(&row.number))
+                .cloned(),
+        );
         if kept.len() < set_size(workload) {
-            let problem = format!("it has {} rows, and one start needs {}", kept.len(), set_size(workload));
+            let problem = format!(
+                "it has {} rows, and one start needs {}",
+                kept.len(),
+                set_size(workload)
+            );
             return Err(Failure::host(about(location, &problem)));
         }
 
         let weakness = pool::memorisable(&kept, workload).filter(|_| pool == Pool::Public);
         match weakness.map(|problem| about(location, &problem)) {
             Some(problem) if campaign.format > 1 => Err(Failure::host(problem)),
-            warning => Ok((Self { kept, _table: table }, warning)),
+            warning => Ok((
+                Self {
+                    kept,
+                    _table: table,
+                },
+                warning,
+            )),
         }
     }
 
@@ -143,14 +172,32 @@ impl Prompts {
         folder: &Path,
     ) -> Result<Self, Failure> {
         let (tokenizer, format) = vocabulary::load(model, folder).map_err(Failure::host)?;
-        let chat = workload.chat.then(|| ChatTemplate::of(&workload, folder)).transpose().map_err(Failure::host)?;
+        let chat = workload
+            .chat
+            .then(|| ChatTemplate::of(&workload, folder))
+            .transpose()
+            .map_err(Failure::host)?;
         let end_tokens = end_tokens(folder);
         let vocabulary = vocabulary_size(folder, &tokenizer, format);
-        Ok(Self { workload, public, held_out, tokenizer, format, chat, end_tokens, vocabulary })
+        Ok(Self {
+            workload,
+            public,
+            held_out,
+            tokenizer,
+            format,
+            chat,
+            end_tokens,
+            vocabulary,
+        })
     }
 
     fn rows(&self, pool: Pool) -> &[Arc<Row>] {
-        &self.held_out.as_ref().filter(|_| pool == Pool::HeldOut).unwrap_or(&self.public).kept
+        &self
+            .held_out
+            .as_ref()
+            .filter(|_| pool == Pool::HeldOut)
+            .unwrap_or(&self.public)
+            .kept
     }
 
     fn shuffled(&self, pool: Pool, seed: Digest) -> Vec<&Row> {
@@ -161,30 +208,73 @@ impl Prompts {
 
     /// Sets take successive rows of one shuffle of the pool. Where it runs out and wraps, the nonces still differ.
     pub fn draw(&self, seed: Digest, set: u32) -> Result<PromptSet, Failure> {
-        let pool = if set >= Job::FIRST_HELD_OUT_SET { Pool::HeldOut } else { Pool::Public };
-        let (order, per_set) = (self.shuffled(pool, seed), self.workload.batches as usize + 1);
-        let batches = (0..per_set).map(|batch| self.batch(pool, &order, seed, set as usize * per_set + batch));
-        let mut timed = batches.collect::<Result<Vec<_>, _>>().map_err(cannot_draw)?;
-        Ok(PromptSet { warm_up: timed.remove(0), timed })
+        let pool = if set >= Job::FIRST_HELD_OUT_SET {
+            Pool::HeldOut
+        } else {
+            Pool::Public
+        };
+        let (order, per_set) = (
+            self.shuffled(pool, seed),
+            self.workload.batches as usize + 1,
+        );
+        let batches = (0..per_set)
+            .map(|batch| self.batch(pool, &order, seed, set as usize * per_set + batch));
+        let mut timed = batches
+            .collect::<Result<Vec<_>, _>>()
+            .map_err(cannot_draw)?;
+        Ok(PromptSet {
+            warm_up: timed.remove(0),
+            timed,
+        })
     }
 
-    fn batch(&self, pool: Pool, order: &[&Row], seed: Digest, number: usize) -> Result<PromptBatch, String> {
-        let (workload, rows, mut draws) = (&self.workload, self.rows(pool), Draws::new(seed, "batch", number));
+    fn batch(
+        &self,
+        pool: Pool,
+        order: &[&Row],
+        seed: Digest,
+        number: usize,
+    ) -> Result<PromptBatch, String> {
+        let (workload, rows, mut draws) = (
+            &self.workload,
+            self.rows(pool),
+            Draws::new(seed, "batch", number),
+        );
         let tiers = workload.tiers.iter().zip(workload.tier_counts());
-        let mut lengths: Vec<_> = tiers.flat_map(|(tier, count)| (0..count).map(|_| tier.input_tokens)).collect();
+        let mut lengths: Vec<_> = tiers
+            .flat_map(|(tier, count)| (0..count).map(|_| tier.input_tokens))
+            .collect();
         draws.shuffle(&mut lengths);
-        let groups = workload.shared_prefix.iter().flat_map(|prefix| (0..prefix.groups).map(|_| prefix.tokens));
-        let prefixes = groups.map(|tokens| self.filled(String::new(), tokens as usize, rows, &mut draws));
+        let groups = workload
+            .shared_prefix
+            .iter()
+            .flat_map(|prefix| (0..prefix.groups).map(|_| prefix.tokens));
+        let prefixes =
+            groups.map(|tokens| self.filled(String::new(), tokens as usize, rows, &mut draws));
         let prefixes = prefixes.collect::<Result<Vec<_>, _>>()?;
 
         let size = workload.requests_per_batch as usize;
         let prompts = (0..size).map(|place| {
             let (number, input_tokens) = (number * size + place, lengths.get(place).copied());
-            let shared_prefix = prefixes.get(place % prefixes.len().max(1)).map_or("", String::as_str);
-            self.compose(&Recipe { rows, row: order[number % order.len()], seed, number, input_tokens, shared_prefix })
+            let shared_prefix = prefixes
+                .get(place % prefixes.len().max(1))
+                .map_or("", String::as_str);
+            self.compose(&Recipe {
+                rows,
+                row: order[number % order.len()],
+                seed,
+                number,
+                input_tokens,
+                shared_prefix,
+            })
         });
-        let schedule = workload.requests_per_s.map(|rate| poisson_schedule(rate, draws.shares().take(size)));
-        Ok(PromptBatch { prompts: prompts.collect::<Result<_, _>>()?, schedule: schedule.unwrap_or_default() })
+        let schedule = workload
+            .requests_per_s
+            .map(|rate| poisson_schedule(rate, draws.shares().take(size)));
+        Ok(PromptBatch {
+            prompts: prompts.collect::<Result<_, _>>()?,
+            schedule: schedule.unwrap_or_default(),
+        })
     }
 
     pub fn count_rows(&self, pool: Pool) -> usize {
@@ -198,10 +288,27 @@ impl Prompts {
         seed: Digest,
         places: Range<usize>,
     ) -> impl Iterator<Item = Result<(u32, Vec<u32>), Failure>> {
-        let input_tokens = self.workload.tiers.iter().map(|tier| tier.input_tokens).min();
-        let chosen = self.shuffled(pool, seed).into_iter().enumerate().take(places.end).skip(places.start);
+        let input_tokens = self
+            .workload
+            .tiers
+            .iter()
+            .map(|tier| tier.input_tokens)
+            .min();
+        let chosen = self
+            .shuffled(pool, seed)
+            .into_iter()
+            .enumerate()
+            .take(places.end)
+            .skip(places.start);
         chosen.map(move |(number, row)| {
-            let recipe = Recipe { rows: self.rows(pool), row, seed, number, input_tokens, shared_prefix: "" };
+            let recipe = Recipe {
+                rows: self.rows(pool),
+                row,
+                seed,
+                number,
+                input_tokens,
+                shared_prefix: "",
+            };
             Ok((row.number, self.compose(&recipe).map_err(cannot_draw)?))
         })
     }
@@ -212,14 +319,20 @@ fn cannot_draw(problem: String) -> Failure {
 }
 
 fn end_tokens(folder: &Path) -> Vec<u32> {
-    let ends = ["generation_config.json", "config.json"].map(|name| model_json(folder, name)["eos_token_id"].clone());
-    let ends = ends.iter().flat_map(|ids| ids.as_array().map_or(std::slice::from_ref(ids), Vec::as_slice));
+    let ends = ["generation_config.json", "config.json"]
+        .map(|name| model_json(folder, name)["eos_token_id"].clone());
+    let ends = ends.iter().flat_map(|ids| {
+        ids.as_array()
+            .map_or(std::slice::from_ref(ids), Vec::as_slice)
+    });
     ends.filter_map(|id| id.as_u64()?.try_into().ok()).collect()
 }
 
 fn vocabulary_size(folder: &Path, tokenizer: &Tokenizer, format: VocabularyFormat) -> Option<u64> {
     let config = model_json(folder, "config.json");
-    let stated = config["text_config"]["vocab_size"].as_u64().or(config["vocab_size"].as_u64());
+    let stated = config["text_config"]["vocab_size"]
+        .as_u64()
+        .or(config["vocab_size"].as_u64());
     if stated.is_some() || format == VocabularyFormat::TokenizerJson {
         return stated;
     }

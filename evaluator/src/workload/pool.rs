@@ -40,7 +40,10 @@ pub(crate) struct Table {
 
 /// A row that holds no prompt is an error, unless it is dropped.
 pub(super) fn read(bytes: Vec<u8>, column: &str, dropped: &BTreeSet<u32>) -> Result<Table, String> {
-    let mut table = Table { rows: Vec::new(), unusable: BTreeSet::new() };
+    let mut table = Table {
+        rows: Vec::new(),
+        unusable: BTreeSet::new(),
+    };
     let mut number: u32 = 0;
     let mut size = 0;
     let mut take = |value: Value| {
@@ -50,12 +53,27 @@ pub(super) fn read(bytes: Vec<u8>, column: &str, dropped: &BTreeSet<u32>) -> Res
             table.unusable.insert(number - 1);
             return Ok(());
         }
-        let mend =
-            || format!("has no `{column}` that is a text or a list of messages; mend it, or drop row {}", number - 1);
+        let mend = || {
+            format!(
+                "has no `{column}` that is a text or a list of messages; mend it, or drop row {}",
+                number - 1
+            )
+        };
         let (history, text) = found.ok_or_else(mend)?;
-        size += 64 + text.len() + history.iter().map(|message| 64 + message.content.len()).sum::<usize>();
-        table.rows.push(Arc::new(Row { number: number - 1, history, text }));
-        (size <= TEXT_LIMIT).then_some(()).ok_or("is past the limit of 2 GiB of text".to_owned())
+        size += 64
+            + text.len()
+            + history
+                .iter()
+                .map(|message| 64 + message.content.len())
+                .sum::<usize>();
+        table.rows.push(Arc::new(Row {
+            number: number - 1,
+            history,
+            text,
+        }));
+        (size <= TEXT_LIMIT)
+            .then_some(())
+            .ok_or("is past the limit of 2 GiB of text".to_owned())
     };
     if bytes.starts_with(b"PAR1") {
         // The library panics on some damaged files.
@@ -70,7 +88,8 @@ pub(super) fn read(bytes: Vec<u8>, column: &str, dropped: &BTreeSet<u32>) -> Res
 type Take<'a> = &'a mut dyn FnMut(Value) -> Result<(), String>;
 
 fn read_lines(bytes: &[u8], column: &str, take: Take) -> Result<(), String> {
-    let text = decode_text(bytes).ok_or("it is neither Parquet nor UTF-8 text; save it as UTF-8")?;
+    let text =
+        decode_text(bytes).ok_or("it is neither Parquet nor UTF-8 text; save it as UTF-8")?;
     for (number, line) in (1..).zip(text.lines().flat_map(|line| line.split('\r'))) {
         // Files that were joined keep each one's byte-order mark.
         let line = line.trim().trim_start_matches('\u{feff}');
@@ -79,9 +98,12 @@ fn read_lines(bytes: &[u8], column: &str, take: Take) -> Result<(), String> {
                 "line {number} is no JSON object; JSONL has one a line, and no list, fence or comment"
             ));
         } else if !line.is_empty() {
-            let row = serde_json::from_str::<Value>(line).map_err(|error| format!("is not one JSON object: {error}"));
+            let row = serde_json::from_str::<Value>(line)
+                .map_err(|error| format!("is not one JSON object: {error}"));
             let field = row.map(|mut row| row.get_mut(column).map(Value::take).unwrap_or_default());
-            field.and_then(&mut *take).map_err(|problem| format!("line {number} {problem}"))?;
+            field
+                .and_then(&mut *take)
+                .map_err(|problem| format!("line {number} {problem}"))?;
         }
     }
     Ok(())
@@ -91,13 +113,30 @@ fn read_parquet(bytes: Vec<u8>, column: &str, take: Take) -> Result<(), String> 
     let invalid = |error: ParquetError| format!("it is not valid Parquet: {error}");
     let file = SerializedFileReader::new(bytes::Bytes::from(bytes)).map_err(invalid)?;
     let schema = file.metadata().file_metadata().schema();
-    let Some(field) = schema.get_fields().iter().find(|field| field.name() == column) else {
+    let Some(field) = schema
+        .get_fields()
+        .iter()
+        .find(|field| field.name() == column)
+    else {
         let names = Vec::from_iter(schema.get_fields().iter().map(|field| field.name())).join(", ");
-        return Err(format!("it has no column `{column}`; set `workload.column` to one of {}", printable(&names, 300)));
+        return Err(format!(
+            "it has no column `{column}`; set `workload.column` to one of {}",
+            printable(&names, 300)
+        ));
     };
-    let projection = Type::group_type_builder(schema.name()).with_fields(vec![field.clone()]).build();
-    for (number, row) in file.get_row_iter(Some(projection.map_err(invalid)?)).map_err(invalid)?.enumerate() {
-        let value = row.map_err(invalid)?.get_column_iter().next().map(|(_, field)| as_json(field));
+    let projection = Type::group_type_builder(schema.name())
+        .with_fields(vec![field.clone()])
+        .build();
+    for (number, row) in file
+        .get_row_iter(Some(projection.map_err(invalid)?))
+        .map_err(invalid)?
+        .enumerate()
+    {
+        let value = row
+            .map_err(invalid)?
+            .get_column_iter()
+            .next()
+            .map(|(_, field)| as_json(field));
         take(value.unwrap_or_default()).map_err(|problem| format!("row {number} {problem}"))?;
     }
     Ok(())
@@ -107,7 +146,10 @@ fn as_json(field: &Field) -> Value {
     match field {
         Field::Str(text) => text.as_str().into(),
         Field::ListInternal(list) => list.elements().iter().map(as_json).collect(),
-        Field::Group(group) => group.get_column_iter().map(|(name, field)| (name.clone(), as_json(field))).collect(),
+        Field::Group(group) => group
+            .get_column_iter()
+            .map(|(name, field)| (name.clone(), as_json(field)))
+            .collect(),
         _ => Value::Null,
     }
 }
@@ -117,8 +159,12 @@ fn turns(value: Value) -> Option<(Vec<Message>, String)> {
     if let Value::String(text) = value {
         return Some((Vec::new(), text));
     }
-    let message =
-        |turn: &Value| Some(Message { role: turn["role"].as_str()?.into(), content: turn["content"].as_str()?.into() });
+    let message = |turn: &Value| {
+        Some(Message {
+            role: turn["role"].as_str()?.into(),
+            content: turn["content"].as_str()?.into(),
+        })
+    };
     let turns = value.as_array()?;
     let turns = &turns[..=turns.iter().rposition(|turn| turn["role"] == "user")?];
     let mut messages: Vec<_> = turns.iter().map(message).collect::<Option<_>>()?;
@@ -128,7 +174,11 @@ fn turns(value: Value) -> Option<(Vec<Message>, String)> {
 
 /// Says why a patch could hold the pool's answers, if it could and the campaign does not accept that.
 pub(super) fn memorisable(rows: &[Arc<Row>], workload: &Workload) -> Option<String> {
-    let distinct = rows.iter().map(|row| (&row.history, &row.text)).collect::<HashSet<_>>().len() as u64;
+    let distinct = rows
+        .iter()
+        .map(|row| (&row.history, &row.text))
+        .collect::<HashSet<_>>()
+        .len() as u64;
     let needed = FEWEST_ANSWER_TOKENS.div_ceil(workload.output_tokens.into());
     // Dropped rows count, so that a calibration does not turn a pool that passed into one that is refused.
     let dropped = workload.dropped_rows.range(..rows.last()?.number).count() as u64;

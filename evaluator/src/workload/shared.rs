@@ -11,7 +11,10 @@ impl<K: PartialEq, V> Shared<K, V> {
 
     pub fn find(&self, key: &K) -> Option<Arc<V>> {
         let entries = self.0.lock().unwrap_or_else(PoisonError::into_inner);
-        entries.iter().filter(|(known, _)| known == key).find_map(|(_, value)| value.upgrade())
+        entries
+            .iter()
+            .filter(|(known, _)| known == key)
+            .find_map(|(_, value)| value.upgrade())
     }
 
     pub fn share(&self, key: K, value: V) -> Arc<V> {

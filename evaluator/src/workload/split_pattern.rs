@@ -65,7 +65,9 @@ fn patterns_in_body(body: &[Stmt]) -> Vec<String> {
 }
 
 fn is_pattern_variable(target: &Expr) -> bool {
-    target.as_name_expr().is_some_and(|name| VARIABLES.contains(&name.id.as_str()))
+    target
+        .as_name_expr()
+        .is_some_and(|name| VARIABLES.contains(&name.id.as_str()))
 }
 
 /// The value of a string literal, or of `"|".join([...])` over literals.
@@ -73,7 +75,10 @@ fn constant_text(expression: &Expr) -> Option<String> {
     let Expr::Call(call) = expression else {
         return literal(expression).map(str::to_owned);
     };
-    let method = call.func.as_attribute_expr().filter(|method| method.attr.as_str() == "join")?;
+    let method = call
+        .func
+        .as_attribute_expr()
+        .filter(|method| method.attr.as_str() == "join")?;
     // A long separator between many parts would make far more text than the file holds.
     let separator = literal(&method.value).filter(|separator| separator.len() <= 1)?;
     let elements = match &call.arguments.args[..] {
@@ -81,10 +86,15 @@ fn constant_text(expression: &Expr) -> Option<String> {
         [Expr::Tuple(tuple)] => &tuple.elts,
         _ => return None,
     };
-    let parts = elements.iter().map(literal).collect::<Option<Vec<&str>>>()?;
+    let parts = elements
+        .iter()
+        .map(literal)
+        .collect::<Option<Vec<&str>>>()?;
     Some(parts.join(separator))
 }
 
 fn literal(expression: &Expr) -> Option<&str> {
-    expression.as_string_literal_expr().map(|string| string.value.to_str())
+    expression
+        .as_string_literal_expr()
+        .map(|string| string.value.to_str())
 }

@@ -34,11 +34,15 @@ impl Ranks {
         let mut work = 0_usize;
         for (number, line) in filled_lines(text) {
             let Some((token, rank)) = parse_line(line) else {
-                return Err(format!("line {number} is not a token in base64 and a rank of at most {HIGHEST_ID}"));
+                return Err(format!(
+                    "line {number} is not a token in base64 and a rank of at most {HIGHEST_ID}"
+                ));
             };
             work = work.saturating_add(token.len().saturating_mul(token.len()));
             if work > MOST_SPLITTING_WORK {
-                return Err(format!("its tokens up to line {number} are too long to be a model's"));
+                return Err(format!(
+                    "its tokens up to line {number} are too long to be a model's"
+                ));
             }
             if !ranks.insert(spell(&token), rank) {
                 return Err(format!("line {number} repeats an earlier token or rank"));
@@ -85,11 +89,15 @@ impl Ranks {
                 continue;
             }
             if id > HIGHEST_ID {
-                return Err(format!("`added_tokens_decoder` has the id {id}, and the highest allowed is {HIGHEST_ID}"));
+                return Err(format!(
+                    "`added_tokens_decoder` has the id {id}, and the highest allowed is {HIGHEST_ID}"
+                ));
             }
             if !self.insert(content.clone(), id) {
                 let shown = printable(&content, 100);
-                return Err(format!("`added_tokens_decoder` gives `{shown}` the id {id}, but one of them is taken"));
+                return Err(format!(
+                    "`added_tokens_decoder` gives `{shown}` the id {id}, but one of them is taken"
+                ));
             }
             added.push(AddedToken::from(content, special).normalized(false));
         }
@@ -98,13 +106,17 @@ impl Ranks {
 }
 
 pub(super) fn starts_with_a_rank(text: &str) -> bool {
-    filled_lines(text).next().is_some_and(|(_, line)| parse_line(line).is_some())
+    filled_lines(text)
+        .next()
+        .is_some_and(|(_, line)| parse_line(line).is_some())
 }
 
 /// With their numbers, from 1.
 fn filled_lines(text: &str) -> impl Iterator<Item = (usize, &str)> {
     let lines = text.lines().flat_map(|line| line.split('\r'));
-    (1_usize..).zip(lines.map(str::trim)).filter(|(_, line)| !line.is_empty())
+    (1_usize..)
+        .zip(lines.map(str::trim))
+        .filter(|(_, line)| !line.is_empty())
 }
 
 fn parse_line(line: &str) -> Option<(Vec<u8>, u32)> {
@@ -150,25 +162,40 @@ pub(super) fn read_added_tokens(folder: &Path) -> Result<BTreeMap<u32, ListedTok
         return Ok(BTreeMap::new());
     }
     let text = read_text(&path)?;
-    let config: TokenizerConfig = serde_json::from_str(&text).map_err(|error| cannot_read(&path, error))?;
+    let config: TokenizerConfig =
+        serde_json::from_str(&text).map_err(|error| cannot_read(&path, error))?;
     Ok(config.added_tokens_decoder.unwrap_or_default())
 }
 
-pub(super) fn build(mut ranks: Ranks, pattern: &str, listed: BTreeMap<u32, ListedToken>) -> Result<Tokenizer, String> {
+pub(super) fn build(
+    mut ranks: Ranks,
+    pattern: &str,
+    listed: BTreeMap<u32, ListedToken>,
+) -> Result<Tokenizer, String> {
     if pattern.is_empty() {
         return Err("its split pattern is empty; set `model.split_pattern` to a valid one".into());
     }
-    let split = Split::new(SplitPattern::Regex(pattern.to_owned()), SplitDelimiterBehavior::Isolated, false).map_err(
-        |error| format!("its split pattern is unusable ({error}); set `model.split_pattern` to a valid one"),
-    )?;
-    let bytes = ByteLevel::default().add_prefix_space(false).use_regex(false);
+    let split = Split::new(
+        SplitPattern::Regex(pattern.to_owned()),
+        SplitDelimiterBehavior::Isolated,
+        false,
+    )
+    .map_err(|error| {
+        format!("its split pattern is unusable ({error}); set `model.split_pattern` to a valid one")
+    })?;
+    let bytes = ByteLevel::default()
+        .add_prefix_space(false)
+        .use_regex(false);
 
     // Merges come first, since none may make an added token.
     let merges = ranks.merges();
     let added = ranks.reserve(listed)?;
     let vocabulary: Vocab = ranks.ids.into_iter().collect();
     // As in tiktoken, a piece that is itself a token is taken whole.
-    let model = BPE::builder().vocab_and_merges(vocabulary, merges).ignore_merges(true).build();
+    let model = BPE::builder()
+        .vocab_and_merges(vocabulary, merges)
+        .ignore_merges(true)
+        .build();
 
     let mut tokenizer = Tokenizer::new(model.map_err(|error| error.to_string())?);
     tokenizer.with_pre_tokenizer(Some(Sequence::new(vec![split.into(), bytes.into()])));

@@ -26,7 +26,10 @@ pub(super) enum VocabularyFormat {
     Tiktoken,
 }
 
-pub(super) fn load(model: &Model, folder: &Path) -> Result<(Arc<Tokenizer>, VocabularyFormat), String> {
+pub(super) fn load(
+    model: &Model,
+    folder: &Path,
+) -> Result<(Arc<Tokenizer>, VocabularyFormat), String> {
     let names = file_names(folder)?;
     if names.iter().any(|name| name == TOKENIZER_JSON) {
         let path = folder.join(TOKENIZER_JSON);
@@ -42,13 +45,21 @@ pub(super) fn load(model: &Model, folder: &Path) -> Result<(Arc<Tokenizer>, Voca
     let pattern = split_pattern::find(model, folder, &names)?;
     let added_tokens = tiktoken::read_added_tokens(folder)?;
     let config = read_text(&folder.join("tokenizer_config.json")).unwrap_or_default();
-    let key = Digest::of([&text, &pattern, &config].map(|part| Digest::of(part).0).concat());
+    let key = Digest::of(
+        [&text, &pattern, &config]
+            .map(|part| Digest::of(part).0)
+            .concat(),
+    );
     if let Some(tokenizer) = LOADED.find(&key) {
         return Ok((tokenizer, VocabularyFormat::Tiktoken));
     }
 
-    let tokenizer = tiktoken::build(ranks, &pattern, added_tokens)
-        .map_err(|problem| format!("cannot make a tokenizer for {}: {problem}", model.repository))?;
+    let tokenizer = tiktoken::build(ranks, &pattern, added_tokens).map_err(|problem| {
+        format!(
+            "cannot make a tokenizer for {}: {problem}",
+            model.repository
+        )
+    })?;
     Ok((LOADED.share(key, tokenizer), VocabularyFormat::Tiktoken))
 }
 
@@ -82,7 +93,11 @@ fn find_tiktoken_file<'a>(folder: &Path, names: &'a [String]) -> Option<&'a Stri
         .iter()
         .find(|name| name.as_str() == TIKTOKEN_MODEL)
         .or_else(|| names.iter().find(|name| name.ends_with(".tiktoken")))
-        .or_else(|| names.iter().find(|name| name.as_str() == TOKENIZER_MODEL && is_tiktoken(&folder.join(name))))
+        .or_else(|| {
+            names
+                .iter()
+                .find(|name| name.as_str() == TOKENIZER_MODEL && is_tiktoken(&folder.join(name)))
+        })
 }
 
 fn is_tiktoken(path: &Path) -> bool {
@@ -91,7 +106,11 @@ fn is_tiktoken(path: &Path) -> bool {
 
 fn no_tokenizer(model: &Model, names: &[String]) -> String {
     let has_other_format = names.iter().any(|name| name == TOKENIZER_MODEL);
-    let remark = if has_other_format { " (its own is in another, such as SentencePiece's)" } else { "" };
+    let remark = if has_other_format {
+        " (its own is in another, such as SentencePiece's)"
+    } else {
+        ""
+    };
     format!(
         "the model {} has no tokenizer that the node can read: it looked for {TOKENIZER_JSON}, {TIKTOKEN_MODEL}, \
          *.tiktoken, and a {TOKENIZER_MODEL} in tiktoken's format{remark}; \
@@ -104,10 +123,15 @@ pub(super) fn read_text(path: &Path) -> Result<String, String> {
     let limit = FILE_LIMIT_MIB << 20;
     let file = std::fs::File::open(path).map_err(|error| cannot_read(path, error))?;
     let mut bytes = Vec::new();
-    file.take(limit + 1).read_to_end(&mut bytes).map_err(|error| cannot_read(path, error))?;
+    file.take(limit + 1)
+        .read_to_end(&mut bytes)
+        .map_err(|error| cannot_read(path, error))?;
 
     if bytes.len() as u64 > limit {
-        return Err(cannot_read(path, format!("it is past the limit of {FILE_LIMIT_MIB} MiB")));
+        return Err(cannot_read(
+            path,
+            format!("it is past the limit of {FILE_LIMIT_MIB} MiB"),
+        ));
     }
     decode_text(&bytes).ok_or_else(|| cannot_read(path, "it is not UTF-8 text"))
 }

@@ -58,33 +58,74 @@ pub(super) struct Arguments {
 
 pub(super) async fn bench(arguments: &Arguments) -> Result<Output, CommandError> {
     let bench = plan(arguments).map_err(CommandError::bad_input)?;
-    let create = |path: &PathBuf| File::create(path).with_context(|| format!("cannot write {}", path.display()));
-    let out = arguments.out.as_ref().map(create).transpose().map_err(CommandError::bad_input)?;
-    let report = bench.run().await.map_err(|failure| anyhow!(failure.detail))?;
+    let create = |path: &PathBuf| {
+        File::create(path).with_context(|| format!("cannot write {}", path.display()))
+    };
+    let out = arguments
+        .out
+        .as_ref()
+        .map(create)
+        .transpose()
+        .map_err(CommandError::bad_input)?;
+    let report = bench
+        .run()
+        .await
+        .map_err(|failure| anyhow!(failure.detail))?;
     if let Some(mut out) = out.map(BufWriter::new) {
         for sample in &report.samples {
-            writeln!(out, "{}", json!({"token_ids": sample.sequence.output, "arrivals": sample.arrivals}))?;
+            writeln!(
+                out,
+                "{}",
+                json!({"token_ids": sample.sequence.output, "arrivals": sample.arrivals})
+            )?;
         }
         out.flush()?;
     }
     let mut json = json!(report);
     json["seed"] = bench.seed.into();
-    Ok(Output { json, text: summary(&report), is_no: report.requests_failed > 0 })
+    Ok(Output {
+        json,
+        text: summary(&report),
+        is_no: report.requests_failed > 0,
+    })
 }
 
 fn plan(arguments: &Arguments) -> anyhow::Result<Bench> {
-    let Arguments { concurrency, requests, input_tokens, output_tokens, .. } = *arguments;
+    let Arguments {
+        concurrency,
+        requests,
+        input_tokens,
+        output_tokens,
+        ..
+    } = *arguments;
     for (flags, count, tokens, limit) in [
-        ("--requests times --output-tokens", requests, output_tokens, MOST_OUTPUT_TOKENS),
-        ("--concurrency times --input-tokens", concurrency.min(requests), input_tokens, MOST_INPUT_TOKENS_AT_ONCE),
+        (
+            "--requests times --output-tokens",
+            requests,
+            output_tokens,
+            MOST_OUTPUT_TOKENS,
+        ),
+        (
+            "--concurrency times --input-tokens",
+            concurrency.min(requests),
+            input_tokens,
+            MOST_INPUT_TOKENS_AT_ONCE,
+        ),
     ] {
-        anyhow::ensure!(u64::from(count) * u64::from(tokens) <= limit, "{flags} is past the limit of {limit}");
+        anyhow::ensure!(
+            u64::from(count) * u64::from(tokens) <= limit,
+            "{flags} is past the limit of {limit}"
+        );
     }
-    let mut bench = Bench::new(arguments.url.trim(), &arguments.model).map_err(|failure| anyhow!(failure.detail))?;
-    (bench.concurrency, bench.requests, bench.requests_per_s) = (concurrency, requests, arguments.requests_per_s);
+    let mut bench = Bench::new(arguments.url.trim(), &arguments.model)
+        .map_err(|failure| anyhow!(failure.detail))?;
+    (bench.concurrency, bench.requests, bench.requests_per_s) =
+        (concurrency, requests, arguments.requests_per_s);
     (bench.input_tokens, bench.output_tokens) = (input_tokens, output_tokens);
     bench.request_limit = Duration::from_secs_f64(arguments.timeout_s);
-    bench.seed = arguments.seed.unwrap_or(UNIX_EPOCH.elapsed()?.as_micros() as u64);
+    bench.seed = arguments
+        .seed
+        .unwrap_or(UNIX_EPOCH.elapsed()?.as_micros() as u64);
     bench.api_key = api_key()?;
     if arguments.temperature > 0.0 {
         bench.sampling.insert(Sampling::default()).temperature = arguments.temperature;
@@ -94,12 +135,24 @@ fn plan(arguments: &Arguments) -> anyhow::Result<Bench> {
 
 fn summary(report: &BenchReport) -> String {
     let row = |(name, spread): (&str, Spread)| {
-        let [mean, p50, p99] = [spread.mean, spread.p50, spread.p99].map(|millis| format!("{millis:.2}"));
+        let [mean, p50, p99] =
+            [spread.mean, spread.p50, spread.p99].map(|millis| format!("{millis:.2}"));
         [name.into(), mean, p50, p99]
     };
-    let rows = [("first token", report.ttft_ms), ("between tokens", report.itl_ms)].map(row);
-    let BenchReport { requests_ok, requests_failed, requests_short, requests_without_ids, lag_ms, seconds, .. } =
-        *report;
+    let rows = [
+        ("first token", report.ttft_ms),
+        ("between tokens", report.itl_ms),
+    ]
+    .map(row);
+    let BenchReport {
+        requests_ok,
+        requests_failed,
+        requests_short,
+        requests_without_ids,
+        lag_ms,
+        seconds,
+        ..
+    } = *report;
     let mut text = format!(
         "{requests_ok} requests succeeded and {requests_failed} failed in {seconds:.2} s: {} output tokens, {:.1} a second.\n\n{}",
         report.output_tokens,
@@ -107,23 +160,44 @@ fn summary(report: &BenchReport) -> String {
         table::render(["MILLISECONDS", "MEAN", "P50", "P99"], rows),
     );
     let notes = [
-        (requests_short > 0, format!("{requests_short} requests ended before the length asked for.")),
+        (
+            requests_short > 0,
+            format!("{requests_short} requests ended before the length asked for."),
+        ),
         (
             requests_without_ids > 0,
-            format!("{requests_without_ids} requests had no token ids, so the count is the server's."),
+            format!(
+                "{requests_without_ids} requests had no token ids, so the count is the server's."
+            ),
         ),
         (
             lag_ms > seconds * 1000.0 * HARMLESS_LAG,
             format!("This process was starved of CPU for {lag_ms:.0} ms: run it again."),
         ),
     ];
-    text.extend(notes.into_iter().filter(|(holds, _)| *holds).map(|(_, note)| format!("\n{note}")));
-    text.extend(report.errors.iter().map(|(message, count)| format!("\n{count} failed with {message}")));
+    text.extend(
+        notes
+            .into_iter()
+            .filter(|(holds, _)| *holds)
+            .map(|(_, note)| format!("\n{note}")),
+    );
+    text.extend(
+        report
+            .errors
+            .iter()
+            .map(|(message, count)| format!("\n{count} failed with {message}")),
+    );
     text
 }
 
 pub(super) fn api_key() -> anyhow::Result<Option<String>> {
-    let key = std::env::var(KEY_VARIABLE).ok().map(|key| key.trim().to_owned()).filter(|key| !key.is_empty());
-    anyhow::ensure!(!key.iter().any(|key| key.contains(char::is_control)), "{KEY_VARIABLE} holds a line break");
+    let key = std::env::var(KEY_VARIABLE)
+        .ok()
+        .map(|key| key.trim().to_owned())
+        .filter(|key| !key.is_empty());
+    anyhow::ensure!(
+        !key.iter().any(|key| key.contains(char::is_control)),
+        "{KEY_VARIABLE} holds a line break"
+    );
     Ok(key)
 }

@@ -51,7 +51,10 @@ enum Setting {
 }
 
 fn switches() -> String {
-    table::render(["SWITCH", "EFFECT"], Switch::list().into_iter().map(<[String; 2]>::from))
+    table::render(
+        ["SWITCH", "EFFECT"],
+        Switch::list().into_iter().map(<[String; 2]>::from),
+    )
 }
 
 /// Prints the node file's `[chain]` section as soon as the chain is up.
@@ -61,13 +64,20 @@ pub(super) async fn devnet(arguments: Arguments, as_json: bool) -> Result<(), Co
         other => CommandError::bad_input(other),
     };
     let (interrupted, mut options) = (interruption()?, Options::default());
-    (options.listen, options.block_ms, options.tempo) = (arguments.listen, arguments.block_ms, arguments.tempo);
+    (options.listen, options.block_ms, options.tempo) =
+        (arguments.listen, arguments.block_ms, arguments.tempo);
     (options.spec_version, options.metadata) = (arguments.spec, arguments.metadata);
     options.commit_reveal = arguments.commit_reveal == Setting::On;
     let devnet = Devnet::start(options).await.map_err(failed)?;
-    let fallback = futures::future::OptionFuture::from(arguments.fallback.map(|listen| devnet.add_endpoint(listen)));
+    let fallback = futures::future::OptionFuture::from(
+        arguments.fallback.map(|listen| devnet.add_endpoint(listen)),
+    );
     let fallback = fallback.await.transpose().map_err(failed)?;
-    arguments.wallets.iter().try_for_each(|folder| write_wallets(folder)).map_err(CommandError::bad_input)?;
+    arguments
+        .wallets
+        .iter()
+        .try_for_each(|folder| write_wallets(folder))
+        .map_err(CommandError::bad_input)?;
 
     let mut json = json!({
         "endpoint": devnet.endpoint(), "netuid": NETUID, "block_ms": arguments.block_ms, "drand": Devnet::drand(),
@@ -75,12 +85,18 @@ pub(super) async fn devnet(arguments: Arguments, as_json: bool) -> Result<(), Co
     if let Some(fallback) = &fallback {
         json["fallback_endpoints"] = json!([fallback.url()]);
     }
-    let text = format!("# The dev chain is up. For a node file:\n{}", toml::to_string(&json!({"chain": json}))?);
+    let text = format!(
+        "# The dev chain is up. For a node file:\n{}",
+        toml::to_string(&json!({"chain": json}))?
+    );
     Output::new(json, text).print(as_json);
 
     let play = async {
         for (number, switch) in (1..).zip(&arguments.switches) {
-            devnet.switch(switch).await.with_context(|| format!("switch {number}"))?;
+            devnet
+                .switch(switch)
+                .await
+                .with_context(|| format!("switch {number}"))?;
             tracing::info!("switch {number} is thrown");
         }
         std::future::pending::<anyhow::Result<()>>().await
@@ -90,7 +106,10 @@ pub(super) async fn devnet(arguments: Arguments, as_json: bool) -> Result<(), Co
 
 fn write_wallets(folder: &Path) -> anyhow::Result<()> {
     for uri in NEURONS {
-        let (hotkey, coldkey) = (Keypair::from_uri(uri)?, Keypair::from_uri(&format!("{uri}//stash"))?);
+        let (hotkey, coldkey) = (
+            Keypair::from_uri(uri)?,
+            Keypair::from_uri(&format!("{uri}//stash"))?,
+        );
         let folder = folder.join(uri.trim_start_matches('/').to_lowercase());
         let files = [
             ("hotkeys/default", hotkey.to_key_file()),
@@ -98,7 +117,9 @@ fn write_wallets(folder: &Path) -> anyhow::Result<()> {
             ("coldkey", coldkey.to_key_file()),
             ("coldkeypub.txt", coldkey.to_public_file()),
         ];
-        files.iter().try_for_each(|(name, text)| wallet::write_key_file(&folder.join(name), text))?;
+        files
+            .iter()
+            .try_for_each(|(name, text)| wallet::write_key_file(&folder.join(name), text))?;
     }
     Ok(())
 }

@@ -3,7 +3,9 @@
 use std::path::Path;
 
 use scrutineer_chain::{Client, CommitRefusal, OnRefusal, WeightRefusal};
-use scrutineer_config::{Campaign, ChainSettings, FollowSettings, Hotkey, NodeFile, Peer, redacted};
+use scrutineer_config::{
+    Campaign, ChainSettings, FollowSettings, Hotkey, NodeFile, Peer, redacted,
+};
 use scrutineer_evaluator::Evaluator;
 use serde::Serialize;
 use serde_json::json;
@@ -35,19 +37,34 @@ struct Check {
 fn check(name: &'static str, outcome: Result<String, impl ToString>, mend: &'static str) -> Check {
     let ok = outcome.is_ok();
     let detail = outcome.unwrap_or_else(|error| redacted(&error.to_string()));
-    Check { name, ok, detail, mend: (!ok).then_some(mend) }
+    Check {
+        name,
+        ok,
+        detail,
+        mend: (!ok).then_some(mend),
+    }
 }
 
 pub(super) async fn doctor(config: &Path) -> Result<Output, CommandError> {
     let file = NodeFile::load(config).map_err(CommandError::bad_input)?;
-    let (hotkey, ledger) =
-        (wallet::open(&file.wallet).map(|key| key.hotkey()), Ledger::open_read_only(&file.data_dir).ok());
-    let client = connect(&file.chain, ledger.as_ref().map(Ledger::home).transpose()?.flatten(), OnRefusal::Fail).await;
+    let (hotkey, ledger) = (
+        wallet::open(&file.wallet).map(|key| key.hotkey()),
+        Ledger::open_read_only(&file.data_dir).ok(),
+    );
+    let client = connect(
+        &file.chain,
+        ledger.as_ref().map(Ledger::home).transpose()?.flatten(),
+        OnRefusal::Fail,
+    )
+    .await;
     let campaigns = campaigns(&file, client.as_ref().ok()).await;
     let mut checks = vec![
         check(
             "campaigns",
-            campaigns.as_deref().map_err(ToString::to_string).and_then(fit_to_run),
+            campaigns
+                .as_deref()
+                .map_err(ToString::to_string)
+                .and_then(fit_to_run),
             "Mend the manifest, or its path in `campaigns`; of a published list, tell its owner.",
         ),
         check(
@@ -57,22 +74,36 @@ pub(super) async fn doctor(config: &Path) -> Result<Output, CommandError> {
         ),
         check(
             "chain",
-            client.as_ref().map(|client| format!("genesis 0x{}", hex::encode(client.genesis()))),
+            client
+                .as_ref()
+                .map(|client| format!("genesis 0x{}", hex::encode(client.genesis()))),
             "Set `chain.endpoint` to a Subtensor node that this host can reach, on the ledger's chain; or upgrade scrutineer if the runtime is newer.",
         ),
     ];
     if let Ok(client) = &client {
         let listed = campaigns.as_deref().unwrap_or_default();
         let mend = "Mend or remove that URL. Each must be a node of the same chain.";
-        checks.push(check("fallbacks", fallbacks(&file.chain, client).await, mend));
+        checks.push(check(
+            "fallbacks",
+            fallbacks(&file.chain, client).await,
+            mend,
+        ));
         let mend = "Add a node that keeps all state to `chain.archive_endpoints`.";
-        checks.push(check("history", history(client, listed, ledger.as_ref(), file.follow.is_some()).await, mend));
+        checks.push(check(
+            "history",
+            history(client, listed, ledger.as_ref(), file.follow.is_some()).await,
+            mend,
+        ));
         if let Ok(hotkey) = &hotkey {
             let outcome = permit(client, *hotkey, listed, &file).await;
             let mend = outcome.as_ref().err().map_or("", mend_permit);
             checks.push(check("permit", outcome, mend));
             let mend = "Do as the detail says: lists of campaigns and submissions are both such commitments.";
-            checks.push(check("commitments", commitments(client, *hotkey).await, mend));
+            checks.push(check(
+                "commitments",
+                commitments(client, *hotkey).await,
+                mend,
+            ));
         }
     }
     if let Some(follow) = &file.follow {
@@ -83,34 +114,75 @@ pub(super) async fn doctor(config: &Path) -> Result<Output, CommandError> {
         checks.extend(engine_checks(&file, campaigns.as_deref().ok(), hotkey.ok()).await);
     }
     if file.server.is_some() && file.uploads.s3.is_some() {
-        let listed =
-            async { anyhow::Ok(format!("{} published file(s)", Store::of_node(&file)?.sizes(PUBLISHED).await?.len())) };
-        checks.push(check("store", listed.await, "Mend `uploads.s3`, or its keys in the environment."));
+        let listed = async {
+            anyhow::Ok(format!(
+                "{} published file(s)",
+                Store::of_node(&file)?.sizes(PUBLISHED).await?.len()
+            ))
+        };
+        checks.push(check(
+            "store",
+            listed.await,
+            "Mend `uploads.s3`, or its keys in the environment.",
+        ));
     }
-    if let Err(damage @ crate::ledger::LedgerError::Unsound(..)) = Ledger::open_read_only(&file.data_dir) {
-        checks.push(check("ledger", Err(damage), "Restore a backup, or import the node's own evidence."));
+    if let Err(damage @ crate::ledger::LedgerError::Unsound(..)) =
+        Ledger::open_read_only(&file.data_dir)
+    {
+        checks.push(check(
+            "ledger",
+            Err(damage),
+            "Restore a backup, or import the node's own evidence.",
+        ));
     }
-    checks.push(check("disk", disk(&file), "Free some space, or move `data_dir` and `cache_dir` to a larger disk."));
+    checks.push(check(
+        "disk",
+        disk(&file),
+        "Free some space, or move `data_dir` and `cache_dir` to a larger disk.",
+    ));
 
-    let rows = checks
+    let rows = checks.iter().map(|check| {
+        [
+            check.name.into(),
+            if check.ok { "ok" } else { "FAILED" }.into(),
+            check.detail.clone(),
+        ]
+    });
+    let mends: String = checks
         .iter()
-        .map(|check| [check.name.into(), if check.ok { "ok" } else { "FAILED" }.into(), check.detail.clone()]);
-    let mends: String = checks.iter().filter_map(|check| Some(format!("\n{}: {}", check.name, check.mend?))).collect();
+        .filter_map(|check| Some(format!("\n{}: {}", check.name, check.mend?)))
+        .collect();
     let text = table::render(["CHECK", "RESULT", "DETAIL"], rows) + &mends;
     let ok = checks.iter().all(|check| check.ok);
-    Ok(Output { json: json!({"ok": ok, "checks": checks}), text, is_no: !ok })
+    Ok(Output {
+        json: json!({"ok": ok, "checks": checks}),
+        text,
+        is_no: !ok,
+    })
 }
 
-async fn engine_checks(file: &NodeFile, campaigns: Option<&[Campaign]>, hotkey: Option<Hotkey>) -> Vec<Check> {
+async fn engine_checks(
+    file: &NodeFile,
+    campaigns: Option<&[Campaign]>,
+    hotkey: Option<Hotkey>,
+) -> Vec<Check> {
     let evaluator = Evaluator::new(file.into());
-    let docker = evaluator.docker_version().await.map_err(|failure| failure.detail);
+    let docker = evaluator
+        .docker_version()
+        .await
+        .map_err(|failure| failure.detail);
     let has_docker = docker.is_ok();
     let mut checks = vec![
-        check("docker", docker, "Install and start Docker, and let this user reach it; or mend `docker.host`."),
+        check(
+            "docker",
+            docker,
+            "Install and start Docker, and let this user reach it; or mend `docker.host`.",
+        ),
         check("git", git_version().await, "Install git."),
     ];
     if file.nomad.is_some() {
-        let mend = "Mend `nomad.address`, NOMAD_TOKEN, or `nomad.store` and its keys in the environment.";
+        let mend =
+            "Mend `nomad.address`, NOMAD_TOKEN, or `nomad.store` and its keys in the environment.";
         if let Some(hotkey) = hotkey {
             checks.push(check("nomad", nomad(file, hotkey).await, mend));
         }
@@ -119,15 +191,26 @@ async fn engine_checks(file: &NodeFile, campaigns: Option<&[Campaign]>, hotkey: 
         let slots = slots(&evaluator, file, campaigns).await;
         let can_probe = has_docker && slots.is_ok();
         checks.push(check("gpus", slots, mend));
-        if let Some(campaign) = campaigns.iter().find(|campaign| can_probe && campaign.hardware.gpu_count > 0) {
-            let started = evaluator.check_gpu_access(campaign).await.map_err(|failure| failure.detail);
+        if let Some(campaign) = campaigns
+            .iter()
+            .find(|campaign| can_probe && campaign.hardware.gpu_count > 0)
+        {
+            let started = evaluator
+                .check_gpu_access(campaign)
+                .await
+                .map_err(|failure| failure.detail);
             let mend = "Install the NVIDIA Container Toolkit, and restart Docker.";
-            checks.push(check("toolkit", started.map(|()| "a container starts with a GPU".into()), mend));
+            checks.push(check(
+                "toolkit",
+                started.map(|()| "a container starts with a GPU".into()),
+                mend,
+            ));
         }
     }
     if let Some(campaigns) = campaigns {
         let mend = "Send the campaign's owner what `scrutineer identity` prints, or restore `sealing_key_file`.";
-        checks.extend(hotkey.map(|hotkey| check("sealing", sealing(file, hotkey, campaigns), mend)));
+        checks
+            .extend(hotkey.map(|hotkey| check("sealing", sealing(file, hotkey, campaigns), mend)));
     }
     checks
 }
@@ -139,16 +222,29 @@ async fn peers(follow: &FollowSettings) -> anyhow::Result<String> {
             head.map_err(|fault| anyhow::anyhow!("URL {number} of {hotkey}: {fault}"))?;
         }
     }
-    Ok(format!("{} evaluator(s) sign their heads; the quorum is {}", follow.evaluators.len(), follow.quorum()))
+    Ok(format!(
+        "{} evaluator(s) sign their heads; the quorum is {}",
+        follow.evaluators.len(),
+        follow.quorum()
+    ))
 }
 
 /// Those of the node file, and those that are published now.
-pub(super) async fn campaigns(file: &NodeFile, client: Option<&Client>) -> anyhow::Result<Vec<Campaign>> {
+pub(super) async fn campaigns(
+    file: &NodeFile,
+    client: Option<&Client>,
+) -> anyhow::Result<Vec<Campaign>> {
     let own = file.load_campaigns()?;
-    let Some((publisher, client)) = file.campaigns_from.zip(client) else { return Ok(own) };
-    let Some((pointer, block)) = newest_list(client.standing(publisher).await?.commitment) else { return Ok(own) };
+    let Some((publisher, client)) = file.campaigns_from.zip(client) else {
+        return Ok(own);
+    };
+    let Some((pointer, block)) = newest_list(client.standing(publisher).await?.commitment) else {
+        return Ok(own);
+    };
     let store = Store::existing(file);
-    let history = ListReader::new(store.as_ref(), file.chain.netuid)?.history(pointer, block).await?;
+    let history = ListReader::new(store.as_ref(), file.chain.netuid)?
+        .history(pointer, block)
+        .await?;
     if let Some(warning) = &history.warning {
         tracing::warn!("{warning}");
     }
@@ -158,9 +254,15 @@ pub(super) async fn campaigns(file: &NodeFile, client: Option<&Client>) -> anyho
 fn fit_to_run(campaigns: &[Campaign]) -> Result<String, String> {
     let mut complaints = Vec::new();
     for campaign in campaigns {
-        complaints.extend(faults_of(campaign).map(|faults| format!("campaign {} has {faults}", campaign.id)));
+        complaints.extend(
+            faults_of(campaign).map(|faults| format!("campaign {} has {faults}", campaign.id)),
+        );
     }
-    if complaints.is_empty() { Ok(format!("{} listed", campaigns.len())) } else { Err(complaints.join("; ")) }
+    if complaints.is_empty() {
+        Ok(format!("{} listed", campaigns.len()))
+    } else {
+        Err(complaints.join("; "))
+    }
 }
 
 async fn commitments(client: &Client, hotkey: Hotkey) -> anyhow::Result<String> {
@@ -173,12 +275,24 @@ async fn commitments(client: &Client, hotkey: Hotkey) -> anyhow::Result<String> 
 }
 
 fn sealing(file: &NodeFile, hotkey: Hotkey, campaigns: &[Campaign]) -> anyhow::Result<String> {
-    let sealed = Vec::from_iter(campaigns.iter().filter(|campaign| !campaign.validators.is_empty()));
+    let sealed = Vec::from_iter(
+        campaigns
+            .iter()
+            .filter(|campaign| !campaign.validators.is_empty()),
+    );
     for campaign in &sealed {
-        anyhow::ensure!(file.sealing_key_file().exists(), "{} is missing", file.sealing_key_file().display());
-        check_listed_key(campaign, hotkey, &wallet::sealing_key(file)?).map_err(anyhow::Error::msg)?;
+        anyhow::ensure!(
+            file.sealing_key_file().exists(),
+            "{} is missing",
+            file.sealing_key_file().display()
+        );
+        check_listed_key(campaign, hotkey, &wallet::sealing_key(file)?)
+            .map_err(anyhow::Error::msg)?;
     }
-    Ok(format!("{} campaign(s) list this validator's key", sealed.len()))
+    Ok(format!(
+        "{} campaign(s) list this validator's key",
+        sealed.len()
+    ))
 }
 
 /// A dead fallback would otherwise show only when it is needed.
@@ -197,7 +311,11 @@ async fn fallbacks(settings: &ChainSettings, client: &Client) -> anyhow::Result<
             outcome.map_err(|error| anyhow::anyhow!("URL {number} of `{key}`: {error}"))?;
         }
     }
-    Ok(if count > 1 { format!("all {count} endpoints answer") } else { "none is listed".into() })
+    Ok(if count > 1 {
+        format!("all {count} endpoints answer")
+    } else {
+        "none is listed".into()
+    })
 }
 
 /// Reads the oldest block that the node has yet to read.
@@ -210,7 +328,10 @@ async fn history(
     let head = client.finalized_head().await?;
     let mut oldest = head;
     for campaign in campaigns {
-        let seen_until = ledger.map(|ledger| ledger.seen_until(campaign.id)).transpose()?.flatten();
+        let seen_until = ledger
+            .map(|ledger| ledger.seen_until(campaign.id))
+            .transpose()?
+            .flatten();
         oldest = oldest.min(seen_until.unwrap_or_default().max(campaign.opens_at_block));
     }
     client.block(oldest).await?;
@@ -222,23 +343,48 @@ async fn history(
     })
 }
 
-async fn permit(client: &Client, hotkey: Hotkey, campaigns: &[Campaign], file: &NodeFile) -> anyhow::Result<String> {
+async fn permit(
+    client: &Client,
+    hotkey: Hotkey,
+    campaigns: &[Campaign],
+    file: &NodeFile,
+) -> anyhow::Result<String> {
     // Mechanisms differ only in whether they exist, so the highest stands for all.
-    let mechanism = campaigns.iter().map(|campaign| campaign.emission.mechanism).max().unwrap_or(0);
-    let subnet = client.subnet(mechanism, hotkey, file.weights.burn_hotkey.as_slice()).await?;
-    let uid = subnet.validator.as_ref().ok_or(WeightRefusal::NotRegistered)?.uid;
+    let mechanism = campaigns
+        .iter()
+        .map(|campaign| campaign.emission.mechanism)
+        .max()
+        .unwrap_or(0);
+    let subnet = client
+        .subnet(mechanism, hotkey, file.weights.burn_hotkey.as_slice())
+        .await?;
+    let uid = subnet
+        .validator
+        .as_ref()
+        .ok_or(WeightRefusal::NotRegistered)?
+        .uid;
     // The smallest vector that the node sends: everything to one other uid.
     subnet.check_weights(&[(uid.wrapping_add(1), u16::MAX)], file.weights.version_key)?;
-    let can_burn = subnet.burning.iter().any(|burn| subnet.uids.contains_key(burn));
+    let can_burn = subnet
+        .burning
+        .iter()
+        .any(|burn| subnet.uids.contains_key(burn));
     anyhow::ensure!(can_burn, NoBurn);
-    Ok(format!("uid {uid} may set weights; commit-reveal is {}", if subnet.commit_reveal { "on" } else { "off" }))
+    Ok(format!(
+        "uid {uid} may set weights; commit-reveal is {}",
+        if subnet.commit_reveal { "on" } else { "off" }
+    ))
 }
 
 fn mend_permit(error: &anyhow::Error) -> &'static str {
     use WeightRefusal::*;
     match error.downcast_ref() {
-        Some(NotRegistered) => "Check `chain.netuid`, and register the hotkey there with `btcli subnets register`.",
-        Some(Stake { .. } | NoPermit | NotElected) => "Stake more to the hotkey. Permits are given out at each epoch.",
+        Some(NotRegistered) => {
+            "Check `chain.netuid`, and register the hotkey there with `btcli subnets register`."
+        }
+        Some(Stake { .. } | NoPermit | NotElected) => {
+            "Stake more to the hotkey. Permits are given out at each epoch."
+        }
         Some(VersionKey(_)) => "Raise `weights.version_key`.",
         Some(NoMechanism(_)) => {
             "Check `chain.netuid`, or take off the list the campaign with that `emission.mechanism`."
@@ -247,44 +393,86 @@ fn mend_permit(error: &anyhow::Error) -> &'static str {
             "Wait: the node sends weights once the chain takes them."
         }
         Some(_) => "Ask the subnet's owner to change that setting.",
-        None if error.is::<NoBurn>() => "Set `weights.burn_hotkey` to a registered hotkey of the subnet's owner.",
+        None if error.is::<NoBurn>() => {
+            "Set `weights.burn_hotkey` to a registered hotkey of the subnet's owner."
+        }
         None => "Check this host's clock, and that the endpoint has caught up with the chain.",
     }
 }
 
 async fn git_version() -> anyhow::Result<String> {
-    let output = Command::new("git").arg("--version").kill_on_drop(true).output();
+    let output = Command::new("git")
+        .arg("--version")
+        .kill_on_drop(true)
+        .output();
     let output = tokio::time::timeout(std::time::Duration::from_secs(60), output).await;
-    let output = output.ok().and_then(Result::ok).filter(|output| output.status.success());
+    let output = output
+        .ok()
+        .and_then(Result::ok)
+        .filter(|output| output.status.success());
     let output = output.ok_or_else(|| anyhow::anyhow!("git is missing or does not work"))?;
     Ok(String::from_utf8_lossy(&output.stdout).trim().into())
 }
 
-async fn slots(evaluator: &Evaluator, file: &NodeFile, campaigns: &[Campaign]) -> anyhow::Result<String> {
+async fn slots(
+    evaluator: &Evaluator,
+    file: &NodeFile,
+    campaigns: &[Campaign],
+) -> anyhow::Result<String> {
     let mut lines = Vec::new();
     for campaign in campaigns {
-        let count = evaluator.count_slots(campaign).await.map_err(|failure| anyhow::anyhow!(failure.detail))?;
+        let count = evaluator
+            .count_slots(campaign)
+            .await
+            .map_err(|failure| anyhow::anyhow!(failure.detail))?;
         let gpus = match (campaign.hardware.gpu_count, &campaign.hardware.gpu_names) {
             (0, _) => "no GPU".into(),
             (each, names) => format!("{each} {}", names.join(" or ")),
         };
-        let sharing = if count > 1 && file.docker.engine_cpus.is_none() { ", which share their cores" } else { "" };
+        let sharing = if count > 1 && file.docker.engine_cpus.is_none() {
+            ", which share their cores"
+        } else {
+            ""
+        };
         lines.push(format!("{count} slot(s) with {gpus}{sharing}"));
     }
-    Ok(if lines.is_empty() { "no campaign needs one".into() } else { lines.join("; ") })
+    Ok(if lines.is_empty() {
+        "no campaign needs one".into()
+    } else {
+        lines.join("; ")
+    })
 }
 
 async fn nomad(file: &NodeFile, hotkey: Hotkey) -> anyhow::Result<String> {
     let fleet = Fleet::of(file, hotkey)?.ok_or_else(|| anyhow::anyhow!("there is no [nomad]"))?;
-    Ok(format!("Nomad and the store answer; this node has {} job(s)", fleet.check().await?))
+    Ok(format!(
+        "Nomad and the store answer; this node has {} job(s)",
+        fleet.check().await?
+    ))
 }
 
 fn disk(file: &NodeFile) -> anyhow::Result<String> {
-    let (mut least, wanted) = (u64::MAX, if file.runs_engines() { DISK_WANTED_GIB } else { FOLLOWERS_DISK_GIB });
+    let (mut least, wanted) = (
+        u64::MAX,
+        if file.runs_engines() {
+            DISK_WANTED_GIB
+        } else {
+            FOLLOWERS_DISK_GIB
+        },
+    );
     for folder in [file.data_dir.clone(), file.cache_dir()] {
-        let stats = rustix::fs::statvfs(folder.ancestors().find(|path| path.exists()).unwrap_or(&folder))?;
+        let stats = rustix::fs::statvfs(
+            folder
+                .ancestors()
+                .find(|path| path.exists())
+                .unwrap_or(&folder),
+        )?;
         let free = stats.f_bavail.saturating_mul(stats.f_frsize) >> 30;
-        anyhow::ensure!(free >= wanted, "{} has {free} GiB free, and wants {wanted}", folder.display());
+        anyhow::ensure!(
+            free >= wanted,
+            "{} has {free} GiB free, and wants {wanted}",
+            folder.display()
+        );
         least = least.min(free);
     }
     Ok(format!("{least} GiB free"))

@@ -19,10 +19,19 @@ pub(super) struct Arguments {
     /// The job's path in the store, such as jobs/NODE/HASH/job.json
     job: String,
     /// The worker file
-    #[arg(long, value_name = "FILE", default_value = "/etc/scrutineer/worker.toml")]
+    #[arg(
+        long,
+        value_name = "FILE",
+        default_value = "/etc/scrutineer/worker.toml"
+    )]
     config: PathBuf,
     /// The GPUs that this job may use, by index or UUID [default: `docker.gpus`]
-    #[arg(long, value_name = "LIST", env = "NVIDIA_VISIBLE_DEVICES", value_delimiter = ',')]
+    #[arg(
+        long,
+        value_name = "LIST",
+        env = "NVIDIA_VISIBLE_DEVICES",
+        value_delimiter = ','
+    )]
     gpus: Vec<String>,
     /// The cores that it may use, such as 8-15; the first is kept for the clock [default: `docker.engine_cpus`]
     #[arg(long, value_name = "LIST", env = "NOMAD_CPU_CORES")]
@@ -34,29 +43,45 @@ pub(super) async fn evaluate(arguments: &Arguments) -> Result<Output, CommandErr
     let store = Store::for_jobs(&file.store, "store").map_err(CommandError::bad_input)?;
     let (_lock, mut settings) = own_folder(&file).await?;
     take_the_share(&mut settings, arguments).map_err(CommandError::bad_input)?;
-    let job = Assignment::read(store, &arguments.job, &settings.cache_dir).await?.map_err(CommandError::bad_input)?;
+    let job = Assignment::read(store, &arguments.job, &settings.cache_dir)
+        .await?
+        .map_err(CommandError::bad_input)?;
     if !job.claim().await? {
         return Err(Refusal::new("claimed", "a worker has had this job already").into());
     }
-    let outcome = workbench::tidily(settings.clone(), async |evaluator| job.run(evaluator, &settings).await).await;
+    let outcome = workbench::tidily(settings.clone(), async |evaluator| {
+        job.run(evaluator, &settings).await
+    })
+    .await;
     if let Err(error) = &outcome {
         job.give_up(error).await;
     }
     let (judgement, starts) = outcome?;
-    let text = format!("The reports of {starts} start(s) lie beside {}.", arguments.job);
-    Ok(Output::new(json!({"job": job.id, "starts": starts, "judgement": judgement}), text))
+    let text = format!(
+        "The reports of {starts} start(s) lie beside {}.",
+        arguments.job
+    );
+    Ok(Output::new(
+        json!({"job": job.id, "starts": starts, "judgement": judgement}),
+        text,
+    ))
 }
 
 /// Each process on a host has a folder, and so containers and images, of its own. All share the cache.
 async fn own_folder(file: &WorkerFile) -> anyhow::Result<(File, Settings)> {
     let (mut own, cache_dir) = (None, file.data_dir.join("cache"));
     for number in 1.. {
-        let mut settings = Settings::new(file.data_dir.join(format!("slot-{number}")), cache_dir.clone());
+        let mut settings = Settings::new(
+            file.data_dir.join(format!("slot-{number}")),
+            cache_dir.clone(),
+        );
         (settings.docker, settings.models) = (file.docker.clone(), file.models.clone());
         if own.is_some() && !settings.data_dir.exists() {
             break;
         }
-        let Some(lock) = lock(&settings.data_dir)? else { continue };
+        let Some(lock) = lock(&settings.data_dir)? else {
+            continue;
+        };
         // A worker that was killed has left its engine running. A fault of Docker shows again in the job.
         let _ = Evaluator::new(settings.clone()).remove_containers().await;
         if own.is_none() {
@@ -78,17 +103,27 @@ fn lock(folder: &Path) -> std::io::Result<Option<File>> {
     }
 }
 
-fn take_the_share(settings: &mut Settings, Arguments { gpus, cores, .. }: &Arguments) -> anyhow::Result<()> {
+fn take_the_share(
+    settings: &mut Settings,
+    Arguments { gpus, cores, .. }: &Arguments,
+) -> anyhow::Result<()> {
     let docker = &mut settings.docker;
     docker.slots = Some(1);
     // NVIDIA's images set these words.
-    if gpus.iter().any(|gpu| !["", "all", "none", "void"].contains(&gpu.as_str())) {
+    if gpus
+        .iter()
+        .any(|gpu| !["", "all", "none", "void"].contains(&gpu.as_str()))
+    {
         docker.gpus.clone_from(gpus);
     }
-    let Some(list) = cores.as_ref().filter(|list| !list.is_empty()) else { return keep_off(docker.reserved_cores()) };
+    let Some(list) = cores.as_ref().filter(|list| !list.is_empty()) else {
+        return keep_off(docker.reserved_cores());
+    };
     (docker.engine_cpus, docker.build_cpus) = (Some(list.clone()), None);
     let cores = Vec::from_iter(docker.engine_cores());
-    let (_, engines) = cores.split_first().ok_or_else(|| anyhow::anyhow!("--cores must list cores, such as 0,2-5"))?;
+    let (_, engines) = cores
+        .split_first()
+        .ok_or_else(|| anyhow::anyhow!("--cores must list cores, such as 0,2-5"))?;
     if !engines.is_empty() {
         docker.engine_cpus = Some(Vec::from_iter(engines.iter().map(u16::to_string)).join(","));
     }

@@ -14,7 +14,8 @@ pub(crate) fn word(text: impl AsRef<OsStr>) -> String {
 
 /// ` --config FILE`, if one was given. Without it, the next command would turn to the default network.
 pub(super) fn config_flag(file: Option<&Path>) -> String {
-    file.map(|file| format!(" --config {}", word(file))).unwrap_or_default()
+    file.map(|file| format!(" --config {}", word(file)))
+        .unwrap_or_default()
 }
 
 #[cfg(test)]
@@ -23,19 +24,36 @@ mod tests {
 
     #[test]
     fn a_shell_reads_back_the_same_word() {
-        for text in
-            ["my campaign.toml", "it's $HOME", "`echo x`; \"y\"", "*", "~", "a\\b!", "Café", "http://h/?a&b", ""]
-        {
+        for text in [
+            "my campaign.toml",
+            "it's $HOME",
+            "`echo x`; \"y\"",
+            "*",
+            "~",
+            "a\\b!",
+            "Café",
+            "http://h/?a&b",
+            "",
+        ] {
             let script = format!("printf '[%s]' {}", word(text));
-            let output = std::process::Command::new("sh").args(["-c", &script]).output().unwrap();
-            assert_eq!(String::from_utf8(output.stdout).unwrap(), format!("[{text}]"));
+            let output = std::process::Command::new("sh")
+                .args(["-c", &script])
+                .output()
+                .unwrap();
+            assert_eq!(
+                String::from_utf8(output.stdout).unwrap(),
+                format!("[{text}]")
+            );
         }
     }
 
     #[test]
     fn plain_words_stay_bare_and_controls_are_escaped() {
         assert_eq!(word("http://127.0.0.1:8640"), "http://127.0.0.1:8640");
-        assert_eq!(config_flag(Some(Path::new("../a-b/node.toml"))), " --config ../a-b/node.toml");
+        assert_eq!(
+            config_flag(Some(Path::new("../a-b/node.toml"))),
+            " --config ../a-b/node.toml"
+        );
         assert_eq!(shlex::split(&word("a\0\n")).unwrap(), [r"a\u{0}\n"]);
     }
 }

@@ -59,7 +59,12 @@ pub(super) struct Arguments {
     #[arg(long, visible_aliases = ["hotkey", "wallet.hotkey"], value_name = "NAME", default_value = "default")]
     wallet_hotkey: String,
     /// btcli's folder of wallets
-    #[arg(long, visible_alias = "wallet.path", value_name = "DIR", default_value = "~/.bittensor/wallets")]
+    #[arg(
+        long,
+        visible_alias = "wallet.path",
+        value_name = "DIR",
+        default_value = "~/.bittensor/wallets"
+    )]
     #[arg(env = "BT_WALLET_PATH")]
     wallet_path: PathBuf,
     /// Where the ledger goes [default: `data`, beside the node file]
@@ -71,7 +76,9 @@ pub(super) struct Arguments {
 }
 
 fn peer(text: &str) -> anyhow::Result<(Hotkey, String)> {
-    let (hotkey, url) = text.split_once('@').context("it must be a hotkey, an @ and the URL of its evidence")?;
+    let (hotkey, url) = text
+        .split_once('@')
+        .context("it must be a hotkey, an @ and the URL of its evidence")?;
     Ok((hotkey.trim().parse()?, url.trim().into()))
 }
 
@@ -93,44 +100,79 @@ pub(super) fn init(arguments: &Arguments) -> Result<Output, CommandError> {
     let text = fill(arguments, folder).map_err(CommandError::bad_input)?;
     let file = NodeFile::parse(&text, &path).map_err(CommandError::bad_input)?;
     if path.exists() && !arguments.force {
-        return Err(CommandError::bad_input(anyhow!("{} exists; --force replaces it", path.display())));
+        return Err(CommandError::bad_input(anyhow!(
+            "{} exists; --force replaces it",
+            path.display()
+        )));
     }
-    let written = std::fs::create_dir_all(folder).and_then(|()| crate::durable::write(&path, text.as_bytes()));
+    let written = std::fs::create_dir_all(folder)
+        .and_then(|()| crate::durable::write(&path, text.as_bytes()));
     written.with_context(|| format!("cannot write {}", path.display()))?;
 
-    let mut steps =
-        Vec::from_iter(file.load_campaigns().err().map(|error| format!("Put the manifest in place: {error}")));
+    let mut steps = Vec::from_iter(
+        file.load_campaigns()
+            .err()
+            .map(|error| format!("Put the manifest in place: {error}")),
+    );
     if !file.wallet.hotkey_file().exists() {
-        steps.push(format!("Make the hotkey {} with btcli, or mend [wallet].", file.wallet.hotkey_file().display()));
+        steps.push(format!(
+            "Make the hotkey {} with btcli, or mend [wallet].",
+            file.wallet.hotkey_file().display()
+        ));
     }
-    steps.push(format!("Check it: scrutineer doctor --config {}", hint::word(&arguments.config)));
+    steps.push(format!(
+        "Check it: scrutineer doctor --config {}",
+        hint::word(&arguments.config)
+    ));
     let text = format!("Wrote {}. Next:\n- {}", path.display(), steps.join("\n- "));
-    Ok(Output::new(json!({"config": path.to_string_lossy(), "next_steps": steps}), text))
+    Ok(Output::new(
+        json!({"config": path.to_string_lossy(), "next_steps": steps}),
+        text,
+    ))
 }
 
 fn fill(arguments: &Arguments, folder: &Path) -> anyhow::Result<String> {
     // A path on the command line starts at the working folder, and one in the file at the file's.
     let from_file = |path: &PathBuf| {
-        let full = if path.starts_with("~") { path.clone() } else { std::path::absolute(path)? };
-        let text = full.strip_prefix(folder).unwrap_or(&full).to_str().map(String::from);
+        let full = if path.starts_with("~") {
+            path.clone()
+        } else {
+            std::path::absolute(path)?
+        };
+        let text = full
+            .strip_prefix(folder)
+            .unwrap_or(&full)
+            .to_str()
+            .map(String::from);
         text.with_context(|| format!("the path {} is not UTF-8", path.display()))
     };
     // New tables are added as text: toml_edit would put them between the last table and its commented keys.
     let (mut file, mut tables): (DocumentMut, _) = (TEMPLATE.parse()?, String::new());
-    let usual = (arguments.campaigns.is_empty() && arguments.campaigns_from.is_none()).then(|| "campaign.toml".into());
-    file["campaigns"] = arguments.campaigns.iter().chain(&usual).map(from_file).collect::<Result<Array, _>>()?.into();
+    let usual = (arguments.campaigns.is_empty() && arguments.campaigns_from.is_none())
+        .then(|| "campaign.toml".into());
+    file["campaigns"] = arguments
+        .campaigns
+        .iter()
+        .chain(&usual)
+        .map(from_file)
+        .collect::<Result<Array, _>>()?
+        .into();
     if let Some(publisher) = arguments.campaigns_from {
         file["campaigns_from"] = publisher.to_string().into();
     }
     if !arguments.follow.is_empty() {
-        let peers = arguments.follow.iter().map(|(hotkey, url)| json!({"hotkey": hotkey, "urls": [url]}));
-        let quorum = arguments.quorum.map_or(arguments.follow.len() / 2 + 1, usize::from);
+        let peers = arguments
+            .follow
+            .iter()
+            .map(|(hotkey, url)| json!({"hotkey": hotkey, "urls": [url]}));
+        let quorum = arguments
+            .quorum
+            .map_or(arguments.follow.len() / 2 + 1, usize::from);
         let follow = json!({"quorum": quorum, "evaluators": Vec::from_iter(peers)});
         tables += &format!("\n{}", toml::to_string(&json!({"follow": follow}))?);
     }
     if arguments.audit {
-        tables +=
-            "\n[audit]\n# The share that it runs again of the entries that did not take the lead.\nsample = 0.1\n";
+        tables += "\n[audit]\n# The share that it runs again of the entries that did not take the lead.\nsample = 0.1\n";
     }
     if let Some(listen) = arguments.listen {
         let mut server = Table::from_iter([("listen", listen.to_string())]);
@@ -147,7 +189,9 @@ fn fill(arguments: &Arguments, folder: &Path) -> anyhow::Result<String> {
     file["wallet"]["name"] = (&arguments.wallet_name).into();
     file["wallet"]["hotkey"] = (&arguments.wallet_hotkey).into();
 
-    let (chain, list) = (&mut file["chain"], |urls: [&str; 2]| Item::from(Array::from_iter(urls)));
+    let (chain, list) = (&mut file["chain"], |urls: [&str; 2]| {
+        Item::from(Array::from_iter(urls))
+    });
     chain["netuid"] = i64::from(arguments.netuid.unwrap_or(1)).into();
     match arguments.network {
         Network::Local => {}
@@ -158,9 +202,11 @@ fn fill(arguments: &Arguments, folder: &Path) -> anyhow::Result<String> {
             chain["archive_endpoints"] = list(network::FINNEY_ARCHIVES);
         }
         Network::Dev => {
-            chain["block_ms"] = i64::try_from(scrutineer_devnet::Options::default().block_ms)?.into();
+            chain["block_ms"] =
+                i64::try_from(scrutineer_devnet::Options::default().block_ms)?.into();
             let drand: DocumentMut = toml::to_string(&Devnet::drand())?.parse()?;
-            chain["drand"] = Table::from_iter(drand.iter().map(|(key, value)| (key, value.clone()))).into();
+            chain["drand"] =
+                Table::from_iter(drand.iter().map(|(key, value)| (key, value.clone()))).into();
         }
     }
     if let Some(endpoint) = &arguments.endpoint {

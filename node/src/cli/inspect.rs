@@ -36,19 +36,42 @@ pub(super) struct Arguments {
 pub(super) async fn inspect(arguments: Arguments) -> Result<Output, CommandError> {
     let (rules, api) = rules(&arguments).map_err(CommandError::bad_input)?;
     if !arguments.baseline.is_dir() {
-        return Err(CommandError::bad_input(anyhow!("the baseline {} is not a folder", arguments.baseline.display())));
+        return Err(CommandError::bad_input(anyhow!(
+            "the baseline {} is not a folder",
+            arguments.baseline.display()
+        )));
     }
-    let read = read(&arguments.patch).with_context(|| format!("cannot read {}", arguments.patch.display()));
+    let read = read(&arguments.patch)
+        .with_context(|| format!("cannot read {}", arguments.patch.display()));
     let (patch, hash) = read.map_err(CommandError::bad_input)?;
 
     let outcome = inspect_patch(&patch, &arguments.baseline, &rules, &api).await;
     let text = match &outcome {
-        Err(failure) if failure.reason.blame() == Blame::Host => return Err(anyhow!("{}", failure.detail).into()),
-        Err(failure) => format!("Refused ({}): {}\n{}", failure.reason, failure.reason.sentence(), failure.detail),
+        Err(failure) if failure.reason.blame() == Blame::Host => {
+            return Err(anyhow!("{}", failure.detail).into());
+        }
+        Err(failure) => format!(
+            "Refused ({}): {}\n{}",
+            failure.reason,
+            failure.reason.sentence(),
+            failure.detail
+        ),
         Ok(found) => {
-            let files: String = found.files.iter().map(|file| format!("  {}\n", printable(file, 1024))).collect();
-            let hashes = hash.map(|hash| format!("patch_hash: {hash}\npatch_fingerprint: {}", found.fingerprint));
-            format!("The patch passes the gates. It changes:\n{files}{}", hashes.unwrap_or_default())
+            let files: String = found
+                .files
+                .iter()
+                .map(|file| format!("  {}\n", printable(file, 1024)))
+                .collect();
+            let hashes = hash.map(|hash| {
+                format!(
+                    "patch_hash: {hash}\npatch_fingerprint: {}",
+                    found.fingerprint
+                )
+            });
+            format!(
+                "The patch passes the gates. It changes:\n{files}{}",
+                hashes.unwrap_or_default()
+            )
         }
     };
     let (found, failure) = (outcome.as_ref().ok(), outcome.as_ref().err());
@@ -57,7 +80,11 @@ pub(super) async fn inspect(arguments: Arguments) -> Result<Output, CommandError
         "message": failure.map(|failure| failure.reason.sentence()), "detail": failure.map(|failure| &failure.detail),
         "files": found.map_or(&[][..], |found| &found.files), "patch_fingerprint": found.map(|found| found.fingerprint),
     });
-    Ok(Output { json, text, is_no: outcome.is_err() })
+    Ok(Output {
+        json,
+        text,
+        is_no: outcome.is_err(),
+    })
 }
 
 fn rules(arguments: &Arguments) -> anyhow::Result<(PathRules, Globs)> {
@@ -65,19 +92,33 @@ fn rules(arguments: &Arguments) -> anyhow::Result<(PathRules, Globs)> {
         let campaign = Campaign::load(path)?;
         return Ok((campaign.patch, campaign.api.modules));
     }
-    let globs =
-        |written: &[String]| Globs::try_from(written.to_vec()).map_err(|error| anyhow!("{}", printable(&error, 300)));
-    let allowed = if arguments.allow.is_empty() { globs(&["*".into()])? } else { globs(&arguments.allow)? };
-    Ok((PathRules::new(allowed, globs(&arguments.deny)?), globs(&arguments.api)?))
+    let globs = |written: &[String]| {
+        Globs::try_from(written.to_vec()).map_err(|error| anyhow!("{}", printable(&error, 300)))
+    };
+    let allowed = if arguments.allow.is_empty() {
+        globs(&["*".into()])?
+    } else {
+        globs(&arguments.allow)?
+    };
+    Ok((
+        PathRules::new(allowed, globs(&arguments.deny)?),
+        globs(&arguments.api)?,
+    ))
 }
 
 /// At most one byte past the limit, and the hash of it all. A file far past the limit is refused without one.
 pub(super) fn read(path: &Path) -> std::io::Result<(Vec<u8>, Option<Digest>)> {
     const MOST_HASHED: u64 = 256 << 20;
-    let source: Box<dyn Read> =
-        if path == "-" { Box::new(std::io::stdin()) } else { Box::new(std::fs::File::open(path)?) };
+    let source: Box<dyn Read> = if path == "-" {
+        Box::new(std::io::stdin())
+    } else {
+        Box::new(std::fs::File::open(path)?)
+    };
     let (mut source, mut patch) = (source.take(MOST_HASHED), Vec::new());
-    source.by_ref().take(PATCH_SIZE_LIMIT as u64 + 1).read_to_end(&mut patch)?;
+    source
+        .by_ref()
+        .take(PATCH_SIZE_LIMIT as u64 + 1)
+        .read_to_end(&mut patch)?;
     let hash = Digest::of_reader(patch.as_slice().chain(&mut source))?;
     Ok((patch, (source.limit() > 0).then_some(hash)))
 }

@@ -51,7 +51,11 @@ pub(super) async fn dispatch(command: Command) -> Result<Output, CommandError> {
     match command {
         Command::Verify { config } => verify(&load(&config)?).await,
         Command::Backup { config, out } => backup::backup(&load(&config)?, &out).await,
-        Command::Restore { config, from, force } => backup::restore(&load(&config)?, &from, force).await,
+        Command::Restore {
+            config,
+            from,
+            force,
+        } => backup::restore(&load(&config)?, &from, force).await,
     }
 }
 
@@ -67,13 +71,26 @@ async fn verify(file: &NodeFile) -> Result<Output, CommandError> {
     let ledger = Ledger::open_read_only(&file.data_dir).map_err(judge)?;
     let mut found = ledger.integrity();
     let evidence = check_evidence(&ledger, file).await;
-    found.problems.extend(evidence.as_ref().err().map(|problem| format!("the evidence: {problem:#}")));
-    let in_the_store = check_store(&ledger, file).await.unwrap_or_else(|error| vec![format!("the store: {error:#}")]);
-    found.problems.extend(in_the_store.into_iter().take(MOST_PROBLEMS_IN_THE_STORE));
+    found.problems.extend(
+        evidence
+            .as_ref()
+            .err()
+            .map(|problem| format!("the evidence: {problem:#}")),
+    );
+    let in_the_store = check_store(&ledger, file)
+        .await
+        .unwrap_or_else(|error| vec![format!("the store: {error:#}")]);
+    found
+        .problems
+        .extend(in_the_store.into_iter().take(MOST_PROBLEMS_IN_THE_STORE));
 
     let ok = found.problems.is_empty();
     let bundles = evidence.unwrap_or(0);
-    let problems: String = found.problems.iter().map(|problem| format!("\n- {}", printable(problem, 500))).collect();
+    let problems: String = found
+        .problems
+        .iter()
+        .map(|problem| format!("\n- {}", printable(problem, 500)))
+        .collect();
     let text = format!(
         "The ledger is {}: {} submission(s), {} round(s) and {bundles} signed bundle(s).{problems}",
         if ok { "sound" } else { "damaged" },
@@ -82,13 +99,23 @@ async fn verify(file: &NodeFile) -> Result<Output, CommandError> {
     );
     let mut json = json!(found);
     (json["ok"], json["bundles"]) = (ok.into(), bundles.into());
-    Ok(Output { json, text, is_no: !ok })
+    Ok(Output {
+        json,
+        text,
+        is_no: !ok,
+    })
 }
 
 /// Returns the count of bundles.
 async fn check_evidence(ledger: &Ledger, file: &NodeFile) -> anyhow::Result<u64> {
-    let Some(signer) = ledger.evidence_signer()? else { return Ok(0) };
-    let own = Own { ledger, signer, settings: &file.evidence };
+    let Some(signer) = ledger.evidence_signer()? else {
+        return Ok(0);
+    };
+    let own = Own {
+        ledger,
+        signer,
+        settings: &file.evidence,
+    };
     let head = match read_head(&own, Some(signer)).await {
         Err(Fault::Incomplete(_)) => return Ok(0),
         outcome => outcome?.1,
@@ -120,7 +147,9 @@ async fn check_store(ledger: &Ledger, file: &NodeFile) -> anyhow::Result<Vec<Str
             None => true,
         };
         if is_missing {
-            problems.push(format!("the store lacks {path}, a file of the list in force; publish the list again"));
+            problems.push(format!(
+                "the store lacks {path}, a file of the list in force; publish the list again"
+            ));
         }
     }
     Ok(problems)
@@ -128,9 +157,20 @@ async fn check_store(ledger: &Ledger, file: &NodeFile) -> anyhow::Result<Vec<Str
 
 /// The list in force and its manifests, if they were published on this node's own server.
 fn listed_files(ledger: &Ledger, file: &NodeFile) -> Result<Vec<Digest>, LedgerError> {
-    let Some((edition, server)) = ledger.edition()?.zip(file.server.as_ref()) else { return Ok(Vec::new()) };
-    if !edition.pointer.url.starts_with(&format!("{}/{PUBLISHED}/", server.public_url())) {
+    let Some((edition, server)) = ledger.edition()?.zip(file.server.as_ref()) else {
+        return Ok(Vec::new());
+    };
+    if !edition
+        .pointer
+        .url
+        .starts_with(&format!("{}/{PUBLISHED}/", server.public_url()))
+    {
         return Ok(Vec::new());
     }
-    Ok(edition.manifests.iter().map(Digest::of).chain([edition.pointer.hash]).collect())
+    Ok(edition
+        .manifests
+        .iter()
+        .map(Digest::of)
+        .chain([edition.pointer.hash])
+        .collect())
 }

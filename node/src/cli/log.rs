@@ -17,15 +17,24 @@ pub(super) enum LogFormat {
 
 impl LogFormat {
     pub fn start(self) {
-        let lines = fmt::layer().with_target(false).with_writer(|| RedactedStderr);
+        let lines = fmt::layer()
+            .with_target(false)
+            .with_writer(|| RedactedStderr);
         let lines = match self {
             Self::Text => lines.with_ansi(std::io::stderr().is_terminal()).boxed(),
             Self::Json => lines.json().flatten_event(true).boxed(),
         };
-        let wanted = EnvFilter::try_from_env("SCRUTINEER_LOG").unwrap_or_else(|_| "scrutineer=info".into());
+        let wanted =
+            EnvFilter::try_from_env("SCRUTINEER_LOG").unwrap_or_else(|_| "scrutineer=info".into());
         // Below this level libraries print URLs and headers, which may hold keys.
-        let allowed = Targets::new().with_default(Level::WARN).with_target("scrutineer", Level::TRACE);
-        tracing_subscriber::registry().with(lines).with(wanted).with(allowed).init();
+        let allowed = Targets::new()
+            .with_default(Level::WARN)
+            .with_target("scrutineer", Level::TRACE);
+        tracing_subscriber::registry()
+            .with(lines)
+            .with(wanted)
+            .with(allowed)
+            .init();
     }
 
     /// The error that ends a command.

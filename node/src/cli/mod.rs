@@ -49,7 +49,13 @@ struct Arguments {
     #[arg(long, global = true)]
     json: bool,
     /// The form of the log on standard error
-    #[arg(long, global = true, value_name = "FORM", env = "SCRUTINEER_LOG_FORMAT", default_value = "text")]
+    #[arg(
+        long,
+        global = true,
+        value_name = "FORM",
+        env = "SCRUTINEER_LOG_FORMAT",
+        default_value = "text"
+    )]
     log_format: LogFormat,
     #[command(subcommand)]
     command: Command,
@@ -181,13 +187,19 @@ enum PatchCommand {
 
 /// Runs the `scrutineer` command line on the process's arguments.
 pub fn main() -> ExitCode {
-    let Arguments { json, log_format, command } = arguments();
+    let Arguments {
+        json,
+        log_format,
+        command,
+    } = arguments();
     log_format.start();
-    let outcome = tokio::runtime::Runtime::new().map_err(CommandError::from).and_then(|runtime| {
-        let outcome = runtime.block_on(Box::pin(dispatch(command, json)));
-        runtime.shutdown_timeout(std::time::Duration::from_secs(5));
-        outcome
-    });
+    let outcome = tokio::runtime::Runtime::new()
+        .map_err(CommandError::from)
+        .and_then(|runtime| {
+            let outcome = runtime.block_on(Box::pin(dispatch(command, json)));
+            runtime.shutdown_timeout(std::time::Duration::from_secs(5));
+            outcome
+        });
     let (error, code) = match outcome {
         Ok(None) => return ExitCode::SUCCESS,
         Ok(Some(output)) => {
@@ -205,7 +217,11 @@ pub fn main() -> ExitCode {
     };
     log_format.report(&error);
     if json {
-        Output::new(json!({"error": redacted(&format!("{error:#}"))}), String::new()).print(json);
+        Output::new(
+            json!({"error": redacted(&format!("{error:#}"))}),
+            String::new(),
+        )
+        .print(json);
     }
     code.into()
 }
@@ -225,8 +241,14 @@ fn arguments() -> Arguments {
 async fn dispatch(command: Command, json: bool) -> Result<Option<Output>, CommandError> {
     Ok(Some(match command {
         Command::Init(arguments) => init::init(&arguments)?,
-        Command::Run { config, dry_run, listen } => commands::run(&config, listen, dry_run).await?,
-        Command::Serve { config, listen } => return commands::serve(&config, listen, json).await.map(|()| None),
+        Command::Run {
+            config,
+            dry_run,
+            listen,
+        } => commands::run(&config, listen, dry_run).await?,
+        Command::Serve { config, listen } => {
+            return commands::serve(&config, listen, json).await.map(|()| None);
+        }
         Command::Evaluate(arguments) => evaluate::evaluate(&arguments).await?,
         Command::Doctor { config } => doctor::doctor(&config).await?,
         Command::Gpus => gpus::gpus().await?,
@@ -235,14 +257,28 @@ async fn dispatch(command: Command, json: bool) -> Result<Option<Output>, Comman
         Command::Devnet(arguments) => return devnet::devnet(arguments, json).await.map(|()| None),
         Command::Diagnose(arguments) => diagnose::diagnose(&arguments)?,
         Command::Patch(PatchCommand::Inspect(arguments)) => inspect::inspect(arguments).await?,
-        Command::Campaign(CampaignCommand::Prepare(arguments)) => prepare::prepare(&arguments).await?,
-        Command::Commitment(CommitmentCommand::Decode { payload }) => commands::decode_commitment(&payload)?,
-        Command::Campaign(CampaignCommand::Check { file, strict }) => check::check(&file, strict).await?,
-        Command::Campaign(CampaignCommand::Init(arguments)) => owner::init::init(&arguments).await?,
+        Command::Campaign(CampaignCommand::Prepare(arguments)) => {
+            prepare::prepare(&arguments).await?
+        }
+        Command::Commitment(CommitmentCommand::Decode { payload }) => {
+            commands::decode_commitment(&payload)?
+        }
+        Command::Campaign(CampaignCommand::Check { file, strict }) => {
+            check::check(&file, strict).await?
+        }
+        Command::Campaign(CampaignCommand::Init(arguments)) => {
+            owner::init::init(&arguments).await?
+        }
         Command::Campaign(CampaignCommand::Import { file }) => owner::import::import(&file)?,
-        Command::Campaign(CampaignCommand::Schedule(arguments)) => owner::schedule::schedule(&arguments).await?,
-        Command::Campaign(CampaignCommand::Publish(arguments)) => owner::publish::publish(&arguments).await?,
-        Command::Campaign(CampaignCommand::Next(arguments)) => owner::next::next(&arguments).await?,
+        Command::Campaign(CampaignCommand::Schedule(arguments)) => {
+            owner::schedule::schedule(&arguments).await?
+        }
+        Command::Campaign(CampaignCommand::Publish(arguments)) => {
+            owner::publish::publish(&arguments).await?
+        }
+        Command::Campaign(CampaignCommand::Next(arguments)) => {
+            owner::next::next(&arguments).await?
+        }
         Command::Identity { config } => commands::identity(&config)?,
         Command::Checkout(arguments) => miner::checkout::checkout(&arguments).await?,
         Command::Check(arguments) => miner::check::check(&arguments).await?,
@@ -251,7 +287,9 @@ async fn dispatch(command: Command, json: bool) -> Result<Option<Output>, Comman
         Command::Evidence(command) => evidence::dispatch(command).await?,
         Command::Ledger(command) => ledger::dispatch(command).await?,
         Command::Completions { shell } => commands::completions(shell),
-        Command::Campaign(CampaignCommand::Calibrate(arguments)) => calibrate::calibrate(&arguments).await?,
+        Command::Campaign(CampaignCommand::Calibrate(arguments)) => {
+            calibrate::calibrate(&arguments).await?
+        }
         Command::Campaign(CampaignCommand::Simulate(arguments)) => simulate::simulate(&arguments)?,
         Command::Bench(arguments) => bench::bench(&arguments).await?,
     }))
@@ -259,7 +297,10 @@ async fn dispatch(command: Command, json: bool) -> Result<Option<Output>, Comman
 
 /// Listens from now on; the future ends at the first SIGINT or SIGTERM.
 pub(crate) fn interruption() -> std::io::Result<impl Future<Output = ()>> {
-    let (mut interrupt, mut terminate) = (signal(SignalKind::interrupt())?, signal(SignalKind::terminate())?);
+    let (mut interrupt, mut terminate) = (
+        signal(SignalKind::interrupt())?,
+        signal(SignalKind::terminate())?,
+    );
     Ok(async move {
         tokio::select! { _ = interrupt.recv() => {}, _ = terminate.recv() => {} }
         tracing::info!("stopping");
@@ -267,7 +308,9 @@ pub(crate) fn interruption() -> std::io::Result<impl Future<Output = ()>> {
 }
 
 /// Once anything has listened for signals, they no longer end the process by themselves.
-async fn until_interrupted<T>(work: impl Future<Output = Result<T, CommandError>>) -> Result<T, CommandError> {
+async fn until_interrupted<T>(
+    work: impl Future<Output = Result<T, CommandError>>,
+) -> Result<T, CommandError> {
     let interrupted = interruption()?;
     tokio::select! { outcome = work => outcome, () = interrupted => Err(anyhow::anyhow!("it was interrupted").into()) }
 }

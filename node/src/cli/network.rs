@@ -13,9 +13,14 @@ use super::CommandError;
 pub(super) const LOCAL: &str = "ws://127.0.0.1:9944";
 pub(super) const TEST: &str = "wss://test.finney.opentensor.ai:443";
 pub(super) const FINNEY: &str = "wss://entrypoint-finney.opentensor.ai:443";
-pub(super) const FINNEY_FALLBACKS: [&str; 2] = ["wss://lite.chain.opentensor.ai:443", "wss://lite.sub.latent.to:443"];
-pub(super) const FINNEY_ARCHIVES: [&str; 2] =
-    ["wss://archive.chain.opentensor.ai:443", "wss://archive.sub.latent.to:443"];
+pub(super) const FINNEY_FALLBACKS: [&str; 2] = [
+    "wss://lite.chain.opentensor.ai:443",
+    "wss://lite.sub.latent.to:443",
+];
+pub(super) const FINNEY_ARCHIVES: [&str; 2] = [
+    "wss://archive.chain.opentensor.ai:443",
+    "wss://archive.sub.latent.to:443",
+];
 
 /// No network is assumed, since money may move on it.
 #[derive(Args)]
@@ -46,13 +51,17 @@ impl ChainFlags {
     pub async fn connect(&self, node: Option<&NodeFile>) -> Result<Chain, CommandError> {
         let settings = node.map_or_else(|| self.settings(), |file| Ok(file.chain.clone()));
         let settings = settings.map_err(CommandError::bad_input)?;
-        Ok(Chain { client: Client::connect(&settings).await?, netuid: settings.netuid })
+        Ok(Chain {
+            client: Client::connect(&settings).await?,
+            netuid: settings.netuid,
+        })
     }
 
     fn settings(&self) -> anyhow::Result<ChainSettings> {
         let (network, netuid) = (self.network.as_deref().map(str::trim), self.netuid);
-        let (network, netuid) =
-            network.zip(netuid).ok_or_else(|| anyhow!("name the chain with --network and --netuid"))?;
+        let (network, netuid) = network
+            .zip(netuid)
+            .ok_or_else(|| anyhow!("name the chain with --network and --netuid"))?;
         let (endpoint, fallbacks, archives): (_, &[_], &[_]) = match &*network.to_lowercase() {
             "finney" => (FINNEY, &FINNEY_FALLBACKS, &FINNEY_ARCHIVES),
             "test" => (TEST, &[], &[]),
@@ -73,5 +82,7 @@ impl ChainFlags {
 }
 
 pub(super) fn node_file(path: Option<&Path>) -> Result<Option<NodeFile>, CommandError> {
-    path.map(NodeFile::load).transpose().map_err(CommandError::bad_input)
+    path.map(NodeFile::load)
+        .transpose()
+        .map_err(CommandError::bad_input)
 }

@@ -16,11 +16,19 @@ pub(crate) struct Output {
 
 impl Output {
     pub fn new(json: Value, text: String) -> Self {
-        Self { json, text, is_no: false }
+        Self {
+            json,
+            text,
+            is_no: false,
+        }
     }
 
     pub fn print(&self, as_json: bool) {
-        let shown = if as_json { self.json.to_string() } else { self.text.clone() };
+        let shown = if as_json {
+            self.json.to_string()
+        } else {
+            self.text.clone()
+        };
         // A reader that has gone, such as `head`, is no error.
         let _ = writeln!(std::io::stdout(), "{}", shown.trim_end());
     }
@@ -53,17 +61,27 @@ pub(super) struct Refusal {
 
 impl Refusal {
     pub fn new(reason: &'static str, detail: impl std::fmt::Display) -> Self {
-        Self { reason, detail: printable(&redacted(&detail.to_string()), 2000) }
+        Self {
+            reason,
+            detail: printable(&redacted(&detail.to_string()), 2000),
+        }
     }
 
     pub fn output(&self) -> Output {
         let json = json!({"ok": false, "reason": self.reason, "detail": self.detail});
-        Output { json, text: format!("Refused ({}): {}", self.reason, self.detail), is_no: true }
+        Output {
+            json,
+            text: format!("Refused ({}): {}", self.reason, self.detail),
+            is_no: true,
+        }
     }
 }
 
 impl From<Failure> for Refusal {
     fn from(failure: Failure) -> Self {
-        Self::new(failure.reason.code(), format!("{} Detail: {}", failure.reason.sentence(), failure.detail))
+        Self::new(
+            failure.reason.code(),
+            format!("{} Detail: {}", failure.reason.sentence(), failure.detail),
+        )
     }
 }

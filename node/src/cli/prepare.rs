@@ -47,15 +47,28 @@ struct Proof {
 pub(super) async fn prepare(arguments: &Arguments) -> Result<Output, CommandError> {
     let campaign = Campaign::load(&arguments.file).map_err(CommandError::bad_input)?;
     let work = async |evaluator: &Evaluator| prove(evaluator, &campaign, arguments).await;
-    let ((baseline_image, proofs), logs) = with_evaluator(arguments.config.as_deref(), work).await?;
+    let ((baseline_image, proofs), logs) =
+        with_evaluator(arguments.config.as_deref(), work).await?;
 
     let ok = proofs.iter().all(|proof| proof.ok);
-    let rows = proofs
-        .iter()
-        .map(|proof| [proof.name.into(), if proof.ok { "ok" } else { "FAILED" }.into(), proof.detail.clone()]);
-    let text = format!("{}\nThe logs are in {}.", table::render(["CHECK", "RESULT", "DETAIL"], rows), logs.display());
+    let rows = proofs.iter().map(|proof| {
+        [
+            proof.name.into(),
+            if proof.ok { "ok" } else { "FAILED" }.into(),
+            proof.detail.clone(),
+        ]
+    });
+    let text = format!(
+        "{}\nThe logs are in {}.",
+        table::render(["CHECK", "RESULT", "DETAIL"], rows),
+        logs.display()
+    );
     let json = json!({"ok": ok, "manifest_hash": campaign.manifest_hash(), "baseline_image": baseline_image, "checks": proofs});
-    Ok(Output { json, text, is_no: !ok })
+    Ok(Output {
+        json,
+        text,
+        is_no: !ok,
+    })
 }
 
 async fn prove(
@@ -66,19 +79,44 @@ async fn prove(
     evaluator.prepare(campaign).await?;
     let image_id = evaluator.build(campaign, None).await?.id;
     tracing::info!("starting the baseline");
-    let (name, seed) = (format!("{}-baseline", campaign.id), campaign.manifest_hash());
-    let job = Job { name, image_id: image_id.clone(), seed, prompt_set: Some(1), verify: Vec::new() };
+    let (name, seed) = (
+        format!("{}-baseline", campaign.id),
+        campaign.manifest_hash(),
+    );
+    let job = Job {
+        name,
+        image_id: image_id.clone(),
+        seed,
+        prompt_set: Some(1),
+        verify: Vec::new(),
+    };
     let finished = match evaluator.run_baseline(campaign, &job).await {
         Ok(finished) => finished,
         Err(failure) => return Ok((image_id, vec![Proof::failed("baseline", failure)?])),
     };
 
     let proofs = vec![
-        Proof { name: "baseline", ok: true, detail: "it answers the workload and the API probes".into() },
+        Proof {
+            name: "baseline",
+            ok: true,
+            detail: "it answers the workload and the API probes".into(),
+        },
         prove_start_limit(campaign, finished.ready_after),
         prove_scorer(evaluator, campaign, job, &finished.measured).await?,
-        prove_canaries(evaluator, campaign, CanaryKind::Python, arguments.python_canary.as_slice()).await?,
-        prove_canaries(evaluator, campaign, CanaryKind::Native, &arguments.native_canary).await?,
+        prove_canaries(
+            evaluator,
+            campaign,
+            CanaryKind::Python,
+            arguments.python_canary.as_slice(),
+        )
+        .await?,
+        prove_canaries(
+            evaluator,
+            campaign,
+            CanaryKind::Native,
+            &arguments.native_canary,
+        )
+        .await?,
     ];
     Ok((image_id, proofs))
 }
@@ -88,7 +126,11 @@ impl Proof {
     fn failed(name: &'static str, failure: Failure) -> Result<Self, Failure> {
         match failure.reason.blame() {
             Blame::Host => Err(failure),
-            Blame::Miner | Blame::Unclear => Ok(Self { name, ok: false, detail: failure.to_string() }),
+            Blame::Miner | Blame::Unclear => Ok(Self {
+                name,
+                ok: false,
+                detail: failure.to_string(),
+            }),
         }
     }
 }
@@ -99,9 +141,16 @@ fn prove_start_limit(campaign: &Campaign, ready_after: Duration) -> Proof {
     let ok = seconds * START_HEADROOM <= f64::from(limit);
     let mut detail = format!("it is ready in {seconds:.0} s, of the {limit} s allowed");
     if !ok {
-        detail += &format!("; raise `time_limits.start_s` to {:.0} or more", (2.0 * seconds).ceil());
+        detail += &format!(
+            "; raise `time_limits.start_s` to {:.0} or more",
+            (2.0 * seconds).ceil()
+        );
     }
-    Proof { name: "start", ok, detail }
+    Proof {
+        name: "start",
+        ok,
+        detail,
+    }
 }
 
 /// The longest sequences need the most memory.
@@ -114,10 +163,17 @@ async fn prove_scorer(
     let mut longest = Vec::from_iter(measured.requests().map(|request| request.sequence.clone()));
     longest.sort_by_key(|sequence| Reverse(sequence.prompt.len()));
     longest.truncate(SEQUENCES_TO_SCORE);
-    let length = longest.first().map_or(0, |sequence| sequence.prompt.len() + sequence.output.len());
+    let length = longest
+        .first()
+        .map_or(0, |sequence| sequence.prompt.len() + sequence.output.len());
 
     tracing::info!("starting the scorer");
-    let job = Job { name: format!("{}-scorer", campaign.id), prompt_set: None, verify: vec![longest], ..timed };
+    let job = Job {
+        name: format!("{}-scorer", campaign.id),
+        prompt_set: None,
+        verify: vec![longest],
+        ..timed
+    };
     let gaps = match evaluator.run(campaign, &job, None).await {
         Ok(scored) => scored.gaps.concat().concat(),
         Err(failure) => return Proof::failed("scorer", failure),
@@ -127,9 +183,15 @@ async fn prove_scorer(
     let detail = if ok {
         format!("it scores the longest sequences, of {length} tokens, with a mean gap of {gap:.4}")
     } else {
-        format!("it gives the baseline's own output a mean gap of {gap:.4}; check `engine.scorer_args`")
+        format!(
+            "it gives the baseline's own output a mean gap of {gap:.4}; check `engine.scorer_args`"
+        )
     };
-    Ok(Proof { name: "scorer", ok, detail })
+    Ok(Proof {
+        name: "scorer",
+        ok,
+        detail,
+    })
 }
 
 async fn prove_canaries(
@@ -138,18 +200,30 @@ async fn prove_canaries(
     kind: CanaryKind,
     asked: &[String],
 ) -> Result<Proof, Failure> {
-    let name = if kind == CanaryKind::Python { "python" } else { "native" };
+    let name = if kind == CanaryKind::Python {
+        "python"
+    } else {
+        "native"
+    };
     tracing::info!("trying the {name} canary");
     let sightings = match evaluator.try_canaries(campaign, kind, asked).await {
         Ok(sightings) => sightings,
         Err(failure) => return Proof::failed(name, failure),
     };
     if sightings.is_empty() {
-        return Ok(Proof { name, ok: true, detail: "skipped: a patch may change no such file".into() });
+        return Ok(Proof {
+            name,
+            ok: true,
+            detail: "skipped: a patch may change no such file".into(),
+        });
     }
 
     let ok = sightings.iter().all(|sighting| sighting.seen.is_some());
-    let mut detail = sightings.iter().map(describe).collect::<Vec<_>>().join("; ");
+    let mut detail = sightings
+        .iter()
+        .map(describe)
+        .collect::<Vec<_>>()
+        .join("; ");
     if !ok {
         detail += &format!(
             "; check `engine.source_root` and `engine.install`, name a file that is loaded with --{name}-canary, \
@@ -162,7 +236,10 @@ async fn prove_canaries(
 fn describe(sighting: &Sighting) -> String {
     match &sighting.seen {
         Some(path) => format!("a change to {path} reaches the running engine"),
-        None => format!("a change to {} does not reach the running engine", sighting.tried.join(" or ")),
+        None => format!(
+            "a change to {} does not reach the running engine",
+            sighting.tried.join(" or ")
+        ),
     }
 }
 
@@ -178,6 +255,13 @@ mod tests {
         assert!(prove_start_limit(&campaign, Duration::from_secs(600)).ok);
 
         let proof = prove_start_limit(&campaign, Duration::from_secs(601));
-        assert!(!proof.ok && proof.detail.ends_with("raise `time_limits.start_s` to 1202 or more"), "{}", proof.detail);
+        assert!(
+            !proof.ok
+                && proof
+                    .detail
+                    .ends_with("raise `time_limits.start_s` to 1202 or more"),
+            "{}",
+            proof.detail
+        );
     }
 }

@@ -45,7 +45,8 @@ pub(super) struct Arguments {
 pub(super) fn simulate(arguments: &Arguments) -> Result<Output, CommandError> {
     let mut scenario = Scenario::new(arguments.noise, arguments.gain, arguments.trials);
     if let Some(file) = &arguments.file {
-        scenario = scenario.with_rules_of(&Campaign::load_uncalibrated(file).map_err(CommandError::bad_input)?);
+        scenario = scenario
+            .with_rules_of(&Campaign::load_uncalibrated(file).map_err(CommandError::bad_input)?);
     }
     (scenario.drift, scenario.slow_starts, scenario.staleness) =
         (arguments.drift, arguments.slow_starts, arguments.staleness);
@@ -54,12 +55,21 @@ pub(super) fn simulate(arguments: &Arguments) -> Result<Output, CommandError> {
 
     let (ours, theirs) = (scenario.simulate(), scenario.simulate_the_reference());
     let row = |(name, rates): (&str, Rates)| {
-        let [starts, voids] = [rates.mean_engine_starts, rates.mean_void_rounds].map(|mean| format!("{mean:.2}"));
-        [name.into(), format!("{:.3}%", rates.crowned_rate * 100.0), starts, voids]
+        let [starts, voids] =
+            [rates.mean_engine_starts, rates.mean_void_rounds].map(|mean| format!("{mean:.2}"));
+        [
+            name.into(),
+            format!("{:.3}%", rates.crowned_rate * 100.0),
+            starts,
+            voids,
+        ]
     };
     let text = format!(
         "{}\n{} trials of {} challenger(s). A void round is played again, and its starts count.",
-        table::render(["RULE", "CROWNED", "STARTS", "VOID ROUNDS"], [("ours", ours), ("reference", theirs)].map(row)),
+        table::render(
+            ["RULE", "CROWNED", "STARTS", "VOID ROUNDS"],
+            [("ours", ours), ("reference", theirs)].map(row)
+        ),
         scenario.trials,
         scenario.challengers,
     );

@@ -28,18 +28,40 @@ pub(super) fn status(config: &Path, is_check: bool) -> Result<Output, CommandErr
     let queue = ledger.open_submissions()?;
     let health = if alarms.is_empty() { "green" } else { "red" };
     let mut text = format!("Health: {health}\n");
-    alarms.iter().try_for_each(|alarm| writeln!(text, "  {}: {}", alarm.kind, printable(&alarm.detail, 1000)))?;
-    writeln!(text, "Next block to read: {cursor}\nWaiting for a verdict: {}", queue.len())?;
+    alarms.iter().try_for_each(|alarm| {
+        writeln!(text, "  {}: {}", alarm.kind, printable(&alarm.detail, 1000))
+    })?;
+    writeln!(
+        text,
+        "Next block to read: {cursor}\nWaiting for a verdict: {}",
+        queue.len()
+    )?;
 
-    let followed = file.follow.iter().flat_map(|follow| follow.evaluators.iter().chain(&follow.auditors));
+    let followed = file
+        .follow
+        .iter()
+        .flat_map(|follow| follow.evaluators.iter().chain(&follow.auditors));
     let own = ledger.evidence_signer()?.filter(|_| file.runs_engines());
     let mut evidence = Vec::new();
     for signer in own.into_iter().chain(followed.map(|peer| peer.hotkey)) {
-        let Some(summary) = ledger.of_log::<Summary>(signer, LogKey::Summary)? else { continue };
-        let (is_own, bundles, next_block) =
-            (Some(signer) == own, summary.bundles, summary.head.as_ref().map(|head| head.next_block));
-        let whose = if is_own { "Own evidence".into() } else { format!("Evidence of {signer}") };
-        writeln!(text, "{whose}: {bundles} bundle(s), before block {}", next_block.unwrap_or_default())?;
+        let Some(summary) = ledger.of_log::<Summary>(signer, LogKey::Summary)? else {
+            continue;
+        };
+        let (is_own, bundles, next_block) = (
+            Some(signer) == own,
+            summary.bundles,
+            summary.head.as_ref().map(|head| head.next_block),
+        );
+        let whose = if is_own {
+            "Own evidence".into()
+        } else {
+            format!("Evidence of {signer}")
+        };
+        writeln!(
+            text,
+            "{whose}: {bundles} bundle(s), before block {}",
+            next_block.unwrap_or_default()
+        )?;
         evidence.push(json!({
             "signer": signer, "own": is_own, "bundles": bundles, "rounds": summary.rounds(), "next_block": next_block,
             "audits": summary.audits, "disputes": summary.disputes,
@@ -49,14 +71,27 @@ pub(super) fn status(config: &Path, is_check: bool) -> Result<Output, CommandErr
     let swaps = ledger.swaps()?;
     let mut campaigns = Vec::new();
     for campaign in listed {
-        let Standing { leader, credits } = ledger.paid_standing(campaign.id)?.under_present_keys(&swaps);
+        let Standing { leader, credits } = ledger
+            .paid_standing(campaign.id)?
+            .under_present_keys(&swaps);
         let rounds = ledger.newest_rounds(campaign.id, ROWS)?;
         let lead = leader.filter(|leader| swaps.ban_on(&campaign, leader.hotkey, cursor).is_none());
-        let lead = lead.map_or("nobody leads".into(), |leader| format!("submission {} leads", leader.submission));
-        let no_round = if file.follow.is_some() { "its evaluators run the rounds" } else { "no round yet" };
-        let round =
-            rounds.first().map_or(no_round.into(), |last| format!("round {} is {}", last.ordinal, last.status()));
-        writeln!(text, "Campaign \"{}\": {lead}; {round}", printable(&campaign.name, 100))?;
+        let lead = lead.map_or("nobody leads".into(), |leader| {
+            format!("submission {} leads", leader.submission)
+        });
+        let no_round = if file.follow.is_some() {
+            "its evaluators run the rounds"
+        } else {
+            "no round yet"
+        };
+        let round = rounds.first().map_or(no_round.into(), |last| {
+            format!("round {} is {}", last.ordinal, last.status())
+        });
+        writeln!(
+            text,
+            "Campaign \"{}\": {lead}; {round}",
+            printable(&campaign.name, 100)
+        )?;
         let rounds: Value = rounds.iter().rev().map(round_json).collect();
         let credits = credits.into_iter().map(|(hotkey, credit)| {
             json!({"submission": credit.submission, "hotkey": hotkey, "credit": credit.amount as f64 / 1e9})
@@ -70,15 +105,25 @@ pub(super) fn status(config: &Path, is_check: bool) -> Result<Output, CommandErr
     }
 
     let submissions = ledger.newest_submissions(ROWS)?;
-    let named: Vec<_> = submissions.iter().rev().map(|submission| (submission.id.to_string(), submission)).collect();
+    let named: Vec<_> = submissions
+        .iter()
+        .rev()
+        .map(|submission| (submission.id.to_string(), submission))
+        .collect();
     write!(text, "\n{}", table::verdicts(&named))?;
 
     let mut weights = ledger.newest_weights(ROWS)?;
     weights.reverse();
-    let read_back = weights.iter().filter(|record| matches!(record.status, WeightStatus::Set { .. }));
+    let read_back = weights
+        .iter()
+        .filter(|record| matches!(record.status, WeightStatus::Set { .. }));
     let by_mechanism: BTreeMap<_, _> = read_back.map(|record| (record.mechanism, record)).collect();
     for last in by_mechanism.values() {
-        write!(text, "\nLast read back, {last}:\n{}", table::weights(&last.weights))?;
+        write!(
+            text,
+            "\nLast read back, {last}:\n{}",
+            table::weights(&last.weights)
+        )?;
     }
     if by_mechanism.is_empty() {
         write!(text, "\nNo weights have been read back from the chain yet.")?;
@@ -90,7 +135,11 @@ pub(super) fn status(config: &Path, is_check: bool) -> Result<Output, CommandErr
         "queue": Value::from_iter(queue.iter().take(ROWS).map(|waiting| json!(waiting.id))), "weights": weights,
         "evidence": evidence,
     });
-    Ok(Output { json, text, is_no: is_check && !alarms.is_empty() })
+    Ok(Output {
+        json,
+        text,
+        is_no: is_check && !alarms.is_empty(),
+    })
 }
 
 fn round_json(round: &Round) -> Value {

@@ -15,7 +15,10 @@ pub(super) fn settings(config: Option<&Path>, name: &str) -> Result<Settings, Co
     }
     let cache = crate::demo::files::cache_dir()?;
     let mut settings = Settings::new(cache.join(name), cache.join("assets"));
-    std::env::var("HF_ENDPOINT").into_iter().filter(|hub| !hub.is_empty()).for_each(|hub| settings.models.hub = hub);
+    std::env::var("HF_ENDPOINT")
+        .into_iter()
+        .filter(|hub| !hub.is_empty())
+        .for_each(|hub| settings.models.hub = hub);
     Ok(settings)
 }
 
@@ -33,7 +36,10 @@ pub(super) async fn with_settings<T>(
 ) -> Result<(T, PathBuf), CommandError> {
     // A running node's engine would be taken for a leftover, and removed.
     std::fs::create_dir_all(&settings.data_dir)?;
-    let (_lock, logs) = (Ledger::open(&settings.data_dir)?, settings.data_dir.join("logs"));
+    let (_lock, logs) = (
+        Ledger::open(&settings.data_dir)?,
+        settings.data_dir.join("logs"),
+    );
     Ok((tidily(settings, work).await?, logs))
 }
 

@@ -39,7 +39,10 @@ struct Post {
 
 impl Alarms {
     pub fn new(settings: AlarmSettings) -> Self {
-        Self { settings, ..Self::default() }
+        Self {
+            settings,
+            ..Self::default()
+        }
     }
 }
 
@@ -47,15 +50,28 @@ impl Daemon {
     /// `None` clears it. Only a change between the two is announced, and only once the ledger holds it: on a full
     /// disk, every try would otherwise be news.
     pub(super) fn alarm(&self, kind: AlarmKind, detail: Option<String>) -> Result<(), LedgerError> {
-        let _changing = self.alarms.changing.lock().unwrap_or_else(PoisonError::into_inner);
+        let _changing = self
+            .alarms
+            .changing
+            .lock()
+            .unwrap_or_else(PoisonError::into_inner);
         let standing = self.ledger.alarm(kind)?;
         if standing.as_ref().map(|alarm| &alarm.detail) == detail.as_ref() {
             return Ok(());
         }
 
         let mut update = self.update();
-        let since_unix_ms = standing.as_ref().map_or(update.unix_ms, |alarm| alarm.since_unix_ms);
-        update.alarm(kind, detail.clone().map(|detail| Alarm { kind, detail, since_unix_ms }));
+        let since_unix_ms = standing
+            .as_ref()
+            .map_or(update.unix_ms, |alarm| alarm.since_unix_ms);
+        update.alarm(
+            kind,
+            detail.clone().map(|detail| Alarm {
+                kind,
+                detail,
+                since_unix_ms,
+            }),
+        );
         update.commit()?;
 
         match (standing, detail) {
@@ -79,13 +95,26 @@ impl Daemon {
     }
 
     fn post_to_webhook(&self, alarm: AlarmKind, state: &'static str, detail: &str) {
-        let Some(url) = self.alarms.settings.webhook.clone() else { return };
+        let Some(url) = self.alarms.settings.webhook.clone() else {
+            return;
+        };
         let validator = self.chain.validator();
         let text = format!("Scrutineer {validator}: the alarm {alarm} is {state}");
-        let body = Post { alarm, state, detail: detail.into(), validator, unix_ms: (self.clock)(), text };
+        let body = Post {
+            alarm,
+            state,
+            detail: detail.into(),
+            validator,
+            unix_ms: (self.clock)(),
+            text,
+        };
         let pause = self.block_time;
 
-        let mut last_post = self.alarms.last_post.lock().unwrap_or_else(PoisonError::into_inner);
+        let mut last_post = self
+            .alarms
+            .last_post
+            .lock()
+            .unwrap_or_else(PoisonError::into_inner);
         let earlier = last_post.take();
         *last_post = Some(tokio::spawn(async move {
             if let Some(earlier) = earlier {
@@ -97,14 +126,25 @@ impl Daemon {
 
     /// An endpoint chooses part of the detail, so it travels in the environment and never as an argument.
     fn run_alarm_command(&self, kind: AlarmKind, state: &str, detail: &str) {
-        let [program, arguments @ ..] = &self.alarms.settings.command[..] else { return };
+        let [program, arguments @ ..] = &self.alarms.settings.command[..] else {
+            return;
+        };
         let mut command = Command::new(program);
-        command.args(arguments).stdin(Stdio::null()).stdout(Stdio::null()).kill_on_drop(true);
-        for secret in PASSWORD_VARIABLES.into_iter().chain([scrutineer_evaluator::REGISTRY_LOGIN_VARIABLE]) {
+        command
+            .args(arguments)
+            .stdin(Stdio::null())
+            .stdout(Stdio::null())
+            .kill_on_drop(true);
+        for secret in PASSWORD_VARIABLES
+            .into_iter()
+            .chain([scrutineer_evaluator::REGISTRY_LOGIN_VARIABLE])
+        {
             command.env_remove(secret);
         }
         command.env("SCRUTINEER_ALARM", kind.to_string());
-        command.env("SCRUTINEER_ALARM_STATE", state).env("SCRUTINEER_ALARM_DETAIL", detail);
+        command
+            .env("SCRUTINEER_ALARM_STATE", state)
+            .env("SCRUTINEER_ALARM_DETAIL", detail);
         tokio::spawn(async move {
             match tokio::time::timeout(COMMAND_LIMIT, command.status()).await {
                 Ok(Ok(status)) if status.success() => {}
@@ -119,7 +159,9 @@ impl Daemon {
 /// The URL may hold a secret, so no message shows it.
 async fn post(url: String, body: Post, pause: Duration) {
     for tries in 1..=WEBHOOK_TRIES {
-        let why = match async { http::send(http::client()?.post(&url).json(&body), 1 << 16).await }.await {
+        let why = match async { http::send(http::client()?.post(&url).json(&body), 1 << 16).await }
+            .await
+        {
             Ok((status, _)) if status.is_success() => return,
             Ok((status, _)) => format!("it answers HTTP {status}"),
             Err(error) => format!("{error:#}"),

@@ -27,16 +27,21 @@ pub(crate) struct Sampler {
 
 impl Sampler {
     pub fn pick(&self, evaluator: Hotkey, read: &Read, head: BlockNumber) -> Vec<AuditClaim> {
-        let [Entry::Round(round)] = &read.bundle.entries[..] else { return Vec::new() };
+        let [Entry::Round(round)] = &read.bundle.entries[..] else {
+            return Vec::new();
+        };
         let claim = |submission: SubmissionId| {
             let verdict = &round.trial.verdict;
-            let outcome = verdict.outcomes.get(&submission).filter(|it| !matches!(it, Outcome::Requeued(_)))?;
+            let outcome = verdict
+                .outcomes
+                .get(&submission)
+                .filter(|it| !matches!(it, Outcome::Requeued(_)))?;
             let won = verdict
                 .confirmations
                 .iter()
                 .find(|it| it.challenger == submission && it.decision == Decision::Confirmed);
-            let is_sampled =
-                head.since(read.bundle.next_block) <= SAMPLED_BLOCKS && self.draw(read.digest, submission) < self.share;
+            let is_sampled = head.since(read.bundle.next_block) <= SAMPLED_BLOCKS
+                && self.draw(read.digest, submission) < self.share;
             (won.is_some() || is_sampled).then(|| AuditClaim {
                 evaluator,
                 bundle: read.bundle.number,
@@ -48,7 +53,12 @@ impl Sampler {
                 won: won.cloned(),
             })
         };
-        round.entrants.challengers.iter().filter_map(|challenger| claim(challenger.id)).collect()
+        round
+            .entrants
+            .challengers
+            .iter()
+            .filter_map(|challenger| claim(challenger.id))
+            .collect()
     }
 
     /// From 0 up to 1.
@@ -73,20 +83,52 @@ impl Worker for Auditor {
 
     async fn step(&mut self, daemon: &Daemon) -> anyhow::Result<Activity> {
         let key = |claim: &AuditClaim| (claim.bundle_digest, claim.submission);
-        let is_resting = |claim: &AuditClaim| self.0.get(&key(claim)).is_some_and(|it| Instant::now() < it.rests_until);
-        let next = daemon.ledger.audits_due().find(|claim| !claim.as_ref().is_ok_and(is_resting)).transpose()?;
-        let activity = if next.is_some() { Activity::Busy } else { Activity::Idle };
+        let is_resting = |claim: &AuditClaim| {
+            self.0
+                .get(&key(claim))
+                .is_some_and(|it| Instant::now() < it.rests_until)
+        };
+        let next = daemon
+            .ledger
+            .audits_due()
+            .find(|claim| !claim.as_ref().is_ok_and(is_resting))
+            .transpose()?;
+        let activity = if next.is_some() {
+            Activity::Busy
+        } else {
+            Activity::Idle
+        };
         if let Some(claim) = next {
-            let failures = self.0.remove(&key(&claim)).map_or(0, |setback| setback.failures) + 1;
+            let failures = self
+                .0
+                .remove(&key(&claim))
+                .map_or(0, |setback| setback.failures)
+                + 1;
             if let Err(error) = settle(daemon, &claim).await {
-                let why = format!("submission {} of {}: {error:#}", claim.submission, claim.evaluator);
+                let why = format!(
+                    "submission {} of {}: {error:#}",
+                    claim.submission, claim.evaluator
+                );
                 tracing::warn!("cannot audit {why}");
                 let rests_until = Instant::now() + back_off(daemon.block_time, failures);
-                self.0.insert(key(&claim), Setback { failures, rests_until, why });
+                self.0.insert(
+                    key(&claim),
+                    Setback {
+                        failures,
+                        rests_until,
+                        why,
+                    },
+                );
             }
         }
-        let lasting = self.0.values().find(|setback| setback.failures >= FAILURES_BEFORE_AN_ALARM);
-        daemon.alarm(AlarmKind::CannotAudit, lasting.map(|setback| setback.why.clone()))?;
+        let lasting = self
+            .0
+            .values()
+            .find(|setback| setback.failures >= FAILURES_BEFORE_AN_ALARM);
+        daemon.alarm(
+            AlarmKind::CannotAudit,
+            lasting.map(|setback| setback.why.clone()),
+        )?;
         Ok(activity)
     }
 }
@@ -94,18 +136,28 @@ impl Worker for Auditor {
 async fn settle(daemon: &Daemon, claim: &AuditClaim) -> anyhow::Result<()> {
     let mut record = None;
     // Evidence under other terms has no vote, so there is nothing to audit.
-    if let Some(campaign) = daemon.campaign(claim.campaign).filter(|it| it.manifest_hash() == claim.manifest_hash) {
+    if let Some(campaign) = daemon
+        .campaign(claim.campaign)
+        .filter(|it| it.manifest_hash() == claim.manifest_hash)
+    {
         let mut found = run_again(daemon, &campaign, claim, 1).await?;
         // A dispute can cost an honest miner its pay, so it must come twice.
         if found.finding.is_dispute() {
             found = run_again(daemon, &campaign, claim, 2).await?;
         }
-        tracing::info!("the audit of submission {} of {}: {:?}", claim.submission, claim.evaluator, found.finding);
+        tracing::info!(
+            "the audit of submission {} of {}: {:?}",
+            claim.submission,
+            claim.evaluator,
+            found.finding
+        );
         record = Some(found);
     }
     let mut update = daemon.update();
     update.audit(claim, false);
-    record.into_iter().for_each(|record| update.attest(Fact::Audit(record.into())));
+    record
+        .into_iter()
+        .for_each(|record| update.attest(Fact::Audit(record.into())));
     update.commit()?;
     if let Err(error) = bench::remove_spent_images(daemon).await {
         tracing::warn!("cannot remove images: {error:#}");
@@ -113,11 +165,29 @@ async fn settle(daemon: &Daemon, claim: &AuditClaim) -> anyhow::Result<()> {
     Ok(())
 }
 
-async fn run_again(daemon: &Daemon, campaign: &Campaign, claim: &AuditClaim, turn: u32) -> anyhow::Result<AuditRecord> {
-    let (_, block_hash) = daemon.tip().taken.context("no block has been taken in yet")?;
-    let name = format!("{}-audit-{}-{:.8}-{turn}", campaign.id, claim.submission, claim.bundle_digest.hex());
+async fn run_again(
+    daemon: &Daemon,
+    campaign: &Campaign,
+    claim: &AuditClaim,
+    turn: u32,
+) -> anyhow::Result<AuditRecord> {
+    let (_, block_hash) = daemon
+        .tip()
+        .taken
+        .context("no block has been taken in yet")?;
+    let name = format!(
+        "{}-audit-{}-{:.8}-{turn}",
+        campaign.id,
+        claim.submission,
+        claim.bundle_digest.hex()
+    );
     let seed = Digest::of(format!("{}:{name}", hex::encode(block_hash)));
-    let record = |rerun| AuditRecord { claim: claim.clone(), seed, finding: claim.finding(&rerun), rerun };
+    let record = |rerun| AuditRecord {
+        claim: claim.clone(),
+        seed,
+        finding: claim.finding(&rerun),
+        rerun,
+    };
 
     let slot = &daemon.evaluator.take_slot(campaign).await?;
     let (entrants, mut patches) = (claim.entrants(), BTreeMap::new());
@@ -132,9 +202,23 @@ async fn run_again(daemon: &Daemon, campaign: &Campaign, claim: &AuditClaim, tur
         }
         patches.insert(id, patch.into());
     }
-    let mut provenance = Provenance { hardware: Some(daemon.evaluator.machine(slot).await), images: Vec::new() };
-    let comparison = &Comparison { name, title: format!("the audit of {}", claim.submission), seed, entrants, patches };
-    let stage = Stage { evaluator: &*daemon.evaluator, slot, campaign, comparison };
+    let mut provenance = Provenance {
+        hardware: Some(daemon.evaluator.machine(slot).await),
+        images: Vec::new(),
+    };
+    let comparison = &Comparison {
+        name,
+        title: format!("the audit of {}", claim.submission),
+        seed,
+        entrants,
+        patches,
+    };
+    let stage = Stage {
+        evaluator: &*daemon.evaluator,
+        slot,
+        campaign,
+        comparison,
+    };
     let (mut steps, mut reports) = (Vec::new(), Vec::new());
     loop {
         let judgement = judge(campaign, &comparison.entrants, &reports);
@@ -154,7 +238,11 @@ async fn run_again(daemon: &Daemon, campaign: &Campaign, claim: &AuditClaim, tur
 
 async fn admit(daemon: &Daemon, campaign: &Campaign, patch: &[u8]) -> Result<(), Failure> {
     daemon.evaluator.gate(campaign, patch).await?;
-    daemon.evaluator.build(campaign, Some(patch)).await.map(drop)
+    daemon
+        .evaluator
+        .build(campaign, Some(patch))
+        .await
+        .map(drop)
 }
 
 async fn patch_of(
@@ -164,11 +252,26 @@ async fn patch_of(
     id: SubmissionId,
 ) -> anyhow::Result<Vec<u8>> {
     let submission = daemon.load_log(evaluator)?.known_submission(id)?;
-    let (miner, commitment) = (submission.hotkey, submission.commitment.context("it has no commitment")?);
-    match daemon.courier.ask_peers(campaign, miner, commitment.patch_hash).await {
+    let (miner, commitment) = (
+        submission.hotkey,
+        submission.commitment.context("it has no commitment")?,
+    );
+    match daemon
+        .courier
+        .ask_peers(campaign, miner, commitment.patch_hash)
+        .await
+    {
         Ok(patch) => Ok(patch),
         Err(refusal) => {
-            let fetched = daemon.courier.fetch(campaign, miner, &commitment.retrieval_url, commitment.patch_hash).await;
+            let fetched = daemon
+                .courier
+                .fetch(
+                    campaign,
+                    miner,
+                    &commitment.retrieval_url,
+                    commitment.patch_hash,
+                )
+                .await;
             fetched.with_context(|| format!("{}; and at its URL", refusal.detail))
         }
     }

@@ -17,8 +17,14 @@ const SETBACKS_BEFORE_PASSING_OVER: usize = 3;
 const ROUNDS_SEARCHED: usize = 32;
 
 /// Part of the write that takes `block` in.
-pub(super) fn note(daemon: &Daemon, update: &mut Update, block: BlockNumber) -> Result<(), LedgerError> {
-    if daemon.head().since(block) > CATCHING_UP_BLOCKS && block >= daemon.ledger.read_late_until()? {
+pub(super) fn note(
+    daemon: &Daemon,
+    update: &mut Update,
+    block: BlockNumber,
+) -> Result<(), LedgerError> {
+    if daemon.head().since(block) > CATCHING_UP_BLOCKS
+        && block >= daemon.ledger.read_late_until()?
+    {
         update.read_late_until(block.next());
     }
     Ok(())
@@ -48,7 +54,10 @@ fn count_unjudged(daemon: &Daemon, end: BlockNumber) -> Result<usize, LedgerErro
 
     let mut unjudged = BTreeSet::new();
     for campaign in daemon.campaigns() {
-        let own = Vec::from_iter(open.iter().filter(|submission| submission.campaign == campaign.id));
+        let own = Vec::from_iter(
+            open.iter()
+                .filter(|submission| submission.campaign == campaign.id),
+        );
         let is_a_round_due = is_a_round_due(&campaign, &own, daemon.head());
         for submission in own {
             if holds_back(&campaign, submission, is_a_round_due) {
@@ -57,7 +66,13 @@ fn count_unjudged(daemon: &Daemon, end: BlockNumber) -> Result<usize, LedgerErro
         }
         // A score is published before its confirmation.
         for round in daemon.ledger.running_rounds(campaign.id)? {
-            unjudged.extend(round.entrants.challengers.iter().map(|challenger| challenger.id));
+            unjudged.extend(
+                round
+                    .entrants
+                    .challengers
+                    .iter()
+                    .map(|challenger| challenger.id),
+            );
         }
     }
 
@@ -97,7 +112,8 @@ fn holds_back(campaign: &Campaign, submission: &Submission, is_a_round_due: bool
     match submission.last() {
         Event::Committed { .. } | Event::PickedUp { .. } => {
             let wait = submission.fetch_wait;
-            !wait.has_given_way(&campaign.intake) && wait.excused_blocks < FetchWait::patience(&campaign.intake)
+            !wait.has_given_way(&campaign.intake)
+                && wait.excused_blocks < FetchWait::patience(&campaign.intake)
         }
         // Other validators wait for its cohort too.
         Event::BenchQueued {} => is_a_round_due || submission.ordinals().next().is_some(),
@@ -106,9 +122,14 @@ fn holds_back(campaign: &Campaign, submission: &Submission, is_a_round_due: bool
 }
 
 fn is_a_round_due(campaign: &Campaign, open: &[&Submission], head: BlockNumber) -> bool {
-    let queued = Vec::from_iter(open.iter().filter(|submission| matches!(submission.last(), Event::BenchQueued {})));
+    let queued = Vec::from_iter(
+        open.iter()
+            .filter(|submission| matches!(submission.last(), Event::BenchQueued {})),
+    );
     queued.len() >= campaign.round.cohort as usize
-        || queued.iter().any(|submission| head.since(submission.id.block) >= campaign.round.longest_wait_blocks)
+        || queued
+            .iter()
+            .any(|submission| head.since(submission.id.block) >= campaign.round.longest_wait_blocks)
 }
 
 /// It keeps failing, though the host is well enough to judge later ones.
@@ -116,7 +137,17 @@ fn is_passed_over(daemon: &Daemon, submission: &Submission) -> Result<bool, Ledg
     if !keeps_failing(submission) {
         return Ok(false);
     }
-    let rounds = daemon.ledger.newest_rounds(submission.campaign, ROUNDS_SEARCHED)?;
-    let mut judged = rounds.iter().filter(|round| round.judgement.next == Next::Done);
-    Ok(judged.any(|round| round.entrants.challengers.iter().any(|challenger| challenger.id > submission.id)))
+    let rounds = daemon
+        .ledger
+        .newest_rounds(submission.campaign, ROUNDS_SEARCHED)?;
+    let mut judged = rounds
+        .iter()
+        .filter(|round| round.judgement.next == Next::Done);
+    Ok(judged.any(|round| {
+        round
+            .entrants
+            .challengers
+            .iter()
+            .any(|challenger| challenger.id > submission.id)
+    }))
 }

@@ -46,11 +46,20 @@ impl Health {
 
 impl Bench {
     pub fn new(duty: Duty) -> Self {
-        Self { duty, ..Self::default() }
+        Self {
+            duty,
+            ..Self::default()
+        }
     }
 
     fn health<T>(&self, id: CampaignId, with: impl FnOnce(&mut Health) -> T) -> T {
-        with(self.campaigns.lock().unwrap_or_else(PoisonError::into_inner).entry(id).or_default())
+        with(
+            self.campaigns
+                .lock()
+                .unwrap_or_else(PoisonError::into_inner)
+                .entry(id)
+                .or_default(),
+        )
     }
 
     /// `open` are the campaign's open submissions. For an empty campaign it reads nothing.
@@ -66,10 +75,16 @@ impl Bench {
 
     /// Returns whether it ran a round.
     async fn perform(&self, mut queue: Queue<'_>) -> anyhow::Result<bool> {
-        let Queue { daemon, campaign, .. } = queue;
+        let Queue {
+            daemon, campaign, ..
+        } = queue;
         // While the host is known to be down, nothing is written to any submission's log.
         let slot = match (self.duty, &daemon.fleet) {
-            (Duty::Builds, _) => daemon.evaluator.build(campaign, None).await.map(|_| Slot::default())?,
+            (Duty::Builds, _) => daemon
+                .evaluator
+                .build(campaign, None)
+                .await
+                .map(|_| Slot::default())?,
             (_, Some(fleet)) => fleet.check().await.map(|_| Slot::default())?,
             (_, None) => daemon.evaluator.take_slot(campaign).await?,
         };
@@ -78,7 +93,11 @@ impl Bench {
             std::mem::replace(&mut health.is_prepared, true)
         });
         if !was_prepared && self.duty != Duty::Builds {
-            tracing::info!("campaign {} is ready: {}", campaign.id, campaign.manifest_hash());
+            tracing::info!(
+                "campaign {} is ready: {}",
+                campaign.id,
+                campaign.manifest_hash()
+            );
         }
         match queue.take()? {
             None => Ok(false),
@@ -86,14 +105,22 @@ impl Bench {
                 let id = submission.id;
                 stored_patches::mend_for_a_build(daemon, campaign, &submission).await?;
                 builds::gate_and_build(daemon, campaign, *submission).await?;
-                if daemon.ledger.submission(id)?.last().failure().is_some_and(|it| it.reason == Reason::ImportFailed) {
+                if daemon
+                    .ledger
+                    .submission(id)?
+                    .last()
+                    .failure()
+                    .is_some_and(|it| it.reason == Reason::ImportFailed)
+                {
                     remove_spent_images(daemon).await?;
                 }
                 Ok(false)
             }
             Some(Work::Drive(round, _in_hand)) => {
                 // Only opening a round, or a build, uses that turn up.
-                self.health(campaign.id, |health| health.is_turn_of_the_troubled |= queue.is_turn_of_the_troubled);
+                self.health(campaign.id, |health| {
+                    health.is_turn_of_the_troubled |= queue.is_turn_of_the_troubled
+                });
                 stored_patches::mend_for_a_round(daemon, campaign, &round).await?;
                 rounds::drive(daemon, campaign, slot, *round).await?;
                 remove_spent_images(daemon).await.map(|()| true)
@@ -102,13 +129,27 @@ impl Bench {
     }
 
     fn sound_the_alarm(&self, daemon: &Daemon) -> anyhow::Result<()> {
-        let in_force: BTreeSet<CampaignId> = daemon.campaigns().iter().map(|campaign| campaign.id).collect();
-        let mut campaigns = self.campaigns.lock().unwrap_or_else(PoisonError::into_inner);
+        let in_force: BTreeSet<CampaignId> = daemon
+            .campaigns()
+            .iter()
+            .map(|campaign| campaign.id)
+            .collect();
+        let mut campaigns = self
+            .campaigns
+            .lock()
+            .unwrap_or_else(PoisonError::into_inner);
         campaigns.retain(|id, _| in_force.contains(id));
         // After a restart, an alarm stands until the host has done something.
-        let trouble = campaigns.values().filter_map(|health| health.trouble.clone()).min();
+        let trouble = campaigns
+            .values()
+            .filter_map(|health| health.trouble.clone())
+            .min();
         if trouble.is_some() || campaigns.values().all(|health| health.is_prepared) {
-            let kind = if self.duty == Duty::Builds { AlarmKind::CannotBuild } else { AlarmKind::CannotEvaluate };
+            let kind = if self.duty == Duty::Builds {
+                AlarmKind::CannotBuild
+            } else {
+                AlarmKind::CannotEvaluate
+            };
             daemon.alarm(kind, trouble)?;
         }
         Ok(())
@@ -125,31 +166,52 @@ impl Worker for Bench {
             if self.health(campaign.id, |health| health.is_resting()) {
                 continue;
             }
-            let queue = Queue { daemon, campaign, duty, is_turn_of_the_troubled: false };
+            let queue = Queue {
+                daemon,
+                campaign,
+                duty,
+                is_turn_of_the_troubled: false,
+            };
             let has_work = self.has_work(&queue, open.remove(&campaign.id).unwrap_or_default())?;
-            let is_ready =
-                self.health(campaign.id, |it| (it.is_prepared || duty == Duty::Builds) && it.trouble.is_none());
+            let is_ready = self.health(campaign.id, |it| {
+                (it.is_prepared || duty == Duty::Builds) && it.trouble.is_none()
+            });
             if !has_work && (is_ready || campaign.is_closed_at(daemon.head())) {
-                self.health(campaign.id, |health| (health.trouble, health.is_prepared) = (None, true));
+                self.health(campaign.id, |health| {
+                    (health.trouble, health.is_prepared) = (None, true)
+                });
                 continue;
             }
             activity = Activity::Busy;
             let outcome = self.perform(queue).await;
-            let is_idle = !has_work && daemon.driven.lock().iter().all(|(id, _)| *id != campaign.id);
+            let is_idle = !has_work
+                && daemon
+                    .driven
+                    .lock()
+                    .iter()
+                    .all(|(id, _)| *id != campaign.id);
             self.health(campaign.id, |health| match outcome {
                 Ok(ran_a_round) if ran_a_round || duty == Duty::Builds => {
-                    *health = Health { is_prepared: true, is_turn_of_the_troubled: true, ..Health::default() };
+                    *health = Health {
+                        is_prepared: true,
+                        is_turn_of_the_troubled: true,
+                        ..Health::default()
+                    };
                 }
                 // Only a finished round shows that the host is well, so the back-off stays as it is.
                 Ok(_) => _ = health.trouble.take_if(|_| is_idle),
                 // One fault, seen from several slots, counts once.
-                Err(error) if health.is_resting() => tracing::warn!("campaign {}: {error:#}", campaign.id),
+                Err(error) if health.is_resting() => {
+                    tracing::warn!("campaign {}: {error:#}", campaign.id)
+                }
                 Err(error) => {
                     let pause = back_off(daemon.block_time, health.failures);
                     tracing::warn!("campaign {} rests for {pause:.0?}: {error:#}", campaign.id);
-                    (health.failures, health.rests_until) = (health.failures + 1, Some(Instant::now() + pause));
+                    (health.failures, health.rests_until) =
+                        (health.failures + 1, Some(Instant::now() + pause));
                     let is_lasting = health.failures >= FAILURES_BEFORE_AN_ALARM;
-                    health.trouble = is_lasting.then(|| format!("campaign {}: {error:#}", campaign.id));
+                    health.trouble =
+                        is_lasting.then(|| format!("campaign {}: {error:#}", campaign.id));
                 }
             });
             // That may have taken hours.
@@ -162,14 +224,23 @@ impl Worker for Bench {
 fn open_by_campaign(daemon: &Daemon) -> Result<BTreeMap<CampaignId, Vec<Submission>>, LedgerError> {
     let mut by_campaign: BTreeMap<CampaignId, Vec<Submission>> = BTreeMap::new();
     for submission in daemon.ledger.open_submissions()? {
-        by_campaign.entry(submission.campaign).or_default().push(submission);
+        by_campaign
+            .entry(submission.campaign)
+            .or_default()
+            .push(submission);
     }
     Ok(by_campaign)
 }
 
 pub(super) async fn remove_spent_images(daemon: &Daemon) -> anyhow::Result<()> {
     let mut keep = vec![PatchHash::of(b"")];
-    keep.extend(daemon.ledger.open_submissions()?.iter().filter_map(Submission::patch_hash));
+    keep.extend(
+        daemon
+            .ledger
+            .open_submissions()?
+            .iter()
+            .filter_map(Submission::patch_hash),
+    );
     // In the order in which a submission passes through them, since another worker may be moving one on.
     for campaign in &daemon.campaigns() {
         for round in daemon.ledger.running_rounds(campaign.id)? {
@@ -177,7 +248,12 @@ pub(super) async fn remove_spent_images(daemon: &Daemon) -> anyhow::Result<()> {
                 keep.extend(daemon.ledger.submission(id)?.patch_hash());
             }
         }
-        keep.extend(daemon.ledger.leader(campaign.id)?.map(|leader| leader.patch_hash));
+        keep.extend(
+            daemon
+                .ledger
+                .leader(campaign.id)?
+                .map(|leader| leader.patch_hash),
+        );
     }
     Ok(daemon.evaluator.remove_images(&keep).await?)
 }

@@ -18,20 +18,37 @@ pub(super) fn claim(
     submission: &Submission,
     patch: &Inspection,
 ) -> Result<(), LedgerError> {
-    update.fingerprint(submission, patch, daemon.ledger.fingerprint_owner(submission.campaign, patch.fingerprint)?);
+    update.fingerprint(
+        submission,
+        patch,
+        daemon
+            .ledger
+            .fingerprint_owner(submission.campaign, patch.fingerprint)?,
+    );
     Ok(())
 }
 
 /// Faults of the host can hold an earlier patch back from the gates. It still owns its fingerprint.
-pub(super) async fn note_the_overtaken(daemon: &Daemon, campaign: &Campaign, by: &Submission) -> anyhow::Result<()> {
+pub(super) async fn note_the_overtaken(
+    daemon: &Daemon,
+    campaign: &Campaign,
+    by: &Submission,
+) -> anyhow::Result<()> {
     let is_overtaken = |open: &Submission| {
         open.campaign == by.campaign
             && open.id < by.id
             && open.fingerprint.is_none()
             && matches!(open.last(), Event::InfraFailed(_))
     };
-    for earlier in daemon.ledger.open_submissions()?.into_iter().filter(is_overtaken) {
-        let Some(bytes) = stored_patches::if_sound(daemon, &earlier) else { continue };
+    for earlier in daemon
+        .ledger
+        .open_submissions()?
+        .into_iter()
+        .filter(is_overtaken)
+    {
+        let Some(bytes) = stored_patches::if_sound(daemon, &earlier) else {
+            continue;
+        };
         // The gates have just worked for `by`, so a failure here is this patch's own.
         if let Ok(patch) = daemon.evaluator.gate(campaign, &bytes).await {
             let mut update = daemon.update();
@@ -55,15 +72,25 @@ pub(super) fn find(
             && similarity >= LEAST_SIMILARITY
             && nearest.is_none_or(|best| similarity > best.similarity)
         {
-            nearest = Some(Likeness { submission: id, similarity });
+            nearest = Some(Likeness {
+                submission: id,
+                similarity,
+            });
         }
     }
     (submission.fingerprint, submission.similar_to) = (Some(patch.fingerprint), nearest);
 
-    let owner =
-        ledger.fingerprint_owner(submission.campaign, patch.fingerprint)?.filter(|owner| *owner < submission.id);
-    let Some(owner) = owner.map(|id| ledger.submission(id)).transpose()? else { return Ok(None) };
-    let has_paid_again = ledger.swaps()?.have_one_author(&owner, submission) && submission.payment.is_some();
-    let detail = format!("it has the same tokens as submission {}, which came first", owner.id);
+    let owner = ledger
+        .fingerprint_owner(submission.campaign, patch.fingerprint)?
+        .filter(|owner| *owner < submission.id);
+    let Some(owner) = owner.map(|id| ledger.submission(id)).transpose()? else {
+        return Ok(None);
+    };
+    let has_paid_again =
+        ledger.swaps()?.have_one_author(&owner, submission) && submission.payment.is_some();
+    let detail = format!(
+        "it has the same tokens as submission {}, which came first",
+        owner.id
+    );
     Ok((!has_paid_again).then(|| Failure::new(Reason::DuplicatePatch, detail)))
 }

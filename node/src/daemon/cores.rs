@@ -6,13 +6,24 @@ use rustix::thread::{CpuSet, Pid, sched_getaffinity, sched_setaffinity};
 /// Threads and processes that start later inherit it.
 pub(crate) fn keep_off(reserved: impl Iterator<Item = u16>) -> anyhow::Result<()> {
     let (all, mut others) = (sched_getaffinity(None)?, sched_getaffinity(None)?);
-    reserved.map(usize::from).filter(|core| *core < CpuSet::MAX_CPU).for_each(|core| others.unset(core));
+    reserved
+        .map(usize::from)
+        .filter(|core| *core < CpuSet::MAX_CPU)
+        .for_each(|core| others.unset(core));
     if others == all {
         return Ok(());
     }
-    anyhow::ensure!(others.count() > 0, "`docker.engine_cpus` leaves the node itself no core");
+    anyhow::ensure!(
+        others.count() > 0,
+        "`docker.engine_cpus` leaves the node itself no core"
+    );
     for thread in std::fs::read_dir("/proc/self/task").context("cannot list the node's threads")? {
-        let id = thread?.file_name().to_string_lossy().parse().ok().and_then(Pid::from_raw);
+        let id = thread?
+            .file_name()
+            .to_string_lossy()
+            .parse()
+            .ok()
+            .and_then(Pid::from_raw);
         // A thread may have ended since it was listed.
         let _ = sched_setaffinity(id, &others);
     }

@@ -31,18 +31,31 @@ fn peers_path(campaign: &Campaign, miner: Hotkey, hash: PatchHash) -> String {
 
 impl Courier {
     pub fn of(file: &NodeFile, hotkey: Keypair) -> anyhow::Result<Self> {
-        let with_store = |server: &ServerSettings| Store::of_node(file).map(|store| (server.public_url(), store));
+        let with_store = |server: &ServerSettings| {
+            Store::of_node(file).map(|store| (server.public_url(), store))
+        };
         let own_store = file.server.as_ref().map(with_store).transpose()?;
-        Ok(Self { hotkey, sealing_key: wallet::sealing_key(file)?, own_store, network: OwnNetwork::of(file) })
+        Ok(Self {
+            hotkey,
+            sealing_key: wallet::sealing_key(file)?,
+            own_store,
+            network: OwnNetwork::of(file),
+        })
     }
 
-    pub async fn ask_peers(&self, campaign: &Campaign, miner: Hotkey, hash: PatchHash) -> Result<Vec<u8>, Failure> {
+    pub async fn ask_peers(
+        &self,
+        campaign: &Campaign,
+        miner: Hotkey,
+        hash: PatchHash,
+    ) -> Result<Vec<u8>, Failure> {
         let mut requests = Vec::new();
         for peer in &campaign.validators {
             if let Some(server) = &peer.url
                 && peer.hotkey != self.hotkey.hotkey()
             {
-                let url = server.trim_end_matches('/').to_owned() + &peers_path(campaign, miner, hash);
+                let url =
+                    server.trim_end_matches('/').to_owned() + &peers_path(campaign, miner, hash);
                 requests.push(self.ask_peer(peer.hotkey, url, campaign, miner, hash));
             }
         }
@@ -55,7 +68,9 @@ impl Courier {
                 Err(refusal) => why = refusal,
             }
         }
-        Err(Failure::host(format!("no validator hands over patch {hash}; {why}")))
+        Err(Failure::host(format!(
+            "no validator hands over patch {hash}; {why}"
+        )))
     }
 
     async fn ask_peer(
@@ -66,7 +81,8 @@ impl Courier {
         miner: Hotkey,
         hash: PatchHash,
     ) -> Result<Vec<u8>, String> {
-        let answer = tokio::time::timeout(PEER_TIME_LIMIT, signed::read_upload(&self.hotkey, &url)).await;
+        let answer =
+            tokio::time::timeout(PEER_TIME_LIMIT, signed::read_upload(&self.hotkey, &url)).await;
         let sealed = match answer {
             Ok(Ok((StatusCode::OK, sealed))) => sealed,
             Ok(Ok((status, _))) => return Err(format!("{peer} answers HTTP {status}")),
@@ -95,7 +111,8 @@ impl Courier {
             return Ok(patch);
         }
         if failure.reason == Reason::EnvelopeUnreadable {
-            check_listed_key(campaign, self.hotkey.hotkey(), &self.sealing_key).map_err(Failure::host)?;
+            check_listed_key(campaign, self.hotkey.hotkey(), &self.sealing_key)
+                .map_err(Failure::host)?;
         }
         Err(failure)
     }
@@ -120,35 +137,68 @@ impl Courier {
         open_patch(bytes, (campaign.id, miner, hash), &self.sealing_key).await
     }
 
-    async fn read_own_upload(&self, store: &Store, key: UploadKey, hash: PatchHash) -> Result<Vec<u8>, Failure> {
+    async fn read_own_upload(
+        &self,
+        store: &Store,
+        key: UploadKey,
+        hash: PatchHash,
+    ) -> Result<Vec<u8>, Failure> {
         let path = key.path();
         let stored = store.read(&path).await.map_err(store_failure)?;
         // An upload that was never made looks just like one that was lost.
         let bytes = stored.ok_or_else(|| unavailable("this node's store has no such upload"))?;
-        let failure = match open_patch(bytes, (key.campaign, key.hotkey, hash), &self.sealing_key).await {
-            Err(failure) if failure.reason.blame() != Blame::Host => failure,
-            outcome => return outcome,
-        };
+        let failure =
+            match open_patch(bytes, (key.campaign, key.hotkey, hash), &self.sealing_key).await {
+                Err(failure) if failure.reason.blame() != Blame::Host => failure,
+                outcome => return outcome,
+            };
 
         // Only a checksum shows that the miner sent these very bytes.
         if store.has_checksum(&path).await.map_err(store_failure)? {
             return Err(failure);
         }
-        Err(unavailable(format!("the upload may have been damaged in this node's store: {}", failure.detail)))
+        Err(unavailable(format!(
+            "the upload may have been damaged in this node's store: {}",
+            failure.detail
+        )))
     }
 
     /// A server that is down, flooded, closed to this node or short of the upload is no fault of the miner's.
-    async fn download_from_a_validator(&self, campaign: &Campaign, url: &str) -> Result<Vec<u8>, Failure> {
+    async fn download_from_a_validator(
+        &self,
+        campaign: &Campaign,
+        url: &str,
+    ) -> Result<Vec<u8>, Failure> {
         let (heard, why) = match signed::read_upload(&self.hotkey, url).await {
             Ok((StatusCode::OK, bytes)) => return Ok(bytes),
-            Ok((status, _)) => (Heard::Answer(status), format!("the validator that holds it answers HTTP {status}")),
-            Err(error) => (Heard::Nothing, format!("cannot reach the validator that holds it: {error:#}")),
+            Ok((status, _)) => (
+                Heard::Answer(status),
+                format!("the validator that holds it answers HTTP {status}"),
+            ),
+            Err(error) => (
+                Heard::Nothing,
+                format!("cannot reach the validator that holds it: {error:#}"),
+            ),
         };
-        Err(self.unless_the_network_is_down(campaign, url, FailedDownload { failure: unavailable(why), heard }).await)
+        Err(self
+            .unless_the_network_is_down(
+                campaign,
+                url,
+                FailedDownload {
+                    failure: unavailable(why),
+                    heard,
+                },
+            )
+            .await)
     }
 
     /// With no pass, so that other servers do not learn which validator asks.
-    async fn download_from_elsewhere(&self, campaign: &Campaign, miner: Hotkey, url: &str) -> Result<Vec<u8>, Failure> {
+    async fn download_from_elsewhere(
+        &self,
+        campaign: &Campaign,
+        miner: Hotkey,
+        url: &str,
+    ) -> Result<Vec<u8>, Failure> {
         match try_download(&campaign.intake, miner, url).await {
             Ok(bytes) => Ok(bytes),
             Err(failed) if failed.failure.reason == Reason::FetchFailed => {
@@ -158,8 +208,17 @@ impl Courier {
         }
     }
 
-    async fn unless_the_network_is_down(&self, campaign: &Campaign, url: &str, failed: FailedDownload) -> Failure {
-        if self.network.is_known_to_work(campaign, url, failed.heard).await {
+    async fn unless_the_network_is_down(
+        &self,
+        campaign: &Campaign,
+        url: &str,
+        failed: FailedDownload,
+    ) -> Failure {
+        if self
+            .network
+            .is_known_to_work(campaign, url, failed.heard)
+            .await
+        {
             return failed.failure;
         }
         let advice = "nothing else answers either, so check this node's network, proxy and DNS";
@@ -168,7 +227,11 @@ impl Courier {
 }
 
 fn store_failure(error: object_store::Error) -> Failure {
-    let reason = if is_damage(&error) { Reason::PatchUnavailable } else { Reason::HostFault };
+    let reason = if is_damage(&error) {
+        Reason::PatchUnavailable
+    } else {
+        Reason::HostFault
+    };
     Failure::new(reason, format!("the store failed: {error}"))
 }
 
@@ -177,21 +240,38 @@ fn unavailable(why: impl std::fmt::Display) -> Failure {
 }
 
 fn upload_at(server: &str, campaign: &Campaign, miner: Hotkey, url: &str) -> Option<UploadKey> {
-    let key = UploadKey::parse(url.strip_prefix(server.trim_end_matches('/'))?.strip_prefix('/')?)?;
+    let key = UploadKey::parse(
+        url.strip_prefix(server.trim_end_matches('/'))?
+            .strip_prefix('/')?,
+    )?;
     Some(key).filter(|key| (key.campaign, key.hotkey) == (campaign.id, miner))
 }
 
 /// Validators show their pass to these servers alone.
 pub(crate) fn is_on_a_listed_server(campaign: &Campaign, miner: Hotkey, url: &str) -> bool {
-    campaign.validators.iter().flat_map(|peer| &peer.url).any(|peer| upload_at(peer, campaign, miner, url).is_some())
+    campaign
+        .validators
+        .iter()
+        .flat_map(|peer| &peer.url)
+        .any(|peer| upload_at(peer, campaign, miner, url).is_some())
 }
 
 /// A validator that is not listed, or has lost its key, must not blame miners for envelopes that it cannot open.
-pub(crate) fn check_listed_key(campaign: &Campaign, validator: Hotkey, key: &SealingKey) -> Result<(), String> {
+pub(crate) fn check_listed_key(
+    campaign: &Campaign,
+    validator: Hotkey,
+    key: &SealingKey,
+) -> Result<(), String> {
     let public = key.public();
-    let is_listed = campaign.validators.iter().any(|listed| listed.hotkey == validator && listed.sealing_key == public);
+    let is_listed = campaign
+        .validators
+        .iter()
+        .any(|listed| listed.hotkey == validator && listed.sealing_key == public);
     if is_listed || campaign.validators.is_empty() {
         return Ok(());
     }
-    Err(format!("campaign {} does not list this validator with the sealing key {public}", campaign.id))
+    Err(format!(
+        "campaign {} does not list this validator with the sealing key {public}",
+        campaign.id
+    ))
 }

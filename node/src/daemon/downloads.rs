@@ -52,7 +52,11 @@ pub(super) struct Downloads {
 impl Downloads {
     /// They take the place of those that have not begun. One that is running is left out.
     pub fn queue(&mut self, mut requests: Vec<Request>) {
-        requests.retain(|request| self.running.values().all(|running| running.id != request.id));
+        requests.retain(|request| {
+            self.running
+                .values()
+                .all(|running| running.id != request.id)
+        });
         requests.sort_by_key(|request| request.last_tried_at);
         self.queued = requests;
     }
@@ -75,19 +79,43 @@ impl Downloads {
 
         let (miner, outcome) = self.tries.next().await?;
         let Running { id, blocks } = self.running.remove(&miner)?;
-        Some(Finished { id, blocks, outcome })
+        Some(Finished {
+            id,
+            blocks,
+            outcome,
+        })
     }
 
     fn has_room_for(&self, request: &Request) -> bool {
-        let limit = if request.last_tried_at.is_some() { MOST_BEFORE_A_RETRY } else { MOST_AT_ONCE };
+        let limit = if request.last_tried_at.is_some() {
+            MOST_BEFORE_A_RETRY
+        } else {
+            MOST_AT_ONCE
+        };
         self.running.len() < limit && !self.running.contains_key(&request.miner)
     }
 
     fn begin(&mut self, request: Request, courier: Arc<dyn Fetch>) {
-        let Request { id, campaign, miner, commitment, .. } = request;
+        let Request {
+            id,
+            campaign,
+            miner,
+            commitment,
+            ..
+        } = request;
         self.running.insert(miner, Running { id, blocks: 1 });
         self.tries.push(Box::pin(async move {
-            (miner, courier.fetch(&campaign, miner, &commitment.retrieval_url, commitment.patch_hash).await)
+            (
+                miner,
+                courier
+                    .fetch(
+                        &campaign,
+                        miner,
+                        &commitment.retrieval_url,
+                        commitment.patch_hash,
+                    )
+                    .await,
+            )
         }));
     }
 }

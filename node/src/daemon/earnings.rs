@@ -10,23 +10,43 @@ use crate::evidence::Vector;
 use crate::ledger::{WeightReasons, WeightRecord};
 
 #[derive(Debug, thiserror::Error)]
-#[error("the subnet's owner has no uid, and `weights.burn_hotkey` names no registered hotkey whose pay is burnt")]
+#[error(
+    "the subnet's owner has no uid, and `weights.burn_hotkey` names no registered hotkey whose pay is burnt"
+)]
 pub(crate) struct NoBurn;
 
-pub(super) fn earned(daemon: &Daemon, subnet: &Subnet, claims: &Claims) -> anyhow::Result<Vec<Weight>> {
+pub(super) fn earned(
+    daemon: &Daemon,
+    subnet: &Subnet,
+    claims: &Claims,
+) -> anyhow::Result<Vec<Weight>> {
     let shares = claims.shares(subnet.epoch.started_at, &subnet.uids);
     Ok(weight_vector(&shares, &subnet.uids, burn(daemon, subnet)?))
 }
 
 /// Without `claims`, the vector repeats an earlier one.
-pub(super) fn reasons(daemon: &Daemon, subnet: &Subnet, claims: Option<&Claims>) -> anyhow::Result<WeightReasons> {
+pub(super) fn reasons(
+    daemon: &Daemon,
+    subnet: &Subnet,
+    claims: Option<&Claims>,
+) -> anyhow::Result<WeightReasons> {
     let epoch_start = subnet.epoch.started_at;
-    let parts = claims.map(|claims| claims.parts(epoch_start, |hotkey| subnet.uids.get(&hotkey).copied()));
-    Ok(WeightReasons { version_key: daemon.weights.version_key, burn_uid: burn(daemon, subnet)?.0, epoch_start, parts })
+    let parts =
+        claims.map(|claims| claims.parts(epoch_start, |hotkey| subnet.uids.get(&hotkey).copied()));
+    Ok(WeightReasons {
+        version_key: daemon.weights.version_key,
+        burn_uid: burn(daemon, subnet)?.0,
+        epoch_start,
+        parts,
+    })
 }
 
 /// The same vector, as evidence. The journal numbers it.
-pub(super) fn attested(daemon: &Daemon, subnet: &Subnet, claims: &Claims) -> anyhow::Result<Vector> {
+pub(super) fn attested(
+    daemon: &Daemon,
+    subnet: &Subnet,
+    claims: &Claims,
+) -> anyhow::Result<Vector> {
     Ok(Vector {
         number: 0,
         mechanism: subnet.mechanism,
@@ -35,29 +55,53 @@ pub(super) fn attested(daemon: &Daemon, subnet: &Subnet, claims: &Claims) -> any
         campaigns: claims.campaigns().map(|campaign| campaign.id).collect(),
         successions: claims.successions.clone(),
         swaps_until: claims.swaps.newest_block(),
-        uids: claims.hotkeys().filter_map(|hotkey| Some((hotkey, *subnet.uids.get(&hotkey)?))).collect(),
+        uids: claims
+            .hotkeys()
+            .filter_map(|hotkey| Some((hotkey, *subnet.uids.get(&hotkey)?)))
+            .collect(),
         burn: burn(daemon, subnet)?,
         weights: earned(daemon, subnet, claims)?,
     })
 }
 
 /// An earlier vector of the journal. What it burnt goes to the hotkey that burns now.
-pub(super) async fn repeated(daemon: &Daemon, subnet: &Subnet, record: &WeightRecord) -> anyhow::Result<Vec<Weight>> {
-    let burn_uid = daemon.ledger.weight_reasons(record)?.map(|reasons| reasons.burn_uid);
+pub(super) async fn repeated(
+    daemon: &Daemon,
+    subnet: &Subnet,
+    record: &WeightRecord,
+) -> anyhow::Result<Vec<Weight>> {
+    let burn_uid = daemon
+        .ledger
+        .weight_reasons(record)?
+        .map(|reasons| reasons.burn_uid);
     let mut shares = shares_by_uid(&record.pairs());
     shares.retain(|(uid, _)| Some(*uid) != burn_uid);
     for_the_same_miners(daemon, subnet, &shares, record.computed_at_block).await
 }
 
 /// A vector that the journal does not hold.
-pub(super) async fn on_chain(daemon: &Daemon, subnet: &Subnet, validator: &Validator) -> anyhow::Result<Vec<Weight>> {
+pub(super) async fn on_chain(
+    daemon: &Daemon,
+    subnet: &Subnet,
+    validator: &Validator,
+) -> anyhow::Result<Vec<Weight>> {
     let shares = shares_by_uid(&validator.weights);
-    for_the_same_miners(daemon, subnet, &shares, validator.last_sent.unwrap_or_default()).await
+    for_the_same_miners(
+        daemon,
+        subnet,
+        &shares,
+        validator.last_sent.unwrap_or_default(),
+    )
+    .await
 }
 
 fn shares_by_uid(pairs: &[(u16, u16)]) -> Vec<(u16, Share)> {
     let values = Vec::from_iter(pairs.iter().map(|(_, value)| *value));
-    pairs.iter().map(|(uid, _)| *uid).zip(Share::proportions(&values)).collect()
+    pairs
+        .iter()
+        .map(|(uid, _)| *uid)
+        .zip(Share::proportions(&values))
+        .collect()
 }
 
 /// A ledger that is behind may not know of a swap, so this goes by uids: a swap keeps the uid and its registration.
@@ -72,8 +116,15 @@ async fn for_the_same_miners(
     let mut neurons = daemon.chain.neurons(&asked).await?;
     neurons.retain(|_, (_, registered_at)| *registered_at <= chosen_at);
 
-    let shares = Vec::from_iter(shares.iter().filter_map(|(uid, share)| Some((neurons.get(uid)?.0, *share))));
-    let uids = neurons.iter().map(|(uid, (hotkey, _))| (*hotkey, *uid)).collect();
+    let shares = Vec::from_iter(
+        shares
+            .iter()
+            .filter_map(|(uid, share)| Some((neurons.get(uid)?.0, *share))),
+    );
+    let uids = neurons
+        .iter()
+        .map(|(uid, (hotkey, _))| (*hotkey, *uid))
+        .collect();
     Ok(weight_vector(&shares, &uids, burn(daemon, subnet)?))
 }
 
@@ -90,7 +141,10 @@ pub(super) fn paid_burn(daemon: &Daemon, subnet: &Subnet) -> Option<String> {
 }
 
 fn burn(daemon: &Daemon, subnet: &Subnet) -> anyhow::Result<(u16, Hotkey)> {
-    let chosen = daemon.weights.burn_hotkey.filter(|hotkey| subnet.burning.contains(hotkey));
+    let chosen = daemon
+        .weights
+        .burn_hotkey
+        .filter(|hotkey| subnet.burning.contains(hotkey));
     let mut candidates = chosen.into_iter().chain([subnet.owner]);
     let burn = candidates.find_map(|hotkey| Some((*subnet.uids.get(&hotkey)?, hotkey)));
     Ok(burn.ok_or(NoBurn)?)

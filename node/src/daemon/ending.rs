@@ -22,8 +22,11 @@ pub(super) fn end_in_turn(daemon: &Daemon, campaign: &Campaign) -> anyhow::Resul
     while running.first().is_some_and(|round| round.is_held) {
         let (mut round, standing) = (running.remove(0), daemon.ledger.standing(campaign.id)?);
         let swaps = daemon.ledger.swaps()?;
-        let has_an_old_leader = round.entrants.leader != standing.defender(campaign, &swaps, round.seed_block);
-        if round.judgement.next == Next::Done && (has_an_old_leader || wins_out_of_turn(daemon, &round, &running)?) {
+        let has_an_old_leader =
+            round.entrants.leader != standing.defender(campaign, &swaps, round.seed_block);
+        if round.judgement.next == Next::Done
+            && (has_an_old_leader || wins_out_of_turn(daemon, &round, &running)?)
+        {
             let speed_to_beat = standing.speed_to_beat(campaign, &swaps, round.seed_block);
             round.judgement = overtaken(round.judgement, &round.entrants, speed_to_beat);
             round.overtaken = Some(speed_to_beat);
@@ -32,7 +35,11 @@ pub(super) fn end_in_turn(daemon: &Daemon, campaign: &Campaign) -> anyhow::Resul
         let mut update = daemon.update();
         let challengers = rounds::record_judgement(daemon, &round, &mut update)?;
         if round.judgement.next == Next::Done {
-            update.standing(campaign.id, &standing, &standing.after(campaign, &swaps, &round, &challengers));
+            update.standing(
+                campaign.id,
+                &standing,
+                &standing.after(campaign, &swaps, &round, &challengers),
+            );
         }
         update.commit()?;
         tracing::info!("round {} is {}", round.ordinal, round.status());
@@ -41,17 +48,33 @@ pub(super) fn end_in_turn(daemon: &Daemon, campaign: &Campaign) -> anyhow::Resul
 }
 
 /// Whether another round has sent back an earlier commitment, of which a winner here could be a copy.
-fn wins_out_of_turn(daemon: &Daemon, round: &Round, later_rounds: &[Round]) -> anyhow::Result<bool> {
-    let wins = round.judgement.confirmations.iter().filter(|it| it.decision == Decision::Confirmed);
-    let Some(winner) = wins.map(|won| won.challenger).max() else { return Ok(false) };
+fn wins_out_of_turn(
+    daemon: &Daemon,
+    round: &Round,
+    later_rounds: &[Round],
+) -> anyhow::Result<bool> {
+    let wins = round
+        .judgement
+        .confirmations
+        .iter()
+        .filter(|it| it.decision == Decision::Confirmed);
+    let Some(winner) = wins.map(|won| won.challenger).max() else {
+        return Ok(false);
+    };
     let mut unfinished = daemon.ledger.open_submissions()?;
-    for challenger in later_rounds.iter().flat_map(|later| &later.entrants.challengers) {
+    for challenger in later_rounds
+        .iter()
+        .flat_map(|later| &later.entrants.challengers)
+    {
         unfinished.push(daemon.ledger.submission(challenger.id)?);
     }
     unfinished.retain(|other| {
         other.campaign == round.campaign
             && other.id < winner
-            && other.ordinals().next().is_some_and(|first| first < round.ordinal)
+            && other
+                .ordinals()
+                .next()
+                .is_some_and(|first| first < round.ordinal)
             && round.entrant_ids().all(|id| id != other.id)
     });
     for earlier in &unfinished {
@@ -72,7 +95,9 @@ fn keeps_its_turn(daemon: &Daemon, submission: &Submission) -> Result<bool, Ledg
         if let Some(reason) = fault_in_a_finished_round(&round, submission.id) {
             own_failures += usize::from(reason.blame() != Blame::Host);
             failures += 1;
-        } else if round.void_reason().is_some_and(|reason| reason != Reason::Interrupted)
+        } else if round
+            .void_reason()
+            .is_some_and(|reason| reason != Reason::Interrupted)
             && let Some(last_try) = last_try
             && has_finished_a_round_between(daemon, last_try, &round)?
         {
@@ -86,13 +111,24 @@ fn keeps_its_turn(daemon: &Daemon, submission: &Submission) -> Result<bool, Ledg
 }
 
 fn fault_in_a_finished_round(round: &Round, id: SubmissionId) -> Option<Reason> {
-    let Outcome::Requeued(failure) = round.judgement.outcomes.get(&id)? else { return None };
-    (round.judgement.next == Next::Done && failure.reason != Reason::Deferred).then_some(failure.reason)
+    let Outcome::Requeued(failure) = round.judgement.outcomes.get(&id)? else {
+        return None;
+    };
+    (round.judgement.next == Next::Done && failure.reason != Reason::Deferred)
+        .then_some(failure.reason)
 }
 
-fn has_finished_a_round_between(daemon: &Daemon, earlier: u64, later: &Round) -> Result<bool, LedgerError> {
+fn has_finished_a_round_between(
+    daemon: &Daemon,
+    earlier: u64,
+    later: &Round,
+) -> Result<bool, LedgerError> {
     for ordinal in earlier + 1..later.ordinal {
-        if daemon.ledger.round(later.campaign, ordinal)?.is_some_and(|round| round.judgement.next == Next::Done) {
+        if daemon
+            .ledger
+            .round(later.campaign, ordinal)?
+            .is_some_and(|round| round.judgement.next == Next::Done)
+        {
             return Ok(true);
         }
     }

@@ -30,7 +30,11 @@ impl Failures {
     pub fn watch<W>(&self, worker: W) -> Watched<W> {
         let mut records = self.records();
         records.push(Record::default());
-        Watched { worker, failures: self.clone(), place: records.len() - 1 }
+        Watched {
+            worker,
+            failures: self.clone(),
+            place: records.len() - 1,
+        }
     }
 
     fn records(&self) -> MutexGuard<'_, Vec<Record>> {
@@ -48,11 +52,19 @@ impl<W: Worker> Worker for Watched<W> {
         let record = &mut records[self.place];
         *record = match &outcome {
             Ok(_) => Record::default(),
-            Err(error) => Record { in_a_row: record.in_a_row + 1, newest: format!("cannot {}: {error:#}", W::JOB) },
+            Err(error) => Record {
+                in_a_row: record.in_a_row + 1,
+                newest: format!("cannot {}: {error:#}", W::JOB),
+            },
         };
-        let lasting = records.iter().find(|record| record.in_a_row >= FAILURES_BEFORE_AN_ALARM);
+        let lasting = records
+            .iter()
+            .find(|record| record.in_a_row >= FAILURES_BEFORE_AN_ALARM);
         if lasting.is_some() || records.iter().all(|record| record.in_a_row == 0) {
-            daemon.alarm(AlarmKind::WorkerFailing, lasting.map(|record| record.newest.clone()))?;
+            daemon.alarm(
+                AlarmKind::WorkerFailing,
+                lasting.map(|record| record.newest.clone()),
+            )?;
         }
         outcome
     }

@@ -90,7 +90,9 @@ impl Fetcher {
         let mut awaited = BTreeMap::new();
         let mut requests = Vec::new();
         for submission in open {
-            let Some(mut fetch) = Fetch::of(daemon, submission) else { continue };
+            let Some(mut fetch) = Fetch::of(daemon, submission) else {
+                continue;
+            };
             fetch.advance(head)?;
             if !fetch.awaits_bytes() {
                 continue;
@@ -99,14 +101,19 @@ impl Fetcher {
             let id = fetch.submission.id;
             let last_try = self.last_tries.get(&id);
             let is_excused = last_try.is_some_and(|it| it.excuse.is_some());
-            let is_in_the_way = fetch.is_in_the_way_of(newest_arrivals.get(&fetch.campaign.id).copied());
+            let is_in_the_way =
+                fetch.is_in_the_way_of(newest_arrivals.get(&fetch.campaign.id).copied());
             if is_a_new_block {
                 fetch.count_a_block(is_excused, is_in_the_way)?;
             }
             awaited.insert(id, fetch.submission.fetch_wait);
 
             let is_slow = is_excused && !is_in_the_way && fetch.has_long_been_excused();
-            let pause = if is_slow { BLOCKS_BETWEEN_SLOW_TRIES } else { 1 };
+            let pause = if is_slow {
+                BLOCKS_BETWEEN_SLOW_TRIES
+            } else {
+                1
+            };
             let last_tried_at = last_try.map(|it| it.ended_at);
             if last_tried_at.is_none_or(|block| head.since(block) >= pause) {
                 requests.push(fetch.into_request(last_tried_at));
@@ -118,12 +125,22 @@ impl Fetcher {
         self.update_alarm(daemon, &awaited)
     }
 
-    fn update_alarm(&self, daemon: &Daemon, awaited: &BTreeMap<SubmissionId, FetchWait>) -> anyhow::Result<()> {
+    fn update_alarm(
+        &self,
+        daemon: &Daemon,
+        awaited: &BTreeMap<SubmissionId, FetchWait>,
+    ) -> anyhow::Result<()> {
         let mut is_in_doubt = false;
-        for (id, _) in awaited.iter().filter(|(_, wait)| wait.excused_blocks >= BLOCKS_BEFORE_AN_ALARM) {
+        for (id, _) in awaited
+            .iter()
+            .filter(|(_, wait)| wait.excused_blocks >= BLOCKS_BEFORE_AN_ALARM)
+        {
             match self.last_tries.get(id).map(|it| &it.excuse) {
                 Some(Some(excuse)) => {
-                    return Ok(daemon.alarm(AlarmKind::CannotFetch, Some(format!("submission {id}: {excuse}")))?);
+                    return Ok(daemon.alarm(
+                        AlarmKind::CannotFetch,
+                        Some(format!("submission {id}: {excuse}")),
+                    )?);
                 }
                 Some(None) => {}
                 // After a restart, an alarm stands until its patch has been tried.
@@ -137,10 +154,16 @@ impl Fetcher {
     }
 
     fn record(&mut self, daemon: &Daemon, finished: Finished) -> anyhow::Result<()> {
-        let Finished { id, blocks, outcome } = finished;
+        let Finished {
+            id,
+            blocks,
+            outcome,
+        } = finished;
         let fetch = Fetch::of(daemon, daemon.ledger.submission(id)?);
         // It may have been found a duplicate meanwhile.
-        let Some(mut fetch) = fetch.filter(|fetch| fetch.awaits_bytes()) else { return Ok(()) };
+        let Some(mut fetch) = fetch.filter(|fetch| fetch.awaits_bytes()) else {
+            return Ok(());
+        };
         let failure = match outcome {
             Ok(patch) => {
                 fetch.store(&patch)?;
@@ -151,7 +174,13 @@ impl Fetcher {
 
         let is_excused = failure.reason.blame() == Blame::Host;
         let excuse = is_excused.then(|| failure.detail.clone());
-        let earlier = self.last_tries.insert(id, LastTry { ended_at: self.head, excuse });
+        let earlier = self.last_tries.insert(
+            id,
+            LastTry {
+                ended_at: self.head,
+                excuse,
+            },
+        );
         let is_news = earlier.is_none_or(|earlier| earlier.excuse.is_some() != is_excused);
         if is_excused {
             if is_news {
@@ -171,7 +200,10 @@ impl Fetcher {
 fn newest_arrivals(open: &[Submission]) -> BTreeMap<CampaignId, SubmissionId> {
     let mut newest = BTreeMap::new();
     for submission in open {
-        if matches!(submission.last(), Event::Fetched { .. } | Event::Verified { .. }) {
+        if matches!(
+            submission.last(),
+            Event::Fetched { .. } | Event::Verified { .. }
+        ) {
             newest.insert(submission.campaign, submission.id);
         }
     }
@@ -198,12 +230,20 @@ enum Ownership {
 impl<'a> Fetch<'a> {
     /// `None` if it is past these stages, or its campaign is not in force.
     fn of(daemon: &'a Daemon, submission: Submission) -> Option<Self> {
-        if !matches!(submission.last(), Event::Committed { .. } | Event::PickedUp { .. } | Event::Fetched { .. }) {
+        if !matches!(
+            submission.last(),
+            Event::Committed { .. } | Event::PickedUp { .. } | Event::Fetched { .. }
+        ) {
             return None;
         }
         let campaign = daemon.campaign(submission.campaign)?;
         let commitment = submission.commitment.clone()?;
-        Some(Self { daemon, campaign, commitment, submission })
+        Some(Self {
+            daemon,
+            campaign,
+            commitment,
+            submission,
+        })
     }
 
     fn awaits_bytes(&self) -> bool {
@@ -212,7 +252,8 @@ impl<'a> Fetch<'a> {
 
     /// Whether a later commitment has its bytes, and is kept from the gates until these come.
     fn is_in_the_way_of(&self, arrival: Option<SubmissionId>) -> bool {
-        arrival.is_some_and(|arrival| arrival > self.submission.id) && self.is_waited_for(&self.submission)
+        arrival.is_some_and(|arrival| arrival > self.submission.id)
+            && self.is_waited_for(&self.submission)
     }
 
     fn is_waited_for(&self, claim: &Submission) -> bool {
@@ -224,15 +265,28 @@ impl<'a> Fetch<'a> {
     }
 
     fn into_request(self, last_tried_at: Option<BlockNumber>) -> Request {
-        let Self { campaign, commitment, submission, .. } = self;
-        Request { id: submission.id, campaign, miner: submission.hotkey, commitment, last_tried_at }
+        let Self {
+            campaign,
+            commitment,
+            submission,
+            ..
+        } = self;
+        Request {
+            id: submission.id,
+            campaign,
+            miner: submission.hotkey,
+            commitment,
+            last_tried_at,
+        }
     }
 
     /// As far as it can go with no download.
     fn advance(&mut self, head: BlockNumber) -> anyhow::Result<()> {
         if let Event::Committed { .. } = self.submission.last() {
             self.submission.first_fetch = Some(head);
-            self.record(Event::PickedUp { job_id: self.submission.id })?;
+            self.record(Event::PickedUp {
+                job_id: self.submission.id,
+            })?;
         }
         if self.awaits_bytes()
             && matches!(self.ownership()?, Ownership::Repaid)
@@ -250,7 +304,10 @@ impl<'a> Fetch<'a> {
                 format!("it came first as submission {owner}"),
             ))),
             Ownership::Free | Ownership::Repaid if !self.awaits_bytes() => {
-                self.record(Event::Verified { identity: "ok".into(), patch_hash: self.commitment.patch_hash })
+                self.record(Event::Verified {
+                    identity: "ok".into(),
+                    patch_hash: self.commitment.patch_hash,
+                })
             }
             _ => Ok(()),
         }
@@ -258,23 +315,36 @@ impl<'a> Fetch<'a> {
 
     fn ownership(&self) -> anyhow::Result<Ownership> {
         let ours = &self.submission;
-        let mut earlier = self.daemon.ledger.claims(ours.campaign, self.commitment.patch_hash)?;
+        let mut earlier = self
+            .daemon
+            .ledger
+            .claims(ours.campaign, self.commitment.patch_hash)?;
         if let Some(successor) = earlier.iter().find(|claim| has_replaced(claim, ours)) {
             return Ok(Ownership::TakenBy(successor.id));
         }
 
         earlier.retain(|claim| claim.id < ours.id);
-        let is_owner = |claim: &&Submission| claim.has_reached(|event| matches!(event, Event::Verified { .. }));
+        let is_owner = |claim: &&Submission| {
+            claim.has_reached(|event| matches!(event, Event::Verified { .. }))
+        };
         let same_payment = |claim: &&Submission| claim.payment == ours.payment;
         Ok(match earlier.iter().find(is_owner) {
-            Some(owner) if !self.daemon.ledger.swaps()?.have_one_author(owner, ours) || ours.payment.is_none() => {
+            Some(owner)
+                if !self.daemon.ledger.swaps()?.have_one_author(owner, ours)
+                    || ours.payment.is_none() =>
+            {
                 Ownership::TakenBy(owner.id)
             }
             // One payment buys one measurement, however often it is cited.
             Some(_) if let Some(used) = earlier.iter().filter(is_owner).find(same_payment) => {
                 Ownership::TakenBy(used.id)
             }
-            _ if earlier.iter().any(|claim| !is_owner(&claim) && self.is_waited_for(claim)) => Ownership::Contested,
+            _ if earlier
+                .iter()
+                .any(|claim| !is_owner(&claim) && self.is_waited_for(claim)) =>
+            {
+                Ownership::Contested
+            }
             Some(_) => Ownership::Repaid,
             None => Ownership::Free,
         })
@@ -288,7 +358,10 @@ impl<'a> Fetch<'a> {
         wait.excused_blocks += u64::from(is_excused);
         wait.blocks_in_the_way += u64::from(is_in_the_way);
         if is_in_the_way && wait.has_given_way(&self.campaign.intake) {
-            tracing::warn!("submission {}: later commitments no longer wait for its patch", self.submission.id);
+            tracing::warn!(
+                "submission {}: later commitments no longer wait for its patch",
+                self.submission.id
+            );
         }
         self.store_the_wait()
     }
@@ -306,10 +379,14 @@ impl<'a> Fetch<'a> {
 
     fn give_up_if_it_is_time(&mut self, failure: Failure, head: BlockNumber) -> anyhow::Result<()> {
         // The node's own faults are for its operator to mend, so only the week ends a wait for those.
-        let needs_its_miner = failure.reason == Reason::PatchUnavailable && self.has_long_been_excused();
+        let needs_its_miner =
+            failure.reason == Reason::PatchUnavailable && self.has_long_been_excused();
         let has_waited_a_week = self.submission.fetch_wait.excused_blocks >= MOST_EXCUSED_BLOCKS;
         if has_waited_a_week || (needs_its_miner && self.is_time_to_commit_again(head)) {
-            self.record(Event::Rejected(Failure::new(Reason::PatchUnavailable, failure.detail)))?;
+            self.record(Event::Rejected(Failure::new(
+                Reason::PatchUnavailable,
+                failure.detail,
+            )))?;
         }
         Ok(())
     }
@@ -336,7 +413,10 @@ impl<'a> Fetch<'a> {
         update.patch(patch);
         update.advance(
             &mut self.submission,
-            [Event::Fetched { size: patch.len(), patch_hash: self.commitment.patch_hash }],
+            [Event::Fetched {
+                size: patch.len(),
+                patch_hash: self.commitment.patch_hash,
+            }],
         )?;
         Ok(update.commit()?)
     }
@@ -348,6 +428,9 @@ impl<'a> Fetch<'a> {
 
 /// Whether the miner has committed the patch again with no new payment, and that commitment has gone ahead.
 fn has_replaced(claim: &Submission, ours: &Submission) -> bool {
-    let is_the_same_order = claim.payment == ours.payment && (ours.payment.is_some() || claim.hotkey == ours.hotkey);
-    claim.id > ours.id && is_the_same_order && claim.has_reached(|event| matches!(event, Event::Verified { .. }))
+    let is_the_same_order =
+        claim.payment == ours.payment && (ours.payment.is_some() || claim.hotkey == ours.hotkey);
+    claim.id > ours.id
+        && is_the_same_order
+        && claim.has_reached(|event| matches!(event, Event::Verified { .. }))
 }

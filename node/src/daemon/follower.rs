@@ -21,7 +21,9 @@ pub(super) struct Follower {
 
 impl Default for Follower {
     fn default() -> Self {
-        Self { moved_at: Instant::now() }
+        Self {
+            moved_at: Instant::now(),
+        }
     }
 }
 
@@ -61,10 +63,14 @@ impl Follower {
             }
             head = head.min(BlockNumber(held_from.0 - 1));
         }
-        let (is_far_behind, mut reported_at) = (head.since(next) > REPORTED_GAP_BLOCKS, None::<Instant>);
-        let (mut blocks, mut activity) = (daemon.chain.reader().blocks(next..=head), Activity::Idle);
-        while let Some(block) =
-            blocks.try_next().await.with_context(|| format!("blocks {next} to {head} are unread"))?
+        let (is_far_behind, mut reported_at) =
+            (head.since(next) > REPORTED_GAP_BLOCKS, None::<Instant>);
+        let (mut blocks, mut activity) =
+            (daemon.chain.reader().blocks(next..=head), Activity::Idle);
+        while let Some(block) = blocks
+            .try_next()
+            .await
+            .with_context(|| format!("blocks {next} to {head} are unread"))?
         {
             if is_far_behind && reported_at.is_none_or(|time| time.elapsed() > REPORT_EVERY) {
                 tracing::info!("catching up: block {next} of {head}");
@@ -72,7 +78,9 @@ impl Follower {
             }
             super::subnet_watch::check_before_intake(daemon, &block).await?;
             let has_a_list = intake::take_in(daemon, &block)?;
-            daemon.tip.send_modify(|tip| tip.taken = Some((block.number, block.hash)));
+            daemon
+                .tip
+                .send_modify(|tip| tip.taken = Some((block.number, block.hash)));
             daemon.alarm(AlarmKind::ChainUnreadable, None)?;
             (next, activity, self.moved_at) = (block.number.next(), Activity::Busy, Instant::now());
             if has_a_list {
@@ -96,6 +104,8 @@ async fn see_head(daemon: &Daemon, awaited: BlockNumber) -> anyhow::Result<Block
         update.commit_without_waiting()?;
     }
     // An endpoint that lags must not turn back the clock by which deadlines run.
-    daemon.tip.send_modify(|tip| tip.head = head.max(BlockNumber(awaited.0.saturating_sub(1))));
+    daemon
+        .tip
+        .send_modify(|tip| tip.head = head.max(BlockNumber(awaited.0.saturating_sub(1))));
     Ok(head)
 }

@@ -25,12 +25,18 @@ pub struct Node {
 impl Node {
     pub fn open(file: &NodeFile) -> anyhow::Result<Self> {
         std::fs::create_dir_all(&file.data_dir)?;
-        Ok(Self { ledger: Ledger::open(&file.data_dir)?.into(), pace: None })
+        Ok(Self {
+            ledger: Ledger::open(&file.data_dir)?.into(),
+            pace: None,
+        })
     }
 
     /// For a clock that runs fast: the workers wait as if a block took this long, and not `chain.block_ms`.
     pub fn at_a_pace_of(self, block_time: Duration) -> Self {
-        Self { pace: Some(block_time), ..self }
+        Self {
+            pace: Some(block_time),
+            ..self
+        }
     }
 
     /// Dropping the future is a crash: each worker stops at the await that it has reached.
@@ -41,34 +47,70 @@ impl Node {
         head: BlockNumber,
         ports: Ports,
     ) -> anyhow::Result<impl Future<Output = anyhow::Result<()>> + use<>> {
-        let daemon = Daemon::assemble(file, campaigns, hotkey, self.ledger.clone(), ([0; 32], head), ports)?;
-        let daemon = Arc::new(Daemon { block_time: self.pace.unwrap_or(daemon.block_time), ..daemon });
+        let daemon = Daemon::assemble(
+            file,
+            campaigns,
+            hotkey,
+            self.ledger.clone(),
+            ([0; 32], head),
+            ports,
+        )?;
+        let daemon = Arc::new(Daemon {
+            block_time: self.pace.unwrap_or(daemon.block_time),
+            ..daemon
+        });
         Ok(async move { daemon.run(std::future::pending()).await })
     }
 
     /// As the ledger stores them, in chain order.
     pub fn submissions(&self) -> anyhow::Result<Vec<Value>> {
-        Ok(self.ledger.newest_submissions(usize::MAX)?.iter().rev().map(|submission| json!(submission)).collect())
+        Ok(self
+            .ledger
+            .newest_submissions(usize::MAX)?
+            .iter()
+            .rev()
+            .map(|submission| json!(submission))
+            .collect())
     }
 
     /// Whether it has read up to `block`, and no submission awaits a verdict and no round runs.
     pub fn is_settled(&self, campaign: &Campaign, block: BlockNumber) -> anyhow::Result<bool> {
-        let is_running = self.ledger.newest_rounds(campaign.id, 1)?.iter().any(|round| round.is_running());
-        Ok(self.ledger.cursor()? > Some(block) && !is_running && self.ledger.open_submissions()?.is_empty())
+        let is_running = self
+            .ledger
+            .newest_rounds(campaign.id, 1)?
+            .iter()
+            .any(|round| round.is_running());
+        Ok(self.ledger.cursor()? > Some(block)
+            && !is_running
+            && self.ledger.open_submissions()?.is_empty())
     }
 
     /// Each one's kind and detail.
     pub fn alarms(&self) -> anyhow::Result<Vec<(String, String)>> {
-        Ok(self.ledger.alarms()?.into_iter().map(|alarm| (alarm.kind.to_string(), alarm.detail)).collect())
+        Ok(self
+            .ledger
+            .alarms()?
+            .into_iter()
+            .map(|alarm| (alarm.kind.to_string(), alarm.detail))
+            .collect())
     }
 
     pub fn evidence(&self, signer: Hotkey, name: &str) -> anyhow::Result<Option<Vec<u8>>> {
-        Ok(self.ledger.evidence_file(signer, name.parse().map_err(anyhow::Error::msg)?)?)
+        Ok(self
+            .ledger
+            .evidence_file(signer, name.parse().map_err(anyhow::Error::msg)?)?)
     }
 }
 
 /// What `scrutineer evidence verify --json` prints.
 pub async fn verify(source: &dyn Source, chain: Option<&dyn Blocks>) -> anyhow::Result<Value> {
     let (signer, head) = crate::evidence::read_head(source, None).await?;
-    Ok(check(source, signer, &head, chain.map(|chain| (chain, BlockNumber(0)))).await?.json)
+    Ok(check(
+        source,
+        signer,
+        &head,
+        chain.map(|chain| (chain, BlockNumber(0))),
+    )
+    .await?
+    .json)
 }

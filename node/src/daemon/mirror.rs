@@ -88,7 +88,9 @@ impl Mirror {
 
     async fn copy_and_mend(&mut self, daemon: &Daemon) -> anyhow::Result<()> {
         let signer = daemon.hotkey.hotkey();
-        let Some(head) = daemon.ledger.evidence_file(signer, FileName::Head)? else { return Ok(()) };
+        let Some(head) = daemon.ledger.evidence_file(signer, FileName::Head)? else {
+            return Ok(());
+        };
         let bundles = open_head(&head, signer)?.bundles;
 
         let head_path = mirrored_path(signer, FileName::Head);
@@ -121,7 +123,11 @@ impl Mirror {
 
     async fn check_some(&mut self, daemon: &Daemon, bundles: u64) -> anyhow::Result<()> {
         let first = *self.first_check.get_or_insert_with(|| (daemon.clock)());
-        let most_bytes = if self.checks < bundles { FIRST_PASS_BYTES } else { BYTES_A_BLOCK };
+        let most_bytes = if self.checks < bundles {
+            FIRST_PASS_BYTES
+        } else {
+            BYTES_A_BLOCK
+        };
         self.bytes_to_spend = most_bytes.min(self.bytes_to_spend + BYTES_A_BLOCK);
 
         for _ in 0..bundles.min(MOST_CHECKS_A_BLOCK) {
@@ -171,15 +177,23 @@ impl Mirror {
 }
 
 fn signed_bundles(ledger: &Ledger, signer: Hotkey) -> Result<u64, LedgerError> {
-    Ok(ledger.of_log::<Summary>(signer, LogKey::Summary)?.map_or(0, |summary| summary.bundles))
+    Ok(ledger
+        .of_log::<Summary>(signer, LogKey::Summary)?
+        .map_or(0, |summary| summary.bundles))
 }
 
 /// How many of the ledger's bundles need no copying, or [`WouldFork`]. Only what bears the signature is believed.
-pub(crate) async fn mirrored_bundles(mirror: &Store, ledger: &Ledger, signer: Hotkey) -> anyhow::Result<u64> {
+pub(crate) async fn mirrored_bundles(
+    mirror: &Store,
+    ledger: &Ledger,
+    signer: Hotkey,
+) -> anyhow::Result<u64> {
     let signed = signed_bundles(ledger, signer)?;
 
     // The head is written last, and may be damaged.
-    let next = mirror.read(&mirrored_path(signer, FileName::Bundle(signed + 1))).await?;
+    let next = mirror
+        .read(&mirrored_path(signer, FileName::Bundle(signed + 1)))
+        .await?;
     if next.is_some_and(|file| bundle_digest(&file, signer, signed + 1).is_some()) {
         return Err(WouldFork.into());
     }
@@ -197,17 +211,22 @@ pub(crate) async fn mirrored_bundles(mirror: &Store, ledger: &Ledger, signer: Ho
 }
 
 /// Before anything is signed: the ledger may have been lost, or put back from an old snapshot of its disk.
-pub(super) async fn refuse_to_fork(file: &NodeFile, ledger: &Ledger, signer: Hotkey) -> anyhow::Result<()> {
-    let Some(mirror) = Store::for_evidence(&file.evidence)? else { return Ok(()) };
+pub(super) async fn refuse_to_fork(
+    file: &NodeFile,
+    ledger: &Ledger,
+    signer: Hotkey,
+) -> anyhow::Result<()> {
+    let Some(mirror) = Store::for_evidence(&file.evidence)? else {
+        return Ok(());
+    };
     if ledger.accepts_fork()? {
         return Ok(());
     }
     match mirrored_bundles(&mirror, ledger, signer).await {
         Ok(_) => Ok(()),
         Err(error) if error.is::<WouldFork>() => Err(error),
-        Err(error) if signed_bundles(ledger, signer)? == 0 => {
-            Err(error.context("a new log cannot begin until the mirror shows that it holds no earlier one"))
-        }
+        Err(error) if signed_bundles(ledger, signer)? == 0 => Err(error
+            .context("a new log cannot begin until the mirror shows that it holds no earlier one")),
         // Weights must not wait for a bucket that is down.
         Err(error) => {
             tracing::warn!("cannot compare the mirror with the ledger: {error:#}");

@@ -131,7 +131,9 @@ impl Daemon {
         workers.shutdown().await;
         if self.attests() {
             let (mut notary, began) = (notary::Notary::default(), std::time::Instant::now());
-            while began.elapsed() < LAST_ATTESTING && notary.attest(self).is_ok_and(|it| it == Activity::Busy) {}
+            while began.elapsed() < LAST_ATTESTING
+                && notary.attest(self).is_ok_and(|it| it == Activity::Busy)
+            {}
         }
         if self.runs_engines() {
             self.remove_containers().await;
@@ -162,7 +164,10 @@ impl Daemon {
             for reader in following.readers() {
                 self.spawn(&mut workers, failures.watch(reader));
             }
-            self.spawn(&mut workers, failures.watch(teller::Teller::new(following.clone())));
+            self.spawn(
+                &mut workers,
+                failures.watch(teller::Teller::new(following.clone())),
+            );
             watched.extend([EvidenceRefused, EvaluatorsDisagree, VerdictDisputed]);
             if following.sampler.is_some() {
                 self.spawn(&mut workers, auditor::Auditor::default());
@@ -170,7 +175,11 @@ impl Daemon {
             }
         } else {
             self.spawn(&mut workers, fetcher::Fetcher::default());
-            let rounds = bench::Bench::new(if self.builds_apart { Duty::Rounds } else { Duty::Both });
+            let rounds = bench::Bench::new(if self.builds_apart {
+                Duty::Rounds
+            } else {
+                Duty::Both
+            });
             let builds = self.builds_apart.then(|| bench::Bench::new(Duty::Builds));
             for bench in std::iter::repeat_n(rounds, self.slots).chain(builds) {
                 self.spawn(&mut workers, failures.watch(bench));
@@ -192,7 +201,11 @@ impl Daemon {
                 watched.push(CannotMirror);
             }
         }
-        if let Some(retention) = self.retention.clone().filter(|_| self.signing == Signing::On) {
+        if let Some(retention) = self
+            .retention
+            .clone()
+            .filter(|_| self.signing == Signing::On)
+        {
             self.spawn(&mut workers, failures.watch(retention));
         }
 
@@ -209,7 +222,9 @@ impl Daemon {
     }
 
     fn runs_engines(&self) -> bool {
-        self.following.as_ref().is_none_or(|following| following.sampler.is_some())
+        self.following
+            .as_ref()
+            .is_none_or(|following| following.sampler.is_some())
     }
 
     fn attests(&self) -> bool {
@@ -217,7 +232,10 @@ impl Daemon {
     }
 
     fn load_log(&self, signer: Hotkey) -> anyhow::Result<Log> {
-        let home = self.ledger.home()?.ok_or_else(|| anyhow::anyhow!("the ledger names no chain"))?;
+        let home = self
+            .ledger
+            .home()?
+            .ok_or_else(|| anyhow::anyhow!("the ledger names no chain"))?;
         Ok(Log::load(&self.ledger, signer, home)?)
     }
 
@@ -226,7 +244,10 @@ impl Daemon {
         let sweep = async {
             let _ = self.evaluator.remove_containers().await;
             tokio::time::sleep(Duration::from_millis(500)).await;
-            self.evaluator.remove_containers().await.map_err(|failure| failure.detail)
+            self.evaluator
+                .remove_containers()
+                .await
+                .map_err(|failure| failure.detail)
         };
         let outcome = tokio::time::timeout(Duration::from_secs(60), sweep).await;
         if let Err(why) = outcome.unwrap_or_else(|_| Err("Docker did not answer".into())) {
@@ -235,15 +256,24 @@ impl Daemon {
     }
 
     pub fn campaigns(&self) -> Vec<Arc<Campaign>> {
-        self.campaigns.read().unwrap_or_else(PoisonError::into_inner).clone()
+        self.campaigns
+            .read()
+            .unwrap_or_else(PoisonError::into_inner)
+            .clone()
     }
 
     pub fn campaign(&self, id: CampaignId) -> Option<Arc<Campaign>> {
-        self.campaigns().into_iter().find(|campaign| campaign.id == id)
+        self.campaigns()
+            .into_iter()
+            .find(|campaign| campaign.id == id)
     }
 
     fn set_campaigns(&self, campaigns: Vec<Campaign>) {
-        *self.campaigns.write().unwrap_or_else(PoisonError::into_inner) = campaigns.into_iter().map(Arc::new).collect();
+        *self
+            .campaigns
+            .write()
+            .unwrap_or_else(PoisonError::into_inner) =
+            campaigns.into_iter().map(Arc::new).collect();
     }
 
     fn mechanisms(&self) -> BTreeSet<u8> {
@@ -263,7 +293,11 @@ impl Daemon {
         self.ledger.update((self.clock)())
     }
 
-    fn advance(&self, submission: &mut Submission, events: impl IntoIterator<Item = Event>) -> Result<(), LedgerError> {
+    fn advance(
+        &self,
+        submission: &mut Submission,
+        events: impl IntoIterator<Item = Event>,
+    ) -> Result<(), LedgerError> {
         let mut update = self.update();
         update.advance(submission, events)?;
         update.commit()

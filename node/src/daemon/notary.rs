@@ -8,7 +8,9 @@ use scrutineer_config::BlockNumber;
 use super::Daemon;
 use super::worker::{Activity, Worker};
 use crate::discretion::public_event;
-use crate::evidence::{BUNDLE_LIMIT, Bundle, Entry, Fault, FileName, Head, Intake, Log, Progress, RoundRecord, sign};
+use crate::evidence::{
+    BUNDLE_LIMIT, Bundle, Entry, Fault, FileName, Head, Intake, Log, Progress, RoundRecord, sign,
+};
 use crate::ledger::{AlarmKind, Fact};
 use crate::lifecycle::Logged;
 
@@ -28,7 +30,10 @@ impl Worker for Notary {
 
     async fn step(&mut self, daemon: &Daemon) -> anyhow::Result<Activity> {
         let outcome = self.attest(daemon);
-        daemon.alarm(AlarmKind::CannotAttest, outcome.as_ref().err().map(|error| format!("{error:#}")))?;
+        daemon.alarm(
+            AlarmKind::CannotAttest,
+            outcome.as_ref().err().map(|error| format!("{error:#}")),
+        )?;
         outcome
     }
 }
@@ -37,8 +42,12 @@ impl Notary {
     /// Its cost does not grow with the campaigns, as that of a draft does.
     fn is_up_to_date(&self, daemon: &Daemon) -> anyhow::Result<bool> {
         let ledger = &daemon.ledger;
-        let Some(log) = &self.log else { return Ok(false) };
-        let Some(head) = &log.summary.head else { return Ok(false) };
+        let Some(log) = &self.log else {
+            return Ok(false);
+        };
+        let Some(head) = &log.summary.head else {
+            return Ok(false);
+        };
         let next_block = ledger.cursor()?.unwrap_or_default();
         let has_facts = ledger.facts_after(self.last_fact).next().is_some();
         Ok(!has_facts
@@ -53,24 +62,45 @@ impl Notary {
             return Ok(Activity::Idle);
         }
         let (ledger, signer) = (&daemon.ledger, daemon.hotkey.hotkey());
-        let log = self.log.take().map_or_else(|| daemon.load_log(signer), Ok)?;
+        let log = self
+            .log
+            .take()
+            .map_or_else(|| daemon.load_log(signer), Ok)?;
         // Read before the facts, so that a head never promises what is still to be queued.
-        let (next_block, mut complete_until) = (ledger.cursor()?.unwrap_or_default(), BTreeMap::new());
-        for campaign in daemon.campaigns().iter().filter(|_| daemon.following.is_none()) {
-            complete_until.insert(campaign.id, ledger.seen_until(campaign.id)?.unwrap_or_default());
+        let (next_block, mut complete_until) =
+            (ledger.cursor()?.unwrap_or_default(), BTreeMap::new());
+        for campaign in daemon
+            .campaigns()
+            .iter()
+            .filter(|_| daemon.following.is_none())
+        {
+            complete_until.insert(
+                campaign.id,
+                ledger.seen_until(campaign.id)?.unwrap_or_default(),
+            );
         }
         let mut update = daemon.update();
-        let mut draft = Draft { daemon, log, entries: Vec::new(), next_block, unix_ms: update.unix_ms };
+        let mut draft = Draft {
+            daemon,
+            log,
+            entries: Vec::new(),
+            next_block,
+            unix_ms: update.unix_ms,
+        };
         // These are as of now, so the campaigns and swaps that are read next include all that they rest on.
-        let (mut facts, mut last_fact) = (ledger.facts_after(self.last_fact).peekable(), self.last_fact);
+        let (mut facts, mut last_fact) = (
+            ledger.facts_after(self.last_fact).peekable(),
+            self.last_fact,
+        );
         let revision = ledger.roster()?.map(|roster| roster.revision);
         if revision != self.roster_revision {
             draft.add_changed_campaigns()?;
         }
         draft.add_new_swaps()?;
         for _ in 0..FACTS_IN_A_BUNDLE {
-            let Some((number, fact)) =
-                facts.next_if(|fact| fact.as_ref().map_or(true, |(_, it)| draft.has_room_for(it))).transpose()?
+            let Some((number, fact)) = facts
+                .next_if(|fact| fact.as_ref().map_or(true, |(_, it)| draft.has_room_for(it)))
+                .transpose()?
             else {
                 break;
             };
@@ -78,35 +108,78 @@ impl Notary {
             update.attested(number);
             last_fact = number;
         }
-        let (is_complete, Draft { mut log, entries, unix_ms, .. }) = (facts.peek().is_none(), draft);
+        let (
+            is_complete,
+            Draft {
+                mut log,
+                entries,
+                unix_ms,
+                ..
+            },
+        ) = (facts.peek().is_none(), draft);
 
-        let (chain, has_a_bundle) = (log.summary.chain.clone(), !entries.is_empty() || log.summary.bundles == 0);
+        let (chain, has_a_bundle) = (
+            log.summary.chain.clone(),
+            !entries.is_empty() || log.summary.bundles == 0,
+        );
         if has_a_bundle {
             let (number, previous) = (log.summary.bundles + 1, log.summary.newest);
-            let bundle = Bundle { chain: chain.clone(), number, previous, next_block, unix_ms, entries };
+            let bundle = Bundle {
+                chain: chain.clone(),
+                number,
+                previous,
+                next_block,
+                unix_ms,
+                entries,
+            };
             let (file, digest) = sign(&bundle, &daemon.hotkey)?;
-            anyhow::ensure!(file.len() <= BUNDLE_LIMIT, "bundle {number} is past the limit of {BUNDLE_LIMIT} bytes");
+            anyhow::ensure!(
+                file.len() <= BUNDLE_LIMIT,
+                "bundle {number} is past the limit of {BUNDLE_LIMIT} bytes"
+            );
             update.evidence_file(signer, FileName::Bundle(number), &file);
             log.close_bundle(digest);
         }
         let before = log.summary.head.as_ref();
-        let is_due = before.is_none_or(|head| head.next_block.0.abs_diff(next_block.0) >= BLOCKS_BETWEEN_HEADS);
+        let is_due = before
+            .is_none_or(|head| head.next_block.0.abs_diff(next_block.0) >= BLOCKS_BETWEEN_HEADS);
         if has_a_bundle || is_due || last_fact != self.last_fact {
             if !is_complete {
-                complete_until = before.map(|head| head.complete_until.clone()).unwrap_or_default();
+                complete_until = before
+                    .map(|head| head.complete_until.clone())
+                    .unwrap_or_default();
             }
             let (bundles, newest) = (log.summary.bundles, log.summary.newest);
             // Readers keep the latest, so its time must not go back with the host's clock.
             let unix_ms = unix_ms.max(before.map_or(0, |head| head.unix_ms));
-            let head = Head { chain, bundles, newest, next_block, complete_until, unix_ms };
+            let head = Head {
+                chain,
+                bundles,
+                newest,
+                next_block,
+                complete_until,
+                unix_ms,
+            };
             update.evidence_file(signer, FileName::Head, &sign(&head, &daemon.hotkey)?.0);
             log.summary.head = Some(head);
             log.save(&mut update);
             // A bundle that was served and then lost would be signed anew, and so fork the log.
-            if has_a_bundle { update.commit() } else { update.commit_without_waiting() }?;
+            if has_a_bundle {
+                update.commit()
+            } else {
+                update.commit_without_waiting()
+            }?;
         }
-        *self = Self { log: Some(log), last_fact, roster_revision: revision };
-        Ok(if is_complete { Activity::Idle } else { Activity::Busy })
+        *self = Self {
+            log: Some(log),
+            last_fact,
+            roster_revision: revision,
+        };
+        Ok(if is_complete {
+            Activity::Idle
+        } else {
+            Activity::Busy
+        })
     }
 }
 
@@ -146,7 +219,13 @@ impl Draft<'_> {
 
     fn add_changed_campaigns(&mut self) -> Result<(), Fault> {
         for campaign in self.daemon.ledger.campaigns()? {
-            if self.log.summary.campaigns.get(&campaign.id).is_none_or(|known| known.terms != campaign) {
+            if self
+                .log
+                .summary
+                .campaigns
+                .get(&campaign.id)
+                .is_none_or(|known| known.terms != campaign)
+            {
                 self.push(Entry::Campaign(campaign.into()))?;
             }
         }
@@ -156,7 +235,9 @@ impl Draft<'_> {
     /// An auditor's log has only audits, which rest on none.
     fn add_new_swaps(&mut self) -> Result<(), Fault> {
         let daemon = self.daemon;
-        if daemon.following.is_some() || daemon.ledger.swap_count()? == self.log.swaps.iter().count() {
+        if daemon.following.is_some()
+            || daemon.ledger.swap_count()? == self.log.swaps.iter().count()
+        {
             return Ok(());
         }
         let swaps = daemon.ledger.swaps()?;
@@ -174,30 +255,56 @@ impl Draft<'_> {
         match fact {
             Fact::Submission(id, events) => {
                 // One is forgotten only after it is signed.
-                let (Some(now), known) = (ledger.find_submission(id)?, self.log.submission(id)?) else { return Ok(()) };
+                let (Some(now), known) = (ledger.find_submission(id)?, self.log.submission(id)?)
+                else {
+                    return Ok(());
+                };
                 let intake = Intake::of(&now);
-                if known.as_ref().is_none_or(|known| known.was_refused() && Intake::of(known) != intake) {
+                if known
+                    .as_ref()
+                    .is_none_or(|known| known.was_refused() && Intake::of(known) != intake)
+                {
                     self.push(Entry::Intake(intake.into()))?;
                 }
                 let told = self.log.known_submission(id)?.outside_rounds().count();
-                let public = |it: &Logged| Logged { unix_ms: it.unix_ms, event: public_event(&now, &it.event) };
-                let events = Vec::from_iter(now.outside_rounds().take(events).skip(told).map(public));
+                let public = |it: &Logged| Logged {
+                    unix_ms: it.unix_ms,
+                    event: public_event(&now, &it.event),
+                };
+                let events =
+                    Vec::from_iter(now.outside_rounds().take(events).skip(told).map(public));
                 if !events.is_empty() {
-                    self.push(Entry::Progress(Progress { submission: id, fingerprint: now.fingerprint, events }))?;
+                    self.push(Entry::Progress(Progress {
+                        submission: id,
+                        fingerprint: now.fingerprint,
+                        events,
+                    }))?;
                 }
             }
-            Fact::Round(id, ordinal) if self.log.summary.campaigns.get(&id).is_some_and(|it| it.rounds >= ordinal) => {}
+            Fact::Round(id, ordinal)
+                if self
+                    .log
+                    .summary
+                    .campaigns
+                    .get(&id)
+                    .is_some_and(|it| it.rounds >= ordinal) => {}
             Fact::Round(id, ordinal) => {
-                let (campaign, round) =
-                    ledger.campaign(id)?.zip(ledger.round(id, ordinal)?).context("a round is gone")?;
-                let may_be_of_other_rules = round.provenance.hardware.is_none() || round.status() == "void";
+                let (campaign, round) = ledger
+                    .campaign(id)?
+                    .zip(ledger.round(id, ordinal)?)
+                    .context("a round is gone")?;
+                let may_be_of_other_rules =
+                    round.provenance.hardware.is_none() || round.status() == "void";
                 // Only another hotkey's log can meet one: it is shed after it is signed.
                 let has_no_reports = ordinal <= ledger.rounds_shed(id)?;
-                let mut entry =
-                    Entry::Round(RoundRecord::of(ledger, &campaign, round, self.log.summary.signer)?.into());
+                let mut entry = Entry::Round(
+                    RoundRecord::of(ledger, &campaign, round, self.log.summary.signer)?.into(),
+                );
                 let outcome = self.apply(&entry);
                 match (outcome, &mut entry) {
-                    (Err(Fault::Wrong(_)), Entry::Round(record)) if may_be_of_other_rules || has_no_reports => {
+                    (Err(Fault::Wrong(_)), Entry::Round(record))
+                        if may_be_of_other_rules || has_no_reports =>
+                    {
                         record.carried_over = true;
                         self.push(entry)?;
                     }

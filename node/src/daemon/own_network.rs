@@ -48,10 +48,13 @@ impl OwnNetwork {
 
     /// For a request to `url` that has just failed. Without proof, the miner gets the benefit of the doubt.
     pub async fn is_known_to_work(&self, campaign: &Campaign, url: &str, heard: Heard) -> bool {
-        let Some(target) = root_of(url) else { return true };
+        let Some(target) = root_of(url) else {
+            return true;
+        };
         let route = self.route_to(&target);
         let is_direct = route.proxy.is_none();
-        let was_answered = matches!(heard, Heard::Answer(status) if self.is_from_the_server(&target, status));
+        let was_answered =
+            matches!(heard, Heard::Answer(status) if self.is_from_the_server(&target, status));
         if was_answered || (is_direct && route.reach == Reach::Loopback) {
             return true;
         }
@@ -73,14 +76,23 @@ impl OwnNetwork {
     fn places_like(&self, target: &Url, campaign: &Campaign) -> Vec<Url> {
         let route = self.route_to(target);
         let own_server = self.own_server.as_deref().and_then(root_of);
-        let validators = campaign.validators.iter().flat_map(|validator| &validator.url);
-        let known = self.known_places.iter().chain(&campaign.intake.url_prefixes).chain(validators);
+        let validators = campaign
+            .validators
+            .iter()
+            .flat_map(|validator| &validator.url);
+        let known = self
+            .known_places
+            .iter()
+            .chain(&campaign.intake.url_prefixes)
+            .chain(validators);
 
         let mut places = Vec::new();
         for place in known.filter_map(|url| root_of(url)) {
             // The node can reach its own public address with no network at all.
             let is_itself = own_server.as_ref() == Some(&place) && route.reach != Reach::Loopback;
-            let skips_dns = target.domain().is_some() && place.domain().is_none() && route.reach != Reach::Loopback;
+            let skips_dns = target.domain().is_some()
+                && place.domain().is_none()
+                && route.reach != Reach::Loopback;
             let is_new = place != *target && !places.contains(&place);
             if is_new && !is_itself && !skips_dns && self.route_to(&place) == route {
                 places.push(place);
@@ -91,7 +103,13 @@ impl OwnNetwork {
     }
 
     async fn answers(&self, place: &Url) -> bool {
-        let Ok(client) = http::builder().redirect(Policy::none()).timeout(TIME_LIMIT).build() else { return false };
+        let Ok(client) = http::builder()
+            .redirect(Policy::none())
+            .timeout(TIME_LIMIT)
+            .build()
+        else {
+            return false;
+        };
         let response = client.get(place.clone()).send().await;
         response.is_ok_and(|response| self.is_from_the_server(place, response.status()))
     }
@@ -107,15 +125,27 @@ impl OwnNetwork {
     fn route_to(&self, url: &Url) -> Route {
         let uri = url.as_str().parse::<hyper::Uri>().ok();
         let proxy = uri.and_then(|uri| self.proxies.intercept(&uri));
-        Route { proxy: proxy.map(|proxy| proxy.uri().to_string()), reach: reach_of(url) }
+        Route {
+            proxy: proxy.map(|proxy| proxy.uri().to_string()),
+            reach: reach_of(url),
+        }
     }
 }
 
 /// A server's `/` over HTTP. The rest of a URL may hold a token.
 fn root_of(url: &str) -> Option<Url> {
     let url = Url::parse(url).ok()?;
-    let scheme = if matches!(url.scheme(), "https" | "wss") { "https" } else { "http" };
-    Url::parse(&format!("{scheme}://{}:{}/", url.host_str()?, url.port_or_known_default()?)).ok()
+    let scheme = if matches!(url.scheme(), "https" | "wss") {
+        "https"
+    } else {
+        "http"
+    };
+    Url::parse(&format!(
+        "{scheme}://{}:{}/",
+        url.host_str()?,
+        url.port_or_known_default()?
+    ))
+    .ok()
 }
 
 fn reach_of(url: &Url) -> Reach {
@@ -127,8 +157,12 @@ fn reach_of(url: &Url) -> Reach {
     };
     match address {
         _ if address.is_loopback() => Reach::Loopback,
-        IpAddr::V4(address) if address.is_private() || address.is_link_local() => Reach::LocalNetwork,
-        IpAddr::V6(address) if address.is_unique_local() || address.is_unicast_link_local() => Reach::LocalNetwork,
+        IpAddr::V4(address) if address.is_private() || address.is_link_local() => {
+            Reach::LocalNetwork
+        }
+        IpAddr::V6(address) if address.is_unique_local() || address.is_unicast_link_local() => {
+            Reach::LocalNetwork
+        }
         _ => Reach::Internet,
     }
 }
@@ -146,12 +180,20 @@ mod tests {
     use super::*;
 
     fn campaign() -> Campaign {
-        Campaign::parse(include_str!("../../../config/tests/format-1.toml"), "sample".as_ref()).unwrap()
+        Campaign::parse(
+            include_str!("../../../config/tests/format-1.toml"),
+            "sample".as_ref(),
+        )
+        .unwrap()
     }
 
     fn network(known_places: &[&str], proxies: Matcher) -> OwnNetwork {
         let known_places = known_places.iter().map(|place| place.to_string()).collect();
-        OwnNetwork { known_places, own_server: Some("https://own.example".into()), proxies }
+        OwnNetwork {
+            known_places,
+            own_server: Some("https://own.example".into()),
+            proxies,
+        }
     }
 
     #[test]
@@ -165,7 +207,13 @@ mod tests {
             "https://direct.example",
             "wss://chain.example/a-token",
         ];
-        let network = network(&known, Matcher::builder().all("http://proxy:3128").no("direct.example").build());
+        let network = network(
+            &known,
+            Matcher::builder()
+                .all("http://proxy:3128")
+                .no("direct.example")
+                .build(),
+        );
         let places = network.places_like(&root_of("https://store.example/a").unwrap(), &campaign());
         assert_eq!(places, [Url::parse("https://chain.example/").unwrap()]);
     }
@@ -174,10 +222,22 @@ mod tests {
     async fn a_dead_proxy_is_the_nodes_fault_and_a_dead_url_with_no_proxy_is_not() {
         let dead = "http://127.0.0.1:9/patches/a";
         let proxied = network(&[], Matcher::builder().http("http://127.0.0.1:1").build());
-        for heard in [Heard::Refusal, Heard::Nothing, Heard::Answer(StatusCode::BAD_GATEWAY)] {
+        for heard in [
+            Heard::Refusal,
+            Heard::Nothing,
+            Heard::Answer(StatusCode::BAD_GATEWAY),
+        ] {
             assert!(!proxied.is_known_to_work(&campaign(), dead, heard).await);
-            assert!(network(&[], Matcher::builder().build()).is_known_to_work(&campaign(), dead, heard).await);
+            assert!(
+                network(&[], Matcher::builder().build())
+                    .is_known_to_work(&campaign(), dead, heard)
+                    .await
+            );
         }
-        assert!(proxied.is_known_to_work(&campaign(), dead, Heard::Answer(StatusCode::NOT_FOUND)).await);
+        assert!(
+            proxied
+                .is_known_to_work(&campaign(), dead, Heard::Answer(StatusCode::NOT_FOUND))
+                .await
+        );
     }
 }

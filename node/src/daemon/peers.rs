@@ -43,22 +43,44 @@ impl Following {
     ) -> anyhow::Result<Self> {
         let mut sources = BTreeMap::new();
         for peer in settings.evaluators.iter().chain(&settings.auditors) {
-            sources.insert(peer.hotkey, peer.urls.iter().map(|url| open(url)).collect::<Result<_, _>>()?);
+            sources.insert(
+                peer.hotkey,
+                peer.urls
+                    .iter()
+                    .map(|url| open(url))
+                    .collect::<Result<_, _>>()?,
+            );
         }
-        Ok(Self { settings: settings.clone(), sampler, sources, views: Mutex::default() })
+        Ok(Self {
+            settings: settings.clone(),
+            sampler,
+            sources,
+            views: Mutex::default(),
+        })
     }
 
     pub(super) fn readers(self: &Arc<Self>) -> impl Iterator<Item = PeerReader> {
-        self.sources.keys().map(|peer| PeerReader { following: self.clone(), peer: *peer, log: None })
+        self.sources.keys().map(|peer| PeerReader {
+            following: self.clone(),
+            peer: *peer,
+            log: None,
+        })
     }
 
     /// `None` until the peer has been tried once.
     pub(super) fn view(&self, peer: Hotkey) -> Option<View> {
-        self.views.lock().unwrap_or_else(PoisonError::into_inner).get(&peer).cloned()
+        self.views
+            .lock()
+            .unwrap_or_else(PoisonError::into_inner)
+            .get(&peer)
+            .cloned()
     }
 
     fn show(&self, peer: Hotkey, view: View) {
-        self.views.lock().unwrap_or_else(PoisonError::into_inner).insert(peer, view);
+        self.views
+            .lock()
+            .unwrap_or_else(PoisonError::into_inner)
+            .insert(peer, view);
     }
 }
 
@@ -75,10 +97,17 @@ impl Worker for PeerReader {
     async fn step(&mut self, daemon: &Daemon) -> anyhow::Result<Activity> {
         let (following, peer) = (self.following.clone(), self.peer);
         let mut view = match following.view(peer) {
-            Some(view) => View { refusal: None, outage: None, ..view },
+            Some(view) => View {
+                refusal: None,
+                outage: None,
+                ..view
+            },
             None => {
                 let stored = daemon.load_log(peer)?.summary;
-                View { verified: stored.is_at_its_head().then(|| stored.into()), ..View::default() }
+                View {
+                    verified: stored.is_at_its_head().then(|| stored.into()),
+                    ..View::default()
+                }
             }
         };
         for (number, source) in (1..).zip(&following.sources[&peer]) {
@@ -97,7 +126,9 @@ impl Worker for PeerReader {
             };
             let words = Some(format!("at URL {number}, {}: {fault}", fault.code()));
             match fault {
-                Fault::Unavailable(_) | Fault::Incomplete(_) | Fault::Chain(_) => view.outage = words,
+                Fault::Unavailable(_) | Fault::Incomplete(_) | Fault::Chain(_) => {
+                    view.outage = words
+                }
                 Fault::Wrong(_) => (view.verified, view.refusal) = (None, words),
                 Fault::Forked(bundle) => {
                     (view.verified, view.refusal) = (None, words);
@@ -127,12 +158,24 @@ impl PeerReader {
         }
         let (before, began) = (log.summary.head.clone(), Instant::now());
         let head = timeout(LONGEST_TURN, read_head(source, Some(self.peer))).await;
-        let (_, head) = head.map_err(|_| Fault::Unavailable("its head is too slow to come".into()))??;
+        let (_, head) =
+            head.map_err(|_| Fault::Unavailable("its head is too slow to come".into()))??;
         while !log.has_reached(&head)? {
-            let (read, mut update) = (log.read_next(source, Some(daemon.chain.reader())).await?, daemon.update());
-            let is_an_evaluator = self.following.settings.evaluators.iter().any(|peer| peer.hotkey == self.peer);
+            let (read, mut update) = (
+                log.read_next(source, Some(daemon.chain.reader())).await?,
+                daemon.update(),
+            );
+            let is_an_evaluator = self
+                .following
+                .settings
+                .evaluators
+                .iter()
+                .any(|peer| peer.hotkey == self.peer);
             if let Some(sampler) = self.following.sampler.as_ref().filter(|_| is_an_evaluator) {
-                sampler.pick(self.peer, &read, daemon.head()).iter().for_each(|claim| update.audit(claim, true));
+                sampler
+                    .pick(self.peer, &read, daemon.head())
+                    .iter()
+                    .for_each(|claim| update.audit(claim, true));
             }
             log.save(&mut update);
             update.commit_without_waiting()?;
@@ -162,8 +205,21 @@ impl PeerReader {
 /// Every commitment that this node has seen must be in the log, as far as its head says that it is complete.
 fn check_nothing_is_left_out(daemon: &Daemon, log: &mut Log) -> Result<(), Fault> {
     let cursor = daemon.ledger.cursor()?.unwrap_or_default();
-    for (campaign, until) in log.summary.head.clone().into_iter().flat_map(|head| head.complete_until) {
-        let Some(first) = log.summary.campaigns.get(&campaign).map(|known| known.checked_until) else { continue };
+    for (campaign, until) in log
+        .summary
+        .head
+        .clone()
+        .into_iter()
+        .flat_map(|head| head.complete_until)
+    {
+        let Some(first) = log
+            .summary
+            .campaigns
+            .get(&campaign)
+            .map(|known| known.checked_until)
+        else {
+            continue;
+        };
         let until: BlockNumber = until.min(cursor).max(first);
         for id in daemon.ledger.sightings(campaign, first) {
             match id? {
@@ -174,7 +230,10 @@ fn check_nothing_is_left_out(daemon: &Daemon, log: &mut Log) -> Result<(), Fault
                 _ => {}
             }
         }
-        log.summary.campaigns.entry(campaign).and_modify(|known| known.checked_until = until);
+        log.summary
+            .campaigns
+            .entry(campaign)
+            .and_modify(|known| known.checked_until = until);
     }
     Ok(())
 }

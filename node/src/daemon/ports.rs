@@ -17,7 +17,9 @@ use crate::ledger::Machine;
 pub type Clock = Box<dyn Fn() -> u64 + Send + Sync>;
 
 pub(crate) fn unix_ms() -> u64 {
-    std::time::UNIX_EPOCH.elapsed().map_or(0, |elapsed| elapsed.as_millis() as u64)
+    std::time::UNIX_EPOCH
+        .elapsed()
+        .map_or(0, |elapsed| elapsed.as_millis() as u64)
 }
 
 pub type Inclusion<'a> = BoxFuture<'a, Result<Position, ChainError>>;
@@ -26,7 +28,10 @@ pub type Inclusion<'a> = BoxFuture<'a, Result<Position, ChainError>>;
 #[async_trait]
 pub trait Blocks: Send + Sync {
     async fn next_head(&self, block: BlockNumber) -> Result<BlockNumber, ChainError>;
-    fn blocks(&self, range: RangeInclusive<BlockNumber>) -> BoxStream<'_, Result<Block, ChainError>>;
+    fn blocks(
+        &self,
+        range: RangeInclusive<BlockNumber>,
+    ) -> BoxStream<'_, Result<Block, ChainError>>;
     async fn block_hash(&self, block: BlockNumber) -> Result<BlockHash, ChainError>;
 }
 
@@ -36,7 +41,10 @@ impl Blocks for Client {
         self.next_head(block).await
     }
 
-    fn blocks(&self, range: RangeInclusive<BlockNumber>) -> BoxStream<'_, Result<Block, ChainError>> {
+    fn blocks(
+        &self,
+        range: RangeInclusive<BlockNumber>,
+    ) -> BoxStream<'_, Result<Block, ChainError>> {
         Box::pin(self.blocks(range))
     }
 
@@ -51,10 +59,16 @@ pub trait Chain: Send + Sync {
     fn validator(&self) -> Hotkey;
     fn reader(&self) -> &dyn Blocks;
     async fn subnet(&self, mechanism: u8, hotkeys: &[Hotkey]) -> Result<Subnet, ChainError>;
-    async fn neurons(&self, uids: &[u16]) -> Result<BTreeMap<u16, (Hotkey, BlockNumber)>, ChainError>;
+    async fn neurons(
+        &self,
+        uids: &[u16],
+    ) -> Result<BTreeMap<u16, (Hotkey, BlockNumber)>, ChainError>;
     async fn hotkeys(&self) -> Result<BTreeSet<Hotkey>, ChainError>;
     /// The hotkey's newest commitment, and its block.
-    async fn commitment_of(&self, hotkey: Hotkey) -> Result<Option<(BlockNumber, Vec<u8>)>, ChainError>;
+    async fn commitment_of(
+        &self,
+        hotkey: Hotkey,
+    ) -> Result<Option<(BlockNumber, Vec<u8>)>, ChainError>;
     async fn send_weights<'a>(
         &'a self,
         subnet: &Subnet,
@@ -79,10 +93,15 @@ impl Chain for Subtensor {
     }
 
     async fn subnet(&self, mechanism: u8, hotkeys: &[Hotkey]) -> Result<Subnet, ChainError> {
-        self.client.subnet(mechanism, self.validator(), hotkeys).await
+        self.client
+            .subnet(mechanism, self.validator(), hotkeys)
+            .await
     }
 
-    async fn neurons(&self, uids: &[u16]) -> Result<BTreeMap<u16, (Hotkey, BlockNumber)>, ChainError> {
+    async fn neurons(
+        &self,
+        uids: &[u16],
+    ) -> Result<BTreeMap<u16, (Hotkey, BlockNumber)>, ChainError> {
         self.client.neurons(uids).await
     }
 
@@ -90,7 +109,10 @@ impl Chain for Subtensor {
         self.client.hotkeys().await
     }
 
-    async fn commitment_of(&self, hotkey: Hotkey) -> Result<Option<(BlockNumber, Vec<u8>)>, ChainError> {
+    async fn commitment_of(
+        &self,
+        hotkey: Hotkey,
+    ) -> Result<Option<(BlockNumber, Vec<u8>)>, ChainError> {
         Ok(self.client.standing(hotkey).await?.commitment)
     }
 
@@ -100,24 +122,51 @@ impl Chain for Subtensor {
         weights: &[(u16, u16)],
         version_key: u64,
     ) -> Result<Inclusion<'a>, ChainError> {
-        Ok(Box::pin(self.client.send_weights(&self.hotkey, subnet, weights, version_key).await?.included()))
+        Ok(Box::pin(
+            self.client
+                .send_weights(&self.hotkey, subnet, weights, version_key)
+                .await?
+                .included(),
+        ))
     }
 }
 
 #[async_trait]
 pub trait Fetch: Send + Sync {
     /// From another of the campaign's validators that has stored it.
-    async fn ask_peers(&self, campaign: &Campaign, hotkey: Hotkey, hash: PatchHash) -> Result<Vec<u8>, Failure>;
-    async fn fetch(&self, campaign: &Campaign, hotkey: Hotkey, url: &str, hash: PatchHash) -> Result<Vec<u8>, Failure>;
+    async fn ask_peers(
+        &self,
+        campaign: &Campaign,
+        hotkey: Hotkey,
+        hash: PatchHash,
+    ) -> Result<Vec<u8>, Failure>;
+    async fn fetch(
+        &self,
+        campaign: &Campaign,
+        hotkey: Hotkey,
+        url: &str,
+        hash: PatchHash,
+    ) -> Result<Vec<u8>, Failure>;
 }
 
 #[async_trait]
 impl Fetch for Courier {
-    async fn ask_peers(&self, campaign: &Campaign, hotkey: Hotkey, hash: PatchHash) -> Result<Vec<u8>, Failure> {
+    async fn ask_peers(
+        &self,
+        campaign: &Campaign,
+        hotkey: Hotkey,
+        hash: PatchHash,
+    ) -> Result<Vec<u8>, Failure> {
         self.ask_peers(campaign, hotkey, hash).await
     }
 
-    async fn fetch(&self, campaign: &Campaign, hotkey: Hotkey, url: &str, hash: PatchHash) -> Result<Vec<u8>, Failure> {
+    async fn fetch(
+        &self,
+        campaign: &Campaign,
+        hotkey: Hotkey,
+        url: &str,
+        hash: PatchHash,
+    ) -> Result<Vec<u8>, Failure> {
         self.fetch(campaign, hotkey, url, hash).await
     }
 }
@@ -131,7 +180,13 @@ pub trait Evaluate: Send + Sync {
     async fn build(&self, campaign: &Campaign, patch: Option<&[u8]>) -> Result<Image, Failure>;
     async fn check_imports(&self, campaign: &Campaign, patch: &[u8]) -> Result<(), Failure>;
     async fn push(&self, campaign: &Campaign, image: &Image) -> Result<Option<Pushed>, Failure>;
-    async fn run_in(&self, slot: &Slot, campaign: &Campaign, job: &Job, patch: Option<&[u8]>) -> Report;
+    async fn run_in(
+        &self,
+        slot: &Slot,
+        campaign: &Campaign,
+        job: &Job,
+        patch: Option<&[u8]>,
+    ) -> Report;
     async fn remove_images(&self, keep: &[PatchHash]) -> Result<(), Failure>;
     async fn remove_assets(&self, spent: &[Campaign], kept: &[Campaign]) -> Result<(), Failure>;
     async fn remove_containers(&self) -> Result<(), Failure>;
@@ -142,10 +197,19 @@ pub trait Evaluate: Send + Sync {
 #[async_trait]
 impl Evaluate for Evaluator {
     async fn machine(&self, slot: &Slot) -> Machine {
-        let processors = tokio::fs::read_to_string("/proc/cpuinfo").await.unwrap_or_default();
-        let values = |key| processors.lines().filter_map(move |line| line.strip_prefix(key)?.split_once(':'));
+        let processors = tokio::fs::read_to_string("/proc/cpuinfo")
+            .await
+            .unwrap_or_default();
+        let values = |key| {
+            processors
+                .lines()
+                .filter_map(move |line| line.strip_prefix(key)?.split_once(':'))
+        };
         Machine {
-            cpu: values("model name").next().map_or("", |(_, name)| name.trim()).into(),
+            cpu: values("model name")
+                .next()
+                .map_or("", |(_, name)| name.trim())
+                .into(),
             cores: values("processor").count(),
             gpus: slot.gpu_names().into(),
         }
@@ -171,7 +235,13 @@ impl Evaluate for Evaluator {
         self.push(campaign, image).await
     }
 
-    async fn run_in(&self, slot: &Slot, campaign: &Campaign, job: &Job, patch: Option<&[u8]>) -> Report {
+    async fn run_in(
+        &self,
+        slot: &Slot,
+        campaign: &Campaign,
+        job: &Job,
+        patch: Option<&[u8]>,
+    ) -> Report {
         self.run_in(slot, campaign, job, patch).await
     }
 

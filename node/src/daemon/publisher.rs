@@ -48,7 +48,10 @@ impl Worker for Publisher {
         if head == BlockNumber(0) {
             return Ok(Activity::Idle);
         }
-        let (is_revealed, mut outcome) = (std::mem::replace(&mut self.last_reveal, last_reveal) != last_reveal, Ok(()));
+        let (is_revealed, mut outcome) = (
+            std::mem::replace(&mut self.last_reveal, last_reveal) != last_reveal,
+            Ok(()),
+        );
         for mechanism in daemon.mechanisms() {
             let watch = self.mechanisms.entry(mechanism).or_default();
             if head < watch.next_look && !is_revealed {
@@ -66,11 +69,24 @@ impl Worker for Publisher {
             }
         }
         // After a restart, an alarm stands until the chain has been read.
-        if outcome.is_ok() || self.mechanisms.values().any(|watch| watch.trouble.is_some()) {
-            daemon.alarm(AlarmKind::WeightsNotSet, self.mechanisms.values().find_map(|watch| watch.trouble.clone()))?;
+        if outcome.is_ok()
+            || self
+                .mechanisms
+                .values()
+                .any(|watch| watch.trouble.is_some())
+        {
+            daemon.alarm(
+                AlarmKind::WeightsNotSet,
+                self.mechanisms
+                    .values()
+                    .find_map(|watch| watch.trouble.clone()),
+            )?;
         }
         if outcome.is_ok() {
-            let foreign_use = self.mechanisms.values().find_map(|watch| watch.foreign_use.clone());
+            let foreign_use = self
+                .mechanisms
+                .values()
+                .find_map(|watch| watch.foreign_use.clone());
             daemon.alarm(AlarmKind::ForeignWeights, foreign_use)?;
         }
         outcome.map(|()| Activity::Idle)
@@ -87,10 +103,20 @@ impl Watch {
         let claims = read_claims(daemon, mechanism)?;
         let mut journal = Journal::open(daemon, mechanism)?;
         let last_paid = journal.newest_hotkeys(&claims.swaps);
-        let hotkeys = Vec::from_iter(claims.hotkeys().chain(daemon.weights.burn_hotkey).chain(last_paid));
+        let hotkeys = Vec::from_iter(
+            claims
+                .hotkeys()
+                .chain(daemon.weights.burn_hotkey)
+                .chain(last_paid),
+        );
         let subnet = daemon.chain.subnet(mechanism, &hotkeys).await?;
-        let (epoch, after) = (subnet.epoch, |blocks| BlockNumber(subnet.epoch.head.0 + blocks));
-        anyhow::ensure!(cursor.since(epoch.head) <= CATCHING_UP_BLOCKS, "the endpoint is behind the ledger");
+        let (epoch, after) = (subnet.epoch, |blocks| {
+            BlockNumber(subnet.epoch.head.0 + blocks)
+        });
+        anyhow::ensure!(
+            cursor.since(epoch.head) <= CATCHING_UP_BLOCKS,
+            "the endpoint is behind the ledger"
+        );
 
         subnet_watch::note(daemon, &subnet)?;
         if daemon.ledger.is_subnet_replaced()? {
@@ -99,40 +125,68 @@ impl Watch {
         daemon.alarm(AlarmKind::BurnIsPaid, earnings::paid_burn(daemon, &subnet))?;
 
         // Before a swap, its new key has no uid.
-        let lacks_a_swap = claims.swaps.newest_block().is_some_and(|block| block > epoch.head);
+        let lacks_a_swap = claims
+            .swaps
+            .newest_block()
+            .is_some_and(|block| block > epoch.head);
         if lacks_a_swap || read_claims(daemon, mechanism)? != claims {
             return Ok(epoch.head);
         }
         let unread = epoch.head.since(cursor);
         let is_catching_up = unread > CATCHING_UP_BLOCKS || unjudged > 0 || !has_grounds;
-        let closing_blocks = if subnet.commit_reveal { EPOCH_END_BLOCKS.min(epoch.tempo / 3) } else { 0 };
+        let closing_blocks = if subnet.commit_reveal {
+            EPOCH_END_BLOCKS.min(epoch.tempo / 3)
+        } else {
+            0
+        };
         let closes_at = BlockNumber(epoch.next_start().0.saturating_sub(closing_blocks));
 
         if let Some(validator) = &subnet.validator {
             if epoch.head < closes_at {
                 journal.disown_if_a_uid_moved(&subnet, &claims.swaps)?;
             }
-            journal.read_back(&subnet, validator, daemon.ledger.cursor()?.unwrap_or_default())?;
+            journal.read_back(
+                &subnet,
+                validator,
+                daemon.ledger.cursor()?.unwrap_or_default(),
+            )?;
             self.foreign_use = journal.foreign_use(validator, epoch.head)?;
         }
         if daemon.signing == Signing::DryRun {
             if !is_catching_up {
-                rehearse(daemon, &subnet, &earnings::earned(daemon, &subnet, &claims)?);
+                rehearse(
+                    daemon,
+                    &subnet,
+                    &earnings::earned(daemon, &subnet, &claims)?,
+                );
             }
             self.trouble = None;
-            return Ok(if is_catching_up { after(SOON_BLOCKS) } else { epoch.next_start() });
+            return Ok(if is_catching_up {
+                after(SOON_BLOCKS)
+            } else {
+                epoch.next_start()
+            });
         }
 
         let delay = delay(unjudged, unread);
         let is_waiting = journal.is_in_doubt() || journal.awaits_outcome(&epoch) || delay.is_some();
         // The last look of an epoch comes while a commit can still be replaced.
-        let last_chance =
-            Some(BlockNumber(closes_at.0.saturating_sub(closing_blocks))).filter(|block| *block > epoch.head);
-        let mut next_look =
-            after(if is_waiting { SOON_BLOCKS } else { LATER_BLOCKS }).min(last_chance.unwrap_or(epoch.next_start()));
-        let allowed_from = subnet.validator.as_ref().map(|validator| validator.may_set_from).unwrap_or_default();
+        let last_chance = Some(BlockNumber(closes_at.0.saturating_sub(closing_blocks)))
+            .filter(|block| *block > epoch.head);
+        let mut next_look = after(if is_waiting {
+            SOON_BLOCKS
+        } else {
+            LATER_BLOCKS
+        })
+        .min(last_chance.unwrap_or(epoch.next_start()));
+        let allowed_from = subnet
+            .validator
+            .as_ref()
+            .map(|validator| validator.may_set_from)
+            .unwrap_or_default();
         let allowed_from = allowed_from.max(journal.retry_from());
-        let is_due = !journal.is_in_doubt() && !journal.has_sent_in(&epoch) && epoch.head < closes_at;
+        let is_due =
+            !journal.is_in_doubt() && !journal.has_sent_in(&epoch) && epoch.head < closes_at;
         if is_due && epoch.head < allowed_from {
             next_look = next_look.min(allowed_from);
         } else if is_due {
@@ -148,8 +202,15 @@ impl Watch {
             if let Ok(weights) = vector {
                 let pairs = pairs(&weights);
                 let own = claims.filter(|_| daemon.following.is_none());
-                let evidence = own.map(|claims| earnings::attested(daemon, &subnet, claims)).transpose()?;
-                journal.begin(&subnet.epoch, weights, &earnings::reasons(daemon, &subnet, claims)?, evidence)?;
+                let evidence = own
+                    .map(|claims| earnings::attested(daemon, &subnet, claims))
+                    .transpose()?;
+                journal.begin(
+                    &subnet.epoch,
+                    weights,
+                    &earnings::reasons(daemon, &subnet, claims)?,
+                    evidence,
+                )?;
                 send(daemon, &subnet, &mut journal, &pairs).await?;
                 next_look = after(1);
             }
@@ -172,14 +233,20 @@ fn delay(unjudged: usize, unread_blocks: u64) -> Option<String> {
     } else {
         return None;
     };
-    Some(format!("the node only repeats its last vector, since {cause}"))
+    Some(format!(
+        "the node only repeats its last vector, since {cause}"
+    ))
 }
 
 /// Uids are read at the chain's head, and the ledger may be a few blocks behind it. A swap in between would burn a
 /// miner's share, or pay it to whoever has registered the old key.
 async fn read_swaps_ahead(daemon: &Daemon, head: BlockNumber) -> anyhow::Result<()> {
     // A new campaign may just have sent the cursor far back, over blocks that were read already.
-    let first = daemon.ledger.cursor()?.unwrap_or_default().max(BlockNumber(head.0.saturating_sub(CATCHING_UP_BLOCKS)));
+    let first = daemon
+        .ledger
+        .cursor()?
+        .unwrap_or_default()
+        .max(BlockNumber(head.0.saturating_sub(CATCHING_UP_BLOCKS)));
     if first > head {
         return Ok(());
     }
@@ -197,7 +264,11 @@ async fn read_swaps_ahead(daemon: &Daemon, head: BlockNumber) -> anyhow::Result<
 /// A follower has none until its evaluators first agree.
 fn has_grounds(daemon: &Daemon, mechanism: u8) -> anyhow::Result<bool> {
     let mut has_grounds = daemon.following.is_none();
-    for campaign in daemon.campaigns().iter().filter(|campaign| campaign.emission.mechanism == mechanism) {
+    for campaign in daemon
+        .campaigns()
+        .iter()
+        .filter(|campaign| campaign.emission.mechanism == mechanism)
+    {
         has_grounds = has_grounds || daemon.ledger.agreed(campaign.id)?.is_some();
     }
     Ok(has_grounds)
@@ -210,36 +281,64 @@ async fn choose(
     journal: &Journal<'_>,
     claims: Option<&Claims>,
 ) -> anyhow::Result<Result<Vec<Weight>, String>> {
-    let Some(validator) = &subnet.validator else { return Ok(Err(WeightRefusal::NotRegistered.to_string())) };
+    let Some(validator) = &subnet.validator else {
+        return Ok(Err(WeightRefusal::NotRegistered.to_string()));
+    };
     let weights = match (claims, journal.sent_in(validator.last_sent)) {
         (Some(claims), _) => earnings::earned(daemon, subnet, claims)?,
         // What is in storage may be about to give way to this.
         (None, Some(last_sent)) => earnings::repeated(daemon, subnet, last_sent).await?,
         (None, None) if validator.weights.is_empty() || !validator.unrevealed.is_empty() => {
-            let awaited = if daemon.following.is_some() { "its evaluators" } else { "its backlog" };
+            let awaited = if daemon.following.is_some() {
+                "its evaluators"
+            } else {
+                "its backlog"
+            };
             let why = format!("the node is still catching up with the chain or {awaited}");
             return Ok(Err(format!("{why}, and has no vector to repeat yet")));
         }
         (None, None) => earnings::on_chain(daemon, subnet, validator).await?,
     };
     let checked = subnet.check_weights(&pairs(&weights), daemon.weights.version_key);
-    Ok(checked.map(|()| weights).map_err(|refusal| refusal.to_string()))
+    Ok(checked
+        .map(|()| weights)
+        .map_err(|refusal| refusal.to_string()))
 }
 
 fn pairs(weights: &[Weight]) -> Vec<(u16, u16)> {
-    weights.iter().map(|weight| (weight.uid, weight.value)).collect()
+    weights
+        .iter()
+        .map(|weight| (weight.uid, weight.value))
+        .collect()
 }
 
 fn rehearse(daemon: &Daemon, subnet: &Subnet, weights: &[Weight]) {
-    let (pairs, Subnet { mechanism, epoch, .. }) = (pairs(weights), subnet);
-    tracing::info!("dry run: the weights of epoch {} in mechanism {mechanism} would be {pairs:?}", epoch.index);
+    let (
+        pairs,
+        Subnet {
+            mechanism, epoch, ..
+        },
+    ) = (pairs(weights), subnet);
+    tracing::info!(
+        "dry run: the weights of epoch {} in mechanism {mechanism} would be {pairs:?}",
+        epoch.index
+    );
     if let Err(refusal) = subnet.check_weights(&pairs, daemon.weights.version_key) {
         tracing::warn!("dry run: they would not be sent, since {refusal}");
     }
 }
 
-async fn send(daemon: &Daemon, subnet: &Subnet, journal: &mut Journal<'_>, pairs: &[(u16, u16)]) -> anyhow::Result<()> {
-    let outcome = match daemon.chain.send_weights(subnet, pairs, daemon.weights.version_key).await {
+async fn send(
+    daemon: &Daemon,
+    subnet: &Subnet,
+    journal: &mut Journal<'_>,
+    pairs: &[(u16, u16)],
+) -> anyhow::Result<()> {
+    let outcome = match daemon
+        .chain
+        .send_weights(subnet, pairs, daemon.weights.version_key)
+        .await
+    {
         Ok(inclusion) => {
             journal.advance_newest(WeightStatus::Submitted)?;
             inclusion.await
@@ -250,6 +349,8 @@ async fn send(daemon: &Daemon, subnet: &Subnet, journal: &mut Journal<'_>, pairs
         Ok(position) => journal::included(subnet, position.block),
         // It may still land, so it stays in doubt until the chain tells.
         Err(error @ ChainError::FinalityTimeout) => return Err(error.into()),
-        Err(error) => WeightStatus::Failed { why: error.to_string() },
+        Err(error) => WeightStatus::Failed {
+            why: error.to_string(),
+        },
     })?)
 }

@@ -16,14 +16,22 @@ impl Worker for Reaper {
         // A job is in the ledger before it is anywhere else, so the ledger is read last.
         let (mut jobs, campaigns) = (self.0.jobs().await?, daemon.campaigns());
         for campaign in &campaigns {
-            for job in daemon.ledger.running_rounds(campaign.id)?.iter().filter_map(|round| round.job) {
+            for job in daemon
+                .ledger
+                .running_rounds(campaign.id)?
+                .iter()
+                .filter_map(|round| round.job)
+            {
                 jobs.remove(&job);
             }
         }
         for job in jobs {
             self.0.remove(job).await?;
         }
-        self.0.keep_only_the_files_of(&campaigns).await.map(|()| Activity::Idle)
+        self.0
+            .keep_only_the_files_of(&campaigns)
+            .await
+            .map(|()| Activity::Idle)
     }
 
     fn rest(block_time: Duration) -> Duration {

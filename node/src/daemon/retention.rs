@@ -27,7 +27,10 @@ impl Worker for Retention {
     const JOB: &str = "remove what is old";
 
     async fn step(&mut self, daemon: &Daemon) -> anyhow::Result<Activity> {
-        let (now_ms, cursor) = ((daemon.clock)(), daemon.ledger.cursor()?.unwrap_or_default());
+        let (now_ms, cursor) = (
+            (daemon.clock)(),
+            daemon.ledger.cursor()?.unwrap_or_default(),
+        );
         let horizon = |days: u32| Horizon {
             block: BlockNumber(cursor.0.saturating_sub(self.blocks_a_day * u64::from(days))),
             unix_ms: now_ms.saturating_sub(DAY_MS * u64::from(days)),
@@ -55,19 +58,40 @@ impl Worker for Retention {
 
 impl Retention {
     pub fn of(file: &NodeFile) -> anyhow::Result<Option<Self>> {
-        let Some(RetentionSettings { keep_days, keep_records_days, .. }) = file.retention else { return Ok(None) };
+        let Some(RetentionSettings {
+            keep_days,
+            keep_records_days,
+            ..
+        }) = file.retention
+        else {
+            return Ok(None);
+        };
         let blocks_a_day = DAY_MS.div_ceil(file.chain.block_ms.max(1));
-        Ok(Some(Self { keep_days, keep_records_days, blocks_a_day, uploads: Store::of_node(file)? }))
+        Ok(Some(Self {
+            keep_days,
+            keep_records_days,
+            blocks_a_day,
+            uploads: Store::of_node(file)?,
+        }))
     }
 
     async fn remove_uploads(&self, daemon: &Daemon, before_ms: u64) -> anyhow::Result<()> {
         // A node that is catching up has not yet read the commitments that name them.
-        daemon.tip.subscribe().wait_for(|tip| tip.taken.is_some_and(|(taken, _)| taken >= tip.head)).await?;
+        daemon
+            .tip
+            .subscribe()
+            .wait_for(|tip| tip.taken.is_some_and(|(taken, _)| taken >= tip.head))
+            .await?;
         let open = daemon.ledger.open_submissions()?;
-        let wanted = Vec::from_iter(open.into_iter().filter_map(|it| Some(it.commitment?.retrieval_url)));
+        let wanted = Vec::from_iter(
+            open.into_iter()
+                .filter_map(|it| Some(it.commitment?.retrieval_url)),
+        );
         let mut uploads = self.uploads.list(UPLOADS);
         while let Some(upload) = uploads.try_next().await? {
-            let is_wanted = wanted.iter().any(|url| url.contains(upload.location.as_ref()));
+            let is_wanted = wanted
+                .iter()
+                .any(|url| url.contains(upload.location.as_ref()));
             if !is_wanted && upload.last_modified.timestamp_millis() < before_ms as i64 {
                 self.uploads.remove(&upload).await?;
             }
@@ -93,9 +117,13 @@ async fn shed_patches_and_reports(daemon: &Daemon, before_ms: u64) -> anyhow::Re
 async fn shed_reports(daemon: &Daemon, campaign: CampaignId, before_ms: u64) -> anyhow::Result<()> {
     let ledger = &daemon.ledger;
     let summary = ledger.of_log::<Summary>(daemon.hotkey.hotkey(), LogKey::Summary)?;
-    let signed = summary.and_then(|it| Some(it.campaigns.get(&campaign)?.rounds)).unwrap_or(0);
+    let signed = summary
+        .and_then(|it| Some(it.campaigns.get(&campaign)?.rounds))
+        .unwrap_or(0);
     for ordinal in ledger.rounds_shed(campaign)? + 1..=signed {
-        let Some(round) = ledger.round(campaign, ordinal)? else { break };
+        let Some(round) = ledger.round(campaign, ordinal)? else {
+            break;
+        };
         for challenger in &round.entrants.challengers {
             if ledger.submission(challenger.id)?.changed_at_ms() >= before_ms {
                 return Ok(());
@@ -111,14 +139,24 @@ async fn shed_reports(daemon: &Daemon, campaign: CampaignId, before_ms: u64) -> 
 
 /// Those that the mirror has long held, byte for byte.
 async fn shed_bundles(daemon: &Daemon, before_ms: u64) -> anyhow::Result<()> {
-    let (Some(mirror), signer) = (&daemon.mirror, daemon.hotkey.hotkey()) else { return Ok(()) };
+    let (Some(mirror), signer) = (&daemon.mirror, daemon.hotkey.hotkey()) else {
+        return Ok(());
+    };
     for number in daemon.ledger.bundles_shed(signer)? + 1.. {
-        let (name, copy) =
-            (FileName::Bundle(number), mirror.open(&mirrored_path(signer, FileName::Bundle(number))).await?);
-        let Some(copy) = copy.filter(|copy| copy.meta.last_modified.timestamp_millis() < before_ms as i64) else {
+        let (name, copy) = (
+            FileName::Bundle(number),
+            mirror
+                .open(&mirrored_path(signer, FileName::Bundle(number)))
+                .await?,
+        );
+        let Some(copy) =
+            copy.filter(|copy| copy.meta.last_modified.timestamp_millis() < before_ms as i64)
+        else {
             break;
         };
-        let Some(file) = daemon.ledger.evidence_file(signer, name)? else { break };
+        let Some(file) = daemon.ledger.evidence_file(signer, name)? else {
+            break;
+        };
         if copy.bytes().await? != file {
             tracing::warn!("the mirror's {name} had been changed, and is written again");
             mirror.replace(&mirrored_path(signer, name), file).await?;
@@ -136,22 +174,37 @@ async fn forget_records(daemon: &Daemon, horizon: Horizon) -> anyhow::Result<()>
     let campaigns = ledger.campaigns()?;
     if daemon.attests() {
         let in_force = Vec::from_iter(in_force.iter().map(|campaign| &**campaign));
-        campaigns.iter().try_for_each(|campaign| ledger.forget_campaign(campaign, &in_force, horizon))?;
+        campaigns
+            .iter()
+            .try_for_each(|campaign| ledger.forget_campaign(campaign, &in_force, horizon))?;
         ledger.forget_submissions(own, horizon).await?;
     }
     ledger.forget_weights(horizon).await?;
 
     let summary_of = |signer| ledger.of_log::<Summary>(signer, LogKey::Summary);
-    let peers = daemon.following.iter().flat_map(|it| it.settings.evaluators.iter().chain(&it.settings.auditors));
-    let logs = peers.filter_map(|peer| summary_of(peer.hotkey).transpose()).collect::<Result<Vec<_>, _>>()?;
+    let peers = daemon
+        .following
+        .iter()
+        .flat_map(|it| it.settings.evaluators.iter().chain(&it.settings.auditors));
+    let logs = peers
+        .filter_map(|peer| summary_of(peer.hotkey).transpose())
+        .collect::<Result<Vec<_>, _>>()?;
     for campaign in &campaigns {
         // While it pays, an evaluator that has left out a commitment stays refused.
-        let checked = daemon.following.iter().flat_map(|it| &it.settings.evaluators).map(|evaluator| {
-            let known =
-                logs.iter().find(|log| log.signer == evaluator.hotkey).and_then(|it| it.campaigns.get(&campaign.id));
-            known.map_or(BlockNumber(0), |known| known.checked_until)
-        });
-        let before = checked.filter(|_| !campaign.has_ended_at(horizon.block)).fold(horizon.block, BlockNumber::min);
+        let checked = daemon
+            .following
+            .iter()
+            .flat_map(|it| &it.settings.evaluators)
+            .map(|evaluator| {
+                let known = logs
+                    .iter()
+                    .find(|log| log.signer == evaluator.hotkey)
+                    .and_then(|it| it.campaigns.get(&campaign.id));
+                known.map_or(BlockNumber(0), |known| known.checked_until)
+            });
+        let before = checked
+            .filter(|_| !campaign.has_ended_at(horizon.block))
+            .fold(horizon.block, BlockNumber::min);
         ledger.forget_sightings(campaign.id, before).await?;
     }
     for log in &logs {
@@ -159,7 +212,9 @@ async fn forget_records(daemon: &Daemon, horizon: Horizon) -> anyhow::Result<()>
     }
     if let Some(log) = summary_of(own)? {
         // The mirror is recognised by the digest of its newest bundle.
-        ledger.forget_in_log(&log, ledger.bundles_shed(own)?, horizon).await?;
+        ledger
+            .forget_in_log(&log, ledger.bundles_shed(own)?, horizon)
+            .await?;
     }
     Ok(())
 }
@@ -168,15 +223,25 @@ async fn forget_records(daemon: &Daemon, horizon: Horizon) -> anyhow::Result<()>
 async fn remove_assets(daemon: &Daemon, block: BlockNumber) -> anyhow::Result<()> {
     let ledger = &daemon.ledger;
     let campaigns = ledger.campaigns()?;
-    let ended = campaigns.iter().filter(|campaign| campaign.has_ended_at(block));
-    let idle = without_work(ledger, BTreeSet::from_iter(ended.map(|campaign| campaign.id)))?;
-    let (spent, kept): (Vec<_>, Vec<_>) = campaigns.into_iter().partition(|campaign| idle.contains(&campaign.id));
+    let ended = campaigns
+        .iter()
+        .filter(|campaign| campaign.has_ended_at(block));
+    let idle = without_work(
+        ledger,
+        BTreeSet::from_iter(ended.map(|campaign| campaign.id)),
+    )?;
+    let (spent, kept): (Vec<_>, Vec<_>) = campaigns
+        .into_iter()
+        .partition(|campaign| idle.contains(&campaign.id));
 
     // An error would have the whole sweep done again at once, for as long as Docker is down.
     if !spent.is_empty()
         && let Err(failure) = daemon.evaluator.remove_assets(&spent, &kept).await
     {
-        tracing::warn!("what ended campaigns used stays for now: {}", failure.detail);
+        tracing::warn!(
+            "what ended campaigns used stays for now: {}",
+            failure.detail
+        );
     }
     Ok(())
 }

@@ -15,21 +15,41 @@ use crate::ledger::{Provenance, Round, Update};
 use crate::lifecycle::{Event, Submission};
 use crate::standing::events_due;
 
-pub(super) fn open(daemon: &Daemon, campaign: CampaignId, mut challengers: Vec<Submission>) -> anyhow::Result<()> {
-    let (seed_block, seed_hash) = daemon.tip().taken.context("no block has been taken in yet")?;
+pub(super) fn open(
+    daemon: &Daemon,
+    campaign: CampaignId,
+    mut challengers: Vec<Submission>,
+) -> anyhow::Result<()> {
+    let (seed_block, seed_hash) = daemon
+        .tip()
+        .taken
+        .context("no block has been taken in yet")?;
     // The caller's manifest may be hours old, and a campaign that was added since may have moved the tip back.
     let is_seed_later = challengers.iter().all(|entry| entry.id.block < seed_block);
-    let Some(campaign) = &daemon.campaign(campaign).filter(|_| is_seed_later) else { return Ok(()) };
+    let Some(campaign) = &daemon.campaign(campaign).filter(|_| is_seed_later) else {
+        return Ok(());
+    };
     let entrants = Entrants {
-        leader: daemon.ledger.standing(campaign.id)?.defender(campaign, &daemon.ledger.swaps()?, seed_block),
+        leader: daemon.ledger.standing(campaign.id)?.defender(
+            campaign,
+            &daemon.ledger.swaps()?,
+            seed_block,
+        ),
         challengers: challengers
             .iter()
-            .map(|entry| Challenger { id: entry.id, was_requeued: entry.was_requeued() })
+            .map(|entry| Challenger {
+                id: entry.id,
+                was_requeued: entry.was_requeued(),
+            })
             .collect(),
     };
     let round = Round {
         campaign: campaign.id,
-        ordinal: daemon.ledger.newest_rounds(campaign.id, 1)?.first().map_or(1, |last| last.ordinal + 1),
+        ordinal: daemon
+            .ledger
+            .newest_rounds(campaign.id, 1)?
+            .first()
+            .map_or(1, |last| last.ordinal + 1),
         seed_block,
         seed_block_hash: hex::encode(seed_hash),
         judgement: judge(campaign, &entrants, &[]),
@@ -44,7 +64,13 @@ pub(super) fn open(daemon: &Daemon, campaign: CampaignId, mut challengers: Vec<S
     let mut update = daemon.update();
     update.round(&round);
     for challenger in &mut challengers {
-        update.advance(challenger, [Event::RoundAssigned { ordinal: round.ordinal, round_id: round.id() }])?;
+        update.advance(
+            challenger,
+            [Event::RoundAssigned {
+                ordinal: round.ordinal,
+                round_id: round.id(),
+            }],
+        )?;
     }
     Ok(update.commit()?)
 }
@@ -58,31 +84,56 @@ enum Venue<'a> {
 }
 
 impl Venue<'_> {
-    async fn report(&self, round: &mut Round, step: &Step, reports: &[Report]) -> anyhow::Result<Report> {
+    async fn report(
+        &self,
+        round: &mut Round,
+        step: &Step,
+        reports: &[Report],
+    ) -> anyhow::Result<Report> {
         Ok(match self {
             Self::Here(stage) => stage.run(step, reports, &mut round.provenance).await,
-            Self::Away(dispatch) => dispatch.report(reports.len() + 1, step, &mut round.provenance).await?,
-            Self::Interrupted => Err(Failure::new(Reason::Interrupted, format!("in round {}", round.ordinal))),
+            Self::Away(dispatch) => {
+                dispatch
+                    .report(reports.len() + 1, step, &mut round.provenance)
+                    .await?
+            }
+            Self::Interrupted => Err(Failure::new(
+                Reason::Interrupted,
+                format!("in round {}", round.ordinal),
+            )),
         })
     }
 }
 
 /// Runs a round's starts. An error is the host's: the round is then void, or goes on later.
-pub(super) async fn drive(daemon: &Daemon, campaign: &Campaign, slot: Slot, mut round: Round) -> anyhow::Result<()> {
+pub(super) async fn drive(
+    daemon: &Daemon,
+    campaign: &Campaign,
+    slot: Slot,
+    mut round: Round,
+) -> anyhow::Result<()> {
     let mut reports = daemon.ledger.reports(&round)?;
     let (judgement, asked) = retrace(campaign, &round.entrants, &reports);
     if judgement.next != round.judgement.next || !asked.starts_with(&round.steps) {
         return abandon(daemon, campaign, round);
     }
-    let (comparison, was_under_way) = (comparison(daemon, &round)?, round.steps.len() > reports.len());
+    let (comparison, was_under_way) = (
+        comparison(daemon, &round)?,
+        round.steps.len() > reports.len(),
+    );
     let venue = match &daemon.fleet {
-        Some(fleet) if round.job.is_some() || !was_under_way => {
-            Venue::Away(send_away(daemon, fleet, campaign, &mut round, (&comparison, &reports)).await?)
-        }
+        Some(fleet) if round.job.is_some() || !was_under_way => Venue::Away(
+            send_away(daemon, fleet, campaign, &mut round, (&comparison, &reports)).await?,
+        ),
         _ if was_under_way => Venue::Interrupted,
         _ => {
             round.provenance.hardware = Some(daemon.evaluator.machine(&slot).await);
-            Venue::Here(Stage { evaluator: &*daemon.evaluator, slot: &slot, campaign, comparison: &comparison })
+            Venue::Here(Stage {
+                evaluator: &*daemon.evaluator,
+                slot: &slot,
+                campaign,
+                comparison: &comparison,
+            })
         }
     };
     round.steps = asked;
@@ -91,7 +142,11 @@ pub(super) async fn drive(daemon: &Daemon, campaign: &Campaign, slot: Slot, mut 
     let (job, mut host_fault) = (round.job, None);
     while let (Next::Run(step), None) = (round.judgement.next.clone(), &host_fault) {
         let report = venue.report(&mut round, &step, &reports).await?;
-        host_fault = report.as_ref().err().filter(|failure| is_the_hosts(&step, failure)).cloned();
+        host_fault = report
+            .as_ref()
+            .err()
+            .filter(|failure| is_the_hosts(&step, failure))
+            .cloned();
 
         let mut update = daemon.update();
         update.report(campaign, &round, &report);
@@ -106,8 +161,14 @@ pub(super) async fn drive(daemon: &Daemon, campaign: &Campaign, slot: Slot, mut 
         record_judgement(daemon, &round, &mut update)?;
         update.commit()?;
     }
-    for confirmation in round.judgement.confirmations.iter().filter(|_| round.is_held) {
-        let (gain, pairs, decision) = (confirmation.gain, confirmation.pairs, confirmation.decision);
+    for confirmation in round
+        .judgement
+        .confirmations
+        .iter()
+        .filter(|_| round.is_held)
+    {
+        let (gain, pairs, decision) =
+            (confirmation.gain, confirmation.pairs, confirmation.decision);
         tracing::info!(
             "submission {}: gain {gain:.3} over {pairs} fresh pair(s): {decision:?}",
             confirmation.challenger
@@ -134,7 +195,13 @@ fn comparison(daemon: &Daemon, round: &Round) -> anyhow::Result<Comparison> {
     }
 
     let title = format!("round {}", round.ordinal);
-    Ok(Comparison { name: round.id(), title, seed: round.seed(), entrants: round.entrants.clone(), patches })
+    Ok(Comparison {
+        name: round.id(),
+        title,
+        seed: round.seed(),
+        entrants: round.entrants.clone(),
+        patches,
+    })
 }
 
 /// Gives the round to a worker, or finds the one that has had it since before a restart.
@@ -162,7 +229,11 @@ async fn send_away<'a>(
         round.job = None;
         store(daemon, round)?;
         fleet.dismiss(job, true).await;
-        anyhow::bail!("no worker began round {}: {}", round.ordinal, failure.detail);
+        anyhow::bail!(
+            "no worker began round {}: {}",
+            round.ordinal,
+            failure.detail
+        );
     }
     Ok(dispatch)
 }
@@ -180,8 +251,16 @@ fn end_those_that_are_due(daemon: &Daemon, campaign: &Campaign) -> anyhow::Resul
 
 /// A round that another release began may have run its starts in another order, so its reports cannot be used.
 fn abandon(daemon: &Daemon, campaign: &Campaign, mut round: Round) -> anyhow::Result<()> {
-    let failure = Failure::new(Reason::Interrupted, format!("round {} began under other rules", round.ordinal));
-    for outcome in round.judgement.outcomes.values_mut().filter(|outcome| matches!(outcome, Outcome::Scored(_))) {
+    let failure = Failure::new(
+        Reason::Interrupted,
+        format!("round {} began under other rules", round.ordinal),
+    );
+    for outcome in round
+        .judgement
+        .outcomes
+        .values_mut()
+        .filter(|outcome| matches!(outcome, Outcome::Scored(_)))
+    {
         *outcome = Outcome::Requeued(failure.clone());
     }
     (round.judgement.next, round.job, round.is_held) = (Next::Void(failure), None, true);
@@ -192,9 +271,17 @@ fn abandon(daemon: &Daemon, campaign: &Campaign, mut round: Round) -> anyhow::Re
 }
 
 /// Brings the round's challengers in line with its judgement, and returns them.
-pub(super) fn record_judgement(daemon: &Daemon, round: &Round, update: &mut Update) -> anyhow::Result<Vec<Submission>> {
+pub(super) fn record_judgement(
+    daemon: &Daemon,
+    round: &Round,
+    update: &mut Update,
+) -> anyhow::Result<Vec<Submission>> {
     update.round(round);
-    let challengers = round.entrants.challengers.iter().map(|challenger| daemon.ledger.submission(challenger.id));
+    let challengers = round
+        .entrants
+        .challengers
+        .iter()
+        .map(|challenger| daemon.ledger.submission(challenger.id));
     let mut challengers = challengers.collect::<Result<Vec<_>, _>>()?;
     for challenger in &mut challengers {
         let events = events_due(challenger, round);

@@ -5,7 +5,8 @@ use std::time::Duration;
 
 use scrutineer_chain::{BlockHash, ChainError, Client, Keypair, OnRefusal};
 use scrutineer_config::{
-    AuditSettings, BlockNumber, Campaign, CampaignId, ChainSettings, Digest, FileError, Hotkey, NodeFile,
+    AuditSettings, BlockNumber, Campaign, CampaignId, ChainSettings, Digest, FileError, Hotkey,
+    NodeFile,
 };
 use scrutineer_evaluator::Evaluator;
 
@@ -13,7 +14,9 @@ use super::alarms::Alarms;
 use super::auditor::Sampler;
 use super::courier::Courier;
 use super::janitor::Janitor;
-use super::lists::{Subscription, forget_other_publishers, in_force, refuse_placeholders, report_refusals};
+use super::lists::{
+    Subscription, forget_other_publishers, in_force, refuse_placeholders, report_refusals,
+};
 use super::peers::Following;
 use super::ports::{Chain, Clock, Evaluate, Fetch, Subtensor, unix_ms};
 use super::retention::Retention;
@@ -34,9 +37,13 @@ pub(crate) enum StartError {
     Wallet(#[from] wallet::OpenError),
     #[error("the ledger is of subnet {} on the chain with genesis {}; give this one its own `data_dir`", .0.netuid, .0.genesis)]
     OtherHome(Home),
-    #[error("the terms of campaign {0} have changed since it opened; new terms need a new campaign id")]
+    #[error(
+        "the terms of campaign {0} have changed since it opened; new terms need a new campaign id"
+    )]
     TermsChanged(CampaignId),
-    #[error("campaign {0} changes its opening, closing, pay, fees or bans before block {1}, which has passed")]
+    #[error(
+        "campaign {0} changes its opening, closing, pay, fees or bans before block {1}, which has passed"
+    )]
     PastChanged(CampaignId, BlockNumber),
     #[error(
         "campaign {0} needs payments from before block {1}, which `retention.keep_records_days` has removed; \
@@ -82,7 +89,9 @@ impl Daemon {
         crate::data_dir::prepare(file).map_err(StartError::DataDir)?;
         let ledger = Ledger::open(&file.data_dir)?;
         if signing == Signing::On && file.runs_engines() {
-            super::mirror::refuse_to_fork(file, &ledger, hotkey.hotkey()).await.map_err(StartError::Setting)?;
+            super::mirror::refuse_to_fork(file, &ledger, hotkey.hotkey())
+                .await
+                .map_err(StartError::Setting)?;
         }
         if let Some(store) = Store::existing(file) {
             tokio::spawn(store.log_damage_to_published_files());
@@ -92,14 +101,26 @@ impl Daemon {
         let (genesis, head) = (client.genesis(), client.finalized_head().await?);
         let courier = Courier::of(file, hotkey.clone()).map_err(StartError::Setting)?;
         let ports = Ports {
-            chain: Box::new(Subtensor { client, hotkey: hotkey.clone() }),
+            chain: Box::new(Subtensor {
+                client,
+                hotkey: hotkey.clone(),
+            }),
             courier: Arc::new(courier),
             evaluator: Arc::new(Evaluator::new(file.into())),
             clock: Box::new(unix_ms),
             sources: &open_source,
         };
-        let daemon =
-            Self { signing, ..Self::assemble(file, own.clone(), hotkey, ledger.into(), (genesis, head), ports)? };
+        let daemon = Self {
+            signing,
+            ..Self::assemble(
+                file,
+                own.clone(),
+                hotkey,
+                ledger.into(),
+                (genesis, head),
+                ports,
+            )?
+        };
         daemon.run_lock.hold().map_err(StartError::DataDir)?;
         report_refusals(&daemon, file, &own)?;
         Ok(daemon.into())
@@ -112,7 +133,13 @@ impl Daemon {
         hotkey: Keypair,
         ledger: Arc<Ledger>,
         (genesis, head): (BlockHash, BlockNumber),
-        Ports { chain, courier, evaluator, clock, sources }: Ports,
+        Ports {
+            chain,
+            courier,
+            evaluator,
+            clock,
+            sources,
+        }: Ports,
     ) -> Result<Self, StartError> {
         let following = following(file, hotkey.hotkey(), sources).map_err(StartError::Setting)?;
         let mirror = Store::for_evidence(&file.evidence).map_err(StartError::Setting)?;
@@ -122,15 +149,25 @@ impl Daemon {
             update.follows(following.is_some());
             update.commit()?;
         }
-        let home = Home { genesis: hex::encode(genesis), netuid: file.chain.netuid };
+        let home = Home {
+            genesis: hex::encode(genesis),
+            netuid: file.chain.netuid,
+        };
         forget_other_publishers(&ledger, file.campaigns_from)?;
         let campaigns = in_force(file, own.clone(), &ledger)?;
         adopt(&ledger, &home, &campaigns, head)?;
         ledger.attest_as(hotkey.hotkey())?;
 
-        let slots = file.nomad.as_ref().map_or_else(|| file.docker.most_slots(), |nomad| nomad.slots.into());
-        let subscription =
-            |publisher| Subscription { publisher, netuid: home.netuid, own, folder: file.folder.clone() };
+        let slots = file
+            .nomad
+            .as_ref()
+            .map_or_else(|| file.docker.most_slots(), |nomad| nomad.slots.into());
+        let subscription = |publisher| Subscription {
+            publisher,
+            netuid: home.netuid,
+            own,
+            folder: file.folder.clone(),
+        };
         Ok(Self {
             ledger,
             campaigns: Vec::from_iter(campaigns.into_iter().map(Arc::new)).into(),
@@ -138,7 +175,10 @@ impl Daemon {
             signing: Signing::On,
             hotkey,
             mirror,
-            janitor: Janitor { folder: file.data_dir.join("logs"), settings: file.logs },
+            janitor: Janitor {
+                folder: file.data_dir.join("logs"),
+                settings: file.logs,
+            },
             retention: Retention::of(file).map_err(StartError::Setting)?,
             following: following.map(Arc::new),
             builds_apart: file.docker.build_cpus.is_some() || slots > 1 || fleet.is_some(),
@@ -164,14 +204,31 @@ fn following(
     own: Hotkey,
     sources: &dyn Fn(&str) -> anyhow::Result<Box<dyn Source>>,
 ) -> anyhow::Result<Option<Following>> {
-    let Some(settings) = &file.follow else { return Ok(None) };
-    let is_listed = settings.evaluators.iter().chain(&settings.auditors).any(|peer| peer.hotkey == own);
+    let Some(settings) = &file.follow else {
+        return Ok(None);
+    };
+    let is_listed = settings
+        .evaluators
+        .iter()
+        .chain(&settings.auditors)
+        .any(|peer| peer.hotkey == own);
     anyhow::ensure!(!is_listed, "`follow` lists this node's own hotkey, {own}");
     let sampler = |audit: &AuditSettings| {
-        let seed = Digest::of(format!("scrutineer.audit.v1\n{}", wallet::sealing_key(file)?.to_key_file()));
-        anyhow::Ok(Sampler { share: audit.sample, seed })
+        let seed = Digest::of(format!(
+            "scrutineer.audit.v1\n{}",
+            wallet::sealing_key(file)?.to_key_file()
+        ));
+        anyhow::Ok(Sampler {
+            share: audit.sample,
+            seed,
+        })
     };
-    Following::new(settings, file.audit.as_ref().map(sampler).transpose()?, sources).map(Some)
+    Following::new(
+        settings,
+        file.audit.as_ref().map(sampler).transpose()?,
+        sources,
+    )
+    .map(Some)
 }
 
 /// Once there is a ledger, only endpoints of its chain count.
@@ -180,18 +237,28 @@ pub(crate) async fn connect(
     home: Option<Home>,
     on_refusal: OnRefusal,
 ) -> Result<Client, StartError> {
-    let Some(home) = home else { return Ok(Client::connect_to(settings, None, on_refusal).await?) };
+    let Some(home) = home else {
+        return Ok(Client::connect_to(settings, None, on_refusal).await?);
+    };
     let mut genesis = [0; 32];
-    if hex::decode_to_slice(&home.genesis, &mut genesis).is_err() || home.netuid != settings.netuid {
+    if hex::decode_to_slice(&home.genesis, &mut genesis).is_err() || home.netuid != settings.netuid
+    {
         return Err(StartError::OtherHome(home));
     }
-    Client::connect_to(settings, Some(genesis), on_refusal).await.map_err(|error| match error {
-        ChainError::OtherChain => StartError::OtherHome(home),
-        other => other.into(),
-    })
+    Client::connect_to(settings, Some(genesis), on_refusal)
+        .await
+        .map_err(|error| match error {
+            ChainError::OtherChain => StartError::OtherHome(home),
+            other => other.into(),
+        })
 }
 
-pub(crate) fn adopt(ledger: &Ledger, home: &Home, campaigns: &[Campaign], head: BlockNumber) -> Result<(), StartError> {
+pub(crate) fn adopt(
+    ledger: &Ledger,
+    home: &Home,
+    campaigns: &[Campaign],
+    head: BlockNumber,
+) -> Result<(), StartError> {
     if let Some(other) = ledger.home()?.filter(|stored| stored != home) {
         return Err(StartError::OtherHome(other));
     }
@@ -212,7 +279,10 @@ pub(super) fn record_campaigns(
     let (mut resume_at, mut roster) = (cursor, ledger.roster()?.unwrap_or_default());
     for campaign in campaigns {
         let mut seen_until = ledger.seen_until(campaign.id)?.unwrap_or_default();
-        match ledger.campaign(campaign.id)?.filter(|stored| stored.opens_at_block < seen_until) {
+        match ledger
+            .campaign(campaign.id)?
+            .filter(|stored| stored.opens_at_block < seen_until)
+        {
             Some(stored) if stored.manifest_hash() != campaign.manifest_hash() => {
                 return Err(StartError::TermsChanged(campaign.id));
             }
@@ -221,7 +291,11 @@ pub(super) fn record_campaigns(
             }
             // It was off the list for a while, so transfers that it still needs may have been forgotten.
             Some(_) if seen_until < cursor => {
-                let oldest_payment = BlockNumber(seen_until.0.saturating_sub(campaign.intake.max_payment_age_blocks));
+                let oldest_payment = BlockNumber(
+                    seen_until
+                        .0
+                        .saturating_sub(campaign.intake.max_payment_age_blocks),
+                );
                 resume_at = resume_at.min(oldest_payment.max(campaign.opens_at_block));
             }
             Some(_) => {}
@@ -231,14 +305,23 @@ pub(super) fn record_campaigns(
             }
         }
         let known_from = ledger.payments_known_from()?;
-        if first_citable(campaign, seen_until).is_some_and(|first| first < known_from) && !ledger.follows()? {
+        if first_citable(campaign, seen_until).is_some_and(|first| first < known_from)
+            && !ledger.follows()?
+        {
             return Err(StartError::PaymentsForgotten(campaign.id, known_from));
         }
         update.campaign(campaign);
-        roster.since_unix_ms.entry(campaign.id).or_insert(update.unix_ms);
+        roster
+            .since_unix_ms
+            .entry(campaign.id)
+            .or_insert(update.unix_ms);
     }
     let in_force = campaigns.iter().map(|campaign| campaign.id).collect();
-    update.roster(&Roster { revision: roster.revision + 1, in_force, ..roster });
+    update.roster(&Roster {
+        revision: roster.revision + 1,
+        in_force,
+        ..roster
+    });
     // A follower learns the past from evidence.
     update.cursor(if ledger.follows()? { cursor } else { resume_at });
     Ok(())

@@ -19,14 +19,23 @@ pub(super) async fn mend_for_a_build(
     campaign: &Campaign,
     submission: &Submission,
 ) -> anyhow::Result<()> {
-    let Err(failure) = mend(daemon, campaign, submission).await else { return Ok(()) };
-    daemon.advance(&mut submission.clone(), [Event::InfraFailed(failure.clone())])?;
+    let Err(failure) = mend(daemon, campaign, submission).await else {
+        return Ok(());
+    };
+    daemon.advance(
+        &mut submission.clone(),
+        [Event::InfraFailed(failure.clone())],
+    )?;
     Err(failure.into())
 }
 
 /// The round goes on without a patch that cannot be had. That entry's start then fails as the host's fault, and the
 /// queue soon has it run alone. Waiting for it here would hold up the whole campaign.
-pub(super) async fn mend_for_a_round(daemon: &Daemon, campaign: &Campaign, round: &Round) -> anyhow::Result<()> {
+pub(super) async fn mend_for_a_round(
+    daemon: &Daemon,
+    campaign: &Campaign,
+    round: &Round,
+) -> anyhow::Result<()> {
     let entrants: Vec<_> = round.entrant_ids().collect();
     for id in entrants {
         let entrant = daemon.ledger.submission(id)?;
@@ -38,17 +47,31 @@ pub(super) async fn mend_for_a_round(daemon: &Daemon, campaign: &Campaign, round
 }
 
 /// Whatever has become of its URL since, a failure is the host's.
-async fn mend(daemon: &Daemon, campaign: &Campaign, submission: &Submission) -> Result<(), Failure> {
-    let Some(commitment) = &submission.commitment else { return Ok(()) };
+async fn mend(
+    daemon: &Daemon,
+    campaign: &Campaign,
+    submission: &Submission,
+) -> Result<(), Failure> {
+    let Some(commitment) = &submission.commitment else {
+        return Ok(());
+    };
     if if_sound(daemon, submission).is_some() {
         return Ok(());
     }
 
-    let damage = format!("the ledger's patch of submission {} is missing or damaged", submission.id);
+    let damage = format!(
+        "the ledger's patch of submission {} is missing or damaged",
+        submission.id
+    );
     tracing::warn!("{damage}; fetching it again");
     let url = &commitment.retrieval_url;
-    let fetched = daemon.courier.fetch(campaign, submission.hotkey, url, commitment.patch_hash).await;
-    let patch = fetched.map_err(|failure| Failure::host(format!("{damage}, and cannot be had: {}", failure.detail)))?;
+    let fetched = daemon
+        .courier
+        .fetch(campaign, submission.hotkey, url, commitment.patch_hash)
+        .await;
+    let patch = fetched.map_err(|failure| {
+        Failure::host(format!("{damage}, and cannot be had: {}", failure.detail))
+    })?;
 
     let mut update = daemon.update();
     update.patch(&patch);

@@ -17,7 +17,10 @@ pub(super) fn note(daemon: &Daemon, subnet: &Subnet) -> Result<(), LedgerError> 
     }
 
     let registered_at = known.map_or(subnet.registered_at, |known| known.registered_at);
-    let publisher = daemon.subscription.as_ref().map(|subscription| subscription.publisher);
+    let publisher = daemon
+        .subscription
+        .as_ref()
+        .map(|subscription| subscription.publisher);
     let was_the_owner = known.is_some_and(|known| known.owning_publisher == publisher);
     let record = SubnetRecord {
         registered_at,
@@ -44,7 +47,8 @@ pub(super) fn note(daemon: &Daemon, subnet: &Subnet) -> Result<(), LedgerError> 
 /// Fails while the netuid is another subnet's. The block then stays unread, so a mistaken endpoint costs no miner.
 pub(super) async fn check_before_intake(daemon: &Daemon, block: &Block) -> anyhow::Result<()> {
     let known = daemon.ledger.subnet()?;
-    let is_vouched_for = known.is_some_and(|known| block.number <= known.checked_at && !known.is_replaced);
+    let is_vouched_for =
+        known.is_some_and(|known| block.number <= known.checked_at && !known.is_replaced);
     if block.commitments.is_empty() || is_vouched_for {
         return Ok(());
     }

@@ -17,7 +17,11 @@ impl Worker for Unloader {
     async fn step(&mut self, daemon: &Daemon) -> anyhow::Result<Activity> {
         let head = daemon.head();
         let mut closed = daemon.evaluator.loaded_campaigns();
-        closed.retain(|id| daemon.campaign(*id).is_none_or(|campaign| campaign.is_closed_at(head)));
+        closed.retain(|id| {
+            daemon
+                .campaign(*id)
+                .is_none_or(|campaign| campaign.is_closed_at(head))
+        });
         // Nearly always so, and then the ledger need not be read.
         if closed.is_empty() {
             return Ok(Activity::Idle);

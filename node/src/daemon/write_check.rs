@@ -28,7 +28,9 @@ impl Worker for WriteCheck {
         }
 
         match &outcome {
-            Ok(()) => daemon.announce_cleared(AlarmKind::CannotWrite, "the ledger takes writes again"),
+            Ok(()) => {
+                daemon.announce_cleared(AlarmKind::CannotWrite, "the ledger takes writes again")
+            }
             Err(error) => daemon.announce_raised(AlarmKind::CannotWrite, &error.to_string()),
         }
         daemon.run_lock.note(outcome.is_ok())?;

@@ -16,23 +16,36 @@ const SGLANG_REQUIREMENTS: &str = include_str!("../../demo/sglang-requirements.t
 
 /// The address of the daemon that the `docker` command uses, which may come from a context.
 pub(super) async fn docker_host() -> anyhow::Result<String> {
-    let is_up = docker(&["info", "--format={{.ServerVersion}}"]).await.is_some_and(|version| !version.is_empty());
+    let is_up = docker(&["info", "--format={{.ServerVersion}}"])
+        .await
+        .is_some_and(|version| !version.is_empty());
     let host = docker(&["context", "inspect", "--format={{.Endpoints.docker.Host}}"]).await.filter(|_| is_up).context(
         "The demo needs Docker: install and start it, make sure that `docker info` works for this user, and run the demo again.",
     )?;
-    anyhow::ensure!(cfg!(target_arch = "x86_64"), "The demo's engine is built for x86-64 Linux only.");
+    anyhow::ensure!(
+        cfg!(target_arch = "x86_64"),
+        "The demo's engine is built for x86-64 Linux only."
+    );
     Ok(host)
 }
 
 /// The image's id. Tags hold a hash of the recipe, so a changed recipe makes a new image.
 pub(super) async fn base_image(engine: Engine) -> anyhow::Result<String> {
-    let recipe = [PYTHON_IMAGE_SCRIPT, VLLM_IMAGE_SCRIPT, VLLM_REQUIREMENTS, SGLANG_IMAGE_SCRIPT, SGLANG_REQUIREMENTS];
+    let recipe = [
+        PYTHON_IMAGE_SCRIPT,
+        VLLM_IMAGE_SCRIPT,
+        VLLM_REQUIREMENTS,
+        SGLANG_IMAGE_SCRIPT,
+        SGLANG_REQUIREMENTS,
+    ];
     let python = tag("scrutineer-python", &recipe[..1]);
     let vllm = tag("scrutineer-demo-vllm", &recipe[..3]);
     let sglang = tag("scrutineer-demo-sglang", &recipe);
 
     if image_id(&vllm).await.is_none() {
-        tracing::info!("making vLLM's image; this happens once, downloads 3 GB and takes about five minutes");
+        tracing::info!(
+            "making vLLM's image; this happens once, downloads 3 GB and takes about five minutes"
+        );
         run_script(PYTHON_IMAGE_SCRIPT, &[&python]).await?;
         install(VLLM_IMAGE_SCRIPT, &python, VLLM_REQUIREMENTS, &vllm).await?;
     }
@@ -40,8 +53,14 @@ pub(super) async fn base_image(engine: Engine) -> anyhow::Result<String> {
         tracing::info!("adding SGLang to that image, whose torch it shares; this happens once");
         install(SGLANG_IMAGE_SCRIPT, &vllm, SGLANG_REQUIREMENTS, &sglang).await?;
     }
-    let wanted = if engine == Engine::Sglang { sglang } else { vllm };
-    image_id(&wanted).await.context("the engine's image was not made")
+    let wanted = if engine == Engine::Sglang {
+        sglang
+    } else {
+        vllm
+    };
+    image_id(&wanted)
+        .await
+        .context("the engine's image was not made")
 }
 
 fn tag(name: &str, recipe: &[&str]) -> String {
@@ -61,13 +80,22 @@ async fn image_id(tag: &str) -> Option<String> {
 /// What the command printed, if it succeeded.
 async fn docker(arguments: &[&str]) -> Option<String> {
     let output = Command::new("docker").args(arguments).output().await.ok()?;
-    output.status.success().then(|| String::from_utf8_lossy(&output.stdout).trim().into())
+    output
+        .status
+        .success()
+        .then(|| String::from_utf8_lossy(&output.stdout).trim().into())
 }
 
 async fn run_script(script: &str, arguments: &[&str]) -> anyhow::Result<()> {
     let mut bash = Command::new("bash");
-    bash.args(["-c", script, "image-script"]).args(arguments).stdin(Stdio::null()).stdout(std::io::stderr());
+    bash.args(["-c", script, "image-script"])
+        .args(arguments)
+        .stdin(Stdio::null())
+        .stdout(std::io::stderr());
     let status = bash.status().await.context("cannot run bash")?;
-    anyhow::ensure!(status.success(), "cannot make the engine's image; the lines above say why");
+    anyhow::ensure!(
+        status.success(),
+        "cannot make the engine's image; the lines above say why"
+    );
     Ok(())
 }

@@ -18,18 +18,35 @@ const PROMPTS: &str = include_str!("../../../examples/cpu-demo/prompts.jsonl");
 
 /// Shows that the files beside it are the demo's own.
 const MARKER: &str = ".scrutineer-demo";
-const WRITTEN: [&str; 5] = ["campaign.toml", "node.toml", "prompts.jsonl", "data", "wallets"];
+const WRITTEN: [&str; 5] = [
+    "campaign.toml",
+    "node.toml",
+    "prompts.jsonl",
+    "data",
+    "wallets",
+];
 
 pub(crate) fn cache_dir() -> anyhow::Result<PathBuf> {
-    let variable = |name| std::env::var_os(name).filter(|value| !value.is_empty()).map(PathBuf::from);
-    let user_cache = variable("XDG_CACHE_HOME").or_else(|| Some(std::env::home_dir()?.join(".cache")));
+    let variable = |name| {
+        std::env::var_os(name)
+            .filter(|value| !value.is_empty())
+            .map(PathBuf::from)
+    };
+    let user_cache =
+        variable("XDG_CACHE_HOME").or_else(|| Some(std::env::home_dir()?.join(".cache")));
     let cache = variable("SCRUTINEER_CACHE").or_else(|| Some(user_cache?.join("scrutineer")));
-    Ok(std::path::absolute(cache.context("set SCRUTINEER_CACHE to a folder for the demo's downloads")?)?)
+    Ok(std::path::absolute(cache.context(
+        "set SCRUTINEER_CACHE to a folder for the demo's downloads",
+    )?)?)
 }
 
 /// Removes what an earlier demo left, whose chain is gone. Anything else is never touched.
 pub(super) fn clear(dir: &Path) -> Result<(), CommandError> {
-    for path in WRITTEN.map(|name| dir.join(name)).iter().filter(|path| path.exists()) {
+    for path in WRITTEN
+        .map(|name| dir.join(name))
+        .iter()
+        .filter(|path| path.exists())
+    {
         if !dir.join(MARKER).exists() {
             return Err(CommandError::bad_input(anyhow!(
                 "{} exists and is not the demo's; choose another --dir",
@@ -38,9 +55,14 @@ pub(super) fn clear(dir: &Path) -> Result<(), CommandError> {
         } else if let Err(in_use @ LedgerError::InUse(_)) = Ledger::open(&dir.join("data")) {
             return Err(in_use.into());
         }
-        if path.is_dir() { std::fs::remove_dir_all(path) } else { std::fs::remove_file(path) }?;
+        if path.is_dir() {
+            std::fs::remove_dir_all(path)
+        } else {
+            std::fs::remove_file(path)
+        }?;
     }
-    let mark = std::fs::create_dir_all(dir.join("data")).and_then(|()| std::fs::write(dir.join(MARKER), ""));
+    let mark = std::fs::create_dir_all(dir.join("data"))
+        .and_then(|()| std::fs::write(dir.join(MARKER), ""));
     Ok(mark.with_context(|| format!("cannot write to {}", dir.display()))?)
 }
 
@@ -61,7 +83,12 @@ pub(super) fn write(dir: &Path, blanks: &Blanks, validator: &Keypair) -> anyhow:
     campaign["engine"]["base_image"] = (&blanks.base_image).into();
     campaign["intake"]["url_prefixes"] = Item::from(Array::from_iter([&blanks.store]));
     let mut node: DocumentMut = NODE.parse()?;
-    node["cache_dir"] = blanks.cache.join("assets").to_string_lossy().as_ref().into();
+    node["cache_dir"] = blanks
+        .cache
+        .join("assets")
+        .to_string_lossy()
+        .as_ref()
+        .into();
     node["chain"]["endpoint"] = (&blanks.endpoint).into();
     node["docker"]["host"] = (&blanks.docker_host).into();
     std::fs::write(dir.join("campaign.toml"), campaign.to_string())?;

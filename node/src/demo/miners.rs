@@ -33,10 +33,30 @@ pub(super) fn miners(engine: Engine) -> [Miner; 4] {
         ],
     };
     [
-        Miner { name: "fast", uri: NEURONS[1], patch: fast, pays_first: true },
-        Miner { name: "wrong", uri: NEURONS[2], patch: wrong, pays_first: true },
-        Miner { name: "crash", uri: NEURONS[3], patch: crash, pays_first: true },
-        Miner { name: "late", uri: NEURONS[4], patch: slow, pays_first: false },
+        Miner {
+            name: "fast",
+            uri: NEURONS[1],
+            patch: fast,
+            pays_first: true,
+        },
+        Miner {
+            name: "wrong",
+            uri: NEURONS[2],
+            patch: wrong,
+            pays_first: true,
+        },
+        Miner {
+            name: "crash",
+            uri: NEURONS[3],
+            patch: crash,
+            pays_first: true,
+        },
+        Miner {
+            name: "late",
+            uri: NEURONS[4],
+            patch: slow,
+            pays_first: false,
+        },
     ]
 }
 
@@ -49,19 +69,42 @@ impl Miner {
         Ok(format!("{}/{}.diff", self.hotkey()?.hotkey(), self.name))
     }
 
-    async fn submit(&self, client: &Client, campaign: &Campaign, store: &str) -> anyhow::Result<()> {
+    async fn submit(
+        &self,
+        client: &Client,
+        campaign: &Campaign,
+        store: &str,
+    ) -> anyhow::Result<()> {
         let head = client.finalized_head().await?;
-        let fee = campaign.fee_at(head).context("the demo campaign has no fee")?;
+        let fee = campaign
+            .fee_at(head)
+            .context("the demo campaign has no fee")?;
         let pay = async || {
             let paid = client
-                .transfer(&Keypair::from_uri(&format!("{}//stash", self.uri))?, fee.recipient, fee.amount)
+                .transfer(
+                    &Keypair::from_uri(&format!("{}//stash", self.uri))?,
+                    fee.recipient,
+                    fee.amount,
+                )
                 .await?;
-            tracing::info!("miner \"{}\" paid {} TAO in block {}", self.name, fee.amount, paid.block);
+            tracing::info!(
+                "miner \"{}\" paid {} TAO in block {}",
+                self.name,
+                fee.amount,
+                paid.block
+            );
             anyhow::Ok(paid)
         };
         // The late miner cites the block in which it means to pay.
-        let promised = Position { block: BlockNumber(head.0 + LATE_BY_BLOCKS), extrinsic: 1 };
-        let payment = if self.pays_first { pay().await? } else { promised };
+        let promised = Position {
+            block: BlockNumber(head.0 + LATE_BY_BLOCKS),
+            extrinsic: 1,
+        };
+        let payment = if self.pays_first {
+            pay().await?
+        } else {
+            promised
+        };
         let commitment = Commitment {
             campaign_id: campaign.id,
             baseline_commit: campaign.engine.baseline_commit,
@@ -69,8 +112,14 @@ impl Miner {
             retrieval_url: format!("{store}{}", self.path()?),
             payment: Some(payment),
         };
-        let committed = client.set_commitment(&self.hotkey()?, commitment.to_string().as_bytes()).await?;
-        tracing::info!("miner \"{}\" committed in block {}", self.name, committed.block);
+        let committed = client
+            .set_commitment(&self.hotkey()?, commitment.to_string().as_bytes())
+            .await?;
+        tracing::info!(
+            "miner \"{}\" committed in block {}",
+            self.name,
+            committed.block
+        );
         if !self.pays_first {
             // A transaction lands two blocks after the finalized head.
             while client.finalized_head().await?.0 + 2 < promised.block.0 {
@@ -99,7 +148,10 @@ pub(super) async fn serve_patches(miners: &[Miner]) -> anyhow::Result<String> {
     let mut routes = axum::Router::new();
     for miner in miners {
         let patch = miner.patch;
-        routes = routes.route(&format!("/patches/{}", miner.path()?), axum::routing::get(async move || patch));
+        routes = routes.route(
+            &format!("/patches/{}", miner.path()?),
+            axum::routing::get(async move || patch),
+        );
     }
     let listener = tokio::net::TcpListener::bind("127.0.0.1:0").await?;
     let prefix = format!("http://{}/patches/", listener.local_addr()?);

@@ -56,7 +56,13 @@ pub(crate) struct Arguments {
 
 /// With `--serve`, the result is printed as soon as it is known, and none is returned.
 pub(crate) async fn run(
-    Arguments { engine, dir, listen, serve, set_up_only }: Arguments,
+    Arguments {
+        engine,
+        dir,
+        listen,
+        serve,
+        set_up_only,
+    }: Arguments,
     as_json: bool,
 ) -> Result<Option<Output>, CommandError> {
     let cache = files::cache_dir()?;
@@ -73,13 +79,23 @@ pub(crate) async fn run(
     let validator = Keypair::from_uri(NEURONS[0])?;
     let file = files::write(
         &dir,
-        &files::Blanks { engine, cache, docker_host, base_image, store: store.clone(), endpoint: devnet.endpoint() },
+        &files::Blanks {
+            engine,
+            cache,
+            docker_host,
+            base_image,
+            store: store.clone(),
+            endpoint: devnet.endpoint(),
+        },
         &validator,
     )?;
     if set_up_only {
         let campaign = dir.join("campaign.toml");
         let text = format!("The campaign is in {}.", campaign.display());
-        return Ok(Some(Output::new(json!({"campaign": campaign.to_string_lossy()}), text)));
+        return Ok(Some(Output::new(
+            json!({"campaign": campaign.to_string_lossy()}),
+            text,
+        )));
     }
 
     let evaluator = Evaluator::new((&file).into());
@@ -89,8 +105,19 @@ pub(crate) async fn run(
     tracing::info!("watch it happen at {url}");
 
     let interrupted = interruption()?;
-    let outcome = play(&file, (&daemon, &evaluator), &miners, &store, &validator, interrupted).await;
-    let tidied = evaluator.remove_containers().await.and(evaluator.remove_images(&[]).await);
+    let outcome = play(
+        &file,
+        (&daemon, &evaluator),
+        &miners,
+        &store,
+        &validator,
+        interrupted,
+    )
+    .await;
+    let tidied = evaluator
+        .remove_containers()
+        .await
+        .and(evaluator.remove_images(&[]).await);
     let mut output = outcome?;
     tidied?;
     let config = dir.join("node.toml");
@@ -120,12 +147,17 @@ async fn play(
         interrupted.await;
         anyhow::anyhow!("the demo was interrupted")
     });
-    let campaign = file.load_campaigns()?.pop().context("the demo's node file lists no campaign")?;
+    let campaign = file
+        .load_campaigns()?
+        .pop()
+        .context("the demo's node file lists no campaign")?;
     tokio::select! {
         prepared = evaluator.prepare(&campaign) => prepared?,
         error = &mut interrupted => return Err(error),
     }
-    tracing::info!("set-up is done; the rest takes 10 to 20 minutes, most of it seven starts of the engine");
+    tracing::info!(
+        "set-up is done; the rest takes 10 to 20 minutes, most of it seven starts of the engine"
+    );
 
     let began = Instant::now();
     let client = Client::connect(&file.chain).await?;
@@ -149,23 +181,51 @@ async fn play(
 
 /// Every verdict is in, and the chain shows weights that follow from them.
 fn is_over(ledger: &Ledger, campaign: &Campaign, miners: &[Miner]) -> anyhow::Result<bool> {
-    let is_judged = ledger.newest_submissions(miners.len())?.iter().filter(|found| found.last().is_settled()).count()
+    let is_judged = ledger
+        .newest_submissions(miners.len())?
+        .iter()
+        .filter(|found| found.last().is_settled())
+        .count()
         == miners.len()
-        && !ledger.newest_rounds(campaign.id, 1)?.iter().any(|round| round.is_running());
+        && !ledger
+            .newest_rounds(campaign.id, 1)?
+            .iter()
+            .any(|round| round.is_running());
     let leader = ledger.leader(campaign.id)?;
     let is_paid = ledger.newest_weights(4)?.iter().any(|record| {
         matches!(record.status, WeightStatus::Set { .. })
-            && leader.is_none_or(|leader| record.weights.iter().any(|weight| weight.hotkey == leader.hotkey))
+            && leader.is_none_or(|leader| {
+                record
+                    .weights
+                    .iter()
+                    .any(|weight| weight.hotkey == leader.hotkey)
+            })
     });
     Ok(is_judged && is_paid)
 }
 
 async fn weights_on_chain(client: &Client, validator: &Keypair) -> anyhow::Result<Vec<Weight>> {
-    let stored =
-        client.subnet(0, validator.hotkey(), &[]).await?.validator.context("the validator has no uid")?.weights;
-    let neurons = client.neurons(&Vec::from_iter(stored.iter().map(|(uid, _)| *uid))).await?;
-    let weight = |(uid, value)| Some(Weight { uid, hotkey: neurons.get(&uid)?.0, value });
-    stored.into_iter().map(weight).collect::<Option<_>>().context("a weight's uid has no hotkey")
+    let stored = client
+        .subnet(0, validator.hotkey(), &[])
+        .await?
+        .validator
+        .context("the validator has no uid")?
+        .weights;
+    let neurons = client
+        .neurons(&Vec::from_iter(stored.iter().map(|(uid, _)| *uid)))
+        .await?;
+    let weight = |(uid, value)| {
+        Some(Weight {
+            uid,
+            hotkey: neurons.get(&uid)?.0,
+            value,
+        })
+    };
+    stored
+        .into_iter()
+        .map(weight)
+        .collect::<Option<_>>()
+        .context("a weight's uid has no hotkey")
 }
 
 fn report(
@@ -180,7 +240,10 @@ fn report(
     for miner in miners {
         let hotkey = miner.hotkey()?.hotkey();
         named.extend(
-            submissions.iter().find(|found| found.hotkey == hotkey).map(|found| (miner.name.to_owned(), found)),
+            submissions
+                .iter()
+                .find(|found| found.hotkey == hotkey)
+                .map(|found| (miner.name.to_owned(), found)),
         );
     }
     let leader = ledger.leader(campaign.id)?;
@@ -204,5 +267,9 @@ fn report(
         table::weights(weights),
         elapsed.as_secs(),
     );
-    Ok(Output { json, text, is_no: leader.is_none() })
+    Ok(Output {
+        json,
+        text,
+        is_no: leader.is_none(),
+    })
 }

@@ -53,12 +53,20 @@ impl AuditClaim {
             Contender::Baseline => None,
             Contender::Entry(id) => Some(id),
         });
-        Entrants { leader, challengers: vec![Challenger { id: self.submission, was_requeued: false }] }
+        Entrants {
+            leader,
+            challengers: vec![Challenger {
+                id: self.submission,
+                was_requeued: false,
+            }],
+        }
     }
 
     pub fn finding(&self, rerun: &Rerun) -> Finding {
         match (rerun, &self.outcome) {
-            (Rerun::Ran(trial), outcome) => audit(self.submission, outcome, self.won.as_ref(), &trial.verdict),
+            (Rerun::Ran(trial), outcome) => {
+                audit(self.submission, outcome, self.won.as_ref(), &trial.verdict)
+            }
             (Rerun::Refused(_), Outcome::Scored(_)) => Finding::Overstated,
             (Rerun::Refused(_), _) => Finding::Agreement,
         }
@@ -66,16 +74,38 @@ impl AuditClaim {
 }
 
 impl Log {
-    pub(super) fn apply_audit(&mut self, record: &AuditRecord, block: BlockNumber) -> Result<(), Fault> {
-        let AuditRecord { claim, rerun, finding, .. } = record;
+    pub(super) fn apply_audit(
+        &mut self,
+        record: &AuditRecord,
+        block: BlockNumber,
+    ) -> Result<(), Fault> {
+        let AuditRecord {
+            claim,
+            rerun,
+            finding,
+            ..
+        } = record;
         let known = self.summary.campaign(claim.campaign)?;
-        require(claim.manifest_hash == known.manifest_hash, "it names another manifest")?;
+        require(
+            claim.manifest_hash == known.manifest_hash,
+            "it names another manifest",
+        )?;
         if let Rerun::Ran(trial) = rerun {
             trial.recompute(&known.terms, &claim.entrants(), |judgement| judgement)?;
         }
-        require(claim.finding(rerun) == *finding, "its finding does not follow from its own round")?;
-        let dispute = Dispute { evaluator: claim.evaluator, submission: claim.submission, finding: *finding, block };
-        self.summary.disputes.extend(finding.is_dispute().then_some(dispute));
+        require(
+            claim.finding(rerun) == *finding,
+            "its finding does not follow from its own round",
+        )?;
+        let dispute = Dispute {
+            evaluator: claim.evaluator,
+            submission: claim.submission,
+            finding: *finding,
+            block,
+        };
+        self.summary
+            .disputes
+            .extend(finding.is_dispute().then_some(dispute));
         self.summary.audits += 1;
         Ok(())
     }

@@ -67,21 +67,44 @@ pub(crate) struct Committed {
 }
 
 impl From<&Commitment> for Committed {
-    fn from(Commitment { baseline_commit, patch_hash, payment, .. }: &Commitment) -> Self {
-        Self { baseline_commit: *baseline_commit, patch_hash: *patch_hash, cited_payment: *payment }
+    fn from(
+        Commitment {
+            baseline_commit,
+            patch_hash,
+            payment,
+            ..
+        }: &Commitment,
+    ) -> Self {
+        Self {
+            baseline_commit: *baseline_commit,
+            patch_hash: *patch_hash,
+            cited_payment: *payment,
+        }
     }
 }
 
 impl Identity {
     pub fn of(submission: &Submission) -> Self {
-        let Submission { id, hotkey, payment, .. } = *submission;
-        Self { submission: id, hotkey, commitment: submission.commitment.as_ref().map(Into::into), payment }
+        let Submission {
+            id,
+            hotkey,
+            payment,
+            ..
+        } = *submission;
+        Self {
+            submission: id,
+            hotkey,
+            commitment: submission.commitment.as_ref().map(Into::into),
+            payment,
+        }
     }
 }
 
 impl Intake {
     pub fn of(submission: &Submission) -> Self {
-        let refusal = submission.was_refused().then(|| public_event(submission, submission.last()));
+        let refusal = submission
+            .was_refused()
+            .then(|| public_event(submission, submission.last()));
         Self {
             identity: Identity::of(submission),
             campaign: submission.campaign,
@@ -91,8 +114,14 @@ impl Intake {
     }
 
     pub(super) fn binding(&self) -> Option<Binding> {
-        let Identity { hotkey, commitment, .. } = self.identity;
-        Some(Binding { campaign: self.campaign, hotkey, patch_hash: commitment?.patch_hash })
+        let Identity {
+            hotkey, commitment, ..
+        } = self.identity;
+        Some(Binding {
+            campaign: self.campaign,
+            hotkey,
+            patch_hash: commitment?.patch_hash,
+        })
     }
 }
 
@@ -129,8 +158,14 @@ impl Display for Entry {
             Self::Swap(swap) => write!(f, "the swap of {} in block {}", swap.old, swap.block),
             Self::Intake(intake) => write!(f, "submission {}", intake.identity.submission),
             Self::Progress(progress) => write!(f, "submission {}", progress.submission),
-            Self::Round(record) => write!(f, "round {} of campaign {}", record.ordinal, record.campaign),
-            Self::Vector(Vector { number, .. }) | Self::ReadBack { vector: number, .. } => write!(f, "vector {number}"),
+            Self::Round(record) => write!(
+                f,
+                "round {} of campaign {}",
+                record.ordinal, record.campaign
+            ),
+            Self::Vector(Vector { number, .. }) | Self::ReadBack { vector: number, .. } => {
+                write!(f, "vector {number}")
+            }
             Self::Audit(record) => write!(f, "the audit of submission {}", record.claim.submission),
         }
     }

@@ -58,5 +58,9 @@ impl Fault {
 }
 
 pub(super) fn require(holds: bool, otherwise: &str) -> Result<(), Fault> {
-    if holds { Ok(()) } else { Err(Fault::wrong(otherwise)) }
+    if holds {
+        Ok(())
+    } else {
+        Err(Fault::wrong(otherwise))
+    }
 }

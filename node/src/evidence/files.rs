@@ -30,7 +30,11 @@ pub(crate) enum FileName {
 
 impl FileName {
     pub fn size_limit(self) -> usize {
-        if self == Self::Head { HEAD_LIMIT } else { BUNDLE_LIMIT }
+        if self == Self::Head {
+            HEAD_LIMIT
+        } else {
+            BUNDLE_LIMIT
+        }
     }
 }
 
@@ -52,8 +56,13 @@ impl FromStr for FileName {
     type Err = &'static str;
 
     fn from_str(text: &str) -> Result<Self, Self::Err> {
-        let name = text.trim_end_matches(".json").parse().map_or(Self::Head, Self::Bundle);
-        (name.to_string() == text).then_some(name).ok_or("it is neither head.json nor ten digits and .json")
+        let name = text
+            .trim_end_matches(".json")
+            .parse()
+            .map_or(Self::Head, Self::Bundle);
+        (name.to_string() == text)
+            .then_some(name)
+            .ok_or("it is neither head.json nor ten digits and .json")
     }
 }
 
@@ -119,27 +128,51 @@ pub(crate) fn sign<T: Body>(body: &T, hotkey: &Keypair) -> serde_json::Result<(V
     let body = serde_json::value::to_raw_value(body)?;
     let digest = Digest::of(body.get());
     let signature = hex::encode(hotkey.sign_message(message::<T>(FORMAT, digest).as_bytes()));
-    Ok((serde_json::to_vec(&File { format: FORMAT, signer: hotkey.hotkey(), signature, body: &body })?, digest))
+    Ok((
+        serde_json::to_vec(&File {
+            format: FORMAT,
+            signer: hotkey.hotkey(),
+            signature,
+            body: &body,
+        })?,
+        digest,
+    ))
 }
 
 pub(super) fn open<T: Body>(bytes: &[u8], expected: Option<Hotkey>) -> Result<Signed<T>, Fault> {
     let forged = |why: &dyn Display| Fault::Forged(printable(&why.to_string(), 300));
     let bytes = bytes.strip_prefix("\u{feff}".as_bytes()).unwrap_or(bytes);
-    let File { format, signer, signature, body } = serde_json::from_slice(bytes)
-        .map_err(|error| newer_format(bytes).unwrap_or_else(|| forged(&format!("it is not evidence: {error}"))))?;
+    let File {
+        format,
+        signer,
+        signature,
+        body,
+    } = serde_json::from_slice(bytes).map_err(|error| {
+        newer_format(bytes).unwrap_or_else(|| forged(&format!("it is not evidence: {error}")))
+    })?;
     if format > FORMAT {
         return Err(Fault::Newer(format));
     } else if let Some(expected) = expected.filter(|expected| *expected != signer) {
-        return Err(forged(&format!("it names the signer {signer}, not {expected}")));
+        return Err(forged(&format!(
+            "it names the signer {signer}, not {expected}"
+        )));
     }
     let mut raw = [0; 64];
     let is_well_formed = format >= 1 && hex::decode_to_slice(&signature, &mut raw).is_ok();
-    let is_signed =
-        |digest: &Digest| is_well_formed && Keypair::verify(signer.0, message::<T>(format, *digest).as_bytes(), raw);
-    let digest =
-        Some(Digest::of(body.get())).filter(is_signed).or_else(|| as_first_written::<T>(body).filter(is_signed));
-    let digest = digest.ok_or_else(|| forged(&"it has been changed, or its signature is not the signer's"))?;
-    Ok(Signed { format, signer, digest, body: serde_json::from_str(body.get()).map_err(Fault::wrong)? })
+    let is_signed = |digest: &Digest| {
+        is_well_formed && Keypair::verify(signer.0, message::<T>(format, *digest).as_bytes(), raw)
+    };
+    let digest = Some(Digest::of(body.get()))
+        .filter(is_signed)
+        .or_else(|| as_first_written::<T>(body).filter(is_signed));
+    let digest = digest
+        .ok_or_else(|| forged(&"it has been changed, or its signature is not the signer's"))?;
+    Ok(Signed {
+        format,
+        signer,
+        digest,
+        body: serde_json::from_str(body.get()).map_err(Fault::wrong)?,
+    })
 }
 
 /// `None` unless the file is the signer's bundle with this number.
@@ -157,7 +190,10 @@ fn newer_format(bytes: &[u8]) -> Option<Fault> {
     struct Start {
         format: u32,
     }
-    serde_json::from_slice(bytes).ok().filter(|Start { format }| *format > FORMAT).map(|it| Fault::Newer(it.format))
+    serde_json::from_slice(bytes)
+        .ok()
+        .filter(|Start { format }| *format > FORMAT)
+        .map(|it| Fault::Newer(it.format))
 }
 
 /// The digest that a body had before a tool indented it or sorted its keys, provided that it holds the same values.

@@ -4,7 +4,9 @@ use std::collections::{BTreeMap, BTreeSet};
 use std::sync::Arc;
 
 use scrutineer_chain::{Commitment, HotkeySwap, Transfer, Usage};
-use scrutineer_config::{BlockNumber, Campaign, CampaignId, Digest, Hotkey, Position, SubmissionId};
+use scrutineer_config::{
+    BlockNumber, Campaign, CampaignId, Digest, Hotkey, Position, SubmissionId,
+};
 use scrutineer_report::Reason;
 use scrutineer_weights::weight_vector;
 use serde::{Deserialize, Serialize};
@@ -69,14 +71,26 @@ impl Summary {
 
     /// Half-way between two heads, a log shows a past that its signer has left behind.
     pub fn is_at_its_head(&self) -> bool {
-        self.forked_at.is_none() && self.head.as_ref().is_some_and(|head| head.bundles == self.bundles)
+        self.forked_at.is_none()
+            && self
+                .head
+                .as_ref()
+                .is_some_and(|head| head.bundles == self.bundles)
     }
 
     /// The block before which it holds all of a campaign's commitments, if it has judged them by these very terms.
-    pub fn complete_until(&self, campaign: &Campaign, manifest_hash: Digest) -> Option<BlockNumber> {
-        let (known, until) =
-            (self.campaigns.get(&campaign.id)?, *self.head.as_ref()?.complete_until.get(&campaign.id)?);
-        let is_same = known.terms.has_same_past(campaign, until.max(known.used_until));
+    pub fn complete_until(
+        &self,
+        campaign: &Campaign,
+        manifest_hash: Digest,
+    ) -> Option<BlockNumber> {
+        let (known, until) = (
+            self.campaigns.get(&campaign.id)?,
+            *self.head.as_ref()?.complete_until.get(&campaign.id)?,
+        );
+        let is_same = known
+            .terms
+            .has_same_past(campaign, until.max(known.used_until));
         (known.manifest_hash == manifest_hash && is_same).then_some(until)
     }
 }
@@ -123,8 +137,15 @@ impl Log {
     /// As the ledger has it, or empty.
     pub fn load(ledger: &Arc<Ledger>, signer: Hotkey, chain: Home) -> Result<Self, LedgerError> {
         let empty = Self::new(signer, chain);
-        let summary = ledger.of_log(signer, LogKey::Summary)?.unwrap_or(empty.summary);
-        Ok(Self { summary, swaps: ledger.swaps_in_log(signer)?, ledger: Some(ledger.clone()), ..empty })
+        let summary = ledger
+            .of_log(signer, LogKey::Summary)?
+            .unwrap_or(empty.summary);
+        Ok(Self {
+            summary,
+            swaps: ledger.swaps_in_log(signer)?,
+            ledger: Some(ledger.clone()),
+            ..empty
+        })
     }
 
     /// If the update then fails, the log must be loaded again.
@@ -139,10 +160,18 @@ impl Log {
             update.swaps_in_log(signer, &self.swaps);
             update.swaps(&take(&mut self.unsaved_swaps));
         }
-        take(&mut self.submissions).iter().for_each(|(id, it)| update.of_log(signer, LogKey::Submission(*id), it));
-        take(&mut self.bindings).iter().for_each(|(paid, it)| update.of_log(signer, LogKey::Binding(*paid), it));
-        take(&mut self.vectors).iter().for_each(|(number, it)| update.of_log(signer, LogKey::Vector(*number), it));
-        take(&mut self.digests).iter().for_each(|(number, it)| update.of_log(signer, LogKey::Digest(*number), it));
+        take(&mut self.submissions)
+            .iter()
+            .for_each(|(id, it)| update.of_log(signer, LogKey::Submission(*id), it));
+        take(&mut self.bindings)
+            .iter()
+            .for_each(|(paid, it)| update.of_log(signer, LogKey::Binding(*paid), it));
+        take(&mut self.vectors)
+            .iter()
+            .for_each(|(number, it)| update.of_log(signer, LogKey::Vector(*number), it));
+        take(&mut self.digests)
+            .iter()
+            .for_each(|(number, it)| update.of_log(signer, LogKey::Digest(*number), it));
     }
 
     fn find<T: Clone + serde::de::DeserializeOwned>(
@@ -161,15 +190,27 @@ impl Log {
     }
 
     pub fn known_submission(&self, id: SubmissionId) -> Result<Submission, Fault> {
-        self.submission(id)?.ok_or_else(|| Fault::wrong(format!("submission {id} has no intake in the log")))
+        self.submission(id)?
+            .ok_or_else(|| Fault::wrong(format!("submission {id} has no intake in the log")))
     }
 
     /// Whether it holds a verdict of intake on a commitment. One from before the campaign came to open earlier is none.
     pub fn accounts_for(&self, id: SubmissionId) -> Result<bool, LedgerError> {
-        let Some(submission) = self.submission(id)? else { return Ok(false) };
-        let terms = self.summary.campaigns.get(&submission.campaign).map(|known| &known.terms);
-        let was_open = terms.is_some_and(|terms| terms.opens_at_block <= id.block && !terms.is_closed_at(id.block));
-        Ok(!was_open || submission.last().failure().is_none_or(|failure| failure.reason != Reason::CampaignNotOpen))
+        let Some(submission) = self.submission(id)? else {
+            return Ok(false);
+        };
+        let terms = self
+            .summary
+            .campaigns
+            .get(&submission.campaign)
+            .map(|known| &known.terms);
+        let was_open = terms
+            .is_some_and(|terms| terms.opens_at_block <= id.block && !terms.is_closed_at(id.block));
+        Ok(!was_open
+            || submission
+                .last()
+                .failure()
+                .is_none_or(|failure| failure.reason != Reason::CampaignNotOpen))
     }
 
     /// Those that have changed since the log was last saved, in chain order.
@@ -177,13 +218,21 @@ impl Log {
         self.submissions.values()
     }
 
-    pub(super) fn binding(&self, payment: (BlockNumber, u32)) -> Result<Option<Binding>, LedgerError> {
+    pub(super) fn binding(
+        &self,
+        payment: (BlockNumber, u32),
+    ) -> Result<Option<Binding>, LedgerError> {
         self.find(self.bindings.get(&payment), LogKey::Binding(payment))
     }
 
     /// Those that the reader's own node has kept from a block, which spares it an archive.
-    pub(super) fn ledger_transfers(&self, block: BlockNumber) -> Result<Vec<Transfer>, LedgerError> {
-        self.ledger.as_ref().map_or(Ok(Vec::new()), |ledger| ledger.transfers(block))
+    pub(super) fn ledger_transfers(
+        &self,
+        block: BlockNumber,
+    ) -> Result<Vec<Transfer>, LedgerError> {
+        self.ledger
+            .as_ref()
+            .map_or(Ok(Vec::new()), |ledger| ledger.transfers(block))
     }
 
     pub fn vector(&self, number: u64) -> Result<Option<Vector>, LedgerError> {
@@ -209,7 +258,8 @@ impl Log {
         match entry {
             Entry::Campaign(manifest) => self.apply_campaign(manifest),
             Entry::Swap(swap) => {
-                self.unsaved_swaps.extend(self.swaps.insert(*swap).then_some(*swap));
+                self.unsaved_swaps
+                    .extend(self.swaps.insert(*swap).then_some(*swap));
                 Ok(())
             }
             Entry::Intake(intake) => self.apply_intake(intake),
@@ -228,36 +278,76 @@ impl Log {
         let (terms, manifest_hash) = (manifest.clone(), manifest.manifest_hash());
         Campaign::parse(&text, "its manifest".as_ref()).map_err(Fault::wrong)?;
         let (used_until, checked_until, rounds, standing, measured_by) = Default::default();
-        let mut now = KnownCampaign { terms, manifest_hash, used_until, checked_until, rounds, standing, measured_by };
+        let mut now = KnownCampaign {
+            terms,
+            manifest_hash,
+            used_until,
+            checked_until,
+            rounds,
+            standing,
+            measured_by,
+        };
         let before = self.summary.campaigns.get(&manifest.id);
-        if let Some(before) = before.filter(|before| before.used_until > before.terms.opens_at_block) {
-            require(before.manifest_hash == manifest_hash, "its terms change after it opened")?;
-            require(before.terms.has_same_past(manifest, before.used_until), "its schedule changes in the past")?;
-            now = KnownCampaign { terms: now.terms, ..before.clone() };
+        if let Some(before) =
+            before.filter(|before| before.used_until > before.terms.opens_at_block)
+        {
+            require(
+                before.manifest_hash == manifest_hash,
+                "its terms change after it opened",
+            )?;
+            require(
+                before.terms.has_same_past(manifest, before.used_until),
+                "its schedule changes in the past",
+            )?;
+            now = KnownCampaign {
+                terms: now.terms,
+                ..before.clone()
+            };
         }
         self.summary.campaigns.insert(manifest.id, now);
         Ok(())
     }
 
     fn apply_intake(&mut self, intake: &Intake) -> Result<(), Fault> {
-        let Intake { identity: Identity { submission: id, hotkey, commitment, payment }, campaign, unix_ms, .. } =
-            *intake;
+        let Intake {
+            identity:
+                Identity {
+                    submission: id,
+                    hotkey,
+                    commitment,
+                    payment,
+                },
+            campaign,
+            unix_ms,
+            ..
+        } = *intake;
         let earlier = self.submission(id)?;
         // A refused one is read again if its campaign comes to open earlier.
-        require(earlier.as_ref().is_none_or(Submission::was_refused), "it was accepted before")?;
-        let full = commitment.map(|Committed { baseline_commit, patch_hash, cited_payment: payment }| Commitment {
-            campaign_id: campaign,
-            baseline_commit,
-            patch_hash,
-            retrieval_url: String::new(),
-            payment,
-        });
+        require(
+            earlier.as_ref().is_none_or(Submission::was_refused),
+            "it was accepted before",
+        )?;
+        let full = commitment.map(
+            |Committed {
+                 baseline_commit,
+                 patch_hash,
+                 cited_payment: payment,
+             }| Commitment {
+                campaign_id: campaign,
+                baseline_commit,
+                patch_hash,
+                retrieval_url: String::new(),
+                payment,
+            },
+        );
         let mut submission = Submission::new(id, campaign, hotkey, full, unix_ms);
         submission.payment = payment;
         match &intake.refusal {
             Some(refusal) => {
                 require(payment.is_none(), "it is refused, and binds a payment")?;
-                submission.append(Event::Rejected(refusal.clone()), unix_ms).map_err(Fault::wrong)?;
+                submission
+                    .append(Event::Rejected(refusal.clone()), unix_ms)
+                    .map_err(Fault::wrong)?;
             }
             None => self.check_acceptance(intake)?,
         }
@@ -271,29 +361,72 @@ impl Log {
 
     /// The rules of intake that need no chain.
     fn check_acceptance(&self, intake: &Intake) -> Result<(), Fault> {
-        let Identity { submission: SubmissionId { block, .. }, hotkey, commitment, payment } = intake.identity;
+        let Identity {
+            submission: SubmissionId { block, .. },
+            hotkey,
+            commitment,
+            payment,
+        } = intake.identity;
         let campaign = &self.summary.campaign(intake.campaign)?.terms;
-        let commitment = commitment.ok_or_else(|| Fault::wrong("it is accepted with no commitment"))?;
-        let is_open = block >= campaign.opens_at_block && !campaign.is_closed_at(payment.map_or(block, |paid| paid.0));
+        let commitment =
+            commitment.ok_or_else(|| Fault::wrong("it is accepted with no commitment"))?;
+        let is_open = block >= campaign.opens_at_block
+            && !campaign.is_closed_at(payment.map_or(block, |paid| paid.0));
         let swaps = self.swaps.before(intake.identity.submission);
         let is_banned = swaps.ban_on(campaign, hotkey, block).is_some();
-        require(is_open && !is_banned, "it is accepted, though banned or out of time")?;
-        require(commitment.baseline_commit == campaign.engine.baseline_commit, "it is accepted for another baseline")?;
-        require(campaign.fee_at(block).is_some() == payment.is_some(), "its payment is at odds with the fee")?;
-        let Some(payment) = payment else { return Ok(()) };
+        require(
+            is_open && !is_banned,
+            "it is accepted, though banned or out of time",
+        )?;
+        require(
+            commitment.baseline_commit == campaign.engine.baseline_commit,
+            "it is accepted for another baseline",
+        )?;
+        require(
+            campaign.fee_at(block).is_some() == payment.is_some(),
+            "its payment is at odds with the fee",
+        )?;
+        let Some(payment) = payment else {
+            return Ok(());
+        };
         let is_cited = |cited: Position| cited.block == payment.0 && cited.block <= block;
-        require(commitment.cited_payment.is_some_and(is_cited), "its payment is not the earlier one that it cites")?;
-        let wanted = Binding { campaign: campaign.id, hotkey, patch_hash: commitment.patch_hash };
+        require(
+            commitment.cited_payment.is_some_and(is_cited),
+            "its payment is not the earlier one that it cites",
+        )?;
+        let wanted = Binding {
+            campaign: campaign.id,
+            hotkey,
+            patch_hash: commitment.patch_hash,
+        };
         let usage = swaps.usage(payment, self.binding(payment)?, wanted);
-        require(usage != Usage::OtherPatch, "its payment is bound to another patch")
+        require(
+            usage != Usage::OtherPatch,
+            "its payment is bound to another patch",
+        )
     }
 
-    fn apply_progress(&mut self, Progress { submission, fingerprint, events }: &Progress) -> Result<(), Fault> {
+    fn apply_progress(
+        &mut self,
+        Progress {
+            submission,
+            fingerprint,
+            events,
+        }: &Progress,
+    ) -> Result<(), Fault> {
         let mut submission = self.known_submission(*submission)?;
         for Logged { unix_ms, event } in events {
-            require(!event.is_of_a_round(submission.last()), "only a round can bring one of its events")?;
-            submission.append(event.clone(), *unix_ms).map_err(Fault::wrong)?;
-            require(!submission.was_refused(), "it is refused after intake accepted it")?;
+            require(
+                !event.is_of_a_round(submission.last()),
+                "only a round can bring one of its events",
+            )?;
+            submission
+                .append(event.clone(), *unix_ms)
+                .map_err(Fault::wrong)?;
+            require(
+                !submission.was_refused(),
+                "it is refused after intake accepted it",
+            )?;
         }
         submission.fingerprint = *fingerprint;
         self.keep(submission);
@@ -302,15 +435,34 @@ impl Log {
 
     fn apply_vector(&mut self, vector: &Vector) -> Result<(), Fault> {
         let is_each_once = BTreeSet::from_iter(&vector.campaigns).len() == vector.campaigns.len();
-        let known = vector.campaigns.iter().map(|id| self.summary.campaign(*id)).collect::<Result<Vec<_>, _>>()?;
-        let is_paying = known.iter().all(|known| known.terms.emission.mechanism == vector.mechanism);
-        require(is_each_once && is_paying, "it counts a campaign twice, or one of another mechanism")?;
-        vector.successions.iter().try_for_each(|succession| self.check_succession(succession))?;
+        let known = vector
+            .campaigns
+            .iter()
+            .map(|id| self.summary.campaign(*id))
+            .collect::<Result<Vec<_>, _>>()?;
+        let is_paying = known
+            .iter()
+            .all(|known| known.terms.emission.mechanism == vector.mechanism);
+        require(
+            is_each_once && is_paying,
+            "it counts a campaign twice, or one of another mechanism",
+        )?;
+        vector
+            .successions
+            .iter()
+            .try_for_each(|succession| self.check_succession(succession))?;
 
-        let shares = self.claims_of(vector)?.shares(vector.epoch_start, &vector.uids);
+        let shares = self
+            .claims_of(vector)?
+            .shares(vector.epoch_start, &vector.uids);
         let weights = weight_vector(&shares, &vector.uids, vector.burn);
-        require(weights == vector.weights, "it does not follow from the rounds before it")?;
-        self.summary.vectors.insert(vector.mechanism, vector.clone());
+        require(
+            weights == vector.weights,
+            "it does not follow from the rounds before it",
+        )?;
+        self.summary
+            .vectors
+            .insert(vector.mechanism, vector.clone());
         self.vectors.insert(vector.number, vector.clone());
         Ok(())
     }
@@ -319,15 +471,24 @@ impl Log {
         let parent = self.summary.campaign(stated.parent)?;
         let successor = self.summary.campaign(stated.successor)?;
         let lineage = Lineage::between(&parent.terms, &successor.terms);
-        let lineage =
-            lineage.ok_or_else(|| Fault::wrong("it names a successor that inherits nothing of its parent"))?;
+        let lineage = lineage.ok_or_else(|| {
+            Fault::wrong("it names a successor that inherits nothing of its parent")
+        })?;
         let winner = lineage.winner(&parent.standing, |id| self.submission(id))?;
-        require(lineage.succession(winner) == *stated, "it misstates which wins a successor inherits")
+        require(
+            lineage.succession(winner) == *stated,
+            "it misstates which wins a successor inherits",
+        )
     }
 
     fn claims_of(&self, vector: &Vector) -> Result<Claims, Fault> {
         let mut ids = BTreeSet::from_iter(vector.campaigns.iter().copied());
-        ids.extend(vector.successions.iter().flat_map(|succession| [succession.parent, succession.successor]));
+        ids.extend(
+            vector
+                .successions
+                .iter()
+                .flat_map(|succession| [succession.parent, succession.successor]),
+        );
         let mut standings = Vec::new();
         for id in ids {
             let known = self.summary.campaign(id)?;
@@ -335,12 +496,24 @@ impl Log {
         }
 
         // The log may have swaps that came after the vector was made, but none from before its epoch can be left out.
-        let swaps = self.swaps.until(vector.swaps_until.unwrap_or_default().max(vector.epoch_start));
-        Ok(Claims::of(vector.mechanism, standings, vector.successions.clone(), swaps))
+        let swaps = self.swaps.until(
+            vector
+                .swaps_until
+                .unwrap_or_default()
+                .max(vector.epoch_start),
+        );
+        Ok(Claims::of(
+            vector.mechanism,
+            standings,
+            vector.successions.clone(),
+            swaps,
+        ))
     }
 
     fn apply_read_back(&mut self, number: u64) -> Result<(), Fault> {
-        let vector = self.vector(number)?.ok_or_else(|| Fault::wrong("it is not in the log"))?;
+        let vector = self
+            .vector(number)?
+            .ok_or_else(|| Fault::wrong("it is not in the log"))?;
         self.summary.read_back.insert(vector.mechanism, vector);
         Ok(())
     }

@@ -17,7 +17,9 @@ mod trial;
 pub(crate) use audits::{AuditClaim, AuditRecord, Dispute, Rerun};
 pub(crate) use entries::{Entry, Intake, Progress, Vector};
 pub(crate) use fault::Fault;
-pub(crate) use files::{BUNDLE_LIMIT, Bundle, FileName, Head, bundle_digest, mirrored_path, open_head, sign};
+pub(crate) use files::{
+    BUNDLE_LIMIT, Bundle, FileName, Head, bundle_digest, mirrored_path, open_head, sign,
+};
 pub(crate) use log::{Log, Summary};
 pub(crate) use on_chain::{Ignored, ignored};
 pub(crate) use quorum::{Vote, agree};

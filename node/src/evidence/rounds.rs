@@ -32,8 +32,15 @@ pub(crate) struct RoundRecord {
 }
 
 impl RoundRecord {
-    pub fn of(ledger: &Ledger, campaign: &Campaign, round: Round, signer: Hotkey) -> Result<Self, LedgerError> {
-        let entries = round.entrant_ids().map(|id| Ok(Identity::of(&ledger.submission(id)?)));
+    pub fn of(
+        ledger: &Ledger,
+        campaign: &Campaign,
+        round: Round,
+        signer: Hotkey,
+    ) -> Result<Self, LedgerError> {
+        let entries = round
+            .entrant_ids()
+            .map(|id| Ok(Identity::of(&ledger.submission(id)?)));
         Ok(Self {
             campaign: campaign.id,
             manifest_hash: campaign.manifest_hash(),
@@ -74,9 +81,20 @@ impl RoundRecord {
     }
 }
 
-fn shows_its_win(Round { entrants, judgement, .. }: &Round) -> bool {
-    let winner = judgement.leader.filter(|leader| Some(*leader) != entrants.leader && judgement.next == Next::Done);
-    let confirmed = judgement.confirmations.iter().filter(|it| it.decision == Decision::Confirmed);
+fn shows_its_win(
+    Round {
+        entrants,
+        judgement,
+        ..
+    }: &Round,
+) -> bool {
+    let winner = judgement
+        .leader
+        .filter(|leader| Some(*leader) != entrants.leader && judgement.next == Next::Done);
+    let confirmed = judgement
+        .confirmations
+        .iter()
+        .filter(|it| it.decision == Decision::Confirmed);
     let confirmed = Vec::from_iter(confirmed.map(|it| it.challenger));
     let is_scored = |id| matches!(judgement.outcomes.get(&id), Some(Outcome::Scored(_)));
     winner.is_none_or(|winner| confirmed.contains(&winner) && is_scored(winner))
@@ -85,50 +103,107 @@ fn shows_its_win(Round { entrants, judgement, .. }: &Round) -> bool {
 impl Log {
     pub(super) fn apply_round(&mut self, record: &RoundRecord, unix_ms: u64) -> Result<(), Fault> {
         let (known, mut round) = (self.summary.campaign(record.campaign)?, record.round());
-        let (campaign, Entrants { leader, challengers }) = (&known.terms, &record.entrants);
-        require(record.manifest_hash == known.manifest_hash, "it names another manifest")?;
-        require(record.ordinal == known.rounds + 1, "it is not its campaign's next round")?;
+        let (
+            campaign,
+            Entrants {
+                leader,
+                challengers,
+            },
+        ) = (&known.terms, &record.entrants);
+        require(
+            record.manifest_hash == known.manifest_hash,
+            "it names another manifest",
+        )?;
+        require(
+            record.ordinal == known.rounds + 1,
+            "it is not its campaign's next round",
+        )?;
         require(!round.is_running(), "it has not ended")?;
-        let has_the_leader = *leader == known.standing.defender(campaign, &self.swaps, record.seed_block);
-        require(has_the_leader || !round.decides_the_lead(), "its leader is not the campaign's")?;
-        let speed_to_beat = known.standing.speed_to_beat(campaign, &self.swaps, record.seed_block);
-        require(record.overtaken.is_none_or(|speed| speed == speed_to_beat), "it misstates the speed to beat")?;
+        let has_the_leader = *leader
+            == known
+                .standing
+                .defender(campaign, &self.swaps, record.seed_block);
+        require(
+            has_the_leader || !round.decides_the_lead(),
+            "its leader is not the campaign's",
+        )?;
+        let speed_to_beat = known
+            .standing
+            .speed_to_beat(campaign, &self.swaps, record.seed_block);
+        require(
+            record.overtaken.is_none_or(|speed| speed == speed_to_beat),
+            "it misstates the speed to beat",
+        )?;
         let seats = 1..=campaign.round.max_challengers as usize;
-        require(seats.contains(&challengers.len()), "it has too many challengers, or none")?;
-        require(challengers.is_sorted_by(|one, next| one.id < next.id), "its challengers are not in chain order")?;
+        require(
+            seats.contains(&challengers.len()),
+            "it has too many challengers, or none",
+        )?;
+        require(
+            challengers.is_sorted_by(|one, next| one.id < next.id),
+            "its challengers are not in chain order",
+        )?;
 
-        let mut entries = round.entrant_ids().map(|id| self.known_submission(id)).collect::<Result<Vec<_>, _>>()?;
+        let mut entries = round
+            .entrant_ids()
+            .map(|id| self.known_submission(id))
+            .collect::<Result<Vec<_>, _>>()?;
         require(
             record.entries == Vec::from_iter(entries.iter().map(Identity::of)),
             "an entry differs from its intake",
         )?;
         let mut entries = entries.split_off(leader.iter().count());
         for (Challenger { was_requeued, .. }, entry) in challengers.iter().zip(&entries) {
-            require(entry.campaign == campaign.id, "a challenger is of another campaign")?;
-            require(entry.id.block < record.seed_block, "its seed is no later than a challenger's commitment")?;
+            require(
+                entry.campaign == campaign.id,
+                "a challenger is of another campaign",
+            )?;
+            require(
+                entry.id.block < record.seed_block,
+                "its seed is no later than a challenger's commitment",
+            )?;
             let is_counted_right = *was_requeued == entry.was_requeued() || record.carried_over;
             require(is_counted_right, "it miscounts a challenger's requeues")?;
         }
 
         if record.carried_over {
             let is_void = matches!(round.judgement.next, Next::Void(_));
-            require(is_void || self.summary.vectors.is_empty(), "it is carried over, long after the log began")?;
-            require(shows_its_win(&round), "it names a winner with no score and confirmation for an audit to test")?;
+            require(
+                is_void || self.summary.vectors.is_empty(),
+                "it is carried over, long after the log began",
+            )?;
+            require(
+                shows_its_win(&round),
+                "it names a winner with no score and confirmation for an audit to test",
+            )?;
             record.trial.check_counts()?;
         } else {
-            round.judgement = record.trial.recompute(campaign, &record.entrants, |it| round.in_its_turn(it))?;
+            round.judgement = record
+                .trial
+                .recompute(campaign, &record.entrants, |it| round.in_its_turn(it))?;
         }
         for entry in &mut entries {
-            let assigned = Event::RoundAssigned { ordinal: round.ordinal, round_id: round.id() };
+            let assigned = Event::RoundAssigned {
+                ordinal: round.ordinal,
+                round_id: round.id(),
+            };
             entry.append(assigned, unix_ms).map_err(Fault::wrong)?;
-            events_due(entry, &round).into_iter().try_for_each(|it| entry.append(it, unix_ms)).map_err(Fault::wrong)?;
+            events_due(entry, &round)
+                .into_iter()
+                .try_for_each(|it| entry.append(it, unix_ms))
+                .map_err(Fault::wrong)?;
         }
 
-        let standing = known.standing.after(campaign, &self.swaps, &round, &entries);
+        let standing = known
+            .standing
+            .after(campaign, &self.swaps, &round, &entries);
         let known = self.summary.campaign_mut(record.campaign)?;
         let credited = standing.credits.iter().map(|(_, credit)| credit.submission);
         for winner in credited.chain(standing.leader.map(|leader| leader.submission)) {
-            known.measured_by.entry(winner).or_insert(record.measured_by);
+            known
+                .measured_by
+                .entry(winner)
+                .or_insert(record.measured_by);
         }
         (known.standing, known.rounds) = (standing, record.ordinal);
         known.used_until = known.used_until.max(record.seed_block.next());

@@ -28,11 +28,20 @@ pub trait Source: Send + Sync {
 
 /// `place` is a URL or a folder.
 pub(crate) fn open_source(place: &str) -> anyhow::Result<Box<dyn Source>> {
-    let Some(url) = url::Url::parse(place.trim()).ok().filter(|url| url.scheme().starts_with("http")) else {
-        anyhow::ensure!(std::fs::metadata(place).is_ok_and(|it| it.is_dir()), "{place} is neither a folder nor a URL");
+    let Some(url) = url::Url::parse(place.trim())
+        .ok()
+        .filter(|url| url.scheme().starts_with("http"))
+    else {
+        anyhow::ensure!(
+            std::fs::metadata(place).is_ok_and(|it| it.is_dir()),
+            "{place} is neither a folder nor a URL"
+        );
         return Ok(Box::new(Folder(place.into())));
     };
-    let client = http::builder().timeout(LONGEST_READ).read_timeout(LONGEST_SILENCE).build()?;
+    let client = http::builder()
+        .timeout(LONGEST_READ)
+        .read_timeout(LONGEST_SILENCE)
+        .build()?;
     Ok(Box::new(Web { url, client }))
 }
 
@@ -47,7 +56,9 @@ impl Source for Folder {
             found => anyhow::ensure!(found?.is_file(), "it is not a plain file"),
         }
         let mut bytes = Vec::new();
-        std::fs::File::open(path)?.take(limit as u64 + 1).read_to_end(&mut bytes)?;
+        std::fs::File::open(path)?
+            .take(limit as u64 + 1)
+            .read_to_end(&mut bytes)?;
         anyhow::ensure!(bytes.len() <= limit, "it is longer than {limit} bytes");
         Ok(Some(bytes))
     }
@@ -61,13 +72,21 @@ struct Web {
 #[async_trait]
 impl Source for Web {
     async fn read(&self, name: &str, limit: usize) -> anyhow::Result<Option<Vec<u8>>> {
-        let (mut url, folder) = (self.url.clone(), self.url.path().trim_end_matches("head.json").trim_end_matches('/'));
+        let (mut url, folder) = (
+            self.url.clone(),
+            self.url
+                .path()
+                .trim_end_matches("head.json")
+                .trim_end_matches('/'),
+        );
         url.set_path(&format!("{folder}/{name}"));
         for _ in 0..TRIES_WHEN_LIMITED {
             match http::send(self.client.get(url.clone()), limit).await? {
                 (StatusCode::OK, bytes) => return Ok(Some(bytes)),
                 (StatusCode::NOT_FOUND, _) => return Ok(None),
-                (StatusCode::TOO_MANY_REQUESTS, _) => tokio::time::sleep(Duration::from_secs(1)).await,
+                (StatusCode::TOO_MANY_REQUESTS, _) => {
+                    tokio::time::sleep(Duration::from_secs(1)).await
+                }
                 (status, _) => anyhow::bail!("its server answers HTTP {status}"),
             }
         }
@@ -87,18 +106,25 @@ impl Own<'_> {
         if let Some(file) = self.ledger.evidence_file(self.signer, name)? {
             return Ok(Some(file));
         }
-        let Some(shed) = self.shed(name).await? else { return Ok(None) };
+        let Some(shed) = self.shed(name).await? else {
+            return Ok(None);
+        };
         Ok(Some(shed.bytes().await?.into()))
     }
 
     pub async fn shed(&self, name: FileName) -> anyhow::Result<Option<GetResult>> {
-        if !matches!(name, FileName::Bundle(number) if (1..=self.ledger.bundles_shed(self.signer)?).contains(&number)) {
+        if !matches!(name, FileName::Bundle(number) if (1..=self.ledger.bundles_shed(self.signer)?).contains(&number))
+        {
             return Ok(None);
         }
         let mirror = Store::for_evidence(self.settings)?;
-        let mirror = mirror.with_context(|| format!("{name} is only in the mirror, and the node file names none"))?;
+        let mirror = mirror.with_context(|| {
+            format!("{name} is only in the mirror, and the node file names none")
+        })?;
         let found = mirror.open(&mirrored_path(self.signer, name)).await?;
-        found.with_context(|| format!("{name} has left the ledger, and the mirror lacks it")).map(Some)
+        found
+            .with_context(|| format!("{name} has left the ledger, and the mirror lacks it"))
+            .map(Some)
     }
 }
 

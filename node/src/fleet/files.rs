@@ -57,10 +57,24 @@ impl Answer {
     pub fn accept(bytes: &[u8], job: Digest, start: usize, step: &Step) -> anyhow::Result<Self> {
         let answer: Self = serde_json::from_slice(bytes).context("it is not a report")?;
         anyhow::ensure!(answer.job == job, "it answers another job, {}", answer.job);
-        anyhow::ensure!(answer.start == start && answer.step == *step, "it answers another start");
-        for request in answer.report.iter().flat_map(|measured| measured.requests()) {
-            let counted: u64 = request.arrivals.iter().map(|arrival| u64::from(arrival.tokens)).sum();
-            anyhow::ensure!(counted <= request.sequence.output.len() as u64, "more tokens arrive than an output has");
+        anyhow::ensure!(
+            answer.start == start && answer.step == *step,
+            "it answers another start"
+        );
+        for request in answer
+            .report
+            .iter()
+            .flat_map(|measured| measured.requests())
+        {
+            let counted: u64 = request
+                .arrivals
+                .iter()
+                .map(|arrival| u64::from(arrival.tokens))
+                .sum();
+            anyhow::ensure!(
+                counted <= request.sequence.output.len() as u64,
+                "more tokens arrive than an output has"
+            );
         }
         Ok(answer)
     }
@@ -68,11 +82,21 @@ impl Answer {
 
 /// Each one's location and hash.
 pub(super) fn named_by_path(campaign: &Campaign) -> Vec<(&str, Digest)> {
-    let (workload, inherited) = (&campaign.workload, campaign.engine.inherits.iter().flat_map(|it| &it.patches));
-    let pools =
-        workload.held_out.iter().map(|it| (&it.pool, it.pool_hash)).chain([(&workload.pool, workload.pool_hash)]);
-    let files = pools.chain(inherited.map(|it| (&it.file, it.hash))).map(|(location, hash)| (location.as_str(), hash));
-    files.filter(|(location, _)| matches!(PoolSource::of(location), Some(PoolSource::Path(_)))).collect()
+    let (workload, inherited) = (
+        &campaign.workload,
+        campaign.engine.inherits.iter().flat_map(|it| &it.patches),
+    );
+    let pools = workload
+        .held_out
+        .iter()
+        .map(|it| (&it.pool, it.pool_hash))
+        .chain([(&workload.pool, workload.pool_hash)]);
+    let files = pools
+        .chain(inherited.map(|it| (&it.file, it.hash)))
+        .map(|(location, hash)| (location.as_str(), hash));
+    files
+        .filter(|(location, _)| matches!(PoolSource::of(location), Some(PoolSource::Path(_))))
+        .collect()
 }
 
 #[derive(Clone)]
@@ -83,7 +107,10 @@ pub(super) struct Folder {
 
 impl Folder {
     pub fn inner(&self, name: &str) -> Self {
-        Self { store: self.store.clone(), path: self.path_of(name) }
+        Self {
+            store: self.store.clone(),
+            path: self.path_of(name),
+        }
     }
 
     pub fn path_of(&self, name: &str) -> String {
@@ -95,8 +122,13 @@ impl Folder {
     }
 
     pub async fn read(&self, name: &str) -> anyhow::Result<Option<Vec<u8>>> {
-        let Some(object) = self.store.open(&self.path_of(name)).await? else { return Ok(None) };
-        anyhow::ensure!(object.meta.size <= SIZE_LIMIT, "{name} is past the limit of {SIZE_LIMIT} bytes");
+        let Some(object) = self.store.open(&self.path_of(name)).await? else {
+            return Ok(None);
+        };
+        anyhow::ensure!(
+            object.meta.size <= SIZE_LIMIT,
+            "{name} is past the limit of {SIZE_LIMIT} bytes"
+        );
         Ok(Some(object.bytes().await?.into()))
     }
 

@@ -44,14 +44,24 @@ impl Numbering {
             tracing::info!("the ledger has no sound mark, and gets a new one");
         }
         let mut options = OpenOptions::new();
-        options.write(true).create(true).truncate(!is_sound).mode(0o600);
-        Ok(Self { newest, mark: options.open(mark_path(data_dir))? })
+        options
+            .write(true)
+            .create(true)
+            .truncate(!is_sound)
+            .mode(0o600);
+        Ok(Self {
+            newest,
+            mark: options.open(mark_path(data_dir))?,
+        })
     }
 
     /// In place, so that it needs neither room on the disk nor a descriptor. It does not wait for the disk: a power
     /// cut can only leave an earlier number, which the ledger has reached too.
     fn move_mark(&self) {
-        if let Err(error) = self.mark.write_all_at(&durable::with_checksum(&self.newest.to_be_bytes()), 0) {
+        if let Err(error) = self
+            .mark
+            .write_all_at(&durable::with_checksum(&self.newest.to_be_bytes()), 0)
+        {
             tracing::warn!("cannot write the ledger's mark: {error}");
         }
     }
@@ -59,7 +69,10 @@ impl Numbering {
 
 impl Ledger {
     pub(super) fn write(&self, mut batch: WriteBatch, waits_for_disk: bool) -> Result<()> {
-        let mut numbering = self.numbering.lock().unwrap_or_else(PoisonError::into_inner);
+        let mut numbering = self
+            .numbering
+            .lock()
+            .unwrap_or_else(PoisonError::into_inner);
         let numbering = numbering.as_mut().ok_or(LedgerError::ReadOnly)?;
 
         let number = numbering.newest + 1;
@@ -82,11 +95,17 @@ impl Ledger {
 
     /// It is 0 before format 4.
     pub(super) fn newest_write(&self) -> Result<u64> {
-        let rows: Vec<u64> = self.scan(WRITES, IteratorMode::Start).take(3).collect::<Result<_>>()?;
+        let rows: Vec<u64> = self
+            .scan(WRITES, IteratorMode::Start)
+            .take(3)
+            .collect::<Result<_>>()?;
         match rows[..] {
             [] => Ok(0),
             [0, newest] => Ok(newest),
-            _ => Err(unsound(self.db.path(), "some of its earlier writes are gone")),
+            _ => Err(unsound(
+                self.db.path(),
+                "some of its earlier writes are gone",
+            )),
         }
     }
 
@@ -102,12 +121,18 @@ impl Ledger {
             Some(_) => DBRecoveryMode::PointInTime,
             None => DBRecoveryMode::TolerateCorruptedTailRecords,
         });
-        let db = DB::open_for_read_only(&options, &path, false).map_err(|error| as_damage(&path, error.into()))?;
+        let db = DB::open_for_read_only(&options, &path, false)
+            .map_err(|error| as_damage(&path, error.into()))?;
         let ledger = Self::checked(db).map_err(|error| as_damage(&path, error))?;
 
-        let newest = ledger.newest_write().map_err(|error| as_damage(&path, error))?;
+        let newest = ledger
+            .newest_write()
+            .map_err(|error| as_damage(&path, error))?;
         match mark {
-            Some(mark) if newest < mark => Err(unsound(&path, format!("it has {newest} of its {mark} writes"))),
+            Some(mark) if newest < mark => Err(unsound(
+                &path,
+                format!("it has {newest} of its {mark} writes"),
+            )),
             _ => Ok(ledger),
         }
     }
@@ -121,7 +146,8 @@ impl Ledger {
         while rows.valid() {
             rows.next();
         }
-        rows.status().map_err(|error| as_damage(self.db.path(), error.into()))
+        rows.status()
+            .map_err(|error| as_damage(self.db.path(), error.into()))
     }
 }
 
@@ -137,8 +163,10 @@ fn existing(data_dir: &Path) -> Result<PathBuf> {
         Ok(true) => Ok(path),
         Ok(false) if has_rows => Err(unsound(&path, "its file CURRENT is gone")),
         Ok(false) if has_mark => {
-            let why =
-                format!("it is gone, and {} shows that there was one (delete that to start anew)", mark.display());
+            let why = format!(
+                "it is gone, and {} shows that there was one (delete that to start anew)",
+                mark.display()
+            );
             Err(unsound(&path, why))
         }
         Ok(false) => Err(LedgerError::Absent(path)),
@@ -148,7 +176,11 @@ fn existing(data_dir: &Path) -> Result<PathBuf> {
 
 fn holds_rows(folder: &Path) -> bool {
     let mut files = folder.read_dir().into_iter().flatten().flatten();
-    files.any(|file| file.path().extension().is_some_and(|kind| kind == "sst" || kind == "log"))
+    files.any(|file| {
+        file.path()
+            .extension()
+            .is_some_and(|kind| kind == "sst" || kind == "log")
+    })
 }
 
 fn unsound(path: &Path, why: impl ToString) -> LedgerError {
@@ -168,6 +200,8 @@ pub(super) fn as_damage(path: &Path, error: LedgerError) -> LedgerError {
 fn is_the_hosts(error: &rocksdb::Error) -> bool {
     let text: &str = error.as_ref();
     // RocksDB calls any file that it cannot open at the start corrupt.
-    let is_refused = ["Permission denied", "Too many open files"].iter().any(|words| text.contains(words));
+    let is_refused = ["Permission denied", "Too many open files"]
+        .iter()
+        .any(|words| text.contains(words));
     is_refused || (error.kind() == rocksdb::ErrorKind::IOError && !text.contains("No such file"))
 }

@@ -27,12 +27,19 @@ impl Ledger {
     /// `data_dir` must hold no ledger. The copy has this ledger's format.
     pub fn copy_to(&self, data_dir: &Path) -> Result<Contents> {
         let copy = open_store(data_dir)?;
-        let mut contents = Contents { rows: 0, digest: Digest::of("") };
+        let mut contents = Contents {
+            rows: 0,
+            digest: Digest::of(""),
+        };
         let mut batch = WriteBatch::default();
         for row in self.db.iterator(IteratorMode::Start) {
             let (key, value) = row.map_err(|error| as_damage(self.db.path(), error.into()))?;
-            let digest = Digest::of([contents.digest.0, Digest::of(&key).0, Digest::of(&value).0].concat());
-            contents = Contents { rows: contents.rows + 1, digest };
+            let digest =
+                Digest::of([contents.digest.0, Digest::of(&key).0, Digest::of(&value).0].concat());
+            contents = Contents {
+                rows: contents.rows + 1,
+                digest,
+            };
             batch.put(key, value);
             if batch.size_in_bytes() > BATCH_BYTES {
                 copy.write(std::mem::take(&mut batch))?;
@@ -46,8 +53,12 @@ impl Ledger {
     /// Moves the closed ledger of one data folder into another, which has none.
     pub fn move_into_place(from: &Path, data_dir: &Path) -> Result<()> {
         // The mark goes first: alone, it keeps a node from starting with an empty ledger.
-        for (source, target) in [(mark_path(from), mark_path(data_dir)), (folder(from), folder(data_dir))] {
-            let moved = std::fs::rename(source, &target).and_then(|()| durable::sync_folder_of(&target));
+        for (source, target) in [
+            (mark_path(from), mark_path(data_dir)),
+            (folder(from), folder(data_dir)),
+        ] {
+            let moved =
+                std::fs::rename(source, &target).and_then(|()| durable::sync_folder_of(&target));
             moved.map_err(|error| LedgerError::File(target, error))?;
         }
         Ok(())

@@ -70,13 +70,21 @@ pub(super) fn log_table(signer: Hotkey) -> String {
 }
 
 fn piece_key(signer: Hotkey, name: FileName, piece: u64) -> String {
-    numbered(&format!("evidence/{}/{name}/", hex::encode(signer.0.0)), piece)
+    numbered(
+        &format!("evidence/{}/{name}/", hex::encode(signer.0.0)),
+        piece,
+    )
 }
 
 /// Lead changes come first.
 fn audit_key(claim: &AuditClaim) -> String {
     let table = format!("{AUDITS}{}/", u8::from(claim.won.is_none()));
-    format!("{}/{}/{}", keys::submission(&table, claim.submission), claim.evaluator, claim.bundle)
+    format!(
+        "{}/{}/{}",
+        keys::submission(&table, claim.submission),
+        claim.evaluator,
+        claim.bundle
+    )
 }
 
 pub(super) fn delete_table(batch: &mut WriteBatch, table: &str) {
@@ -107,23 +115,36 @@ impl Ledger {
         let submissions = |events: fn(&Submission) -> Option<usize>| {
             let all = self.scan::<Submission>(keys::SUBMISSIONS, IteratorMode::Start);
             // With its rounds gone, there is no telling what became of these.
-            let all =
-                all.filter(|it| !it.as_ref().is_ok_and(|it| !it.was_refused() && forgotten.contains(&it.campaign)));
-            all.filter_map(move |found| found.map(|it| Some(Fact::Submission(it.id, events(&it)?))).transpose())
+            let all = all.filter(|it| {
+                !it.as_ref()
+                    .is_ok_and(|it| !it.was_refused() && forgotten.contains(&it.campaign))
+            });
+            all.filter_map(move |found| {
+                found
+                    .map(|it| Some(Fact::Submission(it.id, events(&it)?)))
+                    .transpose()
+            })
         };
         // Refusals come last, since a campaign that was added late can refuse a payment that a later block has bound.
         self.queue_all(submissions(|submission| {
-            let before_rounds =
-                submission.log().skip(1).take_while(|it| !matches!(it.event, Event::RoundAssigned { .. }));
+            let before_rounds = submission
+                .log()
+                .skip(1)
+                .take_while(|it| !matches!(it.event, Event::RoundAssigned { .. }));
             (!submission.was_refused()).then(|| before_rounds.count())
         }))?;
         for campaign in self.campaigns()? {
             let table = keys::rounds(campaign.id);
-            let ended =
-                self.scan::<Round>(&table, IteratorMode::Start).filter(|it| !it.as_ref().is_ok_and(Round::is_running));
-            self.queue_all(ended.map(|round| round.map(|round| Fact::Round(round.campaign, round.ordinal))))?;
+            let ended = self
+                .scan::<Round>(&table, IteratorMode::Start)
+                .filter(|it| !it.as_ref().is_ok_and(Round::is_running));
+            self.queue_all(
+                ended.map(|round| round.map(|round| Fact::Round(round.campaign, round.ordinal))),
+            )?;
         }
-        self.queue_all(submissions(|submission| Some(submission.outside_rounds().count())))?;
+        self.queue_all(submissions(|submission| {
+            Some(submission.outside_rounds().count())
+        }))?;
         Ok(self.db.put(SIGNER, encode(&signer))?)
     }
 
@@ -131,7 +152,13 @@ impl Ledger {
         let mut facts = facts.peekable();
         while facts.peek().is_some() {
             let mut batch = WriteBatch::default();
-            self.queue(&mut batch, &facts.by_ref().take(FACTS_IN_A_BATCH).collect::<Result<Vec<_>>>()?)?;
+            self.queue(
+                &mut batch,
+                &facts
+                    .by_ref()
+                    .take(FACTS_IN_A_BATCH)
+                    .collect::<Result<Vec<_>>>()?,
+            )?;
             self.db.write(batch)?;
         }
         Ok(())
@@ -141,9 +168,9 @@ impl Ledger {
     pub(super) fn queue(&self, batch: &mut WriteBatch, facts: &[Fact]) -> Result<()> {
         if !facts.is_empty() {
             let noted: u64 = self.get(FACTS_NOTED)?.unwrap_or(0);
-            (noted + 1..)
-                .zip(facts)
-                .for_each(|(number, fact)| batch.put(numbered(FACTS, number), encode(&(number, fact))));
+            (noted + 1..).zip(facts).for_each(|(number, fact)| {
+                batch.put(numbered(FACTS, number), encode(&(number, fact)))
+            });
             batch.put(FACTS_NOTED, encode(&(noted + facts.len() as u64)));
         }
         Ok(())
@@ -151,11 +178,19 @@ impl Ledger {
 
     /// Oldest first, each with its number. Starting late spares the store a walk over those that are deleted.
     pub fn facts_after(&self, number: u64) -> impl Iterator<Item = Result<(u64, Fact)>> {
-        self.scan(FACTS, IteratorMode::From(numbered(FACTS, number + 1).as_bytes(), Direction::Forward))
+        self.scan(
+            FACTS,
+            IteratorMode::From(numbered(FACTS, number + 1).as_bytes(), Direction::Forward),
+        )
     }
 
     /// Of a file that the node has signed. Pieces count from 0.
-    pub fn evidence_piece(&self, signer: Hotkey, name: FileName, piece: u64) -> Result<Option<Vec<u8>>> {
+    pub fn evidence_piece(
+        &self,
+        signer: Hotkey,
+        name: FileName,
+        piece: u64,
+    ) -> Result<Option<Vec<u8>>> {
         Ok(self.db.get(piece_key(signer, name, piece))?)
     }
 
@@ -184,13 +219,21 @@ impl Ledger {
 
     /// The one that the weights follow from.
     pub fn paid_standing(&self, campaign: CampaignId) -> Result<Standing> {
-        self.agreed(campaign)?.map_or_else(|| self.standing(campaign), Ok)
+        self.agreed(campaign)?
+            .map_or_else(|| self.standing(campaign), Ok)
     }
 
     /// The campaign's commitments that a follower has seen on chain, from `first` on.
-    pub fn sightings(&self, campaign: CampaignId, first: BlockNumber) -> impl Iterator<Item = Result<SubmissionId>> {
+    pub fn sightings(
+        &self,
+        campaign: CampaignId,
+        first: BlockNumber,
+    ) -> impl Iterator<Item = Result<SubmissionId>> {
         let table = sightings(campaign);
-        self.scan(&table, IteratorMode::From(keys::in_block(&table, first).as_bytes(), Direction::Forward))
+        self.scan(
+            &table,
+            IteratorMode::From(keys::in_block(&table, first).as_bytes(), Direction::Forward),
+        )
     }
 
     pub fn audits_due(&self) -> impl Iterator<Item = Result<AuditClaim>> {
@@ -205,8 +248,14 @@ impl Update<'_> {
 
     /// A head is replaced while it is read, so it stays in one piece.
     pub fn evidence_file(&mut self, signer: Hotkey, name: FileName, file: &[u8]) {
-        let pieces = file.chunks(if name == FileName::Head { usize::MAX } else { PIECE_BYTES });
-        (0..).zip(pieces).for_each(|(piece, bytes)| self.batch.put(piece_key(signer, name, piece), bytes));
+        let pieces = file.chunks(if name == FileName::Head {
+            usize::MAX
+        } else {
+            PIECE_BYTES
+        });
+        (0..)
+            .zip(pieces)
+            .for_each(|(piece, bytes)| self.batch.put(piece_key(signer, name, piece), bytes));
     }
 
     pub(super) fn forget_evidence_file(&mut self, signer: Hotkey, name: FileName, file: &[u8]) {

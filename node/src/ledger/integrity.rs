@@ -24,12 +24,21 @@ pub(crate) struct Integrity {
 impl Integrity {
     fn note(&mut self, outcome: Result<()>) {
         let is_wanted = self.problems.len() < MOST_PROBLEMS;
-        self.problems.extend(outcome.err().filter(|_| is_wanted).map(|problem| problem.to_string()));
+        self.problems.extend(
+            outcome
+                .err()
+                .filter(|_| is_wanted)
+                .map(|problem| problem.to_string()),
+        );
     }
 }
 
 fn require(holds: bool, record: &str, otherwise: &str) -> Result<()> {
-    if holds { Ok(()) } else { Err(LedgerError::Damaged(record.into(), otherwise.into())) }
+    if holds {
+        Ok(())
+    } else {
+        Err(LedgerError::Damaged(record.into(), otherwise.into()))
+    }
 }
 
 impl Ledger {
@@ -37,8 +46,9 @@ impl Ledger {
     pub fn integrity(&self) -> Integrity {
         let mut found = Integrity::default();
         for row in self.db.iterator(IteratorMode::Start) {
-            let outcome =
-                row.map_err(LedgerError::from).and_then(|(key, value)| self.check_row(&key, &value, &mut found));
+            let outcome = row
+                .map_err(LedgerError::from)
+                .and_then(|(key, value)| self.check_row(&key, &value, &mut found));
             found.rows += 1;
             found.note(outcome);
         }
@@ -48,7 +58,11 @@ impl Ledger {
     fn check_row(&self, raw_key: &[u8], value: &[u8], found: &mut Integrity) -> Result<()> {
         let key = &String::from_utf8_lossy(raw_key);
         match key.split('/').next().unwrap_or_default() {
-            "patch" => require(*key == keys::patch(PatchHash::of(value)), key, "its bytes have another hash"),
+            "patch" => require(
+                *key == keys::patch(PatchHash::of(value)),
+                key,
+                "its bytes have another hash",
+            ),
             // Pieces of signed files, which are checked whole.
             "evidence" => Ok(()),
             "submission" => {
@@ -59,7 +73,14 @@ impl Ledger {
                 found.rounds += 1;
                 self.check_round(key, &decode(raw_key, value)?)
             }
-            "open" => require(!self.submission(decode(raw_key, value)?)?.last().is_settled(), key, "it has a verdict"),
+            "open" => require(
+                !self
+                    .submission(decode(raw_key, value)?)?
+                    .last()
+                    .is_settled(),
+                key,
+                "it has a verdict",
+            ),
             "claim" | "fingerprint" => self.submission(decode(raw_key, value)?).map(drop),
             "campaign" => self.check_campaign(key, &decode(raw_key, value)?),
             "weights" => decode::<WeightRecord>(raw_key, value).map(drop),
@@ -68,19 +89,43 @@ impl Ledger {
     }
 
     fn check_submission(&self, key: &str, submission: &Submission) -> Result<()> {
-        let Submission { id, campaign, hotkey, payment, .. } = *submission;
+        let Submission {
+            id,
+            campaign,
+            hotkey,
+            payment,
+            ..
+        } = *submission;
         let mut steps = submission.log().zip(submission.log().skip(1));
-        require(steps.all(|(last, next)| next.event.may_follow(&last.event)), key, "its events are out of order")?;
-        let is_queued = self.get::<SubmissionId>(&keys::submission(keys::OPEN, id))?.is_some();
-        require(is_queued || submission.last().is_settled(), key, "it has no verdict, and is in no queue")?;
+        require(
+            steps.all(|(last, next)| next.event.may_follow(&last.event)),
+            key,
+            "its events are out of order",
+        )?;
+        let is_queued = self
+            .get::<SubmissionId>(&keys::submission(keys::OPEN, id))?
+            .is_some();
+        require(
+            is_queued || submission.last().is_settled(),
+            key,
+            "it has no verdict, and is in no queue",
+        )?;
         if self.is_forgotten(campaign)? {
             return Ok(());
         }
-        let own = submission.patch_hash().map(|patch_hash| Binding { campaign, hotkey, patch_hash });
+        let own = submission.patch_hash().map(|patch_hash| Binding {
+            campaign,
+            hotkey,
+            patch_hash,
+        });
         let bound = payment.map(|payment| self.binding(payment)).transpose()?;
         // After a hotkey swap, both of a miner's keys may have cited it.
         let bound = bound.map(|bound| bound.map(|bound| Binding { hotkey, ..bound }));
-        require(bound.is_none_or(|bound| bound == own), key, "its payment is not bound to its patch")?;
+        require(
+            bound.is_none_or(|bound| bound == own),
+            key,
+            "its payment is not bound to its patch",
+        )?;
         if is_queued && submission.was_fetched() {
             self.patch(submission)?;
         }
@@ -89,28 +134,50 @@ impl Ledger {
 
     fn check_round(&self, key: &str, round: &Round) -> Result<()> {
         let reports = self.reports(round)?;
-        round.entrant_ids().try_for_each(|id| self.submission(id).map(drop))?;
+        round
+            .entrant_ids()
+            .try_for_each(|id| self.submission(id).map(drop))?;
         if round.ordinal <= self.rounds_shed(round.campaign)? {
             return Ok(());
         }
-        require(round.judgement.next != Next::Done || reports.len() == round.steps.len(), key, "it lacks reports")?;
+        require(
+            round.judgement.next != Next::Done || reports.len() == round.steps.len(),
+            key,
+            "it lacks reports",
+        )?;
         // One with no hardware on record may have run under an earlier release's rules.
-        let Some(campaign) = self.campaign(round.campaign)?.filter(|_| round.provenance.hardware.is_some()) else {
+        let Some(campaign) = self
+            .campaign(round.campaign)?
+            .filter(|_| round.provenance.hardware.is_some())
+        else {
             return Ok(());
         };
         let judgement = round.in_its_turn(retrace(&campaign, &round.entrants, &reports).0);
         let is_same = without_details(&judgement) == without_details(&round.judgement);
-        require(is_same || round.judgement.next != Next::Done, key, "its verdict does not follow from its reports")
+        require(
+            is_same || round.judgement.next != Next::Done,
+            key,
+            "its verdict does not follow from its reports",
+        )
     }
 
     fn check_campaign(&self, key: &str, campaign: &Campaign) -> Result<()> {
         let leader = self.standing(campaign.id)?.leader;
         let mut rounds = self.scan::<Round>(&keys::rounds(campaign.id), IteratorMode::End);
-        let newest = rounds.find(|round| !round.as_ref().is_ok_and(|it| !it.decides_the_lead())).transpose()?;
+        let newest = rounds
+            .find(|round| !round.as_ref().is_ok_and(|it| !it.decides_the_lead()))
+            .transpose()?;
         let crowned = newest.and_then(|round| round.judgement.leader);
-        let is_right = leader.map(|it| it.submission) == crowned || self.is_forgotten(campaign.id)?;
-        require(is_right, key, "its leader is not that of its last complete round")?;
-        leader.map_or(Ok(()), |leader| self.patch(&self.submission(leader.submission)?).map(drop))
+        let is_right =
+            leader.map(|it| it.submission) == crowned || self.is_forgotten(campaign.id)?;
+        require(
+            is_right,
+            key,
+            "its leader is not that of its last complete round",
+        )?;
+        leader.map_or(Ok(()), |leader| {
+            self.patch(&self.submission(leader.submission)?).map(drop)
+        })
     }
 }
 
@@ -135,9 +202,18 @@ mod tests {
             let ledger = Ledger::open(folder.path()).unwrap();
             let (first, _) = ledger.db.prefix_iterator(table).next().unwrap().unwrap();
             if first.starts_with(table.as_bytes()) {
-                value.map_or_else(|| ledger.db.delete(&first), |value| ledger.db.put(&first, value)).unwrap();
+                value
+                    .map_or_else(
+                        || ledger.db.delete(&first),
+                        |value| ledger.db.put(&first, value),
+                    )
+                    .unwrap();
             }
-            let Integrity { problems, submissions, .. } = ledger.integrity();
+            let Integrity {
+                problems,
+                submissions,
+                ..
+            } = ledger.integrity();
             assert!(
                 problems.is_empty() == words.is_empty() && problems.concat().contains(words),
                 "{table}: {problems:?}"

@@ -20,16 +20,20 @@ use continuity::Numbering;
 pub(crate) use copy::Contents;
 pub(crate) use evidence::{Fact, LogKey};
 pub(crate) use forgetting::{Horizon, first_citable};
-pub(crate) use index::{Defence, List, News, Page, RoundBrief, STAGE_BUCKETS_S, StartSummary, StartTiming, Tallies};
+pub(crate) use index::{
+    Defence, List, News, Page, RoundBrief, STAGE_BUCKETS_S, StartSummary, StartTiming, Tallies,
+};
 pub(crate) use pay::SubnetRecord;
 pub use records::Machine;
 pub(crate) use records::{
-    Alarm, AlarmKind, Binding, Home, LastSent, Leader, ListWatch, Provenance, Roster, Round, WeightReasons,
-    WeightRecord, WeightStatus,
+    Alarm, AlarmKind, Binding, Home, LastSent, Leader, ListWatch, Provenance, Roster, Round,
+    WeightReasons, WeightRecord, WeightStatus,
 };
 use rocksdb::{DB, IteratorMode, Options, PrefixRange, ReadOptions, WriteBatch};
 use scrutineer_chain::Transfer;
-use scrutineer_config::{BlockNumber, Campaign, CampaignId, Digest, Hotkey, PatchHash, SubmissionId};
+use scrutineer_config::{
+    BlockNumber, Campaign, CampaignId, Digest, Hotkey, PatchHash, SubmissionId,
+};
 use scrutineer_report::{Report, Sketch};
 use scrutineer_weights::Credit;
 use serde::de::DeserializeOwned;
@@ -51,7 +55,9 @@ pub(crate) enum LedgerError {
     InUse(PathBuf),
     #[error("there is no ledger at {} yet; `scrutineer run` makes it", .0.display())]
     Absent(PathBuf),
-    #[error("the ledger has format {0}, and this release reads formats up to {FORMAT}; upgrade scrutineer")]
+    #[error(
+        "the ledger has format {0}, and this release reads formats up to {FORMAT}; upgrade scrutineer"
+    )]
     Newer(u32),
     #[error("the ledger's store failed: {0}")]
     Store(#[from] rocksdb::Error),
@@ -95,7 +101,8 @@ impl Ledger {
         let mut ledger = Self::checked(open_store(data_dir)?)?;
         let newest = ledger.newest_write()?;
         let numbering = Numbering::resume(data_dir, newest);
-        let numbering = numbering.map_err(|error| LedgerError::File(continuity::mark_path(data_dir), error))?;
+        let numbering =
+            numbering.map_err(|error| LedgerError::File(continuity::mark_path(data_dir), error))?;
         ledger.numbering = Mutex::new(Some(numbering));
 
         let format: Option<u32> = ledger.get(keys::FORMAT)?;
@@ -131,7 +138,9 @@ impl Ledger {
     pub fn open_replica(data_dir: &Path, scratch: &Path) -> Result<Self> {
         let found = Self::open_read_only(data_dir)?;
         if found.get(keys::FORMAT)? < Some(2) {
-            tracing::warn!("an earlier release wrote this ledger, so a copy of it is served, which does not change");
+            tracing::warn!(
+                "an earlier release wrote this ledger, so a copy of it is served, which does not change"
+            );
             found.copy_to(scratch)?;
             return Self::open(scratch);
         }
@@ -153,7 +162,11 @@ impl Ledger {
     }
 
     fn checked(db: DB) -> Result<Self> {
-        let ledger = Self { db, indexing: Mutex::default(), numbering: Mutex::default() };
+        let ledger = Self {
+            db,
+            indexing: Mutex::default(),
+            numbering: Mutex::default(),
+        };
         match ledger.get(keys::FORMAT)? {
             Some(format) if format > FORMAT => Err(LedgerError::Newer(format)),
             _ => Ok(ledger),
@@ -205,8 +218,13 @@ impl Ledger {
     pub fn reveals_after(&self, mechanism: u8, block: BlockNumber) -> Result<Vec<BlockNumber>> {
         let table = keys::reveals(mechanism);
         let newest_first = self.scan(&table, IteratorMode::End);
-        let later = newest_first.take_while(|reveal| !reveal.as_ref().is_ok_and(|reveal| *reveal <= block));
-        Ok(later.collect::<Result<Vec<_>>>()?.into_iter().rev().collect())
+        let later =
+            newest_first.take_while(|reveal| !reveal.as_ref().is_ok_and(|reveal| *reveal <= block));
+        Ok(later
+            .collect::<Result<Vec<_>>>()?
+            .into_iter()
+            .rev()
+            .collect())
     }
 
     pub fn last_sent(&self, mechanism: u8) -> Result<Option<LastSent>> {
@@ -254,7 +272,8 @@ impl Ledger {
     }
 
     pub fn submission(&self, id: SubmissionId) -> Result<Submission> {
-        self.find_submission(id)?.ok_or_else(|| missing(keys::submission(keys::SUBMISSIONS, id)))
+        self.find_submission(id)?
+            .ok_or_else(|| missing(keys::submission(keys::SUBMISSIONS, id)))
     }
 
     pub fn find_submission(&self, id: SubmissionId) -> Result<Option<Submission>> {
@@ -262,12 +281,18 @@ impl Ledger {
     }
 
     pub fn submissions_in(&self, block: BlockNumber) -> Result<Vec<Submission>> {
-        self.scan(&keys::in_block(keys::SUBMISSIONS, block), IteratorMode::Start).collect()
+        self.scan(
+            &keys::in_block(keys::SUBMISSIONS, block),
+            IteratorMode::Start,
+        )
+        .collect()
     }
 
     /// Newest first.
     pub fn newest_submissions(&self, limit: usize) -> Result<Vec<Submission>> {
-        self.scan(keys::SUBMISSIONS, IteratorMode::End).take(limit).collect()
+        self.scan(keys::SUBMISSIONS, IteratorMode::End)
+            .take(limit)
+            .collect()
     }
 
     /// Those that are not settled, in chain order.
@@ -280,21 +305,38 @@ impl Ledger {
         self.indexed(&keys::claims(campaign, hash))
     }
 
-    pub fn fingerprint_owner(&self, campaign: CampaignId, fingerprint: Digest) -> Result<Option<SubmissionId>> {
+    pub fn fingerprint_owner(
+        &self,
+        campaign: CampaignId,
+        fingerprint: Digest,
+    ) -> Result<Option<SubmissionId>> {
         self.get(&keys::fingerprint(campaign, fingerprint))
     }
 
     /// Of the campaign's winners, and of the `newest` submissions that have passed the gates and are no copies.
-    pub fn sketches(&self, campaign: CampaignId, newest: usize) -> Result<BTreeMap<SubmissionId, Sketch>> {
+    pub fn sketches(
+        &self,
+        campaign: CampaignId,
+        newest: usize,
+    ) -> Result<BTreeMap<SubmissionId, Sketch>> {
         let (table, winners) = (keys::sketches(campaign), self.winners(campaign)?);
-        let of_winners = winners.into_iter().filter_map(|id| self.get(&keys::submission(&table, id)).transpose());
-        self.scan(&table, IteratorMode::End).take(newest).chain(of_winners).collect()
+        let of_winners = winners
+            .into_iter()
+            .filter_map(|id| self.get(&keys::submission(&table, id)).transpose());
+        self.scan(&table, IteratorMode::End)
+            .take(newest)
+            .chain(of_winners)
+            .collect()
     }
 
     /// The leader, and all that hold a credit.
     fn winners(&self, campaign: CampaignId) -> Result<BTreeSet<SubmissionId>> {
         let credits: Vec<Credit> = self.get(&keys::credits(campaign))?.unwrap_or_default();
-        Ok(credits.iter().map(|it| it.submission).chain(self.leader(campaign)?.map(|it| it.submission)).collect())
+        Ok(credits
+            .iter()
+            .map(|it| it.submission)
+            .chain(self.leader(campaign)?.map(|it| it.submission))
+            .collect())
     }
 
     /// The bytes of a submission that has been fetched.
@@ -305,19 +347,29 @@ impl Ledger {
 
     /// A node that joined late, or that sheds old patches, has only those that could still run.
     pub fn find_patch(&self, submission: &Submission) -> Result<Option<Vec<u8>>> {
-        Ok(submission.patch_hash().map(|hash| self.db.get(keys::patch(hash))).transpose()?.flatten())
+        Ok(submission
+            .patch_hash()
+            .map(|hash| self.db.get(keys::patch(hash)))
+            .transpose()?
+            .flatten())
     }
 
     /// Newest first.
     pub fn newest_rounds(&self, campaign: CampaignId, limit: usize) -> Result<Vec<Round>> {
-        self.scan(&keys::rounds(campaign), IteratorMode::End).take(limit).collect()
+        self.scan(&keys::rounds(campaign), IteratorMode::End)
+            .take(limit)
+            .collect()
     }
 
     /// Oldest first. Rounds end in order, so they are the newest.
     pub fn running_rounds(&self, campaign: CampaignId) -> Result<Vec<Round>> {
         let rounds = self.scan::<Round>(&keys::rounds(campaign), IteratorMode::End);
         let running = rounds.take_while(|round| round.as_ref().map_or(true, Round::is_running));
-        Ok(running.collect::<Result<Vec<_>>>()?.into_iter().rev().collect())
+        Ok(running
+            .collect::<Result<Vec<_>>>()?
+            .into_iter()
+            .rev()
+            .collect())
     }
 
     /// Those that the submission has been a challenger in, oldest first.
@@ -325,8 +377,11 @@ impl Ledger {
         if self.is_forgotten(submission.campaign)? {
             return Ok(Vec::new());
         }
-        let keys = submission.ordinals().map(|ordinal| keys::numbered(&keys::rounds(submission.campaign), ordinal));
-        keys.map(|key| self.get(&key)?.ok_or_else(|| missing(key))).collect()
+        let keys = submission
+            .ordinals()
+            .map(|ordinal| keys::numbered(&keys::rounds(submission.campaign), ordinal));
+        keys.map(|key| self.get(&key)?.ok_or_else(|| missing(key)))
+            .collect()
     }
 
     pub fn reports(&self, round: &Round) -> Result<Vec<Report>> {
@@ -334,7 +389,10 @@ impl Ledger {
     }
 
     fn each_report(&self, round: &Round) -> impl Iterator<Item = Result<Report>> {
-        self.scan(&keys::reports(round.campaign, round.ordinal), IteratorMode::Start)
+        self.scan(
+            &keys::reports(round.campaign, round.ordinal),
+            IteratorMode::Start,
+        )
     }
 
     pub fn leader(&self, campaign: CampaignId) -> Result<Option<Leader>> {
@@ -344,25 +402,38 @@ impl Ledger {
     /// One for each submission that has taken the lead, oldest first, with its hotkey.
     pub fn credits(&self, campaign: CampaignId) -> Result<Vec<(Hotkey, Credit)>> {
         let credits: Vec<Credit> = self.get(&keys::credits(campaign))?.unwrap_or_default();
-        credits.into_iter().map(|credit| Ok((self.submission(credit.submission)?.hotkey, credit))).collect()
+        credits
+            .into_iter()
+            .map(|credit| Ok((self.submission(credit.submission)?.hotkey, credit)))
+            .collect()
     }
 
     /// By the node's own rounds.
     pub fn standing(&self, campaign: CampaignId) -> Result<Standing> {
-        Ok(Standing { leader: self.leader(campaign)?, credits: self.credits(campaign)? })
+        Ok(Standing {
+            leader: self.leader(campaign)?,
+            credits: self.credits(campaign)?,
+        })
     }
 
     /// Newest first.
     pub fn newest_weights(&self, limit: usize) -> Result<Vec<WeightRecord>> {
-        self.scan(keys::WEIGHTS, IteratorMode::End).take(limit).collect()
+        self.scan(keys::WEIGHTS, IteratorMode::End)
+            .take(limit)
+            .collect()
     }
 
     fn indexed(&self, index: &str) -> Result<Vec<Submission>> {
-        self.scan(index, IteratorMode::Start).map(|id| self.submission(id?)).collect()
+        self.scan(index, IteratorMode::Start)
+            .map(|id| self.submission(id?))
+            .collect()
     }
 
     fn get<T: DeserializeOwned>(&self, key: &str) -> Result<Option<T>> {
-        self.db.get_pinned(key)?.map(|value| decode(key.as_bytes(), &value)).transpose()
+        self.db
+            .get_pinned(key)?
+            .map(|value| decode(key.as_bytes(), &value))
+            .transpose()
     }
 
     fn scan<T: DeserializeOwned>(
@@ -372,9 +443,11 @@ impl Ledger {
     ) -> impl Iterator<Item = Result<T>> + use<'_, T> {
         let mut range = ReadOptions::default();
         range.set_iterate_range(PrefixRange(prefix));
-        self.db
-            .iterator_opt(from, range)
-            .map(|entry| entry.map_err(Into::into).and_then(|(key, value)| decode(&key, &value)))
+        self.db.iterator_opt(from, range).map(|entry| {
+            entry
+                .map_err(Into::into)
+                .and_then(|(key, value)| decode(&key, &value))
+        })
     }
 }
 
@@ -407,9 +480,14 @@ fn open_store(data_dir: &Path) -> Result<DB> {
     options.set_compression_type(rocksdb::DBCompressionType::None);
 
     DB::open(&options, &path).map_err(|error| {
-        let is_locked =
-            ["While lock file", "lock hold by current process"].iter().any(|text| error.as_ref().contains(text));
-        if is_locked { LedgerError::InUse(path.clone()) } else { error.into() }
+        let is_locked = ["While lock file", "lock hold by current process"]
+            .iter()
+            .any(|text| error.as_ref().contains(text));
+        if is_locked {
+            LedgerError::InUse(path.clone())
+        } else {
+            error.into()
+        }
     })
 }
 
@@ -418,8 +496,9 @@ fn encode(record: &impl serde::Serialize) -> Vec<u8> {
 }
 
 fn decode<T: DeserializeOwned>(key: &[u8], value: &[u8]) -> Result<T> {
-    serde_json::from_slice(value)
-        .map_err(|error| LedgerError::Damaged(String::from_utf8_lossy(key).into(), error.to_string()))
+    serde_json::from_slice(value).map_err(|error| {
+        LedgerError::Damaged(String::from_utf8_lossy(key).into(), error.to_string())
+    })
 }
 
 fn missing(key: String) -> LedgerError {
@@ -429,7 +508,13 @@ fn missing(key: String) -> LedgerError {
 #[cfg(test)]
 pub(crate) fn copy_fixture(name: &str, data_dir: &Path) {
     std::fs::create_dir(data_dir.join("ledger")).unwrap();
-    for file in std::fs::read_dir(Path::new(env!("CARGO_MANIFEST_DIR")).join("fixtures").join(name)).unwrap().flatten()
+    for file in std::fs::read_dir(
+        Path::new(env!("CARGO_MANIFEST_DIR"))
+            .join("fixtures")
+            .join(name),
+    )
+    .unwrap()
+    .flatten()
     {
         std::fs::copy(file.path(), data_dir.join("ledger").join(file.file_name())).unwrap();
     }
@@ -447,16 +532,35 @@ mod tests {
         update.cursor(BlockNumber(9));
         update.commit().unwrap();
 
-        assert!(matches!(Ledger::open(folder.path()), Err(LedgerError::InUse(_))));
-        assert_eq!(Ledger::open_read_only(folder.path()).unwrap().cursor().unwrap(), Some(BlockNumber(9)));
+        assert!(matches!(
+            Ledger::open(folder.path()),
+            Err(LedgerError::InUse(_))
+        ));
+        assert_eq!(
+            Ledger::open_read_only(folder.path())
+                .unwrap()
+                .cursor()
+                .unwrap(),
+            Some(BlockNumber(9))
+        );
     }
 
     #[test]
     fn a_ledger_from_a_later_release_is_left_alone() {
         let folder = tempfile::tempdir().unwrap();
-        Ledger::open(folder.path()).unwrap().db.put(keys::FORMAT, "5").unwrap();
-        assert!(matches!(Ledger::open(folder.path()), Err(LedgerError::Newer(5))));
-        assert!(matches!(Ledger::open_read_only(folder.path()), Err(LedgerError::Newer(5))));
+        Ledger::open(folder.path())
+            .unwrap()
+            .db
+            .put(keys::FORMAT, "5")
+            .unwrap();
+        assert!(matches!(
+            Ledger::open(folder.path()),
+            Err(LedgerError::Newer(5))
+        ));
+        assert!(matches!(
+            Ledger::open_read_only(folder.path()),
+            Err(LedgerError::Newer(5))
+        ));
     }
 
     #[test]
@@ -465,18 +569,28 @@ mod tests {
         copy_fixture("ledger-3", folder.path());
         let before = Ledger::open_read_only(folder.path()).unwrap();
         assert_eq!(before.get::<u32>(keys::FORMAT).unwrap(), Some(3));
-        let rows: Vec<_> = before.db.iterator(IteratorMode::Start).map(|row| row.unwrap()).collect();
+        let rows: Vec<_> = before
+            .db
+            .iterator(IteratorMode::Start)
+            .map(|row| row.unwrap())
+            .collect();
         drop(before);
 
         drop(Ledger::open(folder.path()).unwrap());
         let ledger = Ledger::open(folder.path()).unwrap();
 
         assert_eq!(ledger.get::<u32>(keys::FORMAT).unwrap(), Some(4));
-        for (key, value) in rows.iter().filter(|(key, _)| key[..] != *keys::FORMAT.as_bytes()) {
+        for (key, value) in rows
+            .iter()
+            .filter(|(key, _)| key[..] != *keys::FORMAT.as_bytes())
+        {
             assert_eq!(ledger.db.get(key).unwrap(), Some(value.to_vec()));
         }
         let found = ledger.integrity();
-        assert_eq!((found.problems, found.submissions, found.rounds), (Vec::new(), 5, 1));
+        assert_eq!(
+            (found.problems, found.submissions, found.rounds),
+            (Vec::new(), 5, 1)
+        );
     }
 
     /// The fixture is the ledger of a real demo run. Every later release must read all of it.
@@ -487,14 +601,32 @@ mod tests {
         let ledger = Ledger::open(folder.path()).unwrap();
 
         let submissions = ledger.newest_submissions(9).unwrap();
-        let states: Vec<_> = submissions.iter().map(|submission| submission.last().state()).collect();
-        assert_eq!(states, ["rejected", "disqualified", "disqualified", "scored"]);
+        let states: Vec<_> = submissions
+            .iter()
+            .map(|submission| submission.last().state())
+            .collect();
+        assert_eq!(
+            states,
+            ["rejected", "disqualified", "disqualified", "scored"]
+        );
         let winner = &submissions[3];
         let binding = ledger.binding(winner.payment.unwrap()).unwrap().unwrap();
-        assert_eq!(PatchHash::of(&ledger.patch(winner).unwrap()), binding.patch_hash);
-        assert_eq!(ledger.transfers(winner.payment.unwrap().0).unwrap().len(), 1);
-        assert_eq!(ledger.claims(winner.campaign, binding.patch_hash).unwrap(), std::slice::from_ref(winner));
-        assert_eq!(ledger.leader(winner.campaign).unwrap().unwrap().submission, winner.id);
+        assert_eq!(
+            PatchHash::of(&ledger.patch(winner).unwrap()),
+            binding.patch_hash
+        );
+        assert_eq!(
+            ledger.transfers(winner.payment.unwrap().0).unwrap().len(),
+            1
+        );
+        assert_eq!(
+            ledger.claims(winner.campaign, binding.patch_hash).unwrap(),
+            std::slice::from_ref(winner)
+        );
+        assert_eq!(
+            ledger.leader(winner.campaign).unwrap().unwrap().submission,
+            winner.id
+        );
         assert_eq!(ledger.newest_weights(1).unwrap()[0].pairs().len(), 2);
         assert_eq!(ledger.home().unwrap().unwrap().netuid, 1);
 

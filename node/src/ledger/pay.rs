@@ -39,12 +39,14 @@ fn agreed_winner(lineage: Lineage) -> String {
 impl Ledger {
     /// Those that the node has read from the chain, or found in evidence and then on the chain.
     pub fn swaps(&self) -> Result<Swaps> {
-        self.scan::<HotkeySwap>(SWAPS, IteratorMode::Start).collect()
+        self.scan::<HotkeySwap>(SWAPS, IteratorMode::Start)
+            .collect()
     }
 
     /// It costs far less than reading them.
     pub fn swap_count(&self) -> Result<usize> {
-        self.scan::<IgnoredAny>(SWAPS, IteratorMode::Start).try_fold(0, |count, row| row.map(|_| count + 1))
+        self.scan::<IgnoredAny>(SWAPS, IteratorMode::Start)
+            .try_fold(0, |count, row| row.map(|_| count + 1))
     }
 
     pub fn swaps_in_log(&self, signer: Hotkey) -> Result<Swaps> {
@@ -62,22 +64,32 @@ impl Ledger {
         if campaign.bans.is_empty() {
             return Ok(None);
         }
-        Ok(self.swaps()?.ban_on_author(campaign, hotkey, submission, block).map(|ban| ban.reason.clone()))
+        Ok(self
+            .swaps()?
+            .ban_on_author(campaign, hotkey, submission, block)
+            .map(|ban| ban.reason.clone()))
     }
 
     /// Under the key that it has now. One that is banned leads no longer, though only the next round records that.
     pub fn present_leader(&self, campaign: &Campaign) -> Result<Option<Leader>> {
-        let Some(leader) = self.leader(campaign.id)? else { return Ok(None) };
+        let Some(leader) = self.leader(campaign.id)? else {
+            return Ok(None);
+        };
         let swaps = self.swaps()?;
         let hotkey = swaps.present_key(leader.hotkey, leader.submission);
-        Ok(swaps.ban_on(campaign, hotkey, self.head()?).is_none().then_some(Leader { hotkey, ..leader }))
+        Ok(swaps
+            .ban_on(campaign, hotkey, self.head()?)
+            .is_none()
+            .then_some(Leader { hotkey, ..leader }))
     }
 
     /// As [`Lineage::winner`]. A follower has no submissions, and takes it from its evaluators.
     pub fn inherited_winner(&self, lineage: Lineage) -> Result<Option<SubmissionId>> {
         match self.get::<SubmissionId>(&agreed_winner(lineage))? {
             Some(agreed) => Ok(Some(agreed)),
-            None => lineage.winner(&self.standing(lineage.parent.id)?, |id| self.find_submission(id)),
+            None => lineage.winner(&self.standing(lineage.parent.id)?, |id| {
+                self.find_submission(id)
+            }),
         }
     }
 
@@ -103,7 +115,16 @@ impl Ledger {
 impl Update<'_> {
     pub fn swaps(&mut self, swaps: &[HotkeySwap]) {
         for swap in swaps {
-            self.put(&keys::submission(SWAPS, SubmissionId { block: swap.block, event: swap.event }), swap);
+            self.put(
+                &keys::submission(
+                    SWAPS,
+                    SubmissionId {
+                        block: swap.block,
+                        event: swap.event,
+                    },
+                ),
+                swap,
+            );
         }
     }
 

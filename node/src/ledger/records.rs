@@ -51,7 +51,13 @@ pub(crate) struct Binding {
 impl Binding {
     /// Whether a transfer that is `bound` so far can pay for this.
     pub fn usage(self, bound: Option<Self>) -> Usage {
-        bound.map_or(Usage::Unused, |earlier| if earlier == self { Usage::SamePatch } else { Usage::OtherPatch })
+        bound.map_or(Usage::Unused, |earlier| {
+            if earlier == self {
+                Usage::SamePatch
+            } else {
+                Usage::OtherPatch
+            }
+        })
     }
 }
 
@@ -108,7 +114,12 @@ pub(crate) struct Round {
 impl Round {
     /// The leader first.
     pub fn entrant_ids(&self) -> impl Iterator<Item = SubmissionId> {
-        self.entrants.leader.into_iter().chain(self.entrants.challengers.iter().map(|challenger| challenger.id))
+        self.entrants.leader.into_iter().chain(
+            self.entrants
+                .challengers
+                .iter()
+                .map(|challenger| challenger.id),
+        )
     }
 
     pub fn id(&self) -> String {
@@ -152,7 +163,11 @@ impl Round {
 
     /// What this round makes of the judgement that its own reports give.
     pub fn in_its_turn(&self, judgement: Judgement) -> Judgement {
-        self.overtaken.into_iter().fold(judgement, |judgement, speed| overtaken(judgement, &self.entrants, speed))
+        self.overtaken
+            .into_iter()
+            .fold(judgement, |judgement, speed| {
+                overtaken(judgement, &self.entrants, speed)
+            })
     }
 }
 
@@ -201,23 +216,38 @@ pub(crate) struct WeightRecord {
 
 impl WeightRecord {
     pub fn pairs(&self) -> Vec<(u16, u16)> {
-        self.weights.iter().map(|weight| (weight.uid, weight.value)).collect()
+        self.weights
+            .iter()
+            .map(|weight| (weight.uid, weight.value))
+            .collect()
     }
 
     /// What a value is a share of.
     pub fn total(&self) -> f64 {
-        self.weights.iter().map(|weight| f64::from(weight.value)).sum::<f64>().max(1.0)
+        self.weights
+            .iter()
+            .map(|weight| f64::from(weight.value))
+            .sum::<f64>()
+            .max(1.0)
     }
 
     pub fn revealed_at(&self) -> Option<BlockNumber> {
-        if let WeightStatus::Set { revealed_at, .. } = self.status { revealed_at } else { None }
+        if let WeightStatus::Set { revealed_at, .. } = self.status {
+            revealed_at
+        } else {
+            None
+        }
     }
 }
 
 impl Display for WeightRecord {
     fn fmt(&self, f: &mut Formatter<'_>) -> fmt::Result {
         write!(f, "the weights of epoch {}", self.epoch)?;
-        if self.mechanism == 0 { Ok(()) } else { write!(f, " in mechanism {}", self.mechanism) }
+        if self.mechanism == 0 {
+            Ok(())
+        } else {
+            write!(f, " in mechanism {}", self.mechanism)
+        }
     }
 }
 

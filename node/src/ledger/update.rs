@@ -11,8 +11,8 @@ use serde::Serialize;
 
 use super::index::{Indexer, put_start};
 use super::{
-    Alarm, AlarmKind, Binding, Fact, Home, LastSent, Ledger, ListWatch, Result, Roster, Round, StartSummary,
-    WeightReasons, WeightRecord, WeightStatus, encode, keys,
+    Alarm, AlarmKind, Binding, Fact, Home, LastSent, Ledger, ListWatch, Result, Roster, Round,
+    StartSummary, WeightReasons, WeightRecord, WeightStatus, encode, keys,
 };
 use crate::lifecycle::{Event, Submission};
 use crate::listing::Edition;
@@ -37,12 +37,25 @@ pub(crate) struct Update<'a> {
 impl<'a> Update<'a> {
     pub(super) fn new(ledger: &'a Ledger, unix_ms: u64) -> Self {
         let (batch, news, submissions, rounds, weights, facts) = Default::default();
-        Self { ledger, batch, unix_ms, news, is_quiet: false, submissions, rounds, weights, facts }
+        Self {
+            ledger,
+            batch,
+            unix_ms,
+            news,
+            is_quiet: false,
+            submissions,
+            rounds,
+            weights,
+            facts,
+        }
     }
 
     /// For what happened long ago, and must not be logged as news.
     pub fn quiet(self) -> Self {
-        Self { is_quiet: true, ..self }
+        Self {
+            is_quiet: true,
+            ..self
+        }
     }
 
     /// Returns once the writes are on disk.
@@ -56,36 +69,59 @@ impl<'a> Update<'a> {
     }
 
     fn write(mut self, waits_for_disk: bool) -> Result<()> {
-        let _turn = self.ledger.indexing.lock().unwrap_or_else(PoisonError::into_inner);
+        let _turn = self
+            .ledger
+            .indexing
+            .lock()
+            .unwrap_or_else(PoisonError::into_inner);
         let mut indexer = Indexer::new(self.ledger, &mut self.batch);
-        self.submissions.values().try_for_each(|submission| indexer.changed_submission(submission))?;
-        self.rounds.iter().try_for_each(|round| indexer.changed_round(round, self.unix_ms))?;
-        self.weights.iter().try_for_each(|record| indexer.changed_weights(record))?;
+        self.submissions
+            .values()
+            .try_for_each(|submission| indexer.changed_submission(submission))?;
+        self.rounds
+            .iter()
+            .try_for_each(|round| indexer.changed_round(round, self.unix_ms))?;
+        self.weights
+            .iter()
+            .try_for_each(|record| indexer.changed_weights(record))?;
         indexer.finish();
         let mut facts = self.implied_facts()?;
         facts.append(&mut self.facts);
         self.ledger.queue(&mut self.batch, &facts)?;
 
         self.ledger.write(self.batch, waits_for_disk)?;
-        self.news.iter().filter(|_| !self.is_quiet).for_each(|line| tracing::info!("{line}"));
+        self.news
+            .iter()
+            .filter(|_| !self.is_quiet)
+            .for_each(|line| tracing::info!("{line}"));
         Ok(())
     }
 
     fn implied_facts(&self) -> Result<Vec<Fact>> {
         let mut facts = Vec::new();
         for now in self.submissions.values() {
-            let (before, events) = (self.ledger.find_submission(now.id)?, now.outside_rounds().count());
-            let is_news = before.is_none_or(|before| before.was_refused() || before.outside_rounds().count() < events);
+            let (before, events) = (
+                self.ledger.find_submission(now.id)?,
+                now.outside_rounds().count(),
+            );
+            let is_news = before.is_none_or(|before| {
+                before.was_refused() || before.outside_rounds().count() < events
+            });
             facts.extend(is_news.then_some(Fact::Submission(now.id, events)));
         }
         let ended = self.rounds.iter().filter(|round| !round.is_running());
         facts.extend(ended.map(|round| Fact::Round(round.campaign, round.ordinal)));
         // A follower's evidence has no vectors.
         let has_vectors = !self.weights.is_empty() && !self.ledger.follows()?;
-        facts.extend(self.weights.iter().filter(|_| has_vectors).filter_map(|record| match record.status {
-            WeightStatus::Set { block, .. } => Some(Fact::ReadBack(record.number, block)),
-            _ => None,
-        }));
+        facts.extend(
+            self.weights
+                .iter()
+                .filter(|_| has_vectors)
+                .filter_map(|record| match record.status {
+                    WeightStatus::Set { block, .. } => Some(Fact::ReadBack(record.number, block)),
+                    _ => None,
+                }),
+        );
         Ok(facts)
     }
 
@@ -152,29 +188,49 @@ impl<'a> Update<'a> {
 
     /// An empty list forgets the block.
     pub fn transfers(&mut self, block: BlockNumber, transfers: &[Transfer]) {
-        self.put_or_delete(&keys::transfers(block), Some(transfers).filter(|transfers| !transfers.is_empty()));
+        self.put_or_delete(
+            &keys::transfers(block),
+            Some(transfers).filter(|transfers| !transfers.is_empty()),
+        );
     }
 
     /// Stores an accepted commitment, with its claim to the patch and the binding of its payment.
     pub fn accept_and_bind(&mut self, submission: &mut Submission, binding: Binding) -> Result<()> {
-        self.put(&keys::submission(&keys::claims(binding.campaign, binding.patch_hash), submission.id), &submission.id);
+        self.put(
+            &keys::submission(
+                &keys::claims(binding.campaign, binding.patch_hash),
+                submission.id,
+            ),
+            &submission.id,
+        );
         if let Some(payment) = submission.payment {
             self.put(&keys::binding(payment), &binding);
         }
-        self.news.push(format!("submission {}: committed by {}", submission.id, submission.hotkey));
+        self.news.push(format!(
+            "submission {}: committed by {}",
+            submission.id, submission.hotkey
+        ));
         self.advance(submission, [])
     }
 
     /// Appends `events` to the submission's log, and stores it.
-    pub fn advance(&mut self, submission: &mut Submission, events: impl IntoIterator<Item = Event>) -> Result<()> {
+    pub fn advance(
+        &mut self,
+        submission: &mut Submission,
+        events: impl IntoIterator<Item = Event>,
+    ) -> Result<()> {
         for event in events {
-            self.news.push(format!("submission {}: {event}", submission.id));
+            self.news
+                .push(format!("submission {}: {event}", submission.id));
             submission.append(event, self.unix_ms)?;
         }
         let id = submission.id;
         self.submissions.insert(id, submission.clone());
         self.put(&keys::submission(keys::SUBMISSIONS, id), submission);
-        self.put_or_delete(&keys::submission(keys::OPEN, id), Some(id).filter(|_| !submission.last().is_settled()));
+        self.put_or_delete(
+            &keys::submission(keys::OPEN, id),
+            Some(id).filter(|_| !submission.last().is_settled()),
+        );
         Ok(())
     }
 
@@ -183,18 +239,34 @@ impl<'a> Update<'a> {
     }
 
     /// The earliest of the submission and the present `owner` keeps the fingerprint.
-    pub fn fingerprint(&mut self, submission: &Submission, patch: &Inspection, owner: Option<SubmissionId>) {
+    pub fn fingerprint(
+        &mut self,
+        submission: &Submission,
+        patch: &Inspection,
+        owner: Option<SubmissionId>,
+    ) {
         let Submission { id, campaign, .. } = *submission;
         self.fingerprint_owner(campaign, patch.fingerprint, owner.unwrap_or(id).min(id));
-        self.put(&keys::submission(&keys::sketches(campaign), id), &(id, &patch.sketch));
+        self.put(
+            &keys::submission(&keys::sketches(campaign), id),
+            &(id, &patch.sketch),
+        );
     }
 
-    pub fn fingerprint_owner(&mut self, campaign: CampaignId, fingerprint: Digest, owner: SubmissionId) {
+    pub fn fingerprint_owner(
+        &mut self,
+        campaign: CampaignId,
+        fingerprint: Digest,
+        owner: SubmissionId,
+    ) {
         self.put(&keys::fingerprint(campaign, fingerprint), &owner);
     }
 
     pub fn round(&mut self, round: &Round) {
-        self.put(&keys::numbered(&keys::rounds(round.campaign), round.ordinal), round);
+        self.put(
+            &keys::numbered(&keys::rounds(round.campaign), round.ordinal),
+            round,
+        );
         self.rounds.push(round.clone());
     }
 
@@ -202,16 +274,29 @@ impl<'a> Update<'a> {
     pub fn report(&mut self, campaign: &Campaign, round: &Round, report: &Report) {
         let summary = StartSummary::of(report, &campaign.calibration, Some(self.unix_ms));
         put_start(&mut self.batch, round, round.steps.len(), summary);
-        self.put(&keys::numbered(&keys::reports(round.campaign, round.ordinal), round.steps.len() as u64), report);
+        self.put(
+            &keys::numbered(
+                &keys::reports(round.campaign, round.ordinal),
+                round.steps.len() as u64,
+            ),
+            report,
+        );
     }
 
     pub fn standing(&mut self, campaign: CampaignId, before: &Standing, now: &Standing) {
-        self.news.extend((before.leader != now.leader).then(|| match now.leader {
-            Some(leader) => format!("submission {} takes the lead for {}", leader.submission, leader.hotkey),
-            None => format!("the lead of campaign {campaign} is vacant"),
-        }));
+        self.news
+            .extend((before.leader != now.leader).then(|| match now.leader {
+                Some(leader) => format!(
+                    "submission {} takes the lead for {}",
+                    leader.submission, leader.hotkey
+                ),
+                None => format!("the lead of campaign {campaign} is vacant"),
+            }));
         self.put_or_delete(&keys::leader(campaign), now.leader);
-        self.put(&keys::credits(campaign), &Vec::from_iter(now.credits.iter().map(|(_, credit)| credit)));
+        self.put(
+            &keys::credits(campaign),
+            &Vec::from_iter(now.credits.iter().map(|(_, credit)| credit)),
+        );
     }
 
     pub fn weights(&mut self, record: &WeightRecord) {

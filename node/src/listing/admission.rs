@@ -15,9 +15,16 @@ pub(crate) struct Admitted {
 
 impl Admitted {
     /// A published campaign takes the place of an own one with its id.
-    pub fn of(own: &[Campaign], published: Vec<Campaign>, ledger: &Ledger) -> Result<Self, LedgerError> {
+    pub fn of(
+        own: &[Campaign],
+        published: Vec<Campaign>,
+        ledger: &Ledger,
+    ) -> Result<Self, LedgerError> {
         let mut admitted = Self::default();
-        for campaign in own.iter().filter(|own| published.iter().all(|other| other.id != own.id)) {
+        for campaign in own
+            .iter()
+            .filter(|own| published.iter().all(|other| other.id != own.id))
+        {
             // A placeholder in one of these is the operator's to fill in, and keeps the node from starting.
             let is_fit = campaign.secrets().is_empty();
             admitted.consider(campaign.clone(), is_fit, ledger)?;
@@ -34,7 +41,12 @@ impl Admitted {
         (!self.complaints.is_empty()).then(|| self.complaints.join("; "))
     }
 
-    fn consider(&mut self, campaign: Campaign, is_fit: bool, ledger: &Ledger) -> Result<(), LedgerError> {
+    fn consider(
+        &mut self,
+        campaign: Campaign,
+        is_fit: bool,
+        ledger: &Ledger,
+    ) -> Result<(), LedgerError> {
         let Some(faults) = faults_of(&campaign) else {
             self.campaigns.push(campaign);
             return Ok(());
@@ -43,7 +55,8 @@ impl Admitted {
 
         // Miners have paid for one that runs already, and its winners are owed their shares.
         if !is_fit && !is_taken_in(&campaign, ledger)? {
-            self.complaints.push(format!("campaign {id} is left out, since it has {faults}"));
+            self.complaints
+                .push(format!("campaign {id} is left out, since it has {faults}"));
             return Ok(());
         }
         let mend = if campaign.secrets().is_empty() {
@@ -51,15 +64,20 @@ impl Admitted {
         } else {
             "take that secret as public and revoke it, but leave the campaign's terms as they are"
         };
-        self.complaints.push(format!("campaign {id} goes on, though it has {faults}: {mend}"));
-        self.campaigns.push(campaign.without_secrets_outside_the_hash());
+        self.complaints.push(format!(
+            "campaign {id} goes on, though it has {faults}: {mend}"
+        ));
+        self.campaigns
+            .push(campaign.without_secrets_outside_the_hash());
         Ok(())
     }
 }
 
 /// Other terms for a campaign that has opened count too: they are refused as such, before anything is signed.
 fn is_taken_in(campaign: &Campaign, ledger: &Ledger) -> Result<bool, LedgerError> {
-    let Some(stored) = ledger.campaign(campaign.id)? else { return Ok(false) };
+    let Some(stored) = ledger.campaign(campaign.id)? else {
+        return Ok(false);
+    };
     let has_opened = stored.opens_at_block < ledger.seen_until(campaign.id)?.unwrap_or_default();
     Ok(has_opened || stored.manifest_hash() == campaign.manifest_hash())
 }
@@ -73,7 +91,10 @@ pub(crate) fn describe_faults(secrets: &[String], placeholders: &[String]) -> Op
     let mut faults = Vec::new();
     for (kind, keys) in [("a secret", secrets), ("a placeholder", placeholders)] {
         if !keys.is_empty() {
-            let shown = keys.iter().take(MOST_KEYS_SHOWN).map(|key| format!("`{}`", printable(key, 100)));
+            let shown = keys
+                .iter()
+                .take(MOST_KEYS_SHOWN)
+                .map(|key| format!("`{}`", printable(key, 100)));
             faults.push(format!("{kind} in {}", Vec::from_iter(shown).join(", ")));
         }
     }

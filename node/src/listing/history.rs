@@ -22,7 +22,11 @@ pub(crate) struct History {
 
 impl ListReader<'_> {
     /// `pointer` and `block` are those of the newest list.
-    pub async fn history(&mut self, pointer: ListPointer, block: BlockNumber) -> Result<History, ListError> {
+    pub async fn history(
+        &mut self,
+        pointer: ListPointer,
+        block: BlockNumber,
+    ) -> Result<History, ListError> {
         let newest = self.edition(pointer, block).await?;
         let (mut editions, gap) = self.earlier_than(&newest).await;
         editions.insert(0, newest);
@@ -42,7 +46,9 @@ impl ListReader<'_> {
             let later = editions.last().unwrap_or(newest);
             let Some(link) = &later.previous else { break };
             let fetched = timeout_at(deadline, self.predecessor(later, link)).await;
-            match fetched.unwrap_or_else(|_| Err(ListError::Unavailable("its server is too slow".into()))) {
+            match fetched
+                .unwrap_or_else(|_| Err(ListError::Unavailable("its server is too slow".into())))
+            {
                 Ok(edition) => {
                     bytes += edition.manifests.iter().map(String::len).sum::<usize>();
                     editions.push(edition);
@@ -62,15 +68,28 @@ impl ListReader<'_> {
 
     async fn predecessor(&mut self, later: &Edition, link: &Link) -> Result<Edition, ListError> {
         if link.block >= later.block {
-            return Err(ListError::Invalid(format!("it names block {}, which is no earlier", link.block)));
+            return Err(ListError::Invalid(format!(
+                "it names block {}, which is no earlier",
+                link.block
+            )));
         }
 
         // A publisher that moves to another server takes its files along.
-        let beside = ListPointer { hash: link.hash, url: later.url_of(link.hash) };
+        let beside = ListPointer {
+            hash: link.hash,
+            url: later.url_of(link.hash),
+        };
         let has_moved = beside.url != link.url;
         match self.edition(beside, link.block).await {
             Err(ListError::Unavailable(_)) if has_moved => {
-                self.edition(ListPointer { hash: link.hash, url: link.url.clone() }, link.block).await
+                self.edition(
+                    ListPointer {
+                        hash: link.hash,
+                        url: link.url.clone(),
+                    },
+                    link.block,
+                )
+                .await
             }
             outcome => outcome,
         }
@@ -79,16 +98,24 @@ impl ListReader<'_> {
 
 /// `editions` has the latest first. The oldest is taken as it is.
 fn judge(mut editions: Vec<Edition>) -> Result<History, ListError> {
-    let oldest = editions.pop().ok_or_else(|| ListError::Invalid("there is no list".into()))?;
+    let oldest = editions
+        .pop()
+        .ok_or_else(|| ListError::Invalid("there is no list".into()))?;
     let mut campaigns = oldest.campaigns(Path::new(""))?;
-    let mut history = History { in_force: oldest, warning: None };
+    let mut history = History {
+        in_force: oldest,
+        warning: None,
+    };
 
     while let Some(edition) = editions.pop() {
         let proposed = edition.campaigns(Path::new(""))?;
         match check_succession(&campaigns, &proposed, edition.block) {
             Ok(()) => {
                 campaigns = proposed;
-                history = History { in_force: edition, warning: None };
+                history = History {
+                    in_force: edition,
+                    warning: None,
+                };
             }
             Err(why) => {
                 history.warning = Some(format!(

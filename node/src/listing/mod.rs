@@ -50,7 +50,11 @@ pub(crate) struct Link {
 
 impl Link {
     pub fn to(pointer: &ListPointer, block: BlockNumber) -> Self {
-        Self { hash: pointer.hash, block, url: pointer.url.clone() }
+        Self {
+            hash: pointer.hash,
+            block,
+            url: pointer.url.clone(),
+        }
     }
 }
 
@@ -63,18 +67,29 @@ struct Entry {
 }
 
 /// The list of these campaigns, each with its manifest's text.
-pub(crate) fn list_of(netuid: u16, previous: Option<Link>, manifests: &[(Campaign, String)]) -> String {
+pub(crate) fn list_of(
+    netuid: u16,
+    previous: Option<Link>,
+    manifests: &[(Campaign, String)],
+) -> String {
     let entry = |(campaign, text): &(Campaign, String)| Entry {
         id: campaign.id,
         manifest_hash: campaign.manifest_hash(),
         file_hash: Digest::of(text),
     };
-    let list = List { format: FORMAT, netuid, previous, campaigns: manifests.iter().map(entry).collect() };
+    let list = List {
+        format: FORMAT,
+        netuid,
+        previous,
+        campaigns: manifests.iter().map(entry).collect(),
+    };
     format!("{:#}\n", serde_json::json!(list))
 }
 
 /// The list that a hotkey's newest commitment points to, and its block.
-pub(crate) fn newest_list(commitment: Option<(BlockNumber, Vec<u8>)>) -> Option<(ListPointer, BlockNumber)> {
+pub(crate) fn newest_list(
+    commitment: Option<(BlockNumber, Vec<u8>)>,
+) -> Option<(ListPointer, BlockNumber)> {
     commitment.and_then(|(block, payload)| Some((ListPointer::decode(&payload)?, block)))
 }
 
@@ -90,8 +105,14 @@ pub(crate) struct Edition {
 
 impl Edition {
     /// The list in force, given the newest. If that rewrites the past, it is an earlier one, with a warning.
-    pub async fn fetch(pointer: ListPointer, block: BlockNumber, netuid: u16) -> Result<Self, ListError> {
-        let history = ListReader::new(None, netuid)?.history(pointer, block).await?;
+    pub async fn fetch(
+        pointer: ListPointer,
+        block: BlockNumber,
+        netuid: u16,
+    ) -> Result<Self, ListError> {
+        let history = ListReader::new(None, netuid)?
+            .history(pointer, block)
+            .await?;
         if let Some(warning) = &history.warning {
             tracing::warn!("{warning}");
         }
@@ -100,22 +121,31 @@ impl Edition {
 
     /// Files that are not published, such as a held-out pool, are sought in `folder`.
     pub fn campaigns(&self, folder: &Path) -> Result<Vec<Campaign>, ListError> {
-        let parse = |text: &String| Campaign::parse_published(text, &self.url_of(Digest::of(text)), folder);
+        let parse =
+            |text: &String| Campaign::parse_published(text, &self.url_of(Digest::of(text)), folder);
         self.manifests
             .iter()
             .map(parse)
             .collect::<Result<_, _>>()
-            .map_err(|error| ListError::Unavailable(format!("{error}; it may need a later scrutineer")))
+            .map_err(|error| {
+                ListError::Unavailable(format!("{error}; it may need a later scrutineer"))
+            })
     }
 
     /// A published campaign takes the place of an own one with its id.
     pub fn merged_with(&self, own: &[Campaign], folder: &Path) -> Result<Vec<Campaign>, ListError> {
         let published = self.campaigns(folder)?;
-        let only_own = own.iter().filter(|own| published.iter().all(|other| other.id != own.id));
+        let only_own = own
+            .iter()
+            .filter(|own| published.iter().all(|other| other.id != own.id));
         Ok(only_own.chain(&published).cloned().collect())
     }
 
     fn url_of(&self, file: Digest) -> String {
-        format!("{}/{}", self.pointer.url.rsplit_once('/').unwrap_or_default().0, file.hex())
+        format!(
+            "{}/{}",
+            self.pointer.url.rsplit_once('/').unwrap_or_default().0,
+            file.hex()
+        )
     }
 }

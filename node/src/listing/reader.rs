@@ -23,24 +23,51 @@ pub(crate) struct ListReader<'a> {
 
 impl<'a> ListReader<'a> {
     pub fn new(own: Option<&'a Store>, netuid: u16) -> Result<Self, ListError> {
-        let client = http::client().map_err(|error| ListError::Unavailable(format!("{error:#}")))?;
-        Ok(Self { client, own, netuid, files: HashMap::new() })
+        let client =
+            http::client().map_err(|error| ListError::Unavailable(format!("{error:#}")))?;
+        Ok(Self {
+            client,
+            own,
+            netuid,
+            files: HashMap::new(),
+        })
     }
 
     /// This very list, whatever came before it.
-    pub async fn edition(&mut self, pointer: ListPointer, block: BlockNumber) -> Result<Edition, ListError> {
+    pub async fn edition(
+        &mut self,
+        pointer: ListPointer,
+        block: BlockNumber,
+    ) -> Result<Edition, ListError> {
         let list = self.list(&pointer).await?;
-        let mut edition = Edition { pointer, block, previous: list.previous, manifests: Vec::new() };
+        let mut edition = Edition {
+            pointer,
+            block,
+            previous: list.previous,
+            manifests: Vec::new(),
+        };
         for Entry { id, file_hash, .. } in &list.campaigns {
             let bytes = self.file(&edition.url_of(*file_hash), *file_hash).await?;
-            let text = String::from_utf8(bytes).map_err(|_| invalid(format!("campaign {id} is not UTF-8")))?;
+            let text = String::from_utf8(bytes)
+                .map_err(|_| invalid(format!("campaign {id} is not UTF-8")))?;
             edition.manifests.push(text);
         }
 
-        for (index, (campaign, entry)) in edition.campaigns(Path::new(""))?.iter().zip(&list.campaigns).enumerate() {
+        for (index, (campaign, entry)) in edition
+            .campaigns(Path::new(""))?
+            .iter()
+            .zip(&list.campaigns)
+            .enumerate()
+        {
             if (campaign.id, campaign.manifest_hash()) != (entry.id, entry.manifest_hash) {
-                return Err(invalid(format!("the manifest of campaign {} does not match its listed hash", entry.id)));
-            } else if list.campaigns[..index].iter().any(|earlier| earlier.id == entry.id) {
+                return Err(invalid(format!(
+                    "the manifest of campaign {} does not match its listed hash",
+                    entry.id
+                )));
+            } else if list.campaigns[..index]
+                .iter()
+                .any(|earlier| earlier.id == entry.id)
+            {
                 return Err(invalid(format!("it has campaign {} twice", entry.id)));
             }
         }
@@ -54,13 +81,19 @@ impl<'a> ListReader<'a> {
 
     async fn list(&mut self, pointer: &ListPointer) -> Result<List, ListError> {
         let bytes = self.file(&pointer.url, pointer.hash).await?;
-        let list: List = serde_json::from_slice(&bytes).map_err(|error| invalid(format!("it is no list: {error}")))?;
+        let list: List = serde_json::from_slice(&bytes)
+            .map_err(|error| invalid(format!("it is no list: {error}")))?;
         if list.format != FORMAT {
-            Err(ListError::Unavailable(format!("it has format {}; upgrade scrutineer", list.format)))
+            Err(ListError::Unavailable(format!(
+                "it has format {}; upgrade scrutineer",
+                list.format
+            )))
         } else if list.netuid != self.netuid {
             Err(invalid(format!("it is for subnet {}", list.netuid)))
         } else if list.campaigns.len() > MOST_CAMPAIGNS {
-            Err(invalid(format!("it has more than {MOST_CAMPAIGNS} campaigns")))
+            Err(invalid(format!(
+                "it has more than {MOST_CAMPAIGNS} campaigns"
+            )))
         } else {
             Ok(list)
         }
@@ -88,7 +121,10 @@ impl<'a> ListReader<'a> {
             Ok((status, _)) => format!("answers HTTP {status}"),
             Err(error) => format!("cannot be fetched: {error:#}"),
         };
-        Err(ListError::Unavailable(printable(&format!("{} {why}", redacted(url)), 1000)))
+        Err(ListError::Unavailable(printable(
+            &format!("{} {why}", redacted(url)),
+            1000,
+        )))
     }
 }
 

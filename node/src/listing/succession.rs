@@ -7,14 +7,21 @@ use scrutineer_config::{BlockNumber, Campaign};
 pub(crate) const NOTICE_BLOCKS: u64 = 100;
 
 /// `block` is that of the new list's commitment.
-pub(crate) fn check_succession(old: &[Campaign], new: &[Campaign], block: BlockNumber) -> Result<(), String> {
+pub(crate) fn check_succession(
+    old: &[Campaign],
+    new: &[Campaign],
+    block: BlockNumber,
+) -> Result<(), String> {
     let settled = BlockNumber(block.0 + NOTICE_BLOCKS);
     let refused = |campaign: &Campaign, why: String| Err(format!("campaign {} {why}", campaign.id));
     for before in old {
         let has_begun = before.opens_at_block < settled;
         match new.iter().find(|now| now.id == before.id) {
             None if has_begun && !before.has_ended_at(block) => {
-                return refused(before, "is left out before it has closed, stopped paying and run its course".into());
+                return refused(
+                    before,
+                    "is left out before it has closed, stopped paying and run its course".into(),
+                );
             }
             Some(now) if has_begun && now.manifest_hash() != before.manifest_hash() => {
                 return refused(before, "has other terms; new terms need a new id".into());
@@ -22,16 +29,23 @@ pub(crate) fn check_succession(old: &[Campaign], new: &[Campaign], block: BlockN
             Some(now) if !before.has_same_past(now, settled) => {
                 return refused(
                     before,
-                    format!("changes its opening, closing, pay, fees or bans before block {settled}"),
+                    format!(
+                        "changes its opening, closing, pay, fees or bans before block {settled}"
+                    ),
                 );
             }
             _ => {}
         }
     }
-    let is_backdated = |now: &&Campaign| now.opens_at_block < settled && old.iter().all(|before| before.id != now.id);
-    new.iter()
-        .find(is_backdated)
-        .map_or(Ok(()), |now| refused(now, format!("is new, and must not open before block {settled}")))
+    let is_backdated = |now: &&Campaign| {
+        now.opens_at_block < settled && old.iter().all(|before| before.id != now.id)
+    };
+    new.iter().find(is_backdated).map_or(Ok(()), |now| {
+        refused(
+            now,
+            format!("is new, and must not open before block {settled}"),
+        )
+    })
 }
 
 #[cfg(test)]
@@ -41,9 +55,16 @@ mod tests {
     use super::*;
 
     fn campaign(changes: Value) -> Campaign {
-        let sample = Campaign::parse(include_str!("../../../config/tests/format-1.toml"), "sample".as_ref());
+        let sample = Campaign::parse(
+            include_str!("../../../config/tests/format-1.toml"),
+            "sample".as_ref(),
+        );
         let mut campaign = json!(sample.unwrap());
-        changes.as_object().unwrap().iter().for_each(|(key, value)| campaign[key] = value.clone());
+        changes
+            .as_object()
+            .unwrap()
+            .iter()
+            .for_each(|(key, value)| campaign[key] = value.clone());
         serde_json::from_value(campaign).unwrap()
     }
 
@@ -66,15 +87,29 @@ mod tests {
             assert!(outcome(too_soon).unwrap_err().contains("before block 1100"));
         }
         assert_eq!(outcome(json!({"name": "Another name"})), Ok(()));
-        assert!(outcome(json!({"round": {"min_gain": 0.5}})).unwrap_err().contains("other terms"));
+        assert!(
+            outcome(json!({"round": {"min_gain": 0.5}}))
+                .unwrap_err()
+                .contains("other terms")
+        );
     }
 
     #[test]
     fn a_campaign_joins_before_it_opens_and_leaves_after_its_last_payment_has_expired() {
-        let ended = [campaign(json!({"closes_at_block": 300, "pays_until_block": 400}))];
+        let ended = [campaign(
+            json!({"closes_at_block": 300, "pays_until_block": 400}),
+        )];
         let joins = [0, 1].map(|block| check_succession(&[], &ended, BlockNumber(block)).is_ok());
-        let leaves = [0, 1, 7500, 7501].map(|block| check_succession(&ended, &[], BlockNumber(block)).is_ok());
+        let leaves = [0, 1, 7500, 7501]
+            .map(|block| check_succession(&ended, &[], BlockNumber(block)).is_ok());
         assert_eq!((joins, leaves), ([true, false], [true, false, false, true]));
-        assert!(check_succession(&[campaign(json!({"closes_at_block": 300}))], &[], BlockNumber(99_999)).is_err());
+        assert!(
+            check_succession(
+                &[campaign(json!({"closes_at_block": 300}))],
+                &[],
+                BlockNumber(99_999)
+            )
+            .is_err()
+        );
     }
 }

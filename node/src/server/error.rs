@@ -24,7 +24,10 @@ pub(super) struct ApiError {
 
 impl ApiError {
     pub fn new(status: StatusCode, detail: impl Display) -> Self {
-        Self { status, detail: printable(&detail.to_string(), 500).into() }
+        Self {
+            status,
+            detail: printable(&detail.to_string(), 500).into(),
+        }
     }
 
     pub fn not_found(what: &str) -> Self {
@@ -42,7 +45,10 @@ impl ApiError {
     /// The cause may name paths and hosts, so only the log gets it.
     pub fn unavailable(part: &str, cause: impl Display) -> Self {
         tracing::warn!("cannot answer a request: {cause}");
-        Self::new(StatusCode::SERVICE_UNAVAILABLE, format!("the node cannot reach its {part}; try again later"))
+        Self::new(
+            StatusCode::SERVICE_UNAVAILABLE,
+            format!("the node cannot reach its {part}; try again later"),
+        )
     }
 }
 

@@ -33,8 +33,15 @@ const REQUEST_LIMIT: Duration = Duration::from_secs(60);
 const CONNECTION_LIMIT: Duration = Duration::from_secs(1800);
 
 /// Monitors, uploads, and what other validators fetch before a deadline.
-const URGENT_PATHS: [&str; 7] =
-    ["/health", "/metrics", "/v1/uploads/", "/stage0/", "/campaigns/", "/v1/evidence/", "/v1/peers/"];
+const URGENT_PATHS: [&str; 7] = [
+    "/health",
+    "/metrics",
+    "/v1/uploads/",
+    "/stage0/",
+    "/campaigns/",
+    "/v1/evidence/",
+    "/v1/peers/",
+];
 
 /// Miners write much of what is served, so no page may run a script. No route reads a cookie, so any site may ask.
 const USUAL_HEADERS: [(HeaderName, &str); 5] = [
@@ -48,7 +55,12 @@ const USUAL_HEADERS: [(HeaderName, &str); 5] = [
     (header::ACCESS_CONTROL_ALLOW_ORIGIN, "*"),
 ];
 
-pub(super) async fn serve(listener: TcpListener, routes: Router, requests_per_second: u32, pacer: Arc<Pacer>) {
+pub(super) async fn serve(
+    listener: TcpListener,
+    routes: Router,
+    requests_per_second: u32,
+    pacer: Arc<Pacer>,
+) {
     let quota = Quota::per_second(NonZeroU32::new(requests_per_second).unwrap_or(NonZeroU32::MIN));
     let rates = Arc::new(DefaultKeyedRateLimiter::keyed(quota));
     let (mut connections, mut peers) = (JoinSet::new(), HashMap::new());
@@ -79,7 +91,9 @@ pub(super) async fn serve(listener: TcpListener, routes: Router, requests_per_se
 /// One customer of an IPv6 provider has a whole /64.
 fn peer_of(address: IpAddr) -> IpAddr {
     match address.to_canonical() {
-        IpAddr::V6(address) if !address.is_loopback() => Ipv6Addr::from_bits(address.to_bits() >> 64 << 64).into(),
+        IpAddr::V6(address) if !address.is_loopback() => {
+            Ipv6Addr::from_bits(address.to_bits() >> 64 << 64).into()
+        }
         address => address,
     }
 }
@@ -87,7 +101,17 @@ fn peer_of(address: IpAddr) -> IpAddr {
 /// A proxy on this host is believed when it names its client. Any earlier name in the header is the client's own claim.
 fn client_of(peer: IpAddr, headers: &HeaderMap) -> IpAddr {
     let named = || {
-        headers.get_all("x-forwarded-for").iter().next_back()?.to_str().ok()?.rsplit(',').next()?.trim().parse().ok()
+        headers
+            .get_all("x-forwarded-for")
+            .iter()
+            .next_back()?
+            .to_str()
+            .ok()?
+            .rsplit(',')
+            .next()?
+            .trim()
+            .parse()
+            .ok()
     };
     named().filter(|_| peer.is_loopback()).map_or(peer, peer_of)
 }
@@ -107,25 +131,44 @@ async fn converse(
         let (client, routes, pacer) = (client_of(peer, request.headers()), &routes, &pacer);
         request.extensions_mut().insert(client);
         let in_its_turn = async move {
-            if !URGENT_PATHS.iter().any(|path| request.uri().path().starts_with(path)) {
+            if !URGENT_PATHS
+                .iter()
+                .any(|path| request.uri().path().starts_with(path))
+            {
                 pacer.wait_in_line().await;
             }
             routes.call(request).await
         };
-        let answer = rates.check_key(&client).is_ok().then(|| timeout(REQUEST_LIMIT, in_its_turn));
+        let answer = rates
+            .check_key(&client)
+            .is_ok()
+            .then(|| timeout(REQUEST_LIMIT, in_its_turn));
         async {
             let mut response = match futures::future::OptionFuture::from(answer).await {
                 Some(Ok(Ok(response))) => response,
-                Some(Err(_)) => ApiError::new(StatusCode::REQUEST_TIMEOUT, "a request may take 60 s").into_response(),
-                None => ApiError::new(StatusCode::TOO_MANY_REQUESTS, "too many requests a second").into_response(),
+                Some(Err(_)) => {
+                    ApiError::new(StatusCode::REQUEST_TIMEOUT, "a request may take 60 s")
+                        .into_response()
+                }
+                None => ApiError::new(StatusCode::TOO_MANY_REQUESTS, "too many requests a second")
+                    .into_response(),
             };
             for (name, value) in USUAL_HEADERS {
-                response.headers_mut().entry(name).or_insert(HeaderValue::from_static(value));
+                response
+                    .headers_mut()
+                    .entry(name)
+                    .or_insert(HeaderValue::from_static(value));
             }
             Ok::<_, Infallible>(response)
         }
     });
     let mut http = http1::Builder::new();
-    http.timer(TokioTimer::new()).header_read_timeout(HEAD_LIMIT).max_buf_size(64 << 10);
-    let _ = timeout(CONNECTION_LIMIT, http.serve_connection(TokioIo::new(socket), answer)).await;
+    http.timer(TokioTimer::new())
+        .header_read_timeout(HEAD_LIMIT)
+        .max_buf_size(64 << 10);
+    let _ = timeout(
+        CONNECTION_LIMIT,
+        http.serve_connection(TokioIo::new(socket), answer),
+    )
+    .await;
 }

@@ -42,44 +42,71 @@ pub(crate) enum Origin {
 
 impl Server {
     /// `listen` takes the place of the node file's address.
-    pub fn start(file: &NodeFile, listen: Option<SocketAddr>, origin: Origin) -> anyhow::Result<Self> {
+    pub fn start(
+        file: &NodeFile,
+        listen: Option<SocketAddr>,
+        origin: Origin,
+    ) -> anyhow::Result<Self> {
         let mut settings: ServerSettings = file.server.clone().unwrap_or_default();
         let wanted = listen.unwrap_or(settings.listen);
         let hands_out_urls = file.server.is_some() && matches!(origin, Origin::Daemon(_));
         let is_nameless = hands_out_urls && settings.url.is_none() && wanted.ip().is_unspecified();
-        anyhow::ensure!(!is_nameless, "{wanted} is every address, so `server.url` must say where miners find it");
-        let listener = TcpListener::bind(wanted).with_context(|| format!("cannot listen on {wanted}"))?;
+        anyhow::ensure!(
+            !is_nameless,
+            "{wanted} is every address, so `server.url` must say where miners find it"
+        );
+        let listener =
+            TcpListener::bind(wanted).with_context(|| format!("cannot listen on {wanted}"))?;
         listener.set_nonblocking(true)?;
         settings.listen = listener.local_addr()?;
         let (address, is_a_replica) = (settings.listen, matches!(origin, Origin::Replica(_)));
         let site = Arc::new(match origin {
             Origin::Replica(ledger) => Site::new(file, settings, ledger.into(), None),
             Origin::Daemon(daemon) => {
-                let uploads = file.server.as_ref().map(|_| Uploads::new(file, daemon.clone())).transpose()?;
+                let uploads = file
+                    .server
+                    .as_ref()
+                    .map(|_| Uploads::new(file, daemon.clone()))
+                    .transpose()?;
                 Site::new(file, settings, daemon.ledger.clone(), uploads)
             }
         });
 
-        let runtime = tokio::runtime::Builder::new_current_thread().enable_all().max_blocking_threads(4).build()?;
-        let ((stop, stopped), engine_cores) = (oneshot::channel(), Vec::from_iter(file.docker.engine_cores()));
-        let thread = std::thread::Builder::new().name("server".into()).spawn(move || {
-            let pacer = Arc::new(Pacer::for_this_thread(site.clone(), &engine_cores));
-            let (routes, rate) =
-                (api::routes().merge(pages::routes()).with_state(site.clone()), site.settings.requests_per_second);
-            runtime.block_on(async {
-                let Ok(listener) = tokio::net::TcpListener::from_std(listener) else {
-                    return tracing::error!("the server cannot use its socket");
-                };
-                tokio::select! {
-                    () = listener::serve(listener, routes, rate, pacer.clone()) => {}
-                    () = pacer.keep_pace() => {}
-                    () = follow(&site.ledger), if is_a_replica => {}
-                    _ = stopped => {}
-                }
-            });
-            runtime.shutdown_timeout(Duration::from_secs(5));
-        })?;
-        Ok(Self { address, running: Some((stop, thread)) })
+        let runtime = tokio::runtime::Builder::new_current_thread()
+            .enable_all()
+            .max_blocking_threads(4)
+            .build()?;
+        let ((stop, stopped), engine_cores) = (
+            oneshot::channel(),
+            Vec::from_iter(file.docker.engine_cores()),
+        );
+        let thread = std::thread::Builder::new()
+            .name("server".into())
+            .spawn(move || {
+                let pacer = Arc::new(Pacer::for_this_thread(site.clone(), &engine_cores));
+                let (routes, rate) = (
+                    api::routes()
+                        .merge(pages::routes())
+                        .with_state(site.clone()),
+                    site.settings.requests_per_second,
+                );
+                runtime.block_on(async {
+                    let Ok(listener) = tokio::net::TcpListener::from_std(listener) else {
+                        return tracing::error!("the server cannot use its socket");
+                    };
+                    tokio::select! {
+                        () = listener::serve(listener, routes, rate, pacer.clone()) => {}
+                        () = pacer.keep_pace() => {}
+                        () = follow(&site.ledger), if is_a_replica => {}
+                        _ = stopped => {}
+                    }
+                });
+                runtime.shutdown_timeout(Duration::from_secs(5));
+            })?;
+        Ok(Self {
+            address,
+            running: Some((stop, thread)),
+        })
     }
 }
 
@@ -96,7 +123,10 @@ async fn follow(ledger: &Ledger) {
     loop {
         tokio::time::sleep(CATCH_UP_EVERY).await;
         let failure = ledger.catch_up().err();
-        failure.iter().filter(|_| !has_warned).for_each(|error| tracing::warn!("cannot follow the ledger: {error}"));
+        failure
+            .iter()
+            .filter(|_| !has_warned)
+            .for_each(|error| tracing::warn!("cannot follow the ledger: {error}"));
         has_warned = failure.is_some();
     }
 }

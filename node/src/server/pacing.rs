@@ -44,7 +44,8 @@ impl Account {
     fn settle(&mut self, cpu_s: f64, now: Instant) -> Duration {
         let earned = (now - self.settled_at).as_secs_f64() * SHARE;
         let credit = (self.credit_s + earned).min(BURST_S) - (cpu_s - self.cpu_s);
-        (self.credit_s, self.cpu_s, self.settled_at) = (if self.is_measuring { credit } else { BURST_S }, cpu_s, now);
+        (self.credit_s, self.cpu_s, self.settled_at) =
+            (if self.is_measuring { credit } else { BURST_S }, cpu_s, now);
         Duration::from_secs_f64((-self.credit_s / SHARE).max(0.0))
     }
 }
@@ -55,18 +56,32 @@ impl Pacer {
         let _ = rustix::process::nice(19);
         let is_apart = !engine_cores.is_empty()
             && sched_getaffinity(None).is_ok_and(|mut cores| {
-                let known = engine_cores.iter().map(|core| usize::from(*core)).filter(|core| *core < CpuSet::MAX_CPU);
+                let known = engine_cores
+                    .iter()
+                    .map(|core| usize::from(*core))
+                    .filter(|core| *core < CpuSet::MAX_CPU);
                 known.for_each(|core| cores.unset(core));
                 // With one core to spare, it would still share that with the node's clock.
                 cores.count() > 0 && sched_setaffinity(None, &cores).is_ok() && cores.count() > 1
             });
-        let account =
-            Account { credit_s: BURST_S, cpu_s: thread_cpu_s(), settled_at: Instant::now(), is_measuring: false };
-        Self { site: (!is_apart).then_some(site), account: account.into(), line: Default::default() }
+        let account = Account {
+            credit_s: BURST_S,
+            cpu_s: thread_cpu_s(),
+            settled_at: Instant::now(),
+            is_measuring: false,
+        };
+        Self {
+            site: (!is_apart).then_some(site),
+            account: account.into(),
+            line: Default::default(),
+        }
     }
 
     fn debt(&self) -> Duration {
-        self.account.lock().unwrap_or_else(PoisonError::into_inner).settle(thread_cpu_s(), Instant::now())
+        self.account
+            .lock()
+            .unwrap_or_else(PoisonError::into_inner)
+            .settle(thread_cpu_s(), Instant::now())
     }
 
     /// Readers wait in line, while the thread stays free for monitors and uploads.
@@ -85,10 +100,15 @@ impl Pacer {
 
     /// It never ends.
     pub async fn keep_pace(&self) {
-        let Some(site) = &self.site else { return std::future::pending().await };
+        let Some(site) = &self.site else {
+            return std::future::pending().await;
+        };
         loop {
             let is_measuring = site.is_measuring().unwrap_or(true);
-            self.account.lock().unwrap_or_else(PoisonError::into_inner).is_measuring = is_measuring;
+            self.account
+                .lock()
+                .unwrap_or_else(PoisonError::into_inner)
+                .is_measuring = is_measuring;
             self.pay();
             tokio::time::sleep(LOOK_EVERY).await;
         }
@@ -103,8 +123,15 @@ mod tests {
     fn under_a_flood_it_uses_its_share_while_a_round_runs_and_never_pauses_otherwise() {
         let share_used = |is_measuring| {
             let began = Instant::now();
-            let (mut account, mut now) =
-                (Account { credit_s: BURST_S, cpu_s: 0.0, settled_at: began, is_measuring }, began);
+            let (mut account, mut now) = (
+                Account {
+                    credit_s: BURST_S,
+                    cpu_s: 0.0,
+                    settled_at: began,
+                    is_measuring,
+                },
+                began,
+            );
             for request in 1..=10_000 {
                 now += Duration::from_millis(1);
                 now += account.settle(f64::from(request) / 1000.0, now);

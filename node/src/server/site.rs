@@ -7,7 +7,8 @@ use std::time::Duration;
 
 use axum::http::{HeaderMap, Uri};
 use scrutineer_config::{
-    BlockNumber, Campaign, CampaignId, Digest, EvidenceSettings, Hotkey, NodeFile, ServerSettings, SubmissionId,
+    BlockNumber, Campaign, CampaignId, Digest, EvidenceSettings, Hotkey, NodeFile, ServerSettings,
+    SubmissionId,
 };
 use scrutineer_evaluator::Settings;
 use scrutineer_weights::Score;
@@ -58,7 +59,9 @@ pub(super) struct Listed {
     detectable_gain: OnceLock<Option<f64>>,
 }
 
-#[derive(Debug, Clone, Copy, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize, utoipa::ToSchema)]
+#[derive(
+    Debug, Clone, Copy, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize, utoipa::ToSchema,
+)]
 #[serde(rename_all = "snake_case")]
 pub(super) enum CampaignStatus {
     Open,
@@ -78,7 +81,9 @@ impl CampaignStatus {
 impl Listed {
     /// The smallest that leads 95 times in 100. It takes a simulation, so it is worked out once.
     pub fn detectable_gain(&self) -> Option<f64> {
-        *self.detectable_gain.get_or_init(|| scrutineer_weights::sensitivity(&self.terms).smallest_gain)
+        *self
+            .detectable_gain
+            .get_or_init(|| scrutineer_weights::sensitivity(&self.terms).smallest_gain)
     }
 
     pub fn status(&self, head: BlockNumber) -> CampaignStatus {
@@ -92,7 +97,12 @@ impl Listed {
 }
 
 impl Site {
-    pub fn new(file: &NodeFile, settings: ServerSettings, ledger: Arc<Ledger>, uploads: Option<Uploads>) -> Self {
+    pub fn new(
+        file: &NodeFile,
+        settings: ServerSettings,
+        ledger: Arc<Ledger>,
+        uploads: Option<Uploads>,
+    ) -> Self {
         Self {
             ledger,
             settings,
@@ -113,8 +123,12 @@ impl Site {
 
     /// The latest to open comes first.
     pub fn campaigns(&self) -> std::result::Result<Vec<Arc<Listed>>, LedgerError> {
-        let (roster, mut known) =
-            (self.ledger.roster()?, self.campaigns.lock().unwrap_or_else(PoisonError::into_inner));
+        let (roster, mut known) = (
+            self.ledger.roster()?,
+            self.campaigns
+                .lock()
+                .unwrap_or_else(PoisonError::into_inner),
+        );
         let revision = roster.as_ref().map_or(0, |roster| roster.revision);
         if let Some((_, campaigns)) = known.as_ref().filter(|(known, _)| *known == revision) {
             return Ok(campaigns.clone());
@@ -122,17 +136,32 @@ impl Site {
         let listed = |terms: Campaign| Listed {
             manifest_hash: terms.manifest_hash(),
             detectable_gain: OnceLock::new(),
-            is_in_force: roster.as_ref().is_none_or(|roster| roster.in_force.contains(&terms.id)),
-            since_ms: roster.as_ref().and_then(|roster| roster.since_unix_ms.get(&terms.id).copied()),
+            is_in_force: roster
+                .as_ref()
+                .is_none_or(|roster| roster.in_force.contains(&terms.id)),
+            since_ms: roster
+                .as_ref()
+                .and_then(|roster| roster.since_unix_ms.get(&terms.id).copied()),
             terms: terms.into(),
         };
-        let mut campaigns = Vec::from_iter(self.ledger.campaigns()?.into_iter().map(listed).map(Arc::new));
+        let mut campaigns = Vec::from_iter(
+            self.ledger
+                .campaigns()?
+                .into_iter()
+                .map(listed)
+                .map(Arc::new),
+        );
         campaigns.sort_by_key(|listed| std::cmp::Reverse(listed.terms.opens_at_block));
         Ok(known.insert((revision, campaigns)).1.clone())
     }
 
     pub fn in_force(&self) -> std::result::Result<Vec<Arc<Campaign>>, LedgerError> {
-        Ok(self.campaigns()?.iter().filter(|listed| listed.is_in_force).map(|listed| listed.terms.clone()).collect())
+        Ok(self
+            .campaigns()?
+            .iter()
+            .filter(|listed| listed.is_in_force)
+            .map(|listed| listed.terms.clone())
+            .collect())
     }
 
     pub fn campaign(&self, id: CampaignId) -> Result<Arc<Listed>> {
@@ -143,7 +172,9 @@ impl Site {
     }
 
     pub fn submission(&self, id: SubmissionId) -> Result<Submission> {
-        self.ledger.find_submission(id)?.ok_or_else(|| ApiError::not_found("submission"))
+        self.ledger
+            .find_submission(id)?
+            .ok_or_else(|| ApiError::not_found("submission"))
     }
 
     pub fn leader(&self, campaign: &Campaign) -> Result<Option<Leader>> {
@@ -151,8 +182,16 @@ impl Site {
     }
 
     /// The newest round that scored a leader, and that score.
-    pub fn last_score(&self, campaign: CampaignId, leader: SubmissionId) -> Result<Option<(RoundBrief, Score)>> {
-        let recent = self.ledger.briefs(campaign, 0..ROUNDS_SEARCHED)?.rows.into_iter();
+    pub fn last_score(
+        &self,
+        campaign: CampaignId,
+        leader: SubmissionId,
+    ) -> Result<Option<(RoundBrief, Score)>> {
+        let recent = self
+            .ledger
+            .briefs(campaign, 0..ROUNDS_SEARCHED)?
+            .rows
+            .into_iter();
         Ok(recent
             .filter(|round| round.leader == Some(leader))
             .find_map(|round| round.leader_score().map(|score| (round, score))))
@@ -166,7 +205,12 @@ impl Site {
     pub fn is_measuring(&self) -> std::result::Result<bool, LedgerError> {
         let mut is_running = false;
         for campaign in self.in_force()? {
-            is_running |= self.ledger.briefs(campaign.id, 0..1)?.rows.iter().any(|round| round.ended_ms.is_none());
+            is_running |= self
+                .ledger
+                .briefs(campaign.id, 0..1)?
+                .rows
+                .iter()
+                .any(|round| round.ended_ms.is_none());
         }
         let idle_ms = unix_ms().saturating_sub(self.ledger.read_at()?.unwrap_or(0));
         Ok(self.runs_rounds_here && is_running && idle_ms <= self.stall_after_s * 1000)
@@ -174,9 +218,16 @@ impl Site {
 
     /// A stream keeps its place for as long as it holds what this returns.
     pub fn place_for_a_stream(&self, client: IpAddr) -> Option<Arc<IpAddr>> {
-        let (mut streams, place) = (self.streams.lock().unwrap_or_else(PoisonError::into_inner), Arc::new(client));
+        let (mut streams, place) = (
+            self.streams.lock().unwrap_or_else(PoisonError::into_inner),
+            Arc::new(client),
+        );
         streams.retain(|stream| stream.strong_count() > 0);
-        let own = streams.iter().filter_map(Weak::upgrade).filter(|other| *other == place).count();
+        let own = streams
+            .iter()
+            .filter_map(Weak::upgrade)
+            .filter(|other| *other == place)
+            .count();
         (streams.len() < MOST_STREAMS && own < MOST_STREAMS_OF_ONE_CLIENT)
             .then(|| streams.push(Arc::downgrade(&place)))?;
         Some(place)
@@ -185,8 +236,18 @@ impl Site {
     /// Who has signed for this very request.
     pub fn pass_holder(&self, uri: &Uri, headers: &HeaderMap) -> Result<Hotkey> {
         let mut servers = vec![self.settings.public_url()];
-        servers.extend(self.settings.listen.ip().is_loopback().then(|| format!("http://{}", self.settings.listen)));
-        let urls = Vec::from_iter(servers.iter().map(|server| format!("{server}{}", uri.path())));
+        servers.extend(
+            self.settings
+                .listen
+                .ip()
+                .is_loopback()
+                .then(|| format!("http://{}", self.settings.listen)),
+        );
+        let urls = Vec::from_iter(
+            servers
+                .iter()
+                .map(|server| format!("{server}{}", uri.path())),
+        );
         Ok(signed::holder_of_pass(headers, &urls)?)
     }
 }

@@ -11,7 +11,9 @@ use crate::durable;
 const CHECKSUMS: &str = "stage0/private/checksums";
 
 #[derive(Debug, thiserror::Error)]
-#[error("the store's file {0} is damaged; put it back from a backup, or publish or upload it again")]
+#[error(
+    "the store's file {0} is damaged; put it back from a backup, or publish or upload it again"
+)]
 struct Damaged(String);
 
 pub(crate) fn is_damage(error: &Error) -> bool {
@@ -20,7 +22,10 @@ pub(crate) fn is_damage(error: &Error) -> bool {
 
 /// Jobs and evidence are checked by their readers.
 pub(super) fn is_checked(path: &str) -> bool {
-    [UPLOADS, PUBLISHED].iter().any(|folder| path.strip_prefix(*folder).is_some_and(|rest| rest.starts_with('/')))
+    [UPLOADS, PUBLISHED].iter().any(|folder| {
+        path.strip_prefix(*folder)
+            .is_some_and(|rest| rest.starts_with('/'))
+    })
 }
 
 fn checksum_path(path: &str) -> String {
@@ -35,7 +40,8 @@ impl Store {
 
     pub(super) async fn keep_checksum(&self, path: &str, digest: Digest) -> Result<(), Error> {
         if is_checked(path) {
-            self.replace(&checksum_path(path), durable::with_checksum(&digest.0)).await?;
+            self.replace(&checksum_path(path), durable::with_checksum(&digest.0))
+                .await?;
         }
         Ok(())
     }
@@ -53,17 +59,22 @@ impl Store {
             return Ok(None);
         }
         if let Some(name) = path.strip_prefix(PUBLISHED) {
-            return Ok(format!("sha256:{}", name.trim_start_matches('/')).parse().ok());
+            return Ok(format!("sha256:{}", name.trim_start_matches('/'))
+                .parse()
+                .ok());
         }
         let checksum = self.read_unchecked(&checksum_path(path)).await?;
-        Ok(checksum.and_then(|file| durable::without_checksum(&file)).map(Digest))
+        Ok(checksum
+            .and_then(|file| durable::without_checksum(&file))
+            .map(Digest))
     }
 
     pub(super) async fn check(&self, path: &str, bytes: &[u8]) -> Result<(), Error> {
         match self.expected_hash(path).await? {
-            Some(hash) if hash != Digest::of(bytes) => {
-                Err(Error::Generic { store: "checksum", source: Box::new(Damaged(path.into())) })
-            }
+            Some(hash) if hash != Digest::of(bytes) => Err(Error::Generic {
+                store: "checksum",
+                source: Box::new(Damaged(path.into())),
+            }),
             _ => Ok(()),
         }
     }
@@ -89,10 +100,16 @@ impl Store {
         let mut checksums = self.list(&checksum_path(folder));
         while let Some(checksum) = checksums.try_next().await? {
             let checksum = checksum.location.to_string();
-            let path = checksum.trim_start_matches(CHECKSUMS).trim_start_matches('/');
+            let path = checksum
+                .trim_start_matches(CHECKSUMS)
+                .trim_start_matches('/');
             // Retention may have removed both since they were listed.
-            if self.open_unchecked(path).await?.is_none() && self.open_unchecked(&checksum).await?.is_some() {
-                problems.push(format!("the store has lost {path}; put it back from a backup, or delete {checksum}"));
+            if self.open_unchecked(path).await?.is_none()
+                && self.open_unchecked(&checksum).await?.is_some()
+            {
+                problems.push(format!(
+                    "the store has lost {path}; put it back from a backup, or delete {checksum}"
+                ));
             }
         }
         Ok(problems)
@@ -101,7 +118,9 @@ impl Store {
     /// Others depend on these files, and may never tell the operator that one fails.
     pub async fn log_damage_to_published_files(self) {
         match self.damage_in(PUBLISHED).await {
-            Ok(problems) => problems.iter().for_each(|problem| tracing::error!("{problem}")),
+            Ok(problems) => problems
+                .iter()
+                .for_each(|problem| tracing::error!("{problem}")),
             Err(error) => tracing::warn!("cannot check the published files: {error}"),
         }
     }

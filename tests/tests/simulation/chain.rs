@@ -59,12 +59,23 @@ impl FakeChain {
     pub fn author(&self, seed: u64, fill: impl FnOnce(&mut Block)) {
         let (state, mut block) = (&mut *self.state(), Block::default());
         let number = state.blocks.len() as u64;
-        (block.number, block.hash) = (BlockNumber(number), Digest::of(format!("{seed}:{number}")).0);
+        (block.number, block.hash) = (
+            BlockNumber(number),
+            Digest::of(format!("{seed}:{number}")).0,
+        );
         fill(&mut block);
         state.blocks.push(block);
         for (validator, computed_at, pairs) in std::mem::take(&mut state.pool) {
-            let values = pairs.iter().map(|(uid, value)| (state.neurons[usize::from(*uid)].0, *value)).collect();
-            state.sent.push(Sent { validator, computed_at, block: number, values });
+            let values = pairs
+                .iter()
+                .map(|(uid, value)| (state.neurons[usize::from(*uid)].0, *value))
+                .collect();
+            state.sent.push(Sent {
+                validator,
+                computed_at,
+                block: number,
+                values,
+            });
             state.weights.insert(validator, (number, pairs));
         }
         self.head.store(number, Ordering::Relaxed);
@@ -73,10 +84,16 @@ impl FakeChain {
 
     pub fn replace(&self, old: Hotkey, new: Hotkey) {
         let state = &mut *self.state();
-        let uid = state.neurons.iter().position(|(hotkey, _)| *hotkey == old).unwrap();
+        let uid = state
+            .neurons
+            .iter()
+            .position(|(hotkey, _)| *hotkey == old)
+            .unwrap();
         state.neurons[uid] = (new, self.head());
         let pairs = state.weights.values_mut().flat_map(|(_, pairs)| pairs);
-        pairs.filter(|pair| usize::from(pair.0) == uid).for_each(|pair| pair.1 = 0);
+        pairs
+            .filter(|pair| usize::from(pair.0) == uid)
+            .for_each(|pair| pair.1 = 0);
     }
 }
 
@@ -93,7 +110,11 @@ impl Endpoint {
     /// Each takes time, so that a crash or a gap can fall between any two.
     async fn request(&self) -> Result<(), ChainError> {
         tokio::time::sleep(BLOCK / 25).await;
-        if self.is_down.load(Ordering::Relaxed) { Err(ChainError::ReadTimeout) } else { Ok(()) }
+        if self.is_down.load(Ordering::Relaxed) {
+            Err(ChainError::ReadTimeout)
+        } else {
+            Ok(())
+        }
     }
 }
 
@@ -103,20 +124,29 @@ impl Blocks for Endpoint {
         if self.chain.head() < block.0 {
             let _ = tokio::time::timeout(BLOCK, self.chain.authored.notified()).await;
         }
-        self.request().await.map(|()| BlockNumber(self.chain.head()))
+        self.request()
+            .await
+            .map(|()| BlockNumber(self.chain.head()))
     }
 
-    fn blocks(&self, range: RangeInclusive<BlockNumber>) -> BoxStream<'_, Result<Block, ChainError>> {
-        Box::pin(stream::iter(range.start().0..=range.end().0).then(async |number| {
-            self.request().await?;
-            let mut block = self.chain.state().blocks[number as usize].clone();
-            block.commitments.retain(|_| self.blind_at != Some(number));
-            Ok(block)
-        }))
+    fn blocks(
+        &self,
+        range: RangeInclusive<BlockNumber>,
+    ) -> BoxStream<'_, Result<Block, ChainError>> {
+        Box::pin(
+            stream::iter(range.start().0..=range.end().0).then(async |number| {
+                self.request().await?;
+                let mut block = self.chain.state().blocks[number as usize].clone();
+                block.commitments.retain(|_| self.blind_at != Some(number));
+                Ok(block)
+            }),
+        )
     }
 
     async fn block_hash(&self, block: BlockNumber) -> Result<BlockHash, ChainError> {
-        self.request().await.map(|()| self.chain.state().blocks[block.0 as usize].hash)
+        self.request()
+            .await
+            .map(|()| self.chain.state().blocks[block.0 as usize].hash)
     }
 }
 
@@ -134,7 +164,8 @@ impl Chain for Endpoint {
         self.request().await?;
         let (state, head) = (self.chain.state(), self.chain.head());
         let (owner, own) = (state.neurons[0].0, state.weights.get(&self.validator));
-        let mut uids = BTreeMap::from_iter(state.neurons.iter().map(|(hotkey, _)| *hotkey).zip(0_u16..));
+        let mut uids =
+            BTreeMap::from_iter(state.neurons.iter().map(|(hotkey, _)| *hotkey).zip(0_u16..));
         let validator = json!({
             "uid": uids[&self.validator], "weights": own.map_or(&[][..], |(_, pairs)| pairs), "last_sent": own.map(|(block, _)| block),
             "may_set_from": 0, "unrevealed": [], "has_permit": true,
@@ -149,7 +180,10 @@ impl Chain for Endpoint {
         .unwrap())
     }
 
-    async fn neurons(&self, uids: &[u16]) -> Result<BTreeMap<u16, (Hotkey, BlockNumber)>, ChainError> {
+    async fn neurons(
+        &self,
+        uids: &[u16],
+    ) -> Result<BTreeMap<u16, (Hotkey, BlockNumber)>, ChainError> {
         self.request().await?;
         let neurons = &self.chain.state().neurons;
         Ok(uids
@@ -174,11 +208,22 @@ impl Chain for Endpoint {
         _: u64,
     ) -> Result<Inclusion<'a>, ChainError> {
         self.request().await?;
-        self.chain.state().pool.push((self.validator, subnet.epoch.head.0, weights.into()));
+        self.chain
+            .state()
+            .pool
+            .push((self.validator, subnet.epoch.head.0, weights.into()));
         let block = BlockNumber(self.chain.head() + 1);
         Ok(Box::pin(async move {
-            while self.next_head(block).await.map_err(|_| ChainError::FinalityTimeout)? < block {}
-            Ok(Position { block, extrinsic: 0 })
+            while self
+                .next_head(block)
+                .await
+                .map_err(|_| ChainError::FinalityTimeout)?
+                < block
+            {}
+            Ok(Position {
+                block,
+                extrinsic: 0,
+            })
         }))
     }
 }

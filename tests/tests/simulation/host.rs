@@ -10,7 +10,8 @@ use scrutineer::harness::{Evaluate, Fetch, Machine};
 use scrutineer_config::{Campaign, CampaignId, Digest, Hotkey, PatchHash};
 use scrutineer_evaluator::Slot;
 use scrutineer_report::{
-    Arrival, Batch, Failure, Image, Inspection, Job, Measurements, Pushed, Reason, Report, RequestSample, Sequence,
+    Arrival, Batch, Failure, Image, Inspection, Job, Measurements, Pushed, Reason, Report,
+    RequestSample, Sequence,
 };
 
 use super::chain::BLOCK;
@@ -54,10 +55,21 @@ impl Fetch for Host {
         unreachable!("no node audits")
     }
 
-    async fn fetch(&self, _: &Campaign, _: Hotkey, url: &str, _: PatchHash) -> Result<Vec<u8>, Failure> {
+    async fn fetch(
+        &self,
+        _: &Campaign,
+        _: Hotkey,
+        url: &str,
+        _: PatchHash,
+    ) -> Result<Vec<u8>, Failure> {
         self.work().await?;
-        let patch = url.rsplit('/').next().filter(|patch| !patch.starts_with("dead"));
-        patch.map(Vec::from).ok_or_else(|| Failure::new(Reason::FetchFailed, "404"))
+        let patch = url
+            .rsplit('/')
+            .next()
+            .filter(|patch| !patch.starts_with("dead"));
+        patch
+            .map(Vec::from)
+            .ok_or_else(|| Failure::new(Reason::FetchFailed, "404"))
     }
 }
 
@@ -81,7 +93,11 @@ impl Evaluate for Host {
 
     async fn build(&self, _: &Campaign, patch: Option<&[u8]>) -> Result<Image, Failure> {
         let id = String::from_utf8(patch.unwrap_or(b"baseline_1").into()).unwrap();
-        Ok(Image { id, tag: String::new(), build_log: String::new() })
+        Ok(Image {
+            id,
+            tag: String::new(),
+            build_log: String::new(),
+        })
     }
 
     async fn check_imports(&self, _: &Campaign, _: &[u8]) -> Result<(), Failure> {
@@ -100,22 +116,44 @@ impl Evaluate for Host {
             _ => words[1].parse().unwrap(),
         };
         let (workload, rng) = (&campaign.workload, &mut *self.rng.lock().unwrap());
-        let (micros, tokens) = ((1e5 * time * (luck * self.noise).exp()) as u64, u64::from(workload.output_tokens));
+        let (micros, tokens) = (
+            (1e5 * time * (luck * self.noise).exp()) as u64,
+            u64::from(workload.output_tokens),
+        );
         // The model's own tokens are even.
-        let mut text = |count, odd| Vec::from_iter((0..count).map(|_| 2 * rng.gen_range(0..75_000) + odd));
+        let mut text =
+            |count, odd| Vec::from_iter((0..count).map(|_| 2 * rng.gen_range(0..75_000) + odd));
         let mut request = |_| RequestSample {
             sequence: Sequence {
                 prompt: text(workload.max_input_tokens.unwrap_or(1), 0),
                 output: text(workload.output_tokens, u32::from(words[0] == "wrong")),
             },
-            arrivals: (1..=tokens).map(|token| Arrival { micros: micros * token / tokens, tokens: 1 }).collect(),
+            arrivals: (1..=tokens)
+                .map(|token| Arrival {
+                    micros: micros * token / tokens,
+                    tokens: 1,
+                })
+                .collect(),
         };
-        let batch = |_| Batch { micros, requests: (0..workload.requests_per_batch).map(&mut request).collect() };
-        let gaps = |sequence: &Sequence| sequence.output.iter().map(|token| f64::from(token % 2)).collect();
+        let batch = |_| Batch {
+            micros,
+            requests: (0..workload.requests_per_batch).map(&mut request).collect(),
+        };
+        let gaps = |sequence: &Sequence| {
+            sequence
+                .output
+                .iter()
+                .map(|token| f64::from(token % 2))
+                .collect()
+        };
         Ok(Measurements {
             totals: None,
             batches: (0..workload.batches).map(batch).collect(),
-            gaps: job.verify.iter().map(|start| start.iter().map(gaps).collect()).collect(),
+            gaps: job
+                .verify
+                .iter()
+                .map(|start| start.iter().map(gaps).collect())
+                .collect(),
         })
     }
 

@@ -21,41 +21,72 @@ use scrutineer_weights::Scenario;
 const SEEDS_IN_CI: Range<u64> = 0..200;
 
 fn play(seed: u64) -> Outcome {
-    let runtime = tokio::runtime::Builder::new_current_thread().enable_time().start_paused(true).build().unwrap();
-    let played =
-        std::panic::catch_unwind(std::panic::AssertUnwindSafe(|| runtime.block_on(world::play(&Script::of(seed)))));
+    let runtime = tokio::runtime::Builder::new_current_thread()
+        .enable_time()
+        .start_paused(true)
+        .build()
+        .unwrap();
+    let played = std::panic::catch_unwind(std::panic::AssertUnwindSafe(|| {
+        runtime.block_on(world::play(&Script::of(seed)))
+    }));
     played.unwrap_or_else(|_| panic!("replay it with SCRUTINEER_SEEDS={seed}..{}", seed + 1))
 }
 
 #[test]
 fn every_invariant_holds_through_crashes_gaps_noise_reused_uids_and_a_liar() {
     let asked = std::env::var("SCRUTINEER_SEEDS").ok().map(|text| {
-        let (first, end) = text.split_once("..").expect("SCRUTINEER_SEEDS is a range, such as 0..100");
+        let (first, end) = text
+            .split_once("..")
+            .expect("SCRUTINEER_SEEDS is a range, such as 0..100");
         first.parse().unwrap()..end.parse().unwrap()
     });
     // Beside other tests, it keeps to one core.
-    let threads = asked.as_ref().map_or(1, |_| std::thread::available_parallelism().unwrap().get());
-    let (seeds, outcomes) = (Mutex::new(asked.clone().unwrap_or(SEEDS_IN_CI)), Mutex::new(Vec::new()));
+    let threads = asked
+        .as_ref()
+        .map_or(1, |_| std::thread::available_parallelism().unwrap().get());
+    let (seeds, outcomes) = (
+        Mutex::new(asked.clone().unwrap_or(SEEDS_IN_CI)),
+        Mutex::new(Vec::new()),
+    );
     let next = || seeds.lock().unwrap().next();
     std::thread::scope(|scope| {
         for _ in 0..threads {
             scope.spawn(|| {
-                std::iter::from_fn(next).map(play).for_each(|outcome| outcomes.lock().unwrap().push(outcome))
+                std::iter::from_fn(next)
+                    .map(play)
+                    .for_each(|outcome| outcomes.lock().unwrap().push(outcome))
             });
         }
     });
 
-    let (outcomes, mut agreed) = (outcomes.into_inner().unwrap(), BTreeMap::<_, (u32, u32)>::new());
+    let (outcomes, mut agreed) = (
+        outcomes.into_inner().unwrap(),
+        BTreeMap::<_, (u32, u32)>::new(),
+    );
     for outcome in &outcomes {
         let (yes, all) = agreed.entry(outcome.cell).or_default();
         (*yes, *all) = (*yes + u32::from(outcome.is_agreed), *all + 1);
     }
     println!("Runs in which the two honest evaluators end with the same leader");
-    table(|cell| agreed.get(&cell).map_or("-".into(), |(yes, all)| format!("{yes}/{all}")));
+    table(|cell| {
+        agreed
+            .get(&cell)
+            .map_or("-".into(), |(yes, all)| format!("{yes}/{all}"))
+    });
     let total = |count: fn(&Outcome) -> usize| outcomes.iter().map(count).sum::<usize>();
-    let (rounds, voids, vectors) = (total(|it| it.rounds), total(|it| it.setbacks), total(|it| it.vectors));
-    println!("{} seeds: {rounds} rounds verified, {voids} setbacks, {vectors} vectors", outcomes.len());
-    assert!(asked.is_some() || voids > outcomes.len() / 2, "the faults hardly touch any round");
+    let (rounds, voids, vectors) = (
+        total(|it| it.rounds),
+        total(|it| it.setbacks),
+        total(|it| it.vectors),
+    );
+    println!(
+        "{} seeds: {rounds} rounds verified, {voids} setbacks, {vectors} vectors",
+        outcomes.len()
+    );
+    assert!(
+        asked.is_some() || voids > outcomes.len() / 2,
+        "the faults hardly touch any round"
+    );
 }
 
 #[test]
@@ -75,13 +106,21 @@ fn independent_evaluators_agree_on_the_leader_unless_the_gap_is_near_the_noise()
         let crowned = scenario.simulate().crowned_rate;
         crowned * crowned + (1.0 - crowned) * (1.0 - crowned)
     };
-    println!("How often two evaluators agree on whether one challenger takes the lead, under the usual rules");
+    println!(
+        "How often two evaluators agree on whether one challenger takes the lead, under the usual rules"
+    );
     table(|cell| format!("{:.1}%", 100.0 * agreement(cell)));
-    assert!((0..NOISES.len()).all(|noise| agreement((noise, 0)) > 0.98 && agreement((noise, GAPS.len() - 1)) > 0.95));
+    assert!(
+        (0..NOISES.len())
+            .all(|noise| agreement((noise, 0)) > 0.98 && agreement((noise, GAPS.len() - 1)) > 0.95)
+    );
 }
 
 fn table(cell: impl Fn((usize, usize)) -> String) {
-    println!("| noise \\ gap | {} |", GAPS.map(|gap| format!("{}%", 100.0 * gap)).join(" | "));
+    println!(
+        "| noise \\ gap | {} |",
+        GAPS.map(|gap| format!("{}%", 100.0 * gap)).join(" | ")
+    );
     for (row, noise) in NOISES.iter().enumerate() {
         println!(
             "| {}% | {} |",

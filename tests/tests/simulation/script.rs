@@ -95,9 +95,18 @@ pub struct Script {
 impl Script {
     pub fn of(seed: u64) -> Self {
         let rng = &mut ChaCha8Rng::seed_from_u64(seed);
-        let cell = (seed as usize % NOISES.len(), seed as usize / NOISES.len() % GAPS.len());
-        let mut plays =
-            vec![(3, 0, Play::Honest(0.8)), (rng.gen_range(4..20), 1, Play::Honest(0.8 * (1.0 - GAPS[cell.1])))];
+        let cell = (
+            seed as usize % NOISES.len(),
+            seed as usize / NOISES.len() % GAPS.len(),
+        );
+        let mut plays = vec![
+            (3, 0, Play::Honest(0.8)),
+            (
+                rng.gen_range(4..20),
+                1,
+                Play::Honest(0.8 * (1.0 - GAPS[cell.1])),
+            ),
+        ];
         plays.push((rng.gen_range(4..20), ACCOMPLICE, Play::Favoured));
         for miner in 2..ACCOMPLICE {
             use Play::*;
@@ -112,26 +121,53 @@ impl Script {
                 DeadUrl,
             ];
             let play = *others.choose(rng).unwrap();
-            plays.push((rng.gen_range(4..20), if play == ReuseThePayment { 0 } else { miner }, play));
+            plays.push((
+                rng.gen_range(4..20),
+                if play == ReuseThePayment { 0 } else { miner },
+                play,
+            ));
         }
         plays.sort_by_key(|(block, ..)| *block);
 
         let mut mishaps = Vec::new();
         for _ in 0..rng.gen_range(3..9) {
             let (node, from) = (rng.gen_range(0..NODES), rng.gen_range(20..10 * CALM - 60));
-            let [begin, end] =
-                if rng.gen_bool(0.6) { [Mishap::Crash, Mishap::Restart] } else { [Mishap::Gap, Mishap::Reconnect] };
-            mishaps.extend([(from, begin(node)), (from + rng.gen_range(1..60), end(node))]);
+            let [begin, end] = if rng.gen_bool(0.6) {
+                [Mishap::Crash, Mishap::Restart]
+            } else {
+                [Mishap::Gap, Mishap::Reconnect]
+            };
+            mishaps.extend([
+                (from, begin(node)),
+                (from + rng.gen_range(1..60), end(node)),
+            ]);
         }
-        mishaps.extend(
-            rng.gen_bool(0.4).then(|| (rng.gen_range(200..10 * CALM), Mishap::Deregister(rng.gen_range(0..2)))),
-        );
+        mishaps.extend(rng.gen_bool(0.4).then(|| {
+            (
+                rng.gen_range(200..10 * CALM),
+                Mishap::Deregister(rng.gen_range(0..2)),
+            )
+        }));
         mishaps.sort_by_key(|(tick, _)| *tick);
         let turn = rng.gen_range(8..CALM);
-        let lie = *[Lie::NothingMore, Lie::NothingMore, Lie::Omit, Lie::Fork(turn), Lie::Forge, Lie::Vanish(turn)]
-            .choose(rng)
-            .unwrap();
-        Self { seed, cell, pays_the_leader_alone: rng.r#gen(), lie, plays, mishaps }
+        let lie = *[
+            Lie::NothingMore,
+            Lie::NothingMore,
+            Lie::Omit,
+            Lie::Fork(turn),
+            Lie::Forge,
+            Lie::Vanish(turn),
+        ]
+        .choose(rng)
+        .unwrap();
+        Self {
+            seed,
+            cell,
+            pays_the_leader_alone: rng.r#gen(),
+            lie,
+            plays,
+            mishaps,
+        }
     }
 
     /// Each play has three places in its block: a payment, its commitment, and a payment that is late.
@@ -141,8 +177,15 @@ impl Script {
             block: BlockNumber(plays[number].0),
             extrinsic: 3 * number as u32 + offset,
         };
-        for (number, &(_, who, play)) in plays.iter().enumerate().filter(|(_, (due, ..))| *due == block.number.0) {
-            let (hotkey, paid_at) = (miner(who), place(number, if play == Play::PayLate { 2 } else { 0 }));
+        for (number, &(_, who, play)) in plays
+            .iter()
+            .enumerate()
+            .filter(|(_, (due, ..))| *due == block.number.0)
+        {
+            let (hotkey, paid_at) = (
+                miner(who),
+                place(number, if play == Play::PayLate { 2 } else { 0 }),
+            );
             let amount = Rao(fee.amount.0 - u64::from(play == Play::Underpay));
             block.transfers.push(Transfer {
                 position: paid_at,
@@ -151,13 +194,21 @@ impl Script {
                 to: fee.recipient,
                 amount,
             });
-            let patch = if play == Play::CopyTheHash { patch(plays[0].2, 0) } else { patch(play, number) };
+            let patch = if play == Play::CopyTheHash {
+                patch(plays[0].2, 0)
+            } else {
+                patch(play, number)
+            };
             let commitment = Commitment {
                 campaign_id: campaign.id,
                 baseline_commit: campaign.engine.baseline_commit,
                 patch_hash: PatchHash::of(patch.as_bytes()),
                 retrieval_url: format!("https://store.example/{hotkey}/{patch}"),
-                payment: Some(if play == Play::ReuseThePayment { place(0, 0) } else { paid_at }),
+                payment: Some(if play == Play::ReuseThePayment {
+                    place(0, 0)
+                } else {
+                    paid_at
+                }),
             };
             let (position, payload) = (place(number, 1), commitment.to_string().into());
             block.commitments.push(CommitmentEvent {
@@ -175,13 +226,21 @@ impl Script {
     }
 
     pub fn campaign(&self) -> Campaign {
-        let sample = Campaign::parse(include_str!("../../../config/tests/format-1.toml"), "sample".as_ref()).unwrap();
+        let sample = Campaign::parse(
+            include_str!("../../../config/tests/format-1.toml"),
+            "sample".as_ref(),
+        )
+        .unwrap();
         let changes = json!({
             "opens_at_block": 1, "fees": [{"from_block": 1, "amount_tao": "0.5", "recipient": sample.fees[0].recipient}],
             "intake": {"fetch_deadline_blocks": 4}, "workload": {"requests_per_batch": 1, "output_tokens": 2},
             "calibration": {"noise": self.noise(), "drift_limit": 4.0 * self.noise()},
             "emission": {"rule": if self.pays_the_leader_alone { "leader" } else { "contribution" }, "decay_blocks": 500},
         });
-        Campaign::parse(&merged(json!(sample), changes).to_string(), "simulated".as_ref()).unwrap()
+        Campaign::parse(
+            &merged(json!(sample), changes).to_string(),
+            "simulated".as_ref(),
+        )
+        .unwrap()
     }
 }

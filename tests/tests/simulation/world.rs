@@ -30,8 +30,9 @@ const LAST_BLOCK: u64 = 2000;
 /// For a head to be signed, read and counted, with a pause after a refusal.
 const NEWS_BLOCKS: u64 = 8;
 
-static KEYS: LazyLock<[Keypair; NODES]> =
-    LazyLock::new(|| std::array::from_fn(|node| Keypair::from_uri(&format!("//Validator{node}")).unwrap()));
+static KEYS: LazyLock<[Keypair; NODES]> = LazyLock::new(|| {
+    std::array::from_fn(|node| Keypair::from_uri(&format!("//Validator{node}")).unwrap())
+});
 
 pub fn hotkey(node: usize) -> Hotkey {
     KEYS[node].hotkey()
@@ -49,9 +50,21 @@ pub struct Served {
 impl Source for Served {
     async fn read(&self, name: &str, _: usize) -> anyhow::Result<Option<Vec<u8>>> {
         tokio::time::sleep(BLOCK / 25).await;
-        let node = self.node.lock().unwrap().clone().ok_or_else(|| anyhow::anyhow!("connection refused"))?;
-        let forge = |file| String::from_utf8(file).unwrap().replacen("\"micros\":", "\"micros\":1", 1).into();
-        Ok(node.evidence(self.signer, name)?.map(|file| if self.is_forged { forge(file) } else { file }))
+        let node = self
+            .node
+            .lock()
+            .unwrap()
+            .clone()
+            .ok_or_else(|| anyhow::anyhow!("connection refused"))?;
+        let forge = |file| {
+            String::from_utf8(file)
+                .unwrap()
+                .replacen("\"micros\":", "\"micros\":1", 1)
+                .into()
+        };
+        Ok(node
+            .evidence(self.signer, name)?
+            .map(|file| if self.is_forged { forge(file) } else { file }))
     }
 }
 
@@ -86,17 +99,25 @@ pub async fn play(script: &Script) -> Outcome {
             }
             tokio::time::sleep(BLOCK / 10).await;
         }
-        world.chain.author(script.seed, |block| script.fill(&world.campaign, block));
+        world
+            .chain
+            .author(script.seed, |block| script.fill(&world.campaign, block));
         world.lie(block).await;
         for validator in &mut world.validators {
             if let Some(ended) = validator.running.take_if(|task| task.is_finished()) {
                 panic!("a daemon stopped: {:?}", ended.await);
             }
         }
-        let is_settled =
-            |node: &usize| world.validators[*node].node.is_settled(&world.campaign, BlockNumber(CALM)).unwrap();
-        settled_at = settled_at.or_else(|| (block > CALM && HONEST.iter().all(is_settled)).then_some(block));
-        if let Some(epoch) = settled_at.and_then(|since| world.common_epoch_after(since + NEWS_BLOCKS))
+        let is_settled = |node: &usize| {
+            world.validators[*node]
+                .node
+                .is_settled(&world.campaign, BlockNumber(CALM))
+                .unwrap()
+        };
+        settled_at =
+            settled_at.or_else(|| (block > CALM && HONEST.iter().all(is_settled)).then_some(block));
+        if let Some(epoch) =
+            settled_at.and_then(|since| world.common_epoch_after(since + NEWS_BLOCKS))
             && invariants::has_noticed_the_liar(&world)
         {
             let outcome = invariants::check(&world, epoch).await;
@@ -106,7 +127,12 @@ pub async fn play(script: &Script) -> Outcome {
             return outcome;
         }
     }
-    let alarms = Vec::from_iter(world.validators.iter().map(|validator| validator.node.alarms().unwrap()));
+    let alarms = Vec::from_iter(
+        world
+            .validators
+            .iter()
+            .map(|validator| validator.node.alarms().unwrap()),
+    );
     panic!("it never came to rest (settled at {settled_at:?}): {script:?} {alarms:?}");
 }
 
@@ -116,9 +142,14 @@ fn node_file(folder: &TempDir, node: usize, data_dir: &str) -> NodeFile {
         "chain": {"endpoint": "ws://127.0.0.1:9", "netuid": 1, "block_ms": 2 * BLOCK.as_millis() as u64},
     });
     // The liar is listed first, where a careless rule would give it the last word.
-    let followed: &[_] = if node == FOLLOWER_OF_ONE { &HONEST[..1] } else { &[LIAR, HONEST[0], HONEST[1]] };
-    let peers =
-        followed.iter().map(|peer| json!({"hotkey": hotkey(*peer), "urls": [format!("http://peer.invalid/{peer}")]}));
+    let followed: &[_] = if node == FOLLOWER_OF_ONE {
+        &HONEST[..1]
+    } else {
+        &[LIAR, HONEST[0], HONEST[1]]
+    };
+    let peers = followed.iter().map(
+        |peer| json!({"hotkey": hotkey(*peer), "urls": [format!("http://peer.invalid/{peer}")]}),
+    );
     // So that rounds side by side must come to the same as rounds one by one.
     if node == HONEST[1] {
         file["docker"] = json!({"slots": 3});
@@ -132,17 +163,29 @@ fn node_file(folder: &TempDir, node: usize, data_dir: &str) -> NodeFile {
 impl<'a> World<'a> {
     fn new(script: &'a Script) -> Self {
         // In memory, a write that waits for the disk costs nothing.
-        let folder = tempfile::tempdir_in("/dev/shm").or_else(|_| tempfile::tempdir()).unwrap();
+        let folder = tempfile::tempdir_in("/dev/shm")
+            .or_else(|_| tempfile::tempdir())
+            .unwrap();
         let chain = Arc::new(FakeChain::default());
-        let neurons = [miner(OWNER)].into_iter().chain((0..NODES).map(hotkey)).chain((0..MINERS).map(miner));
+        let neurons = [miner(OWNER)]
+            .into_iter()
+            .chain((0..NODES).map(hotkey))
+            .chain((0..MINERS).map(miner));
         chain.state().neurons = neurons.map(|hotkey| (hotkey, 0)).collect();
         (0..2).for_each(|_| chain.author(script.seed, |_| {}));
         let validator = |node: usize| {
-            let (file, lie) = (node_file(&folder, node, &node.to_string()), Some(script.lie).filter(|_| node == LIAR));
+            let (file, lie) = (
+                node_file(&folder, node, &node.to_string()),
+                Some(script.lie).filter(|_| node == LIAR),
+            );
             let blind_at = (lie == Some(Lie::Omit)).then_some(script.plays[0].0);
             Validator {
                 node: Node::open(&file).unwrap(),
-                served: Served { signer: hotkey(node), node: Arc::default(), is_forged: lie == Some(Lie::Forge) },
+                served: Served {
+                    signer: hotkey(node),
+                    node: Arc::default(),
+                    is_forged: lie == Some(Lie::Forge),
+                },
                 endpoint: Endpoint {
                     chain: chain.clone(),
                     validator: hotkey(node),
@@ -155,11 +198,21 @@ impl<'a> World<'a> {
             }
         };
         let validators = (0..NODES).map(validator).collect();
-        Self { script, campaign: script.campaign(), chain, validators, began: Instant::now(), folder }
+        Self {
+            script,
+            campaign: script.campaign(),
+            chain,
+            validators,
+            began: Instant::now(),
+            folder,
+        }
     }
 
     fn start(&mut self, node: usize) {
-        let (servers, began) = (Vec::from_iter(self.validators.iter().map(|it| it.served.clone())), self.began);
+        let (servers, began) = (
+            Vec::from_iter(self.validators.iter().map(|it| it.served.clone())),
+            self.began,
+        );
         let validator = &mut self.validators[node];
         if validator.running.is_some() {
             return;
@@ -167,16 +220,32 @@ impl<'a> World<'a> {
         validator.starts += 1;
         let mut rng = ChaCha8Rng::seed_from_u64(self.script.seed);
         rng.set_stream(validator.starts * NODES as u64 + node as u64);
-        let host = Arc::new(Host { noise: self.script.noise(), is_a_liar: node == LIAR, rng: rng.into() });
+        let host = Arc::new(Host {
+            noise: self.script.noise(),
+            is_a_liar: node == LIAR,
+            rng: rng.into(),
+        });
         let ports = Ports {
             chain: Box::new(validator.endpoint.clone()),
             courier: host.clone(),
             evaluator: host,
             clock: Box::new(move || began.elapsed().as_millis() as u64),
-            sources: &|url| Ok(Box::new(servers[url.rsplit('/').next().unwrap().parse::<usize>()?].clone())),
+            sources: &|url| {
+                Ok(Box::new(
+                    servers[url.rsplit('/').next().unwrap().parse::<usize>()?].clone(),
+                ))
+            },
         };
-        let (identity, head) = ((vec![self.campaign.clone()], KEYS[node].clone()), BlockNumber(self.chain.head()));
-        validator.running = Some(tokio::spawn(validator.node.run(&validator.file, identity, head, ports).unwrap()));
+        let (identity, head) = (
+            (vec![self.campaign.clone()], KEYS[node].clone()),
+            BlockNumber(self.chain.head()),
+        );
+        validator.running = Some(tokio::spawn(
+            validator
+                .node
+                .run(&validator.file, identity, head, ports)
+                .unwrap(),
+        ));
         *validator.served.node.lock().unwrap() = Some(validator.node.clone());
     }
 
@@ -192,8 +261,14 @@ impl<'a> World<'a> {
         match mishap {
             Mishap::Crash(node) => self.stop(node).await,
             Mishap::Restart(node) => self.start(node),
-            Mishap::Gap(node) => self.validators[node].endpoint.is_down.store(true, Ordering::Relaxed),
-            Mishap::Reconnect(node) => self.validators[node].endpoint.is_down.store(false, Ordering::Relaxed),
+            Mishap::Gap(node) => self.validators[node]
+                .endpoint
+                .is_down
+                .store(true, Ordering::Relaxed),
+            Mishap::Reconnect(node) => self.validators[node]
+                .endpoint
+                .is_down
+                .store(false, Ordering::Relaxed),
             Mishap::Deregister(number) => self.chain.replace(miner(number), miner(NEWCOMER)),
         }
     }
@@ -215,7 +290,11 @@ impl<'a> World<'a> {
     /// The newest epoch, if it began after `block` and every honest node has set weights in it.
     fn common_epoch_after(&self, block: u64) -> Option<u64> {
         let (epoch, sent) = (self.chain.head() / TEMPO, &self.chain.state().sent);
-        let has_sent = |node| sent.iter().any(|it| it.validator == hotkey(node) && it.computed_at / TEMPO == epoch);
-        (epoch * TEMPO > block && (0..NODES).filter(|node| *node != LIAR).all(has_sent)).then_some(epoch)
+        let has_sent = |node| {
+            sent.iter()
+                .any(|it| it.validator == hotkey(node) && it.computed_at / TEMPO == epoch)
+        };
+        (epoch * TEMPO > block && (0..NODES).filter(|node| *node != LIAR).all(has_sent))
+            .then_some(epoch)
     }
 }

@@ -20,12 +20,13 @@ pub enum BlindSpot {
 /// `greedy` is, for a sampled workload, the gaps of a start that decoded greedily instead.
 pub fn output_blind_spot(limits: &Calibration, greedy: &[Vec<f64>]) -> Option<BlindSpot> {
     match limits.mean_gap_floor {
-        Some(floor) if verify(greedy, limits).is_ok() => {
-            Some(BlindSpot::GreedyDecoding { gap: gap_figures(greedy, limits)[0], floor })
-        }
-        None if limits.mean_gap_limit > WIDEST_USEFUL_GAP_LIMIT => {
-            Some(BlindSpot::SkippedLayer { limit: limits.mean_gap_limit })
-        }
+        Some(floor) if verify(greedy, limits).is_ok() => Some(BlindSpot::GreedyDecoding {
+            gap: gap_figures(greedy, limits)[0],
+            floor,
+        }),
+        None if limits.mean_gap_limit > WIDEST_USEFUL_GAP_LIMIT => Some(BlindSpot::SkippedLayer {
+            limit: limits.mean_gap_limit,
+        }),
         _ => None,
     }
 }
@@ -47,9 +48,15 @@ impl fmt::Display for BlindSpot {
                 "a model that skips a layer could pass a mean gap limit of {limit} (over {WIDEST_USEFUL_GAP_LIMIT})"
             ),
             Self::GreedyDecoding { gap, floor } => {
-                write!(f, "greedy decoding would pass for sampling: its mean gap is {gap:.4}, and the floor is {floor}")
+                write!(
+                    f,
+                    "greedy decoding would pass for sampling: its mean gap is {gap:.4}, and the floor is {floor}"
+                )
             }
-            Self::AnyTiming => write!(f, "the baseline's starts differ so much that any drift or latency would pass"),
+            Self::AnyTiming => write!(
+                f,
+                "the baseline's starts differ so much that any drift or latency would pass"
+            ),
         }
     }
 }
@@ -79,7 +86,13 @@ mod tests {
         limits.mean_gap_floor = Some(-0.25);
         assert_eq!(output_blind_spot(&limits, &[vec![-0.5; 8]]), None);
         let found = output_blind_spot(&limits, &[vec![-0.125; 8]]);
-        assert_eq!(found, Some(BlindSpot::GreedyDecoding { gap: -0.125, floor: -0.25 }));
+        assert_eq!(
+            found,
+            Some(BlindSpot::GreedyDecoding {
+                gap: -0.125,
+                floor: -0.25
+            })
+        );
     }
 
     #[test]

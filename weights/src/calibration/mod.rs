@@ -18,17 +18,37 @@ const LATENCY_RISK: f64 = 0.002;
 
 /// `baselines` are at least three starts on the same prompts, in order. Each of `honest` is one honest engine's gaps,
 /// by start, request and token.
-pub fn calibrate(campaign: &Campaign, baselines: &[Measurements], honest: &[Vec<Vec<Vec<f64>>>]) -> Calibration {
+pub fn calibrate(
+    campaign: &Campaign,
+    baselines: &[Measurements],
+    honest: &[Vec<Vec<Vec<f64>>>],
+) -> Calibration {
     let mut calibration = output_limits(campaign, honest);
-    let timings: Vec<_> = baselines.iter().map(|start| Timing::of(start, &campaign.workload)).collect();
-    calibrate_noise(&mut calibration, &campaign.round, &Vec::from_iter(timings.iter().map(Timing::total)));
+    let timings: Vec<_> = baselines
+        .iter()
+        .map(|start| Timing::of(start, &campaign.workload))
+        .collect();
+    calibrate_noise(
+        &mut calibration,
+        &campaign.round,
+        &Vec::from_iter(timings.iter().map(Timing::total)),
+    );
 
     let margins = [0, 1].map(|figure| {
-        let logs = timings.iter().map(|timing| libm::log(timing.latencies.percentiles()[figure].max(0.001)));
+        let logs = timings
+            .iter()
+            .map(|timing| libm::log(timing.latencies.percentiles()[figure].max(0.001)));
         let (logs, freedom) = (Vec::from_iter(logs), timings.len() as f64 - 1.0);
-        libm::exp(t_quantile(LATENCY_RISK, freedom) * libm::sqrt(2.0 * sum_of_squares(&logs) / freedom))
+        libm::exp(
+            t_quantile(LATENCY_RISK, freedom) * libm::sqrt(2.0 * sum_of_squares(&logs) / freedom),
+        )
     });
-    calibration.latency_margin = rounded(margins.into_iter().fold(LEAST_LATENCY_MARGIN, f64::max).min(100.0));
+    calibration.latency_margin = rounded(
+        margins
+            .into_iter()
+            .fold(LEAST_LATENCY_MARGIN, f64::max)
+            .min(100.0),
+    );
     calibration
 }
 

@@ -65,7 +65,11 @@ pub enum Outcome {
 
 impl Outcome {
     pub(crate) fn score(&self) -> Option<Score> {
-        if let Self::Scored(score) = self { Some(*score) } else { None }
+        if let Self::Scored(score) = self {
+            Some(*score)
+        } else {
+            None
+        }
     }
 }
 
@@ -91,16 +95,27 @@ pub enum Decision {
 /// `reports` answers, in order, the steps that earlier calls asked for.
 pub fn judge(campaign: &Campaign, entrants: &Entrants, reports: &[Report]) -> Judgement {
     let mut reports = reports.iter();
-    play(campaign.into(), entrants, &mut |step| Some(read(campaign, step, reports.next()?)))
+    play(campaign.into(), entrants, &mut |step| {
+        Some(read(campaign, step, reports.next()?))
+    })
 }
 
 /// Whether the rules ask for just these `steps`, given their `reports`. A round that another release began may differ.
-pub fn follows_the_rules(campaign: &Campaign, entrants: &Entrants, steps: &[Step], reports: &[Report]) -> bool {
+pub fn follows_the_rules(
+    campaign: &Campaign,
+    entrants: &Entrants,
+    steps: &[Step],
+    reports: &[Report],
+) -> bool {
     retrace(campaign, entrants, reports).1.starts_with(steps)
 }
 
 /// As [`judge`], with every step that the rules asked for on the way, the next one included.
-pub fn retrace(campaign: &Campaign, entrants: &Entrants, reports: &[Report]) -> (Judgement, Vec<Step>) {
+pub fn retrace(
+    campaign: &Campaign,
+    entrants: &Entrants,
+    reports: &[Report],
+) -> (Judgement, Vec<Step>) {
     let mut asked = Vec::new();
     let judgement = play(campaign.into(), entrants, &mut |step| {
         asked.push(step.clone());
@@ -109,7 +124,11 @@ pub fn retrace(campaign: &Campaign, entrants: &Entrants, reports: &[Report]) -> 
     (judgement, asked)
 }
 
-pub(crate) fn play<'a>(terms: Terms<'a>, entrants: &'a Entrants, answers: Answers<'a>) -> Judgement {
+pub(crate) fn play<'a>(
+    terms: Terms<'a>,
+    entrants: &'a Entrants,
+    answers: Answers<'a>,
+) -> Judgement {
     let mut round = Round {
         terms,
         entrants,
@@ -126,8 +145,20 @@ pub(crate) fn play<'a>(terms: Terms<'a>, entrants: &'a Entrants, answers: Answer
         Err(Halt::Run(step)) => Next::Run(step),
         Err(Halt::Spoilt(failure)) => Next::Void(failure),
     };
-    let Round { outcomes, confirmations, drift, leaders, .. } = round;
-    Judgement { next, outcomes, confirmations, drift, leader: leaders.last().copied() }
+    let Round {
+        outcomes,
+        confirmations,
+        drift,
+        leaders,
+        ..
+    } = round;
+    Judgement {
+        next,
+        outcomes,
+        confirmations,
+        drift,
+        leader: leaders.last().copied(),
+    }
 }
 
 struct Round<'a> {
@@ -146,7 +177,11 @@ struct Round<'a> {
 
 impl Round<'_> {
     fn crown_rule(&self) -> CrownRule {
-        CrownRule::new(self.terms.round, self.terms.calibration, self.entrants.challengers.len())
-            .with_control(self.drift.unwrap_or(0.0))
+        CrownRule::new(
+            self.terms.round,
+            self.terms.calibration,
+            self.entrants.challengers.len(),
+        )
+        .with_control(self.drift.unwrap_or(0.0))
     }
 }

@@ -11,12 +11,22 @@ use crate::emission::billionths;
 pub fn overtaken(mut judgement: Judgement, entrants: &Entrants, speed_to_beat: u64) -> Judgement {
     let confirmations = std::mem::take(&mut judgement.confirmations);
     for id in entrants.challengers.iter().map(|challenger| challenger.id) {
-        let Some(score) = judgement.outcomes.get(&id).and_then(Outcome::score) else { continue };
-        let has_won = confirmations.iter().any(|it| it.challenger == id && it.decision == Decision::Confirmed);
+        let Some(score) = judgement.outcomes.get(&id).and_then(Outcome::score) else {
+            continue;
+        };
+        let has_won = confirmations
+            .iter()
+            .any(|it| it.challenger == id && it.decision == Decision::Confirmed);
         if has_won || billionths(-libm::log(1.0 - score.high)) > speed_to_beat {
-            let failure = Failure::new(Reason::Deferred, "a round that ran beside its own came first");
+            let failure = Failure::new(
+                Reason::Deferred,
+                "a round that ran beside its own came first",
+            );
             judgement.outcomes.insert(id, Outcome::Requeued(failure));
         }
     }
-    Judgement { leader: entrants.leader, ..judgement }
+    Judgement {
+        leader: entrants.leader,
+        ..judgement
+    }
 }

@@ -26,14 +26,24 @@ pub(super) struct Strikes {
 
 impl Strikes {
     pub fn new(entrants: &Entrants) -> Self {
-        let requeued = entrants.challengers.iter().filter(|challenger| challenger.was_requeued);
-        let strikes = requeued.map(|challenger| (challenger.id, Strike::Unclear)).collect();
-        Self { leader: entrants.leader, strikes, lags: Vec::new() }
+        let requeued = entrants
+            .challengers
+            .iter()
+            .filter(|challenger| challenger.was_requeued);
+        let strikes = requeued
+            .map(|challenger| (challenger.id, Strike::Unclear))
+            .collect();
+        Self {
+            leader: entrants.leader,
+            strikes,
+            lags: Vec::new(),
+        }
     }
 
     /// Whether the start is simply repeated, because it was the validator that lagged.
     pub fn excuses(&mut self, id: SubmissionId, fault: &Fault) -> bool {
-        let is_lag = matches!(fault, Fault::Doubtful(failure) if failure.reason == Reason::ValidatorLagged);
+        let is_lag =
+            matches!(fault, Fault::Doubtful(failure) if failure.reason == Reason::ValidatorLagged);
         self.lags.extend(is_lag.then_some(id));
         is_lag && self.lags.iter().filter(|lagged| **lagged == id).count() <= FREE_LAGS
     }
@@ -42,12 +52,22 @@ impl Strikes {
     pub fn count(&mut self, id: SubmissionId, fault: Fault) -> Option<Failure> {
         let is_certain = matches!(fault, Fault::Certain(_));
         let (Fault::Certain(failure) | Fault::Doubtful(failure)) = fault;
-        let strike =
-            if failure.reason.blame() == Blame::Unclear { Strike::Unclear } else { Strike::For(failure.reason) };
-        let is_repeat = self.strikes.iter().any(|earlier| earlier.0 == id && earlier.1 == strike);
+        let strike = if failure.reason.blame() == Blame::Unclear {
+            Strike::Unclear
+        } else {
+            Strike::For(failure.reason)
+        };
+        let is_repeat = self
+            .strikes
+            .iter()
+            .any(|earlier| earlier.0 == id && earlier.1 == strike);
         self.strikes.push((id, strike));
         let is_out = if self.leader == Some(id) {
-            self.strikes.iter().filter(|(struck, _)| *struck == id).count() >= LEADER_STRIKES
+            self.strikes
+                .iter()
+                .filter(|(struck, _)| *struck == id)
+                .count()
+                >= LEADER_STRIKES
         } else {
             is_certain || is_repeat
         };

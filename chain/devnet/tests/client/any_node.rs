@@ -25,15 +25,23 @@ impl Node {
     async fn new() -> Self {
         let Ok(url) = std::env::var("SCRUTINEER_TEST_NODE") else {
             let rig = Rig::new().await;
-            return Self { raw: rig.raw().await, client: rig.client, _devnet: Some(rig.devnet) };
+            return Self {
+                raw: rig.raw().await,
+                client: rig.client,
+                _devnet: Some(rig.devnet),
+            };
         };
         let address = url.trim_end_matches('/').replace("localhost", "127.0.0.1");
-        let address = address.strip_prefix("ws://").and_then(|address| address.parse::<std::net::SocketAddr>().ok());
+        let address = address
+            .strip_prefix("ws://")
+            .and_then(|address| address.parse::<std::net::SocketAddr>().ok());
         assert!(
             address.is_some_and(|address| address.ip().is_loopback()),
             "SCRUTINEER_TEST_NODE must be like ws://127.0.0.1:9944"
         );
-        let settings = serde_json::from_value(json!({"endpoint": url, "netuid": NETUID, "block_ms": LOCAL_BLOCK_MS}));
+        let settings = serde_json::from_value(
+            json!({"endpoint": url, "netuid": NETUID, "block_ms": LOCAL_BLOCK_MS}),
+        );
         Self {
             client: Client::connect(&settings.unwrap()).await.unwrap(),
             raw: Raw::connect(&url).await,
@@ -42,7 +50,10 @@ impl Node {
     }
 
     async fn fund(&self, account: Account) {
-        self.client.transfer(&key("//Alice"), account, Rao(100_000_000_000)).await.unwrap();
+        self.client
+            .transfer(&key("//Alice"), account, Rao(100_000_000_000))
+            .await
+            .unwrap();
     }
 
     async fn funded_key(&self) -> Keypair {
@@ -55,20 +66,40 @@ impl Node {
     async fn miner(&self) -> (Keypair, Keypair) {
         let (coldkey, hotkey) = (self.funded_key().await, self.funded_key().await);
         let arguments = [value!(NETUID), Value::from_bytes(hotkey.account().0)];
-        let registered = self.raw.send(&coldkey, "SubtensorModule", "burned_register", arguments).await;
-        assert_eq!(self.transfers_at(registered).await, [], "the fee for a uid is the runtime's own business");
+        let registered = self
+            .raw
+            .send(&coldkey, "SubtensorModule", "burned_register", arguments)
+            .await;
+        assert_eq!(
+            self.transfers_at(registered).await,
+            [],
+            "the fee for a uid is the runtime's own business"
+        );
         (coldkey, hotkey)
     }
 
     /// Each one's sender and amount.
     async fn transfers_at(&self, position: Position) -> Vec<(Account, u64)> {
-        let transfers = self.client.block(position.block).await.unwrap().transfers.into_iter();
-        transfers.filter(|sent| sent.position == position).map(|sent| (sent.from, sent.amount.0)).collect()
+        let transfers = self
+            .client
+            .block(position.block)
+            .await
+            .unwrap()
+            .transfers
+            .into_iter();
+        transfers
+            .filter(|sent| sent.position == position)
+            .map(|sent| (sent.from, sent.amount.0))
+            .collect()
     }
 }
 
 fn fresh_key() -> Keypair {
-    key(&format!("//test-{}-{}", std::process::id(), std::time::UNIX_EPOCH.elapsed().unwrap().as_nanos()))
+    key(&format!(
+        "//test-{}-{}",
+        std::process::id(),
+        std::time::UNIX_EPOCH.elapsed().unwrap().as_nanos()
+    ))
 }
 
 #[tokio::test(flavor = "multi_thread")]
@@ -77,13 +108,37 @@ async fn a_transfer_shows_in_its_block_and_a_failed_one_by_its_name() {
     let (client, payer) = (&node.client, node.funded_key().await);
     let position = client.transfer(&payer, STRANGER, Rao(1000)).await.unwrap();
     let is_ours = |sent: &Transfer| {
-        (sent.position, sent.from, sent.to, sent.amount) == (position, payer.account(), STRANGER, Rao(1000))
+        (sent.position, sent.from, sent.to, sent.amount)
+            == (position, payer.account(), STRANGER, Rao(1000))
     };
-    assert!(client.block(position.block).await.unwrap().transfers.iter().any(is_ours));
+    assert!(
+        client
+            .block(position.block)
+            .await
+            .unwrap()
+            .transfers
+            .iter()
+            .any(is_ours)
+    );
 
-    assert_eq!(client.transfer(&payer, STRANGER, Rao(200_000_000_000)).await, refusal("FundsUnavailable"));
-    assert_eq!(client.transfer(&payer, fresh_key().account(), Rao(499)).await, refusal("BelowMinimum"));
-    assert!(client.block(BlockNumber(position.block.0 + 1_000_000)).await.is_err());
+    assert_eq!(
+        client
+            .transfer(&payer, STRANGER, Rao(200_000_000_000))
+            .await,
+        refusal("FundsUnavailable")
+    );
+    assert_eq!(
+        client
+            .transfer(&payer, fresh_key().account(), Rao(499))
+            .await,
+        refusal("BelowMinimum")
+    );
+    assert!(
+        client
+            .block(BlockNumber(position.block.0 + 1_000_000))
+            .await
+            .is_err()
+    );
 }
 
 #[tokio::test(flavor = "multi_thread")]
@@ -109,10 +164,24 @@ async fn transfers_in_a_batch_count_unless_they_fail_or_are_rolled_back() {
 async fn a_payment_by_proxy_is_from_the_real_account_and_a_failed_one_is_none() {
     let node = Node::new().await;
     let (real, delegate) = (node.funded_key().await, node.funded_key().await);
-    node.raw.send(&real, "Proxy", "add_proxy", [id(delegate.account()), value!(Any()), value!(0u8)]).await;
+    node.raw
+        .send(
+            &real,
+            "Proxy",
+            "add_proxy",
+            [id(delegate.account()), value!(Any()), value!(0u8)],
+        )
+        .await;
     for (amount, paid) in [(1000, vec![(real.account(), 1000)]), (u64::MAX, Vec::new())] {
-        let position =
-            node.raw.send(&delegate, "Proxy", "proxy", [id(real.account()), value!(None()), payment(amount)]).await;
+        let position = node
+            .raw
+            .send(
+                &delegate,
+                "Proxy",
+                "proxy",
+                [id(real.account()), value!(None()), payment(amount)],
+            )
+            .await;
         assert_eq!(node.transfers_at(position).await, paid);
     }
 }
@@ -129,13 +198,25 @@ async fn a_payment_by_multisig_is_from_the_shared_account_at_its_last_approval()
         let other = Value::unnamed_composite([Value::from_bytes(accounts[1 - signer])]);
         let most_weight = value!({ ref_time: 10_000_000_000u64, proof_size: 1_000_000u64 });
         let arguments = [value!(2u16), other, since, payment(1000), most_weight];
-        node.raw.send(&signers[signer], "Multisig", "as_multi", arguments).await
+        node.raw
+            .send(&signers[signer], "Multisig", "as_multi", arguments)
+            .await
     };
 
     let first = approve(0, value!(None())).await;
-    let last = approve(1, value!(Some({ height: (first.block.0), index: (first.extrinsic) }))).await;
+    let last = approve(
+        1,
+        value!(Some({ height: (first.block.0), index: (first.extrinsic) })),
+    )
+    .await;
 
-    assert_eq!((node.transfers_at(first).await, node.transfers_at(last).await), (vec![], vec![(shared, 1000)]));
+    assert_eq!(
+        (
+            node.transfers_at(first).await,
+            node.transfers_at(last).await
+        ),
+        (vec![], vec![(shared, 1000)])
+    );
 }
 
 #[tokio::test(flavor = "multi_thread")]
@@ -144,14 +225,26 @@ async fn commitments_of_every_size_are_read_as_they_were_at_their_block() {
     let (client, (coldkey, hotkey), mut made) = (&node.client, node.miner().await, Vec::new());
     for length in [1, 128, 384, 385, 1536] {
         let payload: Vec<u8> = (0..length).map(|byte| byte as u8).collect();
-        made.push((client.set_commitment(&hotkey, &payload).await.unwrap(), payload));
+        made.push((
+            client.set_commitment(&hotkey, &payload).await.unwrap(),
+            payload,
+        ));
     }
     for (position, payload) in made {
         let commitments = client.block(position.block).await.unwrap().commitments;
-        let found = commitments.into_iter().find(|found| found.position == position).unwrap();
-        assert_eq!((found.payload, found.hotkey, found.coldkey), (payload, hotkey.hotkey(), coldkey.account()));
+        let found = commitments
+            .into_iter()
+            .find(|found| found.position == position)
+            .unwrap();
+        assert_eq!(
+            (found.payload, found.hotkey, found.coldkey),
+            (payload, hotkey.hotkey(), coldkey.account())
+        );
     }
-    assert_eq!(client.set_commitment(&coldkey, b"x").await, refusal("AccountNotAllowedCommit"));
+    assert_eq!(
+        client.set_commitment(&coldkey, b"x").await,
+        refusal("AccountNotAllowedCommit")
+    );
 }
 
 #[tokio::test(flavor = "multi_thread")]
@@ -160,14 +253,29 @@ async fn a_new_neuron_waits_out_the_rate_limit_and_then_weights_itself() {
     let (client, (_, hotkey)) = (&node.client, node.miner().await);
     let read = async || client.subnet(0, hotkey.hotkey(), &[]).await.unwrap();
     let new = read().await.validator.unwrap();
-    assert_eq!((new.last_sent, client.neurons(&[new.uid]).await.unwrap()[&new.uid].0), (None, hotkey.hotkey()));
+    assert_eq!(
+        (
+            new.last_sent,
+            client.neurons(&[new.uid]).await.unwrap()[&new.uid].0
+        ),
+        (None, hotkey.hotkey())
+    );
     while client.next_head(new.may_set_from).await.unwrap() < new.may_set_from {}
 
     let (subnet, weights) = (read().await, [(new.uid, u16::MAX)]);
     assert_eq!(subnet.check_weights(&weights, u64::MAX), Ok(()));
-    let sent = client.send_weights(&hotkey, &subnet, &weights, u64::MAX).await.unwrap().included().await.unwrap();
+    let sent = client
+        .send_weights(&hotkey, &subnet, &weights, u64::MAX)
+        .await
+        .unwrap()
+        .included()
+        .await
+        .unwrap();
 
     let validator = read().await.validator.unwrap();
     assert_eq!(validator.last_sent, Some(sent.block));
-    assert!(validator.unrevealed == [sent.block] || validator.weights == weights, "{validator:?}");
+    assert!(
+        validator.unrevealed == [sent.block] || validator.weights == weights,
+        "{validator:?}"
+    );
 }

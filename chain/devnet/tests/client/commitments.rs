@@ -18,70 +18,137 @@ pub fn clear(text: &str) -> Value {
 
 /// The round has passed, so the field opens as soon as the chain looks at it.
 pub fn sealed(plaintext: &[u8], to_round: u64) -> Value {
-    let key = CanonicalDeserialize::deserialize_compressed(&const_hex::decode(Devnet::drand().public_key).unwrap()[..]);
+    let key = CanonicalDeserialize::deserialize_compressed(
+        &const_hex::decode(Devnet::drand().public_key).unwrap()[..],
+    );
     let identity = Identity::new(b"", vec![Digest::of(to_round.to_be_bytes()).0.to_vec()]);
     let seal = timelock::tlock::tle::<TinyBLS381, AESGCMStreamCipherProvider, _>;
     let mut bytes = Vec::new();
-    seal(key.unwrap(), [1; 32], plaintext, identity, rand::rngs::OsRng)
-        .unwrap()
-        .serialize_compressed(&mut bytes)
-        .unwrap();
-    value!(TimelockEncrypted { encrypted: (Value::from_bytes(bytes)), reveal_round: 1u8 })
+    seal(
+        key.unwrap(),
+        [1; 32],
+        plaintext,
+        identity,
+        rand::rngs::OsRng,
+    )
+    .unwrap()
+    .serialize_compressed(&mut bytes)
+    .unwrap();
+    value!(TimelockEncrypted {
+        encrypted: (Value::from_bytes(bytes)),
+        reveal_round: 1u8
+    })
 }
 
 pub fn arguments<const N: usize>(fields: [Value; N]) -> [Value; 2] {
-    [value!(NETUID), value!({ fields: (Value::unnamed_composite([Value::unnamed_composite(fields)])) })]
+    [
+        value!(NETUID),
+        value!({ fields: (Value::unnamed_composite([Value::unnamed_composite(fields)])) }),
+    ]
 }
 
 pub async fn payloads(rig: &Rig) -> Vec<String> {
-    let found = rig.history().await.into_iter().flat_map(|block| block.commitments);
-    found.map(|found| String::from_utf8(found.payload).unwrap()).collect()
+    let found = rig
+        .history()
+        .await
+        .into_iter()
+        .flat_map(|block| block.commitments);
+    found
+        .map(|found| String::from_utf8(found.payload).unwrap())
+        .collect()
 }
 
 #[tokio::test(flavor = "multi_thread")]
 async fn of_two_commitments_by_one_hotkey_in_a_block_the_second_counts() {
     let rig = Rig::new().await;
     let raw = rig.raw().await;
-    for second in [clear("second"), value!(TimelockEncrypted { encrypted: (), reveal_round: (u64::MAX) })] {
+    for second in [
+        clear("second"),
+        value!(TimelockEncrypted {
+            encrypted: (),
+            reveal_round: (u64::MAX)
+        }),
+    ] {
         let call = |field| {
-            Value::unnamed_variant("Commitments", [Value::unnamed_variant("set_commitment", arguments([field]))])
+            Value::unnamed_variant(
+                "Commitments",
+                [Value::unnamed_variant("set_commitment", arguments([field]))],
+            )
         };
-        raw.send(&key("//Bob"), "Utility", "batch_all", [Value::unnamed_composite([clear("first"), second].map(call))])
-            .await;
+        raw.send(
+            &key("//Bob"),
+            "Utility",
+            "batch_all",
+            [Value::unnamed_composite([clear("first"), second].map(call))],
+        )
+        .await;
     }
     assert_eq!(payloads(&rig).await, ["second"]);
 }
 
 #[tokio::test(flavor = "multi_thread")]
-async fn a_timelocked_commitment_counts_from_the_block_that_opens_it_and_one_that_fails_harms_no_other() {
+async fn a_timelocked_commitment_counts_from_the_block_that_opens_it_and_one_that_fails_harms_no_other()
+ {
     for spec_version in [439, 461] {
         let rig = Rig::with(|options| options.spec_version = spec_version).await;
         let raw = rig.raw().await;
-        let commit =
-            async |who, arguments: [Value; 2]| raw.send(&key(who), "Commitments", "set_commitment", arguments).await;
+        let commit = async |who, arguments: [Value; 2]| {
+            raw.send(&key(who), "Commitments", "set_commitment", arguments)
+                .await
+        };
         commit("//Bob", arguments([clear("good")])).await;
         commit("//Bob", arguments([clear("beside"), sealed(b"never", 2)])).await;
-        let made = commit("//Dave", arguments([sealed(b"one, ", 1), sealed(&"two".encode(), 1)])).await;
+        let made = commit(
+            "//Dave",
+            arguments([sealed(b"one, ", 1), sealed(&"two".encode(), 1)]),
+        )
+        .await;
         rig.pass(1).await;
 
         assert_eq!(payloads(&rig).await, ["good", "beside", "one, two"]);
-        let opened = rig.client.block(made.block.next()).await.unwrap().commitments.remove(0);
-        assert_eq!((opened.position.extrinsic, opened.coldkey), (0, key("//Dave//stash").account()));
+        let opened = rig
+            .client
+            .block(made.block.next())
+            .await
+            .unwrap()
+            .commitments
+            .remove(0);
+        assert_eq!(
+            (opened.position.extrinsic, opened.coldkey),
+            (0, key("//Dave//stash").account())
+        );
     }
 }
 
 #[tokio::test(flavor = "multi_thread")]
 async fn a_commitment_keeps_the_keys_of_its_own_block_and_a_swapped_hotkey_keeps_its_uid() {
     let rig = Rig::new().await;
-    rig.client.set_commitment(&key("//Bob"), b"before").await.unwrap();
+    rig.client
+        .set_commitment(&key("//Bob"), b"before")
+        .await
+        .unwrap();
     rig.switch("swap-coldkey 1 //Cold").await;
     rig.switch("swap-hotkey 1 //Hot").await;
-    assert_eq!(rig.client.set_commitment(&key("//Bob"), b"old key").await, refusal("AccountNotAllowedCommit"));
-    rig.client.set_commitment(&key("//Hot"), b"after").await.unwrap();
+    assert_eq!(
+        rig.client.set_commitment(&key("//Bob"), b"old key").await,
+        refusal("AccountNotAllowedCommit")
+    );
+    rig.client
+        .set_commitment(&key("//Hot"), b"after")
+        .await
+        .unwrap();
 
-    let found = rig.history().await.into_iter().flat_map(|block| block.commitments);
-    let keys = [["//Bob", "//Bob//stash"], ["//Hot", "//Cold"]].map(|pair| pair.map(|uri| key(uri).account()));
-    assert_eq!(Vec::from_iter(found.map(|found| [found.hotkey.0, found.coldkey])), keys);
+    let found = rig
+        .history()
+        .await
+        .into_iter()
+        .flat_map(|block| block.commitments);
+    let keys = [["//Bob", "//Bob//stash"], ["//Hot", "//Cold"]]
+        .map(|pair| pair.map(|uri| key(uri).account()));
+    assert_eq!(
+        Vec::from_iter(found.map(|found| [found.hotkey.0, found.coldkey])),
+        keys
+    );
     let [old, new] = ["//Bob", "//Hot"].map(|uri| key(uri).hotkey());
     let uids = rig.client.subnet(0, old, &[new]).await.unwrap().uids;
     assert_eq!((uids.get(&old), uids.get(&new)), (None, Some(&1)));
@@ -89,12 +156,21 @@ async fn a_commitment_keeps_the_keys_of_its_own_block_and_a_swapped_hotkey_keeps
 
 #[tokio::test(flavor = "multi_thread")]
 async fn a_hotkey_has_only_so_much_space_in_an_epoch() {
-    let (rig, bob) = (Rig::with(|options| options.tempo = 10_000).await, key("//Bob"));
+    let (rig, bob) = (
+        Rig::with(|options| options.tempo = 10_000).await,
+        key("//Bob"),
+    );
     for _ in 0..2 {
         rig.client.set_commitment(&bob, &[0; 1536]).await.unwrap();
     }
-    assert_eq!(rig.client.set_commitment(&bob, b"x").await, refusal("SpaceLimitExceeded"));
-    assert_eq!(rig.client.set_commitment(&bob, &[0; 1537]).await, Err(ChainError::PayloadTooLong(1537)));
+    assert_eq!(
+        rig.client.set_commitment(&bob, b"x").await,
+        refusal("SpaceLimitExceeded")
+    );
+    assert_eq!(
+        rig.client.set_commitment(&bob, &[0; 1537]).await,
+        Err(ChainError::PayloadTooLong(1537))
+    );
 }
 
 #[tokio::test(flavor = "multi_thread")]
@@ -102,21 +178,44 @@ async fn the_check_before_a_commitment_knows_of_registration_and_of_this_epochs_
     let rig = Rig::with(|options| options.tempo = 10_000).await;
     let bob = key("//Bob");
     let stranger = key("//Ferdie").hotkey();
-    assert_eq!(rig.client.check_commitment(stranger, 1).await, Ok(Err(CommitRefusal::NotRegistered)));
-    let too_long = CommitRefusal::TooLong { bytes: 1537, limit: 1536 };
-    assert_eq!(rig.client.check_commitment(bob.hotkey(), 1537).await, Ok(Err(too_long)));
+    assert_eq!(
+        rig.client.check_commitment(stranger, 1).await,
+        Ok(Err(CommitRefusal::NotRegistered))
+    );
+    let too_long = CommitRefusal::TooLong {
+        bytes: 1537,
+        limit: 1536,
+    };
+    assert_eq!(
+        rig.client.check_commitment(bob.hotkey(), 1537).await,
+        Ok(Err(too_long))
+    );
 
     for _ in 0..2 {
         rig.client.set_commitment(&bob, &[0; 1500]).await.unwrap();
     }
-    let spent = CommitRefusal::QuotaSpent { renewed_at: BlockNumber(10_000) };
-    assert_eq!(rig.client.check_commitment(bob.hotkey(), 101).await, Ok(Err(spent)));
-    assert_eq!(rig.client.set_commitment(&bob, &[0; 101]).await, refusal("SpaceLimitExceeded"));
-    assert_eq!(rig.client.check_commitment(bob.hotkey(), 100).await, Ok(Ok(())));
+    let spent = CommitRefusal::QuotaSpent {
+        renewed_at: BlockNumber(10_000),
+    };
+    assert_eq!(
+        rig.client.check_commitment(bob.hotkey(), 101).await,
+        Ok(Err(spent))
+    );
+    assert_eq!(
+        rig.client.set_commitment(&bob, &[0; 101]).await,
+        refusal("SpaceLimitExceeded")
+    );
+    assert_eq!(
+        rig.client.check_commitment(bob.hotkey(), 100).await,
+        Ok(Ok(()))
+    );
 
     rig.switch("tempo 2").await;
     rig.pass(3).await;
-    assert_eq!(rig.client.check_commitment(bob.hotkey(), 101).await, Ok(Ok(())));
+    assert_eq!(
+        rig.client.check_commitment(bob.hotkey(), 101).await,
+        Ok(Ok(()))
+    );
     rig.client.set_commitment(&bob, &[0; 101]).await.unwrap();
 }
 
@@ -124,7 +223,13 @@ async fn the_check_before_a_commitment_knows_of_registration_and_of_this_epochs_
 async fn the_runtimes_bookkeeping_is_no_payment() {
     let rig = Rig::new().await;
     rig.switch("bookkeeping 350").await;
-    let paid = rig.client.transfer(&key("//Bob"), STRANGER, scrutineer_config::Rao(1000)).await.unwrap();
-    let [sent] = rig.client.block(paid.block).await.unwrap().transfers[..] else { panic!() };
+    let paid = rig
+        .client
+        .transfer(&key("//Bob"), STRANGER, scrutineer_config::Rao(1000))
+        .await
+        .unwrap();
+    let [sent] = rig.client.block(paid.block).await.unwrap().transfers[..] else {
+        panic!()
+    };
     assert_eq!((sent.event, sent.to), (351, STRANGER));
 }

@@ -10,15 +10,27 @@ use serde_json::json;
 use crate::rig::*;
 
 async fn read_up_to(client: &Client, last: u64) {
-    let blocks: Vec<Block> = client.blocks(BlockNumber(1)..=BlockNumber(last)).try_collect().await.unwrap();
-    assert_eq!(Vec::from_iter(blocks.iter().map(|block| block.number.0)), Vec::from_iter(1..=last));
+    let blocks: Vec<Block> = client
+        .blocks(BlockNumber(1)..=BlockNumber(last))
+        .try_collect()
+        .await
+        .unwrap();
+    assert_eq!(
+        Vec::from_iter(blocks.iter().map(|block| block.number.0)),
+        Vec::from_iter(1..=last)
+    );
 }
 
 #[tokio::test(flavor = "multi_thread")]
 async fn a_new_block_costs_two_requests_one_with_commitments_three_and_an_old_one_about_one() {
     let rig = Rig::new().await;
     rig.switch("skip 600").await;
-    let committed = rig.client.set_commitment(&key("//Bob"), b"x").await.unwrap().block;
+    let committed = rig
+        .client
+        .set_commitment(&key("//Bob"), b"x")
+        .await
+        .unwrap()
+        .block;
     let endpoint = rig.endpoint(&[]).await;
     let client = connect(json!({"endpoint": endpoint.url()})).await;
     let mut spent = endpoint.requests();
@@ -33,8 +45,13 @@ async fn a_new_block_costs_two_requests_one_with_commitments_three_and_an_old_on
     assert_eq!(cost(), 3);
     read_up_to(&client, 600).await;
     assert_eq!(cost(), 603);
-    let miners = Vec::from_iter((0..200).map(|byte| scrutineer_config::Hotkey(scrutineer_config::Account([byte; 32]))));
-    client.subnet(0, key("//Alice").hotkey(), &miners).await.unwrap();
+    let miners = Vec::from_iter(
+        (0..200).map(|byte| scrutineer_config::Hotkey(scrutineer_config::Account([byte; 32]))),
+    );
+    client
+        .subnet(0, key("//Alice").hotkey(), &miners)
+        .await
+        .unwrap();
     assert_eq!(cost(), 4);
 }
 
@@ -55,7 +72,11 @@ async fn an_endpoint_that_limits_requests_gets_fewer_and_no_block_is_lost() {
     rig.switch("skip 200").await;
     let endpoint = rig.endpoint(&["rate-limit 40"]).await;
     read_up_to(&connect(json!({"endpoint": endpoint.url()})).await, 200).await;
-    assert!((210..300).contains(&endpoint.requests()), "{}", endpoint.requests());
+    assert!(
+        (210..300).contains(&endpoint.requests()),
+        "{}",
+        endpoint.requests()
+    );
 }
 
 #[tokio::test(flavor = "multi_thread")]
@@ -66,7 +87,8 @@ async fn after_http_429_the_fallback_is_used_and_the_endpoint_is_given_a_rest() 
     assert!(matches!(alone, Err(ChainError::RateLimited(_))));
 
     let (fallback, began) = (rig.endpoint(&[]).await, Instant::now());
-    let client = connect(json!({"endpoint": limited.url(), "fallback_endpoints": [fallback.url()]})).await;
+    let client =
+        connect(json!({"endpoint": limited.url(), "fallback_endpoints": [fallback.url()]})).await;
     drop(fallback);
     while client.finalized_head().await.is_ok() {
         tokio::task::yield_now().await;

@@ -9,7 +9,8 @@ use crate::rig::*;
 
 #[tokio::test(flavor = "multi_thread")]
 async fn calls_that_are_signed_with_v16_metadata_land() {
-    let file = Path::new(env!("CARGO_MANIFEST_DIR")).join("../../../shared/data/chain/subtensor-393-v16.scale");
+    let file = Path::new(env!("CARGO_MANIFEST_DIR"))
+        .join("../../../shared/data/chain/subtensor-393-v16.scale");
     if !file.exists() {
         return eprintln!("skipped: ../shared is missing");
     }
@@ -19,11 +20,20 @@ async fn calls_that_are_signed_with_v16_metadata_land() {
     })
     .await;
 
-    rig.client.transfer(&key("//Bob"), STRANGER, Rao(1000)).await.unwrap();
-    rig.client.set_commitment(&key("//Bob"), b"committed").await.unwrap();
+    rig.client
+        .transfer(&key("//Bob"), STRANGER, Rao(1000))
+        .await
+        .unwrap();
+    rig.client
+        .set_commitment(&key("//Bob"), b"committed")
+        .await
+        .unwrap();
     let sent = rig.send_weights("//Alice", &[(1, 65535)], 0).await.unwrap();
 
     assert_eq!(rig.amounts().await, [1000]);
     assert_eq!(payloads(&rig).await, ["committed"]);
-    assert_eq!(rig.subnet("//Alice").await.validator.unwrap().last_sent, Some(sent.block));
+    assert_eq!(
+        rig.subnet("//Alice").await.validator.unwrap().last_sent,
+        Some(sent.block)
+    );
 }

@@ -23,7 +23,8 @@ pub fn refusal<T>(name: &str) -> Result<T, ChainError> {
 }
 
 pub fn settings(mut given: serde_json::Value) -> ChainSettings {
-    (given["netuid"], given["block_ms"], given["drand"]) = (NETUID.into(), BLOCK_MS.into(), json!(Devnet::drand()));
+    (given["netuid"], given["block_ms"], given["drand"]) =
+        (NETUID.into(), BLOCK_MS.into(), json!(Devnet::drand()));
     serde_json::from_value(given).unwrap()
 }
 
@@ -50,7 +51,10 @@ impl Rig {
         (options.block_ms, options.tempo) = (BLOCK_MS, 60);
         change(&mut options);
         let devnet = Devnet::start(options).await.unwrap();
-        Self { client: connect(json!({"endpoint": devnet.endpoint()})).await, devnet }
+        Self {
+            client: connect(json!({"endpoint": devnet.endpoint()})).await,
+            devnet,
+        }
     }
 
     pub async fn switch(&self, switch: &str) {
@@ -59,7 +63,11 @@ impl Rig {
 
     /// Another endpoint, with these switches thrown.
     pub async fn endpoint(&self, switches: &[&str]) -> Endpoint {
-        let endpoint = self.devnet.add_endpoint(Options::default().listen).await.unwrap();
+        let endpoint = self
+            .devnet
+            .add_endpoint(Options::default().listen)
+            .await
+            .unwrap();
         for switch in switches {
             throw(&endpoint, switch).await;
         }
@@ -80,16 +88,28 @@ impl Rig {
     }
 
     pub async fn history(&self) -> Vec<Block> {
-        self.client.blocks(BlockNumber(0)..=self.head().await).try_collect().await.unwrap()
+        self.client
+            .blocks(BlockNumber(0)..=self.head().await)
+            .try_collect()
+            .await
+            .unwrap()
     }
 
     /// The amounts of all the transfers so far.
     pub async fn amounts(&self) -> Vec<u64> {
-        self.history().await.iter().flat_map(|block| &block.transfers).map(|sent| sent.amount.0).collect()
+        self.history()
+            .await
+            .iter()
+            .flat_map(|block| &block.transfers)
+            .map(|sent| sent.amount.0)
+            .collect()
     }
 
     pub async fn subnet(&self, validator: &str) -> Subnet {
-        self.client.subnet(0, key(validator).hotkey(), &[]).await.unwrap()
+        self.client
+            .subnet(0, key(validator).hotkey(), &[])
+            .await
+            .unwrap()
     }
 
     pub async fn subnet_when(&self, holds: impl Fn(&Subnet) -> bool) -> Subnet {
@@ -109,7 +129,11 @@ impl Rig {
         version_key: u64,
     ) -> Result<Position, ChainError> {
         let (subnet, hotkey) = (self.subnet(validator).await, key(validator));
-        self.client.send_weights(&hotkey, &subnet, weights, version_key).await?.included().await
+        self.client
+            .send_weights(&hotkey, &subnet, weights, version_key)
+            .await?
+            .included()
+            .await
     }
 }
 
@@ -118,20 +142,39 @@ pub struct Raw(pub OnlineClient<SubstrateConfig>);
 impl Raw {
     pub async fn connect(url: &str) -> Self {
         let rpc = subxt::rpcs::RpcClient::from_url(url).await.unwrap();
-        let raw =
-            OnlineClient::from_backend(Arc::new(subxt::backend::LegacyBackend::builder().build(rpc))).await.unwrap();
+        let raw = OnlineClient::from_backend(Arc::new(
+            subxt::backend::LegacyBackend::builder().build(rpc),
+        ))
+        .await
+        .unwrap();
         // Fetches the metadata, which takes long enough to age a transaction.
         raw.at_current_block().await.unwrap();
         Self(raw)
     }
 
     /// Its place once it is final, whether it succeeded or not.
-    pub async fn send(&self, signer: &Keypair, pallet: &str, call: &str, arguments: impl Into<Vec<Value>>) -> Position {
+    pub async fn send(
+        &self,
+        signer: &Keypair,
+        pallet: &str,
+        call: &str,
+        arguments: impl Into<Vec<Value>>,
+    ) -> Position {
         let call = subxt::dynamic::tx(pallet, call, arguments.into());
-        let progress = self.0.tx().await.unwrap().sign_and_submit_then_watch_default(&call, signer).await.unwrap();
+        let progress = self
+            .0
+            .tx()
+            .await
+            .unwrap()
+            .sign_and_submit_then_watch_default(&call, signer)
+            .await
+            .unwrap();
         let included = progress.wait_for_finalized().await.unwrap();
         let block = BlockNumber(included.at().await.unwrap().block_number());
-        Position { block, extrinsic: included.fetch_events().await.unwrap().extrinsic_index() as u32 }
+        Position {
+            block,
+            extrinsic: included.fetch_events().await.unwrap().extrinsic_index() as u32,
+        }
     }
 }
 
@@ -142,5 +185,8 @@ pub fn id(account: Account) -> Value {
 /// The call that pays a stranger, to be wrapped in another.
 pub fn payment(amount: u64) -> Value {
     let dest = id(STRANGER);
-    value!(Balances(transfer_keep_alive { dest: dest, value: amount }))
+    value!(Balances(transfer_keep_alive {
+        dest: dest,
+        value: amount
+    }))
 }

@@ -16,7 +16,11 @@ fn hotkey(uri: &str) -> Hotkey {
 }
 
 async fn burning(rig: &Rig) -> BTreeSet<Hotkey> {
-    rig.client.subnet(0, hotkey("//Eve"), &[hotkey("//Bob"), hotkey("//Dave")]).await.unwrap().burning
+    rig.client
+        .subnet(0, hotkey("//Eve"), &[hotkey("//Bob"), hotkey("//Dave")])
+        .await
+        .unwrap()
+        .burning
 }
 
 async fn check_weights(rig: &Rig) -> Result<(), WeightRefusal> {
@@ -31,22 +35,36 @@ async fn swaps_on_this_subnet_and_on_all_are_read_and_only_the_latter_frees_the_
     rig.switch("swap-hotkey 2 //Here 1").await;
     rig.switch("swap-hotkey 3 //Elsewhere 7").await;
 
-    let swaps = rig.history().await.into_iter().flat_map(|block| block.hotkey_swaps);
+    let swaps = rig
+        .history()
+        .await
+        .into_iter()
+        .flat_map(|block| block.hotkey_swaps);
     assert_eq!(
         Vec::from_iter(swaps.map(|swap| [swap.old, swap.new])),
-        [["//Bob", "//Everywhere"].map(hotkey), ["//Charlie", "//Here"].map(hotkey)]
+        [
+            ["//Bob", "//Everywhere"].map(hotkey),
+            ["//Charlie", "//Here"].map(hotkey)
+        ]
     );
 
     let stranger = key("//Eve//stash");
     for old in ["//Bob", "//Charlie"] {
         let arguments = [value!(NETUID), Value::from_bytes(key(old).account().0)];
-        raw.send(&stranger, "SubtensorModule", "burned_register", arguments).await;
+        raw.send(&stranger, "SubtensorModule", "burned_register", arguments)
+            .await;
     }
     let taken = rig.client.standing(hotkey("//Bob")).await.unwrap();
     assert_eq!(taken.uid, Some(5));
     assert_eq!(taken.coldkey, stranger.account());
-    assert_eq!(rig.client.standing(hotkey("//Charlie")).await.unwrap().uid, None);
-    assert_eq!(rig.client.standing(hotkey("//Dave")).await.unwrap().uid, Some(3));
+    assert_eq!(
+        rig.client.standing(hotkey("//Charlie")).await.unwrap().uid,
+        None
+    );
+    assert_eq!(
+        rig.client.standing(hotkey("//Dave")).await.unwrap().uid,
+        Some(3)
+    );
 }
 
 #[tokio::test(flavor = "multi_thread")]
@@ -55,7 +73,10 @@ async fn only_the_hotkeys_of_the_subnets_present_owner_burn() {
     assert_eq!(burning(&rig).await, BTreeSet::from([hotkey("//Alice")]));
 
     rig.switch("swap-coldkey 1 //Alice//stash").await;
-    assert_eq!(burning(&rig).await, BTreeSet::from([hotkey("//Alice"), hotkey("//Bob")]));
+    assert_eq!(
+        burning(&rig).await,
+        BTreeSet::from([hotkey("//Alice"), hotkey("//Bob")])
+    );
 
     rig.switch("subnet-owner 2").await;
     assert_eq!(burning(&rig).await, BTreeSet::from([hotkey("//Charlie")]));
@@ -65,7 +86,10 @@ async fn only_the_hotkeys_of_the_subnets_present_owner_burn() {
 #[tokio::test(flavor = "multi_thread")]
 async fn a_netuid_that_passes_to_another_subnet_shows_a_new_registration() {
     let rig = Rig::new().await;
-    rig.client.set_commitment(&key("//Alice"), b"of the old subnet").await.unwrap();
+    rig.client
+        .set_commitment(&key("//Alice"), b"of the old subnet")
+        .await
+        .unwrap();
     let old = rig.subnet("//Alice").await;
 
     rig.switch("reuse-netuid //Ferdie").await;
@@ -75,7 +99,14 @@ async fn a_netuid_that_passes_to_another_subnet_shows_a_new_registration() {
     assert!(new.registered_at > old.epoch.head, "{new:?}");
     assert_eq!(new.owner, hotkey("//Ferdie"));
     assert_eq!(new.validator, None);
-    assert_eq!(rig.client.standing(hotkey("//Alice")).await.unwrap().commitment, None);
+    assert_eq!(
+        rig.client
+            .standing(hotkey("//Alice"))
+            .await
+            .unwrap()
+            .commitment,
+        None
+    );
 }
 
 #[tokio::test(flavor = "multi_thread")]
@@ -85,14 +116,23 @@ async fn safe_mode_is_seen_before_signing_and_named_when_it_stops_a_call() {
     rig.switch("safe-mode 5000").await;
 
     let until = rig.client.safe_mode_until().await.unwrap().unwrap();
-    assert_eq!(check_weights(&rig).await, Err(WeightRefusal::SafeMode(until)));
+    assert_eq!(
+        check_weights(&rig).await,
+        Err(WeightRefusal::SafeMode(until))
+    );
     let weights = rig.send_weights("//Alice", WEIGHTS, 0).await;
     let payment = rig.client.transfer(&bob, STRANGER, Rao(1000)).await;
     for outcome in [weights, payment] {
         let message = outcome.unwrap_err().to_string();
-        assert!(message.contains(&format!("safe mode until block {until}")), "{message}");
+        assert!(
+            message.contains(&format!("safe mode until block {until}")),
+            "{message}"
+        );
     }
-    rig.client.set_commitment(&bob, b"still taken").await.unwrap();
+    rig.client
+        .set_commitment(&bob, b"still taken")
+        .await
+        .unwrap();
 
     rig.switch("safe-mode 1").await;
     rig.pass(2).await;
@@ -115,8 +155,14 @@ async fn the_limit_on_commits_in_an_epoch_is_checked_before_signing() {
     rig.switch("commit-limit 1").await;
     assert_eq!(check_weights(&rig).await, Ok(()));
     rig.send_weights("//Alice", WEIGHTS, 0).await.unwrap();
-    assert_eq!(check_weights(&rig).await, Err(WeightRefusal::TooManyUnrevealed(1)));
-    assert_eq!(rig.send_weights("//Alice", WEIGHTS, 0).await, refusal("TooManyUnrevealedCommits"));
+    assert_eq!(
+        check_weights(&rig).await,
+        Err(WeightRefusal::TooManyUnrevealed(1))
+    );
+    assert_eq!(
+        rig.send_weights("//Alice", WEIGHTS, 0).await,
+        refusal("TooManyUnrevealedCommits")
+    );
 
     // In the next epoch the first commit still waits, but no longer counts.
     rig.switch("skip 300").await;

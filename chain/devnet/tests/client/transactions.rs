@@ -8,7 +8,10 @@ use serde_json::json;
 use crate::rig::*;
 
 async fn pay(client: &Client, amount: u64) -> Position {
-    client.transfer(&key("//Bob"), STRANGER, Rao(amount)).await.unwrap()
+    client
+        .transfer(&key("//Bob"), STRANGER, Rao(amount))
+        .await
+        .unwrap()
 }
 
 /// A client of its own, on an endpoint with these faults.
@@ -29,7 +32,11 @@ async fn landed(rig: &Rig) -> Vec<u64> {
 #[tokio::test(flavor = "multi_thread")]
 async fn calls_of_one_key_that_race_for_a_nonce_all_land() {
     let rig = Rig::new().await;
-    tokio::join!(pay(&rig.client, 1000), pay(&rig.client, 2000), pay(&rig.client, 3000));
+    tokio::join!(
+        pay(&rig.client, 1000),
+        pay(&rig.client, 2000),
+        pay(&rig.client, 3000)
+    );
     assert_eq!(landed(&rig).await, [1000, 2000, 3000]);
 }
 
@@ -46,7 +53,10 @@ async fn a_call_queues_behind_another_of_its_key_in_the_pool() {
         rig.switch("mend").await;
     };
     let (first, second, ()) = tokio::join!(pay(&rig.client, 1000), second, release);
-    assert_eq!((first < second, landed(&rig).await), (true, vec![1000, 2000]));
+    assert_eq!(
+        (first < second, landed(&rig).await),
+        (true, vec![1000, 2000])
+    );
 }
 
 #[tokio::test(flavor = "multi_thread")]
@@ -73,7 +83,10 @@ async fn a_call_whose_era_lapses_is_signed_again_but_weights_are_handed_back() {
         outcome
     };
     let (paid, weights) = tokio::join!(pay(&rig.client, 1000), weights);
-    assert_eq!((paid.block.0 > 32, weights, landed(&rig).await), (true, Err(ChainError::Lapsed), vec![1000]));
+    assert_eq!(
+        (paid.block.0 > 32, weights, landed(&rig).await),
+        (true, Err(ChainError::Lapsed), vec![1000])
+    );
     assert_eq!(rig.subnet("//Alice").await.validator.unwrap().weights, []);
 }
 
@@ -82,10 +95,18 @@ async fn when_the_socket_drops_after_a_submission_the_result_is_learnt_from_the_
     let rig = Rig::new().await;
     let (endpoint, client) = through(&rig, &["drop-after-submit"]).await;
     let position = pay(&client, 1000).await;
-    assert_eq!(client.block(position.block).await.unwrap().transfers[0].position, position);
+    assert_eq!(
+        client.block(position.block).await.unwrap().transfers[0].position,
+        position
+    );
 
     throw(&endpoint, "drop-after-submit").await;
-    assert_eq!(client.transfer(&key("//Bob"), STRANGER, Rao(u64::MAX)).await, refusal("FundsUnavailable"));
+    assert_eq!(
+        client
+            .transfer(&key("//Bob"), STRANGER, Rao(u64::MAX))
+            .await,
+        refusal("FundsUnavailable")
+    );
     assert_eq!(landed(&rig).await, [1000]);
 }
 
@@ -93,21 +114,32 @@ async fn when_the_socket_drops_after_a_submission_the_result_is_learnt_from_the_
 async fn a_call_that_an_endpoint_loses_goes_to_the_next_one() {
     let rig = Rig::new().await;
     let lossy = rig.endpoint(&["lose-transactions"]).await;
-    let client = connect(json!({"endpoint": lossy.url(), "fallback_endpoints": [rig.devnet.endpoint()]})).await;
+    let client =
+        connect(json!({"endpoint": lossy.url(), "fallback_endpoints": [rig.devnet.endpoint()]}))
+            .await;
     pay(&client, 1000).await;
     assert_eq!(landed(&rig).await, [1000]);
 }
 
 #[tokio::test(flavor = "multi_thread")]
 async fn the_wait_for_a_result_is_bounded_and_says_that_the_call_may_still_land() {
-    let (rig, alice) = (Rig::with(|options| options.commit_reveal = false).await, key("//Alice"));
+    let (rig, alice) = (
+        Rig::with(|options| options.commit_reveal = false).await,
+        key("//Alice"),
+    );
     let endpoint = rig.endpoint(&["stall"]).await;
     let client = connect(json!({"endpoint": endpoint.url(), "timeout_s": 2})).await;
     throw(&endpoint, &format!("stall {}", rig.head().await)).await;
     let subnet = rig.subnet("//Alice").await;
-    let submitted = client.send_weights(&alice, &subnet, &[(1, 65535)], 0).await.unwrap();
+    let submitted = client
+        .send_weights(&alice, &subnet, &[(1, 65535)], 0)
+        .await
+        .unwrap();
     assert_eq!(submitted.included().await, Err(ChainError::FinalityTimeout));
-    assert_eq!(rig.subnet("//Alice").await.validator.unwrap().weights, [(1, 65535)]);
+    assert_eq!(
+        rig.subnet("//Alice").await.validator.unwrap().weights,
+        [(1, 65535)]
+    );
 }
 
 #[tokio::test(flavor = "multi_thread")]
@@ -125,6 +157,10 @@ async fn a_call_that_waits_in_the_pool_through_an_upgrade_is_signed_for_the_new_
 
 #[tokio::test(flavor = "multi_thread")]
 async fn a_call_that_the_pool_refuses_for_good_fails_at_once_with_its_words() {
-    let outcome = Rig::new().await.client.transfer(&key("//Penniless"), STRANGER, Rao(1000)).await;
+    let outcome = Rig::new()
+        .await
+        .client
+        .transfer(&key("//Penniless"), STRANGER, Rao(1000))
+        .await;
     assert!(matches!(outcome, Err(ChainError::Refused(why)) if why.contains("Inability to pay")));
 }

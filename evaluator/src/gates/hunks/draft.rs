@@ -52,7 +52,9 @@ impl<'a> Draft<'a> {
 
     /// Returns whether the hunk has a place.
     pub fn apply(&mut self, splice: &Splice, budget: &mut Budget) -> Result<bool, Failure> {
-        let Some(position) = self.find(splice, budget)? else { return Ok(false) };
+        let Some(position) = self.find(splice, budget)? else {
+            return Ok(false);
+        };
         for _ in &splice.before {
             self.remove(position);
         }
@@ -73,7 +75,9 @@ impl<'a> Draft<'a> {
     }
 
     fn find(&mut self, splice: &Splice, budget: &mut Budget) -> Result<Option<usize>, Failure> {
-        let Some(last) = self.length.checked_sub(splice.before.len()) else { return Ok(None) };
+        let Some(last) = self.length.checked_sub(splice.before.len()) else {
+            return Ok(None);
+        };
         let expected = match (splice.is_at_start, splice.is_at_end) {
             (true, true) if last > 0 => return Ok(None),
             (true, _) => 0,
@@ -99,7 +103,10 @@ impl<'a> Draft<'a> {
         self.places = sought.map(|line| (*line, BTreeSet::new())).collect();
         for (number, line) in self.original.iter().enumerate() {
             if let Some(places) = self.places.get_mut(line)
-                && self.changed.get(&number).is_none_or(|slot| !slot.is_removed)
+                && self
+                    .changed
+                    .get(&number)
+                    .is_none_or(|slot| !slot.is_removed)
             {
                 places.insert(number);
             }
@@ -107,21 +114,44 @@ impl<'a> Draft<'a> {
     }
 
     /// Tries only the places of the rarest of the lines, outwards from where it was expected.
-    fn search(&self, expected: usize, lines: &[LineId], budget: &mut Budget) -> Result<Option<usize>, Failure> {
-        let places = lines.iter().enumerate().filter_map(|(depth, line)| Some((depth, self.places.get(line)?)));
-        let Some((depth, places)) = places.min_by_key(|(_, places)| places.len()) else { return Ok(None) };
+    fn search(
+        &self,
+        expected: usize,
+        lines: &[LineId],
+        budget: &mut Budget,
+    ) -> Result<Option<usize>, Failure> {
+        let places = lines
+            .iter()
+            .enumerate()
+            .filter_map(|(depth, line)| Some((depth, self.places.get(line)?)));
+        let Some((depth, places)) = places.min_by_key(|(_, places)| places.len()) else {
+            return Ok(None);
+        };
 
         let target = expected + depth;
         let (middle, _) = self.offsets.locate(target);
-        let mut later = places.range(middle..).map(|slot| self.position_of(*slot)).peekable();
-        let mut earlier = places.range(..middle).rev().map(|slot| self.position_of(*slot)).peekable();
+        let mut later = places
+            .range(middle..)
+            .map(|slot| self.position_of(*slot))
+            .peekable();
+        let mut earlier = places
+            .range(..middle)
+            .rev()
+            .map(|slot| self.position_of(*slot))
+            .peekable();
         loop {
             let is_later_nearer = match (later.peek(), earlier.peek()) {
                 (Some(ahead), Some(behind)) => ahead.abs_diff(target) <= behind.abs_diff(target),
                 (ahead, _) => ahead.is_some(),
             };
-            let nearest = if is_later_nearer { later.next() } else { earlier.next() };
-            let Some(position) = nearest else { return Ok(None) };
+            let nearest = if is_later_nearer {
+                later.next()
+            } else {
+                earlier.next()
+            };
+            let Some(position) = nearest else {
+                return Ok(None);
+            };
             budget.spend(1)?;
             if position >= depth && self.has_at(position - depth, lines, budget)? {
                 return Ok(Some(position - depth));
@@ -161,7 +191,12 @@ impl<'a> Draft<'a> {
         self.length -= 1;
     }
 
-    fn insert(&mut self, position: usize, lines: &[LineId], budget: &mut Budget) -> Result<(), Failure> {
+    fn insert(
+        &mut self,
+        position: usize,
+        lines: &[LineId],
+        budget: &mut Budget,
+    ) -> Result<(), Failure> {
         let (slot, depth) = self.offsets.locate(position);
         let added = &mut self.changed.entry(slot).or_default().added;
         budget.spend(depth.min(added.len() - depth) / MOVES_IN_A_STEP)?;

@@ -26,7 +26,10 @@ struct Budget(usize);
 impl Budget {
     fn spend(&mut self, steps: usize) -> Result<(), Failure> {
         let why = "it takes too much searching or copying; make it again with one `git diff` against the baseline";
-        self.0 = self.0.checked_sub(steps).ok_or_else(|| Failure::new(Reason::PatchTooLarge, why))?;
+        self.0 = self
+            .0
+            .checked_sub(steps)
+            .ok_or_else(|| Failure::new(Reason::PatchTooLarge, why))?;
         Ok(())
     }
 }
@@ -36,7 +39,11 @@ pub(super) fn apply(
     originals: &BTreeMap<String, Vec<u8>>,
     commits: &[Commit],
 ) -> Result<BTreeMap<String, Vec<u8>>, Failure> {
-    let mut files = Files { lines: Lines::default(), by_path: BTreeMap::new(), budget: Budget(MOST_STEPS) };
+    let mut files = Files {
+        lines: Lines::default(),
+        by_path: BTreeMap::new(),
+        budget: Budget(MOST_STEPS),
+    };
     for (path, content) in originals {
         let lines = files.lines.split(content);
         files.by_path.insert(path, lines);
@@ -45,11 +52,20 @@ pub(super) fn apply(
         files.apply(commit)?;
     }
 
-    let size: usize = files.by_path.values().flat_map(|file| files.lines.texts(file)).map(<[u8]>::len).sum();
+    let size: usize = files
+        .by_path
+        .values()
+        .flat_map(|file| files.lines.texts(file))
+        .map(<[u8]>::len)
+        .sum();
     if size > BYTES_LIMIT {
         return Err(too_large());
     }
-    Ok(files.by_path.iter().map(|(path, file)| (String::from(*path), files.lines.join(file))).collect())
+    Ok(files
+        .by_path
+        .iter()
+        .map(|(path, file)| (String::from(*path), files.lines.join(file)))
+        .collect())
 }
 
 #[derive(Default)]
@@ -99,7 +115,12 @@ impl<'a> Files<'a> {
             match &edit.new {
                 Some(path) => results.push((path.as_str(), after)),
                 None if after.is_empty() => {}
-                None => return Err(refusal(edit, "it is removed, but has lines that the patch does not show")),
+                None => {
+                    return Err(refusal(
+                        edit,
+                        "it is removed, but has lines that the patch does not show",
+                    ));
+                }
             }
         }
         self.by_path.extend(results);
@@ -107,15 +128,30 @@ impl<'a> Files<'a> {
     }
 
     fn take(&mut self, edit: &Edit) -> Result<Vec<LineId>, Failure> {
-        let Some(path) = edit.old.as_deref() else { return Ok(Vec::new()) };
-        let lines = if edit.is_copy { self.by_path.get(path).cloned() } else { self.by_path.remove(path) };
+        let Some(path) = edit.old.as_deref() else {
+            return Ok(Vec::new());
+        };
+        let lines = if edit.is_copy {
+            self.by_path.get(path).cloned()
+        } else {
+            self.by_path.remove(path)
+        };
         let lines = lines.ok_or_else(|| refusal(edit, "it does not exist in the baseline"))?;
         // A copy is paid for in full, which bounds the memory too.
-        self.budget.spend(if edit.is_copy { lines.len() } else { lines.len() / MOVES_IN_A_STEP })?;
+        self.budget.spend(if edit.is_copy {
+            lines.len()
+        } else {
+            lines.len() / MOVES_IN_A_STEP
+        })?;
         Ok(lines)
     }
 
-    fn patch(&mut self, file: &[LineId], edit: &'a Edit, has_context: bool) -> Result<Vec<LineId>, Failure> {
+    fn patch(
+        &mut self,
+        file: &[LineId],
+        edit: &'a Edit,
+        has_context: bool,
+    ) -> Result<Vec<LineId>, Failure> {
         let mut splices = Vec::new();
         for hunk in &edit.hunks {
             // A hunk lacks context on one side only where the file ends, unless the whole diff has none.
@@ -132,7 +168,10 @@ impl<'a> Files<'a> {
         for (splice, hunk) in splices.iter().zip(&edit.hunks) {
             if !draft.apply(splice, &mut self.budget)? {
                 let cause = likely_cause(&self.lines.join(file), hunk);
-                return Err(refusal(edit, &format!("the hunk at line {} does not fit{cause}", hunk.old_start)));
+                return Err(refusal(
+                    edit,
+                    &format!("the hunk at line {} does not fit{cause}", hunk.old_start),
+                ));
             }
         }
         Ok(draft.finish())
@@ -140,7 +179,11 @@ impl<'a> Files<'a> {
 }
 
 fn refusal(edit: &Edit, why: &str) -> Failure {
-    let path = edit.old.as_deref().or(edit.new.as_deref()).unwrap_or_default();
+    let path = edit
+        .old
+        .as_deref()
+        .or(edit.new.as_deref())
+        .unwrap_or_default();
     Failure::new(Reason::PatchDoesNotApply, format!("{path}: {why}"))
 }
 
@@ -162,5 +205,8 @@ fn has_lines(file: &[u8], lines: &[u8]) -> bool {
 }
 
 fn without_spaces(text: &[u8]) -> Vec<u8> {
-    text.iter().copied().filter(|byte| *byte == b'\n' || !byte.is_ascii_whitespace()).collect()
+    text.iter()
+        .copied()
+        .filter(|byte| *byte == b'\n' || !byte.is_ascii_whitespace())
+        .collect()
 }

@@ -44,11 +44,20 @@ pub(super) fn read(bytes: &[u8], baseline: &Listing) -> Result<Patch, Failure> {
     let text = text::decode(bytes)?;
     let sections = sections::split(&text)?;
     let mut resolver = Resolver::new(baseline, &sections);
-    let mut patch = Patch { commits: Vec::new(), paths: BTreeSet::new() };
+    let mut patch = Patch {
+        commits: Vec::new(),
+        paths: BTreeSet::new(),
+    };
     let (mut files, mut written_in_commit) = (BTreeSet::new(), BTreeSet::new());
     for section in sections {
         let paths = resolver.resolve(&section)?;
-        let written = || paths.new.iter().chain(paths.old.iter().filter(|_| !section.is_copy)).cloned();
+        let written = || {
+            paths
+                .new
+                .iter()
+                .chain(paths.old.iter().filter(|_| !section.is_copy))
+                .cloned()
+        };
         if patch.commits.is_empty()
             || section.begins_a_commit
             || written().any(|path| written_in_commit.contains(&path))
@@ -58,9 +67,14 @@ pub(super) fn read(bytes: &[u8], baseline: &Listing) -> Result<Patch, Failure> {
         }
         written_in_commit.extend(written());
         files.extend(written().take(1));
-        patch.paths.extend(paths.old.iter().chain(&paths.new).cloned());
+        patch
+            .paths
+            .extend(paths.old.iter().chain(&paths.new).cloned());
         if files.len() > FILE_LIMIT {
-            return Err(Failure::new(Reason::PatchTooLarge, format!("it touches more than {FILE_LIMIT} files")));
+            return Err(Failure::new(
+                Reason::PatchTooLarge,
+                format!("it touches more than {FILE_LIMIT} files"),
+            ));
         } else if patch.commits.len() > COMMIT_LIMIT {
             return Err(Failure::new(
                 Reason::PatchTooLarge,
@@ -72,16 +86,27 @@ pub(super) fn read(bytes: &[u8], baseline: &Listing) -> Result<Patch, Failure> {
                 commit.headers += &header(&section, &paths);
             }
             commit.has_context |= section.has_context;
-            commit.edits.push(Edit { old: paths.old, new: paths.new, is_copy: section.is_copy, hunks: section.hunks });
+            commit.edits.push(Edit {
+                old: paths.old,
+                new: paths.new,
+                is_copy: section.is_copy,
+                hunks: section.hunks,
+            });
         }
     }
     Ok(patch)
 }
 
 fn header(section: &Section, Paths { old, new }: &Paths) -> String {
-    let quoted =
-        |prefix: &str, path: &String| format!("\"{prefix}{}\"", path.replace('\\', "\\\\").replace('"', "\\\""));
-    let side = |prefix, path: Option<&String>| path.map_or("/dev/null".into(), |path| quoted(prefix, path));
+    let quoted = |prefix: &str, path: &String| {
+        format!(
+            "\"{prefix}{}\"",
+            path.replace('\\', "\\\\").replace('"', "\\\"")
+        )
+    };
+    let side = |prefix, path: Option<&String>| {
+        path.map_or("/dev/null".into(), |path| quoted(prefix, path))
+    };
     let (from, to) = (old.as_ref().or(new.as_ref()), new.as_ref().or(old.as_ref()));
     let mut text = format!("diff --git {} {}\n", side("a/", from), side("b/", to));
     let mode = section.new_mode.unwrap_or("100644");
@@ -90,11 +115,18 @@ fn header(section: &Section, Paths { old, new }: &Paths) -> String {
         (_, None) => text += "deleted file mode 100644\n",
         (Some(old), Some(new)) => {
             if section.new_mode.is_some() {
-                text += &format!("old mode {}\nnew mode {mode}\n", if mode == "100644" { "100755" } else { "100644" });
+                text += &format!(
+                    "old mode {}\nnew mode {mode}\n",
+                    if mode == "100644" { "100755" } else { "100644" }
+                );
             }
             if old != new {
                 let verb = if section.is_copy { "copy" } else { "rename" };
-                text += &format!("{verb} from {}\n{verb} to {}\n", quoted("", old), quoted("", new));
+                text += &format!(
+                    "{verb} from {}\n{verb} to {}\n",
+                    quoted("", old),
+                    quoted("", new)
+                );
             }
         }
     }

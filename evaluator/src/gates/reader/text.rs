@@ -12,11 +12,15 @@ use yore::code_pages::{CP437, CP850, CP852, CP866, CP1252};
 pub const SIZE_LIMIT: usize = 5 << 20;
 
 static COLOUR: LazyLock<Regex> = LazyLock::new(|| crate::pattern(r"\x1b\[[0-9;]*m"));
-static COLOURED_HEADER: LazyLock<Regex> = LazyLock::new(|| crate::pattern(r"(?m)^\x1b\[[0-9;]*m(?:diff |--- |@@ )"));
+static COLOURED_HEADER: LazyLock<Regex> =
+    LazyLock::new(|| crate::pattern(r"(?m)^\x1b\[[0-9;]*m(?:diff |--- |@@ )"));
 
 pub(super) fn decode(bytes: &[u8]) -> Result<String, Failure> {
     if bytes.len() > SIZE_LIMIT {
-        return Err(Failure::new(Reason::PatchTooLarge, "it is larger than the limit of 5 MiB"));
+        return Err(Failure::new(
+            Reason::PatchTooLarge,
+            "it is larger than the limit of 5 MiB",
+        ));
     }
     let text = decode_text(bytes).filter(|text| !text.contains('\0'));
     let mut text = text.ok_or_else(|| Failure::new(Reason::PatchNotText, why_not_text(bytes)))?;
@@ -38,23 +42,49 @@ pub(super) fn decode(bytes: &[u8]) -> Result<String, Failure> {
 /// Windows PowerShell reads a program's UTF-8 in the console's code page, and saves that as UTF-16. Text that was
 /// meant as it stands is next to never valid UTF-8 when it is put back into such a page.
 fn ungarble(text: String) -> Result<String, Failure> {
-    let undone =
-        [CP437.encode(&text), CP850.encode(&text), CP852.encode(&text), CP866.encode(&text), CP1252.encode(&text)];
-    let mut readings =
-        BTreeSet::from_iter(undone.into_iter().filter_map(|bytes| String::from_utf8(bytes.ok()?.into()).ok()));
+    let undone = [
+        CP437.encode(&text),
+        CP850.encode(&text),
+        CP852.encode(&text),
+        CP866.encode(&text),
+        CP1252.encode(&text),
+    ];
+    let mut readings = BTreeSet::from_iter(
+        undone
+            .into_iter()
+            .filter_map(|bytes| String::from_utf8(bytes.ok()?.into()).ok()),
+    );
     if readings.len() > 1 {
-        let why = "PowerShell has garbled its non-ASCII text; make it with `git diff --output=FILE`";
+        let why =
+            "PowerShell has garbled its non-ASCII text; make it with `git diff --output=FILE`";
         return Err(Failure::new(Reason::PatchNotText, why));
     }
     Ok(readings.pop_first().unwrap_or(text))
 }
 
 fn why_not_text(bytes: &[u8]) -> String {
-    const ARCHIVES: [&[u8]; 5] = [b"\x1f\x8b", b"PK\x03\x04", b"\x28\xb5\x2f\xfd", b"BZh", b"\xfd7zXZ"];
-    let is_wide = bytes.get(..4).is_some_and(|start| start.contains(&0)) || bytes.starts_with(b"\xff\xfe");
+    const ARCHIVES: [&[u8]; 5] = [
+        b"\x1f\x8b",
+        b"PK\x03\x04",
+        b"\x28\xb5\x2f\xfd",
+        b"BZh",
+        b"\xfd7zXZ",
+    ];
+    let is_wide =
+        bytes.get(..4).is_some_and(|start| start.contains(&0)) || bytes.starts_with(b"\xff\xfe");
     let bad_byte = str::from_utf8(bytes).err().map(|error| error.valid_up_to());
-    let first_fault = bytes.iter().position(|byte| *byte == 0).into_iter().chain(bad_byte).min().unwrap_or(0);
-    let line = bytes[..first_fault].iter().filter(|byte| **byte == b'\n').count() + 1;
+    let first_fault = bytes
+        .iter()
+        .position(|byte| *byte == 0)
+        .into_iter()
+        .chain(bad_byte)
+        .min()
+        .unwrap_or(0);
+    let line = bytes[..first_fault]
+        .iter()
+        .filter(|byte| **byte == b'\n')
+        .count()
+        + 1;
     match bytes.get(first_fault) {
         _ if ARCHIVES.iter().any(|magic| bytes.starts_with(magic)) => {
             "it is a compressed archive; submit the diff itself".into()

@@ -19,13 +19,19 @@ const END: u8 = 0xff;
 
 impl Tokens {
     pub fn push(&mut self, token: &str) {
-        self.0.extend(token.bytes().filter(|byte| *byte != b'\r').chain([END]));
+        self.0
+            .extend(token.bytes().filter(|byte| *byte != b'\r').chain([END]));
     }
 
     fn runs(&self) -> HashSet<u64> {
-        let ends = (0..self.0.len()).filter(|place| self.0[*place] == END).map(|place| place + 1);
+        let ends = (0..self.0.len())
+            .filter(|place| self.0[*place] == END)
+            .map(|place| place + 1);
         let starts = std::iter::repeat_n(0, RUN).chain(ends.clone());
-        starts.zip(ends).map(|(start, end)| XxHash64::oneshot(0, &self.0[start..end])).collect()
+        starts
+            .zip(ends)
+            .map(|(start, end)| XxHash64::oneshot(0, &self.0[start..end]))
+            .collect()
     }
 }
 
@@ -51,15 +57,26 @@ impl Fingerprint {
         if before == after && change.content.is_some() && !makes_a_package {
             return;
         }
-        self.files
-            .extend(change.path.bytes().chain([0, change.content.is_some().into()]).chain(Digest::of(&after.0).0));
+        self.files.extend(
+            change
+                .path
+                .bytes()
+                .chain([0, change.content.is_some().into()])
+                .chain(Digest::of(&after.0).0),
+        );
         // Paths play no part here, so that code which is only moved to another file is still seen.
         let (before, after) = (before.runs(), after.runs());
-        self.sketch.extend(after.difference(&before).map(|run| *run as u32));
-        self.sketch.extend(before.difference(&after).map(|run| (*run >> 32) as u32));
+        self.sketch
+            .extend(after.difference(&before).map(|run| *run as u32));
+        self.sketch
+            .extend(before.difference(&after).map(|run| (*run >> 32) as u32));
     }
 
     pub fn finish(self, files: Vec<String>) -> Inspection {
-        Inspection { files, fingerprint: Digest::of(self.files), sketch: self.sketch }
+        Inspection {
+            files,
+            fingerprint: Digest::of(self.files),
+            sketch: self.sketch,
+        }
     }
 }

@@ -4,8 +4,8 @@ use super::fingerprint::Tokens;
 
 /// `>>` and `>=` are left out, since each is also a closing bracket with the space after it left out.
 const OPERATORS: [&str; 25] = [
-    "<<=", "...", "..=", "->*", "<=>", "::", "->", "=>", "++", "--", "<<", "<=", "==", "!=", "&&", "||", "+=", "-=",
-    "*=", "/=", "%=", "&=", "|=", "^=", "##",
+    "<<=", "...", "..=", "->*", "<=>", "::", "->", "=>", "++", "--", "<<", "<=", "==", "!=", "&&",
+    "||", "+=", "-=", "*=", "/=", "%=", "&=", "|=", "^=", "##",
 ];
 
 pub(super) fn c_family(text: &str) -> Tokens {
@@ -23,7 +23,9 @@ pub(super) fn c_family(text: &str) -> Tokens {
             _ if first.is_whitespace() => Err(first.len_utf8()),
             _ if rest.starts_with("//") => Err(rest.find('\n').unwrap_or(rest.len())),
             _ if rest.starts_with("/*") => Err(past(rest, 2, "*/")),
-            '<' if directive.as_deref() == Some(&["#", "include"]) => Ok(quoted(rest, 1, b'>', true)),
+            '<' if directive.as_deref() == Some(&["#", "include"]) => {
+                Ok(quoted(rest, 1, b'>', true))
+            }
             '"' | '\'' => Ok(quoted(rest, 1, first as u8, true)),
             _ => Ok(c_word(rest, directive.as_deref() == Some(&["#", "define"]))),
         };
@@ -32,7 +34,10 @@ pub(super) fn c_family(text: &str) -> Tokens {
             if std::mem::take(&mut is_line_start) && token == "#" {
                 directive = Some(Vec::new());
             }
-            directive.iter_mut().filter(|words| words.len() < 3).for_each(|words| words.push(token));
+            directive
+                .iter_mut()
+                .filter(|words| words.len() < 3)
+                .for_each(|words| words.push(token));
             tokens.push(token);
         }
         rest = after;
@@ -45,15 +50,18 @@ fn c_word(text: &str, names_a_macro: bool) -> usize {
     let length = word(text);
     let (name, rest) = text.split_at(length);
     if matches!(name, "R" | "LR" | "uR" | "UR" | "u8R")
-        && let Some(mark) =
-            rest.strip_prefix('"').and_then(|rest| Some(&rest[..rest.bytes().take(17).position(|byte| byte == b'(')?]))
+        && let Some(mark) = rest
+            .strip_prefix('"')
+            .and_then(|rest| Some(&rest[..rest.bytes().take(17).position(|byte| byte == b'(')?]))
     {
         return past(text, length + mark.len() + 2, &format!("){mark}\""));
     }
     match name.bytes().next() {
         None => operator(text),
         // `1'000` is one number, not the start of a character.
-        Some(b'0'..=b'9') => text.find(|c: char| !is_in_a_word(c) && c != '\'' && c != '.').unwrap_or(text.len()),
+        Some(b'0'..=b'9') => text
+            .find(|c: char| !is_in_a_word(c) && c != '\'' && c != '.')
+            .unwrap_or(text.len()),
         // `#define F(x)` takes an argument, and `#define F (x)` does not.
         Some(_) => length + usize::from(names_a_macro && rest.starts_with('(')),
     }
@@ -82,15 +90,20 @@ pub(super) fn rust(text: &str) -> Tokens {
 
 fn rust_word(text: &str) -> usize {
     let (name, rest) = text.split_at(word(text));
-    let hashes =
-        if matches!(name, "r" | "br" | "cr") { rest.bytes().take_while(|byte| *byte == b'#').count() } else { 0 };
+    let hashes = if matches!(name, "r" | "br" | "cr") {
+        rest.bytes().take_while(|byte| *byte == b'#').count()
+    } else {
+        0
+    };
     match name {
         // `||` is also a closure's two bars, and `&&` two references.
         "" if text.starts_with(['|', '&']) => 1,
         "" => operator(text),
-        "r" | "br" | "cr" if rest[hashes..].starts_with('"') => {
-            past(text, name.len() + hashes + 1, &format!("\"{}", &rest[..hashes]))
-        }
+        "r" | "br" | "cr" if rest[hashes..].starts_with('"') => past(
+            text,
+            name.len() + hashes + 1,
+            &format!("\"{}", &rest[..hashes]),
+        ),
         _ => name.len() + hashes,
     }
 }
@@ -112,17 +125,23 @@ fn is_in_a_word(character: char) -> bool {
 }
 
 fn word(text: &str) -> usize {
-    text.find(|character| !is_in_a_word(character)).unwrap_or(text.len())
+    text.find(|character| !is_in_a_word(character))
+        .unwrap_or(text.len())
 }
 
 fn operator(text: &str) -> usize {
     let one = text.chars().next().map_or(0, char::len_utf8);
-    OPERATORS.iter().find(|operator| text.starts_with(**operator)).map_or(one, |operator| operator.len())
+    OPERATORS
+        .iter()
+        .find(|operator| text.starts_with(**operator))
+        .map_or(one, |operator| operator.len())
 }
 
 /// The length up to and with the first `end` after `from`, or all of it.
 fn past(text: &str, from: usize, end: &str) -> usize {
-    text[from..].find(end).map_or(text.len(), |place| from + place + end.len())
+    text[from..]
+        .find(end)
+        .map_or(text.len(), |place| from + place + end.len())
 }
 
 fn quoted(text: &str, mut place: usize, quote: u8, ends_with_its_line: bool) -> usize {

@@ -27,35 +27,62 @@ pub(super) struct Fault {
 
 pub(super) fn read(bytes: &[u8]) -> Result<Module, Fault> {
     let fault = |offset: usize, message: String| Fault {
-        line: bytes[..offset.min(bytes.len())].iter().filter(|byte| **byte == b'\n').count() + 1,
+        line: bytes[..offset.min(bytes.len())]
+            .iter()
+            .filter(|byte| **byte == b'\n')
+            .count()
+            + 1,
         message,
     };
-    let text = str::from_utf8(bytes).map_err(|error| fault(error.valid_up_to(), "it is not UTF-8".into()))?;
+    let text = str::from_utf8(bytes)
+        .map_err(|error| fault(error.valid_up_to(), "it is not UTF-8".into()))?;
     check_depth(text)?;
     let parsed = parse_unchecked_source(text, PySourceType::Python);
-    if let Some(error) = parsed.errors().iter().min_by_key(|error| error.location.start()) {
+    if let Some(error) = parsed
+        .errors()
+        .iter()
+        .min_by_key(|error| error.location.start())
+    {
         return Err(match never_closed(parsed.tokens(), error.location) {
-            Some(bracket) => fault(bracket.start().into(), format!("'{}' was never closed", &text[bracket])),
+            Some(bracket) => fault(
+                bracket.start().into(),
+                format!("'{}' was never closed", &text[bracket]),
+            ),
             None => fault(error.location.start().into(), error.error.to_string()),
         });
     }
 
     let mut layout = Layout::default();
     walk_body(&mut layout, &parsed.syntax().body);
-    let (mut marks, mut docstrings) = (layout.marks.into_iter().peekable(), layout.docstrings.into_iter().peekable());
+    let (mut marks, mut docstrings) = (
+        layout.marks.into_iter().peekable(),
+        layout.docstrings.into_iter().peekable(),
+    );
     let mut tokens = Tokens::default();
     for token in parsed.tokens() {
-        std::iter::from_fn(|| marks.next_if(|(at, _)| *at <= token.start())).for_each(|(_, mark)| tokens.push(mark));
-        while docstrings.next_if(|range| range.end() <= token.start()).is_some() {}
+        std::iter::from_fn(|| marks.next_if(|(at, _)| *at <= token.start()))
+            .for_each(|(_, mark)| tokens.push(mark));
+        while docstrings
+            .next_if(|range| range.end() <= token.start())
+            .is_some()
+        {}
         match token.kind() {
-            TokenKind::Comment | TokenKind::NonLogicalNewline | TokenKind::Newline | TokenKind::Semi => {}
+            TokenKind::Comment
+            | TokenKind::NonLogicalNewline
+            | TokenKind::Newline
+            | TokenKind::Semi => {}
             TokenKind::Indent | TokenKind::Dedent => {}
-            _ if docstrings.peek().is_some_and(|range| range.start() <= token.start()) => {}
+            _ if docstrings
+                .peek()
+                .is_some_and(|range| range.start() <= token.start()) => {}
             _ => tokens.push(&text[token.range()]),
         }
     }
     marks.for_each(|(_, mark)| tokens.push(mark));
-    Ok(Module { body: parsed.into_syntax().body.into_iter().collect(), tokens })
+    Ok(Module {
+        body: parsed.into_syntax().body.into_iter().collect(),
+        tokens,
+    })
 }
 
 /// What line ends, semicolons and indentation mean, in order.
@@ -70,12 +97,15 @@ struct Layout {
 impl StatementVisitor<'_> for Layout {
     fn visit_body(&mut self, body: &[Stmt]) {
         walk_body(self, body);
-        self.marks.extend(body.last().map(|last| (last.end(), "\n<")));
+        self.marks
+            .extend(body.last().map(|last| (last.end(), "\n<")));
     }
 
     fn visit_stmt(&mut self, statement: &Stmt) {
         match statement {
-            Stmt::Expr(alone) if alone.value.is_string_literal_expr() => self.docstrings.push(alone.range),
+            Stmt::Expr(alone) if alone.value.is_string_literal_expr() => {
+                self.docstrings.push(alone.range)
+            }
             _ => {
                 self.marks.push((statement.start(), "\n"));
                 walk_stmt(self, statement);
@@ -102,7 +132,8 @@ fn never_closed(tokens: &[Token], error: TextRange) -> Option<TextRange> {
             _ => {}
         }
     }
-    open.into_iter().rfind(|bracket| bracket.start() <= error.start())
+    open.into_iter()
+        .rfind(|bracket| bracket.start() <= error.start())
 }
 
 /// Within one pair of brackets, or one statement.
@@ -115,7 +146,8 @@ struct Level {
 }
 
 fn check_depth(text: &str) -> Result<(), Fault> {
-    let (mut lexer, mut outer, mut level) = (lexer::lex(text, Mode::Module), Vec::new(), Level::default());
+    let (mut lexer, mut outer, mut level) =
+        (lexer::lex(text, Mode::Module), Vec::new(), Level::default());
     let (mut line, mut indents) = (1, 0_usize);
     let depth = |level: &Level| level.run + level.lambdas + level.deepest_inside;
     let mut deepest = Vec::new();
@@ -129,8 +161,14 @@ fn check_depth(text: &str) -> Result<(), Fault> {
             (TokenKind::NonLogicalNewline, _) => line += 1,
             (TokenKind::Comment | TokenKind::String, _) => {}
             (TokenKind::Comma | TokenKind::Semi, _) => {
-                deepest.last_mut().into_iter().for_each(|most: &mut usize| *most = depth(&level).max(*most));
-                level = Level { lambdas: level.lambdas, ..Level::default() };
+                deepest
+                    .last_mut()
+                    .into_iter()
+                    .for_each(|most: &mut usize| *most = depth(&level).max(*most));
+                level = Level {
+                    lambdas: level.lambdas,
+                    ..Level::default()
+                };
             }
             (TokenKind::Lambda, _) => level.lambdas += 1,
             (_, 1) => {
@@ -140,7 +178,8 @@ fn check_depth(text: &str) -> Result<(), Fault> {
             (_, -1) => {
                 let inside = depth(&level).max(deepest.pop().unwrap_or(0));
                 level = outer.pop().unwrap_or_default();
-                (level.run, level.deepest_inside) = (level.run + 1, level.deepest_inside.max(inside));
+                (level.run, level.deepest_inside) =
+                    (level.run + 1, level.deepest_inside.max(inside));
             }
             _ => level.run += 1,
         }
@@ -150,6 +189,9 @@ fn check_depth(text: &str) -> Result<(), Fault> {
             () if depth(&level) > DEEPEST_EXPRESSION => "an expression is too long to compile",
             () => continue,
         };
-        return Err(Fault { line, message: message.into() });
+        return Err(Fault {
+            line,
+            message: message.into(),
+        });
     }
 }

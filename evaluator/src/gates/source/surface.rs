@@ -41,7 +41,9 @@ impl<'a> Scope<'a> {
 
     fn assign(&mut self, target: &'a Expr, value: Option<&'a Expr>) {
         match target {
-            Expr::Name(name) if name.id == "__all__" => self.exported.extend(value.into_iter().flat_map(strings)),
+            Expr::Name(name) if name.id == "__all__" => {
+                self.exported.extend(value.into_iter().flat_map(strings))
+            }
             Expr::Name(name) => _ = self.bind(name.id.as_str()),
             Expr::Tuple(targets) => targets.iter().for_each(|target| self.assign(target, None)),
             Expr::List(targets) => targets.iter().for_each(|target| self.assign(target, None)),
@@ -53,8 +55,14 @@ impl<'a> Scope<'a> {
     fn member(&self, class: &str, name: &str) -> Option<&Binding<'a>> {
         let mut classes = vec![class];
         for next in 0..MOST_BASES {
-            let Some(class) = self.names.get(*classes.get(next)?) else { continue };
-            match class.members.as_ref().and_then(|members| members.names.get(name)) {
+            let Some(class) = self.names.get(*classes.get(next)?) else {
+                continue;
+            };
+            match class
+                .members
+                .as_ref()
+                .and_then(|members| members.names.get(name))
+            {
                 None => classes.extend(class.bases.iter().take(MOST_BASES)),
                 found => return found,
             }
@@ -66,32 +74,59 @@ impl<'a> Scope<'a> {
 impl<'a> StatementVisitor<'a> for Scope<'a> {
     fn visit_stmt(&mut self, statement: &'a Stmt) {
         match statement {
-            Stmt::FunctionDef(function) => {
-                self.bind(&function.name).parameters.get_or_insert_default().extend(parameters(&function.parameters))
-            }
+            Stmt::FunctionDef(function) => self
+                .bind(&function.name)
+                .parameters
+                .get_or_insert_default()
+                .extend(parameters(&function.parameters)),
             Stmt::ClassDef(class) => {
                 let binding = self.bind(&class.name);
-                binding.members.get_or_insert_default().visit_body(&class.body);
-                binding.bases.extend(class.bases().iter().filter_map(|base| Some(base.as_name_expr()?.id.as_str())));
+                binding
+                    .members
+                    .get_or_insert_default()
+                    .visit_body(&class.body);
+                binding.bases.extend(
+                    class
+                        .bases()
+                        .iter()
+                        .filter_map(|base| Some(base.as_name_expr()?.id.as_str())),
+                );
             }
-            Stmt::Assign(assign) => assign.targets.iter().for_each(|target| self.assign(target, Some(&assign.value))),
+            Stmt::Assign(assign) => assign
+                .targets
+                .iter()
+                .for_each(|target| self.assign(target, Some(&assign.value))),
             Stmt::AnnAssign(assign) => self.assign(&assign.target, assign.value.as_deref()),
             Stmt::AugAssign(assign) => self.assign(&assign.target, Some(&assign.value)),
             Stmt::TypeAlias(alias) => self.assign(&alias.name, None),
             Stmt::Import(ruff_python_ast::StmtImport { names, .. }) => {
                 let aliases = names.iter().filter_map(|name| name.asname.as_ref());
                 aliases.for_each(|alias| {
-                    _ = self.names.entry(alias).or_insert(Binding { is_only_imported: true, ..Binding::default() })
+                    _ = self.names.entry(alias).or_insert(Binding {
+                        is_only_imported: true,
+                        ..Binding::default()
+                    })
                 });
             }
             Stmt::ImportFrom(import) => {
-                for name in import.names.iter().map(|name| name.asname.as_ref().unwrap_or(&name.name)) {
-                    self.names.entry(name).or_insert(Binding { is_only_imported: true, ..Binding::default() });
+                for name in import
+                    .names
+                    .iter()
+                    .map(|name| name.asname.as_ref().unwrap_or(&name.name))
+                {
+                    self.names.entry(name).or_insert(Binding {
+                        is_only_imported: true,
+                        ..Binding::default()
+                    });
                 }
             }
-            Stmt::Delete(delete) => delete.targets.iter().filter_map(Expr::as_name_expr).for_each(|name| {
-                self.names.remove(name.id.as_str());
-            }),
+            Stmt::Delete(delete) => delete
+                .targets
+                .iter()
+                .filter_map(Expr::as_name_expr)
+                .for_each(|name| {
+                    self.names.remove(name.id.as_str());
+                }),
             // What only a script's own run binds is nobody's to import.
             Stmt::If(branch) if is_main_check(&branch.test) => {}
             _ => walk_stmt(self, statement),
@@ -100,19 +135,35 @@ impl<'a> StatementVisitor<'a> for Scope<'a> {
 }
 
 fn is_main_check(test: &Expr) -> bool {
-    test.as_compare_expr().and_then(|compare| compare.left.as_name_expr()).is_some_and(|name| name.id == "__name__")
+    test.as_compare_expr()
+        .and_then(|compare| compare.left.as_name_expr())
+        .is_some_and(|name| name.id == "__name__")
 }
 
 fn strings(list: &Expr) -> Vec<&str> {
-    let items = list.as_list_expr().map(|list| &list.elts[..]).or(list.as_tuple_expr().map(|tuple| &tuple.elts[..]));
-    items.into_iter().flatten().filter_map(|item| Some(item.as_string_literal_expr()?.value.to_str())).collect()
+    let items = list
+        .as_list_expr()
+        .map(|list| &list.elts[..])
+        .or(list.as_tuple_expr().map(|tuple| &tuple.elts[..]));
+    items
+        .into_iter()
+        .flatten()
+        .filter_map(|item| Some(item.as_string_literal_expr()?.value.to_str()))
+        .collect()
 }
 
 /// Those that a caller can name, and the number of those that it cannot.
 fn parameters(parameters: &Parameters) -> impl Iterator<Item = String> {
-    let named = parameters.args.iter().chain(&parameters.kwonlyargs).map(|named| named.parameter.name.to_string());
+    let named = parameters
+        .args
+        .iter()
+        .chain(&parameters.kwonlyargs)
+        .map(|named| named.parameter.name.to_string());
     let positions = (1..=parameters.posonlyargs.len()).map(|position| format!("#{position}"));
-    let rest = [parameters.vararg.as_ref().map(|_| "*args"), parameters.kwarg.as_ref().map(|_| "**kwargs")];
+    let rest = [
+        parameters.vararg.as_ref().map(|_| "*args"),
+        parameters.kwarg.as_ref().map(|_| "**kwargs"),
+    ];
     named
         .filter(|name| !name.starts_with('_') && name != "self" && name != "cls")
         .chain(positions)
@@ -127,25 +178,43 @@ fn is_public(name: &str) -> bool {
 pub(super) fn removed(before: &[Stmt], after: &[Stmt], is_package: bool) -> Vec<String> {
     let (before, after, mut removed) = (Scope::of(before), Scope::of(after), Vec::new());
     // Any name may come back through a `from … import *` that the patch adds.
-    let unseen = after.names.get("*").filter(|_| !before.names.contains_key("*"));
+    let unseen = after
+        .names
+        .get("*")
+        .filter(|_| !before.names.contains_key("*"));
     let imports_count = is_package && before.exported.is_empty();
-    let is_offered = |name: &str, binding: &Binding| is_public(name) && (imports_count || !binding.is_only_imported);
-    for (name, old) in
-        before.names.iter().filter(|(name, old)| before.exported.contains(*name) || is_offered(name, old))
+    let is_offered = |name: &str, binding: &Binding| {
+        is_public(name) && (imports_count || !binding.is_only_imported)
+    };
+    for (name, old) in before
+        .names
+        .iter()
+        .filter(|(name, old)| before.exported.contains(*name) || is_offered(name, old))
     {
         let new = after.names.get(name).or(unseen);
         compare(name, old, new, &mut removed);
         // A class that has become an import cannot be seen into.
-        for (member, old) in
-            old.members.iter().filter(|_| new.is_some_and(|new| new.members.is_some())).flat_map(|old| &old.names)
+        for (member, old) in old
+            .members
+            .iter()
+            .filter(|_| new.is_some_and(|new| new.members.is_some()))
+            .flat_map(|old| &old.names)
         {
             if is_public(member) {
-                compare(&format!("{name}.{member}"), old, after.member(name, member), &mut removed);
+                compare(
+                    &format!("{name}.{member}"),
+                    old,
+                    after.member(name, member),
+                    &mut removed,
+                );
             }
         }
     }
     // A name that `__all__` lists and no statement binds is made on demand.
-    let lazy = before.exported.iter().filter(|name| !before.names.contains_key(*name));
+    let lazy = before
+        .exported
+        .iter()
+        .filter(|name| !before.names.contains_key(*name));
     removed.extend(
         lazy.filter(|name| !after.exported.contains(*name) && !after.names.contains_key(*name))
             .map(|name| format!("`{name}`")),
@@ -155,8 +224,13 @@ pub(super) fn removed(before: &[Stmt], after: &[Stmt], is_package: bool) -> Vec<
 }
 
 fn compare(name: &str, old: &Binding, new: Option<&Binding>, removed: &mut Vec<String>) {
-    let Some(new) = new else { return removed.push(format!("`{name}`")) };
+    let Some(new) = new else {
+        return removed.push(format!("`{name}`"));
+    };
     if let (Some(old), Some(new)) = (&old.parameters, &new.parameters) {
-        removed.extend(old.difference(new).map(|parameter| format!("parameter `{parameter}` of `{name}`")));
+        removed.extend(
+            old.difference(new)
+                .map(|parameter| format!("parameter `{parameter}` of `{name}`")),
+        );
     }
 }

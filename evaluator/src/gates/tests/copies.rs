@@ -10,14 +10,26 @@ fn fingerprint(path: &str, code: &str) -> Digest {
 
 /// A path, tokens that a space or `fillers` may part, and such fillers.
 const LANGUAGES: [(&str, &str, &[&str]); 5] = [
-    ("a.py", "y = ( a + f ( '#\\'x' , b ) [ 1 : ] ** 2.5 )", &[" ", "\t", " \\\n "]),
+    (
+        "a.py",
+        "y = ( a + f ( '#\\'x' , b ) [ 1 : ] ** 2.5 )",
+        &[" ", "\t", " \\\n "],
+    ),
     (
         "a.c",
         "int f ( char * s ) { return s [ 0 ] == '\"' ? g ( \"/*x\" ) : 1 ; }",
         &[" ", "\r\n", "/* \" */", "// '\n"],
     ),
-    ("a.hpp", "auto s = R\"x(\"//)x\" ; v < w < 1'000 > > t ;", &["\t", "/**/", "// a\\\nb\n"]),
-    ("a.cu", "__global__ void k ( ) { x ++ ; } void h ( ) { k <<< 1 , 2 >>> ( ) ; }", &["\n\n", "/* // */"]),
+    (
+        "a.hpp",
+        "auto s = R\"x(\"//)x\" ; v < w < 1'000 > > t ;",
+        &["\t", "/**/", "// a\\\nb\n"],
+    ),
+    (
+        "a.cu",
+        "__global__ void k ( ) { x ++ ; } void h ( ) { k <<< 1 , 2 >>> ( ) ; }",
+        &["\n\n", "/* // */"],
+    ),
     (
         "a.rs",
         "fn f < 'a > ( s : & 'a str ) { g ( '\"' , r#\"\"//\"# , b'\\'' ) }",
@@ -53,19 +65,37 @@ proptest! {
 
 #[test]
 fn pythons_layout_counts_only_where_it_has_a_meaning() {
-    let plain = fingerprint("a.py", "def f(a):\n    if a:\n        g(a, 'x y')\n    h()\n");
-    let restyled =
-        "# Mine\r\ndef f( a ):\r\n\t\"\"\"Faster.\"\"\"\r\n\r\n\tif a:  # so\r\n\t\tg(a,\r\n 'x y')\r\n\th();";
+    let plain = fingerprint(
+        "a.py",
+        "def f(a):\n    if a:\n        g(a, 'x y')\n    h()\n",
+    );
+    let restyled = "# Mine\r\ndef f( a ):\r\n\t\"\"\"Faster.\"\"\"\r\n\r\n\tif a:  # so\r\n\t\tg(a,\r\n 'x y')\r\n\th();";
     assert_eq!(fingerprint("a.py", restyled), plain);
-    assert_ne!(fingerprint("a.py", "def f(a):\n    if a:\n        g(a, 'x y')\n        h()\n"), plain);
-    assert_ne!(fingerprint("a.py", "def f(a):\n    if a:\n        g(a, 'x  y')\n    h()\n"), plain);
+    assert_ne!(
+        fingerprint(
+            "a.py",
+            "def f(a):\n    if a:\n        g(a, 'x y')\n        h()\n"
+        ),
+        plain
+    );
+    assert_ne!(
+        fingerprint(
+            "a.py",
+            "def f(a):\n    if a:\n        g(a, 'x  y')\n    h()\n"
+        ),
+        plain
+    );
 }
 
 #[test]
 fn spacing_that_joins_or_parts_tokens_changes_nothing() {
     for (path, one, other) in [
         ("a.py", "if y: a; b\nc\n", "if y:\n  a\n  b\nc\n"),
-        ("a.rs", "let v:Vec<u8>=g(||&&x)", "let v: Vec<u8> = g(| | & &x)"),
+        (
+            "a.rs",
+            "let v:Vec<u8>=g(||&&x)",
+            "let v: Vec<u8> = g(| | & &x)",
+        ),
         ("a.cc", "n<m<4>>=1", "n<m<4> > = 1"),
         ("a.json", "{\"a\":[1,2]}", "{\n  \"a\": [1, 2]\n}\n"),
         ("CMakeLists.txt", "add(a)\n", "# Mine\n  add(a)\r\n"),
@@ -77,18 +107,26 @@ fn spacing_that_joins_or_parts_tokens_changes_nothing() {
 
 #[test]
 fn the_preprocessors_spacing_counts_where_it_has_a_meaning() {
-    for (one, other) in
-        [("#define F(x) x\n", "#define F (x) x\n"), ("#define A\nB\n", "#define A B\n"), ("a++ +b", "a+ ++b")]
-    {
+    for (one, other) in [
+        ("#define F(x) x\n", "#define F (x) x\n"),
+        ("#define A\nB\n", "#define A B\n"),
+        ("a++ +b", "a+ ++b"),
+    ] {
         assert_ne!(fingerprint("a.c", one), fingerprint("a.c", other));
     }
-    assert_eq!(fingerprint("a.c", "# define A \\\n  1 // one\n"), fingerprint("a.c", "#define A 1"));
+    assert_eq!(
+        fingerprint("a.c", "# define A \\\n  1 // one\n"),
+        fingerprint("a.c", "#define A 1")
+    );
 }
 
 #[test]
 fn the_order_of_files_their_context_and_a_comment_in_another_file_change_nothing() {
-    let workshop =
-        Workshop::new(&files(&[("pkg/a.py", "a = 1\nb = 2\n"), ("pkg/b.cu", "int b;\n"), ("pkg/c.py", "c\n")]));
+    let workshop = Workshop::new(&files(&[
+        ("pkg/a.py", "a = 1\nb = 2\n"),
+        ("pkg/b.cu", "int b;\n"),
+        ("pkg/c.py", "c\n"),
+    ]));
     workshop.change_to(&files(&[
         ("pkg/a.py", "a = 1\nb = 3\n"),
         ("pkg/b.cu", "long b;\n"),
@@ -100,26 +138,45 @@ fn the_order_of_files_their_context_and_a_comment_in_another_file_change_nothing
     ]
     .map(|maker| workshop.shell(&format!("cd work; {maker}")))
     .map(|patch| {
-        wait(inspect(Baseline::Commit(&workshop.source), &rules(), &Globs::default(), patch.as_bytes())).unwrap()
+        wait(inspect(
+            Baseline::Commit(&workshop.source),
+            &rules(),
+            &Globs::default(),
+            patch.as_bytes(),
+        ))
+        .unwrap()
     });
     assert_eq!((one.files.len(), other.files.len()), (2, 3));
-    assert_eq!((one.fingerprint, &one.sketch), (other.fingerprint, &other.sketch));
+    assert_eq!(
+        (one.fingerprint, &one.sketch),
+        (other.fingerprint, &other.sketch)
+    );
 }
 
 /// Ledgers hold fingerprints, so a change to this one would let every stored patch be copied.
 #[test]
 fn the_fingerprint_is_as_it_was_released() {
     let tokens = Digest::of(b"\n\xffa\xff=\xff1\xff");
-    assert_eq!(fingerprint("a.py", "a = 1\n"), Digest::of([&b"a.py\0\x01"[..], &tokens.0].concat()));
+    assert_eq!(
+        fingerprint("a.py", "a = 1\n"),
+        Digest::of([&b"a.py\0\x01"[..], &tokens.0].concat())
+    );
 }
 
 #[test]
 fn a_near_copy_is_similar_and_other_work_on_the_same_file_is_not() {
-    let lines =
-        |name: &str, count| String::from_iter((0..count).map(|line| format!("{name}{line} = f({name}, {line} * 3)\n")));
+    let lines = |name: &str, count| {
+        String::from_iter((0..count).map(|line| format!("{name}{line} = f({name}, {line} * 3)\n")))
+    };
     let baseline = lines("old", 500);
-    let sketch = |added: String| inspect_file("a.py", &baseline, &format!("{baseline}{added}")).unwrap().sketch;
+    let sketch = |added: String| {
+        inspect_file("a.py", &baseline, &format!("{baseline}{added}"))
+            .unwrap()
+            .sketch
+    };
     let original = sketch(lines("new", 100));
-    assert!((0.8..1.0).contains(&original.similarity(&sketch(lines("new", 100) + &lines("dead", 10)))));
+    assert!(
+        (0.8..1.0).contains(&original.similarity(&sketch(lines("new", 100) + &lines("dead", 10))))
+    );
     assert!(original.similarity(&sketch(lines("other", 100))) < 0.3);
 }

@@ -22,22 +22,49 @@ const SAVERS: [fn(&str) -> Vec<u8>; 8] = [
     |text| text.into(),
     |text| text.replace('\n', "\r\n").into(),
     |text| format!("\u{feff}{text}").into(),
-    |text| format!("\u{feff}{text}").replace('\n', "\r\n").encode_utf16().flat_map(u16::to_le_bytes).collect(),
-    |text| format!("\u{feff}{text}").encode_utf16().flat_map(u16::to_be_bytes).collect(),
     |text| {
-        format!("\u{feff}{}", yore::code_pages::CP437.decode(text.as_bytes()))
+        format!("\u{feff}{text}")
+            .replace('\n', "\r\n")
             .encode_utf16()
             .flat_map(u16::to_le_bytes)
             .collect()
     },
+    |text| {
+        format!("\u{feff}{text}")
+            .encode_utf16()
+            .flat_map(u16::to_be_bytes)
+            .collect()
+    },
+    |text| {
+        format!(
+            "\u{feff}{}",
+            yore::code_pages::CP437.decode(text.as_bytes())
+        )
+        .encode_utf16()
+        .flat_map(u16::to_le_bytes)
+        .collect()
+    },
     |text| text.trim_end_matches('\n').into(),
-    |text| text.replace("\n \n", "\n\n").replace("\n \n", "\n\n").trim_end_matches('\n').into(),
+    |text| {
+        text.replace("\n \n", "\n\n")
+            .replace("\n \n", "\n\n")
+            .trim_end_matches('\n')
+            .into()
+    },
 ];
 
 fn difference(before: &Files, after: &Files) -> Vec<String> {
     let paths: std::collections::BTreeSet<_> = before.keys().chain(after.keys()).collect();
-    let changed = paths.into_iter().filter(|path| before.get(*path) != after.get(*path));
-    changed.map(|path| after.get(path).map_or(format!("-{path}"), |content| format!("{path}={content}"))).collect()
+    let changed = paths
+        .into_iter()
+        .filter(|path| before.get(*path) != after.get(*path));
+    changed
+        .map(|path| {
+            after
+                .get(path)
+                .map_or(format!("-{path}"), |content| format!("{path}={content}"))
+        })
+        .collect()
 }
 
 #[test]
@@ -64,7 +91,11 @@ fn every_way_of_making_and_saving_a_patch_gives_the_same_files() {
         let patch = workshop.shell(maker);
         // Each maker meets every saver in the property below.
         for save in [SAVERS[0], SAVERS[1], SAVERS[2 + place % 6]] {
-            assert_eq!(workshop.gate(save(&patch)), Ok(difference(&before, &after)), "{maker}:\n{patch}");
+            assert_eq!(
+                workshop.gate(save(&patch)),
+                Ok(difference(&before, &after)),
+                "{maker}:\n{patch}"
+            );
         }
     }
 }
@@ -72,22 +103,40 @@ fn every_way_of_making_and_saving_a_patch_gives_the_same_files() {
 #[test]
 fn a_series_is_applied_in_turn_and_one_file_can_be_compared_with_its_copy() {
     let workshop = Workshop::new(&files(&[("pkg/a.py", "one\n"), ("pkg/b.py", "b\n")]));
-    workshop.change_to(&files(&[("pkg/a.py", "two\n"), ("pkg/b.py", "b\n"), ("pkg/brief.py", "brief\n")]));
+    workshop.change_to(&files(&[
+        ("pkg/a.py", "two\n"),
+        ("pkg/b.py", "b\n"),
+        ("pkg/brief.py", "brief\n"),
+    ]));
     workshop.shell("cd work; git mv pkg/a.py pkg/c.py; git rm -q pkg/brief.py; git commit -qm 2; echo 3 >>pkg/c.py; git commit -qam 3");
-    for maker in ["git format-patch --stdout old", "git format-patch -q --cover-letter -o ../mail old; cat ../mail/*"] {
+    for maker in [
+        "git format-patch --stdout old",
+        "git format-patch -q --cover-letter -o ../mail old; cat ../mail/*",
+    ] {
         let series = workshop.shell(&format!("cd work; {maker}"));
-        SAVERS
-            .iter()
-            .for_each(|save| assert_eq!(workshop.gate(save(&series)).unwrap(), ["-pkg/a.py", "pkg/c.py=two\n3\n"]));
+        SAVERS.iter().for_each(|save| {
+            assert_eq!(
+                workshop.gate(save(&series)).unwrap(),
+                ["-pkg/a.py", "pkg/c.py=two\n3\n"]
+            )
+        });
     }
-    let beside = workshop.shell("cd new; cp ../old/pkg/a.py pkg/a.py.orig; diff -u pkg/a.py.orig pkg/a.py");
+    let beside =
+        workshop.shell("cd new; cp ../old/pkg/a.py pkg/a.py.orig; diff -u pkg/a.py.orig pkg/a.py");
     assert_eq!(workshop.gate(beside).unwrap(), ["pkg/a.py=two\n"]);
 }
 
 #[test]
 fn what_cannot_be_read_for_certain_is_refused_with_its_cause() {
-    let workshop = Workshop::new(&files(&[("pkg/a.py", "one\n\ttwo\nthree\n"), ("pkg/b.py", "b\n")]));
-    workshop.change_to(&files(&[("pkg/a.py", "1\n\ttwo\nthree\n"), ("pkg/b.py", "b\n"), ("pkg/c.py", "c\n")]));
+    let workshop = Workshop::new(&files(&[
+        ("pkg/a.py", "one\n\ttwo\nthree\n"),
+        ("pkg/b.py", "b\n"),
+    ]));
+    workshop.change_to(&files(&[
+        ("pkg/a.py", "1\n\ttwo\nthree\n"),
+        ("pkg/b.py", "b\n"),
+        ("pkg/c.py", "c\n"),
+    ]));
     for (maker, cause) in [
         ("diff -ru old new", "use `diff -ruN`"),
         ("diff -rcN old new", "context diff"),
@@ -95,29 +144,57 @@ fn what_cannot_be_read_for_certain_is_refused_with_its_cause() {
         ("diff -u new/pkg/a.py old/pkg/a.py", "it is reversed"),
         ("cd old; diff -u pkg/a.py pkg/b.py", "it could mean"),
         ("diff -ruN old new | sed 's/^/    /'", "indented or quoted"),
-        ("diff -ruN old new | sed '/^+1/a+1.5'", "do not match the counts"),
+        (
+            "diff -ruN old new | sed '/^+1/a+1.5'",
+            "do not match the counts",
+        ),
         ("diff -ruN old new | head -5", "cut short"),
-        ("diff -ruN old new | sed 's/^ \t/     /'", "spacing or line ends"),
+        (
+            "diff -ruN old new | sed 's/^ \t/     /'",
+            "spacing or line ends",
+        ),
         ("diff -ruN old new | sed 's/$/  /'", "spacing or line ends"),
         ("echo '<!DOCTYPE html>'", "web page"),
     ] {
         let failure = workshop.gate(workshop.shell(maker)).unwrap_err();
-        assert!(failure.reason == Reason::PatchDoesNotApply && failure.detail.contains(cause), "{maker}: {failure}");
+        assert!(
+            failure.reason == Reason::PatchDoesNotApply && failure.detail.contains(cause),
+            "{maker}: {failure}"
+        );
     }
-    for (bytes, cause) in
-        [(&b"a\n\xe9\n"[..], "line 2 is in another encoding"), (b"\x1f\x8b\x08", "archive"), (b"d\0i\0", "UTF-16")]
-    {
+    for (bytes, cause) in [
+        (&b"a\n\xe9\n"[..], "line 2 is in another encoding"),
+        (b"\x1f\x8b\x08", "archive"),
+        (b"d\0i\0", "UTF-16"),
+    ] {
         let failure = workshop.gate(bytes).unwrap_err();
-        assert!(failure.reason == Reason::PatchNotText && failure.detail.contains(cause), "{failure}");
+        assert!(
+            failure.reason == Reason::PatchNotText && failure.detail.contains(cause),
+            "{failure}"
+        );
     }
 }
 
 fn any_files() -> impl Strategy<Value = Files> {
     let line = prop::sample::select(
-        &["", "x", "\ty", "-- a", "++ b", "@@ -1 +1 @@", "diff --git a/x b/x", "\\ é", "From x"][..],
+        &[
+            "",
+            "x",
+            "\ty",
+            "-- a",
+            "++ b",
+            "@@ -1 +1 @@",
+            "diff --git a/x b/x",
+            "\\ é",
+            "From x",
+        ][..],
     );
-    let content = (prop::collection::vec(line, 0..9), prop::sample::select(&["end\n", "end", "end\n\n"][..]));
-    let path = prop::sample::select(&["pkg/a", "pkg/b c", "pkg/d/e=[f],g", "pkg/\"h\""][..]).prop_map(String::from);
+    let content = (
+        prop::collection::vec(line, 0..9),
+        prop::sample::select(&["end\n", "end", "end\n\n"][..]),
+    );
+    let path = prop::sample::select(&["pkg/a", "pkg/b c", "pkg/d/e=[f],g", "pkg/\"h\""][..])
+        .prop_map(String::from);
     let content = content.prop_map(|(lines, end)| [&lines[..], &[end]].concat().join("\n"));
     prop::collection::btree_map(path, content, 1..4)
 }
@@ -140,10 +217,19 @@ proptest! {
 #[test]
 fn a_damaged_patch_is_never_the_hosts_fault() {
     let workshop = Workshop::new(&files(&[("pkg/a.py", "one\ntwo\n"), ("pkg/b.py", "b\n")]));
-    workshop.change_to(&files(&[("pkg/a.py", "one\n2"), ("pkg/c.py", "b\n"), ("pkg/é.py", "d\n")]));
+    workshop.change_to(&files(&[
+        ("pkg/a.py", "one\n2"),
+        ("pkg/c.py", "b\n"),
+        ("pkg/é.py", "d\n"),
+    ]));
     let patches = MAKERS.map(|maker| workshop.shell(maker));
-    let damage =
-        prop::collection::vec((any::<prop::sample::Index>(), prop::sample::select(&b"\n\r\t \"\\/.-+@,09a"[..])), 1..5);
+    let damage = prop::collection::vec(
+        (
+            any::<prop::sample::Index>(),
+            prop::sample::select(&b"\n\r\t \"\\/.-+@,09a"[..]),
+        ),
+        1..5,
+    );
     proptest!(seeded(200), |(patch in prop::sample::select(patches.to_vec()), damage in damage)| {
         let mut bytes = patch.into_bytes();
         damage.iter().for_each(|(place, byte)| *place.get_mut(&mut bytes) = *byte);

@@ -13,15 +13,27 @@ fn any_lines(count: std::ops::Range<usize>) -> impl Strategy<Value = Vec<&'stati
 }
 
 fn any_hunks() -> impl Strategy<Value = Vec<Sketched>> {
-    prop::collection::vec((0..30_usize, 2..45_usize, 0..3_usize, any_lines(0..3)), 1..7)
+    prop::collection::vec(
+        (0..30_usize, 2..45_usize, 0..3_usize, any_lines(0..3)),
+        1..7,
+    )
 }
 
 fn hunk(file: &[&str], context: usize, (from, claimed, removed, added): &Sketched) -> String {
     let removed = if added.is_empty() { 1 } else { *removed };
     let (leading, rest) = file[*from..].split_at(context);
     let (gone, rest) = rest.split_at(removed);
-    let mut text = format!("@@ -{claimed},{} +{claimed},{} @@\n", 2 * context + removed, 2 * context + added.len());
-    for (mark, lines) in [(" ", leading), ("-", gone), ("+", added.as_slice()), (" ", &rest[..context])] {
+    let mut text = format!(
+        "@@ -{claimed},{} +{claimed},{} @@\n",
+        2 * context + removed,
+        2 * context + added.len()
+    );
+    for (mark, lines) in [
+        (" ", leading),
+        ("-", gone),
+        ("+", added.as_slice()),
+        (" ", &rest[..context]),
+    ] {
         text.extend(lines.iter().flat_map(|line| [mark, *line]));
     }
     text
@@ -69,8 +81,14 @@ fn a_copy_is_of_the_file_before_its_commit_and_a_removal_must_show_every_line() 
     let workshop = Workshop::new(&files(&[("pkg/a", "one\ntwo\n")]));
     let edit = format!("{HEADER}@@ -2 +2 @@\n-two\n+2\n");
     let copy = "diff --git a/pkg/a b/pkg/b\ncopy from pkg/a\ncopy to pkg/b\n";
-    assert_eq!(workshop.gate(edit + copy).unwrap(), ["pkg/a=one\n2\n", "pkg/b=one\ntwo\n"]);
+    assert_eq!(
+        workshop.gate(edit + copy).unwrap(),
+        ["pkg/a=one\n2\n", "pkg/b=one\ntwo\n"]
+    );
 
     let partial = "--- a/pkg/a\n+++ /dev/null\n@@ -1 +0,0 @@\n-one\n";
-    assert_eq!(workshop.gate(partial).unwrap_err().reason, Reason::PatchDoesNotApply);
+    assert_eq!(
+        workshop.gate(partial).unwrap_err().reason,
+        Reason::PatchDoesNotApply
+    );
 }

@@ -21,19 +21,33 @@ use crate::assets::source::commit_files;
 type Files = BTreeMap<String, String>;
 
 fn files(entries: &[(&str, &str)]) -> Files {
-    entries.iter().map(|(path, content)| (path.to_string(), content.to_string())).collect()
+    entries
+        .iter()
+        .map(|(path, content)| (path.to_string(), content.to_string()))
+        .collect()
 }
 
 fn seeded(cases: u32) -> ProptestConfig {
-    ProptestConfig { cases, rng_seed: RngSeed::Fixed(4), ..ProptestConfig::default() }
+    ProptestConfig {
+        cases,
+        rng_seed: RngSeed::Fixed(4),
+        ..ProptestConfig::default()
+    }
 }
 
 fn wait<T>(work: impl Future<Output = T>) -> T {
-    tokio::runtime::Builder::new_current_thread().enable_all().build().unwrap().block_on(work)
+    tokio::runtime::Builder::new_current_thread()
+        .enable_all()
+        .build()
+        .unwrap()
+        .block_on(work)
 }
 
 fn rules() -> PathRules {
-    serde_json::from_value(serde_json::json!({"allowed_paths": ["pkg/**"], "denied_paths": ["**/setup.py"]})).unwrap()
+    serde_json::from_value(
+        serde_json::json!({"allowed_paths": ["pkg/**"], "denied_paths": ["**/setup.py"]}),
+    )
+    .unwrap()
 }
 
 /// A folder that holds the baseline as `old/`, and a commit of it.
@@ -47,8 +61,15 @@ impl Workshop {
         let dir = tempfile::tempdir().unwrap();
         let (old, repository) = (dir.path().join("old"), dir.path().join("repository"));
         write(&old, baseline);
-        let commit = wait(async { commit_files(&Git::init(&repository).await.unwrap(), &old).await.unwrap() });
-        Self { dir, source: Source { repository, commit } }
+        let commit = wait(async {
+            commit_files(&Git::init(&repository).await.unwrap(), &old)
+                .await
+                .unwrap()
+        });
+        Self {
+            dir,
+            source: Source { repository, commit },
+        }
     }
 
     fn path(&self, name: &str) -> PathBuf {
@@ -66,8 +87,16 @@ impl Workshop {
 
     fn shell(&self, script: &str) -> String {
         let mut shell = Command::new("sh");
-        shell.args(["-c", script]).current_dir(&self.dir).env("GIT_CONFIG_GLOBAL", "/dev/null");
-        for name in ["AUTHOR_NAME", "AUTHOR_EMAIL", "COMMITTER_NAME", "COMMITTER_EMAIL"] {
+        shell
+            .args(["-c", script])
+            .current_dir(&self.dir)
+            .env("GIT_CONFIG_GLOBAL", "/dev/null");
+        for name in [
+            "AUTHOR_NAME",
+            "AUTHOR_EMAIL",
+            "COMMITTER_NAME",
+            "COMMITTER_EMAIL",
+        ] {
             shell.env(format!("GIT_{name}"), "miner");
         }
         let output = shell.output().unwrap();
@@ -81,10 +110,25 @@ impl Workshop {
             Some(content) => format!("{}={}", change.path, String::from_utf8(content).unwrap()),
             None => format!("-{}", change.path),
         };
-        let [on_commit, on_folder] = [Baseline::Commit(&self.source), Baseline::Folder(&self.path("old"))]
-            .map(|baseline| Ok(wait(apply(baseline, &rules(), patch.as_ref()))?.into_iter().map(describe).collect()));
-        let reason = |outcome: &Result<Vec<String>, Failure>| outcome.clone().map_err(|failure| failure.reason);
-        assert_eq!(reason(&on_commit), reason(&on_folder), "{:.300}", String::from_utf8_lossy(patch.as_ref()));
+        let [on_commit, on_folder] = [
+            Baseline::Commit(&self.source),
+            Baseline::Folder(&self.path("old")),
+        ]
+        .map(|baseline| {
+            Ok(wait(apply(baseline, &rules(), patch.as_ref()))?
+                .into_iter()
+                .map(describe)
+                .collect())
+        });
+        let reason = |outcome: &Result<Vec<String>, Failure>| {
+            outcome.clone().map_err(|failure| failure.reason)
+        };
+        assert_eq!(
+            reason(&on_commit),
+            reason(&on_folder),
+            "{:.300}",
+            String::from_utf8_lossy(patch.as_ref())
+        );
         on_commit
     }
 }
@@ -99,7 +143,11 @@ fn write(folder: &Path, files: &Files) {
 
 /// Reads one file's change as source. Every file is part of the API.
 fn inspect_file(path: &str, before: &str, after: &str) -> Result<Inspection, Failure> {
-    let change =
-        Change { path: path.into(), before: Some(before.into()), content: Some(after.into()), ..Change::default() };
+    let change = Change {
+        path: path.into(),
+        before: Some(before.into()),
+        content: Some(after.into()),
+        ..Change::default()
+    };
     super::source::inspect(&[change], &Globs::try_from(vec!["*".into()]).unwrap())
 }

@@ -14,7 +14,8 @@ fn a_syntax_error_names_its_file_and_the_line_that_python_names() {
     ] {
         let failure = inspect_file("pkg/a.py", "", code).unwrap_err();
         assert!(
-            failure.reason == Reason::SyntaxError && failure.detail.starts_with(&format!("pkg/a.py:{line}: ")),
+            failure.reason == Reason::SyntaxError
+                && failure.detail.starts_with(&format!("pkg/a.py:{line}: ")),
             "{code}: {failure}"
         );
     }
@@ -24,18 +25,47 @@ fn a_syntax_error_names_its_file_and_the_line_that_python_names() {
 fn modern_python_passes_and_so_does_a_file_that_never_was_python() {
     let modern = "\u{feff}type A[T] = list[T]\nmatch x:\n    case [1, *_] if (y := f\"{x[\"k\"]!r}\"): pass\ntry: pass\nexcept* E: pass\n";
     inspect_file("pkg/a.py", "", modern).unwrap();
-    inspect_file("pkg/a.py", "", &format!("table = [{}]\n", "1.5, ".repeat(100_000))).unwrap();
+    inspect_file(
+        "pkg/a.py",
+        "",
+        &format!("table = [{}]\n", "1.5, ".repeat(100_000)),
+    )
+    .unwrap();
     inspect_file("pkg/template.py", "{% if a %}\n", "{% if b %}\n").unwrap();
 }
 
 #[test]
 fn no_depth_of_nesting_overflows_the_stack() {
-    let pieces = ["(", "[{", "-", "not ", "1+", "a.", "a if a else ", "lambda a,b:", "f'{", "2**", "await ", "a=", "*"];
-    let pieces = pieces.into_iter().chain(["yield a,", "a()+", "lambda a=", "(-----------------------------------a,"]);
+    let pieces = [
+        "(",
+        "[{",
+        "-",
+        "not ",
+        "1+",
+        "a.",
+        "a if a else ",
+        "lambda a,b:",
+        "f'{",
+        "2**",
+        "await ",
+        "a=",
+        "*",
+    ];
+    let pieces = pieces.into_iter().chain([
+        "yield a,",
+        "a()+",
+        "lambda a=",
+        "(-----------------------------------a,",
+    ]);
     for piece in pieces {
         for count in [150, 6000, 19_000, 200_000] {
             let outcome = inspect_file("pkg/a.py", "", &format!("x = {}1\n", piece.repeat(count)));
-            assert!(outcome.err().is_none_or(|failure| failure.reason == Reason::SyntaxError), "{piece} {count}");
+            assert!(
+                outcome
+                    .err()
+                    .is_none_or(|failure| failure.reason == Reason::SyntaxError),
+                "{piece} {count}"
+            );
         }
     }
 }
@@ -60,13 +90,25 @@ fn an_api_module_keeps_its_public_names_and_parameters() {
         ("port=1", "number=1", "parameter `port` of `serve`"),
         (", **more", "", "parameter `**kwargs` of `serve`"),
         ("    size: int\n", "", "`Engine.size`"),
-        ("self, config", "self", "parameter `config` of `Engine.__init__`"),
+        (
+            "self, config",
+            "self",
+            "parameter `config` of `Engine.__init__`",
+        ),
         ("def step", "def other", "`Engine.step`"),
     ] {
         let expected = Failure::new(Reason::ApiRemoved, format!("pkg/a.py: {removed}"));
-        assert_eq!(inspect_file("pkg/a.py", MODULE, &MODULE.replace(old, new)), Err(expected));
+        assert_eq!(
+            inspect_file("pkg/a.py", MODULE, &MODULE.replace(old, new)),
+            Err(expected)
+        );
     }
-    assert_eq!(inspect_file("pkg/__init__.py", "from .a import B\n", "").unwrap_err().reason, Reason::ApiRemoved);
+    assert_eq!(
+        inspect_file("pkg/__init__.py", "from .a import B\n", "")
+            .unwrap_err()
+            .reason,
+        Reason::ApiRemoved
+    );
 }
 
 #[test]
@@ -77,9 +119,15 @@ fn an_api_module_may_grow_be_rearranged_and_lose_what_is_private() {
         ("LIMIT = 1", "from fast import *"),
         ("_private=0", "added=0"),
         ("model, /", "renamed, /"),
-        ("LIMIT = 1", "try:\n    from fast import LIMIT\nexcept ImportError:\n    LIMIT = 2"),
+        (
+            "LIMIT = 1",
+            "try:\n    from fast import LIMIT\nexcept ImportError:\n    LIMIT = 2",
+        ),
         ("    def step(self, batch): pass", "    step = fast_step"),
-        ("class Engine:\n    size: int", "class Base:\n    size: int\nclass Engine(Base):"),
+        (
+            "class Engine:\n    size: int",
+            "class Base:\n    size: int\nclass Engine(Base):",
+        ),
         ("class Engine:", "from fast import Engine\nclass _Old:"),
     ] {
         assert!(MODULE.contains(old));

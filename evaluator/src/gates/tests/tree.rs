@@ -2,34 +2,48 @@
 
 use super::*;
 
-const EDIT: &str =
-    "diff --git a/pkg/a.py b/pkg/a.py\n--- a/pkg/a.py\n+++ b/pkg/a.py\n@@ -1,2 +1,2 @@\n one\n-two\n+2\n";
+const EDIT: &str = "diff --git a/pkg/a.py b/pkg/a.py\n--- a/pkg/a.py\n+++ b/pkg/a.py\n@@ -1,2 +1,2 @@\n one\n-two\n+2\n";
 
 fn workshop() -> Workshop {
-    Workshop::new(&files(&[("pkg/a.py", "one\ntwo\n"), ("pkg/lib.bin", "\0"), ("setup.py", "x\n")]))
+    Workshop::new(&files(&[
+        ("pkg/a.py", "one\ntwo\n"),
+        ("pkg/lib.bin", "\0"),
+        ("setup.py", "x\n"),
+    ]))
 }
 
 fn new_file(path: &str, mode: &str, line: &str) -> String {
-    format!("diff --git a/{path} b/{path}\nnew file mode {mode}\n--- /dev/null\n+++ b/{path}\n@@ -0,0 +1 @@\n+{line}\n")
+    format!(
+        "diff --git a/{path} b/{path}\nnew file mode {mode}\n--- /dev/null\n+++ b/{path}\n@@ -0,0 +1 @@\n+{line}\n"
+    )
 }
 
 fn moved(verb: &str, from: &str, to: &str) -> String {
-    format!("diff --git \"a/{from}\" \"b/{to}\"\nsimilarity index 100%\n{verb} from {from}\n{verb} to {to}\n")
+    format!(
+        "diff --git \"a/{from}\" \"b/{to}\"\nsimilarity index 100%\n{verb} from {from}\n{verb} to {to}\n"
+    )
 }
 
 #[test]
 fn renames_and_new_files_are_listed_with_their_contents() {
-    let patch = moved("rename", "pkg/a.py", "pkg/b.py") + &new_file("pkg/[c] =,.py", "100755", "# see .gitmodules");
+    let patch = moved("rename", "pkg/a.py", "pkg/b.py")
+        + &new_file("pkg/[c] =,.py", "100755", "# see .gitmodules");
     assert_eq!(
         workshop().gate(patch).unwrap(),
-        ["pkg/[c] =,.py=# see .gitmodules\n", "-pkg/a.py", "pkg/b.py=one\ntwo\n"]
+        [
+            "pkg/[c] =,.py=# see .gitmodules\n",
+            "-pkg/a.py",
+            "pkg/b.py=one\ntwo\n"
+        ]
     );
 }
 
 #[test]
 fn each_refusal_has_its_reason() {
     let there_and_back = format!("{EDIT}{}", EDIT.replace("-two\n+2", "-2\n+two"));
-    let too_many: String = (0..=2000).map(|number| new_file(&format!("pkg/{number}"), "100644", "")).collect();
+    let too_many: String = (0..=2000)
+        .map(|number| new_file(&format!("pkg/{number}"), "100644", ""))
+        .collect();
     let workshop = workshop();
     for (patch, reason) in [
         (" \n".into(), Reason::EmptyPatch),
@@ -69,19 +83,47 @@ fn each_refusal_has_its_reason() {
 #[test]
 fn a_link_in_a_baseline_folder_is_never_followed_and_the_folder_is_never_written_to() {
     let workshop = workshop();
-    workshop.shell("mkdir outside; cp old/pkg/a.py outside; ln -s ../../outside old/pkg/link; cp -a old copy");
-    let inspect =
-        |patch: &str| wait(inspect_patch(patch.as_bytes(), &workshop.path("old"), &rules(), &Globs::default()));
-    assert_eq!(inspect(&EDIT.replace("pkg/", "pkg/link/")).unwrap_err().reason, Reason::SymlinkForbidden);
+    workshop.shell(
+        "mkdir outside; cp old/pkg/a.py outside; ln -s ../../outside old/pkg/link; cp -a old copy",
+    );
+    let inspect = |patch: &str| {
+        wait(inspect_patch(
+            patch.as_bytes(),
+            &workshop.path("old"),
+            &rules(),
+            &Globs::default(),
+        ))
+    };
+    assert_eq!(
+        inspect(&EDIT.replace("pkg/", "pkg/link/"))
+            .unwrap_err()
+            .reason,
+        Reason::SymlinkForbidden
+    );
     assert_eq!(inspect(EDIT).unwrap().files, ["pkg/a.py"]);
-    assert_eq!(workshop.shell("diff -r --no-dereference old copy; diff old/pkg/a.py outside"), "");
+    assert_eq!(
+        workshop.shell("diff -r --no-dereference old copy; diff old/pkg/a.py outside"),
+        ""
+    );
 }
 
 #[test]
 fn only_python_inside_a_package_is_a_module() {
     let workshop = Workshop::new(&files(&[("pkg/lib/__init__.py", "")]));
-    let paths = ["pkg/csrc/generate.py", "pkg/lib/new/a.py", "pkg/lib/tuning.json"];
+    let paths = [
+        "pkg/csrc/generate.py",
+        "pkg/lib/new/a.py",
+        "pkg/lib/tuning.json",
+    ];
     let patch = paths.map(|path| new_file(path, "100644", "")).concat();
-    let changes = wait(apply(Baseline::Commit(&workshop.source), &rules(), patch.as_bytes())).unwrap();
-    assert_eq!(Vec::from_iter(changes.iter().map(|change| change.is_module)), [false, true, false]);
+    let changes = wait(apply(
+        Baseline::Commit(&workshop.source),
+        &rules(),
+        patch.as_bytes(),
+    ))
+    .unwrap();
+    assert_eq!(
+        Vec::from_iter(changes.iter().map(|change| change.is_module)),
+        [false, true, false]
+    );
 }

@@ -36,7 +36,10 @@ struct TestModel {
 
 impl TestModel {
     fn empty() -> Self {
-        Self { files: TempDir::new().unwrap(), campaign: campaign(1, json!({})) }
+        Self {
+            files: TempDir::new().unwrap(),
+            campaign: campaign(1, json!({})),
+        }
     }
 
     fn without_pattern(name: &str, ranks: &str) -> Self {
@@ -68,8 +71,14 @@ impl TestModel {
 
     fn load(&self) -> Result<Prompts, String> {
         let public = rows(&self.campaign, pool(3)).unwrap();
-        Prompts::new(self.campaign.workload.clone(), public, None, &self.campaign.model, self.files.path())
-            .map_err(|failure| failure.detail)
+        Prompts::new(
+            self.campaign.workload.clone(),
+            public,
+            None,
+            &self.campaign.model,
+            self.files.path(),
+        )
+        .map_err(|failure| failure.detail)
     }
 
     #[track_caller]
@@ -83,13 +92,21 @@ impl TestModel {
         let prompts = self.load().unwrap();
         for case in recording().cases {
             assert_eq!(encode(&prompts, &case.text), case.ids, "{:?}", case.text);
-            assert_eq!(prompts.tokenizer.decode(&case.ids, false).unwrap(), case.text);
+            assert_eq!(
+                prompts.tokenizer.decode(&case.ids, false).unwrap(),
+                case.text
+            );
         }
     }
 }
 
 fn encode(prompts: &Prompts, text: &str) -> Vec<u32> {
-    prompts.tokenizer.encode_fast(text, false).unwrap().get_ids().to_vec()
+    prompts
+        .tokenizer
+        .encode_fast(text, false)
+        .unwrap()
+        .get_ids()
+        .to_vec()
 }
 
 #[test]
@@ -103,8 +120,14 @@ fn a_tiktoken_vocabulary_gives_tiktokens_ids_under_each_of_its_names() {
 fn a_byte_order_mark_line_ends_and_the_order_of_lines_change_nothing() {
     let ranks = fixture("tiktoken.model");
     let reversed = Vec::from_iter(ranks.lines().rev()).join("\r\n");
-    let model = TestModel::with_ranks("tokenizer.model", &format!("\u{feff}\r\n{reversed} \r\n\r\n"));
-    model.write("tokenizer_config.json", format!("\u{feff}{}", fixture("tokenizer_config.json")));
+    let model = TestModel::with_ranks(
+        "tokenizer.model",
+        &format!("\u{feff}\r\n{reversed} \r\n\r\n"),
+    );
+    model.write(
+        "tokenizer_config.json",
+        format!("\u{feff}{}", fixture("tokenizer_config.json")),
+    );
     model.assert_agrees_with_tiktoken();
 }
 
@@ -130,7 +153,11 @@ fn a_damaged_vocabulary_is_refused_with_its_fault() {
 #[test]
 fn added_tokens_may_not_take_an_id_twice_or_a_huge_one() {
     let model = TestModel::sound();
-    for (id, fault) in [("65", "is taken"), ("4294967295", "highest allowed"), ("x", "tokenizer_config.json")] {
+    for (id, fault) in [
+        ("65", "is taken"),
+        ("4294967295", "highest allowed"),
+        ("x", "tokenizer_config.json"),
+    ] {
         let config = json!({"added_tokens_decoder": {id: {"content": "<|end|>"}}});
         model.write("tokenizer_config.json", config.to_string());
         model.assert_refused(fault);
@@ -140,10 +167,16 @@ fn added_tokens_may_not_take_an_id_twice_or_a_huge_one() {
 #[test]
 fn a_model_with_no_usable_vocabulary_is_told_what_was_looked_for() {
     let model = TestModel::empty();
-    model.assert_refused(&format!("{} has no tokenizer", model.campaign.model.repository));
+    model.assert_refused(&format!(
+        "{} has no tokenizer",
+        model.campaign.model.repository
+    ));
     model.assert_refused("tokenizer.json, tiktoken.model, *.tiktoken");
 
-    model.write("tokenizer.model", b"\n\x0e\n\x05<unk>\x15\x00\x00\x80\xbf\x18\x02");
+    model.write(
+        "tokenizer.model",
+        b"\n\x0e\n\x05<unk>\x15\x00\x00\x80\xbf\x18\x02",
+    );
     model.assert_refused("has no tokenizer");
     model.assert_refused("SentencePiece");
 }
@@ -155,7 +188,10 @@ fn the_split_pattern_is_read_from_the_models_code() {
     let sources = [
         format!("\u{feff}import tiktoken\r\nPAT_STR = r\"\"\"{pattern}\"\"\"\r\n"),
         format!("class Tokenizer(Base):\n    pat_str = \"|\".join([{parts}])\n"),
-        format!("PAT_STR: str = \"{}\"\nclass Tokenizer:\n    pat_str = PAT_STR\n", pattern.replace('\\', "\\\\")),
+        format!(
+            "PAT_STR: str = \"{}\"\nclass Tokenizer:\n    pat_str = PAT_STR\n",
+            pattern.replace('\\', "\\\\")
+        ),
     ];
     for source in sources {
         TestModel::with_code(&source).assert_agrees_with_tiktoken();
@@ -189,7 +225,11 @@ fn a_pattern_that_is_not_spelled_out_must_come_from_the_manifest() {
 fn an_engine_may_write_a_tiktoken_models_control_tokens_in_its_own_way() {
     let prompts = TestModel::sound().load().unwrap();
     let output = encode(&prompts, "one<think>two<|end|>世<|end|>世");
-    for text in ["one<think>two世世", "one <think> two世世", "one<think>two<|end|>世<|end|>世"] {
+    for text in [
+        "one<think>two世世",
+        "one <think> two世世",
+        "one<think>two<|end|>世<|end|>世",
+    ] {
         assert_eq!(prompts.check_output(&output, text), Ok(()), "{text}");
     }
 
@@ -197,14 +237,21 @@ fn an_engine_may_write_a_tiktoken_models_control_tokens_in_its_own_way() {
     for text in ["", "one<think>世世", "two<think>one世世", padded.as_str()] {
         assert!(prompts.check_output(&output, text).is_err(), "{text}");
     }
-    assert!(prompts.check_output(&encode(&prompts, "one two"), "one two three").is_err());
+    assert!(
+        prompts
+            .check_output(&encode(&prompts, "one two"), "one two three")
+            .is_err()
+    );
 }
 
 #[test]
 fn an_id_between_added_tokens_is_in_the_vocabulary() {
     let model = TestModel::sound();
     let prompts = model.load().unwrap();
-    assert_eq!(prompts.check_output(&[97, 1001, 98], "a<|reserved_token_1001|>b"), Ok(()));
+    assert_eq!(
+        prompts.check_output(&[97, 1001, 98], "a<|reserved_token_1001|>b"),
+        Ok(())
+    );
     assert!(prompts.check_output(&[97, 1100], "a").is_err());
 
     model.write("config.json", r#"{"vocab_size": 1200}"#);
@@ -215,9 +262,19 @@ fn an_id_between_added_tokens_is_in_the_vocabulary() {
 fn the_manifests_chat_template_comes_before_the_models_and_gets_its_arguments() {
     let template = "{{ bos_token }}{{ messages[0].role }} {% if enable_thinking is false %}quick{% endif %} {{ n }}";
     let arguments = json!({"enable_thinking": false, "n": 7});
-    let campaign = campaign(1, json!({"chat": true, "chat_template": template, "template_args": arguments}));
+    let campaign = campaign(
+        1,
+        json!({"chat": true, "chat_template": template, "template_args": arguments}),
+    );
     let public = rows(&campaign, pool(3)).unwrap();
-    let prompts = Prompts::new(campaign.workload.clone(), public, None, &campaign.model, &folder(MODEL)).unwrap();
+    let prompts = Prompts::new(
+        campaign.workload.clone(),
+        public,
+        None,
+        &campaign.model,
+        &folder(MODEL),
+    )
+    .unwrap();
     assert_eq!(texts(&prompts, "seed", 0)[0], "bos user quick 7");
 }
 

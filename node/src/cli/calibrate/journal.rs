@@ -25,7 +25,9 @@ pub(super) struct Entry {
 
 impl Journal {
     pub fn of(campaign: &Campaign, data_dir: &Path) -> Self {
-        Self { folder: data_dir.join(format!("calibration-{}", campaign.id)) }
+        Self {
+            folder: data_dir.join(format!("calibration-{}", campaign.id)),
+        }
     }
 
     /// Where the result of a start on these terms is, or will be.
@@ -45,8 +47,19 @@ impl Journal {
 
     fn entry(&self, part: &str, campaign: &Campaign, work: impl Serialize) -> Entry {
         let models = (&campaign.model, &campaign.draft_model);
-        let key = json!((&campaign.engine, models, &campaign.hardware, &campaign.workload, work));
-        Entry { path: self.folder.join(part).join(Digest::of(key.to_string()).hex()) }
+        let key = json!((
+            &campaign.engine,
+            models,
+            &campaign.hardware,
+            &campaign.workload,
+            work
+        ));
+        Entry {
+            path: self
+                .folder
+                .join(part)
+                .join(Digest::of(key.to_string()).hex()),
+        }
     }
 
     pub fn open(&self) -> Result<()> {

@@ -7,7 +7,12 @@ use serde_json::json;
 
 use crate::cli::owner::draft::Draft;
 
-const OPTIONAL: [&str; 4] = ["mean_gap_floor", "squared_gap_limit", "false_disqualification_rate", "seconds_per_start"];
+const OPTIONAL: [&str; 4] = [
+    "mean_gap_floor",
+    "squared_gap_limit",
+    "false_disqualification_rate",
+    "seconds_per_start",
+];
 
 pub(super) fn write(path: &Path, campaign: &Campaign) -> anyhow::Result<()> {
     let text = rewritten(&read_document(path)?, campaign)?;
@@ -16,11 +21,24 @@ pub(super) fn write(path: &Path, campaign: &Campaign) -> anyhow::Result<()> {
 }
 
 fn rewritten(text: &str, campaign: &Campaign) -> anyhow::Result<String> {
-    let (mut draft, workload, figures) = (Draft::parse(text)?, &campaign.workload, json!(campaign.calibration));
-    for key in figures.as_object().into_iter().flat_map(|figures| figures.keys()).map(String::as_str).chain(OPTIONAL) {
+    let (mut draft, workload, figures) = (
+        Draft::parse(text)?,
+        &campaign.workload,
+        json!(campaign.calibration),
+    );
+    for key in figures
+        .as_object()
+        .into_iter()
+        .flat_map(|figures| figures.keys())
+        .map(String::as_str)
+        .chain(OPTIONAL)
+    {
         draft.set(&format!("calibration.{key}"), &figures[key])?;
     }
-    let held_out = workload.held_out.iter().map(|held_out| ("workload.held_out.dropped_rows", &held_out.dropped_rows));
+    let held_out = workload
+        .held_out
+        .iter()
+        .map(|held_out| ("workload.held_out.dropped_rows", &held_out.dropped_rows));
     for (key, rows) in held_out.chain([("workload.dropped_rows", &workload.dropped_rows)]) {
         if !rows.is_empty() {
             draft.set(key, rows)?;
@@ -37,16 +55,28 @@ mod tests {
     fn a_manifest_keeps_its_comments_whether_it_had_a_calibration_or_not() {
         let sample = include_str!("../../../../config/tests/format-1.toml");
         let mut campaign = Campaign::parse(sample, "sample".as_ref()).unwrap();
-        (campaign.calibration.noise, campaign.calibration.false_disqualification_rate) = (0.004, Some(1e-9));
+        (
+            campaign.calibration.noise,
+            campaign.calibration.false_disqualification_rate,
+        ) = (0.004, Some(1e-9));
         campaign.workload.dropped_rows = [3, 7].into();
 
-        let commented = sample.replace("noise = 0.01", "# Above.\nnoise = 0.01 # Beside.\nseconds_per_start = 9");
+        let commented = sample.replace(
+            "noise = 0.01",
+            "# Above.\nnoise = 0.01 # Beside.\nseconds_per_start = 9",
+        );
         let without = sample.split("[calibration]").next().unwrap();
         for text in [&commented, &commented.replace('\n', "\r\n"), without] {
             let after = rewritten(text, &campaign).unwrap();
-            assert_eq!(Campaign::parse(&after, "sample".as_ref()).unwrap(), campaign);
             assert_eq!(
-                [after.matches('#').count(), usize::from(after.contains('\r'))],
+                Campaign::parse(&after, "sample".as_ref()).unwrap(),
+                campaign
+            );
+            assert_eq!(
+                [
+                    after.matches('#').count(),
+                    usize::from(after.contains('\r'))
+                ],
                 [text.matches('#').count(), usize::from(text.contains('\r'))]
             );
         }

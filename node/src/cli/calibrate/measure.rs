@@ -4,7 +4,9 @@ use anyhow::bail;
 use scrutineer_config::{Calibration, Campaign};
 use scrutineer_evaluator::Evaluator;
 use scrutineer_report::{Measurements, Sequence, percentile};
-use scrutineer_weights::{BlindSpot, calibrate, output_blind_spot, output_limits, timing_blind_spot};
+use scrutineer_weights::{
+    BlindSpot, calibrate, output_blind_spot, output_limits, timing_blind_spot,
+};
 
 use super::journal::Journal;
 use super::starts::{Done, Start, Starts};
@@ -56,7 +58,9 @@ pub(super) async fn measure(
 
     measuring.run_variants(&origin_image, arguments).await?;
     measuring.run_greedy_control(&origin_image).await?;
-    let calibration = measuring.time_the_baseline(&baseline_image, arguments.starts).await?;
+    let calibration = measuring
+        .time_the_baseline(&baseline_image, arguments.starts)
+        .await?;
     measuring.check_inherited_patches(&calibration)?;
     Ok(calibration)
 }
@@ -71,7 +75,13 @@ impl Measuring<'_> {
                 for set in 1..=arguments.variant_starts {
                     let title = format!("the variant with {}", variant.name);
                     let prompt_set = Some(first_set + set);
-                    let start = Start { title, campaign: &variant.campaign, image_id, prompt_set, verify: Vec::new() };
+                    let start = Start {
+                        title,
+                        campaign: &variant.campaign,
+                        image_id,
+                        prompt_set,
+                        verify: Vec::new(),
+                    };
                     let done = self.starts.run(start).await?;
                     self.verify_later(author, &done.measured);
                 }
@@ -85,14 +95,24 @@ impl Measuring<'_> {
         let mut greedy = self.campaign.clone();
         if greedy.workload.sampling.take().is_some() {
             let title = "greedy decoding, which must fail".into();
-            let start = Start { title, campaign: &greedy, image_id, prompt_set: Some(0), verify: Vec::new() };
+            let start = Start {
+                title,
+                campaign: &greedy,
+                image_id,
+                prompt_set: Some(0),
+                verify: Vec::new(),
+            };
             let done = self.starts.run(start).await?;
             self.verify_later(Author::GreedyControl, &done.measured);
         }
         Ok(())
     }
 
-    async fn time_the_baseline(&mut self, image_id: &str, wanted: u32) -> anyhow::Result<Calibration> {
+    async fn time_the_baseline(
+        &mut self,
+        image_id: &str,
+        wanted: u32,
+    ) -> anyhow::Result<Calibration> {
         // The first start verifies the variants, so useless limits are refused before the others are spent.
         self.time_once(image_id, true).await?;
         self.check_output_limits(image_id).await?;
@@ -100,7 +120,8 @@ impl Measuring<'_> {
         // Greedy answers to the same prompts would only repeat themselves. Nothing follows the last to verify it.
         let is_sampled = self.campaign.workload.sampling.is_some();
         for number in 2..=wanted {
-            self.time_once(image_id, is_sampled && number < wanted).await?;
+            self.time_once(image_id, is_sampled && number < wanted)
+                .await?;
         }
         self.check_output_limits(image_id).await?;
 
@@ -117,7 +138,14 @@ impl Measuring<'_> {
     /// All such starts get the same prompts, as the two of a pair do.
     async fn time_once(&mut self, image_id: &str, is_to_be_verified: bool) -> anyhow::Result<()> {
         let title = format!("timing {} of the baseline", self.timed.len() + 1);
-        let done = self.run(title, image_id, Some(0), !self.campaign.engine.needs_a_scorer()).await?;
+        let done = self
+            .run(
+                title,
+                image_id,
+                Some(0),
+                !self.campaign.engine.needs_a_scorer(),
+            )
+            .await?;
         if is_to_be_verified {
             self.verify_later(Author::Baseline, &done.measured);
         }
@@ -140,9 +168,22 @@ impl Measuring<'_> {
         prompt_set: Option<u32>,
         verifies: bool,
     ) -> anyhow::Result<Done> {
-        let waiting = if verifies { std::mem::take(&mut self.unverified) } else { Vec::new() };
+        let waiting = if verifies {
+            std::mem::take(&mut self.unverified)
+        } else {
+            Vec::new()
+        };
         let (authors, verify): (Vec<_>, _) = waiting.into_iter().unzip();
-        let mut done = self.starts.run(Start { title, campaign: self.campaign, image_id, prompt_set, verify }).await?;
+        let mut done = self
+            .starts
+            .run(Start {
+                title,
+                campaign: self.campaign,
+                image_id,
+                prompt_set,
+                verify,
+            })
+            .await?;
         for (author, gaps) in authors.into_iter().zip(done.measured.gaps.drain(..)) {
             match author {
                 Author::Baseline => self.baseline.push(gaps),
@@ -154,12 +195,23 @@ impl Measuring<'_> {
     }
 
     fn verify_later(&mut self, author: Author, measured: &Measurements) {
-        self.unverified.push((author, measured.requests().map(|request| request.sequence.clone()).collect()));
+        self.unverified.push((
+            author,
+            measured
+                .requests()
+                .map(|request| request.sequence.clone())
+                .collect(),
+        ));
     }
 
     /// The gaps of each engine that counts as honest. A baseline with miners' code in it does not.
     fn honest(&self) -> Vec<Vec<Gaps>> {
-        let baseline = self.campaign.engine.inherits.is_none().then(|| self.baseline.clone());
+        let baseline = self
+            .campaign
+            .engine
+            .inherits
+            .is_none()
+            .then(|| self.baseline.clone());
         baseline.into_iter().chain(self.variants.clone()).collect()
     }
 
@@ -167,7 +219,10 @@ impl Measuring<'_> {
         if self.campaign.engine.needs_a_scorer() && !self.unverified.is_empty() {
             self.run("the scorer".into(), image_id, None, true).await?;
         }
-        match output_blind_spot(&output_limits(self.campaign, &self.honest()), &self.greedy_control) {
+        match output_blind_spot(
+            &output_limits(self.campaign, &self.honest()),
+            &self.greedy_control,
+        ) {
             Some(blind_spot) => bail!(refusal(blind_spot)),
             None => Ok(()),
         }
@@ -188,11 +243,15 @@ impl Measuring<'_> {
 
 fn refusal(blind_spot: BlindSpot) -> String {
     let mend = match blind_spot {
-        BlindSpot::SkippedLayer { .. } => "tolerate a variant that is nearer the model, or use more requests a start",
+        BlindSpot::SkippedLayer { .. } => {
+            "tolerate a variant that is nearer the model, or use more requests a start"
+        }
         BlindSpot::GreedyDecoding { .. } => {
             "use more requests a start, a higher temperature, or prompts with more than one good answer"
         }
         BlindSpot::AnyTiming => "stop other work on this host, and calibrate with --afresh",
     };
-    format!("these limits would catch too little, so the manifest is unchanged: {blind_spot}; {mend}")
+    format!(
+        "these limits would catch too little, so the manifest is unchanged: {blind_spot}; {mend}"
+    )
 }

@@ -55,26 +55,42 @@ pub(super) struct Arguments {
 }
 
 pub(super) async fn calibrate(arguments: &Arguments) -> Result<Output, CommandError> {
-    let mut campaign = Campaign::load_uncalibrated(&arguments.file).map_err(CommandError::bad_input)?;
-    let seconds_per_start = Campaign::load(&arguments.file).ok().and_then(|old| old.calibration.seconds_per_start);
-    tracing::info!("{}", plan::expected_cost(&campaign, arguments, seconds_per_start));
+    let mut campaign =
+        Campaign::load_uncalibrated(&arguments.file).map_err(CommandError::bad_input)?;
+    let seconds_per_start = Campaign::load(&arguments.file)
+        .ok()
+        .and_then(|old| old.calibration.seconds_per_start);
+    tracing::info!(
+        "{}",
+        plan::expected_cost(&campaign, arguments, seconds_per_start)
+    );
     tracing::info!("if it is interrupted, the same command goes on from where it stopped");
 
     let settings = workbench::settings(arguments.config.as_deref(), "prepare")?;
     let journal = Journal::of(&campaign, &settings.data_dir);
-    let work = async |evaluator: &Evaluator| sift_and_measure(evaluator, &journal, &mut campaign, arguments).await;
+    let work = async |evaluator: &Evaluator| {
+        sift_and_measure(evaluator, &journal, &mut campaign, arguments).await
+    };
     let (sifted, logs) = workbench::with_settings(settings, work).await?;
 
     let figures = json!(campaign.calibration);
     if arguments.dry_run {
         journal.discard_starts()?;
     } else {
-        manifest::write(&arguments.file, &campaign)
-            .with_context(|| format!("cannot write {}; its calibration is {figures}", arguments.file.display()))?;
+        manifest::write(&arguments.file, &campaign).with_context(|| {
+            format!(
+                "cannot write {}; its calibration is {figures}",
+                arguments.file.display()
+            )
+        })?;
         journal.discard()?;
     }
 
-    let rows = figures.as_object().into_iter().flatten().map(|(key, value)| [key.clone(), value.to_string()]);
+    let rows = figures
+        .as_object()
+        .into_iter()
+        .flatten()
+        .map(|(key, value)| [key.clone(), value.to_string()]);
     let (mut json, reach) = check::reach(&campaign);
     let mut text = format!(
         "{}\nOf {} rows tried, {} loop and {} end early; those are dropped.\n{reach}\n",
@@ -84,12 +100,14 @@ pub(super) async fn calibrate(arguments: &Arguments) -> Result<Output, CommandEr
         sifted.ending_early,
     );
     if sifted.untried > 0 && sifted.flawed() > sifted.tried / 50 {
-        text +=
-            "Warning: rows that were not tried have such flaws as often; raise --sift-rows, or use a cleaner pool.\n";
+        text += "Warning: rows that were not tried have such flaws as often; raise --sift-rows, or use a cleaner pool.\n";
     }
-    let requests = arguments.variant_starts * campaign.workload.batches * campaign.workload.requests_per_batch;
+    let requests =
+        arguments.variant_starts * campaign.workload.batches * campaign.workload.requests_per_batch;
     if requests < ENOUGH_REQUESTS {
-        text += &format!("Warning: the limits rest on only {requests} requests a variant; raise --variant-starts.\n");
+        text += &format!(
+            "Warning: the limits rest on only {requests} requests a variant; raise --variant-starts.\n"
+        );
     }
     if campaign.calibration.mean_gap_limit > WIDEST_USEFUL_GAP_LIMIT {
         text += "Warning: a model that skips a layer could pass, so `campaign publish` will refuse these limits; \
@@ -102,12 +120,18 @@ pub(super) async fn calibrate(arguments: &Arguments) -> Result<Output, CommandEr
 
     (json["calibration"], json["rows"], json["manifest_hash"]) =
         (figures, json!(sifted), json!(campaign.manifest_hash()));
-    let is_unfair =
-        campaign.calibration.false_disqualification_rate.is_some_and(|rate| rate > FALSE_DISQUALIFICATION_AIM);
+    let is_unfair = campaign
+        .calibration
+        .false_disqualification_rate
+        .is_some_and(|rate| rate > FALSE_DISQUALIFICATION_AIM);
     if is_unfair {
         text += "\nThese limits would disqualify more than one honest submission in 1,000: use more requests a start.";
     }
-    Ok(Output { json, text, is_no: is_unfair })
+    Ok(Output {
+        json,
+        text,
+        is_no: is_unfair,
+    })
 }
 
 /// Sets the campaign's dropped rows and its calibration.
@@ -122,7 +146,13 @@ async fn sift_and_measure(
     }
     journal.open()?;
     evaluator.prepare(campaign).await?;
-    let sifted = sift::sift(evaluator, journal, campaign, arguments.sift_rows.map(|rows| rows as usize)).await?;
+    let sifted = sift::sift(
+        evaluator,
+        journal,
+        campaign,
+        arguments.sift_rows.map(|rows| rows as usize),
+    )
+    .await?;
     campaign.calibration = measure::measure(evaluator, journal, campaign, arguments).await?;
     Ok(sifted)
 }

@@ -21,13 +21,23 @@ pub(super) fn variants(campaign: &Campaign, arguments: &Arguments) -> Vec<Varian
     if arguments.variant.is_empty() {
         return vec![at_another_batch_size(campaign)];
     }
-    arguments.variant.iter().map(|engine_arguments| with_arguments(campaign, engine_arguments)).collect()
+    arguments
+        .variant
+        .iter()
+        .map(|engine_arguments| with_arguments(campaign, engine_arguments))
+        .collect()
 }
 
 fn with_arguments(campaign: &Campaign, arguments: &str) -> Variant {
     let mut campaign = campaign.clone();
-    campaign.engine.args.extend(arguments.split_whitespace().map(String::from));
-    Variant { name: arguments.into(), campaign }
+    campaign
+        .engine
+        .args
+        .extend(arguments.split_whitespace().map(String::from));
+    Variant {
+        name: arguments.into(),
+        campaign,
+    }
 }
 
 fn at_another_batch_size(campaign: &Campaign) -> Variant {
@@ -37,12 +47,19 @@ fn at_another_batch_size(campaign: &Campaign) -> Variant {
         1 => workload.requests_per_batch.min(8),
         usual => usual / 2,
     };
-    Variant { name: format!("a concurrency of {}", workload.concurrency), campaign }
+    Variant {
+        name: format!("a concurrency of {}", workload.concurrency),
+        campaign,
+    }
 }
 
 /// The first prompt set of each pool.
 pub(super) fn first_sets(campaign: &Campaign) -> Vec<u32> {
-    let held_out = campaign.workload.held_out.as_ref().map(|_| Job::FIRST_HELD_OUT_SET);
+    let held_out = campaign
+        .workload
+        .held_out
+        .as_ref()
+        .map(|_| Job::FIRST_HELD_OUT_SET);
     [0].into_iter().chain(held_out).collect()
 }
 
@@ -50,8 +67,15 @@ pub(super) fn first_sets(campaign: &Campaign) -> Vec<u32> {
 pub(super) fn count_starts(campaign: &Campaign, arguments: &Arguments) -> usize {
     let of_variants = variants(campaign, arguments).len() * first_sets(campaign).len();
     let greedy_control = usize::from(campaign.workload.sampling.is_some());
-    let scorers = if campaign.engine.needs_a_scorer() { 2 } else { 0 };
-    of_variants * arguments.variant_starts as usize + greedy_control + arguments.starts as usize + scorers
+    let scorers = if campaign.engine.needs_a_scorer() {
+        2
+    } else {
+        0
+    };
+    of_variants * arguments.variant_starts as usize
+        + greedy_control
+        + arguments.starts as usize
+        + scorers
 }
 
 /// Those that the evaluator makes by itself, as part of another.
@@ -60,29 +84,60 @@ fn count_side_starts(campaign: &Campaign, arguments: &Arguments) -> usize {
     let is_sampled = campaign.workload.sampling.is_some();
     // The baseline, each variant and the greedy control have caches of their own.
     let configurations = 1 + variants(campaign, arguments).len() + usize::from(is_sampled);
-    let priming = if engine.cache_paths.is_empty() { 0 } else { configurations };
+    let priming = if engine.cache_paths.is_empty() {
+        0
+    } else {
+        configurations
+    };
 
-    let verifying = if is_sampled { arguments.starts as usize } else { 2 };
-    let scoring = if speculates(engine) && !engine.needs_a_scorer() { verifying } else { 0 };
+    let verifying = if is_sampled {
+        arguments.starts as usize
+    } else {
+        2
+    };
+    let scoring = if speculates(engine) && !engine.needs_a_scorer() {
+        verifying
+    } else {
+        0
+    };
     priming + scoring
 }
 
 /// `seconds_per_start` is what the manifest said before, if anything.
-pub(super) fn expected_cost(campaign: &Campaign, arguments: &Arguments, seconds_per_start: Option<f64>) -> String {
-    let sifting_starts = if arguments.sift_rows == Some(0) { 0 } else { sift::pools(campaign).len() };
-    let starts = sifting_starts + count_starts(campaign, arguments) + count_side_starts(campaign, arguments);
+pub(super) fn expected_cost(
+    campaign: &Campaign,
+    arguments: &Arguments,
+    seconds_per_start: Option<f64>,
+) -> String {
+    let sifting_starts = if arguments.sift_rows == Some(0) {
+        0
+    } else {
+        sift::pools(campaign).len()
+    };
+    let starts =
+        sifting_starts + count_starts(campaign, arguments) + count_side_starts(campaign, arguments);
     let each = seconds_per_start.unwrap_or(GUESSED_SECONDS_PER_START);
-    let source = if seconds_per_start.is_some() { "the manifest's" } else { "a guessed" };
+    let source = if seconds_per_start.is_some() {
+        "the manifest's"
+    } else {
+        "a guessed"
+    };
     let seconds = each * starts as f64;
 
     let time = words::duration(seconds as u64);
-    let mut cost = format!("expected cost: {starts} engine starts, about {time} at {source} {each:.0} s each");
+    let mut cost =
+        format!("expected cost: {starts} engine starts, about {time} at {source} {each:.0} s each");
     if campaign.hardware.gpu_count > 0 {
-        cost += &format!(" ({:.1} GPU hours)", seconds * f64::from(campaign.hardware.gpu_count) / 3600.0);
+        cost += &format!(
+            " ({:.1} GPU hours)",
+            seconds * f64::from(campaign.hardware.gpu_count) / 3600.0
+        );
     }
     cost + &match arguments.sift_rows {
         Some(0) => String::new(),
         Some(rows) => format!(", and answers to at most {rows} rows of each pool"),
-        None => format!(", and answers to a sample of {SAMPLE_ROWS} rows of each pool; to more if many are flawed"),
+        None => format!(
+            ", and answers to a sample of {SAMPLE_ROWS} rows of each pool; to more if many are flawed"
+        ),
     }
 }

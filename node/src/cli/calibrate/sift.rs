@@ -29,8 +29,14 @@ pub(super) struct Sifted {
 impl Sifted {
     fn count(&mut self, rows: &[SiftedRow]) {
         self.tried += rows.len();
-        self.looping += rows.iter().filter(|row| row.flaw == Some(Flaw::Loops)).count();
-        self.ending_early += rows.iter().filter(|row| row.flaw == Some(Flaw::EndsEarly)).count();
+        self.looping += rows
+            .iter()
+            .filter(|row| row.flaw == Some(Flaw::Loops))
+            .count();
+        self.ending_early += rows
+            .iter()
+            .filter(|row| row.flaw == Some(Flaw::EndsEarly))
+            .count();
     }
 
     pub fn flawed(&self) -> usize {
@@ -62,7 +68,12 @@ pub(super) async fn sift(
         sifting.resume();
         sifting.finish(evaluator).await?;
 
-        let Sifted { tried, looping, ending_early, .. } = sifting.counts;
+        let Sifted {
+            tried,
+            looping,
+            ending_early,
+            ..
+        } = sifting.counts;
         anyhow::ensure!(
             !sifting.counts.is_mostly_flawed(),
             "of {tried} rows, {looping} loop and {ending_early} end early; \
@@ -75,7 +86,13 @@ pub(super) async fn sift(
             (Pool::HeldOut, Some(held_out)) => &mut held_out.dropped_rows,
             _ => &mut campaign.workload.dropped_rows,
         };
-        dropped.extend(sifting.rows.iter().filter(|row| row.flaw.is_some()).map(|row| row.row));
+        dropped.extend(
+            sifting
+                .rows
+                .iter()
+                .filter(|row| row.flaw.is_some())
+                .map(|row| row.row),
+        );
     }
     Ok(all)
 }
@@ -92,7 +109,13 @@ struct Sifting<'a> {
 }
 
 impl<'a> Sifting<'a> {
-    fn new(journal: &'a Journal, campaign: &'a Campaign, pool: Pool, size: usize, asked: Option<usize>) -> Self {
+    fn new(
+        journal: &'a Journal,
+        campaign: &'a Campaign,
+        pool: Pool,
+        size: usize,
+        asked: Option<usize>,
+    ) -> Self {
         Self {
             journal,
             campaign,
@@ -105,7 +128,8 @@ impl<'a> Sifting<'a> {
     }
 
     fn next_entry(&self) -> Entry {
-        self.journal.sifted(self.campaign, (self.pool == Pool::HeldOut, self.rows.len()))
+        self.journal
+            .sifted(self.campaign, (self.pool == Pool::HeldOut, self.rows.len()))
     }
 
     fn add(&mut self, mut batch: Vec<SiftedRow>) {
@@ -117,18 +141,25 @@ impl<'a> Sifting<'a> {
 
     fn is_done(&self) -> bool {
         let is_clean = self.stops_at_a_clean_sample && self.counts.flawed() <= HARMLESS_FLAWS;
-        let has_seen_enough = self.rows.len() >= SAMPLE_ROWS && (is_clean || self.counts.is_mostly_flawed());
+        let has_seen_enough =
+            self.rows.len() >= SAMPLE_ROWS && (is_clean || self.counts.is_mostly_flawed());
         self.rows.len() == self.most || has_seen_enough
     }
 
     fn resume(&mut self) {
         while !self.is_done()
-            && let Some(batch) = self.next_entry().read::<Vec<_>>().filter(|batch| !batch.is_empty())
+            && let Some(batch) = self
+                .next_entry()
+                .read::<Vec<_>>()
+                .filter(|batch| !batch.is_empty())
         {
             self.add(batch);
         }
         if !self.rows.is_empty() {
-            tracing::info!("{} sifted rows are kept from an earlier run", self.rows.len());
+            tracing::info!(
+                "{} sifted rows are kept from an earlier run",
+                self.rows.len()
+            );
         }
     }
 
@@ -144,10 +175,17 @@ impl<'a> Sifting<'a> {
             places: self.rows.len()..self.most,
             on_batch: &mut |batch| self.take(batch, &mut clock),
         };
-        evaluator.sift(campaign, sift).await.context("the baseline failed")
+        evaluator
+            .sift(campaign, sift)
+            .await
+            .context("the baseline failed")
     }
 
-    fn take(&mut self, batch: Vec<SiftedRow>, clock: &mut Clock) -> std::io::Result<ControlFlow<()>> {
+    fn take(
+        &mut self,
+        batch: Vec<SiftedRow>,
+        clock: &mut Clock,
+    ) -> std::io::Result<ControlFlow<()>> {
         self.next_entry().write(&batch)?;
         self.add(batch);
         if self.is_done() {
@@ -156,10 +194,17 @@ impl<'a> Sifting<'a> {
 
         let Sifted { tried, .. } = self.counts;
         let may_stop_early = self.stops_at_a_clean_sample && self.counts.flawed() <= HARMLESS_FLAWS;
-        let goal = if may_stop_early { self.most.min(SAMPLE_ROWS) } else { self.most };
+        let goal = if may_stop_early {
+            self.most.min(SAMPLE_ROWS)
+        } else {
+            self.most
+        };
         if let Some(left) = clock.time_left(tried, goal) {
             let flawed = self.counts.flawed();
-            tracing::info!("{tried} of {goal} rows are sifted, {flawed} flawed; about {} to go", words::duration(left));
+            tracing::info!(
+                "{tried} of {goal} rows are sifted, {flawed} flawed; about {} to go",
+                words::duration(left)
+            );
         }
         Ok(ControlFlow::Continue(()))
     }
@@ -176,7 +221,11 @@ impl Clock {
     /// In seconds. It is `None` until the pace is known, and between two reports.
     fn time_left(&mut self, tried: usize, goal: usize) -> Option<u64> {
         let (began, tried_then) = *self.first_batch.get_or_insert((Instant::now(), tried));
-        if tried == tried_then || self.reported_at.is_some_and(|at| at.elapsed() < REPORT_EVERY) {
+        if tried == tried_then
+            || self
+                .reported_at
+                .is_some_and(|at| at.elapsed() < REPORT_EVERY)
+        {
             return None;
         }
         self.reported_at = Some(Instant::now());
@@ -195,7 +244,10 @@ mod tests {
         let campaign = Campaign::parse(sample, "sample".as_ref()).unwrap();
         let journal = Journal::of(&campaign, "never-written".as_ref());
         let mut sifting = Sifting::new(&journal, &campaign, Pool::Public, 5000, asked);
-        let mut rows = (1..).map(|row| SiftedRow { row, flaw: (row % every == 0).then_some(Flaw::Loops) });
+        let mut rows = (1..).map(|row| SiftedRow {
+            row,
+            flaw: (row % every == 0).then_some(Flaw::Loops),
+        });
         while !sifting.is_done() {
             sifting.add(rows.by_ref().take(100).collect());
         }

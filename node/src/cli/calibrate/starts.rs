@@ -36,11 +36,22 @@ pub(super) struct Done {
 
 impl<'a> Starts<'a> {
     pub fn new(evaluator: &'a Evaluator, journal: &'a Journal, planned: usize) -> Self {
-        Self { evaluator, journal, planned, seconds: Vec::new() }
+        Self {
+            evaluator,
+            journal,
+            planned,
+            seconds: Vec::new(),
+        }
     }
 
     pub async fn run(&mut self, start: Start<'_>) -> anyhow::Result<Done> {
-        let Start { title, campaign, image_id, prompt_set, verify } = start;
+        let Start {
+            title,
+            campaign,
+            image_id,
+            prompt_set,
+            verify,
+        } = start;
         let number = self.seconds.len() + 1;
         self.planned = self.planned.max(number);
         let place = format!("start {number} of {}", self.planned);
@@ -54,11 +65,26 @@ impl<'a> Starts<'a> {
 
         tracing::info!("{place}: {title}{}", self.time_left());
         let name = format!("{}-calibration-{number}", campaign.id);
-        let job = Job { name, image_id: image_id.into(), seed: campaign.workload.pool_hash, prompt_set, verify };
+        let job = Job {
+            name,
+            image_id: image_id.into(),
+            seed: campaign.workload.pool_hash,
+            prompt_set,
+            verify,
+        };
         let began = Instant::now();
-        let measured = self.evaluator.run(campaign, &job, None).await.with_context(|| format!("{title} failed"))?;
-        let done = Done { measured, seconds: began.elapsed().as_secs_f64() };
-        entry.write(&done).context("cannot save a start's measurements")?;
+        let measured = self
+            .evaluator
+            .run(campaign, &job, None)
+            .await
+            .with_context(|| format!("{title} failed"))?;
+        let done = Done {
+            measured,
+            seconds: began.elapsed().as_secs_f64(),
+        };
+        entry
+            .write(&done)
+            .context("cannot save a start's measurements")?;
         self.seconds.push(done.seconds);
         Ok(done)
     }

@@ -61,15 +61,23 @@ fn forget(config: &Path, peer: Hotkey) -> Result<Output, CommandError> {
     let file = NodeFile::load(config).map_err(CommandError::bad_input)?;
     let seen = Ledger::open_read_only(&file.data_dir)?;
     if seen.evidence_signer()? == Some(peer) {
-        return Err(CommandError::bad_input(anyhow!("{peer} is this node's own hotkey")));
+        return Err(CommandError::bad_input(anyhow!(
+            "{peer} is this node's own hotkey"
+        )));
     }
     let summary: Option<Summary> = seen.of_log(peer, LogKey::Summary)?;
-    let bundles =
-        summary.ok_or_else(|| CommandError::bad_input(anyhow!("the node has read nothing of {peer}")))?.bundles;
+    let bundles = summary
+        .ok_or_else(|| CommandError::bad_input(anyhow!("the node has read nothing of {peer}")))?
+        .bundles;
     let ledger = Ledger::open(&file.data_dir)?;
     let mut update = ledger.update(0);
     update.forget_log(peer);
     update.commit()?;
-    let text = format!("Forgot {bundles} bundle(s) of {peer}. The next start reads its evidence from the first.");
-    Ok(Output::new(json!({"hotkey": peer, "bundles": bundles}), text))
+    let text = format!(
+        "Forgot {bundles} bundle(s) of {peer}. The next start reads its evidence from the first."
+    );
+    Ok(Output::new(
+        json!({"hotkey": peer, "bundles": bundles}),
+        text,
+    ))
 }

@@ -11,7 +11,9 @@ use super::refusal;
 use crate::cli::outcome::Refusal;
 use crate::cli::{CommandError, Output, table};
 use crate::daemon::ports::Blocks;
-use crate::evidence::{Fault, FileName, Head, Ignored, Log, Source, ignored, open_source, read_head};
+use crate::evidence::{
+    Fault, FileName, Head, Ignored, Log, Source, ignored, open_source, read_head,
+};
 
 /// Of each list in the text. The JSON has them all.
 const ROWS: usize = 20;
@@ -37,15 +39,28 @@ pub(crate) struct Arguments {
 
 pub(super) async fn verify(arguments: &Arguments) -> Result<Output, CommandError> {
     let source = open_source(&arguments.source).map_err(CommandError::bad_input)?;
-    if arguments.endpoint.as_ref().is_some_and(|url| !["ws", "wss"].contains(&url.scheme())) {
-        return Err(CommandError::bad_input(anyhow!("--endpoint must start with ws:// or wss://")));
+    if arguments
+        .endpoint
+        .as_ref()
+        .is_some_and(|url| !["ws", "wss"].contains(&url.scheme()))
+    {
+        return Err(CommandError::bad_input(anyhow!(
+            "--endpoint must start with ws:// or wss://"
+        )));
     }
     let first = FileName::Bundle(1);
     let (signer, head) = match read_head(&*source, arguments.signer).await {
         Ok(found) => found,
-        Err(Fault::Incomplete(name)) if source.read(&first.to_string(), first.size_limit()).await?.is_none() => {
+        Err(Fault::Incomplete(name))
+            if source
+                .read(&first.to_string(), first.size_limit())
+                .await?
+                .is_none() =>
+        {
             let place = printable(&arguments.source, 300);
-            return Err(CommandError::bad_input(anyhow!("{place} holds no evidence: it has no {name}")));
+            return Err(CommandError::bad_input(anyhow!(
+                "{place} holds no evidence: it has no {name}"
+            )));
         }
         Err(fault) => return Ok(refused(&refusal(fault)?, 0)),
     };
@@ -55,11 +70,16 @@ pub(super) async fn verify(arguments: &Arguments) -> Result<Output, CommandError
         let settings = json!({"endpoint": endpoint.as_str(), "netuid": head.chain.netuid, "requests_per_second": rate});
         let found = Client::connect(&serde_json::from_value(settings)?).await?;
         if hex::encode(found.genesis()) != head.chain.genesis {
-            return Ok(refused(&Refusal::new("other_chain", ChainError::OtherChain), 0));
+            return Ok(refused(
+                &Refusal::new("other_chain", ChainError::OtherChain),
+                0,
+            ));
         }
         client = Some(found);
     }
-    let chain = client.as_ref().map(|client| (client as _, BlockNumber(arguments.from_block.unwrap_or(0))));
+    let chain = client
+        .as_ref()
+        .map(|client| (client as _, BlockNumber(arguments.from_block.unwrap_or(0))));
     Ok(check(&*source, signer, &head, chain).await?)
 }
 
@@ -75,7 +95,9 @@ pub(crate) async fn check(
         while !log.has_reached(head)? {
             log.read_next(source, chain.map(|(chain, _)| chain)).await?;
         }
-        let Some((chain, first)) = chain else { return Ok(None) };
+        let Some((chain, first)) = chain else {
+            return Ok(None);
+        };
         ignored(chain, &log, first).await.map(Some)
     };
     match outcome.await {
@@ -92,8 +114,12 @@ fn refused(refusal: &Refusal, rounds: u64) -> Output {
 
 fn report(log: &Log, head: &Head, ignored: Option<Vec<Ignored>>) -> anyhow::Result<Output> {
     let summary = &log.summary;
-    let (signer, rounds, submissions, bundles) =
-        (summary.signer, summary.rounds(), summary.submissions, summary.bundles);
+    let (signer, rounds, submissions, bundles) = (
+        summary.signer,
+        summary.rounds(),
+        summary.submissions,
+        summary.bundles,
+    );
     let ok = ignored.as_ref().is_none_or(Vec::is_empty);
     let mut text = format!(
         "{}: {rounds} round(s) and {submissions} submission(s) in {bundles} bundle(s), up to block {}.\nSigned by {signer}.\n",
@@ -105,18 +131,35 @@ fn report(log: &Log, head: &Head, ignored: Option<Vec<Ignored>>) -> anyhow::Resu
     } else {
         "The chain was not asked; --endpoint checks it too.\n"
     };
-    for Ignored { submission, hotkey, paid, .. } in ignored.iter().flatten().take(ROWS) {
+    for Ignored {
+        submission,
+        hotkey,
+        paid,
+        ..
+    } in ignored.iter().flatten().take(ROWS)
+    {
         writeln!(
             text,
             "It ignores {} {submission} by {hotkey}.",
-            if *paid { "the paid submission" } else { "the commitment" }
+            if *paid {
+                "the paid submission"
+            } else {
+                "the commitment"
+            }
         )?;
     }
-    let waiting = Vec::from_iter(log.unsaved_submissions().filter(|it| !it.last().is_settled()).map(|it| it.id));
-    waiting
-        .first()
-        .iter()
-        .try_for_each(|oldest| writeln!(text, "{} await a verdict; the oldest is {oldest}.", waiting.len()))?;
+    let waiting = Vec::from_iter(
+        log.unsaved_submissions()
+            .filter(|it| !it.last().is_settled())
+            .map(|it| it.id),
+    );
+    waiting.first().iter().try_for_each(|oldest| {
+        writeln!(
+            text,
+            "{} await a verdict; the oldest is {oldest}.",
+            waiting.len()
+        )
+    })?;
     if summary.carried_over > 0 {
         writeln!(
             text,
@@ -125,18 +168,25 @@ fn report(log: &Log, head: &Head, ignored: Option<Vec<Ignored>>) -> anyhow::Resu
         )?;
     }
     if summary.audits > 0 {
-        writeln!(text, "It has {} audit(s), of which {} are disputes.", summary.audits, summary.disputes.len())?;
+        writeln!(
+            text,
+            "It has {} audit(s), of which {} are disputes.",
+            summary.audits,
+            summary.disputes.len()
+        )?;
     }
     let mut campaigns = Vec::new();
     for (id, known) in &summary.campaigns {
         let name = printable(&known.terms.name, 100);
         let leader = known.standing.clone().under_present_keys(&log.swaps).leader;
-        let lead =
-            leader.map_or("nobody leads".into(), |it| format!("submission {} by {} leads", it.submission, it.hotkey));
-        let complete_until = head.complete_until.get(id);
-        let complete = complete_until.map_or("does not vouch that it has every commitment".into(), |until| {
-            format!("vouches for every commitment before block {until}")
+        let lead = leader.map_or("nobody leads".into(), |it| {
+            format!("submission {} by {} leads", it.submission, it.hotkey)
         });
+        let complete_until = head.complete_until.get(id);
+        let complete = complete_until.map_or(
+            "does not vouch that it has every commitment".into(),
+            |until| format!("vouches for every commitment before block {until}"),
+        );
         writeln!(text, "Campaign \"{name}\": {lead}. The log {complete}.")?;
         campaigns
             .push(json!({"id": id, "manifest_hash": known.manifest_hash, "rounds": known.rounds, "leader": leader,
@@ -144,7 +194,10 @@ fn report(log: &Log, head: &Head, ignored: Option<Vec<Ignored>>) -> anyhow::Resu
     }
     // The newest that the chain has shown is the one that others can compare.
     let shown = Vec::from_iter(
-        summary.vectors.iter().map(|(mechanism, newest)| summary.read_back.get(mechanism).unwrap_or(newest)),
+        summary
+            .vectors
+            .iter()
+            .map(|(mechanism, newest)| summary.read_back.get(mechanism).unwrap_or(newest)),
     );
     for vector in &shown {
         write!(
@@ -167,5 +220,9 @@ fn report(log: &Log, head: &Head, ignored: Option<Vec<Ignored>>) -> anyhow::Resu
         "submissions": Value::from_iter(log.unsaved_submissions().map(verdict)), "waiting": waiting, "ignored": ignored,
         "carried_over": summary.carried_over, "audits": summary.audits, "disputes": summary.disputes,
     });
-    Ok(Output { json, text, is_no: !ok })
+    Ok(Output {
+        json,
+        text,
+        is_no: !ok,
+    })
 }

@@ -40,8 +40,15 @@ struct Receipt {
 
 pub(super) async fn backup(file: &NodeFile, out: &Path) -> Result<Output, CommandError> {
     let ledger = Ledger::open_read_only(&file.data_dir).map_err(judge)?;
-    if out.exists() && out.read_dir().map_or(true, |mut entries| entries.next().is_some()) {
-        return Err(CommandError::bad_input(anyhow!("{} is not an empty folder", out.display())));
+    if out.exists()
+        && out
+            .read_dir()
+            .map_or(true, |mut entries| entries.next().is_some())
+    {
+        return Err(CommandError::bad_input(anyhow!(
+            "{} is not an empty folder",
+            out.display()
+        )));
     }
     data_dir::make_private(out).with_context(|| format!("cannot make {}", out.display()))?;
 
@@ -53,7 +60,11 @@ pub(super) async fn backup(file: &NodeFile, out: &Path) -> Result<Output, Comman
         wallet::write_key_file(&out.join(SEALING_KEY), &key)?;
         files.insert(SEALING_KEY.into(), Digest::of(key.as_bytes()));
     }
-    let receipt = Receipt { format: RECEIPT_FORMAT, contents, files: Some(files) };
+    let receipt = Receipt {
+        format: RECEIPT_FORMAT,
+        contents,
+        files: Some(files),
+    };
     durable::write(&out.join(RECEIPT), &serde_json::to_vec(&receipt)?)?;
     // Not every file system has let the new files inherit the folder's privacy.
     data_dir::make_private(out)?;
@@ -61,7 +72,10 @@ pub(super) async fn backup(file: &NodeFile, out: &Path) -> Result<Output, Comman
     let next_block = ledger.cursor()?.unwrap_or_default();
     Ok(Output::new(
         json!({"ok": true, "out": out.to_string_lossy(), "rows": contents.rows, "next_block": next_block}),
-        format!("Copied the ledger as of block {next_block} to {}. Keep it private.", out.display()),
+        format!(
+            "Copied the ledger as of block {next_block} to {}. Keep it private.",
+            out.display()
+        ),
     ))
 }
 
@@ -87,7 +101,9 @@ async fn back_up_store(file: &NodeFile, out: &Path) -> anyhow::Result<Files> {
                 // Retention has just removed it.
                 Ok(None) => {}
                 // One bad file must not cost the ledger its backup.
-                Err(error) if store::is_damage(&error) => tracing::error!("the backup leaves out a file: {error}"),
+                Err(error) if store::is_damage(&error) => {
+                    tracing::error!("the backup leaves out a file: {error}")
+                }
                 Err(error) => return Err(error.into()),
             }
         }
@@ -95,15 +111,23 @@ async fn back_up_store(file: &NodeFile, out: &Path) -> anyhow::Result<Files> {
     Ok(files)
 }
 
-pub(super) async fn restore(file: &NodeFile, from: &Path, is_forced: bool) -> Result<Output, CommandError> {
+pub(super) async fn restore(
+    file: &NodeFile,
+    from: &Path,
+    is_forced: bool,
+) -> Result<Output, CommandError> {
     let receipt = read_receipt(from).map_err(CommandError::bad_input)?;
     let backup = Ledger::open_read_only(from).map_err(judge)?;
     let place = file.data_dir.join("ledger");
     if place.exists() {
-        let why = anyhow!("{} exists; stop the node and move it aside first", place.display());
+        let why = anyhow!(
+            "{} exists; stop the node and move it aside first",
+            place.display()
+        );
         return Err(CommandError::bad_input(why));
     }
-    let is_up_to_date = !is_forced && check_mirror(file, &backup).await? == MirrorShows::NothingLater;
+    let is_up_to_date =
+        !is_forced && check_mirror(file, &backup).await? == MirrorShows::NothingLater;
     // A follower that does not audit signs no evidence.
     let may_fork = file.runs_engines() && !is_up_to_date;
 
@@ -114,7 +138,11 @@ pub(super) async fn restore(file: &NodeFile, from: &Path, is_forced: bool) -> Re
     private::create_folder(&file.data_dir)?;
     let scratch = private::scratch_in(&file.data_dir)?;
     if backup.copy_to(scratch.path()).map_err(judge)? != receipt.contents {
-        return Err(Refusal::new("damaged", "the backup does not hold the rows that were copied to it").into());
+        return Err(Refusal::new(
+            "damaged",
+            "the backup does not hold the rows that were copied to it",
+        )
+        .into());
     }
     note_restore(scratch.path(), is_forced)?;
 
@@ -138,7 +166,10 @@ pub(super) async fn restore(file: &NodeFile, from: &Path, is_forced: bool) -> Re
 fn read_receipt(backup: &Path) -> anyhow::Result<Receipt> {
     let bytes = std::fs::read(backup.join(RECEIPT)).unwrap_or_default();
     match serde_json::from_slice::<Receipt>(&bytes) {
-        Ok(receipt) if receipt.format == 1 || (receipt.format == RECEIPT_FORMAT && receipt.files.is_some()) => {
+        Ok(receipt)
+            if receipt.format == 1
+                || (receipt.format == RECEIPT_FORMAT && receipt.files.is_some()) =>
+        {
             Ok(receipt)
         }
         _ => Err(anyhow!(
@@ -149,13 +180,25 @@ fn read_receipt(backup: &Path) -> anyhow::Result<Receipt> {
 }
 
 fn read_listed_file(backup: &Path, name: &str, hash: Digest) -> Result<Vec<u8>, Refusal> {
-    if !Path::new(name).components().all(|part| matches!(part, Component::Normal(_))) {
-        return Err(Refusal::new("damaged", format!("{RECEIPT} names {name}, which is outside the backup")));
+    if !Path::new(name)
+        .components()
+        .all(|part| matches!(part, Component::Normal(_)))
+    {
+        return Err(Refusal::new(
+            "damaged",
+            format!("{RECEIPT} names {name}, which is outside the backup"),
+        ));
     }
     match std::fs::read(backup.join(name)) {
         Ok(bytes) if Digest::of(&bytes) == hash => Ok(bytes),
-        Ok(_) => Err(Refusal::new("damaged", format!("the backup's {name} has been changed"))),
-        Err(error) => Err(Refusal::new("damaged", format!("cannot read the backup's {name}: {error}"))),
+        Ok(_) => Err(Refusal::new(
+            "damaged",
+            format!("the backup's {name} has been changed"),
+        )),
+        Err(error) => Err(Refusal::new(
+            "damaged",
+            format!("cannot read the backup's {name}: {error}"),
+        )),
     }
 }
 
@@ -173,7 +216,10 @@ fn restore_key(file: &NodeFile, key: &str) -> Result<(), CommandError> {
     if !path.exists() {
         wallet::write_key_file(&path, key)?;
     } else if wallet::sealing_key(file)?.to_key_file() != key {
-        let why = anyhow!("{} is not the backup's sealing key; move one of the two aside", path.display());
+        let why = anyhow!(
+            "{} is not the backup's sealing key; move one of the two aside",
+            path.display()
+        );
         return Err(CommandError::bad_input(why));
     }
     Ok(())
@@ -185,12 +231,15 @@ async fn restore_store(file: &NodeFile, backup: &Path, files: &Files) -> anyhow:
         return Ok(());
     }
     if let Some(folder) = store::folder_of_node(file) {
-        data_dir::make_private(&folder).with_context(|| format!("cannot make {}", folder.display()))?;
+        data_dir::make_private(&folder)
+            .with_context(|| format!("cannot make {}", folder.display()))?;
     }
     let store = Store::of_node(file)?;
     for (name, hash) in files {
         if let Some(path) = name.strip_prefix(STORE) {
-            store.put_new(path, read_listed_file(backup, name, *hash)?).await?;
+            store
+                .put_new(path, read_listed_file(backup, name, *hash)?)
+                .await?;
         }
     }
     Ok(())
@@ -206,15 +255,20 @@ enum MirrorShows {
 
 /// Refuses a backup that is behind the mirror.
 async fn check_mirror(file: &NodeFile, backup: &Ledger) -> Result<MirrorShows, CommandError> {
-    let Some(mirror) = Store::for_evidence(&file.evidence)? else { return Ok(MirrorShows::NoLog) };
-    let signer = wallet::open(&file.wallet).map_err(CommandError::bad_input)?.hotkey();
+    let Some(mirror) = Store::for_evidence(&file.evidence)? else {
+        return Ok(MirrorShows::NoLog);
+    };
+    let signer = wallet::open(&file.wallet)
+        .map_err(CommandError::bad_input)?
+        .hotkey();
     // These count as copied even where the mirror is empty.
     let shed = backup.bundles_shed(signer)?;
     match mirrored_bundles(&mirror, backup, signer).await {
         Ok(copied) if copied > shed => Ok(MirrorShows::NothingLater),
         Ok(_) => Ok(MirrorShows::NoLog),
         Err(error) if error.is::<WouldFork>() => {
-            let why = "the mirror holds bundles that the backup lacks; use `evidence import`, or --force";
+            let why =
+                "the mirror holds bundles that the backup lacks; use `evidence import`, or --force";
             Err(Refusal::new("would_fork", why).into())
         }
         Err(error) => Err(error.into()),

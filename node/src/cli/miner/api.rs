@@ -61,7 +61,9 @@ pub(super) struct Row {
 impl Row {
     /// Intake refused it and found no payment that would do, so its patch neither waits nor was judged.
     pub fn needs_a_new_payment(&self) -> bool {
-        self.reason.as_deref().is_some_and(|reason| reason.starts_with("payment_") || reason == "campaign_not_open")
+        self.reason
+            .as_deref()
+            .is_some_and(|reason| reason.starts_with("payment_") || reason == "campaign_not_open")
     }
 }
 
@@ -82,7 +84,8 @@ struct Event {
 impl View {
     /// Its bytes have arrived, or still may.
     pub fn holds_its_patch(&self) -> bool {
-        self.submission.latest_state != "rejected" || self.events.iter().any(|event| event.state == "verified")
+        self.submission.latest_state != "rejected"
+            || self.events.iter().any(|event| event.state == "verified")
     }
 
     pub fn payment(&self) -> Option<Position> {
@@ -92,59 +95,105 @@ impl View {
             payment_tx: u32,
         }
         let cited = Cited::deserialize(&self.events.first()?.detail).ok()?;
-        Some(Position { block: cited.payment_block, extrinsic: cited.payment_tx })
+        Some(Position {
+            block: cited.payment_block,
+            extrinsic: cited.payment_tx,
+        })
     }
 }
 
 impl Api {
     /// The server that the user named, or else those of the campaign's validators.
     pub fn all(given: Option<&url::Url>, campaign: Option<&Campaign>) -> anyhow::Result<Vec<Self>> {
-        let listed = campaign.into_iter().flat_map(|campaign| &campaign.validators).flat_map(|it| it.url.as_deref());
+        let listed = campaign
+            .into_iter()
+            .flat_map(|campaign| &campaign.validators)
+            .flat_map(|it| it.url.as_deref());
         let urls = given.map_or_else(|| listed.collect(), |url| vec![url.as_str()]);
         let http = http::client()?;
-        Ok(urls.iter().map(|url| Self { url: printable(url.trim_end_matches('/'), 500), http: http.clone() }).collect())
+        Ok(urls
+            .iter()
+            .map(|url| Self {
+                url: printable(url.trim_end_matches('/'), 500),
+                http: http.clone(),
+            })
+            .collect())
     }
 
     async fn send(&self, request: RequestBuilder) -> anyhow::Result<Vec<u8>> {
-        let (status, body) =
-            http::send(request, ANSWER_LIMIT).await.with_context(|| format!("cannot reach {}", self.url))?;
+        let (status, body) = http::send(request, ANSWER_LIMIT)
+            .await
+            .with_context(|| format!("cannot reach {}", self.url))?;
         if !status.is_success() {
-            let detail = serde_json::from_slice::<Value>(&body).unwrap_or_default()["detail"].take();
+            let detail =
+                serde_json::from_slice::<Value>(&body).unwrap_or_default()["detail"].take();
             let detail = printable(detail.as_str().unwrap_or("-"), 500);
-            return Err(Declined { url: self.url.clone(), status, detail }.into());
+            return Err(Declined {
+                url: self.url.clone(),
+                status,
+                detail,
+            }
+            .into());
         }
         Ok(body)
     }
 
     fn read<T: DeserializeOwned>(&self, body: &[u8]) -> anyhow::Result<T> {
         let odd = |error: serde_json::Error| {
-            anyhow::anyhow!("{} answers oddly: {}", self.url, printable(&error.to_string(), 200))
+            anyhow::anyhow!(
+                "{} answers oddly: {}",
+                self.url,
+                printable(&error.to_string(), 200)
+            )
         };
         serde_json::from_slice(body).map_err(odd)
     }
 
     pub async fn get<T: DeserializeOwned>(&self, path: &str) -> anyhow::Result<T> {
-        self.read(&self.send(self.http.get(format!("{}{path}", self.url))).await?)
+        self.read(
+            &self
+                .send(self.http.get(format!("{}{path}", self.url)))
+                .await?,
+        )
     }
 
     pub async fn get_as(&self, hotkey: &Keypair, path: &str) -> anyhow::Result<Vec<u8>> {
         let url = format!("{}{path}", self.url);
-        self.send(self.http.get(&url).headers(signed::pass(hotkey, &url))).await
+        self.send(self.http.get(&url).headers(signed::pass(hotkey, &url)))
+            .await
     }
 
-    pub async fn fingerprint_owner(&self, campaign: CampaignId, fingerprint: Digest) -> anyhow::Result<Option<Brief>> {
+    pub async fn fingerprint_owner(
+        &self,
+        campaign: CampaignId,
+        fingerprint: Digest,
+    ) -> anyhow::Result<Option<Brief>> {
         #[derive(Deserialize)]
         struct Answer {
             owner: Option<Brief>,
         }
-        Ok(self.get::<Answer>(&format!("/v1/campaigns/{campaign}/fingerprints/{fingerprint}")).await?.owner)
+        Ok(self
+            .get::<Answer>(&format!(
+                "/v1/campaigns/{campaign}/fingerprints/{fingerprint}"
+            ))
+            .await?
+            .owner)
     }
 
     /// `None` while the lead is vacant.
     pub async fn leader(&self, campaign: CampaignId) -> anyhow::Result<Option<Leader>> {
-        match self.get::<Leader>(&format!("/v1/campaigns/{campaign}/leader")).await {
+        match self
+            .get::<Leader>(&format!("/v1/campaigns/{campaign}/leader"))
+            .await
+        {
             // A campaign that the server does not know is a 404 too.
-            Err(error) if error.downcast_ref::<Declined>().is_some_and(|it| it.detail.contains("vacant")) => Ok(None),
+            Err(error)
+                if error
+                    .downcast_ref::<Declined>()
+                    .is_some_and(|it| it.detail.contains("vacant")) =>
+            {
+                Ok(None)
+            }
             answer => answer.map(Some),
         }
     }
@@ -154,7 +203,10 @@ impl Api {
         struct Page {
             submissions: Vec<Row>,
         }
-        Ok(self.get::<Page>(&format!("/v1/hotkeys/{hotkey}/submissions?limit=200")).await?.submissions)
+        Ok(self
+            .get::<Page>(&format!("/v1/hotkeys/{hotkey}/submissions?limit=200"))
+            .await?
+            .submissions)
     }
 
     pub async fn submission(&self, id: SubmissionId) -> anyhow::Result<View> {
@@ -163,16 +215,28 @@ impl Api {
 
     /// The submission with the best claim to a patch. It is an error if nobody has committed that.
     pub async fn best_claim(&self, campaign: CampaignId, patch: PatchHash) -> anyhow::Result<View> {
-        self.get(&format!("/v1/campaigns/{campaign}/submissions/{patch}")).await
+        self.get(&format!("/v1/campaigns/{campaign}/submissions/{patch}"))
+            .await
     }
 
     /// Whether the validator has these terms, and this fee and closing at `block`. It may have refused the newest list.
-    pub async fn agrees_with(&self, campaign: &Campaign, block: BlockNumber) -> anyhow::Result<bool> {
+    pub async fn agrees_with(
+        &self,
+        campaign: &Campaign,
+        block: BlockNumber,
+    ) -> anyhow::Result<bool> {
         let theirs: Value = self.get(&format!("/v1/campaigns/{}", campaign.id)).await?;
         let is_past = |at: &Value| at.as_u64().is_some_and(|at| at <= block.0);
-        let mut fees = theirs["submission_fee_history"].as_array().into_iter().flatten();
-        let fee = fees.rfind(|fee| is_past(&fee["effective_from_block"])).filter(|fee| fee["amount_tao"] != "0");
-        let ours = campaign.fee_at(block).map(|fee| [json!(fee.amount), json!(fee.recipient)]);
+        let mut fees = theirs["submission_fee_history"]
+            .as_array()
+            .into_iter()
+            .flatten();
+        let fee = fees
+            .rfind(|fee| is_past(&fee["effective_from_block"]))
+            .filter(|fee| fee["amount_tao"] != "0");
+        let ours = campaign
+            .fee_at(block)
+            .map(|fee| [json!(fee.amount), json!(fee.recipient)]);
         Ok(theirs["manifest_hash"] == json!(campaign.manifest_hash())
             && theirs["status"] != "archived"
             && fee.map(|fee| [fee["amount_tao"].clone(), fee["recipient"].clone()]) == ours
@@ -188,11 +252,18 @@ impl Api {
             required_headers: std::collections::HashMap<String, String>,
             already_uploaded: bool,
         }
-        let answer = self.send(self.http.post(format!("{}/v1/uploads/patch", self.url)).json(request)).await?;
+        let answer = self
+            .send(
+                self.http
+                    .post(format!("{}/v1/uploads/patch", self.url))
+                    .json(request),
+            )
+            .await?;
         let grant: Grant = self.read(&answer)?;
         if !grant.already_uploaded {
             let headers = HeaderMap::try_from(&grant.required_headers)?;
-            self.send(self.http.put(grant.upload_url).headers(headers).body(bytes)).await?;
+            self.send(self.http.put(grant.upload_url).headers(headers).body(bytes))
+                .await?;
         }
         Ok(grant.retrieval_url)
     }

@@ -24,9 +24,15 @@ enum Lead {
 impl Lead {
     /// A server that lags, or only follows, knows of too little, so the best score that any names counts.
     fn among(answers: &[Option<Leader>]) -> Self {
-        let best = answers.iter().flatten().max_by(|one, other| one.score().total_cmp(&other.score()));
+        let best = answers
+            .iter()
+            .flatten()
+            .max_by(|one, other| one.score().total_cmp(&other.score()));
         match best {
-            Some(leader) => Self::Held { submission_id: leader.submission_id, score: leader.score() },
+            Some(leader) => Self::Held {
+                submission_id: leader.submission_id,
+                score: leader.score(),
+            },
             None if answers.is_empty() => Self::Unknown,
             None => Self::Vacant,
         }
@@ -58,7 +64,12 @@ impl Bar {
     pub async fn find(campaign: &Campaign, servers: &[Api]) -> Self {
         let answers = join_all(servers.iter().map(|api| api.leader(campaign.id))).await;
         let lead = Lead::among(&Vec::from_iter(answers.into_iter().flatten()));
-        Self::new(lead, campaign.round.min_gain, campaign.calibration.noise, sensitivity(campaign).smallest_gain)
+        Self::new(
+            lead,
+            campaign.round.min_gain,
+            campaign.calibration.noise,
+            sensitivity(campaign).smallest_gain,
+        )
     }
 
     fn new(lead: Lead, min_gain: f64, noise: f64, smallest_detectable_gain: Option<f64>) -> Self {
@@ -77,9 +88,15 @@ impl Bar {
 impl Display for Bar {
     fn fmt(&self, f: &mut Formatter<'_>) -> fmt::Result {
         match self.lead {
-            Lead::Unknown => writeln!(f, "No validator answered, so this leaves out any leader's score; see --api.")?,
+            Lead::Unknown => writeln!(
+                f,
+                "No validator answered, so this leaves out any leader's score; see --api."
+            )?,
             Lead::Vacant => writeln!(f, "Nobody leads.")?,
-            Lead::Held { submission_id, score } => writeln!(f, "Submission {submission_id} leads, with {score:.3}.")?,
+            Lead::Held {
+                submission_id,
+                score,
+            } => writeln!(f, "Submission {submission_id} leads, with {score:.3}.")?,
         }
         writeln!(
             f,
@@ -103,14 +120,29 @@ mod tests {
     use super::*;
 
     fn leader(score: f64) -> Option<Leader> {
-        Some(Leader { submission_id: "7-1".parse().unwrap(), last_score: Some(score) })
+        Some(Leader {
+            submission_id: "7-1".parse().unwrap(),
+            last_score: Some(score),
+        })
     }
 
     #[test]
     fn the_bar_is_the_best_leaders_score_and_a_gain_that_can_be_seen() {
-        let bar = Bar::new(Lead::among(&[None, leader(0.5), leader(0.2)]), 0.1, 0.01, Some(0.2));
-        assert_eq!(format!("{:.3} {:.3}", bar.least_score, bar.safe_score.unwrap()), "0.550 0.600");
-        assert!(bar.to_string().starts_with("Submission 7-1 leads, with 0.500."), "{bar}");
+        let bar = Bar::new(
+            Lead::among(&[None, leader(0.5), leader(0.2)]),
+            0.1,
+            0.01,
+            Some(0.2),
+        );
+        assert_eq!(
+            format!("{:.3} {:.3}", bar.least_score, bar.safe_score.unwrap()),
+            "0.550 0.600"
+        );
+        assert!(
+            bar.to_string()
+                .starts_with("Submission 7-1 leads, with 0.500."),
+            "{bar}"
+        );
 
         let noisy = Bar::new(Lead::among(&[leader(-0.3)]), 0.01, 0.05, None);
         assert_eq!(format!("{:.3}", noisy.least_score), "0.049");
@@ -119,6 +151,10 @@ mod tests {
     #[test]
     fn silence_is_not_taken_for_a_vacant_lead() {
         assert_eq!(Lead::among(&[None]), Lead::Vacant);
-        assert!(Bar::new(Lead::among(&[]), 0.01, 0.01, None).to_string().starts_with("No validator answered"));
+        assert!(
+            Bar::new(Lead::among(&[]), 0.01, 0.01, None)
+                .to_string()
+                .starts_with("No validator answered")
+        );
     }
 }

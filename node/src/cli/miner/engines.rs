@@ -14,11 +14,17 @@ impl Engines<'_> {
     pub async fn build(&self, patch: &[u8]) -> Result<[String; 2], Failure> {
         match self {
             Self::InDocker(evaluator, campaign) => {
-                let ids = [evaluator.build(campaign, None).await?.id, evaluator.build(campaign, Some(patch)).await?.id];
+                let ids = [
+                    evaluator.build(campaign, None).await?.id,
+                    evaluator.build(campaign, Some(patch)).await?.id,
+                ];
                 evaluator.check_imports(campaign, patch).await.map(|()| ids)
             }
             Self::Plain(processes) => {
-                let ids = [processes.build(None).await?, processes.build(Some(patch)).await?];
+                let ids = [
+                    processes.build(None).await?,
+                    processes.build(Some(patch)).await?,
+                ];
                 processes.check_imports(patch).await.map(|()| ids)
             }
         }

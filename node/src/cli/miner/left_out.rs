@@ -27,7 +27,11 @@ pub(super) fn possibly_meant(
     waived: &[PathBuf],
 ) -> Vec<String> {
     let mut passed_over = BTreeSet::from_iter(files.iter().filter_map(|file| marked_folder(file)));
-    passed_over.extend(waived.iter().map(|path| path.strip_prefix(".").unwrap_or(path.as_path())));
+    passed_over.extend(
+        waived
+            .iter()
+            .map(|path| path.strip_prefix(".").unwrap_or(path.as_path())),
+    );
     let patch = String::from_utf8_lossy(patch);
 
     let mut meant = Vec::new();
@@ -47,7 +51,13 @@ pub(super) fn possibly_meant(
 
 /// The first few, for a sentence.
 pub(super) fn names(files: &[String]) -> String {
-    let named = Vec::from_iter(files.iter().take(MOST_NAMED).map(|file| printable(file, 100))).join(", ");
+    let named = Vec::from_iter(
+        files
+            .iter()
+            .take(MOST_NAMED)
+            .map(|file| printable(file, 100)),
+    )
+    .join(", ");
     match files.len().saturating_sub(MOST_NAMED) {
         0 => named,
         more => format!("{named} and {more} more"),
@@ -55,7 +65,10 @@ pub(super) fn names(files: &[String]) -> String {
 }
 
 fn marked_folder(file: &str) -> Option<&Path> {
-    MARKERS.into_iter().find_map(|marker| file.strip_suffix(marker)).map(Path::new)
+    MARKERS
+        .into_iter()
+        .find_map(|marker| file.strip_suffix(marker))
+        .map(Path::new)
 }
 
 fn is_a_note(name: &str, is_in_source: bool) -> bool {
@@ -88,10 +101,25 @@ mod tests {
 
     #[test]
     fn code_and_data_count_and_notes_and_environments_do_not() {
-        let code = "fast/__init__.py fast/CMakeLists.txt notes.py vllm/ignored.py vllm/table.txt cloned/";
+        let code =
+            "fast/__init__.py fast/CMakeLists.txt notes.py vllm/ignored.py vllm/table.txt cloned/";
         assert_eq!(meant(code, "", &[]), code);
-        assert_eq!(meant("ideas.txt TODO vllm/notes.txt vllm/plan.md py/pyvenv.cfg py/bin/python", "", &[]), "");
-        assert_eq!(meant("ideas.txt table.txt", "+open('table.txt')  # See ideas.txt", &[]), "table.txt");
+        assert_eq!(
+            meant(
+                "ideas.txt TODO vllm/notes.txt vllm/plan.md py/pyvenv.cfg py/bin/python",
+                "",
+                &[]
+            ),
+            ""
+        );
+        assert_eq!(
+            meant(
+                "ideas.txt table.txt",
+                "+open('table.txt')  # See ideas.txt",
+                &[]
+            ),
+            "table.txt"
+        );
     }
 
     #[test]

@@ -16,7 +16,9 @@ pub(super) async fn check_history(
     campaign: &Campaign,
     checkout: &Path,
 ) -> Result<(), CommandError> {
-    let Lineage::Another { start } = source.lineage(checkout).await? else { return Ok(()) };
+    let Lineage::Another { start } = source.lineage(checkout).await? else {
+        return Ok(());
+    };
     let why = format!(
         "{} does not begin from this campaign's baseline, {}, so its patch would undo what the two differ in. {}",
         hint::word(checkout),
@@ -27,7 +29,11 @@ pub(super) async fn check_history(
 }
 
 fn how_to_move(checkout: &Path, start: Option<GitCommit>) -> String {
-    let legend = if start.is_some() { "" } else { ", where START is the commit that your work began from" };
+    let legend = if start.is_some() {
+        ""
+    } else {
+        ", where START is the commit that your work began from"
+    };
     let start = start.map_or("START".to_owned(), |commit| commit.to_string());
     format!(
         "To move your work, commit it there, make a new checkout with `scrutineer checkout NEW` and this campaign, \
@@ -38,11 +44,19 @@ fn how_to_move(checkout: &Path, start: Option<GitCommit>) -> String {
 }
 
 /// History says nothing of a folder that has none, nor of old files that were copied over a new checkout.
-pub(super) async fn check_winners(campaign: &Campaign, models: &ModelSettings, patch: &[u8]) -> Result<(), Refusal> {
-    let Some(inherits) = &campaign.engine.inherits else { return Ok(()) };
+pub(super) async fn check_winners(
+    campaign: &Campaign,
+    models: &ModelSettings,
+    patch: &[u8],
+) -> Result<(), Refusal> {
+    let Some(inherits) = &campaign.engine.inherits else {
+        return Ok(());
+    };
     for winner in inherits.patches.iter().rev().take(NEWEST_WINNERS) {
         // A checkout that holds the baseline must work with no network.
-        let Ok(inherited) = fetch_file(campaign, models, &winner.file, winner.hash).await else { break };
+        let Ok(inherited) = fetch_file(campaign, models, &winner.file, winner.hash).await else {
+            break;
+        };
         if let Some(name) = undone_file(&inherited, patch) {
             let why = format!(
                 "the checkout's {name} is as it was before the inherited winner {}, so its patch would undo that gain. \
@@ -71,12 +85,17 @@ fn undone_file(winner: &[u8], patch: &[u8]) -> Option<String> {
         }
     }
     let is_whole = undone.len() == won.len();
-    let found = undone.into_iter().find(|(_, lines)| is_whole || lines.values().any(|count| *count < 0));
+    let found = undone
+        .into_iter()
+        .find(|(_, lines)| is_whole || lines.values().any(|count| *count < 0));
     found.map(|(name, _)| name.clone())
 }
 
 fn reverses(own: &Balance, won: &Balance) -> bool {
-    won.iter().all(|(line, count)| own.get(line).is_some_and(|own| own.signum() == -count.signum()))
+    won.iter().all(|(line, count)| {
+        own.get(line)
+            .is_some_and(|own| own.signum() == -count.signum())
+    })
 }
 
 /// By each file's last name, since tools put different folders before it.
@@ -101,7 +120,11 @@ fn balances(diff: &[u8]) -> BTreeMap<String, Balance> {
             Some(("-", text)) => (-1, text.trim()),
             _ => continue,
         };
-        *files.entry(name.to_owned()).or_default().entry(text.to_owned()).or_default() += change;
+        *files
+            .entry(name.to_owned())
+            .or_default()
+            .entry(text.to_owned())
+            .or_default() += change;
     }
 
     for lines in files.values_mut() {
@@ -120,12 +143,18 @@ mod tests {
                           --- /dev/null\n+++ new/e/extra.py\n@@ -0,0 +1 @@\n+pass\n";
 
     fn undone(name: &str, lines: &str) -> Option<String> {
-        undone_file(WINNER.as_bytes(), format!("--- a/e/{name}\n+++ b/e/{name}\n@@ @@\n{lines}").as_bytes())
+        undone_file(
+            WINNER.as_bytes(),
+            format!("--- a/e/{name}\n+++ b/e/{name}\n@@ @@\n{lines}").as_bytes(),
+        )
     }
 
     #[test]
     fn putting_back_what_a_winner_replaced_is_found_and_building_on_it_is_not() {
-        assert_eq!(undone("model.py", "-STEP = 2\n+STEP = 3\n+MINE = 1\n").as_deref(), Some("model.py"));
+        assert_eq!(
+            undone("model.py", "-STEP = 2\n+STEP = 3\n+MINE = 1\n").as_deref(),
+            Some("model.py")
+        );
         assert_eq!(undone("model.py", "-STEP = 2\n+STEP = 1\n"), None);
         assert_eq!(undone("other.py", "-STEP = 2\n+STEP = 3\n"), None);
         assert_eq!(undone("extra.py", "-pass\n"), None);

@@ -22,10 +22,17 @@ pub(super) async fn own_view(
         Some(signer) => Some(signer.hotkey()),
         None => wallet.hotkey_address().ok(),
     };
-    let is_the_miner = address.is_some_and(|address| public["submission"]["hotkey"] == address.to_string().as_str());
-    let hotkey = if is_the_miner { signer.cloned().or_else(|| wallet.hotkey().ok()) } else { None };
+    let is_the_miner = address
+        .is_some_and(|address| public["submission"]["hotkey"] == address.to_string().as_str());
+    let hotkey = if is_the_miner {
+        signer.cloned().or_else(|| wallet.hotkey().ok())
+    } else {
+        None
+    };
     let Some(hotkey) = hotkey else {
-        eprintln!("Only its miner may read the cause. To sign for it, give that hotkey's --wallet and --hotkey.");
+        eprintln!(
+            "Only its miner may read the cause. To sign for it, give that hotkey's --wallet and --hotkey."
+        );
         return None;
     };
 

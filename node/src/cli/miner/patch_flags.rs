@@ -5,7 +5,9 @@ use std::path::{Path, PathBuf};
 use anyhow::{Context, anyhow};
 use clap::{Args, ValueEnum};
 use scrutineer_config::{Campaign, private};
-use scrutineer_evaluator::{BaselineSource, Evaluator, PlainProcesses, Settings, Traces, inspect_patch};
+use scrutineer_evaluator::{
+    BaselineSource, Evaluator, PlainProcesses, Settings, Traces, inspect_patch,
+};
 use scrutineer_report::{Failure, Inspection};
 use url::Url;
 
@@ -56,13 +58,22 @@ pub(super) struct InstalledFlags {
     #[arg(long)]
     pub no_docker: bool,
     /// The Python that has the engine
-    #[arg(long, value_name = "PROGRAM", default_value = "python3", requires = "no_docker")]
+    #[arg(
+        long,
+        value_name = "PROGRAM",
+        default_value = "python3",
+        requires = "no_docker"
+    )]
     python: String,
 }
 
 impl InstalledFlags {
     /// With `--no-docker`, this also puts the baseline's source into the settings' cache.
-    pub async fn find(&self, settings: &Settings, campaign: &Campaign) -> anyhow::Result<Option<PlainProcesses>> {
+    pub async fn find(
+        &self,
+        settings: &Settings,
+        campaign: &Campaign,
+    ) -> anyhow::Result<Option<PlainProcesses>> {
         if !self.no_docker {
             return Ok(None);
         }
@@ -72,7 +83,9 @@ impl InstalledFlags {
 }
 
 pub(super) fn http_url(text: &str) -> Result<Url, String> {
-    let url = Url::parse(text).ok().filter(|url| ["http", "https"].contains(&url.scheme()));
+    let url = Url::parse(text)
+        .ok()
+        .filter(|url| ["http", "https"].contains(&url.scheme()));
     url.ok_or("it must start with http:// or https://".into())
 }
 
@@ -108,7 +121,11 @@ pub(super) async fn gates(
     traces: Traces,
 ) -> Result<Gated, CommandError> {
     let path = flags.patch.as_path();
-    if flags.baseline.as_ref().is_some_and(|folder| path.is_dir() || !folder.is_dir()) {
+    if flags
+        .baseline
+        .as_ref()
+        .is_some_and(|folder| path.is_dir() || !folder.is_dir())
+    {
         let misuse = anyhow!("--baseline takes a folder, and goes with a patch, not a checkout");
         return Err(CommandError::bad_input(misuse));
     }
@@ -120,9 +137,18 @@ pub(super) async fn gates(
     let (patch, _) = read.map_err(CommandError::bad_input)?;
     let outcome = match &flags.baseline {
         Some(folder) => gate_against(folder, &patch, campaign, settings).await,
-        None => baseline_source(campaign, settings, None, traces).await?.gate(campaign, &patch).await,
+        None => {
+            baseline_source(campaign, settings, None, traces)
+                .await?
+                .gate(campaign, &patch)
+                .await
+        }
     };
-    Ok(Gated { patch, left_out: Vec::new(), outcome })
+    Ok(Gated {
+        patch,
+        left_out: Vec::new(),
+        outcome,
+    })
 }
 
 async fn gate_checkout(
@@ -134,15 +160,28 @@ async fn gate_checkout(
     let checkout = flags.patch.as_path();
     let source = baseline_source(campaign, settings, Some(checkout), traces).await?;
     let patch = source.diff(campaign, checkout).await.map_err(|failure| {
-        CommandError::bad_input(anyhow!("{} is no checkout of the baseline: {}", checkout.display(), failure.detail))
+        CommandError::bad_input(anyhow!(
+            "{} is no checkout of the baseline: {}",
+            checkout.display(),
+            failure.detail
+        ))
     })?;
     lineage::check_history(&source, campaign, checkout).await?;
     lineage::check_winners(campaign, &settings.models, &patch).await?;
 
     let others = source.left_out(checkout, BY_PRODUCTS).await?;
-    let left_out = possibly_meant(&others, &patch, &campaign.engine.source_paths, &flags.leave_out);
+    let left_out = possibly_meant(
+        &others,
+        &patch,
+        &campaign.engine.source_paths,
+        &flags.leave_out,
+    );
     let outcome = source.gate(campaign, &patch).await;
-    Ok(Gated { patch, left_out, outcome })
+    Ok(Gated {
+        patch,
+        left_out,
+        outcome,
+    })
 }
 
 async fn gate_against(
@@ -166,7 +205,14 @@ async fn baseline_source(
     checkout: Option<&Path>,
     traces: Traces,
 ) -> anyhow::Result<BaselineSource> {
-    let source = Evaluator::new(settings.clone()).baseline_source(campaign, checkout, traces).await;
+    let source = Evaluator::new(settings.clone())
+        .baseline_source(campaign, checkout, traces)
+        .await;
     let mend = "give a checkout that holds the baseline commit, or a patch and --baseline DIR";
-    source.map_err(|failure| anyhow!("cannot get the baseline's source: {}; {mend}", failure.detail))
+    source.map_err(|failure| {
+        anyhow!(
+            "cannot get the baseline's source: {}; {mend}",
+            failure.detail
+        )
+    })
 }

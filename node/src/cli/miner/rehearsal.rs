@@ -48,19 +48,29 @@ pub(super) struct Rehearsal<'a> {
 
 impl<'a> Rehearsal<'a> {
     /// Reads or makes the patch, and runs the gates.
-    pub async fn gate(flags: &'a PatchFlags, campaign: &Campaign, traces: Traces) -> Result<Self, CommandError> {
+    pub async fn gate(
+        flags: &'a PatchFlags,
+        campaign: &Campaign,
+        traces: Traces,
+    ) -> Result<Self, CommandError> {
         let mut campaign = campaign.clone();
         campaign.workload.held_out = None;
         let mut settings = workbench::settings(None, "check")?;
         settings.docker.gpus = flags.gpus.clone();
         settings.any_gpu = flags.any_gpu;
         if let Some(folder) = &flags.model_dir {
-            settings.models.folders.insert(campaign.model.repository.clone(), std::path::absolute(folder)?);
+            settings.models.folders.insert(
+                campaign.model.repository.clone(),
+                std::path::absolute(folder)?,
+            );
         }
 
         // A dry run leaves nothing behind, and needs the engine's copy only for the gates.
         let needs_scratch = flags.installed.no_docker && traces == Traces::None;
-        let scratch = needs_scratch.then(private::scratch).transpose().context("cannot make a scratch folder")?;
+        let scratch = needs_scratch
+            .then(private::scratch)
+            .transpose()
+            .context("cannot make a scratch folder")?;
         if let Some(scratch) = &scratch {
             settings.data_dir = scratch.path().into();
             settings.cache_dir = scratch.path().into();
@@ -71,7 +81,11 @@ impl<'a> Rehearsal<'a> {
         // Before the gates, which may have no other way to the baseline's source.
         let processes = flags.installed.find(&settings, &campaign).await?;
 
-        let Gated { patch, left_out, outcome } = gates(flags, &campaign, &settings, traces).await?;
+        let Gated {
+            patch,
+            left_out,
+            outcome,
+        } = gates(flags, &campaign, &settings, traces).await?;
         let mut rehearsal = Self {
             flags,
             campaign,
@@ -91,7 +105,11 @@ impl<'a> Rehearsal<'a> {
             Err(failure) if failure.reason.blame() == Blame::Host => return Err(failure.into()),
             Err(failure) => rehearsal.fail("gates", failure),
             Ok(inspection) => {
-                rehearsal.note("gates", "passed", format!("it changes {} file(s)", inspection.files.len()));
+                rehearsal.note(
+                    "gates",
+                    "passed",
+                    format!("it changes {} file(s)", inspection.files.len()),
+                );
                 rehearsal.inspection = Some(inspection);
             }
         }
@@ -117,13 +135,19 @@ impl<'a> Rehearsal<'a> {
 
     /// Asks the validators for the submission that came first with the same tokens. They learn only a hash.
     pub async fn find_original(&mut self) -> anyhow::Result<Option<Brief>> {
-        let Some(fingerprint) = self.fingerprint() else { return Ok(None) };
+        let Some(fingerprint) = self.fingerprint() else {
+            return Ok(None);
+        };
         let mut why_not = Some("the campaign lists no server to ask; see --api".to_owned());
         // One that knows of none may only be behind the others.
         for api in self.servers()? {
             match api.fingerprint_owner(self.campaign.id, fingerprint).await {
                 Ok(Some(original)) => {
-                    self.note("copies", "passed", format!("it is your own submission {}", original.id));
+                    self.note(
+                        "copies",
+                        "passed",
+                        format!("it is your own submission {}", original.id),
+                    );
                     return Ok(Some(original));
                 }
                 Ok(None) => why_not = None,
@@ -148,7 +172,8 @@ impl<'a> Rehearsal<'a> {
 
     /// The refusal for a patch that lacks files of its checkout.
     pub fn incomplete(&self) -> Option<Refusal> {
-        self.left_out_notice().map(|notice| Refusal::new("files_left_out", notice))
+        self.left_out_notice()
+            .map(|notice| Refusal::new("files_left_out", notice))
     }
 
     fn left_out_notice(&self) -> Option<String> {
@@ -174,7 +199,9 @@ impl<'a> Rehearsal<'a> {
     }
 
     pub fn fail_as_a_copy_of(&mut self, Brief { id, hotkey }: Brief) {
-        let detail = format!("it has the tokens of submission {id}, which only {hotkey} can have measured again");
+        let detail = format!(
+            "it has the tokens of submission {id}, which only {hotkey} can have measured again"
+        );
         self.fail("copies", Failure::new(Reason::DuplicatePatch, detail));
     }
 
@@ -200,11 +227,24 @@ impl<'a> Rehearsal<'a> {
         Ok(())
     }
 
-    async fn on_own_servers(&mut self, (baseline, patched): (&Url, &Url)) -> Result<(), CommandError> {
+    async fn on_own_servers(
+        &mut self,
+        (baseline, patched): (&Url, &Url),
+    ) -> Result<(), CommandError> {
         let key = bench::api_key().map_err(CommandError::bad_input)?;
         let servers = OwnServers::new(&self.settings, &self.campaign, key).await?;
-        let run =
-            async |who, job: &Job| servers.run(if who == Contender::Baseline { baseline } else { patched }, job).await;
+        let run = async |who, job: &Job| {
+            servers
+                .run(
+                    if who == Contender::Baseline {
+                        baseline
+                    } else {
+                        patched
+                    },
+                    job,
+                )
+                .await
+        };
         let outcome = screen(&self.campaign, ["", ""], &mut self.starts, run).await;
         self.note_screen(outcome.context("cannot compare the two servers")?);
         Ok(())
@@ -212,13 +252,20 @@ impl<'a> Rehearsal<'a> {
 
     async fn in_docker(&mut self) -> Result<(), CommandError> {
         let settings = self.settings.clone();
-        if Evaluator::new(settings.clone()).docker_version().await.is_err() {
-            self.skip_the_rest("Docker is not running; see --no-docker, or --baseline-url and --patched-url");
+        if Evaluator::new(settings.clone())
+            .docker_version()
+            .await
+            .is_err()
+        {
+            self.skip_the_rest(
+                "Docker is not running; see --no-docker, or --baseline-url and --patched-url",
+            );
             return Ok(());
         }
         let campaign = self.campaign.clone();
         let work = async |evaluator: &Evaluator| {
-            self.go_as_far_as_possible(&Engines::InDocker(evaluator, &campaign)).await;
+            self.go_as_far_as_possible(&Engines::InDocker(evaluator, &campaign))
+                .await;
             Ok(evaluator.remove_images(&[PatchHash::of(b"")]).await?)
         };
         self.logs = Some(workbench::with_settings(settings, work).await?.1);
@@ -254,14 +301,25 @@ impl<'a> Rehearsal<'a> {
                 return Ok(());
             }
         };
-        self.note("build", "passed", "it builds, and its modules import".into());
+        self.note(
+            "build",
+            "passed",
+            "it builds, and its modules import".into(),
+        );
         if self.flags.up_to < Depth::Timing {
             return Ok(());
         } else if let Err(failure) = engines.check_hardware().await {
-            self.skip_the_rest(&format!("this machine lacks the campaign's GPUs (see --any-gpu): {}", failure.detail));
+            self.skip_the_rest(&format!(
+                "this machine lacks the campaign's GPUs (see --any-gpu): {}",
+                failure.detail
+            ));
             return Ok(());
         }
-        let run = async |who, job: &Job| engines.run(job, (who != Contender::Baseline).then_some(patch)).await;
+        let run = async |who, job: &Job| {
+            engines
+                .run(job, (who != Contender::Baseline).then_some(patch))
+                .await
+        };
         let outcome = screen(&self.campaign, [&baseline, &patched], &mut self.starts, run).await?;
         self.note_screen(outcome);
         Ok(())
@@ -269,11 +327,25 @@ impl<'a> Rehearsal<'a> {
 
     fn note_screen(&mut self, outcome: Result<Score, Failure>) {
         match outcome {
-            Err(failure) if failure.reason == Reason::WrongOutput => self.fail("verification", failure),
+            Err(failure) if failure.reason == Reason::WrongOutput => {
+                self.fail("verification", failure)
+            }
             Err(failure) => self.fail("timing", failure),
-            Ok(score @ Score { value, low, high, .. }) => {
-                self.note("verification", "passed", "the timed tokens are the model's".into());
-                self.note("timing", "passed", format!("score {value:.3} ({low:.3} to {high:.3}); 0 is baseline speed"));
+            Ok(
+                score @ Score {
+                    value, low, high, ..
+                },
+            ) => {
+                self.note(
+                    "verification",
+                    "passed",
+                    "the timed tokens are the model's".into(),
+                );
+                self.note(
+                    "timing",
+                    "passed",
+                    format!("score {value:.3} ({low:.3} to {high:.3}); 0 is baseline speed"),
+                );
                 self.score = Some(score);
             }
         }
@@ -281,7 +353,11 @@ impl<'a> Rehearsal<'a> {
 
     fn note(&mut self, name: &'static str, status: &'static str, detail: String) {
         self.steps.retain(|step| step.name != name);
-        self.steps.push(Step { name, status, detail });
+        self.steps.push(Step {
+            name,
+            status,
+            detail,
+        });
     }
 
     fn fail(&mut self, name: &'static str, failure: Failure) {
@@ -299,7 +375,9 @@ impl<'a> Rehearsal<'a> {
 
     fn prospect(&self) -> &'static str {
         match self.score.zip(self.bar) {
-            Some(_) if self.too_slow().is_some() => "It would be scored, but it cannot take the lead.",
+            Some(_) if self.too_slow().is_some() => {
+                "It would be scored, but it cannot take the lead."
+            }
             Some((score, bar)) if bar.safe_score.is_none_or(|safe| score.value < safe) => {
                 "No step that ran would refuse it, but its gain is small enough to be lost in the noise."
             }
@@ -309,17 +387,31 @@ impl<'a> Rehearsal<'a> {
 
     pub fn report(&mut self) -> Output {
         self.skip_the_rest("another step failed");
-        self.steps.sort_by_key(|step| STEPS.iter().position(|name| *name == step.name));
-        let rows = self.steps.iter().map(|step| [step.name.into(), step.status.into(), step.detail.clone()]);
+        self.steps
+            .sort_by_key(|step| STEPS.iter().position(|name| *name == step.name));
+        let rows = self
+            .steps
+            .iter()
+            .map(|step| [step.name.into(), step.status.into(), step.detail.clone()]);
         let failure = self.failure.as_ref();
         let mut text = table::render(["STEP", "RESULT", "DETAIL"], rows);
         text += &match failure {
-            Some(failure) => format!("\nA validator would refuse it: {}\n", failure.reason.sentence()),
+            Some(failure) => format!(
+                "\nA validator would refuse it: {}\n",
+                failure.reason.sentence()
+            ),
             None => format!("\n{}\n", self.prospect()),
         };
         text.extend(self.bar.map(|bar| bar.to_string()));
-        text.extend(self.left_out_notice().map(|notice| format!("`submit` would refuse it: {notice}.\n")));
-        text.extend(self.logs.iter().map(|logs| format!("The logs are in {}.\n", logs.display())));
+        text.extend(
+            self.left_out_notice()
+                .map(|notice| format!("`submit` would refuse it: {notice}.\n")),
+        );
+        text.extend(
+            self.logs
+                .iter()
+                .map(|logs| format!("The logs are in {}.\n", logs.display())),
+        );
         let json = json!({
             "ok": failure.is_none(), "reason": failure.map(|it| it.reason), "message": failure.map(|it| it.reason.sentence()),
             "detail": failure.map(|it| &it.detail), "cause": failure.and_then(|it| it.cause.as_ref()), "steps": self.steps,
@@ -329,6 +421,10 @@ impl<'a> Rehearsal<'a> {
             "score": self.score.map(|score| score.value), "interval": self.score.map(|score| [score.low, score.high]),
             "starts": self.starts, "logs": self.logs.as_ref().map(|logs| logs.to_string_lossy()),
         });
-        Output { json, text, is_no: failure.is_some() }
+        Output {
+            json,
+            text,
+            is_no: failure.is_some(),
+        }
     }
 }

@@ -8,7 +8,10 @@ use serde::Serialize;
 use crate::daemon::unix_ms;
 use crate::jobs;
 
-const ID: SubmissionId = SubmissionId { block: BlockNumber(0), event: 0 };
+const ID: SubmissionId = SubmissionId {
+    block: BlockNumber(0),
+    event: 0,
+};
 
 /// How long one start took over its timed requests.
 #[derive(Serialize)]
@@ -24,8 +27,18 @@ pub(super) async fn screen(
     timed: &mut Vec<TimedStart>,
     run: impl AsyncFn(Contender, &Job) -> Report,
 ) -> Result<Result<Score, Failure>, Failure> {
-    let mut entrants = Entrants { leader: None, challengers: vec![Challenger { id: ID, was_requeued: false }] };
-    let (mut reports, mut starts, seed) = (Vec::new(), 0, Digest::of(format!("{}:{}", unix_ms(), std::process::id())));
+    let mut entrants = Entrants {
+        leader: None,
+        challengers: vec![Challenger {
+            id: ID,
+            was_requeued: false,
+        }],
+    };
+    let (mut reports, mut starts, seed) = (
+        Vec::new(),
+        0,
+        Digest::of(format!("{}:{}", unix_ms(), std::process::id())),
+    );
     loop {
         let mut judgement = judge(campaign, &entrants, &reports);
         match (judgement.outcomes.remove(&ID), judgement.next) {
@@ -36,7 +49,9 @@ pub(super) async fn screen(
                 entrants.challengers[0].was_requeued = true;
                 reports.clear();
             }
-            (Some(Outcome::Requeued(failure)), _) | (None, Next::Void(failure)) => return Err(failure),
+            (Some(Outcome::Requeued(failure)), _) | (None, Next::Void(failure)) => {
+                return Err(failure);
+            }
             (None, Next::Done) => return Err(Failure::host("the round ended with no result")),
             (None, Next::Run(step)) => {
                 let (engine, image) = match step.contender {
@@ -44,12 +59,24 @@ pub(super) async fn screen(
                     Contender::Entry(_) => ("patch", images[1]),
                 };
                 starts += 1;
-                tracing::info!("start {starts}: {}", jobs::describe(&step, &format!("the {engine}")));
-                let job = jobs::job(format!("check-start-{starts}"), image.into(), seed, &step, &reports);
+                tracing::info!(
+                    "start {starts}: {}",
+                    jobs::describe(&step, &format!("the {engine}"))
+                );
+                let job = jobs::job(
+                    format!("check-start-{starts}"),
+                    image.into(),
+                    seed,
+                    &step,
+                    &reports,
+                );
                 let report = run(step.contender, &job).await;
                 if let Some(measured) = report.as_ref().ok().filter(|_| step.prompt_set.is_some()) {
                     let micros: u64 = measured.batches.iter().map(|batch| batch.micros).sum();
-                    timed.push(TimedStart { engine, seconds: micros as f64 / 1e6 });
+                    timed.push(TimedStart {
+                        engine,
+                        seconds: micros as f64 / 1e6,
+                    });
                 }
                 reports.push(report);
             }

@@ -57,12 +57,19 @@ struct InBlock {
 
 pub(in crate::cli) async fn watch(arguments: &Arguments) -> Result<Output, CommandError> {
     // Before the wait, so that nobody comes back to a prompt for a password.
-    let signer = arguments.logs.as_ref().map(|_| arguments.wallet.hotkey()).transpose()?;
+    let signer = arguments
+        .logs
+        .as_ref()
+        .map(|_| arguments.wallet.hotkey())
+        .transpose()?;
     let (api, id) = find(arguments).await?;
     let (mut timeline, path) = (Timeline::default(), format!("/v1/submissions/{id}"));
     let mut view = loop {
         let view: Value = patiently(&api, &path).await?;
-        timeline.news(&view).iter().for_each(|line| eprintln!("{line}"));
+        timeline
+            .news(&view)
+            .iter()
+            .for_each(|line| eprintln!("{line}"));
         if view["is_final"] == true || arguments.once {
             break view;
         }
@@ -71,17 +78,25 @@ pub(in crate::cli) async fn watch(arguments: &Arguments) -> Result<Output, Comma
     if let Some(own) = own_view(&api, &path, &view, &arguments.wallet, signer.as_ref()).await {
         view = own;
     }
-    let (mut text, is_no) =
-        (verdict(&view), view["latest_state"] == "rejected" || view["latest_state"] == "disqualified");
+    let (mut text, is_no) = (
+        verdict(&view),
+        view["latest_state"] == "rejected" || view["latest_state"] == "disqualified",
+    );
     if let Some((folder, signer)) = arguments.logs.as_ref().zip(signer) {
-        let saved =
-            save_logs(&api, &path, &signer, folder).await.with_context(|| format!("{text}\ncannot fetch the logs"))?;
+        let saved = save_logs(&api, &path, &signer, folder)
+            .await
+            .with_context(|| format!("{text}\ncannot fetch the logs"))?;
         text += &format!("\n{} log(s) are in {}.", saved.len(), folder.display());
-        view.as_object_mut().map(|view| view.insert("logs".into(), saved.into()));
+        view.as_object_mut()
+            .map(|view| view.insert("logs".into(), saved.into()));
     } else if is_no {
         text += "\nFor your private logs, add --logs DIR.";
     }
-    Ok(Output { json: view, text, is_no })
+    Ok(Output {
+        json: view,
+        text,
+        is_no,
+    })
 }
 
 /// Waits until a server has read the commitment's block.
@@ -93,33 +108,56 @@ async fn find(arguments: &Arguments) -> Result<(Api, SubmissionId), CommandError
         if block.is_none() {
             let miner = *hotkey.insert(arguments.wallet.hotkey_address()?);
             let newest = chain.client.standing(miner).await?.newest_submission();
-            (block, campaign_id) = newest.map(|(at, commitment)| (at, commitment.campaign_id)).unzip();
+            (block, campaign_id) = newest
+                .map(|(at, commitment)| (at, commitment.campaign_id))
+                .unzip();
         }
         if servers.is_empty() && block.is_some() {
             for campaign in published(&chain, arguments.publisher).await? {
-                servers.extend(Api::all(None, Some(&campaign).filter(|it| campaign_id.is_none_or(|id| id == it.id)))?);
+                servers.extend(Api::all(
+                    None,
+                    Some(&campaign).filter(|it| campaign_id.is_none_or(|id| id == it.id)),
+                )?);
             }
         }
     }
-    let block = block.ok_or_else(|| CommandError::bad_input(anyhow!("the hotkey has no submission on chain")))?;
+    let block = block
+        .ok_or_else(|| CommandError::bad_input(anyhow!("the hotkey has no submission on chain")))?;
     let path = format!("/v1/blocks/{block}/submissions");
-    let mut first = Err(CommandError::bad_input(anyhow!("the campaign lists no server; give --api")));
+    let mut first = Err(CommandError::bad_input(anyhow!(
+        "the campaign lists no server; give --api"
+    )));
     for api in servers {
-        first = api.get::<InBlock>(&path).await.map(|answer| (api, answer)).map_err(Into::into);
+        first = api
+            .get::<InBlock>(&path)
+            .await
+            .map(|answer| (api, answer))
+            .map_err(Into::into);
         if first.is_ok() {
             break;
         }
     }
     let (api, mut answer) = first?;
     if answer.next_block <= block {
-        eprintln!("Waiting for {} to read block {block}; it is at {}.", api.url, answer.next_block);
+        eprintln!(
+            "Waiting for {} to read block {block}; it is at {}.",
+            api.url, answer.next_block
+        );
     }
     while answer.next_block <= block && !arguments.once {
         sleep(POLL).await;
         answer = patiently(&api, &path).await?;
     }
-    let found = answer.submissions.iter().find(|it| Some(it.id) == arguments.submission || Some(it.hotkey) == hotkey);
-    let unknown = || CommandError::bad_input(anyhow!("{} has no such submission in block {block}", api.url));
+    let found = answer
+        .submissions
+        .iter()
+        .find(|it| Some(it.id) == arguments.submission || Some(it.hotkey) == hotkey);
+    let unknown = || {
+        CommandError::bad_input(anyhow!(
+            "{} has no such submission in block {block}",
+            api.url
+        ))
+    };
     let id = found.ok_or_else(unknown)?.id;
     Ok((api, id))
 }
@@ -145,15 +183,27 @@ async fn save_logs(
     signer: &scrutineer_chain::Keypair,
     folder: &Path,
 ) -> anyhow::Result<Vec<String>> {
-    let listing: Value = serde_json::from_slice(&api.get_as(signer, &format!("{path}/logs")).await?)?;
-    let names = listing["logs"].as_array().into_iter().flatten().filter_map(|log| log["name"].as_str());
-    let is_plain =
-        |name: &&str| name.len() < 100 && name.bytes().all(|byte| byte.is_ascii_alphanumeric() || byte == b'-');
+    let listing: Value =
+        serde_json::from_slice(&api.get_as(signer, &format!("{path}/logs")).await?)?;
+    let names = listing["logs"]
+        .as_array()
+        .into_iter()
+        .flatten()
+        .filter_map(|log| log["name"].as_str());
+    let is_plain = |name: &&str| {
+        name.len() < 100
+            && name
+                .bytes()
+                .all(|byte| byte.is_ascii_alphanumeric() || byte == b'-')
+    };
     std::fs::create_dir_all(folder)?;
     let mut saved = Vec::new();
     for name in names.filter(is_plain).take(MOST_LOGS) {
         let file = folder.join(format!("{name}.log"));
-        crate::durable::write(&file, &api.get_as(signer, &format!("{path}/logs/{name}")).await?)?;
+        crate::durable::write(
+            &file,
+            &api.get_as(signer, &format!("{path}/logs/{name}")).await?,
+        )?;
         saved.push(file.to_string_lossy().into());
     }
     Ok(saved)

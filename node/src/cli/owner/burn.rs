@@ -18,7 +18,8 @@ fn burnt(rule: &Emission, gain: f64) -> [f64; 2] {
 
 /// The chain multiplies the subnet's share of all TAO emission by the part of its miners' emission that is not burnt.
 fn cost(rule: &Emission) -> String {
-    let rule_of_the_chain = "Burning costs the subnet TAO: the chain cuts its share of TAO emission by the share burnt";
+    let rule_of_the_chain =
+        "Burning costs the subnet TAO: the chain cuts its share of TAO emission by the share burnt";
     if rule.remainder == Remainder::Earners {
         return format!("{rule_of_the_chain}. This campaign gives the remainder to its earners.");
     }
@@ -40,8 +41,9 @@ fn unearned(rule: &Emission, gain: f64) -> [f64; 2] {
 /// As JSON and as text.
 pub(in crate::cli) fn burn(rule: &Emission) -> (Value, String) {
     let cases = GAINS.map(|gain| (gain, burnt(rule, gain)));
-    let json =
-        cases.iter().map(|(gain, [fresh, decayed])| json!({"gain": gain, "at_first": fresh, "after_decay": decayed}));
+    let json = cases.iter().map(
+        |(gain, [fresh, decayed])| json!({"gain": gain, "at_first": fresh, "after_decay": decayed}),
+    );
     let line = |(gain, [fresh, decayed]): &(f64, [f64; 2])| {
         let what = if rule.rule == EmissionRule::Leader {
             "a leader".into()
@@ -55,11 +57,18 @@ pub(in crate::cli) fn burn(rule: &Emission) -> (Value, String) {
             rule.decay_blocks
         )
     };
-    let shown = if rule.rule == EmissionRule::Leader { 1 } else { cases.len() };
+    let shown = if rule.rule == EmissionRule::Leader {
+        1
+    } else {
+        cases.len()
+    };
     let text = String::from_iter(cases[..shown].iter().map(line));
     (
         json.collect(),
-        format!("Emission burnt, if no other campaign pays: 100% until a patch leads;{text}\n{}", cost(rule)),
+        format!(
+            "Emission burnt, if no other campaign pays: 100% until a patch leads;{text}\n{}",
+            cost(rule)
+        ),
     )
 }
 
@@ -72,16 +81,25 @@ mod tests {
 
     #[test]
     fn the_burn_shown_is_the_one_in_the_vector() {
-        let [owner, miner] = [0, 1].map(|byte| scrutineer_config::Hotkey(scrutineer_config::Account([byte; 32])));
-        for rule in [json!({}), json!({"rate": 3, "cap": 0.5}), json!({"start_weight": 0.5, "floor_weight": 0})] {
+        let [owner, miner] =
+            [0, 1].map(|byte| scrutineer_config::Hotkey(scrutineer_config::Account([byte; 32])));
+        for rule in [
+            json!({}),
+            json!({"rate": 3, "cap": 0.5}),
+            json!({"start_weight": 0.5, "floor_weight": 0}),
+        ] {
             let rule: Emission = serde_json::from_value(rule).unwrap();
-            let credit = json!({"submission": "0-0", "speed": 0, "amount": (-(0.7_f64.ln()) * 1e9) as u64});
+            let credit =
+                json!({"submission": "0-0", "speed": 0, "amount": (-(0.7_f64.ln()) * 1e9) as u64});
             let credit: Credit = serde_json::from_value(credit).unwrap();
             for (block, shown) in [0, rule.decay_blocks].into_iter().zip(burnt(&rule, 0.3)) {
                 let share = credit_shares(&rule, &[credit], BlockNumber(block))[0];
                 let vector = weight_vector(&[(miner, share)], &[(miner, 1)].into(), (0, owner));
                 let total: f64 = vector.iter().map(|weight| f64::from(weight.value)).sum();
-                assert!((f64::from(vector[0].value) / total - shown).abs() < 1e-4, "{rule:?} at {block}");
+                assert!(
+                    (f64::from(vector[0].value) / total - shown).abs() < 1e-4,
+                    "{rule:?} at {block}"
+                );
             }
         }
     }

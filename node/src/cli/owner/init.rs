@@ -52,7 +52,11 @@ pub(in crate::cli) struct Arguments {
     #[arg(long, value_name = "FILE")]
     config: Option<PathBuf>,
     /// Another place where patches may lie
-    #[arg(long = "url-prefix", value_name = "URL", required_unless_present = "config")]
+    #[arg(
+        long = "url-prefix",
+        value_name = "URL",
+        required_unless_present = "config"
+    )]
     url_prefixes: Vec<String>,
     /// For people [default: the engine and the model]
     #[arg(long)]
@@ -80,16 +84,28 @@ impl Engine {
     }
 
     pub fn length_flag(self) -> &'static str {
-        if self == Self::Vllm { "--max-model-len" } else { "--context-length" }
+        if self == Self::Vllm {
+            "--max-model-len"
+        } else {
+            "--context-length"
+        }
     }
 
     /// What a patch must leave in place, under the package's folder.
     pub fn api_modules(self, folder: &str) -> Vec<String> {
         let inside: &[_] = match self {
-            Self::Vllm => &["__init__.py", "sampling_params.py", "outputs.py", "entrypoints/**"],
+            Self::Vllm => &[
+                "__init__.py",
+                "sampling_params.py",
+                "outputs.py",
+                "entrypoints/**",
+            ],
             Self::Sglang => &["__init__.py", "srt/entrypoints/**"],
         };
-        inside.iter().map(|path| format!("{folder}/{path}")).collect()
+        inside
+            .iter()
+            .map(|path| format!("{folder}/{path}"))
+            .collect()
     }
 }
 
@@ -101,8 +117,12 @@ pub(super) fn trusts_remote_code(argument: &str) -> bool {
 /// A value that is not TOML is text.
 fn setting(text: &str) -> Result<(String, Value), String> {
     let (key, value) = text.split_once('=').ok_or("it must be KEY=VALUE")?;
-    let parsed = toml::from_str::<Value>(&format!("value = {value}")).map(|mut table| table["value"].take());
-    Ok((key.trim().into(), parsed.unwrap_or_else(|_| value.trim().into())))
+    let parsed =
+        toml::from_str::<Value>(&format!("value = {value}")).map(|mut table| table["value"].take());
+    Ok((
+        key.trim().into(),
+        parsed.unwrap_or_else(|_| value.trim().into()),
+    ))
 }
 
 pub(super) fn new_id() -> String {
@@ -137,49 +157,99 @@ pub(in crate::cli) async fn init(arguments: &Arguments) -> Result<Output, Comman
             "--pool holds a token or a signature, and a manifest is public; download the pool, and name the file"
         )));
     }
-    let (node, settings) =
-        (node_file(arguments.config.as_deref())?, workbench::settings(arguments.config.as_deref(), "prepare")?);
+    let (node, settings) = (
+        node_file(arguments.config.as_deref())?,
+        workbench::settings(arguments.config.as_deref(), "prepare")?,
+    );
     let mut draft = Draft::parse(TEMPLATE)?;
     intake(&mut draft, arguments, node.as_ref())?;
 
     let hashed = pool_hash(&settings.models, &arguments.pool).await;
     let hash = hashed.map_err(|failure| CommandError::bad_input(anyhow!(failure.detail)))?;
-    let pool = place_pool(&arguments.file, &arguments.pool, hash).map_err(CommandError::bad_input)?;
+    let pool =
+        place_pool(&arguments.file, &arguments.pool, hash).map_err(CommandError::bad_input)?;
     draft.set("workload.pool_hash", hash)?;
     draft.set("workload.pool", pool)?;
-    let (repository, revision) = arguments.model.split_once('@').unwrap_or((&arguments.model, "main"));
-    let revision =
-        resolve_model(&settings.models, repository, revision).await.map_err(|failure| anyhow!(failure.detail))?;
-    draft.set("model.repository", repository).and(draft.set("model.revision", revision))?;
+    let (repository, revision) = arguments
+        .model
+        .split_once('@')
+        .unwrap_or((&arguments.model, "main"));
+    let revision = resolve_model(&settings.models, repository, revision)
+        .await
+        .map_err(|failure| anyhow!(failure.detail))?;
+    draft
+        .set("model.repository", repository)
+        .and(draft.set("model.revision", revision))?;
     let package = arguments.engine.package();
-    let survey = Evaluator::new(settings).survey(&arguments.image, &arguments.python, package).await;
-    engine(&mut draft, arguments, survey.map_err(|failure| anyhow!(failure.detail))?)?;
+    let survey = Evaluator::new(settings)
+        .survey(&arguments.image, &arguments.python, package)
+        .await;
+    engine(
+        &mut draft,
+        arguments,
+        survey.map_err(|failure| anyhow!(failure.detail))?,
+    )?;
 
     deny_unbuilt_sources(&mut draft, &arguments.settings)?;
     draft.set("id", new_id())?;
-    draft.set("name", arguments.name.clone().unwrap_or(format!("{repository} on {package}")))?;
-    arguments.settings.iter().try_for_each(|(key, value)| draft.set(key, value)).map_err(CommandError::bad_input)?;
+    draft.set(
+        "name",
+        arguments
+            .name
+            .clone()
+            .unwrap_or(format!("{repository} on {package}")),
+    )?;
+    arguments
+        .settings
+        .iter()
+        .try_for_each(|(key, value)| draft.set(key, value))
+        .map_err(CommandError::bad_input)?;
     let campaign = draft.save(&arguments.file)?;
 
-    let (file, config) = (hint::word(&arguments.file), hint::config_flag(arguments.config.as_deref()));
+    let (file, config) = (
+        hint::word(&arguments.file),
+        hint::config_flag(arguments.config.as_deref()),
+    );
     let mut steps = vec![
         format!("Read {file}, and fit its workload to your traffic."),
         format!("scrutineer campaign prepare {file}{config}"),
         format!("scrutineer campaign calibrate {file}{config}"),
         format!("scrutineer campaign check {file}"),
     ];
-    if campaign.placeholders().iter().any(|key| key.starts_with("fees")) {
-        steps.insert(0, format!("Put the account that gets the fees into `recipient`, under [[fees]] in {file}."));
+    if campaign
+        .placeholders()
+        .iter()
+        .any(|key| key.starts_with("fees"))
+    {
+        steps.insert(
+            0,
+            format!(
+                "Put the account that gets the fees into `recipient`, under [[fees]] in {file}."
+            ),
+        );
     }
     let json = json!({
         "file": arguments.file.to_string_lossy(), "campaign_id": campaign.id, "base_image": campaign.engine.base_image,
         "baseline_commit": campaign.engine.baseline_commit, "model_revision": campaign.model.revision, "next_steps": steps,
     });
-    Ok(Output::new(json, format!("Wrote {file}, campaign {}. Next:\n- {}", campaign.id, steps.join("\n- "))))
+    Ok(Output::new(
+        json,
+        format!(
+            "Wrote {file}, campaign {}. Next:\n- {}",
+            campaign.id,
+            steps.join("\n- ")
+        ),
+    ))
 }
 
-fn intake(draft: &mut Draft, arguments: &Arguments, node: Option<&NodeFile>) -> Result<(), CommandError> {
-    let own = node.and_then(|node| node.server.as_ref()).map(|server| format!("{}/{UPLOADS}/", server.public_url()));
+fn intake(
+    draft: &mut Draft,
+    arguments: &Arguments,
+    node: Option<&NodeFile>,
+) -> Result<(), CommandError> {
+    let own = node
+        .and_then(|node| node.server.as_ref())
+        .map(|server| format!("{}/{UPLOADS}/", server.public_url()));
     let prefixes = Vec::from_iter(own.iter().chain(&arguments.url_prefixes));
     if prefixes.is_empty() {
         return Err(CommandError::bad_input(anyhow!(
@@ -189,35 +259,59 @@ fn intake(draft: &mut Draft, arguments: &Arguments, node: Option<&NodeFile>) -> 
     draft.set("intake.url_prefixes", prefixes)?;
     // Money goes only where the owner has said: nothing publishes, runs or pays the placeholder.
     let recipient = arguments.recipient.unwrap_or(Account::PLACEHOLDER);
-    draft.push("fees", json!({"from_block": 0, "amount_tao": arguments.fee_tao, "recipient": recipient}))?;
-    node.into_iter().try_for_each(|node| Ok(draft.push("validators", validator_entry(node)?)?))
+    draft.push(
+        "fees",
+        json!({"from_block": 0, "amount_tao": arguments.fee_tao, "recipient": recipient}),
+    )?;
+    node.into_iter()
+        .try_for_each(|node| Ok(draft.push("validators", validator_entry(node)?)?))
 }
 
 /// Returns what the manifest calls the pool. A path on the command line starts at the working folder, and one in a
 /// manifest at the manifest's. A file from elsewhere is copied there, since its own path would become public.
 fn place_pool(manifest: &Path, pool: &str, hash: Digest) -> anyhow::Result<String> {
-    let Some(PoolSource::Path(path)) = PoolSource::of(pool) else { return Ok(pool.into()) };
+    let Some(PoolSource::Path(path)) = PoolSource::of(pool) else {
+        return Ok(pool.into());
+    };
     let path = std::path::absolute(path)?;
     let manifest = std::path::absolute(manifest)?;
-    let folder = manifest.parent().context("the manifest's path names no file")?;
+    let folder = manifest
+        .parent()
+        .context("the manifest's path names no file")?;
     if let Ok(near) = path.strip_prefix(folder) {
-        return near.to_str().map(Into::into).context("the pool's path is not UTF-8");
+        return near
+            .to_str()
+            .map(Into::into)
+            .context("the pool's path is not UTF-8");
     }
 
     let name = format!("pool-{}", &hash.hex()[..12]);
     let bytes = std::fs::read(&path).context("cannot read the pool")?;
-    crate::durable::write(&folder.join(&name), &bytes).context("cannot copy the pool beside the manifest")?;
+    crate::durable::write(&folder.join(&name), &bytes)
+        .context("cannot copy the pool beside the manifest")?;
     Ok(name)
 }
 
 fn engine(draft: &mut Draft, arguments: &Arguments, survey: Survey) -> anyhow::Result<()> {
-    let Survey { base_image, python, launcher, source_root, source_path, commit, .. } = survey;
+    let Survey {
+        base_image,
+        python,
+        launcher,
+        source_root,
+        source_path,
+        commit,
+        ..
+    } = survey;
     let entrypoint = match (arguments.engine, launcher) {
         (Engine::Vllm, Some(launcher)) => json!([launcher, "serve"]),
         (Engine::Vllm, None) => json!([python, "-m", "vllm.entrypoints.openai.api_server"]),
         (Engine::Sglang, _) => json!([python, "-m", "sglang.launch_server"]),
     };
-    let gpu_count = if arguments.gpu_names.is_empty() { 0 } else { arguments.gpu_count };
+    let gpu_count = if arguments.gpu_names.is_empty() {
+        0
+    } else {
+        arguments.gpu_count
+    };
     let mut args = vec![arguments.engine.length_flag().to_owned(), "8192".into()];
     if gpu_count > 1 {
         args.extend(["--tensor-parallel-size".into(), gpu_count.to_string()]);
@@ -231,7 +325,10 @@ fn engine(draft: &mut Draft, arguments: &Arguments, survey: Survey) -> anyhow::R
         draft.set("engine.env.SGLANG_USE_CPU_ENGINE", "1")?;
         // Without these two it would need a compiler at run time.
         draft.set("engine.env.TORCHDYNAMO_DISABLE", "1")?;
-        draft.set("engine.env.SGLANG_UNIFIED_RADIX_TREE_CORE_BACKEND", "python")?;
+        draft.set(
+            "engine.env.SGLANG_UNIFIED_RADIX_TREE_CORE_BACKEND",
+            "python",
+        )?;
     }
     let terms = json!({
         "engine.kind": arguments.engine.package(), "engine.base_image": base_image, "engine.baseline_commit": commit,
@@ -263,25 +360,43 @@ mod tests {
         let here = tempfile::tempdir().unwrap();
         let name = place_pool(&here.path().join("c.toml"), pool, hash).unwrap();
         assert!(!name.contains('/'), "{name}");
-        assert_eq!(std::fs::read_to_string(here.path().join(name)).unwrap(), "rows");
+        assert_eq!(
+            std::fs::read_to_string(here.path().join(name)).unwrap(),
+            "rows"
+        );
 
-        assert_eq!(place_pool(&elsewhere.path().join("c.toml"), pool, hash).unwrap(), "prompts.jsonl");
+        assert_eq!(
+            place_pool(&elsewhere.path().join("c.toml"), pool, hash).unwrap(),
+            "prompts.jsonl"
+        );
     }
 
     #[test]
     fn start_limits_grow_with_the_gpus_up_to_an_hour() {
-        for (gpu_count, start_s, priming_start_s) in [(0, 900, 3600), (1, 900, 3600), (2, 1800, 4500), (8, 3600, 6300)]
-        {
+        for (gpu_count, start_s, priming_start_s) in [
+            (0, 900, 3600),
+            (1, 900, 3600),
+            (2, 1800, 4500),
+            (8, 3600, 6300),
+        ] {
             let mut draft = Draft::parse(TEMPLATE).unwrap();
             set_start_limits(&mut draft, gpu_count).unwrap();
             let expected = json!({"start_s": start_s, "priming_start_s": priming_start_s});
-            assert_eq!(terms_of(&draft)["time_limits"], expected, "{gpu_count} GPUs");
+            assert_eq!(
+                terms_of(&draft)["time_limits"],
+                expected,
+                "{gpu_count} GPUs"
+            );
         }
     }
 
     #[test]
     fn native_sources_are_denied_unless_an_install_command_is_set() {
-        for (text, is_denied) in [("name=x", true), ("engine.install=[]", true), ("engine.install=['make']", false)] {
+        for (text, is_denied) in [
+            ("name=x", true),
+            ("engine.install=[]", true),
+            ("engine.install=['make']", false),
+        ] {
             let mut draft = Draft::parse(TEMPLATE).unwrap();
             deny_unbuilt_sources(&mut draft, &[setting(text).unwrap()]).unwrap();
 

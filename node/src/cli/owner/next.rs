@@ -38,7 +38,8 @@ pub(in crate::cli) struct Arguments {
 
 pub(in crate::cli) async fn next(arguments: &Arguments) -> Result<Output, CommandError> {
     let old = Campaign::load(&arguments.file).map_err(CommandError::bad_input)?;
-    let [file, out] = [&arguments.file, &arguments.out].map(|path| std::path::absolute(path).unwrap_or_default());
+    let [file, out] =
+        [&arguments.file, &arguments.out].map(|path| std::path::absolute(path).unwrap_or_default());
     let folder_of = |path: &Path| path.parent().and_then(|folder| folder.canonicalize().ok());
     if folder_of(&file) != folder_of(&out) || file.file_name() == out.file_name() {
         return Err(CommandError::bad_input(anyhow!(
@@ -48,21 +49,32 @@ pub(in crate::cli) async fn next(arguments: &Arguments) -> Result<Output, Comman
     refuse_to_replace(&out, arguments.force)?;
     let (patch, warning) = match (&arguments.patch, node_file(arguments.config.as_deref())?) {
         (Some(path), _) => {
-            let read = inspect::read(path).with_context(|| format!("cannot read {}", path.display()));
+            let read =
+                inspect::read(path).with_context(|| format!("cannot read {}", path.display()));
             (read.map_err(CommandError::bad_input)?.0, None)
         }
         (None, node) => winner(&node.context("give --config or --patch")?, &old)?,
     };
 
     let evaluator = Evaluator::new(workbench::settings(arguments.config.as_deref(), "prepare")?);
-    let source = evaluator.baseline_source(&old, None, Traces::Cached).await?;
+    let source = evaluator
+        .baseline_source(&old, None, Traces::Cached)
+        .await?;
     source.gate(&old, &patch).await.map_err(Refusal::from)?;
     let (commit, hash) = (source.commit_with(&patch).await?, Digest::of(&patch));
     let patch_file = format!("winner-{:.12}.diff", hash.hex());
-    crate::durable::write(&old.resolve(&patch_file), &patch).context("cannot write the winner's patch")?;
+    crate::durable::write(&old.resolve(&patch_file), &patch)
+        .context("cannot write the winner's patch")?;
 
-    let generation = 2 + old.engine.inherits.as_ref().map_or(0, |inherits| inherits.patches.len());
-    let stem = old.name.strip_suffix(&format!(", part {}", generation - 1)).unwrap_or(&old.name);
+    let generation = 2 + old
+        .engine
+        .inherits
+        .as_ref()
+        .map_or(0, |inherits| inherits.patches.len());
+    let stem = old
+        .name
+        .strip_suffix(&format!(", part {}", generation - 1))
+        .unwrap_or(&old.name);
     let mut draft = Draft::load(&file)?;
     // A calibration is of one baseline, so what marks it as measured goes.
     draft.set_all(json!({
@@ -71,20 +83,39 @@ pub(in crate::cli) async fn next(arguments: &Arguments) -> Result<Output, Comman
         "fees": null, "engine.baseline_commit": commit, "engine.inherits.origin_commit": old.engine.origin_commit(),
         "calibration.seconds_per_start": null, "calibration.false_disqualification_rate": null,
     }))?;
-    draft.push("engine.inherits.patches", json!({"file": patch_file, "hash": hash, "campaign": old.id}))?;
+    draft.push(
+        "engine.inherits.patches",
+        json!({"file": patch_file, "hash": hash, "campaign": old.id}),
+    )?;
     if let Some(fee) = old.fees.last() {
-        draft.push("fees", json!({"from_block": 0, "amount_tao": fee.amount, "recipient": fee.recipient}))?;
+        draft.push(
+            "fees",
+            json!({"from_block": 0, "amount_tao": fee.amount, "recipient": fee.recipient}),
+        )?;
     }
     let new = draft.save(&out)?;
 
-    let (shown, config) = (hint::word(&arguments.out), hint::config_flag(arguments.config.as_deref()));
+    let (shown, config) = (
+        hint::word(&arguments.out),
+        hint::config_flag(arguments.config.as_deref()),
+    );
     let steps = [
-        format!("Read {patch_file}. Every later patch is timed against it, and publishing the campaign publishes it."),
+        format!(
+            "Read {patch_file}. Every later patch is timed against it, and publishing the campaign publishes it."
+        ),
         format!("scrutineer campaign calibrate {shown}"),
         format!("scrutineer campaign schedule {shown}{config} --open"),
     ];
-    let mut text = format!("Wrote {shown}, campaign {}. Next:\n- {}", new.id, steps.join("\n- "));
-    text.extend(warning.iter().map(|warning| format!("\nWarning: {warning}.")));
+    let mut text = format!(
+        "Wrote {shown}, campaign {}. Next:\n- {}",
+        new.id,
+        steps.join("\n- ")
+    );
+    text.extend(
+        warning
+            .iter()
+            .map(|warning| format!("\nWarning: {warning}.")),
+    );
     let json = json!({
         "file": arguments.out.to_string_lossy(), "campaign_id": new.id, "baseline_commit": commit, "patch_hash": hash,
         "patch_file": patch_file, "warnings": warning.as_slice(), "next_steps": steps,
@@ -94,7 +125,10 @@ pub(in crate::cli) async fn next(arguments: &Arguments) -> Result<Output, Comman
 
 /// Closes each campaign that `successor` succeeds by its opening, and returns a line for each. `next` has put their
 /// manifests in one folder.
-pub(super) fn close_parent_files(successor: &Campaign, file: &Path) -> Result<String, CommandError> {
+pub(super) fn close_parent_files(
+    successor: &Campaign,
+    file: &Path,
+) -> Result<String, CommandError> {
     let mut report = String::new();
     if successor.engine.inherits.is_none() {
         return Ok(report);
@@ -109,7 +143,9 @@ pub(super) fn close_parent_files(successor: &Campaign, file: &Path) -> Result<St
         if !path.is_file() {
             continue;
         }
-        let Ok(parent) = Campaign::load(&path) else { continue };
+        let Ok(parent) = Campaign::load(&path) else {
+            continue;
+        };
         if Lineage::between(&parent, successor).is_some_and(Lineage::leaves_the_parent_open) {
             let mut draft = Draft::load(&path)?;
             draft.set("closes_at_block", successor.opens_at_block)?;
@@ -122,9 +158,15 @@ pub(super) fn close_parent_files(successor: &Campaign, file: &Path) -> Result<St
 }
 
 /// The leader's patch, and why it may not be the last winner's.
-fn winner(node: &NodeFile, campaign: &Campaign) -> Result<(Vec<u8>, Option<&'static str>), CommandError> {
+fn winner(
+    node: &NodeFile,
+    campaign: &Campaign,
+) -> Result<(Vec<u8>, Option<&'static str>), CommandError> {
     let ledger = Ledger::open_read_only(&node.data_dir)?;
-    if ledger.campaign(campaign.id)?.is_none_or(|ran| ran.manifest_hash() != campaign.manifest_hash()) {
+    if ledger
+        .campaign(campaign.id)?
+        .is_none_or(|ran| ran.manifest_hash() != campaign.manifest_hash())
+    {
         return Err(CommandError::bad_input(anyhow!(
             "this node has not run a campaign with that manifest's id and terms"
         )));
@@ -132,14 +174,35 @@ fn winner(node: &NodeFile, campaign: &Campaign) -> Result<(Vec<u8>, Option<&'sta
     let swaps = ledger.swaps()?;
     // A ban that is only scheduled counts too: the patch would outlast it.
     let leader = ledger.leader(campaign.id)?.filter(|leader| {
-        swaps.ban_on_author(campaign, leader.hotkey, leader.submission, BlockNumber(u64::MAX)).is_none()
+        swaps
+            .ban_on_author(
+                campaign,
+                leader.hotkey,
+                leader.submission,
+                BlockNumber(u64::MAX),
+            )
+            .is_none()
     });
-    let leader =
-        leader.ok_or_else(|| Refusal::new("no_leader", "nobody leads, or the leader is banned; see --patch"))?;
+    let leader = leader.ok_or_else(|| {
+        Refusal::new(
+            "no_leader",
+            "nobody leads, or the leader is banned; see --patch",
+        )
+    })?;
     let is_over = campaign.is_closed_at(ledger.cursor()?.unwrap_or_default())
-        && ledger.open_submissions()?.iter().all(|open| open.campaign != campaign.id)
-        && !ledger.newest_rounds(campaign.id, 1)?.iter().any(|round| round.is_running());
-    let warning =
-        (!is_over).then_some("the campaign is open or has submissions waiting, so its leader may still change");
-    Ok((ledger.patch(&ledger.submission(leader.submission)?)?, warning))
+        && ledger
+            .open_submissions()?
+            .iter()
+            .all(|open| open.campaign != campaign.id)
+        && !ledger
+            .newest_rounds(campaign.id, 1)?
+            .iter()
+            .any(|round| round.is_running());
+    let warning = (!is_over).then_some(
+        "the campaign is open or has submissions waiting, so its leader may still change",
+    );
+    Ok((
+        ledger.patch(&ledger.submission(leader.submission)?)?,
+        warning,
+    ))
 }

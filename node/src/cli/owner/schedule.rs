@@ -55,7 +55,10 @@ pub(in crate::cli) async fn schedule(arguments: &Arguments) -> Result<Output, Co
     let block = match arguments.at {
         Some(block) => BlockNumber(block.into()),
         None => {
-            let chain = arguments.chain.connect(node_file(arguments.config.as_deref())?.as_ref()).await?;
+            let chain = arguments
+                .chain
+                .connect(node_file(arguments.config.as_deref())?.as_ref())
+                .await?;
             BlockNumber(chain.client.finalized_head().await?.0 + u64::from(arguments.blocks))
         }
     };
@@ -65,12 +68,22 @@ pub(in crate::cli) async fn schedule(arguments: &Arguments) -> Result<Output, Co
         ("closes_at_block", arguments.close),
         ("pays_until_block", arguments.stop_paying),
     ];
-    blocks.iter().filter(|(_, is_asked)| *is_asked).try_for_each(|(key, _)| draft.set(key, block))?;
+    blocks
+        .iter()
+        .filter(|(_, is_asked)| *is_asked)
+        .try_for_each(|(key, _)| draft.set(key, block))?;
     if let Some(amount) = arguments.fee_tao {
         let last = campaign.fees.last().map(|fee| fee.recipient);
-        let recipient = arguments.recipient.or(last).filter(|it| *it != Account::PLACEHOLDER || amount == Rao(0));
-        let recipient = recipient.ok_or_else(|| CommandError::bad_input(anyhow!("the fee needs a --recipient")))?;
-        draft.push("fees", json!({"from_block": block, "amount_tao": amount, "recipient": recipient}))?;
+        let recipient = arguments
+            .recipient
+            .or(last)
+            .filter(|it| *it != Account::PLACEHOLDER || amount == Rao(0));
+        let recipient = recipient
+            .ok_or_else(|| CommandError::bad_input(anyhow!("the fee needs a --recipient")))?;
+        draft.push(
+            "fees",
+            json!({"from_block": block, "amount_tao": amount, "recipient": recipient}),
+        )?;
     }
     if let Some(hotkey) = arguments.ban {
         draft.push(
@@ -79,10 +92,16 @@ pub(in crate::cli) async fn schedule(arguments: &Arguments) -> Result<Output, Co
         )?;
     }
     let saved = draft.save(&arguments.file)?;
-    let parents =
-        if arguments.open { super::next::close_parent_files(&saved, &arguments.file)? } else { String::new() };
+    let parents = if arguments.open {
+        super::next::close_parent_files(&saved, &arguments.file)?
+    } else {
+        String::new()
+    };
     let text = format!(
         "It is set for block {block}. Validators hear of it when you run `scrutineer campaign publish`.{parents}"
     );
-    Ok(Output::new(json!({"campaign_id": campaign.id, "block": block}), text))
+    Ok(Output::new(
+        json!({"campaign_id": campaign.id, "block": block}),
+        text,
+    ))
 }

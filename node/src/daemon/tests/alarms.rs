@@ -31,9 +31,18 @@ async fn a_worker_that_keeps_failing_raises_an_alarm_that_only_its_own_recovery_
     for _ in 0..8 {
         let _ = flaky.step(&node.daemon).await;
         sound.step(&node.daemon).await.unwrap();
-        details.push(node.daemon.ledger.alarm(AlarmKind::WorkerFailing).unwrap().map(|alarm| alarm.detail));
+        details.push(
+            node.daemon
+                .ledger
+                .alarm(AlarmKind::WorkerFailing)
+                .unwrap()
+                .map(|alarm| alarm.detail),
+        );
     }
 
     let raised = Some("cannot tidy up: the folder is gone".to_owned());
-    assert_eq!(details, [None, None, None, None, None, raised.clone(), raised, None]);
+    assert_eq!(
+        details,
+        [None, None, None, None, None, raised.clone(), raised, None]
+    );
 }

@@ -24,26 +24,53 @@ impl Peer {
     }
 
     fn auditor(of: &Node, share: f64) -> Self {
-        Self::new(of, "//Bob", Some(Sampler { share, seed: Digest::of("secret") }), false)
+        Self::new(
+            of,
+            "//Bob",
+            Some(Sampler {
+                share,
+                seed: Digest::of("secret"),
+            }),
+            false,
+        )
     }
 
     fn new(of: &Node, key: &str, sampler: Option<Sampler>, heeds_the_auditor: bool) -> Self {
-        let (dir, host, files) = (tempfile::tempdir().unwrap(), Fake::default(), <[Files; 2]>::default());
+        let (dir, host, files) = (
+            tempfile::tempdir().unwrap(),
+            Fake::default(),
+            <[Files; 2]>::default(),
+        );
         let peer = |uri, url| json!({"hotkey": live::key(uri).hotkey(), "urls": [url]});
         let auditors = Vec::from_iter(heeds_the_auditor.then(|| peer("//Bob", "1")));
         let settings = json!({"evaluators": [peer("//Alice", "0")], "auditors": auditors, "stale_after_blocks": 20});
         let open = |url: &str| Ok(Box::new(files[url.parse::<usize>()?].clone()) as _);
-        let following = Following::new(&serde_json::from_value(settings).unwrap(), sampler, &open).unwrap();
+        let following =
+            Following::new(&serde_json::from_value(settings).unwrap(), sampler, &open).unwrap();
         let mut daemon = daemon(dir.path(), &of.outside);
-        (daemon.following, daemon.hotkey, daemon.evaluator) =
-            (Some(following.into()), live::key(key), Arc::new(host.clone()));
+        (daemon.following, daemon.hotkey, daemon.evaluator) = (
+            Some(following.into()),
+            live::key(key),
+            Arc::new(host.clone()),
+        );
         let mut update = daemon.update();
         update.follows(true);
         update.commit().unwrap();
         let campaigns = Vec::from_iter(of.daemon.campaigns().iter().map(|it| Campaign::clone(it)));
-        startup::adopt(&daemon.ledger, &home(), &campaigns, of.in_newest_block(|block, _| block.number)).unwrap();
+        startup::adopt(
+            &daemon.ledger,
+            &home(),
+            &campaigns,
+            of.in_newest_block(|block, _| block.number),
+        )
+        .unwrap();
         daemon.set_campaigns(campaigns);
-        Self { daemon, host, files, _dir: dir }
+        Self {
+            daemon,
+            host,
+            files,
+            _dir: dir,
+        }
     }
 
     pub fn is_shown(&self, place: usize, files: &Files) {
@@ -53,7 +80,12 @@ impl Peer {
     /// Each worker is new, as after a restart.
     pub async fn work(&self) {
         let following = self.daemon.following.clone().unwrap();
-        while follower::Follower::default().step(&self.daemon).await.unwrap() == Activity::Busy {}
+        while follower::Follower::default()
+            .step(&self.daemon)
+            .await
+            .unwrap()
+            == Activity::Busy
+        {}
         for mut reader in following.readers() {
             reader.step(&self.daemon).await.unwrap();
         }
@@ -73,15 +105,28 @@ impl Peer {
         let files = Files::of(&self.daemon);
         assert_eq!(files.verified(None).await["ok"], true);
         self.work().await;
-        files.parsed().iter().filter_map(|(_, file)| file.pointer("/body/entries/0/audit/finding").cloned()).collect()
+        files
+            .parsed()
+            .iter()
+            .filter_map(|(_, file)| file.pointer("/body/entries/0/audit/finding").cloned())
+            .collect()
     }
 
     pub fn leader(&self) -> Option<Hotkey> {
-        self.daemon.ledger.agreed(campaign().id).unwrap()?.leader.map(|leader| leader.hotkey)
+        self.daemon
+            .ledger
+            .agreed(campaign().id)
+            .unwrap()?
+            .leader
+            .map(|leader| leader.hotkey)
     }
 
     pub fn alarm(&self, kind: AlarmKind) -> String {
-        self.daemon.ledger.alarm(kind).unwrap().map_or(String::new(), |alarm| alarm.detail)
+        self.daemon
+            .ledger
+            .alarm(kind)
+            .unwrap()
+            .map_or(String::new(), |alarm| alarm.detail)
     }
 }
 
@@ -91,7 +136,13 @@ async fn led_by_the_first_miner() -> (Node, Peer) {
     node.evaluate(6).await;
     let follower = Peer::follower(&node);
     follower.follow(&node).await;
-    assert_eq!((follower.leader(), follower.alarm(AlarmKind::EvidenceRefused)), (Some(miner(1)), String::new()));
+    assert_eq!(
+        (
+            follower.leader(),
+            follower.alarm(AlarmKind::EvidenceRefused)
+        ),
+        (Some(miner(1)), String::new())
+    );
     node.add_blocks(1);
     node.submit(2, "50");
     node.evaluate(6).await;
@@ -107,7 +158,13 @@ async fn stale_evidence_changes_nothing_and_the_last_agreement_stands_until_it_i
     assert!(follower.alarm(AlarmKind::EvidenceRefused).contains("stale"));
     assert_eq!(follower.leader(), Some(miner(1)));
     follower.follow(&node).await;
-    assert_eq!((follower.leader(), follower.alarm(AlarmKind::EvidenceRefused)), (Some(miner(2)), String::new()));
+    assert_eq!(
+        (
+            follower.leader(),
+            follower.alarm(AlarmKind::EvidenceRefused)
+        ),
+        (Some(miner(2)), String::new())
+    );
 }
 
 #[tokio::test]
@@ -115,12 +172,20 @@ async fn a_fork_is_held_against_its_signer_even_after_it_goes_back() {
     let (node, follower) = led_by_the_first_miner().await;
     follower.is_shown(
         0,
-        &Files::of(&node.daemon)
-            .resigned(|entries| entries[0].pointer_mut("/campaign/name").into_iter().for_each(|it| *it = json!("b"))),
+        &Files::of(&node.daemon).resigned(|entries| {
+            entries[0]
+                .pointer_mut("/campaign/name")
+                .into_iter()
+                .for_each(|it| *it = json!("b"))
+        }),
     );
     follower.work().await;
     follower.follow(&node).await;
-    assert!(follower.alarm(AlarmKind::EvidenceRefused).contains("two different logs"));
+    assert!(
+        follower
+            .alarm(AlarmKind::EvidenceRefused)
+            .contains("two different logs")
+    );
     assert_eq!(follower.leader(), Some(miner(1)));
 }
 
@@ -131,56 +196,93 @@ async fn evidence_under_another_schedule_has_no_vote() {
     terms.fees[0].amount = Rao(1);
     follower.daemon.set_campaigns(vec![terms]);
     follower.follow(&node).await;
-    assert!(follower.alarm(AlarmKind::EvidenceRefused).contains("other terms"));
+    assert!(
+        follower
+            .alarm(AlarmKind::EvidenceRefused)
+            .contains("other terms")
+    );
     assert_eq!(follower.leader(), Some(miner(1)));
 }
 
 #[tokio::test]
-async fn an_auditor_runs_every_lead_change_and_its_share_of_the_rest_and_agrees_with_an_honest_evaluator() {
+async fn an_auditor_runs_every_lead_change_and_its_share_of_the_rest_and_agrees_with_an_honest_evaluator()
+ {
     let mut node = Node::new(vec![campaign()]);
-    (0..20).for_each(|number| _ = node.submit(1, &format!("{}-{number}", [80, 60].get(number).unwrap_or(&110))));
+    (0..20).for_each(|number| {
+        _ = node.submit(
+            1,
+            &format!("{}-{number}", [80, 60].get(number).unwrap_or(&110)),
+        )
+    });
     node.evaluate(40).await;
     for (share, counts) in [(0.0, 2..=2), (0.5, 5..=17), (1.0, 20..=20)] {
         let auditor = Peer::auditor(&node, share);
         let findings = auditor.audit(&node).await;
-        assert!(counts.contains(&findings.len()) && findings.iter().all(|it| it == "agreement"), "{findings:?}");
-        assert_eq!((auditor.leader(), auditor.alarm(AlarmKind::VerdictDisputed)), (Some(miner(1)), String::new()));
+        assert!(
+            counts.contains(&findings.len()) && findings.iter().all(|it| it == "agreement"),
+            "{findings:?}"
+        );
+        assert_eq!(
+            (auditor.leader(), auditor.alarm(AlarmKind::VerdictDisputed)),
+            (Some(miner(1)), String::new())
+        );
     }
 }
 
 #[tokio::test]
-async fn invented_timings_are_disputed_and_neither_the_auditor_nor_those_who_heed_it_pay_for_them() {
+async fn invented_timings_are_disputed_and_neither_the_auditor_nor_those_who_heed_it_pay_for_them()
+{
     let mut node = Node::new(vec![campaign()]);
-    node.outside.0.lock().unwrap().swapped.extend([("100-friend".into(), "40".into()), ("30".into(), "120".into())]);
+    node.outside.0.lock().unwrap().swapped.extend([
+        ("100-friend".into(), "40".into()),
+        ("30".into(), "120".into()),
+    ]);
     node.submit(1, "100-friend");
     node.submit(2, "30");
     node.evaluate(8).await;
-    let (auditor, heeding, heedless) =
-        (Peer::auditor(&node, 1.0), Peer::new(&node, "//Dave", None, true), Peer::follower(&node));
+    let (auditor, heeding, heedless) = (
+        Peer::auditor(&node, 1.0),
+        Peer::new(&node, "//Dave", None, true),
+        Peer::follower(&node),
+    );
     assert_eq!(auditor.audit(&node).await, ["overstated", "understated"]);
     heeding.is_shown(1, &Files::of(&auditor.daemon));
     for peer in [&heeding, &heedless] {
         peer.follow(&node).await;
     }
     // A later lie by the auditor takes no dispute back.
-    heeding.is_shown(1, &Files::of(&auditor.daemon).resigned(|entries| entries.clear()));
-    heeding.work().await;
-    assert_eq!([&auditor, &heeding, &heedless].map(Peer::leader), [None, None, Some(miner(1))]);
-    assert!(
-        [&auditor, &heeding].iter().all(|peer| peer.alarm(AlarmKind::VerdictDisputed).contains("on submission 100-"))
+    heeding.is_shown(
+        1,
+        &Files::of(&auditor.daemon).resigned(|entries| entries.clear()),
     );
+    heeding.work().await;
+    assert_eq!(
+        [&auditor, &heeding, &heedless].map(Peer::leader),
+        [None, None, Some(miner(1))]
+    );
+    assert!([&auditor, &heeding].iter().all(|peer| {
+        peer.alarm(AlarmKind::VerdictDisputed)
+            .contains("on submission 100-")
+    }));
 }
 
 #[tokio::test]
 async fn a_patch_that_fails_the_auditors_gates_is_disputed_and_one_unlucky_run_is_not() {
-    for (call, reasons, finding) in
-        [("gate", &[Reason::PathDenied; 2][..], "overstated"), ("run", &[Reason::EngineCrashed], "agreement")]
-    {
+    for (call, reasons, finding) in [
+        ("gate", &[Reason::PathDenied; 2][..], "overstated"),
+        ("run", &[Reason::EngineCrashed], "agreement"),
+    ] {
         let mut node = Node::new(vec![campaign()]);
         node.submit(1, "80");
         node.evaluate(6).await;
         let auditor = Peer::auditor(&node, 0.0);
-        auditor.host.0.lock().unwrap().faults.insert((call, "80".into()), reasons.iter().copied().collect());
+        auditor
+            .host
+            .0
+            .lock()
+            .unwrap()
+            .faults
+            .insert((call, "80".into()), reasons.iter().copied().collect());
         assert_eq!(auditor.audit(&node).await, [finding]);
     }
 }

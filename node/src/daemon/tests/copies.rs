@@ -5,19 +5,33 @@ use super::*;
 #[tokio::test]
 async fn equal_tokens_are_a_duplicate_and_a_near_copy_is_only_shown() {
     let mut node = Node::new(vec![campaign()]);
-    for (number, patch) in
-        [(1, "50-a-b-c"), (2, "50-a-b-c~mine"), (3, "50-a-b-c-d"), (4, "60-x-y-z"), (1, "50-a-b-c~again")]
-    {
+    for (number, patch) in [
+        (1, "50-a-b-c"),
+        (2, "50-a-b-c~mine"),
+        (3, "50-a-b-c-d"),
+        (4, "60-x-y-z"),
+        (1, "50-a-b-c~again"),
+    ] {
         node.submit(number, patch);
     }
     node.evaluate(20).await;
-    assert_eq!(node.verdicts(), ["scored", "duplicate_patch", "scored", "scored", "scored"]);
+    assert_eq!(
+        node.verdicts(),
+        ["scored", "duplicate_patch", "scored", "scored", "scored"]
+    );
     assert_eq!(node.leader(), Some(miner(1)));
 
     let mut all = node.daemon.ledger.newest_submissions(5).unwrap();
     all.reverse();
-    let likeness = |place: usize| all[place].similar_to.map(|like| (like.submission, like.similarity));
-    assert_eq!([0, 1, 2, 3].map(likeness), [None, Some((all[0].id, 1.0)), Some((all[0].id, 0.8)), None]);
+    let likeness = |place: usize| {
+        all[place]
+            .similar_to
+            .map(|like| (like.submission, like.similarity))
+    };
+    assert_eq!(
+        [0, 1, 2, 3].map(likeness),
+        [None, Some((all[0].id, 1.0)), Some((all[0].id, 0.8)), None]
+    );
 }
 
 #[tokio::test]
@@ -47,8 +61,16 @@ async fn a_fault_of_the_host_does_not_hand_a_patch_to_its_copier() {
 #[tokio::test]
 async fn a_winner_is_compared_with_however_many_have_come_since() {
     let mut node = Node::new(vec![campaign()]);
-    (1..).zip(["120", "50", "130", "140"]).for_each(|(miner, patch)| _ = node.submit(miner, patch));
+    (1..)
+        .zip(["120", "50", "130", "140"])
+        .for_each(|(miner, patch)| _ = node.submit(miner, patch));
     node.evaluate(20).await;
-    let (newest, compared) = (node.daemon.ledger.newest_submissions(4), node.daemon.ledger.sketches(campaign().id, 1));
-    assert_eq!(Vec::from_iter(compared.unwrap().into_keys()), [2, 0].map(|it| newest.as_ref().unwrap()[it].id));
+    let (newest, compared) = (
+        node.daemon.ledger.newest_submissions(4),
+        node.daemon.ledger.sketches(campaign().id, 1),
+    );
+    assert_eq!(
+        Vec::from_iter(compared.unwrap().into_keys()),
+        [2, 0].map(|it| newest.as_ref().unwrap()[it].id)
+    );
 }

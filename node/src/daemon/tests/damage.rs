@@ -25,7 +25,10 @@ fn snapshot(folder: &Path) -> Snapshot {
         if path.is_dir() {
             unread.extend(path.read_dir().unwrap().map(|entry| entry.unwrap().path()));
         } else {
-            files.insert(path.strip_prefix(folder).unwrap().into(), std::fs::read(&path).unwrap());
+            files.insert(
+                path.strip_prefix(folder).unwrap().into(),
+                std::fs::read(&path).unwrap(),
+            );
         }
     }
     files
@@ -33,7 +36,9 @@ fn snapshot(folder: &Path) -> Snapshot {
 
 fn lay_out(files: &Snapshot) -> tempfile::TempDir {
     // In memory, a write that waits for the disk costs nothing.
-    let folder = tempfile::tempdir_in("/dev/shm").or_else(|_| tempfile::tempdir()).unwrap();
+    let folder = tempfile::tempdir_in("/dev/shm")
+        .or_else(|_| tempfile::tempdir())
+        .unwrap();
     for (name, bytes) in files {
         let path = folder.path().join(name);
         std::fs::create_dir_all(path.parent().unwrap()).unwrap();
@@ -53,8 +58,13 @@ impl Harm {
     fn all_for(length: usize) -> Vec<Self> {
         let mut harms = vec![Self::Remove];
         for seed in (0..SEEDS).filter(|_| length > 0) {
-            let random = u32::from_le_bytes(*Digest::of(seed.to_le_bytes()).0.first_chunk().unwrap()) as usize;
-            harms.extend([Self::Flip(random % (8 * length)), Self::Cut(if seed == 0 { 0 } else { random % length })]);
+            let random =
+                u32::from_le_bytes(*Digest::of(seed.to_le_bytes()).0.first_chunk().unwrap())
+                    as usize;
+            harms.extend([
+                Self::Flip(random % (8 * length)),
+                Self::Cut(if seed == 0 { 0 } else { random % length }),
+            ]);
         }
         harms
     }
@@ -74,14 +84,22 @@ impl Harm {
 fn each_damage(files: &Snapshot) -> impl Iterator<Item = (String, Snapshot)> {
     files.iter().flat_map(move |(name, bytes)| {
         let harms = Harm::all_for(bytes.len()).into_iter();
-        harms.map(move |harm| (format!("{}: {harm:?}", name.display()), harm.done_to(files, name)))
+        harms.map(move |harm| {
+            (
+                format!("{}: {harm:?}", name.display()),
+                harm.done_to(files, name),
+            )
+        })
     })
 }
 
 fn write_block(ledger: &Ledger, block: u64) -> crate::ledger::Update<'_> {
     let mut update = ledger.update(0);
     let transfer = Transfer {
-        position: Position { block: BlockNumber(block), extrinsic: 0 },
+        position: Position {
+            block: BlockNumber(block),
+            extrinsic: 0,
+        },
         event: 0,
         from: miner(1).0,
         to: miner(2).0,
@@ -92,7 +110,9 @@ fn write_block(ledger: &Ledger, block: u64) -> crate::ledger::Update<'_> {
 }
 
 fn blocks_in(ledger: &Ledger) -> Vec<u64> {
-    (0..99).filter(|block| !ledger.transfers(BlockNumber(*block)).unwrap().is_empty()).collect()
+    (0..99)
+        .filter(|block| !ledger.transfers(BlockNumber(*block)).unwrap().is_empty())
+        .collect()
 }
 
 /// Blocks 0 to 29, over three starts: the first two lie in tables, and the last in the log.
@@ -106,7 +126,11 @@ fn files_of_a_ledger() -> Snapshot {
 }
 
 fn file_named(files: &Snapshot, part: &str) -> PathBuf {
-    files.keys().rfind(|name| name.to_str().unwrap().contains(part)).unwrap().clone()
+    files
+        .keys()
+        .rfind(|name| name.to_str().unwrap().contains(part))
+        .unwrap()
+        .clone()
 }
 
 /// Returns whether it was refused.
@@ -118,10 +142,20 @@ fn expect_whole_or_refused(files: &Snapshot, what: &str) -> bool {
             false
         }
         Err(error) => {
-            assert!(error.to_string().contains("scrutineer ledger restore"), "{what}: {error}");
-            assert!(snapshot(folder.path()) == *files, "{what}: the refusal changed a file");
-            let verified = Ledger::open_read_only(folder.path()).map(|ledger| ledger.integrity().problems);
-            assert!(!verified.is_ok_and(|problems| problems.is_empty()), "{what}: it passes as sound");
+            assert!(
+                error.to_string().contains("scrutineer ledger restore"),
+                "{what}: {error}"
+            );
+            assert!(
+                snapshot(folder.path()) == *files,
+                "{what}: the refusal changed a file"
+            );
+            let verified =
+                Ledger::open_read_only(folder.path()).map(|ledger| ledger.integrity().problems);
+            assert!(
+                !verified.is_ok_and(|problems| problems.is_empty()),
+                "{what}: it passes as sound"
+            );
             true
         }
     }
@@ -133,7 +167,9 @@ fn damage_to_any_file_of_the_ledger_is_harmless_or_refused_with_nothing_changed(
     files.retain(|name, _| !name.to_str().unwrap().contains("LOG.old"));
     for (what, damaged) in each_damage(&files) {
         let is_refused = expect_whole_or_refused(&damaged, &what);
-        let is_needed = [".log:", ".sst:", "CURRENT", "MANIFEST"].iter().any(|kind| what.contains(kind));
+        let is_needed = [".log:", ".sst:", "CURRENT", "MANIFEST"]
+            .iter()
+            .any(|kind| what.contains(kind));
         assert!(is_needed || !is_refused, "{what} should be harmless");
     }
 
@@ -147,7 +183,10 @@ fn a_manifest_that_is_cut_anywhere_hides_no_write() {
     let files = files_of_a_ledger();
     let manifest = file_named(&files, "MANIFEST");
     for length in (0..files[&manifest].len()).step_by(7) {
-        expect_whole_or_refused(&Harm::Cut(length).done_to(&files, &manifest), &format!("cut to {length}"));
+        expect_whole_or_refused(
+            &Harm::Cut(length).done_to(&files, &manifest),
+            &format!("cut to {length}"),
+        );
     }
 }
 
@@ -155,7 +194,10 @@ fn a_manifest_that_is_cut_anywhere_hides_no_write() {
 fn a_flipped_log_is_refused_even_where_there_is_no_mark() {
     let files = files_of_a_ledger();
     let unmarked = Harm::Remove.done_to(&files, Path::new("ledger.mark"));
-    assert!(expect_whole_or_refused(&Harm::Flip(8 * 30).done_to(&unmarked, &file_named(&files, ".log")), "a flip"));
+    assert!(expect_whole_or_refused(
+        &Harm::Flip(8 * 30).done_to(&unmarked, &file_named(&files, ".log")),
+        "a flip"
+    ));
 }
 
 #[test]
@@ -163,7 +205,11 @@ fn writes_that_a_power_cut_tore_are_dropped_and_the_ledger_goes_on() {
     let folder = lay_out(&files_of_a_ledger());
     let ledger = Ledger::open(folder.path()).unwrap();
     let synced = snapshot(folder.path());
-    (30..33).for_each(|block| write_block(&ledger, block).commit_without_waiting().unwrap());
+    (30..33).for_each(|block| {
+        write_block(&ledger, block)
+            .commit_without_waiting()
+            .unwrap()
+    });
     drop(ledger);
     let files = snapshot(folder.path());
     let log = file_named(&files, ".log");
@@ -172,13 +218,21 @@ fn writes_that_a_power_cut_tore_are_dropped_and_the_ledger_goes_on() {
         for filler in [None, Some(0), Some(0xa5)] {
             let mut torn = Harm::Cut(kept).done_to(&files, &log);
             if let Some(byte) = filler {
-                torn.get_mut(&log).unwrap().resize(files[&log].len() + 100, byte);
+                torn.get_mut(&log)
+                    .unwrap()
+                    .resize(files[&log].len() + 100, byte);
             }
             let folder = lay_out(&torn);
-            write_block(&Ledger::open(folder.path()).unwrap(), 50).commit().unwrap();
+            write_block(&Ledger::open(folder.path()).unwrap(), 50)
+                .commit()
+                .unwrap();
 
             let blocks = blocks_in(&Ledger::open(folder.path()).unwrap());
-            assert_eq!(blocks[..30], Vec::from_iter(0..30), "{kept} bytes, then {filler:?}");
+            assert_eq!(
+                blocks[..30],
+                Vec::from_iter(0..30),
+                "{kept} bytes, then {filler:?}"
+            );
             assert_eq!(blocks.last(), Some(&50));
         }
     }
@@ -187,32 +241,68 @@ fn writes_that_a_power_cut_tore_are_dropped_and_the_ledger_goes_on() {
 #[test]
 fn a_folder_that_never_had_a_ledger_is_not_called_damaged() {
     let folder = lay_out(&Snapshot::from([("ledger/LOCK".into(), Vec::new())]));
-    assert!(matches!(Ledger::open_read_only(folder.path()), Err(LedgerError::Absent(_))));
+    assert!(matches!(
+        Ledger::open_read_only(folder.path()),
+        Err(LedgerError::Absent(_))
+    ));
     Ledger::open(folder.path()).unwrap();
 }
 
 #[tokio::test]
 async fn a_damaged_file_of_the_store_is_named_and_never_handed_out_and_its_own_bytes_mend_it() {
     let upload = format!("{UPLOADS}/campaign/patches/miner/upload.diff");
-    let kept = [(upload, b"a patch".to_vec()), (published_path(Digest::of("a list")), b"a list".to_vec())];
+    let kept = [
+        (upload, b"a patch".to_vec()),
+        (published_path(Digest::of("a list")), b"a list".to_vec()),
+    ];
     let folder = lay_out(&Snapshot::new());
     for (path, bytes) in &kept {
-        Store::in_folder(folder.path(), 0o700).unwrap().put_new(path, bytes.clone()).await.unwrap();
+        Store::in_folder(folder.path(), 0o700)
+            .unwrap()
+            .put_new(path, bytes.clone())
+            .await
+            .unwrap();
     }
 
     let files = snapshot(folder.path());
     for (what, damaged) in each_damage(&files) {
         let folder = lay_out(&damaged);
         let store = Store::in_folder(folder.path(), 0o700).unwrap();
-        let problems = [store.damage_in(UPLOADS).await.unwrap(), store.damage_in(PUBLISHED).await.unwrap()].concat();
+        let problems = [
+            store.damage_in(UPLOADS).await.unwrap(),
+            store.damage_in(PUBLISHED).await.unwrap(),
+        ]
+        .concat();
         for (path, bytes) in &kept {
             let is_sound = damaged.get(Path::new(path)) == Some(bytes);
-            assert_eq!(problems.iter().any(|problem| problem.contains(path.as_str())), !is_sound, "{what}");
-            assert_eq!(matches!(store.read(path).await, Ok(Some(_))), is_sound, "{what}");
-            assert_eq!(matches!(store.open(path).await, Ok(Some(_))), is_sound, "{what}");
+            assert_eq!(
+                problems
+                    .iter()
+                    .any(|problem| problem.contains(path.as_str())),
+                !is_sound,
+                "{what}"
+            );
+            assert_eq!(
+                matches!(store.read(path).await, Ok(Some(_))),
+                is_sound,
+                "{what}"
+            );
+            assert_eq!(
+                matches!(store.open(path).await, Ok(Some(_))),
+                is_sound,
+                "{what}"
+            );
 
-            assert_eq!(store.put_new(path, bytes.clone()).await.unwrap(), !is_sound, "{what}");
-            assert_eq!(store.read(path).await.unwrap().as_ref(), Some(bytes), "{what}");
+            assert_eq!(
+                store.put_new(path, bytes.clone()).await.unwrap(),
+                !is_sound,
+                "{what}"
+            );
+            assert_eq!(
+                store.read(path).await.unwrap().as_ref(),
+                Some(bytes),
+                "{what}"
+            );
         }
     }
 }
@@ -252,7 +342,11 @@ async fn any_damaged_file_of_the_mirror_is_mended_at_the_start_and_later_too() {
     let folder = lay_out(&files);
     let mut mirror = mirror_in(folder.path());
     mirror.step(&node.daemon).await.unwrap();
-    std::fs::write(folder.path().join(mirrored(&node, FileName::Bundle(1))), "rot").unwrap();
+    std::fs::write(
+        folder.path().join(mirrored(&node, FileName::Bundle(1))),
+        "rot",
+    )
+    .unwrap();
     for _ in 0..files.len() {
         mirror.step(&node.daemon).await.unwrap();
     }
@@ -274,7 +368,14 @@ async fn damage_to_a_bundle_that_only_the_mirror_has_is_an_alarm_until_it_is_put
         for _ in 0..files.len() {
             mirror.step(&node.daemon).await.unwrap();
         }
-        assert_eq!(node.daemon.ledger.alarm(AlarmKind::CannotMirror).unwrap().is_some(), is_raised);
+        assert_eq!(
+            node.daemon
+                .ledger
+                .alarm(AlarmKind::CannotMirror)
+                .unwrap()
+                .is_some(),
+            is_raised
+        );
     }
 }
 
@@ -294,25 +395,49 @@ async fn a_ledger_that_is_behind_its_mirror_does_not_start_even_if_the_mirrors_h
     let behind = Node::new(vec![campaign()]);
     Files::of(&behind.daemon);
 
-    for files in [Harm::Remove.done_to(&files, &mirrored(&node, FileName::Head)), files] {
+    for files in [
+        Harm::Remove.done_to(&files, &mirrored(&node, FileName::Head)),
+        files,
+    ] {
         let folder = lay_out(&files);
         let file = node_file(folder.path());
-        refuse_to_fork(&file, &node.daemon.ledger, signer).await.unwrap();
-        assert!(refuse_to_fork(&file, &behind.daemon.ledger, signer).await.unwrap_err().is::<WouldFork>());
+        refuse_to_fork(&file, &node.daemon.ledger, signer)
+            .await
+            .unwrap();
+        assert!(
+            refuse_to_fork(&file, &behind.daemon.ledger, signer)
+                .await
+                .unwrap_err()
+                .is::<WouldFork>()
+        );
 
         let before = snapshot(folder.path());
-        mirror_in(folder.path()).step(&behind.daemon).await.unwrap_err();
+        mirror_in(folder.path())
+            .step(&behind.daemon)
+            .await
+            .unwrap_err();
         assert!(snapshot(folder.path()) == before);
     }
 }
 
 #[test]
 fn a_data_folder_that_others_could_read_becomes_private() {
-    let names = ["data/logs/start.log", "data/store/campaigns/list", "data/ledger/LOG"];
-    let folder = lay_out(&names.iter().map(|name| (PathBuf::from(name), Vec::new())).collect());
+    let names = [
+        "data/logs/start.log",
+        "data/store/campaigns/list",
+        "data/ledger/LOG",
+    ];
+    let folder = lay_out(
+        &names
+            .iter()
+            .map(|name| (PathBuf::from(name), Vec::new()))
+            .collect(),
+    );
     let mut paths = BTreeSet::new();
     for name in names {
-        let inside = Path::new(name).ancestors().filter(|path| path.starts_with("data"));
+        let inside = Path::new(name)
+            .ancestors()
+            .filter(|path| path.starts_with("data"));
         paths.extend(inside.map(|path| folder.path().join(path)));
     }
     for path in &paths {
@@ -323,8 +448,17 @@ fn a_data_folder_that_others_could_read_becomes_private() {
     crate::data_dir::prepare(&file).unwrap();
     let _ledger = Ledger::open(&file.data_dir).unwrap();
 
-    paths.extend(snapshot(&file.data_dir).keys().map(|name| file.data_dir.join(name)));
+    paths.extend(
+        snapshot(&file.data_dir)
+            .keys()
+            .map(|name| file.data_dir.join(name)),
+    );
     for path in paths {
-        assert_eq!(path.metadata().unwrap().permissions().mode() & 0o077, 0, "{}", path.display());
+        assert_eq!(
+            path.metadata().unwrap().permissions().mode() & 0o077,
+            0,
+            "{}",
+            path.display()
+        );
     }
 }

@@ -23,9 +23,18 @@ impl Files {
         let mut notary = Notary::default();
         while notary.attest(daemon).unwrap() == Activity::Busy {}
         let file = |name| {
-            Some((FileName::to_string(&name), daemon.ledger.evidence_file(daemon.hotkey.hotkey(), name).unwrap()?))
+            Some((
+                FileName::to_string(&name),
+                daemon
+                    .ledger
+                    .evidence_file(daemon.hotkey.hotkey(), name)
+                    .unwrap()?,
+            ))
         };
-        let files = [FileName::Head].into_iter().chain((1..).map(FileName::Bundle)).map_while(file);
+        let files = [FileName::Head]
+            .into_iter()
+            .chain((1..).map(FileName::Bundle))
+            .map_while(file);
         Self(Arc::new(Mutex::new(files.collect())))
     }
 
@@ -50,11 +59,26 @@ impl Files {
     pub fn resigned(&self, mut lie: impl FnMut(&mut Vec<Value>)) -> Self {
         let (mut files, mut newest, key) = (BTreeMap::new(), None, live::key("//Alice"));
         for (name, mut file) in self.parsed() {
-            let signed = if let Some(entries) = file["body"].get_mut("entries").and_then(Value::as_array_mut) {
+            let signed = if let Some(entries) = file["body"]
+                .get_mut("entries")
+                .and_then(Value::as_array_mut)
+            {
                 lie(entries);
-                sign(&Bundle { previous: newest, ..serde_json::from_value(file["body"].take()).unwrap() }, &key)
+                sign(
+                    &Bundle {
+                        previous: newest,
+                        ..serde_json::from_value(file["body"].take()).unwrap()
+                    },
+                    &key,
+                )
             } else {
-                sign(&Head { newest, ..serde_json::from_value(file["body"].take()).unwrap() }, &key)
+                sign(
+                    &Head {
+                        newest,
+                        ..serde_json::from_value(file["body"].take()).unwrap()
+                    },
+                    &key,
+                )
             };
             let (file, digest) = signed.unwrap();
             newest = Some(digest);
@@ -66,7 +90,15 @@ impl Files {
     pub async fn verified(&self, chain: Option<&Fake>) -> Value {
         match read_head(self, None).await {
             Ok((signer, head)) => {
-                check(self, signer, &head, chain.map(|chain| (chain as _, BlockNumber(0)))).await.unwrap().json
+                check(
+                    self,
+                    signer,
+                    &head,
+                    chain.map(|chain| (chain as _, BlockNumber(0))),
+                )
+                .await
+                .unwrap()
+                .json
             }
             Err(fault) => json!({"ok": false, "reason": Fault::code(&fault)}),
         }
@@ -86,12 +118,23 @@ async fn busy_node() -> Node {
     node.evaluate(12).await;
     node.submit(3, "50");
     node.evaluate(6).await;
-    assert_eq!(node.verdicts(), ["scored", "engine_crashed", "payment_already_used", "fetch_failed", "scored"]);
+    assert_eq!(
+        node.verdicts(),
+        [
+            "scored",
+            "engine_crashed",
+            "payment_already_used",
+            "fetch_failed",
+            "scored"
+        ]
+    );
     node
 }
 
 fn at<'a>(entries: &'a mut [Value], pointer: &'a str) -> impl Iterator<Item = &'a mut Value> {
-    entries.iter_mut().filter_map(move |entry| entry.pointer_mut(pointer))
+    entries
+        .iter_mut()
+        .filter_map(move |entry| entry.pointer_mut(pointer))
 }
 
 #[tokio::test]
@@ -104,22 +147,53 @@ async fn every_round_and_rejection_is_in_the_log_and_gives_the_ledgers_verdicts_
         (&json!(true), &json!(3), &json!([])),
         "{report}"
     );
-    assert_eq!(report["campaigns"][0]["leader"], json!(node.daemon.ledger.leader(campaign().id).unwrap()));
-    let verdict = |it: &Value| it["reason"].as_str().or(it["state"].as_str()).unwrap().to_owned();
-    assert_eq!(Vec::from_iter(report["submissions"].as_array().unwrap().iter().map(verdict)), node.verdicts());
+    assert_eq!(
+        report["campaigns"][0]["leader"],
+        json!(node.daemon.ledger.leader(campaign().id).unwrap())
+    );
+    let verdict = |it: &Value| {
+        it["reason"]
+            .as_str()
+            .or(it["state"].as_str())
+            .unwrap()
+            .to_owned()
+    };
+    assert_eq!(
+        Vec::from_iter(
+            report["submissions"]
+                .as_array()
+                .unwrap()
+                .iter()
+                .map(verdict)
+        ),
+        node.verdicts()
+    );
 
     let text = json!(files.parsed()).to_string();
-    assert!(text.contains(r#""void":{"#) && text.contains("host_fault") && !text.contains("store.example/5"));
-    assert_eq!(Files::of(&node.daemon).parsed(), files.parsed(), "a restart signs nothing twice");
+    assert!(
+        text.contains(r#""void":{"#)
+            && text.contains("host_fault")
+            && !text.contains("store.example/5")
+    );
+    assert_eq!(
+        Files::of(&node.daemon).parsed(),
+        files.parsed(),
+        "a restart signs nothing twice"
+    );
 }
 
 #[tokio::test]
 async fn a_change_to_any_value_fails_and_so_does_a_missing_or_swapped_file() {
     fn pointers(value: &Value, path: String, found: &mut BTreeMap<String, String>) {
         match value {
-            Value::Object(fields) => fields.iter().for_each(|(key, it)| pointers(it, format!("{path}/{key}"), found)),
+            Value::Object(fields) => fields
+                .iter()
+                .for_each(|(key, it)| pointers(it, format!("{path}/{key}"), found)),
             Value::Array(items) if !items.is_empty() => {
-                items.iter().enumerate().for_each(|(index, it)| pointers(it, format!("{path}/{index}"), found));
+                items
+                    .iter()
+                    .enumerate()
+                    .for_each(|(index, it)| pointers(it, format!("{path}/{index}"), found));
             }
             // One value of each kind.
             _ => _ = found.insert(path.replace(char::is_numeric, ""), path),
@@ -130,24 +204,34 @@ async fn a_change_to_any_value_fails_and_so_does_a_missing_or_swapped_file() {
     for (name, file) in &parsed {
         let mut found = BTreeMap::new();
         pointers(file, String::new(), &mut found);
-        for (kind, pointer) in found.into_iter().filter(|(kind, _)| name == "head.json" || tried.insert(kind.clone())) {
+        for (kind, pointer) in found
+            .into_iter()
+            .filter(|(kind, _)| name == "head.json" || tried.insert(kind.clone()))
+        {
             let mut changed = file.clone();
             let value = changed.pointer_mut(&pointer).unwrap();
             *value = match value.take() {
                 Value::Bool(yes) => json!(!yes),
-                Value::Number(number) => {
-                    number.as_u64().map_or_else(|| json!(number.as_f64().unwrap().next_up()), |it| json!(it + 1))
-                }
+                Value::Number(number) => number.as_u64().map_or_else(
+                    || json!(number.as_f64().unwrap().next_up()),
+                    |it| json!(it + 1),
+                ),
                 Value::String(text) => json!(text + "0"),
                 _ => json!([0]),
             };
-            let report = files.with(name, Some(changed.to_string().into())).verified(None).await;
+            let report = files
+                .with(name, Some(changed.to_string().into()))
+                .verified(None)
+                .await;
             assert!(
                 ["forged", "newer_format"].contains(&report["reason"].as_str().unwrap_or("")),
                 "{name} {kind}: {report}"
             );
         }
-        assert_eq!(files.with(name, None).verified(None).await["reason"], "incomplete");
+        assert_eq!(
+            files.with(name, None).verified(None).await["reason"],
+            "incomplete"
+        );
     }
     assert!(tried.len() > 100);
     let swapped = files.with(&parsed[1].0, Some(parsed[2].1.to_string().into()));
@@ -159,9 +243,20 @@ async fn files_that_an_editor_has_indented_sorted_and_saved_with_a_bom_and_crlf_
     let files = Files::of(&busy_node().await.daemon);
     let resave = |files: Files, (name, mut file): (String, Value)| {
         file.sort_all_objects();
-        files.with(&name, Some(format!("\u{feff}{file:#}\n").replace('\n', "\r\n").into()))
+        files.with(
+            &name,
+            Some(format!("\u{feff}{file:#}\n").replace('\n', "\r\n").into()),
+        )
     };
-    assert_eq!(files.parsed().into_iter().fold(files.clone(), resave).verified(None).await, files.verified(None).await);
+    assert_eq!(
+        files
+            .parsed()
+            .into_iter()
+            .fold(files.clone(), resave)
+            .verified(None)
+            .await,
+        files.verified(None).await
+    );
 }
 
 #[tokio::test]
@@ -174,22 +269,67 @@ async fn a_signer_that_breaks_the_rules_is_found_out_offline() {
             json!(0.2_f64.next_up()),
             "does not follow from its measurements",
         ),
-        ("/round/trial/verdict/leader", json!("100-3"), "does not follow from its measurements"),
-        ("/round/trial/starts/1/batches/0/micros", json!(1), "does not follow from its measurements"),
-        ("/round/trial/starts/1/step/prompt_set", json!(9), "not those that the rules ask for"),
-        ("/round/trial/starts/1/batches/0/requests/0/arrivals/0/1", json!(u32::MAX), "more tokens arrive"),
-        ("/round/entrants/leader", Value::Null, "its leader is not the campaign's"),
-        ("/round/entrants/challengers/0/was_requeued", json!(true), "miscounts"),
+        (
+            "/round/trial/verdict/leader",
+            json!("100-3"),
+            "does not follow from its measurements",
+        ),
+        (
+            "/round/trial/starts/1/batches/0/micros",
+            json!(1),
+            "does not follow from its measurements",
+        ),
+        (
+            "/round/trial/starts/1/step/prompt_set",
+            json!(9),
+            "not those that the rules ask for",
+        ),
+        (
+            "/round/trial/starts/1/batches/0/requests/0/arrivals/0/1",
+            json!(u32::MAX),
+            "more tokens arrive",
+        ),
+        (
+            "/round/entrants/leader",
+            Value::Null,
+            "its leader is not the campaign's",
+        ),
+        (
+            "/round/entrants/challengers/0/was_requeued",
+            json!(true),
+            "miscounts",
+        ),
         ("/round/ordinal", json!(1), "not its campaign's next round"),
-        ("/round/seed_block", json!(100), "no later than a challenger's commitment"),
-        ("/round/entries/0/hotkey", json!(miner(9)), "differs from its intake"),
-        ("/campaign/round/min_gain", json!(0.5), "names another manifest"),
-        ("/campaign/calibration/noise_starts", json!(0), "noise_starts"),
+        (
+            "/round/seed_block",
+            json!(100),
+            "no later than a challenger's commitment",
+        ),
+        (
+            "/round/entries/0/hotkey",
+            json!(miner(9)),
+            "differs from its intake",
+        ),
+        (
+            "/campaign/round/min_gain",
+            json!(0.5),
+            "names another manifest",
+        ),
+        (
+            "/campaign/calibration/noise_starts",
+            json!(0),
+            "noise_starts",
+        ),
         ("/intake/payment", Value::Null, "at odds with the fee"),
         ("/intake/payment/1", json!(0), "bound to another patch"),
-        ("/progress/events/0", json!({"unix_ms": 0, "state": "building", "detail": {}}), "cannot go from"),
+        (
+            "/progress/events/0",
+            json!({"unix_ms": 0, "state": "building", "detail": {}}),
+            "cannot go from",
+        ),
     ] {
-        let lying = files.resigned(|entries| at(entries, pointer).for_each(|found| *found = value.clone()));
+        let lying =
+            files.resigned(|entries| at(entries, pointer).for_each(|found| *found = value.clone()));
         let report = lying.verified(None).await;
         assert!(
             report["reason"] == "wrong" && report["detail"].as_str().unwrap().contains(words),
@@ -207,55 +347,93 @@ async fn what_only_the_chain_can_show_is_found_with_an_endpoint() {
         lying.verified(Some(&node.outside)).await
     };
     let is_of_the_dead_url = |entry: &Value| entry.to_string().contains(r#""submission":"100-6""#);
-    let dropped = found(files.resigned(|entries| entries.retain(|entry| !is_of_the_dead_url(entry)))).await;
+    let dropped =
+        found(files.resigned(|entries| entries.retain(|entry| !is_of_the_dead_url(entry)))).await;
     let ignored = json!([{"submission": "100-6", "campaign": campaign().id, "hotkey": miner(4), "paid": true}]);
-    assert_eq!((&dropped["ok"], &dropped["ignored"]), (&json!(false), &ignored));
+    assert_eq!(
+        (&dropped["ok"], &dropped["ignored"]),
+        (&json!(false), &ignored)
+    );
 
     let of_the_dead_url = |change: Value| {
         files.resigned(|entries| {
             entries.retain(|entry| !is_of_the_dead_url(entry) || entry.get("intake").is_some());
             let intake = entries.iter_mut().filter(|entry| is_of_the_dead_url(entry));
-            intake
-                .for_each(|entry| entry["intake"].as_object_mut().unwrap().extend(change.as_object().unwrap().clone()));
+            intake.for_each(|entry| {
+                entry["intake"]
+                    .as_object_mut()
+                    .unwrap()
+                    .extend(change.as_object().unwrap().clone())
+            });
         })
     };
     for (lying, words) in [
         (
-            files.resigned(|it| at(it, "/round/seed_block_hash").for_each(|hash| *hash = json!("ab"))),
+            files.resigned(|it| {
+                at(it, "/round/seed_block_hash").for_each(|hash| *hash = json!("ab"))
+            }),
             "not the hash of its seed",
         ),
-        (of_the_dead_url(json!({"hotkey": miner(9)})), "no such commitment"),
-        (of_the_dead_url(json!({"payment": [100, 77]})), "binds another transfer"),
         (
-            of_the_dead_url(json!({"payment": null, "refusal": {"reason": "payment_missing", "detail": ""}})),
+            of_the_dead_url(json!({"hotkey": miner(9)})),
+            "no such commitment",
+        ),
+        (
+            of_the_dead_url(json!({"payment": [100, 77]})),
+            "binds another transfer",
+        ),
+        (
+            of_the_dead_url(
+                json!({"payment": null, "refusal": {"reason": "payment_missing", "detail": ""}}),
+            ),
             "and is good",
         ),
     ] {
         let report = found(lying).await;
-        assert!(report["detail"].as_str().is_some_and(|detail| detail.contains(words)), "{report}");
+        assert!(
+            report["detail"]
+                .as_str()
+                .is_some_and(|detail| detail.contains(words)),
+            "{report}"
+        );
     }
 }
 
 #[tokio::test]
 async fn held_out_prompts_stay_out_of_the_evidence_and_their_round_still_verifies() {
     let mut terms = json!(campaign());
-    terms["workload"]["held_out"] = json!({"pool": "secret.jsonl", "pool_hash": Digest::of("secret")});
-    let mut node = Node::new(vec![Campaign::parse(&terms.to_string(), "sample".as_ref()).unwrap()]);
+    terms["workload"]["held_out"] =
+        json!({"pool": "secret.jsonl", "pool_hash": Digest::of("secret")});
+    let mut node = Node::new(vec![
+        Campaign::parse(&terms.to_string(), "sample".as_ref()).unwrap(),
+    ]);
     node.submit(1, "50");
     node.evaluate(6).await;
     let (files, ledger) = (Files::of(&node.daemon), &node.daemon.ledger);
-    assert_eq!(files.verified(None).await["campaigns"][0]["leader"]["hotkey"], json!(miner(1)));
+    assert_eq!(
+        files.verified(None).await["campaigns"][0]["leader"]["hotkey"],
+        json!(miner(1))
+    );
 
     // Here a prompt is the number of its set.
     let secret = format!(r#""prompt":[{}]"#, Job::FIRST_HELD_OUT_SET + 1);
     assert!(
-        json!(ledger.reports(&ledger.round(campaign().id, 1).unwrap().unwrap()).unwrap()).to_string().contains(&secret)
+        json!(
+            ledger
+                .reports(&ledger.round(campaign().id, 1).unwrap().unwrap())
+                .unwrap()
+        )
+        .to_string()
+        .contains(&secret)
     );
     let text = json!(files.parsed()).to_string();
     assert!(text.contains(r#""prompt":[0]"#) && !text.contains(&secret));
 
     let bundles = files.parsed();
-    let starts = bundles.iter().find_map(|(_, file)| file.pointer("/body/entries/0/round/trial/starts")).unwrap();
+    let starts = bundles
+        .iter()
+        .find_map(|(_, file)| file.pointer("/body/entries/0/round/trial/starts"))
+        .unwrap();
     let confirming = &starts.as_array().unwrap()[3..];
     assert!(!confirming.is_empty());
     for start in confirming {
@@ -264,9 +442,15 @@ async fn held_out_prompts_stay_out_of_the_evidence_and_their_round_still_verifie
     }
 
     let lying = files.resigned(|entries| {
-        at(entries, "/round/trial/starts/1").for_each(|start| start["totals"] = confirming[0]["totals"].clone());
+        at(entries, "/round/trial/starts/1")
+            .for_each(|start| start["totals"] = confirming[0]["totals"].clone());
     });
-    assert!(lying.verified(None).await["detail"].as_str().unwrap().contains("only totals"));
+    assert!(
+        lying.verified(None).await["detail"]
+            .as_str()
+            .unwrap()
+            .contains("only totals")
+    );
 }
 
 #[tokio::test]
@@ -275,7 +459,10 @@ async fn a_new_hotkey_signs_the_whole_past_and_the_old_one_later_goes_on_where_i
     let first = Files::of(&node.daemon).parsed();
     for (signer, patch, rounds) in [("//Bob", "30", 4), ("//Alice", "20", 5)] {
         node.daemon.hotkey = live::key(signer);
-        node.daemon.ledger.attest_as(node.daemon.hotkey.hotkey()).unwrap();
+        node.daemon
+            .ledger
+            .attest_as(node.daemon.hotkey.hotkey())
+            .unwrap();
         node.submit(5, patch);
         node.evaluate(6).await;
         let report = Files::of(&node.daemon).verified(Some(&node.outside)).await;
@@ -285,7 +472,11 @@ async fn a_new_hotkey_signs_the_whole_past_and_the_old_one_later_goes_on_where_i
             "{report}"
         );
     }
-    assert!(Files::of(&node.daemon).parsed().starts_with(&first[..first.len() - 1]));
+    assert!(
+        Files::of(&node.daemon)
+            .parsed()
+            .starts_with(&first[..first.len() - 1])
+    );
 }
 
 #[tokio::test]
@@ -294,11 +485,24 @@ async fn a_ledger_of_the_first_release_gets_evidence_of_its_past() {
     crate::ledger::copy_fixture("ledger-1", folder.path());
     let daemon = daemon(folder.path(), &Fake::default());
     let campaigns = daemon.ledger.campaigns().unwrap();
-    startup::adopt(&daemon.ledger, &daemon.ledger.home().unwrap().unwrap(), &campaigns, BlockNumber(0)).unwrap();
+    startup::adopt(
+        &daemon.ledger,
+        &daemon.ledger.home().unwrap().unwrap(),
+        &campaigns,
+        BlockNumber(0),
+    )
+    .unwrap();
     daemon.ledger.attest_as(daemon.hotkey.hotkey()).unwrap();
     let report = Files::of(&daemon).verified(None).await;
-    assert_eq!((&report["rounds"], &report["carried_over"]), (&json!(1), &json!(0)), "{report}");
-    assert_eq!(report["campaigns"][0]["leader"], json!(daemon.ledger.leader(campaigns[0].id).unwrap()));
+    assert_eq!(
+        (&report["rounds"], &report["carried_over"]),
+        (&json!(1), &json!(0)),
+        "{report}"
+    );
+    assert_eq!(
+        report["campaigns"][0]["leader"],
+        json!(daemon.ledger.leader(campaigns[0].id).unwrap())
+    );
 }
 
 #[tokio::test]
@@ -309,23 +513,42 @@ async fn a_leader_that_was_banned_while_the_host_was_busy_does_not_defend() {
     node.submit(2, "80");
     node.evaluate(1).await;
     let (mut banning, from_block) = (campaign(), node.daemon.head().next());
-    banning
-        .bans
-        .push(serde_json::from_value(json!({"hotkey": miner(1), "from_block": from_block, "reason": "x"})).unwrap());
+    banning.bans.push(
+        serde_json::from_value(
+            json!({"hotkey": miner(1), "from_block": from_block, "reason": "x"}),
+        )
+        .unwrap(),
+    );
     node.restart(vec![banning]).unwrap();
     node.follow(3).await;
-    crate::daemon::rounds::open(&node.daemon, campaign().id, node.daemon.ledger.open_submissions().unwrap()).unwrap();
+    crate::daemon::rounds::open(
+        &node.daemon,
+        campaign().id,
+        node.daemon.ledger.open_submissions().unwrap(),
+    )
+    .unwrap();
     node.evaluate(6).await;
-    assert_eq!(Files::of(&node.daemon).verified(None).await["campaigns"][0]["leader"]["hotkey"], json!(miner(2)));
+    assert_eq!(
+        Files::of(&node.daemon).verified(None).await["campaigns"][0]["leader"]["hotkey"],
+        json!(miner(2))
+    );
 }
 
 #[tokio::test]
 async fn a_round_that_is_taken_as_stated_must_show_a_win_that_can_be_audited() {
     let files = Files::of(&busy_node().await.daemon);
-    let stated = files.resigned(|entries| at(entries, "/round/carried_over").for_each(|it| *it = json!(true)));
+    let stated = files
+        .resigned(|entries| at(entries, "/round/carried_over").for_each(|it| *it = json!(true)));
     assert_eq!(stated.verified(None).await["carried_over"], 3);
-    let bare = stated.resigned(|it| at(it, "/round/trial/verdict/confirmations").for_each(|all| *all = json!([])));
-    assert!(bare.verified(None).await["detail"].as_str().unwrap().contains("for an audit to test"));
+    let bare = stated.resigned(|it| {
+        at(it, "/round/trial/verdict/confirmations").for_each(|all| *all = json!([]))
+    });
+    assert!(
+        bare.verified(None).await["detail"]
+            .as_str()
+            .unwrap()
+            .contains("for an audit to test")
+    );
 }
 
 #[tokio::test]
@@ -348,7 +571,11 @@ async fn a_refusal_under_an_opening_that_has_moved_does_not_account_for_a_commit
         }
     });
     let report = lying.verified(Some(&node.outside)).await;
-    assert_eq!((&report["reason"], &report["ignored"][0]["paid"]), (&json!("ignored"), &json!(true)), "{report}");
+    assert_eq!(
+        (&report["reason"], &report["ignored"][0]["paid"]),
+        (&json!("ignored"), &json!(true)),
+        "{report}"
+    );
 }
 
 #[tokio::test]
@@ -360,5 +587,8 @@ async fn blocks_that_are_read_again_leave_accepted_submissions_as_they_are() {
     update.commit().unwrap();
     node.follow(1).await;
     assert_eq!(node.verdicts(), before);
-    assert_eq!(Files::of(&node.daemon).verified(Some(&node.outside)).await["ok"], true);
+    assert_eq!(
+        Files::of(&node.daemon).verified(Some(&node.outside)).await["ok"],
+        true
+    );
 }

@@ -14,7 +14,10 @@ async fn host_faults_at_every_step_cost_the_miner_nothing() {
     node.fail("prepare", "", &[HostFault; 3]);
     node.fail("run", "100", &[EngineCrashed; 2]);
     node.evaluate(50).await;
-    assert_eq!((node.verdicts(), node.leader()), (vec!["scored".into()], Some(miner(1))));
+    assert_eq!(
+        (node.verdicts(), node.leader()),
+        (vec!["scored".into()], Some(miner(1)))
+    );
 }
 
 #[tokio::test]
@@ -52,7 +55,10 @@ async fn a_patch_that_voids_every_round_cannot_hold_up_the_others() {
     node.submit(2, "50");
     node.fail("run", "10", &[HostFault; 1000]);
     node.evaluate(30).await;
-    assert_eq!((&node.verdicts()[1], node.leader()), (&"scored".into(), Some(miner(2))));
+    assert_eq!(
+        (&node.verdicts()[1], node.leader()),
+        (&"scored".into(), Some(miner(2)))
+    );
     assert!(["bench_queued", "round_assigned"].contains(&&*node.verdicts()[0]));
 }
 
@@ -85,8 +91,10 @@ async fn the_lead_passes_to_a_faster_patch_and_from_a_leader_that_no_longer_runs
 #[tokio::test]
 async fn a_ban_stops_new_and_waiting_submissions_and_unseats_a_leader() {
     let mut campaign = campaign();
-    campaign.bans =
-        serde_json::from_value(serde_json::json!([{"hotkey": miner(1), "from_block": 104, "reason": "no"}])).unwrap();
+    campaign.bans = serde_json::from_value(
+        serde_json::json!([{"hotkey": miner(1), "from_block": 104, "reason": "no"}]),
+    )
+    .unwrap();
     let mut node = Node::new(vec![campaign]);
     node.submit(1, "50");
     node.evaluate(5).await;
@@ -97,7 +105,10 @@ async fn a_ban_stops_new_and_waiting_submissions_and_unseats_a_leader() {
     node.submit(1, "30");
     node.submit(2, "90");
     node.evaluate(5).await;
-    assert_eq!(node.verdicts(), ["scored", "hotkey_banned", "hotkey_banned", "scored"]);
+    assert_eq!(
+        node.verdicts(),
+        ["scored", "hotkey_banned", "hotkey_banned", "scored"]
+    );
     assert_eq!(node.leader(), Some(miner(2)));
 }
 
@@ -111,7 +122,10 @@ async fn a_submission_that_the_host_has_failed_often_is_not_starved_by_newer_one
         node.submit(number, patch);
     }
     node.evaluate(12).await;
-    assert_eq!(node.verdicts(), ["scored", "scored", "verified", "verified"]);
+    assert_eq!(
+        node.verdicts(),
+        ["scored", "scored", "verified", "verified"]
+    );
 }
 
 #[tokio::test]
@@ -131,23 +145,39 @@ async fn a_requeue_uses_the_stored_bytes_whatever_lies_at_the_url_by_then() {
     let url = node.submit(1, "50").retrieval_url;
     node.fail("run", "50", &[Reason::StartTimeout]);
     node.follow(3).await;
-    node.outside.0.lock().unwrap().pages.insert(url, "10".into());
+    node.outside
+        .0
+        .lock()
+        .unwrap()
+        .pages
+        .insert(url, "10".into());
     node.evaluate(9).await;
     let submission = node.daemon.ledger.newest_submissions(1).unwrap().remove(0);
-    assert_eq!((submission.setbacks().count(), submission.last().score()), (1, Some(0.5)));
+    assert_eq!(
+        (submission.setbacks().count(), submission.last().score()),
+        (1, Some(0.5))
+    );
 }
 
 #[tokio::test]
 async fn a_crash_is_published_and_a_build_is_made_while_a_round_still_runs() {
     let mut node = Node::new(vec![campaign()]);
     let release = Arc::new(tokio::sync::Semaphore::new(0));
-    node.outside.0.lock().unwrap().held.insert("50".into(), release.clone());
+    node.outside
+        .0
+        .lock()
+        .unwrap()
+        .held
+        .insert("50".into(), release.clone());
     node.fail("run", "10", &[EngineCrashed]);
     node.fail("imports", "20", &[ImportFailed]);
     for (number, patch) in [(1, "10"), (2, "20"), (3, "50")] {
         node.submit(number, patch);
     }
-    let (mut builds, mut rounds) = (bench::Bench::new(Duty::Builds), bench::Bench::new(Duty::Rounds));
+    let (mut builds, mut rounds) = (
+        bench::Bench::new(Duty::Builds),
+        bench::Bench::new(Duty::Rounds),
+    );
     node.follow(3).await;
     while builds.step(&node.daemon).await.unwrap() == Activity::Busy {}
     rounds.step(&node.daemon).await.unwrap();
@@ -163,13 +193,28 @@ async fn a_crash_is_published_and_a_build_is_made_while_a_round_still_runs() {
         while builds.step(&node.daemon).await.unwrap() == Activity::Busy {}
         assert_eq!(
             node.verdicts(),
-            ["engine_crashed", "import_failed", "round_assigned", "bench_queued", "import_failed"]
+            [
+                "engine_crashed",
+                "import_failed",
+                "round_assigned",
+                "bench_queued",
+                "import_failed"
+            ]
         );
         // It has its verdict, as one in a confirmation has, but its round still runs.
-        assert!(node.outside.0.lock().unwrap().kept_images.contains(&PatchHash::of(b"10")));
+        assert!(
+            node.outside
+                .0
+                .lock()
+                .unwrap()
+                .kept_images
+                .contains(&PatchHash::of(b"10"))
+        );
         release.close();
     };
-    tokio::join!(rounds.step(&node.daemon), meanwhile).0.unwrap();
+    tokio::join!(rounds.step(&node.daemon), meanwhile)
+        .0
+        .unwrap();
 
     assert_eq!(node.verdicts()[2], "scored");
     // The baseline, what still waits, and the leader.
@@ -184,8 +229,15 @@ async fn a_round_that_another_release_began_in_another_order_is_run_again() {
     let mut node = Node::new(vec![campaign()]);
     node.submit(1, "50");
     node.evaluate(2).await;
-    let mut round = node.daemon.ledger.newest_rounds(campaign().id, 1).unwrap().remove(0);
-    let scrutineer_weights::Next::Run(mut step) = round.judgement.next.clone() else { panic!() };
+    let mut round = node
+        .daemon
+        .ledger
+        .newest_rounds(campaign().id, 1)
+        .unwrap()
+        .remove(0);
+    let scrutineer_weights::Next::Run(mut step) = round.judgement.next.clone() else {
+        panic!()
+    };
     step.prompt_set = Some(7);
     round.steps.push(step);
     let mut update = node.daemon.update();
@@ -194,7 +246,11 @@ async fn a_round_that_another_release_began_in_another_order_is_run_again() {
 
     node.evaluate(5).await;
     let submission = node.daemon.ledger.newest_submissions(1).unwrap().remove(0);
-    assert!(submission.setbacks().any(|failure| failure.detail.contains("began under other rules")));
+    assert!(
+        submission
+            .setbacks()
+            .any(|failure| failure.detail.contains("began under other rules"))
+    );
     assert_eq!(node.leader(), Some(miner(1)));
 }
 
@@ -209,7 +265,10 @@ async fn an_outage_that_voids_a_patchs_rounds_does_not_give_its_gain_to_a_later_
     node.evaluate(30).await;
 
     let credits = node.daemon.ledger.credits(super::campaign().id).unwrap();
-    assert_eq!(Vec::from_iter(credits.iter().map(|(hotkey, _)| *hotkey)), [miner(1)]);
+    assert_eq!(
+        Vec::from_iter(credits.iter().map(|(hotkey, _)| *hotkey)),
+        [miner(1)]
+    );
     assert_eq!(node.verdicts(), ["scored"; 2]);
 }
 
@@ -221,12 +280,23 @@ async fn a_submission_that_keeps_failing_has_its_own_alarm_while_other_rounds_fi
     node.fail("run", "10", &[HostFault; 1000]);
     node.evaluate(30).await;
     node.follow(1).await;
-    let alarm = node.daemon.ledger.alarm(crate::ledger::AlarmKind::SubmissionWaits).unwrap().unwrap();
+    let alarm = node
+        .daemon
+        .ledger
+        .alarm(crate::ledger::AlarmKind::SubmissionWaits)
+        .unwrap()
+        .unwrap();
     assert!(alarm.detail.contains("keeps failing"), "{}", alarm.detail);
 
     node.fail("run", "10", &[]);
     node.evaluate(6).await;
     node.follow(1).await;
     assert_eq!(node.verdicts(), ["scored"; 2]);
-    assert_eq!(node.daemon.ledger.alarm(crate::ledger::AlarmKind::SubmissionWaits).unwrap(), None);
+    assert_eq!(
+        node.daemon
+            .ledger
+            .alarm(crate::ledger::AlarmKind::SubmissionWaits)
+            .unwrap(),
+        None
+    );
 }

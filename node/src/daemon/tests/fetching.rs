@@ -28,13 +28,30 @@ struct TroubledCourier {
 
 #[async_trait]
 impl Fetch for TroubledCourier {
-    async fn ask_peers(&self, campaign: &Campaign, miner: Hotkey, hash: PatchHash) -> Result<Vec<u8>, Failure> {
+    async fn ask_peers(
+        &self,
+        campaign: &Campaign,
+        miner: Hotkey,
+        hash: PatchHash,
+    ) -> Result<Vec<u8>, Failure> {
         self.outside.ask_peers(campaign, miner, hash).await
     }
 
-    async fn fetch(&self, campaign: &Campaign, miner: Hotkey, url: &str, hash: PatchHash) -> Result<Vec<u8>, Failure> {
+    async fn fetch(
+        &self,
+        campaign: &Campaign,
+        miner: Hotkey,
+        url: &str,
+        hash: PatchHash,
+    ) -> Result<Vec<u8>, Failure> {
         *self.tries.lock().unwrap() += 1;
-        let trouble = self.troubles.lock().unwrap().get(&miner).copied().filter(|_| !url.ends_with("mended"));
+        let trouble = self
+            .troubles
+            .lock()
+            .unwrap()
+            .get(&miner)
+            .copied()
+            .filter(|_| !url.ends_with("mended"));
         match trouble {
             Some(Trouble::Fails(reason)) => Err(Failure::new(reason, "scripted")),
             Some(Trouble::Hangs) => std::future::pending().await,
@@ -45,8 +62,17 @@ impl Fetch for TroubledCourier {
 
 impl TroubledCourier {
     fn of(node: &mut Node, trouble: Trouble, miners: &[u8]) -> Arc<Self> {
-        let troubles = Mutex::new(miners.iter().map(|number| (miner(*number), trouble)).collect());
-        let courier = Arc::new(Self { outside: node.outside.clone(), troubles, tries: Mutex::default() });
+        let troubles = Mutex::new(
+            miners
+                .iter()
+                .map(|number| (miner(*number), trouble))
+                .collect(),
+        );
+        let courier = Arc::new(Self {
+            outside: node.outside.clone(),
+            troubles,
+            tries: Mutex::default(),
+        });
         node.daemon.courier = courier.clone();
         courier
     }
@@ -57,7 +83,11 @@ impl TroubledCourier {
 }
 
 fn cannot_fetch(node: &Node) -> bool {
-    node.daemon.ledger.alarm(AlarmKind::CannotFetch).unwrap().is_some()
+    node.daemon
+        .ledger
+        .alarm(AlarmKind::CannotFetch)
+        .unwrap()
+        .is_some()
 }
 
 #[tokio::test]
@@ -114,7 +144,10 @@ async fn a_campaign_goes_on_without_a_patch_on_a_dead_validator_and_measures_it_
     node.evaluate(5).await;
     assert_eq!(node.leader(), Some(miner(1)));
     assert!(!cannot_fetch(&node));
-    assert_eq!(Files::of(&node.daemon).verified(Some(&node.outside)).await["ok"], true);
+    assert_eq!(
+        Files::of(&node.daemon).verified(Some(&node.outside)).await["ok"],
+        true
+    );
 }
 
 #[tokio::test]
@@ -123,8 +156,19 @@ async fn a_payment_that_is_cited_again_while_its_upload_is_lost_buys_one_measure
     let courier = TroubledCourier::of(&mut node, Trouble::Fails(Reason::PatchUnavailable), &[1]);
     let lost = node.submit(1, "50");
     let retrieval_url = format!("{}-mended", lost.retrieval_url);
-    node.outside.0.lock().unwrap().pages.insert(retrieval_url.clone(), "50".into());
-    node.commit(1, &Commitment { retrieval_url, ..lost });
+    node.outside
+        .0
+        .lock()
+        .unwrap()
+        .pages
+        .insert(retrieval_url.clone(), "50".into());
+    node.commit(
+        1,
+        &Commitment {
+            retrieval_url,
+            ..lost
+        },
+    );
     node.follow(PAST_PATIENCE).await;
 
     courier.recover();
@@ -152,7 +196,8 @@ async fn the_wait_for_an_upload_that_never_comes_ends_while_its_payment_is_still
 }
 
 #[tokio::test]
-async fn a_hanging_host_gets_one_connection_for_all_of_a_miners_commitments_and_delays_no_other_fetch() {
+async fn a_hanging_host_gets_one_connection_for_all_of_a_miners_commitments_and_delays_no_other_fetch()
+ {
     let mut node = Node::new(vec![campaign()]);
     let courier = TroubledCourier::of(&mut node, Trouble::Hangs, &[1]);
     for number in 0..70 {
@@ -174,8 +219,14 @@ async fn a_patch_that_the_ledger_has_lost_is_fetched_again_and_its_miner_is_neve
     let mut lost = node.daemon.ledger.open_submissions().unwrap().remove(0);
     let patch_hash = PatchHash::of(b"50");
     let arrival = [
-        crate::lifecycle::Event::Fetched { size: 2, patch_hash },
-        crate::lifecycle::Event::Verified { identity: "ok".into(), patch_hash },
+        crate::lifecycle::Event::Fetched {
+            size: 2,
+            patch_hash,
+        },
+        crate::lifecycle::Event::Verified {
+            identity: "ok".into(),
+            patch_hash,
+        },
     ];
     node.daemon.advance(&mut lost, arrival).unwrap();
     node.evaluate(10).await;
@@ -197,13 +248,27 @@ async fn a_patch_that_is_lost_after_its_build_holds_up_no_round_and_is_measured_
     let mut lost = node.daemon.ledger.open_submissions().unwrap().remove(0);
     let patch_hash = PatchHash::of(b"50");
     let up_to_the_queue = [
-        Event::Fetched { size: 2, patch_hash },
-        Event::Verified { identity: "ok".into(), patch_hash },
+        Event::Fetched {
+            size: 2,
+            patch_hash,
+        },
+        Event::Verified {
+            identity: "ok".into(),
+            patch_hash,
+        },
         Event::Applied { ok: true },
         Event::SurfaceOk { files: Vec::new() },
         Event::Building {},
-        Event::ImagePushed { image_ref: "50".into(), image_digest: "50".into(), registry: None },
-        Event::Built { build_log: String::new(), image_ref: "50".into(), image_tag: String::new() },
+        Event::ImagePushed {
+            image_ref: "50".into(),
+            image_digest: "50".into(),
+            registry: None,
+        },
+        Event::Built {
+            build_log: String::new(),
+            image_ref: "50".into(),
+            image_tag: String::new(),
+        },
         Event::BenchQueued {},
     ];
     node.daemon.advance(&mut lost, up_to_the_queue).unwrap();
@@ -224,18 +289,31 @@ async fn a_lost_or_damaged_upload_blames_nobody_and_a_wrong_one_blames_its_miner
         hotkey: live::key("//Alice"),
         sealing_key: SealingKey::generate(),
         own_store: Some(("http://127.0.0.1:9".into(), store.clone())),
-        network: OwnNetwork { known_places: Vec::new(), own_server: None, proxies },
+        network: OwnNetwork {
+            known_places: Vec::new(),
+            own_server: None,
+            proxies,
+        },
     };
     let campaign = campaign();
-    let key = UploadKey { campaign: campaign.id, hotkey: miner(1), upload: uuid::Uuid::nil() };
+    let key = UploadKey {
+        campaign: campaign.id,
+        hotkey: miner(1),
+        upload: uuid::Uuid::nil(),
+    };
     let url = format!("http://127.0.0.1:9/{}", key.path());
     let hash = PatchHash::of(b"a patch");
 
     let lost = courier.fetch(&campaign, miner(1), &url, hash).await;
     assert_eq!(lost.unwrap_err().reason, Reason::PatchUnavailable);
 
-    store.put_new(&key.path(), b"a patch".to_vec()).await.unwrap();
-    let wrong = courier.fetch(&campaign, miner(1), &url, PatchHash::of(b"another")).await;
+    store
+        .put_new(&key.path(), b"a patch".to_vec())
+        .await
+        .unwrap();
+    let wrong = courier
+        .fetch(&campaign, miner(1), &url, PatchHash::of(b"another"))
+        .await;
     assert_eq!(wrong.unwrap_err().reason, Reason::PatchHashMismatch);
 
     std::fs::write(folder.path().join(key.path()), "a botch").unwrap();

@@ -8,20 +8,47 @@ async fn a_payment_binds_to_the_first_patch_that_validly_cites_it() {
     let mut node = Node::new(vec![campaign()]);
     let paid = node.pay(1);
     node.commit(2, &node.commitment(2, "10", paid));
-    node.commit(1, &Commitment { retrieval_url: "https://other.example/".into(), ..node.commitment(1, "20", paid) });
-    node.commit(1, &Commitment { baseline_commit: "3".repeat(40).parse().unwrap(), ..node.commitment(1, "30", paid) });
+    node.commit(
+        1,
+        &Commitment {
+            retrieval_url: "https://other.example/".into(),
+            ..node.commitment(1, "20", paid)
+        },
+    );
+    node.commit(
+        1,
+        &Commitment {
+            baseline_commit: "3".repeat(40).parse().unwrap(),
+            ..node.commitment(1, "30", paid)
+        },
+    );
     node.commit(1, &node.commitment(2, "40", paid));
-    node.commit(1, &Commitment { payment: None, ..node.commitment(1, "50", paid) });
+    node.commit(
+        1,
+        &Commitment {
+            payment: None,
+            ..node.commitment(1, "50", paid)
+        },
+    );
     node.commit(1, &node.commitment(1, "60", paid));
     node.commit(1, &node.commitment(1, "70", paid));
     node.follow(1).await;
     node.commit(1, &node.commitment(1, "80", paid));
     node.follow(1).await;
-    let refusals =
-        ["payment_wrong_payer", "url_not_allowed", "baseline_mismatch", "url_hotkey_mismatch", "payment_missing"];
+    let refusals = [
+        "payment_wrong_payer",
+        "url_not_allowed",
+        "baseline_mismatch",
+        "url_hotkey_mismatch",
+        "payment_missing",
+    ];
     assert_eq!(
         node.verdicts(),
-        [&refusals[..], &["picked_up", "payment_already_used", "payment_already_used"]].concat()
+        [
+            &refusals[..],
+            &["picked_up", "payment_already_used", "payment_already_used"]
+        ]
+        .concat()
     );
 }
 
@@ -84,7 +111,10 @@ async fn an_owner_is_measured_once_for_each_payment() {
     node.commit(1, &second);
     node.outside.0.lock().unwrap().pages.clear();
     node.follow(4).await;
-    assert_eq!(node.verdicts(), ["verified", "duplicate_patch", "verified", "duplicate_patch"]);
+    assert_eq!(
+        node.verdicts(),
+        ["verified", "duplicate_patch", "verified", "duplicate_patch"]
+    );
 }
 
 #[tokio::test]
@@ -93,7 +123,13 @@ async fn a_campaign_that_is_added_late_is_read_from_its_opening_and_others_are_n
     late.id = "00000000-0000-4000-8000-000000000002".parse().unwrap();
     let mut node = Node::new(vec![campaign()]);
     node.submit(1, "50");
-    node.commit(2, &Commitment { campaign_id: late.id, ..node.commitment(2, "20", node.pay(2)) });
+    node.commit(
+        2,
+        &Commitment {
+            campaign_id: late.id,
+            ..node.commitment(2, "20", node.pay(2))
+        },
+    );
     node.evaluate(5).await;
     assert_eq!(node.verdicts(), ["scored"]);
 
@@ -111,15 +147,29 @@ async fn a_manifest_may_change_its_future_but_not_its_past_or_its_terms() {
         change(&mut changed);
         node.restart(vec![changed])
     };
-    assert!(matches!(with(|changed| changed.fees[0].amount = Rao(1)), Err(StartError::PastChanged(..))));
+    assert!(matches!(
+        with(|changed| changed.fees[0].amount = Rao(1)),
+        Err(StartError::PastChanged(..))
+    ));
     assert!(matches!(
         with(|changed| changed.closes_at_block = Some(BlockNumber(109))),
         Err(StartError::PastChanged(..))
     ));
-    assert!(matches!(with(|changed| changed.round.min_gain = 0.5), Err(StartError::TermsChanged(_))));
+    assert!(matches!(
+        with(|changed| changed.round.min_gain = 0.5),
+        Err(StartError::TermsChanged(_))
+    ));
     assert!(with(|changed| changed.fees[1].amount = Rao(1)).is_ok());
 
-    let elsewhere = startup::adopt(&node.daemon.ledger, &Home { netuid: 2, ..home() }, &[], BlockNumber(0));
+    let elsewhere = startup::adopt(
+        &node.daemon.ledger,
+        &Home {
+            netuid: 2,
+            ..home()
+        },
+        &[],
+        BlockNumber(0),
+    );
     assert!(matches!(elsewhere, Err(StartError::OtherHome(_))));
 }
 
@@ -127,7 +177,10 @@ async fn a_manifest_may_change_its_future_but_not_its_past_or_its_terms() {
 async fn a_campaign_that_is_listed_again_still_finds_the_payments_from_before() {
     let (mut ours, mut other) = (campaign(), campaign());
     other.id = "00000000-0000-4000-8000-000000000002".parse().unwrap();
-    (ours.intake.max_payment_age_blocks, other.intake.max_payment_age_blocks) = (5, 5);
+    (
+        ours.intake.max_payment_age_blocks,
+        other.intake.max_payment_age_blocks,
+    ) = (5, 5);
     let mut node = Node::new(vec![ours.clone()]);
     let paid = node.pay(1);
     node.follow(2).await;

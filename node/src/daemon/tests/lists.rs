@@ -22,10 +22,19 @@ struct Site {
 impl Site {
     async fn start() -> Self {
         let listener = tokio::net::TcpListener::bind("127.0.0.1:0").await.unwrap();
-        let site = Self { url: format!("http://{}", listener.local_addr().unwrap()), files: Arc::default() };
+        let site = Self {
+            url: format!("http://{}", listener.local_addr().unwrap()),
+            files: Arc::default(),
+        };
         let files = site.files.clone();
-        let serve =
-            async move |uri: axum::http::Uri| files.lock().unwrap().get(&uri.path()[1..]).cloned().unwrap_or_default();
+        let serve = async move |uri: axum::http::Uri| {
+            files
+                .lock()
+                .unwrap()
+                .get(&uri.path()[1..])
+                .cloned()
+                .unwrap_or_default()
+        };
         tokio::spawn(axum::serve(listener, axum::Router::new().fallback(serve)).into_future());
         site
     }
@@ -33,14 +42,21 @@ impl Site {
     fn put(&self, text: &str) -> ListPointer {
         let hash = Digest::of(text);
         self.files.lock().unwrap().insert(hash.hex(), text.into());
-        ListPointer { hash, url: format!("{}/{}", self.url, hash.hex()) }
+        ListPointer {
+            hash,
+            url: format!("{}/{}", self.url, hash.hex()),
+        }
     }
 
     fn list(&self, campaign: &Campaign) -> ListPointer {
         self.list_after(None, std::slice::from_ref(campaign))
     }
 
-    fn list_after(&self, previous: Option<(&ListPointer, u64)>, campaigns: &[Campaign]) -> ListPointer {
+    fn list_after(
+        &self,
+        previous: Option<(&ListPointer, u64)>,
+        campaigns: &[Campaign],
+    ) -> ListPointer {
         let mut manifests = Vec::new();
         for campaign in campaigns {
             let text = json!(campaign).to_string();
@@ -61,26 +77,39 @@ fn campaign() -> Campaign {
 }
 
 fn with_a_token(mut campaign: Campaign) -> Campaign {
-    campaign.engine.env.insert("HF_TOKEN".into(), "made-up-secret".into());
+    campaign
+        .engine
+        .env
+        .insert("HF_TOKEN".into(), "made-up-secret".into());
     campaign
 }
 
 fn changed(changes: Value) -> Campaign {
     let mut campaign = json!(campaign());
-    changes.as_object().unwrap().iter().for_each(|(key, value)| campaign[key] = value.clone());
+    changes
+        .as_object()
+        .unwrap()
+        .iter()
+        .for_each(|(key, value)| campaign[key] = value.clone());
     serde_json::from_value(campaign).unwrap()
 }
 
 fn with_fee_from(block: u64) -> Campaign {
     let fees = campaign().fees;
-    changed(json!({"fees": [fees[0], fees[1], {"from_block": block, "amount_tao": 1, "recipient": fees[0].recipient}]}))
+    changed(
+        json!({"fees": [fees[0], fees[1], {"from_block": block, "amount_tao": 1, "recipient": fees[0].recipient}]}),
+    )
 }
 
 /// It has seen no list, and the chain's head is at block 100.
 fn newcomer() -> Node {
     let mut node = Node::new(Vec::new());
-    node.daemon.subscription =
-        Some(Subscription { publisher: miner(OWNER), netuid: 1, own: Vec::new(), folder: "/".into() });
+    node.daemon.subscription = Some(Subscription {
+        publisher: miner(OWNER),
+        netuid: 1,
+        own: Vec::new(),
+        folder: "/".into(),
+    });
     node
 }
 
@@ -95,7 +124,12 @@ async fn follower(site: &Site) -> Node {
 
 impl Node {
     fn list_alarm(&self) -> String {
-        self.daemon.ledger.alarm(AlarmKind::CampaignList).unwrap().map(|alarm| alarm.detail).unwrap_or_default()
+        self.daemon
+            .ledger
+            .alarm(AlarmKind::CampaignList)
+            .unwrap()
+            .map(|alarm| alarm.detail)
+            .unwrap_or_default()
     }
 
     fn cursor(&self) -> u64 {
@@ -121,7 +155,10 @@ async fn a_new_fee_counts_from_its_block_even_for_a_node_that_reads_the_list_lat
     node.follow(2).await;
     assert_eq!(
         (node.verdicts(), node.list_alarm()),
-        (vec!["verified".into(), "payment_below_fee".into()], String::new())
+        (
+            vec!["verified".into(), "payment_below_fee".into()],
+            String::new()
+        )
     );
 }
 
@@ -134,7 +171,11 @@ async fn a_list_that_changes_the_past_or_belies_its_manifest_is_refused_and_the_
         (site.list(&with_fee_from(300)), "before block 301"),
         (site.list(&other_terms), "has other terms"),
         (
-            site.put(&list_of(1, None, &[(campaign(), json!(other_terms).to_string())])),
+            site.put(&list_of(
+                1,
+                None,
+                &[(campaign(), json!(other_terms).to_string())],
+            )),
             "does not match its listed hash",
         ),
         (site.put(&list_of(1, None, &[])), "is left out"),
@@ -150,7 +191,10 @@ async fn a_list_that_changes_the_past_or_belies_its_manifest_is_refused_and_the_
 
         node.commit(OWNER, &site.list(&with_fee_from(500)));
         node.follow(1).await;
-        assert_eq!((node.list_alarm(), node.daemon.campaigns()[0].fees.len()), (String::new(), 3));
+        assert_eq!(
+            (node.list_alarm(), node.daemon.campaigns()[0].fees.len()),
+            (String::new(), 3)
+        );
     }
 }
 
@@ -160,11 +204,21 @@ async fn while_a_manifest_does_not_match_its_hash_no_block_that_it_could_change_
         let site = Site::start().await;
         let (mut node, manifest) = (follower(&site).await, json!(with_fee_from(301)).to_string());
         node.commit(OWNER, &site.list(&with_fee_from(301)));
-        site.files.lock().unwrap().insert(Digest::of(&manifest).hex(), json!(campaign()).to_string());
+        site.files
+            .lock()
+            .unwrap()
+            .insert(Digest::of(&manifest).hex(), json!(campaign()).to_string());
         node.submit_around_block_301();
         node.follow(5).await;
-        assert!(node.list_alarm().contains("does not match its hash"), "{}", node.list_alarm());
-        assert_eq!((node.cursor(), node.verdicts()), (301, vec!["verified".into()]));
+        assert!(
+            node.list_alarm().contains("does not match its hash"),
+            "{}",
+            node.list_alarm()
+        );
+        assert_eq!(
+            (node.cursor(), node.verdicts()),
+            (301, vec!["verified".into()])
+        );
 
         if is_replaced {
             let mut renamed = with_fee_from(301);
@@ -176,7 +230,10 @@ async fn while_a_manifest_does_not_match_its_hash_no_block_that_it_could_change_
         node.follow(2).await;
         assert_eq!(
             (node.verdicts(), node.list_alarm()),
-            (vec!["verified".into(), "payment_below_fee".into()], String::new())
+            (
+                vec!["verified".into(), "payment_below_fee".into()],
+                String::new()
+            )
         );
     }
 }
@@ -184,7 +241,10 @@ async fn while_a_manifest_does_not_match_its_hash_no_block_that_it_could_change_
 #[tokio::test]
 async fn a_list_that_is_missed_is_waited_for_where_a_later_one_cannot_be_judged_without_it() {
     let site = Site::start().await;
-    let (mut node, ended) = (follower(&site).await, changed(json!({"closes_at_block": 301, "pays_until_block": 302})));
+    let (mut node, ended) = (
+        follower(&site).await,
+        changed(json!({"closes_at_block": 301, "pays_until_block": 302})),
+    );
     let missed = list_of(1, None, &[(ended.clone(), json!(ended).to_string())]);
     node.commit(OWNER, &site.put(&missed));
     node.add_blocks(7400);
@@ -194,12 +254,18 @@ async fn a_list_that_is_missed_is_waited_for_where_a_later_one_cannot_be_judged_
 
     site.list(&ended);
     node.follow(1).await;
-    assert_eq!((node.list_alarm(), node.daemon.campaigns().len()), (String::new(), 0));
+    assert_eq!(
+        (node.list_alarm(), node.daemon.campaigns().len()),
+        (String::new(), 0)
+    );
 }
 
 #[tokio::test]
 async fn a_newcomer_follows_the_links_and_keeps_to_the_list_before_one_that_rewrites_the_past() {
-    for (fee_from, fees, alarm) in [(300, 3, ""), (299, 2, "the list of block 200 rewrites the past")] {
+    for (fee_from, fees, alarm) in [
+        (300, 3, ""),
+        (299, 2, "the list of block 200 rewrites the past"),
+    ] {
         let site = Site::start().await;
         let first = site.list(&campaign());
         let second = site.list_after(Some((&first, 100)), &[with_fee_from(fee_from)]);
@@ -234,7 +300,11 @@ async fn a_newcomer_takes_a_list_whose_predecessor_is_lost_and_raises_the_alarm(
     node.follow(1).await;
 
     assert_eq!(node.daemon.campaigns().len(), 1);
-    assert!(node.list_alarm().contains("cannot be checked"), "{}", node.list_alarm());
+    assert!(
+        node.list_alarm().contains("cannot be checked"),
+        "{}",
+        node.list_alarm()
+    );
 }
 
 #[tokio::test]
@@ -242,17 +312,31 @@ async fn a_list_that_misnames_the_one_before_is_refused_and_the_next_may_name_ei
     let site = Site::start().await;
     let first = site.list(&campaign());
     let never_committed = site.list(&with_fee_from(900));
-    for (named, block, follows_the_refused) in [(&never_committed, 100, false), (&first, 99, true), (&first, 150, true)]
-    {
+    for (named, block, follows_the_refused) in [
+        (&never_committed, 100, false),
+        (&first, 99, true),
+        (&first, 150, true),
+    ] {
         let mut node = follower(&site).await;
         let refused = site.list_after(Some((named, block)), &[with_fee_from(500)]);
         node.commit(OWNER, &refused);
         node.follow(1).await;
-        assert!(node.list_alarm().contains("as the list before it"), "{}", node.list_alarm());
+        assert!(
+            node.list_alarm().contains("as the list before it"),
+            "{}",
+            node.list_alarm()
+        );
         assert_eq!(node.daemon.campaigns()[0].fees.len(), 2);
 
-        let previous = if follows_the_refused { (&refused, 201) } else { (&first, 100) };
-        node.commit(OWNER, &site.list_after(Some(previous), &[with_fee_from(500)]));
+        let previous = if follows_the_refused {
+            (&refused, 201)
+        } else {
+            (&first, 100)
+        };
+        node.commit(
+            OWNER,
+            &site.list_after(Some(previous), &[with_fee_from(500)]),
+        );
         node.follow(1).await;
         assert_eq!(node.list_alarm(), "");
         assert_eq!(node.daemon.campaigns()[0].fees.len(), 3);
@@ -261,9 +345,10 @@ async fn a_list_that_misnames_the_one_before_is_refused_and_the_next_may_name_ei
 
 #[tokio::test]
 async fn a_published_campaign_with_a_secret_or_a_placeholder_is_left_out_and_the_others_go_on() {
-    for (mut unfit, key) in
-        [(with_a_token(campaign()), "engine.env.HF_TOKEN"), (super::campaign(), "engine.base_image")]
-    {
+    for (mut unfit, key) in [
+        (with_a_token(campaign()), "engine.env.HF_TOKEN"),
+        (super::campaign(), "engine.base_image"),
+    ] {
         unfit.id = "00000000-0000-4000-8000-000000000bad".parse().unwrap();
         let site = Site::start().await;
         let mut node = newcomer();
@@ -272,8 +357,17 @@ async fn a_published_campaign_with_a_secret_or_a_placeholder_is_left_out_and_the
 
         assert_eq!(node.daemon.campaigns().len(), 1);
         assert_eq!(node.daemon.ledger.campaigns().unwrap().len(), 1);
-        let alarm = node.daemon.ledger.alarm(AlarmKind::CampaignRefused).unwrap().unwrap().detail;
-        assert!(alarm.contains(key) && !alarm.contains("made-up-secret"), "{alarm}");
+        let alarm = node
+            .daemon
+            .ledger
+            .alarm(AlarmKind::CampaignRefused)
+            .unwrap()
+            .unwrap()
+            .detail;
+        assert!(
+            alarm.contains(key) && !alarm.contains("made-up-secret"),
+            "{alarm}"
+        );
     }
 }
 
@@ -281,7 +375,8 @@ async fn a_published_campaign_with_a_secret_or_a_placeholder_is_left_out_and_the
 async fn a_campaign_that_was_taken_in_with_a_secret_goes_on_but_signs_no_new_one() {
     let mut own = with_a_token(campaign());
     let fresh = Node::new(Vec::new());
-    let admitted = Admitted::of(std::slice::from_ref(&own), Vec::new(), &fresh.daemon.ledger).unwrap();
+    let admitted =
+        Admitted::of(std::slice::from_ref(&own), Vec::new(), &fresh.daemon.ledger).unwrap();
     assert!(admitted.campaigns.is_empty());
 
     let upgraded = Node::new(vec![own.clone()]);
@@ -295,22 +390,36 @@ async fn a_campaign_that_was_taken_in_with_a_secret_goes_on_but_signs_no_new_one
 async fn a_placeholder_in_an_own_manifest_is_bad_input_unless_the_ledger_has_it_already() {
     let own = [super::campaign()];
     let error = refuse_placeholders(&own, &Node::new(Vec::new()).daemon.ledger).unwrap_err();
-    assert!(error.is_bad_input() && error.to_string().contains("`workload.pool_hash`"), "{error}");
+    assert!(
+        error.is_bad_input() && error.to_string().contains("`workload.pool_hash`"),
+        "{error}"
+    );
     assert!(refuse_placeholders(&own, &Node::new(own.to_vec()).daemon.ledger).is_ok());
 }
 
 #[tokio::test]
 async fn a_miners_place_and_wait_follow_the_queue_the_seats_and_the_calibration() {
     let mut campaign = campaign();
-    (campaign.round.max_challengers, campaign.calibration.seconds_per_start) = (2, Some(100.0));
+    (
+        campaign.round.max_challengers,
+        campaign.calibration.seconds_per_start,
+    ) = (2, Some(100.0));
     let mut node = Node::new(vec![campaign]);
     (1..=3).for_each(|number| _ = node.submit(number, &format!("9{number}")));
     node.follow(1).await;
-    let places = node.daemon.ledger.open_submissions().unwrap().into_iter().map(|waiting| {
-        let (ledger, campaign) = (&node.daemon.ledger, &node.daemon.campaigns()[0]);
-        let queue = crate::server::progress::Queue::read(ledger, campaign, node.daemon.block_time).unwrap();
-        let place = queue.place_of(ledger, &waiting).unwrap();
-        (place.position, place.expected_wait_s.unwrap())
-    });
+    let places = node
+        .daemon
+        .ledger
+        .open_submissions()
+        .unwrap()
+        .into_iter()
+        .map(|waiting| {
+            let (ledger, campaign) = (&node.daemon.ledger, &node.daemon.campaigns()[0]);
+            let queue =
+                crate::server::progress::Queue::read(ledger, campaign, node.daemon.block_time)
+                    .unwrap();
+            let place = queue.place_of(ledger, &waiting).unwrap();
+            (place.position, place.expected_wait_s.unwrap())
+        });
     assert_eq!(Vec::from_iter(places), [(1, 400), (2, 400), (3, 800)]);
 }

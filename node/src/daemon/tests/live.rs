@@ -50,13 +50,31 @@ impl Live {
         (options.block_ms, options.tempo) = (BLOCK_MS, 40);
         change(&mut options);
         let devnet = Devnet::start(options).await.unwrap();
-        let mut chain_settings =
-            json!({"endpoint": devnet.endpoint(), "netuid": NETUID, "block_ms": BLOCK_MS, "drand": Devnet::drand()});
-        let miners = Client::connect(&serde_json::from_value(chain_settings.clone()).unwrap()).await.unwrap();
-        let endpoint = devnet.add_endpoint(Options::default().listen).await.unwrap();
+        let mut chain_settings = json!({"endpoint": devnet.endpoint(), "netuid": NETUID, "block_ms": BLOCK_MS, "drand": Devnet::drand()});
+        let miners = Client::connect(&serde_json::from_value(chain_settings.clone()).unwrap())
+            .await
+            .unwrap();
+        let endpoint = devnet
+            .add_endpoint(Options::default().listen)
+            .await
+            .unwrap();
         chain_settings["endpoint"] = endpoint.url().into();
-        let (campaigns, outside, dir) = (vec![open_campaign()], Fake::default(), tempfile::tempdir().unwrap());
-        Self { devnet, endpoint, miners, chain_settings, campaigns, validator: "//Alice", outside, daemon: None, dir }
+        let (campaigns, outside, dir) = (
+            vec![open_campaign()],
+            Fake::default(),
+            tempfile::tempdir().unwrap(),
+        );
+        Self {
+            devnet,
+            endpoint,
+            miners,
+            chain_settings,
+            campaigns,
+            validator: "//Alice",
+            outside,
+            daemon: None,
+            dir,
+        }
     }
 
     pub async fn start(&mut self) {
@@ -64,21 +82,43 @@ impl Live {
     }
 
     pub async fn start_with(&mut self, change: impl FnOnce(&mut Daemon)) {
-        let settings: scrutineer_config::ChainSettings = serde_json::from_value(self.chain_settings.clone()).unwrap();
+        let settings: scrutineer_config::ChainSettings =
+            serde_json::from_value(self.chain_settings.clone()).unwrap();
         let mut daemon = daemon(self.dir.path(), &self.outside);
-        let client = startup::connect(&settings, daemon.ledger.home().unwrap(), scrutineer_chain::OnRefusal::Fail)
-            .await
-            .unwrap();
-        let home = Home { genesis: hex::encode(client.genesis()), netuid: NETUID };
-        startup::adopt(&daemon.ledger, &home, &self.campaigns, client.finalized_head().await.unwrap()).unwrap();
+        let client = startup::connect(
+            &settings,
+            daemon.ledger.home().unwrap(),
+            scrutineer_chain::OnRefusal::Fail,
+        )
+        .await
+        .unwrap();
+        let home = Home {
+            genesis: hex::encode(client.genesis()),
+            netuid: NETUID,
+        };
+        startup::adopt(
+            &daemon.ledger,
+            &home,
+            &self.campaigns,
+            client.finalized_head().await.unwrap(),
+        )
+        .unwrap();
         daemon.set_campaigns(self.campaigns.clone());
-        daemon.chain = Box::new(Subtensor { client, hotkey: key(self.validator) });
-        (daemon.block_time, daemon.stall_after) =
-            (Duration::from_millis(BLOCK_MS), Duration::from_secs(settings.stall_after_s));
+        daemon.chain = Box::new(Subtensor {
+            client,
+            hotkey: key(self.validator),
+        });
+        (daemon.block_time, daemon.stall_after) = (
+            Duration::from_millis(BLOCK_MS),
+            Duration::from_secs(settings.stall_after_s),
+        );
         change(&mut daemon);
         let daemon = Arc::new(daemon);
         let running = daemon.clone();
-        self.daemon = Some((daemon, tokio::spawn(async move { running.run(std::future::pending()).await.unwrap() })));
+        self.daemon = Some((
+            daemon,
+            tokio::spawn(async move { running.run(std::future::pending()).await.unwrap() }),
+        ));
     }
 
     /// Every worker is cut off wherever it is.
@@ -95,7 +135,10 @@ impl Live {
     }
 
     pub async fn switch(&self, switch: &str) {
-        self.endpoint.switch(&switch.parse().unwrap()).await.unwrap();
+        self.endpoint
+            .switch(&switch.parse().unwrap())
+            .await
+            .unwrap();
     }
 
     pub async fn until(&self, what: &str, holds: impl Fn(&Self) -> bool) {
@@ -125,18 +168,37 @@ impl Live {
 
     pub async fn submit_to(&self, campaign: &Campaign, uid: usize, patch: &str) -> Commitment {
         let hotkey = key(NEURONS[uid]);
-        let payment = self.miners.transfer(&hotkey, campaign.fees[0].recipient, Rao(500_000_000)).await.unwrap();
-        let commitment = Commitment { campaign_id: campaign.id, ..commitment(hotkey.hotkey(), patch, payment) };
-        self.outside.0.lock().unwrap().pages.insert(commitment.retrieval_url.clone(), patch.into());
-        self.miners.set_commitment(&hotkey, commitment.to_string().as_bytes()).await.unwrap();
+        let payment = self
+            .miners
+            .transfer(&hotkey, campaign.fees[0].recipient, Rao(500_000_000))
+            .await
+            .unwrap();
+        let commitment = Commitment {
+            campaign_id: campaign.id,
+            ..commitment(hotkey.hotkey(), patch, payment)
+        };
+        self.outside
+            .0
+            .lock()
+            .unwrap()
+            .pages
+            .insert(commitment.retrieval_url.clone(), patch.into());
+        self.miners
+            .set_commitment(&hotkey, commitment.to_string().as_bytes())
+            .await
+            .unwrap();
         commitment
     }
 
     /// Starts with the weights held back, and stops again once `uid` leads.
     pub async fn seat(&mut self, uid: usize) {
-        self.start_with(|daemon| daemon.signing = crate::daemon::Signing::DryRun).await;
+        self.start_with(|daemon| daemon.signing = crate::daemon::Signing::DryRun)
+            .await;
         self.submit(uid, "50").await;
-        self.until("a leader", |live| live.ledger().leader(campaign().id).unwrap().is_some()).await;
+        self.until("a leader", |live| {
+            live.ledger().leader(campaign().id).unwrap().is_some()
+        })
+        .await;
         self.kill().await;
     }
 
@@ -146,7 +208,12 @@ impl Live {
 
     /// Oldest first.
     pub fn journal(&self) -> Vec<WeightRecord> {
-        self.ledger().newest_weights(999).unwrap().into_iter().rev().collect()
+        self.ledger()
+            .newest_weights(999)
+            .unwrap()
+            .into_iter()
+            .rev()
+            .collect()
     }
 
     /// Each record's status, or why it failed.
@@ -163,35 +230,61 @@ impl Live {
     }
 
     pub async fn expect_alarm(&self, kind: AlarmKind, words: &str) {
-        self.until(words, |live| live.alarm(kind).is_some_and(|detail| detail.contains(words))).await;
+        self.until(words, |live| {
+            live.alarm(kind)
+                .is_some_and(|detail| detail.contains(words))
+        })
+        .await;
     }
 
     pub async fn on_chain(&self, mechanism: u8) -> Vec<(u16, u16)> {
-        self.miners.subnet(mechanism, key(self.validator).hotkey(), &[]).await.unwrap().validator.unwrap().weights
+        self.miners
+            .subnet(mechanism, key(self.validator).hotkey(), &[])
+            .await
+            .unwrap()
+            .validator
+            .unwrap()
+            .weights
     }
 
     /// Waits until the node has read back a vector that it makes from now on, then reads the chain itself.
     pub async fn expect_new_weights(&self, expected: &[(u16, u16)]) {
-        self.expect_weights_after(self.journal().len(), 0, expected).await;
+        self.expect_weights_after(self.journal().len(), 0, expected)
+            .await;
     }
 
     pub async fn expect_weights(&self, expected: &[(u16, u16)]) {
         self.expect_weights_after(0, 0, expected).await;
     }
 
-    pub async fn expect_weights_after(&self, records: usize, mechanism: u8, expected: &[(u16, u16)]) {
+    pub async fn expect_weights_after(
+        &self,
+        records: usize,
+        mechanism: u8,
+        expected: &[(u16, u16)],
+    ) {
         let is_it = |record: &WeightRecord| {
             matches!(record.status, WeightStatus::Set { .. })
                 && record.mechanism == mechanism
                 && record.pairs() == expected
         };
-        self.until("the weights", |live| live.journal()[records..].iter().any(is_it)).await;
+        self.until("the weights", |live| {
+            live.journal()[records..].iter().any(is_it)
+        })
+        .await;
         assert_eq!(self.on_chain(mechanism).await, expected);
     }
 
     pub async fn send_weights_from_outside(&self, weights: &[(u16, u16)]) -> BlockNumber {
         let hotkey = key(self.validator);
         let subnet = self.miners.subnet(0, hotkey.hotkey(), &[]).await.unwrap();
-        self.miners.send_weights(&hotkey, &subnet, weights, 0).await.unwrap().included().await.unwrap().block
+        self.miners
+            .send_weights(&hotkey, &subnet, weights, 0)
+            .await
+            .unwrap()
+            .included()
+            .await
+            .unwrap()
+            .block
     }
 }

@@ -27,11 +27,13 @@ use std::time::Duration;
 use async_trait::async_trait;
 use futures::stream::BoxStream;
 use scrutineer_chain::{Block, ChainError, Commitment, CommitmentEvent, Subnet, Transfer};
-use scrutineer_config::{Account, BlockNumber, Campaign, CampaignId, Digest, Hotkey, PatchHash, Position, Rao};
+use scrutineer_config::{
+    Account, BlockNumber, Campaign, CampaignId, Digest, Hotkey, PatchHash, Position, Rao,
+};
 use scrutineer_evaluator::Slot;
 use scrutineer_report::{
-    Arrival, Batch, Failure, Image, Inspection, Job, Measurements, Pushed, Reason, Report, RequestSample, Sequence,
-    Sketch,
+    Arrival, Batch, Failure, Image, Inspection, Job, Measurements, Pushed, Reason, Report,
+    RequestSample, Sequence, Sketch,
 };
 
 use super::ports::{Blocks, Chain, Evaluate, Fetch, Inclusion};
@@ -62,7 +64,13 @@ struct Fake(Arc<Mutex<Outside>>);
 impl Fake {
     fn call(&self, call: &'static str, patch: &[u8]) -> Result<String, Failure> {
         let patch = String::from_utf8_lossy(patch).into_owned();
-        let fault = self.0.lock().unwrap().faults.get_mut(&(call, patch.clone())).and_then(VecDeque::pop_front);
+        let fault = self
+            .0
+            .lock()
+            .unwrap()
+            .faults
+            .get_mut(&(call, patch.clone()))
+            .and_then(VecDeque::pop_front);
         fault.map_or(Ok(patch), |reason| Err(Failure::new(reason, "scripted")))
     }
 }
@@ -77,7 +85,10 @@ impl Blocks for Fake {
         Ok(BlockNumber(self.0.lock().unwrap().blocks.len() as u64 - 1))
     }
 
-    fn blocks(&self, range: RangeInclusive<BlockNumber>) -> BoxStream<'_, Result<Block, ChainError>> {
+    fn blocks(
+        &self,
+        range: RangeInclusive<BlockNumber>,
+    ) -> BoxStream<'_, Result<Block, ChainError>> {
         let mut blocks = self.0.lock().unwrap().blocks.clone();
         blocks.retain(|block| range.contains(&block.number));
         Box::pin(futures::stream::iter(blocks.into_iter().map(Ok)))
@@ -106,13 +117,25 @@ impl Chain for Fake {
         Err(ChainError::ReadTimeout)
     }
 
-    async fn commitment_of(&self, hotkey: Hotkey) -> Result<Option<(BlockNumber, Vec<u8>)>, ChainError> {
+    async fn commitment_of(
+        &self,
+        hotkey: Hotkey,
+    ) -> Result<Option<(BlockNumber, Vec<u8>)>, ChainError> {
         let outside = self.0.lock().unwrap();
-        let newest = outside.blocks.iter().flat_map(|block| &block.commitments).rfind(|event| event.hotkey == hotkey);
+        let newest = outside
+            .blocks
+            .iter()
+            .flat_map(|block| &block.commitments)
+            .rfind(|event| event.hotkey == hotkey);
         Ok(newest.map(|event| (event.position.block, event.payload.clone())))
     }
 
-    async fn send_weights<'a>(&'a self, _: &Subnet, _: &[(u16, u16)], _: u64) -> Result<Inclusion<'a>, ChainError> {
+    async fn send_weights<'a>(
+        &'a self,
+        _: &Subnet,
+        _: &[(u16, u16)],
+        _: u64,
+    ) -> Result<Inclusion<'a>, ChainError> {
         Err(ChainError::ReadTimeout)
     }
 }
@@ -123,9 +146,16 @@ impl Fetch for Fake {
         Err(Failure::host("there are no peers"))
     }
 
-    async fn fetch(&self, _: &Campaign, _: Hotkey, url: &str, _: PatchHash) -> Result<Vec<u8>, Failure> {
+    async fn fetch(
+        &self,
+        _: &Campaign,
+        _: Hotkey,
+        url: &str,
+        _: PatchHash,
+    ) -> Result<Vec<u8>, Failure> {
         let page = self.0.lock().unwrap().pages.get(url).cloned();
-        page.map(Vec::from).ok_or_else(|| Failure::new(Reason::FetchFailed, "404"))
+        page.map(Vec::from)
+            .ok_or_else(|| Failure::new(Reason::FetchFailed, "404"))
     }
 }
 
@@ -145,12 +175,24 @@ impl Evaluate for Fake {
     async fn gate(&self, _: &Campaign, patch: &[u8]) -> Result<Inspection, Failure> {
         let (patch, mut sketch) = (self.call("gate", patch)?, Sketch::default());
         let tokens = patch.split('~').next().unwrap();
-        sketch.extend(tokens.split('-').map(|word| u32::from_le_bytes(*Digest::of(word).0.first_chunk().unwrap())));
-        Ok(Inspection { files: Vec::new(), fingerprint: Digest::of(tokens), sketch })
+        sketch.extend(
+            tokens
+                .split('-')
+                .map(|word| u32::from_le_bytes(*Digest::of(word).0.first_chunk().unwrap())),
+        );
+        Ok(Inspection {
+            files: Vec::new(),
+            fingerprint: Digest::of(tokens),
+            sketch,
+        })
     }
 
     async fn build(&self, _: &Campaign, patch: Option<&[u8]>) -> Result<Image, Failure> {
-        Ok(Image { id: self.call("build", patch.unwrap_or(b"100"))?, tag: String::new(), build_log: String::new() })
+        Ok(Image {
+            id: self.call("build", patch.unwrap_or(b"100"))?,
+            tag: String::new(),
+            build_log: String::new(),
+        })
     }
 
     async fn check_imports(&self, _: &Campaign, patch: &[u8]) -> Result<(), Failure> {
@@ -174,10 +216,26 @@ impl Evaluate for Fake {
             .unwrap()
             .parse()
             .unwrap();
-        let sequence = Sequence { prompt: vec![job.prompt_set.unwrap_or(0)], output: vec![0; 8] };
-        let request = RequestSample { sequence, arrivals: vec![Arrival { micros, tokens: 8 }] };
-        let batches = vec![Batch { micros, requests: vec![request; 4] }; 2];
-        Ok(Measurements { batches, gaps: vec![vec![vec![0.0; 8]; 8]; job.verify.len()], totals: None })
+        let sequence = Sequence {
+            prompt: vec![job.prompt_set.unwrap_or(0)],
+            output: vec![0; 8],
+        };
+        let request = RequestSample {
+            sequence,
+            arrivals: vec![Arrival { micros, tokens: 8 }],
+        };
+        let batches = vec![
+            Batch {
+                micros,
+                requests: vec![request; 4]
+            };
+            2
+        ];
+        Ok(Measurements {
+            batches,
+            gaps: vec![vec![vec![0.0; 8]; 8]; job.verify.len()],
+            totals: None,
+        })
     }
 
     async fn remove_images(&self, keep: &[PatchHash]) -> Result<(), Failure> {
@@ -209,11 +267,18 @@ fn miner(number: u8) -> Hotkey {
 
 /// It opens at block 100.
 fn campaign() -> Campaign {
-    Campaign::parse(include_str!("../../../../config/tests/format-1.toml"), "sample".as_ref()).unwrap()
+    Campaign::parse(
+        include_str!("../../../../config/tests/format-1.toml"),
+        "sample".as_ref(),
+    )
+    .unwrap()
 }
 
 fn home() -> Home {
-    Home { genesis: "00".into(), netuid: 1 }
+    Home {
+        genesis: "00".into(),
+        netuid: 1,
+    }
 }
 
 fn daemon(data_dir: &std::path::Path, outside: &Fake) -> Daemon {
@@ -227,7 +292,10 @@ fn daemon(data_dir: &std::path::Path, outside: &Fake) -> Daemon {
         signing: super::Signing::On,
         hotkey: live::key("//Alice"),
         mirror: None,
-        janitor: super::janitor::Janitor { folder: data_dir.join("logs"), settings: Default::default() },
+        janitor: super::janitor::Janitor {
+            folder: data_dir.join("logs"),
+            settings: Default::default(),
+        },
         retention: None,
         following: None,
         builds_apart: false,
@@ -257,9 +325,16 @@ fn commitment(hotkey: Hotkey, patch: &str, payment: Position) -> Commitment {
 /// Each submission's reason where it has one, else its state.
 fn verdicts(ledger: &Ledger) -> Vec<String> {
     let verdict = |last: &crate::lifecycle::Event| {
-        last.failure().map_or_else(|| last.state(), |failure| failure.reason.to_string())
+        last.failure()
+            .map_or_else(|| last.state(), |failure| failure.reason.to_string())
     };
-    ledger.newest_submissions(100).unwrap().iter().rev().map(|submission| verdict(submission.last())).collect()
+    ledger
+        .newest_submissions(100)
+        .unwrap()
+        .iter()
+        .rev()
+        .map(|submission| verdict(submission.last()))
+        .collect()
 }
 
 struct Node {
@@ -275,14 +350,25 @@ impl Node {
     fn new(campaigns: Vec<Campaign>) -> Self {
         let (dir, outside) = (tempfile::tempdir().unwrap(), Fake::default());
         let daemon = daemon(dir.path(), &outside);
-        let mut node = Self { daemon, outside, fetcher: Default::default(), bench: Default::default(), _dir: dir };
+        let mut node = Self {
+            daemon,
+            outside,
+            fetcher: Default::default(),
+            bench: Default::default(),
+            _dir: dir,
+        };
         node.add_blocks(101);
         node.restart(campaigns).unwrap();
         node
     }
 
     fn restart(&mut self, campaigns: Vec<Campaign>) -> Result<(), startup::StartError> {
-        startup::adopt(&self.daemon.ledger, &home(), &campaigns, self.in_newest_block(|block, _| block.number))?;
+        startup::adopt(
+            &self.daemon.ledger,
+            &home(),
+            &campaigns,
+            self.in_newest_block(|block, _| block.number),
+        )?;
         self.daemon.set_campaigns(campaigns);
         self.daemon.tip = Default::default();
         (self.fetcher, self.bench) = Default::default();
@@ -302,15 +388,23 @@ impl Node {
     fn in_newest_block<T>(&self, add: impl FnOnce(&mut Block, Position) -> T) -> T {
         let mut outside = self.outside.0.lock().unwrap();
         let block = outside.blocks.last_mut().unwrap();
-        let position =
-            Position { block: block.number, extrinsic: (block.transfers.len() + block.commitments.len()) as u32 };
+        let position = Position {
+            block: block.number,
+            extrinsic: (block.transfers.len() + block.commitments.len()) as u32,
+        };
         add(block, position)
     }
 
     fn pay(&self, number: u8) -> Position {
         self.in_newest_block(|block, position| {
             let (from, to) = (miner(number).0, campaign().fees[0].recipient);
-            block.transfers.push(Transfer { position, event: position.extrinsic, from, to, amount: Rao(500_000_000) });
+            block.transfers.push(Transfer {
+                position,
+                event: position.extrinsic,
+                from,
+                to,
+                amount: Rao(500_000_000),
+            });
             position
         })
     }
@@ -321,12 +415,10 @@ impl Node {
     }
 
     fn upload(&self, number: u8, patch: &str) {
-        self.outside
-            .0
-            .lock()
-            .unwrap()
-            .pages
-            .insert(format!("https://store.example/{}/{patch}", miner(number)), patch.into());
+        self.outside.0.lock().unwrap().pages.insert(
+            format!("https://store.example/{}/{patch}", miner(number)),
+            patch.into(),
+        );
     }
 
     fn commit(&self, number: u8, commitment: &impl ToString) {
@@ -350,13 +442,23 @@ impl Node {
     }
 
     fn fail(&self, call: &'static str, patch: &str, reasons: &[Reason]) {
-        self.outside.0.lock().unwrap().faults.insert((call, patch.into()), reasons.iter().copied().collect());
+        self.outside
+            .0
+            .lock()
+            .unwrap()
+            .faults
+            .insert((call, patch.into()), reasons.iter().copied().collect());
     }
 
     /// Lets blocks pass, with the follower and the fetcher at work. The newest block is then still unread.
     async fn follow(&mut self, blocks: usize) {
         for _ in 0..blocks {
-            while follower::Follower::default().step(&self.daemon).await.unwrap() == Activity::Busy {}
+            while follower::Follower::default()
+                .step(&self.daemon)
+                .await
+                .unwrap()
+                == Activity::Busy
+            {}
             self.fetcher.step(&self.daemon).await.unwrap();
             self.add_blocks(1);
         }
@@ -374,6 +476,10 @@ impl Node {
     }
 
     fn leader(&self) -> Option<Hotkey> {
-        self.daemon.ledger.leader(campaign().id).unwrap().map(|leader| leader.hotkey)
+        self.daemon
+            .ledger
+            .leader(campaign().id)
+            .unwrap()
+            .map(|leader| leader.hotkey)
     }
 }

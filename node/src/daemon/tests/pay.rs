@@ -20,18 +20,29 @@ use crate::ledger::{AlarmKind, LogKey, SubnetRecord};
 fn swap(node: &Node, old: u8, new: u8) {
     node.add_blocks(1);
     node.in_newest_block(|block, _| {
-        block.hotkey_swaps.push(HotkeySwap { block: block.number, event: 0, old: miner(old), new: miner(new) });
+        block.hotkey_swaps.push(HotkeySwap {
+            block: block.number,
+            event: 0,
+            old: miner(old),
+            new: miner(new),
+        });
     });
     node.add_blocks(1);
 }
 
 /// Every key has a uid.
 fn parts(daemon: &Daemon) -> Vec<Part> {
-    Claims::read(&daemon.ledger, daemon.campaigns(), 0).unwrap().parts(daemon.head(), |_| Some(1))
+    Claims::read(&daemon.ledger, daemon.campaigns(), 0)
+        .unwrap()
+        .parts(daemon.head(), |_| Some(1))
 }
 
 fn paid(daemon: &Daemon) -> Vec<Hotkey> {
-    parts(daemon).iter().filter(|part| part.weight > 0.0).filter_map(|part| part.hotkey).collect()
+    parts(daemon)
+        .iter()
+        .filter(|part| part.weight > 0.0)
+        .filter_map(|part| part.hotkey)
+        .collect()
 }
 
 fn paying_by(rule: EmissionRule) -> Campaign {
@@ -46,7 +57,8 @@ fn successor_of(parent: &Campaign) -> Campaign {
     let mut terms = json!(parent);
     terms["id"] = json!("00000000-0000-4000-8000-000000000002");
     terms["opens_at_block"] = json!(101);
-    terms["engine"]["inherits"] = json!({"origin_commit": parent.engine.baseline_commit, "patches": [patch]});
+    terms["engine"]["inherits"] =
+        json!({"origin_commit": parent.engine.baseline_commit, "patches": [patch]});
     terms["engine"]["baseline_commit"] = json!("3".repeat(40));
     Campaign::parse(&terms.to_string(), "successor".as_ref()).unwrap()
 }
@@ -74,7 +86,10 @@ async fn a_credit_follows_a_swap_and_the_old_keys_next_holder_earns_only_its_own
     swap(&node, 1, 7);
     node.evaluate(6).await;
     assert_eq!(paid(&node.daemon), [miner(7)]);
-    assert_eq!(verified(&node).await["campaigns"][0]["leader"]["hotkey"], json!(miner(7)));
+    assert_eq!(
+        verified(&node).await["campaigns"][0]["leader"]["hotkey"],
+        json!(miner(7))
+    );
 
     play(&mut node, &campaign, 1, "50").await;
     assert_eq!(paid(&node.daemon), [miner(7), miner(1)]);
@@ -88,7 +103,9 @@ async fn a_credit_follows_a_swap_and_the_old_keys_next_holder_earns_only_its_own
 #[tokio::test]
 async fn a_swap_escapes_no_ban_in_the_pay_the_lead_or_intake() {
     let mut banning = campaign();
-    banning.bans = serde_json::from_value(json!([{"hotkey": miner(1), "from_block": 110, "reason": "x"}])).unwrap();
+    banning.bans =
+        serde_json::from_value(json!([{"hotkey": miner(1), "from_block": 110, "reason": "x"}]))
+            .unwrap();
     let mut node = Node::new(vec![banning]);
     node.submit(1, "50");
     node.evaluate(6).await;
@@ -130,12 +147,20 @@ async fn a_swap_that_evidence_makes_up_or_leaves_out_is_found_on_the_chain() {
     let files = Files::of(&node.daemon);
 
     let made_up = files.resigned(|entries| {
-        entries.iter_mut().filter_map(|entry| entry.pointer_mut("/swap/new")).for_each(|new| *new = json!(miner(9)));
+        entries
+            .iter_mut()
+            .filter_map(|entry| entry.pointer_mut("/swap/new"))
+            .for_each(|new| *new = json!(miner(9)));
     });
     let left_out = files.resigned(|entries| entries.retain(|entry| entry.get("swap").is_none()));
     for (lying, words) in [(made_up, "no such swap"), (left_out, "leaves out the swap")] {
         let report = lying.verified(Some(&node.outside)).await;
-        assert!(report["detail"].as_str().is_some_and(|detail| detail.contains(words)), "{report}");
+        assert!(
+            report["detail"]
+                .as_str()
+                .is_some_and(|detail| detail.contains(words)),
+            "{report}"
+        );
     }
 }
 
@@ -153,15 +178,27 @@ async fn a_log_that_goes_on_from_format_1_to_format_2_verifies_whole() {
     let signer = key("//Alice");
     for (name, file) in earlier {
         let text = String::from_utf8(file).unwrap();
-        let body = text.split_once(r#""body":"#).unwrap().1.strip_suffix('}').unwrap();
+        let body = text
+            .split_once(r#""body":"#)
+            .unwrap()
+            .1
+            .strip_suffix('}')
+            .unwrap();
         let message = format!("scrutineer.evidence.v1\nbundle\n{}", Digest::of(body));
         let signature = hex::encode(signer.sign_message(message.as_bytes()));
-        let old = format!(r#"{{"format":1,"signer":"{}","signature":"{signature}","body":{body}}}"#, signer.hotkey());
+        let old = format!(
+            r#"{{"format":1,"signer":"{}","signature":"{signature}","body":{body}}}"#,
+            signer.hotkey()
+        );
         files.0.lock().unwrap().insert(name, old.into());
     }
 
     let report = files.verified(Some(&node.outside)).await;
-    assert_eq!(report["campaigns"][0]["leader"]["hotkey"], json!(miner(7)), "{report}");
+    assert_eq!(
+        report["campaigns"][0]["leader"]["hotkey"],
+        json!(miner(7)),
+        "{report}"
+    );
 }
 
 #[tokio::test]
@@ -178,7 +215,9 @@ async fn a_gain_that_wins_in_a_parent_and_its_successor_is_paid_to_the_earlier_c
     play(&mut node, &parent, 5, "40").await;
 
     assert_eq!(paid(&node.daemon), [1, 2, 4].map(miner));
-    let earning = parts(&node.daemon).into_iter().filter(|part| part.note.is_none());
+    let earning = parts(&node.daemon)
+        .into_iter()
+        .filter(|part| part.note.is_none());
     let credit: f64 = earning.filter_map(|part| part.credit).sum();
     assert!((credit + 0.4_f64.ln()).abs() < 0.01, "{credit}");
 
@@ -202,7 +241,8 @@ async fn a_parents_leader_is_paid_beside_the_successors_only_if_its_patch_is_inh
 }
 
 #[test]
-fn for_miners_a_parent_closes_as_its_successor_opens_and_a_campaign_that_only_shares_its_engine_does_not() {
+fn for_miners_a_parent_closes_as_its_successor_opens_and_a_campaign_that_only_shares_its_engine_does_not()
+ {
     let mut sibling = campaign();
     sibling.id = "00000000-0000-4000-8000-000000000003".parse().unwrap();
     let listed = close_parents(vec![campaign(), successor_of(&campaign()), sibling]);
@@ -215,7 +255,11 @@ async fn only_what_was_read_late_is_a_backlog_and_a_dead_url_does_not_prolong_it
     let mut node = Node::new(vec![campaign()]);
     node.submit(1, "80");
     node.follow(2).await;
-    assert_eq!(backlog::settle(&node.daemon).unwrap(), 0, "an ordinary queue");
+    assert_eq!(
+        backlog::settle(&node.daemon).unwrap(),
+        0,
+        "an ordinary queue"
+    );
 
     node.commit(2, &node.commitment(2, "nowhere", node.pay(2)));
     node.add_blocks(30);
@@ -272,16 +316,25 @@ async fn a_late_starter_says_so_and_sets_no_vector_before_it_has_judged_the_back
     live.submit(2, "50").await;
     live.switch("skip 40").await;
     let release = Arc::new(tokio::sync::Semaphore::new(0));
-    live.outside.0.lock().unwrap().held.insert("50".into(), release.clone());
+    live.outside
+        .0
+        .lock()
+        .unwrap()
+        .held
+        .insert("50".into(), release.clone());
     live.start().await;
-    live.until("a round", |live| live.verdicts() == ["round_assigned"]).await;
+    live.until("a round", |live| live.verdicts() == ["round_assigned"])
+        .await;
     live.pass(12).await;
     live.expect_alarm(AlarmKind::WeightsNotSet, "backlog").await;
     assert_eq!(live.journal(), []);
 
     release.close();
     live.expect_weights(&[BURN, (2, LEADERS)]).await;
-    live.until("no alarm", |live| live.alarm(AlarmKind::WeightsNotSet).is_none()).await;
+    live.until("no alarm", |live| {
+        live.alarm(AlarmKind::WeightsNotSet).is_none()
+    })
+    .await;
 }
 
 #[tokio::test(flavor = "multi_thread")]
@@ -293,19 +346,35 @@ async fn a_stranger_who_registers_the_old_key_gets_nothing_of_a_new_vector_or_a_
     live.start().await;
     live.expect_weights(&[BURN, (2, LEADERS)]).await;
     live.until("evidence of a vector for the new key", |live| {
-        let log: Option<Summary> = live.ledger().of_log(key("//Alice").hotkey(), LogKey::Summary).unwrap();
-        log.is_some_and(|log| log.vectors.values().any(|vector| vector.uids.contains_key(&key("//Heir").hotkey())))
+        let log: Option<Summary> = live
+            .ledger()
+            .of_log(key("//Alice").hotkey(), LogKey::Summary)
+            .unwrap();
+        log.is_some_and(|log| {
+            log.vectors
+                .values()
+                .any(|vector| vector.uids.contains_key(&key("//Heir").hotkey()))
+        })
     })
     .await;
     live.kill().await;
 
     // The node cannot read the block of this swap.
-    for switch in ["swap-hotkey 2 //SecondHeir", "register 4 //Heir", "skip 100", "keep-blocks 50"] {
+    for switch in [
+        "swap-hotkey 2 //SecondHeir",
+        "register 4 //Heir",
+        "skip 100",
+        "keep-blocks 50",
+    ] {
         live.switch(switch).await;
     }
     live.start().await;
     live.expect_new_weights(&[BURN, (2, LEADERS)]).await;
-    assert!(live.journal().iter().all(|record| record.pairs() == [BURN, (2, LEADERS)]));
+    assert!(
+        live.journal()
+            .iter()
+            .all(|record| record.pairs() == [BURN, (2, LEADERS)])
+    );
 }
 
 #[tokio::test(flavor = "multi_thread")]
@@ -320,8 +389,10 @@ async fn a_campaign_that_gives_the_remainder_to_its_earners_burns_nothing() {
 #[tokio::test(flavor = "multi_thread")]
 async fn a_burn_hotkey_that_the_chain_would_pay_raises_an_alarm_and_gets_nothing() {
     let mut live = Live::plain().await;
-    live.start_with(|daemon| daemon.weights.burn_hotkey = Some(key("//Eve").hotkey())).await;
-    live.expect_alarm(AlarmKind::BurnIsPaid, "would pay it").await;
+    live.start_with(|daemon| daemon.weights.burn_hotkey = Some(key("//Eve").hotkey()))
+        .await;
+    live.expect_alarm(AlarmKind::BurnIsPaid, "would pay it")
+        .await;
     live.expect_weights(&[BURN]).await;
 }
 
@@ -329,20 +400,37 @@ async fn a_burn_hotkey_that_the_chain_would_pay_raises_an_alarm_and_gets_nothing
 async fn an_alarm_stands_while_the_node_follows_the_lists_of_a_former_owner() {
     let mut live = Live::with(|options| (options.commit_reveal, options.tempo) = (false, 20)).await;
     let publisher = key("//Alice").hotkey();
-    let subscription = Subscription { publisher, netuid: NETUID, own: live.campaigns.clone(), folder: "/".into() };
-    live.start_with(|daemon| daemon.subscription = Some(subscription)).await;
-    live.until("a look at the subnet", |live| live.ledger().subnet().unwrap().is_some()).await;
+    let subscription = Subscription {
+        publisher,
+        netuid: NETUID,
+        own: live.campaigns.clone(),
+        folder: "/".into(),
+    };
+    live.start_with(|daemon| daemon.subscription = Some(subscription))
+        .await;
+    live.until("a look at the subnet", |live| {
+        live.ledger().subnet().unwrap().is_some()
+    })
+    .await;
     assert_eq!(live.alarm(AlarmKind::SubnetChanged), None);
 
     live.switch("subnet-owner 2").await;
-    live.expect_alarm(AlarmKind::SubnetChanged, &key("//Charlie").hotkey().to_string()).await;
+    live.expect_alarm(
+        AlarmKind::SubnetChanged,
+        &key("//Charlie").hotkey().to_string(),
+    )
+    .await;
 
     live.switch("subnet-owner 0").await;
-    live.until("no alarm", |live| live.alarm(AlarmKind::SubnetChanged).is_none()).await;
+    live.until("no alarm", |live| {
+        live.alarm(AlarmKind::SubnetChanged).is_none()
+    })
+    .await;
 }
 
 #[tokio::test(flavor = "multi_thread")]
-async fn on_a_netuid_that_is_another_subnets_now_the_node_sets_no_weights_and_takes_no_submission() {
+async fn on_a_netuid_that_is_another_subnets_now_the_node_sets_no_weights_and_takes_no_submission()
+{
     let mut live = Live::plain().await;
     live.submit(2, "50").await;
     live.start_with(|daemon| {
@@ -356,7 +444,8 @@ async fn on_a_netuid_that_is_another_subnets_now_the_node_sets_no_weights_and_ta
         update.commit().unwrap();
     })
     .await;
-    live.expect_alarm(AlarmKind::SubnetChanged, "another's").await;
+    live.expect_alarm(AlarmKind::SubnetChanged, "another's")
+        .await;
     live.pass(12).await;
     assert_eq!(live.journal(), []);
     assert_eq!(live.verdicts(), [""; 0]);

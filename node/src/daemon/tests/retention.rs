@@ -18,19 +18,37 @@ impl Node {
 
     async fn sweep(&mut self, uploads: &Store) {
         self.follow(1).await;
-        Retention { keep_days: 7, keep_records_days: None, blocks_a_day: 1, uploads: uploads.clone() }
-            .step(&self.daemon)
-            .await
-            .unwrap();
+        Retention {
+            keep_days: 7,
+            keep_records_days: None,
+            blocks_a_day: 1,
+            uploads: uploads.clone(),
+        }
+        .step(&self.daemon)
+        .await
+        .unwrap();
     }
 
     /// Whether each submission has its patch, and each round its reports.
     fn kept(&self) -> (Vec<bool>, Vec<bool>) {
         let ledger = &self.daemon.ledger;
-        let (submissions, rounds) = (ledger.newest_submissions(9), ledger.newest_rounds(campaign().id, 9));
+        let (submissions, rounds) = (
+            ledger.newest_submissions(9),
+            ledger.newest_rounds(campaign().id, 9),
+        );
         (
-            submissions.unwrap().iter().rev().map(|it| ledger.find_patch(it).unwrap().is_some()).collect(),
-            rounds.unwrap().iter().rev().map(|it| !ledger.reports(it).unwrap().is_empty()).collect(),
+            submissions
+                .unwrap()
+                .iter()
+                .rev()
+                .map(|it| ledger.find_patch(it).unwrap().is_some())
+                .collect(),
+            rounds
+                .unwrap()
+                .iter()
+                .rev()
+                .map(|it| !ledger.reports(it).unwrap().is_empty())
+                .collect(),
         )
     }
 }
@@ -38,12 +56,18 @@ impl Node {
 #[tokio::test]
 async fn old_bulk_goes_but_not_a_winners_patch_a_waiting_one_or_what_is_unsigned_or_unmirrored() {
     let (mut node, folder) = (Node::new(vec![campaign()]), tempfile::tempdir().unwrap());
-    let settings: EvidenceSettings = serde_json::from_value(json!({"mirror_folder": folder.path()})).unwrap();
-    let (store, signer) = (Store::for_evidence(&settings).unwrap().unwrap(), node.daemon.hotkey.hotkey());
+    let settings: EvidenceSettings =
+        serde_json::from_value(json!({"mirror_folder": folder.path()})).unwrap();
+    let (store, signer) = (
+        Store::for_evidence(&settings).unwrap().unwrap(),
+        node.daemon.hotkey.hotkey(),
+    );
     node.daemon.mirror = Some(store.clone());
     node.let_days_pass(0);
     for patches in [&["60", "120"][..], &["50", "130"]] {
-        (1..).zip(patches).for_each(|(miner, patch)| _ = node.submit(miner, patch));
+        (1..)
+            .zip(patches)
+            .for_each(|(miner, patch)| _ = node.submit(miner, patch));
         node.evaluate(20).await;
     }
     let [wanted, spare] = ["wanted", "spare"].map(|name| format!("{UPLOADS}/{name}.diff"));
@@ -62,23 +86,58 @@ async fn old_bulk_goes_but_not_a_winners_patch_a_waiting_one_or_what_is_unsigned
     );
     node.let_days_pass(8);
     node.sweep(&store).await;
-    assert_eq!(node.kept(), (vec![true, false, true, true, true, false], vec![true; 2]));
-    assert_eq!((store.read(&wanted).await.unwrap(), store.read(&spare).await.unwrap()), (Some(vec![1]), None));
+    assert_eq!(
+        node.kept(),
+        (vec![true, false, true, true, true, false], vec![true; 2])
+    );
+    assert_eq!(
+        (
+            store.read(&wanted).await.unwrap(),
+            store.read(&spare).await.unwrap()
+        ),
+        (Some(vec![1]), None)
+    );
 
     let signed = Files::of(&node.daemon);
     node.sweep(&store).await;
-    assert_eq!((node.kept().1, node.daemon.ledger.bundles_shed(signer).unwrap()), (vec![false; 2], 0));
+    assert_eq!(
+        (
+            node.kept().1,
+            node.daemon.ledger.bundles_shed(signer).unwrap()
+        ),
+        (vec![false; 2], 0)
+    );
     Mirror::new(store.clone()).step(&node.daemon).await.unwrap();
-    store.replace(&mirrored_path(signer, FileName::Bundle(2)), "rot".into()).await.unwrap();
+    store
+        .replace(&mirrored_path(signer, FileName::Bundle(2)), "rot".into())
+        .await
+        .unwrap();
     node.sweep(&store).await;
-    assert_eq!(node.daemon.ledger.bundles_shed(signer).unwrap(), 1, "it trusted a damaged copy");
+    assert_eq!(
+        node.daemon.ledger.bundles_shed(signer).unwrap(),
+        1,
+        "it trusted a damaged copy"
+    );
     node.sweep(&store).await;
 
-    let (own, files) =
-        (Own { ledger: &node.daemon.ledger, signer, settings: &settings }, signed.0.lock().unwrap().clone());
+    let (own, files) = (
+        Own {
+            ledger: &node.daemon.ledger,
+            signer,
+            settings: &settings,
+        },
+        signed.0.lock().unwrap().clone(),
+    );
     for (name, file) in files {
         let name: FileName = name.parse().unwrap();
-        assert_eq!(node.daemon.ledger.evidence_file(signer, name).unwrap().is_some(), name == FileName::Head);
+        assert_eq!(
+            node.daemon
+                .ledger
+                .evidence_file(signer, name)
+                .unwrap()
+                .is_some(),
+            name == FileName::Head
+        );
         assert_eq!(own.file(name).await.unwrap(), Some(file));
     }
     assert_eq!(node.daemon.ledger.integrity().problems, [""; 0]);
@@ -88,19 +147,33 @@ async fn old_bulk_goes_but_not_a_winners_patch_a_waiting_one_or_what_is_unsigned
     node.upload(3, &wanted);
     node.submit(2, "120");
     node.evaluate(60).await;
-    assert_eq!((node.verdicts().last().unwrap().as_str(), node.leader()), ("scored", Some(miner(1))));
+    assert_eq!(
+        (node.verdicts().last().unwrap().as_str(), node.leader()),
+        ("scored", Some(miner(1)))
+    );
     node.daemon.hotkey = live::key("//Bob");
-    node.daemon.ledger.attest_as(node.daemon.hotkey.hotkey()).unwrap();
+    node.daemon
+        .ledger
+        .attest_as(node.daemon.hotkey.hotkey())
+        .unwrap();
     let report = Files::of(&node.daemon).verified(None).await;
-    assert_eq!((&report["ok"], &report["carried_over"]), (&json!(true), &json!(2)), "{report}");
+    assert_eq!(
+        (&report["ok"], &report["carried_over"]),
+        (&json!(true), &json!(2)),
+        "{report}"
+    );
 }
 
 #[tokio::test]
 async fn the_days_of_a_patch_that_will_be_revealed_count_from_then() {
     let (mut campaign, folder) = (campaign(), tempfile::tempdir().unwrap());
     campaign.intake.reveal_after_s = Some(30 * 86_400);
-    let settings: EvidenceSettings = serde_json::from_value(json!({"mirror_folder": folder.path()})).unwrap();
-    let (mut node, store) = (Node::new(vec![campaign]), Store::for_evidence(&settings).unwrap().unwrap());
+    let settings: EvidenceSettings =
+        serde_json::from_value(json!({"mirror_folder": folder.path()})).unwrap();
+    let (mut node, store) = (
+        Node::new(vec![campaign]),
+        Store::for_evidence(&settings).unwrap().unwrap(),
+    );
     node.let_days_pass(0);
     node.submit(1, "120");
     node.evaluate(20).await;

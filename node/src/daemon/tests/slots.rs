@@ -19,7 +19,9 @@ async fn node_with(patches: &[&str]) -> Node {
 
 impl Node {
     async fn enqueue(&mut self, first_miner: u8, patches: &[&str]) {
-        (first_miner..).zip(patches).for_each(|(number, patch)| _ = self.submit(number, patch));
+        (first_miner..)
+            .zip(patches)
+            .for_each(|(number, patch)| _ = self.submit(number, patch));
         self.follow(3).await;
         work_until_idle(&self.daemon, Duty::Builds).await;
     }
@@ -27,7 +29,12 @@ impl Node {
     /// One slot stays in the round of `slow` while another runs all that waits. Returns the verdicts at that point.
     async fn overtake(&self, slow: &str) -> Vec<String> {
         let (release, leader) = (Arc::new(Semaphore::new(0)), self.leader());
-        self.outside.0.lock().unwrap().held.insert(slow.into(), release.clone());
+        self.outside
+            .0
+            .lock()
+            .unwrap()
+            .held
+            .insert(slow.into(), release.clone());
         let other_slot = async {
             work_until_idle(&self.daemon, Duty::Rounds).await;
             assert_eq!(self.leader(), leader, "a round ended before an earlier one");
@@ -40,17 +47,34 @@ impl Node {
     /// For each submission, the reasons for which it was sent back.
     fn setbacks(&self) -> Vec<Vec<Reason>> {
         let submissions = self.daemon.ledger.newest_submissions(9).unwrap();
-        submissions.iter().rev().map(|it| it.setbacks().map(|failure| failure.reason).collect()).collect()
+        submissions
+            .iter()
+            .rev()
+            .map(|it| it.setbacks().map(|failure| failure.reason).collect())
+            .collect()
     }
 
     fn credited(&self) -> Vec<Hotkey> {
-        self.daemon.ledger.credits(campaign().id).unwrap().iter().map(|(hotkey, _)| *hotkey).collect()
+        self.daemon
+            .ledger
+            .credits(campaign().id)
+            .unwrap()
+            .iter()
+            .map(|(hotkey, _)| *hotkey)
+            .collect()
     }
 
     async fn expect_a_sound_record(&self) {
         let report = Files::of(&self.daemon).verified(Some(&self.outside)).await;
-        assert_eq!((&report["ok"], &report["carried_over"]), (&json!(true), &json!(0)), "{report}");
-        assert_eq!(report["campaigns"][0]["leader"]["hotkey"], json!(self.leader()));
+        assert_eq!(
+            (&report["ok"], &report["carried_over"]),
+            (&json!(true), &json!(0)),
+            "{report}"
+        );
+        assert_eq!(
+            report["campaigns"][0]["leader"]["hotkey"],
+            json!(self.leader())
+        );
         assert_eq!(self.daemon.ledger.integrity().problems, [""; 0]);
     }
 }
@@ -63,10 +87,19 @@ async fn work_until_idle(daemon: &Daemon, duty: Duty) {
 #[tokio::test]
 async fn a_copy_that_finishes_first_has_its_score_at_once_and_neither_the_lead_nor_the_credit() {
     let node = node_with(&["50-original", "50-copy", "90"]).await;
-    assert_eq!(node.overtake("50-original").await, ["round_assigned", "scored", "scored"]);
-    assert_eq!((node.verdicts(), node.credited()), (vec!["scored".into(); 3], vec![miner(1)]));
+    assert_eq!(
+        node.overtake("50-original").await,
+        ["round_assigned", "scored", "scored"]
+    );
+    assert_eq!(
+        (node.verdicts(), node.credited()),
+        (vec!["scored".into(); 3], vec![miner(1)])
+    );
     // The third won its own round, where nobody led, so it too must meet the new leader.
-    assert_eq!(node.setbacks(), [vec![], vec![Reason::Deferred], vec![Reason::Deferred]]);
+    assert_eq!(
+        node.setbacks(),
+        [vec![], vec![Reason::Deferred], vec![Reason::Deferred]]
+    );
     node.expect_a_sound_record().await;
 }
 
@@ -76,19 +109,30 @@ async fn only_an_entry_that_might_beat_the_new_leader_runs_again() {
     work_until_idle(&node.daemon, Duty::Rounds).await;
     node.enqueue(2, &["50", "70", "40"]).await;
     node.overtake("50").await;
-    assert_eq!(node.setbacks(), [vec![], vec![], vec![], vec![Reason::Deferred]]);
-    assert_eq!((node.credited(), node.leader()), ([1, 2, 4].map(miner).into(), Some(miner(4))));
+    assert_eq!(
+        node.setbacks(),
+        [vec![], vec![], vec![], vec![Reason::Deferred]]
+    );
+    assert_eq!(
+        (node.credited(), node.leader()),
+        ([1, 2, 4].map(miner).into(), Some(miner(4)))
+    );
     node.expect_a_sound_record().await;
 
     let lie = |change: fn(&mut serde_json::Value)| {
         Files::of(&node.daemon).resigned(|entries| {
-            let rounds = entries.iter_mut().filter_map(|entry| entry.get_mut("round"));
-            rounds.filter(|round| round.get("overtaken").is_some()).for_each(change);
+            let rounds = entries
+                .iter_mut()
+                .filter_map(|entry| entry.get_mut("round"));
+            rounds
+                .filter(|round| round.get("overtaken").is_some())
+                .for_each(change);
         })
     };
-    for false_files in
-        [lie(|round| round["overtaken"] = json!(null)), lie(|round| round["overtaken"] = json!(600_000_000))]
-    {
+    for false_files in [
+        lie(|round| round["overtaken"] = json!(null)),
+        lie(|round| round["overtaken"] = json!(600_000_000)),
+    ] {
         assert_eq!(false_files.verified(None).await["ok"], false);
     }
 }
@@ -99,7 +143,10 @@ async fn a_fault_in_the_originals_slot_does_not_give_the_lead_to_a_copy_in_anoth
         let node = node_with(&["50-original", "50-copy"]).await;
         node.fail("run", "50-original", &[fault]);
         node.overtake("50-original").await;
-        assert_eq!((node.credited(), node.setbacks()), (vec![miner(1)], vec![vec![fault], vec![Reason::Deferred]]));
+        assert_eq!(
+            (node.credited(), node.setbacks()),
+            (vec![miner(1)], vec![vec![fault], vec![Reason::Deferred]])
+        );
         node.expect_a_sound_record().await;
     }
 }
@@ -108,7 +155,10 @@ async fn a_fault_in_the_originals_slot_does_not_give_the_lead_to_a_copy_in_anoth
 async fn a_winner_behind_a_round_that_changes_nothing_takes_the_lead_with_no_second_run() {
     let node = node_with(&["120", "50"]).await;
     node.overtake("120").await;
-    assert_eq!((node.leader(), node.setbacks()), (Some(miner(2)), vec![vec![]; 2]));
+    assert_eq!(
+        (node.leader(), node.setbacks()),
+        (Some(miner(2)), vec![vec![]; 2])
+    );
     node.expect_a_sound_record().await;
 }
 
@@ -119,7 +169,12 @@ async fn where_the_leader_falls_an_entry_that_lost_to_it_in_another_slot_gets_it
     node.enqueue(2, &["120", "70"]).await;
     node.fail("run", "50", &[Reason::EngineCrashed]);
     let release = Arc::new(Semaphore::new(0));
-    node.outside.0.lock().unwrap().held.insert("120".into(), release.clone());
+    node.outside
+        .0
+        .lock()
+        .unwrap()
+        .held
+        .insert("120".into(), release.clone());
     let other_slot = async {
         work_until_idle(&node.daemon, Duty::Rounds).await;
         node.fail("run", "50", &[Reason::EngineCrashed; 2]);
@@ -136,40 +191,71 @@ async fn a_round_that_began_before_the_leader_was_banned_ends_under_the_ban() {
     work_until_idle(&node.daemon, Duty::Rounds).await;
     node.enqueue(2, &["120", "70"]).await;
     let release = Arc::new(Semaphore::new(0));
-    node.outside.0.lock().unwrap().held.insert("120".into(), release.clone());
+    node.outside
+        .0
+        .lock()
+        .unwrap()
+        .held
+        .insert("120".into(), release.clone());
     let other_slot = async {
         let (mut terms, head) = (json!(*node.daemon.campaigns()[0]), node.daemon.head());
-        terms["bans"] = json!([{"hotkey": miner(1), "from_block": head.next(), "reason": "it cheated"}]);
+        terms["bans"] =
+            json!([{"hotkey": miner(1), "from_block": head.next(), "reason": "it cheated"}]);
         let campaigns = vec![Campaign::parse(&terms.to_string(), "banned".as_ref()).unwrap()];
         startup::adopt(&node.daemon.ledger, &home(), &campaigns, head).unwrap();
         node.daemon.set_campaigns(campaigns);
         node.add_blocks(2);
-        while follower::Follower::default().step(&node.daemon).await.unwrap() == Activity::Busy {}
+        while follower::Follower::default()
+            .step(&node.daemon)
+            .await
+            .unwrap()
+            == Activity::Busy
+        {}
         work_until_idle(&node.daemon, Duty::Rounds).await;
         release.close();
     };
     tokio::join!(biased; work_until_idle(&node.daemon, Duty::Rounds), other_slot);
-    assert_eq!((node.leader(), node.setbacks()), (Some(miner(3)), vec![vec![]; 3]));
+    assert_eq!(
+        (node.leader(), node.setbacks()),
+        (Some(miner(3)), vec![vec![]; 3])
+    );
     node.expect_a_sound_record().await;
 }
 
 #[tokio::test]
 async fn the_expected_wait_counts_every_slot_and_remembers_the_rounds_before_them() {
     const SLOTS: usize = 10;
-    let (mut node, now_ms) = (node_with(&["120"]).await, AtomicU64::new(crate::daemon::unix_ms()));
+    let (mut node, now_ms) = (
+        node_with(&["120"]).await,
+        AtomicU64::new(crate::daemon::unix_ms()),
+    );
     node.daemon.clock = Box::new(move || now_ms.fetch_add(1000, Ordering::Relaxed));
     work_until_idle(&node.daemon, Duty::Rounds).await;
-    let (patches, release) = (Vec::from_iter((0..SLOTS).map(|slot| format!("13{slot}"))), Arc::new(Semaphore::new(0)));
-    node.enqueue(2, &Vec::from_iter(patches.iter().map(String::as_str))).await;
-    node.outside.0.lock().unwrap().held.extend(patches.into_iter().map(|patch| (patch, release.clone())));
-    let slots = futures::future::join_all((0..SLOTS).map(|_| work_until_idle(&node.daemon, Duty::Rounds)));
+    let (patches, release) = (
+        Vec::from_iter((0..SLOTS).map(|slot| format!("13{slot}"))),
+        Arc::new(Semaphore::new(0)),
+    );
+    node.enqueue(2, &Vec::from_iter(patches.iter().map(String::as_str)))
+        .await;
+    node.outside
+        .0
+        .lock()
+        .unwrap()
+        .held
+        .extend(patches.into_iter().map(|patch| (patch, release.clone())));
+    let slots =
+        futures::future::join_all((0..SLOTS).map(|_| work_until_idle(&node.daemon, Duty::Rounds)));
     let look = async {
         let (ledger, campaign) = (&node.daemon.ledger, &node.daemon.campaigns()[0]);
         assert_eq!(ledger.running_rounds(campaign.id).unwrap().len(), SLOTS);
-        let queue = crate::server::progress::Queue::read(ledger, campaign, node.daemon.block_time).unwrap();
+        let queue =
+            crate::server::progress::Queue::read(ledger, campaign, node.daemon.block_time).unwrap();
         release.close();
         [1, 10, 11].map(|position| queue.place(position).expected_wait_s.unwrap())
     };
     let (_, [first, last_seated, next]) = tokio::join!(biased; slots, look);
-    assert!(first == last_seated && last_seated < next, "{first}, {last_seated}, {next}");
+    assert!(
+        first == last_seated && last_seated < next,
+        "{first}, {last_seated}, {next}"
+    );
 }

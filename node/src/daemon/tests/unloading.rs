@@ -9,7 +9,12 @@ use crate::daemon::worker::Worker;
 /// Once the unloader has had its turn.
 async fn is_loaded(node: &Node) -> bool {
     Unloader.step(&node.daemon).await.unwrap();
-    node.outside.0.lock().unwrap().loaded.contains(&campaign().id)
+    node.outside
+        .0
+        .lock()
+        .unwrap()
+        .loaded
+        .contains(&campaign().id)
 }
 
 fn node_that_closes_at(block: u64) -> Node {

@@ -23,8 +23,14 @@ pub(crate) enum List {
 impl List {
     pub(super) fn all_of(submission: &Submission) -> impl Iterator<Item = Self> + use<> {
         let (campaign, is_refused) = (submission.campaign, submission.was_refused());
-        let own = if is_refused { Self::Refused(Some(campaign)) } else { Self::Campaign(campaign) };
-        [own, Self::Hotkey(submission.hotkey)].into_iter().chain(is_refused.then_some(Self::Refused(None)))
+        let own = if is_refused {
+            Self::Refused(Some(campaign))
+        } else {
+            Self::Campaign(campaign)
+        };
+        [own, Self::Hotkey(submission.hotkey)]
+            .into_iter()
+            .chain(is_refused.then_some(Self::Refused(None)))
     }
 
     pub(super) fn table(self) -> String {
@@ -62,7 +68,11 @@ pub(super) fn shown_in(hash: PatchHash, campaign: CampaignId) -> String {
 
 /// Every table of a campaign's rounds.
 pub(super) fn of_rounds(campaign: CampaignId) -> [String; 3] {
-    [briefs(campaign), format!("{STARTS}{campaign}/"), format!("{REQUESTS}{campaign}/")]
+    [
+        briefs(campaign),
+        format!("{STARTS}{campaign}/"),
+        format!("{REQUESTS}{campaign}/"),
+    ]
 }
 
 pub(super) fn briefs(campaign: CampaignId) -> String {

@@ -9,7 +9,9 @@ mod write;
 use std::ops::Range;
 
 pub(crate) use keys::List;
-pub(crate) use records::{Defence, News, RoundBrief, STAGE_BUCKETS_S, StartSummary, StartTiming, Tallies};
+pub(crate) use records::{
+    Defence, News, RoundBrief, STAGE_BUCKETS_S, StartSummary, StartTiming, Tallies,
+};
 use rocksdb::{Direction, IteratorMode};
 use scrutineer_config::{BlockNumber, CampaignId, PatchHash, SubmissionId};
 use serde::de::DeserializeOwned;
@@ -35,24 +37,47 @@ impl Ledger {
     }
 
     /// `table` has the numbers after `trimmed` up to `last`, and `rows` count from its end.
-    fn page<T: DeserializeOwned>(&self, table: &str, (trimmed, last): (u64, u64), rows: Range<u64>) -> Result<Page<T>> {
-        let (total, newest) = (last.saturating_sub(trimmed), numbered(table, last.saturating_sub(rows.start)));
-        let found = self.scan(table, IteratorMode::From(newest.as_bytes(), Direction::Reverse));
+    fn page<T: DeserializeOwned>(
+        &self,
+        table: &str,
+        (trimmed, last): (u64, u64),
+        rows: Range<u64>,
+    ) -> Result<Page<T>> {
+        let (total, newest) = (
+            last.saturating_sub(trimmed),
+            numbered(table, last.saturating_sub(rows.start)),
+        );
+        let found = self.scan(
+            table,
+            IteratorMode::From(newest.as_bytes(), Direction::Reverse),
+        );
         let count = rows.end.min(total).saturating_sub(rows.start);
-        Ok(Page { total, rows: found.take(count as usize).collect::<Result<_>>()? })
+        Ok(Page {
+            total,
+            rows: found.take(count as usize).collect::<Result<_>>()?,
+        })
     }
 
     pub fn list(&self, list: List, rows: Range<u64>) -> Result<Page<Submission>> {
         let table = list.table();
-        let Page { total, rows } = self.page(&table, (self.trimmed(&table)?, self.length(&table)?), rows)?;
+        let Page { total, rows } =
+            self.page(&table, (self.trimmed(&table)?, self.length(&table)?), rows)?;
         // One may be forgotten between the two reads.
-        let found = rows.into_iter().filter_map(|id| self.find_submission(id).transpose());
-        Ok(Page { total, rows: found.collect::<Result<_>>()? })
+        let found = rows
+            .into_iter()
+            .filter_map(|id| self.find_submission(id).transpose());
+        Ok(Page {
+            total,
+            rows: found.collect::<Result<_>>()?,
+        })
     }
 
     pub fn briefs(&self, campaign: CampaignId, rows: Range<u64>) -> Result<Page<RoundBrief>> {
         let table = keys::briefs(campaign);
-        let newest = self.scan::<RoundBrief>(&table, IteratorMode::End).next().transpose()?;
+        let newest = self
+            .scan::<RoundBrief>(&table, IteratorMode::End)
+            .next()
+            .transpose()?;
         self.page(&table, (0, newest.map_or(0, |newest| newest.ordinal)), rows)
     }
 
@@ -61,18 +86,37 @@ impl Ledger {
     }
 
     pub fn weight_history(&self, rows: Range<u64>) -> Result<Page<WeightRecord>> {
-        let number_at = |end| self.scan::<WeightRecord>(WEIGHTS, end).next().map_or(Ok(0), |it| it.map(|it| it.number));
-        self.page(WEIGHTS, (number_at(IteratorMode::Start)?.saturating_sub(1), number_at(IteratorMode::End)?), rows)
+        let number_at = |end| {
+            self.scan::<WeightRecord>(WEIGHTS, end)
+                .next()
+                .map_or(Ok(0), |it| it.map(|it| it.number))
+        };
+        self.page(
+            WEIGHTS,
+            (
+                number_at(IteratorMode::Start)?.saturating_sub(1),
+                number_at(IteratorMode::End)?,
+            ),
+            rows,
+        )
     }
 
     /// The block at which weights were last read back. With none yet, that of the node's first try.
     pub fn weights_set_at(&self, mechanism: u8) -> Result<Option<BlockNumber>> {
-        let first = self.scan::<WeightRecord>(WEIGHTS, IteratorMode::Start).next().transpose()?;
-        Ok(self.get(&keys::last_set(mechanism))?.or(first.map(|record| record.computed_at_block)))
+        let first = self
+            .scan::<WeightRecord>(WEIGHTS, IteratorMode::Start)
+            .next()
+            .transpose()?;
+        Ok(self
+            .get(&keys::last_set(mechanism))?
+            .or(first.map(|record| record.computed_at_block)))
     }
 
     pub fn defence(&self, submission: &Submission) -> Result<Option<Defence>> {
-        submission.last().score().map_or(Ok(None), |_| self.get(&keys::defence(submission.id)))
+        submission
+            .last()
+            .score()
+            .map_or(Ok(None), |_| self.get(&keys::defence(submission.id)))
     }
 
     pub fn tallies(&self) -> Result<Tallies> {
@@ -88,18 +132,29 @@ impl Ledger {
     /// 2 owns the patch, 1 passed intake, and 0 was refused.
     pub fn shown(&self, hash: PatchHash) -> Result<Vec<(u8, Submission)>> {
         let claims = self.scan::<(u8, SubmissionId)>(&keys::shown(hash), IteratorMode::Start);
-        let found = claims.map(|claim| claim.and_then(|(rank, id)| Ok(self.find_submission(id)?.map(|it| (rank, it)))));
+        let found = claims.map(|claim| {
+            claim.and_then(|(rank, id)| Ok(self.find_submission(id)?.map(|it| (rank, it))))
+        });
         found.filter_map(Result::transpose).collect()
     }
 
     /// One for each of the round's steps that has ended.
     pub fn starts(&self, round: &Round) -> Result<Vec<StartSummary>> {
-        self.scan(&keys::starts(round.campaign, round.ordinal), IteratorMode::Start).collect()
+        self.scan(
+            &keys::starts(round.campaign, round.ordinal),
+            IteratorMode::Start,
+        )
+        .collect()
     }
 
     /// In milliseconds. `start` counts from 0.
     pub fn request_times(&self, round: &Round, start: usize) -> Result<Vec<f64>> {
-        Ok(self.get(&numbered(&keys::requests(round.campaign, round.ordinal), start as u64 + 1))?.unwrap_or_default())
+        Ok(self
+            .get(&numbered(
+                &keys::requests(round.campaign, round.ordinal),
+                start as u64 + 1,
+            ))?
+            .unwrap_or_default())
     }
 
     pub fn newest_news(&self) -> Result<u64> {
@@ -108,6 +163,11 @@ impl Ledger {
 
     pub fn news_after(&self, number: u64, limit: usize) -> Result<Vec<News>> {
         let first = numbered(keys::FEED, number.saturating_add(1));
-        self.scan(keys::FEED, IteratorMode::From(first.as_bytes(), Direction::Forward)).take(limit).collect()
+        self.scan(
+            keys::FEED,
+            IteratorMode::From(first.as_bytes(), Direction::Forward),
+        )
+        .take(limit)
+        .collect()
     }
 }

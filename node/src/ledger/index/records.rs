@@ -7,7 +7,18 @@ use scrutineer_report::{Failure, Reason, Report, RequestSample, percentile};
 use scrutineer_weights::{Score, gap_figures};
 use serde::{Deserialize, Serialize};
 
-pub(crate) const STAGE_BUCKETS_S: [f64; 10] = [0.1, 1.0, 5.0, 15.0, 60.0, 300.0, 900.0, 3600.0, 14_400.0, f64::MAX];
+pub(crate) const STAGE_BUCKETS_S: [f64; 10] = [
+    0.1,
+    1.0,
+    5.0,
+    15.0,
+    60.0,
+    300.0,
+    900.0,
+    3600.0,
+    14_400.0,
+    f64::MAX,
+];
 pub(crate) const PERCENTILES: [usize; 6] = [5, 25, 50, 75, 95, 99];
 const MOST_REQUESTS_KEPT: usize = 1000;
 
@@ -24,7 +35,8 @@ pub(crate) struct Tallies {
 impl Tallies {
     /// Those that are on their way to a round.
     pub fn waiting(&self, campaign: CampaignId) -> u64 {
-        let is_past = |state: &str| ["round_assigned", "scored", "rejected", "disqualified"].contains(&state);
+        let is_past =
+            |state: &str| ["round_assigned", "scored", "rejected", "disqualified"].contains(&state);
         self.states
             .get(&campaign)
             .into_iter()
@@ -87,7 +99,10 @@ pub(crate) struct Defence {
 
 impl RoundBrief {
     pub fn leader_score(&self) -> Option<Score> {
-        self.entries.iter().find(|entry| Some(entry.submission) == self.leader && self.status == "complete")?.score
+        self.entries
+            .iter()
+            .find(|entry| Some(entry.submission) == self.leader && self.status == "complete")?
+            .score
     }
 }
 
@@ -125,23 +140,66 @@ impl StartSummary {
     pub fn of(report: &Report, limits: &Calibration, ended_ms: Option<u64>) -> (Self, Vec<f64>) {
         let measured = match report {
             Ok(measured) => measured,
-            Err(failure) => return (Self { ended_ms, failure: Some(failure.clone()), ..Self::default() }, Vec::new()),
+            Err(failure) => {
+                return (
+                    Self {
+                        ended_ms,
+                        failure: Some(failure.clone()),
+                        ..Self::default()
+                    },
+                    Vec::new(),
+                );
+            }
         };
-        let spread = |mut values: Vec<f64>| PERCENTILES.map(|percent| percentile(&mut values, percent));
-        let last_token_ms =
-            |request: &RequestSample| request.arrivals.last().map_or(0.0, |it| it.micros as f64 / 1000.0);
+        let spread =
+            |mut values: Vec<f64>| PERCENTILES.map(|percent| percentile(&mut values, percent));
+        let last_token_ms = |request: &RequestSample| {
+            request
+                .arrivals
+                .last()
+                .map_or(0.0, |it| it.micros as f64 / 1000.0)
+        };
         let mut e2e_ms = Vec::from_iter(measured.requests().map(last_token_ms));
         let timing = (!e2e_ms.is_empty()).then(|| StartTiming {
-            seconds: measured.batches.iter().map(|batch| batch.micros as f64 / 1e6).sum(),
+            seconds: measured
+                .batches
+                .iter()
+                .map(|batch| batch.micros as f64 / 1e6)
+                .sum(),
             requests: e2e_ms.len(),
-            tokens: measured.requests().map(|request| request.sequence.output.len()).sum(),
-            ttft_ms: spread(measured.requests().filter_map(RequestSample::first_token_ms).collect()),
-            itl_ms: spread(measured.requests().flat_map(RequestSample::inter_token_ms).collect()),
+            tokens: measured
+                .requests()
+                .map(|request| request.sequence.output.len())
+                .sum(),
+            ttft_ms: spread(
+                measured
+                    .requests()
+                    .filter_map(RequestSample::first_token_ms)
+                    .collect(),
+            ),
+            itl_ms: spread(
+                measured
+                    .requests()
+                    .flat_map(RequestSample::inter_token_ms)
+                    .collect(),
+            ),
             e2e_ms: spread(e2e_ms.clone()),
         });
         let finite = |figure: f64| figure.is_finite().then_some(figure);
-        let gaps = measured.gaps.iter().map(|gaps| gap_figures(gaps, limits).map(finite)).collect();
+        let gaps = measured
+            .gaps
+            .iter()
+            .map(|gaps| gap_figures(gaps, limits).map(finite))
+            .collect();
         e2e_ms.truncate(MOST_REQUESTS_KEPT);
-        (Self { ended_ms, failure: None, timing, gaps }, e2e_ms)
+        (
+            Self {
+                ended_ms,
+                failure: None,
+                timing,
+                gaps,
+            },
+            e2e_ms,
+        )
     }
 }

@@ -28,11 +28,19 @@ pub(in crate::ledger) struct Indexer<'a> {
 
 impl<'a> Indexer<'a> {
     pub fn new(ledger: &'a Ledger, batch: &'a mut WriteBatch) -> Self {
-        Self { ledger, batch, lengths: HashMap::new(), shown: HashMap::new(), tallies: None }
+        Self {
+            ledger,
+            batch,
+            lengths: HashMap::new(),
+            shown: HashMap::new(),
+            tallies: None,
+        }
     }
 
     pub fn finish(self) {
-        self.tallies.iter().for_each(|tallies| self.batch.put(keys::TALLIES, encode(tallies)));
+        self.tallies
+            .iter()
+            .for_each(|tallies| self.batch.put(keys::TALLIES, encode(tallies)));
     }
 
     /// `entry` is given its own number, from 1.
@@ -41,13 +49,21 @@ impl<'a> Indexer<'a> {
         let number = 1 + known.map_or_else(|| self.ledger.length(table), Ok)?;
         self.lengths.insert(table.into(), number);
         self.batch.put(keys::length(table), encode(&number));
-        self.batch.put(numbered(table, number), encode(&entry(number)));
+        self.batch
+            .put(numbered(table, number), encode(&entry(number)));
         Ok(number)
     }
 
     fn news(&mut self, kind: &str, data: Value) -> Result<()> {
-        let number = self.append(keys::FEED, |number| News { number, kind: kind.into(), data })?;
-        number.checked_sub(NEWS_KEPT).into_iter().for_each(|old| self.batch.delete(numbered(keys::FEED, old)));
+        let number = self.append(keys::FEED, |number| News {
+            number,
+            kind: kind.into(),
+            data,
+        })?;
+        number
+            .checked_sub(NEWS_KEPT)
+            .into_iter()
+            .for_each(|old| self.batch.delete(numbered(keys::FEED, old)));
         Ok(())
     }
 
@@ -69,10 +85,14 @@ impl<'a> Indexer<'a> {
 
     /// Whoever commits another's hash must not take its place.
     fn show(&mut self, now: &Submission) -> Result<()> {
-        let Some(hash) = now.patch_hash() else { return Ok(()) };
+        let Some(hash) = now.patch_hash() else {
+            return Ok(());
+        };
         let is_owner = now.has_reached(|event| matches!(event, Event::Verified { .. }));
-        let (key, claim) =
-            (keys::shown_in(hash, now.campaign), (u8::from(!now.was_refused()) + u8::from(is_owner), now.id));
+        let (key, claim) = (
+            keys::shown_in(hash, now.campaign),
+            (u8::from(!now.was_refused()) + u8::from(is_owner), now.id),
+        );
         let known = self.shown.get(&key).copied();
         if known.map_or_else(|| self.ledger.get(&key), |known| Ok(Some(known)))? < Some(claim) {
             self.batch.put(&key, encode(&claim));
@@ -82,7 +102,10 @@ impl<'a> Indexer<'a> {
     }
 
     fn tally(&mut self, before: Option<&Submission>, now: &Submission) -> Result<()> {
-        let tallies = self.tallies.take().map_or_else(|| self.ledger.tallies(), Ok)?;
+        let tallies = self
+            .tallies
+            .take()
+            .map_or_else(|| self.ledger.tallies(), Ok)?;
         let tallies = self.tallies.insert(tallies);
         if !now.was_refused() {
             let states = tallies.states.entry(now.campaign).or_default();
@@ -112,7 +135,10 @@ impl<'a> Indexer<'a> {
 
     /// `times` are those of its opening and of this change.
     pub fn round(&mut self, round: &Round, (opened_ms, now_ms): (u64, u64)) -> Result<RoundBrief> {
-        let (key, judgement) = (numbered(&keys::briefs(round.campaign), round.ordinal), &round.judgement);
+        let (key, judgement) = (
+            numbered(&keys::briefs(round.campaign), round.ordinal),
+            &round.judgement,
+        );
         let before: Option<RoundBrief> = self.ledger.get(&key)?;
         let entry = |id: SubmissionId| {
             let (status, score) = match judgement.outcomes.get(&id) {
@@ -122,7 +148,12 @@ impl<'a> Indexer<'a> {
                 Some(Outcome::Requeued(_)) | None => ("infra_failed", None),
             };
             let hotkey = self.ledger.submission(id)?.hotkey.to_string();
-            Ok(EntryBrief { submission: id, hotkey, status: status.into(), score })
+            Ok(EntryBrief {
+                submission: id,
+                hotkey,
+                status: status.into(),
+                score,
+            })
         };
         let entries = round.entrant_ids().map(entry).collect::<Result<Vec<_>>>()?;
         let is_scored = entries.iter().all(|entry| entry.status != "running");
@@ -133,10 +164,16 @@ impl<'a> Indexer<'a> {
             seed_block: round.seed_block,
             seed_block_hash: round.seed_block_hash.clone(),
             opened_ms: before.as_ref().map_or(opened_ms, |before| before.opened_ms),
-            scored_ms: before.and_then(|before| before.scored_ms).or(is_scored.then_some(now_ms)),
+            scored_ms: before
+                .and_then(|before| before.scored_ms)
+                .or(is_scored.then_some(now_ms)),
             ended_ms: (!round.is_running()).then_some(now_ms),
             incumbent: round.entrants.leader,
-            leader: if round.decides_the_lead() { judgement.leader } else { round.entrants.leader },
+            leader: if round.decides_the_lead() {
+                judgement.leader
+            } else {
+                round.entrants.leader
+            },
             entries,
         };
         self.batch.put(key, encode(&brief));
@@ -146,28 +183,50 @@ impl<'a> Indexer<'a> {
                 Some(Outcome::Disqualified(failure)) => (None, Some(failure.reason)),
                 Some(Outcome::Requeued(_)) | None => return Ok(brief),
             };
-            self.batch.put(keys::defence(leader), encode(&Defence { ordinal: round.ordinal, score, reason }));
+            self.batch.put(
+                keys::defence(leader),
+                encode(&Defence {
+                    ordinal: round.ordinal,
+                    score,
+                    reason,
+                }),
+            );
         }
         Ok(brief)
     }
 
     pub fn weights(&mut self, record: &WeightRecord) {
         if let WeightStatus::Set { block, .. } = record.status {
-            self.batch.put(keys::last_set(record.mechanism), encode(&block));
+            self.batch
+                .put(keys::last_set(record.mechanism), encode(&block));
         }
     }
 
     /// As [`Self::weights`], and it tells the stream.
     pub fn changed_weights(&mut self, record: &WeightRecord) -> Result<()> {
         self.weights(record);
-        let (WeightRecord { number, mechanism, epoch, .. }, status) = (record, &json!(record)["status"]);
-        self.news("weights", json!({"number": number, "mechanism": mechanism, "epoch": epoch, "status": status}))
+        let (
+            WeightRecord {
+                number,
+                mechanism,
+                epoch,
+                ..
+            },
+            status,
+        ) = (record, &json!(record)["status"]);
+        self.news(
+            "weights",
+            json!({"number": number, "mechanism": mechanism, "epoch": epoch, "status": status}),
+        )
     }
 
     /// As [`Self::submission`], and it tells the stream of each new event.
     pub fn changed_submission(&mut self, now: &Submission) -> Result<()> {
         let before = self.ledger.find_submission(now.id)?;
-        for logged in now.log().skip(before.as_ref().map_or(0, |before| before.log().count())) {
+        for logged in now
+            .log()
+            .skip(before.as_ref().map_or(0, |before| before.log().count()))
+        {
             let data = json!({
                 "submission_id": now.id, "campaign_id": now.campaign, "hotkey": now.hotkey, "patch_hash": now.patch_hash(),
                 "state": logged.event.state(), "score": logged.event.score(),
@@ -180,7 +239,13 @@ impl<'a> Indexer<'a> {
 
     /// As [`Self::round`], likewise.
     pub fn changed_round(&mut self, round: &Round, unix_ms: u64) -> Result<()> {
-        let RoundBrief { ordinal, status, leader, incumbent, .. } = self.round(round, (unix_ms, unix_ms))?;
+        let RoundBrief {
+            ordinal,
+            status,
+            leader,
+            incumbent,
+            ..
+        } = self.round(round, (unix_ms, unix_ms))?;
         let data = json!({
             "round_id": round.id(), "campaign_id": round.campaign, "ordinal": ordinal, "status": status,
             "engine_starts": round.steps.len(), "leader_changed": leader != incumbent, "unix_ms": unix_ms,
@@ -196,6 +261,12 @@ pub(in crate::ledger) fn put_start(
     start: usize,
     (summary, requests): (StartSummary, Vec<f64>),
 ) {
-    batch.put(numbered(&keys::starts(round.campaign, round.ordinal), start as u64), encode(&summary));
-    batch.put(numbered(&keys::requests(round.campaign, round.ordinal), start as u64), encode(&requests));
+    batch.put(
+        numbered(&keys::starts(round.campaign, round.ordinal), start as u64),
+        encode(&summary),
+    );
+    batch.put(
+        numbered(&keys::requests(round.campaign, round.ordinal), start as u64),
+        encode(&requests),
+    );
 }

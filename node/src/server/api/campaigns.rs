@@ -71,11 +71,20 @@ pub(super) fn scoring_rule(campaign: &Campaign) -> Value {
 
 pub(super) fn patch_visibility(campaign: &Campaign) -> Value {
     let delayed = |delay| json!({"mode": "public_after_reveal", "reveal_delay_s": delay});
-    campaign.intake.reveal_after_s.map_or(json!({"mode": "private"}), delayed)
+    campaign
+        .intake
+        .reveal_after_s
+        .map_or(json!({"mode": "private"}), delayed)
 }
 
 fn view(listed: &Listed, head: BlockNumber) -> CampaignView {
-    let terms @ Campaign { engine, workload, emission, latency, .. } = &*listed.terms;
+    let terms @ Campaign {
+        engine,
+        workload,
+        emission,
+        latency,
+        ..
+    } = &*listed.terms;
     let fee = |fee: &Fee| FeeView {
         amount_tao: fee.amount.to_string(),
         recipient: Some(fee.recipient.to_string()),
@@ -83,10 +92,15 @@ fn view(listed: &Listed, head: BlockNumber) -> CampaignView {
     };
     let model = |model: &scrutineer_config::Model| json!({"hf_repo": model.repository, "hf_revision": model.revision});
     let mut timed_model = model(&terms.model);
-    (timed_model["dtype"], timed_model["quantization"]) =
-        (json!(engine.flag(&["--dtype"])), json!(engine.flag(&["--quantization"])));
-    timed_model["max_model_len"] =
-        json!(engine.flag(&["--max-model-len", "--context-length"]).and_then(|it| it.parse::<u64>().ok()));
+    (timed_model["dtype"], timed_model["quantization"]) = (
+        json!(engine.flag(&["--dtype"])),
+        json!(engine.flag(&["--quantization"])),
+    );
+    timed_model["max_model_len"] = json!(
+        engine
+            .flag(&["--max-model-len", "--context-length"])
+            .and_then(|it| it.parse::<u64>().ok())
+    );
     let is_by_leader = emission.rule == EmissionRule::Leader;
     CampaignView {
         campaign_id: terms.id.to_string(),
@@ -103,8 +117,15 @@ fn view(listed: &Listed, head: BlockNumber) -> CampaignView {
         scoring_config_url: None,
         allowed_paths: terms.patch.allowed().into(),
         denied_paths: terms.patch.denied().into(),
-        priority_metric: if workload.requests_per_s.is_some() { "latency" } else { "gpu_hours" },
-        success_threshold: format!("a confirmed gain of {:.1}% over the leader", terms.round.min_gain * 100.0),
+        priority_metric: if workload.requests_per_s.is_some() {
+            "latency"
+        } else {
+            "gpu_hours"
+        },
+        success_threshold: format!(
+            "a confirmed gain of {:.1}% over the leader",
+            terms.round.min_gain * 100.0
+        ),
         scoring_rule: scoring_rule(terms),
         bench: json!({
             "model": timed_model, "draft_model": terms.draft_model.as_ref().map(model), "baseline_engine_image_digest": engine.base_image,
@@ -130,7 +151,13 @@ fn view(listed: &Listed, head: BlockNumber) -> CampaignView {
         status: listed.status(head),
         created_at: listed.since_ms.map(time),
         customer_signoff: None,
-        submission_fee: terms.fee_at(head).map_or(FeeView { amount_tao: "0".into(), ..FeeView::default() }, fee),
+        submission_fee: terms.fee_at(head).map_or(
+            FeeView {
+                amount_tao: "0".into(),
+                ..FeeView::default()
+            },
+            fee,
+        ),
         submission_fee_history: terms.fees.iter().map(fee).collect(),
         submission_fee_at_block: head.0,
         patch_visibility: patch_visibility(terms),
@@ -159,17 +186,28 @@ pub(super) struct Campaigns {
 
 /// The campaigns that have one status.
 #[utoipa::path(get, path = "/v1/campaigns", tag = "campaigns", params(ByStatus), responses((status = 200, body = Campaigns)))]
-pub(super) async fn campaigns(site: Shared, Asked(asked): Asked<ByStatus>) -> Result<impl IntoResponse> {
+pub(super) async fn campaigns(
+    site: Shared,
+    Asked(asked): Asked<ByStatus>,
+) -> Result<impl IntoResponse> {
     let (head, mut listed) = (site.ledger.head()?, site.campaigns()?);
     listed.retain(|campaign| campaign.status(head) == asked.status.unwrap_or(CampaignStatus::Open));
-    Ok((CACHED, Json(Campaigns { campaigns: listed.iter().map(|campaign| view(campaign, head)).collect() })))
+    Ok((
+        CACHED,
+        Json(Campaigns {
+            campaigns: listed.iter().map(|campaign| view(campaign, head)).collect(),
+        }),
+    ))
 }
 
 /// A campaign's terms, schedule and fee.
 #[utoipa::path(get, path = "/v1/campaigns/{campaign_id}", tag = "campaigns",
     params(("campaign_id" = String, Path, format = "uuid")), responses((status = 200, body = CampaignView)))]
 pub(super) async fn campaign(site: Shared, At(id): At<CampaignId>) -> Result<impl IntoResponse> {
-    Ok((CACHED, Json(view(&*site.campaign(id)?, site.ledger.head()?))))
+    Ok((
+        CACHED,
+        Json(view(&*site.campaign(id)?, site.ledger.head()?)),
+    ))
 }
 
 #[derive(Serialize, ToSchema)]
@@ -196,9 +234,15 @@ struct SubmissionCounts {
 /// How many campaigns and submissions there are.
 #[utoipa::path(get, path = "/v1/stats", tag = "campaigns", responses((status = 200, body = Stats)))]
 pub(super) async fn stats(site: Shared) -> Result<impl IntoResponse> {
-    let (head, listed, mut by_status, mut by_latest_state) =
-        (site.ledger.head()?, site.campaigns()?, BTreeMap::new(), BTreeMap::new());
-    listed.iter().for_each(|listed| *by_status.entry(listed.status(head)).or_default() += 1);
+    let (head, listed, mut by_status, mut by_latest_state) = (
+        site.ledger.head()?,
+        site.campaigns()?,
+        BTreeMap::new(),
+        BTreeMap::new(),
+    );
+    listed
+        .iter()
+        .for_each(|listed| *by_status.entry(listed.status(head)).or_default() += 1);
     site.ledger
         .tallies()?
         .states
@@ -206,8 +250,14 @@ pub(super) async fn stats(site: Shared) -> Result<impl IntoResponse> {
         .flatten()
         .for_each(|(state, count)| *by_latest_state.entry(state).or_default() += count);
     let counts = Stats {
-        campaigns: CampaignCounts { total: listed.len(), by_status },
-        submissions: SubmissionCounts { total: by_latest_state.values().sum(), by_latest_state },
+        campaigns: CampaignCounts {
+            total: listed.len(),
+            by_status,
+        },
+        submissions: SubmissionCounts {
+            total: by_latest_state.values().sum(),
+            by_latest_state,
+        },
         refused_commitments: site.ledger.list(List::Refused(None), 0..0)?.total,
     };
     Ok((CACHED, Json(counts)))
@@ -233,7 +283,10 @@ pub(super) struct LeaderView {
 pub(super) async fn leader(site: Shared, At(id): At<CampaignId>) -> Result<Json<LeaderView>> {
     let vacant = || ApiError::new(StatusCode::NOT_FOUND, "leader is vacant");
     let leading = site.leader(&site.campaign(id)?.terms)?.ok_or_else(vacant)?;
-    let (submission, last) = (site.ledger.submission(leading.submission)?, site.last_score(id, leading.submission)?);
+    let (submission, last) = (
+        site.ledger.submission(leading.submission)?,
+        site.last_score(id, leading.submission)?,
+    );
     let last = last.as_ref();
     Ok(Json(LeaderView {
         campaign_id: id.to_string(),
@@ -243,9 +296,17 @@ pub(super) async fn leader(site: Shared, At(id): At<CampaignId>) -> Result<Json<
         engine_image_ref: image_of(&submission),
         won_at_round_id: format!("{id}-{}", leading.won_at_ordinal),
         won_at_ordinal: leading.won_at_ordinal,
-        last_score: last.map(|(_, score)| score.value).or(submission.last().score()),
-        last_scored_round_id: format!("{id}-{}", last.map_or(leading.won_at_ordinal, |(round, _)| round.ordinal)),
-        updated_at: time(last.and_then(|(round, _)| round.ended_ms).unwrap_or(submission.changed_at_ms())),
+        last_score: last
+            .map(|(_, score)| score.value)
+            .or(submission.last().score()),
+        last_scored_round_id: format!(
+            "{id}-{}",
+            last.map_or(leading.won_at_ordinal, |(round, _)| round.ordinal)
+        ),
+        updated_at: time(
+            last.and_then(|(round, _)| round.ended_ms)
+                .unwrap_or(submission.changed_at_ms()),
+        ),
     }))
 }
 
@@ -276,14 +337,35 @@ pub(super) async fn queue(
 ) -> Result<Json<QueueView>> {
     let (ledger, listed, rows) = (&site.ledger, site.campaign(id)?, paging.rows()?);
     if rows.start > MOST_COUNTED as u64 {
-        return Err(ApiError::invalid(format!("`offset` in a queue must be at most {MOST_COUNTED}")));
+        return Err(ApiError::invalid(format!(
+            "`offset` in a queue must be at most {MOST_COUNTED}"
+        )));
     }
-    let (waits, mut submissions) = (Queue::read(ledger, &listed.terms, site.block_time)?, Vec::new());
-    for (before, waiting) in rows.clone().zip(ledger.waiting(id).skip(rows.start.min(waits.waiting) as usize)) {
+    let (waits, mut submissions) = (
+        Queue::read(ledger, &listed.terms, site.block_time)?,
+        Vec::new(),
+    );
+    for (before, waiting) in rows.clone().zip(
+        ledger
+            .waiting(id)
+            .skip(rows.start.min(waits.waiting) as usize),
+    ) {
         let submission = SubmissionRow::of(&site, &ledger.submission(waiting?)?, &listed.terms)?;
-        submissions.push(Queued { submission, place: waits.place(before.min(waits.waiting) + 1) });
+        submissions.push(Queued {
+            submission,
+            place: waits.place(before.min(waits.waiting) + 1),
+        });
     }
-    let running = ledger.briefs(id, 0..1)?.rows.into_iter().find(|round| round.ended_ms.is_none());
+    let running = ledger
+        .briefs(id, 0..1)?
+        .rows
+        .into_iter()
+        .find(|round| round.ended_ms.is_none());
     let running_round_id = running.map(|round| format!("{id}-{}", round.ordinal));
-    Ok(Json(QueueView { campaign_id: id.to_string(), paged: paging.of(waits.waiting), running_round_id, submissions }))
+    Ok(Json(QueueView {
+        campaign_id: id.to_string(),
+        paged: paging.of(waits.waiting),
+        running_round_id,
+        submissions,
+    }))
 }

@@ -43,7 +43,10 @@ pub(super) async fn events(
 ) -> Result<Sse<impl Stream<Item = std::result::Result<Event, Infallible>>>> {
     let too_many = || ApiError::new(StatusCode::TOO_MANY_REQUESTS, "too many streams are open");
     let permit = site.place_for_a_stream(client).ok_or_else(too_many)?;
-    let resumed = headers.get("last-event-id").and_then(|id| id.to_str().ok()?.parse().ok()).or(filter.after);
+    let resumed = headers
+        .get("last-event-id")
+        .and_then(|id| id.to_str().ok()?.parse().ok())
+        .or(filter.after);
     let after = site.ledger.newest_news()?.min(resumed.unwrap_or(u64::MAX));
     let wanted = [
         ("campaign_id", json!(filter.campaign_id)),
@@ -61,17 +64,36 @@ pub(super) async fn events(
             } else {
                 tokio::task::yield_now().await
             }
-            let gap =
-                news.first().filter(|first| first.number > after + 1).map(|_| Event::default().event("gap").data("{}"));
-            let is_wanted =
-                |news: &&News| wanted.iter().all(|(key, value)| value.is_null() || news.data[key] == *value);
-            let event = |news: &News| {
-                Event::default().id(news.number.to_string()).event(&news.kind).data(news.data.to_string())
+            let gap = news
+                .first()
+                .filter(|first| first.number > after + 1)
+                .map(|_| Event::default().event("gap").data("{}"));
+            let is_wanted = |news: &&News| {
+                wanted
+                    .iter()
+                    .all(|(key, value)| value.is_null() || news.data[key] == *value)
             };
-            let events = Vec::from_iter(gap.into_iter().chain(news.iter().filter(is_wanted).map(event)));
-            Some((stream::iter(events), (site, news.last().map_or(after, |last| last.number), permit)))
+            let event = |news: &News| {
+                Event::default()
+                    .id(news.number.to_string())
+                    .event(&news.kind)
+                    .data(news.data.to_string())
+            };
+            let events = Vec::from_iter(
+                gap.into_iter()
+                    .chain(news.iter().filter(is_wanted).map(event)),
+            );
+            Some((
+                stream::iter(events),
+                (site, news.last().map_or(after, |last| last.number), permit),
+            ))
         }
     });
-    let opening = Event::default().id(after.to_string()).retry(Duration::from_secs(2));
-    Ok(Sse::new(stream::iter([opening]).chain(batches.flatten()).map(Ok)).keep_alive(KeepAlive::default()))
+    let opening = Event::default()
+        .id(after.to_string())
+        .retry(Duration::from_secs(2));
+    Ok(
+        Sse::new(stream::iter([opening]).chain(batches.flatten()).map(Ok))
+            .keep_alive(KeepAlive::default()),
+    )
 }

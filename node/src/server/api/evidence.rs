@@ -21,18 +21,35 @@ pub(super) async fn file(site: Shared, At(name): At<String>) -> Result<impl Into
     let signer = ledger.evidence_signer()?.ok_or_else(absent)?;
     let body = match ledger.evidence_piece(signer, name, 0)? {
         Some(first) => {
-            let rest = (1..).map_while(move |piece| match ledger.evidence_piece(signer, name, piece) {
-                // It was shed in the middle. The answer is broken off, so that a part is not taken for a forged whole.
-                Ok(None) if ledger.evidence_piece(signer, name, 0).is_ok_and(|it| it.is_none()) => {
-                    Some(Err(LedgerError::Damaged(name.to_string(), "it has just been shed".into())))
-                }
-                outcome => outcome.transpose(),
-            });
+            let rest =
+                (1..).map_while(
+                    move |piece| match ledger.evidence_piece(signer, name, piece) {
+                        // It was shed in the middle. The answer is broken off, so that a part is not taken for a forged whole.
+                        Ok(None)
+                            if ledger
+                                .evidence_piece(signer, name, 0)
+                                .is_ok_and(|it| it.is_none()) =>
+                        {
+                            Some(Err(LedgerError::Damaged(
+                                name.to_string(),
+                                "it has just been shed".into(),
+                            )))
+                        }
+                        outcome => outcome.transpose(),
+                    },
+                );
             Body::from_stream(stream::iter([Ok(first)]).chain(stream::iter(rest)))
         }
         None => {
-            let shed = Own { ledger: &ledger, signer, settings: &site.evidence }.shed(name).await;
-            let shed = shed.map_err(|error| ApiError::unavailable("mirror", format!("{error:#}")))?;
+            let shed = Own {
+                ledger: &ledger,
+                signer,
+                settings: &site.evidence,
+            }
+            .shed(name)
+            .await;
+            let shed =
+                shed.map_err(|error| ApiError::unavailable("mirror", format!("{error:#}")))?;
             Body::from_stream(shed.ok_or_else(absent)?.into_stream())
         }
     };
@@ -49,15 +66,33 @@ pub(super) async fn patch_for_a_peer(
     uri: Uri,
     headers: HeaderMap,
 ) -> Result<impl IntoResponse> {
-    let (reader, mut campaign) = (site.pass_holder(&uri, &headers)?, (*site.campaign(id)?.terms).clone());
-    campaign.validators.retain(|validator| validator.hotkey == reader);
+    let (reader, mut campaign) = (
+        site.pass_holder(&uri, &headers)?,
+        (*site.campaign(id)?.terms).clone(),
+    );
+    campaign
+        .validators
+        .retain(|validator| validator.hotkey == reader);
     if campaign.validators.is_empty() {
-        return Err(ApiError::forbidden("only the campaign's validators may ask for a stored patch"));
+        return Err(ApiError::forbidden(
+            "only the campaign's validators may ask for a stored patch",
+        ));
     }
     // Otherwise whoever committed another's hash could have a peer supply the bytes.
-    let claim = site.ledger.claims(id, hash)?.into_iter().find(|claim| claim.hotkey == miner && claim.was_fetched());
-    let patch = claim.map(|claim| site.ledger.find_patch(&claim)).transpose()?.flatten();
-    let sealed = seal_patch(&campaign, miner, &patch.ok_or_else(|| ApiError::not_found("patch"))?);
+    let claim = site
+        .ledger
+        .claims(id, hash)?
+        .into_iter()
+        .find(|claim| claim.hotkey == miner && claim.was_fetched());
+    let patch = claim
+        .map(|claim| site.ledger.find_patch(&claim))
+        .transpose()?
+        .flatten();
+    let sealed = seal_patch(
+        &campaign,
+        miner,
+        &patch.ok_or_else(|| ApiError::not_found("patch"))?,
+    );
     let sealed = sealed.map_err(|failure| ApiError::unavailable("sealing keys", failure))?;
     Ok(([(header::CONTENT_TYPE, "application/octet-stream")], sealed))
 }

@@ -43,8 +43,18 @@ pub(super) async fn health(site: Shared) -> Result<(StatusCode, Json<Health>)> {
         next_block: site.ledger.cursor()?.unwrap_or_default().0,
         alarms: alarms
             .iter()
-            .map(|it| StandingAlarm { kind: it.kind.to_string(), since: time(it.since_unix_ms) })
+            .map(|it| StandingAlarm {
+                kind: it.kind.to_string(),
+                since: time(it.since_unix_ms),
+            })
             .collect(),
     };
-    Ok((if health.ok { StatusCode::OK } else { StatusCode::SERVICE_UNAVAILABLE }, Json(health)))
+    Ok((
+        if health.ok {
+            StatusCode::OK
+        } else {
+            StatusCode::SERVICE_UNAVAILABLE
+        },
+        Json(health),
+    ))
 }

@@ -22,16 +22,27 @@ impl Site {
     fn logs(&self, id: &str, uri: &Uri, headers: &HeaderMap) -> Result<Vec<(String, PathBuf)>> {
         let (reader, submission) = (self.pass_holder(uri, headers)?, self.by_hash_or_id(id)?);
         if reader != submission.hotkey {
-            return Err(ApiError::forbidden("only the submission's own hotkey may read its logs"));
+            return Err(ApiError::forbidden(
+                "only the submission's own hotkey may read its logs",
+            ));
         }
         // Build logs are named for the patch, and whoever commits another's hash gets no further than the gates.
-        let built =
-            submission.patch_hash().filter(|_| submission.has_reached(|event| matches!(event, Event::Building {})));
-        let paths = built.into_iter().flat_map(|hash| self.evaluator.build_logs(submission.campaign, hash));
-        let mut logs = Vec::from_iter(["build", "imports"].map(String::from).into_iter().zip(paths));
+        let built = submission
+            .patch_hash()
+            .filter(|_| submission.has_reached(|event| matches!(event, Event::Building {})));
+        let paths = built
+            .into_iter()
+            .flat_map(|hash| self.evaluator.build_logs(submission.campaign, hash));
+        let mut logs = Vec::from_iter(
+            ["build", "imports"]
+                .map(String::from)
+                .into_iter()
+                .zip(paths),
+        );
         for round in self.ledger.rounds_of(&submission)? {
-            for (start, step) in
-                (1..).zip(&round.steps).filter(|(_, it)| it.contender == Contender::Entry(submission.id))
+            for (start, step) in (1..)
+                .zip(&round.steps)
+                .filter(|(_, it)| it.contender == Contender::Entry(submission.id))
             {
                 let name = format!("round-{}-start-{start}", round.ordinal);
                 let [priming, own, _scorer] = self.evaluator.start_logs(&round.job_name(start));
@@ -56,15 +67,23 @@ struct Log {
 }
 
 fn private(submission: Result<Submission>) -> ApiError {
-    let refusal =
-        |it: Submission| json!({"reason": "build_log_private", "logs": format!("/v1/submissions/{}/logs", it.id)});
-    submission.map_or_else(|error| error, |it| ApiError { status: StatusCode::FORBIDDEN, detail: refusal(it) })
+    let refusal = |it: Submission| json!({"reason": "build_log_private", "logs": format!("/v1/submissions/{}/logs", it.id)});
+    submission.map_or_else(
+        |error| error,
+        |it| ApiError {
+            status: StatusCode::FORBIDDEN,
+            detail: refusal(it),
+        },
+    )
 }
 
 /// Always 403, as in the reference: a build's log quotes the patch.
 #[utoipa::path(get, path = "/v1/campaigns/{campaign_id}/submissions/{patch_hash}/build-log", tag = "logs",
     params(("campaign_id" = String, Path, format = "uuid"), ("patch_hash" = String, Path)))]
-pub(super) async fn build_log_in_campaign(site: Shared, At((id, hash)): At<(CampaignId, PatchHash)>) -> ApiError {
+pub(super) async fn build_log_in_campaign(
+    site: Shared,
+    At((id, hash)): At<(CampaignId, PatchHash)>,
+) -> ApiError {
     private(site.by_hash(Some(id), hash))
 }
 
@@ -77,8 +96,19 @@ pub(super) async fn build_log(site: Shared, At(name): At<String>) -> ApiError {
 /// The names of a submission's logs. It needs a pass from the submission's hotkey.
 #[utoipa::path(get, path = "/v1/submissions/{id_or_hash}/logs", tag = "logs",
     params(("id_or_hash" = String, Path), ("x-scrutineer-pass" = String, Header)), responses((status = 200, body = Logs)))]
-pub(super) async fn list_logs(site: Shared, At(id): At<String>, uri: Uri, headers: HeaderMap) -> Result<Json<Logs>> {
-    Ok(Json(Logs { logs: site.logs(&id, &uri, &headers)?.into_iter().map(|(name, _)| Log { name }).collect() }))
+pub(super) async fn list_logs(
+    site: Shared,
+    At(id): At<String>,
+    uri: Uri,
+    headers: HeaderMap,
+) -> Result<Json<Logs>> {
+    Ok(Json(Logs {
+        logs: site
+            .logs(&id, &uri, &headers)?
+            .into_iter()
+            .map(|(name, _)| Log { name })
+            .collect(),
+    }))
 }
 
 /// One log, with the same pass.
@@ -91,9 +121,14 @@ pub(super) async fn read_log(
     uri: Uri,
     headers: HeaderMap,
 ) -> Result<Vec<u8>> {
-    let log = site.logs(&id, &uri, &headers)?.into_iter().find(|(known, _)| *known == name);
+    let log = site
+        .logs(&id, &uri, &headers)?
+        .into_iter()
+        .find(|(known, _)| *known == name);
     let (_, path) = log.ok_or_else(|| ApiError::not_found("log"))?;
-    let read = tokio::task::spawn_blocking(|| both_ends(path)).await.unwrap_or_else(|panic| Err(panic.into()));
+    let read = tokio::task::spawn_blocking(|| both_ends(path))
+        .await
+        .unwrap_or_else(|panic| Err(panic.into()));
     read.map_err(|error| ApiError::unavailable("logs", error))
 }
 

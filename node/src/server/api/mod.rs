@@ -27,7 +27,10 @@ use super::metrics;
 use super::site::Site;
 
 /// The reference's header for what changes slowly. All else is `no-store`.
-const CACHED: [(HeaderName, &str); 1] = [(header::CACHE_CONTROL, "public, max-age=30, stale-while-revalidate=300")];
+const CACHED: [(HeaderName, &str); 1] = [(
+    header::CACHE_CONTROL,
+    "public, max-age=30, stale-while-revalidate=300",
+)];
 
 fn router() -> OpenApiRouter<Arc<Site>> {
     OpenApiRouter::new()
@@ -71,12 +74,16 @@ pub(super) static OPENAPI: LazyLock<Value> = LazyLock::new(|| {
     let mut document = json!(router().into_openapi());
     let description = "Campaigns, submissions, rounds and weights, as one validator has them.";
     document["info"] = json!({"title": "Scrutineer", "version": env!("CARGO_PKG_VERSION"), "description": description});
-    let detail =
-        json!({"type": "object", "required": ["detail"], "properties": {"detail": {"type": ["string", "object"]}}});
-    let paths = document["paths"].as_object_mut().into_iter().flat_map(|paths| paths.values_mut());
-    for operation in paths.filter_map(Value::as_object_mut).flat_map(|methods| methods.values_mut()) {
-        operation["responses"]["default"] =
-            json!({"description": "A refusal", "content": {"application/json": {"schema": detail}}});
+    let detail = json!({"type": "object", "required": ["detail"], "properties": {"detail": {"type": ["string", "object"]}}});
+    let paths = document["paths"]
+        .as_object_mut()
+        .into_iter()
+        .flat_map(|paths| paths.values_mut());
+    for operation in paths
+        .filter_map(Value::as_object_mut)
+        .flat_map(|methods| methods.values_mut())
+    {
+        operation["responses"]["default"] = json!({"description": "A refusal", "content": {"application/json": {"schema": detail}}});
     }
     document
 });
@@ -84,14 +91,28 @@ pub(super) static OPENAPI: LazyLock<Value> = LazyLock::new(|| {
 pub(super) fn routes() -> Router<Arc<Site>> {
     let document = async || {
         static TEXT: LazyLock<String> = LazyLock::new(|| OPENAPI.to_string());
-        (CACHED, [(header::CONTENT_TYPE, "application/json")], TEXT.as_str())
+        (
+            CACHED,
+            [(header::CONTENT_TYPE, "application/json")],
+            TEXT.as_str(),
+        )
     };
-    let refusal = async || ApiError::new(StatusCode::METHOD_NOT_ALLOWED, "the route does not take that method");
-    router().split_for_parts().0.route("/openapi.json", get(document)).method_not_allowed_fallback(refusal)
+    let refusal = async || {
+        ApiError::new(
+            StatusCode::METHOD_NOT_ALLOWED,
+            "the route does not take that method",
+        )
+    };
+    router()
+        .split_for_parts()
+        .0
+        .route("/openapi.json", get(document))
+        .method_not_allowed_fallback(refusal)
 }
 
 /// As RFC 3339, in UTC.
 pub(super) fn time(unix_ms: u64) -> String {
     const LAST_MS: u64 = 253_402_300_799_999;
-    humantime::format_rfc3339_millis(UNIX_EPOCH + Duration::from_millis(unix_ms.min(LAST_MS))).to_string()
+    humantime::format_rfc3339_millis(UNIX_EPOCH + Duration::from_millis(unix_ms.min(LAST_MS)))
+        .to_string()
 }

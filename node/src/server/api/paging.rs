@@ -38,6 +38,10 @@ impl Paging {
     }
 
     pub fn of(self, total: u64) -> Paged {
-        Paged { total, limit: self.limit.unwrap_or(USUAL_ROWS), offset: self.offset.unwrap_or(0) }
+        Paged {
+            total,
+            limit: self.limit.unwrap_or(USUAL_ROWS),
+            offset: self.offset.unwrap_or(0),
+        }
     }
 }

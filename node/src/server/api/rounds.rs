@@ -60,10 +60,19 @@ pub(super) struct Rounds {
 /// A campaign's rounds, newest first.
 #[utoipa::path(get, path = "/v1/campaigns/{campaign_id}/rounds", tag = "rounds",
     params(("campaign_id" = String, Path, format = "uuid"), Paging), responses((status = 200, body = Rounds)))]
-pub(super) async fn rounds(site: Shared, At(id): At<CampaignId>, Asked(paging): Asked<Paging>) -> Result<Json<Rounds>> {
-    let (campaign, Page { total, rows }) = (site.campaign(id)?, site.ledger.briefs(id, paging.rows()?)?);
+pub(super) async fn rounds(
+    site: Shared,
+    At(id): At<CampaignId>,
+    Asked(paging): Asked<Paging>,
+) -> Result<Json<Rounds>> {
+    let (campaign, Page { total, rows }) =
+        (site.campaign(id)?, site.ledger.briefs(id, paging.rows()?)?);
     let rows = rows.iter().map(|brief| row(&campaign, brief)).collect();
-    Ok(Json(Rounds { campaign_id: id.to_string(), paged: paging.of(total), rounds: rows }))
+    Ok(Json(Rounds {
+        campaign_id: id.to_string(),
+        paged: paging.of(total),
+        rounds: rows,
+    }))
 }
 
 #[derive(Serialize, ToSchema)]
@@ -103,17 +112,30 @@ pub(super) async fn score_progress(
     At(id): At<CampaignId>,
     Asked(paging): Asked<Paging>,
 ) -> Result<Json<Progress>> {
-    let paging = Paging { limit: paging.limit.or(Some(MOST_ROWS)), ..paging };
-    let Page { total, rows } = site.ledger.briefs(site.campaign(id)?.terms.id, paging.rows()?)?;
+    let paging = Paging {
+        limit: paging.limit.or(Some(MOST_ROWS)),
+        ..paging
+    };
+    let Page { total, rows } = site
+        .ledger
+        .briefs(site.campaign(id)?.terms.id, paging.rows()?)?;
     let point = |brief: RoundBrief| {
         let winner = brief.leader.filter(|_| brief.status == "complete");
-        let entries = brief.entries.iter().filter(|entry| Some(entry.submission) != winner).map(|entry| PointEntry {
-            submission_id: entry.submission.to_string(),
-            hotkey: entry.hotkey.chars().take(16).collect(),
-            role: if brief.incumbent == Some(entry.submission) { "leader" } else { "challenger" },
-            status: entry.status.clone(),
-            score: entry.score.map(|score| score.value),
-        });
+        let entries = brief
+            .entries
+            .iter()
+            .filter(|entry| Some(entry.submission) != winner)
+            .map(|entry| PointEntry {
+                submission_id: entry.submission.to_string(),
+                hotkey: entry.hotkey.chars().take(16).collect(),
+                role: if brief.incumbent == Some(entry.submission) {
+                    "leader"
+                } else {
+                    "challenger"
+                },
+                status: entry.status.clone(),
+                score: entry.score.map(|score| score.value),
+            });
         Point {
             round_id: format!("{id}-{}", brief.ordinal),
             ordinal: brief.ordinal,
@@ -180,22 +202,41 @@ struct EntryFields {
 
 /// A start begins when the one before it ends.
 fn began_ms(view: &RoundView, start: usize) -> Option<u64> {
-    start.checked_sub(1).map_or(Some(view.brief.opened_ms), |before| view.starts.get(before)?.ended_ms)
+    start
+        .checked_sub(1)
+        .map_or(Some(view.brief.opened_ms), |before| {
+            view.starts.get(before)?.ended_ms
+        })
 }
 
 fn fields(view: &RoundView, entry: &Entry) -> EntryFields {
-    let (submission, is_baseline) = (entry.submission.as_ref(), entry.contender == Contender::Baseline);
-    let first_start = view.round.steps.iter().position(|step| step.contender == entry.contender);
+    let (submission, is_baseline) = (
+        entry.submission.as_ref(),
+        entry.contender == Contender::Baseline,
+    );
+    let first_start = view
+        .round
+        .steps
+        .iter()
+        .position(|step| step.contender == entry.contender);
     EntryFields {
         submission_id: submission.map(|it| it.id.to_string()),
         patch_hash: submission.and_then(|it| Some(it.patch_hash()?.to_string())),
         hotkey: submission.map(|it| it.hotkey.to_string()),
         role: entry.role,
-        engine_image_ref: submission.map_or(Some(view.campaign.terms.engine.base_image.clone()), image_of),
+        engine_image_ref: submission.map_or(
+            Some(view.campaign.terms.engine.base_image.clone()),
+            image_of,
+        ),
         status: entry.status.clone(),
-        score: entry.score.map(|score| score.value).or((is_baseline && entry.status == "scored").then_some(0.0)),
+        score: entry
+            .score
+            .map(|score| score.value)
+            .or((is_baseline && entry.status == "scored").then_some(0.0)),
         interval: entry.score.map(|score| vec![score.low, score.high]),
-        started_at: first_start.and_then(|start| began_ms(view, start)).map(time),
+        started_at: first_start
+            .and_then(|start| began_ms(view, start))
+            .map(time),
         completed_at: view.brief.scored_ms.map(time),
     }
 }
@@ -204,14 +245,30 @@ fn fields(view: &RoundView, entry: &Entry) -> EntryFields {
 #[utoipa::path(get, path = "/v1/rounds/{round_id}", tag = "rounds", params(("round_id" = String, Path)), responses((status = 200, body = RoundDetail)))]
 pub(super) async fn round(site: Shared, At(id): At<String>) -> Result<Json<RoundDetail>> {
     let view = site.round(&id)?;
-    let RoundView { campaign, round: played, brief, .. } = &view;
+    let RoundView {
+        campaign,
+        round: played,
+        brief,
+        ..
+    } = &view;
     let entry = |(id, entry): (usize, &Entry)| EntryView {
         id,
         entry: fields(&view, entry),
-        disqualify_reason: entry.failure.as_ref().filter(|_| entry.status == "disqualified").map(|it| it.reason.code()),
+        disqualify_reason: entry
+            .failure
+            .as_ref()
+            .filter(|_| entry.status == "disqualified")
+            .map(|it| it.reason.code()),
     };
     let (phase, void_detail) = match &played.judgement.next {
-        Next::Run(step) => (Some(if step.prompt_set.is_some() { "sla_bench" } else { "correctness" }), None),
+        Next::Run(step) => (
+            Some(if step.prompt_set.is_some() {
+                "sla_bench"
+            } else {
+                "correctness"
+            }),
+            None,
+        ),
         Next::Void(failure) => (None, Some(failure.detail.clone())),
         Next::Done => (None, None),
     };
@@ -223,11 +280,16 @@ pub(super) async fn round(site: Shared, At(id): At<String>) -> Result<Json<Round
         sampled_trace_sha256: None,
         scoring_rule: scoring_rule(&campaign.terms),
         incumbent_submission_id: brief.incumbent.map(|id| id.to_string()),
-        winner_submission_id: brief.leader.filter(|_| brief.status == "complete").map(|id| id.to_string()),
+        winner_submission_id: brief
+            .leader
+            .filter(|_| brief.status == "complete")
+            .map(|id| id.to_string()),
         overtaken: played.overtaken.is_some(),
         baseline_drift: played.judgement.drift,
         phase,
-        phase_started_at: phase.and_then(|_| began_ms(&view, view.starts.len())).map(time),
+        phase_started_at: phase
+            .and_then(|_| began_ms(&view, view.starts.len()))
+            .map(time),
         heartbeat_at: phase.and(site.ledger.read_at()?).map(time),
         progress: json!({"engine_starts": view.starts.len()}),
         started_at: time(brief.opened_ms),
@@ -267,8 +329,7 @@ struct Prompt {
 }
 
 fn sla(view: &RoundView, entry: &Entry, timing: &StartTiming) -> Value {
-    let spread =
-        |at: [f64; 6]| json!({"p5": at[0], "p25": at[1], "p50": at[2], "p75": at[3], "p95": at[4], "p99": at[5]});
+    let spread = |at: [f64; 6]| json!({"p5": at[0], "p25": at[1], "p50": at[2], "p75": at[3], "p95": at[4], "p99": at[5]});
     let ([ttft, itl], seconds) = (view.ceilings(), timing.seconds.max(1e-6));
     json!({
         "role": entry.role, "cross_rep_variance": null, "ceilings": {"p99_ttft_ms": ttft, "p99_itl_ms": itl},
@@ -283,24 +344,41 @@ fn sla(view: &RoundView, entry: &Entry, timing: &StartTiming) -> Value {
 /// What one entry's starts measured.
 #[utoipa::path(get, path = "/v1/rounds/{round_id}/entries/{entry_id}/report", tag = "rounds",
     params(("round_id" = String, Path), ("entry_id" = u32, Path)), responses((status = 200, body = EntryReport)))]
-pub(super) async fn report(site: Shared, At((id, entry_id)): At<(String, usize)>) -> Result<Json<EntryReport>> {
+pub(super) async fn report(
+    site: Shared,
+    At((id, entry_id)): At<(String, usize)>,
+) -> Result<Json<EntryReport>> {
     let view = site.round(&id)?;
-    let entry = view.entries.get(entry_id).ok_or_else(|| ApiError::not_found("entry"))?;
+    let entry = view
+        .entries
+        .get(entry_id)
+        .ok_or_else(|| ApiError::not_found("entry"))?;
     let (terms, first) = (&view.campaign.terms, view.first_timing(entry.contender));
-    let times =
-        |start: Option<usize>| start.map_or(Ok(Vec::new()), |start| site.ledger.request_times(&view.round, start));
-    let (own, baseline) =
-        (times(first.map(|(start, _)| start))?, times(first.and_then(|(start, _)| view.baseline_beside(start)))?);
+    let times = |start: Option<usize>| {
+        start.map_or(Ok(Vec::new()), |start| {
+            site.ledger.request_times(&view.round, start)
+        })
+    };
+    let (own, baseline) = (
+        times(first.map(|(start, _)| start))?,
+        times(first.and_then(|(start, _)| view.baseline_beside(start)))?,
+    );
     let prompt = |(number, ms): (usize, &f64)| Prompt {
         request_id: format!("{number:03}"),
-        speedup: baseline.get(number).filter(|theirs| **theirs > 0.0).map(|theirs| 1.0 - ms / theirs),
+        speedup: baseline
+            .get(number)
+            .filter(|theirs| **theirs > 0.0)
+            .map(|theirs| 1.0 - ms / theirs),
         aligned_tokens: terms.workload.output_tokens,
         baseline_e2e_s: baseline.get(number).map(|theirs| theirs / 1000.0),
         candidate_e2e_s: ms / 1000.0,
         reason: None,
         candidate_failed: false,
     };
-    let (limits, requests) = (&terms.calibration, first.map_or(0, |(_, timing)| timing.requests));
+    let (limits, requests) = (
+        &terms.calibration,
+        first.map_or(0, |(_, timing)| timing.requests),
+    );
     let correctness = view.worst_gaps(entry.contender).map(|[mean, squared, worst]| {
         json!({
             "mean_gap": mean, "squared_gap": squared, "worst_request_gap": worst, "starts": view.gaps_of(entry.contender).count(),
@@ -308,7 +386,10 @@ pub(super) async fn report(site: Shared, At((id, entry_id)): At<(String, usize)>
             "mean_gap_floor": limits.mean_gap_floor, "squared_gap_limit": limits.squared_gap_limit,
         })
     });
-    let (entry_fields, reason) = (fields(&view, entry), entry.failure.as_ref().map(|failure| failure.reason.code()));
+    let (entry_fields, reason) = (
+        fields(&view, entry),
+        entry.failure.as_ref().map(|failure| failure.reason.code()),
+    );
     Ok(Json(EntryReport {
         round_id: view.round.id(),
         round_ordinal: view.round.ordinal,

@@ -59,7 +59,11 @@ struct RoundMark {
 
 pub(super) fn image_of(submission: &Submission) -> Option<String> {
     let built = |logged: &Logged| {
-        if let Event::Built { image_ref, .. } = &logged.event { Some(digest_of(image_ref)) } else { None }
+        if let Event::Built { image_ref, .. } = &logged.event {
+            Some(digest_of(image_ref))
+        } else {
+            None
+        }
     };
     submission.log().filter_map(built).last()
 }
@@ -68,34 +72,68 @@ impl SubmissionRow {
     pub fn of(site: &Site, submission: &Submission, campaign: &Campaign) -> Result<Self> {
         // Of all that a row shows, only a failure depends on its reader.
         let has_failed = submission.last().failure().is_some();
-        let disclosure = if has_failed { site.disclosure(submission, None)? } else { Disclosure::LEAST };
+        let disclosure = if has_failed {
+            site.disclosure(submission, None)?
+        } else {
+            Disclosure::LEAST
+        };
         Self::disclosing(disclosure, site, submission, campaign)
     }
 
-    fn disclosing(disclosure: Disclosure, site: &Site, submission: &Submission, campaign: &Campaign) -> Result<Self> {
+    fn disclosing(
+        disclosure: Disclosure,
+        site: &Site,
+        submission: &Submission,
+        campaign: &Campaign,
+    ) -> Result<Self> {
         let last = &disclosure.event(submission, submission.last());
         let failure = last.failure();
-        let is_in_a_round = matches!(last, Event::RoundAssigned { .. } | Event::Scored { .. } | Event::Disqualified(_));
-        let round = submission.ordinals().last().filter(|_| is_in_a_round).map(|ordinal| RoundMark {
-            round_id: format!("{}-{ordinal}", campaign.id),
-            ordinal,
-            status: if last.is_settled() { last.state() } else { "running".into() },
-            score: last.score(),
-            disqualify_reason: failure.map(|failure| failure.reason.code()),
-        });
-        let defence = site.ledger.defence(submission)?.map(|Defence { ordinal, score, reason }| RoundMark {
-            round_id: format!("{}-{ordinal}", campaign.id),
-            ordinal,
-            status: if score.is_some() { "scored" } else { "disqualified" }.into(),
-            score,
-            disqualify_reason: reason.map(|reason| reason.code()),
-        });
+        let is_in_a_round = matches!(
+            last,
+            Event::RoundAssigned { .. } | Event::Scored { .. } | Event::Disqualified(_)
+        );
+        let round = submission
+            .ordinals()
+            .last()
+            .filter(|_| is_in_a_round)
+            .map(|ordinal| RoundMark {
+                round_id: format!("{}-{ordinal}", campaign.id),
+                ordinal,
+                status: if last.is_settled() {
+                    last.state()
+                } else {
+                    "running".into()
+                },
+                score: last.score(),
+                disqualify_reason: failure.map(|failure| failure.reason.code()),
+            });
+        let defence = site.ledger.defence(submission)?.map(
+            |Defence {
+                 ordinal,
+                 score,
+                 reason,
+             }| RoundMark {
+                round_id: format!("{}-{ordinal}", campaign.id),
+                ordinal,
+                status: if score.is_some() {
+                    "scored"
+                } else {
+                    "disqualified"
+                }
+                .into(),
+                score,
+                disqualify_reason: reason.map(|reason| reason.code()),
+            },
+        );
         Ok(Self {
             id: submission.id.to_string(),
             campaign_id: campaign.id.to_string(),
             patch_hash: submission.patch_hash().map(|hash| hash.to_string()),
             hotkey: submission.hotkey.to_string(),
-            baseline_commit: submission.commitment.as_ref().map(|commitment| commitment.baseline_commit.to_string()),
+            baseline_commit: submission
+                .commitment
+                .as_ref()
+                .map(|commitment| commitment.baseline_commit.to_string()),
             commit_block: submission.id.block.0,
             committed_at: time(submission.committed_at_ms()),
             engine_image_ref: image_of(submission),
@@ -108,7 +146,9 @@ impl SubmissionRow {
             detail: failure.map(|failure| failure.detail.clone()),
             next_step: failure.map(|failure| failure.reason.advice()),
             cause: failure.and_then(|failure| Some(json!(failure.cause.as_ref()?))),
-            patch_fingerprint: submission.fingerprint.map(|fingerprint| fingerprint.to_string()),
+            patch_fingerprint: submission
+                .fingerprint
+                .map(|fingerprint| fingerprint.to_string()),
             similar_to: submission.similar_to.map(|likeness| json!(likeness)),
         })
     }
@@ -126,53 +166,86 @@ pub(in crate::server) struct Standing {
 
 impl Site {
     /// `reader` is the hotkey that has signed the request, if one has.
-    pub(in crate::server) fn disclosure(&self, submission: &Submission, reader: Option<Hotkey>) -> Result<Disclosure> {
-        let patch_words =
-            reader == Some(submission.hotkey) || matches!(self.visibility(submission)?, Visibility::Revealed(..));
+    pub(in crate::server) fn disclosure(
+        &self,
+        submission: &Submission,
+        reader: Option<Hotkey>,
+    ) -> Result<Disclosure> {
+        let patch_words = reader == Some(submission.hotkey)
+            || matches!(self.visibility(submission)?, Visibility::Revealed(..));
 
-        let mut figures = self.campaign(submission.campaign)?.terms.workload.held_out.is_none();
+        let mut figures = self
+            .campaign(submission.campaign)?
+            .terms
+            .workload
+            .held_out
+            .is_none();
         if !figures && let Some(ordinal) = submission.ordinals().last() {
             let round = self.ledger.round(submission.campaign, ordinal)?;
             figures = round.is_some_and(|round| shows_figures(&round, submission.id));
         }
-        Ok(Disclosure { patch_words, figures })
+        Ok(Disclosure {
+            patch_words,
+            figures,
+        })
     }
 
     /// A request needs no pass, but one that it carries must be good.
     fn reader(&self, uri: &Uri, headers: &HeaderMap) -> Result<Option<Hotkey>> {
-        headers.contains_key("x-scrutineer-pass").then(|| self.pass_holder(uri, headers)).transpose()
+        headers
+            .contains_key("x-scrutineer-pass")
+            .then(|| self.pass_holder(uri, headers))
+            .transpose()
     }
 
     pub(in crate::server) fn standing(&self, before: Submission) -> Result<Standing> {
         let (ledger, campaign) = (&self.ledger, self.campaign(before.campaign)?);
-        let round =
-            before.ordinals().last().map(|ordinal| ledger.round(before.campaign, ordinal)).transpose()?.flatten();
+        let round = before
+            .ordinals()
+            .last()
+            .map(|ordinal| ledger.round(before.campaign, ordinal))
+            .transpose()?
+            .flatten();
         // A round ends in one write with its verdicts, which may have come since the first read.
         let submission = ledger.submission(before.id)?;
-        let is_final =
-            before == submission && submission.last().is_settled() && !round.iter().any(|it| it.is_running());
-        let mut confirmations = round.into_iter().flat_map(|round| round.judgement.confirmations);
-        let place = || Queue::read(ledger, &campaign.terms, self.block_time)?.place_of(ledger, &submission);
+        let is_final = before == submission
+            && submission.last().is_settled()
+            && !round.iter().any(|it| it.is_running());
+        let mut confirmations = round
+            .into_iter()
+            .flat_map(|round| round.judgement.confirmations);
+        let place =
+            || Queue::read(ledger, &campaign.terms, self.block_time)?.place_of(ledger, &submission);
         Ok(Standing {
             is_final,
-            leads: self.leader(&campaign.terms)?.is_some_and(|leader| leader.submission == submission.id),
-            confirmation: confirmations.rfind(|confirmation| confirmation.challenger == submission.id),
-            place: (!is_final && campaign.is_in_force).then(place).transpose()?,
+            leads: self
+                .leader(&campaign.terms)?
+                .is_some_and(|leader| leader.submission == submission.id),
+            confirmation: confirmations
+                .rfind(|confirmation| confirmation.challenger == submission.id),
+            place: (!is_final && campaign.is_in_force)
+                .then(place)
+                .transpose()?,
             submission,
         })
     }
 
     /// The newest submission with the best claim to the patch.
-    pub(in crate::server) fn by_hash(&self, campaign: Option<CampaignId>, hash: PatchHash) -> Result<Submission> {
+    pub(in crate::server) fn by_hash(
+        &self,
+        campaign: Option<CampaignId>,
+        hash: PatchHash,
+    ) -> Result<Submission> {
         let mut claims = self.ledger.shown(hash)?;
         claims.retain(|(_, claim)| campaign.is_none_or(|id| id == claim.campaign));
         let best = claims.iter().map(|(rank, _)| *rank).max();
         claims.retain(|(rank, _)| Some(*rank) == best);
         match claims.pop() {
             None => Err(ApiError::not_found("submission")),
-            Some(_) if !claims.is_empty() => {
-                Err(ApiError::new(StatusCode::CONFLICT, "that patch is in several campaigns"))
-            }
+            Some(_) if !claims.is_empty() => Err(ApiError::new(
+                StatusCode::CONFLICT,
+                "that patch is in several campaigns",
+            )),
             Some((_, submission)) => Ok(submission),
         }
     }
@@ -185,11 +258,22 @@ impl Site {
     }
 
     fn rows(&self, list: List, paging: Paging) -> Result<(Paged, Vec<SubmissionRow>)> {
-        let (Page { total, rows }, campaigns) = (self.ledger.list(list, paging.rows()?)?, self.campaigns()?);
+        let (Page { total, rows }, campaigns) =
+            (self.ledger.list(list, paging.rows()?)?, self.campaigns()?);
         let row = |it: &Submission| {
-            Some(SubmissionRow::of(self, it, &campaigns.iter().find(|its| its.terms.id == it.campaign)?.terms))
+            Some(SubmissionRow::of(
+                self,
+                it,
+                &campaigns
+                    .iter()
+                    .find(|its| its.terms.id == it.campaign)?
+                    .terms,
+            ))
         };
-        Ok((paging.of(total), rows.iter().filter_map(row).collect::<Result<_>>()?))
+        Ok((
+            paging.of(total),
+            rows.iter().filter_map(row).collect::<Result<_>>()?,
+        ))
     }
 }
 
@@ -228,8 +312,18 @@ struct EventView {
     unix_ms: u64,
 }
 
-fn view(site: &Site, submission: Submission, reader: Option<Hotkey>) -> Result<Json<SubmissionView>> {
-    let Standing { submission, is_final, leads, confirmation, place } = site.standing(submission)?;
+fn view(
+    site: &Site,
+    submission: Submission,
+    reader: Option<Hotkey>,
+) -> Result<Json<SubmissionView>> {
+    let Standing {
+        submission,
+        is_final,
+        leads,
+        confirmation,
+        place,
+    } = site.standing(submission)?;
     let disclosure = site.disclosure(&submission, reader)?;
     let campaign = site.campaign(submission.campaign)?;
     let row = SubmissionRow::disclosing(disclosure, site, &submission, &campaign.terms)?;
@@ -239,7 +333,13 @@ fn view(site: &Site, submission: Submission, reader: Option<Hotkey>) -> Result<J
         if let Event::Committed { .. } = event {
             detail["patch_fingerprint"] = json!(submission.fingerprint);
         }
-        EventView { state: event.state(), evidence_ref: None, detail, created_at: time(*unix_ms), unix_ms: *unix_ms }
+        EventView {
+            state: event.state(),
+            evidence_ref: None,
+            detail,
+            created_at: time(*unix_ms),
+            unix_ms: *unix_ms,
+        }
     };
     let status = match last {
         Event::Rejected(_) => "failed",
@@ -279,7 +379,11 @@ pub(super) async fn in_campaign(
     uri: Uri,
     headers: HeaderMap,
 ) -> Result<Json<SubmissionView>> {
-    view(&site, site.by_hash(Some(id), hash)?, site.reader(&uri, &headers)?)
+    view(
+        &site,
+        site.by_hash(Some(id), hash)?,
+        site.reader(&uri, &headers)?,
+    )
 }
 
 /// A submission by its id or its patch's hash. It is 409 for a hash that is in several campaigns.
@@ -291,7 +395,11 @@ pub(super) async fn by_hash_or_id(
     uri: Uri,
     headers: HeaderMap,
 ) -> Result<Json<SubmissionView>> {
-    view(&site, site.by_hash_or_id(&name)?, site.reader(&uri, &headers)?)
+    view(
+        &site,
+        site.by_hash_or_id(&name)?,
+        site.reader(&uri, &headers)?,
+    )
 }
 
 #[derive(Serialize, ToSchema)]
@@ -302,9 +410,21 @@ pub(super) struct Submissions {
     submissions: Vec<SubmissionRow>,
 }
 
-fn page(site: &Site, campaign: Option<CampaignId>, list: List, paging: Paging) -> Result<Json<Submissions>> {
-    let (_, (paged, submissions)) = (campaign.map(|id| site.campaign(id)).transpose()?, site.rows(list, paging)?);
-    Ok(Json(Submissions { campaign_id: campaign.map(|id| id.to_string()), paged, submissions }))
+fn page(
+    site: &Site,
+    campaign: Option<CampaignId>,
+    list: List,
+    paging: Paging,
+) -> Result<Json<Submissions>> {
+    let (_, (paged, submissions)) = (
+        campaign.map(|id| site.campaign(id)).transpose()?,
+        site.rows(list, paging)?,
+    );
+    Ok(Json(Submissions {
+        campaign_id: campaign.map(|id| id.to_string()),
+        paged,
+        submissions,
+    }))
 }
 
 /// The submissions that intake accepted, newest first.
@@ -344,7 +464,12 @@ pub(super) async fn refused(
     Asked(only): Asked<InCampaign>,
     Asked(paging): Asked<Paging>,
 ) -> Result<Json<Submissions>> {
-    page(&site, only.campaign_id, List::Refused(only.campaign_id), paging)
+    page(
+        &site,
+        only.campaign_id,
+        List::Refused(only.campaign_id),
+        paging,
+    )
 }
 
 #[derive(Serialize, ToSchema)]
@@ -376,7 +501,12 @@ pub(super) async fn in_block(site: Shared, At(block): At<u64>) -> Result<Json<In
     let next_block = site.ledger.cursor()?.unwrap_or_default().0;
     Ok(Json(InBlock {
         next_block,
-        submissions: site.ledger.submissions_in(BlockNumber(block))?.iter().map(brief).collect(),
+        submissions: site
+            .ledger
+            .submissions_in(BlockNumber(block))?
+            .iter()
+            .map(brief)
+            .collect(),
     }))
 }
 
@@ -392,6 +522,14 @@ pub(super) async fn by_fingerprint(
     site: Shared,
     At((id, fingerprint)): At<(CampaignId, Digest)>,
 ) -> Result<Json<Owner>> {
-    let owner = site.ledger.fingerprint_owner(site.campaign(id)?.terms.id, fingerprint)?;
-    Ok(Json(Owner { owner: owner.map(|id| site.submission(id)).transpose()?.as_ref().map(brief) }))
+    let owner = site
+        .ledger
+        .fingerprint_owner(site.campaign(id)?.terms.id, fingerprint)?;
+    Ok(Json(Owner {
+        owner: owner
+            .map(|id| site.submission(id))
+            .transpose()?
+            .as_ref()
+            .map(brief),
+    }))
 }

@@ -81,18 +81,33 @@ fn record_view(record: &WeightRecord) -> RecordView {
         values: record
             .weights
             .iter()
-            .map(|it| ValueView { uid: it.uid, hotkey: it.hotkey.to_string(), value: it.value })
+            .map(|it| ValueView {
+                uid: it.uid,
+                hotkey: it.hotkey.to_string(),
+                value: it.value,
+            })
             .collect(),
     }
 }
 
 impl Site {
     /// Newest first.
-    pub(in crate::server) fn recent_weights(&self, mechanism: u8, count: usize) -> Result<Vec<WeightRecord>> {
+    pub(in crate::server) fn recent_weights(
+        &self,
+        mechanism: u8,
+        count: usize,
+    ) -> Result<Vec<WeightRecord>> {
         let mut recent = Vec::new();
         for first in (0..RECORDS_SEARCHED).step_by(count) {
-            let records = self.ledger.weight_history(first..first + count as u64)?.rows;
-            recent.extend(records.into_iter().filter(|record| record.mechanism == mechanism));
+            let records = self
+                .ledger
+                .weight_history(first..first + count as u64)?
+                .rows;
+            recent.extend(
+                records
+                    .into_iter()
+                    .filter(|record| record.mechanism == mechanism),
+            );
             if recent.len() >= count {
                 break;
             }
@@ -111,18 +126,37 @@ pub(in crate::server) struct Mechanism {
 
 /// The newest vector, and each claim's part in it. It is 404 until there is one.
 #[utoipa::path(get, path = "/v1/weights", tag = "weights", params(Mechanism), responses((status = 200, body = WeightsView)))]
-pub(super) async fn weights(site: Shared, Asked(asked): Asked<Mechanism>) -> Result<Json<WeightsView>> {
-    let record =
-        site.recent_weights(asked.mechanism.unwrap_or(0), 1)?.pop().ok_or_else(|| ApiError::not_found("vector"))?;
+pub(super) async fn weights(
+    site: Shared,
+    Asked(asked): Asked<Mechanism>,
+) -> Result<Json<WeightsView>> {
+    let record = site
+        .recent_weights(asked.mechanism.unwrap_or(0), 1)?
+        .pop()
+        .ok_or_else(|| ApiError::not_found("vector"))?;
     let (reasons, total) = (site.ledger.weight_reasons(&record)?, record.total());
-    let mut by_uid = vec![0.0; record.weights.iter().map(|weight| usize::from(weight.uid) + 1).max().unwrap_or(0)];
-    record.weights.iter().for_each(|weight| by_uid[usize::from(weight.uid)] = f64::from(weight.value) / total);
+    let mut by_uid = vec![
+        0.0;
+        record
+            .weights
+            .iter()
+            .map(|weight| usize::from(weight.uid) + 1)
+            .max()
+            .unwrap_or(0)
+    ];
+    record
+        .weights
+        .iter()
+        .for_each(|weight| by_uid[usize::from(weight.uid)] = f64::from(weight.value) / total);
     let part = |part: &Part| PartView {
         campaign_id: part.campaign.to_string(),
         submission_id: part.submission.map(|id| id.to_string()),
         hotkey: part.hotkey.map(|hotkey| hotkey.to_string()),
         uid: part.uid,
-        blocks_held: part.submission.zip(reasons.as_ref()).map(|(id, reasons)| reasons.epoch_start.since(id.block)),
+        blocks_held: part
+            .submission
+            .zip(reasons.as_ref())
+            .map(|(id, reasons)| reasons.epoch_start.since(id.block)),
         credit: part.credit,
         weight: part.weight,
         note: part.note,
@@ -132,7 +166,12 @@ pub(super) async fn weights(site: Shared, Asked(asked): Asked<Mechanism>) -> Res
         version_key: reasons.as_ref().map(|reasons| reasons.version_key),
         burn_uid: reasons.as_ref().map(|reasons| reasons.burn_uid),
         weights: by_uid,
-        breakdown: reasons.iter().flat_map(|reasons| &reasons.parts).flatten().map(part).collect(),
+        breakdown: reasons
+            .iter()
+            .flat_map(|reasons| &reasons.parts)
+            .flatten()
+            .map(part)
+            .collect(),
         record: record_view(&record),
     }))
 }
@@ -153,11 +192,17 @@ struct HistoryRow {
 
 /// Every vector in every mechanism, with its status on chain, newest first.
 #[utoipa::path(get, path = "/v1/weights/history", tag = "weights", params(Paging), responses((status = 200, body = History)))]
-pub(super) async fn weight_history(site: Shared, Asked(paging): Asked<Paging>) -> Result<Json<History>> {
+pub(super) async fn weight_history(
+    site: Shared,
+    Asked(paging): Asked<Paging>,
+) -> Result<Json<History>> {
     let Page { total, rows } = site.ledger.weight_history(paging.rows()?)?;
     let row = |record: &WeightRecord| HistoryRow {
         computed_at_block: record.computed_at_block.0,
         record: record_view(record),
     };
-    Ok(Json(History { paged: paging.of(total), history: rows.iter().map(row).collect() }))
+    Ok(Json(History {
+        paged: paging.of(total),
+        history: rows.iter().map(row).collect(),
+    }))
 }

@@ -19,8 +19,10 @@ const MOST_POINTS: u64 = 100;
 pub(super) async fn page(site: Shared, id: Path<CampaignId>, offsets: Query<Offsets>) -> Rendered {
     let (listed, offsets, ledger) = (site.campaign(id?.0)?, offsets?.0, &site.ledger);
     let (campaign, id, head) = (&*listed.terms, listed.terms.id, ledger.head()?);
-    let (queue, rounds) =
-        (Queue::read(ledger, campaign, site.block_time)?, ledger.briefs(id, rows_from(offsets.rounds))?);
+    let (queue, rounds) = (
+        Queue::read(ledger, campaign, site.block_time)?,
+        ledger.briefs(id, rows_from(offsets.rounds))?,
+    );
     let accepted = ledger.list(List::Campaign(id), rows_from(offsets.submissions))?;
     let refused = ledger.list(List::Refused(Some(id)), rows_from(offsets.refused))?;
     let body = html! {
@@ -56,7 +58,10 @@ pub(super) async fn page(site: Shared, id: Path<CampaignId>, offsets: Query<Offs
 }
 
 fn hardware(campaign: &Campaign) -> String {
-    match (campaign.hardware.gpu_count, &campaign.hardware.gpu_names[..]) {
+    match (
+        campaign.hardware.gpu_count,
+        &campaign.hardware.gpu_names[..],
+    ) {
         (0, _) => "CPUs".into(),
         (count, []) => counted(count.into(), "GPU"),
         (count, names) => text(&format!("{count} × {}", names.join(" or "))),
@@ -65,9 +70,15 @@ fn hardware(campaign: &Campaign) -> String {
 
 fn tiles(site: &Site, campaign: &Campaign, queue: &Queue) -> Result<Markup> {
     let (leader, head) = (site.leader(campaign)?, site.ledger.head()?);
-    let score = leader.map(|leader| site.last_score(campaign.id, leader.submission)).transpose()?.flatten();
+    let score = leader
+        .map(|leader| site.last_score(campaign.id, leader.submission))
+        .transpose()?
+        .flatten();
     let wait = queue.place(queue.waiting + 1).expected_wait_s;
-    let next_fee = campaign.fees.iter().find(|fee| fee.from_block > head.max(campaign.opens_at_block));
+    let next_fee = campaign
+        .fees
+        .iter()
+        .find(|fee| fee.from_block > head.max(campaign.opens_at_block));
     Ok(html! {
         dl.tiles {
             @match leader {
@@ -88,17 +99,32 @@ fn progress(site: &Site, listed: &Listed, rounds: u64) -> Result<Markup> {
     let (mut first_ms, mut last_ms, mut best) = (None, 0, 0.0);
     for sample in 0..samples {
         let ordinal = 1 + sample * (rounds - 1) / (samples - 1).max(1);
-        let Some(round) = site.ledger.brief(listed.terms.id, ordinal)?.filter(|round| round.status == "complete")
+        let Some(round) = site
+            .ledger
+            .brief(listed.terms.id, ordinal)?
+            .filter(|round| round.status == "complete")
         else {
             continue;
         };
         points.extend(first_ms.is_none().then_some((round.opened_ms as f64, 0.0)));
-        (first_ms, last_ms) = (first_ms.or(Some(round.opened_ms)), round.ended_ms.unwrap_or(round.opened_ms));
-        let before = std::mem::replace(&mut best, round.leader_score().map_or(0.0, |score| score.value));
+        (first_ms, last_ms) = (
+            first_ms.or(Some(round.opened_ms)),
+            round.ended_ms.unwrap_or(round.opened_ms),
+        );
+        let before = std::mem::replace(
+            &mut best,
+            round.leader_score().map_or(0.0, |score| score.value),
+        );
         points.extend([(last_ms as f64, before), (last_ms as f64, best)]);
     }
-    let Some(first_ms) = first_ms else { return Ok(html! { p.empty { "No round is complete yet." } }) };
-    let end_ms = if listed.is_in_force { last_ms.max(unix_ms()) } else { last_ms };
+    let Some(first_ms) = first_ms else {
+        return Ok(html! { p.empty { "No round is complete yet." } });
+    };
+    let end_ms = if listed.is_in_force {
+        last_ms.max(unix_ms())
+    } else {
+        last_ms
+    };
     points.push((end_ms as f64, best));
     Ok(html! {
         p.muted { "The leader's score as each round measured it. A score is the share of the baseline's time that a patch saves." }
@@ -109,9 +135,21 @@ fn progress(site: &Site, listed: &Listed, rounds: u64) -> Result<Markup> {
 fn waiting(site: &Site, campaign: CampaignId, queue: &Queue) -> Result<Markup> {
     let mut rows = Vec::new();
     for (position, id) in (1..=ROWS).zip(site.ledger.waiting(campaign)) {
-        let (submission, wait) = (site.ledger.submission(id?)?, queue.place(position).expected_wait_s);
-        let (state, wait) = (badge(&submission.last().state()), wait.map_or("not known".into(), duration));
-        rows.push([submission_link(submission.id), miner_link(submission.hotkey), state, cell(position), cell(wait)]);
+        let (submission, wait) = (
+            site.ledger.submission(id?)?,
+            queue.place(position).expected_wait_s,
+        );
+        let (state, wait) = (
+            badge(&submission.last().state()),
+            wait.map_or("not known".into(), duration),
+        );
+        rows.push([
+            submission_link(submission.id),
+            miner_link(submission.hotkey),
+            state,
+            cell(position),
+            cell(wait),
+        ]);
     }
     Ok(html! {
         (table(["Submission", "Miner", "State", "Place", "Score expected in"], rows, "Nobody is waiting."))
@@ -134,10 +172,16 @@ fn round_row(campaign: CampaignId, round: &RoundBrief) -> [Markup; 5] {
 }
 
 pub(super) fn emission_rule(site: &Site, campaign: &Campaign) -> String {
-    let (emission, span) = (&campaign.emission, site.time_of(campaign.emission.decay_blocks));
-    let [start, floor, cap] = [emission.start_weight, emission.floor_weight, emission.cap].map(percent);
+    let (emission, span) = (
+        &campaign.emission,
+        site.time_of(campaign.emission.decay_blocks),
+    );
+    let [start, floor, cap] =
+        [emission.start_weight, emission.floor_weight, emission.cap].map(percent);
     match emission.rule {
-        EmissionRule::Leader if start == floor => format!("The leader gets {start} of the emission."),
+        EmissionRule::Leader if start == floor => {
+            format!("The leader gets {start} of the emission.")
+        }
         EmissionRule::Leader => format!(
             "The leader gets {start} of the emission, which falls to {floor} in the {span} after its commitment."
         ),
@@ -148,10 +192,17 @@ pub(super) fn emission_rule(site: &Site, campaign: &Campaign) -> String {
 }
 
 fn rules(site: &Site, listed: &Listed, head: BlockNumber) -> Markup {
-    let campaign @ Campaign { engine, workload, latency, round, .. } = &*listed.terms;
-    let codes =
-        |items: &[String]| html! { @for item in items { code { (text(item)) } " " } @if items.is_empty() { "none" } };
-    let decoding = workload.sampling.map_or("greedy".into(), |it| format!("sampled at temperature {}", it.temperature));
+    let campaign @ Campaign {
+        engine,
+        workload,
+        latency,
+        round,
+        ..
+    } = &*listed.terms;
+    let codes = |items: &[String]| html! { @for item in items { code { (text(item)) } " " } @if items.is_empty() { "none" } };
+    let decoding = workload.sampling.map_or("greedy".into(), |it| {
+        format!("sampled at temperature {}", it.temperature)
+    });
     html! {
         dl.facts {
             (fact("To take the lead", html! {

@@ -29,7 +29,10 @@ pub(super) async fn page(site: Shared) -> Rendered {
 fn card(site: &Site, listed: &Listed) -> Result<Markup> {
     let (ledger, campaign, head) = (&site.ledger, &*listed.terms, site.ledger.head()?);
     let leader = site.leader(campaign)?;
-    let score = leader.map(|leader| site.last_score(campaign.id, leader.submission)).transpose()?.flatten();
+    let score = leader
+        .map(|leader| site.last_score(campaign.id, leader.submission))
+        .transpose()?
+        .flatten();
     Ok(html! {
         section.card {
             h2 { (campaign_link(campaign)) " " (badge(listed.status(head).name())) }

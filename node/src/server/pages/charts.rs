@@ -15,17 +15,35 @@ pub(super) struct Scale {
 impl Scale {
     pub fn of(values: impl IntoIterator<Item = f64>) -> Self {
         let finite = values.into_iter().filter(|value| value.abs() < 1e100);
-        let (low, high) = finite.fold((0.0_f64, 0.0_f64), |(low, high), value| (low.min(value), high.max(value)));
-        let rough = if high - low > 1e-9 { (high - low) / 5.0 } else { 0.2 };
+        let (low, high) = finite.fold((0.0_f64, 0.0_f64), |(low, high), value| {
+            (low.min(value), high.max(value))
+        });
+        let rough = if high - low > 1e-9 {
+            (high - low) / 5.0
+        } else {
+            0.2
+        };
         let power = 10_f64.powf(rough.log10().floor());
-        let step = [1.0, 2.0, 5.0].into_iter().map(|it| it * power).find(|step| *step >= rough).unwrap_or(10.0 * power);
+        let step = [1.0, 2.0, 5.0]
+            .into_iter()
+            .map(|it| it * power)
+            .find(|step| *step >= rough)
+            .unwrap_or(10.0 * power);
         let first = (low / step).floor();
-        Self { low: first * step, step, steps: ((high / step).ceil() - first).max(1.0) as u32 }
+        Self {
+            low: first * step,
+            step,
+            steps: ((high / step).ceil() - first).max(1.0) as u32,
+        }
     }
 
     fn fraction(self, value: f64) -> f64 {
         let fraction = (value - self.low) / (self.step * f64::from(self.steps));
-        if fraction.is_nan() { 1.0 } else { fraction.clamp(0.0, 1.0) }
+        if fraction.is_nan() {
+            1.0
+        } else {
+            fraction.clamp(0.0, 1.0)
+        }
     }
 
     pub fn x(self, value: f64) -> String {
@@ -94,10 +112,24 @@ pub(super) fn rows(scale: Scale, limits: &[f64], rows: impl IntoIterator<Item = 
 }
 
 /// A line through `points`, which are in order, with `ends` under its two ends. `label` words a value.
-pub(super) fn line(title: &str, points: &[(f64, f64)], ends: [Markup; 2], label: fn(f64) -> String) -> Markup {
+pub(super) fn line(
+    title: &str,
+    points: &[(f64, f64)],
+    ends: [Markup; 2],
+    label: fn(f64) -> String,
+) -> Markup {
     let scale = Scale::of(points.iter().map(|point| point.1));
-    let (first, last) = points.first().zip(points.last()).map_or((0.0, 0.0), |(first, last)| (first.0, last.0));
-    let x = |at: f64| share(if last > first { ((at - first) / (last - first)).clamp(0.0, 1.0) } else { 1.0 });
+    let (first, last) = points
+        .first()
+        .zip(points.last())
+        .map_or((0.0, 0.0), |(first, last)| (first.0, last.0));
+    let x = |at: f64| {
+        share(if last > first {
+            ((at - first) / (last - first)).clamp(0.0, 1.0)
+        } else {
+            1.0
+        })
+    };
     html! {
         div.chart {
             svg role="img" aria-label=(title) {
@@ -121,9 +153,14 @@ mod tests {
 
     #[test]
     fn an_axis_has_few_round_ticks_and_a_place_for_any_value() {
-        let ticks = |values: &[f64]| Vec::from_iter(Scale::of(values.iter().copied()).ticks().map(figure)).join(" ");
+        let ticks = |values: &[f64]| {
+            Vec::from_iter(Scale::of(values.iter().copied()).ticks().map(figure)).join(" ")
+        };
         assert_eq!(ticks(&[-0.04, 0.37]), "-0.1 0 0.1 0.2 0.3 0.4");
-        assert_eq!(ticks(&[1830.0, f64::INFINITY, f64::NAN]), "0 500 1000 1500 2000");
+        assert_eq!(
+            ticks(&[1830.0, f64::INFINITY, f64::NAN]),
+            "0 500 1000 1500 2000"
+        );
         assert_eq!(ticks(&[]), "0 0.2");
         let scale = Scale::of([2000.0]);
         assert_eq!(

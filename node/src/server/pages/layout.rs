@@ -17,7 +17,11 @@ pub(super) struct Page {
 
 impl Page {
     pub fn new(title: impl Into<String>, body: Markup) -> Self {
-        Self { title: title.into(), body, is_live: false }
+        Self {
+            title: title.into(),
+            body,
+            is_live: false,
+        }
     }
 
     /// A live page reloads itself.

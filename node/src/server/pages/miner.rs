@@ -13,7 +13,10 @@ use crate::server::site::{Shared, Site};
 
 pub(super) async fn page(site: Shared, hotkey: Path<Hotkey>, offsets: Query<Offsets>) -> Rendered {
     let (hotkey, offset, campaigns) = (hotkey?.0, offsets?.0.submissions, site.campaigns()?);
-    let (own, mechanisms) = (site.ledger.list(List::Hotkey(hotkey), rows_from(offset))?, mechanisms(&site.in_force()?));
+    let (own, mechanisms) = (
+        site.ledger.list(List::Hotkey(hotkey), rows_from(offset))?,
+        mechanisms(&site.in_force()?),
+    );
     let body = html! {
         h1 { "Miner" }
         p.lede { code { (hotkey.to_string()) } }
@@ -45,8 +48,14 @@ fn earnings(site: &Site, hotkey: Hotkey, mechanism: u8) -> Result<Markup> {
     };
     let weight = record.weights.iter().find(|weight| weight.hotkey == hotkey);
     let reasons = site.ledger.weight_reasons(&record)?;
-    let is_burnt = weight.zip(reasons.as_ref()).is_some_and(|(weight, reasons)| weight.uid == reasons.burn_uid);
-    let parts = reasons.iter().flat_map(|reasons| &reasons.parts).flatten().filter(|part| part.hotkey == Some(hotkey));
+    let is_burnt = weight
+        .zip(reasons.as_ref())
+        .is_some_and(|(weight, reasons)| weight.uid == reasons.burn_uid);
+    let parts = reasons
+        .iter()
+        .flat_map(|reasons| &reasons.parts)
+        .flatten()
+        .filter(|part| part.hotkey == Some(hotkey));
     Ok(html! {
         p {
             span.value { (percent(weight.map_or(0.0, |weight| f64::from(weight.value) / record.total()))) }

@@ -26,8 +26,17 @@ use super::error::ApiError;
 use super::site::Site;
 
 pub(super) fn routes() -> Router<Arc<Site>> {
-    let file =
-        |kind, text| get(async move || ([(header::CONTENT_TYPE, kind), (header::CACHE_CONTROL, "max-age=600")], text));
+    let file = |kind, text| {
+        get(async move || {
+            (
+                [
+                    (header::CONTENT_TYPE, kind),
+                    (header::CACHE_CONTROL, "max-age=600"),
+                ],
+                text,
+            )
+        })
+    };
     Router::new()
         .route("/", get(campaigns::page))
         .route("/campaign/{id}", get(campaign::page))
@@ -38,8 +47,14 @@ pub(super) fn routes() -> Router<Arc<Site>> {
         .route("/search", get(search::page))
         .route("/docs", get(reference::page))
         .route("/redoc", get(async || Redirect::permanent("/docs")))
-        .route("/style.css", file("text/css; charset=utf-8", include_str!("style.css")))
-        .route("/favicon.svg", file("image/svg+xml", include_str!("favicon.svg")))
+        .route(
+            "/style.css",
+            file("text/css; charset=utf-8", include_str!("style.css")),
+        )
+        .route(
+            "/favicon.svg",
+            file("image/svg+xml", include_str!("favicon.svg")),
+        )
         .fallback(not_found)
 }
 

@@ -64,8 +64,16 @@ pub(super) fn percent(fraction: f64) -> String {
 pub(super) fn figure(value: f64) -> String {
     let decimals = (2.0 - value.abs().log10().floor()).clamp(0.0, 6.0) as usize;
     let digits = format!("{value:.decimals$}");
-    let digits = if decimals > 0 { digits.trim_end_matches('0').trim_end_matches('.') } else { &digits };
-    if digits == "-0" { "0".into() } else { digits.into() }
+    let digits = if decimals > 0 {
+        digits.trim_end_matches('0').trim_end_matches('.')
+    } else {
+        &digits
+    };
+    if digits == "-0" {
+        "0".into()
+    } else {
+        digits.into()
+    }
 }
 
 pub(super) fn counted(count: u64, thing: &str) -> String {
@@ -100,7 +108,9 @@ impl Site {
 }
 
 pub(super) fn fee(campaign: &Campaign, head: BlockNumber) -> String {
-    campaign.fee_at(head.max(campaign.opens_at_block)).map_or("none".into(), |fee| format!("{} TAO", fee.amount))
+    campaign
+        .fee_at(head.max(campaign.opens_at_block))
+        .map_or("none".into(), |fee| format!("{} TAO", fee.amount))
 }
 
 /// On a phone, a row becomes a card, and each cell gets its column's name.
@@ -127,7 +137,11 @@ pub(super) fn cell(value: impl Render) -> Markup {
 }
 
 /// `whose` fills the second column.
-pub(super) fn submissions(rows: &[Submission], column: &str, whose: impl Fn(&Submission) -> Markup) -> Markup {
+pub(super) fn submissions(
+    rows: &[Submission],
+    column: &str,
+    whose: impl Fn(&Submission) -> Markup,
+) -> Markup {
     let row = |submission: &Submission| {
         let last = submission.last();
         let result = html! {
@@ -142,7 +156,11 @@ pub(super) fn submissions(rows: &[Submission], column: &str, whose: impl Fn(&Sub
             when(submission.committed_at_ms()),
         ]
     };
-    table(["Submission", column, "State", "Result", "Received"], rows.iter().map(row), "There are none yet.")
+    table(
+        ["Submission", column, "State", "Result", "Received"],
+        rows.iter().map(row),
+        "There are none yet.",
+    )
 }
 
 /// How many rows of each list a page passes over.
@@ -159,7 +177,10 @@ pub(super) fn rows_from(offset: u64) -> std::ops::Range<u64> {
 }
 
 pub(super) fn pager(list: &str, offset: u64, total: u64) -> Markup {
-    let (link, end) = (|offset: u64| format!("?{list}={offset}#{list}"), rows_from(offset).end);
+    let (link, end) = (
+        |offset: u64| format!("?{list}={offset}#{list}"),
+        rows_from(offset).end,
+    );
     html! {
         @if offset > 0 || total > ROWS {
             nav.pager aria-label={ "Pages of " (list) } {
@@ -177,8 +198,25 @@ mod tests {
 
     #[test]
     fn figures_have_three_digits_and_times_a_unit_that_suits_them() {
-        let figures = [0.0, -0.0, 2000.0, 50.0, 12.345, 0.012_345, -0.5, 1e-9, f64::INFINITY].map(figure);
-        assert_eq!(figures, ["0", "0", "2000", "50", "12.3", "0.0123", "-0.5", "0", "inf"]);
-        assert_eq!([7, 1500, 42_000, 61_000, 7_200_000].map(lasted), ["7 ms", "1.5 s", "42 s", "1 min 1 s", "2.0 h"]);
+        let figures = [
+            0.0,
+            -0.0,
+            2000.0,
+            50.0,
+            12.345,
+            0.012_345,
+            -0.5,
+            1e-9,
+            f64::INFINITY,
+        ]
+        .map(figure);
+        assert_eq!(
+            figures,
+            ["0", "0", "2000", "50", "12.3", "0.0123", "-0.5", "0", "inf"]
+        );
+        assert_eq!(
+            [7, 1500, 42_000, 61_000, 7_200_000].map(lasted),
+            ["7 ms", "1.5 s", "42 s", "1 min 1 s", "2.0 h"]
+        );
     }
 }

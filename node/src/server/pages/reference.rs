@@ -28,8 +28,11 @@ pub(super) async fn page() -> Page {
 }
 
 fn route(method: &str, path: &str, operation: &Value) -> Markup {
-    let queries =
-        operation["parameters"].as_array().into_iter().flatten().filter(|parameter| parameter["in"] == "query");
+    let queries = operation["parameters"]
+        .as_array()
+        .into_iter()
+        .flatten()
+        .filter(|parameter| parameter["in"] == "query");
     html! {
         li {
             span.badge.plain { (method.to_uppercase()) } " "

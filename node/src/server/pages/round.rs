@@ -15,9 +15,20 @@ use crate::words;
 pub(super) async fn page(site: Shared, id: Path<String>) -> Rendered {
     let view = site.round(&id?.0)?;
     let (round, brief, campaign) = (&view.round, &view.brief, &*view.campaign.terms);
-    let (title, limit) = (format!("Round {}", round.ordinal), campaign.calibration.drift_limit);
-    let took = lasted(brief.ended_ms.unwrap_or_else(unix_ms).saturating_sub(brief.opened_ms));
-    let drift = round.judgement.drift.map_or("–".into(), |drift| format!("{drift:+.3}"));
+    let (title, limit) = (
+        format!("Round {}", round.ordinal),
+        campaign.calibration.drift_limit,
+    );
+    let took = lasted(
+        brief
+            .ended_ms
+            .unwrap_or_else(unix_ms)
+            .saturating_sub(brief.opened_ms),
+    );
+    let drift = round
+        .judgement
+        .drift
+        .map_or("–".into(), |drift| format!("{drift:+.3}"));
     let body = html! {
         p.crumbs { a href="/" { "Campaigns" } " / " (campaign_link(campaign)) }
         h1 { (title) " " (badge(&brief.status)) }
@@ -83,7 +94,13 @@ fn outcome(view: &RoundView) -> Markup {
 }
 
 fn confirmation(confirmation: &Confirmation) -> Markup {
-    let Confirmation { against, pairs, gain, decision, .. } = confirmation;
+    let Confirmation {
+        against,
+        pairs,
+        gain,
+        decision,
+        ..
+    } = confirmation;
     html! {
         "In " (counted(*pairs as u64, "pair")) " of fresh starts it "
         @if *gain < 0.0 { "lost " (percent(-gain)) } @else { "saved " (percent(*gain)) }
@@ -98,7 +115,10 @@ fn confirmation(confirmation: &Confirmation) -> Markup {
 
 fn entry_row(view: &RoundView, entry: &Entry) -> Option<[Markup; 4]> {
     let (submission, judgement) = (entry.submission.as_ref()?, &view.round.judgement);
-    let (is_complete, leads) = (view.round.decides_the_lead(), view.brief.leader == Some(submission.id));
+    let (is_complete, leads) = (
+        view.round.decides_the_lead(),
+        view.brief.leader == Some(submission.id),
+    );
     let why = html! {
         @if let Some(failure) = &entry.failure {
             (with_code(failure.reason.sentence())) span.detail { (text(&failure.detail)) }
@@ -115,6 +135,15 @@ fn entry_row(view: &RoundView, entry: &Entry) -> Option<[Markup; 4]> {
             "Its score was too far from the minimum gain over the one to beat for a confirmation."
         }
     };
-    let verdict = badge(if leads && is_complete { "leads" } else { &entry.status });
-    Some([submission_link(submission.id), miner_link(submission.hotkey), verdict, why])
+    let verdict = badge(if leads && is_complete {
+        "leads"
+    } else {
+        &entry.status
+    });
+    Some([
+        submission_link(submission.id),
+        miner_link(submission.hotkey),
+        verdict,
+        why,
+    ])
 }

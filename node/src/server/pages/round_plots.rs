@@ -19,16 +19,31 @@ fn row(view: &RoundView, entry: &Entry, marks: Markup, figures: String) -> Row {
         @if let Some(id) = id { (submission_link(id)) } @else { "Baseline" }
         @if entry.role == "leader" { " " small { "led" } }
     };
-    Row { label, tone, marks, figures }
+    Row {
+        label,
+        tone,
+        marks,
+        figures,
+    }
 }
 
 pub(super) fn scores(view: &RoundView) -> Markup {
-    let scale =
-        Scale::of(view.entries.iter().filter_map(|entry| entry.score).flat_map(|score| [score.low, score.high]));
+    let scale = Scale::of(
+        view.entries
+            .iter()
+            .filter_map(|entry| entry.score)
+            .flat_map(|score| [score.low, score.high]),
+    );
     let rows = view.entries.iter().map(|entry| match entry.score {
         Some(score) => {
-            let marks = html! { (scale.span("interval", score.low, score.high)) (scale.dot(score.value)) };
-            row(view, entry, marks, format!("{:.3} ({})", score.value, interval(score)))
+            let marks =
+                html! { (scale.span("interval", score.low, score.high)) (scale.dot(score.value)) };
+            row(
+                view,
+                entry,
+                marks,
+                format!("{:.3} ({})", score.value, interval(score)),
+            )
         }
         None if entry.submission.is_none() => row(view, entry, scale.dot(0.0), "0".into()),
         None => row(view, entry, html! {}, entry.status.replace('_', " ")),
@@ -40,10 +55,16 @@ pub(super) fn scores(view: &RoundView) -> Markup {
 }
 
 pub(super) fn latencies(view: &RoundView) -> Markup {
-    let timed =
-        Vec::from_iter(view.entries.iter().filter_map(|entry| Some((entry, view.first_timing(entry.contender)?.1))));
+    let timed = Vec::from_iter(
+        view.entries
+            .iter()
+            .filter_map(|entry| Some((entry, view.first_timing(entry.contender)?.1))),
+    );
     let plot = |title: &str, ceiling: Option<f64>, of: fn(&StartTiming) -> [f64; 6]| {
-        let slowest = timed.iter().map(|(_, timing)| of(timing)[5]).fold(0.0, f64::max);
+        let slowest = timed
+            .iter()
+            .map(|(_, timing)| of(timing)[5])
+            .fold(0.0, f64::max);
         // A far ceiling would squeeze the distributions into a corner.
         let drawn = Vec::from_iter(ceiling.filter(|ceiling| *ceiling <= 2.0 * slowest));
         let scale = Scale::of(drawn.iter().copied().chain([slowest]));
@@ -69,18 +90,33 @@ pub(super) fn latencies(view: &RoundView) -> Markup {
 }
 
 pub(super) fn gaps(view: &RoundView) -> Markup {
-    let verified =
-        Vec::from_iter(view.entries.iter().filter_map(|entry| Some((entry, view.worst_gaps(entry.contender)?))));
+    let verified = Vec::from_iter(
+        view.entries
+            .iter()
+            .filter_map(|entry| Some((entry, view.worst_gaps(entry.contender)?))),
+    );
     let limits = &view.campaign.terms.calibration;
     let plot = |title: &str, which: usize, limits: Vec<f64>| {
         let values = verified.iter().map(|(_, gaps)| gaps[which]);
         // A wrong model can be a thousand times over. Its bar then runs to the edge.
-        let far = 4.0 * limits.iter().fold(0.0, |most: f64, limit| most.max(limit.abs()));
-        let scale = Scale::of(values.map(|gap| gap.min(far).max(-far)).chain(limits.iter().map(|limit| limit * 1.2)));
+        let far = 4.0
+            * limits
+                .iter()
+                .fold(0.0, |most: f64, limit| most.max(limit.abs()));
+        let scale = Scale::of(
+            values
+                .map(|gap| gap.min(far).max(-far))
+                .chain(limits.iter().map(|limit| limit * 1.2)),
+        );
         let rows = verified.iter().map(|(entry, gaps)| {
             let (gap, is_far) = (gaps[which], gaps[which].abs() > far);
             let marks = html! { (scale.span("box", 0.0, gap)) @if !is_far { (scale.dot(gap)) } };
-            row(view, entry, marks, figure(gap) + if is_far { ", off the scale" } else { "" })
+            row(
+                view,
+                entry,
+                marks,
+                figure(gap) + if is_far { ", off the scale" } else { "" },
+            )
         });
         html! {
             h3 { (title) " " small { "limit " (Vec::from_iter(limits.iter().copied().map(figure)).join(" to ")) } }

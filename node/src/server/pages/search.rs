@@ -18,7 +18,10 @@ pub(super) struct Words {
     q: String,
 }
 
-pub(super) async fn page(site: Shared, words: Query<Words>) -> std::result::Result<Response, Refusal> {
+pub(super) async fn page(
+    site: Shared,
+    words: Query<Words>,
+) -> std::result::Result<Response, Refusal> {
     let words = words?.0.q;
     // What is pasted often brings spaces, quotes or invisible marks with it.
     let name = words.trim_matches(|letter: char| !letter.is_alphanumeric());
@@ -41,12 +44,26 @@ pub(super) async fn page(site: Shared, words: Query<Words>) -> std::result::Resu
             }
         }
     };
-    Ok((if found.is_empty() { StatusCode::NOT_FOUND } else { StatusCode::OK }, Page::new("Search", body))
+    Ok((
+        if found.is_empty() {
+            StatusCode::NOT_FOUND
+        } else {
+            StatusCode::OK
+        },
+        Page::new("Search", body),
+    )
         .into_response())
 }
 
 fn digest(name: &str) -> Option<Digest> {
-    format!("sha256:{}", name.to_lowercase().trim_start_matches("sha256:").trim_start_matches("0x")).parse().ok()
+    format!(
+        "sha256:{}",
+        name.to_lowercase()
+            .trim_start_matches("sha256:")
+            .trim_start_matches("0x")
+    )
+    .parse()
+    .ok()
 }
 
 fn path_of(site: &Site, name: &str) -> Result<Option<String>> {
@@ -54,18 +71,36 @@ fn path_of(site: &Site, name: &str) -> Result<Option<String>> {
         return Ok(Some(format!("/miner/{hotkey}")));
     }
     if let Ok(id) = name.parse::<SubmissionId>() {
-        return Ok(site.ledger.find_submission(id)?.map(|_| format!("/submission/{id}")));
+        return Ok(site
+            .ledger
+            .find_submission(id)?
+            .map(|_| format!("/submission/{id}")));
     }
     let (name, campaigns) = (name.to_lowercase(), site.campaigns()?);
     let (id, hash) = (name.parse::<CampaignId>().ok(), digest(&name));
-    let campaign = campaigns.iter().find(|it| Some(it.terms.id) == id || Some(it.manifest_hash) == hash);
-    let round = || site.round(&name).ok().map(|view| format!("/round/{}", view.round.id()));
-    Ok(campaign.map(|campaign| format!("/campaign/{}", campaign.terms.id)).or_else(round))
+    let campaign = campaigns
+        .iter()
+        .find(|it| Some(it.terms.id) == id || Some(it.manifest_hash) == hash);
+    let round = || {
+        site.round(&name)
+            .ok()
+            .map(|view| format!("/round/{}", view.round.id()))
+    };
+    Ok(campaign
+        .map(|campaign| format!("/campaign/{}", campaign.terms.id))
+        .or_else(round))
 }
 
 fn with_hash(site: &Site, name: &str) -> Result<Vec<Submission>> {
-    let Some(hash) = digest(name) else { return Ok(Vec::new()) };
-    let mut found = Vec::from_iter(site.ledger.shown(PatchHash(hash))?.into_iter().map(|(_, submission)| submission));
+    let Some(hash) = digest(name) else {
+        return Ok(Vec::new());
+    };
+    let mut found = Vec::from_iter(
+        site.ledger
+            .shown(PatchHash(hash))?
+            .into_iter()
+            .map(|(_, submission)| submission),
+    );
     for campaign in site.campaigns()? {
         let owner = site.ledger.fingerprint_owner(campaign.terms.id, hash)?;
         found.extend(owner.map(|id| site.submission(id)).transpose()?);

@@ -20,7 +20,10 @@ use crate::words::{self, STAGES};
 
 pub(super) async fn page(site: Shared, id: Path<SubmissionId>) -> Rendered {
     let standing = site.standing(site.submission(id?.0)?)?;
-    let (submission, campaign) = (&standing.submission, site.campaign(standing.submission.campaign)?);
+    let (submission, campaign) = (
+        &standing.submission,
+        site.campaign(standing.submission.campaign)?,
+    );
     let disclosure = site.disclosure(submission, None)?;
     let title = format!("Submission {}", submission.id);
     let body = html! {
@@ -36,8 +39,17 @@ pub(super) async fn page(site: Shared, id: Path<SubmissionId>) -> Rendered {
 }
 
 fn verdict(standing: &Standing, defence: Option<Defence>, disclosure: Disclosure) -> Markup {
-    let Standing { submission, is_final, leads, confirmation, place } = standing;
-    let (lead, next_step) = words::lead(*leads, confirmation.as_ref().map(|it| words::decision(it.decision)));
+    let Standing {
+        submission,
+        is_final,
+        leads,
+        confirmation,
+        place,
+    } = standing;
+    let (lead, next_step) = words::lead(
+        *leads,
+        confirmation.as_ref().map(|it| words::decision(it.decision)),
+    );
     html! {
         @if let Some(failure) = disclosure.event(submission, submission.last()).failure() {
             (failure_callout(failure))
@@ -69,9 +81,14 @@ pub(super) fn with_code(sentence: &str) -> Markup {
 }
 
 fn failure_callout(failure: &Failure) -> Markup {
-    let (reason, cause) = (failure.reason, failure.cause.as_deref().filter(|cause| cause.message.is_some()));
-    let place =
-        |file: &str, line: Option<u32>| html! { code { (text(file)) @if let Some(line) = line { ":" (line) } } };
+    let (reason, cause) = (
+        failure.reason,
+        failure
+            .cause
+            .as_deref()
+            .filter(|cause| cause.message.is_some()),
+    );
+    let place = |file: &str, line: Option<u32>| html! { code { (text(file)) @if let Some(line) = line { ":" (line) } } };
     html! {
         section.callout.(if reason.blame() == Blame::Host { "warn" } else { "bad" }) {
             h2 { (with_code(reason.sentence())) }
@@ -89,17 +106,34 @@ fn failure_callout(failure: &Failure) -> Markup {
 
 fn tiles(site: &Site, submission: &Submission, campaign: &Campaign) -> Result<Markup> {
     let (last, stages) = (submission.last(), submission.stages_passed());
-    let ended_ms = if last.is_settled() { submission.changed_at_ms() } else { unix_ms() };
+    let ended_ms = if last.is_settled() {
+        submission.changed_at_ms()
+    } else {
+        unix_ms()
+    };
     let took = lasted(ended_ms.saturating_sub(submission.committed_at_ms()));
 
-    let ordinal = if site.ledger.is_forgotten(campaign.id)? { None } else { submission.ordinals().last() };
-    let round = ordinal.map(|ordinal| site.round_of(campaign.id, ordinal)).transpose()?;
-    let ceilings =
-        round.as_ref().map_or([campaign.latency.p99_ttft_ms, campaign.latency.p99_itl_ms], |round| round.ceilings());
-    let timings = round.iter().flat_map(|round| round.timings_of(Contender::Entry(submission.id)));
-    let worst =
-        timings.map(|(_, timing)| timing.p99_ms()).reduce(|worst, next| [worst[0].max(next[0]), worst[1].max(next[1])]);
-    let pair = |[first_token, between]: [f64; 2]| format!("{} / {} ms", figure(first_token), figure(between));
+    let ordinal = if site.ledger.is_forgotten(campaign.id)? {
+        None
+    } else {
+        submission.ordinals().last()
+    };
+    let round = ordinal
+        .map(|ordinal| site.round_of(campaign.id, ordinal))
+        .transpose()?;
+    let ceilings = round.as_ref().map_or(
+        [campaign.latency.p99_ttft_ms, campaign.latency.p99_itl_ms],
+        |round| round.ceilings(),
+    );
+    let timings = round
+        .iter()
+        .flat_map(|round| round.timings_of(Contender::Entry(submission.id)));
+    let worst = timings
+        .map(|(_, timing)| timing.p99_ms())
+        .reduce(|worst, next| [worst[0].max(next[0]), worst[1].max(next[1])]);
+    let pair = |[first_token, between]: [f64; 2]| {
+        format!("{} / {} ms", figure(first_token), figure(between))
+    };
     Ok(html! {
         dl.tiles {
             (tile("Stage", format!("{stages} of {} stages", STAGES.len()), html! {

@@ -10,7 +10,11 @@ use crate::discretion::Disclosure;
 use crate::lifecycle::{Event, Submission};
 use crate::words::STAGES;
 
-const GROUPS: [(&str, Range<usize>); 3] = [("Intake and gates", 0..6), ("Build", 6..9), ("Round", 9..12)];
+const GROUPS: [(&str, Range<usize>); 3] = [
+    ("Intake and gates", 0..6),
+    ("Build", 6..9),
+    ("Round", 9..12),
+];
 const MOST_FILES_SHOWN: usize = 20;
 /// A host that keeps failing can requeue a submission without end.
 const MOST_OTHERS_SHOWN: usize = 50;
@@ -25,8 +29,14 @@ struct Step<'a> {
 pub(super) fn timeline(submission: &Submission, disclosure: Disclosure) -> Markup {
     let (mut stages, mut others, mut before) = (Vec::<Step>::new(), Vec::new(), None);
     for logged in submission.log() {
-        let took_ms = before.replace(logged.unix_ms).map(|before| logged.unix_ms.saturating_sub(before));
-        let step = Step { event: &logged.event, at_ms: logged.unix_ms, took_ms };
+        let took_ms = before
+            .replace(logged.unix_ms)
+            .map(|before| logged.unix_ms.saturating_sub(before));
+        let step = Step {
+            event: &logged.event,
+            at_ms: logged.unix_ms,
+            took_ms,
+        };
         match logged.event.stage() {
             // A stage that comes again turns the earlier try into history.
             Some(stage) => {
@@ -70,8 +80,10 @@ pub(super) fn timeline(submission: &Submission, disclosure: Disclosure) -> Marku
 
 fn item(submission: &Submission, disclosure: Disclosure, step: &Step, tone: &str) -> Markup {
     let event = step.event;
-    let sentence =
-        event.failure().map(|failure| failure.reason.sentence()).or(event.stage().map(|stage| STAGES[stage].1));
+    let sentence = event
+        .failure()
+        .map(|failure| failure.reason.sentence())
+        .or(event.stage().map(|stage| STAGES[stage].1));
     html! {
         li class=(tone) {
             span.name { (event.state().replace('_', " ")) }

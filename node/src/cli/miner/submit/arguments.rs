@@ -59,13 +59,20 @@ impl Arguments {
     pub(super) async fn campaign(&self, chain: &Chain) -> Result<Campaign, CommandError> {
         let campaign = match (self.unpublished, self.campaign.file()?) {
             (true, Some(file)) => file,
-            (true, None) => return Err(CommandError::bad_input(anyhow!("--unpublished needs --campaign FILE"))),
+            (true, None) => {
+                return Err(CommandError::bad_input(anyhow!(
+                    "--unpublished needs --campaign FILE"
+                )));
+            }
             (false, _) => self.campaign.as_published(chain).await?,
         };
 
         let placeholders = campaign.placeholders();
         if !placeholders.is_empty() {
-            let why = format!("the campaign's owner has yet to fill in {}", placeholders.join(", "));
+            let why = format!(
+                "the campaign's owner has yet to fill in {}",
+                placeholders.join(", ")
+            );
             return Err(Refusal::new("campaign_has_placeholders", why).into());
         }
         Ok(campaign)
@@ -84,14 +91,24 @@ impl Arguments {
     }
 
     pub(super) fn state_dir(&self) -> anyhow::Result<PathBuf> {
-        let usual = std::env::var_os("XDG_STATE_HOME").filter(|folder| !folder.is_empty()).map(PathBuf::from);
-        let usual = usual.or_else(|| Some(std::env::home_dir()?.join(".local/state"))).map(|it| it.join("scrutineer"));
-        self.state_dir.clone().or(usual).context("name a folder for the record of payments with --state-dir")
+        let usual = std::env::var_os("XDG_STATE_HOME")
+            .filter(|folder| !folder.is_empty())
+            .map(PathBuf::from);
+        let usual = usual
+            .or_else(|| Some(std::env::home_dir()?.join(".local/state")))
+            .map(|it| it.join("scrutineer"));
+        self.state_dir
+            .clone()
+            .or(usual)
+            .context("name a folder for the record of payments with --state-dir")
     }
 
     pub(super) fn cited(&self) -> Option<Position> {
         self.payment_block
             .zip(self.payment_tx)
-            .map(|(block, extrinsic)| Position { block: BlockNumber(block), extrinsic })
+            .map(|(block, extrinsic)| Position {
+                block: BlockNumber(block),
+                extrinsic,
+            })
     }
 }

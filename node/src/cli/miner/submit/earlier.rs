@@ -17,12 +17,25 @@ impl Submit<'_> {
         }
         let mut known = self.journal.entries().submitted;
         known.extend(self.newest_on_chain().await?);
-        known.extend(join_all(self.servers.iter().map(|api| self.newest_listed_by(api))).await.into_iter().flatten());
+        known.extend(
+            join_all(self.servers.iter().map(|api| self.newest_listed_by(api)))
+                .await
+                .into_iter()
+                .flatten(),
+        );
         known.retain(|it| it.patch_hash == self.patch_hash);
 
-        let newest = known.into_iter().max_by_key(|it| (it.block, it.payment.is_some(), it.id.is_some()));
-        let Some(mut newest) = newest else { return Ok(None) };
-        if self.arguments.again.is_some_and(|id| id.block == newest.block) {
+        let newest = known
+            .into_iter()
+            .max_by_key(|it| (it.block, it.payment.is_some(), it.id.is_some()));
+        let Some(mut newest) = newest else {
+            return Ok(None);
+        };
+        if self
+            .arguments
+            .again
+            .is_some_and(|id| id.block == newest.block)
+        {
             return Ok(None);
         }
         if newest.id.is_none() {
@@ -32,10 +45,25 @@ impl Submit<'_> {
     }
 
     async fn newest_on_chain(&self) -> anyhow::Result<Option<Submitted>> {
-        let stored = self.chain.client.standing(self.hotkey.hotkey()).await?.newest_submission();
+        let stored = self
+            .chain
+            .client
+            .standing(self.hotkey.hotkey())
+            .await?
+            .newest_submission();
         Ok(stored.and_then(|(block, commitment)| {
-            let Commitment { campaign_id, patch_hash, payment, .. } = commitment;
-            (campaign_id == self.campaign.id).then_some(Submitted { patch_hash, block, id: None, payment })
+            let Commitment {
+                campaign_id,
+                patch_hash,
+                payment,
+                ..
+            } = commitment;
+            (campaign_id == self.campaign.id).then_some(Submitted {
+                patch_hash,
+                block,
+                id: None,
+                payment,
+            })
         }))
     }
 
@@ -44,9 +72,13 @@ impl Submit<'_> {
         let events = self.chain.client.block(block).await.ok()?.commitments;
         let own = events.into_iter().rfind(|event| {
             event.hotkey == self.hotkey.hotkey()
-                && Commitment::decode(&event.payload).is_ok_and(|it| it.patch_hash == self.patch_hash)
+                && Commitment::decode(&event.payload)
+                    .is_ok_and(|it| it.patch_hash == self.patch_hash)
         })?;
-        Some(SubmissionId { block, event: own.event })
+        Some(SubmissionId {
+            block,
+            event: own.event,
+        })
     }
 
     async fn newest_listed_by(&self, api: &Api) -> Option<Submitted> {
@@ -56,9 +88,22 @@ impl Submit<'_> {
             rows.push(view.submission);
         }
 
-        let id = rows.iter().filter(|row| self.is_own(row) && !row.needs_a_new_payment()).map(|row| row.id).max()?;
-        let payment = api.submission(id).await.ok().and_then(|view| view.payment());
-        Some(Submitted { patch_hash: self.patch_hash, block: id.block, id: Some(id), payment })
+        let id = rows
+            .iter()
+            .filter(|row| self.is_own(row) && !row.needs_a_new_payment())
+            .map(|row| row.id)
+            .max()?;
+        let payment = api
+            .submission(id)
+            .await
+            .ok()
+            .and_then(|view| view.payment());
+        Some(Submitted {
+            patch_hash: self.patch_hash,
+            block: id.block,
+            id: Some(id),
+            payment,
+        })
     }
 
     fn is_own(&self, row: &Row) -> bool {
@@ -73,7 +118,12 @@ impl Submit<'_> {
         if self.arguments.repeats_on_purpose() {
             return Ok(());
         }
-        let claims = join_all(self.servers.iter().map(|api| api.best_claim(self.campaign.id, self.patch_hash))).await;
+        let claims = join_all(
+            self.servers
+                .iter()
+                .map(|api| api.best_claim(self.campaign.id, self.patch_hash)),
+        )
+        .await;
         for view in claims.into_iter().flatten() {
             let Row { id, hotkey, .. } = view.submission;
             if hotkey != self.hotkey.hotkey() && view.holds_its_patch() {
@@ -88,7 +138,13 @@ impl Submit<'_> {
     pub(super) fn original_in_journal(&self) -> Option<Brief> {
         let fingerprint = self.fingerprint?;
         let entries = self.journal.entries();
-        let same = entries.submitted.iter().rfind(|it| entries.fingerprints.get(&it.patch_hash) == Some(&fingerprint));
-        Some(Brief { id: same?.id?, hotkey: self.hotkey.hotkey() })
+        let same = entries
+            .submitted
+            .iter()
+            .rfind(|it| entries.fingerprints.get(&it.patch_hash) == Some(&fingerprint));
+        Some(Brief {
+            id: same?.id?,
+            hotkey: self.hotkey.hotkey(),
+        })
     }
 }

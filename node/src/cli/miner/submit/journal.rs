@@ -8,7 +8,9 @@ use std::sync::{Mutex, PoisonError};
 
 use anyhow::{Context, bail};
 use scrutineer_chain::{Client, Commitment, Sent, Transfer};
-use scrutineer_config::{BlockNumber, CampaignId, Digest, Hotkey, PatchHash, Position, SubmissionId, private};
+use scrutineer_config::{
+    BlockNumber, CampaignId, Digest, Hotkey, PatchHash, Position, SubmissionId, private,
+};
 use serde::{Deserialize, Serialize};
 
 use crate::cli::network::Chain;
@@ -50,23 +52,41 @@ pub(super) struct Journal {
 
 impl Journal {
     /// It can only be read until it is locked.
-    pub fn open(folder: &Path, chain: &Chain, campaign: CampaignId, hotkey: Hotkey) -> anyhow::Result<Self> {
-        let name = format!("{:.8}-{}-{campaign}-{hotkey}.json", hex::encode(chain.client.genesis()), chain.netuid);
+    pub fn open(
+        folder: &Path,
+        chain: &Chain,
+        campaign: CampaignId,
+        hotkey: Hotkey,
+    ) -> anyhow::Result<Self> {
+        let name = format!(
+            "{:.8}-{}-{campaign}-{hotkey}.json",
+            hex::encode(chain.client.genesis()),
+            chain.netuid
+        );
         let path = folder.join(name);
-        Ok(Self { entries: read(&path)?.into(), path, hotkey, lock: None })
+        Ok(Self {
+            entries: read(&path)?.into(),
+            path,
+            hotkey,
+            lock: None,
+        })
     }
 
     pub fn lock(&mut self) -> anyhow::Result<()> {
         let made = self.path.parent().map(private::create_folder).transpose();
         let file = made.and_then(|_| File::create(self.path.with_extension("lock")));
         let file = file.with_context(|| format!("cannot write beside {}", self.path.display()))?;
-        file.try_lock().context("another `scrutineer submit` is running for this hotkey and campaign")?;
+        file.try_lock()
+            .context("another `scrutineer submit` is running for this hotkey and campaign")?;
         (self.lock, self.entries) = (Some(file), read(&self.path)?.into());
         Ok(())
     }
 
     pub fn entries(&self) -> Entries {
-        self.entries.lock().unwrap_or_else(PoisonError::into_inner).clone()
+        self.entries
+            .lock()
+            .unwrap_or_else(PoisonError::into_inner)
+            .clone()
     }
 
     /// Returns once the change is on disk.
@@ -78,23 +98,35 @@ impl Journal {
 
     /// Learns what came of any transaction that an earlier run left in flight.
     pub async fn settle(&self, client: &Client) -> anyhow::Result<()> {
-        let Entries { paying, committing, .. } = self.entries();
+        let Entries {
+            paying, committing, ..
+        } = self.entries();
         if let Some(sent) = paying {
             tracing::info!("looking for the payment that an earlier run sent");
             self.note_payment(client, client.fate(&sent).await?).await?;
         }
         if let Some(sent) = committing {
             tracing::info!("looking for the commitment that an earlier run sent");
-            self.note_commitment(client, client.fate(&sent).await?).await?;
+            self.note_commitment(client, client.fate(&sent).await?)
+                .await?;
         }
         Ok(())
     }
 
     /// `position` is that of the transfer's extrinsic, if a block has it.
-    pub async fn note_payment(&self, client: &Client, position: Option<Position>) -> anyhow::Result<Option<Transfer>> {
+    pub async fn note_payment(
+        &self,
+        client: &Client,
+        position: Option<Position>,
+    ) -> anyhow::Result<Option<Transfer>> {
         let mut paid = None;
         if let Some(position) = position {
-            paid = client.block(position.block).await?.transfers.into_iter().find(|it| it.position == position);
+            paid = client
+                .block(position.block)
+                .await?
+                .transfers
+                .into_iter()
+                .find(|it| it.position == position);
         }
         self.change(|entries| (entries.paying, entries.paid) = (None, paid))?;
         Ok(paid)
@@ -108,16 +140,32 @@ impl Journal {
         let mut submitted = None;
         if let Some(position) = position {
             let events = client.block(position.block).await?.commitments;
-            let event = events.into_iter().find(|event| (event.hotkey, event.position) == (self.hotkey, position));
+            let event = events
+                .into_iter()
+                .find(|event| (event.hotkey, event.position) == (self.hotkey, position));
             submitted = event.and_then(|event| {
-                let Commitment { patch_hash, payment, .. } = Commitment::decode(&event.payload).ok()?;
-                let id = SubmissionId { block: position.block, event: event.event };
-                Some(Submitted { patch_hash, block: id.block, id: Some(id), payment })
+                let Commitment {
+                    patch_hash,
+                    payment,
+                    ..
+                } = Commitment::decode(&event.payload).ok()?;
+                let id = SubmissionId {
+                    block: position.block,
+                    event: event.event,
+                };
+                Some(Submitted {
+                    patch_hash,
+                    block: id.block,
+                    id: Some(id),
+                    payment,
+                })
             });
         }
         self.change(|entries| {
             entries.committing = None;
-            entries.paid.take_if(|paid| submitted.is_some_and(|it| it.payment == Some(paid.position)));
+            entries
+                .paid
+                .take_if(|paid| submitted.is_some_and(|it| it.payment == Some(paid.position)));
             entries.submitted.extend(submitted);
         })?;
         Ok(submitted)
@@ -127,7 +175,10 @@ impl Journal {
 fn read(path: &Path) -> anyhow::Result<Entries> {
     let bytes = match std::fs::read(path) {
         Err(error) if error.kind() == ErrorKind::NotFound => {
-            return Ok(Entries { format: FORMAT, ..Entries::default() });
+            return Ok(Entries {
+                format: FORMAT,
+                ..Entries::default()
+            });
         }
         outcome => outcome.with_context(|| format!("cannot read {}", path.display()))?,
     };

@@ -16,7 +16,16 @@ use crate::store::UploadKey;
 
 /// The URL that an upload to `api` will have, but for its id.
 pub(super) fn likely_url(api: &Api, campaign: &Campaign, hotkey: Hotkey) -> String {
-    format!("{}/{}", api.url, UploadKey { campaign: campaign.id, hotkey, upload: Uuid::nil() }.path())
+    format!(
+        "{}/{}",
+        api.url,
+        UploadKey {
+            campaign: campaign.id,
+            hotkey,
+            upload: Uuid::nil()
+        }
+        .path()
+    )
 }
 
 pub(super) struct Upload<'a> {
@@ -30,10 +39,16 @@ impl Upload<'_> {
     /// To the first server that takes it. Returns its URL.
     pub async fn to(&self, servers: &[Api], seals: bool) -> anyhow::Result<String> {
         let hotkey = self.hotkey.hotkey();
-        let bytes = if seals { seal_patch(self.campaign, hotkey, self.patch)? } else { self.patch.into() };
+        let bytes = if seals {
+            seal_patch(self.campaign, hotkey, self.patch)?
+        } else {
+            self.patch.into()
+        };
         let patch_hash = Digest::of(&bytes);
         // The same bytes get the same id, so a second run finds an unsealed patch uploaded.
-        let upload_id = uuid::Builder::from_random_bytes(std::array::from_fn(|index| patch_hash.0[index])).into_uuid();
+        let upload_id =
+            uuid::Builder::from_random_bytes(std::array::from_fn(|index| patch_hash.0[index]))
+                .into_uuid();
         let mut outcome = Err(anyhow!("there is no server to upload to"));
         for api in servers {
             let request = UploadRequest {
@@ -47,8 +62,14 @@ impl Upload<'_> {
                 signature: String::new(),
             };
             let attempt = async {
-                let url = api.upload(&request.signed_by(self.hotkey), bytes.clone()).await?;
-                anyhow::ensure!(self.download(&url).await? == bytes, "{} does not serve what was uploaded", api.url);
+                let url = api
+                    .upload(&request.signed_by(self.hotkey), bytes.clone())
+                    .await?;
+                anyhow::ensure!(
+                    self.download(&url).await? == bytes,
+                    "{} does not serve what was uploaded",
+                    api.url
+                );
                 Ok(url)
             };
             outcome = attempt.await;

@@ -7,22 +7,70 @@ use serde_json::Value;
 
 /// By the beginning of a field's path. The first that fits counts.
 const REASONS: [(&str, &str); 16] = [
-    ("status", "a campaign opens and closes at blocks; see `scrutineer campaign schedule`"),
-    ("priority_metric", "the score is always the share of time saved"),
-    ("success_threshold", "it is display text; the rule is `round.min_gain`"),
-    ("sla.quality_floor_spec", "it is display text; output is held to the calibrated gap limits"),
-    ("bench.correctness", "every timed token is verified, within limits that `campaign calibrate` measures"),
-    ("bench.patch_limits", "patches have fixed limits, and renames and modes are allowed"),
-    ("bench.llm_review", "no model reviews patches; changes of precision must pass verification"),
-    ("scoring_rule.failure_penalty", "a failed request disqualifies"),
-    ("scoring_rule.baseline_drift_ceiling", "`campaign calibrate` measures `calibration.drift_limit`"),
-    ("scoring_rule", "the score is 1 - candidate time / baseline time, over paired batches"),
-    ("sampling_rule.config", "a pool is one file; name it in `workload.pool`"),
-    ("sampling_rule.split", "a pool is one file; name it in `workload.pool`"),
-    ("sampling_rule.n_rows", "a pool is one file; name it in `workload.pool`"),
-    ("sampling_rule.followup_prompt", "no turn is added to a row; put it into the pool's conversations"),
-    ("sampling_rule.m", "output length is fixed, and `campaign calibrate` drops rows that end early or loop"),
-    ("sampling_rule", "prompts are drawn, and sent, as docs/workloads.md describes"),
+    (
+        "status",
+        "a campaign opens and closes at blocks; see `scrutineer campaign schedule`",
+    ),
+    (
+        "priority_metric",
+        "the score is always the share of time saved",
+    ),
+    (
+        "success_threshold",
+        "it is display text; the rule is `round.min_gain`",
+    ),
+    (
+        "sla.quality_floor_spec",
+        "it is display text; output is held to the calibrated gap limits",
+    ),
+    (
+        "bench.correctness",
+        "every timed token is verified, within limits that `campaign calibrate` measures",
+    ),
+    (
+        "bench.patch_limits",
+        "patches have fixed limits, and renames and modes are allowed",
+    ),
+    (
+        "bench.llm_review",
+        "no model reviews patches; changes of precision must pass verification",
+    ),
+    (
+        "scoring_rule.failure_penalty",
+        "a failed request disqualifies",
+    ),
+    (
+        "scoring_rule.baseline_drift_ceiling",
+        "`campaign calibrate` measures `calibration.drift_limit`",
+    ),
+    (
+        "scoring_rule",
+        "the score is 1 - candidate time / baseline time, over paired batches",
+    ),
+    (
+        "sampling_rule.config",
+        "a pool is one file; name it in `workload.pool`",
+    ),
+    (
+        "sampling_rule.split",
+        "a pool is one file; name it in `workload.pool`",
+    ),
+    (
+        "sampling_rule.n_rows",
+        "a pool is one file; name it in `workload.pool`",
+    ),
+    (
+        "sampling_rule.followup_prompt",
+        "no turn is added to a row; put it into the pool's conversations",
+    ),
+    (
+        "sampling_rule.m",
+        "output length is fixed, and `campaign calibrate` drops rows that end early or loop",
+    ),
+    (
+        "sampling_rule",
+        "prompts are drawn, and sent, as docs/workloads.md describes",
+    ),
 ];
 
 pub(super) struct Fields {
@@ -36,15 +84,23 @@ fn pointer(path: &str) -> String {
 
 impl Fields {
     pub fn new(source: Value) -> Self {
-        Self { left: source, lost: Vec::new() }
+        Self {
+            left: source,
+            lost: Vec::new(),
+        }
     }
 
     pub fn peek(&self, path: &str) -> Option<&Value> {
-        self.left.pointer(&pointer(path)).filter(|value| !value.is_null())
+        self.left
+            .pointer(&pointer(path))
+            .filter(|value| !value.is_null())
     }
 
     pub fn take(&mut self, path: &str) -> Option<Value> {
-        self.left.pointer_mut(&pointer(path)).map(Value::take).filter(|value| !value.is_null())
+        self.left
+            .pointer_mut(&pointer(path))
+            .map(Value::take)
+            .filter(|value| !value.is_null())
     }
 
     /// Takes the field if it has the value that we do honour.
@@ -86,9 +142,9 @@ impl Fields {
 fn leaves(value: &Value, path: &str, visit: &mut impl FnMut(&str)) {
     match value {
         Value::Null => {}
-        Value::Object(fields) => {
-            fields.iter().for_each(|(name, field)| leaves(field, &format!("{path}.{name}"), visit))
-        }
+        Value::Object(fields) => fields
+            .iter()
+            .for_each(|(name, field)| leaves(field, &format!("{path}.{name}"), visit)),
         _ => visit(path.trim_start_matches('.')),
     }
 }
