@@ -1,15 +1,44 @@
 //! The campaign manifest and its hash.
 
+use std::collections::BTreeSet;
 use std::path::{Path, PathBuf};
 
 use serde::{Deserialize, Serialize};
 use serde_json::{Value, json};
 
-use crate::terms::*;
+use crate::terms::is_default;
+use crate::validate::{http_url, known_format, require, within};
 use crate::{
-    Account, BlockNumber, CampaignId, Digest, FileError, Hotkey, Intake, PathRules, Rao, Workload,
-    document, printable, validate,
+    Account, Api, BlockNumber, Calibration, CampaignId, Digest, Emission, Engine, FileError,
+    Hardware, Hotkey, Intake, Latency, Model, PathRules, Rao, RoundRules, TimeLimits, Workload,
+    document, lines, printable,
 };
+
+const NEWEST_FORMAT: u32 = 2;
+
+/// A subnet has no more permits than this, and an envelope's header has a limit.
+const MOST_VALIDATORS: usize = 128;
+
+/// What an owner may change in a running campaign, and so is left out of its hash.
+const UNHASHED_KEYS: [&str; 7] = [
+    "name",
+    "opens_at_block",
+    "closes_at_block",
+    "pays_until_block",
+    "fees",
+    "bans",
+    "validators",
+];
+
+/// The beginnings of the keys whose values may well begin or end with a space.
+const FREE_TEXT_KEYS: [&str; 6] = [
+    "workload.template",
+    "workload.chat_template",
+    "model.split_pattern",
+    "engine.env.",
+    "engine.fetch",
+    "engine.install",
+];
 
 /// Everything that decides an outcome, and the schedule that stands outside the hash.
 #[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
@@ -52,6 +81,7 @@ pub struct Campaign {
     pub time_limits: TimeLimits,
     pub emission: Emission,
 
+    /// The folder that the manifest's relative paths start from.
     #[serde(skip)]
     folder: PathBuf,
     /// Where the manifest's files are published, each under its hash.
@@ -70,6 +100,21 @@ pub struct ListedValidator {
     /// Its server, where it has one.
     #[serde(default, skip_serializing_if = "is_default")]
     pub url: Option<String>,
+}
+
+impl ListedValidator {
+    fn check(&self, key: &str) -> Result<(), String> {
+        let is_age_key = self.sealing_key.starts_with("age1") && self.sealing_key.len() == 62;
+        require(
+            is_age_key,
+            &format!("{key}.sealing_key"),
+            "must be an age1… key, as `scrutineer identity` prints it",
+        )?;
+        if let Some(url) = &self.url {
+            http_url(&format!("{key}.url"), url)?;
+        }
+        Ok(())
+    }
 }
 
 /// The fee from one block until the next entry.
@@ -92,76 +137,145 @@ pub struct Ban {
     pub reason: String,
 }
 
+/// The part of a schedule that has taken effect before some block.
+#[derive(PartialEq)]
+struct PastSchedule<'a> {
+    opened_at: BlockNumber,
+    closed_at: Option<BlockNumber>,
+    paid_until: Option<BlockNumber>,
+    fees: Vec<&'a Fee>,
+    /// Who was banned, and from when. Neither the order of bans nor their reasons count.
+    bans: BTreeSet<(Hotkey, BlockNumber)>,
+}
+
 impl Campaign {
     pub fn load(path: &Path) -> Result<Self, FileError> {
         Self::parse(&document::read(path)?, path)
     }
 
-    /// Reads `text` as the manifest at `path`, which names it in errors and anchors its relative paths.
+    /// Reads `text` as the manifest at `path`, which names it in errors and anchors its relative
+    /// paths.
     pub fn parse(text: &str, path: &Path) -> Result<Self, FileError> {
-        Self::checked(text, path, |_| {})
+        Self::parse_amended(text, path, |_| {})
     }
 
-    /// Reads a manifest that was fetched from `url`. A file that it names is sought in `folder`, then beside it.
+    /// Reads a manifest that was fetched from `url`. A file that it names is sought in `folder`,
+    /// then beside it.
     pub fn parse_published(text: &str, url: &str, folder: &Path) -> Result<Self, FileError> {
         let published_at = url.rsplit_once('/').map(|(place, _)| place.to_owned());
+        let name_in_errors = printable(url, 300);
+        let campaign = Self::parse(text, Path::new(&name_in_errors))?;
         Ok(Self {
             folder: folder.into(),
             published_at,
-            ..Self::parse(text, printable(url, 300).as_ref())?
+            ..campaign
         })
     }
 
-    /// Reads a manifest with limits that let everything pass in place of its own `calibration`, which it may lack.
+    /// Reads a manifest that is yet to be calibrated. Its own `calibration`, which it may lack,
+    /// gives way to limits that let everything pass.
     pub fn load_uncalibrated(path: &Path) -> Result<Self, FileError> {
-        Self::checked(&document::read(path)?, path, |terms| {
-            let calibration = json!(Calibration::lenient(
-                !terms["workload"]["sampling"].is_null()
-            ));
-            terms
-                .as_object_mut()
-                .map(|terms| terms.insert("calibration".into(), calibration));
-        })
+        Self::parse_amended(&document::read(path)?, path, insert_lenient_calibration)
     }
 
     /// The line on which a key such as `fees[0].recipient` stands in a manifest's text.
     pub fn line_of(text: &str, key: &str) -> Option<usize> {
-        crate::lines::line_of(&document::with_line_feeds(text), key)
+        lines::line_of(&lines::with_line_feeds(text), key)
     }
 
-    /// The keys whose values begin or end with a space that can only be a slip. It counts in the hash all the same.
+    /// The keys whose values begin or end with a space that can only be a slip. Such a space is not
+    /// trimmed, because it counts in the hash.
     pub fn stray_spaces(&self) -> Vec<String> {
-        let free_text = [
-            "workload.template",
-            "workload.chat_template",
-            "model.split_pattern",
-            "engine.env.",
-            "engine.fetch",
-            "engine.install",
-        ];
         let mut keys = Vec::new();
-        document::for_each_text(&mut json!(self), "", &mut |key, text| {
-            let is_stray =
-                text.trim() != text && !free_text.iter().any(|free| key.starts_with(free));
-            keys.extend(is_stray.then(|| key.to_owned()));
+        document::for_each_text(&mut json!(self), |key, text| {
+            let is_free_text = FREE_TEXT_KEYS.iter().any(|free| key.starts_with(free));
+            if text.trim() != text && !is_free_text {
+                keys.push(key.to_owned());
+            }
         });
         keys
     }
 
-    fn checked(text: &str, path: &Path, amend: impl FnOnce(&mut Value)) -> Result<Self, FileError> {
-        let refused = |problem| FileError::in_text(path, text, problem);
-        let mut terms = document::parse_value(text).map_err(refused)?;
+    /// `amend` may change the document before it is typed and checked.
+    fn parse_amended(text: &str, path: &Path, amend: fn(&mut Value)) -> Result<Self, FileError> {
+        let mut campaign = Self::from_text(text, amend)
+            .map_err(|problem| FileError::in_text(path, text, problem))?;
+        campaign.folder = document::folder_of(path);
+        Ok(campaign)
+    }
+
+    fn from_text(text: &str, amend: fn(&mut Value)) -> Result<Self, String> {
+        let mut terms = document::parse_value(text)?;
         amend(&mut terms);
-        document::for_each_text(&mut terms, "", &mut tidy);
+        document::for_each_text(&mut terms, tidy);
+
+        // This default depends on the format, and serde fills in format 1's.
         let has_own_budget = terms.pointer("/round/max_confirmation_starts").is_some();
-        let mut campaign: Self = document::typed(terms, text).map_err(refused)?;
+        let mut campaign: Self = document::typed(terms, text)?;
         if campaign.format > 1 && !has_own_budget {
             campaign.round.max_confirmation_starts = RoundRules::usual().max_confirmation_starts;
         }
-        validate::campaign(&campaign).map_err(refused)?;
+
+        campaign.check()?;
         campaign.workload.fill_defaults(campaign.format);
-        campaign.folder = document::folder_of(path);
         Ok(campaign)
+    }
+
+    /// Finds the first value that would make the campaign unrunnable or meaningless.
+    fn check(&self) -> Result<(), String> {
+        known_format(self.format, NEWEST_FORMAT)?;
+        self.check_schedule()?;
+
+        self.intake.check()?;
+        require(
+            !self.patch.allowed().is_empty(),
+            "patch.allowed_paths",
+            "is empty, so no patch could pass",
+        )?;
+
+        self.engine.check()?;
+        self.model.check("model")?;
+        if let Some(draft) = &self.draft_model {
+            draft.check("draft_model")?;
+        }
+        self.hardware.check()?;
+        self.workload.check()?;
+
+        self.calibration.check(self.workload.sampling.is_some())?;
+        self.latency.check()?;
+        self.round.check()?;
+        self.time_limits.check()?;
+        self.emission.check()
+    }
+
+    fn check_schedule(&self) -> Result<(), String> {
+        require(
+            !self.is_closed_at(self.opens_at_block),
+            "closes_at_block",
+            "must come after `opens_at_block`",
+        )?;
+        let pays_until_closed = self
+            .pays_until_block
+            .is_none_or(|end| self.is_closed_at(end));
+        require(
+            pays_until_closed,
+            "pays_until_block",
+            "needs a `closes_at_block` that is no later",
+        )?;
+
+        within("validators", self.validators.len(), 0..=MOST_VALIDATORS)?;
+        for (index, validator) in self.validators.iter().enumerate() {
+            validator.check(&format!("validators[{index}]"))?;
+        }
+
+        let fees_ascend = self
+            .fees
+            .is_sorted_by(|earlier, later| earlier.from_block < later.from_block);
+        require(
+            fees_ascend,
+            "fees",
+            "must be in rising order of `from_block`",
+        )
     }
 
     /// The hash of the terms as compact JSON with sorted keys and defaults filled in.
@@ -170,15 +284,7 @@ impl Campaign {
     pub fn manifest_hash(&self) -> Digest {
         let mut terms = json!(self);
         if let Some(terms) = terms.as_object_mut() {
-            for unhashed in [
-                "name",
-                "opens_at_block",
-                "closes_at_block",
-                "pays_until_block",
-                "fees",
-                "bans",
-                "validators",
-            ] {
+            for unhashed in UNHASHED_KEYS {
                 terms.remove(unhashed);
             }
         }
@@ -204,27 +310,33 @@ impl Campaign {
 
     /// Whether it has stopped paying, and no payment from before its closing can still be cited.
     pub fn has_ended_at(&self, block: BlockNumber) -> bool {
-        let is_spent = |closing| block.since(closing) > self.intake.max_payment_age_blocks;
-        !self.pays_at(block) && self.closes_at_block.is_some_and(is_spent)
+        let have_payments_expired = self
+            .closes_at_block
+            .is_some_and(|closing| block.since(closing) > self.intake.max_payment_age_blocks);
+        !self.pays_at(block) && have_payments_expired
     }
 
-    /// Whether both manifests schedule the same opening, closing, pay, fees and bans for the blocks before `block`.
+    /// Whether both manifests schedule the same opening, closing, pay, fees and bans for the blocks
+    /// before `block`.
     pub fn has_same_past(&self, other: &Self, block: BlockNumber) -> bool {
-        let past = |campaign: &Self| {
-            let fees: Vec<_> = campaign
-                .fees
-                .iter()
-                .filter(|fee| fee.from_block < block)
-                .cloned()
-                .collect();
-            let bans = campaign.bans.iter().filter(|ban| ban.from_block < block);
-            let bans: std::collections::BTreeSet<_> =
-                bans.map(|ban| (ban.hotkey, ban.from_block)).collect();
-            let ends = [campaign.closes_at_block, campaign.pays_until_block]
-                .map(|end| end.filter(|end| *end < block));
-            (campaign.opens_at_block < block).then_some((campaign.opens_at_block, ends, fees, bans))
-        };
-        past(self) == past(other)
+        self.schedule_before(block) == other.schedule_before(block)
+    }
+
+    /// `None` if the campaign had not yet opened.
+    fn schedule_before(&self, block: BlockNumber) -> Option<PastSchedule<'_>> {
+        if self.opens_at_block >= block {
+            return None;
+        }
+
+        let fees = self.fees.iter().filter(|fee| fee.from_block < block);
+        let bans = self.bans.iter().filter(|ban| ban.from_block < block);
+        Some(PastSchedule {
+            opened_at: self.opens_at_block,
+            closed_at: self.closes_at_block.filter(|closing| *closing < block),
+            paid_until: self.pays_until_block.filter(|end| *end < block),
+            fees: fees.collect(),
+            bans: bans.map(|ban| (ban.hotkey, ban.from_block)).collect(),
+        })
     }
 
     /// Where a path written in the manifest points.
@@ -234,13 +346,24 @@ impl Campaign {
 
     /// Where a file of a published manifest lies.
     pub fn published_url(&self, file: Digest) -> Option<String> {
-        Some(format!("{}/{}", self.published_at.as_ref()?, file.hex()))
+        let place = self.published_at.as_ref()?;
+        Some(format!("{place}/{}", file.hex()))
     }
 }
 
-/// Mends spacing and letter case, but only in values that were refused with them, so that no hash changes.
+fn insert_lenient_calibration(terms: &mut Value) {
+    let is_sampled = !terms["workload"]["sampling"].is_null();
+    if let Some(terms) = terms.as_object_mut() {
+        let calibration = Calibration::lenient(is_sampled);
+        terms.insert("calibration".into(), json!(calibration));
+    }
+}
+
+/// Mends spacing and letter case. It touches only values that are outside the hash, or that would
+/// be refused as they are written, so no valid manifest's hash changes.
 fn tidy(key: &str, text: &mut String) {
-    match key.split('[').next().unwrap_or(key) {
+    let key_without_index = key.split('[').next().unwrap_or(key);
+    match key_without_index {
         "engine.kind" | "emission.rule" | "emission.remainder" | "api.probes" => {
             *text = text.trim().to_lowercase()
         }

@@ -1,12 +1,15 @@
 //! How a host runs builds and engines: its Docker, and its share-out of cores and GPUs.
 
+use std::collections::BTreeSet;
+
 use serde::Deserialize;
 
-use crate::validate::{self, require, within};
+use crate::validate::{require, within};
 
 const MOST_SLOTS: u16 = 64;
-/// An engine wants one for each GPU, one for its server and one for its scheduler.
+/// An engine wants a core for each GPU, and these two more: for its server and its scheduler.
 const CORES_BESIDE_GPUS: usize = 2;
+const MOST_CORE_RANGES: usize = 4096;
 
 #[derive(Debug, Clone, Deserialize)]
 #[serde(deny_unknown_fields, default)]
@@ -32,32 +35,29 @@ pub struct DockerSettings {
 
 impl Default for DockerSettings {
     fn default() -> Self {
-        let [host, engine_cpus, build_cpus, runtime, registry] = Default::default();
-        let (gpus, slots, fetch_network) = (Vec::new(), None, "bridge".into());
         Self {
-            host,
-            engine_cpus,
-            gpus,
-            build_cpus,
-            slots,
-            runtime,
-            registry,
-            fetch_network,
+            host: None,
+            engine_cpus: None,
+            gpus: Vec::new(),
+            build_cpus: None,
+            slots: None,
+            runtime: None,
+            registry: None,
+            fetch_network: "bridge".into(),
         }
     }
 }
 
 impl DockerSettings {
+    /// Builds that have no cores of their own take turns with engines on theirs.
     pub fn cpus_for_builds(&self) -> Option<String> {
         self.build_cpus.clone().or(self.engine_cpus.clone())
     }
 
-    /// None if engines may run on every core.
+    /// Empty if engines may run on every core.
     pub fn engine_cores(&self) -> impl Iterator<Item = u16> {
-        self.engine_cpus
-            .iter()
-            .filter_map(|list| validate::cores("", list).ok())
-            .flatten()
+        let cores = self.engine_cpus.as_deref().and_then(parse_cores);
+        cores.unwrap_or_default().into_iter()
     }
 
     /// The engines' cores, if they are kept for engines alone.
@@ -65,71 +65,92 @@ impl DockerSettings {
         self.engine_cores().filter(|_| self.build_cpus.is_some())
     }
 
-    /// How many slots a host with `gpus` of a campaign's model has for it.
+    /// How many slots a host has for a campaign whose engine takes `gpus_per_slot`, if it has
+    /// `usable_gpus` of that campaign's model.
     ///
-    /// Unless `slots` says otherwise there is one, or as many as fit where engines have cores to themselves.
-    pub fn slots_for(&self, gpu_count: u16, gpus: usize) -> usize {
-        let (each, cores) = (usize::from(gpu_count), self.reserved_cores().count());
-        let by_cores = if each == 0 {
-            1
-        } else {
-            (cores / (each + CORES_BESIDE_GPUS)).min(MOST_SLOTS.into())
+    /// Unless `slots` says otherwise there is one, or as many as fit where engines have cores to
+    /// themselves.
+    pub fn slots_for(&self, gpus_per_slot: u16, usable_gpus: usize) -> usize {
+        let gpus_per_slot = usize::from(gpus_per_slot);
+        let wanted = match self.slots {
+            Some(slots) => usize::from(slots),
+            None if gpus_per_slot == 0 => 1,
+            None => {
+                let cores_per_slot = gpus_per_slot + CORES_BESIDE_GPUS;
+                let by_cores = self.reserved_cores().count() / cores_per_slot;
+                by_cores.min(usize::from(MOST_SLOTS))
+            }
         };
-        self.slots
-            .map_or(by_cores, usize::from)
-            .min(gpus.checked_div(each).unwrap_or(usize::MAX))
-            .max(1)
+        let by_gpus = usable_gpus.checked_div(gpus_per_slot).unwrap_or(usize::MAX);
+        wanted.min(by_gpus).max(1)
     }
 
-    /// For any campaign.
+    /// The most slots that any campaign could have on this host.
     pub fn most_slots(&self) -> usize {
         self.slots_for(1, usize::MAX)
     }
 
     pub(crate) fn check(&self) -> Result<(), String> {
         within("docker.slots", self.slots.unwrap_or(1), 1..=MOST_SLOTS)?;
-        let engines = self
-            .engine_cpus
-            .as_ref()
-            .map(|list| validate::cores("docker.engine_cpus", list))
-            .transpose()?;
-        if let Some(builds) = self
-            .build_cpus
-            .as_ref()
-            .map(|list| validate::cores("docker.build_cpus", list))
-            .transpose()?
-        {
-            let are_apart = engines.is_some_and(|engines| engines.is_disjoint(&builds));
+        self.check_cores()?;
+        require(
+            self.registry.as_deref().is_none_or(is_registry_with_host),
+            "docker.registry",
+            "must be a host and a path with no scheme, such as registry.example/scrutineer",
+        )
+    }
+
+    fn check_cores(&self) -> Result<(), String> {
+        let engine_cores = listed_cores("docker.engine_cpus", self.engine_cpus.as_deref())?;
+        let build_cores = listed_cores("docker.build_cpus", self.build_cpus.as_deref())?;
+        if let Some(build_cores) = build_cores {
+            let are_apart = engine_cores.is_some_and(|cores| cores.is_disjoint(&build_cores));
             require(
                 are_apart,
                 "docker.build_cpus",
                 "needs a `docker.engine_cpus` that shares no core with it",
             )?;
         }
-        if let (Some(slots @ 2..), Some(_)) = (self.slots, &self.engine_cpus) {
-            let rule = "needs a core of `docker.engine_cpus` for each slot, and `docker.build_cpus` for the rest";
-            require(
-                self.reserved_cores().count() >= slots.into(),
-                "docker.slots",
-                rule,
-            )?;
+
+        let slots = usize::from(self.slots.unwrap_or(1));
+        if slots > 1 && self.engine_cpus.is_some() {
+            let rule = "needs a core of `docker.engine_cpus` for each slot, \
+                        and `docker.build_cpus` for the rest";
+            require(self.reserved_cores().count() >= slots, "docker.slots", rule)?;
         }
-        // Docker would take a name with no host for one on its public hub, and patches are private.
-        let names_a_host = |name: &String| {
-            name.split('/')
-                .next()
-                .is_some_and(|host| host.contains(['.', ':']) || host == "localhost")
-        };
-        let is_plain = |name: &String| {
-            !name.contains("//") && !name.ends_with('/') && !name.contains(['@', ' '])
-        };
-        let rule = "must be a host and a path with no scheme, such as registry.example/scrutineer";
-        require(
-            self.registry
-                .iter()
-                .all(|name| names_a_host(name) && is_plain(name)),
-            "docker.registry",
-            rule,
-        )
+        Ok(())
     }
+}
+
+/// Docker would take a name with no host for one on its public hub, and patches are private.
+fn is_registry_with_host(name: &str) -> bool {
+    let host = name.split('/').next().unwrap_or(name);
+    let names_a_host = host.contains(['.', ':']) || host == "localhost";
+    let is_plain = !name.contains("//") && !name.ends_with('/') && !name.contains(['@', ' ']);
+    names_a_host && is_plain
+}
+
+/// The cores of the setting `key`, or `None` if it is unset.
+fn listed_cores(key: &str, list: Option<&str>) -> Result<Option<BTreeSet<u16>>, String> {
+    let Some(list) = list else {
+        return Ok(None);
+    };
+    let cores = parse_cores(list);
+    require(cores.is_some(), key, "must list cores, such as \"0,2-5\"")?;
+    Ok(cores)
+}
+
+/// Reads a list such as `0,2-5`.
+fn parse_cores(list: &str) -> Option<BTreeSet<u16>> {
+    let mut ranges = Vec::new();
+    for part in list.split(',').take(MOST_CORE_RANGES) {
+        let (first, last) = part.split_once('-').unwrap_or((part, part));
+        let first: u16 = first.parse().ok()?;
+        let last: u16 = last.parse().ok()?;
+        if first > last {
+            return None;
+        }
+        ranges.push(first..=last);
+    }
+    Some(ranges.into_iter().flatten().collect())
 }

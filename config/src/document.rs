@@ -3,12 +3,11 @@
 use std::io::Read;
 use std::path::{Path, PathBuf};
 
-use serde::de::{self, DeserializeOwned};
-use serde::{Deserialize, Deserializer};
-use serde_json::{Map, Value};
+use serde::de::DeserializeOwned;
+use serde_json::Value;
 
-use crate::lines::line_of;
-use crate::{decode_text, problem};
+use crate::lines::{is_json, line_prefix, with_line_feeds};
+use crate::{decode_text, problem, strict_json};
 
 const SIZE_LIMIT: u64 = 1 << 20;
 
@@ -34,13 +33,13 @@ impl FileError {
             .trim_start_matches("unknown key ")
             .strip_prefix('`')
             .and_then(|rest| rest.split('`').next());
-        let line = key.and_then(|key| line_of(&with_line_feeds(text), key));
-        Self::new(
-            path,
-            line.map(|line| format!("line {line}: "))
-                .unwrap_or_default()
-                + &problem,
-        )
+        match key {
+            Some(key) => {
+                let prefix = line_prefix(&with_line_feeds(text), key);
+                Self::new(path, format!("{prefix}{problem}"))
+            }
+            None => Self::new(path, problem),
+        }
     }
 }
 
@@ -64,60 +63,7 @@ pub(crate) fn folder_of(path: &Path) -> PathBuf {
     path.parent().map(Path::to_owned).unwrap_or_default()
 }
 
-/// Line ends inside a multi-line string must not change the manifest hash.
-pub(crate) fn with_line_feeds(text: &str) -> String {
-    text.replace("\r\n", "\n").replace('\r', "\n")
-}
-
-pub(crate) fn is_json(text: &str) -> bool {
-    ["{", "//", "/*"]
-        .iter()
-        .any(|start| text.trim_start().starts_with(start))
-}
-
-/// Calls `visit` with every text in `value`, and with its key, such as `patch.allowed_paths[0]`.
-pub(crate) fn for_each_text(
-    value: &mut Value,
-    key: &str,
-    visit: &mut impl FnMut(&str, &mut String),
-) {
-    match value {
-        Value::String(text) => visit(key.trim_start_matches('.'), text),
-        Value::Array(items) => {
-            (0..)
-                .zip(items)
-                .for_each(|(index, item)| for_each_text(item, &format!("{key}[{index}]"), visit));
-        }
-        Value::Object(fields) => {
-            fields
-                .iter_mut()
-                .for_each(|(name, field)| for_each_text(field, &format!("{key}.{name}"), visit));
-        }
-        _ => {}
-    }
-}
-
-/// Reads a host's own file. Spaces around a value are a slip, but for a command's arguments.
-pub(crate) fn settings<T: DeserializeOwned>(
-    text: &str,
-    path: &Path,
-    checked: impl FnOnce(T) -> Result<T, String>,
-) -> Result<T, FileError> {
-    let trimmed = |mut settings| {
-        for_each_text(&mut settings, "", &mut |key, text| {
-            if !key.starts_with("alarms.command") {
-                *text = text.trim().into();
-            }
-        });
-        typed(settings, text)
-    };
-    parse_value(text)
-        .and_then(trimmed)
-        .and_then(checked)
-        .map_err(|problem| FileError::in_text(path, text, problem))
-}
-
-/// Makes a path that a file in `folder` names absolute.
+/// Makes a path that a file in `folder` names absolute. A leading `~` is the user's home.
 pub(crate) fn anchor(path: &mut PathBuf, folder: &Path) {
     *path = match (path.strip_prefix("~"), std::env::home_dir()) {
         (Ok(rest), Some(home)) => home.join(rest),
@@ -125,74 +71,65 @@ pub(crate) fn anchor(path: &mut PathBuf, folder: &Path) {
     };
 }
 
+/// Calls `visit` with the key of every text in `value`, such as `patch.allowed_paths[0]`, and with
+/// that text.
+pub(crate) fn for_each_text(value: &mut Value, mut visit: impl FnMut(&str, &mut String)) {
+    visit_texts_under("", value, &mut visit);
+}
+
+fn visit_texts_under(key: &str, value: &mut Value, visit: &mut impl FnMut(&str, &mut String)) {
+    match value {
+        Value::String(text) => visit(key.trim_start_matches('.'), text),
+        Value::Array(items) => {
+            for (index, item) in items.iter_mut().enumerate() {
+                visit_texts_under(&format!("{key}[{index}]"), item, visit);
+            }
+        }
+        Value::Object(fields) => {
+            for (name, field) in fields {
+                visit_texts_under(&format!("{key}.{name}"), field, visit);
+            }
+        }
+        _ => {}
+    }
+}
+
+/// Reads `text` as the node file or worker file at `path`, and runs `check` on it.
+pub(crate) fn parse_settings<T: DeserializeOwned>(
+    text: &str,
+    path: &Path,
+    check: fn(&T) -> Result<(), String>,
+) -> Result<T, FileError> {
+    parse_trimmed::<T>(text)
+        .and_then(|settings| check(&settings).map(|()| settings))
+        .map_err(|problem| FileError::in_text(path, text, problem))
+}
+
+/// Spaces around a setting are a slip, except in a command's arguments.
+fn parse_trimmed<T: DeserializeOwned>(text: &str) -> Result<T, String> {
+    let mut settings = parse_value(text)?;
+    for_each_text(&mut settings, |key, setting| {
+        if !key.starts_with("alarms.command") {
+            *setting = setting.trim().into();
+        }
+    });
+    typed(settings, text)
+}
+
 pub(crate) fn parse_value(text: &str) -> Result<Value, String> {
     let text = with_line_feeds(text);
-    Ok(if is_json(&text) {
-        serde_json::from_str::<Unrepeated>(&text)
-            .map_err(|error| format!("is not valid JSON: {error}"))?
-            .0
+    if is_json(&text) {
+        strict_json::parse(&text).map_err(|error| format!("is not valid JSON: {error}"))
     } else {
-        toml::from_str::<Value>(&text).map_err(|error| problem::of_toml(&text, &error))?
-    })
+        toml::from_str::<Value>(&text).map_err(|error| problem::of_toml(&text, &error))
+    }
 }
 
-/// `text` is that from which `value` was read.
+/// Gives `value` its type. `text` is what it was parsed from, and serves to find an error's line.
 pub(crate) fn typed<T: DeserializeOwned>(value: Value, text: &str) -> Result<T, String> {
     serde_path_to_error::deserialize(value).map_err(|error| {
-        problem::of_type(
-            &with_line_feeds(text),
-            &error.path().to_string(),
-            &error.inner().to_string(),
-        )
+        let key = error.path().to_string();
+        let message = error.inner().to_string();
+        problem::of_type(&with_line_feeds(text), &key, &message)
     })
-}
-
-/// JSON in which no object repeats a key: readers disagree on which of two values counts.
-struct Unrepeated(Value);
-
-impl<'de> Deserialize<'de> for Unrepeated {
-    fn deserialize<D: Deserializer<'de>>(deserializer: D) -> Result<Self, D::Error> {
-        deserializer.deserialize_any(UnrepeatedVisitor).map(Self)
-    }
-}
-
-struct UnrepeatedVisitor;
-
-macro_rules! visit_scalars {
-    ($($method:ident: $kind:ty),*) => {$(
-        fn $method<E>(self, value: $kind) -> Result<Value, E> {
-            Ok(value.into())
-        }
-    )*};
-}
-
-impl<'de> de::Visitor<'de> for UnrepeatedVisitor {
-    type Value = Value;
-
-    fn expecting(&self, f: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
-        f.write_str("a JSON value")
-    }
-
-    visit_scalars!(visit_bool: bool, visit_i64: i64, visit_u64: u64, visit_f64: f64, visit_str: &str);
-
-    fn visit_unit<E>(self) -> Result<Value, E> {
-        Ok(Value::Null)
-    }
-
-    fn visit_seq<A: de::SeqAccess<'de>>(self, mut items: A) -> Result<Value, A::Error> {
-        std::iter::from_fn(|| items.next_element::<Unrepeated>().transpose())
-            .map(|item| Ok(item?.0))
-            .collect()
-    }
-
-    fn visit_map<A: de::MapAccess<'de>>(self, mut entries: A) -> Result<Value, A::Error> {
-        let mut object = Map::new();
-        while let Some((key, Unrepeated(value))) = entries.next_entry::<String, _>()? {
-            if object.contains_key(&key) {
-                return Err(de::Error::custom(problem::of_repeated_key(&key)));
-            }
-            object.insert(key, value);
-        }
-        Ok(Value::Object(object))
-    }
 }

@@ -1,10 +1,11 @@
-//! Rounds on other hosts: the node file's `[nomad]`, and the file of a worker, which has no wallet and no chain.
+//! Rounds on other hosts: the node file's `[nomad]`, and the file of a worker, which has no wallet
+//! and no chain.
 
 use std::path::{Path, PathBuf};
 
 use serde::Deserialize;
 
-use crate::validate::{self, require, url_with_scheme, within};
+use crate::validate::{http_url, known_format, require, within};
 use crate::{DockerSettings, FileError, ModelSettings, S3Settings, document};
 
 #[derive(Debug, Clone, Deserialize)]
@@ -14,18 +15,19 @@ pub struct NomadSettings {
     pub address: String,
     /// The most jobs at once: the number of slots in the fleet.
     pub slots: u16,
-    /// Reserved for each job.
+    /// How many cores are reserved for each job.
     pub cores: u16,
     #[serde(default = "nomads_default")]
     pub namespace: String,
     #[serde(default = "nomads_default")]
     pub node_pool: String,
-    /// Both are paths on the workers.
+    /// The path of `scrutineer` on the workers.
     #[serde(default = "installed_program")]
     pub program: String,
+    /// The path of the [`WorkerFile`] on the workers.
     #[serde(default = "installed_worker_file")]
     pub worker_file: String,
-    /// For a job to be placed, and for a Nomad that does not answer.
+    /// How long to wait for a job to be placed, and for a Nomad that does not answer.
     #[serde(default = "quarter_of_an_hour")]
     pub wait_s: u64,
     pub store: JobStore,
@@ -49,7 +51,7 @@ fn quarter_of_an_hour() -> u64 {
 
 impl NomadSettings {
     pub(crate) fn check(&self) -> Result<(), String> {
-        url_with_scheme("nomad.address", &self.address, ["https", "http"])?;
+        http_url("nomad.address", &self.address)?;
         within("nomad.slots", self.slots, 1..=256)?;
         within("nomad.cores", self.cores, 1..=4096)?;
         within("nomad.wait_s", self.wait_s, 1..=86_400)?;
@@ -75,14 +77,14 @@ impl JobStore {
             key,
             "needs either `folder` or `s3`",
         )?;
-        let mut endpoint = self.s3.iter().flat_map(|s3| &s3.endpoint);
-        endpoint.try_for_each(|url| {
-            url_with_scheme(&format!("{key}.s3.endpoint"), url, ["https", "http"])
-        })
+        if let Some(s3) = &self.s3 {
+            s3.check(&format!("{key}.s3"))?;
+        }
+        Ok(())
     }
 }
 
-/// After loading, every path in it is absolute.
+/// A worker's own settings. After loading, every path in it is absolute.
 #[derive(Debug, Clone, Deserialize)]
 #[serde(deny_unknown_fields)]
 #[non_exhaustive]
@@ -99,29 +101,27 @@ pub struct WorkerFile {
 
 impl WorkerFile {
     pub fn load(path: &Path) -> Result<Self, FileError> {
-        let (mut file, folder) = (
-            document::settings(&document::read(path)?, path, Self::checked)?,
-            document::folder_of(path),
-        );
-        let paths = [&mut file.data_dir]
-            .into_iter()
-            .chain(&mut file.store.folder);
-        paths.for_each(|path| document::anchor(path, &folder));
+        let text = document::read(path)?;
+        let mut file: Self = document::parse_settings(&text, path, Self::check)?;
+
+        let folder = document::folder_of(path);
+        document::anchor(&mut file.data_dir, &folder);
+        if let Some(store_folder) = &mut file.store.folder {
+            document::anchor(store_folder, &folder);
+        }
         file.models.anchor(&folder);
         Ok(file)
     }
 
-    fn checked(self) -> Result<Self, String> {
-        validate::format(self.format, 1)?;
+    fn check(&self) -> Result<(), String> {
+        known_format(self.format, 1)?;
         require(
             self.docker.slots.is_none(),
             "docker.slots",
             "has no use here, since Nomad shares the host out",
         )?;
-        self.store
-            .check("store")
-            .and(self.docker.check())
-            .and(self.models.check())
-            .map(|()| self)
+        self.store.check("store")?;
+        self.docker.check()?;
+        self.models.check()
     }
 }

@@ -36,7 +36,8 @@ macro_rules! stored_as_text {
         }
         impl<'de> Deserialize<'de> for $name {
             fn deserialize<D: serde::Deserializer<'de>>(deserializer: D) -> Result<Self, D::Error> {
-                String::deserialize(deserializer)?.trim().parse().map_err(serde::de::Error::custom)
+                let text = String::deserialize(deserializer)?;
+                text.trim().parse().map_err(serde::de::Error::custom)
             }
         }
         impl fmt::Debug for $name {
@@ -58,7 +59,8 @@ stored_as_text!(
 
 fn from_hex<const N: usize>(text: &str) -> Option<[u8; N]> {
     let mut bytes = [0; N];
-    hex::decode_to_slice(text, &mut bytes).ok().map(|()| bytes)
+    hex::decode_to_slice(text, &mut bytes).ok()?;
+    Some(bytes)
 }
 
 /// Any account on the chain, written in SS58.
@@ -70,14 +72,13 @@ impl Account {
     pub const PLACEHOLDER: Self = Self([0; 32]);
 }
 
+/// Substrate's generic address format, which Bittensor uses.
 const SS58_PREFIX: u16 = 42;
 
 impl Display for Account {
     fn fmt(&self, f: &mut Formatter<'_>) -> fmt::Result {
-        f.pad(
-            &AccountId32::new(self.0)
-                .to_ss58check_with_version(Ss58AddressFormat::custom(SS58_PREFIX)),
-        )
+        let format = Ss58AddressFormat::custom(SS58_PREFIX);
+        f.pad(&AccountId32::new(self.0).to_ss58check_with_version(format))
     }
 }
 
@@ -85,17 +86,21 @@ impl FromStr for Account {
     type Err = ParseError;
 
     fn from_str(text: &str) -> Result<Self, ParseError> {
-        // Base58 decoding is quadratic, so long text never reaches it.
-        match (text.len() <= 64).then(|| AccountId32::from_ss58check_with_version(text)) {
-            Some(Ok((account, format))) if format.prefix() == SS58_PREFIX => {
-                Ok(Self(account.into()))
-            }
-            _ => Err(ParseError::new(
-                text,
-                "a Bittensor address (SS58, starting with 5)",
-            )),
-        }
+        parse_ss58(text)
+            .ok_or_else(|| ParseError::new(text, "a Bittensor address (SS58, starting with 5)"))
     }
+}
+
+fn parse_ss58(text: &str) -> Option<Account> {
+    // Base58 decoding is quadratic, so long text never reaches it.
+    if text.len() > 64 {
+        return None;
+    }
+    let (account, format) = AccountId32::from_ss58check_with_version(text).ok()?;
+    if format.prefix() != SS58_PREFIX {
+        return None;
+    }
+    Some(Account(account.into()))
 }
 
 /// The account that names a miner or a validator on a subnet.
@@ -130,6 +135,7 @@ impl FromStr for CampaignId {
     type Err = ParseError;
 
     fn from_str(text: &str) -> Result<Self, ParseError> {
+        // `try_parse` also takes a UUID in braces, as a URN, or with no hyphens.
         match uuid::Uuid::try_parse(text) {
             Ok(id) if text.len() == uuid::fmt::Hyphenated::LENGTH => Ok(Self(id)),
             _ => Err(ParseError::new(text, "a UUID in 8-4-4-4-12 form")),
@@ -150,7 +156,8 @@ impl Digest {
 
     pub fn of_reader(mut reader: impl std::io::Read) -> std::io::Result<Self> {
         let mut hasher = Sha256::new();
-        std::io::copy(&mut reader, &mut hasher).map(|_| Self(hasher.finalize().into()))
+        std::io::copy(&mut reader, &mut hasher)?;
+        Ok(Self(hasher.finalize().into()))
     }
 
     pub fn hex(&self) -> String {
@@ -168,11 +175,10 @@ impl FromStr for Digest {
     type Err = ParseError;
 
     fn from_str(text: &str) -> Result<Self, ParseError> {
-        let bytes = text
-            .to_ascii_lowercase()
+        let lower_case = text.to_ascii_lowercase();
+        lower_case
             .strip_prefix("sha256:")
-            .and_then(from_hex);
-        bytes
+            .and_then(from_hex)
             .map(Self)
             .ok_or_else(|| ParseError::new(text, "`sha256:` and 64 hex digits"))
     }
@@ -256,7 +262,8 @@ pub struct Position {
     pub extrinsic: u32,
 }
 
-/// A submission is named for its commitment event, so every node gives it the same id and ids sort in chain order.
+/// A submission is named for its commitment event, so every node gives it the same id and ids sort
+/// in chain order.
 #[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord, Hash)]
 pub struct SubmissionId {
     pub block: BlockNumber,
@@ -273,16 +280,17 @@ impl FromStr for SubmissionId {
     type Err = ParseError;
 
     fn from_str(text: &str) -> Result<Self, ParseError> {
-        let parse = |(block, event): (&str, &str)| {
-            Some(Self {
-                block: BlockNumber(block.parse().ok()?),
-                event: event.parse().ok()?,
-            })
-        };
-        text.split_once('-')
-            .and_then(parse)
+        parse_submission_id(text)
             .ok_or_else(|| ParseError::new(text, "a submission id (block-event)"))
     }
+}
+
+fn parse_submission_id(text: &str) -> Option<SubmissionId> {
+    let (block, event) = text.split_once('-')?;
+    Some(SubmissionId {
+        block: BlockNumber(block.parse().ok()?),
+        event: event.parse().ok()?,
+    })
 }
 
 #[cfg(test)]

@@ -1,9 +1,11 @@
-//! A campaign's terms of intake: where patches may lie, and for how long payments and fetches count.
+//! A campaign's terms of intake: where patches may lie, and for how long payments and fetches
+//! count.
 
 use serde::{Deserialize, Serialize};
 use url::Url;
 
 use crate::Hotkey;
+use crate::validate::{http_url, require, within};
 
 #[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
 #[serde(deny_unknown_fields)]
@@ -39,22 +41,16 @@ impl Intake {
     /// Judges the URL as it will be requested, after `..` and the like are resolved.
     pub fn check_url(&self, url: &str, hotkey: Hotkey) -> Result<(), UrlFault> {
         let url = Url::parse(url).map_err(|_| UrlFault::NotAllowed)?;
-        let is_under = |prefix: Url| {
-            let rest = url.path().strip_prefix(prefix.path().trim_end_matches('/'));
-            // A server may decode `%2f..` or cut at `;`, and so serve another miner's file.
-            url.origin() == prefix.origin()
-                && rest.is_some_and(|rest| rest.starts_with('/') && !rest.contains(['%', ';']))
-        };
+
         let has_login = !url.username().is_empty() || url.password().is_some();
-        if has_login
-            || !self
-                .url_prefixes
-                .iter()
-                .filter_map(|prefix| Url::parse(prefix).ok())
-                .any(is_under)
-        {
+        let is_under_a_prefix = self
+            .url_prefixes
+            .iter()
+            .any(|prefix| is_under(&url, prefix));
+        if has_login || !is_under_a_prefix {
             return Err(UrlFault::NotAllowed);
         }
+
         let hotkey = hotkey.to_string();
         if url.path().split('/').any(|segment| segment == hotkey) {
             Ok(())
@@ -62,6 +58,39 @@ impl Intake {
             Err(UrlFault::HotkeyMissing)
         }
     }
+
+    pub(crate) fn check(&self) -> Result<(), String> {
+        require(
+            !self.url_prefixes.is_empty(),
+            "intake.url_prefixes",
+            "is empty, so no patch could be fetched",
+        )?;
+        for prefix in &self.url_prefixes {
+            http_url("intake.url_prefixes", prefix)?;
+        }
+        within(
+            "intake.max_payment_age_blocks",
+            self.max_payment_age_blocks,
+            1..=1_000_000,
+        )?;
+        within(
+            "intake.fetch_deadline_blocks",
+            self.fetch_deadline_blocks,
+            1..=7200,
+        )
+    }
+}
+
+fn is_under(url: &Url, prefix: &str) -> bool {
+    let Ok(prefix) = Url::parse(prefix) else {
+        return false;
+    };
+    let Some(rest) = url.path().strip_prefix(prefix.path().trim_end_matches('/')) else {
+        return false;
+    };
+    // A server may decode `%2f..` or cut at `;`, and so serve another miner's file.
+    let is_plain = !rest.contains(['%', ';']);
+    url.origin() == prefix.origin() && rest.starts_with('/') && is_plain
 }
 
 #[cfg(test)]

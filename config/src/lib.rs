@@ -1,12 +1,20 @@
 //! What is agreed: the campaign manifest, the node file, ids, hashes and TAO amounts.
+//!
+//! [`Campaign`] is the manifest and [`NodeFile`] a validator's own settings. Each section of either
+//! is a struct, whose `check` method beside it holds the limits on its keys.
 
 mod campaign;
+mod chain_settings;
 mod docker;
 mod document;
+mod emission;
+mod engine;
 mod fleet;
 mod ids;
 mod intake;
+mod leaks;
 mod lines;
+mod model_settings;
 mod node_file;
 mod path_rules;
 mod placeholders;
@@ -15,6 +23,7 @@ mod problem;
 mod redact;
 mod secrets;
 mod server;
+mod strict_json;
 mod tao;
 mod terms;
 mod text;
@@ -23,27 +32,27 @@ mod validate;
 mod workload;
 
 pub use campaign::{Ban, Campaign, Fee, ListedValidator};
+pub use chain_settings::{ChainSettings, Drand};
 pub use docker::DockerSettings;
 pub use document::{FileError, read as read_document};
+pub use emission::{Emission, EmissionRule, Remainder};
+pub use engine::{Engine, EngineKind, Inheritance, InheritedPatch};
 pub use fleet::{JobStore, NomadSettings, WorkerFile};
 pub use ids::{
     Account, BlockNumber, CampaignId, Digest, GitCommit, Hotkey, ParseError, PatchHash, Position,
     SubmissionId,
 };
 pub use intake::{Intake, UrlFault};
+pub use model_settings::ModelSettings;
 pub use node_file::{
-    AlarmSettings, ChainSettings, Drand, LogSettings, ModelSettings, NodeFile, RetentionSettings,
-    WalletSettings, WeightSettings,
+    AlarmSettings, LogSettings, NodeFile, RetentionSettings, WalletSettings, WeightSettings,
 };
 pub use path_rules::{Globs, PathFault, PathRules};
 pub use redact::{redacted, redacted_to_hosts};
 pub use secrets::{holds_secret, is_secret_variable};
 pub use server::{S3Settings, ServerSettings, UploadSettings};
 pub use tao::Rao;
-pub use terms::{
-    Api, Calibration, Emission, EmissionRule, Engine, EngineKind, Hardware, Inheritance,
-    InheritedPatch, Latency, Model, Probe, Remainder, RoundRules, TimeLimits,
-};
+pub use terms::{Api, Calibration, Hardware, Latency, Model, Probe, RoundRules, TimeLimits};
 pub use text::{decode_text, printable};
 pub use trust::{AuditSettings, EvidenceSettings, FollowSettings, Peer};
 pub use workload::{HeldOut, PoolSource, Sampling, SharedPrefix, Tier, Workload};

@@ -1,61 +1,81 @@
-//! Finds the line on which a key stands in a TOML or JSON file.
+//! The raw text of a TOML or JSON file: which of the two it is, and on which line a key stands.
 
+use std::collections::HashMap;
+
+use serde_json::value::RawValue;
 use toml::de::{DeTable, DeValue};
 
-use crate::document::is_json;
+/// A file that opens with a C-style comment was meant as JSON too, and gets JSON's error.
+pub(crate) fn is_json(text: &str) -> bool {
+    let text = text.trim_start();
+    ["{", "//", "/*"]
+        .iter()
+        .any(|start| text.starts_with(start))
+}
 
-/// `key` is a path such as `fees[0].recipient`. Where its end is not in the file, the line is that of its table.
+/// Ends every line with `\n`. Line ends inside a multi-line string must not change a hash.
+pub(crate) fn with_line_feeds(text: &str) -> String {
+    text.replace("\r\n", "\n").replace('\r', "\n")
+}
+
+/// `key` is a path such as `fees[0].recipient`. If the file lacks the end of that path, the line is
+/// that of the last step that it has.
 pub(crate) fn line_of(text: &str, key: &str) -> Option<usize> {
     let steps: Vec<_> = key
         .split(['.', '[', ']'])
         .filter(|step| !step.is_empty())
         .collect();
     let offset = if is_json(text) {
-        in_json(text, &steps)
+        offset_in_json(text, &steps)?
     } else {
-        in_toml(text, &steps)
-    }?;
+        offset_in_toml(text, &steps)?
+    };
     Some(text.get(..offset)?.matches('\n').count() + 1)
 }
 
-fn in_toml(text: &str, steps: &[&str]) -> Option<usize> {
+/// `line N: `, to stand before a problem with `key`. It is empty if the key cannot be found.
+pub(crate) fn line_prefix(text: &str, key: &str) -> String {
+    match line_of(text, key) {
+        Some(line) => format!("line {line}: "),
+        None => String::new(),
+    }
+}
+
+fn offset_in_toml(text: &str, steps: &[&str]) -> Option<usize> {
     let root = DeValue::Table(DeTable::parse(text).ok()?.into_inner());
-    let (mut value, mut offset) = (&root, None);
+    let mut value = &root;
+    let mut offset = None;
     for step in steps {
-        let Some(inner) = value
-            .get(*step)
-            .or_else(|| value.get(step.parse::<usize>().ok()?))
-        else {
+        let field = value.get(*step);
+        let Some(child) = field.or_else(|| value.get(step.parse::<usize>().ok()?)) else {
             break;
         };
-        (value, offset) = (inner.get_ref(), Some(inner.span().start));
+        value = child.get_ref();
+        offset = Some(child.span().start);
     }
     offset
 }
 
-fn in_json(text: &str, steps: &[&str]) -> Option<usize> {
-    type Raw<'a> = &'a serde_json::value::RawValue;
-    let (mut value, mut offset) = (text, None);
+fn offset_in_json(text: &str, steps: &[&str]) -> Option<usize> {
+    let mut value = text;
+    let mut offset = None;
     for step in steps {
-        let field = || {
-            serde_json::from_str::<std::collections::HashMap<String, Raw>>(value)
-                .ok()?
-                .remove(*step)
-        };
-        let item = || {
-            serde_json::from_str::<Vec<Raw>>(value)
-                .ok()?
-                .get(step.parse::<usize>().ok()?)
-                .copied()
-        };
-        let Some(inner) = field().or_else(item) else {
+        let Some(child) = json_child(value, step) else {
             break;
         };
-        // A raw value is a slice of the text.
-        (value, offset) = (
-            inner.get(),
-            Some(inner.get().as_ptr().addr() - text.as_ptr().addr()),
-        );
+        value = child.get();
+        // A raw value is a slice of the text, so its address tells where it stands.
+        offset = Some(value.as_ptr().addr() - text.as_ptr().addr());
     }
     offset
+}
+
+/// The field of an object, or the item of an array, that `step` names.
+fn json_child<'a>(parent: &'a str, step: &str) -> Option<&'a RawValue> {
+    if let Ok(mut fields) = serde_json::from_str::<HashMap<String, &RawValue>>(parent) {
+        return fields.remove(step);
+    }
+    let items: Vec<&RawValue> = serde_json::from_str(parent).ok()?;
+    let index: usize = step.parse().ok()?;
+    items.get(index).copied()
 }

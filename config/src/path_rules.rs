@@ -6,7 +6,7 @@ use serde::{Deserialize, Serialize};
 #[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
 #[serde(deny_unknown_fields)]
 pub struct PathRules {
-    pub(crate) allowed_paths: Globs,
+    allowed_paths: Globs,
     #[serde(default)]
     denied_paths: Globs,
 }
@@ -45,25 +45,40 @@ impl PathRules {
     }
 }
 
+/// A list of patterns, which is stored and compared as it was written.
 #[derive(Debug, Clone, Default, Serialize, Deserialize)]
 #[serde(try_from = "Vec<String>", into = "Vec<String>")]
 pub struct Globs {
     written: Vec<String>,
     whole_path: GlobSet,
+    /// The patterns with no `/`, which also match a file of that name in any folder.
     file_name: GlobSet,
 }
 
 impl Globs {
     pub fn matches(&self, path: &str) -> bool {
-        self.whole_path.is_match(path)
-            || path
-                .rsplit('/')
-                .next()
-                .is_some_and(|name| self.file_name.is_match(name))
+        let file_name = path.rsplit('/').next().unwrap_or(path);
+        self.whole_path.is_match(path) || self.file_name.is_match(file_name)
     }
 
-    pub(crate) fn is_empty(&self) -> bool {
-        self.written.is_empty()
+    fn compile(written: Vec<String>) -> Result<Self, globset::Error> {
+        let mut whole_path = GlobSetBuilder::new();
+        let mut file_name = GlobSetBuilder::new();
+        for pattern in &written {
+            whole_path.add(fnmatch_glob(pattern)?);
+            // To `fnmatch`, `**/name` needs a folder in front. Here it also matches with none.
+            if let Some(at_top_level) = pattern.strip_prefix("**/") {
+                whole_path.add(fnmatch_glob(at_top_level)?);
+            }
+            if !pattern.contains('/') {
+                file_name.add(fnmatch_glob(pattern)?);
+            }
+        }
+        Ok(Self {
+            written,
+            whole_path: whole_path.build()?,
+            file_name: file_name.build()?,
+        })
     }
 }
 
@@ -77,25 +92,7 @@ impl TryFrom<Vec<String>> for Globs {
     type Error = String;
 
     fn try_from(written: Vec<String>) -> Result<Self, String> {
-        let compile = || {
-            let (mut whole_path, mut file_name) = (GlobSetBuilder::new(), GlobSetBuilder::new());
-            for pattern in &written {
-                whole_path.add(glob(pattern)?);
-                if let Some(at_top_level) = pattern.strip_prefix("**/") {
-                    whole_path.add(glob(at_top_level)?);
-                }
-                if !pattern.contains('/') {
-                    file_name.add(glob(pattern)?);
-                }
-            }
-            Ok::<_, globset::Error>((whole_path.build()?, file_name.build()?))
-        };
-        let (whole_path, file_name) = compile().map_err(|error| error.to_string())?;
-        Ok(Self {
-            written,
-            whole_path,
-            file_name,
-        })
+        Self::compile(written).map_err(|error| error.to_string())
     }
 }
 
@@ -106,9 +103,9 @@ impl From<Globs> for Vec<String> {
 }
 
 /// Switches off what globset has and `fnmatch` lacks: `**` as its own operator, and `{a,b}`.
-fn glob(pattern: &str) -> Result<globset::Glob, globset::Error> {
+fn fnmatch_glob(pattern: &str) -> Result<globset::Glob, globset::Error> {
     let mut characters: Vec<char> = pattern.chars().collect();
-    characters.dedup_by(|next, previous| (*previous, *next) == ('*', '*'));
+    characters.dedup_by(|next, previous| *previous == '*' && *next == '*');
     let plain = String::from_iter(characters)
         .replace('{', "[{]")
         .replace('}', "[}]");

@@ -5,7 +5,8 @@ use url::Url;
 use crate::{Account, Campaign, Digest, GitCommit, PoolSource, Rao};
 
 impl Campaign {
-    /// The keys that hold a placeholder, such as `fees[0].recipient`. Nothing may run, publish or pay such a campaign.
+    /// The keys that hold a placeholder, such as `fees[0].recipient`. Nothing may run, publish or
+    /// pay such a campaign.
     pub fn placeholders(&self) -> Vec<String> {
         let mut keys = Vec::new();
         self.schedule_placeholders(&mut keys);
@@ -21,24 +22,14 @@ impl Campaign {
                 keys.push(format!("fees[{index}].recipient"));
             }
         }
-        if self
-            .intake
-            .url_prefixes
-            .iter()
-            .all(|prefix| is_example(prefix))
-        {
+        let prefixes = &self.intake.url_prefixes;
+        if prefixes.iter().all(|prefix| is_example(prefix)) {
             keys.push("intake.url_prefixes".into());
         }
     }
 
     fn engine_placeholders(&self, keys: &mut Vec<String>) {
-        let image_digest = self
-            .engine
-            .base_image
-            .rsplit('@')
-            .next()
-            .and_then(|digest| digest.parse().ok());
-        if image_digest == Some(Digest::PLACEHOLDER) {
+        if self.engine.image_digest() == Some(Digest::PLACEHOLDER) {
             keys.push("engine.base_image".into());
         }
 
@@ -61,11 +52,7 @@ impl Campaign {
             }
         }
 
-        for (index, patch) in inherits
-            .iter()
-            .flat_map(|inherits| &inherits.patches)
-            .enumerate()
-        {
+        for (index, patch) in self.engine.inherited_patches().iter().enumerate() {
             if patch.hash == Digest::PLACEHOLDER {
                 keys.push(format!("engine.inherits.patches[{index}].hash"));
             }
@@ -73,21 +60,27 @@ impl Campaign {
     }
 
     fn workload_placeholders(&self, keys: &mut Vec<String>) {
-        let mut pools = vec![("workload", &self.workload.pool, self.workload.pool_hash)];
-        if let Some(held_out) = &self.workload.held_out {
-            pools.push(("workload.held_out", &held_out.pool, held_out.pool_hash));
+        let workload = &self.workload;
+        pool_placeholders("workload", &workload.pool, workload.pool_hash, keys);
+        if let Some(held_out) = &workload.held_out {
+            pool_placeholders(
+                "workload.held_out",
+                &held_out.pool,
+                held_out.pool_hash,
+                keys,
+            );
         }
+    }
+}
 
-        for (table, location, hash) in pools {
-            if let Some(PoolSource::Hub { revision, .. }) = PoolSource::of(location)
-                && revision == GitCommit::PLACEHOLDER
-            {
-                keys.push(format!("{table}.pool"));
-            }
-            if hash == Digest::PLACEHOLDER {
-                keys.push(format!("{table}.pool_hash"));
-            }
-        }
+fn pool_placeholders(table: &str, location: &str, hash: Digest, keys: &mut Vec<String>) {
+    if let Some(PoolSource::Hub { revision, .. }) = PoolSource::of(location)
+        && revision == GitCommit::PLACEHOLDER
+    {
+        keys.push(format!("{table}.pool"));
+    }
+    if hash == Digest::PLACEHOLDER {
+        keys.push(format!("{table}.pool_hash"));
     }
 }
 

@@ -1,4 +1,5 @@
-//! Folders that only this user can enter, and scratch folders that do not outlive a killed process for long.
+//! Folders that only this user can enter, and scratch folders that do not outlive a killed process
+//! for long.
 
 use std::fs::{self, DirBuilder, File, Permissions, TryLockError};
 use std::io::{self, ErrorKind};
@@ -13,18 +14,19 @@ const OWNER_ONLY: u32 = 0o700;
 const GROUP_AND_OTHERS: u32 = 0o077;
 const STICKY: u32 = 0o1000;
 
-/// Unlike any name that a person gives a folder, since whatever bears it may be removed.
+/// A sweep may remove any folder with this prefix, so it is one that no person would choose.
 const SCRATCH_PREFIX: &str = "scrutineer-scratch.";
 const MOST_TRIES: usize = 16;
 
-/// This process's scratch folders, each open and locked. The kernel drops a lock however its process ends, and
-/// unlike a process id, a lock means the same in every namespace.
+/// This process's scratch folders, each open and locked. The kernel drops a lock however its
+/// process ends, and unlike a process id, a lock means the same in every namespace.
 static IN_USE: Mutex<Vec<File>> = Mutex::new(Vec::new());
 
-/// Makes the folder and any missing parents with mode 0700, and tightens the folder itself if it exists.
+/// Makes the folder and any missing parents with mode 0700, and tightens the folder itself if it
+/// exists.
 ///
-/// A folder that is not this user's to close, such as `/tmp` or the root of a mounted volume, is left as it is.
-/// So secrets belong in a folder of their own inside the one that the user names.
+/// A folder that is not this user's to close, such as `/tmp` or the root of a mounted volume, is
+/// left as it is. So secrets belong in a folder of their own inside the one that the user names.
 pub fn create_folder(folder: &Path) -> io::Result<()> {
     // This is the parent of a bare file name.
     if folder.as_os_str().is_empty() {
@@ -36,28 +38,31 @@ pub fn create_folder(folder: &Path) -> io::Result<()> {
         .create(folder)?;
 
     let mode = fs::metadata(folder)?.mode();
-    if mode & GROUP_AND_OTHERS == 0 || mode & STICKY != 0 {
+    let is_private = mode & GROUP_AND_OTHERS == 0;
+    let is_meant_to_be_shared = mode & STICKY != 0;
+    if is_private || is_meant_to_be_shared {
         return Ok(());
     }
     match fs::set_permissions(folder, Permissions::from_mode(mode & OWNER_ONLY)) {
-        Err(error)
-            if matches!(
-                error.kind(),
-                ErrorKind::PermissionDenied | ErrorKind::ReadOnlyFilesystem
-            ) =>
-        {
-            Ok(())
-        }
+        Err(error) if is_not_ours_to_change(&error) => Ok(()),
         outcome => outcome,
     }
 }
 
-/// A private folder under `$TMPDIR`. It is removed when it is dropped or, after a kill, by the next [`sweep`].
+fn is_not_ours_to_change(error: &io::Error) -> bool {
+    matches!(
+        error.kind(),
+        ErrorKind::PermissionDenied | ErrorKind::ReadOnlyFilesystem
+    )
+}
+
+/// A private folder under `$TMPDIR`. It is removed when it is dropped or, after a kill, by the next
+/// [`sweep`].
 pub fn scratch() -> io::Result<TempDir> {
     scratch_in(&std::env::temp_dir())
 }
 
-/// The same inside `parent`, which is swept first.
+/// As [`scratch`], but inside `parent`, which is swept first.
 pub fn scratch_in(parent: &Path) -> io::Result<TempDir> {
     sweep(parent);
 
@@ -82,9 +87,12 @@ pub fn scratch_in(parent: &Path) -> io::Result<TempDir> {
 /// Removes the scratch folders in `parent` that are this user's and that no process holds.
 /// What cannot be removed now is left for the next sweep.
 pub fn sweep(parent: &Path) {
-    for entry in fs::read_dir(parent).into_iter().flatten().flatten() {
-        if entry
-            .file_name()
+    let Ok(entries) = fs::read_dir(parent) else {
+        return;
+    };
+    for entry in entries.flatten() {
+        let name = entry.file_name();
+        if name
             .as_encoded_bytes()
             .starts_with(SCRATCH_PREFIX.as_bytes())
         {
@@ -96,7 +104,13 @@ pub fn sweep(parent: &Path) {
 fn remove_if_abandoned(path: &Path) -> io::Result<()> {
     let folder = open_folder(path)?;
     let is_ours = folder.metadata()?.uid() == rustix::process::geteuid().as_raw();
-    if is_ours && folder.try_lock().is_ok() {
+    if !is_ours {
+        return Ok(());
+    }
+
+    // The lock is held until `folder` is dropped, after the removal.
+    let is_abandoned = folder.try_lock().is_ok();
+    if is_abandoned {
         fs::remove_dir_all(path)?;
     }
     Ok(())
@@ -117,6 +131,7 @@ fn lock_new_folder(path: &Path) -> io::Result<Option<File>> {
 
 fn keep_until_removed(lock: File) {
     let mut in_use = IN_USE.lock().unwrap_or_else(PoisonError::into_inner);
+    // A folder with no links has been removed, so its descriptor can be closed.
     in_use.retain(|folder| !folder.metadata().is_ok_and(|found| found.nlink() == 0));
     in_use.push(lock);
 }

@@ -9,7 +9,8 @@ static TOKEN: LazyLock<Regex> = LazyLock::new(|| {
     pattern(
         r"(?x-u) \b (?:
             (?: hf | api_org | npm | gh[pousr] ) _ [A-Za-z0-9]{20,}
-          | (?: github_pat_ | dckr_pat_ | glpat- | nvapi- | pypi-Ag | AIza | xox[abeprs]- ) [\w-]{20,}
+          | (?: github_pat_ | dckr_pat_ | glpat- | nvapi- | pypi-Ag | AIza | xox[abeprs]- )
+            [\w-]{20,}
           | sk- (?: (?: proj | ant | svcacct ) - [\w-]{20,} | [A-Za-z0-9]{20,} )
           | (?: AKIA | ASIA ) [A-Z0-9]{16}
           | eyJ [\w-]{8,} \. eyJ [\w-]{8,} \. [\w-]*
@@ -20,7 +21,8 @@ static TOKEN: LazyLock<Regex> = LazyLock::new(|| {
     )
 });
 
-/// A URL within other text. The second form of login is that of a password with a `/` that was not escaped.
+/// A URL within other text. The second form of `login` catches a password with an unescaped `/`.
+/// `\x23` is `#`, which would begin a comment in this mode.
 pub(crate) static URL: LazyLock<Regex> = LazyLock::new(|| {
     pattern(
         r#"(?x)
@@ -56,23 +58,27 @@ pub fn redacted_to_hosts(message: &str) -> String {
 
 fn without_secrets(message: &str, keeps_path: impl Fn(&str) -> bool) -> String {
     let message = URL.replace_all(message, |url: &Captures| {
-        let scheme = &url["scheme"];
-        let mut shown = format!("{scheme}://{}", &url["host"]);
-        let mut dropped = url["query"].to_owned();
-        if keeps_path(scheme) {
-            shown.push_str(&url["path"]);
-        } else {
-            dropped.insert_str(0, &url["path"]);
-        }
-
-        // What closes the sentence around the URL is no part of it.
-        let end = dropped
-            .trim_end_matches([')', ':', ',', '.', ';', '\''])
-            .len();
-        shown.push_str(&dropped[end..]);
-        shown
+        shortened_url(url, keeps_path(&url["scheme"]))
     });
     TOKEN.replace_all(&message, "[secret]").into_owned()
+}
+
+/// A match of [`URL`] without its login and its query, and perhaps without its path.
+fn shortened_url(url: &Captures, keeps_path: bool) -> String {
+    let mut shown = format!("{}://{}", &url["scheme"], &url["host"]);
+    let mut dropped = url["query"].to_owned();
+    if keeps_path {
+        shown.push_str(&url["path"]);
+    } else {
+        dropped.insert_str(0, &url["path"]);
+    }
+
+    // The punctuation that closes the sentence around the URL is no part of it, so it stays.
+    let url_end = dropped
+        .trim_end_matches([')', ':', ',', '.', ';', '\''])
+        .len();
+    shown.push_str(&dropped[url_end..]);
+    shown
 }
 
 #[cfg(test)]

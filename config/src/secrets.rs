@@ -1,23 +1,31 @@
-//! Finds secrets in a manifest, which is published and signed into evidence, from where nothing can be removed.
+//! Tells whether a text, an environment variable, a command or a comment holds a secret.
 
-use std::path::Path;
 use std::sync::LazyLock;
 
 use regex::{Captures, Regex};
-use serde_json::json;
 
 use crate::redact::{URL, holds_token, pattern};
-use crate::{Campaign, document, redacted};
 
-/// More of a value is not needed to judge it.
+/// Only this many characters of a value are judged.
 const VALUE_LIMIT: usize = 200;
 
-/// Like the next two, it is for a name in lower case, with `_` between its words.
+/// Names that mean a secret in a URL's query, though not elsewhere.
+const SIGNATURE_PARAMETERS: [&str; 8] =
+    ["sig", "sign", "key", "rlkey", "auth", "hmac", "jwt", "code"];
+
+/// Values that turn something on or off, or stand for nothing.
+const SWITCHES: [&str; 13] = [
+    "", "true", "false", "yes", "no", "on", "off", "none", "null", "auto", "empty", "…", "...",
+];
+
+/// The names of secrets. Like the next two patterns, it expects a name from [`in_snake_case`].
 static SECRET_NAME: LazyLock<Regex> = LazyLock::new(|| {
     pattern(
         r"(?x-u) (?:
-            token | secret | password | passwd | passphrase | credentials? | signature | authorization | mnemonic
-          | registry_login | (?: api | access | secret | private | license | account | auth | signing ) _? key (?:_id)?
+            token | secret | password | passwd | passphrase | credentials? | signature
+          | authorization | mnemonic | registry_login
+          | (?: api | access | secret | private | license | account | auth | signing )
+            _? key (?:_id)?
         ) (?: _\d+ )? $",
     )
 });
@@ -31,7 +39,8 @@ static DOUBTFUL_NAME: LazyLock<Regex> = LazyLock::new(|| {
 static HARMLESS_NAME: LazyLock<Regex> = LazyLock::new(|| {
     pattern(
         r"(?x-u) (?: ^ | _ ) (?:
-            (?: [be]os | pad | unk | sep | cls | mask | stop | start | end | image | video | audio | think | special
+            (?: [be]os | pad | unk | sep | cls | mask | stop | start | end
+              | image | video | audio | think | special
               | per | first | next | last | min | max | new ) _token
           | (?: cache | public | sealing ) _key
           | tiktoken | file | path | dir | ids
@@ -46,119 +55,17 @@ static SETTING: LazyLock<Regex> = LazyLock::new(|| {
     )
 });
 
+/// `curl -u user:password`, unless a shell variable stands for either part.
 static CURL_LOGIN: LazyLock<Regex> =
     LazyLock::new(|| pattern(r#"curl\s(?:[^;|&]*\s)?(?:-u|--user)[ =]?["']?[^\s:$]+:[^\s$]"#));
 
-impl Campaign {
-    /// The keys that hold a token, a password or a signed URL, such as `engine.env.HF_TOKEN`.
-    pub fn secrets(&self) -> Vec<String> {
-        let engine = &self.engine;
-        let mut keys = Vec::new();
-
-        for (name, value) in &engine.env {
-            if holds_secret(name) {
-                keys.push("engine.env".to_owned());
-            } else if is_secret_variable(name, value) {
-                keys.push(format!("engine.env.{name}"));
-            }
-        }
-
-        // A flag and its value are two items of the list.
-        for (key, words) in [
-            ("engine.fetch", &engine.fetch),
-            ("engine.install", &engine.install),
-            ("engine.entrypoint", &engine.entrypoint),
-            ("engine.args", &engine.args),
-            ("engine.scorer_args", &engine.scorer_args),
-        ] {
-            if command_holds_secret(&words.join(" ")) {
-                keys.push(key.to_owned());
-            }
-        }
-
-        let has_registry_login = engine.base_image.matches('@').count() > 1;
-        if has_registry_login {
-            keys.push("engine.base_image".to_owned());
-        }
-        if command_holds_secret(&json!(self.workload.template_args).to_string()) {
-            keys.push("workload.template_args".to_owned());
-        }
-
-        document::for_each_text(&mut json!(self), "", &mut |key, text| {
-            if holds_secret(text) && !keys.iter().any(|known| key.starts_with(known.as_str())) {
-                keys.push(key.to_owned());
-            }
-        });
-        keys
-    }
-
-    /// The keys that name a file by an absolute path, which shows the folders of its author's host.
-    pub fn host_paths(&self) -> Vec<String> {
-        let mut files = vec![("workload.pool".to_owned(), &self.workload.pool)];
-        if let Some(held_out) = &self.workload.held_out {
-            files.push(("workload.held_out.pool".to_owned(), &held_out.pool));
-        }
-        for (index, patch) in self
-            .engine
-            .inherits
-            .iter()
-            .flat_map(|inherits| &inherits.patches)
-            .enumerate()
-        {
-            files.push((
-                format!("engine.inherits.patches[{index}].file"),
-                &patch.file,
-            ));
-        }
-        files
-            .into_iter()
-            .filter(|(_, file)| Path::new(file.as_str()).is_absolute())
-            .map(|(key, _)| key)
-            .collect()
-    }
-
-    /// The lines of a manifest's text whose comments hold a secret. Comments are published too.
-    pub fn secret_comments(text: &str) -> Vec<usize> {
-        if document::is_json(text) {
-            return Vec::new();
-        }
-
-        let text = document::with_line_feeds(text);
-        let mut lines = Vec::new();
-        for (index, line) in text.lines().enumerate() {
-            let Some((_, comment)) = line.split_once('#') else {
-                continue;
-            };
-            // In prose, a colon or a flag's name is seldom followed by a value.
-            if holds_secret(comment) || comment.split_once('=').is_some_and(is_secret_assignment) {
-                lines.push(index + 1);
-            }
-        }
-        lines
-    }
-
-    /// The same campaign, with no secret in the texts that may change at any time.
-    pub fn without_secrets_outside_the_hash(mut self) -> Self {
-        let reasons = self.bans.iter_mut().map(|ban| &mut ban.reason);
-        let urls = self
-            .validators
-            .iter_mut()
-            .filter_map(|validator| validator.url.as_mut());
-        for text in reasons.chain(urls).chain([&mut self.name]) {
-            if holds_secret(text) {
-                *text = redacted(text);
-            }
-        }
-        self
-    }
-}
-
 /// Whether any text holds a well-known kind of token, or a URL with a login or a signature.
 pub fn holds_secret(text: &str) -> bool {
-    holds_token(text)
-        || URL
-            .captures_iter(text)
-            .any(|url| has_login(&url) || is_signed(&url["query"]))
+    if holds_token(text) {
+        return true;
+    }
+    URL.captures_iter(text)
+        .any(|url| has_login(&url) || is_signed(&url["query"]))
 }
 
 /// Whether an environment variable is, or holds, a secret.
@@ -166,6 +73,7 @@ pub fn is_secret_variable(name: &str, value: &str) -> bool {
     is_secret_setting(name, value.trim()) || command_holds_secret(value)
 }
 
+/// A part that begins with `$` is a shell variable, and no secret itself.
 fn has_login(url: &Captures) -> bool {
     let Some(login) = url.name("login") else {
         return false;
@@ -181,19 +89,20 @@ fn is_signed(query: &str) -> bool {
     query
         .split(['?', '&', '#', ';'])
         .filter_map(|pair| pair.split_once('='))
-        .any(|(name, value)| {
-            let name = in_words(name);
-            let is_short_name = matches!(
-                name.as_str(),
-                "sig" | "sign" | "key" | "rlkey" | "auth" | "hmac" | "jwt" | "code"
-            );
-            let is_given = !value.is_empty() && !value.starts_with('$');
-            is_given
-                && (is_short_name || SECRET_NAME.is_match(&name) || is_secret_setting(&name, value))
-        })
+        .any(|(name, value)| is_secret_parameter(name, value))
 }
 
-fn command_holds_secret(command: &str) -> bool {
+fn is_secret_parameter(name: &str, value: &str) -> bool {
+    if value.is_empty() || value.starts_with('$') {
+        return false;
+    }
+    let name = in_snake_case(name);
+    SIGNATURE_PARAMETERS.contains(&name.as_str())
+        || SECRET_NAME.is_match(&name)
+        || is_secret_setting(&name, value)
+}
+
+pub(crate) fn command_holds_secret(command: &str) -> bool {
     if holds_secret(command) || CURL_LOGIN.is_match(command) {
         return true;
     }
@@ -201,17 +110,22 @@ fn command_holds_secret(command: &str) -> bool {
         let Some(name) = setting.name("flag").or(setting.name("name")) else {
             return false;
         };
-        let end = setting.get(0).map_or(command.len(), |whole| whole.end());
-        is_secret_setting(name.as_str(), &first_word(&command[end..]))
+        let value_start = setting.get(0).map_or(command.len(), |whole| whole.end());
+        is_secret_setting(name.as_str(), &first_word(&command[value_start..]))
     })
 }
 
-fn is_secret_assignment((before, after): (&str, &str)) -> bool {
+pub(crate) fn comment_holds_secret(comment: &str) -> bool {
+    if holds_secret(comment) {
+        return true;
+    }
+    // Only `=` marks a setting here. In prose, a colon or a flag is seldom followed by a value.
+    let Some((before, after)) = comment.split_once('=') else {
+        return false;
+    };
     let name = before.split_whitespace().next_back().unwrap_or_default();
-    is_secret_setting(
-        name,
-        &first_word(after.trim_start_matches([' ', '"', '\''])),
-    )
+    let value = first_word(after.trim_start_matches([' ', '"', '\'']));
+    is_secret_setting(name, &value)
 }
 
 fn first_word(text: &str) -> String {
@@ -222,40 +136,32 @@ fn first_word(text: &str) -> String {
 }
 
 fn is_secret_setting(name: &str, value: &str) -> bool {
-    let name = in_words(name);
-    if is_plain(value) || HARMLESS_NAME.is_match(&name) {
+    let name = in_snake_case(name);
+    if is_harmless_value(value) || HARMLESS_NAME.is_match(&name) {
         return false;
     }
     SECRET_NAME.is_match(&name) || (DOUBTFUL_NAME.is_match(&name) && looks_random(value))
 }
 
-fn in_words(name: &str) -> String {
+fn in_snake_case(name: &str) -> String {
     name.to_ascii_lowercase().replace(['-', '.'], "_")
 }
 
 /// A switch, a small number, a path, the next flag, or something that stands for a value.
-fn is_plain(value: &str) -> bool {
+fn is_harmless_value(value: &str) -> bool {
     let lower_case = value.to_ascii_lowercase();
-    let switches = [
-        "", "true", "false", "yes", "no", "on", "off", "none", "null", "auto", "empty", "…", "...",
-    ];
-    let is_switch = switches.contains(&lower_case.as_str());
+    let is_switch = SWITCHES.contains(&lower_case.as_str());
     let is_small_number = value.len() <= 5 && value.parse::<f64>().is_ok();
     let is_path = value.starts_with('/') && value == lower_case;
-    is_switch
-        || is_small_number
-        || is_path
-        || value.starts_with("--")
-        || value.starts_with(['$', '<', '[', '{', '='])
+    let is_next_flag = value.starts_with("--");
+    let is_stand_in = value.starts_with(['$', '<', '[', '{', '=']);
+    is_switch || is_small_number || is_path || is_next_flag || is_stand_in
 }
 
 fn looks_random(value: &str) -> bool {
     let has_digit = value.bytes().any(|byte| byte.is_ascii_digit());
     let has_letter = value.bytes().any(|byte| byte.is_ascii_alphabetic());
     let is_identifier = value.contains('_') && !value.bytes().any(|byte| byte.is_ascii_uppercase());
-    value.len() >= 16
-        && has_digit
-        && has_letter
-        && !is_identifier
-        && !value.contains([' ', ',', '/'])
+    let is_one_word = !value.contains([' ', ',', '/']);
+    value.len() >= 16 && has_digit && has_letter && !is_identifier && is_one_word
 }

@@ -5,16 +5,16 @@ use std::path::PathBuf;
 
 use serde::Deserialize;
 
-use crate::validate::{require, url_with_scheme, within};
+use crate::validate::{http_url, require, within};
 
 #[derive(Debug, Clone, Deserialize)]
 #[serde(deny_unknown_fields, default)]
 #[non_exhaustive]
 pub struct ServerSettings {
     pub listen: SocketAddr,
-    /// As miners reach it. See [`Self::public_url`] for the default.
+    /// The URL at which miners reach the server. See [`Self::public_url`] for the default.
     pub url: Option<String>,
-    /// For each address that connects.
+    /// The limit for each address that connects.
     pub requests_per_second: u32,
 }
 
@@ -29,16 +29,18 @@ impl Default for ServerSettings {
 }
 
 impl ServerSettings {
-    /// With no slash at its end.
+    /// `url`, or else the address that the server listens on. It has no slash at its end.
     pub fn public_url(&self) -> String {
-        self.url.as_ref().map_or_else(
-            || format!("http://{}", self.listen),
-            |url| url.trim_end_matches('/').into(),
-        )
+        match &self.url {
+            Some(url) => url.trim_end_matches('/').into(),
+            None => format!("http://{}", self.listen),
+        }
     }
 
     pub(crate) fn check(&self) -> Result<(), String> {
-        url_with_scheme("server.url", &self.public_url(), ["https", "http"])?;
+        let public_url = self.public_url();
+        http_url("server.url", &public_url)?;
+
         let is_reachable = self.url.is_some() || !self.listen.ip().is_unspecified();
         require(
             is_reachable,
@@ -47,7 +49,7 @@ impl ServerSettings {
         )?;
         require(self.listen.port() != 0, "server.listen", "needs a port")?;
         require(
-            !self.public_url().contains(['?', '#', '|', ' ']),
+            !public_url.contains(['?', '#', '|', ' ']),
             "server.url",
             "must be a host and a plain path",
         )?;
@@ -66,9 +68,9 @@ pub struct UploadSettings {
     /// Unset, and with no `s3`, it is `store` in the data folder.
     pub folder: Option<PathBuf>,
     pub s3: Option<S3Settings>,
-    /// For each hotkey.
+    /// How many uploads each hotkey may make in an hour.
     pub per_hour: u32,
-    /// For each hotkey in each campaign.
+    /// How much each hotkey may store in each campaign.
     pub stored_mib: u32,
 }
 
@@ -83,7 +85,22 @@ impl Default for UploadSettings {
     }
 }
 
-/// The keys come from the environment.
+impl UploadSettings {
+    pub(crate) fn check(&self) -> Result<(), String> {
+        require(
+            self.folder.is_none() || self.s3.is_none(),
+            "uploads.folder",
+            "has no use beside `uploads.s3`",
+        )?;
+        if let Some(s3) = &self.s3 {
+            s3.check("uploads.s3")?;
+        }
+        within("uploads.per_hour", self.per_hour, 1..=1_000_000)?;
+        within("uploads.stored_mib", self.stored_mib, 1..=1_000_000)
+    }
+}
+
+/// A bucket. Its access keys come from the environment.
 #[derive(Debug, Clone, Deserialize)]
 #[serde(deny_unknown_fields)]
 #[non_exhaustive]
@@ -95,17 +112,12 @@ pub struct S3Settings {
     pub endpoint: Option<String>,
 }
 
-impl UploadSettings {
-    pub(crate) fn check(&self) -> Result<(), String> {
-        require(
-            self.folder.is_none() || self.s3.is_none(),
-            "uploads.folder",
-            "has no use beside `uploads.s3`",
-        )?;
-        let mut endpoint = self.s3.iter().flat_map(|s3| &s3.endpoint);
-        endpoint
-            .try_for_each(|url| url_with_scheme("uploads.s3.endpoint", url, ["https", "http"]))?;
-        within("uploads.per_hour", self.per_hour, 1..=1_000_000)?;
-        within("uploads.stored_mib", self.stored_mib, 1..=1_000_000)
+impl S3Settings {
+    /// `table` is where these settings stand in the file, such as `uploads.s3`.
+    pub(crate) fn check(&self, table: &str) -> Result<(), String> {
+        match &self.endpoint {
+            Some(url) => http_url(&format!("{table}.endpoint"), url),
+            None => Ok(()),
+        }
     }
 }

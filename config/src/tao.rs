@@ -16,11 +16,9 @@ pub struct Rao(pub u64);
 
 impl Display for Rao {
     fn fmt(&self, f: &mut Formatter<'_>) -> fmt::Result {
-        let text = format!(
-            "{}.{:0DECIMALS$}",
-            self.0 / RAO_PER_TAO,
-            self.0 % RAO_PER_TAO
-        );
+        let whole = self.0 / RAO_PER_TAO;
+        let fraction = self.0 % RAO_PER_TAO;
+        let text = format!("{whole}.{fraction:0DECIMALS$}");
         f.pad(text.trim_end_matches('0').trim_end_matches('.'))
     }
 }
@@ -29,21 +27,27 @@ impl FromStr for Rao {
     type Err = ParseError;
 
     fn from_str(text: &str) -> Result<Self, ParseError> {
-        let (whole, fraction) = text.split_once('.').unwrap_or((text, "0"));
-        let is_digits =
-            |part: &str| !part.is_empty() && part.bytes().all(|byte| byte.is_ascii_digit());
-        let significant = fraction.trim_end_matches('0');
-        (is_digits(whole) && is_digits(fraction) && significant.len() <= DECIMALS)
-            .then(|| format!("{whole}{significant:0<DECIMALS$}").parse().ok())
-            .flatten()
-            .map(Self)
-            .ok_or_else(|| {
-                ParseError::new(
-                    text,
-                    "an amount of TAO such as 0.15, with at most 9 decimals",
-                )
-            })
+        let expected = "an amount of TAO such as 0.15, with at most 9 decimals";
+        parse_tao(text).ok_or_else(|| ParseError::new(text, expected))
     }
+}
+
+/// Works on the digits, since a float would round.
+fn parse_tao(text: &str) -> Option<Rao> {
+    let (whole, fraction) = text.split_once('.').unwrap_or((text, "0"));
+    if !is_digits(whole) || !is_digits(fraction) {
+        return None;
+    }
+    let decimals = fraction.trim_end_matches('0');
+    if decimals.len() > DECIMALS {
+        return None;
+    }
+    let rao = format!("{whole}{decimals:0<DECIMALS$}");
+    rao.parse().ok().map(Rao)
+}
+
+fn is_digits(text: &str) -> bool {
+    !text.is_empty() && text.bytes().all(|byte| byte.is_ascii_digit())
 }
 
 impl Serialize for Rao {

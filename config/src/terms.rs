@@ -1,183 +1,17 @@
-//! The hashed sections of a manifest. docs/campaigns.md describes each key.
+//! The smaller hashed sections of a manifest. docs/campaigns.md describes each key.
 
-use std::collections::{BTreeMap, BTreeSet};
+use std::collections::BTreeSet;
+use std::ops::RangeInclusive;
 
 use serde::{Deserialize, Serialize};
-use serde_json::json;
 
-use crate::{CampaignId, Digest, GitCommit, Globs};
+use crate::validate::{is_plain_relative, require, within};
+use crate::{GitCommit, Globs};
 
-/// A term that has its default is left out of the hash wherever the first manifests did not know it.
+/// For `skip_serializing_if`. A term that is newer than the first manifests is left out while it
+/// has its default, so that their hashes stay the same.
 pub(crate) fn is_default<T: Default + PartialEq>(term: &T) -> bool {
     *term == T::default()
-}
-
-#[derive(Debug, Clone, Copy, PartialEq, Eq, Serialize, Deserialize)]
-#[serde(rename_all = "lowercase")]
-pub enum EngineKind {
-    Vllm,
-    Sglang,
-}
-
-#[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
-#[serde(deny_unknown_fields)]
-#[non_exhaustive]
-pub struct Engine {
-    pub kind: EngineKind,
-    /// `name@sha256:…`, or the `sha256:…` id of a local image.
-    pub base_image: String,
-    /// Absent when the baseline commit is made from the image's own files.
-    #[serde(default)]
-    pub repository: Option<String>,
-    pub baseline_commit: GitCommit,
-    /// Earlier winners, whose patches the baseline includes.
-    #[serde(default, skip_serializing_if = "is_default")]
-    pub inherits: Option<Inheritance>,
-    /// The folder of the image that patch paths start from.
-    pub source_root: String,
-    /// The parts of the source root that make up the baseline.
-    pub source_paths: Vec<String>,
-    /// Run once, on the baseline alone and with a network, for what `install` needs.
-    #[serde(default, skip_serializing_if = "is_default")]
-    pub fetch: Vec<String>,
-    #[serde(default)]
-    pub install: Vec<String>,
-    /// Where `install` finds ccache's or sccache's folder.
-    #[serde(default, skip_serializing_if = "is_default")]
-    pub compiler_cache: Option<String>,
-    #[serde(default = "yes", skip_serializing_if = "Clone::clone")]
-    pub import_check: bool,
-    #[serde(default, skip_serializing_if = "is_default")]
-    python: Option<String>,
-    pub entrypoint: Vec<String>,
-    #[serde(default)]
-    pub args: Vec<String>,
-    /// Added to `args` for teacher forcing.
-    #[serde(default)]
-    pub scorer_args: Vec<String>,
-    #[serde(default)]
-    pub env: BTreeMap<String, String>,
-    #[serde(default)]
-    pub cache_paths: Vec<String>,
-    #[serde(default = "nobody")]
-    pub user: String,
-    pub memory_mib: u32,
-    #[serde(default = "usual::<1024>")]
-    pub shared_memory_mib: u32,
-    /// The size of `/tmp` and of each cache path.
-    #[serde(default = "usual::<1024>")]
-    pub scratch_mib: u32,
-    #[serde(default = "usual::<32_768>", skip_serializing_if = "is::<32_768>")]
-    pub build_disk_mib: u32,
-    /// Threads count too.
-    #[serde(default = "usual::<16_384>", skip_serializing_if = "is::<16_384>")]
-    pub max_processes: u32,
-    /// How much memory an engine may lock. Docker's own limit holds if none is given.
-    #[serde(default, skip_serializing_if = "is_default")]
-    pub locked_memory_mib: Option<u32>,
-}
-
-#[derive(Debug, Clone, PartialEq, Eq, Serialize, Deserialize)]
-#[serde(deny_unknown_fields)]
-#[non_exhaustive]
-pub struct Inheritance {
-    /// The commit that the base image holds.
-    pub origin_commit: GitCommit,
-    /// Oldest first.
-    pub patches: Vec<InheritedPatch>,
-}
-
-#[derive(Debug, Clone, PartialEq, Eq, Serialize, Deserialize)]
-#[serde(deny_unknown_fields)]
-#[non_exhaustive]
-pub struct InheritedPatch {
-    pub file: String,
-    pub hash: Digest,
-    /// The one in which it won.
-    #[serde(default, skip_serializing_if = "is_default")]
-    pub campaign: Option<CampaignId>,
-}
-
-impl Engine {
-    /// The commit that the base image holds.
-    pub fn origin_commit(&self) -> GitCommit {
-        self.inherits
-            .as_ref()
-            .map_or(self.baseline_commit, |inherits| inherits.origin_commit)
-    }
-
-    /// The hash of the terms that decide what a build of the baseline makes. A calibration changes none of them.
-    pub fn build_hash(&self) -> Digest {
-        let inherited = self.inherits.iter().flat_map(|inherits| &inherits.patches);
-        let inputs = BuildInputs {
-            base_image: &self.base_image,
-            origin_commit: self.origin_commit(),
-            baseline_commit: self.baseline_commit,
-            inherited: inherited.map(|patch| patch.hash).collect(),
-            source_root: &self.source_root,
-            source_paths: &self.source_paths,
-            fetch: &self.fetch,
-            install: &self.install,
-            compiler_cache: self.compiler_cache.as_deref(),
-            env: &self.env,
-        };
-        Digest::of(json!(inputs).to_string())
-    }
-
-    /// The value that `args` last gives to any of these flags.
-    pub fn flag(&self, flags: &[&str]) -> Option<&str> {
-        let words = Vec::from_iter(
-            self.args
-                .iter()
-                .flat_map(|argument| argument.splitn(2, '=')),
-        );
-        Some(words.windows(2).rfind(|pair| flags.contains(&pair[0]))?[1])
-    }
-
-    /// Whether teacher forcing takes a start of its own. A baseline with miners' code in it never judges output.
-    pub fn needs_a_scorer(&self) -> bool {
-        !self.scorer_args.is_empty() || self.inherits.is_some()
-    }
-
-    /// The engine's own Python.
-    pub fn interpreter(&self) -> &str {
-        let is_python = |program: &&String| {
-            program
-                .rsplit('/')
-                .next()
-                .is_some_and(|name| name.starts_with("python"))
-        };
-        self.python
-            .as_ref()
-            .or(self.entrypoint.first().filter(is_python))
-            .map_or("python3", String::as_str)
-    }
-}
-
-#[derive(Serialize)]
-struct BuildInputs<'a> {
-    base_image: &'a str,
-    origin_commit: GitCommit,
-    baseline_commit: GitCommit,
-    inherited: Vec<Digest>,
-    source_root: &'a str,
-    source_paths: &'a [String],
-    fetch: &'a [String],
-    install: &'a [String],
-    compiler_cache: Option<&'a str>,
-    env: &'a BTreeMap<String, String>,
-}
-
-fn yes() -> bool {
-    true
-}
-
-fn usual<const VALUE: u32>() -> u32 {
-    VALUE
-}
-
-fn is<const VALUE: u32>(term: &u32) -> bool {
-    *term == VALUE
 }
 
 /// What a patch must leave working besides the timed workload.
@@ -190,6 +24,7 @@ pub struct Api {
     pub probes: BTreeSet<Probe>,
 }
 
+/// A part of the API that a patched engine must still serve.
 #[derive(Debug, Clone, Copy, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
 #[serde(rename_all = "lowercase")]
 pub enum Probe {
@@ -205,10 +40,7 @@ impl std::fmt::Display for Probe {
     }
 }
 
-fn nobody() -> String {
-    "65534:65534".into()
-}
-
+/// A model on the hub, pinned to one revision.
 #[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
 #[serde(deny_unknown_fields)]
 #[non_exhaustive]
@@ -223,14 +55,28 @@ pub struct Model {
     pub split_pattern: Option<String>,
 }
 
+impl Model {
+    /// `table` is `model` or `draft_model`.
+    pub(crate) fn check(&self, table: &str) -> Result<(), String> {
+        let name = &self.repository;
+        let is_hub_name = is_plain_relative(name) && name.matches('/').count() <= 1;
+        require(
+            is_hub_name,
+            &format!("{table}.repository"),
+            "must be a model hub name such as owner/model",
+        )
+    }
+}
+
 #[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
 #[serde(deny_unknown_fields)]
 #[non_exhaustive]
 pub struct Hardware {
     pub gpu_count: u16,
+    /// The models of GPU that may run the campaign, as `nvidia-smi` prints them.
     #[serde(default)]
     pub gpu_names: Vec<String>,
-    /// On any one GPU, beyond the baseline's peak.
+    /// How much more memory than the baseline's peak a patch may use on any one GPU.
     #[serde(default, skip_serializing_if = "is_default")]
     pub max_extra_memory_mib: Option<u32>,
 }
@@ -241,8 +87,27 @@ impl Hardware {
             .iter()
             .any(|accepted| accepted.eq_ignore_ascii_case(gpu_name))
     }
+
+    pub(crate) fn check(&self) -> Result<(), String> {
+        let has_gpus = self.gpu_count > 0;
+        let has_names = !self.gpu_names.is_empty();
+        require(
+            has_names == has_gpus,
+            "hardware.gpu_names",
+            "must be given exactly when `gpu_count` is above 0",
+        )?;
+        require(
+            has_gpus || self.max_extra_memory_mib.is_none(),
+            "hardware.max_extra_memory_mib",
+            "has no use while `gpu_count` is 0",
+        )
+    }
 }
 
+/// What was measured of the baseline, and the limits that follow from it.
+///
+/// A gap is the baseline's best log-probability at a place, minus that of the token which the
+/// engine sent.
 #[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
 #[serde(deny_unknown_fields)]
 #[non_exhaustive]
@@ -257,18 +122,22 @@ pub struct Calibration {
     pub mean_gap_limit: f64,
     /// The largest mean gap over one request's tokens.
     pub request_gap_limit: f64,
-    /// A ceiling is never below the baseline's own figure times this.
+    /// A latency ceiling is never below the baseline's own figure times this.
     pub latency_margin: f64,
-    /// For a sampled workload: the lowest mean gap, which greedy or cooled sampling falls below.
+    /// For a sampled workload: the lowest mean gap, which greedy sampling, or sampling at a lower
+    /// temperature, falls below.
     #[serde(default, skip_serializing_if = "is_default")]
     pub mean_gap_floor: Option<f64>,
-    /// For a sampled workload: the largest mean squared gap, which a worse model passes even if it is cooled to match.
+    /// For a sampled workload: the largest mean squared gap, which a worse model exceeds even if
+    /// its temperature is lowered to match the mean.
     #[serde(default, skip_serializing_if = "is_default")]
     pub squared_gap_limit: Option<f64>,
-    /// The chance that these limits disqualify an honest submission. It informs, and decides nothing.
+    /// The chance that these limits disqualify an honest submission. It informs, and decides
+    /// nothing.
     #[serde(default, skip_serializing_if = "is_default")]
     pub false_disqualification_rate: Option<f64>,
-    /// How long one start takes, from its container's creation to its removal. It informs, and decides nothing.
+    /// How long one start takes, from its container's creation to its removal. It informs, and
+    /// decides nothing.
     #[serde(default, skip_serializing_if = "is_default")]
     pub seconds_per_start: Option<f64>,
 }
@@ -289,14 +158,86 @@ impl Calibration {
             seconds_per_start: None,
         }
     }
+
+    pub(crate) fn check(&self, is_sampled: bool) -> Result<(), String> {
+        within("calibration.noise", self.noise, 0.000_001..=1.0)?;
+        within("calibration.noise_starts", self.noise_starts, 3..=100_000)?;
+        within(
+            "calibration.drift_limit",
+            self.drift_limit,
+            0.000_001..=10.0,
+        )?;
+        within(
+            "calibration.mean_gap_limit",
+            self.mean_gap_limit,
+            0.000_001..=10.0,
+        )?;
+        within(
+            "calibration.request_gap_limit",
+            self.request_gap_limit,
+            self.mean_gap_limit..=10.0,
+        )?;
+        within(
+            "calibration.latency_margin",
+            self.latency_margin,
+            1.0..=100.0,
+        )?;
+
+        check_sampling_limit(
+            "calibration.mean_gap_floor",
+            self.mean_gap_floor,
+            -10.0..=-0.000_001,
+            is_sampled,
+        )?;
+        check_sampling_limit(
+            "calibration.squared_gap_limit",
+            self.squared_gap_limit,
+            0.000_001..=1000.0,
+            is_sampled,
+        )?;
+
+        if let Some(rate) = self.false_disqualification_rate {
+            within("calibration.false_disqualification_rate", rate, 0.0..=1.0)?;
+        }
+        if let Some(seconds) = self.seconds_per_start {
+            within("calibration.seconds_per_start", seconds, 0.0..=10_000_000.0)?;
+        }
+        Ok(())
+    }
 }
 
+/// Checks a limit that a sampled workload must have, and a greedy one must not.
+fn check_sampling_limit(
+    key: &str,
+    limit: Option<f64>,
+    range: RangeInclusive<f64>,
+    is_sampled: bool,
+) -> Result<(), String> {
+    let rule = "must be given exactly when `workload.sampling` is; \
+                `scrutineer campaign calibrate` writes it";
+    require(limit.is_some() == is_sampled, key, rule)?;
+    match limit {
+        Some(limit) => within(key, limit, range),
+        None => Ok(()),
+    }
+}
+
+/// The ceilings on latency.
 #[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
 #[serde(deny_unknown_fields, default)]
 #[non_exhaustive]
 pub struct Latency {
+    /// For the time to the first token.
     pub p99_ttft_ms: f64,
+    /// For the time between tokens.
     pub p99_itl_ms: f64,
+}
+
+impl Latency {
+    pub(crate) fn check(&self) -> Result<(), String> {
+        within("latency.p99_ttft_ms", self.p99_ttft_ms, 0.001..=3_600_000.0)?;
+        within("latency.p99_itl_ms", self.p99_itl_ms, 0.001..=3_600_000.0)
+    }
 }
 
 impl Default for Latency {
@@ -308,31 +249,47 @@ impl Default for Latency {
     }
 }
 
+/// When a round begins, and what it takes to win one.
 #[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
 #[serde(deny_unknown_fields, default)]
 #[non_exhaustive]
 pub struct RoundRules {
-    /// A round waits for this many challengers, or for `longest_wait_blocks` after the oldest commitment.
+    /// A round waits for this many challengers, or for `longest_wait_blocks` after the oldest
+    /// commitment.
     pub cohort: u32,
     pub longest_wait_blocks: u64,
     pub max_challengers: u32,
+    /// The share of the time that a challenger must save to take the lead.
     pub min_gain: f64,
+    /// How sure that gain must be.
     pub confidence: f64,
     /// Timed starts that one challenger's confirmation may use, two to a pair.
     pub max_confirmation_starts: u32,
 }
 
 impl RoundRules {
-    /// Those of a format 2 manifest that gives none: room for a few disturbed pairs in a confirmation.
+    /// The defaults of format 2, which leave room for a few disturbed pairs in a confirmation.
     pub fn usual() -> Self {
         Self {
             max_confirmation_starts: 24,
             ..Self::default()
         }
     }
+
+    pub(crate) fn check(&self) -> Result<(), String> {
+        within("round.max_challengers", self.max_challengers, 1..=32)?;
+        within("round.cohort", self.cohort, 1..=self.max_challengers)?;
+        within("round.min_gain", self.min_gain, 0.0..=0.9)?;
+        within("round.confidence", self.confidence, 0.5..=0.999_999)?;
+        within(
+            "round.max_confirmation_starts",
+            self.max_confirmation_starts,
+            2..=128,
+        )
+    }
 }
 
-/// Format 1's, which its hashes hold.
+/// The defaults of format 1. They are part of its manifests' hashes, so they must not change.
 impl Default for RoundRules {
     fn default() -> Self {
         Self {
@@ -351,9 +308,24 @@ impl Default for RoundRules {
 #[non_exhaustive]
 pub struct TimeLimits {
     pub build_s: u32,
+    /// For the untimed start that fills an image's caches.
     pub priming_start_s: u32,
     pub start_s: u32,
     pub request_s: u32,
+}
+
+impl TimeLimits {
+    pub(crate) fn check(&self) -> Result<(), String> {
+        for (key, seconds) in [
+            ("time_limits.build_s", self.build_s),
+            ("time_limits.priming_start_s", self.priming_start_s),
+            ("time_limits.start_s", self.start_s),
+            ("time_limits.request_s", self.request_s),
+        ] {
+            within(key, seconds, 1..=86_400)?;
+        }
+        Ok(())
+    }
 }
 
 impl Default for TimeLimits {
@@ -365,75 +337,4 @@ impl Default for TimeLimits {
             request_s: 300,
         }
     }
-}
-
-#[derive(Debug, Clone, Copy, Default, PartialEq, Eq, Serialize, Deserialize)]
-#[serde(rename_all = "lowercase")]
-#[non_exhaustive]
-pub enum EmissionRule {
-    Leader,
-    #[default]
-    Contribution,
-}
-
-#[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
-#[serde(deny_unknown_fields)]
-#[non_exhaustive]
-pub struct Emission {
-    #[serde(default)]
-    pub rule: EmissionRule,
-    /// The subnet's mechanism in which the campaign pays.
-    #[serde(default, skip_serializing_if = "is_default")]
-    pub mechanism: u8,
-    /// For `contribution`: the share that one unit of credit earns at first.
-    #[serde(default = "usual_rate", skip_serializing_if = "is_usual_rate")]
-    pub rate: f64,
-    /// For `contribution`: the most that the campaign's shares add up to.
-    #[serde(default = "usual_cap", skip_serializing_if = "is_usual_cap")]
-    pub cap: f64,
-    #[serde(default = "start_weight")]
-    pub start_weight: f64,
-    #[serde(default = "floor_weight")]
-    pub floor_weight: f64,
-    #[serde(default = "four_weeks")]
-    pub decay_blocks: u64,
-    #[serde(default, skip_serializing_if = "is_default")]
-    pub remainder: Remainder,
-}
-
-/// Where the emission goes that no share has earned.
-#[derive(Debug, Clone, Copy, Default, PartialEq, Eq, Serialize, Deserialize)]
-#[serde(rename_all = "lowercase")]
-pub enum Remainder {
-    #[default]
-    Burn,
-    Earners,
-}
-
-fn usual_rate() -> f64 {
-    1.0
-}
-
-pub(crate) fn is_usual_rate(rate: &f64) -> bool {
-    *rate == usual_rate()
-}
-
-fn usual_cap() -> f64 {
-    1.0
-}
-
-pub(crate) fn is_usual_cap(cap: &f64) -> bool {
-    *cap == usual_cap()
-}
-
-fn start_weight() -> f64 {
-    0.10
-}
-
-fn floor_weight() -> f64 {
-    0.02
-}
-
-fn four_weeks() -> u64 {
-    201_600
 }

@@ -1,18 +1,22 @@
 //! Text as people save it, and untrusted text as it may be shown.
 
-/// Decodes UTF-8, with or without a byte-order mark, or UTF-16 with one. `None` for any other encoding.
+/// Decodes UTF-8, with or without a byte-order mark, or UTF-16 with one. `None` for any other
+/// encoding.
 pub fn decode_text(bytes: &[u8]) -> Option<String> {
-    let utf16 = |body: &[u8], unit: fn([u8; 2]) -> u16| {
-        let (pairs, odd_byte) = body.as_chunks();
-        let text =
-            char::decode_utf16(pairs.iter().copied().map(unit)).collect::<Result<String, _>>();
-        text.ok().filter(|_| odd_byte.is_empty())
-    };
     match bytes {
-        [0xff, 0xfe, body @ ..] => utf16(body, u16::from_le_bytes),
-        [0xfe, 0xff, body @ ..] => utf16(body, u16::from_be_bytes),
+        [0xff, 0xfe, body @ ..] => decode_utf16(body, u16::from_le_bytes),
+        [0xfe, 0xff, body @ ..] => decode_utf16(body, u16::from_be_bytes),
         [0xef, 0xbb, 0xbf, body @ ..] | body => str::from_utf8(body).ok().map(str::to_owned),
     }
+}
+
+fn decode_utf16(bytes: &[u8], unit_from_bytes: fn([u8; 2]) -> u16) -> Option<String> {
+    let (pairs, odd_byte) = bytes.as_chunks::<2>();
+    if !odd_byte.is_empty() {
+        return None;
+    }
+    let units: Vec<u16> = pairs.iter().copied().map(unit_from_bytes).collect();
+    String::from_utf16(&units).ok()
 }
 
 /// One line of at most `limit` characters of `text`, with whatever could steer a terminal escaped.
@@ -20,8 +24,7 @@ pub fn printable(text: &str, limit: usize) -> String {
     let mut shown = String::new();
     let mut characters = text.chars();
     for character in characters.by_ref().take(limit) {
-        let reorders = matches!(character, '\u{200e}' | '\u{200f}' | '\u{2028}'..='\u{202e}' | '\u{2066}'..='\u{2069}');
-        if character.is_control() || reorders {
+        if character.is_control() || changes_layout(character) {
             shown.extend(character.escape_default());
         } else {
             shown.push(character);
@@ -31,6 +34,14 @@ pub fn printable(text: &str, limit: usize) -> String {
         shown.push('…');
     }
     shown
+}
+
+/// Unicode's marks of writing direction, and its separators of lines and paragraphs.
+fn changes_layout(character: char) -> bool {
+    matches!(
+        character,
+        '\u{200e}' | '\u{200f}' | '\u{2028}'..='\u{202e}' | '\u{2066}'..='\u{2069}'
+    )
 }
 
 #[cfg(test)]

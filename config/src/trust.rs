@@ -1,11 +1,12 @@
-//! The node file's settings for evidence: where a node mirrors its own, whose it follows, and how much it audits.
+//! The node file's settings for evidence: where a node mirrors its own, whose it follows, and how
+//! much it audits.
 
 use std::collections::BTreeSet;
 use std::path::PathBuf;
 
 use serde::Deserialize;
 
-use crate::validate::{require, url_with_scheme, within};
+use crate::validate::{http_url, require, within};
 use crate::{Hotkey, S3Settings};
 
 const MOST_PEERS: usize = 64;
@@ -21,20 +22,21 @@ pub struct EvidenceSettings {
 
 impl EvidenceSettings {
     pub(crate) fn check(&self) -> Result<(), String> {
-        let is_one = self.mirror_folder.is_none() || self.mirror_s3.is_none();
+        let has_at_most_one_mirror = self.mirror_folder.is_none() || self.mirror_s3.is_none();
         require(
-            is_one,
+            has_at_most_one_mirror,
             "evidence.mirror_folder",
             "has no use beside `evidence.mirror_s3`",
         )?;
-        let mut endpoint = self.mirror_s3.iter().flat_map(|s3| &s3.endpoint);
-        endpoint.try_for_each(|url| {
-            url_with_scheme("evidence.mirror_s3.endpoint", url, ["https", "http"])
-        })
+        if let Some(s3) = &self.mirror_s3 {
+            s3.check("evidence.mirror_s3")?;
+        }
+        Ok(())
     }
 }
 
-/// With these, a node judges nothing itself, and sets the weights that follow from others' evidence.
+/// With these, a node judges nothing itself, and sets the weights that follow from others'
+/// evidence.
 #[derive(Debug, Clone, Deserialize)]
 #[serde(deny_unknown_fields)]
 #[non_exhaustive]
@@ -43,8 +45,10 @@ pub struct FollowSettings {
     /// They have no vote, but their disputes count.
     #[serde(default)]
     pub auditors: Vec<Peer>,
+    /// See [`Self::quorum`] for the default.
     #[serde(default)]
     quorum: Option<usize>,
+    /// Evidence that is further than this behind the chain has no vote.
     #[serde(default = "one_usual_epoch")]
     pub stale_after_blocks: u64,
 }
@@ -60,6 +64,17 @@ pub struct Peer {
     pub hotkey: Hotkey,
     /// Places that hold its `head.json`, all of which are read.
     pub urls: Vec<String>,
+}
+
+impl Peer {
+    fn check_urls(&self, key: &str) -> Result<(), String> {
+        let rule = format!("must list 1 to {MOST_URLS}");
+        require((1..=MOST_URLS).contains(&self.urls.len()), key, rule)?;
+        for url in &self.urls {
+            http_url(key, url)?;
+        }
+        Ok(())
+    }
 }
 
 impl FollowSettings {
@@ -80,26 +95,19 @@ impl FollowSettings {
             self.stale_after_blocks,
             20..=1_000_000,
         )?;
+
+        // One set serves both lists, so that nobody is both an evaluator and an auditor.
         let mut hotkeys = BTreeSet::new();
-        for (list, peers) in [
-            ("evaluators", &self.evaluators),
-            ("auditors", &self.auditors),
+        for (key, peers) in [
+            ("follow.evaluators", &self.evaluators),
+            ("follow.auditors", &self.auditors),
         ] {
-            require(
-                peers.len() <= MOST_PEERS,
-                &format!("follow.{list}"),
-                format!("may list {MOST_PEERS} at most"),
-            )?;
-            for (index, Peer { hotkey, urls }) in peers.iter().enumerate() {
-                let key = |name| format!("follow.{list}[{index}].{name}");
-                require(hotkeys.insert(hotkey), &key("hotkey"), "is listed twice")?;
-                require(
-                    (1..=MOST_URLS).contains(&urls.len()),
-                    &key("urls"),
-                    format!("must list 1 to {MOST_URLS}"),
-                )?;
-                urls.iter()
-                    .try_for_each(|url| url_with_scheme(&key("urls"), url, ["https", "http"]))?;
+            let rule = format!("may list {MOST_PEERS} at most");
+            require(peers.len() <= MOST_PEERS, key, rule)?;
+            for (index, peer) in peers.iter().enumerate() {
+                let is_new = hotkeys.insert(peer.hotkey);
+                require(is_new, &format!("{key}[{index}].hotkey"), "is listed twice")?;
+                peer.check_urls(&format!("{key}[{index}].urls"))?;
             }
         }
         Ok(())
@@ -111,7 +119,7 @@ impl FollowSettings {
 #[serde(deny_unknown_fields, default)]
 #[non_exhaustive]
 pub struct AuditSettings {
-    /// The share that it runs of the entries that did not take the lead.
+    /// Of the entries that did not take the lead, the share that it runs again.
     pub sample: f64,
 }
 

@@ -11,6 +11,10 @@ use crate::{Digest, GitCommit};
 /// Bounds the memory of one start's samples.
 const MAX_TOKENS_PER_START: u64 = 4_000_000;
 const MAX_INPUT_TOKENS_PER_START: u64 = 64_000_000;
+/// The longest that a request's own text, or a shared prefix, may be.
+const MAX_TEXT_TOKENS: u32 = 2_000_000;
+const MAX_TIERS: u32 = 32;
+/// The default from format 2 on. In format 1 there is none.
 const USUAL_PERTURBATION: f64 = 0.03;
 
 #[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
@@ -23,7 +27,7 @@ pub struct Workload {
     /// The field of a row that holds its text or its messages; `prompt` if none is given.
     #[serde(default, skip_serializing_if = "is_default")]
     pub column: Option<String>,
-    /// Counted from 0.
+    /// The rows of the pool that are never used, counted from 0.
     #[serde(default, skip_serializing_if = "is_default")]
     pub dropped_rows: BTreeSet<u32>,
     #[serde(default, skip_serializing_if = "is_default")]
@@ -79,12 +83,15 @@ pub struct HeldOut {
     pub dropped_rows: BTreeSet<u32>,
 }
 
+/// One length of input, which some requests of every batch have.
 #[derive(Debug, Clone, Copy, PartialEq, Eq, Serialize, Deserialize)]
 #[serde(deny_unknown_fields)]
 #[non_exhaustive]
 pub struct Tier {
-    /// The length of a request's own text and earlier turns, before templates and any shared prefix.
+    /// The length of a request's own text and earlier turns, before templates and any shared
+    /// prefix.
     pub input_tokens: u32,
+    /// Its share of a batch's requests, against the other tiers' weights.
     pub weight: u32,
 }
 
@@ -107,6 +114,18 @@ pub struct Sampling {
     pub top_k: u32,
 }
 
+impl Sampling {
+    fn check(&self) -> Result<(), String> {
+        within("workload.sampling.temperature", self.temperature, 0.1..=2.0)?;
+        within("workload.sampling.top_p", self.top_p, 0.1..=1.0)?;
+        require(
+            self.top_k != 1,
+            "workload.sampling.top_k",
+            "is 1, which is greedy: leave `sampling` out",
+        )
+    }
+}
+
 impl Default for Sampling {
     fn default() -> Self {
         Self {
@@ -121,7 +140,7 @@ impl Default for Sampling {
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
 #[non_exhaustive]
 pub enum PoolSource<'a> {
-    /// From the manifest's folder.
+    /// Relative to the manifest's folder.
     Path(&'a str),
     Url(&'a str),
     /// Written `hf://datasets/OWNER/NAME@REVISION/FILE`.
@@ -135,14 +154,13 @@ pub enum PoolSource<'a> {
 impl<'a> PoolSource<'a> {
     /// `None` for an `hf://` address that does not pin a data set's file to a full revision.
     pub fn of(location: &'a str) -> Option<Self> {
+        if location.starts_with("https://") || location.starts_with("http://") {
+            return Some(Self::Url(location));
+        }
         let Some(address) = location.strip_prefix("hf://") else {
-            let is_url = location.starts_with("https://") || location.starts_with("http://");
-            return Some(if is_url {
-                Self::Url(location)
-            } else {
-                Self::Path(location)
-            });
+            return Some(Self::Path(location));
         };
+
         let (dataset, rest) = address.strip_prefix("datasets/")?.split_once('@')?;
         let (revision, file) = rest.split_once('/')?;
         Some(Self::Hub {
@@ -158,54 +176,80 @@ impl Workload {
     pub fn tier_counts(&self) -> Vec<u32> {
         let mut counts = vec![1_u32; self.tiers.len()];
         for _ in self.tiers.len()..self.requests_per_batch as usize {
-            let claim =
-                |tier: usize| f64::from(self.tiers[tier].weight) / f64::from(2 * counts[tier] + 1);
-            let next = (0..counts.len()).min_by(|one, other| claim(*other).total_cmp(&claim(*one)));
-            next.into_iter().for_each(|tier| counts[tier] += 1);
+            if let Some(tier) = self.most_deserving_tier(&counts) {
+                counts[tier] += 1;
+            }
         }
         counts
     }
 
-    /// Leaves one form for each meaning, so that writing a default out does not change the hash.
-    pub(crate) fn fill_defaults(&mut self, format: u32) {
-        let usual = (format > 1).then_some(USUAL_PERTURBATION);
-        self.perturbation = self
-            .perturbation
-            .or(usual)
-            .filter(|share| *share != 0.0 || usual.is_some());
-        self.column.take_if(|column| column == "prompt");
+    /// The index of the tier with the highest Sainte-Laguë quotient, given what each has so far.
+    fn most_deserving_tier(&self, counts: &[u32]) -> Option<usize> {
+        let quotients = self
+            .tiers
+            .iter()
+            .zip(counts)
+            .map(|(tier, &count)| f64::from(tier.weight) / f64::from(2 * count + 1));
+        // A tie goes to the first tier. `max_by` would give it to the last.
+        let (index, _) = quotients
+            .enumerate()
+            .min_by(|(_, one), (_, other)| other.total_cmp(one))?;
+        Some(index)
     }
 
-    pub(crate) fn validate(&self) -> Result<(), String> {
-        let held_out = self
-            .held_out
-            .iter()
-            .map(|held_out| ("workload.held_out.pool", &held_out.pool));
-        for (key, location) in held_out.chain([("workload.pool", &self.pool)]) {
-            let form = "must be hf://datasets/OWNER/NAME@REVISION/FILE, with a full revision";
-            require(PoolSource::of(location).is_some(), key, form)?;
+    /// Leaves one form for each meaning, so that writing a default out does not change the hash.
+    pub(crate) fn fill_defaults(&mut self, format: u32) {
+        if format > 1 {
+            self.perturbation = self.perturbation.or(Some(USUAL_PERTURBATION));
+        } else if self.perturbation == Some(0.0) {
+            self.perturbation = None;
         }
-        let is_apart = self
+        if self.column.as_deref() == Some("prompt") {
+            self.column = None;
+        }
+    }
+
+    pub(crate) fn check(&self) -> Result<(), String> {
+        self.check_pools()?;
+        self.check_prompts()?;
+        self.check_load()?;
+        if let Some(sampling) = self.sampling {
+            sampling.check()?;
+        }
+        self.check_chat()?;
+        self.check_lengths()?;
+        self.check_tokens_per_start()
+    }
+
+    fn check_pools(&self) -> Result<(), String> {
+        if let Some(held_out) = &self.held_out {
+            check_pool_location("workload.held_out.pool", &held_out.pool)?;
+        }
+        check_pool_location("workload.pool", &self.pool)?;
+
+        let are_different = self
             .held_out
-            .iter()
-            .all(|held_out| held_out.pool_hash != self.pool_hash);
+            .as_ref()
+            .is_none_or(|held_out| held_out.pool_hash != self.pool_hash);
         require(
-            is_apart,
+            are_different,
             "workload.held_out.pool_hash",
             "is that of the public pool",
-        )?;
-        for slot in ["{prompt}", "{nonce}"] {
-            require(
-                self.template.contains(slot),
-                "workload.template",
-                format!("must hold {slot}"),
-            )?;
+        )
+    }
+
+    fn check_prompts(&self) -> Result<(), String> {
+        for variable in ["{prompt}", "{nonce}"] {
+            let rule = format!("must hold {variable}");
+            require(self.template.contains(variable), "workload.template", rule)?;
         }
-        within(
-            "workload.perturbation",
-            self.perturbation.unwrap_or(0.0),
-            0.0..=0.5,
-        )?;
+        if let Some(share) = self.perturbation {
+            within("workload.perturbation", share, 0.0..=0.5)?;
+        }
+        Ok(())
+    }
+
+    fn check_load(&self) -> Result<(), String> {
         within("workload.batches", self.batches, 2..=1000)?;
         within(
             "workload.requests_per_batch",
@@ -217,76 +261,45 @@ impl Workload {
             self.concurrency,
             1..=self.requests_per_batch,
         )?;
-        within(
-            "workload.requests_per_s",
-            self.requests_per_s.unwrap_or(1.0),
-            0.01..=100_000.0,
-        )?;
-        within("workload.output_tokens", self.output_tokens, 2..=100_000)?;
-        if let Some(sampling) = self.sampling {
-            within(
-                "workload.sampling.temperature",
-                sampling.temperature,
-                0.1..=2.0,
-            )?;
-            within("workload.sampling.top_p", sampling.top_p, 0.1..=1.0)?;
-            require(
-                sampling.top_k != 1,
-                "workload.sampling.top_k",
-                "is 1, which is greedy: leave `sampling` out",
-            )?;
+        if let Some(rate) = self.requests_per_s {
+            within("workload.requests_per_s", rate, 0.01..=100_000.0)?;
         }
-        self.validate_chat()?;
-        self.validate_lengths()
+        within("workload.output_tokens", self.output_tokens, 2..=100_000)
     }
 
-    fn validate_chat(&self) -> Result<(), String> {
-        let needs_chat = "has no use without `chat = true`";
-        require(
-            self.chat || self.chat_template.is_none(),
-            "workload.chat_template",
-            needs_chat,
-        )?;
-        require(
-            self.chat || self.template_args.is_empty(),
-            "workload.template_args",
-            needs_chat,
-        )?;
-        for name in ["messages", "add_generation_prompt"] {
-            let rule = format!("may not set `{name}`, which the node fills");
+    fn check_chat(&self) -> Result<(), String> {
+        if !self.chat {
+            let rule = "has no use without `chat = true`";
+            require(self.chat_template.is_none(), "workload.chat_template", rule)?;
             require(
-                !self.template_args.contains_key(name),
+                self.template_args.is_empty(),
                 "workload.template_args",
                 rule,
             )?;
         }
+        for name in ["messages", "add_generation_prompt"] {
+            let is_set = self.template_args.contains_key(name);
+            let rule = format!("may not set `{name}`, which the node fills");
+            require(!is_set, "workload.template_args", rule)?;
+        }
         Ok(())
     }
 
-    fn validate_lengths(&self) -> Result<(), String> {
-        let most_tiers = self.requests_per_batch.min(32);
+    fn check_lengths(&self) -> Result<(), String> {
+        let most_tiers = self.requests_per_batch.min(MAX_TIERS) as usize;
         let rule = format!("may be {most_tiers} at most, since every batch holds each of them");
-        require(
-            self.tiers.len() <= most_tiers as usize,
-            "workload.tiers",
-            rule,
-        )?;
-        within(
-            "workload.max_input_tokens",
-            self.max_input_tokens.unwrap_or(1),
-            1..=2_000_000,
-        )?;
-        let is_alone = self.max_input_tokens.is_none() || self.tiers.is_empty();
-        require(
-            is_alone,
-            "workload.max_input_tokens",
-            "has no use beside `tiers`",
-        )?;
+        require(self.tiers.len() <= most_tiers, "workload.tiers", rule)?;
+
+        if let Some(tokens) = self.max_input_tokens {
+            let key = "workload.max_input_tokens";
+            within(key, tokens, 1..=MAX_TEXT_TOKENS)?;
+            require(self.tiers.is_empty(), key, "has no use beside `tiers`")?;
+        }
         for tier in &self.tiers {
             within(
                 "workload.tiers.input_tokens",
                 tier.input_tokens,
-                1..=2_000_000,
+                1..=MAX_TEXT_TOKENS,
             )?;
             within("workload.tiers.weight", tier.weight, 1..=1_000_000)?;
         }
@@ -294,7 +307,7 @@ impl Workload {
             within(
                 "workload.shared_prefix.tokens",
                 prefix.tokens,
-                1..=2_000_000,
+                1..=MAX_TEXT_TOKENS,
             )?;
             within(
                 "workload.shared_prefix.groups",
@@ -302,25 +315,32 @@ impl Workload {
                 1..=self.requests_per_batch,
             )?;
         }
-        let requests = u64::from(self.batches * self.requests_per_batch);
-        let tiers = self.tiers.iter().zip(self.tier_counts());
-        let own: u64 = tiers
-            .map(|(tier, count)| u64::from(tier.input_tokens) * u64::from(count * self.batches))
-            .sum();
-        let shared = self
-            .shared_prefix
-            .map_or(0, |prefix| u64::from(prefix.tokens) * requests);
-        for (kind, tokens, limit) in [
-            (
-                "tokens",
-                requests * u64::from(self.output_tokens),
-                MAX_TOKENS_PER_START,
-            ),
-            ("input tokens", own + shared, MAX_INPUT_TOKENS_PER_START),
-        ] {
-            let rule = format!("asks for {tokens} {kind} in each start, past the limit of {limit}");
-            require(tokens <= limit, "workload", rule)?;
-        }
         Ok(())
     }
+
+    /// It must come last: the other checks bound the factors, so that no product overflows.
+    fn check_tokens_per_start(&self) -> Result<(), String> {
+        let requests = u64::from(self.batches * self.requests_per_batch);
+        let output_tokens = requests * u64::from(self.output_tokens);
+        check_total("tokens", output_tokens, MAX_TOKENS_PER_START)?;
+
+        let mut input_tokens: u64 = 0;
+        for (tier, count) in self.tiers.iter().zip(self.tier_counts()) {
+            input_tokens += u64::from(tier.input_tokens) * u64::from(count * self.batches);
+        }
+        if let Some(prefix) = self.shared_prefix {
+            input_tokens += u64::from(prefix.tokens) * requests;
+        }
+        check_total("input tokens", input_tokens, MAX_INPUT_TOKENS_PER_START)
+    }
+}
+
+fn check_pool_location(key: &str, location: &str) -> Result<(), String> {
+    let rule = "must be hf://datasets/OWNER/NAME@REVISION/FILE, with a full revision";
+    require(PoolSource::of(location).is_some(), key, rule)
+}
+
+fn check_total(kind: &str, tokens: u64, limit: u64) -> Result<(), String> {
+    let rule = format!("asks for {tokens} {kind} in each start, past the limit of {limit}");
+    require(tokens <= limit, "workload", rule)
 }

@@ -200,7 +200,8 @@ fn a_fault_comes_with_its_line_in_toml_and_in_json_however_lines_end() {
         ("concurrency = 1", "concurrency = 0"),
         ("\"0.5\"", "\"0,5\""),
     ] {
-        let (toml, mark) = (edited(old, new), new.split(" = ").next().unwrap());
+        let toml = edited(old, new);
+        let mark = new.split(" = ").next().unwrap();
         let json = format!("{:#}", toml::from_str::<serde_json::Value>(&toml).unwrap());
         for text in [
             toml.replace('\n', "\r"),
@@ -234,7 +235,8 @@ fn spaces_and_letter_case_are_mended_where_they_can_mean_nothing() {
     ] {
         assert_eq!(hash(edited(old, new)), hash(MANIFEST), "{new}");
     }
-    let node = "format = 1\ndata_dir = 'données '\ncampaigns = [' a']\nwallet.name = 'w'\nchain = { netuid = 1, endpoint = ' ws://a ' }";
+    let node = "format = 1\ndata_dir = 'données '\ncampaigns = [' a']\nwallet.name = 'w'\n\
+                chain = { netuid = 1, endpoint = ' ws://a ' }";
     let file = NodeFile::parse(node, "/node.toml".as_ref()).unwrap();
     assert_eq!(
         (file.data_dir.to_str().unwrap(), &*file.chain.endpoint),
@@ -319,7 +321,8 @@ fn every_tier_is_in_every_batch_and_the_rest_follow_the_weights() {
 #[test]
 fn records_are_kept_no_shorter_than_the_bulk_that_refers_to_them() {
     let parse = |days: u32| {
-        let node = "format = 1\ndata_dir = 'd'\ncampaigns = ['a']\nwallet.name = 'w'\nchain = { netuid = 1, endpoint = 'ws://a' }";
+        let node = "format = 1\ndata_dir = 'd'\ncampaigns = ['a']\nwallet.name = 'w'\n\
+                    chain = { netuid = 1, endpoint = 'ws://a' }";
         NodeFile::parse(
             &format!("{node}\n[retention]\nkeep_days = 30\nkeep_records_days = {days}"),
             "n".as_ref(),

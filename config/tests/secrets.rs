@@ -98,8 +98,13 @@ fn a_secret_is_found_wherever_it_stands_and_named_by_its_key() {
 #[test]
 fn an_engines_usual_settings_are_no_secrets() {
     let variables = json!({
-        "MAX_NUM_BATCHED_TOKENS": "1048576", "TOKENIZERS_PARALLELISM": "false", "HF_HUB_DISABLE_IMPLICIT_TOKEN": "1",
-        "HF_TOKEN_PATH": "/tmp/token", "HF_HUB_ENABLE_HF_TRANSFER": "1", "EOS_TOKEN": "end", "HF_TOKEN": "",
+        "MAX_NUM_BATCHED_TOKENS": "1048576",
+        "TOKENIZERS_PARALLELISM": "false",
+        "HF_HUB_DISABLE_IMPLICIT_TOKEN": "1",
+        "HF_TOKEN_PATH": "/tmp/token",
+        "HF_HUB_ENABLE_HF_TRANSFER": "1",
+        "EOS_TOKEN": "end",
+        "HF_TOKEN": "",
     });
     let arguments = json!([
         "--tokenizer",
