@@ -1,12 +1,16 @@
 //! Compiles the relay as a static program, so that it runs in an image that holds nothing else.
 
-use std::env::var;
+use std::env;
 use std::error::Error;
 use std::process::Command;
 
 fn main() -> Result<(), Box<dyn Error>> {
     println!("cargo::rerun-if-changed=relay/main.rs");
-    let status = Command::new(var("RUSTC")?)
+
+    let rustc = env::var("RUSTC")?;
+    let target = env::var("TARGET")?;
+    let output = format!("{}/relay", env::var("OUT_DIR")?);
+    let status = Command::new(rustc)
         .args([
             "--edition=2024",
             "-Copt-level=3",
@@ -14,14 +18,10 @@ fn main() -> Result<(), Box<dyn Error>> {
             "-Cstrip=symbols",
             "-Ctarget-feature=+crt-static",
         ])
-        .args([
-            "--target",
-            &var("TARGET")?,
-            "relay/main.rs",
-            "-o",
-            &format!("{}/relay", var("OUT_DIR")?),
-        ])
+        .args(["--target", &target])
+        .args(["relay/main.rs", "-o", &output])
         .status()?;
+
     if status.success() {
         Ok(())
     } else {

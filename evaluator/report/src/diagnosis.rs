@@ -1,4 +1,5 @@
-//! What a log says went wrong. A patch can forge its log, so this explains a verdict and never decides one.
+//! What a log says went wrong. A patch can forge its log, so this explains a verdict and never
+//! decides one.
 
 use std::fmt::{self, Display, Formatter};
 
@@ -13,7 +14,7 @@ pub struct Diagnosis {
     pub error_type: Option<String>,
     /// `None` if the log shows no failure.
     pub message: Option<String>,
-    /// The innermost frame.
+    /// With `line`, the place of the innermost frame.
     pub file: Option<String>,
     pub line: Option<u32>,
     pub kind: Option<CauseKind>,
@@ -59,30 +60,33 @@ impl Display for Diagnosis {
     fn fmt(&self, f: &mut Formatter<'_>) -> fmt::Result {
         let Some(message) = &self.message else {
             f.write_str("the log shows no failure")?;
-            return self
-                .last_activity
-                .iter()
-                .try_for_each(|activity| write!(f, "; it ends on: {activity}"));
+            if let Some(activity) = &self.last_activity {
+                write!(f, "; it ends on: {activity}")?;
+            }
+            return Ok(());
         };
-        let error_type = self.error_type.iter().filter(|name| *name != message);
-        error_type
-            .into_iter()
-            .try_for_each(|name| write!(f, "{name}: "))?;
+
+        if let Some(error_type) = &self.error_type
+            && error_type != message
+        {
+            write!(f, "{error_type}: ")?;
+        }
         f.write_str(message)?;
+
         let innermost = self.file.as_ref().zip(self.line);
-        innermost
-            .iter()
-            .try_for_each(|(file, line)| write!(f, " (at {file}:{line})"))?;
-        let outer = self
-            .patched_frame
-            .iter()
-            .filter(|frame| Some((&frame.file, frame.line)) != innermost);
-        outer.into_iter().try_for_each(|frame| {
-            write!(f, " (through the patch's {}:{})", frame.file, frame.line)
-        })?;
-        self.ranks
-            .iter()
-            .filter(|ranks| **ranks > 1)
-            .try_for_each(|ranks| write!(f, " (on {ranks} ranks)"))
+        if let Some((file, line)) = innermost {
+            write!(f, " (at {file}:{line})")?;
+        }
+        if let Some(frame) = &self.patched_frame
+            && innermost != Some((&frame.file, frame.line))
+        {
+            write!(f, " (through the patch's {}:{})", frame.file, frame.line)?;
+        }
+        if let Some(ranks) = self.ranks
+            && ranks > 1
+        {
+            write!(f, " (on {ranks} ranks)")?;
+        }
+        Ok(())
     }
 }

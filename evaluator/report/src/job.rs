@@ -23,6 +23,7 @@ pub struct Pushed {
     pub digest: String,
 }
 
+/// What to do with one start of an engine.
 #[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
 pub struct Job {
     /// Names the start's log file.

@@ -1,4 +1,5 @@
-//! The plain data of evaluation: what an evaluator is asked, what it saw, and the reasons for a refusal.
+//! The plain data of evaluation: what an evaluator is asked, what it saw, and the reasons for a
+//! refusal.
 
 mod diagnosis;
 mod inspection;

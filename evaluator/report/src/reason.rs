@@ -17,7 +17,10 @@ pub enum Blame {
     Host,
 }
 
-/// One row for each reason, so that none can lack a blame or advice.
+/// Defines [`Reason`] from one entry for each, so that none can lack a blame or advice.
+///
+/// An entry is `Variant = "code", Blame, "what happened", "what to do";`. A new one also needs its
+/// row in docs/reasons.md. Codes are stored and published, so they never change.
 macro_rules! reasons {
     ($($name:ident = $code:literal, $blame:ident, $sentence:literal, $advice:expr;)*) => {
         #[derive(Debug, Clone, Copy, PartialEq, Eq, Serialize, Deserialize)]
@@ -51,6 +54,7 @@ macro_rules! reasons {
     };
 }
 
+// Advice that several reasons share.
 const RECOMMIT: &str = "Mend the commitment and commit again; the payment is still good.";
 const REHOST: &str =
     "Put the patch at an allowed URL and commit the same hash again; the payment is still good.";
@@ -61,71 +65,179 @@ const ONE_RETRY: &str =
 const WAIT: &str = "Nothing: it is tried again at no cost to you.";
 
 reasons! {
-    MalformedCommitment = "malformed_commitment", Miner, "The commitment's payload cannot be read.", RECOMMIT;
-    CampaignNotOpen = "campaign_not_open", Miner, "The campaign was not open at that block.",
+    // The commitment
+    MalformedCommitment = "malformed_commitment", Miner,
+        "The commitment's payload cannot be read.",
+        RECOMMIT;
+    CampaignNotOpen = "campaign_not_open", Miner,
+        "The campaign was not open at that block.",
         "Check the campaign's opening and closing blocks.";
-    HotkeyBanned = "hotkey_banned", Miner, "The hotkey is banned from this campaign.", "Ask the subnet's owner.";
-    BaselineMismatch = "baseline_mismatch", Miner, "The commitment names another baseline commit.", RECOMMIT;
-    UrlNotAllowed = "url_not_allowed", Miner, "The URL is not under a prefix that the campaign allows.", REHOST;
-    UrlHotkeyMismatch = "url_hotkey_mismatch", Miner, "The URL's path does not hold the committing hotkey.", REHOST;
+    HotkeyBanned = "hotkey_banned", Miner,
+        "The hotkey is banned from this campaign.",
+        "Ask the subnet's owner.";
+    BaselineMismatch = "baseline_mismatch", Miner,
+        "The commitment names another baseline commit.",
+        RECOMMIT;
+    UrlNotAllowed = "url_not_allowed", Miner,
+        "The URL is not under a prefix that the campaign allows.",
+        REHOST;
+    UrlHotkeyMismatch = "url_hotkey_mismatch", Miner,
+        "The URL's path does not hold the committing hotkey.",
+        REHOST;
 
-    PaymentMissing = "payment_missing", Miner, "A fee is due, and the commitment cites no payment.", PAY;
-    PaymentAfterCommitment = "payment_after_commitment", Miner, "The payment does not come before the commitment.",
+    // The payment
+    PaymentMissing = "payment_missing", Miner,
+        "A fee is due, and the commitment cites no payment.",
+        PAY;
+    PaymentAfterCommitment = "payment_after_commitment", Miner,
+        "The payment does not come before the commitment.",
         "Once the payment is in a block, commit again, citing it.";
-    PaymentBeforeCampaign = "payment_before_campaign", Miner, "The payment was made before the campaign opened.", PAY;
-    PaymentTooOld = "payment_too_old", Miner, "The payment is older than the campaign allows.", PAY;
-    PaymentNotFound = "payment_not_found", Miner, "The cited extrinsic moved no TAO.",
+    PaymentBeforeCampaign = "payment_before_campaign", Miner,
+        "The payment was made before the campaign opened.",
+        PAY;
+    PaymentTooOld = "payment_too_old", Miner,
+        "The payment is older than the campaign allows.",
+        PAY;
+    PaymentNotFound = "payment_not_found", Miner,
+        "The cited extrinsic moved no TAO.",
         "Commit again with the block and extrinsic index of a transfer that succeeded.";
-    PaymentWrongRecipient = "payment_wrong_recipient", Miner, "The payment went to another account.", PAY;
-    PaymentWrongPayer = "payment_wrong_payer", Miner, "The payment came from neither the hotkey nor its coldkey.", PAY;
-    PaymentBelowFee = "payment_below_fee", Miner, "The payment is less than the fee.", PAY;
-    PaymentAlreadyUsed = "payment_already_used", Miner, "The payment is bound to another patch.", PAY;
+    PaymentWrongRecipient = "payment_wrong_recipient", Miner,
+        "The payment went to another account.",
+        PAY;
+    PaymentWrongPayer = "payment_wrong_payer", Miner,
+        "The payment came from neither the hotkey nor its coldkey.",
+        PAY;
+    PaymentBelowFee = "payment_below_fee", Miner,
+        "The payment is less than the fee.",
+        PAY;
+    PaymentAlreadyUsed = "payment_already_used", Miner,
+        "The payment is bound to another patch.",
+        PAY;
 
-    FetchFailed = "fetch_failed", Miner, "The patch could not be fetched before the deadline.", REHOST;
-    PatchHashMismatch = "patch_hash_mismatch", Miner, "The bytes at the URL do not have the committed hash.", REHOST;
-    EnvelopeUnreadable = "envelope_unreadable", Miner, "The sealed patch does not open for this validator, campaign and hotkey.",
-        "Seal it to the campaign's present validators, and commit the same hash again; the payment is still good.";
-    DuplicatePatch = "duplicate_patch", Miner, "An earlier commitment owns this patch, or one with the same tokens.",
+    // Fetching, the gates and the build
+    FetchFailed = "fetch_failed", Miner,
+        "The patch could not be fetched before the deadline.",
+        REHOST;
+    PatchHashMismatch = "patch_hash_mismatch", Miner,
+        "The bytes at the URL do not have the committed hash.",
+        REHOST;
+    EnvelopeUnreadable = "envelope_unreadable", Miner,
+        "The sealed patch does not open for this validator, campaign and hotkey.",
+        "Seal it to the campaign's present validators, and commit the same hash again; the \
+         payment is still good.";
+    DuplicatePatch = "duplicate_patch", Miner,
+        "An earlier commitment owns this patch, or one with the same tokens.",
         "Submit your own work; to have your own patch measured again, pay again.";
-    PatchTooLarge = "patch_too_large", Miner, "The patch is past a size limit.", MEND;
-    PatchNotText = "patch_not_text", Miner, "The patch is not text in UTF-8 or marked UTF-16.", MEND;
-    EmptyPatch = "empty_patch", Miner, "The patch changes nothing.", MEND;
-    PatchDoesNotApply = "patch_does_not_apply", Miner, "The patch does not apply to the baseline commit.", MEND;
-    PathDenied = "path_denied", Miner, "The patch touches a path that the campaign denies.", MEND;
-    PathNotAllowed = "path_not_allowed", Miner, "The patch touches a path that the campaign does not allow.", MEND;
-    PathTraversal = "path_traversal", Miner, "The patch names a path outside the source, or inside `.git`.", MEND;
-    SymlinkForbidden = "symlink_forbidden", Miner, "The patch makes or changes a symbolic link.", MEND;
-    SubmoduleForbidden = "submodule_forbidden", Miner, "The patch makes or changes a submodule.", MEND;
-    BinaryForbidden = "binary_forbidden", Miner, "The patch makes or changes a binary file.", MEND;
-    SyntaxError = "syntax_error", Miner, "A changed Python file does not parse.", MEND;
-    ApiRemoved = "api_removed", Miner, "The patch removes a public name or parameter from the campaign's API.",
-        "Keep it, if only as an import or an unused parameter, and submit the patch with a new payment.";
-    GateTimeout = "gate_timeout", Unclear, "The gates could not finish with the patch.", ONE_RETRY;
-    BuildFailed = "build_failed", Miner, "The install command failed on the patched source.", MEND;
-    BuildKilled = "build_killed", Unclear, "The build ran out of time, memory or disk, or made no usable image.", ONE_RETRY;
-    ImportFailed = "import_failed", Miner, "A changed module cannot be imported.", MEND;
+    PatchTooLarge = "patch_too_large", Miner,
+        "The patch is past a size limit.",
+        MEND;
+    PatchNotText = "patch_not_text", Miner,
+        "The patch is not text in UTF-8 or marked UTF-16.",
+        MEND;
+    EmptyPatch = "empty_patch", Miner,
+        "The patch changes nothing.",
+        MEND;
+    PatchDoesNotApply = "patch_does_not_apply", Miner,
+        "The patch does not apply to the baseline commit.",
+        MEND;
+    PathDenied = "path_denied", Miner,
+        "The patch touches a path that the campaign denies.",
+        MEND;
+    PathNotAllowed = "path_not_allowed", Miner,
+        "The patch touches a path that the campaign does not allow.",
+        MEND;
+    PathTraversal = "path_traversal", Miner,
+        "The patch names a path outside the source, or inside `.git`.",
+        MEND;
+    SymlinkForbidden = "symlink_forbidden", Miner,
+        "The patch makes or changes a symbolic link.",
+        MEND;
+    SubmoduleForbidden = "submodule_forbidden", Miner,
+        "The patch makes or changes a submodule.",
+        MEND;
+    BinaryForbidden = "binary_forbidden", Miner,
+        "The patch makes or changes a binary file.",
+        MEND;
+    SyntaxError = "syntax_error", Miner,
+        "A changed Python file does not parse.",
+        MEND;
+    ApiRemoved = "api_removed", Miner,
+        "The patch removes a public name or parameter from the campaign's API.",
+        "Keep it, if only as an import or an unused parameter, and submit the patch with a new \
+         payment.";
+    GateTimeout = "gate_timeout", Unclear,
+        "The gates could not finish with the patch.",
+        ONE_RETRY;
+    BuildFailed = "build_failed", Miner,
+        "The install command failed on the patched source.",
+        MEND;
+    BuildKilled = "build_killed", Unclear,
+        "The build ran out of time, memory or disk, or made no usable image.",
+        ONE_RETRY;
+    ImportFailed = "import_failed", Miner,
+        "A changed module cannot be imported.",
+        MEND;
 
-    EngineCrashed = "engine_crashed", Miner, "The patched engine exited.", MEND;
-    EngineKilled = "engine_killed", Unclear, "The patched engine was killed, or ran out of memory.", ONE_RETRY;
-    StartTimeout = "start_timeout", Unclear, "The patched engine was not ready within the time limit.", ONE_RETRY;
-    RequestTimeout = "request_timeout", Unclear, "A request did not finish within the time limit.", ONE_RETRY;
-    ValidatorLagged = "validator_lagged", Unclear, "The validator was starved of CPU while it timed the patched engine.",
-        "It is timed again. If only your engine's starts keep starving it, mend the patch and submit it with a new payment.";
-    GpuError = "gpu_error", Unclear, "The GPU reported an error that a bad kernel can cause.", ONE_RETRY;
-    GpuMemory = "gpu_memory", Unclear, "The patched engine used more GPU memory than the campaign allows.", ONE_RETRY;
-    RequestFailed = "request_failed", Miner, "The patched engine answered a request with an error, or broke it off.", MEND;
-    InvalidStream = "invalid_stream", Miner, "A reply was malformed, of the wrong length, or at odds with its ids.", MEND;
-    ApiProbeFailed = "api_probe_failed", Miner, "The patched engine no longer serves part of the campaign's API.", MEND;
-    WrongOutput = "wrong_output", Miner, "The timed tokens are not the model's output.", MEND;
-    LatencyCeiling = "latency_ceiling", Miner, "The patched engine broke a latency ceiling on two starts.", MEND;
+    // The round
+    EngineCrashed = "engine_crashed", Miner,
+        "The patched engine exited.",
+        MEND;
+    EngineKilled = "engine_killed", Unclear,
+        "The patched engine was killed, or ran out of memory.",
+        ONE_RETRY;
+    StartTimeout = "start_timeout", Unclear,
+        "The patched engine was not ready within the time limit.",
+        ONE_RETRY;
+    RequestTimeout = "request_timeout", Unclear,
+        "A request did not finish within the time limit.",
+        ONE_RETRY;
+    ValidatorLagged = "validator_lagged", Unclear,
+        "The validator was starved of CPU while it timed the patched engine.",
+        "It is timed again. If only your engine's starts keep starving it, mend the patch and \
+         submit it with a new payment.";
+    GpuError = "gpu_error", Unclear,
+        "The GPU reported an error that a bad kernel can cause.",
+        ONE_RETRY;
+    GpuMemory = "gpu_memory", Unclear,
+        "The patched engine used more GPU memory than the campaign allows.",
+        ONE_RETRY;
+    RequestFailed = "request_failed", Miner,
+        "The patched engine answered a request with an error, or broke it off.",
+        MEND;
+    InvalidStream = "invalid_stream", Miner,
+        "A reply was malformed, of the wrong length, or at odds with its ids.",
+        MEND;
+    ApiProbeFailed = "api_probe_failed", Miner,
+        "The patched engine no longer serves part of the campaign's API.",
+        MEND;
+    WrongOutput = "wrong_output", Miner,
+        "The timed tokens are not the model's output.",
+        MEND;
+    LatencyCeiling = "latency_ceiling", Miner,
+        "The patched engine broke a latency ceiling on two starts.",
+        MEND;
 
-    HostFault = "host_fault", Host, "The validator's own machine failed.", WAIT;
-    Interrupted = "interrupted", Host, "The validator stopped in the middle of the work.", WAIT;
-    Deferred = "deferred", Host, "An earlier commitment comes first, so this one must run again before it may take the lead.", WAIT;
-    PatchUnavailable = "patch_unavailable", Host, "The validator could not get the patch, and blames nobody.",
-        "Upload it again and commit the same hash; the payment is good for as long as the campaign lets one be cited.";
-    BaselineFailed = "baseline_failed", Host, "The unpatched engine failed on the validator's machine.", WAIT;
-    BaselineDrift = "baseline_drift", Host, "The machine's speed changed too much during the round.", WAIT;
+    // The validator's own trouble
+    HostFault = "host_fault", Host,
+        "The validator's own machine failed.",
+        WAIT;
+    Interrupted = "interrupted", Host,
+        "The validator stopped in the middle of the work.",
+        WAIT;
+    Deferred = "deferred", Host,
+        "An earlier commitment comes first, so this one must run again before it may take the \
+         lead.",
+        WAIT;
+    PatchUnavailable = "patch_unavailable", Host,
+        "The validator could not get the patch, and blames nobody.",
+        "Upload it again and commit the same hash; the payment is good for as long as the \
+         campaign lets one be cited.";
+    BaselineFailed = "baseline_failed", Host,
+        "The unpatched engine failed on the validator's machine.",
+        WAIT;
+    BaselineDrift = "baseline_drift", Host,
+        "The machine's speed changed too much during the round.",
+        WAIT;
 }
 
 impl Display for Reason {
@@ -139,7 +251,8 @@ impl Display for Reason {
 #[non_exhaustive]
 pub struct Failure {
     pub reason: Reason,
-    /// One bounded line that is safe to print. It may quote a log or the patch, so it is not for the public as it is.
+    /// One bounded line that is safe to print. It may quote a log or the patch, so it is not for
+    /// the public as it is.
     pub detail: String,
     /// What the log says, where there is one. It may quote the patch too.
     #[serde(default, skip_serializing_if = "Option::is_none")]

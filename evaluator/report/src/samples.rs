@@ -6,26 +6,29 @@ use serde::{Deserialize, Serialize};
 pub struct Measurements {
     pub batches: Vec<Batch>,
     /// For each list in the job's `verify`, each sequence and each output token: the scorer's best
-    /// log-probability minus that of the token. In a sampled workload, what honest sampling would give on average
-    /// at that place is taken off, so a gap may be negative.
+    /// log-probability minus that of the token. In a sampled workload, what honest sampling would
+    /// give on average at that place is taken off, so a gap may be negative.
     pub gaps: Vec<Vec<Vec<f64>>>,
-    /// Takes the place of the other two in what is published of a start that met held-out prompts.
+    /// A start that met held-out prompts is published with this in place of `batches` and `gaps`.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub totals: Option<Box<Totals>>,
 }
 
-/// All that the rules need of a start. A patch can choose its chunks and its tokens exactly, so nothing here shows
-/// them: each field is a clock's reading or a few bits.
+/// All that the rules need of a start, with nothing that could give held-out prompts away.
+///
+/// A patch can choose its chunks and its tokens exactly, and could hide a prompt in them. So each
+/// field is only a clock's reading or a few bits.
 #[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
 pub struct Totals {
     /// Its place in the round, from 0.
     pub start: usize,
     /// The time that a confirmation compares; 0 if the start was not timed.
     pub micros: f64,
-    /// The p99 to the first token, the p99 between tokens and the longest gap. They are given only where they break
-    /// a ceiling or, for the baseline, raise one.
+    /// The p99 to the first token, the p99 between tokens and the longest gap. They are given only
+    /// where they break a ceiling or, for the baseline, raise one.
     pub latencies_ms: Option<[f64; 3]>,
-    /// The starts on the same prompts whose output clearly repeats itself less.
+    /// The other starts on the same prompts whose output clearly repeats itself less than this
+    /// one's.
     pub repeats_more_than: Vec<usize>,
     /// One for each start that it verified.
     pub grades: Vec<Grade>,
@@ -67,17 +70,16 @@ impl RequestSample {
             .map(|first| first.micros as f64 / 1000.0)
     }
 
-    /// For each chunk after the first: the wait for it in milliseconds, and the tokens that share that wait.
+    /// For each chunk after the first: the wait for it in milliseconds, and the tokens that share
+    /// that wait.
     pub fn waits_ms(&self) -> impl Iterator<Item = (f64, u32)> {
         self.arrivals.windows(2).map(|pair| {
-            (
-                pair[1].micros.saturating_sub(pair[0].micros) as f64 / 1000.0,
-                pair[1].tokens,
-            )
+            let wait_micros = pair[1].micros.saturating_sub(pair[0].micros);
+            (wait_micros as f64 / 1000.0, pair[1].tokens)
         })
     }
 
-    /// One for each token after the first chunk.
+    /// One for each token after the first chunk: an equal part of its chunk's wait.
     pub fn inter_token_ms(&self) -> impl Iterator<Item = f64> {
         self.waits_ms().flat_map(|(wait, tokens)| {
             std::iter::repeat_n(wait / f64::from(tokens), tokens as usize)
@@ -85,16 +87,15 @@ impl RequestSample {
     }
 }
 
-/// By nearest rank; 0 if there are no values.
+/// The percentile by nearest rank, or 0 if there are no values. It reorders `values`.
 pub fn percentile(values: &mut [f64], percent: usize) -> f64 {
-    let rank = (values.len() * percent.min(100))
-        .div_ceil(100)
-        .saturating_sub(1);
     if values.is_empty() {
-        0.0
-    } else {
-        *values.select_nth_unstable_by(rank, f64::total_cmp).1
+        return 0.0;
     }
+    let rank = (values.len() * percent.min(100)).div_ceil(100);
+    let index = rank.saturating_sub(1);
+    let (_, value, _) = values.select_nth_unstable_by(index, f64::total_cmp);
+    *value
 }
 
 /// A prompt and its output, as token ids.
