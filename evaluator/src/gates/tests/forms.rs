@@ -1,5 +1,7 @@
 //! A patch gives the same files however it was made and saved, or a message that names the cause.
 
+use yore::code_pages::{CP437, CP850, CP852, CP866, CP1252};
+
 use super::*;
 
 const MAKERS: [&str; 13] = [
@@ -22,28 +24,14 @@ const SAVERS: [fn(&str) -> Vec<u8>; 8] = [
     |text| text.into(),
     |text| text.replace('\n', "\r\n").into(),
     |text| format!("\u{feff}{text}").into(),
-    |text| {
-        format!("\u{feff}{text}")
-            .replace('\n', "\r\n")
-            .encode_utf16()
-            .flat_map(u16::to_le_bytes)
-            .collect()
-    },
+    |text| utf16_le(&text.replace('\n', "\r\n")),
     |text| {
         format!("\u{feff}{text}")
             .encode_utf16()
             .flat_map(u16::to_be_bytes)
             .collect()
     },
-    |text| {
-        format!(
-            "\u{feff}{}",
-            yore::code_pages::CP437.decode(text.as_bytes())
-        )
-        .encode_utf16()
-        .flat_map(u16::to_le_bytes)
-        .collect()
-    },
+    utf16_le,
     |text| text.trim_end_matches('\n').into(),
     |text| {
         text.replace("\n \n", "\n\n")
@@ -52,6 +40,14 @@ const SAVERS: [fn(&str) -> Vec<u8>; 8] = [
             .into()
     },
 ];
+
+/// With a byte-order mark, as Windows PowerShell saves it.
+fn utf16_le(text: &str) -> Vec<u8> {
+    format!("\u{feff}{text}")
+        .encode_utf16()
+        .flat_map(u16::to_le_bytes)
+        .collect()
+}
 
 fn difference(before: &Files, after: &Files) -> Vec<String> {
     let paths: std::collections::BTreeSet<_> = before.keys().chain(after.keys()).collect();
@@ -172,6 +168,38 @@ fn what_cannot_be_read_for_certain_is_refused_with_its_cause() {
             failure.reason == Reason::PatchNotText && failure.detail.contains(cause),
             "{failure}"
         );
+    }
+}
+
+#[test]
+fn a_patch_that_powershell_has_garbled_is_refused_with_the_cause_and_the_mend() {
+    let workshop = Workshop::new(&files(&[("pkg/a.py", "one\n")]));
+    for line in ["café", "made ▁—", "привет", "模型"] {
+        let patch = format!("--- a/pkg/a.py\n+++ b/pkg/a.py\n@@ -1 +1 @@\n-one\n+{line}\n");
+        let patch = patch.replace('\n', "\r\n");
+        assert_eq!(
+            workshop.gate(utf16_le(&patch)),
+            Ok(vec![format!("pkg/a.py={line}\n")])
+        );
+
+        let bytes = patch.as_bytes();
+        for garbled in [
+            CP437.decode(bytes),
+            CP850.decode(bytes),
+            CP852.decode(bytes),
+            CP866.decode(bytes),
+            CP1252.decode(bytes),
+        ] {
+            let failure = workshop.gate(utf16_le(&garbled)).unwrap_err();
+            assert_eq!(failure.reason, Reason::PatchNotText, "{garbled}");
+            for words in [
+                "Windows PowerShell",
+                "code page",
+                "`git diff --output=FILE`",
+            ] {
+                assert!(failure.detail.contains(words), "{failure}");
+            }
+        }
     }
 }
 
