@@ -18,12 +18,13 @@ fn secret() -> <TinyBLS381 as EngineBLS>::Scalar {
 }
 
 pub(crate) fn settings() -> Drand {
-    let mut key = Vec::new();
+    let public_key = <TinyBLS381 as EngineBLS>::PublicKeyGroup::generator() * secret();
+    let mut compressed = Vec::new();
     // Writing to a vector cannot fail.
-    let _ = (<TinyBLS381 as EngineBLS>::PublicKeyGroup::generator() * secret())
-        .serialize_compressed(&mut key);
+    let _ = public_key.serialize_compressed(&mut compressed);
+
     Drand {
-        public_key: const_hex::encode(key),
+        public_key: const_hex::encode(compressed),
         genesis_unix_s: GENESIS_UNIX_S,
         period_ms: PERIOD_MS,
     }
@@ -41,10 +42,8 @@ pub(crate) fn open(sealed: &[u8], round: u64) -> Option<Vec<u8>> {
     if sealed.header.v.len() != 32 || sealed.header.w.len() != 32 {
         return None;
     }
+
     let identity = Identity::new(b"", vec![Digest::of(round.to_be_bytes()).0.to_vec()]);
-    tld::<TinyBLS381, AESGCMStreamCipherProvider>(
-        sealed,
-        identity.extract::<TinyBLS381>(secret()).0,
-    )
-    .ok()
+    let signature = identity.extract::<TinyBLS381>(secret()).0;
+    tld::<TinyBLS381, AESGCMStreamCipherProvider>(sealed, signature).ok()
 }

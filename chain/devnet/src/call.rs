@@ -6,14 +6,15 @@ use subxt::Metadata;
 use subxt::ext::scale_decode::{DecodeAsFields, Field};
 use subxt::utils::{AccountId32, MultiAddress};
 
-use crate::chain::blake2_256;
-use crate::codec::SUBTENSOR;
+use crate::codec::{COMMITMENTS, SUBTENSOR};
 use crate::commitments::ChannelCommitment;
-use crate::state::AccountId;
+use crate::primitives::{AccountId, Hash, blake2_256};
 use crate::weights::WeightList;
-use crate::wrappers::{OnFailure, Wrapper};
+use crate::wrappers::{Multisig, OnFailure, Timepoint, Wrapper};
 
 const DEEPEST_NESTING: usize = 4;
+/// The price of every call that is not free.
+const FEE_RAO: u64 = 166_247;
 
 #[derive(Debug, Clone)]
 pub(crate) enum Call {
@@ -32,9 +33,9 @@ pub(crate) enum Call {
         info: Value,
     },
     SetChannelCommitment(ChannelCommitment),
-    // The oldest of the weight calls names no mechanism.
     SetWeights {
         netuid: u16,
+        /// The oldest of the weight calls names no mechanism.
         mechanism: Option<u8>,
         weights: WeightList,
     },
@@ -47,7 +48,8 @@ pub(crate) enum Call {
     },
 }
 
-fn plain<T: Decode>(input: &mut &[u8]) -> Option<T> {
+/// Decodes the next value by its Rust type, with no help from the metadata.
+fn read<T: Decode>(input: &mut &[u8]) -> Option<T> {
     T::decode(input).ok()
 }
 
@@ -60,20 +62,27 @@ fn account(address: MultiAddress<AccountId32, ()>) -> Option<AccountId> {
 }
 
 impl Call {
-    /// `None` for a call that is malformed, or that the dev chain does not run.
+    /// `None` for a call that is malformed, or that the dev chain does not run. `depth` is the
+    /// number of wrappers around it.
     pub fn decode(input: &mut &[u8], metadata: &Metadata, depth: usize) -> Option<Self> {
-        let [pallet, call] = plain::<[u8; 2]>(input).filter(|_| depth <= DEEPEST_NESTING)?;
-        let pallet = metadata.pallet_by_call_index(pallet)?;
-        let call = pallet.call_variant_by_index(call)?;
+        if depth > DEEPEST_NESTING {
+            return None;
+        }
+        let [pallet_index, call_index] = read::<[u8; 2]>(input)?;
+        let pallet = metadata.pallet_by_call_index(pallet_index)?;
+        let call = pallet.call_variant_by_index(call_index)?;
+
         let mut fields = call
             .fields
             .iter()
             .map(|field| Field::new(field.ty.id, None));
+        // Decodes the arguments by their types in the metadata, into the tuple that receives them.
         macro_rules! arguments {
             () => {
                 DecodeAsFields::decode_as_fields(input, &mut fields, metadata.types()).ok()?
             };
         }
+
         Some(match (pallet.name(), call.name.as_str()) {
             ("Balances", name @ ("transfer_keep_alive" | "transfer_allow_death")) => {
                 let (to, amount) = arguments!();
@@ -83,19 +92,19 @@ impl Call {
                     keep_alive: name == "transfer_keep_alive",
                 }
             }
-            ("Commitments", "set_commitment") => {
+            (COMMITMENTS, "set_commitment") => {
                 let (netuid, info) = arguments!();
                 Self::SetCommitment { netuid, info }
             }
-            ("Commitments", "set_commitment_to") => {
-                let (netuid, mechanism, channel, hotkey, info, most_burn) = arguments!();
+            (COMMITMENTS, "set_commitment_to") => {
+                let (netuid, mechanism, channel, hotkey, info, max_burn) = arguments!();
                 Self::SetChannelCommitment(ChannelCommitment {
                     netuid,
                     mechanism,
                     channel,
                     hotkey,
                     info,
-                    most_burn,
+                    max_burn,
                 })
             }
             (SUBTENSOR, "burned_register") => {
@@ -147,22 +156,16 @@ impl Call {
                     version,
                 }
             }
-            name => Self::Wrapper(wrapper(name, input, |input| {
-                Self::decode(input, metadata, depth + 1)
-            })?),
+            name => Self::Wrapper(decode_wrapper(name, input, metadata, depth + 1)?),
         })
     }
 
     pub fn passes_in_safe_mode(&self) -> bool {
-        matches!(
-            self,
-            Self::SetCommitment { .. }
-                | Self::SetWeights {
-                    mechanism: None,
-                    ..
-                }
-                | Self::Wrapper(Wrapper::Multisig { .. })
-        )
+        match self {
+            Self::SetCommitment { .. } | Self::Wrapper(Wrapper::Multisig(_)) => true,
+            Self::SetWeights { mechanism, .. } => mechanism.is_none(),
+            _ => false,
+        }
     }
 
     /// Plain commitments and weights are free of charge.
@@ -171,77 +174,100 @@ impl Call {
             Self::Transfer { .. }
             | Self::Wrapper(_)
             | Self::Register { .. }
-            | Self::SetChannelCommitment(_) => 166_247,
+            | Self::SetChannelCommitment(_) => FEE_RAO,
             _ => 0,
         }
     }
 }
 
-fn wrapper(
+/// `name` is the pallet's and the call's, and `depth` is that of the calls inside.
+fn decode_wrapper(
     name: (&str, &str),
     input: &mut &[u8],
-    inner: impl Fn(&mut &[u8]) -> Option<Call>,
+    metadata: &Metadata,
+    depth: usize,
 ) -> Option<Wrapper> {
-    let batch = |input: &mut &[u8], on_failure| {
-        let is_batch = |call: &Call| matches!(call, Call::Wrapper(Wrapper::Batch { .. }));
-        let calls = (0..plain::<Compact<u32>>(input)?.0)
-            .map(|_| inner(input).filter(|call| !is_batch(call)));
-        Some(Wrapper::Batch {
-            calls: calls.collect::<Option<_>>()?,
-            on_failure,
-        })
-    };
-    let with_hash = |input: &mut &[u8]| {
-        let (start, call) = (*input, inner(input)?);
-        Some((
-            blake2_256(&start[..start.len() - input.len()]),
-            Some(call.into()),
-        ))
-    };
+    let inner = InnerCalls { metadata, depth };
     match name {
-        ("Utility", "batch_all") => batch(input, OnFailure::RollBack),
-        ("Utility", "batch") => batch(input, OnFailure::Stop),
-        ("Utility", "force_batch") => batch(input, OnFailure::GoOn),
+        ("Utility", "batch_all") => inner.batch(input, OnFailure::RollBack),
+        ("Utility", "batch") => inner.batch(input, OnFailure::Stop),
+        ("Utility", "force_batch") => inner.batch(input, OnFailure::GoOn),
         ("Proxy", "add_proxy") => {
-            let (delegate, _kind, _delay): (_, u8, u32) = plain(input)?;
-            Some(Wrapper::AddProxy {
-                delegate: account(delegate)?,
-            })
+            let delegate = account(read(input)?)?;
+            let _kind: u8 = read(input)?;
+            let _delay: u32 = read(input)?;
+            Some(Wrapper::AddProxy { delegate })
         }
         ("Proxy", "proxy") => {
-            let (real, _kind): (_, Option<u8>) = plain(input)?;
-            Some(Wrapper::Proxy {
-                real: account(real)?,
-                call: inner(input)?.into(),
-            })
+            let real = account(read(input)?)?;
+            let _kind: Option<u8> = read(input)?;
+            let call = Box::new(inner.call(input)?);
+            Some(Wrapper::Proxy { real, call })
         }
         ("Multisig", "as_multi_threshold_1") => {
-            let (others, (hash, call)) = (plain(input)?, with_hash(input)?);
-            Some(Wrapper::Multisig {
+            let others: Vec<AccountId> = read(input)?;
+            let (call, call_hash) = inner.call_and_hash(input)?;
+            Some(Wrapper::Multisig(Multisig {
                 threshold: 1,
                 others,
                 since: None,
-                hash,
-                call,
-            })
+                call_hash,
+                call: Some(Box::new(call)),
+            }))
         }
         ("Multisig", name @ ("as_multi" | "approve_as_multi")) => {
-            let (threshold, others, since) =
-                plain(input).filter(|(threshold, _, _): &(u16, _, _)| *threshold > 1)?;
-            let (hash, call) = if name == "as_multi" {
-                with_hash(input)?
+            let threshold = read::<u16>(input).filter(|threshold| *threshold > 1)?;
+            let others: Vec<AccountId> = read(input)?;
+            let since: Option<Timepoint> = read(input)?;
+            let (call, call_hash) = if name == "as_multi" {
+                let (call, call_hash) = inner.call_and_hash(input)?;
+                (Some(Box::new(call)), call_hash)
             } else {
-                (plain(input)?, None)
+                (None, read::<Hash>(input)?)
             };
-            let _most_weight: (Compact<u64>, Compact<u64>) = plain(input)?;
-            Some(Wrapper::Multisig {
+            let _max_weight: (Compact<u64>, Compact<u64>) = read(input)?;
+            Some(Wrapper::Multisig(Multisig {
                 threshold,
                 others,
                 since,
-                hash,
+                call_hash,
                 call,
-            })
+            }))
         }
         _ => None,
+    }
+}
+
+/// Decodes the calls inside a wrapper.
+struct InnerCalls<'a> {
+    metadata: &'a Metadata,
+    depth: usize,
+}
+
+impl InnerCalls<'_> {
+    fn call(&self, input: &mut &[u8]) -> Option<Call> {
+        Call::decode(input, self.metadata, self.depth)
+    }
+
+    /// The hash is of the call's own bytes.
+    fn call_and_hash(&self, input: &mut &[u8]) -> Option<(Call, Hash)> {
+        let start = *input;
+        let call = self.call(input)?;
+        let length = start.len() - input.len();
+        Some((call, blake2_256(&start[..length])))
+    }
+
+    /// `None` for a batch that directly holds another.
+    fn batch(&self, input: &mut &[u8], on_failure: OnFailure) -> Option<Wrapper> {
+        let Compact(count) = read::<Compact<u32>>(input)?;
+        let mut calls = Vec::new();
+        for _ in 0..count {
+            let call = self.call(input)?;
+            if matches!(call, Call::Wrapper(Wrapper::Batch { .. })) {
+                return None;
+            }
+            calls.push(call);
+        }
+        Some(Wrapper::Batch { calls, on_failure })
     }
 }

@@ -5,7 +5,8 @@ use scale_value::Value;
 use crate::codec::{SUBTENSOR, event, number};
 use crate::metadata::FIRST_CHANNEL_SPEC;
 use crate::neurons::Neuron;
-use crate::state::{AccountId, State};
+use crate::primitives::AccountId;
+use crate::state::State;
 use crate::switch::Change;
 use crate::weights::WeightRules;
 use crate::{DevnetError, NETUID};
@@ -13,49 +14,39 @@ use crate::{DevnetError, NETUID};
 impl State {
     /// Makes the change, and returns its events.
     pub fn change(&mut self, change: &Change) -> Result<Vec<Value>, DevnetError> {
+        self.check_possible(change)?;
+
         match *change {
-            Change::Register { hotkey, .. } | Change::SwapHotkey { hotkey, .. }
-                if self.uid_of(NETUID, &hotkey).is_some() =>
-            {
-                return Err(DevnetError::Switch("that hotkey has a uid already".into()));
-            }
-            Change::FreeCommitments { .. } | Change::CommitLimit { .. }
-                if self.spec_version < FIRST_CHANNEL_SPEC =>
-            {
-                let lack = format!(
-                    "runtime {} has no such setting; use runtime {FIRST_CHANNEL_SPEC}",
-                    self.spec_version
-                );
-                return Err(DevnetError::Switch(lack));
-            }
             Change::Register { uid, hotkey } => {
-                return Ok(vec![self.seat(self.known(uid)?, hotkey)]);
+                return Ok(vec![self.assign_uid(self.index_of(uid)?, hotkey)]);
             }
             Change::SwapHotkey {
                 uid,
                 hotkey,
                 netuid,
             } => {
-                return Ok(vec![self.swap_hotkey(self.known(uid)?, hotkey, netuid)]);
+                return Ok(vec![self.swap_hotkey(self.index_of(uid)?, hotkey, netuid)]);
             }
             Change::SwapColdkey { uid, coldkey } => {
-                return Ok(vec![self.swap_coldkey(self.known(uid)?, coldkey)]);
+                return Ok(vec![self.swap_coldkey(self.index_of(uid)?, coldkey)]);
             }
-            Change::SubnetOwner { uid } => return Ok(vec![self.hand_subnet_to(self.known(uid)?)]),
+            Change::SubnetOwner { uid } => {
+                return Ok(vec![self.hand_subnet_to(self.index_of(uid)?)]);
+            }
             Change::ReuseNetuid { hotkey } => return Ok(self.reuse_netuid(hotkey)),
-            Change::Permit { uid, on_or_off } => self.neuron(uid)?.has_permit = on_or_off,
+            Change::Permit { uid, on_or_off } => self.neuron_mut(uid)?.has_permit = on_or_off,
             Change::Stake {
                 uid,
                 alpha,
                 root_tao,
             } => {
-                let neuron = self.neuron(uid)?;
+                let neuron = self.neuron_mut(uid)?;
                 neuron.alpha = alpha.0;
                 neuron.root_tao = root_tao.map_or(0, |tao| tao.0);
             }
             Change::Child { uid, child_uid } => {
-                let child = self.neuron(child_uid)?.hotkey;
-                self.neuron(uid)?.child = Some(child);
+                let child = self.neuron_mut(child_uid)?.hotkey;
+                self.neuron_mut(uid)?.child = Some(child);
             }
             Change::StakeThreshold { amount } => self.rules.stake_threshold = amount.0,
             Change::VersionKey { key } => self.rules.version_key = key,
@@ -75,18 +66,42 @@ impl State {
         }
 
         if self.rules.is_null {
-            let elected = (0..self.neurons.len())
-                .rev()
-                .max_by_key(|uid| self.stake_weight(*uid));
-            self.neurons
-                .iter_mut()
-                .enumerate()
-                .for_each(|(uid, neuron)| neuron.has_permit = Some(uid) == elected);
+            self.elect_sole_validator();
         }
         Ok(Vec::new())
     }
 
-    fn known(&self, uid: u16) -> Result<usize, DevnetError> {
+    fn check_possible(&self, change: &Change) -> Result<(), DevnetError> {
+        match change {
+            Change::Register { hotkey, .. } | Change::SwapHotkey { hotkey, .. }
+                if self.uid_of(NETUID, hotkey).is_some() =>
+            {
+                Err(DevnetError::Switch("that hotkey has a uid already".into()))
+            }
+            Change::FreeCommitments { .. } | Change::CommitLimit { .. }
+                if self.spec_version < FIRST_CHANNEL_SPEC =>
+            {
+                Err(DevnetError::Switch(format!(
+                    "runtime {} has no such setting; use runtime {FIRST_CHANNEL_SPEC}",
+                    self.spec_version
+                )))
+            }
+            _ => Ok(()),
+        }
+    }
+
+    /// Under Null consensus, only the uid with the most stake has a permit.
+    fn elect_sole_validator(&mut self) {
+        // `max_by_key` takes the last of equals, so in reverse a tie goes to the lowest uid.
+        let elected = (0..self.neurons.len())
+            .rev()
+            .max_by_key(|uid| self.stake_weight(*uid));
+        for (uid, neuron) in self.neurons.iter_mut().enumerate() {
+            neuron.has_permit = Some(uid) == elected;
+        }
+    }
+
+    fn index_of(&self, uid: u16) -> Result<usize, DevnetError> {
         let index = usize::from(uid);
         if index < self.neurons.len() {
             Ok(index)
@@ -95,8 +110,8 @@ impl State {
         }
     }
 
-    fn neuron(&mut self, uid: u16) -> Result<&mut Neuron, DevnetError> {
-        let index = self.known(uid)?;
+    fn neuron_mut(&mut self, uid: u16) -> Result<&mut Neuron, DevnetError> {
+        let index = self.index_of(uid)?;
         Ok(&mut self.neurons[index])
     }
 
@@ -108,23 +123,20 @@ impl State {
         // The uid and the channels move. The plain commitment stays with the old key.
         if only_on.is_none_or(|netuid| netuid == NETUID) {
             self.neurons[uid].hotkey = new;
-            for parent in self
-                .neurons
-                .iter_mut()
-                .filter(|parent| parent.child == Some(old))
-            {
-                parent.child = Some(new);
+            for parent in &mut self.neurons {
+                if parent.child == Some(old) {
+                    parent.child = Some(new);
+                }
             }
             self.move_channels(old, new);
         }
 
         let keys = [coldkey, old, new].map(Value::from_bytes);
         match only_on {
-            Some(netuid) => event(
-                SUBTENSOR,
-                "HotkeySwappedOnSubnet",
-                keys.into_iter().chain([number(netuid)]),
-            ),
+            Some(netuid) => {
+                let fields = keys.into_iter().chain([number(netuid)]);
+                event(SUBTENSOR, "HotkeySwappedOnSubnet", fields)
+            }
             None => {
                 self.owners.remove(&old);
                 event(SUBTENSOR, "HotkeySwapped", keys)
@@ -134,39 +146,30 @@ impl State {
 
     fn swap_coldkey(&mut self, uid: usize, new: AccountId) -> Value {
         let old = self.coldkey_of(uid);
-        self.owners
-            .values_mut()
-            .filter(|owner| **owner == old)
-            .for_each(|owner| *owner = new);
-        let funds = std::mem::take(&mut self.accounts.entry(old).or_default().free);
-        self.accounts.entry(new).or_default().free += funds;
-        event(
-            SUBTENSOR,
-            "ColdkeySwapped",
-            [old, new].map(Value::from_bytes),
-        )
+        for owner in self.owners.values_mut() {
+            if *owner == old {
+                *owner = new;
+            }
+        }
+
+        let balance = std::mem::take(&mut self.accounts.entry(old).or_default().free);
+        self.accounts.entry(new).or_default().free += balance;
+
+        let coldkeys = [old, new].map(Value::from_bytes);
+        event(SUBTENSOR, "ColdkeySwapped", coldkeys)
     }
 
     fn hand_subnet_to(&mut self, uid: usize) -> Value {
         let old = self.coldkey_of(self.owner_uid);
         let new = self.coldkey_of(uid);
         self.owner_uid = uid;
+
         if old == new {
-            event(
-                SUBTENSOR,
-                "SubnetOwnerHotkeySet",
-                [number(NETUID), Value::from_bytes(self.neurons[uid].hotkey)],
-            )
+            let hotkey = Value::from_bytes(self.neurons[uid].hotkey);
+            event(SUBTENSOR, "SubnetOwnerHotkeySet", [number(NETUID), hotkey])
         } else {
-            event(
-                SUBTENSOR,
-                "SubnetOwnerChanged",
-                [
-                    number(NETUID),
-                    Value::from_bytes(old),
-                    Value::from_bytes(new),
-                ],
-            )
+            let [old, new] = [old, new].map(Value::from_bytes);
+            event(SUBTENSOR, "SubnetOwnerChanged", [number(NETUID), old, new])
         }
     }
 
@@ -184,14 +187,11 @@ impl State {
         self.registered_at = self.block;
         self.owner_uid = 0;
 
+        let added = [number(NETUID), number(DYNAMIC_SUBNET)];
         vec![
             event(SUBTENSOR, "NetworkRemoved", [number(NETUID)]),
-            event(
-                SUBTENSOR,
-                "NetworkAdded",
-                [number(NETUID), number(DYNAMIC_SUBNET)],
-            ),
-            self.seat(0, hotkey),
+            event(SUBTENSOR, "NetworkAdded", added),
+            self.assign_uid(0, hotkey),
         ]
     }
 }

@@ -1,6 +1,7 @@
 //! Items of runtimes whose metadata is not published, added to the newest that is.
 //!
-//! Their names, hashers and shapes follow the declarations in Subtensor's source.
+//! Their names, hashers and shapes follow the declarations in Subtensor's source. A function here
+//! returns `None` if the metadata lacks something that it builds on.
 
 use frame_metadata::v15::{
     PalletMetadata, RuntimeMetadataV15, StorageEntryMetadata, StorageEntryModifier,
@@ -12,21 +13,17 @@ use scale_info::{
     TypeDefTuple, TypeDefVariant, Variant,
 };
 
-use crate::codec::SUBTENSOR;
-use crate::commitments::PALLET as COMMITMENTS;
+use crate::codec::{COMMITMENTS, SUBTENSOR};
 
 /// A type's place in the metadata.
 type Id = u32;
 type Entry = StorageEntryMetadata<PortableForm>;
 
 pub(crate) fn add_consensus(metadata: &mut RuntimeMetadataV15) -> Option<()> {
-    let consensus = add_type(
-        metadata,
-        &["EpochConsensus"],
-        TypeDef::Variant(TypeDefVariant {
-            variants: Vec::new(),
-        }),
-    );
+    let empty_enum = TypeDef::Variant(TypeDefVariant {
+        variants: Vec::new(),
+    });
+    let consensus = add_type(metadata, &["EpochConsensus"], empty_enum);
     add_variant(metadata, consensus, "Yuma", &[])?;
     add_variant(metadata, consensus, "Null", &[])?;
     add_subnet_setting(metadata, "SubnetEpochConsensus", consensus, 0)
@@ -56,26 +53,25 @@ pub(crate) fn add_channels(metadata: &mut RuntimeMetadataV15) -> Option<()> {
 
 fn add_channel_call_and_events(metadata: &mut RuntimeMetadataV15) -> Option<()> {
     let byte = primitive(metadata, TypeDefPrimitive::U8)?;
-    let account = named(metadata, "AccountId32")?;
-    let tao = named(metadata, "TaoBalance")?;
-    let hash = add_type(
-        metadata,
-        &[],
-        TypeDef::Array(TypeDefArray {
-            len: 32,
-            type_param: byte.into(),
-        }),
-    );
+    let account = type_named(metadata, "AccountId32")?;
+    let tao = type_named(metadata, "TaoBalance")?;
+    let hash_bytes = TypeDef::Array(TypeDefArray {
+        len: 32,
+        type_param: byte.into(),
+    });
+    let hash = add_type(metadata, &[], hash_bytes);
+
+    // The call and both events begin with these fields.
     let target = vec![
-        ("netuid", named(metadata, "NetUid")?),
-        ("mecid", named(metadata, "MechId")?),
+        ("netuid", type_named(metadata, "NetUid")?),
+        ("mecid", type_named(metadata, "MechId")?),
         ("channel", byte),
         ("hotkey", account),
     ];
 
     let mut arguments = target.clone();
     arguments.extend([
-        ("info", named(metadata, "CommitmentInfo")?),
+        ("info", type_named(metadata, "CommitmentInfo")?),
         ("max_burn", tao),
     ]);
     let calls = pallet(metadata, COMMITMENTS)?.calls.as_ref()?.ty.id;
@@ -85,7 +81,7 @@ fn add_channel_call_and_events(metadata: &mut RuntimeMetadataV15) -> Option<()> 
     receipt.extend([
         ("coldkey", account),
         ("tao", tao),
-        ("alpha_recycled", named(metadata, "AlphaBalance")?),
+        ("alpha_recycled", type_named(metadata, "AlphaBalance")?),
         ("new_price", tao),
         ("seq", primitive(metadata, TypeDefPrimitive::U64)?),
         ("content_hash", hash),
@@ -97,8 +93,8 @@ fn add_channel_call_and_events(metadata: &mut RuntimeMetadataV15) -> Option<()> 
 
 /// Each item holds for a channel what an older one holds for the plain commitment.
 fn add_channel_storage(metadata: &mut RuntimeMetadataV15) -> Option<()> {
-    let index = named(metadata, "NetUidStorageIndex")?;
-    let account = named(metadata, "AccountId32")?;
+    let index = type_named(metadata, "NetUidStorageIndex")?;
+    let account = type_named(metadata, "AccountId32")?;
     let byte = primitive(metadata, TypeDefPrimitive::U8)?;
     let channel_key = add_tuple(metadata, &[index, account, byte]);
 
@@ -122,29 +118,27 @@ fn add_channel_storage(metadata: &mut RuntimeMetadataV15) -> Option<()> {
 }
 
 fn add_burn_storage(metadata: &mut RuntimeMetadataV15) -> Option<()> {
-    let tao = named(metadata, "TaoBalance")?;
+    let tao = type_named(metadata, "TaoBalance")?;
     let parameters = fields(&[
         ("enabled", primitive(metadata, TypeDefPrimitive::Bool)?),
         ("burn", tao),
         ("min_burn", tao),
         ("max_burn", tao),
         ("half_life", primitive(metadata, TypeDefPrimitive::U16)?),
-        ("increase_mult", named(metadata, "FixedU128")?),
+        ("increase_mult", type_named(metadata, "FixedU128")?),
         (
             "last_update_block",
             primitive(metadata, TypeDefPrimitive::U64)?,
         ),
     ]);
-    let value = add_type(
-        metadata,
-        &["CommitBurnParameters"],
-        TypeDef::Composite(TypeDefComposite::new(parameters)),
-    );
-    let index = named(metadata, "NetUidStorageIndex")?;
+    let shape = TypeDef::Composite(TypeDefComposite::new(parameters));
+    let value = add_type(metadata, &["CommitBurnParameters"], shape);
+
+    let index = type_named(metadata, "NetUidStorageIndex")?;
     let byte = primitive(metadata, TypeDefPrimitive::U8)?;
     let key = add_tuple(metadata, &[index, byte]);
 
-    entries(metadata, COMMITMENTS)?.push(map("CommitBurnConfig", key, value, None));
+    entries(metadata, COMMITMENTS)?.push(storage_map("CommitBurnConfig", key, value, None));
     Some(())
 }
 
@@ -155,12 +149,12 @@ fn add_subnet_setting(
     value: Id,
     default: u8,
 ) -> Option<()> {
-    let netuid = named(metadata, "NetUid")?;
-    entries(metadata, SUBTENSOR)?.push(map(name, netuid, value, Some(default)));
+    let netuid = type_named(metadata, "NetUid")?;
+    entries(metadata, SUBTENSOR)?.push(storage_map(name, netuid, value, Some(default)));
     Some(())
 }
 
-fn map(name: &str, key: Id, value: Id, default: Option<u8>) -> Entry {
+fn storage_map(name: &str, key: Id, value: Id, default: Option<u8>) -> Entry {
     Entry {
         name: name.into(),
         modifier: if default.is_some() {
@@ -195,55 +189,38 @@ fn entries<'a>(
     Some(&mut pallet(metadata, pallet_name)?.storage.as_mut()?.entries)
 }
 
-fn named(metadata: &RuntimeMetadataV15, name: &str) -> Option<Id> {
-    let mut types = metadata.types.types.iter();
-    Some(
-        types
-            .find(|entry| {
-                entry
-                    .ty
-                    .path
-                    .segments
-                    .last()
-                    .is_some_and(|last| last == name)
-            })?
-            .id,
-    )
+/// The first type of that name, in any module.
+fn type_named(metadata: &RuntimeMetadataV15, name: &str) -> Option<Id> {
+    let found = metadata.types.types.iter().find(|entry| {
+        let segments = &entry.ty.path.segments;
+        segments.last().is_some_and(|last| last == name)
+    })?;
+    Some(found.id)
 }
 
 fn primitive(metadata: &RuntimeMetadataV15, kind: TypeDefPrimitive) -> Option<Id> {
-    let mut types = metadata.types.types.iter();
-    Some(
-        types
-            .find(
-                |entry| matches!(&entry.ty.type_def, TypeDef::Primitive(found) if *found == kind),
-            )?
-            .id,
-    )
+    let wanted = TypeDef::<PortableForm>::Primitive(kind);
+    let types = &metadata.types.types;
+    let found = types.iter().find(|entry| entry.ty.type_def == wanted)?;
+    Some(found.id)
 }
 
-fn fields(named: &[(&str, Id)]) -> Vec<Field<PortableForm>> {
+fn fields(parts: &[(&str, Id)]) -> Vec<Field<PortableForm>> {
     let mut fields = Vec::new();
-    for &(name, id) in named {
-        fields.push(Field::<PortableForm>::new(
-            Some(name.to_owned()),
-            id.into(),
-            None,
-            Vec::new(),
-        ));
+    for &(name, id) in parts {
+        let field = Field::<PortableForm>::new(Some(name.to_owned()), id.into(), None, Vec::new());
+        fields.push(field);
     }
     fields
 }
 
 fn add_type(metadata: &mut RuntimeMetadataV15, path: &[&str], shape: TypeDef<PortableForm>) -> Id {
+    let segments = path.iter().map(|segment| (*segment).to_owned());
+    let path = Path::<PortableForm>::from_segments_unchecked(segments);
+    let new_type = Type::<PortableForm>::new(path, [], shape, Vec::new());
+
     let id = metadata.types.types.len() as Id;
-    let path = Path::<PortableForm>::from_segments_unchecked(
-        path.iter().map(|segment| (*segment).to_owned()),
-    );
-    metadata.types.types.push(PortableType::new(
-        id,
-        Type::<PortableForm>::new(path, [], shape, Vec::new()),
-    ));
+    metadata.types.types.push(PortableType::new(id, new_type));
     id
 }
 
@@ -254,7 +231,7 @@ fn add_tuple(metadata: &mut RuntimeMetadataV15, parts: &[Id]) -> Id {
     add_type(metadata, &[], TypeDef::Tuple(tuple))
 }
 
-/// It takes the index after the last.
+/// Adds a variant to the enum `to`, with the index after its highest.
 fn add_variant(
     metadata: &mut RuntimeMetadataV15,
     to: Id,
@@ -270,11 +247,7 @@ fn add_variant(
         .map(|variant| variant.index + 1)
         .max()
         .unwrap_or(0);
-    list.variants.push(Variant::<PortableForm>::new(
-        name.to_owned(),
-        fields(parts),
-        index,
-        Vec::new(),
-    ));
+    let variant = Variant::<PortableForm>::new(name.to_owned(), fields(parts), index, Vec::new());
+    list.variants.push(variant);
     Some(())
 }

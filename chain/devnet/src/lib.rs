@@ -2,6 +2,10 @@
 //! for transfers, commitments and weights. It has one subnet and no consensus.
 //!
 //! It shares no code with the client, so that a mistake in one shows against the other.
+//!
+//! A transaction comes in through `sockets` and `rpc`, is checked by `transaction`, and waits in
+//! the pool of `chain`. The next block runs it against `state`, whose rules are in `commitments`,
+//! `neurons`, `weights` and `wrappers`. Clients read the result from `storage`.
 
 mod beacon;
 mod call;
@@ -10,13 +14,17 @@ mod changes;
 mod codec;
 mod commitments;
 mod endpoint;
+mod endpoint_state;
 mod later_items;
 mod metadata;
 mod metagraph;
 mod neurons;
+mod primitives;
 mod rpc;
+mod sockets;
 mod state;
 mod storage;
+mod storage_items;
 mod switch;
 mod transaction;
 mod weights;
@@ -31,11 +39,14 @@ pub use endpoint::Endpoint;
 use scrutineer_config::Drand;
 pub use switch::Switch;
 use tokio::sync::Mutex;
-use tokio::time::MissedTickBehavior;
+use tokio::time::{Interval, MissedTickBehavior};
+
+use crate::chain::Chain;
 
 pub const NETUID: u16 = 1;
 
-/// The hotkeys of uids 0 to 4. The first owns the subnet and validates. Each has the coldkey `<uri>//stash`.
+/// The hotkeys of uids 0 to 4. The first owns the subnet and validates. Each has the coldkey
+/// `<uri>//stash`.
 pub const NEURONS: [&str; 5] = ["//Alice", "//Bob", "//Charlie", "//Dave", "//Eve"];
 
 #[derive(Debug, Clone)]
@@ -54,9 +65,8 @@ pub struct Options {
 
 impl Default for Options {
     fn default() -> Self {
-        let listen = ([127, 0, 0, 1], 0).into();
         Self {
-            listen,
+            listen: ([127, 0, 0, 1], 0).into(),
             block_ms: 1000,
             commit_reveal: true,
             tempo: 20,
@@ -87,23 +97,17 @@ pub struct Devnet {
 
 impl Devnet {
     pub async fn start(options: Options) -> Result<Self, DevnetError> {
-        let chain = Arc::new(Mutex::new(chain::Chain::new(&options, unix_ms())?));
+        let chain = Arc::new(Mutex::new(Chain::new(&options, unix_ms())?));
         let first = Endpoint::serve(options.listen, chain.clone()).await?;
 
         let mut slots = tokio::time::interval(Duration::from_millis(options.block_ms.max(1)));
         slots.set_missed_tick_behavior(MissedTickBehavior::Delay);
-        let author = tokio::spawn(async move {
-            loop {
-                slots.tick().await;
-                if let Err(error) = chain.lock().await.author_block(unix_ms()) {
-                    return tracing::error!("the dev chain stopped: {error}");
-                }
-            }
-        });
+        let author = tokio::spawn(author_blocks(chain, slots));
         Ok(Self { author, first })
     }
 
-    /// Serves the same chain on another address, with faults of its own, until the endpoint is dropped.
+    /// Serves the same chain on another address, with faults of its own, until the endpoint is
+    /// dropped.
     pub async fn add_endpoint(&self, listen: SocketAddr) -> Result<Endpoint, DevnetError> {
         Endpoint::serve(listen, self.first.chain()).await
     }
@@ -127,6 +131,17 @@ impl Devnet {
 impl Drop for Devnet {
     fn drop(&mut self) {
         self.author.abort();
+    }
+}
+
+async fn author_blocks(chain: Arc<Mutex<Chain>>, mut slots: Interval) {
+    loop {
+        slots.tick().await;
+        let authored = chain.lock().await.author_block(unix_ms());
+        if let Err(error) = authored {
+            tracing::error!("the dev chain stopped: {error}");
+            return;
+        }
     }
 }
 

@@ -8,19 +8,21 @@ use subxt::Metadata;
 use subxt::ext::scale_decode::visitor::{IgnoreVisitor, decode_with_visitor};
 use subxt::ext::scale_encode::EncodeAsType;
 
-use crate::codec::{Codec, SUBTENSOR, list, misfit, number};
-use crate::neurons::{MOST_UIDS, own_stake};
-use crate::state::AccountId;
+use crate::codec::{Codec, SUBTENSOR, list, metadata_error, number};
+use crate::neurons::{MAX_UIDS, ROOT_NETUID, own_stake};
+use crate::primitives::AccountId;
 use crate::storage::Storage;
 use crate::{DevnetError, NETUID};
 
-/// The encoded reply of `SubnetInfoRuntimeApi_get_metagraph`. What the dev chain does not model is zero.
+/// The encoded reply of `SubnetInfoRuntimeApi_get_metagraph`. What the dev chain does not model is
+/// zero.
 pub(crate) fn encode(
     storage: &Storage,
     codec: &Codec,
     block: u64,
     netuid: u16,
 ) -> Result<Vec<u8>, DevnetError> {
+    // The reply is an `Option`, and these are its tags.
     const NONE: u8 = 0;
     const SOME: u8 = 1;
     if netuid != NETUID {
@@ -32,18 +34,23 @@ pub(crate) fn encode(
         codec,
         block,
     };
-    let neurons: u16 = view.of_subnet("SubnetworkN");
-    let mut known = view.settings(neurons);
-    known.extend(view.columns(neurons));
+    let uid_count: u16 = view.of_subnet("SubnetworkN");
+    let mut known = view.settings(uid_count);
+    known.extend(view.columns(uid_count));
 
     let types = codec.metadata.types();
+    let fields =
+        reply_fields(&codec.metadata).ok_or_else(|| metadata_error("it describes no metagraph"))?;
     let mut reply = vec![SOME];
-    for field in reply_fields(&codec.metadata).ok_or_else(|| misfit("it describes no metagraph"))? {
+    for field in fields {
         let name = field.name.as_deref().unwrap_or_default();
         let bytes = match known.iter().find(|(known_name, _)| *known_name == name) {
-            Some((_, value)) => value.encode_as_type(field.ty.id, types).map_err(misfit)?,
+            Some((_, value)) => value
+                .encode_as_type(field.ty.id, types)
+                .map_err(metadata_error)?,
+            // A list by hotkey is no column, so it can stay empty.
             None if name.ends_with("_per_hotkey") => blank(types, field.ty.id)?,
-            None => blank_for_each_uid(types, field.ty.id, neurons)?,
+            None => blank_for_each_uid(types, field.ty.id, uid_count)?,
         };
         reply.extend(bytes);
     }
@@ -58,25 +65,23 @@ fn reply_fields(metadata: &Metadata) -> Option<&[Field<PortableForm>]> {
     let TypeDef::Variant(option) = &metadata.types().resolve(reply)?.type_def else {
         return None;
     };
-    let inner = option
+    let some = option
         .variants
         .iter()
-        .find(|variant| variant.name == "Some")?
-        .fields
-        .first()?
-        .ty
-        .id;
+        .find(|variant| variant.name == "Some")?;
+    let inner = some.fields.first()?.ty.id;
     let TypeDef::Composite(metagraph) = &metadata.types().resolve(inner)?.type_def else {
         return None;
     };
     Some(metagraph.fields.as_slice())
 }
 
-/// Zeros decode as nought, as false, as `None` and as the empty list, so only their number has to be found.
+/// The encoding of a type's empty value. Zero bytes decode as 0, false, `None` and the empty list,
+/// so this only has to find how many of them the type takes.
 fn blank(types: &PortableRegistry, id: u32) -> Result<Vec<u8>, DevnetError> {
     let zeros = [0u8; 256];
     let mut rest = &zeros[..];
-    decode_with_visitor(&mut rest, id, types, IgnoreVisitor::new()).map_err(misfit)?;
+    decode_with_visitor(&mut rest, id, types, IgnoreVisitor::new()).map_err(metadata_error)?;
     Ok(vec![0; zeros.len() - rest.len()])
 }
 
@@ -84,13 +89,13 @@ fn blank(types: &PortableRegistry, id: u32) -> Result<Vec<u8>, DevnetError> {
 fn blank_for_each_uid(
     types: &PortableRegistry,
     id: u32,
-    neurons: u16,
+    uid_count: u16,
 ) -> Result<Vec<u8>, DevnetError> {
     let Some(TypeDef::Sequence(column)) = types.resolve(id).map(|found| &found.type_def) else {
         return blank(types, id);
     };
-    let mut bytes = Compact(u32::from(neurons)).encode();
-    bytes.extend(blank(types, column.type_param.id)?.repeat(neurons.into()));
+    let mut bytes = Compact(u32::from(uid_count)).encode();
+    bytes.extend(blank(types, column.type_param.id)?.repeat(uid_count.into()));
     Ok(bytes)
 }
 
@@ -102,6 +107,7 @@ struct View<'a> {
 }
 
 impl View<'_> {
+    /// An item that is absent or does not decode reads as the default.
     fn get<T: Decode + Default>(&self, item: &str, keys: Vec<Value>) -> T {
         let key = self.codec.key(SUBTENSOR, item, keys).unwrap_or_default();
         let mut bytes = self.storage.get(&key, self.block).unwrap_or_default();
@@ -121,102 +127,77 @@ impl View<'_> {
     }
 
     fn stake(&self, hotkey: &AccountId, netuid: u16) -> u64 {
-        self.get(
-            "TotalHotkeyAlpha",
-            vec![Value::from_bytes(hotkey), number(netuid)],
-        )
+        let keys = vec![Value::from_bytes(hotkey), number(netuid)];
+        self.get("TotalHotkeyAlpha", keys)
     }
 
-    fn settings(&self, neurons: u16) -> Vec<(&'static str, Value)> {
+    fn stakes(&self, hotkeys: &[AccountId], netuid: u16) -> Vec<u64> {
+        hotkeys
+            .iter()
+            .map(|hotkey| self.stake(hotkey, netuid))
+            .collect()
+    }
+
+    /// The reply's fields that describe the subnet, by name.
+    fn settings(&self, uid_count: u16) -> Vec<(&'static str, Value)> {
+        let registered_at: u64 = self.of_subnet("NetworkRegisteredAt");
+        let owner_hotkey: AccountId = self.of_subnet("SubnetOwnerHotkey");
+        let owner_coldkey: AccountId = self.of_subnet("SubnetOwner");
+        let tempo: u16 = self.of_subnet("Tempo");
         let since_step: u64 = self.of_subnet("BlocksSinceLastStep");
+        let min_weights: u16 = self.of_subnet("MinAllowedWeights");
+        let version_key: u64 = self.of_subnet("WeightsVersionKey");
+        let rate_limit: u64 = self.of_subnet("WeightsSetRateLimit");
+        let commit_reveal: bool = self.of_subnet("CommitRevealWeightsEnabled");
+        let reveal_period: u64 = self.of_subnet("RevealPeriodEpochs");
+
         vec![
             ("netuid", number(NETUID)),
             ("name", Value::from_bytes("devnet")),
             ("symbol", Value::from_bytes("α")),
             ("block", number(self.block)),
-            (
-                "network_registered_at",
-                number(self.of_subnet::<u64>("NetworkRegisteredAt")),
-            ),
-            (
-                "owner_hotkey",
-                Value::from_bytes(self.of_subnet::<AccountId>("SubnetOwnerHotkey")),
-            ),
-            (
-                "owner_coldkey",
-                Value::from_bytes(self.of_subnet::<AccountId>("SubnetOwner")),
-            ),
-            ("tempo", number(self.of_subnet::<u16>("Tempo"))),
+            ("network_registered_at", number(registered_at)),
+            ("owner_hotkey", Value::from_bytes(owner_hotkey)),
+            ("owner_coldkey", Value::from_bytes(owner_coldkey)),
+            ("tempo", number(tempo)),
             ("last_step", number(self.block.saturating_sub(since_step))),
             ("blocks_since_last_step", number(since_step)),
-            (
-                "min_allowed_weights",
-                number(self.of_subnet::<u16>("MinAllowedWeights")),
-            ),
+            ("min_allowed_weights", number(min_weights)),
             ("max_weights_limit", number(u16::MAX)),
-            (
-                "weights_version",
-                number(self.of_subnet::<u64>("WeightsVersionKey")),
-            ),
-            (
-                "weights_rate_limit",
-                number(self.of_subnet::<u64>("WeightsSetRateLimit")),
-            ),
-            ("num_uids", number(neurons)),
-            ("max_uids", number(MOST_UIDS as u64)),
+            ("weights_version", number(version_key)),
+            ("weights_rate_limit", number(rate_limit)),
+            ("num_uids", number(uid_count)),
+            ("max_uids", number(MAX_UIDS as u64)),
             ("registration_allowed", Value::bool(true)),
-            (
-                "commit_reveal_weights_enabled",
-                Value::bool(self.of_subnet("CommitRevealWeightsEnabled")),
-            ),
-            (
-                "commit_reveal_period",
-                number(self.of_subnet::<u64>("RevealPeriodEpochs")),
-            ),
+            ("commit_reveal_weights_enabled", Value::bool(commit_reveal)),
+            ("commit_reveal_period", number(reveal_period)),
         ]
     }
 
-    fn columns(&self, neurons: u16) -> Vec<(&'static str, Value)> {
-        const ROOT: u16 = 0;
-        let hotkeys: Vec<AccountId> = (0..neurons).map(|uid| self.of_uid("Keys", uid)).collect();
-        let registrations: Vec<u64> = (0..neurons)
-            .map(|uid| self.of_uid("BlockAtRegistration", uid))
-            .collect();
-        let alpha: Vec<u64> = hotkeys
-            .iter()
-            .map(|hotkey| self.stake(hotkey, NETUID))
-            .collect();
-        let root_tao: Vec<u64> = hotkeys
-            .iter()
-            .map(|hotkey| self.stake(hotkey, ROOT))
-            .collect();
+    /// The reply's fields that hold one value for each uid, by name.
+    fn columns(&self, uid_count: u16) -> Vec<(&'static str, Value)> {
+        let hotkeys: Vec<AccountId> = (0..uid_count).map(|uid| self.of_uid("Keys", uid)).collect();
+        let coldkeys = hotkeys.iter().map(|hotkey| self.owner(hotkey));
+        let registrations =
+            (0..uid_count).map(|uid| number(self.of_uid::<u64>("BlockAtRegistration", uid)));
+        let permits: Vec<bool> = self.of_subnet("ValidatorPermit");
+        let permits = permits.into_iter().map(Value::bool);
+        let updates: Vec<u64> = self.of_subnet("LastUpdate");
+
+        let alpha = self.stakes(&hotkeys, NETUID);
+        let root_tao = self.stakes(&hotkeys, ROOT_NETUID);
         let totals = alpha
             .iter()
             .zip(&root_tao)
             .map(|(alpha, tao)| number(own_stake(*alpha, *tao)));
-        let permits: Vec<bool> = self.of_subnet("ValidatorPermit");
-        let updates: Vec<u64> = self.of_subnet("LastUpdate");
 
         vec![
             ("hotkeys", list(hotkeys.iter().map(Value::from_bytes))),
-            (
-                "coldkeys",
-                list(
-                    hotkeys
-                        .iter()
-                        .map(|hotkey| Value::from_bytes(self.owner(hotkey))),
-                ),
-            ),
+            ("coldkeys", list(coldkeys.map(Value::from_bytes))),
             ("active", list(hotkeys.iter().map(|_| Value::bool(true)))),
-            (
-                "validator_permit",
-                list(permits.into_iter().map(Value::bool)),
-            ),
+            ("validator_permit", list(permits)),
             ("last_update", list(updates.into_iter().map(number))),
-            (
-                "block_at_registration",
-                list(registrations.into_iter().map(number)),
-            ),
+            ("block_at_registration", list(registrations)),
             ("alpha_stake", list(alpha.iter().copied().map(number))),
             ("tao_stake", list(root_tao.iter().copied().map(number))),
             ("total_stake", list(totals)),

@@ -3,17 +3,19 @@
 use std::collections::BTreeMap;
 
 use scale_value::Value;
-use sp_core::{Pair, sr25519};
 
-use crate::codec::{Fault, SUBTENSOR, event, number};
+use crate::NETUID;
+use crate::codec::{CallError, SUBTENSOR, event, number};
 use crate::metadata::FIRST_CHANNEL_SPEC;
-use crate::state::{AccountId, Dispatch, SUBTENSORS_ACCOUNT, State};
-use crate::{DevnetError, NETUID};
+use crate::primitives::AccountId;
+use crate::state::{DispatchResult, SUBTENSORS_ACCOUNT, State};
 
-/// What root stake counts for, and what a parent lends, in parts of `u64::MAX`.
+pub(crate) const ROOT_NETUID: u16 = 0;
+/// What root stake counts for, in parts of `u64::MAX`.
 pub(crate) const ROOT_WEIGHT: u64 = u64::MAX / 100 * 18;
-pub(crate) const LENT: u64 = u64::MAX / 2;
-pub(crate) const MOST_UIDS: usize = 256;
+/// How much of its stake a parent lends to its child, in parts of `u64::MAX`.
+pub(crate) const LENT_SHARE: u64 = u64::MAX / 2;
+pub(crate) const MAX_UIDS: usize = 256;
 const REGISTRATION_RAO: u64 = 100_000_000;
 
 #[derive(Debug, Clone, Default, PartialEq)]
@@ -24,8 +26,9 @@ pub(crate) struct Neuron {
     pub alpha: u64,
     pub root_tao: u64,
     pub child: Option<AccountId>,
-    /// By mechanism.
+    /// The block of its last weights or timelocked commit, by mechanism.
     pub last_update: BTreeMap<u8, u64>,
+    /// Each uid with the weight that it is given, by mechanism.
     pub weights: BTreeMap<u8, Vec<(u16, u16)>>,
 }
 
@@ -37,17 +40,15 @@ impl Neuron {
             .copied()
             .unwrap_or(self.registered_at)
     }
+
+    fn own_stake(&self) -> u128 {
+        own_stake(self.alpha, self.root_tao)
+    }
 }
 
 /// A stake weight before any of it is lent.
 pub(crate) fn own_stake(alpha: u64, root_tao: u64) -> u128 {
     u128::from(alpha) + u128::from(root_tao) * 18 / 100
-}
-
-pub(crate) fn dev_account(uri: &str) -> Result<AccountId, DevnetError> {
-    let pair = sr25519::Pair::from_string(uri, None);
-    pair.map(|pair| pair.public().0)
-        .map_err(|_| DevnetError::Switch("it is not a key's URI".into()))
 }
 
 impl State {
@@ -64,17 +65,23 @@ impl State {
             .unwrap_or_default()
     }
 
-    pub fn stake_weight(&self, uid: usize) -> u64 {
-        let held = |neuron: &Neuron| own_stake(neuron.alpha, neuron.root_tao);
-        let neuron = &self.neurons[uid];
-        let parents = self
-            .neurons
+    /// The neurons that lend stake to `child`.
+    pub fn parents_of(&self, child: AccountId) -> impl Iterator<Item = &Neuron> {
+        self.neurons
             .iter()
-            .filter(|parent| parent.child == Some(neuron.hotkey));
-        let kept = held(neuron) / if neuron.child.is_some() { 2 } else { 1 };
-        (kept + parents.map(held).sum::<u128>() / 2)
-            .try_into()
-            .unwrap_or(u64::MAX)
+            .filter(move |parent| parent.child == Some(child))
+    }
+
+    /// Its own stake, less the half that it lends, plus the halves that its parents lend it.
+    pub fn stake_weight(&self, uid: usize) -> u64 {
+        let neuron = &self.neurons[uid];
+        let kept = match neuron.child {
+            Some(_) => neuron.own_stake() / 2,
+            None => neuron.own_stake(),
+        };
+        let parents = self.parents_of(neuron.hotkey);
+        let borrowed = parents.map(Neuron::own_stake).sum::<u128>() / 2;
+        u64::try_from(kept + borrowed).unwrap_or(u64::MAX)
     }
 
     pub fn burned_register(
@@ -82,55 +89,72 @@ impl State {
         coldkey: AccountId,
         netuid: u16,
         hotkey: AccountId,
-    ) -> Dispatch {
-        let fault = |name| Err(Fault::of(SUBTENSOR, name));
+    ) -> DispatchResult {
         if netuid != NETUID {
-            return fault("SubnetNotExists");
-        } else if self.uid_of(netuid, &hotkey).is_some() {
-            return fault("HotKeyAlreadyRegisteredInSubNet");
-        } else if *self.owners.entry(hotkey).or_insert(coldkey) != coldkey {
-            return fault("NonAssociatedColdKey");
+            return Err(pallet_error("SubnetNotExists"));
         }
+        if self.uid_of(netuid, &hotkey).is_some() {
+            return Err(pallet_error("HotKeyAlreadyRegisteredInSubNet"));
+        }
+        let owner = *self.owners.entry(hotkey).or_insert(coldkey);
+        if owner != coldkey {
+            return Err(pallet_error("NonAssociatedColdKey"));
+        }
+
         let mut events = self.transfer(coldkey, SUBTENSORS_ACCOUNT, REGISTRATION_RAO, true)?;
-        // With no emission to go by, a full subnet evicts its oldest neuron but the owner.
-        let others = (0..self.neurons.len()).filter(|uid| *uid != self.owner_uid);
-        let oldest = others.min_by_key(|uid| self.neurons[*uid].registered_at);
-        let uid = oldest
-            .filter(|_| self.neurons.len() >= MOST_UIDS)
-            .unwrap_or(self.neurons.len());
-        events.push(self.seat(uid, hotkey));
+        let uid = self.uid_to_evict().unwrap_or(self.neurons.len());
+        events.push(self.assign_uid(uid, hotkey));
         Ok(events)
     }
 
-    pub fn seat(&mut self, uid: usize, hotkey: AccountId) -> Value {
+    /// With no emission to go by, a full subnet evicts its oldest neuron but the owner.
+    fn uid_to_evict(&self) -> Option<usize> {
+        if self.neurons.len() < MAX_UIDS {
+            return None;
+        }
+        (0..self.neurons.len())
+            .filter(|uid| *uid != self.owner_uid)
+            .min_by_key(|uid| self.neurons[*uid].registered_at)
+    }
+
+    /// Gives `uid` to `hotkey`, in place of any holder, and returns the event.
+    pub fn assign_uid(&mut self, uid: usize, hotkey: AccountId) -> Value {
+        // An older runtime keeps the commitments of a hotkey that it deregisters.
         if self.spec_version >= FIRST_CHANNEL_SPEC {
             let evicted = self.neurons.get(uid).map(|neuron| neuron.hotkey);
             self.commitments
                 .retain(|(holder, _), _| Some(*holder) != evicted);
         }
-        self.neurons
-            .resize_with(self.neurons.len().max(uid + 1), Neuron::default);
+
+        if uid >= self.neurons.len() {
+            self.neurons.resize_with(uid + 1, Neuron::default);
+        }
         self.neurons[uid] = Neuron {
             hotkey,
             registered_at: self.block,
             ..Neuron::default()
         };
+        // A switch names no coldkey, so a hotkey that has none owns itself.
         self.owners.entry(hotkey).or_insert(hotkey);
-        let weights = self
-            .neurons
-            .iter_mut()
-            .flat_map(|neuron| neuron.weights.values_mut().flatten());
-        weights
-            .filter(|(target, _)| usize::from(*target) == uid)
-            .for_each(|(_, value)| *value = 0);
-        event(
-            SUBTENSOR,
-            "NeuronRegistered",
-            [
-                number(NETUID),
-                number(uid as u64),
-                Value::from_bytes(hotkey),
-            ],
-        )
+        self.clear_weights_for(uid);
+
+        let hotkey = Value::from_bytes(hotkey);
+        let fields = [number(NETUID), number(uid as u64), hotkey];
+        event(SUBTENSOR, "NeuronRegistered", fields)
     }
+
+    /// A new holder does not inherit the weight that validators gave to the uid.
+    fn clear_weights_for(&mut self, uid: usize) {
+        for neuron in &mut self.neurons {
+            for (target, weight) in neuron.weights.values_mut().flatten() {
+                if usize::from(*target) == uid {
+                    *weight = 0;
+                }
+            }
+        }
+    }
+}
+
+fn pallet_error(name: &str) -> CallError {
+    CallError::module(SUBTENSOR, name)
 }

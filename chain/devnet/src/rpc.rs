@@ -10,43 +10,26 @@ use scrutineer_config::Account;
 use serde_json::{Value, json};
 use tokio::sync::mpsc;
 
-use crate::chain::{Chain, Hash, Progress, blake2_256};
-use crate::codec::SPEC_NAME;
-use crate::endpoint::{Faults, Front};
+use crate::chain::{Chain, Progress};
+use crate::codec::{Codec, SPEC_NAME};
+use crate::endpoint_state::{EndpointState, Faults};
+use crate::primitives::{AccountId, Hash, blake2_256};
 use crate::transaction::Invalid;
 use crate::{metadata, metagraph};
 
 type Reply<T = Value> = Result<T, ErrorObjectOwned>;
 type Method = fn(&mut Chain, &Arguments) -> Reply;
 
+/// Each method, under all of its names.
 const METHODS: &[(&[&str], Method)] = &[
     (&["chain_getBlockHash", "chain_getHead"], block_hash),
-    (&["chain_getFinalizedHead"], |chain, args| {
-        Ok(to_hex(chain.hashes[args.faults.finalized(chain) as usize]))
-    }),
-    (&["chain_getHeader"], |chain, args| {
-        Ok(args
-            .block(0, chain)
-            .map_or(Value::Null, |block| header(chain, block)))
-    }),
+    (&["chain_getFinalizedHead"], finalized_head),
+    (&["chain_getHeader"], block_header),
     (&["chain_getBlock"], block_body),
-    (
-        &["state_getStorage", "state_getStorageAt"],
-        |chain, args| {
-            Ok(chain
-                .storage
-                .get(&args.bytes(0)?, args.state(1, chain)?)
-                .map(to_hex)
-                .into())
-        },
-    ),
+    (&["state_getStorage", "state_getStorageAt"], storage_value),
     (&["state_getKeysPaged"], keys_paged),
     (&["state_queryStorageAt"], query_storage),
-    (&["state_getMetadata"], |chain, args| {
-        Ok(to_hex(
-            &chain.code_at(args.state(0, chain)?).encoded_metadata,
-        ))
-    }),
+    (&["state_getMetadata"], runtime_metadata),
     (
         &["state_getRuntimeVersion", "chain_getRuntimeVersion"],
         runtime_version,
@@ -54,53 +37,45 @@ const METHODS: &[(&[&str], Method)] = &[
     (&["state_call"], runtime_call),
     (
         &["system_accountNextIndex", "account_nextIndex"],
-        |chain, args| {
-            let account: Account = args
-                .get(0)
-                .as_str()
-                .unwrap_or_default()
-                .parse()
-                .map_err(bad_argument)?;
-            Ok(chain.next_nonce(&account.0).into())
-        },
+        next_nonce,
     ),
-    (&["system_chain"], |_, _| Ok("Scrutineer dev chain".into())),
-    (&["system_properties"], |_, _| {
-        Ok(json!({"ss58Format": 42, "tokenDecimals": 9, "tokenSymbol": "TAO"}))
-    }),
-    (&["author_submitExtrinsic"], |chain, args| {
-        submit(chain, args).and(Ok(to_hex(blake2_256(&args.bytes(0)?))))
-    }),
+    (&["system_chain"], chain_name),
+    (&["system_properties"], chain_properties),
+    (&["author_submitExtrinsic"], submit_extrinsic),
 ];
 
-pub(crate) fn methods(front: Arc<Front>) -> Result<RpcModule<Front>, RegisterMethodError> {
-    let mut module = RpcModule::from_arc(front);
+pub(crate) fn methods(
+    endpoint: Arc<EndpointState>,
+) -> Result<RpcModule<EndpointState>, RegisterMethodError> {
+    let mut module = RpcModule::from_arc(endpoint);
     for &(names, method) in METHODS {
         for name in names {
-            module.register_async_method(name, move |params, front, _| async move {
-                let arguments = Arguments::new(&params, &front)?;
-                method(&mut *front.chain.lock().await, &arguments)
+            module.register_async_method(name, move |params, endpoint, _| async move {
+                let arguments = Arguments::admit(&params, &endpoint)?;
+                method(&mut *endpoint.chain.lock().await, &arguments)
             })?;
         }
     }
+
     module.register_subscription(
         "author_submitAndWatchExtrinsic",
         "author_extrinsicUpdate",
         "author_unwatchExtrinsic",
-        |params, pending, front, _| submit_and_watch(params, pending, front),
+        |params, pending, endpoint, _| submit_and_watch(params, pending, endpoint),
     )?;
     module.register_subscription(
         "chain_subscribeNewHeads",
         "chain_newHead",
         "chain_unsubscribeNewHeads",
-        |params, pending, front, _| follow(params, pending, front, |_, chain| chain.best()),
+        |params, pending, endpoint, _| send_heads(params, pending, endpoint, best_head),
     )?;
     module.register_subscription(
         "chain_subscribeFinalizedHeads",
         "chain_finalizedHead",
         "chain_unsubscribeFinalizedHeads",
-        |params, pending, front, _| follow(params, pending, front, Faults::finalized),
+        |params, pending, endpoint, _| send_heads(params, pending, endpoint, Faults::finalized),
     )?;
+
     let names = json!({"methods": module.method_names().collect::<Vec<_>>()});
     module.register_method("rpc_methods", move |_, _, _| names.clone())?;
     Ok(module)
@@ -109,37 +84,23 @@ pub(crate) fn methods(front: Arc<Front>) -> Result<RpcModule<Front>, RegisterMet
 /// A request's parameters, as one endpoint sees them.
 struct Arguments<'a> {
     values: Vec<Value>,
-    front: &'a Front,
+    endpoint: &'a EndpointState,
+    /// As they were when the request arrived.
     faults: Faults,
 }
 
 impl<'a> Arguments<'a> {
-    fn new(params: &Params, front: &'a Front) -> Reply<Self> {
-        if !front.admit() {
-            return Err(front.faults().refusal());
+    /// Counts the request against the rate limit, and reads its parameters.
+    fn admit(params: &Params, endpoint: &'a EndpointState) -> Reply<Self> {
+        let is_admitted = endpoint.count_and_admit();
+        if !is_admitted {
+            return Err(rate_limited(endpoint.faults().retry_after_s));
         }
         Ok(Self {
             values: params.parse::<Option<_>>()?.unwrap_or_default(),
-            front,
-            faults: front.faults(),
+            endpoint,
+            faults: endpoint.faults(),
         })
-    }
-
-    /// As [`Self::block`], for a block whose state is to be read.
-    fn state(&self, index: usize, chain: &Chain) -> Reply<u64> {
-        let block = self.block(index, chain)?;
-        if self
-            .faults
-            .keeps_blocks
-            .is_some_and(|kept| chain.finalized().saturating_sub(block) >= kept)
-        {
-            let message = format!(
-                "Client error: UnknownBlock: State already discarded for {}",
-                self.get(index)
-            );
-            return Err(ErrorObjectOwned::owned(4003, message, None::<()>));
-        }
-        Ok(block)
     }
 
     fn get(&self, index: usize) -> &Value {
@@ -147,20 +108,34 @@ impl<'a> Arguments<'a> {
     }
 
     /// An absent argument is empty.
+    fn text(&self, index: usize) -> &str {
+        self.get(index).as_str().unwrap_or_default()
+    }
+
+    /// An absent argument is empty.
     fn bytes(&self, index: usize) -> Reply<Vec<u8>> {
         from_hex(self.get(index))
     }
 
-    /// An absent hash means the best block.
+    /// The number of the block whose hash is given. An absent hash means the best block.
     fn block(&self, index: usize, chain: &Chain) -> Reply<u64> {
         if self.get(index).is_null() {
             return Ok(chain.best());
         }
-        let number = Hash::try_from(self.bytes(index)?)
-            .ok()
-            .and_then(|hash| chain.numbers.get(&hash).copied());
-        number
-            .ok_or_else(|| ErrorObjectOwned::owned(4003, "Client error: UnknownBlock", None::<()>))
+        let hash = Hash::try_from(self.bytes(index)?).ok();
+        let number = hash.and_then(|hash| chain.numbers.get(&hash).copied());
+        number.ok_or_else(|| client_error("Client error: UnknownBlock".into()))
+    }
+
+    /// As [`Self::block`], for a block whose state is to be read.
+    fn unpruned_block(&self, index: usize, chain: &Chain) -> Reply<u64> {
+        let block = self.block(index, chain)?;
+        if self.faults.has_pruned(block, chain) {
+            let hash = self.get(index);
+            let message = format!("Client error: UnknownBlock: State already discarded for {hash}");
+            return Err(client_error(message));
+        }
+        Ok(block)
     }
 }
 
@@ -168,12 +143,29 @@ fn bad_argument(problem: impl std::fmt::Display) -> ErrorObjectOwned {
     ErrorObjectOwned::owned(-32602, "Invalid params", Some(problem.to_string()))
 }
 
-fn refusal(invalid: Invalid) -> ErrorObjectOwned {
+fn client_error(message: String) -> ErrorObjectOwned {
+    ErrorObjectOwned::owned(4003, message, None::<()>)
+}
+
+/// The answer to a request past the rate limit: a plain node's, or with a wait the public
+/// gateway's.
+fn rate_limited(retry_after_s: Option<u64>) -> ErrorObjectOwned {
+    match retry_after_s {
+        None => ErrorObjectOwned::owned(-32999, "RPC rate limit exceeded", None::<()>),
+        Some(seconds) => {
+            let data = json!({"policy": "requests", "retry_after": seconds});
+            ErrorObjectOwned::owned(-32005, "Request denied", Some(data))
+        }
+    }
+}
+
+fn pool_refusal(invalid: Invalid) -> ErrorObjectOwned {
+    let reason = invalid.to_string();
     match invalid {
-        Invalid::AlreadyImported => ErrorObjectOwned::owned(1013, invalid.to_string(), None::<()>),
-        Invalid::NonceInPool => ErrorObjectOwned::owned(1014, invalid.to_string(), None::<()>),
-        Invalid::PoolFull => ErrorObjectOwned::owned(1016, invalid.to_string(), None::<()>),
-        _ => ErrorObjectOwned::owned(1010, "Invalid Transaction", Some(invalid.to_string())),
+        Invalid::AlreadyImported => ErrorObjectOwned::owned(1013, reason, None::<()>),
+        Invalid::NonceInPool => ErrorObjectOwned::owned(1014, reason, None::<()>),
+        Invalid::PoolFull => ErrorObjectOwned::owned(1016, reason, None::<()>),
+        _ => ErrorObjectOwned::owned(1010, "Invalid Transaction", Some(reason)),
     }
 }
 
@@ -185,135 +177,210 @@ fn from_hex(value: &Value) -> Reply<Vec<u8>> {
     const_hex::decode(value.as_str().unwrap_or_default()).map_err(bad_argument)
 }
 
+/// Takes one block number, or a list of them.
 fn block_hash(chain: &mut Chain, args: &Arguments) -> Reply {
-    let hash = |number: &Value| {
-        let number = match number {
-            Value::Null => chain.best(),
-            Value::String(text) => {
-                u64::from_str_radix(text.trim_start_matches("0x"), 16).map_err(bad_argument)?
-            }
-            other => other
-                .as_u64()
-                .ok_or_else(|| bad_argument("not a block number"))?,
-        };
-        Ok(chain.hashes.get(number as usize).map(to_hex).into())
+    match args.get(0) {
+        Value::Array(numbers) => numbers
+            .iter()
+            .map(|number| hash_of(chain, number))
+            .collect(),
+        number => hash_of(chain, number),
+    }
+}
+
+fn hash_of(chain: &Chain, number: &Value) -> Reply {
+    let number = match number {
+        Value::Null => chain.best(),
+        Value::String(text) => {
+            u64::from_str_radix(text.trim_start_matches("0x"), 16).map_err(bad_argument)?
+        }
+        other => other
+            .as_u64()
+            .ok_or_else(|| bad_argument("not a block number"))?,
     };
-    args.get(0).as_array().map_or_else(
-        || hash(args.get(0)),
-        |numbers| numbers.iter().map(hash).collect(),
-    )
+    Ok(chain.hashes.get(number as usize).map(to_hex).into())
+}
+
+fn finalized_head(chain: &mut Chain, args: &Arguments) -> Reply {
+    let number = args.faults.finalized(chain);
+    Ok(to_hex(chain.hashes[number as usize]))
 }
 
 fn header(chain: &Chain, number: u64) -> Value {
     let block = &chain.blocks[number as usize];
     json!({
-        "parentHash": to_hex(block.parent), "number": format!("{number:#x}"), "stateRoot": to_hex(block.state_root),
-        "extrinsicsRoot": to_hex(block.extrinsics_root), "digest": {"logs": []},
+        "parentHash": to_hex(block.parent),
+        "number": format!("{number:#x}"),
+        "stateRoot": to_hex(block.state_root),
+        "extrinsicsRoot": to_hex(block.extrinsics_root),
+        "digest": {"logs": []},
     })
 }
 
+fn block_header(chain: &mut Chain, args: &Arguments) -> Reply {
+    let Ok(number) = args.block(0, chain) else {
+        return Ok(Value::Null);
+    };
+    Ok(header(chain, number))
+}
+
 fn block_body(chain: &mut Chain, args: &Arguments) -> Reply {
-    Ok(args.block(0, chain).map_or(Value::Null, |number| {
-        let extrinsics: Value = chain.blocks[number as usize].extrinsics.iter().map(to_hex).collect();
-        json!({"block": {"header": header(chain, number), "extrinsics": extrinsics}, "justifications": null})
+    let Ok(number) = args.block(0, chain) else {
+        return Ok(Value::Null);
+    };
+    let block = &chain.blocks[number as usize];
+    let extrinsics: Value = block.extrinsics.iter().map(to_hex).collect();
+    Ok(json!({
+        "block": {"header": header(chain, number), "extrinsics": extrinsics},
+        "justifications": null,
     }))
+}
+
+fn storage_value(chain: &mut Chain, args: &Arguments) -> Reply {
+    let key = args.bytes(0)?;
+    let block = args.unpruned_block(1, chain)?;
+    Ok(chain.storage.get(&key, block).map(to_hex).into())
 }
 
 fn keys_paged(chain: &mut Chain, args: &Arguments) -> Reply {
-    let (prefix, count, after) = (
-        args.bytes(0)?,
-        args.get(1).as_u64().unwrap_or(0),
-        args.bytes(2)?,
-    );
-    let keys = chain
-        .storage
-        .keys(&prefix, args.state(3, chain)?)
-        .filter(|key| *key > after.as_slice());
-    Ok(keys.take(count as usize).map(to_hex).collect())
+    let prefix = args.bytes(0)?;
+    let count = args.get(1).as_u64().unwrap_or(0);
+    let after = args.bytes(2)?;
+    let block = args.unpruned_block(3, chain)?;
+
+    let keys = chain.storage.keys(&prefix, block);
+    let page = keys
+        .filter(|key| *key > after.as_slice())
+        .take(count as usize);
+    Ok(page.map(to_hex).collect())
 }
 
 fn query_storage(chain: &mut Chain, args: &Arguments) -> Reply {
-    let block = args.state(1, chain)?;
-    let keys = args
-        .get(0)
-        .as_array()
-        .ok_or_else(|| bad_argument("not a list of keys"))?;
-    let change = |key| {
-        Ok(json!([
-            key,
-            chain.storage.get(&from_hex(key)?, block).map(to_hex)
-        ]))
+    let block = args.unpruned_block(1, chain)?;
+    let Value::Array(keys) = args.get(0) else {
+        return Err(bad_argument("not a list of keys"));
     };
-    let changes = keys.iter().map(change).collect::<Reply<Value>>()?;
+
+    let mut changes = Vec::new();
+    for key in keys {
+        let value = chain.storage.get(&from_hex(key)?, block).map(to_hex);
+        changes.push(json!([key, value]));
+    }
     Ok(json!([{"block": to_hex(chain.hashes[block as usize]), "changes": changes}]))
 }
 
+fn runtime_metadata(chain: &mut Chain, args: &Arguments) -> Reply {
+    let codec = chain.codec_at(args.unpruned_block(0, chain)?);
+    Ok(to_hex(&codec.encoded_metadata))
+}
+
+/// Substrate's `RuntimeVersion`, with the fields in the order of their encoding.
+#[derive(Encode)]
+struct RuntimeVersion {
+    spec_name: String,
+    impl_name: String,
+    authoring_version: u32,
+    spec_version: u32,
+    impl_version: u32,
+    /// Always empty.
+    apis: Vec<u8>,
+    transaction_version: u32,
+    state_version: u8,
+}
+
+impl RuntimeVersion {
+    fn of(codec: &Codec) -> Self {
+        Self {
+            spec_name: SPEC_NAME.into(),
+            impl_name: SPEC_NAME.into(),
+            authoring_version: 1,
+            spec_version: codec.spec_version,
+            impl_version: 1,
+            apis: Vec::new(),
+            transaction_version: codec.transaction_version,
+            state_version: 1,
+        }
+    }
+}
+
 fn runtime_version(chain: &mut Chain, args: &Arguments) -> Reply {
-    let code = chain.code_at(args.state(0, chain)?);
+    let codec = chain.codec_at(args.unpruned_block(0, chain)?);
+    let version = RuntimeVersion::of(&codec);
     Ok(json!({
-        "specName": SPEC_NAME, "implName": SPEC_NAME, "authoringVersion": 1, "specVersion": code.spec_version,
-        "implVersion": 1, "apis": [], "transactionVersion": code.transaction_version, "stateVersion": 1,
+        "specName": version.spec_name,
+        "implName": version.impl_name,
+        "authoringVersion": version.authoring_version,
+        "specVersion": version.spec_version,
+        "implVersion": version.impl_version,
+        "apis": version.apis,
+        "transactionVersion": version.transaction_version,
+        "stateVersion": version.state_version,
     }))
 }
 
+/// The runtime's APIs, whose inputs and outputs are SCALE-encoded.
 fn runtime_call(chain: &mut Chain, args: &Arguments) -> Reply {
-    let (input, block) = (args.bytes(1)?, args.state(2, chain)?);
-    let (code, no_apis): (_, &[()]) = (chain.code_at(block), &[]);
-    let metadata_version = metadata::version_of(&code.encoded_metadata);
-    Ok(to_hex(match args.get(0).as_str().unwrap_or_default() {
-        "Core_version" => (
-            SPEC_NAME,
-            SPEC_NAME,
-            1u32,
-            code.spec_version,
-            1u32,
-            no_apis,
-            code.transaction_version,
-            1u8,
-        )
-            .encode(),
+    let input = args.bytes(1)?;
+    let block = args.unpruned_block(2, chain)?;
+    let codec = chain.codec_at(block);
+    let metadata_version = metadata::version_of(&codec.encoded_metadata);
+
+    let output = match args.text(0) {
+        "Core_version" => RuntimeVersion::of(&codec).encode(),
         "Metadata_metadata_versions" => vec![metadata_version].encode(),
-        "Metadata_metadata_at_version" => (input == metadata_version.encode())
-            .then_some(&code.encoded_metadata)
-            .encode(),
-        "AccountNonceApi_account_nonce" => chain
-            .nonce_at(
-                &input
-                    .try_into()
-                    .map_err(|_| bad_argument("not an account"))?,
-                block,
-            )
-            .encode(),
+        "Metadata_metadata_at_version" => {
+            let is_served = input == metadata_version.encode();
+            is_served.then_some(&codec.encoded_metadata).encode()
+        }
+        "AccountNonceApi_account_nonce" => {
+            let account = AccountId::try_from(input).map_err(|_| bad_argument("not an account"))?;
+            chain.nonce_at(&account, block).encode()
+        }
         "SubnetInfoRuntimeApi_get_metagraph" => {
             let netuid = u16::decode(&mut &input[..]).map_err(bad_argument)?;
-            metagraph::encode(&chain.storage, &code, block, netuid).map_err(bad_argument)?
+            metagraph::encode(&chain.storage, &codec, block, netuid).map_err(bad_argument)?
         }
         other => {
-            return Err(ErrorObjectOwned::owned(
-                4003,
-                format!("Exported method {other} is not found"),
-                None::<()>,
-            ));
+            let message = format!("Exported method {other} is not found");
+            return Err(client_error(message));
         }
-    }))
+    };
+    Ok(to_hex(output))
 }
 
-async fn send(sink: &SubscriptionSink, message: Value) -> SubscriptionResult {
-    Ok(sink
-        .send(serde_json::value::to_raw_value(&message)?)
-        .await?)
+fn next_nonce(chain: &mut Chain, args: &Arguments) -> Reply {
+    let account: Account = args.text(0).parse().map_err(bad_argument)?;
+    Ok(chain.next_nonce(&account.0).into())
+}
+
+fn chain_name(_: &mut Chain, _: &Arguments) -> Reply {
+    Ok("Scrutineer dev chain".into())
+}
+
+fn chain_properties(_: &mut Chain, _: &Arguments) -> Reply {
+    Ok(json!({"ss58Format": 42, "tokenDecimals": 9, "tokenSymbol": "TAO"}))
+}
+
+/// Replies with the transaction's hash.
+fn submit_extrinsic(chain: &mut Chain, args: &Arguments) -> Reply {
+    submit(chain, args)?;
+    Ok(to_hex(blake2_256(&args.bytes(0)?)))
 }
 
 fn submit(chain: &mut Chain, args: &Arguments) -> Reply<mpsc::UnboundedReceiver<Progress>> {
     if args.faults.loses_transactions {
-        return Ok(mpsc::unbounded_channel().1);
+        let (_, no_progress) = mpsc::unbounded_channel();
+        return Ok(no_progress);
     }
-    let progress = chain.submit(args.bytes(0)?).map_err(refusal)?;
+
+    let progress = chain.submit(args.bytes(0)?).map_err(pool_refusal)?;
     if args.faults.drops_after_submit {
-        args.front
+        // This fault strikes only once.
+        let endpoint = args.endpoint;
+        endpoint
             .faults
             .send_modify(|faults| faults.drops_after_submit = false);
-        args.front.cut.send_replace(());
+        endpoint.drop_sockets.send_replace(());
     }
     Ok(progress)
 }
@@ -321,21 +388,20 @@ fn submit(chain: &mut Chain, args: &Arguments) -> Reply<mpsc::UnboundedReceiver<
 async fn submit_and_watch(
     params: Params<'_>,
     pending: PendingSubscriptionSink,
-    front: Arc<Front>,
+    endpoint: Arc<EndpointState>,
 ) -> SubscriptionResult {
-    let submitted = async {
-        submit(
-            &mut *front.chain.lock().await,
-            &Arguments::new(&params, &front)?,
-        )
+    let submitted = {
+        let mut chain = endpoint.chain.lock().await;
+        Arguments::admit(&params, &endpoint).and_then(|args| submit(&mut chain, &args))
     };
-    let mut progress = match submitted.await {
+    let mut progress = match submitted {
         Ok(progress) => progress,
         Err(error) => {
             pending.reject(error).await;
             return Ok(());
         }
     };
+
     let sink = pending.accept().await?;
     send(&sink, "ready".into()).await?;
     while let Some(step) = progress.recv().await {
@@ -349,28 +415,43 @@ async fn submit_and_watch(
     Ok(())
 }
 
-async fn follow(
+/// No fault of an endpoint holds the best block back.
+fn best_head(_: &Faults, chain: &Chain) -> u64 {
+    chain.best()
+}
+
+/// Sends the header of the block that `head` picks, now and whenever it picks another.
+async fn send_heads(
     params: Params<'_>,
     pending: PendingSubscriptionSink,
-    front: Arc<Front>,
+    endpoint: Arc<EndpointState>,
     head: fn(&Faults, &Chain) -> u64,
 ) -> SubscriptionResult {
-    if let Err(error) = Arguments::new(&params, &front) {
+    if let Err(error) = Arguments::admit(&params, &endpoint) {
         pending.reject(error).await;
         return Ok(());
     }
-    let (sink, mut announced) = (pending.accept().await?, None);
-    let mut new_block = front.chain.lock().await.new_block.subscribe();
+    let sink = pending.accept().await?;
+
+    let mut announced = None;
+    let mut new_block = endpoint.chain.lock().await.new_block.subscribe();
     while !sink.is_closed() {
+        // The chain is unlocked before the send, which a slow client can hold up.
         let (number, message) = {
-            let chain = front.chain.lock().await;
-            let number = head(&front.faults(), &chain);
+            let chain = endpoint.chain.lock().await;
+            let number = head(&endpoint.faults(), &chain);
             (number, header(&chain, number))
         };
-        if announced.replace(number) != Some(number) {
+        if announced != Some(number) {
+            announced = Some(number);
             send(&sink, message).await?;
         }
         new_block.changed().await?;
     }
     Ok(())
+}
+
+async fn send(sink: &SubscriptionSink, message: Value) -> SubscriptionResult {
+    let message = serde_json::value::to_raw_value(&message)?;
+    Ok(sink.send(message).await?)
 }

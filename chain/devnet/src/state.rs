@@ -5,21 +5,23 @@ use std::collections::{BTreeMap, BTreeSet};
 use scale_value::Value;
 
 use crate::call::Call;
-use crate::codec::{Codec, Fault, SUBTENSOR, event, number};
+use crate::codec::{CallError, Codec, SUBTENSOR, event, number};
 use crate::commitments::{Commitments, Slot};
-use crate::neurons::{Neuron, dev_account};
+use crate::neurons::Neuron;
+use crate::primitives::{AccountId, Hash, dev_account};
 use crate::weights::{SealedWeights, WeightRules};
 use crate::wrappers::Approvals;
 use crate::{DevnetError, NETUID, NEURONS, Options, beacon};
 
-pub(crate) type AccountId = [u8; 32];
 /// The events of a call that succeeded.
-pub(crate) type Dispatch = Result<Vec<Value>, Fault>;
+pub(crate) type DispatchResult = Result<Vec<Value>, CallError>;
 
 /// Where Subtensor keeps the TAO that is staked or paid for a uid.
 pub(crate) const SUBTENSORS_ACCOUNT: AccountId =
     *b"modlsubtensr\0\0\0\0\0\0\0\0\0\0\0\0\0\0\0\0\0\0\0\0";
+/// What each dev account has at genesis.
 const ENDOWMENT: u64 = 1_000_000_000_000_000;
+/// The least balance that an account may keep.
 const EXISTENTIAL_DEPOSIT: u64 = 500;
 /// From this runtime on, an epoch runs once more blocks than the tempo have passed without one.
 const FIRST_SPEC_FORCED_AFTER_TEMPO: u32 = 438;
@@ -37,10 +39,10 @@ pub(crate) struct State {
     /// The runtime that ran the newest block.
     pub spec_version: u32,
     pub accounts: BTreeMap<AccountId, Funds>,
-    /// (the account, its delegate).
+    /// Each is an account, and a delegate that may act for it.
     pub proxies: BTreeSet<(AccountId, AccountId)>,
     /// By multisig account and call hash.
-    pub approvals: BTreeMap<(AccountId, [u8; 32]), Approvals>,
+    pub approvals: BTreeMap<(AccountId, Hash), Approvals>,
     /// By uid.
     pub neurons: Vec<Neuron>,
     pub owner_uid: usize,
@@ -65,30 +67,23 @@ pub(crate) struct State {
 
 impl State {
     pub fn genesis(options: &Options, unix_ms: u64) -> Result<Self, DevnetError> {
-        let &Options {
-            tempo,
-            commit_reveal,
-            spec_version,
-            ..
-        } = options;
         let mut state = Self {
             unix_ms,
-            spec_version,
-            tempo,
+            spec_version: options.spec_version,
+            tempo: options.tempo,
             ..Self::default()
         };
-        state.rules.commit_reveal = commit_reveal;
+        state.rules.commit_reveal = options.commit_reveal;
+
+        let endowment = Funds {
+            nonce: 0,
+            free: ENDOWMENT,
+        };
         for (uid, uri) in NEURONS.into_iter().enumerate() {
-            let (hotkey, coldkey) = (dev_account(uri)?, dev_account(&format!("{uri}//stash"))?);
-            state.accounts.extend([hotkey, coldkey].map(|key| {
-                (
-                    key,
-                    Funds {
-                        nonce: 0,
-                        free: ENDOWMENT,
-                    },
-                )
-            }));
+            let hotkey = dev_account(uri)?;
+            let coldkey = dev_account(&format!("{uri}//stash"))?;
+            state.accounts.insert(hotkey, endowment);
+            state.accounts.insert(coldkey, endowment);
             state.owners.insert(hotkey, coldkey);
             state.neurons.push(Neuron {
                 hotkey,
@@ -109,10 +104,20 @@ impl State {
 
     /// Opens the next block, and returns the events of its initialization.
     pub fn begin_block(&mut self, unix_ms: u64, codec: &Codec) -> Vec<Value> {
-        (self.block, self.unix_ms, self.spec_version) =
-            (self.block + 1, unix_ms, codec.spec_version);
+        self.block += 1;
+        self.unix_ms = unix_ms;
+        self.spec_version = codec.spec_version;
         self.safe_mode_until = self.safe_mode_until.filter(|until| self.block <= *until);
 
+        self.advance_epoch(codec);
+
+        let mut events = self.reveal_weights();
+        events.extend(self.open_plain_commitments(codec));
+        events
+    }
+
+    fn advance_epoch(&mut self, codec: &Codec) {
+        // A runtime that stores no schedule has its epochs at fixed block numbers.
         let epoch = if codec.has_storage(SUBTENSOR, "LastEpochBlock") {
             self.epoch + u64::from(self.is_epoch_due())
         } else {
@@ -123,7 +128,6 @@ impl State {
             self.epoch_start = self.block;
             self.last_step = self.block;
         }
-        [self.reveal_weights(), self.open_plain_commitments(codec)].concat()
     }
 
     fn is_epoch_due(&self) -> bool {
@@ -134,27 +138,45 @@ impl State {
     }
 
     /// Charges for a call and runs it. A call that fails leaves no trace but its fee and nonce.
-    pub fn apply(&mut self, signer: AccountId, call: &Call, place: &Place) -> Dispatch {
+    pub fn apply(
+        &mut self,
+        signer: AccountId,
+        call: &Call,
+        context: &CallContext,
+    ) -> DispatchResult {
         let funds = self.accounts.entry(signer).or_default();
         funds.nonce += 1;
         funds.free = funds.free.saturating_sub(call.fee());
-        self.dispatch(signer, call, place)
+        self.dispatch(signer, call, context)
     }
 
-    /// All of a call, or nothing of it.
-    pub fn dispatch(&mut self, origin: AccountId, call: &Call, place: &Place) -> Dispatch {
+    /// Runs a call, and undoes all of it if it fails.
+    pub fn dispatch(
+        &mut self,
+        origin: AccountId,
+        call: &Call,
+        context: &CallContext,
+    ) -> DispatchResult {
         if self.safe_mode_until.is_some() && !call.passes_in_safe_mode() {
-            return Err(Fault::of("System", "CallFiltered"));
+            return Err(CallError::module("System", "CallFiltered"));
         }
 
         let before = self.clone();
-        let outcome = match call {
+        let outcome = self.run(origin, call, context);
+        if outcome.is_err() {
+            *self = before;
+        }
+        outcome
+    }
+
+    fn run(&mut self, origin: AccountId, call: &Call, context: &CallContext) -> DispatchResult {
+        match call {
             Call::Transfer {
                 to,
                 amount,
                 keep_alive,
             } => self.transfer(origin, *to, *amount, *keep_alive),
-            Call::Wrapper(wrapper) => self.unwrap_call(origin, wrapper, place),
+            Call::Wrapper(wrapper) => self.run_wrapper(origin, wrapper, context),
             Call::Register { netuid, hotkey } => self.burned_register(origin, *netuid, *hotkey),
             Call::SetCommitment { netuid, info } => self.set_commitment(origin, *netuid, info),
             Call::SetChannelCommitment(commitment) => {
@@ -172,20 +194,17 @@ impl State {
                 round,
                 version,
             } => {
-                let (hotkey, mechanism, sealed, round) =
-                    (origin, *mechanism, sealed.clone(), *round);
                 let commit = SealedWeights {
-                    hotkey,
-                    mechanism,
+                    hotkey: origin,
+                    mechanism: *mechanism,
                     block: self.block,
                     epoch: self.epoch,
-                    sealed,
-                    round,
+                    sealed: sealed.clone(),
+                    round: *round,
                 };
                 self.commit_weights(*netuid, *version, commit)
             }
-        };
-        outcome.inspect_err(|_| *self = before)
+        }
     }
 
     pub fn transfer(
@@ -194,40 +213,34 @@ impl State {
         to: AccountId,
         amount: u64,
         keep_alive: bool,
-    ) -> Dispatch {
-        let left = self
-            .funds(&from)
-            .free
-            .checked_sub(amount)
-            .ok_or(Fault::Token("FundsUnavailable"))?;
-        if keep_alive && left < EXISTENTIAL_DEPOSIT {
-            return Err(Fault::Token("NotExpendable"));
-        } else if self.funds(&to).free + amount < EXISTENTIAL_DEPOSIT {
-            return Err(Fault::Token("BelowMinimum"));
-        } else if from == to || amount == 0 {
+    ) -> DispatchResult {
+        let Some(left) = self.funds(&from).free.checked_sub(amount) else {
+            return Err(CallError::Token("FundsUnavailable"));
+        };
+        let leaves_dust = left < EXISTENTIAL_DEPOSIT;
+        if keep_alive && leaves_dust {
+            return Err(CallError::Token("NotExpendable"));
+        }
+        if self.funds(&to).free + amount < EXISTENTIAL_DEPOSIT {
+            return Err(CallError::Token("BelowMinimum"));
+        }
+        if from == to || amount == 0 {
             return Ok(Vec::new());
         }
-        self.accounts.entry(from).or_default().free =
-            if left < EXISTENTIAL_DEPOSIT { 0 } else { left };
+
+        self.accounts.entry(from).or_default().free = if leaves_dust { 0 } else { left };
         self.accounts.entry(to).or_default().free += amount;
         Ok(vec![transfer_event(from, to, amount)])
     }
 }
 
-/// Where a call runs.
-pub(crate) struct Place<'a> {
+/// The runtime that runs a call, and the index in the block of the extrinsic that holds it.
+pub(crate) struct CallContext<'a> {
     pub codec: &'a Codec,
     pub extrinsic: u32,
 }
 
 pub(crate) fn transfer_event(from: AccountId, to: AccountId, amount: u64) -> Value {
-    event(
-        "Balances",
-        "Transfer",
-        [
-            Value::from_bytes(from),
-            Value::from_bytes(to),
-            number(amount),
-        ],
-    )
+    let [from, to] = [from, to].map(Value::from_bytes);
+    event("Balances", "Transfer", [from, to, number(amount)])
 }

@@ -8,8 +8,7 @@ use clap::{ArgAction, CommandFactory, Parser, Subcommand};
 use scrutineer_config::{Account, Rao};
 
 use crate::DevnetError;
-use crate::neurons::dev_account;
-use crate::state::AccountId;
+use crate::primitives::{AccountId, dev_account};
 
 /// `[BLOCK] NAME [VALUE…]`, such as `keep-blocks 256` or `100 upgrade 493 --transaction-version 2`.
 #[derive(Debug, Clone)]
@@ -76,7 +75,8 @@ pub(crate) enum ChainFault {
     FailWeights { error: String },
     /// Every block begins with this many TRANSFERS of the runtime's own
     Bookkeeping { transfers: u16 },
-    /// New code arrives, as runtime SPEC; it takes --transaction-version N, --metadata FILE and --without Pallet.Item
+    /// New code arrives, as runtime SPEC; it takes --transaction-version N, --metadata FILE and
+    /// --without Pallet.Item
     Upgrade {
         spec: u32,
         #[arg(long, default_value_t = 1)]
@@ -91,13 +91,15 @@ pub(crate) enum ChainFault {
 /// What owners, stakers and the runtime do to a subnet.
 #[derive(Debug, Clone, Subcommand)]
 pub(crate) enum Change {
-    /// HOTKEY takes UID, and its holder is deregistered; a key is an SS58 address or a URI such as //Ferdie
+    /// HOTKEY takes UID, and its holder is deregistered; a key is an SS58 address or a URI such as
+    /// //Ferdie
     Register {
         uid: u16,
         #[arg(value_parser = account)]
         hotkey: AccountId,
     },
-    /// The holder of UID swaps to HOTKEY: on all subnets, which leaves the old key to anyone, or only on NETUID
+    /// The holder of UID swaps to HOTKEY: on all subnets, which leaves the old key to anyone, or
+    /// only on NETUID
     SwapHotkey {
         uid: u16,
         #[arg(value_parser = account)]
@@ -153,7 +155,8 @@ pub(crate) enum Change {
     },
     /// The chain is in safe mode for BLOCKS; 0 ends it
     SafeMode { blocks: u16 },
-    /// Off puts a burn on channel 0 of mechanism 0, which stops plain commitments; it needs runtime 493
+    /// Off puts a burn on channel 0 of mechanism 0, which stops plain commitments; it needs
+    /// runtime 493
     FreeCommitments {
         #[arg(action = ArgAction::Set, value_parser = BoolishValueParser::new())]
         on_or_off: bool,
@@ -175,26 +178,32 @@ fn account(text: &str) -> Result<AccountId, String> {
 impl Switch {
     /// Every switch with its values, and what it does.
     pub fn list() -> Vec<(String, String)> {
-        let describe = |switch: &clap::Command| {
-            let values = switch.get_positionals().map(|value| {
-                let name = value.get_id().as_str().to_uppercase();
-                if value.is_required_set() {
-                    format!(" {name}")
-                } else {
-                    format!(" [{name}]")
-                }
-            });
-            let about = switch
-                .get_about()
-                .map(ToString::to_string)
-                .unwrap_or_default();
-            (
-                switch.get_name().to_owned() + &values.collect::<String>(),
-                about,
-            )
-        };
-        Action::command().get_subcommands().map(describe).collect()
+        Action::command()
+            .get_subcommands()
+            .map(|switch| (usage(switch), effect(switch)))
+            .collect()
     }
+}
+
+/// Such as `stake UID ALPHA [ROOT_TAO]`.
+fn usage(switch: &clap::Command) -> String {
+    let mut words = vec![switch.get_name().to_owned()];
+    for value in switch.get_positionals() {
+        let name = value.get_id().as_str().to_uppercase();
+        if value.is_required_set() {
+            words.push(name);
+        } else {
+            words.push(format!("[{name}]"));
+        }
+    }
+    words.join(" ")
+}
+
+fn effect(switch: &clap::Command) -> String {
+    switch
+        .get_about()
+        .map(ToString::to_string)
+        .unwrap_or_default()
 }
 
 impl FromStr for Switch {
@@ -202,25 +211,29 @@ impl FromStr for Switch {
 
     fn from_str(text: &str) -> Result<Self, DevnetError> {
         let mut words = text.split_whitespace().peekable();
-        let at_block = words
-            .peek()
-            .and_then(|word| word.parse().ok())
-            .inspect(|_| _ = words.next())
-            .unwrap_or(0);
-        words
-            .peek()
-            .ok_or_else(|| DevnetError::Switch("it names no switch".into()))?;
-        let action = Action::try_parse_from(words).map_err(|error| {
-            let message = error.to_string().replace("subcommand", "switch");
-            let cause = message
-                .split("Usage:")
-                .next()
-                .unwrap_or_default()
-                .trim_start_matches("error:");
-            DevnetError::Switch(cause.split_whitespace().collect::<Vec<_>>().join(" "))
-        })?;
-        Ok(Self { at_block, action })
+        let at_block: Option<u64> = words.peek().and_then(|word| word.parse().ok());
+        if at_block.is_some() {
+            words.next();
+        }
+        if words.peek().is_none() {
+            return Err(DevnetError::Switch("it names no switch".into()));
+        }
+
+        let action = Action::try_parse_from(words)
+            .map_err(|error| DevnetError::Switch(cause_in_one_line(&error)))?;
+        Ok(Self {
+            at_block: at_block.unwrap_or(0),
+            action,
+        })
     }
+}
+
+/// Clap's message, without its heading and its usage text.
+fn cause_in_one_line(error: &clap::Error) -> String {
+    let message = error.to_string().replace("subcommand", "switch");
+    let before_usage = message.split("Usage:").next().unwrap_or_default();
+    let cause = before_usage.trim_start_matches("error:");
+    cause.split_whitespace().collect::<Vec<_>>().join(" ")
 }
 
 #[cfg(test)]
