@@ -1,6 +1,8 @@
-//! What must hold on any Subtensor node, so these tests use only signed calls and keys of their own.
+//! What must hold on any Subtensor node, so these tests use only signed calls and keys of their
+//! own.
 //!
-//! They run on the dev chain, or on the local node at `$SCRUTINEER_TEST_NODE`. It needs subnet 1 and a funded `//Alice`.
+//! They run on the dev chain, or on the local node at `$SCRUTINEER_TEST_NODE`. It needs subnet 1
+//! and a funded `//Alice`.
 
 use parity_scale_codec::Encode;
 use scale_value::{Value, value};
@@ -64,7 +66,8 @@ impl Node {
 
     /// (coldkey, hotkey).
     async fn miner(&self) -> (Keypair, Keypair) {
-        let (coldkey, hotkey) = (self.funded_key().await, self.funded_key().await);
+        let coldkey = self.funded_key().await;
+        let hotkey = self.funded_key().await;
         let arguments = [value!(NETUID), Value::from_bytes(hotkey.account().0)];
         let registered = self
             .raw
@@ -105,7 +108,8 @@ fn fresh_key() -> Keypair {
 #[tokio::test(flavor = "multi_thread")]
 async fn a_transfer_shows_in_its_block_and_a_failed_one_by_its_name() {
     let node = Node::new().await;
-    let (client, payer) = (&node.client, node.funded_key().await);
+    let client = &node.client;
+    let payer = node.funded_key().await;
     let position = client.transfer(&payer, STRANGER, Rao(1000)).await.unwrap();
     let is_ours = |sent: &Transfer| {
         (sent.position, sent.from, sent.to, sent.amount)
@@ -163,7 +167,8 @@ async fn transfers_in_a_batch_count_unless_they_fail_or_are_rolled_back() {
 #[tokio::test(flavor = "multi_thread")]
 async fn a_payment_by_proxy_is_from_the_real_account_and_a_failed_one_is_none() {
     let node = Node::new().await;
-    let (real, delegate) = (node.funded_key().await, node.funded_key().await);
+    let real = node.funded_key().await;
+    let delegate = node.funded_key().await;
     node.raw
         .send(
             &real,
@@ -222,7 +227,9 @@ async fn a_payment_by_multisig_is_from_the_shared_account_at_its_last_approval()
 #[tokio::test(flavor = "multi_thread")]
 async fn commitments_of_every_size_are_read_as_they_were_at_their_block() {
     let node = Node::new().await;
-    let (client, (coldkey, hotkey), mut made) = (&node.client, node.miner().await, Vec::new());
+    let client = &node.client;
+    let (coldkey, hotkey) = node.miner().await;
+    let mut made = Vec::new();
     for length in [1, 128, 384, 385, 1536] {
         let payload: Vec<u8> = (0..length).map(|byte| byte as u8).collect();
         made.push((
@@ -250,7 +257,8 @@ async fn commitments_of_every_size_are_read_as_they_were_at_their_block() {
 #[tokio::test(flavor = "multi_thread")]
 async fn a_new_neuron_waits_out_the_rate_limit_and_then_weights_itself() {
     let node = Node::new().await;
-    let (client, (_, hotkey)) = (&node.client, node.miner().await);
+    let client = &node.client;
+    let (_, hotkey) = node.miner().await;
     let read = async || client.subnet(0, hotkey.hotkey(), &[]).await.unwrap();
     let new = read().await.validator.unwrap();
     assert_eq!(
@@ -262,7 +270,8 @@ async fn a_new_neuron_waits_out_the_rate_limit_and_then_weights_itself() {
     );
     while client.next_head(new.may_set_from).await.unwrap() < new.may_set_from {}
 
-    let (subnet, weights) = (read().await, [(new.uid, u16::MAX)]);
+    let subnet = read().await;
+    let weights = [(new.uid, u16::MAX)];
     assert_eq!(subnet.check_weights(&weights, u64::MAX), Ok(()));
     let sent = client
         .send_weights(&hotkey, &subnet, &weights, u64::MAX)

@@ -13,7 +13,8 @@ async fn the_pool_refuses_a_forged_signature_a_spent_nonce_and_a_lapsed_era() {
         "transfer_keep_alive",
         vec![id(STRANGER), value!(1000u64)],
     );
-    let (mut transactions, bob) = (rig.raw().await.0.tx().await.unwrap(), key("//Bob"));
+    let mut transactions = rig.raw().await.0.tx().await.unwrap();
+    let bob = key("//Bob");
     let first = transactions
         .create_signed(&call, &bob, Params::new().nonce(0).immortal().build())
         .await

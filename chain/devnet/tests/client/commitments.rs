@@ -156,10 +156,8 @@ async fn a_commitment_keeps_the_keys_of_its_own_block_and_a_swapped_hotkey_keeps
 
 #[tokio::test(flavor = "multi_thread")]
 async fn a_hotkey_has_only_so_much_space_in_an_epoch() {
-    let (rig, bob) = (
-        Rig::with(|options| options.tempo = 10_000).await,
-        key("//Bob"),
-    );
+    let rig = Rig::with(|options| options.tempo = 10_000).await;
+    let bob = key("//Bob");
     for _ in 0..2 {
         rig.client.set_commitment(&bob, &[0; 1536]).await.unwrap();
     }

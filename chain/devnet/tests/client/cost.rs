@@ -59,7 +59,8 @@ async fn a_new_block_costs_two_requests_one_with_commitments_three_and_an_old_on
 async fn the_budget_holds_for_all_tasks_together() {
     let rig = Rig::new().await;
     rig.switch("skip 100").await;
-    let (endpoint, began) = (rig.endpoint(&[]).await, Instant::now());
+    let endpoint = rig.endpoint(&[]).await;
+    let began = Instant::now();
     let url = endpoint.url();
     let client = connect(json!({"endpoint": url, "requests_per_second": 25})).await;
     tokio::join!(read_up_to(&client, 20), read_up_to(&client, 20));
@@ -86,7 +87,8 @@ async fn after_http_429_the_fallback_is_used_and_the_endpoint_is_given_a_rest() 
     let alone = Client::connect(&settings(json!({"endpoint": limited.url()}))).await;
     assert!(matches!(alone, Err(ChainError::RateLimited(_))));
 
-    let (fallback, began) = (rig.endpoint(&[]).await, Instant::now());
+    let fallback = rig.endpoint(&[]).await;
+    let began = Instant::now();
     let client =
         connect(json!({"endpoint": limited.url(), "fallback_endpoints": [fallback.url()]})).await;
     drop(fallback);

@@ -26,18 +26,21 @@ async fn follow_past(client: &Client, block: u64) -> Vec<ChainError> {
 async fn an_endpoint_that_accepts_and_never_answers_is_passed_over() {
     let rig = Rig::new().await;
     let silent = rig.endpoint(&["silent"]).await;
-    let client =
-        connect(json!({"endpoint": silent.url(), "fallback_endpoints": [rig.devnet.endpoint()], "timeout_s": 3})).await;
+    let client = connect(json!({
+        "endpoint": silent.url(),
+        "fallback_endpoints": [rig.devnet.endpoint()],
+        "timeout_s": 3,
+    }))
+    .await;
     assert_eq!(follow_past(&client, 1).await, []);
 }
 
 #[tokio::test(flavor = "multi_thread")]
 async fn a_stalled_endpoint_is_left_and_so_are_those_on_another_chain_or_far_behind() {
-    let (rig, other_chain) = (Rig::new().await, Rig::new().await);
-    let (stalls, behind) = (
-        rig.endpoint(&["stall 20"]).await,
-        rig.endpoint(&["stall 2"]).await,
-    );
+    let rig = Rig::new().await;
+    let other_chain = Rig::new().await;
+    let stalls = rig.endpoint(&["stall 20"]).await;
+    let behind = rig.endpoint(&["stall 2"]).await;
     let fallbacks = [
         other_chain.devnet.endpoint(),
         behind.url(),
@@ -58,9 +61,12 @@ async fn an_endpoint_whose_head_moves_but_is_old_gives_no_state_to_set_weights_f
     let rig = Rig::new().await;
     rig.pass(90).await;
     let syncing = rig.endpoint(&["lag 85"]).await;
-    let client =
-        connect(json!({"endpoint": syncing.url(), "fallback_endpoints": [rig.devnet.endpoint()], "stall_after_s": 2}))
-            .await;
+    let client = connect(json!({
+        "endpoint": syncing.url(),
+        "fallback_endpoints": [rig.devnet.endpoint()],
+        "stall_after_s": 2,
+    }))
+    .await;
     let read = async || client.subnet(0, key("//Alice").hotkey(), &[]).await;
     assert!(matches!(read().await, Err(ChainError::OldHead(_))));
     assert!(read().await.unwrap().epoch.head >= BlockNumber(90));
@@ -96,10 +102,8 @@ async fn pruned_state_comes_from_an_archive_or_is_named_and_never_reads_as_empty
         .unwrap()
         .block;
     rig.switch("skip 1000").await;
-    let (lite, archive) = (
-        rig.endpoint(&["keep-blocks 256"]).await,
-        rig.endpoint(&[]).await,
-    );
+    let lite = rig.endpoint(&["keep-blocks 256"]).await;
+    let archive = rig.endpoint(&[]).await;
     let range = old..=rig.head().await;
 
     let alone = connect(json!({"endpoint": lite.url()})).await;
@@ -142,12 +146,11 @@ async fn no_block_is_read_that_the_endpoint_has_not_finalized() {
 
 #[tokio::test(flavor = "multi_thread")]
 async fn after_a_broken_socket_the_client_reconnects_but_not_to_another_chain() {
-    let (rig, other) = (Rig::new().await, Rig::new().await);
+    let rig = Rig::new().await;
+    let other = Rig::new().await;
     let endpoint = rig.endpoint(&[]).await;
-    let (url, client) = (
-        endpoint.url(),
-        connect(json!({"endpoint": endpoint.url()})).await,
-    );
+    let url = endpoint.url();
+    let client = connect(json!({"endpoint": endpoint.url()})).await;
     throw(&endpoint, "drop-sockets").await;
     assert!(follow_past(&client, rig.head().await.0 + 2).await.len() <= 1);
 

@@ -1,4 +1,5 @@
-//! A dev chain with a client, and plain subxt for the transactions that our client would never make.
+//! A dev chain with a client, and plain subxt for the transactions that our client would never
+//! make.
 
 use std::sync::Arc;
 use std::time::Duration;
@@ -23,8 +24,9 @@ pub fn refusal<T>(name: &str) -> Result<T, ChainError> {
 }
 
 pub fn settings(mut given: serde_json::Value) -> ChainSettings {
-    (given["netuid"], given["block_ms"], given["drand"]) =
-        (NETUID.into(), BLOCK_MS.into(), json!(Devnet::drand()));
+    given["netuid"] = NETUID.into();
+    given["block_ms"] = BLOCK_MS.into();
+    given["drand"] = json!(Devnet::drand());
     serde_json::from_value(given).unwrap()
 }
 
@@ -48,7 +50,8 @@ impl Rig {
 
     pub async fn with(change: impl FnOnce(&mut Options)) -> Self {
         let mut options = Options::default();
-        (options.block_ms, options.tempo) = (BLOCK_MS, 60);
+        options.block_ms = BLOCK_MS;
+        options.tempo = 60;
         change(&mut options);
         let devnet = Devnet::start(options).await.unwrap();
         Self {
@@ -128,7 +131,8 @@ impl Rig {
         weights: &[(u16, u16)],
         version_key: u64,
     ) -> Result<Position, ChainError> {
-        let (subnet, hotkey) = (self.subnet(validator).await, key(validator));
+        let subnet = self.subnet(validator).await;
+        let hotkey = key(validator);
         self.client
             .send_weights(&hotkey, &subnet, weights, version_key)
             .await?

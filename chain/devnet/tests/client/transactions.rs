@@ -123,10 +123,8 @@ async fn a_call_that_an_endpoint_loses_goes_to_the_next_one() {
 
 #[tokio::test(flavor = "multi_thread")]
 async fn the_wait_for_a_result_is_bounded_and_says_that_the_call_may_still_land() {
-    let (rig, alice) = (
-        Rig::with(|options| options.commit_reveal = false).await,
-        key("//Alice"),
-    );
+    let rig = Rig::with(|options| options.commit_reveal = false).await;
+    let alice = key("//Alice");
     let endpoint = rig.endpoint(&["stall"]).await;
     let client = connect(json!({"endpoint": endpoint.url(), "timeout_s": 2})).await;
     throw(&endpoint, &format!("stall {}", rig.head().await)).await;

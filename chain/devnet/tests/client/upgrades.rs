@@ -70,7 +70,11 @@ async fn the_block_that_brings_new_code_is_read_by_the_old_and_the_next_names_wh
 #[tokio::test(flavor = "multi_thread")]
 async fn a_runtime_without_what_weights_need_is_still_followed_and_gives_no_empty_subnet() {
     let rig = Rig::new().await;
-    rig.switch("upgrade 500 --without SubtensorModule.Uids --without SubtensorModule.set_mechanism_weights").await;
+    rig.switch(
+        "upgrade 500 --without SubtensorModule.Uids \
+         --without SubtensorModule.set_mechanism_weights",
+    )
+    .await;
     let error = rig
         .client
         .subnet(0, key("//Alice").hotkey(), &[])

@@ -29,7 +29,8 @@ async fn verdicts(
 #[tokio::test(flavor = "multi_thread")]
 async fn the_checks_before_signing_refuse_just_what_the_chain_refuses() {
     use WeightRefusal::*;
-    let (rig, tao) = (plain().await, |tao: u64| Rao(tao * 1_000_000_000));
+    let rig = plain().await;
+    let tao = |tao: u64| Rao(tao * 1_000_000_000);
     for (switch, validator, weights, check, outcome) in [
         (
             "mend",
@@ -170,10 +171,8 @@ async fn under_null_consensus_only_the_largest_stake_sets_weights_and_they_are_n
 #[tokio::test(flavor = "multi_thread")]
 async fn timelocked_weights_open_in_the_next_epoch_in_their_own_mechanism_and_only_with_the_right_beacon()
  {
-    let (rig, alice) = (
-        Rig::with(|options| options.tempo = 100).await,
-        key("//Alice"),
-    );
+    let rig = Rig::with(|options| options.tempo = 100).await;
+    let alice = key("//Alice");
     let read = async |mechanism| {
         rig.client
             .subnet(mechanism, alice.hotkey(), &[])
