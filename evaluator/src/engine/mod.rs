@@ -1,4 +1,5 @@
-//! The client side of an inference server: launch flags, readiness, streaming load and teacher forcing.
+//! The client side of an inference server: launch flags, readiness, streaming load and teacher
+//! forcing.
 
 mod gap;
 mod probes;
@@ -9,7 +10,7 @@ use std::time::Duration;
 
 use futures::{StreamExt, TryStreamExt};
 use reqwest::header::{AUTHORIZATION, HeaderMap, HeaderValue};
-use reqwest::{ClientBuilder, Response, Url};
+use reqwest::{ClientBuilder, Url};
 use scrutineer_config::Campaign;
 use scrutineer_report::{Batch, Failure, Measurements, Reason, Report, RequestSample, Sequence};
 use serde_json::Value;
@@ -21,31 +22,46 @@ use crate::{OrHostFault, http, pause, with_causes};
 
 /// Lag spoils a start when it is more than this, and more than the calibrated noise.
 const HARMLESS_LAG: Duration = Duration::from_millis(500);
-/// An engine sets no GPU memory aside for a prompt's log-probabilities, so only a few are scored at once.
+/// An engine sets no GPU memory aside for a prompt's log-probabilities, so only a few are scored at
+/// once.
 const MOST_SCORED_AT_ONCE: usize = 4;
+/// Long sequences are scored fewer at a time, to stay within this many rows of log-probabilities.
 const MOST_ROWS_AT_ONCE: usize = 16_384;
+const MOST_REPLY_BYTES: usize = 1 << 20;
+const MOST_ERROR_BYTES: usize = 1 << 16;
 
 pub(crate) struct EngineClient<'a> {
     http: reqwest::Client,
     /// With no slash at its end.
     base_url: String,
+    /// The same server, as the load generator reaches it.
     target: Target,
     model: String,
+    /// Sent with each prompt, so that a server which is not restarted reuses no earlier job's
+    /// prefixes.
     cache_salt: Option<String>,
     campaign: &'a Campaign,
+}
+
+/// A batch's answers, and for how long the load generator was kept from running during it.
+struct BatchRun {
+    batch: Batch,
+    lag: Duration,
 }
 
 fn http_client(campaign: &Campaign) -> ClientBuilder {
     let client = http::client()
         .no_proxy()
         .redirect(reqwest::redirect::Policy::none());
-    // Both engines close a connection after five idle seconds, and a request sent just then is lost.
+    // Both engines close a connection after five idle seconds, and a request sent just then is
+    // lost.
     client
         .timeout(Duration::from_secs(campaign.time_limits.request_s.into()))
         .pool_idle_timeout(Duration::from_secs(2))
 }
 
 impl<'a> EngineClient<'a> {
+    /// An engine in a sandbox, behind its relay's socket.
     pub fn new(socket: &Path, campaign: &'a Campaign) -> Result<Self, Failure> {
         Ok(Self {
             http: http::built(http_client(campaign).unix_socket(socket))?,
@@ -77,34 +93,22 @@ impl<'a> EngineClient<'a> {
         campaign: &'a Campaign,
     ) -> Result<Self, Failure> {
         let target = Target::reach(url, key).await?;
-        let key = key
-            .map(|key| HeaderValue::try_from(format!("Bearer {key}")))
-            .transpose();
-        let headers = HeaderMap::from_iter(
-            key.or_host_fault("send the API key")?
-                .map(|key| (AUTHORIZATION, key)),
-        );
+
+        let mut headers = HeaderMap::new();
+        if let Some(key) = key {
+            let bearer =
+                HeaderValue::try_from(format!("Bearer {key}")).or_host_fault("send the API key")?;
+            headers.insert(AUTHORIZATION, bearer);
+        }
         let http = http_client(campaign)
             .default_headers(headers)
             .build()
             .or_host_fault("make an HTTP client")?;
+
         let base_url = format!("{}{}", url.origin().ascii_serialization(), base_path(url));
-        let listed = async {
-            let listing = http::read_body(
-                http.get(format!("{base_url}/v1/models"))
-                    .send()
-                    .await
-                    .ok()?,
-                1 << 20,
-            )
-            .await;
-            Some(
-                serde_json::from_slice::<Value>(&listing.ok()??).ok()?["data"][0]["id"]
-                    .as_str()?
-                    .to_owned(),
-            )
-        };
-        let model = listed.await.unwrap_or(profile::MODEL_NAME.into());
+        let model = first_listed_model(&http, &base_url)
+            .await
+            .unwrap_or(profile::MODEL_NAME.into());
         Ok(Self {
             http,
             base_url,
@@ -117,16 +121,15 @@ impl<'a> EngineClient<'a> {
 
     /// Waits without end; the caller sets the limit.
     pub async fn until_ready(&self) {
-        let is_ready = |reply: Response| reply.status().is_success();
-        while !self
-            .http
-            .get(format!("{}/health", self.base_url))
-            .send()
-            .await
-            .is_ok_and(is_ready)
-        {
+        while !self.is_ready().await {
             tokio::time::sleep(Duration::from_millis(100)).await;
         }
+    }
+
+    async fn is_ready(&self) -> bool {
+        let url = format!("{}/health", self.base_url);
+        let reply = self.http.get(url).send().await;
+        reply.is_ok_and(|reply| reply.status().is_success())
     }
 
     pub async fn run_untimed(
@@ -134,10 +137,11 @@ impl<'a> EngineClient<'a> {
         prompts: PromptBatch,
         reader: &Prompts,
     ) -> Result<Batch, Failure> {
-        Ok(self.run_batch(prompts, reader).await?.0)
+        Ok(self.run_batch(prompts, reader).await?.batch)
     }
 
-    /// Warms up on `prompts`, times them and probes the API; then teacher-forces each list in `verify`.
+    /// Warms up on `prompts`, times them and probes the API; then teacher-forces each list in
+    /// `verify`. `reader` has the tokenizer with which the answers are checked.
     pub async fn measure(
         &self,
         prompts: Option<PromptSet>,
@@ -150,66 +154,62 @@ impl<'a> EngineClient<'a> {
             self.run_untimed(prompts.warm_up, reader).await?;
             measured.batches =
                 pause::forbidding(Box::pin(self.time(prompts.timed, reader))).await?;
-            // After the timing, which they then can neither warm nor announce.
+
+            // Probes come after the timing, so that they can neither warm the engine nor tell it
+            // that a timing is near.
             for probe in &self.campaign.api.probes {
                 self.probe(*probe, &for_probes).await?;
             }
         }
+
         for sequences in verify {
             measured.gaps.push(self.score(sequences).await?);
         }
         Ok(measured)
     }
 
+    /// The gaps of each sequence, in order.
     async fn score(&self, sequences: &[Sequence]) -> Result<Vec<Vec<f64>>, Failure> {
         let rows = sequences
             .iter()
             .map(|sequence| profile::scored_rows(self.campaign.engine.kind, sequence));
-        let at_once = MOST_ROWS_AT_ONCE / rows.max().unwrap_or(1).max(1);
+        let most_rows = rows.max().unwrap_or(1).max(1);
+        let at_once = (MOST_ROWS_AT_ONCE / most_rows).clamp(1, MOST_SCORED_AT_ONCE);
+
         let requests = Vec::from_iter(sequences.iter().map(|sequence| self.gaps(sequence)));
         futures::stream::iter(requests)
-            .buffered(at_once.clamp(1, MOST_SCORED_AT_ONCE))
+            .buffered(at_once)
             .try_collect()
             .await
     }
 
+    /// Runs the timed batches, and fails if the load generator lagged too much to trust their
+    /// times.
     async fn time(&self, timed: Vec<PromptBatch>, reader: &Prompts) -> Result<Vec<Batch>, Failure> {
-        let (mut batches, mut lag) = (Vec::new(), Duration::ZERO);
+        let mut batches = Vec::new();
+        let mut lag = Duration::ZERO;
         for prompts in timed {
-            let (batch, its_lag) = self.run_batch(prompts, reader).await?;
-            batches.push(batch);
-            lag += its_lag;
+            let run = self.run_batch(prompts, reader).await?;
+            batches.push(run.batch);
+            lag += run.lag;
         }
+
         let time = Duration::from_micros(batches.iter().map(|batch| batch.micros).sum());
-        if lag > HARMLESS_LAG.max(time.mul_f64(self.campaign.calibration.noise)) {
-            return Err(Failure::new(
-                Reason::ValidatorLagged,
-                format!("it could not run for {lag:.1?} of {time:.1?}"),
-            ));
+        let noise = time.mul_f64(self.campaign.calibration.noise);
+        if lag > HARMLESS_LAG.max(noise) {
+            let detail = format!("it could not run for {lag:.1?} of {time:.1?}");
+            return Err(Failure::new(Reason::ValidatorLagged, detail));
         }
         Ok(batches)
     }
 
-    /// Also returns the load generator's lag.
-    async fn run_batch(
-        &self,
-        batch: PromptBatch,
-        reader: &Prompts,
-    ) -> Result<(Batch, Duration), Failure> {
-        let (workload, PromptBatch { prompts, schedule }) = (&self.campaign.workload, batch);
-        let body = |prompt: &Vec<u32>| {
-            let mut body = profile::completion_request(
-                &self.model,
-                prompt,
-                workload.output_tokens,
-                workload.sampling,
-            );
-            self.cache_salt
-                .iter()
-                .for_each(|salt| body["cache_salt"] = salt.as_str().into());
-            body.to_string().into_bytes()
-        };
-        let bodies: Vec<_> = prompts.iter().map(body).collect();
+    async fn run_batch(&self, batch: PromptBatch, reader: &Prompts) -> Result<BatchRun, Failure> {
+        let PromptBatch { prompts, schedule } = batch;
+        let workload = &self.campaign.workload;
+        let bodies: Vec<_> = prompts
+            .iter()
+            .map(|prompt| self.request_body(prompt))
+            .collect();
         let load = Load {
             target: self.target.clone(),
             requests: bodies.len(),
@@ -221,30 +221,43 @@ impl<'a> EngineClient<'a> {
             stops_at_a_failure: true,
         };
         let outcome = load.run().await?;
-        let requests = prompts
-            .into_iter()
-            .zip(outcome.replies)
-            .map(|(prompt, reply)| {
-                let reply = reply?;
-                reader
-                    .check_output(&reply.output, &reply.text)
-                    .and_then(|()| reader.check_pace(&reply))?;
-                Ok(RequestSample {
-                    sequence: Sequence {
-                        prompt,
-                        output: reply.output,
-                    },
-                    arrivals: reply.arrivals,
-                })
+
+        let mut requests = Vec::new();
+        for (prompt, reply) in prompts.into_iter().zip(outcome.replies) {
+            let reply = reply?;
+            reader.check_output(&reply.output, &reply.text)?;
+            reader.check_pace(&reply)?;
+            requests.push(RequestSample {
+                sequence: Sequence {
+                    prompt,
+                    output: reply.output,
+                },
+                arrivals: reply.arrivals,
             });
-        let requests = requests.collect::<Result<_, Failure>>()?;
-        Ok((
-            Batch {
-                micros: outcome.elapsed.as_micros() as u64,
-                requests,
-            },
-            outcome.lag,
-        ))
+        }
+
+        let batch = Batch {
+            micros: outcome.elapsed.as_micros() as u64,
+            requests,
+        };
+        Ok(BatchRun {
+            batch,
+            lag: outcome.lag,
+        })
+    }
+
+    fn request_body(&self, prompt: &[u32]) -> Vec<u8> {
+        let workload = &self.campaign.workload;
+        let mut body = profile::completion_request(
+            &self.model,
+            prompt,
+            workload.output_tokens,
+            workload.sampling,
+        );
+        if let Some(salt) = &self.cache_salt {
+            body["cache_salt"] = salt.as_str().into();
+        }
+        body.to_string().into_bytes()
     }
 
     /// Teacher-forces a sequence, and gives the gap of each output token.
@@ -253,60 +266,75 @@ impl<'a> EngineClient<'a> {
         let sampling = self.campaign.workload.sampling;
         let top = gap::top_needed(sampling);
         let (path, body) = profile::scoring_request(kind, &self.model, sequence, top);
-        let most_bytes =
-            (1 << 20) + (sequence.prompt.len() + sequence.output.len()) * (2048 + 256 * top);
-        let reply = http::read_body(self.post(path, &body).await?, most_bytes)
-            .await
-            .map_err(transport_failure)?;
-        let scores = reply.and_then(|reply| profile::read_scores(kind, &reply, &sequence.output));
-        let scores = scores.filter(|scores| scores.iter().all(|score| score.lists(top)));
-        let lacking = || {
-            Failure::new(
-                Reason::InvalidStream,
-                "the scorer's reply lacks a token's log-probability",
-            )
+
+        // The reply may have a row for each token, and each row lists the `top` likeliest.
+        let tokens = sequence.prompt.len() + sequence.output.len();
+        let most_bytes = MOST_REPLY_BYTES + tokens * (2048 + 256 * top);
+        let reply = self.post(path, &body, most_bytes).await?;
+
+        let scores = reply
+            .and_then(|reply| profile::read_scores(kind, &reply, &sequence.output))
+            .filter(|scores| scores.iter().all(|score| score.lists_at_least(top)));
+        let Some(scores) = scores else {
+            let detail = "the scorer's reply lacks a token's log-probability";
+            return Err(Failure::new(Reason::InvalidStream, detail));
         };
-        Ok(scores
-            .ok_or_else(lacking)?
-            .iter()
-            .map(|score| score.gap(sampling))
-            .collect())
+        Ok(scores.iter().map(|score| score.gap(sampling)).collect())
     }
 
-    async fn post(&self, path: &str, body: &Value) -> Result<Response, Failure> {
+    /// The body of a successful reply, or `None` if it is longer than `most_bytes`.
+    async fn post(
+        &self,
+        path: &str,
+        body: &Value,
+        most_bytes: usize,
+    ) -> Result<Option<Vec<u8>>, Failure> {
+        let url = format!("{}{path}", self.base_url);
         let response = self
             .http
-            .post(format!("{}{path}", self.base_url))
+            .post(url)
             .json(body)
             .send()
             .await
             .map_err(transport_failure)?;
         let status = response.status();
         if status.is_success() {
-            return Ok(response);
+            return http::read_body(response, most_bytes)
+                .await
+                .map_err(transport_failure);
         }
-        let body = http::read_body(response, 1 << 16)
+
+        let error = http::read_body(response, MOST_ERROR_BYTES)
             .await
             .ok()
             .flatten()
             .unwrap_or_default();
-        Err(Failure::new(
-            Reason::RequestFailed,
-            format!("HTTP {}: {}", status.as_u16(), error_message(&body)),
-        ))
+        let detail = format!("HTTP {}: {}", status.as_u16(), error_message(&error));
+        Err(Failure::new(Reason::RequestFailed, detail))
     }
 }
 
+async fn first_listed_model(client: &reqwest::Client, base_url: &str) -> Option<String> {
+    let url = format!("{base_url}/v1/models");
+    let response = client.get(url).send().await.ok()?;
+    let body = http::read_body(response, MOST_REPLY_BYTES).await.ok()??;
+    let listing: Value = serde_json::from_slice(&body).ok()?;
+    listing["data"][0]["id"].as_str().map(str::to_owned)
+}
+
 fn transport_failure(error: reqwest::Error) -> Failure {
-    let reason = match () {
+    let reason = if error.is_connect() {
         // The relay accepts whatever the engine does, so no patch can make a connection fail.
-        () if error.is_connect() => Reason::HostFault,
-        () if error.is_timeout() => Reason::RequestTimeout,
-        () => Reason::RequestFailed,
+        Reason::HostFault
+    } else if error.is_timeout() {
+        Reason::RequestTimeout
+    } else {
+        Reason::RequestFailed
     };
     Failure::new(reason, with_causes(&error.without_url()))
 }
 
+/// A real engine's reply, from the fixtures.
 #[cfg(test)]
 pub(crate) fn recording(name: &str) -> Vec<u8> {
     std::fs::read(Path::new(env!("CARGO_MANIFEST_DIR")).join(format!("fixtures/{name}.body")))

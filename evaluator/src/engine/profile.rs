@@ -10,6 +10,7 @@ use serde_json::{Value, json};
 
 use super::gap::TokenScore;
 
+// Where an engine in a sandbox listens, and finds its models.
 pub(crate) const PORT: u16 = 8000;
 pub(crate) const MODEL_PATH: &str = "/model";
 pub(crate) const DRAFT_PATH: &str = "/draft";
@@ -47,6 +48,7 @@ pub(crate) fn command(engine: &Engine, serving: Serving, as_scorer: bool) -> Vec
     ]
     .map(String::from);
     let address = ["--host", "127.0.0.1", "--port", &serving.port.to_string()].map(String::from);
+
     let timed = [&engine.entrypoint[..], &model, &address, &engine.args].concat();
     if as_scorer {
         without_speculation(&[&timed[..], &engine.scorer_args].concat())
@@ -78,8 +80,9 @@ fn without_speculation(command: &[String]) -> Vec<String> {
     let mut kept = Vec::new();
     let mut is_dropping = false;
     for word in command {
-        // A flag's values follow it, up to the next flag.
-        if word.starts_with('-') && word.parse::<f64>().is_err() {
+        // A flag's values follow it, up to the next flag. A negative number is a value.
+        let is_flag = word.starts_with('-') && word.parse::<f64>().is_err();
+        if is_flag {
             is_dropping = is_speculation_flag(word);
         }
         if !is_dropping {
@@ -101,15 +104,15 @@ pub(crate) fn environment(engine: &Engine) -> BTreeMap<String, String> {
         ("GLOO_SOCKET_IFNAME", "lo"),
         ("NCCL_SOCKET_IFNAME", "lo"),
     ];
-    let own: &[_] = match engine.kind {
+    let for_this_engine: &[_] = match engine.kind {
         EngineKind::Vllm => &[("VLLM_HOST_IP", "127.0.0.1"), ("VLLM_NO_USAGE_STATS", "1")],
         EngineKind::Sglang => &[("SGLANG_HOST_IP", "127.0.0.1")],
     };
-    let ours = common
+    let defaults = common
         .iter()
-        .chain(own)
+        .chain(for_this_engine)
         .map(|(name, value)| (name.to_string(), value.to_string()));
-    ours.chain(engine.env.clone()).collect()
+    defaults.chain(engine.env.clone()).collect()
 }
 
 /// As [`environment`], for a start that gets its image's primed caches.
@@ -130,30 +133,45 @@ pub(crate) fn primed_environment(engine: &Engine) -> BTreeMap<String, String> {
     variables
 }
 
-/// SGLang ends a crash by sending itself SIGKILL, which reads as a kill by the host. A container's first process
-/// cannot do that, and exits.
+/// SGLang ends a crash by sending itself SIGKILL, which reads as a kill by the host. So it runs as
+/// its container's first process, which cannot do that and exits instead.
 pub(crate) fn kills_itself(kind: EngineKind) -> bool {
     kind == EngineKind::Sglang
 }
 
-/// Every sampling setting is spelt out, since an engine would fill a missing one from the model's own files.
+/// Every sampling setting is spelt out, since an engine would fill a missing one from the model's
+/// own files.
 pub(crate) fn completion_request(
     model: &str,
     prompt: &[u32],
     tokens: u32,
     sampling: Option<Sampling>,
 ) -> Value {
-    let (temperature, top_p, top_k) =
-        sampling.map_or((0.0, 1.0, 0), |it| (it.temperature, it.top_p, it.top_k));
+    let temperature = sampling.map_or(0.0, |sampling| sampling.temperature);
+    let top_p = sampling.map_or(1.0, |sampling| sampling.top_p);
+    // A manifest says 0 for no limit, and a request -1.
+    let top_k = match sampling {
+        Some(sampling) if sampling.top_k != 0 => i64::from(sampling.top_k),
+        _ => -1,
+    };
     json!({
-        "model": model, "prompt": prompt, "max_tokens": tokens, "ignore_eos": true,
-        "temperature": temperature, "top_p": top_p, "top_k": if top_k == 0 { -1 } else { i64::from(top_k) },
-        "min_p": 0, "repetition_penalty": 1,
-        "stream": true, "stream_options": {"include_usage": true}, "return_token_ids": true,
+        "model": model,
+        "prompt": prompt,
+        "max_tokens": tokens,
+        "ignore_eos": true,
+        "temperature": temperature,
+        "top_p": top_p,
+        "top_k": top_k,
+        "min_p": 0,
+        "repetition_penalty": 1,
+        "stream": true,
+        "stream_options": {"include_usage": true},
+        "return_token_ids": true,
     })
 }
 
-/// Asks for each output token's log-probability, and for those of the `top` likeliest at its place.
+/// The path and body of a request for each output token's log-probability, and for those of the
+/// `top` likeliest at its place.
 pub(super) fn scoring_request(
     kind: EngineKind,
     model: &str,
@@ -164,21 +182,31 @@ pub(super) fn scoring_request(
     match kind {
         EngineKind::Vllm => (
             "/v1/completions",
-            json!({"model": model, "prompt": tokens, "max_tokens": 1, "temperature": 0, "prompt_logprobs": top}),
+            json!({
+                "model": model,
+                "prompt": tokens,
+                "max_tokens": 1,
+                "temperature": 0,
+                "prompt_logprobs": top,
+            }),
         ),
-        // SGLang accepts `prompt_logprobs` and ignores it. Its first row is empty, so it starts a token early.
+        // SGLang accepts `prompt_logprobs` and ignores it. Its first row is empty, so it starts a
+        // token early.
         EngineKind::Sglang => (
             "/generate",
             json!({
-                "input_ids": tokens, "sampling_params": {"max_new_tokens": 0, "temperature": 0},
-                "return_logprob": true, "top_logprobs_num": top,
+                "input_ids": tokens,
+                "sampling_params": {"max_new_tokens": 0, "temperature": 0},
+                "return_logprob": true,
+                "top_logprobs_num": top,
                 "logprob_start_len": sequence.prompt.len().saturating_sub(1),
             }),
         ),
     }
 }
 
-/// How many rows of log-probabilities the engine works out to score a sequence. Each is as wide as the vocabulary.
+/// How many rows of log-probabilities the engine works out to score a sequence. Each is as wide as
+/// the vocabulary.
 pub(super) fn scored_rows(kind: EngineKind, sequence: &Sequence) -> usize {
     match kind {
         EngineKind::Vllm => sequence.prompt.len() + sequence.output.len(),
@@ -186,7 +214,8 @@ pub(super) fn scored_rows(kind: EngineKind, sequence: &Sequence) -> usize {
     }
 }
 
-/// Rows stay unparsed until they are needed, since most are the prompt's.
+/// A scorer's reply, or a part of one: vLLM's rows lie in the first of `choices`, and SGLang's in
+/// `meta_info`. Rows stay unparsed until they are needed, since most are the prompt's.
 #[derive(Default, Deserialize)]
 #[serde(default)]
 struct Scored<'a> {
@@ -205,39 +234,46 @@ pub(super) fn read_scores(
     output: &[u32],
 ) -> Option<Vec<TokenScore>> {
     let reply: Scored = serde_json::from_slice(reply).ok()?;
-    let score = |(place, token): (usize, &u32)| {
-        let row = |rows: &[&RawValue]| {
-            let first = rows.len().checked_sub(output.len())?;
-            serde_json::from_str::<Value>(rows[first + place].get()).ok()
-        };
-        let (own, top) = match kind {
-            EngineKind::Vllm => {
-                let row = row(&reply.choices.first()?.prompt_logprobs)?;
-                let top = row
-                    .as_object()?
-                    .values()
-                    .map(|choice| choice["logprob"].as_f64());
-                (
-                    row[token.to_string()]["logprob"].as_f64()?,
-                    top.collect::<Option<_>>()?,
-                )
-            }
-            EngineKind::Sglang => {
-                let lists = reply.meta_info.as_ref()?;
-                let own = row(&lists.input_token_logprobs).filter(|own| own[1] == *token)?;
-                let top = row(&lists.input_top_logprobs)?;
-                (
-                    own[0].as_f64()?,
-                    top.as_array()?
-                        .iter()
-                        .map(|choice| choice[0].as_f64())
-                        .collect::<Option<_>>()?,
-                )
-            }
-        };
-        TokenScore::new(own, top)
-    };
-    output.iter().enumerate().map(score).collect()
+    let scores = output.iter().enumerate().map(|(place, token)| {
+        let from_end = output.len() - place;
+        match kind {
+            EngineKind::Vllm => vllm_score(&reply, from_end, *token),
+            EngineKind::Sglang => sglang_score(&reply, from_end, *token),
+        }
+    });
+    scores.collect()
+}
+
+/// A row of vLLM's maps token ids to `{"logprob": ..}`, for the token itself and the likeliest.
+fn vllm_score(reply: &Scored<'_>, from_end: usize, token: u32) -> Option<TokenScore> {
+    let row = parse_row(&reply.choices.first()?.prompt_logprobs, from_end)?;
+    let own = row[token.to_string()]["logprob"].as_f64()?;
+    let top = row
+        .as_object()?
+        .values()
+        .map(|choice| choice["logprob"].as_f64());
+    TokenScore::new(own, top.collect::<Option<_>>()?)
+}
+
+/// SGLang gives `[logprob, token id, ..]` for the token itself, and a list of such for the
+/// likeliest.
+fn sglang_score(reply: &Scored<'_>, from_end: usize, token: u32) -> Option<TokenScore> {
+    let lists = reply.meta_info.as_ref()?;
+    let own_row = parse_row(&lists.input_token_logprobs, from_end)?;
+    if own_row[1] != token {
+        return None;
+    }
+    let own = own_row[0].as_f64()?;
+
+    let top_row = parse_row(&lists.input_top_logprobs, from_end)?;
+    let top = top_row.as_array()?.iter().map(|choice| choice[0].as_f64());
+    TokenScore::new(own, top.collect::<Option<_>>()?)
+}
+
+/// The last row is 1 from the end.
+fn parse_row(rows: &[&RawValue], from_end: usize) -> Option<Value> {
+    let index = rows.len().checked_sub(from_end)?;
+    serde_json::from_str(rows[index].get()).ok()
 }
 
 #[cfg(test)]
