@@ -1,4 +1,5 @@
-//! Canary patches: a change that prints a mark when it is loaded, to prove that such a change reaches the engine.
+//! Canary patches: a change that prints a mark when it is loaded, to prove that such a change
+//! reaches the engine.
 
 use std::collections::{BTreeMap, BTreeSet};
 
@@ -11,7 +12,8 @@ use crate::{Evaluator, OrHostFault, Slot};
 
 /// A folder with one of these is built by itself, so a build of another proves nothing about it.
 const BUILD_FILES: [&str; 4] = ["pyproject.toml", "setup.py", "Cargo.toml", "CMakeLists.txt"];
-/// What the file that defines an extension module holds. That file is sure to be linked, and to be loaded.
+/// What the file that defines an extension module holds. That file is sure to be linked, and to be
+/// loaded.
 const ENTRY_POINTS: &str =
     r"PyInit_|PYBIND11_MODULE|NB_MODULE|REGISTER_EXTENSION|TORCH_LIBRARY|#\[pymodule";
 /// A package may have an entry point for each kind of device. Each marked file is compiled again.
@@ -34,31 +36,45 @@ pub struct Sighting {
 }
 
 impl CanaryKind {
-    /// The mark is written in two pieces, so that a log which only quotes the source does not hold it.
+    /// The code to append to the file at `path`, or `None` if the file is not of this kind.
+    ///
+    /// The mark is written in two pieces, so that a log which only quotes the source does not hold
+    /// it.
     fn code(self, path: &str, nonce: &str) -> Option<String> {
-        Some(match (self, path.rsplit_once('.')?.1) {
+        let (_, extension) = path.rsplit_once('.')?;
+        Some(match (self, extension) {
             (Self::Python, "py") => {
                 format!("\n__import__('os').write(2, b'canary ' + b'{nonce}\\n')\n")
             }
             (Self::Native, "c" | "cc" | "cpp" | "cxx" | "cu") => format!(
-                "\n#include <stdio.h>\n__attribute__((constructor)) static void canary_{nonce}(void) {{\n  \
+                "\n#include <stdio.h>\n\
+                 __attribute__((constructor)) static void canary_{nonce}(void) {{\n  \
                  fputs(\"canary \" \"{nonce}\\n\", stderr);\n}}\n"
             ),
             (Self::Native, "rs") => format!(
-                "\nextern \"C\" fn scrutineer_canary() {{ eprintln!(\"canary {{}}\", \"{nonce}\"); }}\n\
+                "\nextern \"C\" fn scrutineer_canary() \
+                 {{ eprintln!(\"canary {{}}\", \"{nonce}\"); }}\n\
                  #[used]\n#[unsafe(link_section = \".init_array\")]\n\
                  static SCRUTINEER_CANARY: extern \"C\" fn() = scrutineer_canary;\n"
             ),
             _ => return None,
         })
     }
+
+    fn most_files_in_a_package(self) -> usize {
+        match self {
+            Self::Python => 1,
+            Self::Native => MOST_NATIVE_FILES,
+        }
+    }
 }
 
 impl Evaluator {
-    /// Marks likely files of each package that a patch may change, builds them and starts the engine once.
+    /// Marks likely files of each package that a patch may change, builds them and starts the
+    /// engine once.
     ///
-    /// A file in `asked` takes the place of the guesses in its package. The result is empty if a patch may touch no
-    /// file of that kind.
+    /// A file in `asked` takes the place of the guesses in its package. The result is empty if a
+    /// patch may touch no file of that kind.
     pub async fn try_canaries(
         &self,
         campaign: &Campaign,
@@ -79,17 +95,7 @@ impl Evaluator {
         let seed = Digest::of(format!("{kind:?} {:?}", std::time::SystemTime::now()));
         let mut changes = Vec::new();
         for path in packages.iter().flatten() {
-            let before = git
-                .run(&["cat-file", "blob", &format!("{commit}:{path}")], b"")
-                .await?;
-            let code = kind.code(path, &nonce(seed, path)).unwrap_or_default();
-            changes.push(Change {
-                path: path.clone(),
-                content: Some([&before, code.as_bytes()].concat()),
-                before: Some(before),
-                is_executable: false,
-                is_module: kind == CanaryKind::Python,
-            });
+            changes.push(marked_file(&git, &commit, path, kind, seed).await?);
         }
 
         let image = self
@@ -104,7 +110,9 @@ impl Evaluator {
             verify: Vec::new(),
         };
         let outcome = self.start(&Slot::default(), campaign, &job, &changes).await;
-        self.remove_image(&job.image_id).await.and(outcome)?;
+        // The image goes even if its start has failed.
+        self.remove_image(&job.image_id).await?;
+        outcome?;
 
         let log = tokio::fs::read(self.settings.log(&job.name))
             .await
@@ -114,6 +122,26 @@ impl Evaluator {
             .map(|tried| sighting(tried, seed, &log))
             .collect())
     }
+}
+
+/// The change that adds a mark to the end of one of the baseline's files.
+async fn marked_file(
+    git: &Git,
+    commit: &str,
+    path: &str,
+    kind: CanaryKind,
+    seed: Digest,
+) -> Result<Change, Failure> {
+    let blob = format!("{commit}:{path}");
+    let before = git.run(&["cat-file", "blob", &blob], b"").await?;
+    let code = kind.code(path, &nonce(seed, path)).unwrap_or_default();
+    Ok(Change {
+        path: path.to_owned(),
+        content: Some([&before, code.as_bytes()].concat()),
+        before: Some(before),
+        is_executable: false,
+        is_module: kind == CanaryKind::Python,
+    })
 }
 
 fn nonce(seed: Digest, path: &str) -> String {
@@ -134,6 +162,7 @@ fn sighting(tried: Vec<String>, seed: Digest, log: &[u8]) -> Sighting {
 /// The baseline's paths.
 struct Tree {
     files: BTreeSet<String>,
+    /// Those that define an extension module.
     entry_points: BTreeSet<String>,
 }
 
@@ -169,22 +198,22 @@ impl Tree {
         asked: &[String],
     ) -> Result<Vec<Vec<String>>, Failure> {
         let mut packages = BTreeMap::<_, Vec<String>>::new();
-        for path in self
-            .files
-            .iter()
-            .filter(|path| kind.code(path, "").is_some() && is_allowed(path))
-        {
-            let package = if kind == CanaryKind::Native {
-                self.package_of(path)
-            } else {
-                ""
+        for path in &self.files {
+            if kind.code(path, "").is_none() || !is_allowed(path) {
+                continue;
+            }
+            // All Python files count as one package.
+            let package = match kind {
+                CanaryKind::Python => "",
+                CanaryKind::Native => self.package_of(path),
             };
             packages.entry(package).or_default().push(path.clone());
         }
-        if let Some(path) = asked
+
+        let unmarkable = asked
             .iter()
-            .find(|path| !packages.values().any(|files| files.contains(path)))
-        {
+            .find(|path| !packages.values().any(|files| files.contains(path)));
+        if let Some(path) = unmarkable {
             let detail = format!("{path} is not a {kind:?} source file that a patch may change");
             return Err(Failure::new(Reason::PathNotAllowed, detail));
         }
@@ -194,12 +223,9 @@ impl Tree {
                 files.retain(|path| asked.contains(path));
                 continue;
             }
+            // Those that are sure to load come first, and then the shallowest.
             files.sort_by_key(|path| (!self.is_sure_to_load(path), path.matches('/').count()));
-            files.truncate(if kind == CanaryKind::Native {
-                MOST_NATIVE_FILES
-            } else {
-                1
-            });
+            files.truncate(kind.most_files_in_a_package());
         }
         Ok(packages.into_values().collect())
     }
@@ -208,7 +234,8 @@ impl Tree {
         path.ends_with("__init__.py") || self.entry_points.contains(path)
     }
 
-    /// The nearest folder above the file that has a build file, with its slash; or else the topmost one.
+    /// The nearest folder above the file that has a build file, with its slash; or else the topmost
+    /// one.
     fn package_of<'a>(&self, path: &'a str) -> &'a str {
         let mut folders = path.rmatch_indices('/').map(|(slash, _)| &path[..=slash]);
         let topmost = folders.clone().next_back().unwrap_or_default();

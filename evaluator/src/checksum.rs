@@ -22,10 +22,10 @@ pub(crate) fn append(path: &Path) -> io::Result<()> {
 
 /// Whether the file is there, and as it was written.
 pub(crate) fn is_right(path: &Path) -> bool {
-    compare(path).unwrap_or(false)
+    matches_its_checksum(path).unwrap_or(false)
 }
 
-fn compare(path: &Path) -> io::Result<bool> {
+fn matches_its_checksum(path: &Path) -> io::Result<bool> {
     let mut file = File::open(path)?;
     let content_bytes = file.metadata()?.len().saturating_sub(DIGEST_BYTES as u64);
     let found = Digest::of_reader((&file).take(content_bytes))?;
@@ -35,7 +35,7 @@ fn compare(path: &Path) -> io::Result<bool> {
     Ok(found.0 == stated)
 }
 
-/// Replaces a small file in one step.
+/// Replaces a small file in one step, with `text` and its checksum.
 pub(crate) fn write(path: &Path, text: &str) -> io::Result<()> {
     let mut file = NamedTempFile::new_in(path.parent().unwrap_or(path))?;
     file.write_all(text.as_bytes())?;

@@ -1,14 +1,18 @@
-//! Numbers drawn from a seed. They are SHA-256 in counter mode, so that no library's release can change them.
+//! Numbers drawn from a seed. They are SHA-256 in counter mode, so that no library's release can
+//! change them.
 
 use scrutineer_config::Digest;
 
 pub(crate) struct Draws {
     key: Digest,
+    /// How many numbers have been drawn.
     drawn: u64,
+    /// The latest hash, which holds four numbers.
     block: Digest,
 }
 
 impl Draws {
+    /// Each `purpose` and `number` gives a stream of its own.
     pub fn new(seed: Digest, purpose: &str, number: usize) -> Self {
         let key = Digest::of(format!("{seed}:{purpose}:{number}"));
         Self {
@@ -33,6 +37,7 @@ impl Draws {
 
     /// From 0 up to 1.
     pub fn share(&mut self) -> f64 {
+        // An `f64` holds 53 bits exactly.
         (self.next() >> 11) as f64 / (1_u64 << 53) as f64
     }
 
@@ -41,8 +46,8 @@ impl Draws {
     }
 
     pub fn shuffle<T>(&mut self, items: &mut [T]) {
-        (1..items.len())
-            .rev()
-            .for_each(|last| items.swap(last, self.below(last + 1)));
+        for last in (1..items.len()).rev() {
+            items.swap(last, self.below(last + 1));
+        }
     }
 }

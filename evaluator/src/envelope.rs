@@ -1,4 +1,5 @@
-//! A patch sealed with age. Inside, it names its campaign and hotkey, so that nobody else can commit to it.
+//! A patch sealed with age. Inside, it names its campaign and hotkey, so that nobody else can
+//! commit to it.
 
 #![expect(
     deprecated,
@@ -57,30 +58,40 @@ impl SealingKey {
         campaign: CampaignId,
         hotkey: Hotkey,
     ) -> Result<Vec<u8>, Failure> {
-        let unreadable =
-            |why: &dyn std::fmt::Display| Failure::new(Reason::EnvelopeUnreadable, why);
-        let mut lines = envelope[..envelope.len().min(HEADER_LIMIT)]
-            .split(|byte| *byte == b'\n')
-            .take(HEADER_LINES);
-        if !lines.any(|line| line.starts_with(b"--- ")) {
+        if !has_short_header(envelope) {
             return Err(unreadable(
-                &"its header is cut short, or longer than 16 KiB or 300 lines",
+                "its header is cut short, or longer than 16 KiB or 300 lines",
             ));
         }
-        let opened =
-            Decryptor::new_buffered(envelope).and_then(|it| it.decrypt([&self.0 as _].into_iter()));
+
+        let decryptor = Decryptor::new_buffered(envelope).map_err(unreadable)?;
+        let mut opened = decryptor
+            .decrypt([&self.0 as _].into_iter())
+            .map_err(unreadable)?;
         let mut content = Vec::new();
-        opened
-            .map_err(|error| unreadable(&error))?
-            .read_to_end(&mut content)
-            .map_err(|error| unreadable(&error))?;
+        opened.read_to_end(&mut content).map_err(unreadable)?;
+
         let patch = content.strip_prefix(label(campaign, hotkey).as_bytes());
         patch
             .map(Vec::from)
-            .ok_or_else(|| unreadable(&"it does not name this campaign and this hotkey"))
+            .ok_or_else(|| unreadable("it does not name this campaign and this hotkey"))
     }
 }
 
+/// Whether the header's last line, which begins with `--- `, comes within the limits.
+fn has_short_header(envelope: &[u8]) -> bool {
+    let beginning = &envelope[..envelope.len().min(HEADER_LIMIT)];
+    beginning
+        .split(|byte| *byte == b'\n')
+        .take(HEADER_LINES)
+        .any(|line| line.starts_with(b"--- "))
+}
+
+fn unreadable(why: impl std::fmt::Display) -> Failure {
+    Failure::new(Reason::EnvelopeUnreadable, why)
+}
+
+/// The line that comes before the patch, inside the envelope.
 fn label(campaign: CampaignId, hotkey: Hotkey) -> String {
     format!("scrutineer-patch-1 {campaign} {hotkey}\n")
 }
@@ -91,23 +102,30 @@ pub fn is_sealed(bytes: &[u8]) -> bool {
 
 /// Seals a patch to all of the campaign's validators.
 pub fn seal_patch(campaign: &Campaign, hotkey: Hotkey, patch: &[u8]) -> Result<Vec<u8>, Failure> {
-    let keys = campaign.validators.iter().map(|validator| {
-        let mistyped = |_| {
-            Failure::host(format!(
-                "the sealing key of validator {} is mistyped",
-                validator.hotkey
-            ))
-        };
-        validator.sealing_key.parse::<Recipient>().map_err(mistyped)
-    });
-    let (keys, doing) = (keys.collect::<Result<Vec<_>, _>>()?, "seal the patch");
+    let doing = "seal the patch";
+    let keys = sealing_keys(campaign)?;
     let encryptor =
         Encryptor::with_recipients(keys.iter().map(|key| key as _)).or_host_fault(doing)?;
+
     let mut envelope = encryptor.wrap_output(Vec::new()).or_host_fault(doing)?;
     envelope
         .write_all(&[label(campaign.id, hotkey).as_bytes(), patch].concat())
         .or_host_fault(doing)?;
     envelope.finish().or_host_fault(doing)
+}
+
+fn sealing_keys(campaign: &Campaign) -> Result<Vec<Recipient>, Failure> {
+    let mut keys = Vec::new();
+    for validator in &campaign.validators {
+        let Ok(key) = validator.sealing_key.parse::<Recipient>() else {
+            let hotkey = &validator.hotkey;
+            return Err(Failure::host(format!(
+                "the sealing key of validator {hotkey} is mistyped"
+            )));
+        };
+        keys.push(key);
+    }
+    Ok(keys)
 }
 
 #[cfg(test)]
@@ -134,12 +152,9 @@ mod tests {
     }
 
     #[test]
-    fn the_largest_patch_sealed_to_the_most_validators_fits_its_limit_and_opens_for_the_first_and_the_last()
-     {
-        let (keys, patch) = (
-            Vec::from_iter((0..128).map(|_| SealingKey::generate())),
-            vec![b'+'; SIZE_LIMIT],
-        );
+    fn the_largest_envelope_fits_its_limit_and_opens_for_the_first_and_the_last_validator() {
+        let keys = Vec::from_iter((0..128).map(|_| SealingKey::generate()));
+        let patch = vec![b'+'; SIZE_LIMIT];
         let (campaign, envelope) = sealed_to(&keys, &patch);
         assert!(is_sealed(&envelope) && envelope.len() <= SIZE_LIMIT + OVERHEAD);
         for key in [
@@ -154,10 +169,8 @@ mod tests {
     fn an_envelope_is_useless_to_another_key_hotkey_or_campaign_and_when_it_is_damaged() {
         let key = SealingKey::generate();
         let (campaign, envelope) = sealed_to(std::slice::from_ref(&key), b"a secret");
-        let (thief, elsewhere) = (
-            Hotkey(Account([2; 32])),
-            "00000000-0000-4000-8000-000000000000".parse().unwrap(),
-        );
+        let thief = Hotkey(Account([2; 32]));
+        let elsewhere = "00000000-0000-4000-8000-000000000000".parse().unwrap();
         let endless_header = [AGE_MARK, &b"-> x\n\n".repeat(SIZE_LIMIT / 6)].concat();
         for outcome in [
             SealingKey::generate().open(&envelope, campaign, MINER),

@@ -3,8 +3,8 @@
 use std::error::Error;
 use std::time::Duration;
 
-use reqwest::StatusCode;
 use reqwest::redirect::Policy;
+use reqwest::{Response, StatusCode};
 use rustix::io::Errno;
 use scrutineer_config::{CampaignId, Hotkey, Intake, PatchHash};
 use scrutineer_report::{Failure, Reason};
@@ -15,7 +15,9 @@ use crate::{blocking, http, with_causes};
 
 const TIME_LIMIT: Duration = Duration::from_secs(30);
 const MOST_REDIRECTS: usize = 5;
-/// Of what lies at a patch's URL.
+/// This host has run out of descriptors or memory.
+const HOST_IS_EXHAUSTED: [Errno; 4] = [Errno::MFILE, Errno::NFILE, Errno::NOBUFS, Errno::NOMEM];
+/// The most bytes that may lie at a patch's URL.
 pub const UPLOAD_SIZE_LIMIT: usize = SIZE_LIMIT + envelope::OVERHEAD;
 
 /// A download that brought nothing. Whose fault that is can depend on what the node heard.
@@ -25,6 +27,7 @@ pub struct FailedDownload {
     pub heard: Heard,
 }
 
+/// What came back from the network.
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
 pub enum Heard {
     /// HTTP with this status, from the server or from a proxy on the way.
@@ -34,14 +37,16 @@ pub enum Heard {
     Nothing,
 }
 
-/// One try, for a patch that is not sealed. The URL and every redirect must pass the campaign's rules for `hotkey`.
+/// One try, for a patch that is not sealed. The URL and every redirect must pass the campaign's
+/// rules for `hotkey`.
 pub async fn fetch_patch(
     intake: &Intake,
     hotkey: Hotkey,
     url: &str,
     hash: PatchHash,
 ) -> Result<Vec<u8>, Failure> {
-    checked(download_patch(intake, hotkey, url).await?, hash)
+    let patch = download_patch(intake, hotkey, url).await?;
+    checked(patch, hash)
 }
 
 /// The patch in what [`download_patch`] returned.
@@ -52,19 +57,18 @@ pub async fn open_patch(
 ) -> Result<Vec<u8>, Failure> {
     let key = key.clone();
     blocking(move || {
-        checked(
-            if is_sealed(&bytes) {
-                key.open(&bytes, campaign, hotkey)?
-            } else {
-                bytes
-            },
-            hash,
-        )
+        let patch = if is_sealed(&bytes) {
+            key.open(&bytes, campaign, hotkey)?
+        } else {
+            bytes
+        };
+        checked(patch, hash)
     })
     .await
 }
 
-/// One try, under the same rules as [`fetch_patch`]. The bytes may be an envelope, and nothing is known of their hash.
+/// One try, under the same rules as [`fetch_patch`]. The bytes may be an envelope, and nothing is
+/// known of their hash.
 pub async fn download_patch(
     intake: &Intake,
     hotkey: Hotkey,
@@ -88,36 +92,41 @@ pub async fn try_download(
     let response = client.get(url).send().await.map_err(unanswered)?;
 
     let heard = Heard::Answer(response.status());
-    let body = async { http::read_body(response.error_for_status()?, UPLOAD_SIZE_LIMIT).await };
-    let bytes = body.await.map_err(|error| FailedDownload {
-        failure: fetch_failed(error),
-        heard,
-    })?;
-    bytes.ok_or_else(|| FailedDownload {
-        failure: too_large(),
-        heard,
-    })
+    read_upload(response)
+        .await
+        .map_err(|failure| FailedDownload { failure, heard })
 }
 
+async fn read_upload(response: Response) -> Result<Vec<u8>, Failure> {
+    let response = response.error_for_status().map_err(fetch_failed)?;
+    let body = http::read_body(response, UPLOAD_SIZE_LIMIT)
+        .await
+        .map_err(fetch_failed)?;
+    body.ok_or_else(too_large)
+}
+
+/// A client that holds every redirect to the same rules as the URL itself.
 fn client_for(intake: &Intake, hotkey: Hotkey, url: &str) -> Result<reqwest::Client, Failure> {
     intake
         .check_url(url, hotkey)
         .map_err(|fault| Failure::new(Reason::UrlNotAllowed, fault))?;
+
     let intake = intake.clone();
-    let redirects =
-        Policy::custom(
-            move |attempt| match intake.check_url(attempt.url().as_str(), hotkey) {
-                Ok(()) if attempt.previous().len() <= MOST_REDIRECTS => attempt.follow(),
-                Ok(()) => attempt.error("it redirects too often"),
-                Err(fault) => attempt.error(fault),
-            },
-        );
+    let redirects = Policy::custom(move |attempt| {
+        let allowed = intake.check_url(attempt.url().as_str(), hotkey);
+        match allowed {
+            Ok(()) if attempt.previous().len() <= MOST_REDIRECTS => attempt.follow(),
+            Ok(()) => attempt.error("it redirects too often"),
+            Err(fault) => attempt.error(fault),
+        }
+    });
     http::built(http::client().redirect(redirects).timeout(TIME_LIMIT))
 }
 
 fn unanswered(error: reqwest::Error) -> FailedDownload {
     let errno = errno_of(&error);
     let heard = if error.is_redirect() {
+        // The server did answer, with a redirect that was not followed.
         Heard::Answer(StatusCode::FOUND)
     } else if errno == Some(Errno::CONNREFUSED) {
         Heard::Refusal
@@ -126,9 +135,7 @@ fn unanswered(error: reqwest::Error) -> FailedDownload {
     };
 
     let mut failure = fetch_failed(error);
-    if errno.is_some_and(|errno| {
-        [Errno::MFILE, Errno::NFILE, Errno::NOBUFS, Errno::NOMEM].contains(&errno)
-    }) {
+    if errno.is_some_and(|errno| HOST_IS_EXHAUSTED.contains(&errno)) {
         failure.reason = Reason::HostFault;
     }
     FailedDownload { failure, heard }
@@ -137,10 +144,8 @@ fn unanswered(error: reqwest::Error) -> FailedDownload {
 fn errno_of(error: &reqwest::Error) -> Option<Errno> {
     let mut cause = error.source();
     while let Some(error) = cause {
-        if let Some(errno) = error
-            .downcast_ref::<std::io::Error>()
-            .and_then(Errno::from_io_error)
-        {
+        let io_error = error.downcast_ref::<std::io::Error>();
+        if let Some(errno) = io_error.and_then(Errno::from_io_error) {
             return Some(errno);
         }
         cause = error.source();
@@ -160,12 +165,13 @@ fn too_large() -> Failure {
 }
 
 fn checked(patch: Vec<u8>, hash: PatchHash) -> Result<Vec<u8>, Failure> {
-    match PatchHash::of(&patch) {
-        _ if patch.len() > SIZE_LIMIT => Err(too_large()),
-        found if found == hash => Ok(patch),
-        found => Err(Failure::new(
-            Reason::PatchHashMismatch,
-            format!("its {} bytes hash to {found}", patch.len()),
-        )),
+    if patch.len() > SIZE_LIMIT {
+        return Err(too_large());
     }
+    let found = PatchHash::of(&patch);
+    if found != hash {
+        let detail = format!("its {} bytes hash to {found}", patch.len());
+        return Err(Failure::new(Reason::PatchHashMismatch, detail));
+    }
+    Ok(patch)
 }

@@ -6,8 +6,10 @@ use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
 use scrutineer_config::{Campaign, CampaignId, Digest};
 use scrutineer_report::Failure;
 
+/// One value for each campaign, loaded on first use.
 pub(crate) struct Gathered<T> {
-    /// By manifest hash. It is never held for long, so that one campaign's download stalls no other's round.
+    /// By manifest hash. Its lock is never held for long, so that one campaign's download stalls no
+    /// other's round.
     known: Mutex<HashMap<Digest, Entry<T>>>,
     /// Held while anything is being gathered.
     pub turn: tokio::sync::Mutex<()>,
@@ -41,7 +43,9 @@ impl<T> Gathered<T> {
         if let Some(found) = self.find(campaign) {
             return Ok(found);
         }
+
         let _turn = self.turn.lock().await;
+        // Another task may have gathered it while this one waited.
         if let Some(found) = self.find(campaign) {
             return Ok(found);
         }
@@ -59,7 +63,7 @@ impl<T> Gathered<T> {
         self.known().values().map(|entry| entry.campaign).collect()
     }
 
-    /// Work that is under way keeps what it has.
+    /// Drops the campaign's values. Work that is under way keeps its own `Arc` of them.
     pub fn forget(&self, campaign: CampaignId) {
         self.known().retain(|_, entry| entry.campaign != campaign);
     }

@@ -16,16 +16,14 @@ pub(crate) fn client() -> ClientBuilder {
 }
 
 pub(crate) fn built(builder: ClientBuilder) -> Result<Client, Failure> {
-    // With no descriptor to spare, the library says only that it found no certificates.
-    let hidden_cause = || {
-        std::fs::File::open("/")
-            .or_host_fault("make an HTTP client")
-            .err()
-    };
-    builder
-        .build()
-        .or_host_fault("make an HTTP client")
-        .map_err(|failure| hidden_cause().unwrap_or(failure))
+    let doing = "make an HTTP client";
+    let client = builder.build().or_host_fault(doing);
+    if client.is_err() {
+        // With no descriptor to spare, the library says only that it found no certificates. Opening
+        // any file shows the real cause.
+        std::fs::File::open("/").or_host_fault(doing)?;
+    }
+    client
 }
 
 /// `None` as soon as the body proves longer than `limit`.
@@ -33,12 +31,11 @@ pub(crate) async fn read_body(
     mut response: Response,
     limit: usize,
 ) -> reqwest::Result<Option<Vec<u8>>> {
-    if response
-        .content_length()
-        .is_some_and(|length| length > limit as u64)
-    {
+    let stated_length = response.content_length();
+    if stated_length.is_some_and(|length| length > limit as u64) {
         return Ok(None);
     }
+
     let mut body = Vec::new();
     while let Some(chunk) = response.chunk().await? {
         if body.len() + chunk.len() > limit {

@@ -7,6 +7,7 @@ use scrutineer_report::Failure;
 
 use crate::assets::Assets;
 use crate::engine::EngineClient;
+use crate::exit::Exit;
 use crate::gpus::Placement;
 
 /// What one start of an engine is given.
@@ -18,6 +19,7 @@ pub(crate) struct Launch<'a> {
     /// By UUID.
     pub gpus: &'a [String],
     pub placement: Placement,
+    /// Whether it starts with the arguments for teacher forcing.
     pub as_scorer: bool,
     pub cache: Cache<'a>,
 }
@@ -26,7 +28,8 @@ pub(crate) struct Launch<'a> {
 #[derive(Clone, Copy)]
 pub(crate) enum Cache<'a> {
     Empty,
-    /// A private copy of this archive. It came from the same image, and only that image ever gets it.
+    /// A private copy of this archive. It came from the same image, and only that image ever gets
+    /// it.
     CopyOf(&'a Path),
 }
 
@@ -58,33 +61,4 @@ pub(crate) trait RunningEngine: Send + Sync {
 
     /// Kills the engine and all that it started, and returns its output.
     fn remove(self) -> impl Future<Output = Result<Vec<u8>, Failure>> + Send;
-}
-
-#[derive(Debug, Clone, Copy, PartialEq, Eq)]
-pub(crate) struct Exit {
-    /// As a shell gives it: 128 and the signal's number, if a signal ended it.
-    pub code: i64,
-    pub out_of_memory: bool,
-}
-
-impl Exit {
-    /// By SIGKILL, SIGTERM or the memory limit, any of which the host may have caused.
-    pub fn was_killed(self) -> bool {
-        self.out_of_memory || matches!(self.code, 137 | 143)
-    }
-}
-
-impl std::fmt::Display for Exit {
-    fn fmt(&self, f: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
-        write!(
-            f,
-            "exit code {}{}",
-            self.code,
-            if self.out_of_memory {
-                ", out of memory"
-            } else {
-                ""
-            }
-        )
-    }
 }

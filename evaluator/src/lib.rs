@@ -1,5 +1,7 @@
 //! Job in, report out: fetches a patch, gates it, builds it, runs it in a sandbox, times it and
 //! teacher-forces its output. It knows nothing of the chain, of keys, or of who wins.
+//!
+//! Begin at [`Evaluator`]. A patch meets `fetch`, `gates`, `build` and `start`, in that order.
 
 mod assets;
 mod baseline_source;
@@ -12,6 +14,7 @@ mod draws;
 mod engine;
 mod envelope;
 mod evaluator;
+mod exit;
 mod explain;
 mod fetch;
 mod gates;
@@ -24,6 +27,7 @@ mod own_servers;
 mod pause;
 mod plain;
 mod sandbox;
+mod sandboxed;
 mod settings;
 mod sift;
 mod start;
@@ -69,14 +73,11 @@ impl<T, E: std::error::Error> OrHostFault<T> for Result<T, E> {
 /// HTTP errors keep what matters, such as "connection refused", in their sources.
 fn with_causes(error: &dyn std::error::Error) -> String {
     let causes = std::iter::successors(Some(error), |error| error.source());
-    scrutineer_config::redacted(
-        &causes
-            .map(ToString::to_string)
-            .collect::<Vec<_>>()
-            .join(": "),
-    )
+    let messages: Vec<String> = causes.map(ToString::to_string).collect();
+    scrutineer_config::redacted(&messages.join(": "))
 }
 
+/// Compiles a regular expression that is written in the source.
 fn pattern(text: &str) -> regex::Regex {
     regex::Regex::new(text).expect("every pattern is a constant, and the tests compile each")
 }

@@ -27,21 +27,27 @@ impl<'a> OwnServers<'a> {
     ) -> Result<Self, Failure> {
         private::create_folder(&settings.cache_dir).or_host_fault("make the cache folder")?;
         let tokenizer = model::folder(settings, &campaign.model, Part::Tokenizer).await?;
+        let prompts = pools::prompts(settings, campaign, &tokenizer).await?;
         Ok(Self {
             campaign,
-            prompts: Arc::new(pools::prompts(settings, campaign, &tokenizer).await?),
+            prompts: Arc::new(prompts),
             api_key,
         })
     }
 
     /// The job's `image_id` is not read.
     pub async fn run(&self, url: &Url, job: &Job) -> Report {
-        // The server is not restarted, so it must be kept from reusing the prefixes of an earlier job.
+        // The server is not restarted, so it must be kept from reusing the prefixes of an earlier
+        // job.
         let cache_salt = Digest::of(format!("{}:{}", job.seed, job.name)).hex();
         let client =
             EngineClient::remote(url, self.api_key.as_deref(), cache_salt, self.campaign).await?;
-        let (reader, seed, set) = (self.prompts.clone(), job.seed, job.prompt_set);
-        let prompts = blocking(move || set.map(|set| reader.draw(seed, set)).transpose()).await?;
-        client.measure(prompts, &job.verify, &self.prompts).await
+
+        let prompts = self.prompts.clone();
+        let seed = job.seed;
+        let set = job.prompt_set;
+        let drawn = blocking(move || set.map(|set| prompts.draw(seed, set)).transpose()).await?;
+
+        client.measure(drawn, &job.verify, &self.prompts).await
     }
 }

@@ -1,7 +1,9 @@
-//! Notices when the whole node has stood still: stopped by a signal, frozen with its virtual machine, or suspended.
+//! Notices when the whole node has stood still: stopped by a signal, frozen with its virtual
+//! machine, or suspended.
 //!
-//! A thread sleeps in short steps beside the work. It also wakes late when an engine hogs the cores, but the kernel
-//! counts that wait, so it is taken off. No patch can therefore fake a pause, and be tried again for ever.
+//! A thread sleeps in short steps beside the work. It also wakes late when an engine hogs the
+//! cores, but the kernel counts that wait, so it is taken off. No patch can therefore fake a pause,
+//! and be tried again for ever.
 
 use std::convert::Infallible;
 use std::sync::mpsc::{self, Receiver, RecvTimeoutError};
@@ -15,25 +17,29 @@ use crate::blocking;
 const STEP: Duration = Duration::from_millis(100);
 /// A healthy virtual machine stalls for less. In a timing, such a stall counts as lag.
 const SHORTEST_PAUSE: Duration = Duration::from_secs(1);
-/// Where the kernel does not count waits. No scheduler keeps a thread that mostly sleeps waiting this long.
+/// Where the kernel does not count waits. No scheduler keeps a thread that mostly sleeps waiting
+/// this long.
 const SHORTEST_UNPROVEN_PAUSE: Duration = Duration::from_secs(5);
 
-/// A failure of work that spans a pause is the host's: a time limit may have run out, or a peer given up.
+/// Runs `work`. A failure of work that spans a pause is the host's: a time limit may have run out,
+/// or a peer given up.
 pub(crate) async fn excusing<T>(
     work: impl Future<Output = Result<T, Failure>>,
 ) -> Result<T, Failure> {
     let (outcome, pause) = watch(work).await?;
     match (outcome, pause) {
-        // The reason alone, since the rest may be a patch's words, and a host's fault is public.
-        (Err(failure), Some(pause)) if failure.reason.blame() != Blame::Host => Err(paused(
-            pause,
-            &format!("so {} does not count", failure.reason),
-        )),
+        (Err(failure), Some(pause)) if failure.reason.blame() != Blame::Host => {
+            // The reason alone, since the rest may be a patch's words, and a host's fault is
+            // public.
+            let consequence = format!("so {} does not count", failure.reason);
+            Err(paused(pause, &consequence))
+        }
         (outcome, _) => outcome,
     }
 }
 
-/// For work in which even a success means nothing across a pause, such as a timing.
+/// Runs `work`, and fails if it spans a pause. It is for work in which even a success then means
+/// nothing, such as a timing.
 pub(crate) async fn forbidding<T>(
     work: impl Future<Output = Result<T, Failure>>,
 ) -> Result<T, Failure> {
@@ -49,13 +55,14 @@ fn paused(pause: Duration, consequence: &str) -> Failure {
     ))
 }
 
-/// Also returns the longest pause, if there was any.
+/// Runs `work`, and returns its outcome and the longest pause in it, if there was any.
 async fn watch<T>(work: impl Future<Output = T>) -> Result<(T, Option<Duration>), Failure> {
-    let (is_working, until_done) = mpsc::channel();
+    // Nothing is ever sent: dropping the sender tells the watcher to stop.
+    let (still_working, until_done) = mpsc::channel();
     let watcher = blocking(move || Ok(longest_pause(&until_done)));
     let work = async move {
         let outcome = work.await;
-        drop(is_working);
+        drop(still_working);
         outcome
     };
 
@@ -63,7 +70,8 @@ async fn watch<T>(work: impl Future<Output = T>) -> Result<(T, Option<Duration>)
     Ok((outcome, pause?))
 }
 
-/// It reads the clock once more when the work is done, so a pause that has just ended the work is not missed.
+/// It reads the clock once more when the work is done, so a pause that has just ended the work is
+/// not missed.
 fn longest_pause(until_done: &Receiver<Infallible>) -> Option<Duration> {
     let mut longest = None;
     let mut earlier = Reading::now();
@@ -104,7 +112,8 @@ impl Reading {
         let (Some(before), Some(after)) = (earlier.waited_before, self.waited_after) else {
             return (gap >= SHORTEST_UNPROVEN_PAUSE).then_some(gap);
         };
-        let stood_still = gap.saturating_sub(after.saturating_sub(before));
+        let waited = after.saturating_sub(before);
+        let stood_still = gap.saturating_sub(waited);
         (stood_still >= SHORTEST_PAUSE).then_some(stood_still)
     }
 }

@@ -9,7 +9,6 @@ use scrutineer_report::Failure;
 use serde_json::json;
 
 use crate::OrHostFault;
-use crate::build::log_name;
 
 #[derive(Debug, Clone)]
 #[non_exhaustive]
@@ -37,12 +36,16 @@ impl Settings {
 
     /// Where the logs of a patch's build and of its import check are, if it got so far.
     pub fn build_logs(&self, campaign: CampaignId, hash: PatchHash) -> [PathBuf; 2] {
-        ["build-", "imports-"].map(|step| self.log(&log_name(campaign, step, hash)))
+        [
+            self.build_log(campaign, "", hash),
+            self.import_log(campaign, hash),
+        ]
     }
 
-    /// Where the logs of a job's priming start, its own start and its scorer's start are, if it had them.
+    /// Where the logs of a job's priming start, its own start and its scorer's start are, if it had
+    /// them.
     pub fn start_logs(&self, job_name: &str) -> [PathBuf; 3] {
-        ["-priming", "", "-scorer"].map(|start| self.log(&format!("{job_name}{start}")))
+        ["-priming", "", "-scorer"].map(|suffix| self.log(&format!("{job_name}{suffix}")))
     }
 
     /// Those logs, and the record of the GPUs' use beside each.
@@ -54,7 +57,18 @@ impl Settings {
             .collect()
     }
 
-    /// Docker itself resolves a mount's source, so engines can read theirs though it lies in a private folder.
+    /// Tells this node's containers and images from those of other nodes on the host.
+    pub(crate) fn docker_owner(&self) -> String {
+        let data_dir =
+            std::fs::canonicalize(&self.data_dir).unwrap_or_else(|_| self.data_dir.clone());
+        let hash = Digest::of(data_dir.as_os_str().as_encoded_bytes());
+        format!("{:.12}", hash.hex())
+    }
+
+    /// Makes the cache and log folders, for this user alone.
+    ///
+    /// Docker itself resolves a mount's source, so engines can read theirs though it lies in a
+    /// private folder.
     pub(crate) fn make_folders(&self) -> Result<(), Failure> {
         for folder in [self.cache_dir.clone(), self.data_dir.join("logs")] {
             private::create_folder(&folder).or_host_fault(&format!("make {}", folder.display()))?;
@@ -67,6 +81,21 @@ impl Settings {
         self.data_dir.join(format!("logs/{name}.log"))
     }
 
+    /// `stage_prefix` is empty for the step that finishes an image.
+    pub(crate) fn build_log(
+        &self,
+        campaign: CampaignId,
+        stage_prefix: &str,
+        hash: PatchHash,
+    ) -> PathBuf {
+        self.log(&format!("{campaign}-build-{stage_prefix}{}", hash.0.hex()))
+    }
+
+    pub(crate) fn import_log(&self, campaign: CampaignId, hash: PatchHash) -> PathBuf {
+        self.log(&format!("{campaign}-imports-{}", hash.0.hex()))
+    }
+
+    /// The repository in which a campaign's inherited patches are applied.
     pub(crate) fn inherited(&self, campaign: &Campaign) -> PathBuf {
         self.data_dir
             .join(format!("inherited-{}", campaign.manifest_hash().hex()))
@@ -77,8 +106,10 @@ impl Settings {
             .join(format!("compiler-{}", campaign.engine.build_hash().hex()))
     }
 
-    /// What priming left in an image's cache paths. It is kept apart for each set of terms that could change it.
+    /// What priming left in an image's cache paths. It is kept apart for each set of terms that
+    /// could change it.
     pub(crate) fn engine_cache(&self, image_id: &str, campaign: &Campaign) -> PathBuf {
+        // The JSON of these tuples is hashed, so any change to them orphans every cache.
         let engine = &campaign.engine;
         let command = (
             &engine.entrypoint,
@@ -96,27 +127,26 @@ impl Settings {
             &campaign.draft_model,
             &campaign.hardware
         ));
-        self.cache_dir.join(format!(
-            "{}-{:.16}.tar",
-            engine_files(image_id),
-            Digest::of(terms.to_string()).hex()
-        ))
+
+        let prefix = image_file_prefix(image_id);
+        let terms_hash = Digest::of(terms.to_string()).hex();
+        self.cache_dir
+            .join(format!("{prefix}-{terms_hash:.16}.tar"))
     }
 
     /// How often the image has left a GPU in need of a reset.
     pub(crate) fn reset_count(&self, image_id: &str) -> PathBuf {
         self.cache_dir
-            .join(format!("{}.resets", engine_files(image_id)))
+            .join(format!("{}.resets", image_file_prefix(image_id)))
     }
 
     /// Removes all that is kept for an image. Most have nothing.
     pub(crate) fn forget_image(&self, image_id: &str) {
-        let prefix = engine_files(image_id);
-        for file in std::fs::read_dir(&self.cache_dir)
-            .into_iter()
-            .flatten()
-            .flatten()
-        {
+        let prefix = image_file_prefix(image_id);
+        let Ok(files) = std::fs::read_dir(&self.cache_dir) else {
+            return;
+        };
+        for file in files.flatten() {
             if file.file_name().to_string_lossy().starts_with(&prefix) {
                 let _ = std::fs::remove_file(file.path());
             }
@@ -125,10 +155,11 @@ impl Settings {
 }
 
 /// How the names of an image's files in the cache begin.
-fn engine_files(image_id: &str) -> String {
+fn image_file_prefix(image_id: &str) -> String {
     format!("engine-{}", image_id.trim_start_matches("sha256:"))
 }
 
+/// Where the GPUs' use during a start is recorded, beside its log.
 pub(crate) fn gpu_record(log: &Path) -> PathBuf {
     log.with_extension("gpus.json")
 }

@@ -1,4 +1,5 @@
-//! Puts a pool's rows to an engine, a batch at a time, to find those whose answers loop or end early.
+//! Puts a pool's rows to an engine, a batch at a time, to find those whose answers loop or end
+//! early.
 
 use std::ops::{ControlFlow, Range};
 
@@ -20,6 +21,7 @@ pub struct SiftedRow {
 /// Takes each batch as it is answered, and says whether to go on.
 pub type OnBatch<'a> = dyn FnMut(Vec<SiftedRow>) -> std::io::Result<ControlFlow<()>> + Send + 'a;
 
+/// Which rows to try, and who is told the results.
 pub struct Sift<'a> {
     pub pool: Pool,
     /// Places in one fixed shuffle of the pool, so that any beginning is a fair sample.
@@ -28,7 +30,8 @@ pub struct Sift<'a> {
 }
 
 impl<'a> Sift<'a> {
-    /// A mutable borrow of a trait object does not shorten by itself, as it must to sit beside a start's other borrows.
+    /// A mutable borrow of a trait object does not shorten by itself, as it must to sit beside a
+    /// start's other borrows.
     pub(crate) fn reborrowed<'b>(self) -> Sift<'b>
     where
         'a: 'b,
@@ -44,39 +47,35 @@ impl<'a> Sift<'a> {
         self,
         client: &EngineClient<'_>,
         campaign: &Campaign,
-        reader: &Prompts,
+        prompts: &Prompts,
     ) -> Result<(), Failure> {
         let batch_size = campaign.workload.requests_per_batch as usize;
         let mut untried =
-            reader.one_for_each_row(self.pool, campaign.workload.pool_hash, self.places);
+            prompts.one_for_each_row(self.pool, campaign.workload.pool_hash, self.places);
+
         loop {
-            let batch: Result<(Vec<_>, Vec<_>), _> = untried.by_ref().take(batch_size).collect();
-            let (rows, prompts) = batch?;
+            let drawn: Result<(Vec<_>, Vec<_>), _> = untried.by_ref().take(batch_size).collect();
+            let (rows, row_prompts) = drawn?;
             if rows.is_empty() {
                 return Ok(());
             }
 
-            let answers = client
-                .run_untimed(
-                    PromptBatch {
-                        prompts,
-                        schedule: Vec::new(),
-                    },
-                    reader,
-                )
-                .await?;
-            let flaws = answers
-                .requests
-                .iter()
-                .map(|request| reader.flaw(&request.sequence.output));
+            let batch = PromptBatch {
+                prompts: row_prompts,
+                schedule: Vec::new(),
+            };
+            let answers = client.run_untimed(batch, prompts).await?;
             let sifted = rows
                 .into_iter()
-                .zip(flaws)
-                .map(|(row, flaw)| SiftedRow { row, flaw });
-            if (self.on_batch)(sifted.collect())
-                .or_host_fault("save the rows that were tried")?
-                .is_break()
-            {
+                .zip(&answers.requests)
+                .map(|(row, request)| SiftedRow {
+                    row,
+                    flaw: prompts.flaw(&request.sequence.output),
+                });
+
+            let next =
+                (self.on_batch)(sifted.collect()).or_host_fault("save the rows that were tried")?;
+            if next.is_break() {
                 return Ok(());
             }
         }

@@ -10,10 +10,11 @@ use tokio::time::timeout;
 use crate::assets::Assets;
 use crate::disk::unless_missing;
 use crate::engine::{EngineClient, profile};
+use crate::exit::Exit;
 use crate::explain::explained;
 use crate::gates::Change;
 use crate::gpus::{Rack, Slot, Usage, Watch, check_memory, resets};
-use crate::launch::{Cache, Exit, Launch, Launcher, RunningEngine};
+use crate::launch::{Cache, Launch, Launcher, RunningEngine};
 use crate::sandbox::save_log;
 use crate::settings::gpu_record;
 use crate::sift::Sift;
@@ -56,46 +57,42 @@ enum Work<'a> {
 }
 
 impl<L: Launcher> Start<'_, L> {
+    /// Does the job, which may take a priming start and a scorer's start besides its own.
     pub async fn run(&self) -> Result<Finished, Failure> {
         let Some(set) = self.job.prompt_set else {
-            return self.primed(Work::Score).await;
+            return self.run_primed(Work::Score).await;
         };
         let prompts = self.draw(self.job.seed, set).await?;
         if self.job.verify.is_empty() || !profile::speculates(&self.campaign.engine) {
-            return self.primed(Work::Time(prompts, &self.job.verify)).await;
+            return self.run_primed(Work::Time(prompts, &self.job.verify)).await;
         }
 
         // An engine that speculates can give wrong log-probabilities for a prompt, with no error.
-        let mut finished = self.primed(Work::Time(prompts, &[])).await?;
-        finished.measured.gaps = self.primed(Work::Score).await?.measured.gaps;
+        let mut finished = self.run_primed(Work::Time(prompts, &[])).await?;
+        let scored = self.run_primed(Work::Score).await?;
+        finished.measured.gaps = scored.measured.gaps;
         Ok(finished)
     }
 
     pub async fn sift(&self, sift: Sift<'_>) -> Result<(), Failure> {
-        self.primed(Work::Sift(sift.reborrowed())).await.map(drop)
+        self.run_primed(Work::Sift(sift.reborrowed()))
+            .await
+            .map(drop)
     }
 
-    async fn primed(&self, work: Work<'_>) -> Result<Finished, Failure> {
+    /// Does the work in an engine that has a copy of its image's primed caches, if it has any.
+    async fn run_primed(&self, work: Work<'_>) -> Result<Finished, Failure> {
         resets::refuse_a_repeat(&self.job.image_id, self.settings)?;
         if self.campaign.engine.cache_paths.is_empty() {
-            return self.once(Cache::Empty, work).await;
+            return self.run_once(Cache::Empty, work).await;
         }
+
         let archive = self
             .settings
             .engine_cache(&self.job.image_id, self.campaign);
-        if archive.exists() && !is_whole(&archive).await? {
-            tracing::warn!(file = %archive.display(), "an engine's cache fails its checksum, so it is filled again");
-            unless_missing(std::fs::remove_file(&archive))
-                .or_host_fault("remove a damaged cache")?;
-        }
-        if !archive.exists() {
-            // The same prompts for every image, so that the baseline has shown that they can be answered.
-            let prompts = self.draw(self.campaign.workload.pool_hash, 0).await?;
-            self.once(Cache::Empty, Work::Prime(prompts, &archive))
-                .await?;
-        }
+        self.prime_if_needed(&archive).await?;
 
-        let outcome = self.once(Cache::CopyOf(&archive), work).await;
+        let outcome = self.run_once(Cache::CopyOf(&archive), work).await;
         if outcome.is_err() && !is_whole(&archive).await? {
             return Err(Failure::host(
                 "the engine's cache was damaged or removed during its start",
@@ -104,12 +101,33 @@ impl<L: Launcher> Start<'_, L> {
         outcome
     }
 
+    /// Leaves a whole archive of the image's caches at `archive`.
+    async fn prime_if_needed(&self, archive: &Path) -> Result<(), Failure> {
+        if archive.exists() && !is_whole(archive).await? {
+            tracing::warn!(
+                file = %archive.display(),
+                "an engine's cache fails its checksum, so it is filled again"
+            );
+            unless_missing(std::fs::remove_file(archive))
+                .or_host_fault("remove a damaged cache")?;
+        }
+        if !archive.exists() {
+            // The same prompts for every image, so that the baseline has shown that they can be
+            // answered.
+            let prompts = self.draw(self.campaign.workload.pool_hash, 0).await?;
+            self.run_once(Cache::Empty, Work::Prime(prompts, archive))
+                .await?;
+        }
+        Ok(())
+    }
+
     async fn draw(&self, seed: Digest, set: u32) -> Result<PromptSet, Failure> {
         let prompts = self.assets.prompts.clone();
         blocking(move || prompts.draw(seed, set)).await
     }
 
-    async fn once(&self, cache: Cache<'_>, work: Work<'_>) -> Result<Finished, Failure> {
+    /// One launch. A pause of the host, or a change to the model, makes its failure the host's.
+    async fn run_once(&self, cache: Cache<'_>, work: Work<'_>) -> Result<Finished, Failure> {
         let outcome = pause::excusing(Box::pin(self.launch_and_remove(cache, work))).await;
         // Even a start that passed may have run another model.
         if self.assets.have_models_changed() {
@@ -125,6 +143,7 @@ impl<L: Launcher> Start<'_, L> {
     ) -> Result<Finished, Failure> {
         let log_path = self.log_path(&work);
         let is_timed = matches!(work, Work::Time(..));
+
         let gpus = self
             .rack
             .choose(self.slot, self.campaign, self.settings)
@@ -134,15 +153,16 @@ impl<L: Launcher> Start<'_, L> {
         } else {
             Some(Watch::start(gpus.clone()).await?)
         };
+        let placement = self
+            .slot
+            .placement(&gpus, self.campaign, &self.settings.docker)
+            .await?;
         let launch = Launch {
             campaign: self.campaign,
             assets: self.assets,
             image: &self.job.image_id,
             gpus: &gpus,
-            placement: self
-                .slot
-                .placement(&gpus, self.campaign, &self.settings.docker)
-                .await?,
+            placement,
             as_scorer: matches!(work, Work::Score),
             cache,
         };
@@ -151,14 +171,13 @@ impl<L: Launcher> Start<'_, L> {
         let outcome = tokio::select! {
             biased;
             outcome = self.drive(&engine, work) => outcome,
-            exit = engine.exit() => exit.and_then(|exit| Err(ended(exit))),
+            exit = engine.exit() => exit.and_then(|exit| Err(failure_of(exit))),
         };
         let mut outcome = match outcome {
             Ok(finished) => Ok(finished),
-            Err(failure) => Err(true_cause(&engine, failure)
-                .await
-                .unwrap_or_else(|host_fault| host_fault)),
+            Err(failure) => Err(true_cause(&engine, failure).await),
         };
+
         // Before the engine is killed, which makes the driver report errors of its own.
         let usages = match watch {
             Some(watch) => watch.finish().await,
@@ -169,7 +188,7 @@ impl<L: Launcher> Start<'_, L> {
 
         let usages = usages?;
         if !gpus.is_empty() {
-            outcome = self.on_gpus(outcome, &usages, is_timed, &log_path).await;
+            outcome = self.judge_gpus(outcome, &usages, is_timed, &log_path).await;
         }
         outcome.map_err(|failure| explained(failure, &log, self.changes))
     }
@@ -183,50 +202,67 @@ impl<L: Launcher> Start<'_, L> {
         }
     }
 
-    async fn on_gpus(
+    /// Adds what the GPUs' driver saw to the outcome of a start, and keeps a record of it.
+    async fn judge_gpus(
         &self,
         outcome: Result<Finished, Failure>,
         usages: &[Usage],
         is_timed: bool,
         log_path: &Path,
     ) -> Result<Finished, Failure> {
-        let gpus = Vec::from_iter(usages.iter().map(|usage| usage.uuid.clone()));
-        let fault = self.rack.judge(usages, self.settings);
-        let failure = fault.as_ref().or(outcome.as_ref().err());
-        let is_the_hosts = failure.is_some_and(|failure| failure.reason.blame() == Blame::Host);
-        // One that verifies reads a patch's tokens, and no patch may bench a GPU.
-        if self.changes.is_empty() && self.job.verify.is_empty() && !is_the_hosts {
-            self.rack
-                .note_baseline(self.campaign.id, &gpus, failure.is_none(), self.settings);
-        }
-        if !self.changes.is_empty() && !is_the_hosts {
-            resets::note_any(&self.job.image_id, &gpus, self.settings).await?;
-        }
-        let record = serde_json::to_vec(usages).or_host_fault("record the GPUs' use")?;
+        let gpu_fault = self.rack.judge(usages, self.settings);
+        let failure = gpu_fault.as_ref().or(outcome.as_ref().err());
+        self.note_gpu_health(usages, failure).await?;
+
+        let doing = "record the GPUs' use";
+        let record = serde_json::to_vec(usages).or_host_fault(doing)?;
         tokio::fs::write(gpu_record(log_path), record)
             .await
-            .or_host_fault("record the GPUs' use")?;
+            .or_host_fault(doing)?;
 
-        let finished = match (outcome, fault) {
-            (Err(failure), _) if failure.reason.blame() == Blame::Host => Err(failure),
-            (_, Some(fault)) => Err(fault),
-            (outcome, None) => outcome,
-        }?;
+        // A fault of the host outranks the driver's errors, which outrank what the engine answered.
+        let finished = match (outcome, gpu_fault) {
+            (Err(failure), _) if failure.reason.blame() == Blame::Host => return Err(failure),
+            (_, Some(fault)) => return Err(fault),
+            (outcome, None) => outcome?,
+        };
+
         // Other prompts, or teacher forcing, need other memory.
-        if is_timed
-            && self.job.prompt_set < Some(Job::FIRST_HELD_OUT_SET)
-            && self.job.verify.is_empty()
-        {
-            check_memory(
-                self.campaign,
-                self.settings,
-                self.changes.is_empty(),
-                usages,
-            )?;
+        let has_public_prompts = self.job.prompt_set < Some(Job::FIRST_HELD_OUT_SET);
+        if is_timed && has_public_prompts && self.job.verify.is_empty() {
+            check_memory(self.campaign, self.settings, self.is_baseline(), usages)?;
         }
         Ok(finished)
     }
 
+    /// Counts a baseline's failure against its GPUs, and a GPU that needs a reset against a patch.
+    async fn note_gpu_health(
+        &self,
+        usages: &[Usage],
+        failure: Option<&Failure>,
+    ) -> Result<(), Failure> {
+        if failure.is_some_and(|failure| failure.reason.blame() == Blame::Host) {
+            return Ok(());
+        }
+
+        let gpus = Vec::from_iter(usages.iter().map(|usage| usage.uuid.clone()));
+        if !self.is_baseline() {
+            return resets::note_any(&self.job.image_id, &gpus, self.settings).await;
+        }
+        // A baseline that verifies reads a patch's tokens, and no patch may get a GPU set aside.
+        if self.job.verify.is_empty() {
+            let has_passed = failure.is_none();
+            self.rack
+                .note_baseline(self.campaign.id, &gpus, has_passed, self.settings);
+        }
+        Ok(())
+    }
+
+    fn is_baseline(&self) -> bool {
+        self.changes.is_empty()
+    }
+
+    /// Waits until the engine is ready, and then does the work.
     async fn drive(&self, engine: &L::Engine, work: Work<'_>) -> Result<Finished, Failure> {
         let limits = &self.campaign.time_limits;
         let limit_s = if matches!(work, Work::Prime(..)) {
@@ -235,13 +271,12 @@ impl<L: Launcher> Start<'_, L> {
             limits.start_s
         };
         let limit = Duration::from_secs(limit_s.into());
-        let too_slow = |_| Failure::new(Reason::StartTimeout, format!("the limit is {limit_s} s"));
 
         let client: EngineClient = engine.client(self.campaign)?;
         let launched_at = Instant::now();
         timeout(limit, client.until_ready())
             .await
-            .map_err(too_slow)?;
+            .map_err(|_| too_slow(limit_s))?;
         let ready_after = launched_at.elapsed();
 
         let reader = &self.assets.prompts;
@@ -252,7 +287,7 @@ impl<L: Launcher> Start<'_, L> {
                 client.run_untimed(prompts.warm_up, reader).await?;
                 timeout(limit, engine.save_cache(self.campaign, archive))
                     .await
-                    .map_err(too_slow)??;
+                    .map_err(|_| too_slow(limit_s))??;
                 Measurements::default()
             }
             Work::Sift(sift) => {
@@ -272,21 +307,28 @@ async fn is_whole(archive: &Path) -> Result<bool, Failure> {
     blocking(move || Ok(checksum::is_right(&archive))).await
 }
 
-fn ended(exit: Exit) -> Failure {
-    Failure::new(
-        if exit.was_killed() {
-            Reason::EngineKilled
-        } else {
-            Reason::EngineCrashed
-        },
-        exit,
-    )
+fn too_slow(limit_s: impl std::fmt::Display) -> Failure {
+    Failure::new(Reason::StartTimeout, format!("the limit is {limit_s} s"))
+}
+
+/// For an engine that stopped before its work was done.
+fn failure_of(exit: Exit) -> Failure {
+    let reason = if exit.was_killed() {
+        Reason::EngineKilled
+    } else {
+        Reason::EngineCrashed
+    };
+    Failure::new(reason, exit)
 }
 
 /// A failed request may be only the first sign of a dead engine.
-async fn true_cause(engine: &impl RunningEngine, seen: Failure) -> Result<Failure, Failure> {
+async fn true_cause(engine: &impl RunningEngine, seen: Failure) -> Failure {
     if matches!(seen.reason, Reason::RequestFailed | Reason::ApiProbeFailed) {
         let _ = timeout(DYING_TIME, engine.exit()).await;
     }
-    Ok(engine.ended().await?.map_or(seen, ended))
+    match engine.ended().await {
+        Ok(None) => seen,
+        Ok(Some(exit)) => failure_of(exit),
+        Err(host_fault) => host_fault,
+    }
 }

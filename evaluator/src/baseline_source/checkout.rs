@@ -1,4 +1,5 @@
-//! What a checkout's diff does not show: the baseline that it began from, and the files that the diff leaves out.
+//! What a checkout's diff does not show: the baseline that it began from, and the files that the
+//! diff leaves out.
 
 use std::path::Path;
 
@@ -32,7 +33,9 @@ pub enum Lineage {
 struct Commit {
     id: GitCommit,
     tree: String,
+    /// The time and the address of its author.
     authored: String,
+    /// The same of its committer.
     committed: String,
 }
 
@@ -73,29 +76,16 @@ impl BaselineSource {
         let dot_git =
             std::path::absolute(checkout.join(".git")).or_host_fault("find the checkout")?;
         let dot_git = dot_git.to_string_lossy().into_owned();
+        let git = Git::at(&repository);
         // This fails in a repository that has no commit yet.
-        let history = log(
-            &Git::at(&repository),
-            &["--git-dir", dot_git.as_str()],
-            &["HEAD"],
-        )
-        .await
-        .unwrap_or_default();
+        let history = log(&git, &["--git-dir", dot_git.as_str()], &["HEAD"])
+            .await
+            .unwrap_or_default();
         let Some(first) = history.last() else {
             return Ok(Lineage::Unknown);
         };
 
-        let baseline_id = self.source.commit.to_string();
-        let mut found = log(
-            &Git::at(&self.source.repository),
-            &[],
-            &["-1", baseline_id.as_str()],
-        )
-        .await?;
-        let baseline = found
-            .pop()
-            .ok_or_else(|| Failure::host("git does not show the baseline commit"))?;
-
+        let baseline = self.baseline_commit().await?;
         let is_descendant = history.iter().any(|commit| commit.tree == baseline.tree);
         let is_amended = repository == self.source.repository && first.amends(&baseline);
         if is_descendant || is_amended {
@@ -107,9 +97,20 @@ impl BaselineSource {
         })
     }
 
-    /// The files of `checkout` that are in neither the baseline nor the patch, whether git ignores them or not.
+    async fn baseline_commit(&self) -> Result<Commit, Failure> {
+        let git = Git::at(&self.source.repository);
+        let id = self.source.commit.to_string();
+        let mut found = log(&git, &[], &["-1", id.as_str()]).await?;
+        found
+            .pop()
+            .ok_or_else(|| Failure::host("git does not show the baseline commit"))
+    }
+
+    /// The files of `checkout` that are in neither the baseline nor the patch, whether git ignores
+    /// them or not.
     ///
-    /// It reads the index that [`Self::diff`] has left. `passed_over` are patterns as in a `.gitignore`.
+    /// It reads the index that [`Self::diff`] has left. `passed_over` are patterns as in a
+    /// `.gitignore`.
     pub async fn left_out(
         &self,
         checkout: &Path,
@@ -130,9 +131,7 @@ impl BaselineSource {
             arguments.extend(["--exclude", pattern]);
         }
 
-        let printed = Git::at(&self.scratch.path().join("diff"))
-            .run(&arguments, b"")
-            .await?;
+        let printed = Git::at(&self.diff_folder()).run(&arguments, b"").await?;
         Ok(String::from_utf8_lossy(&printed)
             .split_terminator('\0')
             .map(str::to_owned)

@@ -1,4 +1,5 @@
-//! Which baseline each campaign uses, so that one which an edit to a manifest has left unused can be removed.
+//! Which baseline each campaign uses, so that one which an edit to a manifest has left unused can
+//! be removed.
 
 use std::path::PathBuf;
 
@@ -8,12 +9,13 @@ use scrutineer_report::Failure;
 use super::Builder;
 use crate::{OrHostFault, Settings};
 
-/// It holds the name of the baseline's repository.
+/// The file that holds the name of the repository of the campaign's baseline.
 pub(crate) fn record(settings: &Settings, campaign: &Campaign) -> PathBuf {
     settings.data_dir.join(format!("baselines/{}", campaign.id))
 }
 
-/// Notes the campaign's baseline. Returns the repository of the one that it had before, if no campaign has that now.
+/// Notes the campaign's baseline. Returns the repository of the one that it had before, if no
+/// campaign has that now.
 pub(crate) fn adopt(builder: &Builder) -> Result<Option<String>, Failure> {
     let doing = "note a campaign's baseline";
     let record = record(builder.settings, builder.campaign);
@@ -28,6 +30,7 @@ pub(crate) fn adopt(builder: &Builder) -> Result<Option<String>, Failure> {
     let folder = record.parent().unwrap_or(&record);
     private::create_folder(folder).or_host_fault(doing)?;
     std::fs::write(&record, repository).or_host_fault(doing)?;
+
     let records = std::fs::read_dir(folder).or_host_fault(doing)?.flatten();
     let in_use =
         Vec::from_iter(records.filter_map(|record| std::fs::read_to_string(record.path()).ok()));

@@ -1,4 +1,5 @@
-//! Holds a build to its share of the disk. Docker can set a quota only on XFS, so its use is watched instead.
+//! Holds a build to its share of the disk. Docker can set a quota only on XFS, so its use is
+//! watched instead.
 
 use std::path::Path;
 use std::sync::atomic::{AtomicBool, Ordering};
@@ -6,14 +7,17 @@ use std::time::Duration;
 
 use bollard::query_parameters::InspectContainerOptions;
 use scrutineer_report::{Failure, Reason};
+use tokio::time::Instant;
 
 use crate::sandbox::{Container, Docker, mebibytes};
 use crate::{OrHostFault, disk};
 
+/// How often the disk's free space is read, which is cheap.
 const GLANCE_EVERY: Duration = Duration::from_millis(100);
-/// Where a fall in free space would be seen.
+/// How often the container's files are measured, where its writes would show in the free space.
 const MEASURE_SELDOM: Duration = Duration::from_secs(60);
-/// Where it may not be: Docker may keep its files in a virtual machine, and containerd wherever it is told to.
+/// The same where they may not show: Docker may keep its files in a virtual machine, and containerd
+/// wherever it is told to.
 const MEASURE_OFTEN: Duration = Duration::from_secs(10);
 /// Docker does not say where containerd keeps its files. This is its default.
 const CONTAINERDS_FOLDER: &str = "/var/lib/containerd";
@@ -33,7 +37,8 @@ enum Room {
 }
 
 impl Room {
-    /// `allowance` is what the build might still write when it was last measured, and `free_then` the space then.
+    /// `allowance` is what the build might still write when it was last measured, and `free_then`
+    /// the space then.
     fn judge(allowance: i64, free_then: Option<i64>, free: Option<i64>) -> Self {
         match free_then.zip(free) {
             // This comes first, so that a patch cannot turn its own excess into the host's fault.
@@ -83,75 +88,70 @@ impl<'a> DiskLimit<'a> {
 
     /// Ends only when the container has written too much, or is about to fill the disk.
     /// Measuring it is slow, so a fall in free space prompts that.
-    pub async fn passed(&self, container: &Container) -> Failure {
-        let (mut measured_at, mut written, mut free_then) =
-            (tokio::time::Instant::now(), 0, self.free_at_first);
+    pub async fn until_exceeded(&self, container: &Container) -> Failure {
+        let mut measured_at = Instant::now();
+        let mut written = 0;
+        let mut free_then = self.free_at_first;
         loop {
             tokio::time::sleep(GLANCE_EVERY).await;
             let free = self.glance();
-            let room = Room::judge(mebibytes(self.limit_mib) - written, free_then, free);
-            if room == Room::NearlyFull {
-                return Failure::host(DISK_IS_FULL);
-            }
-            if room == Room::MayBeOverTheLimit || measured_at.elapsed() > self.measure_every {
-                match self.written(container).await {
-                    Ok(bytes) => {
-                        (measured_at, written, free_then) =
-                            (tokio::time::Instant::now(), bytes, free)
-                    }
+            let allowance = mebibytes(self.limit_mib) - written;
+            let must_measure = match Room::judge(allowance, free_then, free) {
+                Room::NearlyFull => return Failure::host(DISK_IS_FULL),
+                Room::MayBeOverTheLimit => true,
+                Room::Enough => measured_at.elapsed() > self.measure_every,
+            };
+
+            if must_measure {
+                written = match self.measure(container).await {
+                    Ok(bytes) => bytes,
                     Err(failure) => return failure,
-                }
+                };
+                measured_at = Instant::now();
+                free_then = free;
             }
         }
     }
 
-    /// A build that fails within its limit, on a disk that had no room left, is not the patch's fault.
+    /// A build that fails within its limit, on a disk that had no room left, is not the patch's
+    /// fault.
     pub async fn check(
         &self,
         container: &Container,
         outcome: Result<(), Failure>,
     ) -> Result<(), Failure> {
         self.glance();
-        self.written(container).await?;
-        let was_full = self.was_full.load(Ordering::Relaxed);
-        outcome.map_err(|failure| {
-            if was_full {
-                Failure::host(DISK_IS_FULL)
-            } else {
-                failure
-            }
-        })
+        self.measure(container).await?;
+        if outcome.is_err() && self.was_full.load(Ordering::Relaxed) {
+            return Err(Failure::host(DISK_IS_FULL));
+        }
+        outcome
     }
 
+    /// Reads the free space, and remembers if the disk is nearly full.
     fn glance(&self) -> Option<i64> {
         let free = free_bytes(&self.folder)?;
-        self.was_full
-            .fetch_or(free < mebibytes(NEARLY_FULL_MIB), Ordering::Relaxed);
+        let is_full = free < mebibytes(NEARLY_FULL_MIB);
+        self.was_full.fetch_or(is_full, Ordering::Relaxed);
         Some(free)
     }
 
-    async fn written(&self, container: &Container) -> Result<i64, Failure> {
+    /// The bytes that the container has written. It fails if they are over the limit.
+    async fn measure(&self, container: &Container) -> Result<i64, Failure> {
+        let options = InspectContainerOptions { size: true };
         let found = self
             .docker
             .api
-            .inspect_container(&container.id, Some(InspectContainerOptions { size: true }))
-            .await;
-        let written = found
-            .or_host_fault("measure a build's files")?
-            .size_rw
-            .unwrap_or(0)
-            .max(0);
-        let too_much = || {
-            Failure::new(
-                Reason::BuildKilled,
-                format!("it wrote more than the limit of {} MiB", self.limit_mib),
-            )
-        };
+            .inspect_container(&container.id, Some(options))
+            .await
+            .or_host_fault("measure a build's files")?;
+
+        let written = found.size_rw.unwrap_or(0).max(0);
         if written > mebibytes(self.limit_mib) {
-            Err(too_much())
-        } else {
-            Ok(written)
+            let detail = format!("it wrote more than the limit of {} MiB", self.limit_mib);
+            return Err(Failure::new(Reason::BuildKilled, detail));
         }
+        Ok(written)
     }
 }
 

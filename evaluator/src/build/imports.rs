@@ -1,4 +1,5 @@
-//! Imports a patch's modules in a container with no GPU, so that a plainly broken one never waits for a round.
+//! Imports a patch's modules in a container with no GPU, so that a plainly broken one never waits
+//! for a round.
 
 use std::path::Path;
 use std::time::Duration;
@@ -19,10 +20,12 @@ pub(crate) const SCRIPT: &str = include_str!("check_imports.py");
 const BROKEN: i64 = 86;
 /// What fits in a command line with room to spare. Files past it are left to the engine's start.
 const MOST_PATH_BYTES: usize = 500_000;
+/// What each argument is reckoned to take besides its path.
+const ARGUMENT_OVERHEAD: usize = 16;
 
 /// How one run of the script ended.
 pub(crate) struct Imported {
-    /// `None` if it took longer than a start may.
+    /// `None` if it did not start, or took longer than a start may.
     pub status: Option<i64>,
     pub log: Vec<u8>,
 }
@@ -36,6 +39,12 @@ pub(crate) trait Importer: Sync {
     ) -> impl Future<Output = Result<Imported, Failure>> + Send;
 }
 
+/// The ids of the two images that a check compares.
+pub(crate) struct Images<'a> {
+    pub baseline: &'a str,
+    pub patched: &'a str,
+}
+
 /// The script's arguments for a patch.
 struct ImportCheck {
     on_the_patch: Vec<String>,
@@ -46,30 +55,38 @@ struct ImportCheck {
 impl ImportCheck {
     /// `None` if there is nothing to check.
     fn of(engine: &Engine, changes: &[Change]) -> Option<Self> {
-        let mut check = Self {
-            on_the_patch: Vec::new(),
-            on_the_baseline: Vec::new(),
-        };
-        let mut bytes = 0;
-        for change in changes
+        if !engine.import_check {
+            return None;
+        }
+
+        let modules = changes
             .iter()
-            .filter(|change| change.path.ends_with(".py") && change.content.is_some())
-        {
-            bytes += change.path.len() + 16;
+            .filter(|change| change.path.ends_with(".py") && change.content.is_some());
+        let mut on_the_patch = Vec::new();
+        let mut on_the_baseline = Vec::new();
+        let mut bytes = 0;
+        for Change { path, before, .. } in modules {
+            bytes += path.len() + ARGUMENT_OVERHEAD;
             if bytes > MOST_PATH_BYTES {
                 break;
             }
-            // A new module has no baseline to show that it can be imported here, so it is only compiled.
-            if change.before.is_none() {
-                check.on_the_patch.push(format!("compile:{}", change.path));
-                continue;
+            if before.is_some() {
+                on_the_patch.push(format!("import:{path}"));
+                on_the_baseline.push(format!("import:{path}"));
+            } else {
+                // A new module has no baseline to show that it can be imported here, so it is only
+                // compiled.
+                on_the_patch.push(format!("compile:{path}"));
             }
-            check.on_the_patch.push(format!("import:{}", change.path));
-            check
-                .on_the_baseline
-                .push(format!("import:{}", change.path));
         }
-        (engine.import_check && !check.on_the_patch.is_empty()).then_some(check)
+
+        if on_the_patch.is_empty() {
+            return None;
+        }
+        Some(Self {
+            on_the_patch,
+            on_the_baseline,
+        })
     }
 }
 
@@ -77,22 +94,27 @@ impl ImportCheck {
 pub(crate) async fn check(
     importer: &impl Importer,
     engine: &Engine,
-    [baseline, patched]: [&str; 2],
+    images: Images<'_>,
     changes: &[Change],
     log_path: &Path,
 ) -> Result<(), Failure> {
     let Some(check) = ImportCheck::of(engine, changes) else {
         return Ok(());
     };
-    let on_the_patch =
-        pause::forbidding(Box::pin(importer.import(patched, check.on_the_patch))).await?;
+
+    let on_the_patch = pause::forbidding(Box::pin(
+        importer.import(images.patched, check.on_the_patch),
+    ))
+    .await?;
     save_log(log_path, &on_the_patch.log).await?;
     if on_the_patch.status != Some(BROKEN) {
         return Ok(());
     }
 
-    let on_the_baseline =
-        pause::forbidding(Box::pin(importer.import(baseline, check.on_the_baseline))).await?;
+    let on_the_baseline = pause::forbidding(Box::pin(
+        importer.import(images.baseline, check.on_the_baseline),
+    ))
+    .await?;
     if on_the_baseline.status != Some(0) {
         return Ok(());
     }

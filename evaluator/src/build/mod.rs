@@ -1,4 +1,5 @@
-//! Makes images. The baseline's is the base image after the campaign's fetch and install; a patch's lies over that.
+//! Makes images. The baseline's is the base image after the campaign's fetch and install; a patch's
+//! lies over that.
 
 pub(crate) mod baselines;
 mod disk;
@@ -10,14 +11,13 @@ mod volumes;
 
 use std::path::PathBuf;
 
-use scrutineer_config::{Campaign, CampaignId, Digest, PatchHash};
+use scrutineer_config::{Campaign, Digest, PatchHash};
 use scrutineer_report::{Blame, Failure, Image, Reason};
 use step::{Step, Trust};
 
 use crate::Settings;
-use crate::assets::Ground;
 use crate::gates::Change;
-use crate::sandbox::Docker;
+use crate::sandbox::{Docker, save_log};
 
 /// Holds the hash of the terms that an image was built under.
 const TERMS_LABEL: &str = "scrutineer.terms";
@@ -32,6 +32,7 @@ pub(crate) struct Builder<'a> {
 struct Target {
     repository: String,
     version: String,
+    /// The hash of what the image depends on. One with the same tag and other terms is built again.
     terms: Digest,
 }
 
@@ -41,12 +42,43 @@ impl Target {
     }
 }
 
-pub(crate) fn baseline_hash() -> PatchHash {
-    PatchHash::of(b"")
+/// Which of a build's images or logs is meant.
+#[derive(Clone, Copy)]
+enum Stage {
+    /// The base image's files alone, exported and imported again.
+    Flat,
+    /// The base image without its volumes.
+    Plain,
+    /// After the campaign's fetch command.
+    Fetched,
+    /// After its install command.
+    Installed,
+    /// The engine before the inherited patches, in a campaign that has any.
+    Origin,
+    /// The image that engines start from.
+    Finished,
+    /// A patch's failed step, run again on the baseline's files. It leaves only a log.
+    Control,
 }
 
-pub(crate) fn log_name(campaign: CampaignId, step: &str, hash: PatchHash) -> String {
-    format!("{campaign}-{step}{}", hash.0.hex())
+impl Stage {
+    /// What comes before the hash in the names of its image and its log.
+    fn prefix(self) -> &'static str {
+        match self {
+            Self::Flat => "flat-",
+            Self::Plain => "plain-",
+            Self::Fetched => "fetched-",
+            Self::Installed => "installed-",
+            Self::Origin => "origin-",
+            Self::Finished => "",
+            Self::Control => "control-",
+        }
+    }
+}
+
+/// The baseline goes by the hash of an empty patch.
+pub(crate) fn baseline_hash() -> PatchHash {
+    PatchHash::of(b"")
 }
 
 impl Builder<'_> {
@@ -55,7 +87,8 @@ impl Builder<'_> {
         format!("scrutineer/{}/{}", self.docker.owner, self.campaign.id)
     }
 
-    /// A baseline can take hours to compile, so campaigns that build the same one share it. A calibration keeps it.
+    /// A baseline can take hours to compile, so campaigns that build the same one share it. A
+    /// calibration keeps it.
     pub fn baseline_repository(&self) -> String {
         format!(
             "scrutineer/{}/baseline-{:.32}",
@@ -64,73 +97,79 @@ impl Builder<'_> {
         )
     }
 
-    /// `stage` is empty for a finished image. Every name ends in the hash, by which images are kept or collected.
-    fn target(&self, stage: &str, hash: PatchHash) -> Target {
-        let (repository, terms) = if hash == baseline_hash() {
-            (
-                self.baseline_repository(),
-                self.campaign.engine.build_hash(),
-            )
+    /// Every name ends in the hash, by which images are kept or collected.
+    fn target(&self, stage: Stage, hash: PatchHash) -> Target {
+        let version = format!("{}{}", stage.prefix(), hash.0.hex());
+        if hash == baseline_hash() {
+            Target {
+                repository: self.baseline_repository(),
+                version,
+                terms: self.campaign.engine.build_hash(),
+            }
         } else {
-            (self.patch_repository(), self.campaign.manifest_hash())
-        };
-        Target {
-            repository,
-            version: format!("{stage}{}", hash.0.hex()),
-            terms,
+            Target {
+                repository: self.patch_repository(),
+                version,
+                terms: self.campaign.manifest_hash(),
+            }
         }
     }
 
-    fn log(&self, stage: &str, hash: PatchHash) -> PathBuf {
+    fn log(&self, stage: Stage, hash: PatchHash) -> PathBuf {
         self.settings
-            .log(&log_name(self.campaign.id, &format!("build-{stage}"), hash))
+            .build_log(self.campaign.id, stage.prefix(), hash)
     }
 
     /// The image, if it has been built under these very terms.
     pub async fn find(&self, hash: PatchHash) -> Result<Option<Image>, Failure> {
-        self.find_stage("", hash).await
+        self.find_stage(Stage::Finished, hash).await
     }
 
-    async fn find_stage(&self, stage: &str, hash: PatchHash) -> Result<Option<Image>, Failure> {
+    async fn find_stage(&self, stage: Stage, hash: PatchHash) -> Result<Option<Image>, Failure> {
         let target = self.target(stage, hash);
         let image = self.docker.image(&target.tag()).await?.unwrap_or_default();
         let terms = image
             .config
             .and_then(|config| config.labels?.remove(TERMS_LABEL));
-        let id = image.id.filter(|_| terms == Some(target.terms.to_string()));
-        let build_log = self.log(stage, hash).display().to_string();
-        Ok(id.map(|id| Image {
+        if terms != Some(target.terms.to_string()) {
+            return Ok(None);
+        }
+
+        Ok(image.id.map(|id| Image {
             id,
             tag: target.tag(),
-            build_log,
+            build_log: self.log(stage, hash).display().to_string(),
         }))
     }
 
-    async fn found(&self, stage: &str, hash: PatchHash) -> Result<Image, Failure> {
+    async fn just_built(&self, stage: Stage, hash: PatchHash) -> Result<Image, Failure> {
         self.find_stage(stage, hash)
             .await?
             .ok_or_else(|| Failure::host("the image that was just built is gone"))
     }
 
-    /// Inherited patches are miners' code, and are built as a miner's patch is.
-    pub async fn baseline(&self, ground: &Ground) -> Result<Image, Failure> {
+    /// The origin with the `inherited` changes, which are miners' code and are built as a miner's
+    /// patch is.
+    pub async fn baseline(&self, base_image: &str, inherited: &[Change]) -> Result<Image, Failure> {
         if let Some(image) = self.find(baseline_hash()).await? {
             return Ok(image);
         }
-        let origin = self.origin(&ground.base_image).await?;
-        if ground.inherited.is_empty() {
+
+        let origin = self.origin(base_image).await?;
+        if inherited.is_empty() {
             return Ok(origin);
         }
-        self.patched(&origin, &ground.inherited, baseline_hash())
+        self.patched(&origin, inherited, baseline_hash())
             .await
             .map_err(baseline_failed)
     }
 
-    fn origin_stage(&self) -> &'static str {
+    /// In a campaign that inherits nothing, the origin is the finished baseline.
+    fn origin_stage(&self) -> Stage {
         if self.campaign.engine.inherits.is_some() {
-            "origin-"
+            Stage::Origin
         } else {
-            ""
+            Stage::Finished
         }
     }
 
@@ -143,33 +182,51 @@ impl Builder<'_> {
         if let Some(image) = self.find_origin().await? {
             return Ok(image);
         }
+
         let engine = &self.campaign.engine;
-        let hash = baseline_hash();
-        let mut image = volumes::without_volumes(self, base_image).await?;
-        for (stage, command, trust) in [
-            ("fetched-", &engine.fetch, Trust::Online),
-            ("installed-", &engine.install, Trust::Baseline),
-        ] {
-            if !command.is_empty() {
-                tracing::info!("running {command:?} for the baseline");
-                let step = Step {
-                    builder: self,
-                    image: &image,
-                    changes: &[],
-                    command,
-                    trust,
-                };
-                let target = self.target(stage, hash);
-                step.run(&self.log(stage, hash), Some(&target))
-                    .await
-                    .map_err(baseline_failed)?;
-                image = target.tag();
-            }
-        }
-        self.lay_over(&image, &[], self.origin_stage(), hash)
+        let plain = volumes::without_volumes(self, base_image).await?;
+        let fetched = self
+            .run_for_origin(plain, &engine.fetch, Trust::Online, Stage::Fetched)
+            .await?;
+        let installed = self
+            .run_for_origin(fetched, &engine.install, Trust::Baseline, Stage::Installed)
+            .await?;
+
+        // A layer with no changes gives the image its final name and its labels.
+        let stage = self.origin_stage();
+        self.lay_over(&installed, &[], stage, baseline_hash())
             .await
             .map_err(baseline_failed)?;
-        self.found(self.origin_stage(), hash).await
+        self.just_built(stage, baseline_hash()).await
+    }
+
+    /// Runs one of the campaign's own commands in `image`, and returns the name of the result.
+    /// An empty command leaves the image as it is.
+    async fn run_for_origin(
+        &self,
+        image: String,
+        command: &[String],
+        trust: Trust,
+        stage: Stage,
+    ) -> Result<String, Failure> {
+        if command.is_empty() {
+            return Ok(image);
+        }
+
+        tracing::info!("running {command:?} for the baseline");
+        let step = Step {
+            builder: self,
+            image: &image,
+            changes: &[],
+            command,
+            trust,
+        };
+        let target = self.target(stage, baseline_hash());
+        let log = self.log(stage, baseline_hash());
+        step.run(&log, Some(&target))
+            .await
+            .map_err(baseline_failed)?;
+        Ok(target.tag())
     }
 
     /// Only a patch that touches something other than Python's modules runs the install command.
@@ -192,67 +249,77 @@ impl Builder<'_> {
             command,
             trust: Trust::Patch,
         };
-        let outcome = match command {
-            [] => self.lay_over(&baseline.id, changes, "", hash).await,
-            _ => {
-                step.run(&self.log("", hash), Some(&self.target("", hash)))
-                    .await
-            }
-        };
-        if let Err(failure) = outcome {
-            // The patch is at fault only if the baseline still passes the same step here.
-            // Its own files are written again, so that an incremental build has the same work to do.
-            let unchanged = |change: &Change| {
-                Some(Change {
-                    content: Some(change.before.clone()?),
-                    ..change.clone()
-                })
-            };
-            let control = Step {
-                changes: &Vec::from_iter(changes.iter().filter_map(unchanged)),
-                ..step
-            };
-            return control
-                .run(&self.log("control-", hash), None)
+
+        let outcome = if command.is_empty() {
+            self.lay_over(&baseline.id, changes, Stage::Finished, hash)
                 .await
-                .map_err(baseline_failed)
-                .and(Err(failure));
-        }
-        self.found("", hash).await
+        } else {
+            let log = self.log(Stage::Finished, hash);
+            let target = self.target(Stage::Finished, hash);
+            step.run(&log, Some(&target)).await
+        };
+        let Err(failure) = outcome else {
+            return self.just_built(Stage::Finished, hash).await;
+        };
+
+        // The patch is at fault only if the baseline still passes the same step here. Its own files
+        // are written again, so that an incremental build has the same work to do.
+        let baseline_files = Vec::from_iter(changes.iter().filter_map(undone));
+        let control = Step {
+            changes: &baseline_files,
+            ..step
+        };
+        let log = self.log(Stage::Control, hash);
+        control.run(&log, None).await.map_err(baseline_failed)?;
+        Err(failure)
     }
 
+    /// Makes an image of `changes` over `image`, with no command run in it.
     async fn lay_over(
         &self,
         image: &str,
         changes: &[Change],
-        stage: &str,
+        stage: Stage,
         hash: PatchHash,
     ) -> Result<(), Failure> {
         let target = self.target(stage, hash);
         let log = self.log(stage, hash);
-        let mut how = "laid";
-        if let Err(refusal) = overlay::load(self, image, changes, &target).await {
-            tracing::debug!(
-                "Docker takes no bare layer, so a container copies the files: {refusal}"
-            );
-            let copy = Step {
-                builder: self,
-                image,
-                changes,
-                command: &[],
-                trust: Trust::Patch,
-            };
-            copy.run(&log, Some(&target)).await?;
-            how = "copied";
-        }
-        let note = format!(
-            "{} file(s) were {how} over {image}; there was nothing to compile.\n",
-            changes.len()
-        );
-        crate::sandbox::save_log(&log, note.as_bytes()).await
+
+        let loaded = overlay::load(self, image, changes, &target).await;
+        let how = match loaded {
+            Ok(()) => "laid",
+            Err(refusal) => {
+                tracing::debug!(
+                    "Docker takes no bare layer, so a container copies the files: {refusal}"
+                );
+                let copy = Step {
+                    builder: self,
+                    image,
+                    changes,
+                    command: &[],
+                    trust: Trust::Patch,
+                };
+                copy.run(&log, Some(&target)).await?;
+                "copied"
+            }
+        };
+
+        let count = changes.len();
+        let note =
+            format!("{count} file(s) were {how} over {image}; there was nothing to compile.\n");
+        save_log(&log, note.as_bytes()).await
     }
 }
 
+/// The change that writes the baseline's own content to the same path. `None` for a new file.
+fn undone(change: &Change) -> Option<Change> {
+    Some(Change {
+        content: Some(change.before.clone()?),
+        ..change.clone()
+    })
+}
+
+/// No failure of the baseline's build may be blamed on a miner.
 fn baseline_failed(failure: Failure) -> Failure {
     match failure.reason.blame() {
         Blame::Host => failure,

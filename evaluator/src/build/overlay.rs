@@ -1,7 +1,8 @@
 //! An image of changed files over another, made without running anything.
 //!
-//! A commit compares two whole file systems on some storage drivers, which takes many seconds for an engine. Docker's
-//! `load` needs no bytes for the layers that it has already, so it is given only the new one.
+//! A commit compares two whole file systems on some storage drivers, which takes many seconds for
+//! an engine. Docker's `load` needs no bytes for the layers that it has already, so it is given
+//! only the new one.
 
 use std::collections::BTreeSet;
 
@@ -14,8 +15,9 @@ use serde_json::json;
 use super::{Builder, TERMS_LABEL, Target};
 use crate::OrHostFault;
 use crate::gates::Change;
-use crate::sandbox::{OWNER_LABEL, tar_of};
+use crate::sandbox::{OWNER_LABEL, TarEntry, tar_of};
 
+/// Makes `target` from the image `under` and one more layer, which holds `changes`.
 pub(super) async fn load(
     builder: &Builder<'_>,
     under: &str,
@@ -28,29 +30,34 @@ pub(super) async fn load(
         .image(under)
         .await?
         .ok_or_else(|| Failure::host(format!("Docker has no image {under}")))?;
-    let layer = layer(builder, changes)?;
+
+    let layer = layer(&builder.campaign.engine.source_root, changes)?;
     let mut layer_ids = under
         .root_fs
         .and_then(|root| root.layers)
         .unwrap_or_default();
+    // Docker has the lower layers, so their files need not be in the archive.
     let mut layer_files = vec!["present-already"; layer_ids.len()];
     layer_ids.push(Digest::of(&layer).to_string());
     layer_files.push("layer.tar");
 
     // Volumes are left out on purpose: each would give an engine a folder on disk with no limit.
     let labels = json!({OWNER_LABEL: docker.owner, TERMS_LABEL: target.terms});
+    let variables = under.config.and_then(|config| config.env);
     let config = json!({
-        "architecture": under.architecture, "os": under.os, "rootfs": {"type": "layers", "diff_ids": layer_ids},
-        "config": {"Env": under.config.and_then(|config| config.env), "Labels": labels},
-    });
-    let manifest = json!([{"Config": "config.json", "RepoTags": [tag], "Layers": layer_files}]);
-    let (manifest, config) = (manifest.to_string(), config.to_string());
-    let files = [
-        ("manifest.json", manifest.as_bytes()),
-        ("config.json", config.as_bytes()),
-        ("layer.tar", &layer),
-    ];
-    let archive = tar_of(files.map(|(name, bytes)| (name.into(), bytes, false)))?;
+        "architecture": under.architecture,
+        "os": under.os,
+        "rootfs": {"type": "layers", "diff_ids": layer_ids},
+        "config": {"Env": variables, "Labels": labels},
+    })
+    .to_string();
+    let manifest =
+        json!([{"Config": "config.json", "RepoTags": [tag], "Layers": layer_files}]).to_string();
+    let archive = tar_of([
+        TarEntry::file("manifest.json", manifest.as_bytes()),
+        TarEntry::file("config.json", config.as_bytes()),
+        TarEntry::file("layer.tar", &layer),
+    ])?;
 
     let progress = docker.api.import_image(
         ImportImageOptions::default(),
@@ -61,6 +68,7 @@ pub(super) async fn load(
         .try_for_each(async |_| Ok(()))
         .await
         .or_host_fault("load an image")?;
+
     // An image from an earlier build may still have the tag.
     let loaded = docker
         .image(tag)
@@ -73,49 +81,56 @@ pub(super) async fn load(
     }
 }
 
-fn layer(builder: &Builder, changes: &[Change]) -> Result<Vec<u8>, Failure> {
-    let (engine, nothing) = (&builder.campaign.engine, &b""[..]);
-    let full = |path: &str| format!("{}/{path}", engine.source_root.trim_start_matches('/'));
-    let folders_of = |path: &str| {
-        Vec::from_iter(
-            path.match_indices('/')
-                .map(|(slash, _)| path[..=slash].to_owned()),
-        )
-    };
-    let written = changes.iter().filter_map(|change| {
-        Some((
-            full(&change.path),
-            change.content.as_deref()?,
-            change.is_executable,
-        ))
-    });
-    let files: BTreeSet<_> = written.clone().map(|(path, ..)| path).collect();
-    let mut folders: BTreeSet<_> = files.iter().flat_map(|path| folders_of(path)).collect();
-    // So that the baseline's layer hides a link on the way to the source just as a patch's would.
-    folders.extend(folders_of(&full("")));
+/// The layer's archive: the folders first, then a whiteout for each removed file, then the files.
+fn layer(source_root: &str, changes: &[Change]) -> Result<Vec<u8>, Failure> {
+    let root = format!("{}/", source_root.trim_start_matches('/'));
+    let mut written = Vec::<TarEntry>::new();
+    let mut removed = Vec::<String>::new();
+    for change in changes {
+        let path = format!("{root}{}", change.path);
+        match change.content.as_deref() {
+            Some(content) => written.push(TarEntry {
+                path,
+                content,
+                is_executable: change.is_executable,
+            }),
+            None => removed.push(path),
+        }
+    }
 
-    // What a new file or folder replaces needs no mark of its own.
-    let is_replaced = |path: &String| {
-        folders.contains(&format!("{path}/"))
-            || folders_of(path)
-                .iter()
-                .any(|folder| files.contains(folder.trim_end_matches('/')))
-    };
-    let removed = changes
-        .iter()
-        .filter(|change| change.content.is_none())
-        .map(|change| full(&change.path));
-    let removed: Vec<_> = removed.filter(|path| !is_replaced(path)).collect();
+    let files: BTreeSet<String> = written.iter().map(|file| file.path.clone()).collect();
+    let mut folders: BTreeSet<String> = files.iter().flat_map(|path| folders_of(path)).collect();
+    // So that the baseline's layer hides a link on the way to the source just as a patch's would.
+    folders.extend(folders_of(&root));
+
+    // What a new file or folder replaces needs no whiteout.
+    removed.retain(|path| !is_replaced(path, &files, &folders));
     folders.extend(removed.iter().flat_map(|path| folders_of(path)));
-    let marks = removed
+
+    let mut entries = Vec::from_iter(folders.into_iter().map(TarEntry::folder));
+    entries.extend(removed.iter().filter_map(|path| whiteout(path)));
+    entries.extend(written);
+    tar_of(entries)
+}
+
+/// Each folder on the way to `path`, with its slash.
+fn folders_of(path: &str) -> Vec<String> {
+    path.match_indices('/')
+        .map(|(slash, _)| path[..=slash].to_owned())
+        .collect()
+}
+
+/// Whether a removed file is now a folder, or one of its folders is now a file.
+fn is_replaced(path: &str, files: &BTreeSet<String>, folders: &BTreeSet<String>) -> bool {
+    let is_now_a_folder = folders.contains(&format!("{path}/"));
+    let lies_under_a_file = folders_of(path)
         .iter()
-        .filter_map(|path| path.rsplit_once('/'))
-        .map(|(folder, name)| (format!("{folder}/.wh.{name}"), nothing, false));
-    tar_of(
-        folders
-            .into_iter()
-            .map(|folder| (folder, nothing, true))
-            .chain(marks)
-            .chain(written),
-    )
+        .any(|folder| files.contains(folder.trim_end_matches('/')));
+    is_now_a_folder || lies_under_a_file
+}
+
+/// The empty file by which a layer hides `path` in the layers below it.
+fn whiteout(path: &str) -> Option<TarEntry<'static>> {
+    let (folder, name) = path.rsplit_once('/')?;
+    Some(TarEntry::file(&format!("{folder}/.wh.{name}"), b""))
 }

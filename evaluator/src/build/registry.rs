@@ -8,6 +8,7 @@ use scrutineer_report::{Failure, Image, Pushed};
 
 use super::Builder;
 use crate::OrHostFault;
+use crate::sandbox::Docker;
 use crate::sandbox::login::login_for;
 
 pub(crate) async fn push(
@@ -15,16 +16,12 @@ pub(crate) async fn push(
     registry: &str,
     image: &Image,
 ) -> Result<Pushed, Failure> {
-    let (
-        Builder {
-            docker, campaign, ..
-        },
-        doing,
-    ) = (builder, "push an image");
-    let (repository, tag) = (
-        format!("{registry}/{}", campaign.id),
-        image.tag.rsplit(':').next().map(String::from),
-    );
+    let doing = "push an image";
+    let docker = &builder.docker;
+    let campaign = builder.campaign;
+    let repository = format!("{registry}/{}", campaign.id);
+    let tag = image.tag.rsplit(':').next().map(String::from);
+
     let name = TagImageOptions {
         repo: Some(repository.clone()),
         tag: tag.clone(),
@@ -38,36 +35,41 @@ pub(crate) async fn push(
     let credentials = login_for(&repository, Some(registry))
         .await
         .unwrap_or_default();
+    let options = PushImageOptions {
+        tag,
+        ..Default::default()
+    };
     // Docker answers 200 at once, and reports a failure inside the stream.
-    let progress = docker.api.push_image(
-        &repository,
-        Some(PushImageOptions {
-            tag,
-            ..Default::default()
-        }),
-        Some(credentials),
-    );
+    let progress = docker
+        .api
+        .push_image(&repository, Some(options), Some(credentials));
     let limit = Duration::from_secs(campaign.time_limits.build_s.into());
     tokio::time::timeout(limit, progress.try_for_each(async |_| Ok(())))
         .await
         .or_host_fault(doing)?
         .or_host_fault(doing)?;
 
-    let references = docker
-        .image(&image.id)
-        .await?
-        .and_then(|image| image.repo_digests)
-        .unwrap_or_default();
-    let digest = references.iter().find_map(|reference| {
-        reference
-            .split_once('@')
-            .filter(|(name, _)| repository.ends_with(name))
-    });
-    let (_, digest) =
-        digest.ok_or_else(|| Failure::host("the registry gave no digest for the image"))?;
+    let digest = pushed_digest(docker, &image.id, &repository).await?;
     Ok(Pushed {
         registry: registry.into(),
         reference: format!("{repository}@{digest}"),
-        digest: digest.into(),
+        digest,
     })
+}
+
+/// The digest that `repository` gave the image, as Docker noted it during the push.
+async fn pushed_digest(
+    docker: &Docker,
+    image_id: &str,
+    repository: &str,
+) -> Result<String, Failure> {
+    let image = docker.image(image_id).await?.unwrap_or_default();
+    for reference in image.repo_digests.unwrap_or_default() {
+        if let Some((name, digest)) = reference.split_once('@')
+            && repository.ends_with(name)
+        {
+            return Ok(digest.to_owned());
+        }
+    }
+    Err(Failure::host("the registry gave no digest for the image"))
 }

@@ -1,7 +1,7 @@
 //! One step of a build: the changed files go over an image, and a command runs in it.
 //!
-//! It is a container and a commit rather than a Dockerfile, because only a container takes memory and
-//! process limits, and because no miner's file name then has to be quoted.
+//! It is a container and a commit rather than a Dockerfile, because only a container takes memory
+//! and process limits, and because no miner's file name then has to be quoted.
 
 use std::os::unix::fs::PermissionsExt;
 use std::path::Path;
@@ -16,13 +16,14 @@ use super::{Builder, TERMS_LABEL, Target};
 use crate::OrHostFault;
 use crate::explain::explained;
 use crate::gates::Change;
-use crate::sandbox::{Container, assignments, bind, confined, save_log, tar_of};
+use crate::sandbox::{Container, TarEntry, assignments, bind, confined, save_log, tar_of};
 
-const APPLY: &str = r#"set -e
-xargs -0 -r rm -f -- </scrutineer-patch/removed
-if [ -d /scrutineer-patch/files ]; then tar -C /scrutineer-patch/files -cf - . | tar -xpf - --no-overwrite-dir; fi
-rm -rf /scrutineer-patch
-"#;
+/// Applies what [`Step::archive`] holds to the working folder.
+const APPLY: &str = "set -e\n\
+    xargs -0 -r rm -f -- </scrutineer-patch/removed\n\
+    if [ -d /scrutineer-patch/files ]; then \
+    tar -C /scrutineer-patch/files -cf - . | tar -xpf - --no-overwrite-dir; fi\n\
+    rm -rf /scrutineer-patch\n";
 
 /// Whose code runs, and so what it may reach.
 #[derive(Clone, Copy, PartialEq, Eq)]
@@ -46,12 +47,14 @@ pub(super) struct Step<'a> {
 impl Step<'_> {
     /// With no `target`, the result is thrown away.
     pub async fn run(&self, log_path: &Path, target: Option<&Target>) -> Result<(), Failure> {
-        let mut container =
-            Container::create(&self.builder.docker, self.container(target)?).await?;
+        let body = self.container(target)?;
+        let mut container = Container::create(&self.builder.docker, body).await?;
+
         let mut outcome = self.execute(&mut container).await;
         if let (Ok(()), Some(target)) = (&outcome, target) {
             outcome = self.commit(&container, target).await;
         }
+
         let log = container.remove().await?;
         save_log(log_path, &log).await?;
         outcome.map_err(|failure| explained(failure, &log, self.changes))
@@ -61,13 +64,18 @@ impl Step<'_> {
         let Builder {
             settings, campaign, ..
         } = self.builder;
-        let (engine, mut script, mut mounts) = (&campaign.engine, APPLY.to_owned(), Vec::new());
+        let engine = &campaign.engine;
+
+        let mut script = APPLY.to_owned();
+        let mut mounts = Vec::new();
         if let Some(path) = &engine.compiler_cache {
             let cache = settings.compiler_cache(campaign);
             std::fs::create_dir_all(&cache).or_host_fault("make the compiler cache")?;
-            // An install may compile as another user, whatever the node's umask. The folder above is private.
+            // An install may compile as another user, whatever the node's umask. The folder above
+            // is private.
             let _ = std::fs::set_permissions(&cache, PermissionsExt::from_mode(0o755));
             mounts.push(bind(&cache, path, self.trust == Trust::Patch));
+
             // Set here, since the container's own variables would stay in the image.
             script += &format!("export CCACHE_DIR={path} SCCACHE_DIR={path} CCACHE_TEMPDIR=/tmp\n");
             if self.trust == Trust::Patch {
@@ -75,6 +83,7 @@ impl Step<'_> {
                     "export CCACHE_READONLY=1 CCACHE_NOSTATS=1 SCCACHE_LOCAL_RW_MODE=READ_ONLY\n";
             }
         }
+
         let shell = [
             "sh".into(),
             "-c".into(),
@@ -101,6 +110,7 @@ impl Step<'_> {
         })
     }
 
+    /// Copies the changes in, and runs the command within its limits of time and disk.
     async fn execute(&self, container: &mut Container) -> Result<(), Failure> {
         let Builder {
             docker, campaign, ..
@@ -115,21 +125,26 @@ impl Step<'_> {
             bollard::body_full(self.archive()?.into()),
         );
         upload.await.or_host_fault("copy the patched files")?;
+
         let disk = DiskLimit::from_now(docker, campaign.engine.build_disk_mib).await?;
         container.start().await?;
 
-        let limit = campaign.time_limits.build_s;
+        let limit_s = campaign.time_limits.build_s;
         let exit = tokio::select! {
             exit = container.exit() => exit?,
-            failure = disk.passed(container) => return Err(failure),
-            () = tokio::time::sleep(Duration::from_secs(limit.into())) => {
-                return Err(Failure::new(Reason::BuildKilled, format!("it passed the limit of {limit} s")));
+            failure = disk.until_exceeded(container) => return Err(failure),
+            () = tokio::time::sleep(Duration::from_secs(limit_s.into())) => {
+                let detail = format!("it passed the limit of {limit_s} s");
+                return Err(Failure::new(Reason::BuildKilled, detail));
             }
         };
-        let outcome = match exit {
-            _ if exit.was_killed() => Err(Failure::new(Reason::BuildKilled, exit)),
-            _ if exit.code != 0 => Err(Failure::new(Reason::BuildFailed, exit)),
-            _ => Ok(()),
+
+        let outcome = if exit.was_killed() {
+            Err(Failure::new(Reason::BuildKilled, exit))
+        } else if exit.code != 0 {
+            Err(Failure::new(Reason::BuildFailed, exit))
+        } else {
+            Ok(())
         };
         disk.check(container, outcome).await
     }
@@ -141,7 +156,8 @@ impl Step<'_> {
             tag: Some(target.version.clone()),
             ..Default::default()
         };
-        // An install step can leave files that no layer can hold, so this is not surely the host's fault.
+        // An install step can leave files that no layer can hold, so this is not surely the host's
+        // fault.
         let committed = self
             .builder
             .docker
@@ -156,19 +172,28 @@ impl Step<'_> {
         })
     }
 
+    /// The new content of each file, and a list of the removed ones with a NUL after each.
     fn archive(&self) -> Result<Vec<u8>, Failure> {
-        let removed = self
-            .changes
-            .iter()
-            .filter(|change| change.content.is_none());
-        let removed: String = removed.map(|change| format!("{}\0", change.path)).collect();
-        let files = self.changes.iter().filter_map(|change| {
-            Some((
-                format!("scrutineer-patch/files/{}", change.path),
-                change.content.as_deref()?,
-                change.is_executable,
-            ))
-        });
-        tar_of(files.chain([("scrutineer-patch/removed".into(), removed.as_bytes(), false)]))
+        let mut removed = String::new();
+        let mut entries = Vec::new();
+        for change in self.changes {
+            match change.content.as_deref() {
+                Some(content) => entries.push(TarEntry {
+                    path: format!("scrutineer-patch/files/{}", change.path),
+                    content,
+                    is_executable: change.is_executable,
+                }),
+                None => {
+                    removed.push_str(&change.path);
+                    removed.push('\0');
+                }
+            }
+        }
+
+        entries.push(TarEntry::file(
+            "scrutineer-patch/removed",
+            removed.as_bytes(),
+        ));
+        tar_of(entries)
     }
 }

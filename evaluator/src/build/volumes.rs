@@ -1,11 +1,12 @@
-//! Rids a base image of its volumes. Each would give an engine or a build a folder on disk with no limit.
+//! Rids a base image of its volumes. Each would give an engine or a build a folder on disk with no
+//! limit.
 
-use bollard::models::{ContainerConfig, ContainerCreateBody};
+use bollard::models::ContainerConfig;
 use bollard::query_parameters::{CommitContainerOptions, CreateImageOptions};
 use futures::TryStreamExt;
 use scrutineer_report::Failure;
 
-use super::{Builder, baseline_hash, overlay};
+use super::{Builder, Stage, Target, baseline_hash, overlay};
 use crate::OrHostFault;
 use crate::sandbox::{Container, Docker, OWNER_LABEL};
 
@@ -22,23 +23,38 @@ pub(super) async fn without_volumes(builder: &Builder<'_>, image: &str) -> Resul
     if config.volumes.is_none_or(|volumes| volumes.is_empty()) {
         return Ok(image.into());
     }
-    let plain = builder.target("plain-", baseline_hash());
-    if overlay::load(builder, image, &[], &plain).await.is_ok() {
+
+    let plain = builder.target(Stage::Plain, baseline_hash());
+    let loaded = overlay::load(builder, image, &[], &plain).await;
+    if loaded.is_ok() {
         return Ok(plain.tag());
     }
 
-    // containerd's image store takes no bare layer, and a commit keeps volumes. An import keeps only files.
+    // containerd's image store takes no bare layer, and a commit keeps volumes. An import keeps
+    // only files.
     tracing::info!("copying the base image without its volumes");
-    let flat = builder.target("flat-", baseline_hash()).tag();
-    let source = never_started(docker, image, None).await?;
+    let flat = builder.target(Stage::Flat, baseline_hash()).tag();
+    let source = Container::never_started(docker, image, None).await?;
     let imported = import(docker, &source, &flat).await;
-    source.remove().await.and(imported)?;
+    source.remove().await?;
+    imported?;
 
-    let with_variables = never_started(docker, &flat, config.env).await?;
+    commit_with_variables(docker, &flat, config.env, &plain).await?;
+    Ok(plain.tag())
+}
+
+/// Makes `target` from `image` and the variables that an import has lost.
+async fn commit_with_variables(
+    docker: &Docker,
+    image: &str,
+    variables: Option<Vec<String>>,
+    target: &Target,
+) -> Result<(), Failure> {
+    let container = Container::never_started(docker, image, variables).await?;
     let options = CommitContainerOptions {
-        container: Some(with_variables.id.clone()),
-        repo: Some(plain.repository.clone()),
-        tag: Some(plain.version.clone()),
+        container: Some(container.id.clone()),
+        repo: Some(target.repository.clone()),
+        tag: Some(target.version.clone()),
         ..Default::default()
     };
     let committed = docker
@@ -46,24 +62,11 @@ pub(super) async fn without_volumes(builder: &Builder<'_>, image: &str) -> Resul
         .commit_container(options, ContainerConfig::default())
         .await
         .or_host_fault(DOING);
-    with_variables.remove().await.and(committed)?;
-    Ok(plain.tag())
+    container.remove().await?;
+    committed.map(drop)
 }
 
-async fn never_started(
-    docker: &Docker,
-    image: &str,
-    env: Option<Vec<String>>,
-) -> Result<Container, Failure> {
-    let body = ContainerCreateBody {
-        image: Some(image.into()),
-        cmd: Some(vec!["-".into()]),
-        env,
-        ..Default::default()
-    };
-    Container::create(docker, body).await
-}
-
+/// Makes an image named `tag` from the container's files alone.
 async fn import(docker: &Docker, source: &Container, tag: &str) -> Result<(), Failure> {
     let files = docker
         .api

@@ -1,4 +1,5 @@
-//! The engine's package as it is installed on this machine, and copies of it. The package itself is only read.
+//! The engine's package as it is installed on this machine, and copies of it. The package itself is
+//! only read.
 
 use std::fs::File;
 use std::os::unix::fs::PermissionsExt;
@@ -36,32 +37,7 @@ impl Installed {
             .unwrap_or_default()
             .to_owned();
 
-        // Python looks in its working folder first, which may be the miner's checkout.
-        let script = format!(
-            "import sys\nsys.path = [path for path in sys.path if path]\n{}",
-            survey::SCRIPT
-        );
-        let mut command = Command::new(python);
-        command.args(["-c", &script, &name]).kill_on_drop(true);
-        let output = command
-            .output()
-            .await
-            .or_host_fault(&format!("run {python} (see --python)"))?;
-        let printed = String::from_utf8_lossy(&output.stdout);
-        let Ok(found) =
-            serde_json::from_str::<Found>(printed.lines().next_back().unwrap_or_default())
-        else {
-            let why = printable(
-                String::from_utf8_lossy(&output.stderr)
-                    .lines()
-                    .next_back()
-                    .unwrap_or_default(),
-                300,
-            );
-            return Err(Failure::host(format!(
-                "{why}; install the campaign's engine, or name its Python with --python"
-            )));
-        };
+        let found = find_package(python, &name).await?;
         let folder = Path::new(&found.source_root).join(found.source_path);
         Ok(Self {
             python: found.python,
@@ -81,11 +57,11 @@ impl Installed {
 
     pub async fn copy_to(&self, tree: &Path) -> Result<(), Failure> {
         let doing = "copy the engine";
-        let beside = self.import_path(tree);
-        std::fs::create_dir_all(&beside).or_host_fault(doing)?;
+        let import_path = self.import_path(tree);
+        std::fs::create_dir_all(&import_path).or_host_fault(doing)?;
 
         let from = self.folder.clone();
-        let to = beside.join(&self.name);
+        let to = import_path.join(&self.name);
         blocking(move || {
             copy_folder(&from, &to).or_host_fault(&format!("{doing} to {}", to.display()))
         })
@@ -94,28 +70,30 @@ impl Installed {
         // A wheel's extensions look for their own libraries beside the package.
         let libraries = self.folder.with_added_extension("libs");
         if libraries.exists() {
-            std::os::unix::fs::symlink(libraries, beside.join(format!("{}.libs", self.name)))
-                .or_host_fault(doing)?;
+            let link = import_path.join(format!("{}.libs", self.name));
+            std::os::unix::fs::symlink(libraries, link).or_host_fault(doing)?;
         }
         Ok(())
     }
 
     /// The source of the campaign's image, if the copy in `tree` has the same files.
-    pub async fn prove(
+    pub async fn verified_source(
         &self,
         tree: &Path,
         engine: &Engine,
         cache_dir: &Path,
     ) -> Result<Source, Failure> {
-        let source = match (Source::cached(cache_dir, engine).await?, &engine.repository) {
+        let cached = Source::cached(cache_dir, engine).await?;
+        let source = match (cached, &engine.repository) {
             (Some(source), _) => source,
             (None, Some(remote)) => {
                 Source::from_remote(cache_dir, remote, engine.origin_commit()).await?
             }
-            (None, None) => return self.commit(tree, engine, cache_dir).await,
+            (None, None) => return self.source_from_copy(tree, engine, cache_dir).await,
         };
 
-        // A wheel leaves out some of its repository's files, so only those that it has are compared.
+        // A wheel leaves out some of its repository's files, so only those that it has are
+        // compared.
         let work = private::scratch().or_host_fault("make a scratch folder")?;
         let git = Git::scratch(&source, work.path()).await?;
         let in_tree = [
@@ -134,12 +112,13 @@ impl Installed {
         let changed = git.run(&[&in_tree[..], &diff].concat(), b"").await?;
         match String::from_utf8_lossy(&changed).lines().next() {
             None => Ok(source),
-            Some(path) => Err(self.is_another_engine(&format!("{path} differs"))),
+            Some(path) => Err(self.not_the_baseline(&format!("{path} differs"))),
         }
     }
 
-    /// For a campaign whose baseline is the commit that its image's files make.
-    async fn commit(
+    /// For a campaign with no repository, whose baseline is the commit that its image's files make.
+    /// The copy's files must make the same commit.
+    async fn source_from_copy(
         &self,
         tree: &Path,
         engine: &Engine,
@@ -165,28 +144,56 @@ impl Installed {
 
         let commit = git.commit_index().await?;
         if commit != engine.origin_commit() {
-            return Err(self.is_another_engine(&format!("its files make commit {commit}")));
+            return Err(self.not_the_baseline(&format!("its files make commit {commit}")));
         }
         Source::of_image(cache_dir, engine).taken_from(&repository)
     }
 
-    fn is_another_engine(&self, why: &str) -> Failure {
+    fn not_the_baseline(&self, why: &str) -> Failure {
         Failure::host(format!(
-            "{} is not the campaign's baseline: {why}; install the version that its image has, with no changes",
+            "{} is not the campaign's baseline: {why}; \
+             install the version that its image has, with no changes",
             self.folder.display()
         ))
     }
 }
 
+/// Asks `python` where it has the package.
+async fn find_package(python: &str, name: &str) -> Result<Found, Failure> {
+    // Python looks in its working folder first, which may be the miner's checkout.
+    let script = format!(
+        "import sys\nsys.path = [path for path in sys.path if path]\n{}",
+        survey::SCRIPT
+    );
+    let mut command = Command::new(python);
+    command.args(["-c", &script, name]).kill_on_drop(true);
+    let output = command
+        .output()
+        .await
+        .or_host_fault(&format!("run {python} (see --python)"))?;
+
+    serde_json::from_str(&last_line(&output.stdout)).map_err(|_| {
+        let why = printable(&last_line(&output.stderr), 300);
+        Failure::host(format!(
+            "{why}; install the campaign's engine, or name its Python with --python"
+        ))
+    })
+}
+
+fn last_line(printed: &[u8]) -> String {
+    let text = String::from_utf8_lossy(printed);
+    text.lines().next_back().unwrap_or_default().to_owned()
+}
+
 fn copy_folder(from: &Path, to: &Path) -> std::io::Result<()> {
     for entry in WalkDir::new(from) {
         let entry = entry?;
-        let copy = to.join(
-            entry
-                .path()
-                .strip_prefix(from)
-                .map_err(std::io::Error::other)?,
-        );
+        let relative = entry
+            .path()
+            .strip_prefix(from)
+            .map_err(std::io::Error::other)?;
+        let copy = to.join(relative);
+
         if entry.file_type().is_dir() {
             std::fs::create_dir(copy)?;
         } else if entry.file_type().is_symlink() {
@@ -210,16 +217,14 @@ pub(super) fn write_changes(tree: &Path, changes: &[Change]) -> std::io::Result<
         };
         std::fs::create_dir_all(path.parent().unwrap_or(tree))?;
         std::fs::write(&path, content)?;
-        std::fs::set_permissions(
-            &path,
-            PermissionsExt::from_mode(if change.is_executable { 0o755 } else { 0o644 }),
-        )?;
+        let mode = if change.is_executable { 0o755 } else { 0o644 };
+        std::fs::set_permissions(&path, PermissionsExt::from_mode(mode))?;
     }
     Ok(())
 }
 
-/// Leaves a folder there with nothing in it.
-pub(super) fn empty(folder: &Path) -> Result<(), Failure> {
+/// Whatever the folder held is removed.
+pub(super) fn make_empty_folder(folder: &Path) -> Result<(), Failure> {
     let doing = &format!("clear {}", folder.display());
     unless_missing(std::fs::remove_dir_all(folder)).or_host_fault(doing)?;
     private::create_folder(folder).or_host_fault(doing)

@@ -1,21 +1,24 @@
-//! Gives a plain process what an engine has in a container: its command, its variables and its folders.
+//! Gives a plain process what an engine has in a container: its command, its variables and its
+//! folders.
 
 use std::collections::BTreeMap;
+use std::ffi::OsString;
 use std::fs::File;
 use std::path::{Path, PathBuf};
 
-use regex::Captures;
 use scrutineer_config::{Campaign, Engine, is_secret_variable, private};
 use scrutineer_report::Failure;
 use tokio::process::Command;
 
-use super::installed::{self, Installed};
+use super::installed::{Installed, make_empty_folder};
+use super::path_map::PathMap;
 use super::process::Process;
 use crate::build::imports;
 use crate::engine::EngineClient;
 use crate::engine::profile::{self, Serving};
-use crate::launch::{Cache, Exit, Launch, Launcher, RunningEngine};
-use crate::{OrHostFault, blocking, checksum, pattern};
+use crate::exit::Exit;
+use crate::launch::{Cache, Launch, Launcher, RunningEngine};
+use crate::{OrHostFault, blocking, checksum};
 
 /// These name the image's own folders, which mean nothing here.
 const IMAGE_VARIABLES: [&str; 3] = ["PATH", "PYTHONPATH", "LD_LIBRARY_PATH"];
@@ -39,38 +42,27 @@ impl Launcher for PlainLauncher {
     async fn launch(&self, launch: Launch<'_>) -> Result<PlainEngine, Failure> {
         let engine = &launch.campaign.engine;
         let tree = self.tree(launch.image);
-        let mut places = self.fresh_places(engine, &tree)?;
-        places
-            .0
-            .insert(profile::MODEL_PATH.into(), launch.assets.model.clone());
-        places.0.extend(
-            launch
-                .assets
-                .draft_model
-                .clone()
-                .map(|draft| (profile::DRAFT_PATH.into(), draft)),
-        );
+        let mut paths = self.fresh_folders(engine, &tree)?;
+        paths.insert(profile::MODEL_PATH, launch.assets.model.clone());
+        if let Some(draft) = &launch.assets.draft_model {
+            paths.insert(profile::DRAFT_PATH, draft.clone());
+        }
         if let Cache::CopyOf(archive) = launch.cache {
             unpack(archive.into(), self.caches()).await?;
         }
 
         let port = free_port().or_host_fault("find a free port")?;
-        let words = profile::command(
-            engine,
-            Serving {
-                port,
-                ..Serving::IN_A_SANDBOX
-            },
-            launch.as_scorer,
-        );
-        let mut command = Command::new(self.program(&words[0], &places));
-        command.args(words[1..].iter().map(|word| places.moved(word)));
-        self.surround(
-            &mut command,
-            profile::primed_environment(engine),
-            &tree,
-            &places,
-        )?;
+        // The model's path is translated below, with every other path in the command.
+        let serving = Serving {
+            port,
+            ..Serving::IN_A_SANDBOX
+        };
+        let words = profile::command(engine, serving, launch.as_scorer);
+        let mut command = Command::new(self.program(&words[0], &paths));
+        command.args(words[1..].iter().map(|word| paths.translate(word)));
+
+        let variables = profile::primed_environment(engine);
+        self.set_environment(&mut command, variables, &tree, &paths)?;
         command.env("CUDA_VISIBLE_DEVICES", launch.gpus.join(","));
 
         let process = Process::spawn(command)?;
@@ -84,6 +76,7 @@ impl Launcher for PlainLauncher {
 }
 
 impl PlainLauncher {
+    /// The copy of the engine that stands for the image with this id.
     pub fn tree(&self, id: &str) -> PathBuf {
         self.folder.join(id)
     }
@@ -103,54 +96,54 @@ impl PlainLauncher {
         arguments: Vec<String>,
     ) -> Result<Command, Failure> {
         let tree = self.tree(id);
-        let places = self.fresh_places(&campaign.engine, &tree)?;
+        let paths = self.fresh_folders(&campaign.engine, &tree)?;
         let mut command = Command::new(&self.installed.python);
         command
             .args(["-c", imports::SCRIPT])
             .arg(&tree)
             .args(arguments);
-        self.surround(
-            &mut command,
-            profile::environment(&campaign.engine),
-            &tree,
-            &places,
-        )?;
+
+        let variables = profile::environment(&campaign.engine);
+        self.set_environment(&mut command, variables, &tree, &paths)?;
         command.env("CUDA_VISIBLE_DEVICES", "");
         Ok(command)
     }
 
-    /// As in a container, nothing that one start writes reaches the next.
-    fn fresh_places(&self, engine: &Engine, tree: &Path) -> Result<Places, Failure> {
-        installed::empty(&self.home())?;
-        installed::empty(&self.caches())?;
-        let mut places = BTreeMap::from([
-            ("/tmp".into(), self.home()),
-            (engine.source_root.clone(), tree.into()),
-        ]);
+    /// Empties the scratch folders, so that nothing that one start writes reaches the next, as in a
+    /// container.
+    fn fresh_folders(&self, engine: &Engine, tree: &Path) -> Result<PathMap, Failure> {
+        make_empty_folder(&self.home())?;
+        make_empty_folder(&self.caches())?;
+
+        let mut paths = PathMap::default();
+        paths.insert("/tmp", self.home());
+        paths.insert(&engine.source_root, tree.to_owned());
         for (number, path) in engine.cache_paths.iter().enumerate() {
             let folder = self.caches().join(number.to_string());
-            installed::empty(&folder)?;
-            places.insert(path.clone(), folder);
+            make_empty_folder(&folder)?;
+            paths.insert(path, folder);
         }
-        Ok(Places(places))
+        Ok(paths)
     }
 
     /// The image's Python, and its program for the engine, give way to this machine's.
-    fn program(&self, in_image: &str, places: &Places) -> String {
+    fn program(&self, in_image: &str, paths: &PathMap) -> String {
         let name = in_image.rsplit('/').next().unwrap_or(in_image);
         match &self.installed.program {
             _ if name.starts_with("python") => self.installed.python.clone(),
             Some(program) if name == self.installed.name => program.clone(),
-            _ => places.moved(in_image),
+            _ => paths.translate(in_image),
         }
     }
 
-    fn surround(
+    /// Gives the command its variables and its working folder, so that it imports the copy in
+    /// `tree`.
+    fn set_environment(
         &self,
         command: &mut Command,
         mut variables: BTreeMap<String, String>,
         tree: &Path,
-        places: &Places,
+        paths: &PathMap,
     ) -> Result<(), Failure> {
         // A plain process inherits the shell's variables, and an engine holds other people's code.
         for (name, value) in std::env::vars_os() {
@@ -160,71 +153,45 @@ impl PlainLauncher {
         }
 
         variables.retain(|name, _| !IMAGE_VARIABLES.contains(&name.as_str()));
-        command
-            .envs(
-                variables
-                    .iter()
-                    .map(|(name, value)| (name, places.moved(value))),
-            )
-            .current_dir(self.home());
+        for (name, value) in &variables {
+            command.env(name, paths.translate(value));
+        }
+        command.current_dir(self.home());
 
         // Packages from `pip install --user` lie under the real home.
         let user_base = std::env::var_os("PYTHONUSERBASE").map(PathBuf::from);
         let user_base = user_base.or_else(|| Some(std::env::home_dir()?.join(".local")));
-        command.envs(user_base.map(|folder| ("PYTHONUSERBASE", folder)));
+        if let Some(folder) = user_base {
+            command.env("PYTHONUSERBASE", folder);
+        }
 
+        command.env("PYTHONPATH", self.python_path(tree)?);
+        Ok(())
+    }
+
+    /// The copy in `tree` comes first, and then the shell's own folders. Those are made absolute,
+    /// as the process works in another folder.
+    fn python_path(&self, tree: &Path) -> Result<OsString, Failure> {
         let inherited = std::env::var_os("PYTHONPATH").unwrap_or_default();
         let inherited =
             std::env::split_paths(&inherited).filter_map(|path| std::path::absolute(path).ok());
-        let paths = [self.installed.import_path(tree)]
-            .into_iter()
-            .chain(inherited);
-        command.env(
-            "PYTHONPATH",
-            std::env::join_paths(paths).or_host_fault("put the engine's copy on PYTHONPATH")?,
-        );
-        Ok(())
-    }
-}
 
-/// For each folder that a manifest may name inside a container, the one that stands for it here.
-struct Places(BTreeMap<String, PathBuf>);
-
-impl Places {
-    /// A path may be part of a word, as in `--speculative-config={"model":"/draft"}`.
-    fn moved(&self, word: &str) -> String {
-        let paths = pattern(r#"(^|[=:,"'\s])(/[^=:,"'\s]*)"#);
-        paths
-            .replace_all(word, |found: &Captures| {
-                format!("{}{}", &found[1], self.moved_path(&found[2]))
-            })
-            .into_owned()
-    }
-
-    fn moved_path(&self, path: &str) -> String {
-        // A folder sorts after the one that it lies in, so the innermost is found first.
-        let moved = self.0.iter().rev().find_map(|(inside, here)| {
-            let rest = path
-                .strip_prefix(inside.as_str())
-                .filter(|rest| rest.is_empty() || rest.starts_with('/'))?;
-            Some(format!("{}{rest}", here.display()))
-        });
-        moved.unwrap_or_else(|| path.into())
+        let mut folders = vec![self.installed.import_path(tree)];
+        folders.extend(inherited);
+        std::env::join_paths(folders).or_host_fault("put the engine's copy on PYTHONPATH")
     }
 }
 
 fn free_port() -> std::io::Result<u16> {
-    Ok(std::net::TcpListener::bind("127.0.0.1:0")?
-        .local_addr()?
-        .port())
+    let listener = std::net::TcpListener::bind("127.0.0.1:0")?;
+    Ok(listener.local_addr()?.port())
 }
 
 async fn unpack(archive: PathBuf, folder: PathBuf) -> Result<(), Failure> {
     let doing = "unpack an engine's cache";
     blocking(move || {
-        tar::Archive::new(File::open(archive).or_host_fault(doing)?)
-            .unpack(folder)
-            .or_host_fault(doing)
+        let file = File::open(archive).or_host_fault(doing)?;
+        tar::Archive::new(file).unpack(folder).or_host_fault(doing)
     })
     .await
 }
@@ -244,7 +211,7 @@ fn pack(folder: &Path, archive: &Path) -> std::io::Result<()> {
 impl PlainEngine {
     /// A sandbox keeps such an engine from killing itself, so there it is seen to crash.
     fn as_in_a_sandbox(&self, exit: Exit) -> Exit {
-        if self.kills_itself && exit.code == 137 {
+        if self.kills_itself && exit.code == Exit::SIGKILL_CODE {
             Exit { code: 1, ..exit }
         } else {
             exit
@@ -273,36 +240,5 @@ impl RunningEngine for PlainEngine {
 
     async fn remove(self) -> Result<Vec<u8>, Failure> {
         Ok(self.process.remove().await)
-    }
-}
-
-#[cfg(test)]
-mod tests {
-    use super::*;
-
-    #[test]
-    fn only_whole_folders_of_the_container_are_moved_and_each_just_once() {
-        let places = [
-            ("/tmp", "/tmp/x/home"),
-            ("/tmp/cache", "/tmp/x/0"),
-            ("/draft", "/tmp/x/draft"),
-        ];
-        let places = Places(
-            places
-                .map(|(inside, here)| (inside.into(), here.into()))
-                .into(),
-        );
-        for (word, moved) in [
-            ("/tmp", "/tmp/x/home"),
-            ("/tmp/cache/triton:/tmp/a", "/tmp/x/0/triton:/tmp/x/home/a"),
-            (
-                r#"--config={"model":"/draft","k":3}"#,
-                r#"--config={"model":"/tmp/x/draft","k":3}"#,
-            ),
-            ("/drafts", "/drafts"),
-            ("owner/draft", "owner/draft"),
-        ] {
-            assert_eq!(places.moved(word), moved);
-        }
     }
 }

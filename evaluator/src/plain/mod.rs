@@ -1,9 +1,11 @@
 //! Runs the engine that is installed on this machine as a plain process, on a patched copy.
 //!
-//! Nothing confines it, so it is for one's own patch alone. A node holds an [`crate::Evaluator`], which cannot do this.
+//! Nothing confines it, so it is for one's own patch alone. A node holds an [`crate::Evaluator`],
+//! which cannot do this.
 
 mod installed;
 mod launcher;
+mod path_map;
 mod process;
 
 use std::fs::File;
@@ -16,7 +18,6 @@ use tokio::sync::OnceCell;
 
 use crate::assets::{Assets, Source};
 use crate::build::imports::{self, Imported, Importer};
-use crate::build::log_name;
 use crate::gates::Change;
 use crate::gpus::{Rack, Slot};
 use crate::start::Start;
@@ -34,6 +35,7 @@ pub struct PlainProcesses {
     inherited: Vec<Change>,
     assets: OnceCell<Assets>,
     rack: Rack,
+    /// Keeps a second check out of the folder of copies.
     _folder_lock: File,
 }
 
@@ -47,12 +49,14 @@ impl PlainProcesses {
         python: &str,
     ) -> Result<Self, Failure> {
         settings.make_folders()?;
-        // Compiled kernels are keyed by their sources' paths, so the copies lie in the same place each time.
+
+        // Compiled kernels are keyed by their sources' paths, so the copies lie in the same place
+        // each time.
         let folder = settings.data_dir.join("plain");
         let lock = File::create(folder.with_extension("lock")).or_host_fault("make a lock file")?;
         lock.try_lock()
             .map_err(|_| Failure::host(format!("another check is using {}", folder.display())))?;
-        installed::empty(&folder)?;
+        installed::make_empty_folder(&folder)?;
 
         let installed = Installed::find(python, &campaign.engine).await?;
         let launcher = PlainLauncher { installed, folder };
@@ -60,8 +64,9 @@ impl PlainProcesses {
         launcher.installed.copy_to(&copy).await?;
         let origin = launcher
             .installed
-            .prove(&copy, &campaign.engine, &settings.cache_dir)
+            .verified_source(&copy, &campaign.engine, &settings.cache_dir)
             .await?;
+
         let inheritance = launcher.folder.join("inherited");
         let (source, inherited) = origin
             .with_inheritance(&campaign, &settings.models, &inheritance)
@@ -85,15 +90,16 @@ impl PlainProcesses {
 
     /// Makes the copy for a patch, or for the baseline. Its name takes the place of an image's id.
     pub async fn build(&self, patch: Option<&[u8]>) -> Result<String, Failure> {
-        let changes = [self.inherited.clone(), self.changes(patch).await?].concat();
+        let own_changes = self.changes(patch).await?;
+        let changes = [self.inherited.clone(), own_changes].concat();
+
         let is_compiled = !self.campaign.engine.install.is_empty();
-        if let Some(change) = changes
-            .iter()
-            .find(|change| is_compiled && !change.is_module)
-        {
+        let native_change = changes.iter().find(|change| !change.is_module);
+        if is_compiled && let Some(change) = native_change {
             return Err(Failure::host(format!(
-                "{} needs `engine.install`, which would change the engine that is installed here; \
-                 build and start both servers yourself, and use --baseline-url and --patched-url",
+                "{} needs `engine.install`, which would change the engine that is installed \
+                 here; build and start both servers yourself, and use --baseline-url and \
+                 --patched-url",
                 change.path
             )));
         }
@@ -112,19 +118,14 @@ impl PlainProcesses {
         let changes = self.changes(Some(patch)).await?;
         let baseline = self.id_of(None);
         let patched = self.id_of(Some(patch));
-        let log_path = self.settings.log(&log_name(
-            self.campaign.id,
-            "imports-",
-            PatchHash::of(patch),
-        ));
-        imports::check(
-            self,
-            &self.campaign.engine,
-            [&baseline, &patched],
-            &changes,
-            &log_path,
-        )
-        .await
+        let images = imports::Images {
+            baseline: &baseline,
+            patched: &patched,
+        };
+        let log_path = self
+            .settings
+            .import_log(self.campaign.id, PatchHash::of(patch));
+        imports::check(self, &self.campaign.engine, images, &changes, &log_path).await
     }
 
     pub async fn check_hardware(&self) -> Result<(), Failure> {
@@ -136,35 +137,32 @@ impl PlainProcesses {
 
     /// As [`crate::Evaluator::run`].
     pub async fn run(&self, job: &Job, patch: Option<&[u8]>) -> Report {
-        let settings = &self.settings;
-        let campaign = &self.campaign;
-        let gather = async || {
-            Assets::with_weights(
-                settings,
-                campaign,
-                Assets::try_out(settings, campaign).await?,
-            )
-            .await
-        };
-        let assets = self.assets.get_or_try_init(gather).await?;
+        let assets = self.assets.get_or_try_init(|| self.gather_assets()).await?;
         let changes = &self.changes(patch).await?;
 
+        // A scorer never runs inherited patches.
         let mut job = job.clone();
         if job.prompt_set.is_none() {
-            job.image_id = origin_id(campaign);
+            job.image_id = origin_id(&self.campaign);
         }
+
         let slot = &Slot::default();
         let start = Start {
             launcher: &self.launcher,
             rack: &self.rack,
             slot,
-            settings,
-            campaign,
+            settings: &self.settings,
+            campaign: &self.campaign,
             assets,
             job: &job,
             changes,
         };
         Ok(start.run().await?.measured)
+    }
+
+    async fn gather_assets(&self) -> Result<Assets, Failure> {
+        let prompts = Assets::try_out(&self.settings, &self.campaign).await?;
+        Assets::with_weights(&self.settings, &self.campaign, prompts).await
     }
 
     /// Removes what was primed for a patch. The baseline's serves the next check.

@@ -13,7 +13,7 @@ use tokio::sync::watch;
 use tokio::task::JoinHandle;
 
 use crate::OrHostFault;
-use crate::launch::Exit;
+use crate::exit::Exit;
 use crate::sandbox::Log;
 
 /// Kills a process group when its own input closes, as it does however this program ends.
@@ -45,22 +45,17 @@ impl Process {
             .id()
             .ok_or_else(|| Failure::host(format!("cannot {doing}: it has no process id")))?;
 
-        // In a group of its own, so that Ctrl-C does not end it first.
-        let mut watchdog = Command::new("sh");
-        watchdog
-            .args(["-c", WATCHDOG, &group.to_string()])
-            .process_group(0);
-        watchdog
-            .stdin(Stdio::piped())
-            .stdout(Stdio::null())
-            .stderr(Stdio::null());
-        let watchdog = watchdog.spawn().or_host_fault(doing)?;
+        let watchdog = spawn_watchdog(group).or_host_fault(doing)?;
 
         let log = Arc::default();
         let output = pipe::Receiver::from_owned_fd(output.into()).or_host_fault(doing)?;
         let reading = tokio::spawn(read_into(output, Arc::clone(&log)));
+
         let (ended, exit) = watch::channel(None);
-        tokio::spawn(async move { ended.send_replace(child.wait().await.ok().map(exit_of)) });
+        tokio::spawn(async move {
+            let status = child.wait().await.ok();
+            ended.send_replace(status.map(exit_of));
+        });
         Ok(Self {
             watchdog,
             exit,
@@ -86,13 +81,26 @@ impl Process {
 
     /// Kills the group, and returns its output.
     pub async fn remove(mut self) -> Vec<u8> {
-        // Waiting closes its input.
+        // Waiting closes the watchdog's input, which makes it kill the group.
         let _ = self.watchdog.wait().await;
         let _ = self.exit().await;
         let _ = tokio::time::timeout(LAST_WORDS_TIME, &mut self.reading).await;
         self.reading.abort();
-        std::mem::take(&mut *self.log.lock().unwrap_or_else(PoisonError::into_inner)).into_bytes()
+
+        let mut log = self.log.lock().unwrap_or_else(PoisonError::into_inner);
+        std::mem::take(&mut *log).into_bytes()
     }
+}
+
+fn spawn_watchdog(group: u32) -> std::io::Result<Child> {
+    Command::new("sh")
+        .args(["-c", WATCHDOG, &group.to_string()])
+        // In a group of its own, so that Ctrl-C does not end it first.
+        .process_group(0)
+        .stdin(Stdio::piped())
+        .stdout(Stdio::null())
+        .stderr(Stdio::null())
+        .spawn()
 }
 
 async fn read_into(mut output: pipe::Receiver, log: Arc<Mutex<Log>>) {

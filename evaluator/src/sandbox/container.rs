@@ -12,7 +12,7 @@ use super::Docker;
 use super::docker::{OWNER_LABEL, ROLE_LABEL, SLOT_LABEL};
 use super::log::Log;
 use crate::OrHostFault;
-use crate::launch::Exit;
+use crate::exit::Exit;
 
 const GPU_VARIABLE: &str = "NVIDIA_VISIBLE_DEVICES";
 
@@ -24,18 +24,13 @@ pub(crate) struct Container {
 }
 
 impl Container {
+    /// Labels it as this node's. It gets no network and no GPU unless `body` asks for them.
     pub async fn create(docker: &Docker, mut body: ContainerCreateBody) -> Result<Self, Failure> {
-        let marks = [
-            docker.owner.clone(),
-            format!("{:?}", docker.role),
-            docker.slot.to_string(),
-        ];
-        body.labels.get_or_insert_default().extend(
-            [OWNER_LABEL, ROLE_LABEL, SLOT_LABEL]
-                .map(String::from)
-                .into_iter()
-                .zip(marks),
-        );
+        let labels = body.labels.get_or_insert_default();
+        labels.insert(OWNER_LABEL.into(), docker.owner.clone());
+        labels.insert(ROLE_LABEL.into(), format!("{:?}", docker.role));
+        labels.insert(SLOT_LABEL.into(), docker.slot.to_string());
+
         show_only_requested_gpus(&mut body);
         let host = body.host_config.get_or_insert_default();
         host.network_mode.get_or_insert_with(|| "none".into());
@@ -45,6 +40,7 @@ impl Container {
             typ: Some("none".into()),
             config: None,
         });
+
         let created = docker
             .api
             .create_container(None, body)
@@ -55,6 +51,21 @@ impl Container {
             id: created.id,
             output: None,
         })
+    }
+
+    /// A container that serves only to read or commit its image's files. Its command is a dummy.
+    pub async fn never_started(
+        docker: &Docker,
+        image: &str,
+        env: Option<Vec<String>>,
+    ) -> Result<Self, Failure> {
+        let body = ContainerCreateBody {
+            image: Some(image.into()),
+            cmd: Some(vec!["-".into()]),
+            env,
+            ..Default::default()
+        };
+        Self::create(docker, body).await
     }
 
     /// Runs a helper to its end, or for `limit`, and returns what it printed.
@@ -69,12 +80,12 @@ impl Container {
             let _ = tokio::time::timeout(limit, container.exit()).await;
         }
         let output = container.remove().await;
-        started
-            .and(output)
-            .map(|output| String::from_utf8_lossy(&output).into())
+        started?;
+        Ok(String::from_utf8_lossy(&output?).into_owned())
     }
 
     pub async fn start(&mut self) -> Result<(), Failure> {
+        // Attached before the start, so that no output is missed.
         let options = AttachContainerOptions {
             stream: true,
             stdout: true,
@@ -88,12 +99,15 @@ impl Container {
             .await
             .or_host_fault("attach to a container")?;
         self.output = Some(tokio::spawn(async move {
-            let (mut output, _input, mut log) = (attached.output, attached.input, Log::default());
+            let mut output = attached.output;
+            let _input = attached.input;
+            let mut log = Log::default();
             while let Some(Ok(chunk)) = output.next().await {
                 log.push(chunk.as_ref());
             }
             log
         }));
+
         self.docker
             .api
             .start_container(&self.id, None)
@@ -134,10 +148,12 @@ impl Container {
         let Some(output) = self.output else {
             return Ok(Vec::new());
         };
+
+        let doing = "read a container's output";
         let log = tokio::time::timeout(Duration::from_secs(30), output)
             .await
-            .or_host_fault("read a container's output")?;
-        Ok(log.or_host_fault("read a container's output")?.into_bytes())
+            .or_host_fault(doing)?;
+        Ok(log.or_host_fault(doing)?.into_bytes())
     }
 }
 

@@ -7,7 +7,7 @@ use scrutineer_report::Failure;
 use super::{Container, Docker, locked_down};
 
 /// What `docker run --gpus` sends.
-pub(super) fn device_request(uuids: &[String]) -> DeviceRequest {
+pub(crate) fn device_request(uuids: &[String]) -> DeviceRequest {
     DeviceRequest {
         device_ids: Some(uuids.into()),
         capabilities: Some(vec![vec!["gpu".into()]]),
@@ -22,17 +22,18 @@ pub(crate) async fn check_toolkit(
     gpus: &[String],
 ) -> Result<(), Failure> {
     let image = docker.relay_image().await?;
-    let mend = "install the NVIDIA Container Toolkit, run `nvidia-ctk runtime configure --runtime=docker`, \
-                and restart Docker";
-    let refusal = refusal(docker, settings, &image, "/relay", gpus).await?;
-    refusal.map_or(Ok(()), |why| {
-        Err(Failure::host(format!(
-            "Docker cannot give a container a GPU; {mend}: {why}"
-        )))
-    })
+    let Some(why) = refusal(docker, settings, &image, "/relay", gpus).await? else {
+        return Ok(());
+    };
+    let mend = "install the NVIDIA Container Toolkit, \
+                run `nvidia-ctk runtime configure --runtime=docker`, and restart Docker";
+    Err(Failure::host(format!(
+        "Docker cannot give a container a GPU; {mend}: {why}"
+    )))
 }
 
-/// The toolkit refuses an image whose CUDA is newer than the driver. No miner's code may be in `image`.
+/// The toolkit refuses an image whose CUDA is newer than the driver. No miner's code may be in
+/// `image`.
 pub(crate) async fn check_image(
     docker: &Docker,
     settings: &DockerSettings,
@@ -42,6 +43,7 @@ pub(crate) async fn check_image(
     let Some(why) = refusal(docker, settings, image, "sh", gpus).await? else {
         return Ok(());
     };
+    // If no image at all can have a GPU, this one is not the cause.
     check_toolkit(docker, settings, gpus).await?;
     let mend = "the image may need a newer NVIDIA driver";
     Err(Failure::host(format!(
@@ -49,7 +51,8 @@ pub(crate) async fn check_image(
     )))
 }
 
-/// `None` if it starts. With no arguments and no input, `program` ends at once.
+/// Why Docker will not start `image` with the GPUs, or `None` if it does. With no arguments and no
+/// input, `program` ends at once.
 async fn refusal(
     docker: &Docker,
     settings: &DockerSettings,

@@ -9,10 +9,12 @@ use scrutineer_config::{DockerSettings, Engine};
 /// For the node's own helpers. A campaign sets the limit of what runs a patch.
 const PROCESS_LIMIT: i64 = 16_384;
 
+/// In bytes, as Docker takes sizes.
 pub(crate) fn mebibytes(count: u32) -> i64 {
     i64::from(count) << 20
 }
 
+/// No capabilities, a read-only root, and a limit on processes.
 pub(crate) fn locked_down() -> HostConfig {
     HostConfig {
         cap_drop: Some(vec!["ALL".into()]),
@@ -23,17 +25,18 @@ pub(crate) fn locked_down() -> HostConfig {
     }
 }
 
+/// As [`locked_down`], with the campaign's limits on memory and processes.
 pub(crate) fn confined(engine: &Engine, settings: &DockerSettings) -> HostConfig {
     // The host's own handler would write a core dump, outside every limit.
     let mut ulimits = vec![ulimit("core", 0)];
-    ulimits.extend(
-        engine
-            .locked_memory_mib
-            .map(|limit| ulimit("memlock", mebibytes(limit))),
-    );
+    if let Some(limit) = engine.locked_memory_mib {
+        ulimits.push(ulimit("memlock", mebibytes(limit)));
+    }
+
     HostConfig {
         runtime: settings.runtime.clone(),
         memory: Some(mebibytes(engine.memory_mib)),
+        // Docker counts memory and swap together here, so this allows no swap.
         memory_swap: Some(mebibytes(engine.memory_mib)),
         shm_size: Some(mebibytes(engine.shared_memory_mib)),
         pids_limit: Some(engine.max_processes.into()),
@@ -42,7 +45,7 @@ pub(crate) fn confined(engine: &Engine, settings: &DockerSettings) -> HostConfig
     }
 }
 
-pub(super) fn ulimit(name: &str, limit: i64) -> ResourcesUlimits {
+pub(crate) fn ulimit(name: &str, limit: i64) -> ResourcesUlimits {
     ResourcesUlimits {
         name: Some(name.into()),
         soft: Some(limit),
@@ -74,11 +77,10 @@ pub(crate) fn scratch_folders(engine: &Engine) -> HashMap<String, String> {
 }
 
 pub(crate) fn bind(source: &Path, target: &str, read_only: bool) -> Mount {
-    let (source, target) = (Some(source.to_string_lossy().into()), Some(target.into()));
     Mount {
         typ: Some(MountType::BIND),
-        source,
-        target,
+        source: Some(source.to_string_lossy().into()),
+        target: Some(target.into()),
         read_only: Some(read_only),
         ..Default::default()
     }

@@ -9,8 +9,8 @@ use tokio::io::AsyncWriteExt;
 
 use crate::OrHostFault;
 
-/// Of each end, so 64 MiB in all.
-const KEPT: usize = 32 << 20;
+/// How much is kept of each end of the output, so 64 MiB in all.
+const KEPT_BYTES: usize = 32 << 20;
 
 #[derive(Default)]
 pub(crate) struct Log {
@@ -21,10 +21,12 @@ pub(crate) struct Log {
 
 impl Log {
     pub fn push(&mut self, bytes: &[u8]) {
-        let (head, tail) = bytes.split_at(bytes.len().min(KEPT - self.head.len()));
+        let room_in_head = KEPT_BYTES - self.head.len();
+        let (head, tail) = bytes.split_at(bytes.len().min(room_in_head));
         self.head.extend_from_slice(head);
         self.tail.extend(tail);
-        let excess = self.tail.len().saturating_sub(KEPT);
+
+        let excess = self.tail.len().saturating_sub(KEPT_BYTES);
         self.tail.drain(..excess);
         self.dropped += excess as u64;
     }

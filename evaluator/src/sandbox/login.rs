@@ -36,9 +36,9 @@ pub(crate) async fn login_for(
     Some(login)
 }
 
-/// Most hosts have none, and a public image needs none.
+/// What `docker login` has saved for the host. Most hosts have none, and a public image needs none.
 async fn saved_login(host: String) -> Option<DockerCredential> {
-    // It may run a credential helper.
+    // It may run a credential helper, which blocks.
     tokio::task::spawn_blocking(move || docker_credential::get_credential(&host).ok())
         .await
         .ok()?

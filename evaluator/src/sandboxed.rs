@@ -1,4 +1,5 @@
-//! An untrusted engine's container, and the trusted relay whose empty network namespace it joins.
+//! Launches an untrusted engine in a container, with the trusted relay whose empty network
+//! namespace it joins. The relay's socket is the only way to reach the engine.
 
 use std::os::unix::fs::PermissionsExt;
 use std::path::Path;
@@ -10,22 +11,25 @@ use futures::TryStreamExt;
 use scrutineer_config::{Campaign, DockerSettings, private};
 use scrutineer_report::{Failure, Reason};
 use tempfile::{TempDir, TempPath};
+use tokio::fs::File;
 use tokio::io::AsyncWriteExt;
 
-use super::gpu_access::{self, device_request};
-use super::limits::ulimit;
-use super::{
-    Container, Docker, assignments, bind, confined, locked_down, mebibytes, scratch_folders,
-};
 use crate::engine::EngineClient;
 use crate::engine::profile::{self, Serving};
-use crate::launch::{Cache, Exit, Launch, Launcher, RunningEngine};
+use crate::exit::Exit;
+use crate::launch::{Cache, Launch, Launcher, RunningEngine};
+use crate::sandbox::gpu_access::{self, device_request};
+use crate::sandbox::{
+    Container, Docker, assignments, bind, confined, locked_down, mebibytes, scratch_folders, ulimit,
+};
 use crate::{OrHostFault, blocking, checksum};
 
+/// Where an engine's container sees the archive of its primed caches.
 const CACHE_ARCHIVE: &str = "/scrutineer-cache.tar";
+const SAVING_CACHE: &str = "save an engine's cache";
 
 /// Starts engines in containers. It is the only launcher that a node has.
-pub(crate) struct Sandbox<'a> {
+pub(crate) struct SandboxLauncher<'a> {
     pub docker: Docker,
     pub settings: &'a DockerSettings,
 }
@@ -34,33 +38,35 @@ pub(crate) struct SandboxedEngine {
     docker: Docker,
     relay: Container,
     engine: Container,
-    /// Only this user can enter it. The socket lies in a folder inside, which is all that the relay sees.
-    private: TempDir,
+    /// Only this user can enter it. The socket lies in a folder inside, which is all that the relay
+    /// sees.
+    socket_folder: TempDir,
 }
 
-impl Launcher for Sandbox<'_> {
+impl Launcher for SandboxLauncher<'_> {
     type Engine = SandboxedEngine;
 
     async fn launch(&self, launch: Launch<'_>) -> Result<SandboxedEngine, Failure> {
-        let (relay, private) =
-            start_relay(&self.docker, launch.campaign.workload.concurrency).await?;
+        let connections = launch.campaign.workload.concurrency;
+        let (relay, socket_folder) = start_relay(&self.docker, connections).await?;
+
         match self.start_engine(&launch, &relay).await {
             Ok(engine) => Ok(SandboxedEngine {
                 docker: self.docker.clone(),
                 relay,
                 engine,
-                private,
+                socket_folder,
             }),
-            Err(failure) => self
-                .docker
-                .remove_containers_but(|_| true)
-                .await
-                .and(Err(failure)),
+            Err(failure) => {
+                // This slot's relay and engine go, and every other slot is spared.
+                self.docker.remove_containers_but(|_| true).await?;
+                Err(failure)
+            }
         }
     }
 }
 
-impl Sandbox<'_> {
+impl SandboxLauncher<'_> {
     async fn start_engine(
         &self,
         launch: &Launch<'_>,
@@ -70,25 +76,24 @@ impl Sandbox<'_> {
         let Err(refusal) = engine.start().await else {
             return Ok(engine);
         };
+
+        // If the base image cannot start with these GPUs either, the fault is the host's.
         if !launch.gpus.is_empty() {
             let base_image = &launch.campaign.engine.base_image;
             gpu_access::check_image(&self.docker, self.settings, base_image, launch.gpus).await?;
         }
-        // An install step can wreck an image so that it cannot even be entered. Whose fault that is, the baseline's
-        // start will tell.
+        // An install step can wreck an image so that it cannot even be entered. Whose fault that
+        // is, the baseline's start will tell.
         Err(Failure::new(Reason::EngineKilled, refusal.detail))
     }
 
     fn container(&self, launch: &Launch<'_>, relay: &Container) -> ContainerCreateBody {
         let engine = &launch.campaign.engine;
         let mut mounts = vec![bind(&launch.assets.model, profile::MODEL_PATH, true)];
-        mounts.extend(
-            launch
-                .assets
-                .draft_model
-                .iter()
-                .map(|draft| bind(draft, profile::DRAFT_PATH, true)),
-        );
+        if let Some(draft) = &launch.assets.draft_model {
+            mounts.push(bind(draft, profile::DRAFT_PATH, true));
+        }
+
         let script = match launch.cache {
             Cache::Empty => "exec \"$@\"".to_owned(),
             Cache::CopyOf(archive) => {
@@ -133,7 +138,7 @@ impl Sandbox<'_> {
 
 impl RunningEngine for SandboxedEngine {
     fn client<'a>(&self, campaign: &'a Campaign) -> Result<EngineClient<'a>, Failure> {
-        EngineClient::new(&self.private.path().join("relay/socket"), campaign)
+        EngineClient::new(&self.socket_folder.path().join("relay/socket"), campaign)
     }
 
     async fn exit(&self) -> Result<Exit, Failure> {
@@ -149,45 +154,30 @@ impl RunningEngine for SandboxedEngine {
 
     /// The host never unpacks the archive.
     async fn save_cache(&self, campaign: &Campaign, archive: &Path) -> Result<(), Failure> {
-        let doing = "save an engine's cache";
-        let paths = &campaign.engine.cache_paths;
-        let command = [&["tar", "-cf", "-"].map(String::from), &paths[..]].concat();
-        let config = ExecConfig {
-            cmd: Some(command),
-            attach_stdout: Some(true),
-            ..Default::default()
-        };
-        let exec = self
-            .docker
-            .api
-            .create_exec(&self.engine.id, config)
-            .await
-            .or_host_fault(doing)?;
+        let (exec_id, tar) = self.start_tar(&campaign.engine.cache_paths).await?;
         let StartExecResults::Attached {
             mut output,
             input: _input,
-        } = self
-            .docker
-            .api
-            .start_exec(&exec.id, None)
-            .await
-            .or_host_fault(doing)?
+        } = tar
         else {
             return Err(Failure::host("Docker did not attach to tar"));
         };
 
         // One name for each slot, so that even a killed process leaves only one such file.
-        let unfinished = archive.with_file_name(format!(
+        let name = format!(
             "engine-{}-{}.unfinished",
             self.docker.owner, self.docker.slot
-        ));
-        let mut file = tokio::fs::File::create(&unfinished)
+        );
+        let unfinished = archive.with_file_name(name);
+        let mut file = File::create(&unfinished)
             .await
-            .or_host_fault(doing)?;
-        let unfinished = TempPath::try_from_path(unfinished).or_host_fault(doing)?;
-        let mut room = 2 * mebibytes(campaign.engine.scratch_mib) * paths.len() as i64;
+            .or_host_fault(SAVING_CACHE)?;
+        let unfinished = TempPath::try_from_path(unfinished).or_host_fault(SAVING_CACHE)?;
+
+        let folders = campaign.engine.cache_paths.len() as i64;
+        let mut room = 2 * mebibytes(campaign.engine.scratch_mib) * folders;
         while let Some(LogOutput::StdOut { message }) =
-            output.try_next().await.or_host_fault(doing)?
+            output.try_next().await.or_host_fault(SAVING_CACHE)?
         {
             room -= message.len() as i64;
             if room < 0 {
@@ -196,42 +186,83 @@ impl RunningEngine for SandboxedEngine {
                     "its cache is larger than `engine.scratch_mib` allows",
                 ));
             }
-            file.write_all(&message).await.or_host_fault(doing)?;
+            file.write_all(&message).await.or_host_fault(SAVING_CACHE)?;
         }
-        // Status 1 means only that a file changed while it was read.
-        let status = self
-            .docker
-            .api
-            .inspect_exec(&exec.id)
+
+        self.check_tar_status(&exec_id).await?;
+        finish_archive(file, unfinished, archive).await
+    }
+
+    async fn remove(self) -> Result<Vec<u8>, Failure> {
+        let log = self.engine.remove().await?;
+        self.relay.remove().await?;
+        Ok(log)
+    }
+}
+
+impl SandboxedEngine {
+    /// Runs tar on `paths` in the engine's container. Returns Docker's id for the run, and its
+    /// streams.
+    async fn start_tar(&self, paths: &[String]) -> Result<(String, StartExecResults), Failure> {
+        let mut command = Vec::from(["tar", "-cf", "-"].map(String::from));
+        command.extend_from_slice(paths);
+        let config = ExecConfig {
+            cmd: Some(command),
+            attach_stdout: Some(true),
+            ..Default::default()
+        };
+
+        let api = &self.docker.api;
+        let exec = api
+            .create_exec(&self.engine.id, config)
             .await
-            .or_host_fault(doing)?
-            .exit_code;
-        if status.is_some_and(|status| status > 1) {
+            .or_host_fault(SAVING_CACHE)?;
+        let streams = api
+            .start_exec(&exec.id, None)
+            .await
+            .or_host_fault(SAVING_CACHE)?;
+        Ok((exec.id, streams))
+    }
+
+    async fn check_tar_status(&self, exec_id: &str) -> Result<(), Failure> {
+        let api = &self.docker.api;
+        let exec = api
+            .inspect_exec(exec_id)
+            .await
+            .or_host_fault(SAVING_CACHE)?;
+        // Status 1 means only that a file changed while it was read.
+        if exec.exit_code.is_some_and(|status| status > 1) {
             return Err(Failure::new(
                 Reason::EngineKilled,
                 "its cache could not be read whole",
             ));
         }
-        file.flush().await.or_host_fault(doing)?;
-        let written = unfinished.to_path_buf();
-        blocking(move || checksum::append(&written).or_host_fault(doing)).await?;
-        // The engine runs as another user, whatever the node's umask.
-        file.set_permissions(PermissionsExt::from_mode(0o644))
-            .await
-            .or_host_fault(doing)?;
-        match unfinished.persist_noclobber(archive) {
-            // Another slot was first, and its starts must keep the cache that they began with.
-            Err(_) if archive.exists() => Ok(()),
-            outcome => outcome.or_host_fault(doing),
-        }
-    }
-
-    async fn remove(self) -> Result<Vec<u8>, Failure> {
-        let log = self.engine.remove().await?;
-        self.relay.remove().await.map(|_| log)
+        Ok(())
     }
 }
 
+/// Gives the written file its checksum, and moves it to `archive`.
+async fn finish_archive(
+    mut file: File,
+    unfinished: TempPath,
+    archive: &Path,
+) -> Result<(), Failure> {
+    file.flush().await.or_host_fault(SAVING_CACHE)?;
+    let written = unfinished.to_path_buf();
+    blocking(move || checksum::append(&written).or_host_fault(SAVING_CACHE)).await?;
+
+    // The engine runs as another user, whatever the node's umask.
+    file.set_permissions(PermissionsExt::from_mode(0o644))
+        .await
+        .or_host_fault(SAVING_CACHE)?;
+    match unfinished.persist_noclobber(archive) {
+        // Another slot was first, and its starts must keep the cache that they began with.
+        Err(_) if archive.exists() => Ok(()),
+        outcome => outcome.or_host_fault(SAVING_CACHE),
+    }
+}
+
+/// Returns the running relay, and the private folder under which its socket lies.
 async fn start_relay(docker: &Docker, connections: u32) -> Result<(Container, TempDir), Failure> {
     let doing = "make a folder for the relay's socket";
     // Not under TMPDIR, which may be too deep: a socket's path has at most 107 bytes.
@@ -240,8 +271,9 @@ async fn start_relay(docker: &Docker, connections: u32) -> Result<(Container, Te
     std::fs::create_dir(&shared).or_host_fault(doing)?;
     std::fs::set_permissions(&shared, PermissionsExt::from_mode(0o777)).or_host_fault(doing)?;
 
-    // Two for each connection, and as many for those that are closing. Some Dockers allow only 1024 unasked.
-    let files = 1024 + 4 * i64::from(connections);
+    // Two files for each connection, and as many for those that are closing. Some Dockers allow
+    // only 1024 unasked.
+    let open_files = 1024 + 4 * i64::from(connections);
     let body = ContainerCreateBody {
         image: Some(docker.relay_image().await?),
         entrypoint: Some(vec![
@@ -254,7 +286,7 @@ async fn start_relay(docker: &Docker, connections: u32) -> Result<(Container, Te
         user: Some("65533:65533".into()),
         host_config: Some(HostConfig {
             mounts: Some(vec![bind(&shared, "/shared", false)]),
-            ulimits: Some(vec![ulimit("nofile", files)]),
+            ulimits: Some(vec![ulimit("nofile", open_files)]),
             pids_limit: None,
             ..locked_down()
         }),

@@ -1,0 +1,108 @@
+//! Runs jobs on built images, each in a sandbox.
+
+use scrutineer_config::Campaign;
+use scrutineer_report::{Failure, Job, Report};
+
+use super::Evaluator;
+use crate::OrHostFault;
+use crate::gates::Change;
+use crate::gpus::Slot;
+use crate::sandboxed::SandboxLauncher;
+use crate::sift::Sift;
+use crate::start::{Finished, Start};
+
+impl Evaluator {
+    /// `patch` is the one that the job's image was built from. It serves only to explain a failure.
+    ///
+    /// A scorer never runs inherited patches: an earlier winner could have taught it to pass its
+    /// next patch.
+    pub async fn run(&self, campaign: &Campaign, job: &Job, patch: Option<&[u8]>) -> Report {
+        self.run_in(&Slot::default(), campaign, job, patch).await
+    }
+
+    /// As [`Self::run`], on the slot's GPUs and cores.
+    pub async fn run_in(
+        &self,
+        slot: &Slot,
+        campaign: &Campaign,
+        job: &Job,
+        patch: Option<&[u8]>,
+    ) -> Report {
+        let changes = self
+            .changes(campaign, patch)
+            .await
+            .or_host_fault("read a patch again")?;
+
+        let mut job = job.clone();
+        let is_scorer = job.prompt_set.is_none();
+        if is_scorer && campaign.engine.inherits.is_some() {
+            job.image_id = self.build_origin(campaign).await?.id;
+        }
+
+        let finished = self.start(slot, campaign, &job, &changes).await?;
+        Ok(finished.measured)
+    }
+
+    /// As [`Self::run`] for a timed start of the baseline, with how long it took to become ready.
+    pub async fn run_baseline(&self, campaign: &Campaign, job: &Job) -> Result<Finished, Failure> {
+        self.start(&Slot::default(), campaign, job, &[]).await
+    }
+
+    pub(crate) async fn start(
+        &self,
+        slot: &Slot,
+        campaign: &Campaign,
+        job: &Job,
+        changes: &[Change],
+    ) -> Result<Finished, Failure> {
+        let launcher = self.launcher(slot).await?;
+        let assets = self.assets(campaign).await?;
+        let start = Start {
+            launcher: &launcher,
+            rack: &self.rack,
+            slot,
+            settings: &self.settings,
+            campaign,
+            assets: &assets,
+            job,
+            changes,
+        };
+        start.run().await
+    }
+
+    /// Puts rows of a pool to the baseline, in one start.
+    pub async fn sift(&self, campaign: &Campaign, sift: Sift<'_>) -> Result<(), Failure> {
+        let baseline = self.build(campaign, None).await?;
+        let job = Job {
+            name: format!("{}-sift-{:?}", campaign.id, sift.pool).to_lowercase(),
+            image_id: baseline.id,
+            seed: campaign.workload.pool_hash,
+            prompt_set: None,
+            verify: Vec::new(),
+        };
+
+        let slot = Slot::default();
+        let launcher = self.launcher(&slot).await?;
+        let assets = self.assets(campaign).await?;
+        let start = Start {
+            launcher: &launcher,
+            rack: &self.rack,
+            slot: &slot,
+            settings: &self.settings,
+            campaign,
+            assets: &assets,
+            job: &job,
+            changes: &[],
+        };
+        start.sift(sift).await
+    }
+
+    /// Clears the slot, and gives what starts engines in it.
+    async fn launcher(&self, slot: &Slot) -> Result<SandboxLauncher<'_>, Failure> {
+        self.remove_leftovers(slot).await?;
+        Ok(SandboxLauncher {
+            docker: self.docker().await?.in_slot(slot.number),
+            settings: &self.settings.docker,
+        })
+    }
+}
