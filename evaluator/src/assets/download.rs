@@ -1,5 +1,5 @@
-//! Fetches a model's files into a folder, several at once. Each goes on from where it stopped, and gets its own name
-//! only when it has the hash that its revision lists.
+//! Fetches a model's files into a folder, several at once. Each goes on from where it stopped, and
+//! gets its own name only when it has the hash that its revision lists.
 
 use std::convert::Infallible;
 use std::fs::Permissions;
@@ -15,7 +15,7 @@ use tokio::fs::{File, OpenOptions};
 use tokio::io::{AsyncWriteExt, BufWriter};
 use tokio::sync::Semaphore;
 
-use super::hub::{Body, Fault, Hub, Listed};
+use super::hub::{Body, Fault, Hub, ListedFile};
 
 const FILES_AT_ONCE: usize = 8;
 const MOST_FRUITLESS_ATTEMPTS: u32 = 5;
@@ -25,8 +25,13 @@ const REPORT_EVERY: Duration = Duration::from_secs(30);
 /// Each write is a trip to another thread, and the network's chunks are small.
 const WRITE_BUFFER_BYTES: usize = 1 << 20;
 
-/// After a failure, the files under way are finished and no other is begun. All that has arrived is kept.
-pub(super) async fn fetch_all(hub: &Hub, files: &[Listed], folder: &Path) -> Result<(), Failure> {
+/// After a failure, the files under way are finished and no other is begun. All that has arrived is
+/// kept.
+pub(super) async fn fetch_all(
+    hub: &Hub,
+    files: &[ListedFile],
+    folder: &Path,
+) -> Result<(), Failure> {
     let total = files
         .iter()
         .map(|file| file.size)
@@ -41,11 +46,11 @@ pub(super) async fn fetch_all(hub: &Hub, files: &[Listed], folder: &Path) -> Res
         hub,
         folder,
         bar,
-        turns: Semaphore::new(FILES_AT_ONCE),
+        permits: Semaphore::new(FILES_AT_ONCE),
     };
     let mut fetches = Vec::new();
     for file in files {
-        fetches.push(download.fetch_in_turn(file));
+        fetches.push(download.fetch_with_permit(file));
     }
     let outcomes = tokio::select! {
         outcomes = join_all(fetches) => outcomes,
@@ -57,12 +62,12 @@ pub(super) async fn fetch_all(hub: &Hub, files: &[Listed], folder: &Path) -> Res
 }
 
 /// Where a file is until it is whole and checked.
-pub(super) fn part_path(folder: &Path, file: &Listed) -> PathBuf {
+pub(super) fn part_path(folder: &Path, file: &ListedFile) -> PathBuf {
     folder.join(format!("{}.part", file.name))
 }
 
 /// How much of an unfinished file need not be fetched again.
-pub(super) fn bytes_held(folder: &Path, file: &Listed) -> u64 {
+pub(super) fn bytes_held(folder: &Path, file: &ListedFile) -> u64 {
     let length = part_path(folder, file)
         .metadata()
         .map_or(0, |metadata| metadata.len());
@@ -73,8 +78,8 @@ pub(super) fn cannot_store(path: &Path, error: std::io::Error) -> Failure {
     let path = path.display();
     match error.kind() {
         ErrorKind::StorageFull | ErrorKind::QuotaExceeded => Failure::host(format!(
-            "cannot store {path}: the disk is full; free some space, or move `cache_dir` to a larger disk. \
-             What has been fetched is kept, and the download will go on from there"
+            "cannot store {path}: the disk is full; free some space, or move `cache_dir` to a \
+             larger disk. What has been fetched is kept, and the download will go on from there"
         )),
         _ => Failure::host(format!("cannot store {path}: {error}")),
     }
@@ -104,8 +109,8 @@ struct Download<'a> {
     folder: &'a Path,
     /// It counts the bytes of all the files, even where it is not shown.
     bar: ProgressBar,
-    /// The first failure closes it.
-    turns: Semaphore,
+    /// One for each file that may be under way. The first failure closes the semaphore.
+    permits: Semaphore,
 }
 
 impl Download<'_> {
@@ -114,36 +119,37 @@ impl Download<'_> {
             tokio::time::sleep(REPORT_EVERY).await;
             if self.bar.is_hidden() {
                 let fetched = HumanBytes(self.bar.position());
-                tracing::info!(model = %self.hub.name, %fetched, total = %HumanBytes(total), "downloading");
+                let total = HumanBytes(total);
+                tracing::info!(model = %self.hub.name, %fetched, %total, "downloading");
             }
         }
     }
 
-    async fn fetch_in_turn(&self, file: &Listed) -> Result<(), Failure> {
-        // The file that closed the turns reports why.
-        let Ok(_turn) = self.turns.acquire().await else {
+    async fn fetch_with_permit(&self, file: &ListedFile) -> Result<(), Failure> {
+        // The file whose failure closed the semaphore reports why.
+        let Ok(_permit) = self.permits.acquire().await else {
             return Ok(());
         };
         let outcome = Box::pin(self.fetch(file)).await;
         if outcome.is_err() {
-            self.turns.close();
+            self.permits.close();
         }
         outcome
     }
 
-    async fn fetch(&self, file: &Listed) -> Result<(), Failure> {
+    async fn fetch(&self, file: &ListedFile) -> Result<(), Failure> {
         let mut part = PartFile::open(self.folder, file, self.bar.clone()).await?;
         self.fill(file, &mut part).await?;
-        let mut is_right = file.is_at(&part.path).await?;
+        let mut has_right_hash = file.is_at(&part.path).await?;
 
         // The older bytes may be at fault: a power cut can leave a file with a hole.
-        if !is_right && part.was_resumed {
+        if !has_right_hash && part.was_resumed {
             part.clear().await?;
             self.fill(file, &mut part).await?;
-            is_right = file.is_at(&part.path).await?;
+            has_right_hash = file.is_at(&part.path).await?;
         }
 
-        if !is_right {
+        if !has_right_hash {
             part.discard()?;
             let problem = format!(
                 "{} is not the file that revision {} lists",
@@ -157,16 +163,17 @@ impl Download<'_> {
         Ok(())
     }
 
-    /// Tries for as long as the attempts get further.
-    async fn fill(&self, file: &Listed, part: &mut PartFile) -> Result<(), Failure> {
-        // Against the furthest, as a hub that ignores ranges may send the same first bytes for ever.
+    /// Fetches the rest of the file, and tries again for as long as the attempts get further.
+    async fn fill(&self, file: &ListedFile, part: &mut PartFile) -> Result<(), Failure> {
+        // Progress is measured against the furthest attempt, as a hub that ignores ranges may send
+        // the same first bytes for ever.
         let mut furthest = part.length;
         let mut fruitless_attempts: u32 = 0;
         loop {
             let cause = match self.attempt(file, part).await {
                 Ok(()) => return part.flush().await,
-                Err(Fault::Lasting(failure)) => return Err(failure),
-                Err(Fault::Passing(cause)) => cause,
+                Err(Fault::Permanent(failure)) => return Err(failure),
+                Err(Fault::Transient(cause)) => cause,
             };
             part.flush().await?;
 
@@ -178,18 +185,26 @@ impl Download<'_> {
             furthest = furthest.max(part.length);
             if fruitless_attempts == MOST_FRUITLESS_ATTEMPTS {
                 return Err(self.hub.failure(&format!(
-                    "{} got no further in {MOST_FRUITLESS_ATTEMPTS} attempts; check the network and `models.hub`. \
-                     What has been fetched is kept. The last attempt ended with: {cause}",
+                    "{} got no further in {MOST_FRUITLESS_ATTEMPTS} attempts; check the network \
+                     and `models.hub`. What has been fetched is kept. The last attempt ended \
+                     with: {cause}",
                     file.name
                 )));
             }
-            tracing::debug!(file = %file.name, held = part.length, ?cause, "trying a download again");
+
+            tracing::debug!(
+                file = %file.name,
+                held = part.length,
+                ?cause,
+                "trying a download again"
+            );
             tokio::time::sleep(FIRST_PAUSE * 3_u32.pow(fruitless_attempts)).await;
         }
     }
 
-    /// Succeeds when the hub has no more to send. Whether it sent the right bytes is for the hash to say.
-    async fn attempt(&self, file: &Listed, part: &mut PartFile) -> Result<(), Fault> {
+    /// Succeeds when the hub has no more to send. Whether it sent the right bytes is for the hash
+    /// to say.
+    async fn attempt(&self, file: &ListedFile, part: &mut PartFile) -> Result<(), Fault> {
         if part.length == file.size {
             return Ok(());
         }
@@ -197,7 +212,7 @@ impl Download<'_> {
 
         let start = part.length;
         while let Some(chunk) = body.next_chunk().await? {
-            part.append(&chunk).await.map_err(Fault::Lasting)?;
+            part.append(&chunk).await.map_err(Fault::Permanent)?;
             // A stream with no end must not fill the disk.
             if part.length > file.size {
                 return Ok(());
@@ -208,18 +223,18 @@ impl Download<'_> {
         if part.length == file.size || is_all_that_was_promised {
             return Ok(());
         }
-        Err(Fault::Passing("the stream ended early".into()))
+        Err(Fault::Transient("the stream ended early".into()))
     }
 
     /// Asks for what `part` lacks. Where the hub serves only whole files, `part` is emptied.
-    async fn request(&self, file: &Listed, part: &mut PartFile) -> Result<Body, Fault> {
+    async fn request(&self, file: &ListedFile, part: &mut PartFile) -> Result<Body, Fault> {
         if part.length > 0 {
             let rest = self.hub.read_rest(file, part.length).await?;
             if let Some(rest) = rest {
                 part.was_resumed = true;
                 return Ok(rest);
             }
-            part.clear().await.map_err(Fault::Lasting)?;
+            part.clear().await.map_err(Fault::Permanent)?;
         }
         self.hub.read_whole(file).await
     }
@@ -236,7 +251,7 @@ struct PartFile {
 }
 
 impl PartFile {
-    async fn open(folder: &Path, file: &Listed, bar: ProgressBar) -> Result<Self, Failure> {
+    async fn open(folder: &Path, file: &ListedFile, bar: ProgressBar) -> Result<Self, Failure> {
         let path = part_path(folder, file);
         let length = bytes_held(folder, file);
 
@@ -246,8 +261,8 @@ impl PartFile {
             .create(true)
             .append(true)
             .open(&path)
-            .await;
-        let opened = opened.map_err(|error| cannot_store(&path, error))?;
+            .await
+            .map_err(|error| cannot_store(&path, error))?;
         opened
             .set_len(length)
             .await
@@ -298,6 +313,7 @@ impl PartFile {
         std::fs::remove_file(&self.path).map_err(|error| cannot_store(&self.path, error))
     }
 
+    /// Syncs the file, makes it read-only, and gives it its final name.
     async fn keep_as(self, destination: &Path) -> Result<(), Failure> {
         let file = self.writer.into_inner();
         file.sync_all()

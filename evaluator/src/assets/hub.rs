@@ -1,4 +1,5 @@
-//! One revision of a model on a Hugging Face hub: its list of files, their bytes, and what the hub's errors mean.
+//! One revision of a model on a Hugging Face hub: its list of files, their bytes, and what the
+//! hub's errors mean.
 
 use std::collections::BTreeMap;
 use std::path::Path;
@@ -27,8 +28,9 @@ pub(super) struct Hub {
     pub revision: GitCommit,
 }
 
+/// A file as the revision lists it.
 #[derive(Clone, Serialize, Deserialize)]
-pub(super) struct Listed {
+pub(super) struct ListedFile {
     /// It is safe to print, and to join to a folder.
     pub name: String,
     pub size: u64,
@@ -46,8 +48,8 @@ pub(super) struct Body {
 /// Why an attempt at a file ended early.
 pub(super) enum Fault {
     /// Another attempt may do better. It holds the cause.
-    Passing(String),
-    Lasting(Failure),
+    Transient(String),
+    Permanent(Failure),
 }
 
 /// The commit that a branch or a tag names now.
@@ -77,8 +79,8 @@ fn connect(
         .endpoint(&settings.hub)
         .client(http)
         .retry_max_attempts(2)
-        .build();
-    let client = client.or_host_fault(&format!("download {repository}"))?;
+        .build()
+        .or_host_fault(&format!("download {repository}"))?;
     let (owner, name) = hf_hub::split_id(repository);
     Ok(client.model(owner, name))
 }
@@ -93,8 +95,8 @@ impl Hub {
         })
     }
 
-    /// Those at the top level, in the order of their names.
-    pub async fn files(&self) -> Result<Vec<Listed>, Failure> {
+    /// The files at the revision's top level, in the order of their names.
+    pub async fn files(&self) -> Result<Vec<ListedFile>, Failure> {
         let request = self
             .repository
             .list_tree()
@@ -116,20 +118,18 @@ impl Hub {
             } = entry
                 && is_plain_name(&path)
             {
-                files.insert(
-                    path.clone(),
-                    Listed {
-                        name: path,
-                        size,
-                        object_id: oid,
-                    },
-                );
+                let file = ListedFile {
+                    name: path.clone(),
+                    size,
+                    object_id: oid,
+                };
+                files.insert(path, file);
             }
         }
         Ok(files.into_values().collect())
     }
 
-    pub async fn read_whole(&self, file: &Listed) -> Result<Body, Fault> {
+    pub async fn read_whole(&self, file: &ListedFile) -> Result<Body, Fault> {
         let request = self
             .repository
             .download_file_stream()
@@ -143,13 +143,13 @@ impl Hub {
     }
 
     /// The file from byte `start` on, or `None` if the hub does not serve that range.
-    pub async fn read_rest(&self, file: &Listed, start: u64) -> Result<Option<Body>, Fault> {
+    pub async fn read_rest(&self, file: &ListedFile, start: u64) -> Result<Option<Body>, Fault> {
         let request = self
             .repository
             .download_file_stream()
             .filename(&file.name)
-            .revision(self.revision.to_string());
-        let request = request.range(start..file.size);
+            .revision(self.revision.to_string())
+            .range(start..file.size);
         let answer = timeout(SILENCE_LIMIT, request.send())
             .await
             .map_err(|_| silence())?;
@@ -173,16 +173,16 @@ impl Hub {
             return self.failure(&explain(error));
         }
         self.failure(&format!(
-            "the hub has no such repository, or no revision {} of it (HTTP 404); \
-             check `model.repository` and `model.revision` in the manifest, or those of `draft_model`",
+            "the hub has no such repository, or no revision {} of it (HTTP 404); check \
+             `model.repository` and `model.revision` in the manifest, or those of `draft_model`",
             self.revision
         ))
     }
 
     fn fault(&self, error: &HFError) -> Fault {
         match status(error) {
-            Some(408 | 429 | 500..) | None => Fault::Passing(explain(error)),
-            Some(_) => Fault::Lasting(self.failure(&explain(error))),
+            Some(408 | 429 | 500..) | None => Fault::Transient(explain(error)),
+            Some(_) => Fault::Permanent(self.failure(&explain(error))),
         }
     }
 }
@@ -192,11 +192,11 @@ impl Body {
         let chunk = timeout(SILENCE_LIMIT, self.chunks.try_next())
             .await
             .map_err(|_| silence())?;
-        chunk.map_err(|error| Fault::Passing(with_causes(&error)))
+        chunk.map_err(|error| Fault::Transient(with_causes(&error)))
     }
 }
 
-impl Listed {
+impl ListedFile {
     /// Whether `path` holds what the revision lists.
     pub async fn is_at(&self, path: &Path) -> Result<bool, Failure> {
         let path = path.to_owned();
@@ -216,7 +216,7 @@ fn is_plain_name(name: &str) -> bool {
 }
 
 fn silence() -> Fault {
-    Fault::Passing(format!(
+    Fault::Transient(format!(
         "the hub sent nothing for {} s",
         SILENCE_LIMIT.as_secs()
     ))
@@ -241,13 +241,15 @@ fn explain(error: &HFError) -> String {
     match status(error) {
         // To a client with no token, the hub does not admit which repositories exist.
         Some(code @ (401 | 403)) => format!(
-            "the hub refuses access (HTTP {code}), so the repository is gated, private or misspelt; \
-             accept the model's licence on the hub, and set HF_TOKEN to a token of that account"
+            "the hub refuses access (HTTP {code}), so the repository is gated, private or \
+             misspelt; accept the model's licence on the hub, and set HF_TOKEN to a token of that \
+             account"
         ),
         _ => with_causes(error),
     }
 }
 
+/// The id does not say whether the file is kept in LFS, so both kinds of id are tried.
 fn has_object_id(path: &Path, id: &str) -> std::io::Result<bool> {
     let size = path.metadata()?.len();
     let hash = Digest::of_reader(std::fs::File::open(path)?)?;
@@ -258,6 +260,7 @@ fn has_object_id(path: &Path, id: &str) -> std::io::Result<bool> {
     Ok(blob_id(size, std::fs::File::open(path)?)? == id)
 }
 
+/// Git's id for a file with this content.
 fn blob_id(size: u64, mut content: impl std::io::Read) -> std::io::Result<String> {
     let mut hasher = Sha1::new_with_prefix(format!("blob {size}\0"));
     std::io::copy(&mut content, &mut hasher)?;

@@ -1,7 +1,9 @@
-//! Says whether a cached model's files are still its revision's, with no hub and without reading all its weights.
+//! Says whether a cached model's files are still its revision's, with no hub and without reading
+//! all its weights.
 //!
-//! Configuration and tokenizers are hashed every time. A file of weights is hashed if its size or times have changed,
-//! as they do with any write. Damage below the file system changes neither, so the others are hashed in rotation.
+//! Configuration and tokenizers are hashed every time. A file of weights is hashed if its size or
+//! times have changed, as they do with any write. Damage below the file system changes neither, so
+//! the others are hashed in rotation.
 
 use std::collections::BTreeMap;
 use std::io;
@@ -10,7 +12,7 @@ use std::path::Path;
 
 use serde::{Deserialize, Serialize};
 
-use super::hub::Listed;
+use super::hub::ListedFile;
 use super::model::{Part, is_weights};
 use crate::checksum;
 
@@ -23,13 +25,14 @@ const ROTATION_BYTES: u64 = 8 << 30;
 #[derive(Clone, Copy, PartialEq, Eq, Serialize, Deserialize)]
 pub(super) struct Stamp {
     size: u64,
+    /// Both times are in seconds and nanoseconds.
     modified: (i64, i64),
     changed: (i64, i64),
 }
 
 #[derive(Serialize, Deserialize)]
 struct Entry {
-    file: Listed,
+    file: ListedFile,
     /// As it was when the file last had the right hash.
     stamp: Stamp,
     hashed_at: u64,
@@ -37,16 +40,16 @@ struct Entry {
 
 impl Stamp {
     fn of(path: &Path) -> io::Result<Self> {
-        let found = path.metadata()?;
+        let metadata = path.metadata()?;
         Ok(Self {
-            size: found.len(),
-            modified: (found.mtime(), found.mtime_nsec()),
-            changed: (found.ctime(), found.ctime_nsec()),
+            size: metadata.len(),
+            modified: (metadata.mtime(), metadata.mtime_nsec()),
+            changed: (metadata.ctime(), metadata.ctime_nsec()),
         })
     }
 }
 
-/// Of the model's files that are in the folder now, by name.
+/// The stamps of the model's files that are in the folder now, by name.
 pub(super) fn stamps(folder: &Path) -> BTreeMap<String, Stamp> {
     let mut stamps = BTreeMap::new();
     for entry in std::fs::read_dir(folder).into_iter().flatten().flatten() {
@@ -60,8 +63,8 @@ pub(super) fn stamps(folder: &Path) -> BTreeMap<String, Stamp> {
     stamps
 }
 
-/// For files that have just been hashed.
-pub(super) fn record(folder: &Path, files: Vec<Listed>) -> io::Result<()> {
+/// Writes the folder's inventory. The files must have just been hashed.
+pub(super) fn record(folder: &Path, files: Vec<ListedFile>) -> io::Result<()> {
     let mut entries = Vec::new();
     for file in files {
         let stamp = Stamp::of(&folder.join(&file.name))?;
@@ -79,27 +82,32 @@ pub(super) fn is_sound(folder: &Path, part: Part) -> bool {
     let Some(mut entries) = load(folder) else {
         return false;
     };
+    // The rotation begins with the file that has gone longest without being hashed.
     entries.sort_by_key(|entry| entry.hashed_at);
 
     let now = unix_seconds();
     let mut hashed_bytes: u64 = 0;
-    for entry in entries
-        .iter_mut()
-        .filter(|entry| part.includes(&entry.file.name))
-    {
+    for entry in &mut entries {
+        if !part.includes(&entry.file.name) {
+            continue;
+        }
         let path = folder.join(&entry.file.name);
         let Ok(stamp) = Stamp::of(&path) else {
-            return report_damage(&path);
+            report_damage(&path);
+            return false;
         };
-        let is_due = now.abs_diff(entry.hashed_at) > HASH_AGAIN_AFTER_SECONDS
-            && hashed_bytes < ROTATION_BYTES;
+
+        let is_stale = now.abs_diff(entry.hashed_at) > HASH_AGAIN_AFTER_SECONDS;
+        let is_due = is_stale && hashed_bytes < ROTATION_BYTES;
         let holds_weights = is_weights(&entry.file.name);
-        if holds_weights && stamp == entry.stamp && !is_due {
+        let is_untouched = stamp == entry.stamp;
+        if holds_weights && is_untouched && !is_due {
             continue;
         }
 
         if !entry.file.matches(&path).unwrap_or(false) {
-            return report_damage(&path);
+            report_damage(&path);
+            return false;
         }
         if holds_weights {
             entry.stamp = stamp;
@@ -115,9 +123,8 @@ pub(super) fn is_sound(folder: &Path, part: Part) -> bool {
     true
 }
 
-fn report_damage(path: &Path) -> bool {
+fn report_damage(path: &Path) {
     tracing::warn!(file = %path.display(), "a file of a cached model is damaged or missing");
-    false
 }
 
 fn load(folder: &Path) -> Option<Vec<Entry>> {

@@ -16,7 +16,7 @@ use std::sync::Arc;
 
 use inventory::Stamp;
 use model::Part;
-use scrutineer_config::Campaign;
+use scrutineer_config::{Campaign, Model};
 use scrutineer_report::Failure;
 pub(crate) use source::Source;
 
@@ -25,7 +25,7 @@ use crate::sandbox::Docker;
 use crate::workload::{Pool, Prompts};
 use crate::{Settings, blocking};
 
-/// What gates and builds need.
+/// What gates and builds need: the base image, and the source that patches apply to.
 pub(crate) struct Ground {
     pub base_image: String,
     pub source: Source,
@@ -34,6 +34,7 @@ pub(crate) struct Ground {
 }
 
 impl Ground {
+    /// Pulls the base image, reads its source, and applies the campaign's inherited patches.
     pub async fn gather(
         docker: &Docker,
         settings: &Settings,
@@ -42,6 +43,7 @@ impl Ground {
         let base_image = docker.pull_if_missing(&campaign.engine.base_image).await?;
         let origin =
             Source::from_image(docker, &settings.cache_dir, &campaign.engine, &base_image).await?;
+
         let folder = settings.inherited(campaign);
         // An earlier run may have left it unfinished.
         let _ = std::fs::remove_dir_all(&folder);
@@ -56,17 +58,23 @@ impl Ground {
     }
 }
 
-/// What a start needs besides.
+/// What an engine's start needs besides its build: the models' folders, and the prompts.
 pub(crate) struct Assets {
     pub model: PathBuf,
     pub draft_model: Option<PathBuf>,
     pub prompts: Arc<Prompts>,
-    /// Each model's folder, and its files as they were once they had been checked.
-    stamps: Vec<(PathBuf, BTreeMap<String, Stamp>)>,
+    checked_models: Vec<CheckedModel>,
+}
+
+/// A model's folder, and its files as they were once they had been checked.
+struct CheckedModel {
+    folder: PathBuf,
+    stamps: BTreeMap<String, Stamp>,
 }
 
 impl Assets {
-    /// Finds whatever is wrong with the tokenizer, the pools or the disk, at the cost of a few small files.
+    /// Loads the prompts without fetching any weights, so that a fault in the tokenizer or the
+    /// pools, or a lack of disk space, shows before the long download.
     pub async fn try_out(
         settings: &Settings,
         campaign: &Campaign,
@@ -80,7 +88,7 @@ impl Assets {
         blocking(move || {
             reader
                 .one_for_each_row(Pool::Public, seed, 0..1)
-                .try_for_each(|made| made.map(drop))
+                .try_for_each(|prompt| prompt.map(drop))
         })
         .await?;
 
@@ -89,43 +97,50 @@ impl Assets {
         Ok(prompts)
     }
 
+    /// Fetches the models' weights, unless the cache has them.
     pub async fn with_weights(
         settings: &Settings,
         campaign: &Campaign,
         prompts: Arc<Prompts>,
     ) -> Result<Self, Failure> {
-        let model =
-            model::folder(settings, &campaign.model, Part::for_engine(&campaign.model)).await?;
+        let model = folder_for_engine(settings, &campaign.model).await?;
         let draft_model = match &campaign.draft_model {
-            Some(draft) => Some(model::folder(settings, draft, Part::for_engine(draft)).await?),
+            Some(draft) => Some(folder_for_engine(settings, draft).await?),
             None => None,
         };
 
         let folders = [&model].into_iter().chain(&draft_model);
-        let stamps = folders
-            .map(|folder| (folder.clone(), inventory::stamps(folder)))
+        let checked_models = folders
+            .map(|folder| CheckedModel {
+                folder: folder.clone(),
+                stamps: inventory::stamps(folder),
+            })
             .collect();
         Ok(Self {
             model,
             draft_model,
             prompts,
-            stamps,
+            checked_models,
         })
     }
 
-    /// Holds the cached models to their inventories, and mends them if need be.
+    /// Checks the cached models against their inventories, and mends them if need be.
     pub async fn check_models(settings: &Settings, campaign: &Campaign) -> Result<(), Failure> {
-        model::folder(settings, &campaign.model, Part::for_engine(&campaign.model)).await?;
+        folder_for_engine(settings, &campaign.model).await?;
         if let Some(draft) = &campaign.draft_model {
-            model::folder(settings, draft, Part::for_engine(draft)).await?;
+            folder_for_engine(settings, draft).await?;
         }
         Ok(())
     }
 
     /// Whether any of their files has been written, replaced or removed. It reads none of them.
     pub fn have_models_changed(&self) -> bool {
-        self.stamps
+        self.checked_models
             .iter()
-            .any(|(folder, stamps)| inventory::stamps(folder) != *stamps)
+            .any(|model| inventory::stamps(&model.folder) != model.stamps)
     }
+}
+
+async fn folder_for_engine(settings: &Settings, model: &Model) -> Result<PathBuf, Failure> {
+    model::folder(settings, model, Part::for_engine(model)).await
 }

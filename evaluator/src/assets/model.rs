@@ -10,7 +10,7 @@ use scrutineer_config::{Model, private};
 use scrutineer_report::Failure;
 
 use super::download::{self, cannot_store};
-use super::hub::{Hub, Listed};
+use super::hub::{Hub, ListedFile};
 use super::inventory;
 use crate::disk::{free_bytes, unless_missing};
 use crate::{OrHostFault, Settings, blocking};
@@ -22,10 +22,13 @@ const TOKENIZER: &str = "tokenizer.json";
 /// Left free beside the models, for the file system's own records and the cache's small files.
 const SPARE_BYTES: u64 = 64 << 20;
 
+/// Which of a model's files are wanted.
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
 pub(crate) enum Part {
-    /// Enough to make prompts and read answers. Its Python files are read as text, and never mounted or run.
+    /// Enough to make prompts and read answers. Its Python files are read as text, and never
+    /// mounted or run.
     Tokenizer,
+    /// Configuration, tokenizers and weights.
     Whole,
     /// With the Python files too, for the engine to run.
     WholeWithCode,
@@ -56,13 +59,14 @@ pub(super) fn is_weights(name: &str) -> bool {
 }
 
 /// Where the cache keeps one part of a model.
-struct Place {
+struct CachePaths {
     finished: PathBuf,
+    /// Files gather here until all have been checked. It is then renamed to `finished`.
     partial: PathBuf,
     lock: PathBuf,
 }
 
-impl Place {
+impl CachePaths {
     fn of(settings: &Settings, model: &Model, part: Part) -> Self {
         let kind = match part {
             Part::Tokenizer => "tokenizer",
@@ -84,11 +88,10 @@ impl Place {
 
 /// Every folder in which the cache may hold files of the model.
 pub(super) fn cache_folders(settings: &Settings, model: &Model) -> Vec<PathBuf> {
-    let places = [Part::Tokenizer, Part::Whole, Part::WholeWithCode]
-        .map(|part| Place::of(settings, model, part));
-    places
+    [Part::Tokenizer, Part::Whole, Part::WholeWithCode]
         .into_iter()
-        .flat_map(|place| [place.partial, place.finished])
+        .map(|part| CachePaths::of(settings, model, part))
+        .flat_map(|paths| [paths.partial, paths.finished])
         .collect()
 }
 
@@ -109,20 +112,20 @@ pub(crate) async fn folder(
     }
 
     // Nodes and commands may share a cache, and another may finish while this one waits.
-    let place = Place::of(settings, model, part);
-    let _lock = lock(place.lock.clone()).await?;
+    let paths = CachePaths::of(settings, model, part);
+    let _lock = lock(paths.lock.clone()).await?;
     if let Some(folder) = find_sound(settings, model, part).await? {
         return Ok(folder);
     }
 
     tracing::info!("downloading {} at {}", model.repository, model.revision);
-    let files = fetch(settings, model, part, &place.partial).await?;
-    finish(&place, files).map_err(|error| cannot_store(&place.finished, error))?;
-    Ok(place.finished)
+    let files = fetch(settings, model, part, &paths.partial).await?;
+    finish(&paths, files).map_err(|error| cannot_store(&paths.finished, error))?;
+    Ok(paths.finished)
 }
 
-/// Refuses models that an engine could not load, or that the cache has no room for. It fetches only lists of files,
-/// and nothing for a model that is here already.
+/// Refuses models that an engine could not load, or that the cache has no room for. It fetches only
+/// lists of files, and nothing for a model that is here already.
 pub(crate) async fn check_fit(settings: &Settings, models: &[&Model]) -> Result<(), Failure> {
     // By file, as a draft model may be the model itself.
     let mut lacking = BTreeMap::new();
@@ -132,7 +135,7 @@ pub(crate) async fn check_fit(settings: &Settings, models: &[&Model]) -> Result<
             continue;
         }
         let part = Part::for_engine(model);
-        if Place::of(settings, model, part).finished.exists() {
+        if CachePaths::of(settings, model, part).finished.exists() {
             continue;
         }
 
@@ -140,38 +143,47 @@ pub(crate) async fn check_fit(settings: &Settings, models: &[&Model]) -> Result<
         let files = list(&hub, part).await?;
         check_has_weights(model, &files)?;
 
-        let folders = cache_folders(settings, model);
-        let partial = Place::of(settings, model, part).partial;
-        for file in files {
-            if !folders
-                .iter()
-                .any(|folder| folder.join(&file.name).is_file())
-            {
-                let bytes = file.size - download::bytes_held(&partial, &file);
-                lacking.insert(
-                    format!("{}/{}/{}", model.repository, model.revision, file.name),
-                    bytes,
-                );
-            }
-        }
+        lacking.extend(bytes_lacking(settings, model, &files));
     }
 
     if lacking.is_empty() {
         return Ok(());
     }
-    check_room(
-        &settings.cache_dir,
-        lacking.into_values().fold(SPARE_BYTES, u64::saturating_add),
-    )
+    let needed = lacking.into_values().fold(SPARE_BYTES, u64::saturating_add);
+    check_room(&settings.cache_dir, needed)
 }
 
-fn check_has_weights(model: &Model, files: &[Listed]) -> Result<(), Failure> {
+/// How much is still to be fetched of each file that the cache does not have, by the file's full
+/// name.
+fn bytes_lacking(
+    settings: &Settings,
+    model: &Model,
+    files: &[ListedFile],
+) -> BTreeMap<String, u64> {
+    let folders = cache_folders(settings, model);
+    let partial = CachePaths::of(settings, model, Part::for_engine(model)).partial;
+
+    let mut lacking = BTreeMap::new();
+    for file in files {
+        let is_cached = folders
+            .iter()
+            .any(|folder| folder.join(&file.name).is_file());
+        if !is_cached {
+            let full_name = format!("{}/{}/{}", model.repository, model.revision, file.name);
+            lacking.insert(full_name, file.size - download::bytes_held(&partial, file));
+        }
+    }
+    lacking
+}
+
+fn check_has_weights(model: &Model, files: &[ListedFile]) -> Result<(), Failure> {
     if files.iter().any(|file| is_weights(&file.name)) {
         return Ok(());
     }
     Err(Failure::host(format!(
-        "{} has no {WEIGHTS} file at the top of revision {}, and weights in other formats are not fetched, as \
-         pickles can run code; name a repository and revision with safetensors weights in the manifest",
+        "{} has no {WEIGHTS} file at the top of revision {}, and weights in other formats are not \
+         fetched, as pickles can run code; name a repository and revision with safetensors \
+         weights in the manifest",
         model.repository, model.revision
     )))
 }
@@ -192,18 +204,21 @@ fn check_room(cache_dir: &Path, needed: u64) -> Result<(), Failure> {
     )))
 }
 
-/// The hub's own cache holds links, which resolve here and dangle in a container.
+/// Refuses an operator's folder that holds links. The hub's own cache is made of links, which
+/// resolve here and dangle in a container.
 fn check_own_folder(folder: &Path) -> Result<(), Failure> {
     let entries = std::fs::read_dir(folder).or_host_fault(&format!("read {}", folder.display()))?;
     match entries.flatten().find(|entry| entry.path().is_symlink()) {
         None => Ok(()),
         Some(link) => Err(Failure::host(format!(
-            "{} is a link, which an engine cannot follow; make the folder with `hf download --local-dir`",
+            "{} is a link, which an engine cannot follow; make the folder with `hf download \
+             --local-dir`",
             link.path().display()
         ))),
     }
 }
 
+/// A finished folder of the cache that holds the part and agrees with its inventory.
 async fn find_sound(
     settings: &Settings,
     model: &Model,
@@ -211,16 +226,16 @@ async fn find_sound(
 ) -> Result<Option<PathBuf>, Failure> {
     let mut folders = Vec::new();
     if part == Part::Tokenizer {
-        // A node that has only ever fetched the whole model must not need the hub for its tokenizer.
-        let wholes = [Part::Whole, Part::WholeWithCode]
-            .map(|whole| Place::of(settings, model, whole).finished);
-        folders.extend(
-            wholes
-                .into_iter()
-                .filter(|whole| whole.join(TOKENIZER).exists()),
-        );
+        // A node that has only ever fetched the whole model must not need the hub for its
+        // tokenizer.
+        for whole in [Part::Whole, Part::WholeWithCode] {
+            let folder = CachePaths::of(settings, model, whole).finished;
+            if folder.join(TOKENIZER).exists() {
+                folders.push(folder);
+            }
+        }
     }
-    folders.push(Place::of(settings, model, part).finished);
+    folders.push(CachePaths::of(settings, model, part).finished);
 
     blocking(move || {
         Ok(folders
@@ -230,6 +245,7 @@ async fn find_sound(
     .await
 }
 
+/// Waits for the lock, which is held until the file is dropped.
 async fn lock(path: PathBuf) -> Result<File, Failure> {
     blocking(move || {
         let file = File::create(&path).map_err(|error| cannot_store(&path, error))?;
@@ -239,20 +255,20 @@ async fn lock(path: PathBuf) -> Result<File, Failure> {
     .await
 }
 
-async fn list(hub: &Hub, part: Part) -> Result<Vec<Listed>, Failure> {
+async fn list(hub: &Hub, part: Part) -> Result<Vec<ListedFile>, Failure> {
     let mut files = hub.files().await?;
     files.retain(|file| part.includes(&file.name));
     Ok(files)
 }
 
-/// Gives `partial` every file of the part, and returns them. Only what no folder of the model holds whole comes from
-/// the hub.
+/// Gives `partial` every file of the part, and returns them. Only what no folder of the model holds
+/// whole comes from the hub.
 async fn fetch(
     settings: &Settings,
     model: &Model,
     part: Part,
     partial: &Path,
-) -> Result<Vec<Listed>, Failure> {
+) -> Result<Vec<ListedFile>, Failure> {
     let hub = Hub::new(&settings.models, model)?;
     let files = list(&hub, part).await?;
     make_partial(partial).map_err(|error| cannot_store(partial, error))?;
@@ -260,7 +276,8 @@ async fn fetch(
     let folders = cache_folders(settings, model);
     let mut lacking = Vec::new();
     for file in &files {
-        if adopt_copy(&folders, partial, file).await? {
+        let is_adopted = adopt_copy(&folders, partial, file).await?;
+        if is_adopted {
             // It may have been begun here before another part got it.
             let _ = std::fs::remove_file(download::part_path(partial, file));
         } else {
@@ -271,8 +288,13 @@ async fn fetch(
     Ok(files)
 }
 
-/// Whether `partial` now has the file with the right hash. A copy that cannot be read is as good as none.
-async fn adopt_copy(folders: &[PathBuf], partial: &Path, file: &Listed) -> Result<bool, Failure> {
+/// Links the file into `partial` from any folder that has it, and returns whether `partial` now has
+/// it with the right hash. A copy that cannot be read is as good as none.
+async fn adopt_copy(
+    folders: &[PathBuf],
+    partial: &Path,
+    file: &ListedFile,
+) -> Result<bool, Failure> {
     let path = partial.join(&file.name);
     if file.is_at(&path).await.unwrap_or(false) {
         return Ok(true);
@@ -281,8 +303,12 @@ async fn adopt_copy(folders: &[PathBuf], partial: &Path, file: &Listed) -> Resul
 
     for folder in folders {
         let copy = folder.join(&file.name);
+        if !file.is_at(&copy).await.unwrap_or(false) {
+            continue;
+        }
         // Where the file system has no links, the file is fetched after all.
-        if file.is_at(&copy).await.unwrap_or(false) && std::fs::hard_link(&copy, &path).is_ok() {
+        let linked = std::fs::hard_link(&copy, &path);
+        if linked.is_ok() {
             return Ok(true);
         }
     }
@@ -297,9 +323,10 @@ fn make_partial(partial: &Path) -> std::io::Result<()> {
     std::fs::set_permissions(partial, Permissions::from_mode(0o755))
 }
 
-fn finish(place: &Place, files: Vec<Listed>) -> std::io::Result<()> {
-    // A damaged one may be in the way. Removing a link changes a file's times, so this comes before the inventory.
-    unless_missing(std::fs::remove_dir_all(&place.finished))?;
-    inventory::record(&place.partial, files)?;
-    std::fs::rename(&place.partial, &place.finished)
+fn finish(paths: &CachePaths, files: Vec<ListedFile>) -> std::io::Result<()> {
+    // A damaged folder may be in the way. Removing a link changes a file's times, so this comes
+    // before the inventory.
+    unless_missing(std::fs::remove_dir_all(&paths.finished))?;
+    inventory::record(&paths.partial, files)?;
+    std::fs::rename(&paths.partial, &paths.finished)
 }

@@ -10,8 +10,15 @@ use super::files::{fetch_as_saved, has_hash};
 use crate::workload::{Pool, Prompts, Rows, Shared, Table};
 use crate::{OrHostFault, Settings, blocking};
 
-/// By their file in the cache, which is named for its hash, and by the column that was read.
-static LOADED: Shared<(PathBuf, Option<String>), Table> = Shared::empty();
+/// The pools that some campaign has in memory.
+static LOADED: Shared<TableKey, Table> = Shared::empty();
+
+#[derive(PartialEq)]
+struct TableKey {
+    /// The pool's file in the cache, which is named for its hash.
+    path: PathBuf,
+    column: Option<String>,
+}
 
 /// What can be said of a campaign's public pool without a network.
 #[derive(Debug, Clone, PartialEq, Eq)]
@@ -25,8 +32,11 @@ pub struct PoolCheck {
 /// An error means that no node would run the campaign with this pool.
 pub async fn check_pool(campaign: &Campaign) -> Result<PoolCheck, Failure> {
     let location = &campaign.workload.pool;
-    if !matches!(PoolSource::of(location), Some(PoolSource::Path(path)) if campaign.resolve(path).exists())
-    {
+    let is_here = match PoolSource::of(location) {
+        Some(PoolSource::Path(path)) => campaign.resolve(path).exists(),
+        _ => false,
+    };
+    if !is_here {
         let warning =
             format!("the prompt pool {location} is not here, so `campaign prepare` will check it");
         return Ok(PoolCheck {
@@ -34,24 +44,21 @@ pub async fn check_pool(campaign: &Campaign) -> Result<PoolCheck, Failure> {
             warning: Some(warning),
         });
     }
-    let bytes = fetch_as_saved(
-        campaign,
-        &ModelSettings::default(),
-        location,
-        campaign.workload.pool_hash,
-    )
-    .await?;
-    let (rows, warning) = Rows::read(campaign, Pool::Public, bytes)?;
+
+    let hash = campaign.workload.pool_hash;
+    let bytes = fetch_as_saved(campaign, &ModelSettings::default(), location, hash).await?;
+    let rows = Rows::read(campaign, Pool::Public, bytes)?;
     Ok(PoolCheck {
         rows: Some(rows.count()),
-        warning,
+        warning: rows.warning,
     })
 }
 
+/// Loads the campaign's pools, and the tokenizer that is in `model_folder`.
 pub(crate) async fn prompts(
     settings: &Settings,
     campaign: &Campaign,
-    model: &Path,
+    model_folder: &Path,
 ) -> Result<Prompts, Failure> {
     let workload = &campaign.workload;
     let public = table(
@@ -63,31 +70,29 @@ pub(crate) async fn prompts(
     )
     .await?;
     let held_out = match &workload.held_out {
-        Some(held_out) => Some(
-            table(
-                settings,
-                campaign,
-                Pool::HeldOut,
-                &held_out.pool,
-                held_out.pool_hash,
-            )
-            .await?,
-        ),
+        Some(held_out) => {
+            let hash = held_out.pool_hash;
+            Some(table(settings, campaign, Pool::HeldOut, &held_out.pool, hash).await?)
+        }
         None => None,
     };
-    let (campaign, model) = (campaign.clone(), model.to_owned());
+
+    let campaign = campaign.clone();
+    let model_folder = model_folder.to_owned();
     blocking(move || {
-        let (public, warning) = Rows::of(&campaign, Pool::Public, public)?;
-        warning.inspect(|warning| tracing::warn!("{warning}"));
+        let public = Rows::of(&campaign, Pool::Public, public)?;
+        if let Some(warning) = &public.warning {
+            tracing::warn!("{warning}");
+        }
         let held_out = held_out
             .map(|table| Rows::of(&campaign, Pool::HeldOut, table))
             .transpose()?;
         Prompts::new(
             campaign.workload,
             public,
-            held_out.map(|(rows, _)| rows),
+            held_out,
             &campaign.model,
-            &model,
+            &model_folder,
         )
     })
     .await
@@ -101,18 +106,17 @@ async fn table(
     location: &str,
     hash: Digest,
 ) -> Result<Arc<Table>, Failure> {
-    let key = (
-        cached_path(settings, hash),
-        campaign.workload.column.clone(),
-    );
-    if let Some(table) = LOADED
-        .find(&key)
-        .filter(|table| table.suits(campaign, pool))
+    let key = TableKey {
+        path: cached_path(settings, hash),
+        column: campaign.workload.column.clone(),
+    };
+    if let Some(table) = LOADED.find(&key)
+        && table.suits(campaign, pool)
     {
         return Ok(table);
     }
 
-    let bytes = cached(settings, campaign, location, hash).await?;
+    let bytes = read_through_cache(settings, campaign, location, hash).await?;
     let campaign = campaign.clone();
     let table = blocking(move || Table::read(&campaign, pool, bytes)).await?;
     Ok(LOADED.share(key, table))
@@ -124,20 +128,20 @@ pub(super) fn cached_path(settings: &Settings, hash: Digest) -> PathBuf {
         .join(format!("pool-{}.jsonl", hash.hex()))
 }
 
-async fn cached(
+/// The pool's file. It is fetched only if the cache has no copy with the right hash.
+async fn read_through_cache(
     settings: &Settings,
     campaign: &Campaign,
     location: &str,
     hash: Digest,
 ) -> Result<Vec<u8>, Failure> {
     let path = cached_path(settings, hash);
-    if let Some(bytes) = tokio::fs::read(&path)
-        .await
-        .ok()
-        .filter(|bytes| has_hash(bytes, hash))
+    if let Ok(bytes) = tokio::fs::read(&path).await
+        && has_hash(&bytes, hash)
     {
         return Ok(bytes);
     }
+
     let bytes = fetch_as_saved(campaign, &settings.models, location, hash).await?;
     tokio::fs::write(path, &bytes)
         .await

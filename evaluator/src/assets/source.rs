@@ -23,40 +23,41 @@ impl Source {
     /// Where the base image's commit is cached, if it has been read.
     pub fn of_image(cache_dir: &Path, engine: &Engine) -> Self {
         let commit = engine.origin_commit();
+        // The cached folder is named for the hash of these, as a JSON array.
         let terms = (
             &engine.base_image,
             &engine.source_root,
             &engine.source_paths,
             commit,
         );
-        let name = format!(
-            "source-{}",
-            Digest::of(serde_json::json!(terms).to_string()).hex()
-        );
+        let key = Digest::of(serde_json::json!(terms).to_string());
         Self {
-            repository: cache_dir.join(name),
+            repository: cache_dir.join(format!("source-{}", key.hex())),
             commit,
         }
     }
 
-    /// The base image's commit, if the cache has it whole, from the image or from the campaign's repository.
+    /// The base image's commit, if the cache has it whole, from the image or from the campaign's
+    /// repository.
     pub async fn cached(cache_dir: &Path, engine: &Engine) -> Result<Option<Self>, Failure> {
-        for source in [
-            Self::of_image(cache_dir, engine),
-            Self::of_remote(cache_dir, engine.origin_commit()),
-        ] {
-            if source.keep_if_sound().await? {
+        let from_image = Self::of_image(cache_dir, engine);
+        let from_remote = Self::of_remote(cache_dir, engine.origin_commit());
+        for source in [from_image, from_remote] {
+            let is_kept = source.keep_if_sound().await?;
+            if is_kept {
                 return Ok(Some(source));
             }
         }
         Ok(None)
     }
 
-    /// Whether the commit has all its objects, each with the right hash. Those that it borrows count too.
+    /// Whether the commit has all its objects, each with the right hash. Those that it borrows
+    /// count too.
     pub async fn is_sound(&self) -> Result<bool, Failure> {
         if !self.repository.is_dir() {
             return Ok(false);
         }
+
         let commit = self.commit.to_string();
         let arguments = ["fsck", "--full", "--no-dangling", "--no-progress", &commit];
         let git = Git::at(&self.repository);
@@ -65,12 +66,14 @@ impl Source {
             .await
             .or_host_fault("check the baseline's source")?;
         if let Err(damage) = &checked {
-            tracing::warn!(folder = %self.repository.display(), %damage, "the baseline's source is damaged");
+            let folder = self.repository.display();
+            tracing::warn!(%folder, %damage, "the baseline's source is damaged");
         }
         Ok(checked.is_ok())
     }
 
-    /// For a source in the cache. A damaged one is removed, to make room for a new one.
+    /// Whether the cache has this source whole. A damaged one is removed, to make room for a new
+    /// one.
     async fn keep_if_sound(&self) -> Result<bool, Failure> {
         if !self.repository.exists() {
             return Ok(false);
@@ -93,15 +96,13 @@ impl Source {
         pause::excusing(Box::pin(inspect)).await
     }
 
+    /// What the patch changes in this commit.
     pub async fn apply(&self, campaign: &Campaign, patch: &[u8]) -> Result<Vec<Change>, Failure> {
-        pause::excusing(Box::pin(gates::apply(
-            Baseline::Commit(self),
-            &campaign.patch,
-            patch,
-        )))
-        .await
+        let apply = gates::apply(Baseline::Commit(self), &campaign.patch, patch);
+        pause::excusing(Box::pin(apply)).await
     }
 
+    /// The base image's commit: from the cache, or else read from the image, checked and cached.
     pub async fn from_image(
         docker: &Docker,
         cache_dir: &Path,
@@ -109,45 +110,31 @@ impl Source {
         image: &str,
     ) -> Result<Self, Failure> {
         let source = Self::of_image(cache_dir, engine);
-        if source.keep_if_sound().await? {
+        let is_kept = source.keep_if_sound().await?;
+        if is_kept {
             return Ok(source);
         }
+
         tracing::info!("reading the baseline's source from {}", engine.base_image);
         let work = private::scratch_in(cache_dir).or_host_fault("make a scratch folder")?;
         let in_image = Self::export(
             docker,
             image,
-            (&engine.source_root, &engine.source_paths),
+            &engine.source_root,
+            &engine.source_paths,
             work.path(),
         )
         .await?;
+
         match &engine.repository {
-            Some(remote) => {
-                compare_with_remote(
-                    &Git::at(&in_image.repository),
-                    remote,
-                    engine,
-                    in_image.commit,
-                )
-                .await?
-            }
-            None if in_image.commit == source.commit => {}
-            None => {
-                let key = if engine.inherits.is_some() {
-                    "inherits.origin_commit"
-                } else {
-                    "baseline_commit"
-                };
-                return Err(Failure::host(format!(
-                    "the image's files make commit {}, not `engine.{key}`",
-                    in_image.commit
-                )));
-            }
+            Some(remote) => compare_with_remote(&in_image, remote, engine).await?,
+            None => compare_with_manifest(in_image.commit, engine)?,
         }
         source.taken_from(&in_image.repository)
     }
 
-    /// For a host with no Docker. Nothing proves that the image holds this commit, so no node uses it.
+    /// Fetches the commit into the cache, for a host with no Docker. Nothing proves that the image
+    /// holds this commit, so no node uses it.
     pub async fn from_remote(
         cache_dir: &Path,
         remote: &str,
@@ -175,12 +162,14 @@ impl Source {
     pub async fn export(
         docker: &Docker,
         image: &str,
-        (root, paths): (&str, &[String]),
+        root: &str,
+        paths: &[String],
         work: &Path,
     ) -> Result<Self, Failure> {
-        let (files, repository) = (work.join("files"), work.join("repository"));
+        let files = work.join("files");
         for path in paths {
-            let (archive, target) = (work.join("source.tar"), files.join(path));
+            let archive = work.join("source.tar");
+            let target = files.join(path);
             docker
                 .export_path(image, &format!("{root}/{path}"), &archive)
                 .await?;
@@ -189,12 +178,14 @@ impl Source {
             })
             .await?;
         }
-        Ok(Self {
-            commit: commit_files(&Git::init(&repository).await?, &files).await?,
-            repository,
-        })
+
+        let repository = work.join("repository");
+        let git = Git::init(&repository).await?;
+        let commit = commit_files(&git, &files).await?;
+        Ok(Self { repository, commit })
     }
 
+    /// Moves a finished repository to this source's place in the cache.
     pub fn taken_from(self, finished: &Path) -> Result<Self, Failure> {
         match std::fs::rename(finished, &self.repository) {
             // Another node that shares the cache got there first.
@@ -205,7 +196,8 @@ impl Source {
         }
     }
 
-    /// From the base image's commit to the campaign's baseline, which goes into `folder`; and what that changes.
+    /// Applies the campaign's inherited patches to the base image's commit, in `folder`. Returns
+    /// the campaign's baseline, and what the patches change.
     pub async fn with_inheritance(
         self,
         campaign: &Campaign,
@@ -215,10 +207,12 @@ impl Source {
         let Some(inherits) = &campaign.engine.inherits else {
             return Ok((self, Vec::new()));
         };
+
         let mut patches = Vec::new();
         for patch in &inherits.patches {
             patches.push(fetch_file(campaign, models, &patch.file, patch.hash).await?);
         }
+
         private::create_folder(folder).or_host_fault("make a folder for the inherited patches")?;
         let stacked = gates::stack(&self, patches, folder).await;
         let (source, changes) = stacked.or_host_fault("apply `engine.inherits.patches`")?;
@@ -232,17 +226,18 @@ impl Source {
     }
 }
 
-/// Docker's archive holds `target`'s last component. Byte code and nested repositories are not source.
+/// Docker's archive holds `target`'s last component. Byte code and nested repositories are not
+/// source.
 fn unpack(archive: &Path, target: &Path) -> std::io::Result<()> {
     let parent = target.parent().unwrap_or(target);
     std::fs::create_dir_all(parent)?;
     for entry in tar::Archive::new(std::fs::File::open(archive)?).entries()? {
         let mut entry = entry?;
-        if !entry
+        let is_left_out = entry
             .path()?
             .iter()
-            .any(|part| part == "__pycache__" || part == ".git")
-        {
+            .any(|part| part == "__pycache__" || part == ".git");
+        if !is_left_out {
             entry.unpack_in(parent)?;
         }
     }
@@ -250,58 +245,62 @@ fn unpack(archive: &Path, target: &Path) -> std::io::Result<()> {
 }
 
 pub(crate) async fn commit_files(git: &Git, files: &Path) -> Result<GitCommit, Failure> {
-    git.run(
-        &[
-            "--work-tree",
-            &files.to_string_lossy(),
-            "add",
-            "--all",
-            "--force",
-        ],
-        b"",
-    )
-    .await?;
+    let work_tree = files.to_string_lossy();
+    let add_all = ["--work-tree", &work_tree, "add", "--all", "--force"];
+    git.run(&add_all, b"").await?;
     git.commit_index().await
 }
 
 pub(crate) async fn fetch(git: &Git, remote: &str, commit: GitCommit) -> Result<(), Failure> {
     let give_up_on_a_stall = ["-c", "http.lowSpeedLimit=1", "-c", "http.lowSpeedTime=120"];
-    let fetch = [
-        "fetch",
-        "--quiet",
-        "--depth=1",
-        "--",
-        remote,
-        &commit.to_string(),
-    ];
-    git.run(&[&give_up_on_a_stall[..], &fetch].concat(), b"")
-        .await
-        .map(drop)
+    let commit = commit.to_string();
+    let fetch = ["fetch", "--quiet", "--depth=1", "--", remote, &commit];
+    let arguments = [&give_up_on_a_stall[..], &fetch].concat();
+    git.run(&arguments, b"").await.map(drop)
 }
 
-/// The image may hold more than the commit, such as what its build made, but nothing else may differ.
+/// With no repository to compare with, the image's files must make the very commit that the
+/// manifest names.
+fn compare_with_manifest(in_image: GitCommit, engine: &Engine) -> Result<(), Failure> {
+    if in_image == engine.origin_commit() {
+        return Ok(());
+    }
+    let key = if engine.inherits.is_some() {
+        "inherits.origin_commit"
+    } else {
+        "baseline_commit"
+    };
+    Err(Failure::host(format!(
+        "the image's files make commit {in_image}, not `engine.{key}`"
+    )))
+}
+
+/// The image may hold more than the commit, such as what its build made, but nothing else may
+/// differ.
 async fn compare_with_remote(
-    git: &Git,
+    in_image: &Source,
     remote: &str,
     engine: &Engine,
-    in_image: GitCommit,
 ) -> Result<(), Failure> {
-    fetch(git, remote, engine.origin_commit()).await?;
-    let (commit, in_image) = (engine.origin_commit().to_string(), in_image.to_string());
+    let git = Git::at(&in_image.repository);
+    fetch(&git, remote, engine.origin_commit()).await?;
+
+    let commit = engine.origin_commit().to_string();
+    let image_commit = in_image.commit.to_string();
     let mut diff = vec![
         "diff-tree",
         "-r",
         "--name-only",
+        // In lower case, this leaves added files out.
         "--diff-filter=a",
         &commit,
-        &in_image,
+        &image_commit,
         "--",
     ];
     diff.extend(engine.source_paths.iter().map(String::as_str));
-    match String::from_utf8_lossy(&git.run(&diff, b"").await?)
-        .lines()
-        .next()
-    {
+    let differing = git.run(&diff, b"").await?;
+
+    match String::from_utf8_lossy(&differing).lines().next() {
         None => Ok(()),
         Some(path) => Err(Failure::host(format!(
             "the image does not hold commit {commit}: {path} differs"

@@ -11,39 +11,45 @@ use crate::build::baselines;
 use crate::disk::unless_missing;
 use crate::{OrHostFault, Settings};
 
-/// A model in a folder of the operator's is not among them.
-fn paths(settings: &Settings, campaign: &Campaign) -> Vec<PathBuf> {
-    let workload = &campaign.workload;
-    let models = campaign.draft_model.iter().chain([&campaign.model]);
-    let pools = workload
-        .held_out
-        .iter()
-        .map(|held_out| held_out.pool_hash)
-        .chain([workload.pool_hash]);
-    let source = Source::of_image(&settings.cache_dir, &campaign.engine).repository;
-    let mut paths = vec![
-        source,
-        settings.inherited(campaign),
-        baselines::record(settings, campaign),
-        settings.compiler_cache(campaign),
-    ];
-    paths.extend(models.flat_map(|it| model::cache_folders(settings, it)));
-    paths.extend(pools.map(|hash| pools::cached_path(settings, hash)));
-    paths
-}
-
+/// Removes what the `spent` campaigns have in the cache, unless a `kept` one uses it too.
 pub(crate) fn remove(
     settings: &Settings,
     spent: &[Campaign],
     kept: &[Campaign],
 ) -> Result<(), Failure> {
-    let all_of = |campaigns: &[Campaign]| {
-        BTreeSet::from_iter(campaigns.iter().flat_map(|it| paths(settings, it)))
-    };
-    for path in all_of(spent).difference(&all_of(kept)) {
+    let spent_paths = paths_of_all(settings, spent);
+    let kept_paths = paths_of_all(settings, kept);
+    for path in spent_paths.difference(&kept_paths) {
         discard(path)?;
     }
     Ok(())
+}
+
+fn paths_of_all(settings: &Settings, campaigns: &[Campaign]) -> BTreeSet<PathBuf> {
+    campaigns
+        .iter()
+        .flat_map(|campaign| paths(settings, campaign))
+        .collect()
+}
+
+/// All that a campaign may have in the cache. A model in a folder of the operator's is left out.
+fn paths(settings: &Settings, campaign: &Campaign) -> Vec<PathBuf> {
+    let mut paths = vec![
+        Source::of_image(&settings.cache_dir, &campaign.engine).repository,
+        settings.inherited(campaign),
+        baselines::record(settings, campaign),
+        settings.compiler_cache(campaign),
+    ];
+
+    for model in campaign.draft_model.iter().chain([&campaign.model]) {
+        paths.extend(model::cache_folders(settings, model));
+    }
+
+    if let Some(held_out) = &campaign.workload.held_out {
+        paths.push(pools::cached_path(settings, held_out.pool_hash));
+    }
+    paths.push(pools::cached_path(settings, campaign.workload.pool_hash));
+    paths
 }
 
 /// Removes a file or a folder of the cache, if it is there.
@@ -53,7 +59,7 @@ pub(super) fn discard(path: &Path) -> Result<(), Failure> {
         return std::fs::remove_file(path).or_host_fault(doing);
     }
 
-    // Half a folder must never be taken for a whole one.
+    // It is renamed first, so that a half-removed folder is never taken for a whole one.
     let doomed = path.with_added_extension("spent");
     unless_missing(std::fs::remove_dir_all(&doomed)).or_host_fault(doing)?;
     unless_missing(std::fs::rename(path, &doomed)).or_host_fault(doing)?;

@@ -11,6 +11,9 @@ use super::Source;
 use crate::OrHostFault;
 use crate::sandbox::{Container, Docker, locked_down};
 
+const SCRIPT_TIME_LIMIT: Duration = Duration::from_secs(120);
+
+/// Where an image keeps an engine's package, and how the engine is run.
 #[derive(Debug, Clone, PartialEq, Eq)]
 #[non_exhaustive]
 pub struct Survey {
@@ -43,35 +46,42 @@ pub(crate) async fn survey(
     package: &str,
 ) -> Result<Survey, Failure> {
     let base_image = docker.pin(image).await?;
+    let found = run_script(docker, image, &base_image, python, package).await?;
+
+    tracing::info!("reading {}/{}", found.source_root, found.source_path);
+    let work = private::scratch().or_host_fault("make a scratch folder")?;
+    let paths = std::slice::from_ref(&found.source_path);
+    let source =
+        Source::export(docker, &base_image, &found.source_root, paths, work.path()).await?;
+
+    Ok(Survey {
+        base_image,
+        python: found.python,
+        launcher: found.launcher,
+        source_root: found.source_root,
+        source_path: found.source_path,
+        commit: source.commit,
+    })
+}
+
+/// Runs [`SCRIPT`] in `pinned_image`. A failure names `image`, as the caller wrote it.
+async fn run_script(
+    docker: &Docker,
+    image: &str,
+    pinned_image: &str,
+    python: &str,
+    package: &str,
+) -> Result<Found, Failure> {
     let body = ContainerCreateBody {
-        image: Some(base_image.clone()),
+        image: Some(pinned_image.to_owned()),
         entrypoint: Some([python, "-c", SCRIPT, package].map(String::from).into()),
         working_dir: Some("/".into()),
         host_config: Some(locked_down()),
         ..Default::default()
     };
-    let output = Container::output_of(docker, body, Duration::from_secs(120)).await?;
-    let last_line = output.lines().next_back().unwrap_or_default();
-    let Found {
-        python,
-        launcher,
-        source_root,
-        source_path,
-    } = serde_json::from_str(last_line)
-        .map_err(|_| Failure::host(format!("cannot find {package} in {image}: {last_line}")))?;
+    let output = Container::output_of(docker, body, SCRIPT_TIME_LIMIT).await?;
 
-    tracing::info!("reading {source_root}/{source_path}");
-    let work = private::scratch().or_host_fault("make a scratch folder")?;
-    let paths = (&source_root[..], std::slice::from_ref(&source_path));
-    let commit = Source::export(docker, &base_image, paths, work.path())
-        .await?
-        .commit;
-    Ok(Survey {
-        base_image,
-        python,
-        launcher,
-        source_root,
-        source_path,
-        commit,
-    })
+    let last_line = output.lines().next_back().unwrap_or_default();
+    serde_json::from_str(last_line)
+        .map_err(|_| Failure::host(format!("cannot find {package} in {image}: {last_line}")))
 }
