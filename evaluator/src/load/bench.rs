@@ -8,8 +8,8 @@ use scrutineer_config::{Digest, Sampling};
 use scrutineer_report::{Failure, RequestSample, Sequence, percentile};
 use serde::Serialize;
 
-use super::stream::Expected;
-use super::{Load, Target, poisson_schedule};
+use super::stream::{Expected, Reply};
+use super::{Load, Outcome, Target, poisson_schedule};
 use crate::draws::Draws;
 use crate::engine::profile::completion_request;
 
@@ -17,6 +17,7 @@ use crate::engine::profile::completion_request;
 const PROMPT_IDS: std::ops::Range<usize> = 1000..10_000;
 const MOST_KINDS_OF_ERROR: usize = 10;
 
+/// The settings of one run of the load generator, on prompts of random token ids.
 #[derive(Debug, Clone)]
 #[non_exhaustive]
 pub struct Bench {
@@ -48,7 +49,9 @@ pub struct BenchReport {
     pub output_tokens: u64,
     pub output_tokens_per_s: f64,
     pub seconds: f64,
+    /// The time to the first token.
     pub ttft_ms: Spread,
+    /// The time between tokens.
     pub itl_ms: Spread,
     /// For how long the generator itself was kept from running.
     pub lag_ms: f64,
@@ -68,7 +71,8 @@ pub struct Spread {
 }
 
 impl Spread {
-    fn of(mut values: Vec<f64>) -> Self {
+    fn of(values: impl Iterator<Item = f64>) -> Self {
+        let mut values: Vec<f64> = values.collect();
         let mean = values.iter().fold(0.0, |sum, value| sum + value) / values.len().max(1) as f64;
         Self {
             mean,
@@ -79,13 +83,14 @@ impl Spread {
 }
 
 impl Bench {
-    /// One greedy request of one token, to be widened field by field.
+    /// One greedy request of one token. The caller then sets the fields that it wants otherwise.
     pub fn new(url: &str, model: &str) -> Result<Self, Failure> {
         let url = Url::parse(url)
             .ok()
-            .filter(|url| ["http", "https"].contains(&url.scheme()));
+            .filter(|url| ["http", "https"].contains(&url.scheme()))
+            .ok_or_else(|| Failure::host("the URL must be like http://127.0.0.1:8000"))?;
         Ok(Self {
-            url: url.ok_or_else(|| Failure::host("the URL must be like http://127.0.0.1:8000"))?,
+            url,
             api_key: None,
             model: model.into(),
             concurrency: 1,
@@ -101,104 +106,103 @@ impl Bench {
 
     /// An error means that the server could not be reached; requests that fail are in the report.
     pub async fn run(&self) -> Result<BenchReport, Failure> {
-        let (seed, requests, asked) = (
-            Digest::of(self.seed.to_string()),
-            self.requests as usize,
-            self.clone(),
-        );
-        let body = move |index: usize| {
-            let mut draws = Draws::new(seed, "prompt", index);
-            let prompt = (0..asked.input_tokens)
-                .map(|_| (PROMPT_IDS.start + draws.below(PROMPT_IDS.len())) as u32);
-            completion_request(
-                &asked.model,
-                &Vec::from_iter(prompt),
-                asked.output_tokens,
-                asked.sampling,
-            )
-            .to_string()
-            .into()
-        };
-        let schedule = |rate| {
-            poisson_schedule(
-                rate,
-                Draws::new(seed, "arrivals", 0).shares().take(requests),
-            )
-        };
-        let load = Load {
-            target: Target::reach(&self.url, self.api_key.as_deref()).await?,
+        let target = Target::reach(&self.url, self.api_key.as_deref()).await?;
+        let outcome = self.load(target).run().await?;
+        Ok(self.report(outcome))
+    }
+
+    fn load(&self, target: Target) -> Load {
+        let seed = Digest::of(self.seed.to_string());
+        let requests = self.requests as usize;
+        let schedule = self.requests_per_s.map(|rate| {
+            let draws = Draws::new(seed, "arrivals", 0);
+            poisson_schedule(rate, draws.shares().take(requests))
+        });
+
+        let bench = self.clone();
+        Load {
+            target,
             requests,
-            body: Box::new(body),
-            schedule: self.requests_per_s.map(schedule).unwrap_or_default(),
+            body: Box::new(move |index| bench.request_body(seed, index)),
+            schedule: schedule.unwrap_or_default(),
             concurrency: self.concurrency as usize,
             expected: Expected::AtMost(self.output_tokens as usize),
             request_limit: self.request_limit,
             stops_at_a_failure: false,
-        };
-        let outcome = load.run().await?;
+        }
+    }
 
-        let (mut samples, mut errors) = (Vec::new(), BTreeMap::new());
+    fn request_body(&self, seed: Digest, index: usize) -> Vec<u8> {
+        let mut draws = Draws::new(seed, "prompt", index);
+        let prompt: Vec<u32> = (0..self.input_tokens)
+            .map(|_| (PROMPT_IDS.start + draws.below(PROMPT_IDS.len())) as u32)
+            .collect();
+        let request = completion_request(&self.model, &prompt, self.output_tokens, self.sampling);
+        request.to_string().into_bytes()
+    }
+
+    fn report(&self, outcome: Outcome) -> BenchReport {
+        let mut samples = Vec::new();
+        let mut errors = BTreeMap::new();
         for reply in outcome.replies {
             match reply {
-                Ok(reply) => {
-                    let sequence = Sequence {
-                        prompt: Vec::new(),
-                        output: reply.output,
-                    };
-                    samples.push(RequestSample {
-                        sequence,
-                        arrivals: reply.arrivals,
-                    });
-                }
-                Err(failure)
-                    if errors.len() < MOST_KINDS_OF_ERROR
-                        || errors.contains_key(&failure.to_string()) =>
-                {
-                    *errors.entry(failure.to_string()).or_default() += 1;
-                }
-                Err(_) => {}
+                Ok(reply) => samples.push(sample_of(reply)),
+                Err(failure) => count_error(&mut errors, &failure),
             }
         }
-        let tokens = |sample: &RequestSample| {
-            sample
-                .arrivals
-                .iter()
-                .map(|it| u64::from(it.tokens))
-                .sum::<u64>()
-        };
-        let (output_tokens, seconds) = (
-            samples.iter().map(tokens).sum::<u64>(),
-            outcome.elapsed.as_secs_f64(),
-        );
-        Ok(BenchReport {
+
+        let output_tokens: u64 = samples.iter().map(tokens_of).sum();
+        let seconds = outcome.elapsed.as_secs_f64();
+        let requests_short = samples
+            .iter()
+            .filter(|sample| tokens_of(sample) < u64::from(self.output_tokens))
+            .count();
+        let requests_without_ids = samples
+            .iter()
+            .filter(|sample| sample.sequence.output.is_empty())
+            .count();
+        let ttft_ms = Spread::of(samples.iter().filter_map(RequestSample::first_token_ms));
+        let itl_ms = Spread::of(samples.iter().flat_map(RequestSample::inter_token_ms));
+
+        BenchReport {
             requests_ok: samples.len(),
-            requests_failed: requests - samples.len(),
-            requests_short: samples
-                .iter()
-                .filter(|sample| tokens(sample) < self.output_tokens.into())
-                .count(),
-            requests_without_ids: samples
-                .iter()
-                .filter(|sample| sample.sequence.output.is_empty())
-                .count(),
+            requests_failed: self.requests as usize - samples.len(),
+            requests_short,
+            requests_without_ids,
             output_tokens,
             output_tokens_per_s: output_tokens as f64 / seconds,
             seconds,
-            ttft_ms: Spread::of(
-                samples
-                    .iter()
-                    .filter_map(RequestSample::first_token_ms)
-                    .collect(),
-            ),
-            itl_ms: Spread::of(
-                samples
-                    .iter()
-                    .flat_map(RequestSample::inter_token_ms)
-                    .collect(),
-            ),
+            ttft_ms,
+            itl_ms,
             lag_ms: outcome.lag.as_secs_f64() * 1000.0,
             errors,
             samples,
-        })
+        }
+    }
+}
+
+fn sample_of(reply: Reply) -> RequestSample {
+    RequestSample {
+        sequence: Sequence {
+            prompt: Vec::new(),
+            output: reply.output,
+        },
+        arrivals: reply.arrivals,
+    }
+}
+
+/// Counted from the arrivals, since a server may send no ids.
+fn tokens_of(sample: &RequestSample) -> u64 {
+    sample
+        .arrivals
+        .iter()
+        .map(|arrival| u64::from(arrival.tokens))
+        .sum()
+}
+
+fn count_error(errors: &mut BTreeMap<String, usize>, failure: &Failure) {
+    let message = failure.to_string();
+    if errors.len() < MOST_KINDS_OF_ERROR || errors.contains_key(&message) {
+        *errors.entry(message).or_default() += 1;
     }
 }

@@ -4,7 +4,7 @@ use std::cell::RefCell;
 use std::future::poll_fn;
 use std::io::{self, ErrorKind};
 use std::pin::Pin;
-use std::task::{Poll, ready};
+use std::task::{Context, Poll, ready};
 use std::time::{Duration, Instant};
 
 use scrutineer_report::{Failure, Reason};
@@ -39,11 +39,13 @@ impl Connection {
         })
     }
 
+    /// Whether it has been idle so briefly that the server will not have closed it.
     pub fn is_fresh(&self) -> bool {
         self.idle_since.elapsed() < IDLE_LIMIT
     }
 
-    /// After a failed exchange.
+    /// After a failed exchange: whether this was a kept connection on which no byte of the reply
+    /// came.
     pub fn was_dropped_while_idle(&self) -> bool {
         self.is_kept
     }
@@ -57,33 +59,52 @@ impl Connection {
     ) -> Result<bool, Failure> {
         self.socket.write_all(request).await.map_err(broken)?;
         self.socket.flush().await.map_err(broken)?;
+
         let mut response = Response::default();
         poll_fn(|context| {
             BUFFER.with_borrow_mut(|buffer| {
-                while !response.is_over() {
-                    let mut read = ReadBuf::new(buffer);
-                    let result = ready!(Pin::new(&mut self.socket).poll_read(context, &mut read));
-                    let (since_sent, chunks) = (sent.elapsed(), completion.chunks());
-                    self.is_kept &= read.filled().is_empty();
-                    take(
-                        result.map(|()| read.filled()),
-                        since_sent,
-                        &mut response,
-                        completion,
-                    )?;
-                    flood::count(completion.chunks() - chunks);
-                }
-                Poll::Ready(Ok::<_, Failure>(()))
+                self.poll_response(context, buffer, sent, &mut response, completion)
             })
         })
         .await?;
+
         let can_be_kept = response.finish()?;
-        (self.is_kept, self.idle_since) = (true, Instant::now());
+        self.is_kept = true;
+        self.idle_since = Instant::now();
         Ok(can_be_kept)
+    }
+
+    /// Reads until the response is over or the socket has nothing more for now.
+    fn poll_response(
+        &mut self,
+        context: &mut Context<'_>,
+        buffer: &mut [u8],
+        sent: Instant,
+        response: &mut Response,
+        completion: &mut Completion,
+    ) -> Poll<Result<(), Failure>> {
+        while !response.is_over() {
+            let mut read = ReadBuf::new(buffer);
+            let result = ready!(Pin::new(&mut self.socket).poll_read(context, &mut read));
+            // These bytes are stamped before they are parsed.
+            let since_sent = sent.elapsed();
+            self.is_kept &= read.filled().is_empty();
+
+            let chunks_before = completion.chunks();
+            take_read(
+                result.map(|()| read.filled()),
+                since_sent,
+                response,
+                completion,
+            )?;
+            flood::count(completion.chunks() - chunks_before);
+        }
+        Poll::Ready(Ok(()))
     }
 }
 
-fn take(
+/// Passes what one read gave through the HTTP framing to the completion.
+fn take_read(
     read: io::Result<&[u8]>,
     since_sent: Duration,
     response: &mut Response,

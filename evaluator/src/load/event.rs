@@ -17,7 +17,7 @@ pub(super) struct Event<'a> {
     message: Option<IgnoredAny>,
     /// On SGLang's own route, each event repeats all the ids so far.
     pub output_ids: Option<Vec<u32>>,
-    pub meta_info: Option<Ending>,
+    pub meta_info: Option<MetaInfo>,
 }
 
 #[derive(Deserialize)]
@@ -48,7 +48,7 @@ pub(super) struct Usage {
 }
 
 #[derive(Deserialize)]
-pub(super) struct Ending {
+pub(super) struct MetaInfo {
     pub finish_reason: Option<IgnoredAny>,
 }
 
@@ -57,10 +57,9 @@ impl Event<'_> {
         self.error.is_some() || self.message.is_some()
     }
 
-    /// It says nothing but text and ids.
+    /// Whether it says nothing but text and ids.
     pub fn is_plain(&self) -> bool {
-        let is_plain = |choice: &Choice| choice.finish_reason.is_none() && choice.delta.is_none();
-        self.choices.iter().flatten().all(is_plain)
+        self.choices.iter().flatten().all(Choice::is_plain)
             && self.usage.is_none()
             && self.output_ids.is_none()
             && !self.is_error()
@@ -68,6 +67,11 @@ impl Event<'_> {
 }
 
 impl Choice<'_> {
+    fn is_plain(&self) -> bool {
+        self.finish_reason.is_none() && self.delta.is_none()
+    }
+
+    /// The first that is not empty of a completion's text, a chat's content and its reasoning.
     pub fn text(&self) -> &str {
         let of_chat = self
             .delta
@@ -82,6 +86,7 @@ impl Choice<'_> {
     }
 }
 
+/// The message of an error, wherever in its JSON the server put it; failing that, the body itself.
 pub(crate) fn error_message(body: &[u8]) -> String {
     let reply: Value = serde_json::from_slice(body).unwrap_or_default();
     let message = [

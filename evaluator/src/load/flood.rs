@@ -1,10 +1,13 @@
-//! Past 20,000 chunks a second over all streams, they are read in bunches, half a millisecond apart.
+//! Past 20,000 chunks a second over all streams, they are read in bunches, half a millisecond
+//! apart.
 //!
-//! Waking for each would cost more than all else together, and make the clock later than the pause does.
+//! Waking for each would cost more than all else together, and make the clock later than the pause
+//! does.
 
 use std::cell::Cell;
 use std::time::{Duration, Instant};
 
+/// Chunks that come closer together than this, on average, are a flood.
 const FLOOD_GAP: Duration = Duration::from_micros(50);
 const PAUSE: Duration = Duration::from_micros(500);
 /// Longer than one step of an engine, whose chunks all come at once.
@@ -24,7 +27,8 @@ pub(super) fn count(chunks: usize) {
 pub(super) fn pause_if_flooded() {
     let window = WINDOW_START.get().elapsed();
     if window >= WINDOW {
-        IS_FLOODED.set(FLOOD_GAP.mul_f64(CHUNKS.take() as f64) > window);
+        let chunks = CHUNKS.take();
+        IS_FLOODED.set(FLOOD_GAP.mul_f64(chunks as f64) > window);
         WINDOW_START.set(Instant::now());
     }
     if IS_FLOODED.get() {

@@ -11,6 +11,7 @@ const ORDINARY_LATENESS: Duration = Duration::from_millis(20);
 
 pub(super) struct Tick {
     pub due: Instant,
+    /// The thread's CPU time when the timer was set.
     cpu_time: Duration,
 }
 
@@ -22,11 +23,12 @@ impl Tick {
         }
     }
 
-    /// Time spent reading a server's bytes is no lag, or a patch could void a slow start by flooding it.
+    /// Time spent reading a server's bytes is no lag, or a patch could void a slow start by
+    /// flooding it.
     pub fn lag(&self) -> Duration {
-        self.due
-            .elapsed()
-            .saturating_sub(ORDINARY_LATENESS + cpu_time().saturating_sub(self.cpu_time))
+        let lateness = self.due.elapsed();
+        let time_at_work = cpu_time().saturating_sub(self.cpu_time);
+        lateness.saturating_sub(ORDINARY_LATENESS + time_at_work)
     }
 }
 

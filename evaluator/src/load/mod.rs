@@ -1,7 +1,8 @@
-//! The load generator: streams completions from a server that may be hostile, and notes when each token came.
+//! The load generator: streams completions from a server that may be hostile, and notes when each
+//! token came.
 //!
-//! It has one thread of its own and speaks HTTP/1.1 itself. That keeps the node's other work off its clock, and
-//! leaves nothing between a socket and a timestamp.
+//! It has one thread of its own and speaks HTTP/1.1 itself. That keeps the node's other work off
+//! its clock, and leaves nothing between a socket and a timestamp.
 
 pub(crate) mod bench;
 mod connection;
@@ -22,6 +23,8 @@ use std::time::Duration;
 use futures::future::join_all;
 use rustix::process::{Resource, Rlimit, getrlimit, setrlimit};
 use scrutineer_report::{Failure, Reason};
+use tokio::runtime::Runtime;
+use tokio::sync::oneshot;
 use tokio::task::JoinSet;
 use tokio::time::{Instant, sleep, sleep_until, timeout, timeout_at};
 
@@ -32,18 +35,23 @@ use lag::Tick;
 use stream::{Completion, Expected, Reply};
 pub(crate) use target::{Target, base_path};
 
-/// Connections are opened before the clock starts, a few at a time so that the server's backlog never overflows.
+/// Connections are opened before the clock starts, a few at a time so that the server's backlog
+/// never overflows.
 const OPENED_AT_ONCE: usize = 32;
 const PAUSE_AFTER_OPENING: Duration = Duration::from_millis(10);
 /// Those that are not open by then are opened when they are needed.
 const OPENING_TIME: Duration = Duration::from_secs(1);
+/// Open files that the process may have besides the connections.
+const OTHER_OPEN_FILES: u64 = 1024;
 
+/// A batch of requests, and how to send them.
 pub(crate) struct Load {
     pub target: Target,
     pub requests: usize,
     /// The JSON of the request with this index.
     pub body: Box<dyn Fn(usize) -> Vec<u8> + Send + Sync>,
-    /// When each request is due. Empty for a closed loop, in which one goes out as soon as another ends.
+    /// When each request is due. Empty for a closed loop, in which one goes out as soon as another
+    /// ends.
     pub schedule: Vec<Duration>,
     pub concurrency: usize,
     pub expected: Expected,
@@ -60,45 +68,65 @@ pub(crate) struct Outcome {
     pub lag: Duration,
 }
 
+/// A load under way, which its workers share.
 struct Run {
     load: Load,
     next_request: AtomicUsize,
 }
 
+/// What came of the request with this index.
+struct IndexedReply {
+    index: usize,
+    reply: Result<Reply, Failure>,
+}
+
 impl Load {
     /// Dropping the future stops the load.
     pub async fn run(self) -> Result<Outcome, Failure> {
-        allow_open_files(self.concurrency as u64 + 1024);
-        let (mut sender, outcome) = tokio::sync::oneshot::channel();
+        allow_open_files(self.concurrency as u64 + OTHER_OPEN_FILES);
+
+        let (sender, outcome) = oneshot::channel();
         let runtime = tokio::runtime::Builder::new_current_thread()
             .enable_all()
             .on_thread_park(flood::pause_if_flooded)
-            .build();
-        let runtime = runtime.or_host_fault("start the load generator")?;
-        let work = move || {
-            let finished = runtime.block_on(async {
-                tokio::select! { outcome = self.drive() => Some(outcome), () = sender.closed() => None }
-            });
-            finished.map(|outcome| sender.send(outcome).is_ok())
-        };
+            .build()
+            .or_host_fault("start the load generator")?;
         std::thread::Builder::new()
             .name("load".into())
-            .spawn(work)
+            .spawn(move || self.run_on_this_thread(&runtime, sender))
             .or_host_fault("start the load generator")?;
+
         outcome.await.or_host_fault("finish the load")?
     }
 
-    /// One for each worker.
+    /// Stops early if nobody waits for the outcome any more.
+    fn run_on_this_thread(
+        self,
+        runtime: &Runtime,
+        mut sender: oneshot::Sender<Result<Outcome, Failure>>,
+    ) {
+        let finished = runtime.block_on(async {
+            tokio::select! {
+                outcome = self.drive() => Some(outcome),
+                () = sender.closed() => None,
+            }
+        });
+        if let Some(outcome) = finished {
+            let _ = sender.send(outcome);
+        }
+    }
+
+    /// One for each worker; `None` where it could not be opened in time.
     async fn open_connections(&self) -> Vec<Option<Connection>> {
-        let (wanted, deadline) = (
-            self.concurrency.min(self.requests),
-            Instant::now() + OPENING_TIME,
-        );
+        let wanted = self.concurrency.min(self.requests);
+        let deadline = Instant::now() + OPENING_TIME;
+
         let mut connections = Vec::new();
         while connections.len() < wanted && Instant::now() < deadline {
-            let group = (connections.len()..wanted).take(OPENED_AT_ONCE);
-            let group =
-                join_all(group.map(|_| timeout_at(deadline, Connection::open(&self.target)))).await;
+            let attempts = (connections.len()..wanted)
+                .take(OPENED_AT_ONCE)
+                .map(|_| timeout_at(deadline, Connection::open(&self.target)));
+            let group = join_all(attempts).await;
             connections.extend(group.into_iter().map(|opened| opened.ok()?.ok()));
             sleep(PAUSE_AFTER_OPENING).await;
         }
@@ -106,31 +134,42 @@ impl Load {
         connections
     }
 
+    /// Starts the workers, and adds up this thread's lag until they have all finished.
     async fn drive(self) -> Result<Outcome, Failure> {
         let connections = self.open_connections().await;
         let run = Arc::new(Run {
             load: self,
             next_request: AtomicUsize::new(0),
         });
-        let (began, mut workers) = (Instant::now(), JoinSet::new());
+
+        let began = Instant::now();
+        let mut workers = JoinSet::new();
         for connection in connections {
             workers.spawn(run.clone().work(connection, began));
         }
-        let (mut replies, mut lag, mut tick) = (Vec::new(), Duration::ZERO, Tick::next());
+
+        let mut replies: Vec<IndexedReply> = Vec::new();
+        let mut lag = Duration::ZERO;
+        let mut tick = Tick::next();
         loop {
             tokio::select! {
                 done = workers.join_next() => match done {
                     Some(done) => replies.extend(done.or_host_fault("finish the load")??),
                     None => break,
                 },
-                () = sleep_until(tick.due) => (lag, tick) = (lag + tick.lag(), Tick::next()),
+                () = sleep_until(tick.due) => {
+                    lag += tick.lag();
+                    tick = Tick::next();
+                }
             }
         }
-        let (elapsed, lag) = (began.elapsed(), lag + tick.lag());
-        replies.sort_by_key(|(index, _)| *index);
+        let elapsed = began.elapsed();
+        lag += tick.lag();
+
+        replies.sort_by_key(|indexed| indexed.index);
         Ok(Outcome {
             elapsed,
-            replies: replies.into_iter().map(|(_, reply)| reply).collect(),
+            replies: replies.into_iter().map(|indexed| indexed.reply).collect(),
             lag,
         })
     }
@@ -142,41 +181,45 @@ impl Run {
         self: Arc<Self>,
         mut connection: Option<Connection>,
         began: Instant,
-    ) -> Result<Vec<(usize, Result<Reply, Failure>)>, Failure> {
-        let (load, mut replies) = (&self.load, Vec::new());
+    ) -> Result<Vec<IndexedReply>, Failure> {
+        let load = &self.load;
+        let mut replies = Vec::new();
         loop {
             let index = self.next_request.fetch_add(1, Ordering::Relaxed);
             if index >= load.requests {
                 return Ok(replies);
             }
             let request = load.target.request(&(load.body)(index));
-            // A request that has to wait for a free connection is late by the server's doing, so its clock runs.
-            let due = load.schedule.get(index).map(|after| began + *after);
-            let overdue = due.filter(|due| *due < Instant::now());
-            if let Some(due) = due {
-                sleep_until(due).await;
-            }
-            let exchange = self.exchange(
-                &mut connection,
-                &request,
-                overdue.unwrap_or_else(Instant::now),
-            );
-            let too_slow = || {
-                Failure::new(
-                    Reason::RequestTimeout,
-                    format!("the limit is {:?}", load.request_limit),
-                )
-            };
-            match timeout(load.request_limit, exchange)
+
+            let sent = self.wait_until_due(index, began).await;
+            let exchange = self.exchange(&mut connection, &request, sent);
+            let reply = timeout(load.request_limit, exchange)
                 .await
-                .unwrap_or_else(|_| Err(too_slow()))
-            {
+                .unwrap_or_else(|_| Err(too_slow(load.request_limit)));
+
+            match reply {
                 Err(failure) if load.stops_at_a_failure => return Err(failure),
-                reply => replies.push((index, reply)),
+                reply => replies.push(IndexedReply { index, reply }),
             }
         }
     }
 
+    /// Returns the moment from which the request is timed.
+    async fn wait_until_due(&self, index: usize, began: Instant) -> Instant {
+        let Some(after) = self.load.schedule.get(index) else {
+            return Instant::now();
+        };
+        let due = began + *after;
+
+        // A request that has to wait for a free connection is late by the server's doing, so its
+        // clock runs.
+        let is_overdue = due < Instant::now();
+        sleep_until(due).await;
+        if is_overdue { due } else { Instant::now() }
+    }
+
+    /// Sends a request on the `kept` connection or on a new one, and reads the reply. Afterwards
+    /// `kept` holds the connection if it can carry another request.
     async fn exchange(
         &self,
         kept: &mut Option<Connection>,
@@ -189,36 +232,39 @@ impl Run {
                 None => Connection::open(&self.load.target).await?,
             };
             let mut completion = Completion::new(self.load.expected, request.len());
-            match connection
+            let result = connection
                 .exchange(request, sent.into_std(), &mut completion)
-                .await
-            {
-                // The server closed a connection that it had kept, just as this request went out on it.
-                Err(_) if connection.was_dropped_while_idle() => {}
-                result => {
-                    *kept = result?.then_some(connection);
-                    return completion.finish();
-                }
+                .await;
+
+            // The server closed a connection that it had kept, just as this request went out on it.
+            if result.is_err() && connection.was_dropped_while_idle() {
+                continue;
             }
+            let can_be_kept = result?;
+            *kept = can_be_kept.then_some(connection);
+            return completion.finish();
         }
     }
+}
+
+fn too_slow(limit: Duration) -> Failure {
+    Failure::new(Reason::RequestTimeout, format!("the limit is {limit:?}"))
 }
 
 /// Many systems start a process with room for only 1,024. If this fails, the connections say why.
 fn allow_open_files(wanted: u64) {
     let Rlimit { current, maximum } = getrlimit(Resource::Nofile);
     if current.is_some_and(|current| current < wanted) {
-        let _ = setrlimit(
-            Resource::Nofile,
-            Rlimit {
-                current: Some(maximum.unwrap_or(wanted).min(wanted)),
-                maximum,
-            },
-        );
+        let raised = Rlimit {
+            current: Some(maximum.unwrap_or(wanted).min(wanted)),
+            maximum,
+        };
+        let _ = setrlimit(Resource::Nofile, raised);
     }
 }
 
-/// Poisson arrivals, from uniform draws in [0, 1). Through libm, so that every machine has the same schedule.
+/// Poisson arrivals, from uniform draws in [0, 1). Through libm, so that every machine has the same
+/// schedule.
 pub(crate) fn poisson_schedule(per_second: f64, draws: impl Iterator<Item = f64>) -> Vec<Duration> {
     let arrivals = draws.scan(0.0, |seconds, draw| {
         *seconds -= libm::log(1.0 - draw) / per_second;

@@ -8,15 +8,19 @@ use super::event::error_message;
 /// For the head, a chunk's size line, and what is kept of an error's body.
 const LIMIT: usize = 1 << 16;
 
+/// What the next bytes of the response are.
 #[derive(Clone, Copy, Default, PartialEq)]
-enum Place {
+enum State {
     #[default]
     Head,
     /// With this many bytes to come.
     Body(u64),
+    /// A body of no stated length.
     UntilClosed,
     ChunkSize,
+    /// With this many bytes to come.
     Chunk(u64),
+    /// The line break after a chunk.
     ChunkEnd,
     Trailers,
     Over,
@@ -24,7 +28,7 @@ enum Place {
 
 #[derive(Default)]
 pub(super) struct Response {
-    place: Place,
+    state: State,
     /// The head or line that is not whole yet.
     unfinished: Vec<u8>,
     status: u16,
@@ -41,7 +45,7 @@ fn malformed(what: impl std::fmt::Display) -> Failure {
 
 impl Response {
     pub fn is_over(&self) -> bool {
-        self.place == Place::Over
+        self.state == State::Over
     }
 
     /// Hands the body of a successful response to `take`.
@@ -51,34 +55,37 @@ impl Response {
         mut take: impl FnMut(&[u8]) -> Result<(), Failure>,
     ) -> Result<(), Failure> {
         while !bytes.is_empty() {
-            let length = match self.place {
-                Place::Over => {
+            let length = match self.state {
+                // A connection with bytes after its response is not used again.
+                State::Over => {
                     self.keeps_alive = false;
                     break;
                 }
-                Place::UntilClosed => bytes.len(),
-                Place::Body(left) | Place::Chunk(left) => left.min(bytes.len() as u64) as usize,
+                State::UntilClosed => bytes.len(),
+                State::Body(left) | State::Chunk(left) => left.min(bytes.len() as u64) as usize,
                 _ => memchr::memchr(b'\n', bytes).map_or(bytes.len(), |end| end + 1),
             };
-            let piece;
-            (piece, bytes) = bytes.split_at(length);
-            self.place = match self.place {
-                Place::UntilClosed => Place::UntilClosed,
-                Place::Body(left) if left == length as u64 => Place::Over,
-                Place::Body(left) => Place::Body(left - length as u64),
-                Place::Chunk(left) if left == length as u64 => Place::ChunkEnd,
-                Place::Chunk(left) => Place::Chunk(left - length as u64),
+            let (piece, rest) = bytes.split_at(length);
+            bytes = rest;
+
+            self.state = match self.state {
+                State::UntilClosed => State::UntilClosed,
+                State::Body(left) if left == length as u64 => State::Over,
+                State::Body(left) => State::Body(left - length as u64),
+                State::Chunk(left) if left == length as u64 => State::ChunkEnd,
+                State::Chunk(left) => State::Chunk(left - length as u64),
                 _ => {
                     self.take_framing(piece)?;
                     continue;
                 }
             };
+
             if self.is_success() {
                 take(piece)?;
             } else if self.error_body.len() < LIMIT {
                 self.error_body.extend_from_slice(piece);
             } else {
-                self.place = Place::Over;
+                self.state = State::Over;
             }
         }
         Ok(())
@@ -92,69 +99,52 @@ impl Response {
             return Err(malformed(
                 "its head or a line of its framing is past the limit of 64 KiB",
             ));
-        } else if !piece.ends_with(b"\n") {
+        }
+        if !piece.ends_with(b"\n") {
             return Ok(());
         }
+
         let is_blank = matches!(text, b"\r\n" | b"\n");
-        self.place = match self.place {
-            Place::Head if !text.starts_with(b"HTTP/1.") => {
+        self.state = match self.state {
+            State::Head if !text.starts_with(b"HTTP/1.") => {
                 return Err(malformed("it has no status line"));
             }
-            Place::Head if text.ends_with(b"\n\r\n") || text.ends_with(b"\n\n") => {
+            State::Head if text.ends_with(b"\n\r\n") || text.ends_with(b"\n\n") => {
                 self.read_head()?
             }
-            Place::Head => return Ok(()),
-            Place::ChunkSize => match httparse::parse_chunk_size(text) {
-                Ok(Status::Complete((_, 0))) => Place::Trailers,
-                Ok(Status::Complete((_, size))) => Place::Chunk(size),
+            State::Head => return Ok(()),
+            State::ChunkSize => match httparse::parse_chunk_size(text) {
+                Ok(Status::Complete((_, 0))) => State::Trailers,
+                Ok(Status::Complete((_, size))) => State::Chunk(size),
                 _ => return Err(malformed("a chunk has no size")),
             },
-            Place::ChunkEnd if is_blank => Place::ChunkSize,
-            Place::ChunkEnd => return Err(malformed("a chunk is longer than its size")),
-            _ if is_blank => Place::Over,
+            State::ChunkEnd if is_blank => State::ChunkSize,
+            State::ChunkEnd => return Err(malformed("a chunk is longer than its size")),
+            _ if is_blank => State::Over,
             trailers => trailers,
         };
         self.unfinished.clear();
         Ok(())
     }
 
-    fn read_head(&mut self) -> Result<Place, Failure> {
+    /// Notes the status and whether the connection stays open, and returns what follows the head.
+    fn read_head(&mut self) -> Result<State, Failure> {
         let mut headers = [httparse::EMPTY_HEADER; 100];
         let mut head = httparse::Response::new(&mut headers);
         head.parse(&self.unfinished).map_err(malformed)?;
-        let header = |name: &str| {
-            let header = head
-                .headers
-                .iter()
-                .find(|header| header.name.eq_ignore_ascii_case(name))?;
-            Some(
-                String::from_utf8_lossy(header.value)
-                    .trim()
-                    .to_ascii_lowercase(),
-            )
-        };
+
         self.status = head.code.unwrap_or_default();
-        self.keeps_alive = head.version == Some(1)
-            && header("connection").is_none_or(|value| !value.contains("close"));
-        Ok(
-            match (
-                self.status,
-                header("transfer-encoding"),
-                header("content-length"),
-            ) {
-                (100..200, ..) => Place::Head,
-                (204 | 304, ..) => Place::Over,
-                (_, Some(encoding), _) if encoding == "chunked" => Place::ChunkSize,
-                (_, _, Some(length)) => match length
-                    .parse()
-                    .map_err(|_| malformed("its length is not a number"))?
-                {
-                    0 => Place::Over,
-                    length => Place::Body(length),
-                },
-                _ => Place::UntilClosed,
-            },
-        )
+        let is_http_1_1 = head.version == Some(1);
+        let will_close = header(&head, "connection").is_some_and(|value| value.contains("close"));
+        self.keeps_alive = is_http_1_1 && !will_close;
+
+        match self.status {
+            // An interim response: the real head is still to come.
+            100..200 => Ok(State::Head),
+            // These never have a body.
+            204 | 304 => Ok(State::Over),
+            _ => start_of_body(&head),
+        }
     }
 
     fn is_success(&self) -> bool {
@@ -163,23 +153,47 @@ impl Response {
 
     /// The server has closed the connection. Whether the stream was whole is for its reader to say.
     pub fn close(&mut self) -> Result<(), Failure> {
-        if self.place == Place::Head {
+        if self.state == State::Head {
             return Err(Failure::new(
                 Reason::RequestFailed,
                 "the connection closed before any reply",
             ));
         }
-        (self.keeps_alive, self.place) = (false, Place::Over);
+        self.keeps_alive = false;
+        self.state = State::Over;
         Ok(())
     }
 
     /// Returns whether the connection stays open.
     pub fn finish(self) -> Result<bool, Failure> {
-        let refusal = || format!("HTTP {}: {}", self.status, error_message(&self.error_body));
         if self.is_success() {
-            Ok(self.keeps_alive)
-        } else {
-            Err(Failure::new(Reason::RequestFailed, refusal()))
+            return Ok(self.keeps_alive);
         }
+        let refusal = format!("HTTP {}: {}", self.status, error_message(&self.error_body));
+        Err(Failure::new(Reason::RequestFailed, refusal))
     }
+}
+
+fn start_of_body(head: &httparse::Response<'_, '_>) -> Result<State, Failure> {
+    if header(head, "transfer-encoding").is_some_and(|encoding| encoding == "chunked") {
+        return Ok(State::ChunkSize);
+    }
+    let Some(length) = header(head, "content-length") else {
+        return Ok(State::UntilClosed);
+    };
+    match length.parse::<u64>() {
+        Ok(0) => Ok(State::Over),
+        Ok(length) => Ok(State::Body(length)),
+        Err(_) => Err(malformed("its length is not a number")),
+    }
+}
+
+/// The value of the first header with this name, trimmed and in lower case.
+fn header(head: &httparse::Response<'_, '_>, name: &str) -> Option<String> {
+    let found = head
+        .headers
+        .iter()
+        .find(|header| header.name.eq_ignore_ascii_case(name))?;
+    let value = String::from_utf8_lossy(found.value);
+    Some(value.trim().to_ascii_lowercase())
 }

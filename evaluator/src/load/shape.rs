@@ -1,70 +1,95 @@
-//! Reads an event that differs from an earlier one only in its text and its ids, without parsing the rest again.
+//! Reads an event that differs from an earlier one only in its text and its ids, without parsing
+//! the rest again.
 //!
-//! Nearly all of a stream's events are such, and parsing them whole was over half of the generator's work.
+//! Nearly all of a stream's events are such, and parsing them whole was over half of the
+//! generator's work.
+
+use std::ops::Range;
 
 use serde::Deserialize;
 use serde_json::value::RawValue;
 
 /// An event's bytes before, between and after the contents of its text and of its list of ids.
-pub(super) struct Shape([Box<[u8]>; 3]);
+pub(super) struct Shape {
+    before: Box<[u8]>,
+    between: Box<[u8]>,
+    after: Box<[u8]>,
+}
+
+/// Parsed only to learn where in an event its text and its ids lie.
+#[derive(Deserialize)]
+struct RawEvent<'a> {
+    #[serde(borrow)]
+    choices: [RawChoice<'a>; 1],
+}
+
+#[derive(Deserialize)]
+struct RawChoice<'a> {
+    #[serde(borrow)]
+    text: &'a RawValue,
+    token_ids: &'a RawValue,
+}
 
 impl Shape {
-    /// `event` must say nothing but its text and ids, since nothing else is read from those like it.
+    /// `event` must say nothing but its text and ids, since nothing else is read from those like
+    /// it.
     pub fn of(event: &str) -> Option<Self> {
-        #[derive(Deserialize)]
-        struct Event<'a> {
-            #[serde(borrow)]
-            choices: [Choice<'a>; 1],
-        }
-        #[derive(Deserialize)]
-        struct Choice<'a> {
-            #[serde(borrow)]
-            text: &'a RawValue,
-            token_ids: &'a RawValue,
-        }
-        let Event {
-            choices: [Choice { text, token_ids }],
-        } = serde_json::from_str(event).ok()?;
-        let contents = |value: &RawValue, opening: char| {
-            let start = value.get().strip_prefix(opening)?.as_ptr().addr() - event.as_ptr().addr();
-            Some(start..start + value.get().len() - 2)
-        };
-        let (text, ids, event) = (
-            contents(text, '"')?,
-            contents(token_ids, '[')?,
-            event.as_bytes(),
-        );
-        Some(Self(
-            [
-                &event[..text.start],
-                event.get(text.end..ids.start)?,
-                &event[ids.end..],
-            ]
-            .map(Box::from),
-        ))
+        let raw: RawEvent = serde_json::from_str(event).ok()?;
+        let [choice] = raw.choices;
+        let text = range_of_contents(event, choice.text, '"')?;
+        let ids = range_of_contents(event, choice.token_ids, '[')?;
+
+        let bytes = event.as_bytes();
+        // An event whose ids come before its text has no shape.
+        let between = bytes.get(text.end..ids.start)?;
+        Some(Self {
+            before: Box::from(&bytes[..text.start]),
+            between: Box::from(between),
+            after: Box::from(&bytes[ids.end..]),
+        })
     }
 
-    /// The text of an event of this shape, with its ids in `ids`. Whatever is out of the ordinary gives `None`.
+    /// The text of an event of this shape, with its ids in `ids`. Whatever is out of the ordinary
+    /// gives `None`.
     pub fn read<'a>(&self, event: &'a [u8], ids: &mut Vec<u32>) -> Option<&'a str> {
-        let [before, between, after] = &self.0;
-        let rest = event.strip_prefix(&**before)?.strip_suffix(&**after)?;
-        let (text, rest) = rest.split_at(
-            rest.iter()
-                .position(|byte| matches!(byte, b'"' | b'\\' | ..b' '))?,
-        );
+        let middle = event
+            .strip_prefix(&*self.before)?
+            .strip_suffix(&*self.after)?;
+
+        // `between` opens with the text's closing quote. So if an escape or a control character
+        // ends the text early, it does not match, and the event is left to the parser.
+        let text_end = middle
+            .iter()
+            .position(|byte| matches!(byte, b'"' | b'\\' | ..b' '))?;
+        let (text, rest) = middle.split_at(text_end);
+
         ids.clear();
-        for digits in rest.strip_prefix(&**between)?.split(|byte| *byte == b',') {
-            if !matches!(digits, [b'0'] | [b'1'..=b'9', ..]) {
-                return None;
-            }
-            let push = |id: u32, digit: &u8| {
-                id.checked_mul(10)?
-                    .checked_add(char::from(*digit).to_digit(10)?)
-            };
-            ids.push(digits.iter().try_fold(0, push)?);
+        let list = rest.strip_prefix(&*self.between)?;
+        for digits in list.split(|byte| *byte == b',') {
+            ids.push(parse_id(digits)?);
         }
         str::from_utf8(text).ok()
     }
+}
+
+/// Where `value`, which is a slice of `event`, lies in it, without its quotes or brackets.
+fn range_of_contents(event: &str, value: &RawValue, opening: char) -> Option<Range<usize>> {
+    let after_opening = value.get().strip_prefix(opening)?;
+    let start = after_opening.as_ptr().addr() - event.as_ptr().addr();
+    let length = value.get().len() - 2;
+    Some(start..start + length)
+}
+
+/// Only digits, and no leading zero, which JSON forbids.
+#[inline]
+fn parse_id(digits: &[u8]) -> Option<u32> {
+    if !matches!(digits, [b'0'] | [b'1'..=b'9', ..]) {
+        return None;
+    }
+    digits.iter().try_fold(0_u32, |id, digit| {
+        id.checked_mul(10)?
+            .checked_add(char::from(*digit).to_digit(10)?)
+    })
 }
 
 #[cfg(test)]
@@ -82,7 +107,8 @@ mod tests {
 
     #[test]
     fn an_ordinary_event_is_read_by_its_shape() {
-        let (shape, mut ids) = (Shape::of(&event("\\n", "7")).unwrap(), Vec::new());
+        let shape = Shape::of(&event("\\n", "7")).unwrap();
+        let mut ids = Vec::new();
         assert_eq!(
             shape.read(event(" thé", "0,4294967295").as_bytes(), &mut ids),
             Some(" thé")
@@ -95,14 +121,24 @@ mod tests {
     }
 
     proptest! {
-        #![proptest_config(ProptestConfig { cases: 2000, rng_seed: proptest::test_runner::RngSeed::Fixed(1), ..ProptestConfig::default() })]
+        #![proptest_config(ProptestConfig {
+            cases: 2000,
+            rng_seed: proptest::test_runner::RngSeed::Fixed(1),
+            ..ProptestConfig::default()
+        })]
 
         #[test]
-        fn what_a_shape_reads_is_what_a_parser_reads(text in r#"[aé"\\\n,]{0,3}"#, list in r#"[019,\] -]{0,4}"#) {
-            let (shape, event, mut ids) = (Shape::of(&event("a", "1")).unwrap(), event(&text, &list), Vec::new());
+        fn what_a_shape_reads_is_what_a_parser_reads(
+            text in r#"[aé"\\\n,]{0,3}"#,
+            list in r#"[019,\] -]{0,4}"#,
+        ) {
+            let shape = Shape::of(&event("a", "1")).unwrap();
+            let event = event(&text, &list);
+            let mut ids = Vec::new();
             if let Some(text) = shape.read(event.as_bytes(), &mut ids) {
                 let parsed: Value = serde_json::from_str(&event).unwrap();
-                prop_assert_eq!(&parsed["choices"], &json!([{"index": 0, "text": text, "logprobs": null, "token_ids": ids}]));
+                let choice = json!({"index": 0, "text": text, "logprobs": null, "token_ids": ids});
+                prop_assert_eq!(&parsed["choices"], &json!([choice]));
             }
         }
     }

@@ -26,7 +26,9 @@ fn chunk(bytes: impl AsRef<[u8]>) -> Vec<u8> {
 }
 
 fn tokens(ids: &[u32], is_last: bool) -> String {
-    let choice = serde_json::json!({"text": "a", "token_ids": ids, "finish_reason": is_last.then_some("length")});
+    let choice = serde_json::json!({
+        "text": "a", "token_ids": ids, "finish_reason": is_last.then_some("length"),
+    });
     format!("data: {{\"choices\":[{choice}]}}\n\n")
 }
 
@@ -36,7 +38,8 @@ fn whole(body: impl AsRef<[u8]>) -> Vec<u8> {
 
 /// Reads a whole response that comes in pieces of this size.
 fn read(bytes: &[u8], expected: Expected, piece: usize) -> Result<Reply, Failure> {
-    let (mut response, mut completion) = (Response::default(), Completion::new(expected, 0));
+    let mut response = Response::default();
+    let mut completion = Completion::new(expected, 0);
     for piece in bytes.chunks(piece) {
         completion.count_bytes(piece.len())?;
         response.feed(piece, |body| completion.feed(body, 0))?;
@@ -98,11 +101,10 @@ fn every_recording_is_read_rightly_however_it_is_split() {
                     .to_owned(),
             )
         }) {
-            let (name, expected) = (format!("{engine}/{case}"), Expected::AtMost(20));
-            let (response, known) = (
-                recorded_response(&name),
-                streams.iter().find(|(stream, _)| *stream == case),
-            );
+            let name = format!("{engine}/{case}");
+            let expected = Expected::AtMost(20);
+            let response = recorded_response(&name);
+            let known = streams.iter().find(|(stream, _)| *stream == case);
             let result = read(&response, expected, response.len());
             assert_eq!(read(&response, expected, 1), result, "{name}");
             assert_eq!(
@@ -231,13 +233,21 @@ fn all_that_a_server_sends_is_bounded() {
 }
 
 proptest! {
-    #![proptest_config(ProptestConfig { rng_seed: proptest::test_runner::RngSeed::Fixed(1), ..ProptestConfig::default() })]
+    #![proptest_config(ProptestConfig {
+        rng_seed: proptest::test_runner::RngSeed::Fixed(1),
+        ..ProptestConfig::default()
+    })]
 
     #[test]
-    fn a_damaged_response_never_panics_and_never_depends_on_its_split(place in 0..1800_usize, byte: u8, piece in 1..99_usize) {
+    fn a_damaged_response_never_panics_and_never_depends_on_its_split(
+        place in 0..1800_usize,
+        byte: u8,
+        piece in 1..99_usize,
+    ) {
         let mut response = recorded_response("vllm/completions-stream-usage-chunked");
         response[place] = byte;
-        prop_assert_eq!(read(&response, Expected::AtMost(6), piece), read(&response, Expected::AtMost(6), 9999));
+        let expected = Expected::AtMost(6);
+        prop_assert_eq!(read(&response, expected, piece), read(&response, expected, 9999));
     }
 }
 
@@ -256,10 +266,12 @@ async fn serve<F: Future<Output = Option<TcpStream>> + Send>(
     bench.output_tokens = 4;
     tokio::spawn(async move {
         while let Ok((socket, _)) = listener.accept().await {
-            let (answer, mut kept) = (answer.clone(), Some(socket));
+            let answer = answer.clone();
+            let mut kept = Some(socket);
             tokio::spawn(async move {
                 while let Some(socket) = kept.take() {
-                    let (mut reader, mut head) = (BufReader::new(socket), String::new());
+                    let mut reader = BufReader::new(socket);
+                    let mut head = String::new();
                     while reader.read_line(&mut head).await.ok()? > 2 {}
                     let length = head
                         .strip_prefix("POST /v1/completions ")?
@@ -293,7 +305,8 @@ fn counts(report: &BenchReport) -> (usize, usize, u64) {
 #[tokio::test]
 async fn empty_chunks_and_comments_do_not_start_the_clock_and_a_chunks_wait_is_shared() {
     let bench = serve(|socket| async {
-        let early = ": keep-alive\r\n\r\ndata: {\"choices\":[{\"delta\":{\"role\":\"assistant\",\"content\":\"\"}}]}\r\n\r\n";
+        let early = ": keep-alive\r\n\r\ndata: \
+                     {\"choices\":[{\"delta\":{\"role\":\"assistant\",\"content\":\"\"}}]}\r\n\r\n";
         let socket = send(socket, [HEAD.as_bytes(), &chunk(early)].concat()).await?;
         sleep(Duration::from_millis(500)).await;
         let socket = send(socket, chunk(tokens(&[1], false))).await?;
@@ -324,7 +337,9 @@ async fn a_concurrency_of_256_is_256_at_once() {
         }
     })
     .await;
-    (bench.concurrency, bench.requests, bench.request_limit) = (256, 512, Duration::from_secs(30));
+    bench.concurrency = 256;
+    bench.requests = 512;
+    bench.request_limit = Duration::from_secs(30);
     assert_eq!(counts(&bench.run().await.unwrap()), (512, 0, 2048));
 }
 
@@ -352,7 +367,8 @@ async fn failures_are_counted_by_cause_and_a_closed_connection_is_opened_again()
         }
     })
     .await;
-    (bench.requests, bench.request_limit) = (8, Duration::from_secs(2));
+    bench.requests = 8;
+    bench.request_limit = Duration::from_secs(2);
     let report = bench.run().await.unwrap();
     assert_eq!(counts(&report), (2, 6, 8));
     assert_eq!(Vec::from_iter(report.errors.into_values()), [2, 2, 2]);
@@ -365,7 +381,8 @@ async fn a_poisson_request_that_waits_for_a_connection_is_timed_from_when_it_was
         send(socket, whole(tokens(&[1; 4], true))).await
     })
     .await;
-    (bench.requests, bench.requests_per_s) = (5, Some(100_000.0));
+    bench.requests = 5;
+    bench.requests_per_s = Some(100_000.0);
     assert!(bench.run().await.unwrap().ttft_ms.p99 >= 490.0);
 }
 
