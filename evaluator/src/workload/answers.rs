@@ -9,15 +9,17 @@ use super::Prompts;
 use super::vocabulary::VocabularyFormat;
 use crate::load::stream::Reply;
 
+/// How far an engine's text may trail its ids.
 const HELD_BACK_BYTES: usize = 128;
 /// The most text that an engine may write for one control token.
 const CONTROL_TOKEN_BYTES: usize = 128;
-/// At this many places of each stream.
+/// The text of each stream is compared with its ids at up to this many places.
 const PACE_CHECKS: usize = 8;
 /// An answer loops when at least half of its runs of this many tokens have come before.
-const RUN: usize = 4;
+const RUN_LENGTH: usize = 4;
 
-/// Why a row is of no use: past its natural end or in a loop, a model's next token is too easy to guess.
+/// Why a row is of no use: past its natural end or in a loop, a model's next token is too easy to
+/// guess.
 #[derive(Debug, Clone, Copy, PartialEq, Eq, Serialize, Deserialize)]
 #[serde(rename_all = "snake_case")]
 #[non_exhaustive]
@@ -27,20 +29,18 @@ pub enum Flaw {
 }
 
 impl Prompts {
-    /// An id outside the vocabulary could kill the scorer, and text that is not the ids' is not an answer.
+    /// An id outside the vocabulary could kill the scorer, and text that is not the ids' is not an
+    /// answer.
     pub fn check_output(&self, output: &[u32], text: &str) -> Result<(), Failure> {
         if let Some(id) = output.iter().find(|id| !self.is_in_vocabulary(**id)) {
             return Err(invalid(format!("token id {id} is not in the vocabulary")));
         }
 
-        let mut stretches = Vec::new();
-        for ids in output.split(|id| self.is_control_token(*id)) {
-            stretches.push(
-                self.tokenizer
-                    .decode(ids, true)
-                    .map_err(|error| invalid(error.to_string()))?,
-            );
-        }
+        let stretches = output
+            .split(|id| self.is_control_token(*id))
+            .map(|ids| self.tokenizer.decode(ids, true))
+            .collect::<Result<Vec<String>, _>>()
+            .map_err(|error| invalid(error.to_string()))?;
         let is_their_text = match stretches.as_slice() {
             [whole] => is_same_text(whole, text),
             several => has_each_in_order(several, text),
@@ -52,8 +52,9 @@ impl Prompts {
         }
     }
 
-    /// Beside a tiktoken vocabulary, the model's code decides how any other token is written: it may be left out,
-    /// set between spaces, or given a name that no file lists.
+    /// Whether the id is outside a tiktoken vocabulary's ranks. The model's code decides how such a
+    /// token is written: it may be left out, set between spaces, or given a name that no file
+    /// lists.
     fn is_control_token(&self, id: u32) -> bool {
         if self.format != VocabularyFormat::Tiktoken {
             return false;
@@ -67,65 +68,67 @@ impl Prompts {
 
     /// A model's table may be padded past its tokenizer's last token, or end before it.
     fn is_in_vocabulary(&self, id: u32) -> bool {
-        self.vocabulary.map_or_else(
-            || self.tokenizer.id_to_token(id).is_some(),
-            |size| u64::from(id) < size,
-        )
+        match self.vocabulary_size {
+            Some(size) => u64::from(id) < size,
+            None => self.tokenizer.id_to_token(id).is_some(),
+        }
     }
 
     /// Users read text, not ids, so a patch may not save it up for the end.
     pub fn check_pace(&self, reply: &Reply) -> Result<(), Failure> {
-        let tokens = reply.arrivals.iter().scan(0, |sum, arrival| {
+        let tokens_so_far = reply.arrivals.iter().scan(0, |sum, arrival| {
             *sum += arrival.tokens as usize;
             Some(*sum)
         });
-        let points: Vec<_> = tokens.zip(&reply.text_lengths).collect();
-        for (tokens, length) in points
-            .iter()
-            .rev()
-            .step_by(points.len().div_ceil(PACE_CHECKS).max(1))
-        {
-            let due = self
-                .tokenizer
-                .decode(&reply.output[..*tokens], true)
-                .unwrap_or_default();
-            if !due.ends_with(char::REPLACEMENT_CHARACTER)
-                && due.trim().len() > **length + HELD_BACK_BYTES
-            {
-                return Err(Failure::new(
-                    Reason::InvalidStream,
-                    "the text is held back behind the token ids",
-                ));
+        let points: Vec<_> = tokens_so_far.zip(&reply.text_lengths).collect();
+
+        let step = points.len().div_ceil(PACE_CHECKS).max(1);
+        for (tokens, &text_bytes) in points.into_iter().rev().step_by(step) {
+            if self.is_text_held_back(&reply.output[..tokens], text_bytes) {
+                return Err(invalid("the text is held back behind the token ids".into()));
             }
         }
         Ok(())
     }
 
-    pub fn flaw(&self, output: &[u32]) -> Option<Flaw> {
-        let runs = output.windows(RUN);
-        if output
-            .split_last()?
-            .1
-            .iter()
-            .any(|token| self.end_tokens.contains(token))
-        {
-            Some(Flaw::EndsEarly)
-        } else {
-            (runs.len() > RUN && runs.clone().collect::<HashSet<_>>().len() * 2 <= runs.len())
-                .then_some(Flaw::Loops)
-        }
+    /// Whether `sent_bytes` of text are too few for these ids.
+    fn is_text_held_back(&self, ids: &[u32], sent_bytes: usize) -> bool {
+        let due = self.tokenizer.decode(ids, true).unwrap_or_default();
+        // An engine may wait for the rest of a character.
+        let ends_inside_a_character = due.ends_with(char::REPLACEMENT_CHARACTER);
+        !ends_inside_a_character && due.trim().len() > sent_bytes + HELD_BACK_BYTES
     }
+
+    /// `None` for a natural answer.
+    pub fn flaw(&self, output: &[u32]) -> Option<Flaw> {
+        let (_, before_last) = output.split_last()?;
+        let ends_early = before_last
+            .iter()
+            .any(|token| self.end_tokens.contains(token));
+        if ends_early {
+            return Some(Flaw::EndsEarly);
+        }
+        loops(output).then_some(Flaw::Loops)
+    }
+}
+
+fn loops(output: &[u32]) -> bool {
+    let runs = output.windows(RUN_LENGTH);
+    let count = runs.len();
+    let distinct: HashSet<&[u32]> = runs.collect();
+    count > RUN_LENGTH && distinct.len() * 2 <= count
 }
 
 fn invalid(detail: String) -> Failure {
     Failure::new(Reason::InvalidStream, detail)
 }
 
-/// Engines differ over broken characters, and keep a leading space that decoding alone drops.
-/// SGLang may also send a character twice when a token ends inside the next one.
+/// The text without what honest engines disagree on. They differ over broken characters, and keep a
+/// leading space that decoding alone drops. SGLang may also send a character twice when a token
+/// ends inside the next one.
 fn comparable(text: &str) -> String {
-    let mut characters =
-        Vec::from_iter(text.replace(char::REPLACEMENT_CHARACTER, "").trim().chars());
+    let unbroken = text.replace(char::REPLACEMENT_CHARACTER, "");
+    let mut characters = Vec::from_iter(unbroken.trim().chars());
     characters.dedup_by(|one, other| one == other && !one.is_ascii());
     String::from_iter(characters)
 }
@@ -147,7 +150,8 @@ fn is_same_text(expected: &str, text: &str) -> bool {
         .is_some_and(|missing| missing.len() <= may_be_held_back(expected))
 }
 
-/// Whether `text` is the stretches between control tokens, with no more besides than those tokens could be.
+/// Whether `text` is the stretches between control tokens, with no more besides than those tokens
+/// could be.
 fn has_each_in_order(stretches: &[String], text: &str) -> bool {
     let sent = comparable(text);
     let mut rest = sent.as_str();
@@ -162,7 +166,8 @@ fn has_each_in_order(stretches: &[String], text: &str) -> bool {
             return false;
         };
 
-        // The next stretch may open with the same wide character, and `comparable` keeps one of the two.
+        // The next stretch may open with the same wide character, and `comparable` keeps one of the
+        // two.
         let shared_bytes = due
             .chars()
             .next_back()

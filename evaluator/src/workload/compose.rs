@@ -1,10 +1,12 @@
-//! Makes one prompt from a row: perturbed, brought to its tier's length, and wrapped in the templates.
+//! Makes one prompt from a row: perturbed, brought to its tier's length, and wrapped in the
+//! templates.
 
 use std::sync::Arc;
 
 use scrutineer_config::Digest;
 
 use super::Prompts;
+use super::chat::ChatTemplate;
 use super::pool::{Message, Row};
 use crate::draws::Draws;
 
@@ -14,122 +16,142 @@ const BYTES_PER_TOKEN: usize = 3;
 const TOKENS_AROUND_A_TURN: usize = 5;
 const MOST_TRIES_TO_FILL: usize = 64;
 
+/// All that decides one prompt.
 pub(super) struct Recipe<'a> {
+    /// The whole pool, from which a short row is padded.
     pub rows: &'a [Arc<Row>],
     pub row: &'a Row,
     pub seed: Digest,
     /// No two prompts of a seed have the same.
     pub number: usize,
+    /// The length of the prompt's tier, if the workload has tiers.
     pub input_tokens: Option<u32>,
     pub shared_prefix: &'a str,
 }
 
+/// A row, perturbed and brought to its length.
+struct Conversation<'a> {
+    history: &'a [Message],
+    text: String,
+}
+
+/// The end of a conversation that fits in some number of tokens.
+struct LatestTurns<'a> {
+    turns: &'a [Message],
+    spare_tokens: usize,
+}
+
 impl Prompts {
     pub(super) fn compose(&self, recipe: &Recipe) -> Result<Vec<u32>, String> {
-        let Recipe {
-            rows,
-            row,
-            seed,
-            number,
-            input_tokens,
-            shared_prefix,
-        } = *recipe;
-        let nonce = Digest::of(format!("{seed}:nonce:{number}")).0;
-        let nonce: String = nonce[..8]
-            .iter()
-            .map(|byte| char::from(b'0' + byte % 10))
-            .collect();
-        let mut draws = Draws::new(seed, "text", number);
-        let mut text = self.perturbed(&row.text, &mut draws);
-        let mut history = &row.history[..];
-        if let Some(most) = input_tokens
-            .or(self.workload.max_input_tokens)
-            .map(|tokens| tokens as usize)
-        {
-            let own = self.encode(&text)?.len();
-            let (latest, spare) = self.latest_turns(history, most.saturating_sub(own))?;
-            history = latest;
-            if input_tokens.is_some() || own > most {
-                text = self.filled(text, own.min(most) + spare, rows, &mut draws)?;
-            }
-        }
+        let Conversation { history, text } = self.conversation(recipe)?;
         let content = self
             .workload
             .template
-            .replace("{nonce}", &nonce)
+            .replace("{nonce}", &nonce(recipe.seed, recipe.number))
             .replace("{prompt}", &text);
 
-        let Some(chat) = &self.chat else {
-            let history: String = history
-                .iter()
-                .map(|message| format!("{}\n\n", message.content))
-                .collect();
-            return self.encode(&format!("{shared_prefix}{history}{content}"));
+        let prompt = match &self.chat {
+            Some(chat) => as_chat(chat, recipe.shared_prefix, history, content)
+                .map_err(|problem| format!("row {}: {problem}", recipe.row.number))?,
+            None => as_plain_text(recipe.shared_prefix, history, &content),
         };
-        let mut messages = [
-            history,
-            &[Message {
-                role: "user".into(),
-                content,
-            }],
-        ]
-        .concat();
-        messages[0].content.insert_str(0, shared_prefix);
-        self.encode(
-            &chat
-                .apply(&messages)
-                .map_err(|problem| format!("row {}: {problem}", row.number))?,
-        )
+        self.encode(&prompt)
     }
 
-    /// As much of the end of a conversation as fits in `tokens`, and how many tokens that leaves.
+    fn conversation<'a>(&self, recipe: &Recipe<'a>) -> Result<Conversation<'a>, String> {
+        let row = recipe.row;
+        let mut draws = Draws::new(recipe.seed, "text", recipe.number);
+        let mut text = self.perturbed(&row.text, &mut draws);
+        let Some(limit) = recipe.input_tokens.or(self.workload.max_input_tokens) else {
+            let history = row.history.as_slice();
+            return Ok(Conversation { history, text });
+        };
+
+        // The user's last turn has the first call on the tokens, and earlier turns get the rest.
+        let limit = limit as usize;
+        let text_tokens = self.encode(&text)?.len();
+        let latest = self.latest_turns(&row.history, limit.saturating_sub(text_tokens))?;
+
+        // A tier's length is met by padding or by cutting; `max_input_tokens` only cuts.
+        if recipe.input_tokens.is_some() || text_tokens > limit {
+            let tokens = text_tokens.min(limit) + latest.spare_tokens;
+            text = self.fit_to_length(text, tokens, recipe.rows, &mut draws)?;
+        }
+        Ok(Conversation {
+            history: latest.turns,
+            text,
+        })
+    }
+
+    /// As much of the end of a conversation as fits in `tokens`.
     fn latest_turns<'a>(
         &self,
         history: &'a [Message],
         tokens: usize,
-    ) -> Result<(&'a [Message], usize), String> {
-        let (mut fitting, mut left) = ((&history[history.len()..], tokens), tokens);
+    ) -> Result<LatestTurns<'a>, String> {
+        let mut fitting = LatestTurns {
+            turns: &[],
+            spare_tokens: tokens,
+        };
+        let mut tokens_left = tokens;
         for (place, turn) in history.iter().enumerate().rev() {
-            let Some(rest) =
-                left.checked_sub(self.encode(&turn.content)?.len() + TOKENS_AROUND_A_TURN)
-            else {
+            let turn_tokens = self.encode(&turn.content)?.len() + TOKENS_AROUND_A_TURN;
+            if turn_tokens > tokens_left {
                 break;
-            };
-            left = rest;
+            }
+            tokens_left -= turn_tokens;
+
             // Chat templates refuse a conversation that opens with an answer.
             if turn.role != "assistant" {
-                fitting = (&history[place..], left);
+                fitting = LatestTurns {
+                    turns: &history[place..],
+                    spare_tokens: tokens_left,
+                };
             }
         }
         Ok(fitting)
     }
 
-    /// With other words, a stored answer is no longer the model's.
+    /// Swaps, drops or doubles some of the words, so that an answer that a patch has stored for the
+    /// row is no longer the model's.
     fn perturbed(&self, text: &str, draws: &mut Draws) -> String {
-        let share = self.workload.perturbation.unwrap_or(0.0);
         let mut words = words(text);
-        let edits = if share > 0.0 {
-            ((words.len() as f64 * share + draws.share()) as usize).max(1)
-        } else {
-            0
-        };
-        let mut counts = vec![1; words.len()];
-        for _ in 0..if words.len() > 2 { edits } else { 0 } {
-            let place = draws.below(words.len() - 2);
-            match draws.below(3) {
-                0 => words.swap(place, place + 1),
-                kind => counts[place] = 2 * (kind - 1),
+        // It is drawn even for a text too short to edit. Skipping it would shift all later draws.
+        let edits = self.count_edits(words.len(), draws);
+
+        let mut copies = vec![1; words.len()];
+        if words.len() > 2 {
+            for _ in 0..edits {
+                // No edit reaches the last word.
+                let place = draws.below(words.len() - 2);
+                match draws.below(3) {
+                    0 => words.swap(place, place + 1),
+                    1 => copies[place] = 0,
+                    _ => copies[place] = 2,
+                }
             }
         }
+
         words
             .iter()
-            .zip(counts)
+            .zip(copies)
             .flat_map(|(word, count)| std::iter::repeat_n(*word, count))
             .collect()
     }
 
+    /// The workload's share of the words, rounded up or down by a draw. At least one, unless that
+    /// share is zero.
+    fn count_edits(&self, words: usize, draws: &mut Draws) -> usize {
+        let share = self.workload.perturbation.unwrap_or(0.0);
+        if share > 0.0 {
+            ((words as f64 * share + draws.share()) as usize).max(1)
+        } else {
+            0
+        }
+    }
+
     /// Puts other rows before `text` as its context, and keeps the last `tokens` tokens.
-    pub(super) fn filled(
+    pub(super) fn fit_to_length(
         &self,
         mut text: String,
         tokens: usize,
@@ -141,24 +163,29 @@ impl Prompts {
                 .tokenizer
                 .encode(text.as_str(), false)
                 .map_err(|error| error.to_string())?;
-            if let Some(first) = encoding.len().checked_sub(tokens) {
-                return Ok(
-                    text.split_off(text.floor_char_boundary(encoding.get_offsets()[first].0))
-                );
+            if let Some(first_kept) = encoding.len().checked_sub(tokens) {
+                let (start, _) = encoding.get_offsets()[first_kept];
+                return Ok(text.split_off(text.floor_char_boundary(start)));
             }
-            let (mut context, wanted) = (
-                String::new(),
-                (tokens - encoding.len()) * BYTES_PER_TOKEN + text.len() / 4,
-            );
-            while context.len() < wanted {
-                context += &self.perturbed(&rows[draws.below(rows.len())].text, draws);
-                context += "\n\n";
-            }
-            text.insert_str(0, &context);
+
+            // The text grows by at least a quarter each time, so that few tries are needed.
+            let wanted_bytes = (tokens - encoding.len()) * BYTES_PER_TOKEN + text.len() / 4;
+            text.insert_str(0, &self.padding(wanted_bytes, rows, draws));
         }
         Err(format!(
             "its rows have too little text to make {tokens} tokens"
         ))
+    }
+
+    /// At least `bytes` of text, from rows that are drawn and perturbed.
+    fn padding(&self, bytes: usize, rows: &[Arc<Row>], draws: &mut Draws) -> String {
+        let mut padding = String::new();
+        while padding.len() < bytes {
+            let row = &rows[draws.below(rows.len())];
+            padding += &self.perturbed(&row.text, draws);
+            padding += "\n\n";
+        }
+        padding
     }
 
     fn encode(&self, text: &str) -> Result<Vec<u32>, String> {
@@ -170,8 +197,45 @@ impl Prompts {
     }
 }
 
-/// Each with the space after it. In Chinese, Japanese and Thai, which have no spaces, each character is one.
-fn words(text: &str) -> Vec<&str> {
-    text.split_inclusive(|character| matches!(character, ' ' | '\n' | '\u{e00}'..='\u{e7f}' | '\u{3000}'..='\u{9fff}'))
+/// Eight decimal digits, which set apart prompts that are made from the same row.
+fn nonce(seed: Digest, number: usize) -> String {
+    let hash = Digest::of(format!("{seed}:nonce:{number}"));
+    hash.0[..8]
+        .iter()
+        .map(|byte| char::from(b'0' + byte % 10))
         .collect()
+}
+
+fn as_chat(
+    chat: &ChatTemplate,
+    shared_prefix: &str,
+    history: &[Message],
+    content: String,
+) -> Result<String, String> {
+    let mut messages = history.to_vec();
+    messages.push(Message {
+        role: "user".into(),
+        content,
+    });
+    messages[0].content.insert_str(0, shared_prefix);
+    chat.apply(&messages)
+}
+
+fn as_plain_text(shared_prefix: &str, history: &[Message], content: &str) -> String {
+    let mut text = shared_prefix.to_owned();
+    for message in history {
+        text += &message.content;
+        text += "\n\n";
+    }
+    text + content
+}
+
+/// Each with the space after it.
+fn words(text: &str) -> Vec<&str> {
+    text.split_inclusive(ends_a_word).collect()
+}
+
+/// In Thai, Chinese and Japanese, which have no spaces, each character is a word.
+fn ends_a_word(character: char) -> bool {
+    matches!(character, ' ' | '\n' | '\u{e00}'..='\u{e7f}' | '\u{3000}'..='\u{9fff}')
 }

@@ -1,4 +1,5 @@
-//! Lets campaigns share what is large and the same for them all, for only as long as one of them holds it.
+//! Lets campaigns share what is large and the same for them all, for only as long as one of them
+//! holds it.
 
 use std::sync::{Arc, Mutex, PoisonError, Weak};
 
@@ -17,6 +18,7 @@ impl<K: PartialEq, V> Shared<K, V> {
             .find_map(|(_, value)| value.upgrade())
     }
 
+    /// Lets others find `value` for as long as the returned handle, or a clone of it, lives.
     pub fn share(&self, key: K, value: V) -> Arc<V> {
         let value = Arc::new(value);
         let mut entries = self.0.lock().unwrap_or_else(PoisonError::into_inner);

@@ -1,4 +1,5 @@
-//! Finds the regular expression that goes with a tiktoken vocabulary. A model's code is parsed for it, and never run.
+//! Finds the regular expression that goes with a tiktoken vocabulary. A model's code is parsed for
+//! it, and never run.
 
 use std::collections::BTreeSet;
 use std::path::Path;
@@ -6,12 +7,13 @@ use std::path::Path;
 use ruff_python_ast::{Expr, Stmt};
 use scrutineer_config::Model;
 
-use super::vocabulary::read_text;
+use super::model_files::read_text;
 use crate::gates::with_python_syntax;
 
-/// After the argument of `tiktoken.Encoding`.
+/// The names under which a model keeps its pattern, after the argument of `tiktoken.Encoding`.
 const VARIABLES: [&str; 2] = ["pat_str", "PAT_STR"];
 
+/// The manifest's pattern, or else the only one that the model's Python files spell out.
 pub(super) fn find(model: &Model, folder: &Path, file_names: &[String]) -> Result<String, String> {
     if let Some(pattern) = &model.split_pattern {
         return Ok(pattern.clone());
@@ -40,7 +42,7 @@ fn patterns_in_file(path: &Path) -> Option<Vec<String>> {
     if !VARIABLES.into_iter().any(|name| text.contains(name)) {
         return None;
     }
-    // Python does the same, even inside a string.
+    // Python too reads CRLF as a line feed, even inside a string.
     let text = text.replace("\r\n", "\n");
     with_python_syntax(&text, patterns_in_body)
 }

@@ -3,7 +3,8 @@ mod models;
 use std::collections::HashSet;
 use std::path::PathBuf;
 
-use serde_json::json;
+use scrutineer_config::Campaign;
+use serde_json::{Value, json};
 
 use super::*;
 
@@ -17,7 +18,8 @@ const MODEL: &str = "../tests/tiny/model";
 fn campaign(format: u32, changes: Value) -> Campaign {
     let sample = Campaign::load(&folder("../config/tests/format-1.toml")).unwrap();
     let mut terms = json!(sample);
-    (terms["format"], terms["workload"]["requests_per_batch"]) = (format.into(), 1.into());
+    terms["format"] = format.into();
+    terms["workload"]["requests_per_batch"] = 1.into();
     terms["workload"]["template"] = "{nonce} {prompt}".into();
     terms["workload"]
         .as_object_mut()
@@ -27,13 +29,13 @@ fn campaign(format: u32, changes: Value) -> Campaign {
 }
 
 fn rows(campaign: &Campaign, pool: impl Into<Vec<u8>>) -> Result<Rows, Failure> {
-    Rows::read(campaign, Pool::Public, pool.into()).map(|(rows, _)| rows)
+    Rows::read(campaign, Pool::Public, pool.into())
 }
 
 fn pool(rows: usize) -> String {
-    let row = |row| json!({"prompt": format!("row {row} has one two three four five six seven words more")});
     (0..rows)
-        .map(|number| format!("{}\n", row(number)))
+        .map(|row| format!("row {row} has one two three four five six seven words more"))
+        .map(|prompt| format!("{}\n", json!({"prompt": prompt})))
         .collect()
 }
 
@@ -104,8 +106,9 @@ fn a_seed_gives_the_same_requests_everywhere() {
         "19241444 row 2 has one two three four five six seven words more"
     );
     let everything = json!({
-        "perturbation": 0.1, "requests_per_batch": 3, "requests_per_s": 2.5, "shared_prefix": {"tokens": 20, "groups": 2},
-        "tiers": [{"input_tokens": 30, "weight": 2}, {"input_tokens": 200, "weight": 1}], "chat": true,
+        "perturbation": 0.1, "requests_per_batch": 3, "requests_per_s": 2.5,
+        "shared_prefix": {"tokens": 20, "groups": 2}, "chat": true,
+        "tiers": [{"input_tokens": 30, "weight": 2}, {"input_tokens": 200, "weight": 1}],
     });
     let set = prompts(everything, &pool(20))
         .draw(Digest::of("seed"), 1)
@@ -156,10 +159,8 @@ fn a_prefix_is_shared_within_its_group_and_its_batch_alone() {
 
 #[test]
 fn the_seed_changes_a_rows_words_and_leaves_most_of_them() {
-    let (row, prompts) = (
-        pool(1),
-        prompts(json!({"perturbation": 0.03}), &pool(1).repeat(3)),
-    );
+    let row = pool(1);
+    let prompts = prompts(json!({"perturbation": 0.03}), &pool(1).repeat(3));
     let forms: HashSet<_> = (0..20)
         .flat_map(|set| texts(&prompts, "seed", set))
         .map(|text| text[9..].to_owned())
@@ -183,8 +184,7 @@ fn confirmations_draw_from_the_held_out_pool_and_dropped_rows_are_never_drawn() 
         Pool::HeldOut,
         pool(4).replace("row", "own").into(),
     )
-    .unwrap()
-    .0;
+    .unwrap();
     let public = rows(&campaign, pool(4)).unwrap();
     let prompts = Prompts::new(
         campaign.workload.clone(),
@@ -235,13 +235,12 @@ fn a_conversation_goes_through_the_models_chat_template_up_to_its_last_question(
 #[test]
 fn parquet_and_jsonl_as_people_save_it_give_the_same_rows() {
     let plain = "{\"prompt\": \"café\"}\n{\"prompt\": \"b\"}\n{\"prompt\": \"c\"}\n";
-    let saved = "\u{feff}{\"prompt\": \"café\"}\r\n\r\n {\"prompt\": \"b\"} \r\u{feff}{\"prompt\": \"c\", \"id\": 3}";
+    let saved = "\u{feff}{\"prompt\": \"café\"}\r\n\r\n {\"prompt\": \"b\"} \r\
+                 \u{feff}{\"prompt\": \"c\", \"id\": 3}";
     let parquet =
         |name: &str| std::fs::read(folder(&format!("fixtures/pools/{name}.parquet"))).unwrap();
-    let (by_text, by_turns) = (
-        campaign(1, json!({})),
-        campaign(1, json!({"column": "messages"})),
-    );
+    let by_text = campaign(1, json!({}));
+    let by_turns = campaign(1, json!({"column": "messages"}));
     let expected = rows(&by_text, plain).unwrap().kept;
     for (campaign, pool) in [
         (&by_text, saved.into()),
@@ -280,7 +279,7 @@ fn a_bad_pool_is_refused_with_its_line_or_its_size() {
 #[test]
 fn a_pool_that_fits_in_a_patch_is_refused_unless_the_campaign_accepts_it() {
     let warning = |format, changes, pool: String| {
-        Rows::read(&campaign(format, changes), Pool::Public, pool.into()).map(|it| it.1)
+        Rows::read(&campaign(format, changes), Pool::Public, pool.into()).map(|rows| rows.warning)
     };
     let long = json!({"output_tokens": 100_000});
     assert_eq!(warning(2, long.clone(), pool(250)), Ok(None));
@@ -318,7 +317,8 @@ fn output_must_be_in_the_vocabulary_and_match_its_text() {
 #[test]
 fn an_answer_is_flawed_if_it_loops_or_ends_before_its_last_token() {
     let prompts = prompts(json!({}), &pool(3));
-    let (fresh, end) = (Vec::from_iter(100..132), 36);
+    let fresh = Vec::from_iter(100..132);
+    let end = 36;
     let flaw = |parts: &[&[u32]]| prompts.flaw(&parts.concat());
     assert_eq!(
         [
@@ -373,25 +373,21 @@ fn the_models_own_size_bounds_the_ids_and_a_doubled_character_is_forgiven() {
     let wide = prompts.tokenizer.token_to_id("世").unwrap();
     assert_eq!(prompts.check_output(&[wide, 1], "世世a"), Ok(()));
     assert!(prompts.check_output(&[wide, 1], "世aa").is_err());
-    prompts.vocabulary = Some(64);
+    prompts.vocabulary_size = Some(64);
     assert_eq!(prompts.check_output(&[1, 63], "a"), Ok(()));
-    prompts.vocabulary = Some(2);
+    prompts.vocabulary_size = Some(2);
     assert!(prompts.check_output(&[1, 2], "ab").is_err());
 }
 
 #[test]
 fn text_may_trail_its_ids_a_little_and_may_not_be_saved_for_the_end() {
     let check = |length_after: fn(usize) -> usize| {
-        let (arrivals, text_lengths) = (
-            vec![
-                scrutineer_report::Arrival {
-                    micros: 0,
-                    tokens: 1
-                };
-                400
-            ],
-            (1..=400).map(length_after).collect(),
-        );
+        let arrival = scrutineer_report::Arrival {
+            micros: 0,
+            tokens: 1,
+        };
+        let arrivals = vec![arrival; 400];
+        let text_lengths = (1..=400).map(length_after).collect();
         let reply = crate::load::stream::Reply {
             output: vec![1; 400],
             arrivals,

@@ -13,14 +13,16 @@ use tokenizers::pre_tokenizers::sequence::Sequence;
 use tokenizers::pre_tokenizers::split::{Split, SplitPattern};
 use tokenizers::{AddedToken, SplitDelimiterBehavior, Tokenizer};
 
-use super::vocabulary::{cannot_read, read_text};
+use super::model_files::{cannot_read, read_text};
 
 /// Far past any model's table, and far from where the library's sums of ids overflow.
 const HIGHEST_ID: u32 = 1 << 24;
-/// Trying every split of a token costs the square of its length. This bounds the sum of those squares.
+/// Trying every split of a token costs the square of its length. This bounds the sum of those
+/// squares.
 const MOST_SPLITTING_WORK: usize = 1 << 28;
 
-/// A token's rank is its id, and says how early it is merged. Tokens are kept as [`spell`] writes them.
+/// A token's rank is its id, and says how early it is merged. Tokens are kept as [`spell`] writes
+/// them.
 #[derive(Default)]
 pub(super) struct Ranks {
     ids: HashMap<String, u32>,
@@ -32,24 +34,27 @@ impl Ranks {
     pub fn parse(text: &str) -> Result<Self, String> {
         let mut ranks = Self::default();
         let mut work = 0_usize;
-        for (number, line) in filled_lines(text) {
+        for (number, line) in non_empty_lines(text) {
             let Some((token, rank)) = parse_line(line) else {
                 return Err(format!(
                     "line {number} is not a token in base64 and a rank of at most {HIGHEST_ID}"
                 ));
             };
+
             work = work.saturating_add(token.len().saturating_mul(token.len()));
             if work > MOST_SPLITTING_WORK {
                 return Err(format!(
                     "its tokens up to line {number} are too long to be a model's"
                 ));
             }
-            if !ranks.insert(spell(&token), rank) {
+
+            let is_new = ranks.insert(spell(&token), rank);
+            if !is_new {
                 return Err(format!("line {number} repeats an earlier token or rank"));
             }
         }
 
-        // The library would drop such a byte from a prompt, and say nothing.
+        // The library would drop a byte that has no token from a prompt, and say nothing.
         match (0..=u8::MAX).find(|byte| !ranks.ids.contains_key(&spell(&[*byte]))) {
             Some(byte) => Err(format!("it has no token for the byte {byte:#04x}")),
             None => Ok(ranks),
@@ -66,7 +71,8 @@ impl Ranks {
         true
     }
 
-    /// tiktoken joins whichever neighbours make the token of the lowest rank, so every split of a token is a merge.
+    /// tiktoken joins whichever neighbours make the token of the lowest rank, so every split of a
+    /// token is a merge.
     fn merges(&self) -> Merges {
         let mut merges = Merges::new();
         for token in self.tokens.values() {
@@ -80,7 +86,8 @@ impl Ranks {
         merges
     }
 
-    /// The library numbers added tokens one after another, unless its model already has an id for them.
+    /// Enters the listed tokens under their own ids, and returns them as added tokens. The library
+    /// numbers those one after another, unless its model already has an id for them.
     fn reserve(&mut self, listed: BTreeMap<u32, ListedToken>) -> Result<Vec<AddedToken>, String> {
         let mut added = Vec::new();
         for (id, ListedToken { content, special }) in listed {
@@ -90,10 +97,13 @@ impl Ranks {
             }
             if id > HIGHEST_ID {
                 return Err(format!(
-                    "`added_tokens_decoder` has the id {id}, and the highest allowed is {HIGHEST_ID}"
+                    "`added_tokens_decoder` has the id {id}, and the highest allowed is \
+                     {HIGHEST_ID}"
                 ));
             }
-            if !self.insert(content.clone(), id) {
+
+            let is_new = self.insert(content.clone(), id);
+            if !is_new {
                 let shown = printable(&content, 100);
                 return Err(format!(
                     "`added_tokens_decoder` gives `{shown}` the id {id}, but one of them is taken"
@@ -106,13 +116,13 @@ impl Ranks {
 }
 
 pub(super) fn starts_with_a_rank(text: &str) -> bool {
-    filled_lines(text)
+    non_empty_lines(text)
         .next()
         .is_some_and(|(_, line)| parse_line(line).is_some())
 }
 
 /// With their numbers, from 1.
-fn filled_lines(text: &str) -> impl Iterator<Item = (usize, &str)> {
+fn non_empty_lines(text: &str) -> impl Iterator<Item = (usize, &str)> {
     let lines = text.lines().flat_map(|line| line.split('\r'));
     (1_usize..)
         .zip(lines.map(str::trim))
@@ -155,7 +165,7 @@ pub(super) struct ListedToken {
     special: bool,
 }
 
-/// By their ids.
+/// The tokens that the model's configuration adds to the ranks, by their ids.
 pub(super) fn read_added_tokens(folder: &Path) -> Result<BTreeMap<u32, ListedToken>, String> {
     let path = folder.join("tokenizer_config.json");
     if !path.is_file() {
@@ -172,18 +182,8 @@ pub(super) fn build(
     pattern: &str,
     listed: BTreeMap<u32, ListedToken>,
 ) -> Result<Tokenizer, String> {
-    if pattern.is_empty() {
-        return Err("its split pattern is empty; set `model.split_pattern` to a valid one".into());
-    }
-    let split = Split::new(
-        SplitPattern::Regex(pattern.to_owned()),
-        SplitDelimiterBehavior::Isolated,
-        false,
-    )
-    .map_err(|error| {
-        format!("its split pattern is unusable ({error}); set `model.split_pattern` to a valid one")
-    })?;
-    let bytes = ByteLevel::default()
+    let split = splitter(pattern)?;
+    let byte_level = ByteLevel::default()
         .add_prefix_space(false)
         .use_regex(false);
 
@@ -195,11 +195,24 @@ pub(super) fn build(
     let model = BPE::builder()
         .vocab_and_merges(vocabulary, merges)
         .ignore_merges(true)
-        .build();
+        .build()
+        .map_err(|error| error.to_string())?;
 
-    let mut tokenizer = Tokenizer::new(model.map_err(|error| error.to_string())?);
-    tokenizer.with_pre_tokenizer(Some(Sequence::new(vec![split.into(), bytes.into()])));
-    tokenizer.with_decoder(Some(bytes));
+    let mut tokenizer = Tokenizer::new(model);
+    tokenizer.with_pre_tokenizer(Some(Sequence::new(vec![split.into(), byte_level.into()])));
+    tokenizer.with_decoder(Some(byte_level));
     tokenizer.add_tokens(&added);
     Ok(tokenizer)
+}
+
+/// Cuts a text into the pieces within which tokens are merged.
+fn splitter(pattern: &str) -> Result<Split, String> {
+    if pattern.is_empty() {
+        return Err("its split pattern is empty; set `model.split_pattern` to a valid one".into());
+    }
+    let pattern = SplitPattern::Regex(pattern.to_owned());
+    let invert = false;
+    Split::new(pattern, SplitDelimiterBehavior::Isolated, invert).map_err(|error| {
+        format!("its split pattern is unusable ({error}); set `model.split_pattern` to a valid one")
+    })
 }

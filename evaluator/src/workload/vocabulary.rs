@@ -1,22 +1,21 @@
 //! Finds a model's vocabulary among its files, and makes a tokenizer of it.
 
-use std::io::Read;
 use std::path::Path;
 use std::sync::Arc;
 
-use scrutineer_config::{Digest, Model, decode_text};
+use scrutineer_config::{Digest, Model};
 use tokenizers::Tokenizer;
 
+use super::model_files::{cannot_read, read_json, read_text};
 use super::{Shared, split_pattern, tiktoken};
 
 const TOKENIZER_JSON: &str = "tokenizer.json";
 const TIKTOKEN_MODEL: &str = "tiktoken.model";
 /// SentencePiece names its file the same.
 const TOKENIZER_MODEL: &str = "tokenizer.model";
-/// A vocabulary of 200,000 tokens takes under 4 MiB.
-const FILE_LIMIT_MIB: u64 = 32;
 
-/// By the hash of all that each was made from, so that campaigns with the same vocabulary share one.
+/// By the hash of all that each was made from, so that campaigns with the same vocabulary share
+/// one.
 static LOADED: Shared<Digest, Tokenizer> = Shared::empty();
 
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
@@ -37,30 +36,23 @@ pub(super) fn load(
         return Ok((tokenizer, VocabularyFormat::TokenizerJson));
     }
 
-    let name = find_tiktoken_file(folder, &names).ok_or_else(|| no_tokenizer(model, &names))?;
-    let path = folder.join(name);
-    let text = read_text(&path)?;
-    let ranks = tiktoken::Ranks::parse(&text).map_err(|problem| cannot_read(&path, problem))?;
+    let tokenizer = read_tiktoken(model, folder, &names)?;
+    Ok((tokenizer, VocabularyFormat::Tiktoken))
+}
 
-    let pattern = split_pattern::find(model, folder, &names)?;
-    let added_tokens = tiktoken::read_added_tokens(folder)?;
-    let config = read_text(&folder.join("tokenizer_config.json")).unwrap_or_default();
-    let key = Digest::of(
-        [&text, &pattern, &config]
-            .map(|part| Digest::of(part).0)
-            .concat(),
-    );
-    if let Some(tokenizer) = LOADED.find(&key) {
-        return Ok((tokenizer, VocabularyFormat::Tiktoken));
+/// How many ids the model has, where that is known.
+pub(super) fn size(folder: &Path, tokenizer: &Tokenizer, format: VocabularyFormat) -> Option<u64> {
+    let config = read_json(folder, "config.json");
+    let stated = config["text_config"]["vocab_size"]
+        .as_u64()
+        .or(config["vocab_size"].as_u64());
+    if stated.is_some() || format == VocabularyFormat::TokenizerJson {
+        return stated;
     }
 
-    let tokenizer = tiktoken::build(ranks, &pattern, added_tokens).map_err(|problem| {
-        format!(
-            "cannot make a tokenizer for {}: {problem}",
-            model.repository
-        )
-    })?;
-    Ok((LOADED.share(key, tokenizer), VocabularyFormat::Tiktoken))
+    // The ids between added tokens are reserved ones, which only the model's code names.
+    let highest = tokenizer.get_vocab(true).into_values().max()?;
+    Some(u64::from(highest) + 1)
 }
 
 /// Sorted, so that every machine chooses the same file.
@@ -88,16 +80,39 @@ fn read_tokenizer_json(path: &Path) -> tokenizers::Result<Arc<Tokenizer>> {
     Ok(LOADED.share(key, tokenizer))
 }
 
-fn find_tiktoken_file<'a>(folder: &Path, names: &'a [String]) -> Option<&'a String> {
-    names
-        .iter()
-        .find(|name| name.as_str() == TIKTOKEN_MODEL)
-        .or_else(|| names.iter().find(|name| name.ends_with(".tiktoken")))
-        .or_else(|| {
-            names
-                .iter()
-                .find(|name| name.as_str() == TOKENIZER_MODEL && is_tiktoken(&folder.join(name)))
-        })
+fn read_tiktoken(model: &Model, folder: &Path, names: &[String]) -> Result<Arc<Tokenizer>, String> {
+    let name = find_tiktoken_file(folder, names).ok_or_else(|| no_tokenizer(model, names))?;
+    let path = folder.join(name);
+    let text = read_text(&path)?;
+    let ranks = tiktoken::Ranks::parse(&text).map_err(|problem| cannot_read(&path, problem))?;
+    let pattern = split_pattern::find(model, folder, names)?;
+    let added_tokens = tiktoken::read_added_tokens(folder)?;
+
+    let config = read_text(&folder.join("tokenizer_config.json")).unwrap_or_default();
+    let hashes = [&text, &pattern, &config].map(|part| Digest::of(part).0);
+    let key = Digest::of(hashes.concat());
+    if let Some(tokenizer) = LOADED.find(&key) {
+        return Ok(tokenizer);
+    }
+
+    let tokenizer = tiktoken::build(ranks, &pattern, added_tokens).map_err(|problem| {
+        format!(
+            "cannot make a tokenizer for {}: {problem}",
+            model.repository
+        )
+    })?;
+    Ok(LOADED.share(key, tokenizer))
+}
+
+fn find_tiktoken_file<'a>(folder: &Path, names: &'a [String]) -> Option<&'a str> {
+    if names.iter().any(|name| name == TIKTOKEN_MODEL) {
+        return Some(TIKTOKEN_MODEL);
+    }
+    if let Some(name) = names.iter().find(|name| name.ends_with(".tiktoken")) {
+        return Some(name.as_str());
+    }
+    let is_there = names.iter().any(|name| name == TOKENIZER_MODEL);
+    (is_there && is_tiktoken(&folder.join(TOKENIZER_MODEL))).then_some(TOKENIZER_MODEL)
 }
 
 fn is_tiktoken(path: &Path) -> bool {
@@ -112,30 +127,9 @@ fn no_tokenizer(model: &Model, names: &[String]) -> String {
         ""
     };
     format!(
-        "the model {} has no tokenizer that the node can read: it looked for {TOKENIZER_JSON}, {TIKTOKEN_MODEL}, \
-         *.tiktoken, and a {TOKENIZER_MODEL} in tiktoken's format{remark}; \
-         pin a revision or a copy of the model that has a {TOKENIZER_JSON}",
+        "the model {} has no tokenizer that the node can read: it looked for {TOKENIZER_JSON}, \
+         {TIKTOKEN_MODEL}, *.tiktoken, and a {TOKENIZER_MODEL} in tiktoken's format{remark}; pin \
+         a revision or a copy of the model that has a {TOKENIZER_JSON}",
         model.repository
     )
-}
-
-pub(super) fn read_text(path: &Path) -> Result<String, String> {
-    let limit = FILE_LIMIT_MIB << 20;
-    let file = std::fs::File::open(path).map_err(|error| cannot_read(path, error))?;
-    let mut bytes = Vec::new();
-    file.take(limit + 1)
-        .read_to_end(&mut bytes)
-        .map_err(|error| cannot_read(path, error))?;
-
-    if bytes.len() as u64 > limit {
-        return Err(cannot_read(
-            path,
-            format!("it is past the limit of {FILE_LIMIT_MIB} MiB"),
-        ));
-    }
-    decode_text(&bytes).ok_or_else(|| cannot_read(path, "it is not UTF-8 text"))
-}
-
-pub(super) fn cannot_read(path: &Path, problem: impl std::fmt::Display) -> String {
-    format!("cannot read {}: {problem}", path.display())
 }

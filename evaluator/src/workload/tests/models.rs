@@ -260,7 +260,8 @@ fn an_id_between_added_tokens_is_in_the_vocabulary() {
 
 #[test]
 fn the_manifests_chat_template_comes_before_the_models_and_gets_its_arguments() {
-    let template = "{{ bos_token }}{{ messages[0].role }} {% if enable_thinking is false %}quick{% endif %} {{ n }}";
+    let template = "{{ bos_token }}{{ messages[0].role }} \
+                    {% if enable_thinking is false %}quick{% endif %} {{ n }}";
     let arguments = json!({"enable_thinking": false, "n": 7});
     let campaign = campaign(
         1,
