@@ -23,13 +23,10 @@ pub(super) enum Listing {
 
 impl Listing {
     pub async fn of_index(git: &Git) -> Result<Self, Failure> {
-        let files = git.run(&["ls-files", "-z"], b"").await?;
-        Ok(Self::Files(
-            String::from_utf8_lossy(&files)
-                .split_terminator('\0')
-                .map(Into::into)
-                .collect(),
-        ))
+        let output = git.run(&["ls-files", "-z"], b"").await?;
+        let text = String::from_utf8_lossy(&output);
+        let files = text.split_terminator('\0').map(String::from).collect();
+        Ok(Self::Files(files))
     }
 
     pub fn has_file(&self, path: &str) -> bool {
@@ -42,10 +39,10 @@ impl Listing {
         }
     }
 
-    pub fn would_import(&self, path: &str) -> bool {
-        let mut folders = path.match_indices('/').map(|(slash, _)| &path[..slash]);
-        (path.ends_with(".py") || path.ends_with(".pyi"))
-            && folders.any(|folder| self.has_file(&format!("{folder}/__init__.py")))
+    pub fn is_python_in_a_package(&self, path: &str) -> bool {
+        let is_python = path.ends_with(".py") || path.ends_with(".pyi");
+        is_python
+            && folders_above(path).any(|folder| self.has_file(&format!("{folder}/__init__.py")))
     }
 
     pub fn has_folder(&self, path: &str) -> bool {
@@ -61,7 +58,8 @@ impl Listing {
 }
 
 impl Baseline<'_> {
-    /// A repository in `scratch`. Its index holds a commit from the start, and a folder only after [`Self::fill`].
+    /// Makes a repository in `scratch`. Its index holds a commit's files from the start, and a
+    /// folder's only after [`Self::fill_index`].
     pub(super) async fn open(self, scratch: &Path) -> Result<(Git, Listing), Failure> {
         Ok(match self {
             Self::Folder(folder) => (Git::init(scratch).await?, Listing::Folder(folder.into())),
@@ -73,61 +71,69 @@ impl Baseline<'_> {
         })
     }
 
-    /// Returns the tree that the index holds. Of a folder, which may be huge, it takes only what `paths` lead through.
-    pub(super) async fn fill(self, git: &Git, paths: &BTreeSet<String>) -> Result<String, Failure> {
+    /// Returns an id of the tree that the index holds. A folder may be huge, so only the files at
+    /// `paths`, or in their way, are added.
+    pub(super) async fn fill_index(
+        self,
+        git: &Git,
+        paths: &BTreeSet<String>,
+    ) -> Result<String, Failure> {
         let folder = match self {
             Self::Commit(source) => return Ok(source.commit.to_string()),
             Self::Folder(folder) => folder,
         };
+
         let mut listed = String::new();
         for path in paths {
-            listed.extend(first_file_on_the_way(folder, path)?.map(|file| format!("{file}\0")));
+            if let Some(file) = first_file_on_the_way(folder, path)? {
+                listed.extend([file, "\0"]);
+            }
         }
+
         let folder = std::path::absolute(folder).or_host_fault("find the baseline")?;
-        git.run(
-            &[
-                "--work-tree",
-                &folder.to_string_lossy(),
-                "update-index",
-                "--add",
-                "-z",
-                "--stdin",
-            ],
-            listed.as_bytes(),
-        )
-        .await?;
-        Ok(
-            String::from_utf8_lossy(&git.run(&["write-tree"], b"").await?)
-                .trim()
-                .into(),
-        )
+        let work_tree = folder.to_string_lossy();
+        let arguments: [&str; 6] = [
+            "--work-tree",
+            &work_tree,
+            "update-index",
+            "--add",
+            "-z",
+            "--stdin",
+        ];
+        git.run(&arguments, listed.as_bytes()).await?;
+        git.write_tree().await
     }
 }
 
+/// For `a/b/c`, these are `a` and `a/b`.
+fn folders_above(path: &str) -> impl Iterator<Item = &str> {
+    path.match_indices('/').map(|(slash, _)| &path[..slash])
+}
+
+/// The file at `path`, or one that stands where `path` needs a folder. No link is followed.
 fn first_file_on_the_way<'a>(folder: &Path, path: &'a str) -> Result<Option<&'a str>, Failure> {
-    for step in path
-        .match_indices('/')
-        .map(|(slash, _)| &path[..slash])
-        .chain([path])
-    {
-        let refused = |reason, why| Err(Failure::new(reason, format!("{step} {why}")));
-        match folder.join(step).symlink_metadata() {
+    for step in folders_above(path).chain([path]) {
+        let place = folder.join(step);
+        let found = match place.symlink_metadata() {
+            Ok(found) => found,
             Err(error) if error.kind() == std::io::ErrorKind::NotFound => return Ok(None),
             Err(error) => return Err(error).or_host_fault(&format!("read {step} of the baseline")),
-            Ok(found) if found.is_symlink() => {
-                return refused(Reason::SymlinkForbidden, "is a link in the baseline");
-            }
-            Ok(found) if found.is_file() => return Ok(Some(step)),
-            Ok(_) if folder.join(step).join(".git").exists() => {
-                return refused(Reason::SubmoduleForbidden, "is one");
-            }
-            Ok(found) if found.is_dir() && step != path => {}
-            Ok(_) => {
-                return refused(
-                    Reason::PatchDoesNotApply,
-                    "is in the baseline, and is not a file",
-                );
-            }
+        };
+
+        if found.is_symlink() {
+            let why = format!("{step} is a link in the baseline");
+            return Err(Failure::new(Reason::SymlinkForbidden, why));
+        }
+        if found.is_file() {
+            return Ok(Some(step));
+        }
+        if place.join(".git").exists() {
+            let why = format!("{step} is one");
+            return Err(Failure::new(Reason::SubmoduleForbidden, why));
+        }
+        if !found.is_dir() || step == path {
+            let why = format!("{step} is in the baseline, and is not a file");
+            return Err(Failure::new(Reason::PatchDoesNotApply, why));
         }
     }
     Ok(None)

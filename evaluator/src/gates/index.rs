@@ -1,26 +1,21 @@
-//! Applies a patch to a repository's index. Git makes, moves and removes the files, and [`hunks`] fills them,
-//! because `git apply` copies a whole file for each of its hunks.
+//! Applies a patch to a repository's index. Git makes, moves and removes the files, and [`hunks`]
+//! fills them, because `git apply` copies a whole file for each of its hunks.
 
 use std::collections::BTreeMap;
 
 use scrutineer_report::{Failure, Reason};
 
 use super::git::Git;
+use super::modes::SUBMODULE;
+use super::objects::Entry;
 use super::reader::Patch;
-use super::tree::SUBMODULE;
 use super::{hunks, objects};
 use crate::blocking;
 
 pub(super) async fn apply(git: &Git, patch: Patch) -> Result<(), Failure> {
     let Patch { commits, paths } = patch;
     let before = objects::entries(git, |path| paths.contains(path)).await?;
-    if let Some(entry) = before.iter().find(|entry| entry.mode == SUBMODULE) {
-        return Err(Failure::new(Reason::SubmoduleForbidden, &entry.path));
-    }
-    let ids = Vec::from_iter(before.iter().map(|entry| entry.id.as_str()));
-    let contents = objects::read(git, ids).await?;
-    let originals =
-        BTreeMap::from_iter(before.iter().map(|entry| entry.path.clone()).zip(contents));
+    let originals = read_originals(git, &before).await?;
 
     if commits.iter().any(|commit| !commit.headers.is_empty()) {
         // Without hunks, git removes only a file that is empty.
@@ -35,8 +30,30 @@ pub(super) async fn apply(git: &Git, patch: Patch) -> Result<(), Failure> {
 
     let patched = blocking(move || hunks::apply(&originals, &commits)).await?;
     let after = objects::entries(git, |path| paths.contains(path)).await?;
+    store_patched(git, &after, &patched).await
+}
+
+/// The contents of these files, by path.
+async fn read_originals(
+    git: &Git,
+    entries: &[Entry],
+) -> Result<BTreeMap<String, Vec<u8>>, Failure> {
+    if let Some(entry) = entries.iter().find(|entry| entry.mode == SUBMODULE) {
+        return Err(Failure::new(Reason::SubmoduleForbidden, &entry.path));
+    }
+    let ids = Vec::from_iter(entries.iter().map(|entry| entry.id.as_str()));
+    let contents = objects::read(git, ids).await?;
+    let paths = entries.iter().map(|entry| entry.path.clone());
+    Ok(paths.zip(contents).collect())
+}
+
+async fn store_patched(
+    git: &Git,
+    entries: &[Entry],
+    patched: &BTreeMap<String, Vec<u8>>,
+) -> Result<(), Failure> {
     let mut files = Vec::new();
-    for entry in &after {
+    for entry in entries {
         let content = patched
             .get(&entry.path)
             .ok_or_else(|| Failure::host("git has a file that the patch lacks"))?;
@@ -46,19 +63,18 @@ pub(super) async fn apply(git: &Git, patch: Patch) -> Result<(), Failure> {
 }
 
 async fn apply_headers(git: &Git, headers: &str) -> Result<(), Failure> {
-    let Err(message) = git
+    let outcome = git
         .attempt(&["apply", "--cached"], headers.as_bytes())
-        .await?
-    else {
+        .await?;
+    let Err(message) = outcome else {
         return Ok(());
     };
 
-    // A full disk fails with the same status. It is the patch's fault only if git can still write both.
-    git.run(
-        &["hash-object", "-w", "--stdin"],
-        format!("{message}{headers}").as_bytes(),
-    )
-    .await?;
+    // A full disk fails with the same status. It is the patch's fault only if git can still write
+    // both an object and the index.
+    let probe = format!("{message}{headers}");
+    git.run(&["hash-object", "-w", "--stdin"], probe.as_bytes())
+        .await?;
     git.run(&["update-index", "--force-write-index"], b"")
         .await?;
 

@@ -1,9 +1,14 @@
-//! The gates: a patch is applied to a scratch index, and the resulting tree is judged, not the diff's text.
+//! The gates: a patch is applied to a scratch index, and the resulting tree is judged, not the
+//! diff's text.
+//!
+//! `reader` parses the patch, `index` applies it, `tree` judges the paths and kinds of the changed
+//! files, and `source` judges their contents and takes the fingerprint.
 
 mod baseline;
 pub(crate) mod git;
 mod hunks;
 mod index;
+mod modes;
 mod objects;
 mod reader;
 mod source;
@@ -27,7 +32,8 @@ use crate::{OrHostFault, blocking};
 
 const TIME_LIMIT: Duration = Duration::from_secs(120);
 
-/// Runs the gates on any folder, with no Docker. `api` names the modules whose public names must stay.
+/// Runs the gates on any folder, with no Docker. `api` names the modules whose public names must
+/// stay.
 pub async fn inspect_patch(
     patch: &[u8],
     baseline: &Path,
@@ -43,7 +49,8 @@ pub(crate) async fn inspect(
     api: &Globs,
     patch: &[u8],
 ) -> Result<Inspection, Failure> {
-    let (changes, api) = (apply(baseline, rules, patch).await?, api.clone());
+    let changes = apply(baseline, rules, patch).await?;
+    let api = api.clone();
     in_time(blocking(move || source::inspect(&changes, &api))).await
 }
 
@@ -55,23 +62,27 @@ pub(crate) async fn apply(
 ) -> Result<Vec<Change>, Failure> {
     in_time(async {
         let scratch = private::scratch().or_host_fault("make a scratch folder")?;
-        let ((git, listing), patch) = (baseline.open(scratch.path()).await?, patch.to_vec());
-        let (patch, listing) =
-            blocking(move || Ok((reader::read(&patch, &listing)?, listing))).await?;
-        let before = baseline.fill(&git, &patch.paths).await?;
+        let (git, listing) = baseline.open(scratch.path()).await?;
+
+        let bytes = patch.to_vec();
+        let (patch, listing) = blocking(move || {
+            let patch = reader::read(&bytes, &listing)?;
+            Ok((patch, listing))
+        })
+        .await?;
+
+        let baseline_tree = baseline.fill_index(&git, &patch.paths).await?;
         index::apply(&git, patch).await?;
-        let changes = tree::changes(&git, &before, rules).await?.into_iter();
-        Ok(changes
-            .map(|change| Change {
-                is_module: listing.would_import(&change.path),
-                ..change
-            })
-            .collect())
+
+        let mut changes = tree::changes(&git, &baseline_tree, rules).await?;
+        mark_modules(&mut changes, &listing);
+        Ok(changes)
     })
     .await
 }
 
-/// Applies patches that have passed the gates, one on another. The new commit's repository is `folder`.
+/// Applies patches that have passed the gates, each on top of the last, and commits the result to a
+/// new repository in `folder`.
 pub(crate) async fn stack(
     origin: &Source,
     patches: Vec<Vec<u8>>,
@@ -83,36 +94,29 @@ pub(crate) async fn stack(
         let patch = blocking(move || reader::read(&patch, &so_far)).await?;
         index::apply(&git, patch).await?;
     }
-    let anywhere = PathRules::new(
-        vec!["*".to_owned()].try_into().map_err(Failure::host)?,
-        Globs::default(),
-    );
-    let changes = tree::changes(&git, &origin.commit.to_string(), &anywhere)
-        .await?
-        .into_iter();
-    let changes = changes
-        .map(|change| Change {
-            is_module: listing.would_import(&change.path),
-            ..change
-        })
-        .collect();
-    Ok((
-        Source {
-            repository: folder.into(),
-            commit: git.commit_index().await?,
-        },
-        changes,
-    ))
+
+    let every_path: Globs = vec!["*".to_owned()].try_into().map_err(Failure::host)?;
+    let anywhere = PathRules::new(every_path, Globs::default());
+    let mut changes = tree::changes(&git, &origin.commit.to_string(), &anywhere).await?;
+    mark_modules(&mut changes, &listing);
+
+    let stacked = Source {
+        repository: folder.into(),
+        commit: git.commit_index().await?,
+    };
+    Ok((stacked, changes))
+}
+
+fn mark_modules(changes: &mut [Change], baseline: &Listing) {
+    for change in changes {
+        change.is_module = baseline.is_python_in_a_package(&change.path);
+    }
 }
 
 async fn in_time<T>(work: impl Future<Output = Result<T, Failure>>) -> Result<T, Failure> {
-    let timed_out = |_| {
-        Failure::new(
-            Reason::GateTimeout,
-            format!("the limit is {} s", TIME_LIMIT.as_secs()),
-        )
+    let Ok(outcome) = tokio::time::timeout(TIME_LIMIT, work).await else {
+        let why = format!("the limit is {} s", TIME_LIMIT.as_secs());
+        return Err(Failure::new(Reason::GateTimeout, why));
     };
-    tokio::time::timeout(TIME_LIMIT, work)
-        .await
-        .map_err(timed_out)?
+    outcome
 }

@@ -30,10 +30,10 @@ pub(super) async fn entries(
     let mut entries = Vec::new();
     for line in listing.split(|byte| *byte == 0) {
         // No patch can name a path that is not UTF-8.
-        let Some((summary, path)) = str::from_utf8(line)
-            .ok()
-            .and_then(|line| line.split_once('\t'))
-        else {
+        let Ok(line) = str::from_utf8(line) else {
+            continue;
+        };
+        let Some((summary, path)) = line.split_once('\t') else {
             continue;
         };
         if !is_wanted(path) {
@@ -56,17 +56,7 @@ pub(super) async fn entries(
 /// The contents of the objects, in the same order.
 pub(super) async fn read(git: &Git, ids: Vec<&str>) -> Result<Vec<Vec<u8>>, Failure> {
     let request = String::from_iter(ids.iter().flat_map(|id| [*id, "\n"]));
-    let sizes = git
-        .run(
-            &["cat-file", "--batch-check=%(objectsize)"],
-            request.as_bytes(),
-        )
-        .await?;
-    let sizes = String::from_utf8_lossy(&sizes)
-        .lines()
-        .map(str::parse)
-        .collect::<Result<Vec<usize>, _>>();
-    let sizes = sizes.or_host_fault("read the sizes of the changed files")?;
+    let sizes = read_sizes(git, &request).await?;
     if sizes.iter().sum::<usize>() > BYTES_LIMIT {
         return Err(too_large());
     }
@@ -89,11 +79,22 @@ pub(super) async fn read(git: &Git, ids: Vec<&str>) -> Result<Vec<Vec<u8>>, Fail
     Ok(contents)
 }
 
+/// `request` holds one id on each line.
+async fn read_sizes(git: &Git, request: &str) -> Result<Vec<usize>, Failure> {
+    let arguments = ["cat-file", "--batch-check=%(objectsize)"];
+    let output = git.run(&arguments, request.as_bytes()).await?;
+    let text = String::from_utf8_lossy(&output);
+    let sizes: Result<Vec<usize>, _> = text.lines().map(str::parse).collect();
+    sizes.or_host_fault("read the sizes of the changed files")
+}
+
 /// Gives each entry of the index new contents. It keeps its mode.
 pub(super) async fn write(git: &Git, files: Vec<(&Entry, &[u8])>) -> Result<(), Failure> {
     if files.is_empty() {
         return Ok(());
     }
+
+    // `get-mark` makes fast-import print the id of the blob that it has just stored.
     let mut blobs = Vec::new();
     for (_, content) in &files {
         blobs.extend_from_slice(format!("blob\nmark :1\ndata {}\n", content.len()).as_bytes());
@@ -101,19 +102,15 @@ pub(super) async fn write(git: &Git, files: Vec<(&Entry, &[u8])>) -> Result<(), 
         blobs.extend_from_slice(b"\nget-mark :1\n");
     }
     // One plain pack is the least work: nothing is searched for deltas, or unpacked again.
-    let ids = git
-        .run(
-            &[
-                "-c",
-                "fastimport.unpackLimit=0",
-                "fast-import",
-                "--quiet",
-                "--depth=0",
-            ],
-            &blobs,
-        )
-        .await?;
-    let ids = String::from_utf8_lossy(&ids).into_owned();
+    let arguments = [
+        "-c",
+        "fastimport.unpackLimit=0",
+        "fast-import",
+        "--quiet",
+        "--depth=0",
+    ];
+    let output = git.run(&arguments, &blobs).await?;
+    let ids = String::from_utf8_lossy(&output);
     if ids.lines().count() != files.len() {
         return Err(Failure::host("git stored fewer files than it was given"));
     }

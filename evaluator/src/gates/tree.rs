@@ -4,12 +4,8 @@ use scrutineer_config::{PathFault, PathRules};
 use scrutineer_report::{Failure, Reason};
 
 use super::git::Git;
+use super::modes::{ABSENT, EXECUTABLE, SUBMODULE, SYMLINK};
 use super::objects;
-
-const ABSENT: &str = "000000";
-const EXECUTABLE: &str = "100755";
-const SYMLINK: &str = "120000";
-pub(super) const SUBMODULE: &str = "160000";
 
 #[derive(Clone, Default)]
 pub(crate) struct Change {
@@ -19,100 +15,112 @@ pub(crate) struct Change {
     /// `None` if the file is removed.
     pub content: Option<Vec<u8>>,
     pub is_executable: bool,
-    /// Python inside one of the baseline's packages, unlike `setup.py` or a script that generates kernels.
+    /// Python inside one of the baseline's packages, unlike `setup.py` or a script that generates
+    /// kernels.
     pub is_module: bool,
 }
 
-/// A change without its contents, and the objects that hold those.
-type Entry<'a> = (Change, [Option<&'a str>; 2]);
+/// A changed file as git lists it. An id is `None` on the side where the file does not exist.
+struct ListedChange<'a> {
+    path: &'a str,
+    is_executable: bool,
+    old_id: Option<&'a str>,
+    new_id: Option<&'a str>,
+}
 
-/// In order of path.
+/// How the index differs from the tree or commit `baseline`, in order of path.
 pub(super) async fn changes(
     git: &Git,
     baseline: &str,
     rules: &PathRules,
 ) -> Result<Vec<Change>, Failure> {
-    let listing = git
-        .run(
-            &[
-                "diff-index",
-                "--cached",
-                "--raw",
-                "-z",
-                "--no-renames",
-                baseline,
-            ],
-            b"",
-        )
-        .await?;
-    read_contents(git, judge_paths(&String::from_utf8_lossy(&listing), rules)?).await
+    let arguments = [
+        "diff-index",
+        "--cached",
+        "--raw",
+        "-z",
+        "--no-renames",
+        baseline,
+    ];
+    let output = git.run(&arguments, b"").await?;
+    let listing = String::from_utf8_lossy(&output);
+
+    let listed = judge_listing(&listing, rules)?;
+    read_contents(git, listed).await
 }
 
-fn judge_paths<'a>(listing: &'a str, rules: &PathRules) -> Result<Vec<Entry<'a>>, Failure> {
+fn judge_listing<'a>(
+    listing: &'a str,
+    rules: &PathRules,
+) -> Result<Vec<ListedChange<'a>>, Failure> {
     let mut parts = listing.split_terminator('\0');
-    let mut entries = Vec::new();
+    let mut listed = Vec::new();
     while let (Some(summary), Some(path)) = (parts.next(), parts.next()) {
-        let [old_mode, new_mode, old, new, _] = summary
-            .trim_start_matches(':')
-            .split(' ')
-            .collect::<Vec<_>>()[..]
-        else {
+        let fields: Vec<&str> = summary.trim_start_matches(':').split(' ').collect();
+        let [old_mode, new_mode, old_id, new_id, _status] = fields[..] else {
             return Err(Failure::host(format!(
                 "cannot read git's listing: {summary}"
             )));
         };
-        let modes = [old_mode, new_mode];
-        let reason = match rules.check(path) {
-            _ if modes.contains(&SYMLINK) => Some(Reason::SymlinkForbidden),
-            _ if modes.contains(&SUBMODULE) || path == ".gitmodules" => {
-                Some(Reason::SubmoduleForbidden)
-            }
-            Err(PathFault::Denied) => Some(Reason::PathDenied),
-            Err(PathFault::NotAllowed) => Some(Reason::PathNotAllowed),
-            Ok(()) => None,
-        };
-        if let Some(reason) = reason {
+        if let Some(reason) = why_refused(path, [old_mode, new_mode], rules) {
             return Err(Failure::new(reason, path));
         }
-        let change = Change {
-            path: path.into(),
+        listed.push(ListedChange {
+            path,
             is_executable: new_mode == EXECUTABLE,
-            ..Change::default()
-        };
-        entries.push((
-            change,
-            [
-                (old_mode != ABSENT).then_some(old),
-                (new_mode != ABSENT).then_some(new),
-            ],
-        ));
+            old_id: (old_mode != ABSENT).then_some(old_id),
+            new_id: (new_mode != ABSENT).then_some(new_id),
+        });
     }
-    if entries.is_empty() {
-        return Err(Failure::new(
-            Reason::EmptyPatch,
-            "the tree is the same after applying it",
-        ));
+
+    if listed.is_empty() {
+        let why = "the tree is the same after applying it";
+        return Err(Failure::new(Reason::EmptyPatch, why));
     }
-    Ok(entries)
+    Ok(listed)
 }
 
-async fn read_contents(git: &Git, entries: Vec<Entry<'_>>) -> Result<Vec<Change>, Failure> {
-    let ids = Vec::from_iter(entries.iter().flat_map(|(_, ids)| *ids).flatten());
+fn why_refused(path: &str, modes: [&str; 2], rules: &PathRules) -> Option<Reason> {
+    if modes.contains(&SYMLINK) {
+        return Some(Reason::SymlinkForbidden);
+    }
+    if modes.contains(&SUBMODULE) || path == ".gitmodules" {
+        return Some(Reason::SubmoduleForbidden);
+    }
+    match rules.check(path) {
+        Err(PathFault::Denied) => Some(Reason::PathDenied),
+        Err(PathFault::NotAllowed) => Some(Reason::PathNotAllowed),
+        Ok(()) => None,
+    }
+}
+
+async fn read_contents(git: &Git, listed: Vec<ListedChange<'_>>) -> Result<Vec<Change>, Failure> {
+    let mut ids = Vec::new();
+    for file in &listed {
+        ids.extend(file.old_id);
+        ids.extend(file.new_id);
+    }
     let mut contents = objects::read(git, ids).await?.into_iter();
 
     let mut changes = Vec::new();
-    for (mut change, [old, new]) in entries {
-        change.before = old.and_then(|_| contents.next());
-        change.content = new.and_then(|_| contents.next());
-        if change
-            .before
+    for file in listed {
+        // The contents come in the order of the ids.
+        let before = file.old_id.and_then(|_| contents.next());
+        let content = file.new_id.and_then(|_| contents.next());
+        let is_binary = before
             .iter()
-            .chain(&change.content)
-            .any(|bytes| bytes.contains(&0))
-        {
-            return Err(Failure::new(Reason::BinaryForbidden, &change.path));
+            .chain(&content)
+            .any(|bytes| bytes.contains(&0));
+        if is_binary {
+            return Err(Failure::new(Reason::BinaryForbidden, file.path));
         }
-        changes.push(change);
+        changes.push(Change {
+            path: file.path.into(),
+            before,
+            content,
+            is_executable: file.is_executable,
+            is_module: false,
+        });
     }
     Ok(changes)
 }

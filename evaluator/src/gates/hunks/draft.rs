@@ -1,13 +1,14 @@
-//! One file while hunks are applied to it. Nothing is moved until the last hunk has found its place.
+//! One file while hunks are applied to it. Nothing is moved until the last hunk has its place.
 //!
-//! The rules are git's. A hunk goes to the place nearest its line number where its old lines stand, the later one in
-//! a tie, and never onto a line that an earlier hunk has written or used as context.
+//! The rules are git's. A hunk goes to the place nearest its line number where its old lines stand,
+//! the later one in a tie, and never onto a line that an earlier hunk has written or used as
+//! context.
 
 use std::collections::{BTreeMap, BTreeSet, HashMap, VecDeque};
 
 use scrutineer_report::Failure;
 
-use super::offsets::Offsets;
+use super::offsets::{Location, Offsets};
 use super::{Budget, LineId, MOVES_IN_A_STEP};
 
 /// A hunk, with its context on both sides.
@@ -16,11 +17,14 @@ pub(super) struct Splice {
     pub after: Vec<LineId>,
     /// From 0, in the file as the earlier hunks leave it.
     pub expected_at: usize,
+    /// Whether it fits only at the start of the file.
     pub is_at_start: bool,
+    /// Whether it fits only at the end.
     pub is_at_end: bool,
 }
 
-/// What has become of one original line. One more slot follows the last, for lines that are added at the end.
+/// What has become of one original line. One more slot follows the last, for lines that are added
+/// at the end.
 #[derive(Default)]
 struct Slot {
     /// They stand before the original line.
@@ -34,7 +38,8 @@ pub(super) struct Draft<'a> {
     changed: BTreeMap<usize, Slot>,
     offsets: Offsets,
     length: usize,
-    /// For each line that a hunk looks for, the slots that still hold it. Empty until a hunk is out of place.
+    /// For each line that a hunk looks for, the slots that still hold it. Empty until a hunk is
+    /// out of place.
     places: HashMap<LineId, BTreeSet<usize>>,
 }
 
@@ -75,14 +80,14 @@ impl<'a> Draft<'a> {
     }
 
     fn find(&mut self, splice: &Splice, budget: &mut Budget) -> Result<Option<usize>, Failure> {
-        let Some(last) = self.length.checked_sub(splice.before.len()) else {
+        let Some(last_start) = self.length.checked_sub(splice.before.len()) else {
             return Ok(None);
         };
         let expected = match (splice.is_at_start, splice.is_at_end) {
-            (true, true) if last > 0 => return Ok(None),
+            (true, true) if last_start > 0 => return Ok(None),
             (true, _) => 0,
-            (false, true) => last,
-            (false, false) => splice.expected_at.min(last),
+            (false, true) => last_start,
+            (false, false) => splice.expected_at.min(last_start),
         };
         if self.has_at(expected, &splice.before, budget)? {
             return Ok(Some(expected));
@@ -102,12 +107,14 @@ impl<'a> Draft<'a> {
         let sought = self.splices.iter().flat_map(|splice| &splice.before);
         self.places = sought.map(|line| (*line, BTreeSet::new())).collect();
         for (number, line) in self.original.iter().enumerate() {
-            if let Some(places) = self.places.get_mut(line)
-                && self
-                    .changed
-                    .get(&number)
-                    .is_none_or(|slot| !slot.is_removed)
-            {
+            let Some(places) = self.places.get_mut(line) else {
+                continue;
+            };
+            let is_removed = self
+                .changed
+                .get(&number)
+                .is_some_and(|slot| slot.is_removed);
+            if !is_removed {
                 places.insert(number);
             }
         }
@@ -120,16 +127,17 @@ impl<'a> Draft<'a> {
         lines: &[LineId],
         budget: &mut Budget,
     ) -> Result<Option<usize>, Failure> {
-        let places = lines
+        let rarest = lines
             .iter()
             .enumerate()
-            .filter_map(|(depth, line)| Some((depth, self.places.get(line)?)));
-        let Some((depth, places)) = places.min_by_key(|(_, places)| places.len()) else {
+            .filter_map(|(index, line)| Some((index, self.places.get(line)?)))
+            .min_by_key(|(_, places)| places.len());
+        let Some((index_in_hunk, places)) = rarest else {
             return Ok(None);
         };
 
-        let target = expected + depth;
-        let (middle, _) = self.offsets.locate(target);
+        let target = expected + index_in_hunk;
+        let middle = self.offsets.locate(target).slot;
         let mut later = places
             .range(middle..)
             .map(|slot| self.position_of(*slot))
@@ -152,9 +160,13 @@ impl<'a> Draft<'a> {
             let Some(position) = nearest else {
                 return Ok(None);
             };
+
             budget.spend(1)?;
-            if position >= depth && self.has_at(position - depth, lines, budget)? {
-                return Ok(Some(position - depth));
+            let Some(start) = position.checked_sub(index_in_hunk) else {
+                continue;
+            };
+            if self.has_at(start, lines, budget)? {
+                return Ok(Some(start));
             }
         }
     }
@@ -163,8 +175,9 @@ impl<'a> Draft<'a> {
     fn has_at(&self, start: usize, lines: &[LineId], budget: &mut Budget) -> Result<bool, Failure> {
         for (position, line) in (start..).zip(lines) {
             budget.spend(1)?;
-            let (slot, depth) = self.offsets.locate(position);
-            if depth != self.added_to(slot) || self.original.get(slot) != Some(line) {
+            let Location { slot, depth } = self.offsets.locate(position);
+            let is_original = depth == self.added_to(slot);
+            if !is_original || self.original.get(slot) != Some(line) {
                 return Ok(false);
             }
         }
@@ -175,14 +188,14 @@ impl<'a> Draft<'a> {
         self.changed.get(&slot).map_or(0, |slot| slot.added.len())
     }
 
-    /// Of a slot's original line.
+    /// Where a slot's original line now stands in the file.
     fn position_of(&self, slot: usize) -> usize {
         self.offsets.start_of(slot) + self.added_to(slot)
     }
 
     /// The line at `position` must be an original one.
     fn remove(&mut self, position: usize) {
-        let (slot, _) = self.offsets.locate(position);
+        let slot = self.offsets.locate(position).slot;
         self.changed.entry(slot).or_default().is_removed = true;
         if let Some(places) = self.places.get_mut(&self.original[slot]) {
             places.remove(&slot);
@@ -197,7 +210,7 @@ impl<'a> Draft<'a> {
         lines: &[LineId],
         budget: &mut Budget,
     ) -> Result<(), Failure> {
-        let (slot, depth) = self.offsets.locate(position);
+        let Location { slot, depth } = self.offsets.locate(position);
         let added = &mut self.changed.entry(slot).or_default().added;
         budget.spend(depth.min(added.len() - depth) / MOVES_IN_A_STEP)?;
 

@@ -1,4 +1,5 @@
-//! Works out the contents of a patch's files, as `git apply` would, in a time that follows the patch's size.
+//! Works out the contents of a patch's files, as `git apply` would, in a time that follows the
+//! patch's size.
 
 mod draft;
 mod offsets;
@@ -12,7 +13,7 @@ use scrutineer_report::{Failure, Reason};
 use super::objects::{BYTES_LIMIT, too_large};
 use super::reader::{Commit, Edit, Hunk};
 
-/// Some seconds of work. A patch that a tool has made against the baseline needs a small share of it.
+/// Some seconds of work. A patch that a tool has made against the baseline needs far less.
 const MOST_STEPS: usize = 100_000_000;
 /// Moving this many lines in memory costs about as much as looking at one.
 const MOVES_IN_A_STEP: usize = 16;
@@ -20,21 +21,24 @@ const MOVES_IN_A_STEP: usize = 16;
 /// Equal lines have equal ids. A line includes its line feed, if it has one.
 type LineId = u32;
 
-/// Bounds what no order of work can make linear: searches through look-alike lines, and copies of copies.
+/// The steps that are left. It bounds the work that can outgrow the patch's size: searches through
+/// look-alike lines, and copies of copies.
 struct Budget(usize);
 
 impl Budget {
     fn spend(&mut self, steps: usize) -> Result<(), Failure> {
-        let why = "it takes too much searching or copying; make it again with one `git diff` against the baseline";
-        self.0 = self
-            .0
-            .checked_sub(steps)
-            .ok_or_else(|| Failure::new(Reason::PatchTooLarge, why))?;
+        let Some(left) = self.0.checked_sub(steps) else {
+            let why = "it takes too much searching or copying; make it again with one `git diff` \
+                       against the baseline";
+            return Err(Failure::new(Reason::PatchTooLarge, why));
+        };
+        self.0 = left;
         Ok(())
     }
 }
 
-/// `originals` holds each file of the baseline that the patch names. Returns all that exist afterwards.
+/// `originals` holds each file of the baseline that the patch names. Returns those that exist
+/// afterwards, and those that it makes.
 pub(super) fn apply(
     originals: &BTreeMap<String, Vec<u8>>,
     commits: &[Commit],
@@ -52,22 +56,13 @@ pub(super) fn apply(
         files.apply(commit)?;
     }
 
-    let size: usize = files
-        .by_path
-        .values()
-        .flat_map(|file| files.lines.texts(file))
-        .map(<[u8]>::len)
-        .sum();
-    if size > BYTES_LIMIT {
+    if files.total_bytes() > BYTES_LIMIT {
         return Err(too_large());
     }
-    Ok(files
-        .by_path
-        .iter()
-        .map(|(path, file)| (String::from(*path), files.lines.join(file)))
-        .collect())
+    Ok(files.contents())
 }
 
+/// Gives each distinct line an id, so that lines are compared and moved as numbers.
 #[derive(Default)]
 struct Lines<'a> {
     ids: HashMap<&'a [u8], LineId>,
@@ -104,14 +99,30 @@ struct Files<'a> {
 }
 
 impl<'a> Files<'a> {
+    fn total_bytes(&self) -> usize {
+        let lines = self
+            .by_path
+            .values()
+            .flat_map(|file| self.lines.texts(file));
+        lines.map(<[u8]>::len).sum()
+    }
+
+    fn contents(&self) -> BTreeMap<String, Vec<u8>> {
+        self.by_path
+            .iter()
+            .map(|(path, file)| (String::from(*path), self.lines.join(file)))
+            .collect()
+    }
+
     fn apply(&mut self, commit: &'a Commit) -> Result<(), Failure> {
-        // A copy is of the file as it was before the commit, so copies go first, and results are stored last.
+        // A copy is of the file as it was before the commit, so copies go first, and results are
+        // stored last.
         let copies = commit.edits.iter().filter(|edit| edit.is_copy);
         let others = commit.edits.iter().filter(|edit| !edit.is_copy);
         let mut results = Vec::new();
         for edit in copies.chain(others) {
-            let before = self.take(edit)?;
-            let after = self.patch(&before, edit, commit.has_context)?;
+            let before = self.take_old_file(edit)?;
+            let after = self.apply_hunks(&before, edit, commit.has_context)?;
             match &edit.new {
                 Some(path) => results.push((path.as_str(), after)),
                 None if after.is_empty() => {}
@@ -127,7 +138,7 @@ impl<'a> Files<'a> {
         Ok(())
     }
 
-    fn take(&mut self, edit: &Edit) -> Result<Vec<LineId>, Failure> {
+    fn take_old_file(&mut self, edit: &Edit) -> Result<Vec<LineId>, Failure> {
         let Some(path) = edit.old.as_deref() else {
             return Ok(Vec::new());
         };
@@ -137,16 +148,18 @@ impl<'a> Files<'a> {
             self.by_path.remove(path)
         };
         let lines = lines.ok_or_else(|| refusal(edit, "it does not exist in the baseline"))?;
+
         // A copy is paid for in full, which bounds the memory too.
-        self.budget.spend(if edit.is_copy {
+        let steps = if edit.is_copy {
             lines.len()
         } else {
             lines.len() / MOVES_IN_A_STEP
-        })?;
+        };
+        self.budget.spend(steps)?;
         Ok(lines)
     }
 
-    fn patch(
+    fn apply_hunks(
         &mut self,
         file: &[LineId],
         edit: &'a Edit,
@@ -154,7 +167,8 @@ impl<'a> Files<'a> {
     ) -> Result<Vec<LineId>, Failure> {
         let mut splices = Vec::new();
         for hunk in &edit.hunks {
-            // A hunk lacks context on one side only where the file ends, unless the whole diff has none.
+            // A hunk lacks context on one side only where the file ends, unless the whole diff
+            // has none.
             splices.push(Splice {
                 before: self.lines.split(hunk.before.as_bytes()),
                 after: self.lines.split(hunk.after.as_bytes()),
@@ -166,12 +180,11 @@ impl<'a> Files<'a> {
 
         let mut draft = Draft::new(file, &splices);
         for (splice, hunk) in splices.iter().zip(&edit.hunks) {
-            if !draft.apply(splice, &mut self.budget)? {
+            let has_fitted = draft.apply(splice, &mut self.budget)?;
+            if !has_fitted {
                 let cause = likely_cause(&self.lines.join(file), hunk);
-                return Err(refusal(
-                    edit,
-                    &format!("the hunk at line {} does not fit{cause}", hunk.old_start),
-                ));
+                let why = format!("the hunk at line {} does not fit{cause}", hunk.old_start);
+                return Err(refusal(edit, &why));
             }
         }
         Ok(draft.finish())
@@ -187,11 +200,15 @@ fn refusal(edit: &Edit, why: &str) -> Failure {
     Failure::new(Reason::PatchDoesNotApply, format!("{path}: {why}"))
 }
 
+/// The end of the message for a hunk that does not fit. It is empty if no cause shows.
 fn likely_cause(file: &[u8], hunk: &Hunk) -> &'static str {
     let before = hunk.before.as_bytes();
     let after = hunk.after.as_bytes();
-    if !has_lines(file, before) && has_lines(&without_spaces(file), &without_spaces(before)) {
-        "; its context differs from the baseline in spacing or line ends (CRLF or LF), which an editor may have changed"
+    let differs_only_in_spacing =
+        !has_lines(file, before) && has_lines(&without_spaces(file), &without_spaces(before));
+    if differs_only_in_spacing {
+        "; its context differs from the baseline in spacing or line ends (CRLF or LF), which an \
+         editor may have changed"
     } else if has_lines(file, after) {
         "; it is reversed, or the baseline has this change already"
     } else {

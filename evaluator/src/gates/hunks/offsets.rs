@@ -1,7 +1,14 @@
-//! Where each line of a file stands now that hunks have added and removed others, as a Fenwick tree.
+//! Where each line of a file stands, now that hunks have added and removed others.
 
-/// The file is a row of slots, which each begin with one line. Each node holds how much a run of them has grown.
+/// The file is a row of slots, which each hold one line at first. This is a Fenwick tree in which
+/// each node holds how many lines a run of slots has gained or lost.
 pub(super) struct Offsets(Vec<i32>);
+
+pub(super) struct Location {
+    pub slot: usize,
+    /// How many of the slot's lines come before this one.
+    pub depth: usize,
+}
 
 impl Offsets {
     pub fn new(slots: usize) -> Self {
@@ -27,8 +34,8 @@ impl Offsets {
         lines
     }
 
-    /// The slot that holds the line at `position`, and how many of its lines come before that one.
-    pub fn locate(&self, position: usize) -> (usize, usize) {
+    /// Finds the line that is now at `position` in the file.
+    pub fn locate(&self, position: usize) -> Location {
         let mut slot = 0;
         let mut rest = position;
         let mut step = self.0.len().next_power_of_two();
@@ -40,7 +47,7 @@ impl Offsets {
             }
             step /= 2;
         }
-        (slot, rest)
+        Location { slot, depth: rest }
     }
 
     fn lines_in(&self, node: usize) -> usize {

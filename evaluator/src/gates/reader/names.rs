@@ -1,22 +1,24 @@
-//! Works out which of the baseline's files a section means. Git's diffs say; `diff -u` names two trees of its own.
+//! Works out which of the baseline's files a section means. Git's diffs give the path. A plain
+//! diff, from `diff -u`, gives two names that may each begin with any folder of the author's.
 
 use std::collections::HashSet;
-use std::sync::LazyLock;
 
-use regex::Regex;
 use scrutineer_report::{Failure, Reason};
 
+use super::lines::Sides;
+use super::quoting::{name_in, names_in, split_git_names, unquote};
 use super::sections::Section;
 use super::unreadable;
 use crate::gates::baseline::Listing;
 
-const NOTHING: &str = "/dev/null";
+const NO_FILE: &str = "/dev/null";
 const LONGEST_PATH: usize = 1024;
-
-/// After a tab, or after the spaces that an editor made of it.
-static TIMESTAMP: LazyLock<Regex> = LazyLock::new(|| {
-    crate::pattern(r"\t.*$| +\d{4}-\d\d-\d\d \d\d:\d\d:\d\d(?:\.\d+)?(?: [+-]\d{4})?$")
-});
+/// A path, and the author's folder before it.
+const LONGEST_NAME: usize = 2 * LONGEST_PATH;
+/// How many leading folders of a name may be the author's own.
+const MOST_LEADING_FOLDERS: usize = 32;
+/// How many sections of a plain diff are searched for the author's folder.
+const MOST_SECTIONS_SEARCHED: usize = 8;
 
 /// `None` on the side where the file does not exist.
 pub(super) struct Paths {
@@ -26,305 +28,328 @@ pub(super) struct Paths {
 
 pub(super) struct Resolver<'a> {
     baseline: &'a Listing,
-    made: HashSet<String>,
+    /// The paths that earlier sections have written.
+    written: HashSet<String>,
     /// What stands before the path in a plain diff's new names, as a changed file shows it.
-    new_tree: Option<String>,
+    new_folder: Option<String>,
     /// The two folders that `git diff --no-index` compared.
-    compared: Option<[String; 2]>,
+    compared_folders: Option<Sides<String>>,
 }
 
 impl<'a> Resolver<'a> {
     pub fn new(baseline: &'a Listing, sections: &[Section]) -> Self {
         let mut resolver = Self {
             baseline,
-            made: HashSet::new(),
-            new_tree: None,
-            compared: None,
+            written: HashSet::new(),
+            new_folder: None,
+            compared_folders: None,
         };
-        let plain = sections
+        resolver.new_folder = sections
             .iter()
-            .filter(|section| section.git_names.is_none() && !section.is_empty[0]);
-        resolver.new_tree = plain.take(8).find_map(|section| {
-            let name = name(section.sides?[1]).filter(|name| name.len() <= 2 * LONGEST_PATH)?;
-            Some(name.strip_suffix(resolver.existing(&name)?)?.to_owned())
-        });
-        resolver.compared = sections
+            .filter(|section| section.git_names.is_none() && !section.is_old_empty)
+            .take(MOST_SECTIONS_SEARCHED)
+            .find_map(|section| resolver.new_folder_of(section));
+        resolver.compared_folders = sections
             .iter()
-            .find_map(|section| resolver.trees_of(section));
+            .find_map(|section| resolver.compared_folders_of(section));
         resolver
     }
 
-    /// Only between two folders does git give a file that it has not renamed two paths.
-    fn trees_of(&self, section: &Section) -> Option<[String; 2]> {
-        let [old, new] = section
-            .sides
-            .filter(|_| section.git_names.is_some() && section.moved[0].is_none())?;
-        let Paths {
-            old: Some(old),
-            new: Some(new),
-        } = by_git(section, name(old).zip(name(new)))?
-        else {
-            return None;
-        };
-        let path = endings(&new)
-            .filter(|_| old != new)
-            .find(|path| old.ends_with(path) && self.has_file(path))?;
-        Some([
-            old.strip_suffix(path)?.into(),
-            new.strip_suffix(path)?.into(),
-        ])
-    }
-
-    fn in_the_source(&self, Paths { old, new }: Paths) -> Paths {
-        let inside = |path: String, side: usize| {
-            self.compared
-                .as_ref()
-                .and_then(|trees| path.strip_prefix(&trees[side]))
-                .unwrap_or(&path)
-                .to_owned()
-        };
-        Paths {
-            old: old.map(|path| inside(path, 0)),
-            new: new.map(|path| inside(path, 1)),
-        }
-    }
-
+    /// Sections must come in order, since one may change a file that an earlier one has made.
     pub fn resolve(&mut self, section: &Section) -> Result<Paths, Failure> {
-        let badly_named = || {
-            unreadable(
-                section.line,
-                "a file's name is badly quoted, or is not UTF-8",
-            )
+        let names = match section.sides {
+            Some(sides) => Some(names_in(sides).ok_or_else(|| badly_named(section))?),
+            None => None,
         };
-        let sides = section
-            .sides
-            .map(|[old, new]| name(old).zip(name(new)).ok_or_else(badly_named))
-            .transpose()?;
-        let paths = match (section.git_names, sides) {
-            (Some(_), sides) => self.in_the_source(by_git(section, sides).ok_or_else(badly_named)?),
-            (None, sides) => self.plain(section, sides.ok_or_else(badly_named)?)?,
+        let paths = if section.git_names.is_some() {
+            let paths = git_paths(section, names).ok_or_else(|| badly_named(section))?;
+            self.without_compared_folders(paths)
+        } else {
+            let names = names.ok_or_else(|| badly_named(section))?;
+            self.plain_paths(section, &names)?
         };
-        if (paths.old.is_none() && paths.new.is_none())
-            || (section.moved[1].is_some() && (paths.old.is_none() || paths.new.is_none()))
-        {
-            return Err(badly_named());
+
+        let has_either = paths.old.is_some() || paths.new.is_some();
+        let has_both = paths.old.is_some() && paths.new.is_some();
+        if !has_either || (section.moved_to.is_some() && !has_both) {
+            return Err(badly_named(section));
         }
-        paths
-            .old
-            .iter()
-            .chain(&paths.new)
-            .try_for_each(|path| check(path))?;
-        self.made.extend(paths.new.clone());
+        for path in paths.old.iter().chain(&paths.new) {
+            check_path(path)?;
+        }
+
+        self.written.extend(paths.new.clone());
         Ok(paths)
     }
 
-    fn plain(&self, section: &Section, (old, new): (String, String)) -> Result<Paths, Failure> {
-        if old.len().max(new.len()) > 2 * LONGEST_PATH {
-            return Err(Failure::new(Reason::PathNotAllowed, new));
+    fn new_folder_of(&self, section: &Section) -> Option<String> {
+        let name = name_in(section.sides?.new).filter(|name| name.len() <= LONGEST_NAME)?;
+        let path = self.longest_existing_ending(&name)?;
+        name.strip_suffix(path).map(String::from)
+    }
+
+    /// Only between two folders does git give two paths to a file that it has not renamed.
+    fn compared_folders_of(&self, section: &Section) -> Option<Sides<String>> {
+        if section.git_names.is_none() || section.moved_from.is_some() {
+            return None;
         }
-        // `diff -N` dates a file that is not there at the epoch.
-        let is_undated = |side: &str| {
-            side.contains("1970-01-01 ") || side.contains("1969-12-31 ") || side.ends_with(" 1970")
-        };
-        let is_removed = new == NOTHING
-            || section.is_empty[1] && section.sides.is_some_and(|[_, new]| is_undated(new));
-        let named: Vec<_> = [&new, &old]
-            .into_iter()
-            .filter(|name| *name != NOTHING)
-            .collect();
-        let lettered = |name: &&String| {
-            name.strip_prefix("a/")
-                .or(name.strip_prefix("b/"))
-                .map(String::from)
-        };
-        let meant: Vec<String> = match named.iter().map(lettered).collect() {
-            Some(paths) => paths,
-            None if named.len() < 2 || old == new => {
-                named.iter().map(|name| self.alone(name)).collect()
-            }
-            None => Vec::new(),
-        };
-        let mut found: Vec<&str> = match &meant[..] {
-            [] => named
-                .iter()
-                .filter_map(|name| self.existing(name))
-                .collect(),
-            meant => meant
-                .iter()
-                .map(String::as_str)
-                .filter(|path| self.has_file(path))
-                .collect(),
-        };
-        meant.iter().try_for_each(|path| check(path))?;
-        found.dedup();
-        let is_made = old == NOTHING || section.is_empty[0] && found.is_empty();
-        let path = match (&found[..], meant.first()) {
-            ([one, other], _) if !is_made && one.split('/').count() == other.split('/').count() => {
-                return Err(unreadable(
-                    section.line,
-                    format!("it could mean {one} or {other}; make the patch with `git diff`"),
-                ));
-            }
-            (_, Some(path)) if is_made || found.is_empty() => path.clone(),
-            ([], _) if is_made => self.place_for(&new, &old).ok_or_else(|| {
-                unreadable(
-                    section.line,
-                    format!("it is not clear where {new} belongs; make the patch with `git diff`"),
-                )
-            })?,
-            (found, _) => found
-                .iter()
-                .max_by_key(|path| path.len())
-                .map(|path| path.to_string())
-                .ok_or_else(|| {
-                    unreadable(
-                        section.line,
-                        format!("the baseline has no file whose path ends as {new} does"),
-                    )
-                })?,
-        };
-        Ok(Paths {
-            old: Some(path.clone()).filter(|_| !is_made),
-            new: Some(path).filter(|_| !is_removed),
+        let paths = git_paths(section, names_in(section.sides?))?;
+        let old = paths.old?;
+        let new = paths.new?;
+        if old == new {
+            return None;
+        }
+
+        let path = endings(&new).find(|path| old.ends_with(path) && self.has_file(path))?;
+        Some(Sides {
+            old: old.strip_suffix(path)?.into(),
+            new: new.strip_suffix(path)?.into(),
         })
     }
 
-    /// A name with no second tree beside it is a path from the source root, unless other sections show a tree.
-    fn alone(&self, name: &str) -> String {
-        let in_tree = self
-            .new_tree
-            .as_deref()
-            .and_then(|tree| name.strip_prefix(tree));
-        in_tree
-            .filter(|_| !name.contains(".."))
-            .unwrap_or(name)
-            .trim_start_matches("./")
-            .into()
+    fn without_compared_folders(&self, paths: Paths) -> Paths {
+        let Some(folders) = &self.compared_folders else {
+            return paths;
+        };
+        Paths {
+            old: paths.old.map(|path| without_folder(&path, &folders.old)),
+            new: paths.new.map(|path| without_folder(&path, &folders.new)),
+        }
     }
 
-    fn has_file(&self, path: &str) -> bool {
-        self.made.contains(path) || (check(path).is_ok() && self.baseline.has_file(path))
+    /// A plain diff cannot rename, so both sides have the same path.
+    fn plain_paths(&self, section: &Section, names: &Sides<String>) -> Result<Paths, Failure> {
+        let Sides { old, new } = names;
+        if old.len().max(new.len()) > LONGEST_NAME {
+            return Err(Failure::new(Reason::PathNotAllowed, new));
+        }
+
+        let real_names: Vec<&str> = [new.as_str(), old.as_str()]
+            .into_iter()
+            .filter(|name| *name != NO_FILE)
+            .collect();
+        let stated = self.stated_paths(&real_names);
+        let existing = self.existing_paths(&real_names, &stated);
+        for path in &stated {
+            check_path(path)?;
+        }
+
+        let is_made = old == NO_FILE || (section.is_old_empty && existing.is_empty());
+        let is_undated = section
+            .sides
+            .is_some_and(|sides| is_dated_at_the_epoch(sides.new));
+        let is_removed = new == NO_FILE || (section.is_new_empty && is_undated);
+
+        let path = self
+            .choose_path(names, &stated, &existing, is_made)
+            .map_err(|why| unreadable(section.line, why))?;
+        Ok(Paths {
+            old: (!is_made).then(|| path.clone()),
+            new: (!is_removed).then_some(path),
+        })
     }
 
-    /// The longest ending of `name` that is a file.
-    fn existing<'n>(&self, name: &'n str) -> Option<&'n str> {
-        endings(name).find(|path| self.has_file(path))
+    /// The paths that the names give outright. It is empty if they begin with unknown folders.
+    fn stated_paths(&self, names: &[&str]) -> Vec<String> {
+        let unprefixed: Option<Vec<String>> =
+            names.iter().map(|name| without_git_prefix(name)).collect();
+        match (unprefixed, names) {
+            (Some(paths), _) => paths,
+            (None, [new, old]) if new != old => Vec::new(),
+            (None, _) => names.iter().map(|name| self.lone_path(name)).collect(),
+        }
     }
 
-    /// For a file that `diff -ruN` shows as new: the ending that runs furthest through the baseline's folders.
-    fn place_for(&self, new: &str, old: &str) -> Option<String> {
-        if let Some(path) = self
-            .new_tree
-            .as_deref()
-            .and_then(|tree| new.strip_prefix(tree))
+    /// A name with no different one beside it is a path from the source root, unless other sections
+    /// show that it begins with the author's folder.
+    fn lone_path(&self, name: &str) -> String {
+        let inside = self
+            .inside_new_folder(name)
+            .filter(|_| !name.contains(".."));
+        inside.unwrap_or(name).trim_start_matches("./").into()
+    }
+
+    /// The files that a section could mean: the `stated` paths, or else the endings of its names.
+    fn existing_paths<'name>(
+        &self,
+        names: &[&'name str],
+        stated: &'name [String],
+    ) -> Vec<&'name str> {
+        let mut existing: Vec<&str> = if stated.is_empty() {
+            names
+                .iter()
+                .copied()
+                .filter_map(|name| self.longest_existing_ending(name))
+                .collect()
+        } else {
+            stated
+                .iter()
+                .map(String::as_str)
+                .filter(|path| self.has_file(path))
+                .collect()
+        };
+        existing.dedup();
+        existing
+    }
+
+    /// The one path that a section of a plain diff means, or why that cannot be told.
+    fn choose_path(
+        &self,
+        names: &Sides<String>,
+        stated: &[String],
+        existing: &[&str],
+        is_made: bool,
+    ) -> Result<String, String> {
+        let new = &names.new;
+        if let [one, other] = existing
+            && !is_made
+            && one.split('/').count() == other.split('/').count()
+        {
+            return Err(format!(
+                "it could mean {one} or {other}; make the patch with `git diff`"
+            ));
+        }
+        if let Some(path) = stated.first()
+            && (is_made || existing.is_empty())
+        {
+            return Ok(path.clone());
+        }
+        if is_made && existing.is_empty() {
+            return self.place_new_file(names).ok_or_else(|| {
+                format!("it is not clear where {new} belongs; make the patch with `git diff`")
+            });
+        }
+        match existing.iter().max_by_key(|path| path.len()) {
+            Some(longest) => Ok(longest.to_string()),
+            None => Err(format!(
+                "the baseline has no file whose path ends as {new} does"
+            )),
+        }
+    }
+
+    /// The path of a file that `diff -ruN` shows as new. Unless the author's folder is known, it is
+    /// the ending of its name that runs furthest through the baseline's folders.
+    fn place_new_file(&self, names: &Sides<String>) -> Option<String> {
+        if let Some(path) = self.inside_new_folder(&names.new) {
+            return Some(path.into());
+        }
+
+        let mut places: Vec<&str> = endings(&names.new)
+            .filter(|path| check_path(path).is_ok())
+            .collect();
+        let deepest = places.iter().map(|path| self.known_depth(path)).max()?;
+        places.retain(|path| self.known_depth(path) == deepest);
+        if places.len() > 1 {
+            places.retain(|path| names.old.ends_with(&format!("/{path}")));
+        }
+
+        // Outside every known folder, only the usual two trees side by side leave no doubt.
+        if deepest == 0
+            && let Some((_tree, path)) = names.new.split_once('/')
+            && places.contains(&path)
         {
             return Some(path.into());
         }
-        let depth = |path: &str| {
-            path.match_indices('/')
-                .take_while(|(slash, _)| self.baseline.has_folder(&path[..*slash]))
-                .count()
-        };
-        let usable = endings(new).filter(|path| check(path).is_ok());
-        let deepest = usable.clone().map(depth).max()?;
-        let mut places: Vec<_> = usable.filter(|path| depth(path) == deepest).collect();
-        if places.len() > 1 {
-            places.retain(|path| old.ends_with(&format!("/{path}")));
+        match places[..] {
+            [only] => Some(only.into()),
+            _ => None,
         }
-        // Outside every known folder, only the usual two trees side by side leave no doubt.
-        let is_beside = |path: &&&str| {
-            deepest == 0 && new.split_once('/').is_some_and(|(_, rest)| rest == **path)
-        };
-        places
-            .iter()
-            .find(is_beside)
-            .or(places.first().filter(|_| places.len() == 1))
-            .map(|path| path.to_string())
+    }
+
+    /// How many of the leading folders of `path` the baseline has.
+    fn known_depth(&self, path: &str) -> usize {
+        path.match_indices('/')
+            .take_while(|(slash, _)| self.baseline.has_folder(&path[..*slash]))
+            .count()
+    }
+
+    fn inside_new_folder<'name>(&self, name: &'name str) -> Option<&'name str> {
+        name.strip_prefix(self.new_folder.as_deref()?)
+    }
+
+    fn longest_existing_ending<'name>(&self, name: &'name str) -> Option<&'name str> {
+        endings(name).find(|path| self.has_file(path))
+    }
+
+    fn has_file(&self, path: &str) -> bool {
+        // The baseline may be a folder, and an unchecked path could lead out of it.
+        self.written.contains(path) || (check_path(path).is_ok() && self.baseline.has_file(path))
     }
 }
 
-fn by_git(section: &Section, sides: Option<(String, String)>) -> Option<Paths> {
-    if let [Some(old), Some(new)] = section.moved {
+/// The paths of a section that begins with `diff --git`. `names` are those after `---` and `+++`.
+fn git_paths(section: &Section, names: Option<Sides<String>>) -> Option<Paths> {
+    if let (Some(old), Some(new)) = (section.moved_from, section.moved_to) {
         return Some(Paths {
             old: unquote(old),
             new: unquote(new),
         });
     }
-    let declared = halves(section.git_names?);
+
+    let declared = split_git_names(section.git_names?);
     // Git gives the two sides different prefixes, unless it is told to give none.
-    let is_bare = declared.as_ref().is_some_and(|(old, new)| old == new);
-    let path = |name: String| match name.split_once('/') {
-        _ if name == NOTHING => None,
-        Some((prefix, path)) if !is_bare && !prefix.is_empty() => Some(path.into()),
-        _ => Some(name),
-    };
-    let (old, new) = sides.or(declared)?;
+    let has_prefixes = declared
+        .as_ref()
+        .is_none_or(|declared| declared.old != declared.new);
+    let Sides { old, new } = names.or(declared)?;
     Some(Paths {
-        old: path(old).filter(|_| !section.is_new),
-        new: path(new).filter(|_| !section.is_removed),
+        old: git_path(old, has_prefixes).filter(|_| !section.is_new),
+        new: git_path(new, has_prefixes).filter(|_| !section.is_removed),
     })
 }
 
-/// Longest first.
-fn endings(name: &str) -> impl Iterator<Item = &str> + Clone {
-    [name].into_iter().chain(
-        name.match_indices('/')
-            .take(32)
-            .map(|(slash, _)| &name[slash + 1..]),
-    )
+fn git_path(name: String, has_a_prefix: bool) -> Option<String> {
+    if name == NO_FILE {
+        return None;
+    }
+    match name.split_once('/') {
+        Some((prefix, path)) if has_a_prefix && !prefix.is_empty() => Some(path.into()),
+        _ => Some(name),
+    }
 }
 
-fn check(path: &str) -> Result<(), Failure> {
-    let leaves = |part: &str| matches!(part, "" | "." | "..") || part.eq_ignore_ascii_case(".git");
-    if path.split(['/', '\\']).any(leaves) || path.as_bytes().get(1) == Some(&b':') {
+fn without_git_prefix(name: &str) -> Option<String> {
+    let path = name.strip_prefix("a/").or(name.strip_prefix("b/"))?;
+    Some(path.into())
+}
+
+fn without_folder(path: &str, folder: &str) -> String {
+    path.strip_prefix(folder).unwrap_or(path).into()
+}
+
+/// `diff -N` dates a file that is not there at the epoch, in the local time zone.
+fn is_dated_at_the_epoch(side: &str) -> bool {
+    side.contains("1970-01-01 ") || side.contains("1969-12-31 ") || side.ends_with(" 1970")
+}
+
+/// For `a/b/c`, these are `a/b/c`, `b/c` and `c`.
+fn endings(name: &str) -> impl Iterator<Item = &str> {
+    let slashes = name.match_indices('/').take(MOST_LEADING_FOLDERS);
+    std::iter::once(name).chain(slashes.map(|(slash, _)| &name[slash + 1..]))
+}
+
+fn check_path(path: &str) -> Result<(), Failure> {
+    let leaves_the_source = path
+        .split(['/', '\\'])
+        .any(|part| matches!(part, "" | "." | "..") || part.eq_ignore_ascii_case(".git"));
+    let has_a_drive_letter = path.as_bytes().get(1) == Some(&b':');
+    if leaves_the_source || has_a_drive_letter {
         return Err(Failure::new(Reason::PathTraversal, path));
     }
+
     // No file system holds a longer name, and in an image's layer `.wh.x` means "remove x".
-    let fits = path.len() <= LONGEST_PATH
-        && path
-            .split('/')
-            .all(|name| name.len() <= 255 && !name.starts_with(".wh."));
-    if fits && !path.contains(char::is_control) {
-        Ok(())
-    } else {
-        Err(Failure::new(Reason::PathNotAllowed, path))
+    let has_a_bad_name = path
+        .split('/')
+        .any(|name| name.len() > 255 || name.starts_with(".wh."));
+    if path.len() > LONGEST_PATH || has_a_bad_name || path.contains(char::is_control) {
+        return Err(Failure::new(Reason::PathNotAllowed, path));
     }
+    Ok(())
 }
 
-fn name(side: &str) -> Option<String> {
-    unquote(TIMESTAMP.replace(side, "").trim_end_matches(' '))
-}
-
-/// The two names after `diff --git`. Where neither is quoted, they are told apart by being the same path.
-fn halves(names: &str) -> Option<(String, String)> {
-    let path = |name: &'_ str| name.split_once('/').map(|(_, path)| path.to_owned());
-    let spaces = names
-        .match_indices(' ')
-        .take(64)
-        .map(|(space, _)| (&names[..space], &names[space + 1..]));
-    let mut splits = spaces.filter_map(|(old, new)| unquote(old).zip(unquote(new)));
-    splits.find(|(old, new)| old == new || path(old).is_some_and(|old| Some(old) == path(new)))
-}
-
-/// Undoes C's quoting, which git and diff use for unusual names.
-fn unquote(name: &str) -> Option<String> {
-    let Some(quoted) = name.strip_prefix('"') else {
-        return Some(name.into());
-    };
-    let (mut bytes, mut rest) = (Vec::new(), quoted.strip_suffix('"')?.as_bytes());
-    while let Some(&byte) = rest.split_off_first() {
-        bytes.push(match (byte, rest) {
-            (b'"', _) => return None,
-            (b'\\', [b'0'..=b'3', ..]) => {
-                u8::from_str_radix(str::from_utf8(rest.split_off(..3)?).ok()?, 8).ok()?
-            }
-            (b'\\', _) => match *rest.split_off_first()? {
-                escaped @ (b'"' | b'\\') => escaped,
-                // Each of the others is a control character, which no path may hold.
-                _ => b'\t',
-            },
-            _ => byte,
-        });
-    }
-    String::from_utf8(bytes).ok()
+fn badly_named(section: &Section) -> Failure {
+    unreadable(
+        section.line,
+        "a file's name is badly quoted, or is not UTF-8",
+    )
 }

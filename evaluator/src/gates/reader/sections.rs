@@ -1,381 +1,246 @@
-//! Cuts a patch's text into one section for each file. Whatever stands between sections is passed over, unless
-//! it would change the result to do so.
+//! Cuts a patch's text into one section for each file. Whatever stands between sections is passed
+//! over, unless it would change the result to do so.
 
 use scrutineer_report::{Failure, Reason};
 
+use super::hunk::{self, Hunk};
+use super::lines::{Lines, Sides};
 use super::unreadable;
+use crate::gates::modes;
 
-/// An editor that trims the end of a file takes a last hunk's blank context with it.
-const MOST_LOST_BLANKS: u64 = 25;
+/// How the id of an empty file begins, in SHA-1 and in SHA-256.
 const EMPTY_FILE_IDS: [&str; 2] = ["e69de29", "473a0f4"];
+
+/// How the lines begin that git puts between `diff --git` and `---`.
+const EXTENDED_HEADERS: [&str; 11] = [
+    "old mode ",
+    "new mode ",
+    "new file mode ",
+    "deleted file mode ",
+    "index ",
+    "similarity index ",
+    "dissimilarity index ",
+    "rename from ",
+    "rename to ",
+    "copy from ",
+    "copy to ",
+];
 
 #[derive(Default)]
 pub(super) struct Section<'a> {
+    /// The number of its first line.
     pub line: usize,
     pub begins_a_commit: bool,
     /// What follows `diff --git`.
     pub git_names: Option<&'a str>,
     /// What follows `---` and `+++`.
-    pub sides: Option<[&'a str; 2]>,
-    /// What follows `rename from` and `rename to`, or `copy`'s.
-    pub moved: [Option<&'a str>; 2],
+    pub sides: Option<Sides<&'a str>>,
+    /// What follows `rename from` or `copy from`.
+    pub moved_from: Option<&'a str>,
+    /// What follows `rename to` or `copy to`.
+    pub moved_to: Option<&'a str>,
     pub is_copy: bool,
     pub is_new: bool,
     pub is_removed: bool,
     pub new_mode: Option<&'a str>,
     pub hunks: Vec<Hunk>,
-    pub has_context: bool,
-    /// Whether its hunks span no old line, and no new line.
-    pub is_empty: [bool; 2],
-}
-
-#[derive(Default)]
-pub(in crate::gates) struct Hunk {
-    pub old_start: u64,
-    pub new_start: u64,
-    /// The lines that it expects, and those that it leaves. Both include its context.
-    pub before: String,
-    pub after: String,
-    pub ends_in_context: bool,
-}
-
-impl Hunk {
-    /// `sides` says how many old and new lines it is: both 1 for context.
-    fn push(&mut self, sides: (u64, u64), text: &str) {
-        if sides.0 == 1 {
-            self.before.extend([text, "\n"]);
-        }
-        if sides.1 == 1 {
-            self.after.extend([text, "\n"]);
-        }
-        self.ends_in_context = sides == (1, 1);
-    }
-
-    /// Takes the line feed off the newest line, which was of these `sides`.
-    fn leave_open(&mut self, sides: (u64, u64)) {
-        if sides.0 == 1 {
-            self.before.pop();
-        }
-        if sides.1 == 1 {
-            self.after.pop();
-        }
-    }
-}
-
-struct Lines<'a> {
-    lines: Vec<&'a str>,
-    /// How many have been taken, and so the number of the newest.
-    taken: usize,
-}
-
-/// Only a line of a file's content can end in a CR of its own.
-fn header(line: &str) -> &str {
-    line.trim_end_matches('\r').trim_start_matches('\u{feff}')
+    /// Whether its only hunk says that the old file is empty or absent.
+    pub is_old_empty: bool,
+    /// The same, of the new file.
+    pub is_new_empty: bool,
+    /// Whether its `index` line shows a file that is not empty.
+    has_content: bool,
 }
 
 pub(super) fn split(text: &str) -> Result<Vec<Section<'_>>, Failure> {
-    let mut lines = Lines {
-        lines: text.split_terminator('\n').collect(),
-        taken: 0,
-    };
-    let (mut sections, mut begins_a_commit, mut is_in_a_message) = (Vec::new(), false, false);
-    while let Some(line) = lines.header(0) {
-        if line.starts_with("diff --git ") || lines.is_at_sides() {
-            sections.push(Section {
-                begins_a_commit: std::mem::take(&mut begins_a_commit),
-                ..lines.section()?
-            });
+    let mut lines = Lines::new(text);
+    let mut sections = Vec::new();
+    let mut begins_a_commit = false;
+    let mut is_in_a_message = false;
+    while let Some(line) = lines.trimmed(0) {
+        if line.starts_with("diff --git ") || lines.sides(0).is_some() {
+            let mut section = Section::read(&mut lines)?;
+            section.begins_a_commit = begins_a_commit;
+            sections.push(section);
+            begins_a_commit = false;
             is_in_a_message = false;
-        } else {
-            begins_a_commit |= line.starts_with("From ") || line.starts_with("Subject: ");
-            is_in_a_message = (is_in_a_message || line.starts_with("Subject: ")) && line != "---";
-            lines.taken += 1;
-            // A commit's message may say anything.
-            if !is_in_a_message || line.starts_with("Content-Transfer-Encoding:") {
-                lines.check_stray(line)?;
-            }
+            continue;
         }
+
+        // In a mail from `git format-patch`, the message runs from the subject to a `---`.
+        let is_subject = line.starts_with("Subject: ");
+        begins_a_commit |= is_subject || line.starts_with("From ");
+        is_in_a_message = (is_in_a_message || is_subject) && line != "---";
+        // A commit's message may say anything.
+        if !is_in_a_message || line.starts_with("Content-Transfer-Encoding:") {
+            check_stray_line(line, lines.number())?;
+        }
+        lines.advance();
     }
+
     if sections.is_empty() {
         return Err(Failure::new(Reason::PatchDoesNotApply, why_no_diff(text)));
     }
     Ok(sections)
 }
 
-fn why_no_diff(text: &str) -> &'static str {
-    let is_shifted = |line: &str| {
-        line.trim_start_matches([' ', '\t', '>', '"'])
-            .starts_with("@@ -")
-    };
-    match text.trim_start() {
-        page if page.starts_with('<') => "it is a web page or XML, not a diff; use the raw file",
-        _ if text.lines().any(is_shifted) => {
-            "its lines are indented or quoted; save the diff itself"
-        }
-        _ => "it holds no unified diff; make one with `git diff` or `diff -u`",
-    }
-}
-
-impl<'a> Lines<'a> {
-    fn header(&self, ahead: usize) -> Option<&'a str> {
-        self.lines.get(self.taken + ahead).copied().map(header)
-    }
-
-    fn is_at_sides(&self) -> bool {
-        let starts = |ahead, mark| {
-            self.header(ahead)
-                .is_some_and(|line| line.starts_with(mark))
+impl<'a> Section<'a> {
+    fn read(lines: &mut Lines<'a>) -> Result<Self, Failure> {
+        let mut section = Self {
+            line: lines.number(),
+            ..Self::default()
         };
-        starts(0, "--- ") && starts(1, "+++ ")
-    }
+        section.read_git_headers(lines)?;
+        section.read_hunks(lines)?;
 
-    fn check_stray(&self, line: &str) -> Result<(), Failure> {
-        let is_encoded =
-            |value: &str| ["quoted-printable", "base64"].contains(&&*value.trim().to_lowercase());
-        let why = match line {
-            // Refused before git sees it, since a binary hunk can inflate without bound.
-            _ if line == "GIT binary patch"
-                || line.starts_with("Binary files ") && line.ends_with(" differ") =>
-            {
-                return Err(Failure::new(
-                    Reason::BinaryForbidden,
-                    format!("line {}: {line}", self.taken),
-                ));
+        if section.hunks.is_empty() && section.needs_a_hunk() {
+            // What stands in the hunk's place, such as `GIT binary patch`, may be the real cause.
+            if let Some(line) = lines.trimmed(0) {
+                check_stray_line(line, lines.number())?;
             }
-            _ if line.starts_with("Symbolic links ") && line.ends_with(" differ") => {
-                return Err(Failure::new(
-                    Reason::SymlinkForbidden,
-                    format!("line {}: {line}", self.taken),
-                ));
-            }
-            _ if range(line).is_some() => {
-                "this hunk has no `---` and `+++` lines before it, or follows a damaged one"
-            }
-            _ if line.starts_with("Only in ") && line.contains(": ") => {
-                "`diff -r` has left out a file that only one side has; use `diff -ruN`, or remove this line"
-            }
-            _ if line.starts_with("diff --cc ") || line.starts_with("diff --combined ") => {
-                "this is a merge's combined diff; compare with the baseline commit alone"
-            }
-            "***************" => "this is a context diff; make a unified one with `diff -u`",
-            _ if line
-                .strip_prefix("Content-Transfer-Encoding:")
-                .is_some_and(is_encoded) =>
-            {
-                "a mail program has encoded the patch; use the file that `git format-patch` wrote"
-            }
-            _ => return Ok(()),
-        };
-        Err(unreadable(self.taken, why))
-    }
-
-    fn section(&mut self) -> Result<Section<'a>, Failure> {
-        let mut section = Section {
-            line: self.taken + 1,
-            ..Section::default()
-        };
-        let mut promises_content = false;
-        section.git_names = self
-            .header(0)
-            .and_then(|line| line.strip_prefix("diff --git "));
-        if section.git_names.is_some() {
-            self.taken += 1;
-            while self.git_header(&mut section, &mut promises_content)? {
-                self.taken += 1;
-            }
-        }
-        if self.is_at_sides() {
-            section.sides = self
-                .header(0)
-                .zip(self.header(1))
-                .map(|(old, new)| [&old[4..], &new[4..]]);
-            // Diff ends its own lines with LF alone, so what this one has more, an editor gave to every line.
-            let marked = self.lines[self.taken + 1];
-            let added_ending = &marked[marked.trim_end_matches('\r').len()..];
-            self.taken += 2;
-            while let Some(range) = self.header(0).and_then(range) {
-                self.hunk(&mut section, range, added_ending)?;
-            }
-            promises_content = true;
-        }
-        let says_something =
-            section.is_new || section.is_removed || section.new_mode.or(section.moved[0]).is_some();
-        if section.hunks.is_empty() && (promises_content || !says_something) {
-            self.header(0).iter().try_for_each(|line| {
-                Self {
-                    lines: Vec::new(),
-                    taken: self.taken + 1,
-                }
-                .check_stray(line)
-            })?;
-            return Err(unreadable(
-                self.taken + 1,
-                "a hunk should begin here; the patch is cut short or damaged",
-            ));
+            let why = "a hunk should begin here; the patch is cut short or damaged";
+            return Err(unreadable(lines.number(), why));
         }
         Ok(section)
     }
 
-    /// Whether the next line is one of git's extended headers.
-    fn git_header(
-        &self,
-        section: &mut Section<'a>,
-        promises_content: &mut bool,
-    ) -> Result<bool, Failure> {
-        let line = self.header(0).unwrap_or_default();
-        let keys = [
-            "old mode ",
-            "new mode ",
-            "new file mode ",
-            "deleted file mode ",
-            "index ",
-            "similarity index ",
-        ];
-        let moves = [
-            "dissimilarity index ",
-            "rename from ",
-            "rename to ",
-            "copy from ",
-            "copy to ",
-        ];
-        let Some((key, value)) = keys
-            .into_iter()
-            .chain(moves)
-            .find_map(|key| Some((key, line.strip_prefix(key)?)))
-        else {
-            return Ok(false);
-        };
-        let mode = match key {
-            "index " => value.split(' ').nth(1),
-            _ => key.ends_with("mode ").then_some(value.trim()),
-        };
-        let names = section.git_names.unwrap_or_default();
-        match mode {
-            None | Some("100644" | "100755") => {}
-            Some("120000") => return Err(Failure::new(Reason::SymlinkForbidden, names)),
-            Some("160000") => return Err(Failure::new(Reason::SubmoduleForbidden, names)),
-            Some(other) => {
-                return Err(unreadable(
-                    self.taken + 1,
-                    format!("{other} is not a file's mode"),
-                ));
-            }
-        }
-        match key {
-            "new mode " => section.new_mode = mode,
-            "new file mode " => (section.is_new, section.new_mode) = (true, mode),
-            "deleted file mode " => section.is_removed = true,
-            "index " => *promises_content = !EMPTY_FILE_IDS.iter().any(|id| value.contains(id)),
-            "rename from " | "copy from " => {
-                (section.moved[0], section.is_copy) = (Some(value), key == "copy from ")
-            }
-            "rename to " | "copy to " => section.moved[1] = Some(value),
-            _ => {}
-        }
-        Ok(true)
+    fn needs_a_hunk(&self) -> bool {
+        let headers_make_a_change =
+            self.is_new || self.is_removed || self.new_mode.is_some() || self.moved_from.is_some();
+        self.has_content || self.sides.is_some() || !headers_make_a_change
     }
 
-    fn hunk(
-        &mut self,
-        section: &mut Section,
-        range: [(u64, u64); 2],
-        added_ending: &str,
-    ) -> Result<(), Failure> {
-        let [(old_start, mut old_left), (new_start, mut new_left)] = range;
-        section.is_empty = range.map(|side| side == (0, 0) && section.hunks.is_empty());
-        let mut hunk = Hunk {
-            old_start,
-            new_start,
-            ..Hunk::default()
+    /// Takes `diff --git` and the extended headers under it, if the section has them.
+    fn read_git_headers(&mut self, lines: &mut Lines<'a>) -> Result<(), Failure> {
+        let first = lines.trimmed(0).unwrap_or_default();
+        let Some(names) = first.strip_prefix("diff --git ") else {
+            return Ok(());
         };
-        let mut newest_sides = (0, 0);
-        let mut has_a_change = false;
-        self.taken += 1;
-        let began = self.taken;
-        while let Some(line) = self
-            .lines
-            .get(self.taken)
-            .map(|line| line.strip_suffix(added_ending).unwrap_or(line))
-        {
-            let (old, new) = match line.bytes().next() {
-                Some(b'\\') => (0, 0),
-                _ if (old_left, new_left) == (0, 0) => break,
-                // Trimming leaves nothing of a blank line of context.
-                Some(b' ') | None => (1, 1),
-                Some(b'\r') if line.len() == 1 => (1, 1),
-                Some(b'-') => (1, 0),
-                Some(b'+') => (0, 1),
-                Some(_) => break,
-            };
-            if old > old_left || new > new_left {
-                return Err(miscounted(began));
+        self.git_names = Some(names);
+        lines.advance();
+
+        while let Some((key, value)) = lines.trimmed(0).and_then(split_extended_header) {
+            let mode = mode_in(key, value);
+            check_mode(mode, names, lines.number())?;
+            match key {
+                "new mode " => self.new_mode = mode,
+                "new file mode " => {
+                    self.is_new = true;
+                    self.new_mode = mode;
+                }
+                "deleted file mode " => self.is_removed = true,
+                "index " => self.has_content = !EMPTY_FILE_IDS.iter().any(|id| value.contains(id)),
+                "rename from " | "copy from " => {
+                    self.moved_from = Some(value);
+                    self.is_copy = key == "copy from ";
+                }
+                "rename to " | "copy to " => self.moved_to = Some(value),
+                _ => {}
             }
-            (old_left, new_left, self.taken) = (old_left - old, new_left - new, self.taken + 1);
-            section.has_context |= (old, new) == (1, 1);
-            has_a_change |= old != new;
-            match (old, new) {
-                (0, 0) => hunk.leave_open(newest_sides),
-                (1, 1) => hunk.push((1, 1), line.strip_prefix(' ').unwrap_or(line)),
-                sides => hunk.push(sides, &line[1..]),
-            }
-            newest_sides = (old, new);
+            lines.advance();
         }
-        let is_last = (0..)
-            .map_while(|ahead| self.header(ahead))
-            .next()
-            .is_none_or(|next| !next.starts_with('\t'));
-        if old_left != new_left || old_left > MOST_LOST_BLANKS || !is_last || self.has_surplus() {
-            return Err(miscounted(began));
-        }
-        if !has_a_change {
-            return Err(unreadable(
-                began,
-                "this hunk adds and removes no line; it was cut short or edited by hand",
-            ));
-        }
-        // The hunk fits only where these lines really are blank.
-        for _ in 0..old_left {
-            hunk.push((1, 1), "");
-        }
-        section.hunks.push(hunk);
         Ok(())
     }
 
-    /// Whether changes follow that the hunk's counts leave out. Git would drop them in silence.
-    fn has_surplus(&self) -> bool {
-        let mut rest = (0..).map_while(|ahead| Some((ahead, self.header(ahead)?)));
-        rest.find(|(_, line)| !line.starts_with(' '))
-            .is_some_and(|(ahead, line)| {
-                let is_next_file = line.starts_with("--- ")
-                    && self
-                        .header(ahead + 1)
-                        .is_some_and(|next| next.starts_with("+++ "));
-                let is_a_rule = line.len() > 1 && line.trim_end().bytes().all(|byte| byte == b'-');
-                line.starts_with(['+', '-']) && !is_next_file && !is_a_rule
-            })
+    /// Takes `---`, `+++` and the hunks under them, if the section has them.
+    fn read_hunks(&mut self, lines: &mut Lines<'a>) -> Result<(), Failure> {
+        self.sides = lines.sides(0);
+        if self.sides.is_none() {
+            return Ok(());
+        }
+        // Diff ends its own lines with LF alone, so an editor gave any CR here to every line.
+        let new_side = lines.raw(1).unwrap_or_default();
+        let added_ending = &new_side[new_side.trim_end_matches('\r').len()..];
+        lines.advance();
+        lines.advance();
+
+        while let Some(ranges) = lines.trimmed(0).and_then(hunk::parse_header) {
+            let is_first = self.hunks.is_empty();
+            self.is_old_empty = is_first && ranges.old.is_of_an_empty_file();
+            self.is_new_empty = is_first && ranges.new.is_of_an_empty_file();
+            self.hunks.push(Hunk::read(lines, ranges, added_ending)?);
+        }
+        Ok(())
     }
 }
 
-fn miscounted(line: usize) -> Failure {
-    unreadable(
-        line,
-        "this hunk's lines do not match the counts in its header; it was cut short, wrapped or edited by hand",
-    )
+/// The key and the value of one of git's extended headers. `None` for any other line.
+fn split_extended_header(line: &str) -> Option<(&'static str, &str)> {
+    EXTENDED_HEADERS
+        .into_iter()
+        .find_map(|key| Some((key, line.strip_prefix(key)?)))
 }
 
-/// The start and the count of each side in `@@ -1,2 +1,3 @@`.
-fn range(line: &str) -> Option<[(u64, u64); 2]> {
-    let (old, new) = line
-        .strip_prefix("@@ -")?
-        .split_once(" @@")?
-        .0
-        .split_once(" +")?;
-    let side = |side: &str| {
-        let (start, count) = side.split_once(',').unwrap_or((side, "1"));
-        Some((
-            start.parse::<u32>().ok()?.into(),
-            count.parse::<u32>().ok()?.into(),
-        ))
+fn mode_in<'a>(key: &str, value: &'a str) -> Option<&'a str> {
+    match key {
+        // As in `index 1234567..89abcde 100644`.
+        "index " => value.split(' ').nth(1),
+        _ => key.ends_with("mode ").then_some(value.trim()),
+    }
+}
+
+fn check_mode(mode: Option<&str>, names: &str, line: usize) -> Result<(), Failure> {
+    match mode {
+        None | Some(modes::REGULAR | modes::EXECUTABLE) => Ok(()),
+        Some(modes::SYMLINK) => Err(Failure::new(Reason::SymlinkForbidden, names)),
+        Some(modes::SUBMODULE) => Err(Failure::new(Reason::SubmoduleForbidden, names)),
+        Some(other) => Err(unreadable(line, format!("{other} is not a file's mode"))),
+    }
+}
+
+/// Refuses a line outside any section if it stands for a change that would be lost.
+fn check_stray_line(line: &str, number: usize) -> Result<(), Failure> {
+    if let Some(reason) = forbidden_file(line) {
+        return Err(Failure::new(reason, format!("line {number}: {line}")));
+    }
+
+    let why = if hunk::parse_header(line).is_some() {
+        "this hunk has no `---` and `+++` lines before it, or follows a damaged one"
+    } else if line.starts_with("Only in ") && line.contains(": ") {
+        "`diff -r` has left out a file that only one side has; use `diff -ruN`, or remove this line"
+    } else if line.starts_with("diff --cc ") || line.starts_with("diff --combined ") {
+        "this is a merge's combined diff; compare with the baseline commit alone"
+    } else if line == "***************" {
+        "this is a context diff; make a unified one with `diff -u`"
+    } else if declares_a_mail_encoding(line) {
+        "a mail program has encoded the patch; use the file that `git format-patch` wrote"
+    } else {
+        return Ok(());
     };
-    Some([side(old)?, side(new)?])
+    Err(unreadable(number, why))
+}
+
+fn forbidden_file(line: &str) -> Option<Reason> {
+    let says_they_differ = line.ends_with(" differ");
+    // Refused before git sees it, since a binary hunk can inflate without bound.
+    if line == "GIT binary patch" || (says_they_differ && line.starts_with("Binary files ")) {
+        Some(Reason::BinaryForbidden)
+    } else if says_they_differ && line.starts_with("Symbolic links ") {
+        Some(Reason::SymlinkForbidden)
+    } else {
+        None
+    }
+}
+
+fn declares_a_mail_encoding(line: &str) -> bool {
+    let Some(value) = line.strip_prefix("Content-Transfer-Encoding:") else {
+        return false;
+    };
+    let encoding = value.trim().to_lowercase();
+    encoding == "quoted-printable" || encoding == "base64"
+}
+
+fn why_no_diff(text: &str) -> &'static str {
+    if text.trim_start().starts_with('<') {
+        "it is a web page or XML, not a diff; use the raw file"
+    } else if text.lines().any(is_an_indented_hunk_header) {
+        "its lines are indented or quoted; save the diff itself"
+    } else {
+        "it holds no unified diff; make one with `git diff` or `diff -u`"
+    }
+}
+
+fn is_an_indented_hunk_header(line: &str) -> bool {
+    line.trim_start_matches([' ', '\t', '>', '"'])
+        .starts_with("@@ -")
 }

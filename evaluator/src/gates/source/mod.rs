@@ -1,5 +1,7 @@
-//! Reads the changed files as source: Python must parse and keep its API, and the tokens give the fingerprint.
+//! Reads the changed files as source: Python must parse and keep its API, and the tokens give the
+//! fingerprint.
 
+mod depth;
 mod fingerprint;
 mod native;
 mod python;
@@ -13,7 +15,7 @@ use scrutineer_report::{Failure, Inspection, Reason};
 use super::Change;
 use crate::OrHostFault;
 
-/// Syntax trees are dropped by recursion, and may be as deep as [`python`] allows.
+/// Syntax trees are dropped by recursion, and may be as deep as [`depth`] allows.
 const STACK_BYTES: usize = 256 << 20;
 
 pub(super) fn inspect(changes: &[Change], api: &Globs) -> Result<Inspection, Failure> {
@@ -26,7 +28,8 @@ pub(super) fn inspect(changes: &[Change], api: &Globs) -> Result<Inspection, Fai
     })
 }
 
-/// Lends a module's statements to `read`, on a stack that can hold them. `None` if it cannot be parsed.
+/// Lends a module's statements to `read`, on a stack that can hold them. `None` if it cannot be
+/// parsed.
 pub(crate) fn with_python_syntax<T: Send>(text: &str, read: fn(&[Stmt]) -> T) -> Option<T> {
     std::thread::scope(|scope| {
         let builder = std::thread::Builder::new().stack_size(STACK_BYTES);
@@ -38,20 +41,35 @@ pub(crate) fn with_python_syntax<T: Send>(text: &str, read: fn(&[Stmt]) -> T) ->
     })
 }
 
+/// The tokens of a changed file. A side where the file does not exist has none.
+struct ChangedTokens {
+    before: Tokens,
+    after: Tokens,
+}
+
 fn read_all(changes: &[Change], api: &Globs) -> Result<Inspection, Failure> {
     let mut fingerprint = Fingerprint::default();
     for change in changes {
-        let [before, after] = match change.path.rsplit_once('.').map(|(_, extension)| extension) {
+        let extension = change.path.rsplit_once('.').map(|(_, extension)| extension);
+        let tokens = match extension {
             Some("py" | "pyi") => read_python(change, api.matches(&change.path))?,
-            extension => [&change.before, &change.content]
-                .map(|bytes| read_other(extension, bytes.as_deref())),
+            _ => read_other(change, extension),
         };
-        fingerprint.add(change, &before, &after);
+        fingerprint.add(change, &tokens.before, &tokens.after);
     }
-    Ok(fingerprint.finish(changes.iter().map(|change| change.path.clone()).collect()))
+
+    let paths = changes.iter().map(|change| change.path.clone()).collect();
+    Ok(fingerprint.finish(paths))
 }
 
-fn read_other(extension: Option<&str>, bytes: Option<&[u8]>) -> Tokens {
+fn read_other(change: &Change, extension: Option<&str>) -> ChangedTokens {
+    ChangedTokens {
+        before: tokenize(change.before.as_deref(), extension),
+        after: tokenize(change.content.as_deref(), extension),
+    }
+}
+
+fn tokenize(bytes: Option<&[u8]>, extension: Option<&str>) -> Tokens {
     let text = String::from_utf8_lossy(bytes.unwrap_or_default());
     let text = text.trim_start_matches('\u{feff}');
     match extension.unwrap_or_default() {
@@ -65,7 +83,8 @@ fn read_other(extension: Option<&str>, bytes: Option<&[u8]>) -> Tokens {
             .map(str::trim)
             .filter(|line| !line.is_empty() && !line.starts_with("# "))
             .collect(),
-        // Spacing may mean anything in a language that is not known, so only the ends of lines are let go.
+        // Spacing may mean anything in an unknown language, so only blank lines and trailing spaces
+        // are ignored.
         _ => text
             .lines()
             .map(str::trim_end)
@@ -74,37 +93,36 @@ fn read_other(extension: Option<&str>, bytes: Option<&[u8]>) -> Tokens {
     }
 }
 
-fn read_python(change: &Change, is_api: bool) -> Result<[Tokens; 2], Failure> {
+fn read_python(change: &Change, is_api: bool) -> Result<ChangedTokens, Failure> {
     let Ok(before) = python::read(change.before.as_deref().unwrap_or_default()) else {
         // It was never Python that runs, but a template or a test's input.
-        return Ok(
-            [&change.before, &change.content].map(|bytes| read_other(None, bytes.as_deref()))
-        );
+        return Ok(read_other(change, None));
     };
-    let after = python::read(change.content.as_deref().unwrap_or_default());
-    let after = after.map_err(|fault| {
-        Failure::new(
-            Reason::SyntaxError,
-            format!("{}:{}: {}", change.path, fault.line, fault.message),
-        )
+    let after = python::read(change.content.as_deref().unwrap_or_default()).map_err(|fault| {
+        let why = format!("{}:{}: {}", change.path, fault.line, fault.message);
+        Failure::new(Reason::SyntaxError, why)
     })?;
+
     if is_api {
-        let removed = surface::removed(
-            &before.body,
-            &after.body,
-            change.path.ends_with("__init__.py"),
-        );
-        if change.content.is_none() {
-            return Err(Failure::new(
-                Reason::ApiRemoved,
-                format!("{}: the whole module", change.path),
-            ));
-        } else if !removed.is_empty() {
-            return Err(Failure::new(
-                Reason::ApiRemoved,
-                format!("{}: {}", change.path, removed.join(", ")),
-            ));
-        }
+        check_api(change, &before.body, &after.body)?;
     }
-    Ok([before.tokens, after.tokens])
+    Ok(ChangedTokens {
+        before: before.tokens,
+        after: after.tokens,
+    })
+}
+
+fn check_api(change: &Change, before: &[Stmt], after: &[Stmt]) -> Result<(), Failure> {
+    let path = &change.path;
+    if change.content.is_none() {
+        let why = format!("{path}: the whole module");
+        return Err(Failure::new(Reason::ApiRemoved, why));
+    }
+
+    let removed = surface::removed(before, after, path.ends_with("__init__.py"));
+    if !removed.is_empty() {
+        let why = format!("{path}: {}", removed.join(", "));
+        return Err(Failure::new(Reason::ApiRemoved, why));
+    }
+    Ok(())
 }

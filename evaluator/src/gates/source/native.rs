@@ -2,154 +2,223 @@
 
 use super::fingerprint::Tokens;
 
-/// `>>` and `>=` are left out, since each is also a closing bracket with the space after it left out.
+/// `>>` and `>=` are left out, since either may be a closing bracket that no space follows.
 const OPERATORS: [&str; 25] = [
     "<<=", "...", "..=", "->*", "<=>", "::", "->", "=>", "++", "--", "<<", "<=", "==", "!=", "&&",
     "||", "+=", "-=", "*=", "/=", "%=", "&=", "|=", "^=", "##",
 ];
 
+/// The longest delimiter that C++ allows in a raw string, as the `x` of `R"x(…)x"`.
+const LONGEST_DELIMITER: usize = 16;
+/// How many of a directive's tokens are kept: enough to tell whether the next one is its third.
+const DIRECTIVE_TOKENS_KEPT: usize = 3;
+
+/// What some text begins with, and its length in bytes.
+enum Piece {
+    Token(usize),
+    SpaceOrComment(usize),
+}
+
 pub(super) fn c_family(text: &str) -> Tokens {
     // Lines are spliced before anything else is read, even in a comment.
     let text = text.replace("\r\n", "\n").replace("\\\n", "");
-    let (mut tokens, mut rest) = (Tokens::default(), &text[..]);
-    let (mut is_line_start, mut directive) = (true, None::<Vec<&str>>);
+
+    let mut tokens = Tokens::default();
+    let mut rest = text.as_str();
+    let mut is_line_start = true;
+    // The first tokens of the preprocessor's directive on this line. Empty on any other line.
+    let mut directive: Vec<&str> = Vec::new();
     while let Some(first) = rest.chars().next() {
-        let length = match first {
-            '\n' => {
-                directive.take().into_iter().for_each(|_| tokens.push("\n"));
-                (is_line_start, rest) = (true, &rest[1..]);
-                continue;
-            }
-            _ if first.is_whitespace() => Err(first.len_utf8()),
-            _ if rest.starts_with("//") => Err(rest.find('\n').unwrap_or(rest.len())),
-            _ if rest.starts_with("/*") => Err(past(rest, 2, "*/")),
-            '<' if directive.as_deref() == Some(&["#", "include"]) => {
-                Ok(quoted(rest, 1, b'>', true))
-            }
-            '"' | '\'' => Ok(quoted(rest, 1, first as u8, true)),
-            _ => Ok(c_word(rest, directive.as_deref() == Some(&["#", "define"]))),
-        };
-        let (token, after) = rest.split_at(length.unwrap_or_else(|skipped| skipped));
-        if length.is_ok() {
-            if std::mem::take(&mut is_line_start) && token == "#" {
-                directive = Some(Vec::new());
-            }
-            directive
-                .iter_mut()
-                .filter(|words| words.len() < 3)
-                .for_each(|words| words.push(token));
-            tokens.push(token);
+        if first == '\n' {
+            end_line(&mut directive, &mut tokens);
+            is_line_start = true;
         }
-        rest = after;
+        match c_piece(rest, first, &directive) {
+            Piece::SpaceOrComment(length) => rest = &rest[length..],
+            Piece::Token(length) => {
+                let (token, after) = rest.split_at(length);
+                let is_in_a_directive = !directive.is_empty() || (is_line_start && token == "#");
+                if is_in_a_directive && directive.len() < DIRECTIVE_TOKENS_KEPT {
+                    directive.push(token);
+                }
+                tokens.push(token);
+                is_line_start = false;
+                rest = after;
+            }
+        }
     }
-    directive.into_iter().for_each(|_| tokens.push("\n"));
+    end_line(&mut directive, &mut tokens);
     tokens
 }
 
-fn c_word(text: &str, names_a_macro: bool) -> usize {
-    let length = word(text);
+/// The end of a line is a token only where it ends a directive.
+fn end_line(directive: &mut Vec<&str>, tokens: &mut Tokens) {
+    if !directive.is_empty() {
+        tokens.push("\n");
+        directive.clear();
+    }
+}
+
+fn c_piece(text: &str, first: char, directive: &[&str]) -> Piece {
+    match first {
+        _ if first.is_whitespace() => Piece::SpaceOrComment(first.len_utf8()),
+        _ if text.starts_with("//") => Piece::SpaceOrComment(line_length(text)),
+        _ if text.starts_with("/*") => Piece::SpaceOrComment(length_through(text, 2, "*/")),
+        '<' if directive == ["#", "include"] => {
+            Piece::Token(quoted_length(text, b'>', Reach::Line))
+        }
+        '"' | '\'' => Piece::Token(quoted_length(text, first as u8, Reach::Line)),
+        _ => Piece::Token(c_token_length(text, directive == ["#", "define"])),
+    }
+}
+
+fn c_token_length(text: &str, names_a_macro: bool) -> usize {
+    let length = word_length(text);
     let (name, rest) = text.split_at(length);
     if matches!(name, "R" | "LR" | "uR" | "UR" | "u8R")
-        && let Some(mark) = rest
-            .strip_prefix('"')
-            .and_then(|rest| Some(&rest[..rest.bytes().take(17).position(|byte| byte == b'(')?]))
+        && let Some(delimiter) = raw_string_delimiter(rest)
     {
-        return past(text, length + mark.len() + 2, &format!("){mark}\""));
+        let opening_length = length + delimiter.len() + 2;
+        return length_through(text, opening_length, &format!("){delimiter}\""));
     }
+
     match name.bytes().next() {
-        None => operator(text),
+        None => operator_length(text),
         // `1'000` is one number, not the start of a character.
         Some(b'0'..=b'9') => text
-            .find(|c: char| !is_in_a_word(c) && c != '\'' && c != '.')
+            .find(|next: char| !is_in_a_word(next) && next != '\'' && next != '.')
             .unwrap_or(text.len()),
         // `#define F(x)` takes an argument, and `#define F (x)` does not.
         Some(_) => length + usize::from(names_a_macro && rest.starts_with('(')),
     }
 }
 
+/// The `x` of a text that begins with `"x(`.
+fn raw_string_delimiter(text: &str) -> Option<&str> {
+    let inside = text.strip_prefix('"')?;
+    let length = inside
+        .bytes()
+        .take(LONGEST_DELIMITER + 1)
+        .position(|byte| byte == b'(')?;
+    Some(&inside[..length])
+}
+
 pub(super) fn rust(text: &str) -> Tokens {
-    let (mut tokens, mut rest) = (Tokens::default(), text);
+    let mut tokens = Tokens::default();
+    let mut rest = text;
     while let Some(first) = rest.chars().next() {
-        let length = match first {
-            _ if first.is_whitespace() => Err(first.len_utf8()),
-            _ if rest.starts_with("//") => Err(rest.find('\n').unwrap_or(rest.len())),
-            _ if rest.starts_with("/*") => Err(nested_comment(rest)),
-            '"' => Ok(quoted(rest, 1, b'"', false)),
-            // Any other quote begins a lifetime.
-            '\'' if rest[1..].starts_with('\\') || rest.chars().nth(2) == Some('\'') => {
-                Ok(quoted(rest, 1, b'\'', true))
+        match rust_piece(rest, first) {
+            Piece::SpaceOrComment(length) => rest = &rest[length..],
+            Piece::Token(length) => {
+                let (token, after) = rest.split_at(length);
+                tokens.push(token);
+                rest = after;
             }
-            _ => Ok(rust_word(rest)),
-        };
-        let (token, after) = rest.split_at(length.unwrap_or_else(|skipped| skipped));
-        length.iter().for_each(|_| tokens.push(token));
-        rest = after;
+        }
     }
     tokens
 }
 
-fn rust_word(text: &str) -> usize {
-    let (name, rest) = text.split_at(word(text));
-    let hashes = if matches!(name, "r" | "br" | "cr") {
-        rest.bytes().take_while(|byte| *byte == b'#').count()
-    } else {
-        0
-    };
-    match name {
-        // `||` is also a closure's two bars, and `&&` two references.
-        "" if text.starts_with(['|', '&']) => 1,
-        "" => operator(text),
-        "r" | "br" | "cr" if rest[hashes..].starts_with('"') => past(
-            text,
-            name.len() + hashes + 1,
-            &format!("\"{}", &rest[..hashes]),
-        ),
-        _ => name.len() + hashes,
+fn rust_piece(text: &str, first: char) -> Piece {
+    match first {
+        _ if first.is_whitespace() => Piece::SpaceOrComment(first.len_utf8()),
+        _ if text.starts_with("//") => Piece::SpaceOrComment(line_length(text)),
+        _ if text.starts_with("/*") => Piece::SpaceOrComment(nested_comment_length(text)),
+        '"' => Piece::Token(quoted_length(text, b'"', Reach::File)),
+        // Any other quote begins a lifetime.
+        '\'' if text[1..].starts_with('\\') || text.chars().nth(2) == Some('\'') => {
+            Piece::Token(quoted_length(text, b'\'', Reach::Line))
+        }
+        _ => Piece::Token(rust_token_length(text)),
     }
 }
 
-fn nested_comment(text: &str) -> usize {
-    let (bytes, mut place, mut depth) = (text.as_bytes(), 2, 1);
-    while depth > 0 && place < bytes.len() {
-        (depth, place) = match bytes.get(place..place + 2) {
-            Some(b"/*") => (depth + 1, place + 2),
-            Some(b"*/") => (depth - 1, place + 2),
-            _ => (depth, place + 1),
-        };
+fn rust_token_length(text: &str) -> usize {
+    let (name, rest) = text.split_at(word_length(text));
+    match name {
+        // `||` is also a closure's two bars, and `&&` two references.
+        "" if text.starts_with(['|', '&']) => 1,
+        "" => operator_length(text),
+        "r" | "br" | "cr" => {
+            let hash_count = rest.bytes().take_while(|byte| *byte == b'#').count();
+            let (hashes, after_hashes) = rest.split_at(hash_count);
+            let prefix_length = name.len() + hash_count;
+            let is_a_raw_string = after_hashes.starts_with('"');
+            if is_a_raw_string {
+                length_through(text, prefix_length + 1, &format!("\"{hashes}"))
+            } else {
+                prefix_length
+            }
+        }
+        _ => name.len(),
     }
-    place
+}
+
+fn nested_comment_length(text: &str) -> usize {
+    let bytes = text.as_bytes();
+    let mut length = 2;
+    let mut depth = 1;
+    while depth > 0 && length < bytes.len() {
+        match bytes.get(length..length + 2) {
+            Some(b"/*") => {
+                depth += 1;
+                length += 2;
+            }
+            Some(b"*/") => {
+                depth -= 1;
+                length += 2;
+            }
+            _ => length += 1,
+        }
+    }
+    length
 }
 
 fn is_in_a_word(character: char) -> bool {
     character.is_alphanumeric() || character == '_' || character == '$'
 }
 
-fn word(text: &str) -> usize {
+fn word_length(text: &str) -> usize {
     text.find(|character| !is_in_a_word(character))
         .unwrap_or(text.len())
 }
 
-fn operator(text: &str) -> usize {
-    let one = text.chars().next().map_or(0, char::len_utf8);
+/// Without the line feed.
+fn line_length(text: &str) -> usize {
+    text.find('\n').unwrap_or(text.len())
+}
+
+/// Any character that begins none of [`OPERATORS`] is a token by itself.
+fn operator_length(text: &str) -> usize {
+    let one_character = text.chars().next().map_or(0, char::len_utf8);
     OPERATORS
         .iter()
         .find(|operator| text.starts_with(**operator))
-        .map_or(one, |operator| operator.len())
+        .map_or(one_character, |operator| operator.len())
 }
 
 /// The length up to and with the first `end` after `from`, or all of it.
-fn past(text: &str, from: usize, end: &str) -> usize {
+fn length_through(text: &str, from: usize, end: &str) -> usize {
     text[from..]
         .find(end)
         .map_or(text.len(), |place| from + place + end.len())
 }
 
-fn quoted(text: &str, mut place: usize, quote: u8, ends_with_its_line: bool) -> usize {
+/// How far a quotation runs if it is not closed.
+#[derive(Clone, Copy, PartialEq, Eq)]
+enum Reach {
+    Line,
+    File,
+}
+
+/// For a text whose first byte opens a quotation.
+fn quoted_length(text: &str, closing: u8, reach: Reach) -> usize {
+    let mut place = 1;
     while let Some(&byte) = text.as_bytes().get(place) {
         match byte {
-            b'\n' if ends_with_its_line => return place,
+            b'\n' if reach == Reach::Line => return place,
             b'\\' => place += 2,
-            _ if byte == quote => return place + 1,
+            _ if byte == closing => return place + 1,
             _ => place += 1,
         }
     }

@@ -46,19 +46,31 @@ proptest! {
         choices in prop::collection::vec(any::<prop::sample::Index>(), 40),
     ) {
         let mut tokens: Vec<_> = code.split(' ').map(String::from).collect();
-        let fill = |tokens: &[String]| String::from_iter(tokens.iter().zip(&choices).map(|(token, choice)| format!("{token} {}", choice.get(fillers)))) + " \n";
+        let fill = |tokens: &[String]| {
+            let filled = tokens
+                .iter()
+                .zip(&choices)
+                .map(|(token, choice)| format!("{token} {}", choice.get(fillers)));
+            String::from_iter(filled) + " \n"
+        };
         prop_assert_eq!(fingerprint(path, &fill(&tokens)), fingerprint(path, code));
 
-        let mut with_letters: Vec<_> = tokens.iter_mut().filter(|token| token.contains(['a', 'b', 'f', 's', 'x'])).collect();
+        let mut with_letters: Vec<_> = tokens
+            .iter_mut()
+            .filter(|token| token.contains(['a', 'b', 'f', 's', 'x']))
+            .collect();
         let token = choices[0].get_mut(&mut with_letters);
         **token = token.replace(['a', 'b', 'f', 's', 'x'], "q");
         prop_assert_ne!(fingerprint(path, &fill(&tokens)), fingerprint(path, code));
     }
 
     #[test]
-    fn any_text_can_be_read_as_any_language(text in "(R?\"|'|\\\\|/|\\*|#|r|\\(|\\)|\n|\r|é|1|include <|define ){0,30}") {
+    fn any_text_can_be_read_as_any_language(
+        text in "(R?\"|'|\\\\|/|\\*|#|r|\\(|\\)|\n|\r|é|1|include <|define ){0,30}",
+    ) {
         for (path, ..) in LANGUAGES {
-            prop_assert!(inspect_file(path, "", &text).err().is_none_or(|failure| failure.reason == Reason::SyntaxError));
+            let failure = inspect_file(path, "", &text).err();
+            prop_assert!(failure.is_none_or(|failure| failure.reason == Reason::SyntaxError));
         }
     }
 }
@@ -69,7 +81,8 @@ fn pythons_layout_counts_only_where_it_has_a_meaning() {
         "a.py",
         "def f(a):\n    if a:\n        g(a, 'x y')\n    h()\n",
     );
-    let restyled = "# Mine\r\ndef f( a ):\r\n\t\"\"\"Faster.\"\"\"\r\n\r\n\tif a:  # so\r\n\t\tg(a,\r\n 'x y')\r\n\th();";
+    let restyled = "# Mine\r\ndef f( a ):\r\n\t\"\"\"Faster.\"\"\"\r\n\r\n\
+                    \tif a:  # so\r\n\t\tg(a,\r\n 'x y')\r\n\th();";
     assert_eq!(fingerprint("a.py", restyled), plain);
     assert_ne!(
         fingerprint(

@@ -104,7 +104,10 @@ fn a_series_is_applied_in_turn_and_one_file_can_be_compared_with_its_copy() {
         ("pkg/b.py", "b\n"),
         ("pkg/brief.py", "brief\n"),
     ]));
-    workshop.shell("cd work; git mv pkg/a.py pkg/c.py; git rm -q pkg/brief.py; git commit -qm 2; echo 3 >>pkg/c.py; git commit -qam 3");
+    workshop.shell(
+        "cd work; git mv pkg/a.py pkg/c.py; git rm -q pkg/brief.py; git commit -qm 2; \
+         echo 3 >>pkg/c.py; git commit -qam 3",
+    );
     for maker in [
         "git format-patch --stdout old",
         "git format-patch -q --cover-letter -o ../mail old; cat ../mail/*",
@@ -231,14 +234,22 @@ proptest! {
     #![proptest_config(seeded(64))]
 
     #[test]
-    fn any_change_survives_any_maker_and_saver(before in any_files(), after in any_files(), maker in 0..MAKERS.len(), saver in 0..SAVERS.len()) {
+    fn any_change_survives_any_maker_and_saver(
+        before in any_files(),
+        after in any_files(),
+        maker in 0..MAKERS.len(),
+        saver in 0..SAVERS.len(),
+    ) {
         // Only a changed file shows which two folders git has compared.
-        let changes_a_file = before.iter().any(|(path, old)| after.get(path).is_some_and(|new| new != old));
+        let changes_a_file = before
+            .iter()
+            .any(|(path, old)| after.get(path).is_some_and(|new| new != old));
         prop_assume!(changes_a_file || before != after && !MAKERS[maker].contains("--no-index"));
         let workshop = Workshop::new(&before);
         workshop.change_to(&after);
         let patch = workshop.shell(MAKERS[maker]);
-        prop_assert_eq!(workshop.gate(SAVERS[saver](&patch)), Ok(difference(&before, &after)), "{}", patch);
+        let outcome = workshop.gate(SAVERS[saver](&patch));
+        prop_assert_eq!(outcome, Ok(difference(&before, &after)), "{}", patch);
     }
 }
 
@@ -262,6 +273,7 @@ fn a_damaged_patch_is_never_the_hosts_fault() {
         let mut bytes = patch.into_bytes();
         damage.iter().for_each(|(place, byte)| *place.get_mut(&mut bytes) = *byte);
         let outcome = wait(apply(Baseline::Folder(&workshop.path("old")), &rules(), &bytes));
-        prop_assert!(outcome.err().is_none_or(|failure| failure.reason.blame() == scrutineer_report::Blame::Miner));
+        let blame = outcome.err().map(|failure| failure.reason.blame());
+        prop_assert!(blame.is_none_or(|blame| blame == scrutineer_report::Blame::Miner));
     });
 }

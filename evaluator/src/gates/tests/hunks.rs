@@ -4,7 +4,8 @@ use super::*;
 
 const HEADER: &str = "--- a/pkg/a\n+++ b/pkg/a\n";
 
-/// Where its lines come from, the line number that it claims, how many lines it removes, and those that it adds.
+/// Where its lines come from, the line number that it states, how many lines it removes, and those
+/// that it adds.
 type Sketched = (usize, usize, usize, Vec<&'static str>);
 
 /// Few kinds of line, so that a hunk fits in many places.
@@ -19,12 +20,12 @@ fn any_hunks() -> impl Strategy<Value = Vec<Sketched>> {
     )
 }
 
-fn hunk(file: &[&str], context: usize, (from, claimed, removed, added): &Sketched) -> String {
+fn hunk(file: &[&str], context: usize, (from, stated, removed, added): &Sketched) -> String {
     let removed = if added.is_empty() { 1 } else { *removed };
     let (leading, rest) = file[*from..].split_at(context);
     let (gone, rest) = rest.split_at(removed);
     let mut text = format!(
-        "@@ -{claimed},{} +{claimed},{} @@\n",
+        "@@ -{stated},{} +{stated},{} @@\n",
         2 * context + removed,
         2 * context + added.len()
     );
@@ -55,13 +56,16 @@ proptest! {
         std::fs::write(workshop.path("patch"), &patch).unwrap();
 
         let flag = if context == 0 { "--unidiff-zero" } else { "" };
-        let script = format!("cp -r old git; cd git; git init -q; git apply {flag} ../patch 2>/dev/null && cat pkg/a");
+        let script = format!(
+            "cp -r old git; cd git; git init -q; git apply {flag} ../patch 2>/dev/null && cat pkg/a"
+        );
         let expected = match workshop.shell(&script) {
             refused if refused.is_empty() => Err(Reason::PatchDoesNotApply),
             unchanged if unchanged == original => Err(Reason::EmptyPatch),
             changed => Ok(vec![format!("pkg/a={changed}")]),
         };
-        prop_assert_eq!(workshop.gate(&patch).map_err(|failure| failure.reason), expected, "{}", patch);
+        let outcome = workshop.gate(&patch).map_err(|failure| failure.reason);
+        prop_assert_eq!(outcome, expected, "{}", patch);
     }
 }
 

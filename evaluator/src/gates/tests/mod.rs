@@ -59,7 +59,8 @@ struct Workshop {
 impl Workshop {
     fn new(baseline: &Files) -> Self {
         let dir = tempfile::tempdir().unwrap();
-        let (old, repository) = (dir.path().join("old"), dir.path().join("repository"));
+        let old = dir.path().join("old");
+        let repository = dir.path().join("repository");
         write(&old, baseline);
         let commit = wait(async {
             commit_files(&Git::init(&repository).await.unwrap(), &old)
@@ -81,7 +82,8 @@ impl Workshop {
         write(&self.path("new"), changed);
         self.shell(
             "cp -r old work; cd work; git init -q; git add -A; git commit -qm old; git tag old
-             rm -r pkg; cp -r ../new/pkg .; git add -A; git commit -q --allow-empty -m 'Faster' -m '- a point' -m 'Only in decode: no mask'",
+             rm -r pkg; cp -r ../new/pkg .; git add -A; git commit -q --allow-empty \
+             -m 'Faster' -m '- a point' -m 'Only in decode: no mask'",
         );
     }
 

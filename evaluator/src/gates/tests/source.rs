@@ -23,7 +23,9 @@ fn a_syntax_error_names_its_file_and_the_line_that_python_names() {
 
 #[test]
 fn modern_python_passes_and_so_does_a_file_that_never_was_python() {
-    let modern = "\u{feff}type A[T] = list[T]\nmatch x:\n    case [1, *_] if (y := f\"{x[\"k\"]!r}\"): pass\ntry: pass\nexcept* E: pass\n";
+    let modern = "\u{feff}type A[T] = list[T]\nmatch x:\n    \
+                  case [1, *_] if (y := f\"{x[\"k\"]!r}\"): pass\n\
+                  try: pass\nexcept* E: pass\n";
     inspect_file("pkg/a.py", "", modern).unwrap();
     inspect_file(
         "pkg/a.py",

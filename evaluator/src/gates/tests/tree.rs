@@ -2,7 +2,8 @@
 
 use super::*;
 
-const EDIT: &str = "diff --git a/pkg/a.py b/pkg/a.py\n--- a/pkg/a.py\n+++ b/pkg/a.py\n@@ -1,2 +1,2 @@\n one\n-two\n+2\n";
+const EDIT: &str = "diff --git a/pkg/a.py b/pkg/a.py\n--- a/pkg/a.py\n+++ b/pkg/a.py\n\
+                    @@ -1,2 +1,2 @@\n one\n-two\n+2\n";
 
 fn workshop() -> Workshop {
     Workshop::new(&files(&[
@@ -14,13 +15,15 @@ fn workshop() -> Workshop {
 
 fn new_file(path: &str, mode: &str, line: &str) -> String {
     format!(
-        "diff --git a/{path} b/{path}\nnew file mode {mode}\n--- /dev/null\n+++ b/{path}\n@@ -0,0 +1 @@\n+{line}\n"
+        "diff --git a/{path} b/{path}\nnew file mode {mode}\n\
+         --- /dev/null\n+++ b/{path}\n@@ -0,0 +1 @@\n+{line}\n"
     )
 }
 
 fn moved(verb: &str, from: &str, to: &str) -> String {
     format!(
-        "diff --git \"a/{from}\" \"b/{to}\"\nsimilarity index 100%\n{verb} from {from}\n{verb} to {to}\n"
+        "diff --git \"a/{from}\" \"b/{to}\"\nsimilarity index 100%\n\
+         {verb} from {from}\n{verb} to {to}\n"
     )
 }
 
@@ -50,33 +53,88 @@ fn each_refusal_has_its_reason() {
         (there_and_back, Reason::EmptyPatch),
         ("hello\n".into(), Reason::PatchDoesNotApply),
         (EDIT.replace("-two", "-three"), Reason::PatchDoesNotApply),
-        (new_file("pkg/a.py", "100644", ""), Reason::PatchDoesNotApply),
-        (new_file("pkg/a.py/b.py", "100644", ""), Reason::PatchDoesNotApply),
-        (new_file("pkg/folder", "040000", ""), Reason::PatchDoesNotApply),
-        (new_file("pkg", "100644", ""), Reason::PatchDoesNotApply),
-        (new_file("pkg/../../escape", "100644", ""), Reason::PathTraversal),
-        (new_file("pkg/.GIT/config", "100644", ""), Reason::PathTraversal),
-        (moved("copy", "/etc/hostname", "pkg/name"), Reason::PathTraversal),
-        ("--- /dev/null\n+++ /tmp/escape\n@@ -0,0 +1 @@\n+x\n".into(), Reason::PathTraversal),
-        (new_file("other/a.py", "100644", ""), Reason::PathNotAllowed),
-        (new_file(&format!("pkg/{}", "n".repeat(256)), "100644", ""), Reason::PathNotAllowed),
-        (new_file("pkg/.wh.setup.py.d", "100644", ""), Reason::PathNotAllowed),
-        (new_file("pkg/setup.py", "100644", ""), Reason::PathDenied),
-        (moved("rename", "setup.py", "pkg/s.py") + EDIT, Reason::PathDenied),
         (
-            "diff --git a/pkg/a.py b/pkg/a.py\n--- a/setup.py\n+++ b/setup.py\n@@ -1 +1 @@\n-x\n+y\n".into(),
+            new_file("pkg/a.py", "100644", ""),
+            Reason::PatchDoesNotApply,
+        ),
+        (
+            new_file("pkg/a.py/b.py", "100644", ""),
+            Reason::PatchDoesNotApply,
+        ),
+        (
+            new_file("pkg/folder", "040000", ""),
+            Reason::PatchDoesNotApply,
+        ),
+        (new_file("pkg", "100644", ""), Reason::PatchDoesNotApply),
+        (
+            new_file("pkg/../../escape", "100644", ""),
+            Reason::PathTraversal,
+        ),
+        (
+            new_file("pkg/.GIT/config", "100644", ""),
+            Reason::PathTraversal,
+        ),
+        (
+            moved("copy", "/etc/hostname", "pkg/name"),
+            Reason::PathTraversal,
+        ),
+        (
+            "--- /dev/null\n+++ /tmp/escape\n@@ -0,0 +1 @@\n+x\n".into(),
+            Reason::PathTraversal,
+        ),
+        (new_file("other/a.py", "100644", ""), Reason::PathNotAllowed),
+        (
+            new_file(&format!("pkg/{}", "n".repeat(256)), "100644", ""),
+            Reason::PathNotAllowed,
+        ),
+        (
+            new_file("pkg/.wh.setup.py.d", "100644", ""),
+            Reason::PathNotAllowed,
+        ),
+        (new_file("pkg/setup.py", "100644", ""), Reason::PathDenied),
+        (
+            moved("rename", "setup.py", "pkg/s.py") + EDIT,
             Reason::PathDenied,
         ),
-        ("diff --git a/setup.py b/setup.py\nold mode 100644\nnew mode 100755\n".into(), Reason::PathDenied),
-        (new_file("pkg/link", "120000", "/etc"), Reason::SymlinkForbidden),
-        (new_file("pkg/sub", "160000", &format!("Subproject commit {}", "1".repeat(40))), Reason::SubmoduleForbidden),
-        (moved("copy", "pkg/lib.bin", "pkg/lib.py"), Reason::BinaryForbidden),
-        ("diff --git a/pkg/x b/pkg/x\nGIT binary patch\nliteral 9999999999\n".into(), Reason::BinaryForbidden),
+        (
+            "diff --git a/pkg/a.py b/pkg/a.py\n\
+             --- a/setup.py\n+++ b/setup.py\n@@ -1 +1 @@\n-x\n+y\n"
+                .into(),
+            Reason::PathDenied,
+        ),
+        (
+            "diff --git a/setup.py b/setup.py\nold mode 100644\nnew mode 100755\n".into(),
+            Reason::PathDenied,
+        ),
+        (
+            new_file("pkg/link", "120000", "/etc"),
+            Reason::SymlinkForbidden,
+        ),
+        (
+            new_file(
+                "pkg/sub",
+                "160000",
+                &format!("Subproject commit {}", "1".repeat(40)),
+            ),
+            Reason::SubmoduleForbidden,
+        ),
+        (
+            moved("copy", "pkg/lib.bin", "pkg/lib.py"),
+            Reason::BinaryForbidden,
+        ),
+        (
+            "diff --git a/pkg/x b/pkg/x\nGIT binary patch\nliteral 9999999999\n".into(),
+            Reason::BinaryForbidden,
+        ),
         (new_file("pkg/nul", "100644", "\0"), Reason::PatchNotText),
         (too_many, Reason::PatchTooLarge),
         ("#".repeat(SIZE_LIMIT + 1), Reason::PatchTooLarge),
     ] {
-        assert_eq!(workshop.gate(&patch).map_err(|failure| failure.reason), Err(reason), "{patch:.300}");
+        assert_eq!(
+            workshop.gate(&patch).map_err(|failure| failure.reason),
+            Err(reason),
+            "{patch:.300}"
+        );
     }
 }
 
