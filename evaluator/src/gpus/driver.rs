@@ -28,16 +28,16 @@ static DRIVER: Mutex<Option<Arc<Nvml>>> = Mutex::const_new(None);
 #[non_exhaustive]
 pub struct Gpu {
     pub index: u32,
-    /// Both are empty for one that does not answer.
+    /// This and `name` are empty for a GPU that does not answer.
     pub uuid: String,
     pub name: String,
     pub celsius: Option<u32>,
     pub memory_used_bytes: Option<u64>,
-    /// Those that compute on it.
+    /// How many processes compute on it.
     pub processes: u32,
     /// ECC errors since the driver loaded.
     pub uncorrected_errors: Option<u64>,
-    /// By its hardware, for heat or power.
+    /// Whether its hardware has lowered its clock, for heat or power.
     pub is_slowed: bool,
     /// What the driver says must be done before it can work again.
     pub recovery: Option<Recovery>,
@@ -57,19 +57,19 @@ pub enum Recovery {
 /// All of the host's GPUs. It fails where there is no driver.
 pub async fn gpus() -> Result<Vec<Gpu>, Failure> {
     ask(|nvml| {
-        let found = |index| {
-            nvml.device_by_index(index)
-                .and_then(|device| read(&device))
-                .unwrap_or_default()
-        };
-        Ok((0..nvml.device_count()?)
-            .map(|index| Gpu {
-                index,
-                ..found(index)
-            })
-            .collect())
+        let count = nvml.device_count()?;
+        Ok((0..count).map(|index| gpu_at(nvml, index)).collect())
     })
     .await
+}
+
+/// A GPU that does not answer is still listed, with only its index.
+fn gpu_at(nvml: &Nvml, index: u32) -> Gpu {
+    let gpu = nvml.device_by_index(index).and_then(|device| read(&device));
+    Gpu {
+        index,
+        ..gpu.unwrap_or_default()
+    }
 }
 
 pub(super) async fn ask<T: Send + 'static>(
@@ -78,12 +78,13 @@ pub(super) async fn ask<T: Send + 'static>(
     let answer = async {
         let mut driver = DRIVER.lock().await;
         blocking(move || {
-            let nvml = driver
-                .take()
-                .map_or_else(|| Nvml::init().map(Arc::new), Ok)
-                .or_host_fault("load the GPU driver")?;
+            let nvml = match driver.take() {
+                Some(nvml) => nvml,
+                None => Arc::new(Nvml::init().or_host_fault("load the GPU driver")?),
+            };
             let answer = question(&nvml).or_host_fault("ask the GPU driver")?;
-            // After an error it is loaded afresh, since it may have been upgraded.
+            // It is put back only on success. After an error it is loaded afresh, since it may have
+            // been upgraded.
             *driver = Some(nvml);
             Ok(answer)
         })
@@ -99,14 +100,14 @@ fn read(device: &Device) -> Result<Gpu, NvmlError> {
         index: 0,
         uuid: device.uuid()?,
         name: device.name()?,
-        celsius: if_it_has(device.temperature(TemperatureSensor::Gpu))?,
-        memory_used_bytes: if_it_has(device.memory_info())?.map(|memory| memory.used),
-        processes: if_it_has(device.running_compute_processes_count())?.unwrap_or(0),
-        uncorrected_errors: if_it_has(
+        celsius: if_supported(device.temperature(TemperatureSensor::Gpu))?,
+        memory_used_bytes: if_supported(device.memory_info())?.map(|memory| memory.used),
+        processes: if_supported(device.running_compute_processes_count())?.unwrap_or(0),
+        uncorrected_errors: if_supported(
             device.total_ecc_errors(MemoryError::Uncorrected, EccCounter::Volatile),
         )?,
-        is_slowed: if_it_has(device.current_throttle_reasons())?
-            .is_some_and(|it| it.contains(ThrottleReasons::HW_SLOWDOWN)),
+        is_slowed: if_supported(device.current_throttle_reasons())?
+            .is_some_and(|reasons| reasons.contains(ThrottleReasons::HW_SLOWDOWN)),
         recovery: recovery(device),
         near_cores: near_cores(device),
     })
@@ -120,6 +121,7 @@ fn recovery(device: &Device) -> Option<Recovery> {
     let SampleValue::U32(action) = samples.into_iter().next()?.ok()?.value.ok()? else {
         return None;
     };
+    // The values of NVML's `nvmlDeviceGpuRecoveryAction_t`.
     match action {
         0 => None,
         2 => Some(Recovery::Reboot),
@@ -132,13 +134,16 @@ fn near_cores(device: &Device) -> Vec<u16> {
     let mask = device
         .cpu_affinity(usize::from(MOST_CORES / 64))
         .unwrap_or_default();
-    let word_of = |core: u16| mask.get(usize::from(core / 64)).copied().unwrap_or(0);
     (0..MOST_CORES)
-        .filter(|core| word_of(*core) >> (core % 64) & 1 == 1)
+        .filter(|core| {
+            let word = mask.get(usize::from(core / 64)).copied().unwrap_or(0);
+            (word >> (core % 64)) & 1 == 1
+        })
         .collect()
 }
 
-fn if_it_has<T>(figure: Result<T, NvmlError>) -> Result<Option<T>, NvmlError> {
+/// `None` for a figure that this GPU or driver does not offer, or that this user may not read.
+fn if_supported<T>(figure: Result<T, NvmlError>) -> Result<Option<T>, NvmlError> {
     match figure {
         Err(
             NvmlError::NotSupported | NvmlError::NoPermission | NvmlError::FailedToLoadSymbol(_),

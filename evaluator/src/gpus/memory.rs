@@ -1,12 +1,15 @@
 //! Holds a patch to the GPU memory that its campaign allows beyond the baseline's.
 
+use std::path::PathBuf;
+
 use scrutineer_config::{Campaign, Digest};
 use scrutineer_report::{Failure, Reason};
 
 use super::Usage;
 use crate::{OrHostFault, Settings, checksum};
 
-/// For a timed start that passed. A baseline opens every round, and its peak on these GPUs outlasts a restart.
+/// For a timed start that passed: notes a baseline's peak, or holds a patch to it. A baseline opens
+/// every round, and its peak is kept in a file, so that it outlasts a restart.
 pub(crate) fn check_memory(
     campaign: &Campaign,
     settings: &Settings,
@@ -21,24 +24,31 @@ pub(crate) fn check_memory(
         .map(|usage| usage.most_memory_mib)
         .max()
         .unwrap_or(0);
-    let gpus = String::from_iter(usages.iter().map(|usage| usage.uuid.as_str()));
-    let file = settings.cache_dir.join(format!(
-        "gpu-memory-{}",
-        Digest::of(format!("{}{gpus}", campaign.manifest_hash())).hex()
-    ));
+
+    let file = baseline_peak_file(campaign, settings, usages);
     if is_baseline {
         return checksum::write(&file, &peak.to_string())
             .or_host_fault("note the baseline's GPU memory");
     }
-    let baseline = checksum::read(&file).and_then(|text| text.parse::<u64>().ok());
-    // There is none where a confirmation has moved to other GPUs. Its screen has held the patch to the cap already.
-    match baseline {
-        Some(baseline) if peak > baseline.saturating_add(extra.into()) => Err(Failure::new(
-            Reason::GpuMemory,
-            format!(
-                "it used {peak} MiB on one GPU; the baseline uses {baseline}, and the campaign allows {extra} more"
-            ),
-        )),
-        _ => Ok(()),
+
+    let Some(baseline) = checksum::read(&file).and_then(|text| text.parse::<u64>().ok()) else {
+        // There is none where a confirmation has moved to other GPUs. Its screen has held the patch
+        // to the cap already.
+        return Ok(());
+    };
+    if peak > baseline.saturating_add(extra.into()) {
+        let why = format!(
+            "it used {peak} MiB on one GPU; the baseline uses {baseline}, and the campaign allows \
+             {extra} more"
+        );
+        return Err(Failure::new(Reason::GpuMemory, why));
     }
+    Ok(())
+}
+
+/// There is one for each manifest and set of GPUs.
+fn baseline_peak_file(campaign: &Campaign, settings: &Settings, usages: &[Usage]) -> PathBuf {
+    let gpus = String::from_iter(usages.iter().map(|usage| usage.uuid.as_str()));
+    let key = Digest::of(format!("{}{gpus}", campaign.manifest_hash()));
+    settings.cache_dir.join(format!("gpu-memory-{}", key.hex()))
 }

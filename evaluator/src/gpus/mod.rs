@@ -1,6 +1,7 @@
-//! Chooses the GPUs for each engine, and says what their state during it means for its report.
+//! Chooses the GPUs for each engine, and judges the errors that they report while it runs.
 
 mod driver;
+mod fitness;
 mod memory;
 mod placement;
 pub(crate) mod resets;
@@ -13,6 +14,7 @@ use std::sync::{Mutex, MutexGuard, PoisonError};
 use std::time::{Duration, Instant};
 
 pub use driver::{Gpu, Recovery, gpus};
+use fitness::defect;
 pub(crate) use memory::check_memory;
 pub(crate) use placement::Placement;
 use scrutineer_config::{Campaign, CampaignId, Hardware};
@@ -24,24 +26,27 @@ pub(crate) use watch::{Usage, Watch};
 
 use crate::Settings;
 
-/// Memory that fails, a broken NVLink, and a GPU that has left the bus. A bad kernel can cause most others, such as
-/// 13, 31, 43 and 45, and those must not let a patch bench a host.
+/// The driver's error codes (Xids) for memory that fails, a broken NVLink, and a GPU that has left
+/// the bus. A bad kernel can cause most others, such as 13, 31, 43 and 45, and those must not let a
+/// patch take a GPU out of service.
 const HARDWARE_XIDS: [u64; 5] = [48, 64, 74, 79, 95];
 /// Memory errors that the GPU has mended, or will. They harm no start, and are no patch's doing.
 const HARMLESS_XIDS: [u64; 2] = [63, 92];
 /// For the driver to take back what the last engine held, and for the GPU to cool.
 const SETTLING_TIME: Duration = Duration::from_secs(30);
-/// The driver's own, and a desktop's.
-const MOST_IDLE_MEMORY_MIB: u64 = 2048;
+const RETRY_WHILE_SETTLING: Duration = Duration::from_millis(250);
 
+/// The host's GPUs and cores: who holds which, and which GPUs are set aside.
 #[derive(Default)]
 pub(crate) struct Rack {
     state: Mutex<State>,
     /// The cores of each slot that is in use, by its number.
     slots: tokio::sync::watch::Sender<BTreeMap<usize, Vec<u16>>>,
+    /// Held by the caller whose turn it is to take a slot.
     queue: tokio::sync::Mutex<()>,
 }
 
+/// Whom a choice of GPUs is kept for.
 #[derive(Clone, Copy, PartialEq, Eq, Hash)]
 enum Holder {
     Slot(usize),
@@ -51,7 +56,8 @@ enum Holder {
 
 #[derive(Default)]
 struct State {
-    /// By UUID. Timings from two GPUs cannot be compared, so a holder keeps its own while they are fit.
+    /// By UUID. Timings from two GPUs cannot be compared, so a holder keeps its own while they are
+    /// fit.
     chosen: HashMap<Holder, Vec<String>>,
     sick_list: SickList,
     last_engine_ended: Option<Instant>,
@@ -62,8 +68,8 @@ impl Rack {
         self.state.lock().unwrap_or_else(PoisonError::into_inner)
     }
 
-    /// The UUIDs of those that the next engine gets. When it must change them, it fails once, which spoils any
-    /// comparison that is under way.
+    /// The UUIDs of the GPUs that the next engine gets. When it must change them, it fails once,
+    /// which spoils any comparison that is under way.
     pub async fn choose(
         &self,
         slot: &Slot,
@@ -73,29 +79,34 @@ impl Rack {
         if campaign.hardware.gpu_count == 0 {
             return Ok(Vec::new());
         }
-        let (holder, began) = (slot.holder(campaign), Instant::now());
+
+        let holder = slot.holder(campaign);
+        let began = Instant::now();
         loop {
             let found = listed(gpus().await?, &settings.docker.gpus)?;
-            if let Some(outcome) =
-                self.state()
-                    .choose((holder, began), &campaign.hardware, &found, settings)
-            {
+            let outcome = self
+                .state()
+                .choose(holder, began, &campaign.hardware, &found, settings);
+            if let Some(outcome) = outcome {
                 return outcome;
             }
-            tokio::time::sleep(Duration::from_millis(250)).await;
+            tokio::time::sleep(RETRY_WHILE_SETTLING).await;
         }
     }
 
-    /// The failure that the driver's errors make of a start, whatever the engine answered.
+    /// Notes that an engine has ended, and sets aside each GPU that had a hardware fault. Returns
+    /// the failure that the driver's errors amount to, whatever the engine answered.
     pub fn judge(&self, usages: &[Usage], settings: &Settings) -> Option<Failure> {
-        let (mut state, mut failure) = (self.state(), None);
+        let mut state = self.state();
         state.last_engine_ended = Some(Instant::now());
+
+        // A hardware fault on any GPU outranks an error that the patch may have caused.
+        let mut failure = None;
         for Usage { uuid, xids, .. } in usages {
             if let Some(xid) = xids.iter().find(|xid| HARDWARE_XIDS.contains(xid)) {
                 state.set_aside(uuid, &format!("Xid {xid}"), settings);
-                failure = Some(Failure::host(format!(
-                    "GPU {uuid} has a hardware fault, Xid {xid}, and is set aside"
-                )));
+                let why = format!("GPU {uuid} has a hardware fault, Xid {xid}, and is set aside");
+                failure = Some(Failure::host(why));
             } else if let Some(xid) = xids.iter().find(|xid| !HARMLESS_XIDS.contains(xid)) {
                 failure.get_or_insert_with(|| {
                     Failure::new(Reason::GpuError, format!("the driver reported Xid {xid}"))
@@ -105,7 +116,8 @@ impl Rack {
         failure
     }
 
-    /// Not every sick GPU says so, and one that fails at once is always free for the next round.
+    /// Sets aside the GPUs on which a baseline keeps failing. Not every sick GPU reports an error,
+    /// and one that fails at once is always free, so it would be given round after round.
     pub fn note_baseline(
         &self,
         campaign: CampaignId,
@@ -114,155 +126,126 @@ impl Rack {
         settings: &Settings,
     ) {
         let mut state = self.state();
-        for uuid in state.sick_list.note_baseline(campaign, gpus, has_passed) {
-            state.set_aside(
-                &uuid,
-                "the baseline failed on it twice, and passed on another",
-                settings,
-            );
+        let sick = state.sick_list.note_baseline(campaign, gpus, has_passed);
+        for uuid in sick {
+            let cause = "the baseline failed on it twice, and passed on another";
+            state.set_aside(&uuid, cause, settings);
         }
     }
 }
 
 impl State {
-    fn set_aside(&mut self, uuid: &String, after: &str, settings: &Settings) {
-        self.sick_list.add(uuid, after, settings);
+    fn set_aside(&mut self, uuid: &String, cause: &str, settings: &Settings) {
+        self.sick_list.add(uuid, cause, settings);
         self.chosen.retain(|_, chosen| !chosen.contains(uuid));
     }
 
-    /// What no other slot's end will mend.
+    /// A fault that will still be there when other slots' engines have ended.
     fn lasting_fault(&self, gpu: &Gpu, hardware: &Hardware, settings: &Settings) -> Option<String> {
         let set_aside = self
             .sick_list
-            .find(&gpu.uuid, settings)
-            .map(|after| format!("is set aside after {after}"));
+            .cause(&gpu.uuid, settings)
+            .map(|cause| format!("is set aside after {cause}"));
         set_aside.or_else(|| defect(gpu, hardware))
     }
 
-    fn is_taken(&self, gpu: &Gpu, but_by: Option<Holder>) -> bool {
-        let mut others = self
-            .chosen
-            .iter()
-            .filter(|(by, _)| matches!(by, Holder::Slot(_)) && Some(**by) != but_by);
-        others.any(|(_, theirs)| theirs.contains(&gpu.uuid))
+    /// Whether a slot other than `except` holds it.
+    fn is_taken(&self, gpu: &Gpu, except: Option<Holder>) -> bool {
+        self.chosen.iter().any(|(holder, uuids)| {
+            let is_another_slot = matches!(holder, Holder::Slot(_)) && Some(*holder) != except;
+            is_another_slot && uuids.contains(&gpu.uuid)
+        })
     }
 
-    /// `None` while the last engine's GPUs may still be settling.
+    /// Picks GPUs and records the choice. `None` while the last engine's GPUs may still be
+    /// settling. `began` is when the caller first asked.
     fn choose(
         &mut self,
-        (holder, began): (Holder, Instant),
+        holder: Holder,
+        began: Instant,
         hardware: &Hardware,
         found: &[Gpu],
         settings: &Settings,
     ) -> Option<Result<Vec<String>, Failure>> {
-        let (
-            Hardware {
-                gpu_count,
-                gpu_names,
-                ..
-            },
-            mut fit,
-            mut faults,
-        ) = (hardware, Vec::new(), Vec::new());
-        for gpu in found.iter().filter(|gpu| !self.is_taken(gpu, Some(holder))) {
-            match self
-                .fault(gpu, hardware, settings)
-                .filter(|_| !settings.any_gpu)
-            {
-                Some(fault) => faults.push(format!("GPU {} {fault}", gpu.index)),
-                None => fit.push(gpu),
+        match self.pick(holder, hardware, found, settings) {
+            Ok(chosen) => {
+                self.chosen.insert(holder, chosen.clone());
+                Some(Ok(chosen))
+            }
+            Err(_) if self.is_settling(began) => None,
+            Err(why) => {
+                self.chosen.remove(&holder);
+                Some(Err(Failure::host(why)))
             }
         }
-        let (chosen, faults) = (self.chosen.get(&holder), faults.join("; "));
-        let outcome = match chosen {
-            Some(chosen)
-                if chosen
-                    .iter()
-                    .all(|uuid| fit.iter().any(|gpu| gpu.uuid == *uuid)) =>
-            {
-                Ok(chosen.clone())
-            }
-            Some(_) => Err(format!("the campaign's GPUs are no longer fit: {faults}")),
-            None => match placement::close_together(&fit, usize::from(*gpu_count)) {
-                Some(group) => Ok(group.into_iter().map(|gpu| gpu.uuid.clone()).collect()),
-                None => {
-                    let fit = fit.len();
-                    Err(format!(
-                        "the campaign needs {gpu_count} GPU(s) of {gpu_names:?}, and {fit} are fit. {faults}"
-                    ))
+    }
+
+    /// An engine that ends after `began` does not prolong the wait.
+    fn is_settling(&self, began: Instant) -> bool {
+        self.last_engine_ended
+            .is_some_and(|ended| ended.min(began).elapsed() < SETTLING_TIME)
+    }
+
+    /// The UUIDs of the holder's own GPUs, or of fit ones if it has none. An error says why not.
+    fn pick(
+        &self,
+        holder: Holder,
+        hardware: &Hardware,
+        found: &[Gpu],
+        settings: &Settings,
+    ) -> Result<Vec<String>, String> {
+        let mut fit = Vec::new();
+        let mut faults = Vec::new();
+        for gpu in found.iter().filter(|gpu| !self.is_taken(gpu, Some(holder))) {
+            match self.fault(gpu, hardware, settings) {
+                Some(fault) if !settings.any_gpu => {
+                    faults.push(format!("GPU {} {fault}", gpu.index))
                 }
-            },
-        };
-        match &outcome {
-            Ok(chosen) => self.chosen.insert(holder, chosen.clone()),
-            Err(_)
-                if self
-                    .last_engine_ended
-                    .is_some_and(|ended| ended.min(began).elapsed() < SETTLING_TIME) =>
-            {
-                return None;
+                _ => fit.push(gpu),
             }
-            Err(_) => self.chosen.remove(&holder),
+        }
+        let faults = faults.join("; ");
+
+        if let Some(chosen) = self.chosen.get(&holder) {
+            let are_still_fit = chosen
+                .iter()
+                .all(|uuid| fit.iter().any(|gpu| gpu.uuid == *uuid));
+            if !are_still_fit {
+                return Err(format!("the campaign's GPUs are no longer fit: {faults}"));
+            }
+            return Ok(chosen.clone());
+        }
+
+        let Some(group) = placement::close_together(&fit, usize::from(hardware.gpu_count)) else {
+            return Err(format!(
+                "the campaign needs {} GPU(s) of {:?}, and {} are fit. {faults}",
+                hardware.gpu_count,
+                hardware.gpu_names,
+                fit.len()
+            ));
         };
-        Some(outcome.map_err(Failure::host))
+        Ok(group.into_iter().map(|gpu| gpu.uuid.clone()).collect())
     }
 
     fn fault(&self, gpu: &Gpu, hardware: &Hardware, settings: &Settings) -> Option<String> {
         self.lasting_fault(gpu, hardware, settings)
-            .or_else(|| gpu.passing_fault())
+            .or_else(|| gpu.transient_fault())
     }
 }
 
-/// What waiting will not mend.
-fn defect(gpu: &Gpu, hardware: &Hardware) -> Option<String> {
-    if !gpu.uuid.is_empty() && !hardware.accepts(&gpu.name) {
-        return Some(format!("is of the model {}", gpu.name));
-    }
-    gpu.damage()
-}
-
-impl Gpu {
-    /// Why no campaign's engine would get it now, as the end of a sentence that begins with its name.
-    pub fn fault(&self) -> Option<String> {
-        self.damage().or_else(|| self.passing_fault())
-    }
-
-    pub(crate) fn damage(&self) -> Option<String> {
-        let damage = match self.recovery {
-            _ if self.uuid.is_empty() => "does not answer",
-            Some(Recovery::Reboot) => "needs the host to be rebooted, says its driver",
-            Some(Recovery::Reset | Recovery::Drain) => {
-                "needs a reset, says its driver: run `nvidia-smi --gpu-reset`"
-            }
-            None if self.uncorrected_errors > Some(0) => {
-                "has uncorrected memory errors, and needs a reset"
-            }
-            None => return None,
-        };
-        Some(damage.into())
-    }
-
-    fn passing_fault(&self) -> Option<String> {
-        let used_mib = self.memory_used_bytes.unwrap_or(0) >> 20;
-        if self.processes > 0 {
-            Some("is in use by another process".into())
-        } else if used_mib > MOST_IDLE_MEMORY_MIB {
-            Some(format!("has {used_mib} MiB of its memory in use"))
-        } else {
-            self.is_slowed.then(|| "is slowed by heat or power".into())
-        }
-    }
-}
-
-/// Those that the operator lists, in that order; with no list, all.
+/// The GPUs that the operator lists, in that order; with no list, all.
 fn listed(all: Vec<Gpu>, names: &[String]) -> Result<Vec<Gpu>, Failure> {
+    if names.is_empty() {
+        return Ok(all);
+    }
+
     let mut listed = Vec::new();
     for name in names {
         let gpu = all
             .iter()
             .find(|gpu| *name == gpu.index.to_string() || name.eq_ignore_ascii_case(&gpu.uuid));
         // One that does not answer has no UUID to be found by.
-        let gpu = gpu.or_else(|| all.iter().find(|gpu| gpu.uuid.is_empty()));
+        let gpu = gpu.or_else(|| all.iter().find(|gpu| !gpu.answers()));
         let gpu = gpu.ok_or_else(|| {
             Failure::host(format!("the host has no GPU with the index or UUID {name}"))
         })?;
@@ -270,5 +253,5 @@ fn listed(all: Vec<Gpu>, names: &[String]) -> Result<Vec<Gpu>, Failure> {
             listed.push(gpu.clone());
         }
     }
-    Ok(if names.is_empty() { all } else { listed })
+    Ok(listed)
 }

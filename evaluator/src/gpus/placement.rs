@@ -1,4 +1,5 @@
-//! Keeps an engine's cores and memory on the NUMA nodes of its GPUs. An engine in a sandbox cannot do so itself.
+//! Keeps an engine's cores and memory on the NUMA nodes of its GPUs. An engine in a sandbox cannot
+//! do so itself.
 
 use std::collections::BTreeSet;
 use std::path::Path;
@@ -6,7 +7,7 @@ use std::path::Path;
 use super::Gpu;
 
 const SYSTEM: &str = "/sys/devices/system";
-/// An engine wants one for each GPU, one for its server and one for its scheduler.
+/// An engine wants one core for each GPU, one for its server and one for its scheduler.
 const CORES_BESIDE_GPUS: usize = 2;
 
 /// Both are lists such as `0,1,2`. `None` leaves the choice to the kernel.
@@ -40,31 +41,35 @@ impl Topology {
         }
     }
 
-    /// `allowed` is empty where an engine may use every core. `memory_mib` is what all slots together may use.
+    /// `allowed` is empty where an engine may use every core. `memory_mib` is what all slots
+    /// together may use.
     pub fn place(&self, allowed: &[u16], gpus: &[Gpu], memory_mib: u64) -> Placement {
         let mut near = near_cores(gpus);
         near.retain(|core| allowed.is_empty() || allowed.contains(core));
-        let homes = Vec::from_iter(
+        let near_nodes = Vec::from_iter(
             self.nodes
                 .iter()
                 .filter(|node| !node.cores.is_disjoint(&near)),
         );
-        let is_a_choice = homes.len() < self.nodes.len();
+
+        let has_far_nodes = near_nodes.len() < self.nodes.len();
         // Far cores are better than too few.
         let are_enough =
             near.len() == allowed.len() || near.len() >= gpus.len() + CORES_BESIDE_GPUS;
-        if !is_a_choice || !are_enough || near.is_empty() {
+        if !has_far_nodes || !are_enough || near.is_empty() {
             return Placement {
-                cores: list(allowed.iter().copied()),
+                cores: comma_list(allowed.iter().copied()),
                 memory_nodes: None,
             };
         }
 
-        // Bound to too little memory, an engine would be killed. Unbound, it still fills the near nodes first.
-        let has_room = homes.iter().map(|node| node.memory_mib).sum::<u64>() >= memory_mib;
-        let memory_nodes = list(homes.iter().map(|node| node.number)).filter(|_| has_room);
+        // Bound to too little memory, an engine would be killed. Unbound, it still fills the near
+        // nodes first.
+        let has_room = near_nodes.iter().map(|node| node.memory_mib).sum::<u64>() >= memory_mib;
+        let memory_nodes =
+            comma_list(near_nodes.iter().map(|node| node.number)).filter(|_| has_room);
         Placement {
-            cores: list(near),
+            cores: comma_list(near),
             memory_nodes,
         }
     }
@@ -72,19 +77,15 @@ impl Topology {
 
 impl Node {
     fn read(folder: &Path) -> Option<Self> {
-        let number = numbered(folder, "node")?;
+        let number = number_in_name(folder, "node")?;
         let entries = std::fs::read_dir(folder).ok()?.flatten();
         let cores = entries
-            .filter_map(|entry| numbered(&entry.path(), "cpu"))
+            .filter_map(|entry| number_in_name(&entry.path(), "cpu"))
             .collect();
-        let figures = std::fs::read_to_string(folder.join("meminfo")).ok()?;
-        let total_kib: u64 = figures
-            .split_once("MemTotal:")?
-            .1
-            .split_whitespace()
-            .next()?
-            .parse()
-            .ok()?;
+
+        let meminfo = std::fs::read_to_string(folder.join("meminfo")).ok()?;
+        let (_, after_label) = meminfo.split_once("MemTotal:")?;
+        let total_kib: u64 = after_label.split_whitespace().next()?.parse().ok()?;
         Some(Self {
             number,
             cores,
@@ -94,7 +95,7 @@ impl Node {
 }
 
 /// The 3 of `…/cpu3`.
-fn numbered(path: &Path, kind: &str) -> Option<u16> {
+fn number_in_name(path: &Path, kind: &str) -> Option<u16> {
     path.file_name()?.to_str()?.strip_prefix(kind)?.parse().ok()
 }
 
@@ -104,21 +105,21 @@ fn near_cores(gpus: &[Gpu]) -> BTreeSet<u16> {
         .collect()
 }
 
-fn list(numbers: impl IntoIterator<Item = u16>) -> Option<String> {
+fn comma_list(numbers: impl IntoIterator<Item = u16>) -> Option<String> {
     let list = Vec::from_iter(numbers.into_iter().map(|number| number.to_string())).join(",");
     Some(list).filter(|list| !list.is_empty())
 }
 
 /// `count` of the `free` cores: those near the GPUs first, and the threads of one core together.
-pub(super) fn nearest(mut free: Vec<u16>, count: usize, gpus: &[Gpu]) -> Vec<u16> {
+pub(super) fn nearest_cores(mut free: Vec<u16>, count: usize, gpus: &[Gpu]) -> Vec<u16> {
     let near = near_cores(gpus);
-    free.sort_by_cached_key(|core| (!near.contains(core), place_of(*core)));
+    free.sort_by_cached_key(|core| (!near.contains(core), topology_order(*core)));
     free.truncate(count);
     free
 }
 
 /// In this order the threads of one core, and the cores of one socket, lie together.
-fn place_of(core: u16) -> [Option<u32>; 2] {
+fn topology_order(core: u16) -> [Option<u32>; 2] {
     ["physical_package_id", "thread_siblings_list"].map(|name| {
         let text =
             std::fs::read_to_string(format!("{SYSTEM}/cpu/cpu{core}/topology/{name}")).ok()?;
@@ -128,18 +129,15 @@ fn place_of(core: u16) -> [Option<u32>; 2] {
 
 /// The first `count` that share a NUMA node or, if no node has so many, the first `count`.
 pub(super) fn close_together<'a>(fit: &[&'a Gpu], count: usize) -> Option<Vec<&'a Gpu>> {
-    let neighbours = |gpu: &&Gpu| {
-        Vec::from_iter(
-            fit.iter()
-                .copied()
-                .filter(|it| it.near_cores == gpu.near_cores),
-        )
-    };
-    let group = fit
-        .iter()
-        .map(neighbours)
-        .find(|group| group.len() >= count);
-    group.as_deref().unwrap_or(fit).get(..count).map(Vec::from)
+    for gpu in fit {
+        let mut neighbours = fit.to_vec();
+        neighbours.retain(|other| other.near_cores == gpu.near_cores);
+        if neighbours.len() >= count {
+            neighbours.truncate(count);
+            return Some(neighbours);
+        }
+    }
+    fit.get(..count).map(Vec::from)
 }
 
 #[cfg(test)]
@@ -187,7 +185,7 @@ mod tests {
 
     #[test]
     fn a_slot_takes_near_cores_first_and_gpus_that_share_a_node() {
-        let mut cores = nearest((0..8).collect(), 4, &[gpu_on(1)]);
+        let mut cores = nearest_cores((0..8).collect(), 4, &[gpu_on(1)]);
         cores.sort();
         assert_eq!(cores, [4, 5, 6, 7]);
 

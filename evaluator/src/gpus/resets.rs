@@ -1,7 +1,7 @@
 //! Counts how many starts in a row of an image have left a GPU in need of a reset.
 //!
-//! A workload can provoke a firmware fault. Such a GPU is set aside and its round is run again on others, so without
-//! this count one patch could take a host's GPUs out of service one by one.
+//! A workload can provoke a firmware fault. Such a GPU is set aside and its round is run again on
+//! others, so without this count one patch could take a host's GPUs out of service one by one.
 
 use scrutineer_report::{Failure, Reason};
 
@@ -16,21 +16,23 @@ fn count(image_id: &str, settings: &Settings) -> u32 {
     noted.and_then(|text| text.parse().ok()).unwrap_or(0)
 }
 
-/// For a patch's start that has just ended on these GPUs, all of which were fit before it.
+/// Counts a patch's start that has just ended if one of its GPUs now needs a reset, and clears the
+/// count if none does. All of them were fit before it.
 pub(crate) async fn note_any(
     image_id: &str,
     uuids: &[String],
     settings: &Settings,
 ) -> Result<(), Failure> {
     let found = gpus().await?;
-    if !found
+    let needs_a_reset = found
         .iter()
-        .any(|gpu| uuids.contains(&gpu.uuid) && gpu.recovery.is_some())
-    {
+        .any(|gpu| uuids.contains(&gpu.uuid) && gpu.recovery.is_some());
+    if !needs_a_reset {
         // A leader starts in every round, and two faults that lie months apart are not its doing.
         let _ = std::fs::remove_file(settings.reset_count(image_id));
         return Ok(());
     }
+
     let count = count(image_id, settings) + 1;
     checksum::write(&settings.reset_count(image_id), &count.to_string())
         .or_host_fault("note a GPU's fault")

@@ -1,4 +1,5 @@
-//! The GPUs that are set aside. The cache folder holds the list too, for a restart and for a host's other workers.
+//! The GPUs that are set aside. The cache folder holds the list too, for a restart and for a
+//! host's other workers.
 
 use std::collections::HashMap;
 use std::path::PathBuf;
@@ -13,46 +14,54 @@ const FAILED_BASELINES: u32 = 2;
 
 #[derive(Default)]
 pub(super) struct SickList {
-    /// By UUID: since when, and after what.
-    set_aside: HashMap<String, (Instant, String)>,
+    /// By UUID.
+    set_aside: HashMap<String, SetAside>,
     /// How often in a row each campaign's baseline has failed on a GPU.
     failures: HashMap<CampaignId, HashMap<String, u32>>,
 }
 
-fn note_of(uuid: &str, settings: &Settings) -> PathBuf {
+struct SetAside {
+    since: Instant,
+    cause: String,
+}
+
+/// The file that holds the cause. It was last written when the GPU was set aside.
+fn note_file(uuid: &str, settings: &Settings) -> PathBuf {
     settings
         .cache_dir
         .join(format!("set-aside-{}", uuid.replace('/', "-")))
 }
 
+fn read_recent_note(uuid: &str, settings: &Settings) -> Option<String> {
+    let file = note_file(uuid, settings);
+    let written_at = file.metadata().ok()?.modified().ok()?;
+    let age = written_at.elapsed().unwrap_or_default();
+    if age >= SET_ASIDE_FOR {
+        return None;
+    }
+    std::fs::read_to_string(file).ok()
+}
+
 impl SickList {
-    pub fn add(&mut self, uuid: &str, after: &str, settings: &Settings) {
-        self.set_aside
-            .insert(uuid.into(), (Instant::now(), after.into()));
+    pub fn add(&mut self, uuid: &str, cause: &str, settings: &Settings) {
+        let entry = SetAside {
+            since: Instant::now(),
+            cause: cause.into(),
+        };
+        self.set_aside.insert(uuid.into(), entry);
         // On a full disk, this process alone remembers.
-        let _ = std::fs::write(note_of(uuid, settings), after);
+        let _ = std::fs::write(note_file(uuid, settings), cause);
     }
 
-    pub fn find(&self, uuid: &str, settings: &Settings) -> Option<String> {
-        let own = self
-            .set_aside
-            .get(uuid)
-            .filter(|(since, _)| since.elapsed() < SET_ASIDE_FOR);
-        own.map(|(_, after)| after.clone()).or_else(|| {
-            let note = note_of(uuid, settings);
-            let age = note
-                .metadata()
-                .and_then(|it| it.modified())
-                .ok()?
-                .elapsed()
-                .unwrap_or_default();
-            std::fs::read_to_string(note)
-                .ok()
-                .filter(|_| age < SET_ASIDE_FOR)
-        })
+    /// Why the GPU is set aside, if it still is.
+    pub fn cause(&self, uuid: &str, settings: &Settings) -> Option<String> {
+        match self.set_aside.get(uuid) {
+            Some(entry) if entry.since.elapsed() < SET_ASIDE_FOR => Some(entry.cause.clone()),
+            _ => read_recent_note(uuid, settings),
+        }
     }
 
-    /// Returns those that must be set aside. A baseline that passes nowhere says nothing of a GPU.
+    /// Returns the GPUs to set aside. A baseline that passes nowhere says nothing of a GPU.
     pub fn note_baseline(
         &mut self,
         campaign: CampaignId,
@@ -64,6 +73,7 @@ impl SickList {
             let count = failures.entry(uuid.clone()).or_default();
             *count = if has_passed { 0 } else { *count + 1 };
         }
+
         let passes_elsewhere = failures.values().any(|count| *count == 0);
         gpus.iter()
             .filter(|uuid| passes_elsewhere && failures[*uuid] >= FAILED_BASELINES)

@@ -6,8 +6,9 @@ use std::time::Duration;
 use scrutineer_config::{Campaign, DockerSettings, Hardware};
 use scrutineer_report::Failure;
 
-use super::placement::{Placement, Topology, nearest};
-use super::{Gpu, Holder, Rack, defect, gpus, listed};
+use super::fitness::defect;
+use super::placement::{Placement, Topology, nearest_cores};
+use super::{Gpu, Holder, Rack, gpus, listed};
 use crate::Settings;
 
 /// A GPU can become fit again while no slot is given back.
@@ -35,20 +36,21 @@ impl Slot {
         campaign: &Campaign,
         settings: &DockerSettings,
     ) -> Result<Placement, Failure> {
-        let mut own = if uuids.is_empty() {
+        let mut found = if uuids.is_empty() {
             Vec::new()
         } else {
             gpus().await?
         };
-        let slots = settings.slots_for(campaign.hardware.gpu_count, own.len());
-        own.retain(|gpu| uuids.contains(&gpu.uuid));
+        let slots = settings.slots_for(campaign.hardware.gpu_count, found.len());
+        found.retain(|gpu| uuids.contains(&gpu.uuid));
+
         let allowed = if self.cores.is_empty() {
             settings.engine_cores().collect()
         } else {
             self.cores.clone()
         };
         let memory_mib = u64::from(campaign.engine.memory_mib) * slots as u64;
-        Ok(Topology::of_this_host().place(&allowed, &own, memory_mib))
+        Ok(Topology::of_this_host().place(&allowed, &found, memory_mib))
     }
 
     pub(super) fn holder(&self, campaign: &Campaign) -> Holder {
@@ -71,67 +73,77 @@ impl Drop for Slot {
 }
 
 impl Rack {
-    /// Callers are served in order, so a campaign that needs many GPUs is not starved by those that need few.
+    /// Callers are served in order, so a campaign that needs many GPUs is not starved by those that
+    /// need few.
     pub async fn take_slot(
         self: &Arc<Self>,
         campaign: &Campaign,
         settings: &Settings,
     ) -> Result<Slot, Failure> {
-        let (_turn, mut slots) = (self.queue.lock().await, self.slots.subscribe());
-        let (hardware, needed) = (&campaign.hardware, usize::from(campaign.hardware.gpu_count));
+        let _turn = self.queue.lock().await;
+        let mut slots = self.slots.subscribe();
+        let hardware = &campaign.hardware;
+        let needed = usize::from(hardware.gpu_count);
         loop {
             let mut found = on_offer(campaign, settings).await?;
-            // One that does not answer counts, so that the others' share of the cores stays the same.
-            found.retain(|gpu| {
-                settings.any_gpu || gpu.uuid.is_empty() || hardware.accepts(&gpu.name)
-            });
-            let is_sound = |gpu: &&Gpu| {
-                settings.any_gpu
-                    || self
-                        .state()
-                        .lasting_fault(gpu, hardware, settings)
-                        .is_none()
-            };
-            // It fails, with each GPU's fault. To wait would only drain the other campaigns' slots.
-            if found.iter().filter(is_sound).count() < needed {
+            // One that does not answer counts, so that the others' share of cores stays the same.
+            found.retain(|gpu| settings.any_gpu || !gpu.answers() || hardware.accepts(&gpu.name));
+
+            if self.count_sound(&found, hardware, settings) < needed {
+                // This fails, and names each GPU's fault. To wait would only drain the other
+                // campaigns' slots.
                 self.choose(&Slot::default(), campaign, settings).await?;
             }
-            let (others, count) = (
-                slots.borrow().len(),
-                settings.docker.slots_for(hardware.gpu_count, found.len()),
-            );
-            let has_gpus = others == 0
-                || found
-                    .iter()
-                    .filter(|gpu| !self.state().is_taken(gpu, None))
-                    .count()
-                    >= needed;
-            let share = settings.docker.engine_cores().count() / count;
-            let has_cores = self.free_cores(&settings.docker).len() >= share;
-            if has_gpus
-                && has_cores
-                && let Some(mut slot) = self.reserve(&settings.docker)
-            {
+
+            let slots_in_use = slots.borrow().len();
+            let slot_count = settings.docker.slots_for(hardware.gpu_count, found.len());
+            let core_share = settings.docker.engine_cores().count() / slot_count;
+            let has_gpus = slots_in_use == 0 || self.count_untaken(&found) >= needed;
+            let has_cores = self.free_cores(&settings.docker).len() >= core_share;
+
+            let reserved = if has_gpus && has_cores {
+                self.reserve(&settings.docker)
+            } else {
+                None
+            };
+            if let Some(mut slot) = reserved {
                 match self.choose(&slot, campaign, settings).await {
                     Ok(uuids) => {
                         found.retain(|gpu| uuids.contains(&gpu.uuid));
-                        self.give_cores(
-                            &mut slot,
-                            nearest(self.free_cores(&settings.docker), share, &found),
-                        );
+                        let free = self.free_cores(&settings.docker);
+                        self.give_cores(&mut slot, nearest_cores(free, core_share, &found));
                         slot.gpu_names = found.into_iter().map(|gpu| gpu.name).collect();
                         return Ok(slot);
                     }
-                    Err(failure) if others == 0 => return Err(failure),
+                    Err(failure) if slots_in_use == 0 => return Err(failure),
+                    // Another slot may give back GPUs that are fit.
                     Err(_) => {}
                 }
             }
-            let _ = tokio::time::timeout(
-                LOOK_AGAIN_AFTER,
-                slots.wait_for(|slots| slots.len() < others),
-            )
-            .await;
+
+            let one_is_given_back = slots.wait_for(|slots| slots.len() < slots_in_use);
+            let _ = tokio::time::timeout(LOOK_AGAIN_AFTER, one_is_given_back).await;
         }
+    }
+
+    /// How many have no lasting fault.
+    fn count_sound(&self, gpus: &[Gpu], hardware: &Hardware, settings: &Settings) -> usize {
+        if settings.any_gpu {
+            return gpus.len();
+        }
+        gpus.iter()
+            .filter(|gpu| {
+                self.state()
+                    .lasting_fault(gpu, hardware, settings)
+                    .is_none()
+            })
+            .count()
+    }
+
+    fn count_untaken(&self, gpus: &[Gpu]) -> usize {
+        gpus.iter()
+            .filter(|gpu| !self.state().is_taken(gpu, None))
+            .count()
     }
 
     /// A slot with no cores yet, if a number is free. Its cores depend on which GPUs it gets.
@@ -166,36 +178,32 @@ impl Rack {
     }
 }
 
+/// How many of the campaign's rounds the host can run side by side. It fails if that is none.
 pub(crate) async fn count_slots(
     campaign: &Campaign,
     settings: &Settings,
 ) -> Result<usize, Failure> {
-    let (
-        hardware @ Hardware {
-            gpu_count,
-            gpu_names,
-            ..
-        },
-        found,
-    ) = (&campaign.hardware, on_offer(campaign, settings).await?);
-    let defects = Vec::from_iter(
-        found
-            .iter()
-            .filter_map(|gpu| Some(format!("GPU {} {}", gpu.index, defect(gpu, hardware)?))),
-    );
-    match found.len() - defects.len() {
-        sound if sound >= usize::from(*gpu_count) => {
-            Ok(settings.docker.slots_for(*gpu_count, sound))
-        }
-        sound => Err(Failure::host(format!(
-            "campaign {} needs {gpu_count} of {gpu_names:?}, and the host has {sound}. {}",
+    let hardware = &campaign.hardware;
+    let found = on_offer(campaign, settings).await?;
+    let defects: Vec<String> = found
+        .iter()
+        .filter_map(|gpu| Some(format!("GPU {} {}", gpu.index, defect(gpu, hardware)?)))
+        .collect();
+
+    let sound = found.len() - defects.len();
+    if sound < usize::from(hardware.gpu_count) {
+        return Err(Failure::host(format!(
+            "campaign {} needs {} of {:?}, and the host has {sound}. {}",
             campaign.id,
+            hardware.gpu_count,
+            hardware.gpu_names,
             defects.join("; ")
-        ))),
+        )));
     }
+    Ok(settings.docker.slots_for(hardware.gpu_count, sound))
 }
 
-/// The driver is loaded only for a campaign that needs it.
+/// The GPUs that the operator offers. The driver is loaded only for a campaign that needs it.
 pub(crate) async fn on_offer(
     campaign: &Campaign,
     settings: &Settings,

@@ -21,8 +21,10 @@ const LOOK_EVERY: Duration = Duration::from_millis(250);
 const LAST_LOOK_LIMIT: Duration = Duration::from_secs(60);
 /// A faulting kernel can raise errors without end.
 const EVENTS_IN_A_LOOK: usize = 64;
+/// What the host could not do, in the message of any failure here.
+const WATCHING: &str = "watch the GPUs";
 
-/// Of one GPU, over one start.
+/// What was seen of one GPU during one start.
 #[derive(Debug, Clone, Default, Serialize)]
 pub(crate) struct Usage {
     pub uuid: String,
@@ -31,7 +33,7 @@ pub(crate) struct Usage {
     most_watts: u32,
     least_clock_mhz: Option<u32>,
     most_clock_mhz: Option<u32>,
-    /// Those in which heat or power held its clock down.
+    /// The looks in which heat or power held its clock down.
     throttled_looks: u32,
     pub xids: BTreeSet<u64>,
 }
@@ -45,22 +47,27 @@ pub(crate) struct Watch {
 impl Watch {
     pub async fn start(uuids: Vec<String>) -> Result<Self, Failure> {
         let nvml = driver::ask(|nvml| Ok(nvml.clone())).await?;
-        let ((stop, stopped), (report, outcome)) = (mpsc::channel(), oneshot::channel());
-        let thread = std::thread::Builder::new()
-            .spawn(move || _ = report.send(watch(&nvml, &uuids, &stopped)));
-        thread
-            .or_host_fault("watch the GPUs")
-            .map(|_| Self { stop, outcome })
+        let (stop, stopped) = mpsc::channel();
+        let (report, outcome) = oneshot::channel();
+        std::thread::Builder::new()
+            .spawn(move || _ = report.send(watch(&nvml, &uuids, &stopped)))
+            .or_host_fault(WATCHING)?;
+        Ok(Self { stop, outcome })
     }
 
     pub async fn finish(self) -> Result<Vec<Usage>, Failure> {
-        let doing = "watch the GPUs";
         drop(self.stop);
-        let outcome = tokio::time::timeout(LAST_LOOK_LIMIT, self.outcome)
-            .await
-            .or_host_fault(doing)?;
-        outcome.or_host_fault(doing)?.or_host_fault(doing)
+        let in_time = tokio::time::timeout(LAST_LOOK_LIMIT, self.outcome).await;
+        let received = in_time.or_host_fault(WATCHING)?;
+        let usages = received.or_host_fault(WATCHING)?;
+        usages.or_host_fault(WATCHING)
     }
+}
+
+struct WatchedGpu<'nvml> {
+    device: Device<'nvml>,
+    events: Option<EventSet<'nvml>>,
+    usage: Usage,
 }
 
 fn watch(
@@ -78,54 +85,65 @@ fn watch(
                 .register_events(EventTypes::CRITICAL_XID_ERROR, set)
                 .ok()
         });
-        watched.push((
+        let usage = Usage {
+            uuid: uuid.clone(),
+            ..Usage::default()
+        };
+        watched.push(WatchedGpu {
             device,
             events,
-            Usage {
-                uuid: uuid.clone(),
-                ..Usage::default()
-            },
-        ));
+            usage,
+        });
     }
+
     loop {
+        // One more look follows the stop, for errors that came since the previous one.
         let is_last = stopped.recv_timeout(LOOK_EVERY) != Err(RecvTimeoutError::Timeout);
-        watched
-            .iter_mut()
-            .for_each(|(device, events, usage)| usage.look(device, events.as_ref()));
+        for gpu in &mut watched {
+            gpu.usage.note_figures(&gpu.device);
+            if let Some(events) = &gpu.events {
+                gpu.usage.note_xids(events);
+            }
+        }
         if is_last {
-            return Ok(watched.into_iter().map(|(.., usage)| usage).collect());
+            return Ok(watched.into_iter().map(|gpu| gpu.usage).collect());
         }
     }
 }
 
 impl Usage {
-    fn look(&mut self, device: &Device, events: Option<&EventSet>) {
+    fn note_figures(&mut self, device: &Device) {
         let throttling = ThrottleReasons::HW_SLOWDOWN
             | ThrottleReasons::SW_THERMAL_SLOWDOWN
             | ThrottleReasons::SW_POWER_CAP;
-        let clock = device.clock_info(Clock::SM).ok();
+        let clock_mhz = device.clock_info(Clock::SM).ok();
+        let memory_mib = device.memory_info().map_or(0, |memory| memory.used >> 20);
+        let watts = device.power_usage().unwrap_or(0) / 1000;
+        let is_throttled = device
+            .current_throttle_reasons()
+            .is_ok_and(|reasons| reasons.intersects(throttling));
+
         self.looks += 1;
-        self.most_memory_mib = self
-            .most_memory_mib
-            .max(device.memory_info().map_or(0, |memory| memory.used >> 20));
-        self.most_watts = self
-            .most_watts
-            .max(device.power_usage().unwrap_or(0) / 1000);
-        self.least_clock_mhz = self.least_clock_mhz.into_iter().chain(clock).min();
-        self.most_clock_mhz = self.most_clock_mhz.max(clock);
-        self.throttled_looks += u32::from(
-            device
-                .current_throttle_reasons()
-                .is_ok_and(|it| it.intersects(throttling)),
-        );
-        for event in std::iter::from_fn(|| events?.wait(0).ok()).take(EVENTS_IN_A_LOOK) {
-            self.xids.extend(event.event_data.map(|xid| {
-                if let XidError::Value(number) = xid {
-                    number
-                } else {
-                    0
-                }
-            }));
+        self.most_memory_mib = self.most_memory_mib.max(memory_mib);
+        self.most_watts = self.most_watts.max(watts);
+        // `Option::min` would keep a `None`.
+        self.least_clock_mhz = self.least_clock_mhz.into_iter().chain(clock_mhz).min();
+        self.most_clock_mhz = self.most_clock_mhz.max(clock_mhz);
+        self.throttled_looks += u32::from(is_throttled);
+    }
+
+    fn note_xids(&mut self, events: &EventSet) {
+        for _ in 0..EVENTS_IN_A_LOOK {
+            let Ok(event) = events.wait(0) else {
+                break;
+            };
+            if let Some(xid) = event.event_data {
+                let number = match xid {
+                    XidError::Value(number) => number,
+                    XidError::Unknown => 0,
+                };
+                self.xids.insert(number);
+            }
         }
     }
 }
