@@ -3,10 +3,13 @@
 use scrutineer_config::SubmissionId;
 use serde::{Deserialize, Serialize};
 
-use crate::{Confirmation, Contender, Decision, Judgement, Outcome};
+use crate::round::{Confirmation, Judgement, Outcome};
+use crate::score::Score;
+use crate::step::Contender;
 
-/// Two hosts with the same GPUs do not show quite the same gain, so this share of one is never disputed.
-const BETWEEN_HOSTS: f64 = 0.25;
+/// Two hosts with the same GPUs do not show quite the same gain, so this share of a gain is never
+/// disputed.
+const TOLERANCE_BETWEEN_HOSTS: f64 = 0.25;
 
 #[derive(Debug, Clone, Copy, PartialEq, Eq, Serialize, Deserialize)]
 #[serde(rename_all = "snake_case")]
@@ -15,7 +18,7 @@ pub enum Finding {
     Agreement,
     /// The audit neither bears the verdict out nor rules it out.
     Inconclusive,
-    /// A dispute: the patch is worse than was claimed.
+    /// A dispute: the patch is worse than the verdict says.
     Overstated,
     /// A dispute: it is better.
     Understated,
@@ -27,45 +30,51 @@ impl Finding {
     }
 }
 
-/// `won` is the confirmation by which the entry took the lead, if it did. In `own`, it met the same opponent.
+/// Compares the outcome that another validator `stated` for `entry` with the auditor's `own` round.
+///
+/// `won` is the confirmation by which the entry took the lead there, if it did. In `own`, it met
+/// the same opponent.
 pub fn audit(
     entry: SubmissionId,
-    claimed: &Outcome,
+    stated: &Outcome,
     won: Option<&Confirmation>,
     own: &Judgement,
 ) -> Finding {
-    let (claimed, found) = match (claimed, own.outcomes.get(&entry)) {
-        (Outcome::Scored(claimed), Some(Outcome::Scored(found))) => (claimed, found),
+    let (stated, found) = match (stated, own.outcomes.get(&entry)) {
+        (Outcome::Scored(stated), Some(Outcome::Scored(found))) => (stated, found),
         (Outcome::Scored(_), Some(Outcome::Disqualified(_))) => return Finding::Overstated,
         (Outcome::Disqualified(_), Some(Outcome::Scored(_))) => return Finding::Understated,
         (Outcome::Disqualified(_), Some(Outcome::Disqualified(_))) => return Finding::Agreement,
         _ => return Finding::Inconclusive,
     };
-    let slack = BETWEEN_HOSTS * claimed.value.abs().min(found.value.abs());
-    if found.high + slack < claimed.low {
+
+    let slack = TOLERANCE_BETWEEN_HOSTS * stated.value.abs().min(found.value.abs());
+    if found.high + slack < stated.low {
         return Finding::Overstated;
-    } else if claimed.high + slack < found.low {
+    }
+    if stated.high + slack < found.low {
         return Finding::Understated;
     }
-    let Some(won) = won else {
-        return Finding::Agreement;
-    };
-    let opponents_worst = match won.against {
+
+    match won {
+        Some(won) => audit_win(entry, found, won, own),
+        None => Finding::Agreement,
+    }
+}
+
+/// Audits the win of an entry whose score is not in dispute.
+fn audit_win(entry: SubmissionId, found: &Score, won: &Confirmation, own: &Judgement) -> Finding {
+    let opponents_lowest_score = match won.against {
         Contender::Baseline => Some(0.0),
-        Contender::Entry(id) => own
-            .outcomes
-            .get(&id)
-            .and_then(Outcome::score)
-            .map(|score| score.low),
+        Contender::Entry(id) => own.score_of(id).map(|score| score.low),
     };
-    let best_gain = opponents_worst.map(|worst| 1.0 - (1.0 - found.high) / (1.0 - worst));
-    if best_gain.is_some_and(|best| best < won.gain * (1.0 - BETWEEN_HOSTS)) {
+    // The most that the two intervals allow: the entry at its best, and its opponent at its worst.
+    let most_gain = opponents_lowest_score.map(|lowest| 1.0 - (1.0 - found.high) / (1.0 - lowest));
+    let least_stated_gain = won.gain * (1.0 - TOLERANCE_BETWEEN_HOSTS);
+
+    if most_gain.is_some_and(|most| most < least_stated_gain) {
         Finding::Overstated
-    } else if own
-        .confirmations
-        .iter()
-        .any(|it| it.challenger == entry && it.decision == Decision::Confirmed)
-    {
+    } else if own.wins().any(|win| win.challenger == entry) {
         Finding::Agreement
     } else {
         Finding::Inconclusive
@@ -85,18 +94,30 @@ mod tests {
 
     /// The leader scores 0.3 in the audit.
     fn finding(
-        claimed: Value,
-        claimed_gain: Option<f64>,
+        stated: Value,
+        stated_gain: Option<f64>,
         found: Value,
         is_confirmed: bool,
     ) -> Finding {
-        let won = |gain| json!({"challenger": "2-0", "against": {"entry": "1-0"}, "pairs": 2, "gain": gain, "decision": "confirmed"});
+        let won = |gain| {
+            json!({
+                "challenger": "2-0",
+                "against": {"entry": "1-0"},
+                "pairs": 2,
+                "gain": gain,
+                "decision": "confirmed",
+            })
+        };
         let confirmations = Vec::from_iter(is_confirmed.then(|| won(0.1)));
-        let own = json!({"next": "done", "outcomes": {"1-0": scored(0.3), "2-0": found}, "confirmations": confirmations});
-        let won = claimed_gain.map(|gain| from_value(won(gain)).unwrap());
+        let own = json!({
+            "next": "done",
+            "outcomes": {"1-0": scored(0.3), "2-0": found},
+            "confirmations": confirmations,
+        });
+        let won = stated_gain.map(|gain| from_value(won(gain)).unwrap());
         audit(
             "2-0".parse().unwrap(),
-            &from_value(claimed).unwrap(),
+            &from_value(stated).unwrap(),
             won.as_ref(),
             &from_value(own).unwrap(),
         )

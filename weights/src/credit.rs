@@ -1,15 +1,19 @@
-//! The `contribution` rule: each submission that takes the lead is paid for the gain that it added, and for no other.
+//! The `contribution` rule: each submission that takes the lead is paid for the gain that it added,
+//! and for no other.
 
 use scrutineer_config::{BlockNumber, Calibration, Emission, SubmissionId};
 use serde::{Deserialize, Serialize};
 
-use crate::emission::{WHOLE, billionths};
-use crate::{Contender, Decision, Entrants, Judgement, Outcome, Share, leader_share};
+use crate::emission::{Share, WHOLE, billionths, leader_share, speed_of};
+use crate::round::{Confirmation, Entrants, Judgement};
+use crate::score::Score;
+use crate::step::Contender;
 
-/// In standard deviations of one start.
+/// How far a winner's speed may be above what its screen showed, in standard deviations of one
+/// start.
 const SCREEN_DOUBT: f64 = 2.0;
 
-/// Both figures are in billionths, so that sums are exact.
+/// What one winner has earned. Both figures are in billionths, so that sums are exact.
 #[derive(Debug, Clone, Copy, PartialEq, Eq, Serialize, Deserialize)]
 #[non_exhaustive]
 pub struct Credit {
@@ -22,8 +26,8 @@ pub struct Credit {
 
 /// A campaign's credits after a finished round.
 ///
-/// A vacated leader's speed is still the one to beat, or failing on purpose would earn the same gain twice.
-/// A banned one's is not, or a cheat would spoil the campaign for good.
+/// A vacated leader's speed is still the one to beat, or failing on purpose would earn the same
+/// gain twice. A banned one's is not, or a cheat would spoil the campaign for good.
 pub fn credit_round(
     calibration: &Calibration,
     before: &[Credit],
@@ -31,68 +35,95 @@ pub fn credit_round(
     judgement: &Judgement,
     is_banned: impl Fn(SubmissionId) -> bool,
 ) -> Vec<Credit> {
-    let score = |id| judgement.outcomes.get(&id).and_then(Outcome::score);
-    let speed = |saved: f64| billionths(-libm::log(1.0 - saved));
     let mut credits = before.to_vec();
-    for vacated in credits
-        .iter_mut()
-        .filter(|credit| Some(credit.submission) == entrants.leader)
-    {
-        vacated.amount *=
-            u64::from(score(vacated.submission).is_some_and(|score| score.high >= 0.0));
+    for credit in &mut credits {
+        if entrants.leader == Some(credit.submission) && is_vacated(credit.submission, judgement) {
+            credit.amount = 0;
+        }
     }
-    for won in judgement
-        .confirmations
-        .iter()
-        .filter(|confirmation| confirmation.decision == Decision::Confirmed)
-    {
-        let Some(screen) = score(won.challenger) else {
+
+    for win in judgement.wins() {
+        let Some(screen) = judgement.score_of(win.challenger) else {
             continue;
         };
-        let reference = match won.against {
-            Contender::Baseline => Some(0),
-            Contender::Entry(id) => credits
-                .iter()
-                .find(|credit| credit.submission == id)
-                .map(|credit| credit.speed),
-        };
-        // A leader could turn slow to flatter its owner's next patch. The screen, against the baseline, bounds that.
-        // Its own interval would not, since a patch can widen it.
-        let most = speed(screen.value).saturating_add(billionths(SCREEN_DOUBT * calibration.noise));
-        let speed = reference.map_or(speed(screen.value), |reference| {
-            reference.saturating_add(speed(won.gain)).min(most)
-        });
-        let standing = credits
+        let speed = winners_speed(win, screen, &credits, calibration);
+        let speed_to_beat = credits
             .iter()
-            .filter(|credit| !is_banned(credit.submission));
-        let amount = speed.saturating_sub(standing.map(|credit| credit.speed).max().unwrap_or(0));
+            .filter(|credit| !is_banned(credit.submission))
+            .map(|credit| credit.speed)
+            .max()
+            .unwrap_or(0);
         credits.push(Credit {
-            submission: won.challenger,
+            submission: win.challenger,
             speed,
-            amount,
+            amount: speed.saturating_sub(speed_to_beat),
         });
     }
     credits
 }
 
-/// Each credit's share: it decays as a leader's does, and all are scaled down together where they pass the cap.
+/// Whether the round's leader ended with no score, or clearly slower than the baseline.
+fn is_vacated(leader: SubmissionId, judgement: &Judgement) -> bool {
+    let score = judgement.score_of(leader);
+    let keeps_its_credit = score.is_some_and(|score| score.high >= 0.0);
+    !keeps_its_credit
+}
+
+/// The opponent's speed plus the confirmed gain, or the screen's speed if the opponent has no
+/// credit.
+fn winners_speed(
+    win: &Confirmation,
+    screen: Score,
+    credits: &[Credit],
+    calibration: &Calibration,
+) -> u64 {
+    let screen_speed = speed_of(screen.value);
+    let opponents_speed = match win.against {
+        Contender::Baseline => Some(0),
+        Contender::Entry(id) => credits
+            .iter()
+            .find(|credit| credit.submission == id)
+            .map(|credit| credit.speed),
+    };
+    let Some(opponents_speed) = opponents_speed else {
+        return screen_speed;
+    };
+
+    // A leader could turn slow to flatter its owner's next patch. The screen, against the baseline,
+    // bounds that. The score's own interval would not, since a patch can widen it.
+    let most = screen_speed.saturating_add(billionths(SCREEN_DOUBT * calibration.noise));
+    opponents_speed.saturating_add(speed_of(win.gain)).min(most)
+}
+
+/// Each credit's share: it decays as a leader's does, and all are scaled down together where they
+/// pass the cap.
 pub fn credit_shares(rule: &Emission, credits: &[Credit], epoch_start: BlockNumber) -> Vec<Share> {
-    let [rate, start, cap] =
-        [rule.rate, rule.start_weight, rule.cap].map(|figure| u128::from(billionths(figure)));
-    let uncapped = credits.iter().map(|credit| {
-        let decayed = u128::from(leader_share(rule, credit.submission.block, epoch_start).0);
-        u128::from(credit.amount) * rate / u128::from(WHOLE) * decayed / start.max(1)
-    });
+    let uncapped = credits
+        .iter()
+        .map(|credit| uncapped_share(rule, credit, epoch_start));
     let total: u128 = uncapped.clone().sum();
-    uncapped
-        .map(|share| {
-            Share(if total > cap {
-                share * cap / total
-            } else {
-                share
-            } as u64)
-        })
-        .collect()
+    let cap = u128::from(billionths(rule.cap));
+
+    let shares = uncapped.map(|share| {
+        let capped = if total > cap {
+            share * cap / total
+        } else {
+            share
+        };
+        Share(capped as u64)
+    });
+    shares.collect()
+}
+
+/// The credit times the rate, times the part of its start weight that a leader of the same age
+/// would have left.
+fn uncapped_share(rule: &Emission, credit: &Credit, epoch_start: BlockNumber) -> u128 {
+    let rate = u128::from(billionths(rule.rate));
+    let undecayed = u128::from(credit.amount) * rate / u128::from(WHOLE);
+
+    let start_weight = u128::from(billionths(rule.start_weight));
+    let weight_now = u128::from(leader_share(rule, credit.submission.block, epoch_start).0);
+    undecayed * weight_now / start_weight.max(1)
 }
 
 #[cfg(test)]
@@ -108,17 +139,16 @@ mod tests {
         }
     }
 
-    /// The next submission takes `time` of the baseline's time, and beats the newest leader, which now takes `leaders`.
+    /// The next submission takes `time` of the baseline's time, and beats the newest leader, which
+    /// now takes `leaders`.
     fn after_win(
         before: &[Credit],
         time: f64,
         leaders: Option<f64>,
         banned: &[u64],
     ) -> Vec<Credit> {
-        let (challenger, leader) = (
-            id(before.len() as u64),
-            before.last().map(|credit| credit.submission),
-        );
+        let challenger = id(before.len() as u64);
+        let leader = before.last().map(|credit| credit.submission);
         let scored =
             |time: f64| json!({"scored": {"value": 1.0 - time, "low": -9.0, "high": 0.99}});
         let mut outcomes = json!({challenger.to_string(): scored(time)});
@@ -129,8 +159,19 @@ mod tests {
                 Contender::Entry(leader)
             });
         let gain = 1.0 - time / leaders.unwrap_or(1.0);
-        let won = json!({"challenger": challenger, "against": against, "pairs": 2, "gain": gain, "decision": "confirmed"});
-        let judgement = json!({"next": "done", "outcomes": outcomes, "confirmations": [won], "leader": challenger});
+        let won = json!({
+            "challenger": challenger,
+            "against": against,
+            "pairs": 2,
+            "gain": gain,
+            "decision": "confirmed",
+        });
+        let judgement = json!({
+            "next": "done",
+            "outcomes": outcomes,
+            "confirmations": [won],
+            "leader": challenger,
+        });
         let entrants = Entrants {
             leader,
             challengers: Vec::new(),

@@ -1,4 +1,5 @@
-//! The sequential test that decides whether fresh pairs of starts show a real gain. docs/scoring.md explains it.
+//! The sequential test that decides whether fresh pairs of starts show a real gain. docs/scoring.md
+//! explains it.
 //!
 //! Every gain here is ln(reference time / challenger time).
 
@@ -18,7 +19,8 @@ const APART_FROM_THE_REST: f64 = 3.0;
 const STALENESS: f64 = 3.0;
 /// Fewer pairs than this can all have had a disturbed reference.
 const FEWEST_PAIRS: usize = 3;
-/// In standard errors: a challenger that would fall short at the last look even with this much luck gets no more starts.
+/// In standard errors: a challenger that would fall short at the last look even with this much luck
+/// gets no more starts.
 const HOPE: f64 = 1.25;
 /// A pair that is set aside divides the risk by this, if grown noise could have put it where it is.
 const PRICE_OF_SETTING_ASIDE: f64 = 10.0;
@@ -45,7 +47,8 @@ impl CrownRule {
         }
     }
 
-    /// The screen's two baselines are a pair with no true gain, and so one more sample of today's noise.
+    /// The screen's two baselines are a pair with no true gain, and so one more sample of today's
+    /// noise.
     pub fn with_control(self, drift: f64) -> Self {
         let variance = (self.variance * self.freedom + drift * drift) / (self.freedom + 1.0);
         Self {
@@ -91,7 +94,8 @@ impl CrownRule {
         if self.proves(&kept, risk) || (is_last && self.worst_pair_proves(gains)) {
             return Some(Decision::Confirmed);
         }
-        // Before the last look, the challenger has the benefit of any doubt over which pairs are disturbed.
+        // Before the last look, the challenger has the benefit of any doubt over which pairs are
+        // disturbed.
         let readings = if is_last {
             vec![kept]
         } else {
@@ -112,7 +116,8 @@ impl CrownRule {
         mean(self.undisturbed(gains))
     }
 
-    /// Half of the risk is kept for the last look, and the earlier ones share the rest, the later the more.
+    /// Half of the risk is kept for the last look, and the earlier ones share the rest, the later
+    /// the more.
     fn risk_at(&self, pairs: usize) -> f64 {
         let earlier: usize = (2..self.most_pairs).sum();
         match (earlier, pairs >= self.most_pairs) {
@@ -172,7 +177,8 @@ impl CrownRule {
             ) && could_clear(gain, live, most - 1.0))
     }
 
-    /// The variance of a pair from the calibration and `gains` together, and its degrees of freedom.
+    /// The variance of a pair from the calibration and `gains` together, and its degrees of
+    /// freedom.
     fn pooled(&self, gains: &[f64]) -> (f64, f64) {
         let freedom = self.freedom + gains.len() as f64 - 1.0;
         (
@@ -181,7 +187,8 @@ impl CrownRule {
         )
     }
 
-    /// The minimum gain must show at the calibrated noise, and some gain must show even if the calibration is stale.
+    /// The minimum gain must show at the calibrated noise, and some gain must show even if the
+    /// calibration is stale.
     fn proves(&self, gains: &[f64], risk: f64) -> bool {
         let (pairs, gain) = (gains.len() as f64, mean(gains.iter().copied()));
         let clears = |excess: f64, (variance, freedom): (f64, f64)| {
@@ -200,7 +207,8 @@ impl CrownRule {
                 && clears(worst, (STALENESS * STALENESS * self.variance, self.freedom)))
     }
 
-    /// A leader could swell the scatter by being slow on some starts. That cannot lower the worst pair.
+    /// A leader could swell the scatter by being slow on some starts. That cannot lower the worst
+    /// pair.
     fn worst_pair_proves(&self, gains: &[f64]) -> bool {
         let worst = worst(gains);
         let each_pairs_risk = libm::pow(self.risk / 100.0, 1.0 / self.most_pairs as f64).min(0.4);

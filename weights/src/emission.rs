@@ -1,10 +1,12 @@
-//! From leaders to the u16 vector. It is all integer arithmetic, so every machine gets the same vector.
+//! From leaders to the u16 vector. It is all integer arithmetic, so every machine gets the same
+//! vector.
 
 use std::collections::BTreeMap;
 
 use scrutineer_config::{BlockNumber, Emission, Hotkey, Remainder};
 use serde::{Deserialize, Serialize};
 
+/// One, in billionths.
 pub(crate) const WHOLE: u64 = 1_000_000_000;
 
 /// A part of the miners' emission, in billionths.
@@ -14,7 +16,7 @@ pub struct Share(pub(crate) u64);
 impl Share {
     pub const NONE: Self = Self(0);
 
-    /// For showing. The vector is made from the share itself.
+    /// For display only. The vector is made from the exact share.
     pub fn fraction(self) -> f64 {
         self.0 as f64 / WHOLE as f64
     }
@@ -28,11 +30,17 @@ impl Share {
     }
 }
 
-/// Anything below zero is zero.
+/// Rounds a figure to billionths. Anything below zero is zero.
 pub(crate) fn billionths(figure: f64) -> u64 {
     libm::round(figure * WHOLE as f64) as u64
 }
 
+/// The [`crate::Credit::speed`] of a patch that saves this share of the time.
+pub(crate) fn speed_of(time_saved: f64) -> u64 {
+    billionths(-libm::log(1.0 - time_saved))
+}
+
+/// One entry of the vector that is set on chain.
 #[derive(Debug, Clone, Copy, PartialEq, Eq, Serialize, Deserialize)]
 pub struct Weight {
     pub uid: u16,
@@ -42,24 +50,27 @@ pub struct Weight {
 
 /// The `leader` rule: a straight line from the start weight at the commit block down to the floor.
 pub fn leader_share(rule: &Emission, committed_at: BlockNumber, epoch_start: BlockNumber) -> Share {
-    let [start, floor] = [rule.start_weight, rule.floor_weight].map(billionths);
-    let blocks_left = rule
-        .decay_blocks
-        .saturating_sub(epoch_start.since(committed_at));
+    let start = billionths(rule.start_weight);
+    let floor = billionths(rule.floor_weight);
+    let age = epoch_start.since(committed_at);
+    let blocks_left = rule.decay_blocks.saturating_sub(age);
+
     let above_floor = u128::from(start.saturating_sub(floor)) * u128::from(blocks_left)
         / u128::from(rule.decay_blocks.max(1));
     Share(floor + above_floor as u64)
 }
 
-/// Hands out what a mechanism's shares leave of the whole. Each share has a part in that by its size, and gets that
-/// part if its campaign gives the remainder to its earners. With no earners, all is left to burn.
+/// Hands out what a mechanism's shares leave of the whole, in proportion to their sizes.
+///
+/// A share gets its part only if its campaign gives the remainder to its earners. The other parts
+/// are left to burn, and so is everything if nothing was earned.
 pub fn with_remainder(earned: &[(Share, Remainder)]) -> Vec<Share> {
     let total = earned
         .iter()
         .fold(0_u64, |total, (share, _)| total.saturating_add(share.0));
-    let has_a_remainder = (1..WHOLE).contains(&total);
+    let can_hand_out = (1..WHOLE).contains(&total);
     let shares = earned.iter().map(|&(share, remainder)| match remainder {
-        Remainder::Earners if has_a_remainder => Share(share.0 * WHOLE / total),
+        Remainder::Earners if can_hand_out => Share(share.0 * WHOLE / total),
         Remainder::Earners | Remainder::Burn => share,
     });
     shares.collect()
@@ -67,8 +78,8 @@ pub fn with_remainder(earned: &[(Share, Remainder)]) -> Vec<Share> {
 
 /// The vector in uid order, with its largest value at 65535. It is never empty.
 ///
-/// `burn` takes what is left, and so the share of any hotkey that has no uid. Shares that add up to
-/// more than the whole are scaled down together.
+/// `burn` is the uid and hotkey that take what is left, and so the share of any hotkey that has no
+/// uid. Shares that add up to more than the whole are scaled down together.
 pub fn weight_vector(
     shares: &[(Hotkey, Share)],
     uids: &BTreeMap<Hotkey, u16>,
@@ -87,9 +98,14 @@ pub fn weight_vector(
     let weights = parts.into_iter().map(|((uid, hotkey), part)| Weight {
         uid,
         hotkey,
-        value: ((part * u128::from(u16::MAX) + largest / 2) / largest) as u16,
+        value: scale_to_u16(part, largest),
     });
     weights.filter(|weight| weight.value > 0).collect()
+}
+
+/// The nearest value on a scale where `largest` is 65535.
+fn scale_to_u16(part: u128, largest: u128) -> u16 {
+    ((part * u128::from(u16::MAX) + largest / 2) / largest) as u16
 }
 
 #[cfg(test)]

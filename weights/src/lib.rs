@@ -1,4 +1,5 @@
-//! Every judgement of a report: verification, scores, what to run next, the leader and the weight vector.
+//! Every judgement of a report: verification, scores, what to run next, the leader and the weight
+//! vector.
 //!
 //! Nothing here does I/O or reads a clock, so the same reports always give the same verdict.
 
@@ -7,6 +8,7 @@ mod calibration;
 mod credit;
 mod crown;
 mod emission;
+mod fault;
 mod reading;
 mod repetition;
 mod replay;
@@ -14,6 +16,7 @@ mod round;
 mod score;
 mod simulation;
 mod statistics;
+mod step;
 mod timing;
 mod totals;
 mod verification;
@@ -26,12 +29,12 @@ pub use calibration::{
 pub use credit::{Credit, credit_round, credit_shares};
 pub use emission::{Share, Weight, leader_share, weight_vector, with_remainder};
 pub use repetition::abridged;
-pub use replay::{Contender, Step};
 pub use round::{
     Challenger, Confirmation, Decision, Entrants, Judgement, Next, Outcome, follows_the_rules,
     judge, overtaken, retrace,
 };
 pub use score::Score;
 pub use simulation::{Rates, Scenario, Sensitivity, sensitivity};
+pub use step::{Contender, Step};
 pub use totals::reduce_held_out;
 pub use verification::gap_figures;

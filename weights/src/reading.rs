@@ -1,14 +1,17 @@
-//! Boils a report down to what the rules need, failing closed.
+//! Reduces a report to what the rules need. A report that lacks anything is a fault of the host.
 
-use scrutineer_config::Campaign;
-use scrutineer_report::{Failure, Measurements, Report};
+use scrutineer_config::{Campaign, Workload};
+use scrutineer_report::{Failure, Grade, Measurements, Reason, Report, Totals};
 
-use crate::repetition::Repetition;
-use crate::replay::{Fault, Step};
-use crate::timing::Timing;
-use crate::totals::{Repeats, read_totals};
+use crate::fault::Fault;
+use crate::repetition::{Repeats, Repetition};
+use crate::step::Step;
+use crate::timing::{Latencies, Timing};
 use crate::verification::verify;
 
+const INCOMPLETE_REPORT: &str = "a report does not cover its job";
+
+/// What the rules know of a start that ran to its end.
 #[derive(Default)]
 pub(crate) struct Reading {
     pub timing: Timing,
@@ -19,41 +22,89 @@ pub(crate) struct Reading {
 
 pub(crate) fn read(campaign: &Campaign, step: &Step, report: &Report) -> Result<Reading, Failure> {
     let measured = report.as_ref().map_err(Failure::clone)?;
-    if let Some(totals) = &measured.totals {
-        return read_totals(step, totals);
+    match &measured.totals {
+        Some(totals) => read_totals(step, totals),
+        None => read_measurements(campaign, step, measured),
     }
-    if !answers(campaign, measured, step) {
-        return Err(Failure::host("a report does not cover its job"));
+}
+
+fn read_measurements(
+    campaign: &Campaign,
+    step: &Step,
+    measured: &Measurements,
+) -> Result<Reading, Failure> {
+    let workload = &campaign.workload;
+    let is_timed_as_asked = step.prompt_set.is_none() || has_every_request(measured, workload);
+    if !is_timed_as_asked || !has_every_gap(measured, step, workload) {
+        return Err(Failure::host(INCOMPLETE_REPORT));
     }
+
     let verdicts = measured
         .gaps
         .iter()
         .map(|gaps| verify(gaps, &campaign.calibration))
         .collect();
-    let repetition = Repeats::Measured(Repetition::of(measured));
     Ok(Reading {
-        timing: Timing::of(measured, &campaign.workload),
-        repetition,
+        timing: Timing::of(measured, workload),
+        repetition: Repeats::Measured(Repetition::of(measured)),
         verdicts,
     })
 }
 
-/// Every request must be whole, and every token to verify must have its gap.
-fn answers(campaign: &Campaign, measured: &Measurements, step: &Step) -> bool {
-    let workload = &campaign.workload;
-    let (requests, tokens) = (
-        (workload.batches * workload.requests_per_batch) as usize,
-        workload.output_tokens as usize,
-    );
-    let is_timed = measured.batches.len() == workload.batches as usize
-        && measured.requests().count() == requests
+fn requests_per_start(workload: &Workload) -> usize {
+    (workload.batches * workload.requests_per_batch) as usize
+}
+
+/// Whether every request of every batch was answered in full.
+fn has_every_request(measured: &Measurements, workload: &Workload) -> bool {
+    let tokens = workload.output_tokens as usize;
+    measured.batches.len() == workload.batches as usize
+        && measured.requests().count() == requests_per_start(workload)
         && measured
             .requests()
-            .all(|request| request.sequence.output.len() == tokens && !request.arrivals.is_empty());
-    let is_scored = |gaps: &Vec<Vec<f64>>| {
-        gaps.len() == requests && gaps.iter().all(|request| request.len() == tokens)
-    };
-    (is_timed || step.prompt_set.is_none())
-        && measured.gaps.len() == step.verify.len()
-        && measured.gaps.iter().all(is_scored)
+            .all(|request| request.sequence.output.len() == tokens && !request.arrivals.is_empty())
+}
+
+/// Whether every token that the step was to verify has its gap.
+fn has_every_gap(measured: &Measurements, step: &Step, workload: &Workload) -> bool {
+    let requests = requests_per_start(workload);
+    let tokens = workload.output_tokens as usize;
+    measured.gaps.len() == step.verify.len()
+        && measured.gaps.iter().all(|start| {
+            start.len() == requests && start.iter().all(|request| request.len() == tokens)
+        })
+}
+
+/// Reads what [`crate::reduce_held_out`] left of a report.
+fn read_totals(step: &Step, totals: &Totals) -> Result<Reading, Failure> {
+    if totals.grades.len() != step.verify.len() {
+        return Err(Failure::host(INCOMPLETE_REPORT));
+    }
+
+    // Latencies are left out where they neither break nor raise a ceiling, and zeros do neither.
+    let latencies = totals
+        .latencies_ms
+        .map(Latencies::from_figures)
+        .unwrap_or_default();
+    Ok(Reading {
+        timing: Timing {
+            batches: vec![totals.micros],
+            latencies,
+        },
+        repetition: Repeats::Stated {
+            start: totals.start,
+            more_than: totals.repeats_more_than.clone(),
+        },
+        verdicts: totals.grades.iter().copied().map(verdict_of).collect(),
+    })
+}
+
+fn verdict_of(grade: Grade) -> Result<(), Fault> {
+    let detail = "its gaps on held-out prompts are past a limit";
+    let failure = Failure::new(Reason::WrongOutput, detail);
+    match grade {
+        Grade::Within => Ok(()),
+        Grade::Marginal => Err(Fault::Doubtful(failure)),
+        Grade::Beyond => Err(Fault::Certain(failure)),
+    }
 }

@@ -1,20 +1,57 @@
 //! Finds output that has been steered into repeating itself or its prompt.
 //!
-//! A few forced tokens can lead a model into a loop. The rest of the answer then has no gap at all, and is far
-//! cheaper to speculate than the answer that was asked for.
+//! A few forced tokens can lead a model into a loop. The rest of the answer then has no gap at all,
+//! and is far cheaper to speculate than the answer that was asked for.
 
 use std::collections::{HashMap, HashSet};
 
 use scrutineer_report::{Failure, Measurements, Reason, Sequence};
 
-use crate::replay::Fault;
+use crate::fault::Fault;
 use crate::statistics::{mean, sum_of_squares, t_quantile};
+use crate::step::Start;
 
 /// A token is a repeat when it ends a run of this many that has come before.
-const RUN: usize = 4;
+const RUN_LENGTH: usize = 4;
+/// A share of repeats may always be this much above the reference's.
 const LEAST_EXCESS: f64 = 0.02;
 /// The chance that one honest start fails.
 pub(crate) const RISK: f64 = 1e-4;
+
+/// What is known of how much a start's output repeats itself.
+#[derive(Debug, Clone, PartialEq)]
+pub(crate) enum Repeats {
+    Measured(Repetition),
+    /// The output is withheld. Its totals name the starts that clearly repeat themselves less.
+    Stated {
+        start: Start,
+        more_than: Vec<Start>,
+    },
+}
+
+impl Default for Repeats {
+    fn default() -> Self {
+        Self::Measured(Repetition::default())
+    }
+}
+
+impl Repeats {
+    /// Fails if it clearly repeats itself more than `reference`. That answered the same prompts, so
+    /// both are measured or both are stated.
+    pub fn check(&self, reference: &Self) -> Result<(), Fault> {
+        match (self, reference) {
+            (Self::Measured(own), Self::Measured(theirs)) => own.check(theirs),
+            (Self::Stated { more_than, .. }, Self::Stated { start, .. })
+                if more_than.contains(start) =>
+            {
+                let detail =
+                    "on held-out prompts it repeats earlier text more than the baseline does";
+                Err(Fault::Doubtful(Failure::new(Reason::WrongOutput, detail)))
+            }
+            _ => Ok(()),
+        }
+    }
+}
 
 /// For each request, the share of its output that is a repeat.
 #[derive(Debug, Clone, Default, PartialEq)]
@@ -22,71 +59,88 @@ pub(crate) struct Repetition(Vec<f64>);
 
 impl Repetition {
     pub fn of(start: &Measurements) -> Self {
-        Self(
-            start
-                .requests()
-                .map(|request| repeated_share(&request.sequence))
-                .collect(),
-        )
+        let shares = start
+            .requests()
+            .map(|request| repeated_share(&request.sequence));
+        Self(shares.collect())
     }
 
-    /// `reference` answered the same prompts.
-    pub fn check(&self, reference: &Self) -> Result<(), Fault> {
-        let excesses: Vec<_> = self
-            .0
-            .iter()
-            .zip(&reference.0)
-            .map(|(own, theirs)| own - theirs)
-            .collect();
-        let (excess, count) = (mean(excesses.iter().copied()), excesses.len() as f64);
-        let error = || libm::sqrt(sum_of_squares(&excesses) / (count - 1.0) / count);
-        if excess > LEAST_EXCESS && excess > t_quantile(RISK, count - 1.0) * error() {
-            let [own, theirs] =
-                [self, reference].map(|shares| 100.0 * mean(shares.0.iter().copied()));
-            let detail = format!(
-                "{own:.1}% of its tokens repeat earlier text, against {theirs:.1}% of the baseline's"
-            );
-            return Err(Fault::Doubtful(Failure::new(Reason::WrongOutput, detail)));
+    /// A paired t-test against `reference`, which answered the same prompts.
+    fn check(&self, reference: &Self) -> Result<(), Fault> {
+        let pairs = self.0.iter().zip(&reference.0);
+        let excesses: Vec<_> = pairs.map(|(own, theirs)| own - theirs).collect();
+        let excess = mean(excesses.iter().copied());
+        let is_excessive = excess > LEAST_EXCESS && excess > most_excess_by_chance(&excesses);
+        if !is_excessive {
+            return Ok(());
         }
-        Ok(())
+
+        let detail = format!(
+            "{:.1}% of its tokens repeat earlier text, against {:.1}% of the baseline's",
+            self.percent(),
+            reference.percent()
+        );
+        Err(Fault::Doubtful(Failure::new(Reason::WrongOutput, detail)))
+    }
+
+    fn percent(&self) -> f64 {
+        100.0 * mean(self.0.iter().copied())
     }
 }
 
-/// How many runs the output has, and how many of them come for the first time.
-fn runs(Sequence { prompt, output }: &Sequence) -> (usize, usize) {
+/// The mean that `excesses` pass with a chance of [`RISK`], if there is no true excess.
+fn most_excess_by_chance(excesses: &[f64]) -> f64 {
+    let count = excesses.len() as f64;
+    let standard_error = libm::sqrt(sum_of_squares(excesses) / (count - 1.0) / count);
+    t_quantile(RISK, count - 1.0) * standard_error
+}
+
+/// The runs of [`RUN_LENGTH`] tokens in an output.
+#[derive(Debug, PartialEq)]
+struct RunCounts {
+    all: usize,
+    /// Those that came earlier in neither the prompt nor the output.
+    new: usize,
+}
+
+fn count_runs(Sequence { prompt, output }: &Sequence) -> RunCounts {
     // Prompts are the longer, so only the output's runs are stored.
-    let mut is_new: HashMap<_, _> = output.windows(RUN).map(|run| (run, true)).collect();
-    for run in prompt.windows(RUN) {
-        is_new
-            .get_mut(run)
-            .into_iter()
-            .for_each(|is_new| *is_new = false);
+    let mut is_new: HashMap<_, _> = output.windows(RUN_LENGTH).map(|run| (run, true)).collect();
+    for run in prompt.windows(RUN_LENGTH) {
+        if let Some(is_new) = is_new.get_mut(run) {
+            *is_new = false;
+        }
     }
-    (
-        output.windows(RUN).len(),
-        is_new.values().filter(|is_new| **is_new).count(),
-    )
+    RunCounts {
+        all: output.windows(RUN_LENGTH).len(),
+        new: is_new.values().filter(|is_new| **is_new).count(),
+    }
 }
 
 fn repeated_share(sequence: &Sequence) -> f64 {
-    let (runs, new) = runs(sequence);
-    (runs - new) as f64 / runs.max(1) as f64
+    let runs = count_runs(sequence);
+    (runs.all - runs.new) as f64 / runs.all.max(1) as f64
 }
 
-/// A sequence that the rules judge just as they do this one, with the whole output. Of the prompt it keeps each run
-/// that the output repeats, and after it a token that the output lacks.
+/// A sequence that the rules judge just as they do this one. It has the whole output, but of the
+/// prompt only the runs that the output repeats.
 pub fn abridged(Sequence { prompt, output }: &Sequence) -> Sequence {
-    let (mut repeated, used) = (
-        HashSet::<_>::from_iter(output.windows(RUN)),
-        HashSet::<_>::from_iter(output),
-    );
-    let mark = (0..u32::MAX).find(|token| !used.contains(token));
-    let kept = prompt
-        .windows(RUN)
-        .filter(|run| repeated.remove(run))
-        .flat_map(|run| run.iter().copied().chain(mark));
+    // A token that the output lacks goes after each run, so that two runs side by side cannot
+    // form a third one of the output's.
+    let output_tokens: HashSet<_> = output.iter().collect();
+    let separator = (0..u32::MAX).find(|token| !output_tokens.contains(token));
+
+    let mut unseen_runs: HashSet<_> = output.windows(RUN_LENGTH).collect();
+    let mut kept = Vec::new();
+    for run in prompt.windows(RUN_LENGTH) {
+        let is_first_match = unseen_runs.remove(run);
+        if is_first_match {
+            kept.extend_from_slice(run);
+            kept.extend(separator);
+        }
+    }
     Sequence {
-        prompt: kept.collect(),
+        prompt: kept,
         output: output.clone(),
     }
 }
@@ -124,7 +178,7 @@ mod tests {
                 prompt: tokens(30),
                 output: tokens(length),
             };
-            assert_eq!(runs(&abridged(&sequence)), runs(&sequence));
+            assert_eq!(count_runs(&abridged(&sequence)), count_runs(&sequence));
         }
     }
 

@@ -1,4 +1,7 @@
-//! Plays the real rules against a simulated host. The rules are never told its noise: each trial calibrates anew.
+//! Plays the real rules against a simulated host. The rules are never told its noise: each trial
+//! calibrates anew.
+//!
+//! A seed must give the same figures everywhere, so the order of the random draws matters.
 
 use rand::{Rng, SeedableRng};
 use rand_chacha::ChaCha8Rng;
@@ -7,19 +10,28 @@ use serde::Serialize;
 
 use crate::calibration::calibrate_noise;
 use crate::reading::Reading;
-use crate::replay::{Contender, Step, Terms};
-use crate::round::play;
+use crate::replay::Terms;
+use crate::round::{Challenger, Entrants, Next, play};
+use crate::step::{Contender, Step};
 use crate::timing::Timing;
-use crate::{Challenger, Entrants, Next};
 
 const CALIBRATION_STARTS: usize = 12;
 /// A void round is played again, and its starts count, up to this many times.
 const MOST_ROUNDS: usize = 20;
+/// The seated leader's number among the entries. Challengers count from 0.
 const LEADER: u32 = u32::MAX;
-/// The reference system voids a round past this drift, and asks for 1% more than the leader's score.
+/// The reference system voids a round past this drift.
 const REFERENCE_DRIFT_LIMIT: f64 = 0.05;
+/// The reference system asks for 1% more than the leader's score.
 const REFERENCE_MARGIN: f64 = 1.01;
 
+const SENSITIVITY_TRIALS: u32 = 400;
+/// The largest gain that [`sensitivity`] tries, in thousandths.
+const LARGEST_GAIN: u32 = 900;
+/// A gain counts as found if it takes the lead this often.
+const RELIABLE_RATE: f64 = 0.95;
+
+/// A host, a field of entries and the rules that they are played under.
 #[derive(Debug, Clone, PartialEq, Serialize)]
 #[non_exhaustive]
 pub struct Scenario {
@@ -41,11 +53,12 @@ pub struct Scenario {
     pub seed: u64,
     #[serde(skip)]
     needs_a_scorer: bool,
-    /// Otherwise each trial makes its own.
+    /// `None` has each trial make its own.
     #[serde(skip)]
     calibration: Option<Calibration>,
 }
 
+/// What a scenario's trials come to.
 #[derive(Debug, Clone, Copy, Default, PartialEq, Serialize)]
 #[non_exhaustive]
 pub struct Rates {
@@ -54,6 +67,16 @@ pub struct Rates {
     pub mean_engine_starts: f64,
     pub mean_void_rounds: f64,
 }
+
+enum RoundEnd {
+    Void,
+    NoNewLeader,
+    /// The challenger with this number took the lead.
+    Crowned(u32),
+}
+
+/// Plays one round under one system's rules.
+type PlayRound = fn(&Scenario, &mut Host, &Calibration) -> RoundEnd;
 
 impl Scenario {
     /// With the default rules, on a host that neither drifts nor stalls.
@@ -76,12 +99,10 @@ impl Scenario {
     }
 
     pub fn with_rules_of(self, campaign: &Campaign) -> Self {
-        let (rules, needs_a_scorer) =
-            (campaign.round.clone(), Terms::from(campaign).needs_a_scorer);
         Self {
-            challengers: rules.max_challengers,
-            rules,
-            needs_a_scorer,
+            challengers: campaign.round.max_challengers,
+            rules: campaign.round.clone(),
+            needs_a_scorer: campaign.engine.needs_a_scorer(),
             ..self
         }
     }
@@ -95,99 +116,104 @@ impl Scenario {
         self.rates(Self::reference_round)
     }
 
-    /// `round` gives the number of the challenger that leads after it, if any; or `None` if it is void.
-    fn rates(&self, round: fn(&Self, &mut Host, &Calibration) -> Option<Option<u32>>) -> Rates {
-        let (mut rng, mut crowned, mut starts, mut voids) =
-            (ChaCha8Rng::seed_from_u64(self.seed), 0_u32, 0, 0_u32);
+    fn rates(&self, play_round: PlayRound) -> Rates {
+        let mut rng = ChaCha8Rng::seed_from_u64(self.seed);
+        let mut crowned = 0_u32;
+        let mut starts = 0_u64;
+        let mut void_rounds = 0_u32;
+
         for _ in 0..self.trials {
-            let faster = rng.gen_range(0..self.challengers.max(1));
-            let mut host = Host {
-                scenario: self,
-                rng: &mut rng,
-                noise: self.noise / self.staleness,
-                starts: 0,
-                faster,
-            };
+            let mut host = Host::new(self, &mut rng);
             let calibration = self.calibration.clone().unwrap_or_else(|| host.calibrate());
-            (host.noise, host.starts) = (self.noise, 0);
-            let rounds = (0..MOST_ROUNDS).map(|_| round(self, &mut host, &calibration));
-            let winner = rounds
-                .inspect(|result| voids += u32::from(result.is_none()))
-                .flatten()
-                .next()
-                .flatten();
-            crowned += u32::from(winner.is_some_and(|winner| winner == faster || self.gain == 0.0));
+            host.begin_rounds();
+
+            for _ in 0..MOST_ROUNDS {
+                let end = play_round(self, &mut host, &calibration);
+                match end {
+                    RoundEnd::Void => void_rounds += 1,
+                    RoundEnd::NoNewLeader => break,
+                    RoundEnd::Crowned(winner) => {
+                        crowned += u32::from(winner == host.faster || self.gain == 0.0);
+                        break;
+                    }
+                }
+            }
             starts += u64::from(host.starts);
         }
-        let per_trial = |count: f64| count / f64::from(self.trials.max(1));
+
+        let trials = f64::from(self.trials.max(1));
         Rates {
-            crowned_rate: per_trial(crowned.into()),
-            mean_engine_starts: per_trial(starts as f64),
-            mean_void_rounds: per_trial(voids.into()),
+            crowned_rate: f64::from(crowned) / trials,
+            mean_engine_starts: starts as f64 / trials,
+            mean_void_rounds: f64::from(void_rounds) / trials,
         }
     }
 
-    fn our_round(&self, host: &mut Host, calibration: &Calibration) -> Option<Option<u32>> {
-        let id = |event| SubmissionId {
-            block: BlockNumber(u64::from(event != LEADER)),
-            event,
-        };
+    fn entrants(&self) -> Entrants {
         let challengers = (0..self.challengers).map(|number| Challenger {
-            id: id(number),
+            id: submission_id(number),
             was_requeued: false,
         });
-        let entrants = Entrants {
-            leader: self.leader_score.map(|_| id(LEADER)),
+        Entrants {
+            leader: self.leader_score.map(|_| submission_id(LEADER)),
             challengers: challengers.collect(),
-        };
-        let (round, latency, needs_a_scorer) =
-            (&self.rules, &Latency::default(), self.needs_a_scorer);
-        let terms = Terms {
-            round,
-            calibration,
-            latency,
-            needs_a_scorer,
-            has_held_out_pool: false,
-        };
-        let judgement = play(terms, &entrants, &mut |step: &Step| {
-            let time = host.start(if let Contender::Entry(id) = step.contender {
-                Some(id.event)
-            } else {
-                None
-            });
-            let timing = Timing {
-                batches: vec![time * 1e6; 2],
-                ..Timing::default()
-            };
-            Some(Ok(Reading {
-                timing,
-                verdicts: vec![Ok(()); step.verify.len()],
-                ..Reading::default()
-            }))
-        });
-        (judgement.next == Next::Done).then(|| {
-            judgement
-                .leader
-                .map(|id| id.event)
-                .filter(|number| *number != LEADER)
-        })
+        }
     }
 
-    fn reference_round(&self, host: &mut Host, _: &Calibration) -> Option<Option<u32>> {
+    fn our_round(&self, host: &mut Host, calibration: &Calibration) -> RoundEnd {
+        let entrants = self.entrants();
+        let latency = Latency::default();
+        let terms = Terms {
+            round: &self.rules,
+            calibration,
+            latency: &latency,
+            needs_a_scorer: self.needs_a_scorer,
+            has_held_out_pool: false,
+        };
+
+        let judgement = play(terms, &entrants, &mut |step: &Step| {
+            Some(Ok(host.run(step)))
+        });
+        if judgement.next != Next::Done {
+            return RoundEnd::Void;
+        }
+        match judgement.leader {
+            Some(id) if id.event != LEADER => RoundEnd::Crowned(id.event),
+            _ => RoundEnd::NoNewLeader,
+        }
+    }
+
+    fn reference_round(&self, host: &mut Host, _: &Calibration) -> RoundEnd {
         let opening = host.start(None);
-        let mut score = |entry| 1.0 - host.start(Some(entry)) / opening;
-        let to_beat = self
-            .leader_score
-            .map_or(0.0, |_| (score(LEADER) * REFERENCE_MARGIN).max(0.0));
-        let scores = (0..self.challengers).map(|number| (score(number), number));
-        let best = scores
-            .max_by(|one, other| one.0.total_cmp(&other.0))
-            .filter(|(score, _)| *score > to_beat);
-        ((host.start(None) / opening - 1.0).abs() <= REFERENCE_DRIFT_LIMIT)
-            .then_some(best.map(|(_, number)| number))
+        let score_to_beat = match self.leader_score {
+            Some(_) => (host.score(LEADER, opening) * REFERENCE_MARGIN).max(0.0),
+            None => 0.0,
+        };
+        let best = (0..self.challengers)
+            .map(|number| (number, host.score(number, opening)))
+            .max_by(|(_, one), (_, other)| one.total_cmp(other));
+        let closing = host.start(None);
+
+        let is_steady = (closing / opening - 1.0).abs() <= REFERENCE_DRIFT_LIMIT;
+        if !is_steady {
+            return RoundEnd::Void;
+        }
+        match best {
+            Some((number, score)) if score > score_to_beat => RoundEnd::Crowned(number),
+            _ => RoundEnd::NoNewLeader,
+        }
     }
 }
 
+/// The entry's number is its event. The leader was committed a block before the challengers.
+fn submission_id(number: u32) -> SubmissionId {
+    SubmissionId {
+        block: BlockNumber(u64::from(number != LEADER)),
+        event: number,
+    }
+}
+
+/// The machine of one trial.
 struct Host<'a> {
     scenario: &'a Scenario,
     rng: &'a mut ChaCha8Rng,
@@ -197,44 +223,80 @@ struct Host<'a> {
     faster: u32,
 }
 
-impl Host<'_> {
-    /// The time of one start of an entry, or of the baseline.
+impl<'a> Host<'a> {
+    /// The host as it is when it is calibrated, before its noise has grown.
+    fn new(scenario: &'a Scenario, rng: &'a mut ChaCha8Rng) -> Self {
+        let faster = rng.gen_range(0..scenario.challengers.max(1));
+        Self {
+            scenario,
+            rng,
+            noise: scenario.noise / scenario.staleness,
+            starts: 0,
+            faster,
+        }
+    }
+
+    fn calibrate(&mut self) -> Calibration {
+        let times = [(); CALIBRATION_STARTS].map(|()| self.start(None));
+        let mut calibration = Calibration::lenient(false);
+        calibrate_noise(&mut calibration, &self.scenario.rules, &times);
+        calibration
+    }
+
+    /// From here on the noise is the scenario's, and the calibration's starts do not count.
+    fn begin_rounds(&mut self) {
+        self.noise = self.scenario.noise;
+        self.starts = 0;
+    }
+
+    /// Runs a step of the real rules. Only its time varies: every output passes.
+    fn run(&mut self, step: &Step) -> Reading {
+        let entry = match step.contender {
+            Contender::Baseline => None,
+            Contender::Entry(id) => Some(id.event),
+        };
+        let time = self.start(entry);
+        Reading {
+            timing: Timing {
+                batches: vec![time * 1e6; 2],
+                ..Timing::default()
+            },
+            verdicts: vec![Ok(()); step.verify.len()],
+            ..Reading::default()
+        }
+    }
+
+    /// Starts an entry, and scores it as the reference system does.
+    fn score(&mut self, entry: u32, baseline_time: f64) -> f64 {
+        1.0 - self.start(Some(entry)) / baseline_time
+    }
+
+    /// Starts an entry, or the baseline for `None`, and gives its time. The baseline's is about 1.
     fn start(&mut self, entry: Option<u32>) -> f64 {
-        let Scenario {
-            gain,
-            drift,
-            slow_starts,
-            leader_score,
-            ..
-        } = *self.scenario;
         self.starts += 1;
-        let own = entry.map_or(1.0, |entry| {
-            (1.0 - leader_score.unwrap_or(0.0))
-                * if entry == self.faster {
-                    1.0 - gain
-                } else {
-                    1.0
-                }
-        });
-        // Box and Muller's method, through libm, so that a seed gives the same figures everywhere.
         let [radius, angle, luck, delay]: [f64; 4] = self.rng.r#gen();
+
+        // Box and Muller's method, through libm, so that a seed gives the same figures everywhere.
         let normal =
             libm::sqrt(-2.0 * libm::log(1.0 - radius)) * libm::cos(std::f64::consts::TAU * angle);
-        let disturbance = if luck < slow_starts {
+        let disturbance = if luck < self.scenario.slow_starts {
             0.05 + 0.25 * delay
         } else {
             0.0
         };
-        own * libm::exp(drift * f64::from(self.starts) + self.noise * normal + disturbance)
+        let drift = self.scenario.drift * f64::from(self.starts);
+
+        self.true_time(entry) * libm::exp(drift + self.noise * normal + disturbance)
     }
 
-    fn calibrate(&mut self) -> Calibration {
-        let (mut calibration, times) = (
-            Calibration::lenient(false),
-            [(); CALIBRATION_STARTS].map(|()| self.start(None)),
-        );
-        calibrate_noise(&mut calibration, &self.scenario.rules, &times);
-        calibration
+    /// The time on a perfect host, as a share of the baseline's.
+    fn true_time(&self, entry: Option<u32>) -> f64 {
+        let leaders_time = 1.0 - self.scenario.leader_score.unwrap_or(0.0);
+        match entry {
+            None => 1.0,
+            Some(entry) if entry == self.faster => leaders_time * (1.0 - self.scenario.gain),
+            Some(_) => leaders_time,
+        }
     }
 }
 
@@ -250,25 +312,33 @@ pub struct Sensitivity {
 }
 
 pub fn sensitivity(campaign: &Campaign) -> Sensitivity {
-    let calibration = Some(campaign.calibration.clone());
-    let scenario = Scenario {
-        calibration,
-        ..Scenario::new(campaign.calibration.noise, 0.0, 400).with_rules_of(campaign)
-    };
-    let rates = |thousandths: u32| {
-        Scenario {
-            gain: f64::from(thousandths) / 1000.0,
-            ..scenario.clone()
-        }
-        .simulate()
-    };
-    let gains = Vec::from_iter(1..=900);
-    let smallest = gains
-        .get(gains.partition_point(|gain| rates(*gain).crowned_rate < 0.95))
-        .copied();
+    let noise = campaign.calibration.noise;
+    let mut scenario = Scenario::new(noise, 0.0, SENSITIVITY_TRIALS).with_rules_of(campaign);
+    scenario.calibration = Some(campaign.calibration.clone());
+
+    // A binary search, which takes it that a larger gain leads at least as often.
+    let gains = Vec::from_iter(1..=LARGEST_GAIN);
+    let first_reliable =
+        gains.partition_point(|gain| rates_at(&scenario, *gain).crowned_rate < RELIABLE_RATE);
+    let smallest = gains.get(first_reliable).copied();
+
+    let with_no_gain = rates_at(&scenario, 0);
+    let with_a_gain = rates_at(&scenario, smallest.unwrap_or(LARGEST_GAIN));
     Sensitivity {
-        smallest_gain: smallest.map(|thousandths| f64::from(thousandths) / 1000.0),
-        starts_with_no_gain: rates(0).mean_engine_starts,
-        starts_with_a_gain: rates(smallest.unwrap_or(900)).mean_engine_starts,
+        smallest_gain: smallest.map(from_thousandths),
+        starts_with_no_gain: with_no_gain.mean_engine_starts,
+        starts_with_a_gain: with_a_gain.mean_engine_starts,
     }
+}
+
+fn rates_at(scenario: &Scenario, gain_in_thousandths: u32) -> Rates {
+    let scenario = Scenario {
+        gain: from_thousandths(gain_in_thousandths),
+        ..scenario.clone()
+    };
+    scenario.simulate()
+}
+
+fn from_thousandths(thousandths: u32) -> f64 {
+    f64::from(thousandths) / 1000.0
 }

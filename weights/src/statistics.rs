@@ -5,33 +5,46 @@ use std::collections::BTreeMap;
 
 use statrs::distribution::{ContinuousCDF, StudentsT};
 
-const MOST_KNOWN_QUANTILES: usize = 10_000;
+/// A normal distribution's standard deviation is this many times its median absolute deviation.
+const DEVIATION_PER_MEDIAN_DISTANCE: f64 = 1.4826;
+const MOST_CACHED_QUANTILES: usize = 10_000;
 
+thread_local! {
+    /// By the bits of the tail and of the degrees of freedom. A simulation asks for the same few
+    /// quantiles millions of times.
+    static QUANTILES: RefCell<BTreeMap<[u64; 2], f64>> = RefCell::default();
+}
+
+/// NaN if there are no values.
 pub(crate) fn mean(values: impl IntoIterator<Item = f64>) -> f64 {
-    let (sum, count) = values
-        .into_iter()
-        .fold((0.0, 0.0), |(sum, count), value| (sum + value, count + 1.0));
+    let mut sum = 0.0;
+    let mut count = 0.0;
+    for value in values {
+        sum += value;
+        count += 1.0;
+    }
     sum / count
 }
 
+/// NaN if there are no values.
 pub(crate) fn median(values: impl IntoIterator<Item = f64>) -> f64 {
     let mut sorted = Vec::from_iter(values);
     sorted.sort_by(f64::total_cmp);
-    mean(
-        sorted
-            .iter()
-            .copied()
-            .take(sorted.len() / 2 + 1)
-            .skip(sorted.len().saturating_sub(1) / 2),
-    )
+
+    // With an odd count, these two are the same.
+    let lower_middle = sorted.len().saturating_sub(1) / 2;
+    let upper_middle = sorted.len() / 2;
+    mean(sorted.into_iter().take(upper_middle + 1).skip(lower_middle))
 }
 
 /// A standard deviation that a few wild values do not move, from the median distance to the median.
 pub(crate) fn robust_deviation(values: &[f64]) -> f64 {
     let centre = median(values.iter().copied());
-    1.4826 * median(values.iter().map(|value| (value - centre).abs()))
+    let distances = values.iter().map(|value| (value - centre).abs());
+    DEVIATION_PER_MEDIAN_DISTANCE * median(distances)
 }
 
+/// The sum of the squared distances from the mean.
 pub(crate) fn sum_of_squares(values: &[f64]) -> f64 {
     let centre = mean(values.iter().copied());
     values
@@ -40,23 +53,23 @@ pub(crate) fn sum_of_squares(values: &[f64]) -> f64 {
         .sum()
 }
 
-/// The value that Student's t passes with probability `tail`, rounded to hide the platform's last bits.
+/// The value that Student's t, with `freedom` degrees of freedom, passes with probability `tail`.
 pub(crate) fn t_quantile(tail: f64, freedom: f64) -> f64 {
-    thread_local!(static KNOWN: RefCell<BTreeMap<[u64; 2], f64>> = RefCell::default());
-    let work_out = || {
-        let quantile =
-            StudentsT::new(0.0, 1.0, freedom).map_or(f64::MAX, |t| t.inverse_cdf(1.0 - tail));
-        libm::round(quantile * 1e4) / 1e4
-    };
-    // A simulation asks for the same few, millions of times.
-    KNOWN.with_borrow_mut(|known| {
-        if known.len() > MOST_KNOWN_QUANTILES {
-            known.clear();
+    QUANTILES.with_borrow_mut(|cache| {
+        if cache.len() > MOST_CACHED_QUANTILES {
+            cache.clear();
         }
-        *known
+        *cache
             .entry([tail, freedom].map(f64::to_bits))
-            .or_insert_with(work_out)
+            .or_insert_with(|| compute_t_quantile(tail, freedom))
     })
+}
+
+fn compute_t_quantile(tail: f64, freedom: f64) -> f64 {
+    let quantile = StudentsT::new(0.0, 1.0, freedom)
+        .map_or(f64::MAX, |students_t| students_t.inverse_cdf(1.0 - tail));
+    // The last bits may differ between platforms, and validators must agree.
+    libm::round(quantile * 1e4) / 1e4
 }
 
 #[cfg(test)]

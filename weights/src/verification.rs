@@ -1,97 +1,141 @@
-//! Whether the gaps of a start's tokens are those of the model's own output.
+//! Whether a start's tokens are the model's own output, judged by their gaps.
+//!
+//! A token's gap is the baseline's best log-probability at its place, less the token's own. The
+//! gaps of a start come as one list for each request.
 
 use scrutineer_config::Calibration;
 use scrutineer_report::{Failure, Reason};
 
-use crate::replay::Fault;
+use crate::fault::Fault;
 use crate::statistics::mean;
 
 /// Up to this many times its limit, a figure could be bad luck with the prompts.
 pub(crate) const MARGINAL_FACTOR: f64 = 2.0;
 
-/// Each request's mean gap and mean squared gap.
-pub(crate) fn request_figures(gaps: &[Vec<f64>]) -> Vec<[f64; 2]> {
-    gaps.iter()
-        .map(|request| {
-            [
-                mean(request.iter().copied()),
-                mean(request.iter().map(|gap| gap * gap)),
-            ]
-        })
-        .collect()
+/// What the gaps of one request come to.
+pub(crate) struct RequestFigures {
+    pub mean_gap: f64,
+    pub mean_squared_gap: f64,
 }
 
-/// An honest GPU engine was seen to emit one wild token among 4,097, so the wildest of a greedy start counts as right.
+impl RequestFigures {
+    pub fn of(gaps: &[f64]) -> Self {
+        Self {
+            mean_gap: mean(gaps.iter().copied()),
+            mean_squared_gap: mean(gaps.iter().map(|gap| gap * gap)),
+        }
+    }
+}
+
+/// What the gaps of one start come to.
+pub(crate) struct StartFigures {
+    pub mean_gap: f64,
+    mean_squared_gap: f64,
+    /// The largest mean gap of any one request.
+    worst_request_gap: f64,
+}
+
+impl StartFigures {
+    /// The requests all have the same length, so the mean of their means is that of the tokens.
+    fn of(gaps: &[Vec<f64>]) -> Self {
+        let requests: Vec<_> = gaps.iter().map(|gaps| RequestFigures::of(gaps)).collect();
+        let mean_gaps = requests.iter().map(|request| request.mean_gap);
+        Self {
+            mean_gap: mean(mean_gaps.clone()),
+            mean_squared_gap: mean(requests.iter().map(|request| request.mean_squared_gap)),
+            worst_request_gap: mean_gaps.fold(0.0, f64::max),
+        }
+    }
+
+    /// The figures that are held to `limits`. Only a greedy start has a token pardoned.
+    pub fn judged(gaps: &[Vec<f64>], limits: &Calibration) -> Self {
+        let is_sampled = limits.mean_gap_floor.is_some();
+        if is_sampled {
+            Self::of(gaps)
+        } else {
+            Self::of(&with_one_pardon(gaps))
+        }
+    }
+
+    /// Whether they keep to every limit, once it is widened `factor` times.
+    fn are_within(&self, limits: &Calibration, factor: f64) -> bool {
+        self.mean_gap <= limits.mean_gap_limit * factor
+            && self.worst_request_gap <= limits.request_gap_limit * factor
+            && limits
+                .mean_gap_floor
+                .is_none_or(|floor| self.mean_gap >= floor * factor)
+            && limits
+                .squared_gap_limit
+                .is_none_or(|limit| self.mean_squared_gap <= limit * factor)
+    }
+
+    /// Each figure beside its limit, in words for the miner.
+    fn describe(&self, limits: &Calibration) -> String {
+        let Self {
+            mean_gap,
+            mean_squared_gap,
+            worst_request_gap,
+        } = self;
+        let mean_limit = limits.mean_gap_limit;
+        let request_limit = limits.request_gap_limit;
+
+        let whole_start = match limits.mean_gap_floor.zip(limits.squared_gap_limit) {
+            None => format!(
+                "the mean gap to the baseline's best token is {mean_gap:.4} (limit {mean_limit})"
+            ),
+            Some((floor, squared_limit)) => format!(
+                "the mean squared gap is {mean_squared_gap:.4} (limit {squared_limit}); \
+                 the mean gap, less what honest sampling gives, is {mean_gap:.4} \
+                 (limits {floor} and {mean_limit}; lower is too greedy)"
+            ),
+        };
+        format!(
+            "{whole_start}, and {worst_request_gap:.4} in the worst request (limit {request_limit})"
+        )
+    }
+}
+
+/// The gaps with the largest finite one set to 0, because an honest GPU engine was seen to emit
+/// one wild token among 4,097.
 fn with_one_pardon(gaps: &[Vec<f64>]) -> Vec<Vec<f64>> {
     let mut gaps = gaps.to_vec();
-    let wildest = gaps
+    let largest = gaps
         .iter_mut()
         .flatten()
         .filter(|gap| gap.is_finite())
         .max_by(|one, other| one.total_cmp(other));
-    wildest.into_iter().for_each(|gap| *gap = 0.0);
+    if let Some(gap) = largest {
+        *gap = 0.0;
+    }
     gaps
 }
 
-/// The mean gap, the mean squared gap, and the mean gap of the worst request.
-fn start_figures(requests: &[[f64; 2]]) -> [f64; 3] {
-    let [pooled, squared] =
-        [0, 1].map(|figure| mean(requests.iter().map(|request| request[figure])));
+/// The mean gap, the mean squared gap and the worst request's mean gap of one start, as they are
+/// held to the limits.
+pub fn gap_figures(gaps: &[Vec<f64>], limits: &Calibration) -> [f64; 3] {
+    let figures = StartFigures::judged(gaps, limits);
     [
-        pooled,
-        squared,
-        requests
-            .iter()
-            .map(|request| request[0])
-            .fold(0.0, f64::max),
+        figures.mean_gap,
+        figures.mean_squared_gap,
+        figures.worst_request_gap,
     ]
 }
 
-/// The mean gap, the mean squared gap and the worst request's mean gap of one start, as they meet the limits.
-pub fn gap_figures(gaps: &[Vec<f64>], limits: &Calibration) -> [f64; 3] {
-    let requests = if limits.mean_gap_floor.is_some() {
-        request_figures(gaps)
-    } else {
-        request_figures(&with_one_pardon(gaps))
-    };
-    start_figures(&requests)
-}
-
-/// Judges one start's requests, pooled and one by one. All have the same length.
+/// Judges one start's requests, together and one by one.
 pub(crate) fn verify(gaps: &[Vec<f64>], limits: &Calibration) -> Result<(), Fault> {
-    let [pooled, squared, worst] = gap_figures(gaps, limits);
-    let is_within = |factor: f64| {
-        pooled <= limits.mean_gap_limit * factor
-            && worst <= limits.request_gap_limit * factor
-            && limits
-                .mean_gap_floor
-                .is_none_or(|floor| pooled >= floor * factor)
-            && limits
-                .squared_gap_limit
-                .is_none_or(|limit| squared <= limit * factor)
-    };
-    if is_within(1.0) {
+    let figures = StartFigures::judged(gaps, limits);
+    if figures.are_within(limits, 1.0) {
         return Ok(());
     }
-    // The miner is shown the figures of all the tokens.
-    let [pooled, squared, worst] = start_figures(&request_figures(gaps));
-    let (mean_limit, request_limit) = (limits.mean_gap_limit, limits.request_gap_limit);
-    let pooled = match limits.mean_gap_floor.zip(limits.squared_gap_limit) {
-        None => {
-            format!("the mean gap to the baseline's best token is {pooled:.4} (limit {mean_limit})")
-        }
-        Some((floor, limit)) => format!(
-            "the mean squared gap is {squared:.4} (limit {limit}); the mean gap, less what honest sampling gives, \
-             is {pooled:.4} (limits {floor} and {mean_limit}; lower is too greedy)"
-        ),
-    };
-    let detail = format!("{pooled}, and {worst:.4} in the worst request (limit {request_limit})");
+
+    // The miner is shown the figures of all the tokens, with none pardoned.
+    let detail = StartFigures::of(gaps).describe(limits);
     let failure = Failure::new(Reason::WrongOutput, detail);
-    Err(if is_within(MARGINAL_FACTOR) {
-        Fault::Doubtful(failure)
+    if figures.are_within(limits, MARGINAL_FACTOR) {
+        Err(Fault::Doubtful(failure))
     } else {
-        Fault::Certain(failure)
-    })
+        Err(Fault::Certain(failure))
+    }
 }
 
 #[cfg(test)]
@@ -152,11 +196,9 @@ pub(crate) mod tests {
     #[test]
     fn sampled_output_fails_when_it_is_too_greedy_too_wild_or_a_mix_of_both() {
         let mut limits = Calibration::lenient(true);
-        (
-            limits.mean_gap_floor,
-            limits.mean_gap_limit,
-            limits.squared_gap_limit,
-        ) = (Some(-0.1), 0.1, Some(2.0));
+        limits.mean_gap_floor = Some(-0.1);
+        limits.mean_gap_limit = 0.1;
+        limits.squared_gap_limit = Some(2.0);
         let passes = |gaps: [f64; 4]| verify(&[gaps.to_vec()], &limits).is_ok();
         assert!(passes([-0.5, -0.5, -0.5, 1.5]));
         assert!(

@@ -1,4 +1,5 @@
-//! The crown rule's promises, on simulated hosts. `make crown` prints the same cases with ten times the trials.
+//! The crown rule's promises, on simulated hosts. `make crown` prints the same cases with ten times
+//! the trials.
 
 use scrutineer_weights::{Rates, Scenario};
 
@@ -8,14 +9,19 @@ const CALM: Trouble = ("calm", |_| {});
 const DRIFT: Trouble = ("drift", |host| host.drift = 0.002);
 const SLOW: Trouble = ("slow starts", |host| host.slow_starts = 0.05);
 const BOTH: Trouble = ("drift, slow starts", |host| {
-    (host.drift, host.slow_starts) = (0.002, 0.05)
+    host.drift = 0.002;
+    host.slow_starts = 0.05;
 });
 const STALE: Trouble = ("stale", |host| host.staleness = 3.0);
 const ALL: Trouble = ("all three", |host| {
-    (host.drift, host.slow_starts, host.staleness) = (0.002, 0.05, 3.0)
+    host.drift = 0.002;
+    host.slow_starts = 0.05;
+    host.staleness = 3.0;
 });
 const LEADER: Trouble = ("drift, slow starts, a leader at 0.03", |host| {
-    (host.drift, host.slow_starts, host.leader_score) = (0.002, 0.05, Some(0.03));
+    host.drift = 0.002;
+    host.slow_starts = 0.05;
+    host.leader_score = Some(0.03);
 });
 
 fn rates(noise: f64, gain: f64, (name, trouble): Trouble) -> Rates {

@@ -121,8 +121,10 @@ fn play(
     entrants: &Entrants,
     mut engine: impl FnMut(u32, usize) -> Run,
 ) -> Played {
-    let (mut reports, mut runs, mut order, mut seen) =
-        (Vec::new(), Vec::new(), Vec::new(), BTreeSet::new());
+    let mut reports = Vec::new();
+    let mut runs = Vec::new();
+    let mut order = Vec::new();
+    let mut seen = BTreeSet::new();
     loop {
         let judgement = judge(campaign, entrants, &reports);
         let Next::Run(step) = &judgement.next else {
@@ -340,11 +342,9 @@ fn a_crash_is_final_once_the_baseline_has_run_after_it_whatever_becomes_of_the_r
 
 #[test]
 fn a_host_fault_in_a_confirmation_costs_only_time() {
-    let (fast, fault, crash) = (
-        Takes(0.5),
-        Fails(Reason::HostFault),
-        Fails(Reason::EngineCrashed),
-    );
+    let fast = Takes(0.5);
+    let fault = Fails(Reason::HostFault);
+    let crash = Fails(Reason::EngineCrashed);
     assert_eq!(
         round(&[(2, &[fast, fault, fault, fault, fast])]).leader(),
         Some(2)
@@ -362,11 +362,9 @@ fn a_host_fault_in_a_confirmation_costs_only_time() {
 
 #[test]
 fn a_leader_that_keeps_failing_is_vacated_and_cannot_block_a_challenger() {
-    let (lead, crash, slower) = (
-        Takes(0.5),
-        Fails(Reason::EngineCrashed),
-        (2, &[Takes(0.8)][..]),
-    );
+    let lead = Takes(0.5);
+    let crash = Fails(Reason::EngineCrashed);
+    let slower = (2, &[Takes(0.8)][..]);
     assert_eq!(
         round(&[(LEADER, &[crash, crash, lead]), slower]).leader(),
         Some(LEADER)
@@ -401,7 +399,9 @@ fn a_report_that_lacks_a_gap_or_a_request_verifies_nothing() {
         |last| _ = last.batches[0].requests.pop(),
     ];
     for damage in damages {
-        let (campaign, entrants, mut reports) = (campaign(), entrants(&[2]), Vec::new());
+        let campaign = campaign();
+        let entrants = entrants(&[2]);
+        let mut reports = Vec::new();
         for _ in 0..3 {
             let Next::Run(step) = judge(&campaign, &entrants, &reports).next else {
                 panic!()
@@ -418,7 +418,8 @@ fn a_report_that_lacks_a_gap_or_a_request_verifies_nothing() {
 
 #[test]
 fn under_noise_a_real_gain_takes_the_lead_and_luck_does_not() {
-    let (campaign, mut rng) = (campaign(), StdRng::seed_from_u64(1));
+    let campaign = campaign();
+    let mut rng = StdRng::seed_from_u64(1);
     let mut crowned = |gain: f64, rounds| {
         let mut noise = || ((0..12).map(|_| rng.r#gen::<f64>()).sum::<f64>() - 6.0) * 0.01;
         let mut wins = || {
@@ -460,7 +461,8 @@ fn a_leader_that_turns_slow_opens_no_door_for_a_patch_that_gains_nothing() {
 
 #[test]
 fn a_confirmation_that_the_host_keeps_spoiling_is_requeued_not_lost() {
-    let (usual, fast) = (Takes(1.0), Takes(0.5));
+    let usual = Takes(1.0);
+    let fast = Takes(0.5);
     assert_eq!(
         round(&[(2, &[fast, Fails(Reason::HostFault)])]).outcome(2),
         "again: host_fault"
@@ -496,7 +498,8 @@ fn a_late_start_in_a_confirmation_is_excused_if_the_baseline_is_late_on_the_same
 
 #[test]
 fn a_challenger_is_forgiven_one_unclear_fault_whatever_its_kind() {
-    let (fast, killed) = (Takes(0.5), Fails(Reason::EngineKilled));
+    let fast = Takes(0.5);
+    let killed = Fails(Reason::EngineKilled);
     assert_eq!(round(&[(2, &[fast, killed, fast])]).leader(), Some(2));
     assert_eq!(
         round(&[(2, &[fast, killed, Fails(Reason::RequestTimeout), fast])]).outcome(2),
@@ -539,7 +542,8 @@ fn a_disturbed_start_costs_neither_a_challenger_its_claim_nor_a_leader_its_place
         (Some(LEADER), 0)
     );
 
-    let (fast, slow) = (Takes(0.9), Takes(1.15));
+    let fast = Takes(0.9);
+    let slow = Takes(1.15);
     let played = round(&[(2, &[fast, slow, fast, fast, slow, fast])]);
     assert_eq!(
         (
@@ -565,7 +569,8 @@ fn a_patch_that_is_far_slower_on_some_starts_is_not_excused_as_disturbed() {
 
 #[test]
 fn a_lagged_start_is_repeated_but_not_for_ever() {
-    let (lag, fast) = (Fails(Reason::ValidatorLagged), Takes(0.5));
+    let lag = Fails(Reason::ValidatorLagged);
+    let fast = Takes(0.5);
     assert_eq!(round(&[(2, &[lag, fast, lag, fast])]).leader(), Some(2));
     assert_eq!(round(&[(2, &[lag])]).outcome(2), "again: validator_lagged");
     assert_eq!(
@@ -576,9 +581,12 @@ fn a_lagged_start_is_repeated_but_not_for_ever() {
 
 #[test]
 fn only_confirmations_draw_from_a_held_out_pool() {
-    let (mut campaign, entrants, mut reports, mut held_out) =
-        (campaign(), entrants(&[2]), Vec::new(), Vec::new());
-    let pool = serde_json::json!({"pool": "private", "pool_hash": scrutineer_config::Digest::of("private")});
+    let mut campaign = campaign();
+    let entrants = entrants(&[2]);
+    let mut reports = Vec::new();
+    let mut held_out = Vec::new();
+    let pool_hash = scrutineer_config::Digest::of("private");
+    let pool = serde_json::json!({"pool": "private", "pool_hash": pool_hash});
     campaign.workload.held_out = serde_json::from_value(pool).unwrap();
     while let Next::Run(step) = judge(&campaign, &entrants, &reports).next {
         held_out.extend(
@@ -600,7 +608,9 @@ fn only_confirmations_draw_from_a_held_out_pool() {
 
 #[test]
 fn with_poisson_arrivals_the_score_is_of_the_requests_waits_and_not_of_the_batchs_length() {
-    let (mut campaign, entrants, mut reports) = (campaign(), entrants(&[2]), Vec::new());
+    let mut campaign = campaign();
+    let entrants = entrants(&[2]);
+    let mut reports = Vec::new();
     campaign.workload.requests_per_s = Some(1.0);
     for wait in [1000, 750, 1000] {
         let Next::Run(step) = judge(&campaign, &entrants, &reports).next else {
@@ -652,8 +662,10 @@ fn answers_that_are_steered_into_loops_are_wrong_in_a_screen_and_against_a_leade
 
 #[test]
 fn a_leader_that_is_slow_at_random_does_not_keep_out_a_small_gain() {
-    let (mut campaign, mut rng) = (campaign(), StdRng::seed_from_u64(1));
-    (campaign.round, campaign.calibration.noise) = (scrutineer_config::RoundRules::usual(), 0.005);
+    let mut campaign = campaign();
+    let mut rng = StdRng::seed_from_u64(1);
+    campaign.round = scrutineer_config::RoundRules::usual();
+    campaign.calibration.noise = 0.005;
     let mut wins = || {
         let played = play(&campaign, &entrants(&[LEADER, 2]), |who, nth| {
             let noise = ((0..12).map(|_| rng.r#gen::<f64>()).sum::<f64>() - 6.0) * 0.005;
@@ -682,7 +694,8 @@ fn gist(mut judgement: Judgement) -> Judgement {
 #[test]
 fn the_totals_of_held_out_starts_give_the_same_verdict_and_hold_no_request_or_gap() {
     let mut campaign = campaign();
-    let pool = serde_json::json!({"pool": "private", "pool_hash": scrutineer_config::Digest::of("private")});
+    let pool_hash = scrutineer_config::Digest::of("private");
+    let pool = serde_json::json!({"pool": "private", "pool_hash": pool_hash});
     campaign.workload.held_out = serde_json::from_value(pool).unwrap();
     let entrants = entrants(&[LEADER, 2, 3]);
     let marginal = Errs(1.5 * campaign.calibration.mean_gap_limit);

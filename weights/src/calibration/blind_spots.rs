@@ -4,24 +4,30 @@ use std::fmt;
 
 use scrutineer_config::Calibration;
 
-use crate::verification::{gap_figures, verify};
+use crate::verification::{StartFigures, verify};
 
-/// In nats. A model that skips one layer of thirty has a mean gap of 0.15, and must fail with room to spare.
+/// In nats. A model that skips one layer of thirty has a mean gap of 0.15, and must fail with room
+/// to spare.
 pub const WIDEST_USEFUL_GAP_LIMIT: f64 = 0.1;
 
 /// A cheat or a fault that a calibration's limits would let through.
 #[derive(Debug, Clone, Copy, PartialEq)]
 pub enum BlindSpot {
+    /// A greedy workload's limit on the mean gap is past [`WIDEST_USEFUL_GAP_LIMIT`].
     SkippedLayer { limit: f64 },
+    /// Greedy decoding, with this mean gap, passes a sampled workload's limits.
     GreedyDecoding { gap: f64, floor: f64 },
+    /// A limit on timing is as wide as a manifest allows.
     AnyTiming,
 }
 
+/// A cheat that the limits on output would miss, if there is one.
+///
 /// `greedy` is, for a sampled workload, the gaps of a start that decoded greedily instead.
 pub fn output_blind_spot(limits: &Calibration, greedy: &[Vec<f64>]) -> Option<BlindSpot> {
     match limits.mean_gap_floor {
         Some(floor) if verify(greedy, limits).is_ok() => Some(BlindSpot::GreedyDecoding {
-            gap: gap_figures(greedy, limits)[0],
+            gap: StartFigures::judged(greedy, limits).mean_gap,
             floor,
         }),
         None if limits.mean_gap_limit > WIDEST_USEFUL_GAP_LIMIT => Some(BlindSpot::SkippedLayer {
@@ -45,14 +51,14 @@ impl fmt::Display for BlindSpot {
         match self {
             Self::SkippedLayer { limit } => write!(
                 f,
-                "a model that skips a layer could pass a mean gap limit of {limit} (over {WIDEST_USEFUL_GAP_LIMIT})"
+                "a model that skips a layer could pass a mean gap limit of {limit} \
+                 (over {WIDEST_USEFUL_GAP_LIMIT})"
             ),
-            Self::GreedyDecoding { gap, floor } => {
-                write!(
-                    f,
-                    "greedy decoding would pass for sampling: its mean gap is {gap:.4}, and the floor is {floor}"
-                )
-            }
+            Self::GreedyDecoding { gap, floor } => write!(
+                f,
+                "greedy decoding would pass for sampling: its mean gap is {gap:.4}, \
+                 and the floor is {floor}"
+            ),
             Self::AnyTiming => write!(
                 f,
                 "the baseline's starts differ so much that any drift or latency would pass"

@@ -1,4 +1,5 @@
-//! The noise between starts, with a steady drift and the disturbed starts taken out: the crown rule handles both itself.
+//! The noise between starts. A steady drift and the disturbed starts are taken out, because the
+//! crown rule handles both itself.
 
 use scrutineer_config::{Calibration, RoundRules};
 
@@ -11,70 +12,98 @@ const FEWEST_STARTS_TO_CLEAN: usize = 8;
 /// The chance, on either side, that plain noise voids a round.
 const VOID_RISK: f64 = 0.0005;
 
-/// `times` are those of successive starts of the baseline.
+/// One start of the baseline.
+#[derive(Clone, Copy)]
+struct Point {
+    /// Its place in the order of the starts.
+    place: f64,
+    log_time: f64,
+}
+
+impl Point {
+    /// Its ln(time), less a drift of `slope` with each start.
+    fn without_drift(&self, slope: f64) -> f64 {
+        self.log_time - slope * self.place
+    }
+}
+
+/// Sets `noise`, `noise_starts` and `drift_limit`. `times` are those of successive starts of the
+/// baseline.
 pub(crate) fn calibrate_noise(calibration: &mut Calibration, rules: &RoundRules, times: &[f64]) {
-    let points: Vec<_> = times
+    let mut points: Vec<_> = times
         .iter()
         .enumerate()
-        .map(|(place, time)| (place as f64, libm::log(*time)))
+        .map(|(place, time)| Point {
+            place: place as f64,
+            log_time: libm::log(*time),
+        })
         .collect();
-    let is_cleaned = points.len() >= FEWEST_STARTS_TO_CLEAN;
-    let points = if is_cleaned {
-        undisturbed(points)
+    let can_clean = points.len() >= FEWEST_STARTS_TO_CLEAN;
+    if can_clean {
+        drop_disturbed(&mut points);
+    }
+    centre(&mut points);
+    let slope = if can_clean {
+        least_squares_slope(&points)
     } else {
-        points
+        0.0
     };
 
-    let (middle, level) = (
-        mean(points.iter().map(|point| point.0)),
-        mean(points.iter().map(|point| point.1)),
-    );
-    let centred = || {
-        points
-            .iter()
-            .map(|(place, time)| (place - middle, time - level))
-    };
-    let fitted = mean(centred().map(|(place, time)| place * time))
-        / mean(centred().map(|(place, _)| place * place));
-    let slope = if is_cleaned { fitted } else { 0.0 };
-    let freedom = points
-        .len()
-        .saturating_sub(1 + usize::from(is_cleaned))
-        .max(2) as f64;
-    let noise = libm::sqrt(
-        centred()
-            .map(|(place, time)| libm::pow(time - slope * place, 2.0))
-            .sum::<f64>()
-            / freedom,
-    );
+    // The mean takes one degree of freedom, and a fitted slope another.
+    let fitted_figures = 1 + usize::from(can_clean);
+    let freedom = points.len().saturating_sub(fitted_figures).max(2) as f64;
+    let squared_residuals = points
+        .iter()
+        .map(|point| libm::pow(point.without_drift(slope), 2.0));
+    let noise = libm::sqrt(squared_residuals.sum::<f64>() / freedom);
 
+    // In a full heat, the closing baseline comes this many starts after the opening one.
     let span = f64::from(rules.max_challengers + 2);
     let drift_limit = t_quantile(VOID_RISK, freedom) * libm::sqrt(2.0) * noise + slope.abs() * span;
+
     calibration.noise = rounded(noise.clamp(0.000_1, 1.0));
     calibration.noise_starts = freedom as u32 + 1;
     // A smaller drift cannot be a disturbed start, and matters little beside a confirmation.
     calibration.drift_limit = rounded(drift_limit.clamp(LEAST_DISTURBANCE, 10.0));
 }
 
-/// Those near Theil and Sen's line, which a few slow starts do not move.
-fn undisturbed(points: Vec<(f64, f64)>) -> Vec<(f64, f64)> {
-    let later = |index: usize| points[index + 1..].iter().map(move |point| (index, point));
-    let slopes = (0..points.len())
-        .flat_map(later)
-        .map(|(index, to)| (to.1 - points[index].1) / (to.0 - points[index].0));
-    let slope = median(slopes);
+/// Drops the starts that lie far above the line through the rest.
+fn drop_disturbed(points: &mut Vec<Point>) {
+    let slope = median_slope(points);
     let levels: Vec<_> = points
         .iter()
-        .map(|(place, time)| time - slope * place)
+        .map(|point| point.without_drift(slope))
         .collect();
-    let highest =
-        median(levels.iter().copied()) + LEAST_DISTURBANCE.max(APART * robust_deviation(&levels));
-    points
-        .into_iter()
-        .zip(levels)
-        .filter(|(_, level)| *level <= highest)
-        .map(|(point, _)| point)
-        .collect()
+    let tolerance = LEAST_DISTURBANCE.max(APART * robust_deviation(&levels));
+    let highest = median(levels) + tolerance;
+    points.retain(|point| point.without_drift(slope) <= highest);
+}
+
+/// Theil and Sen's slope: the median over all pairs of points, which a few slow starts do not move.
+fn median_slope(points: &[Point]) -> f64 {
+    let mut slopes = Vec::new();
+    for (index, from) in points.iter().enumerate() {
+        for to in &points[index + 1..] {
+            slopes.push((to.log_time - from.log_time) / (to.place - from.place));
+        }
+    }
+    median(slopes)
+}
+
+/// Moves the points so that their mean is the origin.
+fn centre(points: &mut [Point]) {
+    let mean_place = mean(points.iter().map(|point| point.place));
+    let mean_log_time = mean(points.iter().map(|point| point.log_time));
+    for point in points {
+        point.place -= mean_place;
+        point.log_time -= mean_log_time;
+    }
+}
+
+fn least_squares_slope(centred: &[Point]) -> f64 {
+    let covariance = mean(centred.iter().map(|point| point.place * point.log_time));
+    let variance = mean(centred.iter().map(|point| point.place * point.place));
+    covariance / variance
 }
 
 #[cfg(test)]

@@ -11,8 +11,8 @@ use crate::replay::{Contender, Halt, Start};
 const MOST_HOST_FAULTS: usize = 10;
 
 impl Round<'_> {
-    /// Challengers go in chain order, each against whoever leads by then. So a later one takes the lead
-    /// only by beating an earlier one, just as if they had come in different rounds.
+    /// Challengers go in chain order, each against whoever leads by then. So a later one takes the
+    /// lead only by beating an earlier one, just as if they had come in different rounds.
     pub(super) fn contest(&mut self) -> Result<(), Halt> {
         let challengers: Vec<_> = self
             .entrants
@@ -39,7 +39,8 @@ impl Round<'_> {
             let Some(challenger) = challengers.iter().copied().find(has_claim) else {
                 return Ok(());
             };
-            // Otherwise a copy of a patch that has to wait could take the lead, and the credit, ahead of it.
+            // Otherwise a copy of a patch that has to wait could take the lead, and the credit,
+            // ahead of it.
             let is_waiting =
                 |id: &&SubmissionId| matches!(self.outcomes.get(id), Some(Outcome::Requeued(_)));
             if let Some(earlier) = challengers
@@ -110,7 +111,8 @@ impl Round<'_> {
         }
     }
 
-    /// Times pairs until one fails or the rule would decide, and only then spends a start on verifying them.
+    /// Times pairs until one fails or the rule would decide, and only then spends a start on
+    /// verifying them.
     /// The sides take turns to go first, which cancels a steady drift.
     fn time_pairs(
         &mut self,

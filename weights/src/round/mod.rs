@@ -1,4 +1,5 @@
-//! The rules of a round: a screen that scores everyone, then a confirmation for each claim to the lead.
+//! The rules of a round: a screen that scores everyone, then a confirmation for each claim to the
+//! lead.
 
 mod contest;
 mod overtaking;
@@ -11,13 +12,15 @@ use scrutineer_config::{Campaign, SubmissionId};
 use scrutineer_report::{Failure, Report};
 use serde::{Deserialize, Serialize};
 
-use crate::Score;
 use crate::crown::CrownRule;
 use crate::reading::read;
-use crate::replay::{Answers, Contender, Halt, Replay, Step, Terms};
+use crate::replay::{Answers, Halt, Replay, Terms};
+use crate::score::Score;
+use crate::step::{Contender, Step};
 pub use overtaking::overtaken;
 use strikes::Strikes;
 
+/// The submissions that run in a round.
 #[derive(Debug, Clone, PartialEq, Eq, Serialize, Deserialize)]
 pub struct Entrants {
     pub leader: Option<SubmissionId>,
@@ -37,7 +40,8 @@ pub struct Challenger {
 #[non_exhaustive]
 pub struct Judgement {
     pub next: Next,
-    /// Until the screen is over, it holds only disqualifications. A failure in a confirmation replaces a score.
+    /// Until the screen is over, it holds only disqualifications. A failure in a confirmation
+    /// replaces a score.
     pub outcomes: BTreeMap<SubmissionId, Outcome>,
     pub confirmations: Vec<Confirmation>,
     /// ln(closing baseline's time / opening baseline's time).
@@ -46,29 +50,46 @@ pub struct Judgement {
     pub leader: Option<SubmissionId>,
 }
 
+impl Judgement {
+    /// `None` if the entry is out, is queued again or has no outcome yet.
+    pub(crate) fn score_of(&self, entry: SubmissionId) -> Option<Score> {
+        self.outcomes.get(&entry).and_then(Outcome::score)
+    }
+
+    /// The confirmations by which a challenger took the lead, in order.
+    pub(crate) fn wins(&self) -> impl Iterator<Item = &Confirmation> {
+        self.confirmations
+            .iter()
+            .filter(|confirmation| confirmation.decision == Decision::Confirmed)
+    }
+}
+
+/// What the round needs now.
 #[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
 #[serde(rename_all = "snake_case")]
 pub enum Next {
     Run(Step),
+    /// The host or the baseline failed in the screen, so the round gives no scores.
     Void(Failure),
     Done,
 }
 
+/// What a round makes of one entry.
 #[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
 #[serde(rename_all = "snake_case")]
 pub enum Outcome {
     Scored(Score),
     /// For the round's leader: it is vacated.
     Disqualified(Failure),
+    /// It runs again in a later round.
     Requeued(Failure),
 }
 
 impl Outcome {
     pub(crate) fn score(&self) -> Option<Score> {
-        if let Self::Scored(score) = self {
-            Some(*score)
-        } else {
-            None
+        match self {
+            Self::Scored(score) => Some(*score),
+            Self::Disqualified(_) | Self::Requeued(_) => None,
         }
     }
 }
@@ -92,6 +113,8 @@ pub enum Decision {
     Undecided,
 }
 
+/// Plays a round from its beginning, as far as its reports go.
+///
 /// `reports` answers, in order, the steps that earlier calls asked for.
 pub fn judge(campaign: &Campaign, entrants: &Entrants, reports: &[Report]) -> Judgement {
     let mut reports = reports.iter();
@@ -100,14 +123,16 @@ pub fn judge(campaign: &Campaign, entrants: &Entrants, reports: &[Report]) -> Ju
     })
 }
 
-/// Whether the rules ask for just these `steps`, given their `reports`. A round that another release began may differ.
+/// Whether the rules ask for just these `steps`, given their `reports`. A round that another
+/// release began may differ.
 pub fn follows_the_rules(
     campaign: &Campaign,
     entrants: &Entrants,
     steps: &[Step],
     reports: &[Report],
 ) -> bool {
-    retrace(campaign, entrants, reports).1.starts_with(steps)
+    let (_, asked) = retrace(campaign, entrants, reports);
+    asked.starts_with(steps)
 }
 
 /// As [`judge`], with every step that the rules asked for on the way, the next one included.
@@ -118,12 +143,14 @@ pub fn retrace(
 ) -> (Judgement, Vec<Step>) {
     let mut asked = Vec::new();
     let judgement = play(campaign.into(), entrants, &mut |step| {
+        let report = reports.get(asked.len());
         asked.push(step.clone());
-        Some(read(campaign, step, reports.get(asked.len() - 1)?))
+        Some(read(campaign, step, report?))
     });
     (judgement, asked)
 }
 
+/// As [`judge`], with answers from anywhere: real reports, or a simulated host.
 pub(crate) fn play<'a>(
     terms: Terms<'a>,
     entrants: &'a Entrants,
@@ -140,27 +167,22 @@ pub(crate) fn play<'a>(
         leaders: entrants.leader.into_iter().collect(),
         strikes: Strikes::new(entrants),
     };
+
     let next = match round.screen().and_then(|()| round.contest()) {
         Ok(()) => Next::Done,
         Err(Halt::Run(step)) => Next::Run(step),
         Err(Halt::Spoilt(failure)) => Next::Void(failure),
     };
-    let Round {
-        outcomes,
-        confirmations,
-        drift,
-        leaders,
-        ..
-    } = round;
     Judgement {
         next,
-        outcomes,
-        confirmations,
-        drift,
-        leader: leaders.last().copied(),
+        outcomes: round.outcomes,
+        confirmations: round.confirmations,
+        drift: round.drift,
+        leader: round.leaders.last().copied(),
     }
 }
 
+/// A round while it is played.
 struct Round<'a> {
     terms: Terms<'a>,
     entrants: &'a Entrants,
@@ -168,7 +190,8 @@ struct Round<'a> {
     outcomes: BTreeMap<SubmissionId, Outcome>,
     confirmations: Vec<Confirmation>,
     drift: Option<f64>,
-    /// Each entry's best time in the screen, as a share of the baseline's at the same point of its drift.
+    /// Each entry's best time in the screen, as a share of the baseline's at the same point of its
+    /// drift.
     levelled_times: BTreeMap<SubmissionId, f64>,
     /// Those who have led in this round and are not out. The last one leads.
     leaders: Vec<SubmissionId>,

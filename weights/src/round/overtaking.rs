@@ -2,31 +2,28 @@
 
 use scrutineer_report::{Failure, Reason};
 
-use super::{Decision, Entrants, Judgement, Outcome};
-use crate::emission::billionths;
+use super::{Entrants, Judgement, Outcome};
+use crate::emission::speed_of;
 
-/// Scores are against the baseline, so they stand. The lead stays as it is, and whoever might take it runs again.
+/// The judgement without its confirmations. Scores are against the baseline, so they stand. The
+/// lead stays as it is, and whoever might take it runs again.
 ///
 /// `speed_to_beat` is the present leader's [`crate::Credit::speed`], or 0.
 pub fn overtaken(mut judgement: Judgement, entrants: &Entrants, speed_to_beat: u64) -> Judgement {
-    let confirmations = std::mem::take(&mut judgement.confirmations);
     for id in entrants.challengers.iter().map(|challenger| challenger.id) {
-        let Some(score) = judgement.outcomes.get(&id).and_then(Outcome::score) else {
+        let Some(score) = judgement.score_of(id) else {
             continue;
         };
-        let has_won = confirmations
-            .iter()
-            .any(|it| it.challenger == id && it.decision == Decision::Confirmed);
-        if has_won || billionths(-libm::log(1.0 - score.high)) > speed_to_beat {
-            let failure = Failure::new(
-                Reason::Deferred,
-                "a round that ran beside its own came first",
-            );
+        let has_won = judgement.wins().any(|win| win.challenger == id);
+        let may_be_faster = speed_of(score.high) > speed_to_beat;
+        if has_won || may_be_faster {
+            let detail = "a round that ran beside its own came first";
+            let failure = Failure::new(Reason::Deferred, detail);
             judgement.outcomes.insert(id, Outcome::Requeued(failure));
         }
     }
-    Judgement {
-        leader: entrants.leader,
-        ..judgement
-    }
+
+    judgement.confirmations.clear();
+    judgement.leader = entrants.leader;
+    judgement
 }

@@ -68,7 +68,8 @@ impl Round<'_> {
                 .filter(|id| waiting.contains(id) || suspect.contains(id))
                 .collect();
         }
-        // A leader that has become clearly slower than the baseline has nothing left to be paid for.
+        // A leader that has become clearly slower than the baseline has nothing left to be paid
+        // for.
         self.leaders.retain(|leader| {
             outcomes
                 .get(leader)
@@ -80,7 +81,8 @@ impl Round<'_> {
         Ok(())
     }
 
-    /// The entries whose start may have been disturbed at the cost of a claim, or of the lead. They run again.
+    /// The entries whose start may have been disturbed at the cost of a claim, or of the lead. They
+    /// run again.
     fn suspect(
         &self,
         entries: &[SubmissionId],
@@ -125,7 +127,8 @@ impl Round<'_> {
         for (place, id) in entries.iter().enumerate() {
             let start = self.replay.time(Contender::Entry(*id), prompts)?;
             starts.push((*id, start));
-            // The control of a crash runs at once, so that its verdict does not wait for the entries after it.
+            // The control of a crash runs at once, so that its verdict does not wait for the
+            // entries after it.
             if self.is_challenger(*id)
                 && self.replay.has_failed_for_certain(start)
                 && place + 1 < entries.len()
@@ -182,7 +185,8 @@ impl Round<'_> {
             .any(|challenger| challenger.id == id)
     }
 
-    /// Faults that the baseline has not shared are final, even if the machine's speed later voids the round.
+    /// Faults that the baseline has not shared are final, even if the machine's speed later voids
+    /// the round.
     fn publish_the_certain(
         &mut self,
         opening: Start,

@@ -1,0 +1,42 @@
+//! A round is a list of steps, each of which starts one engine and gives one report.
+
+use scrutineer_config::SubmissionId;
+use scrutineer_report::Job;
+use serde::{Deserialize, Serialize};
+
+/// A start's place in its round, and so the index of its step and of its report.
+pub(crate) type Start = usize;
+
+/// Whose engine is started.
+#[derive(Debug, Clone, Copy, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
+#[serde(rename_all = "snake_case")]
+pub enum Contender {
+    Baseline,
+    Entry(SubmissionId),
+}
+
+/// One start of one engine.
+#[derive(Debug, Clone, PartialEq, Eq, Serialize, Deserialize)]
+#[non_exhaustive]
+pub struct Step {
+    pub contender: Contender,
+    /// The prompts to time. `None` is an untimed start of the baseline as scorer.
+    pub prompt_set: Option<u32>,
+    /// The earlier reports whose outputs this start teacher-forces.
+    pub verify: Vec<usize>,
+}
+
+impl Step {
+    /// Whether it answers held-out prompts.
+    pub fn is_held_out(&self) -> bool {
+        self.prompt_set
+            .is_some_and(|set| set >= Job::FIRST_HELD_OUT_SET)
+    }
+
+    /// Whether it answers held-out prompts, or verifies answers to them. `steps` are those of its
+    /// round.
+    pub fn meets_held_out(&self, steps: &[Self]) -> bool {
+        let mut verified = self.verify.iter().filter_map(|start| steps.get(*start));
+        self.is_held_out() || verified.any(Self::is_held_out)
+    }
+}
