@@ -1,11 +1,18 @@
 //! Names the root cause in an engine's or a build's log, in one pass and in bounded memory.
+//!
+//! `lines` cuts the log into lines, and `prefix` tells which process and logger wrote each. The
+//! lines of one such stream go to `traceback`, which gathers them into a `cause` with the help of
+//! `python` and `one_liners`. `causes` keeps the likeliest root, and `kind` classifies it.
 
 mod cause;
+mod causes;
 mod ending;
 mod kind;
 mod lines;
 mod one_liners;
+mod patched;
 mod prefix;
+mod python;
 #[cfg(test)]
 mod tests;
 mod traceback;
@@ -14,7 +21,9 @@ use std::collections::HashMap;
 use std::io::Read;
 use std::sync::LazyLock;
 
-use cause::{Cause, Causes};
+use cause::Cause;
+use causes::Causes;
+use patched::Patched;
 use prefix::Line;
 use regex::Regex;
 use scrutineer_report::Diagnosis;
@@ -24,42 +33,40 @@ use crate::pattern;
 
 /// Past this many processes in the middle of an error at once, further ones are read as one.
 const MOST_STREAMS: usize = 256;
+/// After this many lines that may matter, the log is a flood. Only the surest signs of an error
+/// then count, except in its last lines.
+const MOST_CLUES: u32 = 200_000;
 
-/// What comes before this was survived.
+/// The server has come up, so it survived the errors before this.
 const READY: &str = "Application startup complete|The server is fired up";
 static IS_READY: LazyLock<Regex> = LazyLock::new(|| pattern(READY));
 /// Most lines hold nothing, and are passed over at the cost of this one search.
-static MAY_MATTER: LazyLock<Regex> = LazyLock::new(|| {
-    pattern(&format!(
-        "{READY}|{}|{}",
-        traceback::CLUES,
-        one_liners::CLUES
-    ))
-});
-/// After this many such lines the log is a flood. Only the surest signs then count, but for its last lines.
-const MOST_CLUES: u32 = 200_000;
+static MAY_MATTER: LazyLock<Regex> =
+    LazyLock::new(|| pattern(&[READY, traceback::CLUES, one_liners::CLUES].join("|")));
+/// Takes the place of [`MAY_MATTER`] in a flood.
 static SURELY_MATTERS: LazyLock<Regex> = LazyLock::new(|| {
-    pattern(&format!(
-        r"{READY}|Traceback \(most|Fatal Python|terminate called|panicked at|Segmentation|Killed|Xid"
-    ))
+    let signs =
+        r"Traceback \(most|Fatal Python|terminate called|panicked at|Segmentation|Killed|Xid";
+    pattern(&[READY, signs].join("|"))
 });
 
 /// `patched` lists the paths that the patch changed, from the source root.
 pub fn diagnose(log: impl Read, patched: &[String]) -> std::io::Result<Diagnosis> {
     let mut reader = Reader {
-        patched: cause::Patched::new(patched),
+        patched: Patched::new(patched),
         ..Reader::default()
     };
-    let tail = lines::for_each(log, |text| reader.read(text))?;
-    if std::mem::take(&mut reader.clues) > MOST_CLUES {
-        tail.iter().for_each(|text| reader.read(text));
+    let last_lines = lines::for_each(log, |text| reader.read(text))?;
+    if reader.is_flooded() {
+        // The last lines are read again, this time in full.
+        reader.clues = 0;
+        for text in &last_lines {
+            reader.read(text);
+        }
     }
-    reader
-        .streams
-        .drain()
-        .for_each(|(_, mut stream)| stream.close(&mut reader.causes));
+    reader.streams.close_all(&mut reader.causes);
 
-    let ending = ending::read(&tail);
+    let ending = ending::read(&last_lines);
     let mut diagnosis = reader.causes.into_diagnosis(ending.stall.map(Cause::stall));
     diagnosis.last_activity = ending.activity;
     Ok(diagnosis)
@@ -67,57 +74,102 @@ pub fn diagnose(log: impl Read, patched: &[String]) -> std::io::Result<Diagnosis
 
 #[derive(Default)]
 struct Reader<'a> {
-    patched: cause::Patched<'a>,
-    /// By process and logger, since the lines of several may be interleaved. Only those in the middle of an error.
-    streams: HashMap<String, Stream>,
+    patched: Patched<'a>,
+    streams: Streams,
     causes: Causes,
-    number: u64,
+    line_number: u64,
+    /// How many lines so far may matter.
     clues: u32,
-    key: String,
-    /// The rank and level that the newest record named, which hold for the bare lines under it.
+    /// The present line's process and logger. It is kept here to save an allocation for each line.
+    stream_key: String,
     context: prefix::Context,
 }
 
 impl Reader<'_> {
-    fn read(&mut self, text: &str) {
-        self.number += 1;
-        let signs = if self.clues > MOST_CLUES {
+    fn is_flooded(&self) -> bool {
+        self.clues > MOST_CLUES
+    }
+
+    fn may_matter(&self, text: &str) -> bool {
+        let signs = if self.is_flooded() {
             &SURELY_MATTERS
         } else {
             &MAY_MATTER
         };
-        let may_matter = text.len() > 5 && signs.is_match(text);
-        self.clues = self.clues.saturating_add(may_matter.into());
-        if !may_matter && self.streams.is_empty() {
-            return self.context.skip(text);
+        text.len() > 5 && signs.is_match(text)
+    }
+
+    fn read(&mut self, text: &str) {
+        self.line_number += 1;
+        let may_matter = self.may_matter(text);
+        if may_matter {
+            self.clues = self.clues.saturating_add(1);
+        } else if self.streams.open.is_empty() {
+            self.context.skip(text);
+            return;
         }
-        let line = Line::split(text, self.number, &mut self.context, &mut self.key);
+
+        let key = &mut self.stream_key;
+        let line = Line::split(text, self.line_number, &mut self.context, key);
         if may_matter && IS_READY.is_match(line.text) {
-            self.streams.clear();
-            return self.causes.forget_the_survived();
+            self.streams.open.clear();
+            self.causes.forget_the_survived();
+            return;
         }
-        if self.streams.len() >= MOST_STREAMS && !self.streams.contains_key(&self.key) {
-            self.key.clear();
+        self.streams
+            .read(key, &line, may_matter, &self.patched, &mut self.causes);
+
+        if self.line_number.is_multiple_of(traceback::PATIENCE_LINES) {
+            self.streams.close_stale(self.line_number, &mut self.causes);
         }
-        match self.streams.get_mut(&self.key) {
-            Some(stream) => {
-                stream.read(&line, may_matter, &self.patched, &mut self.causes);
-                if stream.is_idle() {
-                    self.streams.remove(&self.key);
-                }
+    }
+}
+
+/// The lines of several processes and loggers may be interleaved, so each is read on its own.
+#[derive(Default)]
+struct Streams {
+    /// Only those in the middle of an error, by process and logger.
+    open: HashMap<String, Stream>,
+}
+
+impl Streams {
+    fn read(
+        &mut self,
+        key: &str,
+        line: &Line,
+        may_matter: bool,
+        patched: &Patched,
+        causes: &mut Causes,
+    ) {
+        let has_room = self.open.len() < MOST_STREAMS || self.open.contains_key(key);
+        let key = if has_room { key } else { "" };
+
+        if let Some(stream) = self.open.get_mut(key) {
+            stream.read(line, may_matter, patched, causes);
+            if stream.is_idle() {
+                self.open.remove(key);
             }
-            None if may_matter => {
-                let mut stream = Stream::default();
-                stream.read(&line, may_matter, &self.patched, &mut self.causes);
-                if !stream.is_idle() {
-                    self.streams.insert(self.key.clone(), stream);
-                }
+        } else if may_matter {
+            let mut stream = Stream::default();
+            stream.read(line, may_matter, patched, causes);
+            if !stream.is_idle() {
+                self.open.insert(key.to_owned(), stream);
             }
-            None => {}
         }
-        if self.number.is_multiple_of(traceback::PATIENCE_LINES) {
-            self.streams
-                .retain(|_, stream| stream.lasts_until(self.number, &mut self.causes));
+    }
+
+    fn close_stale(&mut self, line_number: u64, causes: &mut Causes) {
+        let stale = self
+            .open
+            .extract_if(|_, stream| stream.is_stale(line_number));
+        for (_, mut stream) in stale {
+            stream.close(causes);
+        }
+    }
+
+    fn close_all(&mut self, causes: &mut Causes) {
+        for (_, mut stream) in self.open.drain() {
+            stream.close(causes);
         }
     }
 }

@@ -1,20 +1,55 @@
-//! Failures that no Python traceback reports: signals, native errors, compilers' errors and refused command lines.
+//! Failures that no Python traceback reports: signals, native errors, compilers' errors and refused
+//! command lines.
 
 use std::sync::LazyLock;
 
-use regex::{Regex, RegexSet};
+use regex::{Captures, Regex, RegexSet};
+use scrutineer_report::Frame;
 
-use super::cause::{Cause, Patched, Standing, frame};
+use super::cause::{Cause, Standing, parse_frame};
+use super::patched::Patched;
 use super::pattern;
 use super::prefix::Line;
 
 /// Every line that a rule below can match holds one of these.
 pub(super) const CLUES: &str = concat!(
-    r"(?i-u:error|fail|fault|abort|signal|SIG[A-Z]{3,4}\b|exit ?code|killed|illegal|panicked|assert|memory|watchdog",
-    r"|not found|cannot find|multiple def|no such file|no module|already in use|no space|undefined|terminate called|xid|exception|is dead|died)",
+    r"(?i-u:error|fail|fault|abort|signal|SIG[A-Z]{3,4}\b|exit ?code|killed|illegal|panicked",
+    r"|assert|memory|watchdog|not found|cannot find|multiple def|no such file|no module",
+    r"|already in use|no space|undefined|terminate called|xid|exception|is dead|died)",
 );
 
-/// What the following lines add.
+/// `file.cu:12` or `file.cu(12`.
+const PLACE: &str = r"(?<file>[^\s:()'`]+\.\w{1,4})[:(](?<line>\d+)";
+const SIGNAL_IN_WORDS: &str =
+    "Segmentation fault|Aborted|Bus error|Illegal instruction|Floating[ -]point exception";
+
+struct Signal {
+    name: &'static str,
+    number: &'static str,
+    /// How its description begins.
+    words: &'static str,
+}
+
+impl Signal {
+    const fn new(name: &'static str, number: &'static str, words: &'static str) -> Self {
+        Self {
+            name,
+            number,
+            words,
+        }
+    }
+}
+
+const SIGNALS: [Signal; 6] = [
+    Signal::new("SIGILL", "4", "Illegal instruction"),
+    Signal::new("SIGABRT", "6", "Aborted"),
+    Signal::new("SIGBUS", "7", "Bus error"),
+    Signal::new("SIGFPE", "8", "Floating"),
+    Signal::new("SIGKILL", "9", "Killed"),
+    Signal::new("SIGSEGV", "11", "Seg"),
+];
+
+/// What the lines after an error add to it.
 #[derive(Clone, Copy)]
 pub(super) enum Sequel {
     /// Python's dump of its threads.
@@ -27,118 +62,282 @@ pub(super) enum Sequel {
     Message,
 }
 
-const PLACE: &str = r"(?<file>[^\s:()'`]+\.\w{1,4})[:(](?<line>\d+)";
-const SIGNALS: [(&str, &str, &str); 6] = [
-    ("SIGILL", "4", "Illegal instruction"),
-    ("SIGABRT", "6", "Aborted"),
-    ("SIGBUS", "7", "Bus error"),
-    ("SIGFPE", "8", "Floating"),
-    ("SIGKILL", "9", "Killed"),
-    ("SIGSEGV", "11", "Seg"),
-];
-
-/// The first that matches counts. Each may name a `type`, `signal`, `message`, `file` and `line`.
-static RULES: LazyLock<Vec<(Regex, Standing, Option<Sequel>)>> = LazyLock::new(|| {
-    use Sequel::*;
-    use Standing::*;
-    let by_name =
-        "Segmentation fault|Aborted|Bus error|Illegal instruction|Floating[ -]point exception";
-    let rules = [
-        (format!("Fatal Python error: (?:(?<signal>{by_name})|.*)"), Root, Some(Threads)),
-        (r"terminate called after throwing an instance of '(?:[^'<]*::)?(?<type>[^':<]+)".into(), Root, Some(What)),
-        (format!("panicked at {PLACE}:\\d+:$"), Root, Some(Message)),
-        (r"^error(?:\[E\d+\])?: (?:could not compile|aborting due|subprocess-exited|command .* failed|metadata-gen)".into(), Echo, None),
-        (r"^error\[E\d+\]: (?<message>.*)".into(), Root, Some(Place)),
-        (format!(r"^{PLACE}(?::\d+|\))?: (?:fatal |catastrophic )?error: (?<message>.*)"), Root, None),
-        (r"^ptxas (?<file>\S+), line (?<line>\d+); (?:error|fatal) *: (?<message>.*)".into(), Root, None),
-        (format!(r"^CMake Error at {PLACE}"), Root, Some(Message)),
-        (r"undefined reference to|ld\S*: cannot find |multiple definition of|fatal error: Killed|^FAILED: \[code=137\]|^ptxas (?:fatal|error)".into(), Root, None),
-        (r"^(?:collect2|ninja|make\S*|g?cc|g\+\+|clang\S*): .*(?:error|Error|failed)".into(), Echo, None),
-        (r"^[\w./-]+(?: [a-z-]+)?: error: (?<message>.*)".into(), Root, None),
-        (r"(?i-u)exit ?code[ :=]+(?:-(?<signal>[46-9]|11)|(?<status>13[24-79]))\b".into(), Root, None),
-        (r"(?:\*\*\* |[Cc]aught |[Ss]ignal:? ?(?:\d+ )?\(?|by )(?<signal>SIG(?:ILL|ABRT|BUS|FPE|KILL|SEGV))\b".into(), Root, None),
-        (r"(?:Caught|killed by|terminated by) signal (?<signal>[46-9]|11)\b|(?<words>Segfault) encountered".into(), Root, None),
-        (format!(r"(?:^|: +\d+ +)(?<signal>{by_name}|Killed)(?:$|  | \(core| [a-z/.])"), Symptom, None),
-        (r"Out of memory: Killed process|OOMKilled|oom-kill|NVRM: Xid".into(), Root, None),
-        (format!(r"(?i:(?:cuda|nccl|cublas|hip) (?:runtime )?(?:error|failure)\b.*?){PLACE}"), Remark, None),
-        (format!(r"{PLACE}.*(?:Assertion .* failed|(?:CUDA|Cuda) (?:error|failure))"), Remark, None),
-        (r"(?:CUDA|Cuda) (?:error|failure)|(?i-u:out of memory|no space left|address already in use)".into(), Remark, None),
-        (r"error while loading shared lib|symbol lookup error|command not found|^\S+: \d+: .*: not found|xec format error|^\S*python[\d.]*: (?:No module named|can't open file)|exec .* failed: No such file".into(), Remark, None),
-        (r"Watchdog (?:timeout|caught)".into(), Stall, None),
-        (r"died unexpectedly|scheduler is dead".into(), Echo, None),
-    ];
-    rules
-        .into_iter()
-        .map(|(rule, standing, sequel)| (pattern(&rule), standing, sequel))
-        .collect()
-});
-static ANY_RULE: LazyLock<RegexSet> = LazyLock::new(|| {
-    RegexSet::new(RULES.iter().map(|(rule, ..)| rule.as_str()))
-        .expect("each of them compiles on its own")
-});
-/// An exception is read as one, whatever its message holds; so is a warning, or a line of source.
-static IS_OTHERWISE: LazyLock<Regex> = LazyLock::new(|| {
-    pattern(
-        r"^[A-Za-z0-9_.]*[a-z](?:Error|Exception):|^Exception:|[a-z]Warning: |^(?:raise|return|print|logger)\b|^#",
-    )
-});
-
-pub(super) fn read(line: &Line, text: &str, patched: &Patched) -> Option<(Cause, Option<Sequel>)> {
-    // SGLang gives no level, and its first line lists settings that may look like anything.
-    if line.is_calm
-        || !ANY_RULE.is_match(text)
-        || IS_OTHERWISE.is_match(text)
-        || text.starts_with("server_args=")
-    {
-        return None;
+impl Sequel {
+    /// Adds `text` to `cause` if it is this sequel, and says whether it was.
+    pub fn add_to(self, cause: &mut Cause, text: &str, patched: &Patched) -> bool {
+        match self {
+            // A dump takes many lines, which the stream reads itself.
+            Self::Threads => return false,
+            Self::What => {
+                let Some(message) = text.strip_prefix("what():") else {
+                    return false;
+                };
+                cause.message = message.trim().into();
+            }
+            Self::Place => {
+                let Some(frame) = rust_frame(text) else {
+                    return false;
+                };
+                cause.add_inner_frame(frame, patched);
+            }
+            Self::Message if text.is_empty() => return false,
+            Self::Message => cause.message = text.trim().into(),
+        }
+        true
     }
-    let (rule, standing, sequel) = &RULES[ANY_RULE.matches(text).iter().next()?];
-    let found = rule.captures(text)?;
-    let group = |name| found.name(name).map(|group| group.as_str());
-
-    let mut cause = Cause::at(line);
-    (cause.message, cause.standing) = (group("message").unwrap_or(text).into(), Some(*standing));
-    // A shell reports a signal as 128 more than its number.
-    let status =
-        group("status").and_then(|status| Some((status.parse::<u32>().ok()? - 128).to_string()));
-    let signal = group("signal")
-        .or(group("words"))
-        .or(status.as_deref())
-        .and_then(|signal| {
-            SIGNALS.iter().find(|(name, number, words)| {
-                [name, number].contains(&&signal) || signal.starts_with(words)
-            })
-        });
-    cause.error_type = group("type")
-        .or(signal.map(|(name, ..)| *name))
-        .map(Into::into);
-    if let Some(place) = group("file")
-        .zip(group("line"))
-        .and_then(|(file, line)| frame(file, line, None))
-    {
-        cause.add_frame(place, patched);
-    }
-    Some((cause, *sequel))
 }
 
-impl Sequel {
-    /// Whether `text` was the sequel.
-    pub fn take_up(self, text: &str, cause: &mut Cause, patched: &Patched) -> bool {
-        let message = match self {
-            Self::Threads => None,
-            Self::What => text.strip_prefix("what():"),
-            Self::Message => Some(text).filter(|text| !text.is_empty()),
-            Self::Place => {
-                let mut place = text.strip_prefix("--> ").unwrap_or_default().split(':');
-                let place = place
-                    .next()
-                    .zip(place.next())
-                    .and_then(|(file, line)| frame(file, line, None));
-                return place.map(|place| cause.add_frame(place, patched)).is_some();
-            }
-        };
-        message
-            .map(|message| cause.message = message.trim().into())
-            .is_some()
+fn rust_frame(text: &str) -> Option<Frame> {
+    let mut parts = text.strip_prefix("--> ")?.split(':');
+    let file = parts.next()?;
+    let line = parts.next()?;
+    parse_frame(file, line, None)
+}
+
+struct Rule {
+    /// It may capture a `type`, a `message`, a `file` with its `line`, and a signal: as `signal`,
+    /// as `words`, or as a shell's exit `status`.
+    regex: Regex,
+    standing: Standing,
+    sequel: Option<Sequel>,
+}
+
+impl Rule {
+    /// The pattern is `parts`, joined.
+    fn new(standing: Standing, parts: &[&str]) -> Self {
+        Self {
+            regex: pattern(&parts.concat()),
+            standing,
+            sequel: None,
+        }
     }
+
+    fn followed_by(mut self, sequel: Sequel) -> Self {
+        self.sequel = Some(sequel);
+        self
+    }
+}
+
+/// The first that matches counts.
+static RULES: LazyLock<Vec<Rule>> = LazyLock::new(|| {
+    let groups = [crash_rules(), build_rules(), exit_rules(), remark_rules()];
+    groups.into_iter().flatten().collect()
+});
+static ANY_RULE: LazyLock<RegexSet> = LazyLock::new(|| {
+    RegexSet::new(RULES.iter().map(|rule| rule.regex.as_str()))
+        .expect("each of them compiles on its own")
+});
+/// An exception, a warning or a line of source. No rule applies to these, whatever they quote.
+static IS_SOMETHING_ELSE: LazyLock<Regex> = LazyLock::new(|| {
+    pattern(concat!(
+        r"^[A-Za-z0-9_.]*[a-z](?:Error|Exception):|^Exception:|[a-z]Warning: ",
+        r"|^(?:raise|return|print|logger)\b|^#",
+    ))
+});
+
+/// The last words of Python, C++ and Rust programs.
+fn crash_rules() -> Vec<Rule> {
+    use Standing::Root;
+    vec![
+        Rule::new(
+            Root,
+            &[
+                "Fatal Python error: (?:(?<signal>",
+                SIGNAL_IN_WORDS,
+                ")|.*)",
+            ],
+        )
+        .followed_by(Sequel::Threads),
+        Rule::new(
+            Root,
+            &[
+                r"terminate called after throwing an instance of ",
+                r"'(?:[^'<]*::)?(?<type>[^':<]+)",
+            ],
+        )
+        .followed_by(Sequel::What),
+        Rule::new(Root, &["panicked at ", PLACE, r":\d+:$"]).followed_by(Sequel::Message),
+    ]
+}
+
+/// The errors of compilers, linkers and the tools that run them.
+fn build_rules() -> Vec<Rule> {
+    use Standing::{Echo, Root};
+    vec![
+        // Cargo and pip, when a step of theirs has failed.
+        Rule::new(
+            Echo,
+            &[
+                r"^error(?:\[E\d+\])?: (?:could not compile|aborting due|subprocess-exited",
+                r"|command .* failed|metadata-gen)",
+            ],
+        ),
+        // rustc
+        Rule::new(Root, &[r"^error\[E\d+\]: (?<message>.*)"]).followed_by(Sequel::Place),
+        // GCC, Clang and nvcc
+        Rule::new(
+            Root,
+            &[
+                "^",
+                PLACE,
+                r"(?::\d+|\))?: (?:fatal |catastrophic )?error: (?<message>.*)",
+            ],
+        ),
+        Rule::new(
+            Root,
+            &[r"^ptxas (?<file>\S+), line (?<line>\d+); (?:error|fatal) *: (?<message>.*)"],
+        ),
+        Rule::new(Root, &["^CMake Error at ", PLACE]).followed_by(Sequel::Message),
+        // The linker, a compiler that was killed, and ptxas with no place.
+        Rule::new(
+            Root,
+            &[
+                r"undefined reference to|ld\S*: cannot find |multiple definition of",
+                r"|fatal error: Killed|^FAILED: \[code=137\]|^ptxas (?:fatal|error)",
+            ],
+        ),
+        Rule::new(
+            Echo,
+            &[r"^(?:collect2|ninja|make\S*|g?cc|g\+\+|clang\S*): .*(?:error|Error|failed)"],
+        ),
+    ]
+}
+
+/// A program that refused its command line, or was ended by a signal or by the kernel.
+fn exit_rules() -> Vec<Rule> {
+    use Standing::{Root, Symptom};
+    vec![
+        // `program: error: …`, as argparse prints it.
+        Rule::new(Root, &[r"^[\w./-]+(?: [a-z-]+)?: error: (?<message>.*)"]),
+        Rule::new(
+            Root,
+            &[r"(?i-u)exit ?code[ :=]+(?:-(?<signal>[46-9]|11)|(?<status>13[24-79]))\b"],
+        ),
+        Rule::new(
+            Root,
+            &[
+                r"(?:\*\*\* |[Cc]aught |[Ss]ignal:? ?(?:\d+ )?\(?|by )",
+                r"(?<signal>SIG(?:ILL|ABRT|BUS|FPE|KILL|SEGV))\b",
+            ],
+        ),
+        Rule::new(
+            Root,
+            &[
+                r"(?:Caught|killed by|terminated by) signal (?<signal>[46-9]|11)\b",
+                r"|(?<words>Segfault) encountered",
+            ],
+        ),
+        // A shell's report of a child that has died.
+        Rule::new(
+            Symptom,
+            &[
+                r"(?:^|: +\d+ +)(?<signal>",
+                SIGNAL_IN_WORDS,
+                r"|Killed)(?:$|  | \(core| [a-z/.])",
+            ],
+        ),
+        Rule::new(
+            Root,
+            &[r"Out of memory: Killed process|OOMKilled|oom-kill|NVRM: Xid"],
+        ),
+    ]
+}
+
+/// Lines that speak of a failure, but are less sure to be its root.
+fn remark_rules() -> Vec<Rule> {
+    use Standing::{Echo, Remark, Stall};
+    vec![
+        Rule::new(
+            Remark,
+            &[
+                r"(?i:(?:cuda|nccl|cublas|hip) (?:runtime )?(?:error|failure)\b.*?)",
+                PLACE,
+            ],
+        ),
+        Rule::new(
+            Remark,
+            &[
+                PLACE,
+                r".*(?:Assertion .* failed|(?:CUDA|Cuda) (?:error|failure))",
+            ],
+        ),
+        Rule::new(
+            Remark,
+            &[
+                r"(?:CUDA|Cuda) (?:error|failure)",
+                r"|(?i-u:out of memory|no space left|address already in use)",
+            ],
+        ),
+        // A program that could not be started.
+        Rule::new(
+            Remark,
+            &[
+                r"error while loading shared lib|symbol lookup error|command not found",
+                r"|^\S+: \d+: .*: not found|xec format error",
+                r"|^\S*python[\d.]*: (?:No module named|can't open file)",
+                r"|exec .* failed: No such file",
+            ],
+        ),
+        Rule::new(Stall, &[r"Watchdog (?:timeout|caught)"]),
+        Rule::new(Echo, &[r"died unexpectedly|scheduler is dead"]),
+    ]
+}
+
+/// A failure that one line reports.
+pub(super) struct OneLiner {
+    pub cause: Cause,
+    pub sequel: Option<Sequel>,
+}
+
+pub(super) fn read(line: &Line, patched: &Patched) -> Option<OneLiner> {
+    let text = line.text;
+    if line.is_calm || !ANY_RULE.is_match(text) {
+        return None;
+    }
+    // SGLang gives no level, and its first line lists settings that may look like anything.
+    if IS_SOMETHING_ELSE.is_match(text) || text.starts_with("server_args=") {
+        return None;
+    }
+    let first_match = ANY_RULE.matches(text).iter().next()?;
+    let rule = &RULES[first_match];
+    let found = rule.regex.captures(text)?;
+
+    let mut cause = Cause::at(line);
+    cause.standing = Some(rule.standing);
+    cause.message = group(&found, "message").unwrap_or(text).into();
+    cause.error_type = group(&found, "type")
+        .or(signal_name(&found))
+        .map(Into::into);
+    if let Some(frame) = captured_frame(&found) {
+        cause.add_inner_frame(frame, patched);
+    }
+    Some(OneLiner {
+        cause,
+        sequel: rule.sequel,
+    })
+}
+
+fn group<'a>(found: &Captures<'a>, name: &str) -> Option<&'a str> {
+    found.name(name).map(|group| group.as_str())
+}
+
+fn captured_frame(found: &Captures) -> Option<Frame> {
+    parse_frame(group(found, "file")?, group(found, "line")?, None)
+}
+
+/// The name of the signal that a rule captured, in whatever form.
+fn signal_name(found: &Captures) -> Option<&'static str> {
+    // A shell reports a signal as 128 more than its number.
+    let from_status = group(found, "status")
+        .and_then(|status| status.parse::<u32>().ok())
+        .map(|status| (status - 128).to_string());
+    let said = group(found, "signal")
+        .or(group(found, "words"))
+        .or(from_status.as_deref())?;
+    SIGNALS
+        .iter()
+        .find(|signal| {
+            said == signal.name || said == signal.number || said.starts_with(signal.words)
+        })
+        .map(|signal| signal.name)
 }

@@ -210,7 +210,8 @@ fn a_start_that_hangs_shows_what_it_was_last_doing() {
         activity(&fixture("hang-no-error")),
         "Loading safetensors checkpoint shards (100%)"
     );
-    let polled = "INFO 03-14 09:21:07 [a.py:1] Compiling a graph\nINFO:     127.0.0.1:1 - \"GET /health HTTP/1.1\" 503\n";
+    let polled = "INFO 03-14 09:21:07 [a.py:1] Compiling a graph\n\
+                  INFO:     127.0.0.1:1 - \"GET /health HTTP/1.1\" 503\n";
     assert_eq!(activity(polled), "Compiling a graph");
 }
 
@@ -233,7 +234,10 @@ proptest! {
     #![proptest_config(SEEDED())]
 
     #[test]
-    fn the_size_of_the_reads_changes_nothing(log in prop::sample::select(labelled(FIXTURES)), size in 1usize..300) {
+    fn the_size_of_the_reads_changes_nothing(
+        log in prop::sample::select(labelled(FIXTURES)),
+        size in 1usize..300,
+    ) {
         prop_assert_eq!(diagnose(InPieces(log.0.as_bytes(), size), &[]).unwrap(), of(&log.0));
     }
 
@@ -243,8 +247,9 @@ proptest! {
         places in prop::collection::vec(any::<prop::sample::Index>(), 1..20),
     ) {
         let mut lines: Vec<_> = log.split('\n').collect();
+        let chatter = "(Other pid=9) INFO 03-14 09:21:07 [log.py:1] Avg prompt throughput: 0.0";
         for place in places {
-            lines.insert(place.index(lines.len()), "(Other pid=9) INFO 03-14 09:21:07 [log.py:1] Avg prompt throughput: 0.0");
+            lines.insert(place.index(lines.len()), chatter);
         }
         prop_assert_eq!(mismatch(lines.join("\n"), &label), None);
     }
@@ -256,7 +261,8 @@ proptest! {
     ) {
         let mut bytes = log.into_bytes();
         damage.iter().for_each(|(place, byte)| *place.get_mut(&mut bytes) = *byte);
-        let shown = diagnose(&bytes[..], &["vllm/v1/engine/core.py".into()]).unwrap().to_string();
+        let patched = ["vllm/v1/engine/core.py".to_owned()];
+        let shown = diagnose(&bytes[..], &patched).unwrap().to_string();
         prop_assert!(shown.len() < 10_000 && !shown.contains(char::is_control), "{shown:?}");
     }
 }

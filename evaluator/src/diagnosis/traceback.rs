@@ -1,14 +1,22 @@
-//! One process's errors that take several lines: Python tracebacks, fatal dumps, and messages that go on.
+//! One process's errors that take several lines: Python tracebacks, fatal dumps, and messages that
+//! go on.
 
 use scrutineer_report::Frame;
 
-use super::cause::{Cause, Causes, Patched, Standing, frame};
-use super::one_liners::{self, Sequel};
+use super::cause::{Cause, Standing};
+use super::causes::Causes;
+use super::one_liners::{self, OneLiner, Sequel};
+use super::patched::Patched;
 use super::prefix::Line;
+use super::python::{ExceptionLine, dumped_frame, traceback_frame};
 
 /// Every line that can begin such an error holds one of these.
-pub(super) const CLUES: &str = r#"Traceback \(most|File "|[a-z](?:Error|Exception|Interrupt|Exit)(?::|$)|Exception(?::| ignored)|in atexit"#;
-/// A stream is closed after this many lines of the log without one of its own that belongs to the error.
+pub(super) const CLUES: &str = concat!(
+    r#"Traceback \(most|File "|[a-z](?:Error|Exception|Interrupt|Exit)(?::|$)"#,
+    r"|Exception(?::| ignored)|in atexit",
+);
+/// A stream is closed after this many lines of the log without one of its own that belongs to the
+/// error.
 pub(super) const PATIENCE_LINES: u64 = 2000;
 
 const HEADER: &str = "Traceback (most recent call last)";
@@ -21,12 +29,16 @@ const ROUTINE: [&str; 6] = [
     "AttributeError",
     "ImportError",
 ];
+/// Raised while a missing module is handled, these are mistakes in the code that stands in for it.
+const BROKEN_FALLBACK: [&str; 3] = ["NameError", "AttributeError", "TypeError"];
 
+/// Reads the lines of one process and logger.
 #[derive(Default)]
 pub(super) struct Stream {
     state: State,
     /// The error that was being handled when the present one was raised.
     handled: Option<Cause>,
+    /// The number of the newest line that moved the error on.
     last_used: u64,
 }
 
@@ -36,12 +48,8 @@ enum State {
     Idle,
     /// Python has said that it ignores the next traceback.
     Ignoring,
-    Frames {
-        cause: Cause,
-        indent: usize,
-        expects_source: bool,
-        has_header: bool,
-    },
+    Frames(Frames),
+    /// After an error's first line, where its message may go on.
     Message {
         cause: Cause,
         is_past_a_blank: bool,
@@ -55,10 +63,53 @@ enum State {
         cause: Cause,
         is_in_its_thread: bool,
     },
+    /// After a one-line error that the next line may add to.
     Awaiting {
         cause: Cause,
         sequel: Sequel,
     },
+}
+
+impl State {
+    fn message(cause: Cause) -> Self {
+        Self::Message {
+            cause,
+            is_past_a_blank: false,
+        }
+    }
+}
+
+/// A traceback whose exception has not come yet.
+struct Frames {
+    cause: Cause,
+    /// That of the newest frame's line.
+    indent: usize,
+    /// The line before was a frame's, so this one may be its source.
+    expects_source: bool,
+    has_header: bool,
+}
+
+impl Frames {
+    fn add(&mut self, frame: Frame, indent: usize, patched: &Patched) {
+        self.cause.add_inner_frame(frame, patched);
+        self.indent = indent;
+        self.expects_source = true;
+    }
+
+    /// Source stands further in than its frame, unless the log has lost its indentation.
+    fn may_be_source(&self, line: &Line) -> bool {
+        let is_flattened = line.indent == self.indent && line.indent < 2;
+        self.expects_source && !line.begins_a_record && (line.indent > self.indent || is_flattened)
+    }
+
+    /// The exception that ends the traceback, if `line` is one.
+    fn exception<'a>(&self, line: &Line<'a>, may_be_source: bool) -> Option<ExceptionLine<'a>> {
+        let exception = ExceptionLine::parse(line.text)?;
+        let is_further_out = line.indent < self.indent || line.indent == 0;
+        let is_plausible = !may_be_source && !line.begins_a_record && exception.is_plausible();
+        let is_the_end = is_further_out && (exception.is_certain() || is_plausible);
+        is_the_end.then_some(exception)
+    }
 }
 
 impl Stream {
@@ -66,73 +117,75 @@ impl Stream {
         matches!(self.state, State::Idle)
     }
 
-    pub fn lasts_until(&mut self, number: u64, causes: &mut Causes) -> bool {
-        let lasts = number - self.last_used < PATIENCE_LINES;
-        if !lasts {
-            self.close(causes);
-        }
-        lasts
+    pub fn is_stale(&self, line_number: u64) -> bool {
+        line_number - self.last_used >= PATIENCE_LINES
     }
 
+    /// Hands over the error under way, as far as it has come.
     pub fn close(&mut self, causes: &mut Causes) {
-        self.handled
-            .take()
-            .into_iter()
-            .for_each(|handled| causes.add(handled));
+        if let Some(handled) = self.handled.take() {
+            causes.add(handled);
+        }
         match std::mem::take(&mut self.state) {
-            State::Frames {
-                mut cause,
-                has_header: true,
-                ..
-            } => {
-                cause.standing = Some(Standing::Echo);
-                causes.add(cause);
+            // A traceback that was cut off shows that something failed, but not what.
+            State::Frames(mut frames) if frames.has_header => {
+                frames.cause.standing = Some(Standing::Echo);
+                causes.add(frames.cause);
             }
             State::Message { cause, .. }
             | State::Dump { cause, .. }
             | State::Awaiting { cause, .. } => causes.add(cause),
-            _ => {}
+            State::Idle | State::Ignoring | State::Frames(_) | State::Chained { .. } => {}
         }
     }
 
+    /// Only a line that `may_matter` can begin an error, but any can go on with one.
     pub fn read(&mut self, line: &Line, may_matter: bool, patched: &Patched, causes: &mut Causes) {
-        // The bars are an exception group's.
-        let text = line.text.trim_start_matches([' ', '\t', '|']);
-        let indent = line.text.len() - text.len();
-        if may_matter && text.contains(HEADER) {
-            return self.begin_frames(line, true, causes);
-        }
-        if self.goes_on(line, text, indent, patched, causes) || !may_matter {
+        if may_matter && line.text.contains(HEADER) {
+            self.begin_frames(line, true, causes);
             return;
         }
-        if let Some(found) = python_frame(text) {
-            self.begin_frames(line, false, causes);
-            return self.add_frame(found, indent, patched);
+        let is_taken = self.continue_error(line, patched, causes);
+        if may_matter && !is_taken {
+            self.begin_error(line, patched, causes);
         }
-        let state = if text.starts_with("Exception ignored") || text.starts_with("Error in atexit")
-        {
+    }
+
+    fn begin_error(&mut self, line: &Line, patched: &Patched, causes: &mut Causes) {
+        let text = line.text;
+        if let Some(frame) = traceback_frame(text) {
+            self.begin_frames(line, false, causes);
+            if let State::Frames(frames) = &mut self.state {
+                frames.add(frame, line.indent, patched);
+            }
+            return;
+        }
+
+        let is_ignored =
+            text.starts_with("Exception ignored") || text.starts_with("Error in atexit");
+        let state = if is_ignored {
             State::Ignoring
-        } else if let Some((cause, sequel)) = one_liners::read(line, text, patched) {
+        } else if let Some(OneLiner { cause, sequel }) = one_liners::read(line, patched) {
             match sequel {
                 Some(Sequel::Threads) => State::Dump {
                     cause,
                     is_in_its_thread: false,
                 },
                 Some(sequel) => State::Awaiting { cause, sequel },
+                // It is whole already, and leaves the error under way open.
                 None => return causes.add(cause),
             }
-        } else if let Some(named) =
-            exception(text).filter(|(name, _)| is_surely_an_exception(name) && indent < 2)
+        } else if let Some(exception) = ExceptionLine::parse(text)
+            && exception.is_certain()
+            && line.indent < 2
         {
-            State::Message {
-                cause: raised(Cause::at(line), named),
-                is_past_a_blank: false,
-            }
+            State::message(exception.complete(Cause::at(line)))
         } else {
             return;
         };
         self.close(causes);
-        (self.state, self.last_used) = (state, line.number);
+        self.state = state;
+        self.last_used = line.number;
     }
 
     fn begin_frames(&mut self, line: &Line, has_header: bool, causes: &mut Causes) {
@@ -140,222 +193,165 @@ impl Stream {
         match &self.state {
             State::Chained { is_survived } => cause.is_survived = *is_survived,
             State::Ignoring => cause.is_survived = true,
+            // A warning that quotes a traceback.
             State::Message {
                 cause: outer,
                 is_past_a_blank: false,
             } if outer.is_survived && outer.awaits_details() => cause.is_survived = true,
             _ => self.close(causes),
         }
-        (self.state, self.last_used) = (
-            State::Frames {
-                cause,
-                indent: 0,
-                expects_source: false,
-                has_header,
-            },
-            line.number,
-        );
+        self.state = State::Frames(Frames {
+            cause,
+            indent: 0,
+            expects_source: false,
+            has_header,
+        });
+        self.last_used = line.number;
     }
 
-    fn add_frame(&mut self, found: Frame, at: usize, patched: &Patched) {
-        if let State::Frames {
-            cause,
-            indent,
-            expects_source,
-            ..
-        } = &mut self.state
-        {
-            cause.add_frame(found, patched);
-            (*indent, *expects_source) = (at, true);
+    /// Offers the line to the error under way, and says whether that took it. Each of the methods
+    /// that it calls does so for one state.
+    fn continue_error(&mut self, line: &Line, patched: &Patched, causes: &mut Causes) -> bool {
+        match self.state {
+            State::Idle | State::Ignoring | State::Chained { .. } => false,
+            State::Frames(_) => self.continue_frames(line, patched, causes),
+            State::Message { .. } => self.continue_message(line, causes),
+            State::Dump { .. } => self.continue_dump(line, patched),
+            State::Awaiting { .. } => self.continue_one_liner(line, patched, causes),
         }
     }
 
-    /// Whether the line belongs to the error under way.
-    fn goes_on(
-        &mut self,
-        line: &Line,
-        text: &str,
-        indent: usize,
-        patched: &Patched,
-        causes: &mut Causes,
-    ) -> bool {
-        match &mut self.state {
-            State::Idle | State::Ignoring | State::Chained { .. } => return false,
-            State::Frames {
-                cause,
-                indent: frame_indent,
-                expects_source,
-                ..
-            } => {
-                let is_source = std::mem::take(expects_source)
-                    && (indent > *frame_indent || indent == *frame_indent && indent < 2);
-                let is_its_end = |(name, _): &(&str, &str)| {
-                    let could_be_one =
-                        !is_source && !line.begins_a_record && could_be_an_exception(name, text);
-                    (indent < *frame_indent || indent == 0)
-                        && (is_surely_an_exception(name) || could_be_one)
-                };
-                if let Some(found) = python_frame(text) {
-                    self.add_frame(found, indent, patched);
-                } else if let Some(named) = exception(text).filter(is_its_end) {
-                    let cause = raised(std::mem::take(cause), named);
-                    self.end_frames(cause, causes);
-                } else if is_source && !line.begins_a_record {
-                    let is_the_patchs = cause.patched_frame == cause.frame;
-                    cause
-                        .patched_frame
-                        .iter_mut()
-                        .filter(|_| is_the_patchs)
-                        .for_each(|frame| frame.source = Some(text.into()));
-                } else {
-                    // Another process may have died in the middle of this one's traceback.
-                    let other = one_liners::read(line, text, patched).filter(|_| indent == 0);
-                    other.into_iter().for_each(|(cause, _)| causes.add(cause));
-                    return true;
-                }
+    fn continue_frames(&mut self, line: &Line, patched: &Patched, causes: &mut Causes) -> bool {
+        let State::Frames(frames) = &mut self.state else {
+            return false;
+        };
+        let may_be_source = frames.may_be_source(line);
+        frames.expects_source = false;
+
+        if let Some(frame) = traceback_frame(line.text) {
+            frames.add(frame, line.indent, patched);
+        } else if let Some(exception) = frames.exception(line, may_be_source) {
+            let cause = exception.complete(std::mem::take(&mut frames.cause));
+            self.end_frames(cause, causes);
+        } else if may_be_source {
+            frames.cause.add_source(line.text);
+        } else {
+            // Another process may have died in the middle of this one's traceback.
+            if line.indent == 0
+                && let Some(other) = one_liners::read(line, patched)
+            {
+                causes.add(other.cause);
             }
-            State::Message {
-                cause,
-                is_past_a_blank,
-            } => {
-                let is_handled = text.starts_with("During handling of the above exception");
-                if is_handled || text.starts_with("The above exception was the direct cause") {
-                    let (cause, is_survived) = (cause.clone(), cause.is_survived);
-                    if is_handled {
-                        self.handled = Some(cause)
-                    } else {
-                        causes.add(cause)
-                    }
-                    self.state = State::Chained { is_survived };
-                } else if text.is_empty() {
-                    *is_past_a_blank = true;
-                    return true;
-                } else if line.begins_a_record
-                    || python_frame(text).is_some()
-                    || (*is_past_a_blank && !cause.awaits_details())
-                {
-                    self.close(causes);
-                    return false;
-                } else {
-                    cause.add_detail(text);
-                    // A warning's text must not swallow what follows it.
-                    return !cause.is_survived && cause.awaits_details();
-                }
+            return true;
+        }
+        self.last_used = line.number;
+        true
+    }
+
+    fn end_frames(&mut self, raised: Cause, causes: &mut Causes) {
+        if let Some(mut handled) = self.handled.take() {
+            if is_incidental(&handled, &raised) {
+                handled.standing = Some(Standing::Symptom);
             }
-            State::Dump {
-                cause,
-                is_in_its_thread,
-            } => {
-                if text.contains("(most recent call first)") {
-                    *is_in_its_thread = !text.starts_with("Thread") && cause.frame.is_none();
-                } else if let Some(found) = dumped_frame(text).filter(|_| *is_in_its_thread) {
-                    cause.patched_frame = cause
-                        .patched_frame
-                        .take()
-                        .or(patched.holds(&found.file).then(|| found.clone()));
-                    cause.frame.get_or_insert(found);
-                } else if dumped_frame(text).is_none() {
-                    return false;
-                }
+            causes.add(handled);
+        }
+        self.state = State::message(raised);
+    }
+
+    fn continue_message(&mut self, line: &Line, causes: &mut Causes) -> bool {
+        let State::Message {
+            cause,
+            is_past_a_blank,
+        } = &mut self.state
+        else {
+            return false;
+        };
+        let text = line.text;
+
+        let is_handled = text.starts_with("During handling of the above exception");
+        if is_handled || text.starts_with("The above exception was the direct cause") {
+            let cause = std::mem::take(cause);
+            self.state = State::Chained {
+                is_survived: cause.is_survived,
+            };
+            self.last_used = line.number;
+            if is_handled {
+                // Its standing depends on the error that comes next.
+                self.handled = Some(cause);
+            } else {
+                causes.add(cause);
             }
-            State::Awaiting { cause, sequel } => {
-                let is_taken = sequel.take_up(text, cause, patched);
-                match is_taken && cause.awaits_details() {
-                    true => {
-                        self.state = State::Message {
-                            cause: std::mem::take(cause),
-                            is_past_a_blank: false,
-                        }
-                    }
-                    false => self.close(causes),
-                }
-                return is_taken;
+            return true;
+        }
+        if text.is_empty() {
+            *is_past_a_blank = true;
+            return true;
+        }
+
+        let is_over = line.begins_a_record
+            || traceback_frame(text).is_some()
+            || (*is_past_a_blank && !cause.awaits_details());
+        if is_over {
+            self.close(causes);
+            return false;
+        }
+        cause.add_detail(text);
+        // A warning's text must not swallow what follows it.
+        !cause.is_survived && cause.awaits_details()
+    }
+
+    fn continue_dump(&mut self, line: &Line, patched: &Patched) -> bool {
+        let State::Dump {
+            cause,
+            is_in_its_thread,
+        } = &mut self.state
+        else {
+            return false;
+        };
+
+        if line.text.contains("(most recent call first)") {
+            // Python heads the failed thread `Current thread` or `Stack`, and the others `Thread`.
+            *is_in_its_thread = !line.text.starts_with("Thread") && cause.frame.is_none();
+        } else {
+            let Some(frame) = dumped_frame(line.text) else {
+                return false;
+            };
+            if *is_in_its_thread {
+                cause.add_outer_frame(frame, patched);
             }
         }
         self.last_used = line.number;
         true
     }
 
-    fn end_frames(&mut self, cause: Cause, causes: &mut Causes) {
-        if let Some(mut handled) = self.handled.take() {
-            let is_routine = handled
-                .error_type
-                .as_deref()
-                .is_some_and(|name| ROUTINE.contains(&name));
-            let is_quoted = handled.message.len() > 12 && cause.message.contains(&handled.message);
-            let is_a_broken_fallback = handled.error_type.as_deref() == Some("ModuleNotFoundError")
-                && cause.error_type.as_deref().is_some_and(|name| {
-                    ["NameError", "AttributeError", "TypeError"].contains(&name)
-                });
-            if is_routine && !is_quoted || is_a_broken_fallback {
-                handled.standing = Some(Standing::Symptom);
-            }
-            causes.add(handled);
-        }
-        self.state = State::Message {
-            cause,
-            is_past_a_blank: false,
+    fn continue_one_liner(&mut self, line: &Line, patched: &Patched, causes: &mut Causes) -> bool {
+        let State::Awaiting { cause, sequel } = &mut self.state else {
+            return false;
         };
+        let is_taken = sequel.add_to(cause, line.text, patched);
+        if is_taken && cause.awaits_details() {
+            self.state = State::message(std::mem::take(cause));
+        } else {
+            self.close(causes);
+        }
+        is_taken
     }
 }
 
-/// `File "x.py", line 3, in f`. A syntax error's has no function.
-fn python_frame(text: &str) -> Option<Frame> {
-    let (file, rest) = text.strip_prefix("File \"")?.split_once("\", line ")?;
-    let (line, function) = rest
-        .split_once(", in ")
-        .map_or((rest, None), |(line, function)| (line, Some(function)));
-    frame(file, line, function)
+/// Whether the program meant to get over `handled`, so that the error `raised` while it did so is
+/// the real one.
+fn is_incidental(handled: &Cause, raised: &Cause) -> bool {
+    // A short message could be found in the other by chance.
+    let is_quoted = handled.message.len() > 12 && raised.message.contains(&handled.message);
+    let is_routine = is_one_of(handled, &ROUTINE) && !is_quoted;
+    let is_a_broken_fallback =
+        is_one_of(handled, &["ModuleNotFoundError"]) && is_one_of(raised, &BROKEN_FALLBACK);
+    is_routine || is_a_broken_fallback
 }
 
-/// `File "x.py", line 3 in f`.
-fn dumped_frame(text: &str) -> Option<Frame> {
-    let (file, rest) = text.strip_prefix("File \"")?.split_once("\", line ")?;
-    let (line, function) = rest.split_once(" in ")?;
-    frame(file, line, Some(function))
-}
-
-/// A dotted name, alone or before a colon, and the rest.
-fn exception(text: &str) -> Option<(&str, &str)> {
-    let length = text
-        .bytes()
-        .take_while(|byte| byte.is_ascii_alphanumeric() || b"_.<>".contains(byte))
-        .count();
-    let (name, rest) = text.split_at(length);
-    let message = if rest.is_empty() {
-        rest
-    } else {
-        rest.strip_prefix(':')?.trim()
-    };
-    name.ends_with(|last: char| last.is_ascii_alphanumeric())
-        .then_some((name, message))
-}
-
-fn is_surely_an_exception(name: &str) -> bool {
-    [
-        "Error",
-        "Exception",
-        "Interrupt",
-        "SystemExit",
-        "ExceptionGroup",
-    ]
-    .iter()
-    .any(|ending| name.ends_with(ending))
-        && name != "Error"
-}
-
-/// Such as `zmq.error.Again`, `struct.error: …` or `StopIteration`, and unlike `Note:` or a line of source.
-fn could_be_an_exception(name: &str, text: &str) -> bool {
-    let class = name.rsplit('.').next().unwrap_or(name);
-    let is_camel_case = class.starts_with(|first: char| first.is_ascii_uppercase())
-        && class.contains(|c: char| c.is_ascii_lowercase());
-    match name.contains('.') {
-        true => is_camel_case || text.len() > name.len() + 1,
-        false => is_camel_case && class.bytes().filter(u8::is_ascii_uppercase).count() > 1,
-    }
-}
-
-fn raised(mut cause: Cause, (name, message): (&str, &str)) -> Cause {
-    (cause.error_type, cause.message) = (name.rsplit('.').next().map(Into::into), message.into());
+fn is_one_of(cause: &Cause, error_types: &[&str]) -> bool {
     cause
+        .error_type
+        .as_deref()
+        .is_some_and(|name| error_types.contains(&name))
 }
