@@ -9,11 +9,23 @@ use parity_scale_codec::{Compact, Decode};
 use scale_value::{At, Value, ValueDef};
 use scrutineer_config::{Account, BlockNumber, Hotkey, Position};
 
-use crate::client::number;
 use crate::error::incompatible;
 use crate::events::Event;
 use crate::state::{Query, State};
-use crate::{ChainError, CommitmentEvent, ListPointer, names};
+use crate::{ChainError, ListPointer, names};
+
+/// A commitment that a block made or opened.
+#[derive(Debug, Clone, PartialEq, Eq)]
+pub struct CommitmentEvent {
+    pub position: Position,
+    /// The index of the event in its block.
+    pub event: u32,
+    pub hotkey: Hotkey,
+    /// The hotkey's owner at this block.
+    pub coldkey: Account,
+    /// The `Raw` and `BigRaw` fields, joined; or the timelocked ones, once they are open.
+    pub payload: Vec<u8>,
+}
 
 /// Which of a hotkey's commitments.
 #[derive(Debug, Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
@@ -38,24 +50,18 @@ impl Slot {
     };
 
     pub fn query(self, part: Part, netuid: u16, hotkey: Hotkey) -> Query {
-        let hotkey = Value::from_bytes(hotkey.0.0);
         let item = match (self, part) {
             (Self::Plain, Part::Clear) => names::COMMITMENT_OF,
             (Self::Plain, Part::Opened) => names::OPENED_COMMITMENTS,
             (Self::Channel { .. }, Part::Clear) => names::CHANNEL_COMMITMENT_OF,
             (Self::Channel { .. }, Part::Opened) => names::OPENED_CHANNEL_COMMITMENTS,
         };
-        let keys = match self {
-            Self::Plain => vec![number(netuid), hotkey],
-            Self::Channel { mechanism, channel } => {
-                vec![
-                    number(names::mechanism_index(netuid, mechanism)),
-                    hotkey,
-                    number(channel),
-                ]
-            }
-        };
-        (item, keys)
+        match self {
+            Self::Plain => Query::of_subnet(item, netuid).with_account(hotkey.0),
+            Self::Channel { mechanism, channel } => Query::of_mechanism(item, netuid, mechanism)
+                .with_account(hotkey.0)
+                .with_number(channel),
+        }
     }
 }
 
@@ -63,144 +69,168 @@ impl Slot {
 struct Announced {
     position: Position,
     event: u32,
+    netuid: u16,
     hotkey: Hotkey,
     slot: Slot,
     part: Part,
-    /// Where an event names it. Storage shows only who owns the hotkey at the end of the block.
+    /// Set where an event names it. Storage shows only who owns the hotkey at the end of the block.
     coldkey: Option<Account>,
 }
 
 impl Announced {
-    fn payload_query(&self, netuid: u16) -> Query {
-        self.slot.query(self.part, netuid, self.hotkey)
+    /// `None` if the event tells of no commitment.
+    fn from_event(event: &Event, position: Position) -> Result<Option<Self>, ChainError> {
+        let announced = match event.name() {
+            names::COMMITTED | names::COMMITTED_SEALED => {
+                let (netuid, hotkey): (u16, [u8; 32]) = event.first_fields(names::COMMITTED, 2)?;
+                Self::plain(event, position, netuid, hotkey)
+            }
+            names::COMMITMENT_OPENED => {
+                let (netuid, hotkey): (u16, [u8; 32]) =
+                    event.first_fields(names::COMMITMENT_OPENED, 2)?;
+                Self {
+                    part: Part::Opened,
+                    ..Self::plain(event, position, netuid, hotkey)
+                }
+            }
+            names::COMMITTED_TO_CHANNEL => {
+                let (netuid, mechanism, channel, hotkey, coldkey) =
+                    event.first_fields(names::COMMITTED_TO_CHANNEL, 5)?;
+                Self {
+                    slot: Slot::Channel { mechanism, channel },
+                    coldkey: Some(Account(coldkey)),
+                    ..Self::plain(event, position, netuid, hotkey)
+                }
+            }
+            names::CHANNEL_COMMITMENT_OPENED => {
+                let (netuid, mechanism, channel, hotkey): (u16, u8, u8, [u8; 32]) =
+                    event.first_fields(names::CHANNEL_COMMITMENT_OPENED, 4)?;
+                Self {
+                    slot: Slot::Channel { mechanism, channel },
+                    part: Part::Opened,
+                    ..Self::plain(event, position, netuid, hotkey)
+                }
+            }
+            _ => return Ok(None),
+        };
+        Ok(Some(announced))
+    }
+
+    /// A plain commitment in the clear.
+    fn plain(event: &Event, position: Position, netuid: u16, hotkey: [u8; 32]) -> Self {
+        Self {
+            position,
+            event: event.index,
+            netuid,
+            hotkey: Hotkey(Account(hotkey)),
+            slot: Slot::Plain,
+            part: Part::Clear,
+            coldkey: None,
+        }
+    }
+
+    fn payload_query(&self) -> Query {
+        self.slot.query(self.part, self.netuid, self.hotkey)
     }
 
     fn owner_query(&self) -> Query {
-        (names::OWNER, vec![Value::from_bytes(self.hotkey.0.0)])
+        Query::new(names::OWNER).with_account(self.hotkey.0)
     }
 
     /// Empty unless this very block wrote one, so that an old commitment never counts again.
-    async fn payload(&self, state: &mut State, netuid: u16) -> Result<Vec<u8>, ChainError> {
+    async fn payload(&self, state: &mut State) -> Result<Vec<u8>, ChainError> {
         let block = self.position.block;
-        let query = self.payload_query(netuid);
+        let query = self.payload_query();
         let payload = match self.part {
             Part::Clear => {
-                let stored = state.try_get(query).await?.map(clear_fields).transpose()?;
-                stored
-                    .filter(|(written_at, _)| *written_at == block)
-                    .map(|(_, payload)| payload)
+                let stored: Option<Value> = state.try_get(query).await?;
+                match stored.map(clear_fields).transpose()? {
+                    Some((written_at, payload)) if written_at == block => Some(payload),
+                    _ => None,
+                }
             }
-            Part::Opened => state
-                .try_get(query)
-                .await?
-                .map(|opened| opened_in(block, opened)),
+            Part::Opened => {
+                let opened: Option<OpenedFields> = state.try_get(query).await?;
+                opened.map(|opened| opened_in(block, &opened))
+            }
         };
 
         // A hotkey that is evicted later in the same block takes its commitment with it.
         if payload.is_none() {
-            tracing::info!(hotkey = %self.hotkey, %block, "a commitment is not in storage at the end of its block");
+            tracing::info!(
+                hotkey = %self.hotkey,
+                %block,
+                "a commitment is not in storage at the end of its block"
+            );
         }
         Ok(payload.unwrap_or_default())
+    }
+
+    /// Miners and new validators look for the campaign list in the clear fields of the plain
+    /// commitment. If running validators took one from anywhere else, they would follow other
+    /// campaigns than the rest.
+    fn is_misplaced_list(&self, payload: &[u8]) -> bool {
+        let is_where_lists_are = self.slot == Slot::Plain && self.part == Part::Clear;
+        !is_where_lists_are && ListPointer::decode(payload).is_some()
     }
 }
 
 /// What one block announces for one subnet, in chain order.
 pub(crate) struct Announcements {
     netuid: u16,
-    heard: Vec<Announced>,
+    noted: Vec<Announced>,
 }
 
 impl Announcements {
     pub fn new(netuid: u16) -> Self {
         Self {
             netuid,
-            heard: Vec::new(),
+            noted: Vec::new(),
         }
     }
 
     /// Events that tell of no commitment on this subnet are passed over.
-    pub fn hear(&mut self, event: &Event, position: Position) -> Result<(), ChainError> {
-        let (netuid, hotkey, slot, part, coldkey): (u16, [u8; 32], _, _, _) = match event.name() {
-            names::COMMITTED | names::COMMITTED_SEALED => {
-                let (netuid, hotkey) = event.first_fields(names::COMMITTED, 2)?;
-                (netuid, hotkey, Slot::Plain, Part::Clear, None)
-            }
-            names::COMMITMENT_OPENED => {
-                let (netuid, hotkey) = event.first_fields(names::COMMITMENT_OPENED, 2)?;
-                (netuid, hotkey, Slot::Plain, Part::Opened, None)
-            }
-            names::COMMITTED_TO_CHANNEL => {
-                let (netuid, mechanism, channel, hotkey, coldkey): (
-                    u16,
-                    u8,
-                    u8,
-                    [u8; 32],
-                    [u8; 32],
-                ) = event.first_fields(names::COMMITTED_TO_CHANNEL, 5)?;
-                // The event just before this one came from the same call, and only looked like a plain commitment.
-                self.heard
-                    .pop_if(|last| last.slot == Slot::Plain && last.event + 1 == event.index);
-                (
-                    netuid,
-                    hotkey,
-                    Slot::Channel { mechanism, channel },
-                    Part::Clear,
-                    Some(Account(coldkey)),
-                )
-            }
-            names::CHANNEL_COMMITMENT_OPENED => {
-                let (netuid, mechanism, channel, hotkey): (u16, u8, u8, [u8; 32]) =
-                    event.first_fields(names::CHANNEL_COMMITMENT_OPENED, 4)?;
-                (
-                    netuid,
-                    hotkey,
-                    Slot::Channel { mechanism, channel },
-                    Part::Opened,
-                    None,
-                )
-            }
-            _ => return Ok(()),
+    pub fn note(&mut self, event: &Event, position: Position) -> Result<(), ChainError> {
+        let Some(announced) = Announced::from_event(event, position)? else {
+            return Ok(());
         };
 
-        if netuid == self.netuid {
-            let hotkey = Hotkey(Account(hotkey));
-            self.heard.push(Announced {
-                position,
-                event: event.index,
-                hotkey,
-                slot,
-                part,
-                coldkey,
-            });
+        if event.name() == names::COMMITTED_TO_CHANNEL {
+            // The event just before this one came from the same call, and only looked like a plain
+            // commitment.
+            self.noted
+                .pop_if(|last| last.slot == Slot::Plain && last.event + 1 == event.index);
+        }
+        if announced.netuid == self.netuid {
+            self.noted.push(announced);
         }
         Ok(())
     }
 
-    /// A swap clears the old hotkey's owner, who must still count as the payer of what it committed before.
+    /// A swap clears the old hotkey's owner, who must still count as the payer of what it committed
+    /// before.
     pub fn keep_owner(&mut self, hotkey: Hotkey, coldkey: Account) {
-        for earlier in self
-            .heard
-            .iter_mut()
-            .filter(|earlier| earlier.hotkey == hotkey)
-        {
-            earlier.coldkey.get_or_insert(coldkey);
+        for earlier in &mut self.noted {
+            if earlier.hotkey == hotkey {
+                earlier.coldkey.get_or_insert(coldkey);
+            }
         }
     }
 
-    /// It costs one request, or none if nothing was announced.
+    /// Reads the payloads and owners from storage. It costs one request, or none if nothing was
+    /// announced.
     pub async fn read(self, state: &mut State) -> Result<Vec<CommitmentEvent>, ChainError> {
-        let netuid = self.netuid;
-        let standing = newest_in_each_slot(self.heard);
+        let newest = newest_in_each_slot(self.noted);
         let mut queries = Vec::new();
-        for announced in &standing {
-            queries.extend([announced.payload_query(netuid), announced.owner_query()]);
+        for announced in &newest {
+            queries.extend([announced.payload_query(), announced.owner_query()]);
         }
         state.prefetch(queries).await?;
 
         let mut commitments = Vec::new();
-        for announced in standing {
-            let payload = announced.payload(state, netuid).await?;
-            if payload.is_empty() || is_misplaced_list(&announced, &payload) {
+        for announced in newest {
+            let payload = announced.payload(state).await?;
+            if payload.is_empty() || announced.is_misplaced_list(&payload) {
                 continue;
             }
 
@@ -208,16 +238,10 @@ impl Announcements {
                 Some(coldkey) => coldkey,
                 None => Account(state.get(announced.owner_query()).await?),
             };
-            let Announced {
-                position,
-                event,
-                hotkey,
-                ..
-            } = announced;
             commitments.push(CommitmentEvent {
-                position,
-                event,
-                hotkey,
+                position: announced.position,
+                event: announced.event,
+                hotkey: announced.hotkey,
                 coldkey,
                 payload,
             });
@@ -226,26 +250,17 @@ impl Announcements {
     }
 }
 
-/// Storage shows only the last that a block writes to a slot.
-fn newest_in_each_slot(heard: Vec<Announced>) -> Vec<Announced> {
-    let mut newest = BTreeMap::new();
-    for announced in heard {
-        newest.insert(
-            (announced.hotkey, announced.slot, announced.part),
-            announced,
-        );
+/// Storage shows only the last commitment that a block writes to a slot.
+fn newest_in_each_slot(noted: Vec<Announced>) -> Vec<Announced> {
+    let mut by_place = BTreeMap::new();
+    for announced in noted {
+        let place = (announced.hotkey, announced.slot, announced.part);
+        by_place.insert(place, announced);
     }
 
-    let mut standing = Vec::from_iter(newest.into_values());
-    standing.sort_by_key(|announced| announced.event);
-    standing
-}
-
-/// Miners and new validators look for the list in the clear fields of the plain commitment. If running validators
-/// took one from anywhere else, they would follow other campaigns than the rest.
-fn is_misplaced_list(announced: &Announced, payload: &[u8]) -> bool {
-    let is_where_lists_are = announced.slot == Slot::Plain && announced.part == Part::Clear;
-    !is_where_lists_are && ListPointer::decode(payload).is_some()
+    let mut newest = Vec::from_iter(by_place.into_values());
+    newest.sort_by_key(|announced| announced.event);
+    newest
 }
 
 /// A stored commitment's block, and its `Raw` and `BigRaw` fields, joined.
@@ -261,35 +276,47 @@ pub(crate) fn clear_fields(stored: Value) -> Result<(BlockNumber, Vec<u8>), Chai
     Ok((BlockNumber(block as u64), payload))
 }
 
-/// Walks by shape, so that new wrappers and new kinds of field change nothing.
-fn collect_raw(value: &Value, inside_raw: bool, payload: &mut Vec<u8>) {
+/// Appends the bytes of every raw field in `value`. It walks by shape, so that new wrappers and new
+/// kinds of field change nothing.
+fn collect_raw(value: &Value, is_inside_raw: bool, payload: &mut Vec<u8>) {
     match &value.value {
-        ValueDef::Composite(parts) => parts
-            .values()
-            .for_each(|part| collect_raw(part, inside_raw, payload)),
-        ValueDef::Variant(field) if field.name.starts_with("Raw") || field.name == "BigRaw" => {
-            field
-                .values
-                .values()
-                .for_each(|part| collect_raw(part, true, payload));
+        ValueDef::Composite(parts) => {
+            for part in parts.values() {
+                collect_raw(part, is_inside_raw, payload);
+            }
         }
-        ValueDef::Primitive(_) if inside_raw => {
-            payload.extend(value.as_u128().and_then(|byte| u8::try_from(byte).ok()))
+        ValueDef::Variant(field) if field.name.starts_with("Raw") || field.name == "BigRaw" => {
+            for part in field.values.values() {
+                collect_raw(part, true, payload);
+            }
+        }
+        ValueDef::Primitive(_) if is_inside_raw => {
+            let byte = value.as_u128().and_then(|byte| u8::try_from(byte).ok());
+            payload.extend(byte);
         }
         _ => {}
     }
 }
 
+/// Timelocked fields that the chain has opened, each with the block that opened it.
+type OpenedFields = Vec<(Vec<u8>, u64)>;
+
+/// The fields that `block` opened, joined.
+fn opened_in(block: BlockNumber, opened: &[(Vec<u8>, u64)]) -> Vec<u8> {
+    let mut payload = Vec::new();
+    for (field, opened_at) in opened {
+        if *opened_at == block.0 {
+            payload.extend_from_slice(without_length_prefix(field));
+        }
+    }
+    payload
+}
+
 /// One of the SDK's helpers puts a SCALE length before the text, and the other does not.
-fn opened_in(block: BlockNumber, opened: Vec<(Vec<u8>, u64)>) -> Vec<u8> {
-    let fields = opened
-        .iter()
-        .filter(|(_, at)| *at == block.0)
-        .map(|(field, _)| {
-            let mut rest = &field[..];
-            let has_length = Compact::<u32>::decode(&mut rest)
-                .is_ok_and(|Compact(length)| length as usize == rest.len());
-            if has_length { rest } else { field }
-        });
-    fields.flatten().copied().collect()
+fn without_length_prefix(field: &[u8]) -> &[u8] {
+    let mut rest = field;
+    match Compact::<u32>::decode(&mut rest) {
+        Ok(Compact(length)) if length as usize == rest.len() => rest,
+        _ => field,
+    }
 }

@@ -4,28 +4,31 @@ use scrutineer_config::{Account, BlockNumber, Hotkey, Position, Rao};
 use serde::{Deserialize, Serialize};
 
 use crate::announced::Announcements;
-use crate::events::{self, Event};
+use crate::events::Event;
 use crate::runtime::Runtime;
-use crate::state::{EVENTS, State};
-use crate::{BlockHash, ChainError, names};
+use crate::state::State;
+use crate::{BlockHash, ChainError, CommitmentEvent, names};
 
-/// How the accounts begin in which Subtensor keeps staked TAO. Staking moves it with an ordinary transfer event.
-const SUBTENSORS_ACCOUNTS: &[u8] = b"modlsubtensr";
+/// The prefix of the accounts in which Subtensor keeps staked TAO. Staking moves it there with an
+/// ordinary transfer event, which is no payment.
+const STAKING_ACCOUNT_PREFIX: &[u8] = b"modlsubtensr";
 
 #[derive(Debug, Clone, Default, PartialEq, Eq)]
 #[non_exhaustive]
 pub struct Block {
     pub number: BlockNumber,
     pub hash: BlockHash,
-    /// Transfers that extrinsics made, however they were wrapped. The runtime's own bookkeeping is left out.
+    /// Transfers that extrinsics made, however they were wrapped. The runtime's own bookkeeping is
+    /// left out.
     pub transfers: Vec<Transfer>,
-    /// The subnet's commitments in chain order, plain ones and those on any channel. Of two that a hotkey writes to
-    /// one place, storage shows only the second. A timelocked one comes in the block that opens it.
+    /// The subnet's commitments in chain order, plain ones and those on any channel. Of two that a
+    /// hotkey writes to one place, storage shows only the second. A timelocked one comes in the
+    /// block that opens it.
     pub commitments: Vec<CommitmentEvent>,
     /// The mechanisms and validators whose timelocked weights the chain opened and applied.
     pub weights_revealed: Vec<(u8, Hotkey)>,
-    /// Swaps on this subnet, and on all subnets at once, in chain order. The old hotkey need not have a uid here:
-    /// one that has lost its uid may still be owed pay.
+    /// Swaps on this subnet, and on all subnets at once, in chain order. The old hotkey need not
+    /// have a uid here: one that has lost its uid may still be owed pay.
     pub hotkey_swaps: Vec<HotkeySwap>,
 }
 
@@ -49,17 +52,6 @@ pub struct Transfer {
     pub amount: Rao,
 }
 
-#[derive(Debug, Clone, PartialEq, Eq)]
-pub struct CommitmentEvent {
-    pub position: Position,
-    pub event: u32,
-    pub hotkey: Hotkey,
-    /// The hotkey's owner at this block.
-    pub coldkey: Account,
-    /// The `Raw` and `BigRaw` fields, joined; or the timelocked ones, once they are open.
-    pub payload: Vec<u8>,
-}
-
 impl Block {
     /// `state` must hold the events. A block with commitments costs one more request.
     pub(crate) async fn read(mut state: State, netuid: u16) -> Result<Self, ChainError> {
@@ -69,26 +61,29 @@ impl Block {
             hash: state.hash,
             ..Self::default()
         };
+        // Genesis has no events.
         if block.number == BlockNumber(0) {
             return Ok(block);
         }
 
-        let events = state.take_raw(&EVENTS);
-        let announcements = block.digest(&state.runtime, events, netuid)?;
+        let events = state.take_events();
+        let announcements = block.note_events(&state.runtime, &events, netuid)?;
         block.commitments = announcements.read(&mut state).await?;
         Ok(block)
     }
 
-    fn digest(
+    /// Fills in all but the commitments, whose payloads must still be read from storage.
+    fn note_events(
         &mut self,
         runtime: &Runtime,
-        events: Option<Vec<u8>>,
+        events: &[u8],
         netuid: u16,
     ) -> Result<Announcements, ChainError> {
         let mut announcements = Announcements::new(netuid);
         let mut next_extrinsic = 0;
-        events::walk(runtime, events, |event| {
-            // Channels open at the end of a block, and so after a payment that was made in it.
+        runtime.walk_events(events, |event| {
+            // An event that no extrinsic made is placed after the extrinsics so far. A channel
+            // opens at the end of a block, and so after a payment that was made in it.
             let position = Position {
                 block: self.number,
                 extrinsic: event.extrinsic.unwrap_or(next_extrinsic),
@@ -104,15 +99,9 @@ impl Block {
                 names::WEIGHTS_REVEALED => self.note_reveal(event, netuid),
                 names::HOTKEY_SWAPPED => self.note_swap(event, &mut announcements),
                 names::HOTKEY_SWAPPED_ON_SUBNET => {
-                    let (_, _, _, subnet): ([u8; 32], [u8; 32], [u8; 32], u16) =
-                        event.first_fields(names::HOTKEY_SWAPPED_ON_SUBNET, 4)?;
-                    if subnet == netuid {
-                        self.note_swap(event, &mut announcements)
-                    } else {
-                        Ok(())
-                    }
+                    self.note_swap_on_subnet(event, netuid, &mut announcements)
                 }
-                _ => announcements.hear(event, position),
+                _ => announcements.note(event, position),
             }
         })?;
         Ok(announcements)
@@ -120,7 +109,9 @@ impl Block {
 
     fn note_transfer(&mut self, event: &Event, position: Position) -> Result<(), ChainError> {
         let (from, to, amount): ([u8; 32], [u8; 32], u64) = event.fields(names::TRANSFERRED)?;
-        if !from.starts_with(SUBTENSORS_ACCOUNTS) && !to.starts_with(SUBTENSORS_ACCOUNTS) {
+        let is_staking =
+            from.starts_with(STAKING_ACCOUNT_PREFIX) || to.starts_with(STAKING_ACCOUNT_PREFIX);
+        if !is_staking {
             self.transfers.push(Transfer {
                 position,
                 event: event.index,
@@ -133,13 +124,28 @@ impl Block {
     }
 
     fn note_reveal(&mut self, event: &Event, netuid: u16) -> Result<(), ChainError> {
-        let (index, validator): (u16, [u8; 32]) = event.fields(names::WEIGHTS_REVEALED)?;
-        if index % names::MECHANISM_STRIDE == netuid {
-            let mechanism = (index / names::MECHANISM_STRIDE) as u8;
+        let (mechanism_index, validator): (u16, [u8; 32]) =
+            event.fields(names::WEIGHTS_REVEALED)?;
+        if mechanism_index % names::MECHANISM_STRIDE == netuid {
+            let mechanism = (mechanism_index / names::MECHANISM_STRIDE) as u8;
             self.weights_revealed
                 .push((mechanism, Hotkey(Account(validator))));
         }
         Ok(())
+    }
+
+    fn note_swap_on_subnet(
+        &mut self,
+        event: &Event,
+        netuid: u16,
+        announcements: &mut Announcements,
+    ) -> Result<(), ChainError> {
+        let (_coldkey, _old, _new, swapped_on): ([u8; 32], [u8; 32], [u8; 32], u16) =
+            event.first_fields(names::HOTKEY_SWAPPED_ON_SUBNET, 4)?;
+        if swapped_on != netuid {
+            return Ok(());
+        }
+        self.note_swap(event, announcements)
     }
 
     /// Both kinds of swap event begin with the same three fields.
@@ -183,7 +189,7 @@ mod outside_data {
             let transfers = |bytes: &[u8]| {
                 let mut block = Block::default();
                 block
-                    .digest(&runtime, Some(bytes.into()), 1)
+                    .note_events(&runtime, bytes, 1)
                     .map(|_| block.transfers)
             };
 

@@ -1,17 +1,21 @@
-//! Spaces out the requests to one endpoint, and slows down further when it says that they are too many.
+//! Spaces out the requests to one endpoint, and slows down further when it says that they are too
+//! many.
 
 use std::sync::{Mutex, PoisonError};
 use std::time::Duration;
 
 use tokio::time::Instant;
 
-use crate::ChainError;
-use crate::refusal::Refusal;
+use crate::{ChainError, Refusal};
 
 const FIRST_PAUSE: Duration = Duration::from_secs(1);
 const LONGEST_PAUSE: Duration = Duration::from_secs(64);
-/// The range of the gap between requests after a refusal, where the budget's own is smaller.
-const GAP_AFTER_REFUSAL: [Duration; 2] = [Duration::from_millis(20), Duration::from_secs(4)];
+/// A refusal doubles the gap between requests within these bounds, unless the budget's own is
+/// wider.
+const LEAST_GAP_AFTER_REFUSAL: Duration = Duration::from_millis(20);
+const MOST_GAP_AFTER_REFUSAL: Duration = Duration::from_secs(4);
+/// Each answer narrows the gap by one part in this many.
+const RECOVERY_DIVISOR: u32 = 256;
 const MOST_IN_FLIGHT: usize = 32;
 
 pub(crate) struct Budget {
@@ -23,10 +27,37 @@ pub(crate) struct Budget {
 
 #[derive(Clone, Copy)]
 struct Pace {
+    /// The time between two requests.
     gap: Duration,
     next_turn: Instant,
+    /// How long the next refusal will stop all requests.
     next_pause: Duration,
     refused_at: Option<Instant>,
+}
+
+impl Pace {
+    /// Only the reply to a request that was sent after the last refusal says anything of this pace.
+    fn was_in_force_at(&self, sent_at: Instant) -> bool {
+        self.refused_at
+            .is_none_or(|refused_at| refused_at < sent_at)
+    }
+
+    fn postpone_to(&mut self, time: Instant) {
+        self.next_turn = self.next_turn.max(time);
+    }
+
+    fn speed_up(&mut self, least_gap: Duration) {
+        self.gap = (self.gap - self.gap / RECOVERY_DIVISOR).max(least_gap);
+        self.next_pause = FIRST_PAUSE;
+    }
+
+    fn slow_down(&mut self, now: Instant, least_gap: Duration) {
+        let doubled = (self.gap * 2).clamp(LEAST_GAP_AFTER_REFUSAL, MOST_GAP_AFTER_REFUSAL);
+        self.gap = doubled.max(least_gap);
+        self.postpone_to(now + self.next_pause);
+        self.next_pause = (self.next_pause * 2).min(LONGEST_PAUSE);
+        self.refused_at = Some(now);
+    }
 }
 
 impl Budget {
@@ -49,21 +80,23 @@ impl Budget {
     }
 
     /// How many requests a pipeline may queue, so that any other waits about a second at most.
-    pub fn depth(&self) -> usize {
-        let gap = self.change(|pace| pace.gap);
-        (Duration::from_secs(1).div_duration_f64(gap) as usize).clamp(2, MOST_IN_FLIGHT)
+    pub fn pipeline_depth(&self) -> usize {
+        let gap = self.with_pace(|pace| pace.gap);
+        let per_second = Duration::from_secs(1).div_duration_f64(gap) as usize;
+        per_second.clamp(2, MOST_IN_FLIGHT)
     }
 
     /// Waits for a request's turn, and returns its time.
     ///
-    /// While the endpoint has asked for a long wait, it fails at once, so that another endpoint can be tried.
+    /// While the endpoint has asked for a long wait, it fails at once, so that another endpoint can
+    /// be tried.
     pub async fn turn(&self) -> Result<Instant, ChainError> {
         let _first_in_line = self.queue.lock().await;
         loop {
             let now = Instant::now();
-            let due = self.change(|pace| pace.next_turn);
+            let due = self.with_pace(|pace| pace.next_turn);
             if due <= now {
-                self.change(|pace| pace.next_turn = pace.next_turn.max(now + pace.gap));
+                self.with_pace(|pace| pace.postpone_to(now + pace.gap));
                 return Ok(now);
             }
             if due - now > LONGEST_PAUSE.max(self.least_gap) {
@@ -78,10 +111,9 @@ impl Budget {
     }
 
     pub fn answered(&self, sent_at: Instant) {
-        self.change(|pace| {
-            if pace.refused_at.is_none_or(|refusal| refusal < sent_at) {
-                pace.gap = (pace.gap - pace.gap / 256).max(self.least_gap);
-                pace.next_pause = FIRST_PAUSE;
+        self.with_pace(|pace| {
+            if pace.was_in_force_at(sent_at) {
+                pace.speed_up(self.least_gap);
             }
         });
     }
@@ -89,30 +121,23 @@ impl Budget {
     /// Requests that were in flight together count as one refusal.
     pub fn refused(&self, sent_at: Instant, refusal: &Refusal) {
         let now = Instant::now();
-        self.change(|pace| {
-            pace.next_turn = pace.next_turn.max(now + refusal.wait.unwrap_or_default());
-            if pace
-                .refused_at
-                .is_none_or(|refused_at| refused_at < sent_at)
-            {
-                let [least, most] = GAP_AFTER_REFUSAL;
-                *pace = Pace {
-                    gap: (pace.gap * 2).clamp(least, most).max(self.least_gap),
-                    next_turn: pace.next_turn.max(now + pace.next_pause),
-                    next_pause: (pace.next_pause * 2).min(LONGEST_PAUSE),
-                    refused_at: Some(now),
-                };
-                let pause = pace.next_turn - now;
-                tracing::warn!(
-                    "the endpoint limits our requests with {}; pausing for {pause:.0?}",
-                    refusal.answer
-                );
+        self.with_pace(|pace| {
+            pace.postpone_to(now + refusal.wait.unwrap_or_default());
+            if !pace.was_in_force_at(sent_at) {
+                return;
             }
+
+            pace.slow_down(now, self.least_gap);
+            let pause = pace.next_turn - now;
+            tracing::warn!(
+                "the endpoint limits our requests with {}; pausing for {pause:.0?}",
+                refusal.answer
+            );
         });
     }
 
-    fn change<T>(&self, change: impl FnOnce(&mut Pace) -> T) -> T {
-        change(&mut self.pace.lock().unwrap_or_else(PoisonError::into_inner))
+    fn with_pace<T>(&self, access: impl FnOnce(&mut Pace) -> T) -> T {
+        access(&mut self.pace.lock().unwrap_or_else(PoisonError::into_inner))
     }
 }
 
@@ -147,7 +172,8 @@ mod tests {
 
     #[tokio::test(start_paused = true)]
     async fn turns_are_evenly_spaced_and_a_quiet_spell_saves_none_up() {
-        let (budget, start) = (Budget::new(Some(2.0)), Instant::now());
+        let budget = Budget::new(Some(2.0));
+        let start = Instant::now();
         tokio::time::sleep(Duration::from_secs(10)).await;
         let turns = futures::future::try_join_all((0..4).map(|_| budget.turn()))
             .await
@@ -161,14 +187,15 @@ mod tests {
     #[tokio::test(start_paused = true)]
     async fn pauses_double_while_refusals_last_and_the_pace_recovers_afterwards() {
         let budget = Budget::new(Some(100.0));
-        let (mut last, mut pauses) = (budget.turn().await.unwrap(), Vec::new());
+        let mut last = budget.turn().await.unwrap();
+        let mut pauses = Vec::new();
         for _ in 0..8 {
             (0..5).for_each(|_| budget.refused(last, &refusal(None)));
             let turn = budget.turn().await.unwrap();
             pauses.push((turn - std::mem::replace(&mut last, turn)).as_secs());
         }
         assert_eq!(
-            (pauses, budget.depth()),
+            (pauses, budget.pipeline_depth()),
             (vec![1, 2, 4, 8, 16, 32, 64, 64], 2)
         );
 
@@ -176,7 +203,7 @@ mod tests {
             budget.answered(budget.turn().await.unwrap());
         }
         assert_eq!(
-            budget.change(|pace| (pace.gap, pace.next_pause)),
+            budget.with_pace(|pace| (pace.gap, pace.next_pause)),
             (Duration::from_millis(10), FIRST_PAUSE)
         );
     }

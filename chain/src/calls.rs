@@ -1,21 +1,17 @@
 //! The calls that the client signs.
 
 use scale_value::Value;
-use scrutineer_config::{Account, Position, Rao};
+use scrutineer_config::{Account, Hotkey, Position, Rao};
 
-use crate::client::number;
-use crate::transaction::OnLapse;
+use crate::state::number;
+use crate::transaction::{Call, OnLapse};
 use crate::{ChainError, Client, Keypair, Submitted, Subnet, names, timelocked};
 
 /// The most bytes that one commitment holds.
 pub const PAYLOAD_LIMIT: usize = 1536;
-
-pub(crate) fn transfer_arguments(to: Account, amount: Rao) -> Vec<Value> {
-    vec![
-        Value::unnamed_variant("Id", [Value::from_bytes(to.0)]),
-        number(amount.0),
-    ]
-}
+const MOST_FIELDS: usize = 3;
+const RAW_FIELD_BYTES: usize = 128;
+const BIG_RAW_FIELD_BYTES: usize = 512;
 
 impl Client {
     /// Returns once its block is final, as [`Submitted::included`] does.
@@ -25,15 +21,9 @@ impl Client {
         to: Account,
         amount: Rao,
     ) -> Result<Position, ChainError> {
-        self.submit(
-            from,
-            names::TRANSFER,
-            transfer_arguments(to, amount),
-            OnLapse::SignAgain,
-        )
-        .await?
-        .included()
-        .await
+        let call = transfer_call(to, amount);
+        let submitted = self.submit(from, call, OnLapse::SignAgain, None).await?;
+        submitted.included().await
     }
 
     /// Returns once its block is final, as [`Submitted::included`] does.
@@ -42,36 +32,13 @@ impl Client {
         hotkey: &Keypair,
         payload: &[u8],
     ) -> Result<Position, ChainError> {
-        let arguments = self.commitment_arguments(payload)?;
-        self.submit(hotkey, names::SET_COMMITMENT, arguments, OnLapse::SignAgain)
-            .await?
-            .included()
-            .await
+        let call = self.commitment_call(payload)?;
+        let submitted = self.submit(hotkey, call, OnLapse::SignAgain, None).await?;
+        submitted.included().await
     }
 
-    pub(crate) fn commitment_arguments(&self, payload: &[u8]) -> Result<Vec<Value>, ChainError> {
-        let field =
-            |name: String, piece: &[u8]| Value::unnamed_variant(name, [Value::from_bytes(piece)]);
-        // Other readers know only `Raw` fields, so `BigRaw` is kept for what does not fit in three.
-        let fields: Vec<_> = match payload.len() {
-            0..=384 => payload
-                .chunks(128)
-                .map(|piece| field(format!("Raw{}", piece.len()), piece))
-                .collect(),
-            385..=PAYLOAD_LIMIT => payload
-                .chunks(512)
-                .map(|piece| field("BigRaw".into(), piece))
-                .collect(),
-            length => return Err(ChainError::PayloadTooLong(length)),
-        };
-        let info = Value::named_composite([(
-            "fields",
-            Value::unnamed_composite([Value::unnamed_composite(fields)]),
-        )]);
-        Ok(vec![self.netuid(), info])
-    }
-
-    /// Sends (uid, value) pairs, timelocked or in the clear as `subnet` demands. Ask [`Subnet::check_weights`] first.
+    /// Sends (uid, value) pairs, timelocked or in the clear as `subnet` demands. Ask
+    /// [`Subnet::check_weights`] first.
     pub async fn send_weights<'a>(
         &'a self,
         hotkey: &'a Keypair,
@@ -79,32 +46,103 @@ impl Client {
         weights: &[(u16, u16)],
         version_key: u64,
     ) -> Result<Submitted<'a>, ChainError> {
-        let (call, rest) = if subnet.commit_reveal {
-            let earlier = subnet
-                .validator
-                .as_ref()
-                .map_or(&[][..], |validator| &validator.sealed_to);
-            let round = subnet.epoch.reveal_round_after(
-                earlier,
-                self.settings.block_ms,
-                &self.settings.drand,
-            );
-            let plaintext = timelocked::plaintext(hotkey.hotkey(), weights, version_key);
-            let sealed =
-                Value::from_bytes(timelocked::seal(&plaintext, round, &self.settings.drand)?);
-            (
-                names::COMMIT_WEIGHTS,
-                [sealed, number(round), number(timelocked::VERSION)],
-            )
+        let call = if subnet.commit_reveal {
+            self.timelocked_weights_call(hotkey.hotkey(), subnet, weights, version_key)?
         } else {
-            let uids = Value::unnamed_composite(weights.iter().map(|(uid, _)| number(*uid)));
-            let values = Value::unnamed_composite(weights.iter().map(|(_, value)| number(*value)));
-            (names::SET_WEIGHTS, [uids, values, number(version_key)])
+            self.clear_weights_call(subnet, weights, version_key)
         };
-        let arguments = [self.netuid(), number(subnet.mechanism)]
-            .into_iter()
-            .chain(rest)
-            .collect();
-        self.submit(hotkey, call, arguments, OnLapse::GiveUp).await
+        self.submit(hotkey, call, OnLapse::GiveUp, None).await
     }
+
+    pub(crate) fn commitment_call(&self, payload: &[u8]) -> Result<Call, ChainError> {
+        if payload.len() > PAYLOAD_LIMIT {
+            return Err(ChainError::PayloadTooLong(payload.len()));
+        }
+
+        // The list of fields is a `BoundedVec`, which wraps the list itself.
+        let fields = Value::unnamed_composite(commitment_fields(payload));
+        let info = Value::named_composite([("fields", Value::unnamed_composite([fields]))]);
+        Ok(Call {
+            name: names::SET_COMMITMENT,
+            arguments: vec![self.netuid(), info],
+        })
+    }
+
+    fn timelocked_weights_call(
+        &self,
+        hotkey: Hotkey,
+        subnet: &Subnet,
+        weights: &[(u16, u16)],
+        version_key: u64,
+    ) -> Result<Call, ChainError> {
+        let drand = &self.settings.drand;
+        let earlier_rounds: &[u64] = match &subnet.validator {
+            Some(validator) => &validator.sealed_to,
+            None => &[],
+        };
+        let round = subnet
+            .epoch
+            .reveal_round_after(earlier_rounds, self.settings.block_ms, drand);
+
+        let plaintext = timelocked::plaintext(hotkey, weights, version_key);
+        let sealed = timelocked::seal(&plaintext, round, drand)?;
+        Ok(Call {
+            name: names::COMMIT_WEIGHTS,
+            arguments: vec![
+                self.netuid(),
+                number(subnet.mechanism),
+                Value::from_bytes(sealed),
+                number(round),
+                number(timelocked::VERSION),
+            ],
+        })
+    }
+
+    fn clear_weights_call(
+        &self,
+        subnet: &Subnet,
+        weights: &[(u16, u16)],
+        version_key: u64,
+    ) -> Call {
+        let uids = Value::unnamed_composite(weights.iter().map(|(uid, _)| number(*uid)));
+        let values = Value::unnamed_composite(weights.iter().map(|(_, value)| number(*value)));
+        Call {
+            name: names::SET_WEIGHTS,
+            arguments: vec![
+                self.netuid(),
+                number(subnet.mechanism),
+                uids,
+                values,
+                number(version_key),
+            ],
+        }
+    }
+}
+
+pub(crate) fn transfer_call(to: Account, amount: Rao) -> Call {
+    let recipient = Value::unnamed_variant("Id", [Value::from_bytes(to.0)]);
+    Call {
+        name: names::TRANSFER,
+        arguments: vec![recipient, number(amount.0)],
+    }
+}
+
+/// Other readers know only `Raw` fields, so `BigRaw` is kept for what does not fit in those.
+fn commitment_fields(payload: &[u8]) -> Vec<Value> {
+    if payload.len() <= MOST_FIELDS * RAW_FIELD_BYTES {
+        // Each length has a variant of its own, up to `Raw128`.
+        payload
+            .chunks(RAW_FIELD_BYTES)
+            .map(|piece| field(format!("Raw{}", piece.len()), piece))
+            .collect()
+    } else {
+        payload
+            .chunks(BIG_RAW_FIELD_BYTES)
+            .map(|piece| field("BigRaw".into(), piece))
+            .collect()
+    }
+}
+
+fn field(variant: String, bytes: &[u8]) -> Value {
+    Value::unnamed_variant(variant, [Value::from_bytes(bytes)])
 }

@@ -6,20 +6,17 @@ use std::time::{Duration, Instant};
 
 use scale_value::Value;
 use scrutineer_config::{BlockNumber, ChainSettings};
-use serde_json::json;
 use tokio::sync::Mutex;
 
 use crate::budget::Budget;
-use crate::pool::Pool;
+use crate::pool::{Endpoint, Pool};
 use crate::runtime::Runtimes;
-use crate::socket::{Hex, Socket};
-use crate::state::State;
+use crate::socket::Socket;
+use crate::state::{State, number};
 use crate::watchdog::Watchdog;
-use crate::{ChainError, needs};
+use crate::{BlockHash, ChainError};
 
 const REST_BETWEEN_TRIES: Duration = Duration::from_secs(1);
-
-pub type BlockHash = [u8; 32];
 
 /// A client for one subnet. It reads finalized blocks only, and tasks may share it.
 pub struct Client {
@@ -39,7 +36,8 @@ pub enum OnRefusal {
 }
 
 impl Client {
-    /// The first endpoint that answers decides which chain this is. Its runtime must have all that a validator needs.
+    /// The first endpoint that answers decides which chain this is. Its runtime must have all that
+    /// a validator needs.
     pub async fn connect(settings: &ChainSettings) -> Result<Self, ChainError> {
         Self::connect_to(settings, None, OnRefusal::Fail).await
     }
@@ -50,7 +48,8 @@ impl Client {
         genesis: Option<BlockHash>,
         on_refusal: OnRefusal,
     ) -> Result<Self, ChainError> {
-        // They outlive each try, since they hold how long each endpoint has asked us to wait.
+        // The budgets outlive each try, since they hold how long each endpoint has asked us to
+        // wait.
         let mut budgets = HashMap::new();
         loop {
             match Self::open(settings, genesis, &mut budgets).await {
@@ -67,47 +66,44 @@ impl Client {
         genesis: Option<BlockHash>,
         budgets: &mut HashMap<String, Arc<Budget>>,
     ) -> Result<Self, ChainError> {
-        let mut pool = |kind, urls: Vec<String>| {
-            let with_budget = |url: String| {
-                let budget = budgets
-                    .entry(url.clone())
-                    .or_insert_with(|| Arc::new(Budget::new(settings.budget(&url))));
-                (url, budget.clone())
-            };
-            Pool::new(
-                kind,
-                urls.into_iter().map(with_budget).collect(),
-                Duration::from_secs(settings.timeout_s),
-            )
-        };
-        let endpoints = pool(
-            "endpoint",
-            [
-                vec![settings.endpoint.clone()],
-                settings.fallback_endpoints.clone(),
-            ]
-            .concat(),
+        let mut urls = vec![settings.endpoint.clone()];
+        urls.extend_from_slice(&settings.fallback_endpoints);
+        let endpoints = new_pool("endpoint", &urls, settings, budgets);
+        let genesis = endpoints
+            .with(genesis, async |socket| Ok(socket.genesis))
+            .await?;
+        let archives = new_pool(
+            "archive endpoint",
+            &settings.archive_endpoints,
+            settings,
+            budgets,
         );
+
         let client = Self {
             settings: settings.clone(),
-            genesis: endpoints
-                .with(genesis, async |socket| Ok(socket.genesis))
-                .await?,
             endpoints,
-            archives: pool("archive endpoint", settings.archive_endpoints.clone()),
+            archives,
             runtimes: Runtimes::default(),
+            genesis,
             watchdog: Watchdog::new(Duration::from_secs(settings.stall_after_s)).into(),
         };
-        let check = |state: State| async move {
-            needs::check(&state.runtime, &needs::to_validate(&state.runtime))
-        };
-        let mut outcome = client.read_head(check).await;
+
+        // A fault moves the pool on to its next endpoint, so each fallback gets a try.
+        let mut outcome = client.check_runtime().await;
         for _ in &settings.fallback_endpoints {
-            if outcome.as_ref().is_err_and(ChainError::is_the_endpoints) {
-                outcome = client.read_head(check).await;
+            if outcome.as_ref().is_err_and(ChainError::is_endpoint_fault) {
+                outcome = client.check_runtime().await;
             }
         }
         outcome.map(|()| client)
+    }
+
+    async fn check_runtime(&self) -> Result<(), ChainError> {
+        self.read_head(|state| async move {
+            let needs = state.runtime.needs_to_validate();
+            state.runtime.require(&needs)
+        })
+        .await
     }
 
     pub fn genesis(&self) -> BlockHash {
@@ -119,15 +115,14 @@ impl Client {
         self.next_head(BlockNumber(0)).await
     }
 
-    /// As [`Self::finalized_head`], after waiting up to one block time for the head to reach `block`.
+    /// As [`Self::finalized_head`], after waiting up to one block time for the head to reach
+    /// `block`.
     pub async fn next_head(&self, block: BlockNumber) -> Result<BlockNumber, ChainError> {
         self.with_endpoint(|socket| async move {
-            let head = socket.head_from(block, self.block_time()).await?;
-            self.watchdog
-                .lock()
-                .await
-                .observe(head, Instant::now())
-                .map(|()| head)
+            let head = socket.wait_for_head(block, self.block_time()).await?;
+            let mut watchdog = self.watchdog.lock().await;
+            watchdog.observe(head, Instant::now())?;
+            Ok(head)
         })
         .await
     }
@@ -141,11 +136,9 @@ impl Client {
         F: Future<Output = Result<T, ChainError>>,
     {
         self.with_endpoint(|socket| async move {
-            let hash = socket
-                .request::<Hex>("chain_getFinalizedHead", json!([]))
-                .await?
-                .into_hash()?;
-            read(State::open(socket, &self.runtimes, hash, &[]).await?).await
+            let hash = socket.finalized_hash().await?;
+            let state = State::open(socket, &self.runtimes, hash).await?;
+            read(state).await
         })
         .await
     }
@@ -164,11 +157,28 @@ impl Client {
         Duration::from_millis(self.settings.block_ms)
     }
 
+    /// The netuid as an argument of a call.
     pub(crate) fn netuid(&self) -> Value {
         number(self.settings.netuid)
     }
 }
 
-pub(crate) fn number(value: impl Into<u128>) -> Value {
-    Value::u128(value.into())
+/// A URL that is listed twice, in one pool or in two, has one budget.
+fn new_pool(
+    kind: &'static str,
+    urls: &[String],
+    settings: &ChainSettings,
+    budgets: &mut HashMap<String, Arc<Budget>>,
+) -> Pool {
+    let mut endpoints = Vec::new();
+    for url in urls {
+        let budget = budgets
+            .entry(url.clone())
+            .or_insert_with(|| Arc::new(Budget::new(settings.budget(url))));
+        endpoints.push(Endpoint {
+            url: url.clone(),
+            budget: budget.clone(),
+        });
+    }
+    Pool::new(kind, endpoints, Duration::from_secs(settings.timeout_s))
 }

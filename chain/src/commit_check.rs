@@ -3,9 +3,8 @@
 use scale_value::{At, Value};
 use scrutineer_config::{BlockNumber, Hotkey};
 
-use crate::client::number;
 use crate::error::incompatible;
-use crate::state::{Query, State};
+use crate::state::{Query, State, number};
 use crate::{ChainError, Client, EpochSchedule, PAYLOAD_LIMIT, names};
 
 /// A commitment uses up at least this much of the quota.
@@ -15,8 +14,8 @@ const LEAST_BYTES: u64 = 100;
 #[non_exhaustive]
 pub enum CommitRefusal {
     #[error(
-        "free commitments are off on this subnet, since its owner has set a burn on channel 0 of mechanism 0; \
-         the owner must turn that burn off"
+        "free commitments are off on this subnet, since its owner has set a burn on channel 0 of \
+         mechanism 0; the owner must turn that burn off"
     )]
     FreeCommitmentsOff,
     #[error(
@@ -26,13 +25,15 @@ pub enum CommitRefusal {
     #[error("the commitment counts as {bytes} bytes, past the chain's limit of {limit}")]
     TooLong { bytes: u64, limit: u64 },
     #[error(
-        "the hotkey has spent its quota of commitments for this epoch; try again from block {renewed_at}"
+        "the hotkey has spent its quota of commitments for this epoch; \
+         try again from block {renewed_at}"
     )]
     QuotaSpent { renewed_at: BlockNumber },
 }
 
 impl Client {
-    /// What the chain would say now to [`Self::set_commitment`] with a payload of this size. It takes three requests.
+    /// What the chain would say now to [`Self::set_commitment`] with a payload of this size. It
+    /// takes three requests.
     pub async fn check_commitment(
         &self,
         hotkey: Hotkey,
@@ -50,10 +51,9 @@ async fn check(
     hotkey: Hotkey,
     payload_bytes: u64,
 ) -> Result<Result<(), CommitRefusal>, ChainError> {
-    let of_hotkey = vec![number(netuid), Value::from_bytes(hotkey.0.0)];
-    let uid = (names::UIDS, of_hotkey.clone());
-    let usage = (names::SPACE_USED, of_hotkey);
-    let quota = (names::SPACE_LIMIT, Vec::new());
+    let uid = Query::of_subnet(names::UIDS, netuid).with_account(hotkey.0);
+    let usage = Query::of_subnet(names::SPACE_USED, netuid).with_account(hotkey.0);
+    let quota = Query::new(names::SPACE_LIMIT);
     let mut queries = EpochSchedule::queries(netuid);
     queries.extend([
         burn_query(netuid),
@@ -66,7 +66,8 @@ async fn check(
     if has_burn(&mut state, netuid).await? {
         return Ok(Err(CommitRefusal::FreeCommitmentsOff));
     }
-    if state.try_get::<u16>(uid).await?.is_none() {
+    let uid: Option<u16> = state.try_get(uid).await?;
+    if uid.is_none() {
         return Ok(Err(CommitRefusal::NotRegistered));
     }
 
@@ -77,9 +78,11 @@ async fn check(
         return Ok(Err(CommitRefusal::TooLong { bytes, limit }));
     }
 
-    // The chain clears the count only at the hotkey's first commitment in a new epoch.
     let epoch = EpochSchedule::read(&mut state, netuid).await?;
-    let used = match state.get_if_known::<(u64, u64)>(usage).await? {
+    let usage: Option<(u64, u64)> = state.get_if_known(usage).await?;
+    // The chain clears the count only at the hotkey's first commitment in a new epoch, so a count
+    // from another epoch is stale.
+    let used = match usage {
         Some((counted_in, used)) if counted_in == epoch.index_of_next_block() => used,
         _ => 0,
     };
@@ -91,11 +94,11 @@ async fn check(
     Ok(Ok(()))
 }
 
-/// Of channel 0 in mechanism 0, whose burn also stops plain commitments.
+/// The burn on channel 0 of mechanism 0, which also stops plain commitments.
 fn burn_query(netuid: u16) -> Query {
     let channel =
         Value::unnamed_composite([number(names::mechanism_index(netuid, 0)), number(0u8)]);
-    (names::COMMITMENT_BURN, vec![channel])
+    Query::new(names::COMMITMENT_BURN).with_key(channel)
 }
 
 async fn has_burn(state: &mut State, netuid: u16) -> Result<bool, ChainError> {

@@ -1,4 +1,5 @@
-//! The commitment payload: `v2|campaign|baseline|hash|url[|payment block|payment extrinsic]`, or v1 JSON.
+//! The commitment payload, which is either v1 JSON or
+//! `v2|campaign|baseline|hash|url[|payment block|payment extrinsic]`.
 
 use std::fmt::{self, Display, Formatter};
 use std::str::FromStr;
@@ -7,6 +8,8 @@ use scrutineer_config::{BlockNumber, CampaignId, GitCommit, ParseError, PatchHas
 use serde::{Deserialize, Serialize};
 
 use crate::error::describe;
+
+const LARGEST_PAYMENT_NUMBER: u32 = (1 << 31) - 1;
 
 #[derive(Debug, Clone, PartialEq, Eq, Serialize, Deserialize)]
 pub struct Commitment {
@@ -48,18 +51,17 @@ impl Commitment {
         }
     }
 
+    /// `parts` are those after the version.
     fn from_v2(parts: &[&str]) -> Result<Self, CommitmentError> {
         match *parts {
             [campaign, baseline, hash, url] => {
-                Self::from_fields([campaign, baseline, hash, url], None)
+                Self::from_fields(campaign, baseline, hash, url, None)
             }
             [campaign, baseline, hash, url, block, extrinsic] => {
                 let block = BlockNumber(payment_number("payment_block", block, 1)?.into());
                 let extrinsic = payment_number("payment_tx", extrinsic, 0)?;
-                Self::from_fields(
-                    [campaign, baseline, hash, url],
-                    Some(Position { block, extrinsic }),
-                )
+                let payment = Position { block, extrinsic };
+                Self::from_fields(campaign, baseline, hash, url, Some(payment))
             }
             _ => Err(CommitmentError::PartCount(parts.len() + 1)),
         }
@@ -68,30 +70,36 @@ impl Commitment {
     fn from_v1(text: &str) -> Result<Self, CommitmentError> {
         #[derive(Deserialize)]
         struct V1 {
-            v: u8,
+            #[serde(rename = "v")]
+            version: u8,
             campaign_id: String,
             baseline_commit: String,
             patch_hash: String,
             retrieval_url: String,
         }
+
         let json: V1 =
             serde_json::from_str(text).map_err(|error| CommitmentError::Json(describe(error)))?;
-        if json.v != 1 {
-            return Err(CommitmentError::Json(format!("`v` is {}", json.v)));
+        if json.version != 1 {
+            return Err(CommitmentError::Json(format!("`v` is {}", json.version)));
         }
         Self::from_fields(
-            [
-                &json.campaign_id,
-                &json.baseline_commit,
-                &json.patch_hash,
-                &json.retrieval_url,
-            ],
+            &json.campaign_id,
+            &json.baseline_commit,
+            &json.patch_hash,
+            &json.retrieval_url,
             None,
         )
     }
 
-    fn from_fields(fields: [&str; 4], payment: Option<Position>) -> Result<Self, CommitmentError> {
-        let [campaign, baseline, hash, url] = fields.map(str::trim);
+    fn from_fields(
+        campaign: &str,
+        baseline: &str,
+        hash: &str,
+        url: &str,
+        payment: Option<Position>,
+    ) -> Result<Self, CommitmentError> {
+        let url = url.trim();
         if !url.starts_with("https://") && !url.starts_with("http://") {
             return Err(CommitmentError::UrlScheme);
         }
@@ -109,19 +117,19 @@ fn field<T: FromStr<Err = ParseError>>(
     name: &'static str,
     text: &str,
 ) -> Result<T, CommitmentError> {
-    text.parse()
+    text.trim()
+        .parse()
         .map_err(|error| CommitmentError::Field(name, error))
 }
 
 fn payment_number(name: &'static str, text: &str, least: u32) -> Result<u32, CommitmentError> {
     let text = text.trim();
-    let number = text
-        .parse()
-        .ok()
-        .filter(|_| text.bytes().all(|byte| byte.is_ascii_digit()));
-    number
-        .filter(|number| (least..1 << 31).contains(number))
-        .ok_or(CommitmentError::PaymentNumber(name, least))
+    // `parse` alone would take a leading `+`.
+    let is_digits = text.bytes().all(|byte| byte.is_ascii_digit());
+    match text.parse::<u32>() {
+        Ok(number) if is_digits && (least..=LARGEST_PAYMENT_NUMBER).contains(&number) => Ok(number),
+        _ => Err(CommitmentError::PaymentNumber(name, least)),
+    }
 }
 
 /// The v2 payload.
@@ -132,9 +140,10 @@ impl Display for Commitment {
             "v2|{}|{}|{}|{}",
             self.campaign_id, self.baseline_commit, self.patch_hash, self.retrieval_url
         )?;
-        self.payment
-            .iter()
-            .try_for_each(|payment| write!(f, "|{}|{}", payment.block, payment.extrinsic))
+        if let Some(payment) = self.payment {
+            write!(f, "|{}|{}", payment.block, payment.extrinsic)?;
+        }
+        Ok(())
     }
 }
 
@@ -161,7 +170,8 @@ mod tests {
 
     #[test]
     fn case_spaces_and_leading_zeros_change_nothing() {
-        let (commit, hash) = ("AB".repeat(20), "CD".repeat(32));
+        let commit = "AB".repeat(20);
+        let hash = "CD".repeat(32);
         let untidy = format!(
             "v2| {} |{commit}|SHA256:{hash}| https://store.example/p.diff |007| 0\n",
             ID.to_uppercase()
@@ -199,10 +209,16 @@ mod tests {
     }
 
     proptest! {
-        #![proptest_config(ProptestConfig { rng_seed: RngSeed::Fixed(1), ..ProptestConfig::default() })]
+        #![proptest_config(ProptestConfig {
+            rng_seed: RngSeed::Fixed(1),
+            ..ProptestConfig::default()
+        })]
 
         #[test]
-        fn a_damaged_payload_is_refused_or_survives_a_round_trip(at in 0usize..190, damage in ".{0,3}") {
+        fn a_damaged_payload_is_refused_or_survives_a_round_trip(
+            at in 0usize..190,
+            damage in ".{0,3}",
+        ) {
             let mut text = payload("|12|3");
             text.insert_str(at.min(text.len()), &damage);
             if let Ok(commitment) = decode(&text) {

@@ -2,16 +2,16 @@
 
 use scrutineer_config::{BlockNumber, Drand};
 
-use crate::client::number;
-use crate::names::{self, Name};
 use crate::state::{Query, State};
-use crate::{ChainError, needs};
+use crate::{ChainError, names};
 
 /// Older runtimes force an epoch when their count of blocks without one passes this.
 const LONGEST_EPOCH: u64 = 50_400;
-/// From this runtime on, the count need only pass the subnet's tempo. Metadata does not show the difference.
+/// From this runtime on, the count need only pass the subnet's tempo. Metadata does not show the
+/// difference.
 const FIRST_SPEC_FORCED_AFTER_TEMPO: u32 = 438;
-/// The pulse is timed for a little after the reveal epoch begins, so that nobody can read it early.
+/// The drand round is timed for a little after the reveal epoch begins, so that nobody can read the
+/// weights early.
 const REVEAL_DELAY_BLOCKS: u64 = 3;
 
 /// The schedule as it stands at block `head`.
@@ -24,77 +24,71 @@ pub struct EpochSchedule {
     pub unix_ms: u64,
     pub index: u64,
     pub started_at: BlockNumber,
+    /// The length of an epoch, in blocks.
     pub tempo: u64,
-    /// Where the owner has asked for an early epoch, else zero.
+    /// The block for which the owner has asked for an early epoch, or zero.
     pub pending_at: u64,
+    /// The chain's count of blocks since an epoch last ran.
     pub blocks_since_step: u64,
-    /// Whether an epoch is forced once `blocks_since_step` passes the tempo. That comes first after a change of
-    /// tempo, which moves `started_at` and leaves the count running.
+    /// Whether an epoch is forced once `blocks_since_step` passes the tempo. That comes first after
+    /// a change of tempo, which moves `started_at` and leaves the count running.
     pub is_forced_after_tempo: bool,
+    /// How many epochs a timelocked commit waits for its reveal.
     pub reveal_period: u64,
-}
-
-fn of_subnet(item: Name, netuid: u16) -> Query {
-    (item, vec![number(netuid)])
 }
 
 impl EpochSchedule {
     /// All that [`Self::read`] needs.
     pub(crate) fn queries(netuid: u16) -> Vec<Query> {
-        use names::*;
         let items = [
-            REVEAL_PERIOD,
-            TEMPO,
-            LAST_EPOCH_BLOCK,
-            PENDING_EPOCH_AT,
-            EPOCH_INDEX,
-            BLOCKS_SINCE_STEP,
+            names::REVEAL_PERIOD,
+            names::TEMPO,
+            names::LAST_EPOCH_BLOCK,
+            names::PENDING_EPOCH_AT,
+            names::EPOCH_INDEX,
+            names::BLOCKS_SINCE_STEP,
         ];
-        let mut queries = Vec::from(items.map(|item| of_subnet(item, netuid)));
-        queries.push((NOW, Vec::new()));
+        let mut queries = Vec::from(items.map(|item| Query::of_subnet(item, netuid)));
+        queries.push(Query::new(names::NOW));
         queries
     }
 
     pub(crate) async fn read(state: &mut State, netuid: u16) -> Result<Self, ChainError> {
-        let known = Self {
+        let common = Self {
             head: state.number,
-            unix_ms: state.get((names::NOW, Vec::new())).await?,
-            tempo: state.get(of_subnet(names::TEMPO, netuid)).await?,
-            reveal_period: state.get(of_subnet(names::REVEAL_PERIOD, netuid)).await?,
+            unix_ms: state.get(Query::new(names::NOW)).await?,
+            tempo: read_number(state, names::TEMPO, netuid).await?,
+            reveal_period: read_number(state, names::REVEAL_PERIOD, netuid).await?,
             ..Self::default()
         };
-        if !needs::has_stateful_epochs(&state.runtime) {
-            return Ok(known.by_block_number(netuid));
+        if !state.runtime.stores_epochs() {
+            return Ok(common.by_block_number(netuid));
         }
 
+        let spec_version = state.runtime.version.spec_version;
         Ok(Self {
-            index: state.get(of_subnet(names::EPOCH_INDEX, netuid)).await?,
-            started_at: BlockNumber(
-                state
-                    .get(of_subnet(names::LAST_EPOCH_BLOCK, netuid))
-                    .await?,
-            ),
-            pending_at: state
-                .get(of_subnet(names::PENDING_EPOCH_AT, netuid))
-                .await?,
-            blocks_since_step: state
-                .get(of_subnet(names::BLOCKS_SINCE_STEP, netuid))
-                .await?,
-            is_forced_after_tempo: state.runtime.version.spec_version
-                >= FIRST_SPEC_FORCED_AFTER_TEMPO,
-            ..known
+            index: read_number(state, names::EPOCH_INDEX, netuid).await?,
+            started_at: BlockNumber(read_number(state, names::LAST_EPOCH_BLOCK, netuid).await?),
+            pending_at: read_number(state, names::PENDING_EPOCH_AT, netuid).await?,
+            blocks_since_step: read_number(state, names::BLOCKS_SINCE_STEP, netuid).await?,
+            is_forced_after_tempo: spec_version >= FIRST_SPEC_FORCED_AFTER_TEMPO,
+            ..common
         })
     }
 
-    /// Before runtime 425, epochs were `tempo + 1` blocks long, and followed from the block number alone.
+    /// Before runtime 425, epochs were `tempo + 1` blocks long, and followed from the block number
+    /// alone.
     fn by_block_number(self, netuid: u16) -> Self {
-        let (length, offset) = (self.tempo.saturating_add(1), u64::from(netuid) + 1);
+        let length = self.tempo.saturating_add(1);
+        let offset = u64::from(netuid) + 1;
         let index = (self.head.0 + offset) / length;
-        let start = |index: u64| index.saturating_mul(length).saturating_sub(offset);
+        let start = index.saturating_mul(length).saturating_sub(offset);
+        let next_start = (index + 1).saturating_mul(length).saturating_sub(offset);
         Self {
             index,
-            started_at: BlockNumber(start(index)),
-            pending_at: start(index + 1),
+            started_at: BlockNumber(start),
+            // The offset cuts the first epoch short, so its end does not follow from the tempo.
+            pending_at: next_start,
             tempo: length,
             ..self
         }
@@ -102,70 +96,82 @@ impl EpochSchedule {
 
     /// The block at which the next epoch begins.
     pub fn next_start(&self) -> BlockNumber {
-        let longest = if self.is_forced_after_tempo {
+        let start = self.scheduled_start().min(self.forced_start());
+        BlockNumber(start).max(self.head.next())
+    }
+
+    /// The next start by the tempo, or at the owner's request if that is sooner.
+    fn scheduled_start(&self) -> u64 {
+        let by_tempo = self.started_at.0.saturating_add(self.tempo);
+        match self.pending_at {
+            0 => by_tempo,
+            by_owner => by_tempo.min(by_owner),
+        }
+    }
+
+    /// The block at which the chain's count of blocks without an epoch passes its limit.
+    fn forced_start(&self) -> u64 {
+        let limit = if self.is_forced_after_tempo {
             self.tempo
         } else {
             LONGEST_EPOCH
         };
-        let by_force = self.head.0.saturating_add(
-            longest
-                .saturating_add(1)
-                .saturating_sub(self.blocks_since_step),
-        );
-        BlockNumber(self.scheduled_start().min(by_force)).max(self.head.next())
+        let blocks_left = limit
+            .saturating_add(1)
+            .saturating_sub(self.blocks_since_step);
+        self.head.0.saturating_add(blocks_left)
+    }
+
+    fn starts_in_next_block(&self) -> bool {
+        self.next_start() == self.head.next()
     }
 
     /// The epoch in which a call counts if the next block includes it.
     pub(crate) fn index_of_next_block(&self) -> u64 {
         self.index
-            .saturating_add(u64::from(self.next_start() == self.head.next()))
-    }
-
-    fn scheduled_start(&self) -> u64 {
-        let by_owner = if self.pending_at == 0 {
-            u64::MAX
-        } else {
-            self.pending_at
-        };
-        self.started_at.0.saturating_add(self.tempo).min(by_owner)
+            .saturating_add(u64::from(self.starts_in_next_block()))
     }
 
     /// The first block that may reveal a commit included in the next block.
     fn reveal_block(&self) -> u64 {
-        let next = self.next_start();
-        match self
-            .reveal_period
-            .saturating_sub((next != self.head.next()).into())
-        {
-            // Reveals run before a block's epoch does, and they foresee only a scheduled one.
-            0 => next
-                .0
-                .saturating_add((next.0 < self.scheduled_start()).into()),
-            later_epochs => next
-                .0
-                .saturating_add(later_epochs.saturating_mul(self.tempo)),
+        let next_start = self.next_start().0;
+        // A commit that counts in this epoch has waited one epoch by the time that the next starts.
+        let epochs_waited = u64::from(!self.starts_in_next_block());
+        let epochs_left = self.reveal_period.saturating_sub(epochs_waited);
+        if epochs_left > 0 {
+            return next_start.saturating_add(epochs_left.saturating_mul(self.tempo));
         }
+
+        // Reveals run before a block's epoch does, and they foresee only a scheduled one. After a
+        // forced epoch they come a block later.
+        let is_forced = next_start < self.scheduled_start();
+        next_start.saturating_add(u64::from(is_forced))
     }
 
-    /// The drand round to seal a commit to. It counts from the chain's time, so the host's clock plays no part.
+    /// The drand round to seal a commit to. It counts from the chain's time, so the host's clock
+    /// plays no part.
     pub fn reveal_round(&self, block_ms: u64, drand: &Drand) -> u64 {
-        let blocks = self
-            .reveal_block()
-            .saturating_sub(self.head.0)
-            .saturating_add(REVEAL_DELAY_BLOCKS);
-        let opens_at = self.unix_ms.saturating_add(blocks.saturating_mul(block_ms));
-        opens_at.saturating_sub(drand.genesis_unix_s.saturating_mul(1000)) / drand.period_ms.max(1)
+        let blocks_to_reveal = self.reveal_block().saturating_sub(self.head.0);
+        let blocks_to_wait = blocks_to_reveal.saturating_add(REVEAL_DELAY_BLOCKS);
+        let opens_at_ms = self
+            .unix_ms
+            .saturating_add(blocks_to_wait.saturating_mul(block_ms));
+
+        let genesis_ms = drand.genesis_unix_s.saturating_mul(1000);
+        opens_at_ms.saturating_sub(genesis_ms) / drand.period_ms.max(1)
     }
 
-    /// The chain opens commits as their rounds come, and the last to open stands. Blocks never keep time exactly, so a
-    /// commit must not take a lower round than the `earlier` ones that it replaces. Those past the reveal epoch never open.
+    /// As [`Self::reveal_round`], for a commit that replaces those sealed to the `earlier` rounds.
+    ///
+    /// The chain opens commits as their rounds come, and the last to open stands. Blocks never keep
+    /// time exactly, so a commit must not take a lower round than those that it replaces.
     pub(crate) fn reveal_round_after(&self, earlier: &[u64], block_ms: u64, drand: &Drand) -> u64 {
         let round = self.reveal_round(block_ms, drand);
-        let open_ms = self
-            .tempo
-            .saturating_sub(REVEAL_DELAY_BLOCKS)
-            .saturating_mul(block_ms);
-        let too_late = round.saturating_add(open_ms / drand.period_ms.max(1));
+
+        // A commit whose round comes after the reveal epoch never opens, so it does not count.
+        let blocks_left_in_epoch = self.tempo.saturating_sub(REVEAL_DELAY_BLOCKS);
+        let ms_left_in_epoch = blocks_left_in_epoch.saturating_mul(block_ms);
+        let too_late = round.saturating_add(ms_left_in_epoch / drand.period_ms.max(1));
         earlier
             .iter()
             .copied()
@@ -174,12 +180,17 @@ impl EpochSchedule {
     }
 }
 
+async fn read_number(state: &mut State, item: names::Name, netuid: u16) -> Result<u64, ChainError> {
+    state.get(Query::of_subnet(item, netuid)).await
+}
+
 #[cfg(test)]
 mod tests {
     use super::*;
 
     fn at(head: u64) -> EpochSchedule {
-        let (head, started_at) = (BlockNumber(head), BlockNumber(1000));
+        let head = BlockNumber(head);
+        let started_at = BlockNumber(1000);
         let blocks_since_step = head.since(started_at);
         EpochSchedule {
             head,

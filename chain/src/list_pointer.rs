@@ -5,7 +5,7 @@ use std::fmt::{self, Display, Formatter};
 use scrutineer_config::Digest;
 use serde::{Deserialize, Serialize};
 
-const MARK: &str = "campaigns1|";
+const PREFIX: &str = "campaigns1|";
 
 #[derive(Debug, Clone, PartialEq, Eq, Serialize, Deserialize)]
 pub struct ListPointer {
@@ -16,10 +16,8 @@ pub struct ListPointer {
 impl ListPointer {
     /// `None` for any other payload.
     pub fn decode(payload: &[u8]) -> Option<Self> {
-        let (hash, url) = str::from_utf8(payload)
-            .ok()?
-            .strip_prefix(MARK)?
-            .split_once('|')?;
+        let text = str::from_utf8(payload).ok()?;
+        let (hash, url) = text.strip_prefix(PREFIX)?.split_once('|')?;
         Some(Self {
             hash: hash.parse().ok()?,
             url: url.into(),
@@ -29,6 +27,6 @@ impl ListPointer {
 
 impl Display for ListPointer {
     fn fmt(&self, f: &mut Formatter<'_>) -> fmt::Result {
-        write!(f, "{MARK}{}|{}", self.hash, self.url)
+        write!(f, "{PREFIX}{}|{}", self.hash, self.url)
     }
 }

@@ -4,6 +4,7 @@ pub(crate) type Name = (&'static str, &'static str);
 
 const SUBTENSOR: &str = "SubtensorModule";
 
+// Storage items.
 pub(crate) const NUMBER: Name = ("System", "Number");
 pub(crate) const EVENTS: Name = ("System", "Events");
 pub(crate) const LAST_UPGRADE: Name = ("System", "LastRuntimeUpgrade");
@@ -49,6 +50,7 @@ pub(crate) const ROOT_STAKE_WEIGHT: Name = (SUBTENSOR, "TaoWeight");
 pub(crate) const PARENTS: Name = (SUBTENSOR, "ParentKeys");
 pub(crate) const CHILDREN: Name = (SUBTENSOR, "ChildKeys");
 
+// Events.
 pub(crate) const SUCCEEDED: Name = ("System", "ExtrinsicSuccess");
 pub(crate) const FAILED: Name = ("System", "ExtrinsicFailed");
 pub(crate) const TRANSFERRED: Name = ("Balances", "Transfer");
@@ -62,12 +64,14 @@ pub(crate) const HOTKEY_SWAPPED: Name = (SUBTENSOR, "HotkeySwapped");
 pub(crate) const HOTKEY_SWAPPED_ON_SUBNET: Name = (SUBTENSOR, "HotkeySwappedOnSubnet");
 pub(crate) const WEIGHTS_REVEALED: Name = (SUBTENSOR, "TimelockedWeightsRevealed");
 
+// Calls.
 pub(crate) const TRANSFER: Name = ("Balances", "transfer_keep_alive");
 pub(crate) const SET_COMMITMENT: Name = ("Commitments", "set_commitment");
 pub(crate) const SET_CHANNEL_COMMITMENT: Name = ("Commitments", "set_commitment_to");
 pub(crate) const SET_WEIGHTS: Name = (SUBTENSOR, "set_mechanism_weights");
 pub(crate) const COMMIT_WEIGHTS: Name = (SUBTENSOR, "commit_timelocked_mechanism_weights");
 
+/// How far apart the indices of a subnet's mechanisms lie.
 pub(crate) const MECHANISM_STRIDE: u16 = 4096;
 
 /// The key under which a mechanism's weights and channels are stored.

@@ -1,5 +1,6 @@
 //! Words for the numbers with which Subtensor's transaction pool refuses a call.
 
+/// Adds the meaning to a refusal that ends in a number that we know.
 pub(crate) fn explained(refusal: String) -> String {
     let number = refusal
         .rsplit_once("Custom error: ")

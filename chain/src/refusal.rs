@@ -1,6 +1,5 @@
-//! The ways in which an endpoint says that we ask too much of it, and how long it wants us to wait.
+//! Recognises each way in which an endpoint says that we ask too much, and how long to wait.
 
-use std::fmt::{self, Display, Formatter};
 use std::time::{Duration, SystemTime};
 
 use reqwest::StatusCode;
@@ -8,13 +7,15 @@ use reqwest::header::{HeaderMap, RETRY_AFTER};
 use serde_json::{Map, Value};
 use subxt::rpcs::UserError;
 
-use crate::error::describe;
+use crate::error::{Refusal, describe};
 
 /// One wrong header must not keep a validator off its endpoint for days.
 const LONGEST_WAIT: Duration = Duration::from_secs(3600);
+/// The WebSocket close code with which an endpoint refuses us.
 const POLICY_VIOLATION: u16 = 1008;
 
-/// The public gateway uses these codes for other errors too, and marks a refusal by one of the keys below in its data.
+/// The public gateway uses these codes for other errors too, and marks a refusal by one of the keys
+/// below in its data.
 const GATEWAY_CODES: [i32; 2] = [-32004, -32005];
 const CAUSE_KEYS: [&str; 2] = ["policy", "reason"];
 /// Each with its unit, in seconds.
@@ -25,38 +26,30 @@ const WAIT_KEYS: [(&str, f64); 4] = [
     ("retryAfterMs", 0.001),
 ];
 
-#[derive(Debug, Clone, PartialEq, Eq)]
-pub struct Refusal {
-    /// What the endpoint said, made safe to print.
-    pub answer: String,
-    pub wait: Option<Duration>,
-}
-
 impl Refusal {
-    /// Inside a WebSocket there is no HTTP status, and nodes and their proxies each have a code of their own.
+    /// Inside a WebSocket there is no HTTP status, and nodes and their proxies each have a code of
+    /// their own.
     pub(crate) fn in_reply(error: &UserError) -> Option<Self> {
-        let data = error
-            .data
-            .as_ref()
-            .and_then(|data| serde_json::from_str::<Map<_, _>>(data.get()).ok());
-        let data = data.unwrap_or_default();
+        let data = data_of(error);
         let cause = CAUSE_KEYS.iter().find_map(|key| data.get(*key));
         let wait = WAIT_KEYS
             .iter()
             .find_map(|(key, unit)| Some((data.get(*key)?, *unit)));
 
-        let is_the_gateways =
-            GATEWAY_CODES.contains(&error.code) && (cause.is_some() || wait.is_some());
+        let has_gateway_key = cause.is_some() || wait.is_some();
+        let is_from_gateway = GATEWAY_CODES.contains(&error.code) && has_gateway_key;
         let message = error.message.to_lowercase();
         let says_so = message.contains("rate limit") || message.contains("too many requests");
-        if !is_the_gateways && !says_so && error.code.unsigned_abs() != 429 {
+        let has_http_code = error.code.unsigned_abs() == 429;
+        let is_refusal = is_from_gateway || says_so || has_http_code;
+        if !is_refusal {
             return None;
         }
 
         let cause = cause.map(|cause| format!(" ({cause})")).unwrap_or_default();
         Some(Self {
             answer: describe(format!("error {}, {}{cause}", error.code, error.message)),
-            wait: wait.and_then(|(amount, unit)| wait_of(number_in(amount)? * unit)),
+            wait: wait.and_then(|(amount, unit)| bounded_wait(number_in(amount)? * unit)),
         })
     }
 
@@ -64,12 +57,14 @@ impl Refusal {
         if status != StatusCode::FORBIDDEN && status != StatusCode::TOO_MANY_REQUESTS {
             return None;
         }
-        let asked = headers
+        let retry_after = headers
             .get(RETRY_AFTER)
             .and_then(|value| value.to_str().ok());
         Some(Self {
             answer: format!("HTTP {status}"),
-            wait: asked.and_then(seconds_from_now).and_then(wait_of),
+            wait: retry_after
+                .and_then(seconds_from_now)
+                .and_then(bounded_wait),
         })
     }
 
@@ -79,13 +74,12 @@ impl Refusal {
     }
 }
 
-impl Display for Refusal {
-    fn fmt(&self, f: &mut Formatter<'_>) -> fmt::Result {
-        match self.wait {
-            Some(wait) => write!(f, "{}, and asks us to wait {wait:.0?}", self.answer),
-            None => f.write_str(&self.answer),
-        }
-    }
+/// An error's data, or nothing if that is not a JSON object.
+fn data_of(error: &UserError) -> Map<String, Value> {
+    let Some(data) = &error.data else {
+        return Map::new();
+    };
+    serde_json::from_str(data.get()).unwrap_or_default()
 }
 
 fn number_in(value: &Value) -> Option<f64> {
@@ -100,7 +94,7 @@ fn seconds_from_now(header: &str) -> Option<f64> {
     }
 }
 
-fn wait_of(seconds: f64) -> Option<Duration> {
+fn bounded_wait(seconds: f64) -> Option<Duration> {
     Duration::try_from_secs_f64(seconds.clamp(0.0, LONGEST_WAIT.as_secs_f64())).ok()
 }
 

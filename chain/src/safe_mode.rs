@@ -1,4 +1,5 @@
-//! Safe mode, in which the chain takes no transfer, no commitment to a channel and neither of our weight calls.
+//! Safe mode, in which the chain takes no transfer, no commitment to a channel and neither of our
+//! weight calls.
 
 use scrutineer_config::BlockNumber;
 
@@ -9,24 +10,26 @@ use crate::{ChainError, Client, names};
 const FILTERED: &str = "CallFiltered";
 
 pub(crate) fn query() -> Query {
-    (names::SAFE_MODE_UNTIL, Vec::new())
+    Query::new(names::SAFE_MODE_UNTIL)
 }
 
 pub(crate) async fn until(state: &mut State) -> Result<Option<BlockNumber>, ChainError> {
-    Ok(state.get_if_known::<u64>(query()).await?.map(BlockNumber))
+    let last_block: Option<u64> = state.get_if_known(query()).await?;
+    Ok(last_block.map(BlockNumber))
 }
 
-/// The runtime's name for a call's failure in the block of `state`, with its cause if that is safe mode.
+/// The runtime's name for a call's failure in the block of `state`, with its cause if that is safe
+/// mode.
 pub(crate) async fn explained(state: &mut State, failure: String) -> Result<String, ChainError> {
     if failure != FILTERED {
         return Ok(failure);
     }
-    Ok(match until(state).await? {
-        Some(block) => format!(
-            "{failure} (the chain is in safe mode until block {block}; try again after that)"
-        ),
-        None => failure,
-    })
+    let Some(block) = until(state).await? else {
+        return Ok(failure);
+    };
+    Ok(format!(
+        "{failure} (the chain is in safe mode until block {block}; try again after that)"
+    ))
 }
 
 impl Client {

@@ -12,24 +12,26 @@ use w3f_bls::EngineBLS;
 
 use crate::ChainError;
 
-/// The format written here. A chain that has moved on refuses the commit, which beats a reveal that fails in silence.
+/// The format written here. A chain that has moved on refuses the commit, which beats a reveal that
+/// fails in silence.
 pub(crate) const VERSION: u16 = 4;
 
+type PublicKey = <TinyBLS381 as EngineBLS>::PublicKeyGroup;
+
+/// What the chain expects to find when it opens a commit.
 pub(crate) fn plaintext(hotkey: Hotkey, weights: &[(u16, u16)], version_key: u64) -> Vec<u8> {
     let (uids, values): (Vec<u16>, Vec<u16>) = weights.iter().copied().unzip();
     (hotkey.0.0.to_vec(), uids, values, version_key).encode()
 }
 
 pub(crate) fn seal(plaintext: &[u8], round: u64, drand: &Drand) -> Result<Vec<u8>, ChainError> {
-    let key = hex::decode(&drand.public_key).ok();
-    let key = key
-        .and_then(|bytes| {
-            <TinyBLS381 as EngineBLS>::PublicKeyGroup::deserialize_compressed(&bytes[..]).ok()
-        })
-        .ok_or(ChainError::Timelock(
-            "the drand public key is not a point of G2",
-        ))?;
-    let identity = Identity::new(b"", vec![Digest::of(round.to_be_bytes()).0.to_vec()]);
+    let key = public_key(drand).ok_or(ChainError::Timelock(
+        "the drand public key is not a point of G2",
+    ))?;
+
+    // drand signs the SHA-256 of the round's number, and that signature opens the ciphertext.
+    let signed_message = Digest::of(round.to_be_bytes());
+    let identity = Identity::new(b"", vec![signed_message.0.to_vec()]);
     let sealed = timelock::tlock::tle::<TinyBLS381, AESGCMStreamCipherProvider, _>(
         key,
         OsRng.r#gen(),
@@ -38,11 +40,17 @@ pub(crate) fn seal(plaintext: &[u8], round: u64, drand: &Drand) -> Result<Vec<u8
         OsRng,
     )
     .map_err(|_| ChainError::Timelock("encryption failed"))?;
+
     let mut bytes = Vec::new();
     sealed
         .serialize_compressed(&mut bytes)
         .map_err(|_| ChainError::Timelock("encoding failed"))?;
     Ok(bytes)
+}
+
+fn public_key(drand: &Drand) -> Option<PublicKey> {
+    let bytes = hex::decode(&drand.public_key).ok()?;
+    PublicKey::deserialize_compressed(&bytes[..]).ok()
 }
 
 #[cfg(test)]

@@ -1,6 +1,7 @@
 //! The WebSocket under the JSON-RPC client.
 //!
-//! jsonrpsee's own transport drops the headers of a refused handshake, and with them how long to wait.
+//! jsonrpsee's own transport drops the headers of a refused handshake, and with them how long to
+//! wait.
 
 use std::sync::{Arc, OnceLock};
 
@@ -14,10 +15,9 @@ use soketto::connection::{Builder, Error as FrameError, Mode};
 use tokio::time::Instant;
 use tokio_util::compat::{Compat, TokioAsyncReadCompatExt};
 
-use crate::ChainError;
 use crate::budget::Budget;
 use crate::error::describe;
-use crate::refusal::Refusal;
+use crate::{ChainError, Refusal};
 
 const REPLY_LIMIT_BYTES: usize = 32 << 20;
 
@@ -36,7 +36,7 @@ pub(crate) async fn connect(
     url: &str,
     budget: Arc<Budget>,
 ) -> Result<(Sender, Receiver), ChainError> {
-    let url = over_http(url)
+    let url = http_url(url)
         .ok_or_else(|| ChainError::Unreachable("the endpoint is no WebSocket URL".into()))?;
     let response = ask_for_upgrade(url).await.map_err(unreachable)?;
     let status = response.status();
@@ -50,24 +50,22 @@ pub(crate) async fn connect(
     }
 
     let stream = response.upgrade().await.map_err(unreachable)?;
-    let mut builder = Builder::new(
-        BufReader::new(BufWriter::new(stream.compat())),
-        Mode::Client,
-    );
+    let stream = BufReader::new(BufWriter::new(stream.compat()));
+    let mut builder = Builder::new(stream, Mode::Client);
     builder.set_max_message_size(REPLY_LIMIT_BYTES);
     builder.set_max_frame_size(REPLY_LIMIT_BYTES);
     let (sender, frames) = builder.finish();
-    Ok((
-        Sender(sender),
-        Receiver {
-            frames,
-            budget,
-            closed_by: Arc::default(),
-        },
-    ))
+
+    let receiver = Receiver {
+        frames,
+        budget,
+        closed_by: Arc::default(),
+    };
+    Ok((Sender(sender), receiver))
 }
 
-fn over_http(url: &str) -> Option<Url> {
+/// The URL at which the handshake is made, which is an HTTP request.
+fn http_url(url: &str) -> Option<Url> {
     let mut url = Url::parse(url).ok()?;
     let scheme = match url.scheme() {
         "ws" => "http",
@@ -81,15 +79,13 @@ fn over_http(url: &str) -> Option<Url> {
 async fn ask_for_upgrade(url: Url) -> reqwest::Result<Response> {
     // A proxy for the web is rarely meant for the chain, which is often on this host.
     let client = reqwest::Client::builder().no_proxy().http1_only().build()?;
+    let key = BASE64_STANDARD.encode(rand::random::<[u8; 16]>());
     client
         .get(url)
         .header(CONNECTION, "Upgrade")
         .header(UPGRADE, "websocket")
         .header(SEC_WEBSOCKET_VERSION, "13")
-        .header(
-            SEC_WEBSOCKET_KEY,
-            BASE64_STANDARD.encode(rand::random::<[u8; 16]>()),
-        )
+        .header(SEC_WEBSOCKET_KEY, key)
         .send()
         .await
 }
@@ -126,9 +122,8 @@ impl TransportReceiverT for Receiver {
             Incoming::Data(_) => Ok(ReceivedMessage::Bytes(message)),
             Incoming::Pong(_) => Ok(ReceivedMessage::Pong),
             Incoming::Closed(reason) => {
-                if let Some(refusal) =
-                    Refusal::at_close(reason.code, &reason.descr.unwrap_or_default())
-                {
+                let description = reason.descr.unwrap_or_default();
+                if let Some(refusal) = Refusal::at_close(reason.code, &description) {
                     self.budget.refused(Instant::now(), &refusal);
                     self.closed_by.get_or_init(|| refusal);
                 }

@@ -6,13 +6,14 @@ use std::path::{Path, PathBuf};
 use crypto_secretbox::aead::Aead;
 use crypto_secretbox::{KeyInit, XSalsa20Poly1305};
 use scrutineer_config::{Account, Hotkey, decode_text};
-use serde::Deserialize;
+use serde::{Deserialize, Serialize};
 use sp_core::{Pair, ed25519, sr25519};
 use subxt::SubstrateConfig;
 use subxt::utils::{AccountId32, MultiSignature};
 use zeroize::Zeroizing;
 
 const SIZE_LIMIT: u64 = 64 << 10;
+// The values of a key file's `cryptoType`.
 const ED25519: u64 = 0;
 const SR25519: u64 = 1;
 
@@ -46,6 +47,7 @@ enum Scheme {
     Ed25519(Box<ed25519::Pair>),
 }
 
+/// What we read of a key file.
 #[derive(Deserialize)]
 #[serde(rename_all = "camelCase")]
 struct KeyFile {
@@ -57,26 +59,63 @@ struct KeyFile {
 }
 
 impl KeyFile {
+    fn parse(bytes: &[u8]) -> Result<Self, WalletError> {
+        let text = Zeroizing::new(decode_text(bytes).ok_or(WalletError::Malformed)?);
+        // The parser's own message is dropped, since it may quote the file.
+        serde_json::from_str(&text).map_err(|_| WalletError::Malformed)
+    }
+
+    /// The key from the first secret that gives one: the phrase, the seed or the private key.
     fn pair<P: Pair>(&self) -> Option<Box<P>> {
-        let from_hex = |text: &String| {
-            let bytes = Zeroizing::new(hex::decode(text.trim().trim_start_matches("0x")).ok()?);
-            // A 64-byte ed25519 key is its seed followed by its public half.
-            P::from_seed_slice(&bytes)
-                .ok()
-                .or_else(|| P::from_seed_slice(bytes.get(..32)?).ok())
-        };
-        let from_phrase = self
-            .secret_phrase
-            .as_ref()
-            .and_then(|phrase| P::from_phrase(phrase, None).ok());
-        let pair = from_phrase.map(|(pair, _)| pair);
-        pair.or_else(|| {
-            self.secret_seed
-                .iter()
-                .chain(&self.private_key)
-                .find_map(from_hex)
-        })
-        .map(Box::new)
+        if let Some(phrase) = &self.secret_phrase
+            && let Ok((pair, _seed)) = P::from_phrase(phrase, None)
+        {
+            return Some(Box::new(pair));
+        }
+        let mut secrets = self.secret_seed.iter().chain(&self.private_key);
+        secrets
+            .find_map(|secret| pair_from_hex::<P>(secret))
+            .map(Box::new)
+    }
+}
+
+fn pair_from_hex<P: Pair>(secret: &str) -> Option<P> {
+    let digits = secret.trim().trim_start_matches("0x");
+    let bytes = Zeroizing::new(hex::decode(digits).ok()?);
+    if let Ok(pair) = P::from_seed_slice(&bytes) {
+        return Some(pair);
+    }
+    // A 64-byte ed25519 key is its seed followed by its public half.
+    P::from_seed_slice(bytes.get(..32)?).ok()
+}
+
+/// What we write as a key file. A `pub.txt` file has neither of the optional fields.
+#[derive(Serialize)]
+#[serde(rename_all = "camelCase")]
+struct WrittenKeyFile {
+    account_id: String,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    crypto_type: Option<u64>,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    private_key: Option<String>,
+    public_key: String,
+    ss58_address: Account,
+}
+
+impl WrittenKeyFile {
+    fn public(account: Account) -> Self {
+        let public_key = const_hex::encode_prefixed(account.0);
+        Self {
+            account_id: public_key.clone(),
+            crypto_type: None,
+            private_key: None,
+            public_key,
+            ss58_address: account,
+        }
+    }
+
+    fn to_json(&self) -> String {
+        serde_json::to_string(self).expect("strings and numbers always serialize")
     }
 }
 
@@ -93,8 +132,7 @@ impl Keypair {
 
     /// The address in a `pub.txt` file, or in a key file that is not encrypted.
     pub fn load_address(path: &Path) -> Result<Account, WalletError> {
-        let text = Zeroizing::new(decode_text(&read(path)?).ok_or(WalletError::Malformed)?);
-        let file: KeyFile = serde_json::from_str(&text).map_err(|_| WalletError::Malformed)?;
+        let file = KeyFile::parse(&read(path)?)?;
         file.ss58_address
             .and_then(|address| address.parse().ok())
             .ok_or(WalletError::Malformed)
@@ -116,15 +154,16 @@ impl Keypair {
 
     fn decode(bytes: &[u8], password: Option<&str>) -> Result<Self, WalletError> {
         if let Some(sealed) = bytes.strip_prefix(b"$NACL") {
-            return Self::decode(
-                &unseal(sealed, password.ok_or(WalletError::PasswordNeeded)?)?,
-                None,
-            );
-        } else if bytes.starts_with(b"$ANSIBLE_VAULT") || bytes.starts_with(b"gAAAAA") {
+            let password = password.ok_or(WalletError::PasswordNeeded)?;
+            let opened = unseal(sealed, password)?;
+            return Self::decode(&opened, None);
+        }
+        // Older versions of btcli encrypted with Ansible Vault, or with Fernet.
+        if bytes.starts_with(b"$ANSIBLE_VAULT") || bytes.starts_with(b"gAAAAA") {
             return Err(WalletError::OldEncryption);
         }
-        let text = Zeroizing::new(decode_text(bytes).ok_or(WalletError::Malformed)?);
-        let file: KeyFile = serde_json::from_str(&text).map_err(|_| WalletError::Malformed)?;
+
+        let file = KeyFile::parse(bytes)?;
         let scheme = match file.crypto_type.unwrap_or(SR25519) {
             SR25519 => file.pair().map(Scheme::Sr25519),
             ED25519 => file.pair().map(Scheme::Ed25519),
@@ -145,22 +184,17 @@ impl Keypair {
             Scheme::Sr25519(pair) => (SR25519, pair.to_raw_vec()),
             Scheme::Ed25519(pair) => (ED25519, pair.to_raw_vec()),
         };
-        let mut file = self.public_fields();
-        (file["cryptoType"], file["privateKey"]) = (
-            crypto_type.into(),
-            format!("0x{}", hex::encode(secret)).into(),
-        );
-        file.to_string()
+        let file = WrittenKeyFile {
+            crypto_type: Some(crypto_type),
+            private_key: Some(const_hex::encode_prefixed(secret)),
+            ..WrittenKeyFile::public(self.account())
+        };
+        file.to_json()
     }
 
     /// The key's `pub.txt` file.
     pub fn to_public_file(&self) -> String {
-        self.public_fields().to_string()
-    }
-
-    fn public_fields(&self) -> serde_json::Value {
-        let public = format!("0x{}", hex::encode(self.account().0));
-        serde_json::json!({"accountId": public, "publicKey": public, "ss58Address": self.account()})
+        WrittenKeyFile::public(self.account()).to_json()
     }
 
     pub fn account(&self) -> Account {
@@ -196,29 +230,36 @@ impl subxt::tx::Signer<SubstrateConfig> for Keypair {
 
 fn read(path: &Path) -> Result<Zeroizing<Vec<u8>>, WalletError> {
     let mut bytes = Zeroizing::new(Vec::new());
-    let read =
-        std::fs::File::open(path).and_then(|file| file.take(SIZE_LIMIT).read_to_end(&mut bytes));
-    read.map(|_| bytes)
-        .map_err(|error| WalletError::Unreadable(path.to_owned(), error))
+    std::fs::File::open(path)
+        .and_then(|file| file.take(SIZE_LIMIT).read_to_end(&mut bytes))
+        .map_err(|error| WalletError::Unreadable(path.to_owned(), error))?;
+    Ok(bytes)
 }
 
-/// btcli's `$NACL` form: a nonce and a secretbox, keyed by Argon2i with these fixed parameters.
+/// Opens btcli's `$NACL` form, which is a nonce and a secretbox.
 fn unseal(sealed: &[u8], password: &str) -> Result<Zeroizing<Vec<u8>>, WalletError> {
-    const SALT: &[u8] = b"\x13\x71\x83\xdf\xf1\x5a\x09\xbc\x9c\x90\xb5\x51\x87\x39\xe9\xb1";
     let (nonce, body) = sealed
         .split_first_chunk::<24>()
         .ok_or(WalletError::Malformed)?;
-    let mut key = Zeroizing::new([0; 32]);
-    argon2::Params::new(512 << 10, 8, 1, Some(key.len()))
-        .map(|params| {
-            argon2::Argon2::new(argon2::Algorithm::Argon2i, argon2::Version::V0x13, params)
-        })
-        .and_then(|argon| argon.hash_password_into(password.as_bytes(), SALT, &mut *key))
-        .map_err(|_| WalletError::WrongPassword)?;
+    let mut key = Zeroizing::new([0_u8; 32]);
+    derive_key(password, &mut key).map_err(|_| WalletError::WrongPassword)?;
+
     let opened = XSalsa20Poly1305::new((&*key).into()).decrypt(nonce.into(), body);
     opened
         .map(Zeroizing::new)
         .map_err(|_| WalletError::WrongPassword)
+}
+
+/// Argon2i, with the salt and the costs that btcli fixes.
+fn derive_key(password: &str, key: &mut [u8; 32]) -> Result<(), argon2::Error> {
+    const SALT: &[u8] = b"\x13\x71\x83\xdf\xf1\x5a\x09\xbc\x9c\x90\xb5\x51\x87\x39\xe9\xb1";
+    const MEMORY_KIB: u32 = 512 << 10;
+    const PASSES: u32 = 8;
+    const LANES: u32 = 1;
+
+    let params = argon2::Params::new(MEMORY_KIB, PASSES, LANES, Some(key.len()))?;
+    let argon = argon2::Argon2::new(argon2::Algorithm::Argon2i, argon2::Version::V0x13, params);
+    argon.hash_password_into(password.as_bytes(), SALT, key)
 }
 
 #[cfg(test)]

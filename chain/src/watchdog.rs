@@ -1,4 +1,5 @@
-//! Notices an endpoint that still answers, but whose finalized head has stopped or lies behind another's.
+//! Notices an endpoint that still answers, but whose finalized head has stopped or lies behind
+//! another's.
 
 use std::time::{Duration, Instant};
 
@@ -12,7 +13,7 @@ const LAG_ALLOWED: u64 = 5;
 pub(crate) struct Watchdog {
     patience: Duration,
     highest: BlockNumber,
-    since: Instant,
+    highest_seen_at: Instant,
 }
 
 impl Watchdog {
@@ -20,23 +21,34 @@ impl Watchdog {
         Self {
             patience,
             highest: BlockNumber(0),
-            since: Instant::now(),
+            highest_seen_at: Instant::now(),
         }
     }
 
     pub fn observe(&mut self, head: BlockNumber, now: Instant) -> Result<(), ChainError> {
-        let is_overdue = now.duration_since(self.since) > self.patience;
+        let is_overdue = now.duration_since(self.highest_seen_at) > self.patience;
         if head > self.highest {
-            (self.highest, self.since) = (head, now);
-        } else if is_overdue {
-            // The next endpoint gets as long, for it may be the chain itself that has stopped. Counting from
-            // this head also forgets a false one, which would make every true endpoint seem behind for ever.
-            (self.highest, self.since) = (head, now);
+            self.restart_from(head, now);
+            return Ok(());
+        }
+        if is_overdue {
+            // The next endpoint gets as long, for it may be the chain itself that has stopped.
+            // Counting from this head also forgets a false one, which would make every true
+            // endpoint seem behind for ever.
+            self.restart_from(head, now);
             return Err(ChainError::Stalled(head));
-        } else if self.highest.since(head) > LAG_ALLOWED {
-            return Err(ChainError::Behind(self.highest.since(head)));
+        }
+
+        let lag = self.highest.since(head);
+        if lag > LAG_ALLOWED {
+            return Err(ChainError::Behind(lag));
         }
         Ok(())
+    }
+
+    fn restart_from(&mut self, head: BlockNumber, now: Instant) {
+        self.highest = head;
+        self.highest_seen_at = now;
     }
 }
 
@@ -46,7 +58,8 @@ mod tests {
 
     #[test]
     fn a_head_that_stands_still_or_goes_back_is_reported() {
-        let (mut watchdog, start) = (Watchdog::new(Duration::from_secs(120)), Instant::now());
+        let mut watchdog = Watchdog::new(Duration::from_secs(120));
+        let start = Instant::now();
         let mut observe = |head, seconds| {
             watchdog.observe(BlockNumber(head), start + Duration::from_secs(seconds))
         };

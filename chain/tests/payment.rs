@@ -99,7 +99,8 @@ fn a_payment_must_be_neither_before_the_opening_nor_too_old() {
 
 #[test]
 fn the_cited_extrinsic_must_pay_the_recipient_from_the_hotkey_or_its_coldkey() {
-    let (committed, good) = (at(300, 1), transfer(at(250, 1)));
+    let committed = at(300, 1);
+    let good = transfer(at(250, 1));
     assert_eq!(
         prove_in(
             &campaign(),
