@@ -12,20 +12,7 @@ use scrutineer_config::{Account, BlockNumber, Hotkey, Position};
 use crate::error::incompatible;
 use crate::events::Event;
 use crate::state::{Query, State};
-use crate::{ChainError, ListPointer, names};
-
-/// A commitment that a block made or opened.
-#[derive(Debug, Clone, PartialEq, Eq)]
-pub struct CommitmentEvent {
-    pub position: Position,
-    /// The index of the event in its block.
-    pub event: u32,
-    pub hotkey: Hotkey,
-    /// The hotkey's owner at this block.
-    pub coldkey: Account,
-    /// The `Raw` and `BigRaw` fields, joined; or the timelocked ones, once they are open.
-    pub payload: Vec<u8>,
-}
+use crate::{ChainError, CommitmentEvent, ListPointer, names};
 
 /// Which of a hotkey's commitments.
 #[derive(Debug, Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]

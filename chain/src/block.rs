@@ -1,172 +1,127 @@
 //! What a finalized block holds for a validator, read from its events and storage alone.
 
 use scrutineer_config::{Account, BlockNumber, Hotkey, Position, Rao};
-use serde::{Deserialize, Serialize};
 
 use crate::announced::Announcements;
 use crate::events::Event;
 use crate::runtime::Runtime;
 use crate::state::State;
-use crate::{BlockHash, ChainError, CommitmentEvent, names};
+use crate::{Block, ChainError, HotkeySwap, Transfer, names};
 
 /// The prefix of the accounts in which Subtensor keeps staked TAO. Staking moves it there with an
 /// ordinary transfer event, which is no payment.
 const STAKING_ACCOUNT_PREFIX: &[u8] = b"modlsubtensr";
 
-#[derive(Debug, Clone, Default, PartialEq, Eq)]
-#[non_exhaustive]
-pub struct Block {
-    pub number: BlockNumber,
-    pub hash: BlockHash,
-    /// Transfers that extrinsics made, however they were wrapped. The runtime's own bookkeeping is
-    /// left out.
-    pub transfers: Vec<Transfer>,
-    /// The subnet's commitments in chain order, plain ones and those on any channel. Of two that a
-    /// hotkey writes to one place, storage shows only the second. A timelocked one comes in the
-    /// block that opens it.
-    pub commitments: Vec<CommitmentEvent>,
-    /// The mechanisms and validators whose timelocked weights the chain opened and applied.
-    pub weights_revealed: Vec<(u8, Hotkey)>,
-    /// Swaps on this subnet, and on all subnets at once, in chain order. The old hotkey need not
-    /// have a uid here: one that has lost its uid may still be owed pay.
-    pub hotkey_swaps: Vec<HotkeySwap>,
+/// `state` must hold the events. A block with commitments costs one more request.
+pub(crate) async fn read(mut state: State, netuid: u16) -> Result<Block, ChainError> {
+    state.runtime.can_be_followed.clone()?;
+    let mut block = Block {
+        number: state.number,
+        hash: state.hash,
+        ..Block::default()
+    };
+    // Genesis has no events.
+    if block.number == BlockNumber(0) {
+        return Ok(block);
+    }
+
+    let events = state.take_events();
+    let announcements = block.note_events(&state.runtime, &events, netuid)?;
+    block.commitments = announcements.read(&mut state).await?;
+    Ok(block)
 }
 
-/// A coldkey has replaced one of its hotkeys with another. Swaps sort in chain order.
-#[derive(Debug, Clone, Copy, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
-pub struct HotkeySwap {
-    pub block: BlockNumber,
-    /// The index of the event in its block.
-    pub event: u32,
-    pub old: Hotkey,
-    pub new: Hotkey,
-}
-
-#[derive(Debug, Clone, Copy, PartialEq, Eq, Serialize, Deserialize)]
-pub struct Transfer {
-    pub position: Position,
-    /// The index of the event in its block.
-    pub event: u32,
-    pub from: Account,
-    pub to: Account,
-    pub amount: Rao,
-}
-
-impl Block {
-    /// `state` must hold the events. A block with commitments costs one more request.
-    pub(crate) async fn read(mut state: State, netuid: u16) -> Result<Self, ChainError> {
-        state.runtime.can_be_followed.clone()?;
-        let mut block = Self {
-            number: state.number,
-            hash: state.hash,
-            ..Self::default()
-        };
-        // Genesis has no events.
-        if block.number == BlockNumber(0) {
-            return Ok(block);
-        }
-
-        let events = state.take_events();
-        let announcements = block.note_events(&state.runtime, &events, netuid)?;
-        block.commitments = announcements.read(&mut state).await?;
-        Ok(block)
-    }
-
-    /// Fills in all but the commitments, whose payloads must still be read from storage.
-    fn note_events(
-        &mut self,
-        runtime: &Runtime,
-        events: &[u8],
-        netuid: u16,
-    ) -> Result<Announcements, ChainError> {
-        let mut announcements = Announcements::new(netuid);
-        let mut next_extrinsic = 0;
-        runtime.walk_events(events, |event| {
-            // An event that no extrinsic made is placed after the extrinsics so far. A channel
-            // opens at the end of a block, and so after a payment that was made in it.
-            let position = Position {
-                block: self.number,
-                extrinsic: event.extrinsic.unwrap_or(next_extrinsic),
-            };
-            if let Some(extrinsic) = event.extrinsic {
-                next_extrinsic = extrinsic.saturating_add(1);
-            }
-
-            match event.name() {
-                names::TRANSFERRED if event.extrinsic.is_some() => {
-                    self.note_transfer(event, position)
-                }
-                names::WEIGHTS_REVEALED => self.note_reveal(event, netuid),
-                names::HOTKEY_SWAPPED => self.note_swap(event, &mut announcements),
-                names::HOTKEY_SWAPPED_ON_SUBNET => {
-                    self.note_swap_on_subnet(event, netuid, &mut announcements)
-                }
-                _ => announcements.note(event, position),
-            }
-        })?;
-        Ok(announcements)
-    }
-
-    fn note_transfer(&mut self, event: &Event, position: Position) -> Result<(), ChainError> {
-        let (from, to, amount): ([u8; 32], [u8; 32], u64) = event.fields(names::TRANSFERRED)?;
-        let is_staking =
-            from.starts_with(STAKING_ACCOUNT_PREFIX) || to.starts_with(STAKING_ACCOUNT_PREFIX);
-        if !is_staking {
-            self.transfers.push(Transfer {
-                position,
-                event: event.index,
-                from: Account(from),
-                to: Account(to),
-                amount: Rao(amount),
-            });
-        }
-        Ok(())
-    }
-
-    fn note_reveal(&mut self, event: &Event, netuid: u16) -> Result<(), ChainError> {
-        let (mechanism_index, validator): (u16, [u8; 32]) =
-            event.fields(names::WEIGHTS_REVEALED)?;
-        if mechanism_index % names::MECHANISM_STRIDE == netuid {
-            let mechanism = (mechanism_index / names::MECHANISM_STRIDE) as u8;
-            self.weights_revealed
-                .push((mechanism, Hotkey(Account(validator))));
-        }
-        Ok(())
-    }
-
-    fn note_swap_on_subnet(
-        &mut self,
-        event: &Event,
-        netuid: u16,
-        announcements: &mut Announcements,
-    ) -> Result<(), ChainError> {
-        let (_coldkey, _old, _new, swapped_on): ([u8; 32], [u8; 32], [u8; 32], u16) =
-            event.first_fields(names::HOTKEY_SWAPPED_ON_SUBNET, 4)?;
-        if swapped_on != netuid {
-            return Ok(());
-        }
-        self.note_swap(event, announcements)
-    }
-
-    /// Both kinds of swap event begin with the same three fields.
-    fn note_swap(
-        &mut self,
-        event: &Event,
-        announcements: &mut Announcements,
-    ) -> Result<(), ChainError> {
-        let (coldkey, old, new): ([u8; 32], [u8; 32], [u8; 32]) =
-            event.first_fields(names::HOTKEY_SWAPPED, 3)?;
-        let old = Hotkey(Account(old));
-        let new = Hotkey(Account(new));
-        announcements.keep_owner(old, Account(coldkey));
-        self.hotkey_swaps.push(HotkeySwap {
+/// Fills in all but the commitments, whose payloads must still be read from storage.
+fn note_events(
+    &mut self,
+    runtime: &Runtime,
+    events: &[u8],
+    netuid: u16,
+) -> Result<Announcements, ChainError> {
+    let mut announcements = Announcements::new(netuid);
+    let mut next_extrinsic = 0;
+    runtime.walk_events(events, |event| {
+        // An event that no extrinsic made is placed after the extrinsics so far. A channel
+        // opens at the end of a block, and so after a payment that was made in it.
+        let position = Position {
             block: self.number,
+            extrinsic: event.extrinsic.unwrap_or(next_extrinsic),
+        };
+        if let Some(extrinsic) = event.extrinsic {
+            next_extrinsic = extrinsic.saturating_add(1);
+        }
+
+        match event.name() {
+            names::TRANSFERRED if event.extrinsic.is_some() => self.note_transfer(event, position),
+            names::WEIGHTS_REVEALED => self.note_reveal(event, netuid),
+            names::HOTKEY_SWAPPED => self.note_swap(event, &mut announcements),
+            names::HOTKEY_SWAPPED_ON_SUBNET => {
+                self.note_swap_on_subnet(event, netuid, &mut announcements)
+            }
+            _ => announcements.note(event, position),
+        }
+    })?;
+    Ok(announcements)
+}
+
+fn note_transfer(&mut self, event: &Event, position: Position) -> Result<(), ChainError> {
+    let (from, to, amount): ([u8; 32], [u8; 32], u64) = event.fields(names::TRANSFERRED)?;
+    let is_staking =
+        from.starts_with(STAKING_ACCOUNT_PREFIX) || to.starts_with(STAKING_ACCOUNT_PREFIX);
+    if !is_staking {
+        self.transfers.push(Transfer {
+            position,
             event: event.index,
-            old,
-            new,
+            from: Account(from),
+            to: Account(to),
+            amount: Rao(amount),
         });
-        Ok(())
     }
+    Ok(())
+}
+
+fn note_reveal(&mut self, event: &Event, netuid: u16) -> Result<(), ChainError> {
+    let (mechanism_index, validator): (u16, [u8; 32]) = event.fields(names::WEIGHTS_REVEALED)?;
+    if mechanism_index % names::MECHANISM_STRIDE == netuid {
+        let mechanism = (mechanism_index / names::MECHANISM_STRIDE) as u8;
+        self.weights_revealed
+            .push((mechanism, Hotkey(Account(validator))));
+    }
+    Ok(())
+}
+
+fn note_swap_on_subnet(
+    &mut self,
+    event: &Event,
+    netuid: u16,
+    announcements: &mut Announcements,
+) -> Result<(), ChainError> {
+    let (_coldkey, _old, _new, swapped_on): ([u8; 32], [u8; 32], [u8; 32], u16) =
+        event.first_fields(names::HOTKEY_SWAPPED_ON_SUBNET, 4)?;
+    if swapped_on != netuid {
+        return Ok(());
+    }
+    self.note_swap(event, announcements)
+}
+
+/// Both kinds of swap event begin with the same three fields.
+fn note_swap(
+    &mut self,
+    event: &Event,
+    announcements: &mut Announcements,
+) -> Result<(), ChainError> {
+    let (coldkey, old, new): ([u8; 32], [u8; 32], [u8; 32]) =
+        event.first_fields(names::HOTKEY_SWAPPED, 3)?;
+    let old = Hotkey(Account(old));
+    let new = Hotkey(Account(new));
+    announcements.keep_owner(old, Account(coldkey));
+    self.hotkey_swaps.push(HotkeySwap {
+        block: self.number,
+        event: event.index,
+        old,
+        new,
+    });
+    Ok(())
 }
 
 #[cfg(test)]

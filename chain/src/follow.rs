@@ -163,7 +163,7 @@ impl Client {
             return Err(request_failed(problem));
         }
 
-        Block::read(state, self.settings.netuid)
+        crate::block::read(state, self.settings.netuid)
             .await
             .map_err(|error| recognise_pruning(error, number))
     }

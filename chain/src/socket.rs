@@ -31,13 +31,11 @@ use tokio::time::timeout;
 
 use crate::budget::Budget;
 use crate::error::{describe, request_failed};
-use crate::{ChainError, Refusal, transport};
+use crate::{BlockHash, ChainError, Refusal, transport};
 
 const TRIES_WHILE_LIMITED: usize = 4;
 /// The JSON-RPC codes with which Substrate's transaction pool refuses a call.
 const POOL_ERRORS: Range<i32> = 1000..1100;
-
-pub type BlockHash = [u8; 32];
 
 /// Storage values by key. `None` where nothing is stored.
 pub(crate) type StorageValues = HashMap<Hex, Option<Hex>>;

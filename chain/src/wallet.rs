@@ -5,6 +5,7 @@ use std::path::{Path, PathBuf};
 
 use crypto_secretbox::aead::Aead;
 use crypto_secretbox::{KeyInit, XSalsa20Poly1305};
+use scrutineer_chain_types::SignsMessages;
 use scrutineer_config::{Account, Hotkey, decode_text};
 use serde::{Deserialize, Serialize};
 use sp_core::{Pair, ed25519, sr25519};
@@ -146,12 +147,6 @@ impl Keypair {
         }
     }
 
-    /// An address does not tell its scheme, so both are tried.
-    pub fn verify(signer: Account, message: &[u8], signature: [u8; 64]) -> bool {
-        sr25519::Pair::verify(&signature.into(), message, &signer.0.into())
-            || ed25519::Pair::verify(&signature.into(), message, &signer.0.into())
-    }
-
     fn decode(bytes: &[u8], password: Option<&str>) -> Result<Self, WalletError> {
         if let Some(sealed) = bytes.strip_prefix(b"$NACL") {
             let password = password.ok_or(WalletError::PasswordNeeded)?;
@@ -206,6 +201,16 @@ impl Keypair {
 
     pub fn hotkey(&self) -> Hotkey {
         Hotkey(self.account())
+    }
+}
+
+impl SignsMessages for Keypair {
+    fn hotkey(&self) -> Hotkey {
+        Keypair::hotkey(self)
+    }
+
+    fn sign_message(&self, message: &[u8]) -> [u8; 64] {
+        Keypair::sign_message(self, message)
     }
 }
 

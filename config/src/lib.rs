@@ -7,6 +7,7 @@ mod campaign;
 mod chain_settings;
 mod docker;
 mod document;
+pub mod durable;
 mod emission;
 mod engine;
 mod fleet;

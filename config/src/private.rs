@@ -1,6 +1,8 @@
 //! Folders that only this user can enter, and scratch folders that do not outlive a killed process
 //! for long.
 
+mod tighten;
+
 use std::fs::{self, DirBuilder, File, Permissions, TryLockError};
 use std::io::{self, ErrorKind};
 use std::os::unix::fs::{DirBuilderExt, MetadataExt, PermissionsExt};
@@ -9,6 +11,7 @@ use std::sync::{Mutex, PoisonError};
 
 use rustix::fs::{Mode, OFlags};
 use tempfile::TempDir;
+pub use tighten::close_to_others;
 
 const OWNER_ONLY: u32 = 0o700;
 const GROUP_AND_OTHERS: u32 = 0o077;

@@ -10,10 +10,9 @@ use scrutineer_report::{Failure, Inspection};
 use tempfile::TempDir;
 
 use crate::assets::{Source, source};
-use crate::gates;
 use crate::gates::git::Git;
 use crate::sandbox::Role;
-use crate::{Evaluator, OrHostFault};
+use crate::{Evaluator, OrHostFault, gates};
 
 /// What running an engine from a checkout leaves in it.
 const NEVER_SOURCE: &str = "__pycache__/\n*.pyc\n*.orig\n*.rej\n*~\n.*.swp\n.DS_Store\n";

@@ -52,12 +52,11 @@ pub use load::bench::{Bench, BenchReport, Spread};
 pub use own_servers::OwnServers;
 pub use plain::PlainProcesses;
 pub use sandbox::login::LOGIN_VARIABLE as REGISTRY_LOGIN_VARIABLE;
+use scrutineer_report::Failure;
 pub use settings::Settings;
 pub use sift::{Sift, SiftedRow};
 pub use start::Finished;
 pub use workload::{Flaw, Pool};
-
-use scrutineer_report::Failure;
 
 /// Marks an error as the host's own, and says what was being done.
 trait OrHostFault<T> {

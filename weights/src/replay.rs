@@ -8,14 +8,13 @@ use std::collections::{BTreeMap, BTreeSet};
 use scrutineer_config::{Calibration, Campaign, Latency, RoundRules};
 use scrutineer_report::{Blame, Failure, Job, Reason};
 
+// The screen and the contest take these from here, with the methods that speak of them.
+pub(crate) use crate::fault::Fault;
 use crate::reading::Reading;
 use crate::repetition::Repeats;
 use crate::step::Step;
-use crate::timing::{Latencies, Timing};
-
-// The screen and the contest take these from here, with the methods that speak of them.
-pub(crate) use crate::fault::Fault;
 pub(crate) use crate::step::{Contender, Start};
+use crate::timing::{Latencies, Timing};
 
 /// Why the rules cannot go on.
 pub(crate) enum Halt {

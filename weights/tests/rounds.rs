@@ -12,8 +12,8 @@ use scrutineer_report::{
 };
 use scrutineer_weights::{
     Challenger, Contender, Decision, Entrants, Judgement, Next, Outcome, Step, judge,
+    reduce_held_out, retrace,
 };
-use scrutineer_weights::{reduce_held_out, retrace};
 
 /// How one start goes.
 #[derive(Clone, Copy)]

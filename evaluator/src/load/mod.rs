@@ -20,20 +20,20 @@ use std::sync::Arc;
 use std::sync::atomic::{AtomicUsize, Ordering};
 use std::time::Duration;
 
+use connection::Connection;
+pub(crate) use event::error_message;
 use futures::future::join_all;
+use lag::Tick;
 use rustix::process::{Resource, Rlimit, getrlimit, setrlimit};
 use scrutineer_report::{Failure, Reason};
+use stream::{Completion, Expected, Reply};
+pub(crate) use target::{Target, base_path};
 use tokio::runtime::Runtime;
 use tokio::sync::oneshot;
 use tokio::task::JoinSet;
 use tokio::time::{Instant, sleep, sleep_until, timeout, timeout_at};
 
 use crate::OrHostFault;
-use connection::Connection;
-pub(crate) use event::error_message;
-use lag::Tick;
-use stream::{Completion, Expected, Reply};
-pub(crate) use target::{Target, base_path};
 
 /// Connections are opened before the clock starts, a few at a time so that the server's backlog
 /// never overflows.

@@ -12,6 +12,9 @@ use std::fs::File;
 use std::path::PathBuf;
 use std::time::Duration;
 
+use installed::Installed;
+use launcher::PlainLauncher;
+use process::Process;
 use scrutineer_config::{Campaign, PatchHash};
 use scrutineer_report::{Failure, Job, Report};
 use tokio::sync::OnceCell;
@@ -22,9 +25,6 @@ use crate::gates::Change;
 use crate::gpus::{Rack, Slot};
 use crate::start::Start;
 use crate::{OrHostFault, Settings};
-use installed::Installed;
-use launcher::PlainLauncher;
-use process::Process;
 
 pub struct PlainProcesses {
     settings: Settings,

@@ -18,12 +18,6 @@ use std::path::Path;
 use std::sync::Arc;
 use std::time::Duration;
 
-use scrutineer_config::{Digest, Model, Workload};
-use scrutineer_report::{Failure, Job};
-use tokenizers::Tokenizer;
-
-use crate::draws::Draws;
-use crate::load::poisson_schedule;
 pub use answers::Flaw;
 use chat::ChatTemplate;
 use compose::Recipe;
@@ -31,8 +25,14 @@ use pool::Row;
 pub(crate) use pool::Table;
 pub use rows::Pool;
 pub(crate) use rows::Rows;
+use scrutineer_config::{Digest, Model, Workload};
+use scrutineer_report::{Failure, Job};
 pub(crate) use shared::Shared;
+use tokenizers::Tokenizer;
 use vocabulary::VocabularyFormat;
+
+use crate::draws::Draws;
+use crate::load::poisson_schedule;
 
 #[derive(Debug, Default, PartialEq)]
 pub(crate) struct PromptBatch {

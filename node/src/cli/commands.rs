@@ -6,13 +6,13 @@ use std::sync::Arc;
 
 use scrutineer_chain::Commitment;
 use scrutineer_config::NodeFile;
+use scrutineer_ledger::Ledger;
 use serde_json::{Value, json};
 
 use super::{CommandError, Output, interruption, table};
 use crate::daemon::{Daemon, Signing, StartError};
-use crate::ledger::Ledger;
+use crate::host::wallet;
 use crate::server::{Origin, Server};
-use crate::wallet;
 
 pub(super) async fn run(
     config: &Path,

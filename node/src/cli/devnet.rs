@@ -10,7 +10,7 @@ use scrutineer_devnet::{Devnet, DevnetError, NETUID, NEURONS, Options, Switch};
 use serde_json::json;
 
 use super::{CommandError, Output, interruption, table};
-use crate::wallet;
+use crate::host::wallet;
 
 #[derive(Args)]
 #[command(after_long_help = switches())]

@@ -7,18 +7,20 @@ use scrutineer_config::{
     Campaign, ChainSettings, FollowSettings, Hotkey, NodeFile, Peer, redacted,
 };
 use scrutineer_evaluator::Evaluator;
+use scrutineer_ledger::Ledger;
+use scrutineer_protocol::lists::{faults_of, newest_list};
 use serde::Serialize;
 use serde_json::json;
 use tokio::process::Command;
 
 use super::{CommandError, Output, table};
-use crate::daemon::{NoBurn, check_listed_key, connect};
-use crate::evidence::{open_source, read_head};
-use crate::fleet::Fleet;
-use crate::ledger::Ledger;
-use crate::listing::{ListReader, faults_of, newest_list};
-use crate::store::{PUBLISHED, Store};
-use crate::wallet;
+use crate::daemon::{NoBurn, connect};
+use crate::host::wallet;
+use crate::remote::evidence::{open_source, read_head};
+use crate::remote::lists::ListReader;
+use crate::remote::patch_sources::check_listed_key;
+use crate::remote::store::{PUBLISHED, Store};
+use crate::runner::fleet::Fleet;
 
 /// Room for an engine's image and a model.
 const DISK_WANTED_GIB: u64 = 20;
@@ -126,7 +128,7 @@ pub(super) async fn doctor(config: &Path) -> Result<Output, CommandError> {
             "Mend `uploads.s3`, or its keys in the environment.",
         ));
     }
-    if let Err(damage @ crate::ledger::LedgerError::Unsound(..)) =
+    if let Err(damage @ scrutineer_ledger::LedgerError::Unsound(..)) =
         Ledger::open_read_only(&file.data_dir)
     {
         checks.push(check(

@@ -4,15 +4,14 @@ use std::fs::{File, TryLockError};
 use std::path::{Path, PathBuf};
 
 use clap::Args;
-use scrutineer_config::WorkerFile;
+use scrutineer_config::{WorkerFile, durable};
 use scrutineer_evaluator::{Evaluator, Settings};
 use serde_json::json;
 
 use super::{CommandError, Output, Refusal, workbench};
-use crate::daemon::cores::keep_off;
-use crate::durable;
-use crate::fleet::worker::Assignment;
-use crate::store::Store;
+use crate::host::cores::keep_off;
+use crate::remote::store::Store;
+use crate::runner::fleet::worker::Assignment;
 
 #[derive(Args)]
 pub(super) struct Arguments {

@@ -106,7 +106,7 @@ pub(super) fn init(arguments: &Arguments) -> Result<Output, CommandError> {
         )));
     }
     let written = std::fs::create_dir_all(folder)
-        .and_then(|()| crate::durable::write(&path, text.as_bytes()));
+        .and_then(|()| scrutineer_config::durable::write(&path, text.as_bytes()));
     written.with_context(|| format!("cannot write {}", path.display()))?;
 
     let mut steps = Vec::from_iter(

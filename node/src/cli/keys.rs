@@ -7,7 +7,7 @@ use scrutineer_chain::Keypair;
 use scrutineer_config::{Account, Hotkey};
 
 use super::CommandError;
-use crate::wallet;
+use crate::host::wallet;
 
 #[derive(Args)]
 #[command(next_help_heading = "Wallet")]

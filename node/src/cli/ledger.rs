@@ -5,13 +5,14 @@ mod backup;
 use std::path::{Path, PathBuf};
 
 use scrutineer_config::{Digest, NodeFile, printable};
+use scrutineer_ledger::{Ledger, LedgerError};
+use scrutineer_protocol::evidence::Fault;
 use serde_json::json;
 
 use super::outcome::Refusal;
 use super::{CommandError, Output};
-use crate::evidence::{Fault, Own, read_head};
-use crate::ledger::{Ledger, LedgerError};
-use crate::store::{PUBLISHED, Store, UPLOADS, published_path};
+use crate::remote::evidence::{Own, read_head};
+use crate::remote::store::{PUBLISHED, Store, UPLOADS, published_path};
 
 const MOST_PROBLEMS_IN_THE_STORE: usize = 100;
 

@@ -5,15 +5,17 @@ use std::fmt::Write;
 use std::path::Path;
 
 use scrutineer_config::{NodeFile, printable};
+use scrutineer_ledger::{Ledger, LogKey};
+use scrutineer_protocol::evidence::Summary;
+use scrutineer_protocol::round::Round;
+use scrutineer_protocol::standing::Standing;
+use scrutineer_protocol::weight_journal::WeightStatus;
 use serde_json::{Value, json};
 
 use super::{CommandError, Output, table};
 use crate::daemon::in_force;
-use crate::evidence::Summary;
-use crate::health;
-use crate::ledger::{Ledger, LogKey, Round, WeightStatus};
-use crate::standing::Standing;
-use crate::views::submission_json;
+use crate::host::health;
+use crate::operator::submission_view::submission_json;
 
 /// Of each list, the newest.
 const ROWS: usize = 200;

@@ -1,9 +1,8 @@
 //! Plain aligned columns. Every cell is escaped, since miners write some of them.
 
 use scrutineer_config::printable;
+use scrutineer_protocol::submission::{Likeness, Submission};
 use scrutineer_weights::Weight;
-
-use crate::lifecycle::{Likeness, Submission};
 
 pub(crate) fn render<const N: usize>(
     header: [&str; N],

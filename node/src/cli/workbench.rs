@@ -3,10 +3,10 @@
 use std::path::{Path, PathBuf};
 
 use scrutineer_evaluator::{Evaluator, Settings};
+use scrutineer_ledger::Ledger;
 
 use super::network::node_file;
 use super::{CommandError, interruption};
-use crate::ledger::Ledger;
 
 /// Those of a node file or, with none, of a folder called `name` in the user's cache.
 pub(super) fn settings(config: Option<&Path>, name: &str) -> Result<Settings, CommandError> {

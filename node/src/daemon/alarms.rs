@@ -5,14 +5,15 @@ use std::sync::{Mutex, PoisonError};
 use std::time::Duration;
 
 use scrutineer_config::{AlarmSettings, Hotkey};
+use scrutineer_ledger::LedgerError;
+use scrutineer_protocol::alarm::{Alarm, AlarmKind};
 use serde::Serialize;
 use tokio::process::Command;
 use tokio::task::JoinHandle;
 
 use super::Daemon;
-use crate::http;
-use crate::ledger::{Alarm, AlarmKind, LedgerError};
-use crate::wallet::PASSWORD_VARIABLES;
+use crate::host::wallet::PASSWORD_VARIABLES;
+use crate::remote::http;
 
 const COMMAND_LIMIT: Duration = Duration::from_secs(60);
 const WEBHOOK_TRIES: u32 = 5;

@@ -4,16 +4,19 @@ use std::collections::BTreeMap;
 
 use anyhow::Context;
 use scrutineer_config::{BlockNumber, Campaign, Digest, Hotkey, SubmissionId};
+use scrutineer_ledger::Fact;
+use scrutineer_protocol::alarm::AlarmKind;
+use scrutineer_protocol::disclosure::public_failure;
+use scrutineer_protocol::evidence::{AuditRecord, AuditedVerdict, Entry, Rerun, Trial, bare};
+use scrutineer_protocol::round::Provenance;
 use scrutineer_report::{Blame, Failure};
 use scrutineer_weights::{Decision, Next, Outcome, judge};
 use tokio::time::Instant;
 
 use super::worker::{Activity, Worker, back_off};
-use super::{Daemon, bench};
-use crate::comparison::{Comparison, Stage};
-use crate::discretion::public_failure;
-use crate::evidence::{AuditClaim, AuditRecord, Entry, Read, Rerun, Trial, bare};
-use crate::ledger::{AlarmKind, Fact, Provenance};
+use super::{Daemon, evaluation};
+use crate::remote::evidence::Read;
+use crate::runner::comparison::{Comparison, Stage};
 
 /// One day. An auditor that joins late samples nothing older.
 const SAMPLED_BLOCKS: u64 = 7200;
@@ -26,7 +29,7 @@ pub(crate) struct Sampler {
 }
 
 impl Sampler {
-    pub fn pick(&self, evaluator: Hotkey, read: &Read, head: BlockNumber) -> Vec<AuditClaim> {
+    pub fn pick(&self, evaluator: Hotkey, read: &Read, head: BlockNumber) -> Vec<AuditedVerdict> {
         let [Entry::Round(round)] = &read.bundle.entries[..] else {
             return Vec::new();
         };
@@ -42,7 +45,7 @@ impl Sampler {
                 .find(|it| it.challenger == submission && it.decision == Decision::Confirmed);
             let is_sampled = head.since(read.bundle.next_block) <= SAMPLED_BLOCKS
                 && self.draw(read.digest, submission) < self.share;
-            (won.is_some() || is_sampled).then(|| AuditClaim {
+            (won.is_some() || is_sampled).then(|| AuditedVerdict {
                 evaluator,
                 bundle: read.bundle.number,
                 bundle_digest: read.digest,
@@ -82,8 +85,8 @@ impl Worker for Auditor {
     const JOB: &str = "audit";
 
     async fn step(&mut self, daemon: &Daemon) -> anyhow::Result<Activity> {
-        let key = |claim: &AuditClaim| (claim.bundle_digest, claim.submission);
-        let is_resting = |claim: &AuditClaim| {
+        let key = |claim: &AuditedVerdict| (claim.bundle_digest, claim.submission);
+        let is_resting = |claim: &AuditedVerdict| {
             self.0
                 .get(&key(claim))
                 .is_some_and(|it| Instant::now() < it.rests_until)
@@ -133,7 +136,7 @@ impl Worker for Auditor {
     }
 }
 
-async fn settle(daemon: &Daemon, claim: &AuditClaim) -> anyhow::Result<()> {
+async fn settle(daemon: &Daemon, claim: &AuditedVerdict) -> anyhow::Result<()> {
     let mut record = None;
     // Evidence under other terms has no vote, so there is nothing to audit.
     if let Some(campaign) = daemon
@@ -159,7 +162,7 @@ async fn settle(daemon: &Daemon, claim: &AuditClaim) -> anyhow::Result<()> {
         .into_iter()
         .for_each(|record| update.attest(Fact::Audit(record.into())));
     update.commit()?;
-    if let Err(error) = bench::remove_spent_images(daemon).await {
+    if let Err(error) = evaluation::remove_spent_images(daemon).await {
         tracing::warn!("cannot remove images: {error:#}");
     }
     Ok(())
@@ -168,7 +171,7 @@ async fn settle(daemon: &Daemon, claim: &AuditClaim) -> anyhow::Result<()> {
 async fn run_again(
     daemon: &Daemon,
     campaign: &Campaign,
-    claim: &AuditClaim,
+    claim: &AuditedVerdict,
     turn: u32,
 ) -> anyhow::Result<AuditRecord> {
     let (_, block_hash) = daemon
@@ -257,14 +260,14 @@ async fn patch_of(
         submission.commitment.context("it has no commitment")?,
     );
     match daemon
-        .courier
+        .patch_sources
         .ask_peers(campaign, miner, commitment.patch_hash)
         .await
     {
         Ok(patch) => Ok(patch),
         Err(refusal) => {
             let fetched = daemon
-                .courier
+                .patch_sources
                 .fetch(
                     campaign,
                     miner,

@@ -5,11 +5,11 @@
 use std::collections::BTreeSet;
 
 use scrutineer_config::{BlockNumber, Campaign};
+use scrutineer_ledger::{LedgerError, Update};
+use scrutineer_protocol::submission::{Event, FetchWait, Submission};
 use scrutineer_weights::Next;
 
 use super::{Daemon, queue};
-use crate::ledger::{LedgerError, Update};
-use crate::lifecycle::{Event, FetchWait, Submission};
 
 /// Further behind than this, the ledger may not know the leaders.
 pub(super) const CATCHING_UP_BLOCKS: u64 = 20;

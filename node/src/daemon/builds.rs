@@ -1,11 +1,11 @@
 //! From `verified` to `bench_queued`: the gates, the search for copies, and the build.
 
 use scrutineer_config::Campaign;
+use scrutineer_protocol::disclosure::log_name;
+use scrutineer_protocol::submission::{Event, Submission};
 use scrutineer_report::{Blame, Failure, Reason};
 
 use super::{Daemon, copies};
-use crate::discretion::log_name;
-use crate::lifecycle::{Event, Submission};
 
 /// An error is the host's, and the submission is queued again.
 pub(super) async fn gate_and_build(

@@ -1,11 +1,11 @@
 //! Compares a patch with the campaign's earlier ones. An equal fingerprint is refused, and a likeness only shown.
 
 use scrutineer_config::Campaign;
+use scrutineer_ledger::{LedgerError, Update};
+use scrutineer_protocol::submission::{Event, Likeness, Submission};
 use scrutineer_report::{Failure, Inspection, Reason};
 
 use super::{Daemon, stored_patches};
-use crate::ledger::{LedgerError, Update};
-use crate::lifecycle::{Event, Likeness, Submission};
 
 /// Unrelated patches to one function share far less.
 const LEAST_SIMILARITY: f64 = 0.3;

@@ -68,10 +68,10 @@ impl Downloads {
     }
 
     /// `None` once nothing is queued or running. Tries move on only while this is awaited, and outlive its cancelling.
-    pub async fn next(&mut self, courier: &Arc<dyn Fetch>) -> Option<Finished> {
+    pub async fn next(&mut self, patch_sources: &Arc<dyn Fetch>) -> Option<Finished> {
         for request in std::mem::take(&mut self.queued) {
             if self.has_room_for(&request) {
-                self.begin(request, courier.clone());
+                self.begin(request, patch_sources.clone());
             } else {
                 self.queued.push(request);
             }
@@ -95,7 +95,7 @@ impl Downloads {
         self.running.len() < limit && !self.running.contains_key(&request.miner)
     }
 
-    fn begin(&mut self, request: Request, courier: Arc<dyn Fetch>) {
+    fn begin(&mut self, request: Request, patch_sources: Arc<dyn Fetch>) {
         let Request {
             id,
             campaign,
@@ -107,7 +107,7 @@ impl Downloads {
         self.tries.push(Box::pin(async move {
             (
                 miner,
-                courier
+                patch_sources
                     .fetch(
                         &campaign,
                         miner,

@@ -2,12 +2,12 @@
 
 use scrutineer_chain::{Subnet, Validator};
 use scrutineer_config::{BlockNumber, Hotkey};
+use scrutineer_protocol::evidence::Vector;
+use scrutineer_protocol::pay::Earners;
+use scrutineer_protocol::weight_journal::{WeightReasons, WeightRecord};
 use scrutineer_weights::{Share, Weight, weight_vector};
 
 use super::Daemon;
-use crate::claims::Claims;
-use crate::evidence::Vector;
-use crate::ledger::{WeightReasons, WeightRecord};
 
 #[derive(Debug, thiserror::Error)]
 #[error(
@@ -18,7 +18,7 @@ pub(crate) struct NoBurn;
 pub(super) fn earned(
     daemon: &Daemon,
     subnet: &Subnet,
-    claims: &Claims,
+    claims: &Earners,
 ) -> anyhow::Result<Vec<Weight>> {
     let shares = claims.shares(subnet.epoch.started_at, &subnet.uids);
     Ok(weight_vector(&shares, &subnet.uids, burn(daemon, subnet)?))
@@ -28,7 +28,7 @@ pub(super) fn earned(
 pub(super) fn reasons(
     daemon: &Daemon,
     subnet: &Subnet,
-    claims: Option<&Claims>,
+    claims: Option<&Earners>,
 ) -> anyhow::Result<WeightReasons> {
     let epoch_start = subnet.epoch.started_at;
     let parts =
@@ -45,7 +45,7 @@ pub(super) fn reasons(
 pub(super) fn attested(
     daemon: &Daemon,
     subnet: &Subnet,
-    claims: &Claims,
+    claims: &Earners,
 ) -> anyhow::Result<Vector> {
     Ok(Vector {
         number: 0,

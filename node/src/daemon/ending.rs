@@ -1,12 +1,13 @@
 //! Ends a campaign's rounds in the order in which they opened, so that the lead goes as if they had run one by one.
 
 use scrutineer_config::{Campaign, SubmissionId};
+use scrutineer_ledger::LedgerError;
+use scrutineer_protocol::round::Round;
+use scrutineer_protocol::submission::Submission;
 use scrutineer_report::{Blame, Reason};
 use scrutineer_weights::{Contender, Decision, Next, Outcome, overtaken};
 
 use super::{Daemon, rounds};
-use crate::ledger::{LedgerError, Round};
-use crate::lifecycle::Submission;
 
 /// Later winners stop waiting for a submission after this many failures in its own starts,
 const MOST_OWN_FAILURES: usize = 3;

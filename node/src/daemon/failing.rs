@@ -3,9 +3,10 @@
 use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
 use std::time::Duration;
 
+use scrutineer_protocol::alarm::AlarmKind;
+
 use super::Daemon;
 use super::worker::{Activity, Worker};
-use crate::ledger::AlarmKind;
 
 /// With the rests between them, about three minutes.
 const FAILURES_BEFORE_AN_ALARM: u32 = 6;

@@ -5,14 +5,14 @@ use std::sync::Arc;
 
 use scrutineer_chain::Commitment;
 use scrutineer_config::{BlockNumber, Campaign, CampaignId, SubmissionId};
+use scrutineer_protocol::alarm::AlarmKind;
+use scrutineer_protocol::submission::{Event, FetchWait, Submission};
 use scrutineer_report::{Blame, Failure, Reason};
 use tokio::time::{Instant, timeout_at};
 
 use super::downloads::{Downloads, Finished, Request};
 use super::worker::{Activity, Worker};
 use super::{Daemon, overdue, stored_patches};
-use crate::ledger::AlarmKind;
-use crate::lifecycle::{Event, FetchWait, Submission};
 
 const BLOCKS_BEFORE_AN_ALARM: u64 = 15;
 /// Once a patch has long been out of reach, and nobody waits for it.
@@ -66,7 +66,7 @@ impl Fetcher {
         // A slow try goes on in the next step, after a look for new commitments.
         let until = Instant::now() + Self::rest(daemon.block_time);
         loop {
-            let next = timeout_at(until, self.downloads.next(&daemon.courier)).await;
+            let next = timeout_at(until, self.downloads.next(&daemon.patch_sources)).await;
             match next {
                 Ok(Some(finished)) => self.record(daemon, finished)?,
                 Ok(None) => return Ok(Activity::Idle),

@@ -5,15 +5,17 @@ use std::time::Duration;
 
 use scrutineer_chain::Keypair;
 use scrutineer_config::{BlockNumber, Campaign, Hotkey, NodeFile};
+use scrutineer_ledger::Ledger;
+pub use scrutineer_protocol::round::Machine;
 use serde_json::{Value, json};
 
 use super::Daemon;
-pub use super::ports::{Blocks, Chain, Evaluate, Fetch, Inclusion};
+pub use super::ports::{Chain, Fetch, Inclusion};
 pub use super::startup::Ports;
 use crate::cli::evidence::verify::check;
-pub use crate::evidence::Source;
-use crate::ledger::Ledger;
-pub use crate::ledger::Machine;
+pub use crate::remote::chain::Blocks;
+pub use crate::remote::evidence::Source;
+pub use crate::runner::Evaluate;
 
 /// A node's ledger, which outlives its crashes.
 #[derive(Clone)]
@@ -104,7 +106,7 @@ impl Node {
 
 /// What `scrutineer evidence verify --json` prints.
 pub async fn verify(source: &dyn Source, chain: Option<&dyn Blocks>) -> anyhow::Result<Value> {
-    let (signer, head) = crate::evidence::read_head(source, None).await?;
+    let (signer, head) = crate::remote::evidence::read_head(source, None).await?;
     Ok(check(
         source,
         signer,

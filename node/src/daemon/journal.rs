@@ -2,14 +2,13 @@
 
 use scrutineer_chain::{EpochSchedule, Subnet, Validator};
 use scrutineer_config::{BlockNumber, Hotkey};
+use scrutineer_ledger::{Fact, LedgerError, LogKey};
+use scrutineer_protocol::evidence::{Summary, Vector};
+use scrutineer_protocol::swaps::Swaps;
+use scrutineer_protocol::weight_journal::{LastSent, WeightReasons, WeightRecord, WeightStatus};
 use scrutineer_weights::Weight;
 
 use super::{Daemon, Signing};
-use crate::evidence::{Summary, Vector};
-use crate::ledger::{
-    Fact, LastSent, LedgerError, LogKey, WeightReasons, WeightRecord, WeightStatus,
-};
-use crate::swaps::Swaps;
 
 /// Covers the longest reveal period, of 100 epochs.
 const RECORDS_WATCHED: usize = 128;

@@ -8,14 +8,16 @@ use std::time::Duration;
 use futures::TryStreamExt;
 use scrutineer_chain::ListPointer;
 use scrutineer_config::{BlockNumber, Campaign, Hotkey, NodeFile};
+use scrutineer_ledger::{Ledger, LedgerError};
+use scrutineer_protocol::alarm::AlarmKind;
+use scrutineer_protocol::lists::{
+    Admitted, Edition, History, Link, ListError, ListWatch, NOTICE_BLOCKS, check_succession,
+    describe_faults, new_placeholders, newest_list,
+};
 
 use super::Daemon;
 use super::startup::{StartError, record_campaigns};
-use crate::ledger::{AlarmKind, Ledger, LedgerError, ListWatch};
-use crate::listing::{
-    Admitted, Edition, History, Link, ListError, ListReader, NOTICE_BLOCKS, check_succession,
-    describe_faults, new_placeholders, newest_list,
-};
+use crate::remote::lists::ListReader;
 
 const LONGEST_LOOK_AT_A_BLOCK: Duration = Duration::from_secs(60);
 
@@ -44,7 +46,9 @@ fn admitted(file: &NodeFile, own: &[Campaign], ledger: &Ledger) -> Result<Admitt
         Some(edition) if is_followed => edition.campaigns(&file.folder)?,
         _ => Vec::new(),
     };
-    Ok(Admitted::of(own, published, ledger)?)
+    Ok(Admitted::of(own, published, |campaign| {
+        ledger.has_taken_in(campaign)
+    })?)
 }
 
 /// The operator can fill in a manifest of the node's own, so a placeholder there is bad input.
@@ -200,7 +204,9 @@ async fn adopt(
         );
     }
 
-    let admitted = Admitted::of(&subscription.own, edition.campaigns(folder)?, ledger)?;
+    let admitted = Admitted::of(&subscription.own, edition.campaigns(folder)?, |campaign| {
+        ledger.has_taken_in(campaign)
+    })?;
     let mut update = daemon.update();
     match record_campaigns(ledger, &mut update, &admitted.campaigns, block) {
         // Only this node's own manifests can be at odds with it, and other nodes take the list.

@@ -5,12 +5,13 @@ use std::collections::BTreeSet;
 use std::time::Duration;
 
 use scrutineer_config::{Hotkey, NodeFile};
+use scrutineer_ledger::{Ledger, LedgerError, LogKey};
+use scrutineer_protocol::alarm::AlarmKind;
+use scrutineer_protocol::evidence::{FileName, Summary, bundle_digest, mirrored_path, open_head};
 
 use super::Daemon;
 use super::worker::{Activity, Worker};
-use crate::evidence::{FileName, Summary, bundle_digest, mirrored_path, open_head};
-use crate::ledger::{AlarmKind, Ledger, LedgerError, LogKey};
-use crate::store::Store;
+use crate::remote::store::Store;
 
 const ERRORS_BEFORE_AN_ALARM: u32 = 3;
 

@@ -5,41 +5,38 @@
 mod alarms;
 mod auditor;
 mod backlog;
-mod bench;
 mod builds;
+mod chain_sync;
 mod copies;
-pub(crate) mod cores;
-mod courier;
 mod downloads;
 mod earnings;
 mod ending;
+mod evaluation;
+mod evidence_signer;
 mod failing;
 mod fetcher;
-mod follower;
 #[cfg(feature = "harness")]
 pub mod harness;
 mod intake;
-mod janitor;
+mod job_cleanup;
 mod journal;
 mod lists;
+mod log_cleanup;
 mod mirror;
-mod notary;
 mod overdue;
-mod own_network;
 mod peers;
 pub(crate) mod ports;
-mod publisher;
 mod queue;
-mod reaper;
 mod retention;
 mod rounds;
 mod startup;
 mod stored_patches;
 mod subnet_watch;
-mod teller;
 #[cfg(test)]
 mod tests;
 mod unloader;
+mod vote_counter;
+mod weight_setter;
 mod worker;
 mod write_check;
 
@@ -47,26 +44,24 @@ use std::collections::BTreeSet;
 use std::sync::{Arc, PoisonError, RwLock};
 use std::time::Duration;
 
-pub(crate) use courier::{Courier, check_listed_key, is_on_a_listed_server};
 pub(crate) use earnings::NoBurn;
-pub(crate) use intake::{admit, admit_after};
 pub(crate) use lists::in_force;
 pub(crate) use mirror::{WouldFork, mirrored_bundles};
-pub(crate) use ports::unix_ms;
 use queue::Duty;
 use scrutineer_chain::{BlockHash, Keypair};
 use scrutineer_config::{BlockNumber, Campaign, CampaignId, Hotkey, WeightSettings};
+use scrutineer_ledger::{Ledger, LedgerError, Update};
+use scrutineer_protocol::alarm::AlarmKind;
+use scrutineer_protocol::evidence::Log;
+use scrutineer_protocol::submission::{Event, Submission};
 pub(crate) use startup::{StartError, adopt, connect};
 use tokio::sync::watch;
 use tokio::task::JoinSet;
-
-use crate::evidence::Log;
-use crate::fleet::Fleet;
-use crate::ledger::{AlarmKind, Ledger, LedgerError, Update};
-use crate::lifecycle::{Event, Submission};
-use crate::run_lock::RunLock;
-use crate::store::Store;
 use worker::{Activity, Worker, keep_working};
+
+use crate::host::run_lock::RunLock;
+use crate::remote::store::Store;
+use crate::runner::fleet::Fleet;
 
 /// At a stop. What is left is signed after the next start.
 const LAST_ATTESTING: Duration = Duration::from_secs(10);
@@ -83,7 +78,7 @@ pub(crate) struct Daemon {
     /// It signs the evidence.
     hotkey: Keypair,
     mirror: Option<Store>,
-    janitor: janitor::Janitor,
+    log_cleanup: log_cleanup::LogCleanup,
     retention: Option<retention::Retention>,
     /// `None` for a node that judges for itself.
     following: Option<Arc<peers::Following>>,
@@ -97,7 +92,7 @@ pub(crate) struct Daemon {
     pub block_time: Duration,
     stall_after: Duration,
     pub chain: Box<dyn ports::Chain>,
-    courier: Arc<dyn ports::Fetch>,
+    patch_sources: Arc<dyn ports::Fetch>,
     evaluator: Arc<dyn ports::Evaluate>,
     clock: ports::Clock,
     tip: watch::Sender<Tip>,
@@ -130,7 +125,10 @@ impl Daemon {
         };
         workers.shutdown().await;
         if self.attests() {
-            let (mut notary, began) = (notary::Notary::default(), std::time::Instant::now());
+            let (mut notary, began) = (
+                evidence_signer::EvidenceSigner::default(),
+                std::time::Instant::now(),
+            );
             while began.elapsed() < LAST_ATTESTING
                 && notary.attest(self).is_ok_and(|it| it == Activity::Busy)
             {}
@@ -156,17 +154,17 @@ impl Daemon {
         ];
         let failures = failing::Failures::default();
 
-        self.spawn(&mut workers, follower::Follower::default());
-        self.spawn(&mut workers, publisher::Publisher::default());
+        self.spawn(&mut workers, chain_sync::ChainSync::default());
+        self.spawn(&mut workers, weight_setter::WeightSetter::default());
         self.spawn(&mut workers, write_check::WriteCheck::default());
-        self.spawn(&mut workers, failures.watch(self.janitor.clone()));
+        self.spawn(&mut workers, failures.watch(self.log_cleanup.clone()));
         if let Some(following) = &self.following {
             for reader in following.readers() {
                 self.spawn(&mut workers, failures.watch(reader));
             }
             self.spawn(
                 &mut workers,
-                failures.watch(teller::Teller::new(following.clone())),
+                failures.watch(vote_counter::VoteCounter::new(following.clone())),
             );
             watched.extend([EvidenceRefused, EvaluatorsDisagree, VerdictDisputed]);
             if following.sampler.is_some() {
@@ -175,17 +173,22 @@ impl Daemon {
             }
         } else {
             self.spawn(&mut workers, fetcher::Fetcher::default());
-            let rounds = bench::Bench::new(if self.builds_apart {
+            let rounds = evaluation::Evaluation::new(if self.builds_apart {
                 Duty::Rounds
             } else {
                 Duty::Both
             });
-            let builds = self.builds_apart.then(|| bench::Bench::new(Duty::Builds));
+            let builds = self
+                .builds_apart
+                .then(|| evaluation::Evaluation::new(Duty::Builds));
             for bench in std::iter::repeat_n(rounds, self.slots).chain(builds) {
                 self.spawn(&mut workers, failures.watch(bench));
             }
             if let Some(fleet) = &self.fleet {
-                self.spawn(&mut workers, failures.watch(reaper::Reaper(fleet.clone())));
+                self.spawn(
+                    &mut workers,
+                    failures.watch(job_cleanup::JobCleanup(fleet.clone())),
+                );
             }
             watched.extend([CannotFetch, CannotEvaluate, SubmissionWaits]);
             watched.extend(self.builds_apart.then_some(CannotBuild));
@@ -194,7 +197,7 @@ impl Daemon {
             self.spawn(&mut workers, failures.watch(unloader::Unloader));
         }
         if self.attests() {
-            self.spawn(&mut workers, notary::Notary::default());
+            self.spawn(&mut workers, evidence_signer::EvidenceSigner::default());
             watched.push(CannotAttest);
             if let Some(store) = &self.mirror {
                 self.spawn(&mut workers, mirror::Mirror::new(store.clone()));
@@ -236,7 +239,7 @@ impl Daemon {
             .ledger
             .home()?
             .ok_or_else(|| anyhow::anyhow!("the ledger names no chain"))?;
-        Ok(Log::load(&self.ledger, signer, home)?)
+        Ok(self.ledger.load_log(signer, home)?)
     }
 
     /// Docker may still be acting on a request whose sender was just cancelled, so it takes a second sweep.
@@ -277,7 +280,7 @@ impl Daemon {
     }
 
     fn mechanisms(&self) -> BTreeSet<u8> {
-        crate::claims::mechanisms(&self.campaigns())
+        scrutineer_protocol::pay::mechanisms(&self.campaigns())
     }
 
     /// The newest finalized block.

@@ -1,10 +1,11 @@
 //! Raises `submission_waits` for one submission that gets nowhere, which the finished rounds of others would hide.
 
 use scrutineer_config::{BlockNumber, Campaign};
+use scrutineer_ledger::LedgerError;
+use scrutineer_protocol::alarm::AlarmKind;
+use scrutineer_protocol::submission::Submission;
 
 use super::{Daemon, queue};
-use crate::ledger::{AlarmKind, LedgerError};
-use crate::lifecycle::Submission;
 
 /// Three make a submission run alone. After three more, the others in its rounds cannot be the cause.
 const SETBACKS_BEFORE_AN_ALARM: usize = 6;

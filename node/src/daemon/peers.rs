@@ -5,12 +5,13 @@ use std::sync::{Arc, Mutex, PoisonError};
 use std::time::Duration;
 
 use scrutineer_config::{BlockNumber, FollowSettings, Hotkey};
+use scrutineer_protocol::evidence::{Fault, Log, Summary};
 use tokio::time::{Instant, timeout};
 
 use super::Daemon;
 use super::auditor::Sampler;
 use super::worker::{Activity, Worker};
-use crate::evidence::{Fault, Log, Source, Summary, read_head};
+use crate::remote::evidence::{Source, read_head};
 
 /// Evidence that was refused would only be downloaded and refused again.
 const BLOCKS_AFTER_A_REFUSAL: u32 = 5;
@@ -162,7 +163,8 @@ impl PeerReader {
             head.map_err(|_| Fault::Unavailable("its head is too slow to come".into()))??;
         while !log.has_reached(&head)? {
             let (read, mut update) = (
-                log.read_next(source, Some(daemon.chain.reader())).await?,
+                crate::remote::evidence::read_next(log, source, Some(daemon.chain.reader()))
+                    .await?,
                 daemon.update(),
             );
             let is_an_evaluator = self
@@ -177,7 +179,7 @@ impl PeerReader {
                     .iter()
                     .for_each(|claim| update.audit(claim, true));
             }
-            log.save(&mut update);
+            update.save_log(log);
             update.commit_without_waiting()?;
             if began.elapsed() > LONGEST_TURN && log.summary.bundles < head.bundles {
                 return Ok(());
@@ -186,7 +188,7 @@ impl PeerReader {
         check_nothing_is_left_out(daemon, log)?;
         if log.summary.head != before {
             let mut update = daemon.update();
-            log.save(&mut update);
+            update.save_log(log);
             update.commit_without_waiting()?;
         }
         Ok(())
@@ -195,7 +197,7 @@ impl PeerReader {
     fn remember_fork(&self, daemon: &Daemon, bundle: u64) -> anyhow::Result<()> {
         let (mut log, mut update) = (daemon.load_log(self.peer)?, daemon.update());
         if log.summary.forked_at.replace(bundle).is_none() {
-            log.save(&mut update);
+            update.save_log(log);
             update.commit()?;
         }
         Ok(())

@@ -9,49 +9,15 @@ use futures::stream::BoxStream;
 use scrutineer_chain::{Block, BlockHash, ChainError, Client, Keypair, Subnet};
 use scrutineer_config::{BlockNumber, Campaign, CampaignId, Hotkey, PatchHash, Position};
 use scrutineer_evaluator::{Evaluator, Slot};
+use scrutineer_protocol::round::Machine;
 use scrutineer_report::{Failure, Image, Inspection, Job, Pushed, Report};
 
-use super::courier::Courier;
-use crate::ledger::Machine;
+use crate::remote::chain::Blocks;
+use crate::remote::patch_sources::PatchSources;
 
 pub type Clock = Box<dyn Fn() -> u64 + Send + Sync>;
 
-pub(crate) fn unix_ms() -> u64 {
-    std::time::UNIX_EPOCH
-        .elapsed()
-        .map_or(0, |elapsed| elapsed.as_millis() as u64)
-}
-
 pub type Inclusion<'a> = BoxFuture<'a, Result<Position, ChainError>>;
-
-/// Each method is [`Client`]'s of the same name.
-#[async_trait]
-pub trait Blocks: Send + Sync {
-    async fn next_head(&self, block: BlockNumber) -> Result<BlockNumber, ChainError>;
-    fn blocks(
-        &self,
-        range: RangeInclusive<BlockNumber>,
-    ) -> BoxStream<'_, Result<Block, ChainError>>;
-    async fn block_hash(&self, block: BlockNumber) -> Result<BlockHash, ChainError>;
-}
-
-#[async_trait]
-impl Blocks for Client {
-    async fn next_head(&self, block: BlockNumber) -> Result<BlockNumber, ChainError> {
-        self.next_head(block).await
-    }
-
-    fn blocks(
-        &self,
-        range: RangeInclusive<BlockNumber>,
-    ) -> BoxStream<'_, Result<Block, ChainError>> {
-        Box::pin(self.blocks(range))
-    }
-
-    async fn block_hash(&self, block: BlockNumber) -> Result<BlockHash, ChainError> {
-        self.block_hash(block).await
-    }
-}
 
 /// Likewise, for one validator.
 #[async_trait]
@@ -150,7 +116,7 @@ pub trait Fetch: Send + Sync {
 }
 
 #[async_trait]
-impl Fetch for Courier {
+impl Fetch for PatchSources {
     async fn ask_peers(
         &self,
         campaign: &Campaign,
@@ -168,100 +134,5 @@ impl Fetch for Courier {
         hash: PatchHash,
     ) -> Result<Vec<u8>, Failure> {
         self.fetch(campaign, hotkey, url, hash).await
-    }
-}
-
-/// But for `machine`, each method is [`Evaluator`]'s of the same name.
-#[async_trait]
-pub trait Evaluate: Send + Sync {
-    async fn machine(&self, slot: &Slot) -> Machine;
-    async fn take_slot(&self, campaign: &Campaign) -> Result<Slot, Failure>;
-    async fn gate(&self, campaign: &Campaign, patch: &[u8]) -> Result<Inspection, Failure>;
-    async fn build(&self, campaign: &Campaign, patch: Option<&[u8]>) -> Result<Image, Failure>;
-    async fn check_imports(&self, campaign: &Campaign, patch: &[u8]) -> Result<(), Failure>;
-    async fn push(&self, campaign: &Campaign, image: &Image) -> Result<Option<Pushed>, Failure>;
-    async fn run_in(
-        &self,
-        slot: &Slot,
-        campaign: &Campaign,
-        job: &Job,
-        patch: Option<&[u8]>,
-    ) -> Report;
-    async fn remove_images(&self, keep: &[PatchHash]) -> Result<(), Failure>;
-    async fn remove_assets(&self, spent: &[Campaign], kept: &[Campaign]) -> Result<(), Failure>;
-    async fn remove_containers(&self) -> Result<(), Failure>;
-    fn loaded_campaigns(&self) -> BTreeSet<CampaignId>;
-    fn unload(&self, campaign: CampaignId);
-}
-
-#[async_trait]
-impl Evaluate for Evaluator {
-    async fn machine(&self, slot: &Slot) -> Machine {
-        let processors = tokio::fs::read_to_string("/proc/cpuinfo")
-            .await
-            .unwrap_or_default();
-        let values = |key| {
-            processors
-                .lines()
-                .filter_map(move |line| line.strip_prefix(key)?.split_once(':'))
-        };
-        Machine {
-            cpu: values("model name")
-                .next()
-                .map_or("", |(_, name)| name.trim())
-                .into(),
-            cores: values("processor").count(),
-            gpus: slot.gpu_names().into(),
-        }
-    }
-
-    async fn take_slot(&self, campaign: &Campaign) -> Result<Slot, Failure> {
-        self.take_slot(campaign).await
-    }
-
-    async fn gate(&self, campaign: &Campaign, patch: &[u8]) -> Result<Inspection, Failure> {
-        self.gate(campaign, patch).await
-    }
-
-    async fn build(&self, campaign: &Campaign, patch: Option<&[u8]>) -> Result<Image, Failure> {
-        self.build(campaign, patch).await
-    }
-
-    async fn check_imports(&self, campaign: &Campaign, patch: &[u8]) -> Result<(), Failure> {
-        self.check_imports(campaign, patch).await
-    }
-
-    async fn push(&self, campaign: &Campaign, image: &Image) -> Result<Option<Pushed>, Failure> {
-        self.push(campaign, image).await
-    }
-
-    async fn run_in(
-        &self,
-        slot: &Slot,
-        campaign: &Campaign,
-        job: &Job,
-        patch: Option<&[u8]>,
-    ) -> Report {
-        self.run_in(slot, campaign, job, patch).await
-    }
-
-    async fn remove_images(&self, keep: &[PatchHash]) -> Result<(), Failure> {
-        self.remove_images(keep).await
-    }
-
-    async fn remove_assets(&self, spent: &[Campaign], kept: &[Campaign]) -> Result<(), Failure> {
-        self.remove_assets(spent, kept).await
-    }
-
-    async fn remove_containers(&self) -> Result<(), Failure> {
-        self.remove_containers().await
-    }
-
-    fn loaded_campaigns(&self) -> BTreeSet<CampaignId> {
-        self.loaded_campaigns()
-    }
-
-    fn unload(&self, campaign: CampaignId) {
-        self.unload(campaign);
     }
 }

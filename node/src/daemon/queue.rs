@@ -4,11 +4,12 @@ use std::collections::BTreeSet;
 use std::sync::{Mutex, MutexGuard, PoisonError};
 
 use scrutineer_config::{Campaign, CampaignId};
+use scrutineer_ledger::LedgerError;
+use scrutineer_protocol::round::Round;
+use scrutineer_protocol::submission::{Event, Submission};
 use scrutineer_report::{Failure, Reason};
 
 use super::{Daemon, ending, rounds};
-use crate::ledger::{LedgerError, Round};
-use crate::lifecycle::{Event, Submission};
 
 /// After this many setbacks a submission runs alone, taking turns with ordinary rounds, so that it stalls nobody.
 const SETBACKS_BEFORE_RUNNING_ALONE: usize = 3;

@@ -5,13 +5,13 @@ use std::time::Duration;
 
 use futures::TryStreamExt;
 use scrutineer_config::{BlockNumber, CampaignId, NodeFile, RetentionSettings};
+use scrutineer_ledger::{Horizon, LogKey};
+use scrutineer_protocol::evidence::{FileName, Summary, mirrored_path};
 
 use super::Daemon;
 use super::unloader::without_work;
 use super::worker::{Activity, Worker};
-use crate::evidence::{FileName, Summary, mirrored_path};
-use crate::ledger::{Horizon, LogKey};
-use crate::store::{Store, UPLOADS};
+use crate::remote::store::{Store, UPLOADS};
 
 const DAY_MS: u64 = 86_400_000;
 

@@ -5,15 +5,16 @@ use std::collections::BTreeMap;
 use anyhow::Context;
 use scrutineer_config::{Campaign, CampaignId};
 use scrutineer_evaluator::Slot;
+use scrutineer_ledger::Update;
+use scrutineer_protocol::round::{Provenance, Round};
+use scrutineer_protocol::standing::events_due;
+use scrutineer_protocol::submission::{Event, Submission};
 use scrutineer_report::{Failure, Reason, Report};
 use scrutineer_weights::{Challenger, Entrants, Next, Outcome, Step, judge, retrace};
 
 use super::{Daemon, ending, stored_patches};
-use crate::comparison::{Comparison, Patch, Stage, is_the_hosts};
-use crate::fleet::{Dispatch, Fleet};
-use crate::ledger::{Provenance, Round, Update};
-use crate::lifecycle::{Event, Submission};
-use crate::standing::events_due;
+use crate::runner::comparison::{Comparison, Patch, Stage, is_the_hosts};
+use crate::runner::fleet::{Dispatch, Fleet};
 
 pub(super) fn open(
     daemon: &Daemon,

@@ -9,25 +9,29 @@ use scrutineer_config::{
     NodeFile,
 };
 use scrutineer_evaluator::Evaluator;
+use scrutineer_ledger::{Ledger, LedgerError, Update};
+use scrutineer_protocol::admission::first_citable;
+use scrutineer_protocol::home::Home;
+use scrutineer_protocol::lists::{ListError, Roster};
 
 use super::alarms::Alarms;
 use super::auditor::Sampler;
-use super::courier::Courier;
-use super::janitor::Janitor;
 use super::lists::{
     Subscription, forget_other_publishers, in_force, refuse_placeholders, report_refusals,
 };
+use super::log_cleanup::LogCleanup;
 use super::peers::Following;
-use super::ports::{Chain, Clock, Evaluate, Fetch, Subtensor, unix_ms};
+use super::ports::{Chain, Clock, Fetch, Subtensor};
 use super::retention::Retention;
 use super::{Daemon, Signing};
-use crate::evidence::{Source, open_source};
-use crate::fleet::Fleet;
-use crate::ledger::{Home, Ledger, LedgerError, Roster, Update, first_citable};
-use crate::listing::ListError;
-use crate::run_lock::RunLock;
-use crate::store::Store;
-use crate::wallet;
+use crate::host::clock::unix_ms;
+use crate::host::run_lock::RunLock;
+use crate::host::wallet;
+use crate::remote::evidence::{Source, open_source};
+use crate::remote::patch_sources::PatchSources;
+use crate::remote::store::Store;
+use crate::runner::Evaluate;
+use crate::runner::fleet::Fleet;
 
 #[derive(Debug, thiserror::Error)]
 pub(crate) enum StartError {
@@ -71,7 +75,7 @@ impl StartError {
 /// All that the daemon reaches outside its process.
 pub struct Ports<'a> {
     pub chain: Box<dyn Chain>,
-    pub courier: Arc<dyn Fetch>,
+    pub patch_sources: Arc<dyn Fetch>,
     pub evaluator: Arc<dyn Evaluate>,
     pub clock: Clock,
     /// Opens a peer's URL.
@@ -81,12 +85,12 @@ pub struct Ports<'a> {
 impl Daemon {
     pub async fn open(file: &NodeFile, signing: Signing) -> Result<Arc<Self>, StartError> {
         let own = file.load_campaigns()?;
-        super::cores::keep_off(file.docker.reserved_cores()).map_err(StartError::Setting)?;
+        crate::host::cores::keep_off(file.docker.reserved_cores()).map_err(StartError::Setting)?;
         // A killed node leaves patches in its scratch, and the relay's sockets in /tmp whatever TMPDIR says.
         scrutineer_config::private::sweep(&std::env::temp_dir());
         scrutineer_config::private::sweep("/tmp".as_ref());
         let hotkey = wallet::open(&file.wallet)?;
-        crate::data_dir::prepare(file).map_err(StartError::DataDir)?;
+        crate::host::data_dir::prepare(file).map_err(StartError::DataDir)?;
         let ledger = Ledger::open(&file.data_dir)?;
         if signing == Signing::On && file.runs_engines() {
             super::mirror::refuse_to_fork(file, &ledger, hotkey.hotkey())
@@ -99,13 +103,13 @@ impl Daemon {
         refuse_placeholders(&own, &ledger)?;
         let client = connect(&file.chain, ledger.home()?, OnRefusal::KeepTrying).await?;
         let (genesis, head) = (client.genesis(), client.finalized_head().await?);
-        let courier = Courier::of(file, hotkey.clone()).map_err(StartError::Setting)?;
+        let patch_sources = PatchSources::of(file, hotkey.clone()).map_err(StartError::Setting)?;
         let ports = Ports {
             chain: Box::new(Subtensor {
                 client,
                 hotkey: hotkey.clone(),
             }),
-            courier: Arc::new(courier),
+            patch_sources: Arc::new(patch_sources),
             evaluator: Arc::new(Evaluator::new(file.into())),
             clock: Box::new(unix_ms),
             sources: &open_source,
@@ -135,7 +139,7 @@ impl Daemon {
         (genesis, head): (BlockHash, BlockNumber),
         Ports {
             chain,
-            courier,
+            patch_sources,
             evaluator,
             clock,
             sources,
@@ -175,7 +179,7 @@ impl Daemon {
             signing: Signing::On,
             hotkey,
             mirror,
-            janitor: Janitor {
+            log_cleanup: LogCleanup {
                 folder: file.data_dir.join("logs"),
                 settings: file.logs,
             },
@@ -191,7 +195,7 @@ impl Daemon {
             stall_after: Duration::from_secs(file.chain.stall_after_s),
             block_time: Duration::from_millis(file.chain.block_ms),
             chain,
-            courier,
+            patch_sources,
             evaluator,
             clock,
             tip: Default::default(),

@@ -1,11 +1,11 @@
 //! Checks a stored patch against its hash before it is used, and fetches it again if the ledger has lost or damaged it.
 
 use scrutineer_config::{Campaign, PatchHash};
+use scrutineer_protocol::round::Round;
+use scrutineer_protocol::submission::{Event, Submission};
 use scrutineer_report::Failure;
 
 use super::Daemon;
-use crate::ledger::Round;
-use crate::lifecycle::{Event, Submission};
 
 /// `None` if it is missing, cannot be read, or has another hash.
 pub(super) fn if_sound(daemon: &Daemon, submission: &Submission) -> Option<Vec<u8>> {
@@ -66,7 +66,7 @@ async fn mend(
     tracing::warn!("{damage}; fetching it again");
     let url = &commitment.retrieval_url;
     let fetched = daemon
-        .courier
+        .patch_sources
         .fetch(campaign, submission.hotkey, url, commitment.patch_hash)
         .await;
     let patch = fetched.map_err(|failure| {

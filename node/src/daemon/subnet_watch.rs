@@ -1,9 +1,10 @@
 //! Notices when the netuid passes to another subnet, or the subnet to another owner.
 
 use scrutineer_chain::{Block, Subnet};
+use scrutineer_ledger::{LedgerError, SubnetRecord};
+use scrutineer_protocol::alarm::AlarmKind;
 
 use super::Daemon;
-use crate::ledger::{AlarmKind, LedgerError, SubnetRecord};
 
 const REPLACED: &str = "the subnet of this ledger was removed, and its netuid may be another's now. The node sets no \
                         weights and takes no submissions; to validate the new subnet, give it a new `data_dir`";

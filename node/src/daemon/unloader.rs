@@ -4,10 +4,10 @@ use std::collections::BTreeSet;
 use std::time::Duration;
 
 use scrutineer_config::CampaignId;
+use scrutineer_ledger::Ledger;
 
 use super::Daemon;
 use super::worker::{Activity, Worker};
-use crate::ledger::Ledger;
 
 pub(super) struct Unloader;
 

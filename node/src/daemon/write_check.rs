@@ -2,9 +2,10 @@
 
 use std::time::Duration;
 
+use scrutineer_protocol::alarm::AlarmKind;
+
 use super::Daemon;
 use super::worker::{Activity, Worker};
-use crate::ledger::AlarmKind;
 
 #[derive(Default)]
 pub(super) struct WriteCheck {

@@ -5,11 +5,11 @@ use std::path::{Path, PathBuf};
 use anyhow::{Context, anyhow};
 use scrutineer_chain::Keypair;
 use scrutineer_config::NodeFile;
+use scrutineer_ledger::{Ledger, LedgerError};
 use toml_edit::{Array, DocumentMut, Item};
 
 use super::Engine;
 use crate::cli::CommandError;
-use crate::ledger::{Ledger, LedgerError};
 
 const VLLM_CAMPAIGN: &str = include_str!("../../../examples/cpu-demo/campaign.toml");
 const SGLANG_CAMPAIGN: &str = include_str!("../../../examples/cpu-demo/campaign-sglang.toml");
@@ -96,6 +96,6 @@ pub(super) fn write(dir: &Path, blanks: &Blanks, validator: &Keypair) -> anyhow:
     std::fs::write(dir.join("prompts.jsonl"), PROMPTS)?;
 
     let file = NodeFile::load(&dir.join("node.toml"))?;
-    crate::wallet::write_key_file(&file.wallet.hotkey_file(), &validator.to_key_file())?;
+    crate::host::wallet::write_key_file(&file.wallet.hotkey_file(), &validator.to_key_file())?;
     Ok(file)
 }

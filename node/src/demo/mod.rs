@@ -10,20 +10,21 @@ use std::sync::Arc;
 use std::time::{Duration, Instant};
 
 use anyhow::Context;
+use miners::Miner;
 use scrutineer_chain::{Client, Keypair};
 use scrutineer_config::{Campaign, NodeFile};
 use scrutineer_devnet::{Devnet, NEURONS, Options};
 use scrutineer_evaluator::Evaluator;
+use scrutineer_ledger::Ledger;
+use scrutineer_protocol::submission::Submission;
+use scrutineer_protocol::weight_journal::WeightStatus;
 use scrutineer_weights::Weight;
 use serde_json::{Value, json};
 
 use crate::cli::{CommandError, Output, hint, interruption, table};
 use crate::daemon::{Daemon, Signing};
-use crate::ledger::{Ledger, WeightStatus};
-use crate::lifecycle::Submission;
+use crate::operator::submission_view::submission_json;
 use crate::server::{Origin, Server};
-use crate::views::submission_json;
-use miners::Miner;
 
 const BLOCK_MS: u64 = 1000;
 /// Several times what it should take. The daemon itself would retry a broken host for ever.

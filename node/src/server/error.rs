@@ -9,11 +9,11 @@ use axum::http::request::Parts;
 use axum::response::{IntoResponse, Response};
 use scrutineer_chain::ChainError;
 use scrutineer_config::printable;
+use scrutineer_ledger::LedgerError;
 use serde::de::DeserializeOwned;
 use serde_json::{Value, json};
 
-use crate::ledger::LedgerError;
-use crate::signed::SignatureFault;
+use crate::remote::signed::SignatureFault;
 
 pub(super) type Result<T> = std::result::Result<T, ApiError>;
 

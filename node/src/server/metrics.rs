@@ -8,12 +8,13 @@ use prometheus_client::collector::Collector;
 use prometheus_client::encoding::{DescriptorEncoder, NoLabelSet};
 use prometheus_client::metrics::MetricType;
 use prometheus_client::registry::Registry;
+use scrutineer_ledger::{STAGE_BUCKETS_S, Tallies};
+use scrutineer_protocol::alarm::AlarmKind;
+use scrutineer_protocol::pay::mechanisms;
 use scrutineer_report::Reason;
 
 use super::error::{ApiError, Result};
 use super::site::{Shared, Site};
-use crate::claims::mechanisms;
-use crate::ledger::{AlarmKind, STAGE_BUCKETS_S, Tallies};
 
 /// A patch can choose how much memory it takes, and so spell out held-out prompts to whoever reads an exact figure.
 const COARSE_MEMORY_STEP: u64 = 16 << 30;

@@ -19,11 +19,11 @@ use anyhow::Context;
 use api::uploads::Uploads;
 use pacing::Pacer;
 use scrutineer_config::{NodeFile, ServerSettings};
+use scrutineer_ledger::Ledger;
 use site::Site;
 use tokio::sync::oneshot;
 
 use crate::daemon::Daemon;
-use crate::ledger::Ledger;
 
 const CATCH_UP_EVERY: Duration = Duration::from_millis(250);
 

@@ -3,11 +3,11 @@
 use std::time::Duration;
 
 use scrutineer_config::Campaign;
+use scrutineer_ledger::{Ledger, LedgerError, RoundBrief};
+use scrutineer_protocol::submission::Submission;
 use serde::Serialize;
 
-use crate::daemon::unix_ms;
-use crate::ledger::{Ledger, LedgerError, RoundBrief};
-use crate::lifecycle::Submission;
+use crate::host::clock::unix_ms;
 
 const ROUNDS_REMEMBERED: usize = 5;
 /// Rounds end in order, so a slow one can hold many more open than there are slots.

@@ -3,14 +3,15 @@
 use std::sync::Arc;
 
 use scrutineer_config::{CampaignId, SubmissionId};
+use scrutineer_ledger::{RoundBrief, StartSummary, StartTiming};
+use scrutineer_protocol::disclosure::{Disclosure, public_failure};
+use scrutineer_protocol::round::Round;
+use scrutineer_protocol::submission::Submission;
 use scrutineer_report::Failure;
 use scrutineer_weights::{Contender, Next, Outcome, Score};
 
 use super::error::{ApiError, Result};
 use super::site::{Listed, Site};
-use crate::discretion::{Disclosure, public_failure};
-use crate::ledger::{Round, RoundBrief, StartSummary, StartTiming};
-use crate::lifecycle::Submission;
 
 pub(super) struct RoundView {
     pub campaign: Arc<Listed>,

@@ -11,16 +11,19 @@ use scrutineer_config::{
     SubmissionId,
 };
 use scrutineer_evaluator::Settings;
+use scrutineer_ledger::{Ledger, LedgerError, RoundBrief};
+use scrutineer_protocol::alarm::Alarm;
+use scrutineer_protocol::standing::Leader;
+use scrutineer_protocol::submission::Submission;
 use scrutineer_weights::Score;
 use serde::{Deserialize, Serialize};
 
 use super::api::uploads::{SiteStore, Uploads};
 use super::error::{ApiError, Result};
-use crate::daemon::unix_ms;
-use crate::gpus::GpuWatch;
-use crate::ledger::{Alarm, Leader, Ledger, LedgerError, RoundBrief};
-use crate::lifecycle::Submission;
-use crate::{health, signed};
+use crate::host::clock::unix_ms;
+use crate::host::gpus::GpuWatch;
+use crate::host::health;
+use crate::remote::signed;
 
 /// They hold their connections, of which others need some.
 const MOST_STREAMS: usize = 64;

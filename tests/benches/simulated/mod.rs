@@ -82,7 +82,7 @@ impl Validator {
         let sources = &|_: &str| unreachable!("it follows nobody");
         let ports = Ports {
             chain: Box::new(endpoint),
-            courier: host.clone(),
+            patch_sources: host.clone(),
             evaluator: host,
             clock,
             sources,

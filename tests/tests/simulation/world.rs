@@ -227,7 +227,7 @@ impl<'a> World<'a> {
         });
         let ports = Ports {
             chain: Box::new(validator.endpoint.clone()),
-            courier: host.clone(),
+            patch_sources: host.clone(),
             evaluator: host,
             clock: Box::new(move || began.elapsed().as_millis() as u64),
             sources: &|url| {

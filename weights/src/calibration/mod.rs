@@ -5,13 +5,13 @@ mod blind_spots;
 mod limits;
 mod noise;
 
+pub use blind_spots::{BlindSpot, WIDEST_USEFUL_GAP_LIMIT, output_blind_spot, timing_blind_spot};
+pub(crate) use noise::calibrate_noise;
 use scrutineer_config::{Calibration, Campaign};
 use scrutineer_report::Measurements;
 
 use crate::statistics::{sum_of_squares, t_quantile};
 use crate::timing::Timing;
-pub use blind_spots::{BlindSpot, WIDEST_USEFUL_GAP_LIMIT, output_blind_spot, timing_blind_spot};
-pub(crate) use noise::calibrate_noise;
 
 const LEAST_LATENCY_MARGIN: f64 = 1.25;
 const MOST_LATENCY_MARGIN: f64 = 100.0;

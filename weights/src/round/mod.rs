@@ -8,17 +8,17 @@ mod strikes;
 
 use std::collections::BTreeMap;
 
+pub use overtaking::overtaken;
 use scrutineer_config::{Campaign, SubmissionId};
 use scrutineer_report::{Failure, Report};
 use serde::{Deserialize, Serialize};
+use strikes::Strikes;
 
 use crate::crown::CrownRule;
 use crate::reading::read;
 use crate::replay::{Answers, Halt, Replay, Terms};
 use crate::score::Score;
 use crate::step::{Contender, Step};
-pub use overtaking::overtaken;
-use strikes::Strikes;
 
 /// The submissions that run in a round.
 #[derive(Debug, Clone, PartialEq, Eq, Serialize, Deserialize)]

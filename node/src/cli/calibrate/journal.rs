@@ -3,12 +3,10 @@
 use std::io::{ErrorKind, Result};
 use std::path::{Path, PathBuf};
 
-use scrutineer_config::{Campaign, Digest};
+use scrutineer_config::{Campaign, Digest, durable};
 use serde::Serialize;
 use serde::de::DeserializeOwned;
 use serde_json::json;
-
-use crate::durable;
 
 const STARTS: &str = "starts";
 const ROWS: &str = "rows";

@@ -17,7 +17,7 @@ const OPTIONAL: [&str; 4] = [
 pub(super) fn write(path: &Path, campaign: &Campaign) -> anyhow::Result<()> {
     let text = rewritten(&read_document(path)?, campaign)?;
     Campaign::parse(&text, path)?;
-    Ok(crate::durable::write(path, text.as_bytes())?)
+    Ok(scrutineer_config::durable::write(path, text.as_bytes())?)
 }
 
 fn rewritten(text: &str, campaign: &Campaign) -> anyhow::Result<String> {

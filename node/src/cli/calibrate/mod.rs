@@ -11,14 +11,14 @@ use std::path::PathBuf;
 
 use anyhow::Context;
 use clap::{Args, value_parser};
+use journal::Journal;
 use scrutineer_config::Campaign;
 use scrutineer_evaluator::Evaluator;
 use scrutineer_weights::WIDEST_USEFUL_GAP_LIMIT;
 use serde_json::json;
+use sift::Sifted;
 
 use super::{CommandError, Output, check, table, workbench};
-use journal::Journal;
-use sift::Sifted;
 
 const USUAL_STARTS: u32 = 12;
 const FALSE_DISQUALIFICATION_AIM: f64 = 0.001;

@@ -2,11 +2,11 @@
 
 use scrutineer_config::Campaign;
 use scrutineer_evaluator::speculates;
+use scrutineer_protocol::words;
 use scrutineer_report::Job;
 
 use super::Arguments;
 use super::sift::{self, SAMPLE_ROWS};
-use crate::words;
 
 /// For a manifest that does not say. A mid-sized model on one GPU takes about this long.
 const GUESSED_SECONDS_PER_START: f64 = 180.0;

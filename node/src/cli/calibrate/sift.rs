@@ -6,10 +6,10 @@ use std::time::{Duration, Instant};
 use anyhow::Context;
 use scrutineer_config::Campaign;
 use scrutineer_evaluator::{Evaluator, Flaw, Pool, Sift, SiftedRow};
+use scrutineer_protocol::words;
 use serde::Serialize;
 
 use super::journal::{Entry, Journal};
-use crate::words;
 
 pub(super) const SAMPLE_ROWS: usize = 1000;
 /// A sample with no more flawed rows than this ends the sifting: so few give a patch nothing to gain.

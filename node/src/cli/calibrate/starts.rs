@@ -5,11 +5,11 @@ use std::time::Instant;
 use anyhow::Context;
 use scrutineer_config::Campaign;
 use scrutineer_evaluator::Evaluator;
+use scrutineer_protocol::words;
 use scrutineer_report::{Job, Measurements, Sequence};
 use serde::{Deserialize, Serialize};
 
 use super::journal::Journal;
-use crate::words;
 
 pub(super) struct Starts<'a> {
     evaluator: &'a Evaluator,

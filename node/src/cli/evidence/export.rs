@@ -4,11 +4,12 @@ use std::path::Path;
 
 use anyhow::{Context, anyhow};
 use scrutineer_config::NodeFile;
+use scrutineer_ledger::{Ledger, LogKey};
+use scrutineer_protocol::evidence::{FileName, Summary};
 use serde_json::json;
 
 use crate::cli::{CommandError, Output, hint};
-use crate::evidence::{FileName, Own, Summary};
-use crate::ledger::{Ledger, LogKey};
+use crate::remote::evidence::Own;
 
 pub(super) async fn export(config: &Path, out: &Path) -> Result<Output, CommandError> {
     let file = NodeFile::load(config).map_err(CommandError::bad_input)?;

@@ -6,20 +6,22 @@ use std::path::PathBuf;
 use anyhow::{Context, anyhow};
 use scrutineer_chain::Client;
 use scrutineer_config::{BlockNumber, Campaign, Hotkey, NodeFile, private};
+use scrutineer_ledger::{Ledger, Update};
+use scrutineer_protocol::evidence::{Entry, Fault, FileName, Log, RoundRecord, bundle_digest};
+use scrutineer_protocol::home::Home;
+use scrutineer_protocol::lists::Admitted;
+use scrutineer_protocol::standing::Standing;
+use scrutineer_protocol::submission::{Binding, Submission};
 use serde_json::json;
 
 use super::refusal;
 use crate::cli::outcome::Refusal;
 use crate::cli::{CommandError, Output, doctor};
-use crate::daemon::{Courier, adopt, unix_ms};
-use crate::evidence::{
-    Entry, Fault, FileName, Log, Read, RoundRecord, Source, bundle_digest, open_source, read_head,
-};
-use crate::ledger::{Binding, Home, Ledger, Update};
-use crate::lifecycle::Submission;
-use crate::listing::Admitted;
-use crate::standing::Standing;
-use crate::wallet;
+use crate::daemon::adopt;
+use crate::host::clock::unix_ms;
+use crate::host::wallet;
+use crate::remote::evidence::{Read, Source, open_source, read_head};
+use crate::remote::patch_sources::PatchSources;
 
 #[derive(clap::Args)]
 pub(crate) struct Arguments {
@@ -70,12 +72,11 @@ pub(super) async fn import(arguments: &Arguments) -> Result<Output, CommandError
         is_own: signer == hotkey.hotkey(),
         head: client.finalized_head().await?,
     };
-    let mut log = Log::load(&ledger, signer, home.clone())?;
+    let mut log = ledger.load_log(signer, home.clone())?;
     while !log.has_reached(&head).map_err(verdict)?
         || (import.is_own && has_next_bundle(&*source, &log).await)
     {
-        let read = log
-            .read_next(&*source, Some(&client))
+        let read = crate::remote::evidence::read_next(&mut log, &*source, Some(&client))
             .await
             .map_err(verdict)?;
         import.store(&mut log, &read)?;
@@ -85,10 +86,11 @@ pub(super) async fn import(arguments: &Arguments) -> Result<Output, CommandError
     }
     let next_block = import.schedule(&log, &campaigns)?;
     // A campaign that the ledger holds is signed at the next start.
-    let campaigns = Admitted::of(&[], campaigns, &ledger)?.campaigns;
+    let campaigns =
+        Admitted::of(&[], campaigns, |campaign| ledger.has_taken_in(campaign))?.campaigns;
     adopt(&ledger, &home, &campaigns, import.head)?;
     let patches = import
-        .fetch_patches(&Courier::of(&file, hotkey)?, &campaigns)
+        .fetch_patches(&PatchSources::of(&file, hotkey)?, &campaigns)
         .await?;
     let mut update = ledger.update(unix_ms());
     update.cursor(ledger.cursor()?.unwrap_or(next_block).min(next_block));
@@ -183,7 +185,7 @@ impl Import<'_> {
         if self.is_own {
             update.evidence_file(log.summary.signer, FileName::Bundle(bundle.number), file);
         }
-        log.save(&mut update);
+        update.save_log(&mut log);
         Ok(update.commit_without_waiting()?)
     }
 
@@ -225,7 +227,7 @@ impl Import<'_> {
     /// Those of the leaders, and of the submissions that have yet to run.
     async fn fetch_patches(
         &self,
-        courier: &Courier,
+        patch_sources: &PatchSources,
         campaigns: &[Campaign],
     ) -> anyhow::Result<usize> {
         let mut count = 0;
@@ -246,13 +248,13 @@ impl Import<'_> {
             } in needed
             {
                 let commitment = commitment.context("an accepted submission has no commitment")?;
-                let patch = match courier
+                let patch = match patch_sources
                     .ask_peers(campaign, hotkey, commitment.patch_hash)
                     .await
                 {
                     Ok(patch) => patch,
                     Err(refusal) => {
-                        let fetched = courier.fetch(
+                        let fetched = patch_sources.fetch(
                             campaign,
                             hotkey,
                             &commitment.retrieval_url,

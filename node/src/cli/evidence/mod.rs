@@ -8,12 +8,12 @@ use std::path::{Path, PathBuf};
 
 use anyhow::anyhow;
 use scrutineer_config::{Hotkey, NodeFile};
+use scrutineer_ledger::{Ledger, LogKey};
+use scrutineer_protocol::evidence::{Fault, Summary};
 use serde_json::json;
 
 use super::outcome::Refusal;
 use super::{CommandError, Output};
-use crate::evidence::{Fault, Summary};
-use crate::ledger::{Ledger, LogKey};
 
 #[derive(clap::Subcommand)]
 pub(super) enum Command {

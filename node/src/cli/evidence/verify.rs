@@ -5,15 +5,14 @@ use std::fmt::Write;
 use anyhow::anyhow;
 use scrutineer_chain::{ChainError, Client};
 use scrutineer_config::{BlockNumber, Hotkey, printable};
+use scrutineer_protocol::evidence::{Fault, FileName, Head, Log};
 use serde_json::{Value, json};
 
 use super::refusal;
 use crate::cli::outcome::Refusal;
 use crate::cli::{CommandError, Output, table};
-use crate::daemon::ports::Blocks;
-use crate::evidence::{
-    Fault, FileName, Head, Ignored, Log, Source, ignored, open_source, read_head,
-};
+use crate::remote::chain::Blocks;
+use crate::remote::evidence::{Ignored, Source, ignored, open_source, read_head};
 
 /// Of each list in the text. The JSON has them all.
 const ROWS: usize = 20;
@@ -93,7 +92,8 @@ pub(crate) async fn check(
     let mut log = Log::new(signer, head.chain.clone());
     let outcome = async {
         while !log.has_reached(head)? {
-            log.read_next(source, chain.map(|(chain, _)| chain)).await?;
+            crate::remote::evidence::read_next(&mut log, source, chain.map(|(chain, _)| chain))
+                .await?;
         }
         let Some((chain, first)) = chain else {
             return Ok(None);
@@ -208,7 +208,7 @@ fn report(log: &Log, head: &Head, ignored: Option<Vec<Ignored>>) -> anyhow::Resu
             table::weights(&vector.weights)
         )?;
     }
-    let verdict = |it: &crate::lifecycle::Submission| {
+    let verdict = |it: &scrutineer_protocol::submission::Submission| {
         let last = it.last();
         json!({"id": it.id, "hotkey": it.hotkey, "state": last.state(), "score": last.score(), "reason": last.failure().map(|it| it.reason)})
     };

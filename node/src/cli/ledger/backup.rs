@@ -5,17 +5,19 @@ use std::path::{Component, Path};
 
 use anyhow::{Context, anyhow};
 use futures::TryStreamExt;
-use scrutineer_config::{Digest, NodeFile, private};
+use scrutineer_config::{Digest, NodeFile, durable, private};
+use scrutineer_ledger::{Contents, Ledger};
 use serde::{Deserialize, Serialize};
 use serde_json::json;
 
 use super::judge;
 use crate::cli::outcome::Refusal;
 use crate::cli::{CommandError, Output};
-use crate::daemon::{WouldFork, mirrored_bundles, unix_ms};
-use crate::ledger::{Contents, Ledger};
-use crate::store::{self, PUBLISHED, Store, UPLOADS};
-use crate::{data_dir, durable, wallet};
+use crate::daemon::{WouldFork, mirrored_bundles};
+use crate::host::clock::unix_ms;
+use crate::host::{data_dir, wallet};
+use crate::remote::store;
+use crate::remote::store::{PUBLISHED, Store, UPLOADS};
 
 /// It is written last, so a backup that was cut short has none.
 const RECEIPT: &str = "backup.json";

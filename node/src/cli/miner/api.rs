@@ -11,8 +11,8 @@ use serde::Deserialize;
 use serde::de::DeserializeOwned;
 use serde_json::{Value, json};
 
-use crate::http;
-use crate::signed::{self, UploadRequest};
+use crate::remote::signed::UploadRequest;
+use crate::remote::{http, signed};
 
 const ANSWER_LIMIT: usize = 16 << 20;
 

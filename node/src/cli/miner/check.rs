@@ -26,7 +26,7 @@ pub(in crate::cli) async fn check(arguments: &Arguments) -> Result<Output, Comma
     let campaign = arguments.campaign.load().await?;
     let mut rehearsal = Rehearsal::gate(&arguments.patch, &campaign, Traces::Cached).await?;
     if let Some(path) = &arguments.save_patch {
-        crate::durable::write(path, &rehearsal.patch)
+        scrutineer_config::durable::write(path, &rehearsal.patch)
             .with_context(|| format!("cannot write {}", path.display()))?;
     }
     // A miner may be looking into a patch that it has submitted already, so the other steps still run.

@@ -5,10 +5,10 @@ use std::path::Path;
 use anyhow::anyhow;
 use clap::Args;
 use scrutineer_config::{Campaign, CampaignId, Hotkey, printable};
+use scrutineer_protocol::lists::{Edition, newest_list};
 
 use crate::cli::network::{Chain, ChainFlags};
 use crate::cli::{CommandError, Refusal};
-use crate::listing::{Edition, newest_list};
 
 #[derive(Args)]
 pub(super) struct CampaignFlags {
@@ -94,10 +94,10 @@ pub(super) async fn published(
         );
         return Err(Refusal::new("campaign_not_published", why).into());
     };
-    let fetched = Edition::fetch(pointer, block, chain.netuid)
+    let fetched = crate::remote::lists::fetch_list_in_force(pointer, block, chain.netuid)
         .await
         .and_then(|it| it.campaigns(Path::new("")));
     let listed =
         fetched.map_err(|error| anyhow!("cannot read the published campaigns: {error}"))?;
-    Ok(crate::inheritance::close_parents(listed))
+    Ok(scrutineer_protocol::pay::close_parents(listed))
 }

@@ -1,9 +1,10 @@
 //! Puts a server's view of a submission into words. It reads JSON loosely, since the server may be a later release.
 
 use scrutineer_config::printable;
+use scrutineer_protocol::submission::STAGES;
+use scrutineer_protocol::words;
+use scrutineer_protocol::words::{CONTEST_GOES_ON, duration};
 use serde_json::Value;
-
-use crate::words::{self, CONTEST_GOES_ON, STAGES, duration};
 
 /// What has been shown so far.
 #[derive(Default)]

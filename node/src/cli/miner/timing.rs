@@ -1,12 +1,12 @@
 //! Plays a round's screen at home: the validator's own rules, with one challenger and no leader.
 
 use scrutineer_config::{BlockNumber, Campaign, Digest, SubmissionId};
+use scrutineer_protocol::jobs;
 use scrutineer_report::{Failure, Job, Report};
 use scrutineer_weights::{Challenger, Contender, Entrants, Next, Outcome, Score, judge};
 use serde::Serialize;
 
-use crate::daemon::unix_ms;
-use crate::jobs;
+use crate::host::clock::unix_ms;
 
 const ID: SubmissionId = SubmissionId {
     block: BlockNumber(0),

@@ -200,7 +200,7 @@ async fn save_logs(
     let mut saved = Vec::new();
     for name in names.filter(is_plain).take(MOST_LOGS) {
         let file = folder.join(format!("{name}.log"));
-        crate::durable::write(
+        scrutineer_config::durable::write(
             &file,
             &api.get_as(signer, &format!("{path}/logs/{name}")).await?,
         )?;

@@ -124,7 +124,7 @@ impl Draft {
         let campaign = Campaign::parse(&text, path)
             .context("nothing was written")
             .map_err(CommandError::bad_input)?;
-        crate::durable::write(path, text.as_bytes())
+        scrutineer_config::durable::write(path, text.as_bytes())
             .with_context(|| format!("cannot write {}", path.display()))?;
         Ok(campaign)
     }

@@ -7,13 +7,13 @@ use scrutineer_config::{
     Account, Campaign, Digest, EmissionRule, Hotkey, PoolSource, printable, redacted,
 };
 use scrutineer_evaluator::seal_patch;
+use scrutineer_protocol::evidence::{BUNDLE_LIMIT, largest_round};
 use scrutineer_weights::WIDEST_USEFUL_GAP_LIMIT;
 use serde::Serialize;
 
 use super::init::trusts_remote_code;
 use super::native;
-use crate::evidence::{BUNDLE_LIMIT, largest_round};
-use crate::store::UPLOADS;
+use crate::remote::store::UPLOADS;
 
 /// Of one kind, the first few show the slip, and each costs a search for its line.
 const MOST_OF_A_KIND: usize = 20;

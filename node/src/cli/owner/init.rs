@@ -13,7 +13,7 @@ use super::native;
 use crate::cli::commands::validator_entry;
 use crate::cli::network::node_file;
 use crate::cli::{CommandError, Output, hint, workbench};
-use crate::store::UPLOADS;
+use crate::remote::store::UPLOADS;
 
 pub(super) const TEMPLATE: &str = include_str!("template.toml");
 
@@ -287,7 +287,7 @@ fn place_pool(manifest: &Path, pool: &str, hash: Digest) -> anyhow::Result<Strin
 
     let name = format!("pool-{}", &hash.hex()[..12]);
     let bytes = std::fs::read(&path).context("cannot read the pool")?;
-    crate::durable::write(&folder.join(&name), &bytes)
+    scrutineer_config::durable::write(&folder.join(&name), &bytes)
         .context("cannot copy the pool beside the manifest")?;
     Ok(name)
 }

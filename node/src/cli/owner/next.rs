@@ -6,14 +6,14 @@ use anyhow::{Context, anyhow};
 use clap::Args;
 use scrutineer_config::{BlockNumber, Campaign, Digest, NodeFile};
 use scrutineer_evaluator::{Evaluator, Traces};
+use scrutineer_ledger::Ledger;
+use scrutineer_protocol::pay::Lineage;
 use serde_json::json;
 
 use super::draft::{Draft, refuse_to_replace};
 use super::init::new_id;
 use crate::cli::network::node_file;
 use crate::cli::{CommandError, Output, Refusal, hint, inspect, workbench};
-use crate::inheritance::Lineage;
-use crate::ledger::Ledger;
 
 #[derive(Args)]
 pub(in crate::cli) struct Arguments {
@@ -63,7 +63,7 @@ pub(in crate::cli) async fn next(arguments: &Arguments) -> Result<Output, Comman
     source.gate(&old, &patch).await.map_err(Refusal::from)?;
     let (commit, hash) = (source.commit_with(&patch).await?, Digest::of(&patch));
     let patch_file = format!("winner-{:.12}.diff", hash.hex());
-    crate::durable::write(&old.resolve(&patch_file), &patch)
+    scrutineer_config::durable::write(&old.resolve(&patch_file), &patch)
         .context("cannot write the winner's patch")?;
 
     let generation = 2 + old

@@ -9,19 +9,21 @@ use scrutineer_config::{
     BlockNumber, Campaign, Digest, NodeFile, PoolSource, holds_secret, printable, read_document,
 };
 use scrutineer_evaluator::fetch_file;
+use scrutineer_protocol::lists::{
+    Link, ListError, MOST_CAMPAIGNS, check_succession, describe_faults, list_of, new_placeholders,
+    newest_list,
+};
 use serde_json::json;
 
 use super::findings::Severity;
 use crate::cli::keys::WalletFlags;
 use crate::cli::network::{ChainFlags, node_file};
 use crate::cli::{CommandError, Output, Refusal, check};
-use crate::listing::{
-    Link, ListError, ListReader, MOST_CAMPAIGNS, check_succession, describe_faults, list_of,
-    new_placeholders, newest_list,
-};
-use crate::signed::network_name;
-use crate::store::{PUBLISHED, Store};
-use crate::{http, wallet};
+use crate::host::wallet;
+use crate::remote::http;
+use crate::remote::lists::ListReader;
+use crate::remote::signed::network_name;
+use crate::remote::store::{PUBLISHED, Store};
 
 #[derive(Args)]
 pub(in crate::cli) struct Arguments {

@@ -1,9 +1,10 @@
 //! The alarms that stand for the node as a whole.
 
+use scrutineer_protocol::alarm::AlarmKind;
+
 use super::*;
 use crate::daemon::failing::Failures;
 use crate::daemon::worker::{Activity, Worker};
-use crate::ledger::AlarmKind;
 
 /// Fails so many times, and works from then on.
 struct Flaky(u32);

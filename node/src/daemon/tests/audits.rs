@@ -1,13 +1,13 @@
 //! Followers and auditors, stepped by hand beside an evaluator.
 
+use scrutineer_protocol::alarm::AlarmKind;
 use serde_json::{Value, json};
 
 use super::evidence::Files;
 use super::*;
 use crate::daemon::auditor::{Auditor, Sampler};
 use crate::daemon::peers::Following;
-use crate::daemon::teller::Teller;
-use crate::ledger::AlarmKind;
+use crate::daemon::vote_counter::VoteCounter;
 
 /// It follows `//Alice`, on the evaluator's chain, with a host of its own.
 pub struct Peer {
@@ -80,7 +80,7 @@ impl Peer {
     /// Each worker is new, as after a restart.
     pub async fn work(&self) {
         let following = self.daemon.following.clone().unwrap();
-        while follower::Follower::default()
+        while follower::ChainSync::default()
             .step(&self.daemon)
             .await
             .unwrap()
@@ -89,7 +89,10 @@ impl Peer {
         for mut reader in following.readers() {
             reader.step(&self.daemon).await.unwrap();
         }
-        Teller::new(following).step(&self.daemon).await.unwrap();
+        VoteCounter::new(following)
+            .step(&self.daemon)
+            .await
+            .unwrap();
     }
 
     pub async fn follow(&self, node: &Node) {

@@ -4,14 +4,15 @@ use std::os::unix::fs::PermissionsExt;
 use std::path::{Path, PathBuf};
 
 use scrutineer_config::NodeFile;
+use scrutineer_ledger::LedgerError;
+use scrutineer_protocol::alarm::AlarmKind;
+use scrutineer_protocol::evidence::{FileName, mirrored_path};
 use serde_json::json;
 
 use super::evidence::Files;
 use super::*;
 use crate::daemon::mirror::{Mirror, WouldFork, refuse_to_fork};
-use crate::evidence::{FileName, mirrored_path};
-use crate::ledger::{AlarmKind, LedgerError};
-use crate::store::{PUBLISHED, Store, UPLOADS, published_path};
+use crate::remote::store::{PUBLISHED, Store, UPLOADS, published_path};
 
 const SEEDS: u64 = 6;
 
@@ -93,7 +94,7 @@ fn each_damage(files: &Snapshot) -> impl Iterator<Item = (String, Snapshot)> {
     })
 }
 
-fn write_block(ledger: &Ledger, block: u64) -> crate::ledger::Update<'_> {
+fn write_block(ledger: &Ledger, block: u64) -> scrutineer_ledger::Update<'_> {
     let mut update = ledger.update(0);
     let transfer = Transfer {
         position: Position {
@@ -445,7 +446,7 @@ fn a_data_folder_that_others_could_read_becomes_private() {
     }
 
     let file = node_file(folder.path());
-    crate::data_dir::prepare(&file).unwrap();
+    crate::host::data_dir::prepare(&file).unwrap();
     let _ledger = Ledger::open(&file.data_dir).unwrap();
 
     paths.extend(

@@ -1,11 +1,12 @@
 //! Evidence that real workers wrote: what it holds, and every way in which it can be false.
 
+use scrutineer_protocol::evidence::{Bundle, Fault, FileName, Head, sign};
 use serde_json::{Value, json};
 
 use super::*;
 use crate::cli::evidence::verify::check;
-use crate::daemon::notary::Notary;
-use crate::evidence::{Bundle, Fault, FileName, Head, Source, read_head, sign};
+use crate::daemon::evidence_signer::EvidenceSigner;
+use crate::remote::evidence::{Source, read_head};
 
 #[derive(Clone, Default)]
 pub struct Files(pub Arc<Mutex<BTreeMap<String, Vec<u8>>>>);
@@ -20,7 +21,7 @@ impl Source for Files {
 impl Files {
     /// Signs all that is due.
     pub fn of(daemon: &Daemon) -> Self {
-        let mut notary = Notary::default();
+        let mut notary = EvidenceSigner::default();
         while notary.attest(daemon).unwrap() == Activity::Busy {}
         let file = |name| {
             Some((
@@ -482,7 +483,7 @@ async fn a_new_hotkey_signs_the_whole_past_and_the_old_one_later_goes_on_where_i
 #[tokio::test]
 async fn a_ledger_of_the_first_release_gets_evidence_of_its_past() {
     let folder = tempfile::tempdir().unwrap();
-    crate::ledger::copy_fixture("ledger-1", folder.path());
+    scrutineer_ledger::copy_fixture("ledger-1", folder.path());
     let daemon = daemon(folder.path(), &Fake::default());
     let campaigns = daemon.ledger.campaigns().unwrap();
     startup::adopt(

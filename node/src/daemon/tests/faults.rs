@@ -175,8 +175,8 @@ async fn a_crash_is_published_and_a_build_is_made_while_a_round_still_runs() {
         node.submit(number, patch);
     }
     let (mut builds, mut rounds) = (
-        bench::Bench::new(Duty::Builds),
-        bench::Bench::new(Duty::Rounds),
+        evaluation::Evaluation::new(Duty::Builds),
+        evaluation::Evaluation::new(Duty::Rounds),
     );
     node.follow(3).await;
     while builds.step(&node.daemon).await.unwrap() == Activity::Busy {}
@@ -283,7 +283,7 @@ async fn a_submission_that_keeps_failing_has_its_own_alarm_while_other_rounds_fi
     let alarm = node
         .daemon
         .ledger
-        .alarm(crate::ledger::AlarmKind::SubmissionWaits)
+        .alarm(scrutineer_protocol::alarm::AlarmKind::SubmissionWaits)
         .unwrap()
         .unwrap();
     assert!(alarm.detail.contains("keeps failing"), "{}", alarm.detail);
@@ -295,7 +295,7 @@ async fn a_submission_that_keeps_failing_has_its_own_alarm_while_other_rounds_fi
     assert_eq!(
         node.daemon
             .ledger
-            .alarm(crate::ledger::AlarmKind::SubmissionWaits)
+            .alarm(scrutineer_protocol::alarm::AlarmKind::SubmissionWaits)
             .unwrap(),
         None
     );

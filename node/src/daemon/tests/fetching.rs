@@ -1,13 +1,13 @@
 //! Trouble in getting a patch: whose it is, what it costs, and that it holds up nobody for long.
 
 use scrutineer_evaluator::SealingKey;
+use scrutineer_protocol::alarm::AlarmKind;
 
 use super::evidence::Files;
 use super::*;
-use crate::daemon::Courier;
-use crate::daemon::own_network::OwnNetwork;
-use crate::ledger::AlarmKind;
-use crate::store::{Store, UploadKey};
+use crate::remote::own_network::OwnNetwork;
+use crate::remote::patch_sources::PatchSources;
+use crate::remote::store::{Store, UploadKey};
 
 /// The sample campaign's deadline, and a little more than its patience.
 const DEADLINE: usize = 50;
@@ -68,13 +68,13 @@ impl TroubledCourier {
                 .map(|number| (miner(*number), trouble))
                 .collect(),
         );
-        let courier = Arc::new(Self {
+        let patch_sources = Arc::new(Self {
             outside: node.outside.clone(),
             troubles,
             tries: Mutex::default(),
         });
-        node.daemon.courier = courier.clone();
-        courier
+        node.daemon.patch_sources = patch_sources.clone();
+        patch_sources
     }
 
     fn recover(&self) {
@@ -93,13 +93,13 @@ fn cannot_fetch(node: &Node) -> bool {
 #[tokio::test]
 async fn the_nodes_own_outage_raises_an_alarm_and_costs_no_deadline_or_place() {
     let mut node = Node::new(vec![campaign()]);
-    let courier = TroubledCourier::of(&mut node, Trouble::Fails(Reason::HostFault), &[1, 2]);
+    let patch_sources = TroubledCourier::of(&mut node, Trouble::Fails(Reason::HostFault), &[1, 2]);
     node.commit(1, &node.commitment(1, "50", node.pay(1)));
     node.submit(2, "50");
     node.follow(PAST_PATIENCE).await;
     assert!(cannot_fetch(&node));
 
-    courier.recover();
+    patch_sources.recover();
     node.follow(DEADLINE - 5).await;
     assert_eq!(node.verdicts(), ["picked_up", "fetched"]);
     assert!(!cannot_fetch(&node));
@@ -128,7 +128,8 @@ async fn a_deadline_stands_still_while_the_node_is_down_or_paused_and_goes_on_af
 #[tokio::test]
 async fn a_campaign_goes_on_without_a_patch_on_a_dead_validator_and_measures_it_when_it_comes() {
     let mut node = Node::new(vec![campaign()]);
-    let courier = TroubledCourier::of(&mut node, Trouble::Fails(Reason::PatchUnavailable), &[1]);
+    let patch_sources =
+        TroubledCourier::of(&mut node, Trouble::Fails(Reason::PatchUnavailable), &[1]);
     node.submit(1, "50");
     node.submit(2, "70");
     node.follow(DEADLINE).await;
@@ -139,7 +140,7 @@ async fn a_campaign_goes_on_without_a_patch_on_a_dead_validator_and_measures_it_
     node.evaluate(5).await;
     assert_eq!(node.verdicts(), ["picked_up", "scored"]);
 
-    courier.recover();
+    patch_sources.recover();
     node.follow(10).await;
     node.evaluate(5).await;
     assert_eq!(node.leader(), Some(miner(1)));
@@ -153,7 +154,8 @@ async fn a_campaign_goes_on_without_a_patch_on_a_dead_validator_and_measures_it_
 #[tokio::test]
 async fn a_payment_that_is_cited_again_while_its_upload_is_lost_buys_one_measurement() {
     let mut node = Node::new(vec![campaign()]);
-    let courier = TroubledCourier::of(&mut node, Trouble::Fails(Reason::PatchUnavailable), &[1]);
+    let patch_sources =
+        TroubledCourier::of(&mut node, Trouble::Fails(Reason::PatchUnavailable), &[1]);
     let lost = node.submit(1, "50");
     let retrieval_url = format!("{}-mended", lost.retrieval_url);
     node.outside
@@ -171,7 +173,7 @@ async fn a_payment_that_is_cited_again_while_its_upload_is_lost_buys_one_measure
     );
     node.follow(PAST_PATIENCE).await;
 
-    courier.recover();
+    patch_sources.recover();
     node.follow(10).await;
     assert_eq!(node.verdicts(), ["duplicate_patch", "verified"]);
 }
@@ -181,7 +183,8 @@ async fn the_wait_for_an_upload_that_never_comes_ends_while_its_payment_is_still
     let mut campaign = campaign();
     campaign.intake.max_payment_age_blocks = 200;
     let mut node = Node::new(vec![campaign]);
-    let courier = TroubledCourier::of(&mut node, Trouble::Fails(Reason::PatchUnavailable), &[1]);
+    let patch_sources =
+        TroubledCourier::of(&mut node, Trouble::Fails(Reason::PatchUnavailable), &[1]);
     let commitment = node.submit(1, "50");
     node.follow(95).await;
     assert!(cannot_fetch(&node));
@@ -189,7 +192,7 @@ async fn the_wait_for_an_upload_that_never_comes_ends_while_its_payment_is_still
     node.follow(20).await;
     assert!(!cannot_fetch(&node));
 
-    courier.recover();
+    patch_sources.recover();
     node.commit(1, &commitment);
     node.follow(1).await;
     assert_eq!(node.verdicts(), ["patch_unavailable", "verified"]);
@@ -199,7 +202,7 @@ async fn the_wait_for_an_upload_that_never_comes_ends_while_its_payment_is_still
 async fn a_hanging_host_gets_one_connection_for_all_of_a_miners_commitments_and_delays_no_other_fetch()
  {
     let mut node = Node::new(vec![campaign()]);
-    let courier = TroubledCourier::of(&mut node, Trouble::Hangs, &[1]);
+    let patch_sources = TroubledCourier::of(&mut node, Trouble::Hangs, &[1]);
     for number in 0..70 {
         node.submit(1, &format!("50-{number}"));
     }
@@ -207,7 +210,7 @@ async fn a_hanging_host_gets_one_connection_for_all_of_a_miners_commitments_and_
     node.submit(2, "70");
     node.follow(1).await;
     assert_eq!(node.verdicts()[70], "verified");
-    assert_eq!(*courier.tries.lock().unwrap(), 2);
+    assert_eq!(*patch_sources.tries.lock().unwrap(), 2);
 }
 
 #[tokio::test]
@@ -219,11 +222,11 @@ async fn a_patch_that_the_ledger_has_lost_is_fetched_again_and_its_miner_is_neve
     let mut lost = node.daemon.ledger.open_submissions().unwrap().remove(0);
     let patch_hash = PatchHash::of(b"50");
     let arrival = [
-        crate::lifecycle::Event::Fetched {
+        scrutineer_protocol::submission::Event::Fetched {
             size: 2,
             patch_hash,
         },
-        crate::lifecycle::Event::Verified {
+        scrutineer_protocol::submission::Event::Verified {
             identity: "ok".into(),
             patch_hash,
         },
@@ -239,7 +242,7 @@ async fn a_patch_that_the_ledger_has_lost_is_fetched_again_and_its_miner_is_neve
 
 #[tokio::test]
 async fn a_patch_that_is_lost_after_its_build_holds_up_no_round_and_is_measured_when_it_is_back() {
-    use crate::lifecycle::Event;
+    use scrutineer_protocol::submission::Event;
 
     let mut node = Node::new(vec![campaign()]);
     node.commit(1, &node.commitment(1, "50", node.pay(1)));
@@ -285,7 +288,7 @@ async fn a_lost_or_damaged_upload_blames_nobody_and_a_wrong_one_blames_its_miner
     let folder = tempfile::tempdir().unwrap();
     let store = Store::in_folder(folder.path(), 0o700).unwrap();
     let proxies = hyper_util::client::proxy::matcher::Matcher::builder().build();
-    let courier = Courier {
+    let patch_sources = PatchSources {
         hotkey: live::key("//Alice"),
         sealing_key: SealingKey::generate(),
         own_store: Some(("http://127.0.0.1:9".into(), store.clone())),
@@ -304,19 +307,19 @@ async fn a_lost_or_damaged_upload_blames_nobody_and_a_wrong_one_blames_its_miner
     let url = format!("http://127.0.0.1:9/{}", key.path());
     let hash = PatchHash::of(b"a patch");
 
-    let lost = courier.fetch(&campaign, miner(1), &url, hash).await;
+    let lost = patch_sources.fetch(&campaign, miner(1), &url, hash).await;
     assert_eq!(lost.unwrap_err().reason, Reason::PatchUnavailable);
 
     store
         .put_new(&key.path(), b"a patch".to_vec())
         .await
         .unwrap();
-    let wrong = courier
+    let wrong = patch_sources
         .fetch(&campaign, miner(1), &url, PatchHash::of(b"another"))
         .await;
     assert_eq!(wrong.unwrap_err().reason, Reason::PatchHashMismatch);
 
     std::fs::write(folder.path().join(key.path()), "a botch").unwrap();
-    let damaged = courier.fetch(&campaign, miner(1), &url, hash).await;
+    let damaged = patch_sources.fetch(&campaign, miner(1), &url, hash).await;
     assert_eq!(damaged.unwrap_err().reason, Reason::PatchUnavailable);
 }

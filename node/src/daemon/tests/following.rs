@@ -3,11 +3,11 @@
 use std::path::{Path, PathBuf};
 
 use scrutineer_devnet::Options;
+use scrutineer_protocol::alarm::AlarmKind::{ChainUnreadable, WeightsNotSet};
 use serde_json::json;
 
 use super::live::*;
 use super::*;
-use crate::ledger::AlarmKind::{ChainUnreadable, WeightsNotSet};
 
 #[tokio::test(flavor = "multi_thread")]
 async fn nothing_is_missed_while_the_node_is_cut_off_or_when_one_notice_covers_many_blocks() {

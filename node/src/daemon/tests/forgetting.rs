@@ -1,6 +1,10 @@
 //! What `retention.keep_records_days` takes out of the ledger, and what must still work afterwards.
 
 use scrutineer_config::{EvidenceSettings, NodeFile};
+use scrutineer_ledger::{Horizon, List, LogKey};
+use scrutineer_protocol::alarm::AlarmKind;
+use scrutineer_protocol::submission::Submission;
+use scrutineer_protocol::weight_journal::{WeightRecord, WeightStatus};
 use serde_json::{Value, json};
 
 use super::audits::Peer;
@@ -8,10 +12,8 @@ use super::evidence::Files;
 use super::*;
 use crate::daemon::retention::Retention;
 use crate::daemon::startup::StartError;
-use crate::ledger::{AlarmKind, Horizon, List, LogKey, WeightRecord, WeightStatus};
-use crate::lifecycle::Submission;
+use crate::remote::store::Store;
 use crate::server::{Origin, Server};
-use crate::store::Store;
 
 /// No payment is there.
 const NOWHERE: Position = Position {
@@ -402,7 +404,7 @@ async fn a_head_from_before_the_oldest_digest_that_is_kept_is_no_fork() {
     let mut log = follower.daemon.load_log(key.hotkey()).unwrap();
     (0..2100).for_each(|number: u32| log.close_bundle(Digest::of(number.to_string())));
     let mut update = follower.daemon.update();
-    log.save(&mut update);
+    update.save_log(&mut log);
     update.commit().unwrap();
     sweep(&follower.daemon).await;
     assert_eq!(

@@ -5,12 +5,12 @@ use std::sync::{Arc, Mutex};
 
 use scrutineer_chain::ListPointer;
 use scrutineer_config::{BlockNumber, Campaign, Digest};
+use scrutineer_protocol::alarm::AlarmKind;
+use scrutineer_protocol::lists::{Admitted, Edition, Link, list_of};
 use serde_json::{Value, json};
 
 use super::{Node, miner};
 use crate::daemon::lists::{Subscription, refuse_placeholders};
-use crate::ledger::AlarmKind;
-use crate::listing::{Admitted, Edition, Link, list_of};
 
 const OWNER: u8 = 9;
 
@@ -286,7 +286,9 @@ async fn a_later_list_does_not_hide_a_rewritten_past_from_a_miner() {
     let rewritten = site.list_after(Some((&first, 100)), &[with_fee_from(250)]);
     let newest = site.list_after(Some((&rewritten, 200)), &[with_fee_from(250)]);
 
-    let in_force = Edition::fetch(newest, BlockNumber(900), 1).await.unwrap();
+    let in_force = crate::remote::lists::fetch_list_in_force(newest, BlockNumber(900), 1)
+        .await
+        .unwrap();
     assert_eq!(in_force.pointer, first);
 }
 
@@ -375,13 +377,18 @@ async fn a_published_campaign_with_a_secret_or_a_placeholder_is_left_out_and_the
 async fn a_campaign_that_was_taken_in_with_a_secret_goes_on_but_signs_no_new_one() {
     let mut own = with_a_token(campaign());
     let fresh = Node::new(Vec::new());
-    let admitted =
-        Admitted::of(std::slice::from_ref(&own), Vec::new(), &fresh.daemon.ledger).unwrap();
+    let admitted = Admitted::of(std::slice::from_ref(&own), Vec::new(), |campaign| {
+        fresh.daemon.ledger.has_taken_in(campaign)
+    })
+    .unwrap();
     assert!(admitted.campaigns.is_empty());
 
     let upgraded = Node::new(vec![own.clone()]);
     own.name = "See https://me:password@host.test/".into();
-    let admitted = Admitted::of(&[own], Vec::new(), &upgraded.daemon.ledger).unwrap();
+    let admitted = Admitted::of(&[own], Vec::new(), |campaign| {
+        upgraded.daemon.ledger.has_taken_in(campaign)
+    })
+    .unwrap();
     assert_eq!(admitted.campaigns[0].name, "See https://host.test/");
     assert!(admitted.alarm().unwrap().contains("revoke"));
 }

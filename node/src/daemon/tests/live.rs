@@ -2,12 +2,13 @@
 
 use scrutineer_chain::{Client, Keypair};
 use scrutineer_devnet::{Devnet, Endpoint, NETUID, NEURONS, Options};
+use scrutineer_protocol::alarm::AlarmKind;
+use scrutineer_protocol::weight_journal::{WeightRecord, WeightStatus};
 use serde_json::{Value, json};
 use tokio::task::JoinHandle;
 
 use super::*;
 use crate::daemon::ports::Subtensor;
-use crate::ledger::{AlarmKind, WeightRecord, WeightStatus};
 
 const BLOCK_MS: u64 = 80;
 pub const BURN: (u16, u16) = (0, 65535);

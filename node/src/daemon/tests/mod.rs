@@ -31,16 +31,20 @@ use scrutineer_config::{
     Account, BlockNumber, Campaign, CampaignId, Digest, Hotkey, PatchHash, Position, Rao,
 };
 use scrutineer_evaluator::Slot;
+use scrutineer_ledger::Ledger;
+use scrutineer_protocol::home::Home;
+use scrutineer_protocol::round::Machine;
 use scrutineer_report::{
     Arrival, Batch, Failure, Image, Inspection, Job, Measurements, Pushed, Reason, Report,
     RequestSample, Sequence, Sketch,
 };
 
-use super::ports::{Blocks, Chain, Evaluate, Fetch, Inclusion};
+use super::ports::{Chain, Fetch, Inclusion};
 use super::queue::Duty;
 use super::worker::{Activity, Worker};
-use super::{Daemon, bench, fetcher, follower, startup};
-use crate::ledger::{Home, Ledger, Machine};
+use super::{Daemon, chain_sync, evaluation, fetcher, startup};
+use crate::remote::chain::Blocks;
+use crate::runner::Evaluate;
 
 #[derive(Default)]
 struct Outside {
@@ -288,11 +292,11 @@ fn daemon(data_dir: &std::path::Path, outside: &Fake) -> Daemon {
         subscription: None,
         weights: Default::default(),
         alarms: Default::default(),
-        run_lock: crate::run_lock::RunLock::open(data_dir).unwrap(),
+        run_lock: crate::host::run_lock::RunLock::open(data_dir).unwrap(),
         signing: super::Signing::On,
         hotkey: live::key("//Alice"),
         mirror: None,
-        janitor: super::janitor::Janitor {
+        log_cleanup: super::log_cleanup::LogCleanup {
             folder: data_dir.join("logs"),
             settings: Default::default(),
         },
@@ -305,7 +309,7 @@ fn daemon(data_dir: &std::path::Path, outside: &Fake) -> Daemon {
         block_time: Duration::ZERO,
         stall_after: Duration::MAX,
         chain: Box::new(outside.clone()),
-        courier: Arc::new(outside.clone()),
+        patch_sources: Arc::new(outside.clone()),
         evaluator: Arc::new(outside.clone()),
         clock: Box::new(|| 0),
         tip: Default::default(),
@@ -324,7 +328,7 @@ fn commitment(hotkey: Hotkey, patch: &str, payment: Position) -> Commitment {
 
 /// Each submission's reason where it has one, else its state.
 fn verdicts(ledger: &Ledger) -> Vec<String> {
-    let verdict = |last: &crate::lifecycle::Event| {
+    let verdict = |last: &scrutineer_protocol::submission::Event| {
         last.failure()
             .map_or_else(|| last.state(), |failure| failure.reason.to_string())
     };
@@ -341,7 +345,7 @@ struct Node {
     daemon: Daemon,
     outside: Fake,
     fetcher: fetcher::Fetcher,
-    bench: bench::Bench,
+    bench: evaluation::Evaluation,
     _dir: tempfile::TempDir,
 }
 
@@ -453,7 +457,7 @@ impl Node {
     /// Lets blocks pass, with the follower and the fetcher at work. The newest block is then still unread.
     async fn follow(&mut self, blocks: usize) {
         for _ in 0..blocks {
-            while follower::Follower::default()
+            while follower::ChainSync::default()
                 .step(&self.daemon)
                 .await
                 .unwrap()

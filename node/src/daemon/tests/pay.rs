@@ -3,18 +3,18 @@
 use scrutineer_chain::HotkeySwap;
 use scrutineer_config::{EmissionRule, Remainder};
 use scrutineer_devnet::NETUID;
+use scrutineer_ledger::{LogKey, SubnetRecord};
+use scrutineer_protocol::alarm::AlarmKind;
+use scrutineer_protocol::evidence::Summary;
+use scrutineer_protocol::pay::{Earners, Note, Part, close_parents};
 use serde_json::{Value, json};
 
 use super::audits::Peer;
 use super::evidence::Files;
 use super::live::{BURN, LEADERS, Live, key};
 use super::*;
-use crate::claims::{Claims, Note, Part};
 use crate::daemon::backlog;
 use crate::daemon::lists::Subscription;
-use crate::evidence::Summary;
-use crate::inheritance::close_parents;
-use crate::ledger::{AlarmKind, LogKey, SubnetRecord};
 
 /// In a block of its own.
 fn swap(node: &Node, old: u8, new: u8) {
@@ -32,7 +32,9 @@ fn swap(node: &Node, old: u8, new: u8) {
 
 /// Every key has a uid.
 fn parts(daemon: &Daemon) -> Vec<Part> {
-    Claims::read(&daemon.ledger, daemon.campaigns(), 0)
+    daemon
+        .ledger
+        .earners(daemon.campaigns(), 0)
         .unwrap()
         .parts(daemon.head(), |_| Some(1))
 }

@@ -1,15 +1,16 @@
 //! What `[retention]` takes out of the ledger and the store, and what must still work afterwards.
 
 use scrutineer_config::EvidenceSettings;
+use scrutineer_protocol::evidence::{FileName, mirrored_path};
 use serde_json::json;
 
 use super::evidence::Files;
 use super::*;
 use crate::daemon::mirror::Mirror;
 use crate::daemon::retention::Retention;
-use crate::daemon::unix_ms;
-use crate::evidence::{FileName, Own, mirrored_path};
-use crate::store::{Store, UPLOADS};
+use crate::host::clock::unix_ms;
+use crate::remote::evidence::Own;
+use crate::remote::store::{Store, UPLOADS};
 
 impl Node {
     pub fn let_days_pass(&mut self, days: u64) {

@@ -80,7 +80,7 @@ impl Node {
 }
 
 async fn work_until_idle(daemon: &Daemon, duty: Duty) {
-    let mut bench = bench::Bench::new(duty);
+    let mut bench = evaluation::Evaluation::new(duty);
     while bench.step(daemon).await.unwrap() == Activity::Busy {}
 }
 
@@ -205,7 +205,7 @@ async fn a_round_that_began_before_the_leader_was_banned_ends_under_the_ban() {
         startup::adopt(&node.daemon.ledger, &home(), &campaigns, head).unwrap();
         node.daemon.set_campaigns(campaigns);
         node.add_blocks(2);
-        while follower::Follower::default()
+        while follower::ChainSync::default()
             .step(&node.daemon)
             .await
             .unwrap()
@@ -227,7 +227,7 @@ async fn the_expected_wait_counts_every_slot_and_remembers_the_rounds_before_the
     const SLOTS: usize = 10;
     let (mut node, now_ms) = (
         node_with(&["120"]).await,
-        AtomicU64::new(crate::daemon::unix_ms()),
+        AtomicU64::new(crate::host::clock::unix_ms()),
     );
     node.daemon.clock = Box::new(move || now_ms.fetch_add(1000, Ordering::Relaxed));
     work_until_idle(&node.daemon, Duty::Rounds).await;

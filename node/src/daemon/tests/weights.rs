@@ -1,10 +1,10 @@
 //! Weights, from the journal to the chain and back.
 
 use scrutineer_config::EmissionRule;
+use scrutineer_protocol::alarm::AlarmKind::{ForeignWeights, WeightsNotSet};
 
 use super::live::*;
 use super::*;
-use crate::ledger::AlarmKind::{ForeignWeights, WeightsNotSet};
 
 #[tokio::test(flavor = "multi_thread")]
 async fn a_restart_inside_the_rate_limit_waits_for_the_first_allowed_block_and_sends_once() {
@@ -281,8 +281,9 @@ async fn a_node_that_falls_behind_repeats_its_sealed_vector_and_not_the_older_on
     live.start().await;
     live.expect_weights(&[BURN]).await;
     live.submit(2, "50").await;
-    let pays_the_leader =
-        |record: &crate::ledger::WeightRecord| record.pairs() == [BURN, (2, LEADERS)];
+    let pays_the_leader = |record: &scrutineer_protocol::weight_journal::WeightRecord| {
+        record.pairs() == [BURN, (2, LEADERS)]
+    };
     live.until("a commit", |live| {
         live.journal()
             .iter()

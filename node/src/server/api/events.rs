@@ -9,11 +9,11 @@ use axum::http::{HeaderMap, StatusCode};
 use axum::response::sse::{Event, KeepAlive, Sse};
 use futures::{Stream, StreamExt, stream};
 use scrutineer_config::{CampaignId, Hotkey, SubmissionId};
+use scrutineer_ledger::News;
 use serde::Deserialize;
 use serde_json::json;
 use utoipa::IntoParams;
 
-use crate::ledger::News;
 use crate::server::error::{ApiError, Asked, Result};
 use crate::server::site::Shared;
 

@@ -6,9 +6,10 @@ use axum::response::IntoResponse;
 use futures::stream::{self, StreamExt};
 use scrutineer_config::{CampaignId, Hotkey, PatchHash};
 use scrutineer_evaluator::seal_patch;
+use scrutineer_ledger::LedgerError;
+use scrutineer_protocol::evidence::FileName;
 
-use crate::evidence::{FileName, Own};
-use crate::ledger::LedgerError;
+use crate::remote::evidence::Own;
 use crate::server::error::{ApiError, At, Result};
 use crate::server::site::Shared;
 

@@ -6,12 +6,12 @@ use std::path::PathBuf;
 use axum::Json;
 use axum::http::{HeaderMap, StatusCode, Uri};
 use scrutineer_config::{CampaignId, PatchHash};
+use scrutineer_protocol::submission::{Event, Submission};
 use scrutineer_weights::Contender;
 use serde::Serialize;
 use serde_json::json;
 use utoipa::ToSchema;
 
-use crate::lifecycle::{Event, Submission};
 use crate::server::error::{ApiError, At, Result};
 use crate::server::site::{Shared, Site};
 

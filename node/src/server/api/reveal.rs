@@ -4,14 +4,14 @@ use axum::Json;
 use axum::http::{StatusCode, header};
 use axum::response::{IntoResponse, Redirect};
 use scrutineer_config::{CampaignId, PatchHash};
+use scrutineer_protocol::submission::{Event, Submission};
 use serde::Serialize;
 use serde_json::json;
 use utoipa::ToSchema;
 
 use super::submissions::SubmissionRow;
 use super::time;
-use crate::daemon::unix_ms;
-use crate::lifecycle::{Event, Submission};
+use crate::host::clock::unix_ms;
 use crate::server::error::{ApiError, At, Result};
 use crate::server::site::{Shared, Site};
 

@@ -2,6 +2,8 @@
 
 use axum::Json;
 use scrutineer_config::CampaignId;
+use scrutineer_ledger::{Page, RoundBrief, StartTiming};
+use scrutineer_protocol::disclosure::digest_of;
 use scrutineer_weights::{Contender, Next};
 use serde::Serialize;
 use serde_json::{Value, json};
@@ -11,8 +13,6 @@ use super::campaigns::scoring_rule;
 use super::paging::{MOST_ROWS, Paged, Paging};
 use super::submissions::image_of;
 use super::time;
-use crate::discretion::digest_of;
-use crate::ledger::{Page, RoundBrief, StartTiming};
 use crate::server::error::{ApiError, Asked, At, Result};
 use crate::server::round_view::{Entry, RoundView};
 use crate::server::site::{Listed, Shared};

@@ -21,10 +21,10 @@ use tokio::time::Instant;
 use utoipa::{IntoParams, ToSchema};
 
 use crate::daemon::Daemon;
+use crate::remote::signed::{UploadRequest, network_name, unix_s};
+use crate::remote::store::{Store, UploadKey, is_damage, published_path};
 use crate::server::error::{ApiError, Asked, At, Result};
 use crate::server::site::{Shared, Site};
-use crate::signed::{UploadRequest, network_name, unix_s};
-use crate::store::{Store, UploadKey, is_damage, published_path};
 
 const REQUEST_SIZE_LIMIT: usize = 4096;
 const MOST_UPLOADS_OF_ONE_HOTKEY: usize = 1000;

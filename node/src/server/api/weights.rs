@@ -2,12 +2,13 @@
 
 use axum::Json;
 use scrutineer_config::BlockNumber;
+use scrutineer_ledger::Page;
+use scrutineer_protocol::pay::{Note, Part};
+use scrutineer_protocol::weight_journal::{WeightRecord, WeightStatus};
 use serde::{Deserialize, Serialize};
 use utoipa::{IntoParams, ToSchema};
 
 use super::paging::{Paged, Paging};
-use crate::claims::{Note, Part};
-use crate::ledger::{Page, WeightRecord, WeightStatus};
 use crate::server::error::{ApiError, Asked, Result};
 use crate::server::site::{Shared, Site};
 

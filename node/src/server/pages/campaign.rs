@@ -2,16 +2,16 @@
 
 use maud::{Markup, html};
 use scrutineer_config::{BlockNumber, Campaign, CampaignId, EmissionRule};
+use scrutineer_ledger::{List, RoundBrief};
+use scrutineer_protocol::words::duration;
 
 use super::charts;
 use super::layout::{Page, Rendered};
 use super::parts::*;
-use crate::daemon::unix_ms;
-use crate::ledger::{List, RoundBrief};
+use crate::host::clock::unix_ms;
 use crate::server::error::Result;
 use crate::server::progress::Queue;
 use crate::server::site::{Listed, Shared, Site};
-use crate::words::duration;
 
 /// A longer history is sampled evenly.
 const MOST_POINTS: u64 = 100;

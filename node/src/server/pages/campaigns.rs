@@ -1,10 +1,10 @@
 //! The front page: every campaign, open ones first.
 
 use maud::{Markup, html};
+use scrutineer_ledger::List;
 
 use super::layout::{Page, Rendered};
 use super::parts::{badge, campaign_link, fact, fee, miner_link, text};
-use crate::ledger::List;
 use crate::server::error::Result;
 use crate::server::site::{Listed, Shared, Site};
 

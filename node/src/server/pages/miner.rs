@@ -2,12 +2,12 @@
 
 use maud::{Markup, html};
 use scrutineer_config::Hotkey;
+use scrutineer_ledger::List;
+use scrutineer_protocol::pay::mechanisms;
 
 use super::layout::{Page, Rendered};
 use super::parts::*;
 use super::weights::{ahead, why};
-use crate::claims::mechanisms;
-use crate::ledger::List;
 use crate::server::error::Result;
 use crate::server::site::{Shared, Site};
 

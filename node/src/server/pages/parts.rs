@@ -2,14 +2,14 @@
 
 use maud::{Markup, Render, html};
 use scrutineer_config::{BlockNumber, Campaign, CampaignId, Hotkey, SubmissionId, printable};
+use scrutineer_protocol::submission::Submission;
+use scrutineer_protocol::words::duration;
 use scrutineer_weights::Score;
 use serde::Deserialize;
 
-use crate::lifecycle::Submission;
 use crate::server::api::time;
 use crate::server::error::{Asked, At, Result};
 use crate::server::site::Site;
-use crate::words::duration;
 
 pub(super) const ROWS: u64 = 20;
 const LONGEST_TEXT: usize = 1000;

@@ -1,16 +1,16 @@
 //! One round: why the lead did or did not change, and then what was measured.
 
 use maud::{Markup, html};
+use scrutineer_protocol::words;
 use scrutineer_weights::{Confirmation, Contender, Decision, Next};
 
 use super::layout::{Page, Rendered};
 use super::parts::*;
 use super::round_plots::{gaps, latencies, scores};
 use super::submission::with_code;
-use crate::daemon::unix_ms;
+use crate::host::clock::unix_ms;
 use crate::server::round_view::{Entry, RoundView};
 use crate::server::site::Shared;
-use crate::words;
 
 pub(super) async fn page(site: Shared, id: Path<String>) -> Rendered {
     let view = site.round(&id?.0)?;

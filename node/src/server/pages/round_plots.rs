@@ -1,10 +1,10 @@
 //! A round's three sets of plots: scores, latencies and verification gaps.
 
 use maud::{Markup, html};
+use scrutineer_ledger::StartTiming;
 
 use super::charts::{self, Row, Scale};
 use super::parts::{figure, interval, submission_link};
-use crate::ledger::StartTiming;
 use crate::server::round_view::{Entry, RoundView};
 
 fn row(view: &RoundView, entry: &Entry, marks: Markup, figures: String) -> Row {

@@ -4,11 +4,11 @@ use axum::http::StatusCode;
 use axum::response::{IntoResponse, Redirect, Response};
 use maud::html;
 use scrutineer_config::{CampaignId, Digest, Hotkey, PatchHash, SubmissionId, printable};
+use scrutineer_protocol::submission::Submission;
 use serde::Deserialize;
 
 use super::layout::{Page, Refusal};
 use super::parts::{Query, miner_link, submissions};
-use crate::lifecycle::Submission;
 use crate::server::error::Result;
 use crate::server::site::{Shared, Site};
 

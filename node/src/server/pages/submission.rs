@@ -2,21 +2,21 @@
 
 use maud::{Markup, html};
 use scrutineer_config::{Campaign, SubmissionId};
+use scrutineer_ledger::Defence;
+use scrutineer_protocol::disclosure::Disclosure;
+use scrutineer_protocol::submission::{Event, STAGES, Submission};
+use scrutineer_protocol::words;
 use scrutineer_report::{Blame, Failure};
 use scrutineer_weights::Contender;
 
 use super::layout::{Page, Rendered};
 use super::parts::*;
 use super::timeline::timeline;
-use crate::daemon::unix_ms;
-use crate::discretion::Disclosure;
-use crate::ledger::Defence;
-use crate::lifecycle::{Event, Submission};
+use crate::host::clock::unix_ms;
 use crate::server::api::reveal::Visibility;
 use crate::server::api::submissions::Standing;
 use crate::server::error::Result;
 use crate::server::site::{Shared, Site};
-use crate::words::{self, STAGES};
 
 pub(super) async fn page(site: Shared, id: Path<SubmissionId>) -> Rendered {
     let standing = site.standing(site.submission(id?.0)?)?;

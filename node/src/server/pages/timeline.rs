@@ -3,12 +3,11 @@
 use std::ops::Range;
 
 use maud::{Markup, html};
+use scrutineer_protocol::disclosure::Disclosure;
+use scrutineer_protocol::submission::{Event, STAGES, Submission};
 
 use super::parts::{counted, lasted, round_link, text, when};
 use super::submission::with_code;
-use crate::discretion::Disclosure;
-use crate::lifecycle::{Event, Submission};
-use crate::words::STAGES;
 
 const GROUPS: [(&str, Range<usize>); 3] = [
     ("Intake and gates", 0..6),

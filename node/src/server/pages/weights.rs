@@ -2,13 +2,13 @@
 
 use maud::{Markup, html};
 use scrutineer_config::{BlockNumber, Hotkey};
+use scrutineer_protocol::pay::{Earners, Note, Part, mechanisms};
+use scrutineer_protocol::weight_journal::{WeightRecord, WeightStatus};
 
 use super::campaign::emission_rule;
 use super::charts;
 use super::layout::{Page, Rendered};
 use super::parts::*;
-use crate::claims::{Claims, Note, Part, mechanisms};
-use crate::ledger::{WeightRecord, WeightStatus};
 use crate::server::api::weights::{Mechanism, status};
 use crate::server::error::Result;
 use crate::server::site::{Shared, Site};
@@ -180,7 +180,7 @@ pub(super) fn ahead(site: &Site, mechanism: u8, only: Option<Hotkey>) -> Result<
         .max()
         .unwrap_or(0)
         .max(STEPS_AHEAD);
-    let claims = Claims::read(&site.ledger, campaigns, mechanism)?;
+    let claims = site.ledger.earners(campaigns, mechanism)?;
     let newest = site.recent_weights(mechanism, 1)?.pop();
     let reasons = newest
         .map(|record| site.ledger.weight_reasons(&record))

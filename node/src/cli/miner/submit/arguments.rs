@@ -6,9 +6,9 @@ use anyhow::{Context, anyhow};
 use clap::Args;
 use scrutineer_config::{BlockNumber, Campaign, Hotkey, Position, Rao, SubmissionId};
 
-use super::super::patch_flags::PatchFlags;
-use super::super::terms::CampaignFlags;
 use crate::cli::keys::WalletFlags;
+use crate::cli::miner::patch_flags::PatchFlags;
+use crate::cli::miner::terms::CampaignFlags;
 use crate::cli::network::Chain;
 use crate::cli::{CommandError, Refusal};
 

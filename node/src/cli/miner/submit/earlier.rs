@@ -4,10 +4,10 @@ use futures::future::join_all;
 use scrutineer_chain::Commitment;
 use scrutineer_config::{BlockNumber, SubmissionId};
 
-use super::super::api::{Api, Brief, Row};
 use super::Submit;
 use super::journal::Submitted;
 use crate::cli::Refusal;
+use crate::cli::miner::api::{Api, Brief, Row};
 
 impl Submit<'_> {
     /// The hotkey's newest submission of this patch, unless the flags ask for one after it.

@@ -9,12 +9,11 @@ use std::sync::{Mutex, PoisonError};
 use anyhow::{Context, bail};
 use scrutineer_chain::{Client, Commitment, Sent, Transfer};
 use scrutineer_config::{
-    BlockNumber, CampaignId, Digest, Hotkey, PatchHash, Position, SubmissionId, private,
+    BlockNumber, CampaignId, Digest, Hotkey, PatchHash, Position, SubmissionId, durable, private,
 };
 use serde::{Deserialize, Serialize};
 
 use crate::cli::network::Chain;
-use crate::durable;
 
 const FORMAT: u32 = 1;
 

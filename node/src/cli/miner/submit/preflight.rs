@@ -5,9 +5,9 @@ use scrutineer_chain::{
     Transfer, Usage,
 };
 use scrutineer_config::{Account, BlockNumber, Campaign, Fee, Hotkey, PatchHash, Position, Rao};
+use scrutineer_protocol::admission::admit;
 
 use crate::cli::{CommandError, Refusal};
-use crate::daemon::admit;
 
 /// Several times the chain's fee for a transfer, and the least that an account must keep.
 const CHAIN_FEE: Rao = Rao(1_000_000);

@@ -7,12 +7,13 @@ use scrutineer_evaluator::{download_patch, is_sealed, seal_patch};
 use scrutineer_report::{Failure, Reason};
 use uuid::Uuid;
 
-use super::super::api::Api;
+use crate::cli::miner::api::Api;
 use crate::cli::network::Chain;
 use crate::cli::{CommandError, Refusal};
-use crate::daemon::is_on_a_listed_server;
-use crate::signed::{self, UploadRequest};
-use crate::store::UploadKey;
+use crate::remote::patch_sources::is_on_a_listed_server;
+use crate::remote::signed;
+use crate::remote::signed::UploadRequest;
+use crate::remote::store::UploadKey;
 
 /// The URL that an upload to `api` will have, but for its id.
 pub(super) fn likely_url(api: &Api, campaign: &Campaign, hotkey: Hotkey) -> String {
@@ -99,7 +100,8 @@ impl Upload<'_> {
     async fn download(&self, url: &str) -> Result<Vec<u8>, Failure> {
         let (campaign, miner) = (self.campaign, self.hotkey.hotkey());
         // A campaign that lists nobody has one validator, which reads its own store.
-        let is_its_own = campaign.validators.is_empty() && url.contains(crate::store::UPLOADS);
+        let is_its_own =
+            campaign.validators.is_empty() && url.contains(crate::remote::store::UPLOADS);
         if !is_its_own && !is_on_a_listed_server(campaign, miner, url) {
             return download_patch(&campaign.intake, miner, url).await;
         }

@@ -1,0 +1,171 @@
+//! What a bundle can hold.
+
+use std::collections::BTreeMap;
+use std::fmt::{self, Display, Formatter};
+
+use scrutineer_chain_types::{Commitment, HotkeySwap};
+use scrutineer_config::{
+    BlockNumber, Campaign, CampaignId, Digest, GitCommit, Hotkey, PatchHash, Position, SubmissionId,
+};
+use scrutineer_report::Failure;
+use scrutineer_weights::Weight;
+use serde::{Deserialize, Serialize};
+
+use super::{AuditRecord, RoundRecord};
+use crate::disclosure::public_event;
+use crate::pay::Succession;
+use crate::submission::{Binding, Logged, Submission};
+
+#[derive(Debug, Serialize, Deserialize)]
+#[serde(rename_all = "snake_case")]
+pub enum Entry {
+    /// A manifest, first and whenever its schedule changes.
+    Campaign(Box<Campaign>),
+    /// It comes before all that rests on it.
+    Swap(HotkeySwap),
+    Intake(Box<Intake>),
+    Progress(Progress),
+    /// It has its bundle to itself.
+    Round(Box<RoundRecord>),
+    Vector(Vector),
+    /// The chain was seen to show the vector with this number.
+    ReadBack {
+        vector: u64,
+        block: BlockNumber,
+    },
+    Audit(Box<AuditRecord>),
+}
+
+/// A commitment, and whether intake accepted it.
+#[derive(Debug, PartialEq, Serialize, Deserialize)]
+pub struct Intake {
+    #[serde(flatten)]
+    pub identity: Identity,
+    pub campaign: CampaignId,
+    pub refusal: Option<Failure>,
+    pub unix_ms: u64,
+}
+
+/// What the chain says of a submission.
+#[derive(Debug, PartialEq, Serialize, Deserialize)]
+pub struct Identity {
+    pub submission: SubmissionId,
+    pub hotkey: Hotkey,
+    /// `None` if the payload cannot be read.
+    pub commitment: Option<Committed>,
+    /// The block and event index of the transfer that is bound to it.
+    pub payment: Option<(BlockNumber, u32)>,
+}
+
+/// A commitment less its URL, which may be a signed link to a private patch.
+#[derive(Debug, Clone, Copy, PartialEq, Serialize, Deserialize)]
+pub struct Committed {
+    pub baseline_commit: GitCommit,
+    pub patch_hash: PatchHash,
+    pub cited_payment: Option<Position>,
+}
+
+impl From<&Commitment> for Committed {
+    fn from(
+        Commitment {
+            baseline_commit,
+            patch_hash,
+            payment,
+            ..
+        }: &Commitment,
+    ) -> Self {
+        Self {
+            baseline_commit: *baseline_commit,
+            patch_hash: *patch_hash,
+            cited_payment: *payment,
+        }
+    }
+}
+
+impl Identity {
+    pub fn of(submission: &Submission) -> Self {
+        let Submission {
+            id,
+            hotkey,
+            payment,
+            ..
+        } = *submission;
+        Self {
+            submission: id,
+            hotkey,
+            commitment: submission.commitment.as_ref().map(Into::into),
+            payment,
+        }
+    }
+}
+
+impl Intake {
+    pub fn of(submission: &Submission) -> Self {
+        let refusal = submission
+            .was_refused()
+            .then(|| public_event(submission, submission.last()));
+        Self {
+            identity: Identity::of(submission),
+            campaign: submission.campaign,
+            refusal: refusal.and_then(|event| event.failure().cloned()),
+            unix_ms: submission.committed_at_ms(),
+        }
+    }
+
+    pub(super) fn binding(&self) -> Option<Binding> {
+        let Identity {
+            hotkey, commitment, ..
+        } = self.identity;
+        Some(Binding {
+            campaign: self.campaign,
+            hotkey,
+            patch_hash: commitment?.patch_hash,
+        })
+    }
+}
+
+/// Events outside rounds: the stages up to the queue, rejections, and faults that deferred it.
+#[derive(Debug, Serialize, Deserialize)]
+pub struct Progress {
+    pub submission: SubmissionId,
+    pub fingerprint: Option<Digest>,
+    pub events: Vec<Logged>,
+}
+
+/// A vector that the signer journalled, with all that it was made from besides the rounds.
+#[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
+pub struct Vector {
+    pub number: u64,
+    pub mechanism: u8,
+    pub epoch: u64,
+    pub epoch_start: BlockNumber,
+    pub campaigns: Vec<CampaignId>,
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    pub successions: Vec<Succession>,
+    /// The block of the newest swap that it follows.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub swaps_until: Option<BlockNumber>,
+    pub uids: BTreeMap<Hotkey, u16>,
+    pub burn: (u16, Hotkey),
+    pub weights: Vec<Weight>,
+}
+
+impl Display for Entry {
+    fn fmt(&self, f: &mut Formatter<'_>) -> fmt::Result {
+        match self {
+            Self::Campaign(campaign) => write!(f, "campaign {}", campaign.id),
+            Self::Swap(swap) => write!(f, "the swap of {} in block {}", swap.old, swap.block),
+            Self::Intake(intake) => write!(f, "submission {}", intake.identity.submission),
+            Self::Progress(progress) => write!(f, "submission {}", progress.submission),
+            Self::Round(record) => write!(
+                f,
+                "round {} of campaign {}",
+                record.ordinal, record.campaign
+            ),
+            Self::Vector(Vector { number, .. }) | Self::ReadBack { vector: number, .. } => {
+                write!(f, "vector {number}")
+            }
+            Self::Audit(record) => write!(f, "the audit of submission {}", record.claim.submission),
+        }
+    }
+}

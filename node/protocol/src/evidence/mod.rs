@@ -1,0 +1,27 @@
+//! Signed evidence: a chain of bundles from which anyone can work out a validator's verdicts and weights again.
+//!
+//! docs/evidence.md has the format. A node signs only what its own [`Log`] accepts, which is the code that readers run.
+
+mod audits;
+mod entries;
+mod fault;
+mod files;
+mod log;
+mod quorum;
+mod reading;
+mod rounds;
+mod saved;
+mod trial;
+
+pub use audits::{AuditRecord, AuditedVerdict, Dispute, Rerun};
+pub use entries::{Committed, Entry, Identity, Intake, Progress, Vector};
+pub use fault::{Fault, require};
+pub use files::{
+    BUNDLE_LIMIT, Bundle, FileName, Head, Signed, bundle_digest, mirrored_path, open, open_head,
+    sign,
+};
+pub use log::{Log, Summary};
+pub use quorum::{Vote, agree};
+pub use rounds::RoundRecord;
+pub use saved::{SavedLog, Unreadable, Unsaved};
+pub use trial::{Trial, bare, largest_round, without_details};

@@ -1,0 +1,98 @@
+//! Takes signed files into a log: their signatures, and the links between them.
+
+use scrutineer_chain_types::Commitment;
+use scrutineer_config::SubmissionId;
+
+use super::{Bundle, Entry, Fault, FileName, Head, Log, Signed, open, require};
+use crate::home::Home;
+
+const FIRST_FORMAT_WITH_SWAPS: u32 = 2;
+
+impl Log {
+    /// A hotkey may sign for several chains and subnets, so a stray file is no proof of a fork.
+    fn check_chain(&self, chain: &Home, name: FileName) -> Result<(), Fault> {
+        let is_ours = *chain == self.summary.chain;
+        if is_ours {
+            Ok(())
+        } else {
+            Err(Fault::Forged(format!(
+                "{name} is of another chain or subnet"
+            )))
+        }
+    }
+
+    /// Whether the log holds all that the head names. It keeps the head, if that is its freshest.
+    pub fn has_reached(&mut self, head: &Head) -> Result<bool, Fault> {
+        self.check_chain(&head.chain, FileName::Head)?;
+        if head.bundles > self.summary.bundles {
+            return Ok(false);
+        }
+        match self.digest(head.bundles)? {
+            // It is too old to be checked, or to count.
+            None if head.bundles > 0 => return Ok(true),
+            digest if digest != head.newest => return Err(Fault::Forked(head.bundles)),
+            _ => {}
+        }
+        let age = |head: &Head| (head.bundles, head.unix_ms);
+        if self
+            .summary
+            .head
+            .as_ref()
+            .is_none_or(|known| age(known) <= age(head))
+        {
+            self.summary.head = Some(head.clone());
+        }
+        Ok(true)
+    }
+
+    pub fn next_file(&self) -> FileName {
+        FileName::Bundle(self.summary.bundles + 1)
+    }
+
+    /// Checks that `file` is the signer's next bundle. The caller then applies each of its entries,
+    /// and calls [`Self::finish_reading`].
+    pub fn open_next(&self, file: &[u8]) -> Result<Signed<Bundle>, Fault> {
+        let name = self.next_file();
+        let signed: Signed<Bundle> =
+            open(file, Some(self.summary.signer)).map_err(|fault| fault.within(name))?;
+        let bundle = &signed.body;
+
+        self.check_chain(&bundle.chain, name)?;
+        if FileName::Bundle(bundle.number) != name {
+            return Err(Fault::Forged(format!(
+                "{name} holds bundle {}",
+                bundle.number
+            )));
+        }
+        if bundle.previous != self.summary.newest {
+            return Err(Fault::Forked(self.summary.bundles));
+        }
+
+        let has_a_round = bundle
+            .entries
+            .iter()
+            .any(|entry| matches!(entry, Entry::Round(_)));
+        let is_alone = !has_a_round || bundle.entries.len() == 1;
+        require(is_alone, "a round shares its bundle").map_err(|fault| fault.within(name))?;
+        Ok(signed)
+    }
+
+    /// Evidence leaves out a commitment's URL, and the chain has it.
+    pub fn complete_commitment(
+        &mut self,
+        id: SubmissionId,
+        on_chain: Commitment,
+    ) -> Result<(), Fault> {
+        let mut submission = self.known_submission(id)?;
+        submission.commitment = Some(on_chain);
+        self.keep(submission);
+        Ok(())
+    }
+
+    pub fn finish_reading(&mut self, signed: &Signed<Bundle>) {
+        if signed.format >= FIRST_FORMAT_WITH_SWAPS && self.has_every_swap_from.is_none() {
+            self.has_every_swap_from = Some(signed.body.next_block);
+        }
+        self.close_bundle(signed.digest);
+    }
+}

@@ -1,0 +1,132 @@
+//! A published list of campaigns. The chain holds the list's hash and URL, and the list those of each manifest.
+//!
+//! Every file lies beside the list, under its own hash, so none is ever replaced.
+
+mod admission;
+mod history;
+mod succession;
+mod watch;
+
+use std::path::Path;
+
+pub use admission::{Admitted, describe_faults, faults_of, new_placeholders};
+pub use history::{History, judge_history};
+use scrutineer_chain_types::ListPointer;
+use scrutineer_config::{BlockNumber, Campaign, CampaignId, Digest};
+use serde::{Deserialize, Serialize};
+pub use succession::{NOTICE_BLOCKS, check_succession};
+pub use watch::{ListWatch, Roster};
+
+pub const FORMAT: u32 = 1;
+pub const MOST_CAMPAIGNS: usize = 64;
+
+#[derive(Debug, thiserror::Error)]
+pub enum ListError {
+    /// Another try, or a later release, may do better.
+    #[error("{0}")]
+    Unavailable(String),
+    #[error("{0}")]
+    Invalid(String),
+}
+
+#[derive(Serialize, Deserialize)]
+pub struct List {
+    pub format: u32,
+    pub netuid: u16,
+    /// A first list has none, and neither has one from a release that did not link lists.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub previous: Option<Link>,
+    pub campaigns: Vec<Entry>,
+}
+
+/// How a list names the one before it.
+#[derive(Debug, Clone, PartialEq, Eq, Serialize, Deserialize)]
+pub struct Link {
+    pub hash: Digest,
+    /// That of its commitment.
+    pub block: BlockNumber,
+    pub url: String,
+}
+
+impl Link {
+    pub fn to(pointer: &ListPointer, block: BlockNumber) -> Self {
+        Self {
+            hash: pointer.hash,
+            block,
+            url: pointer.url.clone(),
+        }
+    }
+}
+
+#[derive(Serialize, Deserialize)]
+pub struct Entry {
+    pub id: CampaignId,
+    pub manifest_hash: Digest,
+    /// Of the whole file, with its schedule.
+    pub file_hash: Digest,
+}
+
+/// The list of these campaigns, each with its manifest's text.
+pub fn list_of(netuid: u16, previous: Option<Link>, manifests: &[(Campaign, String)]) -> String {
+    let entry = |(campaign, text): &(Campaign, String)| Entry {
+        id: campaign.id,
+        manifest_hash: campaign.manifest_hash(),
+        file_hash: Digest::of(text),
+    };
+    let list = List {
+        format: FORMAT,
+        netuid,
+        previous,
+        campaigns: manifests.iter().map(entry).collect(),
+    };
+    format!("{:#}\n", serde_json::json!(list))
+}
+
+/// The list that a hotkey's newest commitment points to, and its block.
+pub fn newest_list(
+    commitment: Option<(BlockNumber, Vec<u8>)>,
+) -> Option<(ListPointer, BlockNumber)> {
+    commitment.and_then(|(block, payload)| Some((ListPointer::decode(&payload)?, block)))
+}
+
+/// One list, fetched whole and checked.
+#[derive(Debug, Clone, PartialEq, Eq, Serialize, Deserialize)]
+pub struct Edition {
+    pub pointer: ListPointer,
+    pub block: BlockNumber,
+    #[serde(default)]
+    pub previous: Option<Link>,
+    pub manifests: Vec<String>,
+}
+
+impl Edition {
+    /// Files that are not published, such as a held-out pool, are sought in `folder`.
+    pub fn campaigns(&self, folder: &Path) -> Result<Vec<Campaign>, ListError> {
+        let parse =
+            |text: &String| Campaign::parse_published(text, &self.url_of(Digest::of(text)), folder);
+        self.manifests
+            .iter()
+            .map(parse)
+            .collect::<Result<_, _>>()
+            .map_err(|error| {
+                ListError::Unavailable(format!("{error}; it may need a later scrutineer"))
+            })
+    }
+
+    /// A published campaign takes the place of an own one with its id.
+    pub fn merged_with(&self, own: &[Campaign], folder: &Path) -> Result<Vec<Campaign>, ListError> {
+        let published = self.campaigns(folder)?;
+        let only_own = own
+            .iter()
+            .filter(|own| published.iter().all(|other| other.id != own.id));
+        Ok(only_own.chain(&published).cloned().collect())
+    }
+
+    pub fn url_of(&self, file: Digest) -> String {
+        format!(
+            "{}/{}",
+            self.pointer.url.rsplit_once('/').unwrap_or_default().0,
+            file.hex()
+        )
+    }
+}

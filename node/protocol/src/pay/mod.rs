@@ -1,0 +1,7 @@
+//! Who is paid, how much, and why.
+
+mod earners;
+mod inheritance;
+
+pub use earners::{Earner, Earners, Note, Part, mechanisms};
+pub use inheritance::{Lineage, Succession, close_parents};

@@ -1,0 +1,103 @@
+//! The records of the weights that a validator has sent, and of what became of them.
+
+use std::fmt::{self, Display, Formatter};
+
+use scrutineer_config::{BlockNumber, Hotkey};
+use scrutineer_weights::Weight;
+use serde::{Deserialize, Serialize};
+
+use crate::pay::Part;
+
+/// Why a vector in the weight journal is what it is.
+#[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
+pub struct WeightReasons {
+    pub version_key: u64,
+    pub burn_uid: u16,
+    pub epoch_start: BlockNumber,
+    /// `None` where a node that was catching up repeated an earlier vector.
+    pub parts: Option<Vec<Part>>,
+}
+
+/// One entry of the weight journal.
+#[derive(Debug, Clone, PartialEq, Eq, Serialize, Deserialize)]
+pub struct WeightRecord {
+    pub number: u64,
+    #[serde(default)]
+    pub mechanism: u8,
+    pub epoch: u64,
+    pub computed_at_block: BlockNumber,
+    /// Set only where the call succeeded.
+    #[serde(default)]
+    pub included_at_block: Option<BlockNumber>,
+    pub weights: Vec<Weight>,
+    #[serde(flatten)]
+    pub status: WeightStatus,
+}
+
+impl WeightRecord {
+    pub fn pairs(&self) -> Vec<(u16, u16)> {
+        self.weights
+            .iter()
+            .map(|weight| (weight.uid, weight.value))
+            .collect()
+    }
+
+    /// What a value is a share of.
+    pub fn total(&self) -> f64 {
+        self.weights
+            .iter()
+            .map(|weight| f64::from(weight.value))
+            .sum::<f64>()
+            .max(1.0)
+    }
+
+    pub fn revealed_at(&self) -> Option<BlockNumber> {
+        if let WeightStatus::Set { revealed_at, .. } = self.status {
+            revealed_at
+        } else {
+            None
+        }
+    }
+}
+
+impl Display for WeightRecord {
+    fn fmt(&self, f: &mut Formatter<'_>) -> fmt::Result {
+        write!(f, "the weights of epoch {}", self.epoch)?;
+        if self.mechanism == 0 {
+            Ok(())
+        } else {
+            write!(f, " in mechanism {}", self.mechanism)
+        }
+    }
+}
+
+#[derive(Debug, Clone, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(tag = "status", rename_all = "snake_case")]
+pub enum WeightStatus {
+    /// Written before signing.
+    Journalled,
+    /// Handed to an endpoint.
+    Submitted,
+    /// `reveal_epoch` is `None` for weights that were set in the clear.
+    Included {
+        block: BlockNumber,
+        reveal_epoch: Option<u64>,
+    },
+    /// Read back from the chain at `block`. Timelocked weights have had their reveal event too.
+    Set {
+        block: BlockNumber,
+        #[serde(default)]
+        revealed_at: Option<BlockNumber>,
+    },
+    Failed {
+        why: String,
+    },
+}
+
+/// The newest block in which the validator's hotkey was seen to send weights, and the newest in which it was not us.
+#[derive(Debug, Clone, Copy, PartialEq, Eq, Serialize, Deserialize)]
+pub struct LastSent {
+    pub hotkey: Hotkey,
+    pub block: BlockNumber,
+    pub foreign: Option<BlockNumber>,
+}

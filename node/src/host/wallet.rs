@@ -1,0 +1,88 @@
+//! Key files on disk. A password comes from a file, the environment or a prompt.
+
+use std::io::IsTerminal;
+use std::path::Path;
+
+use anyhow::Context;
+use scrutineer_chain::{Keypair, WalletError};
+use scrutineer_config::{NodeFile, WalletSettings, decode_text, read_document};
+use scrutineer_evaluator::SealingKey;
+
+/// The second is btcli's.
+pub(crate) const PASSWORD_VARIABLES: [&str; 2] =
+    ["SCRUTINEER_WALLET_PASSWORD", "BT_WALLET_PASSWORD"];
+
+#[derive(Debug, thiserror::Error)]
+pub(crate) enum OpenError {
+    #[error(transparent)]
+    KeyFile(#[from] WalletError),
+    #[error("cannot read the password file as text")]
+    PasswordFile,
+    #[error(
+        "the key file is encrypted; set `wallet.password_file`, --wallet-password-file or {}, or run in a terminal",
+        PASSWORD_VARIABLES[0]
+    )]
+    NoPassword,
+}
+
+pub(crate) fn open(wallet: &WalletSettings) -> Result<Keypair, OpenError> {
+    open_file(
+        &wallet.hotkey_file(),
+        wallet.password_file.as_deref(),
+        "hotkey",
+    )
+}
+
+/// `kind` names the key in a prompt.
+pub(crate) fn open_file(
+    path: &Path,
+    password_file: Option<&Path>,
+    kind: &str,
+) -> Result<Keypair, OpenError> {
+    match Keypair::load(path, None) {
+        Err(WalletError::PasswordNeeded) => {
+            Ok(Keypair::load(path, Some(&password(password_file, kind)?))?)
+        }
+        outcome => Ok(outcome?),
+    }
+}
+
+fn password(file: Option<&Path>, kind: &str) -> Result<String, OpenError> {
+    if let Some(path) = file {
+        let text = std::fs::read(path)
+            .ok()
+            .and_then(|bytes| decode_text(&bytes))
+            .ok_or(OpenError::PasswordFile)?;
+        return Ok(text.trim_end_matches(['\r', '\n']).into());
+    }
+    let ask = || rpassword::prompt_password(format!("Password of the {kind}: ")).ok();
+    let given = PASSWORD_VARIABLES
+        .iter()
+        .find_map(|name| std::env::var(name).ok());
+    given
+        .or_else(|| std::io::stdin().is_terminal().then(ask)?)
+        .ok_or(OpenError::NoPassword)
+}
+
+/// It is made on first use.
+pub(crate) fn sealing_key(file: &NodeFile) -> anyhow::Result<SealingKey> {
+    let path = file.sealing_key_file();
+    if !path.exists() {
+        write_key_file(&path, &SealingKey::generate().to_key_file())?;
+    }
+    SealingKey::parse(&read_document(&path)?)
+        .with_context(|| format!("{} holds no age key", path.display()))
+}
+
+/// Never replaces another key.
+pub(crate) fn write_key_file(path: &Path, text: &str) -> anyhow::Result<()> {
+    if std::fs::read(path).is_ok_and(|present| present == text.as_bytes()) {
+        return Ok(());
+    }
+    let write = || {
+        path.parent().map(std::fs::create_dir_all).transpose()?;
+        scrutineer_config::durable::draft(path, text.as_bytes())?.persist_noclobber(path)?;
+        scrutineer_config::durable::sync_folder_of(path)
+    };
+    write().with_context(|| format!("cannot write the key file {}", path.display()))
+}

@@ -1,0 +1,3 @@
+//! What a validator's operator does.
+
+pub(crate) mod submission_view;

@@ -1,0 +1,74 @@
+//! Reads a source into a log: signatures, links, entries and, where there is one, the chain.
+
+use scrutineer_config::{Digest, Hotkey, printable};
+use scrutineer_protocol::evidence::{Bundle, Entry, Fault, FileName, Head, Log, open};
+
+use super::{Source, on_chain};
+use crate::remote::chain::Blocks;
+
+pub(crate) struct Read {
+    pub bundle: Bundle,
+    pub digest: Digest,
+    pub file: Vec<u8>,
+}
+
+async fn fetch(source: &dyn Source, name: FileName) -> Result<Vec<u8>, Fault> {
+    let unavailable =
+        |error| Fault::Unavailable(printable(&format!("cannot read {name}: {error:#}"), 300));
+    let found = source
+        .read(&name.to_string(), name.size_limit())
+        .await
+        .map_err(unavailable)?;
+    found.ok_or_else(|| Fault::Incomplete(name.to_string()))
+}
+
+/// With no `signer`, anyone's will do.
+pub(crate) async fn read_head(
+    source: &dyn Source,
+    signer: Option<Hotkey>,
+) -> Result<(Hotkey, Head), Fault> {
+    let opened = open(&fetch(source, FileName::Head).await?, signer)
+        .map_err(|fault| fault.within(FileName::Head))?;
+    Ok((opened.signer, opened.body))
+}
+
+/// After an error, part of the bundle may have been applied.
+pub(crate) async fn read_next(
+    log: &mut Log,
+    source: &dyn Source,
+    chain: Option<&dyn Blocks>,
+) -> Result<Read, Fault> {
+    let name = log.next_file();
+    let file = fetch(source, name).await?;
+    let signed = log.open_next(&file)?;
+
+    for entry in &signed.body.entries {
+        let applied = apply(log, &signed.body, entry, chain).await;
+        applied.map_err(|fault| fault.within(name))?;
+    }
+    log.finish_reading(&signed);
+    Ok(Read {
+        bundle: signed.body,
+        digest: signed.digest,
+        file,
+    })
+}
+
+async fn apply(
+    log: &mut Log,
+    bundle: &Bundle,
+    entry: &Entry,
+    chain: Option<&dyn Blocks>,
+) -> Result<(), Fault> {
+    let mut on_chain = None;
+    if let Some(chain) = chain {
+        let checked = on_chain::check(chain, log, entry).await;
+        on_chain = checked.map_err(|fault| fault.within(entry))?;
+    }
+
+    log.apply(entry, bundle.next_block, bundle.unix_ms)?;
+    if let (Entry::Intake(intake), Some(commitment)) = (entry, on_chain) {
+        log.complete_commitment(intake.identity.submission, commitment)?;
+    }
+    Ok(())
+}

@@ -1,0 +1,151 @@
+//! Fetches a list with its manifests, and checks each against its hash.
+
+mod history;
+
+use std::collections::HashMap;
+use std::path::Path;
+
+use scrutineer_chain::ListPointer;
+use scrutineer_config::{BlockNumber, Digest, printable, redacted};
+use scrutineer_protocol::lists::{Edition, Entry, FORMAT, Link, List, ListError, MOST_CAMPAIGNS};
+
+use crate::remote::http;
+use crate::remote::store::{Store, published_path};
+
+const FILE_LIMIT: usize = 1 << 20;
+
+/// The list in force, given the newest. If that rewrites the past, it is an earlier one, with a
+/// warning in the log.
+pub(crate) async fn fetch_list_in_force(
+    pointer: ListPointer,
+    block: BlockNumber,
+    netuid: u16,
+) -> Result<Edition, ListError> {
+    let history = ListReader::new(None, netuid)?
+        .history(pointer, block)
+        .await?;
+    if let Some(warning) = &history.warning {
+        tracing::warn!("{warning}");
+    }
+    Ok(history.in_force)
+}
+
+pub(crate) struct ListReader<'a> {
+    client: reqwest::Client,
+    /// A publisher's server is down while its node is stopped, so its own store is asked first.
+    own: Option<&'a Store>,
+    netuid: u16,
+    /// One list has most of the manifests of the next.
+    files: HashMap<Digest, Vec<u8>>,
+}
+
+impl<'a> ListReader<'a> {
+    pub fn new(own: Option<&'a Store>, netuid: u16) -> Result<Self, ListError> {
+        let client =
+            http::client().map_err(|error| ListError::Unavailable(format!("{error:#}")))?;
+        Ok(Self {
+            client,
+            own,
+            netuid,
+            files: HashMap::new(),
+        })
+    }
+
+    /// This very list, whatever came before it.
+    pub async fn edition(
+        &mut self,
+        pointer: ListPointer,
+        block: BlockNumber,
+    ) -> Result<Edition, ListError> {
+        let list = self.list(&pointer).await?;
+        let mut edition = Edition {
+            pointer,
+            block,
+            previous: list.previous,
+            manifests: Vec::new(),
+        };
+        for Entry { id, file_hash, .. } in &list.campaigns {
+            let bytes = self.file(&edition.url_of(*file_hash), *file_hash).await?;
+            let text = String::from_utf8(bytes)
+                .map_err(|_| invalid(format!("campaign {id} is not UTF-8")))?;
+            edition.manifests.push(text);
+        }
+
+        for (index, (campaign, entry)) in edition
+            .campaigns(Path::new(""))?
+            .iter()
+            .zip(&list.campaigns)
+            .enumerate()
+        {
+            if (campaign.id, campaign.manifest_hash()) != (entry.id, entry.manifest_hash) {
+                return Err(invalid(format!(
+                    "the manifest of campaign {} does not match its listed hash",
+                    entry.id
+                )));
+            } else if list.campaigns[..index]
+                .iter()
+                .any(|earlier| earlier.id == entry.id)
+            {
+                return Err(invalid(format!("it has campaign {} twice", entry.id)));
+            }
+        }
+        Ok(edition)
+    }
+
+    /// The list that this one names as the one before it. Its manifests need not be there.
+    pub async fn previous_of(&mut self, pointer: &ListPointer) -> Result<Option<Link>, ListError> {
+        Ok(self.list(pointer).await?.previous)
+    }
+
+    async fn list(&mut self, pointer: &ListPointer) -> Result<List, ListError> {
+        let bytes = self.file(&pointer.url, pointer.hash).await?;
+        let list: List = serde_json::from_slice(&bytes)
+            .map_err(|error| invalid(format!("it is no list: {error}")))?;
+        if list.format != FORMAT {
+            Err(ListError::Unavailable(format!(
+                "it has format {}; upgrade scrutineer",
+                list.format
+            )))
+        } else if list.netuid != self.netuid {
+            Err(invalid(format!("it is for subnet {}", list.netuid)))
+        } else if list.campaigns.len() > MOST_CAMPAIGNS {
+            Err(invalid(format!(
+                "it has more than {MOST_CAMPAIGNS} campaigns"
+            )))
+        } else {
+            Ok(list)
+        }
+    }
+
+    async fn file(&mut self, url: &str, hash: Digest) -> Result<Vec<u8>, ListError> {
+        if let Some(bytes) = self.files.get(&hash) {
+            return Ok(bytes.clone());
+        }
+        let bytes = self.download(url, hash).await?;
+        self.files.insert(hash, bytes.clone());
+        Ok(bytes)
+    }
+
+    async fn download(&self, url: &str, hash: Digest) -> Result<Vec<u8>, ListError> {
+        if let Some(store) = self.own
+            && let Ok(Some(bytes)) = store.read(&published_path(hash)).await
+            && Digest::of(&bytes) == hash
+        {
+            return Ok(bytes);
+        }
+        let why = match http::send(self.client.get(url), FILE_LIMIT).await {
+            Ok((_, bytes)) if Digest::of(&bytes) == hash => return Ok(bytes),
+            Ok((status, _)) if status.is_success() => "does not match its hash".into(),
+            Ok((status, _)) => format!("answers HTTP {status}"),
+            Err(error) => format!("cannot be fetched: {error:#}"),
+        };
+        Err(ListError::Unavailable(printable(
+            &format!("{} {why}", redacted(url)),
+            1000,
+        )))
+    }
+}
+
+fn invalid(why: String) -> ListError {
+    ListError::Invalid(printable(&why, 1000))
+}

@@ -1,0 +1,278 @@
+//! Brings a patch home: from the node's own store, from another validator's with a pass, or from any allowed URL.
+
+use std::time::Duration;
+
+use futures::StreamExt;
+use reqwest::StatusCode;
+use scrutineer_chain::Keypair;
+use scrutineer_config::{Campaign, Hotkey, NodeFile, PatchHash, ServerSettings};
+use scrutineer_evaluator::{FailedDownload, Heard, SealingKey, open_patch, try_download};
+use scrutineer_report::{Blame, Failure, Reason};
+
+use super::own_network::OwnNetwork;
+use crate::host::wallet;
+use crate::remote::signed;
+use crate::remote::store::{Store, UploadKey, is_damage};
+
+const PEERS_ASKED_AT_ONCE: usize = 4;
+const PEER_TIME_LIMIT: Duration = Duration::from_secs(30);
+
+pub(crate) struct PatchSources {
+    pub hotkey: Keypair,
+    pub sealing_key: SealingKey,
+    /// With the server's URL, which the node may be unable to reach from within.
+    pub own_store: Option<(String, Store)>,
+    pub(super) network: OwnNetwork,
+}
+
+/// Where a validator's server hands a stored patch to the campaign's other validators.
+fn peers_path(campaign: &Campaign, miner: Hotkey, hash: PatchHash) -> String {
+    format!("/v1/peers/patches/{}/{miner}/{hash}", campaign.id)
+}
+
+impl PatchSources {
+    pub fn of(file: &NodeFile, hotkey: Keypair) -> anyhow::Result<Self> {
+        let with_store = |server: &ServerSettings| {
+            Store::of_node(file).map(|store| (server.public_url(), store))
+        };
+        let own_store = file.server.as_ref().map(with_store).transpose()?;
+        Ok(Self {
+            hotkey,
+            sealing_key: wallet::sealing_key(file)?,
+            own_store,
+            network: OwnNetwork::of(file),
+        })
+    }
+
+    pub async fn ask_peers(
+        &self,
+        campaign: &Campaign,
+        miner: Hotkey,
+        hash: PatchHash,
+    ) -> Result<Vec<u8>, Failure> {
+        let mut requests = Vec::new();
+        for peer in &campaign.validators {
+            if let Some(server) = &peer.url
+                && peer.hotkey != self.hotkey.hotkey()
+            {
+                let url =
+                    server.trim_end_matches('/').to_owned() + &peers_path(campaign, miner, hash);
+                requests.push(self.ask_peer(peer.hotkey, url, campaign, miner, hash));
+            }
+        }
+
+        let mut why = String::from("the campaign lists no other validator with a URL");
+        let mut answers = futures::stream::iter(requests).buffer_unordered(PEERS_ASKED_AT_ONCE);
+        while let Some(answer) = answers.next().await {
+            match answer {
+                Ok(patch) => return Ok(patch),
+                Err(refusal) => why = refusal,
+            }
+        }
+        Err(Failure::host(format!(
+            "no validator hands over patch {hash}; {why}"
+        )))
+    }
+
+    async fn ask_peer(
+        &self,
+        peer: Hotkey,
+        url: String,
+        campaign: &Campaign,
+        miner: Hotkey,
+        hash: PatchHash,
+    ) -> Result<Vec<u8>, String> {
+        let answer =
+            tokio::time::timeout(PEER_TIME_LIMIT, signed::read_upload(&self.hotkey, &url)).await;
+        let sealed = match answer {
+            Ok(Ok((StatusCode::OK, sealed))) => sealed,
+            Ok(Ok((status, _))) => return Err(format!("{peer} answers HTTP {status}")),
+            Ok(Err(error)) => return Err(format!("{peer} cannot be reached: {error:#}")),
+            Err(_) => return Err(format!("{peer} does not answer in time")),
+        };
+        let opened = open_patch(sealed, (campaign.id, miner, hash), &self.sealing_key).await;
+        opened.map_err(|failure| format!("{peer} sends what is not that patch: {failure}"))
+    }
+
+    /// A failure is `host_fault` where this node's operator can mend it, `patch_unavailable` where a validator does not
+    /// produce an upload, and otherwise the miner's.
+    pub async fn fetch(
+        &self,
+        campaign: &Campaign,
+        miner: Hotkey,
+        url: &str,
+        hash: PatchHash,
+    ) -> Result<Vec<u8>, Failure> {
+        let failure = match self.fetch_at_its_url(campaign, miner, url, hash).await {
+            Err(failure) if failure.reason != Reason::PatchTooLarge => failure,
+            outcome => return outcome,
+        };
+        // A peer may have had it while the URL worked, or have been listed when it was sealed.
+        if let Ok(patch) = self.ask_peers(campaign, miner, hash).await {
+            return Ok(patch);
+        }
+        if failure.reason == Reason::EnvelopeUnreadable {
+            check_listed_key(campaign, self.hotkey.hotkey(), &self.sealing_key)
+                .map_err(Failure::host)?;
+        }
+        Err(failure)
+    }
+
+    async fn fetch_at_its_url(
+        &self,
+        campaign: &Campaign,
+        miner: Hotkey,
+        url: &str,
+        hash: PatchHash,
+    ) -> Result<Vec<u8>, Failure> {
+        if let Some((server, store)) = &self.own_store
+            && let Some(key) = upload_at(server, campaign, miner, url)
+        {
+            return self.read_own_upload(store, key, hash).await;
+        }
+        let bytes = if is_on_a_listed_server(campaign, miner, url) {
+            self.download_from_a_validator(campaign, url).await?
+        } else {
+            self.download_from_elsewhere(campaign, miner, url).await?
+        };
+        open_patch(bytes, (campaign.id, miner, hash), &self.sealing_key).await
+    }
+
+    async fn read_own_upload(
+        &self,
+        store: &Store,
+        key: UploadKey,
+        hash: PatchHash,
+    ) -> Result<Vec<u8>, Failure> {
+        let path = key.path();
+        let stored = store.read(&path).await.map_err(store_failure)?;
+        // An upload that was never made looks just like one that was lost.
+        let bytes = stored.ok_or_else(|| unavailable("this node's store has no such upload"))?;
+        let failure =
+            match open_patch(bytes, (key.campaign, key.hotkey, hash), &self.sealing_key).await {
+                Err(failure) if failure.reason.blame() != Blame::Host => failure,
+                outcome => return outcome,
+            };
+
+        // Only a checksum shows that the miner sent these very bytes.
+        if store.has_checksum(&path).await.map_err(store_failure)? {
+            return Err(failure);
+        }
+        Err(unavailable(format!(
+            "the upload may have been damaged in this node's store: {}",
+            failure.detail
+        )))
+    }
+
+    /// A server that is down, flooded, closed to this node or short of the upload is no fault of the miner's.
+    async fn download_from_a_validator(
+        &self,
+        campaign: &Campaign,
+        url: &str,
+    ) -> Result<Vec<u8>, Failure> {
+        let (heard, why) = match signed::read_upload(&self.hotkey, url).await {
+            Ok((StatusCode::OK, bytes)) => return Ok(bytes),
+            Ok((status, _)) => (
+                Heard::Answer(status),
+                format!("the validator that holds it answers HTTP {status}"),
+            ),
+            Err(error) => (
+                Heard::Nothing,
+                format!("cannot reach the validator that holds it: {error:#}"),
+            ),
+        };
+        Err(self
+            .unless_the_network_is_down(
+                campaign,
+                url,
+                FailedDownload {
+                    failure: unavailable(why),
+                    heard,
+                },
+            )
+            .await)
+    }
+
+    /// With no pass, so that other servers do not learn which validator asks.
+    async fn download_from_elsewhere(
+        &self,
+        campaign: &Campaign,
+        miner: Hotkey,
+        url: &str,
+    ) -> Result<Vec<u8>, Failure> {
+        match try_download(&campaign.intake, miner, url).await {
+            Ok(bytes) => Ok(bytes),
+            Err(failed) if failed.failure.reason == Reason::FetchFailed => {
+                Err(self.unless_the_network_is_down(campaign, url, failed).await)
+            }
+            Err(failed) => Err(failed.failure),
+        }
+    }
+
+    async fn unless_the_network_is_down(
+        &self,
+        campaign: &Campaign,
+        url: &str,
+        failed: FailedDownload,
+    ) -> Failure {
+        if self
+            .network
+            .is_known_to_work(campaign, url, failed.heard)
+            .await
+        {
+            return failed.failure;
+        }
+        let advice = "nothing else answers either, so check this node's network, proxy and DNS";
+        Failure::host(format!("{}; {advice}", failed.failure.detail))
+    }
+}
+
+fn store_failure(error: object_store::Error) -> Failure {
+    let reason = if is_damage(&error) {
+        Reason::PatchUnavailable
+    } else {
+        Reason::HostFault
+    };
+    Failure::new(reason, format!("the store failed: {error}"))
+}
+
+fn unavailable(why: impl std::fmt::Display) -> Failure {
+    Failure::new(Reason::PatchUnavailable, why)
+}
+
+fn upload_at(server: &str, campaign: &Campaign, miner: Hotkey, url: &str) -> Option<UploadKey> {
+    let key = UploadKey::parse(
+        url.strip_prefix(server.trim_end_matches('/'))?
+            .strip_prefix('/')?,
+    )?;
+    Some(key).filter(|key| (key.campaign, key.hotkey) == (campaign.id, miner))
+}
+
+/// Validators show their pass to these servers alone.
+pub(crate) fn is_on_a_listed_server(campaign: &Campaign, miner: Hotkey, url: &str) -> bool {
+    campaign
+        .validators
+        .iter()
+        .flat_map(|peer| &peer.url)
+        .any(|peer| upload_at(peer, campaign, miner, url).is_some())
+}
+
+/// A validator that is not listed, or has lost its key, must not blame miners for envelopes that it cannot open.
+pub(crate) fn check_listed_key(
+    campaign: &Campaign,
+    validator: Hotkey,
+    key: &SealingKey,
+) -> Result<(), String> {
+    let public = key.public();
+    let is_listed = campaign
+        .validators
+        .iter()
+        .any(|listed| listed.hotkey == validator && listed.sealing_key == public);
+    if is_listed || campaign.validators.is_empty() {
+        return Ok(());
+    }
+    Err(format!(
+        "campaign {} does not list this validator with the sealing key {public}",
+        campaign.id
+    ))
+}

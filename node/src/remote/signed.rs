@@ -1,0 +1,178 @@
+//! The two requests that a hotkey signs for a node's server: leave to upload, and a pass to read one URL.
+
+use reqwest::StatusCode;
+use reqwest::header::{HeaderMap, HeaderName, HeaderValue};
+use scrutineer_chain::{BlockHash, Keypair};
+use scrutineer_config::{CampaignId, Digest, Hotkey};
+use scrutineer_evaluator::UPLOAD_SIZE_LIMIT;
+use serde::{Deserialize, Serialize};
+use uuid::Uuid;
+
+use crate::host::clock::unix_ms;
+use crate::remote::http;
+use crate::remote::store::UploadKey;
+
+const LIFETIME_S: u64 = 300;
+const CLOCK_SKEW_S: u64 = 60;
+const PASS_HEADER: HeaderName = HeaderName::from_static("x-scrutineer-pass");
+
+#[derive(Debug, PartialEq, Eq, thiserror::Error)]
+pub(crate) enum SignatureFault {
+    #[error("it needs a hotkey's pass in the header {PASS_HEADER}")]
+    NoPass,
+    #[error("it must expire within the next 360 s; check your clock")]
+    Expiry,
+    #[error("the signature is not the hotkey's, or is for another request or URL")]
+    Wrong,
+}
+
+/// As btcli names the chain.
+pub(crate) fn network_name(genesis: BlockHash) -> &'static str {
+    match &*hex::encode(genesis) {
+        "2f0555cc76fc2840a25a6ea3b9637146806f1f44b090c175ffde2a7e5ab36c03" => "finney",
+        "8f9cf856bf558a14440e75569c9e58594757048d7b3a84b5d25f6bd978263105" => "test",
+        _ => "local",
+    }
+}
+
+pub(crate) fn unix_s() -> u64 {
+    unix_ms() / 1000
+}
+
+pub(crate) fn fresh_expiry() -> u64 {
+    unix_s() + LIFETIME_S
+}
+
+fn check(
+    hotkey: Hotkey,
+    messages: &[String],
+    signature: &str,
+    expires_at: u64,
+) -> Result<(), SignatureFault> {
+    if !(1..=LIFETIME_S + CLOCK_SKEW_S).contains(&expires_at.saturating_sub(unix_s())) {
+        return Err(SignatureFault::Expiry);
+    }
+    let mut bytes = [0; 64];
+    hex::decode_to_slice(signature.trim_start_matches("0x"), &mut bytes)
+        .map_err(|_| SignatureFault::Wrong)?;
+    let is_signed = messages
+        .iter()
+        .any(|message| scrutineer_chain::is_signed_by(hotkey.0, message.as_bytes(), bytes));
+    is_signed.then_some(()).ok_or(SignatureFault::Wrong)
+}
+
+/// The reference system's, field for field.
+#[derive(Debug, Clone, Serialize, Deserialize, utoipa::ToSchema)]
+pub(crate) struct UploadRequest {
+    #[schema(value_type = String)]
+    pub campaign_id: CampaignId,
+    #[schema(value_type = String)]
+    pub hotkey: Hotkey,
+    /// Of the bytes to upload, which may be an envelope.
+    #[schema(value_type = String)]
+    pub patch_hash: Digest,
+    #[schema(value_type = String)]
+    pub upload_id: Uuid,
+    pub expires_at: u64,
+    pub network: String,
+    pub netuid: u16,
+    pub signature: String,
+}
+
+impl UploadRequest {
+    fn message(&self) -> String {
+        let mut fields = serde_json::json!(self);
+        fields
+            .as_object_mut()
+            .map(|fields| fields.remove("signature"));
+        fields.sort_all_objects();
+        format!("pareton.patch-upload.v1\n{fields}")
+    }
+
+    pub fn signed_by(self, hotkey: &Keypair) -> Self {
+        Self {
+            signature: hex::encode(hotkey.sign_message(self.message().as_bytes())),
+            ..self
+        }
+    }
+
+    pub fn check(&self) -> Result<(), SignatureFault> {
+        check(
+            self.hotkey,
+            &[self.message()],
+            &self.signature,
+            self.expires_at,
+        )
+    }
+
+    pub fn key(&self) -> UploadKey {
+        UploadKey {
+            campaign: self.campaign_id,
+            hotkey: self.hotkey,
+            upload: self.upload_id,
+        }
+    }
+}
+
+/// It names the whole URL, so that one server cannot use it at another.
+fn pass_message(url: &str, expires_at: u64) -> String {
+    let url = url::Url::parse(url).map_or_else(|_| url.into(), String::from);
+    format!("scrutineer.read.v1\n{url}\n{expires_at}")
+}
+
+pub(crate) fn pass(hotkey: &Keypair, url: &str) -> HeaderMap {
+    let expires_at = fresh_expiry();
+    let signature = hex::encode(hotkey.sign_message(pass_message(url, expires_at).as_bytes()));
+    let pass = HeaderValue::try_from(format!("{} {expires_at} {signature}", hotkey.hotkey()));
+    HeaderMap::from_iter(pass.map(|pass| (PASS_HEADER, pass)))
+}
+
+pub(crate) async fn read_upload(
+    hotkey: &Keypair,
+    url: &str,
+) -> anyhow::Result<(StatusCode, Vec<u8>)> {
+    http::send(
+        http::client()?.get(url).headers(pass(hotkey, url)),
+        UPLOAD_SIZE_LIMIT,
+    )
+    .await
+}
+
+/// Who has signed for one of `urls`.
+pub(crate) fn holder_of_pass(
+    headers: &HeaderMap,
+    urls: &[String],
+) -> Result<Hotkey, SignatureFault> {
+    let read = || {
+        let mut parts = headers.get(PASS_HEADER)?.to_str().ok()?.split(' ');
+        Some((
+            parts.next()?.parse().ok()?,
+            parts.next()?.parse().ok()?,
+            parts.next()?,
+        ))
+    };
+    let (hotkey, expires_at, signature) = read().ok_or(SignatureFault::NoPass)?;
+    let messages = Vec::from_iter(urls.iter().map(|url| pass_message(url, expires_at)));
+    check(hotkey, &messages, signature, expires_at).map(|()| hotkey)
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn a_pass_is_good_for_its_own_url_alone() {
+        let bob = Keypair::from_uri("//Bob").unwrap();
+        let holder =
+            |url: &str| holder_of_pass(&pass(&bob, "https://one.example/logs"), &[url.into()]);
+        assert_eq!(holder("https://ONE.example:443/logs"), Ok(bob.hotkey()));
+        assert_eq!(
+            holder("https://two.example/logs"),
+            Err(SignatureFault::Wrong)
+        );
+        assert_eq!(
+            holder_of_pass(&HeaderMap::new(), &[]),
+            Err(SignatureFault::NoPass)
+        );
+    }
+}

@@ -1,0 +1,143 @@
+//! What the node and a worker pass through the store. Each job has a folder, named by its file's hash.
+
+use std::path::Path;
+
+use anyhow::Context;
+use scrutineer_config::{Campaign, Digest, PoolSource};
+use scrutineer_protocol::round::Provenance;
+use scrutineer_report::Report;
+use scrutineer_weights::Step;
+use serde::{Deserialize, Serialize};
+use serde_json::Value;
+
+use crate::remote::store::Store;
+use crate::runner::comparison::Comparison;
+
+pub(super) const FORMAT: u32 = 1;
+pub(super) const JOB: &str = "job.json";
+/// Whoever makes it has the job, so that no job runs twice.
+pub(super) const CLAIM: &str = "claim";
+/// The worker has its GPUs, the model and the baseline.
+pub(super) const READY: &str = "ready";
+/// Why the worker gave up.
+pub(super) const ERROR: &str = "error.txt";
+/// Beside the jobs' folders: the files that manifests name by a path on the node, each under its hash.
+pub(super) const FILES: &str = "files";
+const SIZE_LIMIT: u64 = 1 << 30;
+
+#[derive(Serialize, Deserialize)]
+#[serde(deny_unknown_fields)]
+pub(super) struct Job {
+    pub format: u32,
+    /// So that no two jobs have one hash, even for the same round.
+    pub nonce: String,
+    pub manifest: Value,
+    pub manifest_hash: Digest,
+    pub comparison: Comparison,
+    /// Of the round's starts so far, where a host failed in its confirmation.
+    pub reports: Vec<Report>,
+}
+
+#[derive(Serialize, Deserialize)]
+#[serde(deny_unknown_fields)]
+pub(super) struct Answer {
+    pub job: Digest,
+    pub start: usize,
+    pub step: Step,
+    pub provenance: Provenance,
+    pub report: Report,
+}
+
+impl Answer {
+    pub fn name(start: usize) -> String {
+        format!("start-{start}.json")
+    }
+
+    /// Only the answer to this very start of this very job.
+    pub fn accept(bytes: &[u8], job: Digest, start: usize, step: &Step) -> anyhow::Result<Self> {
+        let answer: Self = serde_json::from_slice(bytes).context("it is not a report")?;
+        anyhow::ensure!(answer.job == job, "it answers another job, {}", answer.job);
+        anyhow::ensure!(
+            answer.start == start && answer.step == *step,
+            "it answers another start"
+        );
+        for request in answer
+            .report
+            .iter()
+            .flat_map(|measured| measured.requests())
+        {
+            let counted: u64 = request
+                .arrivals
+                .iter()
+                .map(|arrival| u64::from(arrival.tokens))
+                .sum();
+            anyhow::ensure!(
+                counted <= request.sequence.output.len() as u64,
+                "more tokens arrive than an output has"
+            );
+        }
+        Ok(answer)
+    }
+}
+
+/// Each one's location and hash.
+pub(super) fn named_by_path(campaign: &Campaign) -> Vec<(&str, Digest)> {
+    let (workload, inherited) = (
+        &campaign.workload,
+        campaign.engine.inherits.iter().flat_map(|it| &it.patches),
+    );
+    let pools = workload
+        .held_out
+        .iter()
+        .map(|it| (&it.pool, it.pool_hash))
+        .chain([(&workload.pool, workload.pool_hash)]);
+    let files = pools
+        .chain(inherited.map(|it| (&it.file, it.hash)))
+        .map(|(location, hash)| (location.as_str(), hash));
+    files
+        .filter(|(location, _)| matches!(PoolSource::of(location), Some(PoolSource::Path(_))))
+        .collect()
+}
+
+#[derive(Clone)]
+pub(super) struct Folder {
+    pub store: Store,
+    pub path: String,
+}
+
+impl Folder {
+    pub fn inner(&self, name: &str) -> Self {
+        Self {
+            store: self.store.clone(),
+            path: self.path_of(name),
+        }
+    }
+
+    pub fn path_of(&self, name: &str) -> String {
+        format!("{}/{name}", self.path)
+    }
+
+    pub async fn has(&self, name: &str) -> anyhow::Result<bool> {
+        Ok(self.store.open(&self.path_of(name)).await?.is_some())
+    }
+
+    pub async fn read(&self, name: &str) -> anyhow::Result<Option<Vec<u8>>> {
+        let Some(object) = self.store.open(&self.path_of(name)).await? else {
+            return Ok(None);
+        };
+        anyhow::ensure!(
+            object.meta.size <= SIZE_LIMIT,
+            "{name} is past the limit of {SIZE_LIMIT} bytes"
+        );
+        Ok(Some(object.bytes().await?.into()))
+    }
+
+    pub async fn write(&self, name: &str, bytes: Vec<u8>) -> anyhow::Result<()> {
+        Ok(self.store.replace(&self.path_of(name), bytes).await?)
+    }
+}
+
+/// A log has the same name in the store as on either host.
+pub(super) fn name_of(log: &Path) -> String {
+    log.file_name().unwrap_or_default().to_string_lossy().into()
+}
