@@ -26,14 +26,14 @@ pub(crate) async fn read(mut state: State, netuid: u16) -> Result<Block, ChainEr
     }
 
     let events = state.take_events();
-    let announcements = block.note_events(&state.runtime, &events, netuid)?;
+    let announcements = note_events(&mut block, &state.runtime, &events, netuid)?;
     block.commitments = announcements.read(&mut state).await?;
     Ok(block)
 }
 
 /// Fills in all but the commitments, whose payloads must still be read from storage.
 fn note_events(
-    &mut self,
+    block: &mut Block,
     runtime: &Runtime,
     events: &[u8],
     netuid: u16,
@@ -44,7 +44,7 @@ fn note_events(
         // An event that no extrinsic made is placed after the extrinsics so far. A channel
         // opens at the end of a block, and so after a payment that was made in it.
         let position = Position {
-            block: self.number,
+            block: block.number,
             extrinsic: event.extrinsic.unwrap_or(next_extrinsic),
         };
         if let Some(extrinsic) = event.extrinsic {
@@ -52,11 +52,11 @@ fn note_events(
         }
 
         match event.name() {
-            names::TRANSFERRED if event.extrinsic.is_some() => self.note_transfer(event, position),
-            names::WEIGHTS_REVEALED => self.note_reveal(event, netuid),
-            names::HOTKEY_SWAPPED => self.note_swap(event, &mut announcements),
+            names::TRANSFERRED if event.extrinsic.is_some() => note_transfer(block, event, position),
+            names::WEIGHTS_REVEALED => note_reveal(block, event, netuid),
+            names::HOTKEY_SWAPPED => note_swap(block, event, &mut announcements),
             names::HOTKEY_SWAPPED_ON_SUBNET => {
-                self.note_swap_on_subnet(event, netuid, &mut announcements)
+                note_swap_on_subnet(block, event, netuid, &mut announcements)
             }
             _ => announcements.note(event, position),
         }
@@ -64,12 +64,12 @@ fn note_events(
     Ok(announcements)
 }
 
-fn note_transfer(&mut self, event: &Event, position: Position) -> Result<(), ChainError> {
+fn note_transfer(block: &mut Block, event: &Event, position: Position) -> Result<(), ChainError> {
     let (from, to, amount): ([u8; 32], [u8; 32], u64) = event.fields(names::TRANSFERRED)?;
     let is_staking =
         from.starts_with(STAKING_ACCOUNT_PREFIX) || to.starts_with(STAKING_ACCOUNT_PREFIX);
     if !is_staking {
-        self.transfers.push(Transfer {
+        block.transfers.push(Transfer {
             position,
             event: event.index,
             from: Account(from),
@@ -80,18 +80,18 @@ fn note_transfer(&mut self, event: &Event, position: Position) -> Result<(), Cha
     Ok(())
 }
 
-fn note_reveal(&mut self, event: &Event, netuid: u16) -> Result<(), ChainError> {
+fn note_reveal(block: &mut Block, event: &Event, netuid: u16) -> Result<(), ChainError> {
     let (mechanism_index, validator): (u16, [u8; 32]) = event.fields(names::WEIGHTS_REVEALED)?;
     if mechanism_index % names::MECHANISM_STRIDE == netuid {
         let mechanism = (mechanism_index / names::MECHANISM_STRIDE) as u8;
-        self.weights_revealed
+        block.weights_revealed
             .push((mechanism, Hotkey(Account(validator))));
     }
     Ok(())
 }
 
 fn note_swap_on_subnet(
-    &mut self,
+    block: &mut Block,
     event: &Event,
     netuid: u16,
     announcements: &mut Announcements,
@@ -101,12 +101,12 @@ fn note_swap_on_subnet(
     if swapped_on != netuid {
         return Ok(());
     }
-    self.note_swap(event, announcements)
+    note_swap(block, event, announcements)
 }
 
 /// Both kinds of swap event begin with the same three fields.
 fn note_swap(
-    &mut self,
+    block: &mut Block,
     event: &Event,
     announcements: &mut Announcements,
 ) -> Result<(), ChainError> {
@@ -115,8 +115,8 @@ fn note_swap(
     let old = Hotkey(Account(old));
     let new = Hotkey(Account(new));
     announcements.keep_owner(old, Account(coldkey));
-    self.hotkey_swaps.push(HotkeySwap {
-        block: self.number,
+    block.hotkey_swaps.push(HotkeySwap {
+        block: block.number,
         event: event.index,
         old,
         new,
@@ -143,8 +143,7 @@ mod outside_data {
             let bytes = hex::decode(&golden["events"]["raw_hex"].as_str().unwrap()[2..]).unwrap();
             let transfers = |bytes: &[u8]| {
                 let mut block = Block::default();
-                block
-                    .note_events(&runtime, bytes, 1)
+                note_events(&mut block, &runtime, bytes, 1)
                     .map(|_| block.transfers)
             };
 

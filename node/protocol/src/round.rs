@@ -1,5 +1,7 @@
 //! A round: who is in it, what has run, and how far it has come.
 
+use std::fmt::{self, Display, Formatter};
+
 use scrutineer_config::{BlockNumber, CampaignId, Digest, Hotkey, SubmissionId};
 use scrutineer_report::Reason;
 use scrutineer_weights::{Contender, Entrants, Judgement, Next, Step, overtaken};
@@ -29,9 +31,12 @@ pub struct Machine {
     pub gpus: Vec<String>,
 }
 
+
 #[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
+#[serde(from = "StoredRound", into = "StoredRound")]
 pub struct Round {
     pub campaign: CampaignId,
+    /// Its number in the campaign, from 1.
     pub ordinal: u64,
     pub seed_block: BlockNumber,
     pub seed_block_hash: String,
@@ -39,37 +44,79 @@ pub struct Round {
     /// Each is written before it runs, and its report after.
     pub steps: Vec<Step>,
     pub judgement: Judgement,
-    #[serde(default)]
     pub provenance: Provenance,
     /// The validator that measured it, if this node took it from evidence.
-    #[serde(default, skip_serializing_if = "Option::is_none")]
     pub imported_from: Option<Hotkey>,
-    /// The one that a worker has been given for it.
-    #[serde(default, skip_serializing_if = "Option::is_none")]
-    pub job: Option<Digest>,
-    /// Its starts are over, and it ends once every earlier round has.
-    #[serde(default, skip_serializing_if = "std::ops::Not::not")]
-    pub is_held: bool,
-    /// The speed to beat, where its judgement has been through [`scrutineer_weights::overtaken`].
-    #[serde(default, skip_serializing_if = "Option::is_none")]
-    pub overtaken: Option<u64>,
+    pub phase: Phase,
+}
+
+/// How far a round has come. It goes down this list, and back only from `Dispatched` to `Running`.
+#[derive(Debug, Clone, Copy, PartialEq, Eq)]
+pub enum Phase {
+    /// It has starts left, and no fleet's worker has it.
+    Running,
+    /// It has starts left, and a fleet's worker has been given it as this job.
+    Dispatched { job: Digest },
+    /// Its starts are over. It ends once every earlier round has.
+    AwaitingItsTurn,
+    /// With the verdict that its own reports give, which may be that it is void.
+    Ended,
+    /// It has ended with no say over the lead, since an earlier round came between. Its judgement
+    /// has been through [`scrutineer_weights::overtaken`] with this speed.
+    Overtaken { speed_to_beat: u64 },
+}
+
+impl Phase {
+    /// Of a round that has ended, as evidence states it.
+    pub fn ended(speed_to_beat: Option<u64>) -> Self {
+        match speed_to_beat {
+            Some(speed_to_beat) => Self::Overtaken { speed_to_beat },
+            None => Self::Ended,
+        }
+    }
+
+    pub fn job(self) -> Option<Digest> {
+        match self {
+            Self::Dispatched { job } => Some(job),
+            _ => None,
+        }
+    }
+
+    pub fn speed_to_beat(self) -> Option<u64> {
+        match self {
+            Self::Overtaken { speed_to_beat } => Some(speed_to_beat),
+            _ => None,
+        }
+    }
+}
+
+/// A round's phase as users are told it.
+#[derive(Debug, Clone, Copy, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(rename_all = "snake_case")]
+pub enum RoundStatus {
+    Running,
+    Void,
+    Complete,
+}
+
+impl Display for RoundStatus {
+    fn fmt(&self, f: &mut Formatter<'_>) -> fmt::Result {
+        self.serialize(f)
+    }
 }
 
 impl Round {
     /// The leader first.
     pub fn entrant_ids(&self) -> impl Iterator<Item = SubmissionId> {
-        self.entrants.leader.into_iter().chain(
-            self.entrants
-                .challengers
-                .iter()
-                .map(|challenger| challenger.id),
-        )
+        let challengers = self.entrants.challengers.iter().map(|challenger| challenger.id);
+        self.entrants.leader.into_iter().chain(challengers)
     }
 
     pub fn id(&self) -> String {
         format!("{}-{}", self.campaign, self.ordinal)
     }
 
+    /// Its prompts are drawn from this.
     pub fn seed(&self) -> Digest {
         Digest::of(format!("{}:{}", self.seed_block_hash, self.id()))
     }
@@ -79,38 +126,102 @@ impl Round {
         crate::jobs::name(&self.id(), start)
     }
 
-    pub fn status(&self) -> &'static str {
-        match self.judgement.next {
-            _ if self.is_held => "running",
-            Next::Run(_) => "running",
-            Next::Void(_) => "void",
-            Next::Done => "complete",
-        }
+    pub fn is_running(&self) -> bool {
+        !matches!(self.phase, Phase::Ended | Phase::Overtaken { .. })
     }
 
-    pub fn is_running(&self) -> bool {
-        self.is_held || matches!(self.judgement.next, Next::Run(_))
+    pub fn status(&self) -> RoundStatus {
+        if self.is_running() {
+            RoundStatus::Running
+        } else if self.void_reason().is_some() {
+            RoundStatus::Void
+        } else {
+            RoundStatus::Complete
+        }
     }
 
     /// Whether it has ended, and with a say over the lead.
     pub fn decides_the_lead(&self) -> bool {
-        self.judgement.next == Next::Done && !self.is_held && self.overtaken.is_none()
+        self.phase == Phase::Ended && self.judgement.next == Next::Done
     }
 
     pub fn void_reason(&self) -> Option<Reason> {
-        if let (Next::Void(failure), false) = (&self.judgement.next, self.is_held) {
-            Some(failure.reason)
-        } else {
-            None
+        match &self.judgement.next {
+            Next::Void(failure) if !self.is_running() => Some(failure.reason),
+            _ => None,
         }
     }
 
     /// What this round makes of the judgement that its own reports give.
     pub fn in_its_turn(&self, judgement: Judgement) -> Judgement {
-        self.overtaken
-            .into_iter()
-            .fold(judgement, |judgement, speed| {
-                overtaken(judgement, &self.entrants, speed)
-            })
+        match self.phase.speed_to_beat() {
+            Some(speed) => overtaken(judgement, &self.entrants, speed),
+            None => judgement,
+        }
+    }
+}
+
+/// A round as the ledger's format has it, where the last three fields spell the phase.
+#[derive(Serialize, Deserialize)]
+struct StoredRound {
+    campaign: CampaignId,
+    ordinal: u64,
+    seed_block: BlockNumber,
+    seed_block_hash: String,
+    entrants: Entrants,
+    steps: Vec<Step>,
+    judgement: Judgement,
+    #[serde(default)]
+    provenance: Provenance,
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    imported_from: Option<Hotkey>,
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    job: Option<Digest>,
+    #[serde(default, skip_serializing_if = "std::ops::Not::not")]
+    is_held: bool,
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    overtaken: Option<u64>,
+}
+
+impl From<StoredRound> for Round {
+    fn from(stored: StoredRound) -> Self {
+        let has_starts_left = matches!(stored.judgement.next, Next::Run(_));
+        let phase = match stored.job {
+            _ if stored.is_held => Phase::AwaitingItsTurn,
+            Some(job) if has_starts_left => Phase::Dispatched { job },
+            None if has_starts_left => Phase::Running,
+            _ => Phase::ended(stored.overtaken),
+        };
+        Self {
+            campaign: stored.campaign,
+            ordinal: stored.ordinal,
+            seed_block: stored.seed_block,
+            seed_block_hash: stored.seed_block_hash,
+            entrants: stored.entrants,
+            steps: stored.steps,
+            judgement: stored.judgement,
+            provenance: stored.provenance,
+            imported_from: stored.imported_from,
+            phase,
+        }
+    }
+}
+
+impl From<Round> for StoredRound {
+    fn from(round: Round) -> Self {
+        Self {
+            campaign: round.campaign,
+            ordinal: round.ordinal,
+            seed_block: round.seed_block,
+            seed_block_hash: round.seed_block_hash,
+            entrants: round.entrants,
+            steps: round.steps,
+            judgement: round.judgement,
+            provenance: round.provenance,
+            imported_from: round.imported_from,
+            job: round.phase.job(),
+            is_held: round.phase == Phase::AwaitingItsTurn,
+            overtaken: round.phase.speed_to_beat(),
+        }
     }
 }

@@ -12,12 +12,12 @@ use scrutineer_evaluator::{Bench, BenchReport, Spread};
 use serde_json::json;
 
 use super::numbers::within;
-use super::{CommandError, Output, table};
+use crate::host::errors::CommandError;
+use super::{Output, table};
 
 /// Every token's time is kept, at about 30 bytes each.
 const MOST_OUTPUT_TOKENS: u64 = 100_000_000;
 const MOST_INPUT_TOKENS_AT_ONCE: u64 = 200_000_000;
-const KEY_VARIABLE: &str = "SCRUTINEER_API_KEY";
 /// The share of a run for which the generator may lag before its figures are in doubt.
 const HARMLESS_LAG: f64 = 0.02;
 
@@ -190,14 +190,3 @@ fn summary(report: &BenchReport) -> String {
     text
 }
 
-pub(super) fn api_key() -> anyhow::Result<Option<String>> {
-    let key = std::env::var(KEY_VARIABLE)
-        .ok()
-        .map(|key| key.trim().to_owned())
-        .filter(|key| !key.is_empty());
-    anyhow::ensure!(
-        !key.iter().any(|key| key.contains(char::is_control)),
-        "{KEY_VARIABLE} holds a line break"
-    );
-    Ok(key)
-}

@@ -9,7 +9,8 @@ use serde_json::{Value, json};
 
 use super::owner::burn::burn;
 use super::owner::findings::{Finding, Severity, findings};
-use super::{CommandError, Output};
+use crate::host::errors::CommandError;
+use super::Output;
 
 pub(super) struct Examined {
     pub findings: Vec<Finding>,

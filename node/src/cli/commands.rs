@@ -9,7 +9,9 @@ use scrutineer_config::NodeFile;
 use scrutineer_ledger::Ledger;
 use serde_json::{Value, json};
 
-use super::{CommandError, Output, interruption, table};
+use crate::host::errors::CommandError;
+use super::{Output, table};
+use crate::host::signals::interruption;
 use crate::daemon::{Daemon, Signing, StartError};
 use crate::host::wallet;
 use crate::server::{Origin, Server};
@@ -87,17 +89,6 @@ pub(super) fn identity(config: &Path) -> Result<Output, CommandError> {
     Ok(Output::new(entry, text))
 }
 
-/// The node as a manifest lists it.
-pub(super) fn validator_entry(file: &NodeFile) -> Result<Value, CommandError> {
-    let hotkey = wallet::open(&file.wallet)
-        .map_err(CommandError::bad_input)?
-        .hotkey();
-    let mut entry = json!({"hotkey": hotkey, "sealing_key": wallet::sealing_key(file)?.public()});
-    file.server
-        .iter()
-        .for_each(|server| entry["url"] = server.public_url().into());
-    Ok(entry)
-}
 
 pub(super) fn completions(shell: clap_complete::Shell) -> Output {
     let mut script = Vec::new();

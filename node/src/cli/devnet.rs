@@ -9,7 +9,9 @@ use scrutineer_chain::Keypair;
 use scrutineer_devnet::{Devnet, DevnetError, NETUID, NEURONS, Options, Switch};
 use serde_json::json;
 
-use super::{CommandError, Output, interruption, table};
+use crate::host::errors::CommandError;
+use super::{Output, table};
+use crate::host::signals::interruption;
 use crate::host::wallet;
 
 #[derive(Args)]

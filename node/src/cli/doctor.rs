@@ -13,7 +13,8 @@ use serde::Serialize;
 use serde_json::json;
 use tokio::process::Command;
 
-use super::{CommandError, Output, table};
+use crate::host::errors::CommandError;
+use super::{Output, table};
 use crate::daemon::{NoBurn, connect};
 use crate::host::wallet;
 use crate::remote::evidence::{open_source, read_head};

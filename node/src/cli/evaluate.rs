@@ -8,7 +8,9 @@ use scrutineer_config::{WorkerFile, durable};
 use scrutineer_evaluator::{Evaluator, Settings};
 use serde_json::json;
 
-use super::{CommandError, Output, Refusal, workbench};
+use crate::host::errors::{CommandError, Refusal};
+use super::Output;
+use crate::runner::workbench;
 use crate::host::cores::keep_off;
 use crate::remote::store::Store;
 use crate::runner::fleet::worker::Assignment;

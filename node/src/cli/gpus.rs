@@ -4,7 +4,8 @@ use scrutineer_evaluator::Gpu;
 use serde::Serialize;
 use serde_json::json;
 
-use super::{CommandError, Output, table};
+use crate::host::errors::CommandError;
+use super::{Output, table};
 
 #[derive(Serialize)]
 struct Reading {

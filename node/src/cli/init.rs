@@ -10,7 +10,9 @@ use scrutineer_devnet::Devnet;
 use serde_json::json;
 use toml_edit::{Array, DocumentMut, Item, Table};
 
-use super::{CommandError, Output, hint, network};
+use crate::host::errors::CommandError;
+use super::{Output, network};
+use crate::host::hint;
 
 const TEMPLATE: &str = include_str!("node-template.toml");
 

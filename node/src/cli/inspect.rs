@@ -10,7 +10,8 @@ use scrutineer_evaluator::{PATCH_SIZE_LIMIT, inspect_patch};
 use scrutineer_report::Blame;
 use serde_json::json;
 
-use super::{CommandError, Output};
+use crate::host::errors::CommandError;
+use super::Output;
 
 #[derive(Args)]
 pub(super) struct Arguments {
@@ -106,19 +107,3 @@ fn rules(arguments: &Arguments) -> anyhow::Result<(PathRules, Globs)> {
     ))
 }
 
-/// At most one byte past the limit, and the hash of it all. A file far past the limit is refused without one.
-pub(super) fn read(path: &Path) -> std::io::Result<(Vec<u8>, Option<Digest>)> {
-    const MOST_HASHED: u64 = 256 << 20;
-    let source: Box<dyn Read> = if path == "-" {
-        Box::new(std::io::stdin())
-    } else {
-        Box::new(std::fs::File::open(path)?)
-    };
-    let (mut source, mut patch) = (source.take(MOST_HASHED), Vec::new());
-    source
-        .by_ref()
-        .take(PATCH_SIZE_LIMIT as u64 + 1)
-        .read_to_end(&mut patch)?;
-    let hash = Digest::of_reader(patch.as_slice().chain(&mut source))?;
-    Ok((patch, (source.limit() > 0).then_some(hash)))
-}

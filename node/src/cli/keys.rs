@@ -3,11 +3,8 @@
 use std::path::PathBuf;
 
 use clap::Args;
-use scrutineer_chain::Keypair;
-use scrutineer_config::{Account, Hotkey};
 
-use super::CommandError;
-use crate::host::wallet;
+use crate::host::wallet_choice::WalletChoice;
 
 #[derive(Args)]
 #[command(next_help_heading = "Wallet")]
@@ -47,42 +44,12 @@ pub(super) struct WalletFlags {
 }
 
 impl WalletFlags {
-    fn file(&self, name: &str) -> PathBuf {
-        let in_home = self
-            .wallet_path
-            .strip_prefix("~")
-            .ok()
-            .zip(std::env::home_dir());
-        let folder =
-            in_home.map_or_else(|| self.wallet_path.clone(), |(rest, home)| home.join(rest));
-        folder
-            .join(self.wallet.as_deref().unwrap_or("default"))
-            .join(name)
-    }
-
-    fn open(&self, name: &str, kind: &str) -> Result<Keypair, CommandError> {
-        wallet::open_file(&self.file(name), self.wallet_password_file.as_deref(), kind)
-            .map_err(CommandError::bad_input)
-    }
-
-    pub fn hotkey(&self) -> Result<Keypair, CommandError> {
-        self.open(&format!("hotkeys/{}", self.wallet_hotkey), "hotkey")
-    }
-
-    pub fn coldkey(&self) -> Result<Keypair, CommandError> {
-        self.open("coldkey", "coldkey")
-    }
-
-    /// It asks for no password where the wallet has the public file.
-    pub fn hotkey_address(&self) -> Result<Hotkey, CommandError> {
-        let public =
-            Keypair::load_address(&self.file(&format!("hotkeys/{}pub.txt", self.wallet_hotkey)));
-        public.map(Hotkey).or_else(|_| Ok(self.hotkey()?.hotkey()))
-    }
-
-    /// Likewise.
-    pub fn coldkey_address(&self) -> Result<Account, CommandError> {
-        Keypair::load_address(&self.file("coldkeypub.txt"))
-            .or_else(|_| Ok(self.coldkey()?.account()))
+    pub fn choice(&self) -> WalletChoice {
+        WalletChoice {
+            wallet: self.wallet.clone(),
+            hotkey_name: self.wallet_hotkey.clone(),
+            folder: self.wallet_path.clone(),
+            password_file: self.wallet_password_file.clone(),
+        }
     }
 }

@@ -9,8 +9,9 @@ use scrutineer_ledger::{Ledger, LedgerError};
 use scrutineer_protocol::evidence::Fault;
 use serde_json::json;
 
-use super::outcome::Refusal;
-use super::{CommandError, Output};
+use crate::host::errors::Refusal;
+use crate::host::errors::CommandError;
+use super::Output;
 use crate::remote::evidence::{Own, read_head};
 use crate::remote::store::{PUBLISHED, Store, UPLOADS, published_path};
 

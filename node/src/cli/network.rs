@@ -1,26 +1,8 @@
-//! The public networks, and btcli's flags for choosing a chain.
+//! btcli's flags for choosing a chain.
 
-use std::path::Path;
-
-use anyhow::anyhow;
 use clap::Args;
-use scrutineer_chain::Client;
-use scrutineer_config::{ChainSettings, NodeFile};
-use serde_json::json;
 
-use super::CommandError;
-
-pub(super) const LOCAL: &str = "ws://127.0.0.1:9944";
-pub(super) const TEST: &str = "wss://test.finney.opentensor.ai:443";
-pub(super) const FINNEY: &str = "wss://entrypoint-finney.opentensor.ai:443";
-pub(super) const FINNEY_FALLBACKS: [&str; 2] = [
-    "wss://lite.chain.opentensor.ai:443",
-    "wss://lite.sub.latent.to:443",
-];
-pub(super) const FINNEY_ARCHIVES: [&str; 2] = [
-    "wss://archive.chain.opentensor.ai:443",
-    "wss://archive.sub.latent.to:443",
-];
+use crate::host::chain_choice::ChainChoice;
 
 /// No network is assumed, since money may move on it.
 #[derive(Args)]
@@ -41,48 +23,13 @@ pub(super) struct ChainFlags {
     archive_endpoints: Vec<String>,
 }
 
-pub(super) struct Chain {
-    pub client: Client,
-    pub netuid: u16,
-}
-
 impl ChainFlags {
-    /// A node file, where there is one, takes the place of the flags.
-    pub async fn connect(&self, node: Option<&NodeFile>) -> Result<Chain, CommandError> {
-        let settings = node.map_or_else(|| self.settings(), |file| Ok(file.chain.clone()));
-        let settings = settings.map_err(CommandError::bad_input)?;
-        Ok(Chain {
-            client: Client::connect(&settings).await?,
-            netuid: settings.netuid,
-        })
+    pub fn choice(&self) -> ChainChoice {
+        ChainChoice {
+            network: self.network.clone(),
+            netuid: self.netuid,
+            fallback_endpoints: self.fallback_endpoints.clone(),
+            archive_endpoints: self.archive_endpoints.clone(),
+        }
     }
-
-    fn settings(&self) -> anyhow::Result<ChainSettings> {
-        let (network, netuid) = (self.network.as_deref().map(str::trim), self.netuid);
-        let (network, netuid) = network
-            .zip(netuid)
-            .ok_or_else(|| anyhow!("name the chain with --network and --netuid"))?;
-        let (endpoint, fallbacks, archives): (_, &[_], &[_]) = match &*network.to_lowercase() {
-            "finney" => (FINNEY, &FINNEY_FALLBACKS, &FINNEY_ARCHIVES),
-            "test" => (TEST, &[], &[]),
-            "local" | "dev" => (LOCAL, &[], &[]),
-            url if url.starts_with("ws://") || url.starts_with("wss://") => (network, &[], &[]),
-            _ => anyhow::bail!("--network must be finney, test, local, or a ws:// or wss:// URL"),
-        };
-        let or_usual = |given: &[String], usual: &[&str]| match given {
-            [] => json!(usual),
-            [none] if none == "none" => json!([]),
-            urls => json!(urls),
-        };
-        Ok(serde_json::from_value(json!({
-            "endpoint": endpoint, "netuid": netuid, "fallback_endpoints": or_usual(&self.fallback_endpoints, fallbacks),
-            "archive_endpoints": or_usual(&self.archive_endpoints, archives),
-        }))?)
-    }
-}
-
-pub(super) fn node_file(path: Option<&Path>) -> Result<Option<NodeFile>, CommandError> {
-    path.map(NodeFile::load)
-        .transpose()
-        .map_err(CommandError::bad_input)
 }

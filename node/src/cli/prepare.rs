@@ -11,8 +11,9 @@ use scrutineer_report::{Blame, Failure, Job, Measurements};
 use serde::Serialize;
 use serde_json::json;
 
-use super::workbench::with_evaluator;
-use super::{CommandError, Output, table};
+use crate::runner::workbench::with_evaluator;
+use crate::host::errors::CommandError;
+use super::{Output, table};
 
 /// A start on a busy day, or of a patch that compiles a little more, must still fit the limit.
 const START_HEADROOM: f64 = 1.5;

@@ -8,7 +8,8 @@ use scrutineer_weights::{Rates, Scenario};
 use serde_json::json;
 
 use super::numbers::within;
-use super::{CommandError, Output, table};
+use crate::host::errors::CommandError;
+use super::{Output, table};
 
 #[derive(Args)]
 #[command(allow_negative_numbers = true)]

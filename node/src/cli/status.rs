@@ -12,7 +12,8 @@ use scrutineer_protocol::standing::Standing;
 use scrutineer_protocol::weight_journal::WeightStatus;
 use serde_json::{Value, json};
 
-use super::{CommandError, Output, table};
+use crate::host::errors::CommandError;
+use super::{Output, table};
 use crate::daemon::in_force;
 use crate::host::health;
 use crate::operator::submission_view::submission_json;

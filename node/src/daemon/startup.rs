@@ -15,14 +15,12 @@ use scrutineer_protocol::home::Home;
 use scrutineer_protocol::lists::{ListError, Roster};
 
 use super::alarms::Alarms;
-use super::auditor::Sampler;
-use super::lists::{
-    Subscription, forget_other_publishers, in_force, refuse_placeholders, report_refusals,
-};
-use super::log_cleanup::LogCleanup;
-use super::peers::Following;
+use super::following::auditor::Sampler;
+use super::chain_sync::lists::{Subscription, forget_other_publishers, in_force, refuse_placeholders, report_refusals};
+use super::cleanup::logs::LogCleanup;
+use super::following::Following;
 use super::ports::{Chain, Clock, Fetch, Subtensor};
-use super::retention::Retention;
+use super::cleanup::retention::Retention;
 use super::{Daemon, Signing};
 use crate::host::clock::unix_ms;
 use crate::host::run_lock::RunLock;

@@ -1,49 +1,47 @@
-//! The loop that every worker runs in: bounded steps, a rest when idle, and back-off after an error.
+//! What the supervisor asks of a worker: bounded steps, and when to wake it.
 
-use std::sync::Arc;
 use std::time::Duration;
 
-use super::Daemon;
+use scrutineer_protocol::alarm::AlarmKind;
+use tokio::time::Instant;
 
 const LONGEST_BACK_OFF: Duration = Duration::from_secs(300);
 
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
 pub(super) enum Activity {
+    /// It may have more to do at once.
     Busy,
     Idle,
 }
 
+/// When an idle worker takes its next step.
+pub(super) enum Wake {
+    /// When the ledger, the chain's tip or the campaigns change.
+    OnChange,
+    /// The same, or at this time if that comes first.
+    OnChangeOrAt(Instant),
+    /// For a worker that watches what cannot tell it of a change, such as a disk or a peer.
+    AfterBlocks(u32),
+    /// The same, for one that has nothing to do with the chain's pace.
+    After(Duration),
+}
+
 pub(super) trait Worker: Send {
-    /// Completes "cannot …" in the log.
+    /// Completes "cannot …" in the log and in an alarm.
     const JOB: &str;
+    /// The alarm that it raises itself when its steps fail. While that stands, `worker_failing`
+    /// would say nothing new.
+    const OWN_ALARM: Option<AlarmKind> = None;
 
     /// An error is never fatal: the step is tried again. It may be cancelled at any await.
-    fn step(&mut self, daemon: &Daemon) -> impl Future<Output = anyhow::Result<Activity>> + Send;
+    fn step(&mut self) -> impl Future<Output = anyhow::Result<Activity>> + Send;
 
-    fn rest(block_time: Duration) -> Duration {
-        (block_time / 2).min(Duration::from_millis(500))
+    fn wake(&self) -> Wake {
+        Wake::OnChange
     }
 }
 
+/// It doubles with each failure in a row.
 pub(super) fn back_off(block_time: Duration, failures: u32) -> Duration {
     (block_time * 2_u32.pow(failures.min(12))).min(LONGEST_BACK_OFF)
-}
-
-pub(super) async fn keep_working<W: Worker>(daemon: Arc<Daemon>, mut worker: W) {
-    let mut failures = 0;
-    loop {
-        let outcome = worker.step(&daemon).await;
-        let pause = match &outcome {
-            Ok(Activity::Busy) => Duration::ZERO,
-            Ok(Activity::Idle) => W::rest(daemon.block_time),
-            Err(error) => {
-                // Kept short: blocks and weights must not wait long after an endpoint returns.
-                let pause = back_off(daemon.block_time, failures.min(2));
-                tracing::warn!("cannot {}: {error:#}; trying again in {pause:.0?}", W::JOB);
-                pause
-            }
-        };
-        failures = if outcome.is_err() { failures + 1 } else { 0 };
-        tokio::time::sleep(pause).await;
-    }
 }

@@ -9,7 +9,7 @@ use scrutineer_ledger::{Ledger, LedgerError};
 use toml_edit::{Array, DocumentMut, Item};
 
 use super::Engine;
-use crate::cli::CommandError;
+use crate::host::errors::CommandError;
 
 const VLLM_CAMPAIGN: &str = include_str!("../../../examples/cpu-demo/campaign.toml");
 const SGLANG_CAMPAIGN: &str = include_str!("../../../examples/cpu-demo/campaign-sglang.toml");
@@ -26,19 +26,6 @@ const WRITTEN: [&str; 5] = [
     "wallets",
 ];
 
-pub(crate) fn cache_dir() -> anyhow::Result<PathBuf> {
-    let variable = |name| {
-        std::env::var_os(name)
-            .filter(|value| !value.is_empty())
-            .map(PathBuf::from)
-    };
-    let user_cache =
-        variable("XDG_CACHE_HOME").or_else(|| Some(std::env::home_dir()?.join(".cache")));
-    let cache = variable("SCRUTINEER_CACHE").or_else(|| Some(user_cache?.join("scrutineer")));
-    Ok(std::path::absolute(cache.context(
-        "set SCRUTINEER_CACHE to a folder for the demo's downloads",
-    )?)?)
-}
 
 /// Removes what an earlier demo left, whose chain is gone. Anything else is never touched.
 pub(super) fn clear(dir: &Path) -> Result<(), CommandError> {

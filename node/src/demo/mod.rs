@@ -21,7 +21,10 @@ use scrutineer_protocol::weight_journal::WeightStatus;
 use scrutineer_weights::Weight;
 use serde_json::{Value, json};
 
-use crate::cli::{CommandError, Output, hint, interruption, table};
+use crate::host::errors::CommandError;
+use crate::cli::{Output, table};
+use crate::host::hint;
+use crate::host::signals::interruption;
 use crate::daemon::{Daemon, Signing};
 use crate::operator::submission_view::submission_json;
 use crate::server::{Origin, Server};

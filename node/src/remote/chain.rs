@@ -5,7 +5,7 @@ use std::ops::RangeInclusive;
 use async_trait::async_trait;
 use futures::stream::BoxStream;
 use scrutineer_chain::{Block, BlockHash, ChainError, Client};
-use scrutineer_config::BlockNumber;
+use scrutineer_config::{BlockNumber, ChainSettings};
 
 /// Each method is [`Client`]'s of the same name.
 #[async_trait]
@@ -33,5 +33,16 @@ impl Blocks for Client {
 
     async fn block_hash(&self, block: BlockNumber) -> Result<BlockHash, ChainError> {
         self.block_hash(block).await
+    }
+}
+/// A command's client, with the subnet that it works on.
+pub(crate) struct Connection {
+    pub client: Client,
+    pub netuid: u16,
+}
+
+impl Connection {
+    pub async fn open(settings: &ChainSettings) -> Result<Self, ChainError> {
+        Ok(Self { client: Client::connect(settings).await?, netuid: settings.netuid })
     }
 }

@@ -6,7 +6,7 @@ use scrutineer_weights::{Challenger, Decision, Entrants, Next, Outcome};
 use serde::{Deserialize, Serialize};
 
 use super::{Fault, Identity, Log, Trial, require};
-use crate::round::Round;
+use crate::round::{Phase, Round};
 use crate::standing::events_due;
 use crate::submission::{Event, Submission};
 
@@ -24,7 +24,7 @@ pub struct RoundRecord {
     pub entries: Vec<Identity>,
     /// An earlier release ran it under other rules, or its reports were shed, so its verdict is taken as stated.
     pub carried_over: bool,
-    /// As [`Round::overtaken`].
+    /// The speed to beat, if its phase is [`Phase::Overtaken`].
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub overtaken: Option<u64>,
     pub trial: Trial,
@@ -54,7 +54,7 @@ impl RoundRecord {
             measured_by: round.imported_from.unwrap_or(signer),
             entries: entrants.iter().map(Identity::of).collect(),
             carried_over: false,
-            overtaken: round.overtaken,
+            overtaken: round.phase.speed_to_beat(),
             trial,
             seed_block_hash: round.seed_block_hash,
             entrants: round.entrants,
@@ -73,9 +73,7 @@ impl RoundRecord {
             judgement: self.trial.verdict.clone(),
             provenance: self.trial.provenance.clone(),
             imported_from: Some(self.measured_by),
-            job: None,
-            is_held: false,
-            overtaken: self.overtaken,
+            phase: Phase::ended(self.overtaken),
         }
     }
 }
@@ -117,7 +115,8 @@ impl Log {
             record.ordinal == known.rounds + 1,
             "it is not its campaign's next round",
         )?;
-        require(!round.is_running(), "it has not ended")?;
+        let has_ended = !matches!(round.judgement.next, Next::Run(_));
+require(has_ended, "it has not ended")?;
         let has_the_leader = *leader
             == known
                 .standing

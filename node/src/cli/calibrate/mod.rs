@@ -18,7 +18,9 @@ use scrutineer_weights::WIDEST_USEFUL_GAP_LIMIT;
 use serde_json::json;
 use sift::Sifted;
 
-use super::{CommandError, Output, check, table, workbench};
+use crate::host::errors::CommandError;
+use super::{Output, check, table};
+use crate::runner::workbench;
 
 const USUAL_STARTS: u32 = 12;
 const FALSE_DISQUALIFICATION_AIM: f64 = 0.001;

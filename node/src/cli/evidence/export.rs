@@ -8,7 +8,9 @@ use scrutineer_ledger::{Ledger, LogKey};
 use scrutineer_protocol::evidence::{FileName, Summary};
 use serde_json::json;
 
-use crate::cli::{CommandError, Output, hint};
+use crate::host::errors::CommandError;
+use crate::cli::Output;
+use crate::host::hint;
 use crate::remote::evidence::Own;
 
 pub(super) async fn export(config: &Path, out: &Path) -> Result<Output, CommandError> {

@@ -15,8 +15,9 @@ use scrutineer_protocol::submission::{Binding, Submission};
 use serde_json::json;
 
 use super::refusal;
-use crate::cli::outcome::Refusal;
-use crate::cli::{CommandError, Output, doctor};
+use crate::host::errors::Refusal;
+use crate::host::errors::CommandError;
+use crate::cli::{Output, doctor};
 use crate::daemon::adopt;
 use crate::host::clock::unix_ms;
 use crate::host::wallet;

@@ -12,8 +12,9 @@ use scrutineer_ledger::{Ledger, LogKey};
 use scrutineer_protocol::evidence::{Fault, Summary};
 use serde_json::json;
 
-use super::outcome::Refusal;
-use super::{CommandError, Output};
+use crate::host::errors::Refusal;
+use crate::host::errors::CommandError;
+use super::Output;
 
 #[derive(clap::Subcommand)]
 pub(super) enum Command {
@@ -44,7 +45,7 @@ pub(super) async fn dispatch(command: Command) -> Result<Output, CommandError> {
     match command {
         Command::Export { config, out } => export::export(&config, &out).await,
         Command::Verify(arguments) => verify::verify(&arguments).await,
-        Command::Import(arguments) => super::until_interrupted(import::import(&arguments)).await,
+        Command::Import(arguments) => crate::host::signals::until_interrupted(import::import(&arguments)).await,
         Command::Forget { config, hotkey } => forget(&config, hotkey),
     }
 }

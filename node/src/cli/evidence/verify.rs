@@ -9,8 +9,9 @@ use scrutineer_protocol::evidence::{Fault, FileName, Head, Log};
 use serde_json::{Value, json};
 
 use super::refusal;
-use crate::cli::outcome::Refusal;
-use crate::cli::{CommandError, Output, table};
+use crate::host::errors::Refusal;
+use crate::host::errors::CommandError;
+use crate::cli::{Output, table};
 use crate::remote::chain::Blocks;
 use crate::remote::evidence::{Ignored, Source, ignored, open_source, read_head};
 

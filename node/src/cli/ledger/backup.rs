@@ -11,8 +11,9 @@ use serde::{Deserialize, Serialize};
 use serde_json::json;
 
 use super::judge;
-use crate::cli::outcome::Refusal;
-use crate::cli::{CommandError, Output};
+use crate::host::errors::Refusal;
+use crate::host::errors::CommandError;
+use crate::cli::Output;
 use crate::daemon::{WouldFork, mirrored_bundles};
 use crate::host::clock::unix_ms;
 use crate::host::{data_dir, wallet};

@@ -9,7 +9,8 @@ use scrutineer_evaluator::Traces;
 use super::patch_flags::PatchFlags;
 use super::rehearsal::Rehearsal;
 use super::terms::CampaignFlags;
-use crate::cli::{CommandError, Output};
+use crate::host::errors::CommandError;
+use crate::cli::Output;
 
 #[derive(Args)]
 pub(in crate::cli) struct Arguments {

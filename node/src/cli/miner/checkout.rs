@@ -9,7 +9,10 @@ use serde_json::json;
 
 use super::patch_flags::{InstalledFlags, make_cache_private};
 use super::terms::CampaignFlags;
-use crate::cli::{CommandError, Output, hint, table, workbench};
+use crate::host::errors::CommandError;
+use crate::cli::{Output, table};
+use crate::host::hint;
+use crate::runner::workbench;
 
 #[derive(Args)]
 pub(in crate::cli) struct Arguments {

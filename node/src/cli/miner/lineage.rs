@@ -6,7 +6,8 @@ use std::path::Path;
 use scrutineer_config::{Campaign, GitCommit, ModelSettings};
 use scrutineer_evaluator::{BaselineSource, Lineage, fetch_file};
 
-use crate::cli::{CommandError, Refusal, hint};
+use crate::host::errors::{CommandError, Refusal};
+use crate::host::hint;
 
 /// Each costs a download, and any old checkout lacks the newest.
 const NEWEST_WINNERS: usize = 8;

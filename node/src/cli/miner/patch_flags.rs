@@ -13,7 +13,8 @@ use url::Url;
 
 use super::left_out::{BY_PRODUCTS, possibly_meant};
 use super::lineage;
-use crate::cli::{CommandError, inspect};
+use crate::host::errors::CommandError;
+use crate::cli::inspect;
 
 #[derive(Args)]
 pub(super) struct PatchFlags {

@@ -17,7 +17,10 @@ use super::engines::Engines;
 use super::left_out;
 use super::patch_flags::{Depth, Gated, PatchFlags, gates, make_cache_private};
 use super::timing::{TimedStart, screen};
-use crate::cli::{CommandError, Output, Refusal, bench, table, until_interrupted, workbench};
+use crate::host::errors::{CommandError, Refusal};
+use crate::cli::{Output, bench, table};
+use crate::host::signals::until_interrupted;
+use crate::runner::workbench;
 
 const STEPS: [&str; 5] = ["gates", "copies", "build", "verification", "timing"];
 

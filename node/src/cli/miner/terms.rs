@@ -8,7 +8,7 @@ use scrutineer_config::{Campaign, CampaignId, Hotkey, printable};
 use scrutineer_protocol::lists::{Edition, newest_list};
 
 use crate::cli::network::{Chain, ChainFlags};
-use crate::cli::{CommandError, Refusal};
+use crate::host::errors::{CommandError, Refusal};
 
 #[derive(Args)]
 pub(super) struct CampaignFlags {

@@ -19,7 +19,8 @@ use super::terms::published;
 use super::timeline::{Timeline, verdict};
 use crate::cli::keys::WalletFlags;
 use crate::cli::network::ChainFlags;
-use crate::cli::{CommandError, Output};
+use crate::host::errors::CommandError;
+use crate::cli::Output;
 
 const POLL: Duration = Duration::from_secs(1);
 /// A validator that restarts is waited for this long.

@@ -8,7 +8,7 @@ use serde::Serialize;
 use serde_json::{Value, json};
 use toml_edit::{Array, DocumentMut, InlineTable, Item, Table, TableLike};
 
-use crate::cli::CommandError;
+use crate::host::errors::CommandError;
 
 pub(in crate::cli) struct Draft {
     document: DocumentMut,

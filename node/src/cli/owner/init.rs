@@ -10,9 +10,12 @@ use serde_json::{Value, json};
 
 use super::draft::{Draft, refuse_to_replace};
 use super::native;
-use crate::cli::commands::validator_entry;
-use crate::cli::network::node_file;
-use crate::cli::{CommandError, Output, hint, workbench};
+use crate::host::identity::validator_entry;
+use crate::host::files::node_file;
+use crate::host::errors::CommandError;
+use crate::cli::Output;
+use crate::host::hint;
+use crate::runner::workbench;
 use crate::remote::store::UPLOADS;
 
 pub(super) const TEMPLATE: &str = include_str!("template.toml");

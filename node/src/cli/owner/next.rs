@@ -12,8 +12,11 @@ use serde_json::json;
 
 use super::draft::{Draft, refuse_to_replace};
 use super::init::new_id;
-use crate::cli::network::node_file;
-use crate::cli::{CommandError, Output, Refusal, hint, inspect, workbench};
+use crate::host::files::node_file;
+use crate::host::errors::{CommandError, Refusal};
+use crate::cli::{Output, inspect};
+use crate::host::hint;
+use crate::runner::workbench;
 
 #[derive(Args)]
 pub(in crate::cli) struct Arguments {

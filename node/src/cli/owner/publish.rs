@@ -17,8 +17,10 @@ use serde_json::json;
 
 use super::findings::Severity;
 use crate::cli::keys::WalletFlags;
-use crate::cli::network::{ChainFlags, node_file};
-use crate::cli::{CommandError, Output, Refusal, check};
+use crate::cli::network::ChainFlags;
+use crate::host::files::node_file;
+use crate::host::errors::{CommandError, Refusal};
+use crate::cli::{Output, check};
 use crate::host::wallet;
 use crate::remote::http;
 use crate::remote::lists::ListReader;

@@ -8,8 +8,10 @@ use scrutineer_config::{Account, BlockNumber, Campaign, Hotkey, Rao};
 use serde_json::json;
 
 use super::draft::Draft;
-use crate::cli::network::{ChainFlags, node_file};
-use crate::cli::{CommandError, Output};
+use crate::cli::network::ChainFlags;
+use crate::host::files::node_file;
+use crate::host::errors::CommandError;
+use crate::cli::Output;
 
 #[derive(Args)]
 #[command(group = ArgGroup::new("change").required(true).multiple(true))]

@@ -5,9 +5,9 @@ use serde_json::{Value, json};
 
 use super::evidence::Files;
 use super::*;
-use crate::daemon::auditor::{Auditor, Sampler};
-use crate::daemon::peers::Following;
-use crate::daemon::vote_counter::VoteCounter;
+use crate::daemon::following::auditor::{Auditor, Sampler};
+use crate::daemon::following::Following;
+use crate::daemon::following::vote_counter::VoteCounter;
 
 /// It follows `//Alice`, on the evaluator's chain, with a host of its own.
 pub struct Peer {

@@ -522,7 +522,7 @@ async fn a_leader_that_was_banned_while_the_host_was_busy_does_not_defend() {
     );
     node.restart(vec![banning]).unwrap();
     node.follow(3).await;
-    crate::daemon::rounds::open(
+    crate::daemon::evaluation::rounds::open(
         &node.daemon,
         campaign().id,
         node.daemon.ledger.open_submissions().unwrap(),

@@ -10,7 +10,7 @@ use serde_json::{Value, json};
 use super::audits::Peer;
 use super::evidence::Files;
 use super::*;
-use crate::daemon::retention::Retention;
+use crate::daemon::cleanup::retention::Retention;
 use crate::daemon::startup::StartError;
 use crate::remote::store::Store;
 use crate::server::{Origin, Server};

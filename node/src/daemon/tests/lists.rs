@@ -10,7 +10,7 @@ use scrutineer_protocol::lists::{Admitted, Edition, Link, list_of};
 use serde_json::{Value, json};
 
 use super::{Node, miner};
-use crate::daemon::lists::{Subscription, refuse_placeholders};
+use crate::daemon::chain_sync::lists::{Subscription, refuse_placeholders};
 
 const OWNER: u8 = 9;
 

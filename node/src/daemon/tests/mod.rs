@@ -40,7 +40,7 @@ use scrutineer_report::{
 };
 
 use super::ports::{Chain, Fetch, Inclusion};
-use super::queue::Duty;
+use super::evaluation::queue::Duty;
 use super::worker::{Activity, Worker};
 use super::{Daemon, chain_sync, evaluation, fetcher, startup};
 use crate::remote::chain::Blocks;
@@ -296,7 +296,7 @@ fn daemon(data_dir: &std::path::Path, outside: &Fake) -> Daemon {
         signing: super::Signing::On,
         hotkey: live::key("//Alice"),
         mirror: None,
-        log_cleanup: super::log_cleanup::LogCleanup {
+        log_cleanup: super::cleanup::logs::LogCleanup {
             folder: data_dir.join("logs"),
             settings: Default::default(),
         },

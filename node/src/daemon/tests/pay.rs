@@ -13,8 +13,8 @@ use super::audits::Peer;
 use super::evidence::Files;
 use super::live::{BURN, LEADERS, Live, key};
 use super::*;
-use crate::daemon::backlog;
-use crate::daemon::lists::Subscription;
+use crate::daemon::weight_setter::backlog;
+use crate::daemon::chain_sync::lists::Subscription;
 
 /// In a block of its own.
 fn swap(node: &Node, old: u8, new: u8) {

@@ -7,7 +7,7 @@ use serde_json::json;
 use super::evidence::Files;
 use super::*;
 use crate::daemon::mirror::Mirror;
-use crate::daemon::retention::Retention;
+use crate::daemon::cleanup::retention::Retention;
 use crate::host::clock::unix_ms;
 use crate::remote::evidence::Own;
 use crate::remote::store::{Store, UPLOADS};

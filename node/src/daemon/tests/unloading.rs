@@ -3,7 +3,7 @@
 use scrutineer_config::BlockNumber;
 
 use super::{Node, campaign};
-use crate::daemon::unloader::Unloader;
+use crate::daemon::cleanup::unloader::Unloader;
 use crate::daemon::worker::Worker;
 
 /// Once the unloader has had its turn.

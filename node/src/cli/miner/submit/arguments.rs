@@ -10,7 +10,7 @@ use crate::cli::keys::WalletFlags;
 use crate::cli::miner::patch_flags::PatchFlags;
 use crate::cli::miner::terms::CampaignFlags;
 use crate::cli::network::Chain;
-use crate::cli::{CommandError, Refusal};
+use crate::host::errors::{CommandError, Refusal};
 
 #[derive(Args)]
 pub(in crate::cli) struct Arguments {

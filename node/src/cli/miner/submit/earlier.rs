@@ -6,7 +6,7 @@ use scrutineer_config::{BlockNumber, SubmissionId};
 
 use super::Submit;
 use super::journal::Submitted;
-use crate::cli::Refusal;
+use crate::host::errors::Refusal;
 use crate::cli::miner::api::{Api, Brief, Row};
 
 impl Submit<'_> {

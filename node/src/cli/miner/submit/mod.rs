@@ -19,7 +19,9 @@ use upload::{Upload, likely_url};
 use super::api::Api;
 use super::rehearsal::Rehearsal;
 use crate::cli::network::Chain;
-use crate::cli::{CommandError, Output, Refusal, until_interrupted};
+use crate::host::errors::{CommandError, Refusal};
+use crate::cli::Output;
+use crate::host::signals::until_interrupted;
 
 pub(in crate::cli) async fn submit(arguments: &Arguments) -> Result<Output, CommandError> {
     let (hotkey, chain) = (

@@ -7,7 +7,7 @@ use scrutineer_chain::{
 use scrutineer_config::{Account, BlockNumber, Campaign, Fee, Hotkey, PatchHash, Position, Rao};
 use scrutineer_protocol::admission::admit;
 
-use crate::cli::{CommandError, Refusal};
+use crate::host::errors::{CommandError, Refusal};
 
 /// Several times the chain's fee for a transfer, and the least that an account must keep.
 const CHAIN_FEE: Rao = Rao(1_000_000);

@@ -5,7 +5,8 @@ use serde_json::json;
 
 use super::Submit;
 use super::journal::Submitted;
-use crate::cli::{Output, hint};
+use crate::cli::Output;
+use crate::host::hint;
 
 impl Submit<'_> {
     pub(super) fn plan(&self, checked: Output, fee: Option<Fee>) -> Output {

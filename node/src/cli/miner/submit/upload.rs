@@ -9,7 +9,7 @@ use uuid::Uuid;
 
 use crate::cli::miner::api::Api;
 use crate::cli::network::Chain;
-use crate::cli::{CommandError, Refusal};
+use crate::host::errors::{CommandError, Refusal};
 use crate::remote::patch_sources::is_on_a_listed_server;
 use crate::remote::signed;
 use crate::remote::signed::UploadRequest;

@@ -11,7 +11,8 @@ use serde_json::{Value, json};
 
 use super::draft::Draft;
 use super::init::{Engine, TEMPLATE, set_start_limits, trusts_remote_code};
-use crate::cli::{CommandError, Output};
+use crate::host::errors::CommandError;
+use crate::cli::Output;
 
 /// Ours, and the reference's, where the two mean the same.
 const SAME: [(&str, &str); 20] = [

@@ -1,0 +1,6 @@
+//! The workers that remove what is no longer needed.
+
+pub(super) mod jobs;
+pub(super) mod logs;
+pub(super) mod retention;
+pub(super) mod unloader;

@@ -1,0 +1,212 @@
+//! Runs every worker: wakes it when there is a change, backs off after an error, and raises
+//! `worker_failing` for one that keeps failing.
+
+use std::collections::BTreeMap;
+use std::sync::{Arc, Mutex, PoisonError};
+use std::time::Duration;
+
+use scrutineer_config::Campaign;
+use scrutineer_ledger::{Ledger, LedgerError};
+use scrutineer_protocol::alarm::AlarmKind;
+use tokio::sync::watch;
+use tokio::task::{JoinError, JoinSet};
+use tokio::time::{sleep, timeout_at};
+use tracing::Instrument;
+
+use super::alarms::Alarms;
+use super::shared::{Campaigns, ChainTip, Tip};
+use super::worker::{Activity, Wake, Worker, back_off};
+
+/// With the pauses between them, about three minutes.
+const FAILURES_BEFORE_AN_ALARM: u32 = 6;
+/// Blocks and weights must not wait long after an endpoint returns, so the pause soon stops growing.
+const MOST_DOUBLINGS: u32 = 2;
+/// A catch-up makes thousands of changes a second, and one step answers all that came before it.
+const LONGEST_PAUSE_BETWEEN_WAKES: Duration = Duration::from_millis(250);
+
+pub(super) struct Supervisor {
+    tasks: JoinSet<()>,
+    changes: Changes,
+    failures: Failures,
+    block_time: Duration,
+}
+
+impl Supervisor {
+    pub fn new(
+        ledger: Arc<Ledger>,
+        tip: &ChainTip,
+        campaigns: &Campaigns,
+        alarms: Alarms,
+        block_time: Duration,
+    ) -> Self {
+        let changes = Changes {
+            ledger: ledger.changes(),
+            tip: tip.changes(),
+            campaigns: campaigns.changes(),
+        };
+        let failures = Failures { ledger, alarms, by_worker: Arc::default() };
+        Self { tasks: JoinSet::new(), changes, failures, block_time }
+    }
+
+    pub fn spawn<W: Worker + 'static>(&mut self, worker: W) {
+        let supervised = Supervised {
+            worker,
+            number: self.tasks.len(),
+            changes: self.changes.clone(),
+            failures: self.failures.clone(),
+            block_time: self.block_time,
+        };
+        let span = tracing::debug_span!("worker", job = W::JOB);
+        self.tasks.spawn(supervised.run().instrument(span));
+    }
+
+    /// Only a bug ends a worker.
+    pub async fn until_a_worker_panics(&mut self) -> JoinError {
+        match self.tasks.join_next().await {
+            Some(Err(panic)) => panic,
+            Some(Ok(())) | None => std::future::pending().await,
+        }
+    }
+
+    /// Cancels each worker at the await that it has reached.
+    pub async fn stop(mut self) {
+        self.tasks.shutdown().await;
+    }
+}
+
+struct Supervised<W> {
+    worker: W,
+    /// Its place among the supervisor's workers.
+    number: usize,
+    changes: Changes,
+    failures: Failures,
+    block_time: Duration,
+}
+
+impl<W: Worker> Supervised<W> {
+    async fn run(mut self) {
+        let mut failures_in_a_row = 0;
+        loop {
+            // Before the step, so that a change which comes during it brings another.
+            self.changes.mark_as_seen();
+
+            match self.worker.step().await {
+                Ok(activity) => {
+                    failures_in_a_row = 0;
+                    self.report(None);
+                    self.rest(activity).await;
+                }
+                Err(error) => {
+                    let pause = back_off(self.block_time, failures_in_a_row.min(MOST_DOUBLINGS));
+                    let message = format!("cannot {}: {error:#}", W::JOB);
+                    failures_in_a_row += 1;
+                    tracing::warn!(failures_in_a_row, "{message}; trying again in {pause:.0?}");
+
+                    let is_lasting = failures_in_a_row >= FAILURES_BEFORE_AN_ALARM;
+                    let own_alarm = W::OWN_ALARM;
+                    self.report(Some(Trouble { message, is_lasting, own_alarm }));
+                    sleep(pause).await;
+                }
+            }
+        }
+    }
+
+    fn report(&self, trouble: Option<Trouble>) {
+        // `cannot_write` tells of a ledger that takes no alarm.
+        if let Err(error) = self.failures.note(self.number, trouble) {
+            tracing::debug!(%error, "cannot update `worker_failing`");
+        }
+    }
+
+    async fn rest(&mut self, activity: Activity) {
+        if activity == Activity::Busy {
+            // A sleep, and not a yield, so that a paused clock moves on.
+            return sleep(Duration::ZERO).await;
+        }
+
+        let shortest_pause = (self.block_time / 2).min(LONGEST_PAUSE_BETWEEN_WAKES);
+        match self.worker.wake() {
+            Wake::OnChange => {
+                sleep(shortest_pause).await;
+                self.changes.next().await;
+            }
+            Wake::OnChangeOrAt(deadline) => {
+                sleep(shortest_pause).await;
+                let _ = timeout_at(deadline, self.changes.next()).await;
+            }
+            Wake::AfterBlocks(blocks) => sleep(self.block_time * blocks).await,
+            Wake::After(pause) => sleep(pause).await,
+        }
+    }
+}
+
+/// All that can give a worker something new to do.
+#[derive(Clone)]
+struct Changes {
+    ledger: watch::Receiver<()>,
+    tip: watch::Receiver<Tip>,
+    campaigns: watch::Receiver<Vec<Arc<Campaign>>>,
+}
+
+impl Changes {
+    fn mark_as_seen(&mut self) {
+        self.ledger.mark_unchanged();
+        self.tip.mark_unchanged();
+        self.campaigns.mark_unchanged();
+    }
+
+    async fn next(&mut self) {
+        // In a fixed order, so that a simulation replays from its seed.
+        tokio::select! {
+            biased;
+            _ = self.ledger.changed() => {}
+            _ = self.tip.changed() => {}
+            _ = self.campaigns.changed() => {}
+        }
+    }
+}
+
+/// Of a worker whose last step failed.
+struct Trouble {
+    message: String,
+    is_lasting: bool,
+    own_alarm: Option<AlarmKind>,
+}
+
+/// The workers share one alarm.
+#[derive(Clone)]
+struct Failures {
+    ledger: Arc<Ledger>,
+    alarms: Alarms,
+    by_worker: Arc<Mutex<BTreeMap<usize, Trouble>>>,
+}
+
+impl Failures {
+    fn note(&self, worker: usize, trouble: Option<Trouble>) -> Result<(), LedgerError> {
+        let mut by_worker = self.by_worker.lock().unwrap_or_else(PoisonError::into_inner);
+        match trouble {
+            Some(trouble) => by_worker.insert(worker, trouble),
+            None => by_worker.remove(&worker),
+        };
+
+        let mut untold = Vec::new();
+        for trouble in by_worker.values() {
+            if !self.has_its_own_alarm(trouble)? {
+                untold.push(trouble);
+            }
+        }
+        let lasting = untold.iter().find(|trouble| trouble.is_lasting);
+
+        // After a restart, an alarm stands for as long as any worker still fails.
+        if lasting.is_none() && !untold.is_empty() {
+            return Ok(());
+        }
+        let detail = lasting.map(|trouble| trouble.message.clone());
+        self.alarms.set(AlarmKind::WorkerFailing, detail)
+    }
+
+    fn has_its_own_alarm(&self, trouble: &Trouble) -> Result<bool, LedgerError> {
+        let Some(kind) = trouble.own_alarm else { return Ok(false) };
+        Ok(self.ledger.alarm(kind)?.is_some())
+    }
+}

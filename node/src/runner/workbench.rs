@@ -1,0 +1,60 @@
+//! Gives a command an evaluator of its own, and tidies up after it however it ends.
+
+use std::path::{Path, PathBuf};
+
+use scrutineer_evaluator::{Evaluator, Settings};
+use scrutineer_ledger::Ledger;
+
+use crate::host::files::node_file;
+use crate::host::errors::CommandError;
+use crate::host::signals::interruption;
+
+/// Those of a node file or, with none, of a folder called `name` in the user's cache.
+pub(crate) fn settings(config: Option<&Path>, name: &str) -> Result<Settings, CommandError> {
+    if let Some(file) = node_file(config)? {
+        return Ok((&file).into());
+    }
+    let cache = crate::host::files::cache_dir()?;
+    let mut settings = Settings::new(cache.join(name), cache.join("assets"));
+    std::env::var("HF_ENDPOINT")
+        .into_iter()
+        .filter(|hub| !hub.is_empty())
+        .for_each(|hub| settings.models.hub = hub);
+    Ok(settings)
+}
+
+/// `config` is the file of a stopped node. Also returns the folder of the logs.
+pub(crate) async fn with_evaluator<T>(
+    config: Option<&Path>,
+    work: impl AsyncFnOnce(&Evaluator) -> anyhow::Result<T>,
+) -> Result<(T, PathBuf), CommandError> {
+    with_settings(settings(config, "prepare")?, work).await
+}
+
+pub(crate) async fn with_settings<T>(
+    settings: Settings,
+    work: impl AsyncFnOnce(&Evaluator) -> anyhow::Result<T>,
+) -> Result<(T, PathBuf), CommandError> {
+    // A running node's engine would be taken for a leftover, and removed.
+    std::fs::create_dir_all(&settings.data_dir)?;
+    let (_lock, logs) = (
+        Ledger::open(&settings.data_dir)?,
+        settings.data_dir.join("logs"),
+    );
+    Ok((tidily(settings, work).await?, logs))
+}
+
+/// Nothing else may be using the settings' data folder.
+pub(crate) async fn tidily<T>(
+    settings: Settings,
+    work: impl AsyncFnOnce(&Evaluator) -> anyhow::Result<T>,
+) -> anyhow::Result<T> {
+    let (evaluator, interrupted) = (Evaluator::new(settings), interruption()?);
+    let outcome = tokio::select! {
+        outcome = work(&evaluator) => outcome,
+        () = interrupted => Err(anyhow::anyhow!("it was interrupted")),
+    };
+    let tidied = evaluator.remove_containers().await;
+    let result = outcome?;
+    Ok(tidied.map(|()| result)?)
+}
