@@ -7,7 +7,7 @@ use scrutineer_config::{BlockNumber, Campaign, CampaignId, EmissionRule, Hotkey,
 use scrutineer_weights::{Credit, Share, credit_shares, leader_share, with_remainder};
 use serde::{Deserialize, Serialize};
 
-use crate::pay::{Lineage, Succession};
+use crate::pay::Succession;
 use crate::standing::Standing;
 use crate::swaps::Swaps;
 
