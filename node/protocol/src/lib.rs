@@ -2,6 +2,10 @@
 
 pub mod admission;
 pub mod alarm;
+pub mod builds;
+pub mod copies;
+pub mod backlog;
+pub mod api;
 pub mod disclosure;
 pub mod evidence;
 pub mod home;
@@ -9,8 +13,11 @@ pub mod jobs;
 pub mod lists;
 pub mod pay;
 pub mod round;
+pub mod round_progress;
+pub mod schedule;
 pub mod standing;
 pub mod submission;
 pub mod swaps;
+pub mod turns;
 pub mod weight_journal;
 pub mod words;
