@@ -3,196 +3,300 @@
 use std::collections::BTreeMap;
 
 use anyhow::Context;
-use scrutineer_config::BlockNumber;
-use scrutineer_ledger::Fact;
+use scrutineer_chain::Keypair;
+use scrutineer_config::{BlockNumber, CampaignId, SubmissionId};
+use scrutineer_ledger::{Fact, LedgerError, Reader, Update};
 use scrutineer_protocol::alarm::AlarmKind;
 use scrutineer_protocol::disclosure::public_event;
 use scrutineer_protocol::evidence::{
     BUNDLE_LIMIT, Bundle, Entry, Fault, FileName, Head, Intake, Log, Progress, RoundRecord, sign,
 };
+use scrutineer_protocol::round::RoundStatus;
 use scrutineer_protocol::submission::Logged;
 
-use super::Daemon;
+use super::alarms::Alarms;
+use super::shared::{Campaigns, Records};
 use super::worker::{Activity, Worker};
 
 const FACTS_IN_A_BUNDLE: usize = 256;
 const BLOCKS_BETWEEN_HEADS: u64 = 5;
 
-#[derive(Default)]
 pub(super) struct EvidenceSigner {
+    records: Records,
+    campaigns: Campaigns,
+    alarms: Alarms,
+    hotkey: Keypair,
+    /// A follower signs only if it audits, and vouches for no commitments or swaps.
+    is_follower: bool,
     /// `None` after an error, since it may then be ahead of the ledger.
     log: Option<Log>,
+    /// The number of the newest fact that is signed.
+    last_fact: u64,
+    /// The revision of the roster whose campaigns are signed.
+    roster_revision: Option<u64>,
+}
+
+/// When a bundle or a head is signed, by the chain and by the host's clock.
+#[derive(Clone, Copy)]
+struct Moment {
+    /// The first block that the node has not read.
+    next_block: BlockNumber,
+    unix_ms: u64,
+}
+
+/// How much of the ledger a draft has taken in.
+struct Coverage {
     last_fact: u64,
     roster_revision: Option<u64>,
+    has_every_fact: bool,
 }
 
 impl Worker for EvidenceSigner {
     const JOB: &str = "sign evidence";
+    const OWN_ALARM: Option<AlarmKind> = Some(AlarmKind::CannotAttest);
 
-    async fn step(&mut self, daemon: &Daemon) -> anyhow::Result<Activity> {
-        let outcome = self.attest(daemon);
-        daemon.alarm(
-            AlarmKind::CannotAttest,
-            outcome.as_ref().err().map(|error| format!("{error:#}")),
-        )?;
+    async fn step(&mut self) -> anyhow::Result<Activity> {
+        let outcome = self.attest();
+        let detail = outcome.as_ref().err().map(|error| format!("{error:#}"));
+        self.alarms.set(AlarmKind::CannotAttest, detail)?;
         outcome
     }
 }
 
 impl EvidenceSigner {
-    /// Its cost does not grow with the campaigns, as that of a draft does.
-    fn is_up_to_date(&self, daemon: &Daemon) -> anyhow::Result<bool> {
-        let ledger = &daemon.ledger;
-        let Some(log) = &self.log else {
-            return Ok(false);
-        };
-        let Some(head) = &log.summary.head else {
-            return Ok(false);
-        };
-        let next_block = ledger.cursor()?.unwrap_or_default();
-        let has_facts = ledger.facts_after(self.last_fact).next().is_some();
-        Ok(!has_facts
-            && head.next_block.0.abs_diff(next_block.0) < BLOCKS_BETWEEN_HEADS
-            && ledger.roster()?.map(|roster| roster.revision) == self.roster_revision
-            && ledger.swap_count()? == log.swaps.iter().count())
+    pub fn new(
+        records: Records,
+        campaigns: Campaigns,
+        alarms: Alarms,
+        hotkey: Keypair,
+        is_follower: bool,
+    ) -> Self {
+        Self {
+            records,
+            campaigns,
+            alarms,
+            hotkey,
+            is_follower,
+            log: None,
+            last_fact: 0,
+            roster_revision: None,
+        }
     }
 
     /// Writes at most one bundle.
-    pub fn attest(&mut self, daemon: &Daemon) -> anyhow::Result<Activity> {
-        if self.is_up_to_date(daemon)? {
+    pub fn attest(&mut self) -> anyhow::Result<Activity> {
+        if self.is_up_to_date()? {
             return Ok(Activity::Idle);
         }
-        let (ledger, signer) = (&daemon.ledger, daemon.hotkey.hotkey());
-        let log = self
-            .log
-            .take()
-            .map_or_else(|| daemon.load_log(signer), Ok)?;
-        // Read before the facts, so that a head never promises what is still to be queued.
-        let (next_block, mut complete_until) =
-            (ledger.cursor()?.unwrap_or_default(), BTreeMap::new());
-        for campaign in daemon
-            .campaigns()
-            .iter()
-            .filter(|_| daemon.following.is_none())
-        {
-            complete_until.insert(
-                campaign.id,
-                ledger.seen_until(campaign.id)?.unwrap_or_default(),
-            );
-        }
-        let mut update = daemon.update();
-        let mut draft = Draft {
-            daemon,
-            log,
-            entries: Vec::new(),
-            next_block,
-            unix_ms: update.unix_ms,
+        let mut log = match self.log.take() {
+            Some(log) => log,
+            None => self.records.load_log(self.hotkey.hotkey())?,
         };
-        // These are as of now, so the campaigns and swaps that are read next include all that they rest on.
-        let (mut facts, mut last_fact) = (
-            ledger.facts_after(self.last_fact).peekable(),
-            self.last_fact,
-        );
-        let revision = ledger.roster()?.map(|roster| roster.revision);
-        if revision != self.roster_revision {
-            draft.add_changed_campaigns()?;
-        }
-        draft.add_new_swaps()?;
-        for _ in 0..FACTS_IN_A_BUNDLE {
-            let Some((number, fact)) = facts
-                .next_if(|fact| fact.as_ref().map_or(true, |(_, it)| draft.has_room_for(it)))
-                .transpose()?
-            else {
-                break;
-            };
-            draft.add(fact)?;
-            update.attested(number);
-            last_fact = number;
-        }
-        let (
-            is_complete,
-            Draft {
-                mut log,
-                entries,
-                unix_ms,
-                ..
-            },
-        ) = (facts.peek().is_none(), draft);
 
-        let (chain, has_a_bundle) = (
-            log.summary.chain.clone(),
-            !entries.is_empty() || log.summary.bundles == 0,
-        );
-        if has_a_bundle {
-            let (number, previous) = (log.summary.bundles + 1, log.summary.newest);
-            let bundle = Bundle {
-                chain: chain.clone(),
-                number,
-                previous,
-                next_block,
-                unix_ms,
-                entries,
-            };
-            let (file, digest) = sign(&bundle, &daemon.hotkey)?;
-            anyhow::ensure!(
-                file.len() <= BUNDLE_LIMIT,
-                "bundle {number} is past the limit of {BUNDLE_LIMIT} bytes"
-            );
-            update.evidence_file(signer, FileName::Bundle(number), &file);
-            log.close_bundle(digest);
-        }
-        let before = log.summary.head.as_ref();
-        let is_due = before
-            .is_none_or(|head| head.next_block.0.abs_diff(next_block.0) >= BLOCKS_BETWEEN_HEADS);
-        if has_a_bundle || is_due || last_fact != self.last_fact {
-            if !is_complete {
-                complete_until = before
-                    .map(|head| head.complete_until.clone())
-                    .unwrap_or_default();
-            }
-            let (bundles, newest) = (log.summary.bundles, log.summary.newest);
-            // Readers keep the latest, so its time must not go back with the host's clock.
-            let unix_ms = unix_ms.max(before.map_or(0, |head| head.unix_ms));
-            let head = Head {
-                chain,
-                bundles,
-                newest,
-                next_block,
-                complete_until,
-                unix_ms,
-            };
-            update.evidence_file(signer, FileName::Head, &sign(&head, &daemon.hotkey)?.0);
-            log.summary.head = Some(head);
-            update.save_log(&mut log);
-            // A bundle that was served and then lost would be signed anew, and so fork the log.
-            if has_a_bundle {
-                update.commit()
-            } else {
-                update.commit_without_waiting()
-            }?;
-        }
-        *self = Self {
-            log: Some(log),
-            last_fact,
-            roster_revision: revision,
-        };
-        Ok(if is_complete {
+        let coverage = self.extend(&mut log)?;
+        self.log = Some(log);
+        self.last_fact = coverage.last_fact;
+        self.roster_revision = coverage.roster_revision;
+
+        Ok(if coverage.has_every_fact {
             Activity::Idle
         } else {
             Activity::Busy
         })
     }
+
+    /// Its cost does not grow with the campaigns, as that of a draft does.
+    fn is_up_to_date(&self) -> Result<bool, LedgerError> {
+        let ledger = &self.records.ledger;
+        let Some(log) = &self.log else {
+            return Ok(false);
+        };
+        let next_block = ledger.cursor()?.unwrap_or_default();
+        let has_facts = ledger.facts_after(self.last_fact).next().is_some();
+
+        Ok(!has_facts
+            && !is_a_head_due(log, next_block)
+            && self.read_roster_revision()? == self.roster_revision
+            && has_every_swap(log, ledger)?)
+    }
+
+    /// Signs the next bundle if there is anything to tell, and a new head if one is needed.
+    fn extend(&self, log: &mut Log) -> anyhow::Result<Coverage> {
+        // Read before the facts, so that a head never promises what is still to be queued.
+        let next_block = self.records.ledger.cursor()?.unwrap_or_default();
+        let mut complete_until = self.read_complete_until()?;
+
+        let mut update = self.records.update();
+        let moment = Moment {
+            next_block,
+            unix_ms: update.unix_ms,
+        };
+        let mut draft = Draft {
+            ledger: &self.records.ledger,
+            log: &mut *log,
+            entries: Vec::new(),
+            moment,
+        };
+        let coverage = self.fill(&mut draft, &mut update)?;
+        let entries = draft.entries;
+
+        // Even a log with nothing to tell begins with a bundle.
+        let has_a_bundle = !entries.is_empty() || log.summary.bundles == 0;
+        let has_taken_facts = coverage.last_fact != self.last_fact;
+        if !has_a_bundle && !has_taken_facts && !is_a_head_due(log, next_block) {
+            return Ok(coverage);
+        }
+
+        if has_a_bundle {
+            self.sign_bundle(log, entries, moment, &mut update)?;
+        }
+        // While facts still wait, the head promises no more than the last one did.
+        if !coverage.has_every_fact {
+            complete_until = match &log.summary.head {
+                Some(before) => before.complete_until.clone(),
+                None => BTreeMap::new(),
+            };
+        }
+        self.sign_head(log, complete_until, moment, &mut update)?;
+        update.save_log(log);
+
+        // A bundle that was served and then lost would be signed anew, and so fork the log.
+        if has_a_bundle {
+            update.commit()?;
+        } else {
+            update.commit_without_waiting()?;
+        }
+        Ok(coverage)
+    }
+
+    /// For each campaign, the block before which the ledger has all of its commitments.
+    fn read_complete_until(&self) -> Result<BTreeMap<CampaignId, BlockNumber>, LedgerError> {
+        let mut complete_until = BTreeMap::new();
+        if self.is_follower {
+            return Ok(complete_until);
+        }
+        for campaign in self.campaigns.all() {
+            let seen_until = self.records.ledger.seen_until(campaign.id)?;
+            complete_until.insert(campaign.id, seen_until.unwrap_or_default());
+        }
+        Ok(complete_until)
+    }
+
+    fn read_roster_revision(&self) -> Result<Option<u64>, LedgerError> {
+        let roster = self.records.ledger.roster()?;
+        Ok(roster.map(|roster| roster.revision))
+    }
+
+    /// Adds what the log lacks, as far as one bundle holds it. `update` takes those facts off the
+    /// queue.
+    fn fill(&self, draft: &mut Draft, update: &mut Update) -> anyhow::Result<Coverage> {
+        // The iterator shows the facts as of now, so the campaigns and swaps that are read next
+        // include all that they rest on.
+        let mut facts = self.records.ledger.facts_after(self.last_fact);
+
+        let roster_revision = self.read_roster_revision()?;
+        if roster_revision != self.roster_revision {
+            draft.add_changed_campaigns()?;
+        }
+        // An auditor's log has only audits, which rest on no swap.
+        if !self.is_follower {
+            draft.add_new_swaps()?;
+        }
+
+        let mut coverage = Coverage {
+            last_fact: self.last_fact,
+            roster_revision,
+            has_every_fact: false,
+        };
+        for queued in facts.by_ref().take(FACTS_IN_A_BUNDLE) {
+            let (number, fact) = queued?;
+            if !draft.has_room_for(&fact) {
+                return Ok(coverage);
+            }
+            draft.add(fact)?;
+            update.attested(number);
+            coverage.last_fact = number;
+        }
+        coverage.has_every_fact = facts.next().is_none();
+        Ok(coverage)
+    }
+
+    fn sign_bundle(
+        &self,
+        log: &mut Log,
+        entries: Vec<Entry>,
+        moment: Moment,
+        update: &mut Update,
+    ) -> anyhow::Result<()> {
+        let number = log.summary.bundles + 1;
+        let bundle = Bundle {
+            chain: log.summary.chain.clone(),
+            number,
+            previous: log.summary.newest,
+            next_block: moment.next_block,
+            unix_ms: moment.unix_ms,
+            entries,
+        };
+        let (file, digest) = sign(&bundle, &self.hotkey)?;
+        anyhow::ensure!(
+            file.len() <= BUNDLE_LIMIT,
+            "bundle {number} is past the limit of {BUNDLE_LIMIT} bytes"
+        );
+
+        update.evidence_file(self.hotkey.hotkey(), FileName::Bundle(number), &file);
+        log.close_bundle(digest);
+        Ok(())
+    }
+
+    fn sign_head(
+        &self,
+        log: &mut Log,
+        complete_until: BTreeMap<CampaignId, BlockNumber>,
+        moment: Moment,
+        update: &mut Update,
+    ) -> anyhow::Result<()> {
+        let summary = &mut log.summary;
+        // Readers keep the latest head, so its time must not go back with the host's clock.
+        let earliest_ms = summary.head.as_ref().map_or(0, |before| before.unix_ms);
+        let head = Head {
+            chain: summary.chain.clone(),
+            bundles: summary.bundles,
+            newest: summary.newest,
+            next_block: moment.next_block,
+            complete_until,
+            unix_ms: moment.unix_ms.max(earliest_ms),
+        };
+
+        let (file, _) = sign(&head, &self.hotkey)?;
+        update.evidence_file(self.hotkey.hotkey(), FileName::Head, &file);
+        summary.head = Some(head);
+        Ok(())
+    }
 }
 
+fn is_a_head_due(log: &Log, next_block: BlockNumber) -> bool {
+    match &log.summary.head {
+        // A new campaign can send the cursor back.
+        Some(head) => head.next_block.0.abs_diff(next_block.0) >= BLOCKS_BETWEEN_HEADS,
+        None => true,
+    }
+}
+
+fn has_every_swap(log: &Log, ledger: &Reader) -> Result<bool, LedgerError> {
+    Ok(ledger.swap_count()? == log.swaps.iter().count())
+}
+
+/// The entries of the next bundle. Each is applied to the log as a reader will apply it, so the
+/// node signs nothing that readers would refuse.
 struct Draft<'a> {
-    daemon: &'a Daemon,
-    log: Log,
+    ledger: &'a Reader,
+    log: &'a mut Log,
     entries: Vec<Entry>,
-    next_block: BlockNumber,
-    unix_ms: u64,
+    moment: Moment,
 }
 
 impl Draft<'_> {
+    /// A round or an audit has its bundle to itself.
     fn has_room_for(&self, fact: &Fact) -> bool {
         match self.entries.last() {
             None => true,
@@ -202,46 +306,44 @@ impl Draft<'_> {
     }
 
     fn apply(&mut self, entry: &Entry) -> Result<(), Fault> {
-        self.log.apply(entry, self.next_block, self.unix_ms)
+        self.log
+            .apply(entry, self.moment.next_block, self.moment.unix_ms)
     }
 
     fn push(&mut self, entry: Entry) -> Result<(), Fault> {
-        self.apply(&entry).map(|()| self.entries.push(entry))
-    }
-
-    /// For what nothing later rests on. Only a manifest that changed at that very moment can make it fail.
-    fn push_or_leave_out(&mut self, entry: Entry) -> Result<(), Fault> {
-        match self.push(entry) {
-            Err(Fault::Wrong(why)) => tracing::warn!("the evidence leaves out {why}"),
-            outcome => outcome?,
-        }
+        self.apply(&entry)?;
+        self.entries.push(entry);
         Ok(())
     }
 
+    /// For what nothing later rests on. Only a manifest that changed at that very moment can make
+    /// the log refuse it.
+    fn push_or_leave_out(&mut self, entry: Entry) -> Result<(), Fault> {
+        match self.push(entry) {
+            Err(Fault::Wrong(why)) => {
+                let bundle = self.log.summary.bundles + 1;
+                tracing::warn!(bundle, "the evidence leaves out {why}");
+                Ok(())
+            }
+            outcome => outcome,
+        }
+    }
+
     fn add_changed_campaigns(&mut self) -> Result<(), Fault> {
-        for campaign in self.daemon.ledger.campaigns()? {
-            if self
-                .log
-                .summary
-                .campaigns
-                .get(&campaign.id)
-                .is_none_or(|known| known.terms != campaign)
-            {
+        for campaign in self.ledger.campaigns()? {
+            let known = self.log.summary.campaigns.get(&campaign.id);
+            if known.is_none_or(|known| known.terms != campaign) {
                 self.push(Entry::Campaign(campaign.into()))?;
             }
         }
         Ok(())
     }
 
-    /// An auditor's log has only audits, which rest on none.
     fn add_new_swaps(&mut self) -> Result<(), Fault> {
-        let daemon = self.daemon;
-        if daemon.following.is_some()
-            || daemon.ledger.swap_count()? == self.log.swaps.iter().count()
-        {
+        if has_every_swap(self.log, self.ledger)? {
             return Ok(());
         }
-        let swaps = daemon.ledger.swaps()?;
+        let swaps = self.ledger.swaps()?;
         for swap in swaps.iter() {
             if !self.log.swaps.contains(&swap) {
                 self.push(Entry::Swap(swap))?;
@@ -252,74 +354,89 @@ impl Draft<'_> {
 
     /// What the log has already is passed over.
     fn add(&mut self, fact: Fact) -> anyhow::Result<()> {
-        let ledger = &self.daemon.ledger;
         match fact {
-            Fact::Submission(id, events) => {
-                // One is forgotten only after it is signed.
-                let (Some(now), known) = (ledger.find_submission(id)?, self.log.submission(id)?)
-                else {
-                    return Ok(());
-                };
-                let intake = Intake::of(&now);
-                if known
-                    .as_ref()
-                    .is_none_or(|known| known.was_refused() && Intake::of(known) != intake)
-                {
-                    self.push(Entry::Intake(intake.into()))?;
-                }
-                let told = self.log.known_submission(id)?.outside_rounds().count();
-                let public = |it: &Logged| Logged {
-                    unix_ms: it.unix_ms,
-                    event: public_event(&now, &it.event),
-                };
-                let events =
-                    Vec::from_iter(now.outside_rounds().take(events).skip(told).map(public));
-                if !events.is_empty() {
-                    self.push(Entry::Progress(Progress {
-                        submission: id,
-                        fingerprint: now.fingerprint,
-                        events,
-                    }))?;
-                }
-            }
-            Fact::Round(id, ordinal)
-                if self
-                    .log
-                    .summary
-                    .campaigns
-                    .get(&id)
-                    .is_some_and(|it| it.rounds >= ordinal) => {}
-            Fact::Round(id, ordinal) => {
-                let (campaign, round) = ledger
-                    .campaign(id)?
-                    .zip(ledger.round(id, ordinal)?)
-                    .context("a round is gone")?;
-                let may_be_of_other_rules =
-                    round.provenance.hardware.is_none() || round.status() == "void";
-                // Only another hotkey's log can meet one: it is shed after it is signed.
-                let has_no_reports = ordinal <= ledger.rounds_shed(id)?;
-                let entrants = ledger.entrants(&round)?;
-                let reports = ledger.reports(&round)?;
-                let signer = self.log.summary.signer;
-                let record = RoundRecord::of(&campaign, round, &entrants, reports, signer);
-                let mut entry = Entry::Round(record.into());
-                let outcome = self.apply(&entry);
-                match (outcome, &mut entry) {
-                    (Err(Fault::Wrong(_)), Entry::Round(record))
-                        if may_be_of_other_rules || has_no_reports =>
-                    {
-                        record.carried_over = true;
-                        self.push(entry)?;
-                    }
-                    (outcome, _) => outcome.map(|()| self.entries.push(entry))?,
-                }
-            }
+            Fact::Submission(id, event_count) => self.add_submission(id, event_count)?,
+            Fact::Round(campaign, ordinal) => self.add_round(campaign, ordinal)?,
             Fact::Vector(vector) => self.push_or_leave_out(Entry::Vector(vector))?,
-            Fact::ReadBack(vector, block) if self.log.vector(vector)?.is_some() => {
-                self.push(Entry::ReadBack { vector, block })?;
+            Fact::ReadBack(vector, block) => {
+                // A vector that was only repeated, or was left out, is not in the log.
+                if self.log.vector(vector)?.is_some() {
+                    self.push(Entry::ReadBack { vector, block })?;
+                }
             }
-            Fact::ReadBack(..) => {}
             Fact::Audit(record) => self.push_or_leave_out(Entry::Audit(record))?,
+        }
+        Ok(())
+    }
+
+    /// Adds its intake, and its first `event_count` events outside rounds.
+    fn add_submission(&mut self, id: SubmissionId, event_count: usize) -> anyhow::Result<()> {
+        let stored = self.ledger.find_submission(id)?;
+        let known = self.log.submission(id)?;
+        // One is forgotten only after it is signed.
+        let Some(submission) = stored else {
+            return Ok(());
+        };
+
+        let intake = Intake::of(&submission);
+        let is_a_new_intake = match &known {
+            // Only a refusal can give way to another verdict.
+            Some(known) => known.was_refused() && Intake::of(known) != intake,
+            None => true,
+        };
+        if is_a_new_intake {
+            self.push(Entry::Intake(intake.into()))?;
+        }
+
+        let told = self.log.known_submission(id)?.outside_rounds().count();
+        let untold = submission.outside_rounds().take(event_count).skip(told);
+        let events: Vec<Logged> = untold
+            .map(|logged| Logged {
+                unix_ms: logged.unix_ms,
+                event: public_event(&submission, &logged.event),
+            })
+            .collect();
+        if !events.is_empty() {
+            self.push(Entry::Progress(Progress {
+                submission: id,
+                fingerprint: submission.fingerprint,
+                events,
+            }))?;
+        }
+        Ok(())
+    }
+
+    fn add_round(&mut self, id: CampaignId, ordinal: u64) -> anyhow::Result<()> {
+        let known = self.log.summary.campaigns.get(&id);
+        if known.is_some_and(|known| known.rounds >= ordinal) {
+            return Ok(());
+        }
+
+        let ledger = self.ledger;
+        let campaign = ledger.campaign(id)?.context("a round is gone")?;
+        let round = ledger.round(id, ordinal)?.context("a round is gone")?;
+        // An earlier release, which recorded no hardware, may have judged by other rules.
+        let may_be_of_other_rules =
+            round.provenance.hardware.is_none() || round.status() == RoundStatus::Void;
+        // Only another hotkey's log can meet such a round: reports are shed after they are signed.
+        let has_no_reports = ordinal <= ledger.rounds_shed(id)?;
+
+        let entrants = ledger.entrants(&round)?;
+        let reports = ledger.reports(&round)?;
+        let signer = self.log.summary.signer;
+        let record = RoundRecord::of(&campaign, round, &entrants, reports, signer);
+        let mut entry = Entry::Round(record.into());
+
+        match self.apply(&entry) {
+            Ok(()) => self.entries.push(entry),
+            // Its verdict cannot be worked out again, so the evidence says that it is carried over.
+            Err(Fault::Wrong(_)) if may_be_of_other_rules || has_no_reports => {
+                if let Entry::Round(record) = &mut entry {
+                    record.carried_over = true;
+                }
+                self.push(entry)?;
+            }
+            Err(fault) => return Err(fault.into()),
         }
         Ok(())
     }

@@ -1,22 +1,23 @@
-//! Keeps a copy of the node's evidence in a folder or a bucket: bundles first, and then the head that names them.
-//! What has been copied is read again bit by bit, and mended from the ledger.
+//! Keeps a copy of the node's evidence in a folder or a bucket: bundles first, and then the head
+//! that names them. What has been copied is read again bit by bit, and mended from the ledger.
 
 use std::collections::BTreeSet;
-use std::time::Duration;
 
 use scrutineer_config::{Hotkey, NodeFile};
-use scrutineer_ledger::{Ledger, LedgerError, LogKey};
+use scrutineer_ledger::{LedgerError, Reader};
 use scrutineer_protocol::alarm::AlarmKind;
-use scrutineer_protocol::evidence::{FileName, Summary, bundle_digest, mirrored_path, open_head};
+use scrutineer_protocol::evidence::{FileName, bundle_digest, mirrored_path, open_head};
 
-use super::Daemon;
-use super::worker::{Activity, Worker};
+use super::alarms::Alarms;
+use super::shared::Records;
+use super::worker::{Activity, Wake, Worker};
 use crate::remote::store::Store;
 
 const ERRORS_BEFORE_AN_ALARM: u32 = 3;
 
-/// What may be read again: in the first pass after a start, and from then on in each block.
+/// What may be read again in the first pass over the bundles after a start.
 const FIRST_PASS_BYTES: i64 = 256 << 20;
+/// What may be read again in each block from then on.
 const BYTES_A_BLOCK: i64 = 64 << 10;
 /// What a request counts for, however small its file.
 const REQUEST_BYTES: usize = 16 << 10;
@@ -26,52 +27,66 @@ const MOST_CHECKS_A_BLOCK: u64 = 64;
 /// The mirror shows, under the node's own signature, a log that the ledger does not have.
 #[derive(Debug, thiserror::Error)]
 #[error(
-    "the mirror holds bundles that this ledger lacks, and going on would sign their numbers again; move the ledger \
-     aside and run `scrutineer evidence import` on the mirror, or empty the mirror to accept the fork"
+    "the mirror holds bundles that this ledger lacks, and going on would sign their numbers again; \
+     move the ledger aside and run `scrutineer evidence import` on the mirror, or empty the mirror \
+     to accept the fork"
 )]
 pub(crate) struct WouldFork;
 
 pub(super) struct Mirror {
+    records: Records,
+    alarms: Alarms,
+    signer: Hotkey,
     store: Store,
-    /// How many bundles it holds, while a copy is under way. Otherwise it is asked, since it may have been emptied.
+    /// How many bundles it holds, while a copy is under way. Otherwise it is asked, since it may
+    /// have been emptied.
     copied: Option<u64>,
-    errors: u32,
-    /// Where the checks began. It differs from start to start, so that a node which restarts often reaches them all.
+    errors_in_a_row: u32,
+    /// Where the checks began. It is taken from the clock, so that a node which restarts often
+    /// still reaches every bundle.
     first_check: Option<u64>,
+    /// How many bundles have been read again since the start.
     checks: u64,
     /// Below zero after a large bundle.
     bytes_to_spend: i64,
-    /// Damaged or missing, and no longer in the ledger.
+    /// The bundles that are damaged or missing, and no longer in the ledger.
     lost: BTreeSet<u64>,
 }
 
 impl Worker for Mirror {
     const JOB: &str = "mirror evidence";
+    const OWN_ALARM: Option<AlarmKind> = Some(AlarmKind::CannotMirror);
 
-    async fn step(&mut self, daemon: &Daemon) -> anyhow::Result<Activity> {
-        let outcome = self.copy_and_mend(daemon).await;
-        self.errors = if outcome.is_ok() { 0 } else { self.errors + 1 };
-        match &outcome {
-            Ok(()) => daemon.alarm(AlarmKind::CannotMirror, self.loss())?,
-            Err(error) if self.errors >= ERRORS_BEFORE_AN_ALARM => {
-                daemon.alarm(AlarmKind::CannotMirror, Some(format!("{error:#}")))?;
+    async fn step(&mut self) -> anyhow::Result<Activity> {
+        if let Err(error) = self.copy_and_mend().await {
+            self.errors_in_a_row += 1;
+            if self.errors_in_a_row >= ERRORS_BEFORE_AN_ALARM {
+                let detail = format!("{error:#}");
+                self.alarms.set(AlarmKind::CannotMirror, Some(detail))?;
             }
-            Err(_) => {}
+            return Err(error);
         }
-        outcome.map(|()| Activity::Idle)
+
+        self.errors_in_a_row = 0;
+        self.alarms.set(AlarmKind::CannotMirror, self.loss())?;
+        Ok(Activity::Idle)
     }
 
-    fn rest(block_time: Duration) -> Duration {
-        block_time
+    /// Each step asks the store, and spends one block's allowance of bytes.
+    fn wake(&self) -> Wake {
+        Wake::AfterBlocks(1)
     }
 }
 
 impl Mirror {
-    pub fn new(store: Store) -> Self {
+    pub fn new(records: Records, alarms: Alarms, signer: Hotkey, store: Store) -> Self {
         Self {
+            records,
+            alarms,
+            signer,
             store,
             copied: None,
-            errors: 0,
+            errors_in_a_row: 0,
             first_check: None,
             checks: 0,
             bytes_to_spend: FIRST_PASS_BYTES,
@@ -87,44 +102,49 @@ impl Mirror {
         ))
     }
 
-    async fn copy_and_mend(&mut self, daemon: &Daemon) -> anyhow::Result<()> {
-        let signer = daemon.hotkey.hotkey();
-        let Some(head) = daemon.ledger.evidence_file(signer, FileName::Head)? else {
+    async fn copy_and_mend(&mut self) -> anyhow::Result<()> {
+        let signer = self.signer;
+        let Some(head) = self.records.ledger.evidence_file(signer, FileName::Head)? else {
             return Ok(());
         };
         let bundles = open_head(&head, signer)?.bundles;
 
         let head_path = mirrored_path(signer, FileName::Head);
-        if self.store.read(&head_path).await?.as_ref() != Some(&head) {
-            self.copy_bundles(daemon, bundles).await?;
+        let mirrored_head = self.store.read(&head_path).await?;
+        if mirrored_head.as_ref() != Some(&head) {
+            self.copy_bundles(bundles).await?;
             self.store.replace(&head_path, head).await?;
         }
         self.copied = None;
 
         // The old log has left the mirror, so the next restore is guarded again.
-        if daemon.ledger.accepts_fork()? {
-            let mut update = daemon.update();
+        if self.records.ledger.accepts_fork()? {
+            let mut update = self.records.update();
             update.accepts_fork(false);
             update.commit()?;
         }
-        self.check_some(daemon, bundles).await
+        self.check_some(bundles).await
     }
 
-    async fn copy_bundles(&mut self, daemon: &Daemon, bundles: u64) -> anyhow::Result<()> {
+    async fn copy_bundles(&mut self, bundles: u64) -> anyhow::Result<()> {
         let copied = match self.copied {
             Some(copied) => copied,
-            None => mirrored_bundles(&self.store, &daemon.ledger, daemon.hotkey.hotkey()).await?,
+            None => mirrored_bundles(&self.store, &self.records.ledger, self.signer).await?,
         };
         for number in copied + 1..=bundles {
-            self.mend(daemon, number).await?;
+            self.mend(number).await?;
             self.copied = Some(number);
         }
         Ok(())
     }
 
-    async fn check_some(&mut self, daemon: &Daemon, bundles: u64) -> anyhow::Result<()> {
-        let first = *self.first_check.get_or_insert_with(|| (daemon.clock)());
-        let most_bytes = if self.checks < bundles {
+    /// Reads the next bundles again, in rotation, as far as the allowance goes.
+    async fn check_some(&mut self, bundles: u64) -> anyhow::Result<()> {
+        let first_check = self.first_check.unwrap_or_else(|| self.records.unix_ms());
+        self.first_check = Some(first_check);
+
+        let is_first_pass = self.checks < bundles;
+        let most_bytes = if is_first_pass {
             FIRST_PASS_BYTES
         } else {
             BYTES_A_BLOCK
@@ -135,26 +155,25 @@ impl Mirror {
             if self.bytes_to_spend <= 0 {
                 break;
             }
-            let number = 1 + (first + self.checks) % bundles;
-            // Counted first, so that a file which cannot be read does not keep the others from their turn.
+            let number = 1 + (first_check + self.checks) % bundles;
+            // Counted first, so that a file which cannot be read does not keep the others from
+            // their turn.
             self.checks += 1;
-            let bytes = self.mend(daemon, number).await?;
+            let bytes = self.mend(number).await?;
             self.bytes_to_spend -= bytes.max(REQUEST_BYTES) as i64;
         }
         Ok(())
     }
 
     /// Makes the mirror's file the ledger's, and returns how many bytes it has read of the mirror.
-    async fn mend(&mut self, daemon: &Daemon, number: u64) -> anyhow::Result<usize> {
-        let signer = daemon.hotkey.hotkey();
+    async fn mend(&mut self, number: u64) -> anyhow::Result<usize> {
+        let signer = self.signer;
         let name = FileName::Bundle(number);
         let path = mirrored_path(signer, name);
         let found = self.store.read(&path).await?.unwrap_or_default();
 
-        // Asked after the file is read, since one that is shed meanwhile may come out in part.
-        let own = daemon.ledger.evidence_file(signer, name)?;
-        let is_shed = number <= daemon.ledger.bundles_shed(signer)?;
-        let Some(own) = own.filter(|_| !is_shed) else {
+        let Some(own) = self.bundle_in_ledger(number)? else {
+            // Only its signature can still show that the mirror's file is sound.
             if bundle_digest(&found, signer, number).is_some() {
                 self.lost.remove(&number);
             } else {
@@ -162,39 +181,52 @@ impl Mirror {
             }
             return Ok(found.len());
         };
-
-        if found != own {
-            let signed = bundle_digest(&found, signer, number);
-            if signed.is_some() && signed != bundle_digest(&own, signer, number) {
-                return Err(WouldFork.into());
-            }
-            if !found.is_empty() {
-                tracing::warn!("the mirror's {name} was damaged, and is written again");
-            }
-            self.store.replace(&path, own).await?;
+        if found == own {
+            return Ok(found.len());
         }
+
+        // Damage breaks the signature, so a signed file that says something else is another log's.
+        let signed = bundle_digest(&found, signer, number);
+        if signed.is_some() && signed != bundle_digest(&own, signer, number) {
+            return Err(WouldFork.into());
+        }
+        if !found.is_empty() {
+            tracing::warn!(
+                bundle = number,
+                "the mirror's {name} was damaged, and is written again"
+            );
+        }
+        self.store.replace(&path, own).await?;
         Ok(found.len())
+    }
+
+    /// `None` once the ledger has shed it.
+    fn bundle_in_ledger(&self, number: u64) -> Result<Option<Vec<u8>>, LedgerError> {
+        let ledger = &self.records.ledger;
+        let file = ledger.evidence_file(self.signer, FileName::Bundle(number))?;
+        // Asked after the file is read, since one that is shed meanwhile may come out in part.
+        let is_shed = number <= ledger.bundles_shed(self.signer)?;
+        Ok(file.filter(|_| !is_shed))
     }
 }
 
-fn signed_bundles(ledger: &Ledger, signer: Hotkey) -> Result<u64, LedgerError> {
-    Ok(ledger
-        .of_log::<Summary>(signer, LogKey::Summary)?
-        .map_or(0, |summary| summary.bundles))
+fn signed_bundles(ledger: &Reader, signer: Hotkey) -> Result<u64, LedgerError> {
+    let summary = ledger.log_summary(signer)?;
+    Ok(summary.map_or(0, |summary| summary.bundles))
 }
 
-/// How many of the ledger's bundles need no copying, or [`WouldFork`]. Only what bears the signature is believed.
+/// How many of the ledger's bundles need no copying, or [`WouldFork`]. Only what bears the
+/// signature is believed.
 pub(crate) async fn mirrored_bundles(
     mirror: &Store,
-    ledger: &Ledger,
+    ledger: &Reader,
     signer: Hotkey,
 ) -> anyhow::Result<u64> {
     let signed = signed_bundles(ledger, signer)?;
 
-    // The head is written last, and may be damaged.
-    let next = mirror
-        .read(&mirrored_path(signer, FileName::Bundle(signed + 1)))
-        .await?;
+    // The head is written last, and may be damaged, so it may not tell of a bundle that is there.
+    let next_path = mirrored_path(signer, FileName::Bundle(signed + 1));
+    let next = mirror.read(&next_path).await?;
     if next.is_some_and(|file| bundle_digest(&file, signer, signed + 1).is_some()) {
         return Err(WouldFork.into());
     }
@@ -204,17 +236,19 @@ pub(crate) async fn mirrored_bundles(
         return Ok(ledger.bundles_shed(signer)?);
     };
     // The digest of a bundle that was shed long ago is forgotten.
-    let digest = ledger.of_log(signer, LogKey::Digest(head.bundles))?;
-    if head.bundles > signed || (digest.is_some() && digest != head.newest) {
+    let digest = ledger.log_digest(signer, head.bundles)?;
+    let is_another_log = digest.is_some() && digest != head.newest;
+    if head.bundles > signed || is_another_log {
         return Err(WouldFork.into());
     }
     Ok(head.bundles)
 }
 
-/// Before anything is signed: the ledger may have been lost, or put back from an old snapshot of its disk.
+/// Runs before anything is signed: the ledger may have been lost, or put back from an old snapshot
+/// of its disk.
 pub(super) async fn refuse_to_fork(
     file: &NodeFile,
-    ledger: &Ledger,
+    ledger: &Reader,
     signer: Hotkey,
 ) -> anyhow::Result<()> {
     let Some(mirror) = Store::for_evidence(&file.evidence)? else {
@@ -223,15 +257,18 @@ pub(super) async fn refuse_to_fork(
     if ledger.accepts_fork()? {
         return Ok(());
     }
-    match mirrored_bundles(&mirror, ledger, signer).await {
-        Ok(_) => Ok(()),
-        Err(error) if error.is::<WouldFork>() => Err(error),
-        Err(error) if signed_bundles(ledger, signer)? == 0 => Err(error
-            .context("a new log cannot begin until the mirror shows that it holds no earlier one")),
-        // Weights must not wait for a bucket that is down.
-        Err(error) => {
-            tracing::warn!("cannot compare the mirror with the ledger: {error:#}");
-            Ok(())
-        }
+
+    let Err(error) = mirrored_bundles(&mirror, ledger, signer).await else {
+        return Ok(());
+    };
+    if error.is::<WouldFork>() {
+        return Err(error);
     }
+    if signed_bundles(ledger, signer)? == 0 {
+        let why = "a new log cannot begin until the mirror shows that it holds no earlier one";
+        return Err(error.context(why));
+    }
+    // Weights must not wait for a bucket that is down.
+    tracing::warn!("cannot compare the mirror with the ledger: {error:#}");
+    Ok(())
 }

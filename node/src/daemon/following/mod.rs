@@ -1,42 +1,45 @@
-//! A follower's reading of one peer's evidence. Each peer has a worker of its own, so a slow one holds up no other.
+//! The workers of a follower, which takes its weights from other validators' evidence.
+//!
+//! A peer reader for each peer verifies that peer's evidence, and leaves a [`View`] of it here. The
+//! vote counter reads the views. The auditor, if there is one, runs some of the verdicts again.
+
+pub(super) mod auditor;
+pub(super) mod peer_reader;
+pub(super) mod vote_counter;
 
 use std::collections::BTreeMap;
-use std::sync::{Arc, Mutex, PoisonError};
-use std::time::Duration;
+use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
 
-use scrutineer_config::{BlockNumber, FollowSettings, Hotkey};
-use scrutineer_protocol::evidence::{Fault, Log, Summary};
-use tokio::time::{Instant, timeout};
+pub(super) use auditor::Sampler;
+use scrutineer_config::{FollowSettings, Hotkey};
+use scrutineer_protocol::evidence::Summary;
 
-use super::Daemon;
-use super::following::auditor::Sampler;
-use super::worker::{Activity, Worker};
-use crate::remote::evidence::{Source, read_head};
+use crate::remote::evidence::Source;
 
-/// Evidence that was refused would only be downloaded and refused again.
-const BLOCKS_AFTER_A_REFUSAL: u32 = 5;
-/// After this a URL gives way to the next, so that a slow mirror cannot make its signer stale.
-const LONGEST_TURN: Duration = Duration::from_secs(300);
-
-pub(crate) struct Following {
+/// What a follower's workers share.
+pub(super) struct Following {
     pub settings: FollowSettings,
     /// `None` unless the node audits.
     pub sampler: Option<Sampler>,
-    /// For each of a peer's URLs.
+    /// One for each of a peer's URLs.
     sources: BTreeMap<Hotkey, Vec<Box<dyn Source>>>,
     views: Mutex<BTreeMap<Hotkey, View>>,
 }
 
+/// What has come of reading one peer's evidence.
 #[derive(Clone, Default)]
-pub(super) struct View {
-    /// At its newest head that was borne out. `None` while it stands by something that is wrong.
-    pub verified: Option<Arc<Summary>>,
-    /// What was wrong with the last that it showed. A source that is merely down has none, and goes stale.
-    pub refusal: Option<String>,
-    pub outage: Option<String>,
+struct View {
+    /// Its log, at its newest head that was borne out. `None` while it stands by something that is
+    /// wrong.
+    verified: Option<Arc<Summary>>,
+    /// What was wrong with the last that it showed.
+    refusal: Option<String>,
+    /// Why a source could not be read. That is no refusal: the evidence merely goes stale.
+    outage: Option<String>,
 }
 
 impl Following {
+    /// `open` makes a source of a URL.
     pub fn new(
         settings: &FollowSettings,
         sampler: Option<Sampler>,
@@ -44,13 +47,8 @@ impl Following {
     ) -> anyhow::Result<Self> {
         let mut sources = BTreeMap::new();
         for peer in settings.evaluators.iter().chain(&settings.auditors) {
-            sources.insert(
-                peer.hotkey,
-                peer.urls
-                    .iter()
-                    .map(|url| open(url))
-                    .collect::<Result<_, _>>()?,
-            );
+            let opened: anyhow::Result<Vec<_>> = peer.urls.iter().map(|url| open(url)).collect();
+            sources.insert(peer.hotkey, opened?);
         }
         Ok(Self {
             settings: settings.clone(),
@@ -60,182 +58,26 @@ impl Following {
         })
     }
 
-    pub(super) fn readers(self: &Arc<Self>) -> impl Iterator<Item = PeerReader> {
-        self.sources.keys().map(|peer| PeerReader {
-            following: self.clone(),
-            peer: *peer,
-            log: None,
-        })
+    /// The evaluators and the auditors.
+    pub fn peers(&self) -> impl Iterator<Item = Hotkey> {
+        self.sources.keys().copied()
+    }
+
+    fn is_evaluator(&self, peer: Hotkey) -> bool {
+        let evaluators = &self.settings.evaluators;
+        evaluators.iter().any(|evaluator| evaluator.hotkey == peer)
     }
 
     /// `None` until the peer has been tried once.
-    pub(super) fn view(&self, peer: Hotkey) -> Option<View> {
-        self.views
-            .lock()
-            .unwrap_or_else(PoisonError::into_inner)
-            .get(&peer)
-            .cloned()
+    fn view(&self, peer: Hotkey) -> Option<View> {
+        self.views().get(&peer).cloned()
     }
 
-    fn show(&self, peer: Hotkey, view: View) {
-        self.views
-            .lock()
-            .unwrap_or_else(PoisonError::into_inner)
-            .insert(peer, view);
-    }
-}
-
-pub(super) struct PeerReader {
-    following: Arc<Following>,
-    peer: Hotkey,
-    /// `None` after a fault, since it may then be ahead of the ledger.
-    log: Option<Log>,
-}
-
-impl Worker for PeerReader {
-    const JOB: &str = "read a peer's evidence";
-
-    async fn step(&mut self, daemon: &Daemon) -> anyhow::Result<Activity> {
-        let (following, peer) = (self.following.clone(), self.peer);
-        let mut view = match following.view(peer) {
-            Some(view) => View {
-                refusal: None,
-                outage: None,
-                ..view
-            },
-            None => {
-                let stored = daemon.load_log(peer)?.summary;
-                View {
-                    verified: stored.is_at_its_head().then(|| stored.into()),
-                    ..View::default()
-                }
-            }
-        };
-        for (number, source) in (1..).zip(&following.sources[&peer]) {
-            let mut log = self.log.take().map_or_else(|| daemon.load_log(peer), Ok)?;
-            let fault = match self.read(daemon, &mut log, &**source).await {
-                Ok(()) => {
-                    let known = view.verified.as_ref().and_then(|known| known.head.as_ref());
-                    if log.summary.is_at_its_head() && known != log.summary.head.as_ref() {
-                        view.verified = Some(log.summary.clone().into());
-                    }
-                    self.log = Some(log);
-                    continue;
-                }
-                Err(Fault::Ledger(error)) => return Err(error.into()),
-                Err(fault) => fault,
-            };
-            let words = Some(format!("at URL {number}, {}: {fault}", fault.code()));
-            match fault {
-                Fault::Unavailable(_) | Fault::Incomplete(_) | Fault::Chain(_) => {
-                    view.outage = words
-                }
-                Fault::Wrong(_) => (view.verified, view.refusal) = (None, words),
-                Fault::Forked(bundle) => {
-                    (view.verified, view.refusal) = (None, words);
-                    self.remember_fork(daemon, bundle)?;
-                    break;
-                }
-                _ => view.refusal = words,
-            }
-        }
-        let is_refused = view.refusal.is_some();
-        following.show(peer, view);
-        if is_refused {
-            tokio::time::sleep(daemon.block_time * BLOCKS_AFTER_A_REFUSAL).await;
-        }
-        Ok(Activity::Idle)
+    fn set_view(&self, peer: Hotkey, view: View) {
+        self.views().insert(peer, view);
     }
 
-    fn rest(block_time: Duration) -> Duration {
-        block_time
+    fn views(&self) -> MutexGuard<'_, BTreeMap<Hotkey, View>> {
+        self.views.lock().unwrap_or_else(PoisonError::into_inner)
     }
-}
-
-impl PeerReader {
-    async fn read(&self, daemon: &Daemon, log: &mut Log, source: &dyn Source) -> Result<(), Fault> {
-        if let Some(bundle) = log.summary.forked_at {
-            return Err(Fault::Forked(bundle));
-        }
-        let (before, began) = (log.summary.head.clone(), Instant::now());
-        let head = timeout(LONGEST_TURN, read_head(source, Some(self.peer))).await;
-        let (_, head) =
-            head.map_err(|_| Fault::Unavailable("its head is too slow to come".into()))??;
-        while !log.has_reached(&head)? {
-            let (read, mut update) = (
-                crate::remote::evidence::read_next(log, source, Some(daemon.chain.reader()))
-                    .await?,
-                daemon.update(),
-            );
-            let is_an_evaluator = self
-                .following
-                .settings
-                .evaluators
-                .iter()
-                .any(|peer| peer.hotkey == self.peer);
-            if let Some(sampler) = self.following.sampler.as_ref().filter(|_| is_an_evaluator) {
-                sampler
-                    .pick(self.peer, &read, daemon.head())
-                    .iter()
-                    .for_each(|claim| update.audit(claim, true));
-            }
-            update.save_log(log);
-            update.commit_without_waiting()?;
-            if began.elapsed() > LONGEST_TURN && log.summary.bundles < head.bundles {
-                return Ok(());
-            }
-        }
-        check_nothing_is_left_out(daemon, log)?;
-        if log.summary.head != before {
-            let mut update = daemon.update();
-            update.save_log(log);
-            update.commit_without_waiting()?;
-        }
-        Ok(())
-    }
-
-    fn remember_fork(&self, daemon: &Daemon, bundle: u64) -> anyhow::Result<()> {
-        let (mut log, mut update) = (daemon.load_log(self.peer)?, daemon.update());
-        if log.summary.forked_at.replace(bundle).is_none() {
-            update.save_log(log);
-            update.commit()?;
-        }
-        Ok(())
-    }
-}
-
-/// Every commitment that this node has seen must be in the log, as far as its head says that it is complete.
-fn check_nothing_is_left_out(daemon: &Daemon, log: &mut Log) -> Result<(), Fault> {
-    let cursor = daemon.ledger.cursor()?.unwrap_or_default();
-    for (campaign, until) in log
-        .summary
-        .head
-        .clone()
-        .into_iter()
-        .flat_map(|head| head.complete_until)
-    {
-        let Some(first) = log
-            .summary
-            .campaigns
-            .get(&campaign)
-            .map(|known| known.checked_until)
-        else {
-            continue;
-        };
-        let until: BlockNumber = until.min(cursor).max(first);
-        for id in daemon.ledger.sightings(campaign, first) {
-            match id? {
-                id if id.block >= until => break,
-                id if !log.accounts_for(id)? => {
-                    return Err(Fault::wrong(format!("it leaves out commitment {id}")));
-                }
-                _ => {}
-            }
-        }
-        log.summary
-            .campaigns
-            .entry(campaign)
-            .and_modify(|known| known.checked_until = until);
-    }
-    Ok(())
 }

@@ -1,28 +1,35 @@
-//! Counts a follower's votes: writes down what its evaluators agree on, and raises alarms for the rest.
+//! Counts a follower's votes: writes down what its evaluators agree on, and raises alarms for the
+//! rest.
 
 use std::collections::{BTreeMap, BTreeSet};
 use std::sync::Arc;
-use std::time::Duration;
 
 use scrutineer_config::{BlockNumber, Campaign, CampaignId, Digest, Hotkey};
-use scrutineer_ledger::LogKey;
 use scrutineer_protocol::alarm::AlarmKind;
 use scrutineer_protocol::evidence::{Dispute, Summary, Vote, agree};
 use scrutineer_protocol::pay::Lineage;
 use scrutineer_weights::Finding;
 
-use crate::daemon::Daemon;
 use super::{Following, View};
-use crate::daemon::worker::{Activity, Worker};
+use crate::daemon::alarms::Alarms;
+use crate::daemon::shared::{Campaigns, ChainTip, Records};
+use crate::daemon::worker::{Activity, Wake, Worker};
 
 /// One day. A dispute counts for good, but the operator has heard of it by then.
 const DISPUTE_ALARM_BLOCKS: u64 = 7200;
 
-pub(super) struct VoteCounter {
+pub(in crate::daemon) struct VoteCounter {
+    records: Records,
+    campaigns: Campaigns,
+    tip: ChainTip,
+    alarms: Alarms,
+    /// The node's own.
+    hotkey: Hotkey,
     following: Arc<Following>,
     /// The chain's head when it began.
     began_at: Option<BlockNumber>,
-    /// Honest evaluators end their rounds at different times, so only dissent that lasts raises an alarm.
+    /// Honest evaluators end their rounds at different times, so only dissent that lasts raises
+    /// an alarm.
     dissent_since: BTreeMap<(CampaignId, Hotkey), BlockNumber>,
     /// With the manifest that each is of, since they are slow to work out.
     manifest_hashes: BTreeMap<CampaignId, (Arc<Campaign>, Digest)>,
@@ -31,37 +38,45 @@ pub(super) struct VoteCounter {
 impl Worker for VoteCounter {
     const JOB: &str = "count the evaluators' votes";
 
-    async fn step(&mut self, daemon: &Daemon) -> anyhow::Result<Activity> {
-        let (head, following) = (daemon.head(), self.following.clone());
-        let (settings, mut refusals) = (&following.settings, Vec::new());
+    async fn step(&mut self) -> anyhow::Result<Activity> {
+        let head = self.tip.head();
+        if head == BlockNumber(0) {
+            return Ok(Activity::Idle);
+        }
+        let began_at = *self.began_at.get_or_insert(head);
+
+        let following = self.following.clone();
+        let settings = &following.settings;
         let peers = settings.evaluators.iter().chain(&settings.auditors);
         let views = BTreeMap::from_iter(
             peers.filter_map(|peer| Some((peer.hotkey, following.view(peer.hotkey)?))),
         );
         let is_starting = views.len() < settings.evaluators.len() + settings.auditors.len();
-        // Whoever answers first must not decide alone, and a peer that never answers must not stop the rest.
-        if head == BlockNumber(0)
-            || (head.since(*self.began_at.get_or_insert(head)) < settings.stale_after_blocks / 4
-                && is_starting)
-        {
+        // Whoever answers first must not decide alone, and a peer that never answers must not stop
+        // the rest.
+        if is_starting && head.since(began_at) < settings.stale_after_blocks / 4 {
             return Ok(Activity::Idle);
         }
+
+        let mut refusals = Vec::new();
         refusals.extend(
             views
                 .iter()
                 .filter_map(|(peer, view)| Some(format!("{peer}: {}", view.refusal.as_ref()?))),
         );
-        let disputes = disputes(daemon, &following)?;
+        let disputes = disputes(&self.records, &following, self.hotkey)?;
         let logs = settings
             .evaluators
             .iter()
             .filter_map(|peer| views.get(&peer.hotkey)?.verified.as_deref());
-        note_inherited_winners(daemon, &Vec::from_iter(logs))?;
+        note_inherited_winners(&self.records, &self.campaigns.all(), &Vec::from_iter(logs))?;
 
-        let (unread, mut dissent) = (View::default(), BTreeSet::new());
+        let unread = View::default();
+        let mut dissent = BTreeSet::new();
         let view_of = |peer: Hotkey| views.get(&peer).unwrap_or(&unread);
-        for campaign in daemon.campaigns() {
-            let (manifest_hash, mut votes) = (self.manifest_hash(&campaign), Vec::new());
+        for campaign in self.campaigns.all() {
+            let manifest_hash = self.manifest_hash(&campaign);
+            let mut votes = Vec::new();
             for evaluator in settings.evaluators.iter().map(|peer| peer.hotkey) {
                 let view = view_of(evaluator);
                 let until = |summary: &Summary| {
@@ -76,16 +91,17 @@ impl Worker for VoteCounter {
                     }
                 }
             }
-            let before = daemon.ledger.agreed(campaign.id)?;
+            let before = self.records.ledger.agreed(campaign.id)?;
             let agreement = agree(&campaign, &votes, settings.quorum(), before.clone());
             if let Some(standing) = agreement
                 .standing
                 .filter(|standing| Some(standing) != before.as_ref())
             {
-                let mut update = daemon.update();
+                let mut update = self.records.update();
                 update.agreed(campaign.id, &standing);
                 update.commit()?;
                 tracing::info!(
+                    campaign = %campaign.id,
                     "the evaluators agree on new claims in campaign {}",
                     campaign.id
                 );
@@ -112,17 +128,14 @@ impl Worker for VoteCounter {
             );
         }
 
-        daemon.alarm(AlarmKind::EvidenceRefused, refusals.into_iter().next())?;
-        daemon.alarm(AlarmKind::EvaluatorsDisagree, self.lasting(dissent, head))?;
-        let is_followed = |it: &&Dispute| {
-            settings
-                .evaluators
-                .iter()
-                .any(|peer| peer.hotkey == it.evaluator)
-        };
+        self.alarms
+            .set(AlarmKind::EvidenceRefused, refusals.into_iter().next())?;
+        let lasting_dissent = self.lasting(dissent, head);
+        self.alarms
+            .set(AlarmKind::EvaluatorsDisagree, lasting_dissent)?;
         let recent = disputes
             .iter()
-            .filter(is_followed)
+            .filter(|it| following.is_evaluator(it.evaluator))
             .filter(|it| head.since(it.block) < DISPUTE_ALARM_BLOCKS)
             .max_by_key(|it| it.block);
         let words = |it: &Dispute| {
@@ -131,18 +144,32 @@ impl Worker for VoteCounter {
                 it.evaluator, it.submission
             )
         };
-        daemon.alarm(AlarmKind::VerdictDisputed, recent.map(words))?;
+        self.alarms
+            .set(AlarmKind::VerdictDisputed, recent.map(words))?;
         Ok(Activity::Idle)
     }
 
-    fn rest(block_time: Duration) -> Duration {
-        block_time
+    /// The peer readers' views are no change that the supervisor knows of.
+    fn wake(&self) -> Wake {
+        Wake::AfterBlocks(1)
     }
 }
 
 impl VoteCounter {
-    pub fn new(following: Arc<Following>) -> Self {
+    pub fn new(
+        records: Records,
+        campaigns: Campaigns,
+        tip: ChainTip,
+        alarms: Alarms,
+        hotkey: Hotkey,
+        following: Arc<Following>,
+    ) -> Self {
         Self {
+            records,
+            campaigns,
+            tip,
+            alarms,
+            hotkey,
             following,
             began_at: None,
             dissent_since: BTreeMap::new(),
@@ -203,28 +230,32 @@ impl VoteCounter {
     }
 }
 
-/// Anyone can commit a patch again once it is public, so where evaluators differ, the earliest winner counts.
-fn note_inherited_winners(daemon: &Daemon, logs: &[&Summary]) -> anyhow::Result<()> {
-    let campaigns = daemon.campaigns();
-    for lineage in Lineage::among(&campaigns) {
+/// Anyone can commit a patch again once it is public, so where evaluators differ, the earliest
+/// winner counts.
+fn note_inherited_winners(
+    records: &Records,
+    campaigns: &[Arc<Campaign>],
+    logs: &[&Summary],
+) -> anyhow::Result<()> {
+    for lineage in Lineage::among(campaigns) {
         let mut winners = Vec::new();
         for log in logs {
             let Some(parent) = log.campaigns.get(&lineage.parent.id) else {
                 continue;
             };
             let winner = lineage.winner(&parent.standing, |id| {
-                daemon.ledger.of_log(log.signer, LogKey::Submission(id))
+                records.ledger.log_submission(log.signer, id)
             });
             winners.extend(winner?);
         }
 
-        let known = daemon.ledger.inherited_winner(lineage)?;
+        let known = records.ledger.inherited_winner(lineage)?;
         if let Some(winner) = winners
             .into_iter()
             .min()
             .filter(|winner| Some(*winner) != known)
         {
-            let mut update = daemon.update();
+            let mut update = records.update();
             update.agreed_winner(lineage, winner);
             update.commit()?;
         }
@@ -232,33 +263,25 @@ fn note_inherited_winners(daemon: &Daemon, logs: &[&Summary]) -> anyhow::Result<
     Ok(())
 }
 
-/// This node's own, and its auditors'. They come from the ledger, so that no outage or later lie takes one back.
-fn disputes(daemon: &Daemon, following: &Following) -> anyhow::Result<Vec<Dispute>> {
-    let (own, mut disputes) = (
-        following.sampler.as_ref().map(|_| daemon.hotkey.hotkey()),
-        Vec::new(),
-    );
-    for auditor in following
-        .settings
-        .auditors
-        .iter()
-        .map(|peer| peer.hotkey)
-        .chain(own)
-    {
-        disputes.extend(
-            daemon
-                .ledger
-                .of_log::<Summary>(auditor, LogKey::Summary)?
-                .into_iter()
-                .flat_map(|it| it.disputes),
-        );
+/// This node's own, and its auditors'. They come from the ledger, so that no outage or later lie
+/// takes one back.
+fn disputes(records: &Records, following: &Following, own: Hotkey) -> anyhow::Result<Vec<Dispute>> {
+    let listed = following.settings.auditors.iter().map(|peer| peer.hotkey);
+    let own = following.sampler.is_some().then_some(own);
+
+    let mut disputes = Vec::new();
+    for auditor in listed.chain(own) {
+        if let Some(summary) = records.ledger.log_summary(auditor)? {
+            disputes.extend(summary.disputes);
+        }
     }
     Ok(disputes)
 }
 
-/// A claim that an audit found to be overstated counts as if its evaluator had not made it.
+/// A win that an audit found to be overstated counts as if its evaluator had not stated it.
 fn vote<'a>(summary: &'a Summary, campaign: CampaignId, disputes: &[Dispute]) -> Option<Vote<'a>> {
-    let (known, evaluator) = (summary.campaigns.get(&campaign)?, summary.signer);
+    let known = summary.campaigns.get(&campaign)?;
+    let evaluator = summary.signer;
     let is_upheld = |id| {
         let measured_by = known.measured_by.get(&id);
         let is_of_it = |dispute: &Dispute| {
