@@ -2,15 +2,16 @@
 
 pub(crate) const KEY_VARIABLE: &str = "SCRUTINEER_API_KEY";
 
+/// `None` if the variable is unset or blank.
 pub(crate) fn api_key() -> anyhow::Result<Option<String>> {
-    let key = std::env::var(KEY_VARIABLE)
-        .ok()
-        .map(|key| key.trim().to_owned())
-        .filter(|key| !key.is_empty());
+    let value = std::env::var(KEY_VARIABLE).unwrap_or_default();
+    let key = value.trim();
+    if key.is_empty() {
+        return Ok(None);
+    }
     anyhow::ensure!(
-        !key.iter().any(|key| key.contains(char::is_control)),
+        !key.contains(char::is_control),
         "{KEY_VARIABLE} holds a line break"
     );
-    Ok(key)
+    Ok(Some(key.to_owned()))
 }
-

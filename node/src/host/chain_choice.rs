@@ -1,6 +1,5 @@
 //! The public networks, and the chain that a user has named.
 
-use anyhow::anyhow;
 use scrutineer_config::{ChainSettings, NodeFile};
 use serde_json::json;
 
@@ -19,6 +18,7 @@ pub(crate) const FINNEY_ARCHIVES: [&str; 2] = [
 ];
 
 pub(crate) struct ChainChoice {
+    /// A network's name, or an endpoint's URL.
     pub network: Option<String>,
     pub netuid: Option<u16>,
     pub fallback_endpoints: Vec<String>,
@@ -35,26 +35,58 @@ impl ChainChoice {
     }
 
     fn own_settings(&self) -> anyhow::Result<ChainSettings> {
-        let (network, netuid) = (self.network.as_deref().map(str::trim), self.netuid);
-        let (network, netuid) = network
-            .zip(netuid)
-            .ok_or_else(|| anyhow!("name the chain with --network and --netuid"))?;
-        let (endpoint, fallbacks, archives): (_, &[_], &[_]) = match &*network.to_lowercase() {
-            "finney" => (FINNEY, &FINNEY_FALLBACKS, &FINNEY_ARCHIVES),
-            "test" => (TEST, &[], &[]),
-            "local" | "dev" => (LOCAL, &[], &[]),
-            url if url.starts_with("ws://") || url.starts_with("wss://") => (network, &[], &[]),
-            _ => anyhow::bail!("--network must be finney, test, local, or a ws:// or wss:// URL"),
+        let (Some(name), Some(netuid)) = (&self.network, self.netuid) else {
+            anyhow::bail!("name the chain with --network and --netuid");
         };
-        let or_usual = |given: &[String], usual: &[&str]| match given {
-            [] => json!(usual),
-            [none] if none == "none" => json!([]),
-            urls => json!(urls),
-        };
-        Ok(serde_json::from_value(json!({
-            "endpoint": endpoint, "netuid": netuid, "fallback_endpoints": or_usual(&self.fallback_endpoints, fallbacks),
-            "archive_endpoints": or_usual(&self.archive_endpoints, archives),
-        }))?)
+        let network = Network::named(name.trim())?;
+
+        // Read as a node file's would be, so that every other setting gets its default.
+        let settings = json!({
+            "endpoint": network.endpoint,
+            "netuid": netuid,
+            "fallback_endpoints": given_or_usual(&self.fallback_endpoints, network.fallbacks),
+            "archive_endpoints": given_or_usual(&self.archive_endpoints, network.archives),
+        });
+        Ok(serde_json::from_value(settings)?)
     }
 }
 
+/// The usual endpoints of a network.
+struct Network<'a> {
+    endpoint: &'a str,
+    fallbacks: &'a [&'a str],
+    archives: &'a [&'a str],
+}
+
+impl<'a> Network<'a> {
+    fn named(name: &'a str) -> anyhow::Result<Self> {
+        Ok(match name.to_lowercase().as_str() {
+            "finney" => Self {
+                endpoint: FINNEY,
+                fallbacks: &FINNEY_FALLBACKS,
+                archives: &FINNEY_ARCHIVES,
+            },
+            "test" => Self::at(TEST),
+            "local" | "dev" => Self::at(LOCAL),
+            url if url.starts_with("ws://") || url.starts_with("wss://") => Self::at(name),
+            _ => anyhow::bail!("--network must be finney, test, local, or a ws:// or wss:// URL"),
+        })
+    }
+
+    fn at(endpoint: &'a str) -> Self {
+        Self {
+            endpoint,
+            fallbacks: &[],
+            archives: &[],
+        }
+    }
+}
+
+/// The word `none` turns the usual ones off.
+fn given_or_usual(given: &[String], usual: &[&str]) -> Vec<String> {
+    match given {
+        [] => usual.iter().copied().map(String::from).collect(),
+        [word] if word == "none" => Vec::new(),
+        urls => urls.to_vec(),
+    }
+}

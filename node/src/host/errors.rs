@@ -3,8 +3,12 @@
 use scrutineer_config::{printable, redacted};
 use scrutineer_report::Failure;
 
+const LONGEST_DETAIL: usize = 2000;
+
 pub(crate) enum CommandError {
+    /// The user must change a flag or a file.
     BadInput(anyhow::Error),
+    /// Anything else. An error that is passed on with `?` becomes this.
     Environment(anyhow::Error),
 }
 
@@ -32,18 +36,14 @@ impl Refusal {
     pub fn new(reason: &'static str, detail: impl std::fmt::Display) -> Self {
         Self {
             reason,
-            detail: printable(&redacted(&detail.to_string()), 2000),
+            detail: printable(&redacted(&detail.to_string()), LONGEST_DETAIL),
         }
     }
-
 }
 
 impl From<Failure> for Refusal {
     fn from(failure: Failure) -> Self {
-        Self::new(
-            failure.reason.code(),
-            format!("{} Detail: {}", failure.reason.sentence(), failure.detail),
-        )
+        let detail = format!("{} Detail: {}", failure.reason.sentence(), failure.detail);
+        Self::new(failure.reason.code(), detail)
     }
 }
-

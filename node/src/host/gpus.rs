@@ -11,26 +11,42 @@ const LOOK_EVERY: Duration = Duration::from_secs(30);
 const TIME_LIMIT: Duration = Duration::from_secs(5);
 
 #[derive(Default)]
-pub(crate) struct GpuWatch(Mutex<Option<(Instant, Vec<Gpu>)>>);
+pub(crate) struct GpuWatch(Mutex<Option<Reading>>);
+
+struct Reading {
+    taken_at: Instant,
+    gpus: Vec<Gpu>,
+}
 
 impl GpuWatch {
     /// Those that answer. A driver that fails or hangs shows none.
     pub async fn gpus(&self) -> Vec<Gpu> {
-        let mut known = self.0.lock().await;
-        if let Some((_, gpus)) = known.as_ref().filter(|(at, _)| at.elapsed() < LOOK_EVERY) {
-            return gpus.clone();
+        // Held while the driver is asked, so that requests which come together share its answer.
+        let mut newest = self.0.lock().await;
+        if let Some(reading) = newest.as_ref()
+            && reading.taken_at.elapsed() < LOOK_EVERY
+        {
+            return reading.gpus.clone();
         }
-        let mut gpus = timeout(TIME_LIMIT, scrutineer_evaluator::gpus())
-            .await
-            .ok()
-            .and_then(Result::ok)
-            .unwrap_or_default();
-        gpus.retain(|gpu| !gpu.uuid.is_empty());
-        // It becomes a metric's label, which is not escaped.
-        gpus.iter_mut().for_each(|gpu| {
-            gpu.name
-                .retain(|letter| letter.is_ascii_alphanumeric() || " -".contains(letter))
+
+        let gpus = ask_the_driver().await;
+        *newest = Some(Reading {
+            taken_at: Instant::now(),
+            gpus: gpus.clone(),
         });
-        known.insert((Instant::now(), gpus)).1.clone()
+        gpus
     }
+}
+
+async fn ask_the_driver() -> Vec<Gpu> {
+    let Ok(Ok(mut gpus)) = timeout(TIME_LIMIT, scrutineer_evaluator::gpus()).await else {
+        return Vec::new();
+    };
+    gpus.retain(|gpu| !gpu.uuid.is_empty());
+    for gpu in &mut gpus {
+        // It becomes a metric's label, which is not escaped.
+        gpu.name
+            .retain(|letter| letter.is_ascii_alphanumeric() || " -".contains(letter));
+    }
+    gpus
 }

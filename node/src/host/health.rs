@@ -2,15 +2,16 @@
 
 use std::path::Path;
 
-use scrutineer_ledger::{Ledger, LedgerError};
+use scrutineer_ledger::{LedgerError, Reader};
 use scrutineer_protocol::alarm::{Alarm, AlarmKind};
 
-use crate::host::clock::unix_ms;
-use crate::host::run_lock::{NodeState, node_state};
+use super::clock::unix_ms;
+use super::run_lock::{NodeState, node_state};
 
-/// A node that is dead, frozen or unable to write cannot record an alarm, so one is added for it.
+/// The alarms that stand. A node that is dead, frozen or unable to write cannot record an alarm, so
+/// one is added for it.
 pub(crate) fn alarms(
-    ledger: &Ledger,
+    ledger: &Reader,
     data_dir: &Path,
     stall_after_s: u64,
 ) -> Result<Vec<Alarm>, LedgerError> {
@@ -20,31 +21,30 @@ pub(crate) fn alarms(
 
     let added = match node_state(data_dir) {
         Ok(NodeState::Running) if !is_idle => return Ok(alarms),
-        Ok(NodeState::Running) => unread(
-            format!("no block has been read in the last {stall_after_s} s"),
-            read_at,
-        ),
-        Ok(NodeState::Stopped) => unread("the node is not running".into(), read_at),
-        Ok(NodeState::CannotWrite { since_unix_ms }) => {
-            let detail = "the node cannot write its ledger; is the data folder's disk full?".into();
-            Alarm {
-                kind: AlarmKind::CannotWrite,
-                detail,
-                since_unix_ms,
-            }
+        Ok(NodeState::Running) => {
+            let detail = format!("no block has been read in the last {stall_after_s} s");
+            chain_unreadable(detail, read_at)
         }
-        Err(error) => unread(
-            format!("cannot tell whether the node is running: {error}"),
-            read_at,
-        ),
+        Ok(NodeState::Stopped) => chain_unreadable("the node is not running".into(), read_at),
+        Ok(NodeState::CannotWrite { since_unix_ms }) => Alarm {
+            kind: AlarmKind::CannotWrite,
+            detail: "the node cannot write its ledger; is the data folder's disk full?".into(),
+            since_unix_ms,
+        },
+        Err(error) => {
+            let detail = format!("cannot tell whether the node is running: {error}");
+            chain_unreadable(detail, read_at)
+        }
     };
-    if alarms.iter().all(|alarm| alarm.kind != added.kind) {
+
+    let is_recorded = alarms.iter().any(|alarm| alarm.kind == added.kind);
+    if !is_recorded {
         alarms.push(added);
     }
     Ok(alarms)
 }
 
-fn unread(detail: String, since_unix_ms: u64) -> Alarm {
+fn chain_unreadable(detail: String, since_unix_ms: u64) -> Alarm {
     Alarm {
         kind: AlarmKind::ChainUnreadable,
         detail,

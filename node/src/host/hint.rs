@@ -12,7 +12,8 @@ pub(crate) fn word(text: impl AsRef<OsStr>) -> String {
     shlex::try_quote(&shown).unwrap_or_default().into_owned()
 }
 
-/// ` --config FILE`, if one was given. Without it, the next command would turn to the default network.
+/// ` --config FILE`, if one was given. Without it, the next command would turn to the default
+/// network.
 pub(crate) fn config_flag(file: Option<&Path>) -> String {
     file.map(|file| format!(" --config {}", word(file)))
         .unwrap_or_default()

@@ -6,15 +6,14 @@ use serde_json::{Value, json};
 use super::errors::CommandError;
 use super::wallet;
 
-/// The node as a manifest lists it.
+/// Its entry under `validators`. The sealing key is made if the node has none yet.
 pub(crate) fn validator_entry(file: &NodeFile) -> Result<Value, CommandError> {
-    let hotkey = wallet::open(&file.wallet)
-        .map_err(CommandError::bad_input)?
-        .hotkey();
-    let mut entry = json!({"hotkey": hotkey, "sealing_key": wallet::sealing_key(file)?.public()});
-    file.server
-        .iter()
-        .for_each(|server| entry["url"] = server.public_url().into());
+    let keypair = wallet::open(&file.wallet).map_err(CommandError::bad_input)?;
+    let sealing_key = wallet::sealing_key(file)?;
+
+    let mut entry = json!({"hotkey": keypair.hotkey(), "sealing_key": sealing_key.public()});
+    if let Some(server) = &file.server {
+        entry["url"] = server.public_url().into();
+    }
     Ok(entry)
 }
-

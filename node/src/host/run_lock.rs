@@ -1,7 +1,7 @@
 //! A file by which other processes learn whether a node runs, and whether it can write its ledger.
 //!
-//! Neither can be told through the ledger. The node holds a lock on the file, which ends with the process. The file
-//! is one byte long while writes fail: a length takes no room on a full disk.
+//! Neither can be told through the ledger. The node holds a lock on the file, which ends with the
+//! process. The file is one byte long while writes fail: a length takes no room on a full disk.
 
 use std::fs::{File, TryLockError};
 use std::io;
@@ -31,7 +31,8 @@ impl RunLock {
             .map(Self)
     }
 
-    /// The caller has the ledger open for writing, so only a reader can be in the way, and only for a moment.
+    /// The caller has the ledger open for writing, so only a reader can be in the way, and only
+    /// for a moment.
     pub fn hold(&self) -> io::Result<()> {
         self.0.lock()
     }
@@ -51,6 +52,7 @@ pub(crate) fn node_state(data_dir: &Path) -> io::Result<NodeState> {
         Err(error) if error.kind() == io::ErrorKind::NotFound => return Ok(NodeState::Stopped),
         outcome => outcome?,
     };
+    // The lock can be had only if no node holds it.
     match file.try_lock_shared() {
         Ok(()) => return Ok(NodeState::Stopped),
         Err(TryLockError::WouldBlock) => {}

@@ -5,7 +5,7 @@ use std::path::Path;
 
 use anyhow::Context;
 use scrutineer_chain::{Keypair, WalletError};
-use scrutineer_config::{NodeFile, WalletSettings, decode_text, read_document};
+use scrutineer_config::{NodeFile, WalletSettings, decode_text, durable, read_document};
 use scrutineer_evaluator::SealingKey;
 
 /// The second is btcli's.
@@ -19,7 +19,8 @@ pub(crate) enum OpenError {
     #[error("cannot read the password file as text")]
     PasswordFile,
     #[error(
-        "the key file is encrypted; set `wallet.password_file`, --wallet-password-file or {}, or run in a terminal",
+        "the key file is encrypted; set `wallet.password_file`, --wallet-password-file or {}, or \
+         run in a terminal",
         PASSWORD_VARIABLES[0]
     )]
     NoPassword,
@@ -41,7 +42,8 @@ pub(crate) fn open_file(
 ) -> Result<Keypair, OpenError> {
     match Keypair::load(path, None) {
         Err(WalletError::PasswordNeeded) => {
-            Ok(Keypair::load(path, Some(&password(password_file, kind)?))?)
+            let password = password(password_file, kind)?;
+            Ok(Keypair::load(path, Some(&password))?)
         }
         outcome => Ok(outcome?),
     }
@@ -55,13 +57,18 @@ fn password(file: Option<&Path>, kind: &str) -> Result<String, OpenError> {
             .ok_or(OpenError::PasswordFile)?;
         return Ok(text.trim_end_matches(['\r', '\n']).into());
     }
-    let ask = || rpassword::prompt_password(format!("Password of the {kind}: ")).ok();
-    let given = PASSWORD_VARIABLES
-        .iter()
-        .find_map(|name| std::env::var(name).ok());
-    given
-        .or_else(|| std::io::stdin().is_terminal().then(ask)?)
-        .ok_or(OpenError::NoPassword)
+
+    for name in PASSWORD_VARIABLES {
+        if let Ok(password) = std::env::var(name) {
+            return Ok(password);
+        }
+    }
+
+    if !std::io::stdin().is_terminal() {
+        return Err(OpenError::NoPassword);
+    }
+    rpassword::prompt_password(format!("Password of the {kind}: "))
+        .map_err(|_| OpenError::NoPassword)
 }
 
 /// It is made on first use.
@@ -79,10 +86,15 @@ pub(crate) fn write_key_file(path: &Path, text: &str) -> anyhow::Result<()> {
     if std::fs::read(path).is_ok_and(|present| present == text.as_bytes()) {
         return Ok(());
     }
-    let write = || {
-        path.parent().map(std::fs::create_dir_all).transpose()?;
-        scrutineer_config::durable::draft(path, text.as_bytes())?.persist_noclobber(path)?;
-        scrutineer_config::durable::sync_folder_of(path)
-    };
-    write().with_context(|| format!("cannot write the key file {}", path.display()))
+    write_new_file(path, text)
+        .with_context(|| format!("cannot write the key file {}", path.display()))
+}
+
+fn write_new_file(path: &Path, text: &str) -> std::io::Result<()> {
+    if let Some(folder) = path.parent() {
+        std::fs::create_dir_all(folder)?;
+    }
+    let draft = durable::draft(path, text.as_bytes())?;
+    draft.persist_noclobber(path)?;
+    durable::sync_folder_of(path)
 }

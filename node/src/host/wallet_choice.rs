@@ -18,17 +18,14 @@ pub(crate) struct WalletChoice {
 }
 
 impl WalletChoice {
+    /// The path of one of the wallet's files.
     fn file(&self, name: &str) -> PathBuf {
-        let in_home = self
-            .folder
-            .strip_prefix("~")
-            .ok()
-            .zip(std::env::home_dir());
-        let folder =
-            in_home.map_or_else(|| self.folder.clone(), |(rest, home)| home.join(rest));
-        folder
-            .join(self.wallet.as_deref().unwrap_or("default"))
-            .join(name)
+        let wallets = match (self.folder.strip_prefix("~"), std::env::home_dir()) {
+            (Ok(rest), Some(home)) => home.join(rest),
+            _ => self.folder.clone(),
+        };
+        let wallet = self.wallet.as_deref().unwrap_or("default");
+        wallets.join(wallet).join(name)
     }
 
     fn open(&self, name: &str, kind: &str) -> Result<Keypair, CommandError> {
@@ -46,14 +43,18 @@ impl WalletChoice {
 
     /// It asks for no password where the wallet has the public file.
     pub fn hotkey_address(&self) -> Result<Hotkey, CommandError> {
-        let public =
-            Keypair::load_address(&self.file(&format!("hotkeys/{}pub.txt", self.hotkey_name)));
-        public.map(Hotkey).or_else(|_| Ok(self.hotkey()?.hotkey()))
+        let public_file = self.file(&format!("hotkeys/{}pub.txt", self.hotkey_name));
+        match Keypair::load_address(&public_file) {
+            Ok(account) => Ok(Hotkey(account)),
+            Err(_) => Ok(self.hotkey()?.hotkey()),
+        }
     }
 
-    /// Likewise.
+    /// It asks for no password where the wallet has the public file.
     pub fn coldkey_address(&self) -> Result<Account, CommandError> {
-        Keypair::load_address(&self.file("coldkeypub.txt"))
-            .or_else(|_| Ok(self.coldkey()?.account()))
+        match Keypair::load_address(&self.file("coldkeypub.txt")) {
+            Ok(account) => Ok(account),
+            Err(_) => Ok(self.coldkey()?.account()),
+        }
     }
 }

@@ -1,4 +1,5 @@
-//! Requests to other nodes and to the places where campaigns are published. Every answer has a limit.
+//! Requests to other nodes and to the places where campaigns are published. Every answer has a
+//! limit.
 
 use std::time::Duration;
 
@@ -6,8 +7,8 @@ use anyhow::Context;
 use reqwest::{Client, ClientBuilder, RequestBuilder, StatusCode};
 
 pub(crate) fn builder() -> ClientBuilder {
-    let builder = Client::builder().user_agent(concat!("scrutineer/", env!("CARGO_PKG_VERSION")));
-    builder
+    Client::builder()
+        .user_agent(concat!("scrutineer/", env!("CARGO_PKG_VERSION")))
         .connect_timeout(Duration::from_secs(10))
         .timeout(Duration::from_secs(60))
 }
@@ -16,14 +17,15 @@ pub(crate) fn client() -> anyhow::Result<Client> {
     Ok(builder().build()?)
 }
 
+/// Returns the status and a body of at most `limit` bytes. A URL may hold a secret, so no error
+/// shows it.
 pub(crate) async fn send(
     request: RequestBuilder,
     limit: usize,
 ) -> anyhow::Result<(StatusCode, Vec<u8>)> {
-    let (mut response, mut body) = (
-        request.send().await.map_err(reqwest::Error::without_url)?,
-        Vec::new(),
-    );
+    let mut response = request.send().await.map_err(reqwest::Error::without_url)?;
+
+    let mut body = Vec::new();
     while let Some(chunk) = response
         .chunk()
         .await

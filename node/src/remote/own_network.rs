@@ -1,4 +1,5 @@
-//! Tells a dead patch host from the node's own dead network, proxy or DNS, by whether other places answer.
+//! Tells a dead patch host from the node's own dead network, proxy or DNS, by whether other places
+//! answer.
 
 use std::net::IpAddr;
 use std::time::Duration;
@@ -15,7 +16,7 @@ use crate::remote::http;
 const MOST_PLACES_ASKED: usize = 8;
 const TIME_LIMIT: Duration = Duration::from_secs(5);
 
-pub(super) struct OwnNetwork {
+pub(crate) struct OwnNetwork {
     /// Places that the node's file has it use anyway.
     pub known_places: Vec<String>,
     pub own_server: Option<String>,
@@ -46,16 +47,20 @@ impl OwnNetwork {
         }
     }
 
-    /// For a request to `url` that has just failed. Without proof, the miner gets the benefit of the doubt.
+    /// Whether the node's own way to `url` works, where a request to it has just failed. Without
+    /// proof, the miner gets the benefit of the doubt.
     pub async fn is_known_to_work(&self, campaign: &Campaign, url: &str, heard: Heard) -> bool {
         let Some(target) = root_of(url) else {
             return true;
         };
         let route = self.route_to(&target);
         let is_direct = route.proxy.is_none();
-        let was_answered =
-            matches!(heard, Heard::Answer(status) if self.is_from_the_server(&target, status));
-        if was_answered || (is_direct && route.reach == Reach::Loopback) {
+        let was_answered = match heard {
+            Heard::Answer(status) => self.is_from_the_server(&target, status),
+            _ => false,
+        };
+        let needs_no_network = is_direct && route.reach == Reach::Loopback;
+        if was_answered || needs_no_network {
             return true;
         }
 
@@ -86,13 +91,14 @@ impl OwnNetwork {
             .chain(&campaign.intake.url_prefixes)
             .chain(validators);
 
+        let leaves_the_host = route.reach != Reach::Loopback;
+        let needs_dns = leaves_the_host && target.domain().is_some();
+
         let mut places = Vec::new();
         for place in known.filter_map(|url| root_of(url)) {
             // The node can reach its own public address with no network at all.
-            let is_itself = own_server.as_ref() == Some(&place) && route.reach != Reach::Loopback;
-            let skips_dns = target.domain().is_some()
-                && place.domain().is_none()
-                && route.reach != Reach::Loopback;
+            let is_itself = leaves_the_host && own_server.as_ref() == Some(&place);
+            let skips_dns = needs_dns && place.domain().is_none();
             let is_new = place != *target && !places.contains(&place);
             if is_new && !is_itself && !skips_dns && self.route_to(&place) == route {
                 places.push(place);
@@ -103,11 +109,8 @@ impl OwnNetwork {
     }
 
     async fn answers(&self, place: &Url) -> bool {
-        let Ok(client) = http::builder()
-            .redirect(Policy::none())
-            .timeout(TIME_LIMIT)
-            .build()
-        else {
+        let builder = http::builder().redirect(Policy::none()).timeout(TIME_LIMIT);
+        let Ok(client) = builder.build() else {
             return false;
         };
         let response = client.get(place.clone()).send().await;
@@ -140,12 +143,9 @@ fn root_of(url: &str) -> Option<Url> {
     } else {
         "http"
     };
-    Url::parse(&format!(
-        "{scheme}://{}:{}/",
-        url.host_str()?,
-        url.port_or_known_default()?
-    ))
-    .ok()
+    let host = url.host_str()?;
+    let port = url.port_or_known_default()?;
+    Url::parse(&format!("{scheme}://{host}:{port}/")).ok()
 }
 
 fn reach_of(url: &Url) -> Reach {

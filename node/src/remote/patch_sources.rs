@@ -1,18 +1,18 @@
-//! Brings a patch home: from the node's own store, from another validator's with a pass, or from any allowed URL.
+//! Brings a patch home: from the node's own store, from another validator's with a pass, or from
+//! any allowed URL.
 
 use std::time::Duration;
 
 use futures::StreamExt;
 use reqwest::StatusCode;
 use scrutineer_chain::Keypair;
-use scrutineer_config::{Campaign, Hotkey, NodeFile, PatchHash, ServerSettings};
+use scrutineer_config::{Campaign, Hotkey, NodeFile, PatchHash};
 use scrutineer_evaluator::{FailedDownload, Heard, SealingKey, open_patch, try_download};
 use scrutineer_report::{Blame, Failure, Reason};
 
 use super::own_network::OwnNetwork;
-use crate::host::wallet;
-use crate::remote::signed;
-use crate::remote::store::{Store, UploadKey, is_damage};
+use super::signed;
+use super::store::{Store, UploadKey, is_damage};
 
 const PEERS_ASKED_AT_ONCE: usize = 4;
 const PEER_TIME_LIMIT: Duration = Duration::from_secs(30);
@@ -22,7 +22,7 @@ pub(crate) struct PatchSources {
     pub sealing_key: SealingKey,
     /// With the server's URL, which the node may be unable to reach from within.
     pub own_store: Option<(String, Store)>,
-    pub(super) network: OwnNetwork,
+    pub network: OwnNetwork,
 }
 
 /// Where a validator's server hands a stored patch to the campaign's other validators.
@@ -31,19 +31,20 @@ fn peers_path(campaign: &Campaign, miner: Hotkey, hash: PatchHash) -> String {
 }
 
 impl PatchSources {
-    pub fn of(file: &NodeFile, hotkey: Keypair) -> anyhow::Result<Self> {
-        let with_store = |server: &ServerSettings| {
-            Store::of_node(file).map(|store| (server.public_url(), store))
+    pub fn of(file: &NodeFile, hotkey: Keypair, sealing_key: SealingKey) -> anyhow::Result<Self> {
+        let own_store = match &file.server {
+            Some(server) => Some((server.public_url(), Store::of_node(file)?)),
+            None => None,
         };
-        let own_store = file.server.as_ref().map(with_store).transpose()?;
         Ok(Self {
             hotkey,
-            sealing_key: wallet::sealing_key(file)?,
+            sealing_key,
             own_store,
             network: OwnNetwork::of(file),
         })
     }
 
+    /// Takes the patch from the first of the campaign's other validators that hands it over.
     pub async fn ask_peers(
         &self,
         campaign: &Campaign,
@@ -82,8 +83,8 @@ impl PatchSources {
         miner: Hotkey,
         hash: PatchHash,
     ) -> Result<Vec<u8>, String> {
-        let answer =
-            tokio::time::timeout(PEER_TIME_LIMIT, signed::read_upload(&self.hotkey, &url)).await;
+        let request = signed::read_upload(&self.hotkey, &url);
+        let answer = tokio::time::timeout(PEER_TIME_LIMIT, request).await;
         let sealed = match answer {
             Ok(Ok((StatusCode::OK, sealed))) => sealed,
             Ok(Ok((status, _))) => return Err(format!("{peer} answers HTTP {status}")),
@@ -94,8 +95,8 @@ impl PatchSources {
         opened.map_err(|failure| format!("{peer} sends what is not that patch: {failure}"))
     }
 
-    /// A failure is `host_fault` where this node's operator can mend it, `patch_unavailable` where a validator does not
-    /// produce an upload, and otherwise the miner's.
+    /// A failure is `host_fault` where this node's operator can mend it, `patch_unavailable` where
+    /// a validator does not produce an upload, and otherwise the miner's.
     pub async fn fetch(
         &self,
         campaign: &Campaign,
@@ -107,6 +108,7 @@ impl PatchSources {
             Err(failure) if failure.reason != Reason::PatchTooLarge => failure,
             outcome => return outcome,
         };
+
         // A peer may have had it while the URL worked, or have been listed when it was sealed.
         if let Ok(patch) = self.ask_peers(campaign, miner, hash).await {
             return Ok(patch);
@@ -148,11 +150,12 @@ impl PatchSources {
         let stored = store.read(&path).await.map_err(store_failure)?;
         // An upload that was never made looks just like one that was lost.
         let bytes = stored.ok_or_else(|| unavailable("this node's store has no such upload"))?;
-        let failure =
-            match open_patch(bytes, (key.campaign, key.hotkey, hash), &self.sealing_key).await {
-                Err(failure) if failure.reason.blame() != Blame::Host => failure,
-                outcome => return outcome,
-            };
+
+        let opened = open_patch(bytes, (key.campaign, key.hotkey, hash), &self.sealing_key).await;
+        let failure = match opened {
+            Err(failure) if failure.reason.blame() != Blame::Host => failure,
+            outcome => return outcome,
+        };
 
         // Only a checksum shows that the miner sent these very bytes.
         if store.has_checksum(&path).await.map_err(store_failure)? {
@@ -164,33 +167,27 @@ impl PatchSources {
         )))
     }
 
-    /// A server that is down, flooded, closed to this node or short of the upload is no fault of the miner's.
+    /// A server that is down, flooded, closed to this node or short of the upload is no fault of
+    /// the miner's.
     async fn download_from_a_validator(
         &self,
         campaign: &Campaign,
         url: &str,
     ) -> Result<Vec<u8>, Failure> {
-        let (heard, why) = match signed::read_upload(&self.hotkey, url).await {
+        let failed = match signed::read_upload(&self.hotkey, url).await {
             Ok((StatusCode::OK, bytes)) => return Ok(bytes),
-            Ok((status, _)) => (
-                Heard::Answer(status),
-                format!("the validator that holds it answers HTTP {status}"),
-            ),
-            Err(error) => (
-                Heard::Nothing,
-                format!("cannot reach the validator that holds it: {error:#}"),
-            ),
+            Ok((status, _)) => FailedDownload {
+                failure: unavailable(format!("the validator that holds it answers HTTP {status}")),
+                heard: Heard::Answer(status),
+            },
+            Err(error) => FailedDownload {
+                failure: unavailable(format!(
+                    "cannot reach the validator that holds it: {error:#}"
+                )),
+                heard: Heard::Nothing,
+            },
         };
-        Err(self
-            .unless_the_network_is_down(
-                campaign,
-                url,
-                FailedDownload {
-                    failure: unavailable(why),
-                    heard,
-                },
-            )
-            .await)
+        Err(self.unless_the_network_is_down(campaign, url, failed).await)
     }
 
     /// With no pass, so that other servers do not learn which validator asks.
@@ -209,17 +206,15 @@ impl PatchSources {
         }
     }
 
+    /// The download's own failure, or the host's where its network may be the cause.
     async fn unless_the_network_is_down(
         &self,
         campaign: &Campaign,
         url: &str,
         failed: FailedDownload,
     ) -> Failure {
-        if self
-            .network
-            .is_known_to_work(campaign, url, failed.heard)
-            .await
-        {
+        let network = &self.network;
+        if network.is_known_to_work(campaign, url, failed.heard).await {
             return failed.failure;
         }
         let advice = "nothing else answers either, so check this node's network, proxy and DNS";
@@ -240,12 +235,12 @@ fn unavailable(why: impl std::fmt::Display) -> Failure {
     Failure::new(Reason::PatchUnavailable, why)
 }
 
+/// The upload that `url` names, if that is on `server` and is this miner's for this campaign.
 fn upload_at(server: &str, campaign: &Campaign, miner: Hotkey, url: &str) -> Option<UploadKey> {
-    let key = UploadKey::parse(
-        url.strip_prefix(server.trim_end_matches('/'))?
-            .strip_prefix('/')?,
-    )?;
-    Some(key).filter(|key| (key.campaign, key.hotkey) == (campaign.id, miner))
+    let path = url.strip_prefix(server.trim_end_matches('/'))?;
+    let key = UploadKey::parse(path.strip_prefix('/')?)?;
+    let is_theirs = key.campaign == campaign.id && key.hotkey == miner;
+    is_theirs.then_some(key)
 }
 
 /// Validators show their pass to these servers alone.
@@ -257,7 +252,8 @@ pub(crate) fn is_on_a_listed_server(campaign: &Campaign, miner: Hotkey, url: &st
         .any(|peer| upload_at(peer, campaign, miner, url).is_some())
 }
 
-/// A validator that is not listed, or has lost its key, must not blame miners for envelopes that it cannot open.
+/// A validator that is not listed, or has lost its key, must not blame miners for envelopes that it
+/// cannot open.
 pub(crate) fn check_listed_key(
     campaign: &Campaign,
     validator: Hotkey,

@@ -1,4 +1,7 @@
-//! The two requests that a hotkey signs for a node's server: leave to upload, and a pass to read one URL.
+//! The two requests that a hotkey signs for a node's server: leave to upload, and a pass to read
+//! one URL.
+
+use std::time::UNIX_EPOCH;
 
 use reqwest::StatusCode;
 use reqwest::header::{HeaderMap, HeaderName, HeaderValue};
@@ -8,9 +11,8 @@ use scrutineer_evaluator::UPLOAD_SIZE_LIMIT;
 use serde::{Deserialize, Serialize};
 use uuid::Uuid;
 
-use crate::host::clock::unix_ms;
-use crate::remote::http;
-use crate::remote::store::UploadKey;
+use super::http;
+use super::store::UploadKey;
 
 const LIFETIME_S: u64 = 300;
 const CLOCK_SKEW_S: u64 = 60;
@@ -36,29 +38,36 @@ pub(crate) fn network_name(genesis: BlockHash) -> &'static str {
 }
 
 pub(crate) fn unix_s() -> u64 {
-    unix_ms() / 1000
+    UNIX_EPOCH.elapsed().map_or(0, |elapsed| elapsed.as_secs())
 }
 
 pub(crate) fn fresh_expiry() -> u64 {
     unix_s() + LIFETIME_S
 }
 
-fn check(
+/// The signature must be of one of `messages`.
+fn check_signature(
     hotkey: Hotkey,
     messages: &[String],
     signature: &str,
     expires_at: u64,
 ) -> Result<(), SignatureFault> {
-    if !(1..=LIFETIME_S + CLOCK_SKEW_S).contains(&expires_at.saturating_sub(unix_s())) {
+    let seconds_left = expires_at.saturating_sub(unix_s());
+    if !(1..=LIFETIME_S + CLOCK_SKEW_S).contains(&seconds_left) {
         return Err(SignatureFault::Expiry);
     }
+
     let mut bytes = [0; 64];
     hex::decode_to_slice(signature.trim_start_matches("0x"), &mut bytes)
         .map_err(|_| SignatureFault::Wrong)?;
     let is_signed = messages
         .iter()
         .any(|message| scrutineer_chain::is_signed_by(hotkey.0, message.as_bytes(), bytes));
-    is_signed.then_some(()).ok_or(SignatureFault::Wrong)
+    if is_signed {
+        Ok(())
+    } else {
+        Err(SignatureFault::Wrong)
+    }
 }
 
 /// The reference system's, field for field.
@@ -80,11 +89,12 @@ pub(crate) struct UploadRequest {
 }
 
 impl UploadRequest {
+    /// What is signed: every other field, as JSON with sorted keys.
     fn message(&self) -> String {
         let mut fields = serde_json::json!(self);
-        fields
-            .as_object_mut()
-            .map(|fields| fields.remove("signature"));
+        if let Some(fields) = fields.as_object_mut() {
+            fields.remove("signature");
+        }
         fields.sort_all_objects();
         format!("pareton.patch-upload.v1\n{fields}")
     }
@@ -97,12 +107,8 @@ impl UploadRequest {
     }
 
     pub fn check(&self) -> Result<(), SignatureFault> {
-        check(
-            self.hotkey,
-            &[self.message()],
-            &self.signature,
-            self.expires_at,
-        )
+        let messages = [self.message()];
+        check_signature(self.hotkey, &messages, &self.signature, self.expires_at)
     }
 
     pub fn key(&self) -> UploadKey {
@@ -116,26 +122,49 @@ impl UploadRequest {
 
 /// It names the whole URL, so that one server cannot use it at another.
 fn pass_message(url: &str, expires_at: u64) -> String {
+    // Both ends must come to the same spelling.
     let url = url::Url::parse(url).map_or_else(|_| url.into(), String::from);
     format!("scrutineer.read.v1\n{url}\n{expires_at}")
 }
 
+/// The header with which a hotkey may read `url`.
 pub(crate) fn pass(hotkey: &Keypair, url: &str) -> HeaderMap {
     let expires_at = fresh_expiry();
-    let signature = hex::encode(hotkey.sign_message(pass_message(url, expires_at).as_bytes()));
-    let pass = HeaderValue::try_from(format!("{} {expires_at} {signature}", hotkey.hotkey()));
-    HeaderMap::from_iter(pass.map(|pass| (PASS_HEADER, pass)))
+    let message = pass_message(url, expires_at);
+    let signature = hex::encode(hotkey.sign_message(message.as_bytes()));
+    let pass = format!("{} {expires_at} {signature}", hotkey.hotkey());
+
+    let mut headers = HeaderMap::new();
+    if let Ok(value) = HeaderValue::try_from(pass) {
+        headers.insert(PASS_HEADER, value);
+    }
+    headers
 }
 
 pub(crate) async fn read_upload(
     hotkey: &Keypair,
     url: &str,
 ) -> anyhow::Result<(StatusCode, Vec<u8>)> {
-    http::send(
-        http::client()?.get(url).headers(pass(hotkey, url)),
-        UPLOAD_SIZE_LIMIT,
-    )
-    .await
+    let request = http::client()?.get(url).headers(pass(hotkey, url));
+    http::send(request, UPLOAD_SIZE_LIMIT).await
+}
+
+/// A pass as a request shows it, before it is checked.
+struct Pass<'a> {
+    hotkey: Hotkey,
+    expires_at: u64,
+    signature: &'a str,
+}
+
+impl<'a> Pass<'a> {
+    fn in_headers(headers: &'a HeaderMap) -> Option<Self> {
+        let mut parts = headers.get(PASS_HEADER)?.to_str().ok()?.split(' ');
+        Some(Self {
+            hotkey: parts.next()?.parse().ok()?,
+            expires_at: parts.next()?.parse().ok()?,
+            signature: parts.next()?,
+        })
+    }
 }
 
 /// Who has signed for one of `urls`.
@@ -143,17 +172,13 @@ pub(crate) fn holder_of_pass(
     headers: &HeaderMap,
     urls: &[String],
 ) -> Result<Hotkey, SignatureFault> {
-    let read = || {
-        let mut parts = headers.get(PASS_HEADER)?.to_str().ok()?.split(' ');
-        Some((
-            parts.next()?.parse().ok()?,
-            parts.next()?.parse().ok()?,
-            parts.next()?,
-        ))
-    };
-    let (hotkey, expires_at, signature) = read().ok_or(SignatureFault::NoPass)?;
-    let messages = Vec::from_iter(urls.iter().map(|url| pass_message(url, expires_at)));
-    check(hotkey, &messages, signature, expires_at).map(|()| hotkey)
+    let pass = Pass::in_headers(headers).ok_or(SignatureFault::NoPass)?;
+    let messages: Vec<String> = urls
+        .iter()
+        .map(|url| pass_message(url, pass.expires_at))
+        .collect();
+    check_signature(pass.hotkey, &messages, pass.signature, pass.expires_at)?;
+    Ok(pass.hotkey)
 }
 
 #[cfg(test)]

@@ -1,4 +1,5 @@
-//! Reads a validator's evidence from a folder, a server or its own ledger, and holds it against the chain.
+//! Reads a validator's evidence from a folder, a server or its own ledger, and holds it against
+//! the chain.
 
 mod on_chain;
 mod reader;

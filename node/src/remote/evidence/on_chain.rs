@@ -1,70 +1,66 @@
 //! Holds evidence against the chain, with the very rules of intake.
 
+use std::ops::Range;
+
 use futures::TryStreamExt;
-use scrutineer_chain::{Block, ChainError, Commitment, CommitmentEvent, Transfer};
+use scrutineer_chain::{Block, ChainError, Commitment, CommitmentEvent, HotkeySwap, Transfer};
 use scrutineer_config::{BlockNumber, Campaign, CampaignId, Hotkey, SubmissionId};
 use scrutineer_protocol::admission::admit_after;
-use scrutineer_protocol::evidence::{Committed, Entry, Fault, Identity, Intake, Log, require};
+use scrutineer_protocol::evidence::{Committed, Entry, Fault, Intake, Log, RoundRecord, require};
 use scrutineer_protocol::submission::Binding;
 use scrutineer_report::{Failure, Reason};
 use serde::Serialize;
 
 use crate::remote::chain::Blocks;
 
-/// For an intake, returns the commitment as the chain has it, with its URL. The entry must not be applied yet.
+/// For an intake, returns the commitment as the chain has it, with its URL. The entry must not be
+/// applied yet.
 pub(super) async fn check(
     chain: &dyn Blocks,
     log: &Log,
     entry: &Entry,
 ) -> Result<Option<Commitment>, Fault> {
     match entry {
-        Entry::Intake(intake) => check_intake(chain, log, intake).await,
-        Entry::Swap(swap) => {
-            await_block(chain, swap.block).await?;
-            let block = read_block(chain, swap.block).await?;
-            require(
-                block.hotkey_swaps.contains(swap),
-                "the chain has no such swap",
-            )
-            .map(|()| None)
-        }
-        Entry::Round(record) => {
-            await_block(chain, record.seed_block).await?;
-            let hash = hex::encode(
-                chain
-                    .block_hash(record.seed_block)
-                    .await
-                    .map_err(Fault::chain)?,
-            );
-            require(
-                hash == record.seed_block_hash,
-                "its seed is not the hash of its seed block",
-            )
-            .map(|()| None)
-        }
-        _ => Ok(None),
+        Entry::Intake(intake) => return check_intake(chain, log, intake).await,
+        Entry::Swap(swap) => check_swap(chain, swap).await?,
+        Entry::Round(record) => check_seed(chain, record).await?,
+        _ => {}
     }
+    Ok(None)
 }
 
-/// Evidence that names a block far ahead must not make the client leave a healthy endpoint for lagging.
+async fn check_swap(chain: &dyn Blocks, swap: &HotkeySwap) -> Result<(), Fault> {
+    await_block(chain, swap.block).await?;
+    let block = read_block(chain, swap.block).await?;
+
+    let is_on_chain = block.hotkey_swaps.contains(swap);
+    require(is_on_chain, "the chain has no such swap")
+}
+
+async fn check_seed(chain: &dyn Blocks, record: &RoundRecord) -> Result<(), Fault> {
+    let block = record.seed_block;
+    await_block(chain, block).await?;
+    let hash = chain.block_hash(block).await.map_err(Fault::chain)?;
+
+    let is_same = hex::encode(hash) == record.seed_block_hash;
+    require(is_same, "its seed is not the hash of its seed block")
+}
+
+/// Evidence that names a block far ahead must not make the client leave a healthy endpoint for
+/// lagging.
 async fn await_block(chain: &dyn Blocks, number: BlockNumber) -> Result<(), Fault> {
-    let is_final = chain.next_head(number).await.map_err(Fault::chain)? >= number;
-    if is_final {
-        Ok(())
-    } else {
-        Err(Fault::Unavailable(format!(
-            "it names block {number}, which is not final yet"
-        )))
+    let head = chain.next_head(number).await.map_err(Fault::chain)?;
+    if head < number {
+        let why = format!("it names block {number}, which is not final yet");
+        return Err(Fault::Unavailable(why));
     }
+    Ok(())
 }
 
 async fn read_block(chain: &dyn Blocks, number: BlockNumber) -> Result<Block, Fault> {
-    Ok(chain
-        .blocks(number..=number)
-        .try_next()
-        .await
-        .map_err(Fault::chain)?
-        .ok_or_else(|| Fault::chain(ChainError::Pruned(number)))?)
+    let mut blocks = chain.blocks(number..=number);
+    let block = blocks.try_next().await.map_err(Fault::chain)?;
+    block.ok_or_else(|| Fault::chain(ChainError::Pruned(number)))
 }
 
 async fn check_intake(
@@ -72,25 +68,23 @@ async fn check_intake(
     log: &Log,
     intake: &Intake,
 ) -> Result<Option<Commitment>, Fault> {
-    let Identity {
-        submission: id,
-        hotkey,
-        commitment: stated,
-        payment,
-    } = intake.identity;
+    let stated = &intake.identity;
+    let id = stated.submission;
     let campaign = &log.summary.campaign(intake.campaign)?.terms;
+
     await_block(chain, id.block).await?;
     let block = read_block(chain, id.block).await?;
     let event = block
         .commitments
         .iter()
-        .find(|event| (event.event, event.hotkey) == (id.event, hotkey));
-    let event = event.ok_or_else(|| Fault::wrong("the chain has no such commitment"))?;
+        .find(|event| event.event == id.event && event.hotkey == stated.hotkey)
+        .ok_or_else(|| Fault::wrong("the chain has no such commitment"))?;
+
     let commitment = Commitment::decode(&event.payload).ok();
-    let is_same = commitment.as_ref().map(Committed::from) == stated;
+    let is_same = commitment.as_ref().map(Committed::from) == stated.commitment;
     let is_of_the_campaign = commitment
-        .iter()
-        .all(|commitment| commitment.campaign_id == campaign.id);
+        .as_ref()
+        .is_none_or(|commitment| commitment.campaign_id == campaign.id);
     require(
         is_same && is_of_the_campaign,
         "its commitment is not the one on chain",
@@ -98,69 +92,77 @@ async fn check_intake(
     let Some(commitment) = commitment else {
         return Ok(None);
     };
-    match (
-        judge_intake(chain, log, campaign, (&block, event), &commitment).await?,
-        &intake.refusal,
-    ) {
-        (Err(failure), None) => Err(Fault::wrong(format!(
-            "it is accepted, and the chain says {}",
-            failure.reason
-        ))),
-        (Ok(_), Some(refusal)) => Err(Fault::wrong(format!(
-            "it is refused as {}, and is good",
-            refusal.reason
-        ))),
-        (Ok(paid), None) if paid.map(|it| (it.position.block, it.event)) != payment => {
-            Err(Fault::wrong("it binds another transfer than the rules do"))
+
+    let admission = judge_intake(chain, log, campaign, &block, event, &commitment).await?;
+    check_same_verdict(intake, admission)?;
+    Ok(Some(commitment))
+}
+
+/// The rules' verdict on a commitment: the transfer that pays for it, if one is due, or a refusal.
+type Admission = Result<Option<Transfer>, Failure>;
+
+fn check_same_verdict(intake: &Intake, admission: Admission) -> Result<(), Fault> {
+    match (admission, &intake.refusal) {
+        (Ok(transfer), None) => {
+            let payment = transfer.map(|transfer| (transfer.position.block, transfer.event));
+            let is_same = payment == intake.identity.payment;
+            require(is_same, "it binds another transfer than the rules do")
         }
-        _ => Ok(Some(commitment)),
+        (Ok(_), Some(refusal)) => {
+            let why = format!("it is refused as {}, and is good", refusal.reason);
+            Err(Fault::wrong(why))
+        }
+        (Err(failure), None) => {
+            let why = format!("it is accepted, and the chain says {}", failure.reason);
+            Err(Fault::wrong(why))
+        }
+        (Err(_), Some(_)) => Ok(()),
     }
 }
 
+/// Judges the commitment of `event`, which is in `block`, as the log's signer should have.
 async fn judge_intake(
     chain: &dyn Blocks,
     log: &Log,
     campaign: &Campaign,
-    (block, event): (&Block, &CommitmentEvent),
+    block: &Block,
+    event: &CommitmentEvent,
     commitment: &Commitment,
-) -> Result<Result<Option<Transfer>, Failure>, Fault> {
+) -> Result<Admission, Fault> {
     let swaps = log.swaps.before(SubmissionId {
         block: block.number,
         event: event.event,
     });
-    // The payment's block is read only if all else is good, so a miner cannot send us to any block it likes.
-    let cited = match (
-        admit_after(&swaps, campaign, event, commitment, &[]),
-        commitment.payment,
-    ) {
+
+    // The payment's block is read only if all else is good, so a miner cannot send us to any block
+    // it likes.
+    let without_transfers = admit_after(&swaps, campaign, event, commitment, &[]);
+    let cited = match (without_transfers, commitment.payment) {
         (Err(failure), Some(cited)) if failure.reason == Reason::PaymentNotFound => cited.block,
-        (outcome, _) => return Ok(outcome),
+        (admission, _) => return Ok(admission),
     };
-    let transfers = match log.kept_transfers(cited)? {
-        _ if cited == block.number => block.transfers.clone(),
-        kept if kept.is_empty() => read_block(chain, cited).await?.transfers,
-        kept => kept,
+
+    let kept = log.kept_transfers(cited)?;
+    let in_cited_block = if cited == block.number {
+        block.transfers.clone()
+    } else if kept.is_empty() {
+        read_block(chain, cited).await?.transfers
+    } else {
+        kept
     };
+
     let binding = Binding {
         campaign: campaign.id,
         hotkey: event.hotkey,
         patch_hash: commitment.patch_hash,
     };
-    let mut with_usage = Vec::new();
-    for transfer in transfers {
+    let mut transfers = Vec::new();
+    for transfer in in_cited_block {
         let payment = (cited, transfer.event);
-        with_usage.push((
-            transfer,
-            swaps.usage(payment, log.binding(payment)?, binding),
-        ));
+        let usage = swaps.usage(payment, log.binding(payment)?, binding);
+        transfers.push((transfer, usage));
     }
-    Ok(admit_after(
-        &swaps,
-        campaign,
-        event,
-        commitment,
-        &with_usage,
-    ))
+    Ok(admit_after(&swaps, campaign, event, commitment, &transfers))
 }
 
 /// A commitment that the evidence passes over in silence.
@@ -173,84 +175,111 @@ pub(crate) struct Ignored {
     pub paid: bool,
 }
 
-/// Walks the blocks from `first` on that the log's head says are complete. A swap that it lacks is a fault.
+/// The blocks of which a log's head says that it holds all of one campaign's commitments.
+struct Promise<'a> {
+    campaign: &'a Campaign,
+    blocks: Range<BlockNumber>,
+}
+
+/// Walks the blocks from `first` on that the log's head says are complete. A swap that it lacks is
+/// a fault.
 pub(crate) async fn ignored(
     chain: &dyn Blocks,
     log: &Log,
     first: BlockNumber,
 ) -> Result<Vec<Ignored>, Fault> {
-    let complete = log
-        .summary
-        .head
-        .iter()
-        .flat_map(|head| &head.complete_until);
-    let spans =
-        complete.filter_map(|(id, until)| Some((&log.summary.campaigns.get(id)?.terms, *until)));
-    let spans = Vec::from_iter(
-        spans.map(|(campaign, until)| (campaign, campaign.opens_at_block.max(first)..until)),
-    );
-    let bounds = spans
-        .iter()
-        .map(|(_, span)| span)
-        .filter(|span| !span.is_empty());
-    let Some((first, end)) = bounds
-        .clone()
-        .map(|span| span.start)
-        .min()
-        .zip(bounds.map(|span| span.end).max())
-    else {
+    let promises = promises(log, first);
+    let start = promises.iter().map(|promise| promise.blocks.start).min();
+    let end = promises.iter().map(|promise| promise.blocks.end).max();
+    let (Some(start), Some(end)) = (start, end) else {
         return Ok(Vec::new());
     };
-    let (last, mut ignored) = (BlockNumber(end.0 - 1), Vec::new());
+    let last = BlockNumber(end.0 - 1);
     await_block(chain, last).await?;
-    let mut blocks = chain.blocks(first..=last);
+
+    let mut ignored = Vec::new();
+    let mut blocks = chain.blocks(start..=last);
     while let Some(block) = blocks.try_next().await.map_err(Fault::chain)? {
         check_has_swaps(log, &block)?;
-        for event in &block.commitments {
-            let submission = SubmissionId {
-                block: block.number,
-                event: event.event,
-            };
-            let Ok(commitment) = Commitment::decode(&event.payload) else {
-                continue;
-            };
-            let named = spans
-                .iter()
-                .find(|(it, span)| it.id == commitment.campaign_id && span.contains(&block.number));
-            if let (Some((campaign, _)), false) = (named, log.accounts_for(submission)?) {
-                let paid = judge_intake(chain, log, campaign, (&block, event), &commitment)
-                    .await?
-                    .is_ok();
-                ignored.push(Ignored {
-                    submission,
-                    campaign: campaign.id,
-                    hotkey: event.hotkey,
-                    paid,
-                });
-            }
-        }
+        ignored.extend(ignored_in(chain, log, &promises, &block).await?);
     }
     Ok(ignored)
 }
 
+/// Each is cut to begin no earlier than `first`, and none is empty.
+fn promises(log: &Log, first: BlockNumber) -> Vec<Promise<'_>> {
+    let Some(head) = &log.summary.head else {
+        return Vec::new();
+    };
+
+    let mut promises = Vec::new();
+    for (id, until) in &head.complete_until {
+        let Some(known) = log.summary.campaigns.get(id) else {
+            continue;
+        };
+        let campaign = &known.terms;
+        let blocks = campaign.opens_at_block.max(first)..*until;
+        if !blocks.is_empty() {
+            promises.push(Promise { campaign, blocks });
+        }
+    }
+    promises
+}
+
+async fn ignored_in(
+    chain: &dyn Blocks,
+    log: &Log,
+    promises: &[Promise<'_>],
+    block: &Block,
+) -> Result<Vec<Ignored>, Fault> {
+    let mut ignored = Vec::new();
+    for event in &block.commitments {
+        let Ok(commitment) = Commitment::decode(&event.payload) else {
+            continue;
+        };
+        let promise = promises.iter().find(|promise| {
+            promise.campaign.id == commitment.campaign_id && promise.blocks.contains(&block.number)
+        });
+        let Some(campaign) = promise.map(|promise| promise.campaign) else {
+            continue;
+        };
+        let submission = SubmissionId {
+            block: block.number,
+            event: event.event,
+        };
+        if log.accounts_for(submission)? {
+            continue;
+        }
+
+        let admission = judge_intake(chain, log, campaign, block, event, &commitment).await?;
+        ignored.push(Ignored {
+            submission,
+            campaign: campaign.id,
+            hotkey: event.hotkey,
+            paid: admission.is_ok(),
+        });
+    }
+    Ok(ignored)
+}
+
+/// The log must hold the block's swaps, if its signer noted swaps by then and has read the block.
 fn check_has_swaps(log: &Log, block: &Block) -> Result<(), Fault> {
-    let is_noted = log
+    let noted_swaps = log
         .has_every_swap_from
         .is_some_and(|first| first <= block.number);
-    let is_read = log
-        .summary
-        .head
-        .as_ref()
-        .is_some_and(|head| block.number < head.next_block);
-    match block
-        .hotkey_swaps
-        .iter()
-        .find(|swap| !log.swaps.contains(swap))
-    {
-        Some(swap) if is_noted && is_read => Err(Fault::wrong(format!(
-            "it leaves out the swap of {} in block {}",
-            swap.old, swap.block
-        ))),
-        _ => Ok(()),
+    let head = log.summary.head.as_ref();
+    let has_read_the_block = head.is_some_and(|head| block.number < head.next_block);
+    if !noted_swaps || !has_read_the_block {
+        return Ok(());
     }
+
+    for swap in &block.hotkey_swaps {
+        if !log.swaps.contains(swap) {
+            return Err(Fault::wrong(format!(
+                "it leaves out the swap of {} in block {}",
+                swap.old, swap.block
+            )));
+        }
+    }
+    Ok(())
 }

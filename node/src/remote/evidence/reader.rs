@@ -6,6 +6,7 @@ use scrutineer_protocol::evidence::{Bundle, Entry, Fault, FileName, Head, Log, o
 use super::{Source, on_chain};
 use crate::remote::chain::Blocks;
 
+/// A bundle that has been read into a log.
 pub(crate) struct Read {
     pub bundle: Bundle,
     pub digest: Digest,
@@ -13,26 +14,28 @@ pub(crate) struct Read {
 }
 
 async fn fetch(source: &dyn Source, name: FileName) -> Result<Vec<u8>, Fault> {
-    let unavailable =
-        |error| Fault::Unavailable(printable(&format!("cannot read {name}: {error:#}"), 300));
-    let found = source
-        .read(&name.to_string(), name.size_limit())
-        .await
-        .map_err(unavailable)?;
-    found.ok_or_else(|| Fault::Incomplete(name.to_string()))
+    let path = name.to_string();
+    match source.read(&path, name.size_limit()).await {
+        Ok(Some(file)) => Ok(file),
+        Ok(None) => Err(Fault::Incomplete(path)),
+        Err(error) => {
+            let why = format!("cannot read {name}: {error:#}");
+            Err(Fault::Unavailable(printable(&why, 300)))
+        }
+    }
 }
 
-/// With no `signer`, anyone's will do.
+/// Returns the head with its signer. With no `signer`, anyone's will do.
 pub(crate) async fn read_head(
     source: &dyn Source,
     signer: Option<Hotkey>,
 ) -> Result<(Hotkey, Head), Fault> {
-    let opened = open(&fetch(source, FileName::Head).await?, signer)
-        .map_err(|fault| fault.within(FileName::Head))?;
+    let file = fetch(source, FileName::Head).await?;
+    let opened = open(&file, signer).map_err(|fault| fault.within(FileName::Head))?;
     Ok((opened.signer, opened.body))
 }
 
-/// After an error, part of the bundle may have been applied.
+/// Reads the log's next bundle. After an error, part of the bundle may have been applied.
 pub(crate) async fn read_next(
     log: &mut Log,
     source: &dyn Source,

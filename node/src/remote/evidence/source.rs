@@ -1,15 +1,14 @@
 //! Where evidence is read from. Nothing that a source says is believed.
 
 use std::io::{ErrorKind, Read};
-use std::path::PathBuf;
+use std::path::{Path, PathBuf};
 use std::time::Duration;
 
-use anyhow::Context;
 use async_trait::async_trait;
 use object_store::GetResult;
 use reqwest::{Client, StatusCode};
 use scrutineer_config::{EvidenceSettings, Hotkey};
-use scrutineer_ledger::Ledger;
+use scrutineer_ledger::Reader;
 use scrutineer_protocol::evidence::{FileName, mirrored_path};
 
 use crate::remote::http;
@@ -28,16 +27,13 @@ pub trait Source: Send + Sync {
 
 /// `place` is a URL or a folder.
 pub(crate) fn open_source(place: &str) -> anyhow::Result<Box<dyn Source>> {
-    let Some(url) = url::Url::parse(place.trim())
-        .ok()
-        .filter(|url| url.scheme().starts_with("http"))
-    else {
-        anyhow::ensure!(
-            std::fs::metadata(place).is_ok_and(|it| it.is_dir()),
-            "{place} is neither a folder nor a URL"
-        );
+    let url = url::Url::parse(place.trim()).ok();
+    let Some(url) = url.filter(|url| url.scheme().starts_with("http")) else {
+        let is_a_folder = Path::new(place).is_dir();
+        anyhow::ensure!(is_a_folder, "{place} is neither a folder nor a URL");
         return Ok(Box::new(Folder(place.into())));
     };
+
     let client = http::builder()
         .timeout(LONGEST_READ)
         .read_timeout(LONGEST_SILENCE)
@@ -55,6 +51,7 @@ impl Source for Folder {
             Err(error) if error.kind() == ErrorKind::NotFound => return Ok(None),
             found => anyhow::ensure!(found?.is_file(), "it is not a plain file"),
         }
+
         let mut bytes = Vec::new();
         std::fs::File::open(path)?
             .take(limit as u64 + 1)
@@ -72,14 +69,12 @@ struct Web {
 #[async_trait]
 impl Source for Web {
     async fn read(&self, name: &str, limit: usize) -> anyhow::Result<Option<Vec<u8>>> {
-        let (mut url, folder) = (
-            self.url.clone(),
-            self.url
-                .path()
-                .trim_end_matches("head.json")
-                .trim_end_matches('/'),
-        );
+        // The URL may be that of the folder, or of the head in it.
+        let path = self.url.path();
+        let folder = path.trim_end_matches("head.json").trim_end_matches('/');
+        let mut url = self.url.clone();
         url.set_path(&format!("{folder}/{name}"));
+
         for _ in 0..TRIES_WHEN_LIMITED {
             match http::send(self.client.get(url.clone()), limit).await? {
                 (StatusCode::OK, bytes) => return Ok(Some(bytes)),
@@ -94,9 +89,10 @@ impl Source for Web {
     }
 }
 
-/// What a node has signed itself, with this hotkey: in its ledger, or in its mirror once the ledger has shed it.
+/// What a node has signed itself, with this hotkey: in its ledger, or in its mirror once the
+/// ledger has shed it.
 pub(crate) struct Own<'a> {
-    pub ledger: &'a Ledger,
+    pub ledger: &'a Reader,
     pub signer: Hotkey,
     pub settings: &'a EvidenceSettings,
 }
@@ -112,25 +108,30 @@ impl Own<'_> {
         Ok(Some(shed.bytes().await?.into()))
     }
 
+    /// From the mirror. `None` unless it is a bundle that the ledger has shed.
     pub async fn shed(&self, name: FileName) -> anyhow::Result<Option<GetResult>> {
-        if !matches!(name, FileName::Bundle(number) if (1..=self.ledger.bundles_shed(self.signer)?).contains(&number))
-        {
+        let FileName::Bundle(number) = name else {
+            return Ok(None);
+        };
+        let shed_bundles = 1..=self.ledger.bundles_shed(self.signer)?;
+        if !shed_bundles.contains(&number) {
             return Ok(None);
         }
-        let mirror = Store::for_evidence(self.settings)?;
-        let mirror = mirror.with_context(|| {
-            format!("{name} is only in the mirror, and the node file names none")
-        })?;
-        let found = mirror.open(&mirrored_path(self.signer, name)).await?;
-        found
-            .with_context(|| format!("{name} has left the ledger, and the mirror lacks it"))
-            .map(Some)
+
+        let Some(mirror) = Store::for_evidence(self.settings)? else {
+            anyhow::bail!("{name} is only in the mirror, and the node file names none");
+        };
+        let Some(file) = mirror.open(&mirrored_path(self.signer, name)).await? else {
+            anyhow::bail!("{name} has left the ledger, and the mirror lacks it");
+        };
+        Ok(Some(file))
     }
 }
 
 #[async_trait]
 impl Source for Own<'_> {
     async fn read(&self, name: &str, _: usize) -> anyhow::Result<Option<Vec<u8>>> {
-        self.file(name.parse().map_err(anyhow::Error::msg)?).await
+        let name: FileName = name.parse().map_err(anyhow::Error::msg)?;
+        self.file(name).await
     }
 }

@@ -1,4 +1,5 @@
-//! Finds the list in force for someone who has seen none, by judging earlier lists as validators did at the time.
+//! Finds the list in force for someone who has seen none, by judging earlier lists as validators
+//! did at the time.
 
 use std::time::Duration;
 
@@ -14,6 +15,13 @@ const MOST_EARLIER_LISTS: usize = 32;
 const MOST_EARLIER_BYTES: usize = 64 << 20;
 const LONGEST_WALK: Duration = Duration::from_secs(120);
 
+struct EarlierLists {
+    /// The latest first.
+    editions: Vec<Edition>,
+    /// Why the walk back broke off, if it did.
+    gap: Option<String>,
+}
+
 impl ListReader<'_> {
     /// `pointer` and `block` are those of the newest list.
     pub async fn history(
@@ -22,7 +30,7 @@ impl ListReader<'_> {
         block: BlockNumber,
     ) -> Result<History, ListError> {
         let newest = self.edition(pointer, block).await?;
-        let (mut editions, gap) = self.earlier_than(&newest).await;
+        let EarlierLists { mut editions, gap } = self.earlier_than(&newest).await;
         editions.insert(0, newest);
 
         let mut history = judge_history(editions)?;
@@ -30,34 +38,36 @@ impl ListReader<'_> {
         Ok(history)
     }
 
-    /// The latest first, and why the walk broke off, if it did. A lost file must not stop newcomers for ever.
-    async fn earlier_than(&mut self, newest: &Edition) -> (Vec<Edition>, Option<String>) {
+    async fn earlier_than(&mut self, newest: &Edition) -> EarlierLists {
         let deadline = Instant::now() + LONGEST_WALK;
         let mut editions: Vec<Edition> = Vec::new();
+        let mut gap = None;
         let mut bytes = 0;
 
         while editions.len() < MOST_EARLIER_LISTS && bytes < MOST_EARLIER_BYTES {
             let later = editions.last().unwrap_or(newest);
             let Some(link) = &later.previous else { break };
-            let fetched = timeout_at(deadline, self.predecessor(later, link)).await;
-            match fetched
-                .unwrap_or_else(|_| Err(ListError::Unavailable("its server is too slow".into())))
-            {
+            let fetched = match timeout_at(deadline, self.predecessor(later, link)).await {
+                Ok(fetched) => fetched,
+                Err(_) => Err(ListError::Unavailable("its server is too slow".into())),
+            };
+            match fetched {
                 Ok(edition) => {
                     bytes += edition.manifests.iter().map(String::len).sum::<usize>();
                     editions.push(edition);
                 }
+                // A lost file must not stop newcomers for ever.
                 Err(error) => {
-                    let gap = format!(
+                    gap = Some(format!(
                         "the list of block {} cannot be checked against the one before it, \
                          so it may have rewritten the past: {error}",
                         later.block
-                    );
-                    return (editions, Some(gap));
+                    ));
+                    break;
                 }
             }
         }
-        (editions, None)
+        EarlierLists { editions, gap }
     }
 
     async fn predecessor(&mut self, later: &Edition, link: &Link) -> Result<Edition, ListError> {
@@ -76,14 +86,11 @@ impl ListReader<'_> {
         let has_moved = beside.url != link.url;
         match self.edition(beside, link.block).await {
             Err(ListError::Unavailable(_)) if has_moved => {
-                self.edition(
-                    ListPointer {
-                        hash: link.hash,
-                        url: link.url.clone(),
-                    },
-                    link.block,
-                )
-                .await
+                let as_linked = ListPointer {
+                    hash: link.hash,
+                    url: link.url.clone(),
+                };
+                self.edition(as_linked, link.block).await
             }
             outcome => outcome,
         }

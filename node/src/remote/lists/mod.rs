@@ -2,7 +2,7 @@
 
 mod history;
 
-use std::collections::HashMap;
+use std::collections::{BTreeSet, HashMap};
 use std::path::Path;
 
 use scrutineer_chain::ListPointer;
@@ -13,6 +13,7 @@ use crate::remote::http;
 use crate::remote::store::{Store, published_path};
 
 const FILE_LIMIT: usize = 1 << 20;
+const LONGEST_ERROR: usize = 1000;
 
 /// The list in force, given the newest. If that rewrites the past, it is an earlier one, with a
 /// warning in the log.
@@ -33,19 +34,19 @@ pub(crate) async fn fetch_list_in_force(
 pub(crate) struct ListReader<'a> {
     client: reqwest::Client,
     /// A publisher's server is down while its node is stopped, so its own store is asked first.
-    own: Option<&'a Store>,
+    own_store: Option<&'a Store>,
     netuid: u16,
-    /// One list has most of the manifests of the next.
+    /// Those fetched so far. One list has most of the manifests of the next.
     files: HashMap<Digest, Vec<u8>>,
 }
 
 impl<'a> ListReader<'a> {
-    pub fn new(own: Option<&'a Store>, netuid: u16) -> Result<Self, ListError> {
+    pub fn new(own_store: Option<&'a Store>, netuid: u16) -> Result<Self, ListError> {
         let client =
             http::client().map_err(|error| ListError::Unavailable(format!("{error:#}")))?;
         Ok(Self {
             client,
-            own,
+            own_store,
             netuid,
             files: HashMap::new(),
         })
@@ -71,24 +72,7 @@ impl<'a> ListReader<'a> {
             edition.manifests.push(text);
         }
 
-        for (index, (campaign, entry)) in edition
-            .campaigns(Path::new(""))?
-            .iter()
-            .zip(&list.campaigns)
-            .enumerate()
-        {
-            if (campaign.id, campaign.manifest_hash()) != (entry.id, entry.manifest_hash) {
-                return Err(invalid(format!(
-                    "the manifest of campaign {} does not match its listed hash",
-                    entry.id
-                )));
-            } else if list.campaigns[..index]
-                .iter()
-                .any(|earlier| earlier.id == entry.id)
-            {
-                return Err(invalid(format!("it has campaign {} twice", entry.id)));
-            }
-        }
+        check_manifests(&edition, &list.campaigns)?;
         Ok(edition)
     }
 
@@ -101,20 +85,19 @@ impl<'a> ListReader<'a> {
         let bytes = self.file(&pointer.url, pointer.hash).await?;
         let list: List = serde_json::from_slice(&bytes)
             .map_err(|error| invalid(format!("it is no list: {error}")))?;
+
         if list.format != FORMAT {
-            Err(ListError::Unavailable(format!(
-                "it has format {}; upgrade scrutineer",
-                list.format
-            )))
-        } else if list.netuid != self.netuid {
-            Err(invalid(format!("it is for subnet {}", list.netuid)))
-        } else if list.campaigns.len() > MOST_CAMPAIGNS {
-            Err(invalid(format!(
-                "it has more than {MOST_CAMPAIGNS} campaigns"
-            )))
-        } else {
-            Ok(list)
+            let why = format!("it has format {}; upgrade scrutineer", list.format);
+            return Err(ListError::Unavailable(why));
         }
+        if list.netuid != self.netuid {
+            return Err(invalid(format!("it is for subnet {}", list.netuid)));
+        }
+        if list.campaigns.len() > MOST_CAMPAIGNS {
+            let why = format!("it has more than {MOST_CAMPAIGNS} campaigns");
+            return Err(invalid(why));
+        }
+        Ok(list)
     }
 
     async fn file(&mut self, url: &str, hash: Digest) -> Result<Vec<u8>, ListError> {
@@ -127,25 +110,43 @@ impl<'a> ListReader<'a> {
     }
 
     async fn download(&self, url: &str, hash: Digest) -> Result<Vec<u8>, ListError> {
-        if let Some(store) = self.own
+        if let Some(store) = self.own_store
             && let Ok(Some(bytes)) = store.read(&published_path(hash)).await
             && Digest::of(&bytes) == hash
         {
             return Ok(bytes);
         }
+
         let why = match http::send(self.client.get(url), FILE_LIMIT).await {
             Ok((_, bytes)) if Digest::of(&bytes) == hash => return Ok(bytes),
             Ok((status, _)) if status.is_success() => "does not match its hash".into(),
             Ok((status, _)) => format!("answers HTTP {status}"),
             Err(error) => format!("cannot be fetched: {error:#}"),
         };
-        Err(ListError::Unavailable(printable(
-            &format!("{} {why}", redacted(url)),
-            1000,
-        )))
+        let why = format!("{} {why}", redacted(url));
+        Err(ListError::Unavailable(printable(&why, LONGEST_ERROR)))
     }
 }
 
+/// Each manifest must be the one that its entry names, and no campaign may be listed twice.
+fn check_manifests(edition: &Edition, entries: &[Entry]) -> Result<(), ListError> {
+    let campaigns = edition.campaigns(Path::new(""))?;
+
+    let mut listed = BTreeSet::new();
+    for (campaign, entry) in campaigns.iter().zip(entries) {
+        let id = entry.id;
+        if campaign.id != id || campaign.manifest_hash() != entry.manifest_hash {
+            let why = format!("the manifest of campaign {id} does not match its listed hash");
+            return Err(invalid(why));
+        }
+        if listed.contains(&id) {
+            return Err(invalid(format!("it has campaign {id} twice")));
+        }
+        listed.insert(id);
+    }
+    Ok(())
+}
+
 fn invalid(why: String) -> ListError {
-    ListError::Invalid(printable(&why, 1000))
+    ListError::Invalid(printable(&why, LONGEST_ERROR))
 }

@@ -1,5 +1,6 @@
-//! Finds damage to the files that the node keeps for others. A published file is named by its hash, and an upload is
-//! not, so each gets a small second file with its hash. That one also shows when the first is gone.
+//! Finds damage to the files that the node keeps for others. A published file is named by its hash.
+//! An upload is not, so each file also gets a small second file with its hash. That one also shows
+//! when the first is gone.
 
 use futures::TryStreamExt;
 use object_store::Error;
@@ -19,7 +20,7 @@ pub(crate) fn is_damage(error: &Error) -> bool {
     matches!(error, Error::Generic { source, .. } if source.is::<Damaged>())
 }
 
-/// Jobs and evidence are checked by their readers.
+/// Whether the store itself checks the file. Jobs and evidence are checked by their readers.
 pub(super) fn is_checked(path: &str) -> bool {
     [UPLOADS, PUBLISHED].iter().any(|folder| {
         path.strip_prefix(*folder)
@@ -39,8 +40,8 @@ impl Store {
 
     pub(super) async fn keep_checksum(&self, path: &str, digest: Digest) -> Result<(), Error> {
         if is_checked(path) {
-            self.replace(&checksum_path(path), durable::with_checksum(&digest.0))
-                .await?;
+            let file = durable::with_checksum(&digest.0);
+            self.replace(&checksum_path(path), file).await?;
         }
         Ok(())
     }
@@ -58,14 +59,13 @@ impl Store {
             return Ok(None);
         }
         if let Some(name) = path.strip_prefix(PUBLISHED) {
-            return Ok(format!("sha256:{}", name.trim_start_matches('/'))
-                .parse()
-                .ok());
+            let hex = name.trim_start_matches('/');
+            return Ok(format!("sha256:{hex}").parse().ok());
         }
-        let checksum = self.read_unchecked(&checksum_path(path)).await?;
-        Ok(checksum
-            .and_then(|file| durable::without_checksum(&file))
-            .map(Digest))
+        let Some(file) = self.read_unchecked(&checksum_path(path)).await? else {
+            return Ok(None);
+        };
+        Ok(durable::without_checksum(&file).map(Digest))
     }
 
     pub(super) async fn check(&self, path: &str, bytes: &[u8]) -> Result<(), Error> {
@@ -103,9 +103,9 @@ impl Store {
                 .trim_start_matches(CHECKSUMS)
                 .trim_start_matches('/');
             // Retention may have removed both since they were listed.
-            if self.open_unchecked(path).await?.is_none()
-                && self.open_unchecked(&checksum).await?.is_some()
-            {
+            let is_lost = self.open_unchecked(path).await?.is_none()
+                && self.open_unchecked(&checksum).await?.is_some();
+            if is_lost {
                 problems.push(format!(
                     "the store has lost {path}; put it back from a backup, or delete {checksum}"
                 ));
@@ -117,9 +117,11 @@ impl Store {
     /// Others depend on these files, and may never tell the operator that one fails.
     pub async fn log_damage_to_published_files(self) {
         match self.damage_in(PUBLISHED).await {
-            Ok(problems) => problems
-                .iter()
-                .for_each(|problem| tracing::error!("{problem}")),
+            Ok(problems) => {
+                for problem in problems {
+                    tracing::error!("{problem}");
+                }
+            }
             Err(error) => tracing::warn!("cannot check the published files: {error}"),
         }
     }

@@ -2,6 +2,7 @@
 
 mod checksums;
 
+use std::env;
 use std::os::unix::fs::DirBuilderExt;
 use std::path::{Path, PathBuf};
 use std::sync::Arc;
@@ -26,12 +27,14 @@ pub(crate) const UPLOADS: &str = "stage0/private/campaigns";
 pub(crate) const PUBLISHED: &str = "campaigns";
 /// Anyone can ask for a published file, so a request must not cost the hash of a large one.
 const LARGEST_CHECKED_IN_PASSING: u64 = 8 << 20;
-const KEY_VARIABLES: [&str; 3] = [
-    "AWS_ACCESS_KEY_ID",
-    "AWS_SECRET_ACCESS_KEY",
-    "AWS_SESSION_TOKEN",
-];
+const KEY_ID_VARIABLE: &str = "AWS_ACCESS_KEY_ID";
+const SECRET_VARIABLE: &str = "AWS_SECRET_ACCESS_KEY";
+const TOKEN_VARIABLE: &str = "AWS_SESSION_TOKEN";
 
+const PRIVATE_MODE: u32 = 0o700;
+const PUBLIC_MODE: u32 = 0o755;
+
+/// Names one upload in a store.
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
 pub(crate) struct UploadKey {
     pub campaign: CampaignId,
@@ -40,7 +43,7 @@ pub(crate) struct UploadKey {
 }
 
 impl UploadKey {
-    /// Only a key's one spelling is read.
+    /// Only the very text that [`Self::path`] gives is read, so that no upload has two names.
     pub fn parse(text: &str) -> Option<Self> {
         let parts: Vec<_> = text
             .strip_prefix(UPLOADS)?
@@ -55,7 +58,7 @@ impl UploadKey {
             hotkey: hotkey.parse().ok()?,
             upload: upload.parse().ok()?,
         };
-        Some(key).filter(|key| key.path() == text)
+        (key.path() == text).then_some(key)
     }
 
     pub fn folder(&self) -> String {
@@ -89,64 +92,60 @@ pub(crate) struct Store(Arc<dyn ObjectStore>);
 impl Store {
     pub fn of_node(file: &NodeFile) -> anyhow::Result<Self> {
         let Some(s3) = &file.uploads.s3 else {
-            return Self::in_folder(&uploads_folder(file), 0o700);
+            return Self::in_folder(&uploads_folder(file), PRIVATE_MODE);
         };
         Self::on_s3(s3, "uploads.s3")
     }
 
-    /// The node's store, if it has one that opens. It makes no folder, which the node's user might not own.
+    /// The node's store, if it has one that opens. It makes no folder, which the node's user might
+    /// not own.
     pub fn existing(file: &NodeFile) -> Option<Self> {
         let exists =
             file.server.is_some() && (file.uploads.s3.is_some() || uploads_folder(file).is_dir());
-        exists.then(|| Self::of_node(file).ok())?
+        if !exists {
+            return None;
+        }
+        Self::of_node(file).ok()
     }
 
+    /// The mirror, if the settings name one.
     pub fn for_evidence(settings: &EvidenceSettings) -> anyhow::Result<Option<Self>> {
-        let on_s3 = || {
-            settings
-                .mirror_s3
-                .as_ref()
-                .map(|s3| Self::on_s3(s3, "evidence.mirror_s3"))
-        };
-        settings
-            .mirror_folder
-            .as_ref()
-            .map(|folder| Self::in_folder(folder, 0o755))
-            .or_else(on_s3)
-            .transpose()
+        match (&settings.mirror_folder, &settings.mirror_s3) {
+            (Some(folder), _) => Self::in_folder(folder, PUBLIC_MODE).map(Some),
+            (None, Some(s3)) => Self::on_s3(s3, "evidence.mirror_s3").map(Some),
+            (None, None) => Ok(None),
+        }
     }
 
     /// `key` names the settings in an error.
     pub fn for_jobs(settings: &JobStore, key: &str) -> anyhow::Result<Self> {
         match (&settings.folder, &settings.s3) {
-            (Some(folder), _) => Self::in_folder(folder, 0o700),
-            (None, s3) => Self::on_s3(
-                s3.as_ref().context("it names no store")?,
-                &format!("{key}.s3"),
-            ),
+            (Some(folder), _) => Self::in_folder(folder, PRIVATE_MODE),
+            (None, Some(s3)) => Self::on_s3(s3, &format!("{key}.s3")),
+            (None, None) => anyhow::bail!("it names no store"),
         }
     }
 
+    /// The folder is made with `mode` if it is not there.
     pub fn in_folder(folder: &Path, mode: u32) -> anyhow::Result<Self> {
-        let made = std::fs::DirBuilder::new()
+        std::fs::DirBuilder::new()
             .recursive(true)
             .mode(mode)
-            .create(folder);
-        made.with_context(|| format!("cannot make {}", folder.display()))?;
-        Ok(Self(Arc::new(
-            LocalFileSystem::new_with_prefix(folder)?
-                .with_fsync(true)
-                .with_automatic_cleanup(true),
-        )))
+            .create(folder)
+            .with_context(|| format!("cannot make {}", folder.display()))?;
+
+        let files = LocalFileSystem::new_with_prefix(folder)?
+            .with_fsync(true)
+            .with_automatic_cleanup(true);
+        Ok(Self(Arc::new(files)))
     }
 
     /// The keys must be given: without them, the library would ask a cloud's metadata address.
     fn on_s3(settings: &S3Settings, key: &str) -> anyhow::Result<Self> {
-        let [Ok(id), Ok(secret), token] = KEY_VARIABLES.map(std::env::var) else {
+        let (Ok(key_id), Ok(secret)) = (env::var(KEY_ID_VARIABLE), env::var(SECRET_VARIABLE))
+        else {
             anyhow::bail!(
-                "`{key}` needs {} and {} in the environment",
-                KEY_VARIABLES[0],
-                KEY_VARIABLES[1]
+                "`{key}` needs {KEY_ID_VARIABLE} and {SECRET_VARIABLE} in the environment"
             );
         };
         let retry = RetryConfig {
@@ -158,37 +157,45 @@ impl Store {
         let http = ClientOptions::new()
             .with_timeout_disabled()
             .with_read_timeout(Duration::from_secs(60));
-        let s3 = AmazonS3Builder::new()
+
+        let mut s3 = AmazonS3Builder::new()
             .with_client_options(http)
             .with_bucket_name(&settings.bucket)
-            .with_region(&settings.region);
-        let s3 = s3
-            .with_access_key_id(id)
+            .with_region(&settings.region)
+            .with_access_key_id(key_id)
             .with_secret_access_key(secret)
             .with_retry(retry);
-        let s3 = token.into_iter().fold(s3, AmazonS3Builder::with_token);
-        let s3 = settings
-            .endpoint
-            .iter()
-            .fold(s3, |s3, url| s3.with_endpoint(url).with_allow_http(true));
+        if let Ok(token) = env::var(TOKEN_VARIABLE) {
+            s3 = s3.with_token(token);
+        }
+        if let Some(url) = &settings.endpoint {
+            s3 = s3.with_endpoint(url).with_allow_http(true);
+        }
         Ok(Self(Arc::new(s3.build()?)))
     }
 
-    /// False if something lies there already. A damaged file is mended by the very bytes that it should hold.
+    /// False if something lies there already. A damaged file is mended by the very bytes that it
+    /// should hold.
     pub async fn put_new(&self, path: &str, bytes: Vec<u8>) -> Result<bool, Error> {
         let digest = Digest::of(&bytes);
         let payload = PutPayload::from(bytes);
-        match self
+        let location = object_store::path::Path::from(path);
+
+        let only_if_new = PutMode::Create.into();
+        let created = self
             .0
-            .put_opts(&path.into(), payload.clone(), PutMode::Create.into())
-            .await
-        {
-            Err(Error::AlreadyExists { .. }) if self.is_mended_by(path, digest).await? => {
-                self.0.put(&path.into(), payload).await?
+            .put_opts(&location, payload.clone(), only_if_new)
+            .await;
+        match created {
+            Ok(_) => {}
+            Err(Error::AlreadyExists { .. }) => {
+                if !self.is_mended_by(path, digest).await? {
+                    return Ok(false);
+                }
+                self.0.put(&location, payload).await?;
             }
-            Err(Error::AlreadyExists { .. }) => return Ok(false),
-            outcome => outcome?,
-        };
+            Err(error) => return Err(error),
+        }
         self.keep_checksum(path, digest).await?;
         Ok(true)
     }
@@ -197,7 +204,8 @@ impl Store {
         self.0.put(&path.into(), bytes.into()).await.map(drop)
     }
 
-    /// A damaged upload or published file is an error, but for a large pool, whose readers check its hash themselves.
+    /// A damaged upload or published file is an error, but for a large pool, whose readers check
+    /// its hash themselves.
     pub async fn open(&self, path: &str) -> Result<Option<GetResult>, Error> {
         let Some(object) = self.open_unchecked(path).await? else {
             return Ok(None);
@@ -206,6 +214,7 @@ impl Store {
             return Ok(Some(object));
         }
         self.check(path, &object.bytes().await?).await?;
+        // The check has used up the stream.
         self.open_unchecked(path).await
     }
 
