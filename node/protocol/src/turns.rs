@@ -1,0 +1,132 @@
+//! Rounds may run side by side, but they end in the order in which they opened, so that the lead
+//! goes as if they had run one by one.
+
+use scrutineer_config::{Campaign, SubmissionId};
+use scrutineer_report::{Blame, Reason};
+use scrutineer_weights::{Contender, Decision, Next, Outcome, overtaken};
+
+use crate::round::{Phase, Round};
+use crate::standing::Standing;
+use crate::submission::Submission;
+use crate::swaps::Swaps;
+
+/// Later winners stop waiting for a submission after this many failures in its own starts,
+const MOST_OWN_FAILURES: usize = 3;
+/// or after this many in any start, since a patch can also spoil the baseline's that follows it.
+const MOST_FAILURES: usize = 10;
+
+/// Whether the oldest of a campaign's running rounds can end now.
+pub fn is_due_to_end(oldest: &Round) -> bool {
+    oldest.phase == Phase::AwaitingItsTurn
+}
+
+/// Ends a round whose turn has come. `standing` is as the earlier rounds have left it.
+///
+/// The round has no say over the lead if it ran against another leader than the present one, or if
+/// it `wins_out_of_turn`: a submission that [`is_ahead_of`] its winner still [`keeps_its_turn`].
+pub fn end(
+    mut round: Round,
+    campaign: &Campaign,
+    standing: &Standing,
+    swaps: &Swaps,
+    wins_out_of_turn: bool,
+) -> Round {
+    let defender = standing.defender(campaign, swaps, round.seed_block);
+    let has_an_old_leader = round.entrants.leader != defender;
+
+    if is_finished(&round) && (has_an_old_leader || wins_out_of_turn) {
+        let speed_to_beat = standing.speed_to_beat(campaign, swaps, round.seed_block);
+        round.judgement = overtaken(round.judgement, &round.entrants, speed_to_beat);
+        round.phase = Phase::Overtaken { speed_to_beat };
+    } else {
+        round.phase = Phase::Ended;
+    }
+    round
+}
+
+/// Whether all its starts have run, and it is not void.
+pub fn is_finished(round: &Round) -> bool {
+    round.judgement.next == Next::Done
+}
+
+/// Of the challengers that won in a finished round, the one that committed last.
+pub fn newest_winner(round: &Round) -> Option<SubmissionId> {
+    if !is_finished(round) {
+        return None;
+    }
+    let confirmations = round.judgement.confirmations.iter();
+    confirmations
+        .filter(|confirmation| confirmation.decision == Decision::Confirmed)
+        .map(|win| win.challenger)
+        .max()
+}
+
+/// Whether `other`, which has no final verdict yet, committed before the round's `winner` and was
+/// sent back by an earlier round. The winner could then be a copy of it.
+pub fn is_ahead_of(other: &Submission, winner: SubmissionId, round: &Round) -> bool {
+    let first_round = other.ordinals().next();
+    let was_in_an_earlier_round = first_round.is_some_and(|first| first < round.ordinal);
+    let is_in_this_round = round.entrant_ids().any(|id| id == other.id);
+
+    other.campaign == round.campaign
+        && other.id < winner
+        && was_in_an_earlier_round
+        && !is_in_this_round
+}
+
+/// Whether later winners must still wait for the submission. `tries` are its rounds, oldest first,
+/// and `is_round_finished` tells that of the campaign's round with any ordinal.
+///
+/// A void round counts against it only if the host has finished another since its last try. So an
+/// outage costs nothing however long it lasts, and a patch that voids all its own rounds stalls
+/// nobody for long.
+pub fn keeps_its_turn<E>(
+    id: SubmissionId,
+    tries: &[Round],
+    is_round_finished: impl Fn(u64) -> Result<bool, E>,
+) -> Result<bool, E> {
+    let mut own_failures = 0;
+    let mut failures = 0;
+    let mut last_try: Option<u64> = None;
+
+    for round in tries {
+        if let Some(reason) = fault_in_a_finished_round(round, id) {
+            own_failures += usize::from(reason.blame() != Blame::Host);
+            failures += 1;
+        } else if is_void_by_a_fault(round)
+            && let Some(last_try) = last_try
+            && is_any_finished(last_try + 1..round.ordinal, &is_round_finished)?
+        {
+            let failed_start = round.steps.last().map(|step| step.contender);
+            own_failures += usize::from(failed_start == Some(Contender::Entry(id)));
+            failures += 1;
+        }
+        last_try = Some(round.ordinal);
+    }
+    Ok(own_failures < MOST_OWN_FAILURES && failures < MOST_FAILURES)
+}
+
+fn fault_in_a_finished_round(round: &Round, id: SubmissionId) -> Option<Reason> {
+    let Outcome::Requeued(failure) = round.judgement.outcomes.get(&id)? else {
+        return None;
+    };
+    (is_finished(round) && failure.reason != Reason::Deferred).then_some(failure.reason)
+}
+
+fn is_void_by_a_fault(round: &Round) -> bool {
+    round
+        .void_reason()
+        .is_some_and(|reason| reason != Reason::Interrupted)
+}
+
+fn is_any_finished<E>(
+    ordinals: std::ops::Range<u64>,
+    is_round_finished: impl Fn(u64) -> Result<bool, E>,
+) -> Result<bool, E> {
+    for ordinal in ordinals {
+        if is_round_finished(ordinal)? {
+            return Ok(true);
+        }
+    }
+    Ok(false)
+}
