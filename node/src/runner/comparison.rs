@@ -7,12 +7,14 @@ use scrutineer_config::{Campaign, Digest, SubmissionId};
 use scrutineer_evaluator::Slot;
 use scrutineer_protocol::jobs;
 use scrutineer_protocol::round::Provenance;
-use scrutineer_report::{Blame, Failure, Report};
+use scrutineer_report::{Blame, Failure, Measurements, Report};
 use scrutineer_weights::{Contender, Entrants, Step};
 use serde::{Deserialize, Serialize};
+use tracing::{Instrument, Span};
 
-use crate::runner::Evaluate;
+use super::evaluate::Evaluate;
 
+/// All that a host needs, besides the manifest, to run the starts of a round or an audit.
 #[derive(Clone, Serialize, Deserialize)]
 pub(crate) struct Comparison {
     /// Its starts' logs are named after it.
@@ -24,15 +26,10 @@ pub(crate) struct Comparison {
     pub patches: BTreeMap<SubmissionId, Patch>,
 }
 
+/// A patch's bytes. In a fleet's job they are written in Base64.
 #[derive(Clone, Serialize, Deserialize)]
 #[serde(into = "String", try_from = "String")]
 pub(crate) struct Patch(pub Vec<u8>);
-
-impl From<Vec<u8>> for Patch {
-    fn from(bytes: Vec<u8>) -> Self {
-        Self(bytes)
-    }
-}
 
 impl From<Patch> for String {
     fn from(patch: Patch) -> Self {
@@ -48,75 +45,112 @@ impl TryFrom<String> for Patch {
     }
 }
 
-/// After such a failure the slot is given up, and the starts so far are compared with no later one.
-pub(crate) fn is_the_hosts(step: &Step, failure: &Failure) -> bool {
-    failure.reason.blame() == Blame::Host || step.contender == Contender::Baseline
-}
-
-pub(crate) struct Stage<'a> {
+/// Runs a comparison's starts, one at a time, in one slot of this host.
+pub(crate) struct SlotRunner<'a> {
     pub evaluator: &'a dyn Evaluate,
     pub slot: &'a Slot,
     pub campaign: &'a Campaign,
     pub comparison: &'a Comparison,
 }
 
-impl Stage<'_> {
-    /// `reports` are those before this start.
-    pub async fn run(
+impl SlotRunner<'_> {
+    /// This slot's hardware, with no image started yet.
+    pub async fn fresh_provenance(&self) -> Provenance {
+        Provenance {
+            hardware: Some(self.evaluator.machine(self.slot).await),
+            images: Vec::new(),
+        }
+    }
+
+    /// `earlier` are the reports before this start. Its image is noted in `provenance`.
+    pub async fn start(
         &self,
         step: &Step,
-        reports: &[Report],
+        earlier: &[Report],
         provenance: &mut Provenance,
     ) -> Report {
-        let (
-            Comparison {
-                name,
-                title,
-                seed,
-                patches,
-                ..
-            },
-            number,
-        ) = (self.comparison, reports.len() + 1);
-        let (who, patch) = match step.contender {
-            Contender::Baseline => ("the baseline".into(), None),
-            Contender::Entry(id) => {
-                let patch = patches
-                    .get(&id)
-                    .ok_or_else(|| Failure::host(format!("there is no patch for {id}")))?;
-                (format!("submission {id}"), Some(&patch.0[..]))
-            }
+        let span = match step.contender {
+            Contender::Baseline => Span::none(),
+            Contender::Entry(id) => tracing::info_span!("submission", submission = %id),
         };
-        tracing::info!("{title}, start {number}: {}", jobs::describe(step, &who));
-        // Normally the image is there. If the host has lost it, this makes it again from the stored patch.
+        self.build_and_run(step, earlier, provenance)
+            .instrument(span)
+            .await
+    }
+
+    async fn build_and_run(
+        &self,
+        step: &Step,
+        earlier: &[Report],
+        provenance: &mut Provenance,
+    ) -> Report {
+        let comparison = self.comparison;
+        let patch = self.patch_of(step.contender)?;
+        let who = describe(step.contender);
+        let start = earlier.len() + 1;
+        let description = jobs::describe(step, &who);
+        tracing::info!(start, "{}, start {start}: {description}", comparison.title);
+
+        // Normally the image is there. If the host has lost it, this makes it again from the patch.
         let image = self.evaluator.build(self.campaign, patch).await?.id;
         provenance.note_image((step.contender, image.clone()));
-        let job = jobs::job(jobs::name(name, number), image, *seed, step, reports);
+
+        let name = jobs::name(&comparison.name, start);
+        let job = jobs::job(name, image, comparison.seed, step, earlier);
         let report = self
             .evaluator
             .run_in(self.slot, self.campaign, &job, patch)
             .await;
-        match &report {
-            Ok(measured) if !measured.batches.is_empty() => {
-                let seconds = measured
-                    .batches
-                    .iter()
-                    .map(|batch| batch.micros as f64)
-                    .sum::<f64>()
-                    / 1e6;
-                tracing::info!("{who} took {seconds:.2} s");
-            }
-            Ok(_) => {}
-            Err(failure) => tracing::info!("{who} failed: {failure}"),
-        }
-        // A verdict goes to its miner, and a patch can put any prompt into an error.
+        log_the_result(&who, &report);
+
         let saw_secrets = patch.is_some() && step.is_held_out();
-        report.map_err(|failure| match failure.reason {
-            reason if saw_secrets && reason.blame() != Blame::Host => Failure::new(
-                reason,
-                "it was on held-out prompts, so only the validator's operator may see its words",
-            ),
-            _ => failure,
-        })
+        if saw_secrets {
+            report.map_err(without_the_engines_words)
+        } else {
+            report
+        }
     }
+
+    /// `None` for the baseline.
+    fn patch_of(&self, contender: Contender) -> Result<Option<&[u8]>, Failure> {
+        let Contender::Entry(id) = contender else {
+            return Ok(None);
+        };
+        match self.comparison.patches.get(&id) {
+            Some(patch) => Ok(Some(patch.0.as_slice())),
+            None => Err(Failure::host(format!("there is no patch for {id}"))),
+        }
+    }
+}
+
+fn describe(contender: Contender) -> String {
+    match contender {
+        Contender::Baseline => "the baseline".into(),
+        Contender::Entry(id) => format!("submission {id}"),
+    }
+}
+
+fn log_the_result(who: &str, report: &Report) {
+    match report {
+        // A start that only verifies outputs is not timed.
+        Ok(measured) if measured.batches.is_empty() => {}
+        Ok(measured) => tracing::info!("{who} took {:.2} s", seconds_of(measured)),
+        Err(failure) => tracing::info!(reason = %failure.reason, "{who} failed: {failure}"),
+    }
+}
+
+fn seconds_of(measured: &Measurements) -> f64 {
+    let micros = measured.batches.iter().map(|batch| batch.micros as f64);
+    micros.sum::<f64>() / 1e6
+}
+
+/// A verdict goes to its miner, and a patch can put any held-out prompt into an error.
+fn without_the_engines_words(failure: Failure) -> Failure {
+    if failure.reason.blame() == Blame::Host {
+        return failure;
+    }
+    Failure::new(
+        failure.reason,
+        "it was on held-out prompts, so only the validator's operator may see its words",
+    )
 }

@@ -34,20 +34,13 @@ pub trait Evaluate: Send + Sync {
 #[async_trait]
 impl Evaluate for Evaluator {
     async fn machine(&self, slot: &Slot) -> Machine {
-        let processors = tokio::fs::read_to_string("/proc/cpuinfo")
+        let cpuinfo = tokio::fs::read_to_string("/proc/cpuinfo")
             .await
             .unwrap_or_default();
-        let values = |key| {
-            processors
-                .lines()
-                .filter_map(move |line| line.strip_prefix(key)?.split_once(':'))
-        };
+        let cpu = values_of(&cpuinfo, "model name").next().unwrap_or_default();
         Machine {
-            cpu: values("model name")
-                .next()
-                .map_or("", |(_, name)| name.trim())
-                .into(),
-            cores: values("processor").count(),
+            cpu: cpu.into(),
+            cores: values_of(&cpuinfo, "processor").count(),
             gpus: slot.gpu_names().into(),
         }
     }
@@ -101,4 +94,12 @@ impl Evaluate for Evaluator {
     fn unload(&self, campaign: CampaignId) {
         self.unload(campaign);
     }
+}
+
+/// From each line of the form `key : value`. There is one for each core.
+fn values_of<'a>(cpuinfo: &'a str, key: &'a str) -> impl Iterator<Item = &'a str> {
+    cpuinfo.lines().filter_map(move |line| {
+        let (_, value) = line.strip_prefix(key)?.split_once(':')?;
+        Some(value.trim())
+    })
 }

@@ -5,8 +5,8 @@ use std::path::{Path, PathBuf};
 use scrutineer_evaluator::{Evaluator, Settings};
 use scrutineer_ledger::Ledger;
 
-use crate::host::files::node_file;
 use crate::host::errors::CommandError;
+use crate::host::files::{cache_dir, node_file};
 use crate::host::signals::interruption;
 
 /// Those of a node file or, with none, of a folder called `name` in the user's cache.
@@ -14,12 +14,14 @@ pub(crate) fn settings(config: Option<&Path>, name: &str) -> Result<Settings, Co
     if let Some(file) = node_file(config)? {
         return Ok((&file).into());
     }
-    let cache = crate::host::files::cache_dir()?;
+
+    let cache = cache_dir()?;
     let mut settings = Settings::new(cache.join(name), cache.join("assets"));
-    std::env::var("HF_ENDPOINT")
-        .into_iter()
-        .filter(|hub| !hub.is_empty())
-        .for_each(|hub| settings.models.hub = hub);
+    if let Ok(hub) = std::env::var("HF_ENDPOINT")
+        && !hub.is_empty()
+    {
+        settings.models.hub = hub;
+    }
     Ok(settings)
 }
 
@@ -31,30 +33,37 @@ pub(crate) async fn with_evaluator<T>(
     with_settings(settings(config, "prepare")?, work).await
 }
 
+/// Refuses a data folder that a node is using. Also returns the folder of the logs.
 pub(crate) async fn with_settings<T>(
     settings: Settings,
     work: impl AsyncFnOnce(&Evaluator) -> anyhow::Result<T>,
 ) -> Result<(T, PathBuf), CommandError> {
-    // A running node's engine would be taken for a leftover, and removed.
+    // The ledger is opened for its lock: a running node's engine would be taken for a leftover, and
+    // removed.
     std::fs::create_dir_all(&settings.data_dir)?;
-    let (_lock, logs) = (
-        Ledger::open(&settings.data_dir)?,
-        settings.data_dir.join("logs"),
-    );
-    Ok((tidily(settings, work).await?, logs))
+    let _lock = Ledger::open(&settings.data_dir)?;
+
+    let logs = settings.data_dir.join("logs");
+    let result = tidily(settings, work).await?;
+    Ok((result, logs))
 }
 
-/// Nothing else may be using the settings' data folder.
+/// Removes the evaluator's containers after `work`, even if that fails or is interrupted. Nothing
+/// else may be using the settings' data folder.
 pub(crate) async fn tidily<T>(
     settings: Settings,
     work: impl AsyncFnOnce(&Evaluator) -> anyhow::Result<T>,
 ) -> anyhow::Result<T> {
-    let (evaluator, interrupted) = (Evaluator::new(settings), interruption()?);
+    let evaluator = Evaluator::new(settings);
+    let interrupted = interruption()?;
     let outcome = tokio::select! {
         outcome = work(&evaluator) => outcome,
         () = interrupted => Err(anyhow::anyhow!("it was interrupted")),
     };
+
+    // If both fail, the work's error is the one to tell.
     let tidied = evaluator.remove_containers().await;
     let result = outcome?;
-    Ok(tidied.map(|()| result)?)
+    tidied?;
+    Ok(result)
 }

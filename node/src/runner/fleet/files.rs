@@ -1,11 +1,12 @@
-//! What the node and a worker pass through the store. Each job has a folder, named by its file's hash.
+//! What the node and a worker pass through the store. Each job has a folder, named by its file's
+//! hash.
 
 use std::path::Path;
 
 use anyhow::Context;
 use scrutineer_config::{Campaign, Digest, PoolSource};
 use scrutineer_protocol::round::Provenance;
-use scrutineer_report::Report;
+use scrutineer_report::{Report, RequestSample};
 use scrutineer_weights::Step;
 use serde::{Deserialize, Serialize};
 use serde_json::Value;
@@ -15,13 +16,14 @@ use crate::runner::comparison::Comparison;
 
 pub(super) const FORMAT: u32 = 1;
 pub(super) const JOB: &str = "job.json";
-/// Whoever makes it has the job, so that no job runs twice.
-pub(super) const CLAIM: &str = "claim";
+/// The worker that makes it has reserved the job, so that no job runs twice.
+pub(super) const RESERVATION: &str = "claim";
 /// The worker has its GPUs, the model and the baseline.
 pub(super) const READY: &str = "ready";
 /// Why the worker gave up.
 pub(super) const ERROR: &str = "error.txt";
-/// Beside the jobs' folders: the files that manifests name by a path on the node, each under its hash.
+/// Beside the jobs' folders: the files that manifests name by a path on the node, each under its
+/// hash.
 pub(super) const FILES: &str = "files";
 const SIZE_LIMIT: u64 = 1 << 30;
 
@@ -38,6 +40,7 @@ pub(super) struct Job {
     pub reports: Vec<Report>,
 }
 
+/// A worker's report of one start.
 #[derive(Serialize, Deserialize)]
 #[serde(deny_unknown_fields)]
 pub(super) struct Answer {
@@ -61,18 +64,9 @@ impl Answer {
             answer.start == start && answer.step == *step,
             "it answers another start"
         );
-        for request in answer
-            .report
-            .iter()
-            .flat_map(|measured| measured.requests())
-        {
-            let counted: u64 = request
-                .arrivals
-                .iter()
-                .map(|arrival| u64::from(arrival.tokens))
-                .sum();
+        if let Ok(measured) = &answer.report {
             anyhow::ensure!(
-                counted <= request.sequence.output.len() as u64,
+                measured.requests().all(arrivals_fit_the_output),
                 "more tokens arrive than an output has"
             );
         }
@@ -80,25 +74,45 @@ impl Answer {
     }
 }
 
-/// Each one's location and hash.
-pub(super) fn named_by_path(campaign: &Campaign) -> Vec<(&str, Digest)> {
-    let (workload, inherited) = (
-        &campaign.workload,
-        campaign.engine.inherits.iter().flat_map(|it| &it.patches),
-    );
-    let pools = workload
-        .held_out
-        .iter()
-        .map(|it| (&it.pool, it.pool_hash))
-        .chain([(&workload.pool, workload.pool_hash)]);
-    let files = pools
-        .chain(inherited.map(|it| (&it.file, it.hash)))
-        .map(|(location, hash)| (location.as_str(), hash));
-    files
-        .filter(|(location, _)| matches!(PoolSource::of(location), Some(PoolSource::Path(_))))
-        .collect()
+fn arrivals_fit_the_output(request: &RequestSample) -> bool {
+    let arrivals = request.arrivals.iter();
+    let arrived: u64 = arrivals.map(|arrival| u64::from(arrival.tokens)).sum();
+    arrived <= request.sequence.output.len() as u64
 }
 
+/// A file that a manifest names: a pool of prompts, or an inherited patch.
+pub(super) struct NamedFile<'a> {
+    pub location: &'a str,
+    pub hash: Digest,
+}
+
+/// The files that lie on the node's own disk, so that a worker can get them only from the store.
+pub(super) fn named_by_path(campaign: &Campaign) -> Vec<NamedFile<'_>> {
+    let workload = &campaign.workload;
+    let mut files = Vec::new();
+
+    if let Some(held_out) = &workload.held_out {
+        files.push(NamedFile {
+            location: &held_out.pool,
+            hash: held_out.pool_hash,
+        });
+    }
+    files.push(NamedFile {
+        location: &workload.pool,
+        hash: workload.pool_hash,
+    });
+    if let Some(inheritance) = &campaign.engine.inherits {
+        files.extend(inheritance.patches.iter().map(|patch| NamedFile {
+            location: &patch.file,
+            hash: patch.hash,
+        }));
+    }
+
+    files.retain(|file| matches!(PoolSource::of(file.location), Some(PoolSource::Path(_))));
+    files
+}
+
+/// A folder in the store.
 #[derive(Clone)]
 pub(super) struct Folder {
     pub store: Store,

@@ -1,105 +1,92 @@
-//! A worker's side of one job: it runs the round's starts, and writes each report as it comes. It has no key.
+//! A worker's side of one job: it runs the round's starts, and writes each report as it comes. It
+//! has no key.
 
+use std::ops::ControlFlow;
 use std::path::Path;
 
 use anyhow::Context;
 use scrutineer_config::{Campaign, Digest, PatchHash, durable};
 use scrutineer_evaluator::{Evaluator, Settings};
-use scrutineer_protocol::jobs;
 use scrutineer_protocol::round::Provenance;
-use scrutineer_report::Reason;
-use scrutineer_weights::{Judgement, Next, judge};
+use scrutineer_protocol::{jobs, round_progress};
+use scrutineer_report::{Reason, Report};
+use scrutineer_weights::{Judgement, Step};
 
 use super::files::{
-    Answer, CLAIM, ERROR, FILES, FORMAT, Folder, JOB, Job, READY, name_of, named_by_path,
+    Answer, ERROR, FILES, FORMAT, Folder, JOB, Job, READY, RESERVATION, name_of, named_by_path,
 };
 use crate::remote::store::Store;
-use crate::runner::Evaluate;
-use crate::runner::comparison::{Stage, is_the_hosts};
+use crate::runner::comparison::SlotRunner;
+use crate::runner::round_loop::{Venue, run_round};
 
+/// A job that Nomad has placed on this host, read from the store and checked.
 pub(crate) struct Assignment {
     pub id: Digest,
     job: Job,
     campaign: Campaign,
+    /// The job's own.
     folder: Folder,
-    files: Folder,
+    /// The files that all of the node's jobs share.
+    shared_files: Folder,
 }
 
 impl Assignment {
-    /// The outer error is the store's, and the inner one the job's.
+    /// `path` is of the form jobs/NODE/HASH/job.json. The outer error is the store's, and the inner
+    /// one the job's.
     pub async fn read(
         store: Store,
         path: &str,
         cache_dir: &Path,
     ) -> anyhow::Result<anyhow::Result<Self>> {
-        let (folder, name) = path.rsplit_once('/').unwrap_or(("", path));
-        let (above, own) = folder.rsplit_once('/').unwrap_or(("", folder));
-        let files = Folder {
-            store: store.clone(),
-            path: above.into(),
-        }
-        .inner(FILES);
+        let (folder_path, file_name) = split_last(path);
         let folder = Folder {
             store,
-            path: folder.into(),
+            path: folder_path.into(),
         };
-        let bytes = folder.read(name).await?;
-        let parsed = || {
-            let bytes = bytes.with_context(|| format!("the store has no {path}"))?;
-            let id = Digest::of(&bytes);
-            // The path comes through Nomad, so whoever can write to the store cannot change the job.
-            anyhow::ensure!(
-                name == JOB && own == id.hex(),
-                "a job with its hash lies at {}/{JOB}, so it has been changed",
-                id.hex()
-            );
-            let job: Job =
-                serde_json::from_slice(&bytes).context("it is not a job of this release")?;
-            anyhow::ensure!(
-                job.format == FORMAT,
-                "it has format {}; give the node and its workers one release",
-                job.format
-            );
-            let is_plain = job
-                .comparison
-                .name
-                .chars()
-                .all(|letter| letter.is_ascii_alphanumeric() || letter == '-');
-            anyhow::ensure!(
-                is_plain,
-                "its name may hold only letters, digits and hyphens"
-            );
-            let beside_its_files = cache_dir.join(FILES).join("manifest");
-            let campaign = Campaign::parse_published(
-                &job.manifest.to_string(),
-                &beside_its_files.to_string_lossy(),
-                cache_dir,
-            )?;
-            anyhow::ensure!(
-                campaign.manifest_hash() == job.manifest_hash,
-                "this release reads its manifest otherwise"
-            );
-            Ok(Self {
-                id,
-                job,
-                campaign,
-                folder,
-                files,
-            })
+        let Some(bytes) = folder.read(file_name).await? else {
+            return Ok(Err(anyhow::anyhow!("the store has no {path}")));
         };
-        Ok(parsed())
+        Ok(Self::parse(&bytes, folder, file_name, cache_dir))
     }
 
-    /// False if another worker has had it.
+    fn parse(
+        bytes: &[u8],
+        folder: Folder,
+        file_name: &str,
+        cache_dir: &Path,
+    ) -> anyhow::Result<Self> {
+        let (nodes_path, folder_name) = split_last(&folder.path);
+
+        // The path comes through Nomad, so whoever can write to the store cannot change the job.
+        let id = Digest::of(bytes);
+        anyhow::ensure!(
+            file_name == JOB && folder_name == id.hex(),
+            "a job with its hash lies at {}/{JOB}, so it has been changed",
+            id.hex()
+        );
+        let job = parse_job(bytes)?;
+        let campaign = parse_manifest(&job, cache_dir)?;
+
+        let nodes_folder = Folder {
+            store: folder.store.clone(),
+            path: nodes_path.into(),
+        };
+        Ok(Self {
+            id,
+            job,
+            campaign,
+            folder,
+            shared_files: nodes_folder.inner(FILES),
+        })
+    }
+
+    /// Reserves the job for this worker. False if another has had it.
     pub async fn claim(&self) -> anyhow::Result<bool> {
-        Ok(self
-            .folder
-            .store
-            .put_new(&self.folder.path_of(CLAIM), Vec::new())
-            .await?)
+        let path = self.folder.path_of(RESERVATION);
+        Ok(self.folder.store.put_new(&path, Vec::new()).await?)
     }
 
-    /// For the node's log.
+    /// Leaves the reason for the node's log, unless the node has withdrawn the job.
     pub async fn give_up(&self, error: &anyhow::Error) {
         if self.folder.has(JOB).await.unwrap_or(false) {
             let _ = self.folder.write(ERROR, format!("{error:#}").into()).await;
@@ -112,94 +99,166 @@ impl Assignment {
         evaluator: &Evaluator,
         settings: &Settings,
     ) -> anyhow::Result<(Judgement, usize)> {
-        let (campaign, comparison) = (&self.campaign, &self.job.comparison);
-        self.fetch_files(&settings.cache_dir.join(FILES)).await?;
-        let patches = comparison.patches.values().map(|patch| &patch.0[..]);
-        evaluator
-            .remove_images(&Vec::from_iter(
-                patches.chain([&b""[..]]).map(PatchHash::of),
-            ))
-            .await?;
-        let slot = &evaluator.take_slot(campaign).await?;
-        self.folder.write(READY, Vec::new()).await?;
-        // No build may fall between two timings. One that fails is tried again at its start, and blamed there.
-        for (id, patch) in &comparison.patches {
-            let failure = evaluator.build(campaign, Some(&patch.0)).await.err();
-            // It was within the limits on the node. A leader gets no such doubt, or it could stop every round.
-            if let Some(failure) = failure.filter(|it| {
-                it.reason == Reason::BuildKilled && comparison.entrants.leader != Some(*id)
-            }) {
-                anyhow::bail!(
-                    "this host cannot build submission {id} within the campaign's limits: {failure}"
-                );
-            }
-        }
+        let campaign = &self.campaign;
+        let comparison = &self.job.comparison;
 
-        let (stage, mut reports) = (
-            Stage {
-                evaluator,
-                slot,
-                campaign,
-                comparison,
-            },
-            self.job.reports.clone(),
-        );
-        let mut provenance = Provenance {
-            hardware: Some(evaluator.machine(slot).await),
-            images: Vec::new(),
+        self.fetch_files(&settings.cache_dir.join(FILES)).await?;
+        evaluator.remove_images(&self.patches_in_use()).await?;
+        let slot = evaluator.take_slot(campaign).await?;
+        self.folder.write(READY, Vec::new()).await?;
+        self.build_every_patch(evaluator).await?;
+
+        let runner = SlotRunner {
+            evaluator,
+            slot: &slot,
+            campaign,
+            comparison,
         };
-        loop {
-            let judgement = judge(campaign, &comparison.entrants, &reports);
-            let Next::Run(step) = judgement.next.clone() else {
-                return Ok((judgement, reports.len()));
-            };
-            let (start, report) = (
-                reports.len() + 1,
-                stage.run(&step, &reports, &mut provenance).await,
-            );
-            anyhow::ensure!(
-                self.folder.has(JOB).await?,
-                "the node has withdrawn the job"
-            );
-            for log in settings
-                .start_files(&jobs::name(&comparison.name, start))
-                .iter()
-                .filter(|log| log.exists())
-            {
-                self.folder
-                    .write(&name_of(log), tokio::fs::read(log).await?)
-                    .await?;
-            }
-            let answer = Answer {
-                job: self.id,
-                start,
-                step,
-                provenance: provenance.clone(),
-                report,
-            };
-            self.folder
-                .write(&Answer::name(start), serde_json::to_vec(&answer)?)
-                .await?;
-            match answer.report {
-                Err(failure) if is_the_hosts(&answer.step, &failure) => return Err(failure.into()),
-                report => reports.push(report),
-            }
-        }
+        let provenance = runner.fresh_provenance().await;
+        let mut venue = StoreVenue {
+            assignment: self,
+            settings,
+            runner,
+            provenance,
+        };
+        let mut reports = self.job.reports.clone();
+        let judgement = run_round(campaign, &comparison.entrants, &mut reports, &mut venue).await?;
+        Ok((judgement, reports.len()))
     }
 
     /// Their hashes are checked when they are used.
     async fn fetch_files(&self, folder: &Path) -> anyhow::Result<()> {
         durable::private_folder(folder)?;
-        for (location, hash) in named_by_path(&self.campaign) {
-            let path = folder.join(hash.hex());
-            if std::fs::read(&path).ok().map(Digest::of) != Some(hash) {
-                let bytes = self.files.read(&hash.hex()).await?;
-                durable::write(
-                    &path,
-                    &bytes.with_context(|| format!("the store lacks {location}"))?,
-                )?;
+        for file in named_by_path(&self.campaign) {
+            let name = file.hash.hex();
+            let path = folder.join(&name);
+            let is_here = std::fs::read(&path).is_ok_and(|bytes| Digest::of(bytes) == file.hash);
+            if is_here {
+                continue;
+            }
+
+            let stored = self.shared_files.read(&name).await?;
+            let bytes = stored.with_context(|| format!("the store lacks {}", file.location))?;
+            durable::write(&path, &bytes)?;
+        }
+        Ok(())
+    }
+
+    fn patches_in_use(&self) -> Vec<PatchHash> {
+        let baseline = PatchHash::of(b"");
+        let patches = self.job.comparison.patches.values();
+        let hashes = patches.map(|patch| PatchHash::of(&patch.0));
+        hashes.chain([baseline]).collect()
+    }
+
+    /// Before the first start, since no build may fall between two timings. One that fails is tried
+    /// again at its start, and blamed there.
+    async fn build_every_patch(&self, evaluator: &Evaluator) -> anyhow::Result<()> {
+        let comparison = &self.job.comparison;
+        for (&id, patch) in &comparison.patches {
+            let Err(failure) = evaluator.build(&self.campaign, Some(&patch.0)).await else {
+                continue;
+            };
+            // It was within the limits on the node, so this host is to blame. A leader gets no such
+            // doubt, or it could stop every round.
+            let is_the_leader = comparison.entrants.leader == Some(id);
+            if failure.reason == Reason::BuildKilled && !is_the_leader {
+                anyhow::bail!(
+                    "this host cannot build submission {id} within the campaign's limits: {failure}"
+                );
             }
         }
         Ok(())
+    }
+
+    /// The logs go first, since the node fetches them as soon as it sees the answer.
+    async fn send(&self, answer: &Answer, settings: &Settings) -> anyhow::Result<()> {
+        let is_wanted = self.folder.has(JOB).await?;
+        anyhow::ensure!(is_wanted, "the node has withdrawn the job");
+
+        let start_name = jobs::name(&self.job.comparison.name, answer.start);
+        for log in settings.start_files(&start_name) {
+            if log.exists() {
+                let bytes = tokio::fs::read(&log).await?;
+                self.folder.write(&name_of(&log), bytes).await?;
+            }
+        }
+
+        let bytes = serde_json::to_vec(answer)?;
+        self.folder.write(&Answer::name(answer.start), bytes).await
+    }
+}
+
+/// Into what comes before the last slash, and what comes after it.
+fn split_last(path: &str) -> (&str, &str) {
+    path.rsplit_once('/').unwrap_or(("", path))
+}
+
+fn parse_job(bytes: &[u8]) -> anyhow::Result<Job> {
+    let job: Job = serde_json::from_slice(bytes).context("it is not a job of this release")?;
+    anyhow::ensure!(
+        job.format == FORMAT,
+        "it has format {}; give the node and its workers one release",
+        job.format
+    );
+
+    // Log files are named after it.
+    let mut letters = job.comparison.name.chars();
+    anyhow::ensure!(
+        letters.all(|letter| letter.is_ascii_alphanumeric() || letter == '-'),
+        "its name may hold only letters, digits and hyphens"
+    );
+    Ok(job)
+}
+
+fn parse_manifest(job: &Job, cache_dir: &Path) -> anyhow::Result<Campaign> {
+    let beside_its_files = cache_dir.join(FILES).join("manifest");
+    let campaign = Campaign::parse_published(
+        &job.manifest.to_string(),
+        &beside_its_files.to_string_lossy(),
+        cache_dir,
+    )?;
+    anyhow::ensure!(
+        campaign.manifest_hash() == job.manifest_hash,
+        "this release reads its manifest otherwise"
+    );
+    Ok(campaign)
+}
+
+/// Runs each start on this host and writes its report to the store. It fails at the first fault of
+/// the host, once the node has been sent that report.
+struct StoreVenue<'a> {
+    assignment: &'a Assignment,
+    settings: &'a Settings,
+    runner: SlotRunner<'a>,
+    provenance: Provenance,
+}
+
+impl Venue for StoreVenue<'_> {
+    type Error = anyhow::Error;
+
+    async fn start(&mut self, step: &Step, earlier: &[Report]) -> anyhow::Result<Report> {
+        let report = self.runner.start(step, earlier, &mut self.provenance).await;
+        let answer = Answer {
+            job: self.assignment.id,
+            start: earlier.len() + 1,
+            step: step.clone(),
+            provenance: self.provenance.clone(),
+            report,
+        };
+        self.assignment.send(&answer, self.settings).await?;
+        Ok(answer.report)
+    }
+
+    async fn record(
+        &mut self,
+        step: &Step,
+        report: &Report,
+        _: &Judgement,
+    ) -> anyhow::Result<ControlFlow<()>> {
+        match round_progress::host_fault(step, report) {
+            Some(failure) => Err(failure.clone().into()),
+            None => Ok(ControlFlow::Continue(())),
+        }
     }
 }
