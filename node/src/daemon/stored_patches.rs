@@ -1,46 +1,50 @@
-//! Checks a stored patch against its hash before it is used, and fetches it again if the ledger has lost or damaged it.
+//! Checks a stored patch against its hash before it is used, and fetches it again if the ledger has
+//! lost or damaged it.
 
-use scrutineer_config::{Campaign, PatchHash};
+use scrutineer_config::{Campaign, PatchHash, SubmissionId};
+use scrutineer_ledger::Reader;
 use scrutineer_protocol::round::Round;
 use scrutineer_protocol::submission::{Event, Submission};
 use scrutineer_report::Failure;
 
-use super::Daemon;
+use super::ports::Fetch;
+use super::shared::Records;
 
 /// `None` if it is missing, cannot be read, or has another hash.
-pub(super) fn if_sound(daemon: &Daemon, submission: &Submission) -> Option<Vec<u8>> {
-    let patch = daemon.ledger.find_patch(submission).ok().flatten()?;
+pub(super) fn if_sound(ledger: &Reader, submission: &Submission) -> Option<Vec<u8>> {
+    let patch = ledger.find_patch(submission).ok().flatten()?;
     (submission.patch_hash() == Some(PatchHash::of(&patch))).then_some(patch)
 }
 
 /// A failure is a setback, so that later submissions soon go first.
 pub(super) async fn mend_for_a_build(
-    daemon: &Daemon,
+    records: &Records,
+    sources: &dyn Fetch,
     campaign: &Campaign,
     submission: &Submission,
 ) -> anyhow::Result<()> {
-    let Err(failure) = mend(daemon, campaign, submission).await else {
+    let Err(failure) = mend(records, sources, campaign, submission).await else {
         return Ok(());
     };
-    daemon.advance(
-        &mut submission.clone(),
-        [Event::InfraFailed(failure.clone())],
-    )?;
+    let setback = Event::InfraFailed(failure.clone());
+    records.advance(&mut submission.clone(), [setback])?;
     Err(failure.into())
 }
 
-/// The round goes on without a patch that cannot be had. That entry's start then fails as the host's fault, and the
-/// queue soon has it run alone. Waiting for it here would hold up the whole campaign.
+/// The round goes on without a patch that cannot be had. That entry's start then fails as the
+/// host's fault, and the schedule soon has it run alone. Waiting for it here would hold up the
+/// whole campaign.
 pub(super) async fn mend_for_a_round(
-    daemon: &Daemon,
+    records: &Records,
+    sources: &dyn Fetch,
     campaign: &Campaign,
     round: &Round,
 ) -> anyhow::Result<()> {
-    let entrants: Vec<_> = round.entrant_ids().collect();
+    let entrants: Vec<SubmissionId> = round.entrant_ids().collect();
     for id in entrants {
-        let entrant = daemon.ledger.submission(id)?;
-        if let Err(failure) = mend(daemon, campaign, &entrant).await {
-            tracing::error!("round {}: {}", round.ordinal, failure.detail);
+        let entrant = records.ledger.submission(id)?;
+        if let Err(failure) = mend(records, sources, campaign, &entrant).await {
+            tracing::error!(submission = %id, "round {}: {}", round.ordinal, failure.detail);
         }
     }
     Ok(())
@@ -48,32 +52,31 @@ pub(super) async fn mend_for_a_round(
 
 /// Whatever has become of its URL since, a failure is the host's.
 async fn mend(
-    daemon: &Daemon,
+    records: &Records,
+    sources: &dyn Fetch,
     campaign: &Campaign,
     submission: &Submission,
 ) -> Result<(), Failure> {
     let Some(commitment) = &submission.commitment else {
         return Ok(());
     };
-    if if_sound(daemon, submission).is_some() {
+    if if_sound(&records.ledger, submission).is_some() {
         return Ok(());
     }
 
-    let damage = format!(
-        "the ledger's patch of submission {} is missing or damaged",
-        submission.id
-    );
-    tracing::warn!("{damage}; fetching it again");
+    let id = submission.id;
+    let damage = format!("the ledger's patch of submission {id} is missing or damaged");
+    tracing::warn!(submission = %id, "{damage}; fetching it again");
+
     let url = &commitment.retrieval_url;
-    let fetched = daemon
-        .patch_sources
+    let fetched = sources
         .fetch(campaign, submission.hotkey, url, commitment.patch_hash)
         .await;
     let patch = fetched.map_err(|failure| {
         Failure::host(format!("{damage}, and cannot be had: {}", failure.detail))
     })?;
 
-    let mut update = daemon.update();
+    let mut update = records.update();
     update.patch(&patch);
     update.commit().map_err(Failure::host)
 }

@@ -1,113 +1,88 @@
-//! From `verified` to `bench_queued`: the gates, the search for copies, and the build.
+//! Takes a submission from `verified` to `bench_queued`: the gates, the search for copies, and the
+//! build.
 
 use scrutineer_config::Campaign;
-use scrutineer_protocol::disclosure::log_name;
+use scrutineer_ledger::LedgerError;
+use scrutineer_protocol::builds;
 use scrutineer_protocol::submission::{Event, Submission};
-use scrutineer_report::{Blame, Failure, Reason};
+use scrutineer_report::{Blame, Failure, Inspection};
 
-use crate::daemon::Daemon;
 use super::copies;
+use crate::daemon::shared::Records;
+use crate::runner::Evaluate;
 
 /// An error is the host's, and the submission is queued again.
 pub(super) async fn gate_and_build(
-    daemon: &Daemon,
+    records: &Records,
+    evaluator: &dyn Evaluate,
     campaign: &Campaign,
     mut submission: Submission,
 ) -> anyhow::Result<()> {
-    if let Event::Building {} = submission.last() {
-        daemon.advance(
-            &mut submission,
-            [Event::InfraFailed(Failure::new(
-                Reason::Interrupted,
-                "during the build",
-            ))],
-        )?;
+    if let Some(setback) = builds::interruption(&submission) {
+        records.advance(&mut submission, [setback])?;
     }
-    let patch = daemon.ledger.patch(&submission)?;
-    let applied = Event::Applied { ok: true };
-    let inspection = match daemon.evaluator.gate(campaign, &patch).await {
+
+    let patch = records.ledger.patch(&submission)?;
+    let inspection = match evaluator.gate(campaign, &patch).await {
         Ok(inspection) => inspection,
         Err(failure) => {
-            use Reason::{ApiRemoved, PathDenied, PathNotAllowed, SyntaxError};
-            let did_apply = matches!(
-                failure.reason,
-                PathDenied | PathNotAllowed | SyntaxError | ApiRemoved
-            );
-            return fail(daemon, submission, did_apply.then_some(applied), failure);
+            let events = builds::gates_failed(&submission, &failure);
+            records.advance(&mut submission, events)?;
+            return fail_if_the_hosts(failure);
         }
     };
-    copies::note_the_overtaken(daemon, campaign, &submission).await?;
-    let (mut update, passed) = (
-        daemon.update(),
-        [
-            applied,
-            Event::SurfaceOk {
-                files: inspection.files.clone(),
-            },
-        ],
-    );
-    let copied = copies::find(daemon, &mut submission, &inspection)?;
-    if copied.is_none() {
-        copies::claim(daemon, &mut update, &submission, &inspection)?;
-    }
-    update.advance(
-        &mut submission,
-        passed
-            .into_iter()
-            .chain([copied.map_or(Event::Building {}, Event::Rejected)]),
-    )?;
-    update.commit()?;
+
+    copies::fingerprint_the_held_back(records, evaluator, campaign, &submission).await?;
+    pass_the_gates(records, &mut submission, &inspection)?;
     if submission.last().is_settled() {
         return Ok(());
     }
 
-    match build(daemon, campaign, &patch).await {
-        Ok(events) => Ok(daemon.advance(&mut submission, events)?),
-        Err(failure) => fail(daemon, submission, None, failure),
+    match build(evaluator, campaign, &patch).await {
+        Ok(events) => Ok(records.advance(&mut submission, events)?),
+        Err(failure) => {
+            let verdict = builds::failed(&submission, &failure);
+            records.advance(&mut submission, [verdict])?;
+            fail_if_the_hosts(failure)
+        }
     }
 }
 
-async fn build(daemon: &Daemon, campaign: &Campaign, patch: &[u8]) -> Result<[Event; 3], Failure> {
-    let image = daemon.evaluator.build(campaign, Some(patch)).await?;
-    daemon.evaluator.check_imports(campaign, patch).await?;
-    let (image_ref, image_digest, registry) = match daemon.evaluator.push(campaign, &image).await? {
-        Some(pushed) => (pushed.reference, pushed.digest, Some(pushed.registry)),
-        None => (image.id.clone(), image.id, None),
-    };
-    let build_log = log_name(&image.build_log);
-    let built = Event::Built {
-        build_log,
-        image_ref: image_ref.clone(),
-        image_tag: image.tag,
-    };
-    Ok([
-        Event::ImagePushed {
-            image_ref,
-            image_digest,
-            registry,
-        },
-        built,
-        Event::BenchQueued {},
-    ])
+/// In one write, it is rejected as a copy, or its fingerprint is stored and its build begins.
+fn pass_the_gates(
+    records: &Records,
+    submission: &mut Submission,
+    inspection: &Inspection,
+) -> Result<(), LedgerError> {
+    let ledger = &records.ledger;
+    let mut update = records.update();
+
+    submission.fingerprint = Some(inspection.fingerprint);
+    submission.similar_to = copies::likeness(ledger, submission, inspection)?;
+    let refusal = copies::refusal(ledger, submission, inspection)?;
+    if refusal.is_none() {
+        copies::store_fingerprint(ledger, &mut update, submission, inspection)?;
+    }
+
+    update.advance(submission, builds::gates_passed(inspection, refusal))?;
+    update.commit()
 }
 
-fn fail(
-    daemon: &Daemon,
-    mut submission: Submission,
-    passed: Option<Event>,
-    failure: Failure,
-) -> anyhow::Result<()> {
-    let blame = failure.reason.blame();
-    let is_final = blame == Blame::Miner || (blame == Blame::Unclear && submission.was_requeued());
-    let event = if is_final {
-        Event::Rejected(failure.clone())
-    } else {
-        Event::InfraFailed(failure.clone())
-    };
-    daemon.advance(&mut submission, passed.into_iter().chain([event]))?;
-    if blame == Blame::Host {
-        Err(failure.into())
-    } else {
-        Ok(())
+async fn build(
+    evaluator: &dyn Evaluate,
+    campaign: &Campaign,
+    patch: &[u8],
+) -> Result<[Event; 3], Failure> {
+    let image = evaluator.build(campaign, Some(patch)).await?;
+    evaluator.check_imports(campaign, patch).await?;
+    let pushed = evaluator.push(campaign, &image).await?;
+    Ok(builds::built(image, pushed))
+}
+
+/// Only a fault of the host makes the campaign rest.
+fn fail_if_the_hosts(failure: Failure) -> anyhow::Result<()> {
+    match failure.reason.blame() {
+        Blame::Host => Err(failure.into()),
+        Blame::Miner | Blame::Unclear => Ok(()),
     }
 }

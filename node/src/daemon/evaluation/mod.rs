@@ -1,260 +1,273 @@
-//! Does a campaign's builds and rounds. Where they share cores one worker does both in turn, so that nothing
-//! disturbs a timing; otherwise builds have one, and each slot has one.
+//! Does a campaign's builds and rounds. Where they share cores, one worker does both in turn, so
+//! that nothing disturbs a timing. Otherwise builds have one worker, and each slot has one.
+//!
+//! [`scrutineer_protocol::schedule`] decides what comes next.
 
-use std::collections::{BTreeMap, BTreeSet, HashMap};
-use std::sync::{Arc, Mutex, PoisonError};
+mod builds;
+mod copies;
+mod driven;
+mod driver;
+mod ending;
+mod health;
+mod images;
+pub(super) mod opening;
+mod scheduler;
+mod spans;
 
-use scrutineer_config::{CampaignId, PatchHash};
+use std::collections::{BTreeMap, BTreeSet};
+use std::sync::Arc;
+use std::time::Duration;
+
+pub(super) use driven::Driven;
+use driver::RoundDriver;
+use health::{Health, HealthByCampaign};
+pub(super) use images::remove_spent_images;
+use scheduler::{Scheduler, Work};
+use scrutineer_config::{Campaign, CampaignId};
 use scrutineer_evaluator::Slot;
-use scrutineer_ledger::LedgerError;
+use scrutineer_ledger::{LedgerError, Reader};
 use scrutineer_protocol::alarm::AlarmKind;
+use scrutineer_protocol::round::Round;
+pub(super) use scrutineer_protocol::schedule::Duty;
 use scrutineer_protocol::submission::Submission;
 use scrutineer_report::Reason;
+pub(super) use spans::submission_span;
 use tokio::time::Instant;
+use tracing::Instrument;
 
-use super::evaluation::queue::{Duty, Queue, Work};
-use super::worker::{Activity, Worker, back_off};
-use super::{Daemon, stored_patches};
-
-/// With the rests between them, about three minutes.
-const FAILURES_BEFORE_AN_ALARM: u32 = 5;
+use super::alarms::Alarms;
+use super::ports::Fetch;
+use super::shared::{Campaigns, ChainTip, Records};
+use super::stored_patches;
+use super::worker::{Activity, Wake, Worker};
+use crate::runner::Evaluate;
+use crate::runner::fleet::Fleet;
 
 /// Its clones share their back-off and their alarm.
-#[derive(Clone, Default)]
+#[derive(Clone)]
 pub(super) struct Evaluation {
-    duty: Duty,
-    campaigns: Arc<Mutex<HashMap<CampaignId, Health>>>,
-}
-
-/// Back-off is by campaign, so that one whose baseline fails here does not hold up the rest.
-#[derive(Default)]
-struct Health {
-    is_prepared: bool,
-    /// It had no open submission and no running round, so only a new submission can bring it work.
-    is_empty: bool,
-    is_turn_of_the_troubled: bool,
-    failures: u32,
-    rests_until: Option<Instant>,
-    /// The newest failure, once there have been too many.
-    trouble: Option<String>,
-}
-
-impl Health {
-    fn is_resting(&self) -> bool {
-        self.rests_until.is_some_and(|until| Instant::now() < until)
-    }
-}
-
-impl Evaluation {
-    pub fn new(duty: Duty) -> Self {
-        Self {
-            duty,
-            ..Self::default()
-        }
-    }
-
-    fn health<T>(&self, id: CampaignId, with: impl FnOnce(&mut Health) -> T) -> T {
-        with(
-            self.campaigns
-                .lock()
-                .unwrap_or_else(PoisonError::into_inner)
-                .entry(id)
-                .or_default(),
-        )
-    }
-
-    /// `open` are the campaign's open submissions. For an empty campaign it reads nothing.
-    fn has_work(&self, queue: &Queue<'_>, open: Vec<Submission>) -> anyhow::Result<bool> {
-        let id = queue.campaign.id;
-        if open.is_empty() && self.health(id, |health| health.is_empty) {
-            return Ok(false);
-        }
-        let is_empty = open.is_empty() && queue.daemon.ledger.running_rounds(id)?.is_empty();
-        self.health(id, |health| health.is_empty = is_empty);
-        queue.has_work(open)
-    }
-
-    /// Returns whether it ran a round.
-    async fn perform(&self, mut queue: Queue<'_>) -> anyhow::Result<bool> {
-        let Queue {
-            daemon, campaign, ..
-        } = queue;
-        // While the host is known to be down, nothing is written to any submission's log.
-        let slot = match (self.duty, &daemon.fleet) {
-            (Duty::Builds, _) => daemon
-                .evaluator
-                .build(campaign, None)
-                .await
-                .map(|_| Slot::default())?,
-            (_, Some(fleet)) => fleet.check().await.map(|_| Slot::default())?,
-            (_, None) => daemon.evaluator.take_slot(campaign).await?,
-        };
-        let was_prepared = self.health(campaign.id, |health| {
-            queue.is_turn_of_the_troubled = std::mem::take(&mut health.is_turn_of_the_troubled);
-            std::mem::replace(&mut health.is_prepared, true)
-        });
-        if !was_prepared && self.duty != Duty::Builds {
-            tracing::info!(
-                "campaign {} is ready: {}",
-                campaign.id,
-                campaign.manifest_hash()
-            );
-        }
-        match queue.take()? {
-            None => Ok(false),
-            Some(Work::Build(submission)) => {
-                let id = submission.id;
-                stored_patches::mend_for_a_build(daemon, campaign, &submission).await?;
-                builds::gate_and_build(daemon, campaign, *submission).await?;
-                if daemon
-                    .ledger
-                    .submission(id)?
-                    .last()
-                    .failure()
-                    .is_some_and(|it| it.reason == Reason::ImportFailed)
-                {
-                    remove_spent_images(daemon).await?;
-                }
-                Ok(false)
-            }
-            Some(Work::Drive(round, _in_hand)) => {
-                // Only opening a round, or a build, uses that turn up.
-                self.health(campaign.id, |health| {
-                    health.is_turn_of_the_troubled |= queue.is_turn_of_the_troubled
-                });
-                stored_patches::mend_for_a_round(daemon, campaign, &round).await?;
-                rounds::drive(daemon, campaign, slot, *round).await?;
-                remove_spent_images(daemon).await.map(|()| true)
-            }
-        }
-    }
-
-    fn sound_the_alarm(&self, daemon: &Daemon) -> anyhow::Result<()> {
-        let in_force: BTreeSet<CampaignId> = daemon
-            .campaigns()
-            .iter()
-            .map(|campaign| campaign.id)
-            .collect();
-        let mut campaigns = self
-            .campaigns
-            .lock()
-            .unwrap_or_else(PoisonError::into_inner);
-        campaigns.retain(|id, _| in_force.contains(id));
-        // After a restart, an alarm stands until the host has done something.
-        let trouble = campaigns
-            .values()
-            .filter_map(|health| health.trouble.clone())
-            .min();
-        if trouble.is_some() || campaigns.values().all(|health| health.is_prepared) {
-            let kind = if self.duty == Duty::Builds {
-                AlarmKind::CannotBuild
-            } else {
-                AlarmKind::CannotEvaluate
-            };
-            daemon.alarm(kind, trouble)?;
-        }
-        Ok(())
-    }
+    pub duty: Duty,
+    pub records: Records,
+    pub campaigns: Campaigns,
+    pub tip: ChainTip,
+    pub alarms: Alarms,
+    pub evaluator: Arc<dyn Evaluate>,
+    pub patch_sources: Arc<dyn Fetch>,
+    /// `None` where rounds run on this host.
+    pub fleet: Option<Arc<Fleet>>,
+    pub driven: Arc<Driven>,
+    pub block_time: Duration,
+    pub health: HealthByCampaign,
+    /// The soonest end of a rest for which the last step passed a campaign over.
+    pub wakes_at: Option<Instant>,
 }
 
 impl Worker for Evaluation {
     const JOB: &str = "evaluate";
 
-    async fn step(&mut self, daemon: &Daemon) -> anyhow::Result<Activity> {
-        let (mut activity, duty) = (Activity::Idle, self.duty);
-        let mut open = open_by_campaign(daemon)?;
-        for campaign in &daemon.campaigns() {
-            if self.health(campaign.id, |health| health.is_resting()) {
+    /// Does at most one task for each campaign.
+    async fn step(&mut self) -> anyhow::Result<Activity> {
+        let mut activity = Activity::Idle;
+        let mut ends_of_rests = Vec::new();
+        let mut open = open_by_campaign(&self.records.ledger)?;
+
+        for campaign in self.campaigns.all() {
+            if let Some(end) = self.health.with(campaign.id, |health| health.end_of_rest()) {
+                ends_of_rests.push(end);
                 continue;
             }
-            let queue = Queue {
-                daemon,
-                campaign,
-                duty,
-                is_turn_of_the_troubled: false,
-            };
-            let has_work = self.has_work(&queue, open.remove(&campaign.id).unwrap_or_default())?;
-            let is_ready = self.health(campaign.id, |it| {
-                (it.is_prepared || duty == Duty::Builds) && it.trouble.is_none()
-            });
-            if !has_work && (is_ready || campaign.is_closed_at(daemon.head())) {
-                self.health(campaign.id, |health| {
-                    (health.trouble, health.is_prepared) = (None, true)
-                });
-                continue;
+            let its_open = open.remove(&campaign.id).unwrap_or_default();
+            if self.attend_to(&campaign, its_open).await? == Activity::Busy {
+                activity = Activity::Busy;
+                // That may have taken hours.
+                open = open_by_campaign(&self.records.ledger)?;
             }
-            activity = Activity::Busy;
-            let outcome = self.perform(queue).await;
-            let is_idle = !has_work
-                && daemon
-                    .driven
-                    .lock()
-                    .iter()
-                    .all(|(id, _)| *id != campaign.id);
-            self.health(campaign.id, |health| match outcome {
-                Ok(ran_a_round) if ran_a_round || duty == Duty::Builds => {
-                    *health = Health {
-                        is_prepared: true,
-                        is_turn_of_the_troubled: true,
-                        ..Health::default()
-                    };
-                }
-                // Only a finished round shows that the host is well, so the back-off stays as it is.
-                Ok(_) => _ = health.trouble.take_if(|_| is_idle),
-                // One fault, seen from several slots, counts once.
-                Err(error) if health.is_resting() => {
-                    tracing::warn!("campaign {}: {error:#}", campaign.id)
-                }
-                Err(error) => {
-                    let pause = back_off(daemon.block_time, health.failures);
-                    tracing::warn!("campaign {} rests for {pause:.0?}: {error:#}", campaign.id);
-                    (health.failures, health.rests_until) =
-                        (health.failures + 1, Some(Instant::now() + pause));
-                    let is_lasting = health.failures >= FAILURES_BEFORE_AN_ALARM;
-                    health.trouble =
-                        is_lasting.then(|| format!("campaign {}: {error:#}", campaign.id));
-                }
-            });
-            // That may have taken hours.
-            open = open_by_campaign(daemon)?;
         }
-        self.sound_the_alarm(daemon).map(|()| activity)
+
+        self.wakes_at = ends_of_rests.into_iter().min();
+        self.update_the_alarm()?;
+        Ok(activity)
+    }
+
+    fn wake(&self) -> Wake {
+        self.wakes_at.map_or(Wake::OnChange, Wake::OnChangeOrAt)
     }
 }
 
-fn open_by_campaign(daemon: &Daemon) -> Result<BTreeMap<CampaignId, Vec<Submission>>, LedgerError> {
+impl Evaluation {
+    /// `open` are the campaign's open submissions. A task that fails is no error of the worker:
+    /// the campaign rests, and the others go on.
+    async fn attend_to(
+        &self,
+        campaign: &Campaign,
+        open: Vec<Submission>,
+    ) -> anyhow::Result<Activity> {
+        let id = campaign.id;
+        let has_work = if self.note_whether_empty(id, &open)? {
+            false
+        } else {
+            let scheduler = self.scheduler(campaign);
+            scheduler.end_rounds_and_reject_the_banned(open)?.has_work()
+        };
+
+        if !has_work && !self.must_try_the_host(campaign) {
+            self.health.with(id, Health::note_that_nothing_is_needed);
+            return Ok(Activity::Idle);
+        }
+
+        let outcome = self.do_the_next_task(campaign).await;
+        let is_idle = !has_work && !self.driven.has_a_round_of(id);
+        self.health.with(id, |health| match outcome {
+            Ok(ran_a_round) if ran_a_round || self.duty == Duty::Builds => health.note_success(),
+            // Only a finished round shows that the host is well, so the back-off stays as it is.
+            Ok(_) if is_idle => health.trouble = None,
+            Ok(_) => {}
+            Err(error) => health.note_failure(id, &error, self.block_time),
+        });
+        Ok(Activity::Busy)
+    }
+
+    /// Returns whether the campaign has no open submission and no running round. It remembers a
+    /// yes, so that an empty campaign costs no read.
+    fn note_whether_empty(&self, id: CampaignId, open: &[Submission]) -> Result<bool, LedgerError> {
+        if open.is_empty() && self.health.with(id, |health| health.is_empty) {
+            return Ok(true);
+        }
+        let is_empty = open.is_empty() && self.records.ledger.running_rounds(id)?.is_empty();
+        self.health.with(id, |health| health.is_empty = is_empty);
+        Ok(is_empty)
+    }
+
+    /// Even with no work, the host is prepared for a campaign that has not closed, and tried again
+    /// for as long as it is in trouble.
+    fn must_try_the_host(&self, campaign: &Campaign) -> bool {
+        let is_ready = self.health.with(campaign.id, |health| {
+            (health.is_prepared || self.duty == Duty::Builds) && health.trouble.is_none()
+        });
+        !is_ready && !campaign.is_closed_at(self.tip.head())
+    }
+
+    /// Returns whether it ran a round.
+    async fn do_the_next_task(&self, campaign: &Campaign) -> anyhow::Result<bool> {
+        // First, so that nothing is written to any submission's log while the host is down.
+        let slot = self.prepare_the_host(campaign).await?;
+        self.note_prepared(campaign);
+
+        let is_turn_of_the_troubled = self.health.with(campaign.id, Health::take_troubled_turn);
+        let work = self.scheduler(campaign).take(is_turn_of_the_troubled)?;
+        match work {
+            None => Ok(false),
+            Some(Work::Build(submission)) => {
+                let span = submission_span(submission.id);
+                self.build(campaign, *submission).instrument(span).await?;
+                Ok(false)
+            }
+            Some(Work::Drive(round, _in_hand)) => {
+                // Only opening a round, or a build, uses that turn up.
+                self.health.with(campaign.id, |health| {
+                    health.is_turn_of_the_troubled |= is_turn_of_the_troubled;
+                });
+                let span = spans::round_span(&round);
+                self.drive(campaign, slot, *round).instrument(span).await?;
+                Ok(true)
+            }
+        }
+    }
+
+    /// Only a worker that runs rounds on this host needs a slot of its own.
+    async fn prepare_the_host(&self, campaign: &Campaign) -> anyhow::Result<Slot> {
+        if self.duty == Duty::Builds {
+            self.evaluator.build(campaign, None).await?;
+            return Ok(Slot::default());
+        }
+        if let Some(fleet) = &self.fleet {
+            fleet.check().await?;
+            return Ok(Slot::default());
+        }
+        Ok(self.evaluator.take_slot(campaign).await?)
+    }
+
+    fn note_prepared(&self, campaign: &Campaign) {
+        let id = campaign.id;
+        let was_prepared = self.health.with(id, |health| {
+            std::mem::replace(&mut health.is_prepared, true)
+        });
+        if !was_prepared && self.duty.has_rounds() {
+            let manifest_hash = campaign.manifest_hash();
+            tracing::info!(campaign = %id, "campaign {id} is ready: {manifest_hash}");
+        }
+    }
+
+    async fn build(&self, campaign: &Campaign, submission: Submission) -> anyhow::Result<()> {
+        let id = submission.id;
+        let records = &self.records;
+        stored_patches::mend_for_a_build(records, &*self.patch_sources, campaign, &submission)
+            .await?;
+        builds::gate_and_build(records, &*self.evaluator, campaign, submission).await?;
+
+        // Such a patch leaves an image behind, and brings no round after which that would go.
+        let submission = records.ledger.submission(id)?;
+        let reason = submission.last().failure().map(|failure| failure.reason);
+        if reason == Some(Reason::ImportFailed) {
+            remove_spent_images(&records.ledger, &self.campaigns, &*self.evaluator).await?;
+        }
+        Ok(())
+    }
+
+    async fn drive(&self, campaign: &Campaign, slot: Slot, round: Round) -> anyhow::Result<()> {
+        let records = &self.records;
+        stored_patches::mend_for_a_round(records, &*self.patch_sources, campaign, &round).await?;
+
+        let driver = RoundDriver {
+            records,
+            campaigns: &self.campaigns,
+            driven: &self.driven,
+            evaluator: &*self.evaluator,
+            fleet: self.fleet.as_deref(),
+            campaign,
+        };
+        driver.drive(slot, round).await?;
+        remove_spent_images(&records.ledger, &self.campaigns, &*self.evaluator).await
+    }
+
+    fn scheduler<'a>(&'a self, campaign: &'a Campaign) -> Scheduler<'a> {
+        Scheduler {
+            records: &self.records,
+            campaigns: &self.campaigns,
+            tip: &self.tip,
+            driven: &self.driven,
+            duty: self.duty,
+            campaign,
+        }
+    }
+
+    fn update_the_alarm(&self) -> Result<(), LedgerError> {
+        let kind = match self.duty {
+            Duty::Builds => AlarmKind::CannotBuild,
+            Duty::Both | Duty::Rounds => AlarmKind::CannotEvaluate,
+        };
+        let campaigns = self.campaigns.all();
+        let in_force: BTreeSet<CampaignId> = campaigns.iter().map(|campaign| campaign.id).collect();
+
+        // Held until the alarm is set, so that no other slot sets it from an older view.
+        let mut healths = self.health.lock();
+        healths.retain(|id, _| in_force.contains(id));
+        let troubles = healths.values().filter_map(|health| health.trouble.clone());
+        let trouble = troubles.min();
+
+        // After a restart, an alarm stands until the host has done something.
+        if trouble.is_some() || healths.values().all(|health| health.is_prepared) {
+            self.alarms.set(kind, trouble)?;
+        }
+        Ok(())
+    }
+}
+
+fn open_by_campaign(ledger: &Reader) -> Result<BTreeMap<CampaignId, Vec<Submission>>, LedgerError> {
     let mut by_campaign: BTreeMap<CampaignId, Vec<Submission>> = BTreeMap::new();
-    for submission in daemon.ledger.open_submissions()? {
-        by_campaign
-            .entry(submission.campaign)
-            .or_default()
-            .push(submission);
+    for submission in ledger.open_submissions()? {
+        let its_open = by_campaign.entry(submission.campaign).or_default();
+        its_open.push(submission);
     }
     Ok(by_campaign)
-}
-
-pub(super) async fn remove_spent_images(daemon: &Daemon) -> anyhow::Result<()> {
-    let mut keep = vec![PatchHash::of(b"")];
-    keep.extend(
-        daemon
-            .ledger
-            .open_submissions()?
-            .iter()
-            .filter_map(Submission::patch_hash),
-    );
-    // In the order in which a submission passes through them, since another worker may be moving one on.
-    for campaign in &daemon.campaigns() {
-        for round in daemon.ledger.running_rounds(campaign.id)? {
-            for id in round.entrant_ids() {
-                keep.extend(daemon.ledger.submission(id)?.patch_hash());
-            }
-        }
-        keep.extend(
-            daemon
-                .ledger
-                .leader(campaign.id)?
-                .map(|leader| leader.patch_hash),
-        );
-    }
-    Ok(daemon.evaluator.remove_images(&keep).await?)
 }

@@ -1,0 +1,68 @@
+//! Keeps two workers from driving one round.
+
+use std::collections::BTreeSet;
+use std::sync::{Mutex, MutexGuard, PoisonError};
+
+use scrutineer_config::CampaignId;
+use scrutineer_protocol::round::Round;
+
+/// The rounds that a worker has in hand. Rounds open and end only under its lock.
+#[derive(Default)]
+pub(in crate::daemon) struct Driven(Mutex<BTreeSet<RoundKey>>);
+
+#[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
+struct RoundKey {
+    campaign: CampaignId,
+    ordinal: u64,
+}
+
+impl Driven {
+    pub fn lock(&self) -> DrivenLock<'_> {
+        DrivenLock {
+            driven: self,
+            rounds: self.0.lock().unwrap_or_else(PoisonError::into_inner),
+        }
+    }
+
+    pub(super) fn has_a_round_of(&self, campaign: CampaignId) -> bool {
+        !self.lock().ordinals(campaign).is_empty()
+    }
+}
+
+/// While it lives, no other worker opens, takes or ends a round.
+pub(in crate::daemon) struct DrivenLock<'a> {
+    driven: &'a Driven,
+    rounds: MutexGuard<'a, BTreeSet<RoundKey>>,
+}
+
+impl<'a> DrivenLock<'a> {
+    pub(super) fn ordinals(&self, campaign: CampaignId) -> BTreeSet<u64> {
+        let its_own = self.rounds.iter().filter(|key| key.campaign == campaign);
+        its_own.map(|key| key.ordinal).collect()
+    }
+
+    /// It gives up the lock, which the [`InHand`] needs when it is dropped.
+    pub(super) fn take_in_hand(mut self, round: &Round) -> InHand<'a> {
+        let key = RoundKey {
+            campaign: round.campaign,
+            ordinal: round.ordinal,
+        };
+        self.rounds.insert(key);
+        InHand {
+            driven: self.driven,
+            key,
+        }
+    }
+}
+
+/// While it lives, no other worker takes its round.
+pub(super) struct InHand<'a> {
+    driven: &'a Driven,
+    key: RoundKey,
+}
+
+impl Drop for InHand<'_> {
+    fn drop(&mut self) {
+        self.driven.lock().rounds.remove(&self.key);
+    }
+}
