@@ -1,8 +1,13 @@
 //! The client of a validator's server. Whatever that says is text from a stranger.
+//!
+//! The server may be of a later release, so this reads only the fields that it needs, and takes
+//! states and reasons as strings.
 
-use anyhow::Context;
+use std::collections::HashMap;
+
+use anyhow::{Context, anyhow};
 use reqwest::header::HeaderMap;
-use reqwest::{Client, RequestBuilder, StatusCode};
+use reqwest::{Client, RequestBuilder};
 use scrutineer_chain::Keypair;
 use scrutineer_config::{
     BlockNumber, Campaign, CampaignId, Digest, Hotkey, PatchHash, Position, SubmissionId, printable,
@@ -10,6 +15,7 @@ use scrutineer_config::{
 use serde::Deserialize;
 use serde::de::DeserializeOwned;
 use serde_json::{Value, json};
+use url::Url;
 
 use crate::remote::signed::UploadRequest;
 use crate::remote::{http, signed};
@@ -21,6 +27,7 @@ pub(super) struct Api {
     http: Client,
 }
 
+/// A submission, and whose it is.
 #[derive(Debug, Clone, Copy, Deserialize)]
 pub(super) struct Brief {
     pub id: SubmissionId,
@@ -28,10 +35,10 @@ pub(super) struct Brief {
 }
 
 #[derive(Debug, thiserror::Error)]
-#[error("{url} answers HTTP {}: {detail}", .status.as_u16())]
+#[error("{url} answers HTTP {status}: {detail}")]
 struct Declined {
     url: String,
-    status: StatusCode,
+    status: u16,
     detail: String,
 }
 
@@ -59,7 +66,8 @@ pub(super) struct Row {
 }
 
 impl Row {
-    /// Intake refused it and found no payment that would do, so its patch neither waits nor was judged.
+    /// Intake refused it and found no payment that would do, so its patch neither waits nor was
+    /// judged.
     pub fn needs_a_new_payment(&self) -> bool {
         self.reason
             .as_deref()
@@ -88,12 +96,14 @@ impl View {
             || self.events.iter().any(|event| event.state == "verified")
     }
 
+    /// The payment that its commitment cites.
     pub fn payment(&self) -> Option<Position> {
         #[derive(Deserialize)]
         struct Cited {
             payment_block: BlockNumber,
             payment_tx: u32,
         }
+
         let cited = Cited::deserialize(&self.events.first()?.detail).ok()?;
         Some(Position {
             block: cited.payment_block,
@@ -104,63 +114,60 @@ impl View {
 
 impl Api {
     /// The server that the user named, or else those of the campaign's validators.
-    pub fn all(given: Option<&url::Url>, campaign: Option<&Campaign>) -> anyhow::Result<Vec<Self>> {
-        let listed = campaign
-            .into_iter()
-            .flat_map(|campaign| &campaign.validators)
-            .flat_map(|it| it.url.as_deref());
-        let urls = given.map_or_else(|| listed.collect(), |url| vec![url.as_str()]);
+    pub fn all(given: Option<&Url>, campaign: Option<&Campaign>) -> anyhow::Result<Vec<Self>> {
+        let urls: Vec<&str> = match given {
+            Some(url) => vec![url.as_str()],
+            None => campaign
+                .into_iter()
+                .flat_map(|campaign| &campaign.validators)
+                .filter_map(|validator| validator.url.as_deref())
+                .collect(),
+        };
+
         let http = http::client()?;
-        Ok(urls
-            .iter()
-            .map(|url| Self {
-                url: printable(url.trim_end_matches('/'), 500),
-                http: http.clone(),
-            })
-            .collect())
+        let servers = urls.into_iter().map(|url| Self {
+            url: printable(url.trim_end_matches('/'), 500),
+            http: http.clone(),
+        });
+        Ok(servers.collect())
     }
 
     async fn send(&self, request: RequestBuilder) -> anyhow::Result<Vec<u8>> {
         let (status, body) = http::send(request, ANSWER_LIMIT)
             .await
             .with_context(|| format!("cannot reach {}", self.url))?;
-        if !status.is_success() {
-            let detail =
-                serde_json::from_slice::<Value>(&body).unwrap_or_default()["detail"].take();
-            let detail = printable(detail.as_str().unwrap_or("-"), 500);
-            return Err(Declined {
-                url: self.url.clone(),
-                status,
-                detail,
-            }
-            .into());
+        if status.is_success() {
+            return Ok(body);
         }
-        Ok(body)
+
+        let answer: Value = serde_json::from_slice(&body).unwrap_or_default();
+        let detail = answer["detail"].as_str().unwrap_or("-");
+        let declined = Declined {
+            url: self.url.clone(),
+            status: status.as_u16(),
+            detail: printable(detail, 500),
+        };
+        Err(declined.into())
     }
 
-    fn read<T: DeserializeOwned>(&self, body: &[u8]) -> anyhow::Result<T> {
-        let odd = |error: serde_json::Error| {
-            anyhow::anyhow!(
-                "{} answers oddly: {}",
-                self.url,
-                printable(&error.to_string(), 200)
-            )
-        };
-        serde_json::from_slice(body).map_err(odd)
+    fn parse<T: DeserializeOwned>(&self, body: &[u8]) -> anyhow::Result<T> {
+        serde_json::from_slice(body).map_err(|error| {
+            let why = printable(&error.to_string(), 200);
+            anyhow!("{} answers oddly: {why}", self.url)
+        })
     }
 
     pub async fn get<T: DeserializeOwned>(&self, path: &str) -> anyhow::Result<T> {
-        self.read(
-            &self
-                .send(self.http.get(format!("{}{path}", self.url)))
-                .await?,
-        )
+        let request = self.http.get(format!("{}{path}", self.url));
+        let body = self.send(request).await?;
+        self.parse(&body)
     }
 
+    /// Signs the request with `hotkey`, for what only a submission's own miner may read.
     pub async fn get_as(&self, hotkey: &Keypair, path: &str) -> anyhow::Result<Vec<u8>> {
         let url = format!("{}{path}", self.url);
-        self.send(self.http.get(&url).headers(signed::pass(hotkey, &url)))
-            .await
+        let request = self.http.get(&url).headers(signed::pass(hotkey, &url));
+        self.send(request).await
     }
 
     pub async fn fingerprint_owner(
@@ -172,29 +179,19 @@ impl Api {
         struct Answer {
             owner: Option<Brief>,
         }
-        Ok(self
-            .get::<Answer>(&format!(
-                "/v1/campaigns/{campaign}/fingerprints/{fingerprint}"
-            ))
-            .await?
-            .owner)
+
+        let path = format!("/v1/campaigns/{campaign}/fingerprints/{fingerprint}");
+        let answer: Answer = self.get(&path).await?;
+        Ok(answer.owner)
     }
 
     /// `None` while the lead is vacant.
     pub async fn leader(&self, campaign: CampaignId) -> anyhow::Result<Option<Leader>> {
-        match self
-            .get::<Leader>(&format!("/v1/campaigns/{campaign}/leader"))
-            .await
-        {
-            // A campaign that the server does not know is a 404 too.
-            Err(error)
-                if error
-                    .downcast_ref::<Declined>()
-                    .is_some_and(|it| it.detail.contains("vacant")) =>
-            {
-                Ok(None)
-            }
-            answer => answer.map(Some),
+        let path = format!("/v1/campaigns/{campaign}/leader");
+        match self.get::<Leader>(&path).await {
+            Ok(leader) => Ok(Some(leader)),
+            Err(error) if says_vacant(&error) => Ok(None),
+            Err(error) => Err(error),
         }
     }
 
@@ -203,44 +200,48 @@ impl Api {
         struct Page {
             submissions: Vec<Row>,
         }
-        Ok(self
-            .get::<Page>(&format!("/v1/hotkeys/{hotkey}/submissions?limit=200"))
-            .await?
-            .submissions)
+
+        let path = format!("/v1/hotkeys/{hotkey}/submissions?limit=200");
+        let page: Page = self.get(&path).await?;
+        Ok(page.submissions)
     }
 
     pub async fn submission(&self, id: SubmissionId) -> anyhow::Result<View> {
         self.get(&format!("/v1/submissions/{id}")).await
     }
 
-    /// The submission with the best claim to a patch. It is an error if nobody has committed that.
-    pub async fn best_claim(&self, campaign: CampaignId, patch: PatchHash) -> anyhow::Result<View> {
-        self.get(&format!("/v1/campaigns/{campaign}/submissions/{patch}"))
-            .await
+    /// The submission with the best right to a patch. It is an error if nobody has committed that.
+    pub async fn patch_owner(
+        &self,
+        campaign: CampaignId,
+        patch: PatchHash,
+    ) -> anyhow::Result<View> {
+        let path = format!("/v1/campaigns/{campaign}/submissions/{patch}");
+        self.get(&path).await
     }
 
-    /// Whether the validator has these terms, and this fee and closing at `block`. It may have refused the newest list.
+    /// Whether the validator has these terms, and this fee and closing at `block`. It may have
+    /// refused the newest list.
     pub async fn agrees_with(
         &self,
         campaign: &Campaign,
         block: BlockNumber,
     ) -> anyhow::Result<bool> {
         let theirs: Value = self.get(&format!("/v1/campaigns/{}", campaign.id)).await?;
-        let is_past = |at: &Value| at.as_u64().is_some_and(|at| at <= block.0);
-        let mut fees = theirs["submission_fee_history"]
-            .as_array()
-            .into_iter()
-            .flatten();
-        let fee = fees
-            .rfind(|fee| is_past(&fee["effective_from_block"]))
-            .filter(|fee| fee["amount_tao"] != "0");
-        let ours = campaign
-            .fee_at(block)
-            .map(|fee| [json!(fee.amount), json!(fee.recipient)]);
-        Ok(theirs["manifest_hash"] == json!(campaign.manifest_hash())
-            && theirs["status"] != "archived"
-            && fee.map(|fee| [fee["amount_tao"].clone(), fee["recipient"].clone()]) == ours
-            && is_past(&theirs["closes_at_block"]) == campaign.is_closed_at(block))
+
+        let has_the_terms = theirs["manifest_hash"] == json!(campaign.manifest_hash())
+            && theirs["status"] != "archived";
+        let has_the_fee = match (fee_in_force(&theirs, block), campaign.fee_at(block)) {
+            (Some(their_fee), Some(fee)) => {
+                their_fee["amount_tao"] == json!(fee.amount)
+                    && their_fee["recipient"] == json!(fee.recipient)
+            }
+            (None, None) => true,
+            _ => false,
+        };
+        let has_the_closing =
+            is_reached(&theirs["closes_at_block"], block) == campaign.is_closed_at(block);
+        Ok(has_the_terms && has_the_fee && has_the_closing)
     }
 
     /// Returns the URL to commit.
@@ -249,22 +250,40 @@ impl Api {
         struct Grant {
             upload_url: String,
             retrieval_url: String,
-            required_headers: std::collections::HashMap<String, String>,
+            required_headers: HashMap<String, String>,
             already_uploaded: bool,
         }
-        let answer = self
-            .send(
-                self.http
-                    .post(format!("{}/v1/uploads/patch", self.url))
-                    .json(request),
-            )
-            .await?;
-        let grant: Grant = self.read(&answer)?;
+
+        let url = format!("{}/v1/uploads/patch", self.url);
+        let answer = self.send(self.http.post(url).json(request)).await?;
+        let grant: Grant = self.parse(&answer)?;
+
         if !grant.already_uploaded {
             let headers = HeaderMap::try_from(&grant.required_headers)?;
-            self.send(self.http.put(grant.upload_url).headers(headers).body(bytes))
-                .await?;
+            let put = self.http.put(grant.upload_url).headers(headers).body(bytes);
+            self.send(put).await?;
         }
         Ok(grant.retrieval_url)
     }
+}
+
+/// The status does not tell, since a campaign that the server does not know is a 404 too.
+fn says_vacant(error: &anyhow::Error) -> bool {
+    error
+        .downcast_ref::<Declined>()
+        .is_some_and(|declined| declined.detail.contains("vacant"))
+}
+
+/// The fee at `block` in a server's view of a campaign. `None` if it is free by then.
+fn fee_in_force(campaign: &Value, block: BlockNumber) -> Option<&Value> {
+    campaign["submission_fee_history"]
+        .as_array()?
+        .iter()
+        .rfind(|fee| is_reached(&fee["effective_from_block"], block))
+        .filter(|fee| fee["amount_tao"] != "0")
+}
+
+/// Whether `scheduled` is a block's number, and no later than `block`.
+fn is_reached(scheduled: &Value, block: BlockNumber) -> bool {
+    scheduled.as_u64().is_some_and(|number| number <= block.0)
 }

@@ -3,38 +3,35 @@
 use std::path::PathBuf;
 
 use anyhow::Context;
-use clap::Args;
+use scrutineer_config::durable;
 use scrutineer_evaluator::Traces;
 
-use super::patch_flags::PatchFlags;
-use super::rehearsal::Rehearsal;
-use super::terms::CampaignFlags;
+use super::rehearsal::{self, Findings, Rehearsal};
+use super::terms::CampaignChoice;
 use crate::host::errors::CommandError;
-use crate::cli::Output;
 
-#[derive(Args)]
-pub(in crate::cli) struct Arguments {
-    #[command(flatten)]
-    patch: PatchFlags,
-    /// Write the patch that was made from a checkout to this file
-    #[arg(long, value_name = "FILE")]
-    save_patch: Option<PathBuf>,
-    #[command(flatten)]
-    campaign: CampaignFlags,
+pub(crate) struct Options {
+    pub rehearsal: rehearsal::Options,
+    /// Where to write the patch that was made from a checkout.
+    pub save_patch: Option<PathBuf>,
+    pub campaign: CampaignChoice,
 }
 
-pub(in crate::cli) async fn check(arguments: &Arguments) -> Result<Output, CommandError> {
-    let campaign = arguments.campaign.load().await?;
-    let mut rehearsal = Rehearsal::gate(&arguments.patch, &campaign, Traces::Cached).await?;
-    if let Some(path) = &arguments.save_patch {
-        scrutineer_config::durable::write(path, &rehearsal.patch)
+pub(crate) async fn check(options: &Options) -> Result<Findings, CommandError> {
+    let campaign = options.campaign.load().await?;
+    let mut rehearsal = Rehearsal::gate(&options.rehearsal, &campaign, Traces::Cached).await?;
+    if let Some(path) = &options.save_patch {
+        durable::write(path, rehearsal.patch())
             .with_context(|| format!("cannot write {}", path.display()))?;
     }
-    // A miner may be looking into a patch that it has submitted already, so the other steps still run.
+
+    // A miner may be looking into a patch that it has submitted already, so the other steps still
+    // run.
     if let Some(original) = rehearsal.find_original().await? {
         rehearsal.fail_as_a_copy_of(original);
     }
+
     rehearsal.run().await?;
     rehearsal.find_bar().await?;
-    Ok(rehearsal.report())
+    Ok(rehearsal.conclude())
 }

@@ -3,101 +3,117 @@
 use std::path::Path;
 
 use anyhow::anyhow;
-use clap::Args;
 use scrutineer_config::{Campaign, CampaignId, Hotkey, printable};
-use scrutineer_protocol::lists::{Edition, newest_list};
+use scrutineer_protocol::lists::newest_list;
+use scrutineer_protocol::pay::close_parents;
 
-use crate::cli::network::{Chain, ChainFlags};
+use crate::host::chain_choice::ChainChoice;
 use crate::host::errors::{CommandError, Refusal};
+use crate::remote::chain::Connection;
+use crate::remote::lists::fetch_list_in_force;
 
-#[derive(Args)]
-pub(super) struct CampaignFlags {
-    /// A published campaign's id, or a manifest [default: the one published campaign that has not closed]
-    #[arg(
-        long,
-        value_name = "ID|FILE",
-        alias = "campaign-id",
-        env = "SCRUTINEER_CAMPAIGN"
-    )]
-    campaign: Option<String>,
-    /// The hotkey that publishes the campaigns [default: the subnet owner's]
-    #[arg(long, value_name = "HOTKEY")]
+/// The campaign that a miner has named, and where to look for it.
+pub(crate) struct CampaignChoice {
+    /// `None` means the one published campaign that has not closed.
+    pub id_or_file: Option<String>,
+    /// `None` means the hotkey of the subnet's owner.
     pub publisher: Option<Hotkey>,
-    #[command(flatten)]
-    pub chain: ChainFlags,
+    pub chain: ChainChoice,
 }
 
-impl CampaignFlags {
+impl CampaignChoice {
     fn id(&self) -> Option<CampaignId> {
-        self.campaign.as_ref()?.trim().parse().ok()
+        self.id_or_file.as_ref()?.trim().parse().ok()
     }
 
-    /// The manifest, if the flag names a file.
-    pub fn file(&self) -> Result<Option<Campaign>, CommandError> {
-        let path = self.campaign.as_ref().filter(|_| self.id().is_none());
-        path.map(|path| Campaign::load(Path::new(path)))
-            .transpose()
-            .map_err(CommandError::bad_input)
-    }
-
-    /// A file needs no chain.
-    pub async fn load(&self) -> Result<Campaign, CommandError> {
-        match self.file()? {
-            Some(campaign) => Ok(campaign),
-            None => self.as_published(&self.chain.connect(None).await?).await,
+    /// The manifest, if the choice names a file.
+    pub(super) fn file(&self) -> Result<Option<Campaign>, CommandError> {
+        match &self.id_or_file {
+            Some(path) if self.id().is_none() => Campaign::load(Path::new(path))
+                .map(Some)
+                .map_err(CommandError::bad_input),
+            _ => Ok(None),
         }
     }
 
+    /// A file needs no chain.
+    pub(super) async fn load(&self) -> Result<Campaign, CommandError> {
+        if let Some(campaign) = self.file()? {
+            return Ok(campaign);
+        }
+        let chain = connect(&self.chain).await?;
+        self.as_published(&chain).await
+    }
+
     /// The campaign with the chain's own schedule. A file must have the published hash.
-    pub async fn as_published(&self, chain: &Chain) -> Result<Campaign, CommandError> {
-        let (file, mut listed) = (self.file()?, published(chain, self.publisher).await?);
+    pub(super) async fn as_published(&self, chain: &Connection) -> Result<Campaign, CommandError> {
+        let file = self.file()?;
+        let mut listed = published(chain, self.publisher).await?;
         let head = chain.client.finalized_head().await?;
-        let wanted = file.as_ref().map(|file| file.id).or(self.id());
-        let choices = listed
-            .iter()
-            .map(|it| format!("\n  {}  {}", it.id, printable(&it.name, 100)));
-        let choices = format!("the published campaigns are:{}", String::from_iter(choices));
-        listed
-            .retain(|campaign| wanted.map_or(!campaign.is_closed_at(head), |id| campaign.id == id));
-        let Ok([campaign]) = <[_; 1]>::try_from(listed) else {
+
+        let choices = list_of_choices(&listed);
+        match file.as_ref().map(|file| file.id).or(self.id()) {
+            Some(wanted) => listed.retain(|campaign| campaign.id == wanted),
+            None => listed.retain(|campaign| !campaign.is_closed_at(head)),
+        }
+        let Ok([campaign]) = <[Campaign; 1]>::try_from(listed) else {
             return Err(CommandError::bad_input(anyhow!(
-                "name one campaign with --campaign; {choices}"
+                "name one campaign with --campaign; the published campaigns are:{choices}"
             )));
         };
-        if let Some(own) = file
-            .map(|file| file.manifest_hash())
-            .filter(|own| *own != campaign.manifest_hash())
-        {
-            let why = format!(
-                "the manifest has the hash {own}, and the chain has {}",
-                campaign.manifest_hash()
-            );
-            return Err(Refusal::new("manifest_mismatch", why).into());
+
+        if let Some(file) = &file {
+            check_same_terms(file, &campaign)?;
         }
         Ok(campaign)
     }
 }
 
+fn list_of_choices(campaigns: &[Campaign]) -> String {
+    let lines = campaigns
+        .iter()
+        .map(|campaign| format!("\n  {}  {}", campaign.id, printable(&campaign.name, 100)));
+    String::from_iter(lines)
+}
+
+fn check_same_terms(file: &Campaign, published: &Campaign) -> Result<(), Refusal> {
+    let in_file = file.manifest_hash();
+    let on_chain = published.manifest_hash();
+    if in_file != on_chain {
+        let why = format!("the manifest has the hash {in_file}, and the chain has {on_chain}");
+        return Err(Refusal::new("manifest_mismatch", why));
+    }
+    Ok(())
+}
+
+/// A miner has no node file, so the choice alone names the chain.
+pub(super) async fn connect(choice: &ChainChoice) -> Result<Connection, CommandError> {
+    let settings = choice.settings(None)?;
+    Ok(Connection::open(&settings).await?)
+}
+
+/// The campaigns in the list of `publisher`, or else in that of the subnet's owner.
 pub(super) async fn published(
-    chain: &Chain,
+    chain: &Connection,
     publisher: Option<Hotkey>,
 ) -> Result<Vec<Campaign>, CommandError> {
     let publisher = match publisher {
         Some(publisher) => publisher,
         None => chain.client.owner_hotkey().await?,
     };
-    let newest = chain.client.standing(publisher).await?.commitment;
-    let Some((pointer, block)) = newest_list(newest) else {
+
+    let commitment = chain.client.standing(publisher).await?.commitment;
+    let Some((pointer, block)) = newest_list(commitment) else {
         let why = format!(
             "{publisher} has published no campaigns on subnet {}; see --publisher",
             chain.netuid
         );
         return Err(Refusal::new("campaign_not_published", why).into());
     };
-    let fetched = crate::remote::lists::fetch_list_in_force(pointer, block, chain.netuid)
+
+    let listed = fetch_list_in_force(pointer, block, chain.netuid)
         .await
-        .and_then(|it| it.campaigns(Path::new("")));
-    let listed =
-        fetched.map_err(|error| anyhow!("cannot read the published campaigns: {error}"))?;
-    Ok(scrutineer_protocol::pay::close_parents(listed))
+        .and_then(|edition| edition.campaigns(Path::new("")))
+        .map_err(|error| anyhow!("cannot read the published campaigns: {error}"))?;
+    Ok(close_parents(listed))
 }

@@ -1,17 +1,9 @@
-//! A miner's commands: from a checkout of the baseline to a verdict.
+//! The flags and the text of a miner's commands. Their work is done in [`crate::miner`].
 
-mod api;
-mod bar;
 pub(super) mod check;
 pub(super) mod checkout;
-mod engines;
-mod left_out;
-mod lineage;
-mod own_view;
-mod patch_flags;
-mod rehearsal;
+mod findings;
+mod flags;
 pub(super) mod submit;
-mod terms;
 mod timeline;
-mod timing;
 pub(super) mod watch;

@@ -1,9 +1,9 @@
-//! Puts a server's view of a submission into words. It reads JSON loosely, since the server may be a later release.
+//! Puts a server's view of a submission into words. It reads JSON loosely, since the server may be
+//! a later release.
 
 use scrutineer_config::printable;
 use scrutineer_protocol::submission::STAGES;
-use scrutineer_protocol::words;
-use scrutineer_protocol::words::{CONTEST_GOES_ON, duration};
+use scrutineer_protocol::words::{self, CONTEST_GOES_ON, duration};
 use serde_json::Value;
 
 /// What has been shown so far.
@@ -13,11 +13,112 @@ pub(super) struct Timeline {
     wait: String,
 }
 
-fn text(value: &Value) -> String {
-    printable(
-        &value.as_str().map_or_else(|| value.to_string(), Into::into),
-        1000,
+impl Timeline {
+    /// A line for each event that is new, and one for the wait if that has changed.
+    pub fn news(&mut self, view: &Value) -> Vec<String> {
+        let events = events(view);
+        let began_ms = events.first().map_or(0, time_ms);
+        let mut lines: Vec<String> = events
+            .iter()
+            .skip(self.events)
+            .map(|event| event_line(event, began_ms))
+            .collect();
+        self.events = events.len();
+
+        if let Some(wait) = wait(view)
+            && wait != self.wait
+        {
+            lines.push(format!("       {wait}"));
+            self.wait = wait;
+        }
+        lines
+    }
+}
+
+fn event_line(event: &Value, began_ms: u64) -> String {
+    let state = text(&event["state"]);
+    let elapsed = duration(time_ms(event).saturating_sub(began_ms) / 1000);
+
+    let (number, words) = match STAGES.iter().position(|(stage, _)| *stage == state) {
+        Some(index) => {
+            let (_, sentence) = STAGES[index];
+            let number = format!("{}/{}", index + 1, STAGES.len());
+            (number, sentence.to_owned())
+        }
+        // A failure is no stage, so it has no number.
+        None => {
+            let failure = &event["detail"];
+            let why = text(&failure["reason"]) + &after_if_any(": ", &failure["detail"]);
+            (String::new(), why)
+        }
+    };
+    format!("{number:>5}  {state:<14}  +{elapsed:<7} {words}")
+}
+
+/// `None` for a submission that is neither in the queue nor in a round.
+fn wait(view: &Value) -> Option<String> {
+    let queue = &view["queue"];
+    let position = queue["position"].as_u64()?;
+    if view["latest_state"] == "scored" {
+        return Some(CONTEST_GOES_ON.into());
+    }
+    Some(words::wait(position, queue["expected_wait_s"].as_u64()))
+}
+
+pub(super) fn verdict(view: &Value) -> String {
+    let submission = &view["submission"];
+    let heading = format!(
+        "Submission {} is {}",
+        text(&submission["id"]),
+        text(&view["latest_state"])
+    );
+    if view["is_final"] != true {
+        return format!("{heading}. {}", wait(view).unwrap_or_default());
+    }
+    match submission["score"].as_f64() {
+        Some(score) => score_verdict(&heading, score, view),
+        None => failure_verdict(&heading, submission),
+    }
+}
+
+fn score_verdict(heading: &str, score: f64, view: &Value) -> String {
+    let interval = events(view).last().map(|last| &last["detail"]["interval"]);
+    let low = interval.and_then(|ends| ends[0].as_f64()).unwrap_or(score);
+    let high = interval.and_then(|ends| ends[1].as_f64()).unwrap_or(score);
+
+    let decision = view["confirmation"]["decision"].as_str();
+    let (lead, next) = words::lead(view["leads"] == true, decision);
+    format!(
+        "{heading}: {score:.3} ({low:.3} to {high:.3}), where 0 is baseline speed. {lead}\n\
+         Next: {next}"
     )
+}
+
+fn failure_verdict(heading: &str, submission: &Value) -> String {
+    let reason = text(&submission["reason"]);
+    let message = text(&submission["message"]);
+    let detail = after_if_any("\nDetail: ", &submission["detail"]);
+    let next = text(&submission["next_step"]);
+    format!("{heading} ({reason}): {message}{detail}\nNext: {next}")
+}
+
+fn events(view: &Value) -> &[Value] {
+    match &view["events"] {
+        Value::Array(events) => events,
+        _ => &[],
+    }
+}
+
+fn time_ms(event: &Value) -> u64 {
+    event["unix_ms"].as_u64().unwrap_or(0)
+}
+
+/// Any value of a server's, made safe for a terminal.
+fn text(value: &Value) -> String {
+    match value {
+        Value::String(string) => printable(string, 1000),
+        other => printable(&other.to_string(), 1000),
+    }
 }
 
 /// A server leaves a detail empty where it is private.
@@ -27,79 +128,6 @@ fn after_if_any(lead_in: &str, detail: &Value) -> String {
     } else {
         format!("{lead_in}{}", text(detail))
     }
-}
-
-impl Timeline {
-    /// A line for each event that is new, and one for the wait if that has changed.
-    pub fn news(&mut self, view: &Value) -> Vec<String> {
-        let events = view["events"].as_array().map_or(&[][..], Vec::as_slice);
-        let time = |event: &Value| event["unix_ms"].as_u64().unwrap_or(0);
-        let line = |event: &Value| {
-            let (state, after) = (
-                text(&event["state"]),
-                time(event).saturating_sub(time(&events[0])) / 1000,
-            );
-            let (number, words) = match STAGES.iter().position(|(stage, _)| *stage == state) {
-                Some(index) => (format!("{}/12", index + 1), STAGES[index].1.into()),
-                None => (
-                    String::new(),
-                    text(&event["detail"]["reason"])
-                        + &after_if_any(": ", &event["detail"]["detail"]),
-                ),
-            };
-            format!("{number:>5}  {state:<14}  +{:<7} {words}", duration(after))
-        };
-        let mut lines = Vec::from_iter(events.iter().skip(self.events).map(line));
-        self.events = events.len();
-        if let Some(wait) = wait(view).filter(|wait| *wait != self.wait) {
-            lines.push(format!("       {wait}"));
-            self.wait = wait;
-        }
-        lines
-    }
-}
-
-fn wait(view: &Value) -> Option<String> {
-    let wait = words::wait(
-        view["queue"]["position"].as_u64()?,
-        view["queue"]["expected_wait_s"].as_u64(),
-    );
-    Some(if view["latest_state"] == "scored" {
-        CONTEST_GOES_ON.into()
-    } else {
-        wait
-    })
-}
-
-pub(super) fn verdict(view: &Value) -> String {
-    let (submission, confirmation) = (&view["submission"], &view["confirmation"]);
-    let heading = format!(
-        "Submission {} is {}",
-        text(&submission["id"]),
-        text(&view["latest_state"])
-    );
-    if view["is_final"] != true {
-        return format!("{heading}. {}", wait(view).unwrap_or_default());
-    }
-    let Some(score) = submission["score"].as_f64() else {
-        let [reason, message, next] =
-            ["reason", "message", "next_step"].map(|key| text(&submission[key]));
-        let detail = after_if_any("\nDetail: ", &submission["detail"]);
-        return format!("{heading} ({reason}): {message}{detail}\nNext: {next}");
-    };
-    let interval = view["events"]
-        .as_array()
-        .and_then(|events| events.last())
-        .map(|last| &last["detail"]["interval"]);
-    let [low, high] = [0, 1].map(|end| {
-        interval
-            .and_then(|interval| interval[end].as_f64())
-            .unwrap_or(score)
-    });
-    let (lead, next) = words::lead(view["leads"] == true, confirmation["decision"].as_str());
-    format!(
-        "{heading}: {score:.3} ({low:.3} to {high:.3}), where 0 is baseline speed. {lead}\nNext: {next}"
-    )
 }
 
 #[cfg(test)]
@@ -112,7 +140,10 @@ mod tests {
     fn each_event_and_each_new_wait_is_told_once_and_a_servers_text_stays_text() {
         let mut view = json!({
             "latest_state": "bench_queued", "queue": {"position": 3, "expected_wait_s": 601},
-            "events": [{"state": "committed", "unix_ms": 1000}, {"state": "bench_queued", "unix_ms": 8000}],
+            "events": [
+                {"state": "committed", "unix_ms": 1000},
+                {"state": "bench_queued", "unix_ms": 8000},
+            ],
         });
         let mut timeline = Timeline::default();
         let lines = timeline.news(&view);
@@ -148,7 +179,10 @@ mod tests {
             let view = json!({
                 "latest_state": "rejected", "is_final": true,
                 "events": [{"state": "rejected", "detail": {"reason": "why", "detail": detail}}],
-                "submission": {"id": "1-1", "reason": "why", "message": "No.", "detail": detail, "next_step": "Go."},
+                "submission": {
+                    "id": "1-1", "reason": "why", "message": "No.", "detail": detail,
+                    "next_step": "Go.",
+                },
             });
             assert!(Timeline::default().news(&view)[0].ends_with(&format!(" why{in_line}")));
             assert_eq!(

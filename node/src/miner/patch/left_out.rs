@@ -1,4 +1,5 @@
-//! Tells the files that a miner may have meant for its patch from those that working in a checkout leaves behind.
+//! Tells the files that a miner may have meant for its patch from those that working in a checkout
+//! leaves behind.
 
 use std::collections::BTreeSet;
 use std::path::{Path, PathBuf};
@@ -8,10 +9,12 @@ use scrutineer_config::printable;
 /// As in a `.gitignore`. The first takes in the hidden folders of editors and tools.
 #[rustfmt::skip]
 pub(super) const BY_PRODUCTS: &[&str] = &[
-    ".*", "*~", "#*#", "*.swp", "*.bak", "*.tmp", "*.iml", "*.code-workspace", "/tags", "/TAGS", "Thumbs.db",
+    ".*", "*~", "#*#", "*.swp", "*.bak", "*.tmp", "*.iml", "*.code-workspace", "/tags", "/TAGS",
+    "Thumbs.db",
     "*.diff", "*.patch", "*.orig", "*.rej", "*.log", "*.out", "*.prof", "*.nsys-rep", "*.ncu-rep",
-    "__pycache__/", "*.pyc", "*.egg-info/", "*.dist-info/", "*.whl", "_version.py", "site-packages/", "node_modules/",
-    "/venv/", "/build/", "/dist/", "/cmake-build-*/", "compile_commands.json", "*.so", "*.so.*", "*.o", "*.a",
+    "__pycache__/", "*.pyc", "*.egg-info/", "*.dist-info/", "*.whl", "_version.py",
+    "site-packages/", "node_modules/", "/venv/",
+    "/build/", "/dist/", "/cmake-build-*/", "compile_commands.json", "*.so", "*.so.*", "*.o", "*.a",
 ];
 
 /// The folder that holds one of these is a virtual environment or a cache, whatever its name.
@@ -19,19 +22,19 @@ const MARKERS: [&str; 3] = ["/pyvenv.cfg", "/conda-meta/history", "/CACHEDIR.TAG
 
 const MOST_NAMED: usize = 10;
 
-/// Those of `files` that matter. `waived` are the files and folders that the miner has left out on purpose.
+/// Those of `files` that matter. `waived` are the files and folders that the miner has left out on
+/// purpose.
 pub(super) fn possibly_meant(
     files: &[String],
     patch: &[u8],
     source_paths: &[String],
     waived: &[PathBuf],
 ) -> Vec<String> {
-    let mut passed_over = BTreeSet::from_iter(files.iter().filter_map(|file| marked_folder(file)));
-    passed_over.extend(
-        waived
-            .iter()
-            .map(|path| path.strip_prefix(".").unwrap_or(path.as_path())),
-    );
+    let environments = files.iter().filter_map(|file| marked_folder(file));
+    let waived = waived
+        .iter()
+        .map(|path| path.strip_prefix(".").unwrap_or(path.as_path()));
+    let passed_over: BTreeSet<&Path> = environments.chain(waived).collect();
     let patch = String::from_utf8_lossy(patch);
 
     let mut meant = Vec::new();
@@ -49,21 +52,34 @@ pub(super) fn possibly_meant(
     meant
 }
 
+/// Tells the miner which files the patch lacks, and what to do. `None` if it lacks none.
+pub(in crate::miner) fn notice(files: &[String], source_paths: &[String]) -> Option<String> {
+    if files.is_empty() {
+        return None;
+    }
+    Some(format!(
+        "the patch leaves out {}. A new file counts only under {}, and only if git does not ignore \
+         it. Move in what the patch needs, and name the rest with --leave-out",
+        names(files),
+        printable(&source_paths.join(" or "), 300)
+    ))
+}
+
 /// The first few, for a sentence.
-pub(super) fn names(files: &[String]) -> String {
-    let named = Vec::from_iter(
-        files
-            .iter()
-            .take(MOST_NAMED)
-            .map(|file| printable(file, 100)),
-    )
-    .join(", ");
+fn names(files: &[String]) -> String {
+    let first_few: Vec<String> = files
+        .iter()
+        .take(MOST_NAMED)
+        .map(|file| printable(file, 100))
+        .collect();
+    let named = first_few.join(", ");
     match files.len().saturating_sub(MOST_NAMED) {
         0 => named,
         more => format!("{named} and {more} more"),
     }
 }
 
+/// The folder that `file` is in, if `file` is one of the [`MARKERS`].
 fn marked_folder(file: &str) -> Option<&Path> {
     MARKERS
         .into_iter()

@@ -1,4 +1,5 @@
-//! Refuses a checkout of another baseline, whose diff would undo all that the two baselines differ in.
+//! Refuses a checkout of another baseline, whose diff would undo all that the two baselines differ
+//! in.
 
 use std::collections::BTreeMap;
 use std::path::Path;
@@ -21,7 +22,8 @@ pub(super) async fn check_history(
         return Ok(());
     };
     let why = format!(
-        "{} does not begin from this campaign's baseline, {}, so its patch would undo what the two differ in. {}",
+        "{} does not begin from this campaign's baseline, {}, so its patch would undo what the two \
+         differ in. {}",
         hint::word(checkout),
         campaign.engine.baseline_commit,
         how_to_move(&std::path::absolute(checkout)?, start)
@@ -30,21 +32,23 @@ pub(super) async fn check_history(
 }
 
 fn how_to_move(checkout: &Path, start: Option<GitCommit>) -> String {
-    let legend = if start.is_some() {
-        ""
-    } else {
-        ", where START is the commit that your work began from"
+    let (start, legend) = match start {
+        Some(commit) => (commit.to_string(), ""),
+        None => (
+            "START".to_owned(),
+            ", where START is the commit that your work began from",
+        ),
     };
-    let start = start.map_or("START".to_owned(), |commit| commit.to_string());
     format!(
-        "To move your work, commit it there, make a new checkout with `scrutineer checkout NEW` and this campaign, \
-         and run `git -C NEW fetch --update-shallow {} HEAD && git -C NEW cherry-pick --no-commit {start}..FETCH_HEAD`\
-         {legend}",
+        "To move your work, commit it there, make a new checkout with `scrutineer checkout NEW` \
+         and this campaign, and run `git -C NEW fetch --update-shallow {} HEAD && git -C NEW \
+         cherry-pick --no-commit {start}..FETCH_HEAD`{legend}",
         hint::word(checkout)
     )
 }
 
-/// History says nothing of a folder that has none, nor of old files that were copied over a new checkout.
+/// Refuses a patch that undoes an inherited winner. History does not show that for a folder that
+/// has none, nor for old files that were copied over a new checkout.
 pub(super) async fn check_winners(
     campaign: &Campaign,
     models: &ModelSettings,
@@ -60,9 +64,10 @@ pub(super) async fn check_winners(
         };
         if let Some(name) = undone_file(&inherited, patch) {
             let why = format!(
-                "the checkout's {name} is as it was before the inherited winner {}, so its patch would undo that gain. \
-                 Make a new checkout with `scrutineer checkout`, and apply only your own changes to it, not whole \
-                 files. If you mean to undo it, give a patch file that `git diff` has made",
+                "the checkout's {name} is as it was before the inherited winner {}, so its patch \
+                 would undo that gain. Make a new checkout with `scrutineer checkout`, and apply \
+                 only your own changes to it, not whole files. If you mean to undo it, give a \
+                 patch file that `git diff` has made",
                 winner.file
             );
             return Err(Refusal::new("checkout_of_another_baseline", why));
@@ -74,7 +79,8 @@ pub(super) async fn check_winners(
 /// How often a diff adds each line, less how often it removes it.
 type Balance = BTreeMap<String, i64>;
 
-/// A file in which `patch` puts back all that `winner` replaced. Merely dropping an addition is ordinary work.
+/// A file in which `patch` puts back all that `winner` replaced. Merely dropping an addition is
+/// ordinary work, unless that undoes the whole winner.
 fn undone_file(winner: &[u8], patch: &[u8]) -> Option<String> {
     let won = balances(winner);
     let patched = balances(patch);
@@ -92,6 +98,7 @@ fn undone_file(winner: &[u8], patch: &[u8]) -> Option<String> {
     found.map(|(name, _)| name.clone())
 }
 
+/// Whether `own` removes each line that `won` adds, and adds each that it removes.
 fn reverses(own: &Balance, won: &Balance) -> bool {
     won.iter().all(|(line, count)| {
         own.get(line)
@@ -121,11 +128,8 @@ fn balances(diff: &[u8]) -> BTreeMap<String, Balance> {
             Some(("-", text)) => (-1, text.trim()),
             _ => continue,
         };
-        *files
-            .entry(name.to_owned())
-            .or_default()
-            .entry(text.to_owned())
-            .or_default() += change;
+        let balance = files.entry(name.to_owned()).or_default();
+        *balance.entry(text.to_owned()).or_default() += change;
     }
 
     for lines in files.values_mut() {
@@ -139,8 +143,8 @@ fn balances(diff: &[u8]) -> BTreeMap<String, Balance> {
 mod tests {
     use super::*;
 
-    const WINNER: &str = "--- old/e/model.py\n+++ new/e/model.py\n@@ -1,2 +1,2 @@\n-A = 1\n-STEP = 3\n\
-                          +A = 1\n+STEP = 2\n\
+    const WINNER: &str = "--- old/e/model.py\n+++ new/e/model.py\n@@ -1,2 +1,2 @@\n\
+                          -A = 1\n-STEP = 3\n+A = 1\n+STEP = 2\n\
                           --- /dev/null\n+++ new/e/extra.py\n@@ -0,0 +1 @@\n+pass\n";
 
     fn undone(name: &str, lines: &str) -> Option<String> {

@@ -1,31 +1,38 @@
-//! The two ways in which a rehearsal builds and starts engines: in Docker, and as plain processes.
+//! The ways in which a rehearsal runs the baseline and the patch.
 
 use scrutineer_config::Campaign;
-use scrutineer_evaluator::{Evaluator, PlainProcesses};
+use scrutineer_evaluator::{Evaluator, OwnServers, PlainProcesses};
 use scrutineer_report::{Failure, Job, Report};
+use scrutineer_weights::Contender;
 
+use super::options::ServerUrls;
+
+/// What builds the engines and starts them.
 pub(super) enum Engines<'a> {
     InDocker(&'a Evaluator, &'a Campaign),
     Plain(&'a PlainProcesses),
 }
 
+pub(super) struct ImageIds {
+    baseline: String,
+    patched: String,
+}
+
 impl Engines<'_> {
-    /// Builds the baseline and the patch, and imports the patch's modules. Returns the ids of the two.
-    pub async fn build(&self, patch: &[u8]) -> Result<[String; 2], Failure> {
+    /// Builds the baseline and the patch, and imports the patch's modules.
+    pub async fn build(&self, patch: &[u8]) -> Result<ImageIds, Failure> {
         match self {
             Self::InDocker(evaluator, campaign) => {
-                let ids = [
-                    evaluator.build(campaign, None).await?.id,
-                    evaluator.build(campaign, Some(patch)).await?.id,
-                ];
-                evaluator.check_imports(campaign, patch).await.map(|()| ids)
+                let baseline = evaluator.build(campaign, None).await?.id;
+                let patched = evaluator.build(campaign, Some(patch)).await?.id;
+                evaluator.check_imports(campaign, patch).await?;
+                Ok(ImageIds { baseline, patched })
             }
             Self::Plain(processes) => {
-                let ids = [
-                    processes.build(None).await?,
-                    processes.build(Some(patch)).await?,
-                ];
-                processes.check_imports(patch).await.map(|()| ids)
+                let baseline = processes.build(None).await?;
+                let patched = processes.build(Some(patch)).await?;
+                processes.check_imports(patch).await?;
+                Ok(ImageIds { baseline, patched })
             }
         }
     }
@@ -37,10 +44,53 @@ impl Engines<'_> {
         }
     }
 
-    pub async fn run(&self, job: &Job, patch: Option<&[u8]>) -> Report {
+    async fn run(&self, job: &Job, patch: Option<&[u8]>) -> Report {
         match self {
             Self::InDocker(evaluator, campaign) => evaluator.run(campaign, job, patch).await,
             Self::Plain(processes) => processes.run(job, patch).await,
+        }
+    }
+}
+
+/// The baseline and the patch, ready to be timed.
+pub(super) enum Contenders<'a> {
+    /// Each job starts an engine of its own.
+    Built {
+        engines: &'a Engines<'a>,
+        images: ImageIds,
+        patch: &'a [u8],
+    },
+    /// The miner has started the two, and they stay up.
+    Running {
+        servers: OwnServers<'a>,
+        urls: &'a ServerUrls,
+    },
+}
+
+impl Contenders<'_> {
+    /// Empty for the miner's own servers, which have no image.
+    pub fn image_id(&self, contender: Contender) -> String {
+        match (self, contender) {
+            (Self::Built { images, .. }, Contender::Baseline) => images.baseline.clone(),
+            (Self::Built { images, .. }, Contender::Entry(_)) => images.patched.clone(),
+            (Self::Running { .. }, _) => String::new(),
+        }
+    }
+
+    pub async fn run(&self, contender: Contender, job: &Job) -> Report {
+        let is_patched = contender != Contender::Baseline;
+        match self {
+            Self::Built { engines, patch, .. } => {
+                engines.run(job, is_patched.then_some(*patch)).await
+            }
+            Self::Running { servers, urls } => {
+                let url = if is_patched {
+                    &urls.patched
+                } else {
+                    &urls.baseline
+                };
+                servers.run(url, job).await
+            }
         }
     }
 }

@@ -1,41 +1,39 @@
-//! Finds out whether a patch waits or was judged already. The journal may be another machine's, so it asks around.
+//! Finds out whether a patch waits or was judged already. The journal may be another machine's, so
+//! it asks around.
 
 use futures::future::join_all;
 use scrutineer_chain::Commitment;
 use scrutineer_config::{BlockNumber, SubmissionId};
 
-use super::Submit;
+use super::attempt::Attempt;
 use super::journal::Submitted;
 use crate::host::errors::Refusal;
-use crate::cli::miner::api::{Api, Brief, Row};
+use crate::miner::api::{Api, Brief, Row};
 
-impl Submit<'_> {
-    /// The hotkey's newest submission of this patch, unless the flags ask for one after it.
+impl Attempt<'_> {
+    /// The hotkey's newest submission of this patch, unless the options ask for one after it.
     pub(super) async fn earlier(&self) -> anyhow::Result<Option<Submitted>> {
-        if self.arguments.cited().is_some() {
+        if self.options.cited_payment.is_some() {
             return Ok(None);
         }
+
         let mut known = self.journal.entries().submitted;
         known.extend(self.newest_on_chain().await?);
-        known.extend(
-            join_all(self.servers.iter().map(|api| self.newest_listed_by(api)))
-                .await
-                .into_iter()
-                .flatten(),
-        );
-        known.retain(|it| it.patch_hash == self.patch_hash);
+        let listed = join_all(self.servers.iter().map(|api| self.newest_listed_by(api))).await;
+        known.extend(listed.into_iter().flatten());
 
+        // Of several records of one block, the fullest counts.
         let newest = known
             .into_iter()
-            .max_by_key(|it| (it.block, it.payment.is_some(), it.id.is_some()));
+            .filter(|record| record.patch_hash == self.patch_hash)
+            .max_by_key(|record| (record.block, record.payment.is_some(), record.id.is_some()));
         let Some(mut newest) = newest else {
             return Ok(None);
         };
-        if self
-            .arguments
-            .again
-            .is_some_and(|id| id.block == newest.block)
-        {
+
+        // Once the repeat is on chain it is the newest, so the same `--again` does not pay twice.
+        let again = self.options.again;
+        if again.is_some_and(|id| id.block == newest.block) {
             return Ok(None);
         }
         if newest.id.is_none() {
@@ -44,26 +42,17 @@ impl Submit<'_> {
         Ok(Some(newest))
     }
 
+    /// The hotkey's newest submission of any patch, if that is to this campaign.
     async fn newest_on_chain(&self) -> anyhow::Result<Option<Submitted>> {
-        let stored = self
-            .chain
-            .client
-            .standing(self.hotkey.hotkey())
-            .await?
-            .newest_submission();
-        Ok(stored.and_then(|(block, commitment)| {
-            let Commitment {
-                campaign_id,
-                patch_hash,
-                payment,
-                ..
-            } = commitment;
-            (campaign_id == self.campaign.id).then_some(Submitted {
-                patch_hash,
-                block,
-                id: None,
-                payment,
-            })
+        let standing = self.chain.client.standing(self.hotkey()).await?;
+        let newest = standing
+            .newest_submission()
+            .filter(|(_, commitment)| commitment.campaign_id == self.campaign.id);
+        Ok(newest.map(|(block, commitment)| Submitted {
+            patch_hash: commitment.patch_hash,
+            block,
+            id: None,
+            payment: commitment.payment,
         }))
     }
 
@@ -71,9 +60,9 @@ impl Submit<'_> {
     async fn id_in(&self, block: BlockNumber) -> Option<SubmissionId> {
         let events = self.chain.client.block(block).await.ok()?.commitments;
         let own = events.into_iter().rfind(|event| {
-            event.hotkey == self.hotkey.hotkey()
+            event.hotkey == self.hotkey()
                 && Commitment::decode(&event.payload)
-                    .is_ok_and(|it| it.patch_hash == self.patch_hash)
+                    .is_ok_and(|commitment| commitment.patch_hash == self.patch_hash)
         })?;
         Some(SubmissionId {
             block,
@@ -82,9 +71,9 @@ impl Submit<'_> {
     }
 
     async fn newest_listed_by(&self, api: &Api) -> Option<Submitted> {
-        let mut rows = api.newest_submissions_of(self.hotkey.hotkey()).await.ok()?;
+        let mut rows = api.newest_submissions_of(self.hotkey()).await.ok()?;
         // This reaches back further than the hotkey's first page.
-        if let Ok(view) = api.best_claim(self.campaign.id, self.patch_hash).await {
+        if let Ok(view) = api.patch_owner(self.campaign.id, self.patch_hash).await {
             rows.push(view.submission);
         }
 
@@ -93,40 +82,38 @@ impl Submit<'_> {
             .filter(|row| self.is_own(row) && !row.needs_a_new_payment())
             .map(|row| row.id)
             .max()?;
-        let payment = api
-            .submission(id)
-            .await
-            .ok()
-            .and_then(|view| view.payment());
+        let view = api.submission(id).await.ok();
         Some(Submitted {
             patch_hash: self.patch_hash,
             block: id.block,
             id: Some(id),
-            payment,
+            payment: view.and_then(|view| view.payment()),
         })
     }
 
     fn is_own(&self, row: &Row) -> bool {
-        row.hotkey == self.hotkey.hotkey()
+        row.hotkey == self.hotkey()
             && row.campaign_id == self.campaign.id
             && row.patch_hash == Some(self.patch_hash)
     }
 
-    /// Another's patch has no fingerprint until it has passed the gates, which can take hours, but it has its hash.
+    /// Another's patch has no fingerprint until it has passed the gates, which can take hours, but
+    /// it has its hash.
     pub(super) async fn refuse_anothers_patch(&self) -> Result<(), Refusal> {
-        // The miner's own hash is public by then, and whoever commits it too must not hold up its owner.
-        if self.arguments.repeats_on_purpose() {
+        // The miner's own hash is public by then, and whoever commits it too must not hold up its
+        // owner.
+        if self.options.repeats_on_purpose() {
             return Ok(());
         }
-        let claims = join_all(
-            self.servers
-                .iter()
-                .map(|api| api.best_claim(self.campaign.id, self.patch_hash)),
-        )
-        .await;
-        for view in claims.into_iter().flatten() {
-            let Row { id, hotkey, .. } = view.submission;
-            if hotkey != self.hotkey.hotkey() && view.holds_its_patch() {
+
+        let questions = self
+            .servers
+            .iter()
+            .map(|api| api.patch_owner(self.campaign.id, self.patch_hash));
+        let answers = join_all(questions).await;
+        for owner in answers.into_iter().flatten() {
+            let Row { id, hotkey, .. } = owner.submission;
+            if hotkey != self.hotkey() && owner.holds_its_patch() {
                 let why = format!("{hotkey} committed this very patch first, as submission {id}");
                 return Err(Refusal::new("duplicate_patch", why));
             }
@@ -134,17 +121,18 @@ impl Submit<'_> {
         Ok(())
     }
 
-    /// A submission in the journal that has this patch's tokens, which no validator may have looked at yet.
+    /// A submission in the journal that has this patch's tokens, which no validator may have looked
+    /// at yet.
     pub(super) fn original_in_journal(&self) -> Option<Brief> {
         let fingerprint = self.fingerprint?;
         let entries = self.journal.entries();
-        let same = entries
+        let original = entries
             .submitted
             .iter()
-            .rfind(|it| entries.fingerprints.get(&it.patch_hash) == Some(&fingerprint));
+            .rfind(|record| entries.fingerprints.get(&record.patch_hash) == Some(&fingerprint))?;
         Some(Brief {
-            id: same?.id?,
-            hotkey: self.hotkey.hotkey(),
+            id: original.id?,
+            hotkey: self.hotkey(),
         })
     }
 }

@@ -13,10 +13,11 @@ use scrutineer_config::{
 };
 use serde::{Deserialize, Serialize};
 
-use crate::cli::network::Chain;
+use crate::remote::chain::Connection;
 
 const FORMAT: u32 = 1;
 
+/// The journal's file. It is stored under these field names.
 #[derive(Debug, Clone, Default, Serialize, Deserialize)]
 pub(super) struct Entries {
     format: u32,
@@ -46,14 +47,15 @@ pub(super) struct Journal {
     pub path: PathBuf,
     hotkey: Hotkey,
     entries: Mutex<Entries>,
-    lock: Option<File>,
+    /// Held for as long as the journal is open, to keep a second run out.
+    _lock: Option<File>,
 }
 
 impl Journal {
     /// It can only be read until it is locked.
     pub fn open(
         folder: &Path,
-        chain: &Chain,
+        chain: &Connection,
         campaign: CampaignId,
         hotkey: Hotkey,
     ) -> anyhow::Result<Self> {
@@ -67,18 +69,28 @@ impl Journal {
             entries: read(&path)?.into(),
             path,
             hotkey,
-            lock: None,
+            _lock: None,
         })
     }
 
     pub fn lock(&mut self) -> anyhow::Result<()> {
-        let made = self.path.parent().map(private::create_folder).transpose();
-        let file = made.and_then(|_| File::create(self.path.with_extension("lock")));
-        let file = file.with_context(|| format!("cannot write beside {}", self.path.display()))?;
+        let file = self
+            .create_lock_file()
+            .with_context(|| format!("cannot write beside {}", self.path.display()))?;
         file.try_lock()
             .context("another `scrutineer submit` is running for this hotkey and campaign")?;
-        (self.lock, self.entries) = (Some(file), read(&self.path)?.into());
+
+        // Another run may have written since this one opened the journal.
+        self.entries = read(&self.path)?.into();
+        self._lock = Some(file);
         Ok(())
+    }
+
+    fn create_lock_file(&self) -> std::io::Result<File> {
+        if let Some(folder) = self.path.parent() {
+            private::create_folder(folder)?;
+        }
+        File::create(self.path.with_extension("lock"))
     }
 
     pub fn entries(&self) -> Entries {
@@ -89,10 +101,26 @@ impl Journal {
     }
 
     /// Returns once the change is on disk.
-    pub fn change(&self, change: impl FnOnce(&mut Entries)) -> std::io::Result<()> {
+    fn change(&self, change: impl FnOnce(&mut Entries)) -> std::io::Result<()> {
         let mut entries = self.entries.lock().unwrap_or_else(PoisonError::into_inner);
         change(&mut entries);
         durable::write(&self.path, &serde_json::to_vec_pretty(&*entries)?)
+    }
+
+    pub fn note_fingerprint(&self, patch: PatchHash, fingerprint: Digest) -> std::io::Result<()> {
+        self.change(|entries| {
+            entries.fingerprints.insert(patch, fingerprint);
+        })
+    }
+
+    /// For a payment that is signed, and about to go to an endpoint.
+    pub fn note_paying(&self, sent: &Sent) -> std::io::Result<()> {
+        self.change(|entries| entries.paying = Some(sent.clone()))
+    }
+
+    /// For a commitment that is signed, and about to go to an endpoint.
+    pub fn note_committing(&self, sent: &Sent) -> std::io::Result<()> {
+        self.change(|entries| entries.committing = Some(sent.clone()))
     }
 
     /// Learns what came of any transaction that an earlier run left in flight.
@@ -102,12 +130,13 @@ impl Journal {
         } = self.entries();
         if let Some(sent) = paying {
             tracing::info!("looking for the payment that an earlier run sent");
-            self.note_payment(client, client.fate(&sent).await?).await?;
+            let position = client.fate(&sent).await?;
+            self.note_payment(client, position).await?;
         }
         if let Some(sent) = committing {
             tracing::info!("looking for the commitment that an earlier run sent");
-            self.note_commitment(client, client.fate(&sent).await?)
-                .await?;
+            let position = client.fate(&sent).await?;
+            self.note_commitment(client, position).await?;
         }
         Ok(())
     }
@@ -118,56 +147,70 @@ impl Journal {
         client: &Client,
         position: Option<Position>,
     ) -> anyhow::Result<Option<Transfer>> {
-        let mut paid = None;
-        if let Some(position) = position {
-            paid = client
-                .block(position.block)
-                .await?
-                .transfers
-                .into_iter()
-                .find(|it| it.position == position);
-        }
-        self.change(|entries| (entries.paying, entries.paid) = (None, paid))?;
+        let paid = match position {
+            Some(position) => {
+                let transfers = client.block(position.block).await?.transfers;
+                transfers
+                    .into_iter()
+                    .find(|transfer| transfer.position == position)
+            }
+            None => None,
+        };
+
+        self.change(|entries| {
+            entries.paying = None;
+            entries.paid = paid;
+        })?;
         Ok(paid)
     }
 
+    /// `position` is that of the commitment's extrinsic, if a block has it.
     pub async fn note_commitment(
         &self,
         client: &Client,
         position: Option<Position>,
     ) -> anyhow::Result<Option<Submitted>> {
-        let mut submitted = None;
-        if let Some(position) = position {
-            let events = client.block(position.block).await?.commitments;
-            let event = events
-                .into_iter()
-                .find(|event| (event.hotkey, event.position) == (self.hotkey, position));
-            submitted = event.and_then(|event| {
-                let Commitment {
-                    patch_hash,
-                    payment,
-                    ..
-                } = Commitment::decode(&event.payload).ok()?;
-                let id = SubmissionId {
-                    block: position.block,
-                    event: event.event,
-                };
-                Some(Submitted {
-                    patch_hash,
-                    block: id.block,
-                    id: Some(id),
-                    payment,
-                })
-            });
-        }
+        let submitted = match position {
+            Some(position) => self.submitted_at(client, position).await?,
+            None => None,
+        };
+
+        let cited = submitted.and_then(|submitted| submitted.payment);
         self.change(|entries| {
             entries.committing = None;
-            entries
-                .paid
-                .take_if(|paid| submitted.is_some_and(|it| it.payment == Some(paid.position)));
+            entries.paid.take_if(|paid| cited == Some(paid.position));
             entries.submitted.extend(submitted);
         })?;
         Ok(submitted)
+    }
+
+    /// The submission that the hotkey's extrinsic at `position` made, if it made one.
+    async fn submitted_at(
+        &self,
+        client: &Client,
+        position: Position,
+    ) -> anyhow::Result<Option<Submitted>> {
+        let events = client.block(position.block).await?.commitments;
+        let own = events
+            .into_iter()
+            .find(|event| event.hotkey == self.hotkey && event.position == position);
+        let Some(event) = own else {
+            return Ok(None);
+        };
+        let Ok(commitment) = Commitment::decode(&event.payload) else {
+            return Ok(None);
+        };
+
+        let id = SubmissionId {
+            block: position.block,
+            event: event.event,
+        };
+        Ok(Some(Submitted {
+            patch_hash: commitment.patch_hash,
+            block: id.block,
+            id: Some(id),
+            payment: commitment.payment,
+        }))
     }
 }
 
@@ -184,7 +227,8 @@ fn read(path: &Path) -> anyhow::Result<Entries> {
     match serde_json::from_slice::<Entries>(&bytes) {
         Ok(entries) if entries.format == FORMAT => Ok(entries),
         _ => bail!(
-            "{} is damaged, or from a later release; it may hold a payment, so look at your coldkey's transfers before you remove it",
+            "{} is damaged, or from a later release; it may hold a payment, so look at your \
+             coldkey's transfers before you remove it",
             path.display()
         ),
     }

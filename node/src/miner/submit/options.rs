@@ -1,70 +1,47 @@
-//! The flags of `scrutineer submit`.
+//! What a miner chooses about `scrutineer submit`.
 
 use std::path::PathBuf;
 
 use anyhow::{Context, anyhow};
-use clap::Args;
-use scrutineer_config::{BlockNumber, Campaign, Hotkey, Position, Rao, SubmissionId};
+use scrutineer_config::{Campaign, Hotkey, Position, Rao, SubmissionId};
 
-use crate::cli::keys::WalletFlags;
-use crate::cli::miner::patch_flags::PatchFlags;
-use crate::cli::miner::terms::CampaignFlags;
-use crate::cli::network::Chain;
 use crate::host::errors::{CommandError, Refusal};
+use crate::host::wallet_choice::WalletChoice;
+use crate::miner::rehearsal;
+use crate::miner::terms::CampaignChoice;
+use crate::remote::chain::Connection;
 
-#[derive(Args)]
-pub(in crate::cli) struct Arguments {
-    #[command(flatten)]
-    pub(super) patch: PatchFlags,
-    /// Run the gates and the checks against the chain, and change nothing, here or anywhere
-    #[arg(long)]
-    pub(super) dry_run: bool,
-    /// Pay without asking
-    #[arg(long, short, visible_alias = "no-prompt")]
-    pub(super) yes: bool,
-    /// Refuse a fee above this
-    #[arg(long, value_name = "TAO")]
-    pub(super) max_fee_tao: Option<Rao>,
-    /// Upload the patch as it is, not sealed to the campaign's validators
-    #[arg(long)]
-    pub(super) no_seal: bool,
-    /// Upload nothing: the patch, or its envelope, lies at this URL
-    #[arg(long, value_name = "URL")]
-    pub(super) retrieval_url: Option<String>,
-    /// Pay nothing, and cite the transfer in this block
-    #[arg(long, value_name = "BLOCK", requires = "payment_tx")]
-    pub(super) payment_block: Option<u64>,
-    /// That transfer's extrinsic index
-    #[arg(long, value_name = "INDEX", requires = "payment_block")]
-    pub(super) payment_tx: Option<u32>,
-    /// Pay to have the patch of this submission of yours measured again
-    #[arg(long, value_name = "SUBMISSION", conflicts_with = "payment_block")]
-    pub(super) again: Option<SubmissionId>,
-    /// Submit a patch even though its timing here shows that it cannot take the lead
-    #[arg(long)]
-    pub(super) even_if_behind: bool,
-    /// Take the manifest's word for its terms and its fee, on a subnet that publishes no campaigns
-    #[arg(long)]
-    pub(super) unpublished: bool,
-    /// Where payments are written down [default: ~/.local/state/scrutineer]
-    #[arg(long, value_name = "DIR", env = "SCRUTINEER_STATE")]
-    pub(super) state_dir: Option<PathBuf>,
-    #[command(flatten)]
-    pub(super) campaign: CampaignFlags,
-    #[command(flatten)]
-    pub(super) wallet: WalletFlags,
+pub(crate) struct Options {
+    pub rehearsal: rehearsal::Options,
+    /// Run the gates and the checks against the chain, and change nothing.
+    pub dry_run: bool,
+    pub pays_without_asking: bool,
+    pub max_fee: Option<Rao>,
+    pub no_seal: bool,
+    /// Where the patch or its envelope lies already, so that nothing is uploaded.
+    pub retrieval_url: Option<String>,
+    /// A payment that has been made, to cite in place of a new one.
+    pub cited_payment: Option<Position>,
+    /// The miner's submission whose patch is to be measured again.
+    pub again: Option<SubmissionId>,
+    pub even_if_behind: bool,
+    /// Take the manifest's word for its terms and its fee.
+    pub unpublished: bool,
+    /// The journal's folder. `None` means the usual one.
+    pub state_dir: Option<PathBuf>,
+    pub campaign: CampaignChoice,
+    pub wallet: WalletChoice,
 }
 
-impl Arguments {
-    pub(super) async fn campaign(&self, chain: &Chain) -> Result<Campaign, CommandError> {
-        let campaign = match (self.unpublished, self.campaign.file()?) {
-            (true, Some(file)) => file,
-            (true, None) => {
-                return Err(CommandError::bad_input(anyhow!(
-                    "--unpublished needs --campaign FILE"
-                )));
-            }
-            (false, _) => self.campaign.as_published(chain).await?,
+impl Options {
+    /// The campaign as it stands now.
+    pub(super) async fn read_campaign(&self, chain: &Connection) -> Result<Campaign, CommandError> {
+        let campaign = if self.unpublished {
+            self.campaign.file()?.ok_or_else(|| {
+                CommandError::bad_input(anyhow!("--unpublished needs --campaign FILE"))
+            })?
+        } else {
+            self.campaign.as_published(chain).await?
         };
 
         let placeholders = campaign.placeholders();
@@ -78,8 +55,9 @@ impl Arguments {
         Ok(campaign)
     }
 
-    /// The hotkey whose list the terms come from. With `--unpublished` there is none, unless it is named.
-    pub(super) async fn publisher(&self, chain: &Chain) -> anyhow::Result<Option<Hotkey>> {
+    /// The hotkey whose list the terms come from. An unpublished campaign has none, unless it is
+    /// named.
+    pub(super) async fn publisher(&self, chain: &Connection) -> anyhow::Result<Option<Hotkey>> {
         if self.unpublished || self.campaign.publisher.is_some() {
             return Ok(self.campaign.publisher);
         }
@@ -87,28 +65,27 @@ impl Arguments {
     }
 
     pub(super) fn repeats_on_purpose(&self) -> bool {
-        self.again.is_some() || self.cited().is_some()
+        self.again.is_some() || self.cited_payment.is_some()
     }
 
-    pub(super) fn state_dir(&self) -> anyhow::Result<PathBuf> {
-        let usual = std::env::var_os("XDG_STATE_HOME")
-            .filter(|folder| !folder.is_empty())
-            .map(PathBuf::from);
-        let usual = usual
-            .or_else(|| Some(std::env::home_dir()?.join(".local/state")))
-            .map(|it| it.join("scrutineer"));
+    /// Whether a patch that cannot take the lead is submitted all the same.
+    pub(super) fn submits_a_slow_patch(&self) -> bool {
+        // A cited payment may be bound to this patch already, and is then good for nothing else.
+        self.even_if_behind || self.cited_payment.is_some()
+    }
+
+    pub(super) fn journal_folder(&self) -> anyhow::Result<PathBuf> {
         self.state_dir
             .clone()
-            .or(usual)
+            .or_else(usual_state_dir)
             .context("name a folder for the record of payments with --state-dir")
     }
+}
 
-    pub(super) fn cited(&self) -> Option<Position> {
-        self.payment_block
-            .zip(self.payment_tx)
-            .map(|(block, extrinsic)| Position {
-                block: BlockNumber(block),
-                extrinsic,
-            })
-    }
+fn usual_state_dir() -> Option<PathBuf> {
+    let user_state = match std::env::var_os("XDG_STATE_HOME") {
+        Some(folder) if !folder.is_empty() => PathBuf::from(folder),
+        _ => std::env::home_dir()?.join(".local/state"),
+    };
+    Some(user_state.join("scrutineer"))
 }

@@ -11,6 +11,7 @@ use crate::host::errors::{CommandError, Refusal};
 
 /// Several times the chain's fee for a transfer, and the least that an account must keep.
 const CHAIN_FEE: Rao = Rao(1_000_000);
+/// Stands in for a payment that is yet to be made, where a commitment's length matters.
 const LONGEST_POSITION: Position = Position {
     block: BlockNumber(i32::MAX as u64),
     extrinsic: 9999,
@@ -28,44 +29,53 @@ pub(super) fn spare_the_list(
         .is_some_and(|(_, payload)| ListPointer::decode(payload).is_some());
     if holds_a_list || publisher == Some(hotkey) {
         let why = format!(
-            "{hotkey} publishes campaigns, and a submission would erase its list; use another hotkey"
+            "{hotkey} publishes campaigns, and a submission would erase its list; use another \
+             hotkey"
         );
         return Err(Refusal::new("hotkey_publishes_campaigns", why));
     }
     Ok(())
 }
 
+/// A commitment that is planned, and its hotkey's standing on the chain.
 pub(super) struct Preflight<'a> {
     pub campaign: &'a Campaign,
     pub hotkey: Hotkey,
     pub standing: Standing,
+    pub patch_hash: PatchHash,
+    pub url: &'a str,
 }
 
 impl Preflight<'_> {
-    pub fn commitment(
-        &self,
-        patch_hash: PatchHash,
-        url: &str,
-        payment: Option<Position>,
-    ) -> Commitment {
-        let (campaign_id, baseline_commit) =
-            (self.campaign.id, self.campaign.engine.baseline_commit);
+    pub fn commitment(&self, payment: Option<Position>) -> Commitment {
         Commitment {
-            campaign_id,
-            baseline_commit,
-            patch_hash,
-            retrieval_url: url.into(),
+            campaign_id: self.campaign.id,
+            baseline_commit: self.campaign.engine.baseline_commit,
+            patch_hash: self.patch_hash,
+            retrieval_url: self.url.into(),
             payment,
         }
     }
 
-    /// Returns the fee that is still to pay. `paid` are the transfers of a payment that has been made.
-    pub fn check(
-        &self,
-        patch_hash: PatchHash,
-        url: &str,
-        paid: Option<&[Transfer]>,
-    ) -> Result<Option<Fee>, Refusal> {
+    /// Returns the fee that is still to pay. `paid` are the transfers of a payment that has been
+    /// made.
+    pub fn check(&self, paid: Option<&[Transfer]>) -> Result<Option<Fee>, Refusal> {
+        self.check_registered()?;
+        self.check_payload()?;
+
+        let soonest = self.standing.head.next();
+        match paid {
+            // With the money gone, there is nothing to lose by trying, so only the next block
+            // counts.
+            Some(transfers) => {
+                self.check_intake(transfers, soonest)?;
+                Ok(None)
+            }
+            None => self.check_new_payment(soonest),
+        }
+    }
+
+    fn check_registered(&self) -> Result<(), Refusal> {
         if self.standing.uid.is_none() {
             let why = format!(
                 "{} is not registered on the subnet; see `btcli subnets register`",
@@ -73,117 +83,100 @@ impl Preflight<'_> {
             );
             return Err(Refusal::new("not_registered", why));
         }
-        let payload = self
-            .commitment(patch_hash, url, Some(LONGEST_POSITION))
-            .to_string();
+        Ok(())
+    }
+
+    fn check_payload(&self) -> Result<(), Refusal> {
+        let payload = self.commitment(Some(LONGEST_POSITION)).to_string();
         if payload.len() > PAYLOAD_LIMIT {
             let why = format!(
                 "the commitment would be {} bytes, and the chain takes {PAYLOAD_LIMIT}",
                 payload.len()
             );
             return Err(Refusal::new("payload_too_long", why));
-        } else if let Err(error) = Commitment::decode(payload.as_bytes()) {
+        }
+        if let Err(error) = Commitment::decode(payload.as_bytes()) {
             return Err(Refusal::new("malformed_commitment", error));
         }
-
-        // A transaction may land anywhere in its era, and the commitment follows the payment.
-        let soonest = self.standing.head.next();
-        let [last_payment, last_commitment] =
-            [1, 2].map(|eras| BlockNumber(soonest.0 + eras * ERA_BLOCKS));
-        let fee = self.campaign.fee_at(soonest);
-        let mut changes = self.campaign.fees.iter().map(|fee| fee.from_block);
-        let change = changes.rfind(|block| (soonest.next()..=last_commitment).contains(block));
-        if let Some(block) = change.filter(|_| paid.is_none()) {
-            return Err(Refusal::new(
-                "fee_changing",
-                format!("the fee changes at block {block}; submit after it"),
-            ));
-        }
-        // With the money gone, there is nothing to lose by trying.
-        let cases = if paid.is_some() { 1 } else { 2 };
-        for (paid_at, committed_at) in [(soonest, soonest), (last_payment, last_commitment)]
-            .into_iter()
-            .take(cases)
-        {
-            let position = Position {
-                block: paid_at,
-                extrinsic: 0,
-            };
-            let from = self.standing.coldkey;
-            let planned = fee.map(|fee| Transfer {
-                position,
-                event: 0,
-                from,
-                to: fee.recipient,
-                amount: fee.amount,
-            });
-            self.admit(
-                patch_hash,
-                url,
-                paid.unwrap_or(planned.as_slice()),
-                committed_at,
-            )
-            .map_err(|refusal| {
-                let when = format!(
-                    "{} (by block {committed_at}, before which it may not land)",
-                    refusal.detail
-                );
-                if committed_at == soonest {
-                    refusal
-                } else {
-                    Refusal {
-                        detail: when,
-                        ..refusal
-                    }
-                }
-            })?;
-        }
-        Ok(fee.filter(|_| paid.is_none()).cloned())
+        Ok(())
     }
 
-    fn admit(
-        &self,
-        patch_hash: PatchHash,
-        url: &str,
-        transfers: &[Transfer],
-        block: BlockNumber,
-    ) -> Result<(), Refusal> {
-        let cited = transfers.first().map(|transfer| transfer.position);
-        let position = Position {
-            block,
-            extrinsic: u32::MAX,
-        };
-        let (hotkey, coldkey) = (self.hotkey, self.standing.coldkey);
-        let event = CommitmentEvent {
-            position,
+    /// Checks that the fee would be good both if all lands at once, and if all lands as late as it
+    /// can. Returns that fee.
+    fn check_new_payment(&self, soonest: BlockNumber) -> Result<Option<Fee>, Refusal> {
+        // A transaction may land anywhere in its era, and the commitment follows the payment.
+        let last_payment = BlockNumber(soonest.0 + ERA_BLOCKS);
+        let last_commitment = BlockNumber(soonest.0 + 2 * ERA_BLOCKS);
+
+        let in_flight = soonest.next()..=last_commitment;
+        let mut fee_changes = self.campaign.fees.iter().map(|fee| fee.from_block);
+        if let Some(block) = fee_changes.rfind(|block| in_flight.contains(block)) {
+            let why = format!("the fee changes at block {block}; submit after it");
+            return Err(Refusal::new("fee_changing", why));
+        }
+
+        let fee = self.campaign.fee_at(soonest);
+        let paid_at_once = fee.map(|fee| self.planned_transfer(fee, soonest));
+        self.check_intake(paid_at_once.as_slice(), soonest)?;
+
+        let paid_late = fee.map(|fee| self.planned_transfer(fee, last_payment));
+        if let Err(mut refusal) = self.check_intake(paid_late.as_slice(), last_commitment) {
+            refusal.detail +=
+                &format!(" (by block {last_commitment}, before which it may not land)");
+            return Err(refusal);
+        }
+        Ok(fee.cloned())
+    }
+
+    fn planned_transfer(&self, fee: &Fee, block: BlockNumber) -> Transfer {
+        Transfer {
+            position: Position {
+                block,
+                extrinsic: 0,
+            },
             event: 0,
-            hotkey,
-            coldkey,
+            from: self.standing.coldkey,
+            to: fee.recipient,
+            amount: fee.amount,
+        }
+    }
+
+    /// Whether intake would admit the commitment at the end of `block`, if it cited `transfers`.
+    fn check_intake(&self, transfers: &[Transfer], block: BlockNumber) -> Result<(), Refusal> {
+        let cited = transfers.first().map(|transfer| transfer.position);
+        let event = CommitmentEvent {
+            position: Position {
+                block,
+                extrinsic: u32::MAX,
+            },
+            event: 0,
+            hotkey: self.hotkey,
+            coldkey: self.standing.coldkey,
             payload: Vec::new(),
         };
-        let newest = self
-            .standing
-            .commitment
-            .as_ref()
-            .and_then(|(_, payload)| Commitment::decode(payload).ok());
-        let is_used = newest.is_some_and(|it| {
-            it.payment == cited && (it.campaign_id, it.patch_hash) != (self.campaign.id, patch_hash)
-        });
+
         // Of a batch, the chain's storage does not tell which transfer was used.
-        let usage = if is_used && transfers.len() == 1 {
+        let usage = if transfers.len() == 1 && self.is_cited_for_another_patch(cited) {
             Usage::OtherPatch
         } else {
             Usage::Unused
         };
         let transfers = Vec::from_iter(transfers.iter().map(|transfer| (*transfer, usage)));
-        admit(
-            self.campaign,
-            &event,
-            &self.commitment(patch_hash, url, cited),
-            &transfers,
-        )
-        .map(drop)
-        .map_err(Into::into)
+
+        admit(self.campaign, &event, &self.commitment(cited), &transfers)?;
+        Ok(())
+    }
+
+    /// It goes by the hotkey's newest commitment, the only one that the chain's storage has.
+    fn is_cited_for_another_patch(&self, payment: Option<Position>) -> bool {
+        let Some((_, payload)) = &self.standing.commitment else {
+            return false;
+        };
+        Commitment::decode(payload).is_ok_and(|newest| {
+            let is_this_patch =
+                newest.campaign_id == self.campaign.id && newest.patch_hash == self.patch_hash;
+            newest.payment == payment && !is_this_patch
+        })
     }
 
     /// Whether the chain would take the commitment now, and before it the payment, if one is `due`.
@@ -197,16 +190,16 @@ impl Preflight<'_> {
             // Safe mode stops transfers, and lets commitments pass.
             if let Some(block) = client.safe_mode_until().await? {
                 let why = format!(
-                    "the chain is in safe mode until block {block}, and takes no payment before then"
+                    "the chain is in safe mode until block {block}, and takes no payment before \
+                     then"
                 );
                 return Err(Refusal::new("safe_mode", why).into());
             }
             commitment.payment = Some(LONGEST_POSITION);
         }
 
-        let verdict = client
-            .check_commitment(self.hotkey, commitment.to_string().len())
-            .await?;
+        let length = commitment.to_string().len();
+        let verdict = client.check_commitment(self.hotkey, length).await?;
         verdict.map_err(|refusal| Refusal::new("cannot_commit", refusal).into())
     }
 
@@ -222,17 +215,14 @@ impl Preflight<'_> {
                 self.standing.coldkey
             );
             return Err(Refusal::new("payment_wrong_payer", why).into());
-        } else if payer == fee.recipient {
-            return Err(Refusal::new(
-                "payment_not_found",
-                "the fee goes to this very coldkey, so nothing would move",
-            )
-            .into());
         }
-        let (balance, needed) = (
-            client.balance(payer).await?,
-            Rao(fee.amount.0.saturating_add(CHAIN_FEE.0)),
-        );
+        if payer == fee.recipient {
+            let why = "the fee goes to this very coldkey, so nothing would move";
+            return Err(Refusal::new("payment_not_found", why).into());
+        }
+
+        let balance = client.balance(payer).await?;
+        let needed = Rao(fee.amount.0.saturating_add(CHAIN_FEE.0));
         if balance < needed {
             let why =
                 format!("{payer} has {balance} TAO, and needs {needed} with the chain's own fee");

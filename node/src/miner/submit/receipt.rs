@@ -1,72 +1,135 @@
-//! What `scrutineer submit` prints in the end.
+//! The ways in which `scrutineer submit` ends, apart from an error or a plain refusal.
 
-use scrutineer_config::{Fee, Position};
-use serde_json::json;
+use scrutineer_config::{
+    Account, BlockNumber, CampaignId, Fee, Hotkey, PatchHash, Rao, SubmissionId,
+};
+use serde::Serialize;
 
-use super::Submit;
+use super::attempt::Attempt;
 use super::journal::Submitted;
-use crate::cli::Output;
-use crate::host::hint;
+use crate::host::errors::Refusal;
+use crate::miner::rehearsal::Findings;
 
-impl Submit<'_> {
-    pub(super) fn plan(&self, checked: Output, fee: Option<Fee>) -> Output {
-        let entries = self.journal.entries();
-        let is_in_doubt = entries.paying.is_some() || entries.committing.is_some();
-        let payment = fee.as_ref().map_or("pay nothing".into(), |fee| {
-            format!("pay {} TAO to {}", fee.amount, fee.recipient)
-        });
-        let first = if is_in_doubt {
-            "look for what an earlier run sent, and unless that has paid, "
-        } else {
-            ""
-        };
-        let text = format!(
-            "{}\nDry run. It would {first}{payment}, and commit {}.",
-            checked.text, self.patch_hash
-        );
-        let json = json!({
-            "ok": true, "status": "dry_run", "campaign_id": self.campaign.id, "patch_hash": self.patch_hash,
-            "fee_tao": fee.as_ref().map(|fee| fee.amount), "recipient": fee.map(|fee| fee.recipient),
-            "sealed": self.seals(), "check": checked.json,
-        });
-        Output::new(json, text)
+#[derive(Serialize)]
+#[serde(untagged)]
+pub(crate) enum Ending {
+    /// A step of the rehearsal has refused the patch.
+    Failed(Box<Findings>),
+    TooSlow(Box<TooSlow>),
+    /// It was a dry run.
+    Planned(Box<Plan>),
+    /// The patch is committed, by this run or by an earlier one.
+    OnChain(Box<Receipt>),
+}
+
+#[derive(Clone, Copy, PartialEq, Eq, Serialize)]
+#[serde(rename_all = "snake_case")]
+pub(crate) enum Status {
+    DryRun,
+    Submitted,
+    AlreadySubmitted,
+}
+
+/// The refusal of a patch that cannot take the lead, with the timing that shows it.
+#[derive(Serialize)]
+pub(crate) struct TooSlow {
+    ok: bool,
+    reason: &'static str,
+    detail: String,
+    check: Findings,
+}
+
+impl TooSlow {
+    pub(super) fn new(refusal: Refusal, check: Findings) -> Self {
+        Self {
+            ok: false,
+            reason: refusal.reason,
+            detail: refusal.detail,
+            check,
+        }
     }
 
-    pub(super) fn receipt(
-        &self,
-        status: &str,
-        Submitted {
-            block, id, payment, ..
-        }: Submitted,
-    ) -> Output {
-        let name = id.map_or(format!("in block {block}"), |id| format!("as {id}"));
-        let mut text = format!("Submitted {name}.");
-        if status != "submitted" {
-            text = format!("This patch was submitted already, {name}, and nothing more was paid.");
-            if let Some(Position {
-                block: paid_at,
-                extrinsic,
-            }) = payment
-            {
-                let again = id.map_or(
-                    "ID, with the id that `scrutineer watch` prints".to_owned(),
-                    |id| id.to_string(),
-                );
-                text += &format!(
-                    "\nIf its URL failed, commit again at no cost: --payment-block {paid_at} --payment-tx {extrinsic}\n\
-                     To pay for another measurement: --again {again}"
-                );
-            }
+    pub fn refusal(&self) -> Refusal {
+        Refusal {
+            reason: self.reason,
+            detail: self.detail.clone(),
         }
-        let watch = id
-            .zip(self.servers.first())
-            .map(|(id, api)| format!(" {id} --api {}", hint::word(&api.url)));
-        text += &format!("\nFollow it: scrutineer watch{}", watch.unwrap_or_default());
-        let json = json!({
-            "ok": true, "status": status, "submission_id": id, "campaign_id": self.campaign.id, "hotkey": self.hotkey.hotkey(),
-            "patch_hash": self.patch_hash, "commit_block": block, "payment_block": payment.map(|it| it.block),
-            "payment_tx": payment.map(|it| it.extrinsic),
-        });
-        Output::new(json, text)
+    }
+}
+
+/// What a run would do.
+#[derive(Serialize)]
+pub(crate) struct Plan {
+    pub ok: bool,
+    pub status: Status,
+    pub campaign_id: CampaignId,
+    pub patch_hash: PatchHash,
+    /// `None`, as is the recipient, if nothing is due.
+    pub fee_tao: Option<Rao>,
+    pub recipient: Option<Account>,
+    pub sealed: bool,
+    pub check: Findings,
+    /// An earlier run has sent a transaction whose fate is not known.
+    #[serde(skip)]
+    pub is_in_doubt: bool,
+}
+
+#[derive(Serialize)]
+pub(crate) struct Receipt {
+    pub ok: bool,
+    pub status: Status,
+    /// `None` for an earlier submission whose block the endpoint no longer has.
+    pub submission_id: Option<SubmissionId>,
+    pub campaign_id: CampaignId,
+    pub hotkey: Hotkey,
+    pub patch_hash: PatchHash,
+    pub commit_block: BlockNumber,
+    pub payment_block: Option<BlockNumber>,
+    pub payment_tx: Option<u32>,
+    /// This and `sealed` are known only of what this run has committed.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub retrieval_url: Option<String>,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub sealed: Option<bool>,
+    /// `None` if an earlier submission was found before the patch was rehearsed.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub check: Option<Findings>,
+    /// The URL of a server on which to watch the submission.
+    #[serde(skip)]
+    pub server: Option<String>,
+}
+
+impl Attempt<'_> {
+    pub(super) fn plan(&self, check: Findings, fee: Option<&Fee>) -> Plan {
+        let entries = self.journal.entries();
+        Plan {
+            ok: true,
+            status: Status::DryRun,
+            campaign_id: self.campaign.id,
+            patch_hash: self.patch_hash,
+            fee_tao: fee.map(|fee| fee.amount),
+            recipient: fee.map(|fee| fee.recipient),
+            sealed: self.seals(),
+            check,
+            is_in_doubt: entries.paying.is_some() || entries.committing.is_some(),
+        }
+    }
+
+    pub(super) fn receipt(&self, status: Status, submitted: Submitted) -> Receipt {
+        Receipt {
+            ok: true,
+            status,
+            submission_id: submitted.id,
+            campaign_id: self.campaign.id,
+            hotkey: self.hotkey(),
+            patch_hash: self.patch_hash,
+            commit_block: submitted.block,
+            payment_block: submitted.payment.map(|payment| payment.block),
+            payment_tx: submitted.payment.map(|payment| payment.extrinsic),
+            retrieval_url: None,
+            sealed: None,
+            check: None,
+            server: self.servers.first().map(|api| api.url.clone()),
+        }
     }
 }

@@ -1,37 +1,31 @@
-//! A failed submission as its own miner sees it, with the words that a server keeps from the public.
+//! A failed submission as its own miner sees it, with the words that a server keeps from the
+//! public.
 
 use scrutineer_chain::Keypair;
 use serde_json::Value;
 
-use super::api::Api;
-use crate::cli::keys::WalletFlags;
+use crate::host::wallet_choice::WalletChoice;
+use crate::miner::api::Api;
 
-/// `None` where there is nothing more to see, or the wallet is not the miner's. `signer` is the hotkey, if it is open.
+/// `None` where there is nothing more to see, or the wallet is not the miner's. `signer` is the
+/// hotkey, if it is open.
 pub(super) async fn own_view(
     api: &Api,
     path: &str,
     public: &Value,
-    wallet: &WalletFlags,
+    wallet: &WalletChoice,
     signer: Option<&Keypair>,
 ) -> Option<Value> {
     // The hotkey may need a password, which is asked for only if it can show something.
-    if public["submission"]["detail"] != "" {
+    let submission = &public["submission"];
+    let is_withheld = submission["detail"] == "";
+    if !is_withheld {
         return None;
     }
-    let address = match signer {
-        Some(signer) => Some(signer.hotkey()),
-        None => wallet.hotkey_address().ok(),
-    };
-    let is_the_miner = address
-        .is_some_and(|address| public["submission"]["hotkey"] == address.to_string().as_str());
-    let hotkey = if is_the_miner {
-        signer.cloned().or_else(|| wallet.hotkey().ok())
-    } else {
-        None
-    };
-    let Some(hotkey) = hotkey else {
+    let Some(hotkey) = key_of_miner(submission, wallet, signer) else {
         eprintln!(
-            "Only its miner may read the cause. To sign for it, give that hotkey's --wallet and --hotkey."
+            "Only its miner may read the cause. To sign for it, give that hotkey's --wallet and \
+             --hotkey."
         );
         return None;
     };
@@ -43,4 +37,20 @@ pub(super) async fn own_view(
             None
         }
     }
+}
+
+/// The wallet's hotkey, if it made `submission` and can be opened.
+fn key_of_miner(
+    submission: &Value,
+    wallet: &WalletChoice,
+    signer: Option<&Keypair>,
+) -> Option<Keypair> {
+    let address = match signer {
+        Some(signer) => signer.hotkey(),
+        None => wallet.hotkey_address().ok()?,
+    };
+    if submission["hotkey"] != address.to_string().as_str() {
+        return None;
+    }
+    signer.cloned().or_else(|| wallet.hotkey().ok())
 }

@@ -1,0 +1,35 @@
+//! The flags of `scrutineer check`.
+
+use std::path::PathBuf;
+
+use clap::Args;
+
+use super::findings;
+use super::flags::{CampaignFlags, PatchFlags};
+use crate::cli::Output;
+use crate::host::errors::CommandError;
+use crate::miner::check::Options;
+
+#[derive(Args)]
+pub(in crate::cli) struct Arguments {
+    #[command(flatten)]
+    patch: PatchFlags,
+    /// Write the patch that was made from a checkout to this file
+    #[arg(long, value_name = "FILE")]
+    save_patch: Option<PathBuf>,
+    #[command(flatten)]
+    campaign: CampaignFlags,
+}
+
+pub(in crate::cli) async fn check(arguments: &Arguments) -> Result<Output, CommandError> {
+    let options = Options {
+        rehearsal: arguments.patch.options(),
+        save_patch: arguments.save_patch.clone(),
+        campaign: arguments.campaign.choice(),
+    };
+    let found = crate::miner::check::check(&options).await?;
+
+    let mut output = Output::of(&found, findings::text(&found));
+    output.is_no = !found.ok;
+    Ok(output)
+}

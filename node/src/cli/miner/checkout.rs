@@ -1,0 +1,80 @@
+//! The flags of `scrutineer checkout`, and its table of a campaign's terms.
+
+use std::path::PathBuf;
+
+use clap::Args;
+use scrutineer_config::Fee;
+
+use super::flags::{CampaignFlags, InstalledFlags};
+use crate::cli::{Output, table};
+use crate::host::errors::CommandError;
+use crate::host::hint;
+use crate::miner::checkout::{Checkout, Options};
+
+#[derive(Args)]
+pub(in crate::cli) struct Arguments {
+    /// The folder to make
+    dir: PathBuf,
+    #[command(flatten)]
+    campaign: CampaignFlags,
+    #[command(flatten)]
+    installed: InstalledFlags,
+}
+
+pub(in crate::cli) async fn checkout(arguments: &Arguments) -> Result<Output, CommandError> {
+    let options = Options {
+        dir: arguments.dir.clone(),
+        campaign: arguments.campaign.choice(),
+        installed: arguments.installed.engine(),
+    };
+    let made = crate::miner::checkout::checkout(&options).await?;
+
+    let terms = terms_table(&made);
+    let dir = hint::word(&made.dir);
+    let text =
+        format!("{terms}\nThe baseline is in {dir}. Change it, then run: scrutineer check {dir}");
+    Ok(Output::of(&made, text))
+}
+
+fn terms_table(checkout: &Checkout) -> String {
+    let campaign = &checkout.manifest;
+    let closing = match campaign.closes_at_block {
+        Some(block) => block.to_string(),
+        None => "-".to_owned(),
+    };
+    let reveal = match campaign.intake.reveal_after_s {
+        Some(delay) => format!("{delay} s after the verdict"),
+        None => "no".to_owned(),
+    };
+    let model = format!(
+        "{} at {}",
+        campaign.model.repository, campaign.model.revision
+    );
+    let hardware = &campaign.hardware;
+    let gpus = format!("{} {}", hardware.gpu_count, hardware.gpu_names.join(" or "));
+
+    let terms = [
+        ("campaign", format!("{} ({})", campaign.name, campaign.id)),
+        ("opens at block", campaign.opens_at_block.to_string()),
+        ("closes at block", closing),
+        ("fee", fees_text(&campaign.fees)),
+        ("patches are revealed", reveal),
+        ("paths to change", campaign.patch.allowed().join(", ")),
+        ("model", model),
+        ("GPUs", gpus),
+        ("engine", checkout.engine_command.join(" ")),
+    ];
+    let rows = terms.map(|(term, value)| [term.to_owned(), value]);
+    table::render(["TERM", "VALUE"], rows)
+}
+
+fn fees_text(fees: &[Fee]) -> String {
+    if fees.is_empty() {
+        return "none".to_owned();
+    }
+    let fees: Vec<String> = fees
+        .iter()
+        .map(|fee| format!("{} TAO from block {}", fee.amount, fee.from_block))
+        .collect();
+    fees.join(", ")
+}

@@ -1,0 +1,90 @@
+//! Puts the findings of a rehearsal into words, for `check` and `submit`.
+
+use crate::cli::table;
+use crate::miner::rehearsal::{Bar, Findings, Lead, Prospect};
+
+pub(super) fn text(findings: &Findings) -> String {
+    let rows = findings.steps.iter().map(|step| {
+        [
+            step.name.as_str().to_owned(),
+            step.status.as_str().to_owned(),
+            step.detail.clone(),
+        ]
+    });
+    let mut text = table::render(["STEP", "RESULT", "DETAIL"], rows);
+
+    text += &match findings.message {
+        Some(message) => format!("\nA validator would refuse it: {message}\n"),
+        None => format!("\n{}\n", prospect_text(findings.prospect())),
+    };
+    if let Some(bar) = &findings.bar {
+        text += &bar_text(bar);
+    }
+    if let Some(notice) = &findings.left_out_notice {
+        text += &format!("`submit` would refuse it: {notice}.\n");
+    }
+    if let Some(logs) = &findings.logs {
+        text += &format!("The logs are in {logs}.\n");
+    }
+    text
+}
+
+fn prospect_text(prospect: Option<Prospect>) -> &'static str {
+    match prospect {
+        Some(Prospect::CannotLead) => "It would be scored, but it cannot take the lead.",
+        Some(Prospect::WithinTheNoise) => {
+            "No step that ran would refuse it, but its gain is small enough to be lost in the \
+             noise."
+        }
+        Some(Prospect::LikelyToLead) | None => "No step that ran would refuse it.",
+    }
+}
+
+fn bar_text(bar: &Bar) -> String {
+    let lead = match bar.lead {
+        Lead::Unknown => {
+            "No validator answered, so this leaves out any leader's score; see --api.".to_owned()
+        }
+        Lead::Vacant => "Nobody leads.".to_owned(),
+        Lead::Held {
+            submission_id,
+            score,
+        } => format!("Submission {submission_id} leads, with {score:.3}."),
+    };
+    let least = format!(
+        "The lead needs a score above {:.3}, for a gain past both the minimum of {:.1}% and the \
+         noise.",
+        bar.least_score,
+        bar.min_gain * 100.0
+    );
+    let safe = match bar.safe_score.zip(bar.smallest_detectable_gain) {
+        Some((score, gain)) => format!(
+            "It takes {score:.3} to win 95 times in 100: this campaign can detect a gain of \
+             {:.1}%.",
+            gain * 100.0
+        ),
+        None => "This campaign is too noisy to detect any gain reliably.".to_owned(),
+    };
+    format!("{lead}\n{least}\n{safe}\n")
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn the_bar_names_the_leader_or_says_that_no_validator_answered() {
+        let held = Lead::Held {
+            submission_id: "7-1".parse().unwrap(),
+            score: 0.5,
+        };
+        let text = bar_text(&Bar::new(held, 0.1, 0.01, Some(0.2)));
+        assert!(
+            text.starts_with("Submission 7-1 leads, with 0.500."),
+            "{text}"
+        );
+
+        let text = bar_text(&Bar::new(Lead::Unknown, 0.01, 0.01, None));
+        assert!(text.starts_with("No validator answered"), "{text}");
+    }
+}

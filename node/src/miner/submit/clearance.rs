@@ -1,0 +1,121 @@
+//! Asks the chain and the validators whether a patch may be paid for and committed now.
+
+use scrutineer_chain::{Commitment, Transfer};
+use scrutineer_config::{BlockNumber, Campaign, Fee, Position};
+
+use super::attempt::Attempt;
+use super::preflight::{Preflight, spare_the_list};
+use crate::host::errors::{CommandError, Refusal};
+
+/// What the chain allows now.
+pub(super) struct Clearance {
+    /// `None` if none is due, or it has been paid.
+    pub fee: Option<Fee>,
+    /// It cites no payment while the fee is due.
+    pub commitment: Commitment,
+}
+
+impl Attempt<'_> {
+    /// Runs every check that comes before a payment, for a commitment with this `url`.
+    pub(super) async fn clear(
+        &self,
+        campaign: &Campaign,
+        url: &str,
+    ) -> Result<Clearance, CommandError> {
+        let client = &self.chain.client;
+        let hotkey = self.hotkey();
+        let standing = client.standing(hotkey).await?;
+        spare_the_list(hotkey, &standing, self.publisher)?;
+
+        let head = standing.head;
+        let paid = match self.options.cited_payment {
+            Some(cited) => Some(self.transfers_at(cited, head).await?),
+            None => self.journal.entries().paid.map(|paid| vec![paid]),
+        };
+        let is_paid_in_journal = paid.is_some() && self.options.cited_payment.is_none();
+
+        let preflight = Preflight {
+            campaign,
+            hotkey,
+            standing,
+            patch_hash: self.patch_hash,
+            url,
+        };
+        let fee = preflight.check(paid.as_deref()).map_err(|mut refusal| {
+            if is_paid_in_journal && refusal.reason.starts_with("payment_") {
+                refusal.detail += &format!(
+                    ". To give that payment up and pay anew, remove {}",
+                    self.journal.path.display()
+                );
+            }
+            refusal
+        })?;
+
+        if let Some(fee) = &fee {
+            self.check_fee_limit(fee)?;
+            self.check_validators_agree(campaign, head.next()).await?;
+            let payer = self.options.wallet.coldkey_address()?;
+            preflight.check_payer(client, payer, fee).await?;
+        }
+
+        let payment = paid.and_then(|transfers| Some(transfers.first()?.position));
+        let commitment = preflight.commitment(payment);
+        // Last, so that the answer is as fresh as can be when the money moves.
+        preflight
+            .check_chain(client, commitment.clone(), fee.as_ref())
+            .await?;
+        Ok(Clearance { fee, commitment })
+    }
+
+    /// The transfers that a cited extrinsic made. A batch may have made several.
+    async fn transfers_at(
+        &self,
+        cited: Position,
+        head: BlockNumber,
+    ) -> Result<Vec<Transfer>, CommandError> {
+        let mut transfers = if cited.block <= head {
+            self.chain.client.block(cited.block).await?.transfers
+        } else {
+            Vec::new()
+        };
+        transfers.retain(|transfer| transfer.position == cited);
+
+        if transfers.is_empty() {
+            let why = format!(
+                "extrinsic {} of block {} is not final, or moved no TAO",
+                cited.extrinsic, cited.block
+            );
+            return Err(Refusal::new("payment_not_found", why).into());
+        }
+        Ok(transfers)
+    }
+
+    fn check_fee_limit(&self, fee: &Fee) -> Result<(), Refusal> {
+        match self.options.max_fee {
+            Some(most) if fee.amount > most => {
+                let why = format!("the fee is {} TAO, above {most}", fee.amount);
+                Err(Refusal::new("fee_too_high", why))
+            }
+            _ => Ok(()),
+        }
+    }
+
+    async fn check_validators_agree(
+        &self,
+        campaign: &Campaign,
+        block: BlockNumber,
+    ) -> Result<(), Refusal> {
+        for api in &self.servers {
+            // One that does not answer says nothing, and an upload to it will fail by itself.
+            let agrees = api.agrees_with(campaign, block).await.unwrap_or(true);
+            if !agrees {
+                let why = format!(
+                    "the validator at {} has other terms, or another fee, for this campaign",
+                    api.url
+                );
+                return Err(Refusal::new("validator_disagrees", why));
+            }
+        }
+        Ok(())
+    }
+}
