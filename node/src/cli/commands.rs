@@ -1,61 +1,34 @@
 //! The commands that are short enough to share a file.
 
 use std::net::SocketAddr;
-use std::path::Path;
-use std::sync::Arc;
+use std::path::{Path, PathBuf};
 
 use scrutineer_chain::Commitment;
-use scrutineer_config::NodeFile;
-use scrutineer_ledger::Ledger;
-use serde_json::{Value, json};
+use scrutineer_config::{BlockNumber, CampaignId, GitCommit, PatchHash};
+use serde::Serialize;
+use serde_json::json;
 
-use crate::host::errors::CommandError;
 use super::{Output, table};
-use crate::host::signals::interruption;
-use crate::daemon::{Daemon, Signing, StartError};
-use crate::host::wallet;
-use crate::server::{Origin, Server};
+use crate::host::errors::CommandError;
+use crate::host::identity::validator_entry;
+use crate::operator::{load_node_file, run, serve};
 
 pub(super) async fn run(
-    config: &Path,
+    config: PathBuf,
     listen: Option<SocketAddr>,
     dry_run: bool,
 ) -> Result<Output, CommandError> {
-    let file = NodeFile::load(config).map_err(CommandError::bad_input)?;
-    let daemon: Arc<Daemon> = Daemon::open(
-        &file,
-        if dry_run {
-            Signing::DryRun
-        } else {
-            Signing::On
-        },
-    )
-    .await
-    .map_err(|error: StartError| {
-        if error.is_bad_input() {
-            CommandError::bad_input(error)
-        } else {
-            error.into()
-        }
-    })?;
-    let server = match Server::start(&file, listen, Origin::Daemon(daemon.clone())) {
-        // Nobody asked for this address, and another node on the host may have it.
-        Err(error) if listen.is_none() && file.server.is_none() => {
-            tracing::warn!("the pages and the API are not served: {error:#}; set `server.listen`");
-            None
-        }
-        outcome => Some(outcome?),
+    let options = run::Options {
+        config,
+        listen,
+        dry_run,
     };
-    server
-        .iter()
-        .for_each(|server| tracing::info!("serving http://{}", server.address));
-    daemon.run(interruption()?).await?;
-    drop(server);
-    let cursor = daemon.ledger.cursor()?.unwrap_or_default();
-    Ok(Output::new(
-        json!({"next_block": cursor}),
-        format!("Stopped. The next start goes on from block {cursor}."),
-    ))
+    let stopped = run::run(&options).await?;
+    let text = format!(
+        "Stopped. The next start goes on from block {}.",
+        stopped.next_block
+    );
+    Ok(Output::of(&stopped, text))
 }
 
 /// Prints the address as soon as it listens.
@@ -64,67 +37,66 @@ pub(super) async fn serve(
     listen: Option<SocketAddr>,
     as_json: bool,
 ) -> Result<(), CommandError> {
-    let (file, interrupted) = (
-        NodeFile::load(config).map_err(CommandError::bad_input)?,
-        interruption()?,
-    );
-    let scratch = scrutineer_config::private::scratch()?;
-    let server = Server::start(
-        &file,
-        listen,
-        Origin::Replica(Ledger::open_replica(&file.data_dir, scratch.path())?),
-    )?;
-    let url = format!("http://{}", server.address);
-    Output::new(json!({"url": url}), format!("Serving {url}")).print(as_json);
-    interrupted.await;
-    Ok(())
+    serve::serve(config, listen, |serving| {
+        Output::of(serving, format!("Serving {}", serving.url)).print(as_json);
+    })
+    .await
 }
 
 pub(super) fn identity(config: &Path) -> Result<Output, CommandError> {
-    let entry = validator_entry(&NodeFile::load(config).map_err(CommandError::bad_input)?)?;
-    let text = format!(
-        "# For the campaign's manifest:\n{}",
-        toml::to_string(&json!({"validators": [entry]}))?
-    );
-    Ok(Output::new(entry, text))
+    let entry = validator_entry(&load_node_file(config)?)?;
+    let toml = toml::to_string(&json!({"validators": [entry]}))?;
+    let text = format!("# For the campaign's manifest:\n{toml}");
+    Ok(Output::of(&entry, text))
 }
 
+#[derive(Serialize)]
+struct Completions<'a> {
+    script: &'a str,
+}
 
-pub(super) fn completions(shell: clap_complete::Shell) -> Output {
-    let mut script = Vec::new();
-    clap_complete::generate(
-        shell,
-        &mut <super::Arguments as clap::CommandFactory>::command(),
-        "scrutineer",
-        &mut script,
-    );
-    let script = String::from_utf8_lossy(&script);
-    Output::new(json!({"script": script}), script.into())
+pub(super) fn completions(shell: clap_complete::Shell, mut command: clap::Command) -> Output {
+    let mut bytes = Vec::new();
+    clap_complete::generate(shell, &mut command, "scrutineer", &mut bytes);
+    let script = String::from_utf8_lossy(&bytes);
+    Output::of(&Completions { script: &script }, script.to_string())
+}
+
+#[derive(Serialize)]
+struct DecodedCommitment {
+    campaign_id: CampaignId,
+    baseline_commit: GitCommit,
+    patch_hash: PatchHash,
+    retrieval_url: String,
+    payment_block: Option<BlockNumber>,
+    payment_tx: Option<u32>,
 }
 
 pub(super) fn decode_commitment(payload: &str) -> Result<Output, CommandError> {
     let commitment = Commitment::decode(payload.as_bytes()).map_err(CommandError::bad_input)?;
-    let fields = [
-        ("campaign_id", json!(commitment.campaign_id)),
-        ("baseline_commit", json!(commitment.baseline_commit)),
-        ("patch_hash", json!(commitment.patch_hash)),
-        ("retrieval_url", json!(commitment.retrieval_url)),
-        (
-            "payment_block",
-            json!(commitment.payment.map(|payment| payment.block)),
-        ),
-        (
-            "payment_tx",
-            json!(commitment.payment.map(|payment| payment.extrinsic)),
-        ),
+
+    let mut fields = vec![
+        ("campaign_id", commitment.campaign_id.to_string()),
+        ("baseline_commit", commitment.baseline_commit.to_string()),
+        ("patch_hash", commitment.patch_hash.to_string()),
+        ("retrieval_url", commitment.retrieval_url.clone()),
     ];
-    let given = fields.iter().filter(|(_, value)| !value.is_null());
-    let rows = given.map(|(name, value)| {
-        [
-            name.to_string(),
-            value.as_str().map_or_else(|| value.to_string(), Into::into),
-        ]
-    });
+    if let Some(payment) = commitment.payment {
+        fields.push(("payment_block", payment.block.to_string()));
+        fields.push(("payment_tx", payment.extrinsic.to_string()));
+    }
+    let rows = fields
+        .into_iter()
+        .map(|(name, value)| [name.to_owned(), value]);
     let text = table::render(["FIELD", "VALUE"], rows);
-    Ok(Output::new(fields.into_iter().collect(), text))
+
+    let decoded = DecodedCommitment {
+        campaign_id: commitment.campaign_id,
+        baseline_commit: commitment.baseline_commit,
+        patch_hash: commitment.patch_hash,
+        retrieval_url: commitment.retrieval_url,
+        payment_block: commitment.payment.map(|payment| payment.block),
+        payment_tx: commitment.payment.map(|payment| payment.extrinsic),
+    };
+    Ok(Output::of(&decoded, text))
 }

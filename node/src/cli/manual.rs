@@ -23,7 +23,7 @@ fn pages() -> Vec<(PathBuf, String)> {
         .collect()
 }
 
-/// The words of each `scrutineer` command in a page's shell blocks, with a whole hotkey for a shortened one.
+/// The words of each `scrutineer` command in a page's shell blocks.
 fn commands(page: &str) -> Vec<Vec<String>> {
     let blocks = page
         .split("```sh\n")
@@ -34,26 +34,32 @@ fn commands(page: &str) -> Vec<Vec<String>> {
         line.trim_start_matches("sudo ")
             .trim_start_matches("-u scrutineer ")
     });
-    let whole = |word: String| match word.split_once('…') {
-        Some((start, rest)) if start.starts_with('5') => format!("{HOTKEY}{rest}"),
-        _ => word,
-    };
-    let words = |line| {
-        shlex::split(line)
-            .unwrap()
-            .into_iter()
-            .take_while(|word| !word.starts_with('>'))
-    };
     lines
         .filter(|line| line.starts_with("scrutineer "))
-        .map(|line| words(line).map(whole).collect())
+        .map(words)
         .collect()
+}
+
+/// Up to a redirection.
+fn words(line: &str) -> Vec<String> {
+    let words = shlex::split(line).unwrap().into_iter();
+    words
+        .take_while(|word| !word.starts_with('>'))
+        .map(with_a_whole_hotkey)
+        .collect()
+}
+
+fn with_a_whole_hotkey(word: String) -> String {
+    match word.split_once('…') {
+        Some((start, rest)) if start.starts_with('5') => format!("{HOTKEY}{rest}"),
+        _ => word,
+    }
 }
 
 #[test]
 fn every_command_in_the_manual_parses() {
     let mut parsed = 0;
-    // tests/tests/guides.rs gives the guides' variables their values, and runs them.
+    // The whole-system tests give the guides' variables their values, and run them.
     for (path, page) in pages()
         .iter()
         .filter(|(path, _)| !path.to_string_lossy().ends_with("-guide.md"))
@@ -81,7 +87,8 @@ fn the_manual_names_every_flag() {
     let words = Vec::from_iter(
         manual.split(|letter: char| !letter.is_ascii_alphanumeric() && letter != '-'),
     );
-    let (mut commands, mut missing) = (vec![Arguments::command()], Vec::new());
+    let mut commands = vec![Arguments::command()];
+    let mut missing = Vec::new();
     while let Some(command) = commands.pop() {
         let flags = command
             .get_arguments()

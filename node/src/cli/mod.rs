@@ -1,16 +1,17 @@
-//! The command line. Results go to standard output, progress and errors to standard error.
+//! The command line: flags in, text or JSON out. Results go to standard output, and progress and
+//! errors to standard error. The work itself is done in `miner`, `owner`, `operator` and `demo`.
 
 mod bench;
 mod calibrate;
 mod check;
 mod commands;
+mod demo;
 mod devnet;
 mod diagnose;
 mod doctor;
 mod evaluate;
-pub(crate) mod evidence;
+mod evidence;
 mod gpus;
-pub(crate) mod hint;
 mod init;
 mod inspect;
 mod keys;
@@ -21,25 +22,30 @@ mod manual;
 mod miner;
 mod network;
 mod numbers;
-mod outcome;
+mod output;
 mod owner;
 mod prepare;
 mod simulate;
 mod status;
-pub(crate) mod table;
-mod workbench;
+mod table;
 
 use std::net::SocketAddr;
 use std::path::PathBuf;
 use std::process::ExitCode;
+use std::time::Duration;
 
-use clap::{Parser, Subcommand};
+use clap::{CommandFactory, Parser, Subcommand};
 use log::LogFormat;
-use outcome::Refusal;
-pub(crate) use outcome::{CommandError, Output};
+use output::Output;
 use scrutineer_config::{holds_secret, redacted};
-use serde_json::json;
-use tokio::signal::unix::{SignalKind, signal};
+
+use crate::host::errors::{CommandError, Refusal};
+
+const EXIT_NO: u8 = 1;
+const EXIT_BAD_INPUT: u8 = 2;
+const EXIT_ENVIRONMENT: u8 = 3;
+/// How long blocking work may hold up the exit, once the command has ended.
+const SHUTDOWN_LIMIT: Duration = Duration::from_secs(5);
 
 /// A validator for Bittensor subnets that pay for faster LLM inference.
 #[derive(Parser)]
@@ -86,7 +92,8 @@ enum Command {
         #[arg(long, value_name = "ADDR")]
         listen: Option<SocketAddr>,
     },
-    /// Run one round's starts on this host, for a node that has given it to Nomad; it needs no wallet
+    /// Run one round's starts on this host, for a node that has given it to Nomad; it needs no
+    /// wallet
     Evaluate(evaluate::Arguments),
     /// Check the campaigns, wallet, endpoints, permit, Docker, GPUs and disk
     Doctor {
@@ -96,7 +103,8 @@ enum Command {
     },
     /// List the host's GPUs, and say of each whether an engine could have it now
     Gpus,
-    /// Show health, the queue, leaders, submissions and the last weights; it works beside a running node
+    /// Show health, the queue, leaders, submissions and the last weights; it works beside a running
+    /// node
     Status {
         /// The node file
         #[arg(long, value_name = "FILE")]
@@ -115,13 +123,15 @@ enum Command {
     Checkout(miner::checkout::Arguments),
     /// Try a patch with the validator's own code: gates, build, verification and timing
     Check(Box<miner::check::Arguments>),
-    /// Check a patch, upload it, pay the fee and commit. After an interruption, run it again: it never pays twice
+    /// Check a patch, upload it, pay the fee and commit. After an interruption, run it again: it
+    /// never pays twice
     Submit(Box<miner::submit::Arguments>),
     /// Follow a submission to its verdict
     Watch(miner::watch::Arguments),
     /// Run the whole job on a dev chain, with real vLLM or SGLang on the CPU
-    Demo(crate::demo::Arguments),
-    /// Run a dev chain with netuid 1: //Alice owns and validates; //Bob, //Charlie, //Dave and //Eve mine
+    Demo(demo::Arguments),
+    /// Run a dev chain with netuid 1: //Alice owns and validates; //Bob, //Charlie, //Dave and
+    /// //Eve mine
     Devnet(devnet::Arguments),
     /// Stream completions from a server, and measure its throughput and latency
     Bench(bench::Arguments),
@@ -156,9 +166,11 @@ enum CommitmentCommand {
 enum CampaignCommand {
     /// Write a commented manifest for vLLM or SGLang, with its image and model pinned
     Init(owner::init::Arguments),
-    /// Convert the reference system's campaign JSON, print it as TOML, and list what cannot be honoured
+    /// Convert the reference system's campaign JSON, print it as TOML, and list what cannot be
+    /// honoured
     Import { file: PathBuf },
-    /// Find what would make a campaign unfair or unrunnable; print its hash, what it can detect, and what it burns
+    /// Find what would make a campaign unfair or unrunnable; print its hash, what it can detect,
+    /// and what it burns
     Check {
         file: PathBuf,
         /// Exit with 1 if it is not ready to publish
@@ -171,7 +183,8 @@ enum CampaignCommand {
     Publish(owner::publish::Arguments),
     /// Write a campaign's successor, whose baseline includes the winner's patch
     Next(owner::next::Arguments),
-    /// Fetch and build the baseline, and prove with canary patches that changes reach the running engine
+    /// Fetch and build the baseline, and prove with canary patches that changes reach the running
+    /// engine
     Prepare(prepare::Arguments),
     /// Measure noise and verification limits on this host, and write them into the manifest
     Calibrate(calibrate::Arguments),
@@ -188,47 +201,31 @@ enum PatchCommand {
 /// Runs the `scrutineer` command line on the process's arguments.
 pub fn main() -> ExitCode {
     let Arguments {
-        json,
+        json: as_json,
         log_format,
         command,
-    } = arguments();
+    } = parse_arguments();
     log_format.start();
-    let outcome = tokio::runtime::Runtime::new()
-        .map_err(CommandError::from)
-        .and_then(|runtime| {
-            let outcome = runtime.block_on(Box::pin(dispatch(command, json)));
-            runtime.shutdown_timeout(std::time::Duration::from_secs(5));
-            outcome
-        });
-    let (error, code) = match outcome {
+
+    let (error, code) = match run_to_its_end(command, as_json) {
         Ok(None) => return ExitCode::SUCCESS,
-        Ok(Some(output)) => {
-            output.print(json);
-            return u8::from(output.is_no).into();
-        }
-        Err(CommandError::BadInput(error)) => (error, 2),
+        Ok(Some(output)) => return finish(&output, as_json),
+        Err(CommandError::BadInput(error)) => (error, EXIT_BAD_INPUT),
         Err(CommandError::Environment(error)) => match error.downcast::<Refusal>() {
-            Ok(refusal) => {
-                refusal.output().print(json);
-                return 1.into();
-            }
-            Err(error) => (error, 3),
+            Ok(refusal) => return finish(&Output::of_refusal(&refusal), as_json),
+            Err(error) => (error, EXIT_ENVIRONMENT),
         },
     };
     log_format.report(&error);
-    if json {
-        Output::new(
-            json!({"error": redacted(&format!("{error:#}"))}),
-            String::new(),
-        )
-        .print(json);
+    if as_json {
+        Output::of_error(&error).print(as_json);
     }
     code.into()
 }
 
-/// clap repeats a value that it refuses.
-fn arguments() -> Arguments {
+fn parse_arguments() -> Arguments {
     Arguments::try_parse().unwrap_or_else(|error| {
+        // clap repeats a value that it refuses, and that may be a secret.
         let message = error.to_string();
         if error.use_stderr() && holds_secret(&message) {
             eprint!("{}", redacted(&message));
@@ -238,61 +235,73 @@ fn arguments() -> Arguments {
     })
 }
 
-async fn dispatch(command: Command, json: bool) -> Result<Option<Output>, CommandError> {
-    Ok(Some(match command {
-        Command::Init(arguments) => init::init(&arguments)?,
+fn run_to_its_end(command: Command, as_json: bool) -> Result<Option<Output>, CommandError> {
+    let runtime = tokio::runtime::Runtime::new()?;
+    let outcome = runtime.block_on(Box::pin(dispatch(command, as_json)));
+    runtime.shutdown_timeout(SHUTDOWN_LIMIT);
+    outcome
+}
+
+fn finish(output: &Output, as_json: bool) -> ExitCode {
+    output.print(as_json);
+    if output.is_no {
+        EXIT_NO.into()
+    } else {
+        ExitCode::SUCCESS
+    }
+}
+
+/// `None` if the command has printed its result itself, because it goes on running after that.
+async fn dispatch(command: Command, as_json: bool) -> Result<Option<Output>, CommandError> {
+    let output = match command {
+        Command::Init(arguments) => init::init(arguments)?,
         Command::Run {
             config,
             dry_run,
             listen,
-        } => commands::run(&config, listen, dry_run).await?,
+        } => commands::run(config, listen, dry_run).await?,
         Command::Serve { config, listen } => {
-            return commands::serve(&config, listen, json).await.map(|()| None);
+            commands::serve(&config, listen, as_json).await?;
+            return Ok(None);
         }
-        Command::Evaluate(arguments) => evaluate::evaluate(&arguments).await?,
+        Command::Evaluate(arguments) => evaluate::evaluate(arguments).await?,
         Command::Doctor { config } => doctor::doctor(&config).await?,
         Command::Gpus => gpus::gpus().await?,
         Command::Status { config, check } => status::status(&config, check)?,
-        Command::Demo(arguments) => return crate::demo::run(arguments, json).await,
-        Command::Devnet(arguments) => return devnet::devnet(arguments, json).await.map(|()| None),
-        Command::Diagnose(arguments) => diagnose::diagnose(&arguments)?,
-        Command::Patch(PatchCommand::Inspect(arguments)) => inspect::inspect(arguments).await?,
-        Command::Campaign(CampaignCommand::Prepare(arguments)) => {
-            prepare::prepare(&arguments).await?
-        }
-        Command::Commitment(CommitmentCommand::Decode { payload }) => {
-            commands::decode_commitment(&payload)?
-        }
-        Command::Campaign(CampaignCommand::Check { file, strict }) => {
-            check::check(&file, strict).await?
-        }
-        Command::Campaign(CampaignCommand::Init(arguments)) => {
-            owner::init::init(&arguments).await?
-        }
-        Command::Campaign(CampaignCommand::Import { file }) => owner::import::import(&file)?,
-        Command::Campaign(CampaignCommand::Schedule(arguments)) => {
-            owner::schedule::schedule(&arguments).await?
-        }
-        Command::Campaign(CampaignCommand::Publish(arguments)) => {
-            owner::publish::publish(&arguments).await?
-        }
-        Command::Campaign(CampaignCommand::Next(arguments)) => {
-            owner::next::next(&arguments).await?
-        }
         Command::Identity { config } => commands::identity(&config)?,
         Command::Checkout(arguments) => miner::checkout::checkout(&arguments).await?,
         Command::Check(arguments) => miner::check::check(&arguments).await?,
         Command::Submit(arguments) => miner::submit::submit(&arguments).await?,
         Command::Watch(arguments) => miner::watch::watch(&arguments).await?,
+        Command::Demo(arguments) => return demo::demo(arguments, as_json).await,
+        Command::Devnet(arguments) => {
+            devnet::devnet(arguments, as_json).await?;
+            return Ok(None);
+        }
+        Command::Bench(arguments) => bench::bench(&arguments).await?,
+        Command::Diagnose(arguments) => diagnose::diagnose(&arguments)?,
+        Command::Patch(PatchCommand::Inspect(arguments)) => inspect::inspect(arguments).await?,
+        Command::Commitment(CommitmentCommand::Decode { payload }) => {
+            commands::decode_commitment(&payload)?
+        }
+        Command::Campaign(command) => dispatch_campaign(command).await?,
         Command::Evidence(command) => evidence::dispatch(command).await?,
         Command::Ledger(command) => ledger::dispatch(command).await?,
-        Command::Completions { shell } => commands::completions(shell),
-        Command::Campaign(CampaignCommand::Calibrate(arguments)) => {
-            calibrate::calibrate(&arguments).await?
-        }
-        Command::Campaign(CampaignCommand::Simulate(arguments)) => simulate::simulate(&arguments)?,
-        Command::Bench(arguments) => bench::bench(&arguments).await?,
-    }))
+        Command::Completions { shell } => commands::completions(shell, Arguments::command()),
+    };
+    Ok(Some(output))
 }
 
-
+async fn dispatch_campaign(command: CampaignCommand) -> Result<Output, CommandError> {
+    match command {
+        CampaignCommand::Init(arguments) => owner::init::init(&arguments).await,
+        CampaignCommand::Import { file } => owner::import::import(&file),
+        CampaignCommand::Check { file, strict } => check::check(&file, strict).await,
+        CampaignCommand::Schedule(arguments) => owner::schedule::schedule(&arguments).await,
+        CampaignCommand::Publish(arguments) => owner::publish::publish(&arguments).await,
+        CampaignCommand::Next(arguments) => owner::next::next(&arguments).await,
+        CampaignCommand::Prepare(arguments) => prepare::prepare(&arguments).await,
+        CampaignCommand::Calibrate(arguments) => calibrate::calibrate(&arguments).await,
+        CampaignCommand::Simulate(arguments) => simulate::simulate(&arguments),
+    }
+}

@@ -1,10 +1,12 @@
-//! The ways in which a command ends.
+//! What a command prints on standard output.
 
 use std::io::Write;
 
-use scrutineer_config::{printable, redacted};
-use scrutineer_report::Failure;
-use serde_json::{Value, json};
+use scrutineer_config::redacted;
+use serde::Serialize;
+use serde_json::Value;
+
+use crate::host::errors::Refusal;
 
 /// A command's result in both of its forms.
 pub(crate) struct Output {
@@ -14,6 +16,18 @@ pub(crate) struct Output {
     pub is_no: bool,
 }
 
+#[derive(Serialize)]
+struct Refused<'a> {
+    ok: bool,
+    reason: &'a str,
+    detail: &'a str,
+}
+
+#[derive(Serialize)]
+struct Failed {
+    error: String,
+}
+
 impl Output {
     pub fn new(json: Value, text: String) -> Self {
         Self {
@@ -21,6 +35,31 @@ impl Output {
             text,
             is_no: false,
         }
+    }
+
+    /// The JSON has the result's fields, sorted by name.
+    pub fn of(result: &impl Serialize, text: String) -> Self {
+        let json = serde_json::to_value(result).expect("a command's result is plain data");
+        Self::new(json, text)
+    }
+
+    pub fn of_refusal(refusal: &Refusal) -> Self {
+        let refused = Refused {
+            ok: false,
+            reason: refusal.reason,
+            detail: &refusal.detail,
+        };
+        let text = format!("Refused ({}): {}", refusal.reason, refusal.detail);
+        Self {
+            is_no: true,
+            ..Self::of(&refused, text)
+        }
+    }
+
+    /// It has no text, since the log tells people of the error.
+    pub fn of_error(error: &anyhow::Error) -> Self {
+        let error = redacted(&format!("{error:#}"));
+        Self::of(&Failed { error }, String::new())
     }
 
     pub fn print(&self, as_json: bool) {
@@ -33,9 +72,3 @@ impl Output {
         let _ = writeln!(std::io::stdout(), "{}", shown.trim_end());
     }
 }
-
-
-
-
-
-

@@ -1,71 +1,78 @@
 //! Plain aligned columns. Every cell is escaped, since miners write some of them.
 
 use scrutineer_config::printable;
-use scrutineer_protocol::submission::{Likeness, Submission};
 use scrutineer_weights::Weight;
+
+use crate::operator::submission_view::SubmissionView;
+
+const LONGEST_CELL: usize = 2000;
 
 pub(crate) fn render<const N: usize>(
     header: [&str; N],
     rows: impl IntoIterator<Item = [String; N]>,
 ) -> String {
-    let rows = std::iter::once(header.map(String::from)).chain(rows);
-    let rows: Vec<_> = rows
-        .map(|row| row.map(|cell| printable(&cell, 2000)))
+    let rows: Vec<_> = std::iter::once(header.map(String::from))
+        .chain(rows)
+        .map(|row| row.map(|cell| printable(&cell, LONGEST_CELL)))
         .collect();
     let widths: [usize; N] = std::array::from_fn(|column| {
-        rows.iter()
-            .map(|row| row[column].chars().count())
-            .max()
-            .unwrap_or(0)
+        let lengths = rows.iter().map(|row| row[column].chars().count());
+        lengths.max().unwrap_or(0)
     });
-    let line = |row: &[String; N]| {
-        let padded: String = row
-            .iter()
-            .zip(widths)
-            .map(|(cell, width)| format!("{cell:width$}  "))
-            .collect();
-        format!("{}\n", padded.trim_end())
-    };
-    rows.iter().map(line).collect()
+
+    let mut table = String::new();
+    for row in &rows {
+        let mut line = String::new();
+        for (cell, width) in row.iter().zip(widths) {
+            line += &format!("{cell:width$}  ");
+        }
+        table += line.trim_end();
+        table.push('\n');
+    }
+    table
 }
 
 /// A row for each named submission, then a few lines on each that failed or is like an earlier one.
-pub(crate) fn verdicts(submissions: &[(String, &Submission)]) -> String {
-    let rows = submissions.iter().map(|(name, submission)| {
-        let last = submission.last();
-        let score = last
-            .score()
-            .map_or("-".into(), |score| format!("{score:.3}"));
-        let reason = last.failure().map_or("-", |failure| failure.reason.code());
-        [
-            name.clone(),
-            submission.hotkey.to_string(),
-            last.state(),
-            score,
-            reason.into(),
-        ]
-    });
-    let notes = submissions.iter().filter_map(|(name, submission)| {
-        let failure = submission.last().failure()?;
-        Some(format!(
-            "\n{name}: {}\n  Detail: {}\n  Next: {}\n",
-            failure.reason.sentence(),
-            failure.detail,
-            failure.reason.advice()
-        ))
-    });
-    let likenesses = submissions.iter().filter_map(|(name, submission)| {
-        let Likeness {
-            submission,
-            similarity,
-        } = submission.similar_to?;
-        Some(format!(
-            "\n{name}: {:.0}% like submission {submission}.\n",
-            100.0 * similarity
-        ))
-    });
-    render(["SUBMISSION", "HOTKEY", "STATE", "SCORE", "REASON"], rows)
-        + &notes.chain(likenesses).collect::<String>()
+pub(super) fn verdicts(named: &[(String, &SubmissionView)]) -> String {
+    let rows = named
+        .iter()
+        .map(|(name, submission)| verdict_row(name, submission));
+    let mut text = render(["SUBMISSION", "HOTKEY", "STATE", "SCORE", "REASON"], rows);
+
+    for (name, submission) in named {
+        if let (Some(reason), Some(detail)) = (submission.reason, &submission.detail) {
+            text += &format!(
+                "\n{name}: {}\n  Detail: {detail}\n  Next: {}\n",
+                reason.sentence(),
+                reason.advice()
+            );
+        }
+    }
+    for (name, submission) in named {
+        if let Some(likeness) = submission.similar_to {
+            text += &format!(
+                "\n{name}: {:.0}% like submission {}.\n",
+                100.0 * likeness.similarity,
+                likeness.submission
+            );
+        }
+    }
+    text
+}
+
+fn verdict_row(name: &str, submission: &SubmissionView) -> [String; 5] {
+    let score = match submission.score {
+        Some(score) => format!("{score:.3}"),
+        None => "-".into(),
+    };
+    let reason = submission.reason.map_or("-", |reason| reason.code());
+    [
+        name.into(),
+        submission.hotkey.to_string(),
+        submission.state.clone(),
+        score,
+        reason.into(),
+    ]
 }
 
 pub(crate) fn weights(weights: &[Weight]) -> String {

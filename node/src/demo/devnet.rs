@@ -4,124 +4,101 @@ use std::net::SocketAddr;
 use std::path::{Path, PathBuf};
 
 use anyhow::Context;
-use clap::{Args, ValueEnum};
 use scrutineer_chain::Keypair;
-use scrutineer_devnet::{Devnet, DevnetError, NETUID, NEURONS, Options, Switch};
-use serde_json::json;
+use scrutineer_config::Drand;
+use scrutineer_devnet::{Devnet, DevnetError, NETUID, NEURONS, Switch};
+use serde::Serialize;
 
 use crate::host::errors::CommandError;
-use super::{Output, table};
 use crate::host::signals::interruption;
 use crate::host::wallet;
 
-#[derive(Args)]
-#[command(after_long_help = switches())]
-pub(super) struct Arguments {
-    /// A loopback address; port 0 picks a free one
-    #[arg(long, value_name = "ADDR", default_value = "127.0.0.1:9944")]
-    listen: SocketAddr,
-    /// Another address for the same chain, which no switch of an endpoint touches
-    #[arg(long, value_name = "ADDR")]
-    fallback: Option<SocketAddr>,
-    /// Milliseconds between blocks
-    #[arg(long, default_value_t = 1000, value_parser = clap::value_parser!(u64).range(1..=600_000))]
+pub(crate) struct Options {
+    pub chain: scrutineer_devnet::Options,
+    /// A second address for the same chain.
+    pub fallback: Option<SocketAddr>,
+    /// Where to write the neurons' btcli wallets.
+    pub wallets: Option<PathBuf>,
+    pub switches: Vec<Switch>,
+}
+
+/// The `[chain]` of a node file that uses this chain.
+#[derive(Serialize)]
+pub(crate) struct ChainSection {
+    endpoint: String,
+    #[serde(skip_serializing_if = "Vec::is_empty")]
+    fallback_endpoints: Vec<String>,
+    netuid: u16,
     block_ms: u64,
-    /// Whether weights must be timelocked
-    #[arg(long, default_value = "on")]
-    commit_reveal: Setting,
-    /// Blocks in an epoch
-    #[arg(long, default_value_t = 20, value_parser = clap::value_parser!(u16).range(10..))]
-    tempo: u16,
-    /// The runtime's version at genesis, from 439 on
-    #[arg(long, value_name = "VERSION", default_value_t = 461)]
-    spec: u32,
-    /// SCALE-encoded V15 or V16 metadata for that runtime, in place of the built-in one
-    #[arg(long, value_name = "FILE")]
-    metadata: Option<PathBuf>,
-    /// Write btcli wallets named alice, bob, charlie, dave and eve into this folder
-    #[arg(long, value_name = "DIR")]
-    wallets: Option<PathBuf>,
-    /// A fault or a change, such as "100 stall"; they are thrown in the order given, and --help lists them
-    #[arg(long = "switch", value_name = "[BLOCK] NAME [VALUE]...")]
-    switches: Vec<Switch>,
+    drand: Drand,
 }
 
-#[derive(Clone, Copy, PartialEq, Eq, ValueEnum)]
-enum Setting {
-    On,
-    Off,
-}
-
-fn switches() -> String {
-    table::render(
-        ["SWITCH", "EFFECT"],
-        Switch::list().into_iter().map(<[String; 2]>::from),
-    )
-}
-
-/// Prints the node file's `[chain]` section as soon as the chain is up.
-pub(super) async fn devnet(arguments: Arguments, as_json: bool) -> Result<(), CommandError> {
-    let failed = |error| match error {
-        DevnetError::Listen(..) => CommandError::from(error),
-        other => CommandError::bad_input(other),
+/// Runs the chain until it is interrupted.
+pub(crate) async fn run(
+    options: Options,
+    on_start: impl FnOnce(&ChainSection) -> anyhow::Result<()>,
+) -> Result<(), CommandError> {
+    let interrupted = interruption()?;
+    let block_ms = options.chain.block_ms;
+    let devnet = Devnet::start(options.chain).await.map_err(command_error)?;
+    let fallback = match options.fallback {
+        Some(listen) => Some(devnet.add_endpoint(listen).await.map_err(command_error)?),
+        None => None,
     };
-    let (interrupted, mut options) = (interruption()?, Options::default());
-    (options.listen, options.block_ms, options.tempo) =
-        (arguments.listen, arguments.block_ms, arguments.tempo);
-    (options.spec_version, options.metadata) = (arguments.spec, arguments.metadata);
-    options.commit_reveal = arguments.commit_reveal == Setting::On;
-    let devnet = Devnet::start(options).await.map_err(failed)?;
-    let fallback = futures::future::OptionFuture::from(
-        arguments.fallback.map(|listen| devnet.add_endpoint(listen)),
-    );
-    let fallback = fallback.await.transpose().map_err(failed)?;
-    arguments
-        .wallets
-        .iter()
-        .try_for_each(|folder| write_wallets(folder))
-        .map_err(CommandError::bad_input)?;
-
-    let mut json = json!({
-        "endpoint": devnet.endpoint(), "netuid": NETUID, "block_ms": arguments.block_ms, "drand": Devnet::drand(),
-    });
-    if let Some(fallback) = &fallback {
-        json["fallback_endpoints"] = json!([fallback.url()]);
+    if let Some(folder) = &options.wallets {
+        write_wallets(folder).map_err(CommandError::bad_input)?;
     }
-    let text = format!(
-        "# The dev chain is up. For a node file:\n{}",
-        toml::to_string(&json!({"chain": json}))?
-    );
-    Output::new(json, text).print(as_json);
 
-    let play = async {
-        for (number, switch) in (1..).zip(&arguments.switches) {
-            devnet
-                .switch(switch)
-                .await
-                .with_context(|| format!("switch {number}"))?;
-            tracing::info!("switch {number} is thrown");
+    on_start(&ChainSection {
+        endpoint: devnet.endpoint(),
+        fallback_endpoints: fallback.iter().map(|endpoint| endpoint.url()).collect(),
+        netuid: NETUID,
+        block_ms,
+        drand: Devnet::drand(),
+    })?;
+
+    // Once every switch is thrown, only the interruption is left to wait for.
+    tokio::select! {
+        () = interrupted => Ok(()),
+        Err(error) = throw_switches(&devnet, &options.switches) => {
+            Err(CommandError::bad_input(error))
         }
-        std::future::pending::<anyhow::Result<()>>().await
-    };
-    tokio::select! { () = interrupted => Ok(()), outcome = play => outcome.map_err(CommandError::bad_input) }
+    }
+}
+
+fn command_error(error: DevnetError) -> CommandError {
+    match error {
+        DevnetError::Listen(..) => error.into(),
+        _ => CommandError::bad_input(error),
+    }
+}
+
+async fn throw_switches(devnet: &Devnet, switches: &[Switch]) -> anyhow::Result<()> {
+    for (number, switch) in (1..).zip(switches) {
+        devnet
+            .switch(switch)
+            .await
+            .with_context(|| format!("switch {number}"))?;
+        tracing::info!("switch {number} is thrown");
+    }
+    Ok(())
 }
 
 fn write_wallets(folder: &Path) -> anyhow::Result<()> {
     for uri in NEURONS {
-        let (hotkey, coldkey) = (
-            Keypair::from_uri(uri)?,
-            Keypair::from_uri(&format!("{uri}//stash"))?,
-        );
-        let folder = folder.join(uri.trim_start_matches('/').to_lowercase());
+        let hotkey = Keypair::from_uri(uri)?;
+        let coldkey = Keypair::from_uri(&format!("{uri}//stash"))?;
         let files = [
             ("hotkeys/default", hotkey.to_key_file()),
             ("hotkeys/defaultpub.txt", hotkey.to_public_file()),
             ("coldkey", coldkey.to_key_file()),
             ("coldkeypub.txt", coldkey.to_public_file()),
         ];
-        files
-            .iter()
-            .try_for_each(|(name, text)| wallet::write_key_file(&folder.join(name), text))?;
+
+        let own_folder = folder.join(uri.trim_start_matches('/').to_lowercase());
+        for (name, text) in &files {
+            wallet::write_key_file(&own_folder.join(name), text)?;
+        }
     }
     Ok(())
 }

@@ -1,4 +1,5 @@
-//! Makes the demo's base image on this machine, once: Debian, Python, a CPU build of vLLM and, if asked, SGLang.
+//! Makes the demo's base image on this machine, once: Debian, Python, a CPU build of vLLM and, if
+//! asked, SGLang.
 
 use std::process::Stdio;
 
@@ -6,22 +7,29 @@ use anyhow::Context;
 use scrutineer_config::Digest;
 use tokio::process::Command;
 
-use super::Engine;
-
 const PYTHON_IMAGE_SCRIPT: &str = include_str!("../../demo/python-image.sh");
 const VLLM_IMAGE_SCRIPT: &str = include_str!("../../demo/vllm-image.sh");
 const VLLM_REQUIREMENTS: &str = include_str!("../../demo/requirements.txt");
 const SGLANG_IMAGE_SCRIPT: &str = include_str!("../../demo/sglang-image.sh");
 const SGLANG_REQUIREMENTS: &str = include_str!("../../demo/sglang-requirements.txt");
 
+const NEEDS_DOCKER: &str = "The demo needs Docker: install and start it, make sure that `docker \
+    info` works for this user, and run the demo again.";
+
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub(crate) enum Engine {
+    Vllm,
+    Sglang,
+}
+
 /// The address of the daemon that the `docker` command uses, which may come from a context.
 pub(super) async fn docker_host() -> anyhow::Result<String> {
-    let is_up = docker(&["info", "--format={{.ServerVersion}}"])
-        .await
-        .is_some_and(|version| !version.is_empty());
-    let host = docker(&["context", "inspect", "--format={{.Endpoints.docker.Host}}"]).await.filter(|_| is_up).context(
-        "The demo needs Docker: install and start it, make sure that `docker info` works for this user, and run the demo again.",
-    )?;
+    let version = docker(&["info", "--format={{.ServerVersion}}"]).await;
+    let is_up = version.is_some_and(|version| !version.is_empty());
+    anyhow::ensure!(is_up, NEEDS_DOCKER);
+
+    let host = docker(&["context", "inspect", "--format={{.Endpoints.docker.Host}}"]).await;
+    let host = host.context(NEEDS_DOCKER)?;
     anyhow::ensure!(
         cfg!(target_arch = "x86_64"),
         "The demo's engine is built for x86-64 Linux only."
@@ -31,6 +39,7 @@ pub(super) async fn docker_host() -> anyhow::Result<String> {
 
 /// The image's id. Tags hold a hash of the recipe, so a changed recipe makes a new image.
 pub(super) async fn base_image(engine: Engine) -> anyhow::Result<String> {
+    // Each image is built on the one before, so its recipe includes that one's.
     let recipe = [
         PYTHON_IMAGE_SCRIPT,
         VLLM_IMAGE_SCRIPT,
@@ -53,10 +62,10 @@ pub(super) async fn base_image(engine: Engine) -> anyhow::Result<String> {
         tracing::info!("adding SGLang to that image, whose torch it shares; this happens once");
         install(SGLANG_IMAGE_SCRIPT, &vllm, SGLANG_REQUIREMENTS, &sglang).await?;
     }
-    let wanted = if engine == Engine::Sglang {
-        sglang
-    } else {
-        vllm
+
+    let wanted = match engine {
+        Engine::Vllm => vllm,
+        Engine::Sglang => sglang,
     };
     image_id(&wanted)
         .await
@@ -67,10 +76,10 @@ fn tag(name: &str, recipe: &[&str]) -> String {
     format!("{name}:{:.12}", Digest::of(recipe.concat()).hex())
 }
 
-async fn install(script: &str, over: &str, requirements: &str, tag: &str) -> anyhow::Result<()> {
+async fn install(script: &str, base: &str, requirements: &str, tag: &str) -> anyhow::Result<()> {
     let file = tempfile::NamedTempFile::new()?;
     std::fs::write(&file, requirements)?;
-    run_script(script, &[over, &file.path().to_string_lossy(), tag]).await
+    run_script(script, &[base, &file.path().to_string_lossy(), tag]).await
 }
 
 async fn image_id(tag: &str) -> Option<String> {
@@ -87,6 +96,7 @@ async fn docker(arguments: &[&str]) -> Option<String> {
 }
 
 async fn run_script(script: &str, arguments: &[&str]) -> anyhow::Result<()> {
+    // Standard output is kept for the demo's result.
     let mut bash = Command::new("bash");
     bash.args(["-c", script, "image-script"])
         .args(arguments)

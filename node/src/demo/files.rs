@@ -8,8 +8,9 @@ use scrutineer_config::NodeFile;
 use scrutineer_ledger::{Ledger, LedgerError};
 use toml_edit::{Array, DocumentMut, Item};
 
-use super::Engine;
+use super::engine::Engine;
 use crate::host::errors::CommandError;
+use crate::host::wallet;
 
 const VLLM_CAMPAIGN: &str = include_str!("../../../examples/cpu-demo/campaign.toml");
 const SGLANG_CAMPAIGN: &str = include_str!("../../../examples/cpu-demo/campaign-sglang.toml");
@@ -26,39 +27,52 @@ const WRITTEN: [&str; 5] = [
     "wallets",
 ];
 
-
 /// Removes what an earlier demo left, whose chain is gone. Anything else is never touched.
 pub(super) fn clear(dir: &Path) -> Result<(), CommandError> {
-    for path in WRITTEN
-        .map(|name| dir.join(name))
-        .iter()
-        .filter(|path| path.exists())
-    {
-        if !dir.join(MARKER).exists() {
-            return Err(CommandError::bad_input(anyhow!(
-                "{} exists and is not the demo's; choose another --dir",
-                path.display()
-            )));
-        } else if let Err(in_use @ LedgerError::InUse(_)) = Ledger::open(&dir.join("data")) {
-            return Err(in_use.into());
+    for name in WRITTEN {
+        let path = dir.join(name);
+        if path.exists() {
+            ensure_it_may_be_removed(dir, &path)?;
+            remove(&path)?;
         }
-        if path.is_dir() {
-            std::fs::remove_dir_all(path)
-        } else {
-            std::fs::remove_file(path)
-        }?;
     }
-    let mark = std::fs::create_dir_all(dir.join("data"))
-        .and_then(|()| std::fs::write(dir.join(MARKER), ""));
-    Ok(mark.with_context(|| format!("cannot write to {}", dir.display()))?)
+
+    std::fs::create_dir_all(dir.join("data"))
+        .and_then(|()| std::fs::write(dir.join(MARKER), ""))
+        .with_context(|| format!("cannot write to {}", dir.display()))?;
+    Ok(())
 }
 
+fn ensure_it_may_be_removed(dir: &Path, path: &Path) -> Result<(), CommandError> {
+    if !dir.join(MARKER).exists() {
+        return Err(CommandError::bad_input(anyhow!(
+            "{} exists and is not the demo's; choose another --dir",
+            path.display()
+        )));
+    }
+    // The earlier demo may still be running.
+    match Ledger::open(&dir.join("data")) {
+        Err(in_use @ LedgerError::InUse(_)) => Err(in_use.into()),
+        _ => Ok(()),
+    }
+}
+
+fn remove(path: &Path) -> std::io::Result<()> {
+    if path.is_dir() {
+        std::fs::remove_dir_all(path)
+    } else {
+        std::fs::remove_file(path)
+    }
+}
+
+/// What differs from run to run.
 pub(super) struct Blanks {
     pub engine: Engine,
     pub cache: PathBuf,
     pub docker_host: String,
     pub base_image: String,
-    pub store: String,
+    /// Where the miners' patches are served.
+    pub url_prefix: String,
     pub endpoint: String,
 }
 
@@ -68,21 +82,18 @@ pub(super) fn write(dir: &Path, blanks: &Blanks, validator: &Keypair) -> anyhow:
         Engine::Sglang => SGLANG_CAMPAIGN.parse()?,
     };
     campaign["engine"]["base_image"] = (&blanks.base_image).into();
-    campaign["intake"]["url_prefixes"] = Item::from(Array::from_iter([&blanks.store]));
+    campaign["intake"]["url_prefixes"] = Item::from(Array::from_iter([&blanks.url_prefix]));
+
     let mut node: DocumentMut = NODE.parse()?;
-    node["cache_dir"] = blanks
-        .cache
-        .join("assets")
-        .to_string_lossy()
-        .as_ref()
-        .into();
+    node["cache_dir"] = blanks.cache.join("assets").display().to_string().into();
     node["chain"]["endpoint"] = (&blanks.endpoint).into();
     node["docker"]["host"] = (&blanks.docker_host).into();
+
     std::fs::write(dir.join("campaign.toml"), campaign.to_string())?;
     std::fs::write(dir.join("node.toml"), node.to_string())?;
     std::fs::write(dir.join("prompts.jsonl"), PROMPTS)?;
 
     let file = NodeFile::load(&dir.join("node.toml"))?;
-    crate::host::wallet::write_key_file(&file.wallet.hotkey_file(), &validator.to_key_file())?;
+    wallet::write_key_file(&file.wallet.hotkey_file(), &validator.to_key_file())?;
     Ok(file)
 }

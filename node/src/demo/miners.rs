@@ -1,16 +1,22 @@
-//! The demo's four miners: their patches on an HTTP server, and their signed payments and commitments.
+//! The demo's four miners: their patches on an HTTP server, and their signed payments and
+//! commitments.
+
+use std::time::Duration;
 
 use anyhow::Context;
 use scrutineer_chain::{Client, Commitment, Keypair, WalletError};
-use scrutineer_config::{BlockNumber, Campaign, PatchHash, Position};
+use scrutineer_config::{BlockNumber, Campaign, Fee, PatchHash, Position};
 use scrutineer_devnet::NEURONS;
 
-use super::Engine;
+use super::engine::Engine;
 
 const LATE_BY_BLOCKS: u64 = 15;
+/// A transaction lands this many blocks after the finalized head.
+const BLOCKS_TO_LAND: u64 = 2;
 
 pub(super) struct Miner {
     pub name: &'static str,
+    /// Of its hotkey. Its coldkey adds `//stash`.
     uri: &'static str,
     patch: &'static [u8],
     pays_first: bool,
@@ -69,47 +75,59 @@ impl Miner {
         Ok(format!("{}/{}.diff", self.hotkey()?.hotkey(), self.name))
     }
 
-    async fn submit(
+    /// Pays the fee and commits, or does so in the wrong order.
+    pub async fn submit(
         &self,
         client: &Client,
         campaign: &Campaign,
-        store: &str,
+        url_prefix: &str,
     ) -> anyhow::Result<()> {
         let head = client.finalized_head().await?;
         let fee = campaign
             .fee_at(head)
             .context("the demo campaign has no fee")?;
-        let pay = async || {
-            let paid = client
-                .transfer(
-                    &Keypair::from_uri(&format!("{}//stash", self.uri))?,
-                    fee.recipient,
-                    fee.amount,
-                )
-                .await?;
-            tracing::info!(
-                "miner \"{}\" paid {} TAO in block {}",
-                self.name,
-                fee.amount,
-                paid.block
-            );
-            anyhow::Ok(paid)
-        };
+        if self.pays_first {
+            let payment = self.pay(client, fee).await?;
+            return self.commit(client, campaign, url_prefix, payment).await;
+        }
+
         // The late miner cites the block in which it means to pay.
         let promised = Position {
             block: BlockNumber(head.0 + LATE_BY_BLOCKS),
             extrinsic: 1,
         };
-        let payment = if self.pays_first {
-            pay().await?
-        } else {
-            promised
-        };
+        self.commit(client, campaign, url_prefix, promised).await?;
+        while client.finalized_head().await?.0 + BLOCKS_TO_LAND < promised.block.0 {
+            tokio::time::sleep(Duration::from_millis(200)).await;
+        }
+        self.pay(client, fee).await?;
+        Ok(())
+    }
+
+    async fn pay(&self, client: &Client, fee: &Fee) -> anyhow::Result<Position> {
+        let coldkey = Keypair::from_uri(&format!("{}//stash", self.uri))?;
+        let paid = client.transfer(&coldkey, fee.recipient, fee.amount).await?;
+        tracing::info!(
+            "miner \"{}\" paid {} TAO in block {}",
+            self.name,
+            fee.amount,
+            paid.block
+        );
+        Ok(paid)
+    }
+
+    async fn commit(
+        &self,
+        client: &Client,
+        campaign: &Campaign,
+        url_prefix: &str,
+        payment: Position,
+    ) -> anyhow::Result<()> {
         let commitment = Commitment {
             campaign_id: campaign.id,
             baseline_commit: campaign.engine.baseline_commit,
             patch_hash: PatchHash::of(self.patch),
-            retrieval_url: format!("{store}{}", self.path()?),
+            retrieval_url: format!("{url_prefix}{}", self.path()?),
             payment: Some(payment),
         };
         let committed = client
@@ -120,27 +138,8 @@ impl Miner {
             self.name,
             committed.block
         );
-        if !self.pays_first {
-            // A transaction lands two blocks after the finalized head.
-            while client.finalized_head().await?.0 + 2 < promised.block.0 {
-                tokio::time::sleep(std::time::Duration::from_millis(200)).await;
-            }
-            pay().await?;
-        }
         Ok(())
     }
-}
-
-pub(super) async fn submit_all(
-    miners: &[Miner],
-    client: &Client,
-    campaign: &Campaign,
-    store: &str,
-) -> anyhow::Result<()> {
-    for miner in miners {
-        miner.submit(client, campaign, store).await?;
-    }
-    Ok(())
 }
 
 /// Serves until the process ends. Returns the URL prefix.
@@ -153,6 +152,7 @@ pub(super) async fn serve_patches(miners: &[Miner]) -> anyhow::Result<String> {
             axum::routing::get(async move || patch),
         );
     }
+
     let listener = tokio::net::TcpListener::bind("127.0.0.1:0").await?;
     let prefix = format!("http://{}/patches/", listener.local_addr()?);
     tokio::spawn(axum::serve(listener, routes).into_future());

@@ -1,154 +1,242 @@
 //! `scrutineer status`: what the ledger holds.
 
 use std::collections::BTreeMap;
-use std::fmt::Write;
+use std::fmt::{self, Display, Formatter};
 use std::path::Path;
 
-use scrutineer_config::{NodeFile, printable};
-use scrutineer_ledger::{Ledger, LogKey};
-use scrutineer_protocol::evidence::Summary;
-use scrutineer_protocol::round::Round;
-use scrutineer_protocol::standing::Standing;
-use scrutineer_protocol::weight_journal::WeightStatus;
-use serde_json::{Value, json};
+use scrutineer_config::{
+    Ban, BlockNumber, Campaign, CampaignId, Digest, Fee, Hotkey, NodeFile, SubmissionId,
+};
+use scrutineer_ledger::{LedgerError, Reader};
+use scrutineer_protocol::alarm::Alarm;
+use scrutineer_protocol::evidence::Dispute;
+use scrutineer_protocol::round::{Round, RoundStatus};
+use scrutineer_protocol::standing::{Leader, Standing};
+use scrutineer_protocol::swaps::Swaps;
+use scrutineer_protocol::weight_journal::{WeightRecord, WeightStatus};
+use scrutineer_report::Reason;
+use scrutineer_weights::{Confirmation, Outcome};
+use serde::Serialize;
 
-use crate::host::errors::CommandError;
-use super::{Output, table};
+use super::load_node_file;
+use super::submission_view::SubmissionView;
 use crate::daemon::in_force;
+use crate::host::errors::CommandError;
 use crate::host::health;
-use crate::operator::submission_view::submission_json;
 
-/// Of each list, the newest.
+/// The most that a list shows.
 const ROWS: usize = 200;
+/// The ledger holds a credit in billionths.
+const CREDIT_UNIT: f64 = 1e9;
 
-pub(super) fn status(config: &Path, is_check: bool) -> Result<Output, CommandError> {
-    let file = NodeFile::load(config).map_err(CommandError::bad_input)?;
-    let own = file.load_campaigns().map_err(CommandError::bad_input)?;
-    let ledger = Ledger::open_read_only(&file.data_dir)?;
-    let listed = in_force(&file, own, &ledger)?;
-    let cursor = ledger.cursor()?.unwrap_or_default();
-    let alarms = health::alarms(&ledger, &file.data_dir, file.chain.stall_after_s)?;
-    let queue = ledger.open_submissions()?;
-    let health = if alarms.is_empty() { "green" } else { "red" };
-    let mut text = format!("Health: {health}\n");
-    alarms.iter().try_for_each(|alarm| {
-        writeln!(text, "  {}: {}", alarm.kind, printable(&alarm.detail, 1000))
-    })?;
-    writeln!(
-        text,
-        "Next block to read: {cursor}\nWaiting for a verdict: {}",
-        queue.len()
-    )?;
+/// Submissions, rounds and weights are the newest ones, listed oldest first.
+#[derive(Serialize)]
+pub(crate) struct Status {
+    pub health: Health,
+    pub alarms: Vec<Alarm>,
+    pub next_block: BlockNumber,
+    /// The first of those that wait for a verdict.
+    pub queue: Vec<SubmissionId>,
+    #[serde(skip)]
+    pub queue_length: usize,
+    pub evidence: Vec<EvidenceStatus>,
+    pub campaigns: Vec<CampaignStatus>,
+    pub submissions: Vec<SubmissionView>,
+    pub weights: Vec<WeightRecord>,
+    #[serde(skip)]
+    pub is_follower: bool,
+}
 
-    let followed = file
-        .follow
-        .iter()
-        .flat_map(|follow| follow.evaluators.iter().chain(&follow.auditors));
-    let own = ledger.evidence_signer()?.filter(|_| file.runs_engines());
-    let mut evidence = Vec::new();
-    for signer in own.into_iter().chain(followed.map(|peer| peer.hotkey)) {
-        let Some(summary) = ledger.of_log::<Summary>(signer, LogKey::Summary)? else {
-            continue;
-        };
-        let (is_own, bundles, next_block) = (
-            Some(signer) == own,
-            summary.bundles,
-            summary.head.as_ref().map(|head| head.next_block),
-        );
-        let whose = if is_own {
-            "Own evidence".into()
-        } else {
-            format!("Evidence of {signer}")
-        };
-        writeln!(
-            text,
-            "{whose}: {bundles} bundle(s), before block {}",
-            next_block.unwrap_or_default()
-        )?;
-        evidence.push(json!({
-            "signer": signer, "own": is_own, "bundles": bundles, "rounds": summary.rounds(), "next_block": next_block,
-            "audits": summary.audits, "disputes": summary.disputes,
-        }));
+impl Status {
+    /// For each mechanism, the newest weights that the chain was seen to show.
+    pub fn last_read_back(&self) -> Vec<&WeightRecord> {
+        let mut by_mechanism = BTreeMap::new();
+        for record in &self.weights {
+            if matches!(record.status, WeightStatus::Set { .. }) {
+                by_mechanism.insert(record.mechanism, record);
+            }
+        }
+        by_mechanism.into_values().collect()
     }
+}
+
+#[derive(Clone, Copy, PartialEq, Eq, Serialize)]
+#[serde(rename_all = "snake_case")]
+pub(crate) enum Health {
+    Green,
+    /// An alarm stands.
+    Red,
+}
+
+impl Display for Health {
+    fn fmt(&self, f: &mut Formatter<'_>) -> fmt::Result {
+        self.serialize(f)
+    }
+}
+
+/// How much the ledger has of one signer's evidence.
+#[derive(Serialize)]
+pub(crate) struct EvidenceStatus {
+    pub signer: Hotkey,
+    #[serde(rename = "own")]
+    pub is_own: bool,
+    pub bundles: u64,
+    pub rounds: u64,
+    pub next_block: Option<BlockNumber>,
+    pub audits: u64,
+    pub disputes: Vec<Dispute>,
+}
+
+#[derive(Serialize)]
+pub(crate) struct CampaignStatus {
+    pub id: CampaignId,
+    pub name: String,
+    pub manifest_hash: Digest,
+    pub opens_at_block: BlockNumber,
+    pub closes_at_block: Option<BlockNumber>,
+    pub pays_until_block: Option<BlockNumber>,
+    pub fees: Vec<Fee>,
+    pub bans: Vec<Ban>,
+    pub leader: Option<Leader>,
+    #[serde(skip)]
+    pub is_leader_banned: bool,
+    pub credits: Vec<CreditView>,
+    pub rounds: Vec<RoundView>,
+}
+
+#[derive(Serialize)]
+pub(crate) struct CreditView {
+    pub submission: SubmissionId,
+    pub hotkey: Hotkey,
+    pub credit: f64,
+}
+
+#[derive(Serialize)]
+pub(crate) struct RoundView {
+    pub id: String,
+    pub ordinal: u64,
+    pub status: RoundStatus,
+    pub void_reason: Option<Reason>,
+    pub overtaken: bool,
+    pub seed_block: BlockNumber,
+    pub engine_starts: usize,
+    pub baseline_drift: Option<f64>,
+    pub outcomes: BTreeMap<SubmissionId, Outcome>,
+    pub confirmations: Vec<Confirmation>,
+}
+
+impl RoundView {
+    fn of(round: Round) -> Self {
+        Self {
+            id: round.id(),
+            ordinal: round.ordinal,
+            status: round.status(),
+            void_reason: round.void_reason(),
+            overtaken: round.phase.speed_to_beat().is_some(),
+            seed_block: round.seed_block,
+            engine_starts: round.steps.len(),
+            baseline_drift: round.judgement.drift,
+            outcomes: round.judgement.outcomes,
+            confirmations: round.judgement.confirmations,
+        }
+    }
+}
+
+pub(crate) fn status(config: &Path) -> Result<Status, CommandError> {
+    let file = load_node_file(config)?;
+    let own_campaigns = file.load_campaigns().map_err(CommandError::bad_input)?;
+    let ledger = Reader::open(&file.data_dir)?;
+    let listed = in_force(&file, own_campaigns, &ledger)?;
+
+    let next_block = ledger.cursor()?.unwrap_or_default();
+    let alarms = health::alarms(&ledger, &file.data_dir, file.chain.stall_after_s)?;
+    let health = if alarms.is_empty() {
+        Health::Green
+    } else {
+        Health::Red
+    };
+    let queue = ledger.open_submissions()?;
+    let evidence = evidence_statuses(&ledger, &file)?;
 
     let swaps = ledger.swaps()?;
     let mut campaigns = Vec::new();
-    for campaign in listed {
-        let Standing { leader, credits } = ledger
-            .paid_standing(campaign.id)?
-            .under_present_keys(&swaps);
-        let rounds = ledger.newest_rounds(campaign.id, ROWS)?;
-        let lead = leader.filter(|leader| swaps.ban_on(&campaign, leader.hotkey, cursor).is_none());
-        let lead = lead.map_or("nobody leads".into(), |leader| {
-            format!("submission {} leads", leader.submission)
-        });
-        let no_round = if file.follow.is_some() {
-            "its evaluators run the rounds"
-        } else {
-            "no round yet"
-        };
-        let round = rounds.first().map_or(no_round.into(), |last| {
-            format!("round {} is {}", last.ordinal, last.status())
-        });
-        writeln!(
-            text,
-            "Campaign \"{}\": {lead}; {round}",
-            printable(&campaign.name, 100)
-        )?;
-        let rounds: Value = rounds.iter().rev().map(round_json).collect();
-        let credits = credits.into_iter().map(|(hotkey, credit)| {
-            json!({"submission": credit.submission, "hotkey": hotkey, "credit": credit.amount as f64 / 1e9})
-        });
-        campaigns.push(json!({
-            "id": campaign.id, "manifest_hash": campaign.manifest_hash(), "leader": leader, "rounds": rounds,
-            "name": campaign.name, "opens_at_block": campaign.opens_at_block, "closes_at_block": campaign.closes_at_block,
-            "pays_until_block": campaign.pays_until_block, "fees": campaign.fees, "bans": campaign.bans,
-            "credits": Value::from_iter(credits),
-        }));
+    for campaign in &listed {
+        campaigns.push(campaign_status(&ledger, campaign, &swaps, next_block)?);
     }
 
     let submissions = ledger.newest_submissions(ROWS)?;
-    let named: Vec<_> = submissions
-        .iter()
-        .rev()
-        .map(|submission| (submission.id.to_string(), submission))
-        .collect();
-    write!(text, "\n{}", table::verdicts(&named))?;
-
     let mut weights = ledger.newest_weights(ROWS)?;
     weights.reverse();
-    let read_back = weights
-        .iter()
-        .filter(|record| matches!(record.status, WeightStatus::Set { .. }));
-    let by_mechanism: BTreeMap<_, _> = read_back.map(|record| (record.mechanism, record)).collect();
-    for last in by_mechanism.values() {
-        write!(
-            text,
-            "\nLast read back, {last}:\n{}",
-            table::weights(&last.weights)
-        )?;
-    }
-    if by_mechanism.is_empty() {
-        write!(text, "\nNo weights have been read back from the chain yet.")?;
-    }
 
-    let submissions: Value = submissions.iter().rev().map(submission_json).collect();
-    let json = json!({
-        "health": health, "alarms": alarms, "next_block": cursor, "campaigns": campaigns, "submissions": submissions,
-        "queue": Value::from_iter(queue.iter().take(ROWS).map(|waiting| json!(waiting.id))), "weights": weights,
-        "evidence": evidence,
-    });
-    Ok(Output {
-        json,
-        text,
-        is_no: is_check && !alarms.is_empty(),
+    Ok(Status {
+        health,
+        alarms,
+        next_block,
+        queue: queue.iter().take(ROWS).map(|waiting| waiting.id).collect(),
+        queue_length: queue.len(),
+        evidence,
+        campaigns,
+        submissions: submissions.iter().rev().map(SubmissionView::of).collect(),
+        weights,
+        is_follower: file.follow.is_some(),
     })
 }
 
-fn round_json(round: &Round) -> Value {
-    json!({
-        "id": round.id(), "ordinal": round.ordinal, "status": round.status(), "void_reason": round.void_reason(), "overtaken": round.overtaken.is_some(),
-        "seed_block": round.seed_block, "engine_starts": round.steps.len(), "baseline_drift": round.judgement.drift,
-        "outcomes": round.judgement.outcomes, "confirmations": round.judgement.confirmations,
+/// The node's own evidence first, then that of the peers which it follows.
+fn evidence_statuses(ledger: &Reader, file: &NodeFile) -> Result<Vec<EvidenceStatus>, LedgerError> {
+    let own = ledger.evidence_signer()?.filter(|_| file.runs_engines());
+    let mut signers = Vec::from_iter(own);
+    if let Some(follow) = &file.follow {
+        let peers = follow.evaluators.iter().chain(&follow.auditors);
+        signers.extend(peers.map(|peer| peer.hotkey));
+    }
+
+    let mut statuses = Vec::new();
+    for signer in signers {
+        let Some(summary) = ledger.log_summary(signer)? else {
+            continue;
+        };
+        statuses.push(EvidenceStatus {
+            signer,
+            is_own: Some(signer) == own,
+            bundles: summary.bundles,
+            rounds: summary.rounds(),
+            next_block: summary.head.as_ref().map(|head| head.next_block),
+            audits: summary.audits,
+            disputes: summary.disputes,
+        });
+    }
+    Ok(statuses)
+}
+
+fn campaign_status(
+    ledger: &Reader,
+    campaign: &Campaign,
+    swaps: &Swaps,
+    next_block: BlockNumber,
+) -> Result<CampaignStatus, LedgerError> {
+    let Standing { leader, credits } = ledger.paid_standing(campaign.id)?.under_present_keys(swaps);
+    let is_leader_banned =
+        leader.is_some_and(|leader| swaps.ban_on(campaign, leader.hotkey, next_block).is_some());
+    let credits = credits.into_iter().map(|(hotkey, credit)| CreditView {
+        submission: credit.submission,
+        hotkey,
+        credit: credit.amount as f64 / CREDIT_UNIT,
+    });
+    let rounds = ledger.newest_rounds(campaign.id, ROWS)?;
+
+    Ok(CampaignStatus {
+        id: campaign.id,
+        name: campaign.name.clone(),
+        manifest_hash: campaign.manifest_hash(),
+        opens_at_block: campaign.opens_at_block,
+        closes_at_block: campaign.closes_at_block,
+        pays_until_block: campaign.pays_until_block,
+        fees: campaign.fees.clone(),
+        bans: campaign.bans.clone(),
+        leader,
+        is_leader_banned,
+        credits: credits.collect(),
+        rounds: rounds.into_iter().rev().map(RoundView::of).collect(),
     })
 }

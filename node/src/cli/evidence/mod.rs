@@ -1,20 +1,15 @@
-//! `scrutineer evidence`.
+//! `scrutineer evidence`: its flags, and its results as text.
 
-mod export;
-mod import;
-pub(crate) mod verify;
+mod verify;
 
 use std::path::{Path, PathBuf};
 
-use anyhow::anyhow;
-use scrutineer_config::{Hotkey, NodeFile};
-use scrutineer_ledger::{Ledger, LogKey};
-use scrutineer_protocol::evidence::{Fault, Summary};
-use serde_json::json;
+use scrutineer_config::Hotkey;
 
-use crate::host::errors::Refusal;
-use crate::host::errors::CommandError;
 use super::Output;
+use crate::host::errors::CommandError;
+use crate::host::hint;
+use crate::operator::evidence::{export, forget, import};
 
 #[derive(clap::Subcommand)]
 pub(super) enum Command {
@@ -30,8 +25,9 @@ pub(super) enum Command {
     /// Check evidence, and work out every score, lead change and weight again; it needs no network
     Verify(verify::Arguments),
     /// Start a new validator's ledger from a peer's evidence, checked against the chain
-    Import(import::Arguments),
-    /// Make a stopped follower forget a peer's evidence, and read it anew: the way to trust one that has forked
+    Import(ImportArguments),
+    /// Make a stopped follower forget a peer's evidence, and read it anew: the way to trust one
+    /// that has forked
     Forget {
         /// The node file
         #[arg(long, value_name = "FILE")]
@@ -41,44 +37,65 @@ pub(super) enum Command {
     },
 }
 
+#[derive(clap::Args)]
+pub(super) struct ImportArguments {
+    /// A folder or URL that holds the peer's head.json
+    #[arg(value_name = "DIR")]
+    source: String,
+    /// The peer. With this node's own hotkey, a lost ledger is made again and its log goes on
+    #[arg(long, value_name = "HOTKEY")]
+    signer: Hotkey,
+    /// The node file; its data folder must hold no ledger yet
+    #[arg(long, value_name = "FILE")]
+    config: PathBuf,
+}
+
 pub(super) async fn dispatch(command: Command) -> Result<Output, CommandError> {
     match command {
-        Command::Export { config, out } => export::export(&config, &out).await,
-        Command::Verify(arguments) => verify::verify(&arguments).await,
-        Command::Import(arguments) => crate::host::signals::until_interrupted(import::import(&arguments)).await,
+        Command::Export { config, out } => export(&config, &out).await,
+        Command::Verify(arguments) => verify::verify(arguments).await,
+        Command::Import(arguments) => import(arguments).await,
         Command::Forget { config, hotkey } => forget(&config, hotkey),
     }
 }
 
-/// A fault of the evidence is a verdict of no. One of the network, the chain or the disk is not.
-fn refusal(fault: Fault) -> Result<Refusal, Fault> {
-    match fault {
-        Fault::Unavailable(_) | Fault::Chain(_) | Fault::Ledger(_) => Err(fault),
-        _ => Ok(Refusal::new(fault.code(), &fault)),
-    }
+async fn export(config: &Path, out: &Path) -> Result<Output, CommandError> {
+    let exported = export::export(config, out).await?;
+    let text = format!(
+        "Wrote {} bundle(s) with {} round(s), signed by {}.\n\
+         Check them: scrutineer evidence verify {}",
+        exported.bundles,
+        exported.rounds,
+        exported.signer,
+        hint::word(out)
+    );
+    Ok(Output::of(&exported, text))
+}
+
+async fn import(arguments: ImportArguments) -> Result<Output, CommandError> {
+    let options = import::Options {
+        source: arguments.source,
+        signer: arguments.signer,
+        config: arguments.config,
+    };
+    let imported = import::import(&options).await?;
+    let text = format!(
+        "Imported {} round(s), {} submission(s) and {} patch(es) from {}.\n\
+         `scrutineer run` goes on from block {}.",
+        imported.rounds,
+        imported.submissions,
+        imported.patches,
+        options.signer,
+        imported.next_block
+    );
+    Ok(Output::of(&imported, text))
 }
 
 fn forget(config: &Path, peer: Hotkey) -> Result<Output, CommandError> {
-    let file = NodeFile::load(config).map_err(CommandError::bad_input)?;
-    let seen = Ledger::open_read_only(&file.data_dir)?;
-    if seen.evidence_signer()? == Some(peer) {
-        return Err(CommandError::bad_input(anyhow!(
-            "{peer} is this node's own hotkey"
-        )));
-    }
-    let summary: Option<Summary> = seen.of_log(peer, LogKey::Summary)?;
-    let bundles = summary
-        .ok_or_else(|| CommandError::bad_input(anyhow!("the node has read nothing of {peer}")))?
-        .bundles;
-    let ledger = Ledger::open(&file.data_dir)?;
-    let mut update = ledger.update(0);
-    update.forget_log(peer);
-    update.commit()?;
+    let forgotten = forget::forget(config, peer)?;
     let text = format!(
-        "Forgot {bundles} bundle(s) of {peer}. The next start reads its evidence from the first."
+        "Forgot {} bundle(s) of {peer}. The next start reads its evidence from the first.",
+        forgotten.bundles
     );
-    Ok(Output::new(
-        json!({"hotkey": peer, "bundles": bundles}),
-        text,
-    ))
+    Ok(Output::of(&forgotten, text))
 }

@@ -1,231 +1,272 @@
-//! `scrutineer evidence import`: a new validator's ledger, made from a peer's evidence in a folder of its own and
-//! moved into place whole.
+//! `scrutineer evidence import`: a new validator's ledger, made from a peer's evidence in a folder
+//! of its own and moved into place whole.
 
 use std::path::PathBuf;
 
-use anyhow::{Context, anyhow};
+use anyhow::Context;
 use scrutineer_chain::Client;
 use scrutineer_config::{BlockNumber, Campaign, Hotkey, NodeFile, private};
 use scrutineer_ledger::{Ledger, Update};
-use scrutineer_protocol::evidence::{Entry, Fault, FileName, Log, RoundRecord, bundle_digest};
+use scrutineer_protocol::evidence::{
+    Entry, Fault, FileName, Head, Log, RoundRecord, bundle_digest,
+};
 use scrutineer_protocol::home::Home;
 use scrutineer_protocol::lists::Admitted;
 use scrutineer_protocol::standing::Standing;
 use scrutineer_protocol::submission::{Binding, Submission};
-use serde_json::json;
+use serde::Serialize;
 
-use super::refusal;
-use crate::host::errors::Refusal;
-use crate::host::errors::CommandError;
-use crate::cli::{Output, doctor};
+use super::refusal_for;
 use crate::daemon::adopt;
 use crate::host::clock::unix_ms;
+use crate::host::errors::{CommandError, Refusal};
+use crate::host::signals::until_interrupted;
 use crate::host::wallet;
-use crate::remote::evidence::{Read, Source, open_source, read_head};
+use crate::operator::campaigns::listed_campaigns;
+use crate::operator::load_node_file;
+use crate::remote::evidence::{Read, Source, open_source, read_head, read_next};
 use crate::remote::patch_sources::PatchSources;
 
-#[derive(clap::Args)]
-pub(crate) struct Arguments {
-    /// A folder or URL that holds the peer's head.json
-    #[arg(value_name = "DIR")]
-    source: String,
-    /// The peer. With this node's own hotkey, a lost ledger is made again and its log goes on
-    #[arg(long, value_name = "HOTKEY")]
-    signer: Hotkey,
-    /// The node file; its data folder must hold no ledger yet
-    #[arg(long, value_name = "FILE")]
-    config: PathBuf,
+const BUNDLES_BETWEEN_PROGRESS_LINES: u64 = 100;
+
+pub(crate) struct Options {
+    /// A folder or a URL.
+    pub source: String,
+    /// With the node's own hotkey, a lost ledger is made again and its log goes on.
+    pub signer: Hotkey,
+    pub config: PathBuf,
 }
 
-pub(super) async fn import(arguments: &Arguments) -> Result<Output, CommandError> {
-    let file = NodeFile::load(&arguments.config).map_err(CommandError::bad_input)?;
-    let source = open_source(&arguments.source).map_err(CommandError::bad_input)?;
-    let (hotkey, place) = (
-        wallet::open(&file.wallet).map_err(CommandError::bad_input)?,
-        file.data_dir.join("ledger"),
-    );
-    if file.follow.is_some() {
-        return Err(CommandError::bad_input(anyhow!(
-            "a follower needs no import: it reads its evaluators' past as it runs"
-        )));
-    } else if place.exists() {
-        return Err(CommandError::bad_input(anyhow!(
-            "{} exists, and an import starts a new ledger",
-            place.display()
-        )));
-    }
+#[derive(Serialize)]
+pub(crate) struct Imported {
+    pub ok: bool,
+    pub rounds: u64,
+    pub submissions: u64,
+    pub patches: usize,
+    pub next_block: BlockNumber,
+}
+
+pub(crate) async fn import(options: &Options) -> Result<Imported, CommandError> {
+    until_interrupted(make_ledger(options)).await
+}
+
+async fn make_ledger(options: &Options) -> Result<Imported, CommandError> {
+    let file = load_node_file(&options.config)?;
+    let source = open_source(&options.source).map_err(CommandError::bad_input)?;
+    let hotkey = wallet::open(&file.wallet).map_err(CommandError::bad_input)?;
+    ensure_it_can_import(&file).map_err(CommandError::bad_input)?;
+
     let client = Client::connect(&file.chain).await?;
     let home = Home {
         genesis: hex::encode(client.genesis()),
         netuid: file.chain.netuid,
     };
-    let campaigns = doctor::campaigns(&file, Some(&client)).await?;
+    let listed = listed_campaigns(&file, Some(&client)).await?;
+
     private::create_folder(&file.data_dir)?;
     let scratch = private::scratch_in(&file.data_dir)?;
-    let ledger = std::sync::Arc::new(Ledger::open(scratch.path())?);
-
-    let verdict = |fault: Fault| refusal(fault).map_or_else(CommandError::from, CommandError::from);
-    let (signer, head) = read_head(&*source, Some(arguments.signer))
+    let ledger = Ledger::open(scratch.path())?;
+    let (signer, head) = read_head(&*source, Some(options.signer))
         .await
-        .map_err(verdict)?;
+        .map_err(command_error)?;
     let import = Import {
         ledger: &ledger,
         is_own: signer == hotkey.hotkey(),
-        head: client.finalized_head().await?,
+        chain_head: client.finalized_head().await?,
     };
-    let mut log = ledger.load_log(signer, home.clone())?;
-    while !log.has_reached(&head).map_err(verdict)?
-        || (import.is_own && has_next_bundle(&*source, &log).await)
-    {
-        let read = crate::remote::evidence::read_next(&mut log, &*source, Some(&client))
-            .await
-            .map_err(verdict)?;
-        import.store(&mut log, &read)?;
-        if read.bundle.number % 100 == 0 {
-            tracing::info!("bundle {} of {}", read.bundle.number, head.bundles);
-        }
-    }
-    let next_block = import.schedule(&log, &campaigns)?;
-    // A campaign that the ledger holds is signed at the next start.
-    let campaigns =
-        Admitted::of(&[], campaigns, |campaign| ledger.has_taken_in(campaign))?.campaigns;
-    adopt(&ledger, &home, &campaigns, import.head)?;
-    let patches = import
-        .fetch_patches(&PatchSources::of(&file, hotkey)?, &campaigns)
-        .await?;
-    let mut update = ledger.update(unix_ms());
-    update.cursor(ledger.cursor()?.unwrap_or(next_block).min(next_block));
-    if !import.is_own {
-        update.forget_log(signer);
-    }
-    update.commit()?;
 
-    let (rounds, submissions) = (log.summary.rounds(), log.summary.submissions);
-    let next_block = ledger.cursor()?.unwrap_or_default();
-    drop((log, ledger));
+    let mut log = ledger.load_log(signer, home.clone())?;
+    import.read_log(&mut log, &*source, &head, &client).await?;
+    let first_citable = import.record_campaigns(&log, &listed)?;
+
+    // A campaign that the ledger holds is signed at the next start.
+    let campaigns = Admitted::of(&[], listed, |campaign| ledger.has_taken_in(campaign))?.campaigns;
+    adopt(&ledger, &home, &campaigns, import.chain_head)?;
+
+    let patch_sources = PatchSources::of(&file, hotkey, wallet::sealing_key(&file)?)?;
+    let patches = import.fetch_patches(&patch_sources, &campaigns).await?;
+    let next_block = import.finish(signer, first_citable)?;
+    let imported = Imported {
+        ok: true,
+        rounds: log.summary.rounds(),
+        submissions: log.summary.submissions,
+        patches,
+        next_block,
+    };
+
+    // Each of them keeps the ledger open.
+    drop(log);
+    drop(ledger);
     Ledger::move_into_place(scratch.path(), &file.data_dir)?;
-    Ok(Output::new(
-        json!({"ok": true, "rounds": rounds, "submissions": submissions, "patches": patches, "next_block": next_block}),
-        format!(
-            "Imported {rounds} round(s), {submissions} submission(s) and {patches} patch(es) from {signer}.\n\
-             `scrutineer run` goes on from block {next_block}."
-        ),
-    ))
+    Ok(imported)
 }
 
-/// A mirror gets a bundle before the head that names it. One that was left out would be signed again.
-async fn has_next_bundle(source: &dyn Source, log: &Log) -> bool {
-    let number = log.summary.bundles + 1;
-    let name = FileName::Bundle(number);
-    let file = source
-        .read(&name.to_string(), name.size_limit())
-        .await
-        .ok()
-        .flatten();
-    file.is_some_and(|file| bundle_digest(&file, log.summary.signer, number).is_some())
+fn ensure_it_can_import(file: &NodeFile) -> anyhow::Result<()> {
+    anyhow::ensure!(
+        file.follow.is_none(),
+        "a follower needs no import: it reads its evaluators' past as it runs"
+    );
+    let place = file.data_dir.join("ledger");
+    anyhow::ensure!(
+        !place.exists(),
+        "{} exists, and an import starts a new ledger",
+        place.display()
+    );
+    Ok(())
+}
+
+fn command_error(fault: Fault) -> CommandError {
+    match refusal_for(fault) {
+        Ok(refusal) => refusal.into(),
+        Err(fault) => fault.into(),
+    }
 }
 
 struct Import<'a> {
     ledger: &'a Ledger,
+    /// Whether the evidence is this node's own.
     is_own: bool,
-    head: BlockNumber,
+    chain_head: BlockNumber,
 }
 
 impl Import<'_> {
-    fn store(&self, log: &mut Log, Read { bundle, file, .. }: &Read) -> anyhow::Result<()> {
-        let mut update = self.ledger.update(bundle.unix_ms).quiet();
-        // Backwards, so that of two equal fingerprints the earlier one is written last.
-        for mut submission in log
-            .unsaved_submissions()
-            .cloned()
-            .collect::<Vec<_>>()
-            .into_iter()
-            .rev()
-        {
-            let Submission {
-                id,
-                campaign,
-                hotkey,
-                fingerprint,
-                ..
-            } = submission;
-            // A patch that the peer was still waiting for gets its whole deadline here.
-            submission.first_fetch = Some(if submission.was_fetched() {
-                id.block
-            } else {
-                self.head
-            });
-            match submission
-                .patch_hash()
-                .filter(|_| !submission.was_refused())
-            {
-                Some(patch_hash) => update.accept_and_bind(
-                    &mut submission,
-                    Binding {
-                        campaign,
-                        hotkey,
-                        patch_hash,
-                    },
-                )?,
-                None => update.advance(&mut submission, [])?,
+    /// Checks each bundle against the chain, and stores what it holds.
+    async fn read_log(
+        &self,
+        log: &mut Log,
+        source: &dyn Source,
+        head: &Head,
+        client: &Client,
+    ) -> Result<(), CommandError> {
+        loop {
+            let has_reached_the_head = log.has_reached(head).map_err(command_error)?;
+            // A mirror gets a bundle before the head that names it. If one of the node's own were
+            // left out, the node would sign another with its number.
+            let has_more =
+                !has_reached_the_head || (self.is_own && has_next_bundle(source, log).await);
+            if !has_more {
+                return Ok(());
             }
-            if let Some(fingerprint) = fingerprint {
-                let owner = self.ledger.fingerprint_owner(campaign, fingerprint)?;
-                update.fingerprint_owner(campaign, fingerprint, owner.unwrap_or(id).min(id));
+
+            let read = read_next(log, source, Some(client))
+                .await
+                .map_err(command_error)?;
+            self.store_bundle(log, &read)?;
+
+            let bundle = read.bundle.number;
+            if bundle.is_multiple_of(BUNDLES_BETWEEN_PROGRESS_LINES) {
+                tracing::info!("bundle {bundle} of {}", head.bundles);
             }
         }
+    }
+
+    fn store_bundle(&self, log: &mut Log, read: &Read) -> anyhow::Result<()> {
+        let Read { bundle, file, .. } = read;
+        let mut update = self.ledger.update(bundle.unix_ms).quiet();
+
+        // Backwards, so that of two equal fingerprints the earlier one is written last.
+        let changed = Vec::from_iter(log.unsaved_submissions().cloned());
+        for submission in changed.into_iter().rev() {
+            self.store_submission(&mut update, submission)?;
+        }
+
         if let [Entry::Round(record)] = &bundle.entries[..] {
-            let known = log
-                .summary
-                .campaigns
-                .get(&record.campaign)
-                .context("a round has no campaign")?;
+            let known = log.summary.campaigns.get(&record.campaign);
+            let known = known.context("a round has no campaign")?;
             store_round(&mut update, &known.terms, record);
             update.standing(record.campaign, &Standing::default(), &known.standing);
         }
+
         if self.is_own {
             update.evidence_file(log.summary.signer, FileName::Bundle(bundle.number), file);
         }
-        update.save_log(&mut log);
+        update.save_log(log);
         Ok(update.commit_without_waiting()?)
     }
 
-    /// Records how far each campaign has been read, and returns the block from which payments can still be cited.
-    fn schedule(&self, log: &Log, own: &[Campaign]) -> Result<BlockNumber, CommandError> {
-        let (mut update, mut next_block) = (self.ledger.update(unix_ms()), self.head);
-        let complete = log.summary.head.as_ref().map(|head| &head.complete_until);
-        for (id, known) in &log.summary.campaigns {
-            let until = complete
-                .and_then(|complete| complete.get(id))
-                .copied()
-                .unwrap_or_default();
-            if let Some(campaign) = own.iter().find(|campaign| campaign.id == *id) {
-                if log
-                    .summary
-                    .complete_until(campaign, campaign.manifest_hash())
-                    .is_none()
-                    || until > self.head.next()
-                {
-                    let why = format!(
-                        "the peer does not run campaign {id} on this node's terms, or is ahead of its endpoint"
-                    );
-                    return Err(Refusal::new("other_terms", why).into());
-                }
-                let oldest_payment = BlockNumber(
-                    until
-                        .0
-                        .saturating_sub(campaign.intake.max_payment_age_blocks),
-                );
-                next_block = next_block.min(oldest_payment.max(campaign.opens_at_block));
+    fn store_submission(
+        &self,
+        update: &mut Update,
+        mut submission: Submission,
+    ) -> anyhow::Result<()> {
+        let id = submission.id;
+        let campaign = submission.campaign;
+
+        // A patch that the peer was still waiting for gets its whole deadline here.
+        submission.first_fetch = if submission.was_fetched() {
+            Some(id.block)
+        } else {
+            Some(self.chain_head)
+        };
+
+        match submission.patch_hash() {
+            Some(patch_hash) if !submission.was_refused() => {
+                let binding = Binding {
+                    campaign,
+                    hotkey: submission.hotkey,
+                    patch_hash,
+                };
+                update.accept_and_bind(&mut submission, binding)?;
             }
-            update.campaign(&known.terms);
-            update.seen_until(*id, until);
+            _ => update.advance(&mut submission, [])?,
         }
-        update.commit()?;
-        Ok(next_block)
+
+        if let Some(fingerprint) = submission.fingerprint {
+            let owner = self.ledger.fingerprint_owner(campaign, fingerprint)?;
+            let earliest = owner.unwrap_or(id).min(id);
+            update.fingerprint_owner(campaign, fingerprint, earliest);
+        }
+        Ok(())
     }
 
-    /// Those of the leaders, and of the submissions that have yet to run.
+    /// Records the log's campaigns, and how far each has been read. Returns the first block whose
+    /// payments a commitment to one of `listed` can still cite.
+    fn record_campaigns(
+        &self,
+        log: &Log,
+        listed: &[Campaign],
+    ) -> Result<BlockNumber, CommandError> {
+        let mut update = self.ledger.update(unix_ms());
+        let mut first_citable = self.chain_head;
+        for (id, known) in &log.summary.campaigns {
+            let head = log.summary.head.as_ref();
+            let complete_until = head.and_then(|head| head.complete_until.get(id).copied());
+            let seen_until = complete_until.unwrap_or_default();
+
+            if let Some(campaign) = listed.iter().find(|campaign| campaign.id == *id) {
+                self.ensure_it_can_go_on(log, campaign, seen_until)?;
+                let oldest_age = campaign.intake.max_payment_age_blocks;
+                let oldest_payment = BlockNumber(seen_until.0.saturating_sub(oldest_age));
+                first_citable = first_citable.min(oldest_payment.max(campaign.opens_at_block));
+            }
+            update.campaign(&known.terms);
+            update.seen_until(*id, seen_until);
+        }
+        update.commit()?;
+        Ok(first_citable)
+    }
+
+    fn ensure_it_can_go_on(
+        &self,
+        log: &Log,
+        campaign: &Campaign,
+        seen_until: BlockNumber,
+    ) -> Result<(), Refusal> {
+        let has_same_terms = log
+            .summary
+            .complete_until(campaign, campaign.manifest_hash())
+            .is_some();
+        if has_same_terms && seen_until <= self.chain_head.next() {
+            return Ok(());
+        }
+        let why = format!(
+            "the peer does not run campaign {} on this node's terms, or is ahead of its endpoint",
+            campaign.id
+        );
+        Err(Refusal::new("other_terms", why))
+    }
+
+    /// Returns their count.
     async fn fetch_patches(
         &self,
         patch_sources: &PatchSources,
@@ -233,39 +274,8 @@ impl Import<'_> {
     ) -> anyhow::Result<usize> {
         let mut count = 0;
         for campaign in campaigns {
-            let mut needed = self.ledger.open_submissions()?;
-            needed.retain(|open| open.campaign == campaign.id && open.was_fetched());
-            needed.extend(
-                self.ledger
-                    .leader(campaign.id)?
-                    .map(|it| self.ledger.submission(it.submission))
-                    .transpose()?,
-            );
-            for Submission {
-                id,
-                hotkey,
-                commitment,
-                ..
-            } in needed
-            {
-                let commitment = commitment.context("an accepted submission has no commitment")?;
-                let patch = match patch_sources
-                    .ask_peers(campaign, hotkey, commitment.patch_hash)
-                    .await
-                {
-                    Ok(patch) => patch,
-                    Err(refusal) => {
-                        let fetched = patch_sources.fetch(
-                            campaign,
-                            hotkey,
-                            &commitment.retrieval_url,
-                            commitment.patch_hash,
-                        );
-                        fetched.await.with_context(|| {
-                            format!("submission {id}: {}; and at its URL", refusal.detail)
-                        })?
-                    }
-                };
+            for submission in self.submissions_yet_to_run(campaign)? {
+                let patch = fetch_patch(patch_sources, campaign, &submission).await?;
                 let mut update = self.ledger.update(unix_ms());
                 update.patch(&patch);
                 update.commit_without_waiting()?;
@@ -274,16 +284,74 @@ impl Import<'_> {
         }
         Ok(count)
     }
+
+    /// The open ones that the peer had fetched, and the leader.
+    fn submissions_yet_to_run(&self, campaign: &Campaign) -> anyhow::Result<Vec<Submission>> {
+        let mut submissions = self.ledger.open_submissions()?;
+        submissions.retain(|open| open.campaign == campaign.id && open.was_fetched());
+        if let Some(leader) = self.ledger.leader(campaign.id)? {
+            submissions.push(self.ledger.submission(leader.submission)?);
+        }
+        Ok(submissions)
+    }
+
+    /// Returns the block from which the node goes on.
+    fn finish(&self, signer: Hotkey, first_citable: BlockNumber) -> anyhow::Result<BlockNumber> {
+        let cursor = self.ledger.cursor()?.unwrap_or(first_citable);
+        let next_block = cursor.min(first_citable);
+
+        let mut update = self.ledger.update(unix_ms());
+        update.cursor(next_block);
+        if !self.is_own {
+            update.forget_log(signer);
+        }
+        update.commit()?;
+        Ok(next_block)
+    }
+}
+
+async fn has_next_bundle(source: &dyn Source, log: &Log) -> bool {
+    let number = log.summary.bundles + 1;
+    let name = FileName::Bundle(number);
+    match source.read(&name.to_string(), name.size_limit()).await {
+        Ok(Some(file)) => bundle_digest(&file, log.summary.signer, number).is_some(),
+        Ok(None) | Err(_) => false,
+    }
 }
 
 fn store_round(update: &mut Update, campaign: &Campaign, record: &RoundRecord) {
+    // A report is filed under the round's newest step, so the steps are added again one by one.
     let mut round = record.round();
-    for (step, report) in std::mem::take(&mut round.steps)
-        .into_iter()
-        .zip(record.trial.reports())
-    {
+    let steps = std::mem::take(&mut round.steps);
+    for (step, report) in steps.into_iter().zip(record.trial.reports()) {
         round.steps.push(step);
         update.report(campaign, &round, &report);
     }
     update.round(&round);
+}
+
+/// From the campaign's other validators or, failing that, from the miner's URL.
+async fn fetch_patch(
+    patch_sources: &PatchSources,
+    campaign: &Campaign,
+    submission: &Submission,
+) -> anyhow::Result<Vec<u8>> {
+    let commitment = submission.commitment.as_ref();
+    let commitment = commitment.context("an accepted submission has no commitment")?;
+    let miner = submission.hotkey;
+    let hash = commitment.patch_hash;
+
+    let refusal = match patch_sources.ask_peers(campaign, miner, hash).await {
+        Ok(patch) => return Ok(patch),
+        Err(refusal) => refusal,
+    };
+    patch_sources
+        .fetch(campaign, miner, &commitment.retrieval_url, hash)
+        .await
+        .with_context(|| {
+            format!(
+                "submission {}: {}; and at its URL",
+                submission.id, refusal.detail
+            )
+        })
 }

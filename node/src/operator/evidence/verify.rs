@@ -1,229 +1,290 @@
-//! `scrutineer evidence verify`.
+//! `scrutineer evidence verify`: reads a signer's whole log, and says what it establishes.
 
-use std::fmt::Write;
+use std::fmt::{self, Display, Formatter};
 
 use anyhow::anyhow;
 use scrutineer_chain::{ChainError, Client};
-use scrutineer_config::{BlockNumber, Hotkey, printable};
-use scrutineer_protocol::evidence::{Fault, FileName, Head, Log};
-use serde_json::{Value, json};
+use scrutineer_config::{BlockNumber, CampaignId, Digest, Hotkey, SubmissionId, printable};
+use scrutineer_protocol::evidence::{Dispute, Fault, FileName, Head, Log, Summary, Vector};
+use scrutineer_protocol::home::Home;
+use scrutineer_protocol::standing::Leader;
+use scrutineer_protocol::submission::Submission;
+use scrutineer_report::Reason;
+use scrutineer_weights::Weight;
+use serde::Serialize;
+use serde_json::json;
+use url::Url;
 
-use super::refusal;
-use crate::host::errors::Refusal;
-use crate::host::errors::CommandError;
-use crate::cli::{Output, table};
+use super::refusal_for;
+use crate::host::errors::{CommandError, Refusal};
 use crate::remote::chain::Blocks;
-use crate::remote::evidence::{Ignored, Source, ignored, open_source, read_head};
+use crate::remote::evidence::{Ignored, Source, ignored, open_source, read_head, read_next};
 
-/// Of each list in the text. The JSON has them all.
-const ROWS: usize = 20;
-
-#[derive(clap::Args)]
-pub(crate) struct Arguments {
-    /// A folder or URL that holds head.json, such as https://validator.example/v1/evidence
-    #[arg(value_name = "DIR")]
-    source: String,
-    /// Fail unless this hotkey signed it
-    #[arg(long, value_name = "HOTKEY")]
-    signer: Option<Hotkey>,
-    /// A ws:// or wss:// URL with old blocks' state: check commitments, payments, swaps and seeds, and look for ignored submissions
-    #[arg(long, value_name = "URL")]
-    endpoint: Option<url::Url>,
-    /// Look for ignored submissions only from this block on [default: each campaign's opening]
-    #[arg(long, value_name = "BLOCK", requires = "endpoint")]
-    from_block: Option<u64>,
-    /// For the endpoint [default: 1 for wss://, and no limit for ws://]
-    #[arg(long, value_name = "N", requires = "endpoint", value_parser = clap::value_parser!(u32).range(1..))]
-    requests_per_second: Option<u32>,
+pub(crate) struct Options {
+    /// A folder or a URL.
+    pub source: String,
+    /// With none, anyone's signature will do.
+    pub signer: Option<Hotkey>,
+    /// With none, the chain is not asked.
+    pub endpoint: Option<Url>,
+    /// The first block in which to look for ignored submissions.
+    pub from_block: BlockNumber,
+    pub requests_per_second: Option<u32>,
 }
 
-pub(super) async fn verify(arguments: &Arguments) -> Result<Output, CommandError> {
-    let source = open_source(&arguments.source).map_err(CommandError::bad_input)?;
-    if arguments
-        .endpoint
-        .as_ref()
-        .is_some_and(|url| !["ws", "wss"].contains(&url.scheme()))
+#[derive(Serialize)]
+#[serde(untagged)]
+pub(crate) enum Verification {
+    /// Every entry holds. The log may still have ignored a submission.
+    Read(Box<Report>),
+    Refused(Refused),
+}
+
+impl Verification {
+    fn refused(refusal: Refusal, rounds: u64) -> Self {
+        Self::Refused(Refused {
+            ok: false,
+            reason: refusal.reason,
+            detail: refusal.detail,
+            rounds,
+            weights: Vec::new(),
+        })
+    }
+}
+
+/// A refusal, with the fields that a script finds in every answer of this command.
+#[derive(Serialize)]
+pub(crate) struct Refused {
+    ok: bool,
+    reason: &'static str,
+    detail: String,
+    /// Those that were read before the fault.
+    rounds: u64,
+    weights: Vec<Weight>,
+}
+
+impl Display for Refused {
+    fn fmt(&self, f: &mut Formatter<'_>) -> fmt::Result {
+        write!(f, "Refused ({}): {}", self.reason, self.detail)
+    }
+}
+
+#[derive(Serialize)]
+pub(crate) struct Report {
+    pub ok: bool,
+    pub reason: Option<&'static str>,
+    /// `None` if the chain was not asked.
+    pub ignored: Option<Vec<Ignored>>,
+
+    pub signer: Hotkey,
+    pub chain: Home,
+    pub bundles: u64,
+    pub newest_bundle: Option<Digest>,
+    pub next_block: BlockNumber,
+
+    pub campaigns: Vec<CampaignReport>,
+    pub rounds: u64,
+    /// The rounds that ran under an earlier release's rules, and are taken as stated.
+    pub carried_over: u64,
+    #[serde(skip)]
+    pub submission_count: u64,
+    pub submissions: Vec<Verdict>,
+    /// Those with no verdict yet, oldest first.
+    pub waiting: Vec<SubmissionId>,
+    pub audits: u64,
+    pub disputes: Vec<Dispute>,
+
+    /// For each mechanism, the vector that others can compare with the chain.
+    pub vectors: Vec<Vector>,
+    /// Those of the first of `vectors`.
+    pub weights: Vec<Weight>,
+    pub newest_vectors: Vec<Vector>,
+}
+
+#[derive(Serialize)]
+pub(crate) struct CampaignReport {
+    pub id: CampaignId,
+    #[serde(skip)]
+    pub name: String,
+    pub manifest_hash: Digest,
+    pub rounds: u64,
+    pub leader: Option<Leader>,
+    /// The log vouches for every commitment before this block.
+    pub complete_until: Option<BlockNumber>,
+}
+
+#[derive(Serialize)]
+pub(crate) struct Verdict {
+    id: SubmissionId,
+    hotkey: Hotkey,
+    state: String,
+    score: Option<f64>,
+    reason: Option<Reason>,
+}
+
+impl Verdict {
+    fn of(submission: &Submission) -> Self {
+        let last = submission.last();
+        Self {
+            id: submission.id,
+            hotkey: submission.hotkey,
+            state: last.state(),
+            score: last.score(),
+            reason: last.failure().map(|failure| failure.reason),
+        }
+    }
+}
+
+/// A chain to hold the evidence against.
+#[derive(Clone, Copy)]
+pub(crate) struct ChainCheck<'a> {
+    pub chain: &'a dyn Blocks,
+    /// The first block in which to look for ignored submissions.
+    pub from_block: BlockNumber,
+}
+
+pub(crate) async fn verify(options: &Options) -> Result<Verification, CommandError> {
+    let source = open_source(&options.source).map_err(CommandError::bad_input)?;
+    if let Some(endpoint) = &options.endpoint
+        && !matches!(endpoint.scheme(), "ws" | "wss")
     {
-        return Err(CommandError::bad_input(anyhow!(
-            "--endpoint must start with ws:// or wss://"
-        )));
+        let why = anyhow!("--endpoint must start with ws:// or wss://");
+        return Err(CommandError::bad_input(why));
     }
-    let first = FileName::Bundle(1);
-    let (signer, head) = match read_head(&*source, arguments.signer).await {
+
+    let (signer, head) = match read_head(&*source, options.signer).await {
         Ok(found) => found,
-        Err(Fault::Incomplete(name))
-            if source
-                .read(&first.to_string(), first.size_limit())
-                .await?
-                .is_none() =>
-        {
-            let place = printable(&arguments.source, 300);
-            return Err(CommandError::bad_input(anyhow!(
-                "{place} holds no evidence: it has no {name}"
-            )));
+        // With no bundle either, it is the wrong place and not a log that has lost its head.
+        Err(Fault::Incomplete(name)) if !has_first_bundle(&*source).await? => {
+            let place = printable(&options.source, 300);
+            let why = anyhow!("{place} holds no evidence: it has no {name}");
+            return Err(CommandError::bad_input(why));
         }
-        Err(fault) => return Ok(refused(&refusal(fault)?, 0)),
+        Err(fault) => return Ok(Verification::refused(refusal_for(fault)?, 0)),
     };
-    let mut client = None;
-    if let Some(endpoint) = &arguments.endpoint {
-        let rate = arguments.requests_per_second;
-        let settings = json!({"endpoint": endpoint.as_str(), "netuid": head.chain.netuid, "requests_per_second": rate});
-        let found = Client::connect(&serde_json::from_value(settings)?).await?;
-        if hex::encode(found.genesis()) != head.chain.genesis {
-            return Ok(refused(
-                &Refusal::new("other_chain", ChainError::OtherChain),
-                0,
-            ));
-        }
-        client = Some(found);
+    let Some(endpoint) = &options.endpoint else {
+        return Ok(check(&*source, signer, &head, None).await?);
+    };
+
+    let client = connect(endpoint, head.chain.netuid, options.requests_per_second).await?;
+    if hex::encode(client.genesis()) != head.chain.genesis {
+        let refusal = Refusal::new("other_chain", ChainError::OtherChain);
+        return Ok(Verification::refused(refusal, 0));
     }
-    let chain = client
-        .as_ref()
-        .map(|client| (client as _, BlockNumber(arguments.from_block.unwrap_or(0))));
-    Ok(check(&*source, signer, &head, chain).await?)
+    let chain_check = ChainCheck {
+        chain: &client,
+        from_block: options.from_block,
+    };
+    Ok(check(&*source, signer, &head, Some(chain_check)).await?)
 }
 
-/// The chain comes with the first block in which to look for ignored submissions.
+async fn has_first_bundle(source: &dyn Source) -> anyhow::Result<bool> {
+    let first = FileName::Bundle(1);
+    let file = source.read(&first.to_string(), first.size_limit()).await?;
+    Ok(file.is_some())
+}
+
+async fn connect(
+    endpoint: &Url,
+    netuid: u16,
+    requests_per_second: Option<u32>,
+) -> anyhow::Result<Client> {
+    // Through serde, so that the other settings get the defaults of a node file.
+    let settings = serde_json::from_value(json!({
+        "endpoint": endpoint.as_str(),
+        "netuid": netuid,
+        "requests_per_second": requests_per_second,
+    }))?;
+    Ok(Client::connect(&settings).await?)
+}
+
+/// Reads the log from its first bundle up to `head`.
 pub(crate) async fn check(
     source: &dyn Source,
     signer: Hotkey,
     head: &Head,
-    chain: Option<(&dyn Blocks, BlockNumber)>,
-) -> anyhow::Result<Output> {
+    chain_check: Option<ChainCheck<'_>>,
+) -> anyhow::Result<Verification> {
     let mut log = Log::new(signer, head.chain.clone());
-    let outcome = async {
-        while !log.has_reached(head)? {
-            crate::remote::evidence::read_next(&mut log, source, chain.map(|(chain, _)| chain))
-                .await?;
-        }
-        let Some((chain, first)) = chain else {
-            return Ok(None);
-        };
-        ignored(chain, &log, first).await.map(Some)
-    };
-    match outcome.await {
-        Ok(ignored) => report(&log, head, ignored),
-        Err(fault) => Ok(refused(&refusal(fault)?, log.summary.rounds())),
-    }
-}
-
-fn refused(refusal: &Refusal, rounds: u64) -> Output {
-    let mut output = refusal.output();
-    (output.json["rounds"], output.json["weights"]) = (rounds.into(), json!([]));
-    output
-}
-
-fn report(log: &Log, head: &Head, ignored: Option<Vec<Ignored>>) -> anyhow::Result<Output> {
-    let summary = &log.summary;
-    let (signer, rounds, submissions, bundles) = (
-        summary.signer,
-        summary.rounds(),
-        summary.submissions,
-        summary.bundles,
-    );
-    let ok = ignored.as_ref().is_none_or(Vec::is_empty);
-    let mut text = format!(
-        "{}: {rounds} round(s) and {submissions} submission(s) in {bundles} bundle(s), up to block {}.\nSigned by {signer}.\n",
-        if ok { "Verified" } else { "Not complete" },
-        head.next_block.0.saturating_sub(1),
-    );
-    text += if ignored.is_some() {
-        "It was checked against the chain.\n"
-    } else {
-        "The chain was not asked; --endpoint checks it too.\n"
-    };
-    for Ignored {
-        submission,
-        hotkey,
-        paid,
-        ..
-    } in ignored.iter().flatten().take(ROWS)
-    {
-        writeln!(
-            text,
-            "It ignores {} {submission} by {hotkey}.",
-            if *paid {
-                "the paid submission"
-            } else {
-                "the commitment"
-            }
-        )?;
-    }
-    let waiting = Vec::from_iter(
-        log.unsaved_submissions()
-            .filter(|it| !it.last().is_settled())
-            .map(|it| it.id),
-    );
-    waiting.first().iter().try_for_each(|oldest| {
-        writeln!(
-            text,
-            "{} await a verdict; the oldest is {oldest}.",
-            waiting.len()
-        )
-    })?;
-    if summary.carried_over > 0 {
-        writeln!(
-            text,
-            "{} round(s) ran under an earlier release's rules, and are taken as stated.",
-            summary.carried_over
-        )?;
-    }
-    if summary.audits > 0 {
-        writeln!(
-            text,
-            "It has {} audit(s), of which {} are disputes.",
-            summary.audits,
-            summary.disputes.len()
-        )?;
-    }
-    let mut campaigns = Vec::new();
-    for (id, known) in &summary.campaigns {
-        let name = printable(&known.terms.name, 100);
-        let leader = known.standing.clone().under_present_keys(&log.swaps).leader;
-        let lead = leader.map_or("nobody leads".into(), |it| {
-            format!("submission {} by {} leads", it.submission, it.hotkey)
-        });
-        let complete_until = head.complete_until.get(id);
-        let complete = complete_until.map_or(
-            "does not vouch that it has every commitment".into(),
-            |until| format!("vouches for every commitment before block {until}"),
-        );
-        writeln!(text, "Campaign \"{name}\": {lead}. The log {complete}.")?;
-        campaigns
-            .push(json!({"id": id, "manifest_hash": known.manifest_hash, "rounds": known.rounds, "leader": leader,
-"complete_until": complete_until}));
-    }
-    // The newest that the chain has shown is the one that others can compare.
-    let shown = Vec::from_iter(
-        summary
-            .vectors
-            .iter()
-            .map(|(mechanism, newest)| summary.read_back.get(mechanism).unwrap_or(newest)),
-    );
-    for vector in &shown {
-        write!(
-            text,
-            "\nThe weights of epoch {} in mechanism {}, for the campaigns and uids that the signer names:\n{}",
-            vector.epoch,
-            vector.mechanism,
-            table::weights(&vector.weights)
-        )?;
-    }
-    let verdict = |it: &scrutineer_protocol::submission::Submission| {
-        let last = it.last();
-        json!({"id": it.id, "hotkey": it.hotkey, "state": last.state(), "score": last.score(), "reason": last.failure().map(|it| it.reason)})
-    };
-    let json = json!({
-        "ok": ok, "reason": (!ok).then_some("ignored"), "rounds": rounds,
-        "weights": shown.first().map_or(&[][..], |vector| &vector.weights), "vectors": shown,
-        "newest_vectors": Vec::from_iter(summary.vectors.values()), "signer": signer, "chain": head.chain, "bundles": bundles,
-        "newest_bundle": summary.newest, "next_block": head.next_block, "campaigns": campaigns,
-        "submissions": Value::from_iter(log.unsaved_submissions().map(verdict)), "waiting": waiting, "ignored": ignored,
-        "carried_over": summary.carried_over, "audits": summary.audits, "disputes": summary.disputes,
-    });
-    Ok(Output {
-        json,
-        text,
-        is_no: !ok,
+    let outcome = read_whole(&mut log, source, head, chain_check).await;
+    Ok(match outcome {
+        Ok(ignored) => Verification::Read(Box::new(report(&log, head, ignored))),
+        Err(fault) => Verification::refused(refusal_for(fault)?, log.summary.rounds()),
     })
+}
+
+/// Returns the commitments that the log ignores, if there is a chain to ask.
+async fn read_whole(
+    log: &mut Log,
+    source: &dyn Source,
+    head: &Head,
+    chain_check: Option<ChainCheck<'_>>,
+) -> Result<Option<Vec<Ignored>>, Fault> {
+    let chain = chain_check.map(|check| check.chain);
+    while !log.has_reached(head)? {
+        read_next(log, source, chain).await?;
+    }
+
+    let Some(ChainCheck { chain, from_block }) = chain_check else {
+        return Ok(None);
+    };
+    ignored(chain, log, from_block).await.map(Some)
+}
+
+/// The log has never been saved, so its unsaved submissions are all of them.
+fn report(log: &Log, head: &Head, ignored: Option<Vec<Ignored>>) -> Report {
+    let summary = &log.summary;
+    let ok = ignored.as_ref().is_none_or(Vec::is_empty);
+    let waiting = log
+        .unsaved_submissions()
+        .filter(|submission| !submission.last().is_settled())
+        .map(|submission| submission.id);
+    let vectors = comparable_vectors(summary);
+    let weights = vectors.first().map(|vector| vector.weights.clone());
+
+    Report {
+        ok,
+        reason: (!ok).then_some("ignored"),
+        ignored,
+        signer: summary.signer,
+        chain: head.chain.clone(),
+        bundles: summary.bundles,
+        newest_bundle: summary.newest,
+        next_block: head.next_block,
+        campaigns: campaign_reports(log, head),
+        rounds: summary.rounds(),
+        carried_over: summary.carried_over,
+        submission_count: summary.submissions,
+        submissions: log.unsaved_submissions().map(Verdict::of).collect(),
+        waiting: waiting.collect(),
+        audits: summary.audits,
+        disputes: summary.disputes.clone(),
+        vectors,
+        weights: weights.unwrap_or_default(),
+        newest_vectors: summary.vectors.values().cloned().collect(),
+    }
+}
+
+/// For each mechanism the newest that the chain has shown or, failing that, the newest signed.
+fn comparable_vectors(summary: &Summary) -> Vec<Vector> {
+    summary
+        .vectors
+        .iter()
+        .map(|(mechanism, newest)| summary.read_back.get(mechanism).unwrap_or(newest))
+        .cloned()
+        .collect()
+}
+
+fn campaign_reports(log: &Log, head: &Head) -> Vec<CampaignReport> {
+    let campaigns = log.summary.campaigns.iter();
+    campaigns
+        .map(|(id, known)| CampaignReport {
+            id: *id,
+            name: known.terms.name.clone(),
+            manifest_hash: known.manifest_hash,
+            rounds: known.rounds,
+            leader: known.standing.clone().under_present_keys(&log.swaps).leader,
+            complete_until: head.complete_until.get(id).copied(),
+        })
+        .collect()
 }

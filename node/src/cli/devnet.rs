@@ -1,0 +1,88 @@
+//! `scrutineer devnet`: its flags, and the lines that it offers for a node file.
+
+use std::net::SocketAddr;
+use std::path::PathBuf;
+
+use clap::{Args, ValueEnum};
+use scrutineer_devnet::Switch;
+use serde_json::json;
+
+use super::{Output, table};
+use crate::demo::devnet::{self, ChainSection, Options};
+use crate::host::errors::CommandError;
+
+#[derive(Args)]
+#[command(after_long_help = table_of_switches())]
+pub(super) struct Arguments {
+    /// A loopback address; port 0 picks a free one
+    #[arg(long, value_name = "ADDR", default_value = "127.0.0.1:9944")]
+    listen: SocketAddr,
+    /// Another address for the same chain, which no switch of an endpoint touches
+    #[arg(long, value_name = "ADDR")]
+    fallback: Option<SocketAddr>,
+    /// Milliseconds between blocks
+    #[arg(long, default_value_t = 1000, value_parser = clap::value_parser!(u64).range(1..=600_000))]
+    block_ms: u64,
+    /// Whether weights must be timelocked
+    #[arg(long, default_value = "on")]
+    commit_reveal: Setting,
+    /// Blocks in an epoch
+    #[arg(long, default_value_t = 20, value_parser = clap::value_parser!(u16).range(10..))]
+    tempo: u16,
+    /// The runtime's version at genesis, from 439 on
+    #[arg(long, value_name = "VERSION", default_value_t = 461)]
+    spec: u32,
+    /// SCALE-encoded V15 or V16 metadata for that runtime, in place of the built-in one
+    #[arg(long, value_name = "FILE")]
+    metadata: Option<PathBuf>,
+    /// Write btcli wallets named alice, bob, charlie, dave and eve into this folder
+    #[arg(long, value_name = "DIR")]
+    wallets: Option<PathBuf>,
+    /// A fault or a change, such as "100 stall"; they are thrown in the order given, and --help
+    /// lists them
+    #[arg(long = "switch", value_name = "[BLOCK] NAME [VALUE]...")]
+    switches: Vec<Switch>,
+}
+
+#[derive(Clone, Copy, PartialEq, Eq, ValueEnum)]
+enum Setting {
+    On,
+    Off,
+}
+
+fn table_of_switches() -> String {
+    table::render(
+        ["SWITCH", "EFFECT"],
+        Switch::list().into_iter().map(<[String; 2]>::from),
+    )
+}
+
+impl Arguments {
+    fn into_options(self) -> Options {
+        let mut chain = scrutineer_devnet::Options::default();
+        chain.listen = self.listen;
+        chain.block_ms = self.block_ms;
+        chain.commit_reveal = self.commit_reveal == Setting::On;
+        chain.tempo = self.tempo;
+        chain.spec_version = self.spec;
+        chain.metadata = self.metadata;
+        Options {
+            chain,
+            fallback: self.fallback,
+            wallets: self.wallets,
+            switches: self.switches,
+        }
+    }
+}
+
+/// Prints the node file's `[chain]` section as soon as the chain is up.
+pub(super) async fn devnet(arguments: Arguments, as_json: bool) -> Result<(), CommandError> {
+    devnet::run(arguments.into_options(), |section| print(section, as_json)).await
+}
+
+fn print(section: &ChainSection, as_json: bool) -> anyhow::Result<()> {
+    let toml = toml::to_string(&json!({"chain": section}))?;
+    let text = format!("# The dev chain is up. For a node file:\n{toml}");
+    Output::of(section, text).print(as_json);
+    Ok(())
+}

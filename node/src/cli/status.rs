@@ -1,0 +1,81 @@
+//! `scrutineer status`: its result as text.
+
+use std::fmt::{self, Write};
+use std::path::Path;
+
+use scrutineer_config::printable;
+
+use super::{Output, table};
+use crate::host::errors::CommandError;
+use crate::operator::status::{self, CampaignStatus, EvidenceStatus, Health, Status};
+
+/// With `is_check`, red health is a verdict of no.
+pub(super) fn status(config: &Path, is_check: bool) -> Result<Output, CommandError> {
+    let status = status::status(config)?;
+    Ok(Output {
+        is_no: is_check && status.health == Health::Red,
+        ..Output::of(&status, text(&status)?)
+    })
+}
+
+fn text(status: &Status) -> Result<String, fmt::Error> {
+    let mut text = format!("Health: {}\n", status.health);
+    for alarm in &status.alarms {
+        writeln!(text, "  {}: {}", alarm.kind, printable(&alarm.detail, 1000))?;
+    }
+    writeln!(text, "Next block to read: {}", status.next_block)?;
+    writeln!(text, "Waiting for a verdict: {}", status.queue_length)?;
+    for evidence in &status.evidence {
+        write_evidence(&mut text, evidence)?;
+    }
+    for campaign in &status.campaigns {
+        write_campaign(&mut text, campaign, status.is_follower)?;
+    }
+
+    let named: Vec<_> = status
+        .submissions
+        .iter()
+        .map(|submission| (submission.id.to_string(), submission))
+        .collect();
+    write!(text, "\n{}", table::verdicts(&named))?;
+
+    let read_back = status.last_read_back();
+    if read_back.is_empty() {
+        write!(text, "\nNo weights have been read back from the chain yet.")?;
+    }
+    for record in read_back {
+        let weights = table::weights(&record.weights);
+        write!(text, "\nLast read back, {record}:\n{weights}")?;
+    }
+    Ok(text)
+}
+
+fn write_evidence(text: &mut String, evidence: &EvidenceStatus) -> fmt::Result {
+    let whose = if evidence.is_own {
+        "Own evidence".into()
+    } else {
+        format!("Evidence of {}", evidence.signer)
+    };
+    writeln!(
+        text,
+        "{whose}: {} bundle(s), before block {}",
+        evidence.bundles,
+        evidence.next_block.unwrap_or_default()
+    )
+}
+
+fn write_campaign(text: &mut String, campaign: &CampaignStatus, is_follower: bool) -> fmt::Result {
+    let name = printable(&campaign.name, 100);
+    let lead = match campaign.leader {
+        Some(leader) if !campaign.is_leader_banned => {
+            format!("submission {} leads", leader.submission)
+        }
+        _ => "nobody leads".into(),
+    };
+    let round = match campaign.rounds.last() {
+        Some(newest) => format!("round {} is {}", newest.ordinal, newest.status),
+        None if is_follower => "its evaluators run the rounds".into(),
+        None => "no round yet".into(),
+    };
+    writeln!(text, "Campaign \"{name}\": {lead}; {round}")
+}
