@@ -1,13 +1,20 @@
 //! The log on standard error, for people or as one JSON object a line.
+//!
+//! In both forms a line has its event's fields and those of every span around it, and no secret.
 
 use std::io::{IsTerminal, Write};
 
 use clap::ValueEnum;
 use scrutineer_config::redacted;
-use tracing::Level;
+use tracing::{Level, Subscriber};
+use tracing_subscriber::field::RecordFields;
 use tracing_subscriber::filter::Targets;
+use tracing_subscriber::fmt::FormatFields;
+use tracing_subscriber::fmt::format::{DefaultFields, Writer};
 use tracing_subscriber::prelude::*;
 use tracing_subscriber::{EnvFilter, fmt};
+
+const DEFAULT_FILTER: &str = "scrutineer=info";
 
 #[derive(Clone, Copy, PartialEq, Eq, ValueEnum)]
 pub(super) enum LogFormat {
@@ -17,15 +24,31 @@ pub(super) enum LogFormat {
 
 impl LogFormat {
     pub fn start(self) {
+        let wanted =
+            EnvFilter::try_from_env("SCRUTINEER_LOG").unwrap_or_else(|_| DEFAULT_FILTER.into());
+        let has_colour = std::io::stderr().is_terminal();
+        self.subscriber(wanted, has_colour, std::io::stderr).init();
+    }
+
+    fn subscriber<W: Write + 'static>(
+        self,
+        wanted: EnvFilter,
+        has_colour: bool,
+        destination: impl Fn() -> W + Send + Sync + 'static,
+    ) -> impl Subscriber + Send + Sync + 'static {
         let lines = fmt::layer()
             .with_target(false)
-            .with_writer(|| RedactedStderr);
+            .with_writer(move || Redacting(destination()));
         let lines = match self {
-            Self::Text => lines.with_ansi(std::io::stderr().is_terminal()).boxed(),
-            Self::Json => lines.json().flatten_event(true).boxed(),
+            Self::Text => lines.with_ansi(has_colour).fmt_fields(PlainFields).boxed(),
+            // `spans` lists the current span too.
+            Self::Json => lines
+                .json()
+                .flatten_event(true)
+                .with_current_span(false)
+                .boxed(),
         };
-        let wanted =
-            EnvFilter::try_from_env("SCRUTINEER_LOG").unwrap_or_else(|_| "scrutineer=info".into());
+
         // Below this level libraries print URLs and headers, which may hold keys.
         let allowed = Targets::new()
             .with_default(Level::WARN)
@@ -34,29 +57,112 @@ impl LogFormat {
             .with(lines)
             .with(wanted)
             .with(allowed)
-            .init();
     }
 
     /// The error that ends a command.
     pub fn report(self, error: &anyhow::Error) {
-        if self == Self::Json {
-            tracing::error!("{error:#}")
-        } else {
-            eprintln!("error: {}", redacted(&format!("{error:#}")))
+        match self {
+            Self::Text => eprintln!("error: {}", redacted(&format!("{error:#}"))),
+            Self::Json => tracing::error!("{error:#}"),
         }
     }
 }
 
-/// Libraries put whole URLs into their errors. Each event arrives in one write.
-struct RedactedStderr;
+/// Fields as `name=value`, with no colour. A colour code ends in a letter, which would join the
+/// value's first word and so hide a token or a URL's scheme from [`redacted`].
+struct PlainFields;
 
-impl Write for RedactedStderr {
+impl<'writer> FormatFields<'writer> for PlainFields {
+    fn format_fields<R: RecordFields>(
+        &self,
+        mut writer: Writer<'writer>,
+        fields: R,
+    ) -> std::fmt::Result {
+        DefaultFields::new().format_fields(Writer::new(&mut writer), fields)
+    }
+}
+
+/// Libraries put whole URLs into their errors. Each event arrives in one write, with all its
+/// fields, so no secret is split between two.
+struct Redacting<W>(W);
+
+impl<W: Write> Write for Redacting<W> {
     fn write(&mut self, line: &[u8]) -> std::io::Result<usize> {
-        std::io::stderr().write_all(redacted(&String::from_utf8_lossy(line)).as_bytes())?;
+        let shown = redacted(&String::from_utf8_lossy(line));
+        self.0.write_all(shown.as_bytes())?;
         Ok(line.len())
     }
 
     fn flush(&mut self) -> std::io::Result<()> {
-        std::io::stderr().flush()
+        self.0.flush()
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use serde_json::{Value, json};
+    use tracing::{info, info_span};
+
+    use super::*;
+
+    fn log_of(format: LogFormat, has_colour: bool, work: fn()) -> String {
+        let log = tempfile::NamedTempFile::new().unwrap();
+        let file = log.reopen().unwrap();
+        let destination = move || file.try_clone().unwrap();
+        let subscriber = format.subscriber(DEFAULT_FILTER.into(), has_colour, destination);
+        tracing::subscriber::with_default(subscriber, work);
+        std::fs::read_to_string(log.path()).unwrap()
+    }
+
+    fn work_on_two_submissions() {
+        info!(submission = %"12-3", "committed");
+        info!(submission = %"12-4", "committed");
+        let _submission = info_span!("submission", submission = %"12-3").entered();
+        let _round = info_span!("round", round = 7).entered();
+        info!(start = 2, "started");
+    }
+
+    fn log_secrets() {
+        let token = format!("hf_{}", "aB3".repeat(11));
+        let url = "wss://rpc.test/hidden";
+        let _span = info_span!("fetch", %url, %token).entered();
+        info!(%url, %token, "cannot reach {url} with {token}");
+    }
+
+    #[test]
+    fn one_filter_finds_a_submission_in_events_and_in_spans() {
+        for (format, filter) in [
+            (LogFormat::Text, "submission=12-3"),
+            (LogFormat::Json, r#""submission":"12-3""#),
+        ] {
+            let log = log_of(format, false, work_on_two_submissions);
+            let found = Vec::from_iter(log.lines().map(|line| line.contains(filter)));
+            assert_eq!(found, [true, false, true], "{log}");
+        }
+    }
+
+    #[test]
+    fn a_json_line_has_the_keys_that_the_manual_names() {
+        let log = log_of(LogFormat::Json, false, work_on_two_submissions);
+        let line: Value = log.lines().next_back().unwrap().parse().unwrap();
+        assert!(line["timestamp"].is_string());
+        assert_eq!(line["level"], "INFO");
+        assert_eq!(line["message"], "started");
+        assert_eq!(line["start"], 2);
+        assert_eq!(
+            line["spans"],
+            json!([{"name": "submission", "submission": "12-3"}, {"name": "round", "round": 7}])
+        );
+    }
+
+    #[test]
+    fn no_secret_shows_in_a_message_a_field_or_a_span() {
+        for format in [LogFormat::Text, LogFormat::Json] {
+            for has_colour in [false, true] {
+                let log = log_of(format, has_colour, log_secrets);
+                assert_eq!(log.matches("wss://rpc.test").count(), 3, "{log}");
+                assert!(!log.contains("hidden") && !log.contains("aB3"), "{log}");
+            }
+        }
     }
 }
