@@ -1,68 +1,43 @@
 //! What the node has established from each signer's evidence, its own included.
 
-use std::sync::Arc;
-
 use scrutineer_chain_types::Transfer;
 use scrutineer_config::{BlockNumber, Digest, Hotkey, SubmissionId};
-use scrutineer_protocol::evidence::{Fault, Log, SavedLog, Summary, Unreadable, Vector};
+use scrutineer_protocol::evidence::{Log, SavedLog, Summary, Unreadable, Vector};
 use scrutineer_protocol::home::Home;
 use scrutineer_protocol::submission::{Binding, Submission};
 
-use crate::{Ledger, LedgerError, LogKey, Result, Update};
+use crate::error::Result;
+use crate::reader::Reader;
+use crate::tables::{
+    log_bindings, log_digests, log_submissions, log_summary, log_swaps, log_vectors, whole_log,
+};
+use crate::update::Update;
 
-struct LogInLedger {
-    ledger: Arc<Ledger>,
-    signer: Hotkey,
-}
-
-impl SavedLog for LogInLedger {
-    fn submission(&self, id: SubmissionId) -> Result<Option<Submission>, Unreadable> {
-        Ok(self.ledger.of_log(self.signer, LogKey::Submission(id))?)
-    }
-
-    fn binding(&self, payment: (BlockNumber, u32)) -> Result<Option<Binding>, Unreadable> {
-        Ok(self.ledger.of_log(self.signer, LogKey::Binding(payment))?)
-    }
-
-    fn vector(&self, number: u64) -> Result<Option<Vector>, Unreadable> {
-        Ok(self.ledger.of_log(self.signer, LogKey::Vector(number))?)
-    }
-
-    fn digest(&self, bundle: u64) -> Result<Option<Digest>, Unreadable> {
-        Ok(self.ledger.of_log(self.signer, LogKey::Digest(bundle))?)
-    }
-
-    fn transfers(&self, block: BlockNumber) -> Result<Vec<Transfer>, Unreadable> {
-        Ok(self.ledger.transfers(block)?)
-    }
-}
-
-impl From<LedgerError> for Unreadable {
-    fn from(error: LedgerError) -> Self {
-        Self(Box::new(error))
-    }
-}
-
-impl From<LedgerError> for Fault {
-    fn from(error: LedgerError) -> Self {
-        Self::Ledger(error.into())
-    }
-}
-
-impl Ledger {
+impl Reader {
     /// As it was last saved, or empty.
-    pub fn load_log(self: &Arc<Self>, signer: Hotkey, chain: Home) -> Result<Log> {
-        let summary = self.of_log(signer, LogKey::Summary)?;
-        let summary = summary.unwrap_or_else(|| Summary::empty(signer, chain));
+    pub fn load_log(&self, signer: Hotkey, home: Home) -> Result<Log> {
+        let summary = self.log_summary(signer)?;
+        let summary = summary.unwrap_or_else(|| Summary::empty(signer, home));
+        let swaps = self.store.get_or_default(&log_swaps(signer))?;
         let saved = LogInLedger {
-            ledger: self.clone(),
+            reader: self.clone(),
             signer,
         };
-        Ok(Log::resume(
-            summary,
-            self.swaps_in_log(signer)?,
-            Box::new(saved),
-        ))
+        Ok(Log::resume(summary, swaps, Box::new(saved)))
+    }
+
+    pub fn log_summary(&self, signer: Hotkey) -> Result<Option<Summary>> {
+        self.store.get(&log_summary(signer))
+    }
+
+    /// As the signer's evidence has it.
+    pub fn log_submission(&self, signer: Hotkey, id: SubmissionId) -> Result<Option<Submission>> {
+        self.store.get(&log_submissions(signer).row(id))
+    }
+
+    /// Of the signer's bundle with this number.
+    pub fn log_digest(&self, signer: Hotkey, bundle: u64) -> Result<Option<Digest>> {
+        self.store.get(&log_digests(signer).row(bundle))
     }
 }
 
@@ -75,22 +50,56 @@ impl Update<'_> {
         let signer = log.summary.signer;
         let unsaved = log.take_unsaved();
 
-        self.of_log(signer, LogKey::Summary, &log.summary);
+        self.batch.put(&log_summary(signer), &log.summary);
         if !unsaved.swaps.is_empty() {
-            self.swaps_in_log(signer, &log.swaps);
+            self.batch.put(&log_swaps(signer), &log.swaps);
             self.swaps(&unsaved.swaps);
         }
         for (id, submission) in unsaved.submissions {
-            self.of_log(signer, LogKey::Submission(id), &submission);
+            self.batch
+                .put(&log_submissions(signer).row(id), &submission);
         }
         for (payment, binding) in unsaved.bindings {
-            self.of_log(signer, LogKey::Binding(payment), &binding);
+            self.batch.put(&log_bindings(signer).row(payment), &binding);
         }
         for (number, vector) in unsaved.vectors {
-            self.of_log(signer, LogKey::Vector(number), &vector);
+            self.batch.put(&log_vectors(signer).row(number), &vector);
         }
-        for (number, digest) in unsaved.digests {
-            self.of_log(signer, LogKey::Digest(number), &digest);
+        for (bundle, digest) in unsaved.digests {
+            self.batch.put(&log_digests(signer).row(bundle), &digest);
         }
+    }
+
+    pub fn forget_log(&mut self, signer: Hotkey) {
+        self.batch.clear(&whole_log(signer));
+    }
+}
+
+struct LogInLedger {
+    reader: Reader,
+    signer: Hotkey,
+}
+
+impl SavedLog for LogInLedger {
+    fn submission(&self, id: SubmissionId) -> Result<Option<Submission>, Unreadable> {
+        Ok(self.reader.log_submission(self.signer, id)?)
+    }
+
+    fn binding(&self, payment: (BlockNumber, u32)) -> Result<Option<Binding>, Unreadable> {
+        let row = log_bindings(self.signer).row(payment);
+        Ok(self.reader.store.get(&row)?)
+    }
+
+    fn vector(&self, number: u64) -> Result<Option<Vector>, Unreadable> {
+        let row = log_vectors(self.signer).row(number);
+        Ok(self.reader.store.get(&row)?)
+    }
+
+    fn digest(&self, bundle: u64) -> Result<Option<Digest>, Unreadable> {
+        Ok(self.reader.log_digest(self.signer, bundle)?)
+    }
+
+    fn transfers(&self, block: BlockNumber) -> Result<Vec<Transfer>, Unreadable> {
+        Ok(self.reader.transfers(block)?)
     }
 }

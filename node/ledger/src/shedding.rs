@@ -1,102 +1,88 @@
 //! Takes bulk out of the ledger: patches, reports and bundles. The records of what happened stay.
 
-use std::sync::PoisonError;
-
-use rocksdb::{PrefixRange, ReadOptions};
 use scrutineer_config::{Campaign, CampaignId, Hotkey, PatchHash};
-use scrutineer_protocol::evidence::FileName;
 use scrutineer_protocol::round::Round;
-use scrutineer_protocol::submission::Submission;
+use scrutineer_protocol::shedding::needs_its_patch;
 
-use crate::{Ledger, Result, Update, keys};
+use crate::blocking::blocking;
+use crate::error::Result;
+use crate::reader::Reader;
+use crate::store::Batch;
+use crate::tables::{BUNDLES_SHED, PATCHES, REPORTS, ROUNDS_SHED};
+use crate::update::Update;
+use crate::writer::Ledger;
 
-/// Each holds the number up to which all are gone.
-fn shed_rounds(campaign: CampaignId) -> String {
-    format!("shed/rounds/{campaign}")
-}
+impl Reader {
+    /// The first stored patch after this one, in the order of their hashes.
+    pub fn patch_after(&self, last: Option<PatchHash>) -> Result<Option<PatchHash>> {
+        blocking(|| self.store.key_after(&PATCHES, last))
+    }
 
-fn shed_bundles(signer: Hotkey) -> String {
-    format!("shed/bundles/{signer}")
+    /// The campaign's rounds up to this ordinal have lost their reports.
+    pub fn rounds_shed(&self, campaign: CampaignId) -> Result<u64> {
+        self.store.get_or_default(&ROUNDS_SHED.row(campaign))
+    }
+
+    /// The signer's bundles up to this number are only in the mirror.
+    pub fn bundles_shed(&self, signer: Hotkey) -> Result<u64> {
+        self.store.get_or_default(&BUNDLES_SHED.row(signer))
+    }
 }
 
 impl Ledger {
-    /// The first stored patch after this one, in the order of their hashes.
-    pub fn patch_after(&self, last: Option<PatchHash>) -> Result<Option<PatchHash>> {
-        let mut range = ReadOptions::default();
-        range.set_iterate_range(PrefixRange(keys::PATCHES));
-        range.fill_cache(false);
-        let mut rows = self.db.raw_iterator_opt(range);
-        rows.seek(last.map_or(keys::PATCHES.into(), |hash| keys::patch(hash) + "~"));
-        rows.status()?;
-        Ok(rows.key().and_then(|key| {
-            str::from_utf8(key)
-                .ok()?
-                .strip_prefix(keys::PATCHES)?
-                .parse()
-                .ok()
-        }))
-    }
-
-    /// It stays if it has ever led, can still run, or has a submission that changed or was revealed at `before_ms` or later.
+    /// Deletes a patch that has submissions in these campaigns, unless one [`needs_its_patch`].
     pub fn shed_patch(
         &self,
         hash: PatchHash,
         campaigns: &[Campaign],
         before_ms: u64,
     ) -> Result<()> {
-        // Nothing can come to need it between the look and the removal.
-        let _turn = self.indexing.lock().unwrap_or_else(PoisonError::into_inner);
-        let mut is_known = false;
+        // In one turn, so that nothing can come to need it between the look and the removal.
+        self.in_turn(|_| {
+            if !self.may_shed_patch(hash, campaigns, before_ms)? {
+                return Ok(());
+            }
+            let mut batch = Batch::default();
+            batch.delete(&PATCHES.row(hash));
+            self.write_unnumbered(batch)
+        })
+    }
+
+    fn may_shed_patch(
+        &self,
+        hash: PatchHash,
+        campaigns: &[Campaign],
+        before_ms: u64,
+    ) -> Result<bool> {
+        let mut has_submissions = false;
         for campaign in campaigns {
-            let secret_for_ms = 1000 * u64::from(campaign.intake.reveal_after_s.unwrap_or(0));
-            for claim in self.claims(campaign.id, hash)? {
-                if claim.changed_at_ms() + secret_for_ms >= before_ms
-                    || self.is_still_wanted(&claim)?
-                {
-                    return Ok(());
+            for submission in self.submissions_of_patch(campaign.id, hash)? {
+                let winners = self.winners(campaign.id)?;
+                let running = self.running_rounds(campaign.id)?;
+                if needs_its_patch(&submission, campaign, &winners, &running, before_ms) {
+                    return Ok(false);
                 }
-                is_known = true;
+                has_submissions = true;
             }
         }
-        if is_known {
-            Ok(self.db.delete(keys::patch(hash))?)
-        } else {
-            Ok(())
-        }
-    }
-
-    fn is_still_wanted(&self, submission: &Submission) -> Result<bool> {
-        let (id, campaign) = (submission.id, submission.campaign);
-        Ok(!submission.last().is_settled()
-            || self.winners(campaign)?.contains(&id)
-            || self
-                .running_rounds(campaign)?
-                .iter()
-                .flat_map(Round::entrant_ids)
-                .any(|entrant| entrant == id))
-    }
-
-    /// The campaign's rounds up to this ordinal have lost their reports.
-    pub fn rounds_shed(&self, campaign: CampaignId) -> Result<u64> {
-        Ok(self.get(&shed_rounds(campaign))?.unwrap_or(0))
-    }
-
-    /// The signer's bundles up to this number are only in the mirror.
-    pub fn bundles_shed(&self, signer: Hotkey) -> Result<u64> {
-        Ok(self.get(&shed_bundles(signer))?.unwrap_or(0))
+        Ok(has_submissions)
     }
 }
 
 impl Update<'_> {
+    /// A campaign's rounds must be shed in order.
     pub fn shed_reports(&mut self, round: &Round) {
-        let table = keys::reports(round.campaign, round.ordinal);
-        (1..=round.steps.len() as u64)
-            .for_each(|start| self.batch.delete(keys::numbered(&table, start)));
-        self.put(&shed_rounds(round.campaign), &round.ordinal);
+        let reports = REPORTS.of(round.campaign).of(round.ordinal);
+        for start in 1..=round.steps.len() as u64 {
+            self.batch.delete(&reports.row(start));
+        }
+        self.batch
+            .put(&ROUNDS_SHED.row(round.campaign), &round.ordinal);
     }
 
+    /// A signer's bundles must be shed in order.
     pub fn shed_bundle(&mut self, signer: Hotkey, number: u64, file: &[u8]) {
-        self.forget_evidence_file(signer, FileName::Bundle(number), file);
-        self.put(&shed_bundles(signer), &number);
+        self.delete_bundle(signer, number, file);
+        self.batch.put(&BUNDLES_SHED.row(signer), &number);
     }
 }

@@ -1,0 +1,129 @@
+//! Rounds, their reports, and the leaders and credits that they have decided.
+
+use std::collections::BTreeSet;
+
+use scrutineer_config::{Campaign, CampaignId, Hotkey, SubmissionId};
+use scrutineer_protocol::round::Round;
+use scrutineer_protocol::standing::{Leader, Standing};
+use scrutineer_protocol::submission::Submission;
+use scrutineer_report::Report;
+use scrutineer_weights::Credit;
+
+use crate::blocking::blocking;
+use crate::error::Result;
+use crate::index::index_start;
+use crate::reader::Reader;
+use crate::tables::{CREDITS, LEADERS, REPORTS, ROUNDS};
+use crate::update::{Milestone, Update};
+
+impl Reader {
+    pub fn round(&self, campaign: CampaignId, ordinal: u64) -> Result<Option<Round>> {
+        self.store.get(&ROUNDS.of(campaign).row(ordinal))
+    }
+
+    /// Newest first.
+    pub fn newest_rounds(&self, campaign: CampaignId, limit: usize) -> Result<Vec<Round>> {
+        let rounds = ROUNDS.of(campaign);
+        self.store.scan_back(&rounds).take(limit).collect()
+    }
+
+    /// Oldest first.
+    pub fn running_rounds(&self, campaign: CampaignId) -> Result<Vec<Round>> {
+        let mut running = Vec::new();
+        for round in self.store.scan_back(&ROUNDS.of(campaign)) {
+            let round = round?;
+            // Rounds end in order, so all earlier ones have ended too.
+            if !round.is_running() {
+                break;
+            }
+            running.push(round);
+        }
+        running.reverse();
+        Ok(running)
+    }
+
+    /// Those that the submission has been a challenger in, oldest first.
+    pub fn rounds_of(&self, submission: &Submission) -> Result<Vec<Round>> {
+        if self.is_forgotten(submission.campaign)? {
+            return Ok(Vec::new());
+        }
+        let rounds = ROUNDS.of(submission.campaign);
+        submission
+            .ordinals()
+            .map(|ordinal| self.store.require(&rounds.row(ordinal)))
+            .collect()
+    }
+
+    /// The leader first.
+    pub fn entrants(&self, round: &Round) -> Result<Vec<Submission>> {
+        round.entrant_ids().map(|id| self.submission(id)).collect()
+    }
+
+    pub fn reports(&self, round: &Round) -> Result<Vec<Report>> {
+        let reports = REPORTS.of(round.campaign).of(round.ordinal);
+        blocking(|| self.store.scan(&reports).collect())
+    }
+
+    pub fn leader(&self, campaign: CampaignId) -> Result<Option<Leader>> {
+        self.store.get(&LEADERS.row(campaign))
+    }
+
+    /// One for each submission that has taken the lead, oldest first, with its hotkey.
+    pub fn credits(&self, campaign: CampaignId) -> Result<Vec<(Hotkey, Credit)>> {
+        let mut credits = Vec::new();
+        for credit in self.store.get_or_default(&CREDITS.row(campaign))? {
+            let hotkey = self.submission(credit.submission)?.hotkey;
+            credits.push((hotkey, credit));
+        }
+        Ok(credits)
+    }
+
+    /// By the node's own rounds.
+    pub fn standing(&self, campaign: CampaignId) -> Result<Standing> {
+        Ok(Standing {
+            leader: self.leader(campaign)?,
+            credits: self.credits(campaign)?,
+        })
+    }
+
+    /// The leader, and all that hold a credit.
+    pub(crate) fn winners(&self, campaign: CampaignId) -> Result<BTreeSet<SubmissionId>> {
+        let credits = self.store.get_or_default(&CREDITS.row(campaign))?;
+        let credited = credits.into_iter().map(|credit| credit.submission);
+        let leader = self.leader(campaign)?.map(|leader| leader.submission);
+        Ok(credited.chain(leader).collect())
+    }
+}
+
+impl Update<'_> {
+    pub fn round(&mut self, round: &Round) {
+        let row = ROUNDS.of(round.campaign).row(round.ordinal);
+        self.batch.put(&row, round);
+        self.rounds.push(round.clone());
+    }
+
+    /// The report of the round's newest step.
+    pub fn report(&mut self, campaign: &Campaign, round: &Round, report: &Report) {
+        let start = round.steps.len() as u64;
+        let row = REPORTS.of(round.campaign).of(round.ordinal).row(start);
+        // A report may hold millions of tokens.
+        blocking(|| {
+            index_start(&mut self.batch, campaign, round, report, self.unix_ms);
+            self.batch.put(&row, report);
+        });
+    }
+
+    pub fn standing(&mut self, campaign: CampaignId, before: &Standing, now: &Standing) {
+        if before.leader != now.leader {
+            self.milestones.push(match now.leader {
+                Some(leader) => Milestone::LeadTaken(leader),
+                None => Milestone::LeadVacant(campaign),
+            });
+        }
+
+        let credits: Vec<Credit> = now.credits.iter().map(|(_, credit)| *credit).collect();
+        self.batch.put(&CREDITS.row(campaign), &credits);
+        self.batch
+            .put_or_delete(&LEADERS.row(campaign), now.leader.as_ref());
+    }
+}
