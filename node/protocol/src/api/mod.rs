@@ -1,0 +1,19 @@
+//! The JSON API's replies, with one file for each group of routes. The node's server fills them.
+//!
+//! Clients depend on more here than meets the eye:
+//! - On a type that derives `ToSchema`, the name and the doc comments are published in
+//!   `/openapi.json`. A note for developers is a plain comment. A long description is a `#[doc]`
+//!   attribute, since a doc comment's line breaks would be published too.
+//! - A field with `value_type = Value` is published with no schema. The fields of its struct are
+//!   in alphabetical order, which is the order in which such objects are sent.
+
+pub mod campaigns;
+pub mod health;
+pub mod logs;
+pub mod paging;
+pub mod patches;
+pub mod refusals;
+pub mod rounds;
+pub mod submissions;
+pub mod uploads;
+pub mod weights;
