@@ -10,23 +10,26 @@ use axum::response::{IntoResponse, Response};
 use scrutineer_chain::ChainError;
 use scrutineer_config::printable;
 use scrutineer_ledger::LedgerError;
+use scrutineer_protocol::api::refusals::{Detail, RefusalBody};
 use serde::de::DeserializeOwned;
-use serde_json::{Value, json};
 
 use crate::remote::signed::SignatureFault;
+
+/// A sentence may quote the request.
+const LONGEST_DETAIL: usize = 500;
 
 pub(super) type Result<T> = std::result::Result<T, ApiError>;
 
 pub(super) struct ApiError {
     pub status: StatusCode,
-    pub detail: Value,
+    pub detail: Detail,
 }
 
 impl ApiError {
     pub fn new(status: StatusCode, detail: impl Display) -> Self {
         Self {
             status,
-            detail: printable(&detail.to_string(), 500).into(),
+            detail: Detail::Sentence(printable(&detail.to_string(), LONGEST_DETAIL)),
         }
     }
 
@@ -42,9 +45,21 @@ impl ApiError {
         Self::new(StatusCode::FORBIDDEN, why)
     }
 
+    /// Forbidden, with a reason that a program can read.
+    pub fn withheld(detail: Detail) -> Self {
+        Self {
+            status: StatusCode::FORBIDDEN,
+            detail,
+        }
+    }
+
+    pub fn conflict(why: impl Display) -> Self {
+        Self::new(StatusCode::CONFLICT, why)
+    }
+
     /// The cause may name paths and hosts, so only the log gets it.
     pub fn unavailable(part: &str, cause: impl Display) -> Self {
-        tracing::warn!("cannot answer a request: {cause}");
+        tracing::warn!(part, "cannot answer a request: {cause}");
         Self::new(
             StatusCode::SERVICE_UNAVAILABLE,
             format!("the node cannot reach its {part}; try again later"),
@@ -53,12 +68,12 @@ impl ApiError {
 }
 
 /// A route's path parameters, refused in the same form as everything else.
-pub(super) struct At<T>(pub T);
+pub(super) struct InPath<T>(pub T);
 
 /// Likewise, its query.
-pub(super) struct Asked<T>(pub T);
+pub(super) struct InQuery<T>(pub T);
 
-impl<T: DeserializeOwned + Send, S: Send + Sync> FromRequestParts<S> for At<T> {
+impl<T: DeserializeOwned + Send, S: Send + Sync> FromRequestParts<S> for InPath<T> {
     type Rejection = ApiError;
 
     async fn from_request_parts(parts: &mut Parts, state: &S) -> Result<Self> {
@@ -69,7 +84,7 @@ impl<T: DeserializeOwned + Send, S: Send + Sync> FromRequestParts<S> for At<T> {
     }
 }
 
-impl<T: DeserializeOwned, S: Send + Sync> FromRequestParts<S> for Asked<T> {
+impl<T: DeserializeOwned, S: Send + Sync> FromRequestParts<S> for InQuery<T> {
     type Rejection = ApiError;
 
     async fn from_request_parts(parts: &mut Parts, _: &S) -> Result<Self> {
@@ -81,7 +96,10 @@ impl<T: DeserializeOwned, S: Send + Sync> FromRequestParts<S> for Asked<T> {
 
 impl IntoResponse for ApiError {
     fn into_response(self) -> Response {
-        (self.status, Json(json!({"detail": self.detail}))).into_response()
+        let body = RefusalBody {
+            detail: self.detail,
+        };
+        (self.status, Json(body)).into_response()
     }
 }
 

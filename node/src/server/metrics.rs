@@ -1,4 +1,5 @@
-//! `/metrics`, for Prometheus. Every figure comes from the ledger, so none starts again at a restart.
+//! `/metrics`, for Prometheus. Every count comes from the ledger, so none starts again at a
+//! restart.
 
 use std::collections::BTreeMap;
 
@@ -8,47 +9,61 @@ use prometheus_client::collector::Collector;
 use prometheus_client::encoding::{DescriptorEncoder, NoLabelSet};
 use prometheus_client::metrics::MetricType;
 use prometheus_client::registry::Registry;
+use scrutineer_evaluator::Gpu;
 use scrutineer_ledger::{STAGE_BUCKETS_S, Tallies};
 use scrutineer_protocol::alarm::AlarmKind;
 use scrutineer_protocol::pay::mechanisms;
-use scrutineer_report::Reason;
+use scrutineer_report::{Blame, Reason};
 
 use super::error::{ApiError, Result};
 use super::site::{Shared, Site};
 
-/// A patch can choose how much memory it takes, and so spell out held-out prompts to whoever reads an exact figure.
+/// A patch can choose how much memory it takes, and so spell out held-out prompts to whoever
+/// reads an exact figure.
 const COARSE_MEMORY_STEP: u64 = 16 << 30;
 
-type Labels = Vec<(&'static str, String)>;
+const CONTENT_TYPE: &str = "application/openmetrics-text; version=1.0.0; charset=utf-8";
 
-#[derive(Debug, Default)]
+/// The figures at one moment.
+#[derive(Debug)]
 struct Snapshot {
-    /// By name and help.
-    gauges: BTreeMap<(&'static str, &'static str), Vec<(Labels, f64)>>,
+    gauges: BTreeMap<Gauge, Vec<Sample>>,
     tallies: Tallies,
 }
 
+#[derive(Debug, PartialEq, Eq, PartialOrd, Ord)]
+struct Gauge {
+    name: &'static str,
+    help: &'static str,
+}
+
+#[derive(Debug)]
+struct Sample {
+    labels: Vec<(&'static str, String)>,
+    value: f64,
+}
+
 /// Metrics in the OpenMetrics text format.
-#[utoipa::path(get, path = "/metrics", tag = "operators", responses((status = 200, content_type = "application/openmetrics-text")))]
+#[utoipa::path(
+    get, path = "/metrics", tag = "operators",
+    responses((status = 200, content_type = "application/openmetrics-text"))
+)]
 pub(super) async fn metrics(site: Shared) -> Result<impl IntoResponse> {
     let mut snapshot = Snapshot {
+        gauges: BTreeMap::new(),
         tallies: site.ledger.tallies()?,
-        ..Snapshot::default()
     };
-    snapshot.chain(&site)?;
-    snapshot.campaigns(&site)?;
-    snapshot.gpus(&site).await?;
-    let (mut registry, mut text) = (Registry::with_prefix("scrutineer"), String::new());
+    snapshot.add_alarms(&site)?;
+    snapshot.add_chain(&site)?;
+    snapshot.add_campaigns(&site)?;
+    snapshot.add_gpus(&site).await?;
+
+    let mut registry = Registry::with_prefix("scrutineer");
     registry.register_collector(Box::new(snapshot));
+    let mut text = String::new();
     prometheus_client::encoding::text::encode(&mut text, &registry)
         .map_err(|error| ApiError::unavailable("metrics", error))?;
-    Ok((
-        [(
-            header::CONTENT_TYPE,
-            "application/openmetrics-text; version=1.0.0; charset=utf-8",
-        )],
-        text,
-    ))
+    Ok(([(header::CONTENT_TYPE, CONTENT_TYPE)], text))
 }
 
 impl Snapshot {
@@ -63,15 +78,12 @@ impl Snapshot {
             .iter()
             .map(|(name, value)| (*name, value.to_string()))
             .collect();
-        self.gauges
-            .entry((name, help))
-            .or_default()
-            .push((labels, value));
+        let samples = self.gauges.entry(Gauge { name, help }).or_default();
+        samples.push(Sample { labels, value });
     }
 
-    fn chain(&mut self, site: &Site) -> Result<()> {
-        let (ledger, alarms) = (&site.ledger, site.alarms()?);
-        let (head, cursor) = (ledger.head()?, ledger.cursor()?.unwrap_or_default());
+    fn add_alarms(&mut self, site: &Site) -> Result<()> {
+        let alarms = site.alarms()?;
         self.gauge(
             "healthy",
             "1 while no alarm stands.",
@@ -79,13 +91,22 @@ impl Snapshot {
             alarms.is_empty().into(),
         );
         for kind in AlarmKind::ALL {
+            let stands = alarms.iter().any(|alarm| alarm.kind == kind);
             self.gauge(
                 "alarm",
                 "1 while this alarm stands.",
                 &[("kind", &kind)],
-                alarms.iter().any(|it| it.kind == kind).into(),
+                stands.into(),
             );
         }
+        Ok(())
+    }
+
+    fn add_chain(&mut self, site: &Site) -> Result<()> {
+        let ledger = &site.ledger;
+        let head = ledger.head()?;
+        let cursor = ledger.cursor()?.unwrap_or_default();
+        let read_at_s = ledger.read_at()?.unwrap_or(0) as f64 / 1000.0;
         self.gauge(
             "finalized_block",
             "The newest finalized block that the node has heard of.",
@@ -98,20 +119,18 @@ impl Snapshot {
             &[],
             head.next().since(cursor) as f64,
         );
-        let read_at = ledger.read_at()?.unwrap_or(0) as f64 / 1000.0;
         self.gauge(
             "last_block_read_timestamp_seconds",
             "When it last read a block.",
             &[],
-            read_at,
+            read_at_s,
         );
 
         for mechanism in mechanisms(&site.in_force()?) {
             if let Some(block) = ledger.weights_set_at(mechanism)? {
-                let help = "Blocks since weights were last read back from the chain.";
                 self.gauge(
                     "blocks_since_weights_set",
-                    help,
+                    "Blocks since weights were last read back from the chain.",
                     &[("mechanism", &mechanism)],
                     head.since(block) as f64,
                 );
@@ -120,35 +139,33 @@ impl Snapshot {
         Ok(())
     }
 
-    fn campaigns(&mut self, site: &Site) -> Result<()> {
+    fn add_campaigns(&mut self, site: &Site) -> Result<()> {
         for campaign in site.in_force()? {
-            let labels: &[(_, &dyn ToString)] = &[("campaign", &campaign.id)];
+            let id = campaign.id;
             self.gauge(
                 "queue_length",
                 "Submissions on their way to a round.",
-                labels,
-                self.tallies.waiting(campaign.id) as f64,
+                &[("campaign", &id)],
+                self.tallies.waiting(id) as f64,
             );
-            if let Some(oldest) = site.ledger.waiting(campaign.id).next().transpose()? {
-                let since = site.ledger.submission(oldest)?.committed_at_ms() as f64 / 1000.0;
+
+            let oldest = site.ledger.waiting(id).next().transpose()?;
+            if let Some(oldest) = oldest {
+                let since_s = site.ledger.submission(oldest)?.committed_at_ms() as f64 / 1000.0;
                 self.gauge(
                     "queue_oldest_timestamp_seconds",
                     "When the oldest of them was taken in.",
-                    labels,
-                    since,
+                    &[("campaign", &id)],
+                    since_s,
                 );
             }
-            for (state, count) in self
-                .tallies
-                .states
-                .get(&campaign.id)
-                .cloned()
-                .unwrap_or_default()
-            {
+
+            let states = self.tallies.states.get(&id).cloned().unwrap_or_default();
+            for (state, count) in states {
                 self.gauge(
                     "submissions",
                     "Submissions by latest state.",
-                    &[labels[0], ("state", &state)],
+                    &[("campaign", &id), ("state", &state)],
                     count as f64,
                 );
             }
@@ -156,7 +173,7 @@ impl Snapshot {
         Ok(())
     }
 
-    async fn gpus(&mut self, site: &Site) -> Result<()> {
+    async fn add_gpus(&mut self, site: &Site) -> Result<()> {
         let most = site
             .in_force()?
             .iter()
@@ -180,74 +197,81 @@ impl Snapshot {
             &[],
             gpus.len() as f64,
         );
-        let has_secrets = site
+
+        let has_held_out_prompts = site
             .in_force()?
             .iter()
             .any(|campaign| campaign.workload.held_out.is_some());
-        let memory_step = if has_secrets { COARSE_MEMORY_STEP } else { 1 };
-        for gpu in gpus {
-            let memory_used = gpu
-                .memory_used_bytes
-                .map(|bytes| (bytes - bytes % memory_step) as f64);
-            for (name, help, value) in [
-                (
-                    "gpu_temperature_celsius",
-                    "A GPU's temperature.",
-                    gpu.celsius.map(f64::from),
-                ),
-                (
-                    "gpu_memory_used_bytes",
-                    "A GPU's memory in use.",
-                    memory_used,
-                ),
-                (
-                    "gpu_uncorrected_errors",
-                    "A GPU's uncorrected ECC errors since its driver loaded.",
-                    gpu.uncorrected_errors.map(|count| count as f64),
-                ),
-                (
-                    "gpu_slowed",
-                    "1 while a GPU's hardware slows it for heat or power.",
-                    Some(gpu.is_slowed.into()),
-                ),
-            ] {
-                value.into_iter().for_each(|value| {
-                    self.gauge(
-                        name,
-                        help,
-                        &[("gpu", &gpu.index), ("name", &gpu.name)],
-                        value,
-                    )
-                });
+        let memory_step = if has_held_out_prompts {
+            COARSE_MEMORY_STEP
+        } else {
+            1
+        };
+        for gpu in &gpus {
+            self.add_gpu(gpu, memory_step);
+        }
+        Ok(())
+    }
+
+    /// Its memory is rounded down to a multiple of `memory_step`.
+    fn add_gpu(&mut self, gpu: &Gpu, memory_step: u64) {
+        let labels: &[(_, &dyn ToString)] = &[("gpu", &gpu.index), ("name", &gpu.name)];
+        if let Some(celsius) = gpu.celsius {
+            self.gauge(
+                "gpu_temperature_celsius",
+                "A GPU's temperature.",
+                labels,
+                celsius.into(),
+            );
+        }
+        if let Some(bytes) = gpu.memory_used_bytes {
+            self.gauge(
+                "gpu_memory_used_bytes",
+                "A GPU's memory in use.",
+                labels,
+                (bytes - bytes % memory_step) as f64,
+            );
+        }
+        if let Some(count) = gpu.uncorrected_errors {
+            self.gauge(
+                "gpu_uncorrected_errors",
+                "A GPU's uncorrected ECC errors since its driver loaded.",
+                labels,
+                count as f64,
+            );
+        }
+        self.gauge(
+            "gpu_slowed",
+            "1 while a GPU's hardware slows it for heat or power.",
+            labels,
+            gpu.is_slowed.into(),
+        );
+    }
+
+    fn encode_gauges(&self, encoder: &mut DescriptorEncoder) -> std::fmt::Result {
+        for (Gauge { name, help }, samples) in &self.gauges {
+            let mut metric = encoder.encode_descriptor(name, help, None, MetricType::Gauge)?;
+            for Sample { labels, value } in samples {
+                if labels.is_empty() {
+                    metric.encode_gauge(value)?;
+                } else {
+                    metric.encode_family(labels)?.encode_gauge(value)?;
+                }
             }
         }
         Ok(())
     }
-}
 
-impl Collector for Snapshot {
-    fn encode(&self, mut encoder: DescriptorEncoder) -> std::fmt::Result {
-        for ((name, help), samples) in &self.gauges {
-            let mut metric = encoder.encode_descriptor(name, help, None, MetricType::Gauge)?;
-            for (labels, value) in samples {
-                if labels.is_empty() {
-                    metric.encode_gauge(value)
-                } else {
-                    metric.encode_family(labels)?.encode_gauge(value)
-                }?;
-            }
-        }
+    fn encode_faults(&self, encoder: &mut DescriptorEncoder) -> std::fmt::Result {
         // Each blame is there from the start, so that its first fault shows as an increase.
-        let mut by_blame =
-            BTreeMap::from(["miner", "unclear", "host"].map(|blame| (blame.to_owned(), 0)));
+        let blames = [Blame::Miner, Blame::Unclear, Blame::Host];
+        let mut by_blame = BTreeMap::from(blames.map(|blame| (label_of(blame), 0_u64)));
         for (code, count) in &self.tallies.faults {
             let reason = serde_json::from_value::<Reason>(code.as_str().into());
-            *by_blame
-                .entry(reason.map_or("unclear".into(), |it| {
-                    format!("{:?}", it.blame()).to_lowercase()
-                }))
-                .or_default() += count;
+            let blame = reason.map_or(Blame::Unclear, |reason| reason.blame());
+            *by_blame.entry(label_of(blame)).or_default() += count;
         }
+
         let mut faults = encoder.encode_descriptor(
             "faults",
             "Failures in submissions' logs, by blame.",
@@ -259,23 +283,41 @@ impl Collector for Snapshot {
                 .encode_family(&[("blame", blame)])?
                 .encode_counter::<NoLabelSet, u64, u64>(&count, None)?;
         }
-        let help = "How long submissions stayed in each stage.";
+        Ok(())
+    }
+
+    fn encode_stage_durations(&self, encoder: &mut DescriptorEncoder) -> std::fmt::Result {
         let mut stays = encoder.encode_descriptor(
             "stage_duration_seconds",
-            help,
+            "How long submissions stayed in each stage.",
             None,
             MetricType::Histogram,
         )?;
         for (stage, stay) in &self.tallies.stays {
-            let (buckets, labels) = (
-                Vec::from_iter(STAGE_BUCKETS_S.into_iter().zip(stay.counts)),
-                [("stage", stage.as_str())],
-            );
-            let (sum, count) = (stay.sum_ms as f64 / 1000.0, stay.counts.iter().sum());
+            let labels = [("stage", stage.as_str())];
+            let buckets = Vec::from_iter(STAGE_BUCKETS_S.into_iter().zip(stay.counts));
+            let sum_s = stay.sum_ms as f64 / 1000.0;
+            let count = stay.counts.iter().sum();
             stays
                 .encode_family(&labels)?
-                .encode_histogram::<NoLabelSet>(sum, count, &buckets, None)?;
+                .encode_histogram::<NoLabelSet>(sum_s, count, &buckets, None)?;
         }
         Ok(())
+    }
+}
+
+fn label_of(blame: Blame) -> &'static str {
+    match blame {
+        Blame::Miner => "miner",
+        Blame::Unclear => "unclear",
+        Blame::Host => "host",
+    }
+}
+
+impl Collector for Snapshot {
+    fn encode(&self, mut encoder: DescriptorEncoder) -> std::fmt::Result {
+        self.encode_gauges(&mut encoder)?;
+        self.encode_faults(&mut encoder)?;
+        self.encode_stage_durations(&mut encoder)
     }
 }

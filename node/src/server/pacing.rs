@@ -1,9 +1,10 @@
 //! Keeps the server from disturbing a timing, however hard it is asked.
 //!
-//! Priority protects the node's own clock, but not an engine, which is in another control group. So the server also
-//! keeps off the engines' cores and, unless two are left, spends little CPU while a round runs.
+//! Priority protects the node's own clock, but not an engine, which is in another control group.
+//! So the server also keeps off the engines' cores and, unless two are left, spends little CPU
+//! while a round runs.
 
-use std::sync::{Arc, Mutex, PoisonError};
+use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
 use std::time::{Duration, Instant};
 
 use rustix::thread::{CpuSet, sched_getaffinity, sched_setaffinity};
@@ -27,8 +28,10 @@ pub(super) struct Pacer {
     line: tokio::sync::Mutex<()>,
 }
 
+/// The CPU time that the server may still spend. It earns [`SHARE`] of each second.
 struct Account {
     credit_s: f64,
+    /// What the thread had used in all at `settled_at`.
     cpu_s: f64,
     settled_at: Instant,
     is_measuring: bool,
@@ -43,27 +46,46 @@ impl Account {
     /// Returns how long it takes to earn what has been overspent.
     fn settle(&mut self, cpu_s: f64, now: Instant) -> Duration {
         let earned = (now - self.settled_at).as_secs_f64() * SHARE;
-        let credit = (self.credit_s + earned).min(BURST_S) - (cpu_s - self.cpu_s);
-        (self.credit_s, self.cpu_s, self.settled_at) =
-            (if self.is_measuring { credit } else { BURST_S }, cpu_s, now);
+        let spent = cpu_s - self.cpu_s;
+        self.credit_s = if self.is_measuring {
+            (self.credit_s + earned).min(BURST_S) - spent
+        } else {
+            BURST_S
+        };
+        self.cpu_s = cpu_s;
+        self.settled_at = now;
         Duration::from_secs_f64((-self.credit_s / SHARE).max(0.0))
     }
+}
+
+/// Moves this thread off the engines' cores, if any is left. Returns whether it is now apart from
+/// both the engines and the node.
+fn move_off(engine_cores: &[u16]) -> bool {
+    if engine_cores.is_empty() {
+        return false;
+    }
+    let Ok(mut cores) = sched_getaffinity(None) else {
+        return false;
+    };
+    for core in engine_cores.iter().copied().map(usize::from) {
+        if core < CpuSet::MAX_CPU {
+            cores.unset(core);
+        }
+    }
+    if cores.count() == 0 {
+        return false;
+    }
+
+    let has_moved = sched_setaffinity(None, &cores).is_ok();
+    // With one core to spare, it would still share that with the node's clock.
+    has_moved && cores.count() > 1
 }
 
 impl Pacer {
     /// On Linux, priority and affinity belong to a thread, and those that it starts inherit them.
     pub fn for_this_thread(site: Arc<Site>, engine_cores: &[u16]) -> Self {
         let _ = rustix::process::nice(19);
-        let is_apart = !engine_cores.is_empty()
-            && sched_getaffinity(None).is_ok_and(|mut cores| {
-                let known = engine_cores
-                    .iter()
-                    .map(|core| usize::from(*core))
-                    .filter(|core| *core < CpuSet::MAX_CPU);
-                known.for_each(|core| cores.unset(core));
-                // With one core to spare, it would still share that with the node's clock.
-                cores.count() > 0 && sched_setaffinity(None, &cores).is_ok() && cores.count() > 1
-            });
+        let is_apart = move_off(engine_cores);
         let account = Account {
             credit_s: BURST_S,
             cpu_s: thread_cpu_s(),
@@ -77,11 +99,12 @@ impl Pacer {
         }
     }
 
+    fn account(&self) -> MutexGuard<'_, Account> {
+        self.account.lock().unwrap_or_else(PoisonError::into_inner)
+    }
+
     fn debt(&self) -> Duration {
-        self.account
-            .lock()
-            .unwrap_or_else(PoisonError::into_inner)
-            .settle(thread_cpu_s(), Instant::now())
+        self.account().settle(thread_cpu_s(), Instant::now())
     }
 
     /// Readers wait in line, while the thread stays free for monitors and uploads.
@@ -94,22 +117,19 @@ impl Pacer {
     }
 
     /// It stops the whole thread, since accepting and refusing a flood costs CPU too.
-    pub fn pay(&self) {
+    pub fn pause_if_overdrawn(&self) {
         std::thread::sleep(self.debt().saturating_sub(OVERDRAFT).min(LONGEST_PAUSE));
     }
 
-    /// It never ends.
+    /// Keeps track of whether a round is running. It never ends.
     pub async fn keep_pace(&self) {
         let Some(site) = &self.site else {
             return std::future::pending().await;
         };
         loop {
             let is_measuring = site.is_measuring().unwrap_or(true);
-            self.account
-                .lock()
-                .unwrap_or_else(PoisonError::into_inner)
-                .is_measuring = is_measuring;
-            self.pay();
+            self.account().is_measuring = is_measuring;
+            self.pause_if_overdrawn();
             tokio::time::sleep(LOOK_EVERY).await;
         }
     }
@@ -123,15 +143,13 @@ mod tests {
     fn under_a_flood_it_uses_its_share_while_a_round_runs_and_never_pauses_otherwise() {
         let share_used = |is_measuring| {
             let began = Instant::now();
-            let (mut account, mut now) = (
-                Account {
-                    credit_s: BURST_S,
-                    cpu_s: 0.0,
-                    settled_at: began,
-                    is_measuring,
-                },
-                began,
-            );
+            let mut account = Account {
+                credit_s: BURST_S,
+                cpu_s: 0.0,
+                settled_at: began,
+                is_measuring,
+            };
+            let mut now = began;
             for request in 1..=10_000 {
                 now += Duration::from_millis(1);
                 now += account.settle(f64::from(request) / 1000.0, now);

@@ -2,10 +2,11 @@
 
 use std::sync::Arc;
 
-use scrutineer_config::{CampaignId, SubmissionId};
-use scrutineer_ledger::{RoundBrief, StartSummary, StartTiming};
+use scrutineer_config::{Campaign, CampaignId, SubmissionId};
+use scrutineer_ledger::{EntryStatus, RoundBrief, StartSummary, StartTiming};
+use scrutineer_protocol::api::rounds::{EntryState, Role};
 use scrutineer_protocol::disclosure::{Disclosure, public_failure};
-use scrutineer_protocol::round::Round;
+use scrutineer_protocol::round::{Phase, Round, RoundStatus};
 use scrutineer_protocol::submission::Submission;
 use scrutineer_report::Failure;
 use scrutineer_weights::{Contender, Next, Outcome, Score};
@@ -18,17 +19,33 @@ pub(super) struct RoundView {
     pub round: Round,
     pub brief: RoundBrief,
     pub starts: Vec<StartSummary>,
-    /// The baseline, the incumbent if there is one, and the challengers. An entry's id is its place here.
+    /// The baseline, the incumbent if there is one, and the challengers. An entry's id is its
+    /// place here.
     pub entries: Vec<Entry>,
 }
 
 pub(super) struct Entry {
-    pub role: &'static str,
+    pub role: Role,
     pub contender: Contender,
     pub submission: Option<Submission>,
-    pub status: String,
+    pub status: EntryState,
     pub score: Option<Score>,
     pub failure: Option<Failure>,
+}
+
+/// Latencies at the 99th percentile, or their ceilings.
+#[derive(Clone, Copy)]
+pub(super) struct P99 {
+    pub first_token_ms: f64,
+    pub between_tokens_ms: f64,
+}
+
+/// How far an engine's output lies from the baseline's, in nats.
+#[derive(Clone, Copy)]
+pub(super) struct Gaps {
+    pub mean: f64,
+    pub mean_squared: f64,
+    pub worst_request: f64,
 }
 
 /// Whether the figures that an entry failed by are sure to come from public prompts.
@@ -39,67 +56,62 @@ pub(super) fn shows_figures(round: &Round, entry: SubmissionId) -> bool {
         .any(|step| step.contender == Contender::Entry(entry) && step.is_held_out())
 }
 
+/// The same as [`Round::id`], with no need to read the round.
+pub(super) fn round_id(campaign: CampaignId, ordinal: u64) -> String {
+    format!("{campaign}-{ordinal}")
+}
+
+fn parse_round_id(id: &str) -> Option<(CampaignId, u64)> {
+    let (campaign, ordinal) = id.rsplit_once('-')?;
+    Some((campaign.parse().ok()?, ordinal.parse().ok()?))
+}
+
+pub(super) fn role_of(entry: SubmissionId, round: &RoundBrief) -> Role {
+    if round.incumbent == Some(entry) {
+        Role::Leader
+    } else {
+        Role::Challenger
+    }
+}
+
+/// It is never `Pending`, which only the round's steps can tell.
+pub(super) fn state_of(status: EntryStatus) -> EntryState {
+    match status {
+        EntryStatus::Scored => EntryState::Scored,
+        EntryStatus::Disqualified => EntryState::Disqualified,
+        EntryStatus::Running => EntryState::Running,
+        EntryStatus::InfraFailed => EntryState::InfraFailed,
+    }
+}
+
 impl Site {
     /// `id` is `<campaign>-<ordinal>`.
     pub fn round(&self, id: &str) -> Result<RoundView> {
-        let parsed = id
-            .rsplit_once('-')
-            .and_then(|(campaign, ordinal)| Some((campaign.parse().ok()?, ordinal.parse().ok()?)));
-        let (campaign, ordinal) = parsed.ok_or_else(|| ApiError::not_found("round"))?;
+        let (campaign, ordinal) = parse_round_id(id).ok_or_else(|| ApiError::not_found("round"))?;
         self.round_of(campaign, ordinal)
     }
 
     pub fn round_of(&self, campaign: CampaignId, ordinal: u64) -> Result<RoundView> {
-        let found = self
-            .ledger
-            .brief(campaign, ordinal)?
-            .zip(self.ledger.round(campaign, ordinal)?);
-        let (brief, mut round) = found.ok_or_else(|| ApiError::not_found("round"))?;
+        let brief = self.ledger.brief(campaign, ordinal)?;
+        let round = self.ledger.round(campaign, ordinal)?;
+        let (Some(brief), Some(mut round)) = (brief, round) else {
+            return Err(ApiError::not_found("round"));
+        };
+        // Anyone may read a round, and its failure may quote a patch or name the host's paths.
         if let Next::Void(failure) = &mut round.judgement.next {
             *failure = public_failure(failure);
         }
-        let status = match brief.scored_ms {
-            _ if brief.status == "void" => "infra_failed",
-            Some(_) => "scored",
-            None => "running",
-        };
-        let (submission, score, failure) = Default::default();
-        let mut entries = vec![Entry {
-            role: "baseline",
-            contender: Contender::Baseline,
-            submission,
-            status: status.into(),
-            score,
-            failure,
-        }];
+
+        let mut entries = vec![Entry::baseline(&brief)];
         for entry in &brief.entries {
-            let (id, contender) = (entry.submission, Contender::Entry(entry.submission));
-            let has_begun = round.steps.iter().any(|step| step.contender == contender);
-            let disclosure = Disclosure {
-                patch_words: false,
-                figures: shows_figures(&round, id),
-            };
-            entries.push(Entry {
-                role: if brief.incumbent == Some(id) {
-                    "leader"
-                } else {
-                    "challenger"
-                },
-                contender,
-                submission: Some(self.ledger.submission(id)?),
-                status: if entry.status == "running" && !has_begun {
-                    "pending".into()
-                } else {
-                    entry.status.clone()
-                },
-                score: entry.score,
-                failure: match round.judgement.outcomes.get(&id) {
-                    Some(Outcome::Disqualified(failure) | Outcome::Requeued(failure)) => {
-                        Some(disclosure.failure(failure))
-                    }
-                    _ => None,
-                },
-            });
+            let submission = self.ledger.submission(entry.submission)?;
+            entries.push(Entry::of(
+                submission,
+                entry.status,
+                entry.score,
+                &round,
+                &brief,
+            ));
         }
         Ok(RoundView {
             campaign: self.campaign(campaign)?,
@@ -111,25 +123,72 @@ impl Site {
     }
 }
 
+impl Entry {
+    fn baseline(brief: &RoundBrief) -> Self {
+        let status = if brief.status == RoundStatus::Void {
+            EntryState::InfraFailed
+        } else if brief.scored_ms.is_some() {
+            EntryState::Scored
+        } else {
+            EntryState::Running
+        };
+        Self {
+            role: Role::Baseline,
+            contender: Contender::Baseline,
+            submission: None,
+            status,
+            score: None,
+            failure: None,
+        }
+    }
+
+    fn of(
+        submission: Submission,
+        status: EntryStatus,
+        score: Option<Score>,
+        round: &Round,
+        brief: &RoundBrief,
+    ) -> Self {
+        let id = submission.id;
+        let contender = Contender::Entry(id);
+        let has_begun = round.steps.iter().any(|step| step.contender == contender);
+        let status = match state_of(status) {
+            EntryState::Running if !has_begun => EntryState::Pending,
+            state => state,
+        };
+
+        let disclosure = Disclosure {
+            patch_words: false,
+            figures: shows_figures(round, id),
+        };
+        let failure = match round.judgement.outcomes.get(&id) {
+            Some(Outcome::Disqualified(failure) | Outcome::Requeued(failure)) => {
+                Some(disclosure.failure(failure))
+            }
+            _ => None,
+        };
+        Self {
+            role: role_of(id, brief),
+            contender,
+            submission: Some(submission),
+            status,
+            score,
+            failure,
+        }
+    }
+}
+
 impl RoundView {
-    /// The contender's starts on public prompts that have ended, each with its place in the round.
-    pub fn starts_of(&self, contender: Contender) -> impl Iterator<Item = (usize, &StartSummary)> {
+    pub fn is_overtaken(&self) -> bool {
+        matches!(self.round.phase, Phase::Overtaken { .. })
+    }
+
+    /// The contender's timed starts on public prompts, each with its place in the round.
+    pub fn timings_of(&self, contender: Contender) -> impl Iterator<Item = (usize, &StartTiming)> {
         self.starts
             .iter()
             .enumerate()
             .filter(move |(start, _)| self.is_public_start_of(contender, *start))
-    }
-
-    /// A patch could spell out held-out prompts in what is measured on them, so none of that is shown.
-    fn is_public_start_of(&self, contender: Contender, start: usize) -> bool {
-        self.round
-            .steps
-            .get(start)
-            .is_some_and(|step| step.contender == contender && !step.is_held_out())
-    }
-
-    pub fn timings_of(&self, contender: Contender) -> impl Iterator<Item = (usize, &StartTiming)> {
-        self.starts_of(contender)
             .filter_map(|(start, summary)| Some((start, summary.timing.as_ref()?)))
     }
 
@@ -140,44 +199,102 @@ impl RoundView {
 
     /// The baseline's first start on the same prompts as `start`.
     pub fn baseline_beside(&self, start: usize) -> Option<usize> {
-        let prompts = |start: usize| self.round.steps.get(start).map(|step| step.prompt_set);
+        let steps = &self.round.steps;
+        let prompts = steps.get(start)?.prompt_set;
         self.timings_of(Contender::Baseline)
             .map(|(other, _)| other)
-            .find(|other| prompts(*other) == prompts(start))
+            .find(|other| {
+                steps
+                    .get(*other)
+                    .is_some_and(|step| step.prompt_set == prompts)
+            })
     }
 
-    /// The figures of each of the contender's starts on public prompts that has been verified.
-    pub fn gaps_of(&self, contender: Contender) -> impl Iterator<Item = [Option<f64>; 3]> {
-        let steps = &self.round.steps;
-        let verified = steps
-            .iter()
-            .zip(&self.starts)
-            .flat_map(|(step, summary)| step.verify.iter().zip(&summary.gaps));
-        verified
+    /// The gaps of each of the contender's starts on public prompts that has been verified.
+    pub fn gaps_of(&self, contender: Contender) -> impl Iterator<Item = Gaps> {
+        // A start's gaps are in the summary of the later start that verified it.
+        let steps = self.round.steps.iter().zip(&self.starts);
+        steps
+            .flat_map(|(step, summary)| step.verify.iter().zip(&summary.gaps))
             .filter(move |(start, _)| self.is_public_start_of(contender, **start))
-            .map(|(_, gaps)| *gaps)
+            .map(|(_, figures)| Gaps::from_stored(*figures))
     }
 
-    /// Of each figure, the one that lies furthest from 0. `None` if nothing was verified.
-    pub fn worst_gaps(&self, contender: Contender) -> Option<[f64; 3]> {
-        let further = |one: f64, other: f64| if other.abs() > one.abs() { other } else { one };
-        let figures = self
-            .gaps_of(contender)
-            .map(|gaps| gaps.map(|figure| figure.unwrap_or(f64::INFINITY)));
-        figures.reduce(|worst, next| [0, 1, 2].map(|figure| further(worst[figure], next[figure])))
+    /// `None` if nothing was verified.
+    pub fn worst_gaps(&self, contender: Contender) -> Option<Gaps> {
+        self.gaps_of(contender).reduce(Gaps::worse)
     }
 
-    /// For p99 first-token and inter-token latency, in milliseconds, as the baseline has raised them.
-    pub fn ceilings(&self) -> [f64; 2] {
-        let (latency, margin) = (
-            &self.campaign.terms.latency,
-            self.campaign.terms.calibration.latency_margin,
-        );
-        let raised = self
-            .timings_of(Contender::Baseline)
-            .map(|(_, timing)| timing.p99_ms().map(|p99| p99 * margin));
-        raised.fold([latency.p99_ttft_ms, latency.p99_itl_ms], |most, next| {
-            [most[0].max(next[0]), most[1].max(next[1])]
-        })
+    /// The campaign's ceilings, as the baseline's own latencies have raised them.
+    pub fn ceilings(&self) -> P99 {
+        let terms = &self.campaign.terms;
+        self.timings_of(Contender::Baseline)
+            .map(|(_, timing)| P99::of(timing).times(terms.calibration.latency_margin))
+            .fold(P99::ceilings_of(terms), P99::higher)
     }
+
+    /// A patch could spell out held-out prompts in what is measured on them, so none of that is
+    /// shown.
+    fn is_public_start_of(&self, contender: Contender, start: usize) -> bool {
+        let step = self.round.steps.get(start);
+        step.is_some_and(|step| step.contender == contender && !step.is_held_out())
+    }
+}
+
+impl P99 {
+    pub fn of(timing: &StartTiming) -> Self {
+        let [first_token_ms, between_tokens_ms] = timing.p99_ms();
+        Self {
+            first_token_ms,
+            between_tokens_ms,
+        }
+    }
+
+    pub fn ceilings_of(campaign: &Campaign) -> Self {
+        Self {
+            first_token_ms: campaign.latency.p99_ttft_ms,
+            between_tokens_ms: campaign.latency.p99_itl_ms,
+        }
+    }
+
+    /// Of each figure, the higher.
+    pub fn higher(self, other: Self) -> Self {
+        Self {
+            first_token_ms: self.first_token_ms.max(other.first_token_ms),
+            between_tokens_ms: self.between_tokens_ms.max(other.between_tokens_ms),
+        }
+    }
+
+    fn times(self, factor: f64) -> Self {
+        Self {
+            first_token_ms: self.first_token_ms * factor,
+            between_tokens_ms: self.between_tokens_ms * factor,
+        }
+    }
+}
+
+impl Gaps {
+    /// The ledger has `None` for a figure that is not finite.
+    fn from_stored(figures: [Option<f64>; 3]) -> Self {
+        let [mean, mean_squared, worst_request] =
+            figures.map(|figure| figure.unwrap_or(f64::INFINITY));
+        Self {
+            mean,
+            mean_squared,
+            worst_request,
+        }
+    }
+
+    /// Of each figure, the one that lies further from 0.
+    fn worse(self, other: Self) -> Self {
+        Self {
+            mean: further_from_zero(self.mean, other.mean),
+            mean_squared: further_from_zero(self.mean_squared, other.mean_squared),
+            worst_request: further_from_zero(self.worst_request, other.worst_request),
+        }
+    }
+}
+
+fn further_from_zero(one: f64, other: f64) -> f64 {
+    if other.abs() > one.abs() { other } else { one }
 }

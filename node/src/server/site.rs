@@ -11,28 +11,30 @@ use scrutineer_config::{
     SubmissionId,
 };
 use scrutineer_evaluator::Settings;
-use scrutineer_ledger::{Ledger, LedgerError, RoundBrief};
+use scrutineer_ledger::{LedgerError, Reader, RoundBrief};
 use scrutineer_protocol::alarm::Alarm;
+use scrutineer_protocol::api::campaigns::CampaignStatus;
+use scrutineer_protocol::lists::Roster;
 use scrutineer_protocol::standing::Leader;
 use scrutineer_protocol::submission::Submission;
 use scrutineer_weights::Score;
-use serde::{Deserialize, Serialize};
 
-use super::api::uploads::{SiteStore, Uploads};
 use super::error::{ApiError, Result};
+use super::store::SiteStore;
+use super::uploads::Uploads;
 use crate::host::clock::unix_ms;
 use crate::host::gpus::GpuWatch;
 use crate::host::health;
 use crate::remote::signed;
 
-/// They hold their connections, of which others need some.
+/// An event stream holds its connection, and other requests need some of those.
 const MOST_STREAMS: usize = 64;
 const MOST_STREAMS_OF_ONE_CLIENT: usize = 4;
 /// A leader runs in every round, so only void rounds lie between its scores.
 const ROUNDS_SEARCHED: u64 = 20;
 
 pub(super) struct Site {
-    pub ledger: Arc<Ledger>,
+    pub ledger: Reader,
     pub settings: ServerSettings,
     pub netuid: u16,
     pub block_time: Duration,
@@ -46,9 +48,21 @@ pub(super) struct Site {
     pub gpus: GpuWatch,
     /// False where they go to a fleet.
     pub runs_rounds_here: bool,
+    /// The client of each open event stream.
     streams: Mutex<Vec<Weak<IpAddr>>>,
-    /// With the roster's revision, since a manifest is slow to read.
-    campaigns: Mutex<Option<(u64, Vec<Arc<Listed>>)>>,
+    campaigns: Mutex<Option<KnownCampaigns>>,
+}
+
+/// A manifest is slow to read, so they are kept until the roster has a new revision.
+struct KnownCampaigns {
+    revision: u64,
+    campaigns: Vec<Arc<Listed>>,
+}
+
+/// A leader's newest score.
+pub(super) struct LastScore {
+    pub round: RoundBrief,
+    pub score: Score,
 }
 
 pub(super) type Shared = axum::extract::State<Arc<Site>>;
@@ -58,30 +72,23 @@ pub(super) struct Listed {
     pub terms: Arc<Campaign>,
     pub manifest_hash: Digest,
     pub is_in_force: bool,
+    /// When this node first had it.
     pub since_ms: Option<u64>,
     detectable_gain: OnceLock<Option<f64>>,
 }
 
-#[derive(
-    Debug, Clone, Copy, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize, utoipa::ToSchema,
-)]
-#[serde(rename_all = "snake_case")]
-pub(super) enum CampaignStatus {
-    Open,
-    /// Its opening block is still to come.
-    Draft,
-    Closed,
-    /// The node no longer runs it.
-    Archived,
-}
-
-impl CampaignStatus {
-    pub fn name(self) -> &'static str {
-        ["open", "draft", "closed", "archived"][self as usize]
-    }
-}
-
 impl Listed {
+    /// In a ledger with no roster, every campaign is in force.
+    fn new(terms: Campaign, roster: Option<&Roster>) -> Self {
+        Self {
+            manifest_hash: terms.manifest_hash(),
+            detectable_gain: OnceLock::new(),
+            is_in_force: roster.is_none_or(|roster| roster.in_force.contains(&terms.id)),
+            since_ms: roster.and_then(|roster| roster.since_unix_ms.get(&terms.id).copied()),
+            terms: terms.into(),
+        }
+    }
+
     /// The smallest that leads 95 times in 100. It takes a simulation, so it is worked out once.
     pub fn detectable_gain(&self) -> Option<f64> {
         *self
@@ -90,11 +97,14 @@ impl Listed {
     }
 
     pub fn status(&self, head: BlockNumber) -> CampaignStatus {
-        match () {
-            () if !self.is_in_force => CampaignStatus::Archived,
-            () if self.terms.is_closed_at(head) => CampaignStatus::Closed,
-            () if head < self.terms.opens_at_block => CampaignStatus::Draft,
-            () => CampaignStatus::Open,
+        if !self.is_in_force {
+            CampaignStatus::Archived
+        } else if self.terms.is_closed_at(head) {
+            CampaignStatus::Closed
+        } else if head < self.terms.opens_at_block {
+            CampaignStatus::Draft
+        } else {
+            CampaignStatus::Open
         }
     }
 }
@@ -103,7 +113,7 @@ impl Site {
     pub fn new(
         file: &NodeFile,
         settings: ServerSettings,
-        ledger: Arc<Ledger>,
+        ledger: Reader,
         uploads: Option<Uploads>,
     ) -> Self {
         Self {
@@ -126,36 +136,26 @@ impl Site {
 
     /// The latest to open comes first.
     pub fn campaigns(&self) -> std::result::Result<Vec<Arc<Listed>>, LedgerError> {
-        let (roster, mut known) = (
-            self.ledger.roster()?,
-            self.campaigns
-                .lock()
-                .unwrap_or_else(PoisonError::into_inner),
-        );
+        let roster = self.ledger.roster()?;
         let revision = roster.as_ref().map_or(0, |roster| roster.revision);
-        if let Some((_, campaigns)) = known.as_ref().filter(|(known, _)| *known == revision) {
-            return Ok(campaigns.clone());
+        let mut known = self
+            .campaigns
+            .lock()
+            .unwrap_or_else(PoisonError::into_inner);
+        if let Some(known) = known.as_ref().filter(|known| known.revision == revision) {
+            return Ok(known.campaigns.clone());
         }
-        let listed = |terms: Campaign| Listed {
-            manifest_hash: terms.manifest_hash(),
-            detectable_gain: OnceLock::new(),
-            is_in_force: roster
-                .as_ref()
-                .is_none_or(|roster| roster.in_force.contains(&terms.id)),
-            since_ms: roster
-                .as_ref()
-                .and_then(|roster| roster.since_unix_ms.get(&terms.id).copied()),
-            terms: terms.into(),
-        };
-        let mut campaigns = Vec::from_iter(
-            self.ledger
-                .campaigns()?
-                .into_iter()
-                .map(listed)
-                .map(Arc::new),
-        );
+
+        let mut campaigns = Vec::new();
+        for terms in self.ledger.campaigns()? {
+            campaigns.push(Arc::new(Listed::new(terms, roster.as_ref())));
+        }
         campaigns.sort_by_key(|listed| std::cmp::Reverse(listed.terms.opens_at_block));
-        Ok(known.insert((revision, campaigns)).1.clone())
+        *known = Some(KnownCampaigns {
+            revision,
+            campaigns: campaigns.clone(),
+        });
+        Ok(campaigns)
     }
 
     pub fn in_force(&self) -> std::result::Result<Vec<Arc<Campaign>>, LedgerError> {
@@ -174,6 +174,11 @@ impl Site {
             .ok_or_else(|| ApiError::not_found("campaign"))
     }
 
+    /// Refuses an id that no campaign has, where an empty list would otherwise be the answer.
+    pub fn require_campaign(&self, id: CampaignId) -> Result<()> {
+        self.campaign(id).map(drop)
+    }
+
     pub fn submission(&self, id: SubmissionId) -> Result<Submission> {
         self.ledger
             .find_submission(id)?
@@ -184,73 +189,83 @@ impl Site {
         Ok(self.ledger.present_leader(campaign)?)
     }
 
-    /// The newest round that scored a leader, and that score.
     pub fn last_score(
         &self,
         campaign: CampaignId,
         leader: SubmissionId,
-    ) -> Result<Option<(RoundBrief, Score)>> {
-        let recent = self
-            .ledger
-            .briefs(campaign, 0..ROUNDS_SEARCHED)?
-            .rows
-            .into_iter();
+    ) -> Result<Option<LastScore>> {
+        let recent = self.ledger.briefs(campaign, 0..ROUNDS_SEARCHED)?.rows;
         Ok(recent
+            .into_iter()
             .filter(|round| round.leader == Some(leader))
-            .find_map(|round| round.leader_score().map(|score| (round, score))))
+            .find_map(|round| round.leader_score().map(|score| LastScore { round, score })))
+    }
+
+    /// The newest score of whoever leads, if anyone does.
+    pub fn leader_score(
+        &self,
+        campaign: CampaignId,
+        leader: Option<Leader>,
+    ) -> Result<Option<Score>> {
+        let Some(leader) = leader else {
+            return Ok(None);
+        };
+        let last = self.last_score(campaign, leader.submission)?;
+        Ok(last.map(|last| last.score))
+    }
+
+    /// The campaign's newest round, if that has not ended.
+    pub fn running_round(
+        &self,
+        campaign: CampaignId,
+    ) -> std::result::Result<Option<RoundBrief>, LedgerError> {
+        let newest = self.ledger.briefs(campaign, 0..1)?.rows.pop();
+        Ok(newest.filter(|round| round.ended_ms.is_none()))
     }
 
     pub fn alarms(&self) -> std::result::Result<Vec<Alarm>, LedgerError> {
         health::alarms(&self.ledger, &self.data_dir, self.stall_after_s)
     }
 
-    /// A round that a stopped node has left is not running.
+    /// Whether this host is timing a round.
     pub fn is_measuring(&self) -> std::result::Result<bool, LedgerError> {
-        let mut is_running = false;
+        let mut has_a_running_round = false;
         for campaign in self.in_force()? {
-            is_running |= self
-                .ledger
-                .briefs(campaign.id, 0..1)?
-                .rows
-                .iter()
-                .any(|round| round.ended_ms.is_none());
+            has_a_running_round |= self.running_round(campaign.id)?.is_some();
         }
+        // A round that a stopped node has left is not running.
         let idle_ms = unix_ms().saturating_sub(self.ledger.read_at()?.unwrap_or(0));
-        Ok(self.runs_rounds_here && is_running && idle_ms <= self.stall_after_s * 1000)
+        let is_node_alive = idle_ms <= self.stall_after_s * 1000;
+        Ok(self.runs_rounds_here && has_a_running_round && is_node_alive)
     }
 
     /// A stream keeps its place for as long as it holds what this returns.
-    pub fn place_for_a_stream(&self, client: IpAddr) -> Option<Arc<IpAddr>> {
-        let (mut streams, place) = (
-            self.streams.lock().unwrap_or_else(PoisonError::into_inner),
-            Arc::new(client),
-        );
+    pub fn reserve_a_stream(&self, client: IpAddr) -> Option<Arc<IpAddr>> {
+        let mut streams = self.streams.lock().unwrap_or_else(PoisonError::into_inner);
         streams.retain(|stream| stream.strong_count() > 0);
         let own = streams
             .iter()
             .filter_map(Weak::upgrade)
-            .filter(|other| *other == place)
+            .filter(|other| **other == client)
             .count();
-        (streams.len() < MOST_STREAMS && own < MOST_STREAMS_OF_ONE_CLIENT)
-            .then(|| streams.push(Arc::downgrade(&place)))?;
+        if streams.len() >= MOST_STREAMS || own >= MOST_STREAMS_OF_ONE_CLIENT {
+            return None;
+        }
+
+        let place = Arc::new(client);
+        streams.push(Arc::downgrade(&place));
         Some(place)
     }
 
     /// Who has signed for this very request.
     pub fn pass_holder(&self, uri: &Uri, headers: &HeaderMap) -> Result<Hotkey> {
-        let mut servers = vec![self.settings.public_url()];
-        servers.extend(
-            self.settings
-                .listen
-                .ip()
-                .is_loopback()
-                .then(|| format!("http://{}", self.settings.listen)),
-        );
-        let urls = Vec::from_iter(
-            servers
-                .iter()
-                .map(|server| format!("{server}{}", uri.path())),
-        );
+        let path = uri.path();
+        let mut urls = vec![format!("{}{path}", self.settings.public_url())];
+        // A client on this host may go round the proxy, and sign for the socket's own address.
+        let listen = self.settings.listen;
+        if listen.ip().is_loopback() {
+            urls.push(format!("http://{listen}{path}"));
+        }
         Ok(signed::holder_of_pass(headers, &urls)?)
     }
 }

@@ -2,6 +2,7 @@
 
 use std::convert::Infallible;
 use std::net::IpAddr;
+use std::sync::Arc;
 use std::time::Duration;
 
 use axum::Extension;
@@ -9,16 +10,17 @@ use axum::http::{HeaderMap, StatusCode};
 use axum::response::sse::{Event, KeepAlive, Sse};
 use futures::{Stream, StreamExt, stream};
 use scrutineer_config::{CampaignId, Hotkey, SubmissionId};
-use scrutineer_ledger::News;
+use scrutineer_ledger::{News, Reader};
 use serde::Deserialize;
-use serde_json::json;
+use serde_json::{Map, Value, json};
 use utoipa::IntoParams;
 
-use crate::server::error::{ApiError, Asked, Result};
+use crate::server::error::{ApiError, InQuery, Result};
 use crate::server::site::Shared;
 
 const LOOK_EVERY: Duration = Duration::from_millis(500);
 const MOST_AT_ONCE: usize = 200;
+const RECONNECT_AFTER: Duration = Duration::from_secs(2);
 
 #[derive(Deserialize, IntoParams)]
 #[into_params(parameter_in = Query)]
@@ -29,71 +31,112 @@ pub(super) struct Filter {
     hotkey: Option<Hotkey>,
     #[param(value_type = Option<String>)]
     submission_id: Option<SubmissionId>,
-    /// Begin after this event, as the header `Last-Event-ID` does. With neither, the stream begins now.
+    #[doc = "Begin after this event, as the header `Last-Event-ID` does. With neither, the stream \
+             begins now."]
     after: Option<u64>,
 }
 
-/// A stream of `submission`, `round` and `weights` events. A `gap` says that some are no longer kept.
-#[utoipa::path(get, path = "/v1/events", tag = "events", params(Filter), responses((status = 200, content_type = "text/event-stream")))]
+impl Filter {
+    /// What an event's data must hold.
+    fn wanted(&self) -> Map<String, Value> {
+        let mut wanted = Map::new();
+        wanted.insert("campaign_id".into(), json!(self.campaign_id));
+        wanted.insert("hotkey".into(), json!(self.hotkey));
+        wanted.insert("submission_id".into(), json!(self.submission_id));
+        wanted.retain(|_, value| !value.is_null());
+        wanted
+    }
+}
+
+#[doc = "A stream of `submission`, `round` and `weights` events. A `gap` says that some are no \
+         longer kept."]
+#[utoipa::path(
+    get, path = "/v1/events", tag = "events",
+    params(Filter),
+    responses((status = 200, content_type = "text/event-stream"))
+)]
 pub(super) async fn events(
     site: Shared,
-    Asked(filter): Asked<Filter>,
+    InQuery(filter): InQuery<Filter>,
     Extension(client): Extension<IpAddr>,
     headers: HeaderMap,
 ) -> Result<Sse<impl Stream<Item = std::result::Result<Event, Infallible>>>> {
-    let too_many = || ApiError::new(StatusCode::TOO_MANY_REQUESTS, "too many streams are open");
-    let permit = site.place_for_a_stream(client).ok_or_else(too_many)?;
-    let resumed = headers
-        .get("last-event-id")
-        .and_then(|id| id.to_str().ok()?.parse().ok())
-        .or(filter.after);
-    let after = site.ledger.newest_news()?.min(resumed.unwrap_or(u64::MAX));
-    let wanted = [
-        ("campaign_id", json!(filter.campaign_id)),
-        ("hotkey", json!(filter.hotkey)),
-        ("submission_id", json!(filter.submission_id)),
-    ];
+    let Some(place) = site.reserve_a_stream(client) else {
+        return Err(ApiError::new(
+            StatusCode::TOO_MANY_REQUESTS,
+            "too many streams are open",
+        ));
+    };
+    let newest = site.ledger.newest_news()?;
+    let resumed = last_event_id(&headers).or(filter.after);
+    let after = resumed.map_or(newest, |resumed| resumed.min(newest));
+    let feed = Feed {
+        ledger: site.ledger.clone(),
+        wanted: filter.wanted(),
+        after,
+        _place: place,
+    };
 
-    let batches = stream::unfold((site, after, permit), move |(site, after, permit)| {
-        let wanted = wanted.clone();
-        async move {
-            // A ledger that cannot be read ends the stream, and the client comes back.
-            let news = site.ledger.news_after(after, MOST_AT_ONCE).ok()?;
-            if news.is_empty() {
-                tokio::time::sleep(LOOK_EVERY).await
-            } else {
-                tokio::task::yield_now().await
-            }
-            let gap = news
-                .first()
-                .filter(|first| first.number > after + 1)
-                .map(|_| Event::default().event("gap").data("{}"));
-            let is_wanted = |news: &&News| {
-                wanted
-                    .iter()
-                    .all(|(key, value)| value.is_null() || news.data[key] == *value)
-            };
-            let event = |news: &News| {
-                Event::default()
-                    .id(news.number.to_string())
-                    .event(&news.kind)
-                    .data(news.data.to_string())
-            };
-            let events = Vec::from_iter(
-                gap.into_iter()
-                    .chain(news.iter().filter(is_wanted).map(event)),
-            );
-            Some((
-                stream::iter(events),
-                (site, news.last().map_or(after, |last| last.number), permit),
-            ))
-        }
-    });
+    // With this id, a client that is cut off before any event still resumes at the right place.
     let opening = Event::default()
         .id(after.to_string())
-        .retry(Duration::from_secs(2));
-    Ok(
-        Sse::new(stream::iter([opening]).chain(batches.flatten()).map(Ok))
-            .keep_alive(KeepAlive::default()),
-    )
+        .retry(RECONNECT_AFTER);
+    let later = stream::unfold(feed, Feed::next_batch).flat_map(stream::iter);
+    let all = stream::iter([opening]).chain(later).map(Ok);
+    Ok(Sse::new(all).keep_alive(KeepAlive::default()))
+}
+
+fn last_event_id(headers: &HeaderMap) -> Option<u64> {
+    headers.get("last-event-id")?.to_str().ok()?.parse().ok()
+}
+
+/// One client's way through the ledger's news.
+struct Feed {
+    ledger: Reader,
+    wanted: Map<String, Value>,
+    /// The number of the last piece of news that has been read.
+    after: u64,
+    /// Held so that the stream counts against its client's limit.
+    _place: Arc<IpAddr>,
+}
+
+impl Feed {
+    async fn next_batch(mut self) -> Option<(Vec<Event>, Self)> {
+        // A ledger that cannot be read ends the stream, and the client comes back.
+        let batch = self.ledger.news_after(self.after, MOST_AT_ONCE).ok()?;
+        if batch.is_empty() {
+            tokio::time::sleep(LOOK_EVERY).await;
+        } else {
+            // A long backlog must not keep the server's one thread to itself.
+            tokio::task::yield_now().await;
+        }
+
+        let mut sent = Vec::new();
+        if batch
+            .first()
+            .is_some_and(|first| first.number > self.after + 1)
+        {
+            sent.push(Event::default().event("gap").data("{}"));
+        }
+        for news in &batch {
+            if self.wants(news) {
+                sent.push(event_of(news));
+            }
+            self.after = news.number;
+        }
+        Some((sent, self))
+    }
+
+    fn wants(&self, news: &News) -> bool {
+        self.wanted
+            .iter()
+            .all(|(key, value)| news.data[key] == *value)
+    }
+}
+
+fn event_of(news: &News) -> Event {
+    Event::default()
+        .id(news.number.to_string())
+        .event(&news.kind)
+        .data(news.data.to_string())
 }

@@ -1,4 +1,5 @@
-//! The node's signed evidence, and the stored patches that it hands to a campaign's other validators.
+//! The node's signed evidence, and the stored patches that it hands to a campaign's other
+//! validators.
 
 use axum::body::Body;
 use axum::http::{HeaderMap, Uri, header};
@@ -6,71 +7,95 @@ use axum::response::IntoResponse;
 use futures::stream::{self, StreamExt};
 use scrutineer_config::{CampaignId, Hotkey, PatchHash};
 use scrutineer_evaluator::seal_patch;
-use scrutineer_ledger::LedgerError;
+use scrutineer_ledger::{LedgerError, Reader};
 use scrutineer_protocol::evidence::FileName;
 
 use crate::remote::evidence::Own;
-use crate::server::error::{ApiError, At, Result};
-use crate::server::site::Shared;
+use crate::server::error::{ApiError, InPath, Result};
+use crate::server::site::{Shared, Site};
 
 /// A file of this validator's evidence: `head.json`, or a bundle such as `0000000001.json`.
-#[utoipa::path(get, path = "/v1/evidence/{file}", tag = "evidence", params(("file" = String, Path)),
-    responses((status = 200, content_type = "application/json", body = Object)))]
-pub(super) async fn file(site: Shared, At(name): At<String>) -> Result<impl IntoResponse> {
-    let absent = || ApiError::not_found("file of evidence");
-    let (name, ledger): (FileName, _) = (name.parse().map_err(|_| absent())?, site.ledger.clone());
-    let signer = ledger.evidence_signer()?.ok_or_else(absent)?;
-    let body = match ledger.evidence_piece(signer, name, 0)? {
-        Some(first) => {
-            let rest =
-                (1..).map_while(
-                    move |piece| match ledger.evidence_piece(signer, name, piece) {
-                        // It was shed in the middle. The answer is broken off, so that a part is not taken for a forged whole.
-                        Ok(None)
-                            if ledger
-                                .evidence_piece(signer, name, 0)
-                                .is_ok_and(|it| it.is_none()) =>
-                        {
-                            Some(Err(LedgerError::Damaged(
-                                name.to_string(),
-                                "it has just been shed".into(),
-                            )))
-                        }
-                        outcome => outcome.transpose(),
-                    },
-                );
-            Body::from_stream(stream::iter([Ok(first)]).chain(stream::iter(rest)))
-        }
-        None => {
-            let shed = Own {
-                ledger: &ledger,
-                signer,
-                settings: &site.evidence,
-            }
-            .shed(name)
-            .await;
-            let shed =
-                shed.map_err(|error| ApiError::unavailable("mirror", format!("{error:#}")))?;
-            Body::from_stream(shed.ok_or_else(absent)?.into_stream())
-        }
+#[utoipa::path(
+    get, path = "/v1/evidence/{file}", tag = "evidence",
+    params(("file" = String, Path)),
+    responses((status = 200, content_type = "application/json", body = Object))
+)]
+pub(super) async fn file(site: Shared, InPath(name): InPath<String>) -> Result<impl IntoResponse> {
+    let name: FileName = name.parse().map_err(|_| no_such_file())?;
+    let signer = site.ledger.evidence_signer()?.ok_or_else(no_such_file)?;
+    let first_piece = site.ledger.evidence_piece(signer, name, 0)?;
+    let body = match first_piece {
+        Some(first) => from_the_ledger(site.ledger.clone(), signer, name, first),
+        None => from_the_mirror(&site, signer, name).await?,
     };
     Ok(([(header::CONTENT_TYPE, "application/json")], body))
 }
 
-/// A patch that this miner's commitment brought, sealed to the validator that asks. The campaign must list it.
-#[utoipa::path(get, path = "/v1/peers/patches/{campaign_id}/{hotkey}/{patch_hash}", tag = "evidence",
-    params(("campaign_id" = String, Path, format = "uuid"), ("hotkey" = String, Path), ("patch_hash" = String, Path), ("x-scrutineer-pass" = String, Header)),
-    responses((status = 200, content_type = "application/octet-stream")))]
+fn no_such_file() -> ApiError {
+    ApiError::not_found("file of evidence")
+}
+
+/// A file is stored in pieces, and each is read only when the client is ready for it.
+fn from_the_ledger(ledger: Reader, signer: Hotkey, name: FileName, first: Vec<u8>) -> Body {
+    let rest =
+        (1..).map_while(move |number| later_piece(&ledger, signer, name, number).transpose());
+    Body::from_stream(stream::iter([Ok(first)]).chain(stream::iter(rest)))
+}
+
+/// `None` at the file's end.
+fn later_piece(
+    ledger: &Reader,
+    signer: Hotkey,
+    name: FileName,
+    number: u64,
+) -> std::result::Result<Option<Vec<u8>>, LedgerError> {
+    let piece = ledger.evidence_piece(signer, name, number)?;
+    // If the file was shed meanwhile, the answer is broken off, so that a part is not taken for a
+    // forged whole.
+    let was_shed = piece.is_none() && matches!(ledger.evidence_piece(signer, name, 0), Ok(None));
+    if was_shed {
+        return Err(LedgerError::Damaged(
+            name.to_string(),
+            "it has just been shed".into(),
+        ));
+    }
+    Ok(piece)
+}
+
+/// For a file that the ledger has shed.
+async fn from_the_mirror(site: &Site, signer: Hotkey, name: FileName) -> Result<Body> {
+    let own = Own {
+        ledger: &site.ledger,
+        signer,
+        settings: &site.evidence,
+    };
+    let found = own.shed(name).await;
+    let found = found.map_err(|error| ApiError::unavailable("mirror", format!("{error:#}")))?;
+    let object = found.ok_or_else(no_such_file)?;
+    Ok(Body::from_stream(object.into_stream()))
+}
+
+#[doc = "A patch that this miner's commitment brought, sealed to the validator that asks. The \
+         campaign must list it."]
+#[utoipa::path(
+    get, path = "/v1/peers/patches/{campaign_id}/{hotkey}/{patch_hash}", tag = "evidence",
+    params(
+        ("campaign_id" = String, Path, format = "uuid"),
+        ("hotkey" = String, Path),
+        ("patch_hash" = String, Path),
+        ("x-scrutineer-pass" = String, Header)
+    ),
+    responses((status = 200, content_type = "application/octet-stream"))
+)]
 pub(super) async fn patch_for_a_peer(
     site: Shared,
-    At((id, miner, hash)): At<(CampaignId, Hotkey, PatchHash)>,
+    InPath((id, miner, hash)): InPath<(CampaignId, Hotkey, PatchHash)>,
     uri: Uri,
     headers: HeaderMap,
 ) -> Result<impl IntoResponse> {
-    let (reader, mut campaign) = (
-        site.pass_holder(&uri, &headers)?,
-        (*site.campaign(id)?.terms).clone(),
-    );
+    let reader = site.pass_holder(&uri, &headers)?;
+    // A patch is sealed to all of a campaign's validators, so this copy lists only the reader.
+    let mut campaign = (*site.campaign(id)?.terms).clone();
     campaign
         .validators
         .retain(|validator| validator.hotkey == reader);
@@ -79,21 +104,21 @@ pub(super) async fn patch_for_a_peer(
             "only the campaign's validators may ask for a stored patch",
         ));
     }
-    // Otherwise whoever committed another's hash could have a peer supply the bytes.
-    let claim = site
+
+    // The bytes must have come from this miner. Otherwise whoever committed another's hash could
+    // have a peer supply them.
+    let fetched = site
         .ledger
-        .claims(id, hash)?
+        .submissions_of_patch(id, hash)?
         .into_iter()
-        .find(|claim| claim.hotkey == miner && claim.was_fetched());
-    let patch = claim
-        .map(|claim| site.ledger.find_patch(&claim))
-        .transpose()?
-        .flatten();
-    let sealed = seal_patch(
-        &campaign,
-        miner,
-        &patch.ok_or_else(|| ApiError::not_found("patch"))?,
-    );
-    let sealed = sealed.map_err(|failure| ApiError::unavailable("sealing keys", failure))?;
+        .find(|submission| submission.hotkey == miner && submission.was_fetched());
+    let patch = match fetched {
+        Some(submission) => site.ledger.find_patch(&submission)?,
+        None => None,
+    };
+    let patch = patch.ok_or_else(|| ApiError::not_found("patch"))?;
+
+    let sealed = seal_patch(&campaign, miner, &patch)
+        .map_err(|failure| ApiError::unavailable("sealing keys", failure))?;
     Ok(([(header::CONTENT_TYPE, "application/octet-stream")], sealed))
 }

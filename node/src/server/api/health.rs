@@ -2,38 +2,23 @@
 
 use axum::Json;
 use axum::http::StatusCode;
-use serde::Serialize;
-use utoipa::ToSchema;
+use scrutineer_protocol::api::health::{Health, StandingAlarm};
 
-use super::time;
 use crate::server::error::Result;
 use crate::server::site::Shared;
-
-#[derive(Serialize, ToSchema)]
-pub(super) struct Health {
-    ok: bool,
-    service: &'static str,
-    /// Always 0.
-    stage: u8,
-    version: &'static str,
-    netuid: u16,
-    finalized_block: u64,
-    next_block: u64,
-    /// Their details may name hosts and paths, so only `scrutineer status` shows those.
-    alarms: Vec<StandingAlarm>,
-}
-
-#[derive(Serialize, ToSchema)]
-struct StandingAlarm {
-    kind: String,
-    since: String,
-}
+use crate::server::timestamp::timestamp;
 
 /// Whether any alarm stands.
-#[utoipa::path(get, path = "/health", tag = "operators", responses((status = 200, body = Health), (status = 503, body = Health)))]
+#[utoipa::path(
+    get, path = "/health", tag = "operators",
+    responses((status = 200, body = Health), (status = 503, body = Health))
+)]
 pub(super) async fn health(site: Shared) -> Result<(StatusCode, Json<Health>)> {
-    let alarms = site.alarms()?;
-    let health = Health {
+    let alarms = Vec::from_iter(site.alarms()?.iter().map(|alarm| StandingAlarm {
+        kind: alarm.kind.to_string(),
+        since: timestamp(alarm.since_unix_ms),
+    }));
+    let reply = Health {
         ok: alarms.is_empty(),
         service: "scrutineer",
         stage: 0,
@@ -41,20 +26,12 @@ pub(super) async fn health(site: Shared) -> Result<(StatusCode, Json<Health>)> {
         netuid: site.netuid,
         finalized_block: site.ledger.head()?.0,
         next_block: site.ledger.cursor()?.unwrap_or_default().0,
-        alarms: alarms
-            .iter()
-            .map(|it| StandingAlarm {
-                kind: it.kind.to_string(),
-                since: time(it.since_unix_ms),
-            })
-            .collect(),
+        alarms,
     };
-    Ok((
-        if health.ok {
-            StatusCode::OK
-        } else {
-            StatusCode::SERVICE_UNAVAILABLE
-        },
-        Json(health),
-    ))
+    let status = if reply.ok {
+        StatusCode::OK
+    } else {
+        StatusCode::SERVICE_UNAVAILABLE
+    };
+    Ok((status, Json(reply)))
 }

@@ -1,144 +1,173 @@
 //! A submission's logs, for its own hotkey alone: they quote the patch.
 
+use std::fs::File;
 use std::io::{Read, Seek, SeekFrom};
 use std::path::PathBuf;
 
 use axum::Json;
-use axum::http::{HeaderMap, StatusCode, Uri};
+use axum::http::{HeaderMap, Uri};
 use scrutineer_config::{CampaignId, PatchHash};
+use scrutineer_protocol::api::logs::{Log, Logs};
+use scrutineer_protocol::api::refusals::Detail;
+use scrutineer_protocol::round::Round;
 use scrutineer_protocol::submission::{Event, Submission};
 use scrutineer_weights::Contender;
-use serde::Serialize;
-use serde_json::json;
-use utoipa::ToSchema;
 
-use crate::server::error::{ApiError, At, Result};
+use crate::server::error::{ApiError, InPath, Result};
 use crate::server::site::{Shared, Site};
 
 /// Of a longer log, this much of the beginning and of the end.
 const HALF_LIMIT: u64 = 1 << 20;
 
-impl Site {
-    fn logs(&self, id: &str, uri: &Uri, headers: &HeaderMap) -> Result<Vec<(String, PathBuf)>> {
-        let (reader, submission) = (self.pass_holder(uri, headers)?, self.by_hash_or_id(id)?);
-        if reader != submission.hotkey {
-            return Err(ApiError::forbidden(
-                "only the submission's own hotkey may read its logs",
-            ));
-        }
-        // Build logs are named for the patch, and whoever commits another's hash gets no further than the gates.
-        let built = submission
-            .patch_hash()
-            .filter(|_| submission.has_reached(|event| matches!(event, Event::Building {})));
-        let paths = built
-            .into_iter()
-            .flat_map(|hash| self.evaluator.build_logs(submission.campaign, hash));
-        let mut logs = Vec::from_iter(
-            ["build", "imports"]
-                .map(String::from)
-                .into_iter()
-                .zip(paths),
-        );
-        for round in self.ledger.rounds_of(&submission)? {
-            for (start, step) in (1..)
-                .zip(&round.steps)
-                .filter(|(_, it)| it.contender == Contender::Entry(submission.id))
-            {
-                let name = format!("round-{}-start-{start}", round.ordinal);
-                let [priming, own, _scorer] = self.evaluator.start_logs(&round.job_name(start));
-                logs.push((format!("{name}-priming"), priming));
-                // A patch could print the held-out prompts.
-                logs.extend((!step.is_held_out()).then_some((name, own)));
-            }
-        }
-        logs.retain(|(_, path)| path.exists());
-        Ok(logs)
-    }
-}
-
-#[derive(Serialize, ToSchema)]
-pub(super) struct Logs {
-    logs: Vec<Log>,
-}
-
-#[derive(Serialize, ToSchema)]
-struct Log {
+struct LogFile {
     name: String,
-}
-
-fn private(submission: Result<Submission>) -> ApiError {
-    let refusal = |it: Submission| json!({"reason": "build_log_private", "logs": format!("/v1/submissions/{}/logs", it.id)});
-    submission.map_or_else(
-        |error| error,
-        |it| ApiError {
-            status: StatusCode::FORBIDDEN,
-            detail: refusal(it),
-        },
-    )
+    path: PathBuf,
 }
 
 /// Always 403, as in the reference: a build's log quotes the patch.
-#[utoipa::path(get, path = "/v1/campaigns/{campaign_id}/submissions/{patch_hash}/build-log", tag = "logs",
-    params(("campaign_id" = String, Path, format = "uuid"), ("patch_hash" = String, Path)))]
+#[utoipa::path(
+    get, path = "/v1/campaigns/{campaign_id}/submissions/{patch_hash}/build-log", tag = "logs",
+    params(("campaign_id" = String, Path, format = "uuid"), ("patch_hash" = String, Path))
+)]
 pub(super) async fn build_log_in_campaign(
     site: Shared,
-    At((id, hash)): At<(CampaignId, PatchHash)>,
+    InPath((id, hash)): InPath<(CampaignId, PatchHash)>,
 ) -> ApiError {
-    private(site.by_hash(Some(id), hash))
+    refuse_build_log(site.by_hash(Some(id), hash))
 }
 
 /// The same, by a submission's id or its patch's hash.
-#[utoipa::path(get, path = "/v1/submissions/{id_or_hash}/build-log", tag = "logs", params(("id_or_hash" = String, Path)))]
-pub(super) async fn build_log(site: Shared, At(name): At<String>) -> ApiError {
-    private(site.by_hash_or_id(&name))
+#[utoipa::path(
+    get, path = "/v1/submissions/{id_or_hash}/build-log", tag = "logs",
+    params(("id_or_hash" = String, Path))
+)]
+pub(super) async fn build_log(site: Shared, InPath(name): InPath<String>) -> ApiError {
+    refuse_build_log(site.by_hash_or_id(&name))
+}
+
+fn refuse_build_log(found: Result<Submission>) -> ApiError {
+    match found {
+        Ok(submission) => ApiError::withheld(Detail::BuildLog {
+            logs: format!("/v1/submissions/{}/logs", submission.id),
+            reason: "build_log_private",
+        }),
+        Err(error) => error,
+    }
 }
 
 /// The names of a submission's logs. It needs a pass from the submission's hotkey.
-#[utoipa::path(get, path = "/v1/submissions/{id_or_hash}/logs", tag = "logs",
-    params(("id_or_hash" = String, Path), ("x-scrutineer-pass" = String, Header)), responses((status = 200, body = Logs)))]
+#[utoipa::path(
+    get, path = "/v1/submissions/{id_or_hash}/logs", tag = "logs",
+    params(("id_or_hash" = String, Path), ("x-scrutineer-pass" = String, Header)),
+    responses((status = 200, body = Logs))
+)]
 pub(super) async fn list_logs(
     site: Shared,
-    At(id): At<String>,
+    InPath(id): InPath<String>,
     uri: Uri,
     headers: HeaderMap,
 ) -> Result<Json<Logs>> {
-    Ok(Json(Logs {
-        logs: site
-            .logs(&id, &uri, &headers)?
-            .into_iter()
-            .map(|(name, _)| Log { name })
-            .collect(),
-    }))
+    let files = own_logs(&site, &id, &uri, &headers)?;
+    let logs = files
+        .into_iter()
+        .map(|file| Log { name: file.name })
+        .collect();
+    Ok(Json(Logs { logs }))
 }
 
 /// One log, with the same pass.
-#[utoipa::path(get, path = "/v1/submissions/{id_or_hash}/logs/{name}", tag = "logs",
-    params(("id_or_hash" = String, Path), ("name" = String, Path), ("x-scrutineer-pass" = String, Header)),
-    responses((status = 200, content_type = "application/octet-stream")))]
+#[utoipa::path(
+    get, path = "/v1/submissions/{id_or_hash}/logs/{name}", tag = "logs",
+    params(
+        ("id_or_hash" = String, Path),
+        ("name" = String, Path),
+        ("x-scrutineer-pass" = String, Header)
+    ),
+    responses((status = 200, content_type = "application/octet-stream"))
+)]
 pub(super) async fn read_log(
     site: Shared,
-    At((id, name)): At<(String, String)>,
+    InPath((id, name)): InPath<(String, String)>,
     uri: Uri,
     headers: HeaderMap,
 ) -> Result<Vec<u8>> {
-    let log = site
-        .logs(&id, &uri, &headers)?
-        .into_iter()
-        .find(|(known, _)| *known == name);
-    let (_, path) = log.ok_or_else(|| ApiError::not_found("log"))?;
+    let files = own_logs(&site, &id, &uri, &headers)?;
+    let file = files.into_iter().find(|file| file.name == name);
+    let path = file.ok_or_else(|| ApiError::not_found("log"))?.path;
     let read = tokio::task::spawn_blocking(|| both_ends(path))
         .await
         .unwrap_or_else(|panic| Err(panic.into()));
     read.map_err(|error| ApiError::unavailable("logs", error))
 }
 
+/// Those that are on this host, if the request has a pass from the submission's hotkey.
+fn own_logs(site: &Site, id: &str, uri: &Uri, headers: &HeaderMap) -> Result<Vec<LogFile>> {
+    let reader = site.pass_holder(uri, headers)?;
+    let submission = site.by_hash_or_id(id)?;
+    if reader != submission.hotkey {
+        return Err(ApiError::forbidden(
+            "only the submission's own hotkey may read its logs",
+        ));
+    }
+
+    let mut logs = logs_of_the_build(site, &submission);
+    for round in site.ledger.rounds_of(&submission)? {
+        logs.extend(logs_of_starts(site, &submission, &round));
+    }
+    logs.retain(|log| log.path.exists());
+    Ok(logs)
+}
+
+fn logs_of_the_build(site: &Site, submission: &Submission) -> Vec<LogFile> {
+    // Build logs are named for the patch, and whoever commits another's hash gets no further than
+    // the gates.
+    let has_reached_a_build = submission.has_reached(|event| matches!(event, Event::Building {}));
+    let Some(hash) = submission.patch_hash().filter(|_| has_reached_a_build) else {
+        return Vec::new();
+    };
+    let [build, imports] = site.evaluator.build_logs(submission.campaign, hash);
+    vec![
+        LogFile {
+            name: "build".into(),
+            path: build,
+        },
+        LogFile {
+            name: "imports".into(),
+            path: imports,
+        },
+    ]
+}
+
+fn logs_of_starts(site: &Site, submission: &Submission, round: &Round) -> Vec<LogFile> {
+    let mut logs = Vec::new();
+    for (start, step) in (1..).zip(&round.steps) {
+        if step.contender != Contender::Entry(submission.id) {
+            continue;
+        }
+        let name = format!("round-{}-start-{start}", round.ordinal);
+        let [priming, timed, _scorer] = site.evaluator.start_logs(&round.job_name(start));
+        logs.push(LogFile {
+            name: format!("{name}-priming"),
+            path: priming,
+        });
+        // A patch could print the held-out prompts.
+        if !step.is_held_out() {
+            logs.push(LogFile { name, path: timed });
+        }
+    }
+    logs
+}
+
 fn both_ends(path: PathBuf) -> std::io::Result<Vec<u8>> {
-    let (mut file, mut log) = (std::fs::File::open(path)?, Vec::new());
+    let mut file = File::open(path)?;
     let left_out = file.metadata()?.len().saturating_sub(2 * HALF_LIMIT);
+
+    let mut log = Vec::new();
     file.by_ref().take(HALF_LIMIT).read_to_end(&mut log)?;
     if left_out > 0 {
         log.extend(format!("\n[{left_out} bytes are left out]\n").bytes());
         file.seek(SeekFrom::Start(HALF_LIMIT + left_out))?;
     }
-    file.take(HALF_LIMIT).read_to_end(&mut log).map(|_| log)
+    file.take(HALF_LIMIT).read_to_end(&mut log)?;
+    Ok(log)
 }

@@ -1,22 +1,27 @@
 //! The JSON API. One list makes both the routes and `/openapi.json`.
+//!
+//! A handler's name and doc comment are published there, as are the doc comments on the fields of
+//! a query. A long one is a `#[doc]` attribute, since line breaks would be published too.
 
-pub(super) mod campaigns;
+mod campaign_terms;
+mod campaigns;
 mod events;
 mod evidence;
 mod health;
 mod logs;
-pub(super) mod paging;
-pub(super) mod reveal;
+mod paging;
+mod reveal;
 mod rounds;
-pub(super) mod submissions;
-pub(super) mod uploads;
+mod submission_replies;
+mod submissions;
+mod uploads;
 pub(super) mod weights;
 
 use std::sync::{Arc, LazyLock};
-use std::time::{Duration, UNIX_EPOCH};
 
 use axum::Router;
 use axum::http::{HeaderName, StatusCode, header};
+use axum::response::IntoResponse;
 use axum::routing::get;
 use serde_json::{Value, json};
 use utoipa_axum::router::OpenApiRouter;
@@ -70,49 +75,58 @@ fn router() -> OpenApiRouter<Arc<Site>> {
         .routes(routes!(uploads::published))
 }
 
+pub(super) fn routes() -> Router<Arc<Site>> {
+    let (routes, _document) = router().split_for_parts();
+    routes
+        .route("/openapi.json", get(openapi_json))
+        .method_not_allowed_fallback(wrong_method)
+}
+
 pub(super) static OPENAPI: LazyLock<Value> = LazyLock::new(|| {
     let mut document = json!(router().into_openapi());
-    let description = "Campaigns, submissions, rounds and weights, as one validator has them.";
-    document["info"] = json!({"title": "Scrutineer", "version": env!("CARGO_PKG_VERSION"), "description": description});
-    let detail = json!({"type": "object", "required": ["detail"], "properties": {"detail": {"type": ["string", "object"]}}});
-    let paths = document["paths"]
-        .as_object_mut()
-        .into_iter()
-        .flat_map(|paths| paths.values_mut());
-    for operation in paths
-        .filter_map(Value::as_object_mut)
-        .flat_map(|methods| methods.values_mut())
-    {
-        operation["responses"]["default"] = json!({"description": "A refusal", "content": {"application/json": {"schema": detail}}});
-    }
+    document["info"] = json!({
+        "title": "Scrutineer",
+        "version": env!("CARGO_PKG_VERSION"),
+        "description": "Campaigns, submissions, rounds and weights, as one validator has them.",
+    });
+    describe_refusals(&mut document);
     document
 });
 
-pub(super) fn routes() -> Router<Arc<Site>> {
-    let document = async || {
-        static TEXT: LazyLock<String> = LazyLock::new(|| OPENAPI.to_string());
-        (
-            CACHED,
-            [(header::CONTENT_TYPE, "application/json")],
-            TEXT.as_str(),
-        )
+/// Any route may refuse, so it is said here once and not at each handler.
+fn describe_refusals(document: &mut Value) {
+    let schema = json!({
+        "type": "object",
+        "required": ["detail"],
+        "properties": {"detail": {"type": ["string", "object"]}},
+    });
+    let refusal = json!({
+        "description": "A refusal",
+        "content": {"application/json": {"schema": schema}},
+    });
+
+    let Some(paths) = document["paths"].as_object_mut() else {
+        return;
     };
-    let refusal = async || {
-        ApiError::new(
-            StatusCode::METHOD_NOT_ALLOWED,
-            "the route does not take that method",
-        )
-    };
-    router()
-        .split_for_parts()
-        .0
-        .route("/openapi.json", get(document))
-        .method_not_allowed_fallback(refusal)
+    for methods in paths.values_mut().filter_map(Value::as_object_mut) {
+        for operation in methods.values_mut() {
+            operation["responses"]["default"] = refusal.clone();
+        }
+    }
 }
 
-/// As RFC 3339, in UTC.
-pub(super) fn time(unix_ms: u64) -> String {
-    const LAST_MS: u64 = 253_402_300_799_999;
-    humantime::format_rfc3339_millis(UNIX_EPOCH + Duration::from_millis(unix_ms.min(LAST_MS)))
-        .to_string()
+async fn openapi_json() -> impl IntoResponse {
+    static TEXT: LazyLock<String> = LazyLock::new(|| OPENAPI.to_string());
+    (
+        CACHED,
+        [(header::CONTENT_TYPE, "application/json")],
+        TEXT.as_str(),
+    )
+}
+
+async fn wrong_method() -> ApiError {
+    ApiError::new(
+        StatusCode::METHOD_NOT_ALLOWED,
+        "the route does not take that method",
+    )
 }

@@ -2,17 +2,18 @@
 
 use std::ops::Range;
 
-use serde::{Deserialize, Serialize};
-use utoipa::{IntoParams, ToSchema};
+use scrutineer_protocol::api::paging::Paged;
+use serde::Deserialize;
+use utoipa::IntoParams;
 
 use crate::server::error::{ApiError, Result};
 
 const USUAL_ROWS: u64 = 50;
-pub(in crate::server) const MOST_ROWS: u64 = 200;
+pub(super) const MOST_ROWS: u64 = 200;
 
 #[derive(Debug, Clone, Copy, Default, Deserialize, IntoParams)]
 #[into_params(parameter_in = Query)]
-pub(in crate::server) struct Paging {
+pub(super) struct Paging {
     /// Rows on a page.
     #[param(minimum = 1, maximum = 200, default = 50, nullable = false)]
     pub limit: Option<u64>,
@@ -21,22 +22,17 @@ pub(in crate::server) struct Paging {
     pub offset: Option<u64>,
 }
 
-#[derive(Serialize, ToSchema)]
-pub(in crate::server) struct Paged {
-    total: u64,
-    limit: u64,
-    offset: u64,
-}
-
 impl Paging {
     pub fn rows(self) -> Result<Range<u64>> {
-        let (limit, offset) = (self.limit.unwrap_or(USUAL_ROWS), self.offset.unwrap_or(0));
-        let is_valid = (1..=MOST_ROWS).contains(&limit);
-        is_valid
-            .then(|| offset..offset.saturating_add(limit))
-            .ok_or_else(|| ApiError::invalid("`limit` must be from 1 to 200"))
+        let limit = self.limit.unwrap_or(USUAL_ROWS);
+        if !(1..=MOST_ROWS).contains(&limit) {
+            return Err(ApiError::invalid("`limit` must be from 1 to 200"));
+        }
+        let offset = self.offset.unwrap_or(0);
+        Ok(offset..offset.saturating_add(limit))
     }
 
+    /// This page, of a list that has `total` rows.
     pub fn of(self, total: u64) -> Paged {
         Paged {
             total,

@@ -3,9 +3,10 @@
 use maud::{Markup, html};
 use scrutineer_config::{BlockNumber, Campaign, CampaignId, EmissionRule};
 use scrutineer_ledger::{List, RoundBrief};
+use scrutineer_protocol::round::RoundStatus;
 use scrutineer_protocol::words::duration;
 
-use super::charts;
+use super::charts::{self, Point};
 use super::layout::{Page, Rendered};
 use super::parts::*;
 use crate::host::clock::unix_ms;
@@ -17,17 +18,20 @@ use crate::server::site::{Listed, Shared, Site};
 const MOST_POINTS: u64 = 100;
 
 pub(super) async fn page(site: Shared, id: Path<CampaignId>, offsets: Query<Offsets>) -> Rendered {
-    let (listed, offsets, ledger) = (site.campaign(id?.0)?, offsets?.0, &site.ledger);
-    let (campaign, id, head) = (&*listed.terms, listed.terms.id, ledger.head()?);
-    let (queue, rounds) = (
-        Queue::read(ledger, campaign, site.block_time)?,
-        ledger.briefs(id, rows_from(offsets.rounds))?,
-    );
+    let listed = site.campaign(id?.0)?;
+    let offsets = offsets?.0;
+    let ledger = &site.ledger;
+    let campaign = &*listed.terms;
+    let id = campaign.id;
+
+    let head = ledger.head()?;
+    let queue = Queue::read(ledger, campaign, site.block_time)?;
+    let rounds = ledger.briefs(id, rows_from(offsets.rounds))?;
     let accepted = ledger.list(List::Campaign(id), rows_from(offsets.submissions))?;
     let refused = ledger.list(List::Refused(Some(id)), rows_from(offsets.refused))?;
     let body = html! {
         p.crumbs { a href="/" { "Campaigns" } }
-        h1 { (text(&campaign.name)) " " (badge(listed.status(head).name())) }
+        h1 { (text(&campaign.name)) " " (badge(listed.status(head))) }
         p.lede { (text(&campaign.model.repository)) " on " (hardware(campaign)) }
         @if ledger.is_forgotten(id)? {
             p.callout { "It ended long ago, and this validator keeps only its winners. The signed evidence has the rest." }
@@ -69,11 +73,10 @@ fn hardware(campaign: &Campaign) -> String {
 }
 
 fn tiles(site: &Site, campaign: &Campaign, queue: &Queue) -> Result<Markup> {
-    let (leader, head) = (site.leader(campaign)?, site.ledger.head()?);
-    let score = leader
-        .map(|leader| site.last_score(campaign.id, leader.submission))
-        .transpose()?
-        .flatten();
+    let leader = site.leader(campaign)?;
+    let head = site.ledger.head()?;
+    let score = site.leader_score(campaign.id, leader)?;
+    // That of a newcomer, at the queue's end.
     let wait = queue.place(queue.waiting + 1).expected_wait_s;
     let next_fee = campaign
         .fees
@@ -87,45 +90,48 @@ fn tiles(site: &Site, campaign: &Campaign, queue: &Queue) -> Result<Markup> {
                 })),
                 None => (tile("Leader", "Vacant", "The first confirmed gain takes the lead.")),
             }
-            (tile("Leader's score", score.map_or("–".into(), |(_, score)| format!("{:.3}", score.value)), "0 is baseline speed"))
+            (tile("Leader's score", score.map_or("–".into(), |score| format!("{:.3}", score.value)), "0 is baseline speed"))
             (tile("Fee", fee(campaign, head), next_fee.map_or("for each submission".into(), |fee| format!("{} TAO from block {}", fee.amount, fee.from_block))))
             (tile("Queue", queue.waiting, wait.map_or("waiting for a round".into(), |wait| format!("a new patch is scored in about {}", duration(wait)))))
         }
     })
 }
 
-fn progress(site: &Site, listed: &Listed, rounds: u64) -> Result<Markup> {
-    let (mut points, samples) = (Vec::new(), rounds.min(MOST_POINTS));
-    let (mut first_ms, mut last_ms, mut best) = (None, 0, 0.0);
+/// Complete rounds from all through the campaign's history of so many, oldest first.
+fn sample_rounds(site: &Site, campaign: CampaignId, rounds: u64) -> Result<Vec<RoundBrief>> {
+    let samples = rounds.min(MOST_POINTS);
+    let mut complete = Vec::new();
     for sample in 0..samples {
         let ordinal = 1 + sample * (rounds - 1) / (samples - 1).max(1);
-        let Some(round) = site
-            .ledger
-            .brief(listed.terms.id, ordinal)?
-            .filter(|round| round.status == "complete")
-        else {
-            continue;
-        };
-        points.extend(first_ms.is_none().then_some((round.opened_ms as f64, 0.0)));
-        (first_ms, last_ms) = (
-            first_ms.or(Some(round.opened_ms)),
-            round.ended_ms.unwrap_or(round.opened_ms),
-        );
-        let before = std::mem::replace(
-            &mut best,
-            round.leader_score().map_or(0.0, |score| score.value),
-        );
-        points.extend([(last_ms as f64, before), (last_ms as f64, best)]);
+        let round = site.ledger.brief(campaign, ordinal)?;
+        complete.extend(round.filter(|round| round.status == RoundStatus::Complete));
     }
-    let Some(first_ms) = first_ms else {
+    Ok(complete)
+}
+
+fn progress(site: &Site, listed: &Listed, rounds: u64) -> Result<Markup> {
+    let rounds = sample_rounds(site, listed.terms.id, rounds)?;
+    let Some(first_ms) = rounds.first().map(|round| round.opened_ms) else {
         return Ok(html! { p.empty { "No round is complete yet." } });
     };
+
+    // The line is a staircase: a score holds until the next round ends.
+    let mut last_ms = first_ms;
+    let mut score = 0.0;
+    let mut points = vec![Point::new(first_ms, score)];
+    for round in &rounds {
+        last_ms = round.ended_ms.unwrap_or(round.opened_ms);
+        points.push(Point::new(last_ms, score));
+        score = round.leader_score().map_or(0.0, |score| score.value);
+        points.push(Point::new(last_ms, score));
+    }
     let end_ms = if listed.is_in_force {
         last_ms.max(unix_ms())
     } else {
         last_ms
     };
-    points.push((end_ms as f64, best));
+    points.push(Point::new(end_ms, score));
+
     Ok(html! {
         p.muted { "The leader's score as each round measured it. A score is the share of the baseline's time that a patch saves." }
         (charts::line("The leader's score after each round", &points, [when(first_ms), when(end_ms)], figure))
@@ -135,20 +141,14 @@ fn progress(site: &Site, listed: &Listed, rounds: u64) -> Result<Markup> {
 fn waiting(site: &Site, campaign: CampaignId, queue: &Queue) -> Result<Markup> {
     let mut rows = Vec::new();
     for (position, id) in (1..=ROWS).zip(site.ledger.waiting(campaign)) {
-        let (submission, wait) = (
-            site.ledger.submission(id?)?,
-            queue.place(position).expected_wait_s,
-        );
-        let (state, wait) = (
-            badge(&submission.last().state()),
-            wait.map_or("not known".into(), duration),
-        );
+        let submission = site.ledger.submission(id?)?;
+        let wait_s = queue.place(position).expected_wait_s;
         rows.push([
             submission_link(submission.id),
             miner_link(submission.hotkey),
-            state,
+            badge(submission.last().state()),
             cell(position),
-            cell(wait),
+            cell(wait_s.map_or("not known".into(), duration)),
         ]);
     }
     Ok(html! {
@@ -164,7 +164,7 @@ fn round_row(campaign: CampaignId, round: &RoundBrief) -> [Markup; 5] {
     };
     [
         round_link(campaign, round.ordinal),
-        badge(&round.status),
+        badge(round.status),
         cell(round.entries.len()),
         leader,
         when(round.opened_ms),
@@ -172,22 +172,30 @@ fn round_row(campaign: CampaignId, round: &RoundBrief) -> [Markup; 5] {
 }
 
 pub(super) fn emission_rule(site: &Site, campaign: &Campaign) -> String {
-    let (emission, span) = (
-        &campaign.emission,
-        site.time_of(campaign.emission.decay_blocks),
-    );
-    let [start, floor, cap] =
-        [emission.start_weight, emission.floor_weight, emission.cap].map(percent);
+    let emission = &campaign.emission;
+    let span = site.time_of(emission.decay_blocks);
+    let start = percent(emission.start_weight);
+    let floor = percent(emission.floor_weight);
+    let cap = percent(emission.cap);
     match emission.rule {
         EmissionRule::Leader if start == floor => {
             format!("The leader gets {start} of the emission.")
         }
         EmissionRule::Leader => format!(
-            "The leader gets {start} of the emission, which falls to {floor} in the {span} after its commitment."
+            "The leader gets {start} of the emission, which falls to {floor} in the {span} after \
+             its commitment."
         ),
         _ => format!(
-            "Each confirmed gain earns a share in proportion to its size, which decays over {span}. All together get at most {cap}."
+            "Each confirmed gain earns a share in proportion to its size, which decays over \
+             {span}. All together get at most {cap}."
         ),
+    }
+}
+
+fn path_list(paths: &[String]) -> Markup {
+    html! {
+        @for path in paths { code { (text(path)) } " " }
+        @if paths.is_empty() { "none" }
     }
 }
 
@@ -199,9 +207,8 @@ fn rules(site: &Site, listed: &Listed, head: BlockNumber) -> Markup {
         round,
         ..
     } = &*listed.terms;
-    let codes = |items: &[String]| html! { @for item in items { code { (text(item)) } " " } @if items.is_empty() { "none" } };
-    let decoding = workload.sampling.map_or("greedy".into(), |it| {
-        format!("sampled at temperature {}", it.temperature)
+    let decoding = workload.sampling.map_or("greedy".into(), |sampling| {
+        format!("sampled at temperature {}", sampling.temperature)
     });
     html! {
         dl.facts {
@@ -219,8 +226,8 @@ fn rules(site: &Site, listed: &Listed, head: BlockNumber) -> Markup {
                 (u64::from(workload.batches) * u64::from(workload.requests_per_batch)) " requests of " (workload.output_tokens) " output tokens, "
                 (workload.concurrency) " at once, " (decoding)
             }))
-            (fact("Allowed paths", codes(campaign.patch.allowed())))
-            (fact("Denied paths", codes(campaign.patch.denied())))
+            (fact("Allowed paths", path_list(campaign.patch.allowed())))
+            (fact("Denied paths", path_list(campaign.patch.denied())))
             (fact("Patches", campaign.intake.reveal_after_s.map_or("stay private".into(), |delay| format!("become public {} after their verdict", duration(delay.into())))))
             (fact("Schedule", html! {
                 "Opens at block " (campaign.opens_at_block.0) "."

@@ -9,7 +9,8 @@ use crate::server::error::Result;
 use crate::server::site::{Listed, Shared, Site};
 
 pub(super) async fn page(site: Shared) -> Rendered {
-    let (head, mut campaigns) = (site.ledger.head()?, site.campaigns()?);
+    let head = site.ledger.head()?;
+    let mut campaigns = site.campaigns()?;
     campaigns.sort_by_key(|campaign| campaign.status(head));
     let body = html! {
         h1 { "Campaigns" }
@@ -27,19 +28,18 @@ pub(super) async fn page(site: Shared) -> Rendered {
 }
 
 fn card(site: &Site, listed: &Listed) -> Result<Markup> {
-    let (ledger, campaign, head) = (&site.ledger, &*listed.terms, site.ledger.head()?);
+    let ledger = &site.ledger;
+    let campaign = &*listed.terms;
+    let head = ledger.head()?;
     let leader = site.leader(campaign)?;
-    let score = leader
-        .map(|leader| site.last_score(campaign.id, leader.submission))
-        .transpose()?
-        .flatten();
+    let score = site.leader_score(campaign.id, leader)?;
     Ok(html! {
         section.card {
-            h2 { (campaign_link(campaign)) " " (badge(listed.status(head).name())) }
+            h2 { (campaign_link(campaign)) " " (badge(listed.status(head))) }
             p.muted { (text(&campaign.model.repository)) }
             dl.across {
                 (fact("Leader", leader.map_or(html! { "vacant" }, |leader| miner_link(leader.hotkey))))
-                (fact("Its score", score.map_or("none".into(), |(_, score)| format!("{:.3}", score.value))))
+                (fact("Its score", score.map_or("none".into(), |score| format!("{:.3}", score.value))))
                 (fact("Fee", fee(campaign, head)))
                 (fact("Submissions", ledger.list(List::Campaign(campaign.id), 0..0)?.total))
                 (fact("In the queue", ledger.tallies()?.waiting(campaign.id)))

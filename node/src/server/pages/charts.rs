@@ -1,4 +1,5 @@
-//! Charts as inline SVG. Positions are percentages, so a chart fits any width and its text keeps its size.
+//! Charts as inline SVG. Positions are percentages, so a chart fits any width and its text keeps
+//! its size.
 
 use maud::{Markup, html};
 
@@ -18,6 +19,8 @@ impl Scale {
         let (low, high) = finite.fold((0.0_f64, 0.0_f64), |(low, high), value| {
             (low.min(value), high.max(value))
         });
+
+        // About five steps, each of 1, 2 or 5 times a power of ten.
         let rough = if high - low > 1e-9 {
             (high - low) / 5.0
         } else {
@@ -26,7 +29,7 @@ impl Scale {
         let power = 10_f64.powf(rough.log10().floor());
         let step = [1.0, 2.0, 5.0]
             .into_iter()
-            .map(|it| it * power)
+            .map(|factor| factor * power)
             .find(|step| *step >= rough)
             .unwrap_or(10.0 * power);
         let first = (low / step).floor();
@@ -37,6 +40,7 @@ impl Scale {
         }
     }
 
+    /// How far along the axis a value lies, from 0 to 1.
     fn fraction(self, value: f64) -> f64 {
         let fraction = (value - self.low) / (self.step * f64::from(self.steps));
         if fraction.is_nan() {
@@ -111,25 +115,42 @@ pub(super) fn rows(scale: Scale, limits: &[f64], rows: impl IntoIterator<Item = 
     }
 }
 
-/// A line through `points`, which are in order, with `ends` under its two ends. `label` words a value.
+#[derive(Clone, Copy)]
+pub(super) struct Point {
+    at: f64,
+    pub value: f64,
+}
+
+impl Point {
+    /// `at` may be in any unit, since the horizontal axis has no ticks.
+    pub fn new(at: u64, value: f64) -> Self {
+        Self {
+            at: at as f64,
+            value,
+        }
+    }
+
+    /// Its horizontal position on a line through `points`.
+    fn x(self, points: &[Self]) -> String {
+        let first = points.first().map_or(0.0, |point| point.at);
+        let last = points.last().map_or(0.0, |point| point.at);
+        if last > first {
+            share(((self.at - first) / (last - first)).clamp(0.0, 1.0))
+        } else {
+            share(1.0)
+        }
+    }
+}
+
+/// A line through `points`, which are in order, with `ends` under its two ends. `label` words a
+/// value.
 pub(super) fn line(
     title: &str,
-    points: &[(f64, f64)],
+    points: &[Point],
     ends: [Markup; 2],
     label: fn(f64) -> String,
 ) -> Markup {
-    let scale = Scale::of(points.iter().map(|point| point.1));
-    let (first, last) = points
-        .first()
-        .zip(points.last())
-        .map_or((0.0, 0.0), |(first, last)| (first.0, last.0));
-    let x = |at: f64| {
-        share(if last > first {
-            ((at - first) / (last - first)).clamp(0.0, 1.0)
-        } else {
-            1.0
-        })
-    };
+    let scale = Scale::of(points.iter().map(|point| point.value));
     html! {
         div.chart {
             svg role="img" aria-label=(title) {
@@ -138,9 +159,12 @@ pub(super) fn line(
                     text x="-8" y=(scale.y(tick)) dy="4" text-anchor="end" { (label(tick)) }
                 }
                 @for (from, to) in points.iter().zip(points.iter().skip(1)) {
-                    line.trace x1=(x(from.0)) y1=(scale.y(from.1)) x2=(x(to.0)) y2=(scale.y(to.1)) {}
+                    line.trace x1=(from.x(points)) y1=(scale.y(from.value))
+                        x2=(to.x(points)) y2=(scale.y(to.value)) {}
                 }
-                @if let Some((at, value)) = points.last() { circle cx=(x(*at)) cy=(scale.y(*value)) r="4.5" {} }
+                @if let Some(last) = points.last() {
+                    circle cx=(last.x(points)) cy=(scale.y(last.value)) r="4.5" {}
+                }
             }
             div.ends { @for end in ends { span { (end) } } }
         }

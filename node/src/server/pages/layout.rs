@@ -2,6 +2,7 @@
 
 use axum::response::{Html, IntoResponse, Response};
 use maud::{DOCTYPE, Markup, html};
+use scrutineer_protocol::api::refusals::Detail;
 
 use crate::server::error::ApiError;
 
@@ -76,9 +77,14 @@ impl IntoResponse for Refusal {
     fn into_response(self) -> Response {
         let ApiError { status, detail } = self.0;
         let title = status.canonical_reason().unwrap_or("Refused");
+        let sentence = match detail {
+            Detail::Sentence(sentence) => sentence,
+            // Only the API's routes refuse in these forms.
+            Detail::Patch(_) | Detail::BuildLog { .. } => String::new(),
+        };
         let body = html! {
             h1 { (title) }
-            p.sentence { (detail.as_str().unwrap_or_default()) "." }
+            p.sentence { (sentence) "." }
             p { a href="/" { "See the campaigns" } }
         };
         (status, Page::new(title, body)).into_response()

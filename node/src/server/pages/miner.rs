@@ -12,11 +12,11 @@ use crate::server::error::Result;
 use crate::server::site::{Shared, Site};
 
 pub(super) async fn page(site: Shared, hotkey: Path<Hotkey>, offsets: Query<Offsets>) -> Rendered {
-    let (hotkey, offset, campaigns) = (hotkey?.0, offsets?.0.submissions, site.campaigns()?);
-    let (own, mechanisms) = (
-        site.ledger.list(List::Hotkey(hotkey), rows_from(offset))?,
-        mechanisms(&site.in_force()?),
-    );
+    let hotkey = hotkey?.0;
+    let offset = offsets?.0.submissions;
+    let campaigns = site.campaigns()?;
+    let own = site.ledger.list(List::Hotkey(hotkey), rows_from(offset))?;
+    let mechanisms = mechanisms(&site.in_force()?);
     let body = html! {
         h1 { "Miner" }
         p.lede { code { (hotkey.to_string()) } }
@@ -43,7 +43,7 @@ pub(super) async fn page(site: Shared, hotkey: Path<Hotkey>, offsets: Query<Offs
 }
 
 fn earnings(site: &Site, hotkey: Hotkey, mechanism: u8) -> Result<Markup> {
-    let Some(record) = site.recent_weights(mechanism, 1)?.pop() else {
+    let Some(record) = site.newest_weights(mechanism)? else {
         return Ok(html! { p.empty { "This validator has made no weights yet." } });
     };
     let weight = record.weights.iter().find(|weight| weight.hotkey == hotkey);

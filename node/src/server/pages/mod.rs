@@ -19,24 +19,13 @@ use std::sync::Arc;
 use axum::Router;
 use axum::http::{Uri, header};
 use axum::response::{IntoResponse, Redirect, Response};
-use axum::routing::get;
+use axum::routing::{MethodRouter, get};
 use layout::Refusal;
 
 use super::error::ApiError;
 use super::site::Site;
 
 pub(super) fn routes() -> Router<Arc<Site>> {
-    let file = |kind, text| {
-        get(async move || {
-            (
-                [
-                    (header::CONTENT_TYPE, kind),
-                    (header::CACHE_CONTROL, "max-age=600"),
-                ],
-                text,
-            )
-        })
-    };
     Router::new()
         .route("/", get(campaigns::page))
         .route("/campaign/{id}", get(campaign::page))
@@ -49,15 +38,26 @@ pub(super) fn routes() -> Router<Arc<Site>> {
         .route("/redoc", get(async || Redirect::permanent("/docs")))
         .route(
             "/style.css",
-            file("text/css; charset=utf-8", include_str!("style.css")),
+            static_file("text/css; charset=utf-8", include_str!("style.css")),
         )
         .route(
             "/favicon.svg",
-            file("image/svg+xml", include_str!("favicon.svg")),
+            static_file("image/svg+xml", include_str!("favicon.svg")),
         )
         .fallback(not_found)
 }
 
+fn static_file(content_type: &'static str, text: &'static str) -> MethodRouter<Arc<Site>> {
+    get(async move || {
+        let headers = [
+            (header::CONTENT_TYPE, content_type),
+            (header::CACHE_CONTROL, "max-age=600"),
+        ];
+        (headers, text)
+    })
+}
+
+/// It is JSON under the API's prefix, and a page anywhere else.
 async fn not_found(uri: Uri) -> Response {
     if uri.path().starts_with("/v1") {
         return ApiError::not_found("route").into_response();

@@ -1,5 +1,8 @@
 //! Small pieces that several pages have.
 
+use std::fmt::Display;
+use std::ops::Range;
+
 use maud::{Markup, Render, html};
 use scrutineer_config::{BlockNumber, Campaign, CampaignId, Hotkey, SubmissionId, printable};
 use scrutineer_protocol::submission::Submission;
@@ -7,20 +10,30 @@ use scrutineer_protocol::words::duration;
 use scrutineer_weights::Score;
 use serde::Deserialize;
 
-use crate::server::api::time;
-use crate::server::error::{Asked, At, Result};
+use crate::server::error::{InPath, InQuery, Result};
 use crate::server::site::Site;
+use crate::server::timestamp::timestamp;
 
 pub(super) const ROWS: u64 = 20;
 const LONGEST_TEXT: usize = 1000;
 
 /// So that a bad address gets a page, and not JSON.
-pub(super) type Path<T> = Result<At<T>>;
-pub(super) type Query<T> = Result<Asked<T>>;
+pub(super) type Path<T> = Result<InPath<T>>;
+pub(super) type Query<T> = Result<InQuery<T>>;
 
-/// Text from a miner or an owner. maud escapes markup; this also shows what would reorder the words around it.
+/// Text from a miner or an owner. maud escapes markup; this also shows what would reorder the
+/// words around it.
 pub(super) fn text(theirs: &str) -> String {
     printable(theirs, LONGEST_TEXT)
+}
+
+/// For our own sentences, in which backticks mark commands.
+pub(super) fn with_code(sentence: &str) -> Markup {
+    html! {
+        @for (number, part) in sentence.split('`').enumerate() {
+            @if number % 2 == 1 { code { (part) } } @else { (part) }
+        }
+    }
 }
 
 pub(super) fn tile(label: &str, value: impl Render, note: impl Render) -> Markup {
@@ -31,8 +44,10 @@ pub(super) fn fact(label: &str, value: impl Render) -> Markup {
     html! { div { dt { (label) } dd { (value) } } }
 }
 
-pub(super) fn badge(state: &str) -> Markup {
-    let tone = match state {
+/// For the state of a campaign, a submission, a round, an entry or a vector.
+pub(super) fn badge(state: impl Display) -> Markup {
+    let state = state.to_string();
+    let tone = match state.as_str() {
         "scored" | "complete" | "open" | "set" | "leads" | "passed" | "confirmed" => "good",
         "rejected" | "disqualified" | "failed" | "refused" => "bad",
         "infra_failed" | "void" | "undecided" => "warn",
@@ -42,8 +57,9 @@ pub(super) fn badge(state: &str) -> Markup {
     html! { span.badge.(tone) { (state.replace('_', " ")) } }
 }
 
+/// The date, the hour and the minute.
 pub(super) fn when(unix_ms: u64) -> Markup {
-    let stamp = time(unix_ms);
+    let stamp = timestamp(unix_ms);
     html! { time datetime=(stamp) { (stamp[..10]) " " (stamp[11..16]) } }
 }
 
@@ -102,11 +118,13 @@ pub(super) fn round_link(campaign: CampaignId, ordinal: u64) -> Markup {
 }
 
 impl Site {
+    /// How long so many blocks take, in words.
     pub(super) fn time_of(&self, blocks: u64) -> String {
         duration((blocks as f64 * self.block_time.as_secs_f64()) as u64)
     }
 }
 
+/// The present fee, or the first one if the campaign has yet to open.
 pub(super) fn fee(campaign: &Campaign, head: BlockNumber) -> String {
     campaign
         .fee_at(head.max(campaign.opens_at_block))
@@ -142,25 +160,29 @@ pub(super) fn submissions(
     column: &str,
     whose: impl Fn(&Submission) -> Markup,
 ) -> Markup {
-    let row = |submission: &Submission| {
-        let last = submission.last();
-        let result = html! {
-            @if let Some(score) = last.score() { (format!("{score:.3}")) }
-            @if let Some(failure) = last.failure() { code title=(failure.reason.sentence()) { (failure.reason.code()) } }
-        };
-        [
-            submission_link(submission.id),
-            whose(submission),
-            badge(&last.state()),
-            result,
-            when(submission.committed_at_ms()),
-        ]
-    };
     table(
         ["Submission", column, "State", "Result", "Received"],
-        rows.iter().map(row),
+        rows.iter()
+            .map(|submission| submission_row(submission, whose(submission))),
         "There are none yet.",
     )
+}
+
+fn submission_row(submission: &Submission, whose: Markup) -> [Markup; 5] {
+    let last = submission.last();
+    let result = html! {
+        @if let Some(score) = last.score() { (format!("{score:.3}")) }
+        @if let Some(failure) = last.failure() {
+            code title=(failure.reason.sentence()) { (failure.reason.code()) }
+        }
+    };
+    [
+        submission_link(submission.id),
+        whose,
+        badge(last.state()),
+        result,
+        when(submission.committed_at_ms()),
+    ]
 }
 
 /// How many rows of each list a page passes over.
@@ -172,24 +194,27 @@ pub(super) struct Offsets {
     pub refused: u64,
 }
 
-pub(super) fn rows_from(offset: u64) -> std::ops::Range<u64> {
+pub(super) fn rows_from(offset: u64) -> Range<u64> {
     offset..offset.saturating_add(ROWS)
 }
 
 pub(super) fn pager(list: &str, offset: u64, total: u64) -> Markup {
-    let (link, end) = (
-        |offset: u64| format!("?{list}={offset}#{list}"),
-        rows_from(offset).end,
-    );
+    let end = rows_from(offset).end;
+    let newer = pager_link(list, offset.min(total).saturating_sub(ROWS));
+    let older = pager_link(list, end);
     html! {
         @if offset > 0 || total > ROWS {
             nav.pager aria-label={ "Pages of " (list) } {
-                @if offset > 0 { a href=(link(offset.min(total).saturating_sub(ROWS))) { "← Newer" } }
+                @if offset > 0 { a href=(newer) { "← Newer" } }
                 @if offset < total { span { (offset + 1) " to " (end.min(total)) " of " (total) } }
-                @if end < total { a href=(link(end)) { "Older →" } }
+                @if end < total { a href=(older) { "Older →" } }
             }
         }
     }
+}
+
+fn pager_link(list: &str, offset: u64) -> String {
+    format!("?{list}={offset}#{list}")
 }
 
 #[cfg(test)]

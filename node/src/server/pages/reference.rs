@@ -6,7 +6,7 @@ use maud::{Markup, html};
 use serde_json::Value;
 
 use super::layout::Page;
-use super::submission::with_code;
+use super::parts::with_code;
 use crate::server::api::OPENAPI;
 
 pub(super) async fn page() -> Page {

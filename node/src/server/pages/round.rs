@@ -1,37 +1,33 @@
 //! One round: why the lead did or did not change, and then what was measured.
 
 use maud::{Markup, html};
+use scrutineer_protocol::api::rounds::Role;
+use scrutineer_protocol::round::Phase;
 use scrutineer_protocol::words;
 use scrutineer_weights::{Confirmation, Contender, Decision, Next};
 
 use super::layout::{Page, Rendered};
 use super::parts::*;
 use super::round_plots::{gaps, latencies, scores};
-use super::submission::with_code;
 use crate::host::clock::unix_ms;
 use crate::server::round_view::{Entry, RoundView};
 use crate::server::site::Shared;
 
 pub(super) async fn page(site: Shared, id: Path<String>) -> Rendered {
     let view = site.round(&id?.0)?;
-    let (round, brief, campaign) = (&view.round, &view.brief, &*view.campaign.terms);
-    let (title, limit) = (
-        format!("Round {}", round.ordinal),
-        campaign.calibration.drift_limit,
-    );
-    let took = lasted(
-        brief
-            .ended_ms
-            .unwrap_or_else(unix_ms)
-            .saturating_sub(brief.opened_ms),
-    );
+    let RoundView { round, brief, .. } = &view;
+    let campaign = &*view.campaign.terms;
+    let title = format!("Round {}", round.ordinal);
+    let ended_ms = brief.ended_ms.unwrap_or_else(unix_ms);
+    let took = lasted(ended_ms.saturating_sub(brief.opened_ms));
+    let limit = campaign.calibration.drift_limit;
     let drift = round
         .judgement
         .drift
         .map_or("–".into(), |drift| format!("{drift:+.3}"));
     let body = html! {
         p.crumbs { a href="/" { "Campaigns" } " / " (campaign_link(campaign)) }
-        h1 { (title) " " (badge(&brief.status)) }
+        h1 { (title) " " (badge(brief.status)) }
         p.lede { "Opened " (when(brief.opened_ms)) }
         (outcome(&view))
         dl.tiles {
@@ -59,12 +55,13 @@ pub(super) async fn page(site: Shared, id: Path<String>) -> Rendered {
 }
 
 fn outcome(view: &RoundView) -> Markup {
-    let (before, after) = (view.brief.incumbent, view.brief.leader);
+    let before = view.brief.incumbent;
+    let after = view.brief.leader;
     let confirmations = &view.round.judgement.confirmations;
     html! {
         @match &view.round.judgement.next {
-            _ if view.round.is_held => p.callout { "Its starts are over. It ends once every earlier round has." },
-            Next::Done if view.round.overtaken.is_some() => section.callout {
+            _ if view.round.phase == Phase::AwaitingItsTurn => p.callout { "Its starts are over. It ends once every earlier round has." },
+            Next::Done if view.is_overtaken() => section.callout {
                 h2 { "A round that ran beside this one came first, so this one did not change the lead." }
                 p { "Its scores stand. Entries that might take the lead were queued again, at no cost." }
             },
@@ -113,21 +110,21 @@ fn confirmation(confirmation: &Confirmation) -> Markup {
     }
 }
 
+/// `None` for the baseline.
 fn entry_row(view: &RoundView, entry: &Entry) -> Option<[Markup; 4]> {
-    let (submission, judgement) = (entry.submission.as_ref()?, &view.round.judgement);
-    let (is_complete, leads) = (
-        view.round.decides_the_lead(),
-        view.brief.leader == Some(submission.id),
-    );
+    let submission = entry.submission.as_ref()?;
+    let judgement = &view.round.judgement;
+    let decides_the_lead = view.round.decides_the_lead();
+    let leads = view.brief.leader == Some(submission.id);
     let why = html! {
         @if let Some(failure) = &entry.failure {
             (with_code(failure.reason.sentence())) span.detail { (text(&failure.detail)) }
         } @else if let Some(claim) = judgement.confirmations.iter().rfind(|it| it.challenger == submission.id) {
             (confirmation(claim))
-        } @else if !is_complete {
+        } @else if !decides_the_lead {
             @if view.round.is_running() { "The round is not over." }
-            @else if view.round.overtaken.is_some() { "The round did not decide the lead." } @else { "The round is void." }
-        } @else if entry.role == "leader" {
+            @else if view.is_overtaken() { "The round did not decide the lead." } @else { "The round is void." }
+        } @else if matches!(entry.role, Role::Leader) {
             @if leads { "It led, and no challenger took its place." }
             @else if entry.score.is_some_and(|score| score.high < 0.0) { "It led, but was slower than the baseline." }
             @else { "It led until this round." }
@@ -135,11 +132,11 @@ fn entry_row(view: &RoundView, entry: &Entry) -> Option<[Markup; 4]> {
             "Its score was too far from the minimum gain over the one to beat for a confirmation."
         }
     };
-    let verdict = badge(if leads && is_complete {
-        "leads"
+    let verdict = if leads && decides_the_lead {
+        badge("leads")
     } else {
-        &entry.status
-    });
+        badge(entry.status)
+    };
     Some([
         submission_link(submission.id),
         miner_link(submission.hotkey),

@@ -15,14 +15,15 @@ use crate::server::site::{Shared, Site};
 #[derive(Default, Deserialize)]
 #[serde(default)]
 pub(super) struct Words {
-    q: String,
+    #[serde(rename = "q")]
+    text: String,
 }
 
 pub(super) async fn page(
     site: Shared,
     words: Query<Words>,
 ) -> std::result::Result<Response, Refusal> {
-    let words = words?.0.q;
+    let words = words?.0.text;
     // What is pasted often brings spaces, quotes or invisible marks with it.
     let name = words.trim_matches(|letter: char| !letter.is_alphanumeric());
     if let Some(path) = path_of(&site, name)? {
@@ -44,53 +45,45 @@ pub(super) async fn page(
             }
         }
     };
-    Ok((
-        if found.is_empty() {
-            StatusCode::NOT_FOUND
-        } else {
-            StatusCode::OK
-        },
-        Page::new("Search", body),
-    )
-        .into_response())
+    let status = if found.is_empty() {
+        StatusCode::NOT_FOUND
+    } else {
+        StatusCode::OK
+    };
+    Ok((status, Page::new("Search", body)).into_response())
 }
 
+/// In either case, and with or without a prefix.
 fn digest(name: &str) -> Option<Digest> {
-    format!(
-        "sha256:{}",
-        name.to_lowercase()
-            .trim_start_matches("sha256:")
-            .trim_start_matches("0x")
-    )
-    .parse()
-    .ok()
+    let name = name.to_lowercase();
+    let hex = name.trim_start_matches("sha256:").trim_start_matches("0x");
+    format!("sha256:{hex}").parse().ok()
 }
 
+/// The page of the miner, submission, campaign or round that has this name.
 fn path_of(site: &Site, name: &str) -> Result<Option<String>> {
     if let Ok(hotkey) = name.parse::<Hotkey>() {
         return Ok(Some(format!("/miner/{hotkey}")));
     }
     if let Ok(id) = name.parse::<SubmissionId>() {
-        return Ok(site
-            .ledger
-            .find_submission(id)?
-            .map(|_| format!("/submission/{id}")));
+        let found = site.ledger.find_submission(id)?;
+        return Ok(found.map(|_| format!("/submission/{id}")));
     }
-    let (name, campaigns) = (name.to_lowercase(), site.campaigns()?);
-    let (id, hash) = (name.parse::<CampaignId>().ok(), digest(&name));
-    let campaign = campaigns
-        .iter()
-        .find(|it| Some(it.terms.id) == id || Some(it.manifest_hash) == hash);
-    let round = || {
-        site.round(&name)
-            .ok()
-            .map(|view| format!("/round/{}", view.round.id()))
-    };
-    Ok(campaign
-        .map(|campaign| format!("/campaign/{}", campaign.terms.id))
-        .or_else(round))
+
+    let name = name.to_lowercase();
+    let id = name.parse::<CampaignId>().ok();
+    let hash = digest(&name);
+    for campaign in site.campaigns()? {
+        if Some(campaign.terms.id) == id || Some(campaign.manifest_hash) == hash {
+            return Ok(Some(format!("/campaign/{}", campaign.terms.id)));
+        }
+    }
+
+    let round = site.round(&name).ok();
+    Ok(round.map(|view| format!("/round/{}", view.round.id())))
 }
 
+/// The submissions whose patch has this hash or fingerprint.
 fn with_hash(site: &Site, name: &str) -> Result<Vec<Submission>> {
     let Some(hash) = digest(name) else {
         return Ok(Vec::new());

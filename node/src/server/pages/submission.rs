@@ -13,22 +13,20 @@ use super::layout::{Page, Rendered};
 use super::parts::*;
 use super::timeline::timeline;
 use crate::host::clock::unix_ms;
-use crate::server::api::reveal::Visibility;
-use crate::server::api::submissions::Standing;
 use crate::server::error::Result;
+use crate::server::round_view::{P99, RoundView};
 use crate::server::site::{Shared, Site};
+use crate::server::submission_view::{Standing, Visibility};
 
 pub(super) async fn page(site: Shared, id: Path<SubmissionId>) -> Rendered {
     let standing = site.standing(site.submission(id?.0)?)?;
-    let (submission, campaign) = (
-        &standing.submission,
-        site.campaign(standing.submission.campaign)?,
-    );
+    let submission = &standing.submission;
+    let campaign = site.campaign(submission.campaign)?;
     let disclosure = site.disclosure(submission, None)?;
     let title = format!("Submission {}", submission.id);
     let body = html! {
         p.crumbs { a href="/" { "Campaigns" } " / " (campaign_link(&campaign.terms)) }
-        h1 { (title) " " (badge(&submission.last().state())) @if standing.leads { " " (badge("leads")) } }
+        h1 { (title) " " (badge(submission.last().state())) @if standing.leads { " " (badge("leads")) } }
         p.lede { "By " (miner_link(submission.hotkey)) " · received " (when(submission.committed_at_ms())) }
         (verdict(&standing, site.ledger.defence(submission)?, disclosure))
         (tiles(&site, submission, &campaign.terms)?)
@@ -48,7 +46,9 @@ fn verdict(standing: &Standing, defence: Option<Defence>, disclosure: Disclosure
     } = standing;
     let (lead, next_step) = words::lead(
         *leads,
-        confirmation.as_ref().map(|it| words::decision(it.decision)),
+        confirmation
+            .as_ref()
+            .map(|claim| words::decision(claim.decision)),
     );
     html! {
         @if let Some(failure) = disclosure.event(submission, submission.last()).failure() {
@@ -75,27 +75,23 @@ fn verdict(standing: &Standing, defence: Option<Defence>, disclosure: Disclosure
     }
 }
 
-/// For our own sentences, in which backticks mark commands.
-pub(super) fn with_code(sentence: &str) -> Markup {
-    html! { @for (number, part) in sentence.split('`').enumerate() { @if number % 2 == 1 { code { (part) } } @else { (part) } } }
+fn file_and_line(file: &str, line: Option<u32>) -> Markup {
+    html! { code { (text(file)) @if let Some(line) = line { ":" (line) } } }
 }
 
 fn failure_callout(failure: &Failure) -> Markup {
-    let (reason, cause) = (
-        failure.reason,
-        failure
-            .cause
-            .as_deref()
-            .filter(|cause| cause.message.is_some()),
-    );
-    let place = |file: &str, line: Option<u32>| html! { code { (text(file)) @if let Some(line) = line { ":" (line) } } };
+    let reason = failure.reason;
+    let cause = failure
+        .cause
+        .as_deref()
+        .filter(|cause| cause.message.is_some());
     html! {
         section.callout.(if reason.blame() == Blame::Host { "warn" } else { "bad" }) {
             h2 { (with_code(reason.sentence())) }
             @if let Some(cause) = cause {
                 p.cause { @if let Some(kind) = &cause.error_type { (text(kind)) ": " } (text(cause.message.as_deref().unwrap_or_default())) }
-                @if let Some(file) = &cause.file { p { "It was raised at " (place(file, cause.line)) "." } }
-                @if let Some(frame) = cause.patched_frame.as_ref().filter(|it| (Some(&it.file), Some(it.line)) != (cause.file.as_ref(), cause.line)) { p { "The nearest patched line is " (place(&frame.file, Some(frame.line))) "." } }
+                @if let Some(file) = &cause.file { p { "It was raised at " (file_and_line(file, cause.line)) "." } }
+                @if let Some(frame) = cause.patched_frame.as_ref().filter(|it| (Some(&it.file), Some(it.line)) != (cause.file.as_ref(), cause.line)) { p { "The nearest patched line is " (file_and_line(&frame.file, Some(frame.line))) "." } }
             } @else if !failure.detail.is_empty() {
                 p.cause { (text(&failure.detail)) }
             }
@@ -105,7 +101,8 @@ fn failure_callout(failure: &Failure) -> Markup {
 }
 
 fn tiles(site: &Site, submission: &Submission, campaign: &Campaign) -> Result<Markup> {
-    let (last, stages) = (submission.last(), submission.stages_passed());
+    let last = submission.last();
+    let stages = submission.stages_passed();
     let ended_ms = if last.is_settled() {
         submission.changed_at_ms()
     } else {
@@ -113,27 +110,16 @@ fn tiles(site: &Site, submission: &Submission, campaign: &Campaign) -> Result<Ma
     };
     let took = lasted(ended_ms.saturating_sub(submission.committed_at_ms()));
 
-    let ordinal = if site.ledger.is_forgotten(campaign.id)? {
-        None
-    } else {
-        submission.ordinals().last()
-    };
-    let round = ordinal
-        .map(|ordinal| site.round_of(campaign.id, ordinal))
-        .transpose()?;
-    let ceilings = round.as_ref().map_or(
-        [campaign.latency.p99_ttft_ms, campaign.latency.p99_itl_ms],
-        |round| round.ceilings(),
-    );
+    let round = newest_round(site, submission)?;
+    let ceilings = round
+        .as_ref()
+        .map_or(P99::ceilings_of(campaign), RoundView::ceilings);
     let timings = round
         .iter()
         .flat_map(|round| round.timings_of(Contender::Entry(submission.id)));
     let worst = timings
-        .map(|(_, timing)| timing.p99_ms())
-        .reduce(|worst, next| [worst[0].max(next[0]), worst[1].max(next[1])]);
-    let pair = |[first_token, between]: [f64; 2]| {
-        format!("{} / {} ms", figure(first_token), figure(between))
-    };
+        .map(|(_, timing)| P99::of(timing))
+        .reduce(P99::higher);
     Ok(html! {
         dl.tiles {
             (tile("Stage", format!("{stages} of {} stages", STAGES.len()), html! {
@@ -147,13 +133,35 @@ fn tiles(site: &Site, submission: &Submission, campaign: &Campaign) -> Result<Ma
             } @else {
                 (tile("Round score", "–", "0 is baseline speed"))
             }
-            (tile("p99 latency", worst.map_or("–".into(), pair), html! { "first token / between tokens" br; "ceiling " (pair(ceilings)) }))
+            (tile("p99 latency", worst.map_or("–".into(), latencies), html! { "first token / between tokens" br; "ceiling " (latencies(ceilings)) }))
         }
     })
 }
 
+/// `None` also where the campaign's rounds have been forgotten.
+fn newest_round(site: &Site, submission: &Submission) -> Result<Option<RoundView>> {
+    if site.ledger.is_forgotten(submission.campaign)? {
+        return Ok(None);
+    }
+    let ordinal = submission.ordinals().last();
+    ordinal
+        .map(|ordinal| site.round_of(submission.campaign, ordinal))
+        .transpose()
+}
+
+fn latencies(p99: P99) -> String {
+    format!(
+        "{} / {} ms",
+        figure(p99.first_token_ms),
+        figure(p99.between_tokens_ms)
+    )
+}
+
+fn code(value: String) -> Markup {
+    html! { code { (value) } }
+}
+
 fn particulars(site: &Site, submission: &Submission) -> Result<Markup> {
-    let code = |value: String| html! { code { (value) } };
     Ok(html! {
         dl.facts {
             (fact("Hotkey", code(submission.hotkey.to_string())))
@@ -161,9 +169,9 @@ fn particulars(site: &Site, submission: &Submission) -> Result<Markup> {
                 (fact("Patch hash", code(hash.to_string())))
                 (fact("Patch", match site.visibility(submission)? {
                     Visibility::Private => html! { "It is private." },
-                    Visibility::NotYet(None) => html! { "It is private until some time after its round." },
-                    Visibility::NotYet(Some(due)) => html! { "It is private until " (when(due)) "." },
-                    Visibility::Revealed(_, path) => html! { a href=(path) { "It is public." } },
+                    Visibility::NotYet { due_ms: None } => html! { "It is private until some time after its round." },
+                    Visibility::NotYet { due_ms: Some(due) } => html! { "It is private until " (when(due)) "." },
+                    Visibility::Revealed { path, .. } => html! { a href=(path) { "It is public." } },
                 }))
             }
             @if let Some(fingerprint) = submission.fingerprint { (fact("Fingerprint", code(fingerprint.to_string()))) }

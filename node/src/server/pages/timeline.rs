@@ -6,8 +6,7 @@ use maud::{Markup, html};
 use scrutineer_protocol::disclosure::Disclosure;
 use scrutineer_protocol::submission::{Event, STAGES, Submission};
 
-use super::parts::{counted, lasted, round_link, text, when};
-use super::submission::with_code;
+use super::parts::{counted, lasted, round_link, text, when, with_code};
 
 const GROUPS: [(&str, Range<usize>); 3] = [
     ("Intake and gates", 0..6),
@@ -25,17 +24,25 @@ struct Step<'a> {
     took_ms: Option<u64>,
 }
 
-pub(super) fn timeline(submission: &Submission, disclosure: Disclosure) -> Markup {
-    let (mut stages, mut others, mut before) = (Vec::<Step>::new(), Vec::new(), None);
+/// A submission's log, sorted for the page.
+struct Steps<'a> {
+    /// Those of its latest try, by stage.
+    stages: Vec<Step<'a>>,
+    /// Failures, and the stages of earlier tries, oldest first.
+    others: Vec<Step<'a>>,
+}
+
+fn steps_of(submission: &Submission) -> Steps<'_> {
+    let mut stages = Vec::<Step>::new();
+    let mut others = Vec::new();
+    let mut previous_ms = None;
     for logged in submission.log() {
-        let took_ms = before
-            .replace(logged.unix_ms)
-            .map(|before| logged.unix_ms.saturating_sub(before));
         let step = Step {
             event: &logged.event,
             at_ms: logged.unix_ms,
-            took_ms,
+            took_ms: previous_ms.map(|previous| logged.unix_ms.saturating_sub(previous)),
         };
+        previous_ms = Some(logged.unix_ms);
         match logged.event.stage() {
             // A stage that comes again turns the earlier try into history.
             Some(stage) => {
@@ -46,6 +53,11 @@ pub(super) fn timeline(submission: &Submission, disclosure: Disclosure) -> Marku
         }
     }
     others.sort_by_key(|step| step.at_ms);
+    Steps { stages, others }
+}
+
+pub(super) fn timeline(submission: &Submission, disclosure: Disclosure) -> Markup {
+    let Steps { stages, others } = steps_of(submission);
     let hidden = others.len().saturating_sub(MOST_OTHERS_SHOWN);
     html! {
         @for (name, range) in GROUPS {

@@ -2,16 +2,18 @@
 
 use maud::{Markup, html};
 use scrutineer_config::{BlockNumber, Hotkey};
+use scrutineer_protocol::api::weights::VectorStatus;
 use scrutineer_protocol::pay::{Earners, Note, Part, mechanisms};
 use scrutineer_protocol::weight_journal::{WeightRecord, WeightStatus};
 
 use super::campaign::emission_rule;
-use super::charts;
+use super::charts::{self, Point};
 use super::layout::{Page, Rendered};
 use super::parts::*;
-use crate::server::api::weights::{Mechanism, status};
+use crate::server::api::weights::Mechanism;
 use crate::server::error::Result;
 use crate::server::site::{Shared, Site};
+use crate::server::weight_view::read_back_at;
 
 const VECTORS_SHOWN: usize = 8;
 const STEPS_AHEAD: u64 = 48;
@@ -49,42 +51,58 @@ pub(super) async fn page(site: Shared, asked: Query<Mechanism>) -> Rendered {
     Ok(Page::new("Weights", body))
 }
 
-fn on_chain(newest: &WeightRecord, recent: &[WeightRecord]) -> Markup {
-    let (tone, headline, more) = match newest.status {
-        WeightStatus::Set { block, .. } => (
-            "good",
-            "The chain shows these weights.",
-            format!("They were read back at block {block}."),
-        ),
+/// How far a vector has come on its way to the chain, in words.
+struct Callout {
+    /// The class that gives its colour.
+    tone: &'static str,
+    headline: &'static str,
+    more: String,
+}
+
+fn callout_for(status: &WeightStatus) -> Callout {
+    match status {
+        WeightStatus::Set { block, .. } => Callout {
+            tone: "good",
+            headline: "The chain shows these weights.",
+            more: format!("They were read back at block {block}."),
+        },
         WeightStatus::Included {
             block,
             reveal_epoch: Some(epoch),
-        } => (
-            "",
-            "These weights are on chain, under a timelock.",
-            format!(
+        } => Callout {
+            tone: "",
+            headline: "These weights are on chain, under a timelock.",
+            more: format!(
                 "They were committed in block {block}, and the chain opens them in epoch {epoch}."
             ),
-        ),
-        WeightStatus::Included { block, .. } => (
-            "",
-            "These weights are in a block.",
-            format!("It is block {block}. They have yet to be read back."),
-        ),
-        WeightStatus::Failed { .. } => (
-            "warn",
-            "These weights did not reach the chain.",
-            "The validator tries again.".into(),
-        ),
-        _ => (
-            "",
-            "These weights are on their way to the chain.",
-            "No block has them yet.".into(),
-        ),
-    };
+        },
+        WeightStatus::Included { block, .. } => Callout {
+            tone: "",
+            headline: "These weights are in a block.",
+            more: format!("It is block {block}. They have yet to be read back."),
+        },
+        WeightStatus::Failed { .. } => Callout {
+            tone: "warn",
+            headline: "These weights did not reach the chain.",
+            more: "The validator tries again.".into(),
+        },
+        WeightStatus::Journalled | WeightStatus::Submitted => Callout {
+            tone: "",
+            headline: "These weights are on their way to the chain.",
+            more: "No block has them yet.".into(),
+        },
+    }
+}
+
+fn on_chain(newest: &WeightRecord, recent: &[WeightRecord]) -> Markup {
+    let Callout {
+        tone,
+        headline,
+        more,
+    } = callout_for(&newest.status);
     let shown = recent
         .iter()
-        .find(|record| status(record).1.is_some())
+        .find(|record| read_back_at(record).is_some())
         .filter(|shown| shown.number != newest.number);
     html! {
         section.callout.(tone) {
@@ -125,42 +143,34 @@ pub(super) fn why(site: &Site, part: &Part) -> Result<Markup> {
 }
 
 fn shares(site: &Site, record: &WeightRecord) -> Result<Markup> {
-    let (reasons, mut weights, mut rows) = (
-        site.ledger.weight_reasons(record)?,
-        record.weights.clone(),
-        Vec::new(),
-    );
+    let reasons = site.ledger.weight_reasons(record)?;
+    let burn_uid = reasons.as_ref().map(|reasons| reasons.burn_uid);
     let parts = reasons
         .as_ref()
         .and_then(|reasons| reasons.parts.as_deref());
+    let mut weights = record.weights.clone();
     weights.sort_by_key(|weight| std::cmp::Reverse(weight.value));
+
+    let mut rows = Vec::new();
     for weight in weights {
-        let (share, is_burnt) = (
-            f64::from(weight.value) / record.total(),
-            reasons.as_ref().is_some_and(|it| it.burn_uid == weight.uid),
-        );
-        let own = parts.into_iter().flatten().filter(|part| {
-            if part.note.is_some() {
-                is_burnt
-            } else {
-                part.uid == Some(weight.uid)
-            }
+        let share = f64::from(weight.value) / record.total();
+        let is_burnt = burn_uid == Some(weight.uid);
+        // A part with a note is not paid, so it is explained in the row of what is burnt.
+        let own = parts.into_iter().flatten().filter(|part| match part.note {
+            Some(_) => is_burnt,
+            None => part.uid == Some(weight.uid),
         });
         let why = html! {
             @if is_burnt { p { "What no claim earns is burnt." } } @else if parts.is_none() { p { "No reasons were recorded for this vector." } }
             @for part in own { p { (why(site, part)?) } }
         };
         let share = html! { strong { (percent(share)) } svg.meter.plain[is_burnt] aria-hidden="true" { rect width=(format!("{:.1}%", share * 100.0)) height="100%" {} } };
-        rows.push([
-            if is_burnt {
-                cell("Burnt")
-            } else {
-                miner_link(weight.hotkey)
-            },
-            cell(weight.uid),
-            share,
-            why,
-        ]);
+        let payee = if is_burnt {
+            cell("Burnt")
+        } else {
+            miner_link(weight.hotkey)
+        };
+        rows.push([payee, cell(weight.uid), share, why]);
     }
     Ok(table(
         ["To", "Uid", "Share", "Why"],
@@ -169,51 +179,66 @@ fn shares(site: &Site, record: &WeightRecord) -> Result<Markup> {
     ))
 }
 
-/// Of one hotkey, or of all together.
-pub(super) fn ahead(site: &Site, mechanism: u8, only: Option<Hotkey>) -> Result<Markup> {
-    let (campaigns, head) = (site.in_force()?, site.ledger.head()?);
-    let paying = campaigns
-        .iter()
-        .filter(|campaign| campaign.emission.mechanism == mechanism);
-    let blocks = paying
-        .map(|campaign| campaign.emission.decay_blocks)
-        .max()
-        .unwrap_or(0)
-        .max(STEPS_AHEAD);
-    let claims = site.ledger.earners(campaigns, mechanism)?;
-    let newest = site.recent_weights(mechanism, 1)?.pop();
-    let reasons = newest
-        .map(|record| site.ledger.weight_reasons(&record))
-        .transpose()?
-        .flatten();
-    let mut gone = reasons
+/// The hotkeys that the newest vector left unpaid because they are not registered.
+fn deregistered(site: &Site, mechanism: u8) -> Result<Vec<Hotkey>> {
+    let Some(record) = site.newest_weights(mechanism)? else {
+        return Ok(Vec::new());
+    };
+    let reasons = site.ledger.weight_reasons(&record)?;
+    let parts = reasons
         .and_then(|reasons| reasons.parts)
         .unwrap_or_default();
-    gone.retain(|part| part.note == Some(Note::Deregistered));
+    let unpaid = parts
+        .iter()
+        .filter(|part| part.note == Some(Note::Deregistered));
+    Ok(unpaid.filter_map(|part| part.hotkey).collect())
+}
+
+/// The share of the emission that one hotkey, or all together, would have at `block`.
+fn share_at(
+    earners: &Earners,
+    block: BlockNumber,
+    deregistered: &[Hotkey],
+    only: Option<Hotkey>,
+) -> f64 {
     // Any uid will do, since only the shares are drawn.
-    let is_registered = |hotkey| {
-        gone.iter()
-            .all(|part| part.hotkey != Some(hotkey))
-            .then_some(0)
-    };
-    let point = |step: u64| {
-        let block = BlockNumber(
-            head.0
-                .saturating_add((blocks as f64 * step as f64 / STEPS_AHEAD as f64) as u64),
-        );
-        let parts = claims
-            .parts(block, is_registered)
-            .into_iter()
-            .filter(|part| only.is_none() || part.hotkey == only);
-        (step as f64, parts.map(|part| part.weight).sum::<f64>())
-    };
-    let points = Vec::from_iter((0..=STEPS_AHEAD).map(point));
-    let ([now, then], span) = (
-        [0, STEPS_AHEAD].map(|step| percent(point(step).1)),
-        site.time_of(blocks),
-    );
+    let parts = earners.parts(block, |hotkey| {
+        (!deregistered.contains(&hotkey)).then_some(0)
+    });
+    let counted = parts
+        .iter()
+        .filter(|part| only.is_none() || part.hotkey == only);
+    counted.map(|part| part.weight).sum()
+}
+
+/// A chart of how the share of one hotkey, or of all together, decays from now on.
+pub(super) fn ahead(site: &Site, mechanism: u8, only: Option<Hotkey>) -> Result<Markup> {
+    let campaigns = site.in_force()?;
+    let head = site.ledger.head()?;
+    let longest_decay = campaigns
+        .iter()
+        .filter(|campaign| campaign.emission.mechanism == mechanism)
+        .map(|campaign| campaign.emission.decay_blocks)
+        .max();
+    let blocks = longest_decay.unwrap_or(0).max(STEPS_AHEAD);
+    let earners = site.ledger.earners(campaigns, mechanism)?;
+    let deregistered = deregistered(site, mechanism)?;
+
+    let mut points = Vec::new();
+    for step in 0..=STEPS_AHEAD {
+        let blocks_from_now = (blocks as f64 * step as f64 / STEPS_AHEAD as f64) as u64;
+        let block = BlockNumber(head.0.saturating_add(blocks_from_now));
+        points.push(Point::new(
+            step,
+            share_at(&earners, block, &deregistered, only),
+        ));
+    }
+
+    let now = percent(points[0].value);
+    let then = percent(points[STEPS_AHEAD as usize].value);
+    let span = site.time_of(blocks);
     Ok(html! {
-        @if points.iter().all(|(_, share)| *share == 0.0) { p.empty { "No claim is earning." } } @else {
+        @if points.iter().all(|point| point.value == 0.0) { p.empty { "No claim is earning." } } @else {
             p.muted {
                 "If no lead changes and no miner leaves the subnet, " @if only.is_some() { "this miner's share" } @else { "the miners' share" }
                 @if now == then { " stays at " (now) " for the next " } @else { " goes from " (now) " to " (then) " in " } (span) "."
@@ -224,11 +249,10 @@ pub(super) fn ahead(site: &Site, mechanism: u8, only: Option<Hotkey>) -> Result<
 }
 
 fn history_row(record: &WeightRecord) -> [Markup; 5] {
-    let (status, set_at) = status(record);
-    let set_at = set_at.map_or("–".into(), |block| block.to_string());
+    let set_at = read_back_at(record).map_or("–".into(), |block| block.to_string());
     [
         cell(record.epoch),
-        badge(status),
+        badge(VectorStatus::from(&record.status)),
         cell(record.computed_at_block.0),
         cell(set_at),
         cell(record.weights.len()),

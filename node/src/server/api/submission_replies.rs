@@ -1,0 +1,177 @@
+//! Fills the replies that describe one submission, with no more than their reader may see.
+
+use scrutineer_config::{Campaign, CampaignId, Hotkey};
+use scrutineer_ledger::Defence;
+use scrutineer_protocol::api::rounds::EntryState;
+use scrutineer_protocol::api::submissions::{
+    EventView, JobStatus, JobView, PatchVisibility, RoundMark, SubmissionRow, SubmissionView,
+};
+use scrutineer_protocol::disclosure::Disclosure;
+use scrutineer_protocol::submission::{Event, Logged, Submission};
+use serde_json::json;
+
+use crate::server::error::Result;
+use crate::server::round_view::round_id;
+use crate::server::site::Site;
+use crate::server::submission_view::image_of;
+use crate::server::timestamp::timestamp;
+
+/// As anyone may see it.
+pub(super) fn public_row(
+    site: &Site,
+    submission: &Submission,
+    campaign: &Campaign,
+) -> Result<SubmissionRow> {
+    // Of all that a row shows, only a failure depends on its reader.
+    let has_failed = submission.last().failure().is_some();
+    let disclosure = if has_failed {
+        site.disclosure(submission, None)?
+    } else {
+        Disclosure::LEAST
+    };
+    row(site, submission, campaign, disclosure)
+}
+
+/// `reader` is the hotkey that has signed the request, if one has.
+pub(super) fn full_view(
+    site: &Site,
+    submission: Submission,
+    reader: Option<Hotkey>,
+) -> Result<SubmissionView> {
+    let standing = site.standing(submission)?;
+    let submission = &standing.submission;
+    let disclosure = site.disclosure(submission, reader)?;
+    let campaign = site.campaign(submission.campaign)?;
+
+    let row = row(site, submission, &campaign.terms, disclosure)?;
+    let events = submission
+        .log()
+        .map(|logged| event_view(submission, logged, disclosure));
+    Ok(SubmissionView {
+        latest_state: submission.last().state(),
+        jobs: vec![job_view(site, submission)?],
+        events: events.collect(),
+        round: row.round.clone(),
+        is_final: standing.is_final,
+        leads: standing.leads,
+        confirmation: standing
+            .confirmation
+            .map(|confirmation| json!(confirmation)),
+        queue: standing.place,
+        submission: row,
+    })
+}
+
+fn row(
+    site: &Site,
+    submission: &Submission,
+    campaign: &Campaign,
+    disclosure: Disclosure,
+) -> Result<SubmissionRow> {
+    let last = disclosure.event(submission, submission.last());
+    let failure = last.failure();
+    let cause = failure.and_then(|failure| failure.cause.as_ref());
+    // A leader runs in later rounds too, which leave no event in its log.
+    let round = match site.ledger.defence(submission)? {
+        Some(defence) => Some(mark_as_leader(campaign.id, defence)),
+        None => mark_as_challenger(campaign.id, submission),
+    };
+    let commitment = submission.commitment.as_ref();
+
+    Ok(SubmissionRow {
+        id: submission.id.to_string(),
+        campaign_id: campaign.id.to_string(),
+        patch_hash: submission.patch_hash().map(|hash| hash.to_string()),
+        hotkey: submission.hotkey.to_string(),
+        baseline_commit: commitment.map(|commitment| commitment.baseline_commit.to_string()),
+        commit_block: submission.id.block.0,
+        committed_at: timestamp(submission.committed_at_ms()),
+        engine_image_ref: image_of(submission),
+        latest_state: last.state(),
+        round,
+        patch_visibility: PatchVisibility::of(campaign),
+        score: last.score(),
+        reason: failure.map(|failure| failure.reason.code()),
+        message: failure.map(|failure| failure.reason.sentence()),
+        detail: failure.map(|failure| failure.detail.clone()),
+        next_step: failure.map(|failure| failure.reason.advice()),
+        cause: cause.map(|cause| json!(cause)),
+        patch_fingerprint: submission
+            .fingerprint
+            .map(|fingerprint| fingerprint.to_string()),
+        similar_to: submission.similar_to.map(|likeness| json!(likeness)),
+    })
+}
+
+fn mark_as_challenger(campaign: CampaignId, submission: &Submission) -> Option<RoundMark> {
+    let last = submission.last();
+    let status = match last {
+        Event::RoundAssigned { .. } => EntryState::Running,
+        Event::Scored { .. } => EntryState::Scored,
+        Event::Disqualified(_) => EntryState::Disqualified,
+        _ => return None,
+    };
+    let ordinal = submission.ordinals().last()?;
+    Some(RoundMark {
+        round_id: round_id(campaign, ordinal),
+        ordinal,
+        status,
+        score: last.score(),
+        disqualify_reason: last.failure().map(|failure| failure.reason.code()),
+    })
+}
+
+fn mark_as_leader(campaign: CampaignId, defence: Defence) -> RoundMark {
+    let status = match defence.score {
+        Some(_) => EntryState::Scored,
+        None => EntryState::Disqualified,
+    };
+    RoundMark {
+        round_id: round_id(campaign, defence.ordinal),
+        ordinal: defence.ordinal,
+        status,
+        score: defence.score,
+        disqualify_reason: defence.reason.map(|reason| reason.code()),
+    }
+}
+
+fn event_view(submission: &Submission, logged: &Logged, disclosure: Disclosure) -> EventView {
+    // An event is serialised as its `state` and its `detail`, whose keys depend on the state.
+    let shown = disclosure.event(submission, &logged.event);
+    let mut detail = json!(shown)["detail"].take();
+    if let Event::Committed { .. } = shown {
+        detail["patch_fingerprint"] = json!(submission.fingerprint);
+    }
+    EventView {
+        state: logged.event.state(),
+        evidence_ref: None,
+        detail,
+        created_at: timestamp(logged.unix_ms),
+        unix_ms: logged.unix_ms,
+    }
+}
+
+/// Its way through the gates and the build.
+fn job_view(site: &Site, submission: &Submission) -> Result<JobView> {
+    let last = submission.last();
+    let was_built = submission.has_reached(|event| matches!(event, Event::Built { .. }));
+    let status = match last {
+        Event::Rejected(_) => JobStatus::Failed,
+        _ if was_built => JobStatus::Done,
+        Event::Committed { .. } | Event::Verified { .. } | Event::InfraFailed(_) => {
+            JobStatus::Pending
+        }
+        _ => JobStatus::Running,
+    };
+    let is_running = status == JobStatus::Running;
+    // Once it is built, a failure is a round's.
+    let failure = last.failure().filter(|_| status != JobStatus::Done);
+    Ok(JobView {
+        status,
+        last_error: failure.map(|failure| failure.reason.code()),
+        phase: is_running.then(|| last.state()),
+        phase_started_at: is_running.then(|| timestamp(submission.changed_at_ms())),
+        heartbeat_at: site.ledger.read_at()?.filter(|_| is_running).map(timestamp),
+        progress: None,
+    })
+}

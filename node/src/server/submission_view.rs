@@ -1,0 +1,182 @@
+//! Finds a submission, and says where it stands and how much of it a reader may see.
+
+use scrutineer_config::{BlockNumber, Campaign, CampaignId, Hotkey, PatchHash};
+use scrutineer_protocol::api::submissions::Place;
+use scrutineer_protocol::disclosure::{Disclosure, digest_of};
+use scrutineer_protocol::round::Round;
+use scrutineer_protocol::submission::{Event, Submission};
+use scrutineer_weights::Confirmation;
+
+use super::error::{ApiError, Result};
+use super::progress::Queue;
+use super::round_view::shows_figures;
+use super::site::Site;
+use crate::host::clock::unix_ms;
+
+/// Where a submission stands now.
+pub(super) struct Standing {
+    pub submission: Submission,
+    /// A score is published before its confirmation, which may still undo it.
+    pub is_final: bool,
+    pub leads: bool,
+    pub confirmation: Option<Confirmation>,
+    pub place: Option<Place>,
+}
+
+/// Whether anyone may read a patch.
+pub(super) enum Visibility {
+    Private,
+    NotYet {
+        /// `None` until the delay has begun.
+        due_ms: Option<u64>,
+    },
+    Revealed {
+        since_ms: u64,
+        path: String,
+    },
+}
+
+/// The digest of its newest image.
+pub(super) fn image_of(submission: &Submission) -> Option<String> {
+    let images = submission.log().filter_map(|logged| match &logged.event {
+        Event::Built { image_ref, .. } => Some(digest_of(image_ref)),
+        _ => None,
+    });
+    images.last()
+}
+
+impl Site {
+    /// The submission that stands for a patch. One that owns the patch comes before one that
+    /// only passed intake, and that before one that was refused. Among equals it is the newest.
+    pub fn by_hash(&self, campaign: Option<CampaignId>, hash: PatchHash) -> Result<Submission> {
+        // The ledger has made that choice within each campaign.
+        let mut ranked = self.ledger.shown(hash)?;
+        ranked.retain(|(_, submission)| campaign.is_none_or(|id| id == submission.campaign));
+        let best = ranked.iter().map(|(rank, _)| *rank).max();
+        ranked.retain(|(rank, _)| Some(*rank) == best);
+
+        if ranked.len() > 1 {
+            return Err(ApiError::conflict("that patch is in several campaigns"));
+        }
+        let (_, submission) = ranked
+            .pop()
+            .ok_or_else(|| ApiError::not_found("submission"))?;
+        Ok(submission)
+    }
+
+    pub fn by_hash_or_id(&self, name: &str) -> Result<Submission> {
+        match name.parse() {
+            Ok(id) => self.submission(id),
+            Err(_) => self.by_hash(None, name.parse().map_err(ApiError::invalid)?),
+        }
+    }
+
+    pub fn standing(&self, first_read: Submission) -> Result<Standing> {
+        let campaign = self.campaign(first_read.campaign)?;
+        let round = self.newest_round_of(&first_read)?;
+        // A round ends in one write with its verdicts, which may have come since the first read.
+        let submission = self.ledger.submission(first_read.id)?;
+        let is_final = first_read == submission
+            && submission.last().is_settled()
+            && !round.as_ref().is_some_and(Round::is_running);
+
+        let leader = self.leader(&campaign.terms)?;
+        let confirmation = round
+            .into_iter()
+            .flat_map(|round| round.judgement.confirmations)
+            .rfind(|confirmation| confirmation.challenger == submission.id);
+        let place = if !is_final && campaign.is_in_force {
+            let queue = Queue::read(&self.ledger, &campaign.terms, self.block_time)?;
+            Some(queue.place_of(&self.ledger, &submission)?)
+        } else {
+            None
+        };
+        Ok(Standing {
+            is_final,
+            leads: leader.is_some_and(|leader| leader.submission == submission.id),
+            confirmation,
+            place,
+            submission,
+        })
+    }
+
+    /// `reader` is the hotkey that has signed the request, if one has.
+    pub fn disclosure(
+        &self,
+        submission: &Submission,
+        reader: Option<Hotkey>,
+    ) -> Result<Disclosure> {
+        let patch_words = reader == Some(submission.hotkey)
+            || matches!(self.visibility(submission)?, Visibility::Revealed { .. });
+
+        let campaign = self.campaign(submission.campaign)?;
+        let figures = if campaign.terms.workload.held_out.is_none() {
+            true
+        } else {
+            let round = self.newest_round_of(submission)?;
+            round.is_some_and(|round| shows_figures(&round, submission.id))
+        };
+        Ok(Disclosure {
+            patch_words,
+            figures,
+        })
+    }
+
+    pub fn visibility(&self, submission: &Submission) -> Result<Visibility> {
+        let listed = self.campaign(submission.campaign)?;
+        let campaign = &*listed.terms;
+        let head = self.ledger.head()?;
+        let Some(delay_s) = campaign.intake.reveal_after_s else {
+            return Ok(Visibility::Private);
+        };
+        let Some(hash) = submission.patch_hash() else {
+            return Ok(Visibility::Private);
+        };
+
+        for of_same_patch in self.ledger.submissions_of_patch(campaign.id, hash)? {
+            if !self.starts_the_delay(&of_same_patch, campaign, head)? {
+                continue;
+            }
+            let due_ms = of_same_patch.changed_at_ms() + 1000 * u64::from(delay_s);
+            if unix_ms() < due_ms {
+                return Ok(Visibility::NotYet {
+                    due_ms: Some(due_ms),
+                });
+            }
+            return Ok(Visibility::Revealed {
+                since_ms: due_ms,
+                path: format!("/v1/patches/{}/{hash}", campaign.id),
+            });
+        }
+        Ok(Visibility::NotYet { due_ms: None })
+    }
+
+    /// The delay before a reveal starts once the patch has run, its round is over, and no
+    /// validator can still be waiting for its bytes.
+    fn starts_the_delay(
+        &self,
+        submission: &Submission,
+        campaign: &Campaign,
+        head: BlockNumber,
+    ) -> Result<bool> {
+        let has_run = matches!(
+            submission.last(),
+            Event::Scored { .. } | Event::Disqualified(_)
+        );
+        let is_past_the_fetch_deadline = submission
+            .first_fetch
+            .is_some_and(|first| head.since(first) > campaign.intake.fetch_deadline_blocks);
+        if !has_run || !is_past_the_fetch_deadline {
+            return Ok(false);
+        }
+        let rounds = self.ledger.rounds_of(submission)?;
+        Ok(!rounds.iter().any(Round::is_running))
+    }
+
+    fn newest_round_of(&self, submission: &Submission) -> Result<Option<Round>> {
+        let Some(ordinal) = submission.ordinals().last() else {
+            return Ok(None);
+        };
+        Ok(self.ledger.round(submission.campaign, ordinal)?)
+    }
+}
