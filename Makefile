@@ -1,27 +1,32 @@
 CARGO := scripts/cargo.sh
-DEMOS := binary(demo)
-MORE_ON_ENGINES := binary(engines) | binary(engine_calibrations)
+MORE_ON_ENGINES := binary(engines) & not test(/^demo::/)
+# The tests whose needs this machine meets. The others count as skipped.
+RUNNABLE := $$(scripts/test-filter.sh)
 
-.PHONY: demo test test-engines quick lint bench bench-api bench-load bench-queue crown simulate release dist gpu-bundle gpu-check setup
+.PHONY: demo unit test test-engines quick lint bench bench-api bench-load bench-queue crown simulate release dist gpu-bundle gpu-check setup
 
 # The whole job on a dev chain, with real vLLM in Docker, or ENGINE=sglang. With SERVE=1, its pages stay up at the end.
 ENGINE := vllm
 demo: setup
 	$(CARGO) run --locked --bin scrutineer -- demo --engine $(ENGINE) $(if $(SERVE),--serve)
 
+# Every test that needs no Docker or outside program. The simulation plays only a few seeds.
+unit: setup
+	SCRUTINEER_SEEDS=0..4 $(CARGO) nextest run --locked --workspace --profile unit -E "$$(scripts/test-filter.sh unit)"
+
 # Everything that CI runs.
 test: lint
-	$(CARGO) nextest run --locked --workspace -E 'not ($(MORE_ON_ENGINES))'
+	$(CARGO) nextest run --locked --workspace -E "not ($(MORE_ON_ENGINES)) & $(RUNNABLE)"
 
 # The other tests on real vLLM and SGLang, with four full-length calibrations.
 test-engines: setup
 	scripts/setup.sh tests
-	$(CARGO) nextest run --locked --workspace -E '$(MORE_ON_ENGINES)'
+	$(CARGO) nextest run --locked --workspace -E "$(MORE_ON_ENGINES) & $(RUNNABLE)"
 
 # All tests but those with a real engine.
 quick: setup
 	scripts/setup.sh tests
-	$(CARGO) nextest run --locked --workspace -E 'not ($(DEMOS) | $(MORE_ON_ENGINES))'
+	$(CARGO) nextest run --locked --workspace -E "not binary(engines) & $(RUNNABLE)"
 
 lint: setup
 	scripts/setup.sh tests

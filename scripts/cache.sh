@@ -10,6 +10,8 @@ export web_tools=$cache/web-tools
 export minio=$cache/minio
 export nomad=$cache/nomad
 export pytorch=$cache/pytorch
+# Where the programs that only tests use may be, besides the PATH.
+export tool_path=$registry/usr/bin:$prometheus/usr/bin:$minio/bin:$nomad/bin:/usr/sbin
 export linters=$cache/linters
 sdk_version=11.1.0
 export sdk=$cache/bittensor-$sdk_version

@@ -10,5 +10,5 @@ fi
 export SCRUTINEER_SDK_PYTHON=$sdk/bin/python
 export SCRUTINEER_TORCH_PYTHON=$pytorch/bin/python3
 export SCRUTINEER_WEB_TOOLS=$web_tools
-export PATH=$PATH:$registry/usr/bin:$prometheus/usr/bin:$minio/bin:$nomad/bin:/usr/sbin
+export PATH=$PATH:$tool_path
 exec cargo "$@"

@@ -52,7 +52,9 @@ fn note_events(
         }
 
         match event.name() {
-            names::TRANSFERRED if event.extrinsic.is_some() => note_transfer(block, event, position),
+            names::TRANSFERRED if event.extrinsic.is_some() => {
+                note_transfer(block, event, position)
+            }
             names::WEIGHTS_REVEALED => note_reveal(block, event, netuid),
             names::HOTKEY_SWAPPED => note_swap(block, event, &mut announcements),
             names::HOTKEY_SWAPPED_ON_SUBNET => {
@@ -84,7 +86,8 @@ fn note_reveal(block: &mut Block, event: &Event, netuid: u16) -> Result<(), Chai
     let (mechanism_index, validator): (u16, [u8; 32]) = event.fields(names::WEIGHTS_REVEALED)?;
     if mechanism_index % names::MECHANISM_STRIDE == netuid {
         let mechanism = (mechanism_index / names::MECHANISM_STRIDE) as u8;
-        block.weights_revealed
+        block
+            .weights_revealed
             .push((mechanism, Hotkey(Account(validator))));
     }
     Ok(())
@@ -127,24 +130,21 @@ fn note_swap(
 #[cfg(test)]
 mod outside_data {
     use super::*;
+    use crate::outside_file;
 
     #[test]
     fn a_block_from_a_real_node_yields_its_one_payment_and_none_of_the_bookkeeping() {
-        let Some(read) = crate::outside_files() else {
-            return;
-        };
         for spec_version in [439, 461] {
             let runtime = Runtime::for_test(
                 spec_version,
-                &read(format!("subtensor-{spec_version}-v14.scale")),
+                &outside_file(&format!("subtensor-{spec_version}-v14.scale")),
             );
-            let golden = read(format!("golden-{spec_version}.json"));
+            let golden = outside_file(&format!("golden-{spec_version}.json"));
             let golden: serde_json::Value = serde_json::from_slice(&golden).unwrap();
             let bytes = hex::decode(&golden["events"]["raw_hex"].as_str().unwrap()[2..]).unwrap();
             let transfers = |bytes: &[u8]| {
                 let mut block = Block::default();
-                note_events(&mut block, &runtime, bytes, 1)
-                    .map(|_| block.transfers)
+                note_events(&mut block, &runtime, bytes, 1).map(|_| block.transfers)
             };
 
             let [sent] = transfers(&bytes).unwrap()[..] else {

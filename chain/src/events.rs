@@ -202,20 +202,19 @@ impl Event<'_> {
 
 #[cfg(test)]
 mod outside_data {
+    use crate::outside_file;
     use crate::runtime::Runtime;
 
     #[test]
     fn real_events_are_stepped_over_just_as_subxt_decodes_them() {
-        let Some(read) = crate::outside_files() else {
-            return;
-        };
         for spec_version in [439, 461] {
             let runtime = Runtime::for_test(
                 spec_version,
-                &read(format!("subtensor-{spec_version}-v14.scale")),
+                &outside_file(&format!("subtensor-{spec_version}-v14.scale")),
             );
             let golden: serde_json::Value =
-                serde_json::from_slice(&read(format!("golden-{spec_version}.json"))).unwrap();
+                serde_json::from_slice(&outside_file(&format!("golden-{spec_version}.json")))
+                    .unwrap();
             let bytes = hex::decode(&golden["events"]["raw_hex"].as_str().unwrap()[2..]).unwrap();
             let decoded = runtime.codec.events().from_bytes(bytes.clone());
             let mut theirs = decoded.iter().map(Result::unwrap);

@@ -43,13 +43,10 @@ pub use subnet::{Consensus, Subnet, Validator, WeightRefusal};
 pub use transaction::Submitted;
 pub use wallet::{Keypair, WalletError};
 
-/// Reads the recordings from real nodes, which may not be copied into this repository.
+/// Reads a recording from a real node, which may not be copied into this repository.
 #[cfg(test)]
-fn outside_files() -> Option<impl Fn(String) -> Vec<u8>> {
+fn outside_file(name: &str) -> Vec<u8> {
     let folder = std::path::Path::new(env!("CARGO_MANIFEST_DIR")).join("../../shared/data/chain");
-    if !folder.exists() {
-        eprintln!("skipped: ../shared is missing");
-        return None;
-    }
-    Some(move |name: String| std::fs::read(folder.join(name)).unwrap())
+    assert!(folder.exists(), "../shared is missing");
+    std::fs::read(folder.join(name)).unwrap()
 }

@@ -132,15 +132,14 @@ mod tests {
 
 #[cfg(test)]
 mod outside_data {
+    use crate::outside_file;
     use crate::runtime::Runtime;
 
     #[test]
     fn real_runtimes_have_all_that_is_needed_and_only_old_ones_may_lack_the_epoch_schedule() {
-        let Some(read) = crate::outside_files() else {
-            return;
-        };
         let outcome = |spec, file: &str| {
-            let runtime = Runtime::for_test(spec, &read(format!("subtensor-{file}.scale")));
+            let runtime =
+                Runtime::for_test(spec, &outside_file(&format!("subtensor-{file}.scale")));
             runtime.require(&[runtime.needs_to_validate(), crate::stake::NEEDS.to_vec()].concat())
         };
         for file in [

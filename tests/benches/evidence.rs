@@ -51,7 +51,7 @@ async fn sign_rounds(folder: &Path, workload: Value) {
         }
     };
     let changes = json!({"workload": workload, "round": {"max_challengers": 1}});
-    let validator = Validator::start(folder, vec![changes], json!({}), Box::new(|| 0));
+    let validator = Validator::start(folder, vec![changes], json!({}), || 0);
     for number in 0..ROUNDS {
         validator.submit(&[time(number)]).await;
     }

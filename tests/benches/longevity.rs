@@ -71,7 +71,7 @@ fn measure(campaigns: Vec<Value>) -> Vec<u64> {
             "chain": {"block_ms": BLOCK_MS},
         });
         let terms = campaigns.into_iter().map(rounds).collect();
-        let (validator, mut data) = (Validator::start(folder.path(), terms, settings, Box::new(clock)), 0);
+        let (validator, mut data) = (Validator::start(folder.path(), terms, settings, clock), 0);
         for done in (IN_A_ROUND..=SUBMISSIONS).step_by(IN_A_ROUND) {
             let mut times = [1.0; IN_A_ROUND];
             if done % 2000 == 0 {

@@ -7,7 +7,7 @@ use std::process::{Child, Command, Stdio};
 use serde_json::{Value, json};
 
 use crate::s3::{S3_KEYS, minio};
-use crate::{eventually, has_program, output_of, scrutineer, tiny};
+use crate::{eventually, output_of, require_program, scrutineer, tiny};
 
 const INSIDE: &str = "SCRUTINEER_TEST_HAS_ITS_OWN_NETWORK";
 const HUB: &str = "10.99.0.1";
@@ -23,7 +23,8 @@ const CLIENT_OPTIONS: &str = r#"options {
     "env.denylist" = "NOMAD_TOKEN,CONSUL_HTTP_TOKEN,VAULT_TOKEN"
 }"#;
 
-/// Runs the calling test again in namespaces of its own, which end with it. It is true only in there.
+/// Runs the calling test again in namespaces of its own, which end with it. It is true only in
+/// there, and false once the test has passed there.
 pub fn has_its_own_network() -> bool {
     if std::env::var_os(INSIDE).is_some() {
         // Whatever an agent takes itself for, it can then reach none of the host's control groups.
@@ -39,25 +40,27 @@ pub fn has_its_own_network() -> bool {
             "link set lo up;link add hub type bridge;address add {HUB}/24 dev hub;link set hub up"
         ));
         return true;
-    } else if crate::has_docker() && has_program("nomad") && has_program("minio") {
-        // In there, it could not be made.
-        tiny::base_image(tempfile::tempdir().unwrap().path());
-        let mut again = Command::new("unshare");
-        again.args((!crate::is_root()).then_some("--map-root-user"));
-        again
-            .args(["--net", "--pid", "--fork", "--kill-child", "--mount-proc"])
-            .env(INSIDE, "1");
-        again.arg(std::env::current_exe().unwrap()).args([
-            "--exact",
-            std::thread::current().name().unwrap(),
-            "--nocapture",
-        ]);
-        ["http_proxy", "HTTP_PROXY", "all_proxy", "ALL_PROXY"]
-            .iter()
-            .for_each(|name| _ = again.env_remove(name));
-        let said = output_of(again.stderr(Stdio::inherit()));
-        assert!(said.contains("1 passed"), "{said}");
     }
+
+    require_program("nomad");
+    require_program("minio");
+    // In there, the image could not be made.
+    tiny::base_image(tempfile::tempdir().unwrap().path());
+    let mut again = Command::new("unshare");
+    again.args((!crate::is_root()).then_some("--map-root-user"));
+    again
+        .args(["--net", "--pid", "--fork", "--kill-child", "--mount-proc"])
+        .env(INSIDE, "1");
+    again.arg(std::env::current_exe().unwrap()).args([
+        "--exact",
+        std::thread::current().name().unwrap(),
+        "--nocapture",
+    ]);
+    ["http_proxy", "HTTP_PROXY", "all_proxy", "ALL_PROXY"]
+        .iter()
+        .for_each(|name| _ = again.env_remove(name));
+    let said = output_of(again.stderr(Stdio::inherit()));
+    assert!(said.contains("1 passed"), "{said}");
     false
 }
 

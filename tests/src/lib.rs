@@ -1,7 +1,9 @@
-//! What the whole-system tests share: the tiny engine, a web server, and a world with a real node in it.
+//! What the whole-system tests share: the tiny engine, a web server, and a world with a real node
+//! in it.
 
 #![allow(clippy::unwrap_used)]
 
+pub mod api;
 pub mod cluster;
 pub mod docker_proxy;
 pub mod host;
@@ -76,7 +78,9 @@ pub async fn eventually(what: &str, mut holds: impl AsyncFnMut() -> bool) {
 
 /// Runs a command that must succeed, and returns what it printed.
 pub fn output_of(command: &mut Command) -> String {
-    let output = command.output().unwrap();
+    let output = command
+        .output()
+        .unwrap_or_else(|error| panic!("cannot run {command:?}; is it installed? {error}"));
     assert!(
         output.status.success(),
         "{command:?}: {}",
@@ -87,14 +91,6 @@ pub fn output_of(command: &mut Command) -> String {
 
 pub fn docker(arguments: &[&str]) -> String {
     output_of(Command::new("docker").args(arguments))
-}
-
-pub fn has_docker() -> bool {
-    let is_up = Command::new("docker")
-        .arg("info")
-        .output()
-        .is_ok_and(|output| output.status.success());
-    or_skipped(is_up, "Docker is not running")
 }
 
 /// `field` is one of `/proc/PID/status`.
@@ -111,32 +107,11 @@ pub fn is_root() -> bool {
     output_of(Command::new("id").arg("-u")) == "0"
 }
 
-/// It does not run the program.
-pub fn has_program(name: &str) -> bool {
+/// Fails the test unless the program is on the `PATH`. It does not run it.
+pub fn require_program(name: &str) {
     let is_found = std::env::split_paths(&std::env::var_os("PATH").unwrap())
         .any(|folder| folder.join(name).exists());
-    or_skipped(is_found, &format!("{name} is not installed"))
-}
-
-pub fn or_skipped(can_run: bool, why_not: &str) -> bool {
-    assert!(
-        can_run || std::env::var("CI").as_deref() != Ok("true"),
-        "{why_not}, which under CI=true is a failure"
-    );
-    if !can_run {
-        eprintln!("skipped: {why_not}");
-    }
-    can_run
-}
-
-/// Ends the test early where there is no Docker, except in CI.
-#[macro_export]
-macro_rules! needs_docker {
-    () => {
-        if !$crate::has_docker() {
-            return;
-        }
-    };
+    assert!(is_found, "{name} is not installed");
 }
 
 /// Lays `changes` over `base`, object by object.

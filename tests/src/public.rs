@@ -68,11 +68,11 @@ pub fn copy_of_the_first_ledger(folder: &Path) -> std::path::PathBuf {
     copy_of_a_ledger("ledger-1", folder)
 }
 
-/// Likewise for any in `node/fixtures`.
+/// Likewise for any in `node/ledger/fixtures`.
 pub fn copy_of_a_ledger(name: &str, folder: &Path) -> std::path::PathBuf {
     let root = Path::new(env!("CARGO_MANIFEST_DIR")).join("..");
     std::fs::create_dir(folder.join("ledger")).unwrap();
-    for file in std::fs::read_dir(root.join("node/fixtures").join(name))
+    for file in std::fs::read_dir(root.join("node/ledger/fixtures").join(name))
         .unwrap()
         .map(Result::unwrap)
     {

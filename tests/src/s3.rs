@@ -5,7 +5,7 @@ use std::process::Command;
 
 use serde_json::{Value, json};
 
-use crate::{eventually, free_address, output_of};
+use crate::{eventually, free_address, output_of, require_program};
 
 pub const S3_KEYS: [(&str, &str); 2] = [
     ("AWS_ACCESS_KEY_ID", "validator"),
@@ -14,6 +14,7 @@ pub const S3_KEYS: [(&str, &str); 2] = [
 
 /// It serves the buckets in `folder/s3`, and calls nobody.
 pub(crate) fn minio(folder: &Path, address: &str) -> Command {
+    require_program("minio");
     let mut minio = Command::new("minio");
     minio
         .args(["server", "--quiet", "--address", address])

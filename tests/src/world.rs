@@ -273,6 +273,21 @@ pub(crate) fn node_command(name: &str, config: &std::path::Path) -> Command {
     command
 }
 
+/// Runs `scrutineer` in the node file's folder. Returns the exit code and the JSON.
+pub async fn run(config: &std::path::Path, arguments: &str) -> (i32, Value) {
+    let mut command = tokio::process::Command::from(scrutineer());
+    command
+        .args(arguments.split(' '))
+        .args(["--json", "--config"])
+        .arg(config)
+        .current_dir(config.parent().unwrap());
+    let output = command.output().await.unwrap();
+    (
+        output.status.code().unwrap(),
+        serde_json::from_slice(&output.stdout).unwrap(),
+    )
+}
+
 /// A running node, as `scrutineer status` shows it.
 pub(crate) struct Watch<'a> {
     pub config: PathBuf,

@@ -273,9 +273,7 @@ mod outside_data {
     #[test]
     fn logs_of_real_deployments_give_their_labelled_causes() {
         let folder = Path::new(env!("CARGO_MANIFEST_DIR")).join("../../shared/data/logs");
-        if !folder.exists() {
-            return eprintln!("skipped: ../shared is missing");
-        }
+        assert!(folder.exists(), "../shared is missing");
         assert_all_right(&labelled(&folder), |log| log.into());
         assert_eq!(
             of(std::fs::read(folder.join("live-sglang-eight-ranks.log")).unwrap()).ranks,

@@ -40,7 +40,7 @@ impl Validator {
         folder: &Path,
         terms: Vec<Value>,
         settings: Value,
-        clock: Box<dyn Fn() -> u64 + Send + Sync>,
+        clock: impl Fn() -> u64 + Send + Sync + 'static,
     ) -> Self {
         let script = Script::of(0);
         let campaign = |terms| {
@@ -84,7 +84,7 @@ impl Validator {
             chain: Box::new(endpoint),
             patch_sources: host.clone(),
             evaluator: host,
-            clock,
+            clock: Arc::new(clock),
             sources,
         };
         let node = Node::open(&file).unwrap().at_a_pace_of(BLOCK);

@@ -229,7 +229,7 @@ impl<'a> World<'a> {
             chain: Box::new(validator.endpoint.clone()),
             patch_sources: host.clone(),
             evaluator: host,
-            clock: Box::new(move || began.elapsed().as_millis() as u64),
+            clock: Arc::new(move || began.elapsed().as_millis() as u64),
             sources: &|url| {
                 Ok(Box::new(
                     servers[url.rsplit('/').next().unwrap().parse::<usize>()?].clone(),

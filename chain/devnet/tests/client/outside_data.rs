@@ -11,9 +11,7 @@ use crate::rig::*;
 async fn calls_that_are_signed_with_v16_metadata_land() {
     let file = Path::new(env!("CARGO_MANIFEST_DIR"))
         .join("../../../shared/data/chain/subtensor-393-v16.scale");
-    if !file.exists() {
-        return eprintln!("skipped: ../shared is missing");
-    }
+    assert!(file.exists(), "../shared is missing");
     let rig = Rig::with(|options| {
         options.spec_version = 393;
         options.metadata = Some(file);

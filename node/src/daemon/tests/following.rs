@@ -206,9 +206,7 @@ mod outside_data {
     async fn the_node_lives_through_393_439_and_461() {
         let file: PathBuf = Path::new(env!("CARGO_MANIFEST_DIR"))
             .join("../../shared/data/chain/subtensor-393-v15.scale");
-        if !file.exists() {
-            return eprintln!("skipped: ../shared is missing");
-        }
+        assert!(file.exists(), "../shared is missing");
         let oldest =
             |options: &mut Options| (options.spec_version, options.metadata) = (393, Some(file));
         live_through(oldest, &["upgrade 439", "upgrade 461"]).await;

@@ -1,0 +1,6 @@
+//! What is loaded from manifests and node files, and what is refused.
+
+#![allow(clippy::unwrap_used)]
+
+mod files;
+mod secrets;

@@ -1,0 +1,7 @@
+//! The `scrutineer` binary, in commands that need neither Docker nor a running node.
+
+#![allow(clippy::unwrap_used)]
+
+mod cli;
+mod manifests;
+mod patches;

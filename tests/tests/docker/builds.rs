@@ -1,0 +1,549 @@
+//! From a patch to an image, in real Docker: Python, a C extension, the import check and a registry.
+
+use std::path::Path;
+use std::process::Stdio;
+
+use scrutineer_config::PatchHash;
+use scrutineer_evaluator::REGISTRY_LOGIN_VARIABLE;
+use scrutineer_report::Reason;
+use scrutineer_tests::host::Host;
+use scrutineer_tests::tiny::{self, KERNEL, at_start, edit};
+use scrutineer_tests::world::World;
+use scrutineer_tests::{docker, docker_proxy, merged, output_of, require_program, scrutineer};
+use serde_json::{Value, json};
+use tokio::io::{AsyncBufReadExt, BufReader};
+use tokio::process::{Child, Command};
+
+const COMPILE: &str = "set -e; for unit in bindings kernel; do
+    CCACHE_LOGFILE=/tmp/$unit.log ccache gcc -fPIC -I/usr/include/python3.11 -c tiny/$unit.c -o /tmp/$unit.o
+    grep -q 'Result: direct_cache_hit' /tmp/$unit.log && echo $unit was cached || echo $unit was compiled
+done
+gcc -shared /tmp/bindings.o /tmp/kernel.o -o tiny/native.so; rm /tmp/*.log";
+
+fn with_an_extension(install: &str) -> Value {
+    json!({"engine": {"install": ["sh", "-c", install], "compiler_cache": "/ccache", "args": ["--extension", "tiny.native"]}})
+}
+
+async fn build_log(host: &Host, patch: &str) -> String {
+    std::fs::read_to_string(
+        host.evaluator
+            .build(&host.campaign, Some(patch.as_bytes()))
+            .await
+            .unwrap()
+            .build_log,
+    )
+    .unwrap()
+}
+
+#[tokio::test]
+async fn a_native_patch_is_compiled_with_a_cache_that_it_cannot_write_to() {
+    let host = Host::new(with_an_extension(&format!(
+        "{COMPILE}; touch /ccache/poison || true"
+    )))
+    .await;
+    // The two give the same object, which the first must not have left for the second.
+    for value in ["42", "42 /* again */"] {
+        let patch = edit(KERNEL, "return 1", &format!("return {value}"));
+        let log = build_log(&host, &patch).await;
+        assert!(
+            [
+                "bindings was cached",
+                "kernel was compiled",
+                "Read-only file system"
+            ]
+            .iter()
+            .all(|line| log.contains(line)),
+            "{log}"
+        );
+        host.outputs(&patch).await;
+        assert!(host.log().contains("EXTENSION 42\n"), "{}", host.log());
+    }
+
+    assert!(
+        build_log(&host, &tiny::fast())
+            .await
+            .contains("nothing to compile")
+    );
+    host.outputs(&tiny::fast()).await;
+    assert!(host.log().contains("EXTENSION 1\n"), "{}", host.log());
+
+    let broken = edit(KERNEL, "return 1", "return secret + 1");
+    let failure = host
+        .start(Some(&broken), None, Vec::new())
+        .await
+        .unwrap_err();
+    assert_eq!(
+        (
+            failure.reason,
+            failure.cause.as_ref().unwrap().file.as_deref()
+        ),
+        (Reason::BuildFailed, Some(KERNEL))
+    );
+    assert!(failure.detail.contains("undeclared"), "{failure}");
+}
+
+#[tokio::test]
+async fn a_build_has_no_network_and_is_the_patchs_fault_only_if_the_baseline_builds() {
+    let install = "test $(wc -l </proc/net/route) -le 1 && python3 -Bc 'import tiny.model' && ls tiny >listing";
+    let mut host =
+        Host::new(json!({"engine": {"install": ["sh", "-c", install], "build_disk_mib": 8}})).await;
+    let rename = "diff --git a/tiny/kernel.c b/tiny/odd $name=[1].txt\nsimilarity index 100%\n\
+                  rename from tiny/kernel.c\nrename to tiny/odd $name=[1].txt\n";
+    let native = |code| at_start(code) + rename;
+    host.outputs(&native("import os\nif os.getuid(): print(open('/src/listing').read().split('\\n')[3:], flush=True)"))
+        .await;
+    assert!(
+        host.log()
+            .contains("['bindings.c', 'model.py', 'odd $name=[1].txt', '']"),
+        "{}",
+        host.log()
+    );
+
+    host.expect(&native("1 / 0"), Reason::BuildFailed, "ZeroDivisionError")
+        .await;
+    let fills = "with open('/junk', 'wb') as junk: junk.write(b'x' * (32 << 20))\ntime.sleep(999)";
+    host.expect(
+        &native(fills),
+        Reason::BuildKilled,
+        "more than the limit of 8 MiB",
+    )
+    .await;
+    host.change(json!({"engine": {"install": ["false"]}}));
+    host.expect(&tiny::fast(), Reason::BaselineFailed, "exit code 1")
+        .await;
+}
+
+#[tokio::test]
+async fn a_patch_that_compiles_nothing_can_make_move_and_remove_files() {
+    let host = Host::new(json!({})).await;
+    let moves = "diff --git a/tiny/kernel.c b/tiny/kernel.c/inside\nrename from tiny/kernel.c\nrename to tiny/kernel.c/inside\n\
+                 diff --git a/tiny/bindings.c b/tiny/new/b=[1].c\nrename from tiny/bindings.c\nrename to tiny/new/b=[1].c\n";
+    let list = "import glob\nprint(sorted(set(glob.glob('/src/tiny/**', recursive=True)) - set(glob.glob('/src/tiny/*.py'))), flush=True)";
+    host.outputs(&(at_start(list) + moves)).await;
+    let expected = "['/src/tiny/', '/src/tiny/kernel.c', '/src/tiny/kernel.c/inside', '/src/tiny/new', '/src/tiny/new/b=[1].c']";
+    assert!(host.log().contains(expected), "{}", host.log());
+}
+
+#[tokio::test]
+async fn the_import_check_refuses_only_what_no_gpu_would_mend() {
+    let host = Host::new(json!({})).await;
+    for (code, refusal) in [
+        ("import missing_kernels", Some("ModuleNotFoundError")),
+        ("from json import misspelt", Some("ImportError")),
+        ("size = MISSPELT", Some("NameError")),
+        ("return", Some("SyntaxError")),
+        ("raise RuntimeError('Found no NVIDIA driver')", None),
+        (
+            "raise ImportError('libcuda.so.1: cannot open shared object file')",
+            None,
+        ),
+        (
+            "has_gpu = False\nif has_gpu:\n    BLOCK = 64\nsize = BLOCK",
+            None,
+        ),
+        (
+            "has_gpu = False\nif not has_gpu:\n    import cpu_kernels",
+            None,
+        ),
+    ] {
+        let failure = host
+            .evaluator
+            .check_imports(&host.campaign, at_start(code).as_bytes())
+            .await
+            .err();
+        let found =
+            failure.map(|failure| (failure.reason, failure.cause.unwrap().error_type.unwrap()));
+        assert_eq!(
+            found,
+            refusal.map(|name| (Reason::ImportFailed, name.into())),
+            "{code}"
+        );
+    }
+}
+
+#[tokio::test]
+async fn images_are_collected_but_for_those_that_are_kept() {
+    let host = Host::new(json!({})).await;
+    let build = async |patch: String| {
+        host.evaluator
+            .build(&host.campaign, Some(patch.as_bytes()))
+            .await
+            .unwrap()
+            .id
+    };
+    let images = [build(tiny::fast()).await, build(tiny::wrong()).await];
+    host.evaluator
+        .remove_images(&[PatchHash::of(b""), PatchHash::of(tiny::fast().as_bytes())])
+        .await
+        .unwrap();
+    let left = docker(&["images", "--quiet", "--no-trunc"]);
+    assert_eq!(images.map(|id| left.contains(&id)), [true, false]);
+}
+
+#[tokio::test]
+async fn a_baseline_goes_once_no_campaign_builds_it() {
+    let mut host = Host::new(json!({})).await;
+    let mut other = host.campaign.clone();
+    other.id = "00000000-0000-4000-8000-000000000002".parse().unwrap();
+    let first = host.evaluator.build(&host.campaign, None).await.unwrap().id;
+    assert_eq!(host.evaluator.build(&other, None).await.unwrap().id, first);
+
+    host.change(json!({"engine": {"env": {"EDITED": "1"}}}));
+    other.engine = host.campaign.engine.clone();
+    for (campaign, stays) in [(&host.campaign, true), (&other, false)] {
+        host.evaluator.build(campaign, None).await.unwrap();
+        assert_eq!(
+            docker(&["images", "--quiet", "--no-trunc"]).contains(&first),
+            stays
+        );
+    }
+}
+
+#[tokio::test]
+async fn an_ended_campaigns_files_and_images_go_but_not_those_that_another_uses() {
+    let mut host = Host::new(with_an_extension(COMPILE)).await;
+    let (ended, mut images) = (host.campaign.clone(), Vec::new());
+    host.change(json!({"id": "00000000-0000-4000-8000-000000000002"}));
+    for campaign in [&ended, &host.campaign] {
+        host.evaluator.prepare(campaign).await.unwrap();
+        images.push(
+            host.evaluator
+                .build(campaign, Some(tiny::fast().as_bytes()))
+                .await
+                .unwrap()
+                .id,
+        );
+    }
+    // The two build the same baseline, and share it.
+    images.push(host.evaluator.build(&ended, None).await.unwrap().id);
+    let left = || {
+        let names = host
+            .dir
+            .path()
+            .join("cache")
+            .read_dir()
+            .unwrap()
+            .map(|it| it.unwrap().file_name().into_string());
+        let names = names
+            .map(Result::unwrap)
+            .filter(|name| !name.ends_with(".lock"));
+        let mut kinds =
+            Vec::from_iter(names.map(|name| name.split('-').next().unwrap().to_owned()));
+        kinds.sort();
+        let known = docker(&["images", "--quiet", "--no-trunc"]);
+        (
+            kinds.join(" "),
+            Vec::from_iter(images.iter().map(|id| known.contains(id))),
+        )
+    };
+    let both = [ended, host.campaign.clone()];
+    host.evaluator
+        .remove_assets(&both[..1], &both[1..])
+        .await
+        .unwrap();
+    assert_eq!(
+        left(),
+        (
+            "compiler model pool source tokenizer".into(),
+            vec![false, true, true]
+        )
+    );
+    host.evaluator.remove_assets(&both, &[]).await.unwrap();
+    assert_eq!(left(), (String::new(), vec![false; 3]));
+    host.start(None, Some(0), Vec::new()).await.unwrap();
+}
+
+/// containerd's image store refuses an archive that leaves out the layers which it has already.
+#[tokio::test(flavor = "multi_thread")]
+async fn on_either_image_store_a_patch_takes_effect_and_the_images_volumes_are_dropped() {
+    for takes_a_bare_layer in [true, false] {
+        let mut host = Host::new(json!({})).await;
+        let container = docker(&["create", &host.campaign.engine.base_image, "true"]);
+        let with_volume = docker(&[
+            "commit",
+            "--change=VOLUME /data",
+            "--change=ENV FROM_THE_IMAGE=1",
+            &container,
+        ]);
+        docker(&["rm", &container]);
+        host.change(json!({"engine": {"base_image": with_volume}}));
+        let address = docker_proxy::start(host.dir.path(), move |bytes| {
+            let request =
+                docker_proxy::find(bytes, b"/images/load").filter(|_| !takes_a_bare_layer);
+            request.into_iter().for_each(|at| bytes[at + 1] = b'X');
+        });
+        host.set_docker(json!({"host": address}));
+
+        let probe = "import os\nprint('SEEN', os.path.ismount('/data'), os.environ['FROM_THE_IMAGE'], flush=True)";
+        host.outputs(&at_start(probe)).await;
+        assert!(
+            host.log().contains("SEEN False 1\n"),
+            "{takes_a_bare_layer}: {}",
+            host.log()
+        );
+        // This machine's own Docker may have containerd's store.
+        assert!(
+            takes_a_bare_layer
+                || build_log(&host, &at_start(probe))
+                    .await
+                    .contains("were copied")
+        );
+        drop(host);
+        // It may have gone with the images that lay over it.
+        std::process::Command::new("docker")
+            .args(["rmi", &with_volume])
+            .output()
+            .unwrap();
+    }
+}
+
+/// Debian's registry on a free port of the loopback address.
+async fn start_registry(dir: &Path, changes: Value) -> (Child, String) {
+    let settings = json!({
+        "version": "0.1", "http": {"addr": "127.0.0.1:0"},
+        "storage": {"filesystem": {"rootdirectory": dir.join("registry")}},
+    });
+    std::fs::write(
+        dir.join("registry.yml"),
+        merged(settings, changes).to_string(),
+    )
+    .unwrap();
+    require_program("docker-registry");
+    let mut command = Command::new("docker-registry");
+    command
+        .arg("serve")
+        .arg(dir.join("registry.yml"))
+        .stdout(Stdio::null())
+        .stderr(Stdio::piped())
+        .kill_on_drop(true);
+    let mut registry = command
+        .spawn()
+        .expect("run this through `make`, which fetches the registry");
+    let mut log = BufReader::new(registry.stderr.take().unwrap()).lines();
+    loop {
+        if let Some((_, rest)) = log
+            .next_line()
+            .await
+            .unwrap()
+            .unwrap()
+            .split_once("listening on ")
+        {
+            let address = rest.split('"').next().unwrap().into();
+            tokio::spawn(async move { while let Ok(Some(_)) = log.next_line().await {} });
+            return (registry, address);
+        }
+    }
+}
+
+#[tokio::test(flavor = "multi_thread")]
+async fn an_image_is_pushed_to_the_registry_and_an_error_inside_dockers_stream_is_a_failure() {
+    // A push has the build's time limit, and compressing the compiler's layers can take over a minute on a busy machine.
+    let mut host = Host::new(json!({"time_limits": {"build_s": 600}})).await;
+    let image = host
+        .evaluator
+        .build(&host.campaign, Some(tiny::fast().as_bytes()))
+        .await
+        .unwrap();
+    assert_eq!(host.evaluator.push(&host.campaign, &image).await, Ok(None));
+
+    let (_registry, address) = start_registry(host.dir.path(), json!({})).await;
+    host.set_docker(json!({"registry": format!("{address}/subnet")}));
+    let pushed = host
+        .evaluator
+        .push(&host.campaign, &image)
+        .await
+        .unwrap()
+        .unwrap();
+    host.evaluator.remove_images(&[]).await.unwrap();
+    assert!(!docker(&["images", "--quiet", "--no-trunc"]).contains(&image.id));
+    docker(&["pull", &pushed.reference]);
+    assert_eq!(
+        docker(&["image", "inspect", "--format={{.Id}}", &pushed.reference]),
+        image.id
+    );
+
+    // A new campaign names an image by its tag, and gets its digest.
+    docker(&["rmi", &pushed.reference]);
+    let tag = format!(
+        "{address}/subnet/{}:{}",
+        host.campaign.id,
+        PatchHash::of(tiny::fast().as_bytes()).0.hex()
+    );
+    assert_eq!(
+        host.evaluator
+            .survey(&tag, "python3", "json")
+            .await
+            .unwrap()
+            .base_image,
+        pushed.reference
+    );
+
+    let read_only = json!({"storage": {"maintenance": {"readonly": {"enabled": true}}}});
+    let (_refusing, address) = start_registry(host.dir.path(), read_only).await;
+    host.set_docker(json!({"registry": format!("{address}/subnet")}));
+    let other = host
+        .evaluator
+        .build(&host.campaign, Some(tiny::wrong().as_bytes()))
+        .await
+        .unwrap();
+    assert_eq!(
+        host.evaluator
+            .push(&host.campaign, &other)
+            .await
+            .unwrap_err()
+            .reason,
+        Reason::HostFault
+    );
+}
+
+#[tokio::test(flavor = "multi_thread")]
+async fn a_private_base_image_is_pulled_with_the_login_for_its_own_registry_and_no_other() {
+    let world = World::new(false, json!({})).await;
+    std::fs::write(
+        world.path("htpasswd"),
+        "owner:$2b$04$83xrKTn4RyC2Q3CHrADnfON18JbffZhjnHKsO327v.WQjtroejeoC\n",
+    )
+    .unwrap();
+    let auth = json!({"auth": {"htpasswd": {"realm": "test", "path": world.path("htpasswd")}}});
+    let (_registry, address) = start_registry(&world.path(""), auth).await;
+    // The password is `secret`.
+    let save_login = |host: &str| {
+        let logins = json!({"auths": {host: {"auth": "b3duZXI6c2VjcmV0"}}});
+        std::fs::write(world.path("config.json"), logins.to_string()).unwrap();
+    };
+
+    // An image of one file, which is quick to push.
+    let tag = format!("{address}/private:1");
+    output_of(
+        std::process::Command::new("tar")
+            .args(["-cf", "image.tar", "htpasswd"])
+            .current_dir(world.path("")),
+    );
+    docker(&["import", world.path("image.tar").to_str().unwrap(), &tag]);
+    save_login(&address);
+    docker(&["--config", world.path("").to_str().unwrap(), "push", &tag]);
+    let pinned = docker(&[
+        "image",
+        "inspect",
+        "--format={{index .RepoDigests 0}}",
+        &tag,
+    ]);
+    docker(&["rmi", &tag]);
+    world.change("campaign.json", json!({"engine": {"base_image": pinned}}));
+
+    let error_with = async |login: &str| {
+        let mut command = Command::from(scrutineer());
+        command.args([
+            "campaign",
+            "prepare",
+            "--json",
+            "campaign.json",
+            "--config",
+            "node.json",
+        ]);
+        command
+            .current_dir(world.path(""))
+            .env("DOCKER_CONFIG", world.path(""))
+            .env(REGISTRY_LOGIN_VARIABLE, login);
+        String::from_utf8(command.output().await.unwrap().stdout).unwrap()
+    };
+    save_login("other.invalid");
+    world.change(
+        "node.json",
+        json!({"docker": {"registry": "other.invalid/subnet"}}),
+    );
+    let refusal = error_with("owner:secret").await;
+    assert!(refusal.contains("run `docker login`"), "{refusal}");
+
+    save_login(&address);
+    let holds_no_engine = error_with("owner:wrong").await;
+    assert!(!holds_no_engine.contains("pull"), "{holds_no_engine}");
+    docker(&["rmi", &pinned]);
+}
+
+/// The names of the checks that failed.
+async fn prepare(world: &World) -> Vec<String> {
+    let mut command = Command::from(scrutineer());
+    command
+        .args(["campaign", "prepare", "--json"])
+        .arg(world.path("campaign.json"))
+        .arg("--config")
+        .arg(world.path("node.json"));
+    let output = command.stderr(Stdio::inherit()).output().await.unwrap();
+    let report: Value = serde_json::from_slice(&output.stdout).unwrap();
+    let checks = report["checks"]
+        .as_array()
+        .unwrap_or_else(|| panic!("{report}"));
+    assert_eq!(checks.len(), 5, "{report}");
+    assert!(!report.to_string().contains("skipped"), "{report}");
+
+    let failed = checks.iter().filter(|check| check["ok"] != true);
+    let failed = Vec::from_iter(failed.map(|check| check["name"].as_str().unwrap().to_owned()));
+    assert_eq!(output.status.code(), Some(i32::from(!failed.is_empty())));
+    failed
+}
+
+/// A Docker network with no way out.
+struct Network(String);
+
+impl Drop for Network {
+    fn drop(&mut self) {
+        docker(&["network", "rm", &self.0]);
+    }
+}
+
+#[tokio::test(flavor = "multi_thread")]
+async fn prepare_fetches_builds_and_proves_that_both_kinds_of_change_take_effect() {
+    let network = Network(docker(&[
+        "network",
+        "create",
+        "--internal",
+        &format!("scrutineer-test-{}", std::process::id()),
+    ]));
+    let world = World::new(
+        false,
+        with_an_extension(&format!(
+            "grep -q eth /fetched && ! grep eth /proc/net/dev || exit 1; {COMPILE}"
+        )),
+    )
+    .await;
+    world.change(
+        "campaign.json",
+        json!({"engine": {"fetch": ["cp", "/proc/net/dev", "/fetched"]}}),
+    );
+    world.change("node.json", json!({"docker": {"fetch_network": network.0}}));
+    assert_eq!(prepare(&world).await, [""; 0]);
+    assert_eq!(world.containers(), [""; 0]);
+}
+
+#[tokio::test(flavor = "multi_thread")]
+async fn prepare_finds_an_engine_that_runs_from_a_copy_of_its_source() {
+    let world = World::new(
+        false,
+        with_an_extension(&format!(
+            "{COMPILE}; test -e /installed || cp -r /src /installed"
+        )),
+    )
+    .await;
+    world.change(
+        "campaign.json",
+        json!({"engine": {"env": {"PYTHONPATH": "/installed"}}}),
+    );
+    assert_eq!(prepare(&world).await, ["python", "native"]);
+}
+
+#[tokio::test(flavor = "multi_thread")]
+async fn prepare_finds_a_scorer_that_is_wrong_or_absent_and_allowed_sources_that_nothing_builds() {
+    let world = World::new(false, json!({})).await;
+    for scorer_args in [["--layers", "3"], ["--scoring", "off"]] {
+        world.change(
+            "campaign.json",
+            json!({"engine": {"scorer_args": scorer_args}}),
+        );
+        assert_eq!(
+            prepare(&world).await,
+            ["scorer", "native"],
+            "{scorer_args:?}"
+        );
+    }
+}

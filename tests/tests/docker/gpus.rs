@@ -1,0 +1,528 @@
+//! The checks before and during an engine, through nvml-wrapper and a stand-in for the driver.
+
+use std::collections::BTreeSet;
+use std::sync::{Arc, Mutex};
+use std::time::Duration;
+
+use nvml_wrapper::Nvml;
+use scrutineer_config::Digest;
+use scrutineer_evaluator::Slot;
+use scrutineer_report::{Job, Reason, Report};
+use scrutineer_tests::host::Host;
+use scrutineer_tests::nvml::{Driver, FakeGpu, WELL};
+use scrutineer_tests::world::{World, containers_of, list};
+use scrutineer_tests::{docker_proxy, eventually, tiny};
+use serde_json::{Value, json};
+
+struct Rig {
+    host: Host,
+    driver: Driver,
+    docker_host: String,
+    /// Of each container that asked for GPUs.
+    requests: Arc<Mutex<Vec<Value>>>,
+    /// Once it is loaded, the evaluator finds it by its name.
+    _loaded: Nvml,
+}
+
+impl Rig {
+    async fn new(hardware: Value, listed: &[&str], gpus: &[FakeGpu]) -> Self {
+        let host = Host::new(json!({"hardware": hardware})).await;
+        let driver = Driver::new(host.dir.path(), gpus);
+        let loaded = Nvml::builder()
+            .lib_path(driver.library().as_os_str())
+            .init()
+            .unwrap();
+        let requests = Arc::default();
+        let noted = Arc::clone(&requests);
+        let docker_host = docker_proxy::start(host.dir.path(), move |bytes| {
+            note_and_hide_gpus(bytes, &noted)
+        });
+        let mut rig = Self {
+            host,
+            driver,
+            docker_host,
+            requests,
+            _loaded: loaded,
+        };
+        rig.set_docker(json!({"gpus": listed}));
+        rig
+    }
+
+    fn set_docker(&mut self, mut settings: Value) {
+        settings["host"] = self.docker_host.as_str().into();
+        self.host.set_docker(settings);
+    }
+
+    async fn start(&self, patch: Option<&str>, gpus: &[FakeGpu]) -> Report {
+        self.driver.show(gpus);
+        self.host.start(patch, Some(0), Vec::new()).await
+    }
+
+    fn last_request(&self) -> Value {
+        self.requests.lock().unwrap().pop().unwrap()
+    }
+}
+
+/// Docker has no GPU to give here, so each request for one is noted, and renamed to a field that it ignores.
+fn note_and_hide_gpus(bytes: &mut [u8], requests: &Mutex<Vec<Value>>) {
+    const FIELD: &[u8] = br#""DeviceRequests":"#;
+    let Some(at) = docker_proxy::find(bytes, FIELD) else {
+        return;
+    };
+    let mut values =
+        serde_json::Deserializer::from_slice(&bytes[at + FIELD.len()..]).into_iter::<Value>();
+    requests
+        .lock()
+        .unwrap()
+        .push(values.next().unwrap().unwrap()[0]["DeviceIDs"].take());
+    bytes[at + 1] = b'X';
+}
+
+fn h200s(count: u16) -> Value {
+    json!({"gpu_count": count, "gpu_names": ["NVIDIA H200"]})
+}
+
+#[tokio::test(flavor = "multi_thread")]
+async fn an_engine_gets_only_listed_gpus_that_are_of_the_model_free_and_well() {
+    let rig = Rig::new(h200s(2), &["GPU-3", "gpu-1", "1", "2"], &[WELL; 4]).await;
+    for (unfit, words) in [
+        (
+            FakeGpu {
+                name: "NVIDIA H200 NVL",
+                ..WELL
+            },
+            "GPU 1 is of the model NVIDIA H200 NVL",
+        ),
+        (
+            FakeGpu {
+                processes: 1,
+                ..WELL
+            },
+            "another process",
+        ),
+        (
+            FakeGpu {
+                idle_mib: 2049,
+                ..WELL
+            },
+            "2049 MiB",
+        ),
+        (
+            FakeGpu {
+                memory_errors: 1,
+                ..WELL
+            },
+            "memory errors",
+        ),
+        (
+            FakeGpu {
+                is_slowed: true,
+                ..WELL
+            },
+            "slowed",
+        ),
+        (
+            FakeGpu {
+                recovery_action: 1,
+                ..WELL
+            },
+            "nvidia-smi --gpu-reset",
+        ),
+        (
+            FakeGpu {
+                recovery_action: 2,
+                ..WELL
+            },
+            "rebooted",
+        ),
+    ] {
+        let failure = rig
+            .start(None, &[WELL, unfit, WELL, unfit])
+            .await
+            .unwrap_err();
+        assert!(
+            failure.reason == Reason::HostFault && failure.detail.contains(words),
+            "{failure}"
+        );
+    }
+    rig.start(
+        None,
+        &[
+            WELL,
+            WELL,
+            WELL,
+            FakeGpu {
+                is_lost: true,
+                ..WELL
+            },
+        ],
+    )
+    .await
+    .unwrap();
+    assert_eq!(rig.last_request(), json!(["GPU-1", "GPU-2"]));
+    rig.start(None, &[WELL; 4]).await.unwrap();
+    assert_eq!(
+        rig.last_request(),
+        json!(["GPU-1", "GPU-2"]),
+        "one round's timings would come from two sets of GPUs"
+    );
+
+    let record: Value = serde_json::from_slice(
+        &std::fs::read(rig.host.dir.path().join("logs/start.gpus.json")).unwrap(),
+    )
+    .unwrap();
+    let figures = [
+        "uuid",
+        "most_memory_mib",
+        "most_watts",
+        "least_clock_mhz",
+        "throttled_looks",
+    ]
+    .map(|key| &record[1][key]);
+    assert_eq!(json!(figures), json!(["GPU-2", 100_000, 650, 1980, 0]));
+}
+
+#[tokio::test(flavor = "multi_thread")]
+async fn a_gpu_that_turns_unfit_spoils_the_comparison_once_and_the_next_takes_its_place() {
+    let rig = Rig::new(h200s(1), &[], &[WELL; 2]).await;
+    rig.host
+        .evaluator
+        .prepare(&rig.host.campaign)
+        .await
+        .unwrap();
+    let gpus = [
+        FakeGpu {
+            memory_errors: 2,
+            ..WELL
+        },
+        WELL,
+    ];
+    assert_eq!(
+        rig.start(None, &gpus).await.unwrap_err().reason,
+        Reason::HostFault
+    );
+    rig.start(None, &gpus).await.unwrap();
+    assert_eq!(rig.last_request(), json!(["GPU-1"]));
+}
+
+#[tokio::test(flavor = "multi_thread")]
+async fn an_error_that_a_kernel_can_cause_is_unclear_and_only_a_hardware_fault_sets_a_gpu_aside() {
+    let (mut rig, patch) = (Rig::new(h200s(1), &[], &[WELL; 2]).await, tiny::fast());
+    for xid in [13, 31, 43, 45, 94] {
+        let failure = rig
+            .start(Some(&patch), &[FakeGpu { xid, ..WELL }, WELL])
+            .await
+            .unwrap_err();
+        assert_eq!(
+            (failure.reason, rig.last_request()),
+            (Reason::GpuError, json!(["GPU-0"])),
+            "{failure}"
+        );
+    }
+    rig.start(None, &[FakeGpu { xid: 63, ..WELL }, WELL])
+        .await
+        .unwrap();
+    assert_eq!(rig.last_request(), json!(["GPU-0"]));
+
+    // The engine's death is then not the miner's.
+    let crash = tiny::at_start("raise SystemExit(1)");
+    let failure = rig
+        .start(Some(&crash), &[FakeGpu { xid: 79, ..WELL }, WELL])
+        .await
+        .unwrap_err();
+    assert_eq!(failure.reason, Reason::HostFault, "{failure}");
+    for process in ["this one", "the next"] {
+        rig.start(None, &[WELL; 2]).await.unwrap();
+        assert_eq!(rig.last_request(), json!(["GPU-1"]), "{process}");
+        rig.set_docker(json!({}));
+    }
+}
+
+#[tokio::test(flavor = "multi_thread")]
+async fn a_gpu_on_which_only_the_baseline_keeps_failing_is_set_aside_and_a_wait_for_it_is_refused_at_once()
+ {
+    let mut rig = Rig::new(h200s(1), &[], &[WELL; 2]).await;
+    rig.set_docker(json!({"slots": 2}));
+    let (
+        Host {
+            evaluator,
+            campaign,
+            ..
+        },
+        gpus,
+    ) = (&rig.host, [FakeGpu { xid: 119, ..WELL }, WELL]);
+    let (sick, well) = (
+        slot_for(&rig, 1).await.unwrap(),
+        slot_for(&rig, 1).await.unwrap(),
+    );
+    let image_id = evaluator.build(campaign, None).await.unwrap().id;
+    let job = Job {
+        name: "start".into(),
+        image_id,
+        seed: Digest::of(""),
+        prompt_set: Some(0),
+        verify: Vec::new(),
+    };
+    for (slot, reason) in [
+        (&sick, Some(Reason::GpuError)),
+        (&well, None),
+        (&sick, Some(Reason::GpuError)),
+    ] {
+        rig.driver.show(&gpus);
+        assert_eq!(
+            evaluator
+                .run_in(slot, campaign, &job, None)
+                .await
+                .err()
+                .map(|it| it.reason),
+            reason
+        );
+    }
+    drop(sick);
+    let mut both = campaign.clone();
+    both.hardware.gpu_count = 2;
+    let refusal = tokio::time::timeout(Duration::from_secs(90), evaluator.take_slot(&both))
+        .await
+        .unwrap()
+        .err()
+        .unwrap();
+    assert!(
+        refusal
+            .detail
+            .contains("GPU 0 is set aside after the baseline failed"),
+        "{refusal}"
+    );
+}
+
+#[tokio::test(flavor = "multi_thread")]
+async fn a_patch_may_use_only_as_much_more_memory_than_the_baseline_as_its_campaign_allows() {
+    let hardware =
+        json!({"gpu_count": 1, "gpu_names": ["NVIDIA H200"], "max_extra_memory_mib": 500});
+    let (rig, patch) = (Rig::new(hardware, &[], &[WELL]).await, tiny::fast());
+    // As when a confirmation has moved to GPUs that have not run the baseline.
+    rig.start(Some(&patch), &[WELL]).await.unwrap();
+    let timed = rig.start(None, &[WELL]).await.unwrap();
+    // A baseline that teacher-forces too does not raise the cap.
+    rig.driver.show(&[FakeGpu {
+        busy_mib: 120_000,
+        ..WELL
+    }]);
+    let outputs = timed
+        .requests()
+        .map(|request| request.sequence.clone())
+        .collect();
+    rig.host.start(None, Some(0), vec![outputs]).await.unwrap();
+    rig.start(
+        Some(&patch),
+        &[FakeGpu {
+            busy_mib: 100_500,
+            ..WELL
+        }],
+    )
+    .await
+    .unwrap();
+    let failure = rig
+        .start(
+            Some(&patch),
+            &[FakeGpu {
+                busy_mib: 100_501,
+                ..WELL
+            }],
+        )
+        .await
+        .unwrap_err();
+    assert_eq!(failure.reason, Reason::GpuMemory, "{failure}");
+}
+
+async fn slot_for(rig: &Rig, gpu_count: u16) -> Option<Slot> {
+    let mut campaign = rig.host.campaign.clone();
+    campaign.hardware.gpu_count = gpu_count;
+    rig.host.evaluator.take_slot(&campaign).await.ok()
+}
+
+#[tokio::test(flavor = "multi_thread")]
+async fn slots_run_side_by_side_on_gpus_and_cores_of_their_own_and_pass_over_a_sick_gpu() {
+    let gpus = [
+        WELL,
+        FakeGpu {
+            memory_errors: 1,
+            ..WELL
+        },
+        WELL,
+        WELL,
+        WELL,
+    ];
+    let mut rig = Rig::new(h200s(2), &[], &gpus).await;
+    rig.set_docker(json!({"engine_cpus": "0-1", "slots": 2}));
+    let (
+        Host {
+            evaluator,
+            campaign,
+            dir,
+            ..
+        },
+        allowed,
+    ) = (&rig.host, "grep Cpus_allowed_list /proc/self/status");
+    let patch = tiny::at_start(&format!("__import__('os').system('{allowed}')"));
+    let slots = [
+        evaluator.take_slot(campaign).await.unwrap(),
+        evaluator.take_slot(campaign).await.unwrap(),
+    ];
+    let image_id = evaluator
+        .build(campaign, Some(patch.as_bytes()))
+        .await
+        .unwrap()
+        .id;
+    let cores_in = async |slot, name: &str| {
+        let (name, image_id, seed) = (name.to_owned(), image_id.clone(), Digest::of(name));
+        let job = Job {
+            name,
+            image_id,
+            seed,
+            prompt_set: Some(0),
+            verify: Vec::new(),
+        };
+        evaluator
+            .run_in(slot, campaign, &job, Some(patch.as_bytes()))
+            .await
+            .unwrap();
+        let log =
+            std::fs::read_to_string(dir.path().join(format!("logs/{}.log", job.name))).unwrap();
+        log.lines()
+            .find_map(|line| line.strip_prefix("Cpus_allowed_list:\t"))
+            .unwrap()
+            .to_owned()
+    };
+    // The second one's sweep for leftovers must spare the engine of the first.
+    let late = async {
+        eventually("an engine", async || !containers_of(dir.path()).is_empty()).await;
+        cores_in(&slots[1], "late").await
+    };
+    assert_eq!(
+        tokio::join!(cores_in(&slots[0], "early"), late),
+        ("0".into(), "1".into())
+    );
+    let asked = BTreeSet::from([
+        rig.last_request().to_string(),
+        rig.last_request().to_string(),
+    ]);
+    assert_eq!(
+        asked,
+        [r#"["GPU-0","GPU-2"]"#, r#"["GPU-3","GPU-4"]"#]
+            .map(String::from)
+            .into()
+    );
+    assert_eq!(slots[0].gpu_names(), ["NVIDIA H200"; 2]);
+}
+
+#[tokio::test(flavor = "multi_thread")]
+async fn a_campaign_that_needs_every_gpu_waits_for_them_and_is_not_passed_by_one_that_needs_few() {
+    let mut rig = Rig::new(h200s(1), &[], &[WELL; 2]).await;
+    rig.set_docker(json!({"slots": 2}));
+    let (first, order) = (slot_for(&rig, 1).await.unwrap(), Mutex::new(Vec::new()));
+    let after = async |seconds, gpu_count| {
+        tokio::time::sleep(Duration::from_secs(seconds)).await;
+        let _slot = slot_for(&rig, gpu_count).await.unwrap();
+        order.lock().unwrap().push(gpu_count);
+    };
+    let give_back = async {
+        tokio::time::sleep(Duration::from_secs(4)).await;
+        order.lock().unwrap().push(0);
+        drop(first);
+    };
+    tokio::join!(after(0, 2), after(2, 1), give_back);
+    assert_eq!(*order.lock().unwrap(), [0, 2, 1]);
+    assert!(slot_for(&rig, 3).await.is_none(), "the host has only two");
+}
+
+#[tokio::test(flavor = "multi_thread")]
+async fn a_patch_that_keeps_leaving_gpus_in_need_of_a_reset_is_not_started_a_third_time() {
+    let rig = Rig::new(h200s(1), &[], &[WELL]).await;
+    rig.host
+        .evaluator
+        .prepare(&rig.host.campaign)
+        .await
+        .unwrap();
+    let patch = tiny::at_start("time.sleep(3)");
+    for fails in [true, false, true, true] {
+        rig.requests.lock().unwrap().clear();
+        let firmware_fails = async {
+            eventually("an engine", async || {
+                !rig.requests.lock().unwrap().is_empty()
+            })
+            .await;
+            rig.driver.show(&[FakeGpu {
+                recovery_action: u32::from(fails),
+                ..WELL
+            }]);
+        };
+        let _ = tokio::join!(rig.start(Some(&patch), &[WELL]), firmware_fails);
+    }
+
+    let failure = rig.start(Some(&patch), &[WELL]).await.unwrap_err();
+    assert!(
+        failure.reason == Reason::GpuError && failure.detail.contains("not started again"),
+        "{failure}"
+    );
+    rig.start(None, &[WELL]).await.unwrap();
+}
+
+#[tokio::test(flavor = "multi_thread")]
+async fn only_an_engine_is_shown_gpus_though_its_image_asks_for_all() {
+    let mut rig = Rig::new(h200s(1), &[], &[WELL]).await;
+    let install = ["sh", "-c", "test \"$NVIDIA_VISIBLE_DEVICES\" = void"];
+    rig.host
+        .change(json!({"engine": {"install": install, "env": {"NVIDIA_VISIBLE_DEVICES": "all"}}}));
+    let patch = tiny::at_start(
+        "print('SEES', __import__('os').environ['NVIDIA_VISIBLE_DEVICES'], flush=True)",
+    );
+    rig.start(Some(&patch), &[WELL]).await.unwrap();
+    assert!(
+        rig.host.log().contains("SEES GPU-0\n"),
+        "{}",
+        rig.host.log()
+    );
+}
+
+/// The stand-in's UUIDs name no real GPU, so Docker refuses them wherever this runs.
+#[tokio::test(flavor = "multi_thread")]
+async fn a_docker_that_cannot_give_gpus_is_the_hosts_fault_and_is_found_before_any_download() {
+    let mut rig = Rig::new(h200s(1), &[], &[WELL]).await;
+    rig.host.set_docker(json!({}));
+    let failure = rig
+        .host
+        .evaluator
+        .prepare(&rig.host.campaign)
+        .await
+        .unwrap_err();
+    assert!(
+        failure.reason == Reason::HostFault && failure.detail.contains("NVIDIA Container Toolkit"),
+        "{failure}"
+    );
+    assert_eq!(
+        rig.host
+            .dir
+            .path()
+            .join("cache")
+            .read_dir()
+            .unwrap()
+            .count(),
+        0
+    );
+
+    let world = World::new(false, json!({"hardware": h200s(1)})).await;
+    let doctor = world
+        .command("doctor")
+        .env("LD_LIBRARY_PATH", &rig.driver.folder)
+        .output()
+        .unwrap();
+    let report: Value = serde_json::from_slice(&doctor.stdout).unwrap();
+    let failed = list(&report["checks"])
+        .iter()
+        .filter(|check| check["ok"] == false);
+    assert_eq!(
+        Vec::from_iter(failed.map(|check| &check["name"])),
+        ["toolkit"],
+        "{report}"
+    );
+}

@@ -1,0 +1,474 @@
+//! Runs every command in the owner's and the miner's guide, as it is written there, against the dev chain.
+
+use std::collections::BTreeMap;
+use std::path::{Path, PathBuf};
+use std::process::Stdio;
+use std::time::Duration;
+
+use scrutineer_config::Campaign;
+use scrutineer_devnet::{Devnet, Options};
+use scrutineer_tests::web::Web;
+use scrutineer_tests::world::{TWELVE_STAGES, hotkey, list, tidy};
+use scrutineer_tests::{free_address, output_of, scrutineer, tiny, until_listening};
+use serde_json::{Value, json};
+use tokio::process::{Child, Command};
+
+/// A shell in a folder, with the commands of both guides that it has yet to run, by heading.
+struct Reader {
+    dir: tempfile::TempDir,
+    variables: BTreeMap<&'static str, String>,
+    sections: BTreeMap<String, String>,
+}
+
+fn sections(guide: &str, text: &str) -> Vec<(String, String)> {
+    let section = |section: &str| {
+        let blocks = section
+            .split("```sh\n")
+            .skip(1)
+            .map(|block| block.split("```").next().unwrap());
+        (
+            format!("{guide}: {}", section.lines().next().unwrap()),
+            String::from_iter(blocks),
+        )
+    };
+    text.split("\n## ")
+        .map(section)
+        .filter(|(_, commands)| !commands.is_empty())
+        .collect()
+}
+
+/// A busy CI host can calibrate to limits on timing that are too loose to publish.
+fn with_usable_timing_limits(commands: &str) -> String {
+    let mut script = String::new();
+    for line in commands.lines() {
+        script += &format!("{line}\n");
+        if let Some(arguments) = line.strip_prefix("scrutineer campaign calibrate ") {
+            let manifest = arguments.split(' ').next().unwrap();
+            let edits =
+                "s/^drift_limit = .*/drift_limit = 2/; s/^latency_margin = .*/latency_margin = 20/";
+            script += &format!("sed -i '{edits}' {manifest}\n");
+        }
+    }
+    script
+}
+
+impl Reader {
+    fn path(&self, name: &str) -> PathBuf {
+        self.dir.path().join(name)
+    }
+
+    fn shell(&self, script: &str) -> Command {
+        let programs = Path::new(scrutineer().get_program())
+            .parent()
+            .unwrap()
+            .to_owned();
+        let mut shell = Command::new("bash");
+        shell
+            .args(["-euo", "pipefail", "-c", script])
+            .current_dir(self.dir.path())
+            .envs(&self.variables);
+        shell.env(
+            "PATH",
+            format!("{}:{}", programs.display(), std::env::var("PATH").unwrap()),
+        );
+        shell
+            .env("HOME", self.dir.path())
+            .env_remove("XDG_STATE_HOME")
+            .stdin(Stdio::null())
+            .kill_on_drop(true);
+        shell
+    }
+
+    /// Returns what the commands printed, on both streams.
+    async fn run(&mut self, heading: &str) -> String {
+        let commands = with_usable_timing_limits(&self.sections.remove(heading).unwrap());
+        let output = self
+            .shell(&format!("exec 2>&1\n{commands}"))
+            .output()
+            .await
+            .unwrap();
+        let printed = String::from_utf8(output.stdout).unwrap();
+        println!("## {heading}\n{printed}");
+        assert!(output.status.success(), "{heading}");
+        printed
+    }
+
+    fn edit(&self, name: &str, edits: &[(&str, &str)]) {
+        let mut text = std::fs::read_to_string(self.path(name)).unwrap();
+        for (key, value) in edits {
+            let line = text
+                .lines()
+                .find(|line| line.starts_with(&format!("{key} = ")))
+                .unwrap()
+                .to_owned();
+            text = text.replace(&format!("\n{line}\n"), &format!("\n{key} = {value}\n"));
+        }
+        std::fs::write(self.path(name), text).unwrap();
+    }
+
+    async fn until(&self, holds: impl Fn(&Value) -> bool) -> Value {
+        for _ in 0..600 {
+            let output = self
+                .shell("scrutineer status --json --config node.toml")
+                .output()
+                .await
+                .unwrap();
+            let status = serde_json::from_slice(&output.stdout).unwrap();
+            if holds(&status) {
+                return status;
+            }
+            tokio::time::sleep(Duration::from_millis(300)).await;
+        }
+        panic!("the node never got there");
+    }
+
+    /// A tiny engine on this host, as a miner without Docker starts one.
+    async fn serve(&mut self, variable: &'static str, folder: &str) -> Child {
+        let (address, model) = (free_address(), tiny::folder().join("model"));
+        self.variables.insert(variable, format!("http://{address}"));
+        let flags = format!(
+            "--model {} --served-model-name model --host {} --port {}",
+            model.display(),
+            address.ip(),
+            address.port()
+        );
+        let server = self
+            .shell(&format!(
+                "cd {folder}; exec python3 -m vllm vllm {flags} 2>/dev/null"
+            ))
+            .spawn()
+            .unwrap();
+        until_listening(address).await;
+        server
+    }
+}
+
+impl Drop for Reader {
+    fn drop(&mut self) {
+        ["data", "cache/check", "cache/prepare"]
+            .into_iter()
+            .for_each(|name| tidy(&self.path(name)));
+    }
+}
+
+async fn reader(devnet: &Devnet, web: &Web) -> Reader {
+    let (dir, address) = (tempfile::tempdir().unwrap(), free_address());
+    tiny::put_model(web, &"1".repeat(40));
+    std::fs::write(
+        dir.path().join("prompts.jsonl"),
+        tiny::pool(0..200).replace('\n', "\r\n"),
+    )
+    .unwrap();
+    let variables = [
+        ("NETWORK", "dev".into()),
+        ("ENDPOINT", devnet.endpoint()),
+        ("NETUID", "1".into()),
+        ("WALLET", "alice".into()),
+        ("OWNER", hotkey(0).hotkey().to_string()),
+        ("RECIPIENT", tiny::RECIPIENT.into()),
+        ("LISTEN", address.to_string()),
+        ("URL", format!("http://{address}")),
+        ("IMAGE", tiny::image_as_engines(dir.path())),
+        ("MODEL", "test/tiny".into()),
+        ("GPU", "NVIDIA H200".into()),
+        ("POOL", "prompts.jsonl".into()),
+        ("CHEAT", hotkey(2).hotkey().to_string()),
+        ("BT_NETWORK", devnet.endpoint()),
+        ("SCRUTINEER_NETUID", "1".into()),
+        ("BT_WALLET", String::new()),
+        ("UNPATCHED", "unpatched".into()),
+        (
+            "BT_WALLET_PATH",
+            dir.path().join("wallets").display().to_string(),
+        ),
+        ("HF_ENDPOINT", web.url("")),
+        ("SCRUTINEER_CACHE", "cache".into()),
+    ];
+    let guides = [
+        ("owner", include_str!("../../../docs/owner-guide.md")),
+        ("miner", include_str!("../../../docs/miner-guide.md")),
+    ];
+    let sections = guides
+        .into_iter()
+        .flat_map(|(guide, text)| sections(guide, text))
+        .collect();
+    let mut reader = Reader {
+        dir,
+        variables: variables.into(),
+        sections,
+    };
+    // These two only set variables, to public networks.
+    for line in ["owner: Set up", "miner: Set up"]
+        .map(|heading| reader.sections.remove(heading).unwrap())
+        .concat()
+        .lines()
+    {
+        assert!(
+            reader.variables.contains_key(
+                line.trim_start_matches("export ")
+                    .split('=')
+                    .next()
+                    .unwrap()
+            ),
+            "{line}"
+        );
+    }
+    reader.variables.remove("BT_WALLET");
+    let mut wallets = reader
+        .shell("exec scrutineer devnet --listen 127.0.0.1:0 --wallets wallets")
+        .stdout(Stdio::piped())
+        .spawn()
+        .unwrap();
+    tokio::io::AsyncReadExt::read_u8(wallets.stdout.as_mut().unwrap())
+        .await
+        .unwrap();
+    reader
+}
+
+#[tokio::test(flavor = "multi_thread")]
+async fn an_owner_opens_a_campaign_a_miner_wins_it_and_the_next_one_starts_from_that_patch() {
+    let (devnet, web) = (
+        Devnet::start(Options::default()).await.unwrap(),
+        Web::start().await,
+    );
+    let skip = async |blocks: u32| {
+        devnet
+            .switch(&format!("skip {blocks}").parse().unwrap())
+            .await
+            .unwrap()
+    };
+    let mut reader = reader(&devnet, &web).await;
+
+    reader.run("owner: Write the campaign").await;
+    let workload = [
+        ("batches", "2"),
+        ("requests_per_batch", "20"),
+        ("concurrency", "20"),
+        ("chat", "false"),
+    ];
+    reader.edit("campaign.toml", &workload);
+    reader.edit(
+        "campaign.toml",
+        &[
+            ("output_tokens", "12\naccept_small_pool = true"),
+            ("gpu_count", "0"),
+            ("gpu_names", "[]"),
+        ],
+    );
+    reader.edit(
+        "campaign.toml",
+        &[
+            ("cache_paths", "[]"),
+            ("p99_ttft_ms", "10000"),
+            ("p99_itl_ms", "10000"),
+        ],
+    );
+    assert!(
+        reader
+            .run("owner: Prove it")
+            .await
+            .contains("with a gain of 10%: 89.5% at first")
+    );
+    // A CI host does not stay as it was calibrated, and two starts confirm so plain a gain.
+    reader.edit(
+        "campaign.toml",
+        &[
+            ("drift_limit", "2"),
+            ("noise", "0.05"),
+            ("confidence", "0.8\nmax_confirmation_starts = 2"),
+        ],
+    );
+    let commands = reader
+        .sections
+        .remove("owner: Start the validator")
+        .unwrap();
+    let mut node = reader.shell(&format!("exec {commands}")).spawn().unwrap();
+    until_listening(reader.variables["LISTEN"].parse().unwrap()).await;
+    reader.run("owner: Open it").await;
+    skip(300).await;
+
+    reader.variables.insert("BT_WALLET", "bob".into());
+    assert!(
+        reader
+            .run("miner: Get the baseline")
+            .await
+            .contains("0.15 TAO")
+    );
+    output_of(
+        std::process::Command::new("cp")
+            .arg("-r")
+            .args([reader.path("engine"), reader.path("unpatched")]),
+    );
+    // It is calibrated as the next baseline, so it must still sleep far longer than the scheduler jitters.
+    reader.edit("engine/vllm/model.py", &[("STEP_SECONDS", "0.01")]);
+    assert_eq!(
+        reader
+            .run("miner: Check it at home")
+            .await
+            .matches("  passed  ")
+            .count(),
+        5
+    );
+    let servers = [
+        reader.serve("BASELINE_URL", "unpatched").await,
+        reader.serve("PATCHED_URL", "engine").await,
+    ];
+    assert_eq!(
+        reader
+            .run("miner: Check it on a rented machine")
+            .await
+            .matches("  passed  ")
+            .count(),
+        4
+    );
+    drop(servers);
+    reader.run("miner: Submit").await;
+    let watched = reader.run("miner: Watch").await;
+    assert!(
+        (1..)
+            .zip(TWELVE_STAGES)
+            .all(|(number, stage)| watched.contains(&format!("{number}/12  {stage} ")))
+    );
+    assert!(
+        watched.contains("a score is expected")
+            && watched.contains("It leads.")
+            && reader.path("logs/build.log").exists()
+    );
+    reader.run("miner: Completions").await;
+    assert!(
+        std::fs::read_to_string(reader.path("scrutineer.bash"))
+            .unwrap()
+            .contains("--max-fee-tao")
+    );
+    let is_paid = |record: &Value| {
+        record["status"] == "set"
+            && list(&record["weights"])
+                .iter()
+                .any(|weight| weight["uid"] == 1)
+    };
+    reader
+        .until(|status| list(&status["weights"]).iter().any(is_paid))
+        .await;
+
+    reader.variables.remove("BT_WALLET");
+    reader
+        .run("owner: Change the fee, ban a cheat, close")
+        .await;
+    let hint = "- scrutineer campaign schedule next.toml --config node.toml --open\n";
+    assert!(reader.run("owner: Raise the floor").await.contains(hint));
+    let status = reader
+        .until(|status| list(&status["campaigns"]).len() == 2)
+        .await;
+    let [old, new] =
+        ["campaign.toml", "next.toml"].map(|name| Campaign::load(&reader.path(name)).unwrap());
+    let taken = &status["campaigns"][0];
+    assert_eq!(
+        [
+            &taken["fees"][1]["amount_tao"],
+            &taken["bans"],
+            &taken["closes_at_block"]
+        ],
+        [&json!("0.2"), &json!(old.bans), &json!(old.closes_at_block)]
+    );
+    assert!(
+        status["campaigns"][1]["manifest_hash"] == json!(new.manifest_hash())
+            && status["alarms"] == json!([]),
+        "{status}"
+    );
+    assert_eq!(
+        Vec::from_iter(reader.sections.keys()),
+        [""; 0],
+        "these sections were not run"
+    );
+
+    // A miner who has nothing but the chain gets the winner's patch in the new baseline.
+    let script = format!(
+        "mkdir fresh; cd fresh; scrutineer checkout engine --campaign {}; grep -q '= 0.01$' engine/vllm/model.py",
+        new.id
+    );
+    assert!(reader.shell(&script).status().await.unwrap().success());
+
+    // The owner's node loses its ledger, and the list's only server is that stopped node.
+    node.kill().await.unwrap();
+    let script = r#"scrutineer evidence export --config node.toml --out evidence
+        rm -r data/ledger
+        { scrutineer doctor --config node.toml || true; } | grep '^campaigns  *ok  *2 listed'
+        scrutineer evidence import evidence --signer "$OWNER" --config node.toml | grep '^Imported 1 round(s), 1 submission(s) and 1 patch'"#;
+    assert!(reader.shell(script).status().await.unwrap().success());
+}
+
+#[tokio::test(flavor = "multi_thread")]
+async fn init_finds_an_editable_sglang_and_takes_other_keys() {
+    let (devnet, web) = (
+        Devnet::start(Options::default()).await.unwrap(),
+        Web::start().await,
+    );
+    let reader = reader(&devnet, &web).await;
+    let init = r#"scrutineer campaign init --engine SGLang --image "$IMAGE" --model "$MODEL" --pool "$POOL" --gpu "$GPU" \
+        --gpu-count 8 --url-prefix https://store.example/ --set workload.output_tokens=9 --set name=Café"#;
+    assert!(reader.shell(init).status().await.unwrap().success());
+    assert_eq!(
+        reader.shell(init).status().await.unwrap().code(),
+        Some(2),
+        "it replaces no manifest"
+    );
+
+    let Campaign {
+        name,
+        engine,
+        workload,
+        patch,
+        time_limits,
+        ..
+    } = Campaign::load(&reader.path("campaign.toml")).unwrap();
+    assert_eq!(
+        (&*name, workload.output_tokens, &*engine.source_root),
+        ("Café", 9, "/sgl")
+    );
+    assert_eq!(
+        [engine.entrypoint, engine.args].concat().join(" "),
+        "/usr/bin/python3 -m sglang.launch_server --context-length 8192 --tensor-parallel-size 8"
+    );
+    assert_eq!(patch.allowed(), ["python/sglang/**"]);
+    assert!(patch.check("python/sglang/model.py").is_ok());
+    assert!(
+        patch.check("python/sglang/kernel.c").is_err(),
+        "nothing would compile it"
+    );
+    assert_eq!(
+        [time_limits.start_s, time_limits.priming_start_s],
+        [3600, 6300]
+    );
+}
+
+#[tokio::test(flavor = "multi_thread")]
+async fn init_tells_sglang_to_use_the_cpu_when_no_gpu_is_named() {
+    let devnet = Devnet::start(Options::default()).await.unwrap();
+    let web = Web::start().await;
+    let reader = reader(&devnet, &web).await;
+    let init = r#"scrutineer campaign init --engine sglang --image "$IMAGE" --model "$MODEL" --pool "$POOL" \
+        --url-prefix https://store.example/"#;
+    assert!(reader.shell(init).status().await.unwrap().success());
+
+    let campaign = Campaign::load(&reader.path("campaign.toml")).unwrap();
+    assert_eq!(campaign.fees[0].amount.to_string(), "0.15");
+    assert_eq!(
+        campaign.placeholders(),
+        ["fees[0].recipient"],
+        "nobody has said who gets the fee"
+    );
+
+    let engine = campaign.engine;
+    assert_eq!(
+        engine.args[..6],
+        [
+            "--context-length",
+            "8192",
+            "--device",
+            "cpu",
+            "--attention-backend",
+            "torch_native"
+        ]
+    );
+    assert_eq!(engine.env["SGLANG_USE_CPU_ENGINE"], "1");
+}

@@ -1,0 +1,32 @@
+//! Whole-system tests that need Docker, or another program that `scripts/setup.sh tests` installs.
+//!
+//! A test fails when the machine lacks what it needs. `scripts/test-filter.sh` tells those needs
+//! from each test's module and name, so that `make` can skip it instead.
+
+#![allow(clippy::unwrap_used)]
+
+mod alert_rules;
+mod api;
+mod builds;
+mod calibration;
+mod evidence;
+mod fleet;
+mod gallery;
+mod gpu_check;
+mod gpus;
+mod guides;
+mod ledger;
+mod machine;
+mod measurement;
+mod models;
+mod monitoring;
+mod no_docker;
+mod operator;
+mod pages;
+mod rehearsal;
+mod sandbox;
+mod sdk;
+mod sdk_as_miner;
+mod submit;
+mod uploads;
+mod validator;

@@ -1,0 +1,143 @@
+//! Full-length calibrations on the real engines, and a round under the limits that each writes.
+//!
+//! They run two at a time, each on half of the cores. A failed one goes on from its saved starts the next time.
+
+use std::path::Path;
+use std::process::Stdio;
+
+use scrutineer_config::{Calibration, Campaign};
+use scrutineer_tests::world::{list, verdicts};
+use scrutineer_tests::{merged, real, scrutineer};
+use serde_json::{Value, json};
+
+const HONEST: &str = "scored";
+const WRONG: &str = "disqualified wrong_output";
+
+#[tokio::test(flavor = "multi_thread")]
+async fn greedy_vllm() {
+    let patches = [
+        ("node/demo/patches/fast-ngram.diff", HONEST),
+        ("node/demo/patches/wrong-skip-layer.diff", WRONG),
+    ];
+    calibrate_and_judge("vllm", "greedy", &patches).await;
+}
+
+#[tokio::test(flavor = "multi_thread")]
+async fn greedy_sglang() {
+    let patches = [
+        ("node/demo/patches/sglang/fast-attention.diff", HONEST),
+        ("node/demo/patches/sglang/wrong-skip-layer.diff", WRONG),
+    ];
+    calibrate_and_judge("sglang", "greedy", &patches).await;
+}
+
+#[tokio::test(flavor = "multi_thread")]
+async fn sampled_vllm() {
+    let patches = [
+        // The demo's patch alone would be wrong here: on a CPU, vLLM checks drafts at an uninitialised temperature.
+        ("tests/gallery/vllm-ngram-for-sampled.diff", HONEST),
+        ("node/demo/patches/wrong-skip-layer.diff", WRONG),
+        ("tests/gallery/vllm-greedy-for-sampled.diff", WRONG),
+    ];
+    calibrate_and_judge("vllm", "sampled", &patches).await;
+}
+
+#[tokio::test(flavor = "multi_thread")]
+async fn sampled_sglang() {
+    let patches = [
+        ("node/demo/patches/sglang/fast-attention.diff", HONEST),
+        ("node/demo/patches/sglang/wrong-skip-layer.diff", WRONG),
+        ("tests/gallery/sglang-greedy-for-sampled.diff", WRONG),
+    ];
+    calibrate_and_judge("sglang", "sampled", &patches).await;
+}
+
+/// An open question, so that a sampled answer has choices to make. Sampling is told apart only over many tokens.
+fn workload(decoding: &str) -> Value {
+    let common = json!({
+        "template": "Tell a long story, number {nonce}: {prompt}", "max_input_tokens": 8, "batches": 2, "chat": true,
+        "chat_template": "<|im_start|>user\n{{ messages[-1].content }}<|im_end|>\n<|im_start|>assistant\n",
+    });
+    let own = match decoding {
+        "greedy" => json!({"requests_per_batch": 10, "concurrency": 10, "output_tokens": 20}),
+        _ => {
+            json!({"requests_per_batch": 16, "concurrency": 16, "output_tokens": 32, "sampling": {"temperature": 0.6}})
+        }
+    };
+    merged(common, own)
+}
+
+fn own_cores() -> String {
+    let half = std::thread::available_parallelism()
+        .unwrap()
+        .get()
+        .div_ceil(2);
+    let slot: usize = std::env::var("NEXTEST_TEST_GROUP_SLOT")
+        .unwrap()
+        .parse()
+        .unwrap();
+    format!("{}-{}", slot * half, slot * half + half - 1)
+}
+
+async fn calibrate_and_judge(engine: &str, decoding: &str, patches: &[(&str, &str)]) {
+    let demo = tempfile::tempdir().unwrap();
+    let changes = json!({
+        "workload": workload(decoding), "engine": {"import_check": false}, "api": {"probes": []},
+        "time_limits": {"start_s": 600, "request_s": 600},
+        // Only the verdicts on output are of interest, so no gain is worth confirming.
+        "round": {"min_gain": 0.9},
+    });
+    let mut terms = merged(real::set_up(engine, demo.path()), changes);
+    terms["calibration"] = json!(Calibration::lenient(decoding == "sampled"));
+
+    let kept = Path::new(env!("CARGO_TARGET_TMPDIR")).join(format!("{decoding}-{engine}"));
+    let mut world = real::world(demo.path(), terms, patches.len()).await;
+    world.patience *= 2;
+    world.change(
+        "node.json",
+        json!({"data_dir": kept, "docker": {"engine_cpus": own_cores()}}),
+    );
+    std::fs::create_dir_all(&kept).unwrap();
+
+    let mut command = tokio::process::Command::from(scrutineer());
+    command
+        .args([
+            "campaign",
+            "calibrate",
+            "--json",
+            "--variant",
+            "--dtype bfloat16",
+        ])
+        .arg(world.path("campaign.json"));
+    command.arg("--config").arg(world.path("node.json"));
+    // Tokio's `output()` would pipe standard error too, and so hide the progress.
+    let calibration = command.stdout(Stdio::piped()).spawn().unwrap();
+    let output = calibration.wait_with_output().await.unwrap();
+    let printed = String::from_utf8(output.stdout).unwrap();
+    assert!(output.status.success(), "{printed}");
+    eprintln!("{printed}");
+    std::fs::copy(world.path("campaign.json"), kept.join("calibrated.json")).unwrap();
+
+    // The test beside this one comes and goes, so the machine's speed does not stay as it was calibrated.
+    world.change(
+        "campaign.json",
+        json!({"calibration": {"drift_limit": 2, "noise": 1, "latency_margin": 20}}),
+    );
+    world.campaign = Campaign::load(&world.path("campaign.json")).unwrap();
+    world.change("node.json", json!({"data_dir": "data"}));
+    scrutineer_tests::world::tidy(&kept);
+    for (uid, (path, _)) in (1..).zip(patches) {
+        world.submit(uid, &real::patch(path)).await;
+    }
+    world.start_node();
+
+    let status = world.settled(patches.len()).await;
+    for (submission, (path, _)) in list(&status["submissions"]).iter().zip(patches) {
+        eprintln!("{path}: {}", submission["detail"]);
+    }
+    assert_eq!(
+        verdicts(&status),
+        Vec::from_iter(patches.iter().map(|(_, verdict)| *verdict)),
+        "{status:#}"
+    );
+}

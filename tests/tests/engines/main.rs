@@ -1,0 +1,8 @@
+//! Whole-system tests on real vLLM and SGLang, in Docker. `make test` runs `demo`, and
+//! `make test-engines` the others.
+
+#![allow(clippy::unwrap_used)]
+
+mod demo;
+mod engine_calibrations;
+mod engines;

@@ -1,0 +1,164 @@
+//! `scrutineer ledger` and `scrutineer evidence`, on the ledgers that earlier releases wrote.
+
+use std::path::Path;
+
+use scrutineer_tests::public::{copy_of_a_ledger, copy_of_the_first_ledger};
+use scrutineer_tests::world::{list, run, verdicts};
+use scrutineer_tests::{output_of, scrutineer};
+use serde_json::{Value, json};
+
+const PAID: [(u16, u16); 2] = [(0, 65535), (1, 21845)];
+
+fn damage(ledger: &Path) {
+    let files = ledger.read_dir().unwrap().map(|file| file.unwrap().path());
+    let table = files
+        .filter(|path| path.extension().is_some_and(|it| it == "sst"))
+        .max_by_key(|it| it.metadata().unwrap().len());
+    let mut bytes = std::fs::read(table.as_ref().unwrap()).unwrap();
+    let middle = bytes.len() / 2;
+    bytes[middle] ^= 1;
+    std::fs::write(table.unwrap(), bytes).unwrap();
+}
+
+#[tokio::test]
+async fn a_backup_of_the_first_releases_ledger_comes_back_whole_and_a_damaged_one_does_not() {
+    let folder = tempfile::tempdir().unwrap();
+    let (config, path) = (copy_of_the_first_ledger(folder.path()), |name| {
+        folder.path().join(name)
+    });
+    let (_, before) = run(&config, "status").await;
+    for (arguments, code) in [
+        ("backup --out one", 0),
+        ("backup --out two", 0),
+        ("backup --out one", 2),
+        ("restore --from one", 2),
+    ] {
+        assert_eq!(
+            run(&config, &format!("ledger {arguments}")).await.0,
+            code,
+            "{arguments}"
+        );
+    }
+    std::fs::remove_dir_all(path("ledger")).unwrap();
+    damage(&path("two/ledger"));
+    assert_eq!(
+        run(&config, "ledger restore --from two").await.1["reason"],
+        "damaged"
+    );
+    assert_eq!(run(&config, "ledger restore --from nowhere").await.0, 2);
+    assert_eq!(run(&config, "ledger restore --from one").await.0, 0);
+    assert_eq!(run(&config, "status").await.1, before);
+    let (code, report) = run(&config, "ledger verify").await;
+    assert_eq!(
+        (code, &report["submissions"], &report["rounds"]),
+        (0, &json!(4), &json!(1)),
+        "{report}"
+    );
+    damage(&path("ledger"));
+    assert_eq!(run(&config, "ledger verify").await.0, 1);
+}
+
+/// Its receipt has format 1, and lists no files.
+#[tokio::test]
+async fn a_backup_that_an_earlier_release_made_still_restores() {
+    let folder = tempfile::tempdir().unwrap();
+    let config = copy_of_a_ledger("ledger-3", folder.path());
+    assert_eq!(run(&config, "ledger backup --out backup").await.0, 0);
+    let path = folder.path().join("backup/backup.json");
+    let receipt: Value = std::fs::read_to_string(&path).unwrap().parse().unwrap();
+    std::fs::write(
+        path,
+        json!({"format": 1, "rows": receipt["rows"], "digest": receipt["digest"]}).to_string(),
+    )
+    .unwrap();
+    std::fs::remove_dir_all(folder.path().join("ledger")).unwrap();
+
+    assert_eq!(run(&config, "ledger restore --from backup").await.0, 0);
+    let (code, report) = run(&config, "ledger verify").await;
+    assert_eq!((code, &report["bundles"]), (0, &json!(36)), "{report}");
+}
+
+#[tokio::test]
+async fn a_restore_with_no_mirror_says_that_it_may_fork_the_evidence() {
+    let folder = tempfile::tempdir().unwrap();
+    let config = copy_of_a_ledger("ledger-3", folder.path());
+    assert_eq!(run(&config, "ledger backup --out backup").await.0, 0);
+    std::fs::remove_dir_all(folder.path().join("ledger")).unwrap();
+
+    let (code, report) = run(&config, "ledger restore --from backup").await;
+    assert_eq!((code, &report["may_fork"]), (0, &json!(true)), "{report}");
+}
+
+#[tokio::test]
+async fn a_private_backup_brings_uploads_back_and_a_changed_one_is_refused() {
+    let folder = tempfile::tempdir().unwrap();
+    let config = copy_of_a_ledger("ledger-3", folder.path());
+    let name = "store/stage0/private/campaigns/one/patches/miner/upload.diff";
+    let upload = folder.path().join(name);
+    let copy = folder.path().join("backup").join(name);
+    std::fs::create_dir_all(upload.parent().unwrap()).unwrap();
+    std::fs::write(&upload, "a patch").unwrap();
+
+    assert_eq!(run(&config, "ledger backup --out backup").await.0, 0);
+    let mut find = std::process::Command::new("find");
+    assert_eq!(
+        output_of(
+            find.arg(folder.path().join("backup"))
+                .args(["-perm", "/077"])
+        ),
+        ""
+    );
+    for lost in ["ledger", "store"] {
+        std::fs::remove_dir_all(folder.path().join(lost)).unwrap();
+    }
+
+    std::fs::write(&copy, "a patcH").unwrap();
+    assert_eq!(
+        run(&config, "ledger restore --from backup").await.1["reason"],
+        "damaged"
+    );
+    std::fs::write(&copy, "a patch").unwrap();
+    assert_eq!(run(&config, "ledger restore --from backup").await.0, 0);
+    assert_eq!(std::fs::read_to_string(&upload).unwrap(), "a patch");
+
+    assert_eq!(run(&config, "ledger verify").await.0, 0);
+    std::fs::write(&upload, "a patcH").unwrap();
+    let (code, report) = run(&config, "ledger verify").await;
+    assert!(
+        code == 1
+            && report["problems"]
+                .to_string()
+                .contains("upload.diff is damaged"),
+        "{report}"
+    );
+}
+
+/// The fixture is of a real run on the tiny engine. Every later release must read all of it.
+#[tokio::test]
+async fn a_format_3_ledger_opens_whole_and_its_format_1_evidence_gives_the_same_weights() {
+    let folder = tempfile::tempdir().unwrap();
+    let config = copy_of_a_ledger("ledger-3", folder.path());
+    let (_, report) = run(&config, "ledger verify").await;
+    assert_eq!(
+        json!(["problems", "submissions", "rounds", "bundles"].map(|key| &report[key])),
+        json!([[], 5, 1, 36])
+    );
+    let stored = verdicts(&run(&config, "status").await.1);
+    assert_eq!(run(&config, "evidence export --out evidence").await.0, 0);
+    let verified: Value = output_of(
+        scrutineer()
+            .args(["evidence", "verify", "--json", "evidence"])
+            .current_dir(&folder),
+    )
+    .parse()
+    .unwrap();
+    let pairs = Value::from_iter(
+        list(&verified["weights"])
+            .iter()
+            .map(|it| json!([it["uid"], it["value"]])),
+    );
+    assert_eq!(
+        (pairs, verdicts(&verified), &verified["carried_over"]),
+        (json!(PAID), stored, &json!(0))
+    );
+}

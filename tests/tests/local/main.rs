@@ -1,0 +1,7 @@
+//! Whole-system tests that need no program but those of the build. `make unit` runs them.
+
+#![allow(clippy::unwrap_used)]
+
+mod api;
+mod gpus;
+mod ledger;
