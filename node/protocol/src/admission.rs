@@ -1,12 +1,129 @@
 //! Whether a commitment becomes a submission, and which transfer pays for it.
 
+use std::sync::Arc;
+
 use scrutineer_chain_types::{
-    CitedPayment, Commitment, CommitmentEvent, PaymentFault, Transfer, Usage,
+    CitedPayment, Commitment, CommitmentError, CommitmentEvent, PaymentFault, Transfer, Usage,
 };
-use scrutineer_config::{BlockNumber, Campaign, UrlFault};
+use scrutineer_config::{BlockNumber, Campaign, CampaignId, SubmissionId, UrlFault};
 use scrutineer_report::{Failure, Reason};
 
+use crate::submission::{Binding, Submission};
 use crate::swaps::Swaps;
+
+/// What a commitment that names a campaign becomes.
+pub struct Admission {
+    pub submission: Submission,
+    /// What its payment is now bound to, or why it is rejected.
+    pub outcome: Result<Binding, Failure>,
+}
+
+/// What the node must look up before it can judge a commitment.
+#[derive(Default)]
+pub struct Precedents {
+    /// Any that come after the commitment are ignored.
+    pub swaps: Swaps,
+    /// Those that the cited extrinsic made.
+    pub transfers: Vec<CitedTransfer>,
+}
+
+pub struct CitedTransfer {
+    pub transfer: Transfer,
+    /// What it has paid for already.
+    pub bound: Option<Binding>,
+}
+
+impl Admission {
+    /// `decoded` is the event's payload.
+    pub fn of(
+        campaign: &Campaign,
+        event: &CommitmentEvent,
+        decoded: Result<Commitment, CommitmentError>,
+        precedents: &Precedents,
+        unix_ms: u64,
+    ) -> Self {
+        let id = submission_id(event);
+        let mut submission =
+            Submission::new(id, campaign.id, event.hotkey, decoded.clone().ok(), unix_ms);
+        let commitment = match decoded {
+            Ok(commitment) => commitment,
+            Err(error) => {
+                let outcome = Err(Failure::new(Reason::MalformedCommitment, error));
+                return Self {
+                    submission,
+                    outcome,
+                };
+            }
+        };
+
+        let binding = Binding {
+            campaign: campaign.id,
+            hotkey: event.hotkey,
+            patch_hash: commitment.patch_hash,
+        };
+        let swaps = precedents.swaps.before(id);
+        let mut transfers = Vec::new();
+        for cited in &precedents.transfers {
+            let usage = swaps.usage(payment_of(&cited.transfer), cited.bound, binding);
+            transfers.push((cited.transfer, usage));
+        }
+
+        let payment = admit_after(&swaps, campaign, event, &commitment, &transfers);
+        if let Ok(Some(transfer)) = &payment {
+            submission.payment = Some(payment_of(transfer));
+        }
+        Self {
+            submission,
+            outcome: payment.map(|_| binding),
+        }
+    }
+}
+
+pub fn submission_id(event: &CommitmentEvent) -> SubmissionId {
+    SubmissionId {
+        block: event.position.block,
+        event: event.event,
+    }
+}
+
+/// The block and event index, by which bindings know a transfer.
+pub fn payment_of(transfer: &Transfer) -> (BlockNumber, u32) {
+    (transfer.position.block, transfer.event)
+}
+
+/// A payload that cannot be read still names a campaign whose id is in it, so that its miner
+/// learns what was wrong.
+pub fn names_campaign(
+    event: &CommitmentEvent,
+    decoded: &Result<Commitment, CommitmentError>,
+    campaign: CampaignId,
+) -> bool {
+    match decoded {
+        Ok(commitment) => commitment.campaign_id == campaign,
+        Err(_) => {
+            let text = String::from_utf8_lossy(&event.payload).to_lowercase();
+            text.contains(&campaign.to_string())
+        }
+    }
+}
+
+/// The campaign in which a follower expects its evaluators to account for the commitment.
+pub fn sighted_in(campaigns: &[Arc<Campaign>], event: &CommitmentEvent) -> Option<CampaignId> {
+    let commitment = Commitment::decode(&event.payload).ok()?;
+    let campaign = campaigns
+        .iter()
+        .find(|campaign| campaign.id == commitment.campaign_id)?;
+    (campaign.opens_at_block <= event.position.block).then_some(campaign.id)
+}
+
+/// The block whose transfers have just become too old to cite in any of the campaigns.
+pub fn newly_expired(campaigns: &[Arc<Campaign>], block: BlockNumber) -> Option<BlockNumber> {
+    let ages = campaigns
+        .iter()
+        .map(|campaign| campaign.intake.max_payment_age_blocks);
+    let longest_age = ages.max().unwrap_or(0);
+    block.0.checked_sub(longest_age + 1).map(BlockNumber)
+}
 
 /// For a miner, who has no record of swaps.
 pub fn admit(
