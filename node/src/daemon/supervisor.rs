@@ -19,7 +19,8 @@ use super::worker::{Activity, Wake, Worker, back_off};
 
 /// With the pauses between them, about three minutes.
 const FAILURES_BEFORE_AN_ALARM: u32 = 6;
-/// Blocks and weights must not wait long after an endpoint returns, so the pause soon stops growing.
+/// Blocks and weights must not wait long after an endpoint returns, so the pause soon stops
+/// growing.
 const MOST_DOUBLINGS: u32 = 2;
 /// A catch-up makes thousands of changes a second, and one step answers all that came before it.
 const LONGEST_PAUSE_BETWEEN_WAKES: Duration = Duration::from_millis(250);
@@ -44,8 +45,17 @@ impl Supervisor {
             tip: tip.changes(),
             campaigns: campaigns.changes(),
         };
-        let failures = Failures { ledger, alarms, by_worker: Arc::default() };
-        Self { tasks: JoinSet::new(), changes, failures, block_time }
+        let failures = Failures {
+            ledger,
+            alarms,
+            by_worker: Arc::default(),
+        };
+        Self {
+            tasks: JoinSet::new(),
+            changes,
+            failures,
+            block_time,
+        }
     }
 
     pub fn spawn<W: Worker + 'static>(&mut self, worker: W) {
@@ -104,7 +114,11 @@ impl<W: Worker> Supervised<W> {
 
                     let is_lasting = failures_in_a_row >= FAILURES_BEFORE_AN_ALARM;
                     let own_alarm = W::OWN_ALARM;
-                    self.report(Some(Trouble { message, is_lasting, own_alarm }));
+                    self.report(Some(Trouble {
+                        message,
+                        is_lasting,
+                        own_alarm,
+                    }));
                     sleep(pause).await;
                 }
             }
@@ -178,27 +192,31 @@ struct Trouble {
 struct Failures {
     ledger: Arc<Ledger>,
     alarms: Alarms,
+    /// Only the troubles that no other alarm tells of.
     by_worker: Arc<Mutex<BTreeMap<usize, Trouble>>>,
 }
 
 impl Failures {
     fn note(&self, worker: usize, trouble: Option<Trouble>) -> Result<(), LedgerError> {
-        let mut by_worker = self.by_worker.lock().unwrap_or_else(PoisonError::into_inner);
-        match trouble {
+        // Asked only now. A worker that recovers clears its own alarm long before its step ends,
+        // as in a catch-up, and its old failures must not then raise this one.
+        let untold = match trouble {
+            Some(trouble) if !self.has_its_own_alarm(&trouble)? => Some(trouble),
+            _ => None,
+        };
+
+        let mut by_worker = self
+            .by_worker
+            .lock()
+            .unwrap_or_else(PoisonError::into_inner);
+        match untold {
             Some(trouble) => by_worker.insert(worker, trouble),
             None => by_worker.remove(&worker),
         };
-
-        let mut untold = Vec::new();
-        for trouble in by_worker.values() {
-            if !self.has_its_own_alarm(trouble)? {
-                untold.push(trouble);
-            }
-        }
-        let lasting = untold.iter().find(|trouble| trouble.is_lasting);
+        let lasting = by_worker.values().find(|trouble| trouble.is_lasting);
 
         // After a restart, an alarm stands for as long as any worker still fails.
-        if lasting.is_none() && !untold.is_empty() {
+        if lasting.is_none() && !by_worker.is_empty() {
             return Ok(());
         }
         let detail = lasting.map(|trouble| trouble.message.clone());
@@ -206,7 +224,9 @@ impl Failures {
     }
 
     fn has_its_own_alarm(&self, trouble: &Trouble) -> Result<bool, LedgerError> {
-        let Some(kind) = trouble.own_alarm else { return Ok(false) };
+        let Some(kind) = trouble.own_alarm else {
+            return Ok(false);
+        };
         Ok(self.ledger.alarm(kind)?.is_some())
     }
 }
