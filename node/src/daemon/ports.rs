@@ -1,25 +1,40 @@
-//! The daemon reaches the chain, the evaluator and the clock only through these, so a test can stand in for each.
+//! The daemon reaches the chain, miners' hosts, the evaluator and the clock only through these, so
+//! a test can stand in for each.
 
 use std::collections::{BTreeMap, BTreeSet};
-use std::ops::RangeInclusive;
+use std::sync::Arc;
 
 use async_trait::async_trait;
 use futures::future::BoxFuture;
-use futures::stream::BoxStream;
-use scrutineer_chain::{Block, BlockHash, ChainError, Client, Keypair, Subnet};
-use scrutineer_config::{BlockNumber, Campaign, CampaignId, Hotkey, PatchHash, Position};
-use scrutineer_evaluator::{Evaluator, Slot};
-use scrutineer_protocol::round::Machine;
-use scrutineer_report::{Failure, Image, Inspection, Job, Pushed, Report};
+use scrutineer_chain::{ChainError, Client, Keypair, Subnet};
+use scrutineer_config::{BlockNumber, Campaign, Hotkey, PatchHash, Position};
+use scrutineer_report::Failure;
 
 use crate::remote::chain::Blocks;
+use crate::remote::evidence::Source;
 use crate::remote::patch_sources::PatchSources;
+use crate::runner::Evaluate;
 
-pub type Clock = Box<dyn Fn() -> u64 + Send + Sync>;
+/// All that the daemon reaches outside its process.
+pub struct Ports<'a> {
+    pub chain: Box<dyn Chain>,
+    pub patch_sources: Arc<dyn Fetch>,
+    pub evaluator: Arc<dyn Evaluate>,
+    /// Gives Unix milliseconds.
+    pub clock: Box<dyn Fn() -> u64 + Send + Sync>,
+    pub sources: OpenSource<'a>,
+}
 
+/// The clock of [`Ports`], as the workers share it.
+pub type Clock = Arc<dyn Fn() -> u64 + Send + Sync>;
+
+/// Opens the URL of a peer's evidence.
+pub type OpenSource<'a> = &'a dyn Fn(&str) -> anyhow::Result<Box<dyn Source>>;
+
+/// Ends once a call that has been sent is in a block.
 pub type Inclusion<'a> = BoxFuture<'a, Result<Position, ChainError>>;
 
-/// Likewise, for one validator.
+/// The chain, as one validator reads and writes it.
 #[async_trait]
 pub trait Chain: Send + Sync {
     fn validator(&self) -> Hotkey;
@@ -88,15 +103,15 @@ impl Chain for Subtensor {
         weights: &[(u16, u16)],
         version_key: u64,
     ) -> Result<Inclusion<'a>, ChainError> {
-        Ok(Box::pin(
-            self.client
-                .send_weights(&self.hotkey, subnet, weights, version_key)
-                .await?
-                .included(),
-        ))
+        let sent = self
+            .client
+            .send_weights(&self.hotkey, subnet, weights, version_key)
+            .await?;
+        Ok(Box::pin(sent.included()))
     }
 }
 
+/// Gets a patch, and checks it against its hash.
 #[async_trait]
 pub trait Fetch: Send + Sync {
     /// From another of the campaign's validators that has stored it.

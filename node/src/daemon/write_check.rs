@@ -1,44 +1,64 @@
-//! Raises `cannot_write` while the ledger takes no writes. Every other alarm needs one.
+//! Raises `cannot_write` while the ledger takes no writes. Every other alarm needs a write.
 
-use std::time::Duration;
+use std::sync::Arc;
 
 use scrutineer_protocol::alarm::AlarmKind;
 
-use super::Daemon;
-use super::worker::{Activity, Worker};
+use super::alarms::Alarms;
+use super::shared::Records;
+use super::worker::{Activity, Wake, Worker};
+use crate::host::run_lock::RunLock;
 
-#[derive(Default)]
 pub(super) struct WriteCheck {
-    /// What was last announced. It is kept here too, since a broken disk may refuse even the run lock's note.
+    records: Records,
+    alarms: Alarms,
+    /// Other processes, and the next start, learn of the alarm from it.
+    run_lock: Arc<RunLock>,
+    /// What was last announced. It is kept here too, since a broken disk may refuse even the run
+    /// lock's note.
     could_write: Option<bool>,
+}
+
+impl WriteCheck {
+    pub fn new(records: Records, alarms: Alarms, run_lock: Arc<RunLock>) -> Self {
+        Self {
+            records,
+            alarms,
+            run_lock,
+            could_write: None,
+        }
+    }
 }
 
 impl Worker for WriteCheck {
     const JOB: &str = "check that the ledger takes writes";
 
-    async fn step(&mut self, daemon: &Daemon) -> anyhow::Result<Activity> {
+    async fn step(&mut self) -> anyhow::Result<Activity> {
         let could_write = match self.could_write {
             Some(could_write) => could_write,
-            None => daemon.run_lock.can_write()?,
+            None => self.run_lock.can_write()?,
         };
+
         // After one failed write RocksDB refuses all, even an empty one, until it has recovered.
-        let outcome = daemon.update().commit_without_waiting();
-        self.could_write = Some(outcome.is_ok());
-        if outcome.is_ok() == could_write {
+        let outcome = self.records.update().commit_without_waiting();
+        let can_write = outcome.is_ok();
+        self.could_write = Some(can_write);
+        if can_write == could_write {
             return Ok(Activity::Idle);
         }
 
-        match &outcome {
-            Ok(()) => {
-                daemon.announce_cleared(AlarmKind::CannotWrite, "the ledger takes writes again")
-            }
-            Err(error) => daemon.announce_raised(AlarmKind::CannotWrite, &error.to_string()),
+        let kind = AlarmKind::CannotWrite;
+        match outcome {
+            Ok(()) => self
+                .alarms
+                .announce_cleared(kind, "the ledger takes writes again"),
+            Err(error) => self.alarms.announce_raised(kind, &error.to_string()),
         }
-        daemon.run_lock.note(outcome.is_ok())?;
+        self.run_lock.note(can_write)?;
         Ok(Activity::Idle)
     }
 
-    fn rest(block_time: Duration) -> Duration {
-        block_time
+    fn wake(&self) -> Wake {
+        Wake::AfterBlocks(1)
     }
 }

@@ -1,11 +1,14 @@
 //! Finalized blocks, behind a trait so that a test can stand in for the chain.
 
+use std::collections::BTreeSet;
 use std::ops::RangeInclusive;
+use std::sync::Arc;
+use std::time::Duration;
 
 use async_trait::async_trait;
 use futures::stream::BoxStream;
 use scrutineer_chain::{Block, BlockHash, ChainError, Client};
-use scrutineer_config::{BlockNumber, ChainSettings};
+use scrutineer_config::{BlockNumber, Campaign, ChainSettings, Hotkey};
 
 /// Each method is [`Client`]'s of the same name.
 #[async_trait]
@@ -45,4 +48,17 @@ impl Connection {
     pub async fn open(settings: &ChainSettings) -> Result<Self, ChainError> {
         Ok(Self { client: Client::connect(settings).await?, netuid: settings.netuid })
     }
+}
+
+/// All that the server knows of a running node, besides its ledger.
+#[async_trait]
+pub(crate) trait LiveNode: Send + Sync {
+    /// The newest finalized block. It is 0 until the chain has answered.
+    fn head(&self) -> BlockNumber;
+    /// Those in force.
+    fn campaigns(&self) -> Vec<Arc<Campaign>>;
+    fn validator(&self) -> Hotkey;
+    fn block_time(&self) -> Duration;
+    /// Those that are registered on the subnet.
+    async fn hotkeys(&self) -> Result<BTreeSet<Hotkey>, ChainError>;
 }

@@ -1,207 +1,224 @@
-//! Turns a block's commitments into submissions. The outcome depends on the chain and the campaigns
-//! alone, and is written together with the cursor.
+//! Turns a block's commitments into submissions, by the rules in the protocol's `admission`.
+//!
+//! The outcome depends on the chain and the campaigns alone, and is written together with the
+//! cursor.
 
 use std::collections::HashMap;
+use std::sync::Arc;
 
-use scrutineer_chain::{
-    Block, CitedPayment, Commitment, CommitmentEvent, ListPointer, PaymentFault, Transfer, Usage,
+use scrutineer_chain::{Block, Commitment, CommitmentEvent, ListPointer};
+use scrutineer_config::{BlockNumber, Campaign, Hotkey, Position};
+use scrutineer_ledger::{LedgerError, Reader, Update};
+use scrutineer_protocol::admission::{
+    Admission, CitedTransfer, Precedents, names_campaign, newly_expired, payment_of, sighted_in,
+    submission_id,
 };
-use scrutineer_config::{BlockNumber, Campaign, SubmissionId, UrlFault};
-use scrutineer_ledger::{LedgerError, Update};
-use scrutineer_protocol::submission::{Binding, Event, Submission};
-use scrutineer_protocol::swaps::Swaps;
-use scrutineer_report::{Failure, Reason};
+use scrutineer_protocol::submission::{Binding, Event};
 
-use crate::daemon::Daemon;
+use crate::daemon::shared::{Campaigns, Records};
 use crate::daemon::weight_setter::backlog;
 
-/// Returns whether the block points to a new list of campaigns.
-pub(super) fn take_in(daemon: &Daemon, block: &Block) -> Result<bool, LedgerError> {
-    let campaigns = daemon.campaigns();
-    let mut intake = BlockIntake {
-        daemon,
-        block,
-        campaigns: Vec::new(),
-        bound: HashMap::new(),
-        update: daemon.update(),
-    };
-    // The cursor goes back for a campaign that is added late; the others have had these blocks.
-    for campaign in campaigns.iter().filter(|_| daemon.following.is_none()) {
-        if daemon.ledger.seen_until(campaign.id)?.unwrap_or_default() <= block.number {
-            intake.campaigns.push(campaign);
-            intake.update.seen_until(campaign.id, block.number.next());
-        }
-    }
-    let mut has_a_list = false;
-    for event in &block.commitments {
-        match ListPointer::decode(&event.payload) {
-            Some(pointer) => has_a_list |= intake.list(event, pointer)?,
-            None if daemon.following.is_some() => intake.sighting(event),
-            None => intake.commitment(event)?,
-        }
-    }
-
-    // Transfers are kept for as long as they can be cited, since ordinary endpoints soon forget events.
-    let mut update = intake.update;
-    update.transfers(block.number, &block.transfers);
-    let longest_age = campaigns
-        .iter()
-        .map(|campaign| campaign.intake.max_payment_age_blocks)
-        .max();
-    if let Some(expired) = block.number.0.checked_sub(longest_age.unwrap_or(0) + 1) {
-        update.transfers(BlockNumber(expired), &[]);
-    }
-    for (mechanism, _) in block
-        .weights_revealed
-        .iter()
-        .filter(|(_, hotkey)| *hotkey == daemon.chain.validator())
-    {
-        update.reveal(*mechanism, block.number);
-    }
-    update.swaps(&block.hotkey_swaps);
-    backlog::note(daemon, &mut update, block.number)?;
-    update.cursor(block.number.next());
-    if block.commitments.is_empty() {
-        update.commit_without_waiting()
-    } else {
-        update.commit()
-    }
-    .map(|()| has_a_list)
+pub(in crate::daemon) struct Intake {
+    pub records: Records,
+    pub campaigns: Campaigns,
+    pub validator: Hotkey,
+    /// A follower judges nothing. It only notes what its evaluators must account for.
+    pub is_follower: bool,
 }
 
-struct BlockIntake<'a> {
-    daemon: &'a Daemon,
+pub(super) struct Taken {
+    /// Whether the block points to a new list of campaigns.
+    pub has_a_new_list: bool,
+}
+
+impl Intake {
+    pub(super) fn take_in(&self, block: &Block, head: BlockNumber) -> Result<Taken, LedgerError> {
+        let campaigns = self.campaigns.all();
+        let mut draft = BlockDraft {
+            ledger: &self.records.ledger,
+            block,
+            campaigns: Vec::new(),
+            bound: HashMap::new(),
+            update: self.records.update(),
+        };
+        if !self.is_follower {
+            draft.open_to(&campaigns)?;
+        }
+
+        let mut has_a_new_list = false;
+        for event in &block.commitments {
+            match ListPointer::decode(&event.payload) {
+                Some(pointer) => has_a_new_list |= draft.add_list(event, pointer)?,
+                None if self.is_follower => draft.add_sighting(&campaigns, event),
+                None => draft.add_commitment(event)?,
+            }
+        }
+        draft.add_transfers(&campaigns);
+        draft.add_reveals_of(self.validator);
+
+        let mut update = draft.update;
+        update.swaps(&block.hotkey_swaps);
+        backlog::note(&self.records.ledger, &mut update, head, block.number)?;
+        update.cursor(block.number.next());
+
+        // Waiting for the disk at every block would slow a catch-up. One that is lost is read
+        // again.
+        if block.commitments.is_empty() {
+            update.commit_without_waiting()?;
+        } else {
+            update.commit()?;
+        }
+        Ok(Taken { has_a_new_list })
+    }
+}
+
+/// One block's write, while it is put together.
+struct BlockDraft<'a> {
+    ledger: &'a Reader,
     block: &'a Block,
+    /// Those that have not had this block yet.
     campaigns: Vec<&'a Campaign>,
     /// Bindings made in this block, which the ledger does not hold yet.
     bound: HashMap<(BlockNumber, u32), Binding>,
     update: Update<'a>,
 }
 
-impl BlockIntake<'_> {
-    fn list(&mut self, event: &CommitmentEvent, pointer: ListPointer) -> Result<bool, LedgerError> {
-        let watch = self
-            .daemon
-            .ledger
-            .list_watch()?
-            .filter(|watch| watch.publisher == event.hotkey);
-        let Some(mut watch) = watch else {
+impl<'a> BlockDraft<'a> {
+    /// The cursor goes back for a campaign that is added late. The others have had those blocks,
+    /// and are left out.
+    fn open_to(&mut self, campaigns: &'a [Arc<Campaign>]) -> Result<(), LedgerError> {
+        for campaign in campaigns {
+            let seen_until = self.ledger.seen_until(campaign.id)?.unwrap_or_default();
+            if seen_until <= self.block.number {
+                self.campaigns.push(campaign);
+                self.update
+                    .seen_until(campaign.id, self.block.number.next());
+            }
+        }
+        Ok(())
+    }
+
+    /// Returns whether the list is news.
+    fn add_list(
+        &mut self,
+        event: &CommitmentEvent,
+        pointer: ListPointer,
+    ) -> Result<bool, LedgerError> {
+        let watch = self.ledger.list_watch()?;
+        let Some(mut watch) = watch.filter(|watch| watch.publisher == event.hotkey) else {
             return Ok(false);
         };
+
         let is_news = watch.hear_of(pointer, self.block.number);
         self.update.list_watch(Some(&watch));
         Ok(is_news)
     }
 
-    /// A follower judges nothing. It only notes what its evaluators must account for.
-    fn sighting(&mut self, event: &CommitmentEvent) {
-        let id = SubmissionId {
-            block: event.position.block,
-            event: event.event,
-        };
-        let named = Commitment::decode(&event.payload)
-            .ok()
-            .and_then(|it| self.daemon.campaign(it.campaign_id));
-        if let Some(campaign) = named.filter(|campaign| campaign.opens_at_block <= id.block) {
-            self.update.sighting(campaign.id, id);
+    fn add_sighting(&mut self, campaigns: &[Arc<Campaign>], event: &CommitmentEvent) {
+        if let Some(campaign) = sighted_in(campaigns, event) {
+            self.update.sighting(campaign, submission_id(event));
         }
     }
 
-    fn commitment(&mut self, event: &CommitmentEvent) -> Result<(), LedgerError> {
-        let id = SubmissionId {
-            block: event.position.block,
-            event: event.event,
-        };
+    fn add_commitment(&mut self, event: &CommitmentEvent) -> Result<(), LedgerError> {
+        let id = submission_id(event);
+        let _span = tracing::info_span!("submission", submission = %id).entered();
+
         // An import can hold submissions from past the block that it goes on from.
-        if self
-            .daemon
-            .ledger
-            .find_submission(id)?
-            .is_some_and(|known| !known.was_refused())
-        {
+        let known = self.ledger.find_submission(id)?;
+        if known.is_some_and(|known| !known.was_refused()) {
             return Ok(());
         }
+
         let decoded = Commitment::decode(&event.payload);
-        let is_named = |campaign: &&Campaign| match &decoded {
-            Ok(commitment) => commitment.campaign_id == campaign.id,
-            Err(_) => String::from_utf8_lossy(&event.payload)
-                .to_lowercase()
-                .contains(&campaign.id.to_string()),
-        };
-        let Some(campaign) = self.campaigns.iter().copied().find(is_named) else {
-            let why = decoded.map_or_else(
-                |error| error.to_string(),
-                |other| format!("it is for campaign {}", other.campaign_id),
-            );
-            tracing::info!("commitment {id} by {} is passed over: {why}", event.hotkey);
+        let named = self
+            .campaigns
+            .iter()
+            .copied()
+            .find(|campaign| names_campaign(event, &decoded, campaign.id));
+        let Some(campaign) = named else {
+            let why = match decoded {
+                Ok(commitment) => format!("it is for campaign {}", commitment.campaign_id),
+                Err(error) => error.to_string(),
+            };
+            let hotkey = event.hotkey;
+            tracing::info!(%hotkey, "commitment {id} by {hotkey} is passed over: {why}");
             return Ok(());
         };
 
-        let mut submission = Submission::new(
-            id,
-            campaign.id,
-            event.hotkey,
-            decoded.clone().ok(),
-            self.update.unix_ms,
-        );
-        let failure = match decoded {
-            Err(error) => Failure::new(Reason::MalformedCommitment, error),
-            Ok(commitment) => {
-                let binding = Binding {
-                    campaign: campaign.id,
-                    hotkey: event.hotkey,
-                    patch_hash: commitment.patch_hash,
-                };
-                let swaps = self.swaps_before(id)?;
-                let transfers = self.cited_transfers(&swaps, &commitment, binding)?;
-                match admit_after(&swaps, campaign, event, &commitment, &transfers) {
-                    Err(failure) => failure,
-                    Ok(payment) => {
-                        submission.payment =
-                            payment.map(|transfer| (transfer.position.block, transfer.event));
-                        self.bound
-                            .extend(submission.payment.map(|payment| (payment, binding)));
-                        return self.update.accept_and_bind(&mut submission, binding);
-                    }
+        let precedents = match &decoded {
+            Ok(commitment) => self.precedents_of(commitment)?,
+            Err(_) => Precedents::default(),
+        };
+        let admission = Admission::of(campaign, event, decoded, &precedents, self.update.unix_ms);
+        self.add_admission(admission)
+    }
+
+    fn add_admission(&mut self, admission: Admission) -> Result<(), LedgerError> {
+        let Admission {
+            mut submission,
+            outcome,
+        } = admission;
+        match outcome {
+            Ok(binding) => {
+                if let Some(payment) = submission.payment {
+                    self.bound.insert(payment, binding);
                 }
+                self.update.accept_and_bind(&mut submission, binding)
             }
-        };
-        self.update
-            .advance(&mut submission, [Event::Rejected(failure)])
+            Err(failure) => self
+                .update
+                .advance(&mut submission, [Event::Rejected(failure)]),
+        }
     }
 
-    fn swaps_before(&self, commitment: SubmissionId) -> Result<Swaps, LedgerError> {
-        let stored = self.daemon.ledger.swaps()?;
-        let all = Swaps::from_iter(stored.iter().chain(self.block.hotkey_swaps.iter().copied()));
-        Ok(all.before(commitment))
+    /// From the ledger, and from this block.
+    fn precedents_of(&self, commitment: &Commitment) -> Result<Precedents, LedgerError> {
+        let mut swaps = self.ledger.swaps()?;
+        for swap in &self.block.hotkey_swaps {
+            swaps.insert(*swap);
+        }
+        let transfers = match commitment.payment {
+            Some(cited) => self.transfers_at(cited)?,
+            None => Vec::new(),
+        };
+        Ok(Precedents { swaps, transfers })
     }
 
-    fn cited_transfers(
-        &self,
-        swaps: &Swaps,
-        commitment: &Commitment,
-        binding: Binding,
-    ) -> Result<Vec<(Transfer, Usage)>, LedgerError> {
-        let Some(cited) = commitment.payment else {
-            return Ok(Vec::new());
-        };
-        let ledger = &self.daemon.ledger;
-        let transfers = if cited.block == self.block.number {
+    fn transfers_at(&self, cited: Position) -> Result<Vec<CitedTransfer>, LedgerError> {
+        let mut transfers = if cited.block == self.block.number {
             self.block.transfers.clone()
         } else {
-            ledger.transfers(cited.block)?
+            self.ledger.transfers(cited.block)?
         };
-        let with_usage = |transfer: Transfer| {
-            let payment = (cited.block, transfer.event);
-            let bound = ledger
+        transfers.retain(|transfer| transfer.position == cited);
+
+        let mut with_bindings = Vec::new();
+        for transfer in transfers {
+            let payment = payment_of(&transfer);
+            let bound = self
+                .ledger
                 .binding(payment)?
                 .or(self.bound.get(&payment).copied());
-            Ok((transfer, swaps.usage(payment, bound, binding)))
-        };
-        transfers
-            .into_iter()
-            .filter(|transfer| transfer.position == cited)
-            .map(with_usage)
-            .collect()
+            with_bindings.push(CitedTransfer { transfer, bound });
+        }
+        Ok(with_bindings)
+    }
+
+    /// They are kept for as long as they can be cited, since ordinary endpoints soon forget events.
+    fn add_transfers(&mut self, campaigns: &[Arc<Campaign>]) {
+        self.update
+            .transfers(self.block.number, &self.block.transfers);
+        if let Some(expired) = newly_expired(campaigns, self.block.number) {
+            self.update.transfers(expired, &[]);
+        }
+    }
+
+    fn add_reveals_of(&mut self, validator: Hotkey) {
+        for (mechanism, hotkey) in &self.block.weights_revealed {
+            if *hotkey == validator {
+                self.update.reveal(*mechanism, self.block.number);
+            }
+        }
     }
 }

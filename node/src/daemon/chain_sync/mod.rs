@@ -1,111 +1,192 @@
 //! Walks every finalized block from the stored cursor, and hands each to intake.
 
+pub(super) mod intake;
+pub(super) mod lists;
+
+use std::sync::Arc;
 use std::time::Duration;
 
 use anyhow::Context;
 use futures::TryStreamExt;
-use scrutineer_chain::ChainError;
+use scrutineer_chain::{Block, ChainError};
 use scrutineer_config::BlockNumber;
 use scrutineer_protocol::alarm::AlarmKind;
 use tokio::time::Instant;
+use tracing::Instrument;
 
-use super::worker::{Activity, Worker};
-use super::Daemon;
+use self::intake::{Intake, Taken};
+use self::lists::ListSync;
+use super::alarms::Alarms;
+use super::ports::Chain;
+use super::shared::{ChainTip, Records};
+use super::subnet_watch::SubnetWatch;
+use super::worker::{Activity, Wake, Worker};
 
+/// A catch-up that is longer than this logs its progress.
 const REPORTED_GAP_BLOCKS: u64 = 100;
 const REPORT_EVERY: Duration = Duration::from_secs(60);
 
 pub(super) struct ChainSync {
-    moved_at: Instant,
-}
-
-impl Default for ChainSync {
-    fn default() -> Self {
-        Self {
-            moved_at: Instant::now(),
-        }
-    }
+    pub records: Records,
+    pub tip: ChainTip,
+    pub alarms: Alarms,
+    pub chain: Arc<dyn Chain>,
+    pub intake: Intake,
+    /// `None` unless the node file has `campaigns_from`.
+    pub lists: Option<ListSync>,
+    pub subnet_watch: SubnetWatch,
+    pub block_time: Duration,
+    /// For this long after the last block, an error that may pass raises no `chain_unreadable`.
+    pub stall_after: Duration,
+    /// When it last took in a block, or else when it began.
+    pub moved_at: Instant,
 }
 
 impl Worker for ChainSync {
     const JOB: &str = "follow the chain";
+    const OWN_ALARM: Option<AlarmKind> = Some(AlarmKind::ChainUnreadable);
 
-    async fn step(&mut self, daemon: &Daemon) -> anyhow::Result<Activity> {
-        let outcome = self.catch_up(daemon).await;
+    async fn step(&mut self) -> anyhow::Result<Activity> {
+        let outcome = self.catch_up().await;
         if let Err(error) = &outcome {
-            use ChainError::{Incompatible, Missing, NoArchive, Pruned, Stalled};
-            let is_plain = matches!(
-                error.downcast_ref(),
-                Some(Stalled(_) | Pruned(_) | NoArchive(_) | Missing { .. } | Incompatible(..))
-            );
-            if is_plain || self.moved_at.elapsed() > daemon.stall_after {
-                daemon.alarm(AlarmKind::ChainUnreadable, Some(format!("{error:#}")))?;
+            let has_stalled = self.moved_at.elapsed() > self.stall_after;
+            if has_stalled || is_conclusive(error) {
+                self.alarms
+                    .set(AlarmKind::ChainUnreadable, Some(format!("{error:#}")))?;
             }
         }
         outcome
     }
 
     /// A step that finds nothing has waited for a block already.
-    fn rest(_: Duration) -> Duration {
-        Duration::ZERO
+    fn wake(&self) -> Wake {
+        Wake::After(Duration::ZERO)
     }
 }
 
 impl ChainSync {
-    async fn catch_up(&mut self, daemon: &Daemon) -> anyhow::Result<Activity> {
-        let held_from = lists::settle(daemon).await?;
-        let mut next = daemon.ledger.cursor()?.unwrap_or_default();
-        let mut head = see_head(daemon, next).await?;
-        if let Some(held_from) = held_from {
-            if next >= held_from {
-                tokio::time::sleep(daemon.block_time).await;
-                return Ok(Activity::Idle);
+    async fn catch_up(&mut self) -> anyhow::Result<Activity> {
+        let held_from = match &self.lists {
+            Some(lists) => lists.settle().await?,
+            None => None,
+        };
+        let next = self.records.ledger.cursor()?.unwrap_or_default();
+        let head = self.see_head(next).await?;
+
+        match held_from {
+            None => self.read_blocks(next, head).await,
+            Some(held_from) if next < held_from => {
+                let last_free = BlockNumber(held_from.0 - 1);
+                self.read_blocks(next, head.min(last_free)).await
             }
-            head = head.min(BlockNumber(held_from.0 - 1));
+            // The blocks are there, so nothing else paces the tries at the missing list.
+            Some(_) => {
+                tokio::time::sleep(self.block_time).await;
+                Ok(Activity::Idle)
+            }
         }
-        let (is_far_behind, mut reported_at) =
-            (head.since(next) > REPORTED_GAP_BLOCKS, None::<Instant>);
-        let (mut blocks, mut activity) =
-            (daemon.chain.reader().blocks(next..=head), Activity::Idle);
-        while let Some(block) = blocks
-            .try_next()
-            .await
-            .with_context(|| format!("blocks {next} to {head} are unread"))?
-        {
-            if is_far_behind && reported_at.is_none_or(|time| time.elapsed() > REPORT_EVERY) {
-                tracing::info!("catching up: block {next} of {head}");
-                reported_at = Some(Instant::now());
-            }
-            super::subnet_watch::check_before_intake(daemon, &block).await?;
-            let has_a_list = intake::take_in(daemon, &block)?;
-            daemon
-                .tip
-                .send_modify(|tip| tip.taken = Some((block.number, block.hash)));
-            daemon.alarm(AlarmKind::ChainUnreadable, None)?;
-            (next, activity, self.moved_at) = (block.number.next(), Activity::Busy, Instant::now());
-            if has_a_list {
+    }
+
+    /// It stops early at a new list of campaigns, which the next step settles first.
+    async fn read_blocks(
+        &mut self,
+        mut next: BlockNumber,
+        last: BlockNumber,
+    ) -> anyhow::Result<Activity> {
+        let chain = self.chain.clone();
+        let mut blocks = chain.reader().blocks(next..=last);
+        let mut progress = Progress::new(next, last);
+        let mut activity = Activity::Idle;
+
+        loop {
+            let read = blocks.try_next().await;
+            let read = read.with_context(|| format!("blocks {next} to {last} are unread"))?;
+            let Some(block) = read else { break };
+            progress.report(next);
+
+            let span = tracing::debug_span!("block", block = %block.number);
+            let taken = self.take_in(&block).instrument(span).await?;
+            self.moved_at = Instant::now();
+            next = block.number.next();
+            activity = Activity::Busy;
+            if taken.has_a_new_list {
                 return Ok(activity);
             }
+
             // The other workers must see the head move during a long catch-up.
-            see_head(daemon, block.number).await?;
+            self.see_head(block.number).await?;
         }
-        if is_far_behind {
-            tracing::info!("caught up to block {head}");
-        }
+
+        progress.finish();
         Ok(activity)
+    }
+
+    async fn take_in(&self, block: &Block) -> anyhow::Result<Taken> {
+        self.subnet_watch.check_before_intake(block).await?;
+        let taken = self.intake.take_in(block, self.tip.head())?;
+        self.tip.set_taken(block.number, block.hash);
+        self.alarms.set(AlarmKind::ChainUnreadable, None)?;
+        Ok(taken)
+    }
+
+    /// Waits up to a block's time for the head to reach `awaited`, and passes on where it is.
+    async fn see_head(&self, awaited: BlockNumber) -> anyhow::Result<BlockNumber> {
+        let head = self.chain.reader().next_head(awaited).await?;
+        if head > self.tip.head() {
+            let mut update = self.records.update();
+            update.head(head);
+            update.commit_without_waiting()?;
+        }
+
+        // An endpoint that lags must not turn back the clock by which deadlines run.
+        let already_read = BlockNumber(awaited.0.saturating_sub(1));
+        self.tip.set_head(head.max(already_read));
+        Ok(head)
     }
 }
 
-async fn see_head(daemon: &Daemon, awaited: BlockNumber) -> anyhow::Result<BlockNumber> {
-    let head = daemon.chain.reader().next_head(awaited).await?;
-    if head > daemon.head() {
-        let mut update = daemon.update();
-        update.head(head);
-        update.commit_without_waiting()?;
+/// Whether the error shows by itself that blocks cannot be read. A time-out, say, may pass.
+fn is_conclusive(error: &anyhow::Error) -> bool {
+    use ChainError::{Incompatible, Missing, NoArchive, Pruned, Stalled};
+    matches!(
+        error.downcast_ref(),
+        Some(Stalled(_) | Pruned(_) | NoArchive(_) | Missing { .. } | Incompatible(..))
+    )
+}
+
+/// Logs how far a long catch-up has got.
+struct Progress {
+    last: BlockNumber,
+    is_long: bool,
+    reported_at: Option<Instant>,
+}
+
+impl Progress {
+    fn new(first: BlockNumber, last: BlockNumber) -> Self {
+        let is_long = last.since(first) > REPORTED_GAP_BLOCKS;
+        Self {
+            last,
+            is_long,
+            reported_at: None,
+        }
     }
-    // An endpoint that lags must not turn back the clock by which deadlines run.
-    daemon
-        .tip
-        .send_modify(|tip| tip.head = head.max(BlockNumber(awaited.0.saturating_sub(1))));
-    Ok(head)
+
+    fn report(&mut self, block: BlockNumber) {
+        if self.is_long
+            && self
+                .reported_at
+                .is_none_or(|time| time.elapsed() > REPORT_EVERY)
+        {
+            let head = self.last;
+            tracing::info!(%block, %head, "catching up: block {block} of {head}");
+            self.reported_at = Some(Instant::now());
+        }
+    }
+
+    fn finish(self) {
+        if self.is_long {
+            let block = self.last;
+            tracing::info!(%block, "caught up to block {block}");
+        }
+    }
 }

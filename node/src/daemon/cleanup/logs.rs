@@ -1,25 +1,37 @@
-//! Keeps the logs of builds and starts within their age and their room. A patch decides how much it prints.
+//! Keeps the logs of builds and starts within their age and their room. A patch decides how much
+//! it prints.
 
+use std::io;
 use std::path::PathBuf;
 use std::time::{Duration, SystemTime};
 
 use scrutineer_config::LogSettings;
 
-use crate::daemon::Daemon;
-use crate::daemon::worker::{Activity, Worker};
+use crate::daemon::worker::{Activity, Wake, Worker};
 
 const DAY: Duration = Duration::from_secs(86_400);
+const PAUSE_BETWEEN_SWEEPS: Duration = Duration::from_secs(600);
+/// Any other file in the folder is left alone.
+const LOG_ENDINGS: [&str; 2] = [".log", ".gpus.json"];
 
 #[derive(Clone)]
-pub(super) struct LogCleanup {
+pub(in crate::daemon) struct LogCleanup {
     pub folder: PathBuf,
     pub settings: LogSettings,
+}
+
+/// The newest sorts first.
+#[derive(PartialEq, Eq, PartialOrd, Ord)]
+struct LogFile {
+    age: Duration,
+    bytes: u64,
+    path: PathBuf,
 }
 
 impl Worker for LogCleanup {
     const JOB: &str = "remove old logs";
 
-    async fn step(&mut self, _: &Daemon) -> anyhow::Result<Activity> {
+    async fn step(&mut self) -> anyhow::Result<Activity> {
         if self.folder.exists() {
             let log_cleanup = self.clone();
             tokio::task::spawn_blocking(move || log_cleanup.sweep(SystemTime::now())).await??;
@@ -27,42 +39,47 @@ impl Worker for LogCleanup {
         Ok(Activity::Idle)
     }
 
-    fn rest(_: Duration) -> Duration {
-        Duration::from_secs(600)
+    fn wake(&self) -> Wake {
+        Wake::After(PAUSE_BETWEEN_SWEEPS)
     }
 }
 
 impl LogCleanup {
-    fn sweep(&self, now: SystemTime) -> std::io::Result<()> {
-        let mut files = Vec::new();
-        for entry in self.folder.read_dir()? {
-            let path = entry?.path();
-            let is_ours = [".log", ".gpus.json"]
-                .iter()
-                .any(|end| path.to_string_lossy().ends_with(end));
-            if let Some(found) = path
-                .symlink_metadata()
-                .ok()
-                .filter(|found| is_ours && found.is_file())
-            {
-                files.push((
-                    now.duration_since(found.modified()?).unwrap_or_default(),
-                    found.len(),
-                    path,
-                ));
-            }
-        }
-        files.sort();
+    fn sweep(&self, now: SystemTime) -> io::Result<()> {
+        let longest_age = DAY * self.settings.keep_days;
+        let most_bytes = u64::from(self.settings.keep_mib) << 20;
+
         let mut bytes_so_far = 0;
-        for (age, bytes, path) in files {
-            bytes_so_far += bytes;
-            if age > DAY * self.settings.keep_days
-                || bytes_so_far > u64::from(self.settings.keep_mib) << 20
-            {
-                std::fs::remove_file(path)?;
+        for log in self.logs_newest_first(now)? {
+            bytes_so_far += log.bytes;
+            if log.age > longest_age || bytes_so_far > most_bytes {
+                std::fs::remove_file(log.path)?;
             }
         }
         Ok(())
+    }
+
+    fn logs_newest_first(&self, now: SystemTime) -> io::Result<Vec<LogFile>> {
+        let mut logs = Vec::new();
+        for entry in self.folder.read_dir()? {
+            let path = entry?.path();
+            let Ok(metadata) = path.symlink_metadata() else {
+                continue;
+            };
+            let is_a_log = LOG_ENDINGS
+                .iter()
+                .any(|ending| path.to_string_lossy().ends_with(ending));
+            if is_a_log && metadata.is_file() {
+                let age = now.duration_since(metadata.modified()?).unwrap_or_default();
+                logs.push(LogFile {
+                    age,
+                    bytes: metadata.len(),
+                    path,
+                });
+            }
+        }
+        logs.sort();
+        Ok(logs)
     }
 }
 
@@ -72,7 +89,8 @@ mod tests {
 
     #[test]
     fn logs_go_when_they_are_too_old_or_oldest_first_when_room_is_short_and_other_files_stay() {
-        let (folder, now) = (tempfile::tempdir().unwrap(), SystemTime::now());
+        let folder = tempfile::tempdir().unwrap();
+        let now = SystemTime::now();
         let files = [
             ("a.log", 0, 60),
             ("b.gpus.json", 1, 60),

@@ -1,54 +1,65 @@
-//! Frees the pool and the tokenizer of a campaign that takes no more patches, once its last work is done.
+//! Frees the pool and the tokenizer of a campaign that takes no more patches, once its last work is
+//! done.
 
 use std::collections::BTreeSet;
-use std::time::Duration;
+use std::sync::Arc;
 
-use scrutineer_config::CampaignId;
-use scrutineer_ledger::Ledger;
+use scrutineer_config::{BlockNumber, CampaignId};
+use scrutineer_ledger::{LedgerError, Reader};
 
-use crate::daemon::Daemon;
-use crate::daemon::worker::{Activity, Worker};
+use crate::daemon::shared::{Campaigns, ChainTip};
+use crate::daemon::worker::{Activity, Wake, Worker};
+use crate::runner::Evaluate;
 
-pub(super) struct Unloader;
+pub(in crate::daemon) struct Unloader {
+    pub ledger: Reader,
+    pub campaigns: Campaigns,
+    pub tip: ChainTip,
+    pub evaluator: Arc<dyn Evaluate>,
+}
 
 impl Worker for Unloader {
     const JOB: &str = "unload closed campaigns";
 
-    async fn step(&mut self, daemon: &Daemon) -> anyhow::Result<Activity> {
-        let head = daemon.head();
-        let mut closed = daemon.evaluator.loaded_campaigns();
-        closed.retain(|id| {
-            daemon
-                .campaign(*id)
-                .is_none_or(|campaign| campaign.is_closed_at(head))
-        });
+    async fn step(&mut self) -> anyhow::Result<Activity> {
+        let head = self.tip.head();
+        let mut closed = self.evaluator.loaded_campaigns();
+        closed.retain(|id| self.takes_no_more_patches(*id, head));
         // Nearly always so, and then the ledger need not be read.
         if closed.is_empty() {
             return Ok(Activity::Idle);
         }
 
-        for id in without_work(&daemon.ledger, closed)? {
+        for id in without_work(&self.ledger, closed)? {
             tracing::info!(campaign = %id, "a closed campaign is unloaded");
-            daemon.evaluator.unload(id);
+            self.evaluator.unload(id);
         }
         Ok(Activity::Idle)
     }
 
-    fn rest(block_time: Duration) -> Duration {
-        block_time * 5
+    fn wake(&self) -> Wake {
+        Wake::AfterBlocks(5)
+    }
+}
+
+impl Unloader {
+    fn takes_no_more_patches(&self, id: CampaignId, head: BlockNumber) -> bool {
+        self.campaigns
+            .get(id)
+            .is_none_or(|campaign| campaign.is_closed_at(head))
     }
 }
 
 /// Those of `campaigns` that have no open submission, no running round and no audit due.
 pub(super) fn without_work(
-    ledger: &Ledger,
+    ledger: &Reader,
     mut campaigns: BTreeSet<CampaignId>,
-) -> anyhow::Result<BTreeSet<CampaignId>> {
+) -> Result<BTreeSet<CampaignId>, LedgerError> {
     for submission in ledger.open_submissions()? {
         campaigns.remove(&submission.campaign);
     }
-    for claim in ledger.audits_due() {
-        campaigns.remove(&claim?.campaign);
+    for audit in ledger.audits_due() {
+        campaigns.remove(&audit?.campaign);
     }
 
     let mut idle = BTreeSet::new();

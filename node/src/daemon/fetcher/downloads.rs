@@ -1,4 +1,4 @@
-//! Runs tries at patches side by side, so that no miner's slow host holds up another's. Dropping it cancels them.
+//! Runs tries at patches side by side, so that no miner's slow host holds up another's.
 
 use std::collections::BTreeMap;
 use std::sync::Arc;
@@ -9,6 +9,7 @@ use futures::stream::FuturesUnordered;
 use scrutineer_chain::Commitment;
 use scrutineer_config::{BlockNumber, Campaign, Hotkey, SubmissionId};
 use scrutineer_report::Failure;
+use tracing::Instrument;
 
 use crate::daemon::ports::Fetch;
 
@@ -40,6 +41,7 @@ struct Running {
     blocks: u64,
 }
 
+/// Dropping it cancels the tries.
 #[derive(Default)]
 pub(super) struct Downloads {
     /// Whatever was tried longest ago comes first.
@@ -52,11 +54,7 @@ pub(super) struct Downloads {
 impl Downloads {
     /// They take the place of those that have not begun. One that is running is left out.
     pub fn queue(&mut self, mut requests: Vec<Request>) {
-        requests.retain(|request| {
-            self.running
-                .values()
-                .all(|running| running.id != request.id)
-        });
+        requests.retain(|request| !self.is_running(request.id));
         requests.sort_by_key(|request| request.last_tried_at);
         self.queued = requests;
     }
@@ -67,7 +65,8 @@ impl Downloads {
         }
     }
 
-    /// `None` once nothing is queued or running. Tries move on only while this is awaited, and outlive its cancelling.
+    /// `None` once nothing is queued or running. Tries move on only while this is awaited, and
+    /// outlive its cancelling.
     pub async fn next(&mut self, patch_sources: &Arc<dyn Fetch>) -> Option<Finished> {
         for request in std::mem::take(&mut self.queued) {
             if self.has_room_for(&request) {
@@ -86,8 +85,13 @@ impl Downloads {
         })
     }
 
+    fn is_running(&self, id: SubmissionId) -> bool {
+        self.running.values().any(|running| running.id == id)
+    }
+
     fn has_room_for(&self, request: &Request) -> bool {
-        let limit = if request.last_tried_at.is_some() {
+        let is_a_retry = request.last_tried_at.is_some();
+        let limit = if is_a_retry {
             MOST_BEFORE_A_RETRY
         } else {
             MOST_AT_ONCE
@@ -104,18 +108,15 @@ impl Downloads {
             ..
         } = request;
         self.running.insert(miner, Running { id, blocks: 1 });
-        self.tries.push(Box::pin(async move {
-            (
-                miner,
-                patch_sources
-                    .fetch(
-                        &campaign,
-                        miner,
-                        &commitment.retrieval_url,
-                        commitment.patch_hash,
-                    )
-                    .await,
-            )
-        }));
+
+        let download = async move {
+            let url = &commitment.retrieval_url;
+            let outcome = patch_sources
+                .fetch(&campaign, miner, url, commitment.patch_hash)
+                .await;
+            (miner, outcome)
+        };
+        let span = tracing::info_span!("submission", submission = %id);
+        self.tries.push(Box::pin(download.instrument(span)));
     }
 }
