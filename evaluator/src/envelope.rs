@@ -140,7 +140,7 @@ mod tests {
 
     fn sealed_to(keys: &[SealingKey], patch: &[u8]) -> (CampaignId, Vec<u8>) {
         let mut campaign = Campaign::parse(
-            include_str!("../../config/tests/format-1.toml"),
+            include_str!("../../config/tests/format-2.toml"),
             "sample".as_ref(),
         )
         .unwrap();

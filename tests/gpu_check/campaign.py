@@ -39,7 +39,7 @@ def write(workspace: Workspace, gpu_name: str) -> Path:
     (workspace.folder / "pool.jsonl").write_text(pool)
 
     manifest = {
-        "format": 1,
+        "format": 2,
         "id": "00000000-0000-4000-8000-00000000c0da",
         "name": "GPU check",
         "opens_at_block": 0,
@@ -67,8 +67,11 @@ def write(workspace: Workspace, gpu_name: str) -> Path:
             "pool": "pool.jsonl",
             "pool_hash": "sha256:" + hashlib.sha256(pool.encode()).hexdigest(),
             "template": "{nonce} {prompt}",
+            "accept_small_pool": True,
+            "perturbation": 0,
             **WORKLOADS[workspace.device],
         },
+        "round": {"max_confirmation_starts": 16},
         # The noise is what this run is to measure, so no limit on timing is tight.
         "calibration": {
             "noise": 0.05,

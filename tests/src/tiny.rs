@@ -162,7 +162,7 @@ pub fn write_campaign(dir: &Path, web: &Web, changes: Value) -> PathBuf {
     let commit = commit_source(&dir.join("source.git"));
 
     let campaign = json!({
-        "format": 1, "id": "00000000-0000-4000-8000-00000000c0de", "name": "tiny", "opens_at_block": 0,
+        "format": 2, "id": "00000000-0000-4000-8000-00000000c0de", "name": "tiny", "opens_at_block": 0,
         "fees": [{"from_block": 0, "amount_tao": "0.1", "recipient": RECIPIENT}],
         "intake": {"url_prefixes": [web.url("patches/")], "fetch_deadline_blocks": 10},
         "engine": {
@@ -177,6 +177,7 @@ pub fn write_campaign(dir: &Path, web: &Web, changes: Value) -> PathBuf {
         "workload": {
             "pool": web.put("pool.jsonl", pool.clone()), "pool_hash": Digest::of(pool), "template": "{nonce} {prompt}",
             "batches": 2, "requests_per_batch": 2, "concurrency": 2, "output_tokens": 8,
+            "accept_small_pool": true, "perturbation": 0,
         },
         "calibration": {
             "noise": 0.05, "noise_starts": 12, "drift_limit": 2.0,

@@ -176,7 +176,7 @@ mod tests {
             leader,
             challengers: Vec::new(),
         };
-        let manifest = include_str!("../../config/tests/format-1.toml");
+        let manifest = include_str!("../../config/tests/format-2.toml");
         let calibration = scrutineer_config::Campaign::parse(manifest, "sample".as_ref())
             .unwrap()
             .calibration;

@@ -42,7 +42,7 @@ fn id(number: u32) -> SubmissionId {
 
 fn campaign() -> Campaign {
     Campaign::parse(
-        include_str!("../../config/tests/format-1.toml"),
+        include_str!("../../config/tests/format-2.toml"),
         "sample".as_ref(),
     )
     .unwrap()

@@ -15,7 +15,7 @@ const SECOND_FEE: Rao = Rao(500_000_000);
 
 fn campaign() -> Campaign {
     Campaign::parse(
-        include_str!("../../../config/tests/format-1.toml"),
+        include_str!("../../../config/tests/format-2.toml"),
         "sample".as_ref(),
     )
     .unwrap()

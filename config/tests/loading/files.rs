@@ -4,7 +4,8 @@ use std::path::Path;
 
 use scrutineer_config::{BlockNumber, Campaign, NodeFile, Rao};
 
-const MANIFEST: &str = include_str!("../format-1.toml");
+const MANIFEST: &str = include_str!("../format-2.toml");
+const FORMAT_1: &str = include_str!("../format-1.toml");
 
 fn load(bytes: impl AsRef<[u8]>) -> Result<Campaign, String> {
     let file = tempfile::NamedTempFile::new().unwrap();
@@ -25,9 +26,11 @@ fn edited(old: &str, new: &str) -> String {
 #[test]
 fn a_format_1_manifest_keeps_its_hash() {
     assert_eq!(
-        hash(MANIFEST),
+        hash(FORMAT_1),
         "sha256:443050d05301ed65eaf12f377e1e16fe2e68e93efa78a10e581bdbf781003002"
     );
+    let with_its_default = FORMAT_1.replace("batches = 2", "batches = 2\nperturbation = 0");
+    assert_eq!(hash(with_its_default), hash(FORMAT_1));
 }
 
 #[test]
@@ -48,7 +51,7 @@ fn the_way_a_manifest_is_written_or_saved_does_not_change_its_hash() {
         edited("abcdef", "ABCDEF").into(),
         edited(
             "batches = 2",
-            "batches = 2\nperturbation = 0\ncolumn = 'prompt'\ntiers = []\nchat = false",
+            "batches = 2\ncolumn = 'prompt'\ntiers = []\nchat = false",
         )
         .into(),
         edited(
@@ -134,7 +137,7 @@ fn a_bad_manifest_is_refused_with_its_key_and_its_cause() {
         ),
         (edited("utQY", "utQZ"), "`fees[0].recipient`"),
         (
-            edited("format = 1", "format = 3"),
+            edited("format = 2", "format = 3"),
             "this release reads format 1 to 2",
         ),
         (
@@ -280,9 +283,9 @@ fn every_example_loads_with_paths_from_its_own_folder() {
 
 #[test]
 fn format_2_perturbs_and_has_a_larger_budget_unless_it_is_told_otherwise() {
+    let with_defaults = FORMAT_1.replace("format = 1", "format = 2");
     let share = |keys: &str| {
-        let manifest = edited("format = 1", "format = 2")
-            .replace("batches = 2", &format!("batches = 2\n{keys}"));
+        let manifest = with_defaults.replace("batches = 2", &format!("batches = 2\n{keys}"));
         load(manifest).unwrap().workload.perturbation
     };
     assert_eq!(
@@ -290,12 +293,8 @@ fn format_2_perturbs_and_has_a_larger_budget_unless_it_is_told_otherwise() {
         [Some(0.03), Some(0.0)]
     );
     let budget = |manifest: &str| load(manifest).unwrap().round.max_confirmation_starts;
-    let own = edited(
-        "format = 1",
-        "format = 2\nround.max_confirmation_starts = 16",
-    );
     assert_eq!(
-        [MANIFEST, &edited("format = 1", "format = 2"), &own].map(budget),
+        [FORMAT_1, with_defaults.as_str(), MANIFEST].map(budget),
         [16, 24, 16]
     );
 }

@@ -3,7 +3,7 @@
 use scrutineer_config::{Account, Campaign, Digest, NodeFile};
 use serde_json::{Value, json};
 
-const MANIFEST: &str = include_str!("../format-1.toml");
+const MANIFEST: &str = include_str!("../format-2.toml");
 const NODE: &str = "format = 1\ndata_dir = 'd'\ncampaigns = ['a']\nwallet.name = 'w'\n\
                     [chain]\nnetuid = 1\nendpoint = 'ws://a'\n";
 

@@ -161,7 +161,7 @@ mod tests {
         let path = folder.join("pool.jsonl");
         std::fs::write(&path, pool).unwrap();
 
-        let sample = Path::new(env!("CARGO_MANIFEST_DIR")).join("../config/tests/format-1.toml");
+        let sample = Path::new(env!("CARGO_MANIFEST_DIR")).join("../config/tests/format-2.toml");
         let mut terms = json!(Campaign::load(&sample).unwrap());
         terms["workload"]["pool"] = json!(path);
         terms["workload"]["pool_hash"] = json!(Digest::of(pool));

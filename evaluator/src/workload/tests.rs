@@ -16,9 +16,8 @@ fn folder(path: &str) -> PathBuf {
 const MODEL: &str = "../tests/tiny/model";
 
 fn campaign(format: u32, changes: Value) -> Campaign {
-    let sample = Campaign::load(&folder("../config/tests/format-1.toml")).unwrap();
-    let mut terms = json!(sample);
-    terms["format"] = format.into();
+    let sample = folder(&format!("../config/tests/format-{format}.toml"));
+    let mut terms = json!(Campaign::load(&sample).unwrap());
     terms["workload"]["requests_per_batch"] = 1.into();
     terms["workload"]["template"] = "{nonce} {prompt}".into();
     terms["workload"]
@@ -40,7 +39,11 @@ fn pool(rows: usize) -> String {
 }
 
 fn prompts(changes: Value, pool: &str) -> Prompts {
-    let campaign = campaign(1, changes);
+    prompts_in(2, changes, pool)
+}
+
+fn prompts_in(format: u32, changes: Value, pool: &str) -> Prompts {
+    let campaign = campaign(format, changes);
     let public = rows(&campaign, pool).unwrap();
     let mut prompts = Prompts::new(
         campaign.workload.clone(),
@@ -101,8 +104,13 @@ fn a_rows_prompt_is_the_same_in_any_range_of_places() {
 /// Validators must agree on these, so no release and no machine may change them.
 #[test]
 fn a_seed_gives_the_same_requests_everywhere() {
+    expect_the_agreed_requests(1);
+    expect_the_agreed_requests(2);
+}
+
+fn expect_the_agreed_requests(format: u32) {
     assert_eq!(
-        texts(&prompts(json!({}), &pool(9)), "seed", 1)[2],
+        texts(&prompts_in(format, json!({}), &pool(9)), "seed", 1)[2],
         "19241444 row 2 has one two three four five six seven words more"
     );
     let everything = json!({
@@ -110,7 +118,7 @@ fn a_seed_gives_the_same_requests_everywhere() {
         "shared_prefix": {"tokens": 20, "groups": 2}, "chat": true,
         "tiers": [{"input_tokens": 30, "weight": 2}, {"input_tokens": 200, "weight": 1}],
     });
-    let set = prompts(everything, &pool(20))
+    let set = prompts_in(format, everything, &pool(20))
         .draw(Digest::of("seed"), 1)
         .unwrap();
     let requests = Vec::from_iter(
@@ -178,7 +186,7 @@ fn the_seed_changes_a_rows_words_and_leaves_most_of_them() {
 fn confirmations_draw_from_the_held_out_pool_and_dropped_rows_are_never_drawn() {
     let held_out =
         json!({"pool": "private", "pool_hash": Digest::of("private"), "dropped_rows": [0]});
-    let campaign = campaign(1, json!({"held_out": held_out, "dropped_rows": [1]}));
+    let campaign = campaign(2, json!({"held_out": held_out, "dropped_rows": [1]}));
     let private = Rows::read(
         &campaign,
         Pool::HeldOut,
@@ -239,8 +247,8 @@ fn parquet_and_jsonl_as_people_save_it_give_the_same_rows() {
                  \u{feff}{\"prompt\": \"c\", \"id\": 3}";
     let parquet =
         |name: &str| std::fs::read(folder(&format!("fixtures/pools/{name}.parquet"))).unwrap();
-    let by_text = campaign(1, json!({}));
-    let by_turns = campaign(1, json!({"column": "messages"}));
+    let by_text = campaign(2, json!({}));
+    let by_turns = campaign(2, json!({"column": "messages"}));
     let expected = rows(&by_text, plain).unwrap().kept;
     for (campaign, pool) in [
         (&by_text, saved.into()),
@@ -249,7 +257,7 @@ fn parquet_and_jsonl_as_people_save_it_give_the_same_rows() {
     ] {
         assert_eq!(rows(campaign, pool).unwrap().kept, expected);
     }
-    let unknown = rows(&campaign(1, json!({"column": "text"})), parquet("zstd"))
+    let unknown = rows(&campaign(2, json!({"column": "text"})), parquet("zstd"))
         .err()
         .unwrap();
     assert!(
@@ -267,7 +275,7 @@ fn parquet_and_jsonl_as_people_save_it_give_the_same_rows() {
 
 #[test]
 fn a_bad_pool_is_refused_with_its_line_or_its_size() {
-    let refusal = |pool: &str| rows(&campaign(1, json!({})), pool).err().unwrap().detail;
+    let refusal = |pool: &str| rows(&campaign(2, json!({})), pool).err().unwrap().detail;
     assert!(refusal("{\"prompt\": \"a\"}\n\n{\"text\": \"b\"}").contains("line 3 has no `prompt`"));
     assert!(
         refusal("[\n{\"prompt\": \"a\"}\n]")
@@ -281,7 +289,7 @@ fn a_pool_that_fits_in_a_patch_is_refused_unless_the_campaign_accepts_it() {
     let warning = |format, changes, pool: String| {
         Rows::read(&campaign(format, changes), Pool::Public, pool.into()).map(|rows| rows.warning)
     };
-    let long = json!({"output_tokens": 100_000});
+    let long = json!({"output_tokens": 100_000, "accept_small_pool": false});
     assert_eq!(warning(2, long.clone(), pool(250)), Ok(None));
     assert!(
         warning(2, long.clone(), pool(249).repeat(9))
@@ -364,6 +372,20 @@ fn a_long_conversation_loses_its_oldest_turns_and_a_bad_row_can_be_dropped() {
             .replace("\n\n", " ")
     };
     assert_eq!([text(100), text(12), text(2)], ["c d last", "last", "st"]);
+}
+
+#[test]
+fn earlier_turns_may_fill_a_tier_and_leave_the_last_turn_empty() {
+    let turns = [("user", "ab"), ("assistant", "c"), ("user", "")]
+        .map(|(role, content)| json!({"role": role, "content": content}));
+    let pool = format!("{}\n", json!({"prompt": turns})).repeat(3);
+    // Three letters, and five tokens around each of the two earlier turns.
+    let tiers = json!([{"input_tokens": 13, "weight": 1}]);
+    let changes = json!({"tiers": tiers, "template": "{prompt}{nonce}"});
+
+    let text = texts(&prompts(changes, &pool), "seed", 0).remove(0);
+
+    assert_eq!(text.replace(char::is_numeric, ""), "ab\n\nc\n\n");
 }
 
 #[test]

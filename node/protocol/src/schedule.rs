@@ -245,7 +245,7 @@ mod tests {
 
     /// A round waits for 2 challengers, or for 300 blocks, and seats 3.
     fn campaign() -> Campaign {
-        let sample = include_str!("../../../config/tests/format-1.toml");
+        let sample = include_str!("../../../config/tests/format-2.toml");
         let mut campaign = Campaign::parse(sample, "sample".as_ref()).unwrap();
         campaign.round.cohort = 2;
         campaign.round.max_challengers = 3;

@@ -201,7 +201,7 @@ mod tests {
 
     #[test]
     fn a_ban_follows_a_swap_even_one_in_its_notice_and_spares_the_keys_next_holder() {
-        let sample = include_str!("../../../config/tests/format-1.toml");
+        let sample = include_str!("../../../config/tests/format-2.toml");
         let mut campaign = Campaign::parse(sample, "sample".as_ref()).unwrap();
         campaign.bans =
             serde_json::from_value(json!([{"hotkey": key(1), "from_block": 50, "reason": "x"}]))

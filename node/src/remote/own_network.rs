@@ -181,7 +181,7 @@ mod tests {
 
     fn campaign() -> Campaign {
         Campaign::parse(
-            include_str!("../../../config/tests/format-1.toml"),
+            include_str!("../../../config/tests/format-2.toml"),
             "sample".as_ref(),
         )
         .unwrap()

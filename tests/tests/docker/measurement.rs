@@ -69,12 +69,8 @@ async fn judge(world: &mut World, patches: [&str; 2]) -> Vec<String> {
 
 #[tokio::test(flavor = "multi_thread")]
 async fn calibration_drops_flawed_rows_and_its_limits_pass_the_variant_and_fail_a_cheat() {
-    let workload = json!({"requests_per_batch": 20, "concurrency": 20, "output_tokens": 12, "accept_small_pool": true});
-    let mut world = World::new(
-        false,
-        json!({"format": 2, "workload": workload, "round": {"cohort": 2}}),
-    )
-    .await;
+    let workload = json!({"requests_per_batch": 20, "concurrency": 20, "output_tokens": 12, "perturbation": 0.03});
+    let mut world = World::new(false, json!({"workload": workload, "round": {"cohort": 2}})).await;
     let printed = calibrate(
         &mut world,
         &["--variant", "--dtype bfloat16", "--sift-rows", "60"],

@@ -227,7 +227,7 @@ impl Script {
 
     pub fn campaign(&self) -> Campaign {
         let sample = Campaign::parse(
-            include_str!("../../../config/tests/format-1.toml"),
+            include_str!("../../../config/tests/format-2.toml"),
             "sample".as_ref(),
         )
         .unwrap();

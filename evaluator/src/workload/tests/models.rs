@@ -38,7 +38,7 @@ impl TestModel {
     fn empty() -> Self {
         Self {
             files: TempDir::new().unwrap(),
-            campaign: campaign(1, json!({})),
+            campaign: campaign(2, json!({})),
         }
     }
 
@@ -264,7 +264,7 @@ fn the_manifests_chat_template_comes_before_the_models_and_gets_its_arguments() 
                     {% if enable_thinking is false %}quick{% endif %} {{ n }}";
     let arguments = json!({"enable_thinking": false, "n": 7});
     let campaign = campaign(
-        1,
+        2,
         json!({"chat": true, "chat_template": template, "template_args": arguments}),
     );
     let public = rows(&campaign, pool(3)).unwrap();

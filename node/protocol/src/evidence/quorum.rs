@@ -217,7 +217,7 @@ mod tests {
         measured_by: &[(SubmissionId, Hotkey)],
     ) -> Agreement {
         let mut campaign = Campaign::parse(
-            include_str!("../../../../config/tests/format-1.toml"),
+            include_str!("../../../../config/tests/format-2.toml"),
             "sample".as_ref(),
         )
         .unwrap();

@@ -56,7 +56,7 @@ mod tests {
 
     fn campaign(changes: Value) -> Campaign {
         let sample = Campaign::parse(
-            include_str!("../../../../config/tests/format-1.toml"),
+            include_str!("../../../../config/tests/format-2.toml"),
             "sample".as_ref(),
         );
         let mut campaign = json!(sample.unwrap());

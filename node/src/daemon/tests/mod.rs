@@ -272,7 +272,7 @@ fn miner(number: u8) -> Hotkey {
 /// It opens at block 100.
 fn campaign() -> Campaign {
     Campaign::parse(
-        include_str!("../../../../config/tests/format-1.toml"),
+        include_str!("../../../../config/tests/format-2.toml"),
         "sample".as_ref(),
     )
     .unwrap()
