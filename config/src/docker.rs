@@ -9,7 +9,6 @@ use crate::validate::{require, within};
 const MOST_SLOTS: u16 = 64;
 /// An engine wants a core for each GPU, and these two more: for its server and its scheduler.
 const CORES_BESIDE_GPUS: usize = 2;
-const MOST_CORE_RANGES: usize = 4096;
 
 #[derive(Debug, Clone, Deserialize)]
 #[serde(deny_unknown_fields, default)]
@@ -143,7 +142,7 @@ fn listed_cores(key: &str, list: Option<&str>) -> Result<Option<BTreeSet<u16>>, 
 /// Reads a list such as `0,2-5`.
 fn parse_cores(list: &str) -> Option<BTreeSet<u16>> {
     let mut ranges = Vec::new();
-    for part in list.split(',').take(MOST_CORE_RANGES) {
+    for part in list.split(',') {
         let (first, last) = part.split_once('-').unwrap_or((part, part));
         let first: u16 = first.parse().ok()?;
         let last: u16 = last.parse().ok()?;
@@ -152,5 +151,34 @@ fn parse_cores(list: &str) -> Option<BTreeSet<u16>> {
         }
         ranges.push(first..=last);
     }
-    Some(ranges.into_iter().flatten().collect())
+
+    // Each range goes on from the highest core so far, so that many wide ones that overlap cost no
+    // more than one.
+    ranges.sort_by_key(|range| *range.start());
+    let mut cores: BTreeSet<u16> = BTreeSet::new();
+    for range in ranges {
+        let (first, last) = range.into_inner();
+        let highest = cores.last().copied().unwrap_or(0);
+        cores.extend(first.max(highest)..=last);
+    }
+    Some(cores)
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn ranges_of_cores_may_overlap_and_come_in_any_order() {
+        let cores = BTreeSet::from([0, 2, 3, 4, 5, 6, 9]);
+        assert_eq!(parse_cores("9,4-6,2-5,3,0"), Some(cores));
+    }
+
+    #[test]
+    fn a_long_list_of_cores_is_read_to_its_end() {
+        let long = "0-60000,".repeat(5000);
+        let cores = parse_cores(&format!("{long}65535")).unwrap();
+        assert_eq!(cores.len(), 60_002);
+        assert_eq!(parse_cores(&format!("{long}many")), None);
+    }
 }

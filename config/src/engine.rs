@@ -182,11 +182,6 @@ impl Engine {
 
         within("engine.build_disk_mib", self.build_disk_mib, 1..=MOST_MIB)?;
         within("engine.max_processes", self.max_processes, 8..=4_194_304)?;
-        within(
-            "engine.locked_memory_mib",
-            self.locked_memory_mib.unwrap_or(1),
-            1..=self.memory_mib,
-        )?;
 
         let are_inside_root = self.source_paths.iter().all(|path| is_plain_relative(path));
         require(
@@ -206,6 +201,9 @@ impl Engine {
         )?;
 
         within("engine.memory_mib", self.memory_mib, 32..=MOST_MIB)?;
+        if let Some(locked) = self.locked_memory_mib {
+            within("engine.locked_memory_mib", locked, 1..=self.memory_mib)?;
+        }
         within(
             "engine.shared_memory_mib",
             self.shared_memory_mib,
@@ -276,4 +274,29 @@ fn usual<const VALUE: u32>() -> u32 {
 
 fn is<const VALUE: u32>(term: &u32) -> bool {
     *term == VALUE
+}
+
+#[cfg(test)]
+mod tests {
+    use crate::Campaign;
+
+    #[test]
+    fn a_bad_size_of_memory_is_blamed_on_its_own_key() {
+        let sample = include_str!("../tests/format-2.toml");
+        for (keys, message) in [
+            ("memory_mib = 0", "`engine.memory_mib` is 0"),
+            (
+                "memory_mib = 0\nlocked_memory_mib = 64",
+                "`engine.memory_mib` is 0",
+            ),
+            (
+                "memory_mib = 32\nlocked_memory_mib = 64",
+                "`engine.locked_memory_mib` is 64",
+            ),
+        ] {
+            let manifest = sample.replace("memory_mib = 1024", keys);
+            let refusal = Campaign::parse(&manifest, "test".as_ref()).unwrap_err();
+            assert!(refusal.to_string().contains(message), "{refusal}");
+        }
+    }
 }
