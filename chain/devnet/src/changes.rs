@@ -15,7 +15,12 @@ impl State {
     /// Makes the change, and returns its events.
     pub fn change(&mut self, change: &Change) -> Result<Vec<Value>, DevnetError> {
         self.check_possible(change)?;
+        let events = self.make_change(change)?;
+        self.elect_if_null_consensus();
+        Ok(events)
+    }
 
+    fn make_change(&mut self, change: &Change) -> Result<Vec<Value>, DevnetError> {
         match *change {
             Change::Register { uid, hotkey } => {
                 return Ok(vec![self.assign_uid(self.index_of(uid)?, hotkey)]);
@@ -64,10 +69,6 @@ impl State {
                 self.epoch_start = self.block;
             }
         }
-
-        if self.rules.is_null {
-            self.elect_sole_validator();
-        }
         Ok(Vec::new())
     }
 
@@ -87,17 +88,6 @@ impl State {
                 )))
             }
             _ => Ok(()),
-        }
-    }
-
-    /// Under Null consensus, only the uid with the most stake has a permit.
-    fn elect_sole_validator(&mut self) {
-        // `max_by_key` takes the last of equals, so in reverse a tie goes to the lowest uid.
-        let elected = (0..self.neurons.len())
-            .rev()
-            .max_by_key(|uid| self.stake_weight(*uid));
-        for (uid, neuron) in self.neurons.iter_mut().enumerate() {
-            neuron.has_permit = Some(uid) == elected;
         }
     }
 
@@ -193,5 +183,56 @@ impl State {
             event(SUBTENSOR, "NetworkAdded", added),
             self.assign_uid(0, hotkey),
         ]
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+    use crate::Options;
+    use crate::neurons::MAX_UIDS;
+
+    const NEWCOMER: AccountId = [9; 32];
+
+    /// Uid 1 is elected, and uid 2 has the next largest stake.
+    fn under_null_consensus() -> State {
+        let mut state = State::genesis(&Options::default(), 0).unwrap();
+        state.neurons[1].alpha = 9;
+        state.neurons[2].alpha = 5;
+        state.change(&Change::NullConsensus).unwrap();
+        assert_eq!(permits(&state), [1]);
+        state
+    }
+
+    fn permits(state: &State) -> Vec<usize> {
+        let uids = 0..state.neurons.len();
+        uids.filter(|uid| state.neurons[*uid].has_permit).collect()
+    }
+
+    #[test]
+    fn the_next_largest_stake_is_elected_when_the_validator_loses_its_uid() {
+        let mut by_switch = under_null_consensus();
+        let register = Change::Register {
+            uid: 1,
+            hotkey: NEWCOMER,
+        };
+        by_switch.change(&register).unwrap();
+        assert_eq!(permits(&by_switch), [2]);
+
+        let mut by_call = under_null_consensus();
+        by_call.neurons.resize_with(MAX_UIDS, Neuron::default);
+        let coldkey = by_call.coldkey_of(0);
+        let registered = by_call.burned_register(coldkey, NETUID, NEWCOMER);
+        assert!(registered.is_ok());
+        assert_eq!(permits(&by_call), [2]);
+    }
+
+    #[test]
+    fn a_new_subnet_under_an_old_netuid_has_yuma_consensus_and_so_no_election() {
+        let mut state = under_null_consensus();
+        let reuse = Change::ReuseNetuid { hotkey: NEWCOMER };
+        state.change(&reuse).unwrap();
+        assert!(!state.rules.is_null);
+        assert!(permits(&state).is_empty());
     }
 }

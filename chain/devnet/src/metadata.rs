@@ -58,7 +58,10 @@ pub(crate) fn of_runtime(
 fn read_file(path: &Path) -> std::io::Result<Vec<u8>> {
     let file = std::fs::File::open(path)?;
     let mut bytes = Vec::new();
-    file.take(FILE_LIMIT_BYTES).read_to_end(&mut bytes)?;
+    file.take(FILE_LIMIT_BYTES + 1).read_to_end(&mut bytes)?;
+    if bytes.len() as u64 > FILE_LIMIT_BYTES {
+        return Err(std::io::Error::other("it is larger than 16 MiB"));
+    }
     Ok(bytes)
 }
 

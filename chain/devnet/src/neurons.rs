@@ -84,6 +84,21 @@ impl State {
         u64::try_from(kept + borrowed).unwrap_or(u64::MAX)
     }
 
+    /// Under Null consensus, only the uid with the most stake has a permit.
+    pub fn elect_if_null_consensus(&mut self) {
+        if !self.rules.is_null {
+            return;
+        }
+
+        // `max_by_key` takes the last of equals, so in reverse a tie goes to the lowest uid.
+        let elected = (0..self.neurons.len())
+            .rev()
+            .max_by_key(|uid| self.stake_weight(*uid));
+        for (uid, neuron) in self.neurons.iter_mut().enumerate() {
+            neuron.has_permit = Some(uid) == elected;
+        }
+    }
+
     pub fn burned_register(
         &mut self,
         coldkey: AccountId,
@@ -104,6 +119,7 @@ impl State {
         let mut events = self.transfer(coldkey, SUBTENSORS_ACCOUNT, REGISTRATION_RAO, true)?;
         let uid = self.uid_to_evict().unwrap_or(self.neurons.len());
         events.push(self.assign_uid(uid, hotkey));
+        self.elect_if_null_consensus();
         Ok(events)
     }
 
