@@ -4,8 +4,8 @@
 //! Every gain here is ln(reference time / challenger time).
 
 use scrutineer_config::{Calibration, RoundRules};
+use serde::{Deserialize, Serialize};
 
-use crate::round::Decision;
 use crate::statistics::{mean, median, robust_deviation, sum_of_squares, t_quantile};
 
 /// A disturbed start is one that something outside the engine slowed by about 5 to 30%.
@@ -24,6 +24,15 @@ const FEWEST_PAIRS: usize = 3;
 const HOPE: f64 = 1.25;
 /// A pair that is set aside divides the risk by this, if grown noise could have put it where it is.
 const PRICE_OF_SETTING_ASIDE: f64 = 10.0;
+
+/// How a confirmation ends.
+#[derive(Debug, Clone, Copy, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(rename_all = "snake_case")]
+pub enum Decision {
+    Confirmed,
+    NoGain,
+    Undecided,
+}
 
 pub(crate) struct CrownRule {
     /// The campaign's minimum gain.

@@ -27,11 +27,11 @@ pub use calibration::{
     timing_blind_spot,
 };
 pub use credit::{Credit, credit_round, credit_shares};
+pub use crown::Decision;
 pub use emission::{Share, Weight, leader_share, weight_vector, with_remainder};
 pub use repetition::abridged;
 pub use round::{
-    Challenger, Confirmation, Decision, Entrants, Judgement, Next, Outcome, follows_the_rules,
-    judge, overtaken, retrace,
+    Challenger, Confirmation, Entrants, Judgement, Next, Outcome, judge, overtaken, retrace,
 };
 pub use score::Score;
 pub use simulation::{Rates, Scenario, Sensitivity, sensitivity};

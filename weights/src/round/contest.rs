@@ -3,8 +3,8 @@
 use scrutineer_config::SubmissionId;
 use scrutineer_report::{Failure, Reason};
 
-use super::{Confirmation, Decision, Outcome, Round};
-use crate::crown::CrownRule;
+use super::{Confirmation, Outcome, Round};
+use crate::crown::{CrownRule, Decision};
 use crate::replay::{Contender, Halt, Start};
 
 /// After this many faults of the host in one confirmation, the challenger goes back into the queue.

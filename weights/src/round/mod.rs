@@ -14,7 +14,7 @@ use scrutineer_report::{Failure, Report};
 use serde::{Deserialize, Serialize};
 use strikes::Strikes;
 
-use crate::crown::CrownRule;
+use crate::crown::{CrownRule, Decision};
 use crate::reading::read;
 use crate::replay::{Answers, Halt, Replay, Terms};
 use crate::score::Score;
@@ -105,14 +105,6 @@ pub struct Confirmation {
     pub decision: Decision,
 }
 
-#[derive(Debug, Clone, Copy, PartialEq, Eq, Serialize, Deserialize)]
-#[serde(rename_all = "snake_case")]
-pub enum Decision {
-    Confirmed,
-    NoGain,
-    Undecided,
-}
-
 /// Plays a round from its beginning, as far as its reports go.
 ///
 /// `reports` answers, in order, the steps that earlier calls asked for.
@@ -121,18 +113,6 @@ pub fn judge(campaign: &Campaign, entrants: &Entrants, reports: &[Report]) -> Ju
     play(campaign.into(), entrants, &mut |step| {
         Some(read(campaign, step, reports.next()?))
     })
-}
-
-/// Whether the rules ask for just these `steps`, given their `reports`. A round that another
-/// release began may differ.
-pub fn follows_the_rules(
-    campaign: &Campaign,
-    entrants: &Entrants,
-    steps: &[Step],
-    reports: &[Report],
-) -> bool {
-    let (_, asked) = retrace(campaign, entrants, reports);
-    asked.starts_with(steps)
 }
 
 /// As [`judge`], with every step that the rules asked for on the way, the next one included.
