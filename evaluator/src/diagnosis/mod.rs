@@ -162,14 +162,20 @@ impl Streams {
         let stale = self
             .open
             .extract_if(|_, stream| stream.is_stale(line_number));
-        for (_, mut stream) in stale {
-            stream.close(causes);
-        }
+        close_oldest_first(stale, causes);
     }
 
     fn close_all(&mut self, causes: &mut Causes) {
-        for (_, mut stream) in self.open.drain() {
-            stream.close(causes);
-        }
+        close_oldest_first(self.open.drain(), causes);
+    }
+}
+
+/// The count of ranks and the first remark depend on the order in which causes are added, so that
+/// must be the log's order and not the map's.
+fn close_oldest_first(streams: impl Iterator<Item = (String, Stream)>, causes: &mut Causes) {
+    let mut streams = Vec::from_iter(streams.map(|(_key, stream)| stream));
+    streams.sort_by_key(Stream::first_line);
+    for mut stream in streams {
+        stream.close(causes);
     }
 }

@@ -179,6 +179,25 @@ fn ranks_are_counted_once_each_and_the_last_frame_in_the_patch_is_named() {
 }
 
 #[test]
+fn errors_that_are_left_open_count_in_the_order_of_the_log() {
+    let mut log = String::new();
+    for (pid, error) in (1..).zip(["ValueError: bad", "TypeError: other", "ValueError: bad"]) {
+        let frame = "  File \"a.py\", line 1, in f";
+        for line in ["Traceback (most recent call last):", frame, error] {
+            log += &format!("(Worker pid={pid}) {line}\n");
+        }
+    }
+    let silence = "ok\n".repeat(2 * traceback::PATIENCE_LINES as usize);
+
+    // The streams close at the log's end, or for being stale. Each reading has a map of its own.
+    for ending in ["", silence.as_str()] {
+        for _ in 0..20 {
+            assert_eq!(of(format!("{log}{ending}")).ranks, Some(2));
+        }
+    }
+}
+
+#[test]
 fn the_line_that_says_most_is_the_cause() {
     let raised = |error| {
         format!("Traceback (most recent call last):\n  File \"a.py\", line 1, in f\n{error}\n")

@@ -121,6 +121,19 @@ impl Stream {
         line_number - self.last_used >= PATIENCE_LINES
     }
 
+    /// The line at which the oldest error that it holds began.
+    pub fn first_line(&self) -> Option<u64> {
+        let present = match &self.state {
+            State::Frames(Frames { cause, .. })
+            | State::Message { cause, .. }
+            | State::Dump { cause, .. }
+            | State::Awaiting { cause, .. } => Some(cause),
+            State::Idle | State::Ignoring | State::Chained { .. } => None,
+        };
+        let oldest = self.handled.as_ref().or(present)?;
+        Some(oldest.line_number)
+    }
+
     /// Hands over the error under way, as far as it has come.
     pub fn close(&mut self, causes: &mut Causes) {
         if let Some(handled) = self.handled.take() {

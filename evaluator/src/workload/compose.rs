@@ -158,6 +158,11 @@ impl Prompts {
         rows: &[Arc<Row>],
         draws: &mut Draws,
     ) -> Result<String, String> {
+        // Earlier turns can fill a tier exactly, where the user's last turn is empty.
+        if tokens == 0 {
+            return Ok(String::new());
+        }
+
         for _ in 0..MOST_TRIES_TO_FILL {
             let encoding = self
                 .tokenizer
