@@ -5,6 +5,8 @@ use std::path::Path;
 use std::sync::atomic::{AtomicBool, Ordering};
 use std::time::Duration;
 
+use bollard::errors::Error as DockerError;
+use bollard::models::IdResponse;
 use bollard::query_parameters::InspectContainerOptions;
 use scrutineer_report::{Failure, Reason};
 use tokio::time::Instant;
@@ -26,6 +28,8 @@ const CONTAINERDS_FOLDER: &str = "/var/lib/containerd";
 const NEARLY_FULL_MIB: u32 = 256;
 
 const DISK_IS_FULL: &str = "Docker's disk ran full during a build";
+/// How Docker's errors end when its disk is full. Earlier words may be a miner's file names.
+const FULL_DISK_ENDINGS: [&str; 2] = [": no space left on device", ": disk quota exceeded"];
 
 /// What the free space says of a running build.
 #[derive(Debug, PartialEq, Eq)]
@@ -128,6 +132,31 @@ impl<'a> DiskLimit<'a> {
         outcome
     }
 
+    /// Waits for a commit, and says whose fault it is if it fails. Docker removes a layer that it
+    /// could not finish, so the free space must be read meanwhile.
+    pub async fn watch_commit(
+        &self,
+        commit: impl Future<Output = Result<IdResponse, DockerError>>,
+    ) -> Result<(), Failure> {
+        let mut commit = Box::pin(commit);
+        let mut least_free = self.free_at_first;
+        let outcome = loop {
+            let finished = tokio::time::timeout(GLANCE_EVERY, &mut commit).await;
+            least_free = least_free.min(free_bytes(&self.folder));
+            if let Ok(outcome) = finished {
+                break outcome;
+            }
+        };
+        let Err(error) = outcome else {
+            return Ok(());
+        };
+
+        // containerd keeps a layer twice: packed and unpacked.
+        let allowance = 2 * mebibytes(self.limit_mib);
+        let room = Room::judge(allowance, self.free_at_first, least_free);
+        Err(commit_failure(&error.to_string(), room))
+    }
+
     /// Reads the free space, and remembers if the disk is nearly full.
     fn glance(&self) -> Option<i64> {
         let free = free_bytes(&self.folder)?;
@@ -152,6 +181,26 @@ impl<'a> DiskLimit<'a> {
             return Err(Failure::new(Reason::BuildKilled, detail));
         }
         Ok(written)
+    }
+}
+
+/// An install step can leave files that no layer can hold, so only a full disk is surely the host's
+/// fault.
+fn commit_failure(error: &str, room: Room) -> Failure {
+    let is_disk_full = match room {
+        Room::NearlyFull => true,
+        Room::MayBeOverTheLimit => false,
+        // The disk may be out of sight, or have run out of inodes.
+        Room::Enough => FULL_DISK_ENDINGS
+            .iter()
+            .any(|ending| error.ends_with(ending)),
+    };
+
+    let detail = format!("cannot commit the image: {error}");
+    if is_disk_full {
+        Failure::host(format!("{DISK_IS_FULL}: {detail}"))
+    } else {
+        Failure::new(Reason::BuildKilled, detail)
     }
 }
 
@@ -182,5 +231,19 @@ mod tests {
             );
         }
         assert_eq!(Room::judge(0, None, None), Room::Enough);
+    }
+
+    #[test]
+    fn a_commit_on_a_full_disk_is_the_hosts_fault_unless_the_layer_was_too_large() {
+        let full = "write /var/lib/docker/a: no space left on device";
+        let odd_name = "lstat /src/a: no space left on device: invalid argument";
+        for (error, room, reason) in [
+            (full, Room::Enough, Reason::HostFault),
+            ("unexpected EOF", Room::NearlyFull, Reason::HostFault),
+            (full, Room::MayBeOverTheLimit, Reason::BuildKilled),
+            (odd_name, Room::Enough, Reason::BuildKilled),
+        ] {
+            assert_eq!(commit_failure(error, room).reason, reason, "{error}");
+        }
     }
 }

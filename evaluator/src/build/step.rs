@@ -156,20 +156,14 @@ impl Step<'_> {
             tag: Some(target.version.clone()),
             ..Default::default()
         };
-        // An install step can leave files that no layer can hold, so this is not surely the host's
-        // fault.
-        let committed = self
-            .builder
-            .docker
+        let Builder {
+            docker, campaign, ..
+        } = self.builder;
+        let disk = DiskLimit::from_now(docker, campaign.engine.build_disk_mib).await?;
+        let commit = docker
             .api
-            .commit_container(options, ContainerConfig::default())
-            .await;
-        committed.map(drop).map_err(|error| {
-            Failure::new(
-                Reason::BuildKilled,
-                format!("cannot commit the image: {error}"),
-            )
-        })
+            .commit_container(options, ContainerConfig::default());
+        disk.watch_commit(commit).await
     }
 
     /// The new content of each file, and a list of the removed ones with a NUL after each.
