@@ -150,7 +150,7 @@ impl BaselineSource {
     async fn repository_for_diff(&self, checkout: &Path) -> Result<Git, Failure> {
         let doing = "make a repository";
         let folder = self.diff_folder();
-        let git = Git::scratch(&self.source, &folder).await?;
+        let git = Git::scratch(self.source.stored_commit(), &folder).await?;
         let own = git_folder(checkout).await;
 
         let excluded = own
@@ -205,7 +205,8 @@ impl BaselineSource {
     /// The baseline commit of a campaign that inherits `patch` as well.
     pub async fn commit_with(&self, patch: &[u8]) -> Result<GitCommit, Failure> {
         let folder = self.scratch.path().join("next");
-        let (stacked, _) = gates::stack(&self.source, vec![patch.into()], &folder).await?;
-        Ok(stacked.commit)
+        let origin = self.source.stored_commit();
+        let (commit, _) = gates::stack(origin, vec![patch.into()], &folder).await?;
+        Ok(commit)
     }
 }

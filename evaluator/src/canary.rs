@@ -81,7 +81,7 @@ impl Evaluator {
         kind: CanaryKind,
         asked: &[String],
     ) -> Result<Vec<Sighting>, Failure> {
-        let source = &self.ground(campaign).await?.source;
+        let source = &self.build_inputs(campaign).await?.source;
         let git = Git::at(&source.repository);
         let commit = source.commit.to_string();
         let tree = Tree::read(&git, &commit, kind).await?;

@@ -16,9 +16,9 @@ use scrutineer_report::Failure;
 use tokio::sync::{Mutex, OnceCell};
 
 use crate::assets::survey::{Survey, survey};
-use crate::assets::{Assets, Ground};
+use crate::assets::{Assets, BuildInputs};
 use crate::gathered::Gathered;
-use crate::gpus::{Rack, Slot, count_slots, on_offer};
+use crate::gpus::{GpuPool, Slot, count_slots, offered_gpus};
 use crate::sandbox::{Docker, Role, gpu_access};
 use crate::workload::Pool;
 use crate::{OrHostFault, Settings};
@@ -27,14 +27,14 @@ pub struct Evaluator {
     pub(crate) settings: Settings,
     docker: OnceCell<Docker>,
     /// The base image and source of each campaign, which gates and builds need.
-    grounds: Gathered<Ground>,
+    build_inputs: Gathered<BuildInputs>,
     /// The models and prompts of each campaign, which starts need.
     assets: Gathered<Assets>,
     /// Held during a build or an import check.
     building: Mutex<()>,
     removing_images: Mutex<()>,
     /// Which GPUs and cores each slot has.
-    rack: Arc<Rack>,
+    gpu_pool: Arc<GpuPool>,
 }
 
 impl Evaluator {
@@ -43,11 +43,11 @@ impl Evaluator {
         Self {
             settings,
             docker: OnceCell::new(),
-            grounds: Gathered::default(),
+            build_inputs: Gathered::default(),
             assets: Gathered::default(),
             building: Mutex::default(),
             removing_images: Mutex::default(),
-            rack: Arc::default(),
+            gpu_pool: Arc::default(),
         }
     }
 
@@ -69,7 +69,7 @@ impl Evaluator {
     /// little free.
     pub async fn take_slot(&self, campaign: &Campaign) -> Result<Slot, Failure> {
         self.remove_leftovers(&Slot::default()).await?;
-        let slot = self.rack.take_slot(campaign, &self.settings).await?;
+        let slot = self.gpu_pool.take_slot(campaign, &self.settings).await?;
         self.gather(campaign).await?;
         Ok(slot)
     }
@@ -85,7 +85,7 @@ impl Evaluator {
 
     /// The campaigns whose pools, tokenizers or inherited changes are in memory.
     pub fn loaded_campaigns(&self) -> BTreeSet<CampaignId> {
-        self.grounds
+        self.build_inputs
             .campaigns()
             .into_iter()
             .chain(self.assets.campaigns())
@@ -95,13 +95,13 @@ impl Evaluator {
     /// Frees the campaign's memory, but for what another campaign shares. Any later work loads it
     /// again from the cache.
     pub fn unload(&self, campaign: CampaignId) {
-        self.grounds.forget(campaign);
+        self.build_inputs.forget(campaign);
         self.assets.forget(campaign);
     }
 
     /// Whether the host has enough of the campaign's GPUs that are free and well.
     pub async fn check_hardware(&self, campaign: &Campaign) -> Result<(), Failure> {
-        self.rack
+        self.gpu_pool
             .choose(&Slot::default(), campaign, &self.settings)
             .await
             .map(drop)
@@ -124,17 +124,17 @@ impl Evaluator {
     }
 
     async fn check_base_image(&self, campaign: &Campaign) -> Result<(), Failure> {
-        let ground = self.ground(campaign).await?;
+        let inputs = self.build_inputs(campaign).await?;
         let Some(gpu) = self.gpu_to_probe(campaign).await? else {
             return Ok(());
         };
         let docker = self.docker_for(Role::Probe).await?;
-        gpu_access::check_image(&docker, &self.settings.docker, &ground.base_image, &[gpu]).await
+        gpu_access::check_image(&docker, &self.settings.docker, &inputs.base_image, &[gpu]).await
     }
 
     /// A probe computes nothing, so the GPU may be in use.
     async fn gpu_to_probe(&self, campaign: &Campaign) -> Result<Option<String>, Failure> {
-        let offered = on_offer(campaign, &self.settings).await?;
+        let offered = offered_gpus(campaign, &self.settings).await?;
         Ok(offered
             .into_iter()
             .find(|gpu| gpu.damage().is_none())
@@ -169,24 +169,28 @@ impl Evaluator {
         Ok(self.docker().await?.in_role(role))
     }
 
-    pub(crate) async fn ground(&self, campaign: &Campaign) -> Result<Arc<Ground>, Failure> {
+    pub(crate) async fn build_inputs(
+        &self,
+        campaign: &Campaign,
+    ) -> Result<Arc<BuildInputs>, Failure> {
         let gather = async {
             self.settings.make_folders()?;
             let docker = self.docker_for(Role::Assets).await?;
             docker.remove_containers().await?;
-            Ground::gather(&docker, &self.settings, campaign).await
+            BuildInputs::gather(&docker, &self.settings, campaign).await
         };
-        self.grounds.find_or_gather(campaign, gather).await
+        self.build_inputs.find_or_gather(campaign, gather).await
     }
 
-    /// As [`Self::ground`], but a source that has been damaged since it was gathered is made again.
-    async fn sound_ground(&self, campaign: &Campaign) -> Result<Arc<Ground>, Failure> {
-        if let Some(ground) = self.grounds.find(campaign)
-            && !ground.source.is_sound().await?
+    /// As [`Self::build_inputs`], but a source that has been damaged since it was gathered is made
+    /// again.
+    async fn sound_build_inputs(&self, campaign: &Campaign) -> Result<Arc<BuildInputs>, Failure> {
+        if let Some(inputs) = self.build_inputs.find(campaign)
+            && !inputs.source.is_sound().await?
         {
-            self.grounds.forget(campaign.id);
+            self.build_inputs.forget(campaign.id);
         }
-        self.ground(campaign).await
+        self.build_inputs(campaign).await
     }
 
     /// The cheapest steps come first, so that no fault waits behind a download of an image or of
@@ -204,7 +208,7 @@ impl Evaluator {
         let gather = async {
             self.settings.make_folders()?;
             self.check_gpu_access(campaign).await?;
-            let prompts = Assets::try_out(&self.settings, campaign).await?;
+            let prompts = Assets::load_prompts(&self.settings, campaign).await?;
             self.check_base_image(campaign).await?;
             Assets::with_weights(&self.settings, campaign, prompts).await
         };

@@ -37,18 +37,6 @@ pub enum Heard {
     Nothing,
 }
 
-/// One try, for a patch that is not sealed. The URL and every redirect must pass the campaign's
-/// rules for `hotkey`.
-pub async fn fetch_patch(
-    intake: &Intake,
-    hotkey: Hotkey,
-    url: &str,
-    hash: PatchHash,
-) -> Result<Vec<u8>, Failure> {
-    let patch = download_patch(intake, hotkey, url).await?;
-    checked(patch, hash)
-}
-
 /// The patch in what [`download_patch`] returned.
 pub async fn open_patch(
     bytes: Vec<u8>,
@@ -67,8 +55,8 @@ pub async fn open_patch(
     .await
 }
 
-/// One try, under the same rules as [`fetch_patch`]. The bytes may be an envelope, and nothing is
-/// known of their hash.
+/// One try. The URL and every redirect must pass the campaign's rules for `hotkey`. The bytes may
+/// be an envelope, and nothing is known of their hash.
 pub async fn download_patch(
     intake: &Intake,
     hotkey: Hotkey,

@@ -44,7 +44,7 @@ pub use engine::profile::{launch_command, speculates};
 pub use envelope::{SealingKey, is_sealed, seal_patch};
 pub use evaluator::Evaluator;
 pub use fetch::{
-    FailedDownload, Heard, UPLOAD_SIZE_LIMIT, download_patch, fetch_patch, open_patch, try_download,
+    FailedDownload, Heard, UPLOAD_SIZE_LIMIT, download_patch, open_patch, try_download,
 };
 pub use gates::{SIZE_LIMIT as PATCH_SIZE_LIMIT, inspect_patch};
 pub use gpus::{Gpu, Recovery, Slot, gpus};

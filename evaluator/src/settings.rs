@@ -101,6 +101,11 @@ impl Settings {
             .join(format!("inherited-{}", campaign.manifest_hash().hex()))
     }
 
+    /// The file that holds the name of the Docker repository of the campaign's baseline.
+    pub(crate) fn baseline_record(&self, campaign: &Campaign) -> PathBuf {
+        self.data_dir.join(format!("baselines/{}", campaign.id))
+    }
+
     pub(crate) fn compiler_cache(&self, campaign: &Campaign) -> PathBuf {
         self.cache_dir
             .join(format!("compiler-{}", campaign.engine.build_hash().hex()))

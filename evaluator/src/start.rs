@@ -13,7 +13,7 @@ use crate::engine::{EngineClient, profile};
 use crate::exit::Exit;
 use crate::explain::explained;
 use crate::gates::Change;
-use crate::gpus::{Rack, Slot, Usage, Watch, check_memory, resets};
+use crate::gpus::{GpuPool, Slot, Usage, Watch, check_memory, resets};
 use crate::launch::{Cache, Launch, Launcher, RunningEngine};
 use crate::sandbox::save_log;
 use crate::settings::gpu_record;
@@ -26,7 +26,7 @@ const DYING_TIME: Duration = Duration::from_secs(8);
 
 pub(crate) struct Start<'a, L> {
     pub launcher: &'a L,
-    pub rack: &'a Rack,
+    pub gpu_pool: &'a GpuPool,
     pub slot: &'a Slot,
     pub settings: &'a Settings,
     pub campaign: &'a Campaign,
@@ -145,7 +145,7 @@ impl<L: Launcher> Start<'_, L> {
         let is_timed = matches!(work, Work::Time(..));
 
         let gpus = self
-            .rack
+            .gpu_pool
             .choose(self.slot, self.campaign, self.settings)
             .await?;
         let watch = if gpus.is_empty() {
@@ -210,7 +210,7 @@ impl<L: Launcher> Start<'_, L> {
         is_timed: bool,
         log_path: &Path,
     ) -> Result<Finished, Failure> {
-        let gpu_fault = self.rack.judge(usages, self.settings);
+        let gpu_fault = self.gpu_pool.note_engine_end(usages, self.settings);
         let failure = gpu_fault.as_ref().or(outcome.as_ref().err());
         self.note_gpu_health(usages, failure).await?;
 
@@ -247,12 +247,12 @@ impl<L: Launcher> Start<'_, L> {
 
         let gpus = Vec::from_iter(usages.iter().map(|usage| usage.uuid.clone()));
         if !self.is_baseline() {
-            return resets::note_any(&self.job.image_id, &gpus, self.settings).await;
+            return resets::note_start(&self.job.image_id, &gpus, self.settings).await;
         }
         // A baseline that verifies reads a patch's tokens, and no patch may get a GPU set aside.
         if self.job.verify.is_empty() {
             let has_passed = failure.is_none();
-            self.rack
+            self.gpu_pool
                 .note_baseline(self.campaign.id, &gpus, has_passed, self.settings);
         }
         Ok(())

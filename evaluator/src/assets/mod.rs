@@ -26,14 +26,14 @@ use crate::workload::{Pool, Prompts};
 use crate::{Settings, blocking};
 
 /// What gates and builds need: the base image, and the source that patches apply to.
-pub(crate) struct Ground {
+pub(crate) struct BuildInputs {
     pub base_image: String,
     pub source: Source,
     /// What earlier winners changed in the base image.
     pub inherited: Vec<Change>,
 }
 
-impl Ground {
+impl BuildInputs {
     /// Pulls the base image, reads its source, and applies the campaign's inherited patches.
     pub async fn gather(
         docker: &Docker,
@@ -75,7 +75,7 @@ struct CheckedModel {
 impl Assets {
     /// Loads the prompts without fetching any weights, so that a fault in the tokenizer or the
     /// pools, or a lack of disk space, shows before the long download.
-    pub async fn try_out(
+    pub async fn load_prompts(
         settings: &Settings,
         campaign: &Campaign,
     ) -> Result<Arc<Prompts>, Failure> {

@@ -7,7 +7,7 @@ use scrutineer_report::{Failure, Inspection};
 
 use super::files::fetch_file;
 use super::spent::discard;
-use crate::gates::git::Git;
+use crate::gates::git::{Git, StoredCommit};
 use crate::gates::{self, Baseline, Change};
 use crate::sandbox::Docker;
 use crate::{OrHostFault, blocking, pause};
@@ -20,6 +20,13 @@ pub(crate) struct Source {
 }
 
 impl Source {
+    pub fn stored_commit(&self) -> StoredCommit<'_> {
+        StoredCommit {
+            repository: &self.repository,
+            id: self.commit,
+        }
+    }
+
     /// Where the base image's commit is cached, if it has been read.
     pub fn of_image(cache_dir: &Path, engine: &Engine) -> Self {
         let commit = engine.origin_commit();
@@ -88,7 +95,7 @@ impl Source {
     /// Applies the patch and judges the result.
     pub async fn gate(&self, campaign: &Campaign, patch: &[u8]) -> Result<Inspection, Failure> {
         let inspect = gates::inspect(
-            Baseline::Commit(self),
+            Baseline::Commit(self.stored_commit()),
             &campaign.patch,
             &campaign.api.modules,
             patch,
@@ -98,7 +105,11 @@ impl Source {
 
     /// What the patch changes in this commit.
     pub async fn apply(&self, campaign: &Campaign, patch: &[u8]) -> Result<Vec<Change>, Failure> {
-        let apply = gates::apply(Baseline::Commit(self), &campaign.patch, patch);
+        let apply = gates::apply(
+            Baseline::Commit(self.stored_commit()),
+            &campaign.patch,
+            patch,
+        );
         pause::excusing(Box::pin(apply)).await
     }
 
@@ -130,7 +141,7 @@ impl Source {
             Some(remote) => compare_with_remote(&in_image, remote, engine).await?,
             None => compare_with_manifest(in_image.commit, engine)?,
         }
-        source.taken_from(&in_image.repository)
+        source.store_from(&in_image.repository)
     }
 
     /// Fetches the commit into the cache, for a host with no Docker. Nothing proves that the image
@@ -148,7 +159,7 @@ impl Source {
         let work = private::scratch_in(cache_dir).or_host_fault("make a scratch folder")?;
         let repository = work.path().join("repository");
         fetch(&Git::init(&repository).await?, remote, commit).await?;
-        source.taken_from(&repository)
+        source.store_from(&repository)
     }
 
     fn of_remote(cache_dir: &Path, commit: GitCommit) -> Self {
@@ -186,7 +197,7 @@ impl Source {
     }
 
     /// Moves a finished repository to this source's place in the cache.
-    pub fn taken_from(self, finished: &Path) -> Result<Self, Failure> {
+    pub fn store_from(self, finished: &Path) -> Result<Self, Failure> {
         match std::fs::rename(finished, &self.repository) {
             // Another node that shares the cache got there first.
             Err(_) if self.repository.exists() => Ok(self),
@@ -214,15 +225,15 @@ impl Source {
         }
 
         private::create_folder(folder).or_host_fault("make a folder for the inherited patches")?;
-        let stacked = gates::stack(&self, patches, folder).await;
-        let (source, changes) = stacked.or_host_fault("apply `engine.inherits.patches`")?;
-        if source.commit != campaign.engine.baseline_commit {
-            let commit = source.commit;
+        let stacked = gates::stack(self.stored_commit(), patches, folder).await;
+        let (commit, changes) = stacked.or_host_fault("apply `engine.inherits.patches`")?;
+        if commit != campaign.engine.baseline_commit {
             return Err(Failure::host(format!(
                 "the inherited patches make commit {commit}, not `engine.baseline_commit`"
             )));
         }
-        Ok((source, changes))
+        let repository = folder.to_owned();
+        Ok((Self { repository, commit }, changes))
     }
 }
 

@@ -7,7 +7,6 @@ use scrutineer_config::Campaign;
 use scrutineer_report::Failure;
 
 use super::{Source, model, pools};
-use crate::build::baselines;
 use crate::disk::unless_missing;
 use crate::{OrHostFault, Settings};
 
@@ -37,7 +36,7 @@ fn paths(settings: &Settings, campaign: &Campaign) -> Vec<PathBuf> {
     let mut paths = vec![
         Source::of_image(&settings.cache_dir, &campaign.engine).repository,
         settings.inherited(campaign),
-        baselines::record(settings, campaign),
+        settings.baseline_record(campaign),
         settings.compiler_cache(campaign),
     ];
 

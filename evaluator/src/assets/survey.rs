@@ -32,7 +32,7 @@ pub(crate) const SCRIPT: &str = include_str!("survey.py");
 
 /// What the script prints.
 #[derive(Deserialize)]
-pub(crate) struct Found {
+pub(crate) struct PackageLocation {
     pub python: String,
     pub launcher: Option<String>,
     pub source_root: String,
@@ -46,20 +46,26 @@ pub(crate) async fn survey(
     package: &str,
 ) -> Result<Survey, Failure> {
     let base_image = docker.pin(image).await?;
-    let found = run_script(docker, image, &base_image, python, package).await?;
+    let location = run_script(docker, image, &base_image, python, package).await?;
 
-    tracing::info!("reading {}/{}", found.source_root, found.source_path);
+    tracing::info!("reading {}/{}", location.source_root, location.source_path);
     let work = private::scratch().or_host_fault("make a scratch folder")?;
-    let paths = std::slice::from_ref(&found.source_path);
-    let source =
-        Source::export(docker, &base_image, &found.source_root, paths, work.path()).await?;
+    let paths = std::slice::from_ref(&location.source_path);
+    let source = Source::export(
+        docker,
+        &base_image,
+        &location.source_root,
+        paths,
+        work.path(),
+    )
+    .await?;
 
     Ok(Survey {
         base_image,
-        python: found.python,
-        launcher: found.launcher,
-        source_root: found.source_root,
-        source_path: found.source_path,
+        python: location.python,
+        launcher: location.launcher,
+        source_root: location.source_root,
+        source_path: location.source_path,
         commit: source.commit,
     })
 }
@@ -71,7 +77,7 @@ async fn run_script(
     pinned_image: &str,
     python: &str,
     package: &str,
-) -> Result<Found, Failure> {
+) -> Result<PackageLocation, Failure> {
     let body = ContainerCreateBody {
         image: Some(pinned_image.to_owned()),
         entrypoint: Some([python, "-c", SCRIPT, package].map(String::from).into()),

@@ -1,24 +1,17 @@
 //! Which baseline each campaign uses, so that one which an edit to a manifest has left unused can
 //! be removed.
 
-use std::path::PathBuf;
-
-use scrutineer_config::{Campaign, private};
+use scrutineer_config::private;
 use scrutineer_report::Failure;
 
 use super::Builder;
-use crate::{OrHostFault, Settings};
-
-/// The file that holds the name of the repository of the campaign's baseline.
-pub(crate) fn record(settings: &Settings, campaign: &Campaign) -> PathBuf {
-    settings.data_dir.join(format!("baselines/{}", campaign.id))
-}
+use crate::OrHostFault;
 
 /// Notes the campaign's baseline. Returns the repository of the one that it had before, if no
 /// campaign has that now.
 pub(crate) fn adopt(builder: &Builder) -> Result<Option<String>, Failure> {
     let doing = "note a campaign's baseline";
-    let record = record(builder.settings, builder.campaign);
+    let record = builder.settings.baseline_record(builder.campaign);
     let repository = builder.baseline_repository();
     let before = std::fs::read_to_string(&record)
         .ok()

@@ -16,7 +16,7 @@ use scrutineer_report::{Batch, Failure, Measurements, Reason, Report, RequestSam
 use serde_json::Value;
 
 use crate::load::stream::Expected;
-use crate::load::{Load, Target, base_path, error_message};
+use crate::load::{Load, Target, base_path, completion_request, error_message};
 use crate::workload::{PromptBatch, PromptSet, Prompts};
 use crate::{OrHostFault, http, pause, with_causes};
 
@@ -248,7 +248,7 @@ impl<'a> EngineClient<'a> {
 
     fn request_body(&self, prompt: &[u32]) -> Vec<u8> {
         let workload = &self.campaign.workload;
-        let mut body = profile::completion_request(
+        let mut body = completion_request(
             &self.model,
             prompt,
             workload.output_tokens,

@@ -13,15 +13,15 @@ use crate::sandbox::Role;
 impl Evaluator {
     /// Applies the patch and judges the result.
     pub async fn gate(&self, campaign: &Campaign, patch: &[u8]) -> Result<Inspection, Failure> {
-        let ground = self.ground(campaign).await?;
-        if let Ok(inspection) = ground.source.gate(campaign, patch).await {
+        let inputs = self.build_inputs(campaign).await?;
+        if let Ok(inspection) = inputs.source.gate(campaign, patch).await {
             return Ok(inspection);
         }
 
         // The cached source may be damaged, so only a failure on one that has just proved sound
         // counts.
-        let ground = self.sound_ground(campaign).await?;
-        ground.source.gate(campaign, patch).await
+        let inputs = self.sound_build_inputs(campaign).await?;
+        inputs.source.gate(campaign, patch).await
     }
 
     /// The image of a patch, or of the baseline for `None`. One that exists already is not built
@@ -55,11 +55,11 @@ impl Evaluator {
         hash: PatchHash,
     ) -> Result<Image, Failure> {
         let builder = self.builder(campaign).await?;
-        let ground = self.ground(campaign).await?;
+        let inputs = self.build_inputs(campaign).await?;
         let _turn = self.turn_to_build().await?;
 
         let baseline = builder
-            .baseline(&ground.base_image, &ground.inherited)
+            .baseline(&inputs.base_image, &inputs.inherited)
             .await?;
         if changes.is_empty() {
             return Ok(baseline);
@@ -70,13 +70,13 @@ impl Evaluator {
     /// The baseline without any inherited patch.
     pub async fn build_origin(&self, campaign: &Campaign) -> Result<Image, Failure> {
         let builder = self.builder(campaign).await?;
-        let ground = self.ground(campaign).await?;
+        let inputs = self.build_inputs(campaign).await?;
         if let Some(image) = builder.find_origin().await? {
             return Ok(image);
         }
 
         let _turn = self.turn_to_build().await?;
-        builder.origin(&ground.base_image).await
+        builder.origin(&inputs.base_image).await
     }
 
     /// Refuses a patch whose modules plainly cannot be imported. It takes no GPU.
@@ -136,13 +136,13 @@ impl Evaluator {
         let Some(patch) = patch else {
             return Ok(Vec::new());
         };
-        let ground = self.ground(campaign).await?;
-        if let Ok(changes) = ground.source.apply(campaign, patch).await {
+        let inputs = self.build_inputs(campaign).await?;
+        if let Ok(changes) = inputs.source.apply(campaign, patch).await {
             return Ok(changes);
         }
 
         // As in `gate`, the first failure may be the cache's.
-        let ground = self.sound_ground(campaign).await?;
-        ground.source.apply(campaign, patch).await
+        let inputs = self.sound_build_inputs(campaign).await?;
+        inputs.source.apply(campaign, patch).await
     }
 }

@@ -25,7 +25,7 @@ impl Evaluator {
             docker.in_role(Role::Build).remove_containers().await?;
         }
         docker
-            .remove_containers_but(|other| self.rack.is_in_use(other))
+            .remove_containers_but(|other| self.gpu_pool.is_in_use(other))
             .await
     }
 
@@ -34,7 +34,7 @@ impl Evaluator {
     pub async fn remove_images(&self, keep: &[PatchHash]) -> Result<(), Failure> {
         let _turn = self.removing_images.lock().await;
         for image in self.docker().await?.built_images().await? {
-            let is_kept = keep.iter().any(|hash| image.tag.ends_with(&hash.0.hex()));
+            let is_kept = keep.iter().any(|hash| image.is_of(*hash));
             if !is_kept {
                 self.remove_image(&image.id).await?;
             }
@@ -49,7 +49,7 @@ impl Evaluator {
         spent: &[Campaign],
         kept: &[Campaign],
     ) -> Result<(), Failure> {
-        let Ok(_grounds_turn) = self.grounds.turn.try_lock() else {
+        let Ok(_inputs_turn) = self.build_inputs.turn.try_lock() else {
             return Ok(());
         };
         let Ok(_assets_turn) = self.assets.turn.try_lock() else {
@@ -91,7 +91,7 @@ impl Evaluator {
     pub(super) async fn remove_repository(&self, repository: &str) -> Result<(), Failure> {
         let _turn = self.removing_images.lock().await;
         for image in self.docker().await?.built_images().await? {
-            if image.repository() == Some(repository) {
+            if image.is_in(repository) {
                 self.remove_image(&image.id).await?;
             }
         }

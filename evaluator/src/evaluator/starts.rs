@@ -59,7 +59,7 @@ impl Evaluator {
         let assets = self.assets(campaign).await?;
         let start = Start {
             launcher: &launcher,
-            rack: &self.rack,
+            gpu_pool: &self.gpu_pool,
             slot,
             settings: &self.settings,
             campaign,
@@ -86,7 +86,7 @@ impl Evaluator {
         let assets = self.assets(campaign).await?;
         let start = Start {
             launcher: &launcher,
-            rack: &self.rack,
+            gpu_pool: &self.gpu_pool,
             slot: &slot,
             settings: &self.settings,
             campaign,

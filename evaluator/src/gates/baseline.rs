@@ -5,13 +5,12 @@ use std::path::{Path, PathBuf};
 
 use scrutineer_report::{Failure, Reason};
 
-use super::git::Git;
+use super::git::{Git, StoredCommit};
 use crate::OrHostFault;
-use crate::assets::Source;
 
 #[derive(Clone, Copy)]
 pub(crate) enum Baseline<'a> {
-    Commit(&'a Source),
+    Commit(StoredCommit<'a>),
     Folder(&'a Path),
 }
 
@@ -63,8 +62,8 @@ impl Baseline<'_> {
     pub(super) async fn open(self, scratch: &Path) -> Result<(Git, Listing), Failure> {
         Ok(match self {
             Self::Folder(folder) => (Git::init(scratch).await?, Listing::Folder(folder.into())),
-            Self::Commit(source) => {
-                let git = Git::scratch(source, scratch).await?;
+            Self::Commit(commit) => {
+                let git = Git::scratch(commit, scratch).await?;
                 let listing = Listing::of_index(&git).await?;
                 (git, listing)
             }
@@ -79,7 +78,7 @@ impl Baseline<'_> {
         paths: &BTreeSet<String>,
     ) -> Result<String, Failure> {
         let folder = match self {
-            Self::Commit(source) => return Ok(source.commit.to_string()),
+            Self::Commit(commit) => return Ok(commit.id.to_string()),
             Self::Folder(folder) => folder,
         };
 

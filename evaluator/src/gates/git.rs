@@ -9,7 +9,6 @@ use tokio::io::AsyncWriteExt;
 use tokio::process::Command;
 
 use crate::OrHostFault;
-use crate::assets::Source;
 
 /// Caps git's memory at 4 GiB, which a patch of many large copies would pass.
 const WITH_MEMORY_LIMIT: &str = "ulimit -d 4194304; exec git \"$@\"";
@@ -20,6 +19,13 @@ const IDENTITY: [(&str, &str); 3] = [
     ("EMAIL", "baseline@invalid"),
     ("DATE", "@0 +0000"),
 ];
+
+/// A commit, and a git folder that holds it.
+#[derive(Clone, Copy)]
+pub(crate) struct StoredCommit<'a> {
+    pub repository: &'a Path,
+    pub id: GitCommit,
+}
 
 pub(crate) struct Git {
     folder: PathBuf,
@@ -47,15 +53,14 @@ impl Git {
 
     /// A repository whose index holds the baseline. It borrows the baseline's objects and cannot
     /// change them.
-    pub async fn scratch(source: &Source, folder: &Path) -> Result<Self, Failure> {
+    pub async fn scratch(commit: StoredCommit<'_>, folder: &Path) -> Result<Self, Failure> {
         let git = Self::init(folder).await?;
-        let objects = source.repository.join("objects");
+        let objects = commit.repository.join("objects");
         let alternates = folder.join("objects/info/alternates");
         std::fs::write(alternates, objects.as_os_str().as_encoded_bytes())
             .or_host_fault("make a repository")?;
 
-        git.run(&["read-tree", &source.commit.to_string()], b"")
-            .await?;
+        git.run(&["read-tree", &commit.id.to_string()], b"").await?;
         Ok(git)
     }
 

@@ -21,13 +21,13 @@ use std::time::Duration;
 
 pub(crate) use baseline::Baseline;
 use baseline::Listing;
+use git::StoredCommit;
 pub use reader::SIZE_LIMIT;
-use scrutineer_config::{Globs, PathRules, private};
+use scrutineer_config::{GitCommit, Globs, PathRules, private};
 use scrutineer_report::{Failure, Inspection, Reason};
 pub(crate) use source::with_python_syntax;
 pub(crate) use tree::Change;
 
-use crate::assets::Source;
 use crate::{OrHostFault, blocking};
 
 const TIME_LIMIT: Duration = Duration::from_secs(120);
@@ -84,10 +84,10 @@ pub(crate) async fn apply(
 /// Applies patches that have passed the gates, each on top of the last, and commits the result to a
 /// new repository in `folder`.
 pub(crate) async fn stack(
-    origin: &Source,
+    origin: StoredCommit<'_>,
     patches: Vec<Vec<u8>>,
     folder: &Path,
-) -> Result<(Source, Vec<Change>), Failure> {
+) -> Result<(GitCommit, Vec<Change>), Failure> {
     let (git, listing) = Baseline::Commit(origin).open(folder).await?;
     for patch in patches {
         let so_far = Listing::of_index(&git).await?;
@@ -97,14 +97,11 @@ pub(crate) async fn stack(
 
     let every_path: Globs = vec!["*".to_owned()].try_into().map_err(Failure::host)?;
     let anywhere = PathRules::new(every_path, Globs::default());
-    let mut changes = tree::changes(&git, &origin.commit.to_string(), &anywhere).await?;
+    let mut changes = tree::changes(&git, &origin.id.to_string(), &anywhere).await?;
     mark_modules(&mut changes, &listing);
 
-    let stacked = Source {
-        repository: folder.into(),
-        commit: git.commit_index().await?,
-    };
-    Ok((stacked, changes))
+    let commit = git.commit_index().await?;
+    Ok((commit, changes))
 }
 
 fn mark_modules(changes: &mut [Change], baseline: &Listing) {

@@ -21,7 +21,7 @@ use scrutineer_config::{Campaign, CampaignId, Hardware};
 use scrutineer_report::{Failure, Reason};
 use sickness::SickList;
 pub use slots::Slot;
-pub(crate) use slots::{count_slots, on_offer};
+pub(crate) use slots::{count_slots, offered_gpus};
 pub(crate) use watch::{Usage, Watch};
 
 use crate::Settings;
@@ -38,7 +38,7 @@ const RETRY_WHILE_SETTLING: Duration = Duration::from_millis(250);
 
 /// The host's GPUs and cores: who holds which, and which GPUs are set aside.
 #[derive(Default)]
-pub(crate) struct Rack {
+pub(crate) struct GpuPool {
     state: Mutex<State>,
     /// The cores of each slot that is in use, by its number.
     slots: tokio::sync::watch::Sender<BTreeMap<usize, Vec<u16>>>,
@@ -63,7 +63,7 @@ struct State {
     last_engine_ended: Option<Instant>,
 }
 
-impl Rack {
+impl GpuPool {
     fn state(&self) -> MutexGuard<'_, State> {
         self.state.lock().unwrap_or_else(PoisonError::into_inner)
     }
@@ -96,7 +96,7 @@ impl Rack {
 
     /// Notes that an engine has ended, and sets aside each GPU that had a hardware fault. Returns
     /// the failure that the driver's errors amount to, whatever the engine answered.
-    pub fn judge(&self, usages: &[Usage], settings: &Settings) -> Option<Failure> {
+    pub fn note_engine_end(&self, usages: &[Usage], settings: &Settings) -> Option<Failure> {
         let mut state = self.state();
         state.last_engine_ended = Some(Instant::now());
 

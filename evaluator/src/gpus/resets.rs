@@ -18,7 +18,7 @@ fn count(image_id: &str, settings: &Settings) -> u32 {
 
 /// Counts a patch's start that has just ended if one of its GPUs now needs a reset, and clears the
 /// count if none does. All of them were fit before it.
-pub(crate) async fn note_any(
+pub(crate) async fn note_start(
     image_id: &str,
     uuids: &[String],
     settings: &Settings,

@@ -8,7 +8,7 @@ use scrutineer_report::Failure;
 
 use super::fitness::defect;
 use super::placement::{Placement, Topology, nearest_cores};
-use super::{Gpu, Holder, Rack, gpus, listed};
+use super::{Gpu, GpuPool, Holder, gpus, listed};
 use crate::Settings;
 
 /// A GPU can become fit again while no slot is given back.
@@ -17,7 +17,7 @@ const LOOK_AGAIN_AFTER: Duration = Duration::from_secs(30);
 /// GPUs and cores that no other slot has, until it is dropped. The default one is the whole host.
 #[derive(Default)]
 pub struct Slot {
-    rack: Option<Arc<Rack>>,
+    gpu_pool: Option<Arc<GpuPool>>,
     /// From 1; it marks the slot's containers.
     pub(crate) number: usize,
     cores: Vec<u16>,
@@ -54,7 +54,7 @@ impl Slot {
     }
 
     pub(super) fn holder(&self, campaign: &Campaign) -> Holder {
-        if self.rack.is_some() {
+        if self.gpu_pool.is_some() {
             Holder::Slot(self.number)
         } else {
             Holder::Campaign(campaign.id)
@@ -64,15 +64,16 @@ impl Slot {
 
 impl Drop for Slot {
     fn drop(&mut self) {
-        if let Some(rack) = &self.rack {
-            rack.state().chosen.remove(&Holder::Slot(self.number));
-            rack.slots
+        if let Some(gpu_pool) = &self.gpu_pool {
+            gpu_pool.state().chosen.remove(&Holder::Slot(self.number));
+            gpu_pool
+                .slots
                 .send_modify(|slots| _ = slots.remove(&self.number));
         }
     }
 }
 
-impl Rack {
+impl GpuPool {
     /// Callers are served in order, so a campaign that needs many GPUs is not starved by those that
     /// need few.
     pub async fn take_slot(
@@ -85,7 +86,7 @@ impl Rack {
         let hardware = &campaign.hardware;
         let needed = usize::from(hardware.gpu_count);
         loop {
-            let mut found = on_offer(campaign, settings).await?;
+            let mut found = offered_gpus(campaign, settings).await?;
             // One that does not answer counts, so that the others' share of cores stays the same.
             found.retain(|gpu| settings.any_gpu || !gpu.answers() || hardware.accepts(&gpu.name));
 
@@ -152,7 +153,7 @@ impl Rack {
         self.slots
             .send_modify(|slots| _ = slots.insert(number, Vec::new()));
         Some(Slot {
-            rack: Some(self.clone()),
+            gpu_pool: Some(self.clone()),
             number,
             cores: Vec::new(),
             gpu_names: Vec::new(),
@@ -184,7 +185,7 @@ pub(crate) async fn count_slots(
     settings: &Settings,
 ) -> Result<usize, Failure> {
     let hardware = &campaign.hardware;
-    let found = on_offer(campaign, settings).await?;
+    let found = offered_gpus(campaign, settings).await?;
     let defects: Vec<String> = found
         .iter()
         .filter_map(|gpu| Some(format!("GPU {} {}", gpu.index, defect(gpu, hardware)?)))
@@ -204,7 +205,7 @@ pub(crate) async fn count_slots(
 }
 
 /// The GPUs that the operator offers. The driver is loaded only for a campaign that needs it.
-pub(crate) async fn on_offer(
+pub(crate) async fn offered_gpus(
     campaign: &Campaign,
     settings: &Settings,
 ) -> Result<Vec<Gpu>, Failure> {

@@ -9,9 +9,8 @@ use scrutineer_report::{Failure, RequestSample, Sequence, percentile};
 use serde::Serialize;
 
 use super::stream::{Expected, Reply};
-use super::{Load, Outcome, Target, poisson_schedule};
+use super::{Load, Outcome, Target, completion_request, poisson_schedule};
 use crate::draws::Draws;
-use crate::engine::profile::completion_request;
 
 /// Tokenizers keep their special tokens below or above these ids.
 const PROMPT_IDS: std::ops::Range<usize> = 1000..10_000;

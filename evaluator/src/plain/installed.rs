@@ -11,7 +11,7 @@ use tokio::process::Command;
 use walkdir::WalkDir;
 
 use crate::assets::Source;
-use crate::assets::survey::{self, Found};
+use crate::assets::survey::{self, PackageLocation};
 use crate::disk::unless_missing;
 use crate::gates::Change;
 use crate::gates::git::Git;
@@ -95,7 +95,7 @@ impl Installed {
         // A wheel leaves out some of its repository's files, so only those that it has are
         // compared.
         let work = private::scratch().or_host_fault("make a scratch folder")?;
-        let git = Git::scratch(&source, work.path()).await?;
+        let git = Git::scratch(source.stored_commit(), work.path()).await?;
         let in_tree = [
             "-c",
             "core.fileMode=false",
@@ -146,7 +146,7 @@ impl Installed {
         if commit != engine.origin_commit() {
             return Err(self.not_the_baseline(&format!("its files make commit {commit}")));
         }
-        Source::of_image(cache_dir, engine).taken_from(&repository)
+        Source::of_image(cache_dir, engine).store_from(&repository)
     }
 
     fn not_the_baseline(&self, why: &str) -> Failure {
@@ -159,7 +159,7 @@ impl Installed {
 }
 
 /// Asks `python` where it has the package.
-async fn find_package(python: &str, name: &str) -> Result<Found, Failure> {
+async fn find_package(python: &str, name: &str) -> Result<PackageLocation, Failure> {
     // Python looks in its working folder first, which may be the miner's checkout.
     let script = format!(
         "import sys\nsys.path = [path for path in sys.path if path]\n{}",

@@ -22,7 +22,7 @@ use tokio::sync::OnceCell;
 use crate::assets::{Assets, Source};
 use crate::build::imports::{self, Imported, Importer};
 use crate::gates::Change;
-use crate::gpus::{Rack, Slot};
+use crate::gpus::{GpuPool, Slot};
 use crate::start::Start;
 use crate::{OrHostFault, Settings};
 
@@ -34,7 +34,7 @@ pub struct PlainProcesses {
     source: Source,
     inherited: Vec<Change>,
     assets: OnceCell<Assets>,
-    rack: Rack,
+    gpu_pool: GpuPool,
     /// Keeps a second check out of the folder of copies.
     _folder_lock: File,
 }
@@ -79,7 +79,7 @@ impl PlainProcesses {
             source,
             inherited,
             assets: OnceCell::new(),
-            rack: Rack::default(),
+            gpu_pool: GpuPool::default(),
             _folder_lock: lock,
         })
     }
@@ -129,7 +129,7 @@ impl PlainProcesses {
     }
 
     pub async fn check_hardware(&self) -> Result<(), Failure> {
-        self.rack
+        self.gpu_pool
             .choose(&Slot::default(), &self.campaign, &self.settings)
             .await
             .map(drop)
@@ -149,7 +149,7 @@ impl PlainProcesses {
         let slot = &Slot::default();
         let start = Start {
             launcher: &self.launcher,
-            rack: &self.rack,
+            gpu_pool: &self.gpu_pool,
             slot,
             settings: &self.settings,
             campaign: &self.campaign,
@@ -161,7 +161,7 @@ impl PlainProcesses {
     }
 
     async fn gather_assets(&self) -> Result<Assets, Failure> {
-        let prompts = Assets::try_out(&self.settings, &self.campaign).await?;
+        let prompts = Assets::load_prompts(&self.settings, &self.campaign).await?;
         Assets::with_weights(&self.settings, &self.campaign, prompts).await
     }
 

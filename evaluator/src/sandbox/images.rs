@@ -7,7 +7,7 @@ use bollard::query_parameters::{
     CreateImageOptions, DownloadFromContainerOptions, ListImagesOptions, RemoveImageOptions,
 };
 use futures::TryStreamExt;
-use scrutineer_config::Digest;
+use scrutineer_config::{Digest, PatchHash};
 use scrutineer_report::Failure;
 use tokio::io::AsyncWriteExt;
 
@@ -22,14 +22,21 @@ const RELAY: &[u8] = include_bytes!(concat!(env!("OUT_DIR"), "/relay"));
 /// An image that this node built.
 pub(crate) struct BuiltImage {
     pub id: String,
-    /// As `repository:version`. Empty if it has none.
-    pub tag: String,
+    /// Each as `repository:version`, in no useful order. A push adds one in the registry's name.
+    tags: Vec<String>,
 }
 
 impl BuiltImage {
-    pub fn repository(&self) -> Option<&str> {
-        let (repository, _version) = self.tag.rsplit_once(':')?;
-        Some(repository)
+    pub fn is_in(&self, repository: &str) -> bool {
+        self.tags
+            .iter()
+            .any(|tag| without_tag(tag) == Some(repository))
+    }
+
+    /// Whether it is the patch's image, or a stage on the way to it.
+    pub fn is_of(&self, patch: PatchHash) -> bool {
+        let hash = patch.0.hex();
+        self.tags.iter().any(|tag| tag.ends_with(&hash))
     }
 }
 
@@ -164,7 +171,7 @@ impl Docker {
             .or_host_fault("list images")?;
         let built = images.into_iter().map(|image| BuiltImage {
             id: image.id,
-            tag: image.repo_tags.into_iter().next().unwrap_or_default(),
+            tags: image.repo_tags,
         });
         Ok(built.collect())
     }
@@ -191,4 +198,26 @@ fn without_tag(name: &str) -> Option<&str> {
 fn without_digest(name: &str) -> &str {
     name.split_once('@')
         .map_or(name, |(repository, _)| repository)
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn an_image_is_known_by_any_of_its_tags() {
+        let [one, two, other] = [b"1", b"2", b"3"].map(|patch| PatchHash::of(&patch[..]));
+        let image = BuiltImage {
+            id: String::new(),
+            tags: vec![
+                format!("registry.example:5000/campaign:{}", one.0.hex()),
+                format!("scrutineer/node/campaign:{}", two.0.hex()),
+            ],
+        };
+
+        assert!(image.is_in("scrutineer/node/campaign"));
+        assert!(!image.is_in("scrutineer/node"));
+        assert!(image.is_of(one) && image.is_of(two));
+        assert!(!image.is_of(other));
+    }
 }

@@ -152,7 +152,7 @@ fn the_order_of_files_their_context_and_a_comment_in_another_file_change_nothing
     .map(|maker| workshop.shell(&format!("cd work; {maker}")))
     .map(|patch| {
         wait(inspect(
-            Baseline::Commit(&workshop.source),
+            Baseline::Commit(workshop.source.stored_commit()),
             &rules(),
             &Globs::default(),
             patch.as_bytes(),

@@ -113,7 +113,7 @@ impl Workshop {
             None => format!("-{}", change.path),
         };
         let [on_commit, on_folder] = [
-            Baseline::Commit(&self.source),
+            Baseline::Commit(self.source.stored_commit()),
             Baseline::Folder(&self.path("old")),
         ]
         .map(|baseline| {

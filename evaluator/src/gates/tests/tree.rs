@@ -175,7 +175,7 @@ fn only_python_inside_a_package_is_a_module() {
     ];
     let patch = paths.map(|path| new_file(path, "100644", "")).concat();
     let changes = wait(apply(
-        Baseline::Commit(&workshop.source),
+        Baseline::Commit(workshop.source.stored_commit()),
         &rules(),
         patch.as_bytes(),
     ))
