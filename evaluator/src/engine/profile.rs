@@ -2,7 +2,7 @@
 
 use std::collections::BTreeMap;
 
-use scrutineer_config::{Engine, EngineKind, Sampling};
+use scrutineer_config::{Engine, EngineKind};
 use scrutineer_report::Sequence;
 use serde::Deserialize;
 use serde_json::value::RawValue;
@@ -137,37 +137,6 @@ pub(crate) fn primed_environment(engine: &Engine) -> BTreeMap<String, String> {
 /// its container's first process, which cannot do that and exits instead.
 pub(crate) fn kills_itself(kind: EngineKind) -> bool {
     kind == EngineKind::Sglang
-}
-
-/// Every sampling setting is spelt out, since an engine would fill a missing one from the model's
-/// own files.
-pub(crate) fn completion_request(
-    model: &str,
-    prompt: &[u32],
-    tokens: u32,
-    sampling: Option<Sampling>,
-) -> Value {
-    let temperature = sampling.map_or(0.0, |sampling| sampling.temperature);
-    let top_p = sampling.map_or(1.0, |sampling| sampling.top_p);
-    // A manifest says 0 for no limit, and a request -1.
-    let top_k = match sampling {
-        Some(sampling) if sampling.top_k != 0 => i64::from(sampling.top_k),
-        _ => -1,
-    };
-    json!({
-        "model": model,
-        "prompt": prompt,
-        "max_tokens": tokens,
-        "ignore_eos": true,
-        "temperature": temperature,
-        "top_p": top_p,
-        "top_k": top_k,
-        "min_p": 0,
-        "repetition_penalty": 1,
-        "stream": true,
-        "stream_options": {"include_usage": true},
-        "return_token_ids": true,
-    })
 }
 
 /// The path and body of a request for each output token's log-probability, and for those of the
@@ -313,7 +282,7 @@ mod tests {
     }
 
     fn engine_with(arguments: &str) -> Engine {
-        let sample = include_str!("../../../config/tests/format-1.toml");
+        let sample = include_str!("../../../config/tests/format-2.toml");
         let mut engine = scrutineer_config::Campaign::parse(sample, "sample".as_ref())
             .unwrap()
             .engine;
