@@ -1,81 +1,59 @@
-//! How much of the miners' emission one campaign leaves to be burnt, and what that costs the subnet.
+//! How much of the miners' emission one campaign leaves to be burnt.
 
 use scrutineer_config::{Emission, EmissionRule, Remainder};
-use serde_json::{Value, json};
+use serde::Serialize;
 
-/// Each is the share of the baseline's time that all winners together have saved.
-const GAINS: [f64; 3] = [0.03, 0.10, 0.30];
+const EXAMPLE_GAINS: [f64; 3] = [0.03, 0.10, 0.30];
 
-/// The share that is burnt when the gain is fresh, and when it has decayed.
-fn burnt(rule: &Emission, gain: f64) -> [f64; 2] {
-    let unearned = unearned(rule, gain);
-    if rule.remainder == Remainder::Burn {
+/// The share of the emission that is burnt, if no other campaign pays.
+#[derive(Serialize)]
+pub(crate) struct Burn {
+    /// The share of the baseline's time that all winners together have saved.
+    pub gain: f64,
+    pub at_first: f64,
+    pub after_decay: f64,
+}
+
+impl Burn {
+    pub(super) fn examples(emission: &Emission) -> [Self; 3] {
+        EXAMPLE_GAINS.map(|gain| Self::after_gain(emission, gain))
+    }
+
+    pub fn after_gain(emission: &Emission, gain: f64) -> Self {
+        Self {
+            gain,
+            at_first: burnt(emission, gain, emission.start_weight),
+            after_decay: burnt(emission, gain, emission.floor_weight),
+        }
+    }
+}
+
+/// `weight` is how far the decay has come, from `start_weight` down to `floor_weight`.
+fn burnt(emission: &Emission, gain: f64, weight: f64) -> f64 {
+    let unearned = 1.0 - earned(emission, gain, weight);
+    if emission.remainder == Remainder::Burn {
         return unearned;
     }
-    // The remainder goes by the shares, so it is burnt only where there is none.
-    unearned.map(|share| if share < 1.0 { 0.0 } else { 1.0 })
+    // The remainder goes to the earners, so it is burnt only if nobody earns.
+    if unearned < 1.0 { 0.0 } else { 1.0 }
 }
 
-/// The chain multiplies the subnet's share of all TAO emission by the part of its miners' emission that is not burnt.
-fn cost(rule: &Emission) -> String {
-    let rule_of_the_chain =
-        "Burning costs the subnet TAO: the chain cuts its share of TAO emission by the share burnt";
-    if rule.remainder == Remainder::Earners {
-        return format!("{rule_of_the_chain}. This campaign gives the remainder to its earners.");
+fn earned(emission: &Emission, gain: f64, weight: f64) -> f64 {
+    if emission.rule == EmissionRule::Leader {
+        return weight;
     }
-    let [fresh, decayed] = burnt(rule, 0.10).map(|share| (1.0 - share) * 100.0);
-    format!(
-        "{rule_of_the_chain}. After a gain of 10% it keeps at most {fresh:.1}% of that TAO, and later {decayed:.1}%. \
-         With `emission.remainder = \"earners\"`, the remainder goes to the winners in place of being burnt."
-    )
-}
-
-fn unearned(rule: &Emission, gain: f64) -> [f64; 2] {
-    [rule.start_weight, rule.floor_weight].map(|weight| match rule.rule {
-        EmissionRule::Leader => 1.0 - weight,
-        _ if rule.start_weight == 0.0 => 1.0,
-        _ => 1.0 - (-(1.0 - gain).ln() * rule.rate * weight / rule.start_weight).min(rule.cap),
-    })
-}
-
-/// As JSON and as text.
-pub(in crate::cli) fn burn(rule: &Emission) -> (Value, String) {
-    let cases = GAINS.map(|gain| (gain, burnt(rule, gain)));
-    let json = cases.iter().map(
-        |(gain, [fresh, decayed])| json!({"gain": gain, "at_first": fresh, "after_decay": decayed}),
-    );
-    let line = |(gain, [fresh, decayed]): &(f64, [f64; 2])| {
-        let what = if rule.rule == EmissionRule::Leader {
-            "a leader".into()
-        } else {
-            format!("a gain of {:.0}%", gain * 100.0)
-        };
-        format!(
-            "\n  with {what}: {:.1}% at first, and {:.1}% after {} blocks",
-            fresh * 100.0,
-            decayed * 100.0,
-            rule.decay_blocks
-        )
-    };
-    let shown = if rule.rule == EmissionRule::Leader {
-        1
-    } else {
-        cases.len()
-    };
-    let text = String::from_iter(cases[..shown].iter().map(line));
-    (
-        json.collect(),
-        format!(
-            "Emission burnt, if no other campaign pays: 100% until a patch leads;{text}\n{}",
-            cost(rule)
-        ),
-    )
+    if emission.start_weight == 0.0 {
+        return 0.0;
+    }
+    let credit = -(1.0 - gain).ln();
+    (credit * emission.rate * weight / emission.start_weight).min(emission.cap)
 }
 
 #[cfg(test)]
 mod tests {
     use scrutineer_config::BlockNumber;
     use scrutineer_weights::{Credit, credit_shares, weight_vector};
+    use serde_json::json;
 
     use super::*;
 
@@ -89,10 +67,11 @@ mod tests {
             json!({"start_weight": 0.5, "floor_weight": 0}),
         ] {
             let rule: Emission = serde_json::from_value(rule).unwrap();
-            let credit =
-                json!({"submission": "0-0", "speed": 0, "amount": (-(0.7_f64.ln()) * 1e9) as u64});
+            let amount = (-(0.7_f64.ln()) * 1e9) as u64;
+            let credit = json!({"submission": "0-0", "speed": 0, "amount": amount});
             let credit: Credit = serde_json::from_value(credit).unwrap();
-            for (block, shown) in [0, rule.decay_blocks].into_iter().zip(burnt(&rule, 0.3)) {
+            let burn = Burn::after_gain(&rule, 0.3);
+            for (block, shown) in [(0, burn.at_first), (rule.decay_blocks, burn.after_decay)] {
                 let share = credit_shares(&rule, &[credit], BlockNumber(block))[0];
                 let vector = weight_vector(&[(miner, share)], &[(miner, 1)].into(), (0, owner));
                 let total: f64 = vector.iter().map(|weight| f64::from(weight.value)).sum();

@@ -1,4 +1,4 @@
-//! A manifest being edited. Its comments, its line ends and its being TOML or JSON stay as they were.
+//! A manifest being edited. It keeps its comments, its line ends and its form, TOML or JSON.
 
 use std::path::Path;
 
@@ -10,7 +10,8 @@ use toml_edit::{Array, DocumentMut, InlineTable, Item, Table, TableLike};
 
 use crate::host::errors::CommandError;
 
-pub(in crate::cli) struct Draft {
+pub(super) struct Draft {
+    /// A JSON manifest is held as TOML too, and turned back by [`Draft::text`].
     document: DocumentMut,
     is_json: bool,
     has_crlf: bool,
@@ -23,9 +24,12 @@ impl Draft {
 
     pub fn parse(text: &str) -> anyhow::Result<Self> {
         let is_json = text.trim_start().starts_with('{');
-        let document = match is_json {
-            true => table(&serde_json::from_str(text)?).into_table().into(),
-            false => text.replace("\r\n", "\n").replace('\r', "\n").parse()?,
+        let document: DocumentMut = if is_json {
+            inline_table(&serde_json::from_str(text)?)
+                .into_table()
+                .into()
+        } else {
+            text.replace("\r\n", "\n").replace('\r', "\n").parse()?
         };
         Ok(Self {
             document,
@@ -36,10 +40,12 @@ impl Draft {
 
     /// The table that holds a dotted `key`, made if it is missing, and the key's last part.
     fn table_of<'a>(&mut self, key: &'a str) -> anyhow::Result<(&mut dyn TableLike, &'a str)> {
-        let (mut table, mut parts): (&mut dyn TableLike, _) =
-            (self.document.as_table_mut(), key.split('.'));
+        let mut parts = key.split('.');
         let last = parts.next_back().unwrap_or(key);
+
+        let mut table: &mut dyn TableLike = self.document.as_table_mut();
         for (depth, part) in parts.enumerate() {
+            // A missing section gets a header of its own, and a table inside one is written inline.
             let new = if depth == 0 {
                 Item::Table(Table::new())
             } else {
@@ -58,6 +64,8 @@ impl Draft {
             table.remove(key);
             return Ok(());
         };
+
+        // The decor holds the comment beside the old value.
         let item = table.entry(key).or_insert(Item::None);
         *value.decor_mut() = item
             .as_value()
@@ -67,13 +75,12 @@ impl Draft {
         Ok(())
     }
 
-    /// `terms` is an object whose keys are dotted.
+    /// `terms` is an object whose keys are dotted. They are set in alphabetical order.
     pub fn set_all(&mut self, terms: Value) -> anyhow::Result<()> {
-        terms
-            .as_object()
-            .into_iter()
-            .flatten()
-            .try_for_each(|(key, value)| self.set(key, value))
+        for (key, value) in terms.as_object().into_iter().flatten() {
+            self.set(key, value)?;
+        }
+        Ok(())
     }
 
     /// Adds texts to a list that exists.
@@ -90,20 +97,37 @@ impl Draft {
     }
 
     /// Adds a table to a list of them.
-    pub fn push(&mut self, key: &str, entry: Value) -> anyhow::Result<()> {
-        let is_top_level = !key.contains('.') && !self.is_json;
-        let (holder, key) = self.table_of(key)?;
-        let empty = if is_top_level {
+    pub fn push(&mut self, key: &str, entry: impl Serialize) -> anyhow::Result<()> {
+        let entry = inline_table(&json!(entry));
+        let has_headers = !key.contains('.') && !self.is_json;
+        let empty = if has_headers {
             toml_edit::array()
         } else {
             Array::new().into()
         };
+
+        let (holder, key) = self.table_of(key)?;
         match holder.entry(key).or_insert(empty) {
-            Item::ArrayOfTables(list) => list.push(table(&entry).into_table()),
-            Item::Value(toml_edit::Value::Array(list)) => list.push(table(&entry)),
+            Item::ArrayOfTables(list) => list.push(entry.into_table()),
+            Item::Value(toml_edit::Value::Array(list)) => list.push(entry),
             _ => anyhow::bail!("`{key}` is not a list"),
         }
         Ok(())
+    }
+
+    /// Adds an entry to `fees`. The values are checked when the manifest is loaded.
+    pub fn push_fee(
+        &mut self,
+        from_block: impl Serialize,
+        amount_tao: impl Serialize,
+        recipient: impl Serialize,
+    ) -> anyhow::Result<()> {
+        let fee = json!({
+            "from_block": from_block,
+            "amount_tao": amount_tao,
+            "recipient": recipient,
+        });
+        self.push("fees", fee)
     }
 
     pub fn text(&self) -> anyhow::Result<String> {
@@ -111,14 +135,13 @@ impl Draft {
         if self.is_json {
             text = format!("{:#}\n", toml::from_str::<Value>(&text)?);
         }
-        Ok(if self.has_crlf {
-            text.replace('\n', "\r\n")
-        } else {
-            text
-        })
+        if self.has_crlf {
+            text = text.replace('\n', "\r\n");
+        }
+        Ok(text)
     }
 
-    /// It takes the place of any file at `path` only if it loads.
+    /// Writes the draft to `path`, but only if it is a valid manifest.
     pub fn save(&self, path: &Path) -> Result<Campaign, CommandError> {
         let text = self.text()?;
         let campaign = Campaign::parse(&text, path)
@@ -131,16 +154,14 @@ impl Draft {
 }
 
 pub(super) fn refuse_to_replace(path: &Path, force: bool) -> Result<(), CommandError> {
-    let exists =
-        || CommandError::bad_input(anyhow!("{} exists; --force replaces it", path.display()));
     if path.exists() && !force {
-        Err(exists())
-    } else {
-        Ok(())
+        let error = anyhow!("{} exists; --force replaces it", path.display());
+        return Err(CommandError::bad_input(error));
     }
+    Ok(())
 }
 
-fn table(fields: &Value) -> InlineTable {
+fn inline_table(fields: &Value) -> InlineTable {
     fields
         .as_object()
         .into_iter()
@@ -149,6 +170,7 @@ fn table(fields: &Value) -> InlineTable {
         .collect()
 }
 
+/// `None` for null, which TOML cannot say.
 fn toml_value(value: &Value) -> Option<toml_edit::Value> {
     Some(match value {
         Value::Null => return None,
@@ -161,7 +183,7 @@ fn toml_value(value: &Value) -> Option<toml_edit::Value> {
             .or(number.as_f64().map(Into::into))?,
         Value::String(text) => text.into(),
         Value::Array(items) => Array::from_iter(items.iter().filter_map(toml_value)).into(),
-        Value::Object(_) => table(value).into(),
+        Value::Object(_) => inline_table(value).into(),
     })
 }
 
@@ -171,14 +193,15 @@ mod tests {
 
     #[test]
     fn an_edit_means_the_same_in_every_form_of_manifest() {
-        let sample = include_str!("../../../../config/tests/format-1.toml");
+        let sample = include_str!("../../../config/tests/format-2.toml");
         let original = Campaign::parse(sample, "sample".as_ref()).unwrap();
-        let fee =
-            json!({"from_block": 900, "amount_tao": "2", "recipient": original.fees[0].recipient});
-        let ban = json!({"hotkey": original.fees[0].recipient, "from_block": 900, "reason": "said \"é\"\n[x]"});
+        let account = original.fees[0].recipient;
+        let fee = json!({"from_block": 900, "amount_tao": "2", "recipient": account});
+        let ban = json!({"hotkey": account, "from_block": 900, "reason": "said \"é\"\n[x]"});
         let mut expected = json!(original);
         expected["fees"].as_array_mut().unwrap().push(fee.clone());
-        (expected["bans"], expected["round"]["min_gain"]) = (json!([ban]), json!(0.5));
+        expected["bans"] = json!([ban]);
+        expected["latency"]["p99_itl_ms"] = json!(0.5);
 
         for text in [
             sample.into(),
@@ -186,11 +209,9 @@ mod tests {
             json!(original).to_string(),
         ] {
             let mut draft = Draft::parse(&text).unwrap();
-            draft
-                .push("fees", fee.clone())
-                .and(draft.push("bans", ban.clone()))
-                .unwrap();
-            draft.set("round.min_gain", 0.5).unwrap();
+            draft.push("fees", &fee).unwrap();
+            draft.push("bans", &ban).unwrap();
+            draft.set("latency.p99_itl_ms", 0.5).unwrap();
             assert!(draft.set("name.inner", 1).is_err());
             let after = draft.text().unwrap();
             assert_eq!(

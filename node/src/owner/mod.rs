@@ -1,11 +1,22 @@
-//! A subnet owner's commands: a campaign from its first manifest to its successor.
+//! What a subnet's owner does with a campaign, from its first manifest to its successor.
+//!
+//! A manifest is written by [`init`] or [`import`], proved by [`prepare`], measured by
+//! [`calibrate`], reviewed by [`check`], dated by [`schedule`] and made public by [`publish`].
+//! [`next`] writes its successor, and [`simulate`] tries its rules on a simulated host.
 
-pub(super) mod burn;
-pub(super) mod draft;
-pub(super) mod findings;
-pub(super) mod import;
-pub(super) mod init;
+pub(crate) mod burn;
+pub(crate) mod calibrate;
+pub(crate) mod check;
+mod draft;
+mod engines;
+pub(crate) mod findings;
+pub(crate) mod import;
+pub(crate) mod init;
 mod native;
-pub(super) mod next;
-pub(super) mod publish;
-pub(super) mod schedule;
+pub(crate) mod next;
+pub(crate) mod prepare;
+pub(crate) mod publish;
+pub(crate) mod reach;
+pub(crate) mod schedule;
+pub(crate) mod simulate;
+mod template;

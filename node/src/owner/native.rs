@@ -14,12 +14,14 @@ pub(super) fn globs() -> Vec<String> {
         .collect()
 }
 
-/// A made-up native source that a patch may touch, if the globs show one. The image's own files are not at hand.
+/// A made-up native source that a patch may touch, if the globs show one. The image's own files are
+/// not at hand.
 pub(super) fn allowed_example(rules: &PathRules) -> Option<String> {
     let mut examples = rules.allowed().iter().flat_map(|glob| examples_for(glob));
     examples.find(|path| rules.check(path).is_ok())
 }
 
+/// Paths of native sources that `glob` may match.
 fn examples_for(glob: &str) -> Vec<String> {
     let path = glob.replace("**", "*").replace('*', "example");
     let is_native = path

@@ -1,19 +1,18 @@
-//! `scrutineer campaign prepare`: does all that a campaign needs once, and proves that patches take effect.
+//! `scrutineer campaign prepare`: does all that a campaign needs once, and proves that patches take
+//! effect.
 
 use std::cmp::Reverse;
+use std::fmt;
 use std::path::PathBuf;
 use std::time::Duration;
 
-use clap::Args;
-use scrutineer_config::Campaign;
+use scrutineer_config::{Campaign, Digest};
 use scrutineer_evaluator::{CanaryKind, Evaluator, Sighting};
 use scrutineer_report::{Blame, Failure, Job, Measurements};
 use serde::Serialize;
-use serde_json::json;
 
-use crate::runner::workbench::with_evaluator;
 use crate::host::errors::CommandError;
-use super::{Output, table};
+use crate::runner::workbench::with_evaluator;
 
 /// A start on a busy day, or of a patch that compiles a little more, must still fit the limit.
 const START_HEADROOM: f64 = 1.5;
@@ -22,118 +21,119 @@ const SEQUENCES_TO_SCORE: usize = 4;
 /// In nats. An engine's own tokens are never this unlikely on average, unless its scorer is wrong.
 const BROKEN_SCORER_GAP: f64 = 2.0;
 
-#[derive(Args)]
-pub(super) struct Arguments {
-    /// The manifest
-    file: PathBuf,
-    /// The file of the stopped node to prepare it for [default: the user's cache folder, and Docker as it is found]
-    #[arg(long, value_name = "FILE")]
-    config: Option<PathBuf>,
-    /// The Python file to change [default: the topmost __init__.py that a patch may touch]
-    #[arg(long, value_name = "PATH")]
-    python_canary: Option<String>,
-    /// A C, C++, CUDA or Rust file that is compiled into something the engine loads. It may be given once for each
-    /// package [default: a guess for each]
-    #[arg(long, value_name = "PATH")]
-    native_canary: Vec<String>,
+pub(crate) struct Options {
+    /// The manifest.
+    pub file: PathBuf,
+    /// The file of a stopped node.
+    pub config: Option<PathBuf>,
+    /// The files to change, to see whether a change reaches the engine. With none, it guesses.
+    pub python_canary: Option<String>,
+    pub native_canaries: Vec<String>,
 }
 
 #[derive(Serialize)]
-struct Proof {
-    name: &'static str,
-    ok: bool,
-    detail: String,
+pub(crate) struct Prepared {
+    pub ok: bool,
+    pub manifest_hash: Digest,
+    pub baseline_image: String,
+    #[serde(rename = "checks")]
+    pub proofs: Vec<Proof>,
+    #[serde(skip)]
+    pub logs: PathBuf,
 }
 
-pub(super) async fn prepare(arguments: &Arguments) -> Result<Output, CommandError> {
-    let campaign = Campaign::load(&arguments.file).map_err(CommandError::bad_input)?;
-    let work = async |evaluator: &Evaluator| prove(evaluator, &campaign, arguments).await;
-    let ((baseline_image, proofs), logs) =
-        with_evaluator(arguments.config.as_deref(), work).await?;
+#[derive(Serialize)]
+pub(crate) struct Proof {
+    #[serde(rename = "name")]
+    pub subject: Subject,
+    pub ok: bool,
+    pub detail: String,
+}
 
-    let ok = proofs.iter().all(|proof| proof.ok);
-    let rows = proofs.iter().map(|proof| {
-        [
-            proof.name.into(),
-            if proof.ok { "ok" } else { "FAILED" }.into(),
-            proof.detail.clone(),
-        ]
-    });
-    let text = format!(
-        "{}\nThe logs are in {}.",
-        table::render(["CHECK", "RESULT", "DETAIL"], rows),
-        logs.display()
-    );
-    let json = json!({"ok": ok, "manifest_hash": campaign.manifest_hash(), "baseline_image": baseline_image, "checks": proofs});
-    Ok(Output {
-        json,
-        text,
-        is_no: !ok,
+/// What a proof is of.
+#[derive(Clone, Copy, Serialize)]
+#[serde(rename_all = "lowercase")]
+pub(crate) enum Subject {
+    Baseline,
+    Start,
+    Scorer,
+    Python,
+    Native,
+}
+
+impl fmt::Display for Subject {
+    fn fmt(&self, formatter: &mut fmt::Formatter<'_>) -> fmt::Result {
+        self.serialize(formatter)
+    }
+}
+
+impl Proof {
+    /// The host's own fault says nothing of the campaign, and ends the command.
+    fn failed(subject: Subject, failure: Failure) -> Result<Self, Failure> {
+        match failure.reason.blame() {
+            Blame::Host => Err(failure),
+            Blame::Miner | Blame::Unclear => Ok(Self {
+                subject,
+                ok: false,
+                detail: failure.to_string(),
+            }),
+        }
+    }
+}
+
+pub(crate) async fn prepare(options: &Options) -> Result<Prepared, CommandError> {
+    let campaign = Campaign::load(&options.file).map_err(CommandError::bad_input)?;
+    let ((baseline_image, proofs), logs) =
+        with_evaluator(options.config.as_deref(), async |evaluator: &Evaluator| {
+            evaluator.prepare(&campaign).await?;
+            let image_id = evaluator.build(&campaign, None).await?.id;
+            let proofs = prove(evaluator, &campaign, &image_id, options).await?;
+            anyhow::Ok((image_id, proofs))
+        })
+        .await?;
+
+    Ok(Prepared {
+        ok: proofs.iter().all(|proof| proof.ok),
+        manifest_hash: campaign.manifest_hash(),
+        baseline_image,
+        proofs,
+        logs,
     })
 }
 
 async fn prove(
     evaluator: &Evaluator,
     campaign: &Campaign,
-    arguments: &Arguments,
-) -> anyhow::Result<(String, Vec<Proof>)> {
-    evaluator.prepare(campaign).await?;
-    let image_id = evaluator.build(campaign, None).await?.id;
+    image_id: &str,
+    options: &Options,
+) -> anyhow::Result<Vec<Proof>> {
     tracing::info!("starting the baseline");
-    let (name, seed) = (
-        format!("{}-baseline", campaign.id),
-        campaign.manifest_hash(),
-    );
     let job = Job {
-        name,
-        image_id: image_id.clone(),
-        seed,
+        name: format!("{}-baseline", campaign.id),
+        image_id: image_id.into(),
+        seed: campaign.manifest_hash(),
         prompt_set: Some(1),
         verify: Vec::new(),
     };
     let finished = match evaluator.run_baseline(campaign, &job).await {
         Ok(finished) => finished,
-        Err(failure) => return Ok((image_id, vec![Proof::failed("baseline", failure)?])),
+        Err(failure) => return Ok(vec![Proof::failed(Subject::Baseline, failure)?]),
+    };
+    let baseline = Proof {
+        subject: Subject::Baseline,
+        ok: true,
+        detail: "it answers the workload and the API probes".into(),
     };
 
-    let proofs = vec![
-        Proof {
-            name: "baseline",
-            ok: true,
-            detail: "it answers the workload and the API probes".into(),
-        },
+    let python_files = options.python_canary.as_slice();
+    let native_files = options.native_canaries.as_slice();
+    Ok(vec![
+        baseline,
         prove_start_limit(campaign, finished.ready_after),
         prove_scorer(evaluator, campaign, job, &finished.measured).await?,
-        prove_canaries(
-            evaluator,
-            campaign,
-            CanaryKind::Python,
-            arguments.python_canary.as_slice(),
-        )
-        .await?,
-        prove_canaries(
-            evaluator,
-            campaign,
-            CanaryKind::Native,
-            &arguments.native_canary,
-        )
-        .await?,
-    ];
-    Ok((image_id, proofs))
-}
-
-impl Proof {
-    /// The host's own fault says nothing of the campaign, and ends the command.
-    fn failed(name: &'static str, failure: Failure) -> Result<Self, Failure> {
-        match failure.reason.blame() {
-            Blame::Host => Err(failure),
-            Blame::Miner | Blame::Unclear => Ok(Self {
-                name,
-                ok: false,
-                detail: failure.to_string(),
-            }),
-        }
-    }
+        prove_canaries(evaluator, campaign, CanaryKind::Python, python_files).await?,
+        prove_canaries(evaluator, campaign, CanaryKind::Native, native_files).await?,
+    ])
 }
 
 fn prove_start_limit(campaign: &Campaign, ready_after: Duration) -> Proof {
@@ -148,13 +148,13 @@ fn prove_start_limit(campaign: &Campaign, ready_after: Duration) -> Proof {
         );
     }
     Proof {
-        name: "start",
+        subject: Subject::Start,
         ok,
         detail,
     }
 }
 
-/// The longest sequences need the most memory.
+/// Scores the baseline's longest sequences, since those need the most memory.
 async fn prove_scorer(
     evaluator: &Evaluator,
     campaign: &Campaign,
@@ -177,8 +177,9 @@ async fn prove_scorer(
     };
     let gaps = match evaluator.run(campaign, &job, None).await {
         Ok(scored) => scored.gaps.concat().concat(),
-        Err(failure) => return Proof::failed("scorer", failure),
+        Err(failure) => return Proof::failed(Subject::Scorer, failure),
     };
+
     let gap = gaps.iter().sum::<f64>() / gaps.len() as f64;
     let ok = gap <= BROKEN_SCORER_GAP;
     let detail = if ok {
@@ -189,7 +190,7 @@ async fn prove_scorer(
         )
     };
     Ok(Proof {
-        name: "scorer",
+        subject: Subject::Scorer,
         ok,
         detail,
     })
@@ -201,19 +202,19 @@ async fn prove_canaries(
     kind: CanaryKind,
     asked: &[String],
 ) -> Result<Proof, Failure> {
-    let name = if kind == CanaryKind::Python {
-        "python"
+    let subject = if kind == CanaryKind::Python {
+        Subject::Python
     } else {
-        "native"
+        Subject::Native
     };
-    tracing::info!("trying the {name} canary");
+    tracing::info!("trying the {subject} canary");
     let sightings = match evaluator.try_canaries(campaign, kind, asked).await {
         Ok(sightings) => sightings,
-        Err(failure) => return Proof::failed(name, failure),
+        Err(failure) => return Proof::failed(subject, failure),
     };
     if sightings.is_empty() {
         return Ok(Proof {
-            name,
+            subject,
             ok: true,
             detail: "skipped: a patch may change no such file".into(),
         });
@@ -227,11 +228,16 @@ async fn prove_canaries(
         .join("; ");
     if !ok {
         detail += &format!(
-            "; check `engine.source_root` and `engine.install`, name a file that is loaded with --{name}-canary, \
+            "; check `engine.source_root` and `engine.install`, \
+             name a file that is loaded with --{subject}-canary, \
              or add what nothing builds to `patch.denied_paths`"
         );
     }
-    Ok(Proof { name, ok, detail })
+    Ok(Proof {
+        subject,
+        ok,
+        detail,
+    })
 }
 
 fn describe(sighting: &Sighting) -> String {
@@ -250,7 +256,7 @@ mod tests {
 
     #[test]
     fn a_start_must_leave_room_under_its_limit() {
-        let sample = include_str!("../../../config/tests/format-1.toml");
+        let sample = include_str!("../../../config/tests/format-2.toml");
         let mut campaign = Campaign::parse(sample, "sample".as_ref()).unwrap();
         campaign.time_limits.start_s = 900;
         assert!(prove_start_limit(&campaign, Duration::from_secs(600)).ok);

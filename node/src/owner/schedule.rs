@@ -1,109 +1,143 @@
-//! `scrutineer campaign schedule`: writes an opening, a fee, a ban or a closing into a manifest, for a block to come.
+//! `scrutineer campaign schedule`: writes an opening, a fee, a ban or a closing into a manifest,
+//! for a block to come.
 
-use std::path::PathBuf;
+use std::ffi::OsString;
+use std::path::{Path, PathBuf};
 
-use anyhow::anyhow;
-use clap::{ArgGroup, Args};
-use scrutineer_config::{Account, BlockNumber, Campaign, Hotkey, Rao};
+use anyhow::{Context, anyhow};
+use scrutineer_config::{Account, BlockNumber, Campaign, CampaignId, Hotkey, Rao};
+use scrutineer_protocol::pay::Lineage;
+use serde::Serialize;
 use serde_json::json;
 
 use super::draft::Draft;
-use crate::cli::network::ChainFlags;
-use crate::host::files::node_file;
+use crate::host::chain_choice::ChainChoice;
 use crate::host::errors::CommandError;
-use crate::cli::Output;
+use crate::host::files::node_file;
+use crate::remote::chain::Connection;
 
-#[derive(Args)]
-#[command(group = ArgGroup::new("change").required(true).multiple(true))]
-pub(in crate::cli) struct Arguments {
-    /// The manifest
-    file: PathBuf,
-    /// Open the campaign
-    #[arg(long, group = "change")]
-    open: bool,
-    /// Change the fee
-    #[arg(long, value_name = "TAO", group = "change")]
-    fee_tao: Option<Rao>,
-    /// The account that gets that fee [default: the one that gets the last]
-    #[arg(long, value_name = "ADDRESS", requires = "fee_tao")]
-    recipient: Option<Account>,
-    /// Ban a hotkey
-    #[arg(long, value_name = "HOTKEY", group = "change", requires = "reason")]
-    ban: Option<Hotkey>,
-    /// Why it is banned. Everyone can read it
-    #[arg(long, requires = "ban")]
-    reason: Option<String>,
-    /// Close the campaign
-    #[arg(long, group = "change")]
-    close: bool,
-    /// Stop paying the winners of a closed campaign
-    #[arg(long, group = "change")]
-    stop_paying: bool,
-    /// When, in blocks from now. Validators need 100 blocks' notice, and `publish` keeps 32 in hand
-    #[arg(long = "in", value_name = "BLOCKS", default_value_t = 300)]
-    blocks: u32,
-    /// When, as a block's number. It needs no chain
-    #[arg(long, value_name = "BLOCK", conflicts_with = "blocks")]
-    at: Option<u32>,
-    /// A node file, in place of the chain's flags
-    #[arg(long, value_name = "FILE")]
-    config: Option<PathBuf>,
-    #[command(flatten)]
-    chain: ChainFlags,
+pub(crate) struct Options {
+    /// The manifest.
+    pub file: PathBuf,
+    pub open: bool,
+    pub close: bool,
+    pub stop_paying: bool,
+    pub fee: Option<NewFee>,
+    pub ban: Option<NewBan>,
+    pub when: When,
+    /// A node file, which takes the place of `chain`.
+    pub config: Option<PathBuf>,
+    pub chain: ChainChoice,
 }
 
-pub(in crate::cli) async fn schedule(arguments: &Arguments) -> Result<Output, CommandError> {
-    let campaign = Campaign::load(&arguments.file).map_err(CommandError::bad_input)?;
-    let block = match arguments.at {
-        Some(block) => BlockNumber(block.into()),
-        None => {
-            let chain = arguments
-                .chain
-                .connect(node_file(arguments.config.as_deref())?.as_ref())
-                .await?;
-            BlockNumber(chain.client.finalized_head().await?.0 + u64::from(arguments.blocks))
-        }
-    };
-    let mut draft = Draft::load(&arguments.file)?;
-    let blocks = [
-        ("opens_at_block", arguments.open),
-        ("closes_at_block", arguments.close),
-        ("pays_until_block", arguments.stop_paying),
-    ];
-    blocks
-        .iter()
-        .filter(|(_, is_asked)| *is_asked)
-        .try_for_each(|(key, _)| draft.set(key, block))?;
-    if let Some(amount) = arguments.fee_tao {
-        let last = campaign.fees.last().map(|fee| fee.recipient);
-        let recipient = arguments
-            .recipient
-            .or(last)
-            .filter(|it| *it != Account::PLACEHOLDER || amount == Rao(0));
-        let recipient = recipient
-            .ok_or_else(|| CommandError::bad_input(anyhow!("the fee needs a --recipient")))?;
-        draft.push(
-            "fees",
-            json!({"from_block": block, "amount_tao": amount, "recipient": recipient}),
-        )?;
+pub(crate) struct NewFee {
+    pub amount: Rao,
+    /// `None` for the one that gets the last fee.
+    pub recipient: Option<Account>,
+}
+
+pub(crate) struct NewBan {
+    pub hotkey: Hotkey,
+    pub reason: String,
+}
+
+pub(crate) enum When {
+    At(BlockNumber),
+    /// This many blocks after the chain's finalized head.
+    InBlocks(u64),
+}
+
+#[derive(Serialize)]
+pub(crate) struct Scheduled {
+    pub campaign_id: CampaignId,
+    pub block: BlockNumber,
+    /// The names of the manifests that now close as this campaign opens.
+    #[serde(skip)]
+    pub closed_parents: Vec<OsString>,
+}
+
+pub(crate) async fn schedule(options: &Options) -> Result<Scheduled, CommandError> {
+    let campaign = Campaign::load(&options.file).map_err(CommandError::bad_input)?;
+    let block = block_of(options).await?;
+
+    let mut draft = Draft::load(&options.file)?;
+    if options.open {
+        draft.set("opens_at_block", block)?;
     }
-    if let Some(hotkey) = arguments.ban {
-        draft.push(
-            "bans",
-            json!({"hotkey": hotkey, "from_block": block, "reason": arguments.reason.as_deref().map(str::trim)}),
-        )?;
+    if options.close {
+        draft.set("closes_at_block", block)?;
     }
-    let saved = draft.save(&arguments.file)?;
-    let parents = if arguments.open {
-        super::next::close_parent_files(&saved, &arguments.file)?
+    if options.stop_paying {
+        draft.set("pays_until_block", block)?;
+    }
+    if let Some(fee) = &options.fee {
+        draft.push_fee(block, fee.amount, recipient_of(fee, &campaign)?)?;
+    }
+    if let Some(ban) = &options.ban {
+        let entry = json!({"hotkey": ban.hotkey, "from_block": block, "reason": ban.reason.trim()});
+        draft.push("bans", entry)?;
+    }
+    let saved = draft.save(&options.file)?;
+
+    let closed_parents = if options.open {
+        close_parents(&saved, &options.file)?
     } else {
-        String::new()
+        Vec::new()
     };
-    let text = format!(
-        "It is set for block {block}. Validators hear of it when you run `scrutineer campaign publish`.{parents}"
-    );
-    Ok(Output::new(
-        json!({"campaign_id": campaign.id, "block": block}),
-        text,
-    ))
+    Ok(Scheduled {
+        campaign_id: campaign.id,
+        block,
+        closed_parents,
+    })
+}
+
+async fn block_of(options: &Options) -> Result<BlockNumber, CommandError> {
+    match options.when {
+        When::At(block) => Ok(block),
+        When::InBlocks(blocks) => {
+            let node = node_file(options.config.as_deref())?;
+            let chain = Connection::open(&options.chain.settings(node.as_ref())?).await?;
+            let head = chain.client.finalized_head().await?;
+            Ok(BlockNumber(head.0 + blocks))
+        }
+    }
+}
+
+/// What is sent to the placeholder is lost, so it will do only for a fee of nothing.
+fn recipient_of(fee: &NewFee, campaign: &Campaign) -> Result<Account, CommandError> {
+    let last = campaign.fees.last().map(|last| last.recipient);
+    fee.recipient
+        .or(last)
+        .filter(|recipient| *recipient != Account::PLACEHOLDER || fee.amount == Rao(0))
+        .ok_or_else(|| CommandError::bad_input(anyhow!("the fee needs a --recipient")))
+}
+
+/// Closes, at `successor`'s opening, each campaign that it succeeds, and returns their files'
+/// names. `campaign next` has put their manifests in the folder of its own, which is `file`.
+fn close_parents(successor: &Campaign, file: &Path) -> Result<Vec<OsString>, CommandError> {
+    let mut closed = Vec::new();
+    if successor.engine.inherits.is_none() {
+        return Ok(closed);
+    }
+
+    let file = std::path::absolute(file)?;
+    let folder = file.parent().context("the manifest is in no folder")?;
+    for entry in std::fs::read_dir(folder)? {
+        let entry = entry?;
+        let path = entry.path();
+        // Opening anything else, such as a pipe, could wait for ever.
+        if !path.is_file() {
+            continue;
+        }
+        let Ok(parent) = Campaign::load(&path) else {
+            continue;
+        };
+        if Lineage::between(&parent, successor).is_some_and(Lineage::leaves_the_parent_open) {
+            let mut draft = Draft::load(&path)?;
+            draft.set("closes_at_block", successor.opens_at_block)?;
+            draft.save(&path)?;
+            closed.push(entry.file_name());
+        }
+    }
+    Ok(closed)
 }

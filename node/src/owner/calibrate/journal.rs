@@ -11,12 +11,13 @@ use serde_json::json;
 const STARTS: &str = "starts";
 const ROWS: &str = "rows";
 
-/// One file for each start and each sifted batch. Its name is a hash of all that could change the result, so a
-/// changed manifest or flag repeats just what it touches.
+/// One file for each start and each sifted batch. Its name is a hash of all that could change the
+/// result, so a changed manifest or flag repeats just what it touches.
 pub(super) struct Journal {
     folder: PathBuf,
 }
 
+/// Where one result is, or will be.
 pub(super) struct Entry {
     path: PathBuf,
 }
@@ -28,12 +29,13 @@ impl Journal {
         }
     }
 
-    /// Where the result of a start on these terms is, or will be.
+    /// The entry of a start on these terms. `work` tells it from the others.
     pub fn start(&self, campaign: &Campaign, work: impl Serialize) -> Entry {
         self.entry(STARTS, campaign, work)
     }
 
-    /// The same for a batch of rows. Their answers do not depend on how the load is shaped, which may yet change.
+    /// The same for a batch of rows. Their answers do not depend on how the load is shaped, which
+    /// may yet change.
     pub fn sifted(&self, campaign: &Campaign, work: impl Serialize) -> Entry {
         let mut campaign = campaign.clone();
         campaign.workload.batches = 0;
@@ -44,6 +46,7 @@ impl Journal {
     }
 
     fn entry(&self, part: &str, campaign: &Campaign, work: impl Serialize) -> Entry {
+        // A change to the shape of this key would orphan every saved result.
         let models = (&campaign.model, &campaign.draft_model);
         let key = json!((
             &campaign.engine,
@@ -52,11 +55,9 @@ impl Journal {
             &campaign.workload,
             work
         ));
+        let name = Digest::of(key.to_string()).hex();
         Entry {
-            path: self
-                .folder
-                .join(part)
-                .join(Digest::of(key.to_string()).hex()),
+            path: self.folder.join(part).join(name),
         }
     }
 

@@ -1,12 +1,14 @@
-//! Writes a calibration and dropped rows into a manifest, and leaves the rest, comments too, as it was.
+//! Writes a calibration and dropped rows into a manifest, and leaves the rest, comments too, as it
+//! was.
 
 use std::path::Path;
 
 use scrutineer_config::{Campaign, read_document};
 use serde_json::json;
 
-use crate::cli::owner::draft::Draft;
+use crate::owner::draft::Draft;
 
+/// Figures that a calibration may lack. An old value of such a one must then be removed.
 const OPTIONAL: [&str; 4] = [
     "mean_gap_floor",
     "squared_gap_limit",
@@ -16,33 +18,31 @@ const OPTIONAL: [&str; 4] = [
 
 pub(super) fn write(path: &Path, campaign: &Campaign) -> anyhow::Result<()> {
     let text = rewritten(&read_document(path)?, campaign)?;
+    // Only a manifest that loads may replace the old one.
     Campaign::parse(&text, path)?;
     Ok(scrutineer_config::durable::write(path, text.as_bytes())?)
 }
 
 fn rewritten(text: &str, campaign: &Campaign) -> anyhow::Result<String> {
-    let (mut draft, workload, figures) = (
-        Draft::parse(text)?,
-        &campaign.workload,
-        json!(campaign.calibration),
-    );
-    for key in figures
+    let mut draft = Draft::parse(text)?;
+
+    let figures = json!(campaign.calibration);
+    let present = figures
         .as_object()
         .into_iter()
-        .flat_map(|figures| figures.keys())
-        .map(String::as_str)
-        .chain(OPTIONAL)
-    {
+        .flat_map(|figures| figures.keys());
+    for key in present.map(String::as_str).chain(OPTIONAL) {
         draft.set(&format!("calibration.{key}"), &figures[key])?;
     }
-    let held_out = workload
-        .held_out
-        .iter()
-        .map(|held_out| ("workload.held_out.dropped_rows", &held_out.dropped_rows));
-    for (key, rows) in held_out.chain([("workload.dropped_rows", &workload.dropped_rows)]) {
-        if !rows.is_empty() {
-            draft.set(key, rows)?;
-        }
+
+    let workload = &campaign.workload;
+    if let Some(held_out) = &workload.held_out
+        && !held_out.dropped_rows.is_empty()
+    {
+        draft.set("workload.held_out.dropped_rows", &held_out.dropped_rows)?;
+    }
+    if !workload.dropped_rows.is_empty() {
+        draft.set("workload.dropped_rows", &workload.dropped_rows)?;
     }
     draft.text()
 }
@@ -53,12 +53,10 @@ mod tests {
 
     #[test]
     fn a_manifest_keeps_its_comments_whether_it_had_a_calibration_or_not() {
-        let sample = include_str!("../../../../config/tests/format-1.toml");
+        let sample = include_str!("../../../../config/tests/format-2.toml");
         let mut campaign = Campaign::parse(sample, "sample".as_ref()).unwrap();
-        (
-            campaign.calibration.noise,
-            campaign.calibration.false_disqualification_rate,
-        ) = (0.004, Some(1e-9));
+        campaign.calibration.noise = 0.004;
+        campaign.calibration.false_disqualification_rate = Some(1e-9);
         campaign.workload.dropped_rows = [3, 7].into();
 
         let commented = sample.replace(

@@ -1,4 +1,7 @@
-//! The starts of a calibration: each variant's, a greedy one where the workload samples, and then the baseline's.
+//! The starts of a calibration: each variant's, a greedy one where the workload samples, and then
+//! the baseline's.
+//!
+//! A start's output is verified by a later start of the baseline, or by a scorer.
 
 use anyhow::bail;
 use scrutineer_config::{Calibration, Campaign};
@@ -10,7 +13,7 @@ use scrutineer_weights::{
 
 use super::journal::Journal;
 use super::starts::{Done, Start, Starts};
-use super::{Arguments, USUAL_STARTS, plan};
+use super::{Options, USUAL_STARTS, plan};
 
 /// One start's gaps, by request and token.
 type Gaps = Vec<Vec<f64>>;
@@ -24,10 +27,16 @@ enum Author {
     GreedyControl,
 }
 
+/// A start's output, whose gaps are still to be measured.
+struct Unverified {
+    author: Author,
+    sequences: Vec<Sequence>,
+}
+
 struct Measuring<'a> {
     starts: Starts<'a>,
     campaign: &'a Campaign,
-    unverified: Vec<(Author, Vec<Sequence>)>,
+    unverified: Vec<Unverified>,
     baseline: Vec<Gaps>,
     variants: Vec<Vec<Gaps>>,
     greedy_control: Gaps,
@@ -40,13 +49,14 @@ pub(super) async fn measure(
     evaluator: &Evaluator,
     journal: &Journal,
     campaign: &Campaign,
-    arguments: &Arguments,
+    options: &Options,
 ) -> anyhow::Result<Calibration> {
     let baseline_image = evaluator.build(campaign, None).await?.id;
-    // What counts as honest is measured without earlier winners, or each would widen the limits for the next.
+    // What counts as honest is measured without earlier winners, or each would widen the limits for
+    // the next.
     let origin_image = evaluator.build_origin(campaign).await?.id;
     let mut measuring = Measuring {
-        starts: Starts::new(evaluator, journal, plan::count_starts(campaign, arguments)),
+        starts: Starts::new(evaluator, journal, plan::count_starts(campaign, options)),
         campaign,
         unverified: Vec::new(),
         baseline: Vec::new(),
@@ -56,30 +66,29 @@ pub(super) async fn measure(
         seconds: Vec::new(),
     };
 
-    measuring.run_variants(&origin_image, arguments).await?;
+    measuring.run_variants(&origin_image, options).await?;
     measuring.run_greedy_control(&origin_image).await?;
     let calibration = measuring
-        .time_the_baseline(&baseline_image, arguments.starts)
+        .time_the_baseline(&baseline_image, options.starts)
         .await?;
     measuring.check_inherited_patches(&calibration)?;
     Ok(calibration)
 }
 
 impl Measuring<'_> {
-    async fn run_variants(&mut self, image_id: &str, arguments: &Arguments) -> anyhow::Result<()> {
-        for variant in plan::variants(self.campaign, arguments) {
-            // A held-out pool may be the harder, so each pool's gaps count as those of an engine of its own.
+    async fn run_variants(&mut self, image_id: &str, options: &Options) -> anyhow::Result<()> {
+        for variant in plan::variants(self.campaign, options) {
+            // A held-out pool may be the harder, so each pool's gaps count as those of an engine of
+            // its own.
             for first_set in plan::first_sets(self.campaign) {
                 let author = Author::Variant(self.variants.len());
                 self.variants.push(Vec::new());
-                for set in 1..=arguments.variant_starts {
-                    let title = format!("the variant with {}", variant.name);
-                    let prompt_set = Some(first_set + set);
+                for set in 1..=options.variant_starts {
                     let start = Start {
-                        title,
+                        title: format!("the variant with {}", variant.name),
                         campaign: &variant.campaign,
                         image_id,
-                        prompt_set,
+                        prompt_set: Some(first_set + set),
                         verify: Vec::new(),
                     };
                     let done = self.starts.run(start).await?;
@@ -92,19 +101,21 @@ impl Measuring<'_> {
 
     /// The plainest cheat on a sampled workload, which the limits must catch.
     async fn run_greedy_control(&mut self, image_id: &str) -> anyhow::Result<()> {
-        let mut greedy = self.campaign.clone();
-        if greedy.workload.sampling.take().is_some() {
-            let title = "greedy decoding, which must fail".into();
-            let start = Start {
-                title,
-                campaign: &greedy,
-                image_id,
-                prompt_set: Some(0),
-                verify: Vec::new(),
-            };
-            let done = self.starts.run(start).await?;
-            self.verify_later(Author::GreedyControl, &done.measured);
+        if self.campaign.workload.sampling.is_none() {
+            return Ok(());
         }
+        let mut greedy = self.campaign.clone();
+        greedy.workload.sampling = None;
+
+        let start = Start {
+            title: "greedy decoding, which must fail".into(),
+            campaign: &greedy,
+            image_id,
+            prompt_set: Some(0),
+            verify: Vec::new(),
+        };
+        let done = self.starts.run(start).await?;
+        self.verify_later(Author::GreedyControl, &done.measured);
         Ok(())
     }
 
@@ -113,15 +124,17 @@ impl Measuring<'_> {
         image_id: &str,
         wanted: u32,
     ) -> anyhow::Result<Calibration> {
-        // The first start verifies the variants, so useless limits are refused before the others are spent.
+        // The first start verifies the variants, so useless limits are refused before the others
+        // are spent.
         self.time_once(image_id, true).await?;
         self.check_output_limits(image_id).await?;
 
-        // Greedy answers to the same prompts would only repeat themselves. Nothing follows the last to verify it.
         let is_sampled = self.campaign.workload.sampling.is_some();
         for number in 2..=wanted {
-            self.time_once(image_id, is_sampled && number < wanted)
-                .await?;
+            // Greedy answers to the same prompts would only repeat themselves. Nothing follows the
+            // last start to verify it.
+            let is_to_be_verified = is_sampled && number < wanted;
+            self.time_once(image_id, is_to_be_verified).await?;
         }
         self.check_output_limits(image_id).await?;
 
@@ -138,14 +151,13 @@ impl Measuring<'_> {
     /// All such starts get the same prompts, as the two of a pair do.
     async fn time_once(&mut self, image_id: &str, is_to_be_verified: bool) -> anyhow::Result<()> {
         let title = format!("timing {} of the baseline", self.timed.len() + 1);
-        let done = self
-            .run(
-                title,
-                image_id,
-                Some(0),
-                !self.campaign.engine.needs_a_scorer(),
-            )
-            .await?;
+        let to_verify = if self.campaign.engine.needs_a_scorer() {
+            Vec::new()
+        } else {
+            std::mem::take(&mut self.unverified)
+        };
+        let done = self.run(title, image_id, Some(0), to_verify).await?;
+
         if is_to_be_verified {
             self.verify_later(Author::Baseline, &done.measured);
         }
@@ -160,30 +172,24 @@ impl Measuring<'_> {
         calibration
     }
 
-    /// A start on the campaign's own terms.
+    /// Runs a start on the campaign's own terms, and files the gaps of what it has verified.
     async fn run(
         &mut self,
         title: String,
         image_id: &str,
         prompt_set: Option<u32>,
-        verifies: bool,
+        to_verify: Vec<Unverified>,
     ) -> anyhow::Result<Done> {
-        let waiting = if verifies {
-            std::mem::take(&mut self.unverified)
-        } else {
-            Vec::new()
+        let authors = Vec::from_iter(to_verify.iter().map(|output| output.author));
+        let start = Start {
+            title,
+            campaign: self.campaign,
+            image_id,
+            prompt_set,
+            verify: Vec::from_iter(to_verify.into_iter().map(|output| output.sequences)),
         };
-        let (authors, verify): (Vec<_>, _) = waiting.into_iter().unzip();
-        let mut done = self
-            .starts
-            .run(Start {
-                title,
-                campaign: self.campaign,
-                image_id,
-                prompt_set,
-                verify,
-            })
-            .await?;
+        let mut done = self.starts.run(start).await?;
+
         for (author, gaps) in authors.into_iter().zip(done.measured.gaps.drain(..)) {
             match author {
                 Author::Baseline => self.baseline.push(gaps),
@@ -195,39 +201,38 @@ impl Measuring<'_> {
     }
 
     fn verify_later(&mut self, author: Author, measured: &Measurements) {
-        self.unverified.push((
-            author,
-            measured
-                .requests()
-                .map(|request| request.sequence.clone())
-                .collect(),
-        ));
+        let sequences = measured
+            .requests()
+            .map(|request| request.sequence.clone())
+            .collect();
+        self.unverified.push(Unverified { author, sequences });
     }
 
     /// The gaps of each engine that counts as honest. A baseline with miners' code in it does not.
     fn honest(&self) -> Vec<Vec<Gaps>> {
-        let baseline = self
-            .campaign
-            .engine
-            .inherits
-            .is_none()
-            .then(|| self.baseline.clone());
-        baseline.into_iter().chain(self.variants.clone()).collect()
+        let mut honest = Vec::new();
+        if self.campaign.engine.inherits.is_none() {
+            honest.push(self.baseline.clone());
+        }
+        honest.extend(self.variants.iter().cloned());
+        honest
     }
 
     async fn check_output_limits(&mut self, image_id: &str) -> anyhow::Result<()> {
         if self.campaign.engine.needs_a_scorer() && !self.unverified.is_empty() {
-            self.run("the scorer".into(), image_id, None, true).await?;
+            let to_verify = std::mem::take(&mut self.unverified);
+            self.run("the scorer".into(), image_id, None, to_verify)
+                .await?;
         }
-        match output_blind_spot(
-            &output_limits(self.campaign, &self.honest()),
-            &self.greedy_control,
-        ) {
+
+        let limits = output_limits(self.campaign, &self.honest());
+        match output_blind_spot(&limits, &self.greedy_control) {
             Some(blind_spot) => bail!(refusal(blind_spot)),
             None => Ok(()),
         }
     }
 
+    /// The baseline's earlier winners must pass the limits that a new patch is held to.
     fn check_inherited_patches(&self, calibration: &Calibration) -> anyhow::Result<()> {
         let gaps = self.baseline.concat().concat();
         let gap = gaps.iter().sum::<f64>() / gaps.len().max(1) as f64;
@@ -247,7 +252,8 @@ fn refusal(blind_spot: BlindSpot) -> String {
             "tolerate a variant that is nearer the model, or use more requests a start"
         }
         BlindSpot::GreedyDecoding { .. } => {
-            "use more requests a start, a higher temperature, or prompts with more than one good answer"
+            "use more requests a start, a higher temperature, \
+             or prompts with more than one good answer"
         }
         BlindSpot::AnyTiming => "stop other work on this host, and calibrate with --afresh",
     };

@@ -5,7 +5,7 @@ use scrutineer_evaluator::speculates;
 use scrutineer_protocol::words;
 use scrutineer_report::Job;
 
-use super::Arguments;
+use super::Options;
 use super::sift::{self, SAMPLE_ROWS};
 
 /// For a manifest that does not say. A mid-sized model on one GPU takes about this long.
@@ -17,14 +17,14 @@ pub(super) struct Variant {
     pub campaign: Campaign,
 }
 
-pub(super) fn variants(campaign: &Campaign, arguments: &Arguments) -> Vec<Variant> {
-    if arguments.variant.is_empty() {
+pub(super) fn variants(campaign: &Campaign, options: &Options) -> Vec<Variant> {
+    if options.variants.is_empty() {
         return vec![at_another_batch_size(campaign)];
     }
-    arguments
-        .variant
+    options
+        .variants
         .iter()
-        .map(|engine_arguments| with_arguments(campaign, engine_arguments))
+        .map(|arguments| with_arguments(campaign, arguments))
         .collect()
 }
 
@@ -63,27 +63,26 @@ pub(super) fn first_sets(campaign: &Campaign) -> Vec<u32> {
     [0].into_iter().chain(held_out).collect()
 }
 
-/// Those that follow the sifting.
-pub(super) fn count_starts(campaign: &Campaign, arguments: &Arguments) -> usize {
-    let of_variants = variants(campaign, arguments).len() * first_sets(campaign).len();
+/// How many starts follow the sifting.
+pub(super) fn count_starts(campaign: &Campaign, options: &Options) -> usize {
+    let variants_on_pools = variants(campaign, options).len() * first_sets(campaign).len();
+    let of_variants = variants_on_pools * options.variant_starts as usize;
     let greedy_control = usize::from(campaign.workload.sampling.is_some());
+    // The output's limits are checked twice: after the baseline's first start, and after its last.
     let scorers = if campaign.engine.needs_a_scorer() {
         2
     } else {
         0
     };
-    of_variants * arguments.variant_starts as usize
-        + greedy_control
-        + arguments.starts as usize
-        + scorers
+    of_variants + greedy_control + options.starts as usize + scorers
 }
 
-/// Those that the evaluator makes by itself, as part of another.
-fn count_side_starts(campaign: &Campaign, arguments: &Arguments) -> usize {
+/// How many starts the evaluator makes by itself, as part of another.
+fn count_side_starts(campaign: &Campaign, options: &Options) -> usize {
     let engine = &campaign.engine;
     let is_sampled = campaign.workload.sampling.is_some();
     // The baseline, each variant and the greedy control have caches of their own.
-    let configurations = 1 + variants(campaign, arguments).len() + usize::from(is_sampled);
+    let configurations = 1 + variants(campaign, options).len() + usize::from(is_sampled);
     let priming = if engine.cache_paths.is_empty() {
         0
     } else {
@@ -91,7 +90,7 @@ fn count_side_starts(campaign: &Campaign, arguments: &Arguments) -> usize {
     };
 
     let verifying = if is_sampled {
-        arguments.starts as usize
+        options.starts as usize
     } else {
         2
     };
@@ -106,38 +105,41 @@ fn count_side_starts(campaign: &Campaign, arguments: &Arguments) -> usize {
 /// `seconds_per_start` is what the manifest said before, if anything.
 pub(super) fn expected_cost(
     campaign: &Campaign,
-    arguments: &Arguments,
+    options: &Options,
     seconds_per_start: Option<f64>,
 ) -> String {
-    let sifting_starts = if arguments.sift_rows == Some(0) {
+    let sifting_starts = if options.sift_rows == Some(0) {
         0
     } else {
         sift::pools(campaign).len()
     };
     let starts =
-        sifting_starts + count_starts(campaign, arguments) + count_side_starts(campaign, arguments);
+        sifting_starts + count_starts(campaign, options) + count_side_starts(campaign, options);
     let each = seconds_per_start.unwrap_or(GUESSED_SECONDS_PER_START);
+    let seconds = each * starts as f64;
+
+    let time = words::duration(seconds as u64);
     let source = if seconds_per_start.is_some() {
         "the manifest's"
     } else {
         "a guessed"
     };
-    let seconds = each * starts as f64;
-
-    let time = words::duration(seconds as u64);
     let mut cost =
         format!("expected cost: {starts} engine starts, about {time} at {source} {each:.0} s each");
     if campaign.hardware.gpu_count > 0 {
-        cost += &format!(
-            " ({:.1} GPU hours)",
-            seconds * f64::from(campaign.hardware.gpu_count) / 3600.0
-        );
+        let gpu_hours = seconds * f64::from(campaign.hardware.gpu_count) / 3600.0;
+        cost += &format!(" ({gpu_hours:.1} GPU hours)");
     }
-    cost + &match arguments.sift_rows {
+    cost + &sifting_cost(options.sift_rows)
+}
+
+fn sifting_cost(rows: Option<usize>) -> String {
+    match rows {
         Some(0) => String::new(),
         Some(rows) => format!(", and answers to at most {rows} rows of each pool"),
         None => format!(
-            ", and answers to a sample of {SAMPLE_ROWS} rows of each pool; to more if many are flawed"
+            ", and answers to a sample of {SAMPLE_ROWS} rows of each pool; \
+             to more if many are flawed"
         ),
     }
 }

@@ -1,4 +1,5 @@
-//! Finds a pool's rows whose answers loop or end early: in a sample first, and in the rest only if that pays.
+//! Finds a pool's rows whose answers loop or end early: in a sample first, and in the rest only if
+//! that pays.
 
 use std::ops::ControlFlow;
 use std::time::{Duration, Instant};
@@ -12,13 +13,14 @@ use serde::Serialize;
 use super::journal::{Entry, Journal};
 
 pub(super) const SAMPLE_ROWS: usize = 1000;
-/// A sample with no more flawed rows than this ends the sifting: so few give a patch nothing to gain.
+/// A sample with no more flawed rows than this ends the sifting: so few give a patch nothing to
+/// gain.
 const HARMLESS_FLAWS: usize = 5;
 const MOST_ROWS_UNASKED: usize = 200_000;
 const REPORT_EVERY: Duration = Duration::from_secs(30);
 
 #[derive(Default, Serialize)]
-pub(super) struct Sifted {
+pub(crate) struct Sifted {
     pub tried: usize,
     pub looping: usize,
     pub ending_early: usize,
@@ -27,7 +29,7 @@ pub(super) struct Sifted {
 }
 
 impl Sifted {
-    fn count(&mut self, rows: &[SiftedRow]) {
+    fn add(&mut self, rows: &[SiftedRow]) {
         self.tried += rows.len();
         self.looping += rows
             .iter()
@@ -53,13 +55,15 @@ pub(super) fn pools(campaign: &Campaign) -> Vec<Pool> {
     [Pool::Public].into_iter().chain(held_out).collect()
 }
 
-/// Adds the flawed rows to the campaign's dropped ones. `asked` is a number of rows to try, whatever the sample shows.
+/// Adds the flawed rows to the campaign's dropped ones. `asked` is a number of rows to try,
+/// whatever the sample shows.
 pub(super) async fn sift(
     evaluator: &Evaluator,
     journal: &Journal,
     campaign: &mut Campaign,
     asked: Option<usize>,
 ) -> anyhow::Result<Sifted> {
+    // Every pool is sifted on the terms as they were, before any row was dropped.
     let before = campaign.clone();
     let mut all = Sifted::default();
     for pool in pools(&before) {
@@ -79,20 +83,15 @@ pub(super) async fn sift(
             "of {tried} rows, {looping} loop and {ending_early} end early; \
              lower `workload.output_tokens`, or use another pool"
         );
-        all.count(&sifting.rows);
+        all.add(&sifting.rows);
         all.untried += size - tried;
 
         let dropped = match (pool, &mut campaign.workload.held_out) {
             (Pool::HeldOut, Some(held_out)) => &mut held_out.dropped_rows,
             _ => &mut campaign.workload.dropped_rows,
         };
-        dropped.extend(
-            sifting
-                .rows
-                .iter()
-                .filter(|row| row.flaw.is_some())
-                .map(|row| row.row),
-        );
+        let flawed = sifting.rows.iter().filter(|row| row.flaw.is_some());
+        dropped.extend(flawed.map(|sifted| sifted.row));
     }
     Ok(all)
 }
@@ -102,6 +101,7 @@ struct Sifting<'a> {
     journal: &'a Journal,
     campaign: &'a Campaign,
     pool: Pool,
+    /// The most rows that may be tried.
     most: usize,
     stops_at_a_clean_sample: bool,
     rows: Vec<SiftedRow>,
@@ -127,32 +127,38 @@ impl<'a> Sifting<'a> {
         }
     }
 
+    /// The entry of the batch that follows the rows so far.
     fn next_entry(&self) -> Entry {
+        let is_held_out = self.pool == Pool::HeldOut;
         self.journal
-            .sifted(self.campaign, (self.pool == Pool::HeldOut, self.rows.len()))
+            .sifted(self.campaign, (is_held_out, self.rows.len()))
     }
 
     fn add(&mut self, mut batch: Vec<SiftedRow>) {
         // A run that was allowed more rows may have saved it.
         batch.truncate(self.most - self.rows.len());
-        self.counts.count(&batch);
+        self.counts.add(&batch);
         self.rows.extend(batch);
     }
 
-    fn is_done(&self) -> bool {
-        let is_clean = self.stops_at_a_clean_sample && self.counts.flawed() <= HARMLESS_FLAWS;
-        let has_seen_enough =
-            self.rows.len() >= SAMPLE_ROWS && (is_clean || self.counts.is_mostly_flawed());
-        self.rows.len() == self.most || has_seen_enough
+    /// Whether, by the rows so far, the sample will be enough.
+    fn may_stop_at_the_sample(&self) -> bool {
+        self.stops_at_a_clean_sample && self.counts.flawed() <= HARMLESS_FLAWS
     }
 
+    fn is_done(&self) -> bool {
+        let has_the_sample = self.rows.len() >= SAMPLE_ROWS;
+        let is_clear_cut = self.may_stop_at_the_sample() || self.counts.is_mostly_flawed();
+        self.rows.len() == self.most || (has_the_sample && is_clear_cut)
+    }
+
+    /// Adds the batches that an earlier run has saved.
     fn resume(&mut self) {
-        while !self.is_done()
-            && let Some(batch) = self
-                .next_entry()
-                .read::<Vec<_>>()
-                .filter(|batch| !batch.is_empty())
-        {
+        while !self.is_done() {
+            let batch: Vec<SiftedRow> = self.next_entry().read().unwrap_or_default();
+            if batch.is_empty() {
+                break;
+            }
             self.add(batch);
         }
         if !self.rows.is_empty() {
@@ -169,11 +175,11 @@ impl<'a> Sifting<'a> {
         }
         tracing::info!("trying rows of a pool on the baseline");
         let campaign = self.campaign;
-        let mut clock = Clock::default();
+        let mut pace = Pace::default();
         let sift = Sift {
             pool: self.pool,
             places: self.rows.len()..self.most,
-            on_batch: &mut |batch| self.take(batch, &mut clock),
+            on_batch: &mut |batch| self.record(batch, &mut pace),
         };
         evaluator
             .sift(campaign, sift)
@@ -181,10 +187,11 @@ impl<'a> Sifting<'a> {
             .context("the baseline failed")
     }
 
-    fn take(
+    /// Saves and adds a new batch, and says whether to go on.
+    fn record(
         &mut self,
         batch: Vec<SiftedRow>,
-        clock: &mut Clock,
+        pace: &mut Pace,
     ) -> std::io::Result<ControlFlow<()>> {
         self.next_entry().write(&batch)?;
         self.add(batch);
@@ -192,45 +199,42 @@ impl<'a> Sifting<'a> {
             return Ok(ControlFlow::Break(()));
         }
 
-        let Sifted { tried, .. } = self.counts;
-        let may_stop_early = self.stops_at_a_clean_sample && self.counts.flawed() <= HARMLESS_FLAWS;
-        let goal = if may_stop_early {
+        let goal = if self.may_stop_at_the_sample() {
             self.most.min(SAMPLE_ROWS)
         } else {
             self.most
         };
-        if let Some(left) = clock.time_left(tried, goal) {
-            let flawed = self.counts.flawed();
-            tracing::info!(
-                "{tried} of {goal} rows are sifted, {flawed} flawed; about {} to go",
-                words::duration(left)
-            );
-        }
+        pace.report(&self.counts, goal);
         Ok(ControlFlow::Continue(()))
     }
 }
 
 /// Measures the pace from the first batch on, so that the engine's start does not count.
 #[derive(Default)]
-struct Clock {
+struct Pace {
+    /// When the first batch came, and how many rows had been tried by then.
     first_batch: Option<(Instant, usize)>,
     reported_at: Option<Instant>,
 }
 
-impl Clock {
-    /// In seconds. It is `None` until the pace is known, and between two reports.
-    fn time_left(&mut self, tried: usize, goal: usize) -> Option<u64> {
+impl Pace {
+    /// Logs the time that is left, unless the pace is not known yet or the last report is recent.
+    fn report(&mut self, counts: &Sifted, goal: usize) {
+        let tried = counts.tried;
         let (began, tried_then) = *self.first_batch.get_or_insert((Instant::now(), tried));
-        if tried == tried_then
-            || self
-                .reported_at
-                .is_some_and(|at| at.elapsed() < REPORT_EVERY)
-        {
-            return None;
+        let is_too_soon = self
+            .reported_at
+            .is_some_and(|at| at.elapsed() < REPORT_EVERY);
+        if tried == tried_then || is_too_soon {
+            return;
         }
         self.reported_at = Some(Instant::now());
+
         let seconds_a_row = began.elapsed().as_secs_f64() / (tried - tried_then) as f64;
-        Some((seconds_a_row * goal.saturating_sub(tried) as f64).ceil() as u64)
+        let seconds_left = seconds_a_row * goal.saturating_sub(tried) as f64;
+        let left = words::duration(seconds_left.ceil() as u64);
+        let flawed = counts.flawed();
+        tracing::info!("{tried} of {goal} rows are sifted, {flawed} flawed; about {left} to go");
     }
 }
 
@@ -240,7 +244,7 @@ mod tests {
 
     /// How many rows of 5,000 are tried, when one in `every` loops.
     fn tried(every: u32, asked: Option<usize>) -> usize {
-        let sample = include_str!("../../../../config/tests/format-1.toml");
+        let sample = include_str!("../../../../config/tests/format-2.toml");
         let campaign = Campaign::parse(sample, "sample".as_ref()).unwrap();
         let journal = Journal::of(&campaign, "never-written".as_ref());
         let mut sifting = Sifting::new(&journal, &campaign, Pool::Public, 5000, asked);

@@ -20,7 +20,8 @@ pub(super) struct Starts<'a> {
 }
 
 pub(super) struct Start<'a> {
-    /// What it is, for people. It also tells apart starts that are otherwise alike.
+    /// What it is, for people. It also tells apart starts that are otherwise alike, so it is part
+    /// of the journal's key.
     pub title: String,
     pub campaign: &'a Campaign,
     pub image_id: &'a str,
@@ -28,6 +29,7 @@ pub(super) struct Start<'a> {
     pub verify: Vec<Vec<Sequence>>,
 }
 
+/// A start's result, as the journal stores it.
 #[derive(Serialize, Deserialize)]
 pub(super) struct Done {
     pub measured: Measurements,
@@ -53,20 +55,20 @@ impl<'a> Starts<'a> {
             verify,
         } = start;
         let number = self.seconds.len() + 1;
+        // Timings that are too noisy call for more starts than were planned.
         self.planned = self.planned.max(number);
-        let place = format!("start {number} of {}", self.planned);
+        let progress = format!("start {number} of {}", self.planned);
 
         let entry = self.journal.start(campaign, (&title, prompt_set, &verify));
         if let Some(done) = entry.read::<Done>() {
-            tracing::info!("{place}: {title}, kept from an earlier run");
+            tracing::info!("{progress}: {title}, kept from an earlier run");
             self.seconds.push(done.seconds);
             return Ok(done);
         }
 
-        tracing::info!("{place}: {title}{}", self.time_left());
-        let name = format!("{}-calibration-{number}", campaign.id);
+        tracing::info!("{progress}: {title}{}", self.time_left());
         let job = Job {
-            name,
+            name: format!("{}-calibration-{number}", campaign.id),
             image_id: image_id.into(),
             seed: campaign.workload.pool_hash,
             prompt_set,
@@ -78,6 +80,7 @@ impl<'a> Starts<'a> {
             .run(campaign, &job, None)
             .await
             .with_context(|| format!("{title} failed"))?;
+
         let done = Done {
             measured,
             seconds: began.elapsed().as_secs_f64(),

@@ -1,11 +1,13 @@
-//! The reference's JSON, from which fields are taken one by one. What is left has not been honoured.
+//! The reference's JSON, from which fields are taken one by one. What is left has not been
+//! honoured.
 
 use anyhow::anyhow;
 use scrutineer_config::printable;
+use serde::Serialize;
 use serde::de::DeserializeOwned;
 use serde_json::Value;
 
-/// By the beginning of a field's path. The first that fits counts.
+/// Why a field is not honoured, by the beginning of its path. The first that fits counts.
 const REASONS: [(&str, &str); 16] = [
     (
         "status",
@@ -73,9 +75,17 @@ const REASONS: [(&str, &str); 16] = [
     ),
 ];
 
+/// A field that the manifest does not honour.
+#[derive(PartialEq, Eq, PartialOrd, Ord, Serialize)]
+pub(super) struct Loss {
+    pub field: String,
+    pub why: String,
+}
+
+/// Fields are named by dotted paths. One that is null counts as absent.
 pub(super) struct Fields {
     left: Value,
-    lost: Vec<(String, String)>,
+    losses: Vec<Loss>,
 }
 
 fn pointer(path: &str) -> String {
@@ -86,7 +96,7 @@ impl Fields {
     pub fn new(source: Value) -> Self {
         Self {
             left: source,
-            lost: Vec::new(),
+            losses: Vec::new(),
         }
     }
 
@@ -103,9 +113,13 @@ impl Fields {
             .filter(|value| !value.is_null())
     }
 
-    /// Takes the field if it has the value that we do honour.
+    /// Takes the field if it has the value that we do honour, and says whether it has.
     pub fn take_if(&mut self, path: &str, honoured: impl Into<Value>) -> bool {
-        self.peek(path) == Some(&honoured.into()) && self.take(path).is_some()
+        let is_honoured = self.peek(path) == Some(&honoured.into());
+        if is_honoured {
+            self.take(path);
+        }
+        is_honoured
     }
 
     pub fn take_as<T: DeserializeOwned>(&mut self, path: &str) -> anyhow::Result<Option<T>> {
@@ -113,38 +127,47 @@ impl Fields {
         value.map_err(|error| anyhow!("`{path}`: {}", printable(&error.to_string(), 200)))
     }
 
-    pub fn text(&mut self, path: &str) -> anyhow::Result<Option<String>> {
+    pub fn take_text(&mut self, path: &str) -> anyhow::Result<Option<String>> {
         Ok(self.take_as::<String>(path)?.map(|text| text.trim().into()))
     }
 
-    pub fn texts(&mut self, path: &str) -> anyhow::Result<Vec<String>> {
+    pub fn take_texts(&mut self, path: &str) -> anyhow::Result<Vec<String>> {
         Ok(self.take_as(path)?.unwrap_or_default())
     }
 
     /// For a field that is used, but not with the meaning that it had.
-    pub fn lose(&mut self, path: &str, why: &str) {
-        self.lost.push((path.into(), why.into()));
+    pub fn note_loss(&mut self, path: &str, why: &str) {
+        self.losses.push(Loss {
+            field: path.into(),
+            why: why.into(),
+        });
     }
 
-    pub fn lost(mut self) -> Vec<(String, String)> {
-        leaves(&self.left, "", &mut |path| {
-            let why = REASONS
-                .iter()
-                .find(|(start, _)| path.starts_with(start))
-                .map_or("a manifest has no such term", |it| it.1);
-            self.lost.push((path.into(), why.into()));
-        });
-        self.lost.sort();
-        self.lost
+    /// Those that were noted, and one for each field that nothing has taken.
+    pub fn into_losses(mut self) -> Vec<Loss> {
+        for path in leaf_paths(&self.left, "") {
+            self.note_loss(&path, reason_for(&path));
+        }
+        self.losses.sort();
+        self.losses
     }
 }
 
-fn leaves(value: &Value, path: &str, visit: &mut impl FnMut(&str)) {
+fn reason_for(path: &str) -> &'static str {
+    REASONS
+        .into_iter()
+        .find(|(start, _)| path.starts_with(start))
+        .map_or("a manifest has no such term", |(_, reason)| reason)
+}
+
+/// The paths of all that `value`, which lies at `path`, still holds.
+fn leaf_paths(value: &Value, path: &str) -> Vec<String> {
     match value {
-        Value::Null => {}
+        Value::Null => Vec::new(),
         Value::Object(fields) => fields
             .iter()
-            .for_each(|(name, field)| leaves(field, &format!("{path}.{name}"), visit)),
-        _ => visit(path.trim_start_matches('.')),
+            .flat_map(|(name, field)| leaf_paths(field, &format!("{path}.{name}")))
+            .collect(),
+        _ => vec![path.trim_start_matches('.').into()],
     }
 }

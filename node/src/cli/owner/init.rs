@@ -1,0 +1,102 @@
+//! `scrutineer campaign init`.
+
+use std::path::PathBuf;
+
+use clap::{Args, ValueEnum};
+use scrutineer_config::{Account, EngineKind, Rao};
+
+use super::describe_new_manifest;
+use crate::cli::Output;
+use crate::host::errors::CommandError;
+use crate::owner;
+use crate::owner::init::{Options, Override};
+
+#[derive(Args)]
+pub(in crate::cli) struct Arguments {
+    /// The manifest to write
+    #[arg(default_value = "campaign.toml")]
+    file: PathBuf,
+    #[arg(long, ignore_case = true)]
+    engine: Engine,
+    /// The engine's image, such as vllm/vllm-openai:v0.32.0. It is pulled if it is not here
+    #[arg(long)]
+    image: String,
+    /// A model on the hub, with @BRANCH, @TAG or @COMMIT if it is not `main`
+    #[arg(long, value_name = "OWNER/NAME")]
+    model: String,
+    /// The prompts: a JSONL or Parquet file, a URL, or hf://datasets/OWNER/NAME@REVISION/FILE
+    #[arg(long)]
+    pool: String,
+    /// An accepted GPU, as nvidia-smi names it; repeat it for several [default: none, for a CPU]
+    #[arg(long = "gpu", value_name = "NAME")]
+    gpu_names: Vec<String>,
+    /// GPUs for one engine
+    #[arg(long, default_value_t = 1, requires = "gpu_names")]
+    #[arg(value_parser = clap::value_parser!(u16).range(1..))]
+    gpu_count: u16,
+    /// What a submission costs; 0 makes it free, so that anyone can fill the queue
+    #[arg(long, value_name = "TAO", default_value = "0.15")]
+    fee_tao: Rao,
+    /// The account that gets the fees [default: a placeholder, which you must replace]
+    #[arg(long, value_name = "ADDRESS")]
+    recipient: Option<Account>,
+    /// Your validator's node file. It is listed in the campaign, and its server takes the uploads
+    #[arg(long, value_name = "FILE")]
+    config: Option<PathBuf>,
+    /// Another place where patches may lie
+    #[arg(
+        long = "url-prefix",
+        value_name = "URL",
+        required_unless_present = "config"
+    )]
+    url_prefixes: Vec<String>,
+    /// For people [default: the engine and the model]
+    #[arg(long)]
+    name: Option<String>,
+    /// The image's Python, in which the engine is installed
+    #[arg(long, default_value = "python3")]
+    python: String,
+    /// Any other key, such as workload.output_tokens=512; repeat it for several
+    #[arg(long = "set", value_name = "KEY=VALUE", value_parser = Override::parse)]
+    settings: Vec<Override>,
+    /// Replace the file if it exists
+    #[arg(long)]
+    force: bool,
+}
+
+#[derive(Clone, Copy, ValueEnum)]
+enum Engine {
+    Vllm,
+    Sglang,
+}
+
+impl Arguments {
+    fn options(&self) -> Options {
+        Options {
+            file: self.file.clone(),
+            engine: match self.engine {
+                Engine::Vllm => EngineKind::Vllm,
+                Engine::Sglang => EngineKind::Sglang,
+            },
+            image: self.image.clone(),
+            model: self.model.clone(),
+            pool: self.pool.clone(),
+            gpu_names: self.gpu_names.clone(),
+            gpu_count: self.gpu_count,
+            fee: self.fee_tao,
+            recipient: self.recipient,
+            config: self.config.clone(),
+            url_prefixes: self.url_prefixes.clone(),
+            name: self.name.clone(),
+            python: self.python.clone(),
+            overrides: self.settings.clone(),
+            force: self.force,
+        }
+    }
+}
+
+pub(in crate::cli) async fn init(arguments: &Arguments) -> Result<Output, CommandError> {
+    let written = owner::init::init(&arguments.options()).await?;
+    let text = describe_new_manifest(&arguments.file, written.campaign_id, &written.next_steps);
+    Ok(Output::of(&written, text))
+}

@@ -1,0 +1,48 @@
+//! What a new manifest must know of each engine.
+
+use scrutineer_config::EngineKind;
+
+pub(super) struct EngineFacts {
+    /// The name of its Python package, which is also its `engine.kind`.
+    pub package: &'static str,
+    /// The flag that bounds a request's length, in tokens.
+    pub length_flag: &'static str,
+    /// What a patch must leave in place, inside the package.
+    api_paths: &'static [&'static str],
+}
+
+impl EngineFacts {
+    pub fn of(engine: EngineKind) -> Self {
+        match engine {
+            EngineKind::Vllm => Self {
+                package: "vllm",
+                length_flag: "--max-model-len",
+                api_paths: &[
+                    "__init__.py",
+                    "sampling_params.py",
+                    "outputs.py",
+                    "entrypoints/**",
+                ],
+            },
+            EngineKind::Sglang => Self {
+                package: "sglang",
+                length_flag: "--context-length",
+                api_paths: &["__init__.py", "srt/entrypoints/**"],
+            },
+        }
+    }
+
+    /// A manifest's `api.modules`, for a package that lies in `folder`.
+    pub fn api_modules(&self, folder: &str) -> Vec<String> {
+        self.api_paths
+            .iter()
+            .map(|path| format!("{folder}/{path}"))
+            .collect()
+    }
+}
+
+/// Whether an engine's argument lets it run the model's own Python files. vLLM takes both
+/// spellings.
+pub(super) fn trusts_remote_code(argument: &str) -> bool {
+    matches!(argument, "--trust-remote-code" | "--trust_remote_code")
+}

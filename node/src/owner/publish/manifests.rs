@@ -1,0 +1,81 @@
+//! Reads the manifests of a list, and refuses those that should not be published.
+
+use std::path::{Path, PathBuf};
+
+use anyhow::anyhow;
+use scrutineer_config::{Campaign, read_document};
+use scrutineer_protocol::lists::{describe_faults, new_placeholders};
+
+use super::Manifest;
+use crate::host::errors::{CommandError, Refusal};
+use crate::owner::check;
+
+pub(super) async fn read(
+    paths: &[PathBuf],
+    ignore_findings: bool,
+) -> Result<Vec<Manifest>, CommandError> {
+    let mut manifests: Vec<Manifest> = Vec::new();
+    for path in paths {
+        let text = read_document(path).map_err(CommandError::bad_input)?;
+        let campaign = Campaign::parse(&text, path).map_err(CommandError::bad_input)?;
+
+        let id = campaign.id;
+        if manifests.iter().any(|(earlier, _)| earlier.id == id) {
+            let error = anyhow!("{}: another manifest has the id {id}", path.display());
+            return Err(CommandError::bad_input(error));
+        }
+        if !ignore_findings {
+            refuse_faults(path, &campaign, &text).await?;
+        }
+        manifests.push((campaign, text));
+    }
+    Ok(manifests)
+}
+
+async fn refuse_faults(path: &Path, campaign: &Campaign, text: &str) -> Result<(), CommandError> {
+    let review = check::review(campaign, text, path).await?;
+    if let Some(worst) = review.findings.first()
+        && worst.is_a_fault()
+    {
+        let file = path.display();
+        let detail = format!("{file}: {worst} See `scrutineer campaign check`");
+        return Err(Refusal::new("campaign_has_faults", detail).into());
+    }
+    Ok(())
+}
+
+/// No flag overrides this. It spares only what is `in_force`, which is public already and must stay
+/// listed until it ends.
+pub(super) fn refuse_secrets_and_placeholders(
+    path: &Path,
+    (campaign, text): &Manifest,
+    in_force: &[Campaign],
+) -> Result<(), Refusal> {
+    let before = in_force.iter().find(|before| before.id == campaign.id);
+    let secrets = new_secrets(campaign, before);
+    let placeholders = new_placeholders(campaign, before);
+
+    let faults = describe_faults(&secrets, &placeholders).or_else(|| {
+        let line = *Campaign::secret_comments(text).first()?;
+        Some(format!("a secret in the comment on line {line}"))
+    });
+    let Some(faults) = faults else {
+        return Ok(());
+    };
+    let file = path.display();
+    let detail = format!("{file} has {faults}. See `scrutineer campaign check`");
+    Err(Refusal::new("campaign_has_faults", detail))
+}
+
+/// The keys that hold secrets, unless every one of those was published `before`.
+fn new_secrets(campaign: &Campaign, before: Option<&Campaign>) -> Vec<String> {
+    let has_same_terms =
+        before.is_some_and(|before| before.manifest_hash() == campaign.manifest_hash());
+    let has_nothing_new =
+        has_same_terms && campaign.clone().without_secrets_outside_the_hash() == *campaign;
+    if has_nothing_new {
+        Vec::new()
+    } else {
+        campaign.secrets()
+    }
+}
