@@ -82,7 +82,10 @@ impl CitedPayment<'_> {
             }
         })?;
 
-        match candidates.into_iter().min_by_key(|(_, usage)| *usage) {
+        // A transfer that has paid for this patch already is preferred, so that an unused one stays
+        // free.
+        let best = candidates.into_iter().min_by_key(|(_, usage)| *usage);
+        match best {
             Some((transfer, Usage::SamePatch | Usage::Unused)) => Ok(Some(transfer)),
             _ => Err(PaymentFault::AlreadyUsed),
         }

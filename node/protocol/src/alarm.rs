@@ -37,17 +37,30 @@ pub enum AlarmKind {
 }
 
 impl AlarmKind {
-    #[rustfmt::skip]
-    pub const ALL: [Self; 19] = {
-        use AlarmKind::*;
-        [
-            ChainUnreadable, WeightsNotSet, ForeignWeights, CampaignList, CannotFetch, CannotBuild, CannotEvaluate,
-            CannotAttest, CannotMirror, CannotAudit, EvidenceRefused, EvaluatorsDisagree, VerdictDisputed, CannotWrite,
-            WorkerFailing, SubmissionWaits, CampaignRefused, SubnetChanged, BurnIsPaid,
-        ]
-    };
+    pub const ALL: [Self; 19] = [
+        Self::ChainUnreadable,
+        Self::WeightsNotSet,
+        Self::ForeignWeights,
+        Self::CampaignList,
+        Self::CannotFetch,
+        Self::CannotBuild,
+        Self::CannotEvaluate,
+        Self::CannotAttest,
+        Self::CannotMirror,
+        Self::CannotAudit,
+        Self::EvidenceRefused,
+        Self::EvaluatorsDisagree,
+        Self::VerdictDisputed,
+        Self::CannotWrite,
+        Self::WorkerFailing,
+        Self::SubmissionWaits,
+        Self::CampaignRefused,
+        Self::SubnetChanged,
+        Self::BurnIsPaid,
+    ];
 }
 
+/// Its name as in JSON, such as `chain_unreadable`.
 impl Display for AlarmKind {
     fn fmt(&self, f: &mut Formatter<'_>) -> fmt::Result {
         self.serialize(f)

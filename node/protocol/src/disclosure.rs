@@ -1,4 +1,5 @@
-//! Who may read what of a failure or an event. The ledger keeps all, and `status` shows it to the operator.
+//! Who may read what of a failure or an event. The ledger keeps everything, and `status` shows it
+//! to the operator.
 
 use std::path::Path;
 
@@ -9,20 +10,23 @@ use crate::submission::{Event, Submission};
 /// What a reader is shown besides the reason codes and the node's own sentences.
 #[derive(Debug, Clone, Copy)]
 pub struct Disclosure {
-    /// File names, messages and whatever else a patch can choose. They are for its miner, until it is revealed.
+    /// File names, messages and whatever else a patch can choose. They are for its miner, until it
+    /// is revealed.
     pub patch_words: bool,
-    /// The gaps or latencies that a patch failed by. On held-out prompts it could spell those out in their digits.
+    /// The gaps or latencies that a patch failed by. A patch could leak held-out prompts through
+    /// the digits of these figures.
     pub figures: bool,
 }
 
 /// Whose words a failure's detail holds.
 enum Author {
-    /// It wrote them from the chain, the manifest or its own counts.
+    /// The node wrote them from the chain, the manifest or its own counts.
     Node,
     /// The node wrote them from what the patched engine answered.
     Measurement,
+    /// The patch could have chosen them.
     Patch,
-    /// They may name its paths, its registry, or prompts that are held out.
+    /// They may name the host's paths, its registry, or prompts that are held out.
     Host,
 }
 
@@ -30,15 +34,26 @@ enum Author {
 fn author_of(reason: Reason) -> Author {
     use Reason::*;
     match reason {
-        MalformedCommitment | CampaignNotOpen | HotkeyBanned | BaselineMismatch => Author::Node,
-        PaymentMissing | PaymentAfterCommitment | PaymentBeforeCampaign | PaymentTooOld => {
-            Author::Node
-        }
-        PaymentNotFound | PaymentWrongRecipient | PaymentWrongPayer | PaymentBelowFee => {
-            Author::Node
-        }
-        UrlNotAllowed | UrlHotkeyMismatch | FetchFailed | PatchHashMismatch => Author::Node,
-        PaymentAlreadyUsed | DuplicatePatch | Deferred | BaselineDrift => Author::Node,
+        MalformedCommitment
+        | CampaignNotOpen
+        | HotkeyBanned
+        | BaselineMismatch
+        | PaymentMissing
+        | PaymentAfterCommitment
+        | PaymentBeforeCampaign
+        | PaymentTooOld
+        | PaymentNotFound
+        | PaymentWrongRecipient
+        | PaymentWrongPayer
+        | PaymentBelowFee
+        | PaymentAlreadyUsed
+        | UrlNotAllowed
+        | UrlHotkeyMismatch
+        | FetchFailed
+        | PatchHashMismatch
+        | DuplicatePatch
+        | Deferred
+        | BaselineDrift => Author::Node,
         WrongOutput | LatencyCeiling => Author::Measurement,
         _ if reason.blame() == Blame::Host => Author::Host,
         _ => Author::Patch,
@@ -46,12 +61,13 @@ fn author_of(reason: Reason) -> Author {
 }
 
 impl Disclosure {
-    /// Right for anyone, about any submission.
+    /// What anyone may read about any submission.
     pub const LEAST: Self = Self {
         patch_words: false,
         figures: false,
     };
 
+    /// The failure whole, or its reason code alone if the reader may not see the detail.
     pub fn failure(self, failure: &Failure) -> Failure {
         let is_shown = match author_of(failure.reason) {
             Author::Node => true,
@@ -66,6 +82,7 @@ impl Disclosure {
         }
     }
 
+    /// The event, less whatever the reader may not see.
     pub fn event(self, submission: &Submission, event: &Event) -> Event {
         let mut event = event.clone();
         match &mut event {
@@ -73,14 +90,7 @@ impl Disclosure {
             | Event::Disqualified(failure)
             | Event::InfraFailed(failure) => {
                 *failure = self.failure(failure);
-                // It may be a signed link to the patch.
-                let url = submission
-                    .commitment
-                    .as_ref()
-                    .map(|commitment| &commitment.retrieval_url);
-                if let Some(url) = url.filter(|url| url.contains("://")) {
-                    failure.detail = failure.detail.replace(url, "the committed URL");
-                }
+                hide_committed_url(failure, submission);
             }
             Event::SurfaceOk { files } if !self.patch_words => files.clear(),
             Event::ImagePushed {
@@ -106,6 +116,18 @@ impl Disclosure {
     }
 }
 
+/// The URL may be a signed link to the patch.
+fn hide_committed_url(failure: &mut Failure, submission: &Submission) {
+    let Some(commitment) = &submission.commitment else {
+        return;
+    };
+    // A commitment that was read from evidence has an empty URL, which would match everywhere.
+    let url = &commitment.retrieval_url;
+    if url.contains("://") {
+        failure.detail = failure.detail.replace(url, "the committed URL");
+    }
+}
+
 pub fn public_failure(failure: &Failure) -> Failure {
     Disclosure::LEAST.failure(failure)
 }
@@ -114,7 +136,8 @@ pub fn public_event(submission: &Submission, event: &Event) -> Event {
     Disclosure::LEAST.event(submission, event)
 }
 
-/// A patched image holds its patch, so nobody is told where it is kept.
+/// An image's digest, without its registry. A patched image holds its patch, so nobody is told
+/// where it is kept.
 pub fn digest_of(image_ref: &str) -> String {
     image_ref.rsplit('@').next().unwrap_or_default().into()
 }

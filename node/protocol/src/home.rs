@@ -1,10 +1,10 @@
-//! Which chain and subnet a ledger or a log of evidence is of.
+//! The chain and subnet that a ledger or a log of evidence belongs to.
 
 use serde::{Deserialize, Serialize};
 
-/// The chain and subnet that a ledger belongs to.
 #[derive(Debug, Clone, PartialEq, Eq, Serialize, Deserialize)]
 pub struct Home {
+    /// The hash of the chain's first block.
     pub genesis: String,
     pub netuid: u16,
 }

@@ -1,27 +1,37 @@
 //! Turns the step that the rules ask for into the evaluator's job.
 
 use scrutineer_config::Digest;
-use scrutineer_report::{Job, Report};
+use scrutineer_report::{Job, Report, Sequence};
 use scrutineer_weights::Step;
 
 /// `reports` are the round's so far.
 pub fn job(name: String, image_id: String, seed: Digest, step: &Step, reports: &[Report]) -> Job {
-    let outputs = |start: &usize| {
-        let measured = reports.get(*start).into_iter().flatten();
-        measured
-            .flat_map(|measured| measured.requests())
-            .map(|request| request.sequence.clone())
-            .collect()
-    };
+    let verify = step
+        .verify
+        .iter()
+        .map(|start| sequences_of(reports, *start))
+        .collect();
     Job {
         name,
         image_id,
         seed,
         prompt_set: step.prompt_set,
-        verify: step.verify.iter().map(outputs).collect(),
+        verify,
     }
 }
 
+/// The prompts and outputs of an earlier start. One that failed has none.
+fn sequences_of(reports: &[Report], start: usize) -> Vec<Sequence> {
+    let Some(Ok(measurements)) = reports.get(start) else {
+        return Vec::new();
+    };
+    measurements
+        .requests()
+        .map(|request| request.sequence.clone())
+        .collect()
+}
+
+/// What the step does, in words. `who` names its engine.
 pub fn describe(step: &Step, who: &str) -> String {
     match (step.prompt_set, step.verify.len()) {
         (Some(_), 0) => format!("timing {who}"),

@@ -1,7 +1,8 @@
 //! Follows a miner from key to key, through the chain's hotkey swaps.
 //!
-//! Every record stays under the key that committed. A key alone names no miner, since anyone can register one that was
-//! swapped away; a key and a place on chain do. A place is written as a [`SubmissionId`]: a block and an event in it.
+//! Every record stays under the key that committed. A key alone names no miner, since anyone can
+//! register one that was swapped away; a key and a place on chain do. A place is written as a
+//! [`SubmissionId`]: a block and an event in it.
 
 use std::collections::BTreeSet;
 
@@ -16,7 +17,7 @@ const GENESIS: SubmissionId = SubmissionId {
     event: 0,
 };
 
-/// In chain order.
+/// The hotkey swaps that are known, in chain order.
 #[derive(Debug, Clone, Default, PartialEq, Serialize, Deserialize)]
 pub struct Swaps(BTreeSet<HotkeySwap>);
 
@@ -35,7 +36,7 @@ impl Swaps {
         self.0.contains(swap)
     }
 
-    /// Returns whether it is news.
+    /// Returns whether the swap was unknown before.
     pub fn insert(&mut self, swap: HotkeySwap) -> bool {
         self.0.insert(swap)
     }
@@ -54,30 +55,32 @@ impl Swaps {
         self.iter().filter(|swap| place_of(swap) < place).collect()
     }
 
-    /// The key that the miner has now, who had `hotkey` at the place `then`.
+    /// The present key of the miner who had `hotkey` at the place `then`.
     pub fn present_key(&self, hotkey: Hotkey, then: SubmissionId) -> Hotkey {
-        let later = self.iter().filter(|swap| place_of(swap) > then);
-        later.fold(
-            hotkey,
-            |key, swap| if swap.old == key { swap.new } else { key },
-        )
+        let mut key = hotkey;
+        for swap in self.iter().filter(|swap| place_of(swap) > then) {
+            if swap.old == key {
+                key = swap.new;
+            }
+        }
+        key
     }
 
     /// The same, for a key that is known only as of the end of a block.
     pub fn present_key_after(&self, hotkey: Hotkey, block: BlockNumber) -> Hotkey {
-        self.present_key(
-            hotkey,
-            SubmissionId {
-                block,
-                event: u32::MAX,
-            },
-        )
+        let end_of_block = SubmissionId {
+            block,
+            event: u32::MAX,
+        };
+        self.present_key(hotkey, end_of_block)
     }
 
+    /// Whether one miner committed both, under whichever keys.
     pub fn have_one_author(&self, earlier: &Submission, later: &Submission) -> bool {
-        self.before(later.id)
-            .present_key(earlier.hotkey, earlier.id)
-            == later.hotkey
+        let key_by_then = self
+            .before(later.id)
+            .present_key(earlier.hotkey, earlier.id);
+        key_by_then == later.hotkey
     }
 
     /// The ban at `block` on the miner whose key is `hotkey` now.
@@ -104,16 +107,19 @@ impl Swaps {
         self.ban_on(campaign, self.present_key(hotkey, submission), block)
     }
 
-    /// A ban is announced ahead, so it binds whoever had its key before it began: a swap in between escapes nothing.
+    /// Whether `ban` falls on the miner whose key is `hotkey` now. A ban is announced ahead, so it
+    /// binds everyone who had its key before it began: a swap in between escapes nothing.
     fn binds(&self, ban: &Ban, hotkey: Hotkey) -> bool {
+        // Each swap away from the banned key frees it for another holder.
         let handovers = self
             .iter()
             .filter(|swap| swap.old == ban.hotkey && swap.block < ban.from_block);
-        let mut tenures = handovers.map(|swap| place_of(&swap)).chain([GENESIS]);
-        tenures.any(|began| self.present_key(ban.hotkey, began) == hotkey)
+        let mut tenure_starts = handovers.map(|swap| place_of(&swap)).chain([GENESIS]);
+        tenure_starts.any(|start| self.present_key(ban.hotkey, start) == hotkey)
     }
 
-    /// A fee that a hotkey's own account has paid belongs to its miner, and not to the key's next holder.
+    /// A fee that a hotkey's own account has paid belongs to its miner, and not to the key's next
+    /// holder.
     pub fn as_paid_by_present_key(&self, transfer: Transfer) -> Transfer {
         let paid_at = SubmissionId {
             block: transfer.position.block,
@@ -125,22 +131,22 @@ impl Swaps {
         }
     }
 
-    /// Whether a payment that is `bound` so far can pay for `wanted`.
+    /// Whether a payment can pay for `wanted`. `bound` is what it has paid for so far, if anything.
     pub fn usage(
         &self,
         payment: (BlockNumber, u32),
         bound: Option<Binding>,
         wanted: Binding,
     ) -> Usage {
-        let paid_at = SubmissionId {
-            block: payment.0,
-            event: payment.1,
-        };
-        let followed = bound.map(|bound| Binding {
+        let (block, event) = payment;
+        let paid_at = SubmissionId { block, event };
+        let under_present_key = bound.map(|bound| Binding {
             hotkey: self.present_key(bound.hotkey, paid_at),
             ..bound
         });
-        wanted.usage(bound).min(wanted.usage(followed))
+
+        // A match under either key will do, and `Usage` sorts the best answer first.
+        wanted.usage(bound).min(wanted.usage(under_present_key))
     }
 }
 
@@ -193,7 +199,7 @@ mod tests {
     }
 
     #[test]
-    fn the_next_holder_of_an_old_key_has_its_own_claims_and_can_move_no_others() {
+    fn the_next_holder_of_an_old_key_has_its_own_submissions_and_can_move_no_others() {
         let history = swaps(&[(10, 1, 2), (20, 1, 9)]);
         assert_eq!(history.present_key(key(1), place(10, 4)), key(2));
         assert_eq!(history.present_key(key(1), place(10, 6)), key(9));

@@ -35,6 +35,7 @@ pub struct WeightRecord {
 }
 
 impl WeightRecord {
+    /// Each uid with its value.
     pub fn pairs(&self) -> Vec<(u16, u16)> {
         self.weights
             .iter()
@@ -42,7 +43,7 @@ impl WeightRecord {
             .collect()
     }
 
-    /// What a value is a share of.
+    /// The sum of the values. It is at least 1, so that a value can be divided by it.
     pub fn total(&self) -> f64 {
         self.weights
             .iter()
@@ -52,10 +53,9 @@ impl WeightRecord {
     }
 
     pub fn revealed_at(&self) -> Option<BlockNumber> {
-        if let WeightStatus::Set { revealed_at, .. } = self.status {
-            revealed_at
-        } else {
-            None
+        match self.status {
+            WeightStatus::Set { revealed_at, .. } => revealed_at,
+            _ => None,
         }
     }
 }
@@ -63,11 +63,10 @@ impl WeightRecord {
 impl Display for WeightRecord {
     fn fmt(&self, f: &mut Formatter<'_>) -> fmt::Result {
         write!(f, "the weights of epoch {}", self.epoch)?;
-        if self.mechanism == 0 {
-            Ok(())
-        } else {
-            write!(f, " in mechanism {}", self.mechanism)
+        if self.mechanism != 0 {
+            write!(f, " in mechanism {}", self.mechanism)?;
         }
+        Ok(())
     }
 }
 
@@ -94,10 +93,11 @@ pub enum WeightStatus {
     },
 }
 
-/// The newest block in which the validator's hotkey was seen to send weights, and the newest in which it was not us.
+/// When the validator's hotkey was last seen to send weights.
 #[derive(Debug, Clone, Copy, PartialEq, Eq, Serialize, Deserialize)]
 pub struct LastSent {
     pub hotkey: Hotkey,
     pub block: BlockNumber,
+    /// The newest block in which it sent weights that this node had not made.
     pub foreign: Option<BlockNumber>,
 }

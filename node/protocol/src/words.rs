@@ -2,6 +2,7 @@
 
 use scrutineer_weights::Decision;
 
+/// A time in the unit that suits it, such as `45 s` or `2.5 h`.
 pub fn duration(seconds: u64) -> String {
     match seconds {
         0..60 => format!("{seconds} s"),
@@ -11,7 +12,7 @@ pub fn duration(seconds: u64) -> String {
     }
 }
 
-/// `position` is 0 in a round.
+/// Tells a miner how long a score will take. `position` is the place in the queue, or 0 in a round.
 pub fn wait(position: u64, expected_s: Option<u64>) -> String {
     let expected = match expected_s {
         None => "no round has been timed yet, so the wait is not known".into(),
@@ -26,6 +27,7 @@ pub fn wait(position: u64, expected_s: Option<u64>) -> String {
 
 pub const CONTEST_GOES_ON: &str = "The round goes on, to settle who leads.";
 
+/// A confirmation's decision, in the words that [`lead`] takes.
 pub fn decision(decision: Decision) -> &'static str {
     match decision {
         Decision::Confirmed => "confirmed",
@@ -34,7 +36,8 @@ pub fn decision(decision: Decision) -> &'static str {
     }
 }
 
-/// What became of a scored submission's claim to the lead, and the next step. `decision` is its confirmation's.
+/// What became of a scored submission's claim to the lead, and the next step. `decision` is its
+/// confirmation's.
 pub fn lead(leads: bool, decision: Option<&str>) -> (&'static str, &'static str) {
     let improve = "Make it faster, and submit it with a new payment.";
     match decision {

@@ -1,10 +1,14 @@
-//! Which campaigns a node may run. It signs each into its evidence, so a secret in one would be public for good.
+//! Which campaigns a node may run. It signs each into its evidence, so a secret in one would be
+//! public for good.
 
 use scrutineer_config::{Campaign, printable};
+
+use super::not_replaced;
 
 /// The first few keys show what is wrong.
 const MOST_KEYS_SHOWN: usize = 8;
 
+/// The campaigns that may run, and what is wrong with any that was offered.
 #[derive(Default)]
 pub struct Admitted {
     pub campaigns: Vec<Campaign>,
@@ -12,18 +16,17 @@ pub struct Admitted {
 }
 
 impl Admitted {
-    /// A published campaign takes the place of an own one with its id.
+    /// A published campaign takes the place of the node's own one with its id. `is_taken_in` tells
+    /// whether the node runs a campaign already.
     pub fn of<E>(
         own: &[Campaign],
         published: Vec<Campaign>,
         is_taken_in: impl Fn(&Campaign) -> Result<bool, E>,
     ) -> Result<Self, E> {
         let mut admitted = Self::default();
-        for campaign in own
-            .iter()
-            .filter(|own| published.iter().all(|other| other.id != own.id))
-        {
-            // A placeholder in one of these is the operator's to fill in, and keeps the node from starting.
+        for campaign in not_replaced(own, &published) {
+            // A placeholder in one of these is the operator's to fill in, and keeps the node from
+            // starting.
             let is_fit = campaign.secrets().is_empty();
             admitted.consider(campaign.clone(), is_fit, &is_taken_in)?;
         }
@@ -39,6 +42,7 @@ impl Admitted {
         (!self.complaints.is_empty()).then(|| self.complaints.join("; "))
     }
 
+    /// Admits the campaign or leaves it out. `is_fit` is whether it could be taken in as a new one.
     fn consider<E>(
         &mut self,
         campaign: Campaign,
@@ -57,6 +61,7 @@ impl Admitted {
                 .push(format!("campaign {id} is left out, since it has {faults}"));
             return Ok(());
         }
+
         let mend = if campaign.secrets().is_empty() {
             "its owner should close it"
         } else {
@@ -71,21 +76,25 @@ impl Admitted {
     }
 }
 
-/// Completes "it has …", with keys and never with values. `None` if it has no secret and no placeholder.
+/// Completes "it has …", with keys and never with values. `None` if it has no secret and no
+/// placeholder.
 pub fn faults_of(campaign: &Campaign) -> Option<String> {
     describe_faults(&campaign.secrets(), &campaign.placeholders())
 }
 
+/// As [`faults_of`], given the keys that hold secrets and those that hold placeholders.
 pub fn describe_faults(secrets: &[String], placeholders: &[String]) -> Option<String> {
     let mut faults = Vec::new();
     for (kind, keys) in [("a secret", secrets), ("a placeholder", placeholders)] {
-        if !keys.is_empty() {
-            let shown = keys
-                .iter()
-                .take(MOST_KEYS_SHOWN)
-                .map(|key| format!("`{}`", printable(key, 100)));
-            faults.push(format!("{kind} in {}", Vec::from_iter(shown).join(", ")));
+        if keys.is_empty() {
+            continue;
         }
+        let shown: Vec<String> = keys
+            .iter()
+            .take(MOST_KEYS_SHOWN)
+            .map(|key| format!("`{}`", printable(key, 100)))
+            .collect();
+        faults.push(format!("{kind} in {}", shown.join(", ")));
     }
     (!faults.is_empty()).then(|| faults.join(", and "))
 }

@@ -21,7 +21,7 @@ pub fn judge_history(mut editions: Vec<Edition>) -> Result<History, ListError> {
         warning: None,
     };
 
-    while let Some(edition) = editions.pop() {
+    for edition in editions.into_iter().rev() {
         let proposed = edition.campaigns(Path::new(""))?;
         match check_succession(&campaigns, &proposed, edition.block) {
             Ok(()) => {
@@ -33,7 +33,8 @@ pub fn judge_history(mut editions: Vec<Edition>) -> Result<History, ListError> {
             }
             Err(why) => {
                 history.warning = Some(format!(
-                    "the list of block {} rewrites the past, so it is refused, and that of block {} stands: {why}",
+                    "the list of block {} rewrites the past, so it is refused, and that of \
+                     block {} stands: {why}",
                     edition.block, history.in_force.block
                 ));
             }

@@ -1,4 +1,5 @@
-//! A published list of campaigns. The chain holds the list's hash and URL, and the list those of each manifest.
+//! A published list of campaigns. The chain holds the list's hash and URL, and the list those of
+//! each manifest.
 //!
 //! Every file lies beside the list, under its own hash, so none is ever replaced.
 
@@ -9,11 +10,12 @@ mod watch;
 
 use std::path::Path;
 
-pub use admission::{Admitted, describe_faults, faults_of, new_placeholders};
-pub use history::{History, judge_history};
 use scrutineer_chain_types::ListPointer;
 use scrutineer_config::{BlockNumber, Campaign, CampaignId, Digest};
 use serde::{Deserialize, Serialize};
+
+pub use admission::{Admitted, describe_faults, faults_of, new_placeholders};
+pub use history::{History, judge_history};
 pub use succession::{NOTICE_BLOCKS, check_succession};
 pub use watch::{ListWatch, Roster};
 
@@ -43,7 +45,7 @@ pub struct List {
 #[derive(Debug, Clone, PartialEq, Eq, Serialize, Deserialize)]
 pub struct Link {
     pub hash: Digest,
-    /// That of its commitment.
+    /// The block of its commitment.
     pub block: BlockNumber,
     pub url: String,
 }
@@ -62,23 +64,24 @@ impl Link {
 pub struct Entry {
     pub id: CampaignId,
     pub manifest_hash: Digest,
-    /// Of the whole file, with its schedule.
+    /// The hash of the whole file, with its schedule.
     pub file_hash: Digest,
 }
 
-/// The list of these campaigns, each with its manifest's text.
+/// The text of the list of these campaigns, each of which comes with its manifest's text.
 pub fn list_of(netuid: u16, previous: Option<Link>, manifests: &[(Campaign, String)]) -> String {
-    let entry = |(campaign, text): &(Campaign, String)| Entry {
+    let entries = manifests.iter().map(|(campaign, text)| Entry {
         id: campaign.id,
         manifest_hash: campaign.manifest_hash(),
         file_hash: Digest::of(text),
-    };
+    });
     let list = List {
         format: FORMAT,
         netuid,
         previous,
-        campaigns: manifests.iter().map(entry).collect(),
+        campaigns: entries.collect(),
     };
+    // Going through a `Value` sorts the keys, and the list's hash depends on their order.
     format!("{:#}\n", serde_json::json!(list))
 }
 
@@ -102,31 +105,35 @@ pub struct Edition {
 impl Edition {
     /// Files that are not published, such as a held-out pool, are sought in `folder`.
     pub fn campaigns(&self, folder: &Path) -> Result<Vec<Campaign>, ListError> {
-        let parse =
-            |text: &String| Campaign::parse_published(text, &self.url_of(Digest::of(text)), folder);
         self.manifests
             .iter()
-            .map(parse)
+            .map(|text| Campaign::parse_published(text, &self.url_of(Digest::of(text)), folder))
             .collect::<Result<_, _>>()
             .map_err(|error| {
                 ListError::Unavailable(format!("{error}; it may need a later scrutineer"))
             })
     }
 
-    /// A published campaign takes the place of an own one with its id.
+    /// A published campaign takes the place of the node's own one with its id.
     pub fn merged_with(&self, own: &[Campaign], folder: &Path) -> Result<Vec<Campaign>, ListError> {
         let published = self.campaigns(folder)?;
-        let only_own = own
-            .iter()
-            .filter(|own| published.iter().all(|other| other.id != own.id));
-        Ok(only_own.chain(&published).cloned().collect())
+        let mut merged: Vec<Campaign> = not_replaced(own, &published).cloned().collect();
+        merged.extend(published);
+        Ok(merged)
     }
 
+    /// Where the file with this hash lies: beside the list.
     pub fn url_of(&self, file: Digest) -> String {
-        format!(
-            "{}/{}",
-            self.pointer.url.rsplit_once('/').unwrap_or_default().0,
-            file.hex()
-        )
+        let (folder, _) = self.pointer.url.rsplit_once('/').unwrap_or_default();
+        format!("{folder}/{}", file.hex())
     }
+}
+
+/// The node's own campaigns, less those that have the id of a published one.
+fn not_replaced<'a>(
+    own: &'a [Campaign],
+    published: &[Campaign],
+) -> impl Iterator<Item = &'a Campaign> {
+    own.iter()
+        .filter(move |own| published.iter().all(|other| other.id != own.id))
 }

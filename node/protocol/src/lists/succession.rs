@@ -2,50 +2,54 @@
 
 use scrutineer_config::{BlockNumber, Campaign};
 
-/// A change takes effect no sooner than this after its list. So every validator has it in time, and no miner pays
-/// under terms that are about to go.
+/// A change takes effect no sooner than this after its list. So every validator has it in time, and
+/// no miner pays under terms that are about to go.
 pub const NOTICE_BLOCKS: u64 = 100;
 
-/// `block` is that of the new list's commitment.
+/// Checks that `new` changes nothing that is settled under `old`. `block` is that of the new list's
+/// commitment.
 pub fn check_succession(
     old: &[Campaign],
     new: &[Campaign],
     block: BlockNumber,
 ) -> Result<(), String> {
     let settled = BlockNumber(block.0 + NOTICE_BLOCKS);
-    let refused = |campaign: &Campaign, why: String| Err(format!("campaign {} {why}", campaign.id));
+
     for before in old {
+        let id = before.id;
         let has_begun = before.opens_at_block < settled;
-        match new.iter().find(|now| now.id == before.id) {
-            None if has_begun && !before.has_ended_at(block) => {
-                return refused(
-                    before,
-                    "is left out before it has closed, stopped paying and run its course".into(),
-                );
+        let Some(now) = new.iter().find(|now| now.id == id) else {
+            if has_begun && !before.has_ended_at(block) {
+                return Err(format!(
+                    "campaign {id} is left out before it has closed, stopped paying and run its \
+                     course"
+                ));
             }
-            Some(now) if has_begun && now.manifest_hash() != before.manifest_hash() => {
-                return refused(before, "has other terms; new terms need a new id".into());
-            }
-            Some(now) if !before.has_same_past(now, settled) => {
-                return refused(
-                    before,
-                    format!(
-                        "changes its opening, closing, pay, fees or bans before block {settled}"
-                    ),
-                );
-            }
-            _ => {}
+            continue;
+        };
+        if has_begun && now.manifest_hash() != before.manifest_hash() {
+            return Err(format!(
+                "campaign {id} has other terms; new terms need a new id"
+            ));
+        }
+        if !before.has_same_past(now, settled) {
+            return Err(format!(
+                "campaign {id} changes its opening, closing, pay, fees or bans before block \
+                 {settled}"
+            ));
         }
     }
-    let is_backdated = |now: &&Campaign| {
-        now.opens_at_block < settled && old.iter().all(|before| before.id != now.id)
-    };
-    new.iter().find(is_backdated).map_or(Ok(()), |now| {
-        refused(
-            now,
-            format!("is new, and must not open before block {settled}"),
-        )
-    })
+
+    for now in new {
+        let id = now.id;
+        let is_new = old.iter().all(|before| before.id != id);
+        if is_new && now.opens_at_block < settled {
+            return Err(format!(
+                "campaign {id} is new, and must not open before block {settled}"
+            ));
+        }
+    }
+    Ok(())
 }
 
 #[cfg(test)]

@@ -10,14 +10,14 @@ use serde::{Deserialize, Serialize};
 #[derive(Debug, Clone, PartialEq, Eq, Serialize, Deserialize)]
 pub struct ListWatch {
     pub publisher: Hotkey,
-    /// That of the newest list that it has heard of.
+    /// The block of the newest list that it has heard of.
     pub block: BlockNumber,
-    /// Those that are neither adopted nor refused yet, oldest first.
+    /// The lists that are neither adopted nor refused yet, oldest first.
     pub pending: VecDeque<(ListPointer, BlockNumber)>,
 }
 
 impl ListWatch {
-    /// Returns whether the list is news.
+    /// Queues the list if it is newer than any heard of before, and returns whether it is.
     pub fn hear_of(&mut self, pointer: ListPointer, block: BlockNumber) -> bool {
         let is_news = block > self.block;
         if is_news {

@@ -1,4 +1,4 @@
-//! Who has a claim on one mechanism's weights, how large it is at a block, and why.
+//! Who earns from one mechanism's weights, how much at a block, and why.
 
 use std::collections::{BTreeMap, BTreeSet};
 use std::sync::Arc;
@@ -11,16 +11,18 @@ use crate::pay::Succession;
 use crate::standing::Standing;
 use crate::swaps::Swaps;
 
+/// All that is needed to work out one mechanism's shares at any block.
 #[derive(PartialEq)]
 pub struct Earners {
     mechanism: u8,
     /// Those of other mechanisms too, since a parent or a successor may pay in one.
     campaigns: Vec<Arc<Campaign>>,
-    claims: Vec<Earner>,
+    earners: Vec<Earner>,
     pub successions: Vec<Succession>,
     pub swaps: Swaps,
 }
 
+/// A winning submission: a campaign's leader, or one that has credit in it.
 #[derive(Clone, Copy, PartialEq)]
 pub struct Earner {
     pub campaign: CampaignId,
@@ -43,7 +45,7 @@ pub enum Note {
     PaidElsewhere,
 }
 
-/// One claim's part in a vector, or a campaign that has none.
+/// One earner's part in a vector, or a campaign that has no earner.
 #[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
 pub struct Part {
     pub campaign: CampaignId,
@@ -52,12 +54,37 @@ pub struct Part {
     pub uid: Option<u16>,
     /// ln(best time before it / its time), under the `contribution` rule.
     pub credit: Option<f64>,
-    /// Of the whole emission.
+    /// A fraction of the whole emission.
     pub weight: f64,
     pub note: Option<Note>,
 }
 
 impl Earner {
+    /// Those that a campaign's rule pays.
+    fn all_in(campaign: &Campaign, standing: Standing) -> Vec<Self> {
+        if campaign.emission.rule == EmissionRule::Leader {
+            let leader = standing.leader.map(|leader| Self {
+                campaign: campaign.id,
+                submission: leader.submission,
+                hotkey: leader.hotkey,
+                credit: None,
+                note: None,
+            });
+            return Vec::from_iter(leader);
+        }
+
+        let credits = standing.credits.into_iter();
+        credits
+            .map(|(hotkey, credit)| Self {
+                campaign: campaign.id,
+                submission: credit.submission,
+                hotkey,
+                credit: Some(credit),
+                note: None,
+            })
+            .collect()
+    }
+
     pub fn is_earning(&self) -> bool {
         self.note.is_none() && self.credit.is_none_or(|credit| credit.amount > 0)
     }
@@ -71,64 +98,51 @@ impl Earners {
         swaps: Swaps,
     ) -> Self {
         let mut campaigns = Vec::new();
-        let mut claims = Vec::new();
+        let mut earners = Vec::new();
         for (campaign, standing) in standings {
-            let Standing { leader, credits } = standing.under_present_keys(&swaps);
-            let winners = if campaign.emission.rule == EmissionRule::Leader {
-                Vec::from_iter(leader.map(|leader| (leader.hotkey, leader.submission, None)))
-            } else {
-                Vec::from_iter(
-                    credits
-                        .into_iter()
-                        .map(|(hotkey, credit)| (hotkey, credit.submission, Some(credit))),
-                )
-            };
-            for (hotkey, submission, credit) in winners {
-                claims.push(Earner {
-                    campaign: campaign.id,
-                    submission,
-                    hotkey,
-                    credit,
-                    note: None,
-                });
-            }
+            let standing = standing.under_present_keys(&swaps);
+            earners.extend(Earner::all_in(&campaign, standing));
             campaigns.push(campaign);
         }
         Self {
             mechanism,
             campaigns,
-            claims,
+            earners,
             successions,
             swaps,
         }
     }
 
-    /// Those that pay in the mechanism.
+    /// The campaigns that pay in the mechanism.
     pub fn campaigns(&self) -> impl Iterator<Item = &Arc<Campaign>> {
         self.campaigns
             .iter()
             .filter(move |campaign| campaign.emission.mechanism == self.mechanism)
     }
 
+    /// The present key of each earner in the mechanism's campaigns.
     pub fn hotkeys(&self) -> impl Iterator<Item = Hotkey> {
-        let own = self
-            .claims
+        self.earners
             .iter()
-            .filter(move |claim| self.campaigns().any(|it| it.id == claim.campaign));
-        own.map(|claim| claim.hotkey)
+            .filter(move |earner| {
+                self.campaigns()
+                    .any(|campaign| campaign.id == earner.campaign)
+            })
+            .map(|earner| earner.hotkey)
     }
 
-    /// In the epoch that starts at `block`.
+    /// Each earner's share in the epoch that starts at `block`.
     pub fn shares(&self, block: BlockNumber, uids: &BTreeMap<Hotkey, u16>) -> Vec<(Hotkey, Share)> {
         let paid = self.paid(block, |hotkey| uids.contains_key(&hotkey));
         paid.into_iter()
-            .map(|(claim, share)| (claim.hotkey, share))
+            .map(|(earner, share)| (earner.hotkey, share))
             .collect()
     }
 
     /// The same shares, with their reasons.
     pub fn parts(&self, block: BlockNumber, uid_of: impl Fn(Hotkey) -> Option<u16>) -> Vec<Part> {
         let paid = self.paid(block, |hotkey| uid_of(hotkey).is_some());
+        // Shares that add up to more than the whole are scaled down together, as in the vector.
         let total = paid
             .iter()
             .map(|(_, share)| share.fraction())
@@ -137,82 +151,83 @@ impl Earners {
 
         let mut parts = Vec::new();
         for campaign in self.campaigns() {
-            let own = Vec::from_iter(
-                paid.iter()
-                    .filter(|(claim, _)| claim.campaign == campaign.id),
-            );
+            let own: Vec<_> = paid
+                .iter()
+                .filter(|(earner, _)| earner.campaign == campaign.id)
+                .collect();
             if own.is_empty() {
                 parts.push(Part::vacant(campaign.id));
             }
-            parts.extend(own.into_iter().map(|(claim, share)| Part {
+            parts.extend(own.into_iter().map(|(earner, share)| Part {
                 campaign: campaign.id,
-                submission: Some(claim.submission),
-                hotkey: Some(claim.hotkey),
-                uid: uid_of(claim.hotkey),
-                credit: claim.credit.map(|credit| credit.amount as f64 / 1e9),
+                submission: Some(earner.submission),
+                hotkey: Some(earner.hotkey),
+                uid: uid_of(earner.hotkey),
+                credit: earner.credit.map(|credit| credit.amount as f64 / 1e9),
                 weight: share.fraction() / total,
-                note: claim.note,
+                note: earner.note,
             }));
         }
         parts
     }
 
-    /// Each of the mechanism's claims, with its share. One that has a note gets nothing.
+    /// Each of the mechanism's earners, with its share. One that has a note gets nothing.
     fn paid(
         &self,
         block: BlockNumber,
         is_registered: impl Fn(Hotkey) -> bool,
     ) -> Vec<(Earner, Share)> {
         let in_force = self.in_force_at(block);
-        let mut claims = Vec::new();
+        let mut earners = Vec::new();
         let mut earned = Vec::new();
         for campaign in self.campaigns() {
-            let mut own = Vec::from_iter(
-                in_force
-                    .iter()
-                    .copied()
-                    .filter(|claim| claim.campaign == campaign.id),
-            );
-            for succession in &self.successions {
-                own.iter_mut()
-                    .for_each(|claim| succession.pay_once(claim, campaign, &in_force));
-            }
-
-            let shares = shares(campaign, &own, block);
-            for (mut claim, mut share) in own.into_iter().zip(shares) {
-                if claim.note.is_none() && !is_registered(claim.hotkey) {
-                    claim.note = Some(Note::Deregistered);
+            let own = self.paid_once_in(campaign, &in_force);
+            let shares = shares_by_rule(campaign, &own, block);
+            for (mut earner, mut share) in own.into_iter().zip(shares) {
+                if earner.note.is_none() && !is_registered(earner.hotkey) {
+                    earner.note = Some(Note::Deregistered);
                     share = Share::NONE;
                 }
-                claims.push(claim);
+                earners.push(earner);
                 earned.push((share, campaign.emission.remainder));
             }
         }
-        claims.into_iter().zip(with_remainder(&earned)).collect()
+        earners.into_iter().zip(with_remainder(&earned)).collect()
     }
 
-    /// All claims, with a note on those that their own campaign does not pay at `block`.
+    /// A campaign's earners, less what a parent or a successor pays for the same gain.
+    fn paid_once_in(&self, campaign: &Campaign, in_force: &[Earner]) -> Vec<Earner> {
+        let mut own = in_force.to_vec();
+        own.retain(|earner| earner.campaign == campaign.id);
+        for succession in &self.successions {
+            for earner in &mut own {
+                succession.pay_once(earner, campaign, in_force);
+            }
+        }
+        own
+    }
+
+    /// All earners, with a note on those that their own campaign does not pay at `block`.
     fn in_force_at(&self, block: BlockNumber) -> Vec<Earner> {
-        let mut claims = self.claims.clone();
+        let mut earners = self.earners.clone();
         for campaign in &self.campaigns {
-            for claim in claims
+            let own = earners
                 .iter_mut()
-                .filter(|claim| claim.campaign == campaign.id)
-            {
+                .filter(|earner| earner.campaign == campaign.id);
+            for earner in own {
                 if !campaign.pays_at(block) {
-                    claim.note = Some(Note::Closed);
-                } else if self.swaps.ban_on(campaign, claim.hotkey, block).is_some() {
-                    claim.note = Some(Note::Banned);
+                    earner.note = Some(Note::Closed);
+                } else if self.swaps.ban_on(campaign, earner.hotkey, block).is_some() {
+                    earner.note = Some(Note::Banned);
                 }
             }
         }
-        claims
+        earners
     }
 }
 
 impl Part {
     fn vacant(campaign: CampaignId) -> Self {
-        let note = Some(Note::Vacant);
         Self {
             campaign,
             submission: None,
@@ -220,12 +235,12 @@ impl Part {
             uid: None,
             credit: None,
             weight: 0.0,
-            note,
+            note: Some(Note::Vacant),
         }
     }
 }
 
-/// Those in which the campaigns pay.
+/// The mechanisms in which the campaigns pay.
 pub fn mechanisms(campaigns: &[Arc<Campaign>]) -> BTreeSet<u8> {
     campaigns
         .iter()
@@ -233,19 +248,22 @@ pub fn mechanisms(campaigns: &[Arc<Campaign>]) -> BTreeSet<u8> {
         .collect()
 }
 
-/// What each of one campaign's claims earns by its rule.
-fn shares(campaign: &Campaign, claims: &[Earner], block: BlockNumber) -> Vec<Share> {
-    let credits = Vec::from_iter(
-        claims
-            .iter()
-            .filter(|claim| claim.note.is_none())
-            .filter_map(|claim| claim.credit),
-    );
+/// What each of one campaign's earners earns by its rule.
+fn shares_by_rule(campaign: &Campaign, earners: &[Earner], block: BlockNumber) -> Vec<Share> {
+    let credits: Vec<Credit> = earners
+        .iter()
+        .filter(|earner| earner.note.is_none())
+        .filter_map(|earner| earner.credit)
+        .collect();
+
+    // There is one of these for each credit that is paid, in the earners' order.
     let mut credited = credit_shares(&campaign.emission, &credits, block).into_iter();
-    let shares = claims.iter().map(|claim| match (claim.note, claim.credit) {
-        (Some(_), _) => Share::NONE,
-        (None, Some(_)) => credited.next().unwrap_or(Share::NONE),
-        (None, None) => leader_share(&campaign.emission, claim.submission.block, block),
-    });
+    let shares = earners
+        .iter()
+        .map(|earner| match (earner.note, earner.credit) {
+            (Some(_), _) => Share::NONE,
+            (None, Some(_)) => credited.next().unwrap_or(Share::NONE),
+            (None, None) => leader_share(&campaign.emission, earner.submission.block, block),
+        });
     shares.collect()
 }

@@ -22,36 +22,35 @@ pub struct Lineage<'a> {
 }
 
 impl<'a> Lineage<'a> {
+    /// `None` unless `successor` has all the patches that `parent` inherits, and then one of the
+    /// parent's own.
     pub fn between(parent: &'a Campaign, successor: &'a Campaign) -> Option<Self> {
-        let shared = parent
-            .engine
-            .inherits
-            .as_ref()
-            .map_or(&[][..], |inherits| inherits.patches.as_slice());
+        let shared = match &parent.engine.inherits {
+            Some(inherits) => inherits.patches.as_slice(),
+            None => &[],
+        };
         let inherited = &successor.engine.inherits.as_ref()?.patches;
         let next = inherited.get(shared.len())?;
 
-        let builds_on_it = parent.engine.origin_commit() == successor.engine.origin_commit()
-            && shared
-                .iter()
-                .zip(inherited)
-                .all(|(ours, theirs)| ours.hash == theirs.hash);
+        let has_same_origin = parent.engine.origin_commit() == successor.engine.origin_commit();
+        let has_shared_patches = shared
+            .iter()
+            .zip(inherited)
+            .all(|(ours, theirs)| ours.hash == theirs.hash);
         // Campaigns for other models or GPUs may share an engine, and are no parents.
         let is_its_parent = match next.campaign {
             Some(named) => named == parent.id,
-            None => {
-                parent.model.repository == successor.model.repository
-                    && parent.hardware.gpu_names == successor.hardware.gpu_names
-                    && parent.hardware.gpu_count == successor.hardware.gpu_count
-            }
+            None => have_same_model_and_gpus(parent, successor),
         };
-        (builds_on_it && is_its_parent).then_some(Self {
+
+        (has_same_origin && has_shared_patches && is_its_parent).then_some(Self {
             parent,
             successor,
             patch: PatchHash(next.hash),
         })
     }
 
+    /// Every pair of a parent and a successor.
     pub fn among(campaigns: &'a [Arc<Campaign>]) -> Vec<Self> {
         let mut lineages = Vec::new();
         for parent in campaigns {
@@ -64,7 +63,8 @@ impl<'a> Lineage<'a> {
         lineages
     }
 
-    /// Whether the parent would still take submissions once the successor has opened, and could close then.
+    /// Whether the parent would still take submissions once the successor has opened, and could
+    /// close then.
     pub fn leaves_the_parent_open(self) -> bool {
         let opening = self.successor.opens_at_block;
         opening > self.parent.opens_at_block && !self.parent.is_closed_at(opening)
@@ -76,17 +76,18 @@ impl<'a> Lineage<'a> {
         standing: &Standing,
         find: impl Fn(SubmissionId) -> Result<Option<Submission>, E>,
     ) -> Result<Option<SubmissionId>, E> {
-        let credited = standing.credits.iter().map(|(_, credit)| credit.submission);
         let mut winner = None;
-        for id in credited.chain(standing.leader.map(|leader| leader.submission)) {
-            if find(id)?.is_some_and(|submission| submission.patch_hash() == Some(self.patch)) {
+        for id in standing.winners() {
+            let patch = find(id)?.and_then(|submission| submission.patch_hash());
+            if patch == Some(self.patch) {
                 winner = winner.max(Some(id));
             }
         }
         Ok(winner)
     }
 
-    /// Where the owner chose a patch that no winner sent, all wins before the successor's opening count as inherited.
+    /// Where the owner chose a patch that no winner sent, all wins before the successor's opening
+    /// count as inherited.
     pub fn succession(self, winner: Option<SubmissionId>) -> Succession {
         let opening = SubmissionId {
             block: self.successor.opens_at_block,
@@ -98,6 +99,12 @@ impl<'a> Lineage<'a> {
             inherited_until: winner.unwrap_or(opening),
         }
     }
+}
+
+fn have_same_model_and_gpus(one: &Campaign, other: &Campaign) -> bool {
+    one.model.repository == other.model.repository
+        && one.hardware.gpu_names == other.hardware.gpu_names
+        && one.hardware.gpu_count == other.hardware.gpu_count
 }
 
 /// For miners: a parent counts as closed from its successor's opening, whatever its manifest says.
@@ -112,9 +119,10 @@ pub fn close_parents(mut campaigns: Vec<Campaign>) -> Vec<Campaign> {
     campaigns
 }
 
-/// Where a successor's baseline parts from its parent's wins. The parent's later wins and all of the successor's are
-/// gains over the same engine, so they could be the same gain. No comparison of patches could tell: a gain can be
-/// written in other words, and sent with another key. So they are paid as if they were one campaign's.
+/// Where a successor's baseline parts from its parent's wins. The parent's later wins and all of
+/// the successor's are gains over the same engine, so they could be the same gain. No comparison of
+/// patches could tell: a gain can be written in other words, and sent with another key. So they are
+/// paid as if they were one campaign's.
 #[derive(Debug, Clone, Copy, PartialEq, Serialize, Deserialize)]
 pub struct Succession {
     pub parent: CampaignId,
@@ -124,57 +132,67 @@ pub struct Succession {
 }
 
 impl Succession {
-    /// Takes from `claim`, which is of `campaign`, what the other campaign pays for. `claims` are all of both.
-    pub fn pay_once(&self, claim: &mut Earner, campaign: &Campaign, claims: &[Earner]) {
-        if !claim.is_earning() || !self.covers(claim) {
+    /// Takes from `earner`, which is in `campaign`, the gain that the other campaign pays for.
+    /// `earners` must hold all those of both campaigns.
+    pub fn pay_once(&self, earner: &mut Earner, campaign: &Campaign, earners: &[Earner]) {
+        if !earner.is_earning() || !self.covers(earner) {
             return;
         }
+
+        // A lead no larger than this, in billionths, may be the same gain measured again.
         let doubt =
             ((campaign.round.min_gain + NOISES_APART * campaign.calibration.noise) * 1e9) as u64;
+        let rivals = earners.iter().filter(|rival| {
+            rival.campaign != campaign.id && rival.is_earning() && self.covers(rival)
+        });
 
-        for rival in claims
-            .iter()
-            .filter(|it| it.campaign != campaign.id && it.is_earning() && self.covers(it))
-        {
-            match (claim.credit, rival.credit) {
-                (Some(_), Some(_)) if claim.submission < rival.submission => {}
+        for rival in rivals {
+            match (earner.credit, rival.credit) {
+                // The earlier commitment keeps its credit, and the later gets only what it adds.
+                (Some(_), Some(_)) if earner.submission < rival.submission => {}
                 (Some(mut own), Some(earlier)) => {
-                    let to_beat = self.speed_over_successor(rival.campaign, earlier, claims);
-                    let ahead = self
-                        .speed_over_successor(campaign.id, own, claims)
-                        .saturating_sub(to_beat);
+                    let to_beat = self.speed_over_successor(rival.campaign, earlier, earners);
+                    let own_speed = self.speed_over_successor(campaign.id, own, earners);
+                    let ahead = own_speed.saturating_sub(to_beat);
                     if ahead <= doubt {
-                        claim.note = Some(Note::PaidElsewhere);
+                        earner.note = Some(Note::PaidElsewhere);
                         return;
                     }
                     own.amount = own.amount.min(ahead);
-                    claim.credit = Some(own);
+                    earner.credit = Some(own);
                 }
                 // The `leader` rule has one seat, which passes to the successor.
-                _ if campaign.id == self.parent => claim.note = Some(Note::PaidElsewhere),
+                _ if campaign.id == self.parent => earner.note = Some(Note::PaidElsewhere),
                 _ => {}
             }
         }
     }
 
-    fn covers(&self, claim: &Earner) -> bool {
-        claim.campaign == self.successor
-            || (claim.campaign == self.parent && claim.submission > self.inherited_until)
+    /// Whether the earner's gain is one that the successor's baseline lacks.
+    fn covers(&self, earner: &Earner) -> bool {
+        earner.campaign == self.successor
+            || (earner.campaign == self.parent && earner.submission > self.inherited_until)
     }
 
     /// ln(time of the successor's baseline / its time), in billionths.
-    fn speed_over_successor(&self, campaign: CampaignId, credit: Credit, claims: &[Earner]) -> u64 {
+    fn speed_over_successor(
+        &self,
+        campaign: CampaignId,
+        credit: Credit,
+        earners: &[Earner],
+    ) -> u64 {
         if campaign == self.successor {
             return credit.speed;
         }
-        let inherited = claims
+
+        // A speed in the parent is over the parent's baseline, so it includes the inherited wins.
+        let last_inherited = earners
             .iter()
-            .filter(|claim| claim.campaign == self.parent && !self.covers(claim));
-        let last = inherited
-            .max_by_key(|claim| claim.submission)
-            .and_then(|claim| claim.credit);
-        credit
-            .speed
-            .saturating_sub(last.map_or(0, |last| last.speed))
+            .filter(|earner| earner.campaign == self.parent && !self.covers(earner))
+            .max_by_key(|earner| earner.submission);
+        let inherited_speed = last_inherited
+            .and_then(|earner| earner.credit)
+            .map_or(0, |inherited| inherited.speed);
+        credit.speed.saturating_sub(inherited_speed)
     }
 }
