@@ -1,4 +1,5 @@
-//! An audit in the evidence: another validator's verdict, the signer's own run of the same patch, and what it found.
+//! An audit in the evidence: another validator's verdict, the signer's own run of the same patch,
+//! and what it found.
 
 use scrutineer_config::{BlockNumber, CampaignId, Digest, Hotkey, SubmissionId};
 use scrutineer_report::Failure;
@@ -7,10 +8,11 @@ use serde::{Deserialize, Serialize};
 
 use super::{Fault, Log, Trial, require};
 
+/// What another validator's evidence says of one submission.
 #[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
 pub struct AuditedVerdict {
     pub evaluator: Hotkey,
-    /// The one that holds the round.
+    /// The number of the evaluator's bundle that holds the round.
     pub bundle: u64,
     pub bundle_digest: Digest,
     pub campaign: CampaignId,
@@ -29,14 +31,16 @@ pub struct AuditRecord {
     pub finding: Finding,
 }
 
+/// What came of the auditor's own try at the patch.
 #[derive(Debug, Clone, Serialize, Deserialize)]
 #[serde(rename_all = "snake_case")]
 pub enum Rerun {
-    /// By the gates or the build, which the evaluator says that it passed.
+    /// It failed the gates or the build, which the evaluator says that it passed.
     Refused(Failure),
     Ran(Box<Trial>),
 }
 
+/// An audit whose finding goes against the evaluator's verdict.
 #[derive(Debug, Clone, Copy, PartialEq, Serialize, Deserialize)]
 pub struct Dispute {
     pub evaluator: Hotkey,
@@ -46,7 +50,8 @@ pub struct Dispute {
 }
 
 impl AuditedVerdict {
-    /// The entry meets the opponent that it is said to have beaten.
+    /// Who runs in the audit: the submission, and the leader that it is said to have beaten, if
+    /// any.
     pub fn entrants(&self) -> Entrants {
         let leader = self.won.as_ref().and_then(|won| match won.against {
             Contender::Baseline => None,
@@ -78,33 +83,29 @@ impl Log {
         record: &AuditRecord,
         block: BlockNumber,
     ) -> Result<(), Fault> {
-        let AuditRecord {
-            claim,
-            rerun,
-            finding,
-            ..
-        } = record;
-        let known = self.summary.campaign(claim.campaign)?;
+        let audited = &record.claim;
+
+        let known = self.summary.campaign(audited.campaign)?;
         require(
-            claim.manifest_hash == known.manifest_hash,
+            audited.manifest_hash == known.manifest_hash,
             "it names another manifest",
         )?;
-        if let Rerun::Ran(trial) = rerun {
-            trial.recompute(&known.terms, &claim.entrants(), |judgement| judgement)?;
+        if let Rerun::Ran(trial) = &record.rerun {
+            trial.recompute(&known.terms, &audited.entrants(), |judgement| judgement)?;
         }
         require(
-            claim.finding(rerun) == *finding,
+            audited.finding(&record.rerun) == record.finding,
             "its finding does not follow from its own round",
         )?;
-        let dispute = Dispute {
-            evaluator: claim.evaluator,
-            submission: claim.submission,
-            finding: *finding,
-            block,
-        };
-        self.summary
-            .disputes
-            .extend(finding.is_dispute().then_some(dispute));
+
+        if record.finding.is_dispute() {
+            self.summary.disputes.push(Dispute {
+                evaluator: audited.evaluator,
+                submission: audited.submission,
+                finding: record.finding,
+                block,
+            });
+        }
         self.summary.audits += 1;
         Ok(())
     }

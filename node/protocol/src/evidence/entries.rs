@@ -66,35 +66,22 @@ pub struct Committed {
 }
 
 impl From<&Commitment> for Committed {
-    fn from(
-        Commitment {
-            baseline_commit,
-            patch_hash,
-            payment,
-            ..
-        }: &Commitment,
-    ) -> Self {
+    fn from(commitment: &Commitment) -> Self {
         Self {
-            baseline_commit: *baseline_commit,
-            patch_hash: *patch_hash,
-            cited_payment: *payment,
+            baseline_commit: commitment.baseline_commit,
+            patch_hash: commitment.patch_hash,
+            cited_payment: commitment.payment,
         }
     }
 }
 
 impl Identity {
     pub fn of(submission: &Submission) -> Self {
-        let Submission {
-            id,
-            hotkey,
-            payment,
-            ..
-        } = *submission;
         Self {
-            submission: id,
-            hotkey,
-            commitment: submission.commitment.as_ref().map(Into::into),
-            payment,
+            submission: submission.id,
+            hotkey: submission.hotkey,
+            commitment: submission.commitment.as_ref().map(Committed::from),
+            payment: submission.payment,
         }
     }
 }
@@ -112,14 +99,34 @@ impl Intake {
         }
     }
 
+    /// The submission as it was committed, before intake's verdict. Its URL is empty.
+    pub(super) fn submission(&self) -> Submission {
+        let identity = &self.identity;
+        let commitment = identity.commitment.map(|committed| Commitment {
+            campaign_id: self.campaign,
+            baseline_commit: committed.baseline_commit,
+            patch_hash: committed.patch_hash,
+            retrieval_url: String::new(),
+            payment: committed.cited_payment,
+        });
+
+        let mut submission = Submission::new(
+            identity.submission,
+            self.campaign,
+            identity.hotkey,
+            commitment,
+            self.unix_ms,
+        );
+        submission.payment = identity.payment;
+        submission
+    }
+
+    /// What its payment pays for. `None` if the commitment could not be read.
     pub(super) fn binding(&self) -> Option<Binding> {
-        let Identity {
-            hotkey, commitment, ..
-        } = self.identity;
         Some(Binding {
             campaign: self.campaign,
-            hotkey,
-            patch_hash: commitment?.patch_hash,
+            hotkey: self.identity.hotkey,
+            patch_hash: self.identity.commitment?.patch_hash,
         })
     }
 }
@@ -146,10 +153,12 @@ pub struct Vector {
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub swaps_until: Option<BlockNumber>,
     pub uids: BTreeMap<Hotkey, u16>,
+    /// The uid and hotkey that take what nobody earns.
     pub burn: (u16, Hotkey),
     pub weights: Vec<Weight>,
 }
 
+/// Names the entry in a fault's message.
 impl Display for Entry {
     fn fmt(&self, f: &mut Formatter<'_>) -> fmt::Result {
         match self {

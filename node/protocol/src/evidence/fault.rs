@@ -10,7 +10,7 @@ use super::files::FORMAT;
 
 #[derive(Debug, thiserror::Error)]
 pub enum Fault {
-    /// These four could be the doing of anyone who passes the files on.
+    // Anyone who passes the files on could cause these four.
     #[error("{0}")]
     Unavailable(String),
     #[error("{0} is missing")]
@@ -19,12 +19,14 @@ pub enum Fault {
     Forged(String),
     #[error("it has format {0}, and this release reads format {FORMAT}; upgrade scrutineer")]
     Newer(u32),
-    /// These two bear the signer's own signature.
+
+    // These two bear the signer's own signature.
     #[error("its signer has signed two different logs, which part at or before bundle {0}")]
     Forked(u64),
     #[error("{0}")]
     Wrong(String),
-    /// These two are the reader's.
+
+    // These two are the reader's own trouble, and say nothing of the evidence.
     #[error(transparent)]
     Chain(Box<dyn Error + Send + Sync>),
     #[error(transparent)]
@@ -36,8 +38,14 @@ impl Fault {
         Self::Chain(Box::new(error))
     }
 
+    /// The signer may have chosen some of `why`, so it is made printable and cut short.
     pub fn wrong(why: impl Display) -> Self {
         Self::Wrong(printable(&why.to_string(), 500))
+    }
+
+    /// Anyone may have chosen some of `why`, so it too is made printable and cut short.
+    pub(super) fn forged(why: &str) -> Self {
+        Self::Forged(printable(why, 300))
     }
 
     pub fn code(&self) -> &'static str {
@@ -61,6 +69,7 @@ impl Fault {
     }
 }
 
+/// The evidence is [`Fault::Wrong`] unless the rule holds.
 pub fn require(holds: bool, otherwise: &str) -> Result<(), Fault> {
     if holds {
         Ok(())

@@ -1,11 +1,11 @@
-//! The two kinds of file, and their signatures.
+//! The two kinds of file, bundles and the head, and their signatures.
 
 use std::collections::BTreeMap;
 use std::fmt::{self, Display, Formatter};
 use std::str::FromStr;
 
 use scrutineer_chain_types::{SignsMessages, is_signed_by};
-use scrutineer_config::{BlockNumber, CampaignId, Digest, Hotkey, printable};
+use scrutineer_config::{BlockNumber, CampaignId, Digest, Hotkey};
 use serde::de::DeserializeOwned;
 use serde::{Deserialize, Serialize};
 use serde_json::Value;
@@ -14,26 +14,27 @@ use serde_json::value::RawValue;
 use super::{Entry, Fault};
 use crate::home::Home;
 
-/// It also names the rules by which rounds are judged.
+/// The files' format. It also names the rules by which rounds are judged.
 pub(super) const FORMAT: u32 = 2;
 pub const BUNDLE_LIMIT: usize = 4 << 30;
 const HEAD_LIMIT: usize = 1 << 20;
-/// Comparing values takes many times a file's size in memory, before its signature is known to be good.
+/// The largest body that still verifies after a tool has reformatted it. Comparing values takes
+/// many times a file's size in memory, before its signature is known to be good.
 const RESAVED_LIMIT: usize = 16 << 20;
+const BYTE_ORDER_MARK: &[u8] = "\u{feff}".as_bytes();
 
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
 pub enum FileName {
     Head,
-    /// From 1.
+    /// Bundles are numbered from 1.
     Bundle(u64),
 }
 
 impl FileName {
     pub fn size_limit(self) -> usize {
-        if self == Self::Head {
-            HEAD_LIMIT
-        } else {
-            BUNDLE_LIMIT
+        match self {
+            Self::Head => HEAD_LIMIT,
+            Self::Bundle(_) => BUNDLE_LIMIT,
         }
     }
 }
@@ -56,13 +57,15 @@ impl FromStr for FileName {
     type Err = &'static str;
 
     fn from_str(text: &str) -> Result<Self, Self::Err> {
-        let name = text
-            .trim_end_matches(".json")
-            .parse()
-            .map_or(Self::Head, Self::Bundle);
-        (name.to_string() == text)
-            .then_some(name)
-            .ok_or("it is neither head.json nor ten digits and .json")
+        let name = match text.trim_end_matches(".json").parse() {
+            Ok(number) => Self::Bundle(number),
+            Err(_) => Self::Head,
+        };
+        // Writing the guess out again rules out every other spelling.
+        if name.to_string() != text {
+            return Err("it is neither head.json nor ten digits and .json");
+        }
+        Ok(name)
     }
 }
 
@@ -70,6 +73,7 @@ impl FromStr for FileName {
 pub struct Bundle {
     pub chain: Home,
     pub number: u64,
+    /// The digest of the bundle before it.
     pub previous: Option<Digest>,
     /// The first block that its signer had not read.
     pub next_block: BlockNumber,
@@ -82,6 +86,7 @@ pub struct Bundle {
 pub struct Head {
     pub chain: Home,
     pub bundles: u64,
+    /// The digest of the last bundle.
     pub newest: Option<Digest>,
     pub next_block: BlockNumber,
     /// For each campaign: every commitment before this block is in the log.
@@ -89,6 +94,7 @@ pub struct Head {
     pub unix_ms: u64,
 }
 
+/// What a file can hold. The kind is signed too, so that one cannot pass for the other.
 pub trait Body: Serialize + DeserializeOwned {
     const KIND: &str;
 }
@@ -111,14 +117,40 @@ struct File<'a> {
     body: &'a RawValue,
 }
 
+impl File<'_> {
+    /// The digest of the body as it was signed, or `None` if the signature does not hold.
+    fn signed_digest<T: Body>(&self) -> Option<Digest> {
+        // Formats are numbered from 1.
+        if self.format == 0 {
+            return None;
+        }
+        let mut signature = [0; 64];
+        hex::decode_to_slice(&self.signature, &mut signature).ok()?;
+
+        let as_it_stands = Digest::of(self.body.get());
+        if self.is_signed_with::<T>(as_it_stands, signature) {
+            return Some(as_it_stands);
+        }
+        as_first_written::<T>(self.body)
+            .filter(|digest| self.is_signed_with::<T>(*digest, signature))
+    }
+
+    fn is_signed_with<T: Body>(&self, digest: Digest, signature: [u8; 64]) -> bool {
+        let message = message::<T>(self.format, digest);
+        is_signed_by(self.signer.0, message.as_bytes(), signature)
+    }
+}
+
+/// A file whose signature holds.
 pub struct Signed<T> {
     pub format: u32,
     pub signer: Hotkey,
-    /// Of the body's bytes as they were signed.
+    /// The digest of the body's bytes as they were signed.
     pub digest: Digest,
     pub body: T,
 }
 
+/// The text that is signed.
 fn message<T: Body>(format: u32, digest: Digest) -> String {
     format!("scrutineer.evidence.v{format}\n{}\n{digest}", T::KIND)
 }
@@ -130,51 +162,45 @@ pub fn sign<T: Body>(
 ) -> serde_json::Result<(Vec<u8>, Digest)> {
     let body = serde_json::value::to_raw_value(body)?;
     let digest = Digest::of(body.get());
-    let signature = hex::encode(hotkey.sign_message(message::<T>(FORMAT, digest).as_bytes()));
-    Ok((
-        serde_json::to_vec(&File {
-            format: FORMAT,
-            signer: hotkey.hotkey(),
-            signature,
-            body: &body,
-        })?,
-        digest,
-    ))
+    let signature = hotkey.sign_message(message::<T>(FORMAT, digest).as_bytes());
+
+    let file = File {
+        format: FORMAT,
+        signer: hotkey.hotkey(),
+        signature: hex::encode(signature),
+        body: &body,
+    };
+    Ok((serde_json::to_vec(&file)?, digest))
 }
 
+/// Checks a file's signature and reads its body. Any signer passes if none is `expected`.
 pub fn open<T: Body>(bytes: &[u8], expected: Option<Hotkey>) -> Result<Signed<T>, Fault> {
-    let forged = |why: &dyn Display| Fault::Forged(printable(&why.to_string(), 300));
-    let bytes = bytes.strip_prefix("\u{feff}".as_bytes()).unwrap_or(bytes);
-    let File {
-        format,
-        signer,
-        signature,
-        body,
-    } = serde_json::from_slice(bytes).map_err(|error| {
-        newer_format(bytes).unwrap_or_else(|| forged(&format!("it is not evidence: {error}")))
-    })?;
+    let bytes = bytes.strip_prefix(BYTE_ORDER_MARK).unwrap_or(bytes);
+    let file: File<'_> =
+        serde_json::from_slice(bytes).map_err(|error| why_unparsed(bytes, &error))?;
+    let File { format, signer, .. } = file;
+
     if format > FORMAT {
         return Err(Fault::Newer(format));
-    } else if let Some(expected) = expected.filter(|expected| *expected != signer) {
-        return Err(forged(&format!(
-            "it names the signer {signer}, not {expected}"
-        )));
     }
-    let mut raw = [0; 64];
-    let is_well_formed = format >= 1 && hex::decode_to_slice(&signature, &mut raw).is_ok();
-    let is_signed = |digest: &Digest| {
-        is_well_formed && is_signed_by(signer.0, message::<T>(format, *digest).as_bytes(), raw)
+    if let Some(expected) = expected
+        && expected != signer
+    {
+        let why = format!("it names the signer {signer}, not {expected}");
+        return Err(Fault::forged(&why));
+    }
+    let Some(digest) = file.signed_digest::<T>() else {
+        return Err(Fault::forged(
+            "it has been changed, or its signature is not the signer's",
+        ));
     };
-    let digest = Some(Digest::of(body.get()))
-        .filter(is_signed)
-        .or_else(|| as_first_written::<T>(body).filter(is_signed));
-    let digest = digest
-        .ok_or_else(|| forged(&"it has been changed, or its signature is not the signer's"))?;
+
+    let body = serde_json::from_str(file.body.get()).map_err(Fault::wrong)?;
     Ok(Signed {
         format,
         signer,
         digest,
-        body: serde_json::from_str(body.get()).map_err(Fault::wrong)?,
+        body,
     })
 }
 
@@ -188,20 +214,31 @@ pub fn open_head(bytes: &[u8], signer: Hotkey) -> Result<Head, Fault> {
     Ok(open(bytes, Some(signer))?.body)
 }
 
-fn newer_format(bytes: &[u8]) -> Option<Fault> {
+/// A file of a later format may have another shape, and is not forged for that.
+fn why_unparsed(bytes: &[u8], error: &serde_json::Error) -> Fault {
     #[derive(Deserialize)]
     struct Start {
         format: u32,
     }
-    serde_json::from_slice(bytes)
-        .ok()
-        .filter(|Start { format }| *format > FORMAT)
-        .map(|it| Fault::Newer(it.format))
+
+    match serde_json::from_slice::<Start>(bytes) {
+        Ok(Start { format }) if format > FORMAT => Fault::Newer(format),
+        _ => Fault::forged(&format!("it is not evidence: {error}")),
+    }
 }
 
-/// The digest that a body had before a tool indented it or sorted its keys, provided that it holds the same values.
+/// The digest that a body had before a tool indented it or sorted its keys, provided that it holds
+/// the same values.
 fn as_first_written<T: Body>(body: &RawValue) -> Option<Digest> {
-    let text = Some(body.get()).filter(|text| text.len() <= RESAVED_LIMIT)?;
-    let compact = serde_json::to_string(&serde_json::from_str::<T>(text).ok()?).ok()?;
-    (text.parse::<Value>().ok()? == compact.parse::<Value>().ok()?).then(|| Digest::of(compact))
+    let text = body.get();
+    if text.len() > RESAVED_LIMIT {
+        return None;
+    }
+    let parsed: T = serde_json::from_str(text).ok()?;
+    let compact = serde_json::to_string(&parsed).ok()?;
+
+    // Parsing as `T` drops keys that it does not know, which anyone could have added.
+    let values: Value = text.parse().ok()?;
+    let compact_values: Value = compact.parse().ok()?;
+    (values == compact_values).then(|| Digest::of(compact))
 }

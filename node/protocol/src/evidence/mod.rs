@@ -1,6 +1,8 @@
-//! Signed evidence: a chain of bundles from which anyone can work out a validator's verdicts and weights again.
+//! Signed evidence: a chain of bundles from which anyone can work out a validator's verdicts and
+//! weights again.
 //!
-//! docs/evidence.md has the format. A node signs only what its own [`Log`] accepts, which is the code that readers run.
+//! docs/evidence.md has the format. A node signs only what its own [`Log`] accepts, which is the
+//! code that readers run.
 
 mod audits;
 mod entries;
@@ -11,7 +13,10 @@ mod quorum;
 mod reading;
 mod rounds;
 mod saved;
+mod submissions;
+mod summary;
 mod trial;
+mod vectors;
 
 pub use audits::{AuditRecord, AuditedVerdict, Dispute, Rerun};
 pub use entries::{Committed, Entry, Identity, Intake, Progress, Vector};
@@ -20,8 +25,9 @@ pub use files::{
     BUNDLE_LIMIT, Bundle, FileName, Head, Signed, bundle_digest, mirrored_path, open, open_head,
     sign,
 };
-pub use log::{Log, Summary};
+pub use log::Log;
 pub use quorum::{Vote, agree};
 pub use rounds::RoundRecord;
 pub use saved::{SavedLog, Unreadable, Unsaved};
+pub use summary::{KnownCampaign, Summary};
 pub use trial::{Trial, bare, largest_round, without_details};

@@ -71,12 +71,14 @@ struct Poll<'a> {
 }
 
 impl Poll<'_> {
-    /// Each backer comes with the winner that it backs, if any. A majority too, so that no two sides can both carry.
+    /// Each backer comes with the winner that it backs, if any. A majority too, so that no two
+    /// sides can both carry.
     fn carries<'v>(
         &self,
         backers: impl Iterator<Item = (&'v Vote<'v>, Option<SubmissionId>)>,
     ) -> bool {
-        // Whose round was imported is its peer's word, so all imports together count once, and only alone.
+        // Whose round was imported is its peer's word, so all imports together count once, and only
+        // alone.
         let is_imported = |(vote, id): &(&Vote, Option<SubmissionId>)| {
             id.and_then(|id| vote.measured_by.get(&id))
                 .is_some_and(|origin| *origin != vote.evaluator)
@@ -128,7 +130,8 @@ impl Poll<'_> {
             let amount =
                 |entry: Option<&(Hotkey, Credit)>| entry.map_or(0, |(_, credit)| credit.amount);
             entries.sort_by_key(|(_, entry)| amount(*entry));
-            // Of two middle votes, the one that changes less, so that neither can move what both once backed.
+            // Of two middle votes, the one that changes less, so that neither can move what both
+            // once backed.
             let [lower, upper] =
                 [entries.len() - 1, entries.len()].map(|count| entries[count / 2].1);
             let median = std::cmp::min_by_key(lower, upper, |entry| {
@@ -178,7 +181,8 @@ mod tests {
         }
     }
 
-    /// The submission with this number leads, and has this many hundredths of credit. Nobody has the number 0.
+    /// The submission with this number leads, and has this many hundredths of credit. Nobody has
+    /// the number 0.
     fn standing((number, hundredths): (u8, u64)) -> Standing {
         let leader = Leader {
             submission: id(number),

@@ -11,14 +11,12 @@ const FIRST_FORMAT_WITH_SWAPS: u32 = 2;
 impl Log {
     /// A hotkey may sign for several chains and subnets, so a stray file is no proof of a fork.
     fn check_chain(&self, chain: &Home, name: FileName) -> Result<(), Fault> {
-        let is_ours = *chain == self.summary.chain;
-        if is_ours {
-            Ok(())
-        } else {
-            Err(Fault::Forged(format!(
+        if *chain != self.summary.chain {
+            return Err(Fault::Forged(format!(
                 "{name} is of another chain or subnet"
-            )))
+            )));
         }
+        Ok(())
     }
 
     /// Whether the log holds all that the head names. It keeps the head, if that is its freshest.
@@ -27,19 +25,21 @@ impl Log {
         if head.bundles > self.summary.bundles {
             return Ok(false);
         }
+
         match self.digest(head.bundles)? {
-            // It is too old to be checked, or to count.
+            // The log no longer has that bundle's digest, so the head is too old to check or to
+            // keep.
             None if head.bundles > 0 => return Ok(true),
             digest if digest != head.newest => return Err(Fault::Forked(head.bundles)),
             _ => {}
         }
-        let age = |head: &Head| (head.bundles, head.unix_ms);
-        if self
+
+        let is_freshest = self
             .summary
             .head
             .as_ref()
-            .is_none_or(|known| age(known) <= age(head))
-        {
+            .is_none_or(|known| (known.bundles, known.unix_ms) <= (head.bundles, head.unix_ms));
+        if is_freshest {
             self.summary.head = Some(head.clone());
         }
         Ok(true)
@@ -89,6 +89,7 @@ impl Log {
         Ok(())
     }
 
+    /// Ends a bundle from [`Self::open_next`], once its entries have been applied.
     pub fn finish_reading(&mut self, signed: &Signed<Bundle>) {
         if signed.format >= FIRST_FORMAT_WITH_SWAPS && self.has_every_swap_from.is_none() {
             self.has_every_swap_from = Some(signed.body.next_block);

@@ -2,12 +2,12 @@
 
 use scrutineer_config::{BlockNumber, Campaign, CampaignId, Digest, Hotkey};
 use scrutineer_report::Report;
-use scrutineer_weights::{Challenger, Decision, Entrants, Next, Outcome};
+use scrutineer_weights::{Decision, Entrants, Next, Outcome};
 use serde::{Deserialize, Serialize};
 
-use super::{Fault, Identity, Log, Trial, require};
+use super::{Fault, Identity, KnownCampaign, Log, Trial, require};
 use crate::round::{Phase, Round};
-use crate::standing::events_due;
+use crate::standing::{Standing, events_due};
 use crate::submission::{Event, Submission};
 
 #[derive(Debug, Serialize, Deserialize)]
@@ -17,12 +17,13 @@ pub struct RoundRecord {
     pub ordinal: u64,
     pub seed_block: BlockNumber,
     pub seed_block_hash: String,
-    /// Another than the signer, if the round was imported.
+    /// The signer, or for an imported round the validator that ran it.
     pub measured_by: Hotkey,
     pub entrants: Entrants,
     /// The leader's, then each challenger's.
     pub entries: Vec<Identity>,
-    /// An earlier release ran it under other rules, or its reports were shed, so its verdict is taken as stated.
+    /// An earlier release ran it under other rules, or its reports were shed, so its verdict is
+    /// taken as stated.
     pub carried_over: bool,
     /// The speed to beat, if its phase is [`Phase::Overtaken`].
     #[serde(default, skip_serializing_if = "Option::is_none")]
@@ -61,7 +62,7 @@ impl RoundRecord {
         }
     }
 
-    /// As a ledger holds it, with the verdict that is stated.
+    /// The round as a ledger holds it, with the verdict that is stated.
     pub fn round(&self) -> Round {
         Round {
             campaign: self.campaign,
@@ -78,135 +79,190 @@ impl RoundRecord {
     }
 }
 
-fn shows_its_win(
-    Round {
-        entrants,
-        judgement,
-        ..
-    }: &Round,
-) -> bool {
-    let winner = judgement
-        .leader
-        .filter(|leader| Some(*leader) != entrants.leader && judgement.next == Next::Done);
-    let confirmed = judgement
-        .confirmations
-        .iter()
-        .filter(|it| it.decision == Decision::Confirmed);
-    let confirmed = Vec::from_iter(confirmed.map(|it| it.challenger));
-    let is_scored = |id| matches!(judgement.outcomes.get(&id), Some(Outcome::Scored(_)));
-    winner.is_none_or(|winner| confirmed.contains(&winner) && is_scored(winner))
-}
-
 impl Log {
     pub(super) fn apply_round(&mut self, record: &RoundRecord, unix_ms: u64) -> Result<(), Fault> {
-        let (known, mut round) = (self.summary.campaign(record.campaign)?, record.round());
-        let (
-            campaign,
-            Entrants {
-                leader,
-                challengers,
-            },
-        ) = (&known.terms, &record.entrants);
-        require(
-            record.manifest_hash == known.manifest_hash,
-            "it names another manifest",
-        )?;
-        require(
-            record.ordinal == known.rounds + 1,
-            "it is not its campaign's next round",
-        )?;
-        let has_ended = !matches!(round.judgement.next, Next::Run(_));
-require(has_ended, "it has not ended")?;
-        let has_the_leader = *leader
-            == known
-                .standing
-                .defender(campaign, &self.swaps, record.seed_block);
-        require(
-            has_the_leader || !round.decides_the_lead(),
-            "its leader is not the campaign's",
-        )?;
-        let speed_to_beat = known
-            .standing
-            .speed_to_beat(campaign, &self.swaps, record.seed_block);
-        require(
-            record.overtaken.is_none_or(|speed| speed == speed_to_beat),
-            "it misstates the speed to beat",
-        )?;
-        let seats = 1..=campaign.round.max_challengers as usize;
-        require(
-            seats.contains(&challengers.len()),
-            "it has too many challengers, or none",
-        )?;
-        require(
-            challengers.is_sorted_by(|one, next| one.id < next.id),
-            "its challengers are not in chain order",
-        )?;
+        let known = self.summary.campaign(record.campaign)?;
+        let campaign = &known.terms;
+        let mut round = record.round();
 
-        let mut entries = round
-            .entrant_ids()
-            .map(|id| self.known_submission(id))
-            .collect::<Result<Vec<_>, _>>()?;
-        require(
-            record.entries == Vec::from_iter(entries.iter().map(Identity::of)),
-            "an entry differs from its intake",
-        )?;
-        let mut entries = entries.split_off(leader.iter().count());
-        for (Challenger { was_requeued, .. }, entry) in challengers.iter().zip(&entries) {
-            require(
-                entry.campaign == campaign.id,
-                "a challenger is of another campaign",
-            )?;
-            require(
-                entry.id.block < record.seed_block,
-                "its seed is no later than a challenger's commitment",
-            )?;
-            let is_counted_right = *was_requeued == entry.was_requeued() || record.carried_over;
-            require(is_counted_right, "it miscounts a challenger's requeues")?;
-        }
+        check_is_next(record, known)?;
+        self.check_leader(record, &round, known)?;
+        let mut challengers = self.checked_challengers(record, &round, campaign)?;
 
         if record.carried_over {
-            let is_void = matches!(round.judgement.next, Next::Void(_));
-            require(
-                is_void || self.summary.vectors.is_empty(),
-                "it is carried over, long after the log began",
-            )?;
-            require(
-                shows_its_win(&round),
-                "it names a winner with no score and confirmation for an audit to test",
-            )?;
-            record.trial.check_counts()?;
+            self.check_carried_over(record, &round)?;
         } else {
             round.judgement = record
                 .trial
-                .recompute(campaign, &record.entrants, |it| round.in_its_turn(it))?;
-        }
-        for entry in &mut entries {
-            let assigned = Event::RoundAssigned {
-                ordinal: round.ordinal,
-                round_id: round.id(),
-            };
-            entry.append(assigned, unix_ms).map_err(Fault::wrong)?;
-            events_due(entry, &round)
-                .into_iter()
-                .try_for_each(|it| entry.append(it, unix_ms))
-                .map_err(Fault::wrong)?;
+                .recompute(campaign, &record.entrants, |judgement| {
+                    round.in_its_turn(judgement)
+                })?;
         }
 
+        // These are copies, so the log is unchanged until the last check has passed.
+        for challenger in &mut challengers {
+            append_events(challenger, &round, unix_ms)?;
+        }
         let standing = known
             .standing
-            .after(campaign, &self.swaps, &round, &entries);
+            .after(campaign, &self.swaps, &round, &challengers);
+
+        self.keep_round(record, standing, challengers)
+    }
+
+    fn check_leader(
+        &self,
+        record: &RoundRecord,
+        round: &Round,
+        known: &KnownCampaign,
+    ) -> Result<(), Fault> {
+        let standing = &known.standing;
+
+        let defender = standing.defender(&known.terms, &self.swaps, record.seed_block);
+        require(
+            record.entrants.leader == defender || !round.decides_the_lead(),
+            "its leader is not the campaign's",
+        )?;
+
+        let speed_to_beat = standing.speed_to_beat(&known.terms, &self.swaps, record.seed_block);
+        require(
+            record.overtaken.is_none_or(|speed| speed == speed_to_beat),
+            "it misstates the speed to beat",
+        )
+    }
+
+    /// Checks the entrants against the log's own submissions, and returns the challengers'.
+    fn checked_challengers(
+        &self,
+        record: &RoundRecord,
+        round: &Round,
+        campaign: &Campaign,
+    ) -> Result<Vec<Submission>, Fault> {
+        let stated = &record.entrants.challengers;
+        let seats = 1..=campaign.round.max_challengers as usize;
+        require(
+            seats.contains(&stated.len()),
+            "it has too many challengers, or none",
+        )?;
+        require(
+            stated.is_sorted_by(|one, next| one.id < next.id),
+            "its challengers are not in chain order",
+        )?;
+
+        let mut entrants = round
+            .entrant_ids()
+            .map(|id| self.known_submission(id))
+            .collect::<Result<Vec<_>, _>>()?;
+        let identities: Vec<Identity> = entrants.iter().map(Identity::of).collect();
+        require(
+            record.entries == identities,
+            "an entry differs from its intake",
+        )?;
+
+        let first_challenger = usize::from(record.entrants.leader.is_some());
+        let challengers = entrants.split_off(first_challenger);
+        for (stated, challenger) in stated.iter().zip(&challengers) {
+            require(
+                challenger.campaign == campaign.id,
+                "a challenger is of another campaign",
+            )?;
+            // A miner who knew the seed could work out the prompts before committing.
+            require(
+                challenger.id.block < record.seed_block,
+                "its seed is no later than a challenger's commitment",
+            )?;
+            let is_counted_right =
+                stated.was_requeued == challenger.was_requeued() || record.carried_over;
+            require(is_counted_right, "it miscounts a challenger's requeues")?;
+        }
+        Ok(challengers)
+    }
+
+    /// Such a verdict cannot be worked out again, so it is taken as stated only within these
+    /// limits.
+    fn check_carried_over(&self, record: &RoundRecord, round: &Round) -> Result<(), Fault> {
+        let is_void = matches!(round.judgement.next, Next::Void(_));
+        let is_before_any_vector = self.summary.vectors.is_empty();
+        require(
+            is_void || is_before_any_vector,
+            "it is carried over, long after the log began",
+        )?;
+        require(
+            shows_its_win(round),
+            "it names a winner with no score and confirmation for an audit to test",
+        )?;
+        record.trial.check_counts()
+    }
+
+    fn keep_round(
+        &mut self,
+        record: &RoundRecord,
+        standing: Standing,
+        challengers: Vec<Submission>,
+    ) -> Result<(), Fault> {
         let known = self.summary.campaign_mut(record.campaign)?;
-        let credited = standing.credits.iter().map(|(_, credit)| credit.submission);
-        for winner in credited.chain(standing.leader.map(|leader| leader.submission)) {
+        for winner in standing.winners() {
             known
                 .measured_by
                 .entry(winner)
                 .or_insert(record.measured_by);
         }
-        (known.standing, known.rounds) = (standing, record.ordinal);
-        known.used_until = known.used_until.max(record.seed_block.next());
-        self.summary.carried_over += u64::from(record.carried_over);
-        entries.into_iter().for_each(|entry| self.keep(entry));
+        known.standing = standing;
+        known.rounds = record.ordinal;
+        known.note_use_at(record.seed_block);
+
+        if record.carried_over {
+            self.summary.carried_over += 1;
+        }
+        for challenger in challengers {
+            self.keep(challenger);
+        }
         Ok(())
     }
+}
+
+/// Checks that the record is of the campaign's next round, and that the round has ended.
+fn check_is_next(record: &RoundRecord, known: &KnownCampaign) -> Result<(), Fault> {
+    require(
+        record.manifest_hash == known.manifest_hash,
+        "it names another manifest",
+    )?;
+    require(
+        record.ordinal == known.rounds + 1,
+        "it is not its campaign's next round",
+    )?;
+    let has_ended = !matches!(record.trial.verdict.next, Next::Run(_));
+    require(has_ended, "it has not ended")
+}
+
+/// Whether the round's new leader, if it has one, has both a score and a confirmation.
+fn shows_its_win(round: &Round) -> bool {
+    let judgement = &round.judgement;
+    let Some(winner) = judgement.leader else {
+        return true;
+    };
+    let has_taken_the_lead = judgement.next == Next::Done && round.entrants.leader != Some(winner);
+    if !has_taken_the_lead {
+        return true;
+    }
+
+    let is_scored = matches!(judgement.outcomes.get(&winner), Some(Outcome::Scored(_)));
+    let is_confirmed = judgement.confirmations.iter().any(|confirmation| {
+        confirmation.challenger == winner && confirmation.decision == Decision::Confirmed
+    });
+    is_scored && is_confirmed
+}
+
+/// Adds to a challenger's log its place in the round, and what became of it there.
+fn append_events(challenger: &mut Submission, round: &Round, unix_ms: u64) -> Result<(), Fault> {
+    let assigned = Event::RoundAssigned {
+        ordinal: round.ordinal,
+        round_id: round.id(),
+    };
+    challenger.append(assigned, unix_ms).map_err(Fault::wrong)?;
+
+    for event in events_due(challenger, round) {
+        challenger.append(event, unix_ms).map_err(Fault::wrong)?;
+    }
+    Ok(())
 }

@@ -24,7 +24,7 @@ pub trait SavedLog: Send + Sync {
 
     fn digest(&self, bundle: u64) -> Result<Option<Digest>, Unreadable>;
 
-    /// Those that the reader's own node has kept from a block, which spares it an archive.
+    /// The transfers that the reader's own node has kept from a block, which spares it an archive.
     fn transfers(&self, block: BlockNumber) -> Result<Vec<Transfer>, Unreadable>;
 }
 
@@ -33,6 +33,7 @@ pub trait SavedLog: Send + Sync {
 pub struct Unsaved {
     pub swaps: Vec<HotkeySwap>,
     pub submissions: BTreeMap<SubmissionId, Submission>,
+    /// By the transfer's block and event index.
     pub bindings: BTreeMap<(BlockNumber, u32), Binding>,
     pub vectors: BTreeMap<u64, Vector>,
     /// By the bundle's number.

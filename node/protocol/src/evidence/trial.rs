@@ -1,4 +1,5 @@
-//! A round's raw measurements as the public gets them, and the check that its verdict follows from them.
+//! A round's raw measurements as the public gets them, and the check that its verdict follows from
+//! them.
 
 use scrutineer_config::Campaign;
 use scrutineer_report::{
@@ -12,7 +13,8 @@ use serde::{Deserialize, Serialize};
 use super::{Fault, require};
 use crate::round::Provenance;
 
-/// Past this many in a round, prompts would fill most of a bundle. They can be drawn again from the seed.
+/// Past this many in a round, prompts would fill most of a bundle. They can be drawn again from the
+/// seed.
 const MOST_PROMPT_TOKENS: usize = 1 << 24;
 
 #[derive(Debug, Clone, Serialize, Deserialize)]
@@ -21,7 +23,7 @@ pub struct Trial {
     pub provenance: Provenance,
     prompts_abridged: bool,
     starts: Vec<Start>,
-    /// It has reasons and no details, whose wording may change.
+    /// Its failures have no details, since the wording of those may change.
     pub verdict: Judgement,
 }
 
@@ -50,68 +52,93 @@ struct Request {
     arrivals: Vec<(u64, u32)>,
 }
 
+impl Request {
+    fn of(sample: RequestSample, abridges: bool) -> Self {
+        let Sequence { prompt, output } = if abridges {
+            abridged(&sample.sequence)
+        } else {
+            sample.sequence
+        };
+        let arrivals = sample
+            .arrivals
+            .iter()
+            .map(|arrival| (arrival.micros, arrival.tokens))
+            .collect();
+        Self {
+            prompt,
+            output,
+            arrivals,
+        }
+    }
+
+    fn sample(&self) -> RequestSample {
+        let sequence = Sequence {
+            prompt: self.prompt.clone(),
+            output: self.output.clone(),
+        };
+        let arrivals = self
+            .arrivals
+            .iter()
+            .map(|&(micros, tokens)| Arrival { micros, tokens })
+            .collect();
+        RequestSample { sequence, arrivals }
+    }
+
+    fn tokens_arrived(&self) -> u64 {
+        self.arrivals
+            .iter()
+            .map(|(_, tokens)| u64::from(*tokens))
+            .sum()
+    }
+}
+
+impl TimedBatch {
+    fn of(batch: Batch, abridges: bool) -> Self {
+        let requests = batch
+            .requests
+            .into_iter()
+            .map(|sample| Request::of(sample, abridges))
+            .collect();
+        Self {
+            micros: batch.micros,
+            requests,
+        }
+    }
+
+    fn batch(&self) -> Batch {
+        Batch {
+            micros: self.micros,
+            requests: self.requests.iter().map(Request::sample).collect(),
+        }
+    }
+}
+
 impl Start {
     fn of(step: &Step, report: Report, abridges: bool) -> Self {
-        let request = |RequestSample { sequence, arrivals }| {
-            let Sequence { prompt, output } = if abridges {
-                abridged(&sequence)
-            } else {
-                sequence
-            };
-            Request {
-                prompt,
-                output,
-                arrivals: arrivals.iter().map(|it| (it.micros, it.tokens)).collect(),
-            }
-        };
-        let batch = |Batch { micros, requests }| TimedBatch {
-            micros,
-            requests: requests.into_iter().map(request).collect(),
-        };
-        // Its words may be the patch's, or name the host's paths or held-out prompts.
-        let failure = report
-            .as_ref()
-            .err()
-            .map(|failure| Failure::new(failure.reason, ""));
-        let Measurements {
-            batches,
-            gaps,
-            totals,
-        } = report.unwrap_or_default();
+        // A detail may be in the patch's words, or name the host's paths or held-out prompts.
+        let failure = report.as_ref().err().map(reason_only);
+        let measurements = report.unwrap_or_default();
+        let batches = measurements
+            .batches
+            .into_iter()
+            .map(|batch| TimedBatch::of(batch, abridges))
+            .collect();
+
         Self {
             step: step.clone(),
             failure,
-            batches: batches.into_iter().map(batch).collect(),
-            gaps,
-            totals,
+            batches,
+            gaps: measurements.gaps,
+            totals: measurements.totals,
         }
     }
 
     fn report(&self) -> Report {
-        let request = |Request {
-                           prompt,
-                           output,
-                           arrivals,
-                       }: &Request| RequestSample {
-            sequence: Sequence {
-                prompt: prompt.clone(),
-                output: output.clone(),
-            },
-            arrivals: arrivals
-                .iter()
-                .map(|&(micros, tokens)| Arrival { micros, tokens })
-                .collect(),
-        };
-        let batch = |it: &TimedBatch| Batch {
-            micros: it.micros,
-            requests: it.requests.iter().map(request).collect(),
-        };
         if let Some(failure) = &self.failure {
             return Err(failure.clone());
         }
-        let batches = self.batches.iter().map(batch).collect();
         Ok(Measurements {
-            batches,
+            batches: self.batches.iter().map(TimedBatch::batch).collect(),
             gaps: self.gaps.clone(),
             totals: self.totals.clone(),
         })
@@ -127,9 +154,11 @@ impl Trial {
         judgement: &Judgement,
     ) -> Self {
         reduce_held_out(campaign, steps, &mut reports);
+
         let requests = reports.iter().flatten().flat_map(Measurements::requests);
-        let prompts_abridged =
-            requests.map(|it| it.sequence.prompt.len()).sum::<usize>() > MOST_PROMPT_TOKENS;
+        let prompt_tokens: usize = requests.map(|request| request.sequence.prompt.len()).sum();
+        let prompts_abridged = prompt_tokens > MOST_PROMPT_TOKENS;
+
         let starts = steps
             .iter()
             .zip(reports)
@@ -158,20 +187,14 @@ impl Trial {
             .iter()
             .flat_map(|start| &start.batches)
             .flat_map(|batch| &batch.requests);
-        let counted = |request: &Request| {
-            request
-                .arrivals
-                .iter()
-                .map(|(_, tokens)| u64::from(*tokens))
-                .sum::<u64>()
-        };
-        require(
-            requests.all(|it| counted(it) <= it.output.len() as u64),
-            "more tokens arrive than an output has",
-        )
+        let counts_fit =
+            requests.all(|request| request.tokens_arrived() <= request.output.len() as u64);
+        require(counts_fit, "more tokens arrive than an output has")
     }
 
-    /// Returns the verdict with its details.
+    /// Judges the measurements again, and checks that the stated verdict follows. `amend` is
+    /// applied to the judgement first, as an overtaken round needs. Returns the verdict with its
+    /// details.
     pub(super) fn recompute(
         &self,
         campaign: &Campaign,
@@ -189,7 +212,8 @@ impl Trial {
             "it gives only totals for a start on public prompts",
         )?;
 
-        let (judgement, asked) = retrace(campaign, entrants, &Vec::from_iter(self.reports()));
+        let reports: Vec<Report> = self.reports().collect();
+        let (judgement, asked) = retrace(campaign, entrants, &reports);
         let judgement = amend(judgement);
         require(
             asked == steps,
@@ -203,45 +227,50 @@ impl Trial {
     }
 }
 
-/// In bytes, if every challenger uses all of its starts.
-pub fn largest_round(
-    Campaign {
-        workload, round, ..
-    }: &Campaign,
-) -> f64 {
+/// The size in bytes of a campaign's round, if every challenger uses all of its starts.
+pub fn largest_round(campaign: &Campaign) -> f64 {
     // An id, an arrival and a gap with all its digits.
-    const BYTES_PER_TOKEN: f64 = 44.0;
+    const BYTES_PER_OUTPUT_TOKEN: f64 = 44.0;
+    const BYTES_PER_PROMPT_TOKEN: f64 = 7.0;
     const HEATS: f64 = 3.0;
-    let challengers = f64::from(round.max_challengers);
-    let starts =
-        HEATS * (challengers + 3.0) + challengers * f64::from(round.max_confirmation_starts);
-    let tokens: f64 = [
-        workload.batches,
-        workload.requests_per_batch,
-        workload.output_tokens,
-    ]
-    .map(f64::from)
-    .iter()
-    .product();
-    BYTES_PER_TOKEN * starts * tokens + 7.0 * MOST_PROMPT_TOKENS as f64
+    // The opening baseline, the leader and the closing baseline.
+    const OTHER_STARTS_PER_HEAT: f64 = 3.0;
+
+    let challengers = f64::from(campaign.round.max_challengers);
+    let screen_starts = HEATS * (challengers + OTHER_STARTS_PER_HEAT);
+    let confirmation_starts = challengers * f64::from(campaign.round.max_confirmation_starts);
+    let starts = screen_starts + confirmation_starts;
+
+    let workload = &campaign.workload;
+    let requests = f64::from(workload.batches) * f64::from(workload.requests_per_batch);
+    let tokens_per_start = requests * f64::from(workload.output_tokens);
+
+    let output_bytes = BYTES_PER_OUTPUT_TOKEN * starts * tokens_per_start;
+    let prompt_bytes = BYTES_PER_PROMPT_TOKEN * MOST_PROMPT_TOKENS as f64;
+    output_bytes + prompt_bytes
 }
 
+/// The judgement with only the reason code of each failure.
 pub fn without_details(judgement: &Judgement) -> Judgement {
     let mut judgement = judgement.clone();
-    judgement
-        .outcomes
-        .values_mut()
-        .for_each(|outcome| *outcome = bare(outcome));
+    for outcome in judgement.outcomes.values_mut() {
+        *outcome = bare(outcome);
+    }
     if let Next::Void(failure) = &mut judgement.next {
-        *failure = Failure::new(failure.reason, "");
+        *failure = reason_only(failure);
     }
     judgement
 }
 
+/// The outcome with only the reason code of its failure.
 pub fn bare(outcome: &Outcome) -> Outcome {
     match outcome {
         Outcome::Scored(score) => Outcome::Scored(*score),
-        Outcome::Disqualified(failure) => Outcome::Disqualified(Failure::new(failure.reason, "")),
-        Outcome::Requeued(failure) => Outcome::Requeued(Failure::new(failure.reason, "")),
+        Outcome::Disqualified(failure) => Outcome::Disqualified(reason_only(failure)),
+        Outcome::Requeued(failure) => Outcome::Requeued(reason_only(failure)),
     }
+}
+
+fn reason_only(failure: &Failure) -> Failure {
+    Failure::new(failure.reason, "")
 }

@@ -1,0 +1,161 @@
+//! A log's campaigns and totals, and the rules for a manifest that enters it.
+
+use std::collections::BTreeMap;
+
+use scrutineer_config::{BlockNumber, Campaign, CampaignId, Digest, Hotkey, SubmissionId};
+use serde::{Deserialize, Serialize};
+
+use super::{Dispute, Fault, Head, Vector, require};
+use crate::home::Home;
+use crate::standing::Standing;
+
+/// The part of a log that does not grow with its submissions.
+#[derive(Debug, Clone, Serialize, Deserialize)]
+pub struct Summary {
+    pub signer: Hotkey,
+    pub chain: Home,
+    pub bundles: u64,
+    /// The digest of the last bundle.
+    pub newest: Option<Digest>,
+    /// The freshest head that the bundles have been found to match.
+    pub head: Option<Head>,
+    /// Set once its signer has been seen to sign two different logs, which part at or before this
+    /// bundle.
+    pub forked_at: Option<u64>,
+    pub campaigns: BTreeMap<CampaignId, KnownCampaign>,
+    pub submissions: u64,
+    /// How many rounds have a verdict that is taken as stated.
+    pub carried_over: u64,
+    pub audits: u64,
+    pub disputes: Vec<Dispute>,
+    /// By mechanism, the newest vector that was signed.
+    pub vectors: BTreeMap<u8, Vector>,
+    /// By mechanism, the newest vector that the chain showed.
+    pub read_back: BTreeMap<u8, Vector>,
+}
+
+/// What a log establishes about one campaign.
+#[derive(Debug, Clone, Serialize, Deserialize)]
+pub struct KnownCampaign {
+    pub terms: Campaign,
+    pub manifest_hash: Digest,
+    /// Verdicts rest on its schedule for the blocks before this one.
+    pub used_until: BlockNumber,
+    /// Every commitment that a follower saw on chain before this block has been found in the log.
+    pub checked_until: BlockNumber,
+    pub rounds: u64,
+    pub standing: Standing,
+    /// For each winner, the validator that measured the round in which it won.
+    pub measured_by: BTreeMap<SubmissionId, Hotkey>,
+}
+
+impl KnownCampaign {
+    fn unused(terms: Campaign) -> Self {
+        Self {
+            manifest_hash: terms.manifest_hash(),
+            terms,
+            used_until: BlockNumber(0),
+            checked_until: BlockNumber(0),
+            rounds: 0,
+            standing: Standing::default(),
+            measured_by: BTreeMap::new(),
+        }
+    }
+
+    /// Whether a verdict rests on a block since its opening.
+    fn is_in_use(&self) -> bool {
+        self.used_until > self.terms.opens_at_block
+    }
+
+    /// Notes that a verdict rests on its schedule at `block`.
+    pub(super) fn note_use_at(&mut self, block: BlockNumber) {
+        self.used_until = self.used_until.max(block.next());
+    }
+}
+
+impl Summary {
+    pub fn empty(signer: Hotkey, chain: Home) -> Self {
+        Self {
+            signer,
+            chain,
+            bundles: 0,
+            newest: None,
+            head: None,
+            forked_at: None,
+            campaigns: BTreeMap::new(),
+            submissions: 0,
+            carried_over: 0,
+            audits: 0,
+            disputes: Vec::new(),
+            vectors: BTreeMap::new(),
+            read_back: BTreeMap::new(),
+        }
+    }
+
+    pub fn campaign(&self, id: CampaignId) -> Result<&KnownCampaign, Fault> {
+        self.campaigns.get(&id).ok_or_else(|| no_manifest(id))
+    }
+
+    pub(super) fn campaign_mut(&mut self, id: CampaignId) -> Result<&mut KnownCampaign, Fault> {
+        self.campaigns.get_mut(&id).ok_or_else(|| no_manifest(id))
+    }
+
+    pub fn rounds(&self) -> u64 {
+        self.campaigns.values().map(|known| known.rounds).sum()
+    }
+
+    /// Whether the log is unforked, and ends just where its head says. Half-way between two heads,
+    /// a log shows a past that its signer has left behind.
+    pub fn is_at_its_head(&self) -> bool {
+        let bundles_in_head = self.head.as_ref().map(|head| head.bundles);
+        self.forked_at.is_none() && bundles_in_head == Some(self.bundles)
+    }
+
+    /// The block before which it holds all of a campaign's commitments, if it has judged them by
+    /// these very terms.
+    pub fn complete_until(
+        &self,
+        campaign: &Campaign,
+        manifest_hash: Digest,
+    ) -> Option<BlockNumber> {
+        let known = self.campaigns.get(&campaign.id)?;
+        let until = *self.head.as_ref()?.complete_until.get(&campaign.id)?;
+
+        let has_same_terms = known.manifest_hash == manifest_hash;
+        let has_same_past = known
+            .terms
+            .has_same_past(campaign, until.max(known.used_until));
+        (has_same_terms && has_same_past).then_some(until)
+    }
+
+    /// A manifest may change freely until it is in use. After that its terms and its past are
+    /// fixed.
+    pub(super) fn apply_campaign(&mut self, manifest: &Campaign) -> Result<(), Fault> {
+        // The rules trust a manifest's figures to be in their ranges, which only parsing checks.
+        let text = serde_json::to_string(manifest).map_err(Fault::wrong)?;
+        Campaign::parse(&text, "its manifest".as_ref()).map_err(Fault::wrong)?;
+
+        match self.campaigns.get_mut(&manifest.id) {
+            Some(known) if known.is_in_use() => {
+                require(
+                    known.manifest_hash == manifest.manifest_hash(),
+                    "its terms change after it opened",
+                )?;
+                require(
+                    known.terms.has_same_past(manifest, known.used_until),
+                    "its schedule changes in the past",
+                )?;
+                known.terms = manifest.clone();
+            }
+            _ => {
+                let known = KnownCampaign::unused(manifest.clone());
+                self.campaigns.insert(manifest.id, known);
+            }
+        }
+        Ok(())
+    }
+}
+
+fn no_manifest(id: CampaignId) -> Fault {
+    Fault::wrong(format!("campaign {id} has no manifest in the log"))
+}
