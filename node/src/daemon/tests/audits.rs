@@ -5,9 +5,7 @@ use serde_json::{Value, json};
 
 use super::evidence::Files;
 use super::*;
-use crate::daemon::following::auditor::{Auditor, Sampler};
-use crate::daemon::following::Following;
-use crate::daemon::following::vote_counter::VoteCounter;
+use crate::daemon::following::{Following, Sampler};
 
 /// It follows `//Alice`, on the evaluator's chain, with a host of its own.
 pub struct Peer {
@@ -36,41 +34,48 @@ impl Peer {
     }
 
     fn new(of: &Node, key: &str, sampler: Option<Sampler>, heeds_the_auditor: bool) -> Self {
-        let (dir, host, files) = (
-            tempfile::tempdir().unwrap(),
-            Fake::default(),
-            <[Files; 2]>::default(),
-        );
+        let dir = tempfile::tempdir().unwrap();
+        let host = Fake::default();
+        let files = <[Files; 2]>::default();
+
         let peer = |uri, url| json!({"hotkey": live::key(uri).hotkey(), "urls": [url]});
         let auditors = Vec::from_iter(heeds_the_auditor.then(|| peer("//Bob", "1")));
-        let settings = json!({"evaluators": [peer("//Alice", "0")], "auditors": auditors, "stale_after_blocks": 20});
+        let settings = json!({
+            "evaluators": [peer("//Alice", "0")],
+            "auditors": auditors,
+            "stale_after_blocks": 20,
+        });
         let open = |url: &str| Ok(Box::new(files[url.parse::<usize>()?].clone()) as _);
         let following =
             Following::new(&serde_json::from_value(settings).unwrap(), sampler, &open).unwrap();
+
         let mut daemon = daemon(dir.path(), &of.outside);
-        (daemon.following, daemon.hotkey, daemon.evaluator) = (
-            Some(following.into()),
-            live::key(key),
-            Arc::new(host.clone()),
-        );
-        let mut update = daemon.update();
+        daemon.following = Some(Arc::new(following));
+        daemon.hotkey = live::key(key);
+        daemon.evaluator = Arc::new(host.clone());
+
+        let mut update = daemon.records.update();
         update.follows(true);
         update.commit().unwrap();
         let campaigns = Vec::from_iter(of.daemon.campaigns().iter().map(|it| Campaign::clone(it)));
-        startup::adopt(
-            &daemon.ledger,
+        adopt(
+            &daemon.records.ledger,
             &home(),
             &campaigns,
-            of.in_newest_block(|block, _| block.number),
+            of.newest_block(),
         )
         .unwrap();
-        daemon.set_campaigns(campaigns);
+        daemon.campaigns.replace(campaigns);
         Self {
             daemon,
             host,
             files,
             _dir: dir,
         }
+    }
+
+    pub fn ledger(&self) -> &Ledger {
+        &self.daemon.records.ledger
     }
 
     pub fn is_shown(&self, place: usize, files: &Files) {
@@ -80,19 +85,11 @@ impl Peer {
     /// Each worker is new, as after a restart.
     pub async fn work(&self) {
         let following = self.daemon.following.clone().unwrap();
-        while follower::ChainSync::default()
-            .step(&self.daemon)
-            .await
-            .unwrap()
-            == Activity::Busy
-        {}
-        for mut reader in following.readers() {
-            reader.step(&self.daemon).await.unwrap();
+        catch_up(&self.daemon).await;
+        for mut reader in self.daemon.peer_readers(following.clone()) {
+            reader.step().await.unwrap();
         }
-        VoteCounter::new(following)
-            .step(&self.daemon)
-            .await
-            .unwrap();
+        self.daemon.vote_counter(following).step().await.unwrap();
     }
 
     pub async fn follow(&self, node: &Node) {
@@ -104,7 +101,7 @@ impl Peer {
     async fn audit(&self, node: &Node) -> Vec<Value> {
         self.host.0.lock().unwrap().pages = node.outside.0.lock().unwrap().pages.clone();
         self.follow(node).await;
-        while Auditor::default().step(&self.daemon).await.unwrap() == Activity::Busy {}
+        while self.daemon.auditor().step().await.unwrap() == Activity::Busy {}
         let files = Files::of(&self.daemon);
         assert_eq!(files.verified(None).await["ok"], true);
         self.work().await;
@@ -116,8 +113,7 @@ impl Peer {
     }
 
     pub fn leader(&self) -> Option<Hotkey> {
-        self.daemon
-            .ledger
+        self.ledger()
             .agreed(campaign().id)
             .unwrap()?
             .leader
@@ -125,8 +121,7 @@ impl Peer {
     }
 
     pub fn alarm(&self, kind: AlarmKind) -> String {
-        self.daemon
-            .ledger
+        self.ledger()
             .alarm(kind)
             .unwrap()
             .map_or(String::new(), |alarm| alarm.detail)
@@ -197,7 +192,7 @@ async fn evidence_under_another_schedule_has_no_vote() {
     let (node, follower) = led_by_the_first_miner().await;
     let mut terms = campaign();
     terms.fees[0].amount = Rao(1);
-    follower.daemon.set_campaigns(vec![terms]);
+    follower.daemon.campaigns.replace(vec![terms]);
     follower.follow(&node).await;
     assert!(
         follower
@@ -243,11 +238,9 @@ async fn invented_timings_are_disputed_and_neither_the_auditor_nor_those_who_hee
     node.submit(1, "100-friend");
     node.submit(2, "30");
     node.evaluate(8).await;
-    let (auditor, heeding, heedless) = (
-        Peer::auditor(&node, 1.0),
-        Peer::new(&node, "//Dave", None, true),
-        Peer::follower(&node),
-    );
+    let auditor = Peer::auditor(&node, 1.0);
+    let heeding = Peer::new(&node, "//Dave", None, true);
+    let heedless = Peer::follower(&node);
     assert_eq!(auditor.audit(&node).await, ["overstated", "understated"]);
     heeding.is_shown(1, &Files::of(&auditor.daemon));
     for peer in [&heeding, &heedless] {

@@ -21,7 +21,7 @@ async fn equal_tokens_are_a_duplicate_and_a_near_copy_is_only_shown() {
     );
     assert_eq!(node.leader(), Some(miner(1)));
 
-    let mut all = node.daemon.ledger.newest_submissions(5).unwrap();
+    let mut all = node.ledger().newest_submissions(5).unwrap();
     all.reverse();
     let likeness = |place: usize| {
         all[place]
@@ -65,12 +65,10 @@ async fn a_winner_is_compared_with_however_many_have_come_since() {
         .zip(["120", "50", "130", "140"])
         .for_each(|(miner, patch)| _ = node.submit(miner, patch));
     node.evaluate(20).await;
-    let (newest, compared) = (
-        node.daemon.ledger.newest_submissions(4),
-        node.daemon.ledger.sketches(campaign().id, 1),
-    );
+    let newest = node.ledger().newest_submissions(4).unwrap();
+    let compared = node.ledger().sketches(campaign().id, 1).unwrap();
     assert_eq!(
-        Vec::from_iter(compared.unwrap().into_keys()),
-        [2, 0].map(|it| newest.as_ref().unwrap()[it].id)
+        Vec::from_iter(compared.into_keys()),
+        [newest[2].id, newest[0].id]
     );
 }

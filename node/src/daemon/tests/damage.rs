@@ -12,7 +12,7 @@ use serde_json::json;
 use super::evidence::Files;
 use super::*;
 use crate::daemon::mirror::{Mirror, WouldFork, refuse_to_fork};
-use crate::remote::store::{PUBLISHED, Store, UPLOADS, published_path};
+use crate::remote::store::{PUBLISHED, Store, UPLOADS, folder_of_node, published_path};
 
 const SEEDS: u64 = 6;
 
@@ -110,7 +110,7 @@ fn write_block(ledger: &Ledger, block: u64) -> scrutineer_ledger::Update<'_> {
     update
 }
 
-fn blocks_in(ledger: &Ledger) -> Vec<u64> {
+fn blocks_in(ledger: &Reader) -> Vec<u64> {
     (0..99)
         .filter(|block| !ledger.transfers(BlockNumber(*block)).unwrap().is_empty())
         .collect()
@@ -151,8 +151,7 @@ fn expect_whole_or_refused(files: &Snapshot, what: &str) -> bool {
                 snapshot(folder.path()) == *files,
                 "{what}: the refusal changed a file"
             );
-            let verified =
-                Ledger::open_read_only(folder.path()).map(|ledger| ledger.integrity().problems);
+            let verified = Reader::open(folder.path()).map(|ledger| ledger.integrity().problems);
             assert!(
                 !verified.is_ok_and(|problems| problems.is_empty()),
                 "{what}: it passes as sound"
@@ -243,7 +242,7 @@ fn writes_that_a_power_cut_tore_are_dropped_and_the_ledger_goes_on() {
 fn a_folder_that_never_had_a_ledger_is_not_called_damaged() {
     let folder = lay_out(&Snapshot::from([("ledger/LOCK".into(), Vec::new())]));
     assert!(matches!(
-        Ledger::open_read_only(folder.path()),
+        Reader::open(folder.path()),
         Err(LedgerError::Absent(_))
     ));
     Ledger::open(folder.path()).unwrap();
@@ -317,14 +316,14 @@ async fn mirrored_node() -> (Node, Snapshot) {
     Files::of(&node.daemon);
 
     let folder = lay_out(&Snapshot::new());
-    mirror_in(folder.path()).step(&node.daemon).await.unwrap();
+    mirror_in(&node, folder.path()).step().await.unwrap();
     let files = snapshot(folder.path());
     assert!(files.len() > 2);
     (node, files)
 }
 
-fn mirror_in(folder: &Path) -> Mirror {
-    Mirror::new(Store::in_folder(folder, 0o755).unwrap())
+fn mirror_in(node: &Node, folder: &Path) -> Mirror {
+    node.daemon.mirror(Store::in_folder(folder, 0o755).unwrap())
 }
 
 fn mirrored(node: &Node, name: FileName) -> PathBuf {
@@ -336,20 +335,20 @@ async fn any_damaged_file_of_the_mirror_is_mended_at_the_start_and_later_too() {
     let (node, files) = mirrored_node().await;
     for (what, damaged) in each_damage(&files) {
         let folder = lay_out(&damaged);
-        mirror_in(folder.path()).step(&node.daemon).await.unwrap();
+        mirror_in(&node, folder.path()).step().await.unwrap();
         assert!(snapshot(folder.path()) == files, "{what}");
     }
 
     let folder = lay_out(&files);
-    let mut mirror = mirror_in(folder.path());
-    mirror.step(&node.daemon).await.unwrap();
+    let mut mirror = mirror_in(&node, folder.path());
+    mirror.step().await.unwrap();
     std::fs::write(
         folder.path().join(mirrored(&node, FileName::Bundle(1))),
         "rot",
     )
     .unwrap();
     for _ in 0..files.len() {
-        mirror.step(&node.daemon).await.unwrap();
+        mirror.step().await.unwrap();
     }
     assert!(snapshot(folder.path()) == files);
 }
@@ -358,20 +357,19 @@ async fn any_damaged_file_of_the_mirror_is_mended_at_the_start_and_later_too() {
 async fn damage_to_a_bundle_that_only_the_mirror_has_is_an_alarm_until_it_is_put_back() {
     let (node, files) = mirrored_node().await;
     let first = mirrored(&node, FileName::Bundle(1));
-    let mut update = node.daemon.update();
+    let mut update = node.daemon.records.update();
     update.shed_bundle(node.daemon.hotkey.hotkey(), 1, &files[&first]);
     update.commit().unwrap();
 
     let folder = lay_out(&files);
-    let mut mirror = mirror_in(folder.path());
+    let mut mirror = mirror_in(&node, folder.path());
     for (bytes, is_raised) in [(&files[&first][..100], true), (&files[&first][..], false)] {
         std::fs::write(folder.path().join(&first), bytes).unwrap();
         for _ in 0..files.len() {
-            mirror.step(&node.daemon).await.unwrap();
+            mirror.step().await.unwrap();
         }
         assert_eq!(
-            node.daemon
-                .ledger
+            node.ledger()
                 .alarm(AlarmKind::CannotMirror)
                 .unwrap()
                 .is_some(),
@@ -382,8 +380,12 @@ async fn damage_to_a_bundle_that_only_the_mirror_has_is_an_alarm_until_it_is_put
 
 fn node_file(folder: &Path) -> NodeFile {
     let settings = json!({
-        "format": 1, "data_dir": "data", "campaigns": ["unread"], "wallet": {"name": "unread"},
-        "chain": {"endpoint": "ws://127.0.0.1:9", "netuid": 1}, "evidence": {"mirror_folder": folder},
+        "format": 1,
+        "data_dir": "data",
+        "campaigns": ["unread"],
+        "wallet": {"name": "unread"},
+        "chain": {"endpoint": "ws://127.0.0.1:9", "netuid": 1},
+        "evidence": {"mirror_folder": folder},
     });
     std::fs::write(folder.join("node.json"), settings.to_string()).unwrap();
     NodeFile::load(&folder.join("node.json")).unwrap()
@@ -402,21 +404,16 @@ async fn a_ledger_that_is_behind_its_mirror_does_not_start_even_if_the_mirrors_h
     ] {
         let folder = lay_out(&files);
         let file = node_file(folder.path());
-        refuse_to_fork(&file, &node.daemon.ledger, signer)
-            .await
-            .unwrap();
+        refuse_to_fork(&file, node.ledger(), signer).await.unwrap();
         assert!(
-            refuse_to_fork(&file, &behind.daemon.ledger, signer)
+            refuse_to_fork(&file, behind.ledger(), signer)
                 .await
                 .unwrap_err()
                 .is::<WouldFork>()
         );
 
         let before = snapshot(folder.path());
-        mirror_in(folder.path())
-            .step(&behind.daemon)
-            .await
-            .unwrap_err();
+        mirror_in(&behind, folder.path()).step().await.unwrap_err();
         assert!(snapshot(folder.path()) == before);
     }
 }
@@ -446,7 +443,7 @@ fn a_data_folder_that_others_could_read_becomes_private() {
     }
 
     let file = node_file(folder.path());
-    crate::host::data_dir::prepare(&file).unwrap();
+    crate::host::data_dir::prepare(&file, folder_of_node(&file)).unwrap();
     let _ledger = Ledger::open(&file.data_dir).unwrap();
 
     paths.extend(

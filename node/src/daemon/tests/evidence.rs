@@ -4,8 +4,8 @@ use scrutineer_protocol::evidence::{Bundle, Fault, FileName, Head, sign};
 use serde_json::{Value, json};
 
 use super::*;
-use crate::cli::evidence::verify::check;
-use crate::daemon::evidence_signer::EvidenceSigner;
+use crate::daemon::evaluation::opening;
+use crate::operator::evidence::verify::{ChainCheck, check};
 use crate::remote::evidence::{Source, read_head};
 
 #[derive(Clone, Default)]
@@ -21,12 +21,14 @@ impl Source for Files {
 impl Files {
     /// Signs all that is due.
     pub fn of(daemon: &Daemon) -> Self {
-        let mut notary = EvidenceSigner::default();
-        while notary.attest(daemon).unwrap() == Activity::Busy {}
+        let mut evidence_signer = daemon.evidence_signer();
+        while evidence_signer.attest().unwrap() == Activity::Busy {}
+
         let file = |name| {
             Some((
                 FileName::to_string(&name),
                 daemon
+                    .records
                     .ledger
                     .evidence_file(daemon.hotkey.hotkey(), name)
                     .unwrap()?,
@@ -56,9 +58,12 @@ impl Files {
         Self(Arc::new(files.into()))
     }
 
-    /// What a signer who lies would publish: each bundle's entries pass through `lie`, and all is signed anew.
+    /// What a signer who lies would publish: each bundle's entries pass through `lie`, and all is
+    /// signed anew.
     pub fn resigned(&self, mut lie: impl FnMut(&mut Vec<Value>)) -> Self {
-        let (mut files, mut newest, key) = (BTreeMap::new(), None, live::key("//Alice"));
+        let key = live::key("//Alice");
+        let mut files = BTreeMap::new();
+        let mut newest = None;
         for (name, mut file) in self.parsed() {
             let signed = if let Some(entries) = file["body"]
                 .get_mut("entries")
@@ -89,20 +94,16 @@ impl Files {
     }
 
     pub async fn verified(&self, chain: Option<&Fake>) -> Value {
-        match read_head(self, None).await {
-            Ok((signer, head)) => {
-                check(
-                    self,
-                    signer,
-                    &head,
-                    chain.map(|chain| (chain as _, BlockNumber(0))),
-                )
-                .await
-                .unwrap()
-                .json
-            }
-            Err(fault) => json!({"ok": false, "reason": Fault::code(&fault)}),
-        }
+        let (signer, head) = match read_head(self, None).await {
+            Ok(found) => found,
+            Err(fault) => return json!({"ok": false, "reason": Fault::code(&fault)}),
+        };
+        let chain_check = chain.map(|chain| ChainCheck {
+            chain,
+            from_block: BlockNumber(0),
+        });
+        let verification = check(self, signer, &head, chain_check).await.unwrap();
+        serde_json::to_value(verification).unwrap()
     }
 }
 
@@ -150,7 +151,7 @@ async fn every_round_and_rejection_is_in_the_log_and_gives_the_ledgers_verdicts_
     );
     assert_eq!(
         report["campaigns"][0]["leader"],
-        json!(node.daemon.ledger.leader(campaign().id).unwrap())
+        json!(node.ledger().leader(campaign().id).unwrap())
     );
     let verdict = |it: &Value| {
         it["reason"]
@@ -201,7 +202,8 @@ async fn a_change_to_any_value_fails_and_so_does_a_missing_or_swapped_file() {
         }
     }
     let files = Files::of(&busy_node().await.daemon);
-    let (parsed, mut tried) = (files.parsed(), BTreeSet::new());
+    let parsed = files.parsed();
+    let mut tried = BTreeSet::new();
     for (name, file) in &parsed {
         let mut found = BTreeMap::new();
         pointers(file, String::new(), &mut found);
@@ -350,7 +352,9 @@ async fn what_only_the_chain_can_show_is_found_with_an_endpoint() {
     let is_of_the_dead_url = |entry: &Value| entry.to_string().contains(r#""submission":"100-6""#);
     let dropped =
         found(files.resigned(|entries| entries.retain(|entry| !is_of_the_dead_url(entry)))).await;
-    let ignored = json!([{"submission": "100-6", "campaign": campaign().id, "hotkey": miner(4), "paid": true}]);
+    let ignored = json!([
+        {"submission": "100-6", "campaign": campaign().id, "hotkey": miner(4), "paid": true}
+    ]);
     assert_eq!(
         (&dropped["ok"], &dropped["ignored"]),
         (&json!(false), &ignored)
@@ -410,7 +414,8 @@ async fn held_out_prompts_stay_out_of_the_evidence_and_their_round_still_verifie
     ]);
     node.submit(1, "50");
     node.evaluate(6).await;
-    let (files, ledger) = (Files::of(&node.daemon), &node.daemon.ledger);
+    let files = Files::of(&node.daemon);
+    let ledger = node.ledger();
     assert_eq!(
         files.verified(None).await["campaigns"][0]["leader"]["hotkey"],
         json!(miner(1))
@@ -459,11 +464,7 @@ async fn a_new_hotkey_signs_the_whole_past_and_the_old_one_later_goes_on_where_i
     let mut node = busy_node().await;
     let first = Files::of(&node.daemon).parsed();
     for (signer, patch, rounds) in [("//Bob", "30", 4), ("//Alice", "20", 5)] {
-        node.daemon.hotkey = live::key(signer);
-        node.daemon
-            .ledger
-            .attest_as(node.daemon.hotkey.hotkey())
-            .unwrap();
+        node.change_hotkey(signer);
         node.submit(5, patch);
         node.evaluate(6).await;
         let report = Files::of(&node.daemon).verified(Some(&node.outside)).await;
@@ -481,19 +482,21 @@ async fn a_new_hotkey_signs_the_whole_past_and_the_old_one_later_goes_on_where_i
 }
 
 #[tokio::test]
-async fn a_ledger_of_the_first_release_gets_evidence_of_its_past() {
+async fn a_ledger_of_an_earlier_release_gets_evidence_of_its_past() {
     let folder = tempfile::tempdir().unwrap();
-    scrutineer_ledger::copy_fixture("ledger-1", folder.path());
-    let daemon = daemon(folder.path(), &Fake::default());
-    let campaigns = daemon.ledger.campaigns().unwrap();
-    startup::adopt(
-        &daemon.ledger,
-        &daemon.ledger.home().unwrap().unwrap(),
-        &campaigns,
-        BlockNumber(0),
-    )
-    .unwrap();
-    daemon.ledger.attest_as(daemon.hotkey.hotkey()).unwrap();
+    scrutineer_ledger::copy_fixture("ledger-3", folder.path());
+    let mut daemon = daemon(folder.path(), &Fake::default());
+    // The ledger has `//Alice`'s evidence already, so another key must sign it all anew.
+    daemon.hotkey = live::key("//Bob");
+    let signer = daemon.hotkey.hotkey();
+    let ledger = &daemon.records.ledger;
+    assert!(ledger.log_summary(signer).unwrap().is_none());
+
+    let campaigns = ledger.campaigns().unwrap();
+    let home = ledger.home().unwrap().unwrap();
+    adopt(ledger, &home, &campaigns, BlockNumber(0)).unwrap();
+    ledger.attest_as(signer).unwrap();
+
     let report = Files::of(&daemon).verified(None).await;
     assert_eq!(
         (&report["rounds"], &report["carried_over"]),
@@ -502,7 +505,7 @@ async fn a_ledger_of_the_first_release_gets_evidence_of_its_past() {
     );
     assert_eq!(
         report["campaigns"][0]["leader"],
-        json!(daemon.ledger.leader(campaigns[0].id).unwrap())
+        json!(ledger.leader(campaigns[0].id).unwrap())
     );
 }
 
@@ -513,7 +516,8 @@ async fn a_leader_that_was_banned_while_the_host_was_busy_does_not_defend() {
     node.evaluate(6).await;
     node.submit(2, "80");
     node.evaluate(1).await;
-    let (mut banning, from_block) = (campaign(), node.daemon.head().next());
+    let from_block = node.daemon.head().next();
+    let mut banning = campaign();
     banning.bans.push(
         serde_json::from_value(
             json!({"hotkey": miner(1), "from_block": from_block, "reason": "x"}),
@@ -522,12 +526,14 @@ async fn a_leader_that_was_banned_while_the_host_was_busy_does_not_defend() {
     );
     node.restart(vec![banning]).unwrap();
     node.follow(3).await;
-    crate::daemon::evaluation::rounds::open(
-        &node.daemon,
-        campaign().id,
-        node.daemon.ledger.open_submissions().unwrap(),
-    )
-    .unwrap();
+    let Daemon {
+        records,
+        campaigns,
+        tip,
+        ..
+    } = &node.daemon;
+    let challengers = node.ledger().open_submissions().unwrap();
+    opening::open(records, campaigns, tip, campaign().id, challengers).unwrap();
     node.evaluate(6).await;
     assert_eq!(
         Files::of(&node.daemon).verified(None).await["campaigns"][0]["leader"]["hotkey"],
@@ -561,7 +567,7 @@ async fn a_refusal_under_an_opening_that_has_moved_does_not_account_for_a_commit
     node.follow(3).await;
     node.restart(vec![campaign()]).unwrap();
     // The signer never reads the blocks again, and says that it has.
-    let mut update = node.daemon.update();
+    let mut update = node.daemon.records.update();
     update.seen_until(campaign().id, BlockNumber(102));
     update.commit().unwrap();
     let mut is_first = true;
@@ -582,7 +588,8 @@ async fn a_refusal_under_an_opening_that_has_moved_does_not_account_for_a_commit
 #[tokio::test]
 async fn blocks_that_are_read_again_leave_accepted_submissions_as_they_are() {
     let mut node = busy_node().await;
-    let (before, mut update) = (node.verdicts(), node.daemon.update());
+    let before = node.verdicts();
+    let mut update = node.daemon.records.update();
     update.seen_until(campaign().id, BlockNumber(100));
     update.cursor(BlockNumber(100));
     update.commit().unwrap();

@@ -1,6 +1,7 @@
 //! Who pays for a fault, and that none stalls a campaign.
 
 use Reason::*;
+use scrutineer_protocol::alarm::AlarmKind;
 
 use super::*;
 
@@ -65,7 +66,8 @@ async fn a_patch_that_voids_every_round_cannot_hold_up_the_others() {
 #[tokio::test]
 async fn a_round_waits_for_its_cohort_but_no_longer_than_the_campaign_says() {
     let mut campaign = campaign();
-    (campaign.round.cohort, campaign.round.longest_wait_blocks) = (2, 8);
+    campaign.round.cohort = 2;
+    campaign.round.longest_wait_blocks = 8;
     let mut node = Node::new(vec![campaign]);
     node.submit(1, "50");
     for state in ["bench_queued", "bench_queued", "scored"] {
@@ -152,7 +154,7 @@ async fn a_requeue_uses_the_stored_bytes_whatever_lies_at_the_url_by_then() {
         .pages
         .insert(url, "10".into());
     node.evaluate(9).await;
-    let submission = node.daemon.ledger.newest_submissions(1).unwrap().remove(0);
+    let submission = node.ledger().newest_submissions(1).unwrap().remove(0);
     assert_eq!(
         (submission.setbacks().count(), submission.last().score()),
         (1, Some(0.5))
@@ -162,25 +164,17 @@ async fn a_requeue_uses_the_stored_bytes_whatever_lies_at_the_url_by_then() {
 #[tokio::test]
 async fn a_crash_is_published_and_a_build_is_made_while_a_round_still_runs() {
     let mut node = Node::new(vec![campaign()]);
-    let release = Arc::new(tokio::sync::Semaphore::new(0));
-    node.outside
-        .0
-        .lock()
-        .unwrap()
-        .held
-        .insert("50".into(), release.clone());
+    let release = node.outside.hold("50");
     node.fail("run", "10", &[EngineCrashed]);
     node.fail("imports", "20", &[ImportFailed]);
     for (number, patch) in [(1, "10"), (2, "20"), (3, "50")] {
         node.submit(number, patch);
     }
-    let (mut builds, mut rounds) = (
-        evaluation::Evaluation::new(Duty::Builds),
-        evaluation::Evaluation::new(Duty::Rounds),
-    );
+    let mut builds = node.daemon.evaluation(Duty::Builds);
+    let mut rounds = node.daemon.evaluation(Duty::Rounds);
     node.follow(3).await;
-    while builds.step(&node.daemon).await.unwrap() == Activity::Busy {}
-    rounds.step(&node.daemon).await.unwrap();
+    while builds.step().await.unwrap() == Activity::Busy {}
+    rounds.step().await.unwrap();
     node.submit(4, "70");
     node.submit(5, "30");
     node.fail("imports", "30", &[ImportFailed]);
@@ -190,7 +184,7 @@ async fn a_crash_is_published_and_a_build_is_made_while_a_round_still_runs() {
         while node.verdicts()[0] == "round_assigned" {
             tokio::task::yield_now().await;
         }
-        while builds.step(&node.daemon).await.unwrap() == Activity::Busy {}
+        while builds.step().await.unwrap() == Activity::Busy {}
         assert_eq!(
             node.verdicts(),
             [
@@ -212,9 +206,7 @@ async fn a_crash_is_published_and_a_build_is_made_while_a_round_still_runs() {
         );
         release.close();
     };
-    tokio::join!(rounds.step(&node.daemon), meanwhile)
-        .0
-        .unwrap();
+    tokio::join!(rounds.step(), meanwhile).0.unwrap();
 
     assert_eq!(node.verdicts()[2], "scored");
     // The baseline, what still waits, and the leader.
@@ -230,8 +222,7 @@ async fn a_round_that_another_release_began_in_another_order_is_run_again() {
     node.submit(1, "50");
     node.evaluate(2).await;
     let mut round = node
-        .daemon
-        .ledger
+        .ledger()
         .newest_rounds(campaign().id, 1)
         .unwrap()
         .remove(0);
@@ -240,12 +231,12 @@ async fn a_round_that_another_release_began_in_another_order_is_run_again() {
     };
     step.prompt_set = Some(7);
     round.steps.push(step);
-    let mut update = node.daemon.update();
+    let mut update = node.daemon.records.update();
     update.round(&round);
     update.commit().unwrap();
 
     node.evaluate(5).await;
-    let submission = node.daemon.ledger.newest_submissions(1).unwrap().remove(0);
+    let submission = node.ledger().newest_submissions(1).unwrap().remove(0);
     assert!(
         submission
             .setbacks()
@@ -264,7 +255,7 @@ async fn an_outage_that_voids_a_patchs_rounds_does_not_give_its_gain_to_a_later_
     node.fail("run", "100", &[EngineCrashed; 3]);
     node.evaluate(30).await;
 
-    let credits = node.daemon.ledger.credits(super::campaign().id).unwrap();
+    let credits = node.ledger().credits(super::campaign().id).unwrap();
     assert_eq!(
         Vec::from_iter(credits.iter().map(|(hotkey, _)| *hotkey)),
         [miner(1)]
@@ -281,9 +272,8 @@ async fn a_submission_that_keeps_failing_has_its_own_alarm_while_other_rounds_fi
     node.evaluate(30).await;
     node.follow(1).await;
     let alarm = node
-        .daemon
-        .ledger
-        .alarm(scrutineer_protocol::alarm::AlarmKind::SubmissionWaits)
+        .ledger()
+        .alarm(AlarmKind::SubmissionWaits)
         .unwrap()
         .unwrap();
     assert!(alarm.detail.contains("keeps failing"), "{}", alarm.detail);
@@ -293,10 +283,7 @@ async fn a_submission_that_keeps_failing_has_its_own_alarm_while_other_rounds_fi
     node.follow(1).await;
     assert_eq!(node.verdicts(), ["scored"; 2]);
     assert_eq!(
-        node.daemon
-            .ledger
-            .alarm(scrutineer_protocol::alarm::AlarmKind::SubmissionWaits)
-            .unwrap(),
+        node.ledger().alarm(AlarmKind::SubmissionWaits).unwrap(),
         None
     );
 }

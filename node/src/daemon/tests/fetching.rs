@@ -20,14 +20,14 @@ enum Trouble {
 }
 
 /// The rig's pages, but for the URLs of miners that are in trouble.
-struct TroubledCourier {
+struct TroubledSources {
     outside: Fake,
     troubles: Mutex<BTreeMap<Hotkey, Trouble>>,
     tries: Mutex<usize>,
 }
 
 #[async_trait]
-impl Fetch for TroubledCourier {
+impl Fetch for TroubledSources {
     async fn ask_peers(
         &self,
         campaign: &Campaign,
@@ -60,7 +60,7 @@ impl Fetch for TroubledCourier {
     }
 }
 
-impl TroubledCourier {
+impl TroubledSources {
     fn of(node: &mut Node, trouble: Trouble, miners: &[u8]) -> Arc<Self> {
         let troubles = Mutex::new(
             miners
@@ -74,6 +74,7 @@ impl TroubledCourier {
             tries: Mutex::default(),
         });
         node.daemon.patch_sources = patch_sources.clone();
+        node.renew_workers();
         patch_sources
     }
 
@@ -83,8 +84,7 @@ impl TroubledCourier {
 }
 
 fn cannot_fetch(node: &Node) -> bool {
-    node.daemon
-        .ledger
+    node.ledger()
         .alarm(AlarmKind::CannotFetch)
         .unwrap()
         .is_some()
@@ -93,7 +93,7 @@ fn cannot_fetch(node: &Node) -> bool {
 #[tokio::test]
 async fn the_nodes_own_outage_raises_an_alarm_and_costs_no_deadline_or_place() {
     let mut node = Node::new(vec![campaign()]);
-    let patch_sources = TroubledCourier::of(&mut node, Trouble::Fails(Reason::HostFault), &[1, 2]);
+    let patch_sources = TroubledSources::of(&mut node, Trouble::Fails(Reason::HostFault), &[1, 2]);
     node.commit(1, &node.commitment(1, "50", node.pay(1)));
     node.submit(2, "50");
     node.follow(PAST_PATIENCE).await;
@@ -129,7 +129,7 @@ async fn a_deadline_stands_still_while_the_node_is_down_or_paused_and_goes_on_af
 async fn a_campaign_goes_on_without_a_patch_on_a_dead_validator_and_measures_it_when_it_comes() {
     let mut node = Node::new(vec![campaign()]);
     let patch_sources =
-        TroubledCourier::of(&mut node, Trouble::Fails(Reason::PatchUnavailable), &[1]);
+        TroubledSources::of(&mut node, Trouble::Fails(Reason::PatchUnavailable), &[1]);
     node.submit(1, "50");
     node.submit(2, "70");
     node.follow(DEADLINE).await;
@@ -155,7 +155,7 @@ async fn a_campaign_goes_on_without_a_patch_on_a_dead_validator_and_measures_it_
 async fn a_payment_that_is_cited_again_while_its_upload_is_lost_buys_one_measurement() {
     let mut node = Node::new(vec![campaign()]);
     let patch_sources =
-        TroubledCourier::of(&mut node, Trouble::Fails(Reason::PatchUnavailable), &[1]);
+        TroubledSources::of(&mut node, Trouble::Fails(Reason::PatchUnavailable), &[1]);
     let lost = node.submit(1, "50");
     let retrieval_url = format!("{}-mended", lost.retrieval_url);
     node.outside
@@ -184,7 +184,7 @@ async fn the_wait_for_an_upload_that_never_comes_ends_while_its_payment_is_still
     campaign.intake.max_payment_age_blocks = 200;
     let mut node = Node::new(vec![campaign]);
     let patch_sources =
-        TroubledCourier::of(&mut node, Trouble::Fails(Reason::PatchUnavailable), &[1]);
+        TroubledSources::of(&mut node, Trouble::Fails(Reason::PatchUnavailable), &[1]);
     let commitment = node.submit(1, "50");
     node.follow(95).await;
     assert!(cannot_fetch(&node));
@@ -202,7 +202,7 @@ async fn the_wait_for_an_upload_that_never_comes_ends_while_its_payment_is_still
 async fn a_hanging_host_gets_one_connection_for_all_of_a_miners_commitments_and_delays_no_other_fetch()
  {
     let mut node = Node::new(vec![campaign()]);
-    let patch_sources = TroubledCourier::of(&mut node, Trouble::Hangs, &[1]);
+    let patch_sources = TroubledSources::of(&mut node, Trouble::Hangs, &[1]);
     for number in 0..70 {
         node.submit(1, &format!("50-{number}"));
     }
@@ -219,19 +219,19 @@ async fn a_patch_that_the_ledger_has_lost_is_fetched_again_and_its_miner_is_neve
     node.commit(1, &node.commitment(1, "50", node.pay(1)));
     node.submit(2, "120");
     node.follow(1).await;
-    let mut lost = node.daemon.ledger.open_submissions().unwrap().remove(0);
+    let mut lost = node.ledger().open_submissions().unwrap().remove(0);
     let patch_hash = PatchHash::of(b"50");
     let arrival = [
-        scrutineer_protocol::submission::Event::Fetched {
+        Event::Fetched {
             size: 2,
             patch_hash,
         },
-        scrutineer_protocol::submission::Event::Verified {
+        Event::Verified {
             identity: "ok".into(),
             patch_hash,
         },
     ];
-    node.daemon.advance(&mut lost, arrival).unwrap();
+    node.daemon.records.advance(&mut lost, arrival).unwrap();
     node.evaluate(10).await;
     assert_eq!(node.verdicts(), ["host_fault", "scored"]);
 
@@ -242,13 +242,11 @@ async fn a_patch_that_the_ledger_has_lost_is_fetched_again_and_its_miner_is_neve
 
 #[tokio::test]
 async fn a_patch_that_is_lost_after_its_build_holds_up_no_round_and_is_measured_when_it_is_back() {
-    use scrutineer_protocol::submission::Event;
-
     let mut node = Node::new(vec![campaign()]);
     node.commit(1, &node.commitment(1, "50", node.pay(1)));
     node.submit(2, "120");
     node.follow(1).await;
-    let mut lost = node.daemon.ledger.open_submissions().unwrap().remove(0);
+    let mut lost = node.ledger().open_submissions().unwrap().remove(0);
     let patch_hash = PatchHash::of(b"50");
     let up_to_the_queue = [
         Event::Fetched {
@@ -274,7 +272,10 @@ async fn a_patch_that_is_lost_after_its_build_holds_up_no_round_and_is_measured_
         },
         Event::BenchQueued {},
     ];
-    node.daemon.advance(&mut lost, up_to_the_queue).unwrap();
+    node.daemon
+        .records
+        .advance(&mut lost, up_to_the_queue)
+        .unwrap();
     node.evaluate(30).await;
     assert_eq!(node.verdicts()[1], "scored");
 

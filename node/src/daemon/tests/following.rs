@@ -8,14 +8,13 @@ use serde_json::json;
 
 use super::live::*;
 use super::*;
+use crate::daemon::connect;
 
 #[tokio::test(flavor = "multi_thread")]
 async fn nothing_is_missed_while_the_node_is_cut_off_or_when_one_notice_covers_many_blocks() {
     let mut live = Live::plain().await;
-    (
-        live.chain_settings["timeout_s"],
-        live.chain_settings["stall_after_s"],
-    ) = (json!(2), json!(3));
+    live.chain_settings["timeout_s"] = json!(2);
+    live.chain_settings["stall_after_s"] = json!(3);
     live.start().await;
     live.switch("silent").await;
     live.submit(1, "90").await;
@@ -34,20 +33,16 @@ async fn nothing_is_missed_while_the_node_is_cut_off_or_when_one_notice_covers_m
 #[tokio::test(flavor = "multi_thread")]
 async fn a_stalled_endpoint_raises_an_alarm_through_the_operators_command_until_the_fallback_takes_over()
  {
-    let (mut live, folder) = (Live::plain().await, tempfile::tempdir().unwrap());
+    let mut live = Live::plain().await;
+    let folder = tempfile::tempdir().unwrap();
     let calls = folder.path().join("calls");
-    (
-        live.chain_settings["fallback_endpoints"],
-        live.chain_settings["stall_after_s"],
-    ) = (json!([live.devnet.endpoint()]), json!(3));
+    live.chain_settings["fallback_endpoints"] = json!([live.devnet.endpoint()]);
+    live.chain_settings["stall_after_s"] = json!(3);
     let script =
         r#"echo "$SCRUTINEER_ALARM $SCRUTINEER_ALARM_STATE $SCRUTINEER_ALARM_DETAIL" >> "$0""#;
-    live.start_with(|daemon| {
-        daemon.alarms.settings.command = ["sh", "-c", script, calls.to_str().unwrap()]
-            .map(Into::into)
-            .into()
-    })
-    .await;
+    let command = ["sh", "-c", script, calls.to_str().unwrap()];
+    live.alarm_settings.command = command.map(String::from).into();
+    live.start().await;
     live.expect_weights(&[BURN]).await;
     live.switch("stall").await;
     live.submit(1, "50").await;
@@ -111,17 +106,18 @@ async fn on_an_endpoint_far_behind_the_cursor_stays_and_no_weights_go_out() {
 
 #[tokio::test(flavor = "multi_thread")]
 async fn a_ledger_is_refused_on_another_chain_and_finds_its_own_among_the_fallbacks() {
-    let (mut live, other) = (Live::plain().await, Live::plain().await);
+    let mut live = Live::plain().await;
+    let other = Live::plain().await;
     live.start().await;
     let home = live.ledger().home().unwrap();
-    let refusal = startup::connect(
+    let refusal = connect(
         &serde_json::from_value(other.chain_settings.clone()).unwrap(),
         home,
         scrutineer_chain::OnRefusal::Fail,
     )
     .await
     .err();
-    assert!(matches!(refusal, Some(startup::StartError::OtherHome(_))));
+    assert!(matches!(refusal, Some(StartError::OtherHome(_))));
 
     live.kill().await;
     live.chain_settings["endpoint"] = other.devnet.endpoint().into();
@@ -155,7 +151,7 @@ async fn a_commitment_is_evaluated_once_whatever_becomes_of_it_or_its_hotkey() {
 #[tokio::test(flavor = "multi_thread")]
 async fn an_upgrade_that_takes_what_the_node_needs_stops_it_by_name_and_no_weights_come_of_empty_data()
  {
-    let mut live = Live::with(|options| (options.commit_reveal, options.tempo) = (false, 20)).await;
+    let mut live = Live::plain_with_tempo(20).await;
     live.seat(2).await;
     live.start().await;
     live.expect_weights(&[BURN, (2, LEADERS)]).await;
@@ -207,8 +203,10 @@ mod outside_data {
         let file: PathBuf = Path::new(env!("CARGO_MANIFEST_DIR"))
             .join("../../shared/data/chain/subtensor-393-v15.scale");
         assert!(file.exists(), "../shared is missing");
-        let oldest =
-            |options: &mut Options| (options.spec_version, options.metadata) = (393, Some(file));
+        let oldest = |options: &mut Options| {
+            options.spec_version = 393;
+            options.metadata = Some(file);
+        };
         live_through(oldest, &["upgrade 439", "upgrade 461"]).await;
     }
 }

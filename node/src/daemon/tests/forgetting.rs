@@ -1,7 +1,7 @@
 //! What `retention.keep_records_days` takes out of the ledger, and what must still work afterwards.
 
 use scrutineer_config::{EvidenceSettings, NodeFile};
-use scrutineer_ledger::{Horizon, List, LogKey};
+use scrutineer_ledger::{Horizon, List};
 use scrutineer_protocol::alarm::AlarmKind;
 use scrutineer_protocol::submission::Submission;
 use scrutineer_protocol::weight_journal::{WeightRecord, WeightStatus};
@@ -10,8 +10,7 @@ use serde_json::{Value, json};
 use super::audits::Peer;
 use super::evidence::Files;
 use super::*;
-use crate::daemon::cleanup::retention::Retention;
-use crate::daemon::startup::StartError;
+use crate::daemon::cleanup::retention::RetentionPlan;
 use crate::remote::store::Store;
 use crate::server::{Origin, Server};
 
@@ -24,8 +23,8 @@ const NOWHERE: Position = Position {
 /// It has ended from block 141 on.
 fn ending() -> Campaign {
     let mut campaign = campaign();
-    (campaign.closes_at_block, campaign.pays_until_block) =
-        (Some(BlockNumber(130)), Some(BlockNumber(130)));
+    campaign.closes_at_block = Some(BlockNumber(130));
+    campaign.pays_until_block = Some(BlockNumber(130));
     campaign.intake.max_payment_age_blocks = 10;
     campaign
 }
@@ -35,10 +34,8 @@ fn lasting(number: u8, opens_at: u64, max_payment_age_blocks: u64) -> Campaign {
     campaign.id = format!("00000000-0000-4000-8000-00000000000{number}")
         .parse()
         .unwrap();
-    (
-        campaign.opens_at_block,
-        campaign.intake.max_payment_age_blocks,
-    ) = (BlockNumber(opens_at), max_payment_age_blocks);
+    campaign.opens_at_block = BlockNumber(opens_at);
+    campaign.intake.max_payment_age_blocks = max_payment_age_blocks;
     campaign
 }
 
@@ -48,16 +45,14 @@ async fn sweep(daemon: &Daemon) {
     let settings: EvidenceSettings =
         serde_json::from_value(json!({"mirror_folder": folder.path()})).unwrap();
     let uploads = Store::for_evidence(&settings).unwrap().unwrap();
-    Retention {
+    let plan = RetentionPlan {
         keep_days: 7,
         keep_records_days: Some(9),
         blocks_a_day: 1,
         uploads,
-    }
-    .step(daemon)
-    .await
-    .unwrap();
-    assert_eq!(daemon.ledger.integrity().problems, [""; 0]);
+    };
+    daemon.retention(plan).step().await.unwrap();
+    assert_eq!(daemon.records.ledger.integrity().problems, [""; 0]);
 }
 
 impl Node {
@@ -73,8 +68,7 @@ impl Node {
     }
 
     async fn follow_to(&mut self, block: u64) {
-        self.follow((block - self.in_newest_block(|block, _| block.number.0)) as usize)
-            .await;
+        self.follow((block - self.newest_block().0) as usize).await;
     }
 
     /// The patch of each, oldest first.
@@ -91,7 +85,7 @@ impl Node {
     }
 
     fn held(&self) -> Vec<String> {
-        self.patches(self.daemon.ledger.newest_submissions(99).unwrap())
+        self.patches(self.ledger().newest_submissions(99).unwrap())
     }
 }
 
@@ -151,7 +145,8 @@ async fn an_ended_campaign_leaves_only_its_winner_once_it_is_signed_and_old_by_t
     assert_eq!(node.held(), ["121", "60", "123", "125"]);
     assert_eq!(node.outside.0.lock().unwrap().spent, [ending().id]);
 
-    let (ledger, other) = (node.daemon.ledger.clone(), lasting(2, 100, 10).id);
+    let ledger = node.ledger().reader();
+    let other = lasting(2, 100, 10).id;
     let page = |node: &Node, list, rows| {
         ledger
             .list(list, rows)
@@ -191,8 +186,7 @@ async fn an_ended_campaign_leaves_only_its_winner_once_it_is_signed_and_old_by_t
         (4, vec!["70".into()])
     );
     for (key, rounds) in [("//Alice", 7), ("//Bob", 4), ("//Alice", 7)] {
-        node.daemon.hotkey = live::key(key);
-        ledger.attest_as(node.daemon.hotkey.hotkey()).unwrap();
+        node.change_hotkey(key);
         let report = Files::of(&node.daemon)
             .verified(Some(&node.outside).filter(|_| key == "//Alice"))
             .await;
@@ -214,7 +208,7 @@ async fn no_payment_is_forgotten_while_it_can_be_cited_and_a_campaign_that_could
         Files::of(&node.daemon);
         sweep(&node.daemon).await;
         assert_eq!(
-            node.daemon.ledger.is_forgotten(ending().id).unwrap(),
+            node.ledger().is_forgotten(ending().id).unwrap(),
             is_forgotten,
             "at block {block}"
         );
@@ -237,11 +231,18 @@ async fn every_page_that_a_forgotten_campaign_links_to_still_answers_even_half_w
     node.follow_to(155).await;
     node.let_days_pass(10);
     Files::of(&node.daemon);
-    let settings = json!({"format": 1, "data_dir": ".", "campaigns": ["unread"], "wallet": {"name": "unread"},
-        "chain": {"endpoint": "ws://127.0.0.1:9", "netuid": 1}, "server": {"requests_per_second": 10000}});
-    std::fs::write(node._dir.path().join("node.json"), settings.to_string()).unwrap();
-    let file = NodeFile::load(&node._dir.path().join("node.json")).unwrap();
-    let (ledger, id) = (&node.daemon.ledger, ending().id);
+    let settings = json!({
+        "format": 1,
+        "data_dir": ".",
+        "campaigns": ["unread"],
+        "wallet": {"name": "unread"},
+        "chain": {"endpoint": "ws://127.0.0.1:9", "netuid": 1},
+        "server": {"requests_per_second": 10000},
+    });
+    std::fs::write(node.dir.path().join("node.json"), settings.to_string()).unwrap();
+    let file = NodeFile::load(&node.dir.path().join("node.json")).unwrap();
+    let ledger = node.ledger();
+    let id = ending().id;
     let mut paths = vec![
         "/".into(),
         "/weights".into(),
@@ -258,8 +259,9 @@ async fn every_page_that_a_forgotten_campaign_links_to_still_answers_even_half_w
         "/submissions",
     ];
     paths.extend(ends.map(|end| format!("/v1/campaigns/{id}{end}")));
-    for it in ledger.newest_submissions(9).unwrap() {
-        let (id, hash, hotkey) = (it.id, it.patch_hash().unwrap(), it.hotkey);
+    for submission in ledger.newest_submissions(9).unwrap() {
+        let Submission { id, hotkey, .. } = submission;
+        let hash = submission.patch_hash().unwrap();
         paths.extend([
             format!("/submission/{id}"),
             format!("/miner/{hotkey}"),
@@ -269,12 +271,10 @@ async fn every_page_that_a_forgotten_campaign_links_to_still_answers_even_half_w
     }
     paths.extend([format!("/round/{id}-1"), format!("/v1/rounds/{id}-1")]);
     let statuses = async || {
-        let replica = Origin::Replica(Ledger::open_read_only(node._dir.path()).unwrap());
-        let (server, mut statuses) = (
-            Server::start(&file, "127.0.0.1:0".parse().ok(), replica).unwrap(),
-            Vec::new(),
-        );
+        let replica = Origin::Replica(Reader::open(node.dir.path()).unwrap());
+        let server = Server::start(&file, "127.0.0.1:0".parse().ok(), replica).unwrap();
         let client = reqwest::Client::builder().no_proxy().build().unwrap();
+        let mut statuses = Vec::new();
         for path in &paths {
             let answer = client
                 .get(format!("http://{}{path}", server.address))
@@ -287,7 +287,7 @@ async fn every_page_that_a_forgotten_campaign_links_to_still_answers_even_half_w
     };
     let before = statuses().await;
 
-    let mut update = node.daemon.update();
+    let mut update = node.daemon.records.update();
     ledger
         .newest_rounds(id, 9)
         .unwrap()
@@ -325,14 +325,11 @@ async fn every_page_that_a_forgotten_campaign_links_to_still_answers_even_half_w
 #[tokio::test]
 async fn a_follower_forgets_the_same_of_its_evaluators_log_and_goes_on_following() {
     let (mut node, follower) = two_campaigns(10).await;
-    let (ledger, alice, other) = (
-        &follower.daemon.ledger,
-        node.daemon.hotkey.hotkey(),
-        lasting(2, 100, 10).id,
-    );
+    let ledger = follower.ledger();
+    let alice = node.daemon.hotkey.hotkey();
+    let other = lasting(2, 100, 10).id;
     let ids = Vec::from_iter(
-        node.daemon
-            .ledger
+        node.ledger()
             .newest_submissions(9)
             .unwrap()
             .iter()
@@ -340,12 +337,8 @@ async fn a_follower_forgets_the_same_of_its_evaluators_log_and_goes_on_following
             .map(|it| it.id),
     );
     let noted = || {
-        ids.iter().map(|id| {
-            ledger
-                .of_log::<Value>(alice, LogKey::Submission(*id))
-                .unwrap()
-                .is_some()
-        })
+        ids.iter()
+            .map(|id| ledger.log_submission(alice, *id).unwrap().is_some())
     };
     let sightings = || ledger.sightings(other, BlockNumber(0)).count();
     let hides_the_refusal =
@@ -395,15 +388,13 @@ async fn a_follower_forgets_the_same_of_its_evaluators_log_and_goes_on_following
 async fn a_head_from_before_the_oldest_digest_that_is_kept_is_no_fork() {
     let mut node = Node::new(vec![campaign()]);
     node.follow(1).await;
-    let (follower, old, key) = (
-        Peer::follower(&node),
-        Files::of(&node.daemon),
-        live::key("//Alice"),
-    );
+    let follower = Peer::follower(&node);
+    let old = Files::of(&node.daemon);
+    let key = live::key("//Alice");
     follower.follow(&node).await;
-    let mut log = follower.daemon.load_log(key.hotkey()).unwrap();
+    let mut log = follower.daemon.records.load_log(key.hotkey()).unwrap();
     (0..2100).for_each(|number: u32| log.close_bundle(Digest::of(number.to_string())));
-    let mut update = follower.daemon.update();
+    let mut update = follower.daemon.records.update();
     update.save_log(&mut log);
     update.commit().unwrap();
     sweep(&follower.daemon).await;
@@ -417,6 +408,7 @@ async fn a_head_from_before_the_oldest_digest_that_is_kept_is_no_fork() {
     assert_eq!(
         follower
             .daemon
+            .records
             .load_log(key.hotkey())
             .unwrap()
             .summary
@@ -428,21 +420,18 @@ async fn a_head_from_before_the_oldest_digest_that_is_kept_is_no_fork() {
 #[tokio::test]
 async fn old_weights_go_but_for_the_newest_and_their_history_still_pages() {
     let node = Node::new(vec![campaign()]);
-    let (ledger, mut update) = (&node.daemon.ledger, node.daemon.update());
+    let ledger = node.ledger();
+    let mut update = node.daemon.records.update();
     for number in 1..=3500 {
-        let (computed_at_block, status) = (
-            BlockNumber(10 * number),
-            WeightStatus::Failed { why: String::new() },
-        );
-        let (mechanism, epoch, included_at_block, weights) = Default::default();
+        let computed_at_block = BlockNumber(10 * number);
         update.weights(&WeightRecord {
             number,
-            mechanism,
-            epoch,
+            mechanism: 0,
+            epoch: 0,
             computed_at_block,
-            included_at_block,
-            weights,
-            status,
+            included_at_block: None,
+            weights: Vec::new(),
+            status: WeightStatus::Failed { why: String::new() },
         });
         update.reveal(0, computed_at_block.next());
     }

@@ -1,7 +1,6 @@
 //! Who gets a submission, a payment and a patch.
 
 use super::*;
-use crate::daemon::StartError;
 
 #[tokio::test]
 async fn a_payment_binds_to_the_first_patch_that_validly_cites_it() {
@@ -161,8 +160,8 @@ async fn a_manifest_may_change_its_future_but_not_its_past_or_its_terms() {
     ));
     assert!(with(|changed| changed.fees[1].amount = Rao(1)).is_ok());
 
-    let elsewhere = startup::adopt(
-        &node.daemon.ledger,
+    let elsewhere = adopt(
+        node.ledger(),
         &Home {
             netuid: 2,
             ..home()
@@ -175,12 +174,10 @@ async fn a_manifest_may_change_its_future_but_not_its_past_or_its_terms() {
 
 #[tokio::test]
 async fn a_campaign_that_is_listed_again_still_finds_the_payments_from_before() {
-    let (mut ours, mut other) = (campaign(), campaign());
+    let mut ours = campaign();
+    ours.intake.max_payment_age_blocks = 5;
+    let mut other = ours.clone();
     other.id = "00000000-0000-4000-8000-000000000002".parse().unwrap();
-    (
-        ours.intake.max_payment_age_blocks,
-        other.intake.max_payment_age_blocks,
-    ) = (5, 5);
     let mut node = Node::new(vec![ours.clone()]);
     let paid = node.pay(1);
     node.follow(2).await;

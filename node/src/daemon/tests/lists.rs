@@ -6,11 +6,13 @@ use std::sync::{Arc, Mutex};
 use scrutineer_chain::ListPointer;
 use scrutineer_config::{BlockNumber, Campaign, Digest};
 use scrutineer_protocol::alarm::AlarmKind;
-use scrutineer_protocol::lists::{Admitted, Edition, Link, list_of};
+use scrutineer_protocol::lists::{Admitted, Link, list_of};
 use serde_json::{Value, json};
 
 use super::{Node, miner};
-use crate::daemon::chain_sync::lists::{Subscription, refuse_placeholders};
+use crate::daemon::chain_sync::lists::Subscription;
+use crate::daemon::roster::refuse_placeholders;
+use crate::server::progress::Queue;
 
 const OWNER: u8 = 9;
 
@@ -96,25 +98,25 @@ fn changed(changes: Value) -> Campaign {
 
 fn with_fee_from(block: u64) -> Campaign {
     let fees = campaign().fees;
-    changed(
-        json!({"fees": [fees[0], fees[1], {"from_block": block, "amount_tao": 1, "recipient": fees[0].recipient}]}),
-    )
+    let raised = json!({"from_block": block, "amount_tao": 1, "recipient": fees[0].recipient});
+    changed(json!({"fees": [fees[0], fees[1], raised]}))
 }
 
 /// It has seen no list, and the chain's head is at block 100.
 fn newcomer() -> Node {
     let mut node = Node::new(Vec::new());
-    node.daemon.subscription = Some(Subscription {
+    node.daemon.subscription = Some(Arc::new(Subscription {
         publisher: miner(OWNER),
         netuid: 1,
         own: Vec::new(),
         folder: "/".into(),
-    });
+    }));
     node
 }
 
-/// It has taken the sample campaign from a list in block 100, and the chain's head is at block 201.
-async fn follower(site: &Site) -> Node {
+/// It has taken the sample campaign from a list in block 100, and the chain's head is at block
+/// 201.
+async fn subscriber(site: &Site) -> Node {
     let mut node = newcomer();
     node.commit(OWNER, &site.list(&campaign()));
     node.add_blocks(100);
@@ -124,8 +126,7 @@ async fn follower(site: &Site) -> Node {
 
 impl Node {
     fn list_alarm(&self) -> String {
-        self.daemon
-            .ledger
+        self.ledger()
             .alarm(AlarmKind::CampaignList)
             .unwrap()
             .map(|alarm| alarm.detail)
@@ -133,12 +134,12 @@ impl Node {
     }
 
     fn cursor(&self) -> u64 {
-        self.daemon.ledger.cursor().unwrap().unwrap().0
+        self.ledger().cursor().unwrap().unwrap().0
     }
 
     /// Half a TAO is paid in block 300, and again in block 301.
     fn submit_around_block_301(&self) {
-        self.add_blocks(300 - self.in_newest_block(|block, _| block.number.0 as usize));
+        self.add_blocks(300 - self.newest_block().0 as usize);
         self.submit(1, "50");
         self.add_blocks(1);
         self.submit(2, "60");
@@ -148,7 +149,7 @@ impl Node {
 #[tokio::test]
 async fn a_new_fee_counts_from_its_block_even_for_a_node_that_reads_the_list_late() {
     let site = Site::start().await;
-    let mut node = follower(&site).await;
+    let mut node = subscriber(&site).await;
     node.commit(OWNER, &site.list(&with_fee_from(301)));
     node.commit(3, &site.list(&changed(json!({"closes_at_block": 301}))));
     node.submit_around_block_301();
@@ -182,7 +183,7 @@ async fn a_list_that_changes_the_past_or_belies_its_manifest_is_refused_and_the_
         (site.put(&list_of(2, None, &[])), "for subnet 2"),
         (site.put("\u{1b}[2J"), "it is no list"),
     ] {
-        let mut node = follower(&site).await;
+        let mut node = subscriber(&site).await;
         node.commit(OWNER, &pointer);
         node.submit_around_block_301();
         node.follow(2).await;
@@ -202,7 +203,8 @@ async fn a_list_that_changes_the_past_or_belies_its_manifest_is_refused_and_the_
 async fn while_a_manifest_does_not_match_its_hash_no_block_that_it_could_change_is_read() {
     for is_replaced in [false, true] {
         let site = Site::start().await;
-        let (mut node, manifest) = (follower(&site).await, json!(with_fee_from(301)).to_string());
+        let mut node = subscriber(&site).await;
+        let manifest = json!(with_fee_from(301)).to_string();
         node.commit(OWNER, &site.list(&with_fee_from(301)));
         site.files
             .lock()
@@ -241,10 +243,8 @@ async fn while_a_manifest_does_not_match_its_hash_no_block_that_it_could_change_
 #[tokio::test]
 async fn a_list_that_is_missed_is_waited_for_where_a_later_one_cannot_be_judged_without_it() {
     let site = Site::start().await;
-    let (mut node, ended) = (
-        follower(&site).await,
-        changed(json!({"closes_at_block": 301, "pays_until_block": 302})),
-    );
+    let mut node = subscriber(&site).await;
+    let ended = changed(json!({"closes_at_block": 301, "pays_until_block": 302}));
     let missed = list_of(1, None, &[(ended.clone(), json!(ended).to_string())]);
     node.commit(OWNER, &site.put(&missed));
     node.add_blocks(7400);
@@ -319,7 +319,7 @@ async fn a_list_that_misnames_the_one_before_is_refused_and_the_next_may_name_ei
         (&first, 99, true),
         (&first, 150, true),
     ] {
-        let mut node = follower(&site).await;
+        let mut node = subscriber(&site).await;
         let refused = site.list_after(Some((named, block)), &[with_fee_from(500)]);
         node.commit(OWNER, &refused);
         node.follow(1).await;
@@ -358,10 +358,9 @@ async fn a_published_campaign_with_a_secret_or_a_placeholder_is_left_out_and_the
         node.follow(1).await;
 
         assert_eq!(node.daemon.campaigns().len(), 1);
-        assert_eq!(node.daemon.ledger.campaigns().unwrap().len(), 1);
+        assert_eq!(node.ledger().campaigns().unwrap().len(), 1);
         let alarm = node
-            .daemon
-            .ledger
+            .ledger()
             .alarm(AlarmKind::CampaignRefused)
             .unwrap()
             .unwrap()
@@ -378,7 +377,7 @@ async fn a_campaign_that_was_taken_in_with_a_secret_goes_on_but_signs_no_new_one
     let mut own = with_a_token(campaign());
     let fresh = Node::new(Vec::new());
     let admitted = Admitted::of(std::slice::from_ref(&own), Vec::new(), |campaign| {
-        fresh.daemon.ledger.has_taken_in(campaign)
+        fresh.ledger().has_taken_in(campaign)
     })
     .unwrap();
     assert!(admitted.campaigns.is_empty());
@@ -386,7 +385,7 @@ async fn a_campaign_that_was_taken_in_with_a_secret_goes_on_but_signs_no_new_one
     let upgraded = Node::new(vec![own.clone()]);
     own.name = "See https://me:password@host.test/".into();
     let admitted = Admitted::of(&[own], Vec::new(), |campaign| {
-        upgraded.daemon.ledger.has_taken_in(campaign)
+        upgraded.ledger().has_taken_in(campaign)
     })
     .unwrap();
     assert_eq!(admitted.campaigns[0].name, "See https://host.test/");
@@ -396,37 +395,30 @@ async fn a_campaign_that_was_taken_in_with_a_secret_goes_on_but_signs_no_new_one
 #[tokio::test]
 async fn a_placeholder_in_an_own_manifest_is_bad_input_unless_the_ledger_has_it_already() {
     let own = [super::campaign()];
-    let error = refuse_placeholders(&own, &Node::new(Vec::new()).daemon.ledger).unwrap_err();
+    let error = refuse_placeholders(&own, Node::new(Vec::new()).ledger()).unwrap_err();
     assert!(
         error.is_bad_input() && error.to_string().contains("`workload.pool_hash`"),
         "{error}"
     );
-    assert!(refuse_placeholders(&own, &Node::new(own.to_vec()).daemon.ledger).is_ok());
+    assert!(refuse_placeholders(&own, Node::new(own.to_vec()).ledger()).is_ok());
 }
 
 #[tokio::test]
 async fn a_miners_place_and_wait_follow_the_queue_the_seats_and_the_calibration() {
     let mut campaign = campaign();
-    (
-        campaign.round.max_challengers,
-        campaign.calibration.seconds_per_start,
-    ) = (2, Some(100.0));
+    campaign.round.max_challengers = 2;
+    campaign.calibration.seconds_per_start = Some(100.0);
     let mut node = Node::new(vec![campaign]);
     (1..=3).for_each(|number| _ = node.submit(number, &format!("9{number}")));
     node.follow(1).await;
-    let places = node
-        .daemon
-        .ledger
-        .open_submissions()
-        .unwrap()
-        .into_iter()
-        .map(|waiting| {
-            let (ledger, campaign) = (&node.daemon.ledger, &node.daemon.campaigns()[0]);
-            let queue =
-                crate::server::progress::Queue::read(ledger, campaign, node.daemon.block_time)
-                    .unwrap();
-            let place = queue.place_of(ledger, &waiting).unwrap();
-            (place.position, place.expected_wait_s.unwrap())
-        });
+
+    let ledger = node.ledger();
+    let campaigns = node.daemon.campaigns();
+    let queue = Queue::read(ledger, &campaigns[0], node.daemon.block_time).unwrap();
+    let open = ledger.open_submissions().unwrap();
+    let places = open.iter().map(|waiting| {
+        let place = queue.place_of(ledger, waiting).unwrap();
+        (place.position, place.expected_wait_s.unwrap())
+    });
     assert_eq!(Vec::from_iter(places), [(1, 400), (2, 400), (3, 800)]);
 }

@@ -1,6 +1,7 @@
 //! The whole daemon, running on the dev chain with a stand-in for the evaluator.
 
-use scrutineer_chain::{Client, Keypair};
+use scrutineer_chain::{Client, Keypair, OnRefusal};
+use scrutineer_config::ChainSettings;
 use scrutineer_devnet::{Devnet, Endpoint, NETUID, NEURONS, Options};
 use scrutineer_protocol::alarm::AlarmKind;
 use scrutineer_protocol::weight_journal::{WeightRecord, WeightStatus};
@@ -8,6 +9,7 @@ use serde_json::{Value, json};
 use tokio::task::JoinHandle;
 
 use super::*;
+use crate::daemon::connect;
 use crate::daemon::ports::Subtensor;
 
 const BLOCK_MS: u64 = 80;
@@ -22,7 +24,8 @@ pub fn key(uri: &str) -> Keypair {
 /// It is open from genesis, and its shares do not decay while a test runs.
 pub fn open_campaign() -> Campaign {
     let mut campaign = campaign();
-    (campaign.opens_at_block, campaign.fees[0].from_block) = Default::default();
+    campaign.opens_at_block = BlockNumber(0);
+    campaign.fees[0].from_block = BlockNumber(0);
     campaign.emission.decay_blocks = u64::MAX;
     campaign
 }
@@ -33,25 +36,47 @@ pub struct Live {
     pub endpoint: Endpoint,
     pub miners: Client,
     pub chain_settings: Value,
+    pub alarm_settings: AlarmSettings,
     pub campaigns: Vec<Campaign>,
     pub validator: &'static str,
     pub outside: Fake,
-    daemon: Option<(Arc<Daemon>, JoinHandle<()>)>,
+    running: Option<Running>,
     dir: tempfile::TempDir,
+}
+
+struct Running {
+    ledger: Arc<Ledger>,
+    /// It owns the daemon.
+    task: JoinHandle<()>,
 }
 
 impl Live {
     /// Weights are plain, and the first epoch outlasts the test. The node is not started yet.
     pub async fn plain() -> Self {
-        Self::with(|options| (options.commit_reveal, options.tempo) = (false, 50_000)).await
+        Self::plain_with_tempo(50_000).await
+    }
+
+    pub async fn plain_with_tempo(tempo: u16) -> Self {
+        Self::with(|options| {
+            options.commit_reveal = false;
+            options.tempo = tempo;
+        })
+        .await
     }
 
     pub async fn with(change: impl FnOnce(&mut Options)) -> Self {
         let mut options = Options::default();
-        (options.block_ms, options.tempo) = (BLOCK_MS, 40);
+        options.block_ms = BLOCK_MS;
+        options.tempo = 40;
         change(&mut options);
         let devnet = Devnet::start(options).await.unwrap();
-        let mut chain_settings = json!({"endpoint": devnet.endpoint(), "netuid": NETUID, "block_ms": BLOCK_MS, "drand": Devnet::drand()});
+
+        let mut chain_settings = json!({
+            "endpoint": devnet.endpoint(),
+            "netuid": NETUID,
+            "block_ms": BLOCK_MS,
+            "drand": Devnet::drand(),
+        });
         let miners = Client::connect(&serde_json::from_value(chain_settings.clone()).unwrap())
             .await
             .unwrap();
@@ -60,21 +85,18 @@ impl Live {
             .await
             .unwrap();
         chain_settings["endpoint"] = endpoint.url().into();
-        let (campaigns, outside, dir) = (
-            vec![open_campaign()],
-            Fake::default(),
-            tempfile::tempdir().unwrap(),
-        );
+
         Self {
             devnet,
             endpoint,
             miners,
             chain_settings,
-            campaigns,
+            alarm_settings: AlarmSettings::default(),
+            campaigns: vec![open_campaign()],
             validator: "//Alice",
-            outside,
-            daemon: None,
-            dir,
+            outside: Fake::default(),
+            running: None,
+            dir: tempfile::tempdir().unwrap(),
         }
     }
 
@@ -83,56 +105,58 @@ impl Live {
     }
 
     pub async fn start_with(&mut self, change: impl FnOnce(&mut Daemon)) {
-        let settings: scrutineer_config::ChainSettings =
-            serde_json::from_value(self.chain_settings.clone()).unwrap();
+        let mut daemon = self.open_daemon().await;
+        change(&mut daemon);
+
+        let ledger = daemon.records.ledger.clone();
+        let task = tokio::spawn(async move { daemon.run(std::future::pending()).await.unwrap() });
+        self.running = Some(Running { ledger, task });
+    }
+
+    async fn open_daemon(&self) -> Daemon {
+        let settings: ChainSettings = serde_json::from_value(self.chain_settings.clone()).unwrap();
         let mut daemon = daemon(self.dir.path(), &self.outside);
-        let client = startup::connect(
-            &settings,
-            daemon.ledger.home().unwrap(),
-            scrutineer_chain::OnRefusal::Fail,
-        )
-        .await
-        .unwrap();
+        let known_home = daemon.records.ledger.home().unwrap();
+        let client = connect(&settings, known_home, OnRefusal::Fail)
+            .await
+            .unwrap();
+
         let home = Home {
             genesis: hex::encode(client.genesis()),
             netuid: NETUID,
         };
-        startup::adopt(
-            &daemon.ledger,
-            &home,
-            &self.campaigns,
-            client.finalized_head().await.unwrap(),
-        )
-        .unwrap();
-        daemon.set_campaigns(self.campaigns.clone());
-        daemon.chain = Box::new(Subtensor {
+        let head = client.finalized_head().await.unwrap();
+        adopt(&daemon.records.ledger, &home, &self.campaigns, head).unwrap();
+        daemon.campaigns.replace(self.campaigns.clone());
+
+        daemon.chain = Arc::new(Subtensor {
             client,
             hotkey: key(self.validator),
         });
-        (daemon.block_time, daemon.stall_after) = (
-            Duration::from_millis(BLOCK_MS),
-            Duration::from_secs(settings.stall_after_s),
+        daemon.block_time = Duration::from_millis(BLOCK_MS);
+        daemon.stall_after = Duration::from_secs(settings.stall_after_s);
+        daemon.alarms = Alarms::new(
+            daemon.records.clone(),
+            self.alarm_settings.clone(),
+            daemon.chain.validator(),
+            daemon.block_time,
         );
-        change(&mut daemon);
-        let daemon = Arc::new(daemon);
-        let running = daemon.clone();
-        self.daemon = Some((
-            daemon,
-            tokio::spawn(async move { running.run(std::future::pending()).await.unwrap() }),
-        ));
+        daemon
     }
 
     /// Every worker is cut off wherever it is.
     pub async fn kill(&mut self) {
-        let (daemon, task) = self.daemon.take().unwrap();
+        let Running { ledger, task } = self.running.take().unwrap();
         task.abort();
-        while Arc::strong_count(&daemon) > 1 {
+        // The supervisor holds the ledger for each worker until that worker is dropped, so this
+        // also waits for their readers, which would keep the next start from opening it.
+        while Arc::strong_count(&ledger) > 1 {
             tokio::time::sleep(Duration::from_millis(5)).await;
         }
     }
 
-    pub fn ledger(&self) -> &Ledger {
-        &self.daemon.as_ref().unwrap().0.ledger
+    pub fn ledger(&self) -> &Reader {
+        &self.running.as_ref().unwrap().ledger
     }
 
     pub async fn switch(&self, switch: &str) {
@@ -193,7 +217,7 @@ impl Live {
 
     /// Starts with the weights held back, and stops again once `uid` leads.
     pub async fn seat(&mut self, uid: usize) {
-        self.start_with(|daemon| daemon.signing = crate::daemon::Signing::DryRun)
+        self.start_with(|daemon| daemon.signing = Signing::DryRun)
             .await;
         self.submit(uid, "50").await;
         self.until("a leader", |live| {
@@ -248,7 +272,8 @@ impl Live {
             .weights
     }
 
-    /// Waits until the node has read back a vector that it makes from now on, then reads the chain itself.
+    /// Waits until the node has read back a vector that it makes from now on, then reads the
+    /// chain itself.
     pub async fn expect_new_weights(&self, expected: &[(u16, u16)]) {
         self.expect_weights_after(self.journal().len(), 0, expected)
             .await;

@@ -1,6 +1,5 @@
 //! The workers on a real ledger, stepped by hand, with stand-ins for the chain and the evaluator.
 
-mod alarms;
 mod audits;
 mod copies;
 mod damage;
@@ -15,12 +14,14 @@ mod live;
 mod pay;
 mod retention;
 mod slots;
+mod supervisor;
 mod unloading;
 mod waits;
 mod weights;
 
 use std::collections::{BTreeMap, BTreeSet, HashMap, VecDeque};
 use std::ops::RangeInclusive;
+use std::path::Path;
 use std::sync::{Arc, Mutex};
 use std::time::Duration;
 
@@ -28,21 +29,30 @@ use async_trait::async_trait;
 use futures::stream::BoxStream;
 use scrutineer_chain::{Block, ChainError, Commitment, CommitmentEvent, Subnet, Transfer};
 use scrutineer_config::{
-    Account, BlockNumber, Campaign, CampaignId, Digest, Hotkey, PatchHash, Position, Rao,
+    Account, AlarmSettings, BlockNumber, Campaign, CampaignId, Digest, Hotkey, PatchHash, Position,
+    Rao,
 };
 use scrutineer_evaluator::Slot;
-use scrutineer_ledger::Ledger;
+use scrutineer_ledger::{Ledger, Reader};
 use scrutineer_protocol::home::Home;
 use scrutineer_protocol::round::Machine;
+use scrutineer_protocol::submission::Event;
 use scrutineer_report::{
     Arrival, Batch, Failure, Image, Inspection, Job, Measurements, Pushed, Reason, Report,
     RequestSample, Sequence, Sketch,
 };
+use tokio::sync::Semaphore;
 
-use super::ports::{Chain, Fetch, Inclusion};
-use super::evaluation::queue::Duty;
+use super::alarms::Alarms;
+use super::cleanup::logs::LogCleanup;
+use super::evaluation::{Duty, Evaluation};
+use super::fetcher::Fetcher;
+use super::ports::{Chain, Clock, Fetch, Inclusion};
+use super::shared::{ChainTip, Records};
+use super::start_error::StartError;
 use super::worker::{Activity, Worker};
-use super::{Daemon, chain_sync, evaluation, fetcher, startup};
+use super::{Daemon, Signing, adopt};
+use crate::host::run_lock::RunLock;
 use crate::remote::chain::Blocks;
 use crate::runner::Evaluate;
 
@@ -54,7 +64,7 @@ struct Outside {
     /// By (call, patch): how the next such calls fail.
     faults: HashMap<(&'static str, String), VecDeque<Reason>>,
     /// By patch: its engine runs until this is closed.
-    held: HashMap<String, Arc<tokio::sync::Semaphore>>,
+    held: HashMap<String, Arc<Semaphore>>,
     kept_images: Vec<PatchHash>,
     spent: Vec<CampaignId>,
     loaded: BTreeSet<CampaignId>,
@@ -66,6 +76,14 @@ struct Outside {
 struct Fake(Arc<Mutex<Outside>>);
 
 impl Fake {
+    /// The patch's engine runs until the semaphore is closed.
+    fn hold(&self, patch: &str) -> Arc<Semaphore> {
+        let release = Arc::new(Semaphore::new(0));
+        let mut outside = self.0.lock().unwrap();
+        outside.held.insert(patch.into(), release.clone());
+        release
+    }
+
     fn call(&self, call: &'static str, patch: &[u8]) -> Result<String, Failure> {
         let patch = String::from_utf8_lossy(patch).into_owned();
         let fault = self
@@ -163,8 +181,8 @@ impl Fetch for Fake {
     }
 }
 
-/// A patch here is the percentage of the baseline's time that its engine takes. Its tokens are its words,
-/// parted by `-`, up to a `~`.
+/// A patch here is the percentage of the baseline's time that its engine takes. Its tokens are its
+/// words, parted by `-`, up to a `~`.
 #[async_trait]
 impl Evaluate for Fake {
     async fn machine(&self, _: &Slot) -> Machine {
@@ -177,8 +195,9 @@ impl Evaluate for Fake {
     }
 
     async fn gate(&self, _: &Campaign, patch: &[u8]) -> Result<Inspection, Failure> {
-        let (patch, mut sketch) = (self.call("gate", patch)?, Sketch::default());
+        let patch = self.call("gate", patch)?;
         let tokens = patch.split('~').next().unwrap();
+        let mut sketch = Sketch::default();
         sketch.extend(
             tokens
                 .split('-')
@@ -285,35 +304,54 @@ fn home() -> Home {
     }
 }
 
-fn daemon(data_dir: &std::path::Path, outside: &Fake) -> Daemon {
+/// Its clock stands at 0.
+fn daemon(data_dir: &Path, outside: &Fake) -> Daemon {
+    daemon_with_clock(data_dir, outside, Arc::new(|| 0))
+}
+
+fn daemon_with_clock(data_dir: &Path, outside: &Fake, clock: Clock) -> Daemon {
+    let ledger = Arc::new(Ledger::open(data_dir).unwrap());
+    let records = Records { ledger, clock };
+    let block_time = Duration::ZERO;
+    let alarms = Alarms::new(
+        records.clone(),
+        AlarmSettings::default(),
+        outside.validator(),
+        block_time,
+    );
     Daemon {
-        ledger: Ledger::open(data_dir).unwrap().into(),
+        records,
         campaigns: Default::default(),
+        tip: Default::default(),
+        alarms,
+        chain: Arc::new(outside.clone()),
+        patch_sources: Arc::new(outside.clone()),
+        evaluator: Arc::new(outside.clone()),
+        hotkey: live::key("//Alice"),
+        signing: Signing::On,
+        block_time,
+        stall_after: Duration::MAX,
         subscription: None,
         weights: Default::default(),
-        alarms: Default::default(),
-        run_lock: crate::host::run_lock::RunLock::open(data_dir).unwrap(),
-        signing: super::Signing::On,
-        hotkey: live::key("//Alice"),
+        run_lock: Arc::new(RunLock::open(data_dir).unwrap()),
         mirror: None,
-        log_cleanup: super::cleanup::logs::LogCleanup {
+        log_cleanup: LogCleanup {
             folder: data_dir.join("logs"),
             settings: Default::default(),
         },
         retention: None,
         following: None,
-        builds_apart: false,
         slots: 1,
+        builds_apart: false,
         fleet: None,
         driven: Default::default(),
-        block_time: Duration::ZERO,
-        stall_after: Duration::MAX,
-        chain: Box::new(outside.clone()),
-        patch_sources: Arc::new(outside.clone()),
-        evaluator: Arc::new(outside.clone()),
-        clock: Box::new(|| 0),
-        tip: Default::default(),
     }
+}
+
+/// Takes in every block that the chain has.
+async fn catch_up(daemon: &Daemon) {
+    let mut chain_sync = daemon.chain_sync();
+    while chain_sync.step().await.unwrap() == Activity::Busy {}
 }
 
 fn commitment(hotkey: Hotkey, patch: &str, payment: Position) -> Commitment {
@@ -327,64 +365,103 @@ fn commitment(hotkey: Hotkey, patch: &str, payment: Position) -> Commitment {
 }
 
 /// Each submission's reason where it has one, else its state.
-fn verdicts(ledger: &Ledger) -> Vec<String> {
-    let verdict = |last: &scrutineer_protocol::submission::Event| {
-        last.failure()
-            .map_or_else(|| last.state(), |failure| failure.reason.to_string())
-    };
-    ledger
-        .newest_submissions(100)
-        .unwrap()
+fn verdicts(ledger: &Reader) -> Vec<String> {
+    let newest_first = ledger.newest_submissions(100).unwrap();
+    newest_first
         .iter()
         .rev()
         .map(|submission| verdict(submission.last()))
         .collect()
 }
 
+fn verdict(last: &Event) -> String {
+    match last.failure() {
+        Some(failure) => failure.reason.to_string(),
+        None => last.state(),
+    }
+}
+
+/// A clock that a test can change under workers which already hold it. It stands at 0 until then.
+#[derive(Clone, Default)]
+struct SettableClock(Arc<Mutex<Option<Clock>>>);
+
+impl SettableClock {
+    fn set(&self, clock: impl Fn() -> u64 + Send + Sync + 'static) {
+        *self.0.lock().unwrap() = Some(Arc::new(clock));
+    }
+
+    fn as_clock(&self) -> Clock {
+        let setting = self.0.clone();
+        Arc::new(move || setting.lock().unwrap().as_ref().map_or(0, |clock| clock()))
+    }
+}
+
 struct Node {
     daemon: Daemon,
     outside: Fake,
-    fetcher: fetcher::Fetcher,
-    bench: evaluation::Evaluation,
-    _dir: tempfile::TempDir,
+    clock: SettableClock,
+    fetcher: Fetcher,
+    evaluation: Evaluation,
+    dir: tempfile::TempDir,
 }
 
 impl Node {
     /// The chain's head is at block 100.
     fn new(campaigns: Vec<Campaign>) -> Self {
-        let (dir, outside) = (tempfile::tempdir().unwrap(), Fake::default());
-        let daemon = daemon(dir.path(), &outside);
+        let dir = tempfile::tempdir().unwrap();
+        let outside = Fake::default();
+        let clock = SettableClock::default();
+        let daemon = daemon_with_clock(dir.path(), &outside, clock.as_clock());
         let mut node = Self {
+            fetcher: daemon.fetcher(),
+            evaluation: daemon.evaluation(Duty::Both),
             daemon,
             outside,
-            fetcher: Default::default(),
-            bench: Default::default(),
-            _dir: dir,
+            clock,
+            dir,
         };
         node.add_blocks(101);
         node.restart(campaigns).unwrap();
         node
     }
 
-    fn restart(&mut self, campaigns: Vec<Campaign>) -> Result<(), startup::StartError> {
-        startup::adopt(
-            &self.daemon.ledger,
-            &home(),
-            &campaigns,
-            self.in_newest_block(|block, _| block.number),
-        )?;
-        self.daemon.set_campaigns(campaigns);
-        self.daemon.tip = Default::default();
-        (self.fetcher, self.bench) = Default::default();
+    fn restart(&mut self, campaigns: Vec<Campaign>) -> Result<(), StartError> {
+        adopt(self.ledger(), &home(), &campaigns, self.newest_block())?;
+        self.daemon.campaigns.replace(campaigns);
+        self.daemon.tip = ChainTip::default();
+        self.renew_workers();
         Ok(())
+    }
+
+    /// Workers hold clones of the daemon's handles, so only new ones see a field that was replaced.
+    fn renew_workers(&mut self) {
+        self.fetcher = self.daemon.fetcher();
+        self.evaluation = self.daemon.evaluation(Duty::Both);
+    }
+
+    fn ledger(&self) -> &Ledger {
+        &self.daemon.records.ledger
+    }
+
+    fn newest_block(&self) -> BlockNumber {
+        self.in_newest_block(|block, _| block.number)
+    }
+
+    /// From now on it signs its evidence with this key.
+    fn change_hotkey(&mut self, uri: &str) {
+        self.daemon.hotkey = live::key(uri);
+        let signer = self.daemon.hotkey.hotkey();
+        self.ledger().attest_as(signer).unwrap();
     }
 
     fn add_blocks(&self, count: usize) {
         let blocks = &mut self.outside.0.lock().unwrap().blocks;
         for _ in 0..count {
-            let mut block = Block::default();
-            block.number = BlockNumber(blocks.len() as u64);
-            blocks.push(block);
+            let number = BlockNumber(blocks.len() as u64);
+            blocks.push(Block {
+                number,
+                ..Block::default()
+            });
         }
     }
 
@@ -401,12 +478,11 @@ impl Node {
 
     fn pay(&self, number: u8) -> Position {
         self.in_newest_block(|block, position| {
-            let (from, to) = (miner(number).0, campaign().fees[0].recipient);
             block.transfers.push(Transfer {
                 position,
                 event: position.extrinsic,
-                from,
-                to,
+                from: miner(number).0,
+                to: campaign().fees[0].recipient,
                 amount: Rao(500_000_000),
             });
             position
@@ -427,13 +503,13 @@ impl Node {
 
     fn commit(&self, number: u8, commitment: &impl ToString) {
         self.in_newest_block(|block, position| {
-            let (hotkey, payload) = (miner(number), commitment.to_string().into());
+            let hotkey = miner(number);
             block.commitments.push(CommitmentEvent {
                 position,
                 event: position.extrinsic,
                 hotkey,
                 coldkey: hotkey.0,
-                payload,
+                payload: commitment.to_string().into(),
             });
         });
     }
@@ -454,16 +530,12 @@ impl Node {
             .insert((call, patch.into()), reasons.iter().copied().collect());
     }
 
-    /// Lets blocks pass, with the follower and the fetcher at work. The newest block is then still unread.
+    /// Lets blocks pass, with the chain sync and the fetcher at work. The newest block is then
+    /// still unread.
     async fn follow(&mut self, blocks: usize) {
         for _ in 0..blocks {
-            while follower::ChainSync::default()
-                .step(&self.daemon)
-                .await
-                .unwrap()
-                == Activity::Busy
-            {}
-            self.fetcher.step(&self.daemon).await.unwrap();
+            catch_up(&self.daemon).await;
+            self.fetcher.step().await.unwrap();
             self.add_blocks(1);
         }
     }
@@ -471,17 +543,16 @@ impl Node {
     async fn evaluate(&mut self, most_steps: usize) {
         self.follow(3).await;
         for _ in 0..most_steps {
-            self.bench.step(&self.daemon).await.unwrap();
+            self.evaluation.step().await.unwrap();
         }
     }
 
     fn verdicts(&self) -> Vec<String> {
-        verdicts(&self.daemon.ledger)
+        verdicts(self.ledger())
     }
 
     fn leader(&self) -> Option<Hotkey> {
-        self.daemon
-            .ledger
+        self.ledger()
             .leader(campaign().id)
             .unwrap()
             .map(|leader| leader.hotkey)

@@ -3,17 +3,15 @@
 use scrutineer_chain::HotkeySwap;
 use scrutineer_config::{EmissionRule, Remainder};
 use scrutineer_devnet::NETUID;
-use scrutineer_ledger::{LogKey, SubnetRecord};
+use scrutineer_ledger::SubnetRecord;
 use scrutineer_protocol::alarm::AlarmKind;
-use scrutineer_protocol::evidence::Summary;
-use scrutineer_protocol::pay::{Earners, Note, Part, close_parents};
+use scrutineer_protocol::pay::{Note, Part, close_parents};
 use serde_json::{Value, json};
 
 use super::audits::Peer;
 use super::evidence::Files;
 use super::live::{BURN, LEADERS, Live, key};
 use super::*;
-use crate::daemon::weight_setter::backlog;
 use crate::daemon::chain_sync::lists::Subscription;
 
 /// In a block of its own.
@@ -33,6 +31,7 @@ fn swap(node: &Node, old: u8, new: u8) {
 /// Every key has a uid.
 fn parts(daemon: &Daemon) -> Vec<Part> {
     daemon
+        .records
         .ledger
         .earners(daemon.campaigns(), 0)
         .unwrap()
@@ -135,7 +134,7 @@ async fn a_fee_that_the_old_key_paid_is_good_for_the_new_one_and_buys_one_measur
     }
     assert_eq!(node.verdicts(), ["scored", "duplicate_patch"]);
     assert_eq!(paid(&node.daemon), [miner(8)]);
-    assert_eq!(node.daemon.ledger.integrity().problems, [""; 0]);
+    assert_eq!(node.ledger().integrity().problems, [""; 0]);
     verified(&node).await;
 }
 
@@ -258,7 +257,7 @@ async fn only_what_was_read_late_is_a_backlog_and_a_dead_url_does_not_prolong_it
     node.submit(1, "80");
     node.follow(2).await;
     assert_eq!(
-        backlog::settle(&node.daemon).unwrap(),
+        node.daemon.backlog().settle().unwrap(),
         0,
         "an ordinary queue"
     );
@@ -268,16 +267,17 @@ async fn only_what_was_read_late_is_a_backlog_and_a_dead_url_does_not_prolong_it
     node.follow(1).await;
     node.submit(3, "50");
     node.follow(1).await;
-    assert_eq!(backlog::settle(&node.daemon).unwrap(), 2);
+    assert_eq!(node.daemon.backlog().settle().unwrap(), 2);
 
     node.follow(80).await;
     node.evaluate(12).await;
     node.submit(4, "40");
     node.follow(1).await;
-    assert_eq!(backlog::settle(&node.daemon).unwrap(), 0);
+    assert_eq!(node.daemon.backlog().settle().unwrap(), 0);
 }
 
-/// Of the patches `80` and `50`, read late, once the host has failed `call` many times for those that are `failing`.
+/// Of the patches `80` and `50`, read late, once the host has failed `call` many times for those
+/// that are `failing`.
 async fn backlog_left(call: &'static str, failing: &[&str]) -> usize {
     let mut node = Node::new(vec![campaign()]);
     node.submit(1, "80");
@@ -287,10 +287,10 @@ async fn backlog_left(call: &'static str, failing: &[&str]) -> usize {
     }
     node.add_blocks(30);
     node.follow(1).await;
-    assert_eq!(backlog::settle(&node.daemon).unwrap(), 2);
+    assert_eq!(node.daemon.backlog().settle().unwrap(), 2);
 
     node.evaluate(30).await;
-    backlog::settle(&node.daemon).unwrap()
+    node.daemon.backlog().settle().unwrap()
 }
 
 #[tokio::test]
@@ -309,7 +309,7 @@ async fn a_backlogs_only_patch_is_awaited_while_there_is_nobody_to_pay() {
     node.fail("run", "50", &[Reason::HostFault; 1000]);
     node.add_blocks(30);
     node.evaluate(30).await;
-    assert_eq!(backlog::settle(&node.daemon).unwrap(), 1);
+    assert_eq!(node.daemon.backlog().settle().unwrap(), 1);
 }
 
 #[tokio::test(flavor = "multi_thread")]
@@ -317,13 +317,7 @@ async fn a_late_starter_says_so_and_sets_no_vector_before_it_has_judged_the_back
     let mut live = Live::plain().await;
     live.submit(2, "50").await;
     live.switch("skip 40").await;
-    let release = Arc::new(tokio::sync::Semaphore::new(0));
-    live.outside
-        .0
-        .lock()
-        .unwrap()
-        .held
-        .insert("50".into(), release.clone());
+    let release = live.outside.hold("50");
     live.start().await;
     live.until("a round", |live| live.verdicts() == ["round_assigned"])
         .await;
@@ -341,17 +335,14 @@ async fn a_late_starter_says_so_and_sets_no_vector_before_it_has_judged_the_back
 
 #[tokio::test(flavor = "multi_thread")]
 async fn a_stranger_who_registers_the_old_key_gets_nothing_of_a_new_vector_or_a_repeated_one() {
-    let mut live = Live::with(|options| (options.commit_reveal, options.tempo) = (false, 20)).await;
+    let mut live = Live::plain_with_tempo(20).await;
     live.seat(2).await;
     live.switch("swap-hotkey 2 //Heir").await;
     live.switch("register 3 //Charlie").await;
     live.start().await;
     live.expect_weights(&[BURN, (2, LEADERS)]).await;
     live.until("evidence of a vector for the new key", |live| {
-        let log: Option<Summary> = live
-            .ledger()
-            .of_log(key("//Alice").hotkey(), LogKey::Summary)
-            .unwrap();
+        let log = live.ledger().log_summary(key("//Alice").hotkey()).unwrap();
         log.is_some_and(|log| {
             log.vectors
                 .values()
@@ -400,7 +391,7 @@ async fn a_burn_hotkey_that_the_chain_would_pay_raises_an_alarm_and_gets_nothing
 
 #[tokio::test(flavor = "multi_thread")]
 async fn an_alarm_stands_while_the_node_follows_the_lists_of_a_former_owner() {
-    let mut live = Live::with(|options| (options.commit_reveal, options.tempo) = (false, 20)).await;
+    let mut live = Live::plain_with_tempo(20).await;
     let publisher = key("//Alice").hotkey();
     let subscription = Subscription {
         publisher,
@@ -408,7 +399,7 @@ async fn an_alarm_stands_while_the_node_follows_the_lists_of_a_former_owner() {
         own: live.campaigns.clone(),
         folder: "/".into(),
     };
-    live.start_with(|daemon| daemon.subscription = Some(subscription))
+    live.start_with(|daemon| daemon.subscription = Some(Arc::new(subscription)))
         .await;
     live.until("a look at the subnet", |live| {
         live.ledger().subnet().unwrap().is_some()
@@ -436,7 +427,7 @@ async fn on_a_netuid_that_is_another_subnets_now_the_node_sets_no_weights_and_ta
     let mut live = Live::plain().await;
     live.submit(2, "50").await;
     live.start_with(|daemon| {
-        let mut update = daemon.update();
+        let mut update = daemon.records.update();
         update.subnet(&SubnetRecord {
             registered_at: BlockNumber(7777),
             checked_at: BlockNumber(0),

@@ -6,46 +6,39 @@ use serde_json::json;
 
 use super::evidence::Files;
 use super::*;
-use crate::daemon::mirror::Mirror;
-use crate::daemon::cleanup::retention::Retention;
+use crate::daemon::cleanup::retention::RetentionPlan;
 use crate::host::clock::unix_ms;
 use crate::remote::evidence::Own;
 use crate::remote::store::{Store, UPLOADS};
 
 impl Node {
-    pub fn let_days_pass(&mut self, days: u64) {
-        self.daemon.clock = Box::new(move || unix_ms() + days * 86_400_000);
+    pub fn let_days_pass(&self, days: u64) {
+        self.clock.set(move || unix_ms() + days * 86_400_000);
     }
 
     async fn sweep(&mut self, uploads: &Store) {
         self.follow(1).await;
-        Retention {
+        let plan = RetentionPlan {
             keep_days: 7,
             keep_records_days: None,
             blocks_a_day: 1,
             uploads: uploads.clone(),
-        }
-        .step(&self.daemon)
-        .await
-        .unwrap();
+        };
+        self.daemon.retention(plan).step().await.unwrap();
     }
 
     /// Whether each submission has its patch, and each round its reports.
     fn kept(&self) -> (Vec<bool>, Vec<bool>) {
-        let ledger = &self.daemon.ledger;
-        let (submissions, rounds) = (
-            ledger.newest_submissions(9),
-            ledger.newest_rounds(campaign().id, 9),
-        );
+        let ledger = self.ledger();
+        let submissions = ledger.newest_submissions(9).unwrap();
+        let rounds = ledger.newest_rounds(campaign().id, 9).unwrap();
         (
             submissions
-                .unwrap()
                 .iter()
                 .rev()
                 .map(|it| ledger.find_patch(it).unwrap().is_some())
                 .collect(),
             rounds
-                .unwrap()
                 .iter()
                 .rev()
                 .map(|it| !ledger.reports(it).unwrap().is_empty())
@@ -56,13 +49,12 @@ impl Node {
 
 #[tokio::test]
 async fn old_bulk_goes_but_not_a_winners_patch_a_waiting_one_or_what_is_unsigned_or_unmirrored() {
-    let (mut node, folder) = (Node::new(vec![campaign()]), tempfile::tempdir().unwrap());
+    let mut node = Node::new(vec![campaign()]);
+    let folder = tempfile::tempdir().unwrap();
     let settings: EvidenceSettings =
         serde_json::from_value(json!({"mirror_folder": folder.path()})).unwrap();
-    let (store, signer) = (
-        Store::for_evidence(&settings).unwrap().unwrap(),
-        node.daemon.hotkey.hotkey(),
-    );
+    let store = Store::for_evidence(&settings).unwrap().unwrap();
+    let signer = node.daemon.hotkey.hotkey();
     node.daemon.mirror = Some(store.clone());
     node.let_days_pass(0);
     for patches in [&["60", "120"][..], &["50", "130"]] {
@@ -102,48 +94,40 @@ async fn old_bulk_goes_but_not_a_winners_patch_a_waiting_one_or_what_is_unsigned
     let signed = Files::of(&node.daemon);
     node.sweep(&store).await;
     assert_eq!(
-        (
-            node.kept().1,
-            node.daemon.ledger.bundles_shed(signer).unwrap()
-        ),
+        (node.kept().1, node.ledger().bundles_shed(signer).unwrap()),
         (vec![false; 2], 0)
     );
-    Mirror::new(store.clone()).step(&node.daemon).await.unwrap();
+    node.daemon.mirror(store.clone()).step().await.unwrap();
     store
         .replace(&mirrored_path(signer, FileName::Bundle(2)), "rot".into())
         .await
         .unwrap();
     node.sweep(&store).await;
     assert_eq!(
-        node.daemon.ledger.bundles_shed(signer).unwrap(),
+        node.ledger().bundles_shed(signer).unwrap(),
         1,
         "it trusted a damaged copy"
     );
     node.sweep(&store).await;
 
-    let (own, files) = (
-        Own {
-            ledger: &node.daemon.ledger,
-            signer,
-            settings: &settings,
-        },
-        signed.0.lock().unwrap().clone(),
-    );
+    let own = Own {
+        ledger: node.ledger(),
+        signer,
+        settings: &settings,
+    };
+    let files = signed.0.lock().unwrap().clone();
     for (name, file) in files {
         let name: FileName = name.parse().unwrap();
         assert_eq!(
-            node.daemon
-                .ledger
-                .evidence_file(signer, name)
-                .unwrap()
-                .is_some(),
+            node.ledger().evidence_file(signer, name).unwrap().is_some(),
             name == FileName::Head
         );
         assert_eq!(own.file(name).await.unwrap(), Some(file));
     }
-    assert_eq!(node.daemon.ledger.integrity().problems, [""; 0]);
+    assert_eq!(node.ledger().integrity().problems, [""; 0]);
 
-    // The leader still defends, a shed patch can be paid for again, and a new hotkey can still tell the past.
+    // The leader still defends, a shed patch can be paid for again, and a new hotkey can still
+    // tell the past.
     node.fail("gate", &wanted, &[Reason::SyntaxError]);
     node.upload(3, &wanted);
     node.submit(2, "120");
@@ -152,11 +136,7 @@ async fn old_bulk_goes_but_not_a_winners_patch_a_waiting_one_or_what_is_unsigned
         (node.verdicts().last().unwrap().as_str(), node.leader()),
         ("scored", Some(miner(1)))
     );
-    node.daemon.hotkey = live::key("//Bob");
-    node.daemon
-        .ledger
-        .attest_as(node.daemon.hotkey.hotkey())
-        .unwrap();
+    node.change_hotkey("//Bob");
     let report = Files::of(&node.daemon).verified(None).await;
     assert_eq!(
         (&report["ok"], &report["carried_over"]),
@@ -167,14 +147,13 @@ async fn old_bulk_goes_but_not_a_winners_patch_a_waiting_one_or_what_is_unsigned
 
 #[tokio::test]
 async fn the_days_of_a_patch_that_will_be_revealed_count_from_then() {
-    let (mut campaign, folder) = (campaign(), tempfile::tempdir().unwrap());
+    let mut campaign = campaign();
     campaign.intake.reveal_after_s = Some(30 * 86_400);
+    let folder = tempfile::tempdir().unwrap();
     let settings: EvidenceSettings =
         serde_json::from_value(json!({"mirror_folder": folder.path()})).unwrap();
-    let (mut node, store) = (
-        Node::new(vec![campaign]),
-        Store::for_evidence(&settings).unwrap().unwrap(),
-    );
+    let store = Store::for_evidence(&settings).unwrap().unwrap();
+    let mut node = Node::new(vec![campaign]);
     node.let_days_pass(0);
     node.submit(1, "120");
     node.evaluate(20).await;

@@ -3,10 +3,11 @@
 use std::sync::atomic::{AtomicU64, Ordering};
 
 use serde_json::json;
-use tokio::sync::Semaphore;
 
 use super::evidence::Files;
 use super::*;
+use crate::host::clock::unix_ms;
+use crate::server::progress::Queue;
 
 /// Each patch is built, and gets a round to itself.
 async fn node_with(patches: &[&str]) -> Node {
@@ -26,15 +27,11 @@ impl Node {
         work_until_idle(&self.daemon, Duty::Builds).await;
     }
 
-    /// One slot stays in the round of `slow` while another runs all that waits. Returns the verdicts at that point.
+    /// One slot stays in the round of `slow` while another runs all that waits. Returns the
+    /// verdicts at that point.
     async fn overtake(&self, slow: &str) -> Vec<String> {
-        let (release, leader) = (Arc::new(Semaphore::new(0)), self.leader());
-        self.outside
-            .0
-            .lock()
-            .unwrap()
-            .held
-            .insert(slow.into(), release.clone());
+        let release = self.outside.hold(slow);
+        let leader = self.leader();
         let other_slot = async {
             work_until_idle(&self.daemon, Duty::Rounds).await;
             assert_eq!(self.leader(), leader, "a round ended before an earlier one");
@@ -46,7 +43,7 @@ impl Node {
 
     /// For each submission, the reasons for which it was sent back.
     fn setbacks(&self) -> Vec<Vec<Reason>> {
-        let submissions = self.daemon.ledger.newest_submissions(9).unwrap();
+        let submissions = self.ledger().newest_submissions(9).unwrap();
         submissions
             .iter()
             .rev()
@@ -55,8 +52,7 @@ impl Node {
     }
 
     fn credited(&self) -> Vec<Hotkey> {
-        self.daemon
-            .ledger
+        self.ledger()
             .credits(campaign().id)
             .unwrap()
             .iter()
@@ -75,13 +71,13 @@ impl Node {
             report["campaigns"][0]["leader"]["hotkey"],
             json!(self.leader())
         );
-        assert_eq!(self.daemon.ledger.integrity().problems, [""; 0]);
+        assert_eq!(self.ledger().integrity().problems, [""; 0]);
     }
 }
 
 async fn work_until_idle(daemon: &Daemon, duty: Duty) {
-    let mut bench = evaluation::Evaluation::new(duty);
-    while bench.step(daemon).await.unwrap() == Activity::Busy {}
+    let mut evaluation = daemon.evaluation(duty);
+    while evaluation.step().await.unwrap() == Activity::Busy {}
 }
 
 #[tokio::test]
@@ -168,13 +164,7 @@ async fn where_the_leader_falls_an_entry_that_lost_to_it_in_another_slot_gets_it
     work_until_idle(&node.daemon, Duty::Rounds).await;
     node.enqueue(2, &["120", "70"]).await;
     node.fail("run", "50", &[Reason::EngineCrashed]);
-    let release = Arc::new(Semaphore::new(0));
-    node.outside
-        .0
-        .lock()
-        .unwrap()
-        .held
-        .insert("120".into(), release.clone());
+    let release = node.outside.hold("120");
     let other_slot = async {
         work_until_idle(&node.daemon, Duty::Rounds).await;
         node.fail("run", "50", &[Reason::EngineCrashed; 2]);
@@ -190,27 +180,17 @@ async fn a_round_that_began_before_the_leader_was_banned_ends_under_the_ban() {
     let mut node = node_with(&["50"]).await;
     work_until_idle(&node.daemon, Duty::Rounds).await;
     node.enqueue(2, &["120", "70"]).await;
-    let release = Arc::new(Semaphore::new(0));
-    node.outside
-        .0
-        .lock()
-        .unwrap()
-        .held
-        .insert("120".into(), release.clone());
+    let release = node.outside.hold("120");
     let other_slot = async {
-        let (mut terms, head) = (json!(*node.daemon.campaigns()[0]), node.daemon.head());
+        let head = node.daemon.head();
+        let mut terms = json!(*node.daemon.campaigns()[0]);
         terms["bans"] =
             json!([{"hotkey": miner(1), "from_block": head.next(), "reason": "it cheated"}]);
         let campaigns = vec![Campaign::parse(&terms.to_string(), "banned".as_ref()).unwrap()];
-        startup::adopt(&node.daemon.ledger, &home(), &campaigns, head).unwrap();
-        node.daemon.set_campaigns(campaigns);
+        adopt(node.ledger(), &home(), &campaigns, head).unwrap();
+        node.daemon.campaigns.replace(campaigns);
         node.add_blocks(2);
-        while follower::ChainSync::default()
-            .step(&node.daemon)
-            .await
-            .unwrap()
-            == Activity::Busy
-        {}
+        catch_up(&node.daemon).await;
         work_until_idle(&node.daemon, Duty::Rounds).await;
         release.close();
     };
@@ -225,16 +205,13 @@ async fn a_round_that_began_before_the_leader_was_banned_ends_under_the_ban() {
 #[tokio::test]
 async fn the_expected_wait_counts_every_slot_and_remembers_the_rounds_before_them() {
     const SLOTS: usize = 10;
-    let (mut node, now_ms) = (
-        node_with(&["120"]).await,
-        AtomicU64::new(crate::host::clock::unix_ms()),
-    );
-    node.daemon.clock = Box::new(move || now_ms.fetch_add(1000, Ordering::Relaxed));
+    let mut node = node_with(&["120"]).await;
+    let now_ms = AtomicU64::new(unix_ms());
+    node.clock
+        .set(move || now_ms.fetch_add(1000, Ordering::Relaxed));
     work_until_idle(&node.daemon, Duty::Rounds).await;
-    let (patches, release) = (
-        Vec::from_iter((0..SLOTS).map(|slot| format!("13{slot}"))),
-        Arc::new(Semaphore::new(0)),
-    );
+    let patches = Vec::from_iter((0..SLOTS).map(|slot| format!("13{slot}")));
+    let release = Arc::new(Semaphore::new(0));
     node.enqueue(2, &Vec::from_iter(patches.iter().map(String::as_str)))
         .await;
     node.outside
@@ -246,10 +223,10 @@ async fn the_expected_wait_counts_every_slot_and_remembers_the_rounds_before_the
     let slots =
         futures::future::join_all((0..SLOTS).map(|_| work_until_idle(&node.daemon, Duty::Rounds)));
     let look = async {
-        let (ledger, campaign) = (&node.daemon.ledger, &node.daemon.campaigns()[0]);
+        let ledger = node.ledger();
+        let campaign = &node.daemon.campaigns()[0];
         assert_eq!(ledger.running_rounds(campaign.id).unwrap().len(), SLOTS);
-        let queue =
-            crate::server::progress::Queue::read(ledger, campaign, node.daemon.block_time).unwrap();
+        let queue = Queue::read(ledger, campaign, node.daemon.block_time).unwrap();
         release.close();
         [1, 10, 11].map(|position| queue.place(position).expected_wait_s.unwrap())
     };

@@ -3,12 +3,11 @@
 use scrutineer_config::BlockNumber;
 
 use super::{Node, campaign};
-use crate::daemon::cleanup::unloader::Unloader;
 use crate::daemon::worker::Worker;
 
 /// Once the unloader has had its turn.
 async fn is_loaded(node: &Node) -> bool {
-    Unloader.step(&node.daemon).await.unwrap();
+    node.daemon.unloader().step().await.unwrap();
     node.outside
         .0
         .lock()

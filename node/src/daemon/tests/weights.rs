@@ -8,7 +8,7 @@ use super::*;
 
 #[tokio::test(flavor = "multi_thread")]
 async fn a_restart_inside_the_rate_limit_waits_for_the_first_allowed_block_and_sends_once() {
-    let mut live = Live::with(|options| (options.commit_reveal, options.tempo) = (false, 20)).await;
+    let mut live = Live::plain_with_tempo(20).await;
     live.switch("weights-rate-limit 70").await;
     live.seat(2).await;
     live.start().await;
@@ -180,7 +180,7 @@ async fn weights_by_our_hotkey_that_we_did_not_journal_raise_an_alarm_but_not_th
 
 #[tokio::test(flavor = "multi_thread")]
 async fn whoever_takes_the_leaders_uid_gets_nothing_and_the_leader_is_paid_at_its_next_one() {
-    let mut live = Live::with(|options| (options.commit_reveal, options.tempo) = (false, 20)).await;
+    let mut live = Live::plain_with_tempo(20).await;
     live.seat(2).await;
     live.switch("register 2 //Newcomer").await;
     live.start().await;
@@ -230,8 +230,8 @@ async fn several_campaigns_pay_by_their_own_rules_in_their_own_mechanisms() {
         campaign.id = format!("00000000-0000-4000-8000-00000000000{number}")
             .parse()
             .unwrap();
-        (campaign.emission.rule, campaign.emission.mechanism) =
-            (EmissionRule::Contribution, mechanism);
+        campaign.emission.rule = EmissionRule::Contribution;
+        campaign.emission.mechanism = mechanism;
         live.campaigns.push(campaign);
     }
     live.start().await;
@@ -246,10 +246,8 @@ async fn several_campaigns_pay_by_their_own_rules_in_their_own_mechanisms() {
                 .map(|share| (65535.0 * share / (1.0 - shares.iter().sum::<f64>())).round() as u16),
         )
     };
-    let (first, second) = (
-        values(&[0.1 - 0.9_f64.ln()]),
-        values(&[-(0.8_f64.ln()), (0.8_f64 / 0.6).ln()]),
-    );
+    let first = values(&[0.1 - 0.9_f64.ln()]);
+    let second = values(&[-(0.8_f64.ln()), (0.8_f64 / 0.6).ln()]);
     live.expect_weights_after(0, 0, &[BURN, (1, first[0])])
         .await;
     live.expect_weights_after(0, 1, &[BURN, (2, second[0]), (3, second[1])])
@@ -320,8 +318,8 @@ async fn a_closed_campaign_pays_until_its_last_block_and_not_after() {
     live.seat(1).await;
     let head = live.miners.finalized_head().await.unwrap().0;
     let campaign = &mut live.campaigns[0];
-    (campaign.closes_at_block, campaign.pays_until_block) =
-        (Some(BlockNumber(head + 1)), Some(BlockNumber(head + 2000)));
+    campaign.closes_at_block = Some(BlockNumber(head + 1));
+    campaign.pays_until_block = Some(BlockNumber(head + 2000));
     live.switch("skip 50").await;
     live.start().await;
     live.expect_weights(&[BURN, (1, LEADERS)]).await;
