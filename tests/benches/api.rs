@@ -1,18 +1,27 @@
-//! Every route's p99 on a small and a large ledger, and what a flood does to a timing. docs/benchmarks.md has the figures.
+//! Every route's p99 on a small and a large ledger, and what a flood does to a timing.
+//! docs/benchmarks.md has the figures.
 
 #![allow(clippy::unwrap_used)]
 
+use std::ops::Range;
 use std::path::Path;
 use std::process::{Command, Stdio};
 use std::time::Instant;
 
-use scrutineer_config::{Account, Digest, Hotkey};
-use scrutineer_tests::public::{Public, copy_of_the_first_ledger};
+use scrutineer_config::{Account, BlockNumber, Hotkey, PatchHash, SubmissionId};
+use scrutineer_ledger::Ledger;
+use scrutineer_protocol::round::Round;
+use scrutineer_protocol::submission::{Event, Submission};
+use scrutineer_protocol::weight_journal::{WeightReasons, WeightRecord};
+use scrutineer_tests::public::{Public, copy_of_a_ledger};
 use scrutineer_tests::world::World;
 use scrutineer_tests::{output_of, tiny};
-use serde_json::{Value, json};
+use serde_json::json;
 
 const SIZES: [u64; 2] = [10_000, 100_000];
+/// The fixture's submissions. It is group 0, and each copy of it is a further group.
+const GROUP_SIZE: u64 = 5;
+const GROUPS_IN_A_BATCH: u64 = 100;
 const WAITING: u64 = 200;
 const MINERS: u64 = 20;
 const RUNS: usize = 3;
@@ -22,25 +31,32 @@ const PAIRS: usize = 3;
 /// The usual minimum gain.
 const MOST_SLOWING: f64 = 0.01;
 
-const ROUTES: &str = "/health /metrics /openapi.json /v1/stats /v1/campaigns /v1/campaigns/{C} /v1/campaigns/{C}/leader \
-    /v1/campaigns/{C}/queue /v1/campaigns/{C}/submissions /v1/campaigns/{C}/submissions?limit=200&offset={deep} \
-    /v1/campaigns/{C}/submissions/{hash} /v1/campaigns/{C}/submissions/{hash}/patch-availability \
-    /v1/campaigns/{C}/submissions/{hash}/patch /v1/campaigns/{C}/submissions/{hash}/build-log /v1/campaigns/{C}/fingerprints/{hash} \
-    /v1/submissions/{hash} /v1/submissions/{waiting} /v1/hotkeys/{hotkey}/submissions /v1/refused-commitments /v1/blocks/1000/submissions \
-    /v1/campaigns/{C}/rounds?limit=200 /v1/campaigns/{C}/score-progress /v1/rounds/{C}-1 /v1/rounds/{C}-1/entries/1/report \
-    /v1/weights /v1/weights/history?limit=200 / /campaign/{C} /submission/{leader} /round/{C}-1 /weights /miner/{hotkey} \
-    /search?q={hash} /docs";
+const ROUTES: &str = "/health /metrics /openapi.json /v1/stats /v1/campaigns /v1/campaigns/{C} \
+    /v1/campaigns/{C}/leader /v1/campaigns/{C}/queue /v1/campaigns/{C}/submissions \
+    /v1/campaigns/{C}/submissions?limit=200&offset={deep} /v1/campaigns/{C}/submissions/{hash} \
+    /v1/campaigns/{C}/submissions/{hash}/patch-availability \
+    /v1/campaigns/{C}/submissions/{hash}/patch /v1/campaigns/{C}/submissions/{hash}/build-log \
+    /v1/campaigns/{C}/fingerprints/{hash} /v1/submissions/{hash} /v1/submissions/{waiting} \
+    /v1/hotkeys/{hotkey}/submissions /v1/refused-commitments /v1/blocks/1000/submissions \
+    /v1/campaigns/{C}/rounds?limit=200 /v1/campaigns/{C}/score-progress /v1/rounds/{C}-1 \
+    /v1/rounds/{C}-1/entries/1/report /v1/weights /v1/weights/history?limit=200 / /campaign/{C} \
+    /submission/{leader} /round/{C}-1 /weights /miner/{hotkey} /search?q={hash} /docs";
 
 fn main() {
-    let runtime = || tokio::runtime::Runtime::new().unwrap();
-    let is_wanted = |part: &str| {
-        std::env::args().all(|word| !["routes", "flood"].contains(&&*word) || word == part)
-    };
     let is_fast = !is_wanted("routes") || runtime().block_on(routes());
     pin_to("1");
     let is_quiet =
         !is_wanted("flood") || ["1", "0"].map(|core| runtime().block_on(flood(core))) == [true; 2];
     assert!(is_fast && is_quiet, "a target is missed");
+}
+
+fn runtime() -> tokio::runtime::Runtime {
+    tokio::runtime::Runtime::new().unwrap()
+}
+
+/// Both parts run, unless the command line names one.
+fn is_wanted(part: &str) -> bool {
+    std::env::args().all(|word| !["routes", "flood"].contains(&&*word) || word == part)
 }
 
 /// This thread, and what it starts from now on.
@@ -53,66 +69,134 @@ fn pin_to(core: &str) {
     ]));
 }
 
-fn miner(number: u64) -> String {
-    Hotkey(Account([1 + (number % MINERS) as u8; 32])).to_string()
+fn miner(number: u64) -> Hotkey {
+    Hotkey(Account([1 + (number % MINERS) as u8; 32]))
 }
 
-fn hash(number: u64) -> String {
-    Digest::of(number.to_string()).to_string()
+fn hash(number: u64) -> PatchHash {
+    PatchHash::of(number.to_string().as_bytes())
 }
 
-/// Repeats the first release's four submissions, with their round and a vector, in its format. `serve` indexes them.
-fn grow(ledger: &Path, submissions: u64) {
-    let db = rocksdb::DB::open_default(ledger).unwrap();
-    let read = |table: &str| {
-        let rows = db
-            .prefix_iterator(table)
-            .map(Result::unwrap)
-            .take_while(|(key, _)| key.starts_with(table.as_bytes()));
-        Vec::from_iter(rows.map(|(_, value)| serde_json::from_slice::<Value>(&value).unwrap()))
-    };
-    let (samples, round, mut vector) = (
-        read("submission/"),
-        read("round/").remove(0),
-        read("weights/").pop().unwrap(),
-    );
-    let (campaign, vectors) = (
-        round["campaign"].as_str().unwrap(),
-        vector["number"].as_u64().unwrap(),
-    );
-    for group in 1..submissions / 4 {
-        let (block, mut round) = (999 + group, round.to_string());
-        for (event, sample) in (0..).zip(&samples) {
-            let (number, id) = (4 * group + event, format!("\"{block}-{event}\""));
-            round = round.replace(&sample["id"].to_string(), &id);
-            let mut copy = sample.clone();
-            (copy["id"], copy["hotkey"], copy["commitment"]["patch_hash"]) = (
-                id.parse().unwrap(),
-                miner(number).into(),
-                hash(number).into(),
-            );
-            if number >= submissions - WAITING {
-                copy["later"] = json!(samples[0]["later"].as_array().unwrap()[..9]);
-            }
-            db.put(
-                format!("submission/{block:020}-{event:010}"),
-                copy.to_string(),
-            )
-            .unwrap();
-        }
-        let mut round: Value = round.parse().unwrap();
-        (round["ordinal"], vector["number"]) = (json!(group + 1), json!(vectors + group));
-        db.put(
-            format!("round/{campaign}/{:020}", group + 1),
-            round.to_string(),
-        )
-        .unwrap();
-        db.put(
-            format!("weights/{:020}", vectors + group),
-            vector.to_string(),
-        )
-        .unwrap();
+/// Each group has a block of its own, from 1000 on.
+fn submission_id(number: u64) -> SubmissionId {
+    SubmissionId {
+        block: BlockNumber(999 + number / GROUP_SIZE),
+        event: (number % GROUP_SIZE) as u32,
     }
+}
+
+/// Repeats the fixture's submissions, with their round and a vector, until there are `size`.
+fn grow(data_dir: &Path, size: u64) {
+    let ledger = Ledger::open(data_dir).unwrap();
+    let samples = Samples::read(&ledger);
+
+    let groups = size / GROUP_SIZE;
+    for first in (1..groups).step_by(GROUPS_IN_A_BATCH as usize) {
+        let batch = first..groups.min(first + GROUPS_IN_A_BATCH);
+        // A round can be indexed only once its entrants are stored.
+        samples.write_submissions(&ledger, batch.clone(), size - WAITING);
+        samples.write_rounds_and_vectors(&ledger, batch);
+    }
+}
+
+/// The fixture's records, of which a group is a copy.
+struct Samples {
+    /// In chain order. The first has won the round.
+    submissions: Vec<Submission>,
+    /// The winner, as it was while it waited for the round.
+    waiting: Submission,
+    round: Round,
+    vector: WeightRecord,
+    reasons: Option<WeightReasons>,
+    /// When the winner was scored. Every copy is written at this time.
+    unix_ms: u64,
+}
+
+impl Samples {
+    fn read(ledger: &Ledger) -> Self {
+        let mut submissions = ledger.newest_submissions(usize::MAX).unwrap();
+        submissions.reverse();
+        assert_eq!(submissions.len() as u64, GROUP_SIZE);
+
+        let winner = &submissions[0];
+        let vector = ledger.newest_weights(1).unwrap().remove(0);
+        Self {
+            waiting: before_its_round(winner),
+            round: ledger.round(winner.campaign, 1).unwrap().unwrap(),
+            reasons: ledger.weight_reasons(&vector).unwrap(),
+            unix_ms: winner.changed_at_ms(),
+            vector,
+            submissions,
+        }
+    }
+
+    fn write_submissions(&self, ledger: &Ledger, groups: Range<u64>, first_waiting: u64) {
+        let mut update = ledger.update(self.unix_ms);
+        for number in groups.start * GROUP_SIZE..groups.end * GROUP_SIZE {
+            let mut copy = if number < first_waiting {
+                self.submissions[(number % GROUP_SIZE) as usize].clone()
+            } else {
+                self.waiting.clone()
+            };
+            copy.id = submission_id(number);
+            copy.hotkey = miner(number);
+            copy.commitment.as_mut().unwrap().patch_hash = hash(number);
+            update.advance(&mut copy, []).unwrap();
+        }
+        update.commit_without_waiting().unwrap();
+    }
+
+    fn write_rounds_and_vectors(&self, ledger: &Ledger, groups: Range<u64>) {
+        let mut update = ledger.update(self.unix_ms);
+        for group in groups {
+            update.round(&self.round_of(group));
+
+            let mut vector = self.vector.clone();
+            vector.number += group;
+            update.weights(&vector);
+            if let Some(reasons) = &self.reasons {
+                update.weight_reasons(vector.number, reasons);
+            }
+        }
+        update.commit_without_waiting().unwrap();
+    }
+
+    fn round_of(&self, group: u64) -> Round {
+        // A round names its entrants in many fields, so they are replaced in its JSON.
+        let mut text = serde_json::to_string(&self.round).unwrap();
+        for (number, sample) in (group * GROUP_SIZE..).zip(&self.submissions) {
+            let old_id = format!("\"{}\"", sample.id);
+            let new_id = format!("\"{}\"", submission_id(number));
+            text = text.replace(&old_id, &new_id);
+        }
+
+        let mut round: Round = serde_json::from_str(&text).unwrap();
+        round.ordinal += group;
+        round
+    }
+}
+
+fn before_its_round(submission: &Submission) -> Submission {
+    let mut waiting = Submission::new(
+        submission.id,
+        submission.campaign,
+        submission.hotkey,
+        submission.commitment.clone(),
+        submission.committed_at_ms(),
+    );
+    waiting.payment = submission.payment;
+    waiting.first_fetch = submission.first_fetch;
+    waiting.fingerprint = submission.fingerprint;
+
+    for logged in submission.log().skip(1) {
+        if matches!(logged.event, Event::RoundAssigned { .. }) {
+            break;
+        }
+        waiting
+            .append(logged.event.clone(), logged.unix_ms)
+            .unwrap();
+    }
+    waiting
 }
 
 /// One request at a time, so that it is the route's time and not a queue's.
@@ -130,10 +214,9 @@ fn p99_ms(url: &str) -> f64 {
         .find_map(|line| line.trim().strip_prefix("99%"))
         .unwrap()
         .trim();
-    let in_unit = |(unit, ms): (&str, f64)| Some(p99.strip_suffix(unit)?.parse::<f64>().ok()? * ms);
     [("us", 0.001), ("ms", 1.0), ("s", 1000.0)]
         .into_iter()
-        .find_map(in_unit)
+        .find_map(|(unit, ms)| Some(p99.strip_suffix(unit)?.parse::<f64>().ok()? * ms))
         .unwrap()
 }
 
@@ -141,14 +224,15 @@ async fn routes() -> bool {
     let mut servers = Vec::new();
     for size in SIZES {
         let folder = tempfile::tempdir().unwrap();
-        let node_file = copy_of_the_first_ledger(folder.path());
-        grow(&folder.path().join("ledger"), size);
+        let node_file = copy_of_a_ledger("ledger-3", folder.path());
         let began = Instant::now();
-        let public = Public::alone(&node_file).await;
+        grow(folder.path(), size);
         println!(
-            "{size} submissions were indexed in {:.1} s",
+            "{size} submissions were written in {:.1} s",
             began.elapsed().as_secs_f64()
         );
+
+        let public = Public::alone(&node_file).await;
         let stats = public.json("/v1/stats").await;
         assert_eq!(
             stats["submissions"]["total"].as_u64().unwrap()
@@ -164,11 +248,16 @@ async fn routes() -> bool {
             .await["submission_id"]
             .take();
         let names = json!({
-            "C": campaign, "leader": leader, "hash": hash(size / 2), "hotkey": miner(0), "deep": (size / 2).to_string(),
-            "waiting": format!("{}-3", 998 + size / 4),
+            "C": campaign,
+            "leader": leader,
+            "hash": hash(size / 2).to_string(),
+            "hotkey": miner(0).to_string(),
+            "deep": (size / 2).to_string(),
+            "waiting": submission_id(size - 1).to_string(),
         });
         servers.push((public, names, folder));
     }
+
     let mut is_met = true;
     for route in ROUTES.split_whitespace() {
         let mut times = [Vec::new(), Vec::new()];
@@ -220,11 +309,15 @@ async fn flood(nodes_core: &str) -> bool {
     world.start_node();
     pin_to("1");
     world.expect_weights(&[(0, 65535)]).await;
-    let (campaign, mut seconds) = (world.campaign.id, [Vec::new(), Vec::new()]);
+
+    let campaign = world.campaign.id;
+    let mut seconds = [Vec::new(), Vec::new()];
     for round in 1..=2 * PAIRS {
-        // A step takes a fixed CPU time, so the host's changing speed drops out, and time that others take does not.
+        // A step takes a fixed CPU time, so the host's changing speed drops out, and time that
+        // others take does not.
         let step = format!(
-            "end = time.thread_time() + 0.1 + {round}e-9; any(time.thread_time() > end for _ in iter(int, 1))"
+            "end = time.thread_time() + 0.1 + {round}e-9; \
+             any(time.thread_time() > end for _ in iter(int, 1))"
         );
         let patch = tiny::edit(tiny::MODEL, "time.sleep(STEP_SECONDS)", &step);
         world.submit(1, &patch).await;

@@ -1,19 +1,19 @@
 //! The JSON API of `scrutineer serve`, on a stored ledger.
 
 use scrutineer_tests::api::{column, expect_the_references_fields, text};
-use scrutineer_tests::public::{Public, copy_of_the_first_ledger};
+use scrutineer_tests::public::{Public, copy_of_a_ledger};
 use serde_json::json;
 
 #[tokio::test]
-async fn a_ledger_of_the_first_release_is_served_whole_with_paging_and_refusals() {
+async fn a_format_3_ledger_is_served_whole_with_paging_and_refusals() {
     let folder = tempfile::tempdir().unwrap();
-    let public = Public::alone(&copy_of_the_first_ledger(folder.path())).await;
+    let public = Public::alone(&copy_of_a_ledger("ledger-3", folder.path())).await;
     expect_the_references_fields(&public).await;
 
     let stats = public.json("/v1/stats").await;
     assert_eq!(
         stats["submissions"],
-        json!({"total": 3, "by_latest_state": {"disqualified": 2, "scored": 1}})
+        json!({"total": 4, "by_latest_state": {"disqualified": 2, "rejected": 1, "scored": 1}})
     );
     assert_eq!(stats["refused_commitments"], 1);
     let campaign = format!(
@@ -21,9 +21,12 @@ async fn a_ledger_of_the_first_release_is_served_whole_with_paging_and_refusals(
         text(&public.json("/v1/campaigns").await["campaigns"][0]["campaign_id"])
     );
     for (query, states) in [
-        ("", json!(["disqualified", "disqualified", "scored"])),
-        ("limit=1&offset=2", json!(["scored"])),
-        ("offset=3", json!([])),
+        (
+            "",
+            json!(["rejected", "disqualified", "disqualified", "scored"]),
+        ),
+        ("limit=1&offset=3", json!(["scored"])),
+        ("offset=4", json!([])),
         ("offset=18446744073709551615", json!([])),
     ] {
         let page = public
@@ -31,7 +34,7 @@ async fn a_ledger_of_the_first_release_is_served_whole_with_paging_and_refusals(
             .await;
         assert_eq!(
             (&page["total"], column(&page["submissions"], "latest_state")),
-            (&json!(3), states),
+            (&json!(4), states),
             "{query}"
         );
     }
@@ -69,7 +72,7 @@ async fn a_ledger_of_the_first_release_is_served_whole_with_paging_and_refusals(
     );
     assert_eq!(
         folder.path().join("ledger").read_dir().unwrap().count(),
-        4,
+        3,
         "`serve` wrote to the ledger"
     );
     // No node reads blocks into this ledger.

@@ -2,7 +2,7 @@
 
 use std::path::Path;
 
-use scrutineer_tests::public::{copy_of_a_ledger, copy_of_the_first_ledger};
+use scrutineer_tests::public::copy_of_a_ledger;
 use scrutineer_tests::world::{list, run, verdicts};
 use scrutineer_tests::{output_of, scrutineer};
 use serde_json::{Value, json};
@@ -21,11 +21,10 @@ fn damage(ledger: &Path) {
 }
 
 #[tokio::test]
-async fn a_backup_of_the_first_releases_ledger_comes_back_whole_and_a_damaged_one_does_not() {
+async fn a_backup_of_a_format_3_ledger_comes_back_whole_and_a_damaged_one_does_not() {
     let folder = tempfile::tempdir().unwrap();
-    let (config, path) = (copy_of_the_first_ledger(folder.path()), |name| {
-        folder.path().join(name)
-    });
+    let config = copy_of_a_ledger("ledger-3", folder.path());
+    let ledger = folder.path().join("ledger");
     let (_, before) = run(&config, "status").await;
     for (arguments, code) in [
         ("backup --out one", 0),
@@ -39,8 +38,8 @@ async fn a_backup_of_the_first_releases_ledger_comes_back_whole_and_a_damaged_on
             "{arguments}"
         );
     }
-    std::fs::remove_dir_all(path("ledger")).unwrap();
-    damage(&path("two/ledger"));
+    std::fs::remove_dir_all(&ledger).unwrap();
+    damage(&folder.path().join("two/ledger"));
     assert_eq!(
         run(&config, "ledger restore --from two").await.1["reason"],
         "damaged"
@@ -51,10 +50,10 @@ async fn a_backup_of_the_first_releases_ledger_comes_back_whole_and_a_damaged_on
     let (code, report) = run(&config, "ledger verify").await;
     assert_eq!(
         (code, &report["submissions"], &report["rounds"]),
-        (0, &json!(4), &json!(1)),
+        (0, &json!(5), &json!(1)),
         "{report}"
     );
-    damage(&path("ledger"));
+    damage(&ledger);
     assert_eq!(run(&config, "ledger verify").await.0, 1);
 }
 
