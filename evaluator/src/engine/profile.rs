@@ -1,4 +1,4 @@
-//! All that differs between vLLM and SGLang.
+//! How the node starts and speaks to vLLM and SGLang.
 
 use std::collections::BTreeMap;
 

@@ -3,7 +3,7 @@
 use std::sync::Arc;
 
 use scrutineer_chain_types::HotkeySwap;
-use scrutineer_config::{BlockNumber, Campaign, CampaignId, Hotkey, SubmissionId};
+use scrutineer_config::{Campaign, CampaignId, SubmissionId};
 use scrutineer_protocol::bans;
 use scrutineer_protocol::pay::{Earners, Lineage};
 use scrutineer_protocol::standing::{Leader, Standing};
@@ -59,23 +59,6 @@ impl Reader {
     /// It costs far less than reading them.
     pub fn swap_count(&self) -> Result<usize> {
         self.store.count(&SWAPS)
-    }
-
-    /// The reason of the ban that [`Swaps::ban_on_author`] finds.
-    pub fn ban_reason(
-        &self,
-        campaign: &Campaign,
-        hotkey: Hotkey,
-        submission: SubmissionId,
-        block: BlockNumber,
-    ) -> Result<Option<String>> {
-        // This is asked often, and then spares the reading of every swap.
-        if campaign.bans.is_empty() {
-            return Ok(None);
-        }
-        let swaps = self.swaps()?;
-        let ban = swaps.ban_on_author(campaign, hotkey, submission, block);
-        Ok(ban.map(|ban| ban.reason.clone()))
     }
 
     /// As [`bans::present_leader`], at the chain's head.

@@ -177,12 +177,12 @@ pub fn admit_after(
     {
         *transfer = swaps.as_paid_by_present_key(*transfer);
     }
-    let claim = CitedPayment {
+    let cited_payment = CitedPayment {
         campaign,
         commitment: event,
         cited: commitment.payment,
     };
-    let payment = claim
+    let payment = cited_payment
         .prove(&transfers)
         .map_err(|fault| Failure::new(payment_reason(fault), fault))?;
     // What was paid for before the closing is still judged.

@@ -31,7 +31,6 @@ pub struct Machine {
     pub gpus: Vec<String>,
 }
 
-
 #[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
 #[serde(from = "StoredRound", into = "StoredRound")]
 pub struct Round {
@@ -108,7 +107,11 @@ impl Display for RoundStatus {
 impl Round {
     /// The leader first.
     pub fn entrant_ids(&self) -> impl Iterator<Item = SubmissionId> {
-        let challengers = self.entrants.challengers.iter().map(|challenger| challenger.id);
+        let challengers = self
+            .entrants
+            .challengers
+            .iter()
+            .map(|challenger| challenger.id);
         self.entrants.leader.into_iter().chain(challengers)
     }
 

@@ -29,10 +29,6 @@ impl LiveNode for LiveHandles {
         self.campaigns.all()
     }
 
-    fn validator(&self) -> Hotkey {
-        self.chain.validator()
-    }
-
     fn block_time(&self) -> Duration {
         self.block_time
     }

@@ -20,12 +20,11 @@ pub struct Ports<'a> {
     pub chain: Box<dyn Chain>,
     pub patch_sources: Arc<dyn Fetch>,
     pub evaluator: Arc<dyn Evaluate>,
-    /// Gives Unix milliseconds.
-    pub clock: Box<dyn Fn() -> u64 + Send + Sync>,
+    pub clock: Clock,
     pub sources: OpenSource<'a>,
 }
 
-/// The clock of [`Ports`], as the workers share it.
+/// Gives Unix milliseconds.
 pub type Clock = Arc<dyn Fn() -> u64 + Send + Sync>;
 
 /// Opens the URL of a peer's evidence.

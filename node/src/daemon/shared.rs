@@ -58,7 +58,11 @@ impl Campaigns {
     }
 
     pub fn get(&self, id: CampaignId) -> Option<Arc<Campaign>> {
-        self.0.borrow().iter().find(|campaign| campaign.id == id).cloned()
+        self.0
+            .borrow()
+            .iter()
+            .find(|campaign| campaign.id == id)
+            .cloned()
     }
 
     /// Those in which the campaigns pay.
@@ -67,7 +71,8 @@ impl Campaigns {
     }
 
     pub fn replace(&self, campaigns: Vec<Campaign>) {
-        self.0.send_replace(campaigns.into_iter().map(Arc::new).collect());
+        self.0
+            .send_replace(campaigns.into_iter().map(Arc::new).collect());
     }
 
     pub fn changes(&self) -> watch::Receiver<Vec<Arc<Campaign>>> {

@@ -101,7 +101,7 @@ impl Daemon {
         let run_lock = RunLock::open(&file.data_dir).map_err(StartError::DataDir)?;
         let records = Records {
             ledger: start.ledger,
-            clock: Arc::from(ports.clock),
+            clock: ports.clock,
         };
         let alarms = Alarms::new(
             records.clone(),
@@ -184,7 +184,7 @@ fn real_ports(file: &NodeFile, client: Client, hotkey: &Keypair) -> anyhow::Resu
         }),
         patch_sources: Arc::new(patch_sources),
         evaluator: Arc::new(Evaluator::new(file.into())),
-        clock: Box::new(unix_ms),
+        clock: Arc::new(unix_ms),
         sources: &open_source,
     })
 }

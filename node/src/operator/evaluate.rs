@@ -48,7 +48,7 @@ pub(crate) async fn evaluate(options: &Options) -> Result<Evaluated, CommandErro
     let job = Assignment::read(store, &options.job, &settings.cache_dir)
         .await?
         .map_err(CommandError::bad_input)?;
-    let is_ours = job.claim().await?;
+    let is_ours = job.reserve().await?;
     if !is_ours {
         return Err(Refusal::new("claimed", "a worker has had this job already").into());
     }

@@ -46,7 +46,10 @@ pub(crate) struct Connection {
 
 impl Connection {
     pub async fn open(settings: &ChainSettings) -> Result<Self, ChainError> {
-        Ok(Self { client: Client::connect(settings).await?, netuid: settings.netuid })
+        Ok(Self {
+            client: Client::connect(settings).await?,
+            netuid: settings.netuid,
+        })
     }
 }
 
@@ -57,7 +60,6 @@ pub(crate) trait LiveNode: Send + Sync {
     fn head(&self) -> BlockNumber;
     /// Those in force.
     fn campaigns(&self) -> Vec<Arc<Campaign>>;
-    fn validator(&self) -> Hotkey;
     fn block_time(&self) -> Duration;
     /// Those that are registered on the subnet.
     async fn hotkeys(&self) -> Result<BTreeSet<Hotkey>, ChainError>;

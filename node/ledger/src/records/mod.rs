@@ -6,15 +6,14 @@ mod round_brief;
 mod start_summary;
 mod tallies;
 
-use scrutineer_config::{BlockNumber, CampaignId, Hotkey, SubmissionId};
-use scrutineer_protocol::evidence::{AuditRecord, Vector};
-use serde::{Deserialize, Serialize};
-
 pub use lists::List;
 pub(crate) use lists::Shown;
 pub use news::News;
 pub(crate) use news::{Change, RoundChange, SubmissionChange, WeightsChange};
 pub use round_brief::{Defence, EntryBrief, EntryStatus, RoundBrief};
+use scrutineer_config::{BlockNumber, CampaignId, Hotkey, SubmissionId};
+use scrutineer_protocol::evidence::{AuditRecord, Vector};
+use serde::{Deserialize, Serialize};
 pub(crate) use start_summary::first_request_times;
 pub use start_summary::{PERCENTILES, StartSummary, StartTiming};
 pub use tallies::{Histogram, STAGE_BUCKETS_S, Tallies};

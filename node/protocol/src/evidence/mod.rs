@@ -30,4 +30,4 @@ pub use quorum::{Vote, agree};
 pub use rounds::RoundRecord;
 pub use saved::{SavedLog, Unreadable, Unsaved};
 pub use summary::{KnownCampaign, Summary};
-pub use trial::{Trial, bare, largest_round, without_details};
+pub use trial::{Trial, largest_round, outcome_without_details, without_details};

@@ -20,7 +20,7 @@ impl Log {
     }
 
     /// Whether the log holds all that the head names. It keeps the head, if that is its freshest.
-    pub fn has_reached(&mut self, head: &Head) -> Result<bool, Fault> {
+    pub fn take_head(&mut self, head: &Head) -> Result<bool, Fault> {
         self.check_chain(&head.chain, FileName::Head)?;
         if head.bundles > self.summary.bundles {
             return Ok(false);

@@ -254,7 +254,7 @@ pub fn largest_round(campaign: &Campaign) -> f64 {
 pub fn without_details(judgement: &Judgement) -> Judgement {
     let mut judgement = judgement.clone();
     for outcome in judgement.outcomes.values_mut() {
-        *outcome = bare(outcome);
+        *outcome = outcome_without_details(outcome);
     }
     if let Next::Void(failure) = &mut judgement.next {
         *failure = reason_only(failure);
@@ -263,7 +263,7 @@ pub fn without_details(judgement: &Judgement) -> Judgement {
 }
 
 /// The outcome with only the reason code of its failure.
-pub fn bare(outcome: &Outcome) -> Outcome {
+pub fn outcome_without_details(outcome: &Outcome) -> Outcome {
     match outcome {
         Outcome::Scored(score) => Outcome::Scored(*score),
         Outcome::Disqualified(failure) => Outcome::Disqualified(reason_only(failure)),

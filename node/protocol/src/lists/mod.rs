@@ -10,12 +10,11 @@ mod watch;
 
 use std::path::Path;
 
+pub use admission::{Admitted, describe_faults, faults_of, new_placeholders};
+pub use history::{History, judge_history};
 use scrutineer_chain_types::ListPointer;
 use scrutineer_config::{BlockNumber, Campaign, CampaignId, Digest};
 use serde::{Deserialize, Serialize};
-
-pub use admission::{Admitted, describe_faults, faults_of, new_placeholders};
-pub use history::{History, judge_history};
 pub use succession::{NOTICE_BLOCKS, check_succession};
 pub use watch::{ListWatch, Roster};
 

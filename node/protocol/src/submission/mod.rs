@@ -4,14 +4,13 @@ mod binding;
 mod event;
 mod fetch_wait;
 
+pub use binding::Binding;
+pub use event::{Event, Logged, STAGES};
+pub use fetch_wait::FetchWait;
 use scrutineer_chain_types::Commitment;
 use scrutineer_config::{BlockNumber, CampaignId, Digest, Hotkey, PatchHash, SubmissionId};
 use scrutineer_report::{Blame, Failure};
 use serde::{Deserialize, Serialize};
-
-pub use binding::Binding;
-pub use event::{Event, Logged, STAGES};
-pub use fetch_wait::FetchWait;
 
 #[derive(Debug, thiserror::Error)]
 #[error("submission {id} cannot go from {from} to {to}")]

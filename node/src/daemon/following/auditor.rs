@@ -12,7 +12,9 @@ use scrutineer_evaluator::Slot;
 use scrutineer_ledger::{Fact, LedgerError};
 use scrutineer_protocol::alarm::AlarmKind;
 use scrutineer_protocol::disclosure::public_failure;
-use scrutineer_protocol::evidence::{AuditRecord, AuditedVerdict, Entry, Rerun, Trial, bare};
+use scrutineer_protocol::evidence::{
+    AuditRecord, AuditedVerdict, Entry, Rerun, Trial, outcome_without_details,
+};
 use scrutineer_protocol::round::Provenance;
 use scrutineer_report::{Blame, Failure, Report};
 use scrutineer_weights::{Decision, Judgement, Next, Outcome, Step};
@@ -70,7 +72,7 @@ impl Sampler {
                     campaign: round.campaign,
                     manifest_hash: round.manifest_hash,
                     submission,
-                    outcome: bare(outcome),
+                    outcome: outcome_without_details(outcome),
                     won: won.cloned(),
                 });
             }

@@ -99,7 +99,7 @@ impl PeerReader {
         };
         let (_, head) = answer?;
 
-        while !log.has_reached(&head)? {
+        while !log.take_head(&head)? {
             let read = read_next(log, source, Some(self.chain.reader())).await?;
             self.save_bundle(log, &read)?;
 

@@ -57,7 +57,13 @@ impl Peer {
         let mut update = daemon.records.update();
         update.follows(true);
         update.commit().unwrap();
-        let campaigns = Vec::from_iter(of.daemon.campaigns().iter().map(|it| Campaign::clone(it)));
+        let campaigns = Vec::from_iter(
+            of.daemon
+                .campaigns
+                .all()
+                .iter()
+                .map(|it| Campaign::clone(it)),
+        );
         adopt(
             &daemon.records.ledger,
             &home(),

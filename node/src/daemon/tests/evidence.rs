@@ -516,7 +516,7 @@ async fn a_leader_that_was_banned_while_the_host_was_busy_does_not_defend() {
     node.evaluate(6).await;
     node.submit(2, "80");
     node.evaluate(1).await;
-    let from_block = node.daemon.head().next();
+    let from_block = node.daemon.tip.head().next();
     let mut banning = campaign();
     banning.bans.push(
         serde_json::from_value(

@@ -193,7 +193,7 @@ async fn a_list_that_changes_the_past_or_belies_its_manifest_is_refused_and_the_
         node.commit(OWNER, &site.list(&with_fee_from(500)));
         node.follow(1).await;
         assert_eq!(
-            (node.list_alarm(), node.daemon.campaigns()[0].fees.len()),
+            (node.list_alarm(), node.daemon.campaigns.all()[0].fees.len()),
             (String::new(), 3)
         );
     }
@@ -250,12 +250,12 @@ async fn a_list_that_is_missed_is_waited_for_where_a_later_one_cannot_be_judged_
     node.add_blocks(7400);
     node.commit(OWNER, &site.put(&list_of(1, None, &[])));
     node.follow(2).await;
-    assert_eq!((node.cursor(), node.daemon.campaigns().len()), (301, 1));
+    assert_eq!((node.cursor(), node.daemon.campaigns.all().len()), (301, 1));
 
     site.list(&ended);
     node.follow(1).await;
     assert_eq!(
-        (node.list_alarm(), node.daemon.campaigns().len()),
+        (node.list_alarm(), node.daemon.campaigns.all().len()),
         (String::new(), 0)
     );
 }
@@ -274,7 +274,7 @@ async fn a_newcomer_follows_the_links_and_keeps_to_the_list_before_one_that_rewr
         node.commit(OWNER, &second);
         node.follow(1).await;
 
-        assert_eq!(node.daemon.campaigns()[0].fees.len(), fees);
+        assert_eq!(node.daemon.campaigns.all()[0].fees.len(), fees);
         assert_eq!(node.list_alarm().split(',').next(), Some(alarm));
     }
 }
@@ -301,7 +301,7 @@ async fn a_newcomer_takes_a_list_whose_predecessor_is_lost_and_raises_the_alarm(
     site.files.lock().unwrap().remove(&lost.hash.hex());
     node.follow(1).await;
 
-    assert_eq!(node.daemon.campaigns().len(), 1);
+    assert_eq!(node.daemon.campaigns.all().len(), 1);
     assert!(
         node.list_alarm().contains("cannot be checked"),
         "{}",
@@ -328,7 +328,7 @@ async fn a_list_that_misnames_the_one_before_is_refused_and_the_next_may_name_ei
             "{}",
             node.list_alarm()
         );
-        assert_eq!(node.daemon.campaigns()[0].fees.len(), 2);
+        assert_eq!(node.daemon.campaigns.all()[0].fees.len(), 2);
 
         let previous = if follows_the_refused {
             (&refused, 201)
@@ -341,7 +341,7 @@ async fn a_list_that_misnames_the_one_before_is_refused_and_the_next_may_name_ei
         );
         node.follow(1).await;
         assert_eq!(node.list_alarm(), "");
-        assert_eq!(node.daemon.campaigns()[0].fees.len(), 3);
+        assert_eq!(node.daemon.campaigns.all()[0].fees.len(), 3);
     }
 }
 
@@ -357,7 +357,7 @@ async fn a_published_campaign_with_a_secret_or_a_placeholder_is_left_out_and_the
         node.commit(OWNER, &site.list_after(None, &[unfit, campaign()]));
         node.follow(1).await;
 
-        assert_eq!(node.daemon.campaigns().len(), 1);
+        assert_eq!(node.daemon.campaigns.all().len(), 1);
         assert_eq!(node.ledger().campaigns().unwrap().len(), 1);
         let alarm = node
             .ledger()
@@ -413,7 +413,7 @@ async fn a_miners_place_and_wait_follow_the_queue_the_seats_and_the_calibration(
     node.follow(1).await;
 
     let ledger = node.ledger();
-    let campaigns = node.daemon.campaigns();
+    let campaigns = node.daemon.campaigns.all();
     let queue = Queue::read(ledger, &campaigns[0], node.daemon.block_time).unwrap();
     let open = ledger.open_submissions().unwrap();
     let places = open.iter().map(|waiting| {

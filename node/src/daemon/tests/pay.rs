@@ -33,9 +33,9 @@ fn parts(daemon: &Daemon) -> Vec<Part> {
     daemon
         .records
         .ledger
-        .earners(daemon.campaigns(), 0)
+        .earners(daemon.campaigns.all(), 0)
         .unwrap()
-        .parts(daemon.head(), |_| Some(1))
+        .parts(daemon.tip.head(), |_| Some(1))
 }
 
 fn paid(daemon: &Daemon) -> Vec<Hotkey> {

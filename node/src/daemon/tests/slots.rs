@@ -182,8 +182,8 @@ async fn a_round_that_began_before_the_leader_was_banned_ends_under_the_ban() {
     node.enqueue(2, &["120", "70"]).await;
     let release = node.outside.hold("120");
     let other_slot = async {
-        let head = node.daemon.head();
-        let mut terms = json!(*node.daemon.campaigns()[0]);
+        let head = node.daemon.tip.head();
+        let mut terms = json!(*node.daemon.campaigns.all()[0]);
         terms["bans"] =
             json!([{"hotkey": miner(1), "from_block": head.next(), "reason": "it cheated"}]);
         let campaigns = vec![Campaign::parse(&terms.to_string(), "banned".as_ref()).unwrap()];
@@ -224,7 +224,7 @@ async fn the_expected_wait_counts_every_slot_and_remembers_the_rounds_before_the
         futures::future::join_all((0..SLOTS).map(|_| work_until_idle(&node.daemon, Duty::Rounds)));
     let look = async {
         let ledger = node.ledger();
-        let campaign = &node.daemon.campaigns()[0];
+        let campaign = &node.daemon.campaigns.all()[0];
         assert_eq!(ledger.running_rounds(campaign.id).unwrap().len(), SLOTS);
         let queue = Queue::read(ledger, campaign, node.daemon.block_time).unwrap();
         release.close();

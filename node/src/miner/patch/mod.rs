@@ -6,13 +6,13 @@ mod lineage;
 use std::path::{Path, PathBuf};
 
 use anyhow::{Context, anyhow};
+pub(super) use left_out::notice as left_out_notice;
 use scrutineer_config::Campaign;
 use scrutineer_evaluator::{BaselineSource, Evaluator, Settings, Traces, inspect_patch};
 use scrutineer_report::{Failure, Inspection};
 
 use crate::host::errors::CommandError;
 use crate::host::files::read_patch;
-pub(super) use left_out::notice as left_out_notice;
 
 /// The patch that a miner has named.
 pub(crate) struct PatchChoice {

@@ -11,10 +11,16 @@ mod timing;
 use std::path::PathBuf;
 
 use anyhow::Context;
+pub(crate) use bar::{Bar, Lead};
+use checklist::{Checklist, StepName};
+use engines::{Contenders, Engines};
+pub(crate) use findings::{Findings, Prospect};
+pub(crate) use options::{Depth, Options, ServerUrls};
 use scrutineer_config::{Campaign, Digest, PatchHash, private};
 use scrutineer_evaluator::{Evaluator, OwnServers, PlainProcesses, Settings, Traces};
 use scrutineer_report::{Blame, Failure, Inspection, Reason};
 use scrutineer_weights::Score;
+use timing::{TimedStart, Verdict, screen};
 
 use super::api::{Api, Brief};
 use super::{cache, patch};
@@ -22,12 +28,6 @@ use crate::host::api_key::api_key;
 use crate::host::errors::{CommandError, Refusal};
 use crate::host::signals::until_interrupted;
 use crate::runner::workbench;
-pub(crate) use bar::{Bar, Lead};
-use checklist::{Checklist, StepName};
-use engines::{Contenders, Engines};
-pub(crate) use findings::{Findings, Prospect};
-pub(crate) use options::{Depth, Options, ServerUrls};
-use timing::{TimedStart, Verdict, screen};
 
 /// Its steps are called in order: `gate`, `find_original`, `run`, `find_bar` and `conclude`.
 pub(super) struct Rehearsal<'a> {

@@ -11,20 +11,20 @@ mod receipt;
 mod send;
 mod upload;
 
+use attempt::Attempt;
+use journal::Journal;
+pub(crate) use options::Options;
+use preflight::spare_the_list;
+pub(crate) use receipt::{Ending, Plan, Receipt, Status, TooSlow};
 use scrutineer_config::{Campaign, Fee, Hotkey};
 use scrutineer_evaluator::Traces;
+use upload::likely_url;
 
 use super::api::Api;
 use super::rehearsal::{Findings, Rehearsal};
 use super::terms::connect;
 use crate::host::errors::{CommandError, Refusal};
 use crate::host::signals::until_interrupted;
-use attempt::Attempt;
-use journal::Journal;
-pub(crate) use options::Options;
-use preflight::spare_the_list;
-pub(crate) use receipt::{Ending, Plan, Receipt, Status, TooSlow};
-use upload::likely_url;
 
 /// `on_checked` gets the findings on a patch that has passed, before anything is asked or sent.
 pub(crate) async fn submit(

@@ -10,6 +10,10 @@ mod polling;
 
 use std::path::{Path, PathBuf};
 
+use locate::locate;
+pub(crate) use options::Options;
+use own_view::own_view;
+use polling::{POLL, get_patiently};
 use scrutineer_chain::Keypair;
 use scrutineer_config::{SubmissionId, durable};
 use serde::Serialize;
@@ -19,10 +23,6 @@ use tracing::Instrument;
 
 use super::api::Api;
 use crate::host::errors::CommandError;
-use locate::locate;
-pub(crate) use options::Options;
-use own_view::own_view;
-use polling::{POLL, get_patiently};
 
 const MOST_LOGS: usize = 200;
 

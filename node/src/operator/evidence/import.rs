@@ -139,7 +139,7 @@ impl Import<'_> {
         client: &Client,
     ) -> Result<(), CommandError> {
         loop {
-            let has_reached_the_head = log.has_reached(head).map_err(command_error)?;
+            let has_reached_the_head = log.take_head(head).map_err(command_error)?;
             // A mirror gets a bundle before the head that names it. If one of the node's own were
             // left out, the node would sign another with its number.
             let has_more =

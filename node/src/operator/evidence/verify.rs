@@ -221,7 +221,7 @@ async fn read_whole(
     chain_check: Option<ChainCheck<'_>>,
 ) -> Result<Option<Vec<Ignored>>, Fault> {
     let chain = chain_check.map(|check| check.chain);
-    while !log.has_reached(head)? {
+    while !log.take_head(head)? {
         read_next(log, source, chain).await?;
     }
 

@@ -81,7 +81,7 @@ impl Assignment {
     }
 
     /// Reserves the job for this worker. False if another has had it.
-    pub async fn claim(&self) -> anyhow::Result<bool> {
+    pub async fn reserve(&self) -> anyhow::Result<bool> {
         let path = self.folder.path_of(RESERVATION);
         Ok(self.folder.store.put_new(&path, Vec::new()).await?)
     }

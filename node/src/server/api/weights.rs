@@ -21,7 +21,7 @@ pub(in crate::server) struct Mechanism {
     pub mechanism: Option<u8>,
 }
 
-/// The newest vector, and each claim's part in it. It is 404 until there is one.
+/// The newest vector, and each earner's part in it. It is 404 until there is one.
 #[utoipa::path(
     get, path = "/v1/weights", tag = "weights",
     params(Mechanism),

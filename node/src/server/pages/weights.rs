@@ -122,7 +122,7 @@ pub(super) fn why(site: &Site, part: &Part) -> Result<Markup> {
     let campaign = &site.campaign(part.campaign)?.terms;
     Ok(html! {
         @match (part.submission, part.credit) {
-            (None, _) => { "Nobody has a claim in " (campaign_link(campaign)) "." },
+            (None, _) => { "Nobody has won in " (campaign_link(campaign)) "." },
             (Some(id), None) => { (submission_link(id)) " leads " (campaign_link(campaign)) "." },
             (Some(id), Some(0.0)) => {
                 (submission_link(id)) " has no credit in " (campaign_link(campaign)) ": it was vacated, or did not beat the best time."
@@ -161,7 +161,7 @@ fn shares(site: &Site, record: &WeightRecord) -> Result<Markup> {
             None => part.uid == Some(weight.uid),
         });
         let why = html! {
-            @if is_burnt { p { "What no claim earns is burnt." } } @else if parts.is_none() { p { "No reasons were recorded for this vector." } }
+            @if is_burnt { p { "What nobody earns is burnt." } } @else if parts.is_none() { p { "No reasons were recorded for this vector." } }
             @for part in own { p { (why(site, part)?) } }
         };
         let share = html! { strong { (percent(share)) } svg.meter.plain[is_burnt] aria-hidden="true" { rect width=(format!("{:.1}%", share * 100.0)) height="100%" {} } };
@@ -238,7 +238,7 @@ pub(super) fn ahead(site: &Site, mechanism: u8, only: Option<Hotkey>) -> Result<
     let then = percent(points[STEPS_AHEAD as usize].value);
     let span = site.time_of(blocks);
     Ok(html! {
-        @if points.iter().all(|point| point.value == 0.0) { p.empty { "No claim is earning." } } @else {
+        @if points.iter().all(|point| point.value == 0.0) { p.empty { "Nobody is earning." } } @else {
             p.muted {
                 "If no lead changes and no miner leaves the subnet, " @if only.is_some() { "this miner's share" } @else { "the miners' share" }
                 @if now == then { " stays at " (now) " for the next " } @else { " goes from " (now) " to " (then) " in " } (span) "."
