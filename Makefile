@@ -12,6 +12,7 @@ demo: setup
 
 # Every test that needs no Docker or outside program. The simulation plays only a few seeds.
 unit: setup
+	scripts/setup.sh unit
 	SCRUTINEER_SEEDS=0..4 $(CARGO) nextest run --locked --workspace --profile unit -E "$$(scripts/test-filter.sh unit)"
 
 # Everything that CI runs.

@@ -70,6 +70,10 @@ from_conda_forge() {
   echo "Neither $1 nor micromamba is installed, so its tests will be skipped (or fail, under CI=true)." >&2
 }
 
+for_the_unit_tests() {
+  has cargo-nextest || cargo install --locked cargo-nextest
+}
+
 for_the_tests() {
   docker info >/dev/null 2>&1 || echo "Docker is not running, so the tests that need it will be skipped (or fail, under CI=true)." >&2
   has shellcheck || install_packages shellcheck
@@ -87,7 +91,7 @@ for_the_tests() {
   if ! cargo fmt --version >/dev/null 2>&1 || ! cargo clippy --version >/dev/null 2>&1; then
     rustup component add rustfmt clippy
   fi
-  has cargo-nextest || cargo install --locked cargo-nextest
+  for_the_unit_tests
   python_environment "$linters" ruff==0.17.8 mypy==2.5.0
   python_environment "$web_tools" playwright==1.66.1 schemathesis==4.32.5
   python_environment "$sdk" "bittensor==$sdk_version"
@@ -95,6 +99,7 @@ for_the_tests() {
 
 mkdir -p "$cache"
 case ${1:-} in
+  unit) for_the_unit_tests ;;
   tests) for_the_tests ;;
   dist) has patchelf || install_packages patchelf ;;
   *) for_the_build ;;
