@@ -12,7 +12,7 @@ use scrutineer_protocol::forgetting::{
     is_spent_in_log,
 };
 use scrutineer_protocol::submission::Submission;
-use serde::de::DeserializeOwned;
+use serde::de::{DeserializeOwned, IgnoredAny};
 
 use crate::error::Result;
 use crate::index::{unindex_rounds, unindex_submissions};
@@ -260,12 +260,10 @@ impl Ledger {
         .await
     }
 
-    async fn remove_before<K: Key, V: DeserializeOwned>(
-        &self,
-        table: &Table<K, V>,
-        end: K,
-    ) -> Result<()> {
-        self.sweep(table, Some(end), |rows, batch| {
+    async fn remove_before<K: Key, V>(&self, table: &Table<K, V>, end: K) -> Result<()> {
+        // A row that is only deleted need not be readable.
+        let table = Table::<K, IgnoredAny>::at(table.prefix().into());
+        self.sweep(&table, Some(end), |rows, batch| {
             for (row, _) in rows {
                 batch.delete(&row);
             }

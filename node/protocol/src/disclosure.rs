@@ -30,7 +30,8 @@ enum Author {
     Host,
 }
 
-/// A reason that is not listed here has a private detail.
+/// A reason that is not listed here counts as the host's words if the host is to blame, and
+/// otherwise as the patch's.
 fn author_of(reason: Reason) -> Author {
     use Reason::*;
     match reason {

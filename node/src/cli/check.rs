@@ -34,7 +34,7 @@ fn describe(review: &Review) -> String {
         review.manifest_hash,
         describe_reach(&review.reach),
         describe_burn(&review.emission, &review.burn),
-        describe_cost_of_burning(&review.emission),
+        describe_cost_of_burning(&review.emission, &review.burn[1]),
     );
     for finding in &review.findings {
         text += &format!("\n{finding}");
@@ -92,18 +92,18 @@ fn burn_line(case: &str, burn: &Burn, emission: &Emission) -> String {
 
 /// The chain multiplies the subnet's share of all TAO emission by the part of its miners' emission
 /// that is not burnt.
-fn describe_cost_of_burning(emission: &Emission) -> String {
+fn describe_cost_of_burning(emission: &Emission, burn: &Burn) -> String {
     let rule_of_the_chain =
         "Burning costs the subnet TAO: the chain cuts its share of TAO emission by the share burnt";
     if emission.remainder == Remainder::Earners {
         return format!("{rule_of_the_chain}. This campaign gives the remainder to its earners.");
     }
 
-    let burn = Burn::after_gain(emission, 0.10);
+    let gain = burn.gain * 100.0;
     let at_first = (1.0 - burn.at_first) * 100.0;
     let later = (1.0 - burn.after_decay) * 100.0;
     format!(
-        "{rule_of_the_chain}. After a gain of 10% it keeps at most {at_first:.1}% of that TAO, \
+        "{rule_of_the_chain}. After a gain of {gain:.0}% it keeps at most {at_first:.1}% of that TAO, \
          and later {later:.1}%. With `emission.remainder = \"earners\"`, \
          the remainder goes to the winners in place of being burnt."
     )

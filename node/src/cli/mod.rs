@@ -18,7 +18,7 @@ mod keys;
 mod ledger;
 mod log;
 #[cfg(test)]
-mod manual;
+mod manual_tests;
 mod miner;
 mod network;
 mod numbers;

@@ -53,7 +53,7 @@ struct Coverage {
 
 impl Worker for EvidenceSigner {
     const JOB: &str = "sign evidence";
-    const OWN_ALARM: Option<AlarmKind> = Some(AlarmKind::CannotAttest);
+    const HAS_ITS_OWN_ALARM: bool = true;
 
     async fn step(&mut self) -> anyhow::Result<Activity> {
         let outcome = self.attest();

@@ -55,7 +55,7 @@ pub(super) struct Mirror {
 
 impl Worker for Mirror {
     const JOB: &str = "mirror evidence";
-    const OWN_ALARM: Option<AlarmKind> = Some(AlarmKind::CannotMirror);
+    const HAS_ITS_OWN_ALARM: bool = true;
 
     async fn step(&mut self) -> anyhow::Result<Activity> {
         if let Err(error) = self.copy_and_mend().await {

@@ -34,7 +34,7 @@ pub(super) struct Supervisor {
 
 impl Supervisor {
     pub fn new(
-        ledger: Arc<Ledger>,
+        ledger: &Ledger,
         tip: &ChainTip,
         campaigns: &Campaigns,
         alarms: Alarms,
@@ -46,7 +46,6 @@ impl Supervisor {
             campaigns: campaigns.changes(),
         };
         let failures = Failures {
-            ledger,
             alarms,
             by_worker: Arc::default(),
         };
@@ -113,11 +112,9 @@ impl<W: Worker> Supervised<W> {
                     tracing::warn!(failures_in_a_row, "{message}; trying again in {pause:.0?}");
 
                     let is_lasting = failures_in_a_row >= FAILURES_BEFORE_AN_ALARM;
-                    let own_alarm = W::OWN_ALARM;
                     self.report(Some(Trouble {
                         message,
                         is_lasting,
-                        own_alarm,
                     }));
                     sleep(pause).await;
                 }
@@ -126,6 +123,9 @@ impl<W: Worker> Supervised<W> {
     }
 
     fn report(&self, trouble: Option<Trouble>) {
+        if W::HAS_ITS_OWN_ALARM {
+            return;
+        }
         // `cannot_write` tells of a ledger that takes no alarm.
         if let Err(error) = self.failures.note(self.number, trouble) {
             tracing::debug!(%error, "cannot update `worker_failing`");
@@ -184,32 +184,22 @@ impl Changes {
 struct Trouble {
     message: String,
     is_lasting: bool,
-    own_alarm: Option<AlarmKind>,
 }
 
 /// The workers share one alarm.
 #[derive(Clone)]
 struct Failures {
-    ledger: Arc<Ledger>,
     alarms: Alarms,
-    /// Only the troubles that no other alarm tells of.
     by_worker: Arc<Mutex<BTreeMap<usize, Trouble>>>,
 }
 
 impl Failures {
     fn note(&self, worker: usize, trouble: Option<Trouble>) -> Result<(), LedgerError> {
-        // Asked only now. A worker that recovers clears its own alarm long before its step ends,
-        // as in a catch-up, and its old failures must not then raise this one.
-        let untold = match trouble {
-            Some(trouble) if !self.has_its_own_alarm(&trouble)? => Some(trouble),
-            _ => None,
-        };
-
         let mut by_worker = self
             .by_worker
             .lock()
             .unwrap_or_else(PoisonError::into_inner);
-        match untold {
+        match trouble {
             Some(trouble) => by_worker.insert(worker, trouble),
             None => by_worker.remove(&worker),
         };
@@ -221,12 +211,5 @@ impl Failures {
         }
         let detail = lasting.map(|trouble| trouble.message.clone());
         self.alarms.set(AlarmKind::WorkerFailing, detail)
-    }
-
-    fn has_its_own_alarm(&self, trouble: &Trouble) -> Result<bool, LedgerError> {
-        let Some(kind) = trouble.own_alarm else {
-            return Ok(false);
-        };
-        Ok(self.ledger.alarm(kind)?.is_some())
     }
 }

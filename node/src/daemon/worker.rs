@@ -2,7 +2,6 @@
 
 use std::time::Duration;
 
-use scrutineer_protocol::alarm::AlarmKind;
 use tokio::time::Instant;
 
 const LONGEST_BACK_OFF: Duration = Duration::from_secs(300);
@@ -29,9 +28,9 @@ pub(super) enum Wake {
 pub(super) trait Worker: Send {
     /// Completes "cannot …" in the log and in an alarm.
     const JOB: &str;
-    /// The alarm that it raises itself when its steps fail. While that stands, `worker_failing`
-    /// would say nothing new.
-    const OWN_ALARM: Option<AlarmKind> = None;
+    /// Whether it raises an alarm itself when its steps keep failing. `worker_failing` would say
+    /// nothing new.
+    const HAS_ITS_OWN_ALARM: bool = false;
 
     /// An error is never fatal: the step is tried again. It may be cancelled at any await.
     fn step(&mut self) -> impl Future<Output = anyhow::Result<Activity>> + Send;

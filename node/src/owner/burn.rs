@@ -19,7 +19,7 @@ impl Burn {
         EXAMPLE_GAINS.map(|gain| Self::after_gain(emission, gain))
     }
 
-    pub fn after_gain(emission: &Emission, gain: f64) -> Self {
+    fn after_gain(emission: &Emission, gain: f64) -> Self {
         Self {
             gain,
             at_first: burnt(emission, gain, emission.start_weight),

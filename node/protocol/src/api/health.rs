@@ -7,7 +7,7 @@ use utoipa::ToSchema;
 pub struct Health {
     pub ok: bool,
     pub service: &'static str,
-    /// Always 0.
+    /// Always 0, as in the reference system's reply.
     pub stage: u8,
     pub version: &'static str,
     pub netuid: u16,

@@ -25,7 +25,8 @@ pub struct AuditedVerdict {
 
 #[derive(Debug, Clone, Serialize, Deserialize)]
 pub struct AuditRecord {
-    pub claim: AuditedVerdict,
+    #[serde(rename = "claim")]
+    pub audited: AuditedVerdict,
     pub seed: Digest,
     pub rerun: Rerun,
     pub finding: Finding,
@@ -83,7 +84,7 @@ impl Log {
         record: &AuditRecord,
         block: BlockNumber,
     ) -> Result<(), Fault> {
-        let audited = &record.claim;
+        let audited = &record.audited;
 
         let known = self.summary.campaign(audited.campaign)?;
         require(

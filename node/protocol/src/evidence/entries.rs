@@ -174,7 +174,9 @@ impl Display for Entry {
             Self::Vector(Vector { number, .. }) | Self::ReadBack { vector: number, .. } => {
                 write!(f, "vector {number}")
             }
-            Self::Audit(record) => write!(f, "the audit of submission {}", record.claim.submission),
+            Self::Audit(record) => {
+                write!(f, "the audit of submission {}", record.audited.submission)
+            }
         }
     }
 }

@@ -51,7 +51,7 @@ impl Daemon {
 
     fn start_workers(&self) -> Supervisor {
         let mut supervisor = Supervisor::new(
-            self.records.ledger.clone(),
+            &self.records.ledger,
             &self.tip,
             &self.campaigns,
             self.alarms.clone(),

@@ -44,7 +44,7 @@ pub(super) struct ChainSync {
 
 impl Worker for ChainSync {
     const JOB: &str = "follow the chain";
-    const OWN_ALARM: Option<AlarmKind> = Some(AlarmKind::ChainUnreadable);
+    const HAS_ITS_OWN_ALARM: bool = true;
 
     async fn step(&mut self) -> anyhow::Result<Activity> {
         let outcome = self.catch_up().await;

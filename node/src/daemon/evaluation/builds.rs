@@ -28,7 +28,7 @@ pub(super) async fn gate_and_build(
         Err(failure) => {
             let events = builds::gates_failed(&submission, &failure);
             records.advance(&mut submission, events)?;
-            return fail_if_the_hosts(failure);
+            return fail_if_host_fault(failure);
         }
     };
 
@@ -43,7 +43,7 @@ pub(super) async fn gate_and_build(
         Err(failure) => {
             let verdict = builds::failed(&submission, &failure);
             records.advance(&mut submission, [verdict])?;
-            fail_if_the_hosts(failure)
+            fail_if_host_fault(failure)
         }
     }
 }
@@ -79,8 +79,8 @@ async fn build(
     Ok(builds::built(image, pushed))
 }
 
-/// Only a fault of the host makes the campaign rest.
-fn fail_if_the_hosts(failure: Failure) -> anyhow::Result<()> {
+/// An error makes the whole campaign back off, which only a fault of the host should do.
+fn fail_if_host_fault(failure: Failure) -> anyhow::Result<()> {
     match failure.reason.blame() {
         Blame::Host => Err(failure.into()),
         Blame::Miner | Blame::Unclear => Ok(()),

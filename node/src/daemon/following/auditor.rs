@@ -261,7 +261,7 @@ impl Auditor {
 
         let rerun = self.rerun(campaign, verdict, name, seed).await?;
         Ok(AuditRecord {
-            claim: verdict.clone(),
+            audited: verdict.clone(),
             seed,
             finding: verdict.finding(&rerun),
             rerun,

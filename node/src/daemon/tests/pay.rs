@@ -257,7 +257,7 @@ async fn only_what_was_read_late_is_a_backlog_and_a_dead_url_does_not_prolong_it
     node.submit(1, "80");
     node.follow(2).await;
     assert_eq!(
-        node.daemon.backlog().settle().unwrap(),
+        node.daemon.backlog().count_or_strike_off().unwrap(),
         0,
         "an ordinary queue"
     );
@@ -267,13 +267,13 @@ async fn only_what_was_read_late_is_a_backlog_and_a_dead_url_does_not_prolong_it
     node.follow(1).await;
     node.submit(3, "50");
     node.follow(1).await;
-    assert_eq!(node.daemon.backlog().settle().unwrap(), 2);
+    assert_eq!(node.daemon.backlog().count_or_strike_off().unwrap(), 2);
 
     node.follow(80).await;
     node.evaluate(12).await;
     node.submit(4, "40");
     node.follow(1).await;
-    assert_eq!(node.daemon.backlog().settle().unwrap(), 0);
+    assert_eq!(node.daemon.backlog().count_or_strike_off().unwrap(), 0);
 }
 
 /// Of the patches `80` and `50`, read late, once the host has failed `call` many times for those
@@ -287,10 +287,10 @@ async fn backlog_left(call: &'static str, failing: &[&str]) -> usize {
     }
     node.add_blocks(30);
     node.follow(1).await;
-    assert_eq!(node.daemon.backlog().settle().unwrap(), 2);
+    assert_eq!(node.daemon.backlog().count_or_strike_off().unwrap(), 2);
 
     node.evaluate(30).await;
-    node.daemon.backlog().settle().unwrap()
+    node.daemon.backlog().count_or_strike_off().unwrap()
 }
 
 #[tokio::test]
@@ -309,7 +309,7 @@ async fn a_backlogs_only_patch_is_awaited_while_there_is_nobody_to_pay() {
     node.fail("run", "50", &[Reason::HostFault; 1000]);
     node.add_blocks(30);
     node.evaluate(30).await;
-    assert_eq!(node.daemon.backlog().settle().unwrap(), 1);
+    assert_eq!(node.daemon.backlog().count_or_strike_off().unwrap(), 1);
 }
 
 #[tokio::test(flavor = "multi_thread")]

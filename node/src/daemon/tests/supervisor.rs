@@ -14,14 +14,14 @@ const LONGEST_WAIT: Duration = Duration::from_secs(60);
 const COMPLAINT: &str = "cannot tidy up: the folder is gone";
 
 /// Each of its steps lasts until the test says how it ends.
-struct Scripted {
+struct Scripted<const HAS_ITS_OWN_ALARM: bool> {
     began: UnboundedSender<()>,
     outcomes: UnboundedReceiver<anyhow::Result<Activity>>,
 }
 
-impl Worker for Scripted {
+impl<const HAS_ITS_OWN_ALARM: bool> Worker for Scripted<HAS_ITS_OWN_ALARM> {
     const JOB: &str = "tidy up";
-    const OWN_ALARM: Option<AlarmKind> = Some(AlarmKind::CannotMirror);
+    const HAS_ITS_OWN_ALARM: bool = HAS_ITS_OWN_ALARM;
 
     async fn step(&mut self) -> anyhow::Result<Activity> {
         self.began.send(())?;
@@ -41,9 +41,13 @@ struct Controls {
 impl Controls {
     /// Returns once the worker is in its first step.
     async fn of_a_new_worker(supervisor: &mut Supervisor) -> Self {
+        Self::spawn::<false>(supervisor).await
+    }
+
+    async fn spawn<const HAS_ITS_OWN_ALARM: bool>(supervisor: &mut Supervisor) -> Self {
         let (began_sender, began) = unbounded_channel();
         let (outcomes, outcome_receiver) = unbounded_channel();
-        supervisor.spawn(Scripted {
+        supervisor.spawn(Scripted::<HAS_ITS_OWN_ALARM> {
             began: began_sender,
             outcomes: outcome_receiver,
         });
@@ -86,7 +90,7 @@ impl Controls {
 fn supervisor_of(node: &Node) -> Supervisor {
     let daemon = &node.daemon;
     Supervisor::new(
-        daemon.records.ledger.clone(),
+        &daemon.records.ledger,
         &daemon.tip,
         &daemon.campaigns,
         daemon.alarms.clone(),
@@ -162,22 +166,11 @@ async fn a_worker_that_keeps_failing_raises_an_alarm_that_only_its_own_recovery_
 }
 
 #[tokio::test]
-async fn a_failing_worker_raises_no_second_alarm_while_its_own_stands() {
+async fn a_worker_with_an_alarm_of_its_own_raises_no_second_one() {
     let node = Node::new(vec![campaign()]);
-    let alarms = &node.daemon.alarms;
-    let own_alarm = Scripted::OWN_ALARM.unwrap();
     let mut supervisor = supervisor_of(&node);
-    let mut worker = Controls::of_a_new_worker(&mut supervisor).await;
+    let mut worker = Controls::spawn::<true>(&mut supervisor).await;
 
-    alarms.set(own_alarm, Some("it is down".into())).unwrap();
     worker.fail(7).await;
-    assert_eq!(worker_failing(&node), None);
-
-    alarms.set(own_alarm, None).unwrap();
-    worker.fail(1).await;
-    assert_eq!(worker_failing(&node).as_deref(), Some(COMPLAINT));
-
-    alarms.set(own_alarm, Some("it is down".into())).unwrap();
-    worker.fail(1).await;
     assert_eq!(worker_failing(&node), None);
 }

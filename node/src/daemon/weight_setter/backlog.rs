@@ -39,7 +39,7 @@ pub(in crate::daemon) struct Backlog {
 impl Backlog {
     /// How many of the backlog hold back the node's own vector. Once none does, the backlog is
     /// struck off, so that one which was passed over cannot bring it back.
-    pub fn settle(&self) -> Result<usize, LedgerError> {
+    pub fn count_or_strike_off(&self) -> Result<usize, LedgerError> {
         let ledger = &self.records.ledger;
         let end = ledger.read_late_until()?;
         if self.is_follower || end <= ledger.judged_until()? {

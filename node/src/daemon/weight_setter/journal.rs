@@ -370,7 +370,8 @@ pub(super) fn included(subnet: &Subnet, block: BlockNumber) -> WeightStatus {
     }
 }
 
-/// The node stopped, or lost every endpoint, before it learnt whether the vector was included.
+/// For a vector whose fate the node did not learn, because it stopped or lost every endpoint:
+/// included, failed, or `None` while it may still land.
 fn status_after_doubt(
     record: &WeightRecord,
     subnet: &Subnet,

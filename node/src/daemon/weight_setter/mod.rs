@@ -44,7 +44,7 @@ struct Watch {
 
 impl Worker for WeightSetter {
     const JOB: &str = "set weights";
-    const OWN_ALARM: Option<AlarmKind> = Some(AlarmKind::WeightsNotSet);
+    const HAS_ITS_OWN_ALARM: bool = true;
 
     async fn step(&mut self) -> anyhow::Result<Activity> {
         let head = self.tip.head();
@@ -56,9 +56,14 @@ impl Worker for WeightSetter {
         let has_a_new_reveal = last_reveal != self.last_reveal;
         self.last_reveal = last_reveal;
 
+        // A mechanism that no campaign pays in any more must not keep its alarm standing.
+        let mechanisms = self.sender.campaigns.mechanisms();
+        self.watches
+            .retain(|mechanism, _| mechanisms.contains(mechanism));
+
         // One mechanism's error does not keep the others from their look.
         let mut last_error = None;
-        for mechanism in self.sender.campaigns.mechanisms() {
+        for mechanism in mechanisms {
             let watch = self.watches.entry(mechanism).or_default();
             if head < watch.next_look && !has_a_new_reveal {
                 continue;

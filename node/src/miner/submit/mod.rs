@@ -149,7 +149,7 @@ async fn rehearse_and_send(
     on_checked(&findings);
 
     if let Some(refusal) = findings.too_slow()
-        && !attempt.options.submits_a_slow_patch()
+        && !attempt.options.allows_a_slow_patch()
     {
         return Ok(Ending::TooSlow(Box::new(TooSlow::new(refusal, findings))));
     }

@@ -69,7 +69,7 @@ impl Options {
     }
 
     /// Whether a patch that cannot take the lead is submitted all the same.
-    pub(super) fn submits_a_slow_patch(&self) -> bool {
+    pub(super) fn allows_a_slow_patch(&self) -> bool {
         // A cited payment may be bound to this patch already, and is then good for nothing else.
         self.even_if_behind || self.cited_payment.is_some()
     }

@@ -130,13 +130,18 @@ async fn storage_checks(file: &NodeFile, ledger_error: Option<LedgerError>) -> V
             "Mend `uploads.s3`, or its keys in the environment.",
         ));
     }
-    // Only damage counts, since a node that has never run has no ledger to open.
-    if let Some(damage @ LedgerError::Unsound(..)) = ledger_error {
-        checks.push(Check::new(
-            "ledger",
-            Err(damage),
-            "Restore a backup, or import the node's own evidence.",
-        ));
+    // A node that has never run has no ledger to open, which is no fault.
+    let ledger_advice = match &ledger_error {
+        Some(LedgerError::Unsound(..)) => {
+            Some("Restore a backup, or import the node's own evidence.")
+        }
+        Some(LedgerError::Older(_) | LedgerError::Newer(_)) => {
+            Some("Run the release that wrote it, or use a new `data_dir`.")
+        }
+        _ => None,
+    };
+    if let (Some(error), Some(advice)) = (ledger_error, ledger_advice) {
+        checks.push(Check::new("ledger", Err(error), advice));
     }
     checks.push(Check::new(
         "disk",
