@@ -161,3 +161,30 @@ async fn a_format_3_ledger_opens_whole_and_its_format_1_evidence_gives_the_same_
         (json!(PAID), stored, &json!(0))
     );
 }
+
+/// Release 819258e wrote the ledger in a run on the tiny engine, and the JSON when it verified the
+/// evidence in it. Neither may ever be made again by a later release.
+#[tokio::test]
+async fn the_ledger_and_evidence_of_the_release_open_whole_and_say_what_they_said_then() {
+    let folder = tempfile::tempdir().unwrap();
+    let config = copy_of_a_ledger("ledger-819258e", folder.path());
+    let said_then = include_str!("../../../node/ledger/fixtures/verified-by-819258e.json");
+    let said_then: Value = said_then.parse().unwrap();
+
+    let (_, report) = run(&config, "ledger verify").await;
+    let counts = ["problems", "rows", "submissions", "rounds", "bundles"].map(|key| &report[key]);
+    assert_eq!(json!(counts), json!([[], 314, 3, 3, 35]));
+
+    let (_, status) = run(&config, "status").await;
+    assert_eq!(verdicts(&status), verdicts(&said_then));
+
+    assert_eq!(run(&config, "evidence export --out evidence").await.0, 0);
+    let mut verify = scrutineer();
+    verify
+        .args(["evidence", "verify", "--json", "evidence"])
+        .current_dir(&folder);
+    let said_now: Value = output_of(&mut verify).parse().unwrap();
+    for (key, then) in said_then.as_object().unwrap() {
+        assert_eq!(&said_now[key], then, "{key}");
+    }
+}
