@@ -8,7 +8,8 @@ use std::time::Duration;
 use scrutineer_config::Campaign;
 use scrutineer_ledger::{Ledger, LedgerError};
 use scrutineer_protocol::alarm::AlarmKind;
-use tokio::sync::watch;
+use tokio::sync::futures::Notified;
+use tokio::sync::{Notify, watch};
 use tokio::task::{JoinError, JoinSet};
 use tokio::time::{sleep, timeout_at};
 use tracing::Instrument;
@@ -27,7 +28,8 @@ const LONGEST_PAUSE_BETWEEN_WAKES: Duration = Duration::from_millis(250);
 
 pub(super) struct Supervisor {
     tasks: JoinSet<()>,
-    changes: Changes,
+    /// It rings for every waiting worker when something has changed.
+    bell: Arc<Notify>,
     failures: Failures,
     block_time: Duration,
 }
@@ -49,9 +51,14 @@ impl Supervisor {
             alarms,
             by_worker: Arc::default(),
         };
+
+        let bell = Arc::new(Notify::new());
+        let pause = (block_time / 2).min(LONGEST_PAUSE_BETWEEN_WAKES);
+        let mut tasks = JoinSet::new();
+        tasks.spawn(changes.ring_at_each(bell.clone(), pause));
         Self {
-            tasks: JoinSet::new(),
-            changes,
+            tasks,
+            bell,
             failures,
             block_time,
         }
@@ -61,12 +68,12 @@ impl Supervisor {
         let supervised = Supervised {
             worker,
             number: self.tasks.len(),
-            changes: self.changes.clone(),
             failures: self.failures.clone(),
             block_time: self.block_time,
         };
         let span = tracing::debug_span!("worker", job = W::JOB);
-        self.tasks.spawn(supervised.run().instrument(span));
+        let work = supervised.run(self.bell.clone());
+        self.tasks.spawn(work.instrument(span));
     }
 
     /// Only a bug ends a worker.
@@ -87,23 +94,22 @@ struct Supervised<W> {
     worker: W,
     /// Its place among the supervisor's workers.
     number: usize,
-    changes: Changes,
     failures: Failures,
     block_time: Duration,
 }
 
 impl<W: Worker> Supervised<W> {
-    async fn run(mut self) {
+    async fn run(mut self, bell: Arc<Notify>) {
         let mut failures_in_a_row = 0;
         loop {
             // Before the step, so that a change which comes during it brings another.
-            self.changes.mark_as_seen();
+            let change = bell.notified();
 
             match self.worker.step().await {
                 Ok(activity) => {
                     failures_in_a_row = 0;
                     self.report(None);
-                    self.rest(activity).await;
+                    self.rest(activity, change).await;
                 }
                 Err(error) => {
                     let pause = back_off(self.block_time, failures_in_a_row.min(MOST_DOUBLINGS));
@@ -132,21 +138,16 @@ impl<W: Worker> Supervised<W> {
         }
     }
 
-    async fn rest(&mut self, activity: Activity) {
+    async fn rest(&mut self, activity: Activity, change: Notified<'_>) {
         if activity == Activity::Busy {
             // A sleep, and not a yield, so that a paused clock moves on.
             return sleep(Duration::ZERO).await;
         }
 
-        let shortest_pause = (self.block_time / 2).min(LONGEST_PAUSE_BETWEEN_WAKES);
         match self.worker.wake() {
-            Wake::OnChange => {
-                sleep(shortest_pause).await;
-                self.changes.next().await;
-            }
+            Wake::OnChange => change.await,
             Wake::OnChangeOrAt(deadline) => {
-                sleep(shortest_pause).await;
-                let _ = timeout_at(deadline, self.changes.next()).await;
+                let _ = timeout_at(deadline, change).await;
             }
             Wake::AfterBlocks(blocks) => sleep(self.block_time * blocks).await,
             Wake::After(pause) => sleep(pause).await,
@@ -155,7 +156,6 @@ impl<W: Worker> Supervised<W> {
 }
 
 /// All that can give a worker something new to do.
-#[derive(Clone)]
 struct Changes {
     ledger: watch::Receiver<()>,
     tip: watch::Receiver<Tip>,
@@ -163,6 +163,17 @@ struct Changes {
 }
 
 impl Changes {
+    /// Workers do not watch for themselves, since a `watch` wakes its receivers in a random order
+    /// and a simulation must replay from its seed.
+    async fn ring_at_each(mut self, bell: Arc<Notify>, pause: Duration) {
+        loop {
+            self.next().await;
+            self.mark_as_seen();
+            bell.notify_waiters();
+            sleep(pause).await;
+        }
+    }
+
     fn mark_as_seen(&mut self) {
         self.ledger.mark_unchanged();
         self.tip.mark_unchanged();
@@ -170,7 +181,6 @@ impl Changes {
     }
 
     async fn next(&mut self) {
-        // In a fixed order, so that a simulation replays from its seed.
         tokio::select! {
             biased;
             _ = self.ledger.changed() => {}
