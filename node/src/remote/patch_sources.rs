@@ -25,6 +25,17 @@ pub(crate) struct PatchSources {
     pub network: OwnNetwork,
 }
 
+/// Why a peer has not handed a patch over.
+#[derive(Debug, thiserror::Error)]
+enum PeerError {
+    /// Asking again would get the same answer.
+    #[error("{0}")]
+    Refused(String),
+    /// It may have the patch all the same.
+    #[error("{0}")]
+    Unavailable(String),
+}
+
 /// Where a validator's server hands a stored patch to the campaign's other validators.
 fn peers_path(campaign: &Campaign, miner: Hotkey, hash: PatchHash) -> String {
     format!("/v1/peers/patches/{}/{miner}/{hash}", campaign.id)
@@ -51,6 +62,18 @@ impl PatchSources {
         miner: Hotkey,
         hash: PatchHash,
     ) -> Result<Vec<u8>, Failure> {
+        self.ask_each_peer(campaign, miner, hash)
+            .await
+            .map_err(|why| Failure::host(format!("no validator hands over patch {hash}; {why}")))
+    }
+
+    /// The error is `Refused` only if no peer was unavailable.
+    async fn ask_each_peer(
+        &self,
+        campaign: &Campaign,
+        miner: Hotkey,
+        hash: PatchHash,
+    ) -> Result<Vec<u8>, PeerError> {
         let mut requests = Vec::new();
         for peer in &campaign.validators {
             if let Some(server) = &peer.url
@@ -62,17 +85,16 @@ impl PatchSources {
             }
         }
 
-        let mut why = String::from("the campaign lists no other validator with a URL");
+        let mut why = PeerError::Refused("the campaign lists no other validator with a URL".into());
         let mut answers = futures::stream::iter(requests).buffer_unordered(PEERS_ASKED_AT_ONCE);
         while let Some(answer) = answers.next().await {
             match answer {
                 Ok(patch) => return Ok(patch),
-                Err(refusal) => why = refusal,
+                Err(error) if matches!(why, PeerError::Refused(_)) => why = error,
+                Err(_) => {}
             }
         }
-        Err(Failure::host(format!(
-            "no validator hands over patch {hash}; {why}"
-        )))
+        Err(why)
     }
 
     async fn ask_peer(
@@ -82,21 +104,31 @@ impl PatchSources {
         campaign: &Campaign,
         miner: Hotkey,
         hash: PatchHash,
-    ) -> Result<Vec<u8>, String> {
+    ) -> Result<Vec<u8>, PeerError> {
+        use PeerError::{Refused, Unavailable};
+
         let request = signed::read_upload(&self.hotkey, &url);
         let answer = tokio::time::timeout(PEER_TIME_LIMIT, request).await;
         let sealed = match answer {
             Ok(Ok((StatusCode::OK, sealed))) => sealed,
-            Ok(Ok((status, _))) => return Err(format!("{peer} answers HTTP {status}")),
-            Ok(Err(error)) => return Err(format!("{peer} cannot be reached: {error:#}")),
-            Err(_) => return Err(format!("{peer} does not answer in time")),
+            Ok(Ok((status @ (StatusCode::NOT_FOUND | StatusCode::FORBIDDEN), _))) => {
+                return Err(Refused(format!("{peer} answers HTTP {status}")));
+            }
+            Ok(Ok((status, _))) => {
+                return Err(Unavailable(format!("{peer} answers HTTP {status}")));
+            }
+            Ok(Err(error)) => {
+                return Err(Unavailable(format!("{peer} cannot be reached: {error:#}")));
+            }
+            Err(_) => return Err(Unavailable(format!("{peer} does not answer in time"))),
         };
         let opened = open_patch(sealed, (campaign.id, miner, hash), &self.sealing_key).await;
-        opened.map_err(|failure| format!("{peer} sends what is not that patch: {failure}"))
+        opened.map_err(|failure| Refused(format!("{peer} sends what is not that patch: {failure}")))
     }
 
     /// A failure is `host_fault` where this node's operator can mend it, `patch_unavailable` where
-    /// a validator does not produce an upload, and otherwise the miner's.
+    /// a validator does not produce an upload or cannot be asked for a patch whose envelope does
+    /// not open here, and otherwise the miner's.
     pub async fn fetch(
         &self,
         campaign: &Campaign,
@@ -110,12 +142,20 @@ impl PatchSources {
         };
 
         // A peer may have had it while the URL worked, or have been listed when it was sealed.
-        if let Ok(patch) = self.ask_peers(campaign, miner, hash).await {
-            return Ok(patch);
-        }
+        let peer_error = match self.ask_each_peer(campaign, miner, hash).await {
+            Ok(patch) => return Ok(patch),
+            Err(error) => error,
+        };
         if failure.reason == Reason::EnvelopeUnreadable {
             check_listed_key(campaign, self.hotkey.hotkey(), &self.sealing_key)
                 .map_err(Failure::host)?;
+
+            // That peer may have opened the envelope, and accepted the patch.
+            if let PeerError::Unavailable(why) = peer_error {
+                return Err(unavailable(format!(
+                    "the envelope does not open for this validator, and {why}"
+                )));
+            }
         }
         Err(failure)
     }

@@ -324,3 +324,63 @@ async fn a_lost_or_damaged_upload_blames_nobody_and_a_wrong_one_blames_its_miner
     let damaged = patch_sources.fetch(&campaign, miner(1), &url, hash).await;
     assert_eq!(damaged.unwrap_err().reason, Reason::PatchUnavailable);
 }
+
+/// The URL of a server that gives every request the same answer.
+async fn peer_that_answers(status: u16) -> String {
+    let status = axum::http::StatusCode::from_u16(status).unwrap();
+    let router = axum::Router::new().fallback(move || async move { status });
+    let listener = tokio::net::TcpListener::bind("127.0.0.1:0").await.unwrap();
+    let address = listener.local_addr().unwrap();
+    tokio::spawn(async move { axum::serve(listener, router).await.unwrap() });
+    format!("http://{address}")
+}
+
+#[tokio::test]
+async fn an_envelope_that_does_not_open_blames_its_miner_only_once_every_peer_has_refused() {
+    let folder = tempfile::tempdir().unwrap();
+    let store = Store::in_folder(folder.path(), 0o700).unwrap();
+    let own_server = peer_that_answers(404).await;
+    let patch_sources = PatchSources {
+        hotkey: live::key("//Alice"),
+        sealing_key: SealingKey::generate(),
+        own_store: Some((own_server.clone(), store.clone())),
+        network: OwnNetwork {
+            known_places: Vec::new(),
+            own_server: None,
+            proxies: hyper_util::client::proxy::matcher::Matcher::builder().build(),
+        },
+    };
+    let mut campaign = campaign();
+    let key = UploadKey {
+        campaign: campaign.id,
+        hotkey: miner(1),
+        upload: uuid::Uuid::nil(),
+    };
+    let envelope = b"age-encryption.org/v1\n-> X25519 nobody\n--- \n".to_vec();
+    store.put_new(&key.path(), envelope).await.unwrap();
+    let url = format!("{own_server}/{}", key.path());
+    let hash = PatchHash::of(b"a patch");
+
+    for (statuses, reason) in [
+        ([404, 403], Reason::EnvelopeUnreadable),
+        ([503, 404], Reason::PatchUnavailable),
+        ([404, 429], Reason::PatchUnavailable),
+    ] {
+        let mut validators = vec![serde_json::json!({
+            "hotkey": patch_sources.hotkey.hotkey(),
+            "sealing_key": patch_sources.sealing_key.public(),
+        })];
+        for (peer, status) in [miner(2), miner(3)].into_iter().zip(statuses) {
+            let server = peer_that_answers(status).await;
+            validators.push(serde_json::json!({
+                "hotkey": peer,
+                "sealing_key": SealingKey::generate().public(),
+                "url": server,
+            }));
+        }
+        campaign.validators = serde_json::from_value(validators.into()).unwrap();
+
+        let fetched = patch_sources.fetch(&campaign, miner(1), &url, hash).await;
+        assert_eq!(fetched.unwrap_err().reason, reason, "{statuses:?}");
+    }
+}
