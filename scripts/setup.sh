@@ -1,5 +1,6 @@
 #!/usr/bin/env bash
-# Installs what the build lacks; with the argument `tests` or `dist`, what the tests and linters or a release lack.
+# Installs what the build lacks; with the argument `unit`, `tests` or `dist`, what the unit tests,
+# all tests and linters, or a release lack.
 set -euo pipefail
 # shellcheck source=scripts/cache.sh
 source "$(dirname "$0")/cache.sh"

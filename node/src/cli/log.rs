@@ -6,12 +6,13 @@ use std::io::{IsTerminal, Write};
 
 use clap::ValueEnum;
 use scrutineer_config::redacted;
-use tracing::{Level, Subscriber};
-use tracing_subscriber::field::RecordFields;
+use tracing::{Event, Level, Subscriber};
 use tracing_subscriber::filter::Targets;
-use tracing_subscriber::fmt::FormatFields;
 use tracing_subscriber::fmt::format::{DefaultFields, Writer};
+use tracing_subscriber::fmt::time::{FormatTime, SystemTime};
+use tracing_subscriber::fmt::{FmtContext, FormatEvent, FormatFields, FormattedFields};
 use tracing_subscriber::prelude::*;
+use tracing_subscriber::registry::LookupSpan;
 use tracing_subscriber::{EnvFilter, fmt};
 
 const DEFAULT_FILTER: &str = "scrutineer=info";
@@ -40,7 +41,10 @@ impl LogFormat {
             .with_target(false)
             .with_writer(move || Redacting(destination()));
         let lines = match self {
-            Self::Text => lines.with_ansi(has_colour).fmt_fields(PlainFields).boxed(),
+            Self::Text => lines
+                .with_ansi(false)
+                .event_format(TextLine { has_colour })
+                .boxed(),
             // `spans` lists the current span too.
             Self::Json => lines
                 .json()
@@ -68,17 +72,49 @@ impl LogFormat {
     }
 }
 
-/// Fields as `name=value`, with no colour. A colour code ends in a letter, which would join the
-/// value's first word and so hide a token or a URL's scheme from [`redacted`].
-struct PlainFields;
+/// The time, the level and the message, and then each field once, as `name=value`.
+///
+/// Only the level has a colour. A colour code ends in a letter, which would join the next word and
+/// so hide a token or a URL's scheme from [`redacted`].
+struct TextLine {
+    has_colour: bool,
+}
 
-impl<'writer> FormatFields<'writer> for PlainFields {
-    fn format_fields<R: RecordFields>(
+impl<S> FormatEvent<S, DefaultFields> for TextLine
+where
+    S: Subscriber + for<'a> LookupSpan<'a>,
+{
+    fn format_event(
         &self,
-        mut writer: Writer<'writer>,
-        fields: R,
+        context: &FmtContext<'_, S, DefaultFields>,
+        mut writer: Writer<'_>,
+        event: &Event<'_>,
     ) -> std::fmt::Result {
-        DefaultFields::new().format_fields(Writer::new(&mut writer), fields)
+        let mut text = String::new();
+        context.format_fields(Writer::new(&mut text), event)?;
+
+        for span in context.event_scope().into_iter().flatten() {
+            let extensions = span.extensions();
+            let Some(fields) = extensions.get::<FormattedFields<DefaultFields>>() else {
+                continue;
+            };
+            let is_shown = fields
+                .split_whitespace()
+                .all(|field| text.split_whitespace().any(|word| word == field));
+            if !is_shown {
+                text = format!("{text} {}", fields.fields);
+            }
+        }
+
+        SystemTime.format_time(&mut writer)?;
+        let level = *event.metadata().level();
+        match level {
+            Level::ERROR if self.has_colour => {
+                writeln!(writer, " \x1b[31m{level:>5}\x1b[0m {text}")
+            }
+            Level::WARN if self.has_colour => writeln!(writer, " \x1b[33m{level:>5}\x1b[0m {text}"),
+            _ => writeln!(writer, " {level:>5} {text}"),
+        }
     }
 }
 
@@ -160,7 +196,9 @@ mod tests {
         for format in [LogFormat::Text, LogFormat::Json] {
             for has_colour in [false, true] {
                 let log = log_of(format, has_colour, log_secrets);
-                assert_eq!(log.matches("wss://rpc.test").count(), 3, "{log}");
+                // Text shows the field that the event shares with its span only once.
+                let shown = if format == LogFormat::Text { 2 } else { 3 };
+                assert_eq!(log.matches("wss://rpc.test").count(), shown, "{log}");
                 assert!(!log.contains("hidden") && !log.contains("aB3"), "{log}");
             }
         }

@@ -205,21 +205,29 @@ struct Failures {
 
 impl Failures {
     fn note(&self, worker: usize, trouble: Option<Trouble>) -> Result<(), LedgerError> {
+        let kind = AlarmKind::WorkerFailing;
         let mut by_worker = self
             .by_worker
             .lock()
             .unwrap_or_else(PoisonError::into_inner);
-        match trouble {
-            Some(trouble) => by_worker.insert(worker, trouble),
-            None => by_worker.remove(&worker),
-        };
-        let lasting = by_worker.values().find(|trouble| trouble.is_lasting);
 
-        // After a restart, an alarm stands for as long as any worker still fails.
-        if lasting.is_none() && !by_worker.is_empty() {
-            return Ok(());
+        // Only a failure raises it. One from before a full disk was freed says nothing of now.
+        if let Some(trouble) = trouble {
+            by_worker.insert(worker, trouble);
+            let mut lasting = by_worker.values().filter(|trouble| trouble.is_lasting);
+            return match lasting.next() {
+                Some(first) if by_worker[&worker].is_lasting => {
+                    self.alarms.set(kind, Some(first.message.clone()))
+                }
+                _ => Ok(()),
+            };
         }
-        let detail = lasting.map(|trouble| trouble.message.clone());
-        self.alarms.set(AlarmKind::WorkerFailing, detail)
+
+        // It stands for as long as any worker still fails, after a restart too.
+        by_worker.remove(&worker);
+        if by_worker.is_empty() {
+            self.alarms.set(kind, None)?;
+        }
+        Ok(())
     }
 }

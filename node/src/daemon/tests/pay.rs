@@ -334,6 +334,27 @@ async fn a_late_starter_says_so_and_sets_no_vector_before_it_has_judged_the_back
 }
 
 #[tokio::test(flavor = "multi_thread")]
+async fn after_a_short_outage_only_a_backlog_that_lasts_raises_an_alarm() {
+    let mut live = Live::plain().await;
+    live.start().await;
+    live.expect_weights(&[BURN]).await;
+    live.kill().await;
+
+    live.submit(2, "50").await;
+    live.switch("skip 40").await;
+    let _held = live.outside.hold("50");
+    live.start().await;
+    live.until("a round", |live| live.verdicts() == ["round_assigned"])
+        .await;
+    live.pass(12).await;
+    assert_eq!(live.alarm(AlarmKind::WeightsNotSet), None);
+
+    live.pass(80).await;
+    live.expect_alarm(AlarmKind::WeightsNotSet, "await a verdict")
+        .await;
+}
+
+#[tokio::test(flavor = "multi_thread")]
 async fn a_stranger_who_registers_the_old_key_gets_nothing_of_a_new_vector_or_a_repeated_one() {
     let mut live = Live::plain_with_tempo(20).await;
     live.seat(2).await;

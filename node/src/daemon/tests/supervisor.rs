@@ -174,3 +174,21 @@ async fn a_worker_with_an_alarm_of_its_own_raises_no_second_one() {
     worker.fail(7).await;
     assert_eq!(worker_failing(&node), None);
 }
+
+#[tokio::test]
+async fn old_failures_raise_no_alarm_when_another_worker_succeeds() {
+    let node = Node::new(vec![campaign()]);
+    let mut supervisor = supervisor_of(&node);
+    let mut flaky = Controls::of_a_new_worker(&mut supervisor).await;
+    let mut sound = Controls::of_a_new_worker(&mut supervisor).await;
+
+    // As after a full disk, on which the alarm could not be written.
+    flaky.fail(7).await;
+    node.daemon
+        .alarms
+        .set(AlarmKind::WorkerFailing, None)
+        .unwrap();
+
+    sound.succeed().await;
+    assert_eq!(worker_failing(&node), None);
+}

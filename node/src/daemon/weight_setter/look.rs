@@ -22,7 +22,7 @@ use crate::daemon::ports::Chain;
 use crate::daemon::shared::{Campaigns, Records};
 use crate::daemon::subnet_watch::SubnetWatch;
 
-/// A shorter gap, as after a restart, closes too soon to be worth an alarm.
+/// A shorter gap or a younger backlog, as after a restart, goes too soon to be worth an alarm.
 const FAR_BEHIND_BLOCKS: u64 = 100;
 /// A commit that slips into the next epoch could be read early, so an epoch's last blocks are left
 /// out.
@@ -68,6 +68,8 @@ struct Look<'a> {
     journal: Journal<'a>,
     /// How many of the backlog await a verdict.
     unjudged: usize,
+    /// Blocks since the last one that the node read late.
+    age_of_the_backlog: u64,
     /// How far the ledger is behind the chain's head.
     unread_blocks: u64,
     /// `earners` may be out of date, so the node only repeats its last vector.
@@ -127,6 +129,7 @@ impl VectorSender {
         );
 
         let unread_blocks = subnet.epoch.head.since(cursor);
+        let age_of_the_backlog = cursor.since(self.records.ledger.read_late_until()?);
         let is_catching_up = unread_blocks > CATCHING_UP_BLOCKS || unjudged > 0 || awaits_agreement;
         Ok(Look {
             sender: self,
@@ -135,6 +138,7 @@ impl VectorSender {
             earners,
             journal,
             unjudged,
+            age_of_the_backlog,
             unread_blocks,
             is_catching_up,
         })
@@ -396,7 +400,7 @@ impl Look<'_> {
 
     /// Why the node sets no vector of its own yet, where the operator should know.
     fn delay(&self) -> Option<String> {
-        let cause = if self.unjudged > 0 {
+        let cause = if self.unjudged > 0 && self.age_of_the_backlog > FAR_BEHIND_BLOCKS {
             format!(
                 "{} submission(s) from before it caught up with the chain await a verdict",
                 self.unjudged
@@ -462,6 +466,7 @@ impl Look<'_> {
         let epoch = &self.subnet.epoch;
         let is_waiting = self.journal.is_in_doubt()
             || self.journal.awaits_outcome(epoch)
+            || self.unjudged > 0
             || self.delay().is_some();
         let pause = if is_waiting {
             SOON_BLOCKS
