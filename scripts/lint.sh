@@ -11,4 +11,10 @@ shellcheck --external-sources .ci/run scripts/*.sh node/demo/*.sh examples/*/bui
 "$linters/bin/ruff" check --no-cache --line-length 120 tests evaluator/src
 "$linters/bin/mypy" --strict --cache-dir "$cache/mypy" tests/tiny/source/tiny evaluator/src/build/check_imports.py evaluator/src/assets/survey.py tests/load/compare.py \
   tests/tiny/pytorch/tiny_torch tests/gpu_check
+# The contest's rules stay pure, so that anyone can work them out again with no node.
+dependencies=$(cargo tree --locked --package scrutineer-protocol --edges normal --prefix none)
+if grep -E '^(tokio|rocksdb|reqwest|bollard|subxt) ' <<<"$dependencies"; then
+  echo "node/protocol may not depend on the crates above." >&2
+  exit 1
+fi
 scripts/cargo.sh clippy --locked --workspace --all-targets -- --deny warnings

@@ -115,15 +115,14 @@ async fn a_dry_run_shows_each_epochs_vector_and_signs_nothing() {
         .kill_on_drop(true)
         .spawn()
         .unwrap();
-    let (mut log, mut epochs) = (BufReader::new(node.stderr.take().unwrap()).lines(), 0);
+    let mut log = BufReader::new(node.stderr.take().unwrap()).lines();
+    let mut epochs = 0;
     while epochs < 2 {
-        epochs += usize::from(
-            log.next_line()
-                .await
-                .unwrap()
-                .unwrap()
-                .ends_with("would be [(0, 65535)]"),
-        );
+        let line = log.next_line().await.unwrap().unwrap();
+        if line.contains("dry run: the weights of epoch") {
+            assert!(line.contains("would be [(0, 65535)] mechanism=0"), "{line}");
+            epochs += 1;
+        }
     }
     assert_eq!(
         world
