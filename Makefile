@@ -1,5 +1,5 @@
 CARGO := scripts/cargo.sh
-MORE_ON_ENGINES := binary(engines) & not test(/^demo::/)
+MORE_ON_ENGINES := binary(engines) & not test(/^(demo::real_vllm|sglang_round::)/)
 # The tests whose needs this machine meets. The others count as skipped.
 RUNNABLE := $$(scripts/test-filter.sh)
 
@@ -19,7 +19,7 @@ unit: setup
 test: lint
 	$(CARGO) nextest run --locked --workspace -E "not ($(MORE_ON_ENGINES)) & $(RUNNABLE)"
 
-# The other tests on real vLLM and SGLang, with four full-length calibrations.
+# The other tests on real vLLM and SGLang, with SGLang's demo and four full-length calibrations.
 test-engines: setup
 	scripts/setup.sh tests
 	$(CARGO) nextest run --locked --workspace -E "$(MORE_ON_ENGINES) & $(RUNNABLE)"

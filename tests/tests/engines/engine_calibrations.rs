@@ -53,7 +53,7 @@ async fn sampled_sglang() {
 }
 
 /// An open question, so that a sampled answer has choices to make. Sampling is told apart only over many tokens.
-fn workload(decoding: &str) -> Value {
+pub fn workload(decoding: &str) -> Value {
     let common = json!({
         "template": "Tell a long story, number {nonce}: {prompt}", "max_input_tokens": 8, "batches": 2, "chat": true,
         "chat_template": "<|im_start|>user\n{{ messages[-1].content }}<|im_end|>\n<|im_start|>assistant\n",
@@ -67,7 +67,8 @@ fn workload(decoding: &str) -> Value {
     merged(common, own)
 }
 
-fn own_cores() -> String {
+/// Half of the cores, by the test's place in its nextest group.
+pub fn own_cores() -> String {
     let half = std::thread::available_parallelism()
         .unwrap()
         .get()
