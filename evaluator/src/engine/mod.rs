@@ -60,11 +60,16 @@ fn http_client(campaign: &Campaign) -> ClientBuilder {
         .pool_idle_timeout(Duration::from_secs(2))
 }
 
+/// An engine on this host speaks no TLS, and a bare pod may have no certificates to load.
+fn local_client(campaign: &Campaign) -> ClientBuilder {
+    http_client(campaign).tls_certs_only([])
+}
+
 impl<'a> EngineClient<'a> {
     /// An engine in a sandbox, behind its relay's socket.
     pub fn new(socket: &Path, campaign: &'a Campaign) -> Result<Self, Failure> {
         Ok(Self {
-            http: http::built(http_client(campaign).unix_socket(socket))?,
+            http: http::built(local_client(campaign).unix_socket(socket))?,
             base_url: "http://localhost".into(),
             target: Target::unix(socket),
             model: profile::MODEL_NAME.into(),
@@ -76,7 +81,7 @@ impl<'a> EngineClient<'a> {
     /// An engine that this process has started outside any container.
     pub fn on_loopback(port: u16, campaign: &'a Campaign) -> Result<Self, Failure> {
         Ok(Self {
-            http: http::built(http_client(campaign))?,
+            http: http::built(local_client(campaign))?,
             base_url: format!("http://127.0.0.1:{port}"),
             target: Target::loopback(port),
             model: profile::MODEL_NAME.into(),

@@ -124,12 +124,15 @@ impl Api {
                 .collect(),
         };
 
-        let http = http::client()?;
-        let servers = urls.into_iter().map(|url| Self {
-            url: printable(url.trim_end_matches('/'), 500),
-            http: http.clone(),
-        });
-        Ok(servers.collect())
+        // With no server there is no client, which a bare pod may lack the certificates for.
+        let mut servers = Vec::new();
+        for url in urls {
+            servers.push(Self {
+                url: printable(url.trim_end_matches('/'), 500),
+                http: http::client()?,
+            });
+        }
+        Ok(servers)
     }
 
     async fn send(&self, request: RequestBuilder) -> anyhow::Result<Vec<u8>> {
