@@ -33,8 +33,11 @@ pub(super) async fn unused_payments(
     let fees = site.citable_fees(next_block)?;
     let mut payments = Vec::new();
     for transfer in &fees {
+        if !is_citable_fee(&listed.terms, transfer, next_block) {
+            continue;
+        }
         let is_used = site.ledger.binding(payment_of(transfer))?.is_some();
-        if !is_used && is_citable_fee(&listed.terms, transfer, next_block) {
+        if !is_used {
             payments.push(unused_payment(transfer));
         }
     }
