@@ -5,7 +5,7 @@ use std::path::{Path, PathBuf};
 use scrutineer_config::{
     Campaign, CampaignId, Digest, DockerSettings, ModelSettings, NodeFile, PatchHash, private,
 };
-use scrutineer_report::Failure;
+use scrutineer_report::{Failure, log_names};
 use serde_json::json;
 
 use crate::OrHostFault;
@@ -45,7 +45,7 @@ impl Settings {
     /// Where the logs of a job's priming start, its own start and its scorer's start are, if it had
     /// them.
     pub fn start_logs(&self, job_name: &str) -> [PathBuf; 3] {
-        ["-priming", "", "-scorer"].map(|suffix| self.log(&format!("{job_name}{suffix}")))
+        log_names::starts_of(job_name).map(|name| self.log(&name))
     }
 
     /// Those logs, that of any start of the baseline that the job needed, and the record of the
@@ -90,11 +90,11 @@ impl Settings {
         stage_prefix: &str,
         hash: PatchHash,
     ) -> PathBuf {
-        self.log(&format!("{campaign}-build-{stage_prefix}{}", hash.0.hex()))
+        self.log(&log_names::build(campaign, stage_prefix, hash))
     }
 
     pub(crate) fn import_log(&self, campaign: CampaignId, hash: PatchHash) -> PathBuf {
-        self.log(&format!("{campaign}-imports-{}", hash.0.hex()))
+        self.log(&log_names::imports(campaign, hash))
     }
 
     /// The repository in which a campaign's inherited patches are applied.
@@ -182,7 +182,7 @@ fn image_file_prefix(image_id: &str) -> String {
 
 /// Names the start of the baseline that a patch's job may need before its own.
 pub(crate) fn baseline_job_name(job_name: &str) -> String {
-    format!("{job_name}-baseline")
+    log_names::baseline_job_for(job_name)
 }
 
 /// Where the GPUs' use during a start is recorded, beside its log.

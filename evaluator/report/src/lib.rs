@@ -4,6 +4,7 @@
 mod diagnosis;
 mod inspection;
 mod job;
+pub mod log_names;
 mod reason;
 mod samples;
 mod time_spent;

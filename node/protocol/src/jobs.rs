@@ -1,7 +1,7 @@
 //! Turns the step that the rules ask for into the evaluator's job.
 
 use scrutineer_config::Digest;
-use scrutineer_report::{Job, Report, Sequence};
+use scrutineer_report::{Job, Report, Sequence, log_names};
 use scrutineer_weights::Step;
 
 /// `reports` are the round's so far.
@@ -42,5 +42,5 @@ pub fn describe(step: &Step, who: &str) -> String {
 
 /// Starts are counted from 1.
 pub fn name(comparison: &str, start: usize) -> String {
-    format!("{comparison}-start-{start}")
+    log_names::job(comparison, start)
 }

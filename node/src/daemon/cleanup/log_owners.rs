@@ -6,6 +6,7 @@ use std::collections::btree_map::Entry;
 use scrutineer_config::{Account, CampaignId, PatchHash};
 use scrutineer_ledger::{LedgerError, Reader};
 use scrutineer_protocol::submission::Event;
+use scrutineer_report::log_names::Origin;
 use scrutineer_weights::Contender;
 
 #[derive(Clone, PartialEq, Eq, PartialOrd, Ord)]
@@ -33,19 +34,17 @@ impl<'a> Owners<'a> {
 
     /// `name` is the file's, without its ending.
     pub fn of(&mut self, name: &str) -> Result<Owner, LedgerError> {
-        let Some((campaign, rest)) = split_off_the_campaign(name) else {
-            return Ok(Owner::Host);
-        };
-        if let Some(hash) = patch_of_a_build(rest) {
-            return self.of_build(campaign, hash);
-        }
-
-        let Some((comparison, start)) = split_off_the_start(rest) else {
-            return Ok(Owner::Host);
-        };
-        match comparison.parse() {
-            Ok(ordinal) => self.of_start(campaign, ordinal, start),
-            Err(_) => Ok(Owner::Unknown(comparison.into())),
+        match Origin::of(name) {
+            None => Ok(Owner::Host),
+            Some(Origin::Build { campaign, hash }) => self.of_build(campaign, hash),
+            Some(Origin::Start {
+                campaign,
+                comparison,
+                start,
+            }) => match comparison.parse() {
+                Ok(ordinal) => self.of_start(campaign, ordinal, start),
+                Err(_) => Ok(Owner::Unknown(comparison.into())),
+            },
         }
     }
 
@@ -103,25 +102,4 @@ fn owners_of_starts(
             None => Owner::Host,
         });
     Ok(owners.collect())
-}
-
-fn split_off_the_campaign(name: &str) -> Option<(CampaignId, &str)> {
-    let (id, rest) = name.split_at_checked(uuid::fmt::Hyphenated::LENGTH)?;
-    Some((id.parse().ok()?, rest.strip_prefix('-')?))
-}
-
-/// `None` also for a build that has a stage in its name, which is of the baseline's files.
-fn patch_of_a_build(name: &str) -> Option<PatchHash> {
-    let (kind, hex) = name.split_once('-')?;
-    if !matches!(kind, "build" | "imports") {
-        return None;
-    }
-    format!("sha256:{hex}").parse().ok()
-}
-
-/// `None` also for the scorer's start and the baseline's, which a patch's job may bring with it.
-fn split_off_the_start(name: &str) -> Option<(&str, usize)> {
-    let job = name.strip_suffix("-priming").unwrap_or(name);
-    let (comparison, start) = job.rsplit_once("-start-")?;
-    Some((comparison, start.parse().ok()?))
 }
