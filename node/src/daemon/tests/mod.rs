@@ -4,6 +4,7 @@ mod audits;
 mod backlog;
 mod copies;
 mod damage;
+mod ended_campaigns;
 mod evidence;
 mod evidence_pause;
 mod evidence_upgrade;
