@@ -12,11 +12,6 @@ use serde::{Deserialize, Serialize};
 
 use crate::submission::{Binding, Submission};
 
-const GENESIS: SubmissionId = SubmissionId {
-    block: BlockNumber(0),
-    event: 0,
-};
-
 /// The hotkey swaps that are known, in chain order.
 #[derive(Debug, Clone, Default, PartialEq, Serialize, Deserialize)]
 pub struct Swaps(BTreeSet<HotkeySwap>);
@@ -93,7 +88,7 @@ impl Swaps {
         campaign
             .bans
             .iter()
-            .find(|ban| ban.from_block <= block && self.binds(ban, hotkey))
+            .find(|ban| ban.from_block <= block && self.binds(ban, campaign.opens_at_block, hotkey))
     }
 
     /// The ban at `block` on the miner who committed `submission` with `hotkey`.
@@ -109,12 +104,21 @@ impl Swaps {
 
     /// Whether `ban` falls on the miner whose key is `hotkey` now. A ban is announced ahead, so it
     /// binds everyone who had its key before it began: a swap in between escapes nothing.
-    fn binds(&self, ban: &Ban, hotkey: Hotkey) -> bool {
+    ///
+    /// Swaps from before the campaign's `opening` do not count, since only some validators have
+    /// read those blocks.
+    fn binds(&self, ban: &Ban, opening: BlockNumber, hotkey: Hotkey) -> bool {
+        let before_the_opening = SubmissionId {
+            block: BlockNumber(opening.0.saturating_sub(1)),
+            event: u32::MAX,
+        };
         // Each swap away from the banned key frees it for another holder.
-        let handovers = self
-            .iter()
-            .filter(|swap| swap.old == ban.hotkey && swap.block < ban.from_block);
-        let mut tenure_starts = handovers.map(|swap| place_of(&swap)).chain([GENESIS]);
+        let handovers = self.iter().filter(|swap| {
+            swap.old == ban.hotkey && (opening..ban.from_block).contains(&swap.block)
+        });
+        let mut tenure_starts = handovers
+            .map(|swap| place_of(&swap))
+            .chain([before_the_opening]);
         tenure_starts.any(|start| self.present_key(ban.hotkey, start) == hotkey)
     }
 
@@ -205,14 +209,31 @@ mod tests {
         assert_eq!(history.present_key(key(1), place(10, 6)), key(9));
     }
 
-    #[test]
-    fn a_ban_follows_a_swap_even_one_in_its_notice_and_spares_the_keys_next_holder() {
+    fn banning_key_1_from_block_50(opening: u64) -> Campaign {
         let sample = include_str!("../../../config/tests/format-2.toml");
         let mut campaign = Campaign::parse(sample, "sample".as_ref()).unwrap();
         campaign.bans =
             serde_json::from_value(json!([{"hotkey": key(1), "from_block": 50, "reason": "x"}]))
                 .unwrap();
+        campaign.opens_at_block = BlockNumber(opening);
+        campaign
+    }
 
+    #[test]
+    fn a_ban_falls_on_the_same_keys_whether_or_not_swaps_before_the_opening_are_known() {
+        let campaign = banning_key_1_from_block_50(30);
+        for history in [swaps(&[(29, 1, 2), (30, 1, 3)]), swaps(&[(30, 1, 3)])] {
+            let is_banned = [2, 3].map(|number| {
+                let ban = history.ban_on(&campaign, key(number), BlockNumber(80));
+                ban.is_some()
+            });
+            assert_eq!(is_banned, [false, true]);
+        }
+    }
+
+    #[test]
+    fn a_ban_follows_a_swap_even_one_in_its_notice_and_spares_the_keys_next_holder() {
+        let campaign = banning_key_1_from_block_50(10);
         for swapped_at in [40, 60] {
             let history = swaps(&[(swapped_at, 1, 2), (70, 2, 3)]);
             assert!(history.ban_on(&campaign, key(3), BlockNumber(80)).is_some());

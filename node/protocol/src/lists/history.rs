@@ -14,6 +14,22 @@ pub struct History {
     pub warning: Option<String>,
 }
 
+impl History {
+    /// Where a newcomer must begin to read, if that is before `first_opening`, the earliest among
+    /// the campaigns that it runs.
+    ///
+    /// A transfer from then on may have been cited in an ended campaign. It is bound there unless
+    /// its miner was banned, and a ban follows every swap since that campaign's opening.
+    pub fn first_block_for_bans(&self, first_opening: BlockNumber) -> Option<BlockNumber> {
+        self.ended
+            .iter()
+            .filter(|ended| !ended.bans.is_empty() && !ended.is_closed_at(first_opening))
+            .map(|ended| ended.opens_at_block)
+            .filter(|opening| *opening < first_opening)
+            .min()
+    }
+}
+
 /// `editions` has the latest first. The oldest is taken as it is.
 pub fn judge_history(mut editions: Vec<Edition>) -> Result<History, ListError> {
     let oldest = editions

@@ -215,7 +215,7 @@ impl ListSync {
         watch: &ListWatch,
     ) -> Result<Verdict, StartError> {
         let ledger = &self.records.ledger;
-        let edition = history.in_force;
+        let edition = &history.in_force;
         let published = edition.campaigns(&self.subscription.folder)?;
         let admitted = Admitted::of(&self.subscription.own, published, |campaign| {
             ledger.has_taken_in(campaign)
@@ -231,10 +231,13 @@ impl ListSync {
             }
             Err(error) => return Err(error),
         }
+        if let Some(first) = self.first_block_for_bans(&history, &admitted.campaigns)? {
+            update.cursor(first);
+        }
         for campaign in &history.ended {
             update.ended_campaign(campaign);
         }
-        update.edition(Some(&edition));
+        update.edition(Some(edition));
         update.list_watch(Some(watch));
         update.commit()?;
         tracing::info!(
@@ -249,6 +252,36 @@ impl ListSync {
         self.alarms.set(AlarmKind::CampaignRefused, refusals)?;
         self.alarms.set(AlarmKind::CampaignList, history.warning)?;
         Ok(Ok(()))
+    }
+
+    /// Where the cursor must go, if an ended campaign's bans need earlier blocks than `campaigns`.
+    fn first_block_for_bans(
+        &self,
+        history: &History,
+        campaigns: &[Campaign],
+    ) -> Result<Option<BlockNumber>, LedgerError> {
+        let ledger = &self.records.ledger;
+        // A follower binds no payments.
+        if ledger.follows()? {
+            return Ok(None);
+        }
+
+        // A past that is on record, as after an import, is not judged again.
+        let mut openings = Vec::new();
+        for campaign in campaigns {
+            let seen_until = ledger.seen_until(campaign.id)?.unwrap_or_default();
+            if seen_until <= campaign.opens_at_block {
+                openings.push(campaign.opens_at_block);
+            }
+        }
+        let first_opening = openings.into_iter().min();
+        let Some(first) = first_opening.and_then(|opening| history.first_block_for_bans(opening))
+        else {
+            return Ok(None);
+        };
+
+        let cursor = ledger.cursor()?.unwrap_or(first);
+        Ok(Some(first.min(cursor)))
     }
 
     /// A node that has a list in force knows the past, and only a newcomer must look it up.

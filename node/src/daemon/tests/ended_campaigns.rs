@@ -1,7 +1,7 @@
 //! A validator that joins after a campaign has ended binds the same payments as those that ran it.
 
-use scrutineer_chain::{Commitment, Transfer};
-use scrutineer_config::{Campaign, Position, Rao, SubmissionId};
+use scrutineer_chain::{Commitment, HotkeySwap, Transfer};
+use scrutineer_config::{BlockNumber, Campaign, Position, Rao, SubmissionId};
 use scrutineer_ledger::Ledger;
 use serde_json::json;
 
@@ -32,9 +32,13 @@ impl Node {
         self.commit(number, &self.commitment(number, &patch, payment));
     }
 
-    /// The list of block 300 leaves out the ended campaign, and is the first that the node sees.
     async fn join_after_the_end(&mut self, site: &Site) {
-        let first = site.list_after(None, &[ended_campaign(), campaign()]);
+        self.join_after_the_end_of(ended_campaign(), site).await;
+    }
+
+    /// The list of block 300 leaves out the ended campaign, and is the first that the node sees.
+    async fn join_after_the_end_of(&mut self, ended: Campaign, site: &Site) {
+        let first = site.list_after(None, &[ended, campaign()]);
         self.add_blocks(300 - self.newest_block().0 as usize);
         self.commit(OWNER, &site.list_after(Some((&first, 0)), &[campaign()]));
 
@@ -142,4 +146,39 @@ async fn a_mistyped_id_or_a_commitment_that_an_ended_campaign_refused_binds_noth
     node.join_after_the_end(&site).await;
     assert_eq!(node.verdicts(), ["verified"; 2]);
     node.expect_a_sound_record().await;
+}
+
+#[tokio::test]
+async fn a_ban_that_a_swap_carried_in_an_ended_campaign_leaves_a_fee_unbound_on_every_validator() {
+    let mut ended = ended_campaign();
+    ended.opens_at_block = BlockNumber(50);
+    let bans = json!([{"hotkey": miner(1), "from_block": 70, "reason": "cheated"}]);
+    ended.bans = serde_json::from_value(bans).unwrap();
+
+    let mut early = Node::new(vec![ended.clone(), campaign()]);
+    let mut late = newcomer();
+    for node in [&early, &late] {
+        // The running campaign opens at block 100.
+        let swap = HotkeySwap {
+            block: BlockNumber(60),
+            event: 0,
+            old: miner(1),
+            new: miner(2),
+        };
+        node.outside.0.lock().unwrap().blocks[60]
+            .hotkey_swaps
+            .push(swap);
+
+        let paid = node.pay(2);
+        node.commit(2, &node.commitment_to_the_ended(2, paid));
+        node.submit_citing(2, paid);
+    }
+
+    early.follow(2).await;
+    assert_eq!(early.verdicts(), ["hotkey_banned", "verified"]);
+
+    let site = Site::start().await;
+    late.join_after_the_end_of(ended, &site).await;
+    assert_eq!(late.verdicts(), ["verified"]);
+    late.expect_a_sound_record().await;
 }
