@@ -114,7 +114,7 @@ async fn an_import_takes_over_a_binding_and_makes_no_submission_of_it() {
     let ledger = Ledger::open(folder.path()).unwrap();
     let files = Files::of(&peer.daemon);
     let head = peer.newest_block();
-    let stored = store_peers_log(&ledger, home(), &files, &peer.outside, head).await;
+    let stored = store_peers_log(&ledger, home(), &files, &peer.outside, head, &[campaign()]).await;
     assert!(stored.is_ok());
 
     let binding = ledger.binding((paid.block, paid.extrinsic)).unwrap();

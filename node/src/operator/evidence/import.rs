@@ -26,7 +26,7 @@ use crate::host::wallet;
 use crate::operator::campaigns::listed_campaigns;
 use crate::operator::load_node_file;
 use crate::remote::chain::Blocks;
-use crate::remote::evidence::{Read, Source, open_source, read_head, read_next};
+use crate::remote::evidence::{Read, Source, ignored, open_source, read_head, read_next};
 use crate::remote::patch_sources::PatchSources;
 use crate::remote::store::Store;
 
@@ -90,6 +90,12 @@ async fn make_ledger(options: &Options) -> Result<Imported, CommandError> {
 
     let patch_sources = PatchSources::of(&file, hotkey, wallet::sealing_key(&file)?)?;
     let patches = import.fetch_patches(&patch_sources, &campaigns).await?;
+    // This takes the longest, so all else that can fail comes first. A node's own log is the only
+    // one that it can go on with, whatever that lacks.
+    if !import.is_own {
+        refuse_ignored_commitments(&client, &log, &campaigns).await?;
+    }
+
     let may_fork = import.is_own && !is_the_whole_log(&file, &ledger, signer).await;
     let next_block = import.finish(signer, first_citable, may_fork)?;
     let imported = Imported {
@@ -109,6 +115,35 @@ async fn make_ledger(options: &Options) -> Result<Imported, CommandError> {
         tracing::warn!("{EvidencePaused}");
     }
     Ok(imported)
+}
+
+/// The node never takes in the blocks that the log vouches for, so a commitment that the peer left
+/// out would get no answer here either. Only `campaigns`, which the node will run, are searched.
+async fn refuse_ignored_commitments(
+    chain: &dyn Blocks,
+    log: &Log,
+    campaigns: &[Campaign],
+) -> Result<(), CommandError> {
+    let openings = campaigns.iter().map(|campaign| campaign.opens_at_block);
+    let Some(first_opening) = openings.min() else {
+        return Ok(());
+    };
+
+    let mut left_out = ignored(chain, log, first_opening)
+        .await
+        .map_err(command_error)?;
+    left_out.retain(|it| campaigns.iter().any(|campaign| campaign.id == it.campaign));
+    let Some(first) = left_out.first() else {
+        return Ok(());
+    };
+
+    let why = format!(
+        "the peer's log leaves out {} commitment(s), first {} by {}; import another validator's",
+        left_out.len(),
+        first.submission,
+        first.hotkey
+    );
+    Err(Refusal::new("ignored", why).into())
 }
 
 /// An export may be old, so only the node's mirror can show this.
@@ -435,6 +470,7 @@ pub(crate) async fn store_peers_log(
     source: &dyn Source,
     chain: &dyn Blocks,
     chain_head: BlockNumber,
+    campaigns: &[Campaign],
 ) -> Result<(), CommandError> {
     let (signer, head) = read_head(source, None).await.map_err(command_error)?;
     let import = Import {
@@ -443,5 +479,6 @@ pub(crate) async fn store_peers_log(
         chain_head,
     };
     let mut log = ledger.load_log(signer, home)?;
-    import.read_log(&mut log, source, &head, chain).await
+    import.read_log(&mut log, source, &head, chain).await?;
+    refuse_ignored_commitments(chain, &log, campaigns).await
 }

@@ -1,6 +1,7 @@
 //! Holds evidence against the chain, with the very rules of intake.
 
 use std::ops::Range;
+use std::time::{Duration, Instant};
 
 use futures::TryStreamExt;
 use scrutineer_chain::{Block, ChainError, Commitment, CommitmentEvent, HotkeySwap, Transfer};
@@ -12,6 +13,8 @@ use scrutineer_report::{Failure, Reason};
 use serde::Serialize;
 
 use crate::remote::chain::Blocks;
+
+const REPORT_EVERY: Duration = Duration::from_secs(30);
 
 /// For an intake, returns the commitment as the chain has it, with its URL. The entry must not be
 /// applied yet.
@@ -222,8 +225,14 @@ pub(crate) async fn ignored(
     await_block(chain, last).await?;
 
     let mut ignored = Vec::new();
+    let mut reported_at = Instant::now();
     let mut blocks = chain.blocks(start..=last);
     while let Some(block) = blocks.try_next().await.map_err(Fault::chain)? {
+        if reported_at.elapsed() > REPORT_EVERY {
+            let number = block.number;
+            tracing::info!("looking for ignored commitments: block {number} of {last}");
+            reported_at = Instant::now();
+        }
         check_has_swaps(log, &block)?;
         ignored.extend(ignored_in(chain, log, &promises, &block).await?);
     }

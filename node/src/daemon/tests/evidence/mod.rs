@@ -2,6 +2,7 @@
 
 mod contents;
 mod files;
+mod import;
 mod lies;
 mod tampering;
 
