@@ -147,3 +147,29 @@ async fn only_an_empty_ledger_does_not_start_while_the_hotkeys_weights_cannot_be
     let with_a_log = node.daemon.pause_evidence_if_the_past_is_missing().await;
     assert!(with_a_log.is_ok());
 }
+
+#[tokio::test(flavor = "multi_thread")]
+async fn a_first_start_waits_out_a_rate_limit_that_outlasts_its_tries_and_then_heeds_the_answer() {
+    let live = Live::plain().await;
+    live.send_weights_from_outside(&[BURN]).await;
+    let validator = live::key(live.validator).hotkey();
+    let with_weights = live.miners.subnet(0, validator, &[]).await.unwrap();
+
+    let node = Node::new(vec![campaign()]);
+    let rate_limit = ChainError::RateLimited(scrutineer_chain::Refusal {
+        answer: "HTTP 429".into(),
+        wait: None,
+    });
+    let mut answers = VecDeque::new();
+    for _ in 0..50 {
+        answers.push_back(Err(rate_limit.clone()));
+    }
+    answers.push_back(Ok(with_weights));
+    node.outside.0.lock().unwrap().subnets = answers;
+
+    node.daemon
+        .pause_evidence_if_the_past_is_missing()
+        .await
+        .unwrap();
+    assert!(node.ledger().is_evidence_paused().unwrap());
+}

@@ -6,6 +6,8 @@ use super::*;
 pub(super) struct Outside {
     /// By number.
     pub blocks: Vec<Block>,
+    /// The next answers to a question for the subnet. After those, each times out.
+    pub subnets: VecDeque<Result<Subnet, ChainError>>,
     pub pages: HashMap<String, String>,
     /// By (call, patch): how the next such calls fail.
     pub faults: HashMap<(&'static str, String), VecDeque<Reason>>,
@@ -117,7 +119,8 @@ impl Chain for Fake {
     }
 
     async fn subnet(&self, _: u8, _: &[Hotkey]) -> Result<Subnet, ChainError> {
-        Err(ChainError::ReadTimeout)
+        let scripted = self.0.lock().unwrap().subnets.pop_front();
+        scripted.unwrap_or(Err(ChainError::ReadTimeout))
     }
 
     async fn neurons(&self, _: &[u16]) -> Result<BTreeMap<u16, (Hotkey, BlockNumber)>, ChainError> {

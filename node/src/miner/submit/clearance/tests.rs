@@ -1,0 +1,169 @@
+//! A fee that is cited after the endpoint has dropped the state of its block.
+
+use std::path::Path;
+
+use scrutineer_chain::{ChainError, Keypair, Transfer};
+use scrutineer_config::{BlockNumber, Campaign, ChainSettings, PatchHash, Rao};
+use scrutineer_devnet::{Devnet, NETUID, NEURONS};
+use scrutineer_protocol::api::submissions::{UnusedPayment, UnusedPayments};
+use serde_json::json;
+use url::Url;
+
+use crate::host::chain_choice::ChainChoice;
+use crate::host::errors::CommandError;
+use crate::host::wallet_choice::WalletChoice;
+use crate::miner::api::Api;
+use crate::miner::patch::PatchChoice;
+use crate::miner::rehearsal;
+use crate::miner::submit::attempt::Attempt;
+use crate::miner::submit::journal::Journal;
+use crate::miner::submit::options::Options;
+use crate::miner::terms::CampaignChoice;
+use crate::remote::chain::Connection;
+
+const BLOCK_MS: u64 = 80;
+
+/// Those of a miner who cites this fee. Nothing that they name is opened.
+fn options_citing(fee: &Transfer, folder: &Path) -> Options {
+    Options {
+        rehearsal: rehearsal::Options {
+            patch: PatchChoice {
+                path: folder.into(),
+                leave_out: Vec::new(),
+                baseline: None,
+            },
+            up_to: rehearsal::Depth::Gates,
+            own_servers: None,
+            installed: None,
+            any_gpu: false,
+            gpus: Vec::new(),
+            model_dir: None,
+            api: None,
+        },
+        dry_run: false,
+        pays_without_asking: false,
+        max_fee: None,
+        no_seal: false,
+        retrieval_url: None,
+        cited_payment: Some(fee.position),
+        pays_anew: false,
+        again: None,
+        even_if_behind: false,
+        unpublished: true,
+        state_dir: None,
+        campaign: CampaignChoice {
+            id_or_file: None,
+            publisher: None,
+            chain: ChainChoice {
+                network: None,
+                netuid: None,
+                fallback_endpoints: Vec::new(),
+                archive_endpoints: Vec::new(),
+            },
+        },
+        wallet: WalletChoice {
+            wallet: None,
+            hotkey_name: "default".into(),
+            folder: folder.into(),
+            password_file: None,
+        },
+    }
+}
+
+/// It is open from genesis.
+fn campaign() -> Campaign {
+    let sample = include_str!("../../../../../config/tests/format-2.toml");
+    let mut campaign = Campaign::parse(sample, "sample".as_ref()).unwrap();
+    campaign.opens_at_block = BlockNumber(0);
+    campaign.fees[0].from_block = BlockNumber(0);
+    campaign
+}
+
+async fn connect(devnet: &Devnet) -> Connection {
+    let settings = json!({
+        "endpoint": devnet.endpoint(),
+        "netuid": NETUID,
+        "block_ms": BLOCK_MS,
+        "drand": Devnet::drand(),
+    });
+    let settings: ChainSettings = serde_json::from_value(settings).unwrap();
+    Connection::open(&settings).await.unwrap()
+}
+
+/// A validator's server, for which only this fee is unused.
+async fn server_that_lists(fee: &Transfer) -> Vec<Api> {
+    let answer = json!(UnusedPayments {
+        next_block: fee.position.block.0 + 1,
+        payments: vec![UnusedPayment {
+            payment_block: fee.position.block.0,
+            payment_tx: fee.position.extrinsic,
+            event: fee.event,
+            payer: fee.from.to_string(),
+            recipient: fee.to.to_string(),
+            amount_tao: fee.amount.to_string(),
+        }],
+    })
+    .to_string();
+    let router = axum::Router::new().fallback(move || std::future::ready(answer.clone()));
+    let listener = tokio::net::TcpListener::bind("127.0.0.1:0").await.unwrap();
+    let url = Url::parse(&format!("http://{}", listener.local_addr().unwrap())).unwrap();
+    tokio::spawn(async move { axum::serve(listener, router).await.unwrap() });
+    Api::all(Some(&url), None).unwrap()
+}
+
+#[tokio::test(flavor = "multi_thread")]
+async fn a_fee_in_a_pruned_block_is_cited_on_a_validators_word_and_is_never_paid_anew() {
+    let mut settings = scrutineer_devnet::Options::default();
+    settings.block_ms = BLOCK_MS;
+    let devnet = Devnet::start(settings).await.unwrap();
+    let campaign = campaign();
+    let signer = Keypair::from_uri(NEURONS[1]).unwrap();
+    let hotkey = signer.hotkey();
+
+    let client = connect(&devnet).await.client;
+    let recipient = campaign.fees[0].recipient;
+    let paid = client
+        .transfer(&signer, recipient, Rao(500_000_000))
+        .await
+        .unwrap();
+    let fee = client.block(paid.block).await.unwrap().transfers[0];
+    for switch in ["skip 100", "keep-blocks 50"] {
+        devnet.switch(&switch.parse().unwrap()).await.unwrap();
+    }
+    let later = BlockNumber(paid.block.0 + 100);
+    while client.next_head(later).await.unwrap() < later {}
+
+    let folder = tempfile::tempdir().unwrap();
+    let options = options_citing(&fee, folder.path());
+    let chain = connect(&devnet).await;
+    let journal = Journal::open(folder.path(), &chain, campaign.id, hotkey).unwrap();
+    let mut attempt = Attempt {
+        options: &options,
+        chain,
+        campaign: campaign.clone(),
+        signer,
+        publisher: None,
+        journal,
+        servers: Vec::new(),
+        patch: Vec::new(),
+        patch_hash: PatchHash::of(b"a patch"),
+        fingerprint: None,
+    };
+    let url = format!("https://store.example/{hotkey}/patch");
+
+    let Err(CommandError::Environment(error)) = attempt.clear(&campaign, &url).await else {
+        panic!("it went on with nobody's word for the fee");
+    };
+    let cause = error.downcast_ref::<ChainError>();
+    assert_eq!(cause, Some(&ChainError::Pruned(paid.block)), "{error:#}");
+
+    attempt.servers = server_that_lists(&fee).await;
+    let clearance = match attempt.clear(&campaign, &url).await {
+        Ok(clearance) => clearance,
+        Err(CommandError::BadInput(error) | CommandError::Environment(error)) => {
+            panic!("{error:#}")
+        }
+    };
+    assert_eq!(clearance.fee, None);
+    assert_eq!(clearance.commitment.payment, Some(paid));
+}
