@@ -1,12 +1,14 @@
 //! The campaigns that the node has run, and the published list that names them.
 
 use scrutineer_config::{BlockNumber, Campaign, CampaignId};
-use scrutineer_protocol::lists::{Edition, ListWatch, Roster};
+use scrutineer_protocol::lists::{Edition, ListWatch, NewValidators, Roster};
 use scrutineer_protocol::taken_in::is_taken_in;
 
 use crate::error::Result;
 use crate::reader::Reader;
-use crate::tables::{CAMPAIGNS, EDITION, ENDED_CAMPAIGNS, LIST_WATCH, ROSTER, SEEN_UNTIL};
+use crate::tables::{
+    CAMPAIGNS, EDITION, ENDED_CAMPAIGNS, LIST_WATCH, NEW_VALIDATORS, ROSTER, SEEN_UNTIL,
+};
 use crate::update::Update;
 
 impl Reader {
@@ -51,6 +53,11 @@ impl Reader {
     pub fn edition(&self) -> Result<Option<Edition>> {
         self.store.get(&EDITION)
     }
+
+    /// As of the list in force.
+    pub fn new_validators(&self) -> Result<NewValidators> {
+        self.store.get_or_default(&NEW_VALIDATORS)
+    }
 }
 
 impl Update<'_> {
@@ -76,5 +83,9 @@ impl Update<'_> {
 
     pub fn edition(&mut self, edition: Option<&Edition>) {
         self.batch.put_or_delete(&EDITION, edition);
+    }
+
+    pub fn new_validators(&mut self, validators: &NewValidators) {
+        self.batch.put(&NEW_VALIDATORS, validators);
     }
 }

@@ -10,7 +10,7 @@ use scrutineer_protocol::alarm::{Alarm, AlarmKind};
 use scrutineer_protocol::backlog::BacklogProgress;
 use scrutineer_protocol::evidence::{AuditedVerdict, FileName, Intake, Summary, Vector};
 use scrutineer_protocol::home::Home;
-use scrutineer_protocol::lists::{Edition, ListWatch, Roster};
+use scrutineer_protocol::lists::{Edition, ListWatch, NewValidators, Roster};
 use scrutineer_protocol::pay::Lineage;
 use scrutineer_protocol::round::Round;
 use scrutineer_protocol::standing::{Grounds, Leader, Standing};
@@ -68,6 +68,7 @@ pub(crate) const SEEN_UNTIL: Table<CampaignId, BlockNumber> = Table::new("seen-u
 pub(crate) const ROSTER: Row<Roster> = Row::new("meta/roster");
 pub(crate) const LIST_WATCH: Row<ListWatch> = Row::new("meta/list-watch");
 pub(crate) const EDITION: Row<Edition> = Row::new("meta/edition");
+pub(crate) const NEW_VALIDATORS: Row<NewValidators> = Row::new("meta/new-validators");
 
 // Submissions.
 

@@ -3,8 +3,8 @@
 use std::path::Path;
 
 use anyhow::anyhow;
-use scrutineer_config::{Campaign, CampaignId, Hotkey, printable};
-use scrutineer_protocol::lists::newest_list;
+use scrutineer_config::{BlockNumber, Campaign, CampaignId, Hotkey, printable};
+use scrutineer_protocol::lists::{ListError, NewValidators, newest_list};
 use scrutineer_protocol::pay::close_parents;
 
 use crate::host::chain_choice::ChainChoice;
@@ -19,6 +19,19 @@ pub(crate) struct CampaignChoice {
     /// `None` means the hotkey of the subnet's owner.
     pub publisher: Option<Hotkey>,
     pub chain: ChainChoice,
+}
+
+/// What the list in force holds.
+pub(super) struct Published {
+    pub campaigns: Vec<Campaign>,
+    new_validators: NewValidators,
+}
+
+/// One published campaign, as it stands at `head`.
+struct Chosen {
+    campaign: Campaign,
+    new_validators: NewValidators,
+    head: BlockNumber,
 }
 
 impl CampaignChoice {
@@ -42,13 +55,36 @@ impl CampaignChoice {
             return Ok(campaign);
         }
         let chain = connect(&self.chain).await?;
-        self.as_published(&chain).await
+        Ok(self.as_published(&chain).await?.campaign)
+    }
+
+    /// As published, less the validators that are too new to be trusted with a patch.
+    pub(super) async fn for_a_submission(
+        &self,
+        chain: &Connection,
+    ) -> Result<Campaign, CommandError> {
+        let Chosen {
+            mut campaign,
+            new_validators,
+            head,
+        } = self.as_published(chain).await?;
+        if let Err(end) = new_validators.leave_out_of(&mut campaign, head) {
+            let why = format!(
+                "the campaign's validators have changed, and the new ones get no patch before \
+                 block {end}; run it again then"
+            );
+            return Err(Refusal::new("validators_changing", why).into());
+        }
+        Ok(campaign)
     }
 
     /// The campaign with the chain's own schedule. A file must have the published hash.
-    pub(super) async fn as_published(&self, chain: &Connection) -> Result<Campaign, CommandError> {
+    async fn as_published(&self, chain: &Connection) -> Result<Chosen, CommandError> {
         let file = self.file()?;
-        let mut listed = published(chain, self.publisher).await?;
+        let Published {
+            campaigns: mut listed,
+            new_validators,
+        } = published(chain, self.publisher).await?;
         let head = chain.client.finalized_head().await?;
 
         let choices = list_of_choices(&listed);
@@ -65,7 +101,11 @@ impl CampaignChoice {
         if let Some(file) = &file {
             check_same_terms(file, &campaign)?;
         }
-        Ok(campaign)
+        Ok(Chosen {
+            campaign,
+            new_validators,
+            head,
+        })
     }
 }
 
@@ -96,7 +136,7 @@ pub(super) async fn connect(choice: &ChainChoice) -> Result<Connection, CommandE
 pub(super) async fn published(
     chain: &Connection,
     publisher: Option<Hotkey>,
-) -> Result<Vec<Campaign>, CommandError> {
+) -> Result<Published, CommandError> {
     let publisher = match publisher {
         Some(publisher) => publisher,
         None => chain.client.owner_hotkey().await?,
@@ -111,9 +151,19 @@ pub(super) async fn published(
         return Err(Refusal::new("campaign_not_published", why).into());
     };
 
-    let listed = fetch_list_in_force(pointer, block, chain.netuid)
+    let history = fetch_list_in_force(pointer, block, chain.netuid)
         .await
-        .and_then(|edition| edition.campaigns(Path::new("")))
-        .map_err(|error| anyhow!("cannot read the published campaigns: {error}"))?;
-    Ok(close_parents(listed))
+        .map_err(unreadable)?;
+    let listed = history
+        .in_force
+        .campaigns(Path::new(""))
+        .map_err(unreadable)?;
+    Ok(Published {
+        campaigns: close_parents(listed),
+        new_validators: history.new_validators,
+    })
+}
+
+fn unreadable(error: ListError) -> anyhow::Error {
+    anyhow!("cannot read the published campaigns: {error}")
 }

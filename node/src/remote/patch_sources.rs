@@ -16,6 +16,7 @@ use super::store::{Store, UploadKey, is_damage};
 
 const PEERS_ASKED_AT_ONCE: usize = 4;
 const PEER_TIME_LIMIT: Duration = Duration::from_secs(30);
+const HOLDS_IT_BACK: &str = "holds it back until this newly listed validator's notice is over";
 
 pub(crate) struct PatchSources {
     pub hotkey: Keypair,
@@ -34,6 +35,9 @@ enum PeerError {
     /// It may have the patch all the same.
     #[error("{0}")]
     Unavailable(String),
+    /// It has the patch, and this validator is newly listed.
+    #[error("{0}")]
+    TooEarly(String),
 }
 
 /// Where a validator's server hands a stored patch to the campaign's other validators.
@@ -67,7 +71,7 @@ impl PatchSources {
             .map_err(|why| Failure::host(format!("no validator hands over patch {hash}; {why}")))
     }
 
-    /// The error is `Refused` only if no peer was unavailable.
+    /// The error is `Refused` only if every peer has refused, and `TooEarly` if any says so.
     async fn ask_each_peer(
         &self,
         campaign: &Campaign,
@@ -90,6 +94,7 @@ impl PatchSources {
         while let Some(answer) = answers.next().await {
             match answer {
                 Ok(patch) => return Ok(patch),
+                Err(error @ PeerError::TooEarly(_)) => why = error,
                 Err(error) if matches!(why, PeerError::Refused(_)) => why = error,
                 Err(_) => {}
             }
@@ -105,7 +110,7 @@ impl PatchSources {
         miner: Hotkey,
         hash: PatchHash,
     ) -> Result<Vec<u8>, PeerError> {
-        use PeerError::{Refused, Unavailable};
+        use PeerError::{Refused, TooEarly, Unavailable};
 
         let request = signed::read_upload(&self.hotkey, &url);
         let answer = tokio::time::timeout(PEER_TIME_LIMIT, request).await;
@@ -113,6 +118,9 @@ impl PatchSources {
             Ok(Ok((StatusCode::OK, sealed))) => sealed,
             Ok(Ok((status @ (StatusCode::NOT_FOUND | StatusCode::FORBIDDEN), _))) => {
                 return Err(Refused(format!("{peer} answers HTTP {status}")));
+            }
+            Ok(Ok((StatusCode::TOO_EARLY, _))) => {
+                return Err(TooEarly(format!("{peer} {HOLDS_IT_BACK}")));
             }
             Ok(Ok((status, _))) => {
                 return Err(Unavailable(format!("{peer} answers HTTP {status}")));
@@ -126,9 +134,9 @@ impl PatchSources {
         opened.map_err(|failure| Refused(format!("{peer} sends what is not that patch: {failure}")))
     }
 
-    /// A failure is `host_fault` where this node's operator can mend it, `patch_unavailable` where
-    /// a validator does not produce an upload or cannot be asked for a patch whose envelope does
-    /// not open here, and otherwise the miner's.
+    /// A failure is `host_fault` where this node's operator can mend it or the node is newly
+    /// listed, `patch_unavailable` where a validator does not produce an upload or cannot be asked
+    /// for a patch whose envelope does not open here, and otherwise the miner's.
     pub async fn fetch(
         &self,
         campaign: &Campaign,
@@ -144,6 +152,8 @@ impl PatchSources {
         // A peer may have had it while the URL worked, or have been listed when it was sealed.
         let peer_error = match self.ask_each_peer(campaign, miner, hash).await {
             Ok(patch) => return Ok(patch),
+            // Whatever is wrong at its URL by now, the patch has reached a validator in time.
+            Err(PeerError::TooEarly(why)) => return Err(Failure::host(why)),
             Err(error) => error,
         };
         if failure.reason == Reason::EnvelopeUnreadable {
@@ -216,6 +226,9 @@ impl PatchSources {
     ) -> Result<Vec<u8>, Failure> {
         let failed = match signed::read_upload(&self.hotkey, url).await {
             Ok((StatusCode::OK, bytes)) => return Ok(bytes),
+            Ok((StatusCode::TOO_EARLY, _)) => {
+                return Err(Failure::host(format!("its server {HOLDS_IT_BACK}")));
+            }
             Ok((status, _)) => FailedDownload {
                 failure: unavailable(format!("the validator that holds it answers HTTP {status}")),
                 heard: Heard::Answer(status),

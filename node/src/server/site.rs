@@ -5,7 +5,7 @@ use std::path::PathBuf;
 use std::sync::{Arc, Mutex, OnceLock, PoisonError, Weak};
 use std::time::Duration;
 
-use axum::http::{HeaderMap, Uri};
+use axum::http::{HeaderMap, StatusCode, Uri};
 use scrutineer_chain::Transfer;
 use scrutineer_config::{
     BlockNumber, Campaign, CampaignId, Digest, EvidenceSettings, Hotkey, NodeFile, ServerSettings,
@@ -280,6 +280,19 @@ impl Site {
         let place = Arc::new(client);
         streams.push(Arc::downgrade(&place));
         Some(place)
+    }
+
+    /// Refuses a validator that a list has added to the campaign, until the notice is over.
+    pub fn require_notice_is_over(&self, campaign: CampaignId, validator: Hotkey) -> Result<()> {
+        let head = self.ledger.head()?;
+        let new_validators = self.ledger.new_validators()?;
+        match new_validators.waits_until(campaign, validator, head) {
+            None => Ok(()),
+            Some(end) => Err(ApiError::new(
+                StatusCode::TOO_EARLY,
+                format!("a newly listed validator gets no patch before block {end}"),
+            )),
+        }
     }
 
     /// Who has signed for this very request.

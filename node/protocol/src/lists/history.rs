@@ -4,12 +4,13 @@ use std::path::Path;
 
 use scrutineer_config::{BlockNumber, Campaign};
 
-use super::{Edition, ListError, check_succession, faults_of};
+use super::{Edition, ListError, NewValidators, check_succession, faults_of};
 
 pub struct History {
     pub in_force: Edition,
     /// The campaigns that ran under earlier lists and have been left out since, as last listed.
     pub ended: Vec<Campaign>,
+    pub new_validators: NewValidators,
     /// Why that is not the newest list, or why its past is unknown.
     pub warning: Option<String>,
 }
@@ -39,6 +40,7 @@ pub fn judge_history(mut editions: Vec<Edition>) -> Result<History, ListError> {
     let mut history = History {
         in_force: oldest,
         ended: Vec::new(),
+        new_validators: NewValidators::default(),
         warning: None,
     };
 
@@ -46,6 +48,9 @@ pub fn judge_history(mut editions: Vec<Edition>) -> Result<History, ListError> {
         let proposed = edition.campaigns(Path::new(""))?;
         match check_succession(&campaigns, &proposed, edition.block) {
             Ok(()) => {
+                history
+                    .new_validators
+                    .note_list(&campaigns, &proposed, edition.block);
                 let ended = ended_and_left_out(campaigns, &proposed, edition.block);
                 campaigns = proposed;
                 history.ended.extend(ended);

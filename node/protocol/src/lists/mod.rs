@@ -5,6 +5,7 @@
 
 mod admission;
 mod history;
+mod new_validators;
 mod succession;
 mod watch;
 
@@ -12,6 +13,7 @@ use std::path::Path;
 
 pub use admission::{Admitted, describe_faults, faults_of, new_placeholders};
 pub use history::{History, judge_history};
+pub use new_validators::NewValidators;
 use scrutineer_chain_types::ListPointer;
 use scrutineer_config::{BlockNumber, Campaign, CampaignId, Digest};
 use serde::{Deserialize, Serialize};

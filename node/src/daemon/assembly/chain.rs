@@ -67,6 +67,7 @@ impl Daemon {
             self.tip.clone(),
             self.alarms.clone(),
             self.patch_sources.clone(),
+            self.chain.validator(),
             self.block_time,
         )
     }

@@ -14,8 +14,8 @@ use scrutineer_config::{BlockNumber, Campaign, Hotkey};
 use scrutineer_ledger::LedgerError;
 use scrutineer_protocol::alarm::AlarmKind;
 use scrutineer_protocol::lists::{
-    Admitted, Edition, History, Link, ListError, ListWatch, NOTICE_BLOCKS, check_succession,
-    newest_list,
+    Admitted, Edition, History, Link, ListError, ListWatch, NOTICE_BLOCKS, NewValidators,
+    check_succession, newest_list,
 };
 
 use crate::daemon::alarms::Alarms;
@@ -192,6 +192,9 @@ impl ListSync {
                 return Ok(Err(ListError::Invalid(why)));
             }
 
+            history.new_validators = self.records.ledger.new_validators()?;
+            history.new_validators.note_list(&old, &new, edition.block);
+
             // A campaign that leaves the list stays here until its last submission has a verdict.
             let open = self.records.ledger.open_submissions()?;
             for (campaign, manifest) in old.iter().zip(before.manifests) {
@@ -210,13 +213,16 @@ impl ListSync {
 
     fn put_in_force(
         &self,
-        history: History,
+        mut history: History,
         block: BlockNumber,
         watch: &ListWatch,
     ) -> Result<Verdict, StartError> {
         let ledger = &self.records.ledger;
         let edition = &history.in_force;
         let published = edition.campaigns(&self.subscription.folder)?;
+        history
+            .new_validators
+            .spare_those_in(&self.subscription.own, &published);
         let admitted = Admitted::of(&self.subscription.own, published, |campaign| {
             ledger.has_taken_in(campaign)
         })?;
@@ -238,6 +244,7 @@ impl ListSync {
             update.ended_campaign(campaign);
         }
         update.edition(Some(edition));
+        update.new_validators(&history.new_validators);
         update.list_watch(Some(watch));
         update.commit()?;
         tracing::info!(
@@ -299,6 +306,7 @@ impl ListSync {
         Ok(History {
             in_force,
             ended: Vec::new(),
+            new_validators: NewValidators::default(),
             warning: None,
         })
     }

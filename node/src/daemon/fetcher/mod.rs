@@ -9,7 +9,7 @@ use std::collections::BTreeMap;
 use std::sync::Arc;
 use std::time::Duration;
 
-use scrutineer_config::{BlockNumber, SubmissionId};
+use scrutineer_config::{BlockNumber, Hotkey, SubmissionId};
 use scrutineer_ledger::LedgerError;
 use scrutineer_protocol::alarm::AlarmKind;
 use scrutineer_protocol::overdue;
@@ -35,6 +35,7 @@ pub(super) struct Fetcher {
     tip: ChainTip,
     alarms: Alarms,
     patch_sources: Arc<dyn Fetch>,
+    validator: Hotkey,
     /// Under a block's time, so that a running download keeps no block from being counted.
     longest_step: Duration,
     downloads: Downloads,
@@ -73,6 +74,7 @@ impl Fetcher {
         tip: ChainTip,
         alarms: Alarms,
         patch_sources: Arc<dyn Fetch>,
+        validator: Hotkey,
         block_time: Duration,
     ) -> Self {
         Self {
@@ -81,6 +83,7 @@ impl Fetcher {
             tip,
             alarms,
             patch_sources,
+            validator,
             longest_step: (block_time / 2).min(LONGEST_STEP),
             downloads: Downloads::default(),
             failed_tries: BTreeMap::new(),
@@ -124,11 +127,13 @@ impl Fetcher {
         self.alarms.set(AlarmKind::SubmissionWaits, complaint)?;
 
         let newest_arrivals = newest_arrivals(&open);
+        let new_validators = self.records.ledger.new_validators()?;
         let mut awaited = BTreeMap::new();
         let mut requests = Vec::new();
         for submission in open {
             let id = submission.id;
-            let newest_arrival = newest_arrivals.get(&submission.campaign).copied();
+            let campaign = submission.campaign;
+            let newest_arrival = newest_arrivals.get(&campaign).copied();
             let Some(mut unverified) = Unverified::of(&self.records, &self.campaigns, submission)
             else {
                 continue;
@@ -137,6 +142,13 @@ impl Fetcher {
 
             unverified.advance_without_download(head)?;
             if !unverified.awaits_bytes() {
+                continue;
+            }
+
+            // A newly listed validator could get only some patches. The others would lose their
+            // places to those, so all wait, and no block is counted.
+            let notice_end = new_validators.waits_until(campaign, self.validator, head);
+            if notice_end.is_some() {
                 continue;
             }
 

@@ -286,10 +286,10 @@ async fn a_later_list_does_not_hide_a_rewritten_past_from_a_miner() {
     let rewritten = site.list_after(Some((&first, 100)), &[with_fee_from(250)]);
     let newest = site.list_after(Some((&rewritten, 200)), &[with_fee_from(250)]);
 
-    let in_force = crate::remote::lists::fetch_list_in_force(newest, BlockNumber(900), 1)
+    let history = crate::remote::lists::fetch_list_in_force(newest, BlockNumber(900), 1)
         .await
         .unwrap();
-    assert_eq!(in_force.pointer, first);
+    assert_eq!(history.in_force.pointer, first);
 }
 
 #[tokio::test]

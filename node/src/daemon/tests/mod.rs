@@ -17,6 +17,7 @@ mod intake;
 mod lists;
 mod live;
 mod logs;
+mod new_validators;
 mod node;
 mod pay;
 mod races;

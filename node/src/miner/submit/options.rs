@@ -43,7 +43,7 @@ impl Options {
                 CommandError::bad_input(anyhow!("--unpublished needs --campaign FILE"))
             })?
         } else {
-            self.campaign.as_published(chain).await?
+            self.campaign.for_a_submission(chain).await?
         };
 
         let placeholders = campaign.placeholders();

@@ -116,7 +116,7 @@ async fn wanted_and_servers(options: &Options) -> Result<(Wanted, Vec<Api>), Com
         None => Wanted::newest_of(&options.wallet, &chain).await?,
     };
     if servers.is_empty() {
-        for campaign in published(&chain, options.publisher).await? {
+        for campaign in published(&chain, options.publisher).await?.campaigns {
             if wanted.may_be_in(campaign.id) {
                 servers.extend(Api::all(None, Some(&campaign))?);
             }

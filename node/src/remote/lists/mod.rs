@@ -7,7 +7,9 @@ use std::path::Path;
 
 use scrutineer_chain::ListPointer;
 use scrutineer_config::{BlockNumber, Digest, printable, redacted};
-use scrutineer_protocol::lists::{Edition, Entry, FORMAT, Link, List, ListError, MOST_CAMPAIGNS};
+use scrutineer_protocol::lists::{
+    Edition, Entry, FORMAT, History, Link, List, ListError, MOST_CAMPAIGNS,
+};
 
 use crate::remote::http;
 use crate::remote::store::{Store, published_path};
@@ -21,14 +23,14 @@ pub(crate) async fn fetch_list_in_force(
     pointer: ListPointer,
     block: BlockNumber,
     netuid: u16,
-) -> Result<Edition, ListError> {
+) -> Result<History, ListError> {
     let history = ListReader::new(None, netuid)?
         .history(pointer, block)
         .await?;
     if let Some(warning) = &history.warning {
         tracing::warn!("{warning}");
     }
-    Ok(history.in_force)
+    Ok(history)
 }
 
 pub(crate) struct ListReader<'a> {

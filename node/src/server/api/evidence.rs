@@ -117,6 +117,8 @@ pub(super) async fn patch_for_a_peer(
         None => None,
     };
     let patch = patch.ok_or_else(|| ApiError::not_found("patch"))?;
+    // Last, since this refusal tells the asker that the patch is worth waiting for.
+    site.require_notice_is_over(id, reader)?;
 
     let sealed = seal_patch(&campaign, miner, &patch)
         .map_err(|failure| ApiError::unavailable("sealing keys", failure))?;

@@ -162,6 +162,9 @@ pub(super) async fn read_upload(site: Shared, uri: Uri, headers: HeaderMap) -> R
             "only its miner and the campaign's validators may read an upload",
         ));
     }
+    if reader != key.hotkey {
+        site.require_notice_is_over(key.campaign, reader)?;
+    }
     site.store.download(&key.path()).await
 }
 
