@@ -86,13 +86,13 @@ pub(crate) fn adopt(
 }
 
 /// Records the campaigns, and moves the cursor back to the first block that any of them has not
-/// seen. A new ledger's cursor starts from `head`.
+/// seen. A new ledger's cursor starts from `head`. Returns the cursor as `update` leaves it.
 pub(super) fn record_campaigns(
     ledger: &Reader,
     update: &mut Update,
     campaigns: &[Campaign],
     head: BlockNumber,
-) -> Result<(), StartError> {
+) -> Result<BlockNumber, StartError> {
     let cursor = ledger.cursor()?.unwrap_or(head);
     let is_follower = ledger.follows()?;
     let mut roster = ledger.roster()?.unwrap_or_default();
@@ -123,6 +123,7 @@ pub(super) fn record_campaigns(
     update.roster(&roster);
 
     // A follower learns the past from evidence.
-    update.cursor(if is_follower { cursor } else { resume_at });
-    Ok(())
+    let next_block = if is_follower { cursor } else { resume_at };
+    update.cursor(next_block);
+    Ok(next_block)
 }

@@ -228,17 +228,17 @@ impl ListSync {
         })?;
 
         let mut update = self.records.update();
-        match record_campaigns(ledger, &mut update, &admitted.campaigns, block) {
-            Ok(()) => {}
+        let cursor = match record_campaigns(ledger, &mut update, &admitted.campaigns, block) {
+            Ok(cursor) => cursor,
             // Only this node's own manifests can be at odds with it, and other nodes take the list.
             Err(error) if error.is_bad_input() => {
                 let why = format!("{error}; see `campaigns` in the node file");
                 return Ok(Err(ListError::Unavailable(why)));
             }
             Err(error) => return Err(error),
-        }
+        };
         if let Some(first) = self.first_block_for_bans(&history, &admitted.campaigns)? {
-            update.cursor(first);
+            update.cursor(first.min(cursor));
         }
         for campaign in &history.ended {
             update.ended_campaign(campaign);
@@ -261,7 +261,7 @@ impl ListSync {
         Ok(Ok(()))
     }
 
-    /// Where the cursor must go, if an ended campaign's bans need earlier blocks than `campaigns`.
+    /// The first block that an ended campaign's bans need, if that is before those of `campaigns`.
     fn first_block_for_bans(
         &self,
         history: &History,
@@ -282,13 +282,7 @@ impl ListSync {
             }
         }
         let first_opening = openings.into_iter().min();
-        let Some(first) = first_opening.and_then(|opening| history.first_block_for_bans(opening))
-        else {
-            return Ok(None);
-        };
-
-        let cursor = ledger.cursor()?.unwrap_or(first);
-        Ok(Some(first.min(cursor)))
+        Ok(first_opening.and_then(|opening| history.first_block_for_bans(opening)))
     }
 
     /// A node that has a list in force knows the past, and only a newcomer must look it up.
