@@ -91,6 +91,30 @@ async fn a_peer_hands_a_new_validator_no_patch_until_the_notice_is_over_and_no_m
     assert_eq!(in_time.unwrap(), b"50");
 }
 
+#[tokio::test(flavor = "multi_thread")]
+async fn a_node_that_drops_a_campaign_hands_no_patch_to_the_validators_of_its_last_manifest() {
+    let asker = live::key("//Bob");
+    let with_the_asker = listing(asker.hotkey(), &SealingKey::generate(), None);
+    let mut peer = Node::new(vec![with_the_asker]);
+    peer.submit(1, "50");
+    peer.follow(2).await;
+
+    let server = serve(&peer);
+    let url = format!(
+        "http://{}/v1/peers/patches/{}/{}/{}",
+        server.address,
+        campaign().id,
+        miner(1),
+        PatchHash::of(b"50")
+    );
+    let (while_it_runs, _) = signed::read_upload(&asker, &url).await.unwrap();
+    assert_eq!(while_it_runs.as_u16(), 200);
+
+    peer.restart(Vec::new()).unwrap();
+    let (afterwards, _) = signed::read_upload(&asker, &url).await.unwrap();
+    assert_eq!(afterwards.as_u16(), 403);
+}
+
 #[tokio::test]
 async fn a_new_validator_lets_every_patch_keep_its_place_and_deadline_while_it_waits() {
     let site = Site::start().await;

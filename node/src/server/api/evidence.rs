@@ -94,8 +94,14 @@ pub(super) async fn patch_for_a_peer(
     headers: HeaderMap,
 ) -> Result<impl IntoResponse> {
     let reader = site.pass_holder(&uri, &headers)?;
+    let listed = site.campaign(id)?;
+    // Its last manifest may be from a stolen hotkey, which the operator has stopped following.
+    if !listed.is_in_force {
+        return Err(ApiError::forbidden("this node no longer runs the campaign"));
+    }
+
     // A patch is sealed to all of a campaign's validators, so this copy lists only the reader.
-    let mut campaign = (*site.campaign(id)?.terms).clone();
+    let mut campaign = (*listed.terms).clone();
     campaign
         .validators
         .retain(|validator| validator.hotkey == reader);
