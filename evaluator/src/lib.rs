@@ -37,6 +37,7 @@ mod workload;
 
 pub use assets::files::fetch_file;
 pub use assets::hub::resolve_model;
+pub use assets::overlap::public_pool_has_held_out_file;
 pub use assets::pools::{NewPool, PoolCheck, check_pool};
 pub use assets::survey::Survey;
 pub use baseline_source::{BaselineSource, Lineage, Traces};

@@ -5,6 +5,7 @@ pub(crate) mod files;
 pub(crate) mod hub;
 mod inventory;
 pub(crate) mod model;
+pub(crate) mod overlap;
 pub(crate) mod pools;
 mod shards;
 pub(crate) mod source;

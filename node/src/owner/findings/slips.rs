@@ -3,6 +3,7 @@
 use std::fs::File;
 
 use scrutineer_config::{Campaign, Digest};
+use scrutineer_evaluator::public_pool_has_held_out_file;
 
 use super::Severity::{Secret, Unrunnable};
 use super::{Finding, Findings};
@@ -13,6 +14,7 @@ const MOST_OF_A_KIND: usize = 20;
 pub(super) fn check(campaign: &Campaign, findings: &mut Findings) {
     check_secret_values(campaign, findings);
     check_secret_comments(findings);
+    check_held_out_pool(campaign, findings);
     check_placeholders(campaign, findings);
     check_host_paths(campaign, findings);
     check_stray_spaces(campaign, findings);
@@ -55,6 +57,14 @@ fn check_secret_comments(findings: &mut Findings) {
             line: Some(line),
             message: message.into(),
         });
+    }
+}
+
+fn check_held_out_pool(campaign: &Campaign, findings: &mut Findings) {
+    if public_pool_has_held_out_file(campaign) {
+        let message = "holds a file of the held-out pool, which every miner would then get: move \
+                       that file out of the public pool's folder, and pin the public pool again";
+        findings.note(Secret, "workload.pool", message);
     }
 }
 

@@ -4,6 +4,7 @@ use std::path::{Path, PathBuf};
 
 use anyhow::anyhow;
 use scrutineer_config::{Campaign, read_document};
+use scrutineer_evaluator::public_pool_has_held_out_file;
 use scrutineer_protocol::lists::{describe_faults, new_placeholders};
 
 use super::Manifest;
@@ -80,6 +81,26 @@ fn new_secrets(campaign: &Campaign, before: Option<&Campaign>) -> Vec<String> {
     }
 }
 
+/// No flag overrides this either. A public pool that is `in_force` has been published already.
+pub(super) fn refuse_held_out_shard(
+    path: &Path,
+    campaign: &Campaign,
+    in_force: &[Campaign],
+) -> Result<(), Refusal> {
+    let is_public_already = in_force.iter().any(|before| {
+        before.id == campaign.id && before.workload.pool_hash == campaign.workload.pool_hash
+    });
+    if is_public_already || !public_pool_has_held_out_file(campaign) {
+        return Ok(());
+    }
+
+    let file = path.display();
+    let detail = format!(
+        "{file}: the public pool holds a file of the held-out one. See `scrutineer campaign check`"
+    );
+    Err(Refusal::new("campaign_has_faults", detail))
+}
+
 /// The folder `out` is served whole, so a held-out pool that lies in it would be public.
 pub(super) fn refuse_served_held_out_pool(campaign: &Campaign, out: &Path) -> Result<(), Refusal> {
     let Some(held_out) = &campaign.workload.held_out else {
@@ -113,19 +134,36 @@ mod tests {
 
     use super::*;
 
-    #[test]
-    fn a_folder_that_holds_the_held_out_pool_is_not_published_into() {
-        let folder = tempfile::tempdir().unwrap();
-        let path = folder.path().join("campaign.toml");
+    /// Its manifest lies in `folder`, beside `held-out.jsonl`.
+    fn with_a_held_out_pool(folder: &Path) -> Campaign {
+        std::fs::write(folder.join("held-out.jsonl"), "private").unwrap();
+        let path = folder.join("campaign.toml");
         let sample = include_str!("../../../../config/tests/format-2.toml");
         let mut terms = json!(Campaign::parse(sample, &path).unwrap());
         terms["workload"]["held_out"] =
             json!({"pool": "held-out.jsonl", "pool_hash": Digest::of("private")});
-        let campaign = Campaign::parse(&terms.to_string(), &path).unwrap();
+        Campaign::parse(&terms.to_string(), &path).unwrap()
+    }
 
+    #[test]
+    fn a_public_pool_with_a_held_out_shard_is_not_published_unless_it_has_been_already() {
+        let folder = tempfile::tempdir().unwrap();
+        let path = Path::new("campaign.toml");
+        let mut campaign = with_a_held_out_pool(folder.path());
+        assert!(refuse_held_out_shard(path, &campaign, &[]).is_ok());
+
+        campaign.workload.pool = "*.jsonl".into();
+        assert!(refuse_held_out_shard(path, &campaign, &[]).is_err());
+        let in_force = std::slice::from_ref(&campaign);
+        assert!(refuse_held_out_shard(path, &campaign, in_force).is_ok());
+    }
+
+    #[test]
+    fn a_folder_that_holds_the_held_out_pool_is_not_published_into() {
+        let folder = tempfile::tempdir().unwrap();
+        let campaign = with_a_held_out_pool(folder.path());
         let site = folder.path().join("site");
         std::fs::create_dir(&site).unwrap();
-        std::fs::write(folder.path().join("held-out.jsonl"), "private").unwrap();
 
         assert!(refuse_served_held_out_pool(&campaign, folder.path()).is_err());
         assert!(refuse_served_held_out_pool(&campaign, &site).is_ok());

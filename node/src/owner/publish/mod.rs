@@ -196,6 +196,7 @@ impl<'a> Publisher<'a> {
         let in_force = past.campaigns.as_deref().unwrap_or_default();
         for (path, manifest) in self.options.files.iter().zip(&self.manifests) {
             manifests::refuse_secrets_and_placeholders(path, manifest, in_force)?;
+            manifests::refuse_held_out_shard(path, &manifest.0, in_force)?;
             if let Some(out) = &self.options.out {
                 manifests::refuse_served_held_out_pool(&manifest.0, out)?;
             }
