@@ -52,7 +52,7 @@ impl Settings {
     /// GPUs' use beside each.
     pub fn start_files(&self, job_name: &str) -> Vec<PathBuf> {
         let mut logs = Vec::from(self.start_logs(job_name));
-        logs.push(self.log(&baseline_job_name(job_name)));
+        logs.push(self.log(&log_names::baseline_job_for(job_name)));
         logs.iter()
             .map(|log| gpu_record(log))
             .chain(logs.clone())
@@ -178,11 +178,6 @@ impl Settings {
 /// How the names of an image's files in the cache begin.
 fn image_file_prefix(image_id: &str) -> String {
     format!("engine-{}", image_id.trim_start_matches("sha256:"))
-}
-
-/// Names the start of the baseline that a patch's job may need before its own.
-pub(crate) fn baseline_job_name(job_name: &str) -> String {
-    log_names::baseline_job_for(job_name)
 }
 
 /// Where the GPUs' use during a start is recorded, beside its log.

@@ -13,7 +13,7 @@ use std::time::{Duration, Instant};
 use figures::BaselineFigures;
 pub use figures::load_limit;
 use scrutineer_config::{Campaign, Digest};
-use scrutineer_report::{Blame, Failure, Job, Measurements, Reason, Sequence};
+use scrutineer_report::{Blame, Failure, Job, Measurements, Reason, Sequence, log_names};
 use tokio::task::JoinHandle;
 
 use crate::assets::Assets;
@@ -22,7 +22,6 @@ use crate::engine::{outputs_to_verify, profile};
 use crate::gates::Change;
 use crate::gpus::{GpuPool, Slot, resets};
 use crate::launch::{Cache, Launcher};
-use crate::settings::baseline_job_name;
 use crate::sift::Sift;
 use crate::time_spent::{Activity, Stopwatch};
 use crate::workload::{Pool, PromptSet};
@@ -130,7 +129,7 @@ impl<L: Launcher> Start<'_, L> {
     async fn run_the_baseline(&self, image_id: String, set: u32) -> Result<(), Failure> {
         tracing::info!("starting the baseline first, to learn how much GPU memory it needs");
         let job = Job {
-            name: baseline_job_name(&self.job.name),
+            name: log_names::baseline_job_for(&self.job.name),
             image_id,
             seed: self.job.seed,
             prompt_set: Some(set),
