@@ -11,7 +11,7 @@ pub fn public_pool_has_held_out_file(campaign: &Campaign) -> bool {
     let Some(held_out) = &campaign.workload.held_out else {
         return false;
     };
-    let mut private_files = Vec::new();
+    let mut private_files: Vec<Vec<u8>> = Vec::new();
     for path in local_shards(campaign, &held_out.pool) {
         private_files.extend(contents(&path));
     }
