@@ -3,8 +3,9 @@
 //! A few forced tokens can lead a model into a loop. The rest of the answer then has no gap at all,
 //! and is far cheaper to speculate than the answer that was asked for.
 
-use std::collections::{HashMap, HashSet};
+use std::collections::HashSet;
 
+use foldhash::fast::RandomState;
 use scrutineer_report::{Failure, Measurements, Reason, Sequence};
 
 use crate::fault::Fault;
@@ -103,17 +104,28 @@ struct RunCounts {
     new: usize,
 }
 
+/// Each run of [`RUN_LENGTH`] tokens, as one number. Four tokens just fill it.
+fn runs(tokens: &[u32]) -> impl Iterator<Item = u128> {
+    tokens.windows(RUN_LENGTH).map(|run| {
+        run.iter()
+            .fold(0_u128, |key, token| (key << 32) | u128::from(*token))
+    })
+}
+
+/// A reader of evidence does this for every output, so it takes a faster hash than the standard one.
+fn distinct_runs(tokens: &[u32]) -> HashSet<u128, RandomState> {
+    runs(tokens).collect()
+}
+
 fn count_runs(Sequence { prompt, output }: &Sequence) -> RunCounts {
     // Prompts are the longer, so only the output's runs are stored.
-    let mut is_new: HashMap<_, _> = output.windows(RUN_LENGTH).map(|run| (run, true)).collect();
-    for run in prompt.windows(RUN_LENGTH) {
-        if let Some(is_new) = is_new.get_mut(run) {
-            *is_new = false;
-        }
+    let mut new_runs = distinct_runs(output);
+    for run in runs(prompt) {
+        new_runs.remove(&run);
     }
     RunCounts {
         all: output.windows(RUN_LENGTH).len(),
-        new: is_new.values().filter(|is_new| **is_new).count(),
+        new: new_runs.len(),
     }
 }
 
@@ -125,19 +137,23 @@ fn repeated_share(sequence: &Sequence) -> f64 {
 /// A sequence that the rules judge just as they do this one. It has the whole output, but of the
 /// prompt only the runs that the output repeats.
 pub fn abridged(Sequence { prompt, output }: &Sequence) -> Sequence {
-    // A token that the output lacks goes after each run, so that two runs side by side cannot
-    // form a third one of the output's.
+    // A token that the output lacks goes after each passage, so that two passages side by side
+    // cannot form another run of the output's.
     let output_tokens: HashSet<_> = output.iter().collect();
     let separator = (0..u32::MAX).find(|token| !output_tokens.contains(token));
 
-    let mut unseen_runs: HashSet<_> = output.windows(RUN_LENGTH).collect();
+    let mut unseen_runs = distinct_runs(output);
     let mut kept = Vec::new();
-    for run in prompt.windows(RUN_LENGTH) {
-        let is_first_match = unseen_runs.remove(run);
-        if is_first_match {
-            kept.extend_from_slice(run);
-            kept.extend(separator);
+    let mut is_in_a_passage = false;
+    for (run, tokens) in runs(prompt).zip(prompt.windows(RUN_LENGTH)) {
+        let is_first_match = unseen_runs.remove(&run);
+        match (is_in_a_passage, is_first_match) {
+            (false, true) => kept.extend_from_slice(tokens),
+            (true, true) => kept.push(tokens[RUN_LENGTH - 1]),
+            (true, false) => kept.extend(separator),
+            (false, false) => {}
         }
+        is_in_a_passage = is_first_match;
     }
     Sequence {
         prompt: kept,

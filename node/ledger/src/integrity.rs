@@ -138,7 +138,7 @@ impl Reader {
         if round.entrants.purpose.is_screen() {
             return Ok(());
         }
-        let (retraced, _) = retrace(&campaign, &round.entrants, &reports);
+        let (retraced, _) = retrace(&campaign, &round.entrants, reports);
         let judgement = round.in_its_turn(retraced);
         let is_same = without_details(&judgement) == without_details(&round.judgement);
         require(is_same, key, "its verdict does not follow from its reports")

@@ -9,7 +9,7 @@ use scrutineer_ledger::{Fact, LedgerError, Reader, Update};
 use scrutineer_protocol::alarm::AlarmKind;
 use scrutineer_protocol::disclosure::public_event;
 use scrutineer_protocol::evidence::{
-    BUNDLE_LIMIT, Bundle, Entry, Fault, FileName, Head, Intake, Log, Progress, RoundRecord, sign,
+    Bundle, Entry, Fault, FileName, Head, Intake, Log, Progress, RoundRecord, check_size, sign,
 };
 use scrutineer_protocol::round::RoundStatus;
 use scrutineer_protocol::submission::Logged;
@@ -275,10 +275,7 @@ impl EvidenceSigner {
             entries,
         };
         let (file, digest) = sign(&bundle, &self.hotkey)?;
-        anyhow::ensure!(
-            file.len() <= BUNDLE_LIMIT,
-            "bundle {number} is past the limit of {BUNDLE_LIMIT} bytes"
-        );
+        check_size(&file).with_context(|| format!("bundle {number} is too large"))?;
 
         update.evidence_file(self.hotkey.hotkey(), FileName::Bundle(number), &file);
         log.close_bundle(digest);

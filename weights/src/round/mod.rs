@@ -12,6 +12,7 @@ mod retiming;
 mod stages;
 mod standings;
 
+use std::borrow::Borrow;
 use std::collections::BTreeMap;
 
 pub use entrants::{Bar, Challenger, Entrants, Purpose, Retiming};
@@ -36,16 +37,19 @@ pub fn judge(campaign: &Campaign, entrants: &Entrants, reports: &[Report]) -> Ju
 }
 
 /// As [`judge`], with every step that the rules asked for on the way, the next one included.
+///
+/// It takes each report only when its step is asked for, and keeps none.
 pub fn retrace(
     campaign: &Campaign,
     entrants: &Entrants,
-    reports: &[Report],
+    reports: impl IntoIterator<Item = impl Borrow<Report>>,
 ) -> (Judgement, Vec<Step>) {
+    let mut reports = reports.into_iter().fuse();
     let mut asked = Vec::new();
     let judgement = play(campaign.into(), entrants, &mut |step| {
-        let report = reports.get(asked.len());
         asked.push(step.clone());
-        Some(read(campaign, step, report?))
+        let report = reports.next()?;
+        Some(read(campaign, step, report.borrow()))
     });
     (judgement, asked)
 }

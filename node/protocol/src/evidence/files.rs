@@ -11,12 +11,17 @@ use serde::{Deserialize, Serialize};
 use serde_json::Value;
 use serde_json::value::RawValue;
 
-use super::{Entry, Fault};
+use super::{Entry, Fault, require};
 use crate::home::Home;
 
 /// The files' format. It also names the rules by which rounds are judged.
 pub(super) const FORMAT: u32 = 2;
-pub const BUNDLE_LIMIT: usize = 4 << 30;
+/// That of release 819258e, which had screens, noted no swaps and packed nothing.
+pub(super) const FIRST_FORMAT: u32 = 1;
+pub(super) const BUNDLE_LIMIT: usize = 1 << 30;
+const FIRST_FORMATS_BUNDLE_LIMIT: usize = 4 << 30;
+/// A small value takes many times its text in memory. Packed measurements count as one.
+const MOST_VALUES: usize = 1 << 22;
 const HEAD_LIMIT: usize = 1 << 20;
 /// The largest body that still verifies after a tool has reformatted it. Comparing values takes
 /// many times a file's size in memory, before its signature is known to be good.
@@ -31,10 +36,11 @@ pub enum FileName {
 }
 
 impl FileName {
+    /// In any format.
     pub fn size_limit(self) -> usize {
         match self {
             Self::Head => HEAD_LIMIT,
-            Self::Bundle(_) => BUNDLE_LIMIT,
+            Self::Bundle(_) => FIRST_FORMATS_BUNDLE_LIMIT,
         }
     }
 }
@@ -173,6 +179,20 @@ pub fn sign<T: Body>(
     Ok((serde_json::to_vec(&file)?, digest))
 }
 
+/// Checks JSON of the newest format against its limits, without parsing it.
+pub fn check_size(json: &[u8]) -> Result<(), Fault> {
+    require(
+        json.len() <= BUNDLE_LIMIT,
+        "it is longer than the limit of 1 GiB",
+    )?;
+    // One of these comes before each value in a list or an object.
+    let mut values = memchr::memchr3_iter(b',', b'[', b'{', json);
+    require(
+        values.nth(MOST_VALUES).is_none(),
+        "it has more values than the limit of 4,194,304",
+    )
+}
+
 /// Checks a file's signature and reads its body. Any signer passes if none is `expected`.
 pub fn open<T: Body>(bytes: &[u8], expected: Option<Hotkey>) -> Result<Signed<T>, Fault> {
     let bytes = bytes.strip_prefix(BYTE_ORDER_MARK).unwrap_or(bytes);
@@ -195,6 +215,9 @@ pub fn open<T: Body>(bytes: &[u8], expected: Option<Hotkey>) -> Result<Signed<T>
         ));
     };
 
+    if format > FIRST_FORMAT {
+        check_size(file.body.get().as_bytes())?;
+    }
     let body = serde_json::from_str(file.body.get()).map_err(Fault::wrong)?;
     Ok(Signed {
         format,
@@ -241,4 +264,18 @@ fn as_first_written<T: Body>(body: &RawValue) -> Option<Digest> {
     let values: Value = text.parse().ok()?;
     let compact_values: Value = compact.parse().ok()?;
     (values == compact_values).then(|| Digest::of(compact))
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn json_may_have_just_as_many_values_as_the_limit() {
+        let list_of = |values: usize| format!("[{}0]", "0,".repeat(values - 1));
+        assert!(check_size(list_of(MOST_VALUES).as_bytes()).is_ok());
+
+        let fault = check_size(list_of(MOST_VALUES + 1).as_bytes()).unwrap_err();
+        assert!(fault.to_string().contains("more values"), "{fault}");
+    }
 }

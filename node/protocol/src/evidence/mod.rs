@@ -10,6 +10,7 @@ mod entries;
 mod fault;
 mod files;
 mod log;
+mod packed;
 mod quorum;
 mod reading;
 mod rounds;
@@ -24,12 +25,12 @@ pub use audits::{AuditRecord, AuditedVerdict, Dispute, Rerun};
 pub use entries::{Committed, Entry, Identity, Intake, Progress, Vector};
 pub use fault::{Fault, require};
 pub use files::{
-    BUNDLE_LIMIT, Bundle, FileName, Head, Signed, bundle_digest, mirrored_path, open, open_head,
-    sign,
+    Bundle, FileName, Head, Signed, bundle_digest, check_size, mirrored_path, open, open_head, sign,
 };
 pub use log::Log;
+pub use packed::Packed;
 pub use quorum::{Vote, agree};
 pub use rounds::RoundRecord;
 pub use saved::{SavedLog, Unreadable, Unsaved};
 pub use summary::{KnownCampaign, Summary};
-pub use trial::{Trial, largest_round, outcome_without_details, without_details};
+pub use trial::{Trial, longest_round_fits, outcome_without_details, without_details};

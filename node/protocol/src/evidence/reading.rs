@@ -3,11 +3,9 @@
 use scrutineer_chain_types::Commitment;
 use scrutineer_config::SubmissionId;
 
+use super::files::{BUNDLE_LIMIT, FIRST_FORMAT};
 use super::{Bundle, Entry, Fault, FileName, Head, Log, Signed, open, require};
 use crate::home::Home;
-
-/// That of release 819258e, which had screens and noted no swaps.
-const FIRST_FORMAT: u32 = 1;
 
 impl Log {
     /// A hotkey may sign for several chains and subnets, so a stray file is no proof of a fork.
@@ -48,6 +46,15 @@ impl Log {
 
     pub fn next_file(&self) -> FileName {
         FileName::Bundle(self.summary.bundles + 1)
+    }
+
+    /// The most bytes that are worth fetching of [`Self::next_file`].
+    pub fn next_size_limit(&self) -> usize {
+        if self.summary.has_upgraded() {
+            BUNDLE_LIMIT
+        } else {
+            self.next_file().size_limit()
+        }
     }
 
     /// Checks that `file` is the signer's next bundle, and begins it. The caller then applies each

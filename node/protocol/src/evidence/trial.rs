@@ -11,12 +11,14 @@ use scrutineer_weights::{
 };
 use serde::{Deserialize, Serialize};
 
-use super::{Fault, require};
+use super::files::BUNDLE_LIMIT;
+use super::packed::{ARRIVAL_BYTES, GAP_BYTES, LIST_BYTES, TOKEN_BYTES, UNPACKED_LIMIT};
+use super::{Fault, Packed, require};
 use crate::round::Provenance;
 
 /// Past this many in a round, prompts would fill most of a bundle. They can be drawn again from the
 /// seed.
-const MOST_PROMPT_TOKENS: usize = 1 << 24;
+const MOST_PROMPT_TOKENS: usize = 1 << 18;
 
 #[derive(Debug, Clone, Serialize, Deserialize)]
 pub struct Trial {
@@ -32,8 +34,13 @@ pub struct Trial {
 struct Start {
     step: Step,
     failure: Option<Failure>,
-    batches: Vec<TimedBatch>,
-    gaps: Vec<Vec<Vec<f64>>>,
+    /// Evidence of format 1 has this and `gaps` in place of `packed`.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    batches: Option<Vec<TimedBatch>>,
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    gaps: Option<Vec<Vec<Vec<f64>>>>,
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    packed: Option<Packed>,
     /// All that is told of a start that met held-out prompts. Evidence of format 1 has none.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     totals: Option<Box<Totals>>,
@@ -54,24 +61,6 @@ struct Request {
 }
 
 impl Request {
-    fn of(sample: RequestSample, abridges: bool) -> Self {
-        let Sequence { prompt, output } = if abridges {
-            abridged(&sample.sequence)
-        } else {
-            sample.sequence
-        };
-        let arrivals = sample
-            .arrivals
-            .iter()
-            .map(|arrival| (arrival.micros, arrival.tokens))
-            .collect();
-        Self {
-            prompt,
-            output,
-            arrivals,
-        }
-    }
-
     fn sample(&self) -> RequestSample {
         let sequence = Sequence {
             prompt: self.prompt.clone(),
@@ -84,28 +73,9 @@ impl Request {
             .collect();
         RequestSample { sequence, arrivals }
     }
-
-    fn tokens_arrived(&self) -> u64 {
-        self.arrivals
-            .iter()
-            .map(|(_, tokens)| u64::from(*tokens))
-            .sum()
-    }
 }
 
 impl TimedBatch {
-    fn of(batch: Batch, abridges: bool) -> Self {
-        let requests = batch
-            .requests
-            .into_iter()
-            .map(|sample| Request::of(sample, abridges))
-            .collect();
-        Self {
-            micros: batch.micros,
-            requests,
-        }
-    }
-
     fn batch(&self) -> Batch {
         Batch {
             micros: self.micros,
@@ -118,33 +88,63 @@ impl Start {
     fn of(step: &Step, report: Report, abridges: bool) -> Self {
         // A detail may be in the patch's words, or name the host's paths or held-out prompts.
         let failure = report.as_ref().err().map(reason_only);
-        let measurements = report.unwrap_or_default();
-        let batches = measurements
-            .batches
-            .into_iter()
-            .map(|batch| TimedBatch::of(batch, abridges))
-            .collect();
+        let mut measured = report.unwrap_or_default();
+        if abridges {
+            for batch in &mut measured.batches {
+                for request in &mut batch.requests {
+                    request.sequence = abridged(&request.sequence);
+                }
+            }
+        }
 
+        let has_samples = !measured.batches.is_empty() || !measured.gaps.is_empty();
         Self {
             step: step.clone(),
             failure,
-            batches,
-            gaps: measurements.gaps,
-            totals: measurements.totals,
+            batches: None,
+            gaps: None,
+            packed: has_samples.then(|| Packed::of(&measured)),
+            totals: measured.totals,
         }
     }
 
-    fn report(&self) -> Report {
-        if let Some(failure) = &self.failure {
-            return Err(failure.clone());
+    fn report(&self) -> Result<Report, Fault> {
+        let mut measured = self.samples()?;
+        // The rules spend memory on each token that is counted, so a count must not outgrow the file.
+        require(
+            measured.requests().all(has_the_tokens_that_arrived),
+            "more tokens arrive than an output has",
+        )?;
+        measured.totals = self.totals.clone();
+
+        Ok(match &self.failure {
+            Some(failure) => Err(failure.clone()),
+            None => Ok(measured),
+        })
+    }
+
+    /// Its batches and gaps, from whichever form it has them in.
+    fn samples(&self) -> Result<Measurements, Fault> {
+        if let Some(packed) = &self.packed {
+            require(
+                self.batches.is_none() && self.gaps.is_none(),
+                "a start gives its measurements twice",
+            )?;
+            return packed.unpack();
         }
+        let batches = self.batches.iter().flatten();
         Ok(Measurements {
-            batches: self.batches.iter().map(TimedBatch::batch).collect(),
-            gaps: self.gaps.clone(),
-            totals: self.totals.clone(),
+            batches: batches.map(TimedBatch::batch).collect(),
+            gaps: self.gaps.clone().unwrap_or_default(),
             ..Measurements::default()
         })
     }
+}
+
+fn has_the_tokens_that_arrived(request: &RequestSample) -> bool {
+    let chunks = request.arrivals.iter();
+    let arrived: u64 = chunks.map(|arrival| u64::from(arrival.tokens)).sum();
+    arrived <= request.sequence.output.len() as u64
 }
 
 impl Trial {
@@ -178,20 +178,20 @@ impl Trial {
         self.starts.iter().map(|start| start.step.clone()).collect()
     }
 
+    /// Unpacks one start at a time. A log takes in no trial with a start that cannot be unpacked;
+    /// in any other trial, such a start reads as a fault of the host.
     pub fn reports(&self) -> impl Iterator<Item = Report> {
-        self.starts.iter().map(Start::report)
+        self.starts.iter().map(|start| match start.report() {
+            Ok(report) => report,
+            Err(fault) => Err(Failure::host(fault)),
+        })
     }
 
-    /// The rules spend memory on each token that is counted, so a count must not outgrow the file.
+    /// Checks that every start can be unpacked, and that its counts of tokens fit its outputs.
     pub(super) fn check_counts(&self) -> Result<(), Fault> {
-        let mut requests = self
-            .starts
+        self.starts
             .iter()
-            .flat_map(|start| &start.batches)
-            .flat_map(|batch| &batch.requests);
-        let counts_fit =
-            requests.all(|request| request.tokens_arrived() <= request.output.len() as u64);
-        require(counts_fit, "more tokens arrive than an output has")
+            .try_for_each(|start| start.report().map(drop))
     }
 
     /// Judges the measurements again, and checks that the stated verdict follows. `amend` is
@@ -203,7 +203,6 @@ impl Trial {
         entrants: &Entrants,
         amend: impl FnOnce(Judgement) -> Judgement,
     ) -> Result<Judgement, Fault> {
-        self.check_counts()?;
         let steps = self.steps();
         let hides_nothing = self
             .starts
@@ -214,8 +213,20 @@ impl Trial {
             "it gives only totals for a start on public prompts",
         )?;
 
-        let reports: Vec<Report> = self.reports().collect();
-        let (judgement, asked) = retrace(campaign, entrants, &reports);
+        // Only one start is unpacked at a time, and none that the rules do not ask for.
+        let mut unreadable = None;
+        let reports = self.starts.iter().map_while(|start| match start.report() {
+            Ok(report) => Some(report),
+            Err(fault) => {
+                unreadable = Some(fault);
+                None
+            }
+        });
+        let (judgement, asked) = retrace(campaign, entrants, reports);
+        if let Some(fault) = unreadable {
+            return Err(fault);
+        }
+
         let judgement = amend(judgement);
         require(
             asked == steps,
@@ -229,22 +240,36 @@ impl Trial {
     }
 }
 
-/// The size in bytes of a campaign's round, if every challenger uses all of its pairs.
-pub fn largest_round(campaign: &Campaign) -> f64 {
-    // An id, an arrival and a gap with all its digits.
-    const BYTES_PER_OUTPUT_TOKEN: f64 = 44.0;
-    const BYTES_PER_PROMPT_TOKEN: f64 = 7.0;
+/// Whether a campaign's round keeps to the limits of evidence, if every challenger uses all of its
+/// pairs.
+pub fn longest_round_fits(campaign: &Campaign) -> bool {
+    // In base64: an id of three bytes, a wait of three, and two for the marks, the few gaps that
+    // are not zero and what is kept of the prompt.
+    const BYTES_PER_GREEDY_TOKEN: f64 = 11.0;
+    // Every gap then takes its eight bytes.
+    const BYTES_PER_SAMPLED_TOKEN: f64 = 21.0;
 
     let challengers = f64::from(campaign.round.max_challengers);
     let starts = challengers * starts_with_tokens(campaign) as f64;
 
     let workload = &campaign.workload;
     let requests = f64::from(workload.batches) * f64::from(workload.requests_per_batch);
-    let tokens_per_start = requests * f64::from(workload.output_tokens);
+    let tokens = requests * f64::from(workload.output_tokens);
 
-    let output_bytes = BYTES_PER_OUTPUT_TOKEN * starts * tokens_per_start;
-    let prompt_bytes = BYTES_PER_PROMPT_TOKEN * MOST_PROMPT_TOKENS as f64;
-    output_bytes + prompt_bytes
+    let bytes_per_token = if workload.sampling.is_some() {
+        BYTES_PER_SAMPLED_TOKEN
+    } else {
+        BYTES_PER_GREEDY_TOKEN
+    };
+    let bundle = starts * tokens * bytes_per_token;
+
+    // One start may verify all the others. Its own prompts are cut to about its outputs' length.
+    let gaps_of_a_start = requests * LIST_BYTES as f64 + tokens * GAP_BYTES as f64;
+    let own_samples =
+        requests * LIST_BYTES as f64 + tokens * (2 * TOKEN_BYTES + ARRIVAL_BYTES) as f64;
+    let unpacked = starts * gaps_of_a_start + own_samples;
+
+    bundle <= BUNDLE_LIMIT as f64 && unpacked <= UNPACKED_LIMIT as f64
 }
 
 /// Of the starts that one challenger can add to a round, those whose tokens the evidence holds.

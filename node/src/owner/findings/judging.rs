@@ -1,7 +1,7 @@
 //! Whether a round's verdict can be trusted: the calibration, the round's rules and the workload.
 
 use scrutineer_config::{Calibration, Campaign, RoundRules, Workload};
-use scrutineer_protocol::evidence::{BUNDLE_LIMIT, largest_round};
+use scrutineer_protocol::evidence::longest_round_fits;
 use scrutineer_weights::WIDEST_USEFUL_GAP_LIMIT;
 
 use super::Findings;
@@ -60,7 +60,7 @@ fn check_pools(workload: &Workload, findings: &mut Findings) {
 }
 
 fn check_evidence_size(campaign: &Campaign, findings: &mut Findings) {
-    if largest_round(campaign) > BUNDLE_LIMIT as f64 {
+    if !longest_round_fits(campaign) {
         let message = "gives so many tokens that a long round would not fit its evidence; \
                        time fewer, or lower `round.max_challengers`";
         findings.note(Unrunnable, "workload.batches", message);

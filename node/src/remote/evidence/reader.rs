@@ -13,9 +13,9 @@ pub(crate) struct Read {
     pub file: Vec<u8>,
 }
 
-async fn fetch(source: &dyn Source, name: FileName) -> Result<Vec<u8>, Fault> {
+async fn fetch(source: &dyn Source, name: FileName, limit: usize) -> Result<Vec<u8>, Fault> {
     let path = name.to_string();
-    match source.read(&path, name.size_limit()).await {
+    match source.read(&path, limit).await {
         Ok(Some(file)) => Ok(file),
         Ok(None) => Err(Fault::Incomplete(path)),
         Err(error) => {
@@ -30,7 +30,7 @@ pub(crate) async fn read_head(
     source: &dyn Source,
     signer: Option<Hotkey>,
 ) -> Result<(Hotkey, Head), Fault> {
-    let file = fetch(source, FileName::Head).await?;
+    let file = fetch(source, FileName::Head, FileName::Head.size_limit()).await?;
     let opened = open(&file, signer).map_err(|fault| fault.within(FileName::Head))?;
     Ok((opened.signer, opened.body))
 }
@@ -42,7 +42,7 @@ pub(crate) async fn read_next(
     chain: Option<&dyn Blocks>,
 ) -> Result<Read, Fault> {
     let name = log.next_file();
-    let file = fetch(source, name).await?;
+    let file = fetch(source, name, log.next_size_limit()).await?;
     let had_upgraded = log.summary.has_upgraded();
     let signed = log.open_next(&file)?;
 

@@ -47,11 +47,17 @@ struct Folder(PathBuf);
 impl Source for Folder {
     async fn read(&self, name: &str, limit: usize) -> anyhow::Result<Option<Vec<u8>>> {
         let path = self.0.join(name);
-        match path.metadata() {
+        let metadata = match path.metadata() {
             Err(error) if error.kind() == ErrorKind::NotFound => return Ok(None),
-            found => anyhow::ensure!(found?.is_file(), "it is not a plain file"),
-        }
+            found => found?,
+        };
+        anyhow::ensure!(metadata.is_file(), "it is not a plain file");
+        anyhow::ensure!(
+            metadata.len() <= limit as u64,
+            "it is longer than {limit} bytes"
+        );
 
+        // It may grow while it is read.
         let mut bytes = Vec::new();
         std::fs::File::open(path)?
             .take(limit as u64 + 1)

@@ -1,5 +1,6 @@
 //! What an honest node's evidence holds, and that it gives the ledger's verdicts again.
 
+use scrutineer_protocol::evidence::Packed;
 use scrutineer_protocol::schedule::Task;
 use scrutineer_weights::Challenger;
 
@@ -97,18 +98,23 @@ async fn held_out_prompts_stay_out_of_the_evidence_and_their_round_still_verifie
         .contains(&secret)
     );
     let text = json!(files.parsed()).to_string();
-    assert!(text.contains(r#""prompt":[1]"#) && !text.contains(&secret));
+    assert!(!text.contains(&secret));
 
     let bundles = files.parsed();
     let starts = bundles
         .iter()
         .find_map(|(_, file)| file.pointer("/body/entries/0/round/trial/starts"))
         .unwrap();
+    let public: Packed = serde_json::from_value(starts[2]["packed"].clone()).unwrap();
+    let public = public.unpack().unwrap();
+    assert_eq!(public.batches[0].requests[0].sequence.prompt, [1]);
+    assert!(starts[0]["packed"].is_null() && starts[1]["packed"].is_null());
+
     let held_out = &starts.as_array().unwrap()[3..];
     assert!(!held_out.is_empty());
     for start in held_out {
         assert!(start["totals"].is_object(), "{start}");
-        assert_eq!([&start["batches"], &start["gaps"]], [&json!([]); 2]);
+        assert!(start["packed"].is_null(), "{start}");
     }
 
     let lying = files.resigned(|entries| {

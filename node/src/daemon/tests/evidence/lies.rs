@@ -1,5 +1,7 @@
 //! A signer that lies is found out, offline or against the chain.
 
+use scrutineer_protocol::evidence::Packed;
+
 use super::*;
 
 #[tokio::test]
@@ -17,10 +19,11 @@ async fn a_signer_that_breaks_the_rules_is_found_out_offline() {
             json!("100-3"),
             "does not follow from its measurements",
         ),
+        ("/round/trial/starts/0/packed", json!("AQ=="), "end early"),
         (
-            "/round/trial/starts/0/batches/0/micros",
-            json!(81),
-            "does not follow from its measurements",
+            "/round/trial/starts/0/packed",
+            json!("/////w8="),
+            "limit of 1 GiB",
         ),
         (
             "/round/trial/verdict/timings/100-1/over_baseline/0",
@@ -31,11 +34,6 @@ async fn a_signer_that_breaks_the_rules_is_found_out_offline() {
             "/round/trial/starts/1/step/prompt_set",
             json!(9),
             "not those that the rules ask for",
-        ),
-        (
-            "/round/trial/starts/0/batches/0/requests/0/arrivals/0/1",
-            json!(u32::MAX),
-            "more tokens arrive",
         ),
         (
             "/round/entrants/leader",
@@ -102,14 +100,44 @@ async fn a_signer_that_breaks_the_rules_is_found_out_offline() {
     }
 }
 
+/// Signed anew, after `lie` has changed the first batch of each round's first start.
+fn with_first_batch(files: &Files, lie: impl Fn(&mut scrutineer_report::Batch)) -> Files {
+    files.resigned(|entries| {
+        for text in at(entries, "/round/trial/starts/0/packed") {
+            let packed: Packed = serde_json::from_value(text.take()).unwrap();
+            let mut measured = packed.unpack().unwrap();
+            lie(&mut measured.batches[0]);
+            *text = json!(Packed::of(&measured));
+        }
+    })
+}
+
+#[tokio::test]
+async fn measurements_that_are_changed_and_packed_again_are_found_out() {
+    let files = Files::of(&busy_node().await.daemon);
+    let unchanged = with_first_batch(&files, |_| {});
+    assert_eq!(unchanged.verified(None).await["ok"], true);
+
+    let retimed = with_first_batch(&files, |batch| batch.micros = 81);
+    expect_wrong(&retimed, "does not follow from its measurements").await;
+
+    let inflated = with_first_batch(&files, |batch| {
+        batch.requests[0].arrivals[0].tokens = u32::MAX;
+    });
+    expect_wrong(&inflated, "more tokens arrive").await;
+
+    let twice = files.resigned(|entries| {
+        at(entries, "/round/trial/starts/0").for_each(|start| start["gaps"] = json!([]));
+    });
+    expect_wrong(&twice, "its measurements twice").await;
+}
+
 #[tokio::test]
 async fn a_round_of_endless_stops_is_refused() {
     let files = Files::of(&busy_node().await.daemon);
     let interrupted = json!({
         "step": {"contender": "baseline", "prompt_set": 0, "verify": []},
         "failure": {"reason": "interrupted", "detail": ""},
-        "batches": [],
-        "gaps": [],
     });
     let endless = files.stating("/round/trial/starts", &json!(vec![interrupted; 1000]));
     expect_wrong(&endless, "not those that the rules ask for").await;
