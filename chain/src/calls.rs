@@ -1,14 +1,13 @@
 //! The calls that the client signs.
 
 use scale_value::Value;
+pub use scrutineer_chain_types::PAYLOAD_LIMIT;
 use scrutineer_config::{Account, Hotkey, Position, Rao};
 
 use crate::state::number;
 use crate::transaction::{Call, OnLapse};
 use crate::{ChainError, Client, Keypair, Submitted, Subnet, names, timelocked};
 
-/// The most bytes that one commitment holds.
-pub const PAYLOAD_LIMIT: usize = 1536;
 const MOST_FIELDS: usize = 3;
 const RAW_FIELD_BYTES: usize = 128;
 const BIG_RAW_FIELD_BYTES: usize = 512;

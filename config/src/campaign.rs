@@ -6,6 +6,7 @@ use std::path::{Path, PathBuf};
 use serde::{Deserialize, Serialize};
 use serde_json::{Value, json};
 
+use crate::panel::{ListedPanel, check_panels};
 use crate::terms::is_default;
 use crate::validate::{http_url, known_format, require, within};
 use crate::{
@@ -20,7 +21,7 @@ const NEWEST_FORMAT: u32 = 2;
 const MOST_VALIDATORS: usize = 128;
 
 /// What an owner may change in a running campaign, and so is left out of its hash.
-const UNHASHED_KEYS: [&str; 7] = [
+const UNHASHED_KEYS: [&str; 8] = [
     "name",
     "opens_at_block",
     "closes_at_block",
@@ -28,6 +29,7 @@ const UNHASHED_KEYS: [&str; 7] = [
     "fees",
     "bans",
     "validators",
+    "panels",
 ];
 
 /// The beginnings of the keys whose values may well begin or end with a space.
@@ -61,6 +63,8 @@ pub struct Campaign {
     pub bans: Vec<Ban>,
     #[serde(default, skip_serializing_if = "is_default")]
     pub validators: Vec<ListedValidator>,
+    #[serde(default, skip_serializing_if = "is_default")]
+    pub panels: Vec<ListedPanel>,
 
     pub intake: Intake,
     pub engine: Engine,
@@ -146,6 +150,7 @@ struct PastSchedule<'a> {
     fees: Vec<&'a Fee>,
     /// Who was banned, and from when. Neither the order of bans nor their reasons count.
     bans: BTreeSet<(Hotkey, BlockNumber)>,
+    panels: Vec<&'a ListedPanel>,
 }
 
 impl Campaign {
@@ -268,6 +273,8 @@ impl Campaign {
             validator.check(&format!("validators[{index}]"))?;
         }
 
+        check_panels(&self.panels, &self.validators)?;
+
         let fees_ascend = self
             .fees
             .is_sorted_by(|earlier, later| earlier.from_block < later.from_block);
@@ -300,6 +307,11 @@ impl Campaign {
             .filter(|fee| fee.amount > Rao(0))
     }
 
+    /// The seats at `block`; `None` while the campaign lists none.
+    pub fn panel_at(&self, block: BlockNumber) -> Option<&ListedPanel> {
+        self.panels.iter().rfind(|panel| panel.from_block <= block)
+    }
+
     pub fn is_closed_at(&self, block: BlockNumber) -> bool {
         self.closes_at_block.is_some_and(|closing| closing <= block)
     }
@@ -316,8 +328,8 @@ impl Campaign {
         !self.pays_at(block) && have_payments_expired
     }
 
-    /// Whether both manifests schedule the same opening, closing, pay, fees and bans for the blocks
-    /// before `block`.
+    /// Whether both manifests schedule the same opening, closing, pay, fees, bans and panels for the
+    /// blocks before `block`.
     pub fn has_same_past(&self, other: &Self, block: BlockNumber) -> bool {
         self.schedule_before(block) == other.schedule_before(block)
     }
@@ -330,18 +342,25 @@ impl Campaign {
 
         let fees = self.fees.iter().filter(|fee| fee.from_block < block);
         let bans = self.bans.iter().filter(|ban| ban.from_block < block);
+        let panels = self.panels.iter().filter(|panel| panel.from_block < block);
         Some(PastSchedule {
             opened_at: self.opens_at_block,
             closed_at: self.closes_at_block.filter(|closing| *closing < block),
             paid_until: self.pays_until_block.filter(|end| *end < block),
             fees: fees.collect(),
             bans: bans.map(|ban| (ban.hotkey, ban.from_block)).collect(),
+            panels: panels.collect(),
         })
     }
 
     /// Where a path written in the manifest points.
     pub fn resolve(&self, path: &str) -> PathBuf {
         self.folder.join(path)
+    }
+
+    /// Whether it comes from a list on chain, and not from a node's own file.
+    pub fn is_published(&self) -> bool {
+        self.published_at.is_some()
     }
 
     /// Where a file of a published manifest lies.

@@ -3,6 +3,7 @@
 use std::fmt::{self, Display, Formatter};
 use std::str::FromStr;
 
+use parity_scale_codec::{Decode, Encode};
 use serde::{Deserialize, Serialize};
 use sha2::{Digest as _, Sha256};
 use sp_core::crypto::{AccountId32, Ss58AddressFormat, Ss58Codec};
@@ -64,7 +65,7 @@ fn from_hex<const N: usize>(text: &str) -> Option<[u8; N]> {
 }
 
 /// Any account on the chain, written in SS58.
-#[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord, Hash)]
+#[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord, Hash, Encode, Decode)]
 pub struct Account(pub [u8; 32]);
 
 impl Account {
@@ -104,7 +105,7 @@ fn parse_ss58(text: &str) -> Option<Account> {
 }
 
 /// The account that names a miner or a validator on a subnet.
-#[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord, Hash)]
+#[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord, Hash, Encode, Decode)]
 pub struct Hotkey(pub Account);
 
 impl Display for Hotkey {
@@ -122,12 +123,12 @@ impl FromStr for Hotkey {
 }
 
 /// A campaign's UUID.
-#[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord, Hash)]
-pub struct CampaignId(uuid::Uuid);
+#[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord, Hash, Encode, Decode)]
+pub struct CampaignId([u8; 16]);
 
 impl Display for CampaignId {
     fn fmt(&self, f: &mut Formatter<'_>) -> fmt::Result {
-        Display::fmt(&self.0, f)
+        Display::fmt(&uuid::Uuid::from_bytes(self.0), f)
     }
 }
 
@@ -137,14 +138,14 @@ impl FromStr for CampaignId {
     fn from_str(text: &str) -> Result<Self, ParseError> {
         // `try_parse` also takes a UUID in braces, as a URN, or with no hyphens.
         match uuid::Uuid::try_parse(text) {
-            Ok(id) if text.len() == uuid::fmt::Hyphenated::LENGTH => Ok(Self(id)),
+            Ok(id) if text.len() == uuid::fmt::Hyphenated::LENGTH => Ok(Self(id.into_bytes())),
             _ => Err(ParseError::new(text, "a UUID in 8-4-4-4-12 form")),
         }
     }
 }
 
 /// A SHA-256 value, written `sha256:<hex>`.
-#[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord, Hash)]
+#[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord, Hash, Encode, Decode)]
 pub struct Digest(pub [u8; 32]);
 
 impl Digest {
@@ -185,7 +186,7 @@ impl FromStr for Digest {
 }
 
 /// The digest of a patch's raw bytes.
-#[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord, Hash)]
+#[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord, Hash, Encode, Decode)]
 pub struct PatchHash(pub Digest);
 
 impl PatchHash {
@@ -233,10 +234,22 @@ impl FromStr for GitCommit {
 }
 
 #[derive(
-    Debug, Clone, Copy, Default, PartialEq, Eq, PartialOrd, Ord, Hash, Serialize, Deserialize,
+    Debug,
+    Clone,
+    Copy,
+    Default,
+    PartialEq,
+    Eq,
+    PartialOrd,
+    Ord,
+    Hash,
+    Serialize,
+    Deserialize,
+    Encode,
+    Decode,
 )]
 #[serde(transparent)]
-pub struct BlockNumber(pub u64);
+pub struct BlockNumber(#[codec(compact)] pub u64);
 
 impl BlockNumber {
     /// How many blocks have passed since `earlier`; zero if it lies ahead.
@@ -264,9 +277,10 @@ pub struct Position {
 
 /// A submission is named for its commitment event, so every node gives it the same id and ids sort
 /// in chain order.
-#[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord, Hash)]
+#[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord, Hash, Encode, Decode)]
 pub struct SubmissionId {
     pub block: BlockNumber,
+    #[codec(compact)]
     pub event: u32,
 }
 

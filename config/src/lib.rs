@@ -18,6 +18,7 @@ mod leaks;
 mod lines;
 mod model_settings;
 mod node_file;
+mod panel;
 mod path_rules;
 mod placeholders;
 pub mod private;
@@ -51,6 +52,7 @@ pub use node_file::{
     AlarmSettings, LogSettings, NodeFile, RetentionSettings, RetimingSettings, WalletSettings,
     WeightSettings,
 };
+pub use panel::{ListedPanel, USUAL_PATIENCE_BLOCKS};
 pub use path_rules::{Globs, PathFault, PathRules};
 pub use redact::{redacted, redacted_to_hosts};
 pub use secrets::{holds_secret, is_secret_variable};

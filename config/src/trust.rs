@@ -78,6 +78,14 @@ impl Peer {
 }
 
 impl FollowSettings {
+    /// The seat of a campaign that lists none, unless its publisher reports.
+    pub fn lone_evaluator(&self) -> Option<Hotkey> {
+        match &self.evaluators[..] {
+            [evaluator] => Some(evaluator.hotkey),
+            _ => None,
+        }
+    }
+
     /// Unset, it is a majority of the evaluators.
     pub fn quorum(&self) -> usize {
         self.quorum.unwrap_or(self.evaluators.len() / 2 + 1)

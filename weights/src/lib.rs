@@ -10,6 +10,7 @@ mod emission;
 mod estimate;
 mod fault;
 mod pair_noise;
+mod quorum;
 mod reading;
 mod repetition;
 mod replay;
@@ -33,6 +34,7 @@ pub use credit::{
     Credit, CreditStatus, Winner, after_a_round, credit_shares, credits_after_a_screen, record,
 };
 pub use emission::{Share, Weight, leader_share, weight_vector, with_remainder};
+pub use quorum::Quorum;
 pub use repetition::abridged;
 pub use round::{
     Bar, Challenger, Decision, Entrants, Judgement, Next, Outcome, Purpose, Race, Retiming,

@@ -5,6 +5,9 @@ use serde::{Deserialize, Serialize};
 
 pub type BlockHash = [u8; 32];
 
+/// The most bytes that one commitment holds.
+pub const PAYLOAD_LIMIT: usize = 1536;
+
 #[derive(Debug, Clone, Default, PartialEq, Eq)]
 pub struct Block {
     pub number: BlockNumber,

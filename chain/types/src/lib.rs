@@ -6,10 +6,12 @@ mod block;
 mod commitment;
 mod list_pointer;
 mod payment;
+mod report_payload;
 mod signature;
 
-pub use block::{Block, BlockHash, CommitmentEvent, HotkeySwap, Transfer};
+pub use block::{Block, BlockHash, CommitmentEvent, HotkeySwap, PAYLOAD_LIMIT, Transfer};
 pub use commitment::{Commitment, CommitmentError};
 pub use list_pointer::ListPointer;
 pub use payment::{CitedPayment, PaymentFault, Usage};
+pub use report_payload::{CarriedList, ReportPayload};
 pub use signature::{SignsMessages, is_signed_by};

@@ -5,7 +5,7 @@ use std::fmt::{self, Display, Formatter};
 use scrutineer_config::Digest;
 use serde::{Deserialize, Serialize};
 
-const PREFIX: &str = "campaigns1|";
+use crate::report_payload::AFTER_A_LIST;
 
 #[derive(Debug, Clone, PartialEq, Eq, Serialize, Deserialize)]
 pub struct ListPointer {
@@ -14,10 +14,15 @@ pub struct ListPointer {
 }
 
 impl ListPointer {
-    /// `None` for any other payload.
+    pub(crate) const PREFIX: &str = "campaigns1|";
+
+    /// `None` for any other payload, such as a report that only carries a list along.
     pub fn decode(payload: &[u8]) -> Option<Self> {
         let text = str::from_utf8(payload).ok()?;
-        let (hash, url) = text.strip_prefix(PREFIX)?.split_once('|')?;
+        if text.contains(AFTER_A_LIST) {
+            return None;
+        }
+        let (hash, url) = text.strip_prefix(Self::PREFIX)?.split_once('|')?;
         Some(Self {
             hash: hash.parse().ok()?,
             url: url.into(),
@@ -27,6 +32,6 @@ impl ListPointer {
 
 impl Display for ListPointer {
     fn fmt(&self, f: &mut Formatter<'_>) -> fmt::Result {
-        write!(f, "{PREFIX}{}|{}", self.hash, self.url)
+        write!(f, "{}{}|{}", Self::PREFIX, self.hash, self.url)
     }
 }

@@ -3,6 +3,7 @@
 use std::collections::{BTreeSet, VecDeque};
 
 use scrutineer_config::{CampaignId, Hotkey, SubmissionId};
+use scrutineer_protocol::panel::Alignment;
 use scrutineer_protocol::round::Round;
 use scrutineer_protocol::submission::{Event, Submission};
 use scrutineer_protocol::weight_journal::{WeightRecord, WeightStatus};
@@ -11,7 +12,7 @@ use crate::error::Result;
 use crate::records::Fact;
 use crate::store::{Batch, Store};
 use crate::tables::{
-    ENDED_INTAKES, EVIDENCE_SIGNER, FACTS, FACTS_NOTED, FOLLOWS, ROUNDS, SUBMISSIONS,
+    ALIGNMENTS, ENDED_INTAKES, EVIDENCE_SIGNER, FACTS, FACTS_NOTED, FOLLOWS, ROUNDS, SUBMISSIONS,
 };
 use crate::writer::Ledger;
 
@@ -79,6 +80,11 @@ impl Ledger {
     }
 
     fn queue_the_past(&self) -> Result<()> {
+        // A follower's evidence holds only its audits.
+        if self.follows()? {
+            return Ok(());
+        }
+
         let campaigns = self.campaigns()?;
         let mut forgotten = BTreeSet::new();
         for campaign in &campaigns {
@@ -89,13 +95,28 @@ impl Ledger {
 
         self.queue_acceptances(&forgotten)?;
         for campaign in &campaigns {
-            let rounds = self.store.scan(&ROUNDS.of(campaign.id));
-            self.queue_each(rounds, of_round)?;
+            self.queue_rounds(campaign.id)?;
         }
         // Refusals come only now, since a campaign that was added late can refuse a payment that a
         // later block has bound.
         let submissions = self.store.scan(&SUBMISSIONS);
         self.queue_each(submissions, |submission| up_to_now(submission, &forgotten))
+    }
+
+    /// With each alignment in its place among them.
+    fn queue_rounds(&self, campaign: CampaignId) -> Result<()> {
+        let alignments = self.store.scan(&ALIGNMENTS.of(campaign));
+        let mut alignments: VecDeque<Alignment> = alignments.collect::<Result<_>>()?;
+        let as_fact = |alignment: Alignment| Fact::Alignment(campaign, alignment.number);
+
+        let rounds = self.store.scan(&ROUNDS.of(campaign));
+        self.queue_each(rounds, |round: &Round| {
+            let earlier = alignments.partition_point(|it| it.after_round < round.ordinal);
+            let mut facts = Vec::from_iter(alignments.drain(..earlier).map(as_fact));
+            facts.extend(of_round(round));
+            facts
+        })?;
+        self.write_facts(alignments.into_iter().map(as_fact).collect())
     }
 
     /// In chain order, since which of a batch's transfers is bound depends on those bound before.

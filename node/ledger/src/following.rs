@@ -8,7 +8,9 @@ use scrutineer_protocol::standing::Standing;
 
 use crate::error::Result;
 use crate::reader::Reader;
-use crate::tables::{self, AGREED, AUDITS_DUE, AuditKey, FOLLOWS, SIGHTINGS, start_of};
+use crate::tables::{
+    self, AGREED, AUDITS_DUE, AuditKey, EVIDENCE_SIGNER, FOLLOWS, SIGHTINGS, start_of,
+};
 use crate::update::Update;
 
 impl Reader {
@@ -44,6 +46,8 @@ impl Update<'_> {
         self.batch.put(&FOLLOWS, &follows);
         if !follows {
             self.batch.clear(&AGREED);
+            // Its evidence lacks the submissions that it has read, so they are queued anew.
+            self.batch.delete(&EVIDENCE_SIGNER);
         }
     }
 

@@ -20,9 +20,9 @@ use crate::reader::Reader;
 use crate::store::Batch;
 use crate::table::{Key, Row, Table};
 use crate::tables::{
-    BINDINGS, BRIEFS, BY_PATCH, FINGERPRINT_OWNERS, FORGOTTEN, PAYMENTS_KNOWN_FROM, REVEALS,
-    ROUNDS, SIGHTINGS, SKETCHES, SUBMISSIONS, WEIGHT_REASONS, WEIGHTS, log_bindings, log_digests,
-    log_submissions, log_vectors, start_of,
+    ALIGNMENTS, BINDINGS, BRIEFS, BY_PATCH, FINGERPRINT_OWNERS, FORGOTTEN, PAYMENTS_KNOWN_FROM,
+    REVEALS, ROUNDS, SEALED, SIGHTINGS, SKETCHES, SUBMISSIONS, UNDECIDED, VERDICTS, WEIGHT_REASONS,
+    WEIGHTS, log_bindings, log_digests, log_submissions, log_vectors, start_of,
 };
 use crate::writer::Ledger;
 
@@ -94,6 +94,9 @@ impl Ledger {
         batch.clear(&ROUNDS.of(id));
         batch.clear(&FINGERPRINT_OWNERS.of(id));
         batch.clear(&SKETCHES.of(id));
+        batch.clear(&ALIGNMENTS.of(id));
+        batch.clear(&SEALED.of(id));
+        batch.clear(&UNDECIDED.of(id));
         unindex_rounds(&mut batch, id);
 
         let payments_known_from = self.payments_known_from()?.max(closing);
@@ -309,6 +312,7 @@ impl Ledger {
 
 fn delete_submission(batch: &mut Batch, submission: &Submission) {
     batch.delete(&SUBMISSIONS.row(submission.id));
+    batch.delete(&VERDICTS.of(submission.campaign).row(submission.id));
     if let Some(payment) = submission.payment {
         batch.delete(&BINDINGS.row(payment));
     }

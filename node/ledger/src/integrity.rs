@@ -16,7 +16,7 @@ use crate::store::RawRow;
 use crate::table::decode;
 use crate::tables::{
     BRIEFS, BY_PATCH, CAMPAIGNS, COSTS, CREDIT_HISTORIES, EVIDENCE, FINGERPRINT_OWNERS, OPEN,
-    PATCHES, ROUNDS, SUBMISSIONS, WEIGHTS,
+    PANELS, PATCHES, ROUNDS, SUBMISSIONS, VERDICTS, WEIGHTS,
 };
 
 const MOST_PROBLEMS: usize = 100;
@@ -71,6 +71,10 @@ impl Reader {
             self.submission(row.decode(value)?).map(drop)
         } else if let Some(row) = CAMPAIGNS.row_at(key) {
             self.check_campaign(key, &row.decode(value)?)
+        } else if let Some(row) = PANELS.row_at(key) {
+            row.decode(value).map(drop)
+        } else if let Some(row) = VERDICTS.row_at(key) {
+            row.decode(value).map(drop)
         } else if let Some(row) = WEIGHTS.row_at(key) {
             row.decode(value).map(drop)
         } else if let Some(row) = CREDIT_HISTORIES.row_at(key) {
@@ -149,8 +153,9 @@ impl Reader {
         let standing = self.standing(campaign.id)?;
         let leader = standing.leader.map(|leader| leader.submission);
 
-        let is_right =
-            leader == self.leader_by_rounds(campaign.id)? || self.is_forgotten(campaign.id)?;
+        let is_right = leader == self.leader_by_rounds(campaign.id)?
+            || self.is_forgotten(campaign.id)?
+            || self.is_aligned_since_its_last_round(campaign.id)?;
         let otherwise = "its leader is not that of its last complete round";
         require(is_right, key, otherwise)?;
 
@@ -161,10 +166,22 @@ impl Reader {
             "its credits do not follow from its winners' pairs",
         )?;
 
-        if let Some(leader) = leader {
+        let Some(leader) = leader else {
+            return Ok(());
+        };
+        // One that was taken over from the panel is fetched when it first runs.
+        if self.newest_alignment(campaign.id)?.is_none() {
             self.patch(&self.submission(leader)?)?;
         }
         Ok(())
+    }
+
+    fn is_aligned_since_its_last_round(&self, campaign: CampaignId) -> Result<bool> {
+        let Some(alignment) = self.newest_alignment(campaign)? else {
+            return Ok(false);
+        };
+        let next_round = self.round(campaign, alignment.after_round + 1)?;
+        Ok(next_round.is_none_or(|round| round.is_running()))
     }
 
     fn do_its_grounds_agree(&self, campaign: CampaignId, standing: &Standing) -> Result<bool> {

@@ -24,6 +24,7 @@ mod writer;
 
 // What they read and write, by subject.
 mod alarms;
+mod alignments;
 mod blocks;
 mod campaigns;
 mod evidence;
@@ -31,6 +32,8 @@ mod facts;
 mod following;
 mod index;
 mod logs;
+mod own_work;
+mod panels;
 mod pay;
 mod rounds;
 mod submissions;

@@ -1,9 +1,10 @@
 //! What decides the pay besides the rounds: hotkey swaps, bans and inherited winners.
 
+use std::collections::BTreeMap;
 use std::sync::Arc;
 
 use scrutineer_chain_types::HotkeySwap;
-use scrutineer_config::{Campaign, CampaignId, SubmissionId};
+use scrutineer_config::{BlockNumber, Campaign, CampaignId, SubmissionId};
 use scrutineer_protocol::bans;
 use scrutineer_protocol::pay::{Earners, Lineage};
 use scrutineer_protocol::standing::{Leader, Standing};
@@ -15,35 +16,61 @@ use crate::tables::{self, SWAPS};
 use crate::update::Update;
 
 impl Reader {
-    /// Who earns in one mechanism, of these campaigns.
-    pub fn earners(&self, campaigns: Vec<Arc<Campaign>>, mechanism: u8) -> Result<Earners> {
+    /// Who earns in one mechanism, of these campaigns, in an epoch that starts at `block`.
+    pub fn earners(
+        &self,
+        campaigns: Vec<Arc<Campaign>>,
+        mechanism: u8,
+        block: BlockNumber,
+    ) -> Result<Earners> {
+        let mut reported = BTreeMap::new();
+        for campaign in &campaigns {
+            if let Some(standing) = self.panel_standing(campaign, block)? {
+                reported.insert(campaign.id, standing);
+            }
+        }
+
         let mut successions = Vec::new();
         for lineage in Lineage::among(&campaigns) {
-            let winner = self.inherited_winner(lineage)?;
+            let winner = match reported.get(&lineage.parent.id) {
+                Some(standing) => standing.winner_with(lineage.patch),
+                None => self.inherited_winner_before_the_panel(lineage)?,
+            };
             successions.push(lineage.succession(winner));
         }
 
         let mut standings = Vec::new();
         for campaign in campaigns {
-            let standing = self.paid_standing(campaign.id)?;
+            let standing = match reported.get(&campaign.id) {
+                Some(reported) => reported.standing(),
+                None => self.standing_before_the_panel(campaign.id)?,
+            };
             standings.push((campaign, standing));
         }
 
-        let swaps = self.swaps()?;
-        Ok(Earners::of(mechanism, standings, successions, swaps))
+        let mut earners = Earners::of(mechanism, standings, successions, self.swaps()?);
+        earners.reported = reported;
+        Ok(earners)
     }
 
-    /// The one that the weights follow from: what a follower's evaluators agreed on, or else the
-    /// node's own.
-    pub fn paid_standing(&self, campaign: CampaignId) -> Result<Standing> {
+    /// The one that the next epoch's weights would follow from.
+    pub fn paid_standing(&self, campaign: &Campaign) -> Result<Standing> {
+        match self.panel_standing(campaign, self.head()?)? {
+            Some(reported) => Ok(reported.standing()),
+            None => self.standing_before_the_panel(campaign.id),
+        }
+    }
+
+    /// The node's own, or what a follower of release 819258e last took from its evaluators.
+    fn standing_before_the_panel(&self, campaign: CampaignId) -> Result<Standing> {
         match self.agreed(campaign)? {
             Some(agreed) => Ok(agreed),
             None => self.standing(campaign),
         }
     }
 
-    /// As [`Lineage::winner`]. A follower has no submissions, and takes it from its evaluators.
-    pub fn inherited_winner(&self, lineage: Lineage) -> Result<Option<SubmissionId>> {
+    /// As [`Lineage::winner`].
+    fn inherited_winner_before_the_panel(&self, lineage: Lineage) -> Result<Option<SubmissionId>> {
         if let Some(agreed) = self.store.get(&tables::agreed_winner(lineage))? {
             return Ok(Some(agreed));
         }

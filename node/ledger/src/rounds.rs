@@ -156,18 +156,7 @@ impl Update<'_> {
     /// The standing that `round` has left. It goes in the same update as the round.
     pub fn standing(&mut self, round: &Round, before: &Standing, now: &Standing) -> Result<()> {
         let campaign = round.campaign;
-        if before.leader != now.leader {
-            self.milestones.push(match now.leader {
-                Some(leader) => Milestone::LeadTaken(leader),
-                None => Milestone::LeadVacant(campaign),
-            });
-        }
-
-        let credits: Vec<Credit> = now.credits.iter().map(|(_, credit)| *credit).collect();
-        self.batch.put(&CREDITS.row(campaign), &credits);
-        self.batch
-            .put_or_delete(&LEADERS.row(campaign), now.leader.as_ref());
-        self.batch.put(&GROUNDS.row(campaign), &now.grounds);
+        self.leader_and_credits(campaign, before, now);
 
         let leader = now.leader.map(|leader| leader.submission);
         self.round_effects.leaders.insert(campaign, leader);
@@ -182,5 +171,25 @@ impl Update<'_> {
             }
         }
         Ok(())
+    }
+
+    pub(crate) fn leader_and_credits(
+        &mut self,
+        campaign: CampaignId,
+        before: &Standing,
+        now: &Standing,
+    ) {
+        if before.leader != now.leader {
+            self.milestones.push(match now.leader {
+                Some(leader) => Milestone::LeadTaken(leader),
+                None => Milestone::LeadVacant(campaign),
+            });
+        }
+
+        let credits: Vec<Credit> = now.credits.iter().map(|(_, credit)| *credit).collect();
+        self.batch.put(&CREDITS.row(campaign), &credits);
+        self.batch
+            .put_or_delete(&LEADERS.row(campaign), now.leader.as_ref());
+        self.batch.put(&GROUNDS.row(campaign), &now.grounds);
     }
 }

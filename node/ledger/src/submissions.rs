@@ -116,6 +116,7 @@ impl Update<'_> {
         let id = submission.id;
         let of_its_patch = BY_PATCH.of(binding.campaign).of(binding.patch_hash);
         self.batch.put(&of_its_patch.row(id), &id);
+        self.await_a_verdict(binding.campaign, id)?;
         if let Some(payment) = submission.payment {
             self.batch.put(&BINDINGS.row(payment), &binding);
         }

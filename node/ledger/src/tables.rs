@@ -11,6 +11,9 @@ use scrutineer_protocol::backlog::BacklogProgress;
 use scrutineer_protocol::evidence::{AuditedVerdict, FileName, Intake, Summary, Vector};
 use scrutineer_protocol::home::Home;
 use scrutineer_protocol::lists::{Edition, ListWatch, NewValidators, Roster};
+use scrutineer_protocol::panel::{
+    Alignment, Joined, OwnCommitments, Panel, SealedFinding, Verdict,
+};
 use scrutineer_protocol::pay::Lineage;
 use scrutineer_protocol::round::Round;
 use scrutineer_protocol::standing::{Grounds, Leader, Standing};
@@ -94,6 +97,22 @@ pub(crate) const REPORTS: Table<PerStart, Report> = Table::new("report/");
 pub(crate) const LEADERS: Table<CampaignId, Leader> = Table::new("leader/");
 pub(crate) const CREDITS: Table<CampaignId, Vec<Credit>> = Table::new("credits/");
 pub(crate) const GROUNDS: Table<CampaignId, Grounds> = Table::new("grounds/");
+
+// Panels.
+
+pub(crate) const JOINED: Table<CampaignId, Joined> = Table::new("panel-joined/");
+pub(crate) const PANELS: Table<CampaignId, Panel> = Table::new("panel/");
+/// The place of the newest report that counted in any campaign.
+pub(crate) const NEWEST_REPORT: Row<SubmissionId> = Row::new("meta/newest-report");
+pub(crate) const VERDICTS: Table<Per<CampaignId, SubmissionId>, Verdict> = Table::new("verdict/");
+/// Those that intake accepted, and that have no verdict of the panel's.
+pub(crate) const UNDECIDED: Table<Per<CampaignId, SubmissionId>, SubmissionId> =
+    Table::new("undecided/");
+pub(crate) const ALIGNMENTS: Table<Per<CampaignId, u64>, Alignment> = Table::new("alignment/");
+/// The journal of the findings that the node has sealed.
+pub(crate) const SEALED: Table<Per<CampaignId, SubmissionId>, SealedFinding> =
+    Table::new("sealed/");
+pub(crate) const OWN_COMMITMENTS: Table<Hotkey, OwnCommitments> = Table::new("own-commitments/");
 
 // The weight journal.
 

@@ -4,6 +4,7 @@
 use std::collections::BTreeMap;
 
 use scrutineer_config::{CampaignId, Hotkey, SubmissionId};
+use scrutineer_protocol::panel::Ruling;
 use scrutineer_protocol::round::Round;
 use scrutineer_protocol::standing::Leader;
 use scrutineer_protocol::submission::{Event, Submission};
@@ -117,6 +118,11 @@ impl Update<'_> {
             }
         }
 
+        // A follower's evidence holds only its audits.
+        if !in_chain_order.is_empty() && self.ledger.follows()? {
+            in_chain_order.clear();
+        }
+
         let mut all = Vec::from_iter(in_chain_order.into_values());
         all.extend(self.rounds.iter().filter_map(facts::of_round));
         for record in &self.weights {
@@ -133,6 +139,7 @@ pub(crate) enum Milestone {
     Advanced(SubmissionId, Box<Event>),
     LeadTaken(Leader),
     LeadVacant(CampaignId),
+    Ruled(SubmissionId, Ruling),
 }
 
 impl Milestone {
@@ -148,6 +155,9 @@ impl Milestone {
                 let id = leader.submission;
                 let hotkey = leader.hotkey;
                 tracing::info!(submission = %id, "submission {id} takes the lead for {hotkey}");
+            }
+            Self::Ruled(id, ruling) => {
+                tracing::info!(submission = %id, "submission {id}: the panel's verdict is {ruling}");
             }
             Self::LeadVacant(id) => {
                 tracing::info!(campaign = %id, "the lead of campaign {id} is vacant");

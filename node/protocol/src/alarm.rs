@@ -34,10 +34,12 @@ pub enum AlarmKind {
     CampaignRefused,
     SubnetChanged,
     BurnIsPaid,
+    CannotReport,
+    PanelStalled,
 }
 
 impl AlarmKind {
-    pub const ALL: [Self; 19] = [
+    pub const ALL: [Self; 21] = [
         Self::ChainUnreadable,
         Self::WeightsNotSet,
         Self::ForeignWeights,
@@ -57,6 +59,8 @@ impl AlarmKind {
         Self::CampaignRefused,
         Self::SubnetChanged,
         Self::BurnIsPaid,
+        Self::CannotReport,
+        Self::PanelStalled,
     ];
 }
 

@@ -16,6 +16,7 @@ pub mod jobs;
 pub mod lists;
 pub mod overdue;
 pub mod ownership;
+pub mod panel;
 pub mod patch_wait;
 pub mod pay;
 pub mod play;

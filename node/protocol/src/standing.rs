@@ -13,6 +13,7 @@ use scrutineer_weights::{
 };
 use serde::{Deserialize, Serialize};
 
+use crate::panel::{Alignment, quorum_at};
 use crate::retiming_history::RetimingHistory;
 use crate::round::Round;
 use crate::submission::{Event, Submission};
@@ -29,7 +30,7 @@ pub struct Standing {
 }
 
 /// What the leader and the credits are worked out from. It is empty until the first race has ended,
-/// and in a standing that was only agreed with other validators.
+/// and in the panel's standing.
 #[derive(Debug, Clone, Default, PartialEq, Serialize, Deserialize)]
 pub struct Grounds {
     /// In the order of the credits.
@@ -79,7 +80,7 @@ impl Standing {
     }
 
     /// The winners whose miners are banned at this block.
-    pub(crate) fn banned(
+    pub fn banned(
         &self,
         campaign: &Campaign,
         swaps: &Swaps,
@@ -166,6 +167,7 @@ impl Standing {
             record_without_the_leader: record(&winners, is_gone),
             leaders_pairs: leader.map_or(0, |it| it.pairs_ever),
             leaders_strikes: leader.map(|it| it.strikes).unwrap_or_default(),
+            quorum: quorum_at(campaign, block),
         }
     }
 
@@ -206,6 +208,41 @@ impl Standing {
         let is_any_settling = winners.any(|it| it.status == CreditStatus::Settling);
         next.grounds.retimings.note(round, is_any_settling);
         next
+    }
+
+    /// The standing of a seat that has come in line with its panel.
+    pub fn aligned(&self, campaign: &Campaign, alignment: &Alignment) -> Self {
+        let mut next = self.clone();
+        next.credits.truncate(alignment.kept);
+        let mut winners = self.all_winners(campaign);
+        winners.truncate(alignment.kept);
+
+        let leaders = &mut next.grounds.leaders;
+        if leaders.is_empty() {
+            leaders.extend(self.leader);
+        }
+        leaders.retain(|leader| winners.iter().any(|it| it.id() == leader.submission));
+
+        for adopted in &alignment.adopted {
+            let predecessor = winners.iter().rfind(|it| it.may_lead()).map(Winner::id);
+            winners.push(Winner::adopted(adopted.credit(), predecessor, campaign));
+            leaders.push(adopted.as_leader(alignment.after_round));
+            next.credits.push((adopted.entry.hotkey, adopted.credit()));
+        }
+        next.grounds.winners = winners;
+
+        let mut leaders = next.grounds.leaders.iter().copied();
+        next.leader = leaders.rfind(|leader| next.can_fall_back_to(leader.submission));
+        next
+    }
+
+    /// Whether this winner would lead if no later one did, bans apart.
+    pub(crate) fn can_fall_back_to(&self, id: SubmissionId) -> bool {
+        let Grounds {
+            winners, leaders, ..
+        } = &self.grounds;
+        leaders.iter().any(|leader| leader.submission == id)
+            && winners.iter().any(|it| it.id() == id && it.may_lead())
     }
 
     /// The newest winner that is still paid leads.

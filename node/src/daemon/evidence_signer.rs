@@ -16,6 +16,7 @@ use scrutineer_protocol::submission::Logged;
 
 use super::alarms::Alarms;
 use super::evidence_pause::EvidencePaused;
+use super::sealed_rounds::is_sealed;
 use super::shared::{Campaigns, Records};
 use super::worker::{Activity, Worker};
 
@@ -50,6 +51,8 @@ struct Coverage {
     last_fact: u64,
     roster_revision: Option<u64>,
     has_every_fact: bool,
+    /// Whether the next fact is a round that must not be shown yet.
+    meets_a_sealed_round: bool,
 }
 
 impl Worker for EvidenceSigner {
@@ -102,11 +105,13 @@ impl EvidenceSigner {
         self.last_fact = coverage.last_fact;
         self.roster_revision = coverage.roster_revision;
 
-        Ok(if coverage.has_every_fact {
-            Activity::Idle
-        } else {
-            Activity::Busy
-        })
+        Ok(
+            if coverage.has_every_fact || coverage.meets_a_sealed_round {
+                Activity::Idle
+            } else {
+                Activity::Busy
+            },
+        )
     }
 
     /// Its cost does not grow with the campaigns, as that of a draft does.
@@ -237,10 +242,14 @@ impl EvidenceSigner {
             last_fact: self.last_fact,
             roster_revision,
             has_every_fact: false,
+            meets_a_sealed_round: false,
         };
         for queued in facts.by_ref().take(FACTS_IN_A_BUNDLE) {
             let (number, fact) = queued?;
-            if !draft.has_room_for(&fact) {
+            if let Fact::Round(campaign, ordinal) = fact {
+                coverage.meets_a_sealed_round = is_sealed(draft.ledger, campaign, ordinal)?;
+            }
+            if coverage.meets_a_sealed_round || !draft.has_room_for(&fact) {
                 return Ok(coverage);
             }
             match fact {
@@ -392,6 +401,7 @@ impl Draft<'_> {
             Fact::Submission(id, event_count) => self.add_submission(id, event_count)?,
             Fact::Binding(id) => self.add_binding(id)?,
             Fact::Round(campaign, ordinal) => self.add_round(campaign, ordinal)?,
+            Fact::Alignment(campaign, number) => self.add_alignment(campaign, number)?,
             Fact::Vector(vector) => self.push_or_leave_out(Entry::Vector(vector))?,
             Fact::ReadBack(vector, block) => {
                 // A vector that was only repeated, or was left out, is not in the log.
@@ -456,6 +466,18 @@ impl Draft<'_> {
             self.push(Entry::Campaign(campaign.into()))?;
         }
         Ok(self.push(Entry::Binding(intake.into()))?)
+    }
+
+    fn add_alignment(&mut self, id: CampaignId, number: u64) -> anyhow::Result<()> {
+        let known = self.log.summary.campaigns.get(&id);
+        if known.is_some_and(|known| known.alignments >= number) {
+            return Ok(());
+        }
+        let alignment = self
+            .ledger
+            .alignment(id, number)?
+            .context("an alignment is gone")?;
+        Ok(self.push(Entry::Alignment(alignment.into()))?)
     }
 
     fn add_round(&mut self, id: CampaignId, ordinal: u64) -> anyhow::Result<()> {

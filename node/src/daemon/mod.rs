@@ -17,8 +17,10 @@ pub mod harness;
 mod live_node;
 mod mirror;
 mod next_retiming;
+mod panel;
 mod ports;
 mod roster;
+mod sealed_rounds;
 mod shared;
 mod start_error;
 mod startup;
@@ -127,6 +129,11 @@ impl Daemon {
             Some(_) => Some(0),
             None => self.retiming.starts_per_day,
         }
+    }
+
+    /// Whether it commits reports, in the campaigns where it has a seat.
+    fn reports(&self) -> bool {
+        self.signing == Signing::On && self.following.is_none()
     }
 
     /// Whether it signs evidence of what it measures.

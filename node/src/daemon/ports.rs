@@ -55,6 +55,9 @@ pub trait Chain: Send + Sync {
         weights: &[(u16, u16)],
         version_key: u64,
     ) -> Result<Inclusion<'a>, ChainError>;
+
+    /// Replaces the validator's commitment, and returns once that is in a final block.
+    async fn commit(&self, payload: &[u8]) -> Result<Position, ChainError>;
 }
 
 pub(crate) struct Subtensor {
@@ -107,6 +110,10 @@ impl Chain for Subtensor {
             .send_weights(&self.hotkey, subnet, weights, version_key)
             .await?;
         Ok(Box::pin(sent.included()))
+    }
+
+    async fn commit(&self, payload: &[u8]) -> Result<Position, ChainError> {
+        self.client.set_commitment(&self.hotkey, payload).await
     }
 }
 

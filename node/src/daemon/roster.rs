@@ -114,6 +114,13 @@ pub(super) fn record_campaigns(
         if adoption.starts_afresh {
             update.seen_until(id, BlockNumber(0));
         }
+        // While it was off the list, its reports went unread.
+        let has_another_opening = record
+            .manifest
+            .is_some_and(|it| it.opens_at_block != campaign.opens_at_block);
+        if !roster.in_force.contains(&id) || has_another_opening {
+            update.leave(id);
+        }
         update.campaign(campaign);
         roster.since_unix_ms.entry(id).or_insert(update.unix_ms);
     }
@@ -122,7 +129,7 @@ pub(super) fn record_campaigns(
     roster.in_force = campaigns.iter().map(|campaign| campaign.id).collect();
     update.roster(&roster);
 
-    // A follower learns the past from evidence.
+    // A follower learns the past as it joins each panel.
     let next_block = if is_follower { cursor } else { resume_at };
     update.cursor(next_block);
     Ok(next_block)

@@ -233,7 +233,7 @@ fn campaign_status(
         leader,
         credits,
         grounds,
-    } = ledger.paid_standing(campaign.id)?.under_present_keys(swaps);
+    } = ledger.paid_standing(campaign)?.under_present_keys(swaps);
     let is_leader_banned =
         leader.is_some_and(|leader| swaps.ban_on(campaign, leader.hotkey, next_block).is_some());
     let statuses = BTreeMap::from_iter(grounds.winners.iter().map(|it| (it.id(), it.status)));

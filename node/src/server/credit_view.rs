@@ -31,7 +31,7 @@ pub(super) fn time_saved(gain: f64) -> f64 {
 impl Site {
     /// The score that a challenger must beat now, by the standing that the weights follow from.
     pub fn record_score(&self, campaign: &Campaign) -> Result<f64> {
-        let standing = self.ledger.paid_standing(campaign.id)?;
+        let standing = self.ledger.paid_standing(campaign)?;
         let swaps = self.ledger.swaps()?;
         let record = standing.record(campaign, &swaps, self.ledger.head()?);
         Ok(time_saved(record))

@@ -62,8 +62,10 @@ pub(super) fn shows_figures(round: &Round, starts: &[StartSummary], entry: Submi
 
 /// Where the round's races end. `None` unless it is a race.
 pub(super) fn bounds_of(round: &Round, campaign: &Campaign) -> Option<Bounds> {
-    let is_a_race = matches!(round.entrants.purpose, Purpose::Race(_));
-    is_a_race.then(|| Bounds::of(&campaign.round))
+    match round.entrants.purpose {
+        Purpose::Race(bar) => Some(Bounds::of_a_seat(&campaign.round, bar.quorum)),
+        Purpose::Retiming(_) | Purpose::Screen => None,
+    }
 }
 
 /// The same as [`Round::id`], with no need to read the round.

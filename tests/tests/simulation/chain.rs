@@ -214,6 +214,10 @@ impl Chain for Endpoint {
         unreachable!("no node follows a published list")
     }
 
+    async fn commit(&self, _: &[u8]) -> Result<Position, ChainError> {
+        Err(ChainError::ReadTimeout)
+    }
+
     async fn send_weights<'a>(
         &'a self,
         subnet: &Subnet,

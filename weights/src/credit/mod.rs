@@ -24,6 +24,14 @@ pub struct Credit {
 }
 
 impl Credit {
+    pub fn new(submission: SubmissionId, speed: u64, amount: u64) -> Self {
+        Self {
+            submission,
+            speed,
+            amount,
+        }
+    }
+
     /// Its amount as a plain figure, for display. Pay is worked out from the exact one.
     pub fn value(self) -> f64 {
         from_billionths(self.amount)

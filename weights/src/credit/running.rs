@@ -62,9 +62,10 @@ pub fn after_a_round(
     }
 }
 
-/// A proved speed never falls, but only once it rests on enough pairs.
+/// A proved speed never falls, but only once it rests on enough pairs. With no pair at all, it is
+/// the panel's.
 fn drop_an_early_proof(winner: &mut Winner) {
-    let has_few_pairs = winner.over_baseline.len() < FEWEST_PAIRS_TO_PROVE;
+    let has_few_pairs = (1..FEWEST_PAIRS_TO_PROVE).contains(&winner.over_baseline.len());
     if winner.status == CreditStatus::Settling && has_few_pairs {
         winner.proved_speed = 0.0;
     }

@@ -97,6 +97,18 @@ impl Winner {
         }
     }
 
+    /// A winner that a seat takes over from its panel. The credit stands until the seat has pairs
+    /// of its own.
+    pub fn adopted(credit: Credit, predecessor: Option<SubmissionId>, campaign: &Campaign) -> Self {
+        let [proved_speed, _] = stated_speed(credit, &campaign.calibration).interval();
+        Self {
+            credit,
+            interval: [from_billionths(credit.amount); 2],
+            proved_speed: proved_speed.max(0.0),
+            ..Self::new(credit.submission, predecessor)
+        }
+    }
+
     pub fn id(&self) -> SubmissionId {
         self.credit.submission
     }

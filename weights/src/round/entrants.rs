@@ -3,6 +3,7 @@
 use scrutineer_config::SubmissionId;
 use serde::{Deserialize, Serialize};
 
+use crate::quorum::Quorum;
 use crate::strikes::Strikes;
 
 #[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
@@ -75,6 +76,9 @@ pub struct Bar {
     pub leaders_strikes: Strikes,
     /// How many pairs the leader has had with the baseline. Its next ones get other caches.
     pub leaders_pairs: u32,
+    /// The panel for which the race is run. Each of several seats needs less proof.
+    #[serde(default, skip_serializing_if = "Quorum::is_lone")]
+    pub quorum: Quorum,
 }
 
 #[derive(Debug, Clone, Copy, PartialEq, Serialize, Deserialize)]

@@ -117,7 +117,7 @@ impl Round<'_> {
 
     fn race_against(&mut self, challenger: &Challenger, opponent: Opponent) -> (Race, Position) {
         let id = challenger.id;
-        let mut bounds = Bounds::of(self.terms.round);
+        let mut bounds = Bounds::of_a_seat(self.terms.round, self.bar.quorum);
         if challenger.waits_for.is_some() {
             // It cannot win in this round, so proof would be wasted.
             bounds = bounds.until_likelier_than_not();

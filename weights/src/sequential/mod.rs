@@ -12,6 +12,7 @@ use scrutineer_config::{Calibration, RoundRules};
 use serde::{Deserialize, Serialize};
 
 use crate::pair_noise::{least_gain, pair_noise};
+use crate::quorum::Quorum;
 
 /// A race is given up when the gains are this many times likelier without a real gain. It then
 /// wrongs about one true gain in a hundred.
@@ -38,7 +39,12 @@ impl Bounds {
     /// With no real gain, the evidence ever reaches ln(1 / risk) with a chance of at most `risk`,
     /// however often it is looked at. That is Ville's inequality.
     pub fn of(rules: &RoundRules) -> Self {
-        let risk = 1.0 - rules.confidence;
+        Self::of_a_seat(rules, Quorum::LONE)
+    }
+
+    /// The same, for one of a panel's seats.
+    pub fn of_a_seat(rules: &RoundRules, quorum: Quorum) -> Self {
+        let risk = quorum.risk_of_a_seat(1.0 - rules.confidence);
         Self {
             lower: -libm::log(HOPELESS_ODDS),
             upper: -libm::log(risk),

@@ -33,6 +33,8 @@ pub enum Fact {
     Binding(SubmissionId),
     /// The round with this ordinal has ended.
     Round(CampaignId, u64),
+    /// The alignment with this number has been made.
+    Alignment(CampaignId, u64),
     Vector(Vector),
     /// The vector with this number was read back from the chain at this block.
     ReadBack(u64, BlockNumber),

@@ -19,7 +19,13 @@ pub const STAGE_BUCKETS_S: [f64; 10] = [
     14_400.0,
     f64::MAX,
 ];
-const STATES_PAST_THE_QUEUE: [&str; 4] = ["round_assigned", "scored", "rejected", "disqualified"];
+const STATES_PAST_THE_QUEUE: [&str; 5] = [
+    "round_assigned",
+    "scored",
+    "rejected",
+    "disqualified",
+    "decided",
+];
 
 #[derive(Debug, Clone, Default, PartialEq, Serialize, Deserialize)]
 pub struct Tallies {

@@ -4,6 +4,7 @@ use scrutineer_config::{Campaign, SubmissionId};
 use scrutineer_weights::{CreditStatus, Entrants, Purpose, Retiming};
 
 use super::{Fault, Identity, KnownCampaign, Log, RoundRecord, require};
+use crate::panel::quorum_at;
 use crate::round::Round;
 use crate::round_progress::seed_block;
 use crate::standing::Standing;
@@ -22,6 +23,12 @@ impl Log {
         match record.entrants.purpose {
             Purpose::Retiming(retiming) => check_retiming(record, retiming, &known.standing)?,
             Purpose::Race(_) | Purpose::Screen => check_seats(&record.entrants, &known.terms)?,
+        }
+        if let Purpose::Race(bar) = record.entrants.purpose {
+            require(
+                bar.quorum == quorum_at(&known.terms, record.opening()),
+                "it is run for another panel than the campaign's",
+            )?;
         }
         self.check_leader(record, round, known)?;
 

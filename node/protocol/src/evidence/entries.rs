@@ -13,6 +13,7 @@ use serde::{Deserialize, Serialize};
 
 use super::{AuditRecord, RoundRecord};
 use crate::disclosure::public_event;
+use crate::panel::{Alignment, PanelStanding};
 use crate::pay::Succession;
 use crate::submission::{Binding, Logged, Submission};
 
@@ -30,6 +31,7 @@ pub enum Entry {
     Progress(Progress),
     /// It has its bundle to itself.
     Round(Box<RoundRecord>),
+    Alignment(Box<Alignment>),
     Vector(Vector),
     /// The chain was seen to show the vector with this number.
     ReadBack {
@@ -155,6 +157,10 @@ pub struct Vector {
     /// The block of the newest swap that it follows.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub swaps_until: Option<BlockNumber>,
+    /// The standing at `epoch_start`, for each campaign whose panel was founded by then. Any other
+    /// is paid by the signer's own rounds.
+    #[serde(default, skip_serializing_if = "BTreeMap::is_empty")]
+    pub reported: BTreeMap<CampaignId, PanelStanding>,
     pub uids: BTreeMap<Hotkey, u16>,
     /// The uid and hotkey that take what nobody earns.
     pub burn: (u16, Hotkey),
@@ -180,6 +186,11 @@ impl Display for Entry {
                 f,
                 "round {} of campaign {}",
                 record.ordinal, record.campaign
+            ),
+            Self::Alignment(alignment) => write!(
+                f,
+                "alignment {} of campaign {}",
+                alignment.number, alignment.campaign
             ),
             Self::Vector(Vector { number, .. }) | Self::ReadBack { vector: number, .. } => {
                 write!(f, "vector {number}")

@@ -150,6 +150,7 @@ impl Log {
             Entry::Binding(intake) => self.apply_binding(intake),
             Entry::Progress(progress) => self.apply_progress(progress),
             Entry::Round(record) => self.apply_round(record, unix_ms),
+            Entry::Alignment(alignment) => self.apply_alignment(alignment, unix_ms),
             Entry::Vector(vector) => self.apply_vector(vector),
             Entry::ReadBack { vector, .. } => self.apply_read_back(*vector),
             Entry::Audit(record) => self.apply_audit(record, block),

@@ -4,6 +4,7 @@
 //! docs/evidence.md has the format. A node signs only what its own [`Log`] accepts, which is the
 //! code that readers run.
 
+mod alignments;
 mod audits;
 mod entrants;
 mod entries;

@@ -139,7 +139,7 @@ impl Log {
                 .entry(winner)
                 .or_insert(record.measured_by);
         }
-        known.standing = standing;
+        known.set_standing(standing);
         known.rounds = record.ordinal;
         known.has_raced |= !record.entrants.purpose.is_screen();
         known.note_use_at(record.opening());

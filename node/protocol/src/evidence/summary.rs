@@ -57,6 +57,15 @@ pub struct KnownCampaign {
     pub standing: Standing,
     /// For each winner, the validator that measured the round in which it won.
     pub measured_by: BTreeMap<SubmissionId, Hotkey>,
+    /// How many alignments it has had,
+    #[serde(default)]
+    pub alignments: u64,
+    /// and how many winners those have taken over from the panel, at credits that are only stated.
+    #[serde(default)]
+    pub adopted: u64,
+    /// For each winner, the highest amount of credit that it has ever had.
+    #[serde(default)]
+    highest_credits: BTreeMap<SubmissionId, u64>,
 }
 
 impl KnownCampaign {
@@ -70,7 +79,25 @@ impl KnownCampaign {
             has_raced: false,
             standing: Standing::default(),
             measured_by: BTreeMap::new(),
+            alignments: 0,
+            adopted: 0,
+            highest_credits: BTreeMap::new(),
         }
+    }
+
+    pub(super) fn set_standing(&mut self, standing: Standing) {
+        for (_, credit) in self.standing.credits.iter().chain(&standing.credits) {
+            let highest = self.highest_credits.entry(credit.submission).or_default();
+            *highest = credit.amount.max(*highest);
+        }
+        self.standing = standing;
+    }
+
+    /// `None` for a submission that has never won.
+    pub(super) fn highest_credit(&self, id: SubmissionId) -> Option<u64> {
+        let mut credits = self.standing.credits.iter().map(|(_, credit)| credit);
+        let present = credits.find(|it| it.submission == id).map(|it| it.amount);
+        present.max(self.highest_credits.get(&id).copied())
     }
 
     /// Whether a verdict rests on a block since its opening.

@@ -1,18 +1,24 @@
-//! The rules for a weight vector in the evidence: it must follow from the rounds before it.
+//! The rules for a weight vector in the evidence: it must follow from the rounds before it, or from
+//! the panel's standing that it states.
 
 use std::collections::BTreeSet;
 use std::sync::Arc;
 
+use scrutineer_config::CampaignId;
 use scrutineer_weights::weight_vector;
 
 use super::{Fault, Log, Vector, require};
+use crate::panel::PanelStanding;
 use crate::pay::{Earners, Lineage, Succession};
 
 impl Log {
     pub(super) fn apply_vector(&mut self, vector: &Vector) -> Result<(), Fault> {
         self.check_campaigns_of(vector)?;
         for succession in &vector.successions {
-            self.check_succession(succession)?;
+            self.check_succession(succession, vector)?;
+        }
+        for (campaign, reported) in &vector.reported {
+            self.check_reported(*campaign, reported)?;
         }
 
         let earners = self.earners_of(vector)?;
@@ -55,7 +61,28 @@ impl Log {
         )
     }
 
-    fn check_succession(&self, stated: &Succession) -> Result<(), Fault> {
+    /// Only the chain shows what other seats have reported. But a signer that is the only seat can
+    /// have reported no more than its rounds gave.
+    fn check_reported(&self, id: CampaignId, reported: &PanelStanding) -> Result<(), Fault> {
+        let known = self.summary.campaign(id)?;
+        let are_well_formed = reported.winners.iter().all(|it| it.price.is_well_formed());
+        require(are_well_formed, "it states a credit that is out of range")?;
+        if reported.lone_seat != Some(self.summary.signer) {
+            return Ok(());
+        }
+
+        for winner in &reported.winners {
+            let highest = known.highest_credit(winner.submission);
+            require(
+                highest >= Some(winner.price.amount),
+                "it states a credit that no round has given",
+            )?;
+            self.check_authorship(id, winner)?;
+        }
+        Ok(())
+    }
+
+    fn check_succession(&self, stated: &Succession, vector: &Vector) -> Result<(), Fault> {
         let parent = self.summary.campaign(stated.parent)?;
         let successor = self.summary.campaign(stated.successor)?;
         let Some(lineage) = Lineage::between(&parent.terms, &successor.terms) else {
@@ -64,7 +91,10 @@ impl Log {
             ));
         };
 
-        let winner = lineage.winner(&parent.standing, |id| self.submission(id))?;
+        let winner = match vector.reported.get(&stated.parent) {
+            Some(reported) => reported.winner_with(lineage.patch),
+            None => lineage.winner(&parent.standing, |id| self.submission(id))?,
+        };
         require(
             lineage.succession(winner) == *stated,
             "it misstates which wins a successor inherits",
@@ -80,7 +110,11 @@ impl Log {
         let mut standings = Vec::new();
         for id in ids {
             let known = self.summary.campaign(id)?;
-            standings.push((Arc::new(known.terms.clone()), known.standing.clone()));
+            let standing = match vector.reported.get(&id) {
+                Some(reported) => reported.standing(),
+                None => known.standing.clone(),
+            };
+            standings.push((Arc::new(known.terms.clone()), standing));
         }
 
         // The log may have swaps that came after the vector was made, but none from before its

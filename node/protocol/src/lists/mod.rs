@@ -14,7 +14,7 @@ use std::path::Path;
 pub use admission::{Admitted, describe_faults, faults_of, new_placeholders};
 pub use history::{History, judge_history};
 pub use new_validators::NewValidators;
-use scrutineer_chain_types::ListPointer;
+use scrutineer_chain_types::{CarriedList, ListPointer};
 use scrutineer_config::{BlockNumber, Campaign, CampaignId, Digest};
 use serde::{Deserialize, Serialize};
 pub use succession::{NOTICE_BLOCKS, check_succession};
@@ -86,11 +86,13 @@ pub fn list_of(netuid: u16, previous: Option<Link>, manifests: &[(Campaign, Stri
     format!("{:#}\n", serde_json::json!(list))
 }
 
-/// The list that a hotkey's newest commitment points to, and its block.
+/// The list that a hotkey's newest commitment points to, and the block in which it was published.
 pub fn newest_list(
     commitment: Option<(BlockNumber, Vec<u8>)>,
 ) -> Option<(ListPointer, BlockNumber)> {
-    commitment.and_then(|(block, payload)| Some((ListPointer::decode(&payload)?, block)))
+    let (block, payload) = commitment?;
+    let list = CarriedList::in_commitment(block, &payload)?;
+    Some((list.pointer, list.block))
 }
 
 /// One list, fetched whole and checked.

@@ -34,8 +34,8 @@ pub fn check_succession(
         }
         if !before.has_same_past(now, settled) {
             return Err(format!(
-                "campaign {id} changes its opening, closing, pay, fees or bans before block \
-                 {settled}"
+                "campaign {id} changes its opening, closing, pay, fees, bans or panels before \
+                 block {settled}"
             ));
         }
     }

@@ -7,6 +7,7 @@ use scrutineer_config::{BlockNumber, Campaign, CampaignId, EmissionRule, Hotkey,
 use scrutineer_weights::{Credit, Share, credit_shares, leader_share, with_remainder};
 use serde::{Deserialize, Serialize};
 
+use crate::panel::PanelStanding;
 use crate::pay::Succession;
 use crate::standing::Standing;
 use crate::swaps::Swaps;
@@ -20,6 +21,8 @@ pub struct Earners {
     earners: Vec<Earner>,
     pub successions: Vec<Succession>,
     pub swaps: Swaps,
+    /// The standings among those that are the panels'.
+    pub reported: BTreeMap<CampaignId, PanelStanding>,
 }
 
 /// A winning submission: a campaign's leader, or one that has credit in it.
@@ -110,6 +113,7 @@ impl Earners {
             earners,
             successions,
             swaps,
+            reported: BTreeMap::new(),
         }
     }
 
@@ -118,6 +122,17 @@ impl Earners {
         self.campaigns
             .iter()
             .filter(move |campaign| campaign.emission.mechanism == self.mechanism)
+    }
+
+    /// The panels' standings on which the mechanism's shares rest.
+    pub fn reported_in_use(&self) -> BTreeMap<CampaignId, PanelStanding> {
+        let mut ids = BTreeSet::from_iter(self.campaigns().map(|campaign| campaign.id));
+        for succession in &self.successions {
+            ids.extend([succession.parent, succession.successor]);
+        }
+        let mut reported = self.reported.clone();
+        reported.retain(|id, _| ids.contains(id));
+        reported
     }
 
     /// The present key of each earner in the mechanism's campaigns.
@@ -129,6 +144,21 @@ impl Earners {
                     .any(|campaign| campaign.id == earner.campaign)
             })
             .map(|earner| earner.hotkey)
+    }
+
+    /// Those, and any other that a panel may have paid at an earlier block.
+    pub fn possible_hotkeys(&self) -> Vec<Hotkey> {
+        let mut hotkeys = BTreeSet::from_iter(self.hotkeys());
+        for campaign in self.campaigns() {
+            let winners = self
+                .reported
+                .get(&campaign.id)
+                .into_iter()
+                .flat_map(|it| &it.winners);
+            hotkeys
+                .extend(winners.map(|it| self.swaps.present_key(it.entry.hotkey, it.submission)));
+        }
+        hotkeys.into_iter().collect()
     }
 
     /// Each earner's share in the epoch that starts at `block`.

@@ -9,6 +9,8 @@ use scrutineer_weights::Step;
 use super::{Answer, Host, Start};
 
 pub(super) struct Engines {
+    /// The number of the seat whose host they run on.
+    evaluator: u32,
     has_caches: bool,
     /// The caches that have been filled, by patch and priming.
     primed: BTreeSet<(Option<String>, u32)>,
@@ -17,8 +19,9 @@ pub(super) struct Engines {
 }
 
 impl Engines {
-    pub fn new(has_caches: bool) -> Self {
+    pub fn new(evaluator: u32, has_caches: bool) -> Self {
         Self {
+            evaluator,
             has_caches,
             primed: BTreeSet::new(),
             starts: 0,
@@ -43,7 +46,7 @@ impl Engines {
         prompts: Option<u64>,
     ) -> Result<Result<f64, Failure>, H::Error> {
         let mut start = Start {
-            evaluator: 0,
+            evaluator: self.evaluator,
             patch,
             priming: self.has_caches.then_some(priming),
             prompts: None,

@@ -13,7 +13,7 @@ pub enum Move {
     Campaign(Opening),
     /// These are committed, in this order, and all are to be decided.
     Submit(Vec<Submitted>),
-    /// Nothing waits, and up to this many starts may be spent.
+    /// Nothing waits, and each seat may spend up to this many starts.
     Spare(u32),
 }
 
@@ -21,6 +21,13 @@ pub enum Move {
 pub struct Opening {
     /// Whether images have caches, each of which an untimed start must fill.
     pub caches: bool,
+    /// How many seats its panel has.
+    #[serde(default = "one")]
+    pub evaluators: u8,
+}
+
+fn one() -> u8 {
+    1
 }
 
 #[derive(Debug, Clone, Deserialize)]
@@ -32,7 +39,7 @@ pub struct Submitted {
 /// One start of an engine.
 #[derive(Debug, Clone, PartialEq, Serialize)]
 pub struct Start<'a> {
-    /// A validator measures alone, so this is always 0.
+    /// The seat on whose host it runs, from 0.
     pub evaluator: u32,
     /// `None` for the baseline.
     pub patch: Option<&'a str>,

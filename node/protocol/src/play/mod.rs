@@ -1,31 +1,29 @@
-//! Plays a contest on a host that only answers with times, for `scrutineer campaign play`.
+//! Plays a contest on hosts that only answer with times, for `scrutineer campaign play`.
 //!
 //! It has no rule of its own. It keeps in memory what the daemon keeps in its ledger, and asks the
-//! same functions what comes next.
+//! same functions what comes next. Its seats work in step, and no report is late or lost.
 
 mod engines;
 mod messages;
+mod seat;
 
 use std::collections::{BTreeMap, BTreeSet};
 
-use engines::Engines;
 pub use messages::{Answer, Move, Opening, Start, State, Submitted};
 use scrutineer_chain_types::Commitment;
 use scrutineer_config::{
-    Account, BlockNumber, Campaign, Digest, FileError, Hotkey, PatchHash, SubmissionId,
+    Account, BlockNumber, Campaign, Digest, FileError, Hotkey, ListedPanel, PatchHash, SubmissionId,
 };
-use scrutineer_report::{Image, Inspection, Report, Sketch};
-use scrutineer_weights::{Entrants, Next, USUAL_CALIBRATION_STARTS, calibrate_noise, judge};
+use scrutineer_report::{Image, Inspection, Sketch};
+use scrutineer_weights::{USUAL_CALIBRATION_STARTS, calibrate_noise};
+use seat::{PlayedSeat, Table};
 
-use crate::round::{Phase, Round};
-use crate::schedule::{Duty, Queue, Task};
-use crate::standing::{Standing, events_due};
+use crate::builds;
+use crate::panel::{LoneSeats, Panel, Report, Ruling, Terms};
 use crate::submission::{Event, IllegalTransition, Submission};
 use crate::swaps::Swaps;
-use crate::{builds, retimings, round_progress, turns};
 
-/// Two minutes pass with each start.
-const BLOCKS_PER_START: u64 = 10;
+const MOST_SEATS: u8 = 15;
 
 /// Runs starts, or pretends to.
 pub trait Host {
@@ -41,50 +39,52 @@ pub enum PlayError {
     Manifest(#[from] FileError),
     #[error(transparent)]
     Transition(#[from] IllegalTransition),
+    #[error("`evaluators` must be from 1 to {MOST_SEATS}")]
+    Seats,
 }
 
-/// One campaign on one host.
+/// One campaign and its panel.
 pub struct Contest {
     campaign: Campaign,
-    engines: Engines,
+    seats: Vec<PlayedSeat>,
+    panel: Panel,
     tip: BlockNumber,
     /// The name of each submission's patch.
     names: BTreeMap<SubmissionId, String>,
-    /// Those that have no verdict yet, in chain order.
-    open: Vec<Submission>,
     disqualified: BTreeSet<String>,
-    standing: Standing,
-    last_turns: BTreeMap<Account, u64>,
-    /// It is still running if spare starts ran out in the middle of it.
-    newest_round: Option<Round>,
-    reports: Vec<Report>,
 }
 
 impl Contest {
-    /// Calibrates the campaign's noise, as `campaign calibrate` does.
+    /// Calibrates the campaign's noise on the first seat, as `campaign calibrate` does.
     pub fn open<H: Host>(opening: Opening, host: &mut H) -> Result<Self, H::Error> {
         let manifest = include_str!("campaign.toml");
         let mut campaign = Campaign::parse(manifest, "play".as_ref()).map_err(PlayError::from)?;
-        let mut engines = Engines::new(opening.caches);
+        if !(1..=MOST_SEATS).contains(&opening.evaluators) {
+            return Err(PlayError::Seats.into());
+        }
+
+        let numbers = 0..opening.evaluators;
+        let mut seats = Vec::from_iter(numbers.map(|it| PlayedSeat::new(it, opening.caches)));
+        let hotkeys = seats.iter().map(|seat| seat.hotkey).collect();
+        campaign.panels = vec![ListedPanel::new(campaign.opens_at_block, hotkeys)];
 
         let mut times = Vec::new();
         while times.len() < USUAL_CALIBRATION_STARTS as usize {
+            let engines = &mut seats[0].engines;
             times.extend(engines.time(host, None, times.len() as u32, Some(0))?);
         }
         calibrate_noise(&mut campaign.calibration, &times);
 
-        Ok(Self {
+        let mut contest = Self {
             campaign,
-            engines,
+            seats,
+            panel: Panel::default(),
             tip: BlockNumber(1),
             names: BTreeMap::new(),
-            open: Vec::new(),
             disqualified: BTreeSet::new(),
-            standing: Standing::default(),
-            last_turns: BTreeMap::new(),
-            newest_round: None,
-            reports: Vec::new(),
-        })
+        };
+        contest.send_heartbeats();
+        Ok(contest)
     }
 
     /// Commits the patches in one block, and plays until all have their verdicts.
@@ -94,157 +94,126 @@ impl Contest {
                 block: self.tip,
                 event,
             };
-            self.open.push(built(&self.campaign, id, submitted)?);
+            let submission = built(&self.campaign, id, submitted)?;
+            for seat in &mut self.seats {
+                seat.take_in(submission.clone());
+            }
             self.names.insert(id, submitted.patch.clone());
         }
         self.tip = self.tip.next();
 
-        self.play(host, None)
+        // A verdict can send a seat's provisional races back, so it takes several turns.
+        loop {
+            let has_worked = self.let_all_work(host, None)?;
+            if !self.exchange_reports() && !has_worked {
+                return Ok(());
+            }
+        }
     }
 
-    /// Nothing waits, so winners may be timed again, in up to this many starts.
+    /// Nothing waits, so each seat may time winners again, in up to this many starts.
     pub fn spare<H: Host>(&mut self, starts: u32, host: &mut H) -> Result<(), H::Error> {
-        self.play(host, Some(self.engines.starts + u64::from(starts)))
+        self.let_all_work(host, Some(starts))?;
+        self.exchange_reports();
+        Ok(())
     }
 
     pub fn campaign(&self) -> &Campaign {
         &self.campaign
     }
 
+    /// As the panel has it.
     pub fn state(&self) -> State {
         let name_of = |id| self.names.get(&id).cloned().unwrap_or_default();
+        let reported = self.panel.standing_at(self.tip);
+        let standing = reported.map(|it| it.standing()).unwrap_or_default();
+
         let mut credits: BTreeMap<String, f64> = BTreeMap::new();
-        for (_, credit) in &self.standing.credits {
+        for (_, credit) in &standing.credits {
             *credits.entry(name_of(credit.submission)).or_default() += credit.value();
         }
         State {
-            leader: self
-                .standing
-                .leader
-                .map(|leader| name_of(leader.submission)),
+            leader: standing.leader.map(|leader| name_of(leader.submission)),
             credits,
             disqualified: self.disqualified.clone(),
         }
     }
 
-    /// Does what the schedule asks. With a `last_start`, the host is idle until that one has run.
-    fn play<H: Host>(&mut self, host: &mut H, last_start: Option<u64>) -> Result<(), H::Error> {
-        loop {
-            let Some(round) = self.newest_round.take_if(|round| round.is_running()) else {
-                let Some(entrants) = self.next_entrants(last_start.is_some()) else {
-                    return Ok(());
-                };
-                self.open_a_round(entrants);
-                continue;
-            };
-
-            let round = self.run(round, host, last_start)?;
-            if round.phase == Phase::Running {
-                self.newest_round = Some(round);
-                return Ok(());
-            }
-            self.end(round)?;
-        }
-    }
-
-    fn next_entrants(&self, is_host_idle: bool) -> Option<Entrants> {
-        let (campaign, standing) = (&self.campaign, &self.standing);
-        let swaps = Swaps::default();
-        let queue = Queue {
-            campaign,
-            duty: Duty::Rounds,
-            open: self.open.clone(),
-            running: Vec::new(),
-            driven: BTreeSet::new(),
-            swaps: Swaps::default(),
-            tip: Some(self.tip),
-            is_turn_of_the_troubled: false,
-            last_turns: self.last_turns.clone(),
-            retiming: retimings::next(campaign, standing, &swaps, self.tip, None),
-            is_host_idle,
-        };
-        match queue.next_task() {
-            Task::OpenRace(challengers) => {
-                Some(standing.entrants_of_a_race(campaign, &swaps, self.tip, challengers))
-            }
-            Task::OpenRetiming(retiming) => Some(standing.entrants_of_a_retiming(retiming)),
-            _ => None,
-        }
-    }
-
-    fn open_a_round(&mut self, entrants: Entrants) {
-        let previous = self.newest_round.as_ref();
-        let round = round_progress::open(&self.campaign, previous, entrants, self.tip, [0; 32]);
-        self.newest_round = Some(round);
-        self.reports.clear();
-    }
-
-    /// Runs the round's starts, as far as they are allowed.
-    fn run<H: Host>(
+    /// The seats work side by side, so the chain goes on as far as the slowest takes. Returns
+    /// whether any has done anything.
+    fn let_all_work<H: Host>(
         &mut self,
-        mut round: Round,
         host: &mut H,
-        last_start: Option<u64>,
-    ) -> Result<Round, H::Error> {
-        while let Next::Run(step) = round.judgement.next.clone() {
-            let entry = step.contender.entry();
-            let patch = entry.and_then(|id| self.names.get(&id)).map(String::as_str);
-            let starts = self.engines.starts_for(patch, step.priming);
-            if last_start.is_some_and(|last| self.engines.starts + starts > last) {
+        spare: Option<u32>,
+    ) -> Result<bool, H::Error> {
+        let table = Table {
+            campaign: &self.campaign,
+            panel: &self.panel,
+            names: &self.names,
+        };
+        let began_at = self.tip;
+        let mut has_any_worked = false;
+        for seat in &mut self.seats {
+            seat.tip = began_at;
+            has_any_worked |= seat.work(table, host, spare)?;
+            self.tip = self.tip.max(seat.tip);
+        }
+        self.send_heartbeats();
+        Ok(has_any_worked)
+    }
+
+    fn send_heartbeats(&mut self) {
+        for place in 0..self.seats.len() {
+            self.commit(self.seats[place].hotkey, Report::default());
+        }
+    }
+
+    /// Until no seat has anything left to say. Returns whether any had.
+    fn exchange_reports(&mut self) -> bool {
+        let mut has_any_spoken = false;
+        let mut silent_in_a_row = 0;
+        for place in (0..self.seats.len()).cycle() {
+            let seat = &mut self.seats[place];
+            let report = seat.report(&self.campaign, &self.panel, self.tip);
+            if report.sections.is_empty() {
+                silent_in_a_row += 1;
+            } else {
+                let hotkey = seat.hotkey;
+                self.commit(hotkey, report);
+                has_any_spoken = true;
+                silent_in_a_row = 0;
+            }
+            if silent_in_a_row == self.seats.len() {
                 break;
             }
-
-            let prompts = step
-                .prompt_set
-                .map(|set| (round.ordinal << 32) | u64::from(set));
-            let seconds = self.engines.time(host, patch, step.priming, prompts)?;
-            self.tip.0 += BLOCKS_PER_START * starts;
-            let report = engines::report(&step, self.reports.len(), seconds);
-            self.reports.push(report);
-
-            round.steps.truncate(self.reports.len() - 1);
-            round.steps.push(step);
-            let judgement = judge(&self.campaign, &round.entrants, &self.reports);
-            round_progress::after_a_start(&mut round, judgement, false);
         }
-        Ok(round)
+        has_any_spoken
     }
 
-    fn end(&mut self, round: Round) -> Result<(), PlayError> {
-        let swaps = Swaps::default();
-        let round = turns::end(round, &self.campaign, &self.standing, &swaps, false);
+    /// In a block of its own.
+    fn commit(&mut self, hotkey: Hotkey, mut report: Report) {
+        let terms = Terms {
+            campaign: &self.campaign,
+            lone: LoneSeats::default(),
+            swaps: &Swaps::default(),
+        };
+        let place = SubmissionId {
+            block: self.tip,
+            event: 0,
+        };
+        report.previous = self.panel.record_of(hotkey).heard_at.unwrap_or_default();
+        let effects = self.panel.take_in(terms, hotkey, place, &report);
+        self.tip = self.tip.next();
 
-        let seated = BTreeSet::from_iter(round.entrant_ids());
-        let mut challengers = self.open.clone();
-        challengers.retain(|open| seated.contains(&open.id));
-        for challenger in &mut challengers {
-            advance(challenger, [round_progress::assignment(&round)])?;
-            advance(challenger, events_due(challenger, &round))?;
-            self.last_turns.insert(challenger.owner(), round.ordinal);
-        }
-
-        self.standing = self
-            .standing
-            .after(&self.campaign, &swaps, &round, &challengers);
-        self.newest_round = Some(round);
-        self.take_back(challengers);
-        Ok(())
-    }
-
-    /// Those that have no verdict yet stay open.
-    fn take_back(&mut self, challengers: Vec<Submission>) {
-        for challenger in challengers {
-            self.open.retain(|open| open.id != challenger.id);
-            match challenger.last() {
-                Event::Disqualified(_) => {
-                    let name = self.names.get(&challenger.id).cloned();
-                    self.disqualified.extend(name);
-                }
-                Event::Scored { .. } => {}
-                _ => self.open.push(challenger),
+        for verdict in effects.unwrap_or_default().verdicts {
+            if verdict.ruling == Ruling::Disqualified {
+                let name = self.names.get(&verdict.submission).cloned();
+                self.disqualified.extend(name);
+            }
+            for seat in &mut self.seats {
+                seat.hear_of(&verdict);
             }
         }
-        self.open.sort_by_key(|open| open.id);
     }
 }
 

@@ -40,8 +40,9 @@ impl Duty {
 pub enum Task {
     /// Run the starts that this round has left.
     DriveRound(Box<Round>),
-    /// Their turn has come, and their miners are banned. Reject them, and ask again without them.
-    RejectAsBanned(Vec<Banned>),
+    /// Their turn has come, but their miners are banned, or the panel has decided without this
+    /// node. End them, and ask again without them.
+    Dismiss(Vec<Dismissal>),
     Build(Box<Submission>),
     /// With these challengers, in chain order.
     OpenRace(Vec<Challenger>),
@@ -50,9 +51,9 @@ pub enum Task {
 }
 
 #[derive(Debug, PartialEq)]
-pub struct Banned {
+pub struct Dismissal {
     pub submission: Submission,
-    pub rejection: Failure,
+    pub event: Event,
 }
 
 /// All that decides what one worker does next for one campaign.
@@ -76,12 +77,17 @@ pub struct Queue<'a> {
     pub retiming: Option<NextRetiming>,
     /// Whether no campaign has other work for this worker.
     pub is_host_idle: bool,
+    /// Those of `open` on which the panel has its verdict.
+    pub decided: BTreeSet<SubmissionId>,
+    /// False where the node has no seat, or must first come in line with the panel. It then only
+    /// finishes its running rounds.
+    pub may_begin_work: bool,
 }
 
 /// The submissions that could go on now, each line in the order of their turns.
 #[derive(Default)]
 struct Lines<'a> {
-    banned: Vec<Banned>,
+    dismissed: Vec<Dismissal>,
     troubled: Vec<&'a Submission>,
     for_a_round: Vec<&'a Submission>,
     for_a_build: Vec<&'a Submission>,
@@ -97,8 +103,11 @@ impl Queue<'_> {
         };
 
         let lines = self.line_up(tip);
-        if !lines.banned.is_empty() {
-            return Task::RejectAsBanned(lines.banned);
+        if !lines.dismissed.is_empty() {
+            return Task::Dismiss(lines.dismissed);
+        }
+        if !self.may_begin_work {
+            return Task::Nothing;
         }
 
         let ordinary = self.ordinary_task(&lines, tip);
@@ -146,8 +155,9 @@ impl Queue<'_> {
     fn line_up(&self, tip: BlockNumber) -> Lines<'_> {
         let mut lines = Lines::default();
         for submission in self.ready_to_go_on(tip) {
-            if let Some(banned) = self.as_banned(submission, tip) {
-                lines.banned.push(banned);
+            if let Some(event) = self.dismissal_of(submission, tip) {
+                let submission = submission.clone();
+                lines.dismissed.push(Dismissal { submission, event });
             } else if is_troubled(submission) {
                 lines.troubled.push(submission);
             } else if is_built(submission) {
@@ -249,13 +259,14 @@ impl Queue<'_> {
         ready
     }
 
-    fn as_banned(&self, submission: &Submission, tip: BlockNumber) -> Option<Banned> {
+    fn dismissal_of(&self, submission: &Submission, tip: BlockNumber) -> Option<Event> {
         let Submission { hotkey, id, .. } = *submission;
+        if self.decided.contains(&id) {
+            return Some(Event::Decided {});
+        }
         let ban = self.swaps.ban_on_author(self.campaign, hotkey, id, tip)?;
-        Some(Banned {
-            submission: submission.clone(),
-            rejection: Failure::new(Reason::HotkeyBanned, &ban.reason),
-        })
+        let rejection = Failure::new(Reason::HotkeyBanned, &ban.reason);
+        Some(Event::Rejected(rejection))
     }
 
     fn ordinary_task(&self, lines: &Lines<'_>, tip: BlockNumber) -> Option<Task> {

@@ -83,6 +83,8 @@ fn queue(campaign: &Campaign, open: Vec<Submission>) -> Queue<'_> {
         last_turns: BTreeMap::new(),
         retiming: None,
         is_host_idle: false,
+        decided: BTreeSet::new(),
+        may_begin_work: true,
     }
 }
 
@@ -185,11 +187,26 @@ fn a_banned_miner_is_rejected_before_anything_is_built() {
     campaign.bans = serde_json::from_value(bans).unwrap();
 
     let queue = queue(&campaign, vec![verified(1), built(2)]);
-    let banned = Banned {
+    let banned = Dismissal {
         submission: built(2),
-        rejection: Failure::new(Reason::HotkeyBanned, "it cheated"),
+        event: Event::Rejected(Failure::new(Reason::HotkeyBanned, "it cheated")),
     };
-    assert_eq!(queue.next_task(), Task::RejectAsBanned(vec![banned]));
+    assert_eq!(queue.next_task(), Task::Dismiss(vec![banned]));
+}
+
+#[test]
+fn a_node_with_no_seat_begins_nothing_and_ends_what_the_panel_has_decided() {
+    let campaign = campaign();
+    let mut queue = queue(&campaign, vec![verified(1), built(2)]);
+    queue.may_begin_work = false;
+    assert_eq!(queue.next_task(), Task::Nothing);
+
+    queue.decided.insert(built(2).id);
+    let decided = Dismissal {
+        submission: built(2),
+        event: Event::Decided {},
+    };
+    assert_eq!(queue.next_task(), Task::Dismiss(vec![decided]));
 }
 
 #[test]

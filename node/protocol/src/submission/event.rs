@@ -23,7 +23,7 @@ pub const STAGES: [(&str, &str); 12] = [
     ("scored", "It was timed, and its output is the model's."),
 ];
 
-/// Reaching one of the twelve [`STAGES`], or one of three kinds of failure.
+/// Reaching one of the twelve [`STAGES`], one of three kinds of failure, or an end that the panel sets.
 #[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
 #[serde(tag = "state", content = "detail", rename_all = "snake_case")]
 pub enum Event {
@@ -79,6 +79,8 @@ pub enum Event {
     Disqualified(Failure),
     /// A fault that may not be the patch's has sent it back into a queue.
     InfraFailed(Failure),
+    /// The panel has its verdict, and this validator did not judge it, or not in time.
+    Decided {},
 }
 
 impl Event {
@@ -108,7 +110,7 @@ impl Event {
             BenchQueued {} => matches!(last, Built { .. } | InfraFailed(_)),
             RoundAssigned { .. } => matches!(last, BenchQueued {}),
             Scored { .. } => matches!(last, RoundAssigned { .. }),
-            Rejected(_) => !last.is_settled() && !matches!(last, RoundAssigned { .. }),
+            Rejected(_) | Decided {} => !last.is_settled() && !matches!(last, RoundAssigned { .. }),
             // A score is published before its race is over, and the patch or the host can
             // still fail.
             Disqualified(_) => matches!(last, RoundAssigned { .. } | Scored { .. }),
@@ -137,11 +139,11 @@ impl Event {
         )
     }
 
-    /// Whether it is a verdict: a score, a rejection or a disqualification.
+    /// Whether it is a verdict: a score, a rejection, a disqualification or the panel's.
     pub fn is_settled(&self) -> bool {
         matches!(
             self,
-            Self::Scored { .. } | Self::Rejected(_) | Self::Disqualified(_)
+            Self::Scored { .. } | Self::Rejected(_) | Self::Disqualified(_) | Self::Decided {}
         )
     }
 
@@ -167,6 +169,7 @@ impl Event {
             Self::Rejected(_) => "rejected",
             Self::Disqualified(_) => "disqualified",
             Self::InfraFailed(_) => "infra_failed",
+            Self::Decided {} => "decided",
             _ => self.stage().map_or("", |stage| STAGES[stage].0),
         };
         name.into()
@@ -188,7 +191,7 @@ impl Event {
             BenchQueued {} => 9,
             RoundAssigned { .. } => 10,
             Scored { .. } => 11,
-            Rejected(_) | Disqualified(_) | InfraFailed(_) => return None,
+            Rejected(_) | Disqualified(_) | InfraFailed(_) | Decided {} => return None,
         })
     }
 }

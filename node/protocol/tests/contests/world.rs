@@ -148,7 +148,14 @@ impl World {
             starts: 0,
         };
         let caches = machine.cache_luck.is_some();
-        let contest = Contest::open(Opening { caches }, &mut host).unwrap();
+        let contest = Contest::open(
+            Opening {
+                caches,
+                evaluators: 1,
+            },
+            &mut host,
+        )
+        .unwrap();
         host.is_calibrated = true;
         Self { contest, host }
     }

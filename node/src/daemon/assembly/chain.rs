@@ -6,6 +6,7 @@ use tokio::time::Instant;
 use crate::daemon::Daemon;
 use crate::daemon::chain_sync::ChainSync;
 use crate::daemon::chain_sync::intake::Intake;
+use crate::daemon::chain_sync::joining::Joining;
 use crate::daemon::chain_sync::lists::ListSync;
 use crate::daemon::cleanup::retention::{FollowedPeers, Retention, RetentionPlan};
 use crate::daemon::cleanup::unloader::Unloader;
@@ -22,6 +23,7 @@ impl Daemon {
             chain: self.chain.clone(),
             intake: self.intake(),
             lists: self.list_sync(),
+            joining: self.joining(),
             subnet_watch: self.subnet_watch(),
             block_time: self.block_time,
             stall_after: self.stall_after,
@@ -35,6 +37,22 @@ impl Daemon {
             campaigns: self.campaigns.clone(),
             validator: self.chain.validator(),
             is_follower: self.following.is_some(),
+        }
+    }
+
+    fn joining(&self) -> Joining {
+        let fallback_seat = match &self.following {
+            Some(following) => following.settings.lone_evaluator(),
+            None => Some(self.chain.validator()),
+        };
+        Joining {
+            records: self.records.clone(),
+            campaigns: self.campaigns.clone(),
+            chain: self.chain.clone(),
+            publisher: self.subscription.as_ref().map(|it| it.publisher),
+            fallback_seat,
+            is_follower: self.following.is_some(),
+            joined_revision: None,
         }
     }
 

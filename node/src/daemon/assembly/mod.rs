@@ -4,6 +4,7 @@
 
 mod chain;
 mod evaluation;
+mod panel;
 mod weights;
 
 use std::sync::Arc;
@@ -59,12 +60,16 @@ impl Daemon {
         );
         supervisor.spawn(self.chain_sync());
         supervisor.spawn(self.weight_setter());
+        supervisor.spawn(self.panel_watch());
         supervisor.spawn(self.write_check());
         supervisor.spawn(self.log_cleanup.clone());
 
         match &self.following {
             Some(following) => self.start_following(&mut supervisor, following),
             None => self.start_judging(&mut supervisor),
+        }
+        if self.reports() {
+            supervisor.spawn(self.reporter());
         }
         if self.runs_engines() {
             supervisor.spawn(self.unloader());
@@ -131,8 +136,11 @@ impl Daemon {
         let is_follower = self.following.is_some();
         match kind {
             ChainUnreadable | WeightsNotSet | ForeignWeights | CampaignList | CampaignRefused
-            | SubnetChanged | BurnIsPaid | WorkerFailing => true,
-            EvidenceRefused | EvaluatorsDisagree | VerdictDisputed => is_follower,
+            | SubnetChanged | BurnIsPaid | WorkerFailing | PanelStalled | EvaluatorsDisagree => {
+                true
+            }
+            CannotReport => self.reports(),
+            EvidenceRefused | VerdictDisputed => is_follower,
             CannotAudit => is_follower && self.runs_engines(),
             CannotFetch | CannotEvaluate | SubmissionWaits => !is_follower,
             CannotBuild => !is_follower && self.builds_apart,

@@ -6,7 +6,7 @@
 use std::collections::HashMap;
 use std::sync::Arc;
 
-use scrutineer_chain::{Block, Commitment, CommitmentEvent, ListPointer};
+use scrutineer_chain::{Block, Commitment, CommitmentEvent, ListPointer, ReportPayload};
 use scrutineer_config::{BlockNumber, Campaign, CampaignId, Hotkey, Position};
 use scrutineer_ledger::{LedgerError, Reader, Update};
 use scrutineer_protocol::admission::{
@@ -16,6 +16,7 @@ use scrutineer_protocol::admission::{
 use scrutineer_protocol::evidence;
 use scrutineer_protocol::submission::{Binding, Event};
 
+use super::reports::{BlockReports, note_own_commitments};
 use crate::daemon::shared::{Campaigns, Records};
 use crate::daemon::weight_setter::backlog;
 
@@ -23,13 +24,15 @@ pub(in crate::daemon) struct Intake {
     pub records: Records,
     pub campaigns: Campaigns,
     pub validator: Hotkey,
-    /// A follower judges nothing. It only notes what its evaluators must account for.
+    /// A follower lists submissions too, but may have joined too late to know their payments.
     pub is_follower: bool,
 }
 
 pub(super) struct Taken {
     /// Whether the block points to a new list of campaigns.
     pub has_a_new_list: bool,
+    /// Whether it shows that the node has missed reports, and must join a panel anew.
+    pub has_left_a_panel: bool,
 }
 
 impl Intake {
@@ -42,15 +45,29 @@ impl Intake {
             bound: HashMap::new(),
             update: self.records.update(),
         };
-        if !self.is_follower {
+        if self.is_follower {
+            draft.open_to_those_joined(&campaigns)?;
+        } else {
             draft.open_to(&campaigns)?;
         }
+
+        // Before the commitments, since a founding lists the undecided submissions anew.
+        let ledger = &self.records.ledger;
+        let reports = BlockReports::of(ledger, block);
+        let has_left_a_panel = reports.take_in(&campaigns, &mut draft.update)?;
+        note_own_commitments(ledger, block, self.validator, &mut draft.update)?;
 
         let mut has_a_new_list = false;
         for event in &block.commitments {
             match ListPointer::decode(&event.payload) {
                 Some(pointer) => has_a_new_list |= draft.add_list(event, pointer)?,
-                None if self.is_follower => draft.add_sighting(&campaigns, event),
+                None if ReportPayload::is_one(&event.payload) => {}
+                None if self.is_follower => {
+                    draft.add_sighting(&campaigns, event);
+                    if draft.knows_the_payment_of(event)? {
+                        draft.add_commitment(event)?;
+                    }
+                }
                 None => draft.add_commitment(event)?,
             }
         }
@@ -69,7 +86,10 @@ impl Intake {
         } else {
             update.commit()?;
         }
-        Ok(Taken { has_a_new_list })
+        Ok(Taken {
+            has_a_new_list,
+            has_left_a_panel,
+        })
     }
 }
 
@@ -97,6 +117,38 @@ impl<'a> BlockDraft<'a> {
             }
         }
         Ok(())
+    }
+
+    /// A follower's campaigns count as unread, so that they are read whole if it comes to judge.
+    fn open_to_those_joined(&mut self, campaigns: &'a [Arc<Campaign>]) -> Result<(), LedgerError> {
+        if self.block.commitments.is_empty() {
+            return Ok(());
+        }
+        for campaign in campaigns {
+            if self.ledger.joined(campaign.id)?.is_some() {
+                self.campaigns.push(campaign);
+            }
+        }
+        Ok(())
+    }
+
+    /// False if it cites a block of its campaign that the follower has not read. The follower
+    /// would then call a good payment missing.
+    fn knows_the_payment_of(&self, event: &CommitmentEvent) -> Result<bool, LedgerError> {
+        let Ok(commitment) = Commitment::decode(&event.payload) else {
+            return Ok(true);
+        };
+        let mut campaigns = self.campaigns.iter();
+        let Some(campaign) = campaigns.find(|it| it.id == commitment.campaign_id) else {
+            return Ok(false);
+        };
+
+        let joined = self.ledger.joined(campaign.id)?;
+        let read_from = joined.map_or(self.block.number, |joined| joined.from_block);
+        let unread = campaign.opens_at_block..read_from;
+        Ok(commitment
+            .payment
+            .is_none_or(|cited| !unread.contains(&cited.block)))
     }
 
     /// Returns whether the list is news.

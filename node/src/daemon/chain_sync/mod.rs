@@ -1,7 +1,9 @@
 //! Walks every finalized block from the stored cursor, and hands each to intake.
 
 pub(super) mod intake;
+pub(super) mod joining;
 pub(super) mod lists;
+mod reports;
 
 use std::sync::Arc;
 use std::time::Duration;
@@ -15,6 +17,7 @@ use tokio::time::Instant;
 use tracing::Instrument;
 
 use self::intake::{Intake, Taken};
+use self::joining::Joining;
 use self::lists::ListSync;
 use super::alarms::Alarms;
 use super::ports::Chain;
@@ -34,6 +37,7 @@ pub(super) struct ChainSync {
     pub intake: Intake,
     /// `None` unless the node file has `campaigns_from`.
     pub lists: Option<ListSync>,
+    pub joining: Joining,
     pub subnet_watch: SubnetWatch,
     pub block_time: Duration,
     /// For this long after the last block, an error that may pass raises no `chain_unreadable`.
@@ -70,6 +74,7 @@ impl ChainSync {
             Some(lists) => lists.settle().await?,
             None => None,
         };
+        self.joining.join_every_panel().await?;
         let next = self.records.ledger.cursor()?.unwrap_or_default();
         let head = self.see_head(next).await?;
 
@@ -87,7 +92,8 @@ impl ChainSync {
         }
     }
 
-    /// It stops early at a new list of campaigns, which the next step settles first.
+    /// It stops early at a new list of campaigns, or at a panel that must be joined anew. The next
+    /// step settles those first.
     async fn read_blocks(
         &mut self,
         mut next: BlockNumber,
@@ -109,7 +115,10 @@ impl ChainSync {
             self.moved_at = Instant::now();
             next = block.number.next();
             activity = Activity::Busy;
-            if taken.has_a_new_list {
+            if taken.has_left_a_panel {
+                self.joining.look_again();
+            }
+            if taken.has_a_new_list || taken.has_left_a_panel {
                 return Ok(activity);
             }
 

@@ -33,6 +33,9 @@ pub(super) fn refusal(
         return Ok(None);
     };
     let original = ledger.submission(earlier_owner)?;
+    if ledger.is_a_second_try(submission, &original)? {
+        return Ok(None);
+    }
     Ok(copies::refusal(submission, &original, &ledger.swaps()?))
 }
 

@@ -17,6 +17,8 @@ struct Rounds {
     in_hand: BTreeSet<RoundKey>,
     /// They share the lock, so that no slot can remember what another has just made untrue.
     outlooks: Outlooks,
+    /// The campaigns in which no round may open, until the node has come in line with the panel.
+    out_of_line: BTreeSet<CampaignId>,
 }
 
 #[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
@@ -54,6 +56,22 @@ impl<'a> DrivenLock<'a> {
     /// Whoever opens or ends a round must forget its campaign's.
     pub(super) fn outlooks(&mut self) -> &mut Outlooks {
         &mut self.rounds.outlooks
+    }
+
+    pub fn forget_the_outlook(&mut self, campaign: CampaignId) {
+        self.rounds.outlooks.forget(campaign);
+    }
+
+    pub fn set_out_of_line(&mut self, campaign: CampaignId, is_out_of_line: bool) {
+        if is_out_of_line {
+            self.rounds.out_of_line.insert(campaign);
+        } else {
+            self.rounds.out_of_line.remove(&campaign);
+        }
+    }
+
+    pub(super) fn is_out_of_line(&self, campaign: CampaignId) -> bool {
+        self.rounds.out_of_line.contains(&campaign)
     }
 
     /// It gives up the lock, which the [`InHand`] needs when it is dropped.

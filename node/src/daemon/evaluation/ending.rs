@@ -28,7 +28,7 @@ pub(super) fn end_in_turn(
     let mut running = records.ledger.running_rounds(campaign.id)?;
     while running.first().is_some_and(turns::is_due_to_end) {
         let oldest = running.remove(0);
-        lock.outlooks().forget(campaign.id);
+        lock.forget_the_outlook(campaign.id);
         end(records, campaign, oldest, &running)?;
     }
     Ok(running)

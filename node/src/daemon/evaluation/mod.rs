@@ -65,7 +65,7 @@ pub(super) struct Evaluation {
     pub alarms: Alarms,
     pub evaluator: Arc<dyn Evaluate>,
     pub patch_sources: Arc<dyn Fetch>,
-    /// It is asked only for the hash of each round's seed block.
+    /// It is asked only for the node's hotkey, and the hash of each round's seed block.
     pub chain: Arc<dyn Chain>,
     /// `None` where rounds run on this host.
     pub fleet: Option<Arc<Fleet>>,
@@ -328,6 +328,7 @@ impl Evaluation {
             tip: &self.tip,
             driven: &self.driven,
             duty: self.duty,
+            validator: self.chain.validator(),
             campaign,
             starts_per_day: self.retiming_starts_per_day,
             are_retimings_resting: health.retimings.end_of_rest().is_some(),

@@ -1,16 +1,16 @@
 //! Reads a campaign's queue from the ledger, and does what the schedule asks as far as that takes
-//! only a write: it ends rounds, rejects the banned and opens rounds.
+//! only a write: it ends rounds, dismisses submissions and opens rounds.
 
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, BTreeSet};
 use std::sync::Arc;
 
 use scrutineer_chain::BlockHash;
-use scrutineer_config::{Account, BlockNumber, Campaign};
+use scrutineer_config::{Account, BlockNumber, Campaign, Hotkey};
 use scrutineer_ledger::LedgerError;
 use scrutineer_protocol::retimings::NextRetiming;
 use scrutineer_protocol::round::Round;
-use scrutineer_protocol::schedule::{Banned, Duty, Queue, Task};
-use scrutineer_protocol::submission::{Event, Submission};
+use scrutineer_protocol::schedule::{Dismissal, Duty, Queue, Task};
+use scrutineer_protocol::submission::Submission;
 use scrutineer_protocol::swaps::Swaps;
 
 use super::driven::{Driven, DrivenLock, InHand};
@@ -50,6 +50,7 @@ pub(super) struct Scheduler<'a> {
     pub tip: &'a ChainTip,
     pub driven: &'a Driven,
     pub duty: Duty,
+    pub validator: Hotkey,
     pub campaign: &'a Arc<Campaign>,
     /// The operator's limit on retimings.
     pub starts_per_day: Option<u32>,
@@ -61,7 +62,7 @@ pub(super) struct Scheduler<'a> {
 }
 
 impl<'a> Scheduler<'a> {
-    /// Also ends rounds and rejects the banned, since neither need wait for the host. `open` are
+    /// Also ends rounds and dismisses submissions, since neither need wait for the host. `open` are
     /// the campaign's open submissions, which may be a moment old.
     pub fn tidy_and_find_the_need(&self, open: Vec<Submission>) -> anyhow::Result<Need> {
         let mut lock = self.driven.lock();
@@ -71,7 +72,7 @@ impl<'a> Scheduler<'a> {
 
         let running = self.end_rounds(&mut lock)?;
         let mut queue = self.read_queue(&mut lock, open, running)?;
-        self.reject_the_banned(&mut queue)?;
+        self.dismiss(&mut queue)?;
         if self.has_work(&queue)? {
             return Ok(Need::Work);
         }
@@ -120,7 +121,7 @@ impl<'a> Scheduler<'a> {
             return Ok(false);
         };
 
-        lock.outlooks().forget(in_force.id);
+        lock.forget_the_outlook(in_force.id);
         opening::open(self.records, &in_force, due, seed_hash)?;
         Ok(true)
     }
@@ -166,7 +167,7 @@ impl<'a> Scheduler<'a> {
         ending::end_in_turn(self.records, self.campaigns, self.campaign, lock)
     }
 
-    /// The queue with all that decides who goes first, and with no banned submission in line.
+    /// The queue with all that decides who goes first, and with nobody in line who must be dismissed.
     fn fresh_queue(&self, lock: &mut DrivenLock<'_>) -> anyhow::Result<Queue<'a>> {
         let running = self.end_rounds(lock)?;
 
@@ -175,7 +176,7 @@ impl<'a> Scheduler<'a> {
         let mut open = self.records.ledger.open_submissions()?;
         open.retain(|submission| submission.campaign == self.campaign.id);
         let mut queue = self.read_queue(lock, open, running)?;
-        self.reject_the_banned(&mut queue)?;
+        self.dismiss(&mut queue)?;
 
         if queue.open.len() > self.campaign.round.max_challengers as usize {
             queue.last_turns = self.last_turns()?;
@@ -202,7 +203,7 @@ impl<'a> Scheduler<'a> {
             Some(tip) if self.duty.has_rounds() => self.retiming_if_due(lock, &running, tip)?,
             _ => None,
         };
-        Ok(Queue {
+        let mut queue = Queue {
             campaign: Arc::as_ref(self.campaign),
             duty: self.duty,
             open,
@@ -214,7 +215,28 @@ impl<'a> Scheduler<'a> {
             last_turns: BTreeMap::new(),
             retiming: retiming.and_then(|next| self.as_the_host_allows(next)),
             is_host_idle: self.is_host_idle,
-        })
+            decided: BTreeSet::new(),
+            may_begin_work: !lock.is_out_of_line(self.campaign.id),
+        };
+        self.heed_the_panel(&mut queue)?;
+        Ok(queue)
+    }
+
+    fn heed_the_panel(&self, queue: &mut Queue<'_>) -> Result<(), LedgerError> {
+        let ledger = &self.records.ledger;
+        // A campaign that the node has yet to join has no block taken in either.
+        let Some(panel) = ledger.panel(self.campaign)? else {
+            return Ok(());
+        };
+
+        let seat = panel.seating.seat_of(self.validator, &ledger.swaps()?);
+        queue.may_begin_work &= panel.lets_race(seat);
+        for submission in &queue.open {
+            if ledger.is_decided(self.campaign.id, &panel, submission.id)? {
+                queue.decided.insert(submission.id);
+            }
+        }
+        Ok(())
     }
 
     /// It reads the standing only if a retiming may be due, and remembers when one next is.
@@ -264,18 +286,20 @@ impl<'a> Scheduler<'a> {
     }
 
     /// Also takes them out of `queue`.
-    fn reject_the_banned(&self, queue: &mut Queue<'_>) -> Result<(), LedgerError> {
-        while let Task::RejectAsBanned(all_banned) = queue.next_task() {
-            for banned in all_banned {
-                queue.open.retain(|other| other.id != banned.submission.id);
-                self.reject(banned)?;
+    fn dismiss(&self, queue: &mut Queue<'_>) -> Result<(), LedgerError> {
+        while let Task::Dismiss(dismissals) = queue.next_task() {
+            for dismissal in dismissals {
+                queue
+                    .open
+                    .retain(|other| other.id != dismissal.submission.id);
+                self.write(dismissal)?;
             }
         }
         Ok(())
     }
 
-    fn reject(&self, banned: Banned) -> Result<(), LedgerError> {
-        let mut submission = banned.submission;
+    fn write(&self, dismissal: Dismissal) -> Result<(), LedgerError> {
+        let mut submission = dismissal.submission;
         let _span = submission_span(submission.id).entered();
 
         // Another slot may have seated it since it was read.
@@ -283,7 +307,6 @@ impl<'a> Scheduler<'a> {
         if stored.log().count() != submission.log().count() {
             return Ok(());
         }
-        let rejected = Event::Rejected(banned.rejection);
-        self.records.advance(&mut submission, [rejected])
+        self.records.advance(&mut submission, [dismissal.event])
     }
 }

@@ -64,6 +64,9 @@ impl<'a> Unverified<'a> {
     }
 
     pub fn advance_without_download(&mut self, head: BlockNumber) -> Result<(), LedgerError> {
+        if self.is_decided()? {
+            return self.record(Event::Decided {});
+        }
         if let Event::Committed { .. } = self.submission.last() {
             self.submission.first_fetch = Some(head);
             self.record(Event::PickedUp {
@@ -127,6 +130,16 @@ impl<'a> Unverified<'a> {
         self.record(Event::Rejected(unavailable))
     }
 
+    /// Whether the panel has its verdict, and the patch does not come at the first try. One that
+    /// does come goes on to `verified`, so that it owns its bytes here too.
+    fn is_decided(&self) -> Result<bool, LedgerError> {
+        let ledger = &self.records.ledger;
+        let Submission { campaign, id, .. } = self.submission;
+        Ok(self.awaits_bytes()
+            && self.submission.fetch_wait != FetchWait::default()
+            && ledger.verdict(campaign, id)?.is_some())
+    }
+
     fn settle_ownership(&mut self) -> Result<(), LedgerError> {
         match self.ownership()?.next_event(&self.submission) {
             Some(event) => self.record(event),
@@ -136,8 +149,14 @@ impl<'a> Unverified<'a> {
 
     fn ownership(&self) -> Result<Ownership, LedgerError> {
         let ledger = &self.records.ledger;
-        let of_the_patch =
-            ledger.submissions_of_patch(self.submission.campaign, self.commitment.patch_hash)?;
+        let mut of_the_patch = Vec::new();
+        for other in
+            ledger.submissions_of_patch(self.submission.campaign, self.commitment.patch_hash)?
+        {
+            if !ledger.is_a_second_try(&self.submission, &other)? {
+                of_the_patch.push(other);
+            }
+        }
         Ownership::of(
             &self.submission,
             &of_the_patch,

@@ -255,7 +255,7 @@ fn note_inherited_winners(
             winners.extend(winner?);
         }
 
-        let known = records.ledger.inherited_winner(lineage)?;
+        let known = None;
         if let Some(winner) = winners
             .into_iter()
             .min()

@@ -144,6 +144,10 @@ impl Chain for Fake {
         Ok(newest.map(|event| (event.position.block, event.payload.clone())))
     }
 
+    async fn commit(&self, _: &[u8]) -> Result<Position, ChainError> {
+        Err(ChainError::ReadTimeout)
+    }
+
     async fn send_weights<'a>(
         &'a self,
         _: &Subnet,

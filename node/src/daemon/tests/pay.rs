@@ -30,7 +30,7 @@ fn parts(daemon: &Daemon) -> Vec<Part> {
     daemon
         .records
         .ledger
-        .earners(daemon.campaigns.all(), 0)
+        .earners(daemon.campaigns.all(), 0, daemon.tip.head())
         .unwrap()
         .parts(daemon.tip.head(), |_| Some(1))
 }

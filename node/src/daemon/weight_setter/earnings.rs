@@ -60,6 +60,7 @@ impl Earnings<'_> {
             campaigns: earners.campaigns().map(|campaign| campaign.id).collect(),
             successions: earners.successions.clone(),
             swaps_until: earners.swaps.newest_block(),
+            reported: earners.reported_in_use(),
             uids,
             burn: self.burn()?,
             weights: self.earned(earners)?,

@@ -74,6 +74,10 @@ struct Look<'a> {
     unread_blocks: u64,
     /// `earners` may be out of date, so the node only repeats its last vector.
     is_catching_up: bool,
+    /// An earner came while the chain was asked, so its uid was not asked for.
+    lacks_a_uid: bool,
+    /// Every validator pays by the reports up to that block.
+    has_read_the_epochs_start: bool,
 }
 
 enum Choice {
@@ -113,24 +117,27 @@ impl VectorSender {
         // Read before the earners, so that those are at least as new.
         let cursor = self.cursor()?;
         let unjudged = self.backlog.count_or_strike_off(mechanism)?;
-        let awaits_agreement = self.awaits_first_agreement(mechanism)?;
-        let earners = self.earners(mechanism)?;
+        let present_earners = self.earners(mechanism, cursor)?;
         let mechanism_count = self.campaigns.mechanisms().len();
         let journal = Journal::open(&self.records, mechanism, mechanism_count)?;
 
         // The chain gives the uids only of the hotkeys that it is asked for.
-        let mut hotkeys: Vec<Hotkey> = earners.hotkeys().collect();
+        let mut hotkeys = present_earners.possible_hotkeys();
         hotkeys.extend(self.settings.burn_hotkey);
-        hotkeys.extend(journal.newest_hotkeys(&earners.swaps));
+        hotkeys.extend(journal.newest_hotkeys(&present_earners.swaps));
         let subnet = self.chain.subnet(mechanism, &hotkeys).await?;
         anyhow::ensure!(
             cursor.since(subnet.epoch.head) <= CATCHING_UP_BLOCKS,
             "the endpoint is behind the ledger"
         );
 
+        let epoch_start = subnet.epoch.started_at;
+        let earners = self.earners(mechanism, epoch_start)?;
+        let lacks_a_uid = earners.hotkeys().any(|hotkey| !hotkeys.contains(&hotkey));
+        let awaits_a_panel = self.awaits_a_panel(&earners)?;
         let unread_blocks = subnet.epoch.head.since(cursor);
         let age_of_the_backlog = cursor.since(self.records.ledger.read_late_until()?);
-        let is_catching_up = unread_blocks > CATCHING_UP_BLOCKS || unjudged > 0 || awaits_agreement;
+        let is_catching_up = unread_blocks > CATCHING_UP_BLOCKS || unjudged > 0 || awaits_a_panel;
         Ok(Look {
             sender: self,
             mechanism,
@@ -141,6 +148,8 @@ impl VectorSender {
             age_of_the_backlog,
             unread_blocks,
             is_catching_up,
+            lacks_a_uid,
+            has_read_the_epochs_start: cursor > epoch_start,
         })
     }
 
@@ -148,22 +157,27 @@ impl VectorSender {
         Ok(self.records.ledger.cursor()?.unwrap_or_default())
     }
 
-    fn earners(&self, mechanism: u8) -> Result<Earners, LedgerError> {
-        self.records.ledger.earners(self.campaigns.all(), mechanism)
+    fn earners(&self, mechanism: u8, epoch_start: BlockNumber) -> Result<Earners, LedgerError> {
+        let campaigns = self.campaigns.all();
+        self.records
+            .ledger
+            .earners(campaigns, mechanism, epoch_start)
     }
 
-    /// A follower has no grounds for a vector until its evaluators first agree on a campaign.
-    fn awaits_first_agreement(&self, mechanism: u8) -> Result<bool, LedgerError> {
-        if !self.is_follower {
-            return Ok(false);
-        }
-        for campaign in self.campaigns.all() {
-            let pays_here = campaign.emission.mechanism == mechanism;
-            if pays_here && self.records.ledger.agreed(campaign.id)?.is_some() {
-                return Ok(false);
+    /// Whether the node lacks the grounds for a vector: it has yet to join a panel, or is a follower
+    /// and knows no standing at all.
+    fn awaits_a_panel(&self, earners: &Earners) -> Result<bool, LedgerError> {
+        let ledger = &self.records.ledger;
+        let mut knows_a_standing = !self.is_follower;
+        for campaign in earners.campaigns() {
+            let is_agreed = ledger.agreed(campaign.id)?.is_some();
+            let has_others_reports = self.is_follower || !campaign.panels.is_empty();
+            if has_others_reports && !is_agreed && ledger.joined(campaign.id)?.is_none() {
+                return Ok(true);
             }
+            knows_a_standing |= is_agreed || earners.reported.contains_key(&campaign.id);
         }
-        Ok(true)
+        Ok(!knows_a_standing)
     }
 
     /// Uids are read at the chain's head, and the ledger may be a few blocks behind it. A swap in
@@ -197,9 +211,12 @@ impl Look<'_> {
         newest_swap.is_some_and(|block| block > self.head())
     }
 
-    /// The ledger goes on while the chain is asked, and a new earner's uid was not asked for.
+    /// The ledger goes on while the chain is asked.
     fn have_earners_changed(&self) -> Result<bool, LedgerError> {
-        Ok(self.sender.earners(self.mechanism)? != self.earners)
+        let now = self
+            .sender
+            .earners(self.mechanism, self.subnet.epoch.started_at)?;
+        Ok(self.lacks_a_uid || now != self.earners)
     }
 
     /// Brings the journal in line with the chain.
@@ -258,6 +275,8 @@ impl Look<'_> {
             self.routine_look()
         } else if self.head() < self.allowed_from() {
             self.routine_look().min(self.allowed_from())
+        } else if !self.has_read_the_epochs_start && !self.is_catching_up {
+            self.at_once()
         } else {
             if !self.is_catching_up {
                 self.sender.read_swaps_ahead(self.head()).await?;
@@ -388,7 +407,7 @@ impl Look<'_> {
 
     fn nothing_to_repeat(&self) -> String {
         let awaited = if self.sender.is_follower {
-            "its evaluators"
+            "its panels"
         } else {
             "its backlog"
         };

@@ -8,7 +8,7 @@ use scrutineer_chain::Client;
 use scrutineer_config::{BlockNumber, Campaign, Hotkey, NodeFile, private};
 use scrutineer_ledger::{Ledger, Update};
 use scrutineer_protocol::evidence::{
-    Entry, Fault, FileName, Head, Log, RoundRecord, bundle_digest,
+    Bundle, Entry, Fault, FileName, Head, Log, RoundRecord, bundle_digest,
 };
 use scrutineer_protocol::home::Home;
 use scrutineer_protocol::lists::Admitted;
@@ -239,11 +239,28 @@ impl Import<'_> {
             update.standing(&round, &before, &known.standing)?;
         }
 
+        self.store_alignments(&mut update, log, bundle)?;
         if self.is_own {
             update.evidence_file(log.summary.signer, FileName::Bundle(bundle.number), file);
         }
         update.save_log(log);
         Ok(update.commit_without_waiting()?)
+    }
+
+    fn store_alignments(
+        &self,
+        update: &mut Update,
+        log: &Log,
+        bundle: &Bundle,
+    ) -> anyhow::Result<()> {
+        for entry in &bundle.entries {
+            if let Entry::Alignment(alignment) = entry {
+                let before = self.ledger.standing(alignment.campaign)?;
+                let now = &log.summary.campaign(alignment.campaign)?.standing;
+                update.alignment(alignment, &before, now);
+            }
+        }
+        Ok(())
     }
 
     fn store_submission(

@@ -221,7 +221,9 @@ pub(super) fn ahead(site: &Site, mechanism: u8, only: Option<Hotkey>) -> Result<
         .map(|campaign| campaign.emission.decay_blocks)
         .max();
     let blocks = longest_decay.unwrap_or(0).max(STEPS_AHEAD);
-    let earners = site.ledger.earners(campaigns, mechanism)?;
+    let earners = site
+        .ledger
+        .earners(campaigns, mechanism, site.ledger.head()?)?;
     let deregistered = deregistered(site, mechanism)?;
 
     let mut points = Vec::new();

@@ -1,0 +1,80 @@
+//! Brings a seat's own winners in line with the panel's, so that it races the panel's leader.
+
+use scrutineer_config::{CampaignId, SubmissionId};
+use scrutineer_report::{Failure, Reason};
+use serde::{Deserialize, Serialize};
+
+use super::own_work::RacePlace;
+use super::{OwnWork, Panel, PricedWinner};
+use crate::submission::Event;
+
+/// A change to a seat's own standing that no round of its own has brought. It is made only while no
+/// round runs, and is told in the seat's evidence.
+#[derive(Debug, Clone, PartialEq, Eq, Serialize, Deserialize)]
+pub struct Alignment {
+    pub campaign: CampaignId,
+    /// In its campaign, from 1.
+    pub number: u64,
+    /// The ordinal of the seat's newest round, or 0.
+    pub after_round: u64,
+    /// How many of its winners stay, counted from the oldest.
+    pub kept: usize,
+    /// The panel's winners that come after those.
+    pub adopted: Vec<PricedWinner>,
+    /// They raced a winner that does not stay, or are one, and so race again.
+    pub sent_back: Vec<SubmissionId>,
+}
+
+impl Alignment {
+    /// `None` if the seat is in line. The caller fills in `number` and `after_round`.
+    pub fn due(campaign: CampaignId, panel: &Panel, own: &OwnWork) -> Option<Self> {
+        panel.founding?;
+
+        let pairs = own.winners.iter().zip(&own.panel_winners);
+        let shared = pairs
+            .take_while(|(own, crowned)| own.winner.submission == crowned.submission)
+            .count();
+        let adopted = own.panel_winners[shared..].to_vec();
+        let kept = if adopted.is_empty() {
+            shared + still_in_the_running(panel, own)
+        } else {
+            shared
+        };
+        if adopted.is_empty() && kept == own.winners.len() {
+            return None;
+        }
+
+        let first_dropped = own.winners.get(kept).map(|winner| winner.race);
+        let sent_back = own.undecided.iter().filter(|submission| {
+            let is_scored = matches!(submission.last(), Event::Scored { .. });
+            is_scored && first_dropped.is_some_and(|first| first <= RacePlace::of(submission))
+        });
+        Some(Self {
+            campaign,
+            number: 0,
+            after_round: 0,
+            kept,
+            adopted,
+            sent_back: sent_back.map(|submission| submission.id).collect(),
+        })
+    }
+
+    /// What the log of each that is sent back gains.
+    pub fn sending_back() -> [Event; 2] {
+        let failure = Failure::new(
+            Reason::Deferred,
+            "the panel has another leader or other seats",
+        );
+        [Event::InfraFailed(failure), Event::BenchQueued {}]
+    }
+}
+
+/// How many of the provisional winners the panel may yet crown. A race that was run for other seats
+/// may have proved too little for these.
+fn still_in_the_running(panel: &Panel, own: &OwnWork) -> usize {
+    let quorum = panel.seating.quorum();
+    let provisional = own.provisional_winners().iter();
+    provisional
+        .take_while(|winner| winner.quorum == Some(quorum))
+        .count()
+}

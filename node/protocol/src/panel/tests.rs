@@ -1,0 +1,1 @@
+//! What reports do to a panel.

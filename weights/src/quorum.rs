@@ -1,0 +1,77 @@
+//! How many of a panel's seats must agree, and how much less each then has to prove.
+
+use serde::{Deserialize, Serialize};
+
+/// The size of a panel, and how many of its seats may lie.
+#[derive(Debug, Clone, Copy, PartialEq, Eq, Serialize, Deserialize)]
+pub struct Quorum {
+    pub seats: u8,
+    pub liars: u8,
+}
+
+impl Quorum {
+    pub const LONE: Self = Self { seats: 1, liars: 0 };
+
+    pub fn is_lone(&self) -> bool {
+        self.seats <= 1
+    }
+
+    /// The equal findings that make a verdict: half of the seats, and more than may lie.
+    pub fn needed(self) -> usize {
+        usize::from(self.seats.div_ceil(2)).max(usize::from(self.liars) + 1)
+    }
+
+    /// The risk of a false win that each seat may take, if the whole panel may take `risk`.
+    ///
+    /// The liars are counted as backing every copy. The rest of the needed seats must then all be
+    /// wrong together, and their races are independent.
+    pub fn risk_of_a_seat(self, risk: f64) -> f64 {
+        if self.is_lone() {
+            return risk;
+        }
+        let honest = usize::from(self.seats.saturating_sub(self.liars));
+        let wrong_together = self.needed() - usize::from(self.liars);
+        let ways = ways_to_choose(wrong_together, honest.max(wrong_together));
+        libm::pow(risk / ways, 1.0 / wrong_together as f64)
+    }
+}
+
+impl Default for Quorum {
+    fn default() -> Self {
+        Self::LONE
+    }
+}
+
+fn ways_to_choose(chosen: usize, among: usize) -> f64 {
+    let factors = (0..chosen).map(|taken| (among - taken) as f64 / (taken + 1) as f64);
+    factors.product()
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    /// The chance that at least `least` of `count` independent seats are wrong.
+    fn chance_of_at_least(least: usize, count: usize, risk: f64) -> f64 {
+        let exactly = |wrong: usize| {
+            let right = count - wrong;
+            ways_to_choose(wrong, count) * risk.powi(wrong as i32) * (1.0 - risk).powi(right as i32)
+        };
+        (least..=count).map(exactly).sum()
+    }
+
+    #[test]
+    fn no_panel_takes_more_than_the_campaigns_risk_though_all_its_liars_back_a_copy() {
+        for seats in 1..=15_u8 {
+            for liars in 0..=(seats - 1) / 2 {
+                let quorum = Quorum { seats, liars };
+                let honest = usize::from(seats - liars);
+                assert!(usize::from(liars) < quorum.needed() && quorum.needed() <= honest);
+
+                let wrong = quorum.needed() - usize::from(liars);
+                let chance = chance_of_at_least(wrong, honest, quorum.risk_of_a_seat(0.001));
+                assert!(chance <= 0.001 + 1e-12, "{quorum:?}: {chance}");
+            }
+        }
+    }
+}
