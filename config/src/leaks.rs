@@ -47,6 +47,11 @@ impl Campaign {
         {
             keys.push("workload.held_out.pool".to_owned());
         }
+        if let Some(trace) = &self.workload.trace
+            && Path::new(&trace.file).is_absolute()
+        {
+            keys.push("workload.trace.file".to_owned());
+        }
         for (index, patch) in self.engine.inherited_patches().iter().enumerate() {
             if Path::new(&patch.file).is_absolute() {
                 keys.push(format!("engine.inherits.patches[{index}].file"));

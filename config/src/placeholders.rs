@@ -62,6 +62,11 @@ impl Campaign {
     fn workload_placeholders(&self, keys: &mut Vec<String>) {
         let workload = &self.workload;
         pool_placeholders("workload", &workload.pool, workload.pool_hash, keys);
+        if let Some(trace) = &workload.trace
+            && trace.hash == Digest::PLACEHOLDER
+        {
+            keys.push("workload.trace.hash".to_owned());
+        }
         if let Some(held_out) = &workload.held_out {
             pool_placeholders(
                 "workload.held_out",

@@ -1,19 +1,22 @@
 //! The traffic that a campaign times. docs/workloads.md describes each key.
 
 use std::collections::{BTreeMap, BTreeSet};
+use std::ops::RangeInclusive;
 
 use serde::{Deserialize, Serialize};
 
 use crate::terms::is_default;
 use crate::validate::{require, within};
-use crate::{Column, Digest, GitCommit};
+use crate::{Column, Digest, GitCommit, Trace};
 
 /// Bounds the memory of one start's samples.
 const MAX_TOKENS_PER_START: u64 = 4_000_000;
-const MAX_INPUT_TOKENS_PER_START: u64 = 64_000_000;
 /// The longest that a request's own text, or a shared prefix, may be.
 const MAX_TEXT_TOKENS: u32 = 2_000_000;
 const MAX_TIERS: u32 = 32;
+const MAX_TURNS: u32 = 64;
+/// In a shorter answer, one honest rounding error is a large mean gap, which widens the limits.
+const USUAL_MIN_OUTPUT_TOKENS: u32 = 16;
 /// The default from format 2 on. In format 1 there is none.
 const USUAL_PERTURBATION: f64 = 0.03;
 
@@ -63,13 +66,29 @@ pub struct Workload {
     pub max_input_tokens: Option<u32>,
     #[serde(default, skip_serializing_if = "is_default")]
     pub shared_prefix: Option<SharedPrefix>,
+    /// Sends a row's conversation turn by turn, in up to this many requests.
+    #[serde(default, skip_serializing_if = "is_default")]
+    pub max_turns: Option<u32>,
+    /// Recorded traffic, which gives each request its arrival, its lengths and its prefix.
+    #[serde(default, skip_serializing_if = "is_default")]
+    pub trace: Option<Trace>,
     pub batches: u32,
     pub requests_per_batch: u32,
     pub concurrency: u32,
     /// Poisson arrivals at this rate; a closed loop if there is none.
     #[serde(default, skip_serializing_if = "is_default")]
     pub requests_per_s: Option<f64>,
+    /// What a request asks for. Where requests have lengths of their own, it is the most.
     pub output_tokens: u32,
+    /// The least that a request asks for, where a stored answer or a trace gives its length.
+    #[serde(default, skip_serializing_if = "is_default")]
+    pub min_output_tokens: Option<u32>,
+    /// Whether each request asks for as many tokens as its stored answer has.
+    #[serde(default, skip_serializing_if = "is_default")]
+    pub answer_lengths: bool,
+    /// The field of a row that holds its answer, where that is not among its messages.
+    #[serde(default, skip_serializing_if = "is_default")]
+    pub answer_column: Option<String>,
     /// Greedy if there is none.
     #[serde(default, skip_serializing_if = "is_default")]
     pub sampling: Option<Sampling>,
@@ -89,7 +108,7 @@ pub struct HeldOut {
     pub dropped_rows: BTreeSet<u32>,
 }
 
-/// One length of input, which some requests of every batch have.
+/// One size of request, which some requests of every batch have.
 #[derive(Debug, Clone, Copy, PartialEq, Eq, Serialize, Deserialize)]
 #[serde(deny_unknown_fields)]
 #[non_exhaustive]
@@ -97,6 +116,9 @@ pub struct Tier {
     /// The length of a request's own text and earlier turns, before templates and any shared
     /// prefix.
     pub input_tokens: u32,
+    /// The workload's own if none is given.
+    #[serde(default, skip_serializing_if = "is_default")]
+    pub output_tokens: Option<u32>,
     /// Its share of a batch's requests, against the other tiers' weights.
     pub weight: u32,
 }
@@ -178,6 +200,41 @@ impl<'a> PoolSource<'a> {
 }
 
 impl Workload {
+    /// Bounds the memory of one start's prompts.
+    pub const MAX_INPUT_TOKENS_PER_START: u64 = 64_000_000;
+
+    /// Whether requests arrive at times of their own, however fast the engine answers.
+    pub fn is_paced(&self) -> bool {
+        self.requests_per_s.is_some() || self.trace.is_some()
+    }
+
+    /// How many tokens a request may ask for.
+    pub fn output_lengths(&self) -> RangeInclusive<u32> {
+        let longest = self.output_tokens;
+        if self.has_recorded_lengths() {
+            let shortest = self.min_output_tokens.unwrap_or(USUAL_MIN_OUTPUT_TOKENS);
+            return shortest.min(longest)..=longest;
+        }
+        let of_tiers = self.tiers.iter().filter_map(|tier| tier.output_tokens);
+        of_tiers.fold(longest, u32::min)..=longest
+    }
+
+    /// What a request asks for, if its stored or recorded answer had this many tokens.
+    pub fn output_length_for(&self, recorded: usize) -> u32 {
+        let lengths = self.output_lengths();
+        let recorded = u32::try_from(recorded).unwrap_or(u32::MAX);
+        recorded.clamp(*lengths.start(), *lengths.end())
+    }
+
+    /// What the tier's requests ask for, unless stored answers give their lengths.
+    pub fn output_tokens_of(&self, tier: &Tier) -> u32 {
+        tier.output_tokens.unwrap_or(self.output_tokens)
+    }
+
+    fn has_recorded_lengths(&self) -> bool {
+        self.answer_lengths || self.trace.is_some()
+    }
+
     /// How many of a batch's requests each tier gets: one, and the rest by Sainte-Laguë's method.
     pub fn tier_counts(&self) -> Vec<u32> {
         let mut counts = vec![1_u32; self.tiers.len()];
@@ -224,6 +281,11 @@ impl Workload {
         }
         self.check_chat()?;
         self.check_lengths()?;
+        self.check_output_lengths()?;
+        self.check_turns()?;
+        if let Some(trace) = &self.trace {
+            trace.check(self)?;
+        }
         self.check_tokens_per_start()
     }
 
@@ -328,6 +390,40 @@ impl Workload {
         Ok(())
     }
 
+    fn check_output_lengths(&self) -> Result<(), String> {
+        for tokens in self.tiers.iter().filter_map(|tier| tier.output_tokens) {
+            let key = "workload.tiers.output_tokens";
+            within(key, tokens, 2..=self.output_tokens)?;
+            require(!self.answer_lengths, key, "has no use beside `answer_lengths`")?;
+        }
+        if let Some(tokens) = self.min_output_tokens {
+            let key = "workload.min_output_tokens";
+            within(key, tokens, 2..=self.output_tokens)?;
+            let rule = "has no use without `answer_lengths` or `trace`";
+            require(self.has_recorded_lengths(), key, rule)?;
+        }
+        require(
+            self.answer_lengths || self.answer_column.is_none(),
+            "workload.answer_column",
+            "has no use without `answer_lengths = true`",
+        )
+    }
+
+    fn check_turns(&self) -> Result<(), String> {
+        let Some(turns) = self.max_turns else {
+            return Ok(());
+        };
+        let key = "workload.max_turns";
+        within(key, turns, 2..=MAX_TURNS)?;
+
+        let rule = "is more than `requests_per_batch`, and a conversation stays in its batch";
+        require(turns <= self.requests_per_batch, key, rule)?;
+        let rule = "cannot go with `tiers`, which would cut each turn's history anew";
+        require(self.tiers.is_empty(), key, rule)?;
+        let rule = "needs `max_input_tokens`, at which a conversation ends";
+        require(self.max_input_tokens.is_some(), key, rule)
+    }
+
     /// It must come last: the other checks bound the factors, so that no product overflows.
     fn check_tokens_per_start(&self) -> Result<(), String> {
         let requests = u64::from(self.batches * self.requests_per_batch);
@@ -341,11 +437,14 @@ impl Workload {
         if let Some(prefix) = self.shared_prefix {
             input_tokens += u64::from(prefix.tokens) * requests;
         }
-        check_total("input tokens", input_tokens, MAX_INPUT_TOKENS_PER_START)
+        if self.max_turns.is_some() {
+            input_tokens += u64::from(self.max_input_tokens.unwrap_or(0)) * requests;
+        }
+        check_total("input tokens", input_tokens, Self::MAX_INPUT_TOKENS_PER_START)
     }
 }
 
-fn check_pool_location(key: &str, location: &str) -> Result<(), String> {
+pub(crate) fn check_pool_location(key: &str, location: &str) -> Result<(), String> {
     let rule = "must be hf://datasets/OWNER/NAME@REVISION/FILE, with a full revision";
     require(PoolSource::of(location).is_some(), key, rule)
 }

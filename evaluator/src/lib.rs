@@ -51,10 +51,10 @@ pub use fetch::{
 };
 pub use gates::{SIZE_LIMIT as PATCH_SIZE_LIMIT, inspect_patch};
 pub use gpus::{Gpu, Recovery, Slot, gpus};
-pub use load::bench::{Bench, BenchReport, Spread};
+pub use load::bench::{Bench, BenchReport, Spread, Traffic};
 pub use own_servers::OwnServers;
 pub use plain::PlainProcesses;
-pub use preview::{Preview, PreviewError, preview};
+pub use preview::{Preview, PreviewError, draw_traffic, preview};
 pub use sandbox::login::LOGIN_VARIABLE as REGISTRY_LOGIN_VARIABLE;
 use scrutineer_report::Failure;
 pub use settings::Settings;

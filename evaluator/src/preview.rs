@@ -7,8 +7,8 @@ use scrutineer_report::Failure;
 
 use crate::assets::model::{self, Part};
 use crate::assets::pools;
-use crate::workload::{Pool, Prompts, Rows, ShownPrompt};
-use crate::{OrHostFault, Settings, blocking};
+use crate::workload::{Pool, PoolFile, Prompts, Recording, Rows, ShownPrompt};
+use crate::{OrHostFault, Settings, Traffic, blocking};
 
 #[derive(Debug)]
 #[non_exhaustive]
@@ -23,7 +23,7 @@ pub struct Preview {
 pub enum PreviewError {
     /// The manifest, or a file on this machine, must change.
     BadInput(Failure),
-    /// The pool or the tokenizer could not be fetched and stored.
+    /// The pool, the trace or the tokenizer could not be fetched and stored.
     Download(Failure),
 }
 
@@ -35,6 +35,34 @@ pub async fn preview(
     seed: Digest,
     count: usize,
 ) -> Result<Preview, PreviewError> {
+    let prompts = load(settings, campaign, model_folder).await?;
+    let drawn = blocking(move || {
+        Ok(Preview {
+            prompts: prompts.first_requests(seed, count)?,
+            pool_rows: prompts.count_rows(Pool::Public),
+            warnings: prompts.warnings(),
+        })
+    });
+    drawn.await.map_err(PreviewError::BadInput)
+}
+
+/// As [`preview`], for all the requests of one start, and ready to be sent.
+pub async fn draw_traffic(
+    settings: &Settings,
+    campaign: &Campaign,
+    model_folder: Option<&Path>,
+    seed: Digest,
+) -> Result<Traffic, PreviewError> {
+    let prompts = load(settings, campaign, model_folder).await?;
+    let drawn = blocking(move || prompts.draw(seed, 0).map(Traffic));
+    drawn.await.map_err(PreviewError::BadInput)
+}
+
+async fn load(
+    settings: &Settings,
+    campaign: &Campaign,
+    model_folder: Option<&Path>,
+) -> Result<Prompts, PreviewError> {
     let model_folder = match model_folder {
         Some(folder) => folder.to_owned(),
         None => {
@@ -44,31 +72,39 @@ pub async fn preview(
         }
     };
 
-    let location = &campaign.workload.pool;
-    let hash = campaign.workload.pool_hash;
-    let is_path = matches!(PoolSource::of(location), Some(PoolSource::Path(_)));
-    let file = if is_path {
-        let opened = pools::open_without_cache(campaign, &settings.models).await;
-        opened.map_err(PreviewError::BadInput)?
-    } else {
-        make_cache(settings)?;
-        let opened = pools::open_through_cache(settings, campaign, location, hash).await;
-        opened.map_err(PreviewError::Download)?
+    let workload = campaign.workload.clone();
+    let pool = open(settings, campaign, &workload.pool, workload.pool_hash).await?;
+    let trace_file = match &workload.trace {
+        Some(trace) => Some(open(settings, campaign, &trace.file, trace.hash).await?),
+        None => None,
     };
 
     let campaign = campaign.clone();
-    let drawn = blocking(move || {
-        let rows = Rows::read(&campaign, Pool::Public, file)?;
-        let pool_rows = rows.count();
-        let workload = campaign.workload.clone();
-        let prompts = Prompts::new(workload, rows, None, &campaign.model, &model_folder)?;
-        Ok(Preview {
-            prompts: prompts.first_requests(seed, count)?,
-            pool_rows,
-            warnings: prompts.warnings(),
-        })
+    let loaded = blocking(move || {
+        let recording = match workload.trace.as_ref().zip(trace_file) {
+            Some((trace, file)) => Some(Recording::read(&workload, trace, file)?),
+            None => None,
+        };
+        let rows = Rows::read(&campaign, Pool::Public, pool)?;
+        Prompts::new(workload, rows, None, recording, &campaign.model, &model_folder)
     });
-    drawn.await.map_err(PreviewError::BadInput)
+    loaded.await.map_err(PreviewError::BadInput)
+}
+
+/// Only a file that must be downloaded goes into the cache.
+async fn open(
+    settings: &Settings,
+    campaign: &Campaign,
+    location: &str,
+    hash: Digest,
+) -> Result<PoolFile, PreviewError> {
+    if matches!(PoolSource::of(location), Some(PoolSource::Path(_))) {
+        let opened = pools::open_without_cache(campaign, &settings.models, location, hash).await;
+        return opened.map_err(PreviewError::BadInput);
+    }
+    make_cache(settings)?;
+    let opened = pools::open_through_cache(settings, campaign, location, hash).await;
+    opened.map_err(PreviewError::Download)
 }
 
 fn make_cache(settings: &Settings) -> Result<(), PreviewError> {

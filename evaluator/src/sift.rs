@@ -55,15 +55,12 @@ impl<'a> Sift<'a> {
 
         loop {
             let drawn: Result<(Vec<_>, Vec<_>), _> = untried.by_ref().take(batch_size).collect();
-            let (rows, row_prompts) = drawn?;
+            let (rows, requests) = drawn?;
             if rows.is_empty() {
                 return Ok(());
             }
 
-            let batch = PromptBatch {
-                prompts: row_prompts,
-                schedule: Vec::new(),
-            };
+            let batch = PromptBatch { requests };
             let answers = client.run_untimed(batch, prompts).await?;
             let sifted = rows
                 .into_iter()

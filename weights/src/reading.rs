@@ -60,24 +60,29 @@ fn requests_per_start(workload: &Workload) -> usize {
     (workload.batches * workload.requests_per_batch) as usize
 }
 
+/// Whether a request may ask for this many tokens. That a reply has just as many as its own request
+/// asked for is checked as it is read.
+fn is_an_output_length(tokens: usize, workload: &Workload) -> bool {
+    u32::try_from(tokens).is_ok_and(|tokens| workload.output_lengths().contains(&tokens))
+}
+
 /// Whether every request of every batch was answered in full.
 fn has_every_request(measured: &Measurements, workload: &Workload) -> bool {
-    let tokens = workload.output_tokens as usize;
     measured.batches.len() == workload.batches as usize
         && measured.requests().count() == requests_per_start(workload)
-        && measured
-            .requests()
-            .all(|request| request.sequence.output.len() == tokens && !request.arrivals.is_empty())
+        && measured.requests().all(|request| {
+            is_an_output_length(request.sequence.output.len(), workload)
+                && !request.arrivals.is_empty()
+        })
 }
 
 /// Whether every token that the step was to verify has its gap.
 fn has_every_gap(measured: &Measurements, step: &Step, workload: &Workload) -> bool {
     let requests = requests_per_start(workload);
-    let tokens = workload.output_tokens as usize;
+    let mut of_requests = measured.gaps.iter().flatten();
     measured.gaps.len() == step.verify.len()
-        && measured.gaps.iter().all(|start| {
-            start.len() == requests && start.iter().all(|request| request.len() == tokens)
-        })
+        && measured.gaps.iter().all(|start| start.len() == requests)
+        && of_requests.all(|gaps| is_an_output_length(gaps.len(), workload))
 }
 
 /// Reads what [`crate::reduce_held_out`] left of a report.

@@ -33,11 +33,11 @@ impl Timing {
 }
 
 fn batch_time(batch: &Batch, workload: &Workload) -> f64 {
-    if workload.requests_per_s.is_none() {
+    if !workload.is_paced() {
         return batch.micros as f64;
     }
-    // Poisson arrivals fix how long a batch lasts, so there the time is what a request waits for
-    // its last token.
+    // Arrivals, drawn or recorded, fix how long a batch lasts, so there the time is what a request
+    // waits for its last token.
     let last_arrivals = batch
         .requests
         .iter()

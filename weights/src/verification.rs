@@ -36,8 +36,27 @@ pub(crate) struct StartFigures {
 }
 
 impl StartFigures {
-    /// The requests all have the same length, so the mean of their means is that of the tokens.
+    /// Where requests differ in length, many short ones could hide a few long ones that hold most
+    /// of the tokens, or the reverse. So each mean is taken both ways, and the worse one counts.
     fn of(gaps: &[Vec<f64>]) -> Self {
+        let mut figures = Self::by_request(gaps);
+        let is_one_length = gaps.windows(2).all(|pair| pair[0].len() == pair[1].len());
+        if is_one_length {
+            return figures;
+        }
+
+        let by_token = RequestFigures::of(&gaps.concat());
+        if by_token.mean_gap.abs() > figures.mean_gap.abs() {
+            figures.mean_gap = by_token.mean_gap;
+        }
+        if by_token.mean_squared_gap > figures.mean_squared_gap {
+            figures.mean_squared_gap = by_token.mean_squared_gap;
+        }
+        figures
+    }
+
+    /// Each request counts alike, as in a calibration.
+    fn by_request(gaps: &[Vec<f64>]) -> Self {
         let requests: Vec<_> = gaps.iter().map(|gaps| RequestFigures::of(gaps)).collect();
         let mean_gaps = requests.iter().map(|request| request.mean_gap);
         Self {
@@ -191,6 +210,19 @@ pub(crate) mod tests {
             verify(&gaps, &demo_limits()),
             Err(Fault::Certain(_))
         ));
+    }
+
+    #[test]
+    fn neither_short_requests_nor_long_ones_hide_the_errors_of_the_others() {
+        let mut one_long = vec![vec![0.0; 4]; 20];
+        one_long.push(vec![0.04; 1000]);
+        let mut many_short = vec![vec![0.04; 4]; 20];
+        many_short.push(vec![0.0; 1000]);
+
+        for gaps in [one_long, many_short] {
+            let verdict = verify(&gaps, &demo_limits());
+            assert!(matches!(verdict, Err(Fault::Certain(_))));
+        }
     }
 
     #[test]

@@ -335,3 +335,58 @@ fn records_are_kept_no_shorter_than_the_bulk_that_refers_to_them() {
         "{refusal}"
     );
 }
+
+/// The sample, whose requests ask for 8 tokens, with more keys in its workload.
+fn with_workload_keys(keys: &str) -> String {
+    edited("batches = 2", &format!("batches = 2\n{keys}"))
+}
+
+fn trace_key(more: &str) -> String {
+    let hash = "1".repeat(64);
+    format!("trace = {{ file = 't.jsonl', hash = 'sha256:{hash}'{more} }}")
+}
+
+#[test]
+fn a_workload_with_one_length_and_no_turns_or_trace_hashes_none_of_their_keys() {
+    let keys = "answer_lengths = false\ntiers = [{ input_tokens = 4, weight = 1 }]";
+    let workload = load(with_workload_keys(keys)).unwrap().workload;
+
+    let hashed = serde_json::json!(workload);
+
+    let tiers = serde_json::json!([{"input_tokens": 4, "weight": 1}]);
+    assert_eq!(hashed["tiers"], tiers);
+    for key in ["answer_lengths", "answer_column", "min_output_tokens", "max_turns", "trace"] {
+        assert!(hashed.get(key).is_none(), "{key}");
+    }
+}
+
+#[test]
+fn writing_a_traces_defaults_out_does_not_change_the_hash() {
+    let with_trace = |more: &str| {
+        let keys = format!("max_input_tokens = 9\n{}", trace_key(more));
+        hash(with_workload_keys(&keys))
+    };
+    assert_eq!(with_trace(""), with_trace(", block_tokens = 512, speed = 1"));
+    assert_ne!(with_trace(""), with_trace(", speed = 2"));
+}
+
+#[test]
+fn lengths_turns_and_traces_that_cannot_work_are_refused_by_their_key() {
+    let trace = trace_key("");
+    let paced_twice = format!("{trace}\nrequests_per_s = 1");
+    for (keys, refusal) in [
+        (
+            "tiers = [{ input_tokens = 4, output_tokens = 9, weight = 1 }]",
+            "`workload.tiers.output_tokens` is 9, but must be from 2 to 8",
+        ),
+        ("min_output_tokens = 4", "`workload.min_output_tokens` has no use"),
+        ("answer_column = 'a'", "`workload.answer_column` has no use"),
+        ("max_turns = 5", "`workload.max_turns` is more than"),
+        ("max_turns = 2", "`workload.max_turns` needs `max_input_tokens`"),
+        (trace.as_str(), "`workload.trace` needs `max_input_tokens`"),
+        (paced_twice.as_str(), "`workload.requests_per_s` has no use"),
+    ] {
+        let error = load(with_workload_keys(keys)).unwrap_err();
+        assert!(error.contains(refusal), "{error}");
+    }
+}

@@ -112,7 +112,7 @@ pub struct Sequence {
 /// A chunk that carried token ids.
 #[derive(Debug, Clone, Copy, PartialEq, Eq, Serialize, Deserialize)]
 pub struct Arrival {
-    /// Since the request was sent or, with Poisson arrivals, was due.
+    /// Since the request was sent or, in a paced workload, was due.
     pub micros: u64,
     pub tokens: u32,
 }

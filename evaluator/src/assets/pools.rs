@@ -1,4 +1,4 @@
-//! A campaign's prompt pools, checked and cached.
+//! A campaign's prompt pools and its trace, checked and cached.
 
 use std::fs::File;
 use std::io::{Seek, Write};
@@ -13,7 +13,7 @@ use tempfile::NamedTempFile;
 use super::files::{self, SIZE_LIMIT, fetch_as_saved};
 use super::{shards, tidy};
 use crate::workload::{
-    Layout, Pool, PoolFile, Progress, Prompts, Proposal, Rows, Shared, Table, propose,
+    Layout, Pool, PoolFile, Progress, Prompts, Proposal, Recording, Rows, Shared, Table, propose,
 };
 use crate::{OrHostFault, Settings, blocking};
 
@@ -40,30 +40,50 @@ pub struct PoolCheck {
     pub warning: Option<String>,
 }
 
-/// An error means that no node would run the campaign with this pool.
+/// An error means that no node would run the campaign with this pool, or with its trace.
 pub async fn check_pool(campaign: &Campaign) -> Result<PoolCheck, Failure> {
-    let location = &campaign.workload.pool;
-    let is_here = match PoolSource::of(location) {
-        Some(PoolSource::Path(path)) => shards::are_here(&campaign.resolve(path)),
-        _ => false,
-    };
-    if !is_here {
-        let warning =
-            format!("the prompt pool {location} is not here, so `campaign prepare` will check it");
-        return Ok(PoolCheck {
-            rows: None,
-            warning: Some(warning),
-        });
-    }
+    let mut warnings = Vec::from_iter(check_trace(campaign).await?);
 
-    let file = open_without_cache(campaign, &ModelSettings::default()).await?;
-    let rows = Rows::read(campaign, Pool::Public, file)?;
-    let mut warnings = Vec::from_iter(rows.warning.clone());
-    warnings.extend(rows.template_reminder(&campaign.workload));
+    let workload = &campaign.workload;
+    let mut count = None;
+    if is_here(campaign, &workload.pool) {
+        let models = ModelSettings::default();
+        let file = open_without_cache(campaign, &models, &workload.pool, workload.pool_hash).await?;
+        let rows = Rows::read(campaign, Pool::Public, file)?;
+        warnings.extend(rows.warning.clone());
+        warnings.extend(rows.template_reminder(workload));
+        count = Some(rows.count());
+    } else {
+        warnings.push(not_here("prompt pool", &workload.pool));
+    }
     Ok(PoolCheck {
-        rows: Some(rows.count()),
+        rows: count,
         warning: (!warnings.is_empty()).then(|| warnings.join("; ")),
     })
+}
+
+/// Returns any warning.
+async fn check_trace(campaign: &Campaign) -> Result<Option<String>, Failure> {
+    let Some(trace) = &campaign.workload.trace else {
+        return Ok(None);
+    };
+    if !is_here(campaign, &trace.file) {
+        return Ok(Some(not_here("trace", &trace.file)));
+    }
+    let models = ModelSettings::default();
+    let file = open_without_cache(campaign, &models, &trace.file, trace.hash).await?;
+    Ok(Recording::read(&campaign.workload, trace, file)?.warning)
+}
+
+fn is_here(campaign: &Campaign, location: &str) -> bool {
+    match PoolSource::of(location) {
+        Some(PoolSource::Path(path)) => shards::are_here(&campaign.resolve(path)),
+        _ => false,
+    }
+}
+
+fn not_here(kind: &str, location: &str) -> String {
+    format!("the {kind} {location} is not here, so `campaign prepare` will check it")
 }
 
 /// A pool that a new campaign is to have.
@@ -122,6 +142,8 @@ pub(crate) async fn prompts(
         None => None,
     };
 
+    let recording = recording(settings, campaign).await?;
+
     let campaign = campaign.clone();
     let model_folder = model_folder.to_owned();
     blocking(move || {
@@ -133,6 +155,7 @@ pub(crate) async fn prompts(
             campaign.workload,
             public,
             held_out,
+            recording,
             &campaign.model,
             &model_folder,
         )?;
@@ -142,6 +165,15 @@ pub(crate) async fn prompts(
         Ok(prompts)
     })
     .await
+}
+
+async fn recording(settings: &Settings, campaign: &Campaign) -> Result<Option<Recording>, Failure> {
+    let Some(trace) = campaign.workload.trace.clone() else {
+        return Ok(None);
+    };
+    let file = open_through_cache(settings, campaign, &trace.file, trace.hash).await?;
+    let workload = campaign.workload.clone();
+    blocking(move || Recording::read(&workload, &trace, file).map(Some)).await
 }
 
 /// A pool that another campaign has in memory is not read again.
@@ -200,13 +232,13 @@ fn store(bytes: &[u8], folder: &Path, path: &Path) -> std::io::Result<File> {
     Ok(file.persist(path)?)
 }
 
-/// The public pool's file. One that lies on this machine is read where it is.
+/// A pool's file, or a trace's. One that lies on this machine is read where it is.
 pub(crate) async fn open_without_cache(
     campaign: &Campaign,
     models: &ModelSettings,
+    location: &str,
+    hash: Digest,
 ) -> Result<PoolFile, Failure> {
-    let location = &campaign.workload.pool;
-    let hash = campaign.workload.pool_hash;
     if let Some(file) = open_if_sound(campaign.resolve(location), hash).await? {
         return Ok(file);
     }

@@ -48,6 +48,9 @@ fn paths(settings: &Settings, campaign: &Campaign) -> Vec<PathBuf> {
     if let Some(held_out) = &campaign.workload.held_out {
         paths.push(pools::cached_path(settings, held_out.pool_hash));
     }
+    if let Some(trace) = &campaign.workload.trace {
+        paths.push(pools::cached_path(settings, trace.hash));
+    }
     paths.push(pools::cached_path(settings, campaign.workload.pool_hash));
     paths
 }

@@ -16,9 +16,9 @@ use scrutineer_report::{Batch, Failure, Job, Measurements, Reason, RequestSample
 use serde_json::Value;
 
 use crate::load::stream::Expected;
-use crate::load::{Load, Target, base_path, completion_request, error_message};
+use crate::load::{Load, Target, base_path, error_message};
 use crate::time_spent::{Activity, Stopwatch};
-use crate::workload::{PromptBatch, PromptSet, Prompts};
+use crate::workload::{PromptBatch, PromptSet, Prompts, Request};
 use crate::{OrHostFault, http, pause, with_causes};
 
 /// Lag spoils a start when it is more than this, and more than the calibrated noise.
@@ -172,7 +172,8 @@ impl<'a> EngineClient<'a> {
         reader: &Prompts,
         stopwatch: &Stopwatch,
     ) -> Result<Timed, Failure> {
-        let for_probes = prompts.warm_up.prompts.first().cloned().unwrap_or_default();
+        let first_request = prompts.warm_up.requests.first();
+        let for_probes = first_request.map(|request| request.prompt.clone()).unwrap_or_default();
         let mut measured = Measurements::default();
 
         let began = Instant::now();
@@ -251,32 +252,29 @@ impl<'a> EngineClient<'a> {
     }
 
     async fn run_batch(&self, batch: PromptBatch, reader: &Prompts) -> Result<BatchRun, Failure> {
-        let PromptBatch { prompts, schedule } = batch;
         let workload = &self.campaign.workload;
-        let bodies: Vec<_> = prompts
+        let bodies: Vec<_> = batch.requests
             .iter()
-            .map(|prompt| self.request_body(prompt))
+            .map(|request| self.request_body(request))
             .collect();
         let load = Load {
             target: self.target.clone(),
-            requests: bodies.len(),
+            requests: batch.terms(Expected::Exactly),
             body: Box::new(move |index| bodies[index].clone()),
-            schedule,
             concurrency: workload.concurrency as usize,
-            expected: Expected::Exactly(workload.output_tokens as usize),
             request_limit: Duration::from_secs(self.campaign.time_limits.request_s.into()),
             stops_at_a_failure: true,
         };
         let outcome = load.run().await?;
 
         let mut requests = Vec::new();
-        for (prompt, reply) in prompts.into_iter().zip(outcome.replies) {
+        for (request, reply) in batch.requests.into_iter().zip(outcome.replies) {
             let reply = reply?;
             reader.check_output(&reply.output, &reply.text)?;
             reader.check_pace(&reply)?;
             requests.push(RequestSample {
                 sequence: Sequence {
-                    prompt,
+                    prompt: request.prompt,
                     output: reply.output,
                 },
                 arrivals: reply.arrivals,
@@ -293,14 +291,8 @@ impl<'a> EngineClient<'a> {
         })
     }
 
-    fn request_body(&self, prompt: &[u32]) -> Vec<u8> {
-        let workload = &self.campaign.workload;
-        let mut body = completion_request(
-            &self.model,
-            prompt,
-            workload.output_tokens,
-            workload.sampling,
-        );
+    fn request_body(&self, request: &Request) -> Vec<u8> {
+        let mut body = request.body(&self.model, self.campaign.workload.sampling);
         if let Some(salt) = &self.cache_salt {
             body["cache_salt"] = salt.as_str().into();
         }

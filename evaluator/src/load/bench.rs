@@ -9,8 +9,9 @@ use scrutineer_report::{Failure, RequestSample, Sequence, percentile};
 use serde::Serialize;
 
 use super::stream::{Expected, Reply};
-use super::{Load, Outcome, Target, completion_request, poisson_schedule};
+use super::{Load, Outcome, Release, RequestTerms, Target, completion_request, poisson_schedule};
 use crate::draws::Draws;
+use crate::workload::{PromptBatch, PromptSet};
 
 /// Tokenizers keep their special tokens below or above these ids.
 const PROMPT_IDS: std::ops::Range<usize> = 1000..10_000;
@@ -34,6 +35,9 @@ pub struct Bench {
     /// It draws the prompts and the arrivals.
     pub seed: u64,
 }
+
+/// The requests that one start of a campaign gets.
+pub struct Traffic(pub(crate) PromptSet);
 
 #[derive(Debug, Clone, Serialize)]
 #[non_exhaustive]
@@ -107,7 +111,42 @@ impl Bench {
     pub async fn run(&self) -> Result<BenchReport, Failure> {
         let target = Target::reach(&self.url, self.api_key.as_deref()).await?;
         let outcome = self.load(target).run().await?;
-        Ok(self.report(outcome))
+        Ok(report(outcome, std::iter::repeat(self.output_tokens)))
+    }
+
+    /// As [`Self::run`], with a campaign's requests in place of random ones. As in a round, the
+    /// batches go one after another, and the first is not timed.
+    pub async fn run_traffic(&self, traffic: Traffic) -> Result<BenchReport, Failure> {
+        let PromptSet { warm_up, timed } = traffic.0;
+        let target = Target::reach(&self.url, self.api_key.as_deref()).await?;
+        self.load_of_batch(&target, &warm_up).run().await?;
+
+        let mut whole = Outcome::default();
+        for batch in &timed {
+            let outcome = self.load_of_batch(&target, batch).run().await?;
+            whole.elapsed += outcome.elapsed;
+            whole.lag += outcome.lag;
+            whole.replies.extend(outcome.replies);
+        }
+
+        let requests = timed.iter().flat_map(|batch| &batch.requests);
+        Ok(report(whole, requests.map(|request| request.output_tokens)))
+    }
+
+    fn load_of_batch(&self, target: &Target, batch: &PromptBatch) -> Load {
+        let mut bodies = Vec::new();
+        for request in &batch.requests {
+            let body = request.body(&self.model, self.sampling);
+            bodies.push(body.to_string().into_bytes());
+        }
+        Load {
+            target: target.clone(),
+            requests: batch.terms(Expected::AtMost),
+            body: Box::new(move |index| bodies[index].clone()),
+            concurrency: self.concurrency as usize,
+            request_limit: self.request_limit,
+            stops_at_a_failure: false,
+        }
     }
 
     fn load(&self, target: Target) -> Load {
@@ -118,14 +157,18 @@ impl Bench {
             poisson_schedule(rate, draws.shares().take(requests))
         });
 
+        let schedule = schedule.unwrap_or_default();
+        let terms = (0..requests).map(|index| RequestTerms {
+            release: Release::in_schedule(&schedule, index),
+            expected: Expected::AtMost(self.output_tokens as usize),
+        });
+
         let bench = self.clone();
         Load {
             target,
-            requests,
+            requests: terms.collect(),
             body: Box::new(move |index| bench.request_body(seed, index)),
-            schedule: schedule.unwrap_or_default(),
             concurrency: self.concurrency as usize,
-            expected: Expected::AtMost(self.output_tokens as usize),
             request_limit: self.request_limit,
             stops_at_a_failure: false,
         }
@@ -139,23 +182,27 @@ impl Bench {
         let request = completion_request(&self.model, &prompt, self.output_tokens, self.sampling);
         request.to_string().into_bytes()
     }
+}
 
-    fn report(&self, outcome: Outcome) -> BenchReport {
+/// `asked` has the tokens that each request asked for.
+fn report(outcome: Outcome, asked: impl Iterator<Item = u32>) -> BenchReport {
+        let requests = outcome.replies.len();
         let mut samples = Vec::new();
+        let mut requests_short = 0;
         let mut errors = BTreeMap::new();
-        for reply in outcome.replies {
+        for (reply, asked) in outcome.replies.into_iter().zip(asked) {
             match reply {
-                Ok(reply) => samples.push(sample_of(reply)),
+                Ok(reply) => {
+                    let sample = sample_of(reply);
+                    requests_short += usize::from(tokens_of(&sample) < u64::from(asked));
+                    samples.push(sample);
+                }
                 Err(failure) => count_error(&mut errors, &failure),
             }
         }
 
         let output_tokens: u64 = samples.iter().map(tokens_of).sum();
         let seconds = outcome.elapsed.as_secs_f64();
-        let requests_short = samples
-            .iter()
-            .filter(|sample| tokens_of(sample) < u64::from(self.output_tokens))
-            .count();
         let requests_without_ids = samples
             .iter()
             .filter(|sample| sample.sequence.output.is_empty())
@@ -165,7 +212,7 @@ impl Bench {
 
         BenchReport {
             requests_ok: samples.len(),
-            requests_failed: self.requests as usize - samples.len(),
+            requests_failed: requests - samples.len(),
             requests_short,
             requests_without_ids,
             output_tokens,
@@ -177,7 +224,6 @@ impl Bench {
             errors,
             samples,
         }
-    }
 }
 
 fn sample_of(reply: Reply) -> RequestSample {

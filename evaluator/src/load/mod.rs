@@ -46,22 +46,44 @@ const OPENING_TIME: Duration = Duration::from_secs(1);
 /// Open files that the process may have besides the connections.
 const OTHER_OPEN_FILES: u64 = 1024;
 
+/// When a request may be sent. It also needs a free connection.
+#[derive(Debug, Clone, Copy, PartialEq, Eq)]
+pub(crate) enum Release {
+    /// A closed loop, in which one request goes out as soon as another ends.
+    AtOnce,
+    /// This long after the batch began.
+    At(Duration),
+    /// Once the request before it has been answered: it is the next turn of that conversation.
+    AfterPrevious,
+}
+
+impl Release {
+    /// For the request at this place of a schedule, which is empty in a closed loop.
+    pub fn in_schedule(schedule: &[Duration], place: usize) -> Self {
+        schedule.get(place).copied().map_or(Self::AtOnce, Self::At)
+    }
+}
+
+/// All that the generator knows of a request, but for its body.
+#[derive(Clone, Copy)]
+pub(crate) struct RequestTerms {
+    pub release: Release,
+    pub expected: Expected,
+}
+
 /// A batch of requests, and how to send them.
 pub(crate) struct Load {
     pub target: Target,
-    pub requests: usize,
+    pub requests: Vec<RequestTerms>,
     /// The JSON of the request with this index.
     pub body: Box<dyn Fn(usize) -> Vec<u8> + Send + Sync>,
-    /// When each request is due. Empty for a closed loop, in which one goes out as soon as another
-    /// ends.
-    pub schedule: Vec<Duration>,
     pub concurrency: usize,
-    pub expected: Expected,
     pub request_limit: Duration,
     /// The first failure of a request is then that of the whole load.
     pub stops_at_a_failure: bool,
 }
 
+#[derive(Default)]
 pub(crate) struct Outcome {
     pub elapsed: Duration,
     /// In the order of the requests.
@@ -120,7 +142,7 @@ impl Load {
 
     /// One for each worker; `None` where it could not be opened in time.
     async fn open_connections(&self) -> Vec<Option<Connection>> {
-        let wanted = self.concurrency.min(self.requests);
+        let wanted = self.concurrency.min(self.requests.len());
         let deadline = Instant::now() + OPENING_TIME;
 
         let mut connections = Vec::new();
@@ -186,15 +208,14 @@ impl Run {
     ) -> Result<Vec<IndexedReply>, Failure> {
         let load = &self.load;
         let mut replies = Vec::new();
-        loop {
-            let index = self.next_request.fetch_add(1, Ordering::Relaxed);
-            if index >= load.requests {
-                return Ok(replies);
-            }
+        let mut previous = None;
+        while let Some(index) = self.take_request(previous) {
+            previous = Some(index);
             let request = load.target.request(&(load.body)(index));
+            let RequestTerms { release, expected } = load.requests[index];
 
-            let sent = self.wait_until_due(index, began).await;
-            let exchange = self.exchange(&mut connection, &request, sent);
+            let sent = wait_until_due(release, began).await;
+            let exchange = self.exchange(&mut connection, &request, expected, sent);
             let reply = timeout(load.request_limit, exchange)
                 .await
                 .unwrap_or_else(|_| Err(too_slow(load.request_limit)));
@@ -204,20 +225,28 @@ impl Run {
                 reply => replies.push(IndexedReply { index, reply }),
             }
         }
+        Ok(replies)
     }
 
-    /// Returns the moment from which the request is timed.
-    async fn wait_until_due(&self, index: usize, began: Instant) -> Instant {
-        let Some(after) = self.load.schedule.get(index) else {
-            return Instant::now();
-        };
-        let due = began + *after;
+    /// The next request for a worker that has just finished `previous`. A conversation stays with
+    /// the worker that opened it, so no turn is sent before the last one has been answered.
+    fn take_request(&self, previous: Option<usize>) -> Option<usize> {
+        if let Some(previous) = previous
+            && self.is_a_later_turn(previous + 1)
+        {
+            return Some(previous + 1);
+        }
+        loop {
+            let index = self.next_request.fetch_add(1, Ordering::Relaxed);
+            if !self.is_a_later_turn(index) {
+                return (index < self.load.requests.len()).then_some(index);
+            }
+        }
+    }
 
-        // A request that has to wait for a free connection is late by the server's doing, so its
-        // clock runs.
-        let is_overdue = due < Instant::now();
-        sleep_until(due).await;
-        if is_overdue { due } else { Instant::now() }
+    fn is_a_later_turn(&self, index: usize) -> bool {
+        let request = self.load.requests.get(index);
+        request.is_some_and(|request| request.release == Release::AfterPrevious)
     }
 
     /// Sends a request on the `kept` connection or on a new one, and reads the reply. Afterwards
@@ -226,6 +255,7 @@ impl Run {
         &self,
         kept: &mut Option<Connection>,
         request: &[u8],
+        expected: Expected,
         sent: Instant,
     ) -> Result<Reply, Failure> {
         loop {
@@ -233,7 +263,7 @@ impl Run {
                 Some(connection) => connection,
                 None => Connection::open(&self.load.target).await?,
             };
-            let mut completion = Completion::new(self.load.expected, request.len());
+            let mut completion = Completion::new(expected, request.len());
             let result = connection
                 .exchange(request, sent.into_std(), &mut completion)
                 .await;
@@ -247,6 +277,20 @@ impl Run {
             return completion.finish();
         }
     }
+}
+
+/// Returns the moment from which the request is timed.
+async fn wait_until_due(release: Release, began: Instant) -> Instant {
+    let Release::At(after) = release else {
+        return Instant::now();
+    };
+    let due = began + after;
+
+    // A request that has to wait for a free connection is late by the server's doing, so its clock
+    // runs.
+    let is_overdue = due < Instant::now();
+    sleep_until(due).await;
+    if is_overdue { due } else { Instant::now() }
 }
 
 fn too_slow(limit: Duration) -> Failure {

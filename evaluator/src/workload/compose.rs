@@ -1,11 +1,13 @@
-//! Makes one prompt from a row: perturbed, brought to its tier's length, and wrapped in the
+//! Makes one request from a row: perturbed, brought to its tier's length, and wrapped in the
 //! templates.
 
 use scrutineer_config::Digest;
 
 use super::pool::{Message, Row};
-use super::{Prompts, Rows};
+use super::request::Composed;
+use super::{Prompts, Request, Rows};
 use crate::draws::Draws;
+use crate::load::Release;
 
 /// Fewer bytes than a token has in most text, so that little is tokenized in vain.
 const BYTES_PER_TOKEN: usize = 3;
@@ -13,7 +15,7 @@ const BYTES_PER_TOKEN: usize = 3;
 const TOKENS_AROUND_A_TURN: usize = 5;
 const MOST_TRIES_TO_FILL: usize = 64;
 
-/// All that decides one prompt.
+/// All that decides one request.
 pub(super) struct Recipe<'a> {
     /// The whole pool, from which a short row is padded.
     pub rows: &'a Rows,
@@ -23,7 +25,10 @@ pub(super) struct Recipe<'a> {
     pub number: usize,
     /// The length of the prompt's tier, if the workload has tiers.
     pub input_tokens: Option<u32>,
+    /// With none, the row's answer or the workload gives it.
+    pub output_tokens: Option<u32>,
     pub shared_prefix: &'a str,
+    pub release: Release,
 }
 
 /// A row, perturbed and brought to its length.
@@ -40,18 +45,46 @@ struct LatestTurns<'a> {
 }
 
 impl Prompts {
-    pub(super) fn compose(&self, recipe: &Recipe) -> Result<Vec<u32>, String> {
-        self.encode(&self.compose_text(recipe)?)
+    pub(super) fn compose(&self, recipe: &Recipe) -> Result<Composed, String> {
+        let text = self.render(recipe, self.messages(recipe)?)?;
+        let output_tokens = match recipe.output_tokens {
+            Some(tokens) => tokens,
+            None => self.output_length(&recipe.row.answer)?,
+        };
+        let request = Request {
+            prompt: self.encode(&text)?,
+            output_tokens,
+            release: recipe.release,
+        };
+        Ok(Composed {
+            request,
+            text: Some(text),
+            row: recipe.row.number,
+        })
     }
 
-    pub(super) fn compose_text(&self, recipe: &Recipe) -> Result<String, String> {
-        let row = &recipe.row;
-        let conversation = self.conversation(recipe)?;
-        let content = self
-            .workload
+    /// What a request asks for, if the pool has this answer to it.
+    pub(super) fn output_length(&self, stored_answer: &str) -> Result<u32, String> {
+        if !self.workload.answer_lengths {
+            return Ok(self.workload.output_tokens);
+        }
+        let tokens = self.encode(stored_answer)?.len();
+        Ok(self.workload.output_length_for(tokens))
+    }
+
+    /// A text of the user's in the workload's template, with the nonce of the request's `number`.
+    pub(super) fn in_template(&self, text: &str, seed: Digest, number: usize) -> String {
+        self.workload
             .template
-            .replace("{nonce}", &nonce(recipe.seed, recipe.number))
-            .replace("{prompt}", &conversation.text);
+            .replace("{nonce}", &nonce(seed, number))
+            .replace("{prompt}", text)
+    }
+
+    /// The row's turns as they are sent.
+    pub(super) fn messages(&self, recipe: &Recipe) -> Result<Vec<Message>, String> {
+        let row = &recipe.row;
+        let conversation = self.fitted(recipe)?;
+        let content = self.in_template(&conversation.text, recipe.seed, recipe.number);
 
         let mut messages = conversation.history.to_vec();
         messages.push(Message {
@@ -60,7 +93,12 @@ impl Prompts {
             details: row.question.details.clone(),
         });
         messages.extend_from_slice(conversation.tool_turns);
+        Ok(messages)
+    }
 
+    /// The text of a prompt that holds these turns, after the recipe's shared prefix.
+    pub(super) fn render(&self, recipe: &Recipe, mut messages: Vec<Message>) -> Result<String, String> {
+        let row = &recipe.row;
         let Some(chat) = &self.chat else {
             return Ok(as_plain_text(recipe.shared_prefix, row, &messages));
         };
@@ -72,7 +110,7 @@ impl Prompts {
             .map_err(|problem| format!("row {}: {problem}", row.number))
     }
 
-    fn conversation<'a>(&self, recipe: &'a Recipe) -> Result<Conversation<'a>, String> {
+    fn fitted<'a>(&self, recipe: &'a Recipe) -> Result<Conversation<'a>, String> {
         let row = &recipe.row;
         let mut draws = Draws::new(recipe.seed, "text", recipe.number);
         let mut text = self.perturbed(row.question.text(), &mut draws);
@@ -115,7 +153,7 @@ impl Prompts {
         })
     }
 
-    fn count_tokens(&self, turn: &Message) -> Result<usize, String> {
+    pub(super) fn count_tokens(&self, turn: &Message) -> Result<usize, String> {
         Ok(self.encode(&turn.as_plain_text())?.len() + TOKENS_AROUND_A_TURN)
     }
 
@@ -149,7 +187,7 @@ impl Prompts {
 
     /// Swaps, drops or doubles some of the words, so that an answer that a patch has stored for the
     /// row is no longer the model's.
-    fn perturbed(&self, text: &str, draws: &mut Draws) -> String {
+    pub(super) fn perturbed(&self, text: &str, draws: &mut Draws) -> String {
         let mut words = words(text);
         // It is drawn even for a text too short to edit. Skipping it would shift all later draws.
         let edits = self.count_edits(words.len(), draws);
@@ -217,6 +255,26 @@ impl Prompts {
         ))
     }
 
+    /// Exactly `count` tokens, which begin as `opening` does and go on with other rows.
+    pub(super) fn filler_tokens(
+        &self,
+        opening: &str,
+        count: usize,
+        rows: &Rows,
+        draws: &mut Draws,
+    ) -> Result<Vec<u32>, String> {
+        let mut tokens = self.encode(opening)?;
+        for _ in 0..MOST_TRIES_TO_FILL {
+            if tokens.len() >= count {
+                tokens.truncate(count);
+                return Ok(tokens);
+            }
+            let wanted_bytes = (count - tokens.len()) * BYTES_PER_TOKEN;
+            tokens.extend(self.encode(&self.padding(wanted_bytes, rows, draws))?);
+        }
+        Err(format!("its rows have too little text to make {count} tokens"))
+    }
+
     /// At least `bytes` of text, from rows that are drawn and perturbed.
     fn padding(&self, bytes: usize, rows: &Rows, draws: &mut Draws) -> String {
         let mut padding = String::new();
@@ -238,7 +296,7 @@ impl Prompts {
 }
 
 /// Eight decimal digits, which set apart prompts that are made from the same row.
-fn nonce(seed: Digest, number: usize) -> String {
+pub(super) fn nonce(seed: Digest, number: usize) -> String {
     let hash = Digest::of(format!("{seed}:nonce:{number}"));
     hash.0[..8]
         .iter()

@@ -3,8 +3,11 @@
 mod answers;
 mod chat;
 mod compose;
+mod conversation;
 mod model_files;
 mod pool;
+mod replay;
+mod request;
 mod rows;
 mod shared;
 mod shown;
@@ -12,6 +15,7 @@ mod split_pattern;
 #[cfg(test)]
 mod tests;
 mod tiktoken;
+mod trace;
 mod vocabulary;
 
 use std::ops::Range;
@@ -25,41 +29,32 @@ use compose::Recipe;
 pub use pool::Proposal;
 pub(crate) use pool::progress::Progress;
 pub(crate) use pool::{Layout, PoolFile, Table, bundle, lines, propose};
+use request::Composed;
+pub(crate) use request::{PromptBatch, PromptSet, Request};
 pub use rows::Pool;
 pub(crate) use rows::Rows;
-use scrutineer_config::{Digest, Model, Workload};
+use scrutineer_config::{Digest, Model, Tier, Workload};
 use scrutineer_report::Failure;
 pub(crate) use shared::Shared;
 pub use shown::ShownPrompt;
 use tokenizers::Tokenizer;
+pub(crate) use trace::Recording;
 use vocabulary::VocabularyFormat;
 
 use crate::draws::Draws;
-use crate::load::poisson_schedule;
-
-#[derive(Debug, Default, PartialEq)]
-pub(crate) struct PromptBatch {
-    /// As token ids.
-    pub prompts: Vec<Vec<u32>>,
-    /// When each is due; empty for a closed loop.
-    pub schedule: Vec<Duration>,
-}
-
-/// The prompts for one start of an engine.
-#[derive(Debug, PartialEq)]
-pub(crate) struct PromptSet {
-    /// Shaped like a timed batch, so that nothing is compiled on the clock.
-    pub warm_up: PromptBatch,
-    pub timed: Vec<PromptBatch>,
-}
+use crate::load::{Release, poisson_schedule};
 
 /// What is drawn once for a whole batch.
-struct BatchPlan {
+struct BatchPlan<'a> {
+    rows: &'a Rows,
+    /// The seed's shuffle of them.
+    order: &'a [u32],
     seed: Digest,
     /// It counts on through all the sets of a seed.
     number: usize,
-    lengths: Vec<u32>,
+    tiers: Vec<Tier>,
     prefixes: Vec<String>,
+    /// Empty unless arrivals are drawn.
     schedule: Vec<Duration>,
 }
 
@@ -69,6 +64,8 @@ pub(crate) struct Prompts {
     workload: Workload,
     public: Rows,
     held_out: Option<Rows>,
+    /// That of the workload's trace, if it has one.
+    recording: Option<Recording>,
     tokenizer: Arc<Tokenizer>,
     format: VocabularyFormat,
     chat: Option<ChatTemplate>,
@@ -83,6 +80,7 @@ impl Prompts {
         workload: Workload,
         public: Rows,
         held_out: Option<Rows>,
+        recording: Option<Recording>,
         model: &Model,
         folder: &Path,
     ) -> Result<Self, Failure> {
@@ -98,6 +96,7 @@ impl Prompts {
             workload,
             public,
             held_out,
+            recording,
             tokenizer,
             format,
             chat,
@@ -136,64 +135,99 @@ impl Prompts {
         seed: Digest,
         batch_number: usize,
     ) -> Result<PromptBatch, String> {
-        let plan = self.plan(rows, seed, batch_number)?;
-        let prompts = (0..self.workload.requests_per_batch as usize)
-            .map(|place| self.compose(&self.recipe(rows, order, &plan, place)))
-            .collect::<Result<Vec<_>, _>>()?;
-        Ok(PromptBatch {
-            prompts,
-            schedule: plan.schedule,
-        })
+        let plan = self.plan(rows, order, seed, batch_number)?;
+        let mut requests = Vec::new();
+        for conversation in self.conversations(&plan) {
+            requests.extend(conversation?.into_iter().map(|composed| composed.request));
+        }
+        Ok(PromptBatch { requests })
     }
 
-    fn plan(&self, rows: &Rows, seed: Digest, number: usize) -> Result<BatchPlan, String> {
+    fn plan<'a>(
+        &self,
+        rows: &'a Rows,
+        order: &'a [u32],
+        seed: Digest,
+        number: usize,
+    ) -> Result<BatchPlan<'a>, String> {
         let size = self.workload.requests_per_batch as usize;
 
         // These three take from one stream of draws, so their order is part of what a seed means.
         let mut draws = Draws::new(seed, "batch", number);
-        let lengths = self.shuffled_lengths(&mut draws);
+        let tiers = self.shuffled_tiers(&mut draws);
         let prefixes = self.shared_prefixes(rows, &mut draws)?;
         let schedule = match self.workload.requests_per_s {
             Some(rate) => poisson_schedule(rate, draws.shares().take(size)),
             None => Vec::new(),
         };
         Ok(BatchPlan {
+            rows,
+            order,
             seed,
             number,
-            lengths,
+            tiers,
             prefixes,
             schedule,
         })
     }
 
-    /// For the request at this place of a batch.
-    fn recipe<'a>(
+    /// A batch's requests in their order, a conversation at a time. Without `max_turns`, each
+    /// conversation is one request.
+    fn conversations<'a>(
+        &'a self,
+        plan: &'a BatchPlan<'a>,
+    ) -> impl Iterator<Item = Result<Vec<Composed>, String>> {
+        let size = self.workload.requests_per_batch as usize;
+        let mut place = 0;
+        (0..size).map_while(move |ordinal| {
+            if place >= size {
+                return None;
+            }
+            let requests = self.conversation_at(plan, ordinal, place);
+            place += requests.as_ref().map_or(size, Vec::len);
+            Some(requests)
+        })
+    }
+
+    /// `ordinal` counts a batch's conversations, and `place` its requests.
+    fn conversation_at(
         &self,
-        rows: &'a Rows,
-        order: &[u32],
-        plan: &'a BatchPlan,
+        plan: &BatchPlan,
+        ordinal: usize,
         place: usize,
-    ) -> Recipe<'a> {
-        let number = plan.number * self.workload.requests_per_batch as usize + place;
-        let group = place % plan.prefixes.len().max(1);
-        Recipe {
-            rows,
-            row: rows.get(order[number % order.len()] as usize),
+    ) -> Result<Vec<Composed>, String> {
+        let size = self.workload.requests_per_batch as usize;
+        let number = plan.number * size + place;
+        let group = ordinal % plan.prefixes.len().max(1);
+        let tier = plan.tiers.get(place);
+        let recipe = Recipe {
+            rows: plan.rows,
+            row: plan.rows.get(plan.order[number % plan.order.len()] as usize),
             seed: plan.seed,
             number,
-            input_tokens: plan.lengths.get(place).copied(),
+            input_tokens: tier.map(|tier| tier.input_tokens),
+            output_tokens: tier.and_then(|tier| tier.output_tokens),
             shared_prefix: plan.prefixes.get(group).map_or("", String::as_str),
+            release: Release::in_schedule(&plan.schedule, place),
+        };
+
+        if let Some(recording) = &self.recording {
+            return Ok(vec![self.replay(recording, plan.number, recipe)?]);
+        }
+        match self.workload.max_turns {
+            Some(turns) => self.compose_turns(recipe, (turns as usize).min(size - place)),
+            None => Ok(vec![self.compose(&recipe)?]),
         }
     }
 
-    /// The length of each of a batch's prompts, in tokens. Empty if the workload has no tiers.
-    fn shuffled_lengths(&self, draws: &mut Draws) -> Vec<u32> {
-        let tiers = self.workload.tiers.iter().zip(self.workload.tier_counts());
-        let mut lengths: Vec<_> = tiers
-            .flat_map(|(tier, count)| (0..count).map(|_| tier.input_tokens))
+    /// The tier of each of a batch's requests. Empty if the workload has none.
+    fn shuffled_tiers(&self, draws: &mut Draws) -> Vec<Tier> {
+        let counted = self.workload.tiers.iter().zip(self.workload.tier_counts());
+        let mut tiers: Vec<Tier> = counted
+            .flat_map(|(tier, count)| std::iter::repeat_n(*tier, count as usize))
             .collect();
-        draws.shuffle(&mut lengths);
-        lengths
+        draws.shuffle(&mut tiers);
+        tiers
     }
 
     /// One for each group of a batch's prompts. Empty if the workload has no shared prefix.
@@ -210,16 +244,16 @@ impl Prompts {
         self.rows(pool).count()
     }
 
-    /// Makes a prompt of each row at these places of a shuffle, and gives it with the row's number.
-    /// Where there are tiers, each prompt has the length of the shortest.
+    /// Makes a request of each row at these places of a shuffle, and gives it with the row's
+    /// number. Where there are tiers, each has the shortest input and the longest output, since a
+    /// row may meet any tier.
     pub fn one_for_each_row(
         &self,
         pool: Pool,
         seed: Digest,
         places: Range<usize>,
-    ) -> impl Iterator<Item = Result<(u32, Vec<u32>), Failure>> {
-        let tiers = self.workload.tiers.iter();
-        let input_tokens = tiers.map(|tier| tier.input_tokens).min();
+    ) -> impl Iterator<Item = Result<(u32, Request), Failure>> {
+        let (input_tokens, output_tokens) = self.lengths_for_any_row();
         let rows = self.rows(pool);
         let chosen = rows
             .shuffled(seed)
@@ -235,11 +269,26 @@ impl Prompts {
                 seed,
                 number,
                 input_tokens,
+                output_tokens,
                 shared_prefix: "",
+                release: Release::AtOnce,
             };
-            let prompt = self.compose(&recipe).map_err(cannot_draw)?;
-            Ok((recipe.row.number, prompt))
+            let composed = self.compose(&recipe).map_err(cannot_draw)?;
+            Ok((composed.row, composed.request))
         })
+    }
+
+    /// The input and the output with which a row is tried by itself, as a [`Recipe`] has them.
+    fn lengths_for_any_row(&self) -> (Option<u32>, Option<u32>) {
+        if let Some(recording) = &self.recording {
+            let input_tokens = recording.most_own_tokens();
+            return (Some(input_tokens), Some(recording.mean_output_tokens()));
+        }
+        let tiers = &self.workload.tiers;
+        let inputs = tiers.iter().map(|tier| tier.input_tokens);
+        let outputs = tiers.iter().map(|tier| self.workload.output_tokens_of(tier));
+        let longest_output = outputs.max().filter(|_| !self.workload.answer_lengths);
+        (inputs.min(), longest_output)
     }
 }
 

@@ -6,11 +6,15 @@ use std::sync::Arc;
 use scrutineer_config::{Campaign, Digest, Workload};
 use scrutineer_report::{Failure, Job};
 
-use super::pool::{self, Dropped, Layout, PoolFile, Row, Table};
+use super::pool::{self, Dropped, Layout, MOST_ROWS_NAMED, PoolFile, Row, Table};
 
 /// A patch of 5 MiB holds the answers to 2.5 million tokens, and should hold no more than a tenth
 /// of a pool's.
 const FEWEST_ANSWER_TOKENS: u64 = 25_000_000;
+/// A pool is checked with no tokenizer at hand, so its answers' usual length is reckoned from the
+/// bytes of its first rows.
+const ROWS_SAMPLED: usize = 1000;
+const ANSWER_BYTES_PER_TOKEN: usize = 4;
 
 /// Which of a campaign's prompt pools is meant.
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
@@ -103,6 +107,12 @@ impl Rows {
             return Err(Failure::host(terms.describe(&problem)));
         }
 
+        if workload.max_turns.is_some() && !has_a_later_turn(&table, &kept) {
+            let problem = "no row has an answer and then another turn, so with \
+                           `workload.max_turns` no conversation would return";
+            return Err(Failure::host(terms.describe(problem)));
+        }
+
         let weakness = match pool {
             Pool::Public => memorisable(&table, &kept, workload),
             Pool::HeldOut => None,
@@ -114,6 +124,7 @@ impl Rows {
         let mut problems = Vec::from_iter(weakness);
         problems.extend(left_out(&table, workload));
         problems.extend(unsent_fields(&table));
+        problems.extend(blank_rows(&table, terms.dropped));
         let warning = (!problems.is_empty()).then(|| terms.describe(&problems.join("; ")));
         Ok(Self {
             table,
@@ -176,6 +187,47 @@ fn rows_per_start(workload: &Workload) -> usize {
     ((workload.batches + 1) * workload.requests_per_batch) as usize
 }
 
+fn has_a_later_turn(table: &Table, kept: &[u32]) -> bool {
+    let mut rows = kept.iter().map(|index| table.row(*index as usize));
+    rows.any(|row| row.request_lengths().len() > 1)
+}
+
+/// They are sent all the same. To refuse them would stop a running campaign, and to leave them out
+/// would change its prompts.
+fn blank_rows(table: &Table, dropped: Dropped) -> Option<String> {
+    let mut numbers = table.blank.clone();
+    numbers.retain(|number| !dropped.numbers.contains(number));
+    if numbers.is_empty() {
+        return None;
+    }
+    let named = Vec::from_iter(numbers.iter().take(MOST_ROWS_NAMED).map(u32::to_string));
+    Some(format!(
+        "the prompt is empty in {} of its rows (first {}); mend them, or list them in `dropped_rows`",
+        numbers.len(),
+        named.join(", ")
+    ))
+}
+
+/// What a request asks for on average. A trace's prompts are no row's, so its lengths do not count.
+fn mean_output_tokens(table: &Table, workload: &Workload) -> u64 {
+    let mut lengths: Vec<u32> = Vec::new();
+    if workload.answer_lengths {
+        for index in 0..table.count().min(ROWS_SAMPLED) {
+            let tokens = table.row(index).answer.len() / ANSWER_BYTES_PER_TOKEN;
+            lengths.push(workload.output_length_for(tokens));
+        }
+    } else {
+        for (tier, count) in workload.tiers.iter().zip(workload.tier_counts()) {
+            let tokens = workload.output_tokens_of(tier);
+            lengths.extend(std::iter::repeat_n(tokens, count as usize));
+        }
+    }
+
+    let total: u64 = lengths.iter().copied().map(u64::from).sum();
+    let mean = total.checked_div(lengths.len() as u64);
+    mean.unwrap_or(u64::from(workload.output_tokens))
+}
+
 /// Says how many rows the campaign drops without naming them, if any.
 fn left_out(table: &Table, workload: &Workload) -> Option<String> {
     let cause = table.first_cause.as_ref()?;
@@ -207,7 +259,7 @@ fn memorisable(table: &Table, kept: &[u32], workload: &Workload) -> Option<Strin
     if workload.accept_small_pool {
         return None;
     }
-    let needed = FEWEST_ANSWER_TOKENS.div_ceil(workload.output_tokens.into());
+    let needed = FEWEST_ANSWER_TOKENS.div_ceil(mean_output_tokens(table, workload));
     // Dropped rows count, so that a calibration does not turn a pool that passed into one that is
     // refused.
     let last_number = table.number(*kept.last()? as usize);
@@ -215,7 +267,7 @@ fn memorisable(table: &Table, kept: &[u32], workload: &Workload) -> Option<Strin
 
     let mut contents = HashSet::new();
     for index in kept {
-        contents.insert(table.packed_row(*index as usize));
+        contents.insert(table.packed_request(*index as usize));
         if contents.len() as u64 + dropped >= needed {
             return None;
         }

@@ -1,5 +1,6 @@
 mod models;
 mod pools;
+mod production;
 mod templates;
 
 use std::collections::HashSet;
@@ -57,7 +58,7 @@ fn load_prompts(
     model_folder: &Path,
 ) -> Result<Prompts, Failure> {
     let workload = campaign.workload.clone();
-    Prompts::new(workload, public, held_out, &campaign.model, model_folder)
+    Prompts::new(workload, public, held_out, None, &campaign.model, model_folder)
 }
 
 fn prompts(changes: Value, pool: &str) -> Prompts {
@@ -76,10 +77,10 @@ fn prompts_in(format: u32, changes: Value, pool: &str) -> Prompts {
 fn texts(prompts: &Prompts, seed: &str, set: u32) -> Vec<String> {
     let PromptSet { warm_up, timed } = prompts.draw(Digest::of(seed), set).unwrap();
     let all = warm_up
-        .prompts
+        .requests
         .into_iter()
-        .chain(timed.into_iter().flat_map(|batch| batch.prompts));
-    all.map(|prompt| prompts.tokenizer.decode(&prompt, false).unwrap())
+        .chain(timed.into_iter().flat_map(|batch| batch.requests));
+    all.map(|request| prompts.tokenizer.decode(&request.prompt, false).unwrap())
         .collect()
 }
 
@@ -136,15 +137,23 @@ fn expect_the_agreed_requests(format: u32) {
     let set = prompts_in(format, everything, &pool(20))
         .draw(Digest::of("seed"), 1)
         .unwrap();
-    let requests = Vec::from_iter(
-        set.timed
-            .iter()
-            .map(|batch| json!([batch.prompts, batch.schedule])),
-    );
+    let requests = Vec::from_iter(set.timed.iter().map(prompts_and_schedule));
     assert_eq!(
         Digest::of(json!(requests).to_string()).hex(),
         "08f3c7886baa9f84285db55d969f08a5dc13b199aea07deeb2bc5b06cd6f93e1"
     );
+}
+
+fn prompts_and_schedule(batch: &PromptBatch) -> Value {
+    let mut prompts = Vec::new();
+    let mut schedule = Vec::new();
+    for request in &batch.requests {
+        prompts.push(&request.prompt);
+        if let Release::At(due) = request.release {
+            schedule.push(due);
+        }
+    }
+    json!([prompts, schedule])
 }
 
 #[test]

@@ -25,6 +25,9 @@ const USERS_OWN_LISTS: [&str; 4] = ["turns", "prompt", "prompts", "questions"];
 pub(crate) struct Layout {
     columns: Vec<String>,
     system_column: Option<String>,
+    /// Answers take memory, so they are kept only where their lengths are used.
+    keeps_answers: bool,
+    answer_column: Option<String>,
 }
 
 /// What the columns of one record hold.
@@ -44,13 +47,15 @@ impl Layout {
         Self {
             columns,
             system_column: workload.system_column.clone(),
+            keeps_answers: workload.answer_lengths,
+            answer_column: workload.answer_column.clone(),
         }
     }
 
     /// Every column that the manifest names.
     pub(super) fn paths(&self) -> impl Iterator<Item = &str> {
         let paths = self.columns.iter().chain(&self.system_column);
-        paths.map(String::as_str)
+        paths.chain(&self.answer_column).map(String::as_str)
     }
 
     /// Says so if a table with these columns lacks one that the manifest names.
@@ -90,7 +95,28 @@ impl Layout {
         }
         // A field of this name in another form may mean something else. `unsent` reports it.
         row.tools = self.tools(record).unwrap_or_default();
+        if self.keeps_answers {
+            let next_turn = turns.get(row.messages().count());
+            row.answer = self.answer(record, next_turn)?;
+        }
         Ok(row)
+    }
+
+    /// `next_turn` is the one that follows the request in the record's conversation.
+    fn answer(&self, record: &Value, next_turn: Option<&Turn>) -> Result<String, String> {
+        if let Some(column) = &self.answer_column {
+            let value = find(record, column);
+            let text = value.as_ref().and_then(Value::as_str);
+            return match text.filter(|text| !text.is_empty()) {
+                Some(text) => Ok(text.to_owned()),
+                None => Err(format!("has no text in `{column}` to give its answer's length")),
+            };
+        }
+        let turn = next_turn.ok_or(
+            "has no answer after the user's last turn to give its length \
+             (`workload.answer_column` can name one)",
+        )?;
+        Ok(turn.message()?.as_plain_text())
     }
 
     /// The fields beside the first column that look like part of a request, but are not in `row`.
@@ -265,6 +291,7 @@ fn up_to_the_answer(number: u32, turns: &[Turn]) -> Result<Row, String> {
         tool_turns: messages(tool_turns)?,
         tools: String::new(),
         documents: String::new(),
+        answer: String::new(),
     })
 }
 

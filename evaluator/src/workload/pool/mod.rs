@@ -28,7 +28,7 @@ const ROW_LIMIT: usize = 32 << 20;
 const ROW_IS_TOO_LONG: &str = "a row is past the limit of 32 MiB";
 /// If none of so many first rows can be used, the column is wrong, and reading on tells no more.
 const HOPELESS_AFTER: usize = 1000;
-const MOST_ROWS_NAMED: usize = 20;
+pub(super) const MOST_ROWS_NAMED: usize = 20;
 
 /// The rows that a campaign does without.
 #[derive(Clone, Copy)]
@@ -61,6 +61,29 @@ pub(super) fn read(file: PoolFile, layout: &Layout, dropped: Dropped) -> Result<
     builder.check_rows()?;
     outcome?;
     builder.finish()
+}
+
+/// Hands over the JSON of the first `count` records of a file that is saved as a pool may be. An
+/// error of `take` lacks its subject, such as "line 3".
+pub(super) fn read_records(
+    file: PoolFile,
+    count: usize,
+    mut take: impl FnMut(&str) -> Result<(), String>,
+) -> Result<(), String> {
+    let mut number: u32 = 0;
+    formats::read(file, None, &mut |record: Record| {
+        let place = record.place;
+        let json = record.value.and_then(|value| path::to_json(&value));
+        if let Err(cause) = json.and_then(|json| take(&json)) {
+            return Err(Stop::Refused(format!("{} {cause}", place.describe(number))));
+        }
+
+        number += 1;
+        if number as usize >= count {
+            return Err(Stop::Enough);
+        }
+        Ok(())
+    })
 }
 
 /// Makes a table of a pool's records, whichever format they come from.

@@ -66,11 +66,35 @@ pub(crate) struct Row {
     pub tools: String,
     /// As `tools`.
     pub documents: String,
+    /// The stored answer to all of that. Empty unless the workload takes its lengths from answers.
+    pub answer: String,
 }
 
 impl Row {
     pub fn messages(&self) -> impl Iterator<Item = &Message> {
         let history = self.history.iter();
         history.chain([&self.question]).chain(&self.tool_turns)
+    }
+
+    /// Whether it has nothing to send but white space.
+    pub fn is_blank(&self) -> bool {
+        self.messages().all(|message| message.text().trim().is_empty() && !message.calls_tools())
+    }
+
+    /// The place among its messages of the user's first.
+    pub fn first_question(&self) -> usize {
+        let earlier = self.history.iter().position(|turn| turn.role == "user");
+        earlier.unwrap_or(self.history.len())
+    }
+
+    /// How many messages each request had when the conversation took place. One was sent wherever
+    /// the assistant spoke next, and the last has them all.
+    pub fn request_lengths(&self) -> Vec<usize> {
+        let is_answer = Vec::from_iter(self.messages().map(|turn| turn.role == "assistant"));
+        let later_places = self.first_question() + 1..is_answer.len();
+        later_places
+            .filter(|&place| is_answer[place] && !is_answer[place - 1])
+            .chain([is_answer.len()])
+            .collect()
     }
 }

@@ -23,6 +23,8 @@ pub(crate) struct Table {
     pub unusable: Vec<u32>,
     /// Which is the first of those, and why.
     pub first_cause: Option<String>,
+    /// The numbers of the rows whose prompt is empty.
+    pub blank: Vec<u32>,
     /// For each of `tools`, `documents` and `tool_calls`, the index of the first row that has any.
     pub first_index_with: BTreeMap<&'static str, usize>,
     /// For each field that looks like part of a request but is not read, the first row that has it.
@@ -45,8 +47,14 @@ impl Table {
         self.entries[index].number
     }
 
-    /// Two rows have the same of this only if they hold the same.
-    pub fn packed_row(&self, index: usize) -> &str {
+    /// Two rows have the same of this only if they ask the same, whatever their answers.
+    pub fn packed_request(&self, index: usize) -> &str {
+        let mut fields = Fields(self.packed_row(index));
+        let _answer = fields.text();
+        fields.0
+    }
+
+    fn packed_row(&self, index: usize) -> &str {
         let start = self.entries[index].start as usize;
         let next = self.entries.get(index + 1);
         let end = next.map_or(self.packed.len(), |next| next.start as usize);
@@ -55,6 +63,7 @@ impl Table {
 
     pub fn row(&self, index: usize) -> Row {
         let mut fields = Fields(self.packed_row(index));
+        let answer = fields.text();
         let tools = fields.text();
         let documents = fields.text();
         let history_length = fields.text().parse::<usize>().unwrap_or(0);
@@ -72,6 +81,7 @@ impl Table {
             tool_turns,
             tools,
             documents,
+            answer,
         }
     }
 
@@ -86,6 +96,7 @@ impl Table {
             number: row.number,
             start: self.packed.len() as u32,
         });
+        self.pack(Some(row.answer.as_str()));
         self.pack(Some(row.tools.as_str()));
         self.pack(Some(row.documents.as_str()));
         self.pack(Some(row.history.len().to_string().as_str()));
@@ -95,6 +106,9 @@ impl Table {
             self.pack(Some(message.details.as_str()));
         }
 
+        if row.is_blank() {
+            self.blank.push(row.number);
+        }
         let features = [
             ("tools", !row.tools.is_empty()),
             ("documents", !row.documents.is_empty()),

@@ -275,15 +275,15 @@ fn the_requests_that_are_shown_are_those_that_a_start_sends() {
     let prompts = prompts(changes, &pool(9));
     let seed = Digest::of("seed");
     let set = prompts.draw(seed, 0).unwrap();
-    let sent = set.warm_up.prompts.iter().chain(&set.timed[0].prompts);
+    let sent = set.warm_up.requests.iter().chain(&set.timed[0].requests);
 
     let shown = prompts.first_requests(seed, 3).unwrap();
 
     let warm_up = Vec::from_iter(shown.iter().map(|prompt| prompt.warm_up));
     assert_eq!(warm_up, [true, true, false]);
     for (shown, sent) in shown.iter().zip(sent) {
-        assert_eq!(&prompts.encode(&shown.text).unwrap(), sent);
-        assert_eq!(shown.tokens, sent.len());
+        assert_eq!(prompts.encode(&shown.text).unwrap(), sent.prompt);
+        assert_eq!(shown.tokens, sent.prompt.len());
     }
 }
 

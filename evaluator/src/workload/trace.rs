@@ -1,0 +1,248 @@
+//! Reads a trace in Mooncake's format: when each request came, how long it and its answer were, and
+//! which blocks of its prompt other requests had too. It holds no text.
+
+use std::collections::HashMap;
+use std::time::Duration;
+
+use scrutineer_config::{Trace, Workload, printable, redacted};
+use scrutineer_report::Failure;
+use serde::Deserialize;
+use serde::de::IgnoredAny;
+use serde_json::Number;
+
+use super::pool::{self, PoolFile};
+
+/// A request's own text is this many times shorter than a block, so that it displaces little of a
+/// prefix that was shared.
+const OWN_TEXTS_PER_BLOCK: u32 = 4;
+
+/// One line of the file.
+#[derive(Deserialize)]
+struct Line {
+    /// In milliseconds.
+    timestamp: f64,
+    input_length: u32,
+    output_length: u32,
+    hash_ids: Option<Vec<Number>>,
+    // With any of these, aiperf sends other requests than the four fields above describe.
+    session_id: Option<IgnoredAny>,
+    delay: Option<IgnoredAny>,
+    text_input: Option<IgnoredAny>,
+    messages: Option<IgnoredAny>,
+    payload: Option<IgnoredAny>,
+}
+
+impl Line {
+    fn unreplayable_field(&self) -> Option<&'static str> {
+        let fields = [
+            ("session_id", self.session_id),
+            ("delay", self.delay),
+            ("text_input", self.text_input),
+            ("messages", self.messages),
+            ("payload", self.payload),
+        ];
+        let (name, _) = fields.into_iter().find(|(_, value)| value.is_some())?;
+        Some(name)
+    }
+}
+
+/// One request of a trace, within the workload's limits on lengths.
+pub(super) struct RecordedRequest {
+    /// Since the first of its batch.
+    pub due: Duration,
+    pub input_tokens: u32,
+    pub output_tokens: u32,
+    /// Enough to cover its input. Blocks with the same number have the same text.
+    pub blocks: Vec<usize>,
+}
+
+/// The first requests of a trace, as many as one start sends.
+///
+/// Every start replays the same ones. Another stretch could be many times as busy, and the limits
+/// on a patch's time come from the baseline's earlier starts.
+pub(crate) struct Recording {
+    requests: Vec<RecordedRequest>,
+    block_tokens: u32,
+    /// Says how many requests do not have their recorded lengths, if any.
+    pub warning: Option<String>,
+}
+
+impl Recording {
+    pub fn read(workload: &Workload, trace: &Trace, file: PoolFile) -> Result<Self, Failure> {
+        let describe = |problem: &str| format!("the trace {}: {problem}", redacted(&trace.file));
+        let needed = ((workload.batches + 1) * workload.requests_per_batch) as usize;
+
+        let mut reader = Reader::new(workload, trace);
+        pool::read_records(file, needed, |json| reader.add(json))
+            .map_err(|problem| Failure::host(describe(&problem)))?;
+        let count = reader.requests.len();
+        if count < needed {
+            let problem = format!("it has {count} requests, and one start needs {needed}");
+            return Err(Failure::host(describe(&problem)));
+        }
+
+        let changed = reader.changed_requests;
+        let warning = (changed > 0).then(|| {
+            describe(&format!(
+                "`max_input_tokens`, `output_tokens` or `min_output_tokens` changes the lengths of \
+                 {changed} of the {needed} requests that are replayed"
+            ))
+        });
+        Ok(Self {
+            requests: reader.requests,
+            block_tokens: trace.block_tokens,
+            warning,
+        })
+    }
+
+    /// `number` counts on through all the starts of a seed.
+    pub(super) fn request(&self, number: usize) -> &RecordedRequest {
+        &self.requests[number % self.requests.len()]
+    }
+
+    pub(super) fn block_tokens(&self) -> usize {
+        self.block_tokens as usize
+    }
+
+    /// The length of the text at a request's end, which no other request has.
+    pub(super) fn own_tokens(&self, request: &RecordedRequest) -> u32 {
+        (request.input_tokens / OWN_TEXTS_PER_BLOCK).clamp(1, self.most_own_tokens())
+    }
+
+    pub(super) fn most_own_tokens(&self) -> u32 {
+        self.block_tokens / OWN_TEXTS_PER_BLOCK
+    }
+
+    pub(super) fn mean_output_tokens(&self) -> u32 {
+        let lengths = self.requests.iter().map(|request| request.output_tokens);
+        let total: u64 = lengths.map(u64::from).sum();
+        (total / self.requests.len() as u64) as u32
+    }
+}
+
+/// Takes a trace's lines in their order.
+struct Reader<'a> {
+    workload: &'a Workload,
+    trace: &'a Trace,
+    requests: Vec<RecordedRequest>,
+    /// A hash may have any sign and size, so each gets a number.
+    numbers_of_hashes: HashMap<String, usize>,
+    /// With those that have no hash.
+    blocks_seen: usize,
+    batch_began_ms: f64,
+    latest_ms: f64,
+    input_tokens: u64,
+    changed_requests: usize,
+}
+
+impl<'a> Reader<'a> {
+    fn new(workload: &'a Workload, trace: &'a Trace) -> Self {
+        Self {
+            workload,
+            trace,
+            requests: Vec::new(),
+            numbers_of_hashes: HashMap::new(),
+            blocks_seen: 0,
+            batch_began_ms: 0.0,
+            latest_ms: f64::NEG_INFINITY,
+            input_tokens: 0,
+            changed_requests: 0,
+        }
+    }
+
+    /// An error lacks its subject, such as "line 3", which the caller puts before it.
+    fn add(&mut self, json: &str) -> Result<(), String> {
+        let line: Line = serde_json::from_str(json).map_err(|error| {
+            let cause = printable(&error.to_string(), 200);
+            format!("is no request in Mooncake's format: {cause}")
+        })?;
+        if let Some(name) = line.unreplayable_field() {
+            return Err(format!(
+                "has `{name}`, and only `timestamp`, `input_length`, `output_length` and \
+                 `hash_ids` can be replayed"
+            ));
+        }
+        self.check_hash_count(&line)?;
+
+        let due = self.note_arrival(line.timestamp)?;
+        let most_input_tokens = self.workload.max_input_tokens.unwrap_or(u32::MAX);
+        let input_tokens = line.input_length.min(most_input_tokens);
+        let output_tokens = self.workload.output_length_for(line.output_length as usize);
+        if input_tokens != line.input_length || output_tokens != line.output_length {
+            self.changed_requests += 1;
+        }
+        self.count_input(input_tokens)?;
+
+        let hashes = line.hash_ids.unwrap_or_default();
+        let block_count = input_tokens.div_ceil(self.trace.block_tokens) as usize;
+        let blocks = (0..block_count)
+            .map(|place| self.number_block(hashes.get(place)))
+            .collect();
+        self.requests.push(RecordedRequest {
+            due,
+            input_tokens,
+            output_tokens,
+            blocks,
+        });
+        Ok(())
+    }
+
+    /// As in aiperf, it may be off by one, since some exporters hash only whole blocks.
+    fn check_hash_count(&self, line: &Line) -> Result<(), String> {
+        let hashes = line.hash_ids.as_ref().map_or(0, Vec::len);
+        let block_tokens = self.trace.block_tokens;
+        let blocks = line.input_length.div_ceil(block_tokens) as usize;
+        if hashes == 0 || hashes.abs_diff(blocks) <= 1 {
+            return Ok(());
+        }
+        Err(format!(
+            "has {hashes} `hash_ids` for {} tokens, which make {blocks} blocks of {block_tokens}; \
+             set `workload.trace.block_tokens` to the size that it was recorded with",
+            line.input_length
+        ))
+    }
+
+    /// Returns how long after the first of its batch the next request is due.
+    fn note_arrival(&mut self, timestamp_ms: f64) -> Result<Duration, String> {
+        if timestamp_ms < self.latest_ms {
+            return Err("is earlier than the one before it; sort the trace by `timestamp`".into());
+        }
+        self.latest_ms = timestamp_ms;
+        let batch_size = self.workload.requests_per_batch as usize;
+        if self.requests.len().is_multiple_of(batch_size) {
+            self.batch_began_ms = timestamp_ms;
+        }
+
+        let due_ms = (timestamp_ms - self.batch_began_ms) / self.trace.speed;
+        let limit_s = Trace::LONGEST_BATCH_S;
+        if due_ms > f64::from(limit_s) * 1000.0 {
+            return Err(format!(
+                "comes over {limit_s} s after the first of its batch; a `timestamp` is in \
+                 milliseconds, and `workload.trace.speed` replays them faster"
+            ));
+        }
+        Ok(Duration::from_micros((due_ms * 1000.0) as u64))
+    }
+
+    fn count_input(&mut self, tokens: u32) -> Result<(), String> {
+        self.input_tokens += u64::from(tokens);
+        let limit = Workload::MAX_INPUT_TOKENS_PER_START;
+        if self.input_tokens > limit {
+            return Err(format!(
+                "takes a start past the limit of {limit} input tokens; replay fewer requests, or \
+                 lower `workload.max_input_tokens`"
+            ));
+        }
+        Ok(())
+    }
+
+    /// A block with no hash is like no other.
+    fn number_block(&mut self, hash: Option<&Number>) -> usize {
+        let unused = self.blocks_seen;
+        self.blocks_seen += 1;
+        match hash {
+            Some(hash) => *self.numbers_of_hashes.entry(hash.to_string()).or_insert(unused),
+            None => unused,
+        }
+    }
+}
