@@ -54,8 +54,14 @@ pub async fn draw_traffic(
     seed: Digest,
 ) -> Result<Traffic, PreviewError> {
     let prompts = load(settings, campaign, model_folder).await?;
-    let drawn = blocking(move || prompts.draw(seed, 0).map(Traffic));
-    drawn.await.map_err(PreviewError::BadInput)
+    let drawn = blocking(move || {
+        for warning in prompts.warnings() {
+            tracing::warn!("{warning}");
+        }
+        prompts.draw(seed, 0)
+    });
+    let requests = drawn.await.map_err(PreviewError::BadInput)?;
+    Ok(Traffic { requests })
 }
 
 async fn load(

@@ -30,6 +30,9 @@ impl RequestFigures {
 /// What the gaps of one start come to.
 pub(crate) struct StartFigures {
     pub mean_gap: f64,
+    /// Of the means by request and by token, `mean_gap` is the farther from 0, and this the nearer.
+    /// It can still break the limit on the other side.
+    nearer_mean_gap: f64,
     mean_squared_gap: f64,
     /// The largest mean gap of any one request.
     worst_request_gap: f64,
@@ -37,7 +40,7 @@ pub(crate) struct StartFigures {
 
 impl StartFigures {
     /// Where requests differ in length, many short ones could hide a few long ones that hold most
-    /// of the tokens, or the reverse. So each mean is taken both ways, and the worse one counts.
+    /// of the tokens, or the reverse. So each mean is taken both ways, and both must pass.
     fn of(gaps: &[Vec<f64>]) -> Self {
         let mut figures = Self::by_request(gaps);
         let is_one_length = gaps.windows(2).all(|pair| pair[0].len() == pair[1].len());
@@ -48,6 +51,8 @@ impl StartFigures {
         let by_token = RequestFigures::of(&gaps.concat());
         if by_token.mean_gap.abs() > figures.mean_gap.abs() {
             figures.mean_gap = by_token.mean_gap;
+        } else {
+            figures.nearer_mean_gap = by_token.mean_gap;
         }
         if by_token.mean_squared_gap > figures.mean_squared_gap {
             figures.mean_squared_gap = by_token.mean_squared_gap;
@@ -59,8 +64,10 @@ impl StartFigures {
     fn by_request(gaps: &[Vec<f64>]) -> Self {
         let requests: Vec<_> = gaps.iter().map(|gaps| RequestFigures::of(gaps)).collect();
         let mean_gaps = requests.iter().map(|request| request.mean_gap);
+        let mean_gap = mean(mean_gaps.clone());
         Self {
-            mean_gap: mean(mean_gaps.clone()),
+            mean_gap,
+            nearer_mean_gap: mean_gap,
             mean_squared_gap: mean(requests.iter().map(|request| request.mean_squared_gap)),
             worst_request_gap: mean_gaps.fold(0.0, f64::max),
         }
@@ -78,11 +85,11 @@ impl StartFigures {
 
     /// Whether they keep to every limit, once it is widened `factor` times.
     fn are_within(&self, limits: &Calibration, factor: f64) -> bool {
-        self.mean_gap <= limits.mean_gap_limit * factor
+        let floor = limits.mean_gap_floor.unwrap_or(f64::NEG_INFINITY);
+        let allowed_means = floor * factor..=limits.mean_gap_limit * factor;
+        allowed_means.contains(&self.mean_gap)
+            && allowed_means.contains(&self.nearer_mean_gap)
             && self.worst_request_gap <= limits.request_gap_limit * factor
-            && limits
-                .mean_gap_floor
-                .is_none_or(|floor| self.mean_gap >= floor * factor)
             && limits
                 .squared_gap_limit
                 .is_none_or(|limit| self.mean_squared_gap <= limit * factor)
@@ -94,6 +101,7 @@ impl StartFigures {
             mean_gap,
             mean_squared_gap,
             worst_request_gap,
+            ..
         } = self;
         let mean_limit = limits.mean_gap_limit;
         let request_limit = limits.request_gap_limit;

@@ -37,7 +37,9 @@ pub struct Bench {
 }
 
 /// The requests that one start of a campaign gets.
-pub struct Traffic(pub(crate) PromptSet);
+pub struct Traffic {
+    pub(crate) requests: PromptSet,
+}
 
 #[derive(Debug, Clone, Serialize)]
 #[non_exhaustive]
@@ -56,6 +58,8 @@ pub struct BenchReport {
     pub ttft_ms: Spread,
     /// The time between tokens.
     pub itl_ms: Spread,
+    /// The time to the last token, whose mean is what a paced workload is scored on.
+    pub e2e_ms: Spread,
     /// For how long the generator itself was kept from running.
     pub lag_ms: f64,
     /// How many requests failed with each of the first few messages.
@@ -117,7 +121,7 @@ impl Bench {
     /// As [`Self::run`], with a campaign's requests in place of random ones. As in a round, the
     /// batches go one after another, and the first is not timed.
     pub async fn run_traffic(&self, traffic: Traffic) -> Result<BenchReport, Failure> {
-        let PromptSet { warm_up, timed } = traffic.0;
+        let PromptSet { warm_up, timed } = traffic.requests;
         let target = Target::reach(&self.url, self.api_key.as_deref()).await?;
         self.load_of_batch(&target, &warm_up).run().await?;
 
@@ -209,6 +213,8 @@ fn report(outcome: Outcome, asked: impl Iterator<Item = u32>) -> BenchReport {
             .count();
         let ttft_ms = Spread::of(samples.iter().filter_map(RequestSample::first_token_ms));
         let itl_ms = Spread::of(samples.iter().flat_map(RequestSample::inter_token_ms));
+        let last_arrivals = samples.iter().filter_map(|sample| sample.arrivals.last());
+        let e2e_ms = Spread::of(last_arrivals.map(|arrival| arrival.micros as f64 / 1000.0));
 
         BenchReport {
             requests_ok: samples.len(),
@@ -220,6 +226,7 @@ fn report(outcome: Outcome, asked: impl Iterator<Item = u32>) -> BenchReport {
             seconds,
             ttft_ms,
             itl_ms,
+            e2e_ms,
             lag_ms: outcome.lag.as_secs_f64() * 1000.0,
             errors,
             samples,

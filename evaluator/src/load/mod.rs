@@ -209,16 +209,18 @@ impl Run {
         let load = &self.load;
         let mut replies = Vec::new();
         let mut previous = None;
+        let mut last_token_at = None;
         while let Some(index) = self.take_request(previous) {
             previous = Some(index);
             let request = load.target.request(&(load.body)(index));
             let RequestTerms { release, expected } = load.requests[index];
 
-            let sent = wait_until_due(release, began).await;
+            let sent = wait_until_due(release, began, last_token_at).await;
             let exchange = self.exchange(&mut connection, &request, expected, sent);
             let reply = timeout(load.request_limit, exchange)
                 .await
                 .unwrap_or_else(|_| Err(too_slow(load.request_limit)));
+            last_token_at = reply.as_ref().ok().and_then(|reply| last_arrival(reply, sent));
 
             match reply {
                 Err(failure) if load.stops_at_a_failure => return Err(failure),
@@ -279,10 +281,20 @@ impl Run {
     }
 }
 
-/// Returns the moment from which the request is timed.
-async fn wait_until_due(release: Release, began: Instant) -> Instant {
-    let Release::At(after) = release else {
-        return Instant::now();
+fn last_arrival(reply: &Reply, sent: Instant) -> Option<Instant> {
+    let arrival = reply.arrivals.last()?;
+    Some(sent + Duration::from_micros(arrival.micros))
+}
+
+/// Returns the moment from which the request is timed. `last_token_at` is of the worker's request
+/// before it.
+async fn wait_until_due(release: Release, began: Instant, last_token_at: Option<Instant>) -> Instant {
+    let after = match release {
+        Release::AtOnce => return Instant::now(),
+        // Otherwise a server could hold a stream open after its last token, and so put the next turn
+        // off at no cost.
+        Release::AfterPrevious => return last_token_at.unwrap_or_else(Instant::now),
+        Release::At(after) => after,
     };
     let due = began + after;
 

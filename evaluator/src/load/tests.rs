@@ -12,7 +12,8 @@ use tokio::sync::Barrier;
 use super::response::Response;
 use super::*;
 use crate::engine::recording;
-use crate::{Bench, BenchReport};
+use crate::workload::{PromptBatch, PromptSet, Request};
+use crate::{Bench, BenchReport, Traffic};
 
 const HEAD: &str = "HTTP/1.1 200 OK\r\ntransfer-encoding: chunked\r\n\r\n";
 
@@ -418,6 +419,57 @@ async fn a_poisson_request_that_waits_for_a_connection_is_timed_from_when_it_was
     bench.requests = 5;
     bench.requests_per_s = Some(100_000.0);
     assert!(bench.run().await.unwrap().ttft_ms.p99 >= 490.0);
+}
+
+/// One timed batch, with each request's release and output length, and an empty warm-up.
+fn traffic(terms: &[(Release, u32)]) -> Traffic {
+    let requests = terms.iter().map(|&(release, output_tokens)| Request {
+        prompt: vec![1],
+        output_tokens,
+        release,
+    });
+    let timed = PromptBatch {
+        requests: requests.collect(),
+    };
+    Traffic {
+        requests: PromptSet {
+            warm_up: PromptBatch { requests: Vec::new() },
+            timed: vec![timed],
+        },
+    }
+}
+
+#[tokio::test]
+async fn each_reply_is_held_to_its_own_requests_length() {
+    let bench = serve(|socket| send(socket, whole(tokens(&[1; 4], true)))).await;
+    let terms = [3, 4, 5].map(|length| (Release::AtOnce, length));
+
+    let report = bench.run_traffic(traffic(&terms)).await.unwrap();
+
+    assert_eq!(counts(&report), (2, 1, 8));
+    assert_eq!(report.requests_short, 1);
+}
+
+#[tokio::test]
+async fn a_later_turn_waits_for_the_last_answer_and_is_timed_from_its_last_token() {
+    let mut bench = serve(|socket| async {
+        let answer = [HEAD.as_bytes(), &chunk(tokens(&[1; 4], true))].concat();
+        let socket = send(socket, answer).await?;
+        sleep(Duration::from_millis(300)).await;
+        send(socket, chunk("")).await
+    })
+    .await;
+    bench.concurrency = 3;
+    let later = (Release::AfterPrevious, 4);
+    let terms = [(Release::At(Duration::ZERO), 4), later, later];
+
+    let report = bench.run_traffic(traffic(&terms)).await.unwrap();
+
+    assert_eq!(counts(&report), (3, 0, 12));
+    assert!(report.seconds >= 0.9, "{report:?}");
+    // Of the three streams, two were held open with a turn behind them. A busy host may read a token
+    // late, so half of that time must show.
+    assert!(report.e2e_ms.mean * 3.0 >= 300.0, "{report:?}");
 }
 
 #[test]

@@ -11,6 +11,8 @@ use crate::load::Release;
 
 /// Fewer bytes than a token has in most text, so that little is tokenized in vain.
 const BYTES_PER_TOKEN: usize = 3;
+/// More bytes than a token has in most text.
+const AMPLE_BYTES_PER_TOKEN: usize = 8;
 /// About what a chat template adds.
 const TOKENS_AROUND_A_TURN: usize = 5;
 const MOST_TRIES_TO_FILL: usize = 64;
@@ -130,10 +132,7 @@ impl Prompts {
 
         // Calls and their results go whole or not at all. Without them it is the request that led
         // to the calls.
-        let tool_tokens = tool_turns
-            .iter()
-            .map(|turn| self.count_tokens(turn))
-            .sum::<Result<usize, String>>()?;
+        let tool_tokens = self.count_tokens_of_all(tool_turns)?;
         if tool_tokens <= tokens_left {
             tokens_left -= tool_tokens;
         } else {
@@ -153,7 +152,11 @@ impl Prompts {
         })
     }
 
-    pub(super) fn count_tokens(&self, turn: &Message) -> Result<usize, String> {
+    pub(super) fn count_tokens_of_all(&self, turns: &[Message]) -> Result<usize, String> {
+        turns.iter().map(|turn| self.count_tokens(turn)).sum()
+    }
+
+    fn count_tokens(&self, turn: &Message) -> Result<usize, String> {
         Ok(self.encode(&turn.as_plain_text())?.len() + TOKENS_AROUND_A_TURN)
     }
 
@@ -269,8 +272,12 @@ impl Prompts {
                 tokens.truncate(count);
                 return Ok(tokens);
             }
-            let wanted_bytes = (count - tokens.len()) * BYTES_PER_TOKEN;
-            tokens.extend(self.encode(&self.padding(wanted_bytes, rows, draws))?);
+
+            // A row may be far longer than what is missing, and is not tokenized in vain.
+            let missing = count - tokens.len();
+            let padding = self.padding(missing * BYTES_PER_TOKEN, rows, draws);
+            let end = padding.floor_char_boundary(missing * AMPLE_BYTES_PER_TOKEN);
+            tokens.extend(self.encode(&padding[..end])?);
         }
         Err(format!("its rows have too little text to make {count} tokens"))
     }

@@ -26,22 +26,19 @@ impl Prompts {
         let mut messages = self.messages(&recipe)?;
 
         let mut requests = Vec::new();
-        let mut sent_messages = 0;
-        let mut tokens = 0;
+        let mut sent_messages = lengths[0];
+        let mut tokens = self.count_tokens_of_all(&stored[..sent_messages])?;
         for (turn, length) in lengths.into_iter().take(most_turns).enumerate() {
-            let new_messages = &stored[sent_messages..length];
-            sent_messages = length;
-            for message in new_messages {
-                tokens += self.count_tokens(message)?;
-            }
-
             let mut release = recipe.release;
             if turn > 0 {
+                let new_messages = self.made_fresh(&stored[sent_messages..length], &recipe, turn);
+                tokens += self.count_tokens_of_all(&new_messages)?;
                 // To drop its oldest turns would change its beginning, so it ends here.
                 if tokens > most_tokens {
                     break;
                 }
-                messages.extend(self.made_fresh(new_messages, &recipe, turn));
+                messages.extend(new_messages);
+                sent_messages = length;
                 release = Release::AfterPrevious;
             }
 

@@ -55,6 +55,12 @@ impl<'a> PoolTerms<'a> {
         Self { location, dropped }
     }
 
+    /// For a row that could be sent.
+    fn drops(&self, table: &Table, number: u32) -> bool {
+        let is_blank = table.blank.binary_search(&number).is_ok();
+        self.dropped.numbers.contains(&number) || (is_blank && self.dropped.all_unusable)
+    }
+
     fn describe(&self, problem: &str) -> String {
         format!("the prompt pool {}: {problem}", self.location)
     }
@@ -97,7 +103,7 @@ impl Rows {
         let workload = &campaign.workload;
         let terms = PoolTerms::of(workload, pool);
         let kept: Vec<u32> = (0..table.count())
-            .filter(|index| !terms.dropped.numbers.contains(&table.number(*index)))
+            .filter(|index| !terms.drops(&table, table.number(*index)))
             .map(|index| index as u32)
             .collect();
 
@@ -192,8 +198,8 @@ fn has_a_later_turn(table: &Table, kept: &[u32]) -> bool {
     rows.any(|row| row.request_lengths().len() > 1)
 }
 
-/// They are sent all the same. To refuse them would stop a running campaign, and to leave them out
-/// would change its prompts.
+/// Unless the manifest drops them, they are sent all the same. To refuse them would stop a running
+/// campaign, and to leave them out would change its prompts.
 fn blank_rows(table: &Table, dropped: Dropped) -> Option<String> {
     let mut numbers = table.blank.clone();
     numbers.retain(|number| !dropped.numbers.contains(number));
@@ -201,8 +207,13 @@ fn blank_rows(table: &Table, dropped: Dropped) -> Option<String> {
         return None;
     }
     let named = Vec::from_iter(numbers.iter().take(MOST_ROWS_NAMED).map(u32::to_string));
+    let outcome = if dropped.all_unusable {
+        "`drop_unusable_rows` leaves them out"
+    } else {
+        "mend them, list them in `dropped_rows`, or set `workload.drop_unusable_rows = true`"
+    };
     Some(format!(
-        "the prompt is empty in {} of its rows (first {}); mend them, or list them in `dropped_rows`",
+        "the prompt is empty in {} of its rows (first {}); {outcome}",
         numbers.len(),
         named.join(", ")
     ))

@@ -4,11 +4,10 @@
 use std::collections::HashMap;
 use std::time::Duration;
 
-use scrutineer_config::{Trace, Workload, printable, redacted};
+use scrutineer_config::{Trace, Workload, redacted};
 use scrutineer_report::Failure;
-use serde::Deserialize;
-use serde::de::IgnoredAny;
-use serde_json::Number;
+use serde::de::DeserializeOwned;
+use serde_json::{Number, Value};
 
 use super::pool::{self, PoolFile};
 
@@ -16,34 +15,42 @@ use super::pool::{self, PoolFile};
 /// prefix that was shared.
 const OWN_TEXTS_PER_BLOCK: u32 = 4;
 
+/// With any of these, aiperf sends other requests than a line's lengths and hashes describe.
+const UNREPLAYABLE_FIELDS: [&str; 5] = ["session_id", "delay", "text_input", "messages", "payload"];
+
 /// One line of the file.
-#[derive(Deserialize)]
 struct Line {
-    /// In milliseconds.
-    timestamp: f64,
+    timestamp_ms: f64,
     input_length: u32,
-    output_length: u32,
+    output_length: Option<u32>,
     hash_ids: Option<Vec<Number>>,
-    // With any of these, aiperf sends other requests than the four fields above describe.
-    session_id: Option<IgnoredAny>,
-    delay: Option<IgnoredAny>,
-    text_input: Option<IgnoredAny>,
-    messages: Option<IgnoredAny>,
-    payload: Option<IgnoredAny>,
 }
 
 impl Line {
-    fn unreplayable_field(&self) -> Option<&'static str> {
-        let fields = [
-            ("session_id", self.session_id),
-            ("delay", self.delay),
-            ("text_input", self.text_input),
-            ("messages", self.messages),
-            ("payload", self.payload),
-        ];
-        let (name, _) = fields.into_iter().find(|(_, value)| value.is_some())?;
-        Some(name)
+    /// Each field is read by itself, so that an error can name it.
+    fn parse(json: &str) -> Result<Self, String> {
+        let record: Value =
+            serde_json::from_str(json).map_err(|error| format!("is not JSON: {error}"))?;
+        for name in UNREPLAYABLE_FIELDS {
+            if !record[name].is_null() {
+                return Err(format!(
+                    "has `{name}`, and only `timestamp`, `input_length`, `output_length` and \
+                     `hash_ids` can be replayed"
+                ));
+            }
+        }
+        Ok(Self {
+            timestamp_ms: field(&record, "timestamp", "a number of milliseconds")?,
+            input_length: field(&record, "input_length", "a whole number of tokens")?,
+            output_length: field(&record, "output_length", "a whole number of tokens")?,
+            hash_ids: field(&record, "hash_ids", "a list of numbers")?,
+        })
     }
+}
+
+fn field<T: DeserializeOwned>(record: &Value, name: &str, kind: &str) -> Result<T, String> {
+    serde_json::from_value(record[name].clone())
+        .map_err(|_| format!("has no `{name}` that is {kind}"))
 }
 
 /// One request of a trace, within the workload's limits on lengths.
@@ -152,23 +159,15 @@ impl<'a> Reader<'a> {
 
     /// An error lacks its subject, such as "line 3", which the caller puts before it.
     fn add(&mut self, json: &str) -> Result<(), String> {
-        let line: Line = serde_json::from_str(json).map_err(|error| {
-            let cause = printable(&error.to_string(), 200);
-            format!("is no request in Mooncake's format: {cause}")
-        })?;
-        if let Some(name) = line.unreplayable_field() {
-            return Err(format!(
-                "has `{name}`, and only `timestamp`, `input_length`, `output_length` and \
-                 `hash_ids` can be replayed"
-            ));
-        }
+        let line = Line::parse(json)?;
         self.check_hash_count(&line)?;
 
-        let due = self.note_arrival(line.timestamp)?;
+        let due = self.note_arrival(line.timestamp_ms)?;
         let most_input_tokens = self.workload.max_input_tokens.unwrap_or(u32::MAX);
         let input_tokens = line.input_length.min(most_input_tokens);
-        let output_tokens = self.workload.output_length_for(line.output_length as usize);
-        if input_tokens != line.input_length || output_tokens != line.output_length {
+        let output_length = line.output_length.unwrap_or(self.workload.output_tokens);
+        let output_tokens = self.workload.output_length_for(output_length as usize);
+        if input_tokens != line.input_length || output_tokens != output_length {
             self.changed_requests += 1;
         }
         self.count_input(input_tokens)?;
@@ -187,7 +186,7 @@ impl<'a> Reader<'a> {
         Ok(())
     }
 
-    /// As in aiperf, it may be off by one, since some exporters hash only whole blocks.
+    /// It may be off by one, since some exporters hash only whole blocks.
     fn check_hash_count(&self, line: &Line) -> Result<(), String> {
         let hashes = line.hash_ids.as_ref().map_or(0, Vec::len);
         let block_tokens = self.trace.block_tokens;

@@ -76,9 +76,9 @@ impl Row {
         history.chain([&self.question]).chain(&self.tool_turns)
     }
 
-    /// Whether it has nothing to send but white space.
+    /// Whether the turn that is to be answered holds nothing but white space.
     pub fn is_blank(&self) -> bool {
-        self.messages().all(|message| message.text().trim().is_empty() && !message.calls_tools())
+        self.question.text().trim().is_empty() && self.tool_turns.is_empty()
     }
 
     /// The place among its messages of the user's first.

@@ -23,7 +23,7 @@ pub(crate) struct Table {
     pub unusable: Vec<u32>,
     /// Which is the first of those, and why.
     pub first_cause: Option<String>,
-    /// The numbers of the rows whose prompt is empty.
+    /// The numbers of the rows whose prompt is empty, in ascending order.
     pub blank: Vec<u32>,
     /// For each of `tools`, `documents` and `tool_calls`, the index of the first row that has any.
     pub first_index_with: BTreeMap<&'static str, usize>,

@@ -59,6 +59,9 @@ fn every_format_and_compression_gives_the_same_rows_from_memory_and_from_disk() 
         "prompt\ncafé\nb\nc",
         "\u{feff}id,prompt\r\n\"1\r\n\"\"x\",café\r\n2,\"b\"\r\n3,c\r\n,\r\n\r\n",
         "\"a,b,c\";prompt\n1,5;café\n2;b\n3;c\n",
+        "\u{feff}sep=;\r\na,b,c;prompt\r\n1,5;café\r\n2;b\r\n3;c\r\n",
+        "\"SEP=|\"\nprompt|id\ncafé|1\nb|2\nc|3\n",
+        "sep=,,,\nprompt,a,b\ncafé,,\nb,,\nc,,\n",
         "prompt\tsize\ncafé\t5\" wide\nb\t2\nc\t3\n",
     ] {
         pools.push(text.into());
@@ -313,4 +316,37 @@ fn a_field_that_is_sent_or_holds_nothing_is_not_warned_of() {
     let read = rows(&campaign(2, changes), thrice(line)).unwrap();
 
     assert_eq!(read.warning, None);
+}
+
+/// Its first three rows have only a prompt. The next have an image, a list of images under another
+/// name, and a sound as bare bytes.
+#[test]
+fn media_in_a_parquet_column_is_refused_with_its_row_and_cause_and_can_be_dropped() {
+    for (dropped, cause) in [
+        (json!([]), "row 3 has `image`, and only text can be sent"),
+        (json!([3]), "row 4 has `figures`"),
+        (json!([3, 4]), "row 5 has `audio`"),
+    ] {
+        let refusal = refusal(json!({"dropped_rows": dropped}), fixture("media.parquet"));
+        assert!(refusal.contains(cause), "{refusal}");
+    }
+
+    let lenient = campaign(2, json!({"drop_unusable_rows": true}));
+    assert_eq!(rows(&lenient, fixture("media.parquet")).unwrap().count(), 3);
+}
+
+#[test]
+fn an_empty_prompt_is_warned_of_by_its_row_and_sent_unless_the_manifest_drops_it() {
+    let pool = format!("{}{}\n{}\n", pool(3), json!({"prompt": ""}), json!({"prompt": " \n"}));
+    for (changes, count, warning) in [
+        (json!({}), 5, "empty in 2 of its rows (first 3, 4); mend them"),
+        (json!({"dropped_rows": [3]}), 4, "empty in 1 of its rows (first 4)"),
+        (json!({"drop_unusable_rows": true}), 3, "leaves them out"),
+    ] {
+        let read = rows(&campaign(2, changes), pool.clone()).unwrap();
+
+        assert_eq!(read.count(), count);
+        let given = read.warning.unwrap();
+        assert!(given.contains(warning), "{given}");
+    }
 }

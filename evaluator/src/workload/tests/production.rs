@@ -126,9 +126,12 @@ fn every_turn_has_a_nonce_that_no_other_request_has_brought() {
 
 #[test]
 fn a_conversation_ends_before_the_turn_that_would_be_too_long() {
-    // Two turns take 14 letters, and five tokens around each of their three messages.
-    let batch = batches(&conversations(29), 0).remove(0);
-    assert_eq!(output_lengths(&batch), [3, 4, 3, 4]);
+    // Two turns take 14 letters, the second's nonce and its space, and five tokens around each of
+    // their three messages.
+    for (most_tokens, expected) in [(38, [3, 4, 3, 4]), (37, [3; 4])] {
+        let batch = batches(&conversations(most_tokens), 0).remove(0);
+        assert_eq!(output_lengths(&batch), expected);
+    }
 }
 
 #[test]
@@ -237,7 +240,10 @@ fn a_trace_that_cannot_be_replayed_is_refused_with_its_line_and_cause() {
         (line(4_000_000, 10, 2, &[]), "line 2 comes over 1800 s"),
         (line(9, 6400, 2, &[1, 2]), "line 2 has 2 `hash_ids` for 6400 tokens"),
         (in_a_session, "line 2 has `session_id`"),
-        (json!({"input_length": 10}), "missing field `timestamp`"),
+        (json!({"input_length": 10}), "line 2 has no `timestamp`"),
+        (json!({"timestamp": 9, "input_length": -1}), "line 2 has no `input_length`"),
+        (json!({"timestamp": 9, "input_length": 1, "hash_ids": "a"}), "line 2 has no `hash_ids`"),
+        (json!([9, 10, 2]), "line 2 has no `timestamp`"),
     ] {
         let lines = vec![line(5, 10, 2, &[1]), second];
         let refusal = read_trace(trace_terms(), lines).err().unwrap();
@@ -255,4 +261,28 @@ fn a_trace_is_refused_at_the_line_that_takes_a_start_past_its_tokens() {
     let refusal = read_trace(changes, lines).err().unwrap();
 
     assert!(refusal.contains("line 33 takes a start past"), "{refusal}");
+}
+
+#[test]
+fn a_line_with_no_output_length_or_hashes_asks_for_the_most_and_shares_nothing() {
+    let lines = vec![json!({"timestamp": 0.5, "input_length": 99, "type": "other"}); 12];
+    let mut prompts = prompts(trace_terms(), &pool(12));
+    prompts.recording = Some(read_trace(trace_terms(), lines).unwrap());
+
+    let batch = batches(&prompts, 0).remove(0);
+
+    assert_eq!(output_lengths(&batch), [8; 4]);
+    assert!(shared_tokens(&batch[0], &batch[1]) < 24);
+    assert!(prompts.warnings().is_empty());
+}
+
+/// Both starts of a pair must get the same, though each may load the campaign anew.
+#[test]
+fn the_seed_alone_decides_conversations_and_replayed_requests() {
+    let pairs = [[conversations(1000), conversations(1000)], [replay(), replay()]];
+    for [one, other] in pairs {
+        let drawn = one.draw(Digest::of("seed"), 1).unwrap();
+        assert_eq!(drawn, other.draw(Digest::of("seed"), 1).unwrap());
+        assert_ne!(drawn, other.draw(Digest::of("another"), 1).unwrap());
+    }
 }

@@ -25,14 +25,16 @@ pub(super) fn read(
 ) -> Result<(), Stop> {
     let row_bytes_left = Cell::new(ROW_LIMIT as u64);
     let text = Limited::new(text.chain(END_MARK), &row_bytes_left, ROW_IS_TOO_LONG);
+    let stated = stated_delimiter(first_line);
     let mut reader = ReaderBuilder::new()
-        .delimiter(delimiter(first_line))
+        .delimiter(stated.unwrap_or_else(|| delimiter(first_line)))
         .has_headers(false)
         .flexible(true)
         .from_reader(text);
 
     let mut names: Vec<String> = Vec::new();
     let mut cells = ByteRecord::new();
+    let mut is_at_the_statement = stated.is_some();
     while reader.read_byte_record(&mut cells).map_err(invalid)? {
         row_bytes_left.set(ROW_LIMIT as u64);
         if cells.as_slice() == END_MARK.trim_ascii() {
@@ -46,7 +48,9 @@ pub(super) fn read(
         if cells.as_slice().trim_ascii().is_empty() {
             continue;
         }
-        if names.is_empty() {
+        if is_at_the_statement {
+            is_at_the_statement = false;
+        } else if names.is_empty() {
             names = header(&cells, layout)?;
         } else {
             take(Record::new(record(&names, &cells)))?;
@@ -55,6 +59,18 @@ pub(super) fn read(
 
     let line = cells.position().map_or(1, |position| position.line());
     Err(format!("read as CSV, it has a quote near line {line} that never closes").into())
+}
+
+/// From a line such as `sep=;`, which some programs write before the header for Excel.
+fn stated_delimiter(first_line: &str) -> Option<u8> {
+    let line = first_line.trim_matches(['"', ' ']).to_ascii_lowercase();
+    let stated = line.strip_prefix("sep=")?;
+    let delimiter = stated.bytes().next()?;
+
+    // A spreadsheet that saves the file again fills the line with empty cells.
+    let is_alone = stated.bytes().all(|byte| byte == delimiter);
+    let can_part_cells = delimiter == b'\t' || delimiter.is_ascii_punctuation();
+    (is_alone && can_part_cells).then_some(delimiter)
 }
 
 /// The one that the header has most often outside its quotes. A tie goes to the comma.

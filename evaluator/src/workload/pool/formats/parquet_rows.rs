@@ -12,6 +12,7 @@ use parquet::errors::ParquetError;
 use parquet::file::reader::{ChunkReader, FileReader, RowGroupReader, SerializedFileReader};
 use parquet::record::{Field, Row};
 use parquet::schema::types::Type;
+use scrutineer_config::printable;
 
 use super::limited::Limited;
 use super::{Reader, Record, Stop, Take, UNPACKS_TOO_FAR};
@@ -25,6 +26,8 @@ use crate::workload::pool::{ROW_IS_TOO_LONG, ROW_LIMIT};
 const MOST_LIST_ITEMS: i64 = 32_000_000;
 /// About what an item of a list takes in memory besides its text.
 const ITEM_OVERHEAD: usize = 64;
+/// The fields in which the `datasets` library stores an image, a sound or a video.
+const STORED_MEDIA: [&str; 2] = ["bytes", "path"];
 const ROWS_BETWEEN_REPORTS: u64 = 1024;
 
 impl From<ParquetError> for Stop {
@@ -73,7 +76,7 @@ fn read_groups(
         check_sizes(&*group, &projection, &reader.unpacked_bytes_left)?;
 
         for row in group.get_row_iter(Some(projection.clone()))? {
-            take(Record::new(Ok(object_of(&row?))))?;
+            take(Record::new(record_of(&row?, reader.layout)))?;
             rows_read += 1;
             if let Some(progress) = progress
                 && rows_read.is_multiple_of(ROWS_BETWEEN_REPORTS)
@@ -97,14 +100,28 @@ fn wanted_columns(schema: &Type, layout: &Layout) -> Result<Type, Stop> {
     let mut wanted = Vec::new();
     for column in columns {
         let name = column.name();
-        let goes_with_turns = name == "documents" || MEDIA_FIELDS.contains(&name);
-        let goes_with_any_row = TOOL_FIELDS.contains(&name) || SYSTEM_NAMES.contains(&name);
+        let goes_with_turns = name == "documents";
+        let goes_with_any_row = TOOL_FIELDS.contains(&name)
+            || SYSTEM_NAMES.contains(&name)
+            || MEDIA_FIELDS.contains(&name)
+            || stores_media(column);
         if layout.uses(name) || goes_with_any_row || (may_hold_turns && goes_with_turns) {
             wanted.push(column.clone());
         }
     }
     let projection = Type::group_type_builder(schema.name()).with_fields(wanted);
     Ok(projection.build()?)
+}
+
+/// Whether the column holds [`STORED_MEDIA`], alone or in a list, whatever its name.
+fn stores_media(column: &Type) -> bool {
+    if !column.is_group() {
+        return false;
+    }
+    match column.get_fields() {
+        [only] => stores_media(only),
+        fields => fields.iter().map(|field| field.name()).eq(STORED_MEDIA),
+    }
 }
 
 /// Refuses a row group that would unpack to too much, before any of its rows is put together.
@@ -161,6 +178,32 @@ fn check_lists(column: ColumnReader) -> Result<(), Stop> {
         if text_bytes + items * ITEM_OVERHEAD > ROW_LIMIT {
             return Err(Stop::Refused(ROW_IS_TOO_LONG.to_owned()));
         }
+    }
+}
+
+/// A text in a column called `image` may mean anything, but stored media is part of the row's
+/// request, which would make no sense without it.
+fn record_of(row: &Row, layout: Option<&Layout>) -> Result<Value, String> {
+    for (name, field) in row.get_column_iter() {
+        let is_beside_the_prompt = layout.is_some_and(|layout| !layout.uses(name));
+        if is_beside_the_prompt && is_media(field) {
+            let name = printable(name, 100);
+            return Err(format!("has `{name}`, and only text can be sent"));
+        }
+    }
+    Ok(object_of(row))
+}
+
+fn is_media(field: &Field) -> bool {
+    match field {
+        Field::Bytes(bytes) => str::from_utf8(bytes.data()).is_err(),
+        Field::ListInternal(list) => list.elements().iter().any(is_media),
+        Field::Group(group) => {
+            let names = group.get_column_iter().map(|(name, _)| name.as_str());
+            let mut values = group.get_column_iter().map(|(_, value)| value);
+            names.eq(STORED_MEDIA) && values.any(|value| !matches!(value, Field::Null))
+        }
+        _ => false,
     }
 }
 
