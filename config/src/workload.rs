@@ -208,6 +208,15 @@ impl Workload {
         self.requests_per_s.is_some() || self.trace.is_some()
     }
 
+    /// The most seconds by which a trace, if there is one, can draw a batch out.
+    pub fn longest_replay_s(&self) -> u32 {
+        if self.trace.is_some() {
+            Trace::LONGEST_BATCH_S
+        } else {
+            0
+        }
+    }
+
     /// How many tokens a request may ask for.
     pub fn output_lengths(&self) -> RangeInclusive<u32> {
         let longest = self.output_tokens;
@@ -394,7 +403,11 @@ impl Workload {
         for tokens in self.tiers.iter().filter_map(|tier| tier.output_tokens) {
             let key = "workload.tiers.output_tokens";
             within(key, tokens, 2..=self.output_tokens)?;
-            require(!self.answer_lengths, key, "has no use beside `answer_lengths`")?;
+            require(
+                !self.answer_lengths,
+                key,
+                "has no use beside `answer_lengths`",
+            )?;
         }
         if let Some(tokens) = self.min_output_tokens {
             let key = "workload.min_output_tokens";
@@ -440,7 +453,11 @@ impl Workload {
         if self.max_turns.is_some() {
             input_tokens += u64::from(self.max_input_tokens.unwrap_or(0)) * requests;
         }
-        check_total("input tokens", input_tokens, Self::MAX_INPUT_TOKENS_PER_START)
+        check_total(
+            "input tokens",
+            input_tokens,
+            Self::MAX_INPUT_TOKENS_PER_START,
+        )
     }
 }
 

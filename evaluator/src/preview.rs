@@ -92,7 +92,14 @@ async fn load(
             None => None,
         };
         let rows = Rows::read(&campaign, Pool::Public, pool)?;
-        Prompts::new(workload, rows, None, recording, &campaign.model, &model_folder)
+        Prompts::new(
+            workload,
+            rows,
+            None,
+            recording,
+            &campaign.model,
+            &model_folder,
+        )
     });
     loaded.await.map_err(PreviewError::BadInput)
 }

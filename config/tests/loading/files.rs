@@ -355,7 +355,13 @@ fn a_workload_with_one_length_and_no_turns_or_trace_hashes_none_of_their_keys() 
 
     let tiers = serde_json::json!([{"input_tokens": 4, "weight": 1}]);
     assert_eq!(hashed["tiers"], tiers);
-    for key in ["answer_lengths", "answer_column", "min_output_tokens", "max_turns", "trace"] {
+    for key in [
+        "answer_lengths",
+        "answer_column",
+        "min_output_tokens",
+        "max_turns",
+        "trace",
+    ] {
         assert!(hashed.get(key).is_none(), "{key}");
     }
 }
@@ -366,7 +372,10 @@ fn writing_a_traces_defaults_out_does_not_change_the_hash() {
         let keys = format!("max_input_tokens = 9\n{}", trace_key(more));
         hash(with_workload_keys(&keys))
     };
-    assert_eq!(with_trace(""), with_trace(", block_tokens = 512, speed = 1"));
+    assert_eq!(
+        with_trace(""),
+        with_trace(", block_tokens = 512, speed = 1")
+    );
     assert_ne!(with_trace(""), with_trace(", speed = 2"));
 }
 
@@ -379,10 +388,16 @@ fn lengths_turns_and_traces_that_cannot_work_are_refused_by_their_key() {
             "tiers = [{ input_tokens = 4, output_tokens = 9, weight = 1 }]",
             "`workload.tiers.output_tokens` is 9, but must be from 2 to 8",
         ),
-        ("min_output_tokens = 4", "`workload.min_output_tokens` has no use"),
+        (
+            "min_output_tokens = 4",
+            "`workload.min_output_tokens` has no use",
+        ),
         ("answer_column = 'a'", "`workload.answer_column` has no use"),
         ("max_turns = 5", "`workload.max_turns` is more than"),
-        ("max_turns = 2", "`workload.max_turns` needs `max_input_tokens`"),
+        (
+            "max_turns = 2",
+            "`workload.max_turns` needs `max_input_tokens`",
+        ),
         (trace.as_str(), "`workload.trace` needs `max_input_tokens`"),
         (paced_twice.as_str(), "`workload.requests_per_s` has no use"),
     ] {

@@ -48,7 +48,8 @@ pub async fn check_pool(campaign: &Campaign) -> Result<PoolCheck, Failure> {
     let mut count = None;
     if is_here(campaign, &workload.pool) {
         let models = ModelSettings::default();
-        let file = open_without_cache(campaign, &models, &workload.pool, workload.pool_hash).await?;
+        let file =
+            open_without_cache(campaign, &models, &workload.pool, workload.pool_hash).await?;
         let rows = Rows::read(campaign, Pool::Public, file)?;
         warnings.extend(rows.warning.clone());
         warnings.extend(rows.template_reminder(workload));

@@ -173,7 +173,9 @@ impl<'a> EngineClient<'a> {
         stopwatch: &Stopwatch,
     ) -> Result<Timed, Failure> {
         let first_request = prompts.warm_up.requests.first();
-        let for_probes = first_request.map(|request| request.prompt.clone()).unwrap_or_default();
+        let for_probes = first_request
+            .map(|request| request.prompt.clone())
+            .unwrap_or_default();
         let mut measured = Measurements::default();
 
         let began = Instant::now();
@@ -253,7 +255,8 @@ impl<'a> EngineClient<'a> {
 
     async fn run_batch(&self, batch: PromptBatch, reader: &Prompts) -> Result<BatchRun, Failure> {
         let workload = &self.campaign.workload;
-        let bodies: Vec<_> = batch.requests
+        let bodies: Vec<_> = batch
+            .requests
             .iter()
             .map(|request| self.request_body(request))
             .collect();

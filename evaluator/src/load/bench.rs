@@ -190,47 +190,47 @@ impl Bench {
 
 /// `asked` has the tokens that each request asked for.
 fn report(outcome: Outcome, asked: impl Iterator<Item = u32>) -> BenchReport {
-        let requests = outcome.replies.len();
-        let mut samples = Vec::new();
-        let mut requests_short = 0;
-        let mut errors = BTreeMap::new();
-        for (reply, asked) in outcome.replies.into_iter().zip(asked) {
-            match reply {
-                Ok(reply) => {
-                    let sample = sample_of(reply);
-                    requests_short += usize::from(tokens_of(&sample) < u64::from(asked));
-                    samples.push(sample);
-                }
-                Err(failure) => count_error(&mut errors, &failure),
+    let requests = outcome.replies.len();
+    let mut samples = Vec::new();
+    let mut requests_short = 0;
+    let mut errors = BTreeMap::new();
+    for (reply, asked) in outcome.replies.into_iter().zip(asked) {
+        match reply {
+            Ok(reply) => {
+                let sample = sample_of(reply);
+                requests_short += usize::from(tokens_of(&sample) < u64::from(asked));
+                samples.push(sample);
             }
+            Err(failure) => count_error(&mut errors, &failure),
         }
+    }
 
-        let output_tokens: u64 = samples.iter().map(tokens_of).sum();
-        let seconds = outcome.elapsed.as_secs_f64();
-        let requests_without_ids = samples
-            .iter()
-            .filter(|sample| sample.sequence.output.is_empty())
-            .count();
-        let ttft_ms = Spread::of(samples.iter().filter_map(RequestSample::first_token_ms));
-        let itl_ms = Spread::of(samples.iter().flat_map(RequestSample::inter_token_ms));
-        let last_arrivals = samples.iter().filter_map(|sample| sample.arrivals.last());
-        let e2e_ms = Spread::of(last_arrivals.map(|arrival| arrival.micros as f64 / 1000.0));
+    let output_tokens: u64 = samples.iter().map(tokens_of).sum();
+    let seconds = outcome.elapsed.as_secs_f64();
+    let requests_without_ids = samples
+        .iter()
+        .filter(|sample| sample.sequence.output.is_empty())
+        .count();
+    let ttft_ms = Spread::of(samples.iter().filter_map(RequestSample::first_token_ms));
+    let itl_ms = Spread::of(samples.iter().flat_map(RequestSample::inter_token_ms));
+    let last_arrivals = samples.iter().filter_map(|sample| sample.arrivals.last());
+    let e2e_ms = Spread::of(last_arrivals.map(|arrival| arrival.micros as f64 / 1000.0));
 
-        BenchReport {
-            requests_ok: samples.len(),
-            requests_failed: requests - samples.len(),
-            requests_short,
-            requests_without_ids,
-            output_tokens,
-            output_tokens_per_s: output_tokens as f64 / seconds,
-            seconds,
-            ttft_ms,
-            itl_ms,
-            e2e_ms,
-            lag_ms: outcome.lag.as_secs_f64() * 1000.0,
-            errors,
-            samples,
-        }
+    BenchReport {
+        requests_ok: samples.len(),
+        requests_failed: requests - samples.len(),
+        requests_short,
+        requests_without_ids,
+        output_tokens,
+        output_tokens_per_s: output_tokens as f64 / seconds,
+        seconds,
+        ttft_ms,
+        itl_ms,
+        e2e_ms,
+        lag_ms: outcome.lag.as_secs_f64() * 1000.0,
+        errors,
+        samples,
+    }
 }
 
 fn sample_of(reply: Reply) -> RequestSample {

@@ -220,7 +220,10 @@ impl Run {
             let reply = timeout(load.request_limit, exchange)
                 .await
                 .unwrap_or_else(|_| Err(too_slow(load.request_limit)));
-            last_token_at = reply.as_ref().ok().and_then(|reply| last_arrival(reply, sent));
+            last_token_at = reply
+                .as_ref()
+                .ok()
+                .and_then(|reply| last_arrival(reply, sent));
 
             match reply {
                 Err(failure) if load.stops_at_a_failure => return Err(failure),
@@ -288,7 +291,11 @@ fn last_arrival(reply: &Reply, sent: Instant) -> Option<Instant> {
 
 /// Returns the moment from which the request is timed. `last_token_at` is of the worker's request
 /// before it.
-async fn wait_until_due(release: Release, began: Instant, last_token_at: Option<Instant>) -> Instant {
+async fn wait_until_due(
+    release: Release,
+    began: Instant,
+    last_token_at: Option<Instant>,
+) -> Instant {
     let after = match release {
         Release::AtOnce => return Instant::now(),
         // Otherwise a server could hold a stream open after its last token, and so put the next turn

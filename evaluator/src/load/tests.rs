@@ -433,7 +433,9 @@ fn traffic(terms: &[(Release, u32)]) -> Traffic {
     };
     Traffic {
         requests: PromptSet {
-            warm_up: PromptBatch { requests: Vec::new() },
+            warm_up: PromptBatch {
+                requests: Vec::new(),
+            },
             timed: vec![timed],
         },
     }

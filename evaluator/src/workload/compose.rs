@@ -99,7 +99,11 @@ impl Prompts {
     }
 
     /// The text of a prompt that holds these turns, after the recipe's shared prefix.
-    pub(super) fn render(&self, recipe: &Recipe, mut messages: Vec<Message>) -> Result<String, String> {
+    pub(super) fn render(
+        &self,
+        recipe: &Recipe,
+        mut messages: Vec<Message>,
+    ) -> Result<String, String> {
         let row = &recipe.row;
         let Some(chat) = &self.chat else {
             return Ok(as_plain_text(recipe.shared_prefix, row, &messages));
@@ -279,7 +283,9 @@ impl Prompts {
             let end = padding.floor_char_boundary(missing * AMPLE_BYTES_PER_TOKEN);
             tokens.extend(self.encode(&padding[..end])?);
         }
-        Err(format!("its rows have too little text to make {count} tokens"))
+        Err(format!(
+            "its rows have too little text to make {count} tokens"
+        ))
     }
 
     /// At least `bytes` of text, from rows that are drawn and perturbed.

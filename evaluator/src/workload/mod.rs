@@ -202,7 +202,9 @@ impl Prompts {
         let tier = plan.tiers.get(place);
         let recipe = Recipe {
             rows: plan.rows,
-            row: plan.rows.get(plan.order[number % plan.order.len()] as usize),
+            row: plan
+                .rows
+                .get(plan.order[number % plan.order.len()] as usize),
             seed: plan.seed,
             number,
             input_tokens: tier.map(|tier| tier.input_tokens),
@@ -286,7 +288,9 @@ impl Prompts {
         }
         let tiers = &self.workload.tiers;
         let inputs = tiers.iter().map(|tier| tier.input_tokens);
-        let outputs = tiers.iter().map(|tier| self.workload.output_tokens_of(tier));
+        let outputs = tiers
+            .iter()
+            .map(|tier| self.workload.output_tokens_of(tier));
         let longest_output = outputs.max().filter(|_| !self.workload.answer_lengths);
         (inputs.min(), longest_output)
     }

@@ -41,7 +41,9 @@ impl Prompts {
         let mut shown = Vec::new();
         let mut bytes = 0;
         for batch_number in 0..count.div_ceil(size) {
-            let plan = self.plan(rows, &order, seed, batch_number).map_err(cannot_draw)?;
+            let plan = self
+                .plan(rows, &order, seed, batch_number)
+                .map_err(cannot_draw)?;
             let is_warm_up = batch_number.is_multiple_of(batches_per_set);
             for conversation in self.conversations(&plan) {
                 for composed in conversation.map_err(cannot_draw)? {

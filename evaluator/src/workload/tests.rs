@@ -58,7 +58,14 @@ fn load_prompts(
     model_folder: &Path,
 ) -> Result<Prompts, Failure> {
     let workload = campaign.workload.clone();
-    Prompts::new(workload, public, held_out, None, &campaign.model, model_folder)
+    Prompts::new(
+        workload,
+        public,
+        held_out,
+        None,
+        &campaign.model,
+        model_folder,
+    )
 }
 
 fn prompts(changes: Value, pool: &str) -> Prompts {

@@ -240,7 +240,10 @@ impl<'a> Reader<'a> {
         let unused = self.blocks_seen;
         self.blocks_seen += 1;
         match hash {
-            Some(hash) => *self.numbers_of_hashes.entry(hash.to_string()).or_insert(unused),
+            Some(hash) => *self
+                .numbers_of_hashes
+                .entry(hash.to_string())
+                .or_insert(unused),
             None => unused,
         }
     }

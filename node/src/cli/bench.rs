@@ -4,12 +4,24 @@ use std::path::PathBuf;
 use std::time::Duration;
 
 use clap::{Args, value_parser};
+use scrutineer_config::Hotkey;
 use scrutineer_evaluator::Spread;
 
+use super::network::ChainFlags;
 use super::numbers::within;
 use super::{Output, table};
 use crate::host::errors::CommandError;
-use crate::miner::bench::{BenchRun, Options};
+use crate::miner::bench::{BenchRun, Options, RandomRequests, Requests};
+use crate::miner::terms::CampaignChoice;
+
+/// A campaign's workload decides all of these.
+const FLAGS_OF_RANDOM_REQUESTS: [&str; 5] = [
+    "requests",
+    "input_tokens",
+    "output_tokens",
+    "requests_per_s",
+    "temperature",
+];
 
 #[derive(Args)]
 #[command(after_help = "A server that needs a key gets it from SCRUTINEER_API_KEY.")]
@@ -20,9 +32,21 @@ pub(super) struct Arguments {
     /// The name that it serves the model under
     #[arg(long)]
     model: String,
-    /// The most requests at once
-    #[arg(long, default_value_t = 32, value_parser = value_parser!(u32).range(1..=20_000))]
-    concurrency: u32,
+    /// Send one start's requests of this campaign in place of random ones: a published campaign's
+    /// id, or a manifest
+    #[arg(long, value_name = "ID|FILE")]
+    #[arg(conflicts_with_all = FLAGS_OF_RANDOM_REQUESTS)]
+    campaign: Option<String>,
+    /// A folder with the tokenizer and chat template of the campaign's model [default: they are
+    /// fetched from the hub]
+    #[arg(long, value_name = "DIR", requires = "campaign")]
+    model_dir: Option<PathBuf>,
+    /// The hotkey that publishes the campaign [default: the subnet owner's]
+    #[arg(long, value_name = "HOTKEY", requires = "campaign")]
+    publisher: Option<Hotkey>,
+    /// The most requests at once [default: the campaign's, or 32]
+    #[arg(long, value_parser = value_parser!(u32).range(1..=20_000))]
+    concurrency: Option<u32>,
     #[arg(long, default_value_t = 256, value_parser = value_parser!(u32).range(1..=5_000_000))]
     requests: u32,
     /// Each prompt is this many random token ids
@@ -35,15 +59,17 @@ pub(super) struct Arguments {
     requests_per_s: Option<f64>,
     #[arg(long, default_value_t = 0.0, value_parser = within(0.0..=2.0))]
     temperature: f64,
-    /// The time limit of one request
-    #[arg(long, default_value_t = 300.0, value_parser = within(0.001..=86_400.0))]
-    timeout_s: f64,
+    /// The time limit of one request [default: the campaign's, or 300]
+    #[arg(long, value_parser = within(0.001..=86_400.0))]
+    timeout_s: Option<f64>,
     /// Draws the prompts and arrivals [default: a new one, so that no prefix cache helps]
     #[arg(long)]
     seed: Option<u64>,
     /// Write each successful request's token ids and their arrival times here, as JSONL
     #[arg(long, value_name = "FILE")]
     out: Option<PathBuf>,
+    #[command(flatten)]
+    chain: ChainFlags,
 }
 
 impl Arguments {
@@ -51,15 +77,31 @@ impl Arguments {
         Options {
             url: self.url.clone(),
             model: self.model.clone(),
+            requests: self.what_to_send(),
             concurrency: self.concurrency,
-            requests: self.requests,
-            input_tokens: self.input_tokens,
-            output_tokens: self.output_tokens,
-            requests_per_s: self.requests_per_s,
-            temperature: self.temperature,
-            request_limit: Duration::from_secs_f64(self.timeout_s),
+            request_limit: self.timeout_s.map(Duration::from_secs_f64),
             seed: self.seed,
             samples_file: self.out.clone(),
+        }
+    }
+
+    fn what_to_send(&self) -> Requests {
+        if self.campaign.is_none() {
+            return Requests::Random(RandomRequests {
+                count: self.requests,
+                input_tokens: self.input_tokens,
+                output_tokens: self.output_tokens,
+                requests_per_s: self.requests_per_s,
+                temperature: self.temperature,
+            });
+        }
+        Requests::Campaign {
+            choice: Box::new(CampaignChoice {
+                id_or_file: self.campaign.clone(),
+                publisher: self.publisher,
+                chain: self.chain.choice(),
+            }),
+            model_dir: self.model_dir.clone(),
         }
     }
 }
@@ -86,6 +128,7 @@ fn summary(run: &BenchRun) -> String {
     let rows = [
         latency_row("first token", report.ttft_ms),
         latency_row("between tokens", report.itl_ms),
+        latency_row("last token", report.e2e_ms),
     ];
     text += &table::render(["MILLISECONDS", "MEAN", "P50", "P99"], rows);
 

@@ -134,7 +134,7 @@ enum Command {
     /// //Eve mine
     Devnet(devnet::Arguments),
     /// Stream completions from a server, and measure its throughput and latency
-    Bench(bench::Arguments),
+    Bench(Box<bench::Arguments>),
     /// Name the root cause in an engine's or a build's log
     Diagnose(diagnose::Arguments),
     /// Work with patches

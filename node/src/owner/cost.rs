@@ -122,9 +122,13 @@ impl Cost {
 fn longest_uncut_load(campaign: &Campaign) -> f64 {
     let workload = &campaign.workload;
     let requests = f64::from(workload.requests_per_batch);
-    let waves = (requests / f64::from(workload.concurrency)).ceil();
+    // The last conversation to open may have all its later turns still to go.
+    let later_turns = f64::from(workload.max_turns.unwrap_or(1)) - 1.0;
+    let waves = (requests / f64::from(workload.concurrency)).ceil() + later_turns;
     // The start and its priming each have a warm-up.
     let batches = f64::from(workload.batches) + 2.0;
     let probing = REQUESTS_IN_A_PROBE * campaign.api.probes.len() as f64;
-    (batches * waves + probing) * f64::from(campaign.time_limits.request_s)
+
+    let for_requests = (batches * waves + probing) * f64::from(campaign.time_limits.request_s);
+    for_requests + batches * f64::from(workload.longest_replay_s())
 }

@@ -2,9 +2,8 @@
 
 use std::path::PathBuf;
 
-use anyhow::anyhow;
 use scrutineer_config::{Campaign, Digest, redacted};
-use scrutineer_evaluator::{PreviewError, ShownPrompt, preview};
+use scrutineer_evaluator::{ShownPrompt, preview};
 use serde::Serialize;
 
 use crate::host::errors::CommandError;
@@ -26,6 +25,9 @@ pub(crate) struct Options {
 pub(crate) struct Requests {
     pub prompts: Vec<ShownPrompt>,
     pub lengths: Lengths,
+    /// Of what the same requests ask for.
+    pub output_lengths: Lengths,
+    /// The most that any request of the workload may ask for.
     pub output_tokens: u32,
     /// Less the dropped ones.
     pub pool_rows: usize,
@@ -68,10 +70,7 @@ fn percentile(sorted: &[usize], percent: usize) -> usize {
 pub(crate) async fn prompts(options: &Options) -> Result<Requests, CommandError> {
     let campaign = Campaign::load_uncalibrated(&options.file).map_err(CommandError::bad_input)?;
     let model_dir = options.model_dir.as_deref();
-    if let Some(folder) = model_dir.filter(|folder| !folder.is_dir()) {
-        let error = anyhow!("--model-dir {} is not a folder", folder.display());
-        return Err(CommandError::bad_input(error));
-    }
+    workbench::check_model_dir(model_dir)?;
 
     let settings = workbench::settings(options.config.as_deref(), "prepare")?;
     let seed = match &options.seed {
@@ -80,24 +79,23 @@ pub(crate) async fn prompts(options: &Options) -> Result<Requests, CommandError>
     };
     let shown = preview(&settings, &campaign, model_dir, seed, options.count)
         .await
-        .map_err(command_error)?;
+        .map_err(workbench::preview_error)?;
 
     let tokens = shown.prompts.iter().map(|prompt| prompt.tokens).collect();
+    let asked = shown
+        .prompts
+        .iter()
+        .map(|prompt| prompt.output_tokens as usize);
+    let output_lengths = Lengths::of(asked.collect());
     Ok(Requests {
         prompts: shown.prompts,
         lengths: Lengths::of(tokens),
+        output_lengths,
         output_tokens: campaign.workload.output_tokens,
         pool_rows: shown.pool_rows,
         seed,
         warnings: shown.warnings.iter().map(|text| redacted(text)).collect(),
     })
-}
-
-fn command_error(error: PreviewError) -> CommandError {
-    match error {
-        PreviewError::BadInput(failure) => CommandError::bad_input(anyhow!(failure.detail)),
-        PreviewError::Download(failure) => CommandError::Environment(anyhow!(failure.detail)),
-    }
 }
 
 #[cfg(test)]

@@ -2,7 +2,8 @@
 
 use std::path::{Path, PathBuf};
 
-use scrutineer_evaluator::{Evaluator, Settings};
+use anyhow::anyhow;
+use scrutineer_evaluator::{Evaluator, PreviewError, Settings};
 use scrutineer_ledger::Ledger;
 
 use crate::host::errors::CommandError;
@@ -23,6 +24,22 @@ pub(crate) fn settings(config: Option<&Path>, name: &str) -> Result<Settings, Co
         settings.models.hub = hub;
     }
     Ok(settings)
+}
+
+pub(crate) fn check_model_dir(model_dir: Option<&Path>) -> Result<(), CommandError> {
+    if let Some(folder) = model_dir.filter(|folder| !folder.is_dir()) {
+        let error = anyhow!("--model-dir {} is not a folder", folder.display());
+        return Err(CommandError::bad_input(error));
+    }
+    Ok(())
+}
+
+/// For a command that draws a workload's requests with no engine.
+pub(crate) fn preview_error(error: PreviewError) -> CommandError {
+    match error {
+        PreviewError::BadInput(failure) => CommandError::bad_input(anyhow!(failure.detail)),
+        PreviewError::Download(failure) => CommandError::Environment(anyhow!(failure.detail)),
+    }
 }
 
 /// `config` is the file of a stopped node. Also returns the folder of the logs.
@@ -58,7 +75,7 @@ pub(crate) async fn tidily<T>(
     let interrupted = interruption()?;
     let outcome = tokio::select! {
         outcome = work(&evaluator) => outcome,
-        () = interrupted => Err(anyhow::anyhow!("it was interrupted")),
+        () = interrupted => Err(anyhow!("it was interrupted")),
     };
 
     // If both fail, the work's error is the one to tell.

@@ -109,7 +109,9 @@ impl Layout {
             let text = value.as_ref().and_then(Value::as_str);
             return match text.filter(|text| !text.is_empty()) {
                 Some(text) => Ok(text.to_owned()),
-                None => Err(format!("has no text in `{column}` to give its answer's length")),
+                None => Err(format!(
+                    "has no text in `{column}` to give its answer's length"
+                )),
             };
         }
         let turn = next_turn.ok_or(

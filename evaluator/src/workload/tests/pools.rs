@@ -337,10 +337,23 @@ fn media_in_a_parquet_column_is_refused_with_its_row_and_cause_and_can_be_droppe
 
 #[test]
 fn an_empty_prompt_is_warned_of_by_its_row_and_sent_unless_the_manifest_drops_it() {
-    let pool = format!("{}{}\n{}\n", pool(3), json!({"prompt": ""}), json!({"prompt": " \n"}));
+    let pool = format!(
+        "{}{}\n{}\n",
+        pool(3),
+        json!({"prompt": ""}),
+        json!({"prompt": " \n"})
+    );
     for (changes, count, warning) in [
-        (json!({}), 5, "empty in 2 of its rows (first 3, 4); mend them"),
-        (json!({"dropped_rows": [3]}), 4, "empty in 1 of its rows (first 4)"),
+        (
+            json!({}),
+            5,
+            "empty in 2 of its rows (first 3, 4); mend them",
+        ),
+        (
+            json!({"dropped_rows": [3]}),
+            4,
+            "empty in 1 of its rows (first 4)",
+        ),
         (json!({"drop_unusable_rows": true}), 3, "leaves them out"),
     ] {
         let read = rows(&campaign(2, changes), pool.clone()).unwrap();

@@ -56,7 +56,10 @@ fn a_stored_answer_gives_its_request_its_length_within_the_limits() {
     let in_a_column = answers.map(|answer| json!({"prompt": "q", "reply": answer}));
     let in_turns = answers.map(|answer| json!({"chat": ["q", answer]}));
 
-    for (key, name, lines) in [("answer_column", "reply", in_a_column), ("column", "chat", in_turns)] {
+    for (key, name, lines) in [
+        ("answer_column", "reply", in_a_column),
+        ("column", "chat", in_turns),
+    ] {
         let mut changes = json!({"answer_lengths": true, "min_output_tokens": 3});
         changes[key] = json!(name);
         let prompts = prompts(changes, &jsonl(lines));
@@ -106,7 +109,8 @@ fn a_later_turn_extends_the_last_prompt_by_the_stored_answer_and_waits_for_it() 
 
         let text = text_of(&prompts, &batch[2]).replace(char::is_numeric, "");
         let words = Vec::from_iter(text.split_whitespace()).join(" ");
-        let expected = "bos user first assistant abc user second assistant defg user third assistant";
+        let expected =
+            "bos user first assistant abc user second assistant defg user third assistant";
         assert_eq!(words, expected);
     }
 }
@@ -114,7 +118,9 @@ fn a_later_turn_extends_the_last_prompt_by_the_stored_answer_and_waits_for_it() 
 #[test]
 fn every_turn_has_a_nonce_that_no_other_request_has_brought() {
     let prompts = conversations(1000);
-    let requests = [batches(&prompts, 0), batches(&prompts, 1)].concat().concat();
+    let requests = [batches(&prompts, 0), batches(&prompts, 1)]
+        .concat()
+        .concat();
 
     let mut nonces = HashSet::new();
     for request in &requests {
@@ -138,7 +144,10 @@ fn a_conversation_ends_before_the_turn_that_would_be_too_long() {
 fn a_pool_in_which_no_conversation_returns_is_refused() {
     let changes = json!({"max_turns": 2, "max_input_tokens": 99, "requests_per_batch": 2});
     let refusal = rows(&campaign(2, changes), pool(6)).err().unwrap().detail;
-    assert!(refusal.contains("no conversation would return"), "{refusal}");
+    assert!(
+        refusal.contains("no conversation would return"),
+        "{refusal}"
+    );
 }
 
 fn trace_terms() -> Value {
@@ -235,14 +244,26 @@ fn a_trace_that_cannot_be_replayed_is_refused_with_its_line_and_cause() {
     let mut in_a_session = line(9, 10, 2, &[]);
     in_a_session["session_id"] = json!("a");
     for (second, cause) in [
-        (line(9, 10, 2, &[]), "it has 2 requests, and one start needs 12"),
+        (
+            line(9, 10, 2, &[]),
+            "it has 2 requests, and one start needs 12",
+        ),
         (line(1, 10, 2, &[]), "line 2 is earlier"),
         (line(4_000_000, 10, 2, &[]), "line 2 comes over 1800 s"),
-        (line(9, 6400, 2, &[1, 2]), "line 2 has 2 `hash_ids` for 6400 tokens"),
+        (
+            line(9, 6400, 2, &[1, 2]),
+            "line 2 has 2 `hash_ids` for 6400 tokens",
+        ),
         (in_a_session, "line 2 has `session_id`"),
         (json!({"input_length": 10}), "line 2 has no `timestamp`"),
-        (json!({"timestamp": 9, "input_length": -1}), "line 2 has no `input_length`"),
-        (json!({"timestamp": 9, "input_length": 1, "hash_ids": "a"}), "line 2 has no `hash_ids`"),
+        (
+            json!({"timestamp": 9, "input_length": -1}),
+            "line 2 has no `input_length`",
+        ),
+        (
+            json!({"timestamp": 9, "input_length": 1, "hash_ids": "a"}),
+            "line 2 has no `hash_ids`",
+        ),
         (json!([9, 10, 2]), "line 2 has no `timestamp`"),
     ] {
         let lines = vec![line(5, 10, 2, &[1]), second];
@@ -279,7 +300,10 @@ fn a_line_with_no_output_length_or_hashes_asks_for_the_most_and_shares_nothing()
 /// Both starts of a pair must get the same, though each may load the campaign anew.
 #[test]
 fn the_seed_alone_decides_conversations_and_replayed_requests() {
-    let pairs = [[conversations(1000), conversations(1000)], [replay(), replay()]];
+    let pairs = [
+        [conversations(1000), conversations(1000)],
+        [replay(), replay()],
+    ];
     for [one, other] in pairs {
         let drawn = one.draw(Digest::of("seed"), 1).unwrap();
         assert_eq!(drawn, other.draw(Digest::of("seed"), 1).unwrap());

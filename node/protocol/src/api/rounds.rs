@@ -267,6 +267,7 @@ pub struct EntryReport {
 pub struct Prompt {
     pub request_id: String,
     pub speedup: Option<f64>,
+    /// Where requests have lengths of their own, the most that one may have.
     pub aligned_tokens: u32,
     pub baseline_e2e_s: Option<f64>,
     pub candidate_e2e_s: f64,

@@ -9,7 +9,7 @@ use scrutineer_evaluator::ShownPrompt;
 use crate::cli::Output;
 use crate::host::errors::CommandError;
 use crate::owner;
-use crate::owner::prompts::{Options, Requests};
+use crate::owner::prompts::{Lengths, Options, Requests};
 
 #[derive(Args)]
 pub(in crate::cli) struct Arguments {
@@ -55,32 +55,42 @@ pub(in crate::cli) async fn prompts(arguments: &Arguments) -> Result<Output, Com
 }
 
 fn describe((index, prompt): (usize, &ShownPrompt)) -> String {
-    let batch = if prompt.warm_up { ", warm-up" } else { "" };
-    // A pool is a stranger's text, and could steer the terminal.
-    let lines = prompt.text.split('\n');
-    let lines = Vec::from_iter(lines.map(|line| printable(line, usize::MAX)));
-    format!(
-        "--- request {}: row {}, {} tokens{batch}\n{}",
+    let mut heading = format!(
+        "--- request {}: row {}, {} tokens, asks for {}",
         index + 1,
         prompt.row,
         prompt.tokens,
-        lines.join("\n")
-    )
+        prompt.output_tokens
+    );
+    if let Some(due_ms) = prompt.due_ms {
+        heading += &format!(", due at {due_ms} ms");
+    }
+    if prompt.later_turn {
+        heading += ", a later turn";
+    }
+    if prompt.warm_up {
+        heading += ", warm-up";
+    }
+
+    // A pool is a stranger's text, and could steer the terminal.
+    let lines = prompt.text.split('\n');
+    let lines = Vec::from_iter(lines.map(|line| printable(line, usize::MAX)));
+    format!("{heading}\n{}", lines.join("\n"))
 }
 
 fn summary(requests: &Requests) -> String {
-    let lengths = &requests.lengths;
     format!(
-        "These are {} requests from a pool of {} rows, and each asks for {} tokens.\n\
-         Input tokens: min {}, median {}, p90 {}, p99 {}, max {}, mean {:.1}.",
+        "These are {} requests from a pool of {} rows.\nInput tokens: {}.\nOutput tokens: {}.",
         requests.prompts.len(),
         requests.pool_rows,
-        requests.output_tokens,
-        lengths.min,
-        lengths.p50,
-        lengths.p90,
-        lengths.p99,
-        lengths.max,
-        lengths.mean
+        spread(&requests.lengths),
+        spread(&requests.output_lengths)
+    )
+}
+
+fn spread(lengths: &Lengths) -> String {
+    format!(
+        "min {}, median {}, p90 {}, p99 {}, max {}, mean {:.1}",
+        lengths.min, lengths.p50, lengths.p90, lengths.p99, lengths.max, lengths.mean
     )
 }

@@ -39,6 +39,10 @@ fn describe_secret(key: &str) -> &'static str {
             "holds a token or a signed URL, and a manifest is public: name the pool by a file's \
              name, and give its URL under `models.pools` in the node file"
         }
+        "workload.trace.file" => {
+            "holds a token or a signed URL, and a manifest is public: name the trace by a file's \
+             name, and give its URL under `models.pools` in the node file"
+        }
         _ => {
             "holds a token or a signed URL, and a manifest is public: the hub's token belongs in \
              the node's HF_TOKEN, and a registry's login in `docker login`"

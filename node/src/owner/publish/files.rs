@@ -73,8 +73,10 @@ fn local_files(campaign: &Campaign) -> Vec<(&str, Digest)> {
         .flat_map(|inherits| &inherits.patches)
         .map(|patch| (patch.file.as_str(), patch.hash));
     let pool = (campaign.workload.pool.as_str(), campaign.workload.pool_hash);
+    let trace = campaign.workload.trace.as_ref();
     patches
         .chain([pool])
+        .chain(trace.map(|trace| (trace.file.as_str(), trace.hash)))
         .filter(|(location, _)| matches!(PoolSource::of(location), Some(PoolSource::Path(_))))
         .collect()
 }

@@ -54,11 +54,13 @@ fn longest_silence(campaign: &Campaign, patches: usize) -> Duration {
     let batches = workload.batches.saturating_add(3);
     let requests = batches.saturating_mul(workload.requests_per_batch);
     let for_requests = seconds(limits.request_s).saturating_mul(requests);
+    let for_arrivals = seconds(workload.longest_replay_s()).saturating_mul(batches);
+    let for_load = for_requests.saturating_add(for_arrivals);
     let for_starts = seconds(limits.priming_start_s) + seconds(limits.start_s);
 
     // One report may take two engines: a scorer after the baseline, or the baseline before a patch
     // whose memory is capped.
-    let for_engines = for_requests.saturating_add(for_starts).saturating_mul(2);
+    let for_engines = for_load.saturating_add(for_starts).saturating_mul(2);
     let for_builds = seconds(limits.build_s) * 2 * (1 + patches as u32);
     for_engines.saturating_add(SPARE_TIME + for_builds)
 }

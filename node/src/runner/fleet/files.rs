@@ -97,7 +97,7 @@ fn arrivals_fit_the_output(request: &RequestSample) -> bool {
     arrived <= request.sequence.output.len() as u64
 }
 
-/// A file that a manifest names: a pool of prompts, or an inherited patch.
+/// A file that a manifest names: a pool of prompts, a trace, or an inherited patch.
 pub(super) struct NamedFile<'a> {
     pub location: &'a str,
     pub hash: Digest,
@@ -118,6 +118,12 @@ pub(super) fn named_by_path(campaign: &Campaign) -> Vec<NamedFile<'_>> {
         location: &workload.pool,
         hash: workload.pool_hash,
     });
+    if let Some(trace) = &workload.trace {
+        files.push(NamedFile {
+            location: &trace.file,
+            hash: trace.hash,
+        });
+    }
     if let Some(inheritance) = &campaign.engine.inherits {
         files.extend(inheritance.patches.iter().map(|patch| NamedFile {
             location: &patch.file,

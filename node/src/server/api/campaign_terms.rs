@@ -18,7 +18,7 @@ pub(super) fn campaign_view(site: &Site, listed: &Listed) -> Result<CampaignView
     let terms = &*listed.terms;
     let head = site.ledger.head()?;
     let costs = site.ledger.costs(terms.id)?;
-    let priority_metric = if terms.workload.requests_per_s.is_some() {
+    let priority_metric = if terms.workload.is_paced() {
         "latency"
     } else {
         "gpu_hours"

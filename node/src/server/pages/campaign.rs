@@ -1,7 +1,7 @@
 //! One campaign: who leads, who waits, what has happened, and its rules.
 
 use maud::{Markup, html};
-use scrutineer_config::{BlockNumber, Campaign, CampaignId, EmissionRule};
+use scrutineer_config::{BlockNumber, Campaign, CampaignId, EmissionRule, Workload};
 use scrutineer_ledger::{List, RoundBrief};
 use scrutineer_protocol::api::rounds::RoundKind;
 use scrutineer_protocol::round::RoundStatus;
@@ -224,6 +224,15 @@ fn path_list(paths: &[String]) -> Markup {
     }
 }
 
+fn output_lengths(workload: &Workload) -> String {
+    let (shortest, longest) = workload.output_lengths().into_inner();
+    if shortest == longest {
+        longest.to_string()
+    } else {
+        format!("{shortest} to {longest}")
+    }
+}
+
 fn rules(site: &Site, listed: &Listed, head: BlockNumber) -> Markup {
     let campaign @ Campaign {
         engine,
@@ -249,8 +258,10 @@ fn rules(site: &Site, listed: &Listed, head: BlockNumber) -> Markup {
             (fact("Output", html! { "Every timed token is checked against the baseline. The mean gap may be " (campaign.calibration.mean_gap_limit) " nats." }))
             (fact("Latency ceilings", html! { "p99 of " (latency.p99_ttft_ms) " ms to the first token, and " (latency.p99_itl_ms) " ms between tokens" }))
             (fact("Workload", html! {
-                (u64::from(workload.batches) * u64::from(workload.requests_per_batch)) " requests of " (workload.output_tokens) " output tokens, "
+                (u64::from(workload.batches) * u64::from(workload.requests_per_batch)) " requests of " (output_lengths(workload)) " output tokens, "
                 (workload.concurrency) " at once, " (decoding)
+                @if let Some(turns) = workload.max_turns { ", in conversations of up to " (turns) " turns" }
+                @if workload.trace.is_some() { ", replayed from a trace" }
             }))
             (fact("Allowed paths", path_list(campaign.patch.allowed())))
             (fact("Denied paths", path_list(campaign.patch.denied())))
