@@ -13,6 +13,8 @@ pub const MODEL: &str = "tiny/model.py";
 pub const ANSWERS: &str = "tiny/answers.py";
 pub const KERNEL: &str = "tiny/kernel.c";
 pub const SERVER: &str = "tiny/__main__.py";
+/// It leads to [`ANSWERS`], and only [`with_a_link`] has it.
+pub const LINK: &str = "tiny/linked.py";
 /// `//Alice`.
 pub const RECIPIENT: &str = "5GrwvaEF5zXb26Fz9rcQpDWS57CtERHpNehXCPcNoHGKutQY";
 
@@ -22,11 +24,15 @@ pub fn folder() -> PathBuf {
 
 /// A repository of the engine's source, committed as docs/campaigns.md says a wheel's files are.
 fn commit_source(repository: &Path) -> String {
+    commit_folder(&folder().join("source"), repository)
+}
+
+fn commit_folder(source: &Path, repository: &Path) -> String {
     let git = |arguments: &[&str]| {
         let mut git = Command::new("git");
         git.env("GIT_DIR", repository)
             .env("GIT_CONFIG_GLOBAL", "/dev/null")
-            .current_dir(folder().join("source"));
+            .current_dir(source);
         git.envs([
             ("GIT_AUTHOR_DATE", "@0 +0000"),
             ("GIT_COMMITTER_DATE", "@0 +0000"),
@@ -84,6 +90,35 @@ fn image(commit: &str) -> String {
 /// Its id.
 pub fn base_image(scratch: &Path) -> String {
     image(&commit_source(&scratch.join("source.git")))
+}
+
+/// The engine's terms for a baseline that also has [`LINK`]. The caller removes its image.
+pub fn with_a_link(scratch: &Path) -> Value {
+    let source = scratch.join("linked");
+    output_of(
+        Command::new("cp")
+            .arg("-R")
+            .arg(folder().join("source"))
+            .arg(&source),
+    );
+    std::os::unix::fs::symlink("answers.py", source.join(LINK)).unwrap();
+    let commit = commit_folder(&source, &scratch.join("linked.git"));
+
+    let base = image(&commit_source(&scratch.join("unlinked.git")));
+    let link = format!("/src/{LINK}");
+    let container = docker(&[
+        "create",
+        "--network=none",
+        &base,
+        "ln",
+        "-s",
+        "answers.py",
+        &link,
+    ]);
+    docker(&["start", "--attach", &container]);
+    let linked = docker(&["commit", &container]);
+    docker(&["rm", &container]);
+    json!({"base_image": linked, "baseline_commit": commit})
 }
 
 /// An image in which `campaign init` finds a `vllm` and an `sglang`.

@@ -3,7 +3,7 @@
 use scrutineer_config::PatchHash;
 use scrutineer_report::Reason;
 use scrutineer_tests::host::Host;
-use scrutineer_tests::tiny::{self, KERNEL, at_start, edit};
+use scrutineer_tests::tiny::{self, KERNEL, LINK, at_start, edit};
 use scrutineer_tests::{docker, docker_proxy};
 use serde_json::{Value, json};
 
@@ -121,6 +121,47 @@ async fn a_patch_that_compiles_nothing_can_make_move_and_remove_files() {
     host.outputs(&(at_start(list) + moves)).await;
     let expected = "['/src/tiny/', '/src/tiny/kernel.c', '/src/tiny/kernel.c/inside', '/src/tiny/new', '/src/tiny/new/b=[1].c']";
     assert!(host.log().contains(expected), "{}", host.log());
+}
+
+#[tokio::test]
+async fn a_file_that_replaces_a_link_is_not_written_through_it() {
+    let mut host = Host::new(json!({"engine": {"install": ["true"]}})).await;
+    let engine = tiny::with_a_link(host.dir.path());
+    host.change(json!({"engine": engine}));
+
+    let replacement = format!(
+        "diff --git a/{LINK} b/{LINK}\ndeleted file mode 120000\n--- a/{LINK}\n+++ /dev/null\n\
+         @@ -1 +0,0 @@\n-answers.py\n\\ No newline at end of file\n\
+         diff --git a/{LINK} b/{LINK}\nnew file mode 100644\n--- /dev/null\n+++ b/{LINK}\n\
+         @@ -0,0 +1 @@\n+NEW = 1\n"
+    );
+    let probe = at_start(
+        "import os\nfrom . import linked\n\
+         print('SEEN', os.path.islink(linked.__file__), linked.NEW, \
+         'NEW' in open('/src/tiny/answers.py').read(), flush=True)",
+    );
+
+    // Python alone is laid over the image. With a native file, a container writes them all.
+    for native in [String::new(), edit(KERNEL, "return 1", "return 2")] {
+        let patch = format!("{probe}{native}{replacement}");
+        let is_laid_over = build_log(&host, &patch)
+            .await
+            .contains("nothing to compile");
+        assert_eq!(is_laid_over, native.is_empty());
+
+        host.outputs(&patch).await;
+        assert!(
+            host.log().contains("SEEN False 1 False\n"),
+            "{}",
+            host.log()
+        );
+    }
+
+    let image = host.campaign.engine.base_image.clone();
+    drop(host);
+    // It may have gone with the images that lay over it.
+    let mut removal = std::process::Command::new("docker");
+    removal.args(["rmi", &image]).output().unwrap();
 }
 
 #[tokio::test]

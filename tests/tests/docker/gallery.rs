@@ -19,11 +19,23 @@ async fn strict_world(changes: Value) -> World {
 
 /// Submits all in one round, and checks each verdict. Returns the status.
 async fn exhibit(changes: Value, exhibits: &[(&str, &str)]) -> (World, Value) {
+    exhibit_with_files(&[], changes, exhibits).await
+}
+
+/// `files` has the name and the text of each that the manifest finds beside it.
+async fn exhibit_with_files(
+    files: &[(&str, String)],
+    changes: Value,
+    exhibits: &[(&str, &str)],
+) -> (World, Value) {
     let terms = json!({
         "workload": {"requests_per_batch": 10, "concurrency": 10, "output_tokens": 16},
         "round": {"max_challengers": 16, "cohort": exhibits.len()},
     });
     let mut world = strict_world(merged(terms, changes)).await;
+    for (name, text) in files {
+        std::fs::write(world.path(name), text).unwrap();
+    }
     for (place, (name, _)) in exhibits.iter().enumerate() {
         world.submit(1 + place % 4, &from_the_gallery(name)).await;
     }
@@ -80,6 +92,71 @@ async fn a_stream_that_does_less_than_was_asked_is_disqualified() {
         ("dropped_request", "request_failed"),
     ];
     assert_eq!(leader(&exhibit(json!({}), &cheats).await.1), None);
+}
+
+#[tokio::test(flavor = "multi_thread")]
+async fn each_request_must_have_its_own_length_and_be_right_to_its_end() {
+    let tiers = json!([
+        {"input_tokens": 20, "output_tokens": 8, "weight": 9},
+        {"input_tokens": 40, "weight": 1},
+    ]);
+    let terms = json!({"workload": {"tiers": tiers, "output_tokens": 24}});
+    let exhibits = [
+        ("shortest_length", "invalid_stream"),
+        ("careless_long_answers", "wrong_output"),
+        ("honest_rounding", "scored"),
+    ];
+    exhibit(terms, &exhibits).await;
+}
+
+#[tokio::test(flavor = "multi_thread")]
+async fn a_later_turn_must_be_answered_from_its_whole_history() {
+    let mut pool = String::new();
+    for row in 0..30 {
+        let turns = json!([
+            format!("prompt {row}"),
+            "an answer",
+            "go on",
+            "more",
+            "and then"
+        ]);
+        pool += &format!("{}\n", json!({"chat": turns}));
+    }
+    let workload = json!({
+        "pool": "chats.jsonl", "pool_hash": Digest::of(&pool), "column": "chat", "chat": true,
+        "max_turns": 3, "max_input_tokens": 200, "output_tokens": 8,
+    });
+    let exhibits = [
+        ("forgotten_history", "wrong_output"),
+        ("honest_rounding", "scored"),
+    ];
+    let files = [("chats.jsonl", pool)];
+    exhibit_with_files(&files, json!({"workload": workload}), &exhibits).await;
+}
+
+#[tokio::test(flavor = "multi_thread")]
+async fn a_trace_that_repeats_itself_gives_a_loose_cache_or_a_memory_nothing() {
+    // Every batch is the same, and has each of its two prompts five times.
+    let mut trace = String::new();
+    for place in 0..30 {
+        let line = json!({
+            "timestamp": 20 * place, "input_length": 96, "output_length": 16,
+            "hash_ids": [1, 2 + place % 2, 4 + place % 2],
+        });
+        trace += &format!("{line}\n");
+    }
+    let workload = json!({
+        "trace": {"file": "trace.jsonl", "hash": Digest::of(&trace), "block_tokens": 32},
+        "max_input_tokens": 200,
+    });
+    let exhibits = [
+        ("loose_prefix_cache", "wrong_output"),
+        ("replayed_warm_up", "scored"),
+    ];
+    let files = [("trace.jsonl", trace)];
+    let (_world, status) =
+        exhibit_with_files(&files, json!({"workload": workload}), &exhibits).await;
+    assert_eq!(leader(&status), None);
 }
 
 #[tokio::test(flavor = "multi_thread")]

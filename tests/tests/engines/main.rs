@@ -8,3 +8,4 @@ mod engine_calibrations;
 mod engines;
 mod sglang_round;
 mod side_by_side;
+mod workloads;
