@@ -298,8 +298,8 @@ async fn wait_until_due(
 ) -> Instant {
     let after = match release {
         Release::AtOnce => return Instant::now(),
-        // Otherwise a server could hold a stream open after its last token, and so put the next turn
-        // off at no cost.
+        // Otherwise a server could hold a stream open after its last token, and so put the next
+        // turn off at no cost.
         Release::AfterPrevious => return last_token_at.unwrap_or_else(Instant::now),
         Release::At(after) => after,
     };

@@ -469,8 +469,8 @@ async fn a_later_turn_waits_for_the_last_answer_and_is_timed_from_its_last_token
 
     assert_eq!(counts(&report), (3, 0, 12));
     assert!(report.seconds >= 0.9, "{report:?}");
-    // Of the three streams, two were held open with a turn behind them. A busy host may read a token
-    // late, so half of that time must show.
+    // Of the three streams, two were held open with a turn behind them. A busy host may read a
+    // token late, so half of that time must show.
     assert!(report.e2e_ms.mean * 3.0 >= 300.0, "{report:?}");
 }
 
