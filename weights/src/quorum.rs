@@ -1,5 +1,6 @@
 //! How many of a panel's seats must agree, and how much less each then has to prove.
 
+use scrutineer_config::ListedPanel;
 use serde::{Deserialize, Serialize};
 
 /// The size of a panel, and how many of its seats may lie.
@@ -12,6 +13,13 @@ pub struct Quorum {
 impl Quorum {
     pub const LONE: Self = Self { seats: 1, liars: 0 };
 
+    pub fn of(panel: &ListedPanel) -> Self {
+        Self {
+            seats: panel.seats.len() as u8,
+            liars: panel.liars(),
+        }
+    }
+
     pub fn is_lone(&self) -> bool {
         self.seats <= 1
     }
@@ -19,6 +27,13 @@ impl Quorum {
     /// The equal findings that make a verdict: half of the seats, and more than may lie.
     pub fn needed(self) -> usize {
         usize::from(self.seats.div_ceil(2)).max(usize::from(self.liars) + 1)
+    }
+
+    /// How many seats must all find a gain, if the liars deny it and no honest seat is to spare.
+    /// Otherwise it is 1: another seat can make up for one that misses the gain.
+    pub(crate) fn seats_that_must_not_miss(self) -> usize {
+        let honest = usize::from(self.seats.saturating_sub(self.liars));
+        if honest == self.needed() { honest } else { 1 }
     }
 
     /// The risk of a false win that each seat may take, if the whole panel may take `risk`.

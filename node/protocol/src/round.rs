@@ -41,6 +41,8 @@ pub struct Round {
     pub opened_at: BlockNumber,
     pub seed_block: BlockNumber,
     pub seed_block_hash: String,
+    /// The validator that runs it, if that is one of several seats. Each draws prompts of its own.
+    pub seat: Option<Hotkey>,
     pub entrants: Entrants,
     /// Each is written before it runs, and its report after.
     pub steps: Vec<Step>,
@@ -118,7 +120,8 @@ impl Round {
 
     /// Its prompts are drawn from this.
     pub fn seed(&self) -> Digest {
-        Digest::of(format!("{}:{}", self.seed_block_hash, self.id()))
+        let seat = self.seat.map(|seat| format!(":{seat}")).unwrap_or_default();
+        Digest::of(format!("{}:{}{seat}", self.seed_block_hash, self.id()))
     }
 
     /// Starts are counted from 1.
@@ -171,6 +174,8 @@ struct StoredRound {
     opened_at: Option<BlockNumber>,
     seed_block: BlockNumber,
     seed_block_hash: String,
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    seat: Option<Hotkey>,
     entrants: Entrants,
     steps: Vec<Step>,
     judgement: Judgement,
@@ -201,6 +206,7 @@ impl From<StoredRound> for Round {
             opened_at: stored.opened_at.unwrap_or(stored.seed_block),
             seed_block: stored.seed_block,
             seed_block_hash: stored.seed_block_hash,
+            seat: stored.seat,
             entrants: stored.entrants,
             steps: stored.steps,
             judgement: stored.judgement,
@@ -219,6 +225,7 @@ impl From<Round> for StoredRound {
             opened_at: Some(round.opened_at),
             seed_block: round.seed_block,
             seed_block_hash: round.seed_block_hash,
+            seat: round.seat,
             entrants: round.entrants,
             steps: round.steps,
             judgement: round.judgement,

@@ -30,6 +30,7 @@ pub fn open(
         opened_at,
         seed_block: seed_block(&entrants),
         seed_block_hash: hex::encode(seed_hash),
+        seat: None,
         judgement: judge(campaign, &entrants, &[]),
         entrants,
         steps: Vec::new(),

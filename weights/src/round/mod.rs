@@ -26,7 +26,7 @@ use stages::Stage;
 
 use crate::reading::read;
 use crate::replay::{Answers, Halt, Replay, Terms};
-use crate::sequential::Test;
+use crate::sequential::{Bounds, Test};
 use crate::step::{Contender, Step};
 
 /// Plays a round from its beginning, as far as its reports go.
@@ -152,6 +152,10 @@ impl Round<'_> {
             (winner, timings)
         });
         timings.collect()
+    }
+
+    fn bounds(&self) -> Bounds {
+        Bounds::of_a_seat(self.terms.round, self.bar.quorum)
     }
 
     fn is_disqualified(&self, id: SubmissionId) -> bool {

@@ -23,7 +23,7 @@ const MOST_STOPS: usize = 100;
 pub fn most_starts(campaign: &Campaign) -> usize {
     let for_each_of_its_own = 3 + usize::from(campaign.engine.needs_a_scorer());
     // With a held-out pool, its last start may be repeated on public prompts.
-    let own = most_own_starts(Bounds::of(&campaign.round)) + 1;
+    let own = most_own_starts(Bounds::longest_in(campaign)) + 1;
     own * for_each_of_its_own
 }
 
@@ -107,7 +107,7 @@ impl Round<'_> {
     /// of its caches first.
     fn next_priming(&self) -> u32 {
         let stages = self.stages.iter().filter(|stage| stage.counts).count() as u32;
-        let primings = PRIMINGS.max(Bounds::of(self.terms.round).most_pairs as u32);
+        let primings = PRIMINGS.max(self.bounds().most_pairs as u32);
         (self.bar.leaders_pairs % primings + stages) % primings
     }
 
@@ -159,7 +159,7 @@ impl Round<'_> {
             .races
             .iter()
             .all(|race| race.against == Contender::Baseline);
-        let may_be_the_last = paired_stages + 1 >= Bounds::of(self.terms.round).most_pairs;
+        let may_be_the_last = paired_stages + 1 >= self.bounds().most_pairs;
         if has_no_leader && goes_backwards && !has_unscored && !may_be_the_last {
             order.insert(0, Contender::Baseline);
         } else if has_unscored || references.contains(&Contender::Baseline) {

@@ -117,7 +117,7 @@ impl Round<'_> {
 
     fn race_against(&mut self, challenger: &Challenger, opponent: Opponent) -> (Race, Position) {
         let id = challenger.id;
-        let mut bounds = Bounds::of_a_seat(self.terms.round, self.bar.quorum);
+        let mut bounds = self.bounds();
         if challenger.waits_for.is_some() {
             // It cannot win in this round, so proof would be wasted.
             bounds = bounds.until_likelier_than_not();
@@ -169,13 +169,18 @@ impl Round<'_> {
     /// the minimum gain. At the last pair, its mean decides.
     fn position_to_the_record(&self, id: SubmissionId, record: f64) -> Position {
         let to_beat = record + least_gain(self.terms.round);
-        let most_pairs = Bounds::of(self.terms.round).most_pairs;
+        let most_pairs = self.bounds().most_pairs;
         let gains = self.gains(id, Contender::Baseline);
+
+        // A seat takes its share of this risk as it does of the race's. Evidence grows with the square
+        // of the standard errors.
+        let share_of_the_proof = self.bounds().upper / Bounds::of(self.terms.round).upper;
+        let errors_above = ERRORS_ABOVE * libm::sqrt(share_of_the_proof);
 
         for pairs in FEWEST_PAIRS_FOR_THE_RECORD..=gains.len() {
             let speed = self.usual_gain(&gains[..pairs]);
             let error = if pairs < most_pairs { speed.error } else { 0.0 };
-            if speed.value > to_beat + ERRORS_ABOVE * error {
+            if speed.value > to_beat + errors_above * error {
                 return Position::Ahead;
             }
             if speed.value <= to_beat - ERRORS_BELOW * error {
@@ -198,7 +203,7 @@ impl Round<'_> {
     fn within_its_starts(&self, id: SubmissionId, position: Position) -> Position {
         let stages = self.stages.iter();
         let starts = stages.filter_map(|stage| stage.start_of(Contender::Entry(id)));
-        let has_had_its_starts = starts.count() >= most_own_starts(Bounds::of(self.terms.round));
+        let has_had_its_starts = starts.count() >= most_own_starts(self.bounds());
         match position {
             Position::Needs(_) if has_had_its_starts => Position::Lost(Decision::Undecided),
             _ => position,
@@ -229,7 +234,14 @@ impl Round<'_> {
         let kept = self.tests.remove(&(id, reference));
         let mut test = kept
             .filter(|test| test.can_go_on_with(&gains, handicap))
-            .unwrap_or_else(|| Test::new(self.terms.round, self.terms.calibration, handicap));
+            .unwrap_or_else(|| {
+                Test::new(
+                    self.terms.round,
+                    self.terms.calibration,
+                    handicap,
+                    self.bar.quorum,
+                )
+            });
         let evidence = test.evidence(&gains).to_vec();
         self.tests.insert((id, reference), test);
         evidence

@@ -8,7 +8,7 @@
 mod mixture;
 
 use mixture::{Mixture, hosts, with_an_erratic_leader};
-use scrutineer_config::{Calibration, RoundRules};
+use scrutineer_config::{Calibration, Campaign, RoundRules};
 use serde::{Deserialize, Serialize};
 
 use crate::pair_noise::{least_gain, pair_noise};
@@ -21,6 +21,9 @@ const HOPELESS_ODDS: f64 = 55.0;
 const GAIN_STEP: f64 = 1.1;
 /// Each step is about as likely as the last up to this gain, and beyond it less so.
 const LARGE_GAIN: f64 = 0.2;
+/// One of several seats needs little evidence, which a large gain gives anyway. So it favours the
+/// small ones more.
+const LARGE_GAIN_FOR_A_SEAT: f64 = 0.05;
 /// They end here, at 150 times the speed.
 const LARGEST_GAIN: f64 = 5.0;
 
@@ -45,12 +48,29 @@ impl Bounds {
     /// The same, for one of a panel's seats.
     pub fn of_a_seat(rules: &RoundRules, quorum: Quorum) -> Self {
         let risk = quorum.risk_of_a_seat(1.0 - rules.confidence);
-        Self {
-            lower: -libm::log(HOPELESS_ODDS),
-            upper: -libm::log(risk),
-            // The first pair gives the score, and the rest confirm it.
-            most_pairs: 1 + rules.max_confirmation_starts as usize / 2,
+        // The first pair gives the score, and the rest confirm it.
+        let mut most_pairs = 1 + rules.max_confirmation_starts as usize / 2;
+
+        // A gain is lost if any one of these seats gives up, so each must try harder.
+        let must_not_miss = quorum.seats_that_must_not_miss();
+        if must_not_miss > 1 {
+            most_pairs += most_pairs / 2;
         }
+        Self {
+            lower: -libm::log(HOPELESS_ODDS * must_not_miss as f64),
+            upper: -libm::log(risk),
+            most_pairs,
+        }
+    }
+
+    /// Those with the most pairs, under any of the campaign's panels.
+    pub fn longest_in(campaign: &Campaign) -> Self {
+        let of_panels = campaign
+            .panels
+            .iter()
+            .map(|panel| Self::of_a_seat(&campaign.round, Quorum::of(panel)));
+        let longest = of_panels.max_by_key(|bounds| bounds.most_pairs);
+        longest.unwrap_or(Self::of(&campaign.round))
     }
 
     /// The same, for a race that need only show that it is worth running in full.
@@ -94,9 +114,23 @@ pub(crate) struct Test {
 }
 
 impl Test {
-    pub fn new(rules: &RoundRules, calibration: &Calibration, handicap: f64) -> Self {
+    pub fn new(
+        rules: &RoundRules,
+        calibration: &Calibration,
+        handicap: f64,
+        quorum: Quorum,
+    ) -> Self {
         let least = handicap + least_gain(rules);
-        let distances = distances(Bounds::of(rules), pair_noise(calibration, handicap));
+        let large_gain = if quorum.is_lone() {
+            LARGE_GAIN
+        } else {
+            LARGE_GAIN_FOR_A_SEAT
+        };
+        let distances = distances(
+            Bounds::of(rules),
+            pair_noise(calibration, handicap),
+            large_gain,
+        );
         let faster = distances.iter().map(|(far, weight)| (least + far, *weight));
         let slower = distances
             .iter()
@@ -136,12 +170,12 @@ impl Test {
 
 /// How far beyond the minimum a real gain may lie, each with its weight. They begin with the
 /// smallest that the most pairs would mostly show.
-fn distances(bounds: Bounds, noise: f64) -> Vec<(f64, f64)> {
+fn distances(bounds: Bounds, noise: f64, large_gain: f64) -> Vec<(f64, f64)> {
     let smallest = 2.0 * libm::sqrt(bounds.upper / bounds.most_pairs as f64) * noise;
     let next = |distance: &f64| Some(distance * GAIN_STEP).filter(|it| *it < LARGEST_GAIN);
     let distances = Vec::from_iter(std::iter::successors(Some(smallest), next));
 
-    let weights = distances.iter().map(|it| 1.0 / (1.0 + it / LARGE_GAIN));
+    let weights = distances.iter().map(|it| 1.0 / (1.0 + it / large_gain));
     let total: f64 = weights.clone().sum();
     let shares = weights.map(|weight| weight / total);
     distances.iter().copied().zip(shares).collect()
@@ -157,7 +191,7 @@ mod tests {
         calibration.noise = 0.005;
         calibration.noise_starts = 12;
 
-        let mut test = Test::new(&rules, &calibration, 0.0);
+        let mut test = Test::new(&rules, &calibration, 0.0, Quorum::LONE);
         let evidence = test.evidence(gains);
         let shown = evidence.iter().map(|it| format!("{it:.1}"));
         (shown.collect(), Bounds::of(&rules).ending(evidence, 1))

@@ -24,12 +24,7 @@ impl Log {
             Purpose::Retiming(retiming) => check_retiming(record, retiming, &known.standing)?,
             Purpose::Race(_) | Purpose::Screen => check_seats(&record.entrants, &known.terms)?,
         }
-        if let Purpose::Race(bar) = record.entrants.purpose {
-            require(
-                bar.quorum == quorum_at(&known.terms, record.opening()),
-                "it is run for another panel than the campaign's",
-            )?;
-        }
+        check_panel(record, &known.terms)?;
         self.check_leader(record, round, known)?;
 
         let challengers = self.known_challengers(record)?;
@@ -83,6 +78,20 @@ impl Log {
         let first_challenger = record.entrants.winners().len();
         Ok(entrants.split_off(first_challenger))
     }
+}
+
+fn check_panel(record: &RoundRecord, campaign: &Campaign) -> Result<(), Fault> {
+    let quorum = quorum_at(campaign, record.opening());
+    if let Purpose::Race(bar) = record.entrants.purpose {
+        require(
+            bar.quorum == quorum,
+            "it is run for another panel than the campaign's",
+        )?;
+    }
+    require(
+        record.seat == (!quorum.is_lone()).then_some(record.measured_by),
+        "its prompts are not drawn for the seat that ran it",
+    )
 }
 
 fn check_seats(entrants: &Entrants, campaign: &Campaign) -> Result<(), Fault> {

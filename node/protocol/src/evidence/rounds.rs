@@ -20,6 +20,9 @@ pub struct RoundRecord {
     pub opened_at: Option<BlockNumber>,
     pub seed_block: BlockNumber,
     pub seed_block_hash: String,
+    /// As in [`Round`].
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub seat: Option<Hotkey>,
     /// The signer, or for an imported round the validator that ran it.
     pub measured_by: Hotkey,
     pub entrants: Entrants,
@@ -57,7 +60,8 @@ impl RoundRecord {
             ordinal: round.ordinal,
             opened_at: (!is_a_screen).then_some(round.opened_at),
             seed_block: round.seed_block,
-            measured_by: round.imported_from.unwrap_or(signer),
+            seat: round.seat,
+            measured_by: round.imported_from.or(round.seat).unwrap_or(signer),
             entries: entrants.iter().map(Identity::of).collect(),
             carried_over: false,
             overtaken: round.phase.speed_to_beat(),
@@ -85,6 +89,7 @@ impl RoundRecord {
             opened_at: self.opening(),
             seed_block: self.seed_block,
             seed_block_hash: self.seed_block_hash.clone(),
+            seat: self.seat,
             entrants: self.entrants.clone(),
             steps: self.trial.steps(),
             judgement: self.trial.verdict.clone(),

@@ -283,7 +283,7 @@ fn starts_with_tokens(campaign: &Campaign) -> usize {
         return MOST_PUBLIC_REPEATS;
     }
     // It may use all its pairs with its opponent, and again with the baseline for the record.
-    let pairs = 2 * Bounds::of(&campaign.round).most_pairs;
+    let pairs = 2 * Bounds::longest_in(campaign).most_pairs;
     most_starts(campaign).min(2 * pairs)
 }
 

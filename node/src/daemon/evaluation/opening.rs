@@ -1,8 +1,9 @@
 //! Opens a round: stores it, and gives each challenger its seat, in one write.
 
 use scrutineer_chain::BlockHash;
-use scrutineer_config::{BlockNumber, Campaign};
+use scrutineer_config::{BlockNumber, Campaign, Hotkey};
 use scrutineer_ledger::{LedgerError, Reader};
+use scrutineer_protocol::panel::quorum_at;
 use scrutineer_protocol::round_progress;
 use scrutineer_protocol::schedule::Task;
 use scrutineer_weights::Entrants;
@@ -56,10 +57,12 @@ pub(in crate::daemon) fn open(
     campaign: &Campaign,
     opening: Opening,
     seed_hash: BlockHash,
+    validator: Hotkey,
 ) -> Result<(), LedgerError> {
     let ledger = &records.ledger;
     let previous = ledger.newest_rounds(campaign.id, 1)?.pop();
-    let round = round_progress::open(
+    let has_several_seats = !quorum_at(campaign, opening.opened_at).is_lone();
+    let mut round = round_progress::open(
         campaign,
         previous.as_ref(),
         opening.entrants,
@@ -67,6 +70,7 @@ pub(in crate::daemon) fn open(
         seed_hash,
     );
 
+    round.seat = has_several_seats.then_some(validator);
     let _span = round_span(&round).entered();
     let mut update = records.update();
     update.round(&round);

@@ -122,7 +122,7 @@ impl<'a> Scheduler<'a> {
         };
 
         lock.forget_the_outlook(in_force.id);
-        opening::open(self.records, &in_force, due, seed_hash)?;
+        opening::open(self.records, &in_force, due, seed_hash, self.validator)?;
         Ok(true)
     }
 

@@ -203,7 +203,7 @@ async fn a_leader_that_was_banned_while_the_host_was_busy_does_not_defend() {
     let due = Opening::of(node.ledger(), &in_force, tip, race).unwrap();
     let due = due.unwrap();
     let seed_hash = hash_of(due.seed_block());
-    opening::open(&node.daemon.records, &in_force, due, seed_hash).unwrap();
+    opening::open(&node.daemon.records, &in_force, due, seed_hash, miner(0)).unwrap();
     node.evaluate(6).await;
     assert_eq!(
         Files::of(&node.daemon).verified(None).await["campaigns"][0]["leader"]["hotkey"],
