@@ -250,8 +250,9 @@ impl NodeFile {
             follow.check()?;
         }
         if let Some(audit) = &self.audit {
+            let follow = self.follow.as_ref();
             require(
-                self.follow.is_some(),
+                follow.is_some_and(|follow| !follow.evaluators.is_empty()),
                 "audit",
                 "needs `follow.evaluators`, whose rounds it runs again",
             )?;

@@ -35,20 +35,22 @@ impl EvidenceSettings {
     }
 }
 
-/// With these, a node judges nothing itself, and sets the weights that follow from others'
-/// evidence.
+/// With these, a node judges nothing itself, and so needs no GPUs. It sets the weights that follow
+/// from the seats' reports.
 #[derive(Debug, Clone, Deserialize)]
 #[serde(deny_unknown_fields)]
 #[non_exhaustive]
 pub struct FollowSettings {
+    /// Their evidence is checked. See also [`Self::lone_evaluator`].
+    #[serde(default)]
     pub evaluators: Vec<Peer>,
-    /// They have no vote, but their disputes count.
+    /// Their disputes raise an alarm.
     #[serde(default)]
     pub auditors: Vec<Peer>,
-    /// See [`Self::quorum`] for the default.
-    #[serde(default)]
-    quorum: Option<usize>,
-    /// Evidence that is further than this behind the chain has no vote.
+    /// It has no effect, but release 819258e wrote it into every follower's file.
+    #[serde(default, rename = "quorum")]
+    _quorum: Option<usize>,
+    /// Evidence that is further than this behind the chain raises an alarm.
     #[serde(default = "one_usual_epoch")]
     pub stale_after_blocks: u64,
 }
@@ -86,18 +88,7 @@ impl FollowSettings {
         }
     }
 
-    /// Unset, it is a majority of the evaluators.
-    pub fn quorum(&self) -> usize {
-        self.quorum.unwrap_or(self.evaluators.len() / 2 + 1)
-    }
-
     pub(crate) fn check(&self) -> Result<(), String> {
-        require(
-            !self.evaluators.is_empty(),
-            "follow.evaluators",
-            "lists nobody",
-        )?;
-        within("follow.quorum", self.quorum(), 1..=self.evaluators.len())?;
         within(
             "follow.stale_after_blocks",
             self.stale_after_blocks,

@@ -405,3 +405,29 @@ fn lengths_turns_and_traces_that_cannot_work_are_refused_by_their_key() {
         assert!(error.contains(refusal), "{error}");
     }
 }
+
+fn node_file_with(tables: &str) -> Result<NodeFile, String> {
+    let node = "format = 1\ndata_dir = 'd'\ncampaigns = ['a']\nwallet.name = 'w'\n\
+                chain = { netuid = 1, endpoint = 'ws://a' }";
+    NodeFile::parse(&format!("{node}\n{tables}"), "n".as_ref()).map_err(|error| error.to_string())
+}
+
+#[test]
+fn a_follower_needs_no_evaluator_unless_it_audits() {
+    let file = node_file_with("[follow]").unwrap();
+    assert!(!file.runs_engines());
+    assert_eq!(file.follow.unwrap().lone_evaluator(), None);
+
+    let refusal = node_file_with("[follow]\n[audit]").unwrap_err();
+    assert!(refusal.contains("needs `follow.evaluators`"), "{refusal}");
+}
+
+#[test]
+fn a_followers_file_with_a_quorum_still_loads() {
+    let hotkey = "5FHneW46xGXgs5mUiveU4sbTyGBzmstUspZC92UhjJM694ty";
+    let tables = format!(
+        "[follow]\nquorum = 2\n[[follow.evaluators]]\nhotkey = '{hotkey}'\nurls = ['https://a.example']"
+    );
+    let follow = node_file_with(&tables).unwrap().follow.unwrap();
+    assert_eq!(follow.lone_evaluator().unwrap().to_string(), hotkey);
+}

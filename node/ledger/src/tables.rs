@@ -175,7 +175,8 @@ pub(crate) const FOLLOWS: Row<bool> = Row::new("meta/follows");
 pub(crate) const SIGHTINGS: Table<Per<CampaignId, SubmissionId>, SubmissionId> =
     Table::new("sighting/");
 pub(crate) const AUDITS_DUE: Table<AuditKey, AuditedVerdict> = Table::new("audit/");
-/// The rows of [`agreed_winner`] lie among these, so it must not be scanned.
+/// Only release 819258e wrote it. The rows of [`agreed_winner`] lie among these, so it must not be
+/// scanned.
 pub(crate) const AGREED: Table<CampaignId, Standing> = Table::new("agreed/");
 
 pub(crate) fn agreed_winner(lineage: Lineage) -> Row<SubmissionId> {

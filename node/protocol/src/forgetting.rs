@@ -121,7 +121,7 @@ pub fn is_spent_in_log(
     due_an_audit: &BTreeSet<SubmissionId>,
 ) -> bool {
     let campaign = log.campaigns.get(&submission.campaign);
-    let has_led = campaign.is_some_and(|known| known.measured_by.contains_key(&submission.id));
+    let has_led = campaign.is_some_and(|known| known.has_ever_won(submission.id));
     let has_ended = ended_campaigns.contains(&submission.campaign);
     let is_over = has_ended && submission.last().is_settled() && !has_led;
     (is_over || submission.was_refused()) && !due_an_audit.contains(&submission.id)

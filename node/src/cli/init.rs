@@ -32,13 +32,13 @@ pub(super) struct Arguments {
     /// Follow the campaigns that this hotkey publishes
     #[arg(long, value_name = "HOTKEY")]
     campaigns_from: Option<Hotkey>,
-    /// Judge nothing, and set the weights that follow from this evaluator's evidence; repeat it for
-    /// several
+    /// Judge nothing, and set the weights that follow from the seats' reports on chain
+    #[arg(long, conflicts_with = "audit")]
+    no_gpu: bool,
+    /// The same, and check this evaluator's evidence; repeat it for several. If there is just one,
+    /// it is the seat of a campaign that lists no panel
     #[arg(long, value_name = "HOTKEY@URL", value_parser = parse_peer)]
     follow: Vec<FollowedPeer>,
-    /// How many of them must agree [default: a majority]
-    #[arg(long, value_name = "N", requires = "follow")]
-    quorum: Option<u16>,
     /// Also run their lead changes, and a sample of other entries, again on this host's GPUs
     #[arg(long, requires = "follow")]
     audit: bool,
@@ -113,8 +113,8 @@ impl Arguments {
             endpoint: self.endpoint,
             campaigns: self.campaigns,
             campaigns_from: self.campaigns_from,
+            no_gpu: self.no_gpu,
             follow: self.follow,
-            quorum: self.quorum,
             audit: self.audit,
             listen: self.listen,
             url: self.url,

@@ -157,7 +157,7 @@ impl EvidenceSigner {
         let coverage = self.fill(&mut draft, &mut update)?;
         let entries = draft.entries;
 
-        // Followers give a log no vote until it has a bundle of format 2, so that one does not
+        // Followers raise an alarm until a log has a bundle of format 2, so that one does not
         // wait for something to tell.
         let has_a_bundle = !entries.is_empty() || is_upgrading;
         let has_taken_facts = coverage.last_fact != self.last_fact;

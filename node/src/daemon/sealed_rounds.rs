@@ -2,10 +2,8 @@
 
 use scrutineer_config::CampaignId;
 use scrutineer_ledger::{LedgerError, Reader};
+use scrutineer_protocol::evidence::MOST_SEALED_PATIENCES;
 use scrutineer_weights::Outcome;
-
-/// A submission that the other seats never get to must not hold up all later evidence.
-const MOST_PATIENCES: u64 = 10;
 
 pub(super) fn is_sealed(
     ledger: &Reader,
@@ -19,7 +17,7 @@ pub(super) fn is_sealed(
         return Ok(false);
     };
     let age = ledger.head()?.since(round.opened_at);
-    if age >= MOST_PATIENCES * panel.seating.patience_blocks {
+    if age >= MOST_SEALED_PATIENCES * panel.seating.patience_blocks {
         return Ok(false);
     }
 

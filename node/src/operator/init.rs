@@ -14,6 +14,10 @@ use crate::host::errors::CommandError;
 use crate::host::{chain_choice, hint};
 
 const TEMPLATE: &str = include_str!("node-template.toml");
+const FOLLOW_TABLE: &str = "
+# This validator races nothing, and sets the weights that follow from the seats' reports on chain.
+[follow]
+";
 const AUDIT_TABLE: &str = "
 [audit]
 # The share that it runs again of the entries that did not take the lead.
@@ -28,8 +32,8 @@ pub(crate) struct Options {
     pub endpoint: Option<String>,
     pub campaigns: Vec<PathBuf>,
     pub campaigns_from: Option<Hotkey>,
+    pub no_gpu: bool,
     pub follow: Vec<FollowedPeer>,
-    pub quorum: Option<u16>,
     pub audit: bool,
     pub listen: Option<SocketAddr>,
     pub url: Option<String>,
@@ -178,6 +182,8 @@ fn further_tables(options: &Options) -> anyhow::Result<String> {
     let mut tables = String::new();
     if !options.follow.is_empty() {
         tables += &format!("\n{}", follow_table(options)?);
+    } else if options.no_gpu {
+        tables += FOLLOW_TABLE;
     }
     if options.audit {
         tables += AUDIT_TABLE;
@@ -194,12 +200,10 @@ fn further_tables(options: &Options) -> anyhow::Result<String> {
 }
 
 fn follow_table(options: &Options) -> Result<String, toml::ser::Error> {
-    let majority = options.follow.len() / 2 + 1;
-    let quorum = options.quorum.map_or(majority, usize::from);
     let evaluators: Vec<_> = options
         .follow
         .iter()
         .map(|peer| json!({"hotkey": peer.hotkey, "urls": [peer.url]}))
         .collect();
-    toml::to_string(&json!({"follow": {"quorum": quorum, "evaluators": evaluators}}))
+    toml::to_string(&json!({"follow": {"evaluators": evaluators}}))
 }

@@ -246,6 +246,17 @@ fn each_key_that_init_comments_out_stays_in_its_own_table_whatever_tables_are_ad
 }
 
 #[test]
+fn init_writes_a_follower_that_lists_no_evaluator() {
+    let dir = tempfile::tempdir().unwrap();
+    let mut init = scrutineer(&["init", "--no-gpu"]);
+    assert_eq!(run(init.current_dir(&dir)).0, 0);
+
+    let file = scrutineer_config::NodeFile::load(&dir.path().join("node.toml")).unwrap();
+    assert!(!file.runs_engines());
+    assert!(file.follow.unwrap().evaluators.is_empty());
+}
+
+#[test]
 fn the_dev_chain_with_its_wallets_and_a_fault_meets_a_node_file_from_init() {
     let dir = tempfile::tempdir().unwrap();
     let mut devnet = scrutineer(&[

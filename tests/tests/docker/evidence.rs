@@ -151,19 +151,16 @@ async fn two_followers_put_the_evaluators_vector_on_chain_and_a_tampered_mirror_
     .await;
     late.start();
     late.until("a refusal", |it| {
-        has_alarm(it, "evidence_refused", "forged") && has_alarm(it, "weights_not_set", "no vector")
+        has_alarm(it, "evidence_refused", "forged")
     })
     .await;
-    assert_eq!(late.on_chain(&world).await, []);
-    late.until("a mended mirror", |status| {
-        (
-            copy(str::to_owned),
-            !status["campaigns"][0]["leader"].is_null(),
-        )
-            .1
-    })
-    .await;
+    // Its weights come from the reports on chain, whatever the mirror holds.
     late.expect_weights(&world, &PAID).await;
+    late.until("a mended mirror", |status| {
+        copy(str::to_owned);
+        !has_alarm(status, "evidence_refused", "")
+    })
+    .await;
     assert_eq!(
         early
             .command("doctor")
@@ -191,7 +188,7 @@ async fn two_followers_put_the_evaluators_vector_on_chain_and_a_tampered_mirror_
     })
     .await;
 
-    // With its evaluator gone, a follower goes on setting what was last agreed.
+    // With its evaluator gone, a follower goes on setting what was last reported.
     world.stop_node("INT").await;
     let sent = list(
         &early

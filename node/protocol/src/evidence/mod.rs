@@ -12,8 +12,8 @@ mod fault;
 mod files;
 mod log;
 mod packed;
-mod quorum;
 mod reading;
+mod reports;
 mod rounds;
 mod saved;
 mod stated;
@@ -30,7 +30,7 @@ pub use files::{
 };
 pub use log::Log;
 pub use packed::Packed;
-pub use quorum::{Vote, agree};
+pub use reports::MOST_SEALED_PATIENCES;
 pub use rounds::RoundRecord;
 pub use saved::{SavedLog, Unreadable, Unsaved};
 pub use summary::{KnownCampaign, Summary};

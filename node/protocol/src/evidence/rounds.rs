@@ -139,10 +139,11 @@ impl Log {
     ) -> Result<(), Fault> {
         let known = self.summary.campaign_mut(record.campaign)?;
         for winner in standing.winners() {
-            known
-                .measured_by
-                .entry(winner)
-                .or_insert(record.measured_by);
+            // One that was a winner before this round may only have been adopted from the panel.
+            let is_new = known.standing.winners().all(|earlier| earlier != winner);
+            if is_new {
+                known.measured_by.insert(winner, record.measured_by);
+            }
         }
         known.set_standing(standing);
         known.rounds = record.ordinal;

@@ -55,7 +55,7 @@ pub struct KnownCampaign {
     #[serde(default)]
     pub has_raced: bool,
     pub standing: Standing,
-    /// For each winner, the validator that measured the round in which it won.
+    /// For each submission that has ever won a round, the validator that measured that round.
     pub measured_by: BTreeMap<SubmissionId, Hotkey>,
     /// How many alignments it has had,
     #[serde(default)]
@@ -98,6 +98,11 @@ impl KnownCampaign {
         let mut credits = self.standing.credits.iter().map(|(_, credit)| credit);
         let present = credits.find(|it| it.submission == id).map(|it| it.amount);
         present.max(self.highest_credits.get(&id).copied())
+    }
+
+    /// In a round or by an alignment, and whether or not it is still a winner.
+    pub(crate) fn has_ever_won(&self, id: SubmissionId) -> bool {
+        self.measured_by.contains_key(&id) || self.highest_credit(id).is_some()
     }
 
     /// Whether a verdict rests on a block since its opening.
@@ -156,6 +161,16 @@ impl Summary {
         self.forked_at.is_none() && bundles_in_head == Some(self.bundles)
     }
 
+    /// Whether it has judged the campaign by these very terms, as far as it goes.
+    pub fn has_terms_of(&self, campaign: &Campaign, manifest_hash: Digest) -> bool {
+        let Some(known) = self.campaigns.get(&campaign.id) else {
+            return false;
+        };
+        let complete_until = self.stated_complete_until(campaign.id).unwrap_or_default();
+        let until = complete_until.max(known.used_until);
+        known.manifest_hash == manifest_hash && known.terms.has_same_past(campaign, until)
+    }
+
     /// The block before which it holds all of a campaign's commitments, if it has judged them by
     /// these very terms.
     pub fn complete_until(
@@ -163,14 +178,12 @@ impl Summary {
         campaign: &Campaign,
         manifest_hash: Digest,
     ) -> Option<BlockNumber> {
-        let known = self.campaigns.get(&campaign.id)?;
-        let until = *self.head.as_ref()?.complete_until.get(&campaign.id)?;
+        let until = self.stated_complete_until(campaign.id)?;
+        self.has_terms_of(campaign, manifest_hash).then_some(until)
+    }
 
-        let has_same_terms = known.manifest_hash == manifest_hash;
-        let has_same_past = known
-            .terms
-            .has_same_past(campaign, until.max(known.used_until));
-        (has_same_terms && has_same_past).then_some(until)
+    fn stated_complete_until(&self, id: CampaignId) -> Option<BlockNumber> {
+        self.head.as_ref()?.complete_until.get(&id).copied()
     }
 
     /// A manifest may change freely until it is in use. After that its terms and its past are

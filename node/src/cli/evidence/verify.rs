@@ -117,6 +117,13 @@ fn write_caveats(text: &mut String, report: &Report) -> fmt::Result {
             report.carried_over
         )?;
     }
+    let adopted: u64 = report.campaigns.iter().map(|it| it.adopted).sum();
+    if adopted > 0 {
+        writeln!(
+            text,
+            "It has adopted {adopted} winner(s) from a panel, at credits that are taken as stated."
+        )?;
+    }
     if report.audits > 0 {
         writeln!(
             text,

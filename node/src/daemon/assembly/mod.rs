@@ -92,7 +92,7 @@ impl Daemon {
         for peer_reader in self.peer_readers(following.clone()) {
             supervisor.spawn(peer_reader);
         }
-        supervisor.spawn(self.vote_counter(following.clone()));
+        supervisor.spawn(self.peer_watch(following.clone()));
         if following.sampler.is_some() {
             supervisor.spawn(self.auditor());
         }

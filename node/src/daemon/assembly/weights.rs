@@ -6,7 +6,7 @@ use crate::daemon::Daemon;
 use crate::daemon::evidence_signer::EvidenceSigner;
 use crate::daemon::following::Following;
 use crate::daemon::following::peer_reader::PeerReader;
-use crate::daemon::following::vote_counter::VoteCounter;
+use crate::daemon::following::peer_watch::PeerWatch;
 use crate::daemon::mirror::Mirror;
 use crate::daemon::weight_setter::backlog::Backlog;
 use crate::daemon::weight_setter::{VectorSender, WeightSetter};
@@ -61,6 +61,7 @@ impl Daemon {
             .peers()
             .map(|peer| PeerReader {
                 records: self.records.clone(),
+                campaigns: self.campaigns.clone(),
                 tip: self.tip.clone(),
                 chain: self.chain.clone(),
                 following: following.clone(),
@@ -70,14 +71,16 @@ impl Daemon {
             .collect()
     }
 
-    pub(in crate::daemon) fn vote_counter(&self, following: Arc<Following>) -> VoteCounter {
-        VoteCounter::new(
-            self.records.clone(),
-            self.campaigns.clone(),
-            self.tip.clone(),
-            self.alarms.clone(),
-            self.hotkey.hotkey(),
+    pub(in crate::daemon) fn peer_watch(&self, following: Arc<Following>) -> PeerWatch {
+        PeerWatch {
+            records: self.records.clone(),
+            campaigns: self.campaigns.clone(),
+            tip: self.tip.clone(),
+            alarms: self.alarms.clone(),
+            hotkey: self.hotkey.hotkey(),
             following,
-        )
+            began_at: None,
+            manifest_hashes: Default::default(),
+        }
     }
 }

@@ -193,7 +193,7 @@ impl Auditor {
             Some(campaign) if campaign.manifest_hash() == verdict.manifest_hash => {
                 Some(self.examine(&campaign, verdict).await?)
             }
-            // Evidence under other terms has no vote, so there is nothing to audit.
+            // Evidence under other terms is refused, so there is nothing to audit.
             _ => None,
         };
         self.store(verdict, record)?;
@@ -224,7 +224,7 @@ impl Auditor {
         verdict: &AuditedVerdict,
     ) -> anyhow::Result<AuditRecord> {
         let mut record = self.run_again(campaign, verdict, 1).await?;
-        // A dispute can cost an honest miner its pay, so it must come twice.
+        // A dispute accuses a validator that may be honest, so it must come twice.
         if record.finding.is_dispute() {
             record = self.run_again(campaign, verdict, 2).await?;
         }

@@ -1,11 +1,13 @@
-//! The workers of a follower, which takes its weights from other validators' evidence.
+//! The workers by which a follower checks the peers that it lists. They only raise alarms: its
+//! weights come from the reports on chain.
 //!
 //! A peer reader for each peer verifies that peer's evidence, and leaves a [`View`] of it here. The
-//! vote counter reads the views. The auditor, if there is one, runs some of the verdicts again.
+//! peer watch reads the views. The auditor, if there is one, runs some of the verdicts again.
 
 pub(super) mod auditor;
 pub(super) mod peer_reader;
-pub(super) mod vote_counter;
+pub(super) mod peer_watch;
+mod seat_reports;
 
 use std::collections::BTreeMap;
 use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
@@ -15,6 +17,9 @@ use scrutineer_config::{FollowSettings, Hotkey};
 use scrutineer_protocol::evidence::Summary;
 
 use crate::remote::evidence::Source;
+
+/// One day. The operator has heard of a dispute or a false finding by then.
+const ALARM_BLOCKS: u64 = 7200;
 
 /// What a follower's workers share.
 pub(super) struct Following {
@@ -34,6 +39,8 @@ struct View {
     verified: Option<Arc<Summary>>,
     /// What was wrong with the last that it showed.
     refusal: Option<String>,
+    /// What it has reported on chain that its log does not bear out.
+    contradiction: Option<String>,
     /// Why a source could not be read. That is no refusal: the evidence merely goes stale.
     outage: Option<String>,
 }

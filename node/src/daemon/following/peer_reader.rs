@@ -9,9 +9,9 @@ use scrutineer_ledger::{LedgerError, Reader};
 use scrutineer_protocol::evidence::{Fault, Log, Summary};
 use tokio::time::{Instant, timeout};
 
-use super::{Following, View};
+use super::{Following, View, seat_reports};
 use crate::daemon::ports::Chain;
-use crate::daemon::shared::{ChainTip, Records};
+use crate::daemon::shared::{Campaigns, ChainTip, Records};
 use crate::daemon::worker::{Activity, Wake, Worker};
 use crate::remote::evidence::{Read, Source, read_head, read_next};
 
@@ -22,6 +22,7 @@ const LONGEST_TURN: Duration = Duration::from_secs(300);
 
 pub(in crate::daemon) struct PeerReader {
     pub records: Records,
+    pub campaigns: Campaigns,
     pub tip: ChainTip,
     pub chain: Arc<dyn Chain>,
     pub following: Arc<Following>,
@@ -34,9 +35,11 @@ impl Worker for PeerReader {
     const JOB: &str = "read a peer's evidence";
 
     async fn step(&mut self) -> anyhow::Result<Activity> {
+        let before = self.following.view(self.peer);
         let mut view = View {
             verified: self.last_verified()?,
             refusal: None,
+            contradiction: before.and_then(|view| view.contradiction),
             outage: None,
         };
 
@@ -48,6 +51,9 @@ impl Worker for PeerReader {
             match self.read(&mut log, source.as_ref()).await {
                 Ok(()) => {
                     note_success(&mut view, &log.summary);
+                    if log.summary.is_at_its_head() {
+                        view.contradiction = self.first_contradiction(&log)?;
+                    }
                     self.log = Some(log);
                 }
                 // The node's own fault says nothing of the peer.
@@ -116,6 +122,20 @@ impl PeerReader {
             update.commit_without_waiting()?;
         }
         Ok(())
+    }
+
+    fn first_contradiction(&self, log: &Log) -> anyhow::Result<Option<String>> {
+        // An auditor's log has no rounds to hold a report against.
+        if !self.following.is_evaluator(self.peer) {
+            return Ok(None);
+        }
+        for campaign in self.campaigns.all() {
+            let found = seat_reports::contradiction(&self.records.ledger, &campaign, log)?;
+            if found.is_some() {
+                return Ok(found);
+            }
+        }
+        Ok(None)
     }
 
     /// The audits that a bundle calls for are queued in the same write, so that none is missed.

@@ -2,7 +2,9 @@
 
 use scrutineer_ledger::Fact;
 use scrutineer_protocol::alarm::AlarmKind;
-use scrutineer_protocol::standing::Grounds;
+use scrutineer_protocol::panel::{
+    self, Authorship, EvidenceLink, Finding, Millionths, Panel, Price, Statement,
+};
 use serde_json::{Value, json};
 
 use super::evidence::{Files, expect_wrong};
@@ -98,7 +100,7 @@ impl Peer {
         for mut reader in self.daemon.peer_readers(following.clone()) {
             reader.step().await.unwrap();
         }
-        self.daemon.vote_counter(following).step().await.unwrap();
+        self.daemon.peer_watch(following).step().await.unwrap();
     }
 
     pub async fn follow(&self, node: &Node) {
@@ -121,12 +123,10 @@ impl Peer {
             .collect()
     }
 
+    /// The one that it pays.
     pub fn leader(&self) -> Option<Hotkey> {
-        self.ledger()
-            .agreed(campaign().id)
-            .unwrap()?
-            .leader
-            .map(|leader| leader.hotkey)
+        let standing = self.ledger().paid_standing(&campaign()).unwrap();
+        standing.leader.map(|leader| leader.hotkey)
     }
 
     pub fn alarm(&self, kind: AlarmKind) -> String {
@@ -137,19 +137,58 @@ impl Peer {
     }
 }
 
+/// As `//Alice`, whom the followers take for the lone seat, and in a block of its own.
+async fn commit_as_the_seat(node: &Node, mut report: panel::Report) {
+    let hotkey = node.daemon.hotkey.hotkey();
+    let newest = node.outside.commitment_of(hotkey).await.unwrap();
+    report.previous = newest.map(|(block, _)| block).unwrap_or_default();
+
+    node.add_blocks(1);
+    node.in_newest_block(|block, position| {
+        block.commitments.push(CommitmentEvent {
+            position,
+            event: position.extrinsic,
+            hotkey,
+            coldkey: hotkey.0,
+            payload: report.payload(None).into(),
+        });
+    });
+    node.add_blocks(1);
+}
+
+/// Founds each campaign's panel anew, with the winners that the node has now.
+pub async fn report_winners(node: &Node) {
+    let mut report = panel::Report::default();
+    for campaign in node.daemon.campaigns.all() {
+        let own = node.ledger().own_work(&campaign, &Panel::default());
+        let winners = own.unwrap().winners;
+        for (place, own) in (0..).zip(&winners) {
+            let carry = Statement::Carry {
+                place,
+                submission: own.winner.submission,
+                entry: own.winner.entry,
+                price: own.winner.price,
+            };
+            report.add(campaign.id, carry);
+        }
+        let found = Statement::Found {
+            winners: winners.len() as u32,
+            judged_until: node.newest_block(),
+        };
+        report.add(campaign.id, found);
+    }
+    commit_as_the_seat(node, report).await;
+}
+
+/// Miner 2 has won since, which the node has yet to report.
 async fn led_by_the_first_miner() -> (Node, Peer) {
-    let mut node = Node::new(vec![campaign()]);
-    node.submit(1, "80");
-    node.evaluate(6).await;
+    let mut node = node_with_a_winner().await;
+    report_winners(&node).await;
     let follower = Peer::follower(&node);
     follower.follow(&node).await;
-    assert_eq!(
-        (
-            follower.leader(),
-            follower.alarm(AlarmKind::EvidenceRefused)
-        ),
-        (Some(miner(1)), String::new())
-    );
+    assert_eq!(follower.leader(), Some(miner(1)));
+    assert_eq!(follower.alarm(AlarmKind::EvidenceRefused), "");
+
     node.add_blocks(1);
     node.submit(2, "50");
     node.evaluate(6).await;
@@ -157,21 +196,81 @@ async fn led_by_the_first_miner() -> (Node, Peer) {
 }
 
 #[tokio::test]
-async fn stale_evidence_changes_nothing_and_the_last_agreement_stands_until_it_is_fresh_again() {
+async fn a_follower_pays_by_reports_and_stale_evidence_only_raises_an_alarm() {
     let (mut node, follower) = led_by_the_first_miner().await;
-    follower.is_shown(0, &Files::of(&node.daemon));
+    follower.follow(&node).await;
+    assert_eq!(follower.leader(), Some(miner(1)));
+
+    report_winners(&node).await;
     node.follow(25).await;
     follower.work().await;
     assert!(follower.alarm(AlarmKind::EvidenceRefused).contains("stale"));
-    assert_eq!(follower.leader(), Some(miner(1)));
+    assert_eq!(follower.leader(), Some(miner(2)));
+
     follower.follow(&node).await;
-    assert_eq!(
-        (
-            follower.leader(),
-            follower.alarm(AlarmKind::EvidenceRefused)
-        ),
-        (Some(miner(2)), String::new())
-    );
+    assert_eq!(follower.alarm(AlarmKind::EvidenceRefused), "");
+}
+
+#[tokio::test]
+async fn a_report_that_names_a_bundle_of_another_log_is_refused() {
+    let (node, follower) = led_by_the_first_miner().await;
+    let first = node.ledger().log_digest(node.daemon.hotkey.hotkey(), 1);
+    let first = first.unwrap().unwrap();
+
+    for (digest, is_refused) in [(Digest::of("another log"), true), (first, false)] {
+        let report = panel::Report {
+            evidence: Some(EvidenceLink { bundle: 1, digest }),
+            ..panel::Report::default()
+        };
+        commit_as_the_seat(&node, report).await;
+        follower.follow(&node).await;
+
+        let alarm = follower.alarm(AlarmKind::EvidenceRefused);
+        assert_eq!(alarm.contains("names a bundle 1"), is_refused, "{alarm}");
+        assert_eq!(follower.leader(), Some(miner(1)));
+    }
+}
+
+/// A follower of a node that has told `finding` of miner 1's patch, which is slower.
+async fn follower_that_is_told(finding: Finding) -> Peer {
+    let mut node = Node::new(vec![campaign()]);
+    report_winners(&node).await;
+    node.submit(1, "120");
+    node.evaluate_until_idle().await;
+
+    let tell = Statement::Tell {
+        term: 0,
+        submission: node.ledger().newest_submissions(1).unwrap()[0].id,
+        finding,
+    };
+    let mut report = panel::Report::default();
+    report.add(campaign().id, tell);
+    commit_as_the_seat(&node, report).await;
+    node.follow(1).await;
+
+    let follower = Peer::follower(&node);
+    follower.follow(&node).await;
+    follower
+}
+
+#[tokio::test]
+async fn a_finding_that_the_seats_log_contradicts_raises_an_alarm_and_is_paid_all_the_same() {
+    let score = Millionths::of(-0.2);
+    let of_the_honest = follower_that_is_told(Finding::NoGain { score }).await;
+    assert_eq!(of_the_honest.alarm(AlarmKind::EvidenceRefused), "");
+
+    let lie = Finding::Faster {
+        score,
+        entry: Authorship {
+            hotkey: miner(1),
+            patch_hash: PatchHash::of(b"120"),
+        },
+        price: Price::new(1000, 1000, true),
+    };
+    let of_the_liar = follower_that_is_told(lie).await;
+    let alarm = of_the_liar.alarm(AlarmKind::EvidenceRefused);
+    assert!(alarm.contains("has won no race"), "{alarm}");
+    assert_eq!(of_the_liar.leader(), Some(miner(1)));
 }
 
 #[tokio::test]
@@ -197,7 +296,7 @@ async fn a_fork_is_held_against_its_signer_even_after_it_goes_back() {
 }
 
 #[tokio::test]
-async fn evidence_under_another_schedule_has_no_vote() {
+async fn evidence_under_another_schedule_is_refused() {
     let (node, follower) = led_by_the_first_miner().await;
     let mut terms = campaign();
     terms.fees[0].amount = Rao(1);
@@ -222,6 +321,7 @@ async fn an_auditor_runs_every_lead_change_and_its_share_of_the_rest_and_agrees_
         )
     });
     node.evaluate(40).await;
+    report_winners(&node).await;
     for (share, counts) in [(0.0, 2..=2), (0.5, 5..=17), (1.0, 20..=20)] {
         let auditor = Peer::auditor(&node, share);
         let findings = auditor.audit(&node).await;
@@ -237,7 +337,7 @@ async fn an_auditor_runs_every_lead_change_and_its_share_of_the_rest_and_agrees_
 }
 
 #[tokio::test]
-async fn invented_timings_are_disputed_and_neither_the_auditor_nor_those_who_heed_it_pay_for_them()
+async fn invented_timings_raise_an_alarm_at_the_auditor_and_those_who_list_it_and_change_no_weight()
 {
     let mut node = Node::new(vec![campaign()]);
     node.outside.0.lock().unwrap().swapped.extend([
@@ -247,6 +347,7 @@ async fn invented_timings_are_disputed_and_neither_the_auditor_nor_those_who_hee
     node.submit(1, "100-friend");
     node.submit(2, "30");
     node.evaluate(8).await;
+    report_winners(&node).await;
     let auditor = Peer::auditor(&node, 1.0);
     let heeding = Peer::new(&node, "//Dave", None, true);
     let heedless = Peer::follower(&node);
@@ -263,8 +364,9 @@ async fn invented_timings_are_disputed_and_neither_the_auditor_nor_those_who_hee
     heeding.work().await;
     assert_eq!(
         [&auditor, &heeding, &heedless].map(Peer::leader),
-        [None, None, Some(miner(1))]
+        [Some(miner(1)); 3]
     );
+    assert_eq!(heedless.alarm(AlarmKind::VerdictDisputed), "");
     assert!([&auditor, &heeding].iter().all(|peer| {
         peer.alarm(AlarmKind::VerdictDisputed)
             .contains("on submission 100-")
@@ -297,30 +399,6 @@ async fn node_with_a_winner() -> Node {
     node.submit(1, "80");
     node.evaluate(6).await;
     node
-}
-
-#[tokio::test]
-async fn a_follower_takes_each_credit_as_it_runs_and_keeps_none_of_its_grounds() {
-    let mut terms = campaign();
-    terms.emission.rule = scrutineer_config::EmissionRule::Contribution;
-    let mut node = Node::new(vec![terms]);
-    node.submit(1, "80");
-    node.evaluate(6).await;
-    let follower = Peer::follower(&node);
-    follower.follow(&node).await;
-    let first = follower.ledger().agreed(campaign().id).unwrap().unwrap();
-
-    node.outside.set_time("80", 81);
-    node.allow_retimings(Some(4));
-    node.evaluate(6).await;
-    follower.follow(&node).await;
-    let agreed = follower.ledger().agreed(campaign().id).unwrap().unwrap();
-    assert_ne!(agreed.credits, first.credits);
-    assert_eq!(
-        agreed.credits,
-        node.ledger().credits(campaign().id).unwrap()
-    );
-    assert_eq!(agreed.grounds, Grounds::default());
 }
 
 #[tokio::test]

@@ -3,7 +3,6 @@
 
 use scrutineer_protocol::alarm::AlarmKind::EvidenceRefused;
 use scrutineer_protocol::evidence::FileName;
-use scrutineer_protocol::standing::Standing;
 use serde_json::{Value, json};
 
 use super::audits::Peer;
@@ -165,7 +164,7 @@ async fn a_campaign_whose_manifest_the_old_release_could_not_read_has_no_screens
 }
 
 #[tokio::test]
-async fn an_upgrade_that_is_put_in_the_future_gains_no_screen_after_a_race_and_no_vote() {
+async fn an_upgrade_that_is_put_in_the_future_gains_no_screen_after_a_race_and_is_refused() {
     let (node, log) = node_with_two_races(Some(0.1)).await;
     let postdated = log.with_first_bundle_at(9000);
 
@@ -179,34 +178,21 @@ async fn an_upgrade_that_is_put_in_the_future_gains_no_screen_after_a_race_and_n
     let follower = Peer::follower(&node);
     follower.is_shown(0, &postdated.with_screens().signed());
     follower.work().await;
-    assert_eq!(follower.leader(), None);
     assert!(follower.alarm(EvidenceRefused).contains("not final yet"));
 }
 
 #[tokio::test]
-async fn a_follower_keeps_its_last_agreement_until_its_evaluator_has_upgraded() {
+async fn a_follower_raises_an_alarm_until_its_evaluator_has_upgraded() {
     let (node, log) = node_with_two_races(Some(0.1)).await;
     let old = log.with_screens().in_format_1();
-
-    let mut leader = node.ledger().leader(campaign().id).unwrap().unwrap();
-    leader.hotkey = miner(9);
-    let last_agreed = Standing {
-        leader: Some(leader),
-        ..Standing::default()
-    };
     let follower = Peer::follower(&node);
-    let mut update = follower.ledger().update(0);
-    update.agreed(campaign().id, &last_agreed);
-    update.commit().unwrap();
 
     follower.is_shown(0, &old.clone().signed());
     follower.work().await;
-    assert_eq!(follower.leader(), Some(miner(9)));
     assert!(follower.alarm(EvidenceRefused).contains("has not upgraded"));
 
     follower.is_shown(0, &old.with_an_empty_bundle().signed());
     follower.work().await;
-    assert_eq!(follower.leader(), Some(miner(2)));
     assert_eq!(follower.alarm(EvidenceRefused), "");
 }
 

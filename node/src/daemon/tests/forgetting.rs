@@ -353,16 +353,9 @@ async fn a_follower_forgets_the_same_of_its_evaluators_log_and_goes_on_following
     node.evaluate(20).await;
     follower.follow(&node).await;
     assert_eq!(follower.alarm(AlarmKind::EvidenceRefused), "");
-    assert_eq!(
-        ledger
-            .agreed(other)
-            .unwrap()
-            .unwrap()
-            .leader
-            .unwrap()
-            .hotkey,
-        miner(3)
-    );
+    let summary = ledger.log_summary(alice).unwrap().unwrap();
+    let leader = summary.campaigns[&other].standing.leader;
+    assert_eq!(leader.unwrap().hotkey, miner(3));
 
     cheated.is_shown(0, &Files::of(&node.daemon).resigned(hides_the_refusal));
     for _ in 0..2 {

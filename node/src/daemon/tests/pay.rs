@@ -6,7 +6,7 @@ use scrutineer_protocol::alarm::AlarmKind;
 use scrutineer_protocol::pay::{Note, Part, close_parents};
 use serde_json::{Value, json};
 
-use super::audits::Peer;
+use super::audits::{Peer, report_winners};
 use super::evidence::{Files, expect_detail};
 use super::live::{BURN, LEADERS, Live, key};
 use super::*;
@@ -92,7 +92,8 @@ async fn a_credit_follows_a_swap_and_the_old_keys_next_holder_earns_only_its_own
     play(&mut node, &campaign, 1, "50").await;
     assert_eq!(paid(&node.daemon), [miner(7), miner(1)]);
 
-    // It starts after the swap, and so never reads that block.
+    // The report names the key that committed.
+    report_winners(&node).await;
     let follower = Peer::follower(&node);
     follower.follow(&node).await;
     assert_eq!(paid(&follower.daemon), [miner(7), miner(1)]);
@@ -217,6 +218,7 @@ async fn a_gain_that_wins_in_a_parent_and_its_successor_is_paid_to_the_earlier_c
     let credit: f64 = earning.filter_map(|part| part.credit).sum();
     assert!((credit + 0.4_f64.ln()).abs() < 0.01, "{credit}");
 
+    report_winners(&node).await;
     let follower = Peer::follower(&node);
     follower.follow(&node).await;
     assert_eq!(paid(&follower.daemon), [1, 2, 4].map(miner));

@@ -40,7 +40,7 @@ pub(super) async fn checks(
     checks.push(Check::new(
         "commitments",
         commitments(client, hotkey).await,
-        "Do as the detail says: lists of campaigns and submissions are both such commitments.",
+        "Do as the detail says: lists, reports and submissions are all such commitments.",
     ));
     checks
 }

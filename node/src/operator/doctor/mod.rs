@@ -3,6 +3,7 @@
 mod chain;
 mod check;
 mod engines;
+mod seats;
 
 use std::path::Path;
 
@@ -67,7 +68,11 @@ pub(crate) async fn doctor(config: &Path) -> Result<Checkup, CommandError> {
 
     if let Ok(client) = &client {
         let listed = campaigns.unwrap_or_default();
-        checks.extend(chain::checks(&file, client, listed, ledger.as_ref().ok(), hotkey).await);
+        let ledger = ledger.as_ref().ok();
+        checks.extend(chain::checks(&file, client, listed, ledger, hotkey).await);
+        if let (Some(campaigns), Some(hotkey)) = (campaigns, hotkey) {
+            checks.push(seats::check(&file, client, campaigns, ledger, hotkey).await);
+        }
     }
     if let Some(follow) = &file.follow {
         checks.push(Check::new(
@@ -114,11 +119,8 @@ async fn peers(follow: &FollowSettings) -> anyhow::Result<String> {
                 .map_err(|fault| anyhow!("URL {number} of {hotkey}: {fault}"))?;
         }
     }
-    Ok(format!(
-        "{} evaluator(s) sign their heads; the quorum is {}",
-        follow.evaluators.len(),
-        follow.quorum()
-    ))
+    let count = follow.evaluators.len() + follow.auditors.len();
+    Ok(format!("{count} listed peer(s) sign their heads"))
 }
 
 async fn storage_checks(file: &NodeFile, ledger_error: Option<LedgerError>) -> Vec<Check> {

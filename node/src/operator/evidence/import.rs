@@ -158,7 +158,7 @@ async fn is_the_whole_log(file: &NodeFile, ledger: &Ledger, signer: Hotkey) -> b
 fn ensure_it_can_import(file: &NodeFile) -> anyhow::Result<()> {
     anyhow::ensure!(
         file.follow.is_none(),
-        "a follower needs no import: it reads its evaluators' past as it runs"
+        "a follower needs no import: it reads the seats' reports from the chain"
     );
     let place = file.data_dir.join("ledger");
     anyhow::ensure!(

@@ -112,6 +112,8 @@ pub(crate) struct CampaignReport {
     pub name: String,
     pub manifest_hash: Digest,
     pub rounds: u64,
+    /// The winners that it has taken over from the panel, at credits that are taken as stated.
+    pub adopted: u64,
     pub leader: Option<Leader>,
     /// The log vouches for every commitment before this block.
     pub complete_until: Option<BlockNumber>,
@@ -289,6 +291,7 @@ fn campaign_reports(log: &Log, head: &Head) -> Vec<CampaignReport> {
             name: known.terms.name.clone(),
             manifest_hash: known.manifest_hash,
             rounds: known.rounds,
+            adopted: known.adopted,
             leader: known.standing.clone().under_present_keys(&log.swaps).leader,
             complete_until: head.complete_until.get(id).copied(),
         })

@@ -1,6 +1,11 @@
 //! A signer that lies is found out, offline or against the chain.
 
-use scrutineer_protocol::evidence::Packed;
+use scrutineer_ledger::Fact;
+use scrutineer_protocol::evidence::{Packed, Vector};
+use scrutineer_protocol::panel::{
+    Alignment, Authorship, Panel, PanelStanding, Price, PricedWinner,
+};
+use scrutineer_weights::weight_vector;
 
 use super::*;
 
@@ -297,4 +302,112 @@ async fn a_refusal_under_an_opening_that_has_moved_does_not_account_for_a_commit
         (&json!("ignored"), &json!(true)),
         "{report}"
     );
+}
+
+#[tokio::test]
+async fn a_race_that_is_run_for_another_quorum_is_wrong() {
+    let files = Files::of(&busy_node().await.daemon);
+    let on_weaker_proof = files.resigned(|entries| {
+        for bar in at(entries, "/round/entrants/purpose/race") {
+            bar["quorum"] = json!({"seats": 5, "liars": 1});
+        }
+    });
+    expect_wrong(&on_weaker_proof, "run for another panel").await;
+}
+
+/// It states the node's own winners as a lone seat's. No miner has a uid, so all is burnt.
+fn vector_of_a_lone_seat(node: &Node) -> Vector {
+    let own = node.ledger().own_work(&campaign(), &Panel::default());
+    let reported = PanelStanding {
+        lone_seat: Some(node.daemon.hotkey.hotkey()),
+        winners: Vec::from_iter(own.unwrap().winners.iter().map(|own| own.winner)),
+    };
+    let uids = BTreeMap::new();
+    let burn = (0, miner(0));
+    Vector {
+        number: 1,
+        mechanism: 0,
+        epoch: 1,
+        epoch_start: node.newest_block(),
+        campaigns: vec![campaign().id],
+        successions: Vec::new(),
+        swaps_until: None,
+        reported: BTreeMap::from([(campaign().id, reported)]),
+        weights: weight_vector(&[], &uids, burn),
+        uids,
+        burn,
+    }
+}
+
+#[tokio::test]
+async fn a_lone_seats_vector_states_no_higher_credit_and_no_other_miner_than_its_rounds_gave() {
+    let node = busy_node().await;
+    let vector = vector_of_a_lone_seat(&node);
+    let amount = vector.reported[&campaign().id].winners[0].price.amount;
+    let mut update = node.daemon.records.update();
+    update.attest(Fact::Vector(vector));
+    update.commit().unwrap();
+
+    let files = Files::of(&node.daemon);
+    let report = files.verified(None).await;
+    assert_eq!(report["vectors"][0]["number"], 1, "{report}");
+
+    let winner = format!("/vector/reported/{}/winners/0", campaign().id);
+    for (field, value, words) in [
+        ("price/amount", json!(2 * amount), "no round has given"),
+        ("entry/hotkey", json!(miner(9)), "differs from its intake"),
+    ] {
+        let pointer = format!("{winner}/{field}");
+        expect_wrong(&files.stating(&pointer, &value), words).await;
+    }
+}
+
+/// It has not raced miner 1's patch, and has taken it over from its panel.
+async fn node_with_an_adopted_winner() -> Node {
+    let mut node = Node::new(vec![campaign()]);
+    let commitment = node.submit(1, "80");
+    node.follow(3).await;
+
+    let winner = PricedWinner {
+        submission: node.ledger().newest_submissions(1).unwrap()[0].id,
+        entry: Authorship {
+            hotkey: miner(1),
+            patch_hash: commitment.patch_hash,
+        },
+        price: Price::new(1000, 1000, true),
+    };
+    let alignment = Alignment {
+        campaign: campaign().id,
+        number: 1,
+        after_round: 0,
+        kept: 0,
+        adopted: vec![winner],
+        sent_back: Vec::new(),
+    };
+    let before = node.ledger().standing(campaign().id).unwrap();
+    let mut update = node.daemon.records.update();
+    update.alignment(
+        &alignment,
+        &before,
+        &before.aligned(&campaign(), &alignment),
+    );
+    update.commit().unwrap();
+    node
+}
+
+#[tokio::test]
+async fn an_adopted_winner_is_counted_and_must_be_a_commitment_on_chain() {
+    let node = node_with_an_adopted_winner().await;
+    let files = Files::of(&node.daemon);
+    let report = files.verified(Some(&node.outside)).await;
+    assert_eq!(report["campaigns"][0]["adopted"], 1, "{report}");
+
+    let friend = json!(miner(9));
+    let misnamed = files.stating("/alignment/adopted/0/entry/hotkey", &friend);
+    expect_wrong(&misnamed, "differs from its intake").await;
+
+    let made_up = misnamed.stating("/intake/hotkey", &friend);
+    assert_eq!(made_up.verified(None).await["ok"], true);
+    let report = made_up.verified(Some(&node.outside)).await;
+    expect_detail(&report, "no such commitment");
 }
