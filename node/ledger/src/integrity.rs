@@ -15,8 +15,8 @@ use crate::reader::Reader;
 use crate::store::RawRow;
 use crate::table::decode;
 use crate::tables::{
-    BRIEFS, BY_PATCH, CAMPAIGNS, COSTS, CREDIT_HISTORIES, EVIDENCE, FINGERPRINT_OWNERS, OPEN,
-    PANELS, PATCHES, ROUNDS, SUBMISSIONS, VERDICTS, WEIGHTS,
+    BRIEFS, BY_PATCH, CAMPAIGNS, CHECKPOINTS, COSTS, CREDIT_HISTORIES, EVIDENCE,
+    FINGERPRINT_OWNERS, OPEN, PANELS, PATCHES, ROUNDS, SUBMISSIONS, VERDICTS, WEIGHTS,
 };
 
 const MOST_PROBLEMS: usize = 100;
@@ -57,6 +57,9 @@ impl Reader {
             require(is_in_its_place, key, "its bytes have another hash")
         } else if EVIDENCE.holds(key) {
             // These are pieces of signed files, which are checked whole.
+            Ok(())
+        } else if CHECKPOINTS.holds(key) {
+            // Their readers check the hash, and they are replaced within hours.
             Ok(())
         } else if let Some(row) = SUBMISSIONS.row_at(key) {
             found.submissions += 1;

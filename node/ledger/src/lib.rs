@@ -27,6 +27,7 @@ mod alarms;
 mod alignments;
 mod blocks;
 mod campaigns;
+mod checkpoints;
 mod evidence;
 mod facts;
 mod following;

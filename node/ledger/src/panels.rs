@@ -11,8 +11,8 @@ use scrutineer_protocol::submission::Submission;
 use crate::error::Result;
 use crate::reader::Reader;
 use crate::tables::{
-    JOINED, NEWEST_REPORT, OWN_COMMITMENTS, PANELS, SEALED, SUBMISSIONS, UNDECIDED, VERDICTS,
-    start_of,
+    JOINED, NEWEST_REPORT, OWN_COMMITMENTS, PANELS, PAST_PANELS, SEALED, SUBMISSIONS, UNDECIDED,
+    VERDICTS, start_of,
 };
 use crate::update::{Milestone, Update};
 
@@ -144,6 +144,7 @@ impl Update<'_> {
     pub fn leave(&mut self, campaign: CampaignId) {
         self.batch.delete(&JOINED.row(campaign));
         self.batch.delete(&PANELS.row(campaign));
+        self.batch.delete(&PAST_PANELS.row(campaign));
     }
 
     pub fn panel(&mut self, campaign: CampaignId, panel: &Panel) {
@@ -190,7 +191,10 @@ impl Update<'_> {
 
     /// For a submission that intake has just accepted. Its block may be read a second time.
     pub(crate) fn await_a_verdict(&mut self, campaign: CampaignId, id: SubmissionId) -> Result<()> {
-        if self.ledger.verdict(campaign, id)?.is_none() {
+        // A checkpoint has told which of those before it are undecided.
+        let joined = self.ledger.joined(campaign)?;
+        let is_told_of = joined.is_some_and(|it| !it.is_assumed && id.block < it.from_block);
+        if !is_told_of && self.ledger.verdict(campaign, id)?.is_none() {
             self.batch.put(&UNDECIDED.of(campaign).row(id), &id);
         }
         Ok(())

@@ -12,7 +12,7 @@ use scrutineer_protocol::evidence::{AuditedVerdict, FileName, Intake, Summary, V
 use scrutineer_protocol::home::Home;
 use scrutineer_protocol::lists::{Edition, ListWatch, NewValidators, Roster};
 use scrutineer_protocol::panel::{
-    Alignment, Joined, OwnCommitments, Panel, SealedFinding, Verdict,
+    Alignment, Joined, OwnCommitments, Panel, PastPanels, SealedFinding, Verdict,
 };
 use scrutineer_protocol::pay::Lineage;
 use scrutineer_protocol::round::Round;
@@ -102,6 +102,10 @@ pub(crate) const GROUNDS: Table<CampaignId, Grounds> = Table::new("grounds/");
 
 pub(crate) const JOINED: Table<CampaignId, Joined> = Table::new("panel-joined/");
 pub(crate) const PANELS: Table<CampaignId, Panel> = Table::new("panel/");
+pub(crate) const PAST_PANELS: Table<CampaignId, PastPanels> = Table::new("panel-past/");
+/// The node's own files, by their hashes, in pieces that count from 0.
+pub(crate) const CHECKPOINTS: Table<Per<Digest, u64>, Bytes> = Table::new("checkpoint/");
+pub(crate) const KEPT_CHECKPOINTS: Row<Vec<Digest>> = Row::new("meta/kept-checkpoints");
 /// The place of the newest report that counted in any campaign.
 pub(crate) const NEWEST_REPORT: Row<SubmissionId> = Row::new("meta/newest-report");
 pub(crate) const VERDICTS: Table<Per<CampaignId, SubmissionId>, Verdict> = Table::new("verdict/");

@@ -3,10 +3,11 @@
 
 use std::collections::BTreeSet;
 
-use scrutineer_config::{Hotkey, NodeFile};
+use scrutineer_config::{Digest, Hotkey, NodeFile};
 use scrutineer_ledger::{LedgerError, Reader};
 use scrutineer_protocol::alarm::AlarmKind;
 use scrutineer_protocol::evidence::{FileName, bundle_digest, mirrored_path, open_head};
+use scrutineer_protocol::panel::Checkpoint;
 
 use super::alarms::Alarms;
 use super::shared::Records;
@@ -51,6 +52,8 @@ pub(super) struct Mirror {
     bytes_to_spend: i64,
     /// The bundles that are damaged or missing, and no longer in the ledger.
     lost: BTreeSet<u64>,
+    /// The checkpoint files that this process has put there.
+    checkpoints: BTreeSet<Digest>,
 }
 
 impl Worker for Mirror {
@@ -91,6 +94,7 @@ impl Mirror {
             checks: 0,
             bytes_to_spend: FIRST_PASS_BYTES,
             lost: BTreeSet::new(),
+            checkpoints: BTreeSet::new(),
         }
     }
 
@@ -102,7 +106,37 @@ impl Mirror {
         ))
     }
 
+    /// They follow from the chain alone, so a pause of the evidence does not hold them back.
+    async fn copy_checkpoints(&mut self) -> anyhow::Result<()> {
+        let kept = BTreeSet::from_iter(self.records.ledger.kept_checkpoints()?);
+        let new = &kept - &self.checkpoints;
+        let old = &self.checkpoints - &kept;
+
+        for hash in new {
+            if let Some(file) = self.records.ledger.checkpoint_file(hash)? {
+                let path = self.checkpoint_path(hash);
+                self.store.replace(&path, file).await?;
+            }
+            self.checkpoints.insert(hash);
+        }
+        for hash in old {
+            self.checkpoints.remove(&hash);
+            // A bucket may forbid it, and the evidence must still be copied.
+            let path = self.checkpoint_path(hash).into();
+            if let Err(error) = self.store.delete(&path).await {
+                tracing::warn!("an old checkpoint stays in the mirror: {error}");
+            }
+        }
+        Ok(())
+    }
+
+    fn checkpoint_path(&self, hash: Digest) -> String {
+        mirrored_path(self.signer, Checkpoint::file_name(hash))
+    }
+
     async fn copy_and_mend(&mut self) -> anyhow::Result<()> {
+        self.copy_checkpoints().await?;
+
         // A mirror that was filled from such a ledger would vouch for it at the next restore.
         if self.records.ledger.is_evidence_paused()? {
             return Ok(());

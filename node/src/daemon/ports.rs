@@ -11,7 +11,7 @@ use scrutineer_config::{BlockNumber, Campaign, Hotkey, PatchHash, Position};
 use scrutineer_report::Failure;
 
 use crate::remote::chain::Blocks;
-use crate::remote::evidence::Source;
+use crate::remote::evidence::{Source, open_source};
 use crate::remote::patch_sources::PatchSources;
 use crate::runner::Evaluate;
 
@@ -134,6 +134,11 @@ pub trait Fetch: Send + Sync {
         url: &str,
         hash: PatchHash,
     ) -> Result<Vec<u8>, Failure>;
+
+    /// Opens the evidence of one of a campaign's validators. A stand-in has none, unless it says so.
+    fn open_evidence(&self, _url: &str) -> anyhow::Result<Box<dyn Source>> {
+        anyhow::bail!("no validator's server can be reached")
+    }
 }
 
 #[async_trait]
@@ -155,5 +160,9 @@ impl Fetch for PatchSources {
         hash: PatchHash,
     ) -> Result<Vec<u8>, Failure> {
         self.fetch(campaign, hotkey, url, hash).await
+    }
+
+    fn open_evidence(&self, url: &str) -> anyhow::Result<Box<dyn Source>> {
+        open_source(url)
     }
 }

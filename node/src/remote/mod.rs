@@ -1,6 +1,7 @@
 //! What the node reaches over a network: the chain, peers, stores, mirrors and miners' hosts.
 
 pub(crate) mod chain;
+pub(crate) mod checkpoints;
 pub(crate) mod evidence;
 pub(crate) mod http;
 pub(crate) mod lists;

@@ -46,7 +46,7 @@ impl FileName {
 }
 
 /// Where a mirror keeps a file, so that several validators can share one.
-pub fn mirrored_path(signer: Hotkey, name: FileName) -> String {
+pub fn mirrored_path(signer: Hotkey, name: impl Display) -> String {
     format!("evidence/{signer}/{name}")
 }
 

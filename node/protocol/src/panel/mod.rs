@@ -9,6 +9,7 @@
 
 mod alignment;
 mod ballot;
+mod checkpoint;
 mod counting;
 mod finding;
 mod own_work;
@@ -26,6 +27,10 @@ use std::collections::{BTreeMap, BTreeSet};
 pub use alignment::Alignment;
 use ballot::Sitting;
 pub use ballot::{Ballot, Ruling, SeatFinding, Stage, Verdict, Vote};
+pub use checkpoint::{
+    CHECKPOINT_LIMIT, Checkpoint, CommittedFile, Offer, Offers, PanelBefore, PastPanels,
+    RECENT_BLOCKS, Start,
+};
 pub use finding::{Authorship, Finding, Millionths, Price, Salt, Seal, SealPlace};
 pub use own_work::OwnWork;
 pub use quota::{EPOCH_QUOTA_BYTES, OwnCommitments, Room, pack};
@@ -34,8 +39,7 @@ use scrutineer_config::{BlockNumber, Campaign, Digest, Hotkey, ListedPanel, Subm
 pub use seat::{Due, SealedFinding, Seat, Urgency};
 pub use seating::{LoneSeats, Seating, Terms, quorum_at};
 use serde::{Deserialize, Serialize};
-use winners::HISTORY_BLOCKS;
-pub use winners::{PanelStanding, PanelWinner, PricedWinner};
+pub use winners::{HISTORY_BLOCKS, PanelStanding, PanelWinner, PricedWinner};
 
 #[derive(Debug, Clone, Default, PartialEq, Eq, Serialize, Deserialize)]
 pub struct Panel {

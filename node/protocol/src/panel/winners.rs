@@ -11,7 +11,7 @@ use super::{Authorship, Price};
 use crate::standing::{Leader, Standing};
 
 /// A day. Weights go by the prices at an epoch's first block, so older ones are dropped.
-pub(super) const HISTORY_BLOCKS: u64 = 7200;
+pub const HISTORY_BLOCKS: u64 = 7200;
 
 /// A submission that the panel has crowned, or carried over.
 #[derive(Debug, Clone, PartialEq, Eq, Serialize, Deserialize)]
@@ -68,6 +68,13 @@ impl PanelWinner {
     pub(super) fn priced_at(&self, block: BlockNumber) -> Option<PricedWinner> {
         let (_, price) = self.history.iter().rfind(|(from, _)| *from <= block)?;
         Some(self.with_price(*price))
+    }
+
+    /// For one that comes from a checkpoint.
+    pub(super) fn is_well_formed(&self) -> bool {
+        let of_the_panel = self.history.iter().map(|(_, price)| price);
+        let mut prices = self.prices.values().chain(of_the_panel);
+        prices.all(|price| price.is_well_formed())
     }
 
     pub fn priced(&self) -> PricedWinner {

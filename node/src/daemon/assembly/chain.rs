@@ -49,10 +49,12 @@ impl Daemon {
             records: self.records.clone(),
             campaigns: self.campaigns.clone(),
             chain: self.chain.clone(),
+            peers: self.patch_sources.clone(),
+            following: self.following.clone(),
             publisher: self.subscription.as_ref().map(|it| it.publisher),
             fallback_seat,
-            is_follower: self.following.is_some(),
-            joined_revision: None,
+            tried_revision: None,
+            retry_at: None,
         }
     }
 

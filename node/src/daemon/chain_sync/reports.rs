@@ -99,6 +99,7 @@ impl<'a> BlockReports<'a> {
             for verdict in &effects.verdicts {
                 update.verdict(campaign.id, verdict);
             }
+            update.keep_the_past_panel(campaign, place.block)?;
             update.panel(campaign.id, panel);
         }
         Ok(())

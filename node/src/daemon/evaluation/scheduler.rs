@@ -224,8 +224,9 @@ impl<'a> Scheduler<'a> {
 
     fn heed_the_panel(&self, queue: &mut Queue<'_>) -> Result<(), LedgerError> {
         let ledger = &self.records.ledger;
-        // A campaign that the node has yet to join has no block taken in either.
         let Some(panel) = ledger.panel(self.campaign)? else {
+            // Until the node has joined a listed panel, it knows neither the leader nor what is decided.
+            queue.may_begin_work &= self.campaign.panels.is_empty();
             return Ok(());
         };
 

@@ -70,6 +70,11 @@ impl Following {
         self.sources.keys().copied()
     }
 
+    /// Empty for a hotkey that is no peer.
+    pub fn sources_of(&self, peer: Hotkey) -> &[Box<dyn Source>] {
+        self.sources.get(&peer).map_or(&[], Vec::as_slice)
+    }
+
     fn is_evaluator(&self, peer: Hotkey) -> bool {
         let evaluators = &self.settings.evaluators;
         evaluators.iter().any(|evaluator| evaluator.hotkey == peer)

@@ -55,6 +55,8 @@ struct Agenda {
     needs_a_heartbeat: bool,
     /// The shortest that any of its panels asks for. `None` if it has no seat.
     heartbeat_blocks: Option<u64>,
+    /// The campaigns in which it has a seat.
+    seated_in: Vec<Arc<Campaign>>,
 }
 
 impl Worker for Reporter {
@@ -115,8 +117,10 @@ impl Reporter {
             heartbeats_left: epoch.next_start().since(block) / heartbeat_blocks,
             is_a_heartbeat: must_report,
         };
+        let checkpoint = self.records.ledger.checkpoint(&agenda.seated_in)?.to_file();
         let mut report = Report {
             previous,
+            checkpoint: checkpoint.as_deref().map(Digest::of),
             evidence: self.newest_evidence(hotkey)?,
             ..Report::default()
         };
@@ -133,6 +137,10 @@ impl Reporter {
         let mut update = self.records.update();
         for (campaign, sealed) in &to_journal {
             update.sealed_finding(*campaign, sealed);
+        }
+        match &checkpoint {
+            Some(file) => update.checkpoint_file(file)?,
+            None => tracing::warn!("the checkpoint is too large, so the report names none"),
         }
         update.commit()?;
 
@@ -164,6 +172,7 @@ impl Reporter {
             let seat = panel.seating.seat_of(self.chain.validator(), &swaps);
             if let Some(seat) = seat.filter(|_| campaign.opens_at_block <= block) {
                 self.add_to(&mut agenda, &campaign, &panel, seat, block)?;
+                agenda.seated_in.push(campaign);
             }
         }
         Ok(agenda)

@@ -7,7 +7,7 @@ use scrutineer_config::{BlockNumber, Campaign, Hotkey};
 use scrutineer_ledger::LedgerError;
 use scrutineer_protocol::alarm::AlarmKind;
 use scrutineer_protocol::backlog::is_read_late;
-use scrutineer_protocol::panel::{Alignment, Panel};
+use scrutineer_protocol::panel::{Alignment, Panel, RECENT_BLOCKS};
 use scrutineer_protocol::submission::Event;
 
 use super::Pulse;
@@ -58,6 +58,7 @@ impl PanelWatch {
         let mut split = None;
         for campaign in self.campaigns.all() {
             let Some(panel) = self.records.ledger.panel(&campaign)? else {
+                stall = stall.or(unjoined(&campaign, block));
                 continue;
             };
             if self.is_follower {
@@ -156,6 +157,20 @@ impl PanelWatch {
             silent.join(", ")
         ))
     }
+}
+
+/// The detail of `panel_stalled`. A campaign that has opened lately is joined within moments.
+fn unjoined(campaign: &Campaign, block: BlockNumber) -> Option<String> {
+    let opening = campaign.opens_at_block;
+    (block.since(opening) > RECENT_BLOCKS).then(|| {
+        format!(
+            "this node cannot learn the standing of campaign {}: too few seats serve a recent \
+             checkpoint, and no endpoint holds block {opening}; check that the seats report and \
+             that their URLs answer, list them in `follow.evaluators`, or add \
+             `chain.archive_endpoints`",
+            campaign.id
+        )
+    })
 }
 
 /// The detail of `evaluators_disagree`.

@@ -252,7 +252,7 @@ impl Store {
         self.delete(&object.location).await
     }
 
-    async fn delete(&self, path: &object_store::path::Path) -> Result<(), Error> {
+    pub async fn delete(&self, path: &object_store::path::Path) -> Result<(), Error> {
         match self.0.delete(path).await {
             Err(Error::NotFound { .. }) => Ok(()),
             outcome => outcome,

@@ -5,30 +5,47 @@ use axum::body::Body;
 use axum::http::{HeaderMap, Uri, header};
 use axum::response::IntoResponse;
 use futures::stream::{self, StreamExt};
-use scrutineer_config::{CampaignId, Hotkey, PatchHash};
+use scrutineer_config::{CampaignId, Digest, Hotkey, PatchHash};
 use scrutineer_evaluator::seal_patch;
 use scrutineer_ledger::{LedgerError, Reader};
 use scrutineer_protocol::evidence::FileName;
+use scrutineer_protocol::panel::Checkpoint;
 
 use crate::remote::evidence::Own;
 use crate::server::error::{ApiError, InPath, Result};
 use crate::server::site::{Shared, Site};
 
-/// A file of this validator's evidence: `head.json`, or a bundle such as `0000000001.json`.
+/// A file of this validator's evidence: `head.json`, a bundle such as `0000000001.json`, or `checkpoint-HASH.json`.
 #[utoipa::path(
     get, path = "/v1/evidence/{file}", tag = "evidence",
     params(("file" = String, Path)),
     responses((status = 200, content_type = "application/json", body = Object))
 )]
 pub(super) async fn file(site: Shared, InPath(name): InPath<String>) -> Result<impl IntoResponse> {
+    let body = match Checkpoint::hash_in_name(&name) {
+        Some(hash) => checkpoint(site.ledger.clone(), hash)?,
+        None => signed_file(&site, &name).await?,
+    };
+    Ok(([(header::CONTENT_TYPE, "application/json")], body))
+}
+
+/// One that is replaced meanwhile comes out short, and fails its reader's check of the hash.
+fn checkpoint(ledger: Reader, hash: Digest) -> Result<Body> {
+    if !ledger.kept_checkpoints()?.contains(&hash) {
+        return Err(no_such_file());
+    }
+    let pieces = (0..).map_while(move |number| ledger.checkpoint_piece(hash, number).transpose());
+    Ok(Body::from_stream(stream::iter(pieces)))
+}
+
+async fn signed_file(site: &Site, name: &str) -> Result<Body> {
     let name: FileName = name.parse().map_err(|_| no_such_file())?;
     let signer = site.ledger.evidence_signer()?.ok_or_else(no_such_file)?;
     let first_piece = site.ledger.evidence_piece(signer, name, 0)?;
-    let body = match first_piece {
-        Some(first) => from_the_ledger(site.ledger.clone(), signer, name, first),
-        None => from_the_mirror(&site, signer, name).await?,
-    };
-    Ok(([(header::CONTENT_TYPE, "application/json")], body))
+    match first_piece {
+        Some(first) => Ok(from_the_ledger(site.ledger.clone(), signer, name, first)),
+        None => from_the_mirror(site, signer, name).await,
+    }
 }
 
 fn no_such_file() -> ApiError {
