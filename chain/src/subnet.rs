@@ -79,6 +79,18 @@ pub struct Validator {
     stake_shortfall: Option<Shortfall>,
 }
 
+/// What the chain shows of the weights of any one validator.
+#[derive(Debug, Clone, PartialEq, Eq)]
+#[non_exhaustive]
+pub struct WeightsOnChain {
+    pub uid: u16,
+    pub hotkey: Hotkey,
+    /// These three are as in [`Validator`].
+    pub weights: Vec<(u16, u16)>,
+    pub last_sent: Option<BlockNumber>,
+    pub unrevealed: Vec<BlockNumber>,
+}
+
 #[derive(Debug, Clone, Copy, PartialEq, Eq, thiserror::Error)]
 #[non_exhaustive]
 pub enum WeightRefusal {
@@ -116,6 +128,14 @@ pub enum WeightRefusal {
 impl Subnet {
     pub fn mechanism_count(&self) -> u8 {
         self.mechanisms
+    }
+
+    /// The uid and hotkey that take what miners have not earned: `chosen` if the chain burns its
+    /// pay, or else the owner's. `None` if that has no uid.
+    pub fn burn(&self, chosen: Option<Hotkey>) -> Option<(u16, Hotkey)> {
+        let chosen = chosen.filter(|hotkey| self.burning.contains(hotkey));
+        let mut candidates = chosen.into_iter().chain([self.owner]);
+        candidates.find_map(|hotkey| Some((*self.uids.get(&hotkey)?, hotkey)))
     }
 
     /// Applies the chain's rules for weights, except the rate limit.

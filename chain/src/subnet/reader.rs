@@ -8,7 +8,7 @@ use scale_value::{Value, ValueDef};
 use scrutineer_config::{Account, BlockNumber, Hotkey};
 use subxt::ext::scale_decode::DecodeAsType;
 
-use super::{Consensus, Subnet, Validator};
+use super::{Consensus, Subnet, Validator, WeightsOnChain};
 use crate::error::incompatible;
 use crate::names::{self, Name};
 use crate::state::{Query, State};
@@ -56,6 +56,19 @@ impl Client {
             let subnet = reader.subnet(validator, hotkeys).await?;
             self.check_head_is_recent(&subnet.epoch)?;
             Ok(subnet)
+        })
+        .await
+    }
+
+    /// Those of every uid that has any in the mechanism, in uid order.
+    pub async fn weights_on_chain(&self, mechanism: u8) -> Result<Vec<WeightsOnChain>, ChainError> {
+        self.read_head(|state| async move {
+            let reader = Reader {
+                state,
+                netuid: self.settings.netuid,
+                mechanism,
+            };
+            reader.weights_on_chain().await
         })
         .await
     }
@@ -146,6 +159,41 @@ impl Reader {
             version_key: self.get(names::VERSION_KEY).await?,
             fewest_weights: neuron_count.min(self.get(names::MIN_WEIGHTS).await?).into(),
         })
+    }
+
+    async fn weights_on_chain(mut self) -> Result<Vec<WeightsOnChain>, ChainError> {
+        let last_updates = self.mechanism_query(names::LAST_UPDATE);
+        let mut queries = EpochSchedule::queries(self.netuid);
+        queries.extend([self.subnet_query(names::NEURON_COUNT), last_updates.clone()]);
+        self.state.prefetch(queries).await?;
+        let epoch = EpochSchedule::read(&mut self.state, self.netuid).await?;
+        let neuron_count: u16 = self.get(names::NEURON_COUNT).await?;
+        let updates: Vec<u64> = self.state.get(last_updates).await?;
+
+        let mut queries = Vec::new();
+        for uid in 0..neuron_count {
+            queries.extend([self.weights_query(uid), self.holder_query(uid)]);
+        }
+        queries.extend(commit_epochs(&epoch).map(|index| self.commit_queue_query(index)));
+        self.state.prefetch(queries).await?;
+
+        let mut all = Vec::new();
+        for uid in 0..neuron_count {
+            let weights: Vec<(u16, u16)> = self.state.get(self.weights_query(uid)).await?;
+            if weights.is_empty() {
+                continue;
+            }
+            let hotkey = Hotkey(Account(self.state.get(self.holder_query(uid)).await?));
+            let commits = self.unrevealed_commits(hotkey, &epoch).await?;
+            all.push(WeightsOnChain {
+                uid,
+                hotkey,
+                weights,
+                last_sent: updates.get(usize::from(uid)).copied().map(BlockNumber),
+                unrevealed: commits.iter().map(|commit| commit.block).collect(),
+            });
+        }
+        Ok(all)
     }
 
     /// Everything whose keys are known before anything is read.
@@ -275,6 +323,10 @@ impl Reader {
 
     fn uid_query(&self, hotkey: Hotkey) -> Query {
         self.subnet_query(names::UIDS).with_account(hotkey.0)
+    }
+
+    fn holder_query(&self, uid: u16) -> Query {
+        self.subnet_query(names::KEYS).with_number(uid)
     }
 
     fn registration_query(&self, uid: u16) -> Query {

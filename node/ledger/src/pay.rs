@@ -30,27 +30,14 @@ impl Reader {
             }
         }
 
-        let mut successions = Vec::new();
-        for lineage in Lineage::among(&campaigns) {
-            let winner = match reported.get(&lineage.parent.id) {
-                Some(standing) => standing.winner_with(lineage.patch),
-                None => self.inherited_winner_before_the_panel(lineage)?,
-            };
-            successions.push(lineage.succession(winner));
-        }
-
-        let mut standings = Vec::new();
-        for campaign in campaigns {
-            let standing = match reported.get(&campaign.id) {
-                Some(reported) => reported.standing(),
-                None => self.standing_before_the_panel(campaign.id)?,
-            };
-            standings.push((campaign, standing));
-        }
-
-        let mut earners = Earners::of(mechanism, standings, successions, self.swaps()?);
-        earners.reported = reported;
-        Ok(earners)
+        Earners::of_panels(
+            mechanism,
+            campaigns,
+            reported,
+            self.swaps()?,
+            |campaign| self.standing_before_the_panel(campaign),
+            |lineage| self.inherited_winner_before_the_panel(lineage),
+        )
     }
 
     /// The one that the next epoch's weights would follow from.

@@ -28,6 +28,7 @@ mod prepare;
 mod simulate;
 mod status;
 mod table;
+mod weights;
 
 use std::net::SocketAddr;
 use std::path::PathBuf;
@@ -149,6 +150,9 @@ enum Command {
     /// Work with signed evidence
     #[command(subcommand)]
     Evidence(evidence::Command),
+    /// Work with weights
+    #[command(subcommand)]
+    Weights(weights::Command),
     /// Check, back up and restore the ledger
     #[command(subcommand)]
     Ledger(ledger::Command),
@@ -290,6 +294,7 @@ async fn dispatch(command: Command, as_json: bool) -> Result<Option<Output>, Com
         }
         Command::Campaign(command) => return dispatch_campaign(command).await,
         Command::Evidence(command) => evidence::dispatch(command).await?,
+        Command::Weights(command) => weights::dispatch(command).await?,
         Command::Ledger(command) => ledger::dispatch(command).await?,
         Command::Completions { shell } => commands::completions(shell, Arguments::command()),
     };

@@ -4,6 +4,7 @@ mod campaigns;
 pub(crate) mod doctor;
 pub(crate) mod evaluate;
 pub(crate) mod evidence;
+pub(crate) mod explain;
 pub(crate) mod gpus;
 #[cfg(feature = "harness")]
 pub(crate) mod harness;

@@ -33,7 +33,9 @@ fn files_in(folder: &Path) -> impl Iterator<Item = (String, String)> {
     let files = std::fs::read_dir(folder)
         .unwrap()
         .map(Result::unwrap)
-        .filter(|file| text(&file.path()).ends_with(".json"));
+        .filter(|file| text(&file.path()).ends_with(".json"))
+        // A mirror also holds the seat's checkpoints, which are no evidence.
+        .filter(|file| !text(&file.path()).contains("/checkpoint-"));
     files.map(|file| {
         (
             file.file_name().into_string().unwrap(),

@@ -40,6 +40,16 @@ pub struct Terms<'a> {
     pub swaps: &'a Swaps,
 }
 
+impl LoneSeats {
+    /// The publisher is no seat of a campaign that is not on its list.
+    pub fn of(self, campaign: &Campaign) -> Self {
+        Self {
+            publisher: self.publisher.filter(|_| campaign.is_published()),
+            ..self
+        }
+    }
+}
+
 impl Default for Seating {
     fn default() -> Self {
         Self::lone(None, BlockNumber(0))

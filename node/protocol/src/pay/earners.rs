@@ -8,7 +8,7 @@ use scrutineer_weights::{Credit, Share, credit_shares, leader_share, with_remain
 use serde::{Deserialize, Serialize};
 
 use crate::panel::PanelStanding;
-use crate::pay::Succession;
+use crate::pay::{Lineage, Succession};
 use crate::standing::Standing;
 use crate::swaps::Swaps;
 
@@ -115,6 +115,39 @@ impl Earners {
             swaps,
             reported: BTreeMap::new(),
         }
+    }
+
+    /// By the `reported` standings. For a campaign that has none, `own_standing` gives the standing,
+    /// and `own_winner` answers as [`Lineage::winner`] does.
+    pub fn of_panels<E>(
+        mechanism: u8,
+        campaigns: Vec<Arc<Campaign>>,
+        reported: BTreeMap<CampaignId, PanelStanding>,
+        swaps: Swaps,
+        own_standing: impl Fn(CampaignId) -> Result<Standing, E>,
+        own_winner: impl Fn(Lineage) -> Result<Option<SubmissionId>, E>,
+    ) -> Result<Self, E> {
+        let mut successions = Vec::new();
+        for lineage in Lineage::among(&campaigns) {
+            let winner = match reported.get(&lineage.parent.id) {
+                Some(standing) => standing.winner_with(lineage.patch),
+                None => own_winner(lineage)?,
+            };
+            successions.push(lineage.succession(winner));
+        }
+
+        let mut standings = Vec::new();
+        for campaign in campaigns {
+            let standing = match reported.get(&campaign.id) {
+                Some(reported) => reported.standing(),
+                None => own_standing(campaign.id)?,
+            };
+            standings.push((campaign, standing));
+        }
+
+        let mut earners = Self::of(mechanism, standings, successions, swaps);
+        earners.reported = reported;
+        Ok(earners)
     }
 
     /// The campaigns that pay in the mechanism.

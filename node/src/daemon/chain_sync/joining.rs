@@ -94,10 +94,11 @@ impl Joining {
     }
 
     fn lone_seats(&self, campaign: &Campaign) -> LoneSeats {
-        LoneSeats {
-            publisher: self.publisher.filter(|_| campaign.is_published()),
+        let lone = LoneSeats {
+            publisher: self.publisher,
             fallback: self.fallback_seat,
-        }
+        };
+        lone.of(campaign)
     }
 
     /// A node that now takes another hotkey for the lone seat has read the wrong reports.
@@ -149,7 +150,10 @@ impl Joining {
         update.join(id, &joined);
         if from_block > campaign.opens_at_block {
             update.start_from(id, start)?;
-            tracing::info!(campaign = %id, "campaign {id} is joined at the checkpoint of block {from_block}");
+            tracing::info!(
+                campaign = %id,
+                "campaign {id} is joined at the checkpoint of block {from_block}"
+            );
         }
         update.cursor(self.cursor()?.min(from_block));
         update.commit()

@@ -225,7 +225,7 @@ impl<'a> Scheduler<'a> {
     fn heed_the_panel(&self, queue: &mut Queue<'_>) -> Result<(), LedgerError> {
         let ledger = &self.records.ledger;
         let Some(panel) = ledger.panel(self.campaign)? else {
-            // Until the node has joined a listed panel, it knows neither the leader nor what is decided.
+            // It does not yet know a listed panel's leader, or what that has decided.
             queue.may_begin_work &= self.campaign.panels.is_empty();
             return Ok(());
         };

@@ -2,6 +2,7 @@
 
 mod audits;
 mod backlog;
+mod checkpoints;
 mod copies;
 mod damage;
 mod ended_campaigns;

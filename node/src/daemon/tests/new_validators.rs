@@ -22,7 +22,7 @@ fn listing(validator: Hotkey, key: &SealingKey, url: Option<&str>) -> Campaign {
 }
 
 /// It takes no uploads.
-fn serve(node: &Node) -> Server {
+pub(super) fn serve(node: &Node) -> Server {
     let text = json!({
         "format": 1,
         "data_dir": ".",

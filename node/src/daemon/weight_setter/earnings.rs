@@ -124,15 +124,7 @@ impl Earnings<'_> {
 
     /// The uid and hotkey that take what miners have not earned.
     fn burn(&self) -> Result<(u16, Hotkey), NoBurn> {
-        if let Some(chosen) = self.settings.burn_hotkey
-            && self.subnet.burning.contains(&chosen)
-            && let Some(uid) = self.uid(chosen)
-        {
-            return Ok((uid, chosen));
-        }
-        let owner = self.subnet.owner;
-        let uid = self.uid(owner).ok_or(NoBurn)?;
-        Ok((uid, owner))
+        self.subnet.burn(self.settings.burn_hotkey).ok_or(NoBurn)
     }
 
     fn uid(&self, hotkey: Hotkey) -> Option<u16> {

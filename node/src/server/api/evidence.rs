@@ -15,7 +15,7 @@ use crate::remote::evidence::Own;
 use crate::server::error::{ApiError, InPath, Result};
 use crate::server::site::{Shared, Site};
 
-/// A file of this validator's evidence: `head.json`, a bundle such as `0000000001.json`, or `checkpoint-HASH.json`.
+/// This validator's `head.json`, a bundle such as `0000000001.json`, or `checkpoint-HASH.json`.
 #[utoipa::path(
     get, path = "/v1/evidence/{file}", tag = "evidence",
     params(("file" = String, Path)),
