@@ -6,9 +6,10 @@ RUNNABLE := $$(scripts/test-filter.sh)
 .PHONY: demo unit test test-engines quick lint bench bench-api bench-load bench-queue crown simulate release dist gpu-bundle gpu-check setup
 
 # The whole job on a dev chain, with real vLLM in Docker, or ENGINE=sglang. With SERVE=1, its pages stay up at the end.
+# With PANEL=1, three seats and a validator without a GPU do it together, on a tiny engine.
 ENGINE := vllm
 demo: setup
-	$(CARGO) run --locked --bin scrutineer -- demo --engine $(ENGINE) $(if $(SERVE),--serve)
+	$(CARGO) run --locked --bin scrutineer -- demo $(if $(PANEL),--panel,--engine $(ENGINE)) $(if $(SERVE),--serve)
 
 # Every test that needs no Docker or outside program. The simulation plays only a few seeds.
 unit: setup

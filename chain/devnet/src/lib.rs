@@ -61,6 +61,8 @@ pub struct Options {
     pub spec_version: u32,
     /// A file of V15 or V16 metadata, in place of the built-in one for `spec_version`.
     pub metadata: Option<PathBuf>,
+    /// The URIs of hotkeys that get the uids after those of [`NEURONS`].
+    pub more_neurons: Vec<String>,
 }
 
 impl Default for Options {
@@ -72,6 +74,7 @@ impl Default for Options {
             tempo: 20,
             spec_version: 461,
             metadata: None,
+            more_neurons: Vec::new(),
         }
     }
 }

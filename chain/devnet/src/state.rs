@@ -79,7 +79,8 @@ impl State {
             nonce: 0,
             free: ENDOWMENT,
         };
-        for (uid, uri) in NEURONS.into_iter().enumerate() {
+        let more_neurons = options.more_neurons.iter().map(String::as_str);
+        for (uid, uri) in NEURONS.into_iter().chain(more_neurons).enumerate() {
             let hotkey = dev_account(uri)?;
             let coldkey = dev_account(&format!("{uri}//stash"))?;
             state.accounts.insert(hotkey, endowment);

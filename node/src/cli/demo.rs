@@ -3,7 +3,7 @@
 use std::net::SocketAddr;
 use std::path::PathBuf;
 
-use super::{Output, table};
+use super::{Output, panel_demo, table};
 use crate::demo::{self, Ending, Options, Report};
 use crate::host::errors::CommandError;
 use crate::host::hint;
@@ -13,6 +13,9 @@ pub(super) struct Arguments {
     /// The engine that the miners patch
     #[arg(long, default_value = "vllm")]
     engine: Engine,
+    /// Run three seats and a validator without a GPU, on a tiny engine, and stop one seat midway
+    #[arg(long, conflicts_with_all = ["engine", "set_up_only"])]
+    panel: bool,
     /// Where to leave the node file, the campaign and the ledger [default: in the user's cache
     /// folder]
     #[arg(long)]
@@ -54,6 +57,15 @@ pub(super) async fn demo(
     arguments: Arguments,
     as_json: bool,
 ) -> Result<Option<Output>, CommandError> {
+    if arguments.panel {
+        let options = demo::panel::Options {
+            dir: arguments.dir,
+            listen: arguments.listen,
+            serve: arguments.serve,
+        };
+        return panel_demo::demo(&options, as_json).await;
+    }
+
     let options = arguments.into_options();
     let ending = demo::run(&options, |report| output(report).print(as_json)).await?;
     Ok(match ending {

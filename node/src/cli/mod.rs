@@ -24,6 +24,7 @@ mod network;
 mod numbers;
 mod output;
 mod owner;
+mod panel_demo;
 mod prepare;
 mod simulate;
 mod status;

@@ -1,6 +1,7 @@
 //! Makes the demo's base image on this machine, once: Debian, Python, a CPU build of vLLM and, if
-//! asked, SGLang.
+//! asked, SGLang. A panel has the tiny engine in their place.
 
+use std::path::Path;
 use std::process::Stdio;
 
 use anyhow::Context;
@@ -12,6 +13,7 @@ const VLLM_IMAGE_SCRIPT: &str = include_str!("../../demo/vllm-image.sh");
 const VLLM_REQUIREMENTS: &str = include_str!("../../demo/requirements.txt");
 const SGLANG_IMAGE_SCRIPT: &str = include_str!("../../demo/sglang-image.sh");
 const SGLANG_REQUIREMENTS: &str = include_str!("../../demo/sglang-requirements.txt");
+const TINY_IMAGE_SCRIPT: &str = include_str!("../../demo/tiny-image.sh");
 
 const NEEDS_DOCKER: &str = "The demo needs Docker: install and start it, make sure that `docker \
     info` works for this user, and run the demo again.";
@@ -68,6 +70,22 @@ pub(super) async fn base_image(engine: Engine) -> anyhow::Result<String> {
         Engine::Sglang => sglang,
     };
     image_id(&wanted)
+        .await
+        .context("the engine's image was not made")
+}
+
+/// The id of the image that `folder` makes. `recipe` is the text of its files.
+pub(super) async fn tiny_image(folder: &Path, recipe: &str) -> anyhow::Result<String> {
+    let python = tag("scrutineer-python", &[PYTHON_IMAGE_SCRIPT]);
+    let tiny = tag("scrutineer-demo-tiny", &[PYTHON_IMAGE_SCRIPT, recipe]);
+    if image_id(&tiny).await.is_none() {
+        tracing::info!("making the tiny engine's image; this happens once");
+        run_script(PYTHON_IMAGE_SCRIPT, &[&python]).await?;
+    }
+
+    let folder = folder.to_string_lossy();
+    run_script(TINY_IMAGE_SCRIPT, &[&folder, &python, &tiny]).await?;
+    image_id(&tiny)
         .await
         .context("the engine's image was not made")
 }

@@ -15,7 +15,7 @@ use crate::host::wallet;
 pub(super) const VLLM_CAMPAIGN: &str = include_str!("../../../examples/cpu-demo/campaign.toml");
 pub(super) const SGLANG_CAMPAIGN: &str =
     include_str!("../../../examples/cpu-demo/campaign-sglang.toml");
-const NODE: &str = include_str!("../../../examples/cpu-demo/node.toml");
+pub(super) const NODE: &str = include_str!("../../../examples/cpu-demo/node.toml");
 const PROMPTS: &str = include_str!("../../../examples/cpu-demo/prompts.jsonl");
 
 /// Shows that the files beside it are the demo's own.
@@ -30,21 +30,26 @@ const WRITTEN: [&str; 5] = [
 
 /// Removes what an earlier demo left, whose chain is gone. Anything else is never touched.
 pub(super) fn clear(dir: &Path) -> Result<(), CommandError> {
-    for name in WRITTEN {
+    clear_these(dir, &WRITTEN, &dir.join("data"))
+}
+
+/// `data_dir` is that of a node which runs for as long as its demo does.
+pub(super) fn clear_these(dir: &Path, names: &[&str], data_dir: &Path) -> Result<(), CommandError> {
+    for name in names {
         let path = dir.join(name);
         if path.exists() {
-            ensure_it_may_be_removed(dir, &path)?;
+            ensure_it_may_be_removed(dir, &path, data_dir)?;
             remove(&path)?;
         }
     }
 
-    std::fs::create_dir_all(dir.join("data"))
+    std::fs::create_dir_all(data_dir)
         .and_then(|()| std::fs::write(dir.join(MARKER), ""))
         .with_context(|| format!("cannot write to {}", dir.display()))?;
     Ok(())
 }
 
-fn ensure_it_may_be_removed(dir: &Path, path: &Path) -> Result<(), CommandError> {
+fn ensure_it_may_be_removed(dir: &Path, path: &Path, data_dir: &Path) -> Result<(), CommandError> {
     if !dir.join(MARKER).exists() {
         return Err(CommandError::bad_input(anyhow!(
             "{} exists and is not the demo's; choose another --dir",
@@ -52,7 +57,7 @@ fn ensure_it_may_be_removed(dir: &Path, path: &Path) -> Result<(), CommandError>
         )));
     }
     // The earlier demo may still be running.
-    match Ledger::open(&dir.join("data")) {
+    match Ledger::open(data_dir) {
         Err(in_use @ LedgerError::InUse(_)) => Err(in_use.into()),
         _ => Ok(()),
     }

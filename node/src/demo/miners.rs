@@ -1,4 +1,4 @@
-//! The demo's four miners: their patches on an HTTP server, and their signed payments and
+//! The demo's miners: their patches on an HTTP server, and their signed payments and
 //! commitments.
 
 use std::time::Duration;
@@ -13,6 +13,9 @@ use super::engine::Engine;
 const LATE_BY_BLOCKS: u64 = 15;
 /// A transaction lands this many blocks after the finalized head.
 const BLOCKS_TO_LAND: u64 = 2;
+
+/// The dev chain's own neurons are one too few for four validators and two miners.
+pub(super) const SIXTH_NEURON: &str = "//Ferdie";
 
 pub(super) struct Miner {
     pub name: &'static str,
@@ -62,6 +65,24 @@ pub(super) fn miners(engine: Engine) -> [Miner; 4] {
             uri: NEURONS[4],
             patch: slow,
             pays_first: false,
+        },
+    ]
+}
+
+/// Those who patch the tiny engine for a panel, in the order in which they submit.
+pub(super) fn panel_miners() -> [Miner; 2] {
+    [
+        Miner {
+            name: "fast",
+            uri: NEURONS[4],
+            patch: include_bytes!("../../demo/patches/tiny/fast.diff"),
+            pays_first: true,
+        },
+        Miner {
+            name: "faster",
+            uri: SIXTH_NEURON,
+            patch: include_bytes!("../../demo/patches/tiny/faster.diff"),
+            pays_first: true,
         },
     ]
 }

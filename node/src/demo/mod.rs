@@ -4,6 +4,7 @@ pub(crate) mod devnet;
 mod engine;
 mod files;
 mod miners;
+pub(crate) mod panel;
 mod report;
 #[cfg(test)]
 mod tests;

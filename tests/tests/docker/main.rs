@@ -25,6 +25,7 @@ mod monitoring;
 mod no_docker;
 mod operator;
 mod pages;
+mod panel_demo;
 mod prepare;
 mod registry;
 mod rehearsal;
