@@ -1,13 +1,36 @@
 //! One stand-in for the chain, miners' hosts and the evaluator.
 
+use scrutineer_protocol::panel::EPOCH_QUOTA_BYTES;
+
 use super::*;
+
+/// The chain counts at least this much of the quota for a commitment.
+const LEAST_COST_BYTES: usize = 100;
+
+/// How a commitment can go wrong.
+pub(super) enum CommitFault {
+    /// It never reaches the chain.
+    Lost,
+    /// It lands, and its sender does not learn so.
+    Unanswered,
+    /// This payload, from the same hotkey, lands just before it.
+    Crossed(String),
+}
 
 #[derive(Default)]
 pub(super) struct Outside {
     /// By number.
     pub blocks: Vec<Block>,
-    /// The next answers to a question for the subnet. After those, each times out.
+    /// With one, its blocks take the place of these.
+    pub shared_chain: Option<Fake>,
+    /// `None` for miner 0's hotkey.
+    pub validator: Option<Hotkey>,
+    /// The next answers to a question for the subnet.
     pub subnets: VecDeque<Result<Subnet, ChainError>>,
+    /// With none, other questions for the subnet and all commitments time out.
+    pub tempo: Option<u64>,
+    /// How the next commitments go wrong.
+    pub commit_faults: VecDeque<CommitFault>,
     pub pages: HashMap<String, String>,
     /// By (call, patch): how the next such calls fail.
     pub faults: HashMap<(&'static str, String), VecDeque<Reason>>,
@@ -28,6 +51,73 @@ pub(super) struct Outside {
 pub(super) struct Fake(pub Arc<Mutex<Outside>>);
 
 impl Fake {
+    pub fn with_blocks<T>(&self, work: impl FnOnce(&mut Vec<Block>) -> T) -> T {
+        let shared = self.0.lock().unwrap().shared_chain.clone();
+        let holder = shared.as_ref().unwrap_or(self);
+        let mut outside = holder.0.lock().unwrap();
+        work(&mut outside.blocks)
+    }
+
+    pub fn add_block(&self) {
+        self.with_blocks(|blocks| {
+            let number = BlockNumber(blocks.len() as u64);
+            blocks.push(Block {
+                number,
+                hash: hash_of(number),
+                ..Block::default()
+            });
+        });
+    }
+
+    fn head(&self) -> u64 {
+        self.with_blocks(|blocks| blocks.len() as u64 - 1)
+    }
+
+    fn tempo(&self) -> Result<u64, ChainError> {
+        self.0.lock().unwrap().tempo.ok_or(ChainError::ReadTimeout)
+    }
+
+    /// All of the validator's, oldest first.
+    pub fn own_commitments(&self) -> Vec<CommitmentEvent> {
+        let validator = self.validator();
+        self.with_blocks(|blocks| {
+            let events = blocks.iter().flat_map(|block| &block.commitments);
+            let own = events.filter(|event| event.hotkey == validator);
+            own.cloned().collect()
+        })
+    }
+
+    /// In a new block, since the node may have read the newest.
+    fn land(&self, payload: &[u8]) -> Result<Position, ChainError> {
+        let tempo = self.tempo()?;
+        let block = BlockNumber(self.head() + 1);
+        let mut spent = payload.len().max(LEAST_COST_BYTES);
+        for earlier in self.own_commitments() {
+            if earlier.position.block.0 / tempo == block.0 / tempo {
+                spent += earlier.payload.len().max(LEAST_COST_BYTES);
+            }
+        }
+        if spent > EPOCH_QUOTA_BYTES {
+            return Err(ChainError::Dispatch("SpaceLimitExceeded".into()));
+        }
+
+        let hotkey = self.validator();
+        let position = Position {
+            block,
+            extrinsic: 0,
+        };
+        let event = CommitmentEvent {
+            position,
+            event: 0,
+            hotkey,
+            coldkey: hotkey.0,
+            payload: payload.into(),
+        };
+        self.add_block();
+        self.with_blocks(|blocks| blocks[block.0 as usize].commitments.push(event));
+        Ok(position)
+    }
+
     /// The patch's engine runs until the semaphore is closed.
     pub fn hold(&self, patch: &str) -> Arc<Semaphore> {
         let release = Arc::new(Semaphore::new(0));
@@ -89,21 +179,22 @@ impl Fake {
 #[async_trait]
 impl Blocks for Fake {
     async fn block_hash(&self, block: BlockNumber) -> Result<[u8; 32], ChainError> {
-        let outside = self.0.lock().unwrap();
-        let found = outside.blocks.get(block.0 as usize);
-        found.map(|it| it.hash).ok_or(ChainError::Pruned(block))
+        let hash = self.with_blocks(|blocks| blocks.get(block.0 as usize).map(|it| it.hash));
+        hash.ok_or(ChainError::Pruned(block))
     }
 
     async fn next_head(&self, _: BlockNumber) -> Result<BlockNumber, ChainError> {
-        Ok(BlockNumber(self.0.lock().unwrap().blocks.len() as u64 - 1))
+        Ok(BlockNumber(self.head()))
     }
 
     fn blocks(
         &self,
         range: RangeInclusive<BlockNumber>,
     ) -> BoxStream<'_, Result<Block, ChainError>> {
-        let mut blocks = self.0.lock().unwrap().blocks.clone();
-        blocks.retain(|block| range.contains(&block.number));
+        let blocks = self.with_blocks(|blocks| {
+            let wanted = blocks.iter().filter(|block| range.contains(&block.number));
+            Vec::from_iter(wanted.cloned())
+        });
         Box::pin(futures::stream::iter(blocks.into_iter().map(Ok)))
     }
 }
@@ -111,7 +202,7 @@ impl Blocks for Fake {
 #[async_trait]
 impl Chain for Fake {
     fn validator(&self) -> Hotkey {
-        miner(0)
+        self.0.lock().unwrap().validator.unwrap_or(miner(0))
     }
 
     fn reader(&self) -> &dyn Blocks {
@@ -120,7 +211,26 @@ impl Chain for Fake {
 
     async fn subnet(&self, _: u8, _: &[Hotkey]) -> Result<Subnet, ChainError> {
         let scripted = self.0.lock().unwrap().subnets.pop_front();
-        scripted.unwrap_or(Err(ChainError::ReadTimeout))
+        if let Some(answer) = scripted {
+            return answer;
+        }
+
+        let tempo = self.tempo()?;
+        let head = self.head();
+        let started_at = head - head % tempo;
+        let subnet = json!({
+            "mechanism": 0,
+            "epoch": {"head": head, "started_at": started_at, "tempo": tempo},
+            "commit_reveal": false,
+            "consensus": "Yuma",
+            "owner": miner(0),
+            "uids": {},
+            "validator": null,
+            "mechanisms": 1,
+            "version_key": 0,
+            "fewest_weights": 1,
+        });
+        Ok(serde_json::from_value(subnet).unwrap())
     }
 
     async fn neurons(&self, _: &[u16]) -> Result<BTreeMap<u16, (Hotkey, BlockNumber)>, ChainError> {
@@ -135,17 +245,27 @@ impl Chain for Fake {
         &self,
         hotkey: Hotkey,
     ) -> Result<Option<(BlockNumber, Vec<u8>)>, ChainError> {
-        let outside = self.0.lock().unwrap();
-        let newest = outside
-            .blocks
-            .iter()
-            .flat_map(|block| &block.commitments)
-            .rfind(|event| event.hotkey == hotkey);
-        Ok(newest.map(|event| (event.position.block, event.payload.clone())))
+        Ok(self.with_blocks(|blocks| {
+            let mut events = blocks.iter().flat_map(|block| &block.commitments);
+            let newest = events.rfind(|event| event.hotkey == hotkey);
+            newest.map(|event| (event.position.block, event.payload.clone()))
+        }))
     }
 
-    async fn commit(&self, _: &[u8]) -> Result<Position, ChainError> {
-        Err(ChainError::ReadTimeout)
+    async fn commit(&self, payload: &[u8]) -> Result<Position, ChainError> {
+        let fault = self.0.lock().unwrap().commit_faults.pop_front();
+        match fault {
+            None => self.land(payload),
+            Some(CommitFault::Lost) => Err(ChainError::Lapsed),
+            Some(CommitFault::Unanswered) => {
+                self.land(payload)?;
+                Err(ChainError::FinalityTimeout)
+            }
+            Some(CommitFault::Crossed(other)) => {
+                self.land(other.as_bytes())?;
+                self.land(payload)
+            }
+        }
     }
 
     async fn send_weights<'a>(

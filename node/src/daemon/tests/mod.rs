@@ -20,6 +20,7 @@ mod live;
 mod logs;
 mod new_validators;
 mod node;
+mod panel;
 mod pay;
 mod races;
 mod retention;

@@ -1,9 +1,12 @@
 //! A node whose workers a test steps by hand.
 
 use super::*;
+use crate::daemon::panel::Reporter;
 
 /// Far more than any test needs of the evaluation.
 const MOST_STEPS: usize = 500;
+/// Of the chain of a node that reports. Epochs begin at its multiples.
+pub(super) const TEMPO: u64 = 100;
 
 /// A clock that a test can change under workers which already hold it. It stands at 0 until then.
 #[derive(Clone, Default)]
@@ -26,27 +29,65 @@ pub(super) struct Node {
     pub clock: SettableClock,
     pub fetcher: Fetcher,
     pub evaluation: Evaluation,
+    reporter: Reporter,
     pub dir: tempfile::TempDir,
 }
 
 impl Node {
     /// The chain's head is at block 100.
     pub fn new(campaigns: Vec<Campaign>) -> Self {
-        let dir = tempfile::tempdir().unwrap();
         let outside = Fake::default();
+        (0..=100).for_each(|_| outside.add_block());
+        Self::start(outside, campaigns)
+    }
+
+    /// Another validator on this node's chain, with a host of its own and the hotkey of `uri`.
+    pub fn peer(&self, uri: &str, campaigns: Vec<Campaign>) -> Self {
+        let hotkey = live::key(uri);
+        let shared = self.outside.0.lock().unwrap().shared_chain.clone();
+        let outside = fake::Outside {
+            shared_chain: Some(shared.unwrap_or_else(|| self.outside.clone())),
+            validator: Some(hotkey.hotkey()),
+            ..Default::default()
+        };
+
+        let mut peer = Self::start(Fake(Arc::new(outside.into())), campaigns);
+        peer.change_hotkey(uri);
+        peer.renew_workers();
+        peer
+    }
+
+    fn start(outside: Fake, campaigns: Vec<Campaign>) -> Self {
+        let dir = tempfile::tempdir().unwrap();
         let clock = SettableClock::default();
         let daemon = daemon_with_clock(dir.path(), &outside, clock.as_clock());
         let mut node = Self {
             fetcher: daemon.fetcher(),
             evaluation: daemon.evaluation(Duty::Both),
+            reporter: daemon.reporter(),
             daemon,
             outside,
             clock,
             dir,
         };
-        node.add_blocks(101);
         node.restart(campaigns).unwrap();
         node
+    }
+
+    pub fn back_up(&self) -> tempfile::TempDir {
+        let backup = tempfile::tempdir().unwrap();
+        self.ledger().copy_to(backup.path()).unwrap();
+        backup
+    }
+
+    /// It starts anew from the backup, with the same hotkey.
+    pub fn restore(&mut self, backup: tempfile::TempDir, campaigns: Vec<Campaign>) {
+        let mut daemon = daemon_with_clock(backup.path(), &self.outside, self.clock.as_clock());
+        daemon.hotkey = self.daemon.hotkey.clone();
+        self.daemon = daemon;
+        self.restart(campaigns).unwrap();
+        // The old workers held the old ledger open until now.
+        self.dir = backup;
     }
 
     pub fn restart(&mut self, campaigns: Vec<Campaign>) -> Result<(), StartError> {
@@ -62,6 +103,7 @@ impl Node {
     pub fn renew_workers(&mut self) {
         self.fetcher = self.daemon.fetcher();
         self.evaluation = self.daemon.evaluation(Duty::Both);
+        self.reporter = self.daemon.reporter();
     }
 
     /// From now on it times winners again. `None` sets no limit.
@@ -88,26 +130,19 @@ impl Node {
     }
 
     pub fn add_blocks(&self, count: usize) {
-        let blocks = &mut self.outside.0.lock().unwrap().blocks;
-        for _ in 0..count {
-            let number = BlockNumber(blocks.len() as u64);
-            blocks.push(Block {
-                number,
-                hash: hash_of(number),
-                ..Block::default()
-            });
-        }
+        (0..count).for_each(|_| self.outside.add_block());
     }
 
     /// `add` is given the position of the block's next extrinsic.
     pub fn in_newest_block<T>(&self, add: impl FnOnce(&mut Block, Position) -> T) -> T {
-        let mut outside = self.outside.0.lock().unwrap();
-        let block = outside.blocks.last_mut().unwrap();
-        let position = Position {
-            block: block.number,
-            extrinsic: (block.transfers.len() + block.commitments.len()) as u32,
-        };
-        add(block, position)
+        self.outside.with_blocks(|blocks| {
+            let block = blocks.last_mut().unwrap();
+            let position = Position {
+                block: block.number,
+                extrinsic: (block.transfers.len() + block.commitments.len()) as u32,
+            };
+            add(block, position)
+        })
     }
 
     pub fn pay(&self, number: u8) -> Position {
@@ -181,6 +216,21 @@ impl Node {
             self.fetcher.step().await.unwrap();
             self.add_blocks(1);
         }
+    }
+
+    /// Reads the chain, heeds the panels, and commits a report if one is due. A new block is then
+    /// still unread. It may take the reporter a few of these to look.
+    pub async fn report(&mut self) -> anyhow::Result<()> {
+        self.outside.0.lock().unwrap().tempo = Some(TEMPO);
+        catch_up(&self.daemon).await;
+        self.daemon.panel_watch().step().await?;
+
+        let mut outcome = Ok(Activity::Idle);
+        if self.daemon.reports() {
+            outcome = self.reporter.step().await;
+        }
+        self.add_blocks(1);
+        outcome.map(drop)
     }
 
     pub async fn evaluate(&mut self, most_steps: usize) {
