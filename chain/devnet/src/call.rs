@@ -7,7 +7,7 @@ use subxt::ext::scale_decode::{DecodeAsFields, Field};
 use subxt::utils::{AccountId32, MultiAddress};
 
 use crate::codec::{COMMITMENTS, SUBTENSOR};
-use crate::commitments::ChannelCommitment;
+use crate::commitments::{ChannelCommitment, fits_the_bounds};
 use crate::primitives::{AccountId, Hash, blake2_256};
 use crate::weights::WeightList;
 use crate::wrappers::{Multisig, OnFailure, Timepoint, Wrapper};
@@ -94,10 +94,12 @@ impl Call {
             }
             (COMMITMENTS, "set_commitment") => {
                 let (netuid, info) = arguments!();
+                let info = Some(info).filter(fits_the_bounds)?;
                 Self::SetCommitment { netuid, info }
             }
             (COMMITMENTS, "set_commitment_to") => {
                 let (netuid, mechanism, channel, hotkey, info, max_burn) = arguments!();
+                let info = Some(info).filter(fits_the_bounds)?;
                 Self::SetChannelCommitment(ChannelCommitment {
                     netuid,
                     mechanism,

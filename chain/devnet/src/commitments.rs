@@ -11,6 +11,8 @@ use crate::{NETUID, beacon};
 const SEALED: &str = "TimelockEncrypted";
 const REVEAL_FAILED: &str = "TimelockRevealFailed";
 const MAX_FIELDS: usize = 3;
+const LONGEST_BIG_RAW: usize = 512;
+const LONGEST_SEALED: usize = 1024;
 /// The bytes that a hotkey may commit to one slot in an epoch.
 const SPACE_PER_EPOCH: u64 = 3100;
 /// A smaller commitment counts as this many bytes.
@@ -68,6 +70,18 @@ pub(crate) fn info(fields: &[Variant<()>]) -> Value {
         .iter()
         .map(|field| Value::variant(&field.name, field.values.clone()));
     Value::named_composite([("fields", list([list(fields)]))])
+}
+
+/// The runtime cannot decode a call with a longer field, and metadata does not show those bounds.
+pub(crate) fn fits_the_bounds(info: &Value) -> bool {
+    fields_in(info).iter().all(|field| {
+        let bytes = payload(field).len();
+        match field.name.as_str() {
+            "BigRaw" => bytes <= LONGEST_BIG_RAW,
+            SEALED => bytes <= LONGEST_SEALED,
+            _ => true,
+        }
+    })
 }
 
 fn pallet_error(name: &str) -> CallError {

@@ -154,6 +154,31 @@ async fn a_commitment_keeps_the_keys_of_its_own_block_and_a_swapped_hotkey_keeps
     assert_eq!((uids.get(&old), uids.get(&new)), (None, Some(&1)));
 }
 
+fn of_length(kind: &str, length: usize) -> Value {
+    let bytes = Value::from_bytes(vec![0u8; length]);
+    match kind {
+        "BigRaw" => Value::unnamed_variant(kind, [bytes]),
+        _ => value!(TimelockEncrypted {
+            encrypted: bytes,
+            reveal_round: (u64::MAX)
+        }),
+    }
+}
+
+#[tokio::test(flavor = "multi_thread")]
+async fn a_field_past_its_bound_is_in_no_block() {
+    let rig = Rig::new().await;
+    let raw = rig.raw().await;
+    let bob = key("//Bob");
+    for (kind, longest) in [("BigRaw", 512), ("TimelockEncrypted", 1024)] {
+        for length in [longest, longest + 1] {
+            let fields = arguments([of_length(kind, length)]);
+            let is_taken = raw.is_taken(&bob, "Commitments", "set_commitment", fields);
+            assert_eq!(is_taken.await, length == longest, "{kind} of {length}");
+        }
+    }
+}
+
 #[tokio::test(flavor = "multi_thread")]
 async fn a_hotkey_has_only_so_much_space_in_an_epoch() {
     let rig = Rig::with(|options| options.tempo = 10_000).await;

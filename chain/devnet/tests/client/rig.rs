@@ -156,6 +156,28 @@ impl Raw {
         Self(raw)
     }
 
+    /// Whether the pool takes the call.
+    pub async fn is_taken(
+        &self,
+        signer: &Keypair,
+        pallet: &str,
+        call: &str,
+        arguments: impl Into<Vec<Value>>,
+    ) -> bool {
+        let call = subxt::dynamic::tx(pallet, call, arguments.into());
+        let sent = self
+            .0
+            .tx()
+            .await
+            .unwrap()
+            .sign_and_submit_then_watch_default(&call, signer)
+            .await;
+        match sent {
+            Ok(progress) => progress.wait_for_finalized().await.is_ok(),
+            Err(_) => false,
+        }
+    }
+
     /// Its place once it is final, whether it succeeded or not.
     pub async fn send(
         &self,
