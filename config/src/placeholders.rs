@@ -22,6 +22,12 @@ impl Campaign {
                 keys.push(format!("fees[{index}].recipient"));
             }
         }
+        for (index, panel) in self.panels.iter().enumerate() {
+            let mut seats = panel.seats.iter();
+            if let Some(place) = seats.position(|seat| seat.0 == Account::PLACEHOLDER) {
+                keys.push(format!("panels[{index}].seats[{place}]"));
+            }
+        }
         let prefixes = &self.intake.url_prefixes;
         if prefixes.iter().all(|prefix| is_example(prefix)) {
             keys.push("intake.url_prefixes".into());

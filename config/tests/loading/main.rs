@@ -3,4 +3,5 @@
 #![allow(clippy::unwrap_used)]
 
 mod files;
+mod panels;
 mod secrets;

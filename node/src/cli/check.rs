@@ -5,6 +5,7 @@ use std::path::Path;
 use scrutineer_config::{Emission, EmissionRule, Remainder, printable};
 
 use super::Output;
+use super::owner::describe_panel;
 use crate::host::errors::CommandError;
 use crate::owner;
 use crate::owner::burn::Burn;
@@ -37,6 +38,9 @@ fn describe(review: &Review) -> String {
         describe_burn(&review.emission, &review.burn),
         describe_cost_of_burning(&review.emission, &review.burn[1]),
     );
+    for panel in &review.panels {
+        text += &format!("{}\n", describe_panel(panel));
+    }
     for finding in &review.findings {
         text += &format!("\n{finding}");
     }

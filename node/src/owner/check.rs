@@ -4,7 +4,9 @@
 use std::path::Path;
 
 use anyhow::anyhow;
-use scrutineer_config::{Campaign, CampaignId, Digest, Emission, read_document, redacted};
+use scrutineer_config::{
+    Campaign, CampaignId, Digest, Emission, ListedPanel, read_document, redacted,
+};
 use scrutineer_evaluator::check_pool;
 use serde::Serialize;
 
@@ -26,6 +28,8 @@ pub(crate) struct Review {
     #[serde(flatten)]
     pub reach: Reach,
     pub burn: [Burn; 3],
+    #[serde(skip)]
+    pub panels: Vec<ListedPanel>,
     /// The campaign's, with any secret in it redacted.
     #[serde(skip)]
     pub name: String,
@@ -80,6 +84,7 @@ pub(super) async fn review(
         pool_rows,
         reach,
         burn: Burn::examples(&campaign.emission),
+        panels: campaign.panels.clone(),
         name: redacted(&campaign.name),
         emission: campaign.emission.clone(),
     })

@@ -119,7 +119,9 @@ fn leader_in_ledger(node: &NodeFile, campaign: &Campaign) -> Result<Winner, Comm
     let swaps = ledger.swaps()?;
     // A ban that is only scheduled counts too: the patch would outlast it.
     let last_block = BlockNumber(u64::MAX);
-    let leader = ledger.leader(campaign.id)?.filter(|leader| {
+    // A seat's own leader may be one that the panel has not crowned.
+    let standing = ledger.paid_standing(campaign)?;
+    let leader = standing.leader.filter(|leader| {
         let ban = swaps.ban_on_author(campaign, leader.hotkey, leader.submission, last_block);
         ban.is_none()
     });
@@ -147,6 +149,11 @@ fn is_over(ledger: &Reader, campaign: &Campaign) -> Result<bool, CommandError> {
     }
     let waiting = ledger.open_submissions()?;
     if waiting.iter().any(|open| open.campaign == campaign.id) {
+        return Ok(false);
+    }
+    if let Some(panel) = ledger.panel(campaign)?
+        && !ledger.undecided(campaign.id, &panel)?.is_empty()
+    {
         return Ok(false);
     }
     let newest = ledger.newest_rounds(campaign.id, 1)?;
@@ -200,6 +207,7 @@ fn turn_into_successor(
         "closes_at_block": null,
         "pays_until_block": null,
         "fees": null,
+        "panels": null,
         "engine.baseline_commit": baseline.commit,
         "engine.inherits.origin_commit": old.engine.origin_commit(),
         // A calibration is of one baseline, so what marks it as measured goes.
@@ -217,6 +225,11 @@ fn turn_into_successor(
     if let Some(fee) = old.fees.last() {
         draft.push_fee(0, fee.amount, fee.recipient)?;
     }
+    // From block 0, so that the seats sit from the opening wherever that is scheduled.
+    if let Some(mut panel) = old.panels.last().cloned() {
+        panel.from_block = BlockNumber(0);
+        draft.push("panels", panel)?;
+    }
     Ok(())
 }
 
@@ -231,4 +244,35 @@ fn next_steps(options: &Options, patch_file: &str) -> Vec<String> {
         format!("scrutineer campaign calibrate {out}"),
         format!("scrutineer campaign schedule {out}{config} --open"),
     ]
+}
+
+#[cfg(test)]
+mod tests {
+    use scrutineer_config::{Account, Hotkey};
+
+    use super::*;
+
+    #[test]
+    fn a_successor_has_the_newest_seats_from_its_opening() {
+        let seats = [1, 2, 3].map(|number| Hotkey(Account([number; 32])));
+        let mut draft = Draft::parse(include_str!("../../../config/tests/format-2.toml")).unwrap();
+        let first = json!({"from_block": 100, "seats": [seats[0]]});
+        let newest = json!({"from_block": 9000, "seats": seats, "patience_blocks": 90});
+        draft.push("panels", first).unwrap();
+        draft.push("panels", newest).unwrap();
+        let old = Campaign::parse(&draft.text().unwrap(), "old".as_ref()).unwrap();
+        let baseline = NewBaseline {
+            commit: "3".repeat(40).parse().unwrap(),
+            patch_hash: Digest::of("winner"),
+            patch_file: "winner.diff".into(),
+        };
+
+        turn_into_successor(&mut draft, &old, "Next", &baseline).unwrap();
+
+        let new = Campaign::parse(&draft.text().unwrap(), "new".as_ref()).unwrap();
+        let panel = new.panel_at(new.opens_at_block).unwrap();
+        assert_eq!(new.panels.len(), 1);
+        assert_eq!(panel.seats, seats);
+        assert_eq!(panel.patience_blocks, 90);
+    }
 }

@@ -83,6 +83,7 @@ mod tests {
                 json!({"closes_at_block": 2000, "pays_until_block": block}),
                 json!({"fees": [old[0].fees[0], old[0].fees[1], fee]}),
                 json!({"bans": [{"hotkey": hotkey, "from_block": block, "reason": "cheated"}]}),
+                json!({"panels": [{"from_block": block, "seats": [hotkey]}]}),
             ]
         };
         let outcome = |changes| check_succession(&old, &[campaign(changes)], BlockNumber(1000));

@@ -10,7 +10,7 @@ pub(super) mod schedule;
 
 use std::path::Path;
 
-use scrutineer_config::CampaignId;
+use scrutineer_config::{CampaignId, Hotkey, ListedPanel};
 
 use crate::host::hint;
 
@@ -18,4 +18,15 @@ fn describe_new_manifest(file: &Path, id: CampaignId, next_steps: &[String]) -> 
     let file = hint::word(file);
     let steps = next_steps.join("\n- ");
     format!("Wrote {file}, campaign {id}. Next:\n- {steps}")
+}
+
+pub(super) fn describe_panel(panel: &ListedPanel) -> String {
+    let seats = Vec::from_iter(panel.seats.iter().map(Hotkey::to_string));
+    format!(
+        "From block {}, the panel has {} seat(s), of which {} may lie: {}.",
+        panel.from_block,
+        seats.len(),
+        panel.liars(),
+        seats.join(", ")
+    )
 }

@@ -5,6 +5,7 @@ use std::path::PathBuf;
 use clap::Args;
 use scrutineer_protocol::lists::MOST_CAMPAIGNS;
 
+use super::describe_panel;
 use crate::cli::Output;
 use crate::cli::keys::WalletFlags;
 use crate::cli::network::ChainFlags;
@@ -72,11 +73,22 @@ pub(in crate::cli) async fn publish(arguments: &Arguments) -> Result<Output, Com
 fn describe(publication: &Publication) -> String {
     let Publication { url, publisher, .. } = publication;
     let count = publication.campaigns.len();
-    match publication.block {
+    let mut text = match publication.block {
         None => format!("Dry run. It would publish {count} campaign(s) at {url}."),
         Some(block) => format!(
             "The list of {count} campaign(s) is on chain since block {block}: {url}\n\
              Validators follow it with: campaigns_from = \"{publisher}\""
         ),
+    };
+
+    for campaign in &publication.campaigns {
+        let id = campaign.id;
+        if campaign.changes_panels {
+            text += &format!("\nThis list changes the panel of campaign {id}.");
+        }
+        if let Some(panel) = campaign.panels.last() {
+            text += &format!("\nCampaign {id}: {}", describe_panel(panel));
+        }
     }
+    text
 }

@@ -1,7 +1,7 @@
 //! What must hold before money moves. The rules of intake are the validator's own.
 
 use scrutineer_chain::{
-    Client, Commitment, CommitmentEvent, ERA_BLOCKS, ListPointer, PAYLOAD_LIMIT, Standing,
+    CarriedList, Client, Commitment, CommitmentEvent, ERA_BLOCKS, PAYLOAD_LIMIT, Standing,
     Transfer, Usage,
 };
 use scrutineer_config::{Account, BlockNumber, Campaign, Fee, Hotkey, PatchHash, Position, Rao};
@@ -26,7 +26,7 @@ pub(super) fn spare_the_list(
     let holds_a_list = standing
         .commitment
         .as_ref()
-        .is_some_and(|(_, payload)| ListPointer::decode(payload).is_some());
+        .is_some_and(|(block, payload)| CarriedList::in_commitment(*block, payload).is_some());
     if holds_a_list || publisher == Some(hotkey) {
         let why = format!(
             "{hotkey} publishes campaigns, and a submission would erase its list; use another \
@@ -229,5 +229,43 @@ impl Preflight<'_> {
             return Err(Refusal::new("balance_too_low", why).into());
         }
         Ok(())
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use scrutineer_chain::{Keypair, ListPointer};
+    use scrutineer_config::{ChainSettings, Digest};
+    use scrutineer_devnet::{Devnet, NETUID, NEURONS, Options};
+    use scrutineer_protocol::panel::Report;
+    use serde_json::json;
+
+    use super::*;
+
+    #[tokio::test(flavor = "multi_thread")]
+    async fn a_list_that_a_report_carries_is_spared_too() {
+        let mut options = Options::default();
+        options.block_ms = 80;
+        let devnet = Devnet::start(options).await.unwrap();
+        let settings = json!({"endpoint": devnet.endpoint(), "netuid": NETUID, "block_ms": 80});
+        let settings: ChainSettings = serde_json::from_value(settings).unwrap();
+        let client = Client::connect(&settings).await.unwrap();
+        let signer = Keypair::from_uri(NEURONS[1]).unwrap();
+        let list = CarriedList {
+            pointer: ListPointer {
+                hash: Digest::of("list"),
+                url: "https://lists.example/a".into(),
+            },
+            block: BlockNumber(0),
+        };
+
+        for carried in [None, Some(&list)] {
+            let payload = Report::default().payload(carried);
+            let committed = client.set_commitment(&signer, payload.as_bytes()).await;
+            committed.unwrap();
+            let standing = client.standing(signer.hotkey()).await.unwrap();
+            let outcome = spare_the_list(signer.hotkey(), &standing, None);
+            assert_eq!(outcome.is_err(), carried.is_some());
+        }
     }
 }

@@ -3,6 +3,7 @@
 mod engine;
 mod intake;
 mod judging;
+mod panels;
 mod pay;
 mod slips;
 
@@ -81,6 +82,7 @@ pub(super) fn findings(campaign: &Campaign, text: &str, reach: &Reach) -> Vec<Fi
     engine::check(campaign, &mut findings);
     intake::check(campaign, &mut findings);
     judging::check(campaign, &mut findings);
+    panels::check(campaign, &mut findings);
     pay::check(campaign, &mut findings);
 
     let mut found = findings.found;

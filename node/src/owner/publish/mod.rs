@@ -10,7 +10,7 @@ use std::path::PathBuf;
 use anyhow::{Context, anyhow};
 use scrutineer_chain::{Client, ERA_BLOCKS, Keypair, ListPointer, Standing};
 use scrutineer_config::{
-    BlockNumber, Campaign, CampaignId, Digest, Hotkey, NodeFile, holds_secret,
+    BlockNumber, Campaign, CampaignId, Digest, Hotkey, ListedPanel, NodeFile, holds_secret,
 };
 use scrutineer_protocol::lists::{check_succession, newest_list};
 use serde::Serialize;
@@ -65,8 +65,12 @@ enum Status {
 
 #[derive(Serialize)]
 pub(crate) struct Listed {
-    id: CampaignId,
+    pub id: CampaignId,
     manifest_hash: Digest,
+    pub panels: Vec<ListedPanel>,
+    /// Whether the list in force has the campaign with other panels. False if the two are not
+    /// compared.
+    pub changes_panels: bool,
 }
 
 /// A campaign, and the text that it was read from. It is the text that is published.
@@ -94,6 +98,11 @@ struct Succession {
 }
 
 impl Succession {
+    fn changes_panels_of(&self, campaign: &Campaign) -> bool {
+        let mut old = self.old.iter().flatten();
+        old.any(|before| before.id == campaign.id && before.panels != campaign.panels)
+    }
+
     /// The validators' own rule, for a commitment that lands in `block`.
     fn check_at(&self, block: BlockNumber) -> Result<(), String> {
         match &self.old {
@@ -151,6 +160,8 @@ pub(crate) async fn publish(options: &Options) -> Result<Publication, CommandErr
     let campaigns = succession.new.iter().map(|campaign| Listed {
         id: campaign.id,
         manifest_hash: campaign.manifest_hash(),
+        panels: campaign.panels.clone(),
+        changes_panels: succession.changes_panels_of(campaign),
     });
     Ok(Publication {
         ok: true,
