@@ -10,6 +10,7 @@ tests:
       - {series: scrutineer_queue_oldest_timestamp_seconds, values: 0+60x420}
       - {series: 'scrutineer_faults_total{blame="host"}', values: 9x420}
       - {series: 'scrutineer_faults_total{blame="miner"}', values: 0+1x420}
+      - {series: 'scrutineer_seat_alive{seat="a"}', values: 1x410 0x9}
       - {series: scrutineer_gpus_visible, values: 8x420}
       - {series: scrutineer_gpus_needed, values: 8x420}
       - {series: 'scrutineer_gpu_uncorrected_errors{gpu="0"}', values: 0x420}
@@ -24,6 +25,7 @@ tests:
       - {series: scrutineer_blocks_since_weights_set, values: 0+5x420}
       - {series: scrutineer_queue_oldest_timestamp_seconds, values: 0x420}
       - {series: 'scrutineer_faults_total{blame="host"}', values: 0+1x420}
+      - {series: 'scrutineer_seat_alive{seat="a"}', values: 0x420}
       - {series: scrutineer_gpus_visible, values: 7x420}
       - {series: scrutineer_gpus_needed, values: 8x420}
       - {series: 'scrutineer_gpu_uncorrected_errors{gpu="0"}', values: 2x420}
@@ -38,5 +40,6 @@ tests:
           - {labels: '{alertname="ScrutineerWeightsAreOld"}', value: 1}
           - {labels: '{alertname="ScrutineerQueueIsSlow"}', value: 1}
           - {labels: '{alertname="ScrutineerHostFaults"}', value: 1}
+          - {labels: '{alertname="ScrutineerSeatIsSilent"}', value: 1}
           - {labels: '{alertname="ScrutineerGpuMissing"}', value: 1}
           - {labels: '{alertname="ScrutineerGpuUnwell"}', value: 2}

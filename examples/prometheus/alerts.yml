@@ -29,6 +29,12 @@ groups:
         expr: increase(scrutineer_faults_total{blame="host"}[1h]) > 5
         labels: {severity: warn}
         annotations: {summary: "The host keeps failing, so submissions are queued again."}
+      # The alarm `panel_stalled` comes only once too few seats are left for a verdict.
+      - alert: ScrutineerSeatIsSilent
+        expr: scrutineer_seat_alive == 0
+        for: 30m
+        labels: {severity: warn}
+        annotations: {summary: "Seat {{ $labels.seat }} has stopped reporting."}
       - alert: ScrutineerGpuMissing
         expr: scrutineer_gpus_visible < scrutineer_gpus_needed
         for: 5m

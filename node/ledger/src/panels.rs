@@ -54,6 +54,27 @@ impl Reader {
         Ok(panel.and_then(|panel| panel.standing_at(block)))
     }
 
+    /// Whether the node's own rounds decide the campaign: it is the lone seat, or there is no panel
+    /// yet.
+    pub fn judges_alone(&self, campaign: &Campaign) -> Result<bool> {
+        if self.follows()? {
+            return Ok(false);
+        }
+        let (Some(joined), Some(panel)) = (self.joined(campaign.id)?, self.panel(campaign)?) else {
+            return Ok(true);
+        };
+        let seating = &panel.seating;
+        if seating.listed_from.is_none() {
+            return Ok(panel.founding.is_none() || seating.lone_seat() == joined.lone.fallback);
+        }
+
+        // With listed seats, a node that changes its role or its key does not join anew.
+        let Some(own) = self.evidence_signer()?.or(joined.lone.fallback) else {
+            return Ok(false);
+        };
+        Ok(seating.quorum().is_lone() && seating.seat_of(own, &self.swaps()?).is_some())
+    }
+
     /// It changes whenever any panel does.
     pub fn newest_report(&self) -> Result<Option<SubmissionId>> {
         self.store.get(&NEWEST_REPORT)

@@ -48,6 +48,16 @@ impl Reader {
         }
     }
 
+    /// The one that users are shown. A lone seat's own is at most a few blocks ahead of what it has
+    /// reported, and has grounds.
+    pub fn shown_standing(&self, campaign: &Campaign) -> Result<Standing> {
+        if self.judges_alone(campaign)? {
+            self.standing(campaign.id)
+        } else {
+            self.paid_standing(campaign)
+        }
+    }
+
     /// The node's own, or what a follower of release 819258e last took from its evaluators.
     fn standing_before_the_panel(&self, campaign: CampaignId) -> Result<Standing> {
         match self.agreed(campaign)? {

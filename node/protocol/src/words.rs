@@ -2,6 +2,8 @@
 
 use scrutineer_weights::{Bounds, Decision};
 
+use crate::panel::{Ruling, Stage};
+
 /// A time in the unit that suits it, such as `45 s` or `2.5 h`.
 pub fn duration(seconds: u64) -> String {
     match seconds {
@@ -96,6 +98,43 @@ pub fn lead(leads: bool, decision: Option<Decision>) -> (&'static str, &'static 
             improve,
         ),
         None => ("That is not enough for the lead.", improve),
+    }
+}
+
+/// What the state `decided` means.
+pub const DECIDED: &str = "The panel decided it, and this validator did not judge it.";
+
+/// What a ballot waits for. `stage` is `None` until a seat has sealed a finding.
+pub fn ballot(stage: Option<Stage>) -> &'static str {
+    match stage {
+        None => "It waits for the panel, whose seats have reported no finding yet.",
+        Some(Stage::Gathering) => "Too few seats have sealed a finding for a verdict.",
+        Some(Stage::Sealing) => "Enough seats have sealed a finding, and wait for the rest.",
+        Some(Stage::Showing) => "The seats are showing their findings.",
+        Some(Stage::Counting) => "The verdict waits for an earlier one, or for a tie to be broken.",
+    }
+}
+
+/// What the panel's verdict means, and the next step.
+pub fn ruling(ruling: Ruling, leads: bool) -> (&'static str, &'static str) {
+    let (_, after_a_race) = lead(leads, None);
+    let mend = "Look up the seats' reasons, mend the patch, and submit it with a new payment.";
+    match ruling {
+        Ruling::Crowned if leads => ("The panel crowned it, and it leads.", after_a_race),
+        Ruling::Crowned => (
+            "The panel crowned it, and it leads no longer.",
+            after_a_race,
+        ),
+        Ruling::NoGain => (
+            "The panel found too little gain for the lead.",
+            after_a_race,
+        ),
+        Ruling::Disqualified => ("The panel disqualified it.", mend),
+        Ruling::Rejected => ("The panel rejected it.", mend),
+        Ruling::Split => (
+            "The seats have split: no finding has enough of them.",
+            "Run the same `scrutineer submit` again. It cites the same payment, and pays nothing.",
+        ),
     }
 }
 

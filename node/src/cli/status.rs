@@ -83,5 +83,29 @@ fn write_campaign(text: &mut String, campaign: &CampaignStatus, is_follower: boo
         None if is_follower => "its evaluators run the rounds".into(),
         None => "no round yet".into(),
     };
-    writeln!(text, "Campaign \"{name}\": {lead}; {round}")
+    writeln!(text, "Campaign \"{name}\": {lead}; {round}")?;
+    if campaign.judges_alone {
+        return Ok(());
+    }
+    write_panel(text, campaign)
+}
+
+fn write_panel(text: &mut String, campaign: &CampaignStatus) -> fmt::Result {
+    for seat in campaign.panel.iter().flat_map(|panel| &panel.seats) {
+        let state = if seat.is_alive { "alive" } else { "silent" };
+        writeln!(
+            text,
+            "  Seat {} is {state}; of {} verdict(s), late for {} and outvoted in {}",
+            seat.hotkey, seat.verdicts, seat.late, seat.outvoted
+        )?;
+    }
+    for credit in &campaign.credits {
+        let id = credit.submission;
+        write!(text, "  Submission {id} has credit {:.3}", credit.credit)?;
+        if let Some(own) = credit.own_credit {
+            write!(text, "; this node's own price is {own:.3}")?;
+        }
+        writeln!(text)?;
+    }
+    Ok(())
 }

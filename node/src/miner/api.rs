@@ -65,11 +65,22 @@ pub(super) struct Row {
     latest_state: String,
     reason: Option<String>,
     patch_fingerprint: Option<String>,
+    ruling: Option<String>,
 }
 
 impl Row {
     pub fn awaits_the_gates(&self) -> bool {
-        self.patch_fingerprint.is_none() && self.latest_state != "rejected"
+        self.patch_fingerprint.is_none() && !self.is_rejected()
+    }
+
+    /// A server that has not judged it knows only the panel's ruling.
+    fn is_rejected(&self) -> bool {
+        let is_ruled_out = self.ruling.as_deref() == Some("rejected");
+        self.latest_state == "rejected" || (self.latest_state == "decided" && is_ruled_out)
+    }
+
+    pub fn is_split(&self) -> bool {
+        self.ruling.as_deref() == Some("split")
     }
 
     /// Intake refused it and found no payment that would do, so its patch neither waits nor was
@@ -98,8 +109,7 @@ struct Event {
 impl View {
     /// Its bytes have arrived, or still may.
     pub fn holds_its_patch(&self) -> bool {
-        self.submission.latest_state != "rejected"
-            || self.events.iter().any(|event| event.state == "verified")
+        !self.submission.is_rejected() || self.events.iter().any(|event| event.state == "verified")
     }
 
     /// The payment that its commitment cites.
@@ -124,6 +134,9 @@ pub(super) struct UnusedPayments {
     /// The first block that the server has not read.
     pub next_block: BlockNumber,
     pub payments: Vec<UnusedPayment>,
+    /// Each is good only for the patch over which the panel has split.
+    #[serde(default)]
+    pub split_payments: Vec<UnusedPayment>,
 }
 
 #[derive(Deserialize)]

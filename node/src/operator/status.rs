@@ -9,6 +9,7 @@ use scrutineer_config::{
 };
 use scrutineer_ledger::{LedgerError, Reader};
 use scrutineer_protocol::alarm::Alarm;
+use scrutineer_protocol::api::panels::{PanelView, VerdictView};
 use scrutineer_protocol::api::rounds::RoundKind;
 use scrutineer_protocol::evidence::Dispute;
 use scrutineer_protocol::round::{Round, RoundStatus};
@@ -101,6 +102,13 @@ pub(crate) struct CampaignStatus {
     pub is_leader_banned: bool,
     pub credits: Vec<CreditView>,
     pub rounds: Vec<RoundView>,
+    /// By the node's own rounds, which may be ahead of the panel.
+    pub own_leader: Option<Leader>,
+    #[serde(skip)]
+    pub judges_alone: bool,
+    /// `None` until the node has joined it.
+    pub panel: Option<PanelView>,
+    pub verdicts: Vec<VerdictView>,
 }
 
 #[derive(Serialize)]
@@ -108,6 +116,8 @@ pub(crate) struct CreditView {
     pub submission: SubmissionId,
     pub hotkey: Hotkey,
     pub credit: f64,
+    /// By the node's own rounds. `None` on a follower.
+    pub own_credit: Option<f64>,
     /// `None` on a follower, and until the campaign's first race has ended.
     pub status: Option<CreditStatus>,
 }
@@ -230,20 +240,35 @@ fn campaign_status(
     next_block: BlockNumber,
 ) -> Result<CampaignStatus, LedgerError> {
     let Standing {
-        leader,
+        mut leader,
         credits,
-        grounds,
-    } = ledger.paid_standing(campaign)?.under_present_keys(swaps);
+        ..
+    } = ledger.shown_standing(campaign)?.under_present_keys(swaps);
+    let own = ledger.standing(campaign.id)?.under_present_keys(swaps);
+    // The panel's leader has no round of its own.
+    if leader.map(|it| it.submission) == own.leader.map(|it| it.submission) {
+        leader = own.leader;
+    }
     let is_leader_banned =
         leader.is_some_and(|leader| swaps.ban_on(campaign, leader.hotkey, next_block).is_some());
-    let statuses = BTreeMap::from_iter(grounds.winners.iter().map(|it| (it.id(), it.status)));
+
+    let winners = own.grounds.winners.iter();
+    let statuses = BTreeMap::from_iter(winners.map(|it| (it.id(), it.status)));
+    let own_credits = own
+        .credits
+        .iter()
+        .map(|(_, it)| (it.submission, it.value()));
+    let own_credits = BTreeMap::from_iter(own_credits);
     let credits = credits.into_iter().map(|(hotkey, credit)| CreditView {
         submission: credit.submission,
         hotkey,
         credit: credit.value(),
+        own_credit: own_credits.get(&credit.submission).copied(),
         status: statuses.get(&credit.submission).copied(),
     });
     let rounds = ledger.newest_rounds(campaign.id, ROWS)?;
+    let panel = ledger.panel(campaign)?;
+    let verdicts = ledger.newest_verdicts(campaign.id, ROWS)?;
 
     Ok(CampaignStatus {
         id: campaign.id,
@@ -258,5 +283,9 @@ fn campaign_status(
         is_leader_banned,
         credits: credits.collect(),
         rounds: rounds.into_iter().rev().map(RoundView::of).collect(),
+        own_leader: own.leader,
+        judges_alone: ledger.judges_alone(campaign)?,
+        panel: panel.map(|panel| PanelView::of(campaign.id, &panel, next_block)),
+        verdicts: verdicts.iter().rev().map(VerdictView::of).collect(),
     })
 }

@@ -17,10 +17,14 @@ pub(super) fn gpu_hours(campaign: &Campaign, slot_ms: u64) -> f64 {
 
 impl Site {
     /// The submission's share of each round that it was a challenger in. `None` if the time of one
-    /// of them was not recorded, or is forgotten.
+    /// of them was not recorded, or is forgotten or withheld.
     pub fn slot_ms_of(&self, submission: &Submission) -> Result<Option<u64>> {
+        let embargo = self.embargo(submission.campaign)?;
         let mut total_ms: u64 = 0;
         for ordinal in submission.ordinals() {
+            if embargo.hides_round(ordinal) {
+                return Ok(None);
+            }
             let Some(round) = self.ledger.brief(submission.campaign, ordinal)? else {
                 return Ok(None);
             };

@@ -10,10 +10,11 @@ use prometheus_client::collector::Collector;
 use prometheus_client::encoding::{DescriptorEncoder, NoLabelSet};
 use prometheus_client::metrics::MetricType;
 use prometheus_client::registry::Registry;
-use scrutineer_config::Campaign;
+use scrutineer_config::{Campaign, CampaignId};
 use scrutineer_evaluator::Gpu;
 use scrutineer_ledger::{Costs, STAGE_BUCKETS_S, Tallies};
 use scrutineer_protocol::alarm::AlarmKind;
+use scrutineer_protocol::api::panels::SeatView;
 use scrutineer_protocol::api::rounds::RoundKind;
 use scrutineer_protocol::pay::mechanisms;
 use scrutineer_report::{Blame, Reason};
@@ -57,13 +58,14 @@ struct Sample {
 pub(super) async fn metrics(site: Shared) -> Result<impl IntoResponse> {
     let mut snapshot = Snapshot {
         gauges: BTreeMap::new(),
-        tallies: site.ledger.tallies()?,
+        tallies: site.tallies()?,
         costs: Vec::new(),
     };
     snapshot.add_alarms(&site)?;
     snapshot.add_chain(&site)?;
     snapshot.add_campaigns(&site)?;
     snapshot.add_rounds(&site)?;
+    snapshot.add_panels(&site)?;
     snapshot.add_gpus(&site).await?;
 
     let mut registry = Registry::with_prefix("scrutineer");
@@ -184,7 +186,9 @@ impl Snapshot {
     fn add_rounds(&mut self, site: &Site) -> Result<()> {
         for campaign in site.in_force()? {
             let id = campaign.id;
-            let winners = site.ledger.grounds(id)?.winners;
+            let embargo = site.embargo(id)?;
+            let mut winners = site.ledger.grounds(id)?.winners;
+            winners.retain(|winner| !embargo.is_sealed(winner.id()));
             let settling = winners
                 .iter()
                 .filter(|it| it.status == CreditStatus::Settling);
@@ -194,9 +198,59 @@ impl Snapshot {
                 &[("campaign", &id)],
                 settling.count() as f64,
             );
-            self.costs.push((campaign, site.ledger.costs(id)?));
+            self.costs.push((campaign, site.costs(id)?));
         }
         Ok(())
+    }
+
+    fn add_panels(&mut self, site: &Site) -> Result<()> {
+        let block = site.next_block()?;
+        for campaign in site.in_force()? {
+            // Its seats have nothing more to report once it has ended.
+            let panel = site.ledger.panel(&campaign)?;
+            let Some(panel) = panel.filter(|_| !campaign.has_ended_at(block)) else {
+                continue;
+            };
+            self.gauge(
+                "panel_seats_needed",
+                "Seats that a verdict needs.",
+                &[("campaign", &campaign.id)],
+                panel.seating.quorum().needed() as f64,
+            );
+            for seat in &panel.seating.seats {
+                self.add_seat(campaign.id, &SeatView::of(&panel, *seat, block));
+            }
+        }
+        Ok(())
+    }
+
+    /// Its counts are gauges, since they begin again if it leaves the panel and returns.
+    fn add_seat(&mut self, campaign: CampaignId, seat: &SeatView) {
+        let labels: &[(_, &dyn ToString)] = &[("campaign", &campaign), ("seat", &seat.hotkey)];
+        self.gauge(
+            "seat_alive",
+            "1 while a seat reports.",
+            labels,
+            seat.is_alive.into(),
+        );
+        self.gauge(
+            "seat_verdicts",
+            "Verdicts that were given while it sat.",
+            labels,
+            seat.verdicts as f64,
+        );
+        self.gauge(
+            "seat_late_verdicts",
+            "Those for which it showed no finding in time.",
+            labels,
+            seat.late as f64,
+        );
+        self.gauge(
+            "seat_outvoted_verdicts",
+            "Those that went against its finding.",
+            labels,
+            seat.outvoted as f64,
+        );
     }
 
     async fn add_gpus(&mut self, site: &Site) -> Result<()> {

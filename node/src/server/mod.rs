@@ -7,11 +7,13 @@
 mod api;
 mod costs;
 mod credit_view;
+mod embargo;
 mod error;
 mod listener;
 mod metrics;
 mod pacing;
 mod pages;
+mod panel_view;
 pub(crate) mod progress;
 mod round_view;
 mod site;

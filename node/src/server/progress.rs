@@ -65,7 +65,12 @@ impl Queue {
             .count();
 
         let cohort_blocks = blocks_left_to_fill_a_cohort(ledger, campaign)?;
-        let has_a_leader = ledger.leader(campaign.id)?.is_some();
+        // A seat's own leader may be a sealed finding.
+        let has_a_leader = if campaign.panels.is_empty() {
+            ledger.leader(campaign.id)?.is_some()
+        } else {
+            ledger.paid_standing(campaign)?.leader.is_some()
+        };
         let next_entries = waiting.clamp(1, seats) + u64::from(has_a_leader);
         Ok(Self {
             waiting,

@@ -107,6 +107,11 @@ impl Site {
     }
 
     pub fn round_of(&self, campaign: CampaignId, ordinal: u64) -> Result<RoundView> {
+        if self.embargo(campaign)?.hides_round(ordinal) {
+            return Err(ApiError::forbidden(
+                "the round is withheld until the panel's seats show their findings",
+            ));
+        }
         let brief = self.ledger.brief(campaign, ordinal)?;
         let round = self.ledger.round(campaign, ordinal)?;
         let (Some(brief), Some(mut round)) = (brief, round) else {
@@ -120,7 +125,7 @@ impl Site {
         let starts = self.ledger.starts(&round)?;
         let mut entries = vec![Entry::baseline(&brief)];
         for entry in &brief.entries {
-            let submission = self.ledger.submission(entry.submission)?;
+            let submission = self.submission(entry.submission)?;
             let role = role_of(entry.submission, &brief);
             entries.push(Entry::of(submission, role, entry, &round, &starts));
         }

@@ -17,9 +17,9 @@ use scrutineer_protocol::admission::is_citable_fee;
 use scrutineer_protocol::alarm::Alarm;
 use scrutineer_protocol::api::campaigns::CampaignStatus;
 use scrutineer_protocol::lists::Roster;
-use scrutineer_protocol::standing::Leader;
 use scrutineer_protocol::submission::Submission;
 
+use super::embargo::KnownEmbargo;
 use super::error::{ApiError, Result};
 use super::store::SiteStore;
 use super::uploads::Uploads;
@@ -60,12 +60,6 @@ struct KnownCampaigns {
     campaigns: Vec<Arc<Listed>>,
 }
 
-/// A leader's newest score.
-pub(super) struct LastScore {
-    pub ordinal: u64,
-    pub score: f64,
-}
-
 pub(super) type Shared = axum::extract::State<Arc<Site>>;
 
 /// A campaign that the node runs, or once ran.
@@ -75,6 +69,7 @@ pub(super) struct Listed {
     pub is_in_force: bool,
     /// When this node first had it.
     pub since_ms: Option<u64>,
+    pub embargo: KnownEmbargo,
     detectable_gain: OnceLock<Option<f64>>,
 }
 
@@ -83,6 +78,7 @@ impl Listed {
     fn new(terms: Campaign, roster: Option<&Roster>) -> Self {
         Self {
             manifest_hash: terms.manifest_hash(),
+            embargo: KnownEmbargo::default(),
             detectable_gain: OnceLock::new(),
             is_in_force: roster.is_none_or(|roster| roster.in_force.contains(&terms.id)),
             since_ms: roster.and_then(|roster| roster.since_unix_ms.get(&terms.id).copied()),
@@ -207,36 +203,10 @@ impl Site {
         self.campaign(id).map(drop)
     }
 
+    /// As anyone may see it.
     pub fn submission(&self, id: SubmissionId) -> Result<Submission> {
-        self.ledger
-            .find_submission(id)?
-            .ok_or_else(|| ApiError::not_found("submission"))
-    }
-
-    pub fn leader(&self, campaign: &Campaign) -> Result<Option<Leader>> {
-        Ok(self.ledger.present_leader(campaign)?)
-    }
-
-    /// From the newest round that it ran in since its win, or else from that.
-    pub fn last_score(&self, leader: Leader) -> Result<Option<LastScore>> {
-        let submission = self.ledger.submission(leader.submission)?;
-        if let Some(defence) = self.ledger.defence(&submission)?
-            && let Some(score) = defence.score
-        {
-            let ordinal = defence.ordinal;
-            return Ok(Some(LastScore { ordinal, score }));
-        }
-        let ordinal = leader.won_at_ordinal;
-        let score = submission.last().score();
-        Ok(score.map(|score| LastScore { ordinal, score }))
-    }
-
-    /// The newest score of whoever leads, if anyone does.
-    pub fn leader_score(&self, leader: Option<Leader>) -> Result<Option<f64>> {
-        let Some(leader) = leader else {
-            return Ok(None);
-        };
-        Ok(self.last_score(leader)?.map(|last| last.score))
+        let found = self.ledger.find_submission(id)?;
+        self.public_submission(found.ok_or_else(|| ApiError::not_found("submission"))?)
     }
 
     /// The campaign's newest round, if that has not ended.

@@ -8,6 +8,7 @@ use scrutineer_protocol::submission::{Event, Submission};
 use scrutineer_weights::{Bounds, Race};
 
 use super::error::{ApiError, Result};
+use super::panel_view::Hearing;
 use super::progress::Queue;
 use super::round_view::{bounds_of, shows_figures};
 use super::site::Site;
@@ -16,7 +17,7 @@ use crate::host::clock::unix_ms;
 /// Where a submission stands now.
 pub(super) struct Standing {
     pub submission: Submission,
-    /// A score is published before its race is over, which may still undo it.
+    /// A score is published before its race is over, which may still undo it. So may the panel.
     pub is_final: bool,
     pub leads: bool,
     /// That of its newest round.
@@ -24,6 +25,7 @@ pub(super) struct Standing {
     /// `None` also if that round is a screen.
     pub bounds: Option<Bounds>,
     pub place: Option<Place>,
+    pub hearing: Option<Hearing>,
 }
 
 /// Whether anyone may read a patch.
@@ -64,7 +66,7 @@ impl Site {
         let (_, submission) = ranked
             .pop()
             .ok_or_else(|| ApiError::not_found("submission"))?;
-        Ok(submission)
+        self.public_submission(submission)
     }
 
     pub fn by_hash_or_id(&self, name: &str) -> Result<Submission> {
@@ -78,16 +80,25 @@ impl Site {
         let campaign = self.campaign(first_read.campaign)?;
         let round = self.newest_round_of(&first_read)?;
         // A round ends in one write with its verdicts, which may have come since the first read.
-        let submission = self.ledger.submission(first_read.id)?;
-        let is_final = first_read == submission
+        let submission = self.submission(first_read.id)?;
+        let is_over_here = first_read == submission
             && submission.last().is_settled()
             && !round.as_ref().is_some_and(Round::is_running);
 
+        let hearing = self.hearing(&submission, &campaign.terms)?;
+        let is_final = match hearing.as_ref().filter(|hearing| hearing.decides) {
+            Some(hearing) if hearing.verdict.is_some() => true,
+            Some(hearing) if hearing.is_pending && campaign.is_in_force => false,
+            _ => is_over_here,
+        };
+
         let leader = self.leader(&campaign.terms)?;
-        let round = round.as_ref();
+        let embargo = self.embargo(submission.campaign)?;
+        let round = round.as_ref().filter(|it| !embargo.hides_round(it.ordinal));
         let race = round.and_then(|round| round.judgement.race_of(submission.id));
         let bounds = round.and_then(|round| bounds_of(round, &campaign.terms));
-        let place = if !is_final && campaign.is_in_force {
+        let waits_here = !is_final && !is_over_here && !self.ledger.follows()?;
+        let place = if waits_here && campaign.is_in_force {
             let queue = Queue::read(&self.ledger, &campaign.terms, self.block_time)?;
             Some(queue.place_of(&self.ledger, &submission)?)
         } else {
@@ -99,6 +110,7 @@ impl Site {
             race: race.cloned(),
             bounds,
             place,
+            hearing,
             submission,
         })
     }
@@ -147,7 +159,7 @@ impl Site {
         };
 
         let head = self.ledger.head()?;
-        for of_same_patch in self.ledger.submissions_of_patch(campaign.id, hash)? {
+        for of_same_patch in self.public(self.ledger.submissions_of_patch(campaign.id, hash)?)? {
             if !self.starts_the_delay(&of_same_patch, campaign, head)? {
                 continue;
             }

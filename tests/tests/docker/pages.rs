@@ -239,6 +239,7 @@ async fn every_page_explains_itself_without_scripts_on_any_screen_and_keeps_mine
     for (path, expected) in [
         ("/submission/9-9", 404),
         ("/miner/%3Cb%3E", 422),
+        ("/seat/%3Cb%3E", 422),
         ("/round/x-1", 404),
         ("/weights?mechanism=x", 422),
         ("/x", 404),

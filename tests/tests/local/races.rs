@@ -1,6 +1,8 @@
 //! What `scrutineer serve` shows of races, retimings, credits and costs. The rounds are played by
 //! the real rules on stated times, in the ledger of an earlier release.
 
+mod panels;
+
 use std::path::PathBuf;
 
 use scrutineer_config::{BlockNumber, Campaign, Digest, SubmissionId};

@@ -25,6 +25,22 @@ impl Costs {
         self.races.total_ms().checked_div(self.verdicts)
     }
 
+    /// Makes it as if the round had not opened.
+    pub fn take_back(&mut self, round: &RoundBrief) {
+        let Some(spent) = round.time_spent() else {
+            return;
+        };
+        if round.purpose.is_retiming() {
+            self.retimings = less(self.retimings, spent);
+        } else {
+            self.races = less(self.races, spent);
+        }
+        if round.ended_ms.is_some() {
+            let verdicts = round.challengers().filter(|entry| entry.has_a_verdict());
+            self.verdicts = self.verdicts.saturating_sub(verdicts.count() as u64);
+        }
+    }
+
     /// `before` is the round as it was last counted, and `added` the time of its starts since.
     pub(crate) fn count(
         &mut self,
@@ -45,5 +61,17 @@ impl Costs {
             let verdicts = now.challengers().filter(|entry| entry.has_a_verdict());
             self.verdicts += verdicts.count() as u64;
         }
+    }
+}
+
+fn less(all: TimeSpent, part: TimeSpent) -> TimeSpent {
+    TimeSpent {
+        container_ms: all.container_ms.saturating_sub(part.container_ms),
+        model_load_ms: all.model_load_ms.saturating_sub(part.model_load_ms),
+        compilation_ms: all.compilation_ms.saturating_sub(part.compilation_ms),
+        warm_up_ms: all.warm_up_ms.saturating_sub(part.warm_up_ms),
+        timed_ms: all.timed_ms.saturating_sub(part.timed_ms),
+        verification_ms: all.verification_ms.saturating_sub(part.verification_ms),
+        failed_ms: all.failed_ms.saturating_sub(part.failed_ms),
     }
 }

@@ -67,6 +67,25 @@ impl Tallies {
         }
     }
 
+    /// Makes it as if `whole` had got only as far as `part`, whose log is the beginning of its own.
+    pub fn take_back(&mut self, whole: &Submission, part: &Submission) {
+        self.count_state(Some(whole), part);
+
+        let steps = whole.log().zip(whole.log().skip(1));
+        for (earlier, later) in steps.skip(part.log().count() - 1) {
+            if let Some(failure) = later.event.failure()
+                && let Some(count) = self.faults.get_mut(failure.reason.code())
+            {
+                *count = count.saturating_sub(1);
+            }
+            if let Some(stays) = self.stays.get_mut(&earlier.event.state()) {
+                stays.take_back(later.unix_ms.saturating_sub(earlier.unix_ms));
+            }
+        }
+        self.faults.retain(|_, count| *count > 0);
+        self.stays.retain(|_, stays| *stays != Histogram::default());
+    }
+
     fn count_state(&mut self, before: Option<&Submission>, now: &Submission) {
         let states = self.states.entry(now.campaign).or_default();
         if let Some(before) = before
@@ -88,9 +107,18 @@ pub struct Histogram {
 
 impl Histogram {
     fn observe(&mut self, duration_ms: u64) {
-        let seconds = duration_ms as f64 / 1000.0;
-        let bucket = STAGE_BUCKETS_S.partition_point(|bound| *bound < seconds);
         self.sum_ms += duration_ms;
-        self.counts[bucket] += 1;
+        self.counts[bucket_of(duration_ms)] += 1;
     }
+
+    fn take_back(&mut self, duration_ms: u64) {
+        self.sum_ms = self.sum_ms.saturating_sub(duration_ms);
+        let count = &mut self.counts[bucket_of(duration_ms)];
+        *count = count.saturating_sub(1);
+    }
+}
+
+fn bucket_of(duration_ms: u64) -> usize {
+    let seconds = duration_ms as f64 / 1000.0;
+    STAGE_BUCKETS_S.partition_point(|bound| *bound < seconds)
 }

@@ -200,11 +200,14 @@ pub struct LeaderView {
     pub patch_hash: String,
     pub hotkey: String,
     pub engine_image_ref: Option<String>,
-    pub won_at_round_id: String,
-    pub won_at_ordinal: u64,
+    /// Null, like the other rounds here, if this validator has not raced it.
+    pub won_at_round_id: Option<String>,
+    pub won_at_ordinal: Option<u64>,
+    /// The panel's, unless this validator is the lone seat.
     pub last_score: Option<f64>,
-    pub last_scored_round_id: String,
-    pub updated_at: String,
+    pub last_scored_round_id: Option<String>,
+    /// Null if this validator lacks its submission.
+    pub updated_at: Option<String>,
     /// The best score that a winner has proved, which a challenger must beat.
     pub record_score: f64,
 }

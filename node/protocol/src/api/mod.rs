@@ -11,6 +11,7 @@ pub mod campaigns;
 pub mod health;
 pub mod logs;
 pub mod paging;
+pub mod panels;
 pub mod patches;
 pub mod races;
 pub mod refusals;

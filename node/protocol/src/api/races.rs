@@ -4,6 +4,8 @@ use scrutineer_config::SubmissionId;
 use scrutineer_weights::{Bounds, Contender, CreditStatus, Decision, Race};
 use serde::Serialize;
 
+use super::panels::SeatPrice;
+
 /// What a race has come to. Once it is decided, the API calls it a confirmation.
 #[derive(Serialize)]
 pub struct RaceSummary {
@@ -63,8 +65,12 @@ pub struct CreditView {
     pub history: Vec<PastCredit>,
     /// The 95% interval of its gain over the record before it.
     pub interval: [f64; 2],
+    /// By this validator's own rounds. `None` if it has not timed the winner.
+    pub own_value: Option<f64>,
     /// How many it has had with the baseline.
     pub pairs: u32,
+    /// Each seat's. It is empty on a lone seat.
+    pub prices: Vec<SeatPrice>,
     pub status: CreditStatus,
     /// ln(best time before it / its time), or 0 while it is not paid.
     pub value: f64,

@@ -6,8 +6,10 @@ use serde_json::Value;
 use utoipa::ToSchema;
 
 use super::paging::Paged;
+use super::panels::PanelProgress;
 use super::races::{CreditView, RaceSummary, RaceWithBounds};
 use super::rounds::EntryState;
+use crate::panel::Ruling;
 
 #[derive(Serialize, ToSchema)]
 pub struct SubmissionRow {
@@ -36,6 +38,8 @@ pub struct SubmissionRow {
     pub cause: Option<Value>,
     pub patch_fingerprint: Option<String>,
     pub similar_to: Option<Value>,
+    /// The panel's verdict, once there is one.
+    pub ruling: Option<Ruling>,
 }
 
 /// Its newest round, unless it has been sent back from that.
@@ -73,7 +77,7 @@ pub struct SubmissionView {
     pub jobs: Vec<JobView>,
     pub events: Vec<EventView>,
     pub round: Option<RoundMark>,
-    /// It has a verdict, and its round is over.
+    /// It has the panel's verdict. On a lone seat: it has that seat's, and its round is over.
     pub is_final: bool,
     pub leads: bool,
     /// Its newest race, once that is decided.
@@ -88,6 +92,8 @@ pub struct SubmissionView {
     pub credit: Option<CreditView>,
     /// Its equal share of each round that it was a challenger in. Null if that was not recorded.
     pub gpu_hours: Option<f64>,
+    /// Null if intake refused it.
+    pub panel: Option<PanelProgress>,
 }
 
 #[derive(Serialize, ToSchema)]
@@ -155,6 +161,8 @@ pub struct UnusedPayments {
     /// The first block that the node has not read. A commitment from there on may cite one.
     pub next_block: u64,
     pub payments: Vec<UnusedPayment>,
+    /// Each is bound to a patch over which the panel has split, and is good for that patch again.
+    pub split_payments: Vec<UnusedPayment>,
 }
 
 #[derive(Serialize, ToSchema)]

@@ -175,6 +175,17 @@ impl Submission {
         })
     }
 
+    /// As it was on entering its first round from this ordinal on.
+    pub fn on_entering(mut self, first_round: u64) -> Self {
+        let entry = self.later.iter().position(|logged| {
+            matches!(logged.event, Event::RoundAssigned { ordinal, .. } if ordinal >= first_round)
+        });
+        if let Some(entry) = entry {
+            self.later.truncate(entry + 1);
+        }
+        self
+    }
+
     /// When its newest event came.
     pub fn changed_at_ms(&self) -> u64 {
         self.newest().unix_ms

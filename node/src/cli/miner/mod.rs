@@ -5,6 +5,7 @@ pub(super) mod checkout;
 mod contest;
 mod findings;
 mod flags;
+mod panel;
 pub(super) mod submit;
 mod timeline;
 pub(super) mod watch;

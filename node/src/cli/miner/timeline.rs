@@ -8,7 +8,7 @@ use scrutineer_weights::Decision;
 use serde::Deserialize;
 use serde_json::Value;
 
-use super::contest;
+use super::{contest, panel};
 
 /// What has been shown so far.
 #[derive(Default)]
@@ -27,7 +27,8 @@ impl Timeline {
             .skip(self.events)
             .map(|event| event_line(event, began_ms))
             .collect();
-        self.events = events.len();
+        // A seat withholds events again if a new leader voids the seals.
+        self.events = self.events.max(events.len());
 
         if let Some(wait) = wait(view)
             && wait != self.wait
@@ -49,6 +50,7 @@ fn event_line(event: &Value, began_ms: u64) -> String {
             let number = format!("{}/{}", index + 1, STAGES.len());
             (number, sentence.to_owned())
         }
+        None if state == "decided" => (String::new(), words::DECIDED.to_owned()),
         // A failure is no stage, so it has no number.
         None => {
             let failure = &event["detail"];
@@ -59,8 +61,11 @@ fn event_line(event: &Value, began_ms: u64) -> String {
     format!("{number:>5}  {state:<14}  +{elapsed:<7} {words}")
 }
 
-/// `None` for a submission that is neither in the queue nor in a round.
+/// `None` for a submission that is neither in the queue, nor in a round, nor before the panel.
 fn wait(view: &Value) -> Option<String> {
+    if let Some(wait) = panel::wait(view) {
+        return Some(wait);
+    }
     let queue = &view["queue"];
     let position = queue["position"].as_u64()?;
     if view["latest_state"] == "scored" {
@@ -70,6 +75,9 @@ fn wait(view: &Value) -> Option<String> {
 }
 
 pub(super) fn verdict(view: &Value) -> String {
+    if let Some(verdict) = panel::verdict(view) {
+        return verdict;
+    }
     let submission = &view["submission"];
     let heading = format!(
         "Submission {} is {}",
@@ -78,6 +86,9 @@ pub(super) fn verdict(view: &Value) -> String {
     );
     if view["is_final"] != true {
         return format!("{heading}. {}", wait(view).unwrap_or_default());
+    }
+    if view["latest_state"] == "decided" {
+        return format!("{heading}. {}", words::DECIDED);
     }
     match submission["score"].as_f64() {
         Some(score) => score_verdict(&heading, score, view),
@@ -119,7 +130,7 @@ fn time_ms(event: &Value) -> u64 {
 }
 
 /// Any value of a server's, made safe for a terminal.
-fn text(value: &Value) -> String {
+pub(super) fn text(value: &Value) -> String {
     match value {
         Value::String(string) => printable(string, 1000),
         other => printable(&other.to_string(), 1000),

@@ -71,7 +71,7 @@ pub(in crate::cli) async fn watch(arguments: &Arguments) -> Result<Output, Comma
         let saved = logs.with_context(|| format!("{text}\ncannot fetch the logs"))?;
         let count = saved.files.len();
         text += &format!("\n{count} log(s) are in {}.", saved.folder.display());
-    } else if watched.has_failed() {
+    } else if watched.has_failed_on_the_server() {
         text += "\nFor your private logs, add --logs DIR.";
     }
 

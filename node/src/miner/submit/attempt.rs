@@ -4,9 +4,9 @@
 
 use anyhow::anyhow;
 use scrutineer_chain::Keypair;
-use scrutineer_config::{Campaign, Digest, Hotkey, PatchHash};
+use scrutineer_config::{Campaign, Digest, Hotkey, PatchHash, Position};
 
-use super::journal::Journal;
+use super::journal::{Journal, Submitted};
 use super::options::Options;
 use super::upload::likely_url;
 use crate::host::errors::CommandError;
@@ -26,11 +26,23 @@ pub(super) struct Attempt<'a> {
     pub patch: Vec<u8>,
     pub patch_hash: PatchHash,
     pub fingerprint: Option<Digest>,
+    /// The miner's submission of this patch over which the panel has split, if this run repeats it.
+    pub split: Option<Submitted>,
 }
 
 impl Attempt<'_> {
     pub fn hotkey(&self) -> Hotkey {
         self.signer.hotkey()
+    }
+
+    /// A payment that has been made, and that the journal does not hold as unused.
+    pub fn cited_payment(&self) -> Option<Position> {
+        let of_the_split = self.split.and_then(|split| split.payment);
+        self.options.cited_payment.or(of_the_split)
+    }
+
+    pub fn repeats_on_purpose(&self) -> bool {
+        self.options.repeats_on_purpose() || self.split.is_some()
     }
 
     /// A URL like the one that will be committed, for the checks that come before the upload.

@@ -28,11 +28,11 @@ impl Attempt<'_> {
         spare_the_list(hotkey, &standing, self.publisher)?;
 
         let head = standing.head;
-        let paid = match self.options.cited_payment {
+        let paid = match self.cited_payment() {
             Some(cited) => Some(self.transfers_at(cited, head).await?),
             None => self.journal.entries().paid.map(|paid| vec![paid]),
         };
-        let is_paid_in_journal = paid.is_some() && self.options.cited_payment.is_none();
+        let is_paid_in_journal = paid.is_some() && self.cited_payment().is_none();
 
         let preflight = Preflight {
             campaign,
@@ -47,6 +47,10 @@ impl Attempt<'_> {
                     ". To give that payment up and pay anew, remove {}",
                     self.journal.path.display()
                 );
+            } else if let Some(id) = self.split.and_then(|split| split.id)
+                && refusal.reason.starts_with("payment_")
+            {
+                refusal.detail += &format!(". To pay anew, add --again {id}");
             }
             refusal
         })?;
@@ -99,6 +103,7 @@ impl Attempt<'_> {
         };
 
         let mut fees = self.unused_fees(cited.block).await;
+        fees.extend(self.split_fees().await);
         fees.retain(|fee| fee.position == cited);
         if fees.is_empty() {
             return Err(dropped);

@@ -38,8 +38,9 @@ impl Attempt<'_> {
         };
 
         // Once the repeat is on chain it is the newest, so the same `--again` does not pay twice.
-        let again = self.options.again;
-        if again.is_some_and(|id| id.block == newest.block) {
+        let again = self.options.again.map(|id| id.block);
+        let repeated = again.or(self.split.map(|split| split.block));
+        if repeated == Some(newest.block) {
             return Ok(None);
         }
         if newest.id.is_none() {
@@ -47,6 +48,33 @@ impl Attempt<'_> {
             newest.id = self.own_in(newest.block, is_this_patch).await;
         }
         Ok(Some(newest))
+    }
+
+    /// That submission, if the panel has split over it, so that its payment is still good. One
+    /// validator's word will do, since a wrong one costs no money.
+    pub(super) async fn earlier_split(&self) -> anyhow::Result<Option<Submitted>> {
+        if self.campaign.panels.is_empty() || self.options.repeats_on_purpose() {
+            return Ok(None);
+        }
+        let Some(mut earlier) = self.earlier().await? else {
+            return Ok(None);
+        };
+        let Some(id) = earlier.id else {
+            return Ok(None);
+        };
+
+        let views = join_all(self.servers.iter().map(|api| api.submission(id))).await;
+        let mut views = views.into_iter().flatten();
+        let Some(view) = views.find(|view| view.submission.is_split()) else {
+            return Ok(None);
+        };
+        earlier.payment = earlier.payment.or(view.payment());
+        // Without its payment, this run would pay a new fee that nobody has asked for.
+        if earlier.payment.is_none() && self.campaign.fee_at(earlier.block).is_some() {
+            return Ok(None);
+        }
+        tracing::info!("the panel split over submission {id}, so it gets a second try for no fee");
+        Ok(Some(earlier))
     }
 
     /// The hotkey's newest submission of any patch, if that is to this campaign.
@@ -113,7 +141,7 @@ impl Attempt<'_> {
     pub(super) async fn refuse_anothers_patch(&self) -> Result<(), Refusal> {
         // The miner's own hash is public by then, and whoever commits it too must not hold up its
         // owner.
-        if self.options.repeats_on_purpose() {
+        if self.repeats_on_purpose() {
             return Ok(());
         }
 

@@ -58,7 +58,7 @@ pub(crate) async fn submit(
     }
 
     let servers = servers_in_order(options, &campaign, hotkey)?;
-    let attempt = Attempt {
+    let mut attempt = Attempt {
         options,
         chain,
         campaign,
@@ -69,7 +69,9 @@ pub(crate) async fn submit(
         patch: rehearsal.patch().to_vec(),
         patch_hash: rehearsal.patch_hash(),
         fingerprint: rehearsal.fingerprint(),
+        split: None,
     };
+    attempt.split = attempt.earlier_split().await?;
     if let Some(ending) = stop_unless_new_and_whole(&attempt, &mut rehearsal).await? {
         return Ok(ending);
     }
@@ -125,7 +127,7 @@ async fn stop_unless_new_and_whole(
             rehearsal.fail_as_a_copy_of(original);
             Ok(Some(Ending::Failed(Box::new(rehearsal.conclude()))))
         }
-        Some(own) if !attempt.options.repeats_on_purpose() => {
+        Some(own) if !attempt.repeats_on_purpose() => {
             let why = format!(
                 "it has the tokens of your submission {0}; --again {0} pays to measure them again",
                 own.id

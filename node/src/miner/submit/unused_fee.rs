@@ -66,6 +66,17 @@ impl Attempt<'_> {
         lists.into_iter().flatten().collect()
     }
 
+    /// Those that are good again for a patch over which the panel has split, by any validator.
+    pub(super) async fn split_fees(&self) -> Vec<Transfer> {
+        let questions = self
+            .servers
+            .iter()
+            .map(|api| api.unused_payments(self.campaign.id));
+        let answers = join_all(questions).await.into_iter().flatten();
+        let payments = answers.flat_map(|answer| answer.split_payments);
+        payments.map(|payment| payment.transfer()).collect()
+    }
+
     /// One for each validator that has read past that block. One that does not answer says nothing.
     async fn lists_of_unused_fees(&self, read_past: BlockNumber) -> Vec<HashSet<Transfer>> {
         let questions = self

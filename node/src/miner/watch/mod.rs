@@ -37,7 +37,19 @@ pub(crate) struct Watched {
 }
 
 impl Watched {
+    /// By the panel's ruling, unless the server is the lone seat. A split asks the miner to act too.
     pub fn has_failed(&self) -> bool {
+        let panel = &self.view["panel"];
+        if panel["decides"] != true {
+            return self.has_failed_on_the_server();
+        }
+        match panel["verdict"]["ruling"].as_str() {
+            Some(ruling) => matches!(ruling, "rejected" | "disqualified" | "split"),
+            None => self.view["is_final"] == true && self.has_failed_on_the_server(),
+        }
+    }
+
+    pub fn has_failed_on_the_server(&self) -> bool {
         let state = &self.view["latest_state"];
         state == "rejected" || state == "disqualified"
     }

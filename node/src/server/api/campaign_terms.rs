@@ -17,7 +17,7 @@ use crate::server::timestamp::timestamp;
 pub(super) fn campaign_view(site: &Site, listed: &Listed) -> Result<CampaignView> {
     let terms = &*listed.terms;
     let head = site.ledger.head()?;
-    let costs = site.ledger.costs(terms.id)?;
+    let costs = site.costs(terms.id)?;
     let priority_metric = if terms.workload.is_paced() {
         "latency"
     } else {

@@ -80,7 +80,7 @@ pub(super) async fn stats(site: Shared) -> Result<impl IntoResponse> {
     }
 
     let mut by_latest_state = BTreeMap::<String, u64>::new();
-    for (state, count) in site.ledger.tallies()?.states.into_values().flatten() {
+    for (state, count) in site.tallies()?.states.into_values().flatten() {
         *by_latest_state.entry(state).or_default() += count;
     }
 
@@ -109,31 +109,30 @@ pub(super) async fn leader(
     InPath(id): InPath<CampaignId>,
 ) -> Result<Json<LeaderView>> {
     let listed = site.campaign(id)?;
-    let Some(leading) = site.leader(&listed.terms)? else {
+    let Some(lead) = site.lead(&listed.terms)? else {
         return Err(ApiError::new(StatusCode::NOT_FOUND, "leader is vacant"));
     };
-    let submission = site.ledger.submission(leading.submission)?;
+    let submission = lead.submission.as_ref();
 
-    let last = site.last_score(leading)?;
-    let last_ordinal = last
-        .as_ref()
-        .map_or(leading.won_at_ordinal, |last| last.ordinal);
-    let last_round = site.ledger.brief(id, last_ordinal)?;
+    let last_round = match lead.scored_at {
+        Some(ordinal) => site.ledger.brief(id, ordinal)?,
+        None => None,
+    };
     let updated_ms = last_round
         .and_then(|round| round.ended_ms)
-        .unwrap_or(submission.changed_at_ms());
+        .or(submission.map(|it| it.changed_at_ms()));
 
     Ok(Json(LeaderView {
         campaign_id: id.to_string(),
-        submission_id: submission.id.to_string(),
-        patch_hash: leading.patch_hash.to_string(),
-        hotkey: leading.hotkey.to_string(),
-        engine_image_ref: image_of(&submission),
-        won_at_round_id: round_id(id, leading.won_at_ordinal),
-        won_at_ordinal: leading.won_at_ordinal,
-        last_score: last.map(|last| last.score),
-        last_scored_round_id: round_id(id, last_ordinal),
-        updated_at: timestamp(updated_ms),
+        submission_id: lead.leader.submission.to_string(),
+        patch_hash: lead.leader.patch_hash.to_string(),
+        hotkey: lead.leader.hotkey.to_string(),
+        engine_image_ref: submission.and_then(image_of),
+        won_at_round_id: lead.won_at.map(|ordinal| round_id(id, ordinal)),
+        won_at_ordinal: lead.won_at,
+        last_score: lead.score,
+        last_scored_round_id: lead.scored_at.map(|ordinal| round_id(id, ordinal)),
+        updated_at: updated_ms.map(timestamp),
         record_score: site.record_score(&listed.terms)?,
     }))
 }
@@ -163,14 +162,16 @@ pub(super) async fn queue(
     let skipped = rows.start.min(line.waiting) as usize;
     let mut submissions = Vec::new();
     for (ahead, waiting) in rows.zip(ledger.waiting(id).skip(skipped)) {
-        let submission = ledger.submission(waiting?)?;
+        let submission = site.submission(waiting?)?;
         submissions.push(Queued {
             submission: public_row(&site, &submission, &listed.terms)?,
             place: line.place(ahead.min(line.waiting) + 1),
         });
     }
 
+    let embargo = site.embargo(id)?;
     let running = site.running_round(id)?;
+    let running = running.filter(|round| !embargo.hides_round(round.ordinal));
     Ok(Json(QueueView {
         campaign_id: id.to_string(),
         paged: paging.of(line.waiting),

@@ -10,13 +10,13 @@ use axum::http::{HeaderMap, StatusCode};
 use axum::response::sse::{Event, KeepAlive, Sse};
 use futures::{Stream, StreamExt, stream};
 use scrutineer_config::{CampaignId, Hotkey, SubmissionId};
-use scrutineer_ledger::{News, Reader};
+use scrutineer_ledger::News;
 use serde::Deserialize;
 use serde_json::{Map, Value, json};
 use utoipa::IntoParams;
 
 use crate::server::error::{ApiError, InQuery, Result};
-use crate::server::site::Shared;
+use crate::server::site::{Shared, Site};
 
 const LOOK_EVERY: Duration = Duration::from_millis(500);
 const MOST_AT_ONCE: usize = 200;
@@ -71,7 +71,7 @@ pub(super) async fn events(
     let resumed = last_event_id(&headers).or(filter.after);
     let after = resumed.map_or(newest, |resumed| resumed.min(newest));
     let feed = Feed {
-        ledger: site.ledger.clone(),
+        site: Arc::clone(&site.0),
         wanted: filter.wanted(),
         after,
         _place: place,
@@ -92,7 +92,7 @@ fn last_event_id(headers: &HeaderMap) -> Option<u64> {
 
 /// One client's way through the ledger's news.
 struct Feed {
-    ledger: Reader,
+    site: Arc<Site>,
     wanted: Map<String, Value>,
     /// The number of the last piece of news that has been read.
     after: u64,
@@ -103,7 +103,7 @@ struct Feed {
 impl Feed {
     async fn next_batch(mut self) -> Option<(Vec<Event>, Self)> {
         // A ledger that cannot be read ends the stream, and the client comes back.
-        let batch = self.ledger.news_after(self.after, MOST_AT_ONCE).ok()?;
+        let batch = self.public_news().ok()?;
         if batch.is_empty() {
             tokio::time::sleep(LOOK_EVERY).await;
         } else {
@@ -125,6 +125,18 @@ impl Feed {
             self.after = news.number;
         }
         Some((sent, self))
+    }
+
+    /// It ends before the first that the client wants and may not have yet, so that none is lost.
+    fn public_news(&self) -> Result<Vec<News>> {
+        let mut batch = Vec::new();
+        for news in self.site.ledger.news_after(self.after, MOST_AT_ONCE)? {
+            if self.wants(&news) && self.site.hides_news(&news)? {
+                break;
+            }
+            batch.push(news);
+        }
+        Ok(batch)
     }
 
     fn wants(&self, news: &News) -> bool {

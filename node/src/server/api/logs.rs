@@ -111,8 +111,11 @@ fn own_logs(site: &Site, id: &str, uri: &Uri, headers: &HeaderMap) -> Result<Vec
     }
 
     let mut logs = logs_of_the_build(site, &submission);
+    let embargo = site.embargo(submission.campaign)?;
     for round in site.ledger.rounds_of(&submission)? {
-        logs.extend(logs_of_starts(site, &submission, &round));
+        if !embargo.hides_round(round.ordinal) {
+            logs.extend(logs_of_starts(site, &submission, &round));
+        }
     }
     logs.retain(|log| log.path.exists());
     Ok(logs)

@@ -10,6 +10,7 @@ mod evidence;
 mod health;
 mod logs;
 mod paging;
+mod panels;
 mod payments;
 mod reveal;
 mod rounds;
@@ -47,6 +48,8 @@ fn router() -> OpenApiRouter<Arc<Site>> {
         .routes(routes!(campaigns::campaign))
         .routes(routes!(campaigns::leader))
         .routes(routes!(campaigns::queue))
+        .routes(routes!(panels::panel))
+        .routes(routes!(panels::seat))
         .routes(routes!(submissions::of_campaign))
         .routes(routes!(submissions::of_hotkey))
         .routes(routes!(submissions::refused))

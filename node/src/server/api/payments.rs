@@ -5,9 +5,10 @@ use scrutineer_chain::Transfer;
 use scrutineer_config::CampaignId;
 use scrutineer_protocol::admission::{is_citable_fee, payment_of};
 use scrutineer_protocol::api::submissions::{UnusedPayment, UnusedPayments};
+use scrutineer_protocol::submission::Binding;
 
 use crate::server::error::{InPath, Result};
-use crate::server::site::Shared;
+use crate::server::site::{Shared, Site};
 
 /// Transfers that could pay the campaign's fee now, and that no patch is bound to. Oldest first.
 #[utoipa::path(
@@ -21,30 +22,48 @@ pub(super) async fn unused_payments(
 ) -> Result<Json<UnusedPayments>> {
     let listed = site.campaign(id)?;
 
-    // A follower binds no payments, so it can speak for no block.
+    // A follower may have missed earlier payments, so it can speak for no block.
     if site.ledger.follows()? {
         return Ok(Json(UnusedPayments {
             next_block: 0,
             payments: Vec::new(),
+            split_payments: Vec::new(),
         }));
     }
 
     let next_block = site.ledger.cursor()?.unwrap_or_default();
     let fees = site.citable_fees(next_block)?;
+    let has_had_a_split = site.ledger.stored_panel(id)?.newest_split.is_some();
     let mut payments = Vec::new();
+    let mut split_payments = Vec::new();
     for transfer in &fees {
         if !is_citable_fee(&listed.terms, transfer, next_block) {
             continue;
         }
-        let is_used = site.ledger.binding(payment_of(transfer))?.is_some();
-        if !is_used {
+        let Some(binding) = site.ledger.binding(payment_of(transfer))? else {
             payments.push(unused_payment(transfer));
+            continue;
+        };
+        if has_had_a_split && binding.campaign == id && is_split(&site, transfer, binding)? {
+            split_payments.push(unused_payment(transfer));
         }
     }
     Ok(Json(UnusedPayments {
         next_block: next_block.0,
         payments,
+        split_payments,
     }))
+}
+
+/// Whether the panel has split over the newest submission that the transfer paid for.
+fn is_split(site: &Site, transfer: &Transfer, binding: Binding) -> Result<bool> {
+    let ledger = &site.ledger;
+    let of_the_patch = ledger.submissions_of_patch(binding.campaign, binding.patch_hash)?;
+    let payment = Some(payment_of(transfer));
+    match of_the_patch.iter().rfind(|it| it.payment == payment) {
+        Some(newest) => Ok(ledger.is_split(newest)?),
+        None => Ok(false),
+    }
 }
 
 fn unused_payment(transfer: &Transfer) -> UnusedPayment {

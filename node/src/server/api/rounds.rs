@@ -36,7 +36,7 @@ pub(super) async fn rounds(
     InQuery(paging): InQuery<Paging>,
 ) -> Result<Json<Rounds>> {
     let campaign = site.campaign(id)?;
-    let Page { total, rows } = site.ledger.briefs(id, paging.rows()?)?;
+    let Page { total, rows } = site.briefs(id, paging.rows()?)?;
     Ok(Json(Rounds {
         campaign_id: id.to_string(),
         paged: paging.of(total),
@@ -82,7 +82,7 @@ pub(super) async fn score_progress(
         limit: paging.limit.or(Some(MOST_ROWS)),
         ..paging
     };
-    let Page { total, rows } = site.ledger.briefs(id, paging.rows()?)?;
+    let Page { total, rows } = site.briefs(id, paging.rows()?)?;
     Ok(Json(Progress {
         campaign_id: id.to_string(),
         paged: paging.of(total),

@@ -2,6 +2,7 @@
 
 use scrutineer_config::{Campaign, CampaignId, Hotkey};
 use scrutineer_ledger::Defence;
+use scrutineer_protocol::api::panels::{BallotView, PanelProgress, SeatPrice, VerdictView};
 use scrutineer_protocol::api::races::{
     CreditView, PastCredit, RaceSummary, RaceView, RaceWithBounds,
 };
@@ -11,11 +12,13 @@ use scrutineer_protocol::api::submissions::{
 };
 use scrutineer_protocol::disclosure::Disclosure;
 use scrutineer_protocol::submission::{Event, Logged, Submission};
+use scrutineer_weights::CreditStatus;
 use serde_json::json;
 
 use crate::server::costs::gpu_hours;
 use crate::server::credit_view::RunningCredit;
 use crate::server::error::Result;
+use crate::server::panel_view::{Hearing, panels_reason, panels_score};
 use crate::server::round_view::round_id;
 use crate::server::site::Site;
 use crate::server::submission_view::image_of;
@@ -68,11 +71,22 @@ pub(super) fn full_view(
         }),
         credit: site.credit_of(submission)?.as_ref().map(credit_view),
         gpu_hours: slot_ms.map(|ms| gpu_hours(&campaign.terms, ms)),
+        panel: standing.hearing.as_ref().map(panel_progress),
         queue: standing.place,
         submission: row,
     })
 }
 
+fn panel_progress(hearing: &Hearing) -> PanelProgress {
+    PanelProgress {
+        decides: hearing.decides,
+        seats: hearing.seats.len(),
+        ballot: hearing.ballot.as_ref().map(BallotView::of),
+        verdict: hearing.verdict.as_ref().map(VerdictView::of),
+    }
+}
+
+/// A credit that this node has not measured is only stated, and so has no interval around it.
 fn credit_view(credit: &RunningCredit) -> CreditView {
     let history = credit.history.iter().map(|point| PastCredit {
         interval: point.interval,
@@ -80,12 +94,16 @@ fn credit_view(credit: &RunningCredit) -> CreditView {
         pairs: point.pairs,
         value: point.credit,
     });
+    let own = credit.own;
+    let prices = credit.reported.as_ref().map(SeatPrice::all_of);
     CreditView {
         history: history.collect(),
-        interval: credit.winner.interval,
-        pairs: credit.winner.pairs_ever,
-        status: credit.winner.status,
-        value: credit.value(),
+        interval: own.map_or([credit.value; 2], |own| own.interval),
+        own_value: own.map(|own| own.value),
+        pairs: own.map_or(0, |own| own.pairs),
+        prices: prices.unwrap_or_default(),
+        status: own.map_or(CreditStatus::Stated, |own| own.status),
+        value: credit.value,
     }
 }
 
@@ -99,11 +117,18 @@ fn row(
     let failure = last.failure();
     let cause = failure.and_then(|failure| failure.cause.as_ref());
     // A winner runs in later rounds too, which leave no event in its log.
-    let round = match site.ledger.defence(submission)? {
+    let round = match site.defence(submission)? {
         Some(defence) => Some(mark_as_winner(campaign.id, defence)),
         None => mark_as_challenger(campaign.id, submission),
     };
     let commitment = submission.commitment.as_ref();
+
+    // Where this node has no finding of its own, the panel's stands in.
+    let verdict = site.ledger.verdict(campaign.id, submission.id)?;
+    let has_no_finding = failure.is_none() && last.score().is_none();
+    let stand_in = verdict.as_ref().filter(|_| has_no_finding);
+    let reason = failure.map(|failure| failure.reason);
+    let reason = reason.or(stand_in.and_then(panels_reason));
 
     Ok(SubmissionRow {
         id: submission.id.to_string(),
@@ -117,16 +142,17 @@ fn row(
         latest_state: last.state(),
         round,
         patch_visibility: PatchVisibility::of(campaign),
-        score: last.score(),
-        reason: failure.map(|failure| failure.reason.code()),
-        message: failure.map(|failure| failure.reason.sentence()),
+        score: last.score().or(stand_in.and_then(panels_score)),
+        reason: reason.map(|reason| reason.code()),
+        message: reason.map(|reason| reason.sentence()),
         detail: failure.map(|failure| failure.detail.clone()),
-        next_step: failure.map(|failure| failure.reason.advice()),
+        next_step: reason.map(|reason| reason.advice()),
         cause: cause.map(|cause| json!(cause)),
         patch_fingerprint: submission
             .fingerprint
             .map(|fingerprint| fingerprint.to_string()),
         similar_to: submission.similar_to.map(|likeness| json!(likeness)),
+        ruling: verdict.as_ref().map(|verdict| verdict.ruling),
     })
 }
 
@@ -184,6 +210,7 @@ fn job_view(site: &Site, submission: &Submission) -> Result<JobView> {
     let was_built = submission.has_reached(|event| matches!(event, Event::Built { .. }));
     let status = match last {
         Event::Rejected(_) => JobStatus::Failed,
+        Event::Decided {} => JobStatus::Done,
         _ if was_built => JobStatus::Done,
         Event::Committed { .. } | Event::Verified { .. } | Event::InfraFailed(_) => {
             JobStatus::Pending

@@ -118,7 +118,7 @@ fn page_of(
     if let Some(id) = campaign {
         site.require_campaign(id)?;
     }
-    let Page { total, rows } = site.ledger.list(list, paging.rows()?)?;
+    let Page { total, rows } = site.list(list, paging.rows()?)?;
     let campaigns = site.campaigns()?;
 
     let mut submissions = Vec::new();

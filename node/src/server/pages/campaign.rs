@@ -10,6 +10,7 @@ use scrutineer_weights::Bounds;
 
 use super::charts::{self, Point};
 use super::layout::{Page, Rendered};
+use super::panel;
 use super::parts::*;
 use crate::host::clock::unix_ms;
 use crate::server::error::Result;
@@ -28,9 +29,9 @@ pub(super) async fn page(site: Shared, id: Path<CampaignId>, offsets: Query<Offs
 
     let head = ledger.head()?;
     let queue = Queue::read(ledger, campaign, site.block_time)?;
-    let rounds = ledger.briefs(id, rows_from(offsets.rounds))?;
-    let accepted = ledger.list(List::Campaign(id), rows_from(offsets.submissions))?;
-    let refused = ledger.list(List::Refused(Some(id)), rows_from(offsets.refused))?;
+    let rounds = site.briefs(id, rows_from(offsets.rounds))?;
+    let accepted = site.list(List::Campaign(id), rows_from(offsets.submissions))?;
+    let refused = site.list(List::Refused(Some(id)), rows_from(offsets.refused))?;
     let body = html! {
         p.crumbs { a href="/" { "Campaigns" } }
         h1 { (text(&campaign.name)) " " (badge(listed.status(head))) }
@@ -40,6 +41,7 @@ pub(super) async fn page(site: Shared, id: Path<CampaignId>, offsets: Query<Offs
         }
         (tiles(&site, campaign, &queue)?)
         (record_and_costs(&site, campaign)?)
+        (panel::of_a_campaign(&site, campaign)?)
         section.card { h2 { "Best score over time" } (progress(&site, &listed, rounds.total)?) }
         section.card { h2 { "Queue" } (waiting(&site, id, &queue)?) }
         section.card #rounds {
@@ -49,13 +51,13 @@ pub(super) async fn page(site: Shared, id: Path<CampaignId>, offsets: Query<Offs
         }
         section.card #submissions {
             h2 { "Submissions" }
-            (submissions(&accepted.rows, "Miner", |it| miner_link(it.hotkey)))
+            (submissions(&site, &accepted.rows, "Miner", |it| miner_link(it.hotkey))?)
             (pager("submissions", offsets.submissions, accepted.total))
         }
         @if refused.total > 0 {
             section.card #refused {
                 h2 { "Refused commitments" }
-                (submissions(&refused.rows, "Miner", |it| miner_link(it.hotkey)))
+                (submissions(&site, &refused.rows, "Miner", |it| miner_link(it.hotkey))?)
                 (pager("refused", offsets.refused, refused.total))
             }
         }
@@ -76,9 +78,9 @@ fn hardware(campaign: &Campaign) -> String {
 }
 
 fn tiles(site: &Site, campaign: &Campaign, queue: &Queue) -> Result<Markup> {
-    let leader = site.leader(campaign)?;
+    let lead = site.lead(campaign)?;
     let head = site.ledger.head()?;
-    let score = site.leader_score(leader)?;
+    let score = lead.as_ref().and_then(|lead| lead.score);
     // That of a newcomer, at the queue's end.
     let wait = queue.place(queue.waiting + 1).expected_wait_s;
     let next_fee = campaign
@@ -87,9 +89,10 @@ fn tiles(site: &Site, campaign: &Campaign, queue: &Queue) -> Result<Markup> {
         .find(|fee| fee.from_block > head.max(campaign.opens_at_block));
     Ok(html! {
         dl.tiles {
-            @match leader {
-                Some(leader) => (tile("Leader", miner_link(leader.hotkey), html! {
-                    "with " (submission_link(leader.submission)) ", since " (round_link(campaign.id, leader.won_at_ordinal))
+            @match &lead {
+                Some(lead) => (tile("Leader", miner_link(lead.leader.hotkey), html! {
+                    "with " (site.link_if_known(lead.leader.submission)?)
+                    @if let Some(ordinal) = lead.won_at { ", since " (round_link(campaign.id, ordinal)) }
                 })),
                 None => (tile("Leader", "Vacant", "The next proved gain takes the lead.")),
             }
@@ -102,7 +105,7 @@ fn tiles(site: &Site, campaign: &Campaign, queue: &Queue) -> Result<Markup> {
 
 fn record_and_costs(site: &Site, campaign: &Campaign) -> Result<Markup> {
     let record = format!("{:.3}", site.record_score(campaign)?);
-    let costs = site.ledger.costs(campaign.id)?;
+    let costs = site.costs(campaign.id)?;
     let unit = cost_unit(campaign);
     let in_all = cost(campaign, Some(costs.total_ms()));
     let of_retimings = cost(campaign, Some(costs.retimings.total_ms()));
@@ -165,7 +168,7 @@ fn progress(site: &Site, listed: &Listed, rounds: u64) -> Result<Markup> {
 fn waiting(site: &Site, campaign: CampaignId, queue: &Queue) -> Result<Markup> {
     let mut rows = Vec::new();
     for (position, id) in (1..=ROWS).zip(site.ledger.waiting(campaign)) {
-        let submission = site.ledger.submission(id?)?;
+        let submission = site.submission(id?)?;
         let wait_s = queue.place(position).expected_wait_s;
         rows.push([
             submission_link(submission.id),

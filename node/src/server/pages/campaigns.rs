@@ -31,8 +31,9 @@ fn card(site: &Site, listed: &Listed) -> Result<Markup> {
     let ledger = &site.ledger;
     let campaign = &*listed.terms;
     let head = ledger.head()?;
-    let leader = site.leader(campaign)?;
-    let score = site.leader_score(leader)?;
+    let lead = site.lead(campaign)?;
+    let leader = lead.as_ref().map(|lead| lead.leader);
+    let score = lead.and_then(|lead| lead.score);
     Ok(html! {
         section.card {
             h2 { (campaign_link(campaign)) " " (badge(listed.status(head))) }

@@ -3,15 +3,44 @@
 use maud::{Markup, html};
 use scrutineer_config::CampaignId;
 use scrutineer_ledger::CreditPoint;
+use scrutineer_protocol::api::panels::SeatPrice;
+use scrutineer_protocol::panel::PanelWinner;
 use scrutineer_weights::CreditStatus;
 
 use super::charts::{self, Estimate};
-use super::parts::{counted, percent, round_link};
-use crate::server::credit_view::{RunningCredit, time_saved};
+use super::parts::{cell, counted, percent, round_link, seat_link, table};
+use crate::server::credit_view::{OwnCredit, RunningCredit, time_saved};
 
 pub(super) fn card(campaign: CampaignId, credit: &RunningCredit) -> Markup {
-    let winner = &credit.winner;
-    let state = match winner.status {
+    html! {
+        section.card #credit {
+            h2 { "Credit" }
+            p {
+                @if credit.value > 0.0 {
+                    span.value { (as_percent(credit.value)) } " off the best time before it. "
+                } @else {
+                    "It has no credit. "
+                }
+                @if credit.is_the_panels { "That is the median of the seats' prices. " }
+                @if let Some(own) = credit.own {
+                    @if credit.is_the_panels { "This seat's own price is " (as_percent(own.value)) ". " }
+                    (own_in_words(own))
+                }
+            }
+            @if let Some(winner) = &credit.reported { (prices(winner)) }
+            (chart(campaign, &credit.history))
+        }
+    }
+}
+
+fn prices(winner: &PanelWinner) -> Markup {
+    let seats = winner.prices.keys().zip(SeatPrice::all_of(winner));
+    let rows = seats.map(|(seat, price)| [seat_link(*seat), cell(as_percent(price.credit))]);
+    table(["Seat", "Price"], rows, "No seat has priced it.")
+}
+
+fn own_in_words(own: OwnCredit) -> Markup {
+    let state = match own.status {
         CreditStatus::Settling => {
             "It is settling: the patch is timed again, so its credit may still move either way."
         }
@@ -22,27 +51,13 @@ pub(super) fn card(campaign: CampaignId, credit: &RunningCredit) -> Markup {
              given the patch 20 pairs with the baseline, and ends sooner if it keeps failing."
         }
     };
-    let is_measured = matches!(
-        winner.status,
-        CreditStatus::Settling | CreditStatus::Settled
-    );
+    let is_measured = matches!(own.status, CreditStatus::Settling | CreditStatus::Settled);
     html! {
-        section.card #credit {
-            h2 { "Credit" }
-            p {
-                @if credit.value() > 0.0 {
-                    span.value { (as_percent(credit.value())) } " off the best time before it. "
-                } @else {
-                    "It has no credit. "
-                }
-                @if is_measured {
-                    "After " (counted(winner.pairs_ever.into(), "pair")) " with the baseline, "
-                    "the 95% interval of its gain is " (interval_in_words(winner.interval)) ". "
-                }
-                (state)
-            }
-            (chart(campaign, &credit.history))
+        @if is_measured {
+            "After " (counted(own.pairs.into(), "pair")) " with the baseline, "
+            "the 95% interval of its gain is " (interval_in_words(own.interval)) ". "
         }
+        (state)
     }
 }
 

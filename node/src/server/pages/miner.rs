@@ -15,7 +15,7 @@ pub(super) async fn page(site: Shared, hotkey: Path<Hotkey>, offsets: Query<Offs
     let hotkey = hotkey?.0;
     let offset = offsets?.0.submissions;
     let campaigns = site.campaigns()?;
-    let own = site.ledger.list(List::Hotkey(hotkey), rows_from(offset))?;
+    let own = site.list(List::Hotkey(hotkey), rows_from(offset))?;
     let mechanisms = mechanisms(&site.in_force()?);
     let body = html! {
         h1 { "Miner" }
@@ -33,9 +33,9 @@ pub(super) async fn page(site: Shared, hotkey: Path<Hotkey>, offsets: Query<Offs
         }
         section.card #submissions {
             h2 { "Submissions " span.count { (own.total) } }
-            (submissions(&own.rows, "Campaign", |submission| html! {
+            (submissions(&site, &own.rows, "Campaign", |submission| html! {
                 @for campaign in campaigns.iter().filter(|it| it.terms.id == submission.campaign) { (campaign_link(&campaign.terms)) }
-            }))
+            })?)
             (pager("submissions", offset, own.total))
         }
     };

@@ -6,6 +6,7 @@ mod charts;
 mod credit;
 mod layout;
 mod miner;
+mod panel;
 mod parts;
 mod race;
 mod reference;
@@ -13,6 +14,7 @@ mod round;
 mod round_outcome;
 mod round_plots;
 mod search;
+mod seat;
 mod submission;
 mod timeline;
 mod weights;
@@ -36,6 +38,7 @@ pub(super) fn routes() -> Router<Arc<Site>> {
         .route("/round/{id}", get(round::page))
         .route("/weights", get(weights::page))
         .route("/miner/{hotkey}", get(miner::page))
+        .route("/seat/{hotkey}", get(seat::page))
         .route("/search", get(search::page))
         .route("/docs", get(reference::page))
         .route("/redoc", get(async || Redirect::permanent("/docs")))

@@ -5,7 +5,8 @@ use std::ops::Range;
 
 use maud::{Markup, Render, html};
 use scrutineer_config::{BlockNumber, Campaign, CampaignId, Hotkey, SubmissionId, printable};
-use scrutineer_protocol::submission::Submission;
+use scrutineer_protocol::panel::Verdict;
+use scrutineer_protocol::submission::{Event, Submission};
 use scrutineer_protocol::words::duration;
 use scrutineer_weights::Score;
 use serde::Deserialize;
@@ -45,14 +46,16 @@ pub(super) fn fact(label: &str, value: impl Render) -> Markup {
     html! { div { dt { (label) } dd { (value) } } }
 }
 
-/// For the state of a campaign, a submission, a round, an entry or a vector.
+/// For the state of a campaign, a submission, a round, an entry, a vector, a seat or a verdict.
 pub(super) fn badge(state: impl Display) -> Markup {
     let state = state.to_string();
     let tone = match state.as_str() {
         "scored" | "complete" | "open" | "set" | "leads" | "passed" | "confirmed" => "good",
+        "crowned" | "faster" | "alive" => "good",
         "rejected" | "disqualified" | "failed" | "refused" => "bad",
         "infra_failed" | "void" | "undecided" => "warn",
-        "closed" | "archived" | "no_gain" => "plain",
+        "split" | "unable" | "silent" | "late" | "outvoted" => "warn",
+        "closed" | "archived" | "no_gain" | "decided" => "plain",
         _ => "busy",
     };
     html! { span.badge.(tone) { (state.replace('_', " ")) } }
@@ -119,8 +122,16 @@ pub(super) fn interval(score: Score) -> String {
 }
 
 pub(super) fn miner_link(hotkey: Hotkey) -> Markup {
+    hotkey_link("/miner/", hotkey)
+}
+
+pub(super) fn seat_link(hotkey: Hotkey) -> Markup {
+    hotkey_link("/seat/", hotkey)
+}
+
+fn hotkey_link(prefix: &str, hotkey: Hotkey) -> Markup {
     let address = hotkey.to_string();
-    html! { a.id href={ "/miner/" (address) } title=(address) { (address[..6]) "…" (address[address.len() - 4..]) } }
+    html! { a.id href={ (prefix) (address) } title=(address) { (address[..6]) "…" (address[address.len() - 4..]) } }
 }
 
 pub(super) fn submission_link(id: SubmissionId) -> Markup {
@@ -136,6 +147,14 @@ pub(super) fn round_link(campaign: CampaignId, ordinal: u64) -> Markup {
 }
 
 impl Site {
+    /// A follower may lack a submission that the panel names.
+    pub(super) fn link_if_known(&self, id: SubmissionId) -> Result<Markup> {
+        Ok(match self.ledger.find_submission(id)? {
+            Some(_) => submission_link(id),
+            None => html! { code { (id.to_string()) } },
+        })
+    }
+
     /// How long so many blocks take, in words.
     pub(super) fn time_of(&self, blocks: u64) -> String {
         duration((blocks as f64 * self.block_time.as_secs_f64()) as u64)
@@ -174,25 +193,30 @@ pub(super) fn cell(value: impl Render) -> Markup {
 
 /// `whose` fills the second column.
 pub(super) fn submissions(
+    site: &Site,
     rows: &[Submission],
     column: &str,
     whose: impl Fn(&Submission) -> Markup,
-) -> Markup {
-    table(
-        ["Submission", column, "State", "Result", "Received"],
-        rows.iter()
-            .map(|submission| submission_row(submission, whose(submission))),
-        "There are none yet.",
-    )
+) -> Result<Markup> {
+    let mut cells = Vec::new();
+    for submission in rows {
+        let verdict = site.ledger.verdict(submission.campaign, submission.id)?;
+        cells.push(submission_row(submission, verdict, whose(submission)));
+    }
+    let columns = ["Submission", column, "State", "Result", "Received"];
+    Ok(table(columns, cells, "There are none yet."))
 }
 
-fn submission_row(submission: &Submission, whose: Markup) -> [Markup; 5] {
+fn submission_row(submission: &Submission, verdict: Option<Verdict>, whose: Markup) -> [Markup; 5] {
     let last = submission.last();
+    // A lone seat's verdict would only repeat its own result.
+    let verdict = verdict.filter(|it| it.seats.len() > 1 || matches!(last, Event::Decided {}));
     let result = html! {
         @if let Some(score) = last.score() { (format!("{score:.3}")) }
         @if let Some(failure) = last.failure() {
             code title=(failure.reason.sentence()) { (failure.reason.code()) }
         }
+        @if let Some(verdict) = &verdict { " " (badge(verdict.ruling)) }
     };
     [
         submission_link(submission.id),

@@ -4,6 +4,7 @@ use axum::http::StatusCode;
 use axum::response::{IntoResponse, Redirect, Response};
 use maud::html;
 use scrutineer_config::{CampaignId, Digest, Hotkey, PatchHash, SubmissionId, printable};
+use scrutineer_ledger::List;
 use scrutineer_protocol::submission::Submission;
 use serde::Deserialize;
 
@@ -41,7 +42,7 @@ pub(super) async fn page(
                 p { "Search for a whole hotkey, patch hash, fingerprint or manifest hash, or the id of a submission, a round or a campaign." }
                 p.muted { "A new commitment shows once its block is final." }
             } @else {
-                (submissions(&found, "Miner", |submission| miner_link(submission.hotkey)))
+                (submissions(&site, &found, "Miner", |submission| miner_link(submission.hotkey))?)
             }
         }
     };
@@ -60,9 +61,14 @@ fn digest(name: &str) -> Option<Digest> {
     format!("sha256:{hex}").parse().ok()
 }
 
-/// The page of the miner, submission, campaign or round that has this name.
+/// The page of the miner, seat, submission, campaign or round that has this name.
 fn path_of(site: &Site, name: &str) -> Result<Option<String>> {
     if let Ok(hotkey) = name.parse::<Hotkey>() {
+        // A validator that has submitted nothing is looked up for its seat.
+        let has_submitted = site.ledger.list(List::Hotkey(hotkey), 0..0)?.total > 0;
+        if !has_submitted && site.seats_of(hotkey).is_ok() {
+            return Ok(Some(format!("/seat/{hotkey}")));
+        }
         return Ok(Some(format!("/miner/{hotkey}")));
     }
     if let Ok(id) = name.parse::<SubmissionId>() {
@@ -98,5 +104,5 @@ fn with_hash(site: &Site, name: &str) -> Result<Vec<Submission>> {
         let owner = site.ledger.fingerprint_owner(campaign.terms.id, hash)?;
         found.extend(owner.map(|id| site.submission(id)).transpose()?);
     }
-    Ok(found)
+    site.public(found)
 }

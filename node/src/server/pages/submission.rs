@@ -12,7 +12,7 @@ use scrutineer_weights::Contender;
 use super::layout::{Page, Rendered};
 use super::parts::*;
 use super::timeline::timeline;
-use super::{credit, race};
+use super::{credit, panel, race};
 use crate::host::clock::unix_ms;
 use crate::server::error::Result;
 use crate::server::round_view::{P99, RoundView};
@@ -29,7 +29,8 @@ pub(super) async fn page(site: Shared, id: Path<SubmissionId>) -> Rendered {
         p.crumbs { a href="/" { "Campaigns" } " / " (campaign_link(&campaign.terms)) }
         h1 { (title) " " (badge(submission.last().state())) @if standing.leads { " " (badge("leads")) } }
         p.lede { "By " (miner_link(submission.hotkey)) " · received " (when(submission.committed_at_ms())) }
-        (verdict(&standing, site.ledger.defence(submission)?, disclosure))
+        (verdict(&standing, site.defence(submission)?, disclosure))
+        @if let Some(hearing) = &standing.hearing { (panel::of_a_submission(hearing)) }
         (tiles(&site, submission, &campaign.terms)?)
         @if let Some(earned) = site.credit_of(submission)? {
             (credit::card(submission.campaign, &earned))
@@ -38,10 +39,35 @@ pub(super) async fn page(site: Shared, id: Path<SubmissionId>) -> Rendered {
         (timeline(submission, disclosure))
         section.card { h2 { "Particulars" } (particulars(&site, submission, &campaign.terms)?) }
     };
-    Ok(Page::new(title, body).live(standing.place.is_some()))
+    Ok(Page::new(title, body).live(!standing.is_final && campaign.is_in_force))
 }
 
+/// The panel's, where that decides. This node's own failure follows, since it has the cause.
 fn verdict(standing: &Standing, defence: Option<Defence>, disclosure: Disclosure) -> Markup {
+    let submission = &standing.submission;
+    let hearing = standing.hearing.as_ref().filter(|it| it.decides);
+    let callout = match hearing.map(|it| it.verdict.as_ref()) {
+        Some(Some(verdict)) => panel::ruling_callout(verdict, standing.leads),
+        Some(None) if !standing.is_final => html! {
+            p.callout {
+                "It has no verdict from the panel yet."
+                @if let Some(place) = standing.place.as_ref().filter(|it| it.position > 0) {
+                    " " (words::wait(place.position, place.expected_wait_s))
+                }
+            }
+        },
+        _ => return own_verdict(standing, defence, disclosure),
+    };
+    html! {
+        (callout)
+        @if let Some(failure) = disclosure.event(submission, submission.last()).failure() {
+            p.muted { "This validator's own finding:" }
+            (failure_callout(failure))
+        }
+    }
+}
+
+fn own_verdict(standing: &Standing, defence: Option<Defence>, disclosure: Disclosure) -> Markup {
     let Standing {
         submission,
         is_final,
@@ -60,6 +86,8 @@ fn verdict(standing: &Standing, defence: Option<Defence>, disclosure: Disclosure
                 @if let Some(defence) = defence { p { (newest_result(submission.campaign, defence)) } }
                 p { strong { "Next step: " } (with_code(next_step)) }
             }
+        } @else if matches!(submission.last(), Event::Decided {}) {
+            p.callout { (words::DECIDED) }
         } @else if submission.last().is_settled() {
             p.callout { (words::CONTEST_GOES_ON) }
         } @else if let Some(place) = place {
@@ -162,13 +190,15 @@ fn tiles(site: &Site, submission: &Submission, campaign: &Campaign) -> Result<Ma
     })
 }
 
-/// `None` also where the campaign's rounds have been forgotten.
+/// `None` also where the campaign's rounds have been forgotten, or that one is withheld.
 fn newest_round(site: &Site, submission: &Submission) -> Result<Option<RoundView>> {
     if site.ledger.is_forgotten(submission.campaign)? {
         return Ok(None);
     }
+    let embargo = site.embargo(submission.campaign)?;
     let ordinal = submission.ordinals().last();
     ordinal
+        .filter(|ordinal| !embargo.hides_round(*ordinal))
         .map(|ordinal| site.round_of(submission.campaign, ordinal))
         .transpose()
 }

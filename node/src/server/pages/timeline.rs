@@ -5,6 +5,7 @@ use std::ops::Range;
 use maud::{Markup, html};
 use scrutineer_protocol::disclosure::Disclosure;
 use scrutineer_protocol::submission::{Event, STAGES, Submission};
+use scrutineer_protocol::words;
 
 use super::parts::{counted, lasted, round_link, text, when, with_code};
 
@@ -80,6 +81,7 @@ pub(super) fn timeline(submission: &Submission, disclosure: Disclosure) -> Marku
                     @for step in &others[hidden..] {
                         (item(submission, disclosure, step, match step.event {
                             Event::Rejected(_) | Event::Disqualified(_) => "bad",
+                            Event::Decided {} => "done",
                             _ => "warn",
                         }))
                     }
@@ -91,14 +93,15 @@ pub(super) fn timeline(submission: &Submission, disclosure: Disclosure) -> Marku
 
 fn item(submission: &Submission, disclosure: Disclosure, step: &Step, tone: &str) -> Markup {
     let event = step.event;
-    let sentence = event
-        .failure()
-        .map(|failure| failure.reason.sentence())
-        .or(event.stage().map(|stage| STAGES[stage].1));
+    let sentence = match (event.failure(), event.stage()) {
+        (Some(failure), _) => failure.reason.sentence(),
+        (None, Some(stage)) => STAGES[stage].1,
+        (None, None) => words::DECIDED,
+    };
     html! {
         li class=(tone) {
             span.name { (event.state().replace('_', " ")) }
-            p { (with_code(sentence.unwrap_or_default())) span.detail { (detail(submission, &disclosure.event(submission, event))) } }
+            p { (with_code(sentence)) span.detail { (detail(submission, &disclosure.event(submission, event))) } }
             span.took { @if let Some(ms) = step.took_ms { (lasted(ms)) } @else { (when(step.at_ms)) } }
         }
     }

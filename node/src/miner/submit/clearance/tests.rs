@@ -1,12 +1,13 @@
-//! A fee that is cited after the endpoint has dropped the state of its block.
+//! A fee that is cited after the endpoint has dropped the state of its block: by hand, or
+//! after a split.
 
 use std::path::Path;
 
 use scrutineer_chain::{ChainError, Keypair, Transfer};
-use scrutineer_config::{BlockNumber, Campaign, ChainSettings, PatchHash, Rao};
+use scrutineer_config::{BlockNumber, Campaign, ChainSettings, ListedPanel, PatchHash, Rao};
 use scrutineer_devnet::{Devnet, NETUID, NEURONS};
 use scrutineer_protocol::api::submissions::{UnusedPayment, UnusedPayments};
-use serde_json::json;
+use serde_json::{Value, json};
 use url::Url;
 
 use crate::host::chain_choice::ChainChoice;
@@ -90,20 +91,51 @@ async fn connect(devnet: &Devnet) -> Connection {
     Connection::open(&settings).await.unwrap()
 }
 
+fn listed(fee: &Transfer) -> UnusedPayment {
+    UnusedPayment {
+        payment_block: fee.position.block.0,
+        payment_tx: fee.position.extrinsic,
+        event: fee.event,
+        payer: fee.from.to_string(),
+        recipient: fee.to.to_string(),
+        amount_tao: fee.amount.to_string(),
+    }
+}
+
 /// A validator's server, for which only this fee is unused.
 async fn server_that_lists(fee: &Transfer) -> Vec<Api> {
     let answer = json!(UnusedPayments {
         next_block: fee.position.block.0 + 1,
-        payments: vec![UnusedPayment {
-            payment_block: fee.position.block.0,
-            payment_tx: fee.position.extrinsic,
-            event: fee.event,
-            payer: fee.from.to_string(),
-            recipient: fee.to.to_string(),
-            amount_tao: fee.amount.to_string(),
-        }],
-    })
-    .to_string();
+        payments: vec![listed(fee)],
+        split_payments: Vec::new(),
+    });
+    server_that_answers(answer).await
+}
+
+/// One for which `fee` has paid for the attempt's patch, which has this ruling.
+async fn server_that_ruled(ruling: &str, fee: &Transfer, attempt: &Attempt<'_>) -> Vec<Api> {
+    let row = json!({
+        "id": format!("{}-1", fee.position.block.next()),
+        "hotkey": attempt.hotkey(),
+        "campaign_id": attempt.campaign.id,
+        "patch_hash": attempt.patch_hash,
+        "latest_state": "decided",
+        "ruling": ruling,
+    });
+    // It has the fields of every route that is asked.
+    let answer = json!({
+        "submission": row,
+        "submissions": [row],
+        "events": [{"state": "committed", "detail": listed(fee)}],
+        "next_block": fee.position.block.0 + 2,
+        "payments": [],
+        "split_payments": [listed(fee)],
+    });
+    server_that_answers(answer).await
+}
+
+async fn server_that_answers(answer: Value) -> Vec<Api> {
+    let answer = answer.to_string();
     let router = axum::Router::new().fallback(move || std::future::ready(answer.clone()));
     let listener = tokio::net::TcpListener::bind("127.0.0.1:0").await.unwrap();
     let url = Url::parse(&format!("http://{}", listener.local_addr().unwrap())).unwrap();
@@ -135,6 +167,8 @@ async fn a_fee_in_a_pruned_block_is_cited_on_a_validators_word_and_is_never_paid
 
     let folder = tempfile::tempdir().unwrap();
     let options = options_citing(&fee, folder.path());
+    let mut plain = options_citing(&fee, folder.path());
+    plain.cited_payment = None;
     let chain = connect(&devnet).await;
     let journal = Journal::open(folder.path(), &chain, campaign.id, hotkey).unwrap();
     let mut attempt = Attempt {
@@ -148,6 +182,7 @@ async fn a_fee_in_a_pruned_block_is_cited_on_a_validators_word_and_is_never_paid
         patch: Vec::new(),
         patch_hash: PatchHash::of(b"a patch"),
         fingerprint: None,
+        split: None,
     };
     let url = format!("https://store.example/{hotkey}/patch");
 
@@ -163,6 +198,22 @@ async fn a_fee_in_a_pruned_block_is_cited_on_a_validators_word_and_is_never_paid
         Err(CommandError::BadInput(error) | CommandError::Environment(error)) => {
             panic!("{error:#}")
         }
+    };
+    assert_eq!(clearance.fee, None);
+    assert_eq!(clearance.commitment.payment, Some(paid));
+
+    // After a split, the same fee is cited with no flag.
+    attempt.options = &plain;
+    attempt.campaign.panels = vec![ListedPanel::new(BlockNumber(0), vec![hotkey])];
+
+    attempt.servers = server_that_ruled("no_gain", &fee, &attempt).await;
+    assert!(attempt.earlier_split().await.unwrap().is_none());
+
+    attempt.servers = server_that_ruled("split", &fee, &attempt).await;
+    attempt.split = attempt.earlier_split().await.unwrap();
+    assert!(attempt.earlier().await.unwrap().is_none());
+    let Ok(clearance) = attempt.clear(&campaign, &url).await else {
+        panic!("the second try was refused");
     };
     assert_eq!(clearance.fee, None);
     assert_eq!(clearance.commitment.payment, Some(paid));
