@@ -11,6 +11,7 @@ use std::time::Instant;
 
 use scrutineer_config::{Account, BlockNumber, Hotkey, PatchHash, SubmissionId};
 use scrutineer_ledger::Ledger;
+use scrutineer_protocol::panel::{Joined, LoneSeats};
 use scrutineer_protocol::round::Round;
 use scrutineer_protocol::submission::{Event, Submission};
 use scrutineer_protocol::weight_journal::{WeightReasons, WeightRecord};
@@ -228,6 +229,23 @@ fn p99_ms(url: &str) -> f64 {
         .unwrap()
 }
 
+/// So that the panel's routes have an answer.
+fn seat_alone(data_dir: &Path, seat: Hotkey) {
+    let ledger = Ledger::open(data_dir).unwrap();
+    let campaign = ledger.campaigns().unwrap().remove(0);
+    let joined = Joined {
+        lone: LoneSeats {
+            publisher: None,
+            fallback: Some(seat),
+        },
+        from_block: campaign.opens_at_block,
+        is_assumed: false,
+    };
+    let mut update = ledger.update(0);
+    update.join(campaign.id, &joined);
+    update.commit().unwrap();
+}
+
 /// A server on a grown ledger.
 struct Server {
     public: Public,
@@ -244,6 +262,7 @@ impl Server {
         grow(folder.path(), size);
         let seconds = began.elapsed().as_secs_f64();
         println!("{size} submissions were written in {seconds:.1} s");
+        seat_alone(folder.path(), miner(0));
 
         let public = Public::alone(&node_file).await;
         let stats = public.json("/v1/stats").await;
