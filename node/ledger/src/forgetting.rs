@@ -51,7 +51,7 @@ impl Ledger {
     ) -> Result<()> {
         let id = campaign.id;
         self.in_turn(|_| {
-            let seen_until = self.seen_until(id)?.unwrap_or_default();
+            let seen_until = self.read_until(id)?;
             let Some(closing) = horizon.closing_if_long_ended(campaign, seen_until) else {
                 return Ok(());
             };
@@ -65,9 +65,19 @@ impl Ledger {
         })
     }
 
+    /// A follower keeps no such mark for each campaign.
+    fn read_until(&self, campaign: CampaignId) -> Result<BlockNumber> {
+        let until = if self.follows()? {
+            self.cursor()?
+        } else {
+            self.seen_until(campaign)?
+        };
+        Ok(until.unwrap_or_default())
+    }
+
     fn can_any_cite_before(&self, campaigns: &[&Campaign], block: BlockNumber) -> Result<bool> {
         for campaign in campaigns {
-            let seen_until = self.seen_until(campaign.id)?.unwrap_or_default();
+            let seen_until = self.read_until(campaign.id)?;
             if can_cite_before(campaign, seen_until, block) {
                 return Ok(true);
             }
@@ -116,13 +126,15 @@ impl Ledger {
     pub async fn forget_submissions(&self, signer: Hotkey, horizon: Horizon) -> Result<()> {
         let forgotten = self.forgotten_campaigns()?;
         let signed = log_submissions(signer);
+        // Its evidence tells of no submission.
+        let is_follower = self.follows()?;
 
         self.sweep(&SUBMISSIONS, None, |rows, batch| {
             let mut spent = Vec::new();
             for (_, submission) in rows {
                 let is_spent = if submission.was_refused() {
                     horizon.has_passed(&submission)
-                        && self.store.contains(&signed.row(submission.id))?
+                        && (is_follower || self.store.contains(&signed.row(submission.id))?)
                 } else {
                     forgotten.let_go_of(&submission, horizon)
                 };
@@ -141,8 +153,12 @@ impl Ledger {
         for campaign in self.campaigns()? {
             if self.is_forgotten(campaign.id)? {
                 let ids = self.winners(campaign.id)?.into_iter();
-                let winners: Result<Vec<_>> = ids.map(|id| self.submission(id)).collect();
-                forgotten.insert(&campaign, &winners?);
+                let mut winners: Vec<_> =
+                    ids.map(|id| self.submission(id)).collect::<Result<_>>()?;
+                for crowned in self.stored_panel(campaign.id)?.winners {
+                    winners.extend(self.find_submission(crowned.submission)?);
+                }
+                forgotten.insert(&campaign, &winners);
             }
         }
         Ok(forgotten)

@@ -12,14 +12,13 @@ use scrutineer_config::{BlockNumber, Campaign, CampaignId, SubmissionId};
 use scrutineer_ledger::{
     Costs, CreditPoint, Defence, LedgerError, List, News, Page, Reader, RoundBrief, Tallies,
 };
+use scrutineer_protocol::evidence::MOST_SEALED_PATIENCES;
 use scrutineer_protocol::submission::Submission;
 use serde::Deserialize;
 
 use super::error::Result;
 use super::site::Site;
 
-/// As for the evidence. A submission that the other seats never get to must not hide all later rounds.
-const MOST_PATIENCES: u64 = 10;
 const STATES_AFTER_A_ROUND: [&str; 3] = ["scored", "disqualified", "infra_failed"];
 
 /// What one campaign withholds.
@@ -70,7 +69,7 @@ impl Embargo {
             return Ok(embargo);
         };
         let head = ledger.head()?;
-        let longest_blocks = MOST_PATIENCES * panel.seating.patience_blocks;
+        let longest_blocks = MOST_SEALED_PATIENCES * panel.seating.patience_blocks;
 
         let newest = ledger.briefs(campaign.id, 0..0)?.total;
         for ordinal in (1..=newest).rev() {

@@ -97,7 +97,7 @@ fn a_contest_crowns_a_gain_once_puts_a_crash_out_and_spends_its_spare_starts() {
 }
 
 #[test]
-fn an_untimed_start_fills_each_cache_before_it_is_timed_and_only_evaluator_0_works() {
+fn an_untimed_start_fills_each_cache_before_it_is_timed_on_every_seat() {
     let mut arena = Arena::new();
     let (mut starts, _) = arena.make(json!({"campaign": {"evaluators": 3, "caches": true}}));
     starts.extend(arena.make(submit(&["a"])).0);
@@ -105,12 +105,20 @@ fn an_untimed_start_fills_each_cache_before_it_is_timed_and_only_evaluator_0_wor
 
     let mut filled = BTreeSet::new();
     for start in &starts {
-        let cache = (start["patch"].as_str(), start["priming"].as_u64().unwrap());
+        let cache = (
+            start["evaluator"].as_u64().unwrap(),
+            start["patch"].as_str(),
+            start["priming"].as_u64().unwrap(),
+        );
         let is_new = filled.insert(cache);
         assert!(!is_new || start["prompts"].is_null(), "{start}");
-        assert_eq!(start["evaluator"], 0);
     }
-    assert!(filled.contains(&(Some("a"), 1)), "pairs share no cache");
+    for seat in 0..3 {
+        assert!(
+            filled.contains(&(seat, Some("a"), 1)),
+            "pairs share no cache"
+        );
+    }
 }
 
 fn play_all_of(input: impl AsRef<[u8]>) -> Output {

@@ -193,7 +193,10 @@ async fn the_ledger_and_evidence_of_the_release_open_whole_and_say_what_they_sai
     verify
         .args(["evidence", "verify", "--json", "evidence"])
         .current_dir(&folder);
-    let said_now: Value = output_of(&mut verify).parse().unwrap();
+    let mut said_now: Value = output_of(&mut verify).parse().unwrap();
+    // The release had no panel to adopt a winner from, and so no such field.
+    let campaign = said_now["campaigns"][0].as_object_mut().unwrap();
+    assert_eq!(campaign.remove("adopted"), Some(json!(0)));
     for (key, then) in said_then.as_object().unwrap() {
         // The release judged its rounds again, and this one takes their verdicts as stated.
         let expected = match key.as_str() {

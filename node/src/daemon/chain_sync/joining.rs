@@ -82,7 +82,9 @@ impl Joining {
                 Some(start) => self.join_at(&campaign, &start)?,
                 None => {
                     self.leave(&campaign)?;
-                    retry_at = Some(BlockNumber(head.0 + BLOCKS_BETWEEN_TRIES));
+                    if !campaign.has_ended_at(head) {
+                        retry_at = Some(BlockNumber(head.0 + BLOCKS_BETWEEN_TRIES));
+                    }
                 }
             }
         }

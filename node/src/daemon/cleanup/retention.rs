@@ -206,7 +206,7 @@ impl Retention {
         let in_force = self.campaigns.all();
         let campaigns = ledger.campaigns()?;
 
-        if self.attests {
+        if self.attests || ledger.follows()? {
             let in_force: Vec<&Campaign> = in_force.iter().map(Arc::as_ref).collect();
             for campaign in &campaigns {
                 ledger.forget_campaign(campaign, &in_force, horizon)?;

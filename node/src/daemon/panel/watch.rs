@@ -162,7 +162,8 @@ impl PanelWatch {
 /// The detail of `panel_stalled`. A campaign that has opened lately is joined within moments.
 fn unjoined(campaign: &Campaign, block: BlockNumber) -> Option<String> {
     let opening = campaign.opens_at_block;
-    (block.since(opening) > RECENT_BLOCKS).then(|| {
+    let is_overdue = block.since(opening) > RECENT_BLOCKS;
+    (is_overdue && campaign.pays_at(block)).then(|| {
         format!(
             "this node cannot learn the standing of campaign {}: too few seats serve a recent \
              checkpoint, and no endpoint holds block {opening}; check that the seats report and \

@@ -134,7 +134,7 @@ impl VectorSender {
         let epoch_start = subnet.epoch.started_at;
         let earners = self.earners(mechanism, epoch_start)?;
         let lacks_a_uid = earners.hotkeys().any(|hotkey| !hotkeys.contains(&hotkey));
-        let awaits_a_panel = self.awaits_a_panel(&earners)?;
+        let awaits_a_panel = self.awaits_a_panel(&earners, epoch_start)?;
         let unread_blocks = subnet.epoch.head.since(cursor);
         let age_of_the_backlog = cursor.since(self.records.ledger.read_late_until()?);
         let is_catching_up = unread_blocks > CATCHING_UP_BLOCKS || unjudged > 0 || awaits_a_panel;
@@ -166,18 +166,30 @@ impl VectorSender {
 
     /// Whether the node lacks the grounds for a vector: it has yet to join a panel, or is a follower
     /// and knows no standing at all.
-    fn awaits_a_panel(&self, earners: &Earners) -> Result<bool, LedgerError> {
+    fn awaits_a_panel(
+        &self,
+        earners: &Earners,
+        epoch_start: BlockNumber,
+    ) -> Result<bool, LedgerError> {
         let ledger = &self.records.ledger;
         let mut knows_a_standing = !self.is_follower;
+        let mut has_a_paying_campaign = false;
         for campaign in earners.campaigns() {
+            // Its seats may have stopped reporting, and its standing decides nothing.
+            if !campaign.pays_at(epoch_start) {
+                continue;
+            }
+            has_a_paying_campaign = true;
+
             let is_agreed = ledger.agreed(campaign.id)?.is_some();
-            let has_others_reports = self.is_follower || !campaign.panels.is_empty();
+            let has_others_reports =
+                self.is_follower || campaign.is_published() || !campaign.panels.is_empty();
             if has_others_reports && !is_agreed && ledger.joined(campaign.id)?.is_none() {
                 return Ok(true);
             }
             knows_a_standing |= is_agreed || earners.reported.contains_key(&campaign.id);
         }
-        Ok(!knows_a_standing)
+        Ok(has_a_paying_campaign && !knows_a_standing)
     }
 
     /// Uids are read at the chain's head, and the ledger may be a few blocks behind it. A swap in

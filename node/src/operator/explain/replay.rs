@@ -68,6 +68,10 @@ impl Replay {
                 swaps: &replay.swaps,
             };
             let start = finder.find(terms, replay.cursor).await?;
+            // Its seats may have stopped reporting, and its standing decides nothing.
+            if start.is_none() && !campaign.pays_at(head) {
+                continue;
+            }
             let start = start.with_context(|| no_start(&campaign))?;
 
             for swap in start.swaps.iter() {
