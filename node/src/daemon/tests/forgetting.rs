@@ -7,7 +7,7 @@ use scrutineer_protocol::submission::Submission;
 use scrutineer_protocol::weight_journal::{WeightRecord, WeightStatus};
 use serde_json::{Value, json};
 
-use super::audits::Peer;
+use super::audits::{Peer, report_winners};
 use super::evidence::Files;
 use super::*;
 use crate::daemon::cleanup::retention::RetentionPlan;
@@ -313,8 +313,8 @@ async fn every_page_that_a_forgotten_campaign_links_to_still_answers_even_half_w
 
 #[tokio::test]
 async fn a_follower_forgets_the_same_of_its_evaluators_log_and_goes_on_following() {
-    let (mut node, follower) = two_campaigns(10).await;
-    let ledger = follower.ledger();
+    let (mut node, mut follower) = two_campaigns(10).await;
+    let ledger = follower.ledger().reader();
     let alice = node.daemon.hotkey.hotkey();
     let other = lasting(2, 100, 10).id;
     let ids = Vec::from_iter(
@@ -340,9 +340,13 @@ async fn a_follower_forgets_the_same_of_its_evaluators_log_and_goes_on_following
             ..node.commitment(2, "unpaid", NOWHERE)
         },
     );
+    node.follow_to(150).await;
+    report_winners(&node).await;
     node.follow_to(155).await;
 
     follower.follow(&node).await;
+    follower.daemon.panel_watch().step().await.unwrap();
+    follower.daemon.records.clock = Arc::new(|| 10 * 86_400_000);
     assert_eq!((noted().filter(|it| *it).count(), sightings()), (7, 5));
     sweep(&follower.daemon).await;
     assert_eq!(

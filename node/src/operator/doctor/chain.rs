@@ -155,6 +155,10 @@ async fn commitments(client: &Client, hotkey: Hotkey) -> anyhow::Result<String> 
         Ok(()) => Ok("the subnet takes them with no fee".into()),
         // The check of the permit reports that.
         Err(CommitRefusal::NotRegistered) => Ok("unknown until the hotkey is registered".into()),
+        // A seat's reports may well use it up.
+        Err(CommitRefusal::QuotaSpent { renewed_at }) => Ok(format!(
+            "the subnet takes them with no fee, and the hotkey's quota is renewed at block {renewed_at}"
+        )),
         Err(refusal) => Err(anyhow!("{refusal}")),
     }
 }
