@@ -72,9 +72,27 @@ impl Alignment {
 /// How many of the provisional winners the panel may yet crown. A race that was run for other seats
 /// may have proved too little for these.
 fn still_in_the_running(panel: &Panel, own: &OwnWork) -> usize {
+    if holds_up_an_earlier_ballot(panel, own) {
+        return 0;
+    }
     let quorum = panel.seating.quorum();
     let provisional = own.provisional_winners().iter();
     provisional
         .take_while(|winner| winner.quorum == Some(quorum))
         .count()
+}
+
+/// Whether it has raced an earlier commitment against a provisional winner, as when a patch came
+/// late, and others wait for its finding. Seats that raced in different orders would each wait for
+/// the other's verdict for ever, so the one that left the chain's order gives way.
+fn holds_up_an_earlier_ballot(panel: &Panel, own: &OwnWork) -> bool {
+    let Some(first) = own.provisional_winners().first() else {
+        return false;
+    };
+    own.undecided.iter().any(|submission| {
+        submission.id < first.winner.submission
+            && RacePlace::of(submission) > first.race
+            && matches!(submission.last(), Event::Scored { .. })
+            && panel.ballots.contains_key(&submission.id)
+    })
 }

@@ -91,7 +91,8 @@ impl Panel {
             }
         }
 
-        let winner = PanelWinner::new(submission, entry, prices, sitting.block);
+        let liars = self.seating.liars;
+        let winner = PanelWinner::new(submission, entry, prices, liars, sitting.block);
         self.winners.push(winner);
         self.begin_a_term();
     }

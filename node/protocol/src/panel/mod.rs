@@ -289,14 +289,20 @@ impl Panel {
         seat.is_some() && !awaits_founding
     }
 
-    /// Whether any report at `block` would move a ballot on, as after a time-out.
+    /// Whether any report at `block` would move a ballot on, as after a time-out. One that would
+    /// only lapse does not count, or a liar's invented ballots would use up the others' quota.
     pub fn awaits_a_report(&self, block: BlockNumber) -> bool {
-        if self.ballots.is_empty() {
+        if self.ballots_under_way().next().is_none() {
             return false;
         }
         let mut counted = self.clone();
         counted.count(block);
-        counted.ballots != self.ballots
+        counted.ballots_under_way().ne(self.ballots_under_way())
+    }
+
+    fn ballots_under_way(&self) -> impl Iterator<Item = (&SubmissionId, &Ballot)> {
+        let ballots = self.ballots.iter();
+        ballots.filter(|(_, ballot)| ballot.stage > Stage::Gathering)
     }
 
     fn sitting<'a>(&self, seating: &'a Seating, block: BlockNumber) -> Sitting<'a> {

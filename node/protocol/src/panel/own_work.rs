@@ -8,7 +8,7 @@ use std::collections::BTreeMap;
 use scrutineer_config::SubmissionId;
 use scrutineer_weights::{CreditStatus, Quorum};
 
-use super::{Authorship, Finding, Millionths, Panel, Price, PricedWinner};
+use super::{Authorship, Finding, Millionths, Panel, PanelWinner, Price, PricedWinner};
 use crate::standing::Standing;
 use crate::submission::{Event, Submission};
 
@@ -98,7 +98,7 @@ impl OwnWork {
                 it.hotkey == winner.entry.hotkey && it.patch_hash() == Some(winner.entry.patch_hash)
             })
         };
-        let panel_winners = panel.winners.iter().map(|winner| winner.priced());
+        let panel_winners = panel.winners.iter().map(PanelWinner::to_take_over);
         Self {
             winners,
             panel_winners: panel_winners.filter(is_known).collect(),

@@ -81,11 +81,14 @@ impl Room<'_> {
         self.bytes_left().saturating_sub(reserve).min(PAYLOAD_LIMIT)
     }
 
-    /// Once half of the quota is spent, what can wait goes only with the next heartbeat.
+    /// Once half of the quota is spent, what can wait goes only with the next heartbeat. So does a
+    /// time-out, since a liar can bring about many.
+    pub fn can_spare_a_report(&self) -> bool {
+        self.bytes_left() > EPOCH_QUOTA_BYTES / 2
+    }
+
     fn is_worth_a_report(&self, urgency: Urgency) -> bool {
-        self.is_a_heartbeat
-            || urgency <= Urgency::Raced
-            || self.bytes_left() > EPOCH_QUOTA_BYTES / 2
+        self.is_a_heartbeat || urgency <= Urgency::Raced || self.can_spare_a_report()
     }
 }
 

@@ -185,7 +185,7 @@ impl Seat<'_> {
             match self.panel.ballots.get(&submission) {
                 Some(ballot) if ballot.votes.contains_key(&self.seat) => {}
                 Some(ballot) if ballot.is_tied(&self.panel.seating) => {
-                    due.push(self.tell(submission, finding));
+                    due.push(self.tell_late(submission, finding));
                 }
                 Some(ballot) if ballot.is_open() => {}
                 Some(_) => due.push(self.seal(submission, finding)),
@@ -236,6 +236,17 @@ impl Seat<'_> {
             finding,
         };
         self.due(urgency, statement)
+    }
+
+    /// It is journalled like a sealed one, since a report that seems lost may still land.
+    fn tell_late(&self, submission: SubmissionId, finding: Finding) -> Due {
+        let mut due = self.tell(submission, finding.clone());
+        due.sealed = Some(SealedFinding {
+            submission,
+            term: self.panel.term,
+            finding,
+        });
+        due
     }
 
     /// A seat prices only what it has timed itself.

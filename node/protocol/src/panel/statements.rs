@@ -117,7 +117,7 @@ impl Panel {
                     known.prices = prices;
                     known
                 }
-                None => PanelWinner::new(winner.submission, winner.entry, prices, block),
+                None => PanelWinner::new(winner.submission, winner.entry, prices, 0, block),
             }
         });
         self.winners = winners.collect();

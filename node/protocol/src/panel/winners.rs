@@ -47,9 +47,10 @@ impl PanelWinner {
         submission: SubmissionId,
         entry: Authorship,
         prices: BTreeMap<Hotkey, Price>,
+        liars: u8,
         block: BlockNumber,
     ) -> Self {
-        let price = lower_median(&Vec::from_iter(prices.values().copied()));
+        let price = safe_median(&Vec::from_iter(prices.values().copied()), liars);
         Self {
             submission,
             entry,
@@ -81,6 +82,16 @@ impl PanelWinner {
         self.with_price(self.price())
     }
 
+    /// As a seat takes it over. While any seat lets it lead, it has some credit, so that the seat
+    /// races it. A liar could otherwise price it at nothing, and then back a copy of it.
+    pub(super) fn to_take_over(&self) -> PricedWinner {
+        let mut price = self.price();
+        if self.prices.values().any(|it| it.may_lead) {
+            price.amount = price.amount.max(1);
+        }
+        self.with_price(price)
+    }
+
     fn with_price(&self, price: Price) -> PricedWinner {
         PricedWinner {
             submission: self.submission,
@@ -95,7 +106,7 @@ impl PanelWinner {
         let present = self.price();
         let of_the_alive = sitting.alive.iter().map(|seat| self.prices.get(seat));
         let prices = Vec::from_iter(of_the_alive.map(|it| it.copied().unwrap_or(present)));
-        let price = lower_median(&prices);
+        let price = safe_median(&prices, sitting.seating.liars);
         if price != present {
             self.history.push((sitting.block, price));
         }
@@ -108,19 +119,21 @@ impl PanelWinner {
 }
 
 /// While liars are fewer than half, each figure lies between two honest ones. Of two prices, it is
-/// the lower.
-fn lower_median(prices: &[Price]) -> Price {
-    fn of<T: Ord + Copy + Default>(prices: &[Price], figure: fn(&Price) -> T) -> T {
+/// the lower. Where so few have priced that liars could be most of them, it is the highest that an
+/// honest seat surely backs.
+fn safe_median(prices: &[Price], liars: u8) -> Price {
+    fn of<T: Ord + Copy + Default>(prices: &[Price], rank: usize, figure: fn(&Price) -> T) -> T {
         let mut figures = Vec::from_iter(prices.iter().map(figure));
         figures.sort();
-        let middle = figures.len().saturating_sub(1) / 2;
-        figures.get(middle).copied().unwrap_or_default()
+        figures.get(rank).copied().unwrap_or_default()
     }
 
+    let highest = prices.len().saturating_sub(1);
+    let rank = (highest / 2).min(highest.saturating_sub(liars.into()));
     Price {
-        speed: of(prices, |it| it.speed),
-        amount: of(prices, |it| it.amount),
-        may_lead: of(prices, |it| it.may_lead),
+        speed: of(prices, rank, |it| it.speed),
+        amount: of(prices, rank, |it| it.amount),
+        may_lead: of(prices, rank, |it| it.may_lead),
     }
 }
 

@@ -53,6 +53,8 @@ struct Agenda {
     due: Vec<Due>,
     /// Whether a report is due even with nothing in it.
     needs_a_heartbeat: bool,
+    /// Whether any report would make a time-out take effect.
+    has_a_time_out: bool,
     /// The shortest that any of its panels asks for. `None` if it has no seat.
     heartbeat_blocks: Option<u64>,
     /// The campaigns in which it has a seat.
@@ -98,7 +100,7 @@ impl Reporter {
             return self.note_success();
         };
         let must_report = agenda.needs_a_heartbeat || own.is_list_outdated;
-        if !must_report && agenda.due.is_empty() {
+        if !must_report && !agenda.has_a_time_out && agenda.due.is_empty() {
             return self.note_success();
         }
         if !agenda.due.is_empty() && self.awaits_evidence()? {
@@ -125,7 +127,8 @@ impl Reporter {
             ..Report::default()
         };
         let to_journal = pack(&mut report, agenda.due, &room);
-        if report.sections.is_empty() && !must_report {
+        let ends_a_wait = agenda.has_a_time_out && room.can_spare_a_report();
+        if report.sections.is_empty() && !must_report && !ends_a_wait {
             return Ok(());
         }
 
@@ -207,7 +210,8 @@ impl Reporter {
             judged_until,
         };
         agenda.due.extend(seat.statements_due());
-        agenda.needs_a_heartbeat |= seat.is_a_heartbeat_due() || panel.awaits_a_report(block);
+        agenda.needs_a_heartbeat |= seat.is_a_heartbeat_due();
+        agenda.has_a_time_out |= panel.awaits_a_report(block);
 
         let pause = panel.seating.heartbeat_blocks();
         agenda.heartbeat_blocks = Some(agenda.heartbeat_blocks.map_or(pause, |it| it.min(pause)));

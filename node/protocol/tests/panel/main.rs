@@ -1,0 +1,93 @@
+//! Whole histories of a panel, on the real rules and a simulated chain. One seed fixes all that
+//! happens.
+//!
+//! `SCRUTINEER_SEEDS=17..18` replays one, and `make simulate` runs 10,000.
+
+#![allow(clippy::unwrap_used)]
+
+mod chain;
+mod ledger;
+mod liar;
+mod racing;
+mod referee;
+mod reporter;
+mod script;
+mod tally;
+mod validator;
+mod world;
+
+use std::ops::Range;
+use std::sync::Mutex;
+
+use script::Script;
+use tally::{Seen, Tally};
+
+const USUAL_SEEDS: Range<u64> = 0..100;
+/// Fewer histories may lack a kind of event.
+const SEEDS_WITH_EVERY_EVENT: u64 = 100;
+/// The campaign's risk of a false win.
+const RISK: f64 = 0.001;
+
+fn play(seed: u64) -> Tally {
+    let played = std::panic::catch_unwind(|| world::play(&Script::of(seed)));
+    played.unwrap_or_else(|_| panic!("replay it with SCRUTINEER_SEEDS={seed}..{}", seed + 1))
+}
+
+fn requested_seeds() -> Option<Range<u64>> {
+    let text = std::env::var("SCRUTINEER_SEEDS").ok()?;
+    let (first, end) = text
+        .split_once("..")
+        .expect("SCRUTINEER_SEEDS is a range, such as 0..100");
+    Some(first.parse().unwrap()..end.parse().unwrap())
+}
+
+fn play_all(seeds: Range<u64>, threads: usize) -> Tally {
+    let seeds = Mutex::new(seeds);
+    let total = Mutex::new(Tally::default());
+
+    // The lock is released before the seed is played.
+    let next_seed = || seeds.lock().unwrap().next();
+    std::thread::scope(|scope| {
+        for _ in 0..threads {
+            scope.spawn(|| {
+                for tally in std::iter::from_fn(next_seed).map(play) {
+                    total.lock().unwrap().add(tally);
+                }
+            });
+        }
+    });
+    total.into_inner().unwrap()
+}
+
+#[test]
+fn honest_validators_have_equal_vectors_and_no_history_stalls() {
+    let asked = requested_seeds();
+    // Beside other tests, it keeps to one core.
+    let threads = match asked {
+        Some(_) => std::thread::available_parallelism().unwrap().get(),
+        None => 1,
+    };
+    let seeds = asked.unwrap_or(USUAL_SEEDS);
+    let histories = seeds.end - seeds.start;
+
+    let tally = play_all(seeds, threads);
+    println!("{histories} histories\n{tally}");
+
+    // Three standard deviations above what the risk allows.
+    let allowed = RISK * tally.of(Seen::CopyJudged) as f64;
+    let crowned = tally.of(Seen::CopyCrowned) as f64;
+    assert!(
+        crowned <= (allowed + 3.0 * allowed.sqrt()).ceil(),
+        "{crowned} copies were crowned"
+    );
+    if histories >= SEEDS_WITH_EVERY_EVENT {
+        assert_eq!(tally.missing(), [], "these never happened");
+    }
+}
+
+#[test]
+fn a_seed_replays_to_the_same_history() {
+    let [first, again, other] = [1, 1, 2].map(play);
+    assert_eq!(first, again);
+    assert_ne!(first, other);
+}
