@@ -206,7 +206,7 @@ impl<'a> Validator<'a> {
             self.number
         );
         let speaker = Speaker {
-            validator: self.number,
+            key,
             restores: self.restores,
         };
         referee.check_a_signed_report(speaker, &panel, &report);
