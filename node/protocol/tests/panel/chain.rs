@@ -6,6 +6,7 @@ use rand::Rng;
 use rand_chacha::ChaCha8Rng;
 use scrutineer_chain_types::{HotkeySwap, ListPointer};
 use scrutineer_config::{BlockNumber, Digest, Hotkey, SubmissionId};
+use scrutineer_protocol::panel::Report;
 
 use crate::script::{Script, TEMPO, miner_key, validator_key};
 use crate::tally::{Seen, Tally};
@@ -45,6 +46,8 @@ pub struct Chain {
     /// By hotkey: the block and the payload of its newest commitment.
     newest: BTreeMap<Hotkey, (BlockNumber, Vec<u8>)>,
     spent_in_the_epoch: BTreeMap<Hotkey, usize>,
+    /// The part of that which went to reports that were made before the last one had landed.
+    wasted_in_the_epoch: BTreeMap<Hotkey, usize>,
     rng: ChaCha8Rng,
 }
 
@@ -60,6 +63,7 @@ impl Chain {
             pool: Vec::new(),
             newest: BTreeMap::from_iter(script.publisher().map(|key| (key, published))),
             spent_in_the_epoch: BTreeMap::new(),
+            wasted_in_the_epoch: BTreeMap::new(),
             rng,
         }
     }
@@ -77,8 +81,23 @@ impl Chain {
     }
 
     pub fn has_room_for(&self, hotkey: Hotkey, payload: &[u8]) -> bool {
-        let spent = self.spent_in_the_epoch.get(&hotkey).copied().unwrap_or(0);
-        payload.len() <= LARGEST_PAYLOAD && spent + payload.len().max(LEAST_SPACE) <= MAX_SPACE
+        fits(payload, bytes_of(&self.spent_in_the_epoch, hotkey))
+    }
+
+    /// Whether it would have, had no report landed that its seat had taken for lost and made anew.
+    pub fn had_room_for(&self, hotkey: Hotkey, payload: &[u8]) -> bool {
+        let wasted = bytes_of(&self.wasted_in_the_epoch, hotkey);
+        fits(payload, bytes_of(&self.spent_in_the_epoch, hotkey) - wasted)
+    }
+
+    fn charge(&mut self, hotkey: Hotkey, payload: &[u8]) {
+        let bytes = payload.len().max(LEAST_SPACE);
+        *self.spent_in_the_epoch.entry(hotkey).or_default() += bytes;
+
+        let newest = self.newest.get(&hotkey).map(|(block, _)| *block);
+        if Report::read(payload).is_some_and(|report| Some(report.previous) < newest) {
+            *self.wasted_in_the_epoch.entry(hotkey).or_default() += bytes;
+        }
     }
 
     pub fn send(&mut self, hotkey: Hotkey, payload: Vec<u8>, tally: &mut Tally) {
@@ -101,6 +120,7 @@ impl Chain {
         let number = self.head() + 1;
         if number.is_multiple_of(TEMPO) {
             self.spent_in_the_epoch.clear();
+            self.wasted_in_the_epoch.clear();
         }
         let mut block = Block {
             swaps: swaps_in(script, number),
@@ -119,7 +139,7 @@ impl Chain {
                 block: BlockNumber(number),
                 event,
             };
-            *self.spent_in_the_epoch.entry(hotkey).or_default() += payload.len().max(LEAST_SPACE);
+            self.charge(hotkey, &payload);
             self.newest.insert(hotkey, (place.block, payload.clone()));
             block.commitments.push(Commitment {
                 place,
@@ -129,6 +149,14 @@ impl Chain {
         }
         self.blocks.push(block);
     }
+}
+
+fn bytes_of(by_hotkey: &BTreeMap<Hotkey, usize>, hotkey: Hotkey) -> usize {
+    by_hotkey.get(&hotkey).copied().unwrap_or(0)
+}
+
+fn fits(payload: &[u8], spent: usize) -> bool {
+    payload.len() <= LARGEST_PAYLOAD && spent + payload.len().max(LEAST_SPACE) <= MAX_SPACE
 }
 
 fn swaps_in(script: &Script, block: u64) -> Vec<HotkeySwap> {

@@ -73,7 +73,7 @@ impl Ledger {
             let is_awaited = matches!(submission.last(), Event::PickedUp { .. });
             if is_awaited && patch.reaches_at[validator] <= now {
                 let events = events_of_a_build(submission, patch.play);
-advance(submission, events);
+                advance(submission, events);
                 has_built = true;
             }
         }

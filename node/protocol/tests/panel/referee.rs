@@ -141,7 +141,9 @@ impl<'a> Referee<'a> {
         }
 
         let before = self.ledger.panel(self.script);
-        let seat = before.seating.seat_of(commitment.hotkey, &self.ledger.swaps);
+        let seat = before
+            .seating
+            .seat_of(commitment.hotkey, &self.ledger.swaps);
         let is_an_outsiders = seat.is_none() && before.seating.listed_from.is_some();
         self.tally.note_if(is_an_outsiders, Seen::OutsidersReport);
         let old_seats = self.ledger.stored_panel.seating.clone();
@@ -160,9 +162,10 @@ impl<'a> Referee<'a> {
         }
 
         let mut winners = Vec::from_iter(before.winners.iter().map(|it| it.submission));
-        let is_first_listed = old_seats.listed_from.is_none() && before.seating.listed_from.is_some();
-        let has_carried = (effects.is_founded || is_first_listed)
-            && !self.ledger.stored_panel.winners.is_empty();
+        let is_first_listed =
+            old_seats.listed_from.is_none() && before.seating.listed_from.is_some();
+        let has_carried =
+            (effects.is_founded || is_first_listed) && !self.ledger.stored_panel.winners.is_empty();
         let founding = Seen::Founding(self.script.start);
         self.tally.note_if(has_carried, founding);
 

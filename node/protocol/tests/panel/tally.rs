@@ -39,6 +39,8 @@ pub enum Seen {
     LostCommitment,
     OvertakenCommitment,
     StatementHeldForTheQuota,
+    /// A report that was taken for lost has landed beside its replacement, and filled the quota.
+    HeartbeatRefusedAfterADouble,
     OutsidersReport,
     CopiedSealLeftUnopened,
     ReportOfALiar(Lie),

@@ -200,8 +200,11 @@ impl<'a> Validator<'a> {
             return;
         };
 
+        let has_room = chain.has_room_for(key, payload.as_bytes());
+        let is_excused = report.sections.is_empty() && chain.had_room_for(key, payload.as_bytes());
+        tally.note_if(!has_room, Seen::HeartbeatRefusedAfterADouble);
         assert!(
-            chain.has_room_for(key, payload.as_bytes()),
+            has_room || is_excused,
             "validator {} passes its quota in block {now}",
             self.number
         );
