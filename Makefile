@@ -60,9 +60,10 @@ bench-load: setup
 crown: setup
 	SCRUTINEER_SCALE=20 $(CARGO) nextest run --locked --workspace --no-capture --no-fail-fast -E 'binary(crown) | binary(contests)'
 
-# Several validators on a fake chain, with faults and a liar. SEEDS=17..18 replays one seed.
+# Histories of a panel on the rules alone, then whole daemons on a fake chain. SEEDS=17..18 replays one seed.
 SEEDS := 0..10000
 simulate: setup
+	SCRUTINEER_SEEDS=$(SEEDS) $(CARGO) test --locked --release -p scrutineer-protocol --test panel -- --nocapture
 	SCRUTINEER_SEEDS=$(SEEDS) SCRUTINEER_TRIALS=20000 $(CARGO) test --locked --release --workspace --test simulation -- --nocapture --test-threads=1
 
 # An optimised binary, for a real validator.

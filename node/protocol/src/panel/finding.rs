@@ -63,7 +63,7 @@ pub struct Price {
 #[derive(Debug, Clone, Copy, PartialEq, Eq, Serialize, Deserialize, Encode, Decode)]
 pub struct Seal(pub [u8; 20]);
 
-#[derive(Debug, Clone, Copy, PartialEq, Eq, Encode, Decode)]
+#[derive(Debug, Clone, Copy, PartialEq, Eq, Serialize, Deserialize, Encode, Decode)]
 pub struct Salt(pub [u8; 16]);
 
 /// Where a sealed finding counts. A seal that is copied to any other place cannot be opened.
@@ -125,7 +125,7 @@ impl Price {
 }
 
 impl SealPlace {
-    /// It follows from the seat's `secret`, so a seat never loses a salt.
+    /// It follows from the seat's `secret`, so no other seat can guess it.
     pub fn salt(self, secret: Digest) -> Salt {
         let digest = Digest::of(("scrutineer.salt.v1", secret, self).encode());
         Salt(std::array::from_fn(|index| digest.0[index]))

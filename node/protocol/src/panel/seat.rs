@@ -10,7 +10,7 @@ use serde::{Deserialize, Serialize};
 use super::ballot::PATIENCES_FOR_A_TIE;
 use super::own_work::RacePlace;
 use super::statements::MOST_BALLOTS_OF_A_SEAT;
-use super::{Alignment, Finding, OwnWork, Panel, Statement, Vote};
+use super::{Alignment, Finding, OwnWork, Panel, Salt, Statement, Vote};
 use crate::backlog::keeps_failing;
 use crate::patch_wait::awaits_bytes;
 use crate::submission::Submission;
@@ -40,6 +40,8 @@ pub struct SealedFinding {
     pub submission: SubmissionId,
     pub term: u32,
     pub finding: Finding,
+    /// It is kept, since the seat's secret changes with a hotkey swap.
+    pub salt: Salt,
 }
 
 /// A statement that the chain lacks.
@@ -129,7 +131,7 @@ impl Seat<'_> {
                 continue;
             };
             let place = self.panel.seal_place(self.campaign, self.seat, *submission);
-            let salt = place.salt(self.secret);
+            let salt = sealed.salt;
             let seal = place.seal(&sealed.finding, salt);
             if ballot.votes.get(&self.seat) == Some(&Vote::Sealed(seal)) {
                 let statement = Statement::Show {
@@ -181,20 +183,20 @@ impl Seat<'_> {
         let mut room = MOST_BALLOTS_OF_A_SEAT.saturating_sub(self.panel.ballots_of(self.seat));
         let mut due = Vec::new();
         for (submission, finding) in findings {
-            let finding = self.as_journalled(submission).unwrap_or(finding);
+            let sealed = self.as_journalled(submission, finding);
             match self.panel.ballots.get(&submission) {
                 Some(ballot) if ballot.votes.contains_key(&self.seat) => {}
                 Some(ballot) if ballot.is_tied(&self.panel.seating) => {
-                    due.push(self.tell_late(submission, finding));
+                    due.push(self.tell_late(sealed));
                 }
                 Some(ballot) if ballot.is_open() => {}
-                Some(_) => due.push(self.seal(submission, finding)),
+                Some(_) => due.push(self.seal(sealed)),
                 // Half of the room is kept for those that were raced.
                 None if room > MOST_BALLOTS_OF_A_SEAT / 2
-                    || (room > 0 && finding.score().is_some()) =>
+                    || (room > 0 && sealed.finding.score().is_some()) =>
                 {
                     room -= 1;
-                    due.push(self.seal(submission, finding));
+                    due.push(self.seal(sealed));
                 }
                 None => {}
             }
@@ -202,26 +204,32 @@ impl Seat<'_> {
         due
     }
 
-    fn as_journalled(&self, submission: SubmissionId) -> Option<Finding> {
-        let sealed = self.journal.get(&submission)?;
-        (sealed.term == self.panel.term).then(|| sealed.finding.clone())
-    }
-
-    fn seal(&self, submission: SubmissionId, finding: Finding) -> Due {
+    /// What the journal has for this term, or else a new entry with `finding`.
+    fn as_journalled(&self, submission: SubmissionId, finding: Finding) -> SealedFinding {
         let term = self.panel.term;
+        if let Some(sealed) = self.journal.get(&submission).filter(|it| it.term == term) {
+            return sealed.clone();
+        }
         let place = self.panel.seal_place(self.campaign, self.seat, submission);
-        let statement = Statement::Seal {
-            term,
-            submission,
-            seal: place.seal(&finding, place.salt(self.secret)),
-        };
-
-        let mut due = self.due(urgency_of(&finding), statement);
-        due.sealed = Some(SealedFinding {
+        SealedFinding {
             submission,
             term,
             finding,
-        });
+            salt: place.salt(self.secret),
+        }
+    }
+
+    fn seal(&self, sealed: SealedFinding) -> Due {
+        let submission = sealed.submission;
+        let place = self.panel.seal_place(self.campaign, self.seat, submission);
+        let statement = Statement::Seal {
+            term: sealed.term,
+            submission,
+            seal: place.seal(&sealed.finding, sealed.salt),
+        };
+
+        let mut due = self.due(urgency_of(&sealed.finding), statement);
+        due.sealed = Some(sealed);
         due
     }
 
@@ -239,13 +247,9 @@ impl Seat<'_> {
     }
 
     /// It is journalled like a sealed one, since a report that seems lost may still land.
-    fn tell_late(&self, submission: SubmissionId, finding: Finding) -> Due {
-        let mut due = self.tell(submission, finding.clone());
-        due.sealed = Some(SealedFinding {
-            submission,
-            term: self.panel.term,
-            finding,
-        });
+    fn tell_late(&self, sealed: SealedFinding) -> Due {
+        let mut due = self.tell(sealed.submission, sealed.finding.clone());
+        due.sealed = Some(sealed);
         due
     }
 

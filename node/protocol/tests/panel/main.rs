@@ -28,9 +28,10 @@ const SEEDS_WITH_EVERY_EVENT: u64 = 60;
 /// The campaign's risk of a false win.
 const RISK: f64 = 0.001;
 
+/// A history that fails keeps no other from being played.
 fn play(seed: u64) -> Tally {
     let played = std::panic::catch_unwind(|| world::play(&Script::of(seed)));
-    played.unwrap_or_else(|_| panic!("replay it with SCRUTINEER_SEEDS={seed}..{}", seed + 1))
+    played.unwrap_or_else(|_| Tally::of_a_failure(seed))
 }
 
 fn requested_seeds() -> Option<Range<u64>> {
@@ -72,6 +73,11 @@ fn honest_validators_have_equal_vectors_and_no_history_stalls() {
 
     let tally = play_all(seeds, threads);
     println!("{histories} histories\n{tally}");
+    assert!(
+        tally.failed_seeds.is_empty(),
+        "these seeds fail: {:?}; SCRUTINEER_SEEDS=17..18 replays seed 17",
+        tally.failed_seeds
+    );
 
     // Three standard deviations above what the risk allows.
     let allowed = RISK * tally.of(Seen::CopyJudged) as f64;

@@ -14,10 +14,10 @@ use crate::liar::Lie;
 use crate::script::{CALM, CLEAR_GAIN, Play, Script, TEMPO};
 use crate::tally::{Seen, Tally};
 
-/// One validator, for as long as it keeps its journal and the key from which its salts follow.
+/// One validator, for as long as it keeps its journal.
 #[derive(Debug, Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
 pub struct Speaker {
-    pub key: Hotkey,
+    pub validator: usize,
     pub restores: u32,
 }
 

@@ -177,11 +177,14 @@ impl Script {
             });
         }
 
+        // Liars mostly act together.
+        let shared_lie = Lie::ALL.choose(rng).copied();
         for number in ANCHOR + 1..self.roles.len() {
             let mut its_panels = entries.iter().filter(|it| it.seats.contains(&number));
             let has_room = its_panels.all(|entry| self.liars_in(entry) < entry.liars);
             if self.roles[number].has_gpus && has_room && rng.gen_bool(0.7) {
-                self.roles[number].lie = Lie::ALL.choose(rng).copied();
+                let own_lie = rng.gen_bool(0.3).then(|| *Lie::ALL.choose(rng).unwrap());
+                self.roles[number].lie = own_lie.or(shared_lie);
             }
         }
     }

@@ -79,9 +79,17 @@ pub struct Tally {
     counts: BTreeMap<Seen, u64>,
     /// The most blocks that a verdict has taken, once nothing went wrong any more.
     pub longest_wait: u64,
+    pub failed_seeds: Vec<u64>,
 }
 
 impl Tally {
+    pub fn of_a_failure(seed: u64) -> Self {
+        Self {
+            failed_seeds: vec![seed],
+            ..Self::default()
+        }
+    }
+
     pub fn note(&mut self, seen: Seen) {
         self.note_if(true, seen);
     }
@@ -101,6 +109,7 @@ impl Tally {
             *self.counts.entry(seen).or_default() += count;
         }
         self.longest_wait = self.longest_wait.max(other.longest_wait);
+        self.failed_seeds.extend(other.failed_seeds);
     }
 
     pub fn missing(&self) -> Vec<Seen> {

@@ -209,7 +209,7 @@ impl<'a> Validator<'a> {
             self.number
         );
         let speaker = Speaker {
-            key,
+            validator: self.number,
             restores: self.restores,
         };
         referee.check_a_signed_report(speaker, &panel, &report);
