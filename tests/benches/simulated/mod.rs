@@ -24,6 +24,8 @@ use serde_json::{Value, json};
 const PATIENCE_BLOCKS: u64 = 5000;
 /// Nothing is sent this close to a campaign's end, so that every round ends while it still pays.
 const QUIET_BLOCKS: u64 = 50;
+/// The node never lags this far.
+const BLOCKS_WITH_REPORTS: u64 = 500;
 
 pub fn runtime() -> tokio::runtime::Runtime {
     tokio::runtime::Builder::new_current_thread()
@@ -162,6 +164,11 @@ impl Validator {
     async fn let_a_block_pass(&self) {
         tokio::time::sleep(BLOCK).await;
         self.chain.author(0, |_| {});
+
+        // The node's reports would otherwise count as its memory.
+        if let Some(long_read) = self.head().checked_sub(BLOCKS_WITH_REPORTS) {
+            self.chain.state().blocks[long_read as usize].commitments = Vec::new();
+        }
     }
 }
 

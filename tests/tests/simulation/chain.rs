@@ -9,13 +9,20 @@ use std::time::Duration;
 use async_trait::async_trait;
 use futures::stream::{self, BoxStream, StreamExt};
 use scrutineer::harness::{Blocks, Chain, Inclusion};
-use scrutineer_chain::{Block, BlockHash, ChainError, Subnet};
+use scrutineer_chain::{
+    Block, BlockHash, ChainError, CommitmentEvent, PAYLOAD_LIMIT, ReportPayload, Subnet,
+};
 use scrutineer_config::{BlockNumber, Digest, Hotkey, Position};
 use serde_json::json;
 use tokio::sync::Notify;
 
 pub const BLOCK: Duration = Duration::from_millis(500);
 pub const TEMPO: u64 = 12;
+/// The chain's quota for a hotkey in an epoch, and the least that it counts for a commitment.
+const MAX_SPACE: usize = 3100;
+const LEAST_SPACE: usize = 100;
+/// In a block, validators' commitments come after all that miners do.
+const FIRST_VALIDATORS_EXTRINSIC: u32 = 1_000_000;
 
 /// A vector that the chain took.
 #[derive(Debug, Clone, PartialEq)]
@@ -35,9 +42,49 @@ pub struct State {
     pub sent: Vec<Sent>,
     pool: Vec<(Hotkey, u64, Pairs)>,
     weights: BTreeMap<Hotkey, (u64, Pairs)>,
+    /// Validators' commitments, all of which go into the next block.
+    pooled_commitments: Vec<CommitmentEvent>,
+    /// Each validator's newest, with its block.
+    commitments: BTreeMap<Hotkey, (BlockNumber, Vec<u8>)>,
+    /// The epoch of each validator's newest commitment, and the bytes that it has used in that one.
+    used_space: BTreeMap<Hotkey, (u64, usize)>,
 }
 
 type Pairs = Vec<(u16, u16)>;
+
+impl State {
+    /// Returns the place that it will have.
+    fn pool_a_commitment(
+        &mut self,
+        hotkey: Hotkey,
+        payload: &[u8],
+    ) -> Result<Position, ChainError> {
+        let block = self.blocks.len() as u64;
+        let epoch = block / TEMPO;
+        let used_before = match self.used_space.get(&hotkey) {
+            Some((its_epoch, bytes)) if *its_epoch == epoch => *bytes,
+            _ => 0,
+        };
+        let used = used_before + payload.len().max(LEAST_SPACE);
+        if payload.len() > PAYLOAD_LIMIT || used > MAX_SPACE {
+            return Err(ChainError::Refused("SpaceLimitExceeded".into()));
+        }
+        self.used_space.insert(hotkey, (epoch, used));
+
+        let position = Position {
+            block: BlockNumber(block),
+            extrinsic: FIRST_VALIDATORS_EXTRINSIC + self.pooled_commitments.len() as u32,
+        };
+        self.pooled_commitments.push(CommitmentEvent {
+            position,
+            event: position.extrinsic,
+            hotkey,
+            coldkey: hotkey.0,
+            payload: payload.to_vec(),
+        });
+        Ok(position)
+    }
+}
 
 #[derive(Default)]
 pub struct FakeChain {
@@ -63,6 +110,11 @@ impl FakeChain {
         block.number = BlockNumber(number);
         block.hash = Digest::of(format!("{seed}:{number}")).0;
         fill(&mut block);
+        for event in std::mem::take(&mut state.pooled_commitments) {
+            let newest = (block.number, event.payload.clone());
+            state.commitments.insert(event.hotkey, newest);
+            block.commitments.push(event);
+        }
         state.blocks.push(block);
         for (validator, computed_at, pairs) in std::mem::take(&mut state.pool) {
             let values = pairs
@@ -101,7 +153,7 @@ pub struct Endpoint {
     pub chain: Arc<FakeChain>,
     pub validator: Hotkey,
     pub is_down: Arc<AtomicBool>,
-    /// It shows no commitment in this block.
+    /// It shows no miner's commitment in this block.
     pub blind_at: Option<u64>,
 }
 
@@ -113,6 +165,16 @@ impl Endpoint {
             Err(ChainError::ReadTimeout)
         } else {
             Ok(())
+        }
+    }
+
+    /// A call that is in the pool lands even if this fails.
+    async fn await_inclusion(&self, position: Position) -> Result<Position, ChainError> {
+        loop {
+            let head = self.next_head(position.block).await;
+            if head.map_err(|_| ChainError::FinalityTimeout)? >= position.block {
+                return Ok(position);
+            }
         }
     }
 }
@@ -136,7 +198,11 @@ impl Blocks for Endpoint {
             stream::iter(range.start().0..=range.end().0).then(async |number| {
                 self.request().await?;
                 let mut block = self.chain.state().blocks[number as usize].clone();
-                block.commitments.retain(|_| self.blind_at != Some(number));
+                if self.blind_at == Some(number) {
+                    block
+                        .commitments
+                        .retain(|it| ReportPayload::is_one(&it.payload));
+                }
                 Ok(block)
             }),
         )
@@ -210,12 +276,21 @@ impl Chain for Endpoint {
         unreachable!("only the server asks")
     }
 
-    async fn commitment_of(&self, _: Hotkey) -> Result<Option<(BlockNumber, Vec<u8>)>, ChainError> {
-        unreachable!("no node follows a published list")
+    async fn commitment_of(
+        &self,
+        hotkey: Hotkey,
+    ) -> Result<Option<(BlockNumber, Vec<u8>)>, ChainError> {
+        self.request().await?;
+        Ok(self.chain.state().commitments.get(&hotkey).cloned())
     }
 
-    async fn commit(&self, _: &[u8]) -> Result<Position, ChainError> {
-        Err(ChainError::ReadTimeout)
+    async fn commit(&self, payload: &[u8]) -> Result<Position, ChainError> {
+        self.request().await?;
+        let pooled = self
+            .chain
+            .state()
+            .pool_a_commitment(self.validator, payload);
+        self.await_inclusion(pooled?).await
     }
 
     async fn send_weights<'a>(
@@ -229,18 +304,10 @@ impl Chain for Endpoint {
             .state()
             .pool
             .push((self.validator, subnet.epoch.head.0, weights.into()));
-        let block = BlockNumber(self.chain.head() + 1);
-        Ok(Box::pin(async move {
-            while self
-                .next_head(block)
-                .await
-                .map_err(|_| ChainError::FinalityTimeout)?
-                < block
-            {}
-            Ok(Position {
-                block,
-                extrinsic: 0,
-            })
-        }))
+        let position = Position {
+            block: BlockNumber(self.chain.head() + 1),
+            extrinsic: 0,
+        };
+        Ok(Box::pin(self.await_inclusion(position)))
     }
 }

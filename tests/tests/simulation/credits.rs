@@ -1,12 +1,11 @@
 //! What must hold of an honest evaluator's running credits, its lead and its retimings.
 
-use scrutineer_config::Hotkey;
 use scrutineer_ledger::Reader;
 use scrutineer_protocol::round::Round;
 use scrutineer_protocol::standing::Standing;
 
 use crate::script::Play;
-use crate::world::{HONEST, World};
+use crate::world::World;
 
 /// A speed rests on a winner's pairs and its predecessor's, at least two of each. No seed's luck
 /// takes it this many times the noise of one start from the truth.
@@ -75,20 +74,4 @@ pub fn retimings_keep_to_their_limit(world: &World, node: usize) {
     let starts: usize = retimings.iter().map(|round| round.steps.len()).sum();
     let limit = world.script.retiming_starts as usize;
     assert!(starts <= limit, "node {node} spent {starts} of {limit}");
-}
-
-/// The most that either honest evaluator has credited this miner with, after any round.
-pub fn highest_ever(world: &World, miner: Hotkey) -> f64 {
-    let mut highest = 0.0_f64;
-    for node in HONEST {
-        let ledger = ledger(world, node);
-        for (hotkey, credit) in standing(world, node).credits {
-            if hotkey == miner {
-                let history = ledger.credit_history(world.campaign.id, credit.submission);
-                let amounts = history.unwrap().into_iter().map(|point| point.credit);
-                highest = amounts.fold(highest, f64::max);
-            }
-        }
-    }
-    highest
 }

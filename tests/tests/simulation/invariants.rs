@@ -1,21 +1,20 @@
 //! What must hold once a run has come to rest.
 
-use std::collections::{BTreeMap, BTreeSet};
+use std::collections::BTreeSet;
 
 use scrutineer::harness::verify;
-use scrutineer_config::Hotkey;
+use scrutineer_protocol::panel::Ruling;
 use scrutineer_tests::world::list;
 use serde_json::{Value, json};
 
-use crate::chain::{Sent, TEMPO};
-use crate::credits;
-use crate::script::{ACCOMPLICE, Lie, NODES, miner};
-use crate::world::{
-    FOLLOWER_OF_ONE, FOLLOWER_OF_THREE, HONEST, LIAR, NEWCOMER, OWNER, World, hotkey,
-};
+use crate::chain::Sent;
+use crate::script::{Lie, NODES, Play};
+use crate::world::{FOLLOWER_OF_THREE, HONEST, LIAR, World, hotkey};
+use crate::{credits, vectors};
 
 pub struct Outcome {
     pub cell: (usize, usize),
+    pub has_a_panel: bool,
     /// Whether the honest evaluators have the same leader.
     pub is_agreed: bool,
     pub rounds: usize,
@@ -25,26 +24,23 @@ pub struct Outcome {
     pub history: (Vec<Value>, Vec<Sent>),
 }
 
+/// Whether the follower of three has an alarm about what the liar has done to its evidence.
 pub fn has_noticed_the_liar(world: &World) -> bool {
-    let liar = hotkey(LIAR).to_string();
-    let is_about_it = |(kind, detail): &(String, String)| {
-        let says = |words| kind == "evidence_refused" && detail.contains(words);
-        detail.contains(&liar)
-            && match world.script.lie {
-                Lie::NothingMore => kind == "evaluators_disagree",
-                Lie::Omit => says("leaves out commitment"),
-                Lie::Forge => says("forged"),
-                Lie::Vanish(_) => says("connection refused"),
-                // A follower that was down until then has seen only one of the two logs.
-                Lie::Fork(_) => says("forked") || kind == "evaluators_disagree",
-            }
+    let script = world.script;
+    let words = match script.lie {
+        Lie::Omit => "leaves out commitment",
+        Lie::Forge => "forged",
+        Lie::Vanish(_) => "connection refused",
+        Lie::Fork(_) if script.spares(FOLLOWER_OF_THREE) && script.spares(LIAR) => "forked",
+        // Only an audit finds invented timings. A follower that was down until a fork has seen only
+        // one of the two logs.
+        Lie::NothingMore | Lie::Fork(_) => return true,
     };
-    world.validators[FOLLOWER_OF_THREE]
-        .node
-        .alarms()
-        .unwrap()
-        .iter()
-        .any(is_about_it)
+    let liar = hotkey(LIAR).to_string();
+    let alarms = world.validators[FOLLOWER_OF_THREE].node.alarms().unwrap();
+    alarms.iter().any(|(kind, detail)| {
+        kind == "evidence_refused" && detail.contains(&liar) && detail.contains(words)
+    })
 }
 
 pub async fn check(world: &World<'_>, epoch: u64) -> Outcome {
@@ -75,44 +71,12 @@ pub async fn check(world: &World<'_>, epoch: u64) -> Outcome {
     }
 
     let sent = world.chain.state().sent.clone();
-    let of = |node: usize| sent.iter().filter(move |it| it.validator == hotkey(node));
-    let last: [_; NODES] =
-        std::array::from_fn(|node| of(node).rfind(|it| it.computed_at / TEMPO == epoch));
-    let last = |node: usize| &last[node].unwrap().values;
-    assert_eq!(
-        last(FOLLOWER_OF_ONE),
-        last(HONEST[0]),
-        "a follower's vector is not its evaluator's"
-    );
-    the_liar_moves_nothing(world, HONEST.map(last), last(FOLLOWER_OF_THREE));
+    vectors::check(world, &sent, epoch);
     for node in (0..NODES).filter(|node| *node != LIAR) {
-        assert!(
-            of(node).all(|it| !it.values.contains_key(&miner(ACCOMPLICE))),
-            "node {node} paid the liar's accomplice"
-        );
-        assert!(
-            !last(node).contains_key(&miner(NEWCOMER)),
-            "node {node} pays whoever took a leader's uid"
-        );
-        // Only a uid that changes hands calls for a second vector in an epoch.
-        let epochs = BTreeSet::from_iter(of(node).map(|it| it.computed_at / TEMPO));
-        let has_moved = world
-            .chain
-            .state()
-            .neurons
-            .iter()
-            .any(|(hotkey, _)| *hotkey == miner(NEWCOMER));
-        assert!(
-            of(node).count() <= epochs.len() + usize::from(has_moved),
-            "node {node} sent twice in an epoch"
-        );
-        let alarms = world.validators[node].node.alarms().unwrap();
-        let is_expected = |(kind, detail): &(String, String)| {
-            let is_of_the_liar =
-                kind == "evaluators_disagree" || detail.contains(&hotkey(LIAR).to_string());
-            kind == "weights_not_set" || (node == FOLLOWER_OF_THREE && is_of_the_liar)
-        };
-        assert!(alarms.iter().all(is_expected), "node {node}: {alarms:?}");
+        has_only_expected_alarms(world, node);
+        if world.script.has_a_panel {
+            knows_the_panels_true_rulings(world, node);
+        }
     }
 
     let mut verified = Vec::new();
@@ -149,6 +113,7 @@ pub async fn check(world: &World<'_>, epoch: u64) -> Outcome {
         .flat_map(|submission| list(&submission["later"]));
     Outcome {
         cell: world.script.cell,
+        has_a_panel: world.script.has_a_panel,
         is_agreed: leader(&verified[0]) == leader(&verified[1]),
         rounds: verified
             .iter()
@@ -178,11 +143,16 @@ fn each_commitment_has_its_one_true_verdict(world: &World, submissions: &[Value]
             .unwrap()
             .to_owned()
     };
-    let expected = Vec::from_iter(world.script.plays.iter().map(|(.., play)| play.verdict()));
-    assert_eq!(
-        Vec::from_iter(submissions.iter().map(last_event).map(verdict)),
-        expected
-    );
+    let plays = &world.script.plays;
+    assert_eq!(submissions.len(), plays.len());
+    for (submission, (.., play)) in submissions.iter().zip(plays) {
+        let found = verdict(last_event(submission));
+        let was_too_late = world.script.has_a_panel && found == "decided";
+        assert!(
+            was_too_late || found == play.verdict(),
+            "{play:?} ends as {found}"
+        );
+    }
     for events in submissions
         .iter()
         .map(|submission| list(&submission["later"]))
@@ -190,7 +160,7 @@ fn each_commitment_has_its_one_true_verdict(world: &World, submissions: &[Value]
         // A score stands unless its own race takes it back.
         let is_final = |pair: &[Value]| match pair[0]["state"].as_str().unwrap() {
             "scored" => pair[1]["state"] != "infra_failed" && pair[1]["state"] != "disqualified",
-            state => ["rejected", "disqualified"].contains(&state),
+            state => ["rejected", "disqualified", "decided"].contains(&state),
         };
         assert!(
             !events.windows(2).any(is_final),
@@ -209,45 +179,41 @@ fn no_payment_serves_two_patches(submissions: &[Value]) {
     assert_eq!(BTreeSet::from_iter(&paid).len(), paid.len());
 }
 
-/// Where the honest two agree, the follower has their vector; where they differ by noise, it lies
-/// between them. Where they differ by more, it pays no more than one of them has credited.
-fn the_liar_moves_nothing(
-    world: &World,
-    honest: [&BTreeMap<Hotkey, u16>; 2],
-    followed: &BTreeMap<Hotkey, u16>,
-) {
-    if world.script.pays_the_leader_alone {
-        assert!(
-            honest[0] != honest[1] || followed == honest[0],
-            "{followed:?}, and the honest have {honest:?}"
-        );
-        return;
-    }
-    let share = |vector: &BTreeMap<Hotkey, u16>, hotkey| {
-        f64::from(vector.get(hotkey).copied().unwrap_or(0))
-            / vector.values().copied().map(f64::from).sum::<f64>()
-    };
-    let paid = honest
-        .into_iter()
-        .chain([followed])
-        .flat_map(BTreeMap::keys);
-    for hotkey in paid.filter(|hotkey| **hotkey != miner(OWNER)) {
-        let [one, other] = honest.map(|vector| share(vector, hotkey));
-        let got = share(followed, hotkey);
-        let rounding = 1e-4;
-        let are_close = (one - other).abs() < 4.0 * world.script.noise();
-        let least = if are_close { one.min(other) } else { 0.0 };
-
-        // Credits move, and while the two disagree, what they last agreed on stands.
-        let do_both_or_neither_pay = (one > 0.0) == (other > 0.0);
-        let most = if are_close && do_both_or_neither_pay {
-            one.max(other)
-        } else {
-            credits::highest_ever(world, *hotkey)
+fn has_only_expected_alarms(world: &World, node: usize) {
+    let has_a_panel = world.script.has_a_panel;
+    let liar = hotkey(LIAR).to_string();
+    let alarms = world.validators[node].node.alarms().unwrap();
+    for (kind, detail) in &alarms {
+        let is_expected = match kind.as_str() {
+            "weights_not_set" => true,
+            // A close call is a split once the liar has gone.
+            "evaluators_disagree" => has_a_panel,
+            "panel_stalled" => node == FOLLOWER_OF_THREE && !has_a_panel,
+            _ => node == FOLLOWER_OF_THREE && detail.contains(&liar),
         };
-        assert!(
-            (least - rounding..=most + rounding).contains(&got),
-            "{got} is not between {one} and {other}"
-        );
+        assert!(is_expected, "node {node}: {alarms:?}");
+    }
+}
+
+fn knows_the_panels_true_rulings(world: &World, node: usize) {
+    let plays = &world.script.plays;
+    let seats_ledger = world.validators[HONEST[0]].node.ledger();
+    let newest_first = seats_ledger.newest_submissions(plays.len()).unwrap();
+
+    let ledger = world.validators[node].node.ledger();
+    for (submission, (.., play)) in newest_first.iter().rev().zip(plays) {
+        let verdict = ledger.verdict(world.campaign.id, submission.id).unwrap();
+        let ruling = verdict.map(|verdict| verdict.ruling);
+        let is_true = match play {
+            _ if submission.was_refused() => ruling.is_none(),
+            Play::Honest(_) => matches!(
+                ruling,
+                Some(Ruling::Crowned | Ruling::NoGain | Ruling::Split)
+            ),
+            Play::Favoured => ruling == Some(Ruling::NoGain),
+            Play::WrongOutput | Play::Crash => ruling == Some(Ruling::Disqualified),
+            _ => ruling == Some(Ruling::Rejected),
+        };
+        assert!(is_true, "node {node} has {ruling:?} for {play:?}");
     }
 }

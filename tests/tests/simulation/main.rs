@@ -9,6 +9,7 @@ mod credits;
 mod host;
 mod invariants;
 mod script;
+mod vectors;
 mod world;
 
 use std::collections::BTreeMap;
@@ -62,13 +63,13 @@ fn play_all(seeds: Range<u64>, threads: usize) -> Vec<Outcome> {
 
 fn print_agreement(outcomes: &[Outcome]) {
     let mut counts = BTreeMap::<_, (u32, u32)>::new();
-    for outcome in outcomes {
+    for outcome in outcomes.iter().filter(|it| !it.has_a_panel) {
         let (agreed, runs) = counts.entry(outcome.cell).or_default();
         *agreed += u32::from(outcome.is_agreed);
         *runs += 1;
     }
 
-    println!("Runs in which the two honest evaluators end with the same leader");
+    println!("Runs in which two honest lone seats end with the same leader");
     print_table(|cell| match counts.get(&cell) {
         Some((agreed, runs)) => format!("{agreed}/{runs}"),
         None => "-".to_owned(),
@@ -93,9 +94,10 @@ fn every_invariant_holds_through_crashes_gaps_noise_reused_uids_and_a_liar() {
     let voids = total(|it| it.setbacks);
     let vectors = total(|it| it.vectors);
     let retimings = total(|it| it.retimings);
+    let panels = total(|it| usize::from(it.has_a_panel));
     println!(
-        "{} seeds: {rounds} rounds verified, {retimings} of them retimings, {voids} setbacks, \
-         {vectors} vectors",
+        "{} seeds, {panels} with a panel: {rounds} rounds verified, {retimings} of them retimings, \
+         {voids} setbacks, {vectors} vectors",
         outcomes.len()
     );
     assert!(

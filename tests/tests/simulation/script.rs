@@ -86,6 +86,8 @@ pub struct Script {
     pub seed: u64,
     /// Into [`NOISES`] and [`GAPS`].
     pub cell: (usize, usize),
+    /// Whether the three evaluators are a panel. Each is otherwise its own lone seat.
+    pub has_a_panel: bool,
     pub pays_the_leader_alone: bool,
     /// Every node's `retiming.starts_per_day`.
     pub retiming_starts: u32,
@@ -168,6 +170,7 @@ impl Script {
         Self {
             seed,
             cell,
+            has_a_panel: matches!(seed % 7, 1 | 3 | 5),
             pays_the_leader_alone: rng.r#gen(),
             retiming_starts: RETIMING_STARTS[seed as usize % RETIMING_STARTS.len()],
             lie,
@@ -225,6 +228,12 @@ impl Script {
                 payload,
             });
         }
+    }
+
+    /// Whether it neither crashes nor loses its endpoint.
+    pub fn spares(&self, node: usize) -> bool {
+        let mut mishaps = self.mishaps.iter().map(|(_, mishap)| *mishap);
+        !mishaps.any(|it| matches!(it, Mishap::Crash(hit) | Mishap::Gap(hit) if hit == node))
     }
 
     pub fn noise(&self) -> f64 {

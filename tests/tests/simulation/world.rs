@@ -1,4 +1,5 @@
 //! Plays a script: two honest evaluators, a liar, a follower of the first, and a follower of all three.
+//! The three evaluators are a panel, or else each is its own lone seat.
 
 use std::sync::atomic::{AtomicBool, Ordering};
 use std::sync::{Arc, LazyLock, Mutex};
@@ -8,7 +9,8 @@ use rand::SeedableRng;
 use rand_chacha::ChaCha8Rng;
 use scrutineer::harness::{Node, Ports, Source};
 use scrutineer_chain::Keypair;
-use scrutineer_config::{BlockNumber, Campaign, Hotkey, NodeFile};
+use scrutineer_config::{BlockNumber, Campaign, Hotkey, ListedPanel, NodeFile};
+use scrutineer_protocol::panel::Alignment;
 use serde_json::json;
 use tempfile::TempDir;
 use tokio::task::JoinHandle;
@@ -27,8 +29,10 @@ pub const OWNER: u8 = 100;
 pub const NEWCOMER: u8 = 101;
 /// Far more than any run needs, so that reaching it means that something is stuck.
 const LAST_BLOCK: u64 = 2000;
-/// For a head to be signed, read and counted, with a pause after a refusal.
+/// For the last rounds to be signed and read, with a pause after a refusal.
 const NEWS_BLOCKS: u64 = 8;
+/// The least that a manifest allows.
+const PATIENCE_BLOCKS: u64 = 30;
 
 static KEYS: LazyLock<[Keypair; NODES]> = LazyLock::new(|| {
     std::array::from_fn(|node| Keypair::from_uri(&format!("//Validator{node}")).unwrap())
@@ -109,14 +113,8 @@ pub async fn play(script: &Script) -> Outcome {
                 panic!("a daemon stopped: {:?}", ended.await);
             }
         }
-        let is_settled = |node: &usize| {
-            world.validators[*node]
-                .node
-                .is_settled(&world.campaign, BlockNumber(CALM))
-                .unwrap()
-        };
         // A retiming may open after a pause, and move a credit. The wait then begins again.
-        let is_at_rest = block > CALM && HONEST.iter().all(is_settled);
+        let is_at_rest = block > CALM && HONEST.iter().all(|node| world.is_at_rest(*node));
         settled_at = is_at_rest.then_some(settled_at.unwrap_or(block));
         if let Some(epoch) =
             settled_at.and_then(|since| world.common_epoch_after(since + NEWS_BLOCKS))
@@ -138,6 +136,18 @@ pub async fn play(script: &Script) -> Outcome {
     panic!("it never came to rest (settled at {settled_at:?}): {script:?} {alarms:?}");
 }
 
+fn campaign_of(script: &Script) -> Campaign {
+    let mut campaign = script.campaign();
+    if script.has_a_panel {
+        // The liar is listed first, where a careless rule would give it the last word.
+        let seats = [LIAR, HONEST[0], HONEST[1]].map(hotkey);
+        let mut panel = ListedPanel::new(campaign.opens_at_block, seats.to_vec());
+        panel.patience_blocks = PATIENCE_BLOCKS;
+        campaign.panels = vec![panel];
+    }
+    campaign
+}
+
 fn node_file(script: &Script, folder: &TempDir, node: usize, data_dir: &str) -> NodeFile {
     let mut file = json!({
         "format": 1, "data_dir": data_dir, "campaigns": ["unread"], "wallet": {"name": "unread"},
@@ -148,7 +158,6 @@ fn node_file(script: &Script, folder: &TempDir, node: usize, data_dir: &str) -> 
         },
         "retiming": {"starts_per_day": script.retiming_starts},
     });
-    // The liar is listed first, where a careless rule would give it the last word.
     let followed: &[_] = if node == FOLLOWER_OF_ONE {
         &HONEST[..1]
     } else {
@@ -205,7 +214,7 @@ impl<'a> World<'a> {
         let validators = (0..NODES).map(validator).collect();
         Self {
             script,
-            campaign: script.campaign(),
+            campaign: campaign_of(script),
             chain,
             validators,
             began: Instant::now(),
@@ -288,7 +297,41 @@ impl<'a> World<'a> {
         }
     }
 
-    /// The newest epoch, if it began after `block` and every honest node has set weights in it.
+    /// Whether it has nothing left to judge, to report or to take over from the panel.
+    fn is_at_rest(&self, number: usize) -> bool {
+        let node = &self.validators[number].node;
+        if !node.is_settled(&self.campaign, BlockNumber(CALM)).unwrap() {
+            return false;
+        }
+        let ledger = node.ledger();
+        let Some(panel) = ledger.panel(&self.campaign).unwrap() else {
+            return false;
+        };
+        let own = ledger.own_work(&self.campaign, &panel).unwrap();
+
+        let mut measured = own.winners.iter().filter(|it| it.is_measured);
+        let has_priced_all = measured.all(|it| {
+            let crowned = panel.winner(it.winner.submission);
+            let reported = crowned.and_then(|crowned| crowned.prices.get(&hotkey(number)));
+            reported == Some(&it.winner.price)
+        });
+        panel.founding.is_some()
+            && own.undecided.is_empty()
+            && has_priced_all
+            && Alignment::due(self.campaign.id, &panel, &own).is_none()
+    }
+
+    /// The honest nodes that know a standing. With no panel, the follower of three has no seat to
+    /// follow.
+    pub fn weight_setters(&self) -> Vec<usize> {
+        let mut nodes = vec![HONEST[0], HONEST[1], FOLLOWER_OF_ONE];
+        if self.script.has_a_panel {
+            nodes.push(FOLLOWER_OF_THREE);
+        }
+        nodes
+    }
+
+    /// The newest epoch, if it began after `block` and all those have set weights in it.
     fn common_epoch_after(&self, block: u64) -> Option<u64> {
         let epoch = self.chain.head() / TEMPO;
         let sent = &self.chain.state().sent;
@@ -296,7 +339,6 @@ impl<'a> World<'a> {
             sent.iter()
                 .any(|it| it.validator == hotkey(node) && it.computed_at / TEMPO == epoch)
         };
-        (epoch * TEMPO > block && (0..NODES).filter(|node| *node != LIAR).all(has_sent))
-            .then_some(epoch)
+        (epoch * TEMPO > block && self.weight_setters().into_iter().all(has_sent)).then_some(epoch)
     }
 }

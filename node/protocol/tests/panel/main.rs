@@ -22,9 +22,9 @@ use std::sync::Mutex;
 use script::Script;
 use tally::{Seen, Tally};
 
-const USUAL_SEEDS: Range<u64> = 0..60;
+const USUAL_SEEDS: Range<u64> = 0..100;
 /// Fewer histories may lack a kind of event.
-const SEEDS_WITH_EVERY_EVENT: u64 = 60;
+const SEEDS_WITH_EVERY_EVENT: u64 = 100;
 /// The campaign's risk of a false win.
 const RISK: f64 = 0.001;
 
