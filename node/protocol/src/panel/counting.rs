@@ -1,6 +1,6 @@
 //! What follows each report: ballots move on, verdicts are given, and winners are priced afresh.
 
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, BTreeSet};
 
 use scrutineer_config::{BlockNumber, SubmissionId};
 
@@ -22,6 +22,7 @@ impl Panel {
             ballot.advance(&sitting);
         }
         self.ballots.retain(|_, it| !it.has_lapsed(&sitting));
+        self.keep_ties_open(block);
 
         let mut verdicts = Vec::new();
         for (submission, ruling) in self.rulings(&sitting) {
@@ -31,6 +32,23 @@ impl Panel {
             winner.reprice(&sitting);
         }
         verdicts
+    }
+
+    /// A seat that has found a gain holds back its later findings until that gain's verdict. So no
+    /// time runs in a later tie that lacks its vote, or a liar could drag out one tie to split the next.
+    fn keep_ties_open(&mut self, block: BlockNumber) {
+        let mut held_back = BTreeSet::new();
+        for ballot in self.ballots.values_mut() {
+            let lacks_one = held_back.iter().any(|it| !ballot.votes.contains_key(it));
+            if lacks_one && ballot.is_tied(&self.seating) {
+                ballot.since = block;
+            }
+            for (seat, vote) in &ballot.votes {
+                if matches!(vote.finding(), Some(Finding::Faster { .. })) {
+                    held_back.insert(*seat);
+                }
+            }
+        }
     }
 
     /// Those that are due. At most one crowns, and it comes last, since it voids all other ballots.

@@ -292,17 +292,17 @@ impl Panel {
     /// Whether any report at `block` would move a ballot on, as after a time-out. One that would
     /// only lapse does not count, or a liar's invented ballots would use up the others' quota.
     pub fn awaits_a_report(&self, block: BlockNumber) -> bool {
-        if self.ballots_under_way().next().is_none() {
+        if self.stages_under_way().next().is_none() {
             return false;
         }
         let mut counted = self.clone();
         counted.count(block);
-        counted.ballots_under_way().ne(self.ballots_under_way())
+        counted.stages_under_way().ne(self.stages_under_way())
     }
 
-    fn ballots_under_way(&self) -> impl Iterator<Item = (&SubmissionId, &Ballot)> {
-        let ballots = self.ballots.iter();
-        ballots.filter(|(_, ballot)| ballot.stage > Stage::Gathering)
+    fn stages_under_way(&self) -> impl Iterator<Item = (SubmissionId, Stage)> {
+        let stages = self.ballots.iter().map(|(id, ballot)| (*id, ballot.stage));
+        stages.filter(|(_, stage)| *stage > Stage::Gathering)
     }
 
     fn sitting<'a>(&self, seating: &'a Seating, block: BlockNumber) -> Sitting<'a> {

@@ -198,7 +198,9 @@ impl Script {
         let mut block = OPENING + rng.gen_range(1..40);
         let mut best = 0.0_f64;
         for place in 0..rng.gen_range(4..8) {
-            let play = match if place == 0 { 0 } else { rng.gen_range(0..12) } {
+            // The first is a clear gain, so that most campaigns pay somebody.
+            let kind = if place == 0 { 0 } else { rng.gen_range(0..12) };
+            let play = match kind {
                 0..3 => Play::Speed(best + rng.gen_range(0.06..0.12)),
                 3..6 => Play::Speed(best + rng.gen_range(0.008..0.025)),
                 6..9 => Play::Speed(best),

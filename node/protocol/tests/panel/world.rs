@@ -12,7 +12,7 @@ use crate::validator::Validator;
 
 /// Every patch has its verdict by then, or the history has stalled. Each new leader voids the other
 /// ballots, so the waits for several unreachable patches can come one after another.
-const LAST_BLOCK: u64 = CALM + 40 * PATIENCE;
+const LAST_BLOCK: u64 = CALM + 60 * PATIENCE;
 
 struct World<'a> {
     script: &'a Script,

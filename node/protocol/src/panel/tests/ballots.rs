@@ -111,6 +111,23 @@ fn a_tie_that_nobody_breaks_is_a_split_after_five_patiences() {
 }
 
 #[test]
+fn a_tie_waits_for_a_seat_whose_earlier_gain_has_no_verdict() {
+    // Seat 3 lies. It lets a close call tie, and seat 2 must hold back its next finding meanwhile.
+    let mut table = Table::of(3);
+    table.seal(3, SECOND, &NO_GAIN);
+    table.vote(SECOND, &[faster(5)], ALL);
+    table.show(3, SECOND, &NO_GAIN);
+    table.vote(FIRST, &[NO_GAIN, faster(5)], ALL);
+    assert!(!table.panel.awaits_a_report(BlockNumber(table.block + 1)));
+
+    table.wait(5, ALL);
+    assert_eq!(table.ruling(FIRST), Some(Ruling::Split));
+    table.wait(4, ALL);
+    table.tell(2, SECOND, &faster(5));
+    assert_eq!(table.ruling(SECOND), Some(Ruling::Crowned));
+}
+
+#[test]
 fn a_gain_waits_for_an_earlier_commitment_whose_crown_then_voids_it() {
     let findings = [faster(5), faster(5), faster(5)];
     let mut table = Table::of(3);
