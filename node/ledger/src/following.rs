@@ -16,8 +16,8 @@ impl Reader {
         self.store.get_or_default(&FOLLOWS)
     }
 
-    /// What a follower of release 819258e last took from its evaluators. Nothing writes it now, and
-    /// it is paid until the campaign's panel is founded.
+    /// The standing that other validators last decided. It is paid while the node has no founded
+    /// panel for the campaign.
     pub fn agreed(&self, campaign: CampaignId) -> Result<Option<Standing>> {
         self.store.get(&AGREED.row(campaign))
     }
@@ -47,6 +47,10 @@ impl Update<'_> {
             // Its evidence lacks the submissions that it has read, so they are queued anew.
             self.batch.delete(&EVIDENCE_SIGNER);
         }
+    }
+
+    pub fn agreed(&mut self, campaign: CampaignId, standing: Option<&Standing>) {
+        self.batch.put_or_delete(&AGREED.row(campaign), standing);
     }
 
     pub fn sighting(&mut self, campaign: CampaignId, id: SubmissionId) {

@@ -4,11 +4,12 @@ use std::collections::BTreeMap;
 
 use scrutineer_config::{BlockNumber, Campaign, CampaignId};
 use scrutineer_protocol::panel::{OwnWork, Panel};
-use scrutineer_protocol::submission::Submission;
+use scrutineer_protocol::submission::{Event, Submission};
 use scrutineer_weights::{Purpose, Quorum};
 
 use crate::error::Result;
 use crate::reader::Reader;
+use crate::tables::IMPORTED;
 
 impl Reader {
     /// No round may end while it reads.
@@ -27,7 +28,12 @@ impl Reader {
             }
         }
 
-        let undecided = self.undecided(campaign.id, panel)?;
+        let mut undecided = Vec::new();
+        for submission in self.undecided(campaign.id, panel)? {
+            if panel.seating.quorum().is_lone() || !self.is_disqualified_by_import(&submission)? {
+                undecided.push(submission);
+            }
+        }
         let mut quorums = BTreeMap::new();
         for winner in undecided
             .iter()
@@ -42,9 +48,19 @@ impl Reader {
         let running = self.running_rounds(campaign.id)?;
         Ok(OwnWork {
             undecided,
+            is_imported: self.store.contains(&IMPORTED.row(campaign.id))?,
             first_running: running.first().map(|round| round.ordinal),
             ..OwnWork::new(&standing, panel, &submissions, &quorums, is_banned)
         })
+    }
+
+    /// It cannot race again, and another seat's finding is not this one's to report.
+    fn is_disqualified_by_import(&self, submission: &Submission) -> Result<bool> {
+        if !matches!(submission.last(), Event::Disqualified(_)) {
+            return Ok(false);
+        }
+        let last_round = self.rounds_of(submission)?.pop();
+        Ok(last_round.is_some_and(|round| round.imported_from.is_some()))
     }
 
     fn quorum_of_its_race(&self, winner: &Submission) -> Result<Quorum> {

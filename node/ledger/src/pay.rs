@@ -58,7 +58,7 @@ impl Reader {
         }
     }
 
-    /// The node's own, or what a follower of release 819258e last took from its evaluators.
+    /// What others last decided, if they ever have, and otherwise the node's own.
     fn standing_before_the_panel(&self, campaign: CampaignId) -> Result<Standing> {
         match self.agreed(campaign)? {
             Some(agreed) => Ok(agreed),

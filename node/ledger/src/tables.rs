@@ -113,6 +113,8 @@ pub(crate) const VERDICTS: Table<Per<CampaignId, SubmissionId>, Verdict> = Table
 pub(crate) const UNDECIDED: Table<Per<CampaignId, SubmissionId>, SubmissionId> =
     Table::new("undecided/");
 pub(crate) const ALIGNMENTS: Table<Per<CampaignId, u64>, Alignment> = Table::new("alignment/");
+/// Its rounds came from another validator's evidence, and no alignment has dropped them yet.
+pub(crate) const IMPORTED: Table<CampaignId, bool> = Table::new("imported/");
 /// The journal of the findings that the node has sealed.
 pub(crate) const SEALED: Table<Per<CampaignId, SubmissionId>, SealedFinding> =
     Table::new("sealed/");

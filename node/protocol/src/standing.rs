@@ -226,7 +226,11 @@ impl Standing {
         for adopted in &alignment.adopted {
             let predecessor = winners.iter().rfind(|it| it.may_lead()).map(Winner::id);
             winners.push(Winner::adopted(adopted.credit(), predecessor, campaign));
-            leaders.push(adopted.as_leader(alignment.after_round));
+            // The panel keeps a credit from leading if release 819258e had left its lead vacant.
+            let is_kept_from_leading = adopted.price.amount > 1 && !adopted.price.may_lead;
+            if !is_kept_from_leading {
+                leaders.push(adopted.as_leader(alignment.after_round));
+            }
             next.credits.push((adopted.entry.hotkey, adopted.credit()));
         }
         next.grounds.winners = winners;

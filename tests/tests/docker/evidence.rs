@@ -143,7 +143,7 @@ async fn two_followers_put_the_evaluators_vector_on_chain_and_a_tampered_mirror_
             .for_each(|(name, file)| _ = world.web.put(&format!("copy/{name}"), change(&file)));
         world.web.put("copy/head.json", head)
     };
-    let url = copy(|file| file.replacen(r#""micros":"#, r#""micros":1"#, 1));
+    let url = copy(|file| file.replacen(r#""cores":"#, r#""cores":1"#, 1));
     assert_eq!(evidence(&["verify", &url]).await.1["reason"], "forged");
     let mut late = Peer::new(
         &world,

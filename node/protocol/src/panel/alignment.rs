@@ -6,7 +6,7 @@ use serde::{Deserialize, Serialize};
 
 use super::own_work::RacePlace;
 use super::{OwnWork, Panel, PricedWinner};
-use crate::submission::Event;
+use crate::submission::{Event, Submission};
 
 /// A change to a seat's own standing that no round of its own has brought. It is made only while no
 /// round runs, and is told in the seat's evidence.
@@ -29,6 +29,17 @@ impl Alignment {
     /// `None` if the seat is in line. The caller fills in `number` and `after_round`.
     pub fn due(campaign: CampaignId, panel: &Panel, own: &OwnWork) -> Option<Self> {
         panel.founding?;
+        if own.is_imported && !panel.seating.quorum().is_lone() {
+            let scored = own.undecided.iter().filter(|it| is_scored(it));
+            return Some(Self {
+                campaign,
+                number: 0,
+                after_round: 0,
+                kept: 0,
+                adopted: own.panel_winners.clone(),
+                sent_back: scored.map(|submission| submission.id).collect(),
+            });
+        }
 
         let pairs = own.winners.iter().zip(&own.panel_winners);
         let shared = pairs
@@ -46,8 +57,8 @@ impl Alignment {
 
         let first_dropped = own.winners.get(kept).map(|winner| winner.race);
         let sent_back = own.undecided.iter().filter(|submission| {
-            let is_scored = matches!(submission.last(), Event::Scored { .. });
-            is_scored && first_dropped.is_some_and(|first| first <= RacePlace::of(submission))
+            is_scored(submission)
+                && first_dropped.is_some_and(|first| first <= RacePlace::of(submission))
         });
         Some(Self {
             campaign,
@@ -92,7 +103,11 @@ fn holds_up_an_earlier_ballot(panel: &Panel, own: &OwnWork) -> bool {
     own.undecided.iter().any(|submission| {
         submission.id < first.winner.submission
             && RacePlace::of(submission) > first.race
-            && matches!(submission.last(), Event::Scored { .. })
+            && is_scored(submission)
             && panel.ballots.contains_key(&submission.id)
     })
+}
+
+fn is_scored(submission: &Submission) -> bool {
+    matches!(submission.last(), Event::Scored { .. })
 }

@@ -101,7 +101,8 @@ pub struct Joined {
     pub lone: LoneSeats,
     /// The first block that the node has read for the campaign.
     pub from_block: BlockNumber,
-    /// Whether it only assumes that no report before that block counts.
+    /// A node that was its own lone seat, as after an upgrade, reads no earlier block and takes no
+    /// checkpoint. It assumes that nobody else has reported, and joins anew if that proves wrong.
     pub is_assumed: bool,
 }
 
@@ -156,11 +157,8 @@ impl Panel {
     }
 
     fn seat_anew(&mut self, terms: Terms, listed: &ListedPanel) {
-        // What any other lone seat has reported, only some validators have taken in.
-        let is_the_publishers = self.founding.is_some()
-            && self.seating.lone_seat().is_some()
-            && self.seating.lone_seat() == terms.lone.publisher;
-        if self.seating.listed_from.is_none() && !is_the_publishers {
+        // Validators may have taken different hotkeys for the lone seat, so all begin afresh.
+        if self.seating.listed_from.is_none() {
             *self = Self::before_its_first_seats(terms.campaign);
         }
 
@@ -173,11 +171,12 @@ impl Panel {
         }
     }
 
-    /// A campaign that has seats from its opening has nothing to carry over.
+    /// A campaign that has seats from its opening has nothing to carry over. Its standing is empty
+    /// in the epoch in which it opens, whatever a seat has found since.
     fn before_its_first_seats(campaign: &Campaign) -> Self {
         let opening = campaign.opens_at_block;
         let founding = Founding {
-            block: opening,
+            block: BlockNumber(0),
             judged_until: opening,
         };
         Self {

@@ -20,10 +20,15 @@ pub struct OwnWork {
     /// Those of the panel's winners whose commitments the seat has, in the panel's order. It can
     /// race no other.
     pub panel_winners: Vec<PricedWinner>,
+    /// The others. Intake accepted no such commitment, so a founder has made them up.
+    pub invented_winners: Vec<SubmissionId>,
     /// The accepted submissions on which the panel has no verdict, in chain order.
     pub undecided: Vec<Submission>,
     /// The ordinal of the oldest round that has not ended.
     pub first_running: Option<u64>,
+    /// Its rounds so far were imported from another validator. One of several seats must drop their
+    /// races and pairs, or they would count twice.
+    pub is_imported: bool,
 }
 
 #[derive(Debug, Clone, Copy)]
@@ -95,15 +100,20 @@ impl OwnWork {
         let is_known = |winner: &PricedWinner| {
             let submission = submissions.get(&winner.submission);
             submission.is_some_and(|it| {
-                it.hotkey == winner.entry.hotkey && it.patch_hash() == Some(winner.entry.patch_hash)
+                !it.was_refused()
+                    && it.hotkey == winner.entry.hotkey
+                    && it.patch_hash() == Some(winner.entry.patch_hash)
             })
         };
         let panel_winners = panel.winners.iter().map(PanelWinner::to_take_over);
+        let (known, invented): (Vec<_>, Vec<_>) = panel_winners.partition(is_known);
         Self {
             winners,
-            panel_winners: panel_winners.filter(is_known).collect(),
+            panel_winners: known,
+            invented_winners: invented.iter().map(|winner| winner.submission).collect(),
             undecided: Vec::new(),
             first_running: None,
+            is_imported: false,
         }
     }
 

@@ -102,6 +102,16 @@ impl Report {
         its_own.flat_map(|section| &section.statements)
     }
 
+    /// Whether it begins a founding, and so rests on no earlier report.
+    pub fn begins_to_found(&self, campaign: CampaignId) -> bool {
+        self.statements_on(campaign).any(|statement| {
+            matches!(
+                statement,
+                Statement::Carry { place: 0, .. } | Statement::Found { winners: 0, .. }
+            )
+        })
+    }
+
     pub fn add(&mut self, campaign: CampaignId, statement: Statement) {
         match self.sections.iter_mut().find(|it| it.campaign == campaign) {
             Some(section) => section.statements.push(statement),

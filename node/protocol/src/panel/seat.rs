@@ -10,10 +10,10 @@ use serde::{Deserialize, Serialize};
 use super::ballot::PATIENCES_FOR_A_TIE;
 use super::own_work::RacePlace;
 use super::statements::MOST_BALLOTS_OF_A_SEAT;
-use super::{Alignment, Finding, OwnWork, Panel, Salt, Statement, Vote};
+use super::{Alignment, Finding, OwnWork, Panel, Price, Salt, Statement, Vote};
 use crate::backlog::keeps_failing;
 use crate::patch_wait::awaits_bytes;
-use crate::submission::Submission;
+use crate::submission::{Event, Submission};
 
 /// One seat of one campaign, about to report.
 pub struct Seat<'a> {
@@ -87,6 +87,11 @@ impl Seat<'_> {
     }
 
     pub fn is_a_heartbeat_due(&self) -> bool {
+        // A lone seat's first report is its founding, or a publisher would take the seat with nothing
+        // to pay by.
+        if self.panel.founding.is_none() && self.panel.seating.listed_from.is_none() {
+            return false;
+        }
         let heard_at = self.panel.record_of(self.seat).heard_at;
         let pause = self.panel.seating.heartbeat_blocks();
         heard_at.is_none_or(|heard_at| self.block.since(heard_at) >= pause)
@@ -175,7 +180,9 @@ impl Seat<'_> {
             return false;
         };
         let longest_wait = PATIENCES_FOR_A_TIE * self.panel.seating.patience_blocks;
-        let is_in_trouble = awaits_bytes(submission) || keeps_failing(submission);
+        // A founding can reopen one that this seat had already given up as decided.
+        let is_given_up = matches!(submission.last(), Event::Decided {});
+        let is_in_trouble = awaits_bytes(submission) || keeps_failing(submission) || is_given_up;
         is_in_trouble && self.block.since(ballot.since) >= longest_wait
     }
 
@@ -253,12 +260,16 @@ impl Seat<'_> {
         due
     }
 
-    /// A seat prices only what it has timed itself.
+    /// A seat prices only what it has timed itself, or knows to be worth nothing.
     fn prices(&self) -> Vec<Due> {
+        let measured = self.own.winners.iter().filter(|own| own.is_measured);
+        let mut prices =
+            Vec::from_iter(measured.map(|own| (own.winner.submission, own.winner.price)));
+        let invented = self.own.invented_winners.iter();
+        prices.extend(invented.map(|id| (*id, Price::default())));
+
         let mut due = Vec::new();
-        for own in self.own.winners.iter().filter(|own| own.is_measured) {
-            let submission = own.winner.submission;
-            let price = own.winner.price;
+        for (submission, price) in prices {
             let crowned = self.panel.winner(submission);
             if crowned.is_some_and(|it| it.prices.get(&self.seat) != Some(&price)) {
                 due.push(self.due(Urgency::Price, Statement::Price { submission, price }));

@@ -35,7 +35,6 @@ impl Daemon {
             campaigns: self.campaigns.clone(),
             tip: self.tip.clone(),
             driven: self.driven.clone(),
-            validator: self.chain.validator(),
             is_follower: self.following.is_some(),
         }
     }

@@ -53,7 +53,7 @@ impl Intake {
 
         // Before the commitments, since a founding lists the undecided submissions anew.
         let ledger = &self.records.ledger;
-        let reports = BlockReports::of(ledger, block);
+        let reports = BlockReports::of(ledger, block, self.validator);
         let has_left_a_panel = reports.take_in(&campaigns, &mut draft.update)?;
         note_own_commitments(ledger, block, self.validator, &mut draft.update)?;
 

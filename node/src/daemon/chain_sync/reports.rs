@@ -13,16 +13,18 @@ use scrutineer_protocol::swaps::Swaps;
 pub(super) struct BlockReports<'a> {
     ledger: &'a Reader,
     block: &'a Block,
+    validator: Hotkey,
     reports: Vec<(&'a CommitmentEvent, Report)>,
 }
 
 impl<'a> BlockReports<'a> {
-    pub fn of(ledger: &'a Reader, block: &'a Block) -> Self {
+    pub fn of(ledger: &'a Reader, block: &'a Block, validator: Hotkey) -> Self {
         let events = block.commitments.iter();
         let reports = events.filter_map(|event| Some((event, Report::read(&event.payload)?)));
         Self {
             ledger,
             block,
+            validator,
             reports: reports.collect(),
         }
     }
@@ -63,7 +65,9 @@ impl<'a> BlockReports<'a> {
             && publisher != joined.lone.fallback
             && self.reports.iter().any(|(event, report)| {
                 let unread = campaign.opens_at_block..joined.from_block;
-                Some(event.hotkey) == publisher && unread.contains(&report.previous)
+                Some(event.hotkey) == publisher
+                    && unread.contains(&report.previous)
+                    && !report.begins_to_found(campaign.id)
             })
     }
 
@@ -101,8 +105,19 @@ impl<'a> BlockReports<'a> {
             }
             update.keep_the_past_panel(campaign, place.block)?;
             update.panel(campaign.id, panel);
+            self.keep_the_standing(campaign, panel, update);
         }
         Ok(())
+    }
+
+    /// For whenever the node has no founded panel, as when the owner first lists seats. A lone seat
+    /// has its own standing to fall back on.
+    fn keep_the_standing(&self, campaign: &Campaign, panel: &Panel, update: &mut Update) {
+        let Some(reported) = panel.standing_at(self.block.number) else {
+            return;
+        };
+        let is_others = panel.seating.lone_seat() != Some(self.validator);
+        update.agreed(campaign.id, is_others.then(|| reported.standing()).as_ref());
     }
 }
 

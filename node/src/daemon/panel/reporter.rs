@@ -57,6 +57,8 @@ struct Agenda {
     has_a_time_out: bool,
     /// The shortest that any of its panels asks for. `None` if it has no seat.
     heartbeat_blocks: Option<u64>,
+    /// The block of its newest report that counted, which may have been under another key.
+    heard_at: Option<BlockNumber>,
     /// The campaigns in which it has a seat.
     seated_in: Vec<Arc<Campaign>>,
 }
@@ -121,7 +123,7 @@ impl Reporter {
         };
         let checkpoint = self.records.ledger.checkpoint(&agenda.seated_in)?.to_file();
         let mut report = Report {
-            previous,
+            previous: previous.max(agenda.heard_at.unwrap_or_default()),
             checkpoint: checkpoint.as_deref().map(Digest::of),
             evidence: self.newest_evidence(hotkey)?,
             ..Report::default()
@@ -209,6 +211,7 @@ impl Reporter {
             secret: self.secret,
             judged_until,
         };
+        agenda.heard_at = agenda.heard_at.max(panel.record_of(seat.seat).heard_at);
         agenda.due.extend(seat.statements_due());
         agenda.needs_a_heartbeat |= seat.is_a_heartbeat_due();
         agenda.has_a_time_out |= panel.awaits_a_report(block);

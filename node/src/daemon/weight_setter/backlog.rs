@@ -3,7 +3,7 @@
 use std::collections::BTreeSet;
 use std::sync::Arc;
 
-use scrutineer_config::{BlockNumber, Campaign, Hotkey, SubmissionId};
+use scrutineer_config::{BlockNumber, Campaign, SubmissionId};
 use scrutineer_ledger::{LedgerError, Reader, Update};
 use scrutineer_protocol::backlog::{
     BacklogProgress, has_failed_where_the_baseline_ran, has_judged_a_later_one, is_read_late,
@@ -35,7 +35,6 @@ pub(in crate::daemon) struct Backlog {
     pub campaigns: Campaigns,
     pub tip: ChainTip,
     pub driven: Arc<Driven>,
-    pub validator: Hotkey,
     /// A follower judges nothing, so it has no backlog.
     pub is_follower: bool,
 }
@@ -140,7 +139,7 @@ impl Backlog {
 
         let mut ids = BTreeSet::new();
         for campaign in self.campaigns.all() {
-            if self.is_judged_by_others(&campaign)? {
+            if self.is_paid_by_reports(&campaign)? {
                 continue;
             }
             let running = ledger.running_rounds(campaign.id)?;
@@ -150,11 +149,9 @@ impl Backlog {
     }
 
     /// Its standing then comes from the chain, whatever this node has judged.
-    fn is_judged_by_others(&self, campaign: &Campaign) -> Result<bool, LedgerError> {
+    fn is_paid_by_reports(&self, campaign: &Campaign) -> Result<bool, LedgerError> {
         let panel = self.records.ledger.panel(campaign)?;
-        Ok(panel.is_some_and(|panel| {
-            panel.founding.is_some() && panel.seating.lone_seat() != Some(self.validator)
-        }))
+        Ok(panel.is_some_and(|panel| panel.founding.is_some()))
     }
 
     /// It keeps failing, though the host is well enough to judge later ones, or though it was part

@@ -320,6 +320,9 @@ impl Import<'_> {
             }
             update.campaign(&known.terms);
             update.seen_until(*id, seen_until);
+            if !self.is_own {
+                update.imported(*id);
+            }
         }
         update.commit()?;
         Ok(first_citable)

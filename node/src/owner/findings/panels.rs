@@ -5,6 +5,9 @@ use scrutineer_config::{Campaign, Hotkey};
 use super::Findings;
 use super::Severity::Advice;
 
+/// At the usual tempo, more heartbeats would leave a seat that carries a list no room for findings.
+const LEAST_USEFUL_PATIENCE_BLOCKS: u64 = 180;
+
 /// Only the newest entry is judged, since the earlier ones may be past changing.
 pub(super) fn check(campaign: &Campaign, findings: &mut Findings) {
     let Some((index, panel)) = campaign.panels.iter().enumerate().next_back() else {
@@ -18,6 +21,12 @@ pub(super) fn check(campaign: &Campaign, findings: &mut Findings) {
     } else if panel.seats.len() > 2 && panel.liars() == 0 {
         let message = "is 0, so races prove too little if one seat lies";
         findings.note(Advice, &format!("panels[{index}].liars"), message);
+    }
+
+    if panel.patience_blocks < LEAST_USEFUL_PATIENCE_BLOCKS {
+        let message = "is so short that heartbeats would use up the chain's quota, unless the \
+                       subnet's epochs are short too";
+        findings.note(Advice, &format!("panels[{index}].patience_blocks"), message);
     }
 
     for (place, seat) in panel.seats.iter().enumerate() {

@@ -205,3 +205,35 @@ fn a_seat_that_cannot_fetch_a_patch_is_unable_after_five_patiences() {
     assert_eq!(journal.statements(&table, &own).len(), 1);
     assert_eq!(journal.0[&FIRST].finding, Finding::Unable);
 }
+
+#[test]
+fn a_winner_whose_commitment_the_seat_has_never_seen_is_priced_at_nothing() {
+    let mut table = Table::with_no_panel();
+    table.list(table.block, 1..=3);
+    table.say(1, founding());
+    let none = BTreeMap::new();
+    let own = OwnWork::new(
+        &Standing::default(),
+        &table.panel,
+        &none,
+        &BTreeMap::new(),
+        |_| false,
+    );
+
+    let worthless = Statement::Price {
+        submission: FIRST,
+        price: Price::default(),
+    };
+    assert_eq!(Journal::default().statements(&table, &own), [worthless]);
+}
+
+#[test]
+fn one_of_several_seats_races_again_what_it_has_imported() {
+    let table = Table::of(3);
+    let mut own = having_raced(&table, &[(FIRST, false)]);
+    assert_eq!(alignment(&table, &own), None);
+
+    own.is_imported = true;
+    assert_eq!(Journal::default().statements(&table, &own), []);
+    assert_eq!(alignment(&table, &own).unwrap().sent_back, [FIRST]);
+}
