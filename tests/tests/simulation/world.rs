@@ -63,7 +63,7 @@ impl Source for Served {
         let forge = |file| {
             String::from_utf8(file)
                 .unwrap()
-                .replacen("\"micros\":", "\"micros\":1", 1)
+                .replacen("\"seed_block\":", "\"seed_block\":1", 1)
                 .into()
         };
         Ok(node
