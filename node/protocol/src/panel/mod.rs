@@ -157,8 +157,11 @@ impl Panel {
     }
 
     fn seat_anew(&mut self, terms: Terms, listed: &ListedPanel) {
-        // Validators may have taken different hotkeys for the lone seat, so all begin afresh.
-        if self.seating.listed_from.is_none() {
+        // What any other lone seat has reported, only some validators have taken in.
+        let is_the_publishers = self.founding.is_some()
+            && self.seating.lone_seat().is_some()
+            && self.seating.lone_seat() == terms.lone.publisher;
+        if self.seating.listed_from.is_none() && !is_the_publishers {
             *self = Self::before_its_first_seats(terms.campaign);
         }
 

@@ -68,6 +68,7 @@ impl PanelWatch {
             }
 
             stall = stall.or(self.stall(&campaign, &panel, block));
+            stall = stall.or(unfounded(&campaign, &panel, block));
             split = split.or(recent_split(&campaign, &panel, block));
         }
 
@@ -169,6 +170,20 @@ fn unjoined(campaign: &Campaign, block: BlockNumber) -> Option<String> {
              checkpoint, and no endpoint holds block {opening}; check that the seats report and \
              that their URLs answer, list them in `follow.evaluators`, or add \
              `chain.archive_endpoints`",
+            campaign.id
+        )
+    })
+}
+
+/// The detail of `panel_stalled`, once every seat has had its turn to found the panel.
+fn unfounded(campaign: &Campaign, panel: &Panel, block: BlockNumber) -> Option<String> {
+    let seating = &panel.seating;
+    let turns_blocks = seating.seats.len() as u64 * seating.patience_blocks;
+    let is_overdue = seating.listed_from.is_some() && block.since(seating.began_at) > turns_blocks;
+    (is_overdue && panel.founding.is_none() && campaign.pays_at(block)).then(|| {
+        format!(
+            "this node has seen no seat found the panel of campaign {}; if that is published, take \
+             it through `campaigns_from`",
             campaign.id
         )
     })

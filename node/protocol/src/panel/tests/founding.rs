@@ -3,7 +3,7 @@
 use super::*;
 
 /// It carries [`FIRST`] over, and has judged nothing later.
-fn founding() -> [Statement; 2] {
+pub(super) fn founding() -> [Statement; 2] {
     let carry = Statement::Carry {
         place: 0,
         submission: FIRST,
@@ -67,8 +67,8 @@ fn a_panel_from_the_opening_has_nothing_to_carry() {
 }
 
 #[test]
-fn a_first_panel_begins_afresh_whoever_was_the_lone_seat() {
-    for seat in [1, 2] {
+fn only_the_publishers_lone_standing_goes_on_under_a_panel() {
+    for (seat, leader) in [(1, Some(FIRST)), (2, None)] {
         let mut table = Table::with_no_panel();
         table.lone = LoneSeats {
             publisher: Some(key(1)),
@@ -79,7 +79,7 @@ fn a_first_panel_begins_afresh_whoever_was_the_lone_seat() {
 
         table.list(table.block, 1..=3);
         table.hear_from([3]);
-        assert_eq!((table.leader(), table.panel.founding), (None, None));
+        assert_eq!(table.leader(), leader);
     }
 }
 

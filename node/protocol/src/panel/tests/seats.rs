@@ -210,7 +210,7 @@ fn a_seat_that_cannot_fetch_a_patch_is_unable_after_five_patiences() {
 fn a_winner_whose_commitment_the_seat_has_never_seen_is_priced_at_nothing() {
     let mut table = Table::with_no_panel();
     table.list(table.block, 1..=3);
-    table.say(1, founding());
+    table.say(1, founding::founding());
     let none = BTreeMap::new();
     let own = OwnWork::new(
         &Standing::default(),
