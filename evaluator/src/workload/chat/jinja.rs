@@ -4,7 +4,8 @@ use minijinja::syntax::SyntaxConfig;
 use minijinja::value::ValueKind;
 use minijinja::{Environment, Error, ErrorKind, Value};
 
-use super::{methods, printing, strftime, tojson};
+use super::rewriting::rewritten;
+use super::{markup, methods, printing, strftime, tojson};
 
 const NAME: &str = "chat";
 /// Steps of the template for one prompt; real ones take a few hundred for each message.
@@ -20,7 +21,7 @@ impl Compiled {
         let source = source.replace("\r\n", "\n").replace('\r', "\n");
         // Marks for training, which only the transformers library knows, are turned into comments.
         let marks = crate::pattern(r"\{%(-?)\s*(?:end)?generation\s*(-?)%\}");
-        let source = marks.replace_all(&source, "{#$1 $2#}").into_owned();
+        let source = rewritten(&marks.replace_all(&source, "{#$1 $2#}"));
 
         let mut environment = environment().map_err(unusable)?;
         environment
@@ -58,6 +59,9 @@ fn environment() -> Result<Environment<'static>, Error> {
     environment.set_formatter(printing::print);
     environment.add_filter("string", printing::string);
     environment.add_filter("trim", methods::trim);
+    environment.add_filter("escape", markup::escape);
+    environment.add_filter("e", markup::escape);
+    environment.add_function("python_sum", markup::sum);
     environment.add_test("iterable", is_iterable);
     environment.add_test("sequence", is_iterable);
     Ok(environment)

@@ -1,11 +1,23 @@
-//! The methods of Python's texts that MiniJinja lacks, or has with another meaning.
+//! The methods of Python's texts and dictionaries that MiniJinja lacks, or has with another meaning.
 
-use minijinja::value::from_args;
+use std::sync::Arc;
+
+use minijinja::value::{Object, ObjectRepr, ValueKind, from_args};
 use minijinja::{Error, State, Value};
 use minijinja_contrib::pycompat;
 
 use super::jinja::invalid;
 use super::printing::string;
+
+/// A dictionary's method that is named and not called. It is true, and has no fields or items.
+#[derive(Debug)]
+struct UncalledMethod;
+
+impl Object for UncalledMethod {
+    fn repr(self: &Arc<Self>) -> ObjectRepr {
+        ObjectRepr::Plain
+    }
+}
 
 pub(super) fn call(
     state: &mut State,
@@ -13,6 +25,10 @@ pub(super) fn call(
     method: &str,
     arguments: &[Value],
 ) -> Result<Value, Error> {
+    if matches!(method, "python_attribute" | "python_item") {
+        let (name,): (&str,) = from_args(arguments)?;
+        return key_or_method(value, method, name);
+    }
     let Some(text) = value.as_str() else {
         return pycompat::unknown_method_callback(state, value, method, arguments);
     };
@@ -44,6 +60,16 @@ pub(super) fn call(
         }
         _ => pycompat::unknown_method_callback(state, value, method, arguments),
     }
+}
+
+/// What `value.name` and `value["name"]` are rewritten to, where dictionaries have such a method.
+fn key_or_method(value: &Value, lookup: &str, name: &str) -> Result<Value, Error> {
+    let under_key = value.get_attr(name)?;
+    let finds_the_key = lookup == "python_item" && !under_key.is_undefined();
+    if finds_the_key || value.kind() != ValueKind::Map {
+        return Ok(under_key);
+    }
+    Ok(Value::from_object(UncalledMethod))
 }
 
 /// The filter of this name.

@@ -1,8 +1,10 @@
 //! Applies the manifest's chat template or the model's own, as the transformers library does.
 
 mod jinja;
+mod markup;
 mod methods;
 mod printing;
+mod rewriting;
 mod sources;
 mod strftime;
 mod tojson;

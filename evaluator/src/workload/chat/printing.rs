@@ -48,6 +48,8 @@ fn write_repr(text: &mut String, value: &Value, depth: usize) -> Result<(), Erro
             }
             text.push('}');
         }
+        // Python writes its address, which no two validators would agree on.
+        ValueKind::Plain => return Err(invalid("a method or a function cannot be written out")),
         // MiniJinja writes the rest as Python does.
         _ => text.push_str(&format!("{value:?}")),
     }

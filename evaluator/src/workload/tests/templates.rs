@@ -79,6 +79,19 @@ fn a_row_with_tools_gets_the_models_template_for_tools() {
 }
 
 #[test]
+fn a_template_that_python_would_write_an_address_for_is_refused() {
+    let template = "{{ messages[0].items }}";
+    let changes = json!({"chat": true, "column": "messages", "chat_template": template});
+    let campaign = campaign(2, changes);
+    let chat = ChatTemplate::of(&campaign.workload, &folder(MODEL)).unwrap();
+    let row = rows(&campaign, fixture("rows.jsonl")).unwrap().get(0);
+
+    let refusal = chat.apply(std::slice::from_ref(&row.question), &row);
+
+    assert!(refusal.unwrap_err().contains("cannot be written out"));
+}
+
+#[test]
 fn a_template_that_cannot_do_without_content_gets_an_empty_one() {
     let template = "{% for message in messages %}{{ '|' + message.content }}{% endfor %}";
     let rendered = render(Some(template), &folder(MODEL));
