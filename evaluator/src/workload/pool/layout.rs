@@ -6,12 +6,13 @@ use minijinja::Value;
 use minijinja::value::ValueKind;
 use scrutineer_config::{Workload, printable};
 
+use super::media::{MEDIA_ADDRESS_FIELDS, MEDIA_FIELDS, names_media, refuse_media};
 use super::path::{
     beside, decoded, field, fields, find, is_empty, is_object, items, last_name, to_json,
 };
 use super::proposal::{self, SYSTEM_NAMES};
 use super::row::{Message, Row, is_tool_result};
-use super::turns::{self, MEDIA_FIELDS, Turn, as_function, refuse_media};
+use super::turns::{self, Turn, as_function};
 
 /// `functions` is OpenAI's older name.
 pub(super) const TOOL_FIELDS: [&str; 2] = ["tools", "functions"];
@@ -87,10 +88,8 @@ impl Layout {
         }
 
         let mut row = up_to_the_answer(number, &turns)?;
+        self.check_media(record, is_conversation)?;
         if is_conversation {
-            for name in MEDIA_FIELDS {
-                refuse_media(name, self.neighbour(record, name))?;
-            }
             row.documents = self.documents(record).unwrap_or_default();
         }
         // A field of this name in another form may mean something else. `unsent` reports it.
@@ -100,6 +99,24 @@ impl Layout {
             row.answer = self.answer(record, next_turn)?;
         }
         Ok(row)
+    }
+
+    /// Beside a plain text, a field of such a name may mean something else, so its value decides.
+    fn check_media(&self, record: &Value, is_conversation: bool) -> Result<(), String> {
+        for name in MEDIA_FIELDS {
+            let value = self.neighbour(record, name);
+            let is_media = value.as_ref().is_some_and(names_media) && !self.sends_neighbour(name);
+            if is_conversation || is_media {
+                refuse_media(name, value)?;
+            }
+        }
+        Ok(())
+    }
+
+    /// Whether the manifest names this field of the object that holds the first column.
+    fn sends_neighbour(&self, name: &str) -> bool {
+        let first = self.columns.first();
+        first.is_some_and(|column| self.uses(&beside(column, name)))
     }
 
     /// `next_turn` is the one that follows the request in the record's conversation.
@@ -132,6 +149,7 @@ impl Layout {
         };
 
         let mut names = MEDIA_FIELDS.to_vec();
+        names.extend(MEDIA_ADDRESS_FIELDS);
         if row.tools.is_empty() {
             names.extend(TOOL_FIELDS);
         }
@@ -143,7 +161,7 @@ impl Layout {
         }
 
         names.retain(|name| field(&holder, name).is_some_and(|value| decoded(value).is_true()));
-        names.retain(|name| !self.uses(&beside(column, name)));
+        names.retain(|name| !self.sends_neighbour(name));
         names
     }
 

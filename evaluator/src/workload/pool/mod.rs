@@ -5,6 +5,7 @@ pub(crate) mod bundle;
 mod formats;
 mod layout;
 pub(crate) mod lines;
+mod media;
 mod path;
 pub(crate) mod progress;
 mod proposal;

@@ -5,6 +5,7 @@
 use minijinja::Value;
 use scrutineer_config::printable;
 
+use super::media::{MEDIA_FIELDS, refuse_media};
 use super::path::{decoded, field, fields, is_empty, is_object, items, to_json};
 use super::row::Message;
 
@@ -22,9 +23,6 @@ const DETAIL_FIELDS: [&str; 9] = [
     "functions",
     "function_calls",
 ];
-/// The fields of a turn or a row that hold what is not text.
-pub(super) const MEDIA_FIELDS: [&str; 6] =
-    ["image", "images", "audio", "audios", "video", "videos"];
 /// ShareGPT's role for a turn whose text is a tool call.
 const CALL_ROLE: &str = "function_call";
 
@@ -180,14 +178,6 @@ impl Turn {
             return Ok(String::new());
         }
         to_json(&Value::from_pairs(details))
-    }
-}
-
-pub(super) fn refuse_media(name: &str, value: Option<Value>) -> Result<(), String> {
-    match value {
-        // A flag such as `"image": false` says that there is none.
-        Some(value) if value.is_true() => Err(format!("has `{name}`, and only text can be sent")),
-        _ => Ok(()),
     }
 }
 

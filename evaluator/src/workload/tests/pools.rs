@@ -176,6 +176,14 @@ fn what_cannot_be_sent_is_refused_with_its_row_and_cause_and_can_be_dropped() {
             "has `image`, and only text can be sent",
         ),
         (
+            r#"{"prompt": "What is this?", "image": "coco/1.JPG"}"#,
+            "has `image`, and only text can be sent",
+        ),
+        (
+            r#"{"prompt": "Who speaks?", "audios": [{"src": "https://example.org/1"}]}"#,
+            "has `audios`, and only text can be sent",
+        ),
+        (
             r#"{"prompt": [{"from": "narrator", "value": "a"}]}"#,
             "has a turn of the unknown role `narrator`",
         ),
@@ -294,7 +302,8 @@ fn the_requests_that_are_shown_are_those_that_a_start_sends() {
 fn a_field_that_looks_like_part_of_the_request_and_is_not_sent_is_warned_of() {
     let turns = json!([{"role": "user", "content": "q"}]);
     for (name, row) in [
-        ("image", json!({"prompt": "q", "image": "a.png"})),
+        ("image", json!({"prompt": "q", "image": "python:3.11"})),
+        ("image_url", json!({"prompt": "q", "image_url": "a.png"})),
         ("system", json!({"prompt": turns, "system": "Be brief."})),
         ("tools", json!({"prompt": turns, "tools": ["search"]})),
         ("documents", json!({"prompt": turns, "documents": ["a"]})),
@@ -333,6 +342,22 @@ fn media_in_a_parquet_column_is_refused_with_its_row_and_cause_and_can_be_droppe
 
     let lenient = campaign(2, json!({"drop_unusable_rows": true}));
     assert_eq!(rows(&lenient, fixture("media.parquet")).unwrap().count(), 3);
+}
+
+/// Each row has a `prompt`, a conversation's JSON in `messages`, and a list of `documents`.
+#[test]
+fn documents_in_parquet_go_with_a_conversation_and_are_warned_of_beside_a_text() {
+    let read = |column: &str| {
+        let campaign = campaign(2, json!({"column": column}));
+        rows(&campaign, fixture("documents.parquet")).unwrap()
+    };
+
+    assert_eq!(read("messages").get(0).documents, r#"[{"text":"Tides"}]"#);
+    let warning = read("prompt").warning.unwrap();
+    assert!(
+        warning.contains("`documents` (first in row 0)"),
+        "{warning}"
+    );
 }
 
 #[test]

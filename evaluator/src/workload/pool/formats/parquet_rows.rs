@@ -17,9 +17,9 @@ use scrutineer_config::printable;
 use super::limited::Limited;
 use super::{Reader, Record, Stop, Take, UNPACKS_TOO_FAR};
 use crate::workload::pool::layout::{Layout, TOOL_FIELDS};
+use crate::workload::pool::media::{MEDIA_ADDRESS_FIELDS, MEDIA_FIELDS};
 use crate::workload::pool::progress::Progress;
 use crate::workload::pool::proposal::SYSTEM_NAMES;
-use crate::workload::pool::turns::MEDIA_FIELDS;
 use crate::workload::pool::{ROW_IS_TOO_LONG, ROW_LIMIT};
 
 /// For the lists of one column in one row group. A few bytes can stand for any number of items.
@@ -94,18 +94,16 @@ fn wanted_columns(schema: &Type, layout: &Layout) -> Result<Type, Stop> {
     let names = Vec::from_iter(columns.iter().map(|column| column.name()));
     layout.check_columns(&names)?;
 
-    let may_hold_turns = columns
-        .iter()
-        .any(|column| column.is_group() && layout.uses(column.name()));
     let mut wanted = Vec::new();
     for column in columns {
         let name = column.name();
-        let goes_with_turns = name == "documents";
-        let goes_with_any_row = TOOL_FIELDS.contains(&name)
+        let may_go_with_a_prompt = name == "documents"
+            || MEDIA_ADDRESS_FIELDS.contains(&name)
+            || TOOL_FIELDS.contains(&name)
             || SYSTEM_NAMES.contains(&name)
             || MEDIA_FIELDS.contains(&name)
             || stores_media(column);
-        if layout.uses(name) || goes_with_any_row || (may_hold_turns && goes_with_turns) {
+        if layout.uses(name) || may_go_with_a_prompt {
             wanted.push(column.clone());
         }
     }
