@@ -29,7 +29,7 @@ struct Line {
 impl Line {
     /// Each field is read by itself, so that an error can name it.
     fn parse(json: &str) -> Result<Self, String> {
-        let record: Value =
+        let mut record: Value =
             serde_json::from_str(json).map_err(|error| format!("is not JSON: {error}"))?;
         for name in UNREPLAYABLE_FIELDS {
             if !record[name].is_null() {
@@ -37,6 +37,12 @@ impl Line {
                     "has `{name}`, and only `timestamp`, `input_length`, `output_length` and \
                      `hash_ids` can be replayed"
                 ));
+            }
+        }
+        for name in ["input_length", "output_length"] {
+            // pandas writes a column with a gap in it as floats.
+            if let Some(length) = record[name].as_f64().filter(|length| length.fract() == 0.0) {
+                record[name] = Value::from(length as i64);
             }
         }
         Ok(Self {
@@ -88,13 +94,8 @@ impl Recording {
             return Err(Failure::host(describe(&problem)));
         }
 
-        let changed = reader.changed_requests;
-        let warning = (changed > 0).then(|| {
-            describe(&format!(
-                "`max_input_tokens`, `output_tokens` or `min_output_tokens` changes the lengths of \
-                 {changed} of the {needed} requests that are replayed"
-            ))
-        });
+        let departures = reader.departures();
+        let warning = (!departures.is_empty()).then(|| describe(&departures.join("; ")));
         Ok(Self {
             requests: reader.requests,
             block_tokens: trace.block_tokens,
@@ -140,6 +141,7 @@ struct Reader<'a> {
     latest_ms: f64,
     input_tokens: u64,
     changed_requests: usize,
+    without_output_length: usize,
 }
 
 impl<'a> Reader<'a> {
@@ -154,6 +156,7 @@ impl<'a> Reader<'a> {
             latest_ms: f64::NEG_INFINITY,
             input_tokens: 0,
             changed_requests: 0,
+            without_output_length: 0,
         }
     }
 
@@ -170,6 +173,9 @@ impl<'a> Reader<'a> {
         if input_tokens != line.input_length || output_tokens != output_length {
             self.changed_requests += 1;
         }
+        if line.output_length.is_none() {
+            self.without_output_length += 1;
+        }
         self.count_input(input_tokens)?;
 
         let hashes = line.hash_ids.unwrap_or_default();
@@ -184,6 +190,27 @@ impl<'a> Reader<'a> {
             blocks,
         });
         Ok(())
+    }
+
+    /// Where the replay is not what was recorded.
+    fn departures(&self) -> Vec<String> {
+        let count = self.requests.len();
+        let mut departures = Vec::new();
+        if self.changed_requests > 0 {
+            departures.push(format!(
+                "`max_input_tokens`, `output_tokens` or `min_output_tokens` changes the lengths of \
+                 {} of the {count} requests that are replayed",
+                self.changed_requests
+            ));
+        }
+        if self.without_output_length > 0 {
+            departures.push(format!(
+                "there is no `output_length` in {} of the {count} requests that are replayed, so \
+                 each of those asks for `output_tokens`",
+                self.without_output_length
+            ));
+        }
+        departures
     }
 
     /// It may be off by one, since some exporters hash only whole blocks.

@@ -294,7 +294,18 @@ fn a_line_with_no_output_length_or_hashes_asks_for_the_most_and_shares_nothing()
 
     assert_eq!(output_lengths(&batch), [8; 4]);
     assert!(shared_tokens(&batch[0], &batch[1]) < 24);
-    assert!(prompts.warnings().is_empty());
+    assert!(prompts.warnings()[0].contains("no `output_length` in 12 of the 12"));
+}
+
+#[test]
+fn a_length_may_be_written_with_a_point_if_it_is_whole() {
+    let read = |length: f64| {
+        let line = json!({"timestamp": 0, "input_length": length, "output_length": 4.0});
+        read_trace(trace_terms(), vec![line; 12])
+    };
+
+    assert_eq!(read(99.0).unwrap().warning, None);
+    assert!(read(99.5).is_err());
 }
 
 /// Both starts of a pair must get the same, though each may load the campaign anew.
