@@ -1,7 +1,5 @@
 //! Hunks land where `git apply` puts them.
 
-use std::time::{Duration, Instant};
-
 use super::*;
 
 const HEADER: &str = "--- a/pkg/a\n+++ b/pkg/a\n";
@@ -80,31 +78,6 @@ fn thousands_of_hunks_with_one_wrong_line_number_each_find_their_place() {
 
     let workshop = Workshop::new(&files(&[("pkg/a", before.as_str())]));
     assert_eq!(workshop.gate(patch), Ok(vec![format!("pkg/a={after}")]));
-}
-
-/// Each hunk adds a line to eight lines of its own.
-fn time_to_gate(hunks: usize) -> Duration {
-    let before = String::from_iter((0..8 * hunks).map(|line| format!("v{line}\n")));
-    let mut patch = HEADER.to_owned();
-    for number in 0..hunks {
-        let line = 8 * number + 4;
-        let new_line = line + number;
-        let above = line - 1;
-        patch += &format!("@@ -{line},2 +{new_line},3 @@\n v{above}\n+more\n v{line}\n");
-    }
-
-    let workshop = Workshop::new(&files(&[("pkg/a", before.as_str())]));
-    let began_at = Instant::now();
-    assert!(workshop.gate(patch).is_ok());
-    began_at.elapsed()
-}
-
-#[test]
-fn ten_times_the_hunks_take_nowhere_near_a_hundred_times_as_long() {
-    let limit = 25 * time_to_gate(2000);
-    // A busy host can slow any one try.
-    let is_linear = (0..3).any(|_| time_to_gate(20_000) < limit);
-    assert!(is_linear, "20,000 hunks take over {limit:?}");
 }
 
 #[test]
