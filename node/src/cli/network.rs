@@ -10,6 +10,7 @@ use crate::host::chain_choice::ChainChoice;
 pub(super) struct ChainFlags {
     /// finney, test, local, or a ws:// or wss:// URL
     #[arg(long, short, env = "BT_NETWORK", hide_env_values = true)]
+    #[arg(visible_alias = "endpoint")]
     #[arg(aliases = ["subtensor.network", "chain", "subtensor.chain_endpoint"])]
     network: Option<String>,
     /// The subnet

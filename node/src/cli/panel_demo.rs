@@ -25,7 +25,7 @@ fn output(report: &PanelReport) -> Output {
     );
     text += &verdicts.join(&stop);
 
-    for validator in &report.validators {
+    for validator in report.validators.iter().filter(|it| it.running) {
         let name = validator.name;
         let weights = table::weights(&validator.weights);
         text += &format!("\nThe weights of {name}, read back from the chain\n\n{weights}");

@@ -23,12 +23,12 @@ pub(super) enum Command {
 
 #[derive(Args)]
 pub(super) struct Arguments {
-    /// A node file, in place of the chain's flags, --publisher and --campaign
+    /// A node file, in place of the chain's flags, --campaigns-from and --campaign
     #[arg(long, value_name = "FILE", conflicts_with_all = ["publisher", "campaign"])]
     config: Option<PathBuf>,
     /// The hotkey that publishes the campaigns [default: the subnet owner's, unless --campaign is
     /// given]
-    #[arg(long, value_name = "HOTKEY")]
+    #[arg(long = "campaigns-from", alias = "publisher", value_name = "HOTKEY")]
     publisher: Option<Hotkey>,
     /// The manifest of a campaign that is not published. Give it once for each
     #[arg(long, value_name = "FILE")]
@@ -120,15 +120,17 @@ fn describe_campaign(campaign: &CampaignReasons) -> String {
             + "Its panel was not founded when the epoch began, so each validator pays by its own \
                races. The vector below leaves those out.\n";
     }
-    if campaign.winners.is_empty() {
+    if campaign.credits.is_empty() {
         return text + "It had no winner when the epoch began.\n";
     }
-    text + &describe_winners(campaign)
+    text += &describe_winners(campaign);
+    let leader = campaign.leader.map(|leader| leader.submission);
+    text + &format!("Leader: {}\n", or_a_dash(leader))
 }
 
 fn describe_winners(campaign: &CampaignReasons) -> String {
     let mut rows = Vec::new();
-    for winner in &campaign.winners {
+    for winner in &campaign.credits {
         let mut prices = Vec::new();
         for seat in &campaign.seats {
             let price = winner.prices.get(&seat.hotkey);

@@ -55,12 +55,21 @@ async fn two_seats_crown_a_patch_after_the_third_has_stopped_and_all_set_one_vec
     assert!(report["stopped"]["block"].as_u64() < last["block"].as_u64());
 
     let names = each(&report["validators"], "/name");
-    assert_eq!(names, json!(["seat-1", "seat-2", "follower"]));
-    let weights = &report["validators"][0]["weights"];
+    assert_eq!(names, json!(["seat-1", "seat-2", "seat-3", "follower"]));
+    let running = each(&report["validators"], "/running");
+    assert_eq!(running, json!([true, true, false, true]));
+    assert_eq!(report["leader"], "faster");
+    let miners = each(&report["submissions"], "/name");
+    assert_eq!(miners, json!(["fast", "faster"]));
+
+    let weights = &report["weights"];
     assert_eq!(each(weights, "/uid"), json!([0, 4, 5]));
     assert_eq!(weights[1]["hotkey"], json!(hotkey(4).hotkey()));
     let vectors = each(&report["validators"], "/weights");
-    assert_eq!(vectors, json!([weights, weights, weights]));
+    for running in [0, 1, 3] {
+        assert_eq!(&vectors[running], weights);
+    }
+    assert_ne!(&vectors[2], weights, "the stopped seat pays no new leader");
 
     let (_, status) = run(&dir.path().join("panel/follower.toml"), "status").await;
     assert_eq!(verdicts(&status), ["decided", "decided"]);

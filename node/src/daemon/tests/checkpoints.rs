@@ -376,7 +376,8 @@ async fn on_a_lite_endpoint_a_late_follower_and_weights_explain_find_the_seats_v
     let pairs = explained.weights.iter().map(|it| (it.uid, it.value));
     assert_eq!(Vec::from_iter(pairs), [BURN, (1, LEADERS)]);
     let winner = key(NEURONS[1]).hotkey();
-    assert_eq!(explained.campaigns[0].winners[0].hotkey, winner);
+    assert_eq!(explained.campaigns[0].credits[0].hotkey, winner);
+    assert_eq!(explained.campaigns[0].leader.unwrap().hotkey, winner);
     assert_eq!(explained.validators[0].agreement, Agreement::Equal);
 
     // Had the miner been banned, the seat's weights would be wrong.
@@ -388,7 +389,7 @@ async fn on_a_lite_endpoint_a_late_follower_and_weights_explain_find_the_seats_v
         ..question
     };
     let explained = answer(&client, &question).await.unwrap();
-    let unpaid = explained.campaigns[0].winners[0].unpaid;
+    let unpaid = explained.campaigns[0].credits[0].unpaid;
     assert_eq!(unpaid, Some("its miner is banned"));
     assert_eq!(explained.validators[0].agreement, Agreement::Differs);
 

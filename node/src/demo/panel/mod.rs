@@ -23,7 +23,7 @@ use tiny::TinyEngine;
 use validator::Validator;
 
 use super::miners::{self, Miner};
-use super::report::weights_on_chain;
+use super::report::{leaders_name, named_submissions, weights_on_chain};
 use super::{INTERRUPTED, engine};
 use crate::host::errors::CommandError;
 use crate::host::files::cache_dir;
@@ -144,8 +144,15 @@ impl PanelDemo {
         let validators = self.weights_once_they_agree(leader).await?;
         let verdicts = vec![first_verdict, last_verdict];
         let are_all_crowned = verdicts.iter().all(|it| it.ruling == Ruling::Crowned);
+
+        let ledger = Reader::open(&self.validators[0].file.data_dir)?;
+        let submissions = named_submissions(&ledger, &[first_miner, last_miner])?;
+        let standing = ledger.paid_standing(&self.campaign)?;
         Ok(PanelReport {
             ok: are_all_crowned && agree_on_paying(&validators, leader),
+            leader: leaders_name(standing.leader, &submissions),
+            submissions,
+            weights: validators[0].weights.clone(),
             verdicts,
             stopped,
             validators,
@@ -253,10 +260,11 @@ impl PanelDemo {
 
     async fn read_weights(&self) -> anyhow::Result<Vec<ValidatorsWeights>> {
         let mut all = Vec::new();
-        for validator in self.validators.iter().filter(|it| it.is_running()) {
+        for validator in &self.validators {
             all.push(ValidatorsWeights {
                 name: validator.name,
                 hotkey: validator.hotkey,
+                running: validator.is_running(),
                 weights: weights_on_chain(&self.client, validator.hotkey).await?,
             });
         }

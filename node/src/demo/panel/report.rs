@@ -8,14 +8,20 @@ use scrutineer_weights::Weight;
 use serde::Serialize;
 
 use super::files::NAMES;
+use crate::demo::report::NamedSubmission;
 
 #[derive(Serialize)]
 pub(crate) struct PanelReport {
     /// Whether every patch was crowned, and the validators that run all pay the last one alike.
     pub ok: bool,
+    /// As the first seat has them.
+    pub submissions: Vec<NamedSubmission>,
+    /// The miner's name.
+    pub leader: Option<&'static str>,
+    /// The first seat's, as the chain shows them.
+    pub weights: Vec<Weight>,
     pub verdicts: Vec<NamedVerdict>,
     pub stopped: StoppedSeat,
-    /// Those that still run.
     pub validators: Vec<ValidatorsWeights>,
     /// Not counting the set-up.
     pub seconds: u64,
@@ -55,7 +61,8 @@ pub(crate) struct StoppedSeat {
 pub(crate) struct ValidatorsWeights {
     pub name: &'static str,
     pub hotkey: Hotkey,
-    /// As the chain shows them.
+    pub running: bool,
+    /// As the chain shows them. Those of a stopped seat are the last that it set.
     pub weights: Vec<Weight>,
 }
 
@@ -73,13 +80,14 @@ impl NamedVerdict {
     }
 }
 
-/// Whether all have one vector, which pays `miner`.
+/// Whether all that run have one vector, which pays `miner`.
 pub(super) fn agree_on_paying(validators: &[ValidatorsWeights], miner: Hotkey) -> bool {
-    let Some(first) = validators.first() else {
+    let mut running = validators.iter().filter(|it| it.running);
+    let Some(first) = running.next() else {
         return false;
     };
     let pays_the_miner = first.weights.iter().any(|weight| weight.hotkey == miner);
-    pays_the_miner && validators.iter().all(|it| it.weights == first.weights)
+    pays_the_miner && running.all(|it| it.weights == first.weights)
 }
 
 #[cfg(test)]
@@ -100,6 +108,7 @@ mod tests {
         ValidatorsWeights {
             name: "seat",
             hotkey: STRANGER,
+            running: true,
             weights: vec![weight],
         }
     }
@@ -109,5 +118,14 @@ mod tests {
         assert!(agree_on_paying(&[paying(7), paying(7)], MINER));
         assert!(!agree_on_paying(&[paying(7), paying(7), paying(8)], MINER));
         assert!(!agree_on_paying(&[paying(7), paying(7)], STRANGER));
+    }
+
+    #[test]
+    fn a_stopped_seats_last_vector_does_not_count() {
+        let stopped = ValidatorsWeights {
+            running: false,
+            ..paying(8)
+        };
+        assert!(agree_on_paying(&[paying(7), stopped, paying(7)], MINER));
     }
 }

@@ -90,7 +90,8 @@ pub(crate) async fn explain(options: &Options) -> Result<Explanation, CommandErr
         .any(|it| it.emission.mechanism == mechanism)
     {
         return Err(CommandError::bad_input(anyhow!(
-            "no campaign pays in mechanism {mechanism}; see --mechanism, --publisher and --campaign"
+            "no campaign pays in mechanism {mechanism}; see --mechanism, --campaigns-from and \
+             --campaign"
         )));
     }
 

@@ -19,7 +19,17 @@ pub(crate) struct CampaignReasons {
     /// At the epoch's start. If not, each validator pays by its own races, which no report tells.
     pub is_founded: bool,
     pub seats: Vec<SeatHealth>,
-    pub winners: Vec<PaidWinner>,
+    /// At the epoch's start.
+    pub leader: Option<NamedLeader>,
+    /// One for each winner, in the order in which they won.
+    pub credits: Vec<PaidWinner>,
+}
+
+#[derive(Clone, Copy, Serialize)]
+pub(crate) struct NamedLeader {
+    pub submission: SubmissionId,
+    /// The key that its miner has now.
+    pub hotkey: Hotkey,
 }
 
 #[derive(Serialize)]
@@ -79,13 +89,19 @@ impl CampaignReasons {
                 });
             }
 
+            let leader = standing.and_then(|reported| reported.standing().leader);
+            let leader = leader.map(|leader| NamedLeader {
+                submission: leader.submission,
+                hotkey: replay.swaps.present_key(leader.hotkey, leader.submission),
+            });
             all.push(Self {
                 id: campaign.id,
                 name: campaign.name.clone(),
                 read_from: replayed.from_block,
                 is_founded: standing.is_some(),
                 seats: seats_of(&panel, subnet.epoch.head),
-                winners,
+                leader,
+                credits: winners,
             });
         }
         all
