@@ -37,6 +37,8 @@ mod own_work;
 mod panels;
 mod pay;
 mod rounds;
+mod seals;
+mod speedup;
 mod submissions;
 mod weights;
 
@@ -63,5 +65,6 @@ pub use records::{
     RoundBrief, STAGE_BUCKETS_S, StartSummary, StartTiming, SubnetRecord, Tallies,
 };
 pub use scrutineer_protocol::forgetting::Horizon;
+pub use seals::SealedRounds;
 pub use update::Update;
 pub use writer::Ledger;

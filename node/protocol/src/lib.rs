@@ -26,6 +26,7 @@ pub mod round;
 pub mod round_progress;
 pub mod schedule;
 pub mod shedding;
+pub mod speedup;
 pub mod standing;
 pub mod submission;
 pub mod swaps;

@@ -6,17 +6,16 @@
 
 use std::collections::BTreeSet;
 use std::ops::Range;
-use std::sync::{Mutex, PoisonError};
 
-use scrutineer_config::{BlockNumber, Campaign, CampaignId, SubmissionId};
+use scrutineer_config::{Campaign, CampaignId, SubmissionId};
 use scrutineer_ledger::{
     Costs, CreditPoint, Defence, LedgerError, List, News, Page, Reader, RoundBrief, Tallies,
 };
-use scrutineer_protocol::evidence::MOST_SEALED_PATIENCES;
 use scrutineer_protocol::submission::Submission;
 use serde::Deserialize;
 
 use super::error::Result;
+use super::remembered::Remembered;
 use super::site::Site;
 
 const STATES_AFTER_A_ROUND: [&str; 3] = ["scored", "disqualified", "infra_failed"];
@@ -30,61 +29,25 @@ pub(super) struct Embargo {
 
 /// Finding an embargo reads hours of rounds, so it is kept until the ledger moves on.
 #[derive(Default)]
-pub(super) struct KnownEmbargo(Mutex<Option<(Marks, Embargo)>>);
-
-#[derive(Clone, Copy, PartialEq, Eq)]
-struct Marks {
-    newest_news: u64,
-    newest_report: Option<SubmissionId>,
-    cursor: Option<BlockNumber>,
-}
+pub(super) struct KnownEmbargo(Remembered<Embargo>);
 
 impl KnownEmbargo {
     pub fn get(&self, ledger: &Reader, campaign: &Campaign) -> Result<Embargo> {
         if campaign.panels.is_empty() {
             return Ok(Embargo::default());
         }
-        let marks = Marks {
-            newest_news: ledger.newest_news()?,
-            newest_report: ledger.newest_report()?,
-            cursor: ledger.cursor()?,
-        };
-
-        let mut known = self.0.lock().unwrap_or_else(PoisonError::into_inner);
-        if let Some((known_at, embargo)) = known.as_ref()
-            && *known_at == marks
-        {
-            return Ok(embargo.clone());
-        }
-        let embargo = Embargo::read(ledger, campaign)?;
-        *known = Some((marks, embargo.clone()));
-        Ok(embargo)
+        let read = || Embargo::read(ledger, campaign);
+        Ok(self.0.get_or_read(ledger, read)?)
     }
 }
 
 impl Embargo {
     fn read(ledger: &Reader, campaign: &Campaign) -> std::result::Result<Self, LedgerError> {
-        let mut embargo = Self::default();
-        let Some(panel) = ledger.panel(campaign)? else {
-            return Ok(embargo);
-        };
-        let head = ledger.head()?;
-        let longest_blocks = MOST_SEALED_PATIENCES * panel.seating.patience_blocks;
-
-        let newest = ledger.briefs(campaign.id, 0..0)?.total;
-        for ordinal in (1..=newest).rev() {
-            let round = ledger.round(campaign.id, ordinal)?;
-            let Some(round) = round.filter(|it| head.since(it.opened_at) < longest_blocks) else {
-                break;
-            };
-            for challenger in &round.entrants.challengers {
-                if ledger.is_sealed(campaign.id, &panel, challenger.id)? {
-                    embargo.sealed.insert(challenger.id);
-                    embargo.first_round = Some(ordinal);
-                }
-            }
-        }
-        Ok(embargo)
+        let sealed = ledger.sealed_rounds(campaign)?;
+        Ok(Self {
+            first_round: sealed.first,
+            sealed: sealed.challengers,
+        })
     }
 
     /// Also true of a round that has yet to open, so that nobody can count the withheld ones.

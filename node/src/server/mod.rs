@@ -15,6 +15,7 @@ mod pacing;
 mod pages;
 mod panel_view;
 pub(crate) mod progress;
+mod remembered;
 mod round_view;
 mod site;
 mod store;

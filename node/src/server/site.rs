@@ -16,11 +16,13 @@ use scrutineer_ledger::{LedgerError, Reader, RoundBrief};
 use scrutineer_protocol::admission::is_citable_fee;
 use scrutineer_protocol::alarm::Alarm;
 use scrutineer_protocol::api::campaigns::CampaignStatus;
+use scrutineer_protocol::api::speedup::Speedup;
 use scrutineer_protocol::lists::Roster;
 use scrutineer_protocol::submission::Submission;
 
 use super::embargo::KnownEmbargo;
 use super::error::{ApiError, Result};
+use super::remembered::Remembered;
 use super::store::SiteStore;
 use super::uploads::Uploads;
 use crate::host::clock::unix_ms;
@@ -70,6 +72,7 @@ pub(super) struct Listed {
     /// When this node first had it.
     pub since_ms: Option<u64>,
     pub embargo: KnownEmbargo,
+    speedup: Remembered<Speedup>,
     detectable_gain: OnceLock<Option<f64>>,
 }
 
@@ -79,6 +82,7 @@ impl Listed {
         Self {
             manifest_hash: terms.manifest_hash(),
             embargo: KnownEmbargo::default(),
+            speedup: Remembered::default(),
             detectable_gain: OnceLock::new(),
             is_in_force: roster.is_none_or(|roster| roster.in_force.contains(&terms.id)),
             since_ms: roster.and_then(|roster| roster.since_unix_ms.get(&terms.id).copied()),
@@ -170,6 +174,14 @@ impl Site {
             .into_iter()
             .find(|listed| listed.terms.id == id)
             .ok_or_else(|| ApiError::not_found("campaign"))
+    }
+
+    pub fn speedup(&self, listed: &Listed) -> std::result::Result<Speedup, LedgerError> {
+        listed.speedup.get_or_read(&self.ledger, || {
+            let known = self.campaigns()?;
+            let known = Vec::from_iter(known.iter().map(|it| Arc::clone(&it.terms)));
+            self.ledger.speedup(&listed.terms, &known)
+        })
     }
 
     /// The transfers that a commitment in `block` could cite in some campaign, used or not. Finding

@@ -36,6 +36,11 @@ impl Credit {
     pub fn value(self) -> f64 {
         from_billionths(self.amount)
     }
+
+    /// Its speed as a plain figure, for display.
+    pub fn speed_value(self) -> f64 {
+        from_billionths(self.speed)
+    }
 }
 
 /// Each credit's share: it decays as a leader's does, and all are scaled down together where they

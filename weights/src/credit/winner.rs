@@ -5,7 +5,7 @@ use serde::{Deserialize, Serialize};
 
 use super::Credit;
 use crate::emission::from_billionths;
-use crate::estimate::{Estimate, MOST_PAIRS};
+use crate::estimate::{Estimate, MOST_PAIRS, Pairs};
 use crate::pair_noise::pair_noise;
 use crate::round::Timings;
 use crate::strikes::Strikes;
@@ -122,6 +122,16 @@ impl Winner {
     pub fn sets_the_bar(&self) -> bool {
         let is_paid = self.credit.amount > 0 && self.status != CreditStatus::Stated;
         is_paid || self.has_held_the_record
+    }
+
+    /// The standard error of its speed. One that is only stated is taken for that of one pair.
+    pub fn speed_error(&self, calibration: &Calibration) -> f64 {
+        match Pairs::of(&self.over_baseline, calibration) {
+            Some(pairs) if self.status != CreditStatus::Stated => {
+                pairs.usual_gain().minus(pairs.slowness().cost).error
+            }
+            _ => pair_noise(calibration, self.credit.speed_value()),
+        }
     }
 
     pub(super) fn take_in(&mut self, timings: &Timings) {

@@ -10,6 +10,7 @@ use utoipa::ToSchema;
 
 use super::paging::Paged;
 use super::rounds::ScoringRule;
+use super::speedup::Speedup;
 use super::submissions::{PatchVisibility, Place, SubmissionRow};
 
 // The front page lists campaigns in this order.
@@ -87,6 +88,7 @@ pub struct CampaignView {
     pub gpu_hours: f64,
     /// Those of its races, over their verdicts. Null until there is one.
     pub gpu_hours_per_verdict: Option<f64>,
+    pub speedup: Speedup,
 }
 
 #[derive(Serialize, ToSchema)]

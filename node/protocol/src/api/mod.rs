@@ -16,6 +16,7 @@ pub mod patches;
 pub mod races;
 pub mod refusals;
 pub mod rounds;
+pub mod speedup;
 pub mod submissions;
 pub mod uploads;
 pub mod weights;

@@ -61,6 +61,7 @@ pub(super) fn campaign_view(site: &Site, listed: &Listed) -> Result<CampaignView
         record_score: site.record_score(terms)?,
         gpu_hours: gpu_hours(terms, costs.total_ms()),
         gpu_hours_per_verdict: costs.ms_per_verdict().map(|ms| gpu_hours(terms, ms)),
+        speedup: site.speedup(listed)?,
     })
 }
 

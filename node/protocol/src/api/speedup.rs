@@ -1,0 +1,82 @@
+//! How much faster a campaign has made its engine.
+
+use scrutineer_config::{CampaignId, Hotkey, PatchHash, SubmissionId};
+use serde::Serialize;
+use utoipa::ToSchema;
+
+/// The stock engine's time over the leader's, across a campaign and its ancestors.
+#[derive(Debug, Clone, PartialEq, Serialize, ToSchema)]
+pub struct Speedup {
+    /// 1 is as fast as the stock engine, and 2 takes half its time.
+    pub value: f64,
+    /// With `high`, its 95% interval.
+    pub low: f64,
+    pub high: f64,
+    /// The inherited patches that the figure leaves out, since this validator knows no win by them.
+    pub uncounted_patches: usize,
+    /// Whether the generations were timed on different models, GPUs or workloads.
+    pub mixes_workloads: bool,
+    /// The stock engine. Null unless this validator has timed it.
+    pub before: Option<Serving>,
+    /// The engine that `value` is of. Null unless this validator has timed it.
+    pub after: Option<Serving>,
+    /// Oldest first. The last is the campaign itself, and the one before it is its parent.
+    pub generations: Vec<Generation>,
+}
+
+/// The medians of an engine's newest starts on this validator, to three digits.
+#[derive(Debug, Clone, Copy, PartialEq, Serialize, ToSchema)]
+pub struct Serving {
+    /// Of output, over all requests together.
+    pub tokens_per_second: f64,
+    /// The median request's time to its first token. Null if all the prompts were held out.
+    pub first_token_ms: Option<f64>,
+    /// The median time between tokens. Null if all the prompts were held out.
+    pub inter_token_ms: Option<f64>,
+}
+
+/// One campaign in a line of successors.
+#[derive(Debug, Clone, PartialEq, Serialize, ToSchema)]
+pub struct Generation {
+    /// Null if no manifest names it.
+    #[schema(value_type = Option<String>)]
+    pub campaign_id: Option<CampaignId>,
+    /// Null if this validator has never had the campaign.
+    pub name: Option<String>,
+    /// The patch that its successor's baseline has from it. Null in the last generation.
+    #[schema(value_type = Option<String>)]
+    pub inherited_patch_hash: Option<PatchHash>,
+    /// Its paid winners, oldest first, up to the one that is inherited or leads.
+    pub winners: Vec<WinnerStep>,
+}
+
+/// How fast the engine was with one winner.
+#[derive(Debug, Clone, Copy, PartialEq, Serialize, ToSchema)]
+pub struct WinnerStep {
+    #[schema(value_type = String)]
+    pub submission_id: SubmissionId,
+    /// The key that its miner has now.
+    #[schema(value_type = String)]
+    pub hotkey: Hotkey,
+    /// Its multiple over the stock engine.
+    pub value: f64,
+    /// With `high`, the 95% interval of `value`.
+    pub low: f64,
+    pub high: f64,
+    /// Its multiple over the winner before it.
+    pub step: f64,
+    /// Its pairs with the baseline. Null where only a price is known, which counts as one pair.
+    pub pairs: Option<usize>,
+}
+
+impl Speedup {
+    /// Oldest first, across all generations.
+    pub fn winners(&self) -> impl Iterator<Item = &WinnerStep> {
+        self.generations.iter().flat_map(|it| &it.winners)
+    }
+
+    /// `None` unless the campaign is a successor.
+    pub fn parent(&self) -> Option<&Generation> {
+        self.generations.iter().rev().nth(1)
+    }
+}
