@@ -1,6 +1,7 @@
 //! Gathers what [`Speedup`] is worked out from.
 
 use std::borrow::Borrow;
+use std::collections::BTreeSet;
 
 use scrutineer_config::{Campaign, SubmissionId};
 use scrutineer_protocol::api::speedup::{Serving, Speedup};
@@ -100,15 +101,18 @@ impl Reader {
         Ok(Serving::median_of(&starts))
     }
 
-    /// Oldest first.
-    fn ordinals_that_timed(&self, campaign: &Campaign, winner: SubmissionId) -> Result<Vec<u64>> {
+    fn ordinals_that_timed(
+        &self,
+        campaign: &Campaign,
+        winner: SubmissionId,
+    ) -> Result<BTreeSet<u64>> {
         let history = self.credit_history(campaign.id, winner)?;
-        if !history.is_empty() {
-            return Ok(history.iter().map(|point| point.ordinal).collect());
+        let mut ordinals = BTreeSet::from_iter(history.iter().map(|point| point.ordinal));
+        // A screen is in no history.
+        if let Some(submission) = self.find_submission(winner)? {
+            ordinals.extend(submission.ordinals());
         }
-        // The winner of a screen has no history.
-        let submission = self.find_submission(winner)?;
-        Ok(submission.map_or_else(Vec::new, |it| it.ordinals().collect()))
+        Ok(ordinals)
     }
 }
 

@@ -14,6 +14,11 @@ pub fn duration(seconds: u64) -> String {
     }
 }
 
+/// How many times as fast one engine is as another, such as `1.250×`.
+pub fn multiple(value: f64) -> String {
+    format!("{value:.3}×")
+}
+
 /// Tells a miner how long a score will take. `position` is the place in the queue, or 0 in a round.
 pub fn wait(position: u64, expected_s: Option<u64>) -> String {
     let expected = match expected_s {

@@ -4,6 +4,7 @@ use std::fmt::{self, Write};
 use std::path::Path;
 
 use scrutineer_config::printable;
+use scrutineer_protocol::api::speedup::Speedup;
 
 use super::{Output, table};
 use crate::host::errors::CommandError;
@@ -84,10 +85,26 @@ fn write_campaign(text: &mut String, campaign: &CampaignStatus, is_follower: boo
         None => "no round yet".into(),
     };
     writeln!(text, "Campaign \"{name}\": {lead}; {round}")?;
+    write_speedup(text, &campaign.speedup)?;
     if campaign.judges_alone {
         return Ok(());
     }
     write_panel(text, campaign)
+}
+
+fn write_speedup(text: &mut String, speedup: &Speedup) -> fmt::Result {
+    writeln!(text, "  Speed-up: {speedup}")?;
+    for caveat in speedup.caveats() {
+        writeln!(text, "    {caveat}")?;
+    }
+    for change in speedup.changes() {
+        writeln!(
+            text,
+            "    {}: {} before, {} after",
+            change.name, change.before, change.after
+        )?;
+    }
+    Ok(())
 }
 
 fn write_panel(text: &mut String, campaign: &CampaignStatus) -> fmt::Result {

@@ -11,6 +11,7 @@ use scrutineer_ledger::{LedgerError, Reader};
 use scrutineer_protocol::alarm::Alarm;
 use scrutineer_protocol::api::panels::{PanelView, VerdictView};
 use scrutineer_protocol::api::rounds::RoundKind;
+use scrutineer_protocol::api::speedup::Speedup;
 use scrutineer_protocol::evidence::Dispute;
 use scrutineer_protocol::round::{Round, RoundStatus};
 use scrutineer_protocol::standing::{Leader, Standing};
@@ -109,6 +110,7 @@ pub(crate) struct CampaignStatus {
     /// `None` until the node has joined it.
     pub panel: Option<PanelView>,
     pub verdicts: Vec<VerdictView>,
+    pub speedup: Speedup,
 }
 
 #[derive(Serialize)]
@@ -270,6 +272,11 @@ fn campaign_status(
     let panel = ledger.panel(campaign)?;
     let verdicts = ledger.newest_verdicts(campaign.id, ROWS)?;
 
+    // The server goes by the stored manifests, and its figures must be the same.
+    let stored = ledger.campaigns()?;
+    let as_run = stored.iter().find(|it| it.id == campaign.id);
+    let as_run = as_run.unwrap_or(campaign);
+
     Ok(CampaignStatus {
         id: campaign.id,
         name: campaign.name.clone(),
@@ -287,5 +294,6 @@ fn campaign_status(
         judges_alone: ledger.judges_alone(campaign)?,
         panel: panel.map(|panel| PanelView::of(campaign.id, &panel, next_block)),
         verdicts: verdicts.iter().rev().map(VerdictView::of).collect(),
+        speedup: ledger.speedup(as_run, &stored)?,
     })
 }

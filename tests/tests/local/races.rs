@@ -2,6 +2,7 @@
 //! the real rules on stated times, in the ledger of an earlier release.
 
 mod panels;
+mod speedup;
 
 use std::path::PathBuf;
 
@@ -188,6 +189,21 @@ impl Contest {
         challengers
             .map(|challenger| self.ledger.submission(challenger.id).unwrap())
             .collect()
+    }
+
+    /// `status` tells only of the node file's campaigns, so the one there gets this one's id.
+    fn list_its_campaign(&self) {
+        let settings = std::fs::read_to_string(&self.node_file).unwrap();
+        let mut settings: Value = settings.parse().unwrap();
+        let example = PathBuf::from(settings["campaigns"][0].as_str().unwrap());
+        let its_id = Campaign::load(&example).unwrap().id.to_string();
+        let manifest = std::fs::read_to_string(&example).unwrap();
+        let manifest = manifest.replace(&its_id, &self.campaign.id.to_string());
+
+        let path = self.node_file.with_file_name("campaign.toml");
+        std::fs::write(&path, manifest).unwrap();
+        settings["campaigns"] = json!([path]);
+        std::fs::write(&self.node_file, settings.to_string()).unwrap();
     }
 
     /// A new server, which so sees all that has been written.

@@ -12,6 +12,7 @@ use super::charts::{self, Point};
 use super::layout::{Page, Rendered};
 use super::panel;
 use super::parts::*;
+use super::speedup;
 use crate::host::clock::unix_ms;
 use crate::server::error::Result;
 use crate::server::progress::Queue;
@@ -32,15 +33,17 @@ pub(super) async fn page(site: Shared, id: Path<CampaignId>, offsets: Query<Offs
     let rounds = site.briefs(id, rows_from(offsets.rounds))?;
     let accepted = site.list(List::Campaign(id), rows_from(offsets.submissions))?;
     let refused = site.list(List::Refused(Some(id)), rows_from(offsets.refused))?;
+    let gain = site.speedup(&listed)?;
     let body = html! {
         p.crumbs { a href="/" { "Campaigns" } }
         h1 { (text(&campaign.name)) " " (badge(listed.status(head))) }
-        p.lede { (text(&campaign.model.repository)) " on " (hardware(campaign)) }
+        p.lede { (text(&campaign.model.repository)) " on " (hardware(campaign)) (speedup::parent(&gain)) }
         @if ledger.is_forgotten(id)? {
             p.callout { "It ended long ago, and this validator keeps only its winners. The signed evidence has the rest." }
         }
         (tiles(&site, campaign, &queue)?)
         (record_and_costs(&site, campaign)?)
+        (speedup::card(&site, &gain)?)
         (panel::of_a_campaign(&site, campaign)?)
         section.card { h2 { "Best score over time" } (progress(&site, &listed, rounds.total)?) }
         section.card { h2 { "Queue" } (waiting(&site, id, &queue)?) }

@@ -15,6 +15,7 @@ mod round_outcome;
 mod round_plots;
 mod search;
 mod seat;
+mod speedup;
 mod submission;
 mod timeline;
 mod weights;

@@ -1,11 +1,16 @@
 //! The one answer to "how much faster?": the speeds that winners are paid by, multiplied along a
 //! campaign's ancestors. docs/scoring.md explains it.
 
+#[cfg(test)]
+mod tests;
+mod words;
+
 use std::borrow::Borrow;
 
 use scrutineer_config::{BlockNumber, Campaign, PatchHash, SubmissionId};
 use scrutineer_report::percentile;
 use scrutineer_weights::{Credit, Winner};
+pub use words::Change;
 
 use crate::api::speedup::{Generation, Serving, Speedup, WinnerStep};
 use crate::panel::Panel;
