@@ -40,6 +40,7 @@ const ROUTES: &str = "/health /metrics /openapi.json /v1/stats /v1/campaigns /v1
     /v1/campaigns/{C}/submissions/{hash}/patch /v1/campaigns/{C}/submissions/{hash}/build-log \
     /v1/campaigns/{C}/fingerprints/{hash} /v1/submissions/{hash} /v1/submissions/{waiting} \
     /v1/campaigns/{C}/unused-payments /v1/campaigns/{C}/panel /v1/seats/{hotkey} \
+    /v1/campaigns/{C}/accounts /v1/campaigns/{C}/accounts.csv \
     /v1/hotkeys/{hotkey}/submissions /v1/refused-commitments /v1/blocks/1000/submissions \
     /v1/campaigns/{C}/rounds?limit=200 /v1/campaigns/{C}/score-progress /v1/rounds/{C}-1 \
     /v1/rounds/{C}-1/entries/1/report /v1/weights /v1/weights/history?limit=200 / /campaign/{C} \

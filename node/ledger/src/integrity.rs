@@ -15,7 +15,7 @@ use crate::reader::Reader;
 use crate::store::RawRow;
 use crate::table::decode;
 use crate::tables::{
-    BRIEFS, BY_PATCH, CAMPAIGNS, CHECKPOINTS, COSTS, CREDIT_HISTORIES, EVIDENCE,
+    BRIEFS, BY_PATCH, CAMPAIGNS, CHECKPOINTS, COSTS, CREDIT_HISTORIES, DAYS, EVIDENCE,
     FINGERPRINT_OWNERS, OPEN, PANELS, PATCHES, ROUNDS, SUBMISSIONS, VERDICTS, WEIGHTS,
 };
 
@@ -81,6 +81,8 @@ impl Reader {
         } else if let Some(row) = WEIGHTS.row_at(key) {
             row.decode(value).map(drop)
         } else if let Some(row) = CREDIT_HISTORIES.row_at(key) {
+            row.decode(value).map(drop)
+        } else if let Some(row) = DAYS.row_at(key) {
             row.decode(value).map(drop)
         } else if let Some(row) = COSTS.row_at(key) {
             row.decode(value).map(drop)

@@ -23,6 +23,7 @@ mod update;
 mod writer;
 
 // What they read and write, by subject.
+mod accounts;
 mod alarms;
 mod alignments;
 mod blocks;

@@ -6,6 +6,7 @@ use scrutineer_chain_types::{HotkeySwap, Transfer};
 use scrutineer_config::{
     BlockNumber, Campaign, CampaignId, Digest, Hotkey, PatchHash, SubmissionId,
 };
+use scrutineer_protocol::accounts::Day;
 use scrutineer_protocol::alarm::{Alarm, AlarmKind};
 use scrutineer_protocol::backlog::BacklogProgress;
 use scrutineer_protocol::evidence::{AuditedVerdict, FileName, Intake, Summary, Vector};
@@ -216,6 +217,8 @@ pub(crate) const REQUEST_TIMES: Table<PerStart, Vec<f64>> = Table::new("index/re
 pub(crate) const CREDIT_HISTORIES: Table<Per<CampaignId, SubmissionId>, Vec<CreditPoint>> =
     Table::new("index/credit/");
 pub(crate) const COSTS: Table<CampaignId, Costs> = Table::new("index/costs/");
+/// The accounts, by each day's first block.
+pub(crate) const DAYS: Table<Per<CampaignId, BlockNumber>, Day> = Table::new("index/day/");
 /// The block at which weights were last read back.
 pub(crate) const LAST_SET: Table<Mechanism, BlockNumber> = Table::new("index/last-set/");
 

@@ -5,6 +5,7 @@ use std::collections::BTreeMap;
 use std::path::{Path, PathBuf};
 
 use scrutineer_config::{BlockNumber, PatchHash};
+use scrutineer_protocol::api::accounts::Accounts;
 use scrutineer_protocol::round::RoundStatus;
 use scrutineer_weights::CreditStatus;
 use tempfile::TempDir;
@@ -208,6 +209,39 @@ fn the_index_of_a_format_3_ledger_is_read_and_its_news_are_written_alike() {
     }
 }
 
+#[test]
+fn the_fees_of_a_format_3_ledger_are_counted_and_a_payment_counts_once_however_often_it_is_cited() {
+    let data_dir = fixture();
+    let reader = Reader::open(data_dir.path()).unwrap();
+    let campaign = reader.campaigns().unwrap().remove(0);
+    let fees = |reader: &Reader| {
+        let days = reader.days(campaign.id).unwrap();
+        Accounts::of(&campaign, &days, 0).fees_tao.to_string()
+    };
+    assert_eq!(fees(&reader), "0.4");
+    drop(reader);
+    let ledger = Ledger::open(data_dir.path()).unwrap();
+    assert_eq!(fees(&ledger.reader()), "0.4");
+
+    let mut submission = ledger.newest_submissions(9).unwrap().remove(4);
+    let binding = ledger.binding(submission.payment.unwrap()).unwrap();
+    submission.payment = Some((BlockNumber(9000), 1));
+    // It is cited twice in one block, and again in the next.
+    for block in [9001, 9002] {
+        let mut update = ledger.update(0);
+        for event in [1, 2] {
+            submission.id.block = BlockNumber(block);
+            submission.id.event = event;
+            update.fee(&campaign, &submission);
+            update
+                .accept_and_bind(&mut submission, binding.unwrap())
+                .unwrap();
+        }
+        update.commit().unwrap();
+        assert_eq!(fees(&ledger.reader()), "0.5");
+    }
+}
+
 /// Replaces the first row under `prefix`, or deletes it.
 fn damage(ledger: &Ledger, prefix: &str, value: Option<&str>) {
     let mut keys = rows_of(ledger).into_keys();
@@ -245,7 +279,7 @@ fn each_kind_of_damage_is_named() {
 
 #[test]
 fn unreadable_grounds_costs_and_credit_histories_are_named() {
-    for table in ["grounds/", "index/costs/", "index/credit/"] {
+    for table in ["grounds/", "index/costs/", "index/credit/", "index/day/"] {
         let data_dir = fixture();
         let ledger = Ledger::open(data_dir.path()).unwrap();
         let key = format!("{table}{}", ledger.campaigns().unwrap()[0].id);

@@ -4,12 +4,14 @@
 use std::collections::BTreeMap;
 
 use scrutineer_config::{CampaignId, Hotkey, SubmissionId};
+use scrutineer_protocol::accounts::PaidFee;
 use scrutineer_protocol::panel::Ruling;
 use scrutineer_protocol::round::Round;
 use scrutineer_protocol::standing::Leader;
 use scrutineer_protocol::submission::{Event, Submission};
 use scrutineer_protocol::weight_journal::WeightRecord;
 
+use crate::accounts::Books;
 use crate::continuity::Numbering;
 use crate::error::Result;
 use crate::facts;
@@ -26,6 +28,7 @@ pub struct Update<'a> {
     /// The records in the batch that the index and the evidence must learn of.
     pub(crate) submissions: BTreeMap<SubmissionId, Submission>,
     pub(crate) ended_intakes: Vec<SubmissionId>,
+    pub(crate) fees: Vec<PaidFee>,
     pub(crate) rounds: Vec<Round>,
     pub(crate) round_effects: RoundEffects,
     pub(crate) weights: Vec<WeightRecord>,
@@ -43,6 +46,7 @@ impl Ledger {
             batch: Batch::default(),
             submissions: BTreeMap::new(),
             ended_intakes: Vec::new(),
+            fees: Vec::new(),
             rounds: Vec::new(),
             round_effects: RoundEffects::default(),
             weights: Vec::new(),
@@ -75,6 +79,7 @@ impl Update<'_> {
 
     fn write(mut self, numbering: &mut Numbering, durability: Durability) -> Result<()> {
         self.index()?;
+        self.keep_accounts()?;
         self.queue_facts()?;
 
         let is_empty = self.batch.is_empty();
@@ -101,6 +106,18 @@ impl Update<'_> {
             indexer.weights(record)?;
         }
         indexer.finish();
+        Ok(())
+    }
+
+    fn keep_accounts(&mut self) -> Result<()> {
+        let mut books = Books::new(&self.ledger.store);
+        for fee in &self.fees {
+            books.count_fee_unless_bound(*fee)?;
+        }
+        for record in &self.weights {
+            books.count_weights(record)?;
+        }
+        books.write(&mut self.batch);
         Ok(())
     }
 

@@ -6,6 +6,7 @@ use std::sync::{Mutex, PoisonError, TryLockError};
 
 use tokio::sync::watch;
 
+use crate::accounts::Books;
 use crate::blocking::blocking;
 use crate::continuity::{Numbering, newest_write};
 use crate::error::{LedgerError, Result};
@@ -40,8 +41,11 @@ impl Ledger {
         let newest = newest_write(&store)?;
         let mut numbering = Numbering::resume(data_dir, newest)?;
 
-        // A numbered write is all that it takes to turn format 3 into format 4.
+        // A numbered write with the accounts is all that it takes to turn format 3 into format 4.
         let mut batch = Batch::default();
+        if let Some(books) = Books::of_an_old_ledger(&store)? {
+            books.write(&mut batch);
+        }
         batch.put(&FORMAT, &CURRENT_FORMAT);
         numbering.write(&store, batch, Durability::OnDisk)?;
         let had_unnumbered_writes = format.is_some() && newest == 0;

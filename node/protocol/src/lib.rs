@@ -1,5 +1,6 @@
 //! The contest's rules and records. Nothing here does I/O, reads a clock or waits.
 
+pub mod accounts;
 pub mod admission;
 pub mod adoption;
 pub mod alarm;

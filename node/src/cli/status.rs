@@ -4,6 +4,7 @@ use std::fmt::{self, Write};
 use std::path::Path;
 
 use scrutineer_config::printable;
+use scrutineer_protocol::api::accounts::Accounts;
 use scrutineer_protocol::api::speedup::Speedup;
 
 use super::{Output, table};
@@ -86,6 +87,7 @@ fn write_campaign(text: &mut String, campaign: &CampaignStatus, is_follower: boo
     };
     writeln!(text, "Campaign \"{name}\": {lead}; {round}")?;
     write_speedup(text, &campaign.speedup)?;
+    write_accounts(text, &campaign.accounts)?;
     if campaign.judges_alone {
         return Ok(());
     }
@@ -102,6 +104,24 @@ fn write_speedup(text: &mut String, speedup: &Speedup) -> fmt::Result {
             text,
             "    {}: {} before, {} after",
             change.name, change.before, change.after
+        )?;
+    }
+    Ok(())
+}
+
+fn write_accounts(text: &mut String, accounts: &Accounts) -> fmt::Result {
+    writeln!(
+        text,
+        "  Accounts: {} TAO from {} payment(s); {:.2} GPU hours",
+        accounts.fees_tao, accounts.payments, accounts.gpu_hours
+    )?;
+    for miner in &accounts.miners {
+        writeln!(
+            text,
+            "    {} last had {:.1}%, and has earned {:.2} epoch(s) of emission",
+            miner.hotkey,
+            miner.share * 100.0,
+            miner.epochs_earned
         )?;
     }
     Ok(())

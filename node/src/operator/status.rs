@@ -9,6 +9,7 @@ use scrutineer_config::{
 };
 use scrutineer_ledger::{LedgerError, Reader};
 use scrutineer_protocol::alarm::Alarm;
+use scrutineer_protocol::api::accounts::Accounts;
 use scrutineer_protocol::api::panels::{PanelView, VerdictView};
 use scrutineer_protocol::api::rounds::RoundKind;
 use scrutineer_protocol::api::speedup::Speedup;
@@ -111,6 +112,7 @@ pub(crate) struct CampaignStatus {
     pub panel: Option<PanelView>,
     pub verdicts: Vec<VerdictView>,
     pub speedup: Speedup,
+    pub accounts: Accounts,
 }
 
 #[derive(Serialize)]
@@ -295,5 +297,15 @@ fn campaign_status(
         panel: panel.map(|panel| PanelView::of(campaign.id, &panel, next_block)),
         verdicts: verdicts.iter().rev().map(VerdictView::of).collect(),
         speedup: ledger.speedup(as_run, &stored)?,
+        accounts: accounts(ledger, as_run)?,
     })
+}
+
+/// Its totals are of all days, and it lists only the newest.
+fn accounts(ledger: &Reader, campaign: &Campaign) -> Result<Accounts, LedgerError> {
+    let days = ledger.days(campaign.id)?;
+    let slot_ms = ledger.costs(campaign.id)?.total_ms();
+    let mut accounts = Accounts::of(campaign, &days, slot_ms);
+    accounts.days.drain(..days.len().saturating_sub(ROWS));
+    Ok(accounts)
 }

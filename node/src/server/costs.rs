@@ -1,21 +1,23 @@
-//! What rounds and verdicts have cost, in the time of a campaign's GPUs.
+//! What rounds and verdicts have cost, in the time of a campaign's GPUs, and its accounts.
 
-use scrutineer_config::Campaign;
+use std::sync::Arc;
+
+use scrutineer_protocol::api::accounts::Accounts;
 use scrutineer_protocol::submission::Submission;
 
 use super::error::Result;
-use super::site::Site;
-
-/// `slot_ms` is how long a slot was held, which has all of the campaign's GPUs.
-pub(super) fn gpu_seconds(campaign: &Campaign, slot_ms: u64) -> f64 {
-    slot_ms as f64 / 1000.0 * f64::from(campaign.hardware.gpu_count)
-}
-
-pub(super) fn gpu_hours(campaign: &Campaign, slot_ms: u64) -> f64 {
-    gpu_seconds(campaign, slot_ms) / 3600.0
-}
+use super::site::{Listed, Site};
 
 impl Site {
+    /// Withheld rounds are not among its GPU hours.
+    pub fn accounts(&self, listed: &Listed) -> Result<Accounts> {
+        let id = listed.terms.id;
+        let read = || self.ledger.days(id).map(Arc::new);
+        let days = listed.days.get_or_read(&self.ledger, read)?;
+        let slot_ms = self.costs(id)?.total_ms();
+        Ok(Accounts::of(&listed.terms, &days, slot_ms))
+    }
+
     /// The submission's share of each round that it was a challenger in. `None` if the time of one
     /// of them was not recorded, or is forgotten or withheld.
     pub fn slot_ms_of(&self, submission: &Submission) -> Result<Option<u64>> {

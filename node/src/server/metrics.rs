@@ -13,6 +13,7 @@ use prometheus_client::registry::Registry;
 use scrutineer_config::{Campaign, CampaignId};
 use scrutineer_evaluator::Gpu;
 use scrutineer_ledger::{Costs, STAGE_BUCKETS_S, Tallies};
+use scrutineer_protocol::accounts::gpu_seconds;
 use scrutineer_protocol::alarm::AlarmKind;
 use scrutineer_protocol::api::panels::SeatView;
 use scrutineer_protocol::api::rounds::RoundKind;
@@ -20,7 +21,6 @@ use scrutineer_protocol::pay::mechanisms;
 use scrutineer_report::{Blame, Reason};
 use scrutineer_weights::CreditStatus;
 
-use super::costs::gpu_seconds;
 use super::error::{ApiError, Result};
 use super::site::{Shared, Site};
 

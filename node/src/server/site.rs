@@ -13,6 +13,7 @@ use scrutineer_config::{
 };
 use scrutineer_evaluator::Settings;
 use scrutineer_ledger::{LedgerError, Reader, RoundBrief};
+use scrutineer_protocol::accounts::Day;
 use scrutineer_protocol::admission::is_citable_fee;
 use scrutineer_protocol::alarm::Alarm;
 use scrutineer_protocol::api::campaigns::CampaignStatus;
@@ -72,6 +73,8 @@ pub(super) struct Listed {
     /// When this node first had it.
     pub since_ms: Option<u64>,
     pub embargo: KnownEmbargo,
+    /// Those of its accounts.
+    pub days: Remembered<Arc<Vec<Day>>>,
     speedup: Remembered<Speedup>,
     detectable_gain: OnceLock<Option<f64>>,
 }
@@ -82,6 +85,7 @@ impl Listed {
         Self {
             manifest_hash: terms.manifest_hash(),
             embargo: KnownEmbargo::default(),
+            days: Remembered::default(),
             speedup: Remembered::default(),
             detectable_gain: OnceLock::new(),
             is_in_force: roster.is_none_or(|roster| roster.in_force.contains(&terms.id)),

@@ -120,6 +120,9 @@ async fn every_page_explains_itself_without_scripts_on_any_screen_and_keeps_mine
             "Round 1",
             "Refused",
             ids[4],
+            "Accounts",
+            "Fees received 0.4 TAO",
+            "The last share is",
             "tiny/**",
         ],
     );

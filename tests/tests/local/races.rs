@@ -1,6 +1,7 @@
 //! What `scrutineer serve` shows of races, retimings, credits and costs. The rounds are played by
 //! the real rules on stated times, in the ledger of an earlier release.
 
+mod accounts;
 mod panels;
 mod speedup;
 

@@ -7,6 +7,7 @@
 //! - A field with `value_type = Value` is published with no schema. The fields of its struct are
 //!   in alphabetical order, which is the order in which such objects are sent.
 
+pub mod accounts;
 pub mod campaigns;
 pub mod health;
 pub mod logs;

@@ -207,6 +207,7 @@ impl<'a> BlockDraft<'a> {
             Err(_) => Precedents::default(),
         };
         let admission = Admission::of(campaign, event, decoded, &precedents, self.update.unix_ms);
+        self.update.fee(campaign, &admission.submission);
         self.add_admission(admission)
     }
 

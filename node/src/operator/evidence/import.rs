@@ -227,6 +227,9 @@ impl Import<'_> {
         // Backwards, so that of two equal fingerprints the earlier one is written last.
         let changed = Vec::from_iter(log.unsaved_submissions().cloned());
         for submission in changed.into_iter().rev() {
+            if let Some(known) = log.summary.campaigns.get(&submission.campaign) {
+                update.fee(&known.terms, &submission);
+            }
             self.store_submission(&mut update, submission)?;
         }
 

@@ -1,6 +1,7 @@
 //! A manifest in the reference system's form, with the campaign's record and costs.
 
 use scrutineer_config::{Campaign, Emission, EmissionRule, Engine, Fee};
+use scrutineer_protocol::accounts::gpu_hours;
 use scrutineer_protocol::api::campaigns::{
     BenchTerms, CampaignView, CorrectnessTerms, DraftModel, EmissionTerms, EngineTerms, FeeView,
     SamplingTerms, SlaTerms, TimedModel,
@@ -9,7 +10,6 @@ use scrutineer_protocol::api::rounds::ScoringRule;
 use scrutineer_protocol::api::submissions::PatchVisibility;
 use serde_json::{Map, json};
 
-use crate::server::costs::gpu_hours;
 use crate::server::error::Result;
 use crate::server::site::{Listed, Site};
 use crate::server::timestamp::timestamp;

@@ -3,6 +3,7 @@
 //! A handler's name and doc comment are published there, as are the doc comments on the fields of
 //! a query. A long one is a `#[doc]` attribute, since line breaks would be published too.
 
+mod accounts;
 mod campaign_terms;
 mod campaigns;
 mod events;
@@ -48,6 +49,8 @@ fn router() -> OpenApiRouter<Arc<Site>> {
         .routes(routes!(campaigns::campaign))
         .routes(routes!(campaigns::leader))
         .routes(routes!(campaigns::queue))
+        .routes(routes!(accounts::accounts))
+        .routes(routes!(accounts::accounts_csv))
         .routes(routes!(panels::panel))
         .routes(routes!(panels::seat))
         .routes(routes!(submissions::of_campaign))

@@ -5,6 +5,7 @@ use std::collections::BTreeMap;
 use axum::Json;
 use scrutineer_config::{CampaignId, SubmissionId};
 use scrutineer_ledger::{Page, RoundBrief, StartTiming};
+use scrutineer_protocol::accounts::gpu_hours;
 use scrutineer_protocol::api::races::{RaceSummary, RaceView};
 use scrutineer_protocol::api::rounds::{
     Ceilings, CorrectnessReport, EntryFields, EntryReport, EntryState, EntryView, Point,
@@ -17,7 +18,6 @@ use scrutineer_report::TimeSpent;
 use scrutineer_weights::{Contender, Next};
 
 use super::paging::{MOST_ROWS, Paging};
-use crate::server::costs::gpu_hours;
 use crate::server::error::{ApiError, InPath, InQuery, Result};
 use crate::server::round_view::{Entry, RoundView, role_of, round_id, state_of};
 use crate::server::site::{Listed, Shared, Site};

@@ -2,6 +2,7 @@
 
 use scrutineer_config::{Campaign, CampaignId, Hotkey};
 use scrutineer_ledger::Defence;
+use scrutineer_protocol::accounts::gpu_hours;
 use scrutineer_protocol::api::panels::{BallotView, PanelProgress, SeatPrice, VerdictView};
 use scrutineer_protocol::api::races::{
     CreditView, PastCredit, RaceSummary, RaceView, RaceWithBounds,
@@ -15,7 +16,6 @@ use scrutineer_protocol::submission::{Event, Logged, Submission};
 use scrutineer_weights::CreditStatus;
 use serde_json::json;
 
-use crate::server::costs::gpu_hours;
 use crate::server::credit_view::RunningCredit;
 use crate::server::error::Result;
 use crate::server::panel_view::{Hearing, panels_reason, panels_score};

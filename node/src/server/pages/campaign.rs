@@ -8,6 +8,7 @@ use scrutineer_protocol::round::RoundStatus;
 use scrutineer_protocol::words::duration;
 use scrutineer_weights::Bounds;
 
+use super::accounts;
 use super::charts::{self, Point};
 use super::layout::{Page, Rendered};
 use super::panel;
@@ -64,6 +65,7 @@ pub(super) async fn page(site: Shared, id: Path<CampaignId>, offsets: Query<Offs
                 (pager("refused", offsets.refused, refused.total))
             }
         }
+        (accounts::card(&site, &listed)?)
         section.card { h2 { "Rules" } (rules(&site, &listed, head)) }
     };
     Ok(Page::new(text(&campaign.name), body))

@@ -5,13 +5,13 @@ use std::ops::Range;
 
 use maud::{Markup, Render, html};
 use scrutineer_config::{BlockNumber, Campaign, CampaignId, Hotkey, SubmissionId, printable};
+use scrutineer_protocol::accounts::gpu_hours;
 use scrutineer_protocol::panel::Verdict;
 use scrutineer_protocol::submission::{Event, Submission};
 use scrutineer_protocol::words::duration;
 use scrutineer_weights::Score;
 use serde::Deserialize;
 
-use crate::server::costs::gpu_hours;
 use crate::server::error::{InPath, InQuery, Result};
 use crate::server::site::Site;
 use crate::server::timestamp::timestamp;

@@ -286,6 +286,8 @@ async fn a_sealed_win_is_on_no_route_until_the_seats_show_their_findings() {
     assert_eq!(leader["submission_id"], FIRST.to_string());
     assert_eq!(public.json(&format!("{campaign}/rounds")).await["total"], 1);
     assert_eq!(public.json(&campaign).await["gpu_hours"], 0.0);
+    let accounts = public.json(&format!("{campaign}/accounts")).await;
+    assert_eq!(accounts["gpu_hours"], 0.0);
     let speedup = public.json(&campaign).await["speedup"].take();
     expect_near(&speedup["value"], 2.0_f64.exp());
     let stats = public.json("/v1/stats").await;
