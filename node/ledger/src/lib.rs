@@ -23,6 +23,7 @@ mod update;
 mod writer;
 
 // What they read and write, by subject.
+mod accounts;
 mod alarms;
 mod alignments;
 mod blocks;
@@ -37,6 +38,8 @@ mod own_work;
 mod panels;
 mod pay;
 mod rounds;
+mod seals;
+mod speedup;
 mod submissions;
 mod weights;
 
@@ -63,5 +66,6 @@ pub use records::{
     RoundBrief, STAGE_BUCKETS_S, StartSummary, StartTiming, SubnetRecord, Tallies,
 };
 pub use scrutineer_protocol::forgetting::Horizon;
+pub use seals::SealedRounds;
 pub use update::Update;
 pub use writer::Ledger;

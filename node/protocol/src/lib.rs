@@ -1,5 +1,6 @@
 //! The contest's rules and records. Nothing here does I/O, reads a clock or waits.
 
+pub mod accounts;
 pub mod admission;
 pub mod adoption;
 pub mod alarm;
@@ -26,6 +27,7 @@ pub mod round;
 pub mod round_progress;
 pub mod schedule;
 pub mod shedding;
+pub mod speedup;
 pub mod standing;
 pub mod submission;
 pub mod swaps;

@@ -4,6 +4,8 @@ use std::fmt::{self, Write};
 use std::path::Path;
 
 use scrutineer_config::printable;
+use scrutineer_protocol::api::accounts::Accounts;
+use scrutineer_protocol::api::speedup::Speedup;
 
 use super::{Output, table};
 use crate::host::errors::CommandError;
@@ -84,10 +86,45 @@ fn write_campaign(text: &mut String, campaign: &CampaignStatus, is_follower: boo
         None => "no round yet".into(),
     };
     writeln!(text, "Campaign \"{name}\": {lead}; {round}")?;
+    write_speedup(text, &campaign.speedup)?;
+    write_accounts(text, &campaign.accounts)?;
     if campaign.judges_alone {
         return Ok(());
     }
     write_panel(text, campaign)
+}
+
+fn write_speedup(text: &mut String, speedup: &Speedup) -> fmt::Result {
+    writeln!(text, "  Speed-up: {speedup}")?;
+    for caveat in speedup.caveats() {
+        writeln!(text, "    {caveat}")?;
+    }
+    for change in speedup.changes() {
+        writeln!(
+            text,
+            "    {}: {} before, {} after",
+            change.name, change.before, change.after
+        )?;
+    }
+    Ok(())
+}
+
+fn write_accounts(text: &mut String, accounts: &Accounts) -> fmt::Result {
+    writeln!(
+        text,
+        "  Accounts: {} TAO from {} payment(s); {:.2} GPU hours",
+        accounts.fees_tao, accounts.payments, accounts.gpu_hours
+    )?;
+    for miner in &accounts.miners {
+        writeln!(
+            text,
+            "    {} last had {:.1}%, and has earned {:.2} epoch(s) of emission",
+            miner.hotkey,
+            miner.share * 100.0,
+            miner.epochs_earned
+        )?;
+    }
+    Ok(())
 }
 
 fn write_panel(text: &mut String, campaign: &CampaignStatus) -> fmt::Result {

@@ -1,5 +1,6 @@
 //! The pages. They are rendered here, run no script, and ask nothing of any other host.
 
+mod accounts;
 mod campaign;
 mod campaigns;
 mod charts;
@@ -15,6 +16,7 @@ mod round_outcome;
 mod round_plots;
 mod search;
 mod seat;
+mod speedup;
 mod submission;
 mod timeline;
 mod weights;
