@@ -57,7 +57,10 @@ impl Ledger {
         let mut has_submissions = false;
         for campaign in campaigns {
             for submission in self.submissions_of_patch(campaign.id, hash)? {
-                let winners = self.winners(campaign.id)?;
+                let mut winners = self.winners(campaign.id)?;
+                // A node with no seat has no winners of its own.
+                let crowned = self.stored_panel(campaign.id)?.winners;
+                winners.extend(crowned.iter().map(|winner| winner.submission));
                 let running = self.running_rounds(campaign.id)?;
                 if needs_its_patch(&submission, campaign, &winners, &running, before_ms) {
                     return Ok(false);

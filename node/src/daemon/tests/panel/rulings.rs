@@ -134,6 +134,22 @@ async fn a_node_with_no_seat_builds_nothing_and_pays_what_the_panel_has_decided(
 }
 
 #[tokio::test]
+async fn a_node_with_no_seat_never_sheds_the_patch_of_the_panels_winner() {
+    let mut nodes = three_seats().await;
+    nodes.push(nodes[0].peer("//Eve", vec![seated()]));
+    let id = submit(&nodes, 1, "80");
+    until_the_verdict(&mut nodes, id).await;
+    until(&mut nodes[3..], |node| node.verdicts() == ["decided"]).await;
+
+    let ledger = nodes[3].ledger();
+    let hash = PatchHash::of(b"80");
+    ledger.shed_patch(hash, &[seated()], u64::MAX).unwrap();
+
+    let winner = ledger.submission(id).unwrap();
+    assert_eq!(ledger.find_patch(&winner).unwrap(), Some(b"80".to_vec()));
+}
+
+#[tokio::test]
 async fn with_too_few_seats_a_follower_raises_the_alarm_and_the_standing_holds() {
     let is_stalled = |node: &Node| node.detail_of_the_alarm(AlarmKind::PanelStalled).is_some();
     let mut nodes = three_seats().await;
