@@ -12,7 +12,7 @@ use tempfile::TempDir;
 use crate::assets::{Source, source};
 use crate::gates::git::Git;
 use crate::sandbox::Role;
-use crate::{Evaluator, OrHostFault, gates};
+use crate::{Evaluator, OrHostFault, Trees, gates};
 
 /// What running an engine from a checkout leaves in it.
 const NEVER_SOURCE: &str = "__pycache__/\n*.pyc\n*.orig\n*.rej\n*~\n.*.swp\n.DS_Store\n";
@@ -67,6 +67,17 @@ impl Evaluator {
             .with_inheritance(campaign, &self.settings.models, &folder)
             .await?;
         Ok(BaselineSource { source, scratch })
+    }
+
+    /// They start from the campaign's engine before any inherited patch.
+    pub async fn trees(&self, campaign: &Campaign) -> Result<Trees, Failure> {
+        let cache = self.settings.cache_dir.as_path();
+        let origin = match Source::cached(cache, &campaign.engine).await? {
+            Some(origin) => origin,
+            None => self.fetch_origin(campaign, cache, Traces::Cached).await?,
+        };
+        let scratch = private::scratch().or_host_fault("make a scratch folder")?;
+        Trees::new(origin.stored_commit(), scratch).await
     }
 
     async fn fetch_origin(

@@ -41,6 +41,7 @@ pub use assets::overlap::public_pool_has_held_out_file;
 pub use assets::pools::{NewPool, PoolCheck, check_pool};
 pub use assets::survey::Survey;
 pub use baseline_source::{BaselineSource, Lineage, Traces};
+pub use build::release::BuildContext;
 pub use canary::{CanaryKind, Sighting};
 pub use diagnosis::diagnose;
 pub use engine::profile::{launch_command, speculates};
@@ -49,7 +50,7 @@ pub use evaluator::Evaluator;
 pub use fetch::{
     FailedDownload, Heard, UPLOAD_SIZE_LIMIT, download_patch, open_patch, try_download,
 };
-pub use gates::{SIZE_LIMIT as PATCH_SIZE_LIMIT, inspect_patch};
+pub use gates::{CommitText, SIZE_LIMIT as PATCH_SIZE_LIMIT, Tree, Trees, inspect_patch};
 pub use gpus::{Gpu, Recovery, Slot, gpus};
 pub use load::bench::{Bench, BenchReport, Spread, Traffic};
 pub use own_servers::OwnServers;

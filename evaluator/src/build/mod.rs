@@ -6,6 +6,7 @@ mod disk;
 pub(crate) mod imports;
 mod overlay;
 pub(crate) mod registry;
+pub(crate) mod release;
 mod step;
 mod volumes;
 

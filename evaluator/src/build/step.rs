@@ -18,11 +18,12 @@ use crate::explain::explained;
 use crate::gates::Change;
 use crate::sandbox::{Container, TarEntry, assignments, bind, confined, save_log, tar_of};
 
-/// Applies what [`Step::archive`] holds to the working folder.
-const APPLY: &str = "set -e\n\
+/// Applies what [`archive`] holds to the working folder. The files are dated anew, since a release's
+/// archive is older than the install that comes before it.
+pub(super) const APPLY: &str = "set -e\n\
     xargs -0 -r rm -f -- </scrutineer-patch/removed\n\
     if [ -d /scrutineer-patch/files ]; then \
-    tar -C /scrutineer-patch/files -cf - . | tar -xpf - --no-overwrite-dir; fi\n\
+    tar -C /scrutineer-patch/files -cf - . | tar -xmpf - --no-overwrite-dir; fi\n\
     rm -rf /scrutineer-patch\n";
 
 /// Whose code runs, and so what it may reach.
@@ -122,7 +123,7 @@ impl Step<'_> {
         let upload = docker.api.upload_to_container(
             &container.id,
             Some(options),
-            bollard::body_full(self.archive()?.into()),
+            bollard::body_full(archive(self.changes)?.into()),
         );
         upload.await.or_host_fault("copy the patched files")?;
 
@@ -165,30 +166,30 @@ impl Step<'_> {
             .commit_container(options, ContainerConfig::default());
         disk.watch_commit(commit).await
     }
+}
 
-    /// The new content of each file, and a list of the removed ones with a NUL after each.
-    fn archive(&self) -> Result<Vec<u8>, Failure> {
-        let mut removed = String::new();
-        let mut entries = Vec::new();
-        for change in self.changes {
-            // The image's `tar` may be one that writes through a link, so `rm` takes that first.
-            if change.content.is_none() || change.was_a_link {
-                removed.push_str(&change.path);
-                removed.push('\0');
-            }
-            if let Some(content) = change.content.as_deref() {
-                entries.push(TarEntry {
-                    path: format!("scrutineer-patch/files/{}", change.path),
-                    content,
-                    is_executable: change.is_executable,
-                });
-            }
+/// The new content of each file, and a list of the removed ones with a NUL after each.
+pub(super) fn archive(changes: &[Change]) -> Result<Vec<u8>, Failure> {
+    let mut removed = String::new();
+    let mut entries = Vec::new();
+    for change in changes {
+        // The image's `tar` may be one that writes through a link, so `rm` takes that first.
+        if change.content.is_none() || change.was_a_link {
+            removed.push_str(&change.path);
+            removed.push('\0');
         }
-
-        entries.push(TarEntry::file(
-            "scrutineer-patch/removed",
-            removed.as_bytes(),
-        ));
-        tar_of(entries)
+        if let Some(content) = change.content.as_deref() {
+            entries.push(TarEntry {
+                path: format!("scrutineer-patch/files/{}", change.path),
+                content,
+                is_executable: change.is_executable,
+            });
+        }
     }
+
+    entries.push(TarEntry::file(
+        "scrutineer-patch/removed",
+        removed.as_bytes(),
+    ));
+    tar_of(entries)
 }

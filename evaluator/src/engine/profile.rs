@@ -36,6 +36,16 @@ pub fn launch_command(engine: &Engine) -> Vec<String> {
 }
 
 pub(crate) fn command(engine: &Engine, serving: Serving, as_scorer: bool) -> Vec<String> {
+    let timed = timed_command(engine, serving, "127.0.0.1");
+    if as_scorer {
+        without_speculation(&[&timed[..], &engine.scorer_args].concat())
+    } else {
+        timed
+    }
+}
+
+/// The engine listens on the address `host`.
+pub(crate) fn timed_command(engine: &Engine, serving: Serving, host: &str) -> Vec<String> {
     let model_flag = match engine.kind {
         EngineKind::Vllm => "--model",
         EngineKind::Sglang => "--model-path",
@@ -47,14 +57,9 @@ pub(crate) fn command(engine: &Engine, serving: Serving, as_scorer: bool) -> Vec
         MODEL_NAME,
     ]
     .map(String::from);
-    let address = ["--host", "127.0.0.1", "--port", &serving.port.to_string()].map(String::from);
+    let address = ["--host", host, "--port", &serving.port.to_string()].map(String::from);
 
-    let timed = [&engine.entrypoint[..], &model, &address, &engine.args].concat();
-    if as_scorer {
-        without_speculation(&[&timed[..], &engine.scorer_args].concat())
-    } else {
-        timed
-    }
+    [&engine.entrypoint[..], &model, &address, &engine.args].concat()
 }
 
 /// Whether a timed start is asked to speculate.

@@ -82,18 +82,22 @@ impl Git {
     pub async fn commit_index(&self) -> Result<GitCommit, Failure> {
         let tree = self.write_tree().await?;
         let commit = self
-            .run_for_id(&["commit-tree", &tree, "-m", "baseline"])
+            .run_for_id(&["commit-tree", &tree, "-m", "baseline"], b"")
             .await?;
         commit.parse().or_host_fault("read a commit id")
     }
 
     /// Stores the index as a tree, and returns its id.
     pub(super) async fn write_tree(&self) -> Result<String, Failure> {
-        self.run_for_id(&["write-tree"]).await
+        self.run_for_id(&["write-tree"], b"").await
     }
 
-    async fn run_for_id(&self, arguments: &[&str]) -> Result<String, Failure> {
-        let output = self.run(arguments, b"").await?;
+    pub(super) async fn run_for_id(
+        &self,
+        arguments: &[&str],
+        input: &[u8],
+    ) -> Result<String, Failure> {
+        let output = self.run(arguments, input).await?;
         Ok(String::from_utf8_lossy(&output).trim().to_owned())
     }
 

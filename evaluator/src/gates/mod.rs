@@ -16,6 +16,7 @@ mod source;
 #[cfg(test)]
 mod tests;
 mod tree;
+mod trees;
 
 use std::path::Path;
 use std::time::Duration;
@@ -28,6 +29,7 @@ use scrutineer_config::{GitCommit, Globs, PathRules, private};
 use scrutineer_report::{Failure, Inspection, Reason};
 pub(crate) use source::with_python_syntax;
 pub(crate) use tree::Change;
+pub use trees::{CommitText, Tree, Trees};
 
 use crate::{OrHostFault, blocking};
 
@@ -97,13 +99,22 @@ pub(crate) async fn stack(
         index::apply(&git, patch).await?;
     }
 
-    let every_path: Globs = vec!["*".to_owned()].try_into().map_err(Failure::host)?;
-    let anywhere = PathRules::new(every_path, Globs::default());
-    let mut changes = tree::changes(&git, &origin.id.to_string(), &anywhere).await?;
-    mark_modules(&mut changes, &listing);
-
+    let changes = changes_anywhere(&git, &origin.id.to_string(), &listing).await?;
     let commit = git.commit_index().await?;
     Ok((commit, changes))
+}
+
+/// How the index differs from the tree or commit `origin`, which has these `files`. Any path may.
+async fn changes_anywhere(
+    git: &Git,
+    origin: &str,
+    files: &Listing,
+) -> Result<Vec<Change>, Failure> {
+    let every_path: Globs = vec!["*".to_owned()].try_into().map_err(Failure::host)?;
+    let anywhere = PathRules::new(every_path, Globs::default());
+    let mut changes = tree::changes(git, origin, &anywhere).await?;
+    mark_modules(&mut changes, files);
+    Ok(changes)
 }
 
 fn mark_modules(changes: &mut [Change], baseline: &Listing) {
