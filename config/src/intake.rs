@@ -4,8 +4,10 @@
 use serde::{Deserialize, Serialize};
 use url::Url;
 
-use crate::Hotkey;
 use crate::validate::{http_url, require, within};
+use crate::{Hotkey, printable};
+
+const LONGEST_LICENCE: usize = 300;
 
 #[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
 #[serde(deny_unknown_fields)]
@@ -19,6 +21,9 @@ pub struct Intake {
     /// A patch that has run becomes public this long after its verdict. Unset, none ever does.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub reveal_after_s: Option<u32>,
+    /// What miners grant by submitting: a licence's name, or the address of its text.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub licence: Option<String>,
 }
 
 fn one_day() -> u64 {
@@ -68,6 +73,15 @@ impl Intake {
         for prefix in &self.url_prefixes {
             http_url("intake.url_prefixes", prefix)?;
         }
+        if let Some(licence) = &self.licence {
+            // Miners must see all of it, and just as it is written.
+            let is_shown_whole = printable(licence, LONGEST_LICENCE) == *licence;
+            require(
+                is_shown_whole && !licence.trim().is_empty(),
+                "intake.licence",
+                format!("must be one line of up to {LONGEST_LICENCE} characters, such as \"MIT\""),
+            )?;
+        }
         within(
             "intake.max_payment_age_blocks",
             self.max_payment_age_blocks,
@@ -96,6 +110,23 @@ fn is_under(url: &Url, prefix: &str) -> bool {
 #[cfg(test)]
 mod tests {
     use super::*;
+
+    #[test]
+    fn a_licence_is_one_line_and_counts_in_the_hash_only_where_it_is_stated() {
+        let sample = include_str!("../tests/format-2.toml");
+        let with = |licence: &str| {
+            let key = format!("intake.licence = \"{licence}\"\nintake.url_prefixes");
+            crate::Campaign::parse(&sample.replace("intake.url_prefixes", &key), "x".as_ref())
+        };
+        let plain = crate::Campaign::parse(sample, "x".as_ref()).unwrap();
+
+        assert!(!serde_json::to_string(&plain).unwrap().contains("licence"));
+        assert_ne!(with("MIT").unwrap().manifest_hash(), plain.manifest_hash());
+        for bad in ["", " ", "one\\ntwo", "\\u001b[2J", "x".repeat(301).as_str()] {
+            let refusal = with(bad).unwrap_err().to_string();
+            assert!(refusal.contains("`intake.licence` must be"), "{refusal}");
+        }
+    }
 
     #[test]
     fn a_url_must_stay_under_a_prefix_and_name_its_hotkey() {

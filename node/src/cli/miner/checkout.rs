@@ -46,6 +46,7 @@ fn terms_table(checkout: &Checkout) -> String {
         Some(delay) => format!("{delay} s after the verdict"),
         None => "no".to_owned(),
     };
+    let licence = campaign.intake.licence.as_deref().unwrap_or("none stated");
     let model = format!(
         "{} at {}",
         campaign.model.repository, campaign.model.revision
@@ -59,6 +60,7 @@ fn terms_table(checkout: &Checkout) -> String {
         ("closes at block", closing),
         ("fee", fees_text(&campaign.fees)),
         ("patches are revealed", reveal),
+        ("licence of patches", licence.to_owned()),
         ("paths to change", campaign.patch.allowed().join(", ")),
         ("model", model),
         ("GPUs", gpus),

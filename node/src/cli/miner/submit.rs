@@ -112,8 +112,12 @@ fn plan_text(plan: &Plan) -> String {
         Some((amount, recipient)) => format!("pay {amount} TAO to {recipient}"),
         None => "pay nothing".to_owned(),
     };
+    let licence = match &plan.licence {
+        Some(licence) => format!("\nThe patch would be offered under the licence: {licence}"),
+        None => String::new(),
+    };
     format!(
-        "{}\nDry run. It would {first}{payment}, and commit {}.",
+        "{}\nDry run. It would {first}{payment}, and commit {}.{licence}",
         findings::text(&plan.check),
         plan.patch_hash
     )

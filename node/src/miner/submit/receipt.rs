@@ -68,6 +68,8 @@ pub(crate) struct Plan {
     pub fee_tao: Option<Rao>,
     pub recipient: Option<Account>,
     pub sealed: bool,
+    /// The campaign's, under which the patch would be offered.
+    pub licence: Option<String>,
     pub check: Findings,
     /// An earlier run has sent a transaction whose fate is not known.
     #[serde(skip)]
@@ -110,6 +112,7 @@ impl Attempt<'_> {
             fee_tao: fee.map(|fee| fee.amount),
             recipient: fee.map(|fee| fee.recipient),
             sealed: self.seals(),
+            licence: self.campaign.intake.licence.clone(),
             check,
             is_in_doubt: entries.paying.is_some() || entries.committing.is_some(),
         }

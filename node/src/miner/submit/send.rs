@@ -15,6 +15,11 @@ const RUN_AGAIN: &str = "run the same command again: it goes on, and does not pa
 impl Attempt<'_> {
     /// `fee` is what was due before the rehearsal. No other sum is paid.
     pub(super) async fn send(&self, fee: Option<Fee>) -> Result<Receipt, CommandError> {
+        // Even with `--yes` or no fee, since it is the commitment that grants it.
+        if let Some(licence) = &self.campaign.intake.licence {
+            eprintln!("By submitting, you offer this patch under the licence: {licence}");
+        }
+
         let mut coldkey = None;
         if let Some(fee) = &fee {
             if !self.options.pays_without_asking {

@@ -269,6 +269,7 @@ fn rules(site: &Site, listed: &Listed, head: BlockNumber) -> Markup {
             (fact("Allowed paths", path_list(campaign.patch.allowed())))
             (fact("Denied paths", path_list(campaign.patch.denied())))
             (fact("Patches", campaign.intake.reveal_after_s.map_or("stay private".into(), |delay| format!("become public {} after their verdict", duration(delay.into())))))
+            @if let Some(licence) = &campaign.intake.licence { (fact("Licence of patches", text(licence))) }
             (fact("Schedule", html! {
                 "Opens at block " (campaign.opens_at_block.0) "."
                 @if let Some(block) = campaign.closes_at_block { " Closes at block " (block.0) "." }

@@ -22,7 +22,8 @@ fn files_under(subnet: &Published) -> String {
 #[tokio::test(flavor = "multi_thread")]
 async fn whatever_can_be_refused_at_home_costs_nothing_and_a_dry_run_leaves_no_trace() {
     let ban = json!({"hotkey": hotkey(3).hotkey(), "from_block": 0, "reason": "cheated"});
-    let mut subnet = Published::open(merged(without_rounds(), json!({"bans": [ban]}))).await;
+    let terms = json!({"bans": [ban], "intake": {"licence": "Apache-2.0"}});
+    let mut subnet = Published::open(merged(without_rounds(), terms)).await;
     assert_eq!(
         answer(&mut subnet.command(2, &subnet.submission("first", &numbered(1))))
             .await
@@ -50,6 +51,15 @@ async fn whatever_can_be_refused_at_home_costs_nothing_and_a_dry_run_leaves_no_t
         files_under(&subnet) == before
             && !subnet.world.path("cache").exists()
             && !subnet.world.path("state").exists()
+    );
+
+    assert_eq!(plan["licence"], "Apache-2.0");
+    let mut unanswered = subnet.command(1, &good.replace(" --yes", ""));
+    let said = String::from_utf8(unanswered.output().await.unwrap().stderr).unwrap();
+    let (before_the_question, _) = said.split_once("[y/N]").unwrap();
+    assert!(
+        before_the_question.contains("licence: Apache-2.0"),
+        "{said}"
     );
 
     let stranger = Keypair::from_uri("//Ferdie").unwrap();
