@@ -84,6 +84,12 @@ impl Reader {
         }
     }
 
+    /// `None` if the node lacks it, or the stored bytes have another hash.
+    pub fn sound_patch(&self, hash: PatchHash) -> Result<Option<Vec<u8>>> {
+        let bytes = self.store.get_bytes(&PATCHES.row(hash))?;
+        Ok(bytes.filter(|bytes| PatchHash::of(bytes) == hash))
+    }
+
     pub fn fingerprint_owner(
         &self,
         campaign: CampaignId,

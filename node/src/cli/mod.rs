@@ -130,6 +130,9 @@ enum Command {
     Submit(Box<miner::submit::Arguments>),
     /// Follow a submission to its verdict
     Watch(miner::watch::Arguments),
+    /// Write a campaign's winners as a `git am` series, an image of those that you accept, and a
+    /// report
+    Release(owner::release::Arguments),
     /// Run the whole job on a dev chain, with real vLLM or SGLang on the CPU
     Demo(demo::Arguments),
     /// Run a dev chain with netuid 1: //Alice owns and validates; //Bob, //Charlie, //Dave and
@@ -282,6 +285,7 @@ async fn dispatch(command: Command, as_json: bool) -> Result<Option<Output>, Com
         Command::Check(arguments) => miner::check::check(&arguments).await?,
         Command::Submit(arguments) => miner::submit::submit(&arguments).await?,
         Command::Watch(arguments) => miner::watch::watch(&arguments).await?,
+        Command::Release(arguments) => owner::release::release(&arguments).await?,
         Command::Demo(arguments) => return demo::demo(arguments, as_json).await,
         Command::Devnet(arguments) => {
             devnet::devnet(arguments, as_json).await?;

@@ -3,7 +3,8 @@
 //! A manifest is written by [`init`] or [`import`], proved by [`prepare`], measured by
 //! [`calibrate`], reviewed by [`check`], dated by [`schedule`] and made public by [`publish`].
 //! [`next`] writes its successor, [`simulate`] tries its rules on a simulated host, and [`play`]
-//! tries them against another program. [`prompts`] shows its requests.
+//! tries them against another program. [`prompts`] shows its requests, and [`release`] hands over
+//! what it has won.
 
 pub(crate) mod burn;
 pub(crate) mod calibrate;
@@ -21,6 +22,7 @@ pub(crate) mod prepare;
 pub(crate) mod prompts;
 pub(crate) mod publish;
 pub(crate) mod reach;
+pub(crate) mod release;
 pub(crate) mod schedule;
 pub(crate) mod simulate;
 mod template;

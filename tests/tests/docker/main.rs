@@ -29,6 +29,7 @@ mod panel_demo;
 mod prepare;
 mod registry;
 mod rehearsal;
+mod release;
 mod sandbox;
 mod sdk;
 mod sdk_as_miner;

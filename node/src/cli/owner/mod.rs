@@ -1,11 +1,12 @@
 //! The flags and the text of the `scrutineer campaign` commands that write, show or publish a
-//! manifest.
+//! manifest, and of `scrutineer release`.
 
 pub(super) mod import;
 pub(super) mod init;
 pub(super) mod next;
 pub(super) mod prompts;
 pub(super) mod publish;
+pub(super) mod release;
 pub(super) mod schedule;
 
 use std::path::Path;

@@ -23,6 +23,7 @@ mod node;
 mod panel;
 mod pay;
 mod races;
+mod release;
 mod retention;
 mod retimings;
 mod slots;
