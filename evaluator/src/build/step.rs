@@ -18,8 +18,8 @@ use crate::explain::explained;
 use crate::gates::Change;
 use crate::sandbox::{Container, TarEntry, assignments, bind, confined, save_log, tar_of};
 
-/// Applies what [`archive`] holds to the working folder. The files are dated anew, since a release's
-/// archive is older than the install that comes before it.
+/// Applies what [`archive`] holds to the working folder. The files are dated anew, since a
+/// release's archive is older than the install that comes before it.
 pub(super) const APPLY: &str = "set -e\n\
     xargs -0 -r rm -f -- </scrutineer-patch/removed\n\
     if [ -d /scrutineer-patch/files ]; then \

@@ -219,8 +219,6 @@ pub(super) async fn fetch_inherited(
 }
 
 pub(super) fn missing_patch(name: &str) -> Refusal {
-    let why = format!(
-        "this node does not have the patch of {name}; run it on a validator that has, such as a seat"
-    );
+    let why = format!("this node does not have the patch of {name}; run it on a seat that has");
     Refusal::new("patch_missing", why)
 }
