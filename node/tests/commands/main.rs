@@ -6,3 +6,4 @@ mod cli;
 mod manifests;
 mod patches;
 mod play;
+mod weights;

@@ -2,7 +2,7 @@
 
 use scrutineer_config::{Account, BlockNumber, Campaign, Digest};
 use scrutineer_devnet::{Devnet, Options};
-use serde_json::json;
+use serde_json::{Value, json};
 
 use super::{ALICE, campaign_command, demo_with};
 
@@ -36,6 +36,18 @@ fn opening_a_successor_closes_its_parent_unless_that_closes_sooner() {
             .closes_at_block,
         None
     );
+}
+
+/// The id of the first campaign that `weights explain` finds, given only the chain.
+fn explained_campaign(devnet: &Devnet) -> Value {
+    let output = std::process::Command::new(env!("CARGO_BIN_EXE_scrutineer"))
+        .args(["--json", "weights", "explain", "--netuid", "1", "--network"])
+        .arg(devnet.endpoint())
+        .output()
+        .unwrap();
+    assert!(output.status.success(), "{output:?}");
+    let printed: Value = serde_json::from_slice(&output.stdout).unwrap();
+    printed["campaigns"][0]["id"].clone()
 }
 
 #[tokio::test(flavor = "multi_thread")]
@@ -99,6 +111,8 @@ async fn publish_commits_only_a_fair_list_that_is_served_and_leaves_the_past_alo
     expect("", "elsewhere", "list_not_served");
     expect("", "served", "published");
     expect("", "served", "already_published");
+    let published = Campaign::load(&manifest).unwrap().id;
+    assert_eq!(explained_campaign(&devnet), json!(published));
     devnet.switch(&"skip 1000".parse().unwrap()).await.unwrap();
     expect("--close --at 1100", "served", "changes_the_past");
     expect(
