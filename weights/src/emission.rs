@@ -64,6 +64,12 @@ pub fn leader_share(rule: &Emission, committed_at: BlockNumber, epoch_start: Blo
     Share(floor + above_floor as u64)
 }
 
+/// The part of its start weight that [`leader_share`] has left. For display only.
+pub fn decay_factor(rule: &Emission, committed_at: BlockNumber, epoch_start: BlockNumber) -> f64 {
+    let weight_now = leader_share(rule, committed_at, epoch_start).0;
+    weight_now as f64 / billionths(rule.start_weight).max(1) as f64
+}
+
 /// Hands out what a mechanism's shares leave of the whole, in proportion to their sizes.
 ///
 /// A share gets its part only if its campaign gives the remainder to its earners. The other parts

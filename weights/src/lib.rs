@@ -31,9 +31,10 @@ pub use calibration::{
     output_blind_spot, output_limits, timing_blind_spot,
 };
 pub use credit::{
-    Credit, CreditStatus, Winner, after_a_round, credit_shares, credits_after_a_screen, record,
+    Credit, CreditStatus, Winner, after_a_round, cap_factor, credit_shares, credits_after_a_screen,
+    record,
 };
-pub use emission::{Share, Weight, leader_share, weight_vector, with_remainder};
+pub use emission::{Share, Weight, decay_factor, leader_share, weight_vector, with_remainder};
 pub use quorum::Quorum;
 pub use repetition::abridged;
 pub use round::{

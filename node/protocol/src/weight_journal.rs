@@ -6,7 +6,7 @@ use scrutineer_config::{BlockNumber, Hotkey};
 use scrutineer_weights::Weight;
 use serde::{Deserialize, Serialize};
 
-use crate::pay::Part;
+use crate::pay::{Part, Ranking};
 
 /// Why a vector in the weight journal is what it is.
 #[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
@@ -50,6 +50,12 @@ impl WeightRecord {
             .map(|weight| f64::from(weight.value))
             .sum::<f64>()
             .max(1.0)
+    }
+
+    pub fn ranking(&self, reasons: Option<&WeightReasons>) -> Ranking {
+        let burn_uid = reasons.map(|reasons| reasons.burn_uid);
+        let parts = reasons.and_then(|reasons| reasons.parts.as_deref());
+        Ranking::of(&self.weights, burn_uid, parts)
     }
 
     pub fn revealed_at(&self) -> Option<BlockNumber> {

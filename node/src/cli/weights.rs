@@ -79,6 +79,11 @@ fn describe(explanation: &Explanation) -> String {
         explanation.burn_uid
     );
     text += &table::weights(&explanation.weights);
+    for miner in &explanation.ranking.miners {
+        if let Some(arithmetic) = explanation.ranking.arithmetic(miner) {
+            text += &format!("Uid {}: {arithmetic}\n", miner.uid);
+        }
+    }
 
     if explanation.validators.is_empty() {
         return text + "\nNo validator has weights on chain.";
@@ -153,7 +158,13 @@ fn describe_winners(campaign: &CampaignReasons) -> String {
         "SHARE",
         "UNPAID",
     ];
-    table::render(header, rows)
+    let mut text = table::render(header, rows);
+    for winner in &campaign.winners {
+        if let Some(arithmetic) = &winner.arithmetic {
+            text += &format!("Winner {}: {arithmetic}\n", winner.submission);
+        }
+    }
+    text
 }
 
 fn describe_agreement(validator: &Comparison) -> String {

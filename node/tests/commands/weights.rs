@@ -180,8 +180,10 @@ async fn the_text_gives_seats_winners_the_vector_and_whose_weights_differ() {
         "WINNER HOTKEY UID CREDIT SEATS' PRICES NOW SHARE UNPAID",
         &format!("1-0 {bob} 1 0.2500 0.2500 25.00%"),
         &format!("1-1 {STRANGER} - 0.1000 0.1000 0.00% its hotkey has no uid"),
+        "Winner 1-0: credit 0.2500 × rate 1 × decay 1.0000 = 25.00%",
         "The vector, in which uid 0 takes what no miner has earned:",
         &format!("UID HOTKEY VALUE SHARE 0 {alice} 65535 75.0% 1 {bob} 21845 25.0%"),
+        "Uid 1: 65535 × its 25.0000% ÷ the largest share of 75.0000% = 21845",
         &format!("0 {alice} equal the vector of epoch 0"),
         &format!("2 {charlie} DIFFER from the vector of epoch 0"),
     ]);

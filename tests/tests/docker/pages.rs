@@ -189,6 +189,8 @@ async fn every_page_explains_itself_without_scripts_on_any_screen_and_keeps_mine
             "1 25%",
             ids[0],
             "leads",
+            "start weight 0.25 × decay",
+            "Its value: 65535 ×",
             "The decay ahead",
             "stays at 25%",
             "Recent vectors",

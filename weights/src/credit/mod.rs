@@ -58,6 +58,20 @@ pub fn credit_shares(rule: &Emission, credits: &[Credit], epoch_start: BlockNumb
     shares.collect()
 }
 
+/// By how much [`credit_shares`] scales the shares down to fit the cap. For display only.
+pub fn cap_factor(rule: &Emission, credits: &[Credit], epoch_start: BlockNumber) -> f64 {
+    let uncapped = credits
+        .iter()
+        .map(|credit| uncapped_share(rule, credit, epoch_start));
+    let total: u128 = uncapped.sum();
+    let cap = u128::from(billionths(rule.cap));
+    if total > cap {
+        cap as f64 / total as f64
+    } else {
+        1.0
+    }
+}
+
 /// The credit times the rate, times the part of its start weight that a leader of the same age
 /// would have left.
 fn uncapped_share(rule: &Emission, credit: &Credit, epoch_start: BlockNumber) -> u128 {

@@ -6,7 +6,7 @@ use serde::Serialize;
 use utoipa::ToSchema;
 
 use super::paging::Paged;
-use crate::pay::Note;
+use crate::pay::{Factors, Note, Ranking};
 use crate::weight_journal::WeightStatus;
 
 #[derive(Serialize, ToSchema)]
@@ -19,6 +19,8 @@ pub struct WeightsView {
     /// By uid. They add up to 1.
     pub weights: Vec<f64>,
     pub breakdown: Vec<PartView>,
+    #[serde(flatten)]
+    pub ranking: Ranking,
     #[serde(flatten)]
     pub record: RecordView,
 }
@@ -33,6 +35,8 @@ pub struct PartView {
     pub credit: Option<f64>,
     pub weight: f64,
     pub note: Option<Note>,
+    /// Null where there is a `note`, and for a vector from a release that did not record them.
+    pub factors: Option<Factors>,
 }
 
 #[derive(Serialize, ToSchema)]

@@ -4,11 +4,11 @@ use std::collections::{BTreeMap, BTreeSet};
 use std::sync::Arc;
 
 use scrutineer_config::{BlockNumber, Campaign, CampaignId, EmissionRule, Hotkey, SubmissionId};
-use scrutineer_weights::{Credit, Share, credit_shares, leader_share, with_remainder};
+use scrutineer_weights::{Credit, Share, cap_factor, credit_shares, leader_share, with_remainder};
 use serde::{Deserialize, Serialize};
 
 use crate::panel::PanelStanding;
-use crate::pay::{Lineage, Succession};
+use crate::pay::{Factors, Lineage, Succession};
 use crate::standing::Standing;
 use crate::swaps::Swaps;
 
@@ -60,6 +60,20 @@ pub struct Part {
     /// A fraction of the whole emission.
     pub weight: f64,
     pub note: Option<Note>,
+    /// `None` where there is a note, and in the records of release 819258e.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub factors: Option<Factors>,
+}
+
+/// What one earner gets in an epoch.
+struct Payout {
+    earner: Earner,
+    /// What its campaign's rule gives it.
+    by_rule: Share,
+    /// The same for all of a campaign's earners.
+    cap_factor: f64,
+    /// With its part of the remainder.
+    share: Share,
 }
 
 impl Earner {
@@ -198,7 +212,7 @@ impl Earners {
     pub fn shares(&self, block: BlockNumber, uids: &BTreeMap<Hotkey, u16>) -> Vec<(Hotkey, Share)> {
         let paid = self.paid(block, |hotkey| uids.contains_key(&hotkey));
         paid.into_iter()
-            .map(|(earner, share)| (earner.hotkey, share))
+            .map(|payout| (payout.earner.hotkey, payout.share))
             .collect()
     }
 
@@ -208,7 +222,7 @@ impl Earners {
         // Shares that add up to more than the whole are scaled down together, as in the vector.
         let total = paid
             .iter()
-            .map(|(_, share)| share.fraction())
+            .map(|payout| payout.share.fraction())
             .sum::<f64>()
             .max(1.0);
 
@@ -216,46 +230,57 @@ impl Earners {
         for campaign in self.campaigns() {
             let own: Vec<_> = paid
                 .iter()
-                .filter(|(earner, _)| earner.campaign == campaign.id)
+                .filter(|payout| payout.earner.campaign == campaign.id)
                 .collect();
             if own.is_empty() {
                 parts.push(Part::vacant(campaign.id));
             }
-            parts.extend(own.into_iter().map(|(earner, share)| Part {
-                campaign: campaign.id,
-                submission: Some(earner.submission),
-                hotkey: Some(earner.hotkey),
-                uid: uid_of(earner.hotkey),
-                credit: earner.credit.map(Credit::value),
-                weight: share.fraction() / total,
-                note: earner.note,
-            }));
+            for payout in own {
+                let earner = payout.earner;
+                let weight = payout.share.fraction() / total;
+                parts.push(Part {
+                    campaign: campaign.id,
+                    submission: Some(earner.submission),
+                    hotkey: Some(earner.hotkey),
+                    uid: uid_of(earner.hotkey),
+                    credit: earner.credit.map(Credit::value),
+                    weight,
+                    note: earner.note,
+                    factors: payout.factors(campaign, block, weight),
+                });
+            }
         }
         parts
     }
 
     /// Each of the mechanism's earners, with its share. One that has a note gets nothing.
-    fn paid(
-        &self,
-        block: BlockNumber,
-        is_registered: impl Fn(Hotkey) -> bool,
-    ) -> Vec<(Earner, Share)> {
+    fn paid(&self, block: BlockNumber, is_registered: impl Fn(Hotkey) -> bool) -> Vec<Payout> {
         let in_force = self.in_force_at(block);
-        let mut earners = Vec::new();
+        let mut payouts = Vec::new();
         let mut earned = Vec::new();
         for campaign in self.campaigns() {
             let own = self.paid_once_in(campaign, &in_force);
             let shares = shares_by_rule(campaign, &own, block);
+            let cap_factor = cap_factor(&campaign.emission, &paid_credits(&own), block);
             for (mut earner, mut share) in own.into_iter().zip(shares) {
                 if earner.note.is_none() && !is_registered(earner.hotkey) {
                     earner.note = Some(Note::Deregistered);
                     share = Share::NONE;
                 }
-                earners.push(earner);
+                payouts.push(Payout {
+                    earner,
+                    by_rule: share,
+                    cap_factor,
+                    share,
+                });
                 earned.push((share, campaign.emission.remainder));
             }
         }
-        earners.into_iter().zip(with_remainder(&earned)).collect()
+
+        for (payout, share) in payouts.iter_mut().zip(with_remainder(&earned)) {
+            payout.share = share;
+        }
+        payouts
     }
 
     /// A campaign's earners, less what a parent or a successor pays for the same gain.
@@ -289,6 +314,21 @@ impl Earners {
     }
 }
 
+impl Payout {
+    /// Those that make `weight` of its credit. `None` if it is not paid.
+    fn factors(&self, campaign: &Campaign, block: BlockNumber, weight: f64) -> Option<Factors> {
+        if self.earner.note.is_some() {
+            return None;
+        }
+        let mut factors = Factors::of(&campaign.emission, self.earner.submission, block);
+        factors.cap_factor = self.cap_factor;
+        if self.by_rule != Share::NONE {
+            factors.scale = weight / self.by_rule.fraction();
+        }
+        Some(factors)
+    }
+}
+
 impl Part {
     fn vacant(campaign: CampaignId) -> Self {
         Self {
@@ -299,6 +339,7 @@ impl Part {
             credit: None,
             weight: 0.0,
             note: Some(Note::Vacant),
+            factors: None,
         }
     }
 }
@@ -311,13 +352,18 @@ pub fn mechanisms(campaigns: &[Arc<Campaign>]) -> BTreeSet<u8> {
         .collect()
 }
 
-/// What each of one campaign's earners earns by its rule.
-fn shares_by_rule(campaign: &Campaign, earners: &[Earner], block: BlockNumber) -> Vec<Share> {
-    let credits: Vec<Credit> = earners
+/// Those of one campaign's earners that count towards its cap.
+fn paid_credits(earners: &[Earner]) -> Vec<Credit> {
+    earners
         .iter()
         .filter(|earner| earner.note.is_none())
         .filter_map(|earner| earner.credit)
-        .collect();
+        .collect()
+}
+
+/// What each of one campaign's earners earns by its rule.
+fn shares_by_rule(campaign: &Campaign, earners: &[Earner], block: BlockNumber) -> Vec<Share> {
+    let credits = paid_credits(earners);
 
     // There is one of these for each credit that is paid, in the earners' order.
     let mut credited = credit_shares(&campaign.emission, &credits, block).into_iter();

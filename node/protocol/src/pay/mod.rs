@@ -1,7 +1,13 @@
 //! Who is paid, how much, and why.
 
 mod earners;
+mod factors;
 mod inheritance;
+mod ranking;
+#[cfg(test)]
+mod tests;
 
 pub use earners::{Earner, Earners, Note, Part, mechanisms};
+pub use factors::Factors;
 pub use inheritance::{Lineage, Succession, close_parents};
+pub use ranking::{RankedMiner, Ranking};

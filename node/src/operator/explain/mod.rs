@@ -13,6 +13,7 @@ use scrutineer_chain::{Client, Subnet};
 use scrutineer_config::{Account, BlockNumber, Campaign, Hotkey, NodeFile};
 use scrutineer_protocol::lists::newest_list;
 use scrutineer_protocol::panel::LoneSeats;
+use scrutineer_protocol::pay::Ranking;
 use scrutineer_weights::{Weight, weight_vector};
 use serde::Serialize;
 
@@ -61,6 +62,8 @@ pub(crate) struct Explanation {
     /// It takes what no miner has earned.
     pub burn_uid: u16,
     pub weights: Vec<Weight>,
+    #[serde(flatten)]
+    pub ranking: Ranking,
     pub validators: Vec<Comparison>,
 }
 
@@ -149,15 +152,21 @@ pub(crate) async fn answer(client: &Client, question: &Question) -> anyhow::Resu
         burn: subnet.burn(question.burn_hotkey).ok_or(NoBurn)?,
     };
     let epoch = subnet.epoch;
+    let (burn_uid, _) = vectors.burn;
+    let weights = vectors.at(epoch.started_at);
+    let earners = replay.earners(epoch.started_at);
+    let parts = earners.parts(epoch.started_at, |hotkey| subnet.uids.get(&hotkey).copied());
+
     let validators = on_chain.into_iter().map(|it| Comparison::of(it, &vectors));
     Ok(Explanation {
         mechanism: question.mechanism,
         epoch: epoch.index,
         epoch_start: epoch.started_at,
         head: epoch.head,
-        campaigns: CampaignReasons::of_all(&replay, &subnet),
-        burn_uid: vectors.burn.0,
-        weights: vectors.at(epoch.started_at),
+        campaigns: CampaignReasons::of_all(&replay, &subnet, &earners, &parts),
+        burn_uid,
+        ranking: Ranking::of(&weights, Some(burn_uid), Some(parts.as_slice())),
+        weights,
         validators: validators.collect(),
     })
 }

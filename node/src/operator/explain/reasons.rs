@@ -5,7 +5,7 @@ use std::collections::BTreeMap;
 use scrutineer_chain::Subnet;
 use scrutineer_config::{BlockNumber, CampaignId, Hotkey, SubmissionId};
 use scrutineer_protocol::panel::{Panel, PricedWinner};
-use scrutineer_protocol::pay::{Note, Part};
+use scrutineer_protocol::pay::{Earners, Factors, Note, Part};
 use serde::Serialize;
 
 use super::replay::Replay;
@@ -44,15 +44,19 @@ pub(crate) struct PaidWinner {
     pub share: f64,
     /// Why it gets less than its credit would earn, or nothing.
     pub unpaid: Option<&'static str>,
+    pub factors: Option<Factors>,
+    /// Its share as a product of those.
+    pub arithmetic: Option<String>,
 }
 
 impl CampaignReasons {
-    /// Those that pay in the subnet's mechanism.
-    pub(super) fn of_all(replay: &Replay, subnet: &Subnet) -> Vec<Self> {
-        let epoch_start = subnet.epoch.started_at;
-        let earners = replay.earners(epoch_start);
-        let parts = earners.parts(epoch_start, |hotkey| subnet.uids.get(&hotkey).copied());
-
+    /// Those that pay in the subnet's mechanism. `earners` and `parts` are the present epoch's.
+    pub(super) fn of_all(
+        replay: &Replay,
+        subnet: &Subnet,
+        earners: &Earners,
+        parts: &[Part],
+    ) -> Vec<Self> {
         let mut all = Vec::new();
         for replayed in &replay.campaigns {
             let campaign = &replayed.campaign;
@@ -76,6 +80,8 @@ impl CampaignReasons {
                     prices: prices_of(winner, &panel),
                     share: part.map_or(0.0, |part| part.weight),
                     unpaid: why_unpaid(part),
+                    factors: part.and_then(|part| part.factors),
+                    arithmetic: part.and_then(Part::arithmetic),
                 });
             }
 

@@ -41,6 +41,7 @@ pub(super) async fn weights(
         burn_uid: reasons.map(|reasons| reasons.burn_uid),
         weights: shares_by_uid(&record),
         breakdown: reasons.map(breakdown).unwrap_or_default(),
+        ranking: record.ranking(reasons),
         record: record_view(&record),
     }))
 }
@@ -91,6 +92,7 @@ fn breakdown(reasons: &WeightReasons) -> Vec<PartView> {
             credit: part.credit,
             weight: part.weight,
             note: part.note,
+            factors: part.factors,
         }
     }))
 }

@@ -51,6 +51,9 @@ fn earnings(site: &Site, hotkey: Hotkey, mechanism: u8) -> Result<Markup> {
     let is_burnt = weight
         .zip(reasons.as_ref())
         .is_some_and(|(weight, reasons)| weight.uid == reasons.burn_uid);
+    let ranking = record.ranking(reasons.as_ref());
+    let ranked = ranking.miners.iter().find(|miner| miner.hotkey == hotkey);
+    let arithmetic = ranked.and_then(|miner| ranking.arithmetic(miner));
     let parts = reasons
         .iter()
         .flat_map(|reasons| &reasons.parts)
@@ -61,9 +64,11 @@ fn earnings(site: &Site, hotkey: Hotkey, mechanism: u8) -> Result<Markup> {
             span.value { (percent(weight.map_or(0.0, |weight| f64::from(weight.value) / record.total()))) }
             " of " a href={ "/weights?mechanism=" (mechanism) } { "this validator's weights" } " in epoch " (record.epoch)
             @if let Some(weight) = weight { ", as uid " (weight.uid) } "."
+            @if let Some(miner) = ranked { " It ranks " (miner.rank) " of " (ranking.miners.len()) " among the paid miners." }
             @if is_burnt { " That is the uid whose share is burnt." }
         }
         @for part in parts { p { (why(site, part)?) } }
+        @if let Some(arithmetic) = &arithmetic { p.detail { "Its value: " (arithmetic) } }
         (ahead(site, mechanism, Some(hotkey))?)
     })
 }

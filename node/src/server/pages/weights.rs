@@ -139,6 +139,7 @@ pub(super) fn why(site: &Site, part: &Part) -> Result<Markup> {
             Some(Note::Banned) => "The hotkey is banned, so it is not paid.",
             Some(Note::Deregistered) => "The hotkey is not registered, so it is not paid.",
         } }
+        @if let Some(arithmetic) = part.arithmetic() { span.detail { (arithmetic) } }
     })
 }
 
@@ -148,6 +149,7 @@ fn shares(site: &Site, record: &WeightRecord) -> Result<Markup> {
     let parts = reasons
         .as_ref()
         .and_then(|reasons| reasons.parts.as_deref());
+    let ranking = record.ranking(reasons.as_ref());
     let mut weights = record.weights.clone();
     weights.sort_by_key(|weight| std::cmp::Reverse(weight.value));
 
@@ -155,6 +157,8 @@ fn shares(site: &Site, record: &WeightRecord) -> Result<Markup> {
     for weight in weights {
         let share = f64::from(weight.value) / record.total();
         let is_burnt = burn_uid == Some(weight.uid);
+        let ranked = ranking.miners.iter().find(|miner| miner.uid == weight.uid);
+        let arithmetic = ranked.and_then(|miner| ranking.arithmetic(miner));
         // A part with a note is not paid, so it is explained in the row of what is burnt.
         let own = parts.into_iter().flatten().filter(|part| match part.note {
             Some(_) => is_burnt,
@@ -163,6 +167,7 @@ fn shares(site: &Site, record: &WeightRecord) -> Result<Markup> {
         let why = html! {
             @if is_burnt { p { "What nobody earns is burnt." } } @else if parts.is_none() { p { "No reasons were recorded for this vector." } }
             @for part in own { p { (why(site, part)?) } }
+            @if let Some(arithmetic) = &arithmetic { p.detail { "Its value: " (arithmetic) } }
         };
         let share = html! { strong { (percent(share)) } svg.meter.plain[is_burnt] aria-hidden="true" { rect width=(format!("{:.1}%", share * 100.0)) height="100%" {} } };
         let payee = if is_burnt {
@@ -170,10 +175,18 @@ fn shares(site: &Site, record: &WeightRecord) -> Result<Markup> {
         } else {
             miner_link(weight.hotkey)
         };
-        rows.push([payee, cell(weight.uid), share, why]);
+        let rank = html! { @if let Some(miner) = ranked { (miner.rank) } };
+        rows.push([
+            rank,
+            payee,
+            cell(weight.uid),
+            share,
+            cell(weight.value),
+            why,
+        ]);
     }
     Ok(table(
-        ["To", "Uid", "Share", "Why"],
+        ["Rank", "To", "Uid", "Share", "Value", "Why"],
         rows,
         "The vector is empty.",
     ))
