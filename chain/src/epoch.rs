@@ -3,7 +3,7 @@
 use scrutineer_config::{BlockNumber, Drand};
 
 use crate::state::{Query, State};
-use crate::{ChainError, names};
+use crate::{ChainError, Epoch, names};
 
 /// Older runtimes force an epoch when their count of blocks without one passes this.
 const LONGEST_EPOCH: u64 = 50_400;
@@ -38,6 +38,14 @@ pub struct EpochSchedule {
 }
 
 impl EpochSchedule {
+    pub fn present_epoch(&self) -> Epoch {
+        Epoch {
+            index: self.index,
+            started_at: self.started_at,
+            tempo: self.tempo,
+        }
+    }
+
     /// All that [`Self::read`] needs.
     pub(crate) fn queries(netuid: u16) -> Vec<Query> {
         let items = [

@@ -41,7 +41,7 @@ pub use epoch::EpochSchedule;
 pub use error::{ChainError, Refusal};
 pub use pending::{ERA_BLOCKS, Recorder, Sent};
 pub use scrutineer_chain_types::*;
-pub use subnet::{Consensus, Subnet, Validator, WeightRefusal, WeightsOnChain};
+pub use subnet::{Consensus, Subnet, Validator, WeightRefusal};
 pub use transaction::Submitted;
 pub use wallet::{Keypair, WalletError};
 

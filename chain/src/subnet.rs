@@ -79,18 +79,6 @@ pub struct Validator {
     stake_shortfall: Option<Shortfall>,
 }
 
-/// What the chain shows of the weights of any one validator.
-#[derive(Debug, Clone, PartialEq, Eq)]
-#[non_exhaustive]
-pub struct WeightsOnChain {
-    pub uid: u16,
-    pub hotkey: Hotkey,
-    /// These three are as in [`Validator`].
-    pub weights: Vec<(u16, u16)>,
-    pub last_sent: Option<BlockNumber>,
-    pub unrevealed: Vec<BlockNumber>,
-}
-
 #[derive(Debug, Clone, Copy, PartialEq, Eq, thiserror::Error)]
 #[non_exhaustive]
 pub enum WeightRefusal {

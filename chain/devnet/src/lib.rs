@@ -1,5 +1,5 @@
 //! A loopback chain that serves real Subtensor metadata over JSON-RPC and applies Subtensor's rules
-//! for transfers, commitments and weights. It has one subnet and no consensus.
+//! for transfers, commitments and weights. It has one subnet and no emission.
 //!
 //! It shares no code with the client, so that a mistake in one shows against the other.
 //!
@@ -13,6 +13,7 @@ mod chain;
 mod changes;
 mod codec;
 mod commitments;
+mod consensus;
 mod endpoint;
 mod endpoint_state;
 mod later_items;

@@ -30,6 +30,9 @@ pub(crate) struct Neuron {
     pub last_update: BTreeMap<u8, u64>,
     /// Each uid with the weight that it is given, by mechanism.
     pub weights: BTreeMap<u8, Vec<(u16, u16)>>,
+    /// These two are from the last epoch, in parts of `u16::MAX`.
+    pub consensus: u16,
+    pub trust: u16,
 }
 
 impl Neuron {

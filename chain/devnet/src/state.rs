@@ -128,6 +128,7 @@ impl State {
             self.epoch = epoch;
             self.epoch_start = self.block;
             self.last_step = self.block;
+            self.run_consensus();
         }
     }
 

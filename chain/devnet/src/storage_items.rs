@@ -77,6 +77,7 @@ pub(crate) fn lasting(state: &State) -> Vec<Item> {
     items.extend(last_updates(state));
     items.extend(weights(state));
     items.extend(sealed_weights(state));
+    items.extend(yuma_results(state));
     items
 }
 
@@ -288,6 +289,15 @@ fn weights(state: &State) -> Vec<Item> {
         }
     }
     items
+}
+
+fn yuma_results(state: &State) -> [Item; 2] {
+    let consensus = state.neurons.iter().map(|neuron| number(neuron.consensus));
+    let trust = state.neurons.iter().map(|neuron| number(neuron.trust));
+    [
+        Item::of_subnet("Consensus", list(consensus)),
+        Item::of_subnet("ValidatorTrust", list(trust)),
+    ]
 }
 
 /// Subtensor keeps one queue for each mechanism and epoch.

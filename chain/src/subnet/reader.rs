@@ -1,4 +1,4 @@
-//! Reads a [`Subnet`] from the newest finalized block.
+//! Reads a [`Subnet`] or a [`Metagraph`] from the newest finalized block.
 
 use std::collections::{BTreeMap, BTreeSet};
 use std::ops::RangeInclusive;
@@ -8,11 +8,13 @@ use scale_value::{Value, ValueDef};
 use scrutineer_config::{Account, BlockNumber, Hotkey};
 use subxt::ext::scale_decode::DecodeAsType;
 
-use super::{Consensus, Subnet, Validator, WeightsOnChain};
+use super::{Consensus, Subnet, Validator};
 use crate::error::incompatible;
 use crate::names::{self, Name};
 use crate::state::{Query, State};
-use crate::{ChainError, Client, ERA_BLOCKS, EpochSchedule, safe_mode, stake};
+use crate::{
+    ChainError, Client, ERA_BLOCKS, EpochSchedule, Metagraph, WeightsOnChain, safe_mode, stake,
+};
 
 /// Commits are looked for in at most this many past epochs.
 const LONGEST_REVEAL_PERIOD: u64 = 100;
@@ -33,6 +35,14 @@ const SUBNET_ITEMS: [Name; 12] = [
     names::MIN_WEIGHTS,
     names::COMMIT_REVEAL,
     names::COMMIT_LIMIT,
+];
+
+/// The same, for a metagraph.
+const METAGRAPH_ITEMS: [Name; 4] = [
+    names::NEURON_COUNT,
+    names::CONSENSUS,
+    names::CONSENSUS_WEIGHTS,
+    names::VALIDATOR_TRUST,
 ];
 
 impl Client {
@@ -60,15 +70,15 @@ impl Client {
         .await
     }
 
-    /// Those of every uid that has any in the mechanism, in uid order.
-    pub async fn weights_on_chain(&self, mechanism: u8) -> Result<Vec<WeightsOnChain>, ChainError> {
+    /// It takes four requests.
+    pub async fn metagraph(&self, mechanism: u8) -> Result<Metagraph, ChainError> {
         self.read_head(|state| async move {
             let reader = Reader {
                 state,
                 netuid: self.settings.netuid,
                 mechanism,
             };
-            reader.weights_on_chain().await
+            reader.metagraph().await
         })
         .await
     }
@@ -161,14 +171,17 @@ impl Reader {
         })
     }
 
-    async fn weights_on_chain(mut self) -> Result<Vec<WeightsOnChain>, ChainError> {
+    async fn metagraph(mut self) -> Result<Metagraph, ChainError> {
         let last_updates = self.mechanism_query(names::LAST_UPDATE);
         let mut queries = EpochSchedule::queries(self.netuid);
-        queries.extend([self.subnet_query(names::NEURON_COUNT), last_updates.clone()]);
+        queries.extend(METAGRAPH_ITEMS.map(|item| self.subnet_query(item)));
+        queries.push(last_updates.clone());
         self.state.prefetch(queries).await?;
         let epoch = EpochSchedule::read(&mut self.state, self.netuid).await?;
         let neuron_count: u16 = self.get(names::NEURON_COUNT).await?;
         let updates: Vec<u64> = self.state.get(last_updates).await?;
+        let consensus = self.yuma_result(names::CONSENSUS_WEIGHTS).await?;
+        let trust = self.yuma_result(names::VALIDATOR_TRUST).await?;
 
         let mut queries = Vec::new();
         for uid in 0..neuron_count {
@@ -177,23 +190,43 @@ impl Reader {
         queries.extend(commit_epochs(&epoch).map(|index| self.commit_queue_query(index)));
         self.state.prefetch(queries).await?;
 
-        let mut all = Vec::new();
+        let mut hotkeys = Vec::new();
+        let mut validators = Vec::new();
         for uid in 0..neuron_count {
+            let hotkey = Hotkey(Account(self.state.get(self.holder_query(uid)).await?));
+            hotkeys.push(hotkey);
+
             let weights: Vec<(u16, u16)> = self.state.get(self.weights_query(uid)).await?;
             if weights.is_empty() {
                 continue;
             }
-            let hotkey = Hotkey(Account(self.state.get(self.holder_query(uid)).await?));
             let commits = self.unrevealed_commits(hotkey, &epoch).await?;
-            all.push(WeightsOnChain {
+            validators.push(WeightsOnChain {
                 uid,
                 hotkey,
                 weights,
                 last_sent: updates.get(usize::from(uid)).copied().map(BlockNumber),
                 unrevealed: commits.iter().map(|commit| commit.block).collect(),
+                trust: trust.get(usize::from(uid)).copied(),
             });
         }
-        Ok(all)
+        Ok(Metagraph {
+            block: epoch.head,
+            epoch: epoch.present_epoch(),
+            hotkeys,
+            consensus,
+            validators,
+        })
+    }
+
+    /// By uid. It is empty under Null consensus, and on a runtime that lacks the item.
+    async fn yuma_result(&mut self, item: Name) -> Result<Vec<u16>, ChainError> {
+        if self.consensus().await? == Consensus::Null {
+            return Ok(Vec::new());
+        }
+        let query = self.subnet_query(item);
+        let stored: Option<Vec<u16>> = self.state.get_if_known(query).await?;
+        Ok(stored.unwrap_or_default())
     }
 
     /// Everything whose keys are known before anything is read.

@@ -7,6 +7,7 @@ pub mod api;
 pub mod backlog;
 pub mod bans;
 pub mod builds;
+pub mod consensus;
 pub mod copies;
 pub mod disclosure;
 pub mod evidence;

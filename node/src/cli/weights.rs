@@ -4,13 +4,12 @@ use std::path::PathBuf;
 
 use clap::{Args, Subcommand};
 use scrutineer_config::{Hotkey, printable};
+use scrutineer_protocol::consensus::{Agreement, Comparison, ConsensusShare};
 
 use super::network::ChainFlags;
 use super::{Output, table};
 use crate::host::errors::CommandError;
-use crate::operator::explain::{
-    self, Agreement, CampaignReasons, Comparison, Explanation, Options,
-};
+use crate::operator::explain::{self, CampaignReasons, Explanation, Options};
 
 const LONGEST_NAME: usize = 200;
 
@@ -85,6 +84,8 @@ fn describe(explanation: &Explanation) -> String {
         }
     }
 
+    text += &describe_consensus(&explanation.consensus);
+
     if explanation.validators.is_empty() {
         return text + "\nNo validator has weights on chain.";
     }
@@ -92,11 +93,27 @@ fn describe(explanation: &Explanation) -> String {
         [
             validator.uid.to_string(),
             validator.hotkey.to_string(),
+            or_a_dash(validator.trust.map(percent)),
             describe_agreement(validator),
         ]
     });
-    let validators = table::render(["UID", "VALIDATOR", "ITS WEIGHTS ON CHAIN"], rows);
+    let validators = table::render(["UID", "VALIDATOR", "TRUST", "ITS WEIGHTS ON CHAIN"], rows);
     format!("{}\n\n{validators}", text.trim_end())
+}
+
+fn describe_consensus(consensus: &[ConsensusShare]) -> String {
+    if consensus.is_empty() {
+        return String::new();
+    }
+    let rows = consensus
+        .iter()
+        .map(|it| [it.uid.to_string(), it.hotkey.to_string(), percent(it.share)]);
+    let shares = table::render(["UID", "HOTKEY", "SHARE"], rows);
+    format!("\nThe chain's consensus when the last epoch ran, over all mechanisms:\n{shares}")
+}
+
+fn percent(fraction: f64) -> String {
+    format!("{:.1}%", fraction * 100.0)
 }
 
 fn describe_campaign(campaign: &CampaignReasons) -> String {

@@ -184,8 +184,8 @@ async fn the_text_gives_seats_winners_the_vector_and_whose_weights_differ() {
         "The vector, in which uid 0 takes what no miner has earned:",
         &format!("UID HOTKEY VALUE SHARE 0 {alice} 65535 75.0% 1 {bob} 21845 25.0%"),
         "Uid 1: 65535 × its 25.0000% ÷ the largest share of 75.0000% = 21845",
-        &format!("0 {alice} equal the vector of epoch 0"),
-        &format!("2 {charlie} DIFFER from the vector of epoch 0"),
+        &format!("0 {alice} 0.0% equal the vector of epoch 0"),
+        &format!("2 {charlie} 0.0% DIFFER from the vector of epoch 0"),
     ]);
 
     let printed = scene.explain_by_alices_reports("--json").json();
@@ -194,6 +194,28 @@ async fn the_text_gives_seats_winners_the_vector_and_whose_weights_differ() {
     assert_eq!(printed["campaigns"][0]["winners"][0]["share"], 0.25);
     assert_eq!(printed["validators"][0]["agreement"], "equal");
     assert_eq!(printed["validators"][1]["agreement"], "differs");
+}
+
+#[tokio::test(flavor = "multi_thread")]
+async fn once_an_epoch_has_run_the_text_gives_the_consensus_and_each_validators_trust() {
+    let scene = Scene::new().await;
+    scene.switch("permit 2 on").await;
+    scene.switch("stake 0 5").await;
+    scene.set_weights("//Alice", &[(0, 65535)]).await;
+    scene
+        .set_weights("//Charlie", &[(0, 65535), (1, 21845)])
+        .await;
+    scene.switch("tempo 5").await;
+    scene.switch("skip 5").await;
+    scene.begin_an_epoch().await;
+
+    let [alice, charlie] = ["//Alice", "//Charlie"].map(hotkey);
+    scene.explain("--campaign c.toml").expect(&[
+        "The chain's consensus",
+        &format!("UID HOTKEY SHARE 0 {alice} 100.0% UID VALIDATOR TRUST"),
+        &format!("0 {alice} 100.0%"),
+        &format!("2 {charlie} 75.0%"),
+    ]);
 }
 
 #[tokio::test(flavor = "multi_thread")]

@@ -256,3 +256,27 @@ async fn the_later_of_two_commits_in_an_epoch_stands_though_the_chain_ran_fast_b
         .await;
     assert_eq!(opened.validator.unwrap().weights, [(3, 65535)]);
 }
+
+#[tokio::test(flavor = "multi_thread")]
+async fn the_consensus_follows_the_stake_and_a_validators_trust_is_what_it_leaves_unclipped() {
+    let rig = Rig::with(|options| {
+        options.commit_reveal = false;
+        options.tempo = 200;
+    })
+    .await;
+    rig.switch("permit 1 on").await;
+    rig.switch("stake 0 1").await;
+    rig.switch("stake 1 3").await;
+    let outvoted = [(0, 65535), (2, 21845)];
+    rig.send_weights("//Alice", &outvoted, 0).await.unwrap();
+    rig.send_weights("//Bob", &[(0, 65535)], 0).await.unwrap();
+    rig.switch("skip 200").await;
+    rig.pass(3).await;
+
+    let metagraph = rig.client.metagraph(0).await.unwrap();
+    assert_eq!(metagraph.hotkeys[2], key("//Charlie").hotkey());
+    assert_eq!(metagraph.consensus, [65535, 0, 0, 0, 0]);
+    assert_eq!(metagraph.validators[0].weights, outvoted);
+    let trusts = metagraph.validators.iter().map(|it| it.trust);
+    assert_eq!(Vec::from_iter(trusts), [Some(49151), Some(65535)]);
+}

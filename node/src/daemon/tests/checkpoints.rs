@@ -4,6 +4,7 @@ use scrutineer_chain::{Client, HotkeySwap};
 use scrutineer_config::{ListedPanel, SubmissionId};
 use scrutineer_devnet::{NEURONS, Options};
 use scrutineer_protocol::alarm::AlarmKind;
+use scrutineer_protocol::consensus::Agreement;
 use scrutineer_protocol::panel::{
     self, Checkpoint, Finding, Founding, LoneSeats, Panel, Statement,
 };
@@ -12,7 +13,7 @@ use super::live::{BURN, LEADERS, Live, key};
 use super::*;
 use crate::daemon::following::Following;
 use crate::daemon::ports::Subtensor;
-use crate::operator::explain::{Agreement, Question, answer};
+use crate::operator::explain::{Question, answer};
 use crate::remote::evidence::{Source, open_source};
 use crate::remote::store::Store;
 

@@ -1,7 +1,6 @@
 //! `scrutineer weights explain`: works out the epoch's vector from the chain and the seats'
 //! checkpoints, as a validator does, and holds every validator's weights against it.
 
-mod comparison;
 mod reasons;
 mod replay;
 
@@ -9,15 +8,15 @@ use std::path::{Path, PathBuf};
 use std::sync::Arc;
 
 use anyhow::{Context, anyhow};
-use scrutineer_chain::{Client, Subnet};
+use scrutineer_chain::{Client, Epoch, Subnet};
 use scrutineer_config::{Account, BlockNumber, Campaign, Hotkey, NodeFile};
+use scrutineer_protocol::consensus::{Comparison, ConsensusShare};
 use scrutineer_protocol::lists::newest_list;
 use scrutineer_protocol::panel::LoneSeats;
 use scrutineer_protocol::pay::Ranking;
 use scrutineer_weights::{Weight, weight_vector};
 use serde::Serialize;
 
-pub(crate) use self::comparison::{Agreement, Comparison};
 pub(crate) use self::reasons::CampaignReasons;
 use self::replay::Replay;
 use super::campaigns::listed_campaigns;
@@ -64,6 +63,7 @@ pub(crate) struct Explanation {
     pub weights: Vec<Weight>,
     #[serde(flatten)]
     pub ranking: Ranking,
+    pub consensus: Vec<ConsensusShare>,
     pub validators: Vec<Comparison>,
 }
 
@@ -143,7 +143,7 @@ async fn with_those_of(
 pub(crate) async fn answer(client: &Client, question: &Question) -> anyhow::Result<Explanation> {
     let mut replay = Replay::begin(client, question).await?;
     // Before the epoch is read, so that none of them is from a later one.
-    let on_chain = client.weights_on_chain(question.mechanism).await?;
+    let metagraph = client.metagraph(question.mechanism).await?;
     let subnet = catch_up(client, question, &mut replay).await?;
 
     let vectors = Vectors {
@@ -157,7 +157,16 @@ pub(crate) async fn answer(client: &Client, question: &Question) -> anyhow::Resu
     let earners = replay.earners(epoch.started_at);
     let parts = earners.parts(epoch.started_at, |hotkey| subnet.uids.get(&hotkey).copied());
 
-    let validators = on_chain.into_iter().map(|it| Comparison::of(it, &vectors));
+    let known_vector = |asked: Epoch| vectors.if_known(asked.started_at);
+    let mut validators = Vec::new();
+    for on_chain in &metagraph.validators {
+        validators.push(Comparison::of(
+            on_chain,
+            epoch.present_epoch(),
+            known_vector,
+        ));
+    }
+
     Ok(Explanation {
         mechanism: question.mechanism,
         epoch: epoch.index,
@@ -167,7 +176,8 @@ pub(crate) async fn answer(client: &Client, question: &Question) -> anyhow::Resu
         burn_uid,
         ranking: Ranking::of(&weights, Some(burn_uid), Some(parts.as_slice())),
         weights,
-        validators: validators.collect(),
+        consensus: ConsensusShare::all_in(&metagraph),
+        validators,
     })
 }
 
@@ -198,6 +208,12 @@ struct Vectors<'a> {
 }
 
 impl Vectors<'_> {
+    /// `None` unless the reports alone tell it.
+    fn if_known(&self, epoch_start: BlockNumber) -> Option<Vec<Weight>> {
+        let is_known = self.replay.knows_the_pay_at(epoch_start);
+        is_known.then(|| self.at(epoch_start))
+    }
+
     fn at(&self, epoch_start: BlockNumber) -> Vec<Weight> {
         let uids = &self.subnet.uids;
         let shares = self.replay.earners(epoch_start).shares(epoch_start, uids);

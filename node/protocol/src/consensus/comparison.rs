@@ -1,57 +1,67 @@
 //! Holds one validator's weights on chain against the vector of the epoch in which it sent them.
 
-use scrutineer_chain::{EpochSchedule, WeightsOnChain};
+use scrutineer_chain_types::{Epoch, WeightsOnChain};
 use scrutineer_config::{BlockNumber, Hotkey};
-use serde::Serialize;
+use scrutineer_weights::Weight;
+use serde::{Deserialize, Serialize};
+use utoipa::ToSchema;
 
-use super::Vectors;
+use super::fraction;
 
-#[derive(Serialize)]
-pub(crate) struct Comparison {
+#[derive(Debug, Clone, PartialEq, Serialize, Deserialize, ToSchema)]
+pub struct Comparison {
     pub uid: u16,
+    #[schema(value_type = String)]
     pub hotkey: Hotkey,
     /// Its (uid, value) pairs on chain.
+    #[schema(value_type = Vec<Vec<u16>>)]
     pub weights: Vec<(u16, u16)>,
+    /// The part of its weights that the consensus left unclipped, from 0 to 1.
+    pub trust: Option<f64>,
     /// The epoch with whose vector they are compared.
     pub epoch: Option<u64>,
     pub agreement: Agreement,
 }
 
-#[derive(Debug, Clone, Copy, PartialEq, Eq, Serialize)]
+#[derive(Debug, Clone, Copy, PartialEq, Eq, Serialize, Deserialize, ToSchema)]
 #[serde(rename_all = "snake_case")]
-pub(crate) enum Agreement {
+pub enum Agreement {
     Equal,
     Differs,
     /// They differ from the likeliest epoch's, but a sealed commit hides when they were sent.
     ProbablyDiffers,
-    /// They are from an epoch whose vector the reports do not tell.
+    /// They are from an epoch whose vector is not known.
     Unknown,
 }
 
 /// An epoch in which weights may have been sent.
-#[derive(Debug, PartialEq)]
 struct Sending {
-    index: u64,
-    start: BlockNumber,
+    epoch: Epoch,
     is_certain: bool,
 }
 
 impl Comparison {
-    pub(super) fn of(on_chain: WeightsOnChain, vectors: &Vectors) -> Self {
-        let schedule = &vectors.subnet.epoch;
-        let sending = Sending::of(on_chain.last_sent, &on_chain.unrevealed, schedule);
-        let known = sending.filter(|it| vectors.replay.knows_the_pay_at(it.start));
-        let agreement = match &known {
-            Some(sending) => sending.agreement(&on_chain.weights, vectors),
-            None => Agreement::Unknown,
-        };
-        Self {
+    /// `vector_of` gives the vector of the present epoch or an earlier one, if that is known.
+    pub fn of(
+        on_chain: &WeightsOnChain,
+        present: Epoch,
+        vector_of: impl Fn(Epoch) -> Option<Vec<Weight>>,
+    ) -> Self {
+        let mut comparison = Self {
             uid: on_chain.uid,
             hotkey: on_chain.hotkey,
-            weights: on_chain.weights,
-            epoch: known.map(|sending| sending.index),
-            agreement,
+            weights: on_chain.weights.clone(),
+            trust: on_chain.trust.map(fraction),
+            epoch: None,
+            agreement: Agreement::Unknown,
+        };
+        if let Some(sending) = Sending::of(on_chain.last_sent, &on_chain.unrevealed, present)
+            && let Some(expected) = vector_of(sending.epoch)
+        {
+            comparison.epoch = Some(sending.epoch.index);
+            comparison.agreement = sending.agreement(&on_chain.weights, &expected);
         }
+        comparison
     }
 }
 
@@ -61,23 +71,26 @@ impl Sending {
     fn of(
         last_sent: Option<BlockNumber>,
         unrevealed: &[BlockNumber],
-        schedule: &EpochSchedule,
+        present: Epoch,
     ) -> Option<Self> {
         // The chain does not say when earlier epochs began, so each is taken to be one tempo long.
-        let tempo = schedule.tempo.max(1);
+        let tempo = present.tempo.max(1);
         let epochs_back = match unrevealed.iter().min() {
-            Some(oldest) => schedule.started_at.since(*oldest).div_ceil(tempo) + 1,
-            None => schedule.started_at.since(last_sent?).div_ceil(tempo),
+            Some(oldest) => present.started_at.since(*oldest).div_ceil(tempo) + 1,
+            None => present.started_at.since(last_sent?).div_ceil(tempo),
+        };
+        let epoch = Epoch {
+            index: present.index.checked_sub(epochs_back)?,
+            started_at: BlockNumber(present.started_at.0.saturating_sub(epochs_back * tempo)),
+            tempo,
         };
         Some(Self {
-            index: schedule.index.checked_sub(epochs_back)?,
-            start: BlockNumber(schedule.started_at.0.saturating_sub(epochs_back * tempo)),
+            epoch,
             is_certain: unrevealed.is_empty(),
         })
     }
 
-    fn agreement(&self, weights: &[(u16, u16)], vectors: &Vectors) -> Agreement {
-        let expected = vectors.at(self.start);
+    fn agreement(&self, weights: &[(u16, u16)], expected: &[Weight]) -> Agreement {
         let expected = Vec::from_iter(expected.iter().map(|it| (it.uid, it.value)));
         let mut found = weights.to_vec();
         found.sort();
@@ -98,14 +111,16 @@ mod tests {
 
     /// Epoch 10 began at block 1000.
     fn sending(last_sent: u64, unrevealed: &[u64]) -> (u64, u64, bool) {
-        let mut schedule = EpochSchedule::default();
-        schedule.index = 10;
-        schedule.started_at = BlockNumber(1000);
-        schedule.tempo = 100;
+        let present = Epoch {
+            index: 10,
+            started_at: BlockNumber(1000),
+            tempo: 100,
+        };
 
         let unrevealed = Vec::from_iter(unrevealed.iter().copied().map(BlockNumber));
-        let sending = Sending::of(Some(BlockNumber(last_sent)), &unrevealed, &schedule).unwrap();
-        (sending.index, sending.start.0, sending.is_certain)
+        let sending = Sending::of(Some(BlockNumber(last_sent)), &unrevealed, present).unwrap();
+        let epoch = sending.epoch;
+        (epoch.index, epoch.started_at.0, sending.is_certain)
     }
 
     #[test]
