@@ -8,6 +8,7 @@ use scrutineer_config::{
 };
 use scrutineer_protocol::alarm::{Alarm, AlarmKind};
 use scrutineer_protocol::backlog::BacklogProgress;
+use scrutineer_protocol::consensus::ConsensusReading;
 use scrutineer_protocol::evidence::{AuditedVerdict, FileName, Intake, Summary, Vector};
 use scrutineer_protocol::home::Home;
 use scrutineer_protocol::lists::{Edition, ListWatch, NewValidators, Roster};
@@ -128,6 +129,10 @@ pub(crate) const WEIGHT_REASONS: Table<u64, WeightReasons> = Table::new("weight-
 pub(crate) const REVEALS: Table<Per<Mechanism, BlockNumber>, BlockNumber> = Table::new("reveal/");
 pub(crate) const LAST_REVEAL: Row<BlockNumber> = Row::new("meta/last-reveal");
 pub(crate) const LAST_SENT: Table<Mechanism, LastSent> = Table::new("last-sent/");
+/// The newest of each mechanism.
+pub(crate) const CONSENSUS: Table<Mechanism, ConsensusReading> = Table::new("consensus/");
+/// By uid, as of the newest of those.
+pub(crate) const REGISTERED: Row<Vec<Hotkey>> = Row::new("meta/registered");
 
 // The node's own evidence.
 

@@ -1,11 +1,14 @@
-//! The weight journal, and what the chain has shown of this validator's weights.
+//! The weight journal, and what the chain has shown of this validator's weights and the others'.
 
-use scrutineer_config::BlockNumber;
+use scrutineer_config::{BlockNumber, Hotkey};
+use scrutineer_protocol::consensus::ConsensusReading;
 use scrutineer_protocol::weight_journal::{LastSent, WeightReasons, WeightRecord};
 
 use crate::error::Result;
 use crate::reader::Reader;
-use crate::tables::{LAST_REVEAL, LAST_SENT, REVEALS, WEIGHT_REASONS, WEIGHTS};
+use crate::tables::{
+    CONSENSUS, LAST_REVEAL, LAST_SENT, REGISTERED, REVEALS, WEIGHT_REASONS, WEIGHTS,
+};
 use crate::update::Update;
 
 impl Reader {
@@ -40,6 +43,15 @@ impl Reader {
     pub fn last_sent(&self, mechanism: u8) -> Result<Option<LastSent>> {
         self.store.get(&LAST_SENT.row(mechanism))
     }
+
+    pub fn consensus_reading(&self, mechanism: u8) -> Result<Option<ConsensusReading>> {
+        self.store.get(&CONSENSUS.row(mechanism))
+    }
+
+    /// By uid. It may be an epoch old, so no pay may rest on it.
+    pub fn registered_hotkeys(&self) -> Result<Vec<Hotkey>> {
+        self.store.get_or_default(&REGISTERED)
+    }
 }
 
 impl Update<'_> {
@@ -59,6 +71,14 @@ impl Update<'_> {
 
     pub fn last_sent(&mut self, mechanism: u8, seen: LastSent) {
         self.batch.put(&LAST_SENT.row(mechanism), &seen);
+    }
+
+    pub fn consensus_reading(&mut self, mechanism: u8, reading: &ConsensusReading) {
+        self.batch.put(&CONSENSUS.row(mechanism), reading);
+    }
+
+    pub fn registered_hotkeys(&mut self, by_uid: Vec<Hotkey>) {
+        self.batch.put(&REGISTERED, &by_uid);
     }
 
     /// A backup lacks the vectors that the node sent after it. As in a new ledger, only a use of

@@ -36,10 +36,11 @@ pub enum AlarmKind {
     BurnIsPaid,
     CannotReport,
     PanelStalled,
+    WeightsDiverge,
 }
 
 impl AlarmKind {
-    pub const ALL: [Self; 21] = [
+    pub const ALL: [Self; 22] = [
         Self::ChainUnreadable,
         Self::WeightsNotSet,
         Self::ForeignWeights,
@@ -61,6 +62,7 @@ impl AlarmKind {
         Self::BurnIsPaid,
         Self::CannotReport,
         Self::PanelStalled,
+        Self::WeightsDiverge,
     ];
 }
 

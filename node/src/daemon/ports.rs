@@ -6,7 +6,7 @@ use std::sync::Arc;
 
 use async_trait::async_trait;
 use futures::future::BoxFuture;
-use scrutineer_chain::{ChainError, Client, Keypair, Subnet};
+use scrutineer_chain::{ChainError, Client, Keypair, Metagraph, Subnet};
 use scrutineer_config::{BlockNumber, Campaign, Hotkey, PatchHash, Position};
 use scrutineer_report::Failure;
 
@@ -44,6 +44,7 @@ pub trait Chain: Send + Sync {
         uids: &[u16],
     ) -> Result<BTreeMap<u16, (Hotkey, BlockNumber)>, ChainError>;
     async fn hotkeys(&self) -> Result<BTreeSet<Hotkey>, ChainError>;
+    async fn metagraph(&self, mechanism: u8) -> Result<Metagraph, ChainError>;
     /// The hotkey's newest commitment, and its block.
     async fn commitment_of(
         &self,
@@ -90,6 +91,10 @@ impl Chain for Subtensor {
 
     async fn hotkeys(&self) -> Result<BTreeSet<Hotkey>, ChainError> {
         self.client.hotkeys().await
+    }
+
+    async fn metagraph(&self, mechanism: u8) -> Result<Metagraph, ChainError> {
+        self.client.metagraph(mechanism).await
     }
 
     async fn commitment_of(

@@ -63,6 +63,7 @@ pub(super) async fn metrics(site: Shared) -> Result<impl IntoResponse> {
     };
     snapshot.add_alarms(&site)?;
     snapshot.add_chain(&site)?;
+    snapshot.add_consensus(&site)?;
     snapshot.add_campaigns(&site)?;
     snapshot.add_rounds(&site)?;
     snapshot.add_panels(&site)?;
@@ -143,6 +144,38 @@ impl Snapshot {
                     "Blocks since weights were last read back from the chain.",
                     &[("mechanism", &mechanism)],
                     head.since(block) as f64,
+                );
+            }
+        }
+        Ok(())
+    }
+
+    fn add_consensus(&mut self, site: &Site) -> Result<()> {
+        for mechanism in mechanisms(&site.in_force()?) {
+            let Some(reading) = site.ledger.consensus_reading(mechanism)? else {
+                continue;
+            };
+            let labels: &[(_, &dyn ToString)] = &[("mechanism", &mechanism)];
+            self.gauge(
+                "validators_differing",
+                "Other validators whose weights on chain are not this one's.",
+                labels,
+                reading.differing() as f64,
+            );
+            if let Some(trust) = reading.trust {
+                self.gauge(
+                    "validator_trust",
+                    "The part of this validator's weights that the consensus leaves unclipped.",
+                    labels,
+                    trust,
+                );
+            }
+            if let Some(trust) = reading.best_trust {
+                self.gauge(
+                    "best_validator_trust",
+                    "The highest trust of any validator.",
+                    labels,
+                    trust,
                 );
             }
         }

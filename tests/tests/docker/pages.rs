@@ -191,6 +191,8 @@ async fn every_page_explains_itself_without_scripts_on_any_screen_and_keeps_mine
             "leads",
             "start weight 0.25 × decay",
             "Its value: 65535 ×",
+            "Beside the other validators",
+            "This validator's trust",
             "The decay ahead",
             "stays at 25%",
             "Recent vectors",

@@ -10,7 +10,8 @@ use async_trait::async_trait;
 use futures::stream::{self, BoxStream, StreamExt};
 use scrutineer::harness::{Blocks, Chain, Inclusion};
 use scrutineer_chain::{
-    Block, BlockHash, ChainError, CommitmentEvent, PAYLOAD_LIMIT, ReportPayload, Subnet,
+    Block, BlockHash, ChainError, CommitmentEvent, Epoch, Metagraph, PAYLOAD_LIMIT, ReportPayload,
+    Subnet, WeightsOnChain,
 };
 use scrutineer_config::{BlockNumber, Digest, Hotkey, Position};
 use serde_json::json;
@@ -270,6 +271,39 @@ impl Chain for Endpoint {
             .map(|uid| (*uid, neurons[usize::from(*uid)]))
             .map(|(uid, it)| (uid, (it.0, BlockNumber(it.1))))
             .collect())
+    }
+
+    /// This chain runs no consensus.
+    async fn metagraph(&self, _: u8) -> Result<Metagraph, ChainError> {
+        self.request().await?;
+        let state = self.chain.state();
+        let head = self.chain.head();
+        let hotkeys = Vec::from_iter(state.neurons.iter().map(|(hotkey, _)| *hotkey));
+
+        let mut validators = Vec::new();
+        for (uid, hotkey) in (0_u16..).zip(&hotkeys) {
+            if let Some((block, pairs)) = state.weights.get(hotkey) {
+                validators.push(WeightsOnChain {
+                    uid,
+                    hotkey: *hotkey,
+                    weights: pairs.clone(),
+                    last_sent: Some(BlockNumber(*block)),
+                    unrevealed: Vec::new(),
+                    trust: None,
+                });
+            }
+        }
+        Ok(Metagraph {
+            block: BlockNumber(head),
+            epoch: Epoch {
+                index: head / TEMPO,
+                started_at: BlockNumber(head - head % TEMPO),
+                tempo: TEMPO,
+            },
+            hotkeys,
+            consensus: Vec::new(),
+            validators,
+        })
     }
 
     async fn hotkeys(&self) -> Result<BTreeSet<Hotkey>, ChainError> {

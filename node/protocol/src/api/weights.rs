@@ -6,6 +6,7 @@ use serde::Serialize;
 use utoipa::ToSchema;
 
 use super::paging::Paged;
+use crate::consensus::ConsensusReading;
 use crate::pay::{Factors, Note, Ranking};
 use crate::weight_journal::WeightStatus;
 
@@ -21,6 +22,8 @@ pub struct WeightsView {
     pub breakdown: Vec<PartView>,
     #[serde(flatten)]
     pub ranking: Ranking,
+    /// The consensus and the other validators' weights. It is null until the node has read them.
+    pub chain: Option<ConsensusReading>,
     #[serde(flatten)]
     pub record: RecordView,
 }

@@ -136,9 +136,8 @@ impl Daemon {
         let is_follower = self.following.is_some();
         match kind {
             ChainUnreadable | WeightsNotSet | ForeignWeights | CampaignList | CampaignRefused
-            | SubnetChanged | BurnIsPaid | WorkerFailing | PanelStalled | EvaluatorsDisagree => {
-                true
-            }
+            | SubnetChanged | BurnIsPaid | WorkerFailing | PanelStalled | EvaluatorsDisagree
+            | WeightsDiverge => true,
             CannotReport => self.reports(),
             EvidenceRefused | VerdictDisputed => is_follower,
             CannotAudit => is_follower && self.runs_engines(),

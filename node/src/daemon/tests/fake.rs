@@ -237,6 +237,10 @@ impl Chain for Fake {
         Err(ChainError::ReadTimeout)
     }
 
+    async fn metagraph(&self, _: u8) -> Result<scrutineer_chain::Metagraph, ChainError> {
+        Err(ChainError::ReadTimeout)
+    }
+
     async fn hotkeys(&self) -> Result<BTreeSet<Hotkey>, ChainError> {
         Err(ChainError::ReadTimeout)
     }

@@ -3,6 +3,7 @@
 mod audits;
 mod backlog;
 mod checkpoints;
+mod consensus;
 mod copies;
 mod damage;
 mod ended_campaigns;

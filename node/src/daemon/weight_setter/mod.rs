@@ -4,6 +4,7 @@
 //! This file decides when to look at a mechanism, and raises the alarms. [`look`] is one such look.
 
 pub(super) mod backlog;
+mod consensus_watch;
 mod earnings;
 mod journal;
 mod look;
@@ -11,6 +12,7 @@ mod look;
 use std::collections::BTreeMap;
 use std::time::Duration;
 
+use consensus_watch::ConsensusWatch;
 pub(crate) use earnings::NoBurn;
 pub(super) use journal::IN_DOUBT_BLOCKS;
 use look::Findings;
@@ -27,6 +29,7 @@ const LONGEST_PAUSE_BEFORE_A_DUE_LOOK: Duration = Duration::from_millis(500);
 
 pub(super) struct WeightSetter {
     sender: VectorSender,
+    consensus_watch: ConsensusWatch,
     tip: ChainTip,
     block_time: Duration,
     /// By mechanism.
@@ -64,7 +67,7 @@ impl Worker for WeightSetter {
 
         // One mechanism's error does not keep the others from their look.
         let mut last_error = None;
-        for mechanism in mechanisms {
+        for &mechanism in &mechanisms {
             let watch = self.watches.entry(mechanism).or_default();
             if head < watch.next_look && !has_a_new_reveal {
                 continue;
@@ -79,10 +82,15 @@ impl Worker for WeightSetter {
         }
 
         self.update_alarms(last_error.is_none())?;
-        match last_error {
-            Some(error) => Err(error),
-            None => Ok(Activity::Idle),
+        if let Some(error) = last_error {
+            return Err(error);
         }
+
+        // A vector comes first.
+        if !self.is_a_look_due() {
+            self.consensus_watch.read_if_due(head, &mechanisms).await;
+        }
+        Ok(Activity::Idle)
     }
 
     /// A look falls due when the head moves, which is a change. But a look can also ask to be
@@ -98,8 +106,15 @@ impl Worker for WeightSetter {
 
 impl WeightSetter {
     pub fn new(sender: VectorSender, tip: ChainTip, block_time: Duration) -> Self {
+        let consensus_watch = ConsensusWatch {
+            records: sender.records.clone(),
+            alarms: sender.alarms.clone(),
+            chain: sender.chain.clone(),
+            next_read: BlockNumber(0),
+        };
         Self {
             sender,
+            consensus_watch,
             tip,
             block_time,
             watches: BTreeMap::new(),

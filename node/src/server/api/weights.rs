@@ -21,7 +21,7 @@ pub(in crate::server) struct Mechanism {
     pub mechanism: Option<u8>,
 }
 
-/// The newest vector, and each earner's part in it. It is 404 until there is one.
+/// The newest vector, each earner's part in it, and the consensus. It is 404 until there is one.
 #[utoipa::path(
     get, path = "/v1/weights", tag = "weights",
     params(Mechanism),
@@ -42,6 +42,7 @@ pub(super) async fn weights(
         weights: shares_by_uid(&record),
         breakdown: reasons.map(breakdown).unwrap_or_default(),
         ranking: record.ranking(reasons),
+        chain: site.ledger.consensus_reading(record.mechanism)?,
         record: record_view(&record),
     }))
 }

@@ -3,6 +3,7 @@
 mod campaign;
 mod campaigns;
 mod charts;
+mod consensus;
 mod credit;
 mod layout;
 mod miner;

@@ -131,7 +131,12 @@ pub(super) fn seat_link(hotkey: Hotkey) -> Markup {
 
 fn hotkey_link(prefix: &str, hotkey: Hotkey) -> Markup {
     let address = hotkey.to_string();
-    html! { a.id href={ (prefix) (address) } title=(address) { (address[..6]) "…" (address[address.len() - 4..]) } }
+    html! { a.id href={ (prefix) (address) } title=(address) { (shortened(&address)) } }
+}
+
+/// Of a hotkey's address.
+pub(super) fn shortened(address: &str) -> String {
+    format!("{}…{}", &address[..6], &address[address.len() - 4..])
 }
 
 pub(super) fn submission_link(id: SubmissionId) -> Markup {

@@ -8,6 +8,7 @@ use scrutineer_protocol::weight_journal::{WeightRecord, WeightStatus};
 
 use super::campaign::emission_rule;
 use super::charts::{self, Point};
+use super::consensus;
 use super::layout::{Page, Rendered};
 use super::parts::*;
 use crate::server::api::weights::Mechanism;
@@ -26,6 +27,7 @@ pub(super) async fn page(site: Shared, asked: Query<Mechanism>) -> Rendered {
         .or(mechanisms.first().copied())
         .unwrap_or(0);
     let records = site.recent_weights(mechanism, VECTORS_SHOWN)?;
+    let reading = site.ledger.consensus_reading(mechanism)?;
     let body = html! {
         h1 { "Weights" }
         p.lede {
@@ -41,6 +43,7 @@ pub(super) async fn page(site: Shared, asked: Query<Mechanism>) -> Rendered {
         } @else {
             p.callout { "This validator has made no weights yet." }
         }
+        (consensus::card(reading.as_ref(), records.first()))
         section.card { h2 { "The decay ahead" } (ahead(&site, mechanism, None)?) }
         section.card {
             h2 { "Recent vectors" }
