@@ -100,7 +100,17 @@ async fn every_page_explains_itself_without_scripts_on_any_screen_and_keeps_mine
         expect_in_order(&seen["pages"][&path]["desk"]["text"], parts)
     };
     let submission = |number: usize| format!("/submission/{}", ids[number]);
-    expect("/".into(), &[&name, "open", "0.1 TAO"]);
+    expect(
+        "/".into(),
+        &[
+            &name,
+            "open",
+            "0.1 TAO",
+            "This validator",
+            "its evidence",
+            "Start mining",
+        ],
+    );
     expect(
         format!("/campaign/{campaign}"),
         &[

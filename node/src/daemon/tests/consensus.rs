@@ -79,6 +79,10 @@ async fn anothers_weights_are_held_against_the_own_vector_of_their_epoch() {
     assert_eq!(validators[1]["agreement"], "differs");
     let metric = "scrutineer_validators_differing{mechanism=\"0\"} 1";
     public.expect("/metrics", &[metric]).await;
+
+    let alice = key("//Alice").hotkey().to_string();
+    let about = [alice.as_str(), "scrutineer checkout engine"];
+    public.expect("/", &about).await;
 }
 
 #[tokio::test(flavor = "multi_thread")]

@@ -3,6 +3,7 @@
 use maud::{Markup, html};
 use scrutineer_ledger::List;
 
+use super::about;
 use super::layout::{Page, Rendered};
 use super::parts::{badge, campaign_link, fact, fee, miner_link, text};
 use crate::server::error::Result;
@@ -23,6 +24,8 @@ pub(super) async fn page(site: Shared) -> Rendered {
         }
         @if campaigns.is_empty() { p.empty { "There is no campaign yet." } }
         @for campaign in &campaigns { (card(&site, campaign)?) }
+        (about::validator(&site)?)
+        (about::mining(&site))
     };
     Ok(Page::new("Campaigns", body))
 }

@@ -55,7 +55,8 @@ impl IntoResponse for Page {
                     } }
                     main { (self.body) }
                     footer {
-                        "These are one validator's records. Times are in UTC."
+                        "These are " a href="/#validator" { "one validator's records" } ". Times are in UTC. "
+                        a href="/#mining" { "Start mining" } "."
                         @if self.is_live { " This page reloads every " (RELOAD_EVERY_S) " seconds." }
                     }
                 }

@@ -1,5 +1,6 @@
 //! The pages. They are rendered here, run no script, and ask nothing of any other host.
 
+mod about;
 mod campaign;
 mod campaigns;
 mod charts;

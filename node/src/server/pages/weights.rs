@@ -31,7 +31,9 @@ pub(super) async fn page(site: Shared, asked: Query<Mechanism>) -> Rendered {
     let body = html! {
         h1 { "Weights" }
         p.lede {
-            "How this validator votes to share the emission of subnet " (site.netuid) ". The chain combines all validators' votes."
+            "How " a href="/#validator" { "this validator" }
+            @if let Some(hotkey) = site.validator()? { ", " code { (hotkey.to_string()) } "," }
+            " votes to share the emission of subnet " (site.netuid) ". The chain combines all validators' votes."
             @if mechanisms.len() > 1 {
                 " This is mechanism " (mechanism) "."
                 @for other in mechanisms.iter().filter(|it| **it != mechanism) { " " a href={ "?mechanism=" (other) } { "Mechanism " (other) } }
