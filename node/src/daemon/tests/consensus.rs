@@ -1,4 +1,4 @@
-//! A validator beside one that has more stake, and other weights: its alarm, pages and metrics.
+//! What a node makes of the metagraph: its alarm for divergence, its pages, metrics and search.
 
 use scrutineer_config::NodeFile;
 use scrutineer_protocol::alarm::AlarmKind::WeightsDiverge;
@@ -121,4 +121,42 @@ async fn an_outvoted_validator_keeps_its_vector_and_has_an_alarm_until_the_other
     bob_sets(&live, &earned).await;
     live.until("no alarm", |live| live.alarm(WeightsDiverge).is_none())
         .await;
+}
+
+#[tokio::test(flavor = "multi_thread")]
+async fn search_finds_a_uid_and_the_start_of_a_hotkey_that_has_submitted_nothing() {
+    let mut live = Live::plain().await;
+    // Their addresses differ only near the end.
+    let twins = [1_u8, 2].map(|last| {
+        let mut bytes = [7; 32];
+        bytes[31] = last;
+        Account(bytes).to_string()
+    });
+    live.switch(&format!("register 3 {}", twins[0])).await;
+    live.switch(&format!("register 4 {}", twins[1])).await;
+    live.start().await;
+    live.until("the hotkeys", |live| {
+        !live.ledger().registered_hotkeys().unwrap().is_empty()
+    })
+    .await;
+
+    let public = Public::of(&live);
+    let charlie = key("//Charlie").hotkey().to_string();
+    let as_shown = format!("{}…{}", &twins[1][..6], &twins[1][44..]);
+    for (words, hotkey) in [
+        ("2", &charlie),
+        (&charlie[..4], &charlie),
+        (as_shown.as_str(), &twins[1]),
+    ] {
+        let answer = public.get(&format!("/search?q={words}")).await;
+        assert_eq!(answer.url().path(), format!("/miner/{hotkey}"));
+    }
+
+    let of_both = format!("/search?q={}", &twins[0][..8]);
+    let both = [twins[0].as_str(), twins[1].as_str()];
+    public.expect(&of_both, &both).await;
+    for words in ["5", "70000", &charlie[..3], "5zzzz"] {
+        let answer = public.get(&format!("/search?q={words}")).await;
+        assert_eq!(answer.status().as_u16(), 404, "{words}");
+    }
 }

@@ -49,7 +49,7 @@ impl IntoResponse for Page {
                         a.brand href="/" { img src="/favicon.svg" alt="" width="24" height="24"; "Scrutineer" }
                         nav { a href="/" { "Campaigns" } a href="/weights" { "Weights" } a href="/docs" { "API" } }
                         form action="/search" role="search" {
-                            input type="search" name="q" placeholder="Hotkey or hash" aria-label="Hotkey or hash" required;
+                            input type="search" name="q" placeholder="Hotkey, uid or hash" aria-label="Hotkey, uid or hash" required;
                             button { "Search" }
                         }
                     } }

@@ -8,6 +8,7 @@ mod consensus;
 mod credit;
 mod layout;
 mod miner;
+mod neurons;
 mod panel;
 mod parts;
 mod race;

@@ -1,4 +1,6 @@
-//! From a pasted hotkey, hash or id to its page.
+//! From a pasted hotkey, uid, hash or id to its page.
+
+use std::collections::BTreeMap;
 
 use axum::http::StatusCode;
 use axum::response::{IntoResponse, Redirect, Response};
@@ -9,7 +11,8 @@ use scrutineer_protocol::submission::Submission;
 use serde::Deserialize;
 
 use super::layout::{Page, Refusal};
-use super::parts::{Query, miner_link, submissions};
+use super::neurons::{self, SHORTEST_PREFIX};
+use super::parts::{Query, cell, miner_link, submissions, table};
 use crate::server::error::Result;
 use crate::server::site::{Shared, Site};
 
@@ -30,6 +33,10 @@ pub(super) async fn page(
     if let Some(path) = path_of(&site, name)? {
         return Ok(Redirect::to(&path).into_response());
     }
+    let neurons = neurons::named(&site, name)?;
+    if !neurons.is_empty() {
+        return Ok(to_one_or_a_list(&site, &neurons)?);
+    }
     let found = with_hash(&site, name)?;
     if let [only] = &found[..] {
         return Ok(Redirect::to(&format!("/submission/{}", only.id)).into_response());
@@ -40,6 +47,7 @@ pub(super) async fn page(
         section.card {
             @if found.is_empty() {
                 p { "Search for a whole hotkey, patch hash, fingerprint or manifest hash, or the id of a submission, a round or a campaign." }
+                p { "A registered hotkey is also found by its uid, or by its first " (SHORTEST_PREFIX) " or more characters." }
                 p.muted { "A new commitment shows once its block is final." }
             } @else {
                 (submissions(&site, &found, "Miner", |submission| miner_link(submission.hotkey))?)
@@ -54,6 +62,34 @@ pub(super) async fn page(
     Ok((status, Page::new("Search", body)).into_response())
 }
 
+fn to_one_or_a_list(site: &Site, neurons: &BTreeMap<u16, Hotkey>) -> Result<Response> {
+    let hotkeys = Vec::from_iter(neurons.values().copied());
+    if let [only] = hotkeys[..] {
+        return Ok(Redirect::to(&path_of_hotkey(site, only)?).into_response());
+    }
+
+    let mut rows = Vec::new();
+    for (&uid, &hotkey) in neurons {
+        let link = html! { a href=(path_of_hotkey(site, hotkey)?) { (hotkey.to_string()) } };
+        rows.push([cell(uid), link]);
+    }
+    let body = html! {
+        h1 { "Search" }
+        p.lede { "Several hotkeys begin so." }
+        section.card { (table(["Uid", "Hotkey"], rows, "")) }
+    };
+    Ok(Page::new("Search", body).into_response())
+}
+
+/// A validator that has submitted nothing is looked up for its seat.
+fn path_of_hotkey(site: &Site, hotkey: Hotkey) -> Result<String> {
+    let has_submitted = site.ledger.list(List::Hotkey(hotkey), 0..0)?.total > 0;
+    if !has_submitted && site.seats_of(hotkey).is_ok() {
+        return Ok(format!("/seat/{hotkey}"));
+    }
+    Ok(format!("/miner/{hotkey}"))
+}
+
 /// In either case, and with or without a prefix.
 fn digest(name: &str) -> Option<Digest> {
     let name = name.to_lowercase();
@@ -64,12 +100,7 @@ fn digest(name: &str) -> Option<Digest> {
 /// The page of the miner, seat, submission, campaign or round that has this name.
 fn path_of(site: &Site, name: &str) -> Result<Option<String>> {
     if let Ok(hotkey) = name.parse::<Hotkey>() {
-        // A validator that has submitted nothing is looked up for its seat.
-        let has_submitted = site.ledger.list(List::Hotkey(hotkey), 0..0)?.total > 0;
-        if !has_submitted && site.seats_of(hotkey).is_ok() {
-            return Ok(Some(format!("/seat/{hotkey}")));
-        }
-        return Ok(Some(format!("/miner/{hotkey}")));
+        return path_of_hotkey(site, hotkey).map(Some);
     }
     if let Ok(id) = name.parse::<SubmissionId>() {
         let found = site.ledger.find_submission(id)?;
