@@ -10,7 +10,7 @@ use crate::host::chain_choice::ChainChoice;
 pub(super) struct ChainFlags {
     /// finney, test, local, or a ws:// or wss:// URL
     #[arg(long, short, env = "BT_NETWORK", hide_env_values = true)]
-    #[arg(aliases = ["subtensor.network", "chain", "subtensor.chain_endpoint"])]
+    #[arg(aliases = ["endpoint", "subtensor.network", "chain", "subtensor.chain_endpoint"])]
     network: Option<String>,
     /// The subnet
     #[arg(long, env = "SCRUTINEER_NETUID", value_parser = clap::value_parser!(u16).range(1..=4095))]

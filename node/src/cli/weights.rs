@@ -27,7 +27,7 @@ pub(super) struct Arguments {
     config: Option<PathBuf>,
     /// The hotkey that publishes the campaigns [default: the subnet owner's, unless --campaign is
     /// given]
-    #[arg(long, value_name = "HOTKEY")]
+    #[arg(long, value_name = "HOTKEY", visible_alias = "campaigns-from")]
     publisher: Option<Hotkey>,
     /// The manifest of a campaign that is not published. Give it once for each
     #[arg(long, value_name = "FILE")]

@@ -192,6 +192,10 @@ async fn the_text_gives_seats_winners_the_vector_and_whose_weights_differ() {
     let paid = json!({"uid": 1, "hotkey": bob, "value": 21845});
     assert_eq!(printed["weights"][1], paid);
     assert_eq!(printed["campaigns"][0]["winners"][0]["share"], 0.25);
+    let leader = json!({"submission": "1-1", "hotkey": STRANGER});
+    assert_eq!(printed["campaigns"][0]["leader"], leader);
+    let credit = json!({"submission": "1-0", "hotkey": bob, "credit": 0.25});
+    assert_eq!(printed["campaigns"][0]["credits"][0], credit);
     assert_eq!(printed["validators"][0]["agreement"], "equal");
     assert_eq!(printed["validators"][1]["agreement"], "differs");
 }
@@ -289,4 +293,10 @@ async fn a_flag_that_cannot_be_met_is_named() {
     scene.explain("").expect_failure(3, &has_no_list("//Alice"));
     let by_bob = scene.explain(&format!("--publisher {}", hotkey("//Bob")));
     by_bob.expect_failure(3, &has_no_list("//Bob"));
+
+    let endpoint = scene.devnet.endpoint();
+    let eve = hotkey("//Eve");
+    let flags = format!("--endpoint {endpoint} --netuid 1 --campaigns-from {eve}");
+    let by_eve = scene.explain_with_only(&flags);
+    by_eve.expect_failure(3, &has_no_list("//Eve"));
 }

@@ -19,7 +19,23 @@ pub(crate) struct CampaignReasons {
     /// At the epoch's start. If not, each validator pays by its own races, which no report tells.
     pub is_founded: bool,
     pub seats: Vec<SeatHealth>,
+    /// These two are the standing at the epoch's start, under the keys that the miners have now.
+    pub leader: Option<Leader>,
+    pub credits: Vec<HeldCredit>,
     pub winners: Vec<PaidWinner>,
+}
+
+#[derive(Serialize)]
+pub(crate) struct Leader {
+    pub submission: SubmissionId,
+    pub hotkey: Hotkey,
+}
+
+#[derive(Serialize)]
+pub(crate) struct HeldCredit {
+    pub submission: SubmissionId,
+    pub hotkey: Hotkey,
+    pub credit: f64,
 }
 
 #[derive(Serialize)]
@@ -85,12 +101,24 @@ impl CampaignReasons {
                 });
             }
 
+            let leader = standing.and_then(|it| it.standing().leader);
+            let leader = leader.map(|it| Leader {
+                submission: it.submission,
+                hotkey: replay.swaps.present_key(it.hotkey, it.submission),
+            });
+            let credits = winners.iter().map(|it| HeldCredit {
+                submission: it.submission,
+                hotkey: it.hotkey,
+                credit: it.credit,
+            });
             all.push(Self {
                 id: campaign.id,
                 name: campaign.name.clone(),
                 read_from: replayed.from_block,
                 is_founded: standing.is_some(),
                 seats: seats_of(&panel, subnet.epoch.head),
+                leader,
+                credits: credits.collect(),
                 winners,
             });
         }
