@@ -49,13 +49,14 @@ impl IntoResponse for Page {
                         a.brand href="/" { img src="/favicon.svg" alt="" width="24" height="24"; "Scrutineer" }
                         nav { a href="/" { "Campaigns" } a href="/weights" { "Weights" } a href="/docs" { "API" } }
                         form action="/search" role="search" {
-                            input type="search" name="q" placeholder="Hotkey or hash" aria-label="Hotkey or hash" required;
+                            input type="search" name="q" placeholder="Hotkey, uid or hash" aria-label="Hotkey, uid or hash" required;
                             button { "Search" }
                         }
                     } }
                     main { (self.body) }
                     footer {
-                        "These are one validator's records. Times are in UTC."
+                        "These are " a href="/#validator" { "one validator's records" } ". Times are in UTC. "
+                        a href="/#mining" { "Start mining" } "."
                         @if self.is_live { " This page reloads every " (RELOAD_EVERY_S) " seconds." }
                     }
                 }

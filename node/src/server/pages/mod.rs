@@ -1,12 +1,15 @@
 //! The pages. They are rendered here, run no script, and ask nothing of any other host.
 
 mod accounts;
+mod about;
 mod campaign;
 mod campaigns;
 mod charts;
+mod consensus;
 mod credit;
 mod layout;
 mod miner;
+mod neurons;
 mod panel;
 mod parts;
 mod race;

@@ -8,6 +8,7 @@ use scrutineer_protocol::weight_journal::{WeightRecord, WeightStatus};
 
 use super::campaign::emission_rule;
 use super::charts::{self, Point};
+use super::consensus;
 use super::layout::{Page, Rendered};
 use super::parts::*;
 use crate::server::api::weights::Mechanism;
@@ -26,10 +27,13 @@ pub(super) async fn page(site: Shared, asked: Query<Mechanism>) -> Rendered {
         .or(mechanisms.first().copied())
         .unwrap_or(0);
     let records = site.recent_weights(mechanism, VECTORS_SHOWN)?;
+    let reading = site.ledger.consensus_reading(mechanism)?;
     let body = html! {
         h1 { "Weights" }
         p.lede {
-            "How this validator votes to share the emission of subnet " (site.netuid) ". The chain combines all validators' votes."
+            "How " a href="/#validator" { "this validator" }
+            @if let Some(hotkey) = site.validator()? { ", " code { (hotkey.to_string()) } "," }
+            " votes to share the emission of subnet " (site.netuid) ". The chain combines all validators' votes."
             @if mechanisms.len() > 1 {
                 " This is mechanism " (mechanism) "."
                 @for other in mechanisms.iter().filter(|it| **it != mechanism) { " " a href={ "?mechanism=" (other) } { "Mechanism " (other) } }
@@ -41,6 +45,7 @@ pub(super) async fn page(site: Shared, asked: Query<Mechanism>) -> Rendered {
         } @else {
             p.callout { "This validator has made no weights yet." }
         }
+        (consensus::card(reading.as_ref(), records.first()))
         section.card { h2 { "The decay ahead" } (ahead(&site, mechanism, None)?) }
         section.card {
             h2 { "Recent vectors" }
@@ -139,6 +144,7 @@ pub(super) fn why(site: &Site, part: &Part) -> Result<Markup> {
             Some(Note::Banned) => "The hotkey is banned, so it is not paid.",
             Some(Note::Deregistered) => "The hotkey is not registered, so it is not paid.",
         } }
+        @if let Some(arithmetic) = part.arithmetic() { span.detail { (arithmetic) } }
     })
 }
 
@@ -148,6 +154,7 @@ fn shares(site: &Site, record: &WeightRecord) -> Result<Markup> {
     let parts = reasons
         .as_ref()
         .and_then(|reasons| reasons.parts.as_deref());
+    let ranking = record.ranking(reasons.as_ref());
     let mut weights = record.weights.clone();
     weights.sort_by_key(|weight| std::cmp::Reverse(weight.value));
 
@@ -155,6 +162,8 @@ fn shares(site: &Site, record: &WeightRecord) -> Result<Markup> {
     for weight in weights {
         let share = f64::from(weight.value) / record.total();
         let is_burnt = burn_uid == Some(weight.uid);
+        let ranked = ranking.miners.iter().find(|miner| miner.uid == weight.uid);
+        let arithmetic = ranked.and_then(|miner| ranking.arithmetic(miner));
         // A part with a note is not paid, so it is explained in the row of what is burnt.
         let own = parts.into_iter().flatten().filter(|part| match part.note {
             Some(_) => is_burnt,
@@ -163,6 +172,7 @@ fn shares(site: &Site, record: &WeightRecord) -> Result<Markup> {
         let why = html! {
             @if is_burnt { p { "What nobody earns is burnt." } } @else if parts.is_none() { p { "No reasons were recorded for this vector." } }
             @for part in own { p { (why(site, part)?) } }
+            @if let Some(arithmetic) = &arithmetic { p.detail { "Its value: " (arithmetic) } }
         };
         let share = html! { strong { (percent(share)) } svg.meter.plain[is_burnt] aria-hidden="true" { rect width=(format!("{:.1}%", share * 100.0)) height="100%" {} } };
         let payee = if is_burnt {
@@ -170,10 +180,18 @@ fn shares(site: &Site, record: &WeightRecord) -> Result<Markup> {
         } else {
             miner_link(weight.hotkey)
         };
-        rows.push([payee, cell(weight.uid), share, why]);
+        let rank = html! { @if let Some(miner) = ranked { (miner.rank) } };
+        rows.push([
+            rank,
+            payee,
+            cell(weight.uid),
+            share,
+            cell(weight.value),
+            why,
+        ]);
     }
     Ok(table(
-        ["To", "Uid", "Share", "Why"],
+        ["Rank", "To", "Uid", "Share", "Value", "Why"],
         rows,
         "The vector is empty.",
     ))
