@@ -12,6 +12,12 @@ use crate::primitives::AccountId;
 use crate::state::{Funds, State};
 use crate::weights::{REVEAL_PERIOD_EPOCHS, storage_index};
 
+/// One alpha, as on mainnet before a halving. It is only shown, and paid to nobody.
+const EMITTED_RAO_PER_BLOCK: u64 = 1_000_000_000;
+// The pool's reserves, which put an alpha at 0.01 TAO.
+const POOL_TAO_RAO: u64 = 10_000 * 1_000_000_000;
+const POOL_ALPHA_RAO: u64 = 1_000_000 * 1_000_000_000;
+
 /// One value in storage, not yet encoded.
 pub(crate) struct Item {
     pub pallet: &'static str,
@@ -216,6 +222,9 @@ fn subnet_settings(state: &State) -> Vec<Item> {
         Item::of_subnet("SubnetOwner", Value::from_bytes(owner_coldkey)),
         Item::of_subnet("SubnetOwnerHotkey", Value::from_bytes(owner_hotkey)),
         Item::of_subnet("NetworkRegisteredAt", number(state.registered_at)),
+        Item::of_subnet("SubnetAlphaOutEmission", number(EMITTED_RAO_PER_BLOCK)),
+        Item::of_subnet("SubnetTAO", number(POOL_TAO_RAO)),
+        Item::of_subnet("SubnetAlphaIn", number(POOL_ALPHA_RAO)),
         Item::of_subnet("Tempo", number(state.tempo)),
         Item::of_subnet("LastEpochBlock", number(state.epoch_start)),
         Item::of_subnet("SubnetEpochIndex", number(state.epoch)),

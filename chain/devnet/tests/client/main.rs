@@ -7,6 +7,7 @@ mod calls;
 mod channels;
 mod commitments;
 mod cost;
+mod emission;
 mod endpoints;
 mod outside_data;
 mod rig;
