@@ -121,6 +121,8 @@ enum Command {
         #[arg(long, value_name = "FILE")]
         config: PathBuf,
     },
+    /// List the campaigns that a miner can enter, each with its fee, leader, queue and pay
+    Campaigns(miner::campaigns::Arguments),
     /// Make a git checkout of a campaign's baseline, and show its terms
     Checkout(miner::checkout::Arguments),
     /// Try a patch with the validator's own code: gates, build, verification and timing
@@ -278,6 +280,7 @@ async fn dispatch(command: Command, as_json: bool) -> Result<Option<Output>, Com
         Command::Gpus => gpus::gpus().await?,
         Command::Status { config, check } => status::status(&config, check)?,
         Command::Identity { config } => commands::identity(&config)?,
+        Command::Campaigns(arguments) => miner::campaigns::campaigns(&arguments).await?,
         Command::Checkout(arguments) => miner::checkout::checkout(&arguments).await?,
         Command::Check(arguments) => miner::check::check(&arguments).await?,
         Command::Submit(arguments) => miner::submit::submit(&arguments).await?,

@@ -13,6 +13,7 @@ use scrutineer_config::{
     Account, BlockNumber, Campaign, CampaignId, Digest, Hotkey, PatchHash, Position, Rao,
     SubmissionId, printable,
 };
+use scrutineer_protocol::pay::PaidWinner;
 use serde::Deserialize;
 use serde::de::DeserializeOwned;
 use serde_json::{Value, json};
@@ -164,6 +165,27 @@ impl UnusedPayment {
     }
 }
 
+/// One earner's part in a server's newest vector.
+#[derive(Deserialize)]
+struct Part {
+    campaign_id: CampaignId,
+    submission_id: Option<SubmissionId>,
+    credit: Option<f64>,
+    /// Why it is not paid.
+    note: Option<String>,
+}
+
+impl Part {
+    fn paid_winner(self) -> Option<PaidWinner> {
+        let submission = self.submission_id.filter(|_| self.note.is_none())?;
+        Some(PaidWinner {
+            campaign: self.campaign_id,
+            submission,
+            credit: self.credit.unwrap_or(0.0),
+        })
+    }
+}
+
 impl Api {
     /// The server that the user named, or else those of the campaign's validators.
     pub fn all(given: Option<&Url>, campaign: Option<&Campaign>) -> anyhow::Result<Vec<Self>> {
@@ -259,6 +281,30 @@ impl Api {
 
         let answer: Answer = self.get(&format!("/v1/campaigns/{campaign}")).await?;
         Ok(answer.record_score)
+    }
+
+    pub async fn queue_length(&self, campaign: CampaignId) -> anyhow::Result<u64> {
+        #[derive(Deserialize)]
+        struct Page {
+            total: u64,
+        }
+
+        let path = format!("/v1/campaigns/{campaign}/queue?limit=1");
+        let page: Page = self.get(&path).await?;
+        Ok(page.total)
+    }
+
+    /// By its newest vector. It is an error until it has one.
+    pub async fn paid_winners(&self, mechanism: u8) -> anyhow::Result<Vec<PaidWinner>> {
+        #[derive(Deserialize)]
+        struct Vector {
+            breakdown: Vec<Part>,
+        }
+
+        let path = format!("/v1/weights?mechanism={mechanism}");
+        let vector: Vector = self.get(&path).await?;
+        let parts = vector.breakdown.into_iter();
+        Ok(parts.filter_map(Part::paid_winner).collect())
     }
 
     pub async fn newest_submissions_of(&self, hotkey: Hotkey) -> anyhow::Result<Vec<Row>> {

@@ -1,17 +1,19 @@
 //! What a miner does, from a checkout of the baseline to a verdict.
 //!
-//! [`checkout`], [`check`], [`submit`] and [`watch`] are the steps, in order. `check` and `submit`
-//! share the [`rehearsal`]. [`inspect`], [`bench`](mod@bench) and [`diagnose`] each run one part of
-//! the evaluator by itself.
+//! [`campaigns`], [`checkout`], [`check`], [`submit`] and [`watch`] are the steps, in order. `check`
+//! and `submit` share the [`rehearsal`]. [`inspect`], [`bench`](mod@bench) and [`diagnose`] each run
+//! one part of the evaluator by itself.
 
 mod api;
 pub(crate) mod bench;
 mod cache;
+pub(crate) mod campaigns;
 pub(crate) mod check;
 pub(crate) mod checkout;
 pub(crate) mod diagnose;
 pub(crate) mod inspect;
 pub(crate) mod installed;
+mod list_cache;
 pub(crate) mod patch;
 pub(crate) mod rehearsal;
 pub(crate) mod submit;

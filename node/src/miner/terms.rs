@@ -4,13 +4,15 @@ use std::path::Path;
 
 use anyhow::anyhow;
 use scrutineer_config::{BlockNumber, Campaign, CampaignId, Hotkey, printable};
+use scrutineer_evaluator::Traces;
 use scrutineer_protocol::lists::{ListError, NewValidators, newest_list};
 use scrutineer_protocol::pay::close_parents;
 
+use super::list_cache;
 use crate::host::chain_choice::ChainChoice;
 use crate::host::errors::{CommandError, Refusal};
 use crate::remote::chain::Connection;
-use crate::remote::lists::fetch_list_in_force;
+use crate::remote::lists::ListReader;
 
 /// The campaign that a miner has named, and where to look for it.
 pub(crate) struct CampaignChoice {
@@ -55,19 +57,20 @@ impl CampaignChoice {
             return Ok(campaign);
         }
         let chain = connect(&self.chain).await?;
-        Ok(self.as_published(&chain).await?.campaign)
+        Ok(self.as_published(&chain, Traces::Cached).await?.campaign)
     }
 
     /// As published, less the validators that are too new to be trusted with a patch.
     pub(super) async fn for_a_submission(
         &self,
         chain: &Connection,
+        traces: Traces,
     ) -> Result<Campaign, CommandError> {
         let Chosen {
             mut campaign,
             new_validators,
             head,
-        } = self.as_published(chain).await?;
+        } = self.as_published(chain, traces).await?;
         if let Err(end) = new_validators.leave_out_of(&mut campaign, head) {
             let why = format!(
                 "the campaign's validators have changed, and the new ones get no patch before \
@@ -79,12 +82,16 @@ impl CampaignChoice {
     }
 
     /// The campaign with the chain's own schedule. A file must have the published hash.
-    async fn as_published(&self, chain: &Connection) -> Result<Chosen, CommandError> {
+    async fn as_published(
+        &self,
+        chain: &Connection,
+        traces: Traces,
+    ) -> Result<Chosen, CommandError> {
         let file = self.file()?;
         let Published {
             campaigns: mut listed,
             new_validators,
-        } = published(chain, self.publisher).await?;
+        } = published(chain, self.publisher, traces).await?;
         let head = chain.client.finalized_head().await?;
 
         let choices = list_of_choices(&listed);
@@ -136,6 +143,7 @@ pub(super) async fn connect(choice: &ChainChoice) -> Result<Connection, CommandE
 pub(super) async fn published(
     chain: &Connection,
     publisher: Option<Hotkey>,
+    traces: Traces,
 ) -> Result<Published, CommandError> {
     let publisher = match publisher {
         Some(publisher) => publisher,
@@ -151,9 +159,22 @@ pub(super) async fn published(
         return Err(Refusal::new("campaign_not_published", why).into());
     };
 
-    let history = fetch_list_in_force(pointer, block, chain.netuid)
+    let cache = list_cache::folder(chain.netuid, publisher);
+    let cached = cache.as_deref().map(list_cache::read).unwrap_or_default();
+    let mut reader = ListReader::new(None, chain.netuid)
+        .map_err(unreadable)?
+        .with_files_at_hand(cached);
+    let history = reader
+        .list_in_force(pointer, block)
         .await
         .map_err(unreadable)?;
+    if let Some(folder) = &cache
+        && traces == Traces::Cached
+        && let Err(error) = list_cache::replace(folder, reader.files())
+    {
+        tracing::debug!("cannot keep the campaigns in {}: {error}", folder.display());
+    }
+
     let listed = history
         .in_force
         .campaigns(Path::new(""))

@@ -290,6 +290,15 @@ async fn an_owner_opens_a_campaign_a_miner_wins_it_and_the_next_one_starts_from_
     skip(300).await;
 
     reader.variables.insert("BT_WALLET", "bob".into());
+    let listed = reader.run("miner: Choose a campaign").await;
+    for expected in [
+        "0.15 TAO",
+        "nobody; the lead needs",
+        "0 waiting",
+        " alpha (",
+    ] {
+        assert!(listed.contains(expected), "{expected}");
+    }
     assert!(
         reader
             .run("miner: Get the baseline")

@@ -1,5 +1,6 @@
 //! The flags and the text of a miner's commands. Their work is done in [`crate::miner`].
 
+pub(super) mod campaigns;
 pub(super) mod check;
 pub(super) mod checkout;
 mod contest;

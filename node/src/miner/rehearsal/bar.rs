@@ -38,6 +38,14 @@ impl Lead {
         }
     }
 
+    /// The baseline's time over the leader's. `None` if there is no leader, or its score is no time.
+    pub(in crate::miner) fn speedup(self) -> Option<f64> {
+        match self {
+            Self::Held { score, .. } if score < 1.0 => Some(1.0 / (1.0 - score)),
+            Self::Held { .. } | Self::Unknown | Self::Vacant => None,
+        }
+    }
+
     fn score(self) -> f64 {
         match self {
             Self::Held { score, .. } => score,
@@ -55,7 +63,7 @@ pub(crate) struct Rivals {
 }
 
 impl Rivals {
-    pub(super) async fn find(campaign: CampaignId, servers: &[Api]) -> Self {
+    pub(in crate::miner) async fn find(campaign: CampaignId, servers: &[Api]) -> Self {
         let leaders = join_all(servers.iter().map(|api| api.leader(campaign)));
         let records = join_all(servers.iter().map(|api| api.record_score(campaign)));
         let (leaders, records) = join(leaders, records).await;
@@ -69,7 +77,7 @@ impl Rivals {
     }
 
     /// The leader's last score is one noisy pair, so it counts only where there is no record.
-    pub(super) fn least_score(self, min_gain: f64) -> f64 {
+    pub(in crate::miner) fn least_score(self, min_gain: f64) -> f64 {
         on_top_of(self.record_score.unwrap_or(self.lead.score()), min_gain)
     }
 

@@ -18,7 +18,6 @@ pub(crate) use options::Options;
 use preflight::spare_the_list;
 pub(crate) use receipt::{Ending, Plan, Receipt, Status, TooSlow};
 use scrutineer_config::{Campaign, Fee, Hotkey};
-use scrutineer_evaluator::Traces;
 use upload::likely_url;
 
 use super::api::Api;
@@ -47,11 +46,7 @@ pub(crate) async fn submit(
         journal.settle(&chain.client).await?;
     }
 
-    let traces = if options.dry_run {
-        Traces::None
-    } else {
-        Traces::Cached
-    };
+    let traces = options.traces();
     let mut rehearsal = Rehearsal::gate(&options.rehearsal, &campaign, traces).await?;
     if rehearsal.is_refused() {
         return Ok(Ending::Failed(Box::new(rehearsal.conclude())));

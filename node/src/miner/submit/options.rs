@@ -4,6 +4,7 @@ use std::path::PathBuf;
 
 use anyhow::{Context, anyhow};
 use scrutineer_config::{Campaign, Hotkey, Position, Rao, SubmissionId};
+use scrutineer_evaluator::Traces;
 
 use crate::host::errors::{CommandError, Refusal};
 use crate::host::wallet_choice::WalletChoice;
@@ -43,7 +44,7 @@ impl Options {
                 CommandError::bad_input(anyhow!("--unpublished needs --campaign FILE"))
             })?
         } else {
-            self.campaign.for_a_submission(chain).await?
+            self.campaign.for_a_submission(chain, self.traces()).await?
         };
 
         let placeholders = campaign.placeholders();
@@ -64,6 +65,15 @@ impl Options {
             return Ok(self.campaign.publisher);
         }
         Ok(Some(chain.client.owner_hotkey().await?))
+    }
+
+    /// A dry run leaves nothing behind.
+    pub(super) fn traces(&self) -> Traces {
+        if self.dry_run {
+            Traces::None
+        } else {
+            Traces::Cached
+        }
     }
 
     pub(super) fn repeats_on_purpose(&self) -> bool {

@@ -2,6 +2,7 @@
 
 use anyhow::anyhow;
 use scrutineer_config::{BlockNumber, CampaignId, Hotkey, SubmissionId};
+use scrutineer_evaluator::Traces;
 use serde::Deserialize;
 use tokio::time::sleep;
 
@@ -116,7 +117,8 @@ async fn wanted_and_servers(options: &Options) -> Result<(Wanted, Vec<Api>), Com
         None => Wanted::newest_of(&options.wallet, &chain).await?,
     };
     if servers.is_empty() {
-        for campaign in published(&chain, options.publisher).await?.campaigns {
+        let listed = published(&chain, options.publisher, Traces::Cached).await?;
+        for campaign in listed.campaigns {
             if wanted.may_be_in(campaign.id) {
                 servers.extend(Api::all(None, Some(&campaign))?);
             }

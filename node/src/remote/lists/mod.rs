@@ -24,13 +24,9 @@ pub(crate) async fn fetch_list_in_force(
     block: BlockNumber,
     netuid: u16,
 ) -> Result<History, ListError> {
-    let history = ListReader::new(None, netuid)?
-        .history(pointer, block)
-        .await?;
-    if let Some(warning) = &history.warning {
-        tracing::warn!("{warning}");
-    }
-    Ok(history)
+    ListReader::new(None, netuid)?
+        .list_in_force(pointer, block)
+        .await
 }
 
 pub(crate) struct ListReader<'a> {
@@ -40,6 +36,8 @@ pub(crate) struct ListReader<'a> {
     netuid: u16,
     /// Those fetched so far. One list has most of the manifests of the next.
     files: HashMap<Digest, Vec<u8>>,
+    /// Those that the caller has from an earlier run, and that have not been asked for yet.
+    at_hand: HashMap<Digest, Vec<u8>>,
 }
 
 impl<'a> ListReader<'a> {
@@ -51,7 +49,31 @@ impl<'a> ListReader<'a> {
             own_store,
             netuid,
             files: HashMap::new(),
+            at_hand: HashMap::new(),
         })
+    }
+
+    /// These files, each under its own hash, are not downloaded.
+    pub fn with_files_at_hand(self, at_hand: HashMap<Digest, Vec<u8>>) -> Self {
+        Self { at_hand, ..self }
+    }
+
+    /// All that were needed so far.
+    pub fn files(&self) -> &HashMap<Digest, Vec<u8>> {
+        &self.files
+    }
+
+    /// As [`fetch_list_in_force`].
+    pub async fn list_in_force(
+        &mut self,
+        pointer: ListPointer,
+        block: BlockNumber,
+    ) -> Result<History, ListError> {
+        let history = self.history(pointer, block).await?;
+        if let Some(warning) = &history.warning {
+            tracing::warn!("{warning}");
+        }
+        Ok(history)
     }
 
     /// This very list, whatever came before it.
@@ -106,7 +128,10 @@ impl<'a> ListReader<'a> {
         if let Some(bytes) = self.files.get(&hash) {
             return Ok(bytes.clone());
         }
-        let bytes = self.download(url, hash).await?;
+        let bytes = match self.at_hand.remove(&hash) {
+            Some(bytes) => bytes,
+            None => self.download(url, hash).await?,
+        };
         self.files.insert(hash, bytes.clone());
         Ok(bytes)
     }

@@ -4,6 +4,7 @@ mod check;
 mod costs;
 mod examples;
 mod import;
+mod listing;
 mod panels;
 mod prompts;
 mod publish;

@@ -1,0 +1,173 @@
+//! The flags of `scrutineer campaigns`, and its table of each campaign.
+
+use clap::Args;
+use scrutineer_config::{BlockNumber, EmissionRule, EngineKind, Hotkey};
+use scrutineer_protocol::words;
+use url::Url;
+
+use super::flags::http_url;
+use crate::cli::network::ChainFlags;
+use crate::cli::{Output, numbers, table};
+use crate::host::errors::CommandError;
+use crate::miner::campaigns::{BLOCKS_PER_DAY, Listing, Offer, Options, Pay};
+use crate::miner::rehearsal::Lead;
+
+const SECONDS_PER_BLOCK: u64 = 24 * 60 * 60 / BLOCKS_PER_DAY;
+const UNANSWERED: &str = "not known, since no validator answers; see --api";
+
+#[derive(Args)]
+pub(in crate::cli) struct Arguments {
+    /// The gain whose pay to show, as the share of the best time so far that a patch saves
+    #[arg(long, default_value = "0.05", value_parser = numbers::within(0.001..=0.9))]
+    gain: f64,
+    /// A validator's server [default: those that each campaign lists]
+    #[arg(long, value_name = "URL", env = "SCRUTINEER_API")]
+    #[arg(hide_env_values = true, value_parser = http_url)]
+    api: Option<Url>,
+    /// The hotkey that publishes the campaigns [default: the subnet owner's]
+    #[arg(long, value_name = "HOTKEY")]
+    publisher: Option<Hotkey>,
+    #[command(flatten)]
+    chain: ChainFlags,
+}
+
+pub(in crate::cli) async fn campaigns(arguments: &Arguments) -> Result<Output, CommandError> {
+    let options = Options {
+        gain: arguments.gain,
+        api: arguments.api.clone(),
+        publisher: arguments.publisher,
+        chain: arguments.chain.choice(),
+    };
+    let listing = crate::miner::campaigns::campaigns(&options).await?;
+    Ok(Output::of(&listing, text(&listing)))
+}
+
+fn text(listing: &Listing) -> String {
+    let Some(first) = listing.campaigns.first() else {
+        return "Every published campaign has closed.".to_owned();
+    };
+
+    let mut text = String::new();
+    for offer in &listing.campaigns {
+        text += &offer_table(offer, listing);
+        text.push('\n');
+    }
+    text +=
+        "Pay is at today's emission and price, if the gain is proved and nobody wins after it.\n";
+    text += &format!(
+        "To begin: scrutineer checkout engine --campaign {}",
+        first.id
+    );
+    text
+}
+
+fn offer_table(offer: &Offer, listing: &Listing) -> String {
+    let engine = match offer.engine {
+        EngineKind::Vllm => "vLLM",
+        EngineKind::Sglang => "SGLang",
+    };
+    let fee = match offer.fee_tao {
+        Some(fee) => format!("{fee} TAO"),
+        None => "none".to_owned(),
+    };
+    let queue = match offer.queue {
+        Some(waiting) => format!("{waiting} waiting"),
+        None => UNANSWERED.to_owned(),
+    };
+    let gain = format!("a {:.1}% gain", listing.gain * 100.0);
+
+    let terms = [
+        ("name", offer.name.clone()),
+        ("schedule", schedule_text(offer, listing.block)),
+        ("engine", engine.to_owned()),
+        ("model", offer.model.clone()),
+        ("GPUs", gpus_text(offer)),
+        ("fee", fee),
+        ("leader", leader_text(offer)),
+        ("queue", queue),
+        (gain.as_str(), prize_text(offer, listing.gain)),
+    ];
+    let rows = terms.map(|(term, value)| [term.to_owned(), value]);
+    let id = offer.id.to_string();
+    table::render(["CAMPAIGN", id.as_str()], rows)
+}
+
+fn schedule_text(offer: &Offer, head: BlockNumber) -> String {
+    let mut text = if head < offer.opens_at_block {
+        format!("opens at {}", block_text(offer.opens_at_block, head))
+    } else {
+        "open".to_owned()
+    };
+    if let Some(closing) = offer.closes_at_block {
+        text += &format!("; closes at {}", block_text(closing, head));
+    }
+    if let Some(end) = offer.pays_until_block {
+        text += &format!("; pays until {}", block_text(end, head));
+    }
+    text
+}
+
+fn block_text(block: BlockNumber, head: BlockNumber) -> String {
+    format!("block {block}, in about {}", time_of(block.since(head)))
+}
+
+fn time_of(blocks: u64) -> String {
+    words::duration(blocks.saturating_mul(SECONDS_PER_BLOCK))
+}
+
+fn gpus_text(offer: &Offer) -> String {
+    match offer.gpu_count {
+        0 => "none".to_owned(),
+        count => format!("{count} {}", offer.gpu_names.join(" or ")),
+    }
+}
+
+fn leader_text(offer: &Offer) -> String {
+    let leader = match (offer.rivals.lead, offer.leader_speedup) {
+        (Lead::Unknown, _) => return UNANSWERED.to_owned(),
+        (Lead::Vacant, _) => "nobody".to_owned(),
+        (Lead::Held { submission_id, .. }, None) => format!("submission {submission_id}"),
+        (Lead::Held { submission_id, .. }, Some(speedup)) => {
+            format!("submission {submission_id}, at {speedup:.2} times the baseline's speed")
+        }
+    };
+    format!(
+        "{leader}; the lead needs a score above {:.3}",
+        offer.least_score
+    )
+}
+
+fn prize_text(offer: &Offer, gain: f64) -> String {
+    if gain <= offer.min_gain {
+        let least = offer.min_gain * 100.0;
+        return format!("earns nothing, since the lead needs more than {least:.1}%; see --gain");
+    }
+    let Some(prize) = &offer.prize else {
+        return "not known, since the chain does not show its emission".to_owned();
+    };
+
+    let verb = if prize.counts_other_winners {
+        "earns"
+    } else {
+        "earns at most"
+    };
+    let condition = if offer.rule == EmissionRule::Leader {
+        ", while it leads"
+    } else {
+        ""
+    };
+    format!(
+        "{verb} {} a day at first, and {} after {}{condition}",
+        pay_text(&prize.at_first),
+        pay_text(&prize.at_the_floor),
+        time_of(prize.decay_blocks)
+    )
+}
+
+fn pay_text(pay: &Pay) -> String {
+    let alpha = format!("{:.1} alpha", pay.alpha_per_day);
+    match pay.tao_per_day {
+        Some(tao) => format!("{alpha} ({tao:.3} TAO)"),
+        None => alpha,
+    }
+}
