@@ -5,10 +5,12 @@ use std::path::{Path, PathBuf};
 use anyhow::anyhow;
 use scrutineer_config::{Campaign, CampaignId, Digest, GitCommit};
 use scrutineer_evaluator::{Evaluator, Traces, launch_command};
+use scrutineer_report::Failure;
 use serde::Serialize;
 
 use super::cache;
 use super::installed::InstalledEngine;
+use super::origin::Origin;
 use super::terms::CampaignChoice;
 use crate::host::errors::CommandError;
 
@@ -49,8 +51,10 @@ pub(crate) async fn checkout(options: &Options) -> Result<Checkout, CommandError
     let evaluator = Evaluator::new(settings);
     let source = evaluator
         .baseline_source(&campaign, None, Traces::Cached)
-        .await?;
+        .await
+        .map_err(|failure| no_source(&campaign, &failure))?;
     source.check_out(dir).await?;
+    Origin::new(campaign.id, &options.campaign).write(dir)?;
 
     Ok(Checkout {
         dir: dir.to_string_lossy().into_owned(),
@@ -60,6 +64,20 @@ pub(crate) async fn checkout(options: &Options) -> Result<Checkout, CommandError
         engine_command: launch_command(&campaign.engine),
         manifest: campaign,
     })
+}
+
+fn no_source(campaign: &Campaign, failure: &Failure) -> anyhow::Error {
+    let advice = match campaign.engine.repository {
+        Some(_) => "",
+        None => {
+            "; the campaign names no repository, so its source lies in its image: run this where \
+             Docker works, or add --no-docker where that engine is installed"
+        }
+    };
+    anyhow!(
+        "cannot get the baseline's source: {}{advice}",
+        failure.detail
+    )
 }
 
 fn is_an_empty_folder(path: &Path) -> bool {

@@ -14,6 +14,9 @@ use crate::host::errors::{CommandError, Refusal};
 use crate::remote::chain::Connection;
 use crate::remote::lists::ListReader;
 
+/// A shorter start of an id could be a slip that names another campaign.
+const SHORTEST_PREFIX: usize = 4;
+
 /// The campaign that a miner has named, and where to look for it.
 pub(crate) struct CampaignChoice {
     /// `None` means the one published campaign that has not closed.
@@ -37,18 +40,27 @@ struct Chosen {
 }
 
 impl CampaignChoice {
-    fn id(&self) -> Option<CampaignId> {
-        self.id_or_file.as_ref()?.trim().parse().ok()
+    /// An id or the start of one, in lower case. A file of that name goes before a mere start.
+    fn id_prefix(&self) -> Option<String> {
+        let given = self.id_or_file.as_ref()?;
+        let prefix = given.trim().to_lowercase();
+        let is_whole = prefix.parse::<CampaignId>().is_ok();
+        let is_a_start = prefix.len() >= SHORTEST_PREFIX
+            && prefix.chars().all(|it| it.is_ascii_hexdigit() || it == '-')
+            && !Path::new(given).is_file();
+        (is_whole || is_a_start).then_some(prefix)
+    }
+
+    /// `None` unless the choice names a file.
+    pub(super) fn path(&self) -> Option<&Path> {
+        let given = self.id_or_file.as_ref()?;
+        self.id_prefix().is_none().then_some(Path::new(given))
     }
 
     /// The manifest, if the choice names a file.
     pub(super) fn file(&self) -> Result<Option<Campaign>, CommandError> {
-        match &self.id_or_file {
-            Some(path) if self.id().is_none() => Campaign::load(Path::new(path))
-                .map(Some)
-                .map_err(CommandError::bad_input),
-            _ => Ok(None),
-        }
+        let manifest = self.path().map(Campaign::load);
+        manifest.transpose().map_err(CommandError::bad_input)
     }
 
     /// A file needs no chain.
@@ -57,7 +69,14 @@ impl CampaignChoice {
             return Ok(campaign);
         }
         let chain = connect(&self.chain).await?;
-        Ok(self.as_published(&chain, Traces::Cached).await?.campaign)
+        let Chosen { campaign, head, .. } = self.as_published(&chain, Traces::Cached).await?;
+        if campaign.is_closed_at(head) {
+            tracing::warn!(
+                "campaign {} has closed; `scrutineer campaigns` lists those that are open",
+                campaign.id
+            );
+        }
+        Ok(campaign)
     }
 
     /// As published, less the validators that are too new to be trusted with a patch.
@@ -89,21 +108,14 @@ impl CampaignChoice {
     ) -> Result<Chosen, CommandError> {
         let file = self.file()?;
         let Published {
-            campaigns: mut listed,
+            campaigns: listed,
             new_validators,
         } = published(chain, self.publisher, traces).await?;
         let head = chain.client.finalized_head().await?;
 
-        let choices = list_of_choices(&listed);
-        match file.as_ref().map(|file| file.id).or(self.id()) {
-            Some(wanted) => listed.retain(|campaign| campaign.id == wanted),
-            None => listed.retain(|campaign| !campaign.is_closed_at(head)),
-        }
-        let Ok([campaign]) = <[Campaign; 1]>::try_from(listed) else {
-            return Err(CommandError::bad_input(anyhow!(
-                "name one campaign with --campaign; the published campaigns are:{choices}"
-            )));
-        };
+        let id_in_file = file.as_ref().map(|file| file.id.to_string());
+        let prefix = id_in_file.or(self.id_prefix());
+        let campaign = choose(listed, prefix.as_deref(), head).map_err(CommandError::bad_input)?;
 
         if let Some(file) = &file {
             check_same_terms(file, &campaign)?;
@@ -114,6 +126,31 @@ impl CampaignChoice {
             head,
         })
     }
+}
+
+/// The one campaign whose id starts with `prefix` or, with none, the one that has not closed.
+fn choose(
+    mut listed: Vec<Campaign>,
+    prefix: Option<&str>,
+    head: BlockNumber,
+) -> anyhow::Result<Campaign> {
+    let choices = list_of_choices(&listed);
+    match prefix {
+        Some(prefix) => listed.retain(|campaign| campaign.id.to_string().starts_with(prefix)),
+        None => listed.retain(|campaign| !campaign.is_closed_at(head)),
+    }
+
+    let count = listed.len();
+    let Ok([campaign]) = <[Campaign; 1]>::try_from(listed) else {
+        let problem = match prefix {
+            Some(prefix) => format!("{count} campaigns have an id that starts with {prefix}"),
+            None => format!("{count} campaigns are open"),
+        };
+        anyhow::bail!(
+            "{problem}, so name one campaign with --campaign; the published campaigns are:{choices}"
+        );
+    };
+    Ok(campaign)
 }
 
 fn list_of_choices(campaigns: &[Campaign]) -> String {
@@ -187,4 +224,37 @@ pub(super) async fn published(
 
 fn unreadable(error: ListError) -> anyhow::Error {
     anyhow!("cannot read the published campaigns: {error}")
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    fn campaign(id_start: &str, closes_at_block: Option<BlockNumber>) -> Campaign {
+        let sample = include_str!("../../../config/tests/format-2.toml");
+        let mut campaign = Campaign::parse(sample, "sample".as_ref()).unwrap();
+        campaign.id = format!("{id_start}-0000-4000-8000-000000000000")
+            .parse()
+            .unwrap();
+        campaign.closes_at_block = closes_at_block;
+        campaign
+    }
+
+    /// The chosen campaign's id, or the error.
+    fn chosen(prefix: Option<&str>) -> String {
+        let closed = campaign("abcd1111", Some(BlockNumber(400)));
+        let open = campaign("abcd2222", None);
+        match choose(vec![closed, open], prefix, BlockNumber(500)) {
+            Ok(campaign) => campaign.id.to_string(),
+            Err(error) => error.to_string(),
+        }
+    }
+
+    #[test]
+    fn the_start_of_an_id_names_a_campaign_only_if_no_other_shares_it() {
+        assert!(chosen(Some("abcd1")).starts_with("abcd1111"));
+        assert!(chosen(None).starts_with("abcd2222"));
+        assert!(chosen(Some("abcd")).starts_with("2 campaigns have"));
+        assert!(chosen(Some("ffff")).starts_with("0 campaigns have"));
+    }
 }

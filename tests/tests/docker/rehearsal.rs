@@ -126,6 +126,15 @@ async fn a_checkout_becomes_a_patch_of_all_its_changes_and_is_left_as_it_was() {
         (json!([MODEL]), before)
     );
     assert_eq!(check("wallets").await.0, 2);
+    let mut from_inside = subnet.command(1, "check --up-to gates");
+    from_inside
+        .current_dir(subnet.world.path("é-work/tiny"))
+        .env("SCRUTINEER_CACHE", subnet.world.path("cache"));
+    assert_eq!(
+        answer(&mut from_inside).await.1["files"],
+        check("é-work").await.1["files"],
+        "it finds the checkout and its campaign"
+    );
     let hash = check("é-work").await.1["patch_hash"].clone();
     shell("git config core.fileMode false; chmod +x tiny/*.py; sed -i 's/$/\\r/' tiny/*.py");
     assert_eq!(

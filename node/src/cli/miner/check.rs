@@ -22,10 +22,15 @@ pub(in crate::cli) struct Arguments {
 }
 
 pub(in crate::cli) async fn check(arguments: &Arguments) -> Result<Output, CommandError> {
+    let rehearsal = arguments.patch.options()?;
+    let campaign = arguments
+        .campaign
+        .choice()
+        .or_that_of(&rehearsal.patch.path)?;
     let options = Options {
-        rehearsal: arguments.patch.options(),
+        rehearsal,
         save_patch: arguments.save_patch.clone(),
-        campaign: arguments.campaign.choice(),
+        campaign,
     };
     let found = crate::miner::check::check(&options).await?;
 

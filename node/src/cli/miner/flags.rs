@@ -7,16 +7,19 @@ use scrutineer_config::Hotkey;
 use url::Url;
 
 use crate::cli::network::ChainFlags;
+use crate::host::errors::CommandError;
 use crate::miner::installed::InstalledEngine;
+use crate::miner::origin::current_checkout;
 use crate::miner::patch::PatchChoice;
 use crate::miner::rehearsal::{self, Depth, ServerUrls};
 use crate::miner::terms::CampaignChoice;
 
 #[derive(Args)]
 pub(super) struct PatchFlags {
-    /// A patch, or a git checkout of the baseline with your changes in it
+    /// A patch, or a git checkout of the baseline with your changes in it [default: the checkout
+    /// that holds the current folder]
     #[arg(value_name = "PATCH|CHECKOUT")]
-    patch: PathBuf,
+    patch: Option<PathBuf>,
     /// The last step to run
     #[arg(long, value_name = "STEP", default_value = "timing")]
     up_to: UpTo,
@@ -57,11 +60,12 @@ pub(super) struct PatchFlags {
 }
 
 impl PatchFlags {
-    pub fn options(&self) -> rehearsal::Options {
+    pub fn options(&self) -> Result<rehearsal::Options, CommandError> {
+        let path = self.patch.clone().map_or_else(current_checkout, Ok)?;
         let urls = self.baseline_url.clone().zip(self.patched_url.clone());
-        rehearsal::Options {
+        Ok(rehearsal::Options {
             patch: PatchChoice {
-                path: self.patch.clone(),
+                path,
                 leave_out: self.leave_out.clone(),
                 baseline: self.baseline.clone(),
             },
@@ -72,7 +76,7 @@ impl PatchFlags {
             gpus: self.gpus.clone(),
             model_dir: self.model_dir.clone(),
             api: self.api.clone(),
-        }
+        })
     }
 }
 
@@ -119,8 +123,8 @@ impl InstalledFlags {
 
 #[derive(Args)]
 pub(super) struct CampaignFlags {
-    /// A published campaign's id, or a manifest [default: the one published campaign that has not
-    /// closed]
+    /// A published campaign's id or the start of it, or a manifest [default: the checkout's, or
+    /// else the one published campaign that has not closed]
     #[arg(
         long,
         value_name = "ID|FILE",

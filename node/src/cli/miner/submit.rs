@@ -60,10 +60,12 @@ pub(in crate::cli) struct Arguments {
 }
 
 impl Arguments {
-    fn options(&self) -> Options {
+    fn options(&self) -> Result<Options, CommandError> {
+        let rehearsal = self.patch.options()?;
+        let campaign = self.campaign.choice().or_the_id_of(&rehearsal.patch.path)?;
         let cited = self.payment_block.zip(self.payment_tx);
-        Options {
-            rehearsal: self.patch.options(),
+        Ok(Options {
+            rehearsal,
             dry_run: self.dry_run,
             pays_without_asking: self.yes,
             max_fee: self.max_fee_tao,
@@ -78,14 +80,14 @@ impl Arguments {
             even_if_behind: self.even_if_behind,
             unpublished: self.unpublished,
             state_dir: self.state_dir.clone(),
-            campaign: self.campaign.choice(),
+            campaign,
             wallet: self.wallet.choice(),
-        }
+        })
     }
 }
 
 pub(in crate::cli) async fn submit(arguments: &Arguments) -> Result<Output, CommandError> {
-    let options = arguments.options();
+    let options = arguments.options()?;
     let ending = crate::miner::submit::submit(&options, |found| {
         eprintln!("{}", findings::text(found));
     })

@@ -126,6 +126,12 @@ async fn a_miner_sees_the_prize_and_still_sees_the_terms_once_the_server_is_down
     let (_, text) = subnet.run("campaigns");
     assert!(text.contains(&format!("earns at most {pay}")), "{text}");
 
+    // The patch is read only once the campaign is found.
+    let (_, printed) = subnet.run("check absent.diff --campaign 5C2D --json");
+    assert!(printed.contains("cannot read absent.diff"), "{printed}");
+    let (_, printed) = subnet.run("check absent.diff --campaign ffff --json");
+    assert!(printed.contains("0 campaigns have an id"), "{printed}");
+
     std::fs::remove_dir_all(subnet.dir.path().join("cache")).unwrap();
     assert_eq!(subnet.run("campaigns").0, 3);
 }
