@@ -14,13 +14,13 @@ pub(super) enum Command {
     /// node
     Verify {
         /// The node file
-        #[arg(long, value_name = "FILE")]
+        #[arg(long, value_name = "FILE", default_value = "node.toml")]
         config: PathBuf,
     },
     /// Copy the ledger, the sealing key and a folder store; it works beside a running node
     Backup {
         /// The node file
-        #[arg(long, value_name = "FILE")]
+        #[arg(long, value_name = "FILE", default_value = "node.toml")]
         config: PathBuf,
         /// A folder that is new or empty. It will hold private patches and a secret key
         #[arg(long, value_name = "DIR")]
@@ -29,7 +29,7 @@ pub(super) enum Command {
     /// Put a backup into a data folder that has no ledger
     Restore {
         /// The node file
-        #[arg(long, value_name = "FILE")]
+        #[arg(long, value_name = "FILE", default_value = "node.toml")]
         config: PathBuf,
         /// The backup
         #[arg(long, value_name = "DIR")]

@@ -29,6 +29,7 @@ mod prepare;
 mod simulate;
 mod status;
 mod table;
+mod test_alarm;
 mod weights;
 
 use std::net::SocketAddr;
@@ -76,7 +77,7 @@ enum Command {
     /// Run the validator until it is interrupted
     Run {
         /// The node file
-        #[arg(long, value_name = "FILE")]
+        #[arg(long, value_name = "FILE", default_value = "node.toml")]
         config: PathBuf,
         /// Judge as usual, but log each epoch's weights and sign nothing
         #[arg(long)]
@@ -88,7 +89,7 @@ enum Command {
     /// Serve the pages and the API alone, read-only; it works beside a running node
     Serve {
         /// The node file
-        #[arg(long, value_name = "FILE")]
+        #[arg(long, value_name = "FILE", default_value = "node.toml")]
         config: PathBuf,
         /// Port 0 picks a free one [default: `server.listen`, or 127.0.0.1:8640]
         #[arg(long, value_name = "ADDR")]
@@ -100,7 +101,7 @@ enum Command {
     /// Check the campaigns, wallet, endpoints, permit, Docker, GPUs and disk
     Doctor {
         /// The node file
-        #[arg(long, value_name = "FILE")]
+        #[arg(long, value_name = "FILE", default_value = "node.toml")]
         config: PathBuf,
     },
     /// List the host's GPUs, and say of each whether an engine could have it now
@@ -109,16 +110,22 @@ enum Command {
     /// node
     Status {
         /// The node file
-        #[arg(long, value_name = "FILE")]
+        #[arg(long, value_name = "FILE", default_value = "node.toml")]
         config: PathBuf,
         /// Exit with 1 unless the node's health is green, for a monitor
         #[arg(long)]
         check: bool,
     },
+    /// Raise and clear an alarm called `test`, through the node file's command and webhook
+    TestAlarm {
+        /// The node file
+        #[arg(long, value_name = "FILE", default_value = "node.toml")]
+        config: PathBuf,
+    },
     /// Print this validator's entry for a campaign's manifest: its hotkey, sealing key and URL
     Identity {
         /// The node file
-        #[arg(long, value_name = "FILE")]
+        #[arg(long, value_name = "FILE", default_value = "node.toml")]
         config: PathBuf,
     },
     /// List the campaigns that a miner can enter, each with its fee, leader, queue and pay
@@ -279,6 +286,7 @@ async fn dispatch(command: Command, as_json: bool) -> Result<Option<Output>, Com
         Command::Doctor { config } => doctor::doctor(&config).await?,
         Command::Gpus => gpus::gpus().await?,
         Command::Status { config, check } => status::status(&config, check)?,
+        Command::TestAlarm { config } => test_alarm::test_alarm(&config).await?,
         Command::Identity { config } => commands::identity(&config)?,
         Command::Campaigns(arguments) => miner::campaigns::campaigns(&arguments).await?,
         Command::Checkout(arguments) => miner::checkout::checkout(&arguments).await?,

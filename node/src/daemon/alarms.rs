@@ -1,26 +1,18 @@
 //! Raises and clears alarms: in the ledger for `status`, in the log, and through the operator's own
 //! command and webhook.
 
-use std::fmt::{self, Display, Formatter};
-use std::process::Stdio;
 use std::sync::{Arc, Mutex, PoisonError};
 use std::time::Duration;
 
 use scrutineer_config::{AlarmSettings, Hotkey};
-use scrutineer_evaluator::REGISTRY_LOGIN_VARIABLE;
 use scrutineer_ledger::LedgerError;
 use scrutineer_protocol::alarm::{Alarm, AlarmKind};
-use serde::Serialize;
-use tokio::process::Command;
 use tokio::task::JoinHandle;
 
+use super::announcement::{AlarmState, Announcement};
 use super::shared::Records;
-use crate::host::wallet::PASSWORD_VARIABLES;
-use crate::remote::http;
 
-const COMMAND_LIMIT: Duration = Duration::from_secs(60);
 const WEBHOOK_TRIES: u32 = 5;
-const MOST_ANSWER_BYTES: usize = 1 << 16;
 
 #[derive(Clone)]
 pub(super) struct Alarms {
@@ -34,31 +26,6 @@ pub(super) struct Alarms {
     changing: Arc<Mutex<()>>,
     /// Each post waits for the one before, or a retried `raised` could arrive after its `cleared`.
     last_post: Arc<Mutex<Option<JoinHandle<()>>>>,
-}
-
-#[derive(Clone, Copy, Serialize)]
-#[serde(rename_all = "snake_case")]
-enum AlarmState {
-    Raised,
-    Cleared,
-}
-
-impl Display for AlarmState {
-    fn fmt(&self, formatter: &mut Formatter<'_>) -> fmt::Result {
-        self.serialize(formatter)
-    }
-}
-
-/// What the webhook gets.
-#[derive(Serialize)]
-struct Post {
-    alarm: AlarmKind,
-    state: AlarmState,
-    detail: String,
-    validator: Hotkey,
-    unix_ms: u64,
-    /// Chat services show it, so it holds none of the detail, which could carry their markup.
-    text: String,
 }
 
 impl Alarms {
@@ -110,54 +77,38 @@ impl Alarms {
     /// It writes nothing to the ledger.
     pub fn announce_raised(&self, kind: AlarmKind, detail: &str) {
         tracing::error!(alarm = %kind, "alarm {kind}: {detail}");
-        self.run_command(kind, AlarmState::Raised, detail);
-        self.post_to_webhook(kind, AlarmState::Raised, detail);
+        self.announce(kind, AlarmState::Raised, detail);
     }
 
     /// It writes nothing to the ledger.
     pub fn announce_cleared(&self, kind: AlarmKind, detail: &str) {
         tracing::info!(alarm = %kind, "alarm {kind} is cleared");
-        self.run_command(kind, AlarmState::Cleared, detail);
-        self.post_to_webhook(kind, AlarmState::Cleared, detail);
+        self.announce(kind, AlarmState::Cleared, detail);
     }
 
-    fn run_command(&self, kind: AlarmKind, state: AlarmState, detail: &str) {
-        let [program, arguments @ ..] = &self.settings.command[..] else {
+    fn announce(&self, kind: AlarmKind, state: AlarmState, detail: &str) {
+        let name = kind.to_string();
+        let unix_ms = self.records.unix_ms();
+        let announcement = Announcement::new(&name, state, detail, self.validator, unix_ms);
+        self.run_command(announcement.clone());
+        self.post_to_webhook(announcement);
+    }
+
+    fn run_command(&self, announcement: Announcement) {
+        if self.settings.command.is_empty() {
             return;
-        };
-
-        let mut command = Command::new(program);
-        command
-            .args(arguments)
-            .stdin(Stdio::null())
-            .stdout(Stdio::null())
-            .kill_on_drop(true);
-        for secret in PASSWORD_VARIABLES {
-            command.env_remove(secret);
         }
-        command.env_remove(REGISTRY_LOGIN_VARIABLE);
-
-        // An endpoint chooses part of the detail, so it travels in the environment and never as an
-        // argument.
-        command
-            .env("SCRUTINEER_ALARM", kind.to_string())
-            .env("SCRUTINEER_ALARM_STATE", state.to_string())
-            .env("SCRUTINEER_ALARM_DETAIL", detail);
-        tokio::spawn(run_within_the_limit(command));
+        let words = self.settings.command.clone();
+        tokio::spawn(async move {
+            if let Err(error) = announcement.run_command(&words).await {
+                tracing::warn!("{error:#}");
+            }
+        });
     }
 
-    fn post_to_webhook(&self, alarm: AlarmKind, state: AlarmState, detail: &str) {
+    fn post_to_webhook(&self, announcement: Announcement) {
         let Some(url) = self.settings.webhook.clone() else {
             return;
-        };
-        let validator = self.validator;
-        let body = Post {
-            alarm,
-            state,
-            detail: detail.into(),
-            validator,
-            unix_ms: self.records.unix_ms(),
-            text: format!("Scrutineer {validator}: the alarm {alarm} is {state}"),
         };
         let pause = self.block_time;
 
@@ -170,37 +121,21 @@ impl Alarms {
             if let Some(earlier) = earlier {
                 let _ = earlier.await;
             }
-            post_with_retries(&url, &body, pause).await;
+            post_with_retries(&url, &announcement, pause).await;
         }));
     }
 }
 
-async fn run_within_the_limit(mut command: Command) {
-    match tokio::time::timeout(COMMAND_LIMIT, command.status()).await {
-        Ok(Ok(status)) if status.success() => {}
-        Ok(Ok(status)) => tracing::warn!("`alarms.command` ended with {status}"),
-        Ok(Err(error)) => tracing::warn!("cannot run `alarms.command`: {error}"),
-        Err(_) => tracing::warn!("`alarms.command` was stopped after {COMMAND_LIMIT:?}"),
-    }
-}
-
 /// The URL may hold a secret, so no message shows it.
-async fn post_with_retries(url: &str, body: &Post, pause: Duration) {
+async fn post_with_retries(url: &str, announcement: &Announcement, pause: Duration) {
     for tries in 1..=WEBHOOK_TRIES {
-        let Err(error) = post_once(url, body).await else {
+        let Err(error) = announcement.post(url).await else {
             return;
         };
         tracing::warn!(
-            alarm = %body.alarm,
+            alarm = %announcement.alarm,
             "cannot post to `alarms.webhook` (try {tries} of {WEBHOOK_TRIES}): {error:#}"
         );
         tokio::time::sleep(pause * tries).await;
     }
-}
-
-async fn post_once(url: &str, body: &Post) -> anyhow::Result<()> {
-    let request = http::client()?.post(url).json(body);
-    let (status, _) = http::send(request, MOST_ANSWER_BYTES).await?;
-    anyhow::ensure!(status.is_success(), "it answers HTTP {status}");
-    Ok(())
 }

@@ -4,6 +4,7 @@
 //! a submission belongs to one worker, so no two ever write the same record.
 
 mod alarms;
+mod announcement;
 mod assembly;
 mod chain_sync;
 mod cleanup;
@@ -41,6 +42,7 @@ use scrutineer_config::{RetimingSettings, WeightSettings};
 use scrutineer_ledger::Reader;
 
 use self::alarms::Alarms;
+pub(crate) use self::announcement::{AlarmState, Announcement};
 use self::chain_sync::lists::Subscription;
 use self::cleanup::logs::LogCleanup;
 use self::cleanup::retention::RetentionPlan;

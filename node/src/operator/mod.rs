@@ -14,13 +14,22 @@ pub(crate) mod run;
 pub(crate) mod serve;
 pub(crate) mod status;
 pub(crate) mod submission_view;
+pub(crate) mod test_alarm;
 
 use std::path::Path;
 
+use anyhow::anyhow;
 use scrutineer_config::NodeFile;
 
 use crate::host::errors::CommandError;
 
 pub(crate) fn load_node_file(config: &Path) -> Result<NodeFile, CommandError> {
-    NodeFile::load(config).map_err(CommandError::bad_input)
+    NodeFile::load(config).map_err(|error| {
+        if config.exists() {
+            return CommandError::bad_input(error);
+        }
+        CommandError::bad_input(anyhow!(
+            "{error}; name the node file with --config, or write one with `scrutineer init`"
+        ))
+    })
 }

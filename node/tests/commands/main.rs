@@ -3,6 +3,7 @@
 #![allow(clippy::unwrap_used)]
 
 mod cli;
+mod habits;
 mod manifests;
 mod patches;
 mod play;

@@ -16,7 +16,7 @@ pub(super) enum Command {
     /// Write the node's signed evidence as JSON files; it works beside a running node
     Export {
         /// The node file
-        #[arg(long, value_name = "FILE")]
+        #[arg(long, value_name = "FILE", default_value = "node.toml")]
         config: PathBuf,
         /// The folder to write; an earlier export in it is brought up to date
         #[arg(long, value_name = "DIR")]
@@ -30,7 +30,7 @@ pub(super) enum Command {
     /// that has forked
     Forget {
         /// The node file
-        #[arg(long, value_name = "FILE")]
+        #[arg(long, value_name = "FILE", default_value = "node.toml")]
         config: PathBuf,
         /// The peer
         hotkey: Hotkey,
@@ -39,7 +39,7 @@ pub(super) enum Command {
     /// bundles that its ledger lacks
     Resume {
         /// The node file
-        #[arg(long, value_name = "FILE")]
+        #[arg(long, value_name = "FILE", default_value = "node.toml")]
         config: PathBuf,
     },
 }
@@ -53,7 +53,7 @@ pub(super) struct ImportArguments {
     #[arg(long, value_name = "HOTKEY")]
     signer: Hotkey,
     /// The node file; its data folder must hold no ledger yet
-    #[arg(long, value_name = "FILE")]
+    #[arg(long, value_name = "FILE", default_value = "node.toml")]
     config: PathBuf,
 }
 
