@@ -118,7 +118,10 @@ pub(crate) async fn check(
     if on_the_baseline.status != Some(0) {
         return Ok(());
     }
-    let failure = Failure::new(Reason::ImportFailed, "the baseline passes the same check");
+    let failure = Failure::new(
+        Reason::ImportFailed,
+        "an import fails with the patch, and not without it",
+    );
     Err(explained(failure, &on_the_patch.log, changes))
 }
 

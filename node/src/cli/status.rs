@@ -84,10 +84,23 @@ fn write_campaign(text: &mut String, campaign: &CampaignStatus, is_follower: boo
         None => "no round yet".into(),
     };
     writeln!(text, "Campaign \"{name}\": {lead}; {round}")?;
+    write_schedule(text, campaign)?;
     if campaign.judges_alone {
         return Ok(());
     }
     write_panel(text, campaign)
+}
+
+fn write_schedule(text: &mut String, campaign: &CampaignStatus) -> fmt::Result {
+    write!(text, "  Open from block {}", campaign.opens_at_block)?;
+    match campaign.closes_at_block {
+        Some(block) => write!(text, " until block {block}")?,
+        None => write!(text, ", with no closing set")?,
+    }
+    if let Some(block) = campaign.pays_until_block {
+        write!(text, "; it pays until block {block}")?;
+    }
+    writeln!(text)
 }
 
 fn write_panel(text: &mut String, campaign: &CampaignStatus) -> fmt::Result {

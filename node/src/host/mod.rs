@@ -16,3 +16,4 @@ pub(crate) mod run_lock;
 pub(crate) mod signals;
 pub(crate) mod wallet;
 pub(crate) mod wallet_choice;
+mod wallet_names;

@@ -1,12 +1,14 @@
 //! Key files on disk. A password comes from a file, the environment or a prompt.
 
-use std::io::IsTerminal;
-use std::path::Path;
+use std::io::{ErrorKind, IsTerminal};
+use std::path::{Path, PathBuf};
 
 use anyhow::Context;
 use scrutineer_chain::{Keypair, WalletError};
 use scrutineer_config::{NodeFile, WalletSettings, decode_text, durable, read_document};
 use scrutineer_evaluator::SealingKey;
+
+use super::wallet_names;
 
 /// The second is btcli's.
 pub(crate) const PASSWORD_VARIABLES: [&str; 2] =
@@ -16,6 +18,8 @@ pub(crate) const PASSWORD_VARIABLES: [&str; 2] =
 pub(crate) enum OpenError {
     #[error(transparent)]
     KeyFile(#[from] WalletError),
+    #[error("cannot read the key file {}: it does not exist; {advice}", .path.display())]
+    Missing { path: PathBuf, advice: String },
     #[error("cannot read the password file as text")]
     PasswordFile,
     #[error(
@@ -44,6 +48,10 @@ pub(crate) fn open_file(
         Err(WalletError::PasswordNeeded) => {
             let password = password(password_file, kind)?;
             Ok(Keypair::load(path, Some(&password))?)
+        }
+        Err(WalletError::Unreadable(path, error)) if error.kind() == ErrorKind::NotFound => {
+            let advice = wallet_names::advice(&path);
+            Err(OpenError::Missing { path, advice })
         }
         outcome => Ok(outcome?),
     }

@@ -169,7 +169,7 @@ impl<'a> Rehearsal<'a> {
 
         if was_answered {
             self.checklist
-                .pass(StepName::Copies, "no earlier patch has its tokens");
+                .pass(StepName::Copies, "it is no copy of an earlier submission");
         } else {
             self.checklist.skip(StepName::Copies, why_unanswered);
         }
@@ -179,7 +179,7 @@ impl<'a> Rehearsal<'a> {
     pub fn fail_as_a_copy_of(&mut self, original: Brief) {
         let Brief { id, hotkey } = original;
         let detail = format!(
-            "it has the tokens of submission {id}, which only {hotkey} can have measured again"
+            "it has the same code as submission {id}, which only {hotkey} can have measured again"
         );
         let failure = Failure::new(Reason::DuplicatePatch, detail);
         self.checklist.fail(StepName::Copies, failure);

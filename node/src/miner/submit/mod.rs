@@ -124,7 +124,7 @@ async fn stop_unless_new_and_whole(
         }
         Some(own) if !attempt.repeats_on_purpose() => {
             let why = format!(
-                "it has the tokens of your submission {0}; --again {0} pays to measure them again",
+                "it has the same code as your submission {0}; --again {0} pays to measure it again",
                 own.id
             );
             Err(Refusal::new("duplicate_patch", why).into())
