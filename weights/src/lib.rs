@@ -9,6 +9,7 @@ mod credit;
 mod emission;
 mod estimate;
 mod fault;
+mod headroom;
 mod pair_noise;
 mod quorum;
 mod reading;
@@ -34,6 +35,7 @@ pub use credit::{
     Credit, CreditStatus, Winner, after_a_round, credit_shares, credits_after_a_screen, record,
 };
 pub use emission::{Share, Weight, leader_share, weight_vector, with_remainder};
+pub use headroom::{Headroom, LimitName, LimitUse, StartSpeed};
 pub use quorum::Quorum;
 pub use repetition::abridged;
 pub use round::{

@@ -40,6 +40,16 @@ async fn check_gives_the_validators_verdict_and_says_what_it_skipped() {
         "{fast:?}"
     );
     assert_eq!(list(&fast.1["starts"]).len(), 2, "one pair gives its score");
+    let tokens_per_s = |speed: &str| fast.1[speed]["tokens_per_s"].as_f64().unwrap();
+    assert!(tokens_per_s("patch_speed") > tokens_per_s("baseline_speed"));
+    let limits = list(&fast.1["limits"]);
+    assert_eq!(limits[0]["name"], "mean_gap");
+    for figure in limits {
+        assert!(
+            figure["value"].as_f64() <= figure["limit"].as_f64(),
+            "{figure}"
+        );
+    }
     for (patch, expected) in [
         (tiny::wrong(), "pspfs wrong_output"),
         (

@@ -1,5 +1,6 @@
 //! Puts the findings of a rehearsal into words, for `check` and `submit`.
 
+use super::headroom;
 use crate::cli::table;
 use crate::miner::rehearsal::{Bar, Findings, Lead, Prospect};
 
@@ -12,6 +13,7 @@ pub(super) fn text(findings: &Findings) -> String {
         ]
     });
     let mut text = table::render(["STEP", "RESULT", "DETAIL"], rows);
+    text += &headroom::text(&findings.headroom);
 
     text += &match findings.message {
         Some(message) => format!("\nA validator would refuse it: {message}\n"),

@@ -6,6 +6,7 @@ pub(super) mod checkout;
 mod contest;
 mod findings;
 mod flags;
+mod headroom;
 mod panel;
 pub(super) mod submit;
 mod timeline;

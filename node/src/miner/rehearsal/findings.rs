@@ -2,6 +2,7 @@
 
 use scrutineer_config::{CampaignId, Digest, PatchHash};
 use scrutineer_report::{Diagnosis, Reason};
+use scrutineer_weights::Headroom;
 use serde::Serialize;
 
 use super::bar::Bar;
@@ -35,6 +36,9 @@ pub(crate) struct Findings {
     pub score: Option<f64>,
     /// The low and the high end of the score.
     pub interval: Option<[f64; 2]>,
+    /// Of the race that gave the score or the disqualification.
+    #[serde(flatten)]
+    pub headroom: Headroom,
     pub starts: Vec<TimedStart>,
     /// The folder of the builds' and the engines' logs.
     pub logs: Option<String>,

@@ -19,8 +19,8 @@ pub(crate) use options::{Depth, Options, ServerUrls};
 use scrutineer_config::{Campaign, Digest, PatchHash, private};
 use scrutineer_evaluator::{Evaluator, OwnServers, PlainProcesses, Settings, Traces};
 use scrutineer_report::{Blame, Failure, Inspection, Reason};
-use scrutineer_weights::Score;
-use timing::{Home, TimedStart, Verdict};
+use scrutineer_weights::{Headroom, Score};
+use timing::{Home, Raced, TimedStart, Verdict};
 
 use super::api::{Api, Brief};
 use super::{cache, patch};
@@ -43,6 +43,7 @@ pub(super) struct Rehearsal<'a> {
     /// `None` if the patch has not passed the gates.
     inspection: Option<Inspection>,
     score: Option<Score>,
+    headroom: Headroom,
     bar: Option<Bar>,
     starts: Vec<TimedStart>,
     logs: Option<PathBuf>,
@@ -90,6 +91,7 @@ impl<'a> Rehearsal<'a> {
             checklist: Checklist::default(),
             inspection: None,
             score: None,
+            headroom: Headroom::default(),
             bar: None,
             starts: Vec::new(),
             logs: None,
@@ -217,8 +219,8 @@ impl<'a> Rehearsal<'a> {
         let servers = OwnServers::new(&self.settings, &campaign, key).await?;
 
         let contenders = Contenders::Running { servers, urls };
-        let verdict = self.time(&contenders).await;
-        self.note_verdict(verdict.context("cannot compare the two servers")?);
+        let raced = self.time(&contenders).await;
+        self.note_race(raced.context("cannot compare the two servers")?);
         Ok(())
     }
 
@@ -293,19 +295,19 @@ impl<'a> Rehearsal<'a> {
             images,
             patch: &patch,
         };
-        let verdict = self.time(&contenders).await?;
-        self.note_verdict(verdict);
+        let raced = self.time(&contenders).await?;
+        self.note_race(raced);
         Ok(())
     }
 
     /// One slow start may be this machine's doing. So a patch that seems unable to lead is timed once
     /// more, and its better score counts. An error is this machine's.
-    async fn time(&mut self, contenders: &Contenders<'_>) -> Result<Verdict, Failure> {
+    async fn time(&mut self, contenders: &Contenders<'_>) -> Result<Raced, Failure> {
         // `find_bar` reports a client that cannot be made.
         let validators = self.validators().unwrap_or_default();
         let mut home = Home::new(contenders, &mut self.starts);
         let first = home.race(&self.campaign).await?;
-        let Verdict::Scored(score) = first else {
+        let Verdict::Scored(score) = first.verdict else {
             return Ok(first);
         };
 
@@ -321,8 +323,9 @@ impl<'a> Rehearsal<'a> {
         Ok(first.or_better(second))
     }
 
-    fn note_verdict(&mut self, verdict: Verdict) {
-        match verdict {
+    fn note_race(&mut self, raced: Raced) {
+        self.headroom = raced.headroom;
+        match raced.verdict {
             Verdict::Scored(score) => {
                 self.checklist
                     .pass(StepName::Verification, "the timed tokens are the model's");
@@ -375,6 +378,7 @@ impl<'a> Rehearsal<'a> {
             bar: self.bar,
             score: self.score.map(|score| score.value),
             interval: self.score.map(|score| [score.low, score.high]),
+            headroom: self.headroom.clone(),
             starts: self.starts.clone(),
             logs: self.logs.as_ref().map(|logs| logs.display().to_string()),
         }

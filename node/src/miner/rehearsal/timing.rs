@@ -7,7 +7,7 @@ use std::ops::ControlFlow;
 use scrutineer_config::{BlockNumber, Campaign, Digest, SubmissionId};
 use scrutineer_protocol::jobs;
 use scrutineer_report::{Failure, Report};
-use scrutineer_weights::{Contender, Entrants, Judgement, Next, Outcome, Score, Step};
+use scrutineer_weights::{Contender, Entrants, Headroom, Judgement, Next, Outcome, Score, Step};
 use serde::Serialize;
 
 use super::engines::Contenders;
@@ -32,26 +32,30 @@ pub(super) enum Verdict {
     Disqualified(Failure),
 }
 
-impl Verdict {
-    /// The better of two scores. A disqualification stands, whichever race it came in.
+/// What came of one race.
+pub(super) struct Raced {
+    pub verdict: Verdict,
+    pub headroom: Headroom,
+}
+
+impl Raced {
+    /// The one with the better score. A disqualification stands, whichever race it came in.
     pub fn or_better(self, other: Self) -> Self {
-        match (self, other) {
-            (Self::Disqualified(failure), _) | (_, Self::Disqualified(failure)) => {
-                Self::Disqualified(failure)
-            }
-            (Self::Scored(one), Self::Scored(other)) if other.value > one.value => {
-                Self::Scored(other)
-            }
-            (first, Self::Scored(_)) => first,
-        }
+        let takes_the_other = match (&self.verdict, &other.verdict) {
+            (Verdict::Disqualified(_), _) => false,
+            (_, Verdict::Disqualified(_)) => true,
+            (Verdict::Scored(first), Verdict::Scored(second)) => second.value > first.value,
+        };
+        if takes_the_other { other } else { self }
     }
 }
 
 /// The miner's machine, as the place where races run.
 pub(super) struct Home<'a> {
     contenders: &'a Contenders<'a>,
-    /// Of the race that is running.
+    /// This and the steps are of the race that is running.
     seed: Digest,
+    steps: Vec<Step>,
     /// Counted across races, so that each start has a name of its own.
     starts: usize,
     timed: &'a mut Vec<TimedStart>,
@@ -63,26 +67,34 @@ impl<'a> Home<'a> {
         Self {
             contenders,
             seed: Digest::of(format!("{}:{}", unix_ms(), std::process::id())),
+            steps: Vec::new(),
             starts: 0,
             timed,
         }
     }
 
     /// Runs starts until the patch has a score or is out. An error is this machine's.
-    pub async fn race(&mut self, campaign: &Campaign) -> Result<Verdict, Failure> {
+    pub async fn race(&mut self, campaign: &Campaign) -> Result<Raced, Failure> {
         // No race sees the prompts of the one before.
         self.seed = Digest::of(self.seed.hex());
+        self.steps.clear();
 
         let entrants = Entrants::outside_a_contest(None, PATCH);
         let mut reports = Vec::new();
         let Ok(mut judgement) = run_round(campaign, &entrants, &mut reports, self).await;
 
-        match (judgement.outcomes.remove(&PATCH), judgement.next) {
-            (Some(Outcome::Scored(score)), _) => Ok(Verdict::Scored(score)),
-            (Some(Outcome::Disqualified(failure)), _) => Ok(Verdict::Disqualified(failure)),
-            (Some(Outcome::Requeued(failure)), _) | (None, Next::Void(failure)) => Err(failure),
-            (None, Next::Done | Next::Run(_)) => Err(Failure::host("the race gave no result")),
-        }
+        let verdict = match (judgement.outcomes.remove(&PATCH), judgement.next) {
+            (Some(Outcome::Scored(score)), _) => Verdict::Scored(score),
+            (Some(Outcome::Disqualified(failure)), _) => Verdict::Disqualified(failure),
+            (Some(Outcome::Requeued(failure)), _) | (None, Next::Void(failure)) => {
+                return Err(failure);
+            }
+            (None, Next::Done | Next::Run(_)) => {
+                return Err(Failure::host("the race gave no result"));
+            }
+        };
+        let headroom = Headroom::of(campaign, &self.steps, &reports);
+        Ok(Raced { verdict, headroom })
     }
 }
 
@@ -107,6 +119,8 @@ impl Venue for Home<'_> {
         report: &Report,
         judgement: &Judgement,
     ) -> Result<ControlFlow<()>, Infallible> {
+        self.steps.push(step.clone());
+
         // A start with no prompts only verifies the output of others.
         if step.prompt_set.is_some()
             && let Ok(measured) = report
@@ -140,13 +154,20 @@ mod tests {
 
     use super::*;
 
-    fn scored(value: f64) -> Verdict {
-        let score = json!({"value": value, "low": value, "high": value});
-        Verdict::Scored(serde_json::from_value(score).unwrap())
+    fn raced(verdict: Verdict) -> Raced {
+        Raced {
+            verdict,
+            headroom: Headroom::default(),
+        }
     }
 
-    fn score_of(verdict: Verdict) -> Option<f64> {
-        match verdict {
+    fn scored(value: f64) -> Raced {
+        let score = json!({"value": value, "low": value, "high": value});
+        raced(Verdict::Scored(serde_json::from_value(score).unwrap()))
+    }
+
+    fn score_of(raced: Raced) -> Option<f64> {
+        match raced.verdict {
             Verdict::Scored(score) => Some(score.value),
             Verdict::Disqualified(_) => None,
         }
@@ -157,7 +178,7 @@ mod tests {
         assert_eq!(score_of(scored(-0.1).or_better(scored(0.2))), Some(0.2));
         assert_eq!(score_of(scored(0.0).or_better(scored(-0.3))), Some(0.0));
 
-        let out = Verdict::Disqualified(Failure::host("any"));
+        let out = raced(Verdict::Disqualified(Failure::host("any")));
         assert_eq!(score_of(scored(0.0).or_better(out)), None);
     }
 }
