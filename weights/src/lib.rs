@@ -9,6 +9,7 @@ mod credit;
 mod emission;
 mod estimate;
 mod fault;
+mod headroom;
 mod pair_noise;
 mod quorum;
 mod reading;
@@ -35,6 +36,7 @@ pub use credit::{
     record,
 };
 pub use emission::{Share, Weight, decay_factor, leader_share, weight_vector, with_remainder};
+pub use headroom::{Headroom, LimitName, LimitUse, StartSpeed};
 pub use quorum::Quorum;
 pub use repetition::abridged;
 pub use round::{

@@ -86,6 +86,7 @@ fn write_campaign(text: &mut String, campaign: &CampaignStatus, is_follower: boo
         None => "no round yet".into(),
     };
     writeln!(text, "Campaign \"{name}\": {lead}; {round}")?;
+    write_schedule(text, campaign)?;
     write_speedup(text, &campaign.speedup)?;
     write_accounts(text, &campaign.accounts)?;
     if campaign.judges_alone {
@@ -125,6 +126,18 @@ fn write_accounts(text: &mut String, accounts: &Accounts) -> fmt::Result {
         )?;
     }
     Ok(())
+}
+
+fn write_schedule(text: &mut String, campaign: &CampaignStatus) -> fmt::Result {
+    write!(text, "  Open from block {}", campaign.opens_at_block)?;
+    match campaign.closes_at_block {
+        Some(block) => write!(text, " until block {block}")?,
+        None => write!(text, ", with no closing set")?,
+    }
+    if let Some(block) = campaign.pays_until_block {
+        write!(text, "; it pays until block {block}")?;
+    }
+    writeln!(text)
 }
 
 fn write_panel(text: &mut String, campaign: &CampaignStatus) -> fmt::Result {

@@ -4,13 +4,18 @@ use std::path::Path;
 
 use anyhow::anyhow;
 use scrutineer_config::{BlockNumber, Campaign, CampaignId, Hotkey, printable};
+use scrutineer_evaluator::Traces;
 use scrutineer_protocol::lists::{ListError, NewValidators, newest_list};
 use scrutineer_protocol::pay::close_parents;
 
+use super::list_cache;
 use crate::host::chain_choice::ChainChoice;
 use crate::host::errors::{CommandError, Refusal};
 use crate::remote::chain::Connection;
-use crate::remote::lists::fetch_list_in_force;
+use crate::remote::lists::ListReader;
+
+/// A shorter start of an id could be a slip that names another campaign.
+const SHORTEST_PREFIX: usize = 4;
 
 /// The campaign that a miner has named, and where to look for it.
 pub(crate) struct CampaignChoice {
@@ -35,18 +40,27 @@ struct Chosen {
 }
 
 impl CampaignChoice {
-    fn id(&self) -> Option<CampaignId> {
-        self.id_or_file.as_ref()?.trim().parse().ok()
+    /// An id or the start of one, in lower case. A file of that name goes before a mere start.
+    fn id_prefix(&self) -> Option<String> {
+        let given = self.id_or_file.as_ref()?;
+        let prefix = given.trim().to_lowercase();
+        let is_whole = prefix.parse::<CampaignId>().is_ok();
+        let is_a_start = prefix.len() >= SHORTEST_PREFIX
+            && prefix.chars().all(|it| it.is_ascii_hexdigit() || it == '-')
+            && !Path::new(given).is_file();
+        (is_whole || is_a_start).then_some(prefix)
+    }
+
+    /// `None` unless the choice names a file.
+    pub(super) fn path(&self) -> Option<&Path> {
+        let given = self.id_or_file.as_ref()?;
+        self.id_prefix().is_none().then_some(Path::new(given))
     }
 
     /// The manifest, if the choice names a file.
     pub(super) fn file(&self) -> Result<Option<Campaign>, CommandError> {
-        match &self.id_or_file {
-            Some(path) if self.id().is_none() => Campaign::load(Path::new(path))
-                .map(Some)
-                .map_err(CommandError::bad_input),
-            _ => Ok(None),
-        }
+        let manifest = self.path().map(Campaign::load);
+        manifest.transpose().map_err(CommandError::bad_input)
     }
 
     /// A file needs no chain.
@@ -55,19 +69,27 @@ impl CampaignChoice {
             return Ok(campaign);
         }
         let chain = connect(&self.chain).await?;
-        Ok(self.as_published(&chain).await?.campaign)
+        let Chosen { campaign, head, .. } = self.as_published(&chain, Traces::Cached).await?;
+        if campaign.is_closed_at(head) {
+            tracing::warn!(
+                "campaign {} has closed; `scrutineer campaigns` lists those that are open",
+                campaign.id
+            );
+        }
+        Ok(campaign)
     }
 
     /// As published, less the validators that are too new to be trusted with a patch.
     pub(super) async fn for_a_submission(
         &self,
         chain: &Connection,
+        traces: Traces,
     ) -> Result<Campaign, CommandError> {
         let Chosen {
             mut campaign,
             new_validators,
             head,
-        } = self.as_published(chain).await?;
+        } = self.as_published(chain, traces).await?;
         if let Err(end) = new_validators.leave_out_of(&mut campaign, head) {
             let why = format!(
                 "the campaign's validators have changed, and the new ones get no patch before \
@@ -79,24 +101,21 @@ impl CampaignChoice {
     }
 
     /// The campaign with the chain's own schedule. A file must have the published hash.
-    async fn as_published(&self, chain: &Connection) -> Result<Chosen, CommandError> {
+    async fn as_published(
+        &self,
+        chain: &Connection,
+        traces: Traces,
+    ) -> Result<Chosen, CommandError> {
         let file = self.file()?;
         let Published {
-            campaigns: mut listed,
+            campaigns: listed,
             new_validators,
-        } = published(chain, self.publisher).await?;
+        } = published(chain, self.publisher, traces).await?;
         let head = chain.client.finalized_head().await?;
 
-        let choices = list_of_choices(&listed);
-        match file.as_ref().map(|file| file.id).or(self.id()) {
-            Some(wanted) => listed.retain(|campaign| campaign.id == wanted),
-            None => listed.retain(|campaign| !campaign.is_closed_at(head)),
-        }
-        let Ok([campaign]) = <[Campaign; 1]>::try_from(listed) else {
-            return Err(CommandError::bad_input(anyhow!(
-                "name one campaign with --campaign; the published campaigns are:{choices}"
-            )));
-        };
+        let id_in_file = file.as_ref().map(|file| file.id.to_string());
+        let prefix = id_in_file.or(self.id_prefix());
+        let campaign = choose(listed, prefix.as_deref(), head).map_err(CommandError::bad_input)?;
 
         if let Some(file) = &file {
             check_same_terms(file, &campaign)?;
@@ -107,6 +126,31 @@ impl CampaignChoice {
             head,
         })
     }
+}
+
+/// The one campaign whose id starts with `prefix` or, with none, the one that has not closed.
+fn choose(
+    mut listed: Vec<Campaign>,
+    prefix: Option<&str>,
+    head: BlockNumber,
+) -> anyhow::Result<Campaign> {
+    let choices = list_of_choices(&listed);
+    match prefix {
+        Some(prefix) => listed.retain(|campaign| campaign.id.to_string().starts_with(prefix)),
+        None => listed.retain(|campaign| !campaign.is_closed_at(head)),
+    }
+
+    let count = listed.len();
+    let Ok([campaign]) = <[Campaign; 1]>::try_from(listed) else {
+        let problem = match prefix {
+            Some(prefix) => format!("{count} campaigns have an id that starts with {prefix}"),
+            None => format!("{count} campaigns are open"),
+        };
+        anyhow::bail!(
+            "{problem}, so name one campaign with --campaign; the published campaigns are:{choices}"
+        );
+    };
+    Ok(campaign)
 }
 
 fn list_of_choices(campaigns: &[Campaign]) -> String {
@@ -136,6 +180,7 @@ pub(super) async fn connect(choice: &ChainChoice) -> Result<Connection, CommandE
 pub(super) async fn published(
     chain: &Connection,
     publisher: Option<Hotkey>,
+    traces: Traces,
 ) -> Result<Published, CommandError> {
     let publisher = match publisher {
         Some(publisher) => publisher,
@@ -151,9 +196,22 @@ pub(super) async fn published(
         return Err(Refusal::new("campaign_not_published", why).into());
     };
 
-    let history = fetch_list_in_force(pointer, block, chain.netuid)
+    let cache = list_cache::folder(chain.netuid, publisher);
+    let cached = cache.as_deref().map(list_cache::read).unwrap_or_default();
+    let mut reader = ListReader::new(None, chain.netuid)
+        .map_err(unreadable)?
+        .with_files_at_hand(cached);
+    let history = reader
+        .list_in_force(pointer, block)
         .await
         .map_err(unreadable)?;
+    if let Some(folder) = &cache
+        && traces == Traces::Cached
+        && let Err(error) = list_cache::replace(folder, reader.files())
+    {
+        tracing::debug!("cannot keep the campaigns in {}: {error}", folder.display());
+    }
+
     let listed = history
         .in_force
         .campaigns(Path::new(""))
@@ -166,4 +224,37 @@ pub(super) async fn published(
 
 fn unreadable(error: ListError) -> anyhow::Error {
     anyhow!("cannot read the published campaigns: {error}")
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    fn campaign(id_start: &str, closes_at_block: Option<BlockNumber>) -> Campaign {
+        let sample = include_str!("../../../config/tests/format-2.toml");
+        let mut campaign = Campaign::parse(sample, "sample".as_ref()).unwrap();
+        campaign.id = format!("{id_start}-0000-4000-8000-000000000000")
+            .parse()
+            .unwrap();
+        campaign.closes_at_block = closes_at_block;
+        campaign
+    }
+
+    /// The chosen campaign's id, or the error.
+    fn chosen(prefix: Option<&str>) -> String {
+        let closed = campaign("abcd1111", Some(BlockNumber(400)));
+        let open = campaign("abcd2222", None);
+        match choose(vec![closed, open], prefix, BlockNumber(500)) {
+            Ok(campaign) => campaign.id.to_string(),
+            Err(error) => error.to_string(),
+        }
+    }
+
+    #[test]
+    fn the_start_of_an_id_names_a_campaign_only_if_no_other_shares_it() {
+        assert!(chosen(Some("abcd1")).starts_with("abcd1111"));
+        assert!(chosen(None).starts_with("abcd2222"));
+        assert!(chosen(Some("abcd")).starts_with("2 campaigns have"));
+        assert!(chosen(Some("ffff")).starts_with("0 campaigns have"));
+    }
 }

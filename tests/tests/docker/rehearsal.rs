@@ -40,6 +40,16 @@ async fn check_gives_the_validators_verdict_and_says_what_it_skipped() {
         "{fast:?}"
     );
     assert_eq!(list(&fast.1["starts"]).len(), 2, "one pair gives its score");
+    let tokens_per_s = |speed: &str| fast.1[speed]["tokens_per_s"].as_f64().unwrap();
+    assert!(tokens_per_s("patch_speed") > tokens_per_s("baseline_speed"));
+    let limits = list(&fast.1["limits"]);
+    assert_eq!(limits[0]["name"], "mean_gap");
+    for figure in limits {
+        assert!(
+            figure["value"].as_f64() <= figure["limit"].as_f64(),
+            "{figure}"
+        );
+    }
     for (patch, expected) in [
         (tiny::wrong(), "pspfs wrong_output"),
         (
@@ -126,6 +136,15 @@ async fn a_checkout_becomes_a_patch_of_all_its_changes_and_is_left_as_it_was() {
         (json!([MODEL]), before)
     );
     assert_eq!(check("wallets").await.0, 2);
+    let mut from_inside = subnet.command(1, "check --up-to gates");
+    from_inside
+        .current_dir(subnet.world.path("é-work/tiny"))
+        .env("SCRUTINEER_CACHE", subnet.world.path("cache"));
+    assert_eq!(
+        answer(&mut from_inside).await.1["files"],
+        check("é-work").await.1["files"],
+        "it finds the checkout and its campaign"
+    );
     let hash = check("é-work").await.1["patch_hash"].clone();
     shell("git config core.fileMode false; chmod +x tiny/*.py; sed -i 's/$/\\r/' tiny/*.py");
     assert_eq!(

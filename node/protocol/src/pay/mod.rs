@@ -3,6 +3,7 @@
 mod earners;
 mod factors;
 mod inheritance;
+mod prize;
 mod ranking;
 #[cfg(test)]
 mod tests;
@@ -10,4 +11,5 @@ mod tests;
 pub use earners::{Earner, Earners, Note, Part, mechanisms};
 pub use factors::Factors;
 pub use inheritance::{Lineage, Succession, close_parents};
+pub use prize::{Newcomer, PaidWinner};
 pub use ranking::{RankedMiner, Ranking};

@@ -1,10 +1,12 @@
 //! The flags and the text of a miner's commands. Their work is done in [`crate::miner`].
 
+pub(super) mod campaigns;
 pub(super) mod check;
 pub(super) mod checkout;
 mod contest;
 mod findings;
 mod flags;
+mod headroom;
 mod panel;
 pub(super) mod submit;
 mod timeline;

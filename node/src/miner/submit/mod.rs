@@ -18,7 +18,6 @@ pub(crate) use options::Options;
 use preflight::spare_the_list;
 pub(crate) use receipt::{Ending, Plan, Receipt, Status, TooSlow};
 use scrutineer_config::{Campaign, Fee, Hotkey};
-use scrutineer_evaluator::Traces;
 use upload::likely_url;
 
 use super::api::Api;
@@ -47,11 +46,7 @@ pub(crate) async fn submit(
         journal.settle(&chain.client).await?;
     }
 
-    let traces = if options.dry_run {
-        Traces::None
-    } else {
-        Traces::Cached
-    };
+    let traces = options.traces();
     let mut rehearsal = Rehearsal::gate(&options.rehearsal, &campaign, traces).await?;
     if rehearsal.is_refused() {
         return Ok(Ending::Failed(Box::new(rehearsal.conclude())));
@@ -129,7 +124,7 @@ async fn stop_unless_new_and_whole(
         }
         Some(own) if !attempt.repeats_on_purpose() => {
             let why = format!(
-                "it has the tokens of your submission {0}; --again {0} pays to measure them again",
+                "it has the same code as your submission {0}; --again {0} pays to measure it again",
                 own.id
             );
             Err(Refusal::new("duplicate_patch", why).into())
