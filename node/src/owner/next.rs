@@ -3,7 +3,7 @@
 use std::path::{Path, PathBuf};
 
 use anyhow::{Context, anyhow};
-use scrutineer_config::{BlockNumber, Campaign, CampaignId, Digest, GitCommit, NodeFile};
+use scrutineer_config::{BlockNumber, Campaign, CampaignId, Digest, GitCommit};
 use scrutineer_evaluator::{Evaluator, Traces};
 use scrutineer_ledger::Reader;
 use serde::Serialize;
@@ -41,8 +41,8 @@ pub(crate) struct Successor {
     pub next_steps: Vec<String>,
 }
 
-struct Winner {
-    patch: Vec<u8>,
+pub(crate) struct Winner {
+    pub patch: Vec<u8>,
     /// Why another patch may yet win.
     warning: Option<&'static str>,
 }
@@ -93,7 +93,7 @@ fn winner(options: &Options, campaign: &Campaign) -> Result<Winner, CommandError
     let node = node_file(options.config.as_deref())?;
     let Some(path) = &options.patch else {
         let node = node.context("give --config or --patch")?;
-        return leader_in_ledger(&node, campaign);
+        return leader_in_ledger(&Reader::open(&node.data_dir)?, campaign);
     };
 
     let (patch, _) = read_patch(path)
@@ -105,8 +105,10 @@ fn winner(options: &Options, campaign: &Campaign) -> Result<Winner, CommandError
     })
 }
 
-fn leader_in_ledger(node: &NodeFile, campaign: &Campaign) -> Result<Winner, CommandError> {
-    let ledger = Reader::open(&node.data_dir)?;
+pub(crate) fn leader_in_ledger(
+    ledger: &Reader,
+    campaign: &Campaign,
+) -> Result<Winner, CommandError> {
     let has_run_it = ledger
         .campaign(campaign.id)?
         .is_some_and(|ran| ran.manifest_hash() == campaign.manifest_hash());
@@ -130,7 +132,7 @@ fn leader_in_ledger(node: &NodeFile, campaign: &Campaign) -> Result<Winner, Comm
         return Err(Refusal::new("no_leader", why).into());
     };
 
-    let warning = if is_over(&ledger, campaign)? {
+    let warning = if is_over(ledger, campaign)? {
         None
     } else {
         Some("the campaign is open or still has patches to time, so its leader may still change")

@@ -2,6 +2,7 @@
 
 mod reports;
 mod rulings;
+mod successors;
 
 use scrutineer_config::{ListedPanel, SubmissionId};
 use scrutineer_protocol::admission::submission_id;
