@@ -10,6 +10,7 @@ use serde_json::json;
 
 use super::{Output, table};
 use crate::host::errors::CommandError;
+use crate::host::hint;
 use crate::host::identity::validator_entry;
 use crate::operator::{load_node_file, run, serve};
 
@@ -46,7 +47,14 @@ pub(super) async fn serve(
 pub(super) fn identity(config: &Path) -> Result<Output, CommandError> {
     let entry = validator_entry(&load_node_file(config)?)?;
     let toml = toml::to_string(&json!({"validators": [entry]}))?;
-    let text = format!("# For the campaign's manifest:\n{toml}");
+    let mut command = "scrutineer campaign add-validator campaign.toml".to_owned();
+    for key in ["hotkey", "sealing_key", "url"] {
+        if let Some(value) = entry[key].as_str() {
+            command += &format!(" --{} {}", key.replace('_', "-"), hint::word(value));
+        }
+    }
+    let text =
+        format!("# For the campaign's manifest:\n{toml}\n# Its owner adds that with:\n# {command}");
     Ok(Output::of(&entry, text))
 }
 

@@ -26,6 +26,7 @@ mod output;
 mod owner;
 mod panel_demo;
 mod prepare;
+mod schedule;
 mod simulate;
 mod status;
 mod table;
@@ -184,6 +185,10 @@ enum CampaignCommand {
     },
     /// Write an opening, a fee, a ban or a closing into a manifest
     Schedule(owner::schedule::Arguments),
+    /// List a validator in manifests, and perhaps give it a seat on their panels
+    AddValidator(Box<owner::validators::AddArguments>),
+    /// Take a validator out of manifests, and off their panels
+    RemoveValidator(owner::validators::Arguments),
     /// Commit a list of campaigns on chain, for validators and miners to follow
     Publish(owner::publish::Arguments),
     /// Write a campaign's successor, whose baseline includes the winner's patch
@@ -308,6 +313,10 @@ async fn dispatch_campaign(command: CampaignCommand) -> Result<Option<Output>, C
         CampaignCommand::Import { file } => owner::import::import(&file)?,
         CampaignCommand::Check { file, strict } => check::check(&file, strict).await?,
         CampaignCommand::Schedule(arguments) => owner::schedule::schedule(&arguments).await?,
+        CampaignCommand::AddValidator(arguments) => owner::validators::add(&arguments).await?,
+        CampaignCommand::RemoveValidator(arguments) => {
+            owner::validators::remove(&arguments).await?
+        }
         CampaignCommand::Publish(arguments) => owner::publish::publish(&arguments).await?,
         CampaignCommand::Next(arguments) => owner::next::next(&arguments).await?,
         CampaignCommand::Prompts(arguments) => owner::prompts::prompts(&arguments).await?,

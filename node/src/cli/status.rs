@@ -5,6 +5,7 @@ use std::path::Path;
 
 use scrutineer_config::printable;
 
+use super::schedule::Schedule;
 use super::{Output, table};
 use crate::host::errors::CommandError;
 use crate::operator::status::{self, CampaignStatus, EvidenceStatus, Health, Status};
@@ -29,7 +30,7 @@ fn text(status: &Status) -> Result<String, fmt::Error> {
         write_evidence(&mut text, evidence)?;
     }
     for campaign in &status.campaigns {
-        write_campaign(&mut text, campaign, status.is_follower)?;
+        write_campaign(&mut text, campaign, status)?;
     }
 
     let named: Vec<_> = status
@@ -64,7 +65,7 @@ fn write_evidence(text: &mut String, evidence: &EvidenceStatus) -> fmt::Result {
     )
 }
 
-fn write_campaign(text: &mut String, campaign: &CampaignStatus, is_follower: bool) -> fmt::Result {
+fn write_campaign(text: &mut String, campaign: &CampaignStatus, status: &Status) -> fmt::Result {
     let name = printable(&campaign.name, 100);
     let lead = match campaign.leader {
         Some(leader) if !campaign.is_leader_banned => {
@@ -80,10 +81,18 @@ fn write_campaign(text: &mut String, campaign: &CampaignStatus, is_follower: boo
             ),
             None => format!("round {} is {}", newest.ordinal, newest.status),
         },
-        None if is_follower => "its evaluators run the rounds".into(),
+        None if status.is_follower => "its evaluators run the rounds".into(),
         None => "no round yet".into(),
     };
     writeln!(text, "Campaign \"{name}\": {lead}; {round}")?;
+    let schedule = Schedule {
+        next_block: status.next_block,
+        block_ms: status.block_ms,
+        opening: campaign.opens_at_block,
+        closing: campaign.closes_at_block,
+        end_of_pay: campaign.pays_until_block,
+    };
+    writeln!(text, "  {schedule}")?;
     if campaign.judges_alone {
         return Ok(());
     }

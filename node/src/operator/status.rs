@@ -45,6 +45,8 @@ pub(crate) struct Status {
     pub weights: Vec<WeightRecord>,
     #[serde(skip)]
     pub is_follower: bool,
+    #[serde(skip)]
+    pub block_ms: u64,
 }
 
 impl Status {
@@ -203,6 +205,7 @@ pub(crate) fn status(config: &Path) -> Result<Status, CommandError> {
         submissions: submissions.iter().rev().map(SubmissionView::of).collect(),
         weights,
         is_follower: file.follow.is_some(),
+        block_ms: file.chain.block_ms,
     })
 }
 

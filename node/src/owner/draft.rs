@@ -115,6 +115,21 @@ impl Draft {
         Ok(())
     }
 
+    /// Takes an entry out of a list of tables.
+    pub fn remove_at(&mut self, key: &str, index: usize) -> anyhow::Result<()> {
+        let (holder, key) = self.table_of(key)?;
+        match holder.get_mut(key) {
+            Some(Item::ArrayOfTables(list)) if index < list.len() => {
+                list.remove(index);
+            }
+            Some(Item::Value(toml_edit::Value::Array(list))) if index < list.len() => {
+                list.remove(index);
+            }
+            _ => anyhow::bail!("`{key}` has no entry {index}"),
+        }
+        Ok(())
+    }
+
     /// Adds an entry to `fees`. The values are checked when the manifest is loaded.
     pub fn push_fee(
         &mut self,
@@ -141,13 +156,17 @@ impl Draft {
         Ok(text)
     }
 
+    /// What the draft would mean at `path`, if it is a valid manifest.
+    pub fn campaign(&self, path: &Path) -> Result<Campaign, CommandError> {
+        Campaign::parse(&self.text()?, path)
+            .context("nothing was written")
+            .map_err(CommandError::bad_input)
+    }
+
     /// Writes the draft to `path`, but only if it is a valid manifest.
     pub fn save(&self, path: &Path) -> Result<Campaign, CommandError> {
-        let text = self.text()?;
-        let campaign = Campaign::parse(&text, path)
-            .context("nothing was written")
-            .map_err(CommandError::bad_input)?;
-        scrutineer_config::durable::write(path, text.as_bytes())
+        let campaign = self.campaign(path)?;
+        scrutineer_config::durable::write(path, self.text()?.as_bytes())
             .with_context(|| format!("cannot write {}", path.display()))?;
         Ok(campaign)
     }

@@ -3,7 +3,8 @@
 //! A manifest is written by [`init`] or [`import`], proved by [`prepare`], measured by
 //! [`calibrate`], reviewed by [`check`], dated by [`schedule`] and made public by [`publish`].
 //! [`next`] writes its successor, [`simulate`] tries its rules on a simulated host, and [`play`]
-//! tries them against another program. [`prompts`] shows its requests.
+//! tries them against another program. [`prompts`] shows its requests, and [`validators`] changes
+//! who judges it.
 
 pub(crate) mod burn;
 pub(crate) mod calibrate;
@@ -16,6 +17,7 @@ pub(crate) mod import;
 pub(crate) mod init;
 mod native;
 pub(crate) mod next;
+mod notice;
 pub(crate) mod play;
 pub(crate) mod prepare;
 pub(crate) mod prompts;
@@ -24,3 +26,5 @@ pub(crate) mod reach;
 pub(crate) mod schedule;
 pub(crate) mod simulate;
 mod template;
+pub(crate) mod validators;
+pub(crate) mod when;

@@ -11,10 +11,11 @@ use serde::Serialize;
 use serde_json::json;
 
 use super::draft::Draft;
+use super::notice::Present;
+use super::when::When;
 use crate::host::chain_choice::ChainChoice;
 use crate::host::errors::CommandError;
 use crate::host::files::node_file;
-use crate::remote::chain::Connection;
 
 pub(crate) struct Options {
     /// The manifest.
@@ -25,6 +26,8 @@ pub(crate) struct Options {
     pub fee: Option<NewFee>,
     pub ban: Option<NewBan>,
     pub when: When,
+    /// Whether to write a change that comes too late to be published.
+    pub force: bool,
     /// A node file, which takes the place of `chain`.
     pub config: Option<PathBuf>,
     pub chain: ChainChoice,
@@ -41,16 +44,14 @@ pub(crate) struct NewBan {
     pub reason: String,
 }
 
-pub(crate) enum When {
-    At(BlockNumber),
-    /// This many blocks after the chain's finalized head.
-    InBlocks(u64),
-}
-
 #[derive(Serialize)]
 pub(crate) struct Scheduled {
     pub campaign_id: CampaignId,
     pub block: BlockNumber,
+    /// About how long until that block. `None` if no chain was reached.
+    pub takes_effect_in_s: Option<u64>,
+    /// About how long it can still be published. `None` if no chain was reached.
+    pub publish_within_s: Option<u64>,
     /// The names of the manifests that now close as this campaign opens.
     #[serde(skip)]
     pub closed_parents: Vec<OsString>,
@@ -58,7 +59,8 @@ pub(crate) struct Scheduled {
 
 pub(crate) async fn schedule(options: &Options) -> Result<Scheduled, CommandError> {
     let campaign = Campaign::load(&options.file).map_err(CommandError::bad_input)?;
-    let block = block_of(options).await?;
+    let (block, present) = block_and_chain(options).await?;
+    let present = present.as_ref();
 
     let mut draft = Draft::load(&options.file)?;
     if options.open {
@@ -77,6 +79,9 @@ pub(crate) async fn schedule(options: &Options) -> Result<Scheduled, CommandErro
         let entry = json!({"hotkey": ban.hotkey, "from_block": block, "reason": ban.reason.trim()});
         draft.push("bans", entry)?;
     }
+    if let Some(present) = present.filter(|_| !options.force) {
+        present.check(&draft.campaign(&options.file)?, block)?;
+    }
     let saved = draft.save(&options.file)?;
 
     let closed_parents = if options.open {
@@ -87,20 +92,43 @@ pub(crate) async fn schedule(options: &Options) -> Result<Scheduled, CommandErro
     Ok(Scheduled {
         campaign_id: campaign.id,
         block,
+        takes_effect_in_s: present.map(|present| present.clock.seconds_until(block)),
+        publish_within_s: present.map(|present| present.seconds_to_publish(block)),
         closed_parents,
     })
 }
 
-async fn block_of(options: &Options) -> Result<BlockNumber, CommandError> {
-    match options.when {
-        When::At(block) => Ok(block),
-        When::InBlocks(blocks) => {
-            let node = node_file(options.config.as_deref())?;
-            let chain = Connection::open(&options.chain.settings(node.as_ref())?).await?;
-            let head = chain.client.finalized_head().await?;
-            Ok(BlockNumber(head.0 + blocks))
-        }
+/// The chain is `None` only for a block's number, which needs none.
+async fn block_and_chain(
+    options: &Options,
+) -> Result<(BlockNumber, Option<Present>), CommandError> {
+    let node = node_file(options.config.as_deref())?;
+    let present = match options.chain.settings(node.as_ref()) {
+        Ok(settings) => Present::connect(&settings, node.as_ref())
+            .await
+            .map_err(CommandError::Environment),
+        Err(error) => Err(error),
+    };
+
+    match (present, options.when) {
+        (Ok(present), when) => Ok((present.clock.block_at(when), Some(present))),
+        (Err(_), When::At(block)) => Ok((block, None)),
+        (Err(error), _) => Err(error),
     }
+}
+
+/// Opens the campaign in `file` at `block`, and closes those that it succeeds.
+pub(super) fn open_at(
+    file: &Path,
+    block: BlockNumber,
+    present: &Present,
+) -> Result<(), CommandError> {
+    let mut draft = Draft::load(file)?;
+    draft.set("opens_at_block", block)?;
+    present.check(&draft.campaign(file)?, block)?;
+
+    close_parents(&draft.save(file)?, file)?;
+    Ok(())
 }
 
 /// What is sent to the placeholder is lost, so it will do only for a fee of nothing.

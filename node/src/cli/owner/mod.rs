@@ -7,6 +7,7 @@ pub(super) mod next;
 pub(super) mod prompts;
 pub(super) mod publish;
 pub(super) mod schedule;
+pub(super) mod validators;
 
 use std::path::Path;
 

@@ -12,6 +12,7 @@ use crate::cli::network::ChainFlags;
 use crate::host::errors::CommandError;
 use crate::owner;
 use crate::owner::publish::{Options, Publication};
+use crate::owner::when::When;
 
 #[derive(Args)]
 pub(in crate::cli) struct Arguments {
@@ -32,6 +33,11 @@ pub(in crate::cli) struct Arguments {
     /// Where a web server shows that folder
     #[arg(long, requires = "out")]
     url: Option<String>,
+    /// Open each campaign that is not yet published, and write that into its manifest: in so many
+    /// blocks, after a duration such as 6h, or on a date in UTC
+    #[arg(long, value_name = "WHEN", value_parser = When::parse_either)]
+    #[arg(conflicts_with_all = ["dry_run", "force"])]
+    open: Option<When>,
     /// Check everything, and write and commit nothing
     #[arg(long)]
     dry_run: bool,
@@ -56,6 +62,7 @@ impl Arguments {
             config: self.config.clone(),
             out: self.out.clone(),
             url: self.url.clone(),
+            open: self.open,
             dry_run: self.dry_run,
             ignore_findings: self.ignore_findings,
             force: self.force,
@@ -83,6 +90,10 @@ fn describe(publication: &Publication) -> String {
 
     for campaign in &publication.campaigns {
         let id = campaign.id;
+        let opening = campaign.opens_at_block;
+        if publication.block.is_some_and(|block| block < opening) {
+            text += &format!("\nCampaign {id} opens at block {opening}.");
+        }
         if campaign.changes_panels {
             text += &format!("\nThis list changes the panel of campaign {id}.");
         }

@@ -3,14 +3,16 @@
 use std::path::PathBuf;
 
 use clap::{ArgGroup, Args};
-use scrutineer_config::{Account, BlockNumber, Hotkey, Rao};
+use scrutineer_config::{Account, Hotkey, Rao};
+use scrutineer_protocol::words;
 
 use crate::cli::Output;
 use crate::cli::network::ChainFlags;
 use crate::host::errors::CommandError;
 use crate::host::hint;
 use crate::owner;
-use crate::owner::schedule::{NewBan, NewFee, Options, When};
+use crate::owner::schedule::{NewBan, NewFee, Options, Scheduled};
+use crate::owner::when::When;
 
 #[derive(Args)]
 #[command(group = ArgGroup::new("change").required(true).multiple(true))]
@@ -38,12 +40,16 @@ pub(in crate::cli) struct Arguments {
     /// Stop paying the winners of a closed campaign
     #[arg(long, group = "change")]
     stop_paying: bool,
-    /// When, in blocks from now. Validators need 100 blocks' notice, and `publish` keeps 32 in hand
-    #[arg(long = "in", value_name = "BLOCKS", default_value_t = 300)]
-    blocks: u32,
-    /// When, as a block's number. It needs no chain
-    #[arg(long, value_name = "BLOCK", conflicts_with = "blocks")]
-    at: Option<u32>,
+    /// When: in blocks from now, or a duration such as 6h or 7d. Validators need notice, so 150
+    /// blocks are the least [default: 300]
+    #[arg(long = "in", value_name = "WAIT", value_parser = When::parse_wait)]
+    wait: Option<When>,
+    /// When: a date in UTC, such as 2027-03-01T14:30, or a block's number, which needs no chain
+    #[arg(long, value_name = "TIME", value_parser = When::parse_moment, conflicts_with = "wait")]
+    at: Option<When>,
+    /// Write it even if `publish` would refuse it, as for a campaign that is in node files alone
+    #[arg(long)]
+    force: bool,
     /// A node file, in place of the chain's flags
     #[arg(long, value_name = "FILE")]
     config: Option<PathBuf>,
@@ -61,10 +67,6 @@ impl Arguments {
             .ban
             .zip(self.reason.clone())
             .map(|(hotkey, reason)| NewBan { hotkey, reason });
-        let when = match self.at {
-            Some(block) => When::At(BlockNumber(block.into())),
-            None => When::InBlocks(self.blocks.into()),
-        };
         Options {
             file: self.file.clone(),
             open: self.open,
@@ -72,7 +74,8 @@ impl Arguments {
             stop_paying: self.stop_paying,
             fee,
             ban,
-            when,
+            when: self.at.or(self.wait).unwrap_or(When::USUAL),
+            force: self.force,
             config: self.config.clone(),
             chain: self.chain.choice(),
         }
@@ -82,13 +85,26 @@ impl Arguments {
 pub(in crate::cli) async fn schedule(arguments: &Arguments) -> Result<Output, CommandError> {
     let scheduled = owner::schedule::schedule(&arguments.options()).await?;
 
-    let mut text = format!(
-        "It is set for block {}. Validators hear of it when you run `scrutineer campaign publish`.",
-        scheduled.block
-    );
+    let mut text = describe_time(&scheduled);
     for parent in &scheduled.closed_parents {
         let name = hint::word(parent);
         text += &format!("\nIts parent, {name}, now closes at that block. Publish both.");
     }
     Ok(Output::of(&scheduled, text))
+}
+
+fn describe_time(scheduled: &Scheduled) -> String {
+    let block = scheduled.block;
+    let publish = "Validators hear of it when you run `scrutineer campaign publish`";
+    match scheduled.takes_effect_in_s.zip(scheduled.publish_within_s) {
+        Some((until_effect_s, to_publish_s)) => format!(
+            "It is set for block {block}, in about {}. {publish}. Do that within {}.",
+            words::duration(until_effect_s),
+            words::duration(to_publish_s)
+        ),
+        None => format!(
+            "It is set for block {block}. {publish}.\n\
+             No chain was reached, so that block may be too soon; --config or --network checks it."
+        ),
+    }
 }

@@ -16,6 +16,9 @@ use scrutineer_protocol::lists::{check_succession, newest_list};
 use serde::Serialize;
 
 use self::list::{NextList, Past};
+use super::notice::Present;
+use super::schedule::open_at;
+use super::when::When;
 use crate::host::chain_choice::ChainChoice;
 use crate::host::errors::{CommandError, Refusal};
 use crate::host::files::node_file;
@@ -34,6 +37,8 @@ pub(crate) struct Options {
     /// A folder that takes the place of the node's store, and the URL at which it is served.
     pub out: Option<PathBuf>,
     pub url: Option<String>,
+    /// When each campaign that is not yet published is to open. It is written into its manifest.
+    pub open: Option<When>,
     pub dry_run: bool,
     pub ignore_findings: bool,
     /// Whether to skip the comparison with the list in force.
@@ -67,6 +72,7 @@ enum Status {
 pub(crate) struct Listed {
     pub id: CampaignId,
     manifest_hash: Digest,
+    pub opens_at_block: BlockNumber,
     pub panels: Vec<ListedPanel>,
     /// Whether the list in force has the campaign with other panels. False if the two are not
     /// compared.
@@ -115,7 +121,7 @@ impl Succession {
     fn check_after(&self, head: BlockNumber) -> Result<(), Refusal> {
         for blocks in [ERA_BLOCKS, 1] {
             if let Err(why) = self.check_at(BlockNumber(head.0 + blocks)) {
-                let detail = format!("{why}; see `scrutineer campaign schedule`");
+                let detail = format!("{why}; see --open, and `scrutineer campaign schedule`");
                 return Err(Refusal::new("changes_the_past", detail));
             }
         }
@@ -140,7 +146,10 @@ struct Publisher<'a> {
 }
 
 pub(crate) async fn publish(options: &Options) -> Result<Publication, CommandError> {
-    let publisher = Publisher::open(options).await?;
+    let mut publisher = Publisher::open(options).await?;
+    if let Some(when) = options.open {
+        publisher.schedule_openings(when).await?;
+    }
     let Plan { list, succession } = publisher.plan().await?;
 
     let (status, block) = if options.dry_run {
@@ -160,6 +169,7 @@ pub(crate) async fn publish(options: &Options) -> Result<Publication, CommandErr
     let campaigns = succession.new.iter().map(|campaign| Listed {
         id: campaign.id,
         manifest_hash: campaign.manifest_hash(),
+        opens_at_block: campaign.opens_at_block,
         panels: campaign.panels.clone(),
         changes_panels: succession.changes_panels_of(campaign),
     });
@@ -192,6 +202,26 @@ impl<'a> Publisher<'a> {
             client: chain.client,
             place,
         })
+    }
+
+    /// Campaigns that are published already keep theirs, so the same command can be run again.
+    async fn schedule_openings(&mut self, when: When) -> Result<(), CommandError> {
+        let options = self.options;
+        let node = self.node.as_ref();
+        let settings = options.chain.settings(node)?;
+        let present = Present::read(&self.client, &settings, node, self.keypair.hotkey()).await?;
+        let published = present.published.as_ref().map_err(|error| {
+            anyhow!("cannot read the list that is on chain, to see what is new: {error:#}")
+        })?;
+
+        let block = present.clock.block_at(when);
+        for (file, (campaign, _)) in options.files.iter().zip(&self.manifests) {
+            if published.iter().all(|before| before.id != campaign.id) {
+                open_at(file, block, &present)?;
+            }
+        }
+        self.manifests = manifests::read(&options.files, options.ignore_findings).await?;
+        Ok(())
     }
 
     /// Makes the list, and checks all that can be checked without writing anything.

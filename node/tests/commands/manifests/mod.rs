@@ -4,6 +4,7 @@ mod check;
 mod costs;
 mod examples;
 mod import;
+mod notice;
 mod panels;
 mod prompts;
 mod publish;

@@ -51,7 +51,7 @@ fn check_warns_of_two_seats_and_of_seats_with_no_url_and_refuses_a_placeholder()
 }
 
 /// Serves the folder `served`, and returns its URL.
-async fn serve(dir: &Path) -> String {
+pub(super) async fn serve(dir: &Path) -> String {
     let listener = tokio::net::TcpListener::bind("127.0.0.1:0").await.unwrap();
     let url = format!("http://{}", listener.local_addr().unwrap());
     let served = dir.join("served");
