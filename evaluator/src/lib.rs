@@ -23,6 +23,7 @@ mod gpus;
 mod http;
 mod launch;
 mod load;
+mod log_reading;
 mod own_servers;
 mod pause;
 mod plain;
@@ -37,6 +38,7 @@ mod workload;
 
 pub use assets::files::fetch_file;
 pub use assets::hub::resolve_model;
+pub use assets::model::weight_bytes;
 pub use assets::overlap::public_pool_has_held_out_file;
 pub use assets::pools::{NewPool, PoolCheck, check_pool};
 pub use assets::survey::Survey;
@@ -52,6 +54,7 @@ pub use fetch::{
 pub use gates::{SIZE_LIMIT as PATCH_SIZE_LIMIT, inspect_patch};
 pub use gpus::{Gpu, Recovery, Slot, gpus};
 pub use load::bench::{Bench, BenchReport, Spread, Traffic};
+pub use log_reading::read_traffic_log;
 pub use own_servers::OwnServers;
 pub use plain::PlainProcesses;
 pub use preview::{Preview, PreviewError, draw_traffic, preview};
@@ -60,7 +63,10 @@ use scrutineer_report::Failure;
 pub use settings::Settings;
 pub use sift::{Sift, SiftedRow};
 pub use start::{Finished, load_limit};
-pub use workload::{Flaw, Pool, Proposal, ShownPrompt};
+pub use workload::{
+    Flaw, LeftOut, LogLengths, LogPart, LogSplit, Pool, Proposal, ShownPrompt, TrafficLog,
+    fewest_public_rows,
+};
 
 /// Marks an error as the host's own, and says what was being done.
 trait OrHostFault<T> {

@@ -120,7 +120,7 @@ async fn open(
     opened.map_err(PreviewError::Download)
 }
 
-fn make_cache(settings: &Settings) -> Result<(), PreviewError> {
+pub(crate) fn make_cache(settings: &Settings) -> Result<(), PreviewError> {
     private::create_folder(&settings.cache_dir)
         .or_host_fault("make the cache folder")
         .map_err(PreviewError::Download)

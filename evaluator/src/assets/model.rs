@@ -153,6 +153,27 @@ pub(crate) async fn check_fit(settings: &Settings, models: &[&Model]) -> Result<
     check_room(&settings.cache_dir, needed)
 }
 
+/// The size of the model's weights. It fetches only a list of files.
+pub async fn weight_bytes(settings: &Settings, model: &Model) -> Result<u64, Failure> {
+    let mut total: u64 = 0;
+    if let Some(folder) = settings.models.folders.get(&model.repository) {
+        let doing = format!("read {}", folder.display());
+        for entry in std::fs::read_dir(folder).or_host_fault(&doing)?.flatten() {
+            if is_weights(&entry.file_name().to_string_lossy()) {
+                total += std::fs::metadata(entry.path()).or_host_fault(&doing)?.len();
+            }
+        }
+        return Ok(total);
+    }
+
+    let files = Hub::new(&settings.models, model)?.files().await?;
+    check_has_weights(model, &files)?;
+    for file in files.iter().filter(|file| is_weights(&file.name)) {
+        total = total.saturating_add(file.size);
+    }
+    Ok(total)
+}
+
 /// How much is still to be fetched of each file that the cache does not have, by the file's full
 /// name.
 fn bytes_lacking(

@@ -114,9 +114,21 @@ impl NewPool {
 
     /// Guesses its columns from its first rows.
     pub fn propose(&self) -> Result<Proposal, Failure> {
-        propose(PoolFile::InMemory(self.bytes.clone())).map_err(|problem| {
+        propose(self.file()).map_err(|problem| {
             Failure::host(format!("the prompt pool {}: {problem}", self.location))
         })
+    }
+
+    /// Why no node would run the campaign with this pool, or else what one would warn of.
+    pub fn problem(&self, campaign: &Campaign) -> Option<String> {
+        match Rows::read(campaign, Pool::Public, self.file()) {
+            Ok(rows) => rows.warning,
+            Err(failure) => Some(failure.detail),
+        }
+    }
+
+    pub(crate) fn file(&self) -> PoolFile {
+        PoolFile::InMemory(self.bytes.clone())
     }
 }
 

@@ -14,7 +14,7 @@ const BYTES_PER_TOKEN: usize = 3;
 /// More bytes than a token has in most text.
 const AMPLE_BYTES_PER_TOKEN: usize = 8;
 /// About what a chat template adds.
-const TOKENS_AROUND_A_TURN: usize = 5;
+pub(super) const TOKENS_AROUND_A_TURN: usize = 5;
 const MOST_TRIES_TO_FILL: usize = 64;
 
 /// All that decides one request.

@@ -16,6 +16,7 @@ mod split_pattern;
 mod tests;
 mod tiktoken;
 mod trace;
+mod traffic_log;
 mod vocabulary;
 
 use std::ops::Range;
@@ -31,14 +32,15 @@ pub(crate) use pool::progress::Progress;
 pub(crate) use pool::{Layout, PoolFile, Table, bundle, lines, propose};
 use request::Composed;
 pub(crate) use request::{PromptBatch, PromptSet, Request};
-pub use rows::Pool;
 pub(crate) use rows::Rows;
+pub use rows::{Pool, fewest_public_rows};
 use scrutineer_config::{Digest, Model, Tier, Workload};
 use scrutineer_report::Failure;
 pub(crate) use shared::Shared;
 pub use shown::ShownPrompt;
 use tokenizers::Tokenizer;
 pub(crate) use trace::Recording;
+pub use traffic_log::{LeftOut, LogLengths, LogPart, LogSplit, TrafficLog};
 use vocabulary::VocabularyFormat;
 
 use crate::draws::Draws;

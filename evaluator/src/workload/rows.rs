@@ -264,6 +264,11 @@ fn unsent_fields(table: &Table) -> Option<String> {
     ))
 }
 
+/// How many different rows a public pool needs, if no patch is to hold their answers.
+pub fn fewest_public_rows(output_tokens: u32) -> u64 {
+    FEWEST_ANSWER_TOKENS.div_ceil(u64::from(output_tokens.max(1)))
+}
+
 /// Says why a patch could hold the pool's answers, if it could and the campaign does not accept
 /// that.
 fn memorisable(table: &Table, kept: &[u32], workload: &Workload) -> Option<String> {

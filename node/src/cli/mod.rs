@@ -171,7 +171,7 @@ enum CommitmentCommand {
 #[derive(Subcommand)]
 enum CampaignCommand {
     /// Write a commented manifest for vLLM or SGLang, with its image and model pinned
-    Init(owner::init::Arguments),
+    Init(Box<owner::init::Arguments>),
     /// Convert the reference system's campaign JSON, print it as TOML, and list what cannot be
     /// honoured
     Import { file: PathBuf },

@@ -5,6 +5,7 @@ use std::path::Path;
 use anyhow::{Context, anyhow};
 use scrutineer_config::{Campaign, printable, read_document};
 use serde::Serialize;
+use serde::de::DeserializeOwned;
 use serde_json::{Value, json};
 use toml_edit::{Array, DocumentMut, InlineTable, Item, Table, TableLike};
 
@@ -73,6 +74,16 @@ impl Draft {
             .unwrap_or_default();
         *item = value.into();
         Ok(())
+    }
+
+    pub fn remove(&mut self, key: &str) -> anyhow::Result<()> {
+        self.set(key, Value::Null)
+    }
+
+    /// One section as it stands, with its limits unchecked. The others may still be unfinished.
+    pub fn section<T: DeserializeOwned>(&self, name: &str) -> anyhow::Result<T> {
+        let terms: Value = toml::from_str(&self.document.to_string())?;
+        serde_json::from_value(terms[name].clone()).with_context(|| format!("in `{name}`"))
     }
 
     /// `terms` is an object whose keys are dotted. They are set in alphabetical order.

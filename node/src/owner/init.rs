@@ -4,15 +4,17 @@ use std::path::{Path, PathBuf};
 
 use anyhow::{Context, anyhow};
 use scrutineer_config::{
-    Account, Campaign, CampaignId, Column, Digest, EngineKind, GitCommit, ModelSettings, NodeFile,
-    PoolSource, Rao, holds_secret, printable,
+    Account, Campaign, CampaignId, Column, Digest, EngineKind, GitCommit, Model, ModelSettings,
+    NodeFile, PoolSource, Rao, holds_secret, printable, redacted,
 };
-use scrutineer_evaluator::{Evaluator, NewPool, Survey, resolve_model};
+use scrutineer_evaluator::{Evaluator, NewPool, Settings, Survey, resolve_model, weight_bytes};
 use serde::Serialize;
-use serde_json::{Value, json};
+use serde_json::json;
 
 use super::draft::{Draft, refuse_to_replace};
 use super::engines::EngineFacts;
+use super::from_log::{FromLog, LogSummary, try_a_batch};
+use super::overrides::{self, Override};
 use super::{native, template};
 use crate::host::errors::CommandError;
 use crate::host::files::node_file;
@@ -28,8 +30,7 @@ pub(crate) struct Options {
     pub image: String,
     /// `OWNER/NAME`, with `@REVISION` if that is not `main`.
     pub model: String,
-    /// A path or an address.
-    pub pool: String,
+    pub prompts: Prompts,
     /// With none, engines run on the CPU, whatever `gpu_count` is.
     pub gpu_names: Vec<String>,
     pub gpu_count: u16,
@@ -46,26 +47,12 @@ pub(crate) struct Options {
     pub force: bool,
 }
 
-/// A value that the owner gives for any dotted key of the manifest.
-#[derive(Clone)]
-pub(crate) struct Override {
-    key: String,
-    value: Value,
-}
-
-impl Override {
-    /// Reads `KEY=VALUE`. A value that is not TOML is text.
-    pub fn parse(text: &str) -> Result<Self, String> {
-        let (key, value) = text.split_once('=').ok_or("it must be KEY=VALUE")?;
-        let value = match toml::from_str::<Value>(&format!("value = {value}")) {
-            Ok(mut table) => table["value"].take(),
-            Err(_) => value.trim().into(),
-        };
-        Ok(Self {
-            key: key.trim().into(),
-            value,
-        })
-    }
+/// Each is a path or an address.
+pub(crate) enum Prompts {
+    /// It is pinned as it is.
+    Pool(String),
+    /// The workload and both pools are made from it.
+    Log(String),
 }
 
 #[derive(Serialize)]
@@ -77,44 +64,66 @@ pub(crate) struct NewManifest {
     pub model_revision: GitCommit,
     /// Where the pool's rows hold their prompts.
     pub column: Column,
+    /// `None` for a pool that is pinned as it is.
+    pub log: Option<LogSummary>,
+    /// What is wrong with the prompts or the model, and what was left out.
+    pub problems: Vec<String>,
     pub next_steps: Vec<String>,
+}
+
+/// What the engine's terms must allow for.
+struct Sizes {
+    context_tokens: u64,
+    weight_bytes: u64,
 }
 
 pub(crate) async fn init(options: &Options) -> Result<NewManifest, CommandError> {
     refuse_to_replace(&options.file, options.force)?;
-    if holds_secret(&options.pool) {
-        return Err(CommandError::bad_input(anyhow!(
-            "--pool holds a token or a signature, and a manifest is public; \
-             download the pool, and name the file"
-        )));
-    }
     let node = node_file(options.config.as_deref())?;
     let settings = workbench::settings(options.config.as_deref(), "prepare")?;
 
     let mut draft = template::draft()?;
     set_intake(&mut draft, options, node.as_ref())?;
-    pin_pool(&mut draft, options, &settings.models).await?;
+    let source = read_prompts(&mut draft, options, &settings.models).await?;
     pin_model(&mut draft, options, &settings.models).await?;
+    overrides::apply(&mut draft, &options.overrides, "model.")?;
 
-    let package = EngineFacts::of(options.engine).package;
-    let survey = Evaluator::new(settings)
-        .survey(&options.image, &options.python, package)
-        .await
-        .map_err(|failure| anyhow!(failure.detail))?;
-    set_engine(&mut draft, options, &survey)?;
-    deny_unbuilt_sources(&mut draft, &options.overrides)?;
+    // Before the image is pulled, which may take long.
+    let from_log = match &options.prompts {
+        Prompts::Pool(location) => {
+            pin_pool(&mut draft, &options.file, location, &source)?;
+            None
+        }
+        Prompts::Log(_) => {
+            Some(FromLog::derive(&mut draft, &source, &settings, &options.overrides).await?)
+        }
+    };
 
-    let (repository, _) = repository_and_revision(&options.model);
-    let usual_name = format!("{repository} on {package}");
-    draft.set("id", template::new_id())?;
-    draft.set("name", options.name.as_ref().unwrap_or(&usual_name))?;
-    for Override { key, value } in &options.overrides {
-        draft.set(key, value).map_err(CommandError::bad_input)?;
+    let mut problems = Vec::new();
+    let context_tokens = from_log.as_ref().map(|log| log.context_tokens);
+    let sizes = Sizes {
+        context_tokens: context_tokens.unwrap_or(template::USUAL_CONTEXT_TOKENS),
+        weight_bytes: weigh_model(&draft, &settings, &mut problems).await?,
+    };
+    pin_engine(&mut draft, options, &settings, &sizes).await?;
+    set_id_and_name(&mut draft, options)?;
+    overrides::apply(&mut draft, &options.overrides, "")?;
+
+    let campaign = match &from_log {
+        Some(log) => log.save(&mut draft, &options.file)?,
+        None => draft.save(&options.file)?,
+    };
+    if let Some(log) = &from_log {
+        problems.extend_from_slice(&log.problems);
+        problems.extend(try_a_batch(&settings, &campaign).await);
+    } else if campaign.workload.pool_hash == source.hash {
+        problems.extend(source.problem(&campaign));
     }
-    let campaign = draft.save(&options.file)?;
 
     Ok(NewManifest {
         file: options.file.to_string_lossy().into_owned(),
+        log: from_log.map(|log| log.summary(&campaign.workload)),
+        problems: problems.iter().map(|text| redacted(text)).collect(),
         next_steps: next_steps(options, &campaign),
         column: column_of(&campaign),
         campaign_id: campaign.id,
@@ -122,6 +131,14 @@ pub(crate) async fn init(options: &Options) -> Result<NewManifest, CommandError>
         baseline_commit: campaign.engine.baseline_commit,
         model_revision: campaign.model.revision,
     })
+}
+
+fn set_id_and_name(draft: &mut Draft, options: &Options) -> anyhow::Result<()> {
+    let (repository, _) = repository_and_revision(&options.model);
+    let package = EngineFacts::of(options.engine).package;
+    let usual_name = format!("{repository} on {package}");
+    draft.set("id", template::new_id())?;
+    draft.set("name", options.name.as_ref().unwrap_or(&usual_name))
 }
 
 /// Says where patches may lie, what they cost and which validator judges them.
@@ -151,17 +168,36 @@ fn set_intake(
     Ok(())
 }
 
-async fn pin_pool(
+/// Reads the pool or the log, and names its columns in the draft.
+async fn read_prompts(
     draft: &mut Draft,
     options: &Options,
     models: &ModelSettings,
-) -> Result<(), CommandError> {
-    let pool = NewPool::read(models, &options.pool)
+) -> Result<NewPool, CommandError> {
+    let location = match &options.prompts {
+        Prompts::Pool(location) if holds_secret(location) => {
+            return Err(CommandError::bad_input(anyhow!(
+                "--pool holds a token or a signature, and a manifest is public; \
+                 download the pool, and name the file"
+            )));
+        }
+        Prompts::Pool(location) | Prompts::Log(location) => location,
+    };
+    let source = NewPool::read(models, location)
         .await
         .map_err(|failure| CommandError::bad_input(anyhow!(failure.detail)))?;
-    propose_columns(draft, &pool, &options.overrides)?;
-    let name = place_pool(&options.file, &options.pool, pool.hash, pool.bytes())
-        .map_err(CommandError::bad_input)?;
+    propose_columns(draft, &source, &options.overrides)?;
+    Ok(source)
+}
+
+fn pin_pool(
+    draft: &mut Draft,
+    manifest: &Path,
+    location: &str,
+    pool: &NewPool,
+) -> Result<(), CommandError> {
+    let name =
+        place_pool(manifest, location, pool.hash, pool.bytes()).map_err(CommandError::bad_input)?;
 
     draft.set("workload.pool_hash", pool.hash)?;
     draft.set("workload.pool", name)?;
@@ -234,7 +270,43 @@ fn repository_and_revision(model: &str) -> (&str, &str) {
     model.split_once('@').unwrap_or((model, "main"))
 }
 
-fn set_engine(draft: &mut Draft, options: &Options, survey: &Survey) -> anyhow::Result<()> {
+/// The size of the weights, or 0 and a problem if they cannot be listed.
+async fn weigh_model(
+    draft: &Draft,
+    settings: &Settings,
+    problems: &mut Vec<String>,
+) -> Result<u64, CommandError> {
+    let model: Model = draft.section("model").map_err(CommandError::bad_input)?;
+    match weight_bytes(settings, &model).await {
+        Ok(bytes) => Ok(bytes),
+        Err(failure) => {
+            problems.push(failure.detail);
+            Ok(0)
+        }
+    }
+}
+
+async fn pin_engine(
+    draft: &mut Draft,
+    options: &Options,
+    settings: &Settings,
+    sizes: &Sizes,
+) -> anyhow::Result<()> {
+    let package = EngineFacts::of(options.engine).package;
+    let survey = Evaluator::new(settings.clone())
+        .survey(&options.image, &options.python, package)
+        .await
+        .map_err(|failure| anyhow!(failure.detail))?;
+    set_engine(draft, options, &survey, sizes)?;
+    deny_unbuilt_sources(draft, &options.overrides)
+}
+
+fn set_engine(
+    draft: &mut Draft,
+    options: &Options,
+    survey: &Survey,
+    sizes: &Sizes,
+) -> anyhow::Result<()> {
     let facts = EngineFacts::of(options.engine);
     let gpu_count = if options.gpu_names.is_empty() {
         0
@@ -242,7 +314,10 @@ fn set_engine(draft: &mut Draft, options: &Options, survey: &Survey) -> anyhow::
         options.gpu_count
     };
 
-    let mut args = vec![facts.length_flag.to_owned(), "8192".into()];
+    let mut args = vec![
+        facts.length_flag.to_owned(),
+        sizes.context_tokens.to_string(),
+    ];
     if gpu_count > 1 {
         args.extend(["--tensor-parallel-size".into(), gpu_count.to_string()]);
     }
@@ -265,7 +340,7 @@ fn set_engine(draft: &mut Draft, options: &Options, survey: &Survey) -> anyhow::
         "hardware.gpu_names": options.gpu_names,
         "patch.allowed_paths": [format!("{}/**", survey.source_path)],
     }))?;
-    template::set_start_limits(draft, gpu_count)
+    template::set_start_limits(draft, gpu_count, sizes.weight_bytes)
 }
 
 fn entrypoint(engine: EngineKind, survey: &Survey) -> Vec<&str> {
@@ -319,6 +394,19 @@ fn next_steps(options: &Options, campaign: &Campaign) -> Vec<String> {
             "Put the account that gets the fees into `recipient`, under [[fees]] in {file}."
         ));
     }
+    if let (Prompts::Log(_), Some(held_out)) = (&options.prompts, &campaign.workload.held_out) {
+        let public = &campaign.workload.pool;
+        let private = &held_out.pool;
+        steps.extend([
+            format!("Read {public}. It holds your users' prompts, and publishing makes it public."),
+            format!("Keep {private} secret, and put it beside each validator's node file."),
+            format!("scrutineer campaign calibrate {file}{config}"),
+            format!("Start the validator: scrutineer run{config}"),
+            format!("scrutineer campaign publish {file}{config} --open 1h"),
+        ]);
+        return steps;
+    }
+
     let column = printable(&column_of(campaign).to_string(), 200);
     steps.extend([
         format!("Read {file}, and fit its workload to your traffic. Its `column` is {column}."),
@@ -332,6 +420,8 @@ fn next_steps(options: &Options, campaign: &Campaign) -> Vec<String> {
 
 #[cfg(test)]
 mod tests {
+    use serde_json::Value;
+
     use super::*;
 
     fn terms_of(draft: &Draft) -> Value {

@@ -62,7 +62,7 @@ impl Lengths {
 }
 
 /// By the nearest rank, so that it is a length that some prompt has.
-fn percentile(sorted: &[usize], percent: usize) -> usize {
+pub(super) fn percentile(sorted: &[usize], percent: usize) -> usize {
     let rank = (sorted.len() * percent).div_ceil(100);
     sorted.get(rank.saturating_sub(1)).copied().unwrap_or(0)
 }

@@ -173,6 +173,7 @@ async fn reader(devnet: &Devnet, web: &Web) -> Reader {
         ("MODEL", "test/tiny".into()),
         ("GPU", "NVIDIA H200".into()),
         ("POOL", "prompts.jsonl".into()),
+        ("LOG", "requests.jsonl".into()),
         ("CHEAT", hotkey(2).hotkey().to_string()),
         ("BT_NETWORK", devnet.endpoint()),
         ("SCRUTINEER_NETUID", "1".into()),
@@ -238,6 +239,8 @@ async fn an_owner_opens_a_campaign_a_miner_wins_it_and_the_next_one_starts_from_
     };
     let mut reader = reader(&devnet, &web).await;
 
+    // The next test runs it.
+    reader.sections.remove("owner: The short way").unwrap();
     reader.run("owner: Write the campaign").await;
     let workload = [
         ("batches", "2"),
@@ -398,6 +401,78 @@ async fn an_owner_opens_a_campaign_a_miner_wins_it_and_the_next_one_starts_from_
         { scrutineer doctor --config node.toml || true; } | grep '^campaigns  *ok  *2 listed'
         scrutineer evidence import evidence --signer "$OWNER" --config node.toml | grep '^Imported 1 round(s), 1 submission(s) and 1 patch'"#;
     assert!(reader.shell(script).status().await.unwrap().success());
+}
+
+/// This host has no GPU, and the tiny engine needs small starts.
+const FLAGS_FOR_THE_TINY_ENGINE: &str = "--set workload.batches=2 --set workload.requests_per_batch=20 \
+    --set workload.concurrency=20 --set workload.chat=false --set 'engine.cache_paths=[]'";
+
+/// Requests of two sizes as a gateway logs them, and one that failed.
+fn traffic_log() -> String {
+    let mut log = format!("{}\n", json!({"error": "timeout"}));
+    for number in 0..300 {
+        let words = if number % 2 == 0 { 4 } else { 12 };
+        let content = format!("{}{number}", "word ".repeat(words));
+        let row = json!({
+            "request": {"messages": [{"role": "user", "content": content}]},
+            "response": {"usage": {"completion_tokens": 17}},
+        });
+        log += &format!("{row}\n");
+    }
+    log
+}
+
+/// A busy CI host can calibrate to limits on timing that are too loose to publish. Any other fault
+/// fails the test.
+async fn has_loose_timing(reader: &Reader) -> bool {
+    let mut check = reader.shell("scrutineer campaign check campaign.toml --json");
+    let review: Value = serde_json::from_slice(&check.output().await.unwrap().stdout).unwrap();
+    for finding in list(&review["findings"]) {
+        let key = &finding["key"];
+        let is_of_timing = key == "calibration.latency_margin" || key == "calibration.noise";
+        assert!(is_of_timing || finding["severity"] == "advice", "{review}");
+    }
+    review["ready"] == false
+}
+
+#[tokio::test(flavor = "multi_thread")]
+async fn five_commands_and_no_edit_lead_from_an_image_and_a_log_to_a_published_campaign() {
+    let devnet = Devnet::start(Options::default()).await.unwrap();
+    let web = Web::start().await;
+    let reader = reader(&devnet, &web).await;
+    std::fs::write(reader.path("requests.jsonl"), traffic_log()).unwrap();
+    let script = reader.sections["owner: The short way"]
+        .replace("\\\n", " ")
+        .replace(r#"--gpu "$GPU""#, FLAGS_FOR_THE_TINY_ENGINE);
+    let commands = Vec::from_iter(script.lines());
+    assert_eq!(commands.len(), 5, "{script}");
+
+    for command in &commands[..3] {
+        let status = reader.shell(command).status().await.unwrap();
+        assert!(status.success(), "{command}");
+    }
+    let mut node = reader
+        .shell(&format!("exec {}", commands[3]))
+        .spawn()
+        .unwrap();
+    until_listening(reader.variables["LISTEN"].parse().unwrap()).await;
+    let mut publish = commands[4].to_owned();
+    if has_loose_timing(&reader).await {
+        publish += " --ignore-findings";
+    }
+    assert!(reader.shell(&publish).status().await.unwrap().success());
+
+    let status = reader
+        .until(|status| list(&status["campaigns"]).len() == 1)
+        .await;
+    node.kill().await.unwrap();
+    let campaign = Campaign::load(&reader.path("campaign.toml")).unwrap();
+    let taken = &status["campaigns"][0];
+    assert_eq!(taken["manifest_hash"], json!(campaign.manifest_hash()));
+    assert_eq!(taken["opens_at_block"], campaign.opens_at_block.0);
+    assert_eq!(campaign.workload.output_tokens, 17);
+    assert!(campaign.workload.tiers.len() >= 2);
+    assert!(campaign.workload.held_out.is_some());
 }
 
 #[tokio::test(flavor = "multi_thread")]

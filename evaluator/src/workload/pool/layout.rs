@@ -53,6 +53,14 @@ impl Layout {
         }
     }
 
+    /// The same, but a row with no answer is unusable.
+    pub(super) fn keeping_answers(&self) -> Self {
+        Self {
+            keeps_answers: true,
+            ..self.clone()
+        }
+    }
+
     /// Every column that the manifest names.
     pub(super) fn paths(&self) -> impl Iterator<Item = &str> {
         let paths = self.columns.iter().chain(&self.system_column);

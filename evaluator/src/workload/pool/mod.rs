@@ -5,6 +5,7 @@ pub(crate) mod bundle;
 mod formats;
 mod layout;
 pub(crate) mod lines;
+pub(super) mod log;
 mod media;
 mod path;
 pub(crate) mod progress;

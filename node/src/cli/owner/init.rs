@@ -3,13 +3,15 @@
 use std::path::PathBuf;
 
 use clap::{Args, ValueEnum};
-use scrutineer_config::{Account, EngineKind, Rao};
+use scrutineer_config::{Account, EngineKind, Rao, printable};
 
 use super::describe_new_manifest;
 use crate::cli::Output;
 use crate::host::errors::CommandError;
 use crate::owner;
-use crate::owner::init::{Options, Override};
+use crate::owner::from_log::LogSummary;
+use crate::owner::init::{Options, Prompts};
+use crate::owner::overrides::Override;
 
 #[derive(Args)]
 pub(in crate::cli) struct Arguments {
@@ -26,8 +28,12 @@ pub(in crate::cli) struct Arguments {
     model: String,
     /// The prompts: a JSONL, JSON, CSV or Parquet file or its shards, by a path, a URL or
     /// hf://datasets/OWNER/NAME@REVISION/FILE
-    #[arg(long)]
-    pool: String,
+    #[arg(long, required_unless_present = "log")]
+    pool: Option<String>,
+    /// In place of --pool, a log of real requests in any of those forms. It gives the workload its
+    /// lengths, and is split into a pool that will be public and one that is held out
+    #[arg(long, value_name = "FILE", conflicts_with = "pool")]
+    log: Option<String>,
     /// An accepted GPU, as nvidia-smi names it; repeat it for several [default: none, for a CPU]
     #[arg(long = "gpu", value_name = "NAME")]
     gpu_names: Vec<String>,
@@ -81,7 +87,10 @@ impl Arguments {
             },
             image: self.image.clone(),
             model: self.model.clone(),
-            pool: self.pool.clone(),
+            prompts: match &self.log {
+                Some(log) => Prompts::Log(log.clone()),
+                None => Prompts::Pool(self.pool.clone().unwrap_or_default()),
+            },
             gpu_names: self.gpu_names.clone(),
             gpu_count: self.gpu_count,
             fee: self.fee_tao,
@@ -98,6 +107,27 @@ impl Arguments {
 
 pub(in crate::cli) async fn init(arguments: &Arguments) -> Result<Output, CommandError> {
     let written = owner::init::init(&arguments.options()).await?;
-    let text = describe_new_manifest(&arguments.file, written.campaign_id, &written.next_steps);
+
+    let mut text = written.log.as_ref().map(describe_log).unwrap_or_default();
+    for problem in &written.problems {
+        text += &format!("Warning: {}.\n", printable(problem, 2000));
+    }
+    text += &describe_new_manifest(&arguments.file, written.campaign_id, &written.next_steps);
     Ok(Output::of(&written, text))
+}
+
+fn describe_log(log: &LogSummary) -> String {
+    let mut text = format!(
+        "The log gives {} public rows, and {} that are held out. A request asks for {} tokens.\n",
+        log.pool_rows, log.held_out_rows, log.output_tokens
+    );
+    let total: u32 = log.tiers.iter().map(|tier| tier.weight).sum();
+    for tier in &log.tiers {
+        let percent = 100.0 * f64::from(tier.weight) / f64::from(total);
+        text += &format!(
+            "  {percent:.0}% of prompts have {} tokens\n",
+            tier.input_tokens
+        );
+    }
+    text
 }
