@@ -121,6 +121,10 @@ fn describe_log(log: &LogSummary) -> String {
         "The log gives {} public rows, and {} that are held out. A request asks for {} tokens.\n",
         log.pool_rows, log.held_out_rows, log.output_tokens
     );
+    if let Some(column) = &log.column {
+        let column = printable(&column.to_string(), 200);
+        text += &format!("Prompts come from {column}; --set workload.column=NAME names another.\n");
+    }
     let total: u32 = log.tiers.iter().map(|tier| tier.weight).sum();
     for tier in &log.tiers {
         let percent = 100.0 * f64::from(tier.weight) / f64::from(total);

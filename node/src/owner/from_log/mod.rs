@@ -8,7 +8,7 @@ mod tests;
 use std::path::Path;
 
 use anyhow::{Context, anyhow, bail};
-use scrutineer_config::{Campaign, Digest, Tier, Workload, durable};
+use scrutineer_config::{Campaign, Column, Digest, Tier, Workload, durable};
 use scrutineer_evaluator::{
     LeftOut, LogLengths, LogPart, LogSplit, NewPool, PreviewError, Settings, TrafficLog,
     fewest_public_rows, preview, read_traffic_log,
@@ -39,6 +39,7 @@ const KEYS_IN_PLACE_OF_TIERS: [&str; 3] = [
 /// What a log has given, besides the terms that are in the draft.
 pub(super) struct FromLog {
     split: LogSplit,
+    column: Option<Column>,
     /// The length that the engine must allow a request with its answer.
     pub context_tokens: u64,
     pub problems: Vec<String>,
@@ -47,6 +48,8 @@ pub(super) struct FromLog {
 /// What was made of a log.
 #[derive(Serialize)]
 pub(crate) struct LogSummary {
+    /// Where the log holds its prompts. The owner must see it, since its texts become public.
+    pub column: Option<Column>,
     pub pool: String,
     pub pool_rows: usize,
     pub held_out: String,
@@ -104,6 +107,7 @@ impl FromLog {
         }
         Ok(Self {
             split,
+            column: unfitted.column,
             context_tokens: lengths::context_tokens(measured, &workload),
             problems,
         })
@@ -134,6 +138,7 @@ impl FromLog {
     pub fn summary(&self, workload: &Workload) -> LogSummary {
         let held_out = workload.held_out.as_ref();
         LogSummary {
+            column: self.column.clone(),
             pool: workload.pool.clone(),
             pool_rows: self.split.public.rows,
             held_out: held_out.map(|it| it.pool.clone()).unwrap_or_default(),
