@@ -88,6 +88,10 @@ async fn run_script(
     let output = Container::output_of(docker, body, SCRIPT_TIME_LIMIT).await?;
 
     let last_line = output.lines().next_back().unwrap_or_default();
-    serde_json::from_str(last_line)
-        .map_err(|_| Failure::host(format!("cannot find {package} in {image}: {last_line}")))
+    serde_json::from_str(last_line).map_err(|_| {
+        Failure::host(format!(
+            "cannot find {package} in {image} with {python}: {last_line}; if the image has it \
+                 in another Python, such as a virtual environment's, name that one with --python"
+        ))
+    })
 }
