@@ -7,6 +7,7 @@ use scrutineer_config::printable;
 use scrutineer_protocol::api::accounts::Accounts;
 use scrutineer_protocol::api::speedup::Speedup;
 
+use super::schedule::Schedule;
 use super::{Output, table};
 use crate::host::errors::CommandError;
 use crate::operator::status::{self, CampaignStatus, EvidenceStatus, Health, Status};
@@ -31,7 +32,7 @@ fn text(status: &Status) -> Result<String, fmt::Error> {
         write_evidence(&mut text, evidence)?;
     }
     for campaign in &status.campaigns {
-        write_campaign(&mut text, campaign, status.is_follower)?;
+        write_campaign(&mut text, campaign, status)?;
     }
 
     let named: Vec<_> = status
@@ -66,7 +67,7 @@ fn write_evidence(text: &mut String, evidence: &EvidenceStatus) -> fmt::Result {
     )
 }
 
-fn write_campaign(text: &mut String, campaign: &CampaignStatus, is_follower: bool) -> fmt::Result {
+fn write_campaign(text: &mut String, campaign: &CampaignStatus, status: &Status) -> fmt::Result {
     let name = printable(&campaign.name, 100);
     let lead = match campaign.leader {
         Some(leader) if !campaign.is_leader_banned => {
@@ -82,11 +83,18 @@ fn write_campaign(text: &mut String, campaign: &CampaignStatus, is_follower: boo
             ),
             None => format!("round {} is {}", newest.ordinal, newest.status),
         },
-        None if is_follower => "its evaluators run the rounds".into(),
+        None if status.is_follower => "its evaluators run the rounds".into(),
         None => "no round yet".into(),
     };
     writeln!(text, "Campaign \"{name}\": {lead}; {round}")?;
-    write_schedule(text, campaign)?;
+    let schedule = Schedule {
+        next_block: status.next_block,
+        block_ms: status.block_ms,
+        opening: campaign.opens_at_block,
+        closing: campaign.closes_at_block,
+        end_of_pay: campaign.pays_until_block,
+    };
+    writeln!(text, "  {schedule}")?;
     write_speedup(text, &campaign.speedup)?;
     write_accounts(text, &campaign.accounts)?;
     if campaign.judges_alone {
@@ -126,18 +134,6 @@ fn write_accounts(text: &mut String, accounts: &Accounts) -> fmt::Result {
         )?;
     }
     Ok(())
-}
-
-fn write_schedule(text: &mut String, campaign: &CampaignStatus) -> fmt::Result {
-    write!(text, "  Open from block {}", campaign.opens_at_block)?;
-    match campaign.closes_at_block {
-        Some(block) => write!(text, " until block {block}")?,
-        None => write!(text, ", with no closing set")?,
-    }
-    if let Some(block) = campaign.pays_until_block {
-        write!(text, "; it pays until block {block}")?;
-    }
-    writeln!(text)
 }
 
 fn write_panel(text: &mut String, campaign: &CampaignStatus) -> fmt::Result {

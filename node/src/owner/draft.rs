@@ -5,6 +5,7 @@ use std::path::Path;
 use anyhow::{Context, anyhow};
 use scrutineer_config::{Campaign, printable, read_document};
 use serde::Serialize;
+use serde::de::DeserializeOwned;
 use serde_json::{Value, json};
 use toml_edit::{Array, DocumentMut, InlineTable, Item, Table, TableLike};
 
@@ -75,6 +76,16 @@ impl Draft {
         Ok(())
     }
 
+    pub fn remove(&mut self, key: &str) -> anyhow::Result<()> {
+        self.set(key, Value::Null)
+    }
+
+    /// One section as it stands, with its limits unchecked. The others may still be unfinished.
+    pub fn section<T: DeserializeOwned>(&self, name: &str) -> anyhow::Result<T> {
+        let terms: Value = toml::from_str(&self.document.to_string())?;
+        serde_json::from_value(terms[name].clone()).with_context(|| format!("in `{name}`"))
+    }
+
     /// `terms` is an object whose keys are dotted. They are set in alphabetical order.
     pub fn set_all(&mut self, terms: Value) -> anyhow::Result<()> {
         for (key, value) in terms.as_object().into_iter().flatten() {
@@ -115,6 +126,21 @@ impl Draft {
         Ok(())
     }
 
+    /// Takes an entry out of a list of tables.
+    pub fn remove_at(&mut self, key: &str, index: usize) -> anyhow::Result<()> {
+        let (holder, key) = self.table_of(key)?;
+        match holder.get_mut(key) {
+            Some(Item::ArrayOfTables(list)) if index < list.len() => {
+                list.remove(index);
+            }
+            Some(Item::Value(toml_edit::Value::Array(list))) if index < list.len() => {
+                list.remove(index);
+            }
+            _ => anyhow::bail!("`{key}` has no entry {index}"),
+        }
+        Ok(())
+    }
+
     /// Adds an entry to `fees`. The values are checked when the manifest is loaded.
     pub fn push_fee(
         &mut self,
@@ -141,13 +167,17 @@ impl Draft {
         Ok(text)
     }
 
+    /// What the draft would mean at `path`, if it is a valid manifest.
+    pub fn campaign(&self, path: &Path) -> Result<Campaign, CommandError> {
+        Campaign::parse(&self.text()?, path)
+            .context("nothing was written")
+            .map_err(CommandError::bad_input)
+    }
+
     /// Writes the draft to `path`, but only if it is a valid manifest.
     pub fn save(&self, path: &Path) -> Result<Campaign, CommandError> {
-        let text = self.text()?;
-        let campaign = Campaign::parse(&text, path)
-            .context("nothing was written")
-            .map_err(CommandError::bad_input)?;
-        scrutineer_config::durable::write(path, text.as_bytes())
+        let campaign = self.campaign(path)?;
+        scrutineer_config::durable::write(path, self.text()?.as_bytes())
             .with_context(|| format!("cannot write {}", path.display()))?;
         Ok(campaign)
     }

@@ -8,6 +8,7 @@ pub(super) mod prompts;
 pub(super) mod publish;
 pub(super) mod release;
 pub(super) mod schedule;
+pub(super) mod validators;
 
 use std::path::Path;
 

@@ -8,12 +8,10 @@ use scrutineer_protocol::round::RoundStatus;
 use scrutineer_protocol::words::duration;
 use scrutineer_weights::Bounds;
 
-use super::accounts;
 use super::charts::{self, Point};
 use super::layout::{Page, Rendered};
-use super::panel;
 use super::parts::*;
-use super::speedup;
+use super::{accounts, panel, speedup};
 use crate::host::clock::unix_ms;
 use crate::server::error::Result;
 use crate::server::progress::Queue;

@@ -1,7 +1,7 @@
 //! The pages. They are rendered here, run no script, and ask nothing of any other host.
 
-mod accounts;
 mod about;
+mod accounts;
 mod campaign;
 mod campaigns;
 mod charts;

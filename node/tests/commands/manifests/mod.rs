@@ -5,6 +5,7 @@ mod costs;
 mod examples;
 mod import;
 mod listing;
+mod notice;
 mod panels;
 mod prompts;
 mod publish;
