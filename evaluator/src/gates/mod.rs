@@ -23,7 +23,7 @@ use std::time::Duration;
 
 pub(crate) use baseline::Baseline;
 use baseline::Listing;
-use git::StoredCommit;
+use git::{Git, StoredCommit};
 pub use reader::SIZE_LIMIT;
 use scrutineer_config::{GitCommit, Globs, PathRules, private};
 use scrutineer_report::{Failure, Inspection, Reason};

@@ -168,6 +168,7 @@ mod tests {
 
     fn part(campaign: CampaignId, hotkey: Hotkey, weight: f64) -> Part {
         Part {
+            factors: None,
             campaign,
             submission: None,
             hotkey: Some(hotkey),

@@ -97,7 +97,8 @@ pub(super) fn convert(import: &mut Import) -> anyhow::Result<()> {
     // pip builds in a new folder every time, so nothing would be found in the cache if that folder
     // counted.
     draft.set("engine.env.CCACHE_NOHASHDIR", "1")?;
-    template::set_start_limits(draft, gpu_count)?;
+    // An import does not read the model, so the size of its weights is unknown.
+    template::set_start_limits(draft, gpu_count, 0)?;
 
     let image = image.unwrap_or_default();
     if image.ends_with(&Digest::PLACEHOLDER.hex()) {
