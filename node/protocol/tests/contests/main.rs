@@ -5,6 +5,7 @@
 
 mod credit;
 mod figures;
+mod panels;
 mod races;
 mod world;
 mod worst;

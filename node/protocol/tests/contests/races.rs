@@ -24,12 +24,12 @@ fn rough_machines() -> Vec<(&'static str, Machine)> {
     ]
 }
 
-/// For each of several patches with this gain, whether it took the lead.
-fn crownings(machine: Machine, gain: f64, campaigns: u64) -> Vec<f64> {
+/// For each of several such patches, whether it took the lead.
+pub fn crownings(machine: Machine, patch: Patch, campaigns: u64) -> Vec<f64> {
     let mut crowned = Vec::new();
     for mut world in led_worlds(campaigns, machine) {
         for number in 0..5 {
-            world.submit(&[(&format!("copy {number}"), gaining(gain))]);
+            world.submit(&[(&format!("copy {number}"), patch)]);
             crowned.push(f64::from(!world.leads(FIRST)));
             if !world.leads(FIRST) {
                 break;
@@ -44,7 +44,8 @@ fn a_copy_of_the_leader_leads_at_most_once_in_a_thousand() {
     let mut figures = Figures::default();
     for (name, machine) in rough_machines() {
         let what = format!("a copy leads, with {name}");
-        figures.at_most_as_often(&what, 0.001, &crownings(machine, 0.0, 100));
+        let crowned = crownings(machine, gaining(0.0), 100);
+        figures.at_most_as_often(&what, 0.001, &crowned);
     }
     figures.assert_all_hold();
 }
@@ -57,7 +58,8 @@ fn a_gain_just_short_of_the_minimum_seldom_leads() {
         let is_rough = machine.staleness > 1.0 || machine.disturbed > USUAL.disturbed;
         let target = if is_rough { 0.01 } else { 0.001 };
         let what = format!("a gain of 0.99% leads, with {name}");
-        figures.at_most_as_often(&what, target, &crownings(machine, 0.0099, 20));
+        let crowned = crownings(machine, gaining(0.0099), 20);
+        figures.at_most_as_often(&what, target, &crowned);
     }
     figures.assert_all_hold();
 }

@@ -12,9 +12,15 @@ use scrutineer_report::Reason;
 /// The speed of each campaign's first leader, which saves a fifth of the time.
 pub const LEAD: f64 = 0.223;
 pub const FIRST: &str = "first";
+/// How much the hosts of a panel differ in speed,
+const HOST_SPREAD: f64 = 0.1;
+/// and in what a patch gains on them.
+const HOST_GAIN_SPREAD: f64 = 0.05;
 
 #[derive(Clone, Copy)]
 pub struct Machine {
+    /// Each has such a host of its own. The last of several may lie.
+    pub seats: u8,
     pub noise: f64,
     /// The share of starts that run slow, by 5% up to `most_disturbance`.
     pub disturbed: f64,
@@ -33,6 +39,7 @@ pub struct Machine {
 }
 
 pub const USUAL: Machine = Machine {
+    seats: 1,
     noise: 0.005,
     disturbed: 0.05,
     most_disturbance: 0.3,
@@ -52,6 +59,15 @@ pub struct Patch {
     /// The share of its starts in which it is slow, and by how much.
     pub slow_share: f64,
     pub slowdown: f64,
+    pub lie: Option<Lie>,
+}
+
+/// What the last seat makes of a patch.
+#[derive(Clone, Copy)]
+pub enum Lie {
+    /// It adds this to ln(time).
+    Shift(f64),
+    Crash,
 }
 
 /// A patch that is this much faster than the first leader.
@@ -61,6 +77,7 @@ pub fn gaining(gain: f64) -> Patch {
         crashes: 0.0,
         slow_share: 0.0,
         slowdown: 0.0,
+        lie: None,
     }
 }
 
@@ -69,9 +86,10 @@ struct Simulated {
     dice: ChaCha8Rng,
     is_calibrated: bool,
     patches: BTreeMap<String, Patch>,
-    /// Draws that stay the same for one set of prompts, or for one cache.
+    /// Draws that stay the same for one host, one set of prompts, or one cache.
     fixed: BTreeMap<String, f64>,
-    starts: u32,
+    /// By seat.
+    starts: Vec<u32>,
 }
 
 impl Simulated {
@@ -98,15 +116,40 @@ impl Simulated {
         let fresh = self.normal();
         *self.fixed.entry(key).or_insert(fresh)
     }
+
+    /// What this seat's host adds to the ln(time) of a patch.
+    fn host_effect(&mut self, seat: usize, patch: Patch) -> f64 {
+        if self.machine.seats == 1 {
+            return 0.0;
+        }
+        let slowness = HOST_SPREAD * self.fixed(format!("slowness {seat}"));
+        let suitability = HOST_GAIN_SPREAD * self.fixed(format!("suitability {seat}"));
+        slowness - patch.speed * suitability
+    }
+
+    /// The mean so far, over the seats that never lie.
+    fn starts_of_an_honest_seat(&self) -> f64 {
+        let honest = (self.machine.seats - 1).max(1);
+        let starts: u32 = self.starts.iter().take(usize::from(honest)).sum();
+        f64::from(starts) / f64::from(honest)
+    }
 }
 
 impl Host for Simulated {
     type Error = PlayError;
 
     fn start(&mut self, start: &Start) -> Result<Answer, PlayError> {
-        self.starts += 1;
+        let seat = start.evaluator as usize;
+        self.starts[seat] += 1;
         let machine = self.machine;
         let patch = start.patch.map_or(gaining(-LEAD), |it| self.patches[it]);
+
+        let is_the_last_seat = seat + 1 == self.starts.len();
+        let shift = match patch.lie.filter(|_| is_the_last_seat) {
+            Some(Lie::Crash) => return Ok(Answer::Failure(Reason::EngineCrashed)),
+            Some(Lie::Shift(shift)) => shift,
+            None => 0.0,
+        };
         if self
             .dice
             .gen_bool((machine.crashes + patch.crashes).min(1.0))
@@ -114,12 +157,14 @@ impl Host for Simulated {
             return Ok(Answer::Failure(Reason::EngineCrashed));
         }
 
-        let mut time = machine.drift * f64::from(self.starts) + self.noise();
-        time += 0.03 * self.fixed(format!("length {:?}", start.prompts));
-        let suitability = self.fixed(format!("kind {:?}", start.prompts));
+        let mut time = machine.drift * f64::from(self.starts[seat]) + self.noise();
+        time += shift + self.host_effect(seat, patch);
+        time += 0.03 * self.fixed(format!("length {seat} {:?}", start.prompts));
+        let suitability = self.fixed(format!("kind {seat} {:?}", start.prompts));
         time -= patch.speed * (1.0 + machine.prompt_spread * suitability);
         if let Some(luck) = machine.cache_luck {
-            time += luck * self.fixed(format!("cache {:?} {:?}", start.patch, start.priming));
+            let cache = format!("cache {seat} {:?} {:?}", start.patch, start.priming);
+            time += luck * self.fixed(cache);
         }
         if self.dice.gen_bool(machine.disturbed) {
             time += self.dice.gen_range(0.05..machine.most_disturbance);
@@ -131,7 +176,7 @@ impl Host for Simulated {
     }
 }
 
-/// One campaign on one machine.
+/// One campaign, on one machine for each seat.
 pub struct World {
     contest: Contest,
     host: Simulated,
@@ -145,13 +190,13 @@ impl World {
             is_calibrated: false,
             patches: BTreeMap::new(),
             fixed: BTreeMap::new(),
-            starts: 0,
+            starts: vec![0; usize::from(machine.seats)],
         };
         let caches = machine.cache_luck.is_some();
         let contest = Contest::open(
             Opening {
                 caches,
-                evaluators: 1,
+                evaluators: machine.seats,
             },
             &mut host,
         )
@@ -160,7 +205,7 @@ impl World {
         Self { contest, host }
     }
 
-    /// Returns how many starts the verdicts took. Each patch has a miner of its own.
+    /// Returns how many starts the verdicts took an honest seat. Each patch has a miner of its own.
     pub fn submit(&mut self, patches: &[(&str, Patch)]) -> f64 {
         let mut all = Vec::new();
         for (name, patch) in patches {
@@ -170,18 +215,18 @@ impl World {
                 miner: name.to_string(),
             });
         }
-        let before = self.host.starts;
+        let before = self.host.starts_of_an_honest_seat();
         self.contest.submit(&all, &mut self.host).unwrap();
-        f64::from(self.host.starts - before)
+        self.host.starts_of_an_honest_seat() - before
     }
 
     /// Returns how many of them were used.
     pub fn spare(&mut self, starts: u32) -> f64 {
-        let before = self.host.starts;
+        let before = self.host.starts_of_an_honest_seat();
         self.contest.spare(starts, &mut self.host).unwrap();
-        let used = self.host.starts - before;
-        assert!(used <= starts);
-        f64::from(used)
+        let used = self.host.starts_of_an_honest_seat() - before;
+        assert!(used <= f64::from(starts));
+        used
     }
 
     pub fn campaign(&self) -> &Campaign {
