@@ -16,19 +16,25 @@ const RUNS: usize = 3;
 const LOG_BYTES: usize = 64 << 20;
 const MOST_DIAGNOSIS_S: f64 = 2.0;
 const MOST_IMAGE_S: f64 = 5.0;
+/// For ten times the hunks. Linear time gives 10, and quadratic time 100.
+const MOST_GROWTH: f64 = 20.0;
 const ROOT: &str = concat!(env!("CARGO_MANIFEST_DIR"), "/..");
 
 fn main() {
     let dir = tempfile::tempdir().unwrap();
     let slowest_diagnosis = diagnoses(dir.path());
     gates(dir.path());
-    hunks(dir.path());
+    let steepest_growth = hunks(dir.path());
     let slowest_image = tokio::runtime::Runtime::new()
         .unwrap()
         .block_on(images(dir.path()));
     assert!(
         slowest_diagnosis < MOST_DIAGNOSIS_S && slowest_image < MOST_IMAGE_S,
         "a target is missed"
+    );
+    assert!(
+        steepest_growth < MOST_GROWTH,
+        "ten times the hunks take the gates {steepest_growth:.1} times as long"
     );
 }
 
@@ -135,36 +141,45 @@ fn gates(dir: &Path) {
 }
 
 /// Ten times the hunks, in a file ten times as long, should take ten times as long.
-fn hunks(dir: &Path) {
+/// Returns the largest such factor among the shapes of patch.
+fn hunks(dir: &Path) -> f64 {
+    let few = seconds_of_hunks(2000, dir);
+    let many = seconds_of_hunks(20_000, dir);
+    let factors = many.iter().zip(few).map(|(many, few)| many / few);
+    factors.fold(0.0, f64::max)
+}
+
+/// One time for each shape of patch.
+fn seconds_of_hunks(count: usize, dir: &Path) -> [f64; 3] {
     const HEADER: &str = "--- a/long.py\n+++ b/long.py\n";
-    for count in [2000, 20_000] {
-        let file = String::from_iter((0..8 * count).map(|line| format!("v{line} = 0\n")));
-        std::fs::write(dir.join("long.py"), file).unwrap();
+    let file = String::from_iter((0..8 * count).map(|line| format!("v{line} = 0\n")));
+    std::fs::write(dir.join("long.py"), file).unwrap();
 
-        let mut exact = HEADER.to_owned();
-        let mut misplaced = HEADER.to_owned();
-        let mut series = String::new();
-        for number in 0..count {
-            let line = 8 * number + 4;
-            let body = format!(" v{} = 0\n+z = 1\n v{line} = 0\n", line - 1);
-            let hunk = format!("@@ -{line},2 +{},3 @@\n{body}", line + number);
-            exact += &hunk;
-            misplaced += &format!("@@ -2,2 +2,3 @@\n{body}");
-            if number % 100 == 0 {
-                series += HEADER;
-            }
-            series += &hunk;
+    let mut exact = HEADER.to_owned();
+    let mut misplaced = HEADER.to_owned();
+    let mut series = String::new();
+    for number in 0..count {
+        let line = 8 * number + 4;
+        let body = format!(" v{} = 0\n+z = 1\n v{line} = 0\n", line - 1);
+        let hunk = format!("@@ -{line},2 +{},3 @@\n{body}", line + number);
+        exact += &hunk;
+        misplaced += &format!("@@ -2,2 +2,3 @@\n{body}");
+        if number % 100 == 0 {
+            series += HEADER;
         }
-
-        for (shape, patch) in [
-            ("in place", exact),
-            ("with wrong line numbers", misplaced),
-            ("in sections", series),
-        ] {
-            let seconds = seconds_of_gates(&patch, dir);
-            println!("gates, {count} hunks of one file {shape}: {seconds:.2} s");
-        }
+        series += &hunk;
     }
+
+    let shapes = [
+        ("in place", exact),
+        ("with wrong line numbers", misplaced),
+        ("in sections", series),
+    ];
+    shapes.map(|(shape, patch)| {
+        let seconds = seconds_of_gates(&patch, dir);
+        println!("gates, {count} hunks of one file {shape}: {seconds:.2} s");
+        seconds
+    })
 }
 
 /// On the demo's image of real vLLM, beside a Dockerfile that copies one file.
