@@ -3,7 +3,9 @@
 
 use std::time::Duration;
 
-use scrutineer_config::{Account, BlockNumber, Hotkey, ListedPanel, PatchHash, SubmissionId};
+use scrutineer_config::{
+    Account, BlockNumber, Hotkey, ListedPanel, PatchHash, SubmissionId, USUAL_PATIENCE_BLOCKS,
+};
 use scrutineer_protocol::panel::{
     Authorship, Finding, Joined, LoneSeats, Millionths, Price, Report, Salt, SealPlace, Section,
     Statement, Terms,
@@ -137,8 +139,8 @@ impl Contest {
         self.report(seat, vec![seal]);
     }
 
-    /// Each seat seals its finding on `SECOND`, and then each shows it.
-    fn vote(&self, findings: [Finding; 3]) {
+    /// The first seats each seal a finding on `SECOND`, and then each shows it.
+    fn vote<const VOTERS: usize>(&self, findings: [Finding; VOTERS]) {
         for (seat, finding) in SEATS.into_iter().zip(&findings) {
             self.seal(seat, finding);
         }
@@ -371,6 +373,25 @@ async fn an_outvoted_seat_shows_the_panels_leader_and_its_own_record_of_being_ou
     let (code, told) = watch(&public).await;
     assert_eq!(code, Some(0), "{told}");
     assert!(told.contains("faster 0.930, outvoted"), "{told}");
+}
+
+#[tokio::test]
+async fn the_page_of_a_seat_that_missed_a_verdict_shows_it_as_late() {
+    let contest = Contest::with_a_panel(FIRST);
+    // The third seat has been silent for over a patience, so the others do not wait for it.
+    let mut update = contest.ledger.update(NOW_MS);
+    update.cursor(BlockNumber(TIP.0 + 2 * USUAL_PATIENCE_BLOCKS));
+    update.commit().unwrap();
+    contest.vote([no_gain(0.5), no_gain(0.25)]);
+    let public = contest.serve().await;
+
+    for (seat, late) in SEATS.into_iter().zip(["never", "never", "1 (100%)"]) {
+        let late = format!("<dt>Late</dt><dd>{late}</dd>");
+        let facts = [late.as_str(), "<dt>Outvoted</dt><dd>never</dd>"];
+        expect_on_a_page(&public, &format!("/seat/{seat}"), &facts).await;
+    }
+    let seat = public.json(&format!("/v1/seats/{}", SEATS[2])).await;
+    assert_eq!(seat["campaigns"][0]["late"], 1);
 }
 
 #[tokio::test]
