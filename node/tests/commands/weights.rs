@@ -1,8 +1,9 @@
 //! `weights explain`: its flags and its text, against the dev chain.
 
-use scrutineer_chain::{Client, Keypair};
-use scrutineer_config::{Account, BlockNumber, Campaign, ChainSettings, Hotkey, PatchHash};
+use scrutineer_chain::{Client, Keypair, ListPointer};
+use scrutineer_config::{Account, BlockNumber, Campaign, ChainSettings, Digest, Hotkey, PatchHash};
 use scrutineer_devnet::{Devnet, Options};
+use scrutineer_protocol::lists::list_of;
 use scrutineer_protocol::panel::{Authorship, Price, Report, Statement};
 use serde_json::{Value, json};
 
@@ -63,8 +64,42 @@ impl Scene {
         self.devnet.switch(&switch.parse().unwrap()).await.unwrap();
     }
 
-    /// As the lone seat, //Alice reports a credit of 0.25 for //Bob and one of 0.1 for a stranger.
-    /// Returns the report's block.
+    /// Serves a list with the campaign on loopback, and commits it.
+    async fn publish_as(&self, uri: &str) {
+        let manifest = std::fs::read_to_string(self.dir.path().join("c.toml")).unwrap();
+        let list = list_of(1, None, &[(self.campaign.clone(), manifest.clone())]);
+        let listener = tokio::net::TcpListener::bind("127.0.0.1:0").await.unwrap();
+        let hash = Digest::of(&list);
+        let pointer = ListPointer {
+            hash,
+            url: format!("http://{}/{}", listener.local_addr().unwrap(), hash.hex()),
+        };
+
+        let mut router = axum::Router::new();
+        for text in [list, manifest] {
+            let path = format!("/{}", Digest::of(&text).hex());
+            router = router.route(&path, axum::routing::get(text));
+        }
+        tokio::spawn(axum::serve(listener, router).into_future());
+
+        let publisher = key(uri);
+        let payload = pointer.to_string();
+        let committed = self.client.set_commitment(&publisher, payload.as_bytes());
+        committed.await.unwrap();
+    }
+
+    /// Lists these seats in `c.toml`. They sit from the block after the opening, so the first must
+    /// found the panel.
+    fn list_a_panel(&mut self, seats: [Hotkey; 3]) {
+        let path = self.dir.path().join("c.toml");
+        let mut manifest = std::fs::read_to_string(&path).unwrap();
+        manifest += &format!("\n[[panels]]\nfrom_block = 1\nseats = {}\n", json!(seats));
+        std::fs::write(&path, manifest).unwrap();
+        self.campaign = Campaign::load(&path).unwrap();
+    }
+
+    /// As the lone or first seat, //Alice reports a credit of 0.25 for //Bob and one of 0.1 for a
+    /// stranger. Returns the report's block.
     async fn found_the_panel(&self) -> BlockNumber {
         let mut report = Report::default();
         let winners = [(hotkey("//Bob"), 250_000_000), (STRANGER, 100_000_000)];
@@ -197,6 +232,33 @@ async fn the_text_gives_seats_winners_the_vector_and_whose_weights_differ() {
     assert_eq!(printed["campaigns"][0]["credits"][0]["credit"], 0.25);
     assert_eq!(printed["validators"][0]["agreement"], "equal");
     assert_eq!(printed["validators"][1]["agreement"], "differs");
+}
+
+#[tokio::test(flavor = "multi_thread")]
+async fn an_endpoint_and_a_publisher_are_enough_for_the_seats_and_the_vector() {
+    let [alice, bob, charlie, dave] = ["//Alice", "//Bob", "//Charlie", "//Dave"].map(hotkey);
+    let mut scene = Scene::new().await;
+    scene.list_a_panel([alice, charlie, dave]);
+    // He does not own the subnet, so only the flag leads to his list.
+    scene.publish_as("//Bob").await;
+    let reported_at = scene.found_the_panel().await;
+    scene.begin_an_epoch().await;
+
+    let endpoint = scene.devnet.endpoint();
+    let flags = format!("--endpoint {endpoint} --netuid 1 --campaigns-from {bob} --json");
+    let printed = scene.explain_with_only(&flags).json();
+
+    let campaign = &printed["campaigns"][0];
+    assert_eq!(campaign["id"], json!(scene.campaign.id));
+    // A new seat has one patience for its first report.
+    let seats = json!([
+        {"hotkey": alice, "is_alive": true, "heard_at": reported_at},
+        {"hotkey": charlie, "is_alive": true, "heard_at": null},
+        {"hotkey": dave, "is_alive": true, "heard_at": null},
+    ]);
+    assert_eq!(campaign["seats"], seats);
+    let paid = json!({"uid": 1, "hotkey": bob, "value": 21845});
+    assert_eq!(printed["weights"][1], paid);
 }
 
 #[tokio::test(flavor = "multi_thread")]
