@@ -20,6 +20,7 @@ impl Contest {
         record.number += 1;
         record.status = status;
         let part = Part {
+            factors: None,
             campaign: self.campaign.id,
             submission: Some(FIRST),
             hotkey: Some(self.ledger.submission(FIRST).unwrap().hotkey),
