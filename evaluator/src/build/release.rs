@@ -139,6 +139,7 @@ fn dockerfile(engine: &Engine, changed_files: usize, is_native: bool) -> String 
         lines.push(format!("ADD {CHANGES} /"));
         lines.push(run(APPLY, install));
     }
+    lines.push(open_scratch_folders(engine));
 
     let serving = Variables::of(profile::environment(engine));
     let command = profile::timed_command(engine, Serving::IN_A_SANDBOX, EVERY_ADDRESS);
@@ -151,6 +152,15 @@ fn dockerfile(engine: &Engine, changed_files: usize, is_native: bool) -> String 
         "CMD []".to_owned(),
     ]);
     lines.join("\n") + "\n"
+}
+
+/// The step that lets the engine's user write wherever the sandbox does. The sandbox mounts these
+/// folders empty, but here the install may have left root's files in them.
+fn open_scratch_folders(engine: &Engine) -> String {
+    let script = r#"mkdir -p "$@" && chmod -R a+rwX "$@" && chmod 1777 "$@""#;
+    let mut words = vec!["sh", "-c", script, "sh", "/tmp"];
+    words.extend(engine.cache_paths.iter().map(String::as_str));
+    format!("RUN {}", json!(words))
 }
 
 /// The lines of a script that give an install the cache folder which it expects.
@@ -239,6 +249,19 @@ mod tests {
 
         assert_eq!(installs, [1, 1, 2]);
         assert!(!dockerfile(&engine, 0, false).contains("ADD"));
+    }
+
+    #[test]
+    fn root_makes_the_cache_folders_after_the_last_install() {
+        let mut engine = engine();
+        engine.cache_paths = vec!["/cache/vllm".into(), "/other".into()];
+
+        let text = dockerfile(&engine, 1, true);
+
+        let (as_root, _) = text.rsplit_once("\nUSER ").unwrap();
+        let last_step = as_root.lines().rfind(|it| it.starts_with("RUN ")).unwrap();
+        assert!(last_step.contains("chmod 1777"), "{text}");
+        assert!(last_step.ends_with(r#""/cache/vllm","/other"]"#), "{text}");
     }
 
     #[test]
