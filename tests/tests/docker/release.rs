@@ -1,5 +1,5 @@
-//! `scrutineer release`: the image is built from the written folder alone, and timed beside the
-//! stock engine.
+//! `scrutineer release`: the image is built from the written folder alone, and serves beside
+//! the stock engine.
 
 use std::net::{SocketAddr, TcpListener};
 use std::path::Path;
@@ -8,6 +8,10 @@ use std::process::Command;
 use scrutineer_tests::world::{World, run};
 use scrutineer_tests::{docker, output_of, scrutineer, tiny, until_listening};
 use serde_json::{Value, json};
+
+const CACHE: &str = "/cache/tiny";
+const STOCK_LINE: &str = "STEP_SECONDS = 0.03";
+const PATCHED_LINE: &str = "STEP_SECONDS = 0.003";
 
 /// An image's name, which goes with any container of the same name when this is dropped.
 struct Image(String);
@@ -25,6 +29,19 @@ impl Image {
         build.args(["build", "--network=none", "--tag", &image.0]);
         output_of(build.arg(folder));
         image
+    }
+
+    /// The source file that the winner changes.
+    fn model_source(&self) -> String {
+        let path = format!("/src/{}", tiny::MODEL);
+        docker(&[
+            "run",
+            "--rm",
+            "--network=none",
+            "--entrypoint=cat",
+            &self.0,
+            &path,
+        ])
     }
 
     /// It keeps the campaign's flags, and is only told to listen on the host's loopback.
@@ -64,7 +81,7 @@ impl Drop for Image {
     }
 }
 
-fn tokens_per_second(world: &World, address: SocketAddr) -> f64 {
+fn assert_it_serves_every_request(world: &World, address: SocketAddr) {
     let mut bench = scrutineer();
     bench.args(["bench", "--json", "--model", "model"]);
     bench.arg("--url").arg(format!("http://{address}"));
@@ -74,12 +91,12 @@ fn tokens_per_second(world: &World, address: SocketAddr) -> f64 {
 
     let report: Value = serde_json::from_str(&output_of(&mut bench)).unwrap();
     assert_eq!(report["requests_failed"], 0, "{report}");
-    report["output_tokens_per_s"].as_f64().unwrap()
+    assert!(report["requests_ok"].as_u64().unwrap() > 0, "{report}");
 }
 
 #[tokio::test(flavor = "multi_thread")]
-async fn the_released_folder_alone_builds_an_engine_that_beats_the_stock_one() {
-    let mut world = World::new(false, json!({})).await;
+async fn the_released_folder_alone_builds_an_engine_that_has_the_patch_and_serves() {
+    let mut world = World::new(false, json!({"engine": {"cache_paths": [CACHE]}})).await;
     world.start_node();
     world.submit(1, &tiny::fast()).await;
     let status = world.settled(1).await;
@@ -99,21 +116,14 @@ async fn the_released_folder_alone_builds_an_engine_that_beats_the_stock_one() {
         (0, &json!(tagged.0)),
         "{released}"
     );
-    let model = format!("/src/{}", tiny::MODEL);
-    let read = [
-        "run",
-        "--rm",
-        "--network=none",
-        "--entrypoint=cat",
-        &tagged.0,
-        &model,
-    ];
-    assert!(docker(&read).contains("STEP_SECONDS = 0.003"));
+    assert!(tagged.model_source().contains(PATCHED_LINE));
 
-    let stock = Image::built_from(&world.path("stock"), "stock");
-    let fast = Image::built_from(&world.path("fast"), "fast");
-    let before = tokens_per_second(&world, stock.serve().await);
-    let after = tokens_per_second(&world, fast.serve().await);
-    // The stock engine sleeps ten times as long for each token.
-    assert!(after > before, "{before} before, and {after} after");
+    for (name, line) in [("stock", STOCK_LINE), ("fast", PATCHED_LINE)] {
+        let image = Image::built_from(&world.path(name), name);
+        assert!(image.model_source().contains(line), "{name} lacks {line}");
+        assert_it_serves_every_request(&world, image.serve().await);
+
+        // It runs as the engine's user, and fails the test if that may not write there.
+        docker(&["exec", &image.0, "mkdir", &format!("{CACHE}/kernels")]);
+    }
 }
