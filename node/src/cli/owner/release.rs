@@ -15,7 +15,7 @@ use crate::owner::release::{Options, Release};
 #[derive(Args)]
 pub(in crate::cli) struct Arguments {
     /// The file of a node that has the patches. It may be running
-    #[arg(long, value_name = "FILE")]
+    #[arg(long, value_name = "FILE", default_value = "node.toml")]
     config: PathBuf,
     /// The campaign's id. Its ancestors' winners are released too
     #[arg(long, value_name = "ID")]
