@@ -305,4 +305,17 @@ async fn no_leader_an_unknown_campaign_and_a_folder_of_other_files_are_refused()
     let refusal = owner.release(&node, parent.id, &[]).await.unwrap_err();
     assert!(refusal.contains("give another --out"), "{refusal}");
     assert_eq!(owner.read("out/Dockerfile"), "mine\n");
+
+    for report in [
+        json!({"patches": []}),
+        json!({"patches": [], "campaign_id": parent.id}),
+        json!({"patches": [], "manifest_hash": parent.manifest_hash()}),
+    ] {
+        std::fs::write(owner.path("out/report.json"), report.to_string()).unwrap();
+        let refusal = owner.release(&node, parent.id, &[]).await.unwrap_err();
+        assert!(
+            refusal.contains("give another --out"),
+            "{report}: {refusal}"
+        );
+    }
 }

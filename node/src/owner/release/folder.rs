@@ -3,7 +3,7 @@
 use std::path::{Path, PathBuf};
 
 use anyhow::{Context, anyhow};
-use scrutineer_config::private;
+use scrutineer_config::{CampaignId, Digest, private};
 use serde::Deserialize;
 
 use super::markdown;
@@ -20,11 +20,16 @@ const REVIEW: &str = "review";
 pub(super) struct Folder {
     path: PathBuf,
     /// What an earlier release has written here.
-    earlier: EarlierReport,
+    earlier_patches: Vec<EarlierPatch>,
 }
 
-#[derive(Default, Deserialize)]
+/// The first two fields tell a release's report from another program's `report.json`.
+#[derive(Deserialize)]
 struct EarlierReport {
+    #[serde(rename = "campaign_id")]
+    _campaign_id: CampaignId,
+    #[serde(rename = "manifest_hash")]
+    _manifest_hash: Digest,
     patches: Vec<EarlierPatch>,
 }
 
@@ -55,13 +60,14 @@ impl Folder {
     /// It must be new or empty, or hold an earlier release. Nothing is written yet.
     pub fn at(path: &Path) -> Result<Self, CommandError> {
         let is_empty = path.read_dir().is_ok_and(|mut it| it.next().is_none());
-        let earlier = if is_empty || !path.exists() {
-            Some(EarlierReport::default())
+        let earlier_patches = if is_empty || !path.exists() {
+            Some(Vec::new())
         } else {
             let report = std::fs::read(path.join(JSON_REPORT)).unwrap_or_default();
-            serde_json::from_slice(&report).ok()
+            let report = serde_json::from_slice::<EarlierReport>(&report);
+            report.ok().map(|report| report.patches)
         };
-        let Some(earlier) = earlier else {
+        let Some(earlier_patches) = earlier_patches else {
             return Err(CommandError::bad_input(anyhow!(
                 "{} is not an empty folder or an earlier release; give another --out",
                 hint::word(path)
@@ -69,7 +75,7 @@ impl Folder {
         };
         Ok(Self {
             path: path.to_owned(),
-            earlier,
+            earlier_patches,
         })
     }
 
@@ -87,7 +93,7 @@ impl Folder {
         }
 
         // `git am patches/*` would take a stale one too.
-        for patch in &self.earlier.patches {
+        for patch in &self.earlier_patches {
             self.remove(PATCHES, &patch.file)?;
             self.remove(REVIEW, &patch.review_file)?;
         }
