@@ -29,6 +29,9 @@ pub struct BuildContext {
 }
 
 impl BuildContext {
+    /// Those of [`Self::files`].
+    pub const FILE_NAMES: [&'static str; 2] = [DOCKERFILE, CHANGES];
+
     /// For an image whose source is `tree`.
     pub async fn of(engine: &Engine, trees: &Trees, tree: &Tree) -> Result<Self, Failure> {
         let changes = trees.changes(tree).await?;

@@ -270,6 +270,32 @@ async fn the_image_holds_only_what_is_accepted() {
 }
 
 #[tokio::test]
+async fn a_rerun_that_is_cut_short_leaves_nothing_to_build_and_can_be_repeated() {
+    let owner = Owner::new();
+    let [parent, _] = owner.parent_and_successor();
+    let mut node = Node::new(vec![parent.clone()]);
+    win(&mut node, &parent, 1, FIRST, 80).await;
+    let hash = PatchHash::of(FIRST.as_bytes()).to_string();
+    let earlier = owner
+        .release(&node, parent.id, &[hash.as_str()])
+        .await
+        .unwrap();
+
+    // A folder stands where the rerun must write a file.
+    let file = earlier["patches"][0]["file"].as_str().unwrap();
+    owner.shell(&format!("rm out/{file}; mkdir out/{file}"));
+    let error = owner.release(&node, parent.id, &[]).await.unwrap_err();
+
+    assert!(error.contains("cannot write"), "{error}");
+    assert!(!owner.path("out/Dockerfile").exists());
+    assert!(!owner.path("out/changes.tar").exists());
+
+    owner.shell(&format!("rmdir out/{file}"));
+    owner.release(&node, parent.id, &[]).await.unwrap();
+    assert_eq!(owner.files_for_the_image(), "");
+}
+
+#[tokio::test]
 async fn a_validator_that_never_ran_the_parent_takes_its_patch_from_beside_the_manifest() {
     let owner = Owner::new();
     let [_, successor] = owner.parent_and_successor();

@@ -4,6 +4,7 @@ use std::path::{Path, PathBuf};
 
 use anyhow::{Context, anyhow};
 use scrutineer_config::{CampaignId, Digest, private};
+use scrutineer_evaluator::BuildContext;
 use serde::Deserialize;
 
 use super::markdown;
@@ -92,6 +93,10 @@ impl Folder {
                 .with_context(|| format!("cannot make {}", hint::word(&folder)))?;
         }
 
+        // Beside the new report, they would build an image that it does not describe.
+        for name in BuildContext::FILE_NAMES {
+            remove_if_present(&self.path.join(name))?;
+        }
         // `git am patches/*` would take a stale one too.
         for patch in &self.earlier_patches {
             self.remove(PATCHES, &patch.file)?;
@@ -103,12 +108,7 @@ impl Folder {
     /// Only the name of `file` counts, so no report can point outside the folder.
     fn remove(&self, subfolder: &str, file: &Path) -> anyhow::Result<()> {
         let name = file.file_name().unwrap_or_default();
-        let path = self.path.join(subfolder).join(name);
-        if path.is_file() {
-            std::fs::remove_file(&path)
-                .with_context(|| format!("cannot remove {}", hint::word(&path)))?;
-        }
-        Ok(())
+        remove_if_present(&self.path.join(subfolder).join(name))
     }
 
     pub fn write_report(&self, report: &Report) -> anyhow::Result<()> {
@@ -122,4 +122,12 @@ impl Folder {
         std::fs::write(&path, content)
             .with_context(|| format!("cannot write {}", hint::word(&path)))
     }
+}
+
+fn remove_if_present(path: &Path) -> anyhow::Result<()> {
+    if path.is_file() {
+        std::fs::remove_file(path)
+            .with_context(|| format!("cannot remove {}", hint::word(path)))?;
+    }
+    Ok(())
 }
