@@ -42,11 +42,18 @@ impl Reader {
 
         let won = contests.iter().flatten();
         let won = Vec::from_iter(won.filter_map(|it| Some((it.campaign, it.last_winner?))));
+        let Some(&(newest, last_winner)) = won.last() else {
+            return Ok(speedup);
+        };
+        let mut sealed_from = self.sealed_rounds(newest)?.first;
+        let patched = Contender::Entry(last_winner);
+        speedup.after = self.serving(newest, last_winner, patched, sealed_from)?;
+
         if let Some(&(oldest, winner)) = won.first().filter(|_| !speedup.mixes_workloads) {
-            speedup.before = self.serving(oldest, winner, Contender::Baseline)?;
-        }
-        if let Some(&(newest, winner)) = won.last() {
-            speedup.after = self.serving(newest, winner, Contender::Entry(winner))?;
+            if oldest.id != newest.id {
+                sealed_from = self.sealed_rounds(oldest)?.first;
+            }
+            speedup.before = self.serving(oldest, winner, Contender::Baseline, sealed_from)?;
         }
         Ok(speedup)
     }
@@ -76,14 +83,15 @@ impl Reader {
         Ok(contest)
     }
 
-    /// How `contender` served in the newest public rounds that timed `winner`.
+    /// How `contender` served in the newest rounds that timed `winner`. Those from the ordinal
+    /// `sealed_from` on are not public yet.
     fn serving(
         &self,
         campaign: &Campaign,
         winner: SubmissionId,
         contender: Contender,
+        sealed_from: Option<u64>,
     ) -> Result<Option<Serving>> {
-        let sealed_from = self.sealed_rounds(campaign)?.first;
         let mut ordinals = self.ordinals_that_timed(campaign, winner)?;
         ordinals.retain(|ordinal| sealed_from.is_none_or(|first| *ordinal < first));
 
