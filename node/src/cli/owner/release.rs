@@ -59,7 +59,7 @@ fn text(release: &Release) -> String {
 
     text += &format!("\n{}\n", report.headline());
     for warning in &report.warnings {
-        text += &format!("Warning: {warning}.\n");
+        text += &format!("Warning: {warning}\n");
     }
     text += &format!("Wrote {}. ", hint::word(&release.out));
     text += &match &report.image {

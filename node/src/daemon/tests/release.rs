@@ -211,6 +211,12 @@ async fn the_series_leads_from_the_upstream_commit_through_each_winner_to_the_le
     let on_the_pages = node.ledger().speedup(&successor, &known).unwrap();
     let saved: Value = serde_json::from_str(&owner.read("out/report.json")).unwrap();
     assert_eq!(saved["speedup"], json!(on_the_pages));
+    let for_people = owner.read("out/report.md");
+    assert!(
+        for_people.contains(&on_the_pages.to_string()),
+        "{for_people}"
+    );
+    assert_eq!(saved["warnings"], json!([]));
     assert_eq!(column(&saved, "hotkey"), json!(miners));
     assert_eq!(column(&saved, "replaced"), json!([true, false, false]));
     assert_eq!(
@@ -313,6 +319,25 @@ async fn a_validator_that_never_ran_the_parent_takes_its_patch_from_beside_the_m
     assert_eq!(column(&released, "hotkey"), json!([null, miner(3)]));
     assert_eq!(released["speedup"]["uncounted_patches"], 1);
     assert_eq!(owner.read("work/vllm/second.py"), "second = 3\n");
+}
+
+#[tokio::test]
+async fn a_series_with_no_known_win_states_no_figure() {
+    let owner = Owner::new();
+    let [_, successor] = owner.parent_and_successor();
+    let mut node = Node::new(vec![successor.clone()]);
+    node.follow(1).await;
+    std::fs::write(owner.path("winner.diff"), SECOND).unwrap();
+
+    owner.release(&node, successor.id, &[]).await.unwrap();
+
+    let report = owner.read("out/report.md");
+    assert!(report.contains("no gain is counted yet"), "{report}");
+    assert!(
+        report.contains("Warning: The figure leaves out 1 of"),
+        "{report}"
+    );
+    assert!(!report.contains("1.000"), "{report}");
 }
 
 #[tokio::test]

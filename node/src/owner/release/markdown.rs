@@ -1,7 +1,6 @@
 //! A release's report for people.
 
 use scrutineer_config::printable;
-use scrutineer_protocol::api::speedup::Serving;
 
 use super::report::{ReleasedPatch, Report};
 use crate::host::hint;
@@ -20,7 +19,7 @@ pub(super) fn render(report: &Report) -> String {
     ];
     blocks.extend(before_and_after(report));
     for warning in &report.warnings {
-        blocks.push(format!("Warning: {}.", text(warning)));
+        blocks.push(format!("Warning: {}", text(warning)));
     }
     blocks.extend(patches(report));
     blocks.extend(applying(report));
@@ -29,24 +28,22 @@ pub(super) fn render(report: &Report) -> String {
     blocks.join("\n\n") + "\n"
 }
 
-/// `None` unless this node has timed both.
+/// `None` if this node has timed neither engine.
 fn before_and_after(report: &Report) -> Option<String> {
-    let lines = [
-        "| engine | tokens a second | first token, ms | between tokens, ms |".to_owned(),
-        "|---|---|---|---|".to_owned(),
-        serving_row("stock", report.speedup.before?),
-        serving_row("with the series", report.speedup.after?),
-    ];
-    Some(lines.join("\n"))
-}
+    let changes = report.speedup.changes();
+    if changes.is_empty() {
+        return None;
+    }
 
-fn serving_row(engine: &str, serving: Serving) -> String {
-    format!(
-        "| {engine} | {} | {} | {} |",
-        serving.tokens_per_second,
-        or_unknown(serving.first_token_ms),
-        or_unknown(serving.inter_token_ms)
-    )
+    let mut table = vec![
+        "| figure | stock | with the series |".to_owned(),
+        "|---|---|---|".to_owned(),
+    ];
+    for change in changes {
+        let cells = [change.name.to_owned(), change.before, change.after];
+        table.push(format!("| {} |", cells.join(" | ")));
+    }
+    Some(table.join("\n"))
 }
 
 fn patches(report: &Report) -> Vec<String> {

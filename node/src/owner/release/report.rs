@@ -33,6 +33,7 @@ pub(crate) struct Report {
     /// Of the patches in the build file, which may be fewer than the series.
     pub image_speedup: Option<Multiple>,
     pub evidence_sources: Vec<EvidenceSource>,
+    /// Whole sentences. The speed-up's caveats come first.
     pub warnings: Vec<String>,
 }
 
@@ -99,12 +100,7 @@ impl Report {
 
     /// One sentence on the whole series.
     pub fn headline(&self) -> String {
-        let multiple = Multiple {
-            value: self.speedup.value,
-            low: self.speedup.low,
-            high: self.speedup.high,
-        };
-        format!("With the whole series, the engine is {multiple} as fast as the stock engine.")
+        format!("Speed-up with the whole series: {}.", self.speedup)
     }
 
     /// What serves the image on this host's port 8000.
@@ -173,20 +169,11 @@ fn evidence_sources(campaign: &Campaign) -> Vec<EvidenceSource> {
 }
 
 fn warnings(speedup: &Speedup, series: &Series) -> Vec<String> {
-    let mut warnings = Vec::new();
-    if speedup.uncounted_patches > 0 {
-        warnings.push(format!(
-            "the speed-up leaves out {} inherited patch(es), since this node knows no win by them",
-            speedup.uncounted_patches
-        ));
-    }
-    if speedup.mixes_workloads {
-        warnings.push("the campaigns were timed on different models, GPUs or workloads".to_owned());
-    }
+    let mut warnings = speedup.caveats();
     for left_out in &series.left_out {
         let name = left_out.win.name();
         warnings.push(format!(
-            "{name} was beaten, and has no commit: {}",
+            "{name} was beaten, and has no commit: {}.",
             left_out.why
         ));
     }
@@ -194,7 +181,7 @@ fn warnings(speedup: &Speedup, series: &Series) -> Vec<String> {
     let commits = series.commits.iter();
     let unlicensed = commits.filter(|it| it.win.licence.is_none()).count();
     if unlicensed > 0 {
-        warnings.push(format!("no licence is known for {unlicensed} patch(es)"));
+        warnings.push(format!("No licence is known for {unlicensed} patch(es)."));
     }
     warnings
 }
