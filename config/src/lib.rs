@@ -60,7 +60,7 @@ pub use secrets::{holds_secret, is_secret_variable};
 pub use server::{S3Settings, ServerSettings, UploadSettings};
 pub use tao::Rao;
 pub use terms::{Api, Calibration, Hardware, Latency, Model, Probe, RoundRules, TimeLimits};
-pub use text::{decode_text, printable};
+pub use text::{decode_text, printable, steers_a_terminal};
 pub use trace::Trace;
 pub use trust::{AuditSettings, EvidenceSettings, FollowSettings, Peer};
 pub use workload::{HeldOut, PoolSource, Sampling, SharedPrefix, Tier, Workload};

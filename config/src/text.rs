@@ -24,7 +24,7 @@ pub fn printable(text: &str, limit: usize) -> String {
     let mut shown = String::new();
     let mut characters = text.chars();
     for character in characters.by_ref().take(limit) {
-        if character.is_control() || changes_layout(character) {
+        if steers_a_terminal(character) {
             shown.extend(character.escape_default());
         } else {
             shown.push(character);
@@ -36,11 +36,16 @@ pub fn printable(text: &str, limit: usize) -> String {
     shown
 }
 
+/// Whether it can move, hide or reorder the text around it.
+pub fn steers_a_terminal(character: char) -> bool {
+    character.is_control() || changes_layout(character)
+}
+
 /// Unicode's marks of writing direction, and its separators of lines and paragraphs.
 fn changes_layout(character: char) -> bool {
     matches!(
         character,
-        '\u{200e}' | '\u{200f}' | '\u{2028}'..='\u{202e}' | '\u{2066}'..='\u{2069}'
+        '\u{61c}' | '\u{200e}' | '\u{200f}' | '\u{2028}'..='\u{202e}' | '\u{2066}'..='\u{2069}'
     )
 }
 

@@ -234,6 +234,28 @@ async fn the_series_leads_from_the_upstream_commit_through_each_winner_to_the_le
 }
 
 #[tokio::test]
+async fn code_behind_a_carriage_return_shows_in_the_review_and_is_committed_as_it_is() {
+    let owner = Owner::new();
+    let [parent, _] = owner.parent_and_successor();
+    let mut node = Node::new(vec![parent.clone()]);
+    let patch = "--- /dev/null\n+++ b/vllm/note.py\n@@ -0,0 +1 @@\n+# A note.\rhidden = 1\n";
+    win(&mut node, &parent, 1, patch, 80).await;
+
+    let released = owner.release(&node, parent.id, &[]).await.unwrap();
+    owner.apply_the_series();
+
+    let file = released["patches"][0]["review_file"].as_str().unwrap();
+    let review = owner.read(&format!("out/{file}"));
+    assert!(
+        review.contains("+# A note.<U+000D>hidden = 1\n"),
+        "{review}"
+    );
+    let warning = released["warnings"][0].as_str().unwrap();
+    assert!(warning.starts_with(file), "{warning}");
+    assert_eq!(owner.read("work/vllm/note.py"), "# A note.\rhidden = 1\n");
+}
+
+#[tokio::test]
 async fn the_image_holds_only_what_is_accepted() {
     let owner = Owner::new();
     let (node, successor) = three_winners(&owner).await;

@@ -2,12 +2,14 @@
 //! report.
 //!
 //! [`wins`] reads the winners from the ledger, [`series`] turns them into trees, and [`acceptance`]
-//! picks the tree for the image. [`report`], [`markdown`] and [`folder`] write it all down.
+//! picks the tree for the image. [`review`] makes the copies that the owner reads. [`report`],
+//! [`markdown`] and [`folder`] write it all down.
 
 mod acceptance;
 mod folder;
 mod markdown;
 pub(crate) mod report;
+mod review;
 mod series;
 mod wins;
 
@@ -68,9 +70,13 @@ pub(crate) async fn release(options: &Options) -> Result<Release, CommandError> 
     let tree = shipped.map_or_else(|| trees.stock(), |commit| commit.tree.clone());
     let context = BuildContext::of(&campaign.engine, &trees, &tree).await?;
 
-    let mut report = Report::of(&campaign, speedup, &series, &acceptance);
+    let reviews = review::copies(&trees, &series).await?;
+    let mut report = Report::of(&campaign, speedup, &series, &acceptance, &reviews);
     folder.begin(&report)?;
     write_patches(&folder, &trees, &series).await?;
+    for copy in &reviews {
+        folder.write(&copy.file, copy.text.as_bytes())?;
+    }
     for (name, content) in context.files() {
         folder.write(name, content)?;
     }
@@ -140,10 +146,6 @@ async fn write_patches(folder: &Folder, trees: &Trees, series: &Series) -> anyho
         let text = series.commit_text(place);
         let mail = trees.mail(&before, &commit.tree, &text).await?;
         folder.write(&folder::patch_file(place, &commit.win), &mail)?;
-
-        // A commit does not show the lines that it keeps from the winner which it replaces.
-        let whole = trees.diff(&commit.baseline, &commit.tree).await?;
-        folder.write(&folder::review_file(place, &commit.win), &whole)?;
         before = commit.tree.clone();
     }
     Ok(())

@@ -6,6 +6,7 @@ use serde::Serialize;
 
 use super::acceptance::Acceptance;
 use super::folder;
+use super::review::ReviewCopy;
 use super::series::{LeftOut, Series};
 use super::wins::{Multiple, Win};
 use crate::host::hint;
@@ -74,6 +75,7 @@ impl Report {
         speedup: Speedup,
         series: &Series,
         acceptance: &Acceptance,
+        reviews: &[ReviewCopy],
     ) -> Self {
         let patches = released_patches(series, acceptance);
         let shipped = acceptance.shipped.map(|place| &series.commits[place]);
@@ -88,7 +90,7 @@ impl Report {
             draft_model: campaign.draft_model.clone(),
             gpu_count: campaign.hardware.gpu_count,
             shared_memory_mib: campaign.engine.shared_memory_mib,
-            warnings: warnings(&speedup, series),
+            warnings: warnings(&speedup, series, reviews),
             speedup,
             patches,
             left_out: series.left_out.clone(),
@@ -168,8 +170,9 @@ fn evidence_sources(campaign: &Campaign) -> Vec<EvidenceSource> {
     sources
 }
 
-fn warnings(speedup: &Speedup, series: &Series) -> Vec<String> {
+fn warnings(speedup: &Speedup, series: &Series, reviews: &[ReviewCopy]) -> Vec<String> {
     let mut warnings = speedup.caveats();
+    warnings.extend(reviews.iter().filter_map(ReviewCopy::warning));
     for left_out in &series.left_out {
         let name = left_out.win.name();
         warnings.push(format!(
