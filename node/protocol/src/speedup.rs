@@ -6,13 +6,14 @@ mod tests;
 mod words;
 
 use std::borrow::Borrow;
+use std::collections::BTreeSet;
 
 use scrutineer_config::{BlockNumber, Campaign, PatchHash, SubmissionId};
 use scrutineer_report::percentile;
 use scrutineer_weights::{Credit, Winner};
 pub use words::Change;
 
-use crate::api::speedup::{Generation, Serving, Speedup, WinnerStep};
+use crate::api::speedup::{Generation, Serving, Speedup, WinnerDoubt, WinnerStep};
 use crate::panel::Panel;
 use crate::pay::Lineage;
 use crate::standing::Standing;
@@ -142,6 +143,17 @@ fn is_timed_alike(one: &Campaign, other: &Campaign) -> bool {
     one.model == other.model && one.hardware == other.hardware && one.workload == other.workload
 }
 
+/// A panel's price does not say why it is zero, so a failure has no doubt of its own.
+fn doubt_about(credit: Credit, banned: &BTreeSet<SubmissionId>) -> Option<WinnerDoubt> {
+    if banned.contains(&credit.submission) {
+        Some(WinnerDoubt::Banned)
+    } else if credit.amount == 0 {
+        Some(WinnerDoubt::NoCredit)
+    } else {
+        None
+    }
+}
+
 impl Contest<'_> {
     /// Its winners' steps over a baseline of this speed, and the speed that the last one reaches.
     fn steps_from(
@@ -158,8 +170,9 @@ impl Contest<'_> {
         for (winner, (hotkey, _)) in winners.iter().zip(&self.standing.credits) {
             let id = winner.id();
             let is_the_last = Some(id) == self.last_winner;
-            let is_paid = winner.credit.amount > 0 && !banned.contains(&id);
-            if !is_the_last && !is_paid {
+            let doubt = doubt_about(winner.credit, &banned);
+            // The engine has the last one's code, whatever has been learnt of it since.
+            if doubt.is_some() && !is_the_last {
                 continue;
             }
 
@@ -173,6 +186,7 @@ impl Contest<'_> {
                 high,
                 step: (speed.value - reached.value).exp(),
                 pairs: Some(winner.over_baseline.len()).filter(|pairs| *pairs > 0),
+                doubt,
             });
             reached = speed;
             if is_the_last {

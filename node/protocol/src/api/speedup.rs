@@ -46,7 +46,8 @@ pub struct Generation {
     /// The patch that its successor's baseline has from it. Null in the last generation.
     #[schema(value_type = Option<String>)]
     pub inherited_patch_hash: Option<PatchHash>,
-    /// Its paid winners, oldest first, up to the one that is inherited or leads.
+    /// Its paid winners, oldest first, up to the one that is inherited or leads. The engine has
+    /// that one's code, so it is here even if it is not paid.
     pub winners: Vec<WinnerStep>,
 }
 
@@ -67,6 +68,18 @@ pub struct WinnerStep {
     pub step: f64,
     /// Its pairs with the baseline. Null where only a price is known, which counts as one pair.
     pub pairs: Option<usize>,
+    /// Null unless its gain is in doubt.
+    pub doubt: Option<WinnerDoubt>,
+}
+
+/// Why a winner's gain may not be real, though the engine has its code.
+#[derive(Debug, Clone, Copy, PartialEq, Eq, Serialize, ToSchema)]
+#[serde(rename_all = "snake_case")]
+pub enum WinnerDoubt {
+    /// Its miner is banned in the campaign that it won.
+    Banned,
+    /// It has failed since its win, or its gain was not borne out.
+    NoCredit,
 }
 
 impl Speedup {

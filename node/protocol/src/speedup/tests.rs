@@ -137,6 +137,40 @@ fn a_banned_leader_gives_way_to_the_winner_before_it() {
 }
 
 #[test]
+fn an_inherited_winner_that_is_banned_or_has_lost_its_credit_is_counted_with_a_caveat() {
+    let parent = first_campaign();
+    let successor = successor_of(&parent);
+
+    let mut with_a_ban = parent.clone();
+    let ban = json!({"hotkey": key(2), "from_block": 5, "reason": "It cheats."});
+    with_a_ban.bans.push(serde_json::from_value(ban).unwrap());
+    let banned = contest(&with_a_ban, &[1.25, 1.5], Some(2));
+
+    let mut failed = contest(&parent, &[1.25, 1.5], Some(2));
+    failed.standing.credits[1].1.amount = 0;
+    failed.standing.leader = None;
+
+    for (of_the_parent, doubt, words) in [
+        (banned, WinnerDoubt::Banned, "is banned"),
+        (failed, WinnerDoubt::NoCredit, "has failed"),
+    ] {
+        let contests = [
+            Some(of_the_parent),
+            Some(contest(&successor, &[2.0], Some(1))),
+        ];
+
+        let speedup = speedup_of(&successor, &contests);
+
+        assert!(speedup.to_string().starts_with("3.000×"), "{speedup}");
+        let doubts = Vec::from_iter(speedup.winners().map(|it| it.doubt));
+        assert_eq!(doubts, [None, Some(doubt), None]);
+        let caveats = speedup.caveats().concat();
+        assert!(caveats.contains(&id(2).to_string()), "{caveats}");
+        assert!(caveats.contains(words), "{caveats}");
+    }
+}
+
+#[test]
 fn an_engines_figures_are_medians_to_three_digits_and_an_unknown_one_is_a_dash() {
     let starts = [10.0, 1234.5, 9000.0].map(|tokens_per_second| Serving {
         tokens_per_second,

@@ -2,7 +2,7 @@
 
 use std::fmt::{self, Display, Formatter};
 
-use crate::api::speedup::{Serving, Speedup};
+use crate::api::speedup::{Serving, Speedup, WinnerDoubt, WinnerStep};
 use crate::words::multiple;
 
 /// One figure of the stock engine and of the faster one. A dash stands for one that is not known.
@@ -29,7 +29,7 @@ impl Display for Speedup {
 impl Speedup {
     /// Sentences that must stand beside the figure.
     pub fn caveats(&self) -> Vec<String> {
-        let mut caveats = Vec::new();
+        let mut caveats = Vec::from_iter(self.winners().filter_map(caveat_about));
         if self.uncounted_patches > 0 {
             caveats.push(format!(
                 "The figure leaves out {} of the inherited patches, for which this validator knows \
@@ -72,6 +72,17 @@ impl Speedup {
             after: with_unit(after, unit),
         })
     }
+}
+
+fn caveat_about(winner: &WinnerStep) -> Option<String> {
+    let why = match winner.doubt? {
+        WinnerDoubt::Banned => "its miner is banned",
+        WinnerDoubt::NoCredit => "it has failed since its win, or its gain was not borne out",
+    };
+    Some(format!(
+        "The engine has submission {} and the figure counts it, but {why}.",
+        winner.submission_id
+    ))
 }
 
 fn with_unit(figure: Option<f64>, unit: &str) -> String {
