@@ -1,5 +1,6 @@
 //! Each campaign's fees and shares, by the day. They are part of the index, and go on counting what
-//! the ledger has forgotten.
+//! the ledger has forgotten. They decide nothing, so a damaged row that only they need stops no
+//! write.
 
 use std::collections::btree_map::Entry;
 use std::collections::{BTreeMap, BTreeSet};
@@ -9,7 +10,7 @@ use scrutineer_protocol::accounts::{Day, PaidFee};
 use scrutineer_protocol::submission::Submission;
 use scrutineer_protocol::weight_journal::{WeightRecord, WeightStatus};
 
-use crate::error::Result;
+use crate::error::{LedgerError, Result};
 use crate::reader::Reader;
 use crate::store::{Batch, Store};
 use crate::tables::{BINDINGS, CAMPAIGNS, DAYS, FORMAT, SUBMISSIONS, WEIGHT_REASONS, WEIGHTS};
@@ -64,17 +65,17 @@ impl<'a> Books<'a> {
         if store.get(&FORMAT)? != Some(FORMAT_WITHOUT_ACCOUNTS) {
             return Ok(None);
         }
-        let campaigns = store.scan(&CAMPAIGNS).collect::<Result<Vec<Campaign>>>()?;
+        let campaigns = sound_rows(store.scan(&CAMPAIGNS)).collect::<Result<Vec<Campaign>>>()?;
 
         let mut books = Self::new(store);
-        for submission in store.scan(&SUBMISSIONS) {
+        for submission in sound_rows(store.scan(&SUBMISSIONS)) {
             let submission = submission?;
             let campaign = campaigns.iter().find(|it| it.id == submission.campaign);
             if let Some(fee) = campaign.and_then(|it| PaidFee::of(it, &submission)) {
                 books.count_fee(fee)?;
             }
         }
-        for record in store.scan(&WEIGHTS) {
+        for record in sound_rows(store.scan(&WEIGHTS)) {
             books.count_weights(&record?)?;
         }
         Ok(Some(books))
@@ -88,9 +89,12 @@ impl<'a> Books<'a> {
     }
 
     fn count_fee(&mut self, fee: PaidFee) -> Result<()> {
-        if self.payments.insert(fee.payment) {
-            let (paid_at, _) = fee.payment;
-            self.day(fee.campaign, paid_at)?.count_fee(fee.amount);
+        if !self.payments.insert(fee.payment) {
+            return Ok(());
+        }
+        let (paid_at, _) = fee.payment;
+        if let Some(day) = unless_damaged(self.day(fee.campaign, paid_at))? {
+            day.count_fee(fee.amount);
         }
         Ok(())
     }
@@ -100,7 +104,8 @@ impl<'a> Books<'a> {
         if !matches!(record.status, WeightStatus::Set { .. }) {
             return Ok(());
         }
-        let Some(reasons) = self.store.get(&WEIGHT_REASONS.row(record.number))? else {
+        let stored = self.store.get(&WEIGHT_REASONS.row(record.number));
+        let Some(reasons) = unless_damaged(stored)?.flatten() else {
             return Ok(());
         };
 
@@ -108,8 +113,9 @@ impl<'a> Books<'a> {
         let parts = reasons.parts.unwrap_or_default();
         let campaigns = BTreeSet::from_iter(parts.iter().map(|part| part.campaign));
         for campaign in campaigns {
-            let day = self.day(campaign, start)?;
-            day.count_epoch(campaign, start, &parts);
+            if let Some(day) = unless_damaged(self.day(campaign, start))? {
+                day.count_epoch(campaign, start, &parts);
+            }
         }
         Ok(())
     }
@@ -129,5 +135,20 @@ impl<'a> Books<'a> {
         for ((campaign, from_block), day) in self.days {
             batch.put(&DAYS.of(campaign).row(from_block), &day);
         }
+    }
+}
+
+fn sound_rows<T>(rows: impl Iterator<Item = Result<T>>) -> impl Iterator<Item = Result<T>> {
+    rows.filter_map(|row| unless_damaged(row).transpose())
+}
+
+/// A row that does not decode is left as it is, so that `ledger verify` goes on naming it.
+fn unless_damaged<T>(read: Result<T>) -> Result<Option<T>> {
+    match read {
+        Err(error @ LedgerError::Damaged(..)) => {
+            tracing::error!("the accounts are incomplete: {error}; run `scrutineer ledger verify`");
+            Ok(None)
+        }
+        other => other.map(Some),
     }
 }

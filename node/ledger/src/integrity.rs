@@ -16,7 +16,8 @@ use crate::store::RawRow;
 use crate::table::decode;
 use crate::tables::{
     BRIEFS, BY_PATCH, CAMPAIGNS, CHECKPOINTS, COSTS, CREDIT_HISTORIES, DAYS, EVIDENCE,
-    FINGERPRINT_OWNERS, OPEN, PANELS, PATCHES, ROUNDS, SUBMISSIONS, VERDICTS, WEIGHTS,
+    FINGERPRINT_OWNERS, OPEN, PANELS, PATCHES, ROUNDS, SUBMISSIONS, VERDICTS, WEIGHT_REASONS,
+    WEIGHTS,
 };
 
 const MOST_PROBLEMS: usize = 100;
@@ -79,6 +80,8 @@ impl Reader {
         } else if let Some(row) = VERDICTS.row_at(key) {
             row.decode(value).map(drop)
         } else if let Some(row) = WEIGHTS.row_at(key) {
+            row.decode(value).map(drop)
+        } else if let Some(row) = WEIGHT_REASONS.row_at(key) {
             row.decode(value).map(drop)
         } else if let Some(row) = CREDIT_HISTORIES.row_at(key) {
             row.decode(value).map(drop)

@@ -12,9 +12,9 @@ use tempfile::TempDir;
 
 use crate::files::{folder, mark_path};
 use crate::records::{Change, RoundChange, SubmissionChange, WeightsChange};
-use crate::store::{Batch, RawRow};
+use crate::store::{Batch, Durability, RawRow, Store};
 use crate::table::{Bytes, Row};
-use crate::tables::FORMAT;
+use crate::tables::{DAYS, FORMAT};
 use crate::{Costs, EntryStatus, Ledger, LedgerError, List, Reader, copy_fixture};
 
 fn fixture() -> TempDir {
@@ -240,6 +240,65 @@ fn the_fees_of_a_format_3_ledger_are_counted_and_a_payment_counts_once_however_o
         update.commit().unwrap();
         assert_eq!(fees(&ledger.reader()), "0.5");
     }
+}
+
+#[test]
+fn a_format_3_ledger_with_rows_that_do_not_decode_is_upgraded_and_they_are_still_named() {
+    let data_dir = fixture();
+    let campaigns = Reader::open(data_dir.path()).unwrap().campaigns().unwrap();
+    let keys = [
+        "campaign/0",
+        "submission/0",
+        "weights/0",
+        "weight-reasons/0",
+    ];
+    let mut batch = Batch::default();
+    for key in keys {
+        batch.put(&Row::new(key), &7);
+    }
+    let store = Store::open_for_writing(&folder(data_dir.path())).unwrap();
+    store.write(batch, Durability::OnDisk).unwrap();
+    drop(store);
+
+    let ledger = Ledger::open(data_dir.path()).unwrap();
+
+    let days = ledger.days(campaigns[0].id).unwrap();
+    let accounts = Accounts::of(&campaigns[0], &days, 0);
+    assert_eq!(accounts.fees_tao.to_string(), "0.4");
+    let problems = ledger.integrity().problems.concat();
+    for key in keys {
+        assert!(
+            problems.contains(&format!("{key} is damaged")),
+            "{problems}"
+        );
+    }
+}
+
+#[test]
+fn a_damaged_day_of_the_accounts_refuses_no_submission_and_is_still_named() {
+    let data_dir = fixture();
+    let ledger = Ledger::open(data_dir.path()).unwrap();
+    let campaign = ledger.campaigns().unwrap().remove(0);
+    let day = DAYS.of(campaign.id).row(BlockNumber(7200));
+    let mut batch = Batch::default();
+    batch.put(&Row::at(day.key().to_owned()), &7);
+    ledger.write_unnumbered(batch).unwrap();
+
+    let mut submission = ledger.newest_submissions(9).unwrap().remove(4);
+    let binding = ledger.binding(submission.payment.unwrap()).unwrap();
+    let payment = (BlockNumber(9000), 1);
+    submission.payment = Some(payment);
+    submission.id.block = BlockNumber(9001);
+    let mut update = ledger.update(0);
+    update.fee(&campaign, &submission);
+    update
+        .accept_and_bind(&mut submission, binding.unwrap())
+        .unwrap();
+    update.commit().unwrap();
+
+    assert!(ledger.binding(payment).unwrap().is_some());
+    let problems = ledger.integrity().problems.concat();
+    assert!(problems.contains(day.key()), "{problems}");
 }
 
 /// Replaces the first row under `prefix`, or deletes it.
