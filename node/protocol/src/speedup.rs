@@ -143,7 +143,7 @@ fn is_timed_alike(one: &Campaign, other: &Campaign) -> bool {
     one.model == other.model && one.hardware == other.hardware && one.workload == other.workload
 }
 
-/// A panel's price does not say why it is zero, so a failure has no doubt of its own.
+/// `None` for a winner that is paid. A failure shows only as no credit, as in a panel's price.
 fn doubt_about(credit: Credit, banned: &BTreeSet<SubmissionId>) -> Option<WinnerDoubt> {
     if banned.contains(&credit.submission) {
         Some(WinnerDoubt::Banned)
