@@ -211,6 +211,12 @@ async fn the_series_leads_from_the_upstream_commit_through_each_winner_to_the_le
     let on_the_pages = node.ledger().speedup(&successor, &known).unwrap();
     let saved: Value = serde_json::from_str(&owner.read("out/report.json")).unwrap();
     assert_eq!(saved["speedup"], json!(on_the_pages));
+    let for_people = owner.read("out/report.md");
+    assert!(
+        for_people.contains(&on_the_pages.to_string()),
+        "{for_people}"
+    );
+    assert_eq!(saved["warnings"], json!([]));
     assert_eq!(column(&saved, "hotkey"), json!(miners));
     assert_eq!(column(&saved, "replaced"), json!([true, false, false]));
     assert_eq!(
@@ -225,6 +231,28 @@ async fn the_series_leads_from_the_upstream_commit_through_each_winner_to_the_le
         owner.read(&file).contains("+steps = 5")
     });
     assert_eq!(shows_the_line, [false, true]);
+}
+
+#[tokio::test]
+async fn code_behind_a_carriage_return_shows_in_the_review_and_is_committed_as_it_is() {
+    let owner = Owner::new();
+    let [parent, _] = owner.parent_and_successor();
+    let mut node = Node::new(vec![parent.clone()]);
+    let patch = "--- /dev/null\n+++ b/vllm/note.py\n@@ -0,0 +1 @@\n+# A note.\rhidden = 1\n";
+    win(&mut node, &parent, 1, patch, 80).await;
+
+    let released = owner.release(&node, parent.id, &[]).await.unwrap();
+    owner.apply_the_series();
+
+    let file = released["patches"][0]["review_file"].as_str().unwrap();
+    let review = owner.read(&format!("out/{file}"));
+    assert!(
+        review.contains("+# A note.<U+000D>hidden = 1\n"),
+        "{review}"
+    );
+    let warning = released["warnings"][0].as_str().unwrap();
+    assert!(warning.starts_with(file), "{warning}");
+    assert_eq!(owner.read("work/vllm/note.py"), "# A note.\rhidden = 1\n");
 }
 
 #[tokio::test]
@@ -270,6 +298,32 @@ async fn the_image_holds_only_what_is_accepted() {
 }
 
 #[tokio::test]
+async fn a_rerun_that_is_cut_short_leaves_nothing_to_build_and_can_be_repeated() {
+    let owner = Owner::new();
+    let [parent, _] = owner.parent_and_successor();
+    let mut node = Node::new(vec![parent.clone()]);
+    win(&mut node, &parent, 1, FIRST, 80).await;
+    let hash = PatchHash::of(FIRST.as_bytes()).to_string();
+    let earlier = owner
+        .release(&node, parent.id, &[hash.as_str()])
+        .await
+        .unwrap();
+
+    // A folder stands where the rerun must write a file.
+    let file = earlier["patches"][0]["file"].as_str().unwrap();
+    owner.shell(&format!("rm out/{file}; mkdir out/{file}"));
+    let error = owner.release(&node, parent.id, &[]).await.unwrap_err();
+
+    assert!(error.contains("cannot write"), "{error}");
+    assert!(!owner.path("out/Dockerfile").exists());
+    assert!(!owner.path("out/changes.tar").exists());
+
+    owner.shell(&format!("rmdir out/{file}"));
+    owner.release(&node, parent.id, &[]).await.unwrap();
+    assert_eq!(owner.files_for_the_image(), "");
+}
+
+#[tokio::test]
 async fn a_validator_that_never_ran_the_parent_takes_its_patch_from_beside_the_manifest() {
     let owner = Owner::new();
     let [_, successor] = owner.parent_and_successor();
@@ -290,6 +344,25 @@ async fn a_validator_that_never_ran_the_parent_takes_its_patch_from_beside_the_m
 }
 
 #[tokio::test]
+async fn a_series_with_no_known_win_states_no_figure() {
+    let owner = Owner::new();
+    let [_, successor] = owner.parent_and_successor();
+    let mut node = Node::new(vec![successor.clone()]);
+    node.follow(1).await;
+    std::fs::write(owner.path("winner.diff"), SECOND).unwrap();
+
+    owner.release(&node, successor.id, &[]).await.unwrap();
+
+    let report = owner.read("out/report.md");
+    assert!(report.contains("no gain is counted yet"), "{report}");
+    assert!(
+        report.contains("Warning: The figure leaves out 1 of"),
+        "{report}"
+    );
+    assert!(!report.contains("1.000"), "{report}");
+}
+
+#[tokio::test]
 async fn no_leader_an_unknown_campaign_and_a_folder_of_other_files_are_refused() {
     let owner = Owner::new();
     let [parent, successor] = owner.parent_and_successor();
@@ -305,4 +378,17 @@ async fn no_leader_an_unknown_campaign_and_a_folder_of_other_files_are_refused()
     let refusal = owner.release(&node, parent.id, &[]).await.unwrap_err();
     assert!(refusal.contains("give another --out"), "{refusal}");
     assert_eq!(owner.read("out/Dockerfile"), "mine\n");
+
+    for report in [
+        json!({"patches": []}),
+        json!({"patches": [], "campaign_id": parent.id}),
+        json!({"patches": [], "manifest_hash": parent.manifest_hash()}),
+    ] {
+        std::fs::write(owner.path("out/report.json"), report.to_string()).unwrap();
+        let refusal = owner.release(&node, parent.id, &[]).await.unwrap_err();
+        assert!(
+            refusal.contains("give another --out"),
+            "{report}: {refusal}"
+        );
+    }
 }

@@ -6,6 +6,7 @@ use serde::Serialize;
 
 use super::acceptance::Acceptance;
 use super::folder;
+use super::review::ReviewCopy;
 use super::series::{LeftOut, Series};
 use super::wins::{Multiple, Win};
 use crate::host::hint;
@@ -33,6 +34,7 @@ pub(crate) struct Report {
     /// Of the patches in the build file, which may be fewer than the series.
     pub image_speedup: Option<Multiple>,
     pub evidence_sources: Vec<EvidenceSource>,
+    /// Whole sentences. The speed-up's caveats come first.
     pub warnings: Vec<String>,
 }
 
@@ -73,6 +75,7 @@ impl Report {
         speedup: Speedup,
         series: &Series,
         acceptance: &Acceptance,
+        reviews: &[ReviewCopy],
     ) -> Self {
         let patches = released_patches(series, acceptance);
         let shipped = acceptance.shipped.map(|place| &series.commits[place]);
@@ -87,7 +90,7 @@ impl Report {
             draft_model: campaign.draft_model.clone(),
             gpu_count: campaign.hardware.gpu_count,
             shared_memory_mib: campaign.engine.shared_memory_mib,
-            warnings: warnings(&speedup, series),
+            warnings: warnings(&speedup, series, reviews),
             speedup,
             patches,
             left_out: series.left_out.clone(),
@@ -99,12 +102,7 @@ impl Report {
 
     /// One sentence on the whole series.
     pub fn headline(&self) -> String {
-        let multiple = Multiple {
-            value: self.speedup.value,
-            low: self.speedup.low,
-            high: self.speedup.high,
-        };
-        format!("With the whole series, the engine is {multiple} as fast as the stock engine.")
+        format!("Speed-up with the whole series: {}.", self.speedup)
     }
 
     /// What serves the image on this host's port 8000.
@@ -172,21 +170,13 @@ fn evidence_sources(campaign: &Campaign) -> Vec<EvidenceSource> {
     sources
 }
 
-fn warnings(speedup: &Speedup, series: &Series) -> Vec<String> {
-    let mut warnings = Vec::new();
-    if speedup.uncounted_patches > 0 {
-        warnings.push(format!(
-            "the speed-up leaves out {} inherited patch(es), since this node knows no win by them",
-            speedup.uncounted_patches
-        ));
-    }
-    if speedup.mixes_workloads {
-        warnings.push("the campaigns were timed on different models, GPUs or workloads".to_owned());
-    }
+fn warnings(speedup: &Speedup, series: &Series, reviews: &[ReviewCopy]) -> Vec<String> {
+    let mut warnings = speedup.caveats();
+    warnings.extend(reviews.iter().filter_map(ReviewCopy::warning));
     for left_out in &series.left_out {
         let name = left_out.win.name();
         warnings.push(format!(
-            "{name} was beaten, and has no commit: {}",
+            "{name} was beaten, and has no commit: {}.",
             left_out.why
         ));
     }
@@ -194,7 +184,7 @@ fn warnings(speedup: &Speedup, series: &Series) -> Vec<String> {
     let commits = series.commits.iter();
     let unlicensed = commits.filter(|it| it.win.licence.is_none()).count();
     if unlicensed > 0 {
-        warnings.push(format!("no licence is known for {unlicensed} patch(es)"));
+        warnings.push(format!("No licence is known for {unlicensed} patch(es)."));
     }
     warnings
 }
