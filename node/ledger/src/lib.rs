@@ -38,6 +38,7 @@ mod own_work;
 mod panels;
 mod pay;
 mod rounds;
+mod sealing_key;
 mod seals;
 mod speedup;
 mod submissions;

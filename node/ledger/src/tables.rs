@@ -48,6 +48,8 @@ pub(crate) const WRITES: Table<u64, u64> = Table::new("write/");
 pub(crate) const ACCEPTS_FORK: Row<bool> = Row::new("meta/accepts-fork");
 /// It is false once the operator has resumed, and absent if there was no pause.
 pub(crate) const EVIDENCE_PAUSED: Row<bool> = Row::new("meta/evidence-paused");
+/// Its public half.
+pub(crate) const SEALING_KEY: Row<String> = Row::new("meta/sealing-key");
 pub(crate) const ALARMS: Table<AlarmKind, Alarm> = Table::new("alarm/");
 
 // The chain.

@@ -10,8 +10,8 @@ use serde_json::json;
 
 use super::{Output, table};
 use crate::host::errors::CommandError;
-use crate::host::hint;
 use crate::host::identity::validator_entry;
+use crate::host::{hint, sealing_key};
 use crate::operator::{load_node_file, run, serve};
 
 pub(super) async fn run(
@@ -44,8 +44,13 @@ pub(super) async fn serve(
     .await
 }
 
-pub(super) fn identity(config: &Path) -> Result<Output, CommandError> {
-    let entry = validator_entry(&load_node_file(config)?)?;
+pub(super) fn identity(config: &Path, accept_new_key: bool) -> Result<Output, CommandError> {
+    let file = load_node_file(config)?;
+    if accept_new_key {
+        sealing_key::accept_new(&file)?;
+    }
+
+    let entry = validator_entry(&file)?;
     let toml = toml::to_string(&json!({"validators": [entry]}))?;
     let mut command = "scrutineer campaign add-validator campaign.toml".to_owned();
     for key in ["hotkey", "sealing_key", "url"] {

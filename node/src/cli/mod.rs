@@ -128,6 +128,9 @@ enum Command {
         /// The node file
         #[arg(long, value_name = "FILE", default_value = "node.toml")]
         config: PathBuf,
+        /// Give up a stopped node's sealing key for the one in its key file, or else for a new one
+        #[arg(long)]
+        accept_new_key: bool,
     },
     /// List the campaigns that a miner can enter, each with its fee, leader, queue and pay
     Campaigns(miner::campaigns::Arguments),
@@ -295,7 +298,10 @@ async fn dispatch(command: Command, as_json: bool) -> Result<Option<Output>, Com
         Command::Gpus => gpus::gpus().await?,
         Command::Status { config, check } => status::status(&config, check)?,
         Command::TestAlarm { config } => test_alarm::test_alarm(&config).await?,
-        Command::Identity { config } => commands::identity(&config)?,
+        Command::Identity {
+            config,
+            accept_new_key,
+        } => commands::identity(&config, accept_new_key)?,
         Command::Campaigns(arguments) => miner::campaigns::campaigns(&arguments).await?,
         Command::Checkout(arguments) => miner::checkout::checkout(&arguments).await?,
         Command::Check(arguments) => miner::check::check(&arguments).await?,

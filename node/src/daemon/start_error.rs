@@ -39,6 +39,8 @@ pub(crate) enum StartError {
     DataDir(std::io::Error),
     #[error("{0:#}")]
     Setting(anyhow::Error),
+    #[error("{0:#}")]
+    SealingKey(anyhow::Error),
     #[error("the stored list of campaigns: {0}")]
     List(#[from] ListError),
     #[error(transparent)]
@@ -57,6 +59,9 @@ impl StartError {
     }
 
     pub fn is_bad_input(&self) -> bool {
-        !matches!(self, Self::DataDir(_) | Self::Ledger(_) | Self::Chain(_))
+        !matches!(
+            self,
+            Self::DataDir(_) | Self::SealingKey(_) | Self::Ledger(_) | Self::Chain(_)
+        )
     }
 }

@@ -6,7 +6,7 @@ use std::time::Duration;
 
 use scrutineer_chain::{BlockHash, ChainError, Client, Keypair, OnRefusal};
 use scrutineer_config::{BlockNumber, Campaign, ChainSettings, Digest, Hotkey, NodeFile, private};
-use scrutineer_evaluator::Evaluator;
+use scrutineer_evaluator::{Evaluator, SealingKey};
 use scrutineer_ledger::{Ledger, LedgerError};
 use scrutineer_protocol::alarm::AlarmKind;
 use scrutineer_protocol::home::Home;
@@ -23,7 +23,7 @@ use super::start_error::StartError;
 use super::{Daemon, Signing, roster};
 use crate::host::clock::unix_ms;
 use crate::host::run_lock::RunLock;
-use crate::host::{cores, data_dir, wallet};
+use crate::host::{cores, data_dir, sealing_key, wallet};
 use crate::remote::evidence::open_source;
 use crate::remote::patch_sources::PatchSources;
 use crate::remote::store::{Store, folder_of_node};
@@ -55,6 +55,7 @@ impl Daemon {
                 .await
                 .map_err(StartError::Setting)?;
         }
+        let sealing_key = sealing_key::adopt(file, &ledger).map_err(StartError::SealingKey)?;
         if let Some(store) = Store::existing(file) {
             tokio::spawn(store.log_damage_to_published_files());
         }
@@ -71,7 +72,8 @@ impl Daemon {
             head,
             block_time: Duration::from_millis(file.chain.block_ms),
         };
-        let ports = real_ports(file, client, &start.hotkey).map_err(StartError::Setting)?;
+        let ports =
+            real_ports(file, client, &start.hotkey, sealing_key).map_err(StartError::Setting)?;
         let daemon = Self::assemble(file, start, ports)?;
         daemon.run_lock.hold().map_err(StartError::DataDir)?;
         daemon.pause_evidence_if_the_past_is_missing().await?;
@@ -179,8 +181,12 @@ fn sweep_temporary_folders() {
     private::sweep("/tmp".as_ref());
 }
 
-fn real_ports(file: &NodeFile, client: Client, hotkey: &Keypair) -> anyhow::Result<Ports<'static>> {
-    let sealing_key = wallet::sealing_key(file)?;
+fn real_ports(
+    file: &NodeFile,
+    client: Client,
+    hotkey: &Keypair,
+    sealing_key: SealingKey,
+) -> anyhow::Result<Ports<'static>> {
     let patch_sources = PatchSources::of(file, hotkey.clone(), sealing_key)?;
     Ok(Ports {
         chain: Box::new(Subtensor {

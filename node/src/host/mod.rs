@@ -13,6 +13,7 @@ pub(crate) mod health;
 pub(crate) mod hint;
 pub(crate) mod identity;
 pub(crate) mod run_lock;
+pub(crate) mod sealing_key;
 pub(crate) mod signals;
 pub(crate) mod wallet;
 pub(crate) mod wallet_choice;

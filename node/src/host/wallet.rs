@@ -79,13 +79,17 @@ fn password(file: Option<&Path>, kind: &str) -> Result<String, OpenError> {
         .map_err(|_| OpenError::NoPassword)
 }
 
-/// It is made on first use.
+/// It is made on first use. Where there may be a ledger, [`super::sealing_key`] must come first.
 pub(crate) fn sealing_key(file: &NodeFile) -> anyhow::Result<SealingKey> {
     let path = file.sealing_key_file();
     if !path.exists() {
         write_key_file(&path, &SealingKey::generate().to_key_file())?;
     }
-    SealingKey::parse(&read_document(&path)?)
+    read_sealing_key(&path)
+}
+
+pub(crate) fn read_sealing_key(path: &Path) -> anyhow::Result<SealingKey> {
+    SealingKey::parse(&read_document(path)?)
         .with_context(|| format!("{} holds no age key", path.display()))
 }
 

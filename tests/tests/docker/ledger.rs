@@ -45,6 +45,14 @@ async fn a_backup_of_a_running_node_goes_on_where_it_was_unless_that_would_fork_
     world.expect_weights(&PAID).await;
     world.stop_node("INT").await;
     let key = std::fs::read(world.path("data/sealing.key")).unwrap();
+    std::fs::remove_file(world.path("data/sealing.key")).unwrap();
+    for (command, code) in [
+        ("run", 3),
+        ("identity", 3),
+        ("identity --accept-new-key", 0),
+    ] {
+        assert_eq!(run(&config, command).await.0, code, "{command}");
+    }
     std::fs::remove_dir_all(world.path("data")).unwrap();
 
     assert_eq!(

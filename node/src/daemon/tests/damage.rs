@@ -1,9 +1,11 @@
-//! Flipped bits, cuts and removals in every file of the ledger, the store and the mirror.
+//! Flipped bits, cuts and removals in every file of the ledger, the store and the mirror, and in
+//! the sealing key.
 
 use std::os::unix::fs::PermissionsExt;
 use std::path::{Path, PathBuf};
 
 use scrutineer_config::NodeFile;
+use scrutineer_evaluator::SealingKey;
 use scrutineer_ledger::LedgerError;
 use scrutineer_protocol::alarm::AlarmKind;
 use scrutineer_protocol::evidence::{FileName, mirrored_path};
@@ -12,6 +14,9 @@ use serde_json::json;
 use super::evidence::Files;
 use super::*;
 use crate::daemon::mirror::{Mirror, WouldFork, refuse_to_fork};
+use crate::host::sealing_key;
+use crate::operator::ledger::backup::backup;
+use crate::operator::ledger::verify::verify;
 use crate::remote::store::{PUBLISHED, Store, UPLOADS, folder_of_node, published_path};
 
 const SEEDS: u64 = 6;
@@ -416,6 +421,87 @@ async fn a_ledger_that_is_behind_its_mirror_does_not_start_even_if_the_mirrors_h
         mirror_in(&behind, folder.path()).step().await.unwrap_err();
         assert!(snapshot(folder.path()) == before);
     }
+}
+
+/// The public half of the key with which the node would start.
+fn key_at_start(file: &NodeFile) -> anyhow::Result<String> {
+    let ledger = Ledger::open(&file.data_dir)?;
+    Ok(sealing_key::adopt(file, &ledger)?.public())
+}
+
+/// No command takes the file for the node's key, or changes it.
+async fn expect_key_refused(folder: &Path, what: &str) {
+    let file = node_file(folder);
+    let config = folder.join("node.json");
+    let before = std::fs::read(file.sealing_key_file()).ok();
+
+    let refusal = key_at_start(&file).unwrap_err().to_string();
+    for advice in ["from a backup", "identity --accept-new-key"] {
+        assert!(refusal.contains(advice), "{what}: {refusal}");
+    }
+    assert!(!refusal.contains("AGE-SECRET"), "{what}");
+    assert!(sealing_key::read_or_make(&file).is_err(), "{what}");
+
+    let soundness = verify(&config).await.ok().unwrap();
+    assert_eq!(soundness.found.problems, [refusal], "{what}");
+
+    let out = folder.join("backup");
+    assert!(backup(&config, &out).await.is_err(), "{what}");
+    assert!(out.join("backup.json").exists(), "{what}");
+    assert!(!out.join("sealing.key").exists(), "{what}");
+
+    let after = std::fs::read(file.sealing_key_file()).ok();
+    assert!(after == before, "{what}: the refusal changed the file");
+}
+
+#[tokio::test]
+async fn damage_to_the_sealing_key_is_harmless_or_refused_until_the_file_is_put_back() {
+    let name = Path::new("data/sealing.key");
+    let folder = lay_out(&Snapshot::from([("data/other".into(), Vec::new())]));
+    let public = key_at_start(&node_file(folder.path())).unwrap();
+    let files = snapshot(folder.path());
+    let sound = &files[name];
+    let secret = std::str::from_utf8(sound).unwrap().lines().last().unwrap();
+
+    for harm in Harm::all_for(sound.len()) {
+        let what = format!("{harm:?}");
+        let damaged = harm.done_to(&files, name);
+        let folder = lay_out(&damaged);
+        let file = node_file(folder.path());
+
+        if key_at_start(&file).is_ok() {
+            let left = String::from_utf8_lossy(&damaged[name]);
+            assert!(left.contains(secret), "{what}");
+        } else {
+            expect_key_refused(folder.path(), &what).await;
+            std::fs::write(file.sealing_key_file(), sound).unwrap();
+        }
+        assert_eq!(key_at_start(&file).unwrap(), public, "{what}");
+    }
+}
+
+#[tokio::test]
+async fn a_ledger_takes_the_first_sealing_key_that_it_meets_and_another_only_on_purpose() {
+    let first = SealingKey::generate();
+    let key_file = ("data/sealing.key".into(), first.to_key_file().into_bytes());
+    let folder = lay_out(&Snapshot::from([key_file]));
+    let file = node_file(folder.path());
+    assert_eq!(key_at_start(&file).unwrap(), first.public());
+
+    let second = SealingKey::generate();
+    std::fs::write(file.sealing_key_file(), second.to_key_file()).unwrap();
+    expect_key_refused(folder.path(), "another key").await;
+    sealing_key::accept_new(&file).unwrap();
+    assert_eq!(key_at_start(&file).unwrap(), second.public());
+
+    std::fs::remove_file(file.sealing_key_file()).unwrap();
+    let running = Ledger::open(&file.data_dir).unwrap();
+    sealing_key::accept_new(&file).unwrap_err();
+    assert!(!file.sealing_key_file().exists());
+    drop(running);
+
+    sealing_key::accept_new(&file).unwrap();
+    assert_ne!(key_at_start(&file).unwrap(), second.public());
 }
 
 #[test]

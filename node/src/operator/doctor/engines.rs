@@ -5,11 +5,12 @@ use std::time::Duration;
 use anyhow::{Context, anyhow};
 use scrutineer_config::{Campaign, Hotkey, NodeFile};
 use scrutineer_evaluator::Evaluator;
+use scrutineer_ledger::Reader;
 use tokio::process::Command;
 use tokio::time::timeout;
 
 use super::check::Check;
-use crate::host::wallet;
+use crate::host::{sealing_key, wallet};
 use crate::remote::patch_sources::check_listed_key;
 use crate::runner::fleet::Fleet;
 
@@ -134,15 +135,19 @@ async fn toolkit_check(evaluator: &Evaluator, campaigns: &[Campaign]) -> Option<
 }
 
 fn sealing(file: &NodeFile, hotkey: Hotkey, campaigns: &[Campaign]) -> anyhow::Result<String> {
+    // A ledger that does not open says nothing of the key.
+    if let Ok(ledger) = Reader::open(&file.data_dir) {
+        sealing_key::check(file, &ledger)?;
+    }
+
     let key_file = file.sealing_key_file();
     let sealed: Vec<_> = campaigns
         .iter()
         .filter(|campaign| !campaign.validators.is_empty())
         .collect();
     for campaign in &sealed {
-        // Otherwise `sealing_key` would make a new one.
         anyhow::ensure!(key_file.exists(), "{} is missing", key_file.display());
-        let key = wallet::sealing_key(file)?;
+        let key = wallet::read_sealing_key(&key_file)?;
         check_listed_key(campaign, hotkey, &key).map_err(anyhow::Error::msg)?;
     }
     Ok(format!(

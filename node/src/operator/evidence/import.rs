@@ -22,7 +22,7 @@ use crate::daemon::{EvidencePaused, adopt, mirror_ends_with_ledger};
 use crate::host::clock::unix_ms;
 use crate::host::errors::{CommandError, Refusal};
 use crate::host::signals::until_interrupted;
-use crate::host::wallet;
+use crate::host::{sealing_key, wallet};
 use crate::operator::campaigns::listed_campaigns;
 use crate::operator::load_node_file;
 use crate::remote::chain::Blocks;
@@ -88,7 +88,7 @@ async fn make_ledger(options: &Options) -> Result<Imported, CommandError> {
     let campaigns = Admitted::of(&[], listed, |campaign| ledger.has_taken_in(campaign))?.campaigns;
     adopt(&ledger, &home, &campaigns, import.chain_head)?;
 
-    let patch_sources = PatchSources::of(&file, hotkey, wallet::sealing_key(&file)?)?;
+    let patch_sources = PatchSources::of(&file, hotkey, sealing_key::adopt(&file, &ledger)?)?;
     let patches = import.fetch_patches(&patch_sources, &campaigns).await?;
     // This takes the longest, so all else that can fail comes first. A node's own log is the only
     // one that it can go on with, whatever that lacks.

@@ -10,8 +10,8 @@ use serde::Serialize;
 
 use super::receipt::{Files, Receipt, SEALING_KEY, STORE};
 use super::refuse_damage;
-use crate::host::errors::CommandError;
-use crate::host::wallet;
+use crate::host::errors::{CommandError, Refusal};
+use crate::host::{sealing_key, wallet};
 use crate::operator::load_node_file;
 use crate::remote::store::{self, PUBLISHED, Store, UPLOADS};
 
@@ -35,8 +35,9 @@ pub(crate) async fn backup(config: &Path, out: &Path) -> Result<BackedUp, Comman
     // The store comes after the ledger, so that it has every upload which the ledger names.
     let contents = ledger.copy_to(out).map_err(refuse_damage)?;
     let mut files = back_up_store(&file, out).await?;
-    if file.sealing_key_file().exists() {
-        let key = wallet::sealing_key(&file)?.to_key_file();
+    let checked_key = sealing_key::check(&file, &ledger);
+    if let Ok(Some(key)) = &checked_key {
+        let key = key.to_key_file();
         wallet::write_key_file(&out.join(SEALING_KEY), &key)?;
         files.insert(SEALING_KEY.into(), Digest::of(key.as_bytes()));
     }
@@ -44,6 +45,13 @@ pub(crate) async fn backup(config: &Path, out: &Path) -> Result<BackedUp, Comman
 
     // Not every file system has let the new files inherit the folder's privacy.
     private::close_to_others(out)?;
+
+    // The ledger has its backup, but an older one may now hold the only copy of the key.
+    if let Err(error) = checked_key {
+        let why =
+            format!("the backup holds all but the sealing key, so keep older ones: {error:#}");
+        return Err(Refusal::new("damaged", why).into());
+    }
 
     Ok(BackedUp {
         ok: true,

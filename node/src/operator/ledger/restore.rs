@@ -101,7 +101,7 @@ fn restore_key(file: &NodeFile, key: &str) -> Result<(), CommandError> {
     let path = file.sealing_key_file();
     if !path.exists() {
         wallet::write_key_file(&path, key)?;
-    } else if wallet::sealing_key(file)?.to_key_file() != key {
+    } else if !wallet::read_sealing_key(&path).is_ok_and(|present| present.to_key_file() == key) {
         let why = anyhow!(
             "{} is not the backup's sealing key; move one of the two aside",
             path.display()

@@ -1,4 +1,5 @@
-//! `scrutineer ledger verify`: checks every record, the signed evidence and the store's files.
+//! `scrutineer ledger verify`: checks every record, the signed evidence, the sealing key and the
+//! store's files.
 
 use std::path::Path;
 
@@ -9,6 +10,7 @@ use serde::Serialize;
 
 use super::refuse_damage;
 use crate::host::errors::CommandError;
+use crate::host::sealing_key;
 use crate::operator::evidence::verify::{Verification, check};
 use crate::operator::load_node_file;
 use crate::remote::evidence::{Own, read_head};
@@ -19,7 +21,7 @@ const MOST_PROBLEMS_IN_THE_STORE: usize = 100;
 #[derive(Serialize)]
 pub(crate) struct Soundness {
     pub ok: bool,
-    /// Its problems include those of the evidence and the store.
+    /// Its problems include those of the evidence, the sealing key and the store.
     #[serde(flatten)]
     pub found: Integrity,
     pub bundles: u64,
@@ -37,6 +39,10 @@ pub(crate) async fn verify(config: &Path) -> Result<Soundness, CommandError> {
             0
         }
     };
+
+    if let Err(problem) = sealing_key::check(&file, &ledger) {
+        found.problems.push(format!("{problem:#}"));
+    }
 
     let mut in_the_store = problems_in_the_store(&ledger, &file)
         .await
