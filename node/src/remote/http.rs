@@ -4,7 +4,7 @@
 use std::time::Duration;
 
 use anyhow::Context;
-use reqwest::{Client, ClientBuilder, RequestBuilder, StatusCode};
+use reqwest::{Client, ClientBuilder, RequestBuilder, Response, StatusCode};
 
 pub(crate) fn builder() -> ClientBuilder {
     Client::builder()
@@ -23,8 +23,25 @@ pub(crate) async fn send(
     request: RequestBuilder,
     limit: usize,
 ) -> anyhow::Result<(StatusCode, Vec<u8>)> {
-    let mut response = request.send().await.map_err(reqwest::Error::without_url)?;
+    let response = request.send().await.map_err(reqwest::Error::without_url)?;
+    read_body(response, limit).await
+}
 
+/// As [`send`], for a file that may be large. One that is said to be too long is not read at all.
+pub(crate) async fn download(
+    request: RequestBuilder,
+    limit: usize,
+) -> anyhow::Result<(StatusCode, Vec<u8>)> {
+    let response = request.send().await.map_err(reqwest::Error::without_url)?;
+    let stated = response.content_length().unwrap_or_default();
+    anyhow::ensure!(
+        stated <= limit as u64,
+        "the answer is longer than {limit} bytes"
+    );
+    read_body(response, limit).await
+}
+
+async fn read_body(mut response: Response, limit: usize) -> anyhow::Result<(StatusCode, Vec<u8>)> {
     let mut body = Vec::new();
     while let Some(chunk) = response
         .chunk()

@@ -1,5 +1,6 @@
 //! The two kinds of file, bundles and the head, and their signatures.
 
+use std::borrow::Cow;
 use std::collections::BTreeMap;
 use std::fmt::{self, Display, Formatter};
 use std::str::FromStr;
@@ -11,6 +12,7 @@ use serde::{Deserialize, Serialize};
 use serde_json::Value;
 use serde_json::value::RawValue;
 
+use super::first_format::{Reading, without_samples};
 use super::{Entry, Fault, require};
 use crate::home::Home;
 
@@ -145,6 +147,27 @@ impl File<'_> {
         let message = message::<T>(self.format, digest);
         is_signed_by(self.signer.0, message.as_bytes(), signature)
     }
+
+    /// As much of the body as the reader takes in, if that is within its limits.
+    fn text_to_parse(&self, reading: Reading) -> Result<Cow<'_, str>, Fault> {
+        let whole = self.body.get();
+        if self.format > FIRST_FORMAT {
+            check_size(whole.as_bytes())?;
+            return Ok(Cow::Borrowed(whole));
+        }
+        if reading == Reading::Whole {
+            return Ok(Cow::Borrowed(whole));
+        }
+
+        let text = without_samples(whole)?;
+        // Format 1 has no such limits, so its signer has broken no rule.
+        check_size(text.as_bytes()).map_err(|fault| {
+            Fault::Unavailable(format!(
+                "a bundle of format 1 is too large for a node: {fault}"
+            ))
+        })?;
+        Ok(Cow::Owned(text))
+    }
 }
 
 /// A file whose signature holds.
@@ -195,6 +218,14 @@ pub fn check_size(json: &[u8]) -> Result<(), Fault> {
 
 /// Checks a file's signature and reads its body. Any signer passes if none is `expected`.
 pub fn open<T: Body>(bytes: &[u8], expected: Option<Hotkey>) -> Result<Signed<T>, Fault> {
+    open_for(Reading::Whole, bytes, expected)
+}
+
+pub(super) fn open_for<T: Body>(
+    reading: Reading,
+    bytes: &[u8],
+    expected: Option<Hotkey>,
+) -> Result<Signed<T>, Fault> {
     let bytes = bytes.strip_prefix(BYTE_ORDER_MARK).unwrap_or(bytes);
     let file: File<'_> =
         serde_json::from_slice(bytes).map_err(|error| why_unparsed(bytes, &error))?;
@@ -215,10 +246,8 @@ pub fn open<T: Body>(bytes: &[u8], expected: Option<Hotkey>) -> Result<Signed<T>
         ));
     };
 
-    if format > FIRST_FORMAT {
-        check_size(file.body.get().as_bytes())?;
-    }
-    let body = serde_json::from_str(file.body.get()).map_err(Fault::wrong)?;
+    let text = file.text_to_parse(reading)?;
+    let body = serde_json::from_str(&text).map_err(Fault::wrong)?;
     Ok(Signed {
         format,
         signer,
@@ -229,7 +258,7 @@ pub fn open<T: Body>(bytes: &[u8], expected: Option<Hotkey>) -> Result<Signed<T>
 
 /// `None` unless the file is the signer's bundle with this number.
 pub fn bundle_digest(bytes: &[u8], signer: Hotkey, number: u64) -> Option<Digest> {
-    let signed = open::<Bundle>(bytes, Some(signer)).ok()?;
+    let signed = open_for::<Bundle>(Reading::Bounded, bytes, Some(signer)).ok()?;
     (signed.body.number == number).then_some(signed.digest)
 }
 

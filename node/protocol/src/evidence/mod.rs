@@ -10,6 +10,7 @@ mod entrants;
 mod entries;
 mod fault;
 mod files;
+mod first_format;
 mod log;
 mod packed;
 mod reading;
@@ -28,6 +29,7 @@ pub use fault::{Fault, require};
 pub use files::{
     Bundle, FileName, Head, Signed, bundle_digest, check_size, mirrored_path, open, open_head, sign,
 };
+pub use first_format::Reading;
 pub use log::Log;
 pub use packed::Packed;
 pub use reports::MOST_SEALED_PATIENCES;

@@ -3,8 +3,8 @@
 use scrutineer_chain_types::Commitment;
 use scrutineer_config::SubmissionId;
 
-use super::files::{BUNDLE_LIMIT, FIRST_FORMAT};
-use super::{Bundle, Entry, Fault, FileName, Head, Log, Signed, open, require};
+use super::files::{BUNDLE_LIMIT, FIRST_FORMAT, open_for};
+use super::{Bundle, Entry, Fault, FileName, Head, Log, Reading, Signed, require};
 use crate::home::Home;
 
 impl Log {
@@ -49,8 +49,8 @@ impl Log {
     }
 
     /// The most bytes that are worth fetching of [`Self::next_file`].
-    pub fn next_size_limit(&self) -> usize {
-        if self.summary.has_upgraded() {
+    pub fn next_size_limit(&self, reading: Reading) -> usize {
+        if reading == Reading::Bounded || self.summary.has_upgraded() {
             BUNDLE_LIMIT
         } else {
             self.next_file().size_limit()
@@ -59,10 +59,10 @@ impl Log {
 
     /// Checks that `file` is the signer's next bundle, and begins it. The caller then applies each
     /// of its entries, and calls [`Self::close_bundle`].
-    pub fn open_next(&mut self, file: &[u8]) -> Result<Signed<Bundle>, Fault> {
+    pub fn open_next(&mut self, file: &[u8], reading: Reading) -> Result<Signed<Bundle>, Fault> {
         let name = self.next_file();
-        let signed: Signed<Bundle> =
-            open(file, Some(self.summary.signer)).map_err(|fault| fault.within(name))?;
+        let opened = open_for::<Bundle>(reading, file, Some(self.summary.signer));
+        let signed = opened.map_err(|fault| fault.within(name))?;
         let bundle = &signed.body;
 
         self.check_chain(&bundle.chain, name)?;

@@ -6,7 +6,7 @@ use std::time::Duration;
 
 use scrutineer_config::Hotkey;
 use scrutineer_ledger::{LedgerError, Reader};
-use scrutineer_protocol::evidence::{Fault, Log, Summary};
+use scrutineer_protocol::evidence::{Fault, Log, Reading, Summary};
 use tokio::time::{Instant, timeout};
 
 use super::{Following, View, seat_reports};
@@ -106,7 +106,7 @@ impl PeerReader {
         let (_, head) = answer?;
 
         while !log.take_head(&head)? {
-            let read = read_next(log, source, Some(self.chain.reader())).await?;
+            let read = read_next(log, source, Some(self.chain.reader()), Reading::Bounded).await?;
             self.save_bundle(log, &read)?;
 
             let has_bundles_left = log.summary.bundles < head.bundles;

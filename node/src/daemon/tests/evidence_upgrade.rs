@@ -2,12 +2,13 @@
 //! its screens.
 
 use scrutineer_protocol::alarm::AlarmKind::EvidenceRefused;
-use scrutineer_protocol::evidence::FileName;
+use scrutineer_protocol::evidence::{Entry, FileName, Log, Reading};
 use serde_json::{Value, json};
 
 use super::audits::Peer;
 use super::evidence::{Files, expect_wrong};
 use super::*;
+use crate::remote::evidence::{open_source, read_head, read_next};
 
 /// A log that its signer writes anew, in any format.
 #[derive(Clone)]
@@ -194,6 +195,74 @@ async fn a_follower_raises_an_alarm_until_its_evaluator_has_upgraded() {
     follower.is_shown(0, &old.with_an_empty_bundle().signed());
     follower.work().await;
     assert_eq!(follower.alarm(EvidenceRefused), "");
+}
+
+#[tokio::test]
+async fn a_follower_holds_format_1_to_the_limit_on_values_and_verify_does_not() {
+    let (node, log) = node_with_two_races(Some(0.1)).await;
+    let old = log.with_screens().in_format_1();
+    // Each comma counts as a value.
+    let many_values = json!(",".repeat(1 << 22));
+    let follower = Peer::follower(&node);
+
+    let padded = old
+        .clone()
+        .with_each("round", |round| round["padding"] = many_values.clone())
+        .signed();
+    follower.is_shown(0, &padded);
+    follower.work().await;
+    assert!(follower.alarm(EvidenceRefused).contains("more values"));
+    assert_eq!(padded.verified(None).await["ok"], true);
+
+    // These are not even gaps, so the log passes only if they are never parsed.
+    let with_many_gaps = old.with_each("round", |round| {
+        let start = &mut round["trial"]["starts"][0];
+        remove(start, "packed");
+        start["gaps"] = json!([many_values]);
+    });
+    let follower = Peer::follower(&node);
+    follower.is_shown(0, &with_many_gaps.with_an_empty_bundle().signed());
+    follower.work().await;
+    assert_eq!(follower.alarm(EvidenceRefused), "");
+}
+
+#[tokio::test]
+async fn a_bounded_reading_of_the_old_releases_log_keeps_no_samples_and_comes_to_the_same() {
+    let (daemon, _folder) = daemon_of_the_release();
+    let files = Files::signed_so_far(&daemon);
+    let (signer, head) = read_head(&files, None).await.unwrap();
+
+    let mut summaries = Vec::new();
+    for reading in [Reading::Whole, Reading::Bounded] {
+        let mut log = Log::new(signer, head.chain.clone());
+        let mut batches = 0;
+        while !log.take_head(&head).unwrap() {
+            let read = read_next(&mut log, &files, None, reading).await.unwrap();
+            if let [Entry::Round(record)] = read.bundle.entries.as_slice() {
+                let starts = record.trial.reports().flatten();
+                batches += starts.map(|start| start.batches.len()).sum::<usize>();
+            }
+        }
+        assert_eq!(batches > 0, reading == Reading::Whole);
+        summaries.push(serde_json::to_value(&log.summary).unwrap());
+    }
+    assert_eq!(summaries[0], summaries[1]);
+}
+
+#[tokio::test]
+async fn a_bounded_reading_refuses_a_first_bundle_of_over_1_gib_unread() {
+    let folder = tempfile::tempdir().unwrap();
+    let path = folder.path().join(FileName::Bundle(1).to_string());
+    // It is all one hole, and takes no disk.
+    let file = std::fs::File::create(path).unwrap();
+    file.set_len((1 << 30) + 1).unwrap();
+    let source = open_source(folder.path().to_str().unwrap()).unwrap();
+
+    let mut log = Log::new(miner(1), home());
+    let read = read_next(&mut log, &*source, None, Reading::Bounded).await;
+    let fault = read.err().unwrap().to_string();
+    assert!(fault.contains("longer than 1073741824 bytes"), "{fault}");
+    assert_eq!(log.next_size_limit(Reading::Whole), 4 << 30);
 }
 
 #[tokio::test]

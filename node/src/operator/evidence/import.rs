@@ -8,7 +8,7 @@ use scrutineer_chain::Client;
 use scrutineer_config::{BlockNumber, Campaign, Hotkey, NodeFile, private};
 use scrutineer_ledger::{Ledger, Update};
 use scrutineer_protocol::evidence::{
-    Bundle, Entry, Fault, FileName, Head, Log, RoundRecord, bundle_digest,
+    Bundle, Entry, Fault, FileName, Head, Log, Reading, RoundRecord, bundle_digest,
 };
 use scrutineer_protocol::home::Home;
 use scrutineer_protocol::lists::Admitted;
@@ -202,7 +202,7 @@ impl Import<'_> {
                 return Ok(());
             }
 
-            let read = read_next(log, source, Some(chain))
+            let read = read_next(log, source, Some(chain), Reading::Whole)
                 .await
                 .map_err(command_error)?;
             self.store_bundle(log, &read)?;

@@ -5,7 +5,9 @@ use std::fmt::{self, Display, Formatter};
 use anyhow::anyhow;
 use scrutineer_chain::{ChainError, Client};
 use scrutineer_config::{BlockNumber, CampaignId, Digest, Hotkey, SubmissionId, printable};
-use scrutineer_protocol::evidence::{Dispute, Fault, FileName, Head, Log, Summary, Vector};
+use scrutineer_protocol::evidence::{
+    Dispute, Fault, FileName, Head, Log, Reading, Summary, Vector,
+};
 use scrutineer_protocol::home::Home;
 use scrutineer_protocol::standing::Leader;
 use scrutineer_protocol::submission::Submission;
@@ -228,7 +230,7 @@ async fn read_whole(
 ) -> Result<Option<Vec<Ignored>>, Fault> {
     let chain = chain_check.map(|check| check.chain);
     while !log.take_head(head)? {
-        read_next(log, source, chain).await?;
+        read_next(log, source, chain, Reading::Whole).await?;
     }
 
     let Some(ChainCheck { chain, from_block }) = chain_check else {

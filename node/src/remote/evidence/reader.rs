@@ -1,7 +1,7 @@
 //! Reads a source into a log: signatures, links, entries and, where there is one, the chain.
 
 use scrutineer_config::{Digest, Hotkey, printable};
-use scrutineer_protocol::evidence::{Bundle, Entry, Fault, FileName, Head, Log, open};
+use scrutineer_protocol::evidence::{Bundle, Entry, Fault, FileName, Head, Log, Reading, open};
 
 use super::{Source, on_chain};
 use crate::remote::chain::Blocks;
@@ -40,11 +40,12 @@ pub(crate) async fn read_next(
     log: &mut Log,
     source: &dyn Source,
     chain: Option<&dyn Blocks>,
+    reading: Reading,
 ) -> Result<Read, Fault> {
     let name = log.next_file();
-    let file = fetch(source, name, log.next_size_limit()).await?;
+    let file = fetch(source, name, log.next_size_limit(reading)).await?;
     let had_upgraded = log.summary.has_upgraded();
-    let signed = log.open_next(&file)?;
+    let signed = log.open_next(&file, reading)?;
 
     if let Some(chain) = chain
         && let Some(upgraded_at) = log.summary.upgraded_at

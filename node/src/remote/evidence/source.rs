@@ -82,7 +82,7 @@ impl Source for Web {
         url.set_path(&format!("{folder}/{name}"));
 
         for _ in 0..TRIES_WHEN_LIMITED {
-            match http::send(self.client.get(url.clone()), limit).await? {
+            match http::download(self.client.get(url.clone()), limit).await? {
                 (StatusCode::OK, bytes) => return Ok(Some(bytes)),
                 (StatusCode::NOT_FOUND, _) => return Ok(None),
                 (StatusCode::TOO_MANY_REQUESTS, _) => {
