@@ -240,8 +240,7 @@ reasons! {
         WAIT;
     PatchUnavailable = "patch_unavailable", Host,
         "The validator could not get the patch, and blames nobody.",
-        "Upload it again and commit the same hash; the payment is good for as long as the \
-         campaign lets one be cited.";
+        "Upload it again and commit the same hash; the payment is still good.";
     BaselineFailed = "baseline_failed", Host,
         "The unpatched engine failed on the validator's machine.",
         WAIT;

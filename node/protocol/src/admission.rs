@@ -5,9 +5,10 @@ use std::sync::Arc;
 use scrutineer_chain_types::{
     CitedPayment, Commitment, CommitmentError, CommitmentEvent, PaymentFault, Transfer, Usage,
 };
-use scrutineer_config::{BlockNumber, Campaign, CampaignId, SubmissionId, UrlFault};
+use scrutineer_config::{BlockNumber, Campaign, CampaignId, Position, SubmissionId, UrlFault};
 use scrutineer_report::{Failure, Reason};
 
+use crate::late_retry::{check_one_is_left, is_late_retry};
 use crate::submission::{Binding, Submission};
 use crate::swaps::Swaps;
 
@@ -25,6 +26,10 @@ pub struct Precedents {
     pub swaps: Swaps,
     /// Those that the cited extrinsic made.
     pub transfers: Vec<CitedTransfer>,
+    /// The accepted submissions of the same patch in the same campaign, in chain order. They are
+    /// needed only where the cited payment is old, and any that come after the commitment are
+    /// ignored.
+    pub of_the_patch: Vec<Submission>,
 }
 
 pub struct CitedTransfer {
@@ -71,15 +76,62 @@ impl Admission {
         }
         put_smallest_first(&mut transfers);
 
-        let payment = admit_after(&swaps, campaign, event, &commitment, &transfers);
-        if let Ok(Some(transfer)) = &payment {
-            submission.payment = Some(payment_of(transfer));
+        let payment = match admit_after(&swaps, campaign, event, &commitment, &transfers) {
+            Ok(transfer) => Ok(transfer.as_ref().map(payment_of)),
+            Err(failure) if failure.reason == Reason::PaymentTooOld => {
+                let of_the_patch = &precedents.of_the_patch;
+                admit_late(&swaps, campaign, &submission, binding, of_the_patch)
+                    .and_then(|payment| payment.ok_or(failure))
+                    .map(Some)
+            }
+            Err(failure) => Err(failure),
+        };
+        if let Ok(payment) = &payment {
+            submission.payment = *payment;
         }
         Self {
             submission,
             outcome: payment.map(|_| binding),
         }
     }
+}
+
+/// The old payment that `ours` cites, if that is bound to this miner's patch, so that `ours` is a
+/// [late retry](crate::late_retry). It met the other rules for a payment when it was bound.
+fn admit_late(
+    swaps: &Swaps,
+    campaign: &Campaign,
+    ours: &Submission,
+    wanted: Binding,
+    of_the_patch: &[Submission],
+) -> Result<Option<(BlockNumber, u32)>, Failure> {
+    let mut citations = Vec::from_iter(of_the_patch);
+    citations.retain(|other| other.id < ours.id && cited_by(other) == cited_by(ours));
+    let Some(newest) = citations.last() else {
+        return Ok(None);
+    };
+    let Some(payment) = newest.payment else {
+        return Ok(None);
+    };
+
+    // Readers of evidence go by the binding. With no payer to check, that alone would let in the
+    // next holder of a key that was swapped away.
+    let bound = Binding {
+        hotkey: newest.hotkey,
+        ..wanted
+    };
+    let is_bound_to_it = swaps.usage(payment, Some(bound), wanted) == Usage::SamePatch;
+    if !is_bound_to_it || !swaps.have_one_author(newest, ours) {
+        return Ok(None);
+    }
+
+    citations.retain(|other| other.payment == Some(payment) && is_late_retry(campaign, other));
+    check_one_is_left(campaign, ours.id.block, citations.len())?;
+    Ok(Some(payment))
+}
+
+fn cited_by(submission: &Submission) -> Option<Position> {
+    submission.commitment.as_ref()?.payment
 }
 
 /// Of a batch's transfers that would do, the first is bound. A low fee must leave the larger ones
@@ -125,7 +177,7 @@ pub fn sighted_in(campaigns: &[Arc<Campaign>], event: &CommitmentEvent) -> Optio
     (campaign.opens_at_block <= event.position.block).then_some(campaign.id)
 }
 
-/// The block whose transfers have just become too old to cite in any of the campaigns.
+/// The block whose transfers have just become too old to be bound in any of the campaigns.
 pub fn newly_expired(campaigns: &[Arc<Campaign>], block: BlockNumber) -> Option<BlockNumber> {
     let ages = campaigns
         .iter()
@@ -146,6 +198,7 @@ pub fn admit(
 
 /// `swaps` are those before the commitment.
 /// The payment is checked last, so that a commitment refused for anything else leaves it unbound.
+/// It knows nothing of [late retries](crate::late_retry), and calls their payments too old.
 pub fn admit_after(
     swaps: &Swaps,
     campaign: &Campaign,

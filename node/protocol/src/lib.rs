@@ -15,6 +15,7 @@ pub mod evidence;
 pub mod forgetting;
 pub mod home;
 pub mod jobs;
+pub mod late_retry;
 pub mod lists;
 pub mod overdue;
 pub mod ownership;

@@ -90,7 +90,7 @@ impl PatchWait<'_> {
     }
 
     /// Half of the payment's life is over, and a quarter is left in which to cite it again. With
-    /// less left, waiting on serves the miner better.
+    /// less left, the node waits on, since committing again may use up a late retry.
     fn is_time_to_commit_again(self, head: BlockNumber) -> bool {
         let life = self.intake.max_payment_age_blocks;
         match self.submission.payment {

@@ -138,7 +138,8 @@ pub fn ruling(ruling: Ruling, leads: bool) -> (&'static str, &'static str) {
         Ruling::Rejected => ("The panel rejected it.", mend),
         Ruling::Split => (
             "The seats have split: no finding has enough of them.",
-            "Run the same `scrutineer submit` again. It cites the same payment, and pays nothing.",
+            "Run the same `scrutineer submit` again. It pays nothing: it cites the same payment, \
+             which is good for three more tries once it has grown old.",
         ),
     }
 }

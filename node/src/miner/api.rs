@@ -113,6 +113,12 @@ impl View {
         !self.submission.is_rejected() || self.events.iter().any(|event| event.state == "verified")
     }
 
+    /// Whether intake refused it, so that a rejection comes straight after the commitment.
+    pub fn was_refused(&self) -> bool {
+        let second = self.events.get(1);
+        second.is_some_and(|event| event.state == "rejected")
+    }
+
     /// The payment that its commitment cites.
     pub fn payment(&self) -> Option<Position> {
         #[derive(Deserialize)]

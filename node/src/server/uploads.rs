@@ -181,8 +181,5 @@ impl Uploads {
 fn takes_uploads_at(campaign: &Campaign, head: BlockNumber) -> bool {
     let has_opened = head.next() >= campaign.opens_at_block;
     // A payment from before the closing may still need a patch at a new URL.
-    let is_over = campaign
-        .closes_at_block
-        .is_some_and(|closing| head.since(closing) > campaign.intake.max_payment_age_blocks);
-    has_opened && !is_over
+    has_opened && !campaign.has_ended_at(head)
 }

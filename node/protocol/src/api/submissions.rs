@@ -162,6 +162,8 @@ pub struct UnusedPayments {
     pub next_block: u64,
     pub payments: Vec<UnusedPayment>,
     /// Each is bound to a patch over which the panel has split, and is good for that patch again.
+    /// One that is older than `intake.max_payment_age_blocks` is not listed, though it may be cited
+    /// for its patch three more times.
     pub split_payments: Vec<UnusedPayment>,
 }
 

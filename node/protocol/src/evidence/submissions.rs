@@ -5,6 +5,7 @@ use scrutineer_chain_types::Usage;
 use scrutineer_config::BlockNumber;
 
 use super::{Committed, Fault, Identity, Intake, Log, Progress, require};
+use crate::late_retry::is_late_retry;
 use crate::submission::{Binding, Event, Submission};
 use crate::swaps::Swaps;
 
@@ -35,6 +36,9 @@ impl Log {
 
         let known = self.summary.campaign_mut(intake.campaign)?;
         known.note_use_at(identity.submission.block);
+        if is_late_retry(&known.terms, &submission) {
+            known.late_retries.extend(submission.payment);
+        }
         if earlier.is_none() {
             self.summary.submissions += 1;
         }

@@ -66,6 +66,9 @@ pub struct KnownCampaign {
     /// For each winner, the highest amount of credit that it has ever had.
     #[serde(default)]
     highest_credits: BTreeMap<SubmissionId, u64>,
+    /// The payment of each [late retry](crate::late_retry) that it has accepted.
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    pub(super) late_retries: Vec<(BlockNumber, u32)>,
 }
 
 impl KnownCampaign {
@@ -82,6 +85,7 @@ impl KnownCampaign {
             alignments: 0,
             adopted: 0,
             highest_credits: BTreeMap::new(),
+            late_retries: Vec::new(),
         }
     }
 
@@ -103,6 +107,11 @@ impl KnownCampaign {
     /// In a round or by an alignment, and whether or not it is still a winner.
     pub(crate) fn has_ever_won(&self, id: SubmissionId) -> bool {
         self.measured_by.contains_key(&id) || self.highest_credit(id).is_some()
+    }
+
+    pub fn late_retries_on(&self, payment: (BlockNumber, u32)) -> usize {
+        let retries = self.late_retries.iter().filter(|it| **it == payment);
+        retries.count()
     }
 
     /// Whether a verdict rests on a block since its opening.

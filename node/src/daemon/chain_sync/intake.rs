@@ -7,14 +7,15 @@ use std::collections::HashMap;
 use std::sync::Arc;
 
 use scrutineer_chain::{Block, Commitment, CommitmentEvent, ListPointer, ReportPayload};
-use scrutineer_config::{BlockNumber, Campaign, CampaignId, Hotkey, Position};
+use scrutineer_config::{BlockNumber, Campaign, CampaignId, Hotkey, PatchHash, Position};
 use scrutineer_ledger::{LedgerError, Reader, Update};
 use scrutineer_protocol::admission::{
     Admission, CitedTransfer, Precedents, names_campaign, newly_expired, payment_of, sighted_in,
     submission_id,
 };
 use scrutineer_protocol::evidence;
-use scrutineer_protocol::submission::{Binding, Event};
+use scrutineer_protocol::late_retry::is_late;
+use scrutineer_protocol::submission::{Binding, Event, Submission};
 
 use super::reports::{BlockReports, note_own_commitments};
 use crate::daemon::shared::{Campaigns, Records};
@@ -43,6 +44,7 @@ impl Intake {
             block,
             campaigns: Vec::new(),
             bound: HashMap::new(),
+            accepted: Vec::new(),
             update: self.records.update(),
         };
         if self.is_follower {
@@ -101,6 +103,8 @@ struct BlockDraft<'a> {
     campaigns: Vec<&'a Campaign>,
     /// Bindings made in this block, which the ledger does not hold yet.
     bound: HashMap<(BlockNumber, u32), Binding>,
+    /// Likewise, the submissions that this block has added.
+    accepted: Vec<Submission>,
     update: Update<'a>,
 }
 
@@ -203,7 +207,7 @@ impl<'a> BlockDraft<'a> {
         };
 
         let precedents = match &decoded {
-            Ok(commitment) => self.precedents_of(commitment)?,
+            Ok(commitment) => self.precedents_of(campaign, commitment)?,
             Err(_) => Precedents::default(),
         };
         let admission = Admission::of(campaign, event, decoded, &precedents, self.update.unix_ms);
@@ -221,7 +225,7 @@ impl<'a> BlockDraft<'a> {
         let Some(campaign) = self.ended_campaign(commitment.campaign_id)? else {
             return Ok(());
         };
-        let precedents = self.precedents_of(commitment)?;
+        let precedents = self.precedents_of(&campaign, commitment)?;
         let decoded = Ok(commitment.clone());
         let admission = Admission::of(&campaign, event, decoded, &precedents, self.update.unix_ms);
         let (Ok(binding), Some(payment)) = (admission.outcome, admission.submission.payment) else {
@@ -258,6 +262,7 @@ impl<'a> BlockDraft<'a> {
                 if let Some(payment) = submission.payment {
                     self.bound.insert(payment, binding);
                 }
+                self.accepted.push(submission.clone());
                 self.update.accept_and_bind(&mut submission, binding)
             }
             Err(failure) => self
@@ -267,7 +272,11 @@ impl<'a> BlockDraft<'a> {
     }
 
     /// From the ledger, and from this block.
-    fn precedents_of(&self, commitment: &Commitment) -> Result<Precedents, LedgerError> {
+    fn precedents_of(
+        &self,
+        campaign: &Campaign,
+        commitment: &Commitment,
+    ) -> Result<Precedents, LedgerError> {
         let mut swaps = self.ledger.swaps()?;
         for swap in &self.block.hotkey_swaps {
             swaps.insert(*swap);
@@ -276,7 +285,35 @@ impl<'a> BlockDraft<'a> {
             Some(cited) => self.transfers_at(cited)?,
             None => Vec::new(),
         };
-        Ok(Precedents { swaps, transfers })
+        let cites_an_old_payment = commitment
+            .payment
+            .is_some_and(|cited| is_late(campaign, cited.block, self.block.number));
+        let of_the_patch = if cites_an_old_payment {
+            self.submissions_of_patch(campaign.id, commitment.patch_hash)?
+        } else {
+            Vec::new()
+        };
+        Ok(Precedents {
+            swaps,
+            transfers,
+            of_the_patch,
+        })
+    }
+
+    fn submissions_of_patch(
+        &self,
+        campaign: CampaignId,
+        hash: PatchHash,
+    ) -> Result<Vec<Submission>, LedgerError> {
+        let mut submissions = self.ledger.submissions_of_patch(campaign, hash)?;
+        for submission in &self.accepted {
+            if submission.campaign == campaign && submission.patch_hash() == Some(hash) {
+                submissions.push(submission.clone());
+            }
+        }
+        // An import can hold later ones.
+        submissions.sort_by_key(|submission| submission.id);
+        Ok(submissions)
     }
 
     fn transfers_at(&self, cited: Position) -> Result<Vec<CitedTransfer>, LedgerError> {
@@ -300,7 +337,7 @@ impl<'a> BlockDraft<'a> {
         Ok(stored.or(self.bound.get(&payment).copied()))
     }
 
-    /// They are kept for as long as they can be cited, since ordinary endpoints soon forget events.
+    /// They are kept for as long as they can be bound, since ordinary endpoints soon forget events.
     fn add_transfers(&mut self, campaigns: &[Arc<Campaign>]) {
         self.update
             .transfers(self.block.number, &self.block.transfers);

@@ -16,6 +16,7 @@ mod fetching;
 mod following;
 mod forgetting;
 mod intake;
+mod late_retries;
 mod lists;
 mod live;
 mod logs;

@@ -28,12 +28,6 @@ impl Attempt<'_> {
         spare_the_list(hotkey, &standing, self.publisher)?;
 
         let head = standing.head;
-        let paid = match self.cited_payment() {
-            Some(cited) => Some(self.transfers_at(cited, head).await?),
-            None => self.journal.entries().paid.map(|paid| vec![paid]),
-        };
-        let is_paid_in_journal = paid.is_some() && self.cited_payment().is_none();
-
         let preflight = Preflight {
             campaign,
             hotkey,
@@ -41,19 +35,28 @@ impl Attempt<'_> {
             patch_hash: self.patch_hash,
             url,
         };
-        let fee = preflight.check(paid.as_deref()).map_err(|mut refusal| {
-            if is_paid_in_journal && refusal.reason.starts_with("payment_") {
-                refusal.detail += &format!(
-                    ". To give that payment up and pay anew, remove {}",
-                    self.journal.path.display()
-                );
-            } else if let Some(id) = self.split.and_then(|split| split.id)
-                && refusal.reason.starts_with("payment_")
-            {
-                refusal.detail += &format!(". To pay anew, add --again {id}");
-            }
-            refusal
-        })?;
+
+        if let Some(retry) = self.late_retry(head.next()).await {
+            preflight
+                .check_late_retry(retry)
+                .map_err(|refusal| self.with_how_to_pay_anew(refusal))?;
+            let commitment = preflight.commitment(Some(retry.payment));
+            preflight
+                .check_chain(client, commitment.clone(), None)
+                .await?;
+            return Ok(Clearance {
+                fee: None,
+                commitment,
+            });
+        }
+
+        let paid = match self.cited_payment() {
+            Some(cited) => Some(self.transfers_at(cited, head).await?),
+            None => self.journal.entries().paid.map(|paid| vec![paid]),
+        };
+        let fee = preflight
+            .check(paid.as_deref())
+            .map_err(|refusal| self.with_how_to_pay_anew(refusal))?;
 
         if let Some(fee) = &fee {
             self.check_fee_limit(fee)?;
@@ -69,6 +72,24 @@ impl Attempt<'_> {
             .check_chain(client, commitment.clone(), fee.as_ref())
             .await?;
         Ok(Clearance { fee, commitment })
+    }
+
+    /// Adds that to the refusal of a payment which `submit` has chosen by itself.
+    fn with_how_to_pay_anew(&self, mut refusal: Refusal) -> Refusal {
+        if !refusal.reason.starts_with("payment_") {
+            return refusal;
+        }
+        let is_paid_in_journal =
+            self.cited_payment().is_none() && self.journal.entries().paid.is_some();
+        if is_paid_in_journal {
+            refusal.detail += &format!(
+                ". To give that payment up and pay anew, remove {}",
+                self.journal.path.display()
+            );
+        } else if let Some(id) = self.split.and_then(|split| split.id) {
+            refusal.detail += &format!(". To pay anew, add --again {id}");
+        }
+        refusal
     }
 
     /// The transfers that a cited extrinsic made. A batch may have made several.

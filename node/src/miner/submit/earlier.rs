@@ -109,18 +109,20 @@ impl Attempt<'_> {
         })
     }
 
-    async fn newest_listed_by(&self, api: &Api) -> Option<Submitted> {
+    /// The hotkey's submissions of this patch, but for those that found no payment.
+    pub(super) async fn own_listed_by(&self, api: &Api) -> Option<BTreeSet<SubmissionId>> {
         let mut rows = api.newest_submissions_of(self.hotkey()).await.ok()?;
         // This reaches back further than the hotkey's first page.
         if let Ok(view) = api.patch_owner(self.campaign.id, self.patch_hash).await {
             rows.push(view.submission);
         }
 
-        let id = rows
-            .iter()
-            .filter(|row| self.is_own(row) && !row.needs_a_new_payment())
-            .map(|row| row.id)
-            .max()?;
+        rows.retain(|row| self.is_own(row) && !row.needs_a_new_payment());
+        Some(rows.iter().map(|row| row.id).collect())
+    }
+
+    async fn newest_listed_by(&self, api: &Api) -> Option<Submitted> {
+        let id = self.own_listed_by(api).await?.pop_last()?;
         let view = api.submission(id).await.ok();
         Some(Submitted {
             patch_hash: self.patch_hash,

@@ -5,6 +5,7 @@ mod attempt;
 mod clearance;
 mod earlier;
 mod journal;
+mod late_retry;
 mod options;
 mod preflight;
 mod receipt;

@@ -6,7 +6,10 @@ use scrutineer_chain::{
 };
 use scrutineer_config::{Account, BlockNumber, Campaign, Fee, Hotkey, PatchHash, Position, Rao};
 use scrutineer_protocol::admission::admit;
+use scrutineer_protocol::late_retry::check_one_is_left;
+use scrutineer_report::Reason;
 
+use super::late_retry::LateRetry;
 use crate::host::errors::{CommandError, Refusal};
 
 /// Several times the chain's fee for a transfer, and the least that an account must keep.
@@ -72,6 +75,23 @@ impl Preflight<'_> {
                 Ok(None)
             }
             None => self.check_new_payment(soonest),
+        }
+    }
+
+    /// Takes the place of [`Self::check`]. No fee is to pay, and no transfer has to be read.
+    pub fn check_late_retry(&self, retry: LateRetry) -> Result<(), Refusal> {
+        self.check_registered()?;
+        self.check_payload()?;
+
+        let soonest = self.standing.head.next();
+        let commitment = self.commitment(Some(retry.payment));
+        match admit(self.campaign, &self.event_in(soonest), &commitment, &[]) {
+            Err(failure) if failure.reason == Reason::PaymentTooOld => {
+                check_one_is_left(self.campaign, soonest, retry.earlier_retries)?;
+                Ok(())
+            }
+            Err(failure) => Err(failure.into()),
+            Ok(_) => Ok(()),
         }
     }
 
@@ -144,16 +164,7 @@ impl Preflight<'_> {
     /// Whether intake would admit the commitment at the end of `block`, if it cited `transfers`.
     fn check_intake(&self, transfers: &[Transfer], block: BlockNumber) -> Result<(), Refusal> {
         let cited = transfers.first().map(|transfer| transfer.position);
-        let event = CommitmentEvent {
-            position: Position {
-                block,
-                extrinsic: u32::MAX,
-            },
-            event: 0,
-            hotkey: self.hotkey,
-            coldkey: self.standing.coldkey,
-            payload: Vec::new(),
-        };
+        let event = self.event_in(block);
 
         // Of a batch, the chain's storage does not tell which transfer was used.
         let usage = if transfers.len() == 1 && self.is_cited_for_another_patch(cited) {
@@ -165,6 +176,20 @@ impl Preflight<'_> {
 
         admit(self.campaign, &event, &self.commitment(cited), &transfers)?;
         Ok(())
+    }
+
+    /// Of a commitment at the end of `block`.
+    fn event_in(&self, block: BlockNumber) -> CommitmentEvent {
+        CommitmentEvent {
+            position: Position {
+                block,
+                extrinsic: u32::MAX,
+            },
+            event: 0,
+            hotkey: self.hotkey,
+            coldkey: self.standing.coldkey,
+            payload: Vec::new(),
+        }
     }
 
     /// It goes by the hotkey's newest commitment, the only one that the chain's storage has.

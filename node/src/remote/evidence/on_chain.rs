@@ -4,10 +4,13 @@ use std::ops::Range;
 use std::time::{Duration, Instant};
 
 use futures::TryStreamExt;
-use scrutineer_chain::{Block, ChainError, Commitment, CommitmentEvent, HotkeySwap, Transfer};
+use scrutineer_chain::{
+    Block, ChainError, Commitment, CommitmentEvent, HotkeySwap, Transfer, Usage,
+};
 use scrutineer_config::{BlockNumber, Campaign, CampaignId, Hotkey, SubmissionId};
 use scrutineer_protocol::admission::{admit_after, payment_of, put_smallest_first};
 use scrutineer_protocol::evidence::{Committed, Entry, Fault, Intake, Log, RoundRecord, require};
+use scrutineer_protocol::late_retry::check_one_is_left;
 use scrutineer_protocol::submission::Binding;
 use scrutineer_report::{Failure, Reason};
 use serde::Serialize;
@@ -111,8 +114,38 @@ async fn check_intake(
 
     let bound = stated.payment;
     let admission = judge_intake(chain, log, campaign, &block, event, &commitment, bound).await?;
-    check_same_verdict(intake, admission)?;
+    let is_too_old = admission
+        .as_ref()
+        .is_err_and(|failure| failure.reason == Reason::PaymentTooOld);
+    // Only an acceptance is held to be a late retry. A refusal stands, since release 819258e knew of
+    // none, and it would take an archive to learn which transfer the refused commitment cites.
+    if is_too_old && intake.refusal.is_none() {
+        check_late_retry(log, intake)?;
+    } else {
+        check_same_verdict(intake, admission)?;
+    }
     Ok(Some(commitment))
+}
+
+/// For an accepted commitment that cites an old payment. The log has checked that transfer when it
+/// bound it, and checks that it is in the cited block when it applies this entry.
+fn check_late_retry(log: &Log, intake: &Intake) -> Result<(), Fault> {
+    let id = intake.identity.submission;
+    let Some((payment, wanted)) = intake.identity.payment.zip(intake.binding()) else {
+        return Err(Fault::wrong("it is accepted with no payment"));
+    };
+    let swaps = log.swaps.before(id);
+    let usage = swaps.usage(payment, log.binding(payment)?, wanted);
+    require(
+        usage == Usage::SamePatch,
+        "it is accepted, and the chain says payment_too_old",
+    )?;
+
+    let known = log.summary.campaign(intake.campaign)?;
+    check_one_is_left(&known.terms, id.block, known.late_retries_on(payment)).map_err(|failure| {
+        let why = format!("it is accepted, and the chain says {}", failure.reason);
+        Fault::wrong(why)
+    })
 }
 
 /// The rules' verdict on a commitment: the transfer that pays for it, if one is due, or a refusal.

@@ -174,7 +174,19 @@ async fn with_too_few_seats_a_follower_raises_the_alarm_and_the_standing_holds()
 
 #[tokio::test]
 async fn after_a_split_the_same_payment_buys_another_measurement() {
-    let mut seats = three_seats().await;
+    try_again_after_a_split(three_seats().await).await;
+}
+
+#[tokio::test]
+async fn a_split_that_comes_after_its_payment_has_grown_old_still_buys_another_measurement() {
+    let mut campaign = seated();
+    campaign.intake.max_payment_age_blocks = 1;
+    let mut seats = three_nodes(&campaign);
+    until(&mut seats, |node| node.stored_panel().records.len() == 3).await;
+    try_again_after_a_split(seats).await;
+}
+
+async fn try_again_after_a_split(mut seats: Vec<Node>) {
     seats[1].outside.set_time("80", 100);
     seats[2].fail("build", "80", &[Reason::BuildFailed; 9]);
     seats[1..].iter().for_each(|seat| seat.upload(1, "80"));

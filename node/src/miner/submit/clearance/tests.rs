@@ -217,4 +217,22 @@ async fn a_fee_in_a_pruned_block_is_cited_on_a_validators_word_and_is_never_paid
     };
     assert_eq!(clearance.fee, None);
     assert_eq!(clearance.commitment.payment, Some(paid));
+
+    // So it is once the fee has grown old, even if no validator answers any more.
+    attempt.campaign.intake.max_payment_age_blocks = 50;
+    let campaign = attempt.campaign.clone();
+    attempt.servers = Vec::new();
+    let Ok(clearance) = attempt.clear(&campaign, &url).await else {
+        panic!("the late retry was refused");
+    };
+    assert_eq!(clearance.fee, None);
+    assert_eq!(clearance.commitment.payment, Some(paid));
+
+    // By hand, an old fee is cited only for the patch that a validator has bound it to.
+    attempt.options = &options;
+    attempt.split = None;
+    attempt.servers = server_that_ruled("rejected", &fee, &attempt).await;
+    assert!(attempt.clear(&campaign, &url).await.is_ok());
+    attempt.patch_hash = PatchHash::of(b"another patch");
+    assert!(attempt.clear(&campaign, &url).await.is_err());
 }
