@@ -65,8 +65,8 @@ pub use settings::Settings;
 pub use sift::{Sift, SiftedRow};
 pub use start::{Finished, load_limit};
 pub use workload::{
-    Flaw, LeftOut, LogLengths, LogPart, LogSplit, Pool, Proposal, ShownPrompt, TrafficLog,
-    fewest_public_rows,
+    Flaw, HELD_OUT_PART, LeftOut, LogLengths, LogPart, LogSplit, Pool, Proposal, ShownPrompt,
+    TrafficLog, fewest_public_rows,
 };
 
 /// Marks an error as the host's own, and says what was being done.

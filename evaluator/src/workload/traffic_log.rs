@@ -9,6 +9,7 @@ use scrutineer_config::{Digest, Model, Workload};
 use tokenizers::Tokenizer;
 
 use super::compose::TOKENS_AROUND_A_TURN;
+use super::log_side::Opening;
 use super::model_files::read_json;
 use super::pool::log::{LoggedAnswer, LoggedRequest, read_log};
 use super::pool::{Layout, PoolFile, Row};
@@ -57,14 +58,16 @@ pub struct LogPart {
     pub rows: usize,
 }
 
+#[derive(Default)]
 pub struct LogSplit {
     pub public: LogPart,
     pub held_out: LogPart,
+    /// The most requests that have one first turn, and so must be in one pool.
+    pub largest_conversation: usize,
 }
 
 struct Line {
-    /// The hash of the user's first turn, which all requests of a conversation share.
-    conversation: Digest,
+    opening: Opening,
     json: String,
 }
 
@@ -101,35 +104,27 @@ impl TrafficLog {
         })
     }
 
-    /// How many different requests it has.
-    pub fn count_rows(&self) -> usize {
-        self.lines.len()
-    }
-
-    /// Holds out about `wanted` rows, the same ones every time.
-    ///
     /// A later request of a conversation repeats the earlier ones, so each conversation goes whole
     /// into one pool. Otherwise the public pool would show held-out prompts.
-    pub fn split(&mut self, wanted: usize) -> LogSplit {
+    pub fn split(&mut self) -> LogSplit {
         let mut lines = std::mem::take(&mut self.lines);
-        lines.sort_by_key(|line| line.conversation);
+        lines.sort_by_key(|line| line.opening);
 
-        let mut public = LogPart::default();
-        let mut held_out = LogPart::default();
-        for conversation in lines.chunk_by(|one, other| one.conversation == other.conversation) {
-            let is_held_out = held_out.rows < wanted && conversation.len() <= wanted;
-            let part = if is_held_out {
-                &mut held_out
+        let mut split = LogSplit::default();
+        for line in &lines {
+            let part = if line.opening.is_held_out() {
+                &mut split.held_out
             } else {
-                &mut public
+                &mut split.public
             };
-            for line in conversation {
-                part.text.push_str(&line.json);
-                part.text.push('\n');
-                part.rows += 1;
-            }
+            part.text.push_str(&line.json);
+            part.text.push('\n');
+            part.rows += 1;
         }
-        LogSplit { public, held_out }
+
+        let conversations = lines.chunk_by(|one, other| one.opening == other.opening);
+        split.largest_conversation = conversations.map(<[Line]>::len).max().unwrap_or(0);
+        split
     }
 }
 
@@ -161,10 +156,9 @@ impl Gathered {
         if row.tools.len() + row.documents.len() > self.longest_tools.len() {
             self.longest_tools = format!("{}{}", row.tools, row.documents);
         }
-        let opening = row.history.get(row.first_question());
-        let conversation = Digest::of(opening.unwrap_or(&row.question).text());
+        let opening = Opening::of(row);
         self.bytes += json.len();
-        self.lines.push(Line { conversation, json });
+        self.lines.push(Line { opening, json });
 
         self.sample.insert(hash, request);
         if self.sample.len() > SAMPLE_ROWS {

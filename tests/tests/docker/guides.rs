@@ -419,7 +419,8 @@ const FLAGS_FOR_THE_TINY_ENGINE: &str = "--set workload.batches=2 --set workload
 /// Requests of two sizes as a gateway logs them, and one that failed.
 fn traffic_log() -> String {
     let mut log = format!("{}\n", json!({"error": "timeout"}));
-    for number in 0..300 {
+    // A tenth is held out, and that pool needs 120 rows.
+    for number in 0..1200 {
         let words = if number % 2 == 0 { 4 } else { 12 };
         let content = format!("{}{number}", "word ".repeat(words));
         let row = json!({

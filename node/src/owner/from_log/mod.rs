@@ -10,8 +10,8 @@ use std::path::Path;
 use anyhow::{Context, anyhow, bail};
 use scrutineer_config::{Campaign, Column, Digest, Tier, Workload, durable};
 use scrutineer_evaluator::{
-    LeftOut, LogLengths, LogPart, LogSplit, NewPool, PreviewError, Settings, TrafficLog,
-    fewest_public_rows, preview, read_traffic_log,
+    HELD_OUT_PART, LeftOut, LogLengths, LogPart, LogSplit, NewPool, PreviewError, Settings,
+    TrafficLog, fewest_public_rows, preview, read_traffic_log,
 };
 use serde::Serialize;
 
@@ -20,8 +20,6 @@ use super::overrides::{self, Override, is_given};
 use crate::host::errors::CommandError;
 use crate::runner::workbench;
 
-/// One in so many rows is held out.
-const HELD_OUT_PART: usize = 10;
 /// The keys that say which rows the pools have.
 const KEYS_OF_THE_POOLS: [&str; 4] = [
     "workload.pool",
@@ -86,7 +84,8 @@ impl FromLog {
     fn fit(draft: &mut Draft, mut traffic: TrafficLog, given: &[Override]) -> anyhow::Result<Self> {
         let mut problems = describe_left_out(&traffic.left_out);
         let unfitted: Workload = draft.section("workload")?;
-        let split = split_for(&mut traffic, &unfitted, &problems)?;
+        let split = traffic.split();
+        check_sizes(&split, &unfitted, &problems)?;
 
         let measured = &traffic.lengths;
         problems.extend(set_output_tokens(draft, measured, given)?);
@@ -200,30 +199,35 @@ fn describe_left_out(left_out: &LeftOut) -> Vec<String> {
 }
 
 /// `problems` say where the log's other rows have gone.
-fn split_for(
-    traffic: &mut TrafficLog,
-    workload: &Workload,
-    problems: &[String],
-) -> anyhow::Result<LogSplit> {
+fn check_sizes(split: &LogSplit, workload: &Workload, problems: &[String]) -> anyhow::Result<()> {
     let batches = workload.batches as usize + 1;
     let rows_per_start = batches.saturating_mul(workload.requests_per_batch as usize);
     // A calibration may drop half of a pool's rows.
     let fewest = rows_per_start.saturating_mul(2).max(1);
-
-    let rows = traffic.count_rows();
-    let split = traffic.split(fewest.max(rows / HELD_OUT_PART));
     if split.public.rows.min(split.held_out.rows) >= fewest {
-        return Ok(split);
+        return Ok(());
     }
 
+    let held_out = split.held_out.rows;
+    let rows = split.public.rows + held_out;
     let mut reasons = vec![format!(
-        "the log has {rows} different request(s), and each of the two pools needs {fewest}, with no \
-         first message in both"
+        "the log has {rows} different request(s), of which {held_out} are held out, and each of \
+         the two pools needs {fewest}; nothing was written: one conversation in {HELD_OUT_PART} is \
+         held out, always the same ones, so that no later campaign publishes them"
     )];
+    let together = split.largest_conversation;
+    if together > 1 && together > rows / 2 {
+        reasons.push(format!(
+            "{together} requests begin with the same turn of the user's, and so are in one pool: \
+             if that is an example in a preamble, move the preamble to a system message"
+        ));
+    }
     reasons.extend_from_slice(problems);
     bail!(
-        "{}; give a longer log, or make a start smaller, as with --set workload.batches=2",
-        reasons.join("; ")
+        "{}; give a log of over {} requests, or make a start smaller, as with \
+         --set workload.batches=2",
+        reasons.join("; "),
+        fewest.saturating_mul(HELD_OUT_PART)
     )
 }
 

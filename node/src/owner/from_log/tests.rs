@@ -85,13 +85,13 @@ fn logged(number: usize, tokens: usize) -> Value {
     json!({
         "api_key": "private",
         "request": {"user": "private", "messages": [turn("user", &question)]},
-        "response": {"usage": {"completion_tokens": 100 + number}},
+        "response": {"usage": {"completion_tokens": 100 + number % 100}},
     })
 }
 
 #[tokio::test]
 async fn a_log_gives_tiers_an_output_length_and_two_pools_that_hold_only_its_requests() {
-    let mut log = Vec::from_iter((0..100).map(|number| match number {
+    let mut log = Vec::from_iter((0..400).map(|number| match number % 100 {
         0..50 => logged(number, 40),
         50..95 => logged(number, 400),
         _ => logged(number, 5000),
@@ -110,16 +110,16 @@ async fn a_log_gives_tiers_an_output_length_and_two_pools_that_hold_only_its_req
     assert_eq!(json!(workload.tiers), tiers);
     assert_eq!(made.from_log.context_tokens, 2048);
     for words in [
-        "line 102",
+        "line 402",
         "1 row(s) repeat",
-        "5 of 100",
+        "20 of 400",
         "accept_small_pool",
     ] {
         assert!(made.has_problem(words), "{:?}", made.from_log.problems);
     }
 
-    assert_eq!(made.public_rows().len(), 76);
-    assert_eq!(made.held_out_rows().len(), 24);
+    assert_eq!(made.public_rows().len(), 361);
+    assert_eq!(made.held_out_rows().len(), 39);
     let both = json!([made.public_rows(), made.held_out_rows()]);
     assert!(!both.to_string().contains("private"));
     assert_eq!(try_a_batch(&made.settings, &made.campaign).await, [""; 0]);
@@ -129,7 +129,7 @@ async fn a_log_gives_tiers_an_output_length_and_two_pools_that_hold_only_its_req
 async fn no_conversation_is_in_both_pools_and_tools_and_answers_are_read() {
     let tools = json!([{"type": "function", "function": {"name": "add"}}]);
     let mut log = Vec::new();
-    for number in 0..40 {
+    for number in 0..400 {
         let mut messages = vec![turn("system", "be brief")];
         for question in [format!("topic {number}"), "go on".to_owned()] {
             messages.push(turn("user", &question));
@@ -145,15 +145,67 @@ async fn no_conversation_is_in_both_pools_and_tools_and_answers_are_read() {
         openings.collect()
     };
     let held_out = topics(made.held_out_rows());
-    assert_eq!(held_out.len(), 12);
+    assert_eq!(held_out.len(), 38);
     assert!(held_out.is_disjoint(&topics(made.public_rows())));
     assert_eq!(made.public_rows()[0]["tools"], tools);
     assert_eq!(made.campaign.workload.output_tokens, 30);
 }
 
 #[tokio::test]
+async fn a_later_campaign_from_a_longer_log_publishes_no_row_that_was_held_out() {
+    let log = Vec::from_iter((0..800).map(|number| logged(number, 40)));
+    let first = make(&log[..400], &[]).await.unwrap();
+
+    let given = ["workload.requests_per_batch=8"];
+    let second = make(&log, &given).await.unwrap();
+
+    let public = second.public_rows();
+    let held_out = second.held_out_rows();
+    assert!(
+        first
+            .held_out_rows()
+            .iter()
+            .all(|row| held_out.contains(row))
+    );
+    assert!(first.public_rows().iter().all(|row| public.contains(row)));
+}
+
+/// Two requests of each of 400 conversations, each as one text.
+fn transcripts(preamble: &str) -> Vec<Value> {
+    let mut log = Vec::new();
+    for number in 0..400 {
+        let first = format!("{preamble}\nUser: topic {number}\nAssistant:");
+        let second = format!("{first} yes\nUser: go on\nAssistant:");
+        log.extend([json!({"prompt": first}), json!({"prompt": second})]);
+    }
+    log
+}
+
+#[tokio::test]
+async fn a_history_in_one_text_stays_with_its_first_request_whatever_the_preamble() {
+    let given = ["workload.column=prompt"];
+    let made = make(&transcripts("Be brief."), &given).await.unwrap();
+
+    let topics = |rows: Vec<Value>| -> BTreeSet<String> {
+        let texts = rows
+            .iter()
+            .map(|row| row["messages"][0]["content"].as_str().unwrap());
+        texts
+            .map(|text| text.lines().nth(1).unwrap().to_owned())
+            .collect()
+    };
+    let held_out = topics(made.held_out_rows());
+    assert_eq!(held_out.len(), 38);
+    assert!(held_out.is_disjoint(&topics(made.public_rows())));
+
+    let with_an_example = transcripts("User: hi\nAssistant: hello");
+    let refusal = make(&with_an_example, &given).await.err().unwrap();
+    assert!(refusal.contains("800 requests begin with"), "{refusal}");
+}
+
+#[tokio::test]
 async fn what_the_owner_sets_is_not_derived() {
-    let log = Vec::from_iter((0..60).map(|number| logged(number, 40)));
+    let log = Vec::from_iter((0..400).map(|number| logged(number, 40)));
     let given = ["workload.output_tokens=9", "workload.max_input_tokens=50"];
 
     let workload = make(&log, &given).await.unwrap().campaign.workload;
@@ -167,7 +219,8 @@ async fn what_the_owner_sets_is_not_derived() {
 async fn a_log_that_cannot_fill_both_pools_is_refused_with_the_cause() {
     let log = Vec::from_iter((0..47).map(|number| logged(number, 40)));
     for (given, words) in [
-        ("name=x", "47 different request(s)"),
+        ("name=x", "47 different request(s), of which 5 are held out"),
+        ("name=x", "a log of over 240 requests"),
         ("workload.column=text", "line 1 has no `text`"),
         ("workload.held_out.pool=mine.jsonl", "use --pool"),
     ] {
