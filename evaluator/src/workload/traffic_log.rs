@@ -1,7 +1,7 @@
 //! A log of real traffic, as the stuff of a new campaign: its requests, their lengths, and their
 //! split into a public and a held-out pool.
 
-use std::collections::{BTreeMap, HashSet};
+use std::collections::{BTreeMap, BTreeSet, HashSet};
 use std::ops::ControlFlow;
 use std::path::Path;
 
@@ -11,7 +11,7 @@ use tokenizers::Tokenizer;
 use super::compose::TOKENS_AROUND_A_TURN;
 use super::log_side::Opening;
 use super::model_files::read_json;
-use super::pool::log::{LoggedAnswer, LoggedRequest, read_log};
+use super::pool::log::{LoggedAnswer, LoggedRequest, contents_of, read_log};
 use super::pool::{Layout, PoolFile, Row};
 use super::vocabulary;
 
@@ -25,6 +25,8 @@ pub struct TrafficLog {
     lines: Vec<Line>,
     pub left_out: LeftOut,
     pub lengths: LogLengths,
+    /// The kinds of things that the public pool holds, in words.
+    pub public_contents: BTreeSet<String>,
 }
 
 /// The records that are in neither pool.
@@ -80,6 +82,7 @@ struct Gathered {
     /// The requests with the lowest hashes, which are a fair sample however the log is ordered.
     sample: BTreeMap<Digest, LoggedRequest>,
     longest_tools: String,
+    public_contents: BTreeSet<String>,
     left_out: LeftOut,
 }
 
@@ -101,6 +104,7 @@ impl TrafficLog {
             lines: gathered.lines,
             left_out: gathered.left_out,
             lengths,
+            public_contents: gathered.public_contents,
         })
     }
 
@@ -157,6 +161,9 @@ impl Gathered {
             self.longest_tools = format!("{}{}", row.tools, row.documents);
         }
         let opening = Opening::of(row);
+        if !opening.is_held_out() {
+            self.public_contents.extend(contents_of(row));
+        }
         self.bytes += json.len();
         self.lines.push(Line { opening, json });
 

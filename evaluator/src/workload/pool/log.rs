@@ -9,6 +9,7 @@ use minijinja::Value;
 
 use super::formats::{self, PoolFile, Record, Stop};
 use super::path::{decoded, fields, find, to_json};
+use super::row::is_tool_result;
 use super::{Layout, Message, ROW_LIMIT, Row};
 
 /// Where logs count an answer's tokens.
@@ -129,6 +130,42 @@ fn message_value(message: &Message) -> Value {
         ("role".to_owned(), Value::from(message.role.as_str())),
         ("content".to_owned(), content),
     ];
-    pairs.extend(fields(&decoded(Value::from(message.details.as_str()))));
+    pairs.extend(kept_details(message));
     Value::from_pairs(pairs)
+}
+
+/// The `name` of a user's turn says who the user is.
+fn kept_details(message: &Message) -> Vec<(String, Value)> {
+    let mut details = fields(&decoded(Value::from(message.details.as_str())));
+    details.retain(|(field, _)| message.role != "user" || field != "name");
+    details
+}
+
+/// Names each kind of thing that the row's line holds, for the owner who will publish it.
+pub(crate) fn contents_of(row: &Row) -> Vec<String> {
+    let mut contents = Vec::new();
+    for message in row.messages() {
+        let kind = match message.role.as_str() {
+            "user" => "users' messages",
+            "system" | "developer" => "system prompts",
+            "assistant" => "the assistant's earlier turns",
+            role if is_tool_result(role) => "tools' results",
+            _ => "messages of other roles",
+        };
+        contents.push(kind.to_owned());
+        for (field, _) in kept_details(message) {
+            contents.push(format!("messages' `{field}`"));
+        }
+    }
+
+    for (kind, text) in [
+        ("tools", &row.tools),
+        ("documents", &row.documents),
+        ("logged answers", &row.answer),
+    ] {
+        if !text.is_empty() {
+            contents.push(kind.to_owned());
+        }
+    }
+    contents
 }

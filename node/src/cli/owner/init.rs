@@ -125,6 +125,12 @@ fn describe_log(log: &LogSummary) -> String {
         let column = printable(&column.to_string(), 200);
         text += &format!("Prompts come from {column}; --set workload.column=NAME names another.\n");
     }
+    if let Some(column) = &log.system_column {
+        let column = printable(column, 200);
+        text += &format!(
+            "System prompts come from {column}; with --set workload.column=NAME, none is guessed.\n"
+        );
+    }
     let total: u32 = log.tiers.iter().map(|tier| tier.weight).sum();
     for tier in &log.tiers {
         let percent = 100.0 * f64::from(tier.weight) / f64::from(total);
@@ -133,5 +139,9 @@ fn describe_log(log: &LogSummary) -> String {
             tier.input_tokens
         );
     }
+    text += &format!(
+        "Publishing makes these public, word for word: {}.\n",
+        log.public_contents.join(", ")
+    );
     text
 }

@@ -38,6 +38,8 @@ const KEYS_IN_PLACE_OF_TIERS: [&str; 3] = [
 pub(super) struct FromLog {
     split: LogSplit,
     column: Option<Column>,
+    system_column: Option<String>,
+    public_contents: Vec<String>,
     /// The length that the engine must allow a request with its answer.
     pub context_tokens: u64,
     pub problems: Vec<String>,
@@ -48,6 +50,10 @@ pub(super) struct FromLog {
 pub(crate) struct LogSummary {
     /// Where the log holds its prompts. The owner must see it, since its texts become public.
     pub column: Option<Column>,
+    /// The same for its system prompts, if they lie apart.
+    pub system_column: Option<String>,
+    /// The kinds of things that the public pool holds, in words.
+    pub public_contents: Vec<String>,
     pub pool: String,
     pub pool_rows: usize,
     pub held_out: String,
@@ -107,6 +113,8 @@ impl FromLog {
         Ok(Self {
             split,
             column: unfitted.column,
+            system_column: unfitted.system_column,
+            public_contents: traffic.public_contents.iter().cloned().collect(),
             context_tokens: lengths::context_tokens(measured, &workload),
             problems,
         })
@@ -138,6 +146,8 @@ impl FromLog {
         let held_out = workload.held_out.as_ref();
         LogSummary {
             column: self.column.clone(),
+            system_column: self.system_column.clone(),
+            public_contents: self.public_contents.clone(),
             pool: workload.pool.clone(),
             pool_rows: self.split.public.rows,
             held_out: held_out.map(|it| it.pool.clone()).unwrap_or_default(),

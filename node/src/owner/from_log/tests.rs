@@ -204,6 +204,41 @@ async fn a_history_in_one_text_stays_with_its_first_request_whatever_the_preambl
 }
 
 #[tokio::test]
+async fn the_summary_names_all_that_is_published_and_no_user_is_named() {
+    let log = Vec::from_iter((0..400).map(|number| {
+        let messages = json!([
+            {"role": "user", "name": "private", "content": format!("topic {number}")},
+            {"role": "assistant", "name": "helper", "content": "yes", "reasoning_content": "hm"},
+            turn("user", "go on"),
+            turn("assistant", &"a".repeat(30)),
+        ]);
+        let request = json!({"messages": messages, "documents": [{"text": "a page"}]});
+        json!({"request": request, "system": "be brief"})
+    }));
+    let given = [
+        "workload.system_column=system",
+        "workload.answer_lengths=true",
+    ];
+
+    let made = make(&log, &given).await.unwrap();
+
+    let summary = made.from_log.summary(&made.campaign.workload);
+    assert_eq!(summary.system_column.as_deref(), Some("system"));
+    let contents = [
+        "documents",
+        "logged answers",
+        "messages' `name`",
+        "messages' `reasoning_content`",
+        "system prompts",
+        "the assistant's earlier turns",
+        "users' messages",
+    ];
+    assert_eq!(summary.public_contents, contents);
+    let both = json!([made.public_rows(), made.held_out_rows()]);
+    assert!(!both.to_string().contains("private"));
+}
+
+#[tokio::test]
 async fn what_the_owner_sets_is_not_derived() {
     let log = Vec::from_iter((0..400).map(|number| logged(number, 40)));
     let given = ["workload.output_tokens=9", "workload.max_input_tokens=50"];
