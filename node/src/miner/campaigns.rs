@@ -74,6 +74,8 @@ pub(crate) struct Prize {
     pub decay_blocks: u64,
     /// Whether a validator has said who is paid now. Others can only lessen the prize.
     pub counts_other_winners: bool,
+    /// A campaign that this one succeeds, and that may already pay for some of the gain.
+    pub paying_parent: Option<CampaignId>,
 }
 
 #[derive(Serialize)]
@@ -178,6 +180,7 @@ impl Subnet {
             at_the_floor: Pay::of(floor_share, rule.mechanism, emission),
             decay_blocks: rule.decay_blocks,
             counts_other_winners: paid.is_some(),
+            paying_parent: newcomer.paying_parent(&self.campaigns),
         })
     }
 }

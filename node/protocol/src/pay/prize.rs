@@ -3,6 +3,8 @@
 use scrutineer_config::{BlockNumber, Campaign, CampaignId, EmissionRule, SubmissionId};
 use scrutineer_weights::{Credit, Share, credit_shares, leader_share, with_remainder};
 
+use super::Lineage;
+
 /// A [`Credit`] is counted in parts of this.
 const WHOLE_CREDIT: f64 = 1e9;
 
@@ -53,6 +55,22 @@ impl Newcomer<'_> {
         newcomers / total.max(1.0)
     }
 
+    /// A parent whose later wins may hold the same gain, which is then paid there and not here.
+    /// [`Self::share`] supposes that none does.
+    ///
+    /// Where either campaign has the `leader` rule, it is the parent's winner that gives way.
+    pub fn paying_parent(&self, campaigns: &[Campaign]) -> Option<CampaignId> {
+        if self.campaign.emission.rule == EmissionRule::Leader {
+            return None;
+        }
+        let parent = campaigns.iter().find(|other| {
+            other.emission.rule != EmissionRule::Leader
+                && other.pays_at(self.block)
+                && Lineage::between(other, self.campaign).is_some()
+        });
+        parent.map(|parent| parent.id)
+    }
+
     /// In its own campaign, the newcomer's comes last.
     fn credits_in(&self, campaign: &Campaign, paid: &[PaidWinner]) -> Vec<Credit> {
         let winners = paid.iter().filter(|winner| winner.campaign == campaign.id);
@@ -87,6 +105,7 @@ fn shares_by_rule(campaign: &Campaign, credits: &[Credit], block: BlockNumber) -
 
 #[cfg(test)]
 mod tests {
+    use scrutineer_config::Digest;
     use serde_json::{Value, json};
 
     use super::*;
@@ -156,6 +175,26 @@ mod tests {
 
         campaigns[1].emission.mechanism = 1;
         assert_eq!(share(&campaigns, &paid, 0), "1.0000");
+    }
+
+    #[test]
+    fn a_parent_can_lessen_the_prize_for_as_long_as_it_pays() {
+        let parent = campaign(json!({}));
+        let patch = json!({"file": "a.diff", "hash": Digest::of("a"), "campaign": parent.id});
+        let inherits = json!({"origin_commit": parent.engine.baseline_commit, "patches": [patch]});
+        let mut successor = parent.clone();
+        successor.id = "00000000-0000-4000-8000-000000000002".parse().unwrap();
+        successor.engine.inherits = serde_json::from_value(inherits).unwrap();
+        let newcomer = Newcomer {
+            campaign: &successor,
+            block: NOW,
+            gain: 0.05,
+        };
+
+        let mut campaigns = [parent, successor.clone()];
+        assert_eq!(newcomer.paying_parent(&campaigns), Some(campaigns[0].id));
+        campaigns[0].pays_until_block = Some(NOW);
+        assert_eq!(newcomer.paying_parent(&campaigns), None);
     }
 
     #[test]

@@ -146,7 +146,7 @@ fn prize_text(offer: &Offer, gain: f64) -> String {
         return "not known, since the chain does not show its emission".to_owned();
     };
 
-    let verb = if prize.counts_other_winners {
+    let verb = if prize.counts_other_winners && prize.paying_parent.is_none() {
         "earns"
     } else {
         "earns at most"
@@ -156,12 +156,17 @@ fn prize_text(offer: &Offer, gain: f64) -> String {
     } else {
         ""
     };
-    format!(
+    let mut text = format!(
         "{verb} {} a day at first, and {} after {}{condition}",
         pay_text(&prize.at_first),
         pay_text(&prize.at_the_floor),
         time_of(prize.decay_blocks)
-    )
+    );
+    if let Some(parent) = prize.paying_parent {
+        text +=
+            &format!("; its parent {parent} still pays, and a gain won there is not paid again");
+    }
+    text
 }
 
 fn pay_text(pay: &Pay) -> String {
