@@ -143,12 +143,7 @@ impl<'a> Edit<'a> {
         if !newcomer.gets_a_seat {
             return Ok(());
         }
-        let mut seats = self.newest_seats(publisher);
-        ensure!(
-            !seats.is_empty(),
-            "it lists no panel, and the first seat must be the validator that has run it so far; \
-             give --config with a node file whose `campaigns_from` names that one"
-        );
+        let mut seats = self.newest_seats(publisher)?;
         if !seats.contains(&hotkey) {
             seats.push(hotkey);
             self.new_seats = Some(seats);
@@ -177,7 +172,7 @@ impl<'a> Edit<'a> {
              campaign; close it, and open one without that validator"
         );
 
-        let mut seats = self.newest_seats(publisher);
+        let mut seats = self.newest_seats(publisher)?;
         if seats.contains(&hotkey) {
             seats.retain(|seat| *seat != hotkey);
             ensure!(
@@ -200,11 +195,15 @@ impl<'a> Edit<'a> {
     }
 
     /// Where a campaign lists no panel, its publisher is the one seat.
-    fn newest_seats(&self, publisher: Option<Hotkey>) -> Vec<Hotkey> {
-        match self.before.panels.last() {
-            Some(panel) => panel.seats.clone(),
-            None => Vec::from_iter(publisher),
+    fn newest_seats(&self, publisher: Option<Hotkey>) -> anyhow::Result<Vec<Hotkey>> {
+        if let Some(panel) = self.before.panels.last() {
+            return Ok(panel.seats.clone());
         }
+        let publisher = publisher.context(
+            "it lists no panel, so its one seat is its publisher, who is not known here; \
+             give --config with a node file whose `campaigns_from` names that hotkey",
+        )?;
+        Ok(vec![publisher])
     }
 
     /// Adds any new panel to the draft, and checks the whole.

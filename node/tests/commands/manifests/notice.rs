@@ -62,6 +62,15 @@ fn hotkey(number: u8) -> Hotkey {
     Hotkey(Account([number; 32]))
 }
 
+/// Nothing listens at its endpoint.
+fn write_node_file(dir: &Path, publisher: Hotkey) {
+    let text = format!(
+        "format = 1\ndata_dir = 'data'\ncampaigns_from = '{publisher}'\n\
+         [chain]\nendpoint = 'ws://127.0.0.1:1'\nnetuid = 1\n[wallet]\nname = 'owner'\n"
+    );
+    std::fs::write(dir.join("node.toml"), text).unwrap();
+}
+
 /// The flags of a validator with a new key.
 fn entry(number: u8) -> String {
     let key = SealingKey::generate().public();
@@ -127,12 +136,20 @@ fn a_validator_with_no_seat_is_listed_in_every_manifest_or_in_none_and_needs_no_
     assert_eq!(listed("c.toml"), [hotkey(1), hotkey(2)]);
     assert_eq!(listed("c.json"), [hotkey(1), hotkey(2)]);
 
+    let with_no_publisher = format!("remove-validator c.toml --hotkey {}", hotkey(1));
+    assert_eq!(run(with_no_publisher), 2, "it could be the lone seat");
+
     let remove = |files: &str, number: u8| {
         run(format!(
-            "remove-validator {files} --hotkey {}",
+            "remove-validator {files} --config node.toml --hotkey {}",
             hotkey(number)
         ))
     };
+    write_node_file(dir, hotkey(1));
+    assert_eq!(remove("c.toml", 1), 2, "it is the lone seat");
+    assert_eq!(listed("c.toml"), [hotkey(1), hotkey(2)]);
+
+    write_node_file(dir, hotkey(9));
     assert_eq!(remove("c.json", 1), 0);
     assert_eq!(remove("c.toml c.json", 2), 2, "it is the last in c.json");
     assert_eq!(listed("c.toml"), [hotkey(1), hotkey(2)]);
