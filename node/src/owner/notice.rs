@@ -72,6 +72,15 @@ impl Present {
         self.clock.seconds_until(BlockNumber(last_head))
     }
 
+    /// Whether its closing is far enough ahead, or is one of which validators have not heard.
+    pub fn can_move_closing_of(&self, campaign: &Campaign) -> bool {
+        let mut published = self.published.iter().flatten();
+        let is_unheard_of = published.any(|listed| {
+            listed.id == campaign.id && listed.closes_at_block != campaign.closes_at_block
+        });
+        is_unheard_of || !campaign.is_closed_at(self.first_open_block())
+    }
+
     fn check_block(&self, block: BlockNumber) -> Result<(), Refusal> {
         let first = self.first_open_block();
         if block >= first {

@@ -85,7 +85,7 @@ pub(crate) async fn schedule(options: &Options) -> Result<Scheduled, CommandErro
     let saved = draft.save(&options.file)?;
 
     let closed_parents = if options.open {
-        close_parents(&saved, &options.file)?
+        close_parents(&saved, &options.file, campaign.opens_at_block, present)?
     } else {
         Vec::new()
     };
@@ -123,11 +123,14 @@ pub(super) fn open_at(
     block: BlockNumber,
     present: &Present,
 ) -> Result<(), CommandError> {
+    let old_opening = Campaign::load(file)
+        .map_err(CommandError::bad_input)?
+        .opens_at_block;
     let mut draft = Draft::load(file)?;
     draft.set("opens_at_block", block)?;
     present.check(&draft.campaign(file)?, block)?;
 
-    close_parents(&draft.save(file)?, file)?;
+    close_parents(&draft.save(file)?, file, old_opening, Some(present))?;
     Ok(())
 }
 
@@ -142,7 +145,12 @@ fn recipient_of(fee: &NewFee, campaign: &Campaign) -> Result<Account, CommandErr
 
 /// Closes, at `successor`'s opening, each campaign that it succeeds, and returns their files'
 /// names. `campaign next` has put their manifests in the folder of its own, which is `file`.
-fn close_parents(successor: &Campaign, file: &Path) -> Result<Vec<OsString>, CommandError> {
+fn close_parents(
+    successor: &Campaign,
+    file: &Path,
+    old_opening: BlockNumber,
+    present: Option<&Present>,
+) -> Result<Vec<OsString>, CommandError> {
     let mut closed = Vec::new();
     if successor.engine.inherits.is_none() {
         return Ok(closed);
@@ -160,7 +168,10 @@ fn close_parents(successor: &Campaign, file: &Path) -> Result<Vec<OsString>, Com
         let Ok(parent) = Campaign::load(&path) else {
             continue;
         };
-        if Lineage::between(&parent, successor).is_some_and(Lineage::leaves_the_parent_open) {
+        let Some(lineage) = Lineage::between(&parent, successor) else {
+            continue;
+        };
+        if lineage.leaves_the_parent_open() || follows_the_opening(lineage, old_opening, present) {
             let mut draft = Draft::load(&path)?;
             draft.set("closes_at_block", successor.opens_at_block)?;
             draft.save(&path)?;
@@ -168,4 +179,20 @@ fn close_parents(successor: &Campaign, file: &Path) -> Result<Vec<OsString>, Com
         }
     }
     Ok(closed)
+}
+
+/// Whether the parent was to close as its successor opened, and can still do so now that the
+/// opening is later. With no chain, nobody can tell whether it has closed already.
+fn follows_the_opening(
+    lineage: Lineage<'_>,
+    old_opening: BlockNumber,
+    present: Option<&Present>,
+) -> bool {
+    let parent = lineage.parent;
+    let opening = lineage.successor.opens_at_block;
+    let pays_until_then = parent.pays_until_block.is_none_or(|end| opening <= end);
+    parent.closes_at_block == Some(old_opening)
+        && old_opening < opening
+        && pays_until_then
+        && present.is_some_and(|present| present.can_move_closing_of(parent))
 }

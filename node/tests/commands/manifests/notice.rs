@@ -3,7 +3,7 @@
 use std::path::Path;
 
 use scrutineer_chain::Keypair;
-use scrutineer_config::{Account, BlockNumber, Campaign, Hotkey};
+use scrutineer_config::{Account, BlockNumber, Campaign, Digest, Hotkey};
 use scrutineer_devnet::{Devnet, Options};
 use scrutineer_evaluator::SealingKey;
 use serde_json::{Value, json};
@@ -110,6 +110,48 @@ async fn publish_opens_a_new_campaign_once_and_schedule_writes_nothing_that_it_w
     let forced = owner.run("schedule c.toml --close --in 100 --force");
     assert_eq!(forced["block"], json!(owner.campaign().closes_at_block));
     assert_eq!(owner.publish("")["reason"], "changes_the_past");
+}
+
+/// Writes `next.json`, which succeeds `c.toml`.
+fn write_successor(owner: &Owner) {
+    let parent = owner.campaign();
+    let patch = json!({"file": "a.diff", "hash": Digest::of("a"), "campaign": parent.id});
+    let mut terms = json!(parent);
+    terms["id"] = json!("00000000-0000-4000-8000-000000000002");
+    terms["opens_at_block"] = json!(parent.closes_at_block.unwrap_or(parent.opens_at_block));
+    terms["closes_at_block"] = Value::Null;
+    terms["engine"]["baseline_commit"] = json!("3".repeat(40));
+    terms["engine"]["inherits"] =
+        json!({"origin_commit": parent.engine.baseline_commit, "patches": [patch]});
+
+    let dir = owner.dir.path();
+    std::fs::write(dir.join("a.diff"), "a").unwrap();
+    std::fs::write(dir.join("next.json"), terms.to_string()).unwrap();
+}
+
+#[tokio::test(flavor = "multi_thread")]
+async fn a_parents_closing_follows_its_successors_opening_until_the_parent_has_closed() {
+    let owner = Owner::new().await;
+    assert_eq!(owner.publish(" --open 300")["status"], "published");
+    write_successor(&owner);
+    let publish_both = |folder: &str| {
+        let flags = format!("-w owner -p . --url {} --out {folder}", owner.url);
+        owner.run(&format!("publish c.toml next.json {flags} --open 400"))
+    };
+
+    let failed = publish_both("elsewhere");
+    assert_eq!(failed["reason"], "list_not_served", "{failed}");
+    owner.skip(500).await;
+    let retried = publish_both("served");
+    assert_eq!(retried["status"], "published", "{retried}");
+    let closing = owner.campaign().closes_at_block;
+    let opening = load(owner.dir.path(), "next.json").opens_at_block;
+    assert_eq!(closing, Some(opening));
+
+    owner.skip(500).await;
+    let forced = owner.run("schedule next.json --open --force");
+    assert!(forced["block"].as_u64().unwrap() > opening.0, "{forced}");
+    assert_eq!(owner.campaign().closes_at_block, closing);
 }
 
 #[test]
