@@ -19,6 +19,7 @@ pub(crate) mod init;
 mod native;
 pub(crate) mod next;
 mod notice;
+mod overdue;
 pub(crate) mod overrides;
 pub(crate) mod play;
 pub(crate) mod prepare;

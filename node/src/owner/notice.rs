@@ -8,6 +8,7 @@ use scrutineer_config::{BlockNumber, Campaign, ChainSettings, Hotkey, NodeFile};
 use scrutineer_protocol::lists::{NOTICE_BLOCKS, check_succession, newest_list};
 use scrutineer_protocol::words;
 
+use super::overdue;
 use super::when::ChainClock;
 use crate::host::errors::Refusal;
 use crate::remote::lists::ListReader;
@@ -109,13 +110,16 @@ impl Present {
             return Ok(());
         };
 
-        let landing = BlockNumber(self.first_open_block().0 - NOTICE_BLOCKS);
-        let before = std::slice::from_ref(before);
-        check_succession(before, std::slice::from_ref(changed), landing).map_err(|why| {
-            let detail = format!(
-                "{why}; nothing was written: what is published for earlier blocks must stay as it \
-                 is, and `scrutineer campaign next` writes a campaign that starts anew"
+        let first_open = self.first_open_block();
+        let landing = BlockNumber(first_open.0 - NOTICE_BLOCKS);
+        let list = std::slice::from_ref(before);
+        check_succession(list, std::slice::from_ref(changed), landing).map_err(|why| {
+            let advice = overdue::advice(before, changed, first_open);
+            let advice = advice.as_deref().unwrap_or(
+                "what is published for earlier blocks must stay as it is, and \
+                 `scrutineer campaign next` writes a campaign that starts anew",
             );
+            let detail = format!("{why}; nothing was written: {advice}");
             Refusal::new("changes_the_past", detail)
         })
     }

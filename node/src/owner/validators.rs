@@ -51,6 +51,8 @@ pub(crate) struct ChangedCampaign {
     pub validators: Vec<Hotkey>,
     /// `None` if the seats stay as they are.
     pub new_panel: Option<ListedPanel>,
+    /// About how long that panel can still be published.
+    pub publish_within_s: Option<u64>,
 }
 
 /// As `validators` has it.
@@ -213,9 +215,11 @@ impl<'a> Edit<'a> {
         options: &Options,
     ) -> Result<ChangedCampaign, CommandError> {
         let mut new_panel = None;
+        let mut publish_within_s = None;
         if let Some((seats, present)) = self.new_seats.take().zip(present) {
             let panel = self.seat(seats, present, options.when)?;
             present.check(&self.draft.campaign(self.file)?, panel.from_block)?;
+            publish_within_s = Some(present.seconds_to_publish(panel.from_block));
             new_panel = Some(panel);
         }
 
@@ -231,6 +235,7 @@ impl<'a> Edit<'a> {
             id: after.id,
             validators: after.validators.iter().map(|it| it.hotkey).collect(),
             new_panel,
+            publish_within_s,
         })
     }
 

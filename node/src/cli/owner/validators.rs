@@ -5,6 +5,7 @@ use std::path::PathBuf;
 use clap::Args;
 use scrutineer_config::Hotkey;
 use scrutineer_protocol::lists::NOTICE_BLOCKS;
+use scrutineer_protocol::words;
 
 use super::describe_panel;
 use crate::cli::Output;
@@ -95,5 +96,14 @@ fn describe(mut text: String, changed: &Changed) -> String {
             text += &format!("\nCampaign {}: {}", campaign.id, describe_panel(panel));
         }
     }
-    text + "\nValidators hear of it when you run `scrutineer campaign publish`."
+    text += "\nValidators hear of it when you run `scrutineer campaign publish`.";
+
+    let deadlines = changed
+        .campaigns
+        .iter()
+        .filter_map(|it| it.publish_within_s);
+    if let Some(seconds) = deadlines.min() {
+        text += &format!(" Do that within {}.", words::duration(seconds));
+    }
+    text
 }

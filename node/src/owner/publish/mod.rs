@@ -12,11 +12,12 @@ use scrutineer_chain::{Client, ERA_BLOCKS, Keypair, ListPointer, Standing};
 use scrutineer_config::{
     BlockNumber, Campaign, CampaignId, Digest, Hotkey, ListedPanel, NodeFile, holds_secret,
 };
-use scrutineer_protocol::lists::{check_succession, newest_list};
+use scrutineer_protocol::lists::{NOTICE_BLOCKS, check_succession, newest_list};
 use serde::Serialize;
 
 use self::list::{NextList, Past};
 use super::notice::Present;
+use super::overdue;
 use super::schedule::open_at;
 use super::when::When;
 use crate::host::chain_choice::ChainChoice;
@@ -120,12 +121,25 @@ impl Succession {
     /// Tries the last and the first block in which a commitment that is sent now should land.
     fn check_after(&self, head: BlockNumber) -> Result<(), Refusal> {
         for blocks in [ERA_BLOCKS, 1] {
-            if let Err(why) = self.check_at(BlockNumber(head.0 + blocks)) {
-                let detail = format!("{why}; see --open, and `scrutineer campaign schedule`");
+            let landing = BlockNumber(head.0 + blocks);
+            if let Err(why) = self.check_at(landing) {
+                let detail = format!("{why}; {}", self.advice_at(landing));
                 return Err(Refusal::new("changes_the_past", detail));
             }
         }
         Ok(())
+    }
+
+    /// What to do about a list that may not land in `block`.
+    fn advice_at(&self, block: BlockNumber) -> String {
+        let first_open = BlockNumber(block.0 + NOTICE_BLOCKS);
+        for before in self.old.iter().flatten() {
+            let written = self.new.iter().find(|now| now.id == before.id);
+            if let Some(advice) = written.and_then(|it| overdue::advice(before, it, first_open)) {
+                return format!("in campaign {}, {advice}", before.id);
+            }
+        }
+        "see --open, and `scrutineer campaign schedule`".to_owned()
     }
 }
 

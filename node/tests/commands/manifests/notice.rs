@@ -112,6 +112,20 @@ async fn publish_opens_a_new_campaign_once_and_schedule_writes_nothing_that_it_w
     assert_eq!(owner.publish("")["reason"], "changes_the_past");
 }
 
+#[tokio::test(flavor = "multi_thread")]
+async fn an_entry_that_was_not_published_in_time_is_named_with_its_cure() {
+    let owner = Owner::new().await;
+    assert_eq!(owner.publish(" --open 200")["status"], "published");
+    let block = owner.run("schedule c.toml --fee-tao 0.2")["block"].clone();
+    owner.skip(300).await;
+
+    let advice = format!("the [[fees]] entry for block {block}: delete that");
+    for refused in [owner.run("schedule c.toml --close"), owner.publish("")] {
+        let detail = refused["detail"].as_str().unwrap();
+        assert!(detail.contains(&advice), "{refused}");
+    }
+}
+
 /// Writes `next.json`, which succeeds `c.toml`.
 fn write_successor(owner: &Owner) {
     let parent = owner.campaign();
@@ -221,7 +235,9 @@ async fn seats_change_with_notice_and_those_added_in_a_row_begin_together() {
     };
     assert_eq!(add(2, " --in 100")["reason"], "changes_the_past");
     assert_eq!(owner.campaign().validators.len(), 1);
-    add(2, " --in 3h");
+    let added = add(2, " --in 3h");
+    // Publishing needs 132 of those 900 blocks.
+    assert_eq!(added["campaigns"][0]["publish_within_s"], (900 - 132) * 12);
     add(3, "");
     let panels = owner.campaign().panels;
     assert_eq!(panels.len(), 2);
