@@ -3,7 +3,7 @@
 use std::path::{Path, PathBuf};
 
 use anyhow::{Context, anyhow};
-use scrutineer_config::{CampaignId, Hotkey, durable, read_document};
+use scrutineer_config::{Campaign, CampaignId, Hotkey, durable, printable, read_document};
 use serde::{Deserialize, Serialize};
 
 use super::terms::CampaignChoice;
@@ -56,6 +56,22 @@ impl Origin {
             .with_context(|| format!("cannot write {}", path.display()))
     }
 
+    /// The manifest's path while that file holds the campaign, and otherwise the campaign's id.
+    fn id_or_file(&self) -> String {
+        let id = self.campaign;
+        let Some(path) = self.manifest.as_ref().filter(|it| Path::new(it).is_file()) else {
+            return id.to_string();
+        };
+        if Campaign::load(Path::new(path)).is_ok_and(|found| found.id == id) {
+            return path.clone();
+        }
+        tracing::warn!(
+            "{} no longer holds campaign {id}, so the published one is used; see --campaign",
+            printable(path, 300)
+        );
+        id.to_string()
+    }
+
     /// `None` for a patch file, or a checkout that was made in another way.
     fn read(checkout: &Path) -> Result<Option<Self>, CommandError> {
         let path = checkout.join(FILE);
@@ -79,9 +95,9 @@ impl CampaignChoice {
             return Ok(self);
         };
 
-        let manifest = origin.manifest.filter(|path| Path::new(path).is_file());
-        let id = origin.campaign.to_string();
-        self.id_or_file = self.id_or_file.or(manifest).or(Some(id));
+        if self.id_or_file.is_none() {
+            self.id_or_file = Some(origin.id_or_file());
+        }
 
         self.chain.network = self.chain.network.or(origin.network.clone());
         self.chain.netuid = self.chain.netuid.or(origin.netuid);
@@ -110,6 +126,8 @@ mod tests {
     use crate::host::chain_choice::ChainChoice;
 
     const ID: &str = "0a1b2c3d-0000-4000-8000-000000abcdef";
+    /// The campaign with that id.
+    const SAMPLE: &str = include_str!("../../../config/tests/format-2.toml");
     const PUBLISHER: Hotkey = Hotkey(Account([7; 32]));
 
     fn choice(id_or_file: Option<&str>, network: Option<&str>) -> CampaignChoice {
@@ -154,7 +172,8 @@ mod tests {
 
     #[test]
     fn a_checkout_has_no_say_in_who_gets_the_fee() {
-        let manifest = tempfile::NamedTempFile::new().unwrap();
+        let manifest = tempfile::NamedTempFile::with_suffix(".toml").unwrap();
+        std::fs::write(manifest.path(), SAMPLE).unwrap();
         let dir = checkout(manifest.path().to_str());
 
         let to_check = choice(None, None).or_that_of(dir.path()).ok().unwrap();
@@ -164,6 +183,17 @@ mod tests {
         assert_eq!(to_submit.id_or_file.as_deref(), Some(ID));
         assert_eq!(to_submit.chain.network, None);
         assert_eq!(to_submit.publisher, None);
+    }
+
+    #[test]
+    fn a_manifest_that_now_holds_another_campaign_gives_way_to_the_id() {
+        let manifest = tempfile::NamedTempFile::with_suffix(".toml").unwrap();
+        let dir = checkout(manifest.path().to_str());
+        let other = SAMPLE.replace(ID, "00000000-0000-4000-8000-000000000002");
+        std::fs::write(manifest.path(), other).unwrap();
+
+        let found = choice(None, None).or_that_of(dir.path()).ok().unwrap();
+        assert_eq!(found.id_or_file.as_deref(), Some(ID));
     }
 
     #[test]
