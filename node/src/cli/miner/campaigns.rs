@@ -39,10 +39,10 @@ pub(in crate::cli) async fn campaigns(arguments: &Arguments) -> Result<Output, C
         chain: arguments.chain.choice(),
     };
     let listing = crate::miner::campaigns::campaigns(&options).await?;
-    Ok(Output::of(&listing, text(&listing)))
+    Ok(Output::of(&listing, text(&listing, arguments)))
 }
 
-fn text(listing: &Listing) -> String {
+fn text(listing: &Listing, arguments: &Arguments) -> String {
     let Some(first) = listing.campaigns.first() else {
         return "Every published campaign has closed.".to_owned();
     };
@@ -55,9 +55,13 @@ fn text(listing: &Listing) -> String {
     text +=
         "Pay is at today's emission and price, if the gain is proved and nobody wins after it.\n";
     text += &format!(
-        "To begin: scrutineer checkout engine --campaign {}",
-        first.id
+        "To begin: scrutineer checkout engine --campaign {}{}",
+        first.id,
+        arguments.chain.for_a_hint()
     );
+    if let Some(publisher) = arguments.publisher {
+        text += &format!(" --publisher {publisher}");
+    }
     text
 }
 

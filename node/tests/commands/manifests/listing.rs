@@ -10,7 +10,7 @@ use scrutineer_chain::Keypair;
 use scrutineer_devnet::{Devnet, Options};
 use serde_json::{Value, json};
 
-use super::{campaign_command, demo_with};
+use super::{ALICE, campaign_command, demo_with};
 
 const ID: &str = "5c2d1a7e-0c9d-4e6b-9a53-7d0c6f1de001";
 
@@ -117,6 +117,12 @@ async fn a_miner_sees_the_prize_and_still_sees_the_terms_once_the_server_is_down
     assert!(text.contains("7-1, at 1.25 times the baseline's"), "{text}");
     let (_, text) = subnet.run("campaigns --gain 0.001");
     assert!(text.contains("earns nothing"), "{text}");
+
+    // The slash tells the flag from the variable, which a hint need not repeat.
+    let endpoint = subnet.devnet.endpoint();
+    let flags = format!("--network {endpoint}/ --netuid 1 --publisher {ALICE}");
+    let (_, text) = subnet.run(&format!("campaigns {flags}"));
+    assert!(text.contains(&format!("--campaign {ID} {flags}")), "{text}");
 
     subnet.is_up.store(false, Ordering::SeqCst);
     let offer = subnet.listed();
