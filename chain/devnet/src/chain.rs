@@ -123,6 +123,11 @@ impl Chain {
         self.best().saturating_sub(FINALITY_LAG)
     }
 
+    /// Whether no transaction waits for a block, or to be final.
+    pub fn is_idle(&self) -> bool {
+        self.pool.is_empty() && self.awaiting_finality.is_empty()
+    }
+
     /// The runtime whose code is in the state of `block`.
     pub fn codec_at(&self, block: u64) -> Arc<Codec> {
         let arrived = self

@@ -55,6 +55,9 @@ pub const NEURONS: [&str; 5] = ["//Alice", "//Bob", "//Charlie", "//Dave", "//Ev
 pub struct Options {
     pub listen: SocketAddr,
     pub block_ms: u64,
+    /// Without them, the chain moves only by `skip`, or until a transaction is final. So a test
+    /// knows its head, however slow the machine.
+    pub idle_blocks: bool,
     pub commit_reveal: bool,
     /// Blocks in an epoch.
     pub tempo: u16,
@@ -71,6 +74,7 @@ impl Default for Options {
         Self {
             listen: ([127, 0, 0, 1], 0).into(),
             block_ms: 1000,
+            idle_blocks: true,
             commit_reveal: true,
             tempo: 20,
             spec_version: 461,
@@ -106,7 +110,7 @@ impl Devnet {
 
         let mut slots = tokio::time::interval(Duration::from_millis(options.block_ms.max(1)));
         slots.set_missed_tick_behavior(MissedTickBehavior::Delay);
-        let author = tokio::spawn(author_blocks(chain, slots));
+        let author = tokio::spawn(author_blocks(chain, slots, options.idle_blocks));
         Ok(Self { author, first })
     }
 
@@ -138,11 +142,14 @@ impl Drop for Devnet {
     }
 }
 
-async fn author_blocks(chain: Arc<Mutex<Chain>>, mut slots: Interval) {
+async fn author_blocks(chain: Arc<Mutex<Chain>>, mut slots: Interval, idle_blocks: bool) {
     loop {
         slots.tick().await;
-        let authored = chain.lock().await.author_block(unix_ms());
-        if let Err(error) = authored {
+        let mut chain = chain.lock().await;
+        if !idle_blocks && chain.is_idle() {
+            continue;
+        }
+        if let Err(error) = chain.author_block(unix_ms()) {
             tracing::error!("the dev chain stopped: {error}");
             return;
         }

@@ -7,10 +7,10 @@ use std::sync::atomic::{AtomicBool, Ordering};
 
 use axum::http::{StatusCode, Uri};
 use scrutineer_chain::Keypair;
-use scrutineer_devnet::{Devnet, Options};
+use scrutineer_devnet::Devnet;
 use serde_json::{Value, json};
 
-use super::{ALICE, campaign_command, demo_with};
+use super::{ALICE, campaign_command, demo_with, still_chain};
 
 const ID: &str = "5c2d1a7e-0c9d-4e6b-9a53-7d0c6f1de001";
 
@@ -36,9 +36,7 @@ fn answer(served: &Path, uri: &Uri) -> Vec<u8> {
 
 impl Published {
     async fn new() -> Self {
-        let mut options = Options::default();
-        options.block_ms = 200;
-        let devnet = Devnet::start(options).await.unwrap();
+        let devnet = still_chain().await;
         let (dir, _) = demo_with("", "");
         let key = Keypair::from_uri("//Alice").unwrap().to_key_file();
         std::fs::create_dir_all(dir.path().join("owner/hotkeys")).unwrap();

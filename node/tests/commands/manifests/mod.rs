@@ -14,6 +14,7 @@ use std::path::Path;
 use std::process::Command;
 
 use scrutineer_config::Campaign;
+use scrutineer_devnet::{Devnet, Options};
 use serde_json::{Value, json};
 
 const DEMO: &str = concat!(env!("CARGO_MANIFEST_DIR"), "/../examples/cpu-demo");
@@ -31,6 +32,16 @@ fn campaign_command(dir: &Path, words: &str) -> (i32, Value) {
         output.status.code().unwrap(),
         serde_json::from_slice(&output.stdout).unwrap(),
     )
+}
+
+/// A dev chain on which blocks pass only for a transaction, or when the test skips them.
+async fn still_chain() -> Devnet {
+    let mut options = Options::default();
+    options.block_ms = 200;
+    options.idle_blocks = false;
+    let devnet = Devnet::start(options).await.unwrap();
+    devnet.switch(&"skip 5".parse().unwrap()).await.unwrap();
+    devnet
 }
 
 /// The demo's campaign, with a real-looking image, in a folder of its own.

@@ -4,12 +4,12 @@ use std::path::Path;
 
 use scrutineer_chain::Keypair;
 use scrutineer_config::{Account, BlockNumber, Campaign, Digest, Hotkey};
-use scrutineer_devnet::{Devnet, Options};
+use scrutineer_devnet::Devnet;
 use scrutineer_evaluator::SealingKey;
 use serde_json::{Value, json};
 
 use super::panels::serve;
-use super::{campaign_command, demo_with};
+use super::{campaign_command, demo_with, still_chain};
 
 /// An owner with the demo's manifest, a web server and a dev chain.
 struct Owner {
@@ -20,9 +20,7 @@ struct Owner {
 
 impl Owner {
     async fn new() -> Self {
-        let mut options = Options::default();
-        options.block_ms = 200;
-        let devnet = Devnet::start(options).await.unwrap();
+        let devnet = still_chain().await;
 
         let (dir, _) = demo_with("", "");
         let key = Keypair::from_uri("//Alice").unwrap().to_key_file();
