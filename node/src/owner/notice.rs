@@ -8,6 +8,7 @@ use scrutineer_config::{BlockNumber, Campaign, ChainSettings, Hotkey, NodeFile};
 use scrutineer_protocol::lists::{NOTICE_BLOCKS, check_succession, newest_list};
 use scrutineer_protocol::words;
 
+use super::overdue;
 use super::when::ChainClock;
 use crate::host::errors::Refusal;
 use crate::remote::lists::ListReader;
@@ -72,6 +73,15 @@ impl Present {
         self.clock.seconds_until(BlockNumber(last_head))
     }
 
+    /// Whether its closing is far enough ahead, or is one of which validators have not heard.
+    pub fn can_move_closing_of(&self, campaign: &Campaign) -> bool {
+        let mut published = self.published.iter().flatten();
+        let is_unheard_of = published.any(|listed| {
+            listed.id == campaign.id && listed.closes_at_block != campaign.closes_at_block
+        });
+        is_unheard_of || !campaign.is_closed_at(self.first_open_block())
+    }
+
     fn check_block(&self, block: BlockNumber) -> Result<(), Refusal> {
         let first = self.first_open_block();
         if block >= first {
@@ -100,13 +110,16 @@ impl Present {
             return Ok(());
         };
 
-        let landing = BlockNumber(self.first_open_block().0 - NOTICE_BLOCKS);
-        let before = std::slice::from_ref(before);
-        check_succession(before, std::slice::from_ref(changed), landing).map_err(|why| {
-            let detail = format!(
-                "{why}; nothing was written: what is published for earlier blocks must stay as it \
-                 is, and `scrutineer campaign next` writes a campaign that starts anew"
+        let first_open = self.first_open_block();
+        let landing = BlockNumber(first_open.0 - NOTICE_BLOCKS);
+        let list = std::slice::from_ref(before);
+        check_succession(list, std::slice::from_ref(changed), landing).map_err(|why| {
+            let advice = overdue::advice(before, changed, first_open);
+            let advice = advice.as_deref().unwrap_or(
+                "what is published for earlier blocks must stay as it is, and \
+                 `scrutineer campaign next` writes a campaign that starts anew",
             );
+            let detail = format!("{why}; nothing was written: {advice}");
             Refusal::new("changes_the_past", detail)
         })
     }

@@ -39,10 +39,10 @@ pub(in crate::cli) async fn campaigns(arguments: &Arguments) -> Result<Output, C
         chain: arguments.chain.choice(),
     };
     let listing = crate::miner::campaigns::campaigns(&options).await?;
-    Ok(Output::of(&listing, text(&listing)))
+    Ok(Output::of(&listing, text(&listing, arguments)))
 }
 
-fn text(listing: &Listing) -> String {
+fn text(listing: &Listing, arguments: &Arguments) -> String {
     let Some(first) = listing.campaigns.first() else {
         return "Every published campaign has closed.".to_owned();
     };
@@ -55,9 +55,13 @@ fn text(listing: &Listing) -> String {
     text +=
         "Pay is at today's emission and price, if the gain is proved and nobody wins after it.\n";
     text += &format!(
-        "To begin: scrutineer checkout engine --campaign {}",
-        first.id
+        "To begin: scrutineer checkout engine --campaign {}{}",
+        first.id,
+        arguments.chain.for_a_hint()
     );
+    if let Some(publisher) = arguments.publisher {
+        text += &format!(" --publisher {publisher}");
+    }
     text
 }
 
@@ -146,7 +150,7 @@ fn prize_text(offer: &Offer, gain: f64) -> String {
         return "not known, since the chain does not show its emission".to_owned();
     };
 
-    let verb = if prize.counts_other_winners {
+    let verb = if prize.counts_other_winners && prize.paying_parent.is_none() {
         "earns"
     } else {
         "earns at most"
@@ -156,12 +160,17 @@ fn prize_text(offer: &Offer, gain: f64) -> String {
     } else {
         ""
     };
-    format!(
+    let mut text = format!(
         "{verb} {} a day at first, and {} after {}{condition}",
         pay_text(&prize.at_first),
         pay_text(&prize.at_the_floor),
         time_of(prize.decay_blocks)
-    )
+    );
+    if let Some(parent) = prize.paying_parent {
+        text +=
+            &format!("; its parent {parent} still pays, and a gain won there is not paid again");
+    }
+    text
 }
 
 fn pay_text(pay: &Pay) -> String {

@@ -3,13 +3,13 @@
 use std::path::Path;
 
 use scrutineer_chain::Keypair;
-use scrutineer_config::{Account, BlockNumber, Campaign, Hotkey};
-use scrutineer_devnet::{Devnet, Options};
+use scrutineer_config::{Account, BlockNumber, Campaign, Digest, Hotkey};
+use scrutineer_devnet::Devnet;
 use scrutineer_evaluator::SealingKey;
 use serde_json::{Value, json};
 
 use super::panels::serve;
-use super::{campaign_command, demo_with};
+use super::{campaign_command, demo_with, still_chain};
 
 /// An owner with the demo's manifest, a web server and a dev chain.
 struct Owner {
@@ -20,9 +20,7 @@ struct Owner {
 
 impl Owner {
     async fn new() -> Self {
-        let mut options = Options::default();
-        options.block_ms = 200;
-        let devnet = Devnet::start(options).await.unwrap();
+        let devnet = still_chain().await;
 
         let (dir, _) = demo_with("", "");
         let key = Keypair::from_uri("//Alice").unwrap().to_key_file();
@@ -60,6 +58,15 @@ fn load(dir: &Path, name: &str) -> Campaign {
 
 fn hotkey(number: u8) -> Hotkey {
     Hotkey(Account([number; 32]))
+}
+
+/// Nothing listens at its endpoint.
+fn write_node_file(dir: &Path, publisher: Hotkey) {
+    let text = format!(
+        "format = 1\ndata_dir = 'data'\ncampaigns_from = '{publisher}'\n\
+         [chain]\nendpoint = 'ws://127.0.0.1:1'\nnetuid = 1\n[wallet]\nname = 'owner'\n"
+    );
+    std::fs::write(dir.join("node.toml"), text).unwrap();
 }
 
 /// The flags of a validator with a new key.
@@ -103,6 +110,62 @@ async fn publish_opens_a_new_campaign_once_and_schedule_writes_nothing_that_it_w
     assert_eq!(owner.publish("")["reason"], "changes_the_past");
 }
 
+#[tokio::test(flavor = "multi_thread")]
+async fn an_entry_that_was_not_published_in_time_is_named_with_its_cure() {
+    let owner = Owner::new().await;
+    assert_eq!(owner.publish(" --open 200")["status"], "published");
+    let block = owner.run("schedule c.toml --fee-tao 0.2")["block"].clone();
+    owner.skip(300).await;
+
+    let advice = format!("the [[fees]] entry for block {block}: delete that");
+    for refused in [owner.run("schedule c.toml --close"), owner.publish("")] {
+        let detail = refused["detail"].as_str().unwrap();
+        assert!(detail.contains(&advice), "{refused}");
+    }
+}
+
+/// Writes `next.json`, which succeeds `c.toml`.
+fn write_successor(owner: &Owner) {
+    let parent = owner.campaign();
+    let patch = json!({"file": "a.diff", "hash": Digest::of("a"), "campaign": parent.id});
+    let mut terms = json!(parent);
+    terms["id"] = json!("00000000-0000-4000-8000-000000000002");
+    terms["opens_at_block"] = json!(parent.closes_at_block.unwrap_or(parent.opens_at_block));
+    terms["closes_at_block"] = Value::Null;
+    terms["engine"]["baseline_commit"] = json!("3".repeat(40));
+    terms["engine"]["inherits"] =
+        json!({"origin_commit": parent.engine.baseline_commit, "patches": [patch]});
+
+    let dir = owner.dir.path();
+    std::fs::write(dir.join("a.diff"), "a").unwrap();
+    std::fs::write(dir.join("next.json"), terms.to_string()).unwrap();
+}
+
+#[tokio::test(flavor = "multi_thread")]
+async fn a_parents_closing_follows_its_successors_opening_until_the_parent_has_closed() {
+    let owner = Owner::new().await;
+    assert_eq!(owner.publish(" --open 300")["status"], "published");
+    write_successor(&owner);
+    let publish_both = |folder: &str| {
+        let flags = format!("-w owner -p . --url {} --out {folder}", owner.url);
+        owner.run(&format!("publish c.toml next.json {flags} --open 400"))
+    };
+
+    let failed = publish_both("elsewhere");
+    assert_eq!(failed["reason"], "list_not_served", "{failed}");
+    owner.skip(500).await;
+    let retried = publish_both("served");
+    assert_eq!(retried["status"], "published", "{retried}");
+    let closing = owner.campaign().closes_at_block;
+    let opening = load(owner.dir.path(), "next.json").opens_at_block;
+    assert_eq!(closing, Some(opening));
+
+    owner.skip(500).await;
+    let forced = owner.run("schedule next.json --open --force");
+    assert!(forced["block"].as_u64().unwrap() > opening.0, "{forced}");
+    assert_eq!(owner.campaign().closes_at_block, closing);
+}
+
 #[test]
 fn a_validator_with_no_seat_is_listed_in_every_manifest_or_in_none_and_needs_no_chain() {
     let (dir, text) = demo_with("", "");
@@ -127,12 +190,20 @@ fn a_validator_with_no_seat_is_listed_in_every_manifest_or_in_none_and_needs_no_
     assert_eq!(listed("c.toml"), [hotkey(1), hotkey(2)]);
     assert_eq!(listed("c.json"), [hotkey(1), hotkey(2)]);
 
+    let with_no_publisher = format!("remove-validator c.toml --hotkey {}", hotkey(1));
+    assert_eq!(run(with_no_publisher), 2, "it could be the lone seat");
+
     let remove = |files: &str, number: u8| {
         run(format!(
-            "remove-validator {files} --hotkey {}",
+            "remove-validator {files} --config node.toml --hotkey {}",
             hotkey(number)
         ))
     };
+    write_node_file(dir, hotkey(1));
+    assert_eq!(remove("c.toml", 1), 2, "it is the lone seat");
+    assert_eq!(listed("c.toml"), [hotkey(1), hotkey(2)]);
+
+    write_node_file(dir, hotkey(9));
     assert_eq!(remove("c.json", 1), 0);
     assert_eq!(remove("c.toml c.json", 2), 2, "it is the last in c.json");
     assert_eq!(listed("c.toml"), [hotkey(1), hotkey(2)]);
@@ -162,7 +233,9 @@ async fn seats_change_with_notice_and_those_added_in_a_row_begin_together() {
     };
     assert_eq!(add(2, " --in 100")["reason"], "changes_the_past");
     assert_eq!(owner.campaign().validators.len(), 1);
-    add(2, " --in 3h");
+    let added = add(2, " --in 3h");
+    // Publishing needs 132 of those 900 blocks.
+    assert_eq!(added["campaigns"][0]["publish_within_s"], (900 - 132) * 12);
     add(3, "");
     let panels = owner.campaign().panels;
     assert_eq!(panels.len(), 2);
