@@ -74,6 +74,11 @@ impl Room<'_> {
         EPOCH_QUOTA_BYTES.saturating_sub(self.own.spent_since(self.epoch_start))
     }
 
+    /// Whether the chain would refuse even the shortest commitment.
+    pub fn is_used_up(&self) -> bool {
+        self.bytes_left() < LEAST_COST_BYTES
+    }
+
     /// What is left once the heartbeats and a new list have their room.
     fn bytes_for_statements(&self, heartbeat_bytes: usize) -> usize {
         let heartbeats = (self.heartbeats_left as usize).saturating_mul(cost(heartbeat_bytes));

@@ -121,6 +121,12 @@ impl Reporter {
             heartbeats_left: epoch.next_start().since(block) / heartbeat_blocks,
             is_a_heartbeat: must_report,
         };
+        anyhow::ensure!(
+            !room.is_used_up(),
+            "the hotkey has used up its quota of commitments, so the chain would answer \
+             SpaceLimitExceeded until the next epoch"
+        );
+
         let checkpoint = self.records.ledger.checkpoint(&agenda.seated_in)?.to_file();
         let mut report = Report {
             previous: previous.max(agenda.heard_at.unwrap_or_default()),

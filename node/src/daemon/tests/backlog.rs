@@ -161,6 +161,8 @@ async fn a_late_starter_says_so_and_sets_no_vector_before_it_has_judged_the_back
 #[tokio::test(flavor = "multi_thread")]
 async fn after_a_short_outage_only_a_backlog_that_lasts_raises_an_alarm() {
     let mut live = Live::plain().await;
+    // Once the node has reported, the chain holds its standing, and no backlog holds that back.
+    live.use_up_the_commitment_quota().await;
     live.start().await;
     live.expect_weights(&[BURN]).await;
     live.kill().await;

@@ -1,6 +1,6 @@
 //! The whole daemon, running on the dev chain with a stand-in for the evaluator.
 
-use scrutineer_chain::{Client, Keypair, OnRefusal};
+use scrutineer_chain::{Client, Keypair, OnRefusal, PAYLOAD_LIMIT};
 use scrutineer_config::ChainSettings;
 use scrutineer_devnet::{Devnet, Endpoint, NETUID, NEURONS, Options};
 use scrutineer_protocol::alarm::AlarmKind;
@@ -218,6 +218,15 @@ impl Live {
             .await
             .unwrap();
         commitment
+    }
+
+    /// So that the node can commit no report in this epoch.
+    pub async fn use_up_the_commitment_quota(&self) {
+        let hotkey = key(self.validator);
+        let filler = [b'x'; PAYLOAD_LIMIT];
+        for _ in 0..2 {
+            self.miners.set_commitment(&hotkey, &filler).await.unwrap();
+        }
     }
 
     /// Starts with the weights held back, and stops again once `uid` leads.
