@@ -14,6 +14,13 @@ const RAO_PER_TAO: u64 = 1_000_000_000;
 #[derive(Debug, Clone, Copy, Default, PartialEq, Eq, PartialOrd, Ord, Hash)]
 pub struct Rao(pub u64);
 
+impl Rao {
+    /// For estimates only, since it may round.
+    pub fn in_tao(self) -> f64 {
+        self.0 as f64 / RAO_PER_TAO as f64
+    }
+}
+
 impl Display for Rao {
     fn fmt(&self, f: &mut Formatter<'_>) -> fmt::Result {
         let whole = self.0 / RAO_PER_TAO;

@@ -45,7 +45,7 @@ pub use round::{
 };
 pub use score::Score;
 pub use sequential::Bounds;
-pub use simulation::{Rates, Scenario, Sensitivity, sensitivity};
+pub use simulation::{Odds, Opposition, Rates, Scenario, Sensitivity, sensitivity};
 pub use step::{Contender, Step};
 pub use strikes::{Mark, Strikes};
 pub use totals::reduce_held_out;

@@ -1,6 +1,6 @@
 //! How many of a panel's seats must agree, and how much less each then has to prove.
 
-use scrutineer_config::ListedPanel;
+use scrutineer_config::{Campaign, ListedPanel};
 use serde::{Deserialize, Serialize};
 
 /// The size of a panel, and how many of its seats may lie.
@@ -20,6 +20,11 @@ impl Quorum {
         }
     }
 
+    /// For a forecast, which need not know the chain's head.
+    pub fn newest_in(campaign: &Campaign) -> Self {
+        campaign.panels.last().map_or(Self::LONE, Self::of)
+    }
+
     pub fn is_lone(&self) -> bool {
         self.seats <= 1
     }
@@ -27,6 +32,11 @@ impl Quorum {
     /// The equal findings that make a verdict: half of the seats, and more than may lie.
     pub fn needed(self) -> usize {
         usize::from(self.seats.div_ceil(2)).max(usize::from(self.liars) + 1)
+    }
+
+    /// The chance that enough seats find a gain, if all are honest and each finds it at `rate`.
+    pub(crate) fn chance_of_a_win(self, rate: f64) -> f64 {
+        chance_of_at_least(self.needed(), usize::from(self.seats), rate)
     }
 
     /// How many seats must all find a gain, if the liars deny it and no honest seat is to spare.
@@ -57,6 +67,15 @@ impl Default for Quorum {
     }
 }
 
+/// The chance that at least `least` of `count` independent seats do what each does at `rate`.
+fn chance_of_at_least(least: usize, count: usize, rate: f64) -> f64 {
+    let chances = (least..=count).map(|those| {
+        let others = count - those;
+        ways_to_choose(those, count) * rate.powi(those as i32) * (1.0 - rate).powi(others as i32)
+    });
+    chances.sum()
+}
+
 fn ways_to_choose(chosen: usize, among: usize) -> f64 {
     let factors = (0..chosen).map(|taken| (among - taken) as f64 / (taken + 1) as f64);
     factors.product()
@@ -66,13 +85,11 @@ fn ways_to_choose(chosen: usize, among: usize) -> f64 {
 mod tests {
     use super::*;
 
-    /// The chance that at least `least` of `count` independent seats are wrong.
-    fn chance_of_at_least(least: usize, count: usize, risk: f64) -> f64 {
-        let exactly = |wrong: usize| {
-            let right = count - wrong;
-            ways_to_choose(wrong, count) * risk.powi(wrong as i32) * (1.0 - risk).powi(right as i32)
-        };
-        (least..=count).map(exactly).sum()
+    #[test]
+    fn a_win_takes_the_needed_seats_and_no_more() {
+        assert_eq!(Quorum::LONE.chance_of_a_win(0.95), 0.95);
+        let two_of_three = Quorum { seats: 3, liars: 1 }.chance_of_a_win(0.9);
+        assert!((two_of_three - 0.972).abs() < 1e-9);
     }
 
     #[test]

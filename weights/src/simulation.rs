@@ -3,12 +3,16 @@
 //!
 //! A seed must give the same figures everywhere, so the order of the random draws matters.
 
+mod odds;
+
+pub use odds::{Odds, Opposition};
 use rand::{Rng, SeedableRng};
 use rand_chacha::ChaCha8Rng;
 use scrutineer_config::{BlockNumber, Calibration, Campaign, Latency, RoundRules, SubmissionId};
 use serde::Serialize;
 
 use crate::calibration::{USUAL_CALIBRATION_STARTS, calibrate_noise};
+use crate::quorum::Quorum;
 use crate::reading::Reading;
 use crate::replay::Terms;
 use crate::round::{Bar, Challenger, Entrants, Next, Purpose, play};
@@ -57,6 +61,12 @@ pub struct Scenario {
     /// `None` has each trial make its own.
     #[serde(skip)]
     calibration: Option<Calibration>,
+    /// The panel in which the host has a seat.
+    #[serde(skip)]
+    quorum: Quorum,
+    /// As in a [`Bar`]. `None` for the leader's own speed.
+    #[serde(skip)]
+    record: Option<f64>,
 }
 
 /// What a scenario's trials come to.
@@ -96,6 +106,18 @@ impl Scenario {
             seed: 1,
             needs_a_scorer: false,
             calibration: None,
+            quorum: Quorum::LONE,
+            record: None,
+        }
+    }
+
+    /// On a host that is just as the campaign's calibration says.
+    fn of_one_challenger(campaign: &Campaign) -> Self {
+        let noise = campaign.calibration.noise;
+        Self {
+            challengers: 1,
+            calibration: Some(campaign.calibration.clone()),
+            ..Self::new(noise, 0.0, SENSITIVITY_TRIALS).with_rules_of(campaign)
         }
     }
 
@@ -152,8 +174,10 @@ impl Scenario {
 
     fn entrants(&self) -> Entrants {
         let challengers = (0..self.challengers).map(submission_id);
+        let leaders_speed = -libm::log(1.0 - self.leader_score.unwrap_or(0.0));
         let bar = Bar {
-            record: -libm::log(1.0 - self.leader_score.unwrap_or(0.0)),
+            record: self.record.unwrap_or(leaders_speed),
+            quorum: self.quorum,
             ..Bar::default()
         };
         Entrants {
@@ -279,9 +303,7 @@ impl<'a> Host<'a> {
         self.starts += 1;
         let [radius, angle, luck, delay]: [f64; 4] = self.rng.r#gen();
 
-        // Box and Muller's method, through libm, so that a seed gives the same figures everywhere.
-        let normal =
-            libm::sqrt(-2.0 * libm::log(1.0 - radius)) * libm::cos(std::f64::consts::TAU * angle);
+        let normal = standard_normal(radius, angle);
         let disturbance = if luck < self.scenario.slow_starts {
             0.05 + 0.25 * delay
         } else {
@@ -303,11 +325,18 @@ impl<'a> Host<'a> {
     }
 }
 
+/// From two uniform draws, by Box and Muller's method. It goes through libm, so that a seed gives
+/// the same figures everywhere.
+fn standard_normal(radius: f64, angle: f64) -> f64 {
+    libm::sqrt(-2.0 * libm::log(1.0 - radius)) * libm::cos(std::f64::consts::TAU * angle)
+}
+
 /// What a campaign's rules can do at its calibrated noise, against a leader.
 #[derive(Debug, Clone, Copy, PartialEq, Serialize)]
 #[non_exhaustive]
 pub struct Sensitivity {
-    /// The smallest gain that takes the lead 95 times in 100; `None` if even 90% does not.
+    /// The smallest gain that takes the lead 95 times in 100, before the campaign's newest panel;
+    /// `None` if even 90% does not.
     pub smallest_gain: Option<f64>,
     /// Of a round with a full field of challengers.
     pub starts_with_no_gain: f64,
@@ -319,21 +348,22 @@ pub struct Sensitivity {
 }
 
 pub fn sensitivity(campaign: &Campaign) -> Sensitivity {
-    let noise = campaign.calibration.noise;
-    let mut field = Scenario::new(noise, 0.0, SENSITIVITY_TRIALS).with_rules_of(campaign);
-    field.calibration = Some(campaign.calibration.clone());
-    field.leader_score = Some(USUAL_LEADER_SCORE);
-    let alone = Scenario {
-        challengers: 1,
-        ..field.clone()
+    let mut alone = Scenario::of_one_challenger(campaign);
+    alone.leader_score = Some(USUAL_LEADER_SCORE);
+    let on_a_seat = Scenario {
+        quorum: Quorum::newest_in(campaign),
+        ..alone.clone()
     };
+    let mut field = alone.clone().with_rules_of(campaign);
     // Its mean is over all its challengers, so it needs fewer trials.
     field.trials = SENSITIVITY_TRIALS.div_ceil(field.challengers.max(1));
 
     // A binary search, which takes it that a larger gain leads at least as often.
     let gains = Vec::from_iter(1..=LARGEST_GAIN);
-    let first_reliable =
-        gains.partition_point(|gain| rates_at(&alone, *gain).crowned_rate < RELIABLE_RATE);
+    let first_reliable = gains.partition_point(|gain| {
+        let rate = rates_at(&on_a_seat, *gain).crowned_rate;
+        on_a_seat.quorum.chance_of_a_win(rate) < RELIABLE_RATE
+    });
     let smallest = gains.get(first_reliable).copied();
 
     let starts = |scenario, gain| rates_at(scenario, gain).mean_engine_starts;
