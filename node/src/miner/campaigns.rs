@@ -204,7 +204,7 @@ async fn longest_queue(campaign: CampaignId, servers: &[Api]) -> Option<u64> {
 }
 
 /// A server that lags knows of too few, so the longest list counts.
-async fn paid_winners(mechanism: u8, servers: &[Api]) -> Option<Vec<PaidWinner>> {
+pub(super) async fn paid_winners(mechanism: u8, servers: &[Api]) -> Option<Vec<PaidWinner>> {
     let answers = join_all(servers.iter().map(|api| api.paid_winners(mechanism))).await;
     let lists = answers.into_iter().filter_map(Result::ok);
     lists.max_by_key(|winners| winners.len())

@@ -5,7 +5,9 @@ use std::path::PathBuf;
 use anyhow::Context;
 use scrutineer_config::durable;
 use scrutineer_evaluator::Traces;
+use serde::Serialize;
 
+use super::outlook::Outlook;
 use super::rehearsal::{self, Findings, Rehearsal};
 use super::terms::CampaignChoice;
 use crate::host::errors::CommandError;
@@ -17,7 +19,15 @@ pub(crate) struct Options {
     pub campaign: CampaignChoice,
 }
 
-pub(crate) async fn check(options: &Options) -> Result<Findings, CommandError> {
+#[derive(Serialize)]
+pub(crate) struct Checked {
+    #[serde(flatten)]
+    pub findings: Findings,
+    /// `None` if a step failed.
+    pub outlook: Option<Outlook>,
+}
+
+pub(crate) async fn check(options: &Options) -> Result<Checked, CommandError> {
     let campaign = options.campaign.load().await?;
     let mut rehearsal = Rehearsal::gate(&options.rehearsal, &campaign, Traces::Cached).await?;
     if let Some(path) = &options.save_patch {
@@ -33,5 +43,14 @@ pub(crate) async fn check(options: &Options) -> Result<Findings, CommandError> {
 
     rehearsal.run().await?;
     rehearsal.find_bar().await?;
-    Ok(rehearsal.conclude())
+    let findings = rehearsal.conclude();
+
+    let mut outlook = None;
+    if let Some(bar) = findings.bar {
+        let servers = rehearsal.validators()?;
+        let scores = rehearsal.scores();
+        let choice = &options.campaign;
+        outlook = Some(Outlook::find(&campaign, scores, bar.rivals, choice, &servers).await);
+    }
+    Ok(Checked { findings, outlook })
 }

@@ -15,6 +15,7 @@ pub(crate) mod inspect;
 pub(crate) mod installed;
 mod list_cache;
 pub(crate) mod origin;
+pub(crate) mod outlook;
 pub(crate) mod patch;
 pub(crate) mod rehearsal;
 pub(crate) mod submit;

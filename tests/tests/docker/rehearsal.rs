@@ -40,6 +40,7 @@ async fn check_gives_the_validators_verdict_and_says_what_it_skipped() {
         "{fast:?}"
     );
     assert_eq!(list(&fast.1["starts"]).len(), 2, "one pair gives its score");
+    assert_eq!(fast.1["outlook"]["unknown"], "no_validator_answers");
     let tokens_per_s = |speed: &str| fast.1[speed]["tokens_per_s"].as_f64().unwrap();
     assert!(tokens_per_s("patch_speed") > tokens_per_s("baseline_speed"));
     let limits = list(&fast.1["limits"]);
@@ -82,6 +83,7 @@ async fn check_gives_the_validators_verdict_and_says_what_it_skipped() {
                 .contains("Docker"),
         "{skipped:?}"
     );
+    assert_eq!(skipped.1["outlook"]["unknown"], "not_timed");
     subnet.change_campaign(json!({"hardware": {"gpu_count": 1, "gpu_names": ["No such GPU"]}}));
     let skipped = check(&subnet, tiny::wrong(), None).await;
     assert!(

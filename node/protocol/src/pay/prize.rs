@@ -7,6 +7,8 @@ use super::Lineage;
 
 /// A [`Credit`] is counted in parts of this.
 const WHOLE_CREDIT: f64 = 1e9;
+/// A share changes smoothly, so it is added up from its values at this many blocks.
+const SAMPLED_BLOCKS: u64 = 48;
 
 /// A winner that is paid now.
 #[derive(Debug, Clone, Copy)]
@@ -53,6 +55,20 @@ impl Newcomer<'_> {
         let total: f64 = shares.iter().map(|share| share.fraction()).sum();
         let newcomers = shares.last().map_or(0.0, |share| share.fraction());
         newcomers / total.max(1.0)
+    }
+
+    /// What it earns in its first `blocks`, counted in blocks of the mechanism's whole emission.
+    pub fn blocks_earned(&self, campaigns: &[Campaign], paid: &[PaidWinner], blocks: u64) -> f64 {
+        let end_of_pay = self.campaign.pays_until_block;
+        let paid_blocks = end_of_pay.map_or(blocks, |end| end.since(self.block).min(blocks));
+        let step = paid_blocks as f64 / SAMPLED_BLOCKS as f64;
+
+        let shares = (0..SAMPLED_BLOCKS).map(|sample| {
+            let age = ((sample as f64 + 0.5) * step) as u64;
+            let paid_at = BlockNumber(self.block.0.saturating_add(age));
+            self.share(campaigns, paid, paid_at)
+        });
+        shares.sum::<f64>() * step
     }
 
     /// A parent whose later wins may hold the same gain, which is then paid there and not here.
@@ -147,6 +163,23 @@ mod tests {
         let campaigns = [campaign(json!({"decay_blocks": 100}))];
         assert_eq!(share(&campaigns, &[], 0), "0.0513");
         assert_eq!(share(&campaigns, &[], 100), "0.0103");
+    }
+
+    #[test]
+    fn earnings_follow_the_decay_and_stop_when_the_campaign_stops_paying() {
+        let mut terms = campaign(json!({
+            "rule": "leader", "start_weight": 0.1, "floor_weight": 0.02, "decay_blocks": 4800
+        }));
+        for (end_of_pay, expected) in [(None, "384.0"), (Some(NOW.0 + 4800), "288.0")] {
+            terms.pays_until_block = end_of_pay.map(BlockNumber);
+            let newcomer = Newcomer {
+                campaign: &terms,
+                block: NOW,
+                gain: 0.05,
+            };
+            let earned = newcomer.blocks_earned(&[], &[], 9600);
+            assert_eq!(format!("{earned:.1}"), expected);
+        }
     }
 
     #[test]

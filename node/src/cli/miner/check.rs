@@ -4,8 +4,8 @@ use std::path::PathBuf;
 
 use clap::Args;
 
-use super::findings;
 use super::flags::{CampaignFlags, PatchFlags};
+use super::{findings, outlook};
 use crate::cli::Output;
 use crate::host::errors::CommandError;
 use crate::miner::check::Options;
@@ -32,9 +32,13 @@ pub(in crate::cli) async fn check(arguments: &Arguments) -> Result<Output, Comma
         save_patch: arguments.save_patch.clone(),
         campaign,
     };
-    let found = crate::miner::check::check(&options).await?;
+    let checked = crate::miner::check::check(&options).await?;
 
-    let mut output = Output::of(&found, findings::text(&found));
-    output.is_no = !found.ok;
+    let mut text = findings::text(&checked.findings);
+    if let Some(found) = &checked.outlook {
+        text += &outlook::text(found);
+    }
+    let mut output = Output::of(&checked, text);
+    output.is_no = !checked.findings.ok;
     Ok(output)
 }

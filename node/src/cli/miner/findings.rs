@@ -19,21 +19,21 @@ pub(super) fn text(findings: &Findings) -> String {
         Some(message) => format!("\nA validator would refuse it: {message}\n"),
         None => format!("\n{}\n", prospect_text(findings.prospect())),
     };
-    if let Some(bar) = &findings.bar {
-        text += &bar_text(bar);
-    }
     if let Some(notice) = &findings.left_out_notice {
         text += &format!("`submit` would refuse it: {notice}.\n");
     }
     if let Some(logs) = &findings.logs {
         text += &format!("The logs are in {logs}.\n");
     }
+    if let Some(bar) = &findings.bar {
+        text += &bar_text(bar);
+    }
     text
 }
 
 fn prospect_text(prospect: Option<Prospect>) -> &'static str {
     match prospect {
-        Some(Prospect::CannotLead) => "It would be scored, but it cannot take the lead.",
+        Some(Prospect::CannotLead) => "It would be scored, but that score cannot take the lead.",
         Some(Prospect::WithinTheNoise) => {
             "No step that ran would refuse it, but its gain is small enough to be lost in the \
              noise."

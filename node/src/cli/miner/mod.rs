@@ -7,6 +7,7 @@ mod contest;
 mod findings;
 mod flags;
 mod headroom;
+mod outlook;
 mod panel;
 pub(super) mod submit;
 mod timeline;

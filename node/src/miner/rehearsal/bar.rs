@@ -3,7 +3,7 @@
 
 use futures::future::{join, join_all};
 use scrutineer_config::{Campaign, CampaignId, SubmissionId};
-use scrutineer_weights::sensitivity;
+use scrutineer_weights::{Opposition, sensitivity};
 use serde::Serialize;
 
 use crate::miner::api::{Api, Leader};
@@ -79,6 +79,19 @@ impl Rivals {
     /// The leader's last score is one noisy pair, so it counts only where there is no record.
     pub(in crate::miner) fn least_score(self, min_gain: f64) -> f64 {
         on_top_of(self.record_score.unwrap_or(self.lead.score()), min_gain)
+    }
+
+    /// `None` if no validator has said who leads.
+    pub(in crate::miner) fn opposition(self) -> Option<Opposition> {
+        let leader_score = match self.lead {
+            Lead::Unknown => return None,
+            Lead::Vacant => None,
+            Lead::Held { score, .. } => Some(score),
+        };
+        Some(Opposition {
+            leader_score,
+            record_score: self.record_score.unwrap_or(0.0),
+        })
     }
 
     /// The record is only what has been proved, and the leader may well be faster.

@@ -43,6 +43,8 @@ pub(super) struct Rehearsal<'a> {
     /// `None` if the patch has not passed the gates.
     inspection: Option<Inspection>,
     score: Option<Score>,
+    /// Of every race. `score` is the best of them.
+    scores: Vec<Score>,
     headroom: Headroom,
     bar: Option<Bar>,
     starts: Vec<TimedStart>,
@@ -91,6 +93,7 @@ impl<'a> Rehearsal<'a> {
             checklist: Checklist::default(),
             inspection: None,
             score: None,
+            scores: Vec::new(),
             headroom: Headroom::default(),
             bar: None,
             starts: Vec::new(),
@@ -122,6 +125,10 @@ impl<'a> Rehearsal<'a> {
         PatchHash::of(&self.patch)
     }
 
+    pub fn scores(&self) -> &[Score] {
+        &self.scores
+    }
+
     pub fn is_refused(&self) -> bool {
         self.checklist.first_failure().is_some()
     }
@@ -141,7 +148,7 @@ impl<'a> Rehearsal<'a> {
         patch::left_out_notice(&self.left_out, &self.campaign.engine.source_paths)
     }
 
-    fn validators(&self) -> anyhow::Result<Vec<Api>> {
+    pub fn validators(&self) -> anyhow::Result<Vec<Api>> {
         Api::all(self.options.api.as_ref(), Some(&self.campaign))
     }
 
@@ -310,6 +317,7 @@ impl<'a> Rehearsal<'a> {
         let Verdict::Scored(score) = first.verdict else {
             return Ok(first);
         };
+        self.scores.push(score);
 
         let rivals = Rivals::find(self.campaign.id, &validators).await;
         if score.value > rivals.least_score(self.campaign.round.min_gain) {
@@ -320,6 +328,9 @@ impl<'a> Rehearsal<'a> {
             score.value
         );
         let second = home.race(&self.campaign).await?;
+        if let Verdict::Scored(score) = second.verdict {
+            self.scores.push(score);
+        }
         Ok(first.or_better(second))
     }
 

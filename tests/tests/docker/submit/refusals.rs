@@ -217,9 +217,16 @@ async fn whatever_can_be_refused_at_home_costs_nothing_and_a_dry_run_leaves_no_t
 #[tokio::test(flavor = "multi_thread")]
 async fn a_patch_that_is_timed_behind_the_leader_is_paid_for_only_on_request() {
     let subnet = Published::open(json!({"engine": {"import_check": false}})).await;
-    let leader = answer(&mut subnet.command(2, &subnet.submission("fast", &tiny::fast())))
-        .await
-        .1;
+    let submit_fast = subnet.submission("fast", &tiny::fast());
+    let checked = answer(&mut subnet.command(2, "check fast.diff")).await.1;
+    let outlook = &checked["outlook"];
+    let chance = outlook["chance_of_leading"].as_f64().unwrap();
+    let alpha = |amount: &str| outlook["pay"][amount]["alpha"].as_f64().unwrap();
+    assert!(chance > 0.5 && outlook["unknown"].is_null(), "{outlook}");
+    assert!(alpha("if_it_leads") > 0.0, "{outlook}");
+    assert!((alpha("expected") / alpha("if_it_leads") - chance).abs() < 1e-9);
+
+    let leader = answer(&mut subnet.command(2, &submit_fast)).await.1;
     assert_eq!(
         leader["check"]["bar"]["lead"]["status"], "vacant",
         "{leader}"
