@@ -6,7 +6,7 @@ use scrutineer_ledger::{List, RoundBrief};
 use scrutineer_protocol::api::rounds::RoundKind;
 use scrutineer_protocol::round::RoundStatus;
 use scrutineer_protocol::words::duration;
-use scrutineer_weights::Bounds;
+use scrutineer_weights::{Bounds, Quorum};
 
 use super::charts::{self, Point};
 use super::layout::{Page, Rendered};
@@ -239,6 +239,18 @@ fn output_lengths(workload: &Workload) -> String {
     }
 }
 
+/// It goes before the minimum gain, which is only what a race must prove and is seldom enough.
+fn gain_to_aim_for(detectable_gain: Option<f64>) -> String {
+    match detectable_gain {
+        Some(gain) => format!(
+            "Save {} of the leader's time to lead 95 times in 100. A smaller gain may be lost in \
+             this campaign's noise.",
+            percent(gain)
+        ),
+        None => "At this campaign's noise, no gain leads reliably.".to_owned(),
+    }
+}
+
 fn rules(site: &Site, listed: &Listed, head: BlockNumber) -> Markup {
     let campaign @ Campaign {
         engine,
@@ -250,15 +262,13 @@ fn rules(site: &Site, listed: &Listed, head: BlockNumber) -> Markup {
     let decoding = workload.sampling.map_or("greedy".into(), |sampling| {
         format!("sampled at temperature {}", sampling.temperature)
     });
+    let most_pairs = Bounds::of_a_seat(round, Quorum::newest_in(campaign)).most_pairs;
     html! {
         dl.facts {
             (fact("To take the lead", html! {
-                "Save at least " (percent(round.min_gain)) " of the leader's time, and beat the record. "
-                "A race must prove that with " (percent(round.confidence)) " confidence, in at most " (Bounds::of(round).most_pairs) " pairs of fresh starts. "
-                @match listed.detectable_gain() {
-                    Some(gain) => { "At this campaign's noise, it takes a true gain of " (percent(gain)) " to lead 95 times in 100." }
-                    None => { "At this campaign's noise, no gain leads reliably." }
-                }
+                (gain_to_aim_for(listed.detectable_gain()))
+                " A race must prove a gain of more than " (percent(round.min_gain)) " over the leader and the record, with "
+                (percent(round.confidence)) " confidence, in at most " (most_pairs) " pairs of fresh starts."
             }))
             (fact("Reward", emission_rule(site, campaign)))
             (fact("Output", html! { "Every timed token is checked against the baseline. The mean gap may be " (campaign.calibration.mean_gap_limit) " nats." }))
@@ -287,5 +297,16 @@ fn rules(site: &Site, listed: &Listed, head: BlockNumber) -> Markup {
             (fact("Manifest hash", html! { code { (listed.manifest_hash.to_string()) } }))
             (fact("Campaign id", html! { code { (campaign.id.to_string()) } " " a href={ "/v1/campaigns/" (campaign.id.to_string()) } { "JSON" } }))
         }
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn the_page_promises_the_lead_only_for_a_gain_that_can_be_detected() {
+        assert!(gain_to_aim_for(Some(0.097)).starts_with("Save 9.7% of the leader's time"));
+        assert!(gain_to_aim_for(None).ends_with("no gain leads reliably."));
     }
 }

@@ -108,7 +108,7 @@ fn bar_tile(view: &RoundView) -> Markup {
         "with " (percent(rules.confidence)) " confidence"
         @if let Some(record) = record { br; "the record is a score of " (format!("{record:.3}")) }
     };
-    tile("Gain to take the lead", percent(rules.min_gain), note)
+    tile("Gain to prove", percent(rules.min_gain), note)
 }
 
 fn credit_tile(site: &Site, view: &RoundView, retiming: Retiming) -> Result<Markup> {
