@@ -25,9 +25,11 @@ pub(crate) struct Queue {
     seats: u64,
     /// How long the next race should take until its scores.
     round_s: Option<u64>,
-    /// What is left of that in the newest running round, which may be a retiming,
+    /// For how long a race then keeps the next one waiting.
+    later_pairs_s: u64,
+    /// What is left of both in the newest running round, which may be a retiming.
     present_round_s: u64,
-    /// and in the newest running race.
+    /// What is left until the scores of the newest running race.
     present_race_s: u64,
     /// How many submissions a round waits for.
     cohort: u64,
@@ -76,8 +78,9 @@ impl Queue {
             waiting,
             seats,
             round_s: pace.race_s(next_entries),
-            present_round_s: newest_round.map_or(0, |round| pace.seconds_left(round)),
-            present_race_s: newest_race.map_or(0, |round| pace.seconds_left(round)),
+            later_pairs_s: pace.later_pairs_s,
+            present_round_s: newest_round.map_or(0, |round| pace.seconds_to_the_end(round)),
+            present_race_s: newest_race.map_or(0, |round| pace.seconds_to_the_scores(round)),
             cohort: campaign.round.cohort.into(),
             cohort_s: (cohort_blocks as f64 * block_time.as_secs_f64()) as u64,
             busy_campaigns: busy_campaigns.max(1) as u64,
@@ -97,11 +100,14 @@ impl Queue {
             self.present_round_s
         };
         let turns = position.div_ceil(self.seats * self.abreast) * self.busy_campaigns;
+        // Its own race's later pairs come after its score.
+        let later_pairs_s = self.later_pairs_s.saturating_mul(turns.saturating_sub(1));
+        let delay = begins_in.saturating_add(later_pairs_s);
         Place {
             position,
             expected_wait_s: self
                 .round_s
-                .map(|length| begins_in.saturating_add(length * turns)),
+                .map(|length| delay.saturating_add(length * turns)),
         }
     }
 
@@ -123,6 +129,7 @@ struct Pace {
     seconds_per_start: Option<f64>,
     /// 1 where verification takes a start of its own, and else 0.
     scorer_starts: u64,
+    later_pairs_s: u64,
 }
 
 impl Pace {
@@ -146,6 +153,7 @@ impl Pace {
         Self {
             seconds_per_start: measured.or(campaign.calibration.seconds_per_start),
             scorer_starts: u64::from(campaign.engine.needs_a_scorer()),
+            later_pairs_s: later_pairs_s(&Vec::from_iter(rounds.iter().map(Times::of))),
         }
     }
 
@@ -159,14 +167,65 @@ impl Pace {
         Some((self.seconds_per_start? * starts).ceil() as u64)
     }
 
-    fn seconds_left(&self, running: &RoundBrief) -> u64 {
+    fn seconds_to_the_scores(&self, race: &RoundBrief) -> u64 {
+        seconds_left(race, self.race_s(race.entries.len() as u64))
+    }
+
+    fn seconds_to_the_end(&self, running: &RoundBrief) -> u64 {
         let whole_s = match &running.purpose {
             Purpose::Retiming(retiming) => self.seconds_for(retiming_starts(retiming).into()),
-            Purpose::Race(_) | Purpose::Screen => self.race_s(running.entries.len() as u64),
+            Purpose::Race(_) | Purpose::Screen => self
+                .race_s(running.entries.len() as u64)
+                .map(|seconds| seconds.saturating_add(self.later_pairs_s)),
         };
-        let spent_s = unix_ms().saturating_sub(running.opened_ms) / 1000;
-        whole_s.unwrap_or(0).saturating_sub(spent_s)
+        seconds_left(running, whole_s)
     }
+}
+
+fn seconds_left(running: &RoundBrief, whole_s: Option<u64>) -> u64 {
+    let spent_s = unix_ms().saturating_sub(running.opened_ms) / 1000;
+    whole_s.unwrap_or(0).saturating_sub(spent_s)
+}
+
+/// When a round ran.
+#[derive(Clone, Copy)]
+struct Times {
+    opened_ms: u64,
+    /// `None` unless it is a complete race.
+    scored_ms: Option<u64>,
+    ended_ms: Option<u64>,
+}
+
+impl Times {
+    fn of(round: &RoundBrief) -> Self {
+        let is_complete = is_an_ended_race(round) && round.status == RoundStatus::Complete;
+        Self {
+            opened_ms: round.opened_ms,
+            scored_ms: round.scored_ms.filter(|_| is_complete),
+            ended_ms: round.ended_ms,
+        }
+    }
+
+    fn after_its_scores_ms(&self) -> Option<u64> {
+        Some(self.ended_ms?.saturating_sub(self.scored_ms?))
+    }
+}
+
+/// The mean time from a recent race's scores to its end. `rounds` come newest first.
+///
+/// It is 0 where rounds have overlapped, since the next one may then take another slot.
+fn later_pairs_s(rounds: &[Times]) -> u64 {
+    let mut neighbours = rounds.iter().zip(rounds.iter().skip(1));
+    let have_overlapped =
+        neighbours.any(|(newer, older)| older.ended_ms.is_none_or(|end| end > newer.opened_ms));
+    if have_overlapped {
+        return 0;
+    }
+
+    let lengths = rounds.iter().filter_map(Times::after_its_scores_ms);
+    let lengths = Vec::from_iter(lengths.take(RACES_REMEMBERED));
+    let total_ms: u64 = lengths.iter().sum();
+    total_ms / lengths.len().max(1) as u64 / 1000
 }
 
 fn is_an_ended_race(round: &RoundBrief) -> bool {
@@ -197,4 +256,42 @@ fn blocks_left_to_fill_a_cohort(ledger: &Reader, campaign: &Campaign) -> Result<
     let oldest = ledger.waiting(campaign.id).next().transpose()?;
     let waited = oldest.map_or(0, |oldest| head.since(oldest.block));
     Ok(campaign.round.longest_wait_blocks.saturating_sub(waited))
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    fn race(opened_s: u64, scored_s: u64, ended_s: u64) -> Times {
+        Times {
+            opened_ms: opened_s * 1000,
+            scored_ms: Some(scored_s * 1000),
+            ended_ms: Some(ended_s * 1000),
+        }
+    }
+
+    #[test]
+    fn later_pairs_hold_the_queue_up_unless_rounds_run_side_by_side() {
+        assert_eq!(later_pairs_s(&[race(130, 160, 460), race(0, 30, 130)]), 200);
+        assert_eq!(later_pairs_s(&[race(10, 40, 340), race(0, 30, 130)]), 0);
+        assert_eq!(later_pairs_s(&[]), 0);
+    }
+
+    #[test]
+    fn a_miner_waits_for_the_later_pairs_of_earlier_races_and_not_for_their_own() {
+        let queue = Queue {
+            waiting: 3,
+            seats: 1,
+            round_s: Some(30),
+            later_pairs_s: 200,
+            present_round_s: 0,
+            present_race_s: 0,
+            cohort: 1,
+            cohort_s: 3600,
+            busy_campaigns: 1,
+            abreast: 1,
+        };
+        let waits = [1, 2, 3].map(|position| queue.place(position).expected_wait_s);
+        assert_eq!(waits, [Some(30), Some(260), Some(490)]);
+    }
 }
