@@ -22,7 +22,7 @@ done
 strip "$root/bin/scrutineer"
 # The builder's own folder must not stay on the search path: on another host, anyone might own it.
 patchelf --set-rpath "\$ORIGIN/../lib/scrutineer" "$root/bin/scrutineer"
-cp -r README.md docs examples "$root/share/scrutineer"
+cp -r ./*.md docs examples "$root/share/scrutineer"
 
 tar --create --gzip --owner=0 --group=0 --sort=name --file "$out/$name.tar.gz" --directory "$work" "$name"
 (cd "$out" && sha256sum "$name.tar.gz" | tee "$name.tar.gz.sha256")
