@@ -71,7 +71,13 @@ async fn a_backup_of_a_running_node_goes_on_where_it_was_unless_that_would_fork_
         0
     );
     world.start_node();
-    assert_eq!(verdicts(&world.settled(1).await), ["scored"]);
+    // Its verdict is on chain already, and a second race could only contradict that.
+    let status = world
+        .until("its verdict", |status| verdicts(status) == ["decided"])
+        .await;
+    let campaign = &status["campaigns"][0];
+    assert_eq!(campaign["leader"]["hotkey"], json!(hotkey(1).hotkey()));
+    assert_eq!(list(&campaign["verdicts"]).len(), 1);
     assert_eq!(std::fs::read(world.path("data/sealing.key")).unwrap(), key);
     assert_eq!(run(&config, "ledger verify").await.1["problems"], json!([]));
     let (_, status) = run(&config, "status").await;
