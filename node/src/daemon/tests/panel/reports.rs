@@ -184,8 +184,8 @@ async fn reports_that_the_chain_refuses_raise_an_alarm_until_one_lands() {
     let detail = node.detail_of_the_alarm(AlarmKind::CannotReport).unwrap();
     assert!(detail.contains("SpaceLimitExceeded"), "{detail}");
 
-    // A new epoch renews the quota.
-    node.skip_to(2 * TEMPO).await;
+    // A new epoch renews the quota. Blocks that were skipped would be a backlog to judge first.
+    node.follow(TEMPO as usize).await;
     node.report().await.unwrap();
     assert_eq!(node.outside.own_commitments().len(), 3);
     assert_eq!(node.detail_of_the_alarm(AlarmKind::CannotReport), None);
