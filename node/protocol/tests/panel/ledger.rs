@@ -1,5 +1,6 @@
 //! What a validator stores, and what a block does to it. It mirrors the daemon's chain sync.
 
+use std::collections::btree_map::Entry;
 use std::collections::{BTreeMap, BTreeSet};
 
 use scrutineer_chain_types::Commitment as PatchCommitment;
@@ -92,8 +93,8 @@ impl Ledger {
         let mut entries = script.campaign.panels.iter();
         let mut is_news = entries.any(|it| it.from_block == block.next());
         for patch in script.patches.iter().filter(|it| it.id.block == block) {
-            if !self.submissions.contains_key(&patch.id) {
-                self.submissions.insert(patch.id, picked_up(script, patch));
+            if let Entry::Vacant(place) = self.submissions.entry(patch.id) {
+                place.insert(picked_up(script, patch));
                 self.undecided.insert(patch.id);
                 is_news = true;
             }
