@@ -14,7 +14,6 @@ use crate::error::{LedgerError, Result};
 use crate::reader::Reader;
 use crate::store::{Batch, Store};
 use crate::tables::{BINDINGS, CAMPAIGNS, DAYS, FORMAT, SUBMISSIONS, WEIGHT_REASONS, WEIGHTS};
-use crate::update::Update;
 
 /// A ledger of this format has no accounts.
 const FORMAT_WITHOUT_ACCOUNTS: u32 = 3;
@@ -30,14 +29,6 @@ impl Reader {
             .into_iter()
             .filter(|((id, _), _)| *id == campaign);
         Ok(own.map(|(_, day)| day).collect())
-    }
-}
-
-impl Update<'_> {
-    /// Counts the submission's payment, unless an earlier update has bound it. It belongs in the
-    /// update that accepts the submission.
-    pub fn fee(&mut self, campaign: &Campaign, submission: &Submission) {
-        self.fees.extend(PaidFee::of(campaign, submission));
     }
 }
 

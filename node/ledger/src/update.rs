@@ -3,7 +3,7 @@
 
 use std::collections::BTreeMap;
 
-use scrutineer_config::{CampaignId, Hotkey, SubmissionId};
+use scrutineer_config::{Campaign, CampaignId, Hotkey, SubmissionId};
 use scrutineer_protocol::accounts::PaidFee;
 use scrutineer_protocol::panel::Ruling;
 use scrutineer_protocol::round::Round;
@@ -62,6 +62,12 @@ impl Update<'_> {
     pub fn quiet(mut self) -> Self {
         self.is_quiet = true;
         self
+    }
+
+    /// Counts the submission's payment, unless an earlier update has bound it. It belongs in the
+    /// update that accepts the submission.
+    pub fn fee(&mut self, campaign: &Campaign, submission: &Submission) {
+        self.fees.extend(PaidFee::of(campaign, submission));
     }
 
     /// Returns once the writes are on disk.

@@ -8,12 +8,11 @@ use std::collections::{BTreeMap, BTreeSet};
 use scrutineer_config::{BlockNumber, Campaign, Hotkey, PatchHash, SubmissionId};
 use scrutineer_report::Failure;
 use scrutineer_weights::{
-    Bar, Challenger, Credit, CreditStatus, Entrants, Next, Outcome, Purpose, Retiming, Winner,
-    after_a_round, credits_after_a_screen, record,
+    Bar, Challenger, Credit, CreditStatus, Entrants, Next, Outcome, Purpose, Quorum, Retiming,
+    Winner, after_a_round, credits_after_a_screen, record,
 };
 use serde::{Deserialize, Serialize};
 
-use crate::panel::{Alignment, quorum_at};
 use crate::retiming_history::RetimingHistory;
 use crate::round::Round;
 use crate::submission::{Event, Submission};
@@ -36,7 +35,7 @@ pub struct Grounds {
     /// In the order of the credits.
     pub winners: Vec<Winner>,
     /// Those of them that the lead can fall back to.
-    leaders: Vec<Leader>,
+    pub(crate) leaders: Vec<Leader>,
     pub retimings: RetimingHistory,
 }
 
@@ -210,36 +209,6 @@ impl Standing {
         next
     }
 
-    /// The standing of a seat that has come in line with its panel.
-    pub fn aligned(&self, campaign: &Campaign, alignment: &Alignment) -> Self {
-        let mut next = self.clone();
-        next.credits.truncate(alignment.kept);
-        let mut winners = self.all_winners(campaign);
-        winners.truncate(alignment.kept);
-
-        let leaders = &mut next.grounds.leaders;
-        if leaders.is_empty() {
-            leaders.extend(self.leader);
-        }
-        leaders.retain(|leader| winners.iter().any(|it| it.id() == leader.submission));
-
-        for adopted in &alignment.adopted {
-            let predecessor = winners.iter().rfind(|it| it.may_lead()).map(Winner::id);
-            winners.push(Winner::adopted(adopted.credit(), predecessor, campaign));
-            // The panel keeps a credit from leading if release 819258e had left its lead vacant.
-            let is_kept_from_leading = adopted.price.amount > 1 && !adopted.price.may_lead;
-            if !is_kept_from_leading {
-                leaders.push(adopted.as_leader(alignment.after_round));
-            }
-            next.credits.push((adopted.entry.hotkey, adopted.credit()));
-        }
-        next.grounds.winners = winners;
-
-        let mut leaders = next.grounds.leaders.iter().copied();
-        next.leader = leaders.rfind(|leader| next.can_fall_back_to(leader.submission));
-        next
-    }
-
     /// Whether this winner would lead if no later one did, bans apart.
     pub(crate) fn can_fall_back_to(&self, id: SubmissionId) -> bool {
         let Grounds {
@@ -349,4 +318,9 @@ pub fn events_due(challenger: &Submission, round: &Round) -> Vec<Event> {
 
 fn requeue(failure: &Failure) -> Vec<Event> {
     vec![Event::InfraFailed(failure.clone()), Event::BenchQueued {}]
+}
+
+/// That for which a race is run, if it opens at this block.
+pub fn quorum_at(campaign: &Campaign, block: BlockNumber) -> Quorum {
+    campaign.panel_at(block).map_or(Quorum::LONE, Quorum::of)
 }

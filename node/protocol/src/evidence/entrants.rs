@@ -4,10 +4,9 @@ use scrutineer_config::{Campaign, SubmissionId};
 use scrutineer_weights::{CreditStatus, Entrants, Purpose, Retiming};
 
 use super::{Fault, Identity, KnownCampaign, Log, RoundRecord, require};
-use crate::panel::quorum_at;
 use crate::round::Round;
 use crate::round_progress::seed_block;
-use crate::standing::Standing;
+use crate::standing::{Standing, quorum_at};
 use crate::submission::Submission;
 use crate::turns::ran_against_the_present_bar;
 

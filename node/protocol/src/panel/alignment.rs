@@ -1,11 +1,13 @@
 //! Brings a seat's own winners in line with the panel's, so that it races the panel's leader.
 
-use scrutineer_config::{CampaignId, SubmissionId};
+use scrutineer_config::{Campaign, CampaignId, SubmissionId};
 use scrutineer_report::{Failure, Reason};
+use scrutineer_weights::Winner;
 use serde::{Deserialize, Serialize};
 
 use super::own_work::RacePlace;
 use super::{OwnWork, Panel, PricedWinner};
+use crate::standing::Standing;
 use crate::submission::{Event, Submission};
 
 /// A change to a seat's own standing that no round of its own has brought. It is made only while no
@@ -110,4 +112,36 @@ fn holds_up_an_earlier_ballot(panel: &Panel, own: &OwnWork) -> bool {
 
 fn is_scored(submission: &Submission) -> bool {
     matches!(submission.last(), Event::Scored { .. })
+}
+
+impl Standing {
+    /// The standing of a seat that has come in line with its panel.
+    pub fn aligned(&self, campaign: &Campaign, alignment: &Alignment) -> Self {
+        let mut next = self.clone();
+        next.credits.truncate(alignment.kept);
+        let mut winners = self.all_winners(campaign);
+        winners.truncate(alignment.kept);
+
+        let leaders = &mut next.grounds.leaders;
+        if leaders.is_empty() {
+            leaders.extend(self.leader);
+        }
+        leaders.retain(|leader| winners.iter().any(|it| it.id() == leader.submission));
+
+        for adopted in &alignment.adopted {
+            let predecessor = winners.iter().rfind(|it| it.may_lead()).map(Winner::id);
+            winners.push(Winner::adopted(adopted.credit(), predecessor, campaign));
+            // The panel keeps a credit from leading if release 819258e had left its lead vacant.
+            let is_kept_from_leading = adopted.price.amount > 1 && !adopted.price.may_lead;
+            if !is_kept_from_leading {
+                leaders.push(adopted.as_leader(alignment.after_round));
+            }
+            next.credits.push((adopted.entry.hotkey, adopted.credit()));
+        }
+        next.grounds.winners = winners;
+
+        let mut leaders = next.grounds.leaders.iter().copied();
+        next.leader = leaders.rfind(|leader| next.can_fall_back_to(leader.submission));
+        next
+    }
 }

@@ -37,7 +37,7 @@ pub use quota::{EPOCH_QUOTA_BYTES, OwnCommitments, Room, pack};
 pub use report::{EvidenceLink, Report, Section, Statement};
 use scrutineer_config::{BlockNumber, Campaign, Digest, Hotkey, ListedPanel, SubmissionId};
 pub use seat::{Due, SealedFinding, Seat, Urgency};
-pub use seating::{LoneSeats, Seating, Terms, quorum_at};
+pub use seating::{LoneSeats, Seating, Terms};
 use serde::{Deserialize, Serialize};
 pub use winners::{HISTORY_BLOCKS, PanelStanding, PanelWinner, PricedWinner};
 

@@ -131,11 +131,3 @@ impl Terms<'_> {
         }
     }
 }
-
-/// That for which a race is run, if it opens at this block.
-pub fn quorum_at(campaign: &Campaign, block: BlockNumber) -> Quorum {
-    match campaign.panel_at(block) {
-        Some(listed) => Seating::listed(listed, campaign.opens_at_block).quorum(),
-        None => Quorum::LONE,
-    }
-}

@@ -3,9 +3,9 @@
 use scrutineer_chain::BlockHash;
 use scrutineer_config::{BlockNumber, Campaign, Hotkey};
 use scrutineer_ledger::{LedgerError, Reader};
-use scrutineer_protocol::panel::quorum_at;
 use scrutineer_protocol::round_progress;
 use scrutineer_protocol::schedule::Task;
+use scrutineer_protocol::standing::quorum_at;
 use scrutineer_weights::Entrants;
 
 use super::spans::round_span;
