@@ -7,7 +7,6 @@ use std::collections::{BTreeMap, BTreeSet};
 
 use scrutineer_config::{BlockNumber, Campaign, CampaignId};
 use scrutineer_protocol::accounts::{Day, PaidFee};
-use scrutineer_protocol::submission::Submission;
 use scrutineer_protocol::weight_journal::{WeightRecord, WeightStatus};
 
 use crate::error::{LedgerError, Result};
