@@ -6,11 +6,10 @@ use std::collections::BTreeMap;
 use scrutineer_config::{BlockNumber, Campaign, CampaignId, Hotkey, Rao};
 use serde::{Deserialize, Serialize};
 
+use crate::BLOCKS_IN_A_DAY;
 use crate::api::accounts::{Accounts, DayAccount, MinerAccount, MinerShare};
 use crate::pay::Part;
 use crate::submission::Submission;
-
-pub const BLOCKS_IN_A_DAY: u64 = 7200;
 
 /// `slot_ms` is how long a slot was held, which has all of the campaign's GPUs.
 pub fn gpu_seconds(campaign: &Campaign, slot_ms: u64) -> f64 {

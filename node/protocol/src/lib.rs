@@ -37,3 +37,6 @@ pub mod taken_in;
 pub mod turns;
 pub mod weight_journal;
 pub mod words;
+
+/// At Bittensor's 12 seconds a block.
+pub const BLOCKS_IN_A_DAY: u64 = 7200;

@@ -7,9 +7,9 @@ use scrutineer_report::Reason;
 use scrutineer_weights::{Purpose, Winner, retiming_starts};
 use serde::{Deserialize, Serialize};
 
+use crate::BLOCKS_IN_A_DAY;
 use crate::round::Round;
 
-const BLOCKS_IN_A_DAY: u64 = 7200;
 /// While a credit is settling, races get this many starts for each one of a retiming.
 const RACE_STARTS_FOR_EACH: u32 = 3;
 /// So a retiming of six starts is owed after this many.

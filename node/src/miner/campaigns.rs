@@ -4,6 +4,7 @@ use futures::future::{join_all, join3};
 use scrutineer_chain::SubnetEmission;
 use scrutineer_config::{BlockNumber, Campaign, CampaignId, EmissionRule, EngineKind, Hotkey, Rao};
 use scrutineer_evaluator::Traces;
+use scrutineer_protocol::BLOCKS_IN_A_DAY;
 use scrutineer_protocol::api::campaigns::CampaignStatus;
 use scrutineer_protocol::pay::{Newcomer, PaidWinner};
 use serde::Serialize;
@@ -14,9 +15,6 @@ use super::rehearsal::Rivals;
 use super::terms::{connect, published};
 use crate::host::chain_choice::ChainChoice;
 use crate::host::errors::CommandError;
-
-/// At Bittensor's 12 seconds a block.
-pub(crate) const BLOCKS_PER_DAY: u64 = 7200;
 
 pub(crate) struct Options {
     /// The share of the record's time that the priced patch saves.
@@ -188,7 +186,7 @@ impl Subnet {
 impl Pay {
     fn of(share: f64, mechanism: u8, emission: &SubnetEmission) -> Self {
         let alpha_per_block = share * emission.miners_alpha_per_block(mechanism);
-        let alpha_per_day = alpha_per_block * BLOCKS_PER_DAY as f64;
+        let alpha_per_day = alpha_per_block * BLOCKS_IN_A_DAY as f64;
         Self {
             share,
             alpha_per_day,

@@ -4,18 +4,19 @@ use std::time::Duration;
 
 use scrutineer_config::{BlockNumber, Campaign, Rao};
 use scrutineer_evaluator::Traces;
+use scrutineer_protocol::BLOCKS_IN_A_DAY;
 use scrutineer_protocol::pay::{Newcomer, PaidWinner};
 use scrutineer_weights::{Odds, Quorum, Score};
 use serde::Serialize;
 
 use super::api::Api;
-use super::campaigns::{BLOCKS_PER_DAY, paid_winners};
+use super::campaigns::paid_winners;
 use super::rehearsal::Rivals;
 use super::terms::{CampaignChoice, connect, published};
 use crate::host::errors::CommandError;
 
 /// Pay is added up over this long. Further ahead, a later winner is ever likelier to change it.
-const WEEK_IN_BLOCKS: u64 = 7 * BLOCKS_PER_DAY;
+const WEEK_IN_BLOCKS: u64 = 7 * BLOCKS_IN_A_DAY;
 /// The verdict is ready, and must not wait long for a chain that only prices it.
 const CHAIN_PATIENCE: Duration = Duration::from_secs(20);
 

@@ -2,17 +2,17 @@
 
 use clap::Args;
 use scrutineer_config::{BlockNumber, EmissionRule, EngineKind, Hotkey};
-use scrutineer_protocol::words;
+use scrutineer_protocol::{BLOCKS_IN_A_DAY, words};
 use url::Url;
 
 use super::flags::http_url;
 use crate::cli::network::ChainFlags;
 use crate::cli::{Output, numbers, table};
 use crate::host::errors::CommandError;
-use crate::miner::campaigns::{BLOCKS_PER_DAY, Listing, Offer, Options, Pay};
+use crate::miner::campaigns::{Listing, Offer, Options, Pay};
 use crate::miner::rehearsal::Lead;
 
-const SECONDS_PER_BLOCK: u64 = 24 * 60 * 60 / BLOCKS_PER_DAY;
+const SECONDS_PER_BLOCK: u64 = 24 * 60 * 60 / BLOCKS_IN_A_DAY;
 const UNANSWERED: &str = "not known, since no validator answers; see --api";
 
 #[derive(Args)]

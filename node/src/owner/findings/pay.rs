@@ -1,11 +1,10 @@
 //! Whether winners are paid, and for how long.
 
 use scrutineer_config::{Campaign, Emission, EmissionRule};
+use scrutineer_protocol::BLOCKS_IN_A_DAY;
 
 use super::Findings;
 use super::Severity::{Advice, Unfair};
-
-const BLOCKS_IN_A_DAY: u64 = 7200;
 
 pub(super) fn check(campaign: &Campaign, findings: &mut Findings) {
     if pays_nothing(&campaign.emission) {

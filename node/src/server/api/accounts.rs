@@ -4,7 +4,7 @@ use axum::Json;
 use axum::http::header;
 use axum::response::IntoResponse;
 use scrutineer_config::{BlockNumber, CampaignId, Hotkey};
-use scrutineer_protocol::accounts::BLOCKS_IN_A_DAY;
+use scrutineer_protocol::BLOCKS_IN_A_DAY;
 use scrutineer_protocol::api::accounts::{Accounts, DayAccount};
 use serde::Serialize;
 
