@@ -3,7 +3,7 @@ MORE_ON_ENGINES := binary(engines) & not test(/^(demo::real_vllm|sglang_round::)
 # The tests whose needs this machine meets. The others count as skipped.
 RUNNABLE := $$(scripts/test-filter.sh)
 
-.PHONY: demo unit test test-engines quick lint bench bench-api bench-load bench-queue crown simulate release dist gpu-bundle gpu-check setup
+.PHONY: demo unit test test-engines quick lint reference bench bench-api bench-load bench-queue crown simulate release dist gpu-bundle gpu-check setup
 
 # The whole job on a dev chain, with real vLLM in Docker, or ENGINE=sglang. With SERVE=1, its pages stay up at the end.
 # With PANEL=1, three seats and a validator without a GPU do it together, on a tiny engine.
@@ -33,6 +33,10 @@ quick: setup
 lint: setup
 	scripts/setup.sh tests
 	scripts/lint.sh
+
+# Writes docs/reference/ again from the code. `make unit` and `make test` fail while a page is out of date.
+reference: setup
+	UPDATE_EXPECT=1 $(CARGO) nextest run --locked --workspace -E 'test(/reference::/)'
 
 # The speed and memory targets, beside their peers. Run it while the machine is idle, after one `make demo`.
 bench: bench-load bench-api bench-queue

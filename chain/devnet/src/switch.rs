@@ -1,5 +1,8 @@
 //! Faults and changes that can be thrown on a running dev chain, written as short commands.
 
+#[cfg(test)]
+mod reference;
+
 use std::path::PathBuf;
 use std::str::FromStr;
 
@@ -45,13 +48,14 @@ pub(crate) enum EndpointFault {
     Stall { block: Option<u64> },
     /// The endpoint's finalized head moves, but BLOCKS behind the chain's
     Lag { blocks: u64 },
-    /// The endpoint announces finality only once in BLOCKS
+    /// The endpoint announces finalized blocks only once in BLOCKS
     FinalityEvery { blocks: std::num::NonZeroU64 },
     /// The endpoint accepts connections and answers nothing
     Silent,
-    /// The endpoint refuses requests past PER_SECOND, and new connections with HTTP 429
+    /// The endpoint takes PER_SECOND requests, and then refuses more, and new connections with HTTP
+    /// 429
     RateLimit { per_second: u64 },
-    /// The endpoint's refusals are the public gateway's, and ask for a wait of SECONDS
+    /// The endpoint refuses in the public gateway's words, and asks for a wait of SECONDS
     RetryAfter { seconds: u64 },
     /// The endpoint refuses new connections with HTTP 403
     Forbid,
@@ -73,19 +77,22 @@ pub(crate) enum ChainFault {
     HoldPool,
     /// Timelocked weights are dropped at their reveal, with no event
     LoseReveals,
-    /// Weight calls are included, and fail with the runtime's ERROR
+    /// Weight calls get into a block, and fail there with the ERROR of that name
     FailWeights { error: String },
-    /// Every block begins with this many TRANSFERS of the runtime's own
+    /// Every block begins with this many TRANSFERS that the chain makes itself
     Bookkeeping { transfers: u16 },
-    /// New code arrives, as runtime SPEC; it takes --transaction-version N, --metadata FILE and
-    /// --without Pallet.Item
+    /// The chain upgrades its runtime to version SPEC; it also takes --transaction-version N,
+    /// --metadata FILE and --without Pallet.Item
     Upgrade {
         spec: u32,
-        #[arg(long, default_value_t = 1)]
+        /// The new runtime's transaction version
+        #[arg(long, value_name = "N", default_value_t = 1)]
         transaction_version: u32,
-        #[arg(long)]
+        /// A file with the new runtime's metadata, in place of the built-in one
+        #[arg(long, value_name = "FILE")]
         metadata: Option<PathBuf>,
-        #[arg(long)]
+        /// An item that the new runtime lacks, as Pallet.Item; repeat it for several
+        #[arg(long, value_name = "ITEM")]
         without: Vec<String>,
     },
 }
@@ -120,7 +127,7 @@ pub(crate) enum Change {
         #[arg(action = ArgAction::Set, value_parser = BoolishValueParser::new())]
         on_or_off: bool,
     },
-    /// UID has this much ALPHA staked here, and ROOT_TAO on the root subnet
+    /// UID has this much ALPHA staked on this subnet, and ROOT_TAO on the root subnet
     Stake {
         uid: u16,
         alpha: Rao,
@@ -128,11 +135,11 @@ pub(crate) enum Change {
     },
     /// UID lends half of its stake to CHILD_UID
     Child { uid: u16, child_uid: u16 },
-    /// Weights need a stake weight of AMOUNT
+    /// A validator needs a stake weight of AMOUNT to set weights
     StakeThreshold { amount: Rao },
-    /// Weights need this version KEY
+    /// Weights must carry this version KEY
     VersionKey { key: u64 },
-    /// Weights need COUNT entries
+    /// Weights must have at least COUNT entries
     MinWeights { count: u16 },
     /// A validator may send weights once in BLOCKS
     WeightsRateLimit { blocks: u64 },
@@ -155,10 +162,13 @@ pub(crate) enum Change {
         #[arg(value_parser = clap::value_parser!(u16).range(1..))]
         blocks: u16,
     },
-    /// The chain is in safe mode for BLOCKS; 0 ends it
+    /// The chain is in safe mode for BLOCKS, and 0 ends it
+    ///
+    /// Only `set_commitment`, `set_weights` and multisig calls pass meanwhile.
     SafeMode { blocks: u16 },
-    /// Off puts a burn on channel 0 of mechanism 0, which stops plain commitments; it needs
-    /// runtime 493
+    /// Turns free commitments on or off; it needs runtime 493
+    ///
+    /// Off puts a burn of 0.1 TAO on channel 0 of mechanism 0, which stops `set_commitment`.
     FreeCommitments {
         #[arg(action = ArgAction::Set, value_parser = BoolishValueParser::new())]
         on_or_off: bool,
@@ -241,14 +251,6 @@ fn cause_in_one_line(error: &clap::Error) -> String {
 #[cfg(test)]
 mod tests {
     use super::*;
-
-    #[test]
-    fn the_manual_lists_every_switch() {
-        let manual = include_str!("../../../docs/devnet.md");
-        for (usage, _) in Switch::list() {
-            assert!(manual.contains(&format!("| `{usage}` |")), "{usage}");
-        }
-    }
 
     #[test]
     fn a_bad_switch_is_refused_in_one_line_that_names_the_cause() {

@@ -1,5 +1,8 @@
 //! Why a submission got no score: a stable code, who is to blame, and what the miner can do.
 
+#[cfg(test)]
+mod reference;
+
 use std::fmt::{self, Display, Formatter};
 
 use scrutineer_config::printable;
@@ -24,19 +27,29 @@ pub enum Blame {
 
 /// Defines [`Reason`] from one entry for each, so that none can lack a blame or advice.
 ///
-/// An entry is `Variant = "code", Blame, "what happened", "what to do";`. A new one also needs its
-/// row in docs/reasons.md. Codes are stored and published, so they never change.
+/// An entry is `Variant = "code", Blame, "what happened", "what to do";`. A doc comment on it
+/// adds particulars, which docs/reference/reasons.md prints too. Codes are stored and published, so
+/// they never change.
 macro_rules! reasons {
-    ($($name:ident = $code:literal, $blame:ident, $sentence:literal, $advice:expr;)*) => {
+    ($(
+        $(#[doc = $particulars:literal])*
+        $name:ident = $code:literal, $blame:ident, $sentence:literal, $advice:expr;
+    )*) => {
         #[derive(Debug, Clone, Copy, PartialEq, Eq, Serialize, Deserialize)]
         #[non_exhaustive]
         pub enum Reason {
-            $(#[serde(rename = $code)] $name,)*
+            $($(#[doc = $particulars])* #[serde(rename = $code)] $name,)*
         }
 
         impl Reason {
             #[cfg(test)]
             const ALL: &[Self] = &[$(Self::$name),*];
+
+            /// Its doc comment, in one line.
+            #[cfg(test)]
+            fn particulars(self) -> &'static str {
+                match self { $(Self::$name => concat!("" $(, $particulars)*),)* }
+            }
 
             pub fn code(self) -> &'static str {
                 match self { $(Self::$name => $code,)* }
@@ -73,6 +86,8 @@ const WAIT: &str = "Nothing: it is tried again at no cost to you.";
 
 reasons! {
     // The commitment
+    /// The payload is the text that the miner put on chain. `scrutineer commitment decode` says
+    /// what is wrong with it.
     MalformedCommitment = "malformed_commitment", Miner,
         "The commitment's payload cannot be read.",
         RECOMMIT;
@@ -102,9 +117,12 @@ reasons! {
     PaymentBeforeCampaign = "payment_before_campaign", Miner,
         "The payment was made before the campaign opened.",
         PAY;
+    /// The limit is the manifest's `intake.max_payment_age_blocks`, which is a day by default.
     PaymentTooOld = "payment_too_old", Miner,
         "The payment is older than the campaign allows.",
         PAY;
+    /// An extrinsic is a transaction on the chain. A transfer inside a batch, a proxy call or a
+    /// multisig call counts, and one that failed does not.
     PaymentNotFound = "payment_not_found", Miner,
         "The cited extrinsic moved no TAO.",
         "Commit again with the block and extrinsic index of a transfer that succeeded.";
@@ -122,19 +140,28 @@ reasons! {
         PAY;
 
     // Fetching, the gates and the build
+    /// The deadline is the manifest's `intake.fetch_deadline_blocks`. Blocks in which the
+    /// validator's own network was down do not count.
     FetchFailed = "fetch_failed", Miner,
         "The patch could not be fetched before the deadline.",
         REHOST;
     PatchHashMismatch = "patch_hash_mismatch", Miner,
         "The bytes at the URL do not have the committed hash.",
         REHOST;
+    /// A sealed patch is one that is encrypted for the campaign's validators. The validator first
+    /// asks the other validators for it, and gives up at the deadline for fetching.
     EnvelopeUnreadable = "envelope_unreadable", Miner,
         "The sealed patch does not open for this validator, campaign and hotkey.",
         "Seal it to the campaign's present validators, and commit the same hash again; the \
          payment is still good.";
+    /// Two patches have the same tokens if they make the same code, apart from comments and
+    /// spacing. A patch that is only similar to an earlier one is never rejected for that.
     DuplicatePatch = "duplicate_patch", Miner,
         "An earlier commitment owns this patch, or one with the same tokens.",
         "Submit your own work; to have your own patch measured again, pay again.";
+    /// A patch may have 5 MiB, 2,000 files and 250 commits. The files that it changes may hold 128
+    /// MiB, before and after together. Finding the places of its hunks may take 100 million steps,
+    /// which only far-off line numbers among look-alike lines, or very many copies, can need.
     PatchTooLarge = "patch_too_large", Miner,
         "The patch is past a size limit.",
         MEND;
@@ -147,15 +174,20 @@ reasons! {
     PatchDoesNotApply = "patch_does_not_apply", Miner,
         "The patch does not apply to the baseline commit.",
         MEND;
+    /// The manifest lists those under `patch.denied_paths`.
     PathDenied = "path_denied", Miner,
         "The patch touches a path that the campaign denies.",
         MEND;
+    /// The manifest lists the allowed ones under `patch.allowed_paths`. No campaign allows a path
+    /// of over 1,024 bytes or with a control character, nor a name that has over 255 bytes or
+    /// starts with `.wh.`.
     PathNotAllowed = "path_not_allowed", Miner,
         "The patch touches a path that the campaign does not allow.",
         MEND;
     PathTraversal = "path_traversal", Miner,
         "The patch names a path outside the source, or inside `.git`.",
         MEND;
+    /// A patch may remove a link, or put a file in its place.
     SymlinkForbidden = "symlink_forbidden", Miner,
         "The patch makes or changes a symbolic link, or writes through one.",
         MEND;
@@ -165,13 +197,17 @@ reasons! {
     BinaryForbidden = "binary_forbidden", Miner,
         "The patch makes or changes a binary file.",
         MEND;
+    /// The detail gives the file and the line. A file that did not parse in the baseline either is
+    /// let through.
     SyntaxError = "syntax_error", Miner,
         "A changed Python file does not parse.",
         MEND;
+    /// The manifest lists the files that make up this API under `api.modules`.
     ApiRemoved = "api_removed", Miner,
         "The patch removes a public name or parameter from the campaign's API.",
         "Keep it, if only as an import or an unused parameter, and submit the patch with a new \
          payment.";
+    /// Applying a patch may take 120 seconds, and so may parsing it.
     GateTimeout = "gate_timeout", Unclear,
         "The gates could not finish with the patch.",
         ONE_RETRY;
@@ -186,18 +222,23 @@ reasons! {
         MEND;
 
     // The round
+    /// That counts as a crash even if its exit code was 0, or it had been ready.
     EngineCrashed = "engine_crashed", Miner,
         "The patched engine exited.",
         REPEATED;
     EngineKilled = "engine_killed", Unclear,
         "The patched engine was killed, or ran out of memory.",
         REPEATED;
+    /// The limit is the manifest's `time_limits.start_s`, or `time_limits.priming_start_s` for an
+    /// untimed start that fills its caches.
     StartTimeout = "start_timeout", Unclear,
         "The patched engine was not ready within the time limit.",
         REPEATED;
+    /// The limit is the manifest's `time_limits.request_s`.
     RequestTimeout = "request_timeout", Unclear,
         "A request did not finish within the time limit.",
         REPEATED;
+    /// A patch's requests may take three times as long as the baseline's, and ten seconds more.
     TooSlow = "too_slow", Unclear,
         "The patched engine was so much slower than the baseline that its start was cut short.",
         REPEATED;
@@ -208,6 +249,7 @@ reasons! {
     GpuError = "gpu_error", Unclear,
         "The GPU reported an error that a bad kernel can cause.",
         REPEATED;
+    /// It may use what the baseline does, and the manifest's `hardware.max_extra_memory_mib` more.
     GpuMemory = "gpu_memory", Unclear,
         "The patched engine used more GPU memory than the campaign allows.",
         REPEATED;
@@ -217,12 +259,19 @@ reasons! {
     InvalidStream = "invalid_stream", Miner,
         "A reply was malformed, of the wrong length, or at odds with its ids.",
         REPEATED;
+    /// After its timing, each start must answer the requests that the manifest lists under
+    /// `api.probes`.
     ApiProbeFailed = "api_probe_failed", Miner,
         "The patched engine no longer serves part of the campaign's API.",
         REPEATED;
+    /// The baseline found the patched engine's answers less likely than the campaign's calibration
+    /// allows, or the answers repeat themselves too much. Output that is proved wrong disqualifies
+    /// a challenger at once.
     WrongOutput = "wrong_output", Miner,
         "The timed tokens are not the model's output.",
         MEND;
+    /// The ceilings are in the manifest's `[latency]`. They limit the wait for the first token, and
+    /// the waits between tokens.
     LatencyCeiling = "latency_ceiling", Miner,
         "The patched engine broke a latency ceiling on two starts.",
         MEND;
@@ -231,19 +280,23 @@ reasons! {
     HostFault = "host_fault", Host,
         "The validator's own machine failed.",
         WAIT;
+    /// This does not count as a setback.
     Interrupted = "interrupted", Host,
         "The validator stopped in the middle of the work.",
         WAIT;
+    /// This does not count as a setback.
     Deferred = "deferred", Host,
         "An earlier commitment comes first, so this one must run again before it may take the \
          lead.",
         WAIT;
+    /// Of the codes that blame the host, only this one is final.
     PatchUnavailable = "patch_unavailable", Host,
         "The validator could not get the patch, and blames nobody.",
         "Upload it again and commit the same hash; the payment is still good.";
     BaselineFailed = "baseline_failed", Host,
         "The unpatched engine failed on the validator's machine.",
         WAIT;
+    /// Only rounds of release 819258e have this code. A race cancels such drift.
     BaselineDrift = "baseline_drift", Host,
         "The machine's speed changed too much during the round.",
         "Nothing: only rounds of an earlier release were void for this, at no cost to you.";
@@ -315,18 +368,3 @@ impl Display for Failure {
 }
 
 impl std::error::Error for Failure {}
-
-#[cfg(test)]
-mod tests {
-    use super::*;
-
-    #[test]
-    fn the_manual_lists_every_reason() {
-        let manual = include_str!("../../../docs/reasons.md");
-        for reason in Reason::ALL {
-            let blame = format!("{:?}", reason.blame()).to_lowercase();
-            let row = format!("| `{reason}` | {blame} | {} |", reason.sentence());
-            assert!(manual.contains(&row), "docs/reasons.md lacks {row}");
-        }
-    }
-}

@@ -122,7 +122,7 @@ impl Daemon {
 
     /// An alarm from an earlier run, in another role, would otherwise stand for ever.
     fn clear_alarms_of_other_roles(&self) -> Result<(), LedgerError> {
-        for kind in AlarmKind::ALL {
+        for &kind in AlarmKind::ALL {
             if !self.has_a_worker_for(kind) {
                 self.alarms.set(kind, None)?;
             }

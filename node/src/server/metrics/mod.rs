@@ -1,6 +1,10 @@
 //! `/metrics`, for Prometheus. Every count comes from the ledger, so none starts again at a
 //! restart.
 
+mod catalogue;
+#[cfg(test)]
+mod reference;
+
 use std::collections::BTreeMap;
 use std::sync::Arc;
 
@@ -8,7 +12,6 @@ use axum::http::header;
 use axum::response::IntoResponse;
 use prometheus_client::collector::Collector;
 use prometheus_client::encoding::{DescriptorEncoder, NoLabelSet};
-use prometheus_client::metrics::MetricType;
 use prometheus_client::registry::Registry;
 use scrutineer_config::{Campaign, CampaignId};
 use scrutineer_evaluator::Gpu;
@@ -21,6 +24,7 @@ use scrutineer_protocol::pay::mechanisms;
 use scrutineer_report::{Blame, Reason};
 use scrutineer_weights::CreditStatus;
 
+use self::catalogue::{Labels, Metric, PREFIX};
 use super::error::{ApiError, Result};
 use super::site::{Shared, Site};
 
@@ -33,24 +37,18 @@ const CONTENT_TYPE: &str = "application/openmetrics-text; version=1.0.0; charset
 /// The figures at one moment.
 #[derive(Debug)]
 struct Snapshot {
-    gauges: BTreeMap<Gauge, Vec<Sample>>,
+    gauges: BTreeMap<Metric, Vec<Sample>>,
     tallies: Tallies,
     costs: Vec<(Arc<Campaign>, Costs)>,
 }
 
-#[derive(Debug, PartialEq, Eq, PartialOrd, Ord)]
-struct Gauge {
-    name: &'static str,
-    help: &'static str,
-}
-
 #[derive(Debug)]
 struct Sample {
-    labels: Vec<(&'static str, String)>,
+    labels: Labels,
     value: f64,
 }
 
-/// Metrics in the OpenMetrics text format.
+/// The node's metrics for Prometheus, in the OpenMetrics text format.
 #[utoipa::path(
     get, path = "/metrics", tag = "operators",
     responses((status = 200, content_type = "application/openmetrics-text"))
@@ -69,7 +67,7 @@ pub(super) async fn metrics(site: Shared) -> Result<impl IntoResponse> {
     snapshot.add_panels(&site)?;
     snapshot.add_gpus(&site).await?;
 
-    let mut registry = Registry::with_prefix("scrutineer");
+    let mut registry = Registry::with_prefix(PREFIX);
     registry.register_collector(Box::new(snapshot));
     let mut text = String::new();
     prometheus_client::encoding::text::encode(&mut text, &registry)
@@ -78,37 +76,18 @@ pub(super) async fn metrics(site: Shared) -> Result<impl IntoResponse> {
 }
 
 impl Snapshot {
-    fn gauge(
-        &mut self,
-        name: &'static str,
-        help: &'static str,
-        labels: &[(&'static str, &dyn ToString)],
-        value: f64,
-    ) {
-        let labels = labels
-            .iter()
-            .map(|(name, value)| (*name, value.to_string()))
-            .collect();
-        let samples = self.gauges.entry(Gauge { name, help }).or_default();
+    fn gauge(&mut self, metric: Metric, labels: &[&dyn ToString], value: f64) {
+        let labels = metric.labels(labels);
+        let samples = self.gauges.entry(metric).or_default();
         samples.push(Sample { labels, value });
     }
 
     fn add_alarms(&mut self, site: &Site) -> Result<()> {
         let alarms = site.alarms()?;
-        self.gauge(
-            "healthy",
-            "1 while no alarm stands.",
-            &[],
-            alarms.is_empty().into(),
-        );
-        for kind in AlarmKind::ALL {
+        self.gauge(Metric::Healthy, &[], alarms.is_empty().into());
+        for &kind in AlarmKind::ALL {
             let stands = alarms.iter().any(|alarm| alarm.kind == kind);
-            self.gauge(
-                "alarm",
-                "1 while this alarm stands.",
-                &[("kind", &kind)],
-                stands.into(),
-            );
+            self.gauge(Metric::Alarm, &[&kind], stands.into());
         }
         Ok(())
     }
@@ -118,31 +97,15 @@ impl Snapshot {
         let head = ledger.head()?;
         let cursor = ledger.cursor()?.unwrap_or_default();
         let read_at_s = ledger.read_at()?.unwrap_or(0) as f64 / 1000.0;
-        self.gauge(
-            "finalized_block",
-            "The newest finalized block that the node has heard of.",
-            &[],
-            head.0 as f64,
-        );
-        self.gauge(
-            "block_lag",
-            "Finalized blocks that it has yet to read.",
-            &[],
-            head.next().since(cursor) as f64,
-        );
-        self.gauge(
-            "last_block_read_timestamp_seconds",
-            "When it last read a block.",
-            &[],
-            read_at_s,
-        );
+        self.gauge(Metric::FinalizedBlock, &[], head.0 as f64);
+        self.gauge(Metric::BlockLag, &[], head.next().since(cursor) as f64);
+        self.gauge(Metric::LastBlockRead, &[], read_at_s);
 
         for mechanism in mechanisms(&site.in_force()?) {
             if let Some(block) = ledger.weights_set_at(mechanism)? {
                 self.gauge(
-                    "blocks_since_weights_set",
-                    "Blocks since weights were last read back from the chain.",
-                    &[("mechanism", &mechanism)],
+                    Metric::BlocksSinceWeightsSet,
+                    &[&mechanism],
                     head.since(block) as f64,
                 );
             }
@@ -155,28 +118,17 @@ impl Snapshot {
             let Some(reading) = site.ledger.consensus_reading(mechanism)? else {
                 continue;
             };
-            let labels: &[(_, &dyn ToString)] = &[("mechanism", &mechanism)];
+            let labels: &[&dyn ToString] = &[&mechanism];
             self.gauge(
-                "validators_differing",
-                "Other validators whose weights on chain are not this one's.",
+                Metric::ValidatorsDiffering,
                 labels,
                 reading.differing() as f64,
             );
             if let Some(trust) = reading.trust {
-                self.gauge(
-                    "validator_trust",
-                    "The part of this validator's weights that the consensus leaves unclipped.",
-                    labels,
-                    trust,
-                );
+                self.gauge(Metric::ValidatorTrust, labels, trust);
             }
             if let Some(trust) = reading.best_trust {
-                self.gauge(
-                    "best_validator_trust",
-                    "The highest trust of any validator.",
-                    labels,
-                    trust,
-                );
+                self.gauge(Metric::BestValidatorTrust, labels, trust);
             }
         }
         Ok(())
@@ -185,32 +137,17 @@ impl Snapshot {
     fn add_campaigns(&mut self, site: &Site) -> Result<()> {
         for campaign in site.in_force()? {
             let id = campaign.id;
-            self.gauge(
-                "queue_length",
-                "Submissions on their way to a round.",
-                &[("campaign", &id)],
-                self.tallies.waiting(id) as f64,
-            );
+            self.gauge(Metric::QueueLength, &[&id], self.tallies.waiting(id) as f64);
 
             let oldest = site.ledger.waiting(id).next().transpose()?;
             if let Some(oldest) = oldest {
                 let since_s = site.ledger.submission(oldest)?.committed_at_ms() as f64 / 1000.0;
-                self.gauge(
-                    "queue_oldest_timestamp_seconds",
-                    "When the oldest of them was taken in.",
-                    &[("campaign", &id)],
-                    since_s,
-                );
+                self.gauge(Metric::QueueOldest, &[&id], since_s);
             }
 
             let states = self.tallies.states.get(&id).cloned().unwrap_or_default();
             for (state, count) in states {
-                self.gauge(
-                    "submissions",
-                    "Submissions by latest state.",
-                    &[("campaign", &id), ("state", &state)],
-                    count as f64,
-                );
+                self.gauge(Metric::Submissions, &[&id, &state], count as f64);
             }
         }
         Ok(())
@@ -225,12 +162,7 @@ impl Snapshot {
             let settling = winners
                 .iter()
                 .filter(|it| it.status == CreditStatus::Settling);
-            self.gauge(
-                "credits_settling",
-                "Winners whose credit is not yet precise.",
-                &[("campaign", &id)],
-                settling.count() as f64,
-            );
+            self.gauge(Metric::CreditsSettling, &[&id], settling.count() as f64);
             self.costs.push((campaign, site.costs(id)?));
         }
         Ok(())
@@ -245,9 +177,8 @@ impl Snapshot {
                 continue;
             };
             self.gauge(
-                "panel_seats_needed",
-                "Seats that a verdict needs.",
-                &[("campaign", &campaign.id)],
+                Metric::PanelSeatsNeeded,
+                &[&campaign.id],
                 panel.seating.quorum().needed() as f64,
             );
             for seat in &panel.seating.seats {
@@ -259,31 +190,11 @@ impl Snapshot {
 
     /// Its counts are gauges, since they begin again if it leaves the panel and returns.
     fn add_seat(&mut self, campaign: CampaignId, seat: &SeatView) {
-        let labels: &[(_, &dyn ToString)] = &[("campaign", &campaign), ("seat", &seat.hotkey)];
-        self.gauge(
-            "seat_alive",
-            "1 while a seat reports.",
-            labels,
-            seat.is_alive.into(),
-        );
-        self.gauge(
-            "seat_verdicts",
-            "Verdicts that were given while it sat.",
-            labels,
-            seat.verdicts as f64,
-        );
-        self.gauge(
-            "seat_late_verdicts",
-            "Those for which it showed no finding in time.",
-            labels,
-            seat.late as f64,
-        );
-        self.gauge(
-            "seat_outvoted_verdicts",
-            "Those that went against its finding.",
-            labels,
-            seat.outvoted as f64,
-        );
+        let labels: &[&dyn ToString] = &[&campaign, &seat.hotkey];
+        self.gauge(Metric::SeatAlive, labels, seat.is_alive.into());
+        self.gauge(Metric::SeatVerdicts, labels, seat.verdicts as f64);
+        self.gauge(Metric::SeatLateVerdicts, labels, seat.late as f64);
+        self.gauge(Metric::SeatOutvotedVerdicts, labels, seat.outvoted as f64);
     }
 
     async fn add_gpus(&mut self, site: &Site) -> Result<()> {
@@ -298,18 +209,8 @@ impl Snapshot {
         } else {
             Vec::new()
         };
-        self.gauge(
-            "gpus_needed",
-            "The most GPUs that a campaign needs on this host.",
-            &[],
-            needed.into(),
-        );
-        self.gauge(
-            "gpus_visible",
-            "GPUs that the driver shows, where any are needed.",
-            &[],
-            gpus.len() as f64,
-        );
+        self.gauge(Metric::GpusNeeded, &[], needed.into());
+        self.gauge(Metric::GpusVisible, &[], gpus.len() as f64);
 
         let has_held_out_prompts = site
             .in_force()?
@@ -328,42 +229,26 @@ impl Snapshot {
 
     /// Its memory is rounded down to a multiple of `memory_step`.
     fn add_gpu(&mut self, gpu: &Gpu, memory_step: u64) {
-        let labels: &[(_, &dyn ToString)] = &[("gpu", &gpu.index), ("name", &gpu.name)];
+        let labels: &[&dyn ToString] = &[&gpu.index, &gpu.name];
         if let Some(celsius) = gpu.celsius {
-            self.gauge(
-                "gpu_temperature_celsius",
-                "A GPU's temperature.",
-                labels,
-                celsius.into(),
-            );
+            self.gauge(Metric::GpuTemperature, labels, celsius.into());
         }
         if let Some(bytes) = gpu.memory_used_bytes {
             self.gauge(
-                "gpu_memory_used_bytes",
-                "A GPU's memory in use.",
+                Metric::GpuMemoryUsed,
                 labels,
                 (bytes - bytes % memory_step) as f64,
             );
         }
         if let Some(count) = gpu.uncorrected_errors {
-            self.gauge(
-                "gpu_uncorrected_errors",
-                "A GPU's uncorrected ECC errors since its driver loaded.",
-                labels,
-                count as f64,
-            );
+            self.gauge(Metric::GpuUncorrectedErrors, labels, count as f64);
         }
-        self.gauge(
-            "gpu_slowed",
-            "1 while a GPU's hardware slows it for heat or power.",
-            labels,
-            gpu.is_slowed.into(),
-        );
+        self.gauge(Metric::GpuSlowed, labels, gpu.is_slowed.into());
     }
 
     fn encode_gauges(&self, encoder: &mut DescriptorEncoder) -> std::fmt::Result {
-        for (Gauge { name, help }, samples) in &self.gauges {
-            let mut metric = encoder.encode_descriptor(name, help, None, MetricType::Gauge)?;
+        for (gauge, samples) in &self.gauges {
+            let mut metric = gauge.describe(encoder)?;
             for Sample { labels, value } in samples {
                 if labels.is_empty() {
                     metric.encode_gauge(value)?;
@@ -385,27 +270,18 @@ impl Snapshot {
             *by_blame.entry(label_of(blame)).or_default() += count;
         }
 
-        let mut faults = encoder.encode_descriptor(
-            "faults",
-            "Failures in submissions' logs, by blame.",
-            None,
-            MetricType::Counter,
-        )?;
+        let mut faults = Metric::Faults.describe(encoder)?;
         for (blame, count) in by_blame {
+            let labels = Metric::Faults.labels(&[&blame]);
             faults
-                .encode_family(&[("blame", blame)])?
+                .encode_family(&labels)?
                 .encode_counter::<NoLabelSet, u64, u64>(&count, None)?;
         }
         Ok(())
     }
 
     fn encode_gpu_seconds(&self, encoder: &mut DescriptorEncoder) -> std::fmt::Result {
-        let mut counter = encoder.encode_descriptor(
-            "gpu_seconds",
-            "GPU time that starts have taken, by kind of round and part of a start.",
-            None,
-            MetricType::Counter,
-        )?;
+        let mut counter = Metric::GpuSeconds.describe(encoder)?;
         for (campaign, costs) in &self.costs {
             let by_kind = [
                 (RoundKind::Race, costs.races),
@@ -413,11 +289,7 @@ impl Snapshot {
             ];
             for (kind, spent) in by_kind {
                 for (part, slot_ms) in spent.parts() {
-                    let labels = [
-                        ("campaign", campaign.id.to_string()),
-                        ("kind", kind.to_string()),
-                        ("part", part.to_string()),
-                    ];
+                    let labels = Metric::GpuSeconds.labels(&[&campaign.id, &kind, &part]);
                     let seconds = gpu_seconds(campaign, slot_ms);
                     counter
                         .encode_family(&labels)?
@@ -429,14 +301,9 @@ impl Snapshot {
     }
 
     fn encode_verdicts(&self, encoder: &mut DescriptorEncoder) -> std::fmt::Result {
-        let mut counter = encoder.encode_descriptor(
-            "verdicts",
-            "Challengers that a race has scored or disqualified.",
-            None,
-            MetricType::Counter,
-        )?;
+        let mut counter = Metric::Verdicts.describe(encoder)?;
         for (campaign, costs) in &self.costs {
-            let labels = [("campaign", campaign.id.to_string())];
+            let labels = Metric::Verdicts.labels(&[&campaign.id]);
             counter
                 .encode_family(&labels)?
                 .encode_counter::<NoLabelSet, u64, u64>(&costs.verdicts, None)?;
@@ -445,14 +312,9 @@ impl Snapshot {
     }
 
     fn encode_stage_durations(&self, encoder: &mut DescriptorEncoder) -> std::fmt::Result {
-        let mut stays = encoder.encode_descriptor(
-            "stage_duration_seconds",
-            "How long submissions stayed in each stage.",
-            None,
-            MetricType::Histogram,
-        )?;
+        let mut stays = Metric::StageDuration.describe(encoder)?;
         for (stage, stay) in &self.tallies.stays {
-            let labels = [("stage", stage.as_str())];
+            let labels = Metric::StageDuration.labels(&[stage]);
             let buckets = Vec::from_iter(STAGE_BUCKETS_S.into_iter().zip(stay.counts));
             let sum_s = stay.sum_ms as f64 / 1000.0;
             let count = stay.counts.iter().sum();
