@@ -70,21 +70,28 @@ fn check_signature(
     }
 }
 
-/// The reference system's, field for field.
+/// A miner's signed request to upload one patch. Its fields are the reference system's.
 #[derive(Debug, Clone, Serialize, Deserialize, utoipa::ToSchema)]
 pub(crate) struct UploadRequest {
     #[schema(value_type = String)]
     pub campaign_id: CampaignId,
+    /// The miner's, which signs the request and will commit the patch.
     #[schema(value_type = String)]
     pub hotkey: Hotkey,
-    /// Of the bytes to upload, which may be an envelope.
+    /// The hash of the bytes to upload, as `sha256:HEX`. For an encrypted patch, it is the hash of
+    /// the encrypted file.
     #[schema(value_type = String)]
     pub patch_hash: Digest,
+    /// A UUID of your choice.
     #[schema(value_type = String)]
     pub upload_id: Uuid,
+    /// When the request expires, in Unix seconds. It must lie within the next 360.
     pub expires_at: u64,
+    /// `finney` or `test` for those chains, and `local` for any other.
     pub network: String,
+    /// The subnet's number.
     pub netuid: u16,
+    /// The hotkey's signature over the other fields, in hex.
     pub signature: String,
 }
 

@@ -4,22 +4,27 @@ use scrutineer_config::{BlockNumber, Hotkey, Rao};
 use serde::Serialize;
 use utoipa::ToSchema;
 
-/// As far as this validator has read the campaign and set weights for it.
+/// What a campaign has taken in, cost and paid out, as far as this validator has read it.
+///
+/// A share is a fraction of the mechanism's emission in this validator's weights, which the chain's
+/// consensus may change. An epoch counts once its weights are read back from the chain, unless the
+/// node only repeated earlier ones while it caught up. A follower has only the fees since it
+/// joined, and an import brings fees but no shares.
 #[derive(Debug, Clone, PartialEq, Serialize, ToSchema)]
 pub struct Accounts {
-    /// The transfers that have paid for a submission.
+    /// How many transfers have paid for a submission.
     pub payments: u64,
-    /// Each payment counts as the fee that was due.
+    /// Their sum. Each counts once, as the fee that was due, even if it sent more.
     #[schema(value_type = String)]
     pub fees_tao: Rao,
-    /// Of its races and its retimings on this node.
+    /// What its races and retimings have cost on this node.
     pub gpu_hours: f64,
     /// The first block of the newest epoch that is counted. Null until there is one.
     #[schema(value_type = Option<u64>)]
     pub last_epoch_start: Option<BlockNumber>,
-    /// Those that have earned most come first.
+    /// Each hotkey that was paid. Those that have earned most come first.
     pub miners: Vec<MinerAccount>,
-    /// Oldest first. A day with no payment and no weights is left out.
+    /// The same by the day, oldest first. A day with no payment and no weights is left out.
     pub days: Vec<DayAccount>,
 }
 
@@ -28,21 +33,22 @@ pub struct MinerAccount {
     /// The key that was paid.
     #[schema(value_type = String)]
     pub hotkey: Hotkey,
-    /// Of the mechanism's emission, in the newest epoch that is counted.
+    /// Its share in the newest epoch that is counted.
     pub share: f64,
     /// The sum of its shares in all epochs. 1 is the whole emission of one epoch.
     pub epochs_earned: f64,
 }
 
-/// 7,200 blocks.
+/// The accounts of one day, which is 7,200 blocks.
 #[derive(Debug, Clone, PartialEq, Serialize, ToSchema)]
 pub struct DayAccount {
+    /// The day's first block.
     #[schema(value_type = u64)]
     pub from_block: BlockNumber,
     pub payments: u64,
     #[schema(value_type = String)]
     pub fees_tao: Rao,
-    /// Those that began in it, and whose weights were read back from the chain.
+    /// How many epochs began in it and had their weights read back from the chain.
     pub epochs: u64,
     /// Each miner's mean share in those epochs.
     pub shares: Vec<MinerShare>,

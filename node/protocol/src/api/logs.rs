@@ -3,6 +3,7 @@
 use serde::Serialize;
 use utoipa::ToSchema;
 
+/// The logs of one submission that are on this validator's host.
 #[derive(Serialize, ToSchema)]
 pub struct Logs {
     pub logs: Vec<Log>,
@@ -10,5 +11,6 @@ pub struct Logs {
 
 #[derive(Serialize, ToSchema)]
 pub struct Log {
+    /// Such as `build` or `round-3-start-1`.
     pub name: String,
 }

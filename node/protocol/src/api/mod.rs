@@ -2,10 +2,9 @@
 //!
 //! Clients depend on more here than meets the eye:
 //! - On a type that derives `ToSchema`, the name and the doc comments are published in
-//!   `/openapi.json`. A note for developers is a plain comment. A long description is a `#[doc]`
-//!   attribute, since a doc comment's line breaks would be published too.
-//! - A field with `value_type = Value` is published with no schema. The fields of its struct are
-//!   in alphabetical order, which is the order in which such objects are sent.
+//!   `/openapi.json` and docs/reference/routes.md. A note for developers is a plain comment.
+//! - A field with `value_type = Value` is published with no schema, so its doc comment names its
+//!   fields. Those of its struct are in alphabetical order, in which such objects are sent.
 
 pub mod accounts;
 pub mod campaigns;

@@ -8,21 +8,24 @@ use crate::panel::{
     Ballot, Finding, Panel, PanelWinner, PricedWinner, Ruling, SeatFinding, Stage, Verdict,
 };
 
+/// The validators that judge a campaign together.
 #[derive(Serialize, ToSchema)]
 pub struct PanelView {
     pub campaign_id: String,
-    /// False while the manifest lists none, so that the campaign has a lone seat.
+    /// It is false while the manifest lists no panel, so that the campaign has a lone seat.
     pub is_listed: bool,
-    /// Null until the winners from before the panel have been carried over.
+    /// When the panel took over the winners from before it. It is null until then.
     pub founded_at_block: Option<u64>,
-    /// Too few seats are alive for any verdict.
+    /// It is true while too few seats are alive for any verdict.
     pub is_stalled: bool,
+    /// How many seats may lie without deciding a verdict.
     pub liars: u8,
-    /// How many seats a verdict needs.
+    /// How many seats must agree on a verdict.
     pub needed: usize,
+    /// How many blocks the panel waits for a seat.
     pub patience_blocks: u64,
     pub seats: Vec<SeatView>,
-    /// In the order in which they won.
+    /// The campaign's winners, in the order in which they won.
     pub winners: Vec<WinnerView>,
 }
 
@@ -44,17 +47,20 @@ impl PanelView {
     }
 }
 
+/// One validator's service on a panel.
 #[derive(Serialize, ToSchema)]
 pub struct SeatView {
-    /// The one by which it is listed.
+    /// The hotkey by which the manifest lists it.
     pub hotkey: String,
+    /// It is true if the seat has reported within the panel's patience.
     pub is_alive: bool,
+    /// The block of its newest report, if it has made one.
     pub last_report_block: Option<u64>,
-    /// Those that were given while it sat.
+    /// How many verdicts were given while it sat.
     pub verdicts: u64,
-    /// Of those, the ones for which it showed no finding in time.
+    /// For how many of those it showed no finding in time.
     pub late: u64,
-    /// Of those, the ones that went against its finding.
+    /// How many of those went against its finding.
     pub outvoted: u64,
 }
 
@@ -75,11 +81,12 @@ impl SeatView {
 #[derive(Serialize, ToSchema)]
 pub struct WinnerView {
     pub submission_id: String,
-    /// The one that committed.
+    /// The hotkey that committed the patch.
     pub hotkey: String,
     pub patch_hash: String,
-    /// The panel's, which is paid.
+    /// The panel's credit for it, which is the one that is paid.
     pub credit: f64,
+    /// Each seat's own credit for it.
     pub prices: Vec<SeatPrice>,
 }
 
@@ -98,6 +105,7 @@ impl WinnerView {
 /// The credit that one seat has last reported for a winner.
 #[derive(Serialize, ToSchema)]
 pub struct SeatPrice {
+    /// The seat's hotkey.
     pub seat: String,
     pub credit: f64,
 }
@@ -122,21 +130,27 @@ impl SeatPrice {
 /// How far the panel has got with one submission.
 #[derive(Serialize, ToSchema)]
 pub struct PanelProgress {
-    /// False where this validator is the lone seat, whose own verdict will be the panel's.
+    /// It is false where this validator is the lone seat, whose own verdict will be the panel's.
     pub decides: bool,
+    /// How many seats the panel has.
     pub seats: usize,
-    /// Null until a seat has sealed a finding, and once there is a verdict.
+    /// It is null until a seat has sealed a finding, and again once there is a verdict.
     pub ballot: Option<BallotView>,
+    /// It is null until the panel has decided, and for a submission from before the panel.
     pub verdict: Option<VerdictView>,
 }
 
+/// The seats' sealed findings on a submission that has no verdict yet.
 #[derive(Serialize, ToSchema)]
 pub struct BallotView {
-    /// `gathering`, `sealing`, `showing` or `counting`.
+    /// It is `gathering` until enough seats have sealed a finding, and `sealing` while the rest
+    /// still may. It is `showing` while they show their findings, and `counting` while it waits for
+    /// an earlier ballot or a late finding.
     #[schema(value_type = String)]
     pub stage: Stage,
+    /// When that stage began.
     pub since_block: u64,
-    /// The seats that have a finding in it.
+    /// The hotkeys of the seats that have a finding in it.
     pub sealed_by: Vec<String>,
 }
 
@@ -150,12 +164,14 @@ impl BallotView {
     }
 }
 
+/// A panel's decision on one submission.
 #[derive(Serialize, ToSchema)]
 pub struct VerdictView {
     pub submission_id: String,
     pub ruling: Ruling,
+    /// The block in which it was reached.
     pub block: u64,
-    /// One for each seat, in the panel's order.
+    /// What each seat found, in the panel's order.
     pub findings: Vec<FindingView>,
 }
 
@@ -173,15 +189,21 @@ impl VerdictView {
     }
 }
 
+/// What one seat made of one submission.
 #[derive(Serialize, ToSchema)]
 pub struct FindingView {
+    /// The seat's hotkey.
     pub seat: String,
-    /// `faster`, `no_gain`, `disqualified`, `rejected` or `unable`. Null if it showed none.
+    /// It is `faster`, `no_gain`, `disqualified`, `rejected` or `unable`, or null if the seat
+    /// showed none.
     pub finding: Option<&'static str>,
+    /// The score that the seat measured, if it has one.
     pub score: Option<f64>,
-    /// The seat's own code, which this release may not know.
+    /// The seat's code for a failure, which may be one that this release does not know.
     pub reason: Option<String>,
+    /// It is true if the seat showed no finding in time.
     pub is_late: bool,
+    /// It is true if the verdict went against this finding.
     pub is_outvoted: bool,
 }
 
@@ -212,7 +234,7 @@ fn name_of(finding: &Finding) -> &'static str {
 #[derive(Serialize, ToSchema)]
 pub struct SeatDetail {
     pub hotkey: String,
-    /// Those in which it has a seat.
+    /// The campaigns in which it has a seat.
     pub campaigns: Vec<SeatInCampaign>,
 }
 
@@ -221,14 +243,16 @@ pub struct SeatInCampaign {
     pub campaign_id: String,
     #[serde(flatten)]
     pub seat: SeatView,
-    /// In the verdicts on the newest submissions, newest first.
+    /// Its findings in the verdicts on the newest submissions, newest first.
     pub findings: Vec<RecentFinding>,
 }
 
 #[derive(Serialize, ToSchema)]
 pub struct RecentFinding {
     pub submission_id: String,
+    /// The panel's verdict.
     pub ruling: Ruling,
+    /// The block of that verdict.
     pub block: u64,
     #[serde(flatten)]
     pub found: FindingView,

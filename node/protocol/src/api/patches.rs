@@ -10,6 +10,7 @@ pub struct Availability {
     pub submission: AvailableSubmission,
 }
 
+/// A submission, and in a campaign that reveals patches, when and where its patch is public.
 #[derive(Serialize, ToSchema)]
 pub struct AvailableSubmission {
     #[serde(flatten)]
@@ -21,7 +22,10 @@ pub struct AvailableSubmission {
 
 #[derive(Serialize, ToSchema)]
 pub struct Reveal {
+    /// When the patch becomes public. It is null while that is not known.
     pub patch_reveal_at: Option<String>,
+    /// Where the patch can be read. It is null until the patch is public.
     pub patch_download_url: Option<String>,
+    /// The same URL. It is never the one that the miner committed.
     pub retrieval_url: Option<String>,
 }

@@ -4,30 +4,33 @@ use scrutineer_config::{CampaignId, Hotkey, PatchHash, SubmissionId};
 use serde::Serialize;
 use utoipa::ToSchema;
 
-/// The stock engine's time over the leader's, across a campaign and its ancestors.
+/// How many times as fast as the stock engine the leader is, over a campaign and those that it
+/// succeeds.
 #[derive(Debug, Clone, PartialEq, Serialize, ToSchema)]
 pub struct Speedup {
-    /// 1 is as fast as the stock engine, and 2 takes half its time.
+    /// It is 1 while there is no winner. At 2, the leader takes half the time.
     pub value: f64,
-    /// With `high`, its 95% interval.
+    /// The low end of its 95% interval.
     pub low: f64,
+    /// The high end of that interval.
     pub high: f64,
-    /// The inherited patches that the figure leaves out, since this validator knows no win by them.
+    /// How many inherited patches the figure leaves out, since this validator knows no win by them.
     pub uncounted_patches: usize,
     /// Whether the generations were timed on different models, GPUs or workloads.
     pub mixes_workloads: bool,
-    /// The stock engine. Null unless this validator has timed it.
+    /// How fast the stock engine is. It is null unless this validator has timed it.
     pub before: Option<Serving>,
-    /// The engine that `value` is of. Null unless this validator has timed it.
+    /// How fast the leader is. It is null unless this validator has timed it.
     pub after: Option<Serving>,
-    /// Oldest first. The last is the campaign itself, and the one before it is its parent.
+    /// The line of campaigns, oldest first. The last is the campaign itself, and the one before it
+    /// is its parent.
     pub generations: Vec<Generation>,
 }
 
 /// The medians of an engine's newest starts on this validator, to three digits.
 #[derive(Debug, Clone, Copy, PartialEq, Serialize, ToSchema)]
 pub struct Serving {
-    /// Of output, over all requests together.
+    /// Output tokens a second, over all requests together.
     pub tokens_per_second: f64,
     /// The median request's time to its first token. Null if all the prompts were held out.
     pub first_token_ms: Option<f64>,
@@ -59,20 +62,24 @@ pub struct WinnerStep {
     /// The key that its miner has now.
     #[schema(value_type = String)]
     pub hotkey: Hotkey,
-    /// Its multiple over the stock engine.
+    /// How many times as fast as the stock engine it is.
     pub value: f64,
-    /// With `high`, the 95% interval of `value`.
+    /// The low end of the 95% interval of `value`.
     pub low: f64,
+    /// The high end of that interval.
     pub high: f64,
-    /// Its multiple over the winner before it.
+    /// Its speed as a multiple of that of the winner before it.
     pub step: f64,
-    /// Its pairs with the baseline. Null where only a price is known, which counts as one pair.
+    /// How many pairs of starts it has had with the baseline. It is null where only a price is
+    /// known, which counts as one pair.
     pub pairs: Option<usize>,
     /// Null unless its gain is in doubt.
     pub doubt: Option<WinnerDoubt>,
 }
 
-/// Why a winner's gain may not be real, though the engine has its code.
+/// Why a winner's gain may not be real, though the engine has its code. With `banned`, its miner is
+/// banned in the campaign that it won. With `no_credit`, it has failed since its win, or its gain
+/// was not borne out.
 #[derive(Debug, Clone, Copy, PartialEq, Eq, Serialize, ToSchema)]
 #[serde(rename_all = "snake_case")]
 pub enum WinnerDoubt {

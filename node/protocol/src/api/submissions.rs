@@ -11,45 +11,68 @@ use super::races::{CreditView, RaceSummary, RaceWithBounds};
 use super::rounds::EntryState;
 use crate::panel::Ruling;
 
+/// One patch, entered in one campaign.
 #[derive(Serialize, ToSchema)]
 pub struct SubmissionRow {
+    /// The block of its commitment and that event's index, such as `9000123-4`.
     pub id: String,
     pub campaign_id: String,
-    /// Null where the commitment could not be read.
+    /// It is null where the commitment could not be read.
     pub patch_hash: Option<String>,
+    /// The miner's.
     pub hotkey: String,
+    /// The commit that its commitment names as the baseline.
     pub baseline_commit: Option<String>,
+    /// The block of its commitment.
     pub commit_block: u64,
     /// When the node read the commitment.
     pub committed_at: String,
+    /// The digest of its image, once that is built.
     pub engine_image_ref: Option<String>,
+    /// The `state` of its newest event.
     pub latest_state: String,
+    /// Its newest round. It is null if it has had none, or was sent back from it.
     pub round: Option<RoundMark>,
+    /// Its `mode` is `private`, or `public_after_reveal` with the delay in `reveal_delay_s`.
     #[schema(value_type = Value)]
     pub patch_visibility: PatchVisibility,
+    /// The share of the baseline's time that it saved. Where this validator has no finding of its
+    /// own, it is the median of the seats' scores.
     pub score: Option<f64>,
+    /// The code of its failure. Where this validator has no finding of its own, it is given if the
+    /// seats behind the verdict agree on it.
     pub reason: Option<&'static str>,
+    /// What that code means, in a sentence.
     pub message: Option<&'static str>,
-    #[doc = "Empty where it could quote a private patch, unless the submission's hotkey has \
-             signed the request."]
+    /// The particulars of the failure. It is empty where it could quote a private patch, unless the
+    /// submission's hotkey has signed the request.
     pub detail: Option<String>,
+    /// What the miner should do about the failure.
     pub next_step: Option<&'static str>,
-    /// What the log says went wrong. It is as private as `detail`.
+    /// What its log says went wrong, with the fields of `scrutineer diagnose --json`. It is as
+    /// private as `detail`.
     pub cause: Option<Value>,
+    /// A hash of the code that the patch makes, apart from comments and spacing. It is null until
+    /// the patch has passed the gates.
     pub patch_fingerprint: Option<String>,
+    /// The earlier `submission` that is most like it, with their `similarity` from 0.3 to 1. It is
+    /// null if none is that similar.
     pub similar_to: Option<Value>,
     /// The panel's verdict, once there is one.
     pub ruling: Option<Ruling>,
 }
 
-/// Its newest round, unless it has been sent back from that.
+/// A submission's part in its newest round, as a challenger, as the leader or in a retiming.
 #[derive(Clone, Serialize, ToSchema)]
 pub struct RoundMark {
     pub round_id: String,
+    /// The round's number in its campaign.
     pub ordinal: u64,
+    /// It is `running`, `scored` or `disqualified`.
     #[schema(value_type = String)]
     pub status: EntryState,
     pub score: Option<f64>,
+    /// The code of the failure that put it out.
     pub disqualify_reason: Option<&'static str>,
 }
 
@@ -69,41 +92,74 @@ impl PatchVisibility {
     }
 }
 
+/// All that a reader may know of one submission.
 #[derive(Serialize, ToSchema)]
 pub struct SubmissionView {
     pub submission: SubmissionRow,
+    /// The `state` of its newest event.
     pub latest_state: String,
-    /// One, for its way through the gates and the build.
+    /// It has one job, for its way through the gates and the build.
     pub jobs: Vec<JobView>,
+    /// What has happened to it so far, oldest first.
     pub events: Vec<EventView>,
+    /// Its newest round. It is null if it has had none, or was sent back from it.
     pub round: Option<RoundMark>,
-    /// It has the panel's verdict. On a lone seat: it has that seat's, and its round is over.
+    /// It is true once the panel has given its verdict. On a lone seat, it is true once that seat
+    /// has, and the round is over.
     pub is_final: bool,
+    /// It is true if it is the leader, and is not banned.
     pub leads: bool,
-    /// Its newest race, once that is decided.
+    /// Its newest race once that is decided, without `evidence` and `bounds`. It is null until
+    /// then.
     #[schema(value_type = Option<Value>)]
     pub confirmation: Option<RaceSummary>,
+    /// Its place in the queue. It is null once this node has judged it, on a follower, and in an
+    /// archived campaign.
     pub queue: Option<Place>,
-    /// Its newest race, open or decided, with its `evidence` and `bounds`.
+    /// Its newest race, or null. It has the fields of one of a round's `races`, and that round's
+    /// `bounds`.
     #[schema(value_type = Option<Value>)]
     pub race: Option<RaceWithBounds>,
-    /// Null unless it has won: `value`, `interval`, `status`, `pairs` and `history`.
+    /// What it is paid for. It is null unless it has won.
+    ///
+    /// `value` is ln(the best time before it / its time), or 0 while it is not paid. `prices` has
+    /// the `credit` that each `seat` gives it, and is empty on a lone seat.
+    ///
+    /// The other fields are this validator's own. `own_value` is the credit by its rounds, or null.
+    /// `interval` is the 95% interval of the gain, and `pairs` says how many pairs of starts the
+    /// winner has had with the baseline. `history` has `ordinal`, `value`, `interval` and `pairs`
+    /// after each round that moved the credit, oldest first. Of more than 200, it keeps the first
+    /// and the newest 100.
+    ///
+    /// `status` is `settling` until the credit is precise, and then `settled`. It is `failed` for a
+    /// winner that keeps failing. It is `stated` for a credit from release 819258e, until later
+    /// rounds have given it 20 pairs. A validator that has not timed the winner gives `stated` too,
+    /// with 0 pairs and an interval of no width.
     #[schema(value_type = Option<Value>)]
     pub credit: Option<CreditView>,
-    /// Its equal share of each round that it was a challenger in. Null if that was not recorded.
+    /// Its equal share of each round that it was a challenger in. It is null if that was not
+    /// recorded.
     pub gpu_hours: Option<f64>,
-    /// Null if intake refused it.
+    /// How far the panel has got with it. It is null for a commitment that was refused as it was
+    /// read.
     pub panel: Option<PanelProgress>,
 }
 
+/// A submission's way through the gates and the build.
 #[derive(Serialize, ToSchema)]
 pub struct JobView {
+    /// It is `pending`, `running`, `done` or `failed`.
     #[schema(value_type = String)]
     pub status: JobStatus,
+    /// The code of its failure, if it has one.
     pub last_error: Option<&'static str>,
+    /// The submission's state while the job runs, or else null.
     pub phase: Option<String>,
+    /// When that state began.
     pub phase_started_at: Option<String>,
+    /// When the node last read a block, while the job runs.
     pub heartbeat_at: Option<String>,
+    /// It is always null.
     pub progress: Option<Value>,
 }
 
@@ -116,32 +172,57 @@ pub enum JobStatus {
     Failed,
 }
 
+/// One step in a submission's life, on this validator.
 #[derive(Serialize, ToSchema)]
 pub struct EventView {
+    /// The twelve stages are `committed`, `picked_up`, `fetched`, `verified` (it has the committed
+    /// hash), `applied`, `surface_ok` (it passed the gates), `building`, `image_pushed`, `built`,
+    /// `bench_queued`, `round_assigned` and `scored`.
+    ///
+    /// The failures are `rejected` (it never ran), `disqualified` (it ran and failed) and
+    /// `infra_failed` (it is queued again). A score is published before its race is over, so either
+    /// of the last two can follow it. `decided` says that the panel gave its verdict before this
+    /// validator had judged the patch.
     pub state: String,
+    /// It is always null.
     pub evidence_ref: Option<String>,
+    /// Its fields depend on the state. `committed` has `hotkey`, `commit_block`, `payment_block`,
+    /// `payment_tx` and `patch_fingerprint`. `picked_up` has `job_id`. `fetched` has `size` and
+    /// `patch_hash`. `verified` has `identity` and `patch_hash`. `applied` has `ok`, and
+    /// `surface_ok` has `files`.
+    ///
+    /// `image_pushed` has `image_ref`, `image_digest` and `registry`. `built` has `build_log`,
+    /// `image_ref` and `image_tag`. `round_assigned` has `ordinal` and `round_id`, and `scored` has
+    /// those with `score` and `interval`. A failure has `reason` and `detail`.
     pub detail: Value,
+    /// When it happened.
     pub created_at: String,
+    /// The same time, in Unix milliseconds.
     pub unix_ms: u64,
 }
 
-// A place in a campaign's queue.
+/// A place in a campaign's queue.
 #[derive(Debug, PartialEq, Eq, Serialize, ToSchema)]
 pub struct Place {
-    /// Among those that wait for a round, from 1; 0 in a round.
+    /// It counts from 1 among the campaign's submissions that wait for a round, built or not. It is
+    /// 0 in a round.
     pub position: u64,
-    /// Null until a round has been timed or a start calibrated.
+    /// The seconds until a score, judged by the last five races. It leaves out builds, void rounds
+    /// and retimings that have not begun, so the real wait can be longer. It is null until a round
+    /// has been timed or a start calibrated.
     pub expected_wait_s: Option<u64>,
 }
 
 #[derive(Serialize, ToSchema)]
 pub struct Submissions {
+    /// It is null for a list that spans campaigns.
     pub campaign_id: Option<String>,
     #[serde(flatten)]
     pub paged: Paged,
     pub submissions: Vec<SubmissionRow>,
 }
 
+/// What names a submission.
 #[derive(Serialize, ToSchema)]
 pub struct Brief {
     pub id: String,
@@ -151,7 +232,8 @@ pub struct Brief {
 
 #[derive(Serialize, ToSchema)]
 pub struct InBlock {
-    /// It tells a block with no submission from one that the node has yet to read.
+    /// The first block that the node has not read. It tells a block with no submission from one
+    /// that is still to be read.
     pub next_block: u64,
     pub submissions: Vec<Brief>,
 }
@@ -160,16 +242,19 @@ pub struct InBlock {
 pub struct UnusedPayments {
     /// The first block that the node has not read. A commitment from there on may cite one.
     pub next_block: u64,
+    /// The transfers that no patch is bound to.
     pub payments: Vec<UnusedPayment>,
-    /// Each is bound to a patch over which the panel has split, and is good for that patch again.
-    /// One that is older than `intake.max_payment_age_blocks` is not listed, though it may be cited
-    /// for its patch three more times.
+    /// The transfers that are bound to a patch over which the panel has split, and so are good for
+    /// that patch again. One that is older than `intake.max_payment_age_blocks` is not listed,
+    /// though it may be cited for its patch three more times.
     pub split_payments: Vec<UnusedPayment>,
 }
 
 #[derive(Serialize, ToSchema)]
 pub struct UnusedPayment {
+    /// The transfer's block, as `scrutineer submit --payment-block` takes it.
     pub payment_block: u64,
+    /// The index of its transaction in that block, as `--payment-tx` takes it.
     pub payment_tx: u32,
     /// The index of the transfer's event in its block.
     pub event: u32,
@@ -178,8 +263,9 @@ pub struct UnusedPayment {
     pub amount_tao: String,
 }
 
-// Of a patch's fingerprint.
+/// Who owns a patch's fingerprint.
 #[derive(Serialize, ToSchema)]
 pub struct Owner {
+    /// It is null if no submission has that fingerprint.
     pub owner: Option<Brief>,
 }

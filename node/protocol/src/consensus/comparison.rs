@@ -8,6 +8,7 @@ use utoipa::ToSchema;
 
 use super::fraction;
 
+/// One validator's weights on chain, beside the vector of the epoch in which it sent them.
 #[derive(Debug, Clone, PartialEq, Serialize, Deserialize, ToSchema)]
 pub struct Comparison {
     pub uid: u16,
@@ -23,6 +24,9 @@ pub struct Comparison {
     pub agreement: Agreement,
 }
 
+/// Whether a validator's weights are the vector of their epoch. With `probably_differs`, they are
+/// not the likeliest epoch's, but a sealed commit hides when they were sent. With `unknown`, their
+/// epoch's vector is not known.
 #[derive(Debug, Clone, Copy, PartialEq, Eq, Serialize, Deserialize, ToSchema)]
 #[serde(rename_all = "snake_case")]
 pub enum Agreement {

@@ -24,13 +24,15 @@ pub struct ConsensusReading {
     /// This validator's hotkey.
     #[schema(value_type = String)]
     pub validator: Hotkey,
-    /// This validator's. It is null while it has no weights on chain, and under Null consensus.
+    /// The part of this validator's weights that the consensus left unclipped, from 0 to 1. It is
+    /// null while it has no weights on chain, and under Null consensus.
     pub trust: Option<f64>,
-    /// The highest of any validator.
+    /// The highest trust of any validator.
     pub best_trust: Option<f64>,
     /// For how many epochs in a row `trust` has been below 95% of `best_trust`.
     pub epochs_of_low_trust: u32,
-    /// The chain mixes all of the subnet's mechanisms in this, and in each trust.
+    /// Each uid's share by the majority of the stake. The chain mixes all of the subnet's
+    /// mechanisms in this, and in each trust.
     pub consensus: Vec<ConsensusShare>,
     /// Each one's weights are compared with this validator's vector of the same epoch.
     pub validators: Vec<Comparison>,

@@ -55,6 +55,8 @@ pub struct Verdict {
     pub seats: Vec<SeatFinding>,
 }
 
+/// A panel's verdict. A patch is `crowned` if it takes the lead. It is a `split` if no finding has
+/// enough seats, and the miner may then commit again on the same payment.
 #[derive(Debug, Clone, Copy, PartialEq, Eq, Serialize, Deserialize, utoipa::ToSchema)]
 #[serde(rename_all = "snake_case")]
 pub enum Ruling {

@@ -37,7 +37,9 @@ pub struct Earner {
     pub note: Option<Note>,
 }
 
-/// Why a share is not paid.
+/// Why a share is not paid. With `vacant`, the campaign has no winner, and with `closed` its pay
+/// has ended. With `banned` or `deregistered`, that has happened to the miner. With
+/// `paid_elsewhere`, the same gain is paid in the campaign's parent or successor.
 #[derive(Debug, Clone, Copy, PartialEq, Eq, Serialize, Deserialize, utoipa::ToSchema)]
 #[serde(rename_all = "snake_case")]
 pub enum Note {

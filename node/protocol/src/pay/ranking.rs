@@ -11,14 +11,14 @@ use super::Part;
 
 #[derive(Debug, PartialEq, Serialize, ToSchema)]
 pub struct RankedMiner {
-    /// From 1. Equal values have the same rank.
+    /// It counts from 1. Equal values have the same rank.
     pub rank: usize,
     pub uid: u16,
     #[schema(value_type = String)]
     pub hotkey: Hotkey,
     /// The sum of its claims' weights. It is null for a vector whose claims were not recorded.
     pub earned: Option<f64>,
-    /// 65535 × `earned` / `largest_share`, rounded.
+    /// Its weight on chain, which is 65535 × `earned` / `largest_share`, rounded.
     pub value: u16,
 }
 

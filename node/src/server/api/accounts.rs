@@ -11,7 +11,7 @@ use serde::Serialize;
 use crate::server::error::{ApiError, InPath, Result};
 use crate::server::site::Shared;
 
-/// The fees received, the GPU hours spent, and each miner's share by the day.
+/// What a campaign has taken in, cost and paid out, in all and by the day.
 #[utoipa::path(
     get, path = "/v1/campaigns/{campaign_id}/accounts", tag = "campaigns",
     params(("campaign_id" = String, Path, format = "uuid")),
@@ -25,7 +25,12 @@ pub(super) async fn accounts(
     Ok(Json(site.accounts(&listed)?))
 }
 
-/// The same, for a spreadsheet.
+/// A campaign's accounts, for a spreadsheet.
+///
+/// The columns are `entry`, `from_block`, `to_block`, `hotkey`, `count` and `value`. One row has
+/// the entry `gpu_hours`, with the campaign's GPU hours as its value. Each day has a `fees_tao`
+/// row, with the count of its payments and their TAO. Each day and miner has a `share` row, with
+/// the count of the day's epochs and the miner's mean share.
 #[utoipa::path(
     get, path = "/v1/campaigns/{campaign_id}/accounts.csv", tag = "campaigns",
     params(("campaign_id" = String, Path, format = "uuid")),

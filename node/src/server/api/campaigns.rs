@@ -28,12 +28,12 @@ use crate::server::timestamp::timestamp;
 #[derive(Deserialize, IntoParams)]
 #[into_params(parameter_in = Query)]
 pub(super) struct ByStatus {
-    /// `open` if none is given.
+    /// Which campaigns to list. It is `open` if none is given.
     #[param(inline, nullable = false)]
     status: Option<CampaignStatus>,
 }
 
-/// The campaigns that have one status.
+/// The campaigns that are open, or that have another status.
 #[utoipa::path(
     get, path = "/v1/campaigns", tag = "campaigns",
     params(ByStatus),
@@ -98,7 +98,10 @@ pub(super) async fn stats(site: Shared) -> Result<impl IntoResponse> {
     Ok((CACHED, Json(counts)))
 }
 
-/// Who leads. It is 404 while the lead is vacant.
+/// Who leads a campaign.
+///
+/// It is 404 while nobody does, or the leader is banned. The leader is the panel's, on every
+/// validator. Only a lone seat shows its own, which its next report makes the panel's.
 #[utoipa::path(
     get, path = "/v1/campaigns/{campaign_id}/leader", tag = "campaigns",
     params(("campaign_id" = String, Path, format = "uuid")),
@@ -137,7 +140,9 @@ pub(super) async fn leader(
     }))
 }
 
-/// The submissions on their way to a round, first in line first.
+/// The submissions that are on their way to a round, first in line first.
+///
+/// Its `offset` may be at most 10,000.
 #[utoipa::path(
     get, path = "/v1/campaigns/{campaign_id}/queue", tag = "campaigns",
     params(("campaign_id" = String, Path, format = "uuid"), Paging),

@@ -25,14 +25,17 @@ const RECONNECT_AFTER: Duration = Duration::from_secs(2);
 #[derive(Deserialize, IntoParams)]
 #[into_params(parameter_in = Query)]
 pub(super) struct Filter {
+    /// Send only the events that have this `campaign_id`.
     #[param(value_type = Option<String>)]
     campaign_id: Option<CampaignId>,
+    /// Send only the events that have this `hotkey`.
     #[param(value_type = Option<String>)]
     hotkey: Option<Hotkey>,
+    /// Send only the events that have this `submission_id`.
     #[param(value_type = Option<String>)]
     submission_id: Option<SubmissionId>,
-    #[doc = "Begin after this event, as the header `Last-Event-ID` does. With neither, the stream \
-             begins now."]
+    /// Begin after the event with this id, as the header `Last-Event-ID` does. With neither, the
+    /// stream begins with the next change.
     after: Option<u64>,
 }
 
@@ -48,8 +51,23 @@ impl Filter {
     }
 }
 
-#[doc = "A stream of `submission`, `round` and `weights` events. A `gap` says that some are no \
-         longer kept."]
+/// Every change to a submission, a round or the weights, as server-sent events.
+///
+/// Each event has a rising number as its `id`, and JSON as its `data`. The node looks for changes
+/// twice a second. It keeps the newest 10,000 events, also through a restart, so a client can
+/// resume.
+///
+/// A `submission` event is sent when one changes its state. It has `submission_id`, `campaign_id`,
+/// `hotkey`, `patch_hash`, `state`, `score`, `reason` and `unix_ms`.
+///
+/// A `round` event is sent when one opens, moves on or ends. It has `round_id`, `campaign_id`,
+/// `ordinal`, `status`, `engine_starts`, `leader_changed` and `unix_ms`.
+///
+/// A `weights` event is sent when a vector is made, or changes its status. It has `number`,
+/// `mechanism`, `epoch` and `status`.
+///
+/// A `gap` event has no fields. It says that some events which you asked for are gone, so read the
+/// lists again.
 #[utoipa::path(
     get, path = "/v1/events", tag = "events",
     params(Filter),

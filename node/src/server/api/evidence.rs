@@ -15,10 +15,13 @@ use crate::remote::evidence::Own;
 use crate::server::error::{ApiError, InPath, Result};
 use crate::server::site::{Shared, Site};
 
-/// This validator's `head.json`, a bundle such as `0000000001.json`, or `checkpoint-HASH.json`.
+/// A file of this validator's signed evidence, or one of its checkpoints.
+///
+/// The name is `head.json`, that of a bundle such as `0000000001.json`, or `checkpoint-HASH.json`.
+/// A seat keeps its last four checkpoints, and `HASH` is the file's SHA-256 in hex.
 #[utoipa::path(
     get, path = "/v1/evidence/{file}", tag = "evidence",
-    params(("file" = String, Path)),
+    params(("file" = String, Path, description = "The file's name.")),
     responses((status = 200, content_type = "application/json", body = Object))
 )]
 pub(super) async fn file(site: Shared, InPath(name): InPath<String>) -> Result<impl IntoResponse> {
@@ -92,8 +95,11 @@ async fn from_the_mirror(site: &Site, signer: Hotkey, name: FileName) -> Result<
     Ok(Body::from_stream(object.into_stream()))
 }
 
-#[doc = "A patch that this miner's commitment brought, sealed to the validator that asks. The \
-         campaign must list it."]
+/// A miner's patch, for another validator of the campaign.
+///
+/// It needs a pass from a validator that the campaign lists, and the patch comes encrypted to that
+/// one's sealing key. A validator that is newly listed gets 425. The hotkey in the path is the
+/// miner's.
 #[utoipa::path(
     get, path = "/v1/peers/patches/{campaign_id}/{hotkey}/{patch_hash}", tag = "evidence",
     params(

@@ -8,7 +8,9 @@ use crate::server::error::Result;
 use crate::server::site::Shared;
 use crate::server::timestamp::timestamp;
 
-/// Whether any alarm stands.
+/// Whether the node is healthy, for a monitor or a load balancer.
+///
+/// The status is 503 while any alarm stands.
 #[utoipa::path(
     get, path = "/health", tag = "operators",
     responses((status = 200, body = Health), (status = 503, body = Health))

@@ -24,7 +24,10 @@ struct LogFile {
     path: PathBuf,
 }
 
-/// Always 403, as in the reference: a build's log quotes the patch.
+/// Always 403, since a build's log quotes the patch.
+///
+/// The refusal has the `reason` `build_log_private`. Its `logs` is the path at which the
+/// submission's own hotkey can list its logs.
 #[utoipa::path(
     get, path = "/v1/campaigns/{campaign_id}/submissions/{patch_hash}/build-log", tag = "logs",
     params(("campaign_id" = String, Path, format = "uuid"), ("patch_hash" = String, Path))
@@ -36,7 +39,10 @@ pub(super) async fn build_log_in_campaign(
     refuse_build_log(site.by_hash(Some(id), hash))
 }
 
-/// The same, by a submission's id or its patch's hash.
+/// Always 403, since a build's log quotes the patch.
+///
+/// The refusal has the `reason` `build_log_private`. Its `logs` is the path at which the
+/// submission's own hotkey can list its logs.
 #[utoipa::path(
     get, path = "/v1/submissions/{id_or_hash}/build-log", tag = "logs",
     params(("id_or_hash" = String, Path))
@@ -55,7 +61,17 @@ fn refuse_build_log(found: Result<Submission>) -> ApiError {
     }
 }
 
-/// The names of a submission's logs. It needs a pass from the submission's hotkey.
+/// The names of a submission's logs.
+///
+/// It needs a pass from the submission's hotkey, since logs quote the patch.
+///
+/// `build` and `imports` are the logs of its build and of its import check. `round-N-start-M` is
+/// that of a start of its engine, and `round-N-start-M-priming` that of the untimed start before
+/// it, which filled its caches.
+///
+/// A start on held-out prompts is left out, because a patch could print them. One that fails is
+/// repeated on public prompts, so that its miner has a log. The baseline's logs, and those of a
+/// winner's later rounds, are not served.
 #[utoipa::path(
     get, path = "/v1/submissions/{id_or_hash}/logs", tag = "logs",
     params(("id_or_hash" = String, Path), ("x-scrutineer-pass" = String, Header)),
@@ -75,12 +91,15 @@ pub(super) async fn list_logs(
     Ok(Json(Logs { logs }))
 }
 
-/// One log, with the same pass.
+/// One of a submission's logs.
+///
+/// It needs a pass from the submission's hotkey. Of a log over 2 MiB, the first and the last MiB
+/// are sent.
 #[utoipa::path(
     get, path = "/v1/submissions/{id_or_hash}/logs/{name}", tag = "logs",
     params(
         ("id_or_hash" = String, Path),
-        ("name" = String, Path),
+        ("name" = String, Path, description = "A name from the list of its logs."),
         ("x-scrutineer-pass" = String, Header)
     ),
     responses((status = 200, content_type = "application/octet-stream"))

@@ -1,7 +1,7 @@
 //! The JSON API. One list makes both the routes and `/openapi.json`.
 //!
-//! A handler's name and doc comment are published there, as are the doc comments on the fields of
-//! a query. A long one is a `#[doc]` attribute, since line breaks would be published too.
+//! A handler's name and doc comment are published there and in docs/reference/routes.md, as are the
+//! doc comments on the fields of a query. `overview.md` says what holds for all routes.
 
 mod accounts;
 mod campaign_terms;
@@ -13,6 +13,8 @@ mod logs;
 mod paging;
 mod panels;
 mod payments;
+#[cfg(test)]
+mod reference;
 mod reveal;
 mod rounds;
 mod submission_replies;
@@ -95,32 +97,59 @@ pub(super) static OPENAPI: LazyLock<Value> = LazyLock::new(|| {
     document["info"] = json!({
         "title": "Scrutineer",
         "version": env!("CARGO_PKG_VERSION"),
-        "description": "Campaigns, submissions, rounds and weights, as one validator has them.",
+        "description": include_str!("overview.md"),
     });
-    describe_refusals(&mut document);
+    for operation in operations(&mut document) {
+        describe_refusal(operation);
+        describe_parameters(operation);
+    }
     document
 });
 
+fn operations(document: &mut Value) -> impl Iterator<Item = &mut Value> {
+    let paths = document["paths"].as_object_mut().into_iter().flatten();
+    let methods = paths.filter_map(|(_, methods)| methods.as_object_mut());
+    methods.flatten().map(|(_, operation)| operation)
+}
+
 /// Any route may refuse, so it is said here once and not at each handler.
-fn describe_refusals(document: &mut Value) {
+fn describe_refusal(operation: &mut Value) {
     let schema = json!({
         "type": "object",
         "required": ["detail"],
         "properties": {"detail": {"type": ["string", "object"]}},
     });
-    let refusal = json!({
+    operation["responses"]["default"] = json!({
         "description": "A refusal",
         "content": {"application/json": {"schema": schema}},
     });
+}
 
-    let Some(paths) = document["paths"].as_object_mut() else {
+/// Many routes share their parameters, so one that its handler does not describe is described here.
+fn describe_parameters(operation: &mut Value) {
+    let Some(Value::Array(parameters)) = operation.get_mut("parameters") else {
         return;
     };
-    for methods in paths.values_mut().filter_map(Value::as_object_mut) {
-        for operation in methods.values_mut() {
-            operation["responses"]["default"] = refusal.clone();
+    for parameter in parameters {
+        let usual = parameter["name"].as_str().and_then(usual_description);
+        if let Some(description) = usual
+            && parameter["description"].is_null()
+        {
+            parameter["description"] = description.into();
         }
     }
+}
+
+fn usual_description(parameter: &str) -> Option<&'static str> {
+    Some(match parameter {
+        "campaign_id" => "The campaign's id.",
+        "hotkey" => "A hotkey, as an SS58 address.",
+        "patch_hash" => "The patch's hash, as `sha256:HEX`.",
+        "id_or_hash" => "A submission's id, such as `9000123-4`, or its patch's hash.",
+        "round_id" => "The campaign's id, a hyphen, and the round's number.",
+        "x-scrutineer-pass" => "A pass, which the hotkey has signed for this URL.",
+        _ => return None,
+    })
 }
 
 async fn openapi_json() -> impl IntoResponse {

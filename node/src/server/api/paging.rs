@@ -14,10 +14,10 @@ pub(super) const MOST_ROWS: u64 = 200;
 #[derive(Debug, Clone, Copy, Default, Deserialize, IntoParams)]
 #[into_params(parameter_in = Query)]
 pub(super) struct Paging {
-    /// Rows on a page.
+    /// The most rows to give, from 1 to 200.
     #[param(minimum = 1, maximum = 200, default = 50, nullable = false)]
     pub limit: Option<u64>,
-    /// Rows to pass over.
+    /// How many rows to pass over.
     #[param(default = 0, nullable = false)]
     pub offset: Option<u64>,
 }

@@ -10,7 +10,7 @@ use crate::server::error::{ApiError, InPath, Result};
 use crate::server::panel_view::HeldSeat;
 use crate::server::site::Shared;
 
-/// A campaign's seats, and its winners with each seat's price.
+/// The seats of a campaign's panel, and its winners with each seat's price.
 #[utoipa::path(
     get, path = "/v1/campaigns/{campaign_id}/panel", tag = "panels",
     params(("campaign_id" = String, Path, format = "uuid")),
@@ -23,7 +23,10 @@ pub(super) async fn panel(site: Shared, InPath(id): InPath<CampaignId>) -> Resul
     Ok(Json(PanelView::of(id, &joined, site.next_block()?)))
 }
 
-/// How often a seat is late or outvoted in each campaign, and its recent findings.
+/// How one seat has served in each campaign.
+///
+/// It says how often the seat was late or outvoted, and gives its findings in the verdicts on the
+/// newest 20 submissions. It is 404 for a hotkey that has no seat.
 #[utoipa::path(
     get, path = "/v1/seats/{hotkey}", tag = "panels",
     params(("hotkey" = String, Path)),

@@ -10,7 +10,11 @@ use scrutineer_protocol::submission::Binding;
 use crate::server::error::{InPath, Result};
 use crate::server::site::{Shared, Site};
 
-/// Transfers that could pay the campaign's fee now, and that no patch is bound to. Oldest first.
+/// Fees that have been paid and not yet used, oldest first.
+///
+/// These are transfers that could pay the campaign's fee now, and that no patch is bound to.
+/// `scrutineer submit` asks for them so as not to pay twice. A follower may have missed payments,
+/// so it lists none, and gives 0 as `next_block`.
 #[utoipa::path(
     get, path = "/v1/campaigns/{campaign_id}/unused-payments", tag = "submissions",
     params(("campaign_id" = String, Path, format = "uuid")),

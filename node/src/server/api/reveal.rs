@@ -15,6 +15,10 @@ use crate::server::submission_view::Visibility;
 use crate::server::timestamp::timestamp;
 
 /// Whether a patch is public, and when it will be.
+///
+/// In a campaign with `intake.reveal_after_s`, a patch that was scored or disqualified becomes
+/// public that long after its verdict. Its round must be over, and the deadline for fetching it
+/// past. A patch that was only rejected is never revealed.
 #[utoipa::path(
     get, path = "/v1/campaigns/{campaign_id}/submissions/{patch_hash}/patch-availability",
     tag = "patches",
@@ -49,8 +53,11 @@ pub(super) async fn availability(
     }))
 }
 
-#[doc = "A redirect to a revealed patch. It is 403 with `patch_private` or `patch_not_revealed` \
-         for any other."]
+/// A redirect to a revealed patch.
+///
+/// Any other patch gets 403. The `reason` is then `patch_private` in a campaign that reveals
+/// nothing. Otherwise it is `patch_not_revealed`, with a `reveal_at_unix_ms` that is null while the
+/// time is not known.
 #[utoipa::path(
     get, path = "/v1/campaigns/{campaign_id}/submissions/{patch_hash}/patch", tag = "patches",
     params(("campaign_id" = String, Path, format = "uuid"), ("patch_hash" = String, Path)),
@@ -63,7 +70,9 @@ pub(super) async fn patch_in_campaign(
     redirect_to_patch(&site, &site.by_hash(Some(id), hash)?)
 }
 
-/// The same, by a submission's id or its patch's hash.
+/// A redirect to a revealed patch, by a submission's id or its patch's hash.
+///
+/// Any other patch gets 403, with the `reason` `patch_private` or `patch_not_revealed`.
 #[utoipa::path(
     get, path = "/v1/submissions/{id_or_hash}/patch", tag = "patches",
     params(("id_or_hash" = String, Path)),
@@ -74,6 +83,8 @@ pub(super) async fn patch_by_hash(site: Shared, InPath(name): InPath<String>) ->
 }
 
 /// A revealed patch's bytes.
+///
+/// It is 404 once the node has removed the patch, as it may under `[retention]`.
 #[utoipa::path(
     get, path = "/v1/patches/{campaign_id}/{patch_hash}", tag = "patches",
     params(("campaign_id" = String, Path, format = "uuid"), ("patch_hash" = String, Path)),

@@ -66,7 +66,9 @@ fn round_row(campaign: &Listed, brief: &RoundBrief) -> RoundRow {
     }
 }
 
-/// The scores of the newest 200 rounds, oldest first. `offset` goes further back.
+/// A campaign's scores over time, with one point for each round, oldest first.
+///
+/// With no `limit` it gives the newest 200 rounds. An `offset` goes further back.
 #[utoipa::path(
     get, path = "/v1/campaigns/{campaign_id}/score-progress", tag = "rounds",
     params(("campaign_id" = String, Path, format = "uuid"), Paging),
@@ -234,10 +236,15 @@ fn entry_fields(view: &RoundView, entry: &Entry) -> EntryFields {
     }
 }
 
-/// What one entry's starts measured.
+/// What one entry's starts measured: latencies, gaps and the times of requests.
+///
+/// Only starts on public prompts are shown, so a campaign with held-out prompts has almost none.
 #[utoipa::path(
     get, path = "/v1/rounds/{round_id}/entries/{entry_id}/report", tag = "rounds",
-    params(("round_id" = String, Path), ("entry_id" = u32, Path)),
+    params(
+        ("round_id" = String, Path),
+        ("entry_id" = u32, Path, description = "The entry's place in the round. The baseline is 0.")
+    ),
     responses((status = 200, body = EntryReport))
 )]
 pub(super) async fn report(

@@ -14,9 +14,13 @@ use super::submission_replies::{full_view, public_row};
 use crate::server::error::{InPath, InQuery, Result};
 use crate::server::site::{Shared, Site};
 
-#[doc = "A submission and its events. Where a patch was committed more than once, it is its \
-         owner's newest.\n\
-         With a pass from its hotkey, the answer has the patch's own words too."]
+/// A submission and its events, by its campaign and its patch's hash.
+///
+/// If the patch was committed more than once, this is its owner's newest submission.
+///
+/// Whatever could quote the patch is private until the patch is revealed, unless the request
+/// carries a pass from the submission's hotkey. A failure's `detail` is then empty, its `cause` is
+/// null, and the event `surface_ok` lists no `files`.
 #[utoipa::path(
     get, path = "/v1/campaigns/{campaign_id}/submissions/{patch_hash}", tag = "submissions",
     params(("campaign_id" = String, Path, format = "uuid"), ("patch_hash" = String, Path)),
@@ -33,7 +37,13 @@ pub(super) async fn in_campaign(
     full_view(&site, submission, reader).map(Json)
 }
 
-/// A submission by its id or its patch's hash. It is 409 for a hash that is in several campaigns.
+/// A submission and its events, by its id or its patch's hash.
+///
+/// It is 409 for a hash that is in several campaigns.
+///
+/// Whatever could quote the patch is private until the patch is revealed, unless the request
+/// carries a pass from the submission's hotkey. A failure's `detail` is then empty, its `cause` is
+/// null, and the event `surface_ok` lists no `files`.
 #[utoipa::path(
     get, path = "/v1/submissions/{id_or_hash}", tag = "submissions",
     params(("id_or_hash" = String, Path)),
@@ -58,7 +68,10 @@ fn pass_holder_if_any(site: &Site, uri: &Uri, headers: &HeaderMap) -> Result<Opt
     site.pass_holder(uri, headers).map(Some)
 }
 
-/// The submissions that intake accepted, newest first.
+/// A campaign's submissions, newest first.
+///
+/// It leaves out the commitments that the node refused as it read them, such as those with no
+/// payment. `/v1/refused-commitments` lists those.
 #[utoipa::path(
     get, path = "/v1/campaigns/{campaign_id}/submissions", tag = "submissions",
     params(("campaign_id" = String, Path, format = "uuid"), Paging),
@@ -89,11 +102,12 @@ pub(super) async fn of_hotkey(
 #[derive(Deserialize, IntoParams)]
 #[into_params(parameter_in = Query)]
 pub(super) struct InCampaign {
+    /// Give only those of this campaign.
     #[param(value_type = Option<String>, format = "uuid", nullable = false)]
     campaign_id: Option<CampaignId>,
 }
 
-/// The commitments that intake refused, each with its reason, newest first.
+/// The commitments that the node refused as it read them, each with its reason, newest first.
 #[utoipa::path(
     get, path = "/v1/refused-commitments", tag = "submissions",
     params(InCampaign, Paging),
@@ -140,7 +154,7 @@ fn page_of(
 /// The submissions and refused commitments of one block.
 #[utoipa::path(
     get, path = "/v1/blocks/{block}/submissions", tag = "submissions",
-    params(("block" = u64, Path)),
+    params(("block" = u64, Path, description = "The block's number.")),
     responses((status = 200, body = InBlock))
 )]
 pub(super) async fn in_block(site: Shared, InPath(block): InPath<u64>) -> Result<Json<InBlock>> {
@@ -154,9 +168,15 @@ pub(super) async fn in_block(site: Shared, InPath(block): InPath<u64>) -> Result
 }
 
 /// The submission that came first with a fingerprint, if any did.
+///
+/// A fingerprint is a hash of the code that a patch makes, apart from comments and spacing.
+/// `scrutineer patch inspect` prints it.
 #[utoipa::path(
     get, path = "/v1/campaigns/{campaign_id}/fingerprints/{fingerprint}", tag = "submissions",
-    params(("campaign_id" = String, Path, format = "uuid"), ("fingerprint" = String, Path)),
+    params(
+        ("campaign_id" = String, Path, format = "uuid"),
+        ("fingerprint" = String, Path, description = "The fingerprint, as `sha256:HEX`.")
+    ),
     responses((status = 200, body = Owner))
 )]
 pub(super) async fn by_fingerprint(

@@ -21,7 +21,7 @@ use crate::server::uploads::{Step, Uploads};
 
 const REQUEST_SIZE_LIMIT: usize = 4096;
 
-/// Asks for leave to upload a patch, with the hotkey's signature.
+/// Asks for permission to upload a patch, with the hotkey's signature.
 #[utoipa::path(
     post, path = "/v1/uploads/patch", tag = "uploads",
     request_body = UploadRequest,
@@ -71,19 +71,22 @@ pub(super) async fn authorise(site: Shared, body: Body) -> Result<Json<Leave>> {
 #[derive(Deserialize, IntoParams)]
 #[into_params(parameter_in = Query)]
 pub(super) struct Grant {
+    /// The hash in the signed request.
     #[param(value_type = String)]
     patch_hash: Digest,
+    /// The expiry in the signed request.
     expires_at: u64,
+    /// That request's signature.
     signature: String,
 }
 
-/// Writes an upload, once, at the URL that was granted.
+/// Writes an upload, once, at the `upload_url` that the permission gave.
 #[utoipa::path(
     put, path = "/stage0/private/campaigns/{campaign_id}/patches/{hotkey}/{file}", tag = "uploads",
     params(
         ("campaign_id" = String, Path),
         ("hotkey" = String, Path),
-        ("file" = String, Path),
+        ("file" = String, Path, description = "The name that the permission's URLs end with."),
         Grant
     ),
     request_body(content = String, content_type = "text/plain"),
@@ -133,13 +136,15 @@ pub(super) async fn write_upload(
     Ok(())
 }
 
-/// An upload. It needs a pass from its miner, or from one of the campaign's validators.
+/// An uploaded patch.
+///
+/// It needs a pass from its miner, or from one of the campaign's validators.
 #[utoipa::path(
     get, path = "/stage0/private/campaigns/{campaign_id}/patches/{hotkey}/{file}", tag = "uploads",
     params(
         ("campaign_id" = String, Path),
         ("hotkey" = String, Path),
-        ("file" = String, Path),
+        ("file" = String, Path, description = "The name that the permission's URLs end with."),
         ("x-scrutineer-pass" = String, Header)
     ),
     responses((status = 200, content_type = "application/octet-stream"))
@@ -168,10 +173,10 @@ pub(super) async fn read_upload(site: Shared, uri: Uri, headers: HeaderMap) -> R
     site.store.download(&key.path()).await
 }
 
-/// A file that `campaign publish` has put here, by its SHA-256 in hex.
+/// A file that `scrutineer campaign publish` has put here: a list, a manifest, a pool or a patch.
 #[utoipa::path(
     get, path = "/campaigns/{hash}", tag = "uploads",
-    params(("hash" = String, Path)),
+    params(("hash" = String, Path, description = "The file's SHA-256, in hex.")),
     responses((status = 200, content_type = "application/octet-stream"))
 )]
 pub(super) async fn published(site: Shared, InPath(hash): InPath<String>) -> Result<Response> {

@@ -17,11 +17,15 @@ use crate::server::weight_view::read_back_at;
 #[derive(Deserialize, IntoParams)]
 #[into_params(parameter_in = Query)]
 pub(in crate::server) struct Mechanism {
+    /// Which of the subnet's mechanisms to show. Each has weights of its own.
     #[param(default = 0, maximum = 255, nullable = false)]
     pub mechanism: Option<u8>,
 }
 
-/// The newest vector, each earner's part in it, and the consensus. It is 404 until there is one.
+/// The validator's newest weights, with the arithmetic of each miner's share.
+///
+/// It also gives the chain's consensus, and the other validators' weights. It is 404 until the node
+/// has made a vector.
 #[utoipa::path(
     get, path = "/v1/weights", tag = "weights",
     params(Mechanism),
@@ -47,7 +51,7 @@ pub(super) async fn weights(
     }))
 }
 
-/// Every vector in every mechanism, with its status on chain, newest first.
+/// Every vector of weights in every mechanism, with its status on chain, newest first.
 #[utoipa::path(
     get, path = "/v1/weights/history", tag = "weights",
     params(Paging),
