@@ -24,48 +24,60 @@ const FLAGS_OF_RANDOM_REQUESTS: [&str; 5] = [
 ];
 
 #[derive(Args)]
-#[command(after_help = "A server that needs a key gets it from SCRUTINEER_API_KEY.")]
 pub(super) struct Arguments {
-    /// The server, such as http://127.0.0.1:8000
+    /// The server's URL, such as http://127.0.0.1:8000
+    ///
+    /// It may end in `/v1` or in the whole route. A key for it comes from `$SCRUTINEER_API_KEY`.
     #[arg(long)]
     url: String,
-    /// The name that it serves the model under
+    /// The name under which the server has the model
     #[arg(long)]
     model: String,
-    /// Send one start's requests of this campaign in place of random ones: a published campaign's
-    /// id, or a manifest
+    /// Send a campaign's requests in place of random ones
+    ///
+    /// Give a published campaign's id, or a manifest. Its workload then decides the number of
+    /// requests, their lengths, their rate and their temperature.
     #[arg(long, value_name = "ID|FILE")]
     #[arg(conflicts_with_all = FLAGS_OF_RANDOM_REQUESTS)]
     campaign: Option<String>,
     /// A folder with the tokenizer and chat template of the campaign's model [default: they are
-    /// fetched from the hub]
+    /// downloaded]
     #[arg(long, value_name = "DIR", requires = "campaign")]
     model_dir: Option<PathBuf>,
     /// The hotkey that publishes the campaign [default: the subnet owner's]
     #[arg(long, value_name = "HOTKEY", requires = "campaign")]
     publisher: Option<Hotkey>,
-    /// The most requests at once [default: the campaign's, or 32]
+    /// The most requests at once, up to 20,000 [default: the campaign's, or 32]
     #[arg(long, value_parser = value_parser!(u32).range(1..=20_000))]
     concurrency: Option<u32>,
+    /// How many requests to send
     #[arg(long, default_value_t = 256, value_parser = value_parser!(u32).range(1..=5_000_000))]
     requests: u32,
-    /// Each prompt is this many random token ids
+    /// How many random tokens each prompt has
     #[arg(long, default_value_t = 256, value_parser = value_parser!(u32).range(1..=2_000_000))]
     input_tokens: u32,
+    /// How many tokens each request asks for
     #[arg(long, default_value_t = 128, value_parser = value_parser!(u32).range(1..=1_000_000))]
     output_tokens: u32,
-    /// Send Poisson arrivals at this rate [default: a new request as soon as one ends]
+    /// Send requests at random times, at this mean rate [default: a new one as soon as one ends]
+    ///
+    /// The clock runs while a request waits for a free connection.
     #[arg(long, value_parser = within(0.01..=1_000_000.0))]
     requests_per_s: Option<f64>,
+    /// The sampling temperature, from 0 to 2
     #[arg(long, default_value_t = 0.0, value_parser = within(0.0..=2.0))]
     temperature: f64,
-    /// The time limit of one request [default: the campaign's, or 300]
+    /// How many seconds one request may take [default: the campaign's, or 300]
     #[arg(long, value_parser = within(0.001..=86_400.0))]
     timeout_s: Option<f64>,
-    /// Draws the prompts and arrivals [default: a new one, so that no prefix cache helps]
+    /// The seed that draws the prompts and their times [default: a new one, so that no cache helps]
+    ///
+    /// `campaign prompts` with the same seed shows a campaign's very requests.
     #[arg(long)]
     seed: Option<u64>,
-    /// Write each successful request's token ids and their arrival times here, as JSONL
+    /// Write each successful request's tokens and their times to this file
+    ///
+    /// Each line is a JSON object with `token_ids` and `arrivals[{micros, tokens}]`.
     #[arg(long, value_name = "FILE")]
     out: Option<PathBuf>,
     #[command(flatten)]

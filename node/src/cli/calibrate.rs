@@ -15,26 +15,35 @@ use crate::owner::calibrate::{Calibrated, Options, Warning};
 
 #[derive(Args)]
 pub(super) struct Arguments {
-    /// The manifest. It needs no calibration yet
+    /// The campaign's manifest, which needs no calibration yet
     file: PathBuf,
-    /// The file of the stopped node whose hardware settings to use [default: Docker as it is found]
+    /// The file of a stopped node, whose GPUs, cores and cache to use [default: Docker as it is
+    /// found]
     #[arg(long, value_name = "FILE")]
     config: Option<PathBuf>,
-    /// Timed starts of the baseline
+    /// How many times to time the baseline
+    ///
+    /// It is at least 3. If so few give useless limits, the command goes on to 12.
     #[arg(long, default_value_t = USUAL_CALIBRATION_STARTS, value_parser = value_parser!(u32).range(3..=1000))]
     starts: u32,
-    /// Engine arguments whose output must still pass, such as "--dtype bfloat16". It may be given
-    /// more than once [default: the same engine at another batch size]
+    /// Engine arguments whose output must still pass, such as "--dtype bfloat16" [default: the same
+    /// engine at another batch size]
+    ///
+    /// They are added to `engine.args`. Repeat the flag for several variants.
     #[arg(long, value_name = "ARGUMENTS", allow_hyphen_values = true)]
     variant: Vec<String>,
-    /// Starts of each variant
+    /// How many times to start each variant on each pool of prompts
     #[arg(long, default_value_t = 3, value_parser = value_parser!(u32).range(1..=1000))]
     variant_starts: u32,
-    /// How many rows of each pool to try for answers that loop or end early
-    /// [default: 1,000, and up to 200,000 if more than 5 of those do]
+    /// How many prompts of each pool to try for answers that loop or end early [default: 1,000, and
+    /// up to 200,000 if more than 5 of those do]
+    ///
+    /// With 0, none is tried.
     #[arg(long, value_parser = value_parser!(u32).range(0..=1_000_000))]
     sift_rows: Option<u32>,
-    /// Make again the starts that an unfinished calibration has saved. Its sifted rows are kept
+    /// Repeat the starts that an unfinished calibration has saved
+    ///
+    /// What it has found out about the prompts is kept.
     #[arg(long)]
     afresh: bool,
     /// Print the figures, and leave the manifest as it is

@@ -13,20 +13,26 @@ pub(super) struct Arguments {
     /// The engine that the miners patch
     #[arg(long, default_value = "vllm")]
     engine: Engine,
-    /// Run three seats and a validator without a GPU, on a tiny engine, and stop one seat midway
+    /// Show a panel: three validators judge together, a fourth has no GPU, and one stops midway
     #[arg(long, conflicts_with_all = ["engine", "set_up_only"])]
     panel: bool,
-    /// Where to leave the node file, the campaign and the ledger [default: in the user's cache
-    /// folder]
+    /// Where to leave the node file, the campaign, the ledger and the logs [default:
+    /// `~/.cache/scrutineer/demo`]
+    ///
+    /// An earlier demo's files there are replaced, and no others.
     #[arg(long)]
     dir: Option<PathBuf>,
-    /// Where to serve the pages
+    /// Where to serve the pages. Port 0 picks a free port
     #[arg(long, value_name = "ADDR", default_value = "127.0.0.1:0")]
     listen: SocketAddr,
-    /// Keep the node serving, and timing the winner again, until it is interrupted
+    /// Keep the pages up at the end, until you press Ctrl-C
+    ///
+    /// Without `--panel`, the winner is timed again meanwhile, so you can watch its credit settle.
     #[arg(long)]
     serve: bool,
     /// Make the image and write the campaign, but run nothing
+    ///
+    /// That gives you a real campaign on which to try `check` or `campaign calibrate`.
     #[arg(long, conflicts_with = "serve")]
     set_up_only: bool,
 }

@@ -14,32 +14,33 @@ use crate::host::errors::CommandError;
 #[derive(Args)]
 #[command(after_long_help = table_of_switches())]
 pub(super) struct Arguments {
-    /// A loopback address; port 0 picks a free one
+    /// The loopback address to listen on. Port 0 picks a free port
     #[arg(long, value_name = "ADDR", default_value = "127.0.0.1:9944")]
     listen: SocketAddr,
-    /// Another address for the same chain, which no switch of an endpoint touches
+    /// A second address for the same chain, which has none of the first one's faults
     #[arg(long, value_name = "ADDR")]
     fallback: Option<SocketAddr>,
     /// Milliseconds between blocks
     #[arg(long, default_value_t = 1000, value_parser = clap::value_parser!(u64).range(1..=600_000))]
     block_ms: u64,
-    /// Whether weights must be timelocked
+    /// Whether weights must be sent timelocked, to be revealed later
     #[arg(long, default_value = "on")]
     commit_reveal: Setting,
-    /// Blocks in an epoch
+    /// How many blocks an epoch has
     #[arg(long, default_value_t = 20, value_parser = clap::value_parser!(u16).range(10..))]
     tempo: u16,
-    /// The runtime's version at genesis, from 439 on
+    /// The version of Subtensor's runtime to start with, from 439 on
     #[arg(long, value_name = "VERSION", default_value_t = 461)]
     spec: u32,
-    /// SCALE-encoded V15 or V16 metadata for that runtime, in place of the built-in one
+    /// A file with SCALE-encoded V15 or V16 metadata for that runtime, in place of the built-in one
     #[arg(long, value_name = "FILE")]
     metadata: Option<PathBuf>,
     /// Write btcli wallets named alice, bob, charlie, dave and eve into this folder
+    ///
+    /// They have no password, and replace no other key.
     #[arg(long, value_name = "DIR")]
     wallets: Option<PathBuf>,
-    /// A fault or a change, such as "100 stall"; they are thrown in the order given, and --help
-    /// lists them
+    /// A fault or a change, such as "100 stall" to stall at block 100; repeat it for several
     #[arg(long = "switch", value_name = "[BLOCK] NAME [VALUE]...")]
     switches: Vec<Switch>,
 }

@@ -11,9 +11,11 @@ use crate::miner::diagnose::Options;
 
 #[derive(Args)]
 pub(super) struct Arguments {
-    /// The log, or - for standard input
+    /// The log's file, or `-` for standard input
     log: PathBuf,
-    /// A path that the patch changed, from the source root; the last frame in one is named too
+    /// The files that the patch changed, from the source's root
+    ///
+    /// The innermost frame in one of them is named too.
     #[arg(long, value_name = "PATH", num_args = 1..)]
     patched: Vec<String>,
 }

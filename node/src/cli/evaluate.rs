@@ -10,9 +10,9 @@ use crate::operator::evaluate::{self, Options};
 
 #[derive(Args)]
 pub(super) struct Arguments {
-    /// The job's path in the store, such as jobs/NODE/HASH/job.json
+    /// The job's path in the store, such as `jobs/NODE/HASH/job.json`
     job: String,
-    /// The worker file
+    /// The worker file, which holds this host's settings
     #[arg(
         long,
         value_name = "FILE",
@@ -27,8 +27,9 @@ pub(super) struct Arguments {
         value_delimiter = ','
     )]
     gpus: Vec<String>,
-    /// The cores that it may use, such as 8-15; the first is kept for the clock [default:
-    /// `docker.engine_cpus`]
+    /// The cores that this job may use, such as 8-15 [default: `docker.engine_cpus`]
+    ///
+    /// The first is kept for the clock, and the engine gets the rest.
     #[arg(long, value_name = "LIST", env = "NOMAD_CPU_CORES")]
     cores: Option<String>,
 }

@@ -16,50 +16,53 @@ pub(super) struct Arguments {
     /// The node file to write
     #[arg(long, value_name = "FILE", default_value = "node.toml")]
     config: PathBuf,
-    /// The subnet; the public networks need it [default: 1]
+    /// The subnet's number, which `finney` and `test` need [default: 1]
     #[arg(long, required_if_eq_any = [("network", "finney"), ("network", "test")])]
     netuid: Option<u16>,
-    /// Which endpoints to fill in
+    /// The chain whose endpoints to fill in
     #[arg(long, default_value = "local")]
     network: Network,
     /// A ws:// or wss:// URL, in place of the network's first endpoint
     #[arg(long, value_name = "URL")]
     endpoint: Option<String>,
-    /// A campaign's manifest; repeat it for several [default: campaign.toml, or none with
-    /// --campaigns-from]
+    /// The manifest of a campaign to run; repeat it for several [default: campaign.toml, or none
+    /// with `--campaigns-from`]
     #[arg(long = "campaign", value_name = "FILE")]
     campaigns: Vec<PathBuf>,
-    /// Follow the campaigns that this hotkey publishes
+    /// Run the campaigns that this hotkey publishes, which is usually the subnet owner's
     #[arg(long, value_name = "HOTKEY")]
     campaigns_from: Option<Hotkey>,
-    /// Judge nothing, and set the weights that follow from the seats' reports on chain
+    /// Judge no patches, and pay by the verdicts that other validators report on chain
     #[arg(long, conflicts_with = "audit")]
     no_gpu: bool,
-    /// The same, and check this evaluator's evidence; repeat it for several. If there is just one,
-    /// it is the seat of a campaign that lists no panel
+    /// Judge no patches, and check this validator's evidence; repeat it for several
+    ///
+    /// Give its hotkey and the URL of its evidence, such as `5Grw…@https://a.example/v1/evidence`.
+    /// If you follow just one, its verdicts count for a campaign that lists no panel.
     #[arg(long, value_name = "HOTKEY@URL", value_parser = parse_peer)]
     follow: Vec<FollowedPeer>,
-    /// Also run their lead changes, and a sample of other entries, again on this host's GPUs
+    /// Also time again, on this host's GPUs, the followed validators' winners and a sample of other
+    /// patches
     #[arg(long, requires = "follow")]
     audit: bool,
-    /// Serve uploads, published campaigns and verdicts on this address, such as 127.0.0.1:8640
+    /// Take miners' uploads and serve published campaigns at this address, such as 127.0.0.1:8640
     #[arg(long, value_name = "ADDR")]
     listen: Option<SocketAddr>,
-    /// Where miners reach that server [default: http://ADDR]
+    /// The URL at which others reach that server [default: `http://ADDR`]
     #[arg(long, requires = "listen")]
     url: Option<String>,
-    /// Where models come from [default: https://huggingface.co]
+    /// Where to download models [default: https://huggingface.co]
     #[arg(long, value_name = "URL", env = "HF_ENDPOINT", hide_env_values = true)]
     model_hub: Option<String>,
     /// The btcli wallet that holds the hotkey
     #[arg(long, value_name = "NAME", default_value = "default")]
     #[arg(visible_aliases = ["wallet", "wallet.name"])]
     wallet_name: String,
-    /// The hotkey's name in it
+    /// The hotkey's name in that wallet
     #[arg(long, value_name = "NAME", default_value = "default")]
     #[arg(visible_aliases = ["hotkey", "wallet.hotkey"])]
     wallet_hotkey: String,
-    /// btcli's folder of wallets
+    /// The folder that holds btcli's wallets
     #[arg(
         long,
         visible_alias = "wallet.path",
@@ -68,7 +71,7 @@ pub(super) struct Arguments {
     )]
     #[arg(env = "BT_WALLET_PATH")]
     wallet_path: PathBuf,
-    /// Where the ledger goes [default: `data`, beside the node file]
+    /// The folder for the ledger and the logs [default: `data`, beside the node file]
     #[arg(long, value_name = "DIR")]
     data_dir: Option<PathBuf>,
     /// Replace the file if it exists
@@ -94,7 +97,7 @@ enum Network {
     Finney,
     /// The public testnet
     Test,
-    /// `scrutineer devnet`
+    /// The local chain of `scrutineer devnet`
     Dev,
 }
 

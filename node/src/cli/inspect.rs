@@ -11,21 +11,21 @@ use crate::miner::inspect::{Inspected, Options, RuleChoice};
 
 #[derive(Args)]
 pub(super) struct Arguments {
-    /// The patch, or - for standard input
+    /// The patch's file, or `-` for standard input
     patch: PathBuf,
-    /// The unpatched source, which is only read
+    /// The folder of the unpatched source, which is only read
     #[arg(long, value_name = "DIR")]
     baseline: PathBuf,
     /// Paths that the patch may touch [default: all]
     #[arg(long, value_name = "GLOB", num_args = 1..)]
     allow: Vec<String>,
-    /// Paths that it may not
+    /// Paths that the patch may not touch
     #[arg(long, value_name = "GLOB", num_args = 1..)]
     deny: Vec<String>,
     /// Python files that must keep their public names and parameters
     #[arg(long, value_name = "GLOB", num_args = 1..)]
     api: Vec<String>,
-    /// A manifest to take those three from
+    /// A manifest whose rules to use, in place of `--allow`, `--deny` and `--api`
     #[arg(long, value_name = "FILE", conflicts_with_all = ["allow", "deny", "api"])]
     campaign: Option<PathBuf>,
 }

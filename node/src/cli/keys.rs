@@ -9,7 +9,7 @@ use crate::host::wallet_choice::WalletChoice;
 #[derive(Args)]
 #[command(next_help_heading = "Wallet")]
 pub(super) struct WalletFlags {
-    /// The btcli wallet [default: default]
+    /// The name of the btcli wallet [default: `default`]
     #[arg(
         long,
         short,
@@ -19,7 +19,7 @@ pub(super) struct WalletFlags {
         alias = "wallet.name"
     )]
     pub wallet: Option<String>,
-    /// The hotkey's name in it
+    /// The hotkey's name in that wallet
     #[arg(
         long,
         short = 'H',
@@ -29,7 +29,7 @@ pub(super) struct WalletFlags {
     )]
     #[arg(visible_alias = "hotkey", alias = "wallet.hotkey")]
     wallet_hotkey: String,
-    /// btcli's folder of wallets
+    /// The folder that holds btcli's wallets
     #[arg(
         long,
         env = "BT_WALLET_PATH",
@@ -38,7 +38,8 @@ pub(super) struct WalletFlags {
     )]
     #[arg(short = 'p', alias = "wallet.path")]
     wallet_path: PathBuf,
-    /// Holds the password of an encrypted key [default: $BT_WALLET_PASSWORD, or a prompt]
+    /// A file with the password of an encrypted key [default: `$SCRUTINEER_WALLET_PASSWORD`,
+    /// `$BT_WALLET_PASSWORD`, or a prompt]
     #[arg(long, env = "BT_WALLET_PASSWORD_FILE", value_name = "FILE")]
     wallet_password_file: Option<PathBuf>,
 }

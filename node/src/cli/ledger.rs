@@ -10,16 +10,17 @@ use crate::operator::ledger::{backup, restore, verify};
 
 #[derive(clap::Subcommand)]
 pub(super) enum Command {
-    /// Check every record, the signed evidence and the store's files; it works beside a running
-    /// node
+    /// Check a node's records, evidence and stored files for damage
+    #[command(long_about = include_str!("help/ledger-verify.md"))]
     Verify {
-        /// The node file
+        /// The node file, which holds the validator's settings
         #[arg(long, value_name = "FILE", default_value = "node.toml")]
         config: PathBuf,
     },
-    /// Copy the ledger, the sealing key and a folder store; it works beside a running node
+    /// Copy a node's ledger, sealing key and stored files into a folder
+    #[command(long_about = include_str!("help/ledger-backup.md"))]
     Backup {
-        /// The node file
+        /// The node file, which holds the validator's settings
         #[arg(long, value_name = "FILE", default_value = "node.toml")]
         config: PathBuf,
         /// A folder that is new or empty. It will hold private patches and a secret key
@@ -27,14 +28,17 @@ pub(super) enum Command {
         out: PathBuf,
     },
     /// Put a backup into a data folder that has no ledger
+    #[command(long_about = include_str!("help/ledger-restore.md"))]
     Restore {
-        /// The node file
+        /// The node file, which holds the validator's settings
         #[arg(long, value_name = "FILE", default_value = "node.toml")]
         config: PathBuf,
-        /// The backup
+        /// The backup's folder
         #[arg(long, value_name = "DIR")]
         from: PathBuf,
-        /// Go on signing evidence from the backup, which forks the log if it has later bundles
+        /// Go on signing evidence from the backup, whatever the mirror holds
+        ///
+        /// This forks the log if the node has signed evidence since the backup.
         #[arg(long)]
         force: bool,
     },

@@ -19,7 +19,9 @@ const DEFAULT_FILTER: &str = "scrutineer=info";
 
 #[derive(Clone, Copy, PartialEq, Eq, ValueEnum)]
 pub(super) enum LogFormat {
+    /// Lines for people to read
     Text,
+    /// One object a line, with `timestamp`, `level`, `message`, its own fields, and `spans`
     Json,
 }
 

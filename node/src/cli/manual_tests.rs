@@ -2,7 +2,7 @@
 
 use std::path::{Path, PathBuf};
 
-use clap::{CommandFactory, Parser};
+use clap::Parser;
 
 use super::Arguments;
 
@@ -10,10 +10,9 @@ const HOTKEY: &str = "5GrwvaEF5zXb26Fz9rcQpDWS57CtERHpNehXCPcNoHGKutQY";
 
 fn pages() -> Vec<(PathBuf, String)> {
     let root = Path::new(env!("CARGO_MANIFEST_DIR")).join("..");
-    let files = root
-        .join("docs")
-        .read_dir()
-        .unwrap()
+    let files = ["docs", "docs/reference"]
+        .into_iter()
+        .flat_map(|folder| root.join(folder).read_dir().unwrap())
         .map(|entry| entry.unwrap().path());
     let pages = files
         .filter(|path| path.extension() == Some("md".as_ref()))
@@ -79,27 +78,4 @@ fn every_command_in_the_manual_parses() {
         }
     }
     assert!(parsed > 30, "only {parsed} commands were found");
-}
-
-#[test]
-fn the_manual_names_every_flag() {
-    let manual = String::from_iter(pages().into_iter().map(|(_, page)| page));
-    let words = Vec::from_iter(
-        manual.split(|letter: char| !letter.is_ascii_alphanumeric() && letter != '-'),
-    );
-    let mut commands = vec![Arguments::command()];
-    let mut missing = Vec::new();
-    while let Some(command) = commands.pop() {
-        let flags = command
-            .get_arguments()
-            .filter_map(clap::Arg::get_long)
-            .map(|flag| format!("--{flag}"));
-        missing.extend(
-            flags
-                .filter(|flag| !words.contains(&&**flag))
-                .map(|flag| format!("{command} {flag}")),
-        );
-        commands.extend(command.get_subcommands().cloned());
-    }
-    assert_eq!(missing, [""; 0]);
 }

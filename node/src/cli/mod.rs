@@ -1,5 +1,9 @@
 //! The command line: flags in, text or JSON out. Results go to standard output, and progress and
 //! errors to standard error. The work itself is done in `miner`, `owner`, `operator` and `demo`.
+//!
+//! A command's doc comment is its summary for `-h`, and its file in `help/` is its text for
+//! `--help`, in Markdown. A flag's first paragraph is for `-h`, and any others are for `--help`.
+//! docs/reference/commands.md is made from all of these.
 
 mod bench;
 mod calibrate;
@@ -26,6 +30,8 @@ mod output;
 mod owner;
 mod panel_demo;
 mod prepare;
+#[cfg(test)]
+mod reference;
 mod schedule;
 mod simulate;
 mod status;
@@ -54,11 +60,12 @@ const SHUTDOWN_LIMIT: Duration = Duration::from_secs(5);
 /// A validator for Bittensor subnets that pay for faster LLM inference.
 #[derive(Parser)]
 #[command(name = "scrutineer", version)]
+#[command(long_about = include_str!("help/scrutineer.md"))]
 struct Arguments {
-    /// Print one JSON object on standard output
+    /// Print the result as one JSON object, for scripts
     #[arg(long, global = true)]
     json: bool,
-    /// The form of the log on standard error
+    /// How to write the log on standard error
     #[arg(
         long,
         global = true,
@@ -73,157 +80,201 @@ struct Arguments {
 
 #[derive(Subcommand)]
 enum Command {
-    /// Write a node file
+    /// Write a node file, which holds a validator's settings
+    #[command(long_about = include_str!("help/init.md"))]
     Init(init::Arguments),
     /// Run the validator until it is interrupted
+    #[command(long_about = include_str!("help/run.md"))]
     Run {
-        /// The node file
+        /// The node file, which holds the validator's settings
         #[arg(long, value_name = "FILE", default_value = "node.toml")]
         config: PathBuf,
-        /// Judge as usual, but log each epoch's weights and sign nothing
+        /// Judge as usual, but only log each epoch's weights, and sign nothing
         #[arg(long)]
         dry_run: bool,
         /// Where to serve the pages and the API [default: `server.listen`, or 127.0.0.1:8640]
+        ///
+        /// Port 0 picks a free port.
         #[arg(long, value_name = "ADDR")]
         listen: Option<SocketAddr>,
     },
-    /// Serve the pages and the API alone, read-only; it works beside a running node
+    /// Serve a node's pages and API, without running the validator
+    #[command(long_about = include_str!("help/serve.md"))]
     Serve {
-        /// The node file
+        /// The node file, which holds the validator's settings
         #[arg(long, value_name = "FILE", default_value = "node.toml")]
         config: PathBuf,
-        /// Port 0 picks a free one [default: `server.listen`, or 127.0.0.1:8640]
+        /// Where to serve the pages and the API [default: `server.listen`, or 127.0.0.1:8640]
+        ///
+        /// Port 0 picks a free port.
         #[arg(long, value_name = "ADDR")]
         listen: Option<SocketAddr>,
     },
-    /// Run one round's starts on this host, for a node that has given it to Nomad; it needs no
-    /// wallet
+    /// Run one round on this host, as a Nomad job
+    #[command(long_about = include_str!("help/evaluate.md"))]
     Evaluate(evaluate::Arguments),
-    /// Check the campaigns, wallet, endpoints, permit, Docker, GPUs and disk
+    /// Check that a node has all that it needs, and say how to mend what it lacks
+    #[command(long_about = include_str!("help/doctor.md"))]
     Doctor {
-        /// The node file
+        /// The node file, which holds the validator's settings
         #[arg(long, value_name = "FILE", default_value = "node.toml")]
         config: PathBuf,
     },
-    /// List the host's GPUs, and say of each whether an engine could have it now
+    /// List this host's GPUs, and say whether an engine could have each now
+    #[command(long_about = include_str!("help/gpus.md"))]
     Gpus,
-    /// Show health, the queue, leaders, submissions and the last weights; it works beside a running
-    /// node
+    /// Show a node's health, queue, leaders, submissions and weights
+    #[command(long_about = include_str!("help/status.md"))]
     Status {
-        /// The node file
+        /// The node file, which holds the validator's settings
         #[arg(long, value_name = "FILE", default_value = "node.toml")]
         config: PathBuf,
-        /// Exit with 1 unless the node's health is green, for a monitor
+        /// Exit with 1 while any alarm stands, for a monitor
         #[arg(long)]
         check: bool,
     },
-    /// Raise and clear an alarm called `test`, through the node file's command and webhook
+    /// Send a test alarm to the node file's command and webhook
+    #[command(long_about = include_str!("help/test-alarm.md"))]
     TestAlarm {
-        /// The node file
+        /// The node file, which holds the validator's settings
         #[arg(long, value_name = "FILE", default_value = "node.toml")]
         config: PathBuf,
     },
-    /// Print this validator's entry for a campaign's manifest: its hotkey, sealing key and URL
+    /// Print what a campaign's owner needs in order to list this validator
+    #[command(long_about = include_str!("help/identity.md"))]
     Identity {
-        /// The node file
+        /// The node file, which holds the validator's settings
         #[arg(long, value_name = "FILE", default_value = "node.toml")]
         config: PathBuf,
-        /// Give up a stopped node's sealing key for the one in its key file, or else for a new one
+        /// Change a stopped node's sealing key
+        ///
+        /// First move the old key's file aside, or put the new key in its place. With no file, a
+        /// key is made. A new key opens only patches that are sealed after the owner has listed it.
         #[arg(long)]
         accept_new_key: bool,
     },
     /// List the campaigns that a miner can enter, each with its fee, leader, queue and pay
+    #[command(long_about = include_str!("help/campaigns.md"))]
     Campaigns(miner::campaigns::Arguments),
-    /// Make a git checkout of a campaign's baseline, and show its terms
+    /// Make a git checkout of a campaign's engine, to write a patch in
+    #[command(long_about = include_str!("help/checkout.md"))]
     Checkout(miner::checkout::Arguments),
-    /// Try a patch with the validator's own code: gates, build, verification and timing
+    /// Try a patch with the validator's own code, before you pay for it
+    #[command(long_about = include_str!("help/check.md"))]
     Check(Box<miner::check::Arguments>),
-    /// Check a patch, upload it, pay the fee and commit. After an interruption, run it again: it
-    /// never pays twice
+    /// Check a patch, upload it, pay the fee and enter it in a campaign
+    #[command(long_about = include_str!("help/submit.md"))]
     Submit(Box<miner::submit::Arguments>),
     /// Follow a submission to its verdict
+    #[command(long_about = include_str!("help/watch.md"))]
     Watch(miner::watch::Arguments),
-    /// Write a campaign's winners as a `git am` series, an image of those that you accept, and a
-    /// report
+    /// Turn a campaign's winners into commits, an image and a report
+    #[command(long_about = include_str!("help/release.md"))]
     Release(owner::release::Arguments),
-    /// Run the whole job on a dev chain, with real vLLM or SGLang on the CPU
+    /// Run a whole contest on this machine, with real vLLM or SGLang on the CPU
+    #[command(long_about = include_str!("help/demo.md"))]
     Demo(demo::Arguments),
-    /// Run a dev chain with netuid 1: //Alice owns and validates; //Bob, //Charlie, //Dave and
-    /// //Eve mine
+    /// Run a small local chain, for trying a subnet
+    #[command(long_about = include_str!("help/devnet.md"))]
     Devnet(devnet::Arguments),
-    /// Stream completions from a server, and measure its throughput and latency
+    /// Measure a server's throughput and latency
+    #[command(long_about = include_str!("help/bench.md"))]
     Bench(Box<bench::Arguments>),
-    /// Name the root cause in an engine's or a build's log
+    /// Name the root cause in the log of an engine or a build
+    #[command(long_about = include_str!("help/diagnose.md"))]
     Diagnose(diagnose::Arguments),
-    /// Work with patches
+    /// Inspect a patch, with no campaign or Docker
     #[command(subcommand)]
     Patch(PatchCommand),
-    /// Work with commitment payloads
+    /// Read what a miner has put on chain
     #[command(subcommand)]
     Commitment(CommitmentCommand),
-    /// Work with campaign manifests
+    /// Write, test and publish campaigns, as a subnet's owner
     #[command(subcommand)]
     Campaign(CampaignCommand),
-    /// Work with signed evidence
+    /// Export, check and import a validator's signed log
     #[command(subcommand)]
     Evidence(evidence::Command),
-    /// Work with weights
+    /// Work out the weights from the chain, and explain them
     #[command(subcommand)]
     Weights(weights::Command),
-    /// Check, back up and restore the ledger
+    /// Check, back up and restore a node's database
     #[command(subcommand)]
     Ledger(ledger::Command),
     /// Print a script that completes commands and flags in a shell
-    Completions { shell: clap_complete::Shell },
+    #[command(long_about = include_str!("help/completions.md"))]
+    Completions {
+        /// The shell to print it for
+        shell: clap_complete::Shell,
+    },
 }
 
 #[derive(Subcommand)]
 enum CommitmentCommand {
-    /// Parse a payload
-    Decode { payload: String },
+    /// Show the fields of a miner's commitment
+    #[command(long_about = include_str!("help/commitment-decode.md"))]
+    Decode {
+        /// The commitment's text. Put it in quotes, since it holds `|`
+        payload: String,
+    },
 }
 
 #[derive(Subcommand)]
 enum CampaignCommand {
-    /// Write a commented manifest for vLLM or SGLang, with its image and model pinned
+    /// Write a campaign's manifest for vLLM or SGLang
+    #[command(long_about = include_str!("help/campaign-init.md"))]
     Init(Box<owner::init::Arguments>),
-    /// Convert the reference system's campaign JSON, print it as TOML, and list what cannot be
-    /// honoured
-    Import { file: PathBuf },
-    /// Find what would make a campaign unfair or unrunnable; print its hash, what it can detect,
-    /// what a verdict costs, and what it burns
-    Check {
+    /// Convert a campaign of Pareton, the reference system, into a manifest
+    #[command(long_about = include_str!("help/campaign-import.md"))]
+    Import {
+        /// The campaign's JSON file
         file: PathBuf,
-        /// Exit with 1 if it is not ready to publish
+    },
+    /// Find what would make a campaign unfair or impossible to run, and show its costs
+    #[command(long_about = include_str!("help/campaign-check.md"))]
+    Check {
+        /// The campaign's manifest
+        file: PathBuf,
+        /// Exit with 1 if the campaign is not ready to publish
         #[arg(long)]
         strict: bool,
     },
     /// Write an opening, a fee, a ban or a closing into a manifest
+    #[command(long_about = include_str!("help/campaign-schedule.md"))]
     Schedule(owner::schedule::Arguments),
     /// List a validator in manifests, and perhaps give it a seat on their panels
+    #[command(long_about = include_str!("help/campaign-add-validator.md"))]
     AddValidator(Box<owner::validators::AddArguments>),
     /// Take a validator out of manifests, and off their panels
+    #[command(long_about = include_str!("help/campaign-remove-validator.md"))]
     RemoveValidator(owner::validators::Arguments),
-    /// Commit a list of campaigns on chain, for validators and miners to follow
+    /// Put a list of campaigns on chain, for validators and miners to follow
+    #[command(long_about = include_str!("help/campaign-publish.md"))]
     Publish(owner::publish::Arguments),
-    /// Write a campaign's successor, whose baseline includes the winner's patch
+    /// Write a campaign's successor, whose baseline includes the leader's patch
+    #[command(long_about = include_str!("help/campaign-next.md"))]
     Next(owner::next::Arguments),
-    /// Show the first requests of the workload as an engine gets them, and their lengths
+    /// Show a campaign's first requests as an engine gets them
+    #[command(long_about = include_str!("help/campaign-prompts.md"))]
     Prompts(owner::prompts::Arguments),
-    /// Fetch and build the baseline, and prove with canary patches that changes reach the running
-    /// engine
+    /// Build a campaign's baseline, and prove that patches reach the running engine
+    #[command(long_about = include_str!("help/campaign-prepare.md"))]
     Prepare(prepare::Arguments),
-    /// Measure noise and verification limits on this host, and write them into the manifest
+    /// Measure a campaign's noise and its limits on output, and write them into its manifest
+    #[command(long_about = include_str!("help/campaign-calibrate.md"))]
     Calibrate(calibrate::Arguments),
-    /// Show how often the race gives the lead to a patch with a known gain
+    /// Show how often a patch with a known gain takes the lead
+    #[command(long_about = include_str!("help/campaign-simulate.md"))]
     Simulate(simulate::Arguments),
-    /// Play the contest's rules against a program that stands for miners and hosts, in JSON lines
+    /// Play the contest's rules against a program that stands for miners and hosts
+    #[command(long_about = include_str!("help/campaign-play.md"))]
     Play,
 }
 
 #[derive(Subcommand)]
 enum PatchCommand {
-    /// Run the gates on a patch, against any folder; it needs git, and no Docker
+    /// Run a validator's first checks on a patch, against any folder
+    #[command(long_about = include_str!("help/patch-inspect.md"))]
     Inspect(inspect::Arguments),
 }
 

@@ -10,18 +10,25 @@ use crate::host::hint;
 #[derive(Args)]
 #[command(next_help_heading = "Chain")]
 pub(super) struct ChainFlags {
-    /// finney, test, local, or a ws:// or wss:// URL
+    /// The chain: `finney` (mainnet), `test`, `local`, or a ws:// or wss:// URL
+    ///
+    /// None is assumed, since money may move on it.
     #[arg(long, short, env = "BT_NETWORK", hide_env_values = true)]
     #[arg(visible_alias = "endpoint")]
     #[arg(aliases = ["subtensor.network", "chain", "subtensor.chain_endpoint"])]
     network: Option<String>,
-    /// The subnet
+    /// The subnet's number
     #[arg(long, env = "SCRUTINEER_NETUID", value_parser = clap::value_parser!(u16).range(1..=4095))]
     netuid: Option<u16>,
-    /// URLs to try when the network's own fails, with commas between them
+    /// URLs to try when the first fails, with commas between them, or `none` [default: public ones
+    /// for `finney`]
     #[arg(long, value_name = "URLS", value_delimiter = ',')]
     fallback_endpoints: Vec<String>,
-    /// URLs that keep old blocks' state, for a run that goes on after more than an hour
+    /// URLs that keep old blocks, with commas between them, or `none` [default: public ones for
+    /// `finney`]
+    ///
+    /// Other endpoints forget a block after about an hour. A `submit` that is run again later needs
+    /// one.
     #[arg(long, value_name = "URLS", value_delimiter = ',')]
     archive_endpoints: Vec<String>,
 }

@@ -11,17 +11,21 @@ use crate::owner::prepare::{Options, Proof};
 
 #[derive(Args)]
 pub(super) struct Arguments {
-    /// The manifest
+    /// The campaign's manifest
     file: PathBuf,
-    /// The file of the stopped node to prepare it for [default: the user's cache folder, and Docker
-    /// as it is found]
+    /// The file of a stopped node, which then reuses the result [default: the user's cache folder,
+    /// and Docker as it is found]
     #[arg(long, value_name = "FILE")]
     config: Option<PathBuf>,
-    /// The Python file to change [default: the topmost __init__.py that a patch may touch]
+    /// A Python file that the engine loads, for the canary to change [default: the topmost
+    /// `__init__.py` that a patch may touch]
     #[arg(long, value_name = "PATH")]
     python_canary: Option<String>,
-    /// A C, C++, CUDA or Rust file that is compiled into something the engine loads. It may be
-    /// given once for each package [default: a guess for each]
+    /// A C, C++, CUDA or Rust file that is compiled into something that the engine loads [default:
+    /// a guess for each package]
+    ///
+    /// Give it once for each package, which is a folder with a `pyproject.toml`, `setup.py`,
+    /// `Cargo.toml` or `CMakeLists.txt`.
     #[arg(long, value_name = "PATH")]
     native_canary: Vec<String>,
 }

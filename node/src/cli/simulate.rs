@@ -14,14 +14,17 @@ use crate::owner::simulate::Options;
 #[derive(Args)]
 #[command(allow_negative_numbers = true)]
 pub(super) struct Arguments {
-    /// A manifest whose round rules to use [default: the default rules]
+    /// A manifest whose rules for a round to use [default: those of a new campaign]
     file: Option<PathBuf>,
-    /// The relative noise of one engine start: 0.005 is 0.5%
+    /// How much one start's time varies by chance: 0.005 is 0.5%
     #[arg(long, value_parser = within(0.0..=1.0))]
     noise: f64,
-    /// The share of the time that one challenger saves: 0.03 is 3%. The others change nothing
+    /// The share of the time that one challenger saves: 0.03 is 3%
+    ///
+    /// The other challengers change nothing.
     #[arg(long, value_parser = within(-1.0..=0.99))]
     gain: f64,
+    /// How many rounds to simulate
     #[arg(long, default_value_t = 10_000, value_parser = value_parser!(u32).range(1..=10_000_000))]
     trials: u32,
     /// How much slower each start is than the one before: 0.002 is 0.2%
@@ -33,13 +36,15 @@ pub(super) struct Arguments {
     /// How many times the noise has grown since the calibration
     #[arg(long, default_value_t = 1.0, value_parser = within(0.01..=100.0))]
     staleness: f64,
-    /// Seat a leader with this score; the challengers are then copies of it, and the gain is over
-    /// it
+    /// Start with a leader that has this score [default: no leader]
+    ///
+    /// The challengers are then copies of it, and the gain is over it.
     #[arg(long, value_parser = within(0.0..=0.99))]
     leader_score: Option<f64>,
-    /// [default: the most that the rules allow]
+    /// How many challengers a round has [default: the most that the rules allow]
     #[arg(long, value_parser = value_parser!(u32).range(1..=32))]
     challengers: Option<u32>,
+    /// The seed of the random numbers
     #[arg(long, default_value_t = 1)]
     seed: u64,
 }

@@ -15,33 +15,35 @@ const LONGEST_NAME: usize = 200;
 
 #[derive(Subcommand)]
 pub(super) enum Command {
-    /// Show the epoch's vector and its reasons, and whose weights on chain differ; it needs no
-    /// wallet, ledger or GPU
+    /// Work out this epoch's weights from the chain, and show whose differ
+    #[command(long_about = include_str!("help/weights-explain.md"))]
     Explain(Arguments),
 }
 
 #[derive(Args)]
 pub(super) struct Arguments {
-    /// A node file, in place of the chain's flags, --campaigns-from and --campaign
+    /// A node file, which gives the chain, the campaigns, the followed validators and the burn
+    /// hotkey
     #[arg(long, value_name = "FILE", conflicts_with_all = ["publisher", "campaign"])]
     config: Option<PathBuf>,
-    /// The hotkey that publishes the campaigns [default: the subnet owner's, unless --campaign is
+    /// The hotkey that publishes the campaigns [default: the subnet owner's, unless `--campaign` is
     /// given]
     #[arg(long = "campaigns-from", alias = "publisher", value_name = "HOTKEY")]
     publisher: Option<Hotkey>,
-    /// The manifest of a campaign that is not published. Give it once for each
+    /// The manifest of a campaign that is not published; repeat it for several
     #[arg(long, value_name = "FILE")]
     campaign: Vec<PathBuf>,
-    /// The mechanism whose vector to show
+    /// Which of the subnet's mechanisms to show. Each has weights of its own
     #[arg(long, value_name = "NUMBER", default_value_t = 0)]
     mechanism: u8,
-    /// The seat of a campaign that lists no panel, unless its publisher reports
+    /// The validator that judges a campaign which lists no panel, if that is not its publisher
     #[arg(long, value_name = "HOTKEY")]
     seat: Option<Hotkey>,
-    /// A URL or folder with a seat's evidence, where the manifest names none. Give it once for each
+    /// A URL or folder with a seat's evidence, where the manifest names none; repeat it for several
     #[arg(long, value_name = "URL|DIR")]
     evidence: Vec<String>,
-    /// The validators' `weights.burn_hotkey` [default: the subnet owner's hotkey]
+    /// The hotkey to which validators give what nobody has earned, as in `weights.burn_hotkey`
+    /// [default: the subnet owner's]
     #[arg(long, value_name = "HOTKEY")]
     burn_hotkey: Option<Hotkey>,
     #[command(flatten)]

@@ -13,32 +13,35 @@ use crate::operator::evidence::{export, forget, import, resume};
 
 #[derive(clap::Subcommand)]
 pub(super) enum Command {
-    /// Write the node's signed evidence as JSON files; it works beside a running node
+    /// Write a node's signed log into a folder
+    #[command(long_about = include_str!("../help/evidence-export.md"))]
     Export {
-        /// The node file
+        /// The node file, which holds the validator's settings
         #[arg(long, value_name = "FILE", default_value = "node.toml")]
         config: PathBuf,
         /// The folder to write; an earlier export in it is brought up to date
         #[arg(long, value_name = "DIR")]
         out: PathBuf,
     },
-    /// Check evidence, and work out every score, lead change and weight again; it needs no network
+    /// Check a validator's signed log, and work out its scores and weights again
+    #[command(long_about = include_str!("../help/evidence-verify.md"))]
     Verify(verify::Arguments),
-    /// Start a new validator's ledger from a peer's evidence, checked against the chain
+    /// Start a new validator's ledger from another validator's signed log
+    #[command(long_about = include_str!("../help/evidence-import.md"))]
     Import(ImportArguments),
-    /// Make a stopped follower forget a peer's evidence, and read it anew: the way to trust one
-    /// that has forked
+    /// Make a follower read a validator's log anew, to trust it again after a fork
+    #[command(long_about = include_str!("../help/evidence-forget.md"))]
     Forget {
-        /// The node file
+        /// The node file, which holds the validator's settings
         #[arg(long, value_name = "FILE", default_value = "node.toml")]
         config: PathBuf,
-        /// The peer
+        /// The hotkey of the validator whose evidence to forget
         hotkey: Hotkey,
     },
-    /// Let a stopped node sign evidence again after a restore. This forks its log if it has signed
-    /// bundles that its ledger lacks
+    /// Let a node sign evidence again after a restore
+    #[command(long_about = include_str!("../help/evidence-resume.md"))]
     Resume {
-        /// The node file
+        /// The node file, which holds the validator's settings
         #[arg(long, value_name = "FILE", default_value = "node.toml")]
         config: PathBuf,
     },
@@ -46,10 +49,12 @@ pub(super) enum Command {
 
 #[derive(clap::Args)]
 pub(super) struct ImportArguments {
-    /// A folder or URL that holds the peer's head.json
+    /// A folder or URL that holds the evidence's `head.json`
     #[arg(value_name = "DIR")]
     source: String,
-    /// The peer. With this node's own hotkey, a lost ledger is made again and its log goes on
+    /// The hotkey that must have signed it
+    ///
+    /// With this node's own hotkey, a lost ledger is made again, and its log goes on.
     #[arg(long, value_name = "HOTKEY")]
     signer: Hotkey,
     /// The node file; its data folder must hold no ledger yet

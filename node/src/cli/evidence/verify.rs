@@ -13,20 +13,23 @@ const MOST_IGNORED_SHOWN: usize = 20;
 
 #[derive(clap::Args)]
 pub(crate) struct Arguments {
-    /// A folder or URL that holds head.json, such as https://validator.example/v1/evidence
+    /// A folder or URL that holds the evidence's `head.json`, such as
+    /// https://validator.example/v1/evidence
     #[arg(value_name = "DIR")]
     source: String,
-    /// Fail unless this hotkey signed it
+    /// Fail unless this hotkey signed it [default: any signer passes]
     #[arg(long, value_name = "HOTKEY")]
     signer: Option<Hotkey>,
-    /// A ws:// or wss:// URL with old blocks' state: check commitments, payments, swaps and seeds,
-    /// and look for ignored submissions
+    /// Check it against the chain too, at a ws:// or wss:// URL that keeps old blocks
     #[arg(long, value_name = "URL")]
     endpoint: Option<url::Url>,
-    /// Look for ignored submissions only from this block on [default: each campaign's opening]
+    /// Look for missing commitments only from this block on [default: each campaign's opening]
+    ///
+    /// The search reads every block, so this can save much time.
     #[arg(long, value_name = "BLOCK", requires = "endpoint")]
     from_block: Option<u64>,
-    /// For the endpoint [default: 1 for wss://, and no limit for ws://]
+    /// The most requests that the endpoint gets in a second [default: 1 for wss://, and no limit
+    /// for ws://]
     #[arg(long, value_name = "N", requires = "endpoint")]
     #[arg(value_parser = clap::value_parser!(u32).range(1..))]
     requests_per_second: Option<u32>,

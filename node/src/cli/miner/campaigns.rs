@@ -17,10 +17,10 @@ const UNANSWERED: &str = "not known, since no validator answers; see --api";
 
 #[derive(Args)]
 pub(in crate::cli) struct Arguments {
-    /// The gain whose pay to show, as the share of the best time so far that a patch saves
+    /// Show the pay for a patch that saves this share of the best time so far: 0.05 is 5%
     #[arg(long, default_value = "0.05", value_parser = numbers::within(0.001..=0.9))]
     gain: f64,
-    /// A validator's server [default: those that each campaign lists]
+    /// The validator's server to ask [default: those that each campaign lists]
     #[arg(long, value_name = "URL", env = "SCRUTINEER_API")]
     #[arg(hide_env_values = true, value_parser = http_url)]
     api: Option<Url>,

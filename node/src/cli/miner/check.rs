@@ -14,7 +14,7 @@ use crate::miner::check::Options;
 pub(in crate::cli) struct Arguments {
     #[command(flatten)]
     patch: PatchFlags,
-    /// Write the patch that was made from a checkout to this file
+    /// Write the patch that was made from a checkout to this file, even if it fails
     #[arg(long, value_name = "FILE")]
     save_patch: Option<PathBuf>,
     #[command(flatten)]

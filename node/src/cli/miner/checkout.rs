@@ -13,11 +13,11 @@ use crate::miner::checkout::{Checkout, Options};
 
 #[derive(Args)]
 pub(in crate::cli) struct Arguments {
-    /// The folder to make
+    /// The folder for the checkout, which must be new or empty
     dir: PathBuf,
     #[command(flatten)]
     campaign: CampaignFlags,
-    #[command(flatten)]
+    #[command(flatten, next_help_heading = "Without Docker")]
     installed: InstalledFlags,
 }
 

@@ -16,21 +16,31 @@ use crate::miner::terms::CampaignChoice;
 
 #[derive(Args)]
 pub(super) struct PatchFlags {
-    /// A patch, or a git checkout of the baseline with your changes in it [default: the checkout
-    /// that holds the current folder]
+    /// A patch's file, or a checkout with your changes in it [default: the checkout that holds the
+    /// current folder]
     #[arg(value_name = "PATCH|CHECKOUT")]
     patch: Option<PathBuf>,
     /// The last step to run
     #[arg(long, value_name = "STEP", default_value = "timing")]
     up_to: UpTo,
-    /// Files or folders of the checkout that are not meant for the patch, with commas between them
+    /// New files or folders of the checkout that are not meant for the patch, with commas between
+    /// them
+    ///
+    /// `submit` refuses a checkout with other new files that the patch lacks, and `.` names them
+    /// all. By-products such as hidden files, caches, logs and notes need no naming.
     #[arg(long, value_name = "PATHS", value_delimiter = ',')]
     leave_out: Vec<PathBuf>,
-    /// The unpatched source, such as a site-packages folder, where neither Docker nor a repository
-    /// can give it
+    /// The folder of the unpatched source, for a patch's file
+    ///
+    /// Use it where neither Docker nor a repository can give the source. A site-packages folder
+    /// will do.
     #[arg(long, value_name = "DIR")]
     baseline: Option<PathBuf>,
-    /// An unpatched server that you have started. With --patched-url, the two take Docker's place
+    /// Time two servers of your own, in place of Docker. This is the unpatched one
+    ///
+    /// It also verifies the other's output, so give it the campaign's `engine.scorer_args`, and no
+    /// speculation. A key for both comes from `$SCRUTINEER_API_KEY`. This cannot show that the
+    /// patch builds, starts in time or runs in the validator's sandbox.
     #[arg(
         long,
         value_name = "URL",
@@ -39,21 +49,23 @@ pub(super) struct PatchFlags {
     )]
     #[arg(value_parser = http_url)]
     baseline_url: Option<Url>,
-    /// A server that runs your patch
+    /// The server of your own that runs your patch
     #[arg(long, value_name = "URL", requires = "baseline_url", value_parser = http_url)]
     patched_url: Option<Url>,
     #[command(flatten)]
     installed: InstalledFlags,
-    /// Time on GPUs of another model than the campaign's
+    /// Time on this machine's GPUs, even if they are not the campaign's model
     #[arg(long)]
     any_gpu: bool,
-    /// The indices or UUIDs of the GPUs to use [default: Docker picks]
+    /// The indices or UUIDs of the GPUs to use, with commas between them [default: any that are
+    /// free]
     #[arg(long, value_name = "GPUS", value_delimiter = ',')]
     gpus: Vec<String>,
-    /// A folder that holds the campaign's model already
+    /// A folder that holds the campaign's model, as real files and not links [default: it is
+    /// downloaded]
     #[arg(long, value_name = "DIR")]
     model_dir: Option<PathBuf>,
-    /// A validator's server [default: those that the campaign lists]
+    /// The validator's server to ask [default: those that the campaign lists]
     #[arg(long, value_name = "URL", alias = "api-base", env = "SCRUTINEER_API")]
     #[arg(hide_env_values = true, value_parser = http_url)]
     api: Option<Url>,
@@ -82,8 +94,11 @@ impl PatchFlags {
 
 #[derive(Clone, Copy, ValueEnum)]
 enum UpTo {
+    /// Check the rules and look for copies, which needs no Docker
     Gates,
+    /// Also build the patch
     Build,
+    /// Also run it, verify its output and time it
     Timing,
 }
 
@@ -99,11 +114,14 @@ impl From<UpTo> for Depth {
 
 #[derive(Args)]
 pub(super) struct InstalledFlags {
-    /// Use the engine that is installed here in place of the campaign's image. Nothing confines a
-    /// patch that runs so
+    /// Use the engine that is installed here, in place of the campaign's image
+    ///
+    /// It is for hosts that cannot run containers, such as a rented GPU pod. The installed engine
+    /// must be the campaign's baseline, and is only read. Nothing confines a patch that runs this
+    /// way, so use it only for your own. A patch that needs `engine.install` is not built.
     #[arg(long)]
     no_docker: bool,
-    /// The Python that has the engine
+    /// The Python in which the engine is installed
     #[arg(
         long,
         value_name = "PROGRAM",
@@ -123,8 +141,10 @@ impl InstalledFlags {
 
 #[derive(Args)]
 pub(super) struct CampaignFlags {
-    /// A published campaign's id or the start of it, or a manifest [default: the checkout's, or
-    /// else the one published campaign that has not closed]
+    /// A published campaign's id, or a manifest [default: the checkout's, or else the one published
+    /// campaign that has not closed]
+    ///
+    /// The first four or more characters of an id will do.
     #[arg(
         long,
         value_name = "ID|FILE",

@@ -17,40 +17,45 @@ use crate::miner::submit::{Ending, Options, Plan, Receipt, Status};
 pub(in crate::cli) struct Arguments {
     #[command(flatten)]
     patch: PatchFlags,
-    /// Run the gates and the checks against the chain, and change nothing, here or anywhere
+    /// Only check that it could be submitted, and build, write and send nothing
     #[arg(long)]
     dry_run: bool,
-    /// Pay without asking
+    /// Pay without asking. It overrides no refusal
     #[arg(long, short, visible_alias = "no-prompt")]
     yes: bool,
-    /// Refuse a fee above this
+    /// Refuse to pay a fee above this
     #[arg(long, value_name = "TAO")]
     max_fee_tao: Option<Rao>,
-    /// Upload the patch as it is, not sealed to the campaign's validators
+    /// Upload the patch as it is, and not encrypted for the campaign's validators
     #[arg(long)]
     no_seal: bool,
-    /// Upload nothing: the patch, or its envelope, lies at this URL
+    /// Upload nothing, since the patch already lies at this URL
+    ///
+    /// It may be one that you have encrypted yourself, which this command cannot look into.
     #[arg(long, value_name = "URL")]
     retrieval_url: Option<String>,
-    /// Pay nothing, and cite the transfer in this block
+    /// Pay nothing, and cite a fee that you have paid in this block
+    ///
+    /// The command then commits each time that it is run.
     #[arg(long, value_name = "BLOCK", requires = "payment_tx")]
     payment_block: Option<u64>,
-    /// That transfer's extrinsic index
+    /// The index of that payment's transaction in its block
     #[arg(long, value_name = "INDEX", requires = "payment_block")]
     payment_tx: Option<u32>,
     /// Pay even though your coldkey has paid a fee that no submission has used
     #[arg(long, conflicts_with = "payment_block")]
     pay_anew: bool,
-    /// Pay to have the patch of this submission of yours measured again
+    /// Pay to have a patch of yours measured again. Give its newest submission
     #[arg(long, value_name = "SUBMISSION", conflicts_with = "payment_block")]
     again: Option<SubmissionId>,
-    /// Submit a patch even though its timing here shows that it cannot take the lead
+    /// Submit the patch even though its timing here shows that it cannot take the lead
     #[arg(long)]
     even_if_behind: bool,
-    /// Take the manifest's word for its terms and its fee, on a subnet that publishes no campaigns
+    /// Trust the terms and the fee in `--campaign FILE`, on a subnet that publishes no campaigns
     #[arg(long)]
     unpublished: bool,
-    /// Where payments are written down [default: ~/.local/state/scrutineer]
+    /// The folder for the journal of payments [default: `$XDG_STATE_HOME/scrutineer`, or
+    /// `~/.local/state/scrutineer`]
     #[arg(long, value_name = "DIR", env = "SCRUTINEER_STATE")]
     state_dir: Option<PathBuf>,
     #[command(flatten)]

@@ -17,18 +17,22 @@ use crate::miner::watch::Options;
 
 #[derive(Args)]
 pub(in crate::cli) struct Arguments {
-    /// As `submit` printed it [default: the newest that the wallet's hotkey has on chain]
+    /// The submission's id, as `submit` printed it [default: the newest that the wallet's hotkey
+    /// has on chain]
     submission: Option<SubmissionId>,
-    /// A validator's server [default: the first that answers, of those that the published campaigns
-    /// list]
+    /// The validator's server to ask [default: the first that answers, of those that the published
+    /// campaigns list]
     #[arg(long, value_name = "URL", alias = "api-base", env = "SCRUTINEER_API")]
     #[arg(hide_env_values = true, value_parser = http_url)]
     api: Option<Url>,
-    /// At the end, sign with the hotkey for the logs of the build and the engine, and write them
-    /// into this folder
+    /// At the end, save the logs of your build and your engine in this folder
+    ///
+    /// They are private, so this needs the submission's hotkey.
     #[arg(long, value_name = "DIR")]
     logs: Option<PathBuf>,
     /// Show where it stands now, and do not wait for the verdict
+    ///
+    /// It exits with 2 if the server has not yet read the commitment's block.
     #[arg(long)]
     once: bool,
     /// The hotkey that publishes the campaigns [default: the subnet owner's]

@@ -18,52 +18,67 @@ pub(in crate::cli) struct Arguments {
     /// The manifest to write
     #[arg(default_value = "campaign.toml")]
     file: PathBuf,
+    /// The engine that miners will patch
     #[arg(long, ignore_case = true)]
     engine: Engine,
-    /// The engine's image, such as vllm/vllm-openai:v0.32.0. It is pulled if it is not here
+    /// The engine's image, such as `vllm/vllm-openai:v0.32.0`
+    ///
+    /// It is pulled if it is not here. One that is in no registry is pinned by its local id.
     #[arg(long)]
     image: String,
-    /// A model on the hub, with @BRANCH, @TAG or @COMMIT if it is not `main`
+    /// The model on the hub, with `@BRANCH`, `@TAG` or `@COMMIT` if it is not `main`
     #[arg(long, value_name = "OWNER/NAME")]
     model: String,
-    /// The prompts: a JSONL, JSON, CSV or Parquet file or its shards, by a path, a URL or
-    /// hf://datasets/OWNER/NAME@REVISION/FILE
+    /// The prompts, as a JSONL, JSON, CSV or Parquet file or its shards
+    ///
+    /// Give a path, a URL or `hf://datasets/OWNER/NAME@REVISION/FILE`. A file outside the
+    /// manifest's folder is copied into it. The column that holds the prompts is guessed from the
+    /// first 100 rows, unless `--set` gives `workload.column`.
     #[arg(long, required_unless_present = "log")]
     pool: Option<String>,
-    /// In place of --pool, a log of real requests in any of those forms. It gives the workload its
-    /// lengths, and is split into a pool that will be public and one that is held out
+    /// A log of real requests to make the workload from, in place of `--pool`
+    ///
+    /// It may have any form that a pool may, and up to 1 GiB. Most of its text will be published.
     #[arg(long, value_name = "FILE", conflicts_with = "pool")]
     log: Option<String>,
-    /// An accepted GPU, as nvidia-smi names it; repeat it for several [default: none, for a CPU]
+    /// A GPU that validators may use, as nvidia-smi names it; repeat it for several [default: none,
+    /// for the CPU]
     #[arg(long = "gpu", value_name = "NAME")]
     gpu_names: Vec<String>,
-    /// GPUs for one engine
+    /// How many GPUs one engine gets. More than 1 turns on tensor parallelism
     #[arg(long, default_value_t = 1, requires = "gpu_names")]
     #[arg(value_parser = clap::value_parser!(u16).range(1..))]
     gpu_count: u16,
-    /// What a submission costs; 0 makes it free, so that anyone can fill the queue
+    /// What a submission costs. With 0, anyone can fill the queue for free
     #[arg(long, value_name = "TAO", default_value = "0.15")]
     fee_tao: Rao,
     /// The account that gets the fees [default: a placeholder, which you must replace]
     #[arg(long, value_name = "ADDRESS")]
     recipient: Option<Account>,
-    /// Your validator's node file. It is listed in the campaign, and its server takes the uploads
+    /// Your validator's node file
+    ///
+    /// The campaign then lists that validator, and its server takes the miners' uploads.
     #[arg(long, value_name = "FILE")]
     config: Option<PathBuf>,
-    /// Another place where patches may lie
+    /// A URL under which miners' patches may lie; repeat it for several
+    ///
+    /// It is needed unless `--config` names a node with a server.
     #[arg(
         long = "url-prefix",
         value_name = "URL",
         required_unless_present = "config"
     )]
     url_prefixes: Vec<String>,
-    /// For people [default: the engine and the model]
+    /// The campaign's name, for people to read [default: the engine and the model]
     #[arg(long)]
     name: Option<String>,
     /// The image's Python, in which the engine is installed
     #[arg(long, default_value = "python3")]
     python: String,
-    /// Any other key, such as workload.output_tokens=512; repeat it for several
+    /// Set any other key of the manifest, such as `workload.output_tokens=512`; repeat it for
+    /// several
+    ///
+    /// A value that is not TOML is taken as text.
     #[arg(long = "set", value_name = "KEY=VALUE", value_parser = Override::parse)]
     settings: Vec<Override>,
     /// Replace the file if it exists

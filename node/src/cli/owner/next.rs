@@ -12,18 +12,19 @@ use crate::owner::next::Options;
 
 #[derive(Args)]
 pub(in crate::cli) struct Arguments {
-    /// The manifest of the campaign that is to be succeeded
+    /// The manifest of the campaign to build on
     file: PathBuf,
-    /// The new manifest, in the same folder
+    /// The new manifest, which must be in the same folder
     #[arg(long, value_name = "FILE")]
     out: PathBuf,
-    /// The file of a node that ran the campaign. It may be running
+    /// The file of a node that ran the campaign, and so has the leader's patch. It may be running
     #[arg(long, value_name = "FILE", required_unless_present = "patch")]
     config: Option<PathBuf>,
     /// The patch to include [default: the leader's, from the node's ledger]
     #[arg(long, value_name = "FILE")]
     patch: Option<PathBuf>,
-    /// For people [default: the old name, with a number]
+    /// The new campaign's name, for people to read [default: the old name, with "part 2" or the
+    /// next number]
     #[arg(long)]
     name: Option<String>,
     /// Replace the new manifest if it exists

@@ -13,20 +13,19 @@ use crate::owner::prompts::{Lengths, Options, Requests};
 
 #[derive(Args)]
 pub(in crate::cli) struct Arguments {
-    /// The manifest
+    /// The campaign's manifest
     file: PathBuf,
-    /// A folder with the model's tokenizer and chat template; it needs no weights [default: they
-    /// are fetched from the hub]
+    /// A folder with the model's tokenizer and chat template [default: they are downloaded]
     #[arg(long, value_name = "DIR")]
     model_dir: Option<PathBuf>,
-    /// How many requests to show
+    /// How many requests to show, up to 1,000,000 and 256 MiB
     #[arg(long, value_name = "N", default_value_t = 10)]
     #[arg(value_parser = clap::value_parser!(u32).range(1..=1_000_000))]
     count: u32,
     /// A round's seed, or any text, to draw other requests [default: the pool's hash]
     #[arg(long)]
     seed: Option<String>,
-    /// A node file, for its cache, its hub and its private pools [default: the user's cache folder]
+    /// A node file, whose cache, hub and private pools to use [default: the user's cache folder]
     #[arg(long, value_name = "FILE")]
     config: Option<PathBuf>,
 }

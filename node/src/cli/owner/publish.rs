@@ -19,10 +19,15 @@ pub(in crate::cli) struct Arguments {
     /// Every manifest that the list is to hold, not only those that have changed
     #[arg(required = true, num_args = 1..=MOST_CAMPAIGNS)]
     files: Vec<PathBuf>,
-    /// A node file. It gives the chain and the hotkey, and its running node serves the files
+    /// A node file, which gives the chain and the hotkey
+    ///
+    /// The files go into that node's store, and it must be running to serve them. A `--wallet` goes
+    /// before the node's own, but must have the hotkey that the node follows.
     #[arg(long, value_name = "FILE")]
     config: Option<PathBuf>,
-    /// A folder to write the files into, in place of the node's store
+    /// A folder to write the files into, in place of a node's store
+    ///
+    /// One that holds the held-out prompts is refused.
     #[arg(
         long,
         value_name = "DIR",
@@ -30,23 +35,28 @@ pub(in crate::cli) struct Arguments {
         required_unless_present = "config"
     )]
     out: Option<PathBuf>,
-    /// Where a web server shows that folder
+    /// The URL at which your web server shows that folder
     #[arg(long, requires = "out")]
     url: Option<String>,
-    /// Open each campaign that is not yet published, and write that into its manifest: in so many
-    /// blocks, after a duration such as 6h, or on a date in UTC
+    /// First schedule the opening of each campaign that is not yet published
+    ///
+    /// Give a number of blocks from now, a duration such as `6h`, or a date in UTC. The opening is
+    /// written into the manifest.
     #[arg(long, value_name = "WHEN", value_parser = When::parse_either)]
     #[arg(conflicts_with_all = ["dry_run", "force"])]
     open: Option<When>,
     /// Check everything, and write and commit nothing
     #[arg(long)]
     dry_run: bool,
-    /// Publish a campaign that `campaign check` finds unfair or unrunnable, unless for a secret or
-    /// a placeholder
+    /// Publish even if `campaign check` finds a campaign unfair or impossible to run
+    ///
+    /// A secret or a placeholder is refused all the same, unless the list in force has it already.
     #[arg(long)]
     ignore_findings: bool,
-    /// Do not check the succession from the list in force. Validators still refuse a change to the
-    /// list that they follow
+    /// Do not check that the list may follow the one in force
+    ///
+    /// Validators still check that. Use it to publish a campaign that is already open in their node
+    /// files.
     #[arg(long)]
     force: bool,
     #[command(flatten)]

@@ -17,19 +17,26 @@ pub(in crate::cli) struct Arguments {
     /// The file of a node that has the patches. It may be running
     #[arg(long, value_name = "FILE", default_value = "node.toml")]
     config: PathBuf,
-    /// The campaign's id. Its ancestors' winners are released too
+    /// The campaign's id, as `scrutineer status` lists it
+    ///
+    /// The winners of the campaigns that it succeeds are released too.
     #[arg(long, value_name = "ID")]
     campaign: CampaignId,
     /// A new or empty folder, or an earlier release to replace
+    ///
+    /// Only you can enter it, since the patches may still be private.
     #[arg(long, value_name = "DIR")]
     out: PathBuf,
-    /// A patch that you have read, by its submission or its hash. Only those go into the image
+    /// A patch that you have read, by its submission or its hash; repeat it for several
+    ///
+    /// The image gets the newest accepted patch, and the inherited ones that it builds on, which
+    /// must be accepted too.
     #[arg(long, value_name = "PATCH", value_delimiter = ',')]
     accept: Vec<String>,
-    /// The image's name [default: scrutineer-release:CAMPAIGN-PATCH]
+    /// The image's name [default: `scrutineer-release:CAMPAIGN-PATCH`]
     #[arg(long, value_name = "NAME", requires = "accept")]
     tag: Option<String>,
-    /// Write the build file, but build no image
+    /// Write the Dockerfile, but build no image
     #[arg(long, conflicts_with = "tag")]
     no_build: bool,
 }

@@ -17,21 +17,21 @@ use crate::owner::when::When;
 #[derive(Args)]
 #[command(group = ArgGroup::new("change").required(true).multiple(true))]
 pub(in crate::cli) struct Arguments {
-    /// The manifest
+    /// The campaign's manifest
     file: PathBuf,
     /// Open the campaign
     #[arg(long, group = "change")]
     open: bool,
-    /// Change the fee
+    /// Change the fee to this amount
     #[arg(long, value_name = "TAO", group = "change")]
     fee_tao: Option<Rao>,
-    /// The account that gets that fee [default: the one that gets the last]
+    /// The account that gets that fee [default: the one that gets the last fee]
     #[arg(long, value_name = "ADDRESS", requires = "fee_tao")]
     recipient: Option<Account>,
-    /// Ban a hotkey
+    /// Ban this hotkey
     #[arg(long, value_name = "HOTKEY", group = "change", requires = "reason")]
     ban: Option<Hotkey>,
-    /// Why it is banned. Everyone can read it
+    /// Why it is banned. Everyone can read this
     #[arg(long, requires = "ban")]
     reason: Option<String>,
     /// Close the campaign
@@ -40,17 +40,24 @@ pub(in crate::cli) struct Arguments {
     /// Stop paying the winners of a closed campaign
     #[arg(long, group = "change")]
     stop_paying: bool,
-    /// When: in blocks from now, or a duration such as 6h or 7d. Validators need notice, so 150
-    /// blocks are the least [default: 300]
+    /// Make the change after this many blocks, or after a duration such as `6h` or `7d` [default:
+    /// 300]
+    ///
+    /// Validators need notice, so it must be at least 150 blocks.
     #[arg(long = "in", value_name = "WAIT", value_parser = When::parse_wait)]
     wait: Option<When>,
-    /// When: a date in UTC, such as 2027-03-01T14:30, or a block's number, which needs no chain
+    /// Make the change at a date in UTC, such as `2027-03-01T14:30`, or in the block with this
+    /// number
+    ///
+    /// A number needs no chain, and is not checked without one.
     #[arg(long, value_name = "TIME", value_parser = When::parse_moment, conflicts_with = "wait")]
     at: Option<When>,
-    /// Write it even if `publish` would refuse it, as for a campaign that is in node files alone
+    /// Write the change even if `publish` would refuse it
+    ///
+    /// Use it for a campaign that is only in node files, and is not published.
     #[arg(long)]
     force: bool,
-    /// A node file, in place of the chain's flags
+    /// A node file that gives the chain, in place of `--network` and `--netuid`
     #[arg(long, value_name = "FILE")]
     config: Option<PathBuf>,
     #[command(flatten)]

@@ -20,17 +20,19 @@ pub(in crate::cli) struct Arguments {
     /// The manifests to change
     #[arg(required = true)]
     files: Vec<PathBuf>,
-    /// The validator
+    /// The validator's hotkey
     #[arg(long)]
     hotkey: Hotkey,
-    /// When the seats change: in blocks, or a duration such as 6h [default: with a change of seats
-    /// that is still to come, or else in 300 blocks]
+    /// Change the seats after this many blocks, or after a duration such as `6h` [default: with a
+    /// change of seats that is still to come, or else in 300 blocks]
     #[arg(long = "in", value_name = "WAIT", value_parser = When::parse_wait)]
     wait: Option<When>,
-    /// The same, as a block's number or a date in UTC
+    /// Change the seats at a date in UTC, or in the block with this number
     #[arg(long, value_name = "TIME", value_parser = When::parse_moment, conflicts_with = "wait")]
     at: Option<When>,
-    /// A node file, in place of the chain's flags. Only a change of seats needs the chain
+    /// A node file that gives the chain, in place of `--network` and `--netuid`
+    ///
+    /// Only a change of seats needs the chain.
     #[arg(long, value_name = "FILE")]
     config: Option<PathBuf>,
     #[command(flatten)]
@@ -39,13 +41,13 @@ pub(in crate::cli) struct Arguments {
 
 #[derive(Args)]
 pub(in crate::cli) struct AddArguments {
-    /// Its age1… key, as its `scrutineer identity` prints it
+    /// The validator's `age1…` key, as its `scrutineer identity` prints it
     #[arg(long, value_name = "KEY")]
     sealing_key: String,
-    /// Its server, if it has one
+    /// The URL of the validator's server, if it has one
     #[arg(long)]
     url: Option<String>,
-    /// Also give it a seat on the panel. It needs the campaign's GPUs
+    /// Also give it a seat on the panel that judges patches, for which it needs the campaign's GPUs
     #[arg(long)]
     seat: bool,
     #[command(flatten)]
