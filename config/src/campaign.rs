@@ -8,11 +8,11 @@ use serde_json::{Value, json};
 
 use crate::panel::{ListedPanel, check_panels};
 use crate::terms::is_default;
-use crate::validate::{http_url, known_format, require, within};
+use crate::validate::{known_format, require, within};
 use crate::{
-    Account, Api, BlockNumber, Calibration, CampaignId, Digest, Emission, Engine, FileError,
-    Hardware, Hotkey, Intake, Latency, Model, PathRules, Rao, RoundRules, TimeLimits, Workload,
-    document, lines, printable,
+    Api, Ban, BlockNumber, Calibration, CampaignId, Digest, Emission, Engine, Fee, FileError,
+    Hardware, Hotkey, Intake, Latency, ListedValidator, Model, PathRules, Rao, RoundRules,
+    TimeLimits, Workload, document, lines, printable,
 };
 
 const NEWEST_FORMAT: u32 = 2;
@@ -21,7 +21,7 @@ const NEWEST_FORMAT: u32 = 2;
 const MOST_VALIDATORS: usize = 128;
 
 /// What an owner may change in a running campaign, and so is left out of its hash.
-const UNHASHED_KEYS: [&str; 8] = [
+pub(crate) const UNHASHED_KEYS: [&str; 8] = [
     "name",
     "opens_at_block",
     "closes_at_block",
@@ -91,54 +91,6 @@ pub struct Campaign {
     /// Where the manifest's files are published, each under its hash.
     #[serde(skip)]
     published_at: Option<String>,
-}
-
-/// A validator that may read the campaign's patches.
-#[derive(Debug, Clone, PartialEq, Eq, Serialize, Deserialize)]
-#[serde(deny_unknown_fields)]
-#[non_exhaustive]
-pub struct ListedValidator {
-    pub hotkey: Hotkey,
-    /// An age recipient, to which miners seal their patches.
-    pub sealing_key: String,
-    /// Its server, where it has one.
-    #[serde(default, skip_serializing_if = "is_default")]
-    pub url: Option<String>,
-}
-
-impl ListedValidator {
-    fn check(&self, key: &str) -> Result<(), String> {
-        let is_age_key = self.sealing_key.starts_with("age1") && self.sealing_key.len() == 62;
-        require(
-            is_age_key,
-            &format!("{key}.sealing_key"),
-            "must be an age1… key, as `scrutineer identity` prints it",
-        )?;
-        if let Some(url) = &self.url {
-            http_url(&format!("{key}.url"), url)?;
-        }
-        Ok(())
-    }
-}
-
-/// The fee from one block until the next entry.
-#[derive(Debug, Clone, PartialEq, Eq, Serialize, Deserialize)]
-#[serde(deny_unknown_fields)]
-#[non_exhaustive]
-pub struct Fee {
-    pub from_block: BlockNumber,
-    #[serde(rename = "amount_tao")]
-    pub amount: Rao,
-    pub recipient: Account,
-}
-
-#[derive(Debug, Clone, PartialEq, Eq, Serialize, Deserialize)]
-#[serde(deny_unknown_fields)]
-#[non_exhaustive]
-pub struct Ban {
-    pub hotkey: Hotkey,
-    pub from_block: BlockNumber,
-    pub reason: String,
 }
 
 /// The part of a schedule that has taken effect before some block.

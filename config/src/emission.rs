@@ -1,4 +1,4 @@
-//! A manifest's `[emission]`: how a campaign pays. docs/scoring.md has the formulas.
+//! A manifest's `[emission]`: how a campaign pays.
 
 use serde::{Deserialize, Serialize};
 

@@ -3,6 +3,7 @@
 //! [`Campaign`] is the manifest and [`NodeFile`] a validator's own settings. Each section of either
 //! is a struct, whose `check` method beside it holds the limits on its keys.
 
+mod calibration;
 mod campaign;
 mod chain_settings;
 mod column;
@@ -24,6 +25,7 @@ mod placeholders;
 pub mod private;
 mod problem;
 mod redact;
+mod schedule;
 mod secrets;
 mod server;
 mod strict_json;
@@ -35,7 +37,8 @@ mod trust;
 mod validate;
 mod workload;
 
-pub use campaign::{Ban, Campaign, Fee, ListedValidator};
+pub use calibration::Calibration;
+pub use campaign::Campaign;
 pub use chain_settings::{ChainSettings, Drand};
 pub use column::Column;
 pub use docker::DockerSettings;
@@ -56,10 +59,11 @@ pub use node_file::{
 pub use panel::{ListedPanel, USUAL_PATIENCE_BLOCKS};
 pub use path_rules::{Globs, PathFault, PathRules};
 pub use redact::{redacted, redacted_to_hosts};
+pub use schedule::{Ban, Fee, ListedValidator};
 pub use secrets::{holds_secret, is_secret_variable};
 pub use server::{S3Settings, ServerSettings, UploadSettings};
 pub use tao::Rao;
-pub use terms::{Api, Calibration, Hardware, Latency, Model, Probe, RoundRules, TimeLimits};
+pub use terms::{Api, Hardware, Latency, Model, Probe, RoundRules, TimeLimits};
 pub use text::{decode_text, printable, steers_a_terminal};
 pub use trace::Trace;
 pub use trust::{AuditSettings, EvidenceSettings, FollowSettings, Peer};

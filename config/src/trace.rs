@@ -1,4 +1,4 @@
-//! The recorded traffic that a workload may replay. docs/workloads.md describes each key.
+//! The recorded traffic that a workload may replay.
 
 use serde::{Deserialize, Serialize};
 
