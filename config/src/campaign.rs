@@ -3,6 +3,7 @@
 use std::collections::BTreeSet;
 use std::path::{Path, PathBuf};
 
+use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 use serde_json::{Value, json};
 
@@ -42,19 +43,37 @@ const FREE_TEXT_KEYS: [&str; 6] = [
     "engine.install",
 ];
 
-/// Everything that decides an outcome, and the schedule that stands outside the hash.
-#[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
+/// A campaign's manifest, which holds the terms of the contest and its schedule.
+#[derive(Debug, Clone, PartialEq, Serialize, Deserialize, JsonSchema)]
 #[serde(deny_unknown_fields)]
 #[non_exhaustive]
 pub struct Campaign {
+    /// The version of the manifest's format. Use 2 for a new campaign. Both formats allow every
+    /// key, and a format 1 manifest has the same hash and the same prompts in every release.
+    ///
+    /// Format 2 refuses a pool of prompts that is too small, where format 1 only warns. It also has
+    /// other defaults for `workload.perturbation` and `round.max_confirmation_starts`.
+    #[schemars(range(min = 1, max = NEWEST_FORMAT))]
     pub format: u32,
+    /// The name by which miners and validators refer to the campaign. Once a campaign has opened, a
+    /// node refuses other terms under the same id, so changed terms need a new one.
     pub id: CampaignId,
+    /// A title for people to read. It may change at any time.
     pub name: String,
 
+    /// The block from which the campaign takes submissions.
     pub opens_at_block: BlockNumber,
+    /// The block at which the campaign closes to new submissions. It must come after
+    /// `opens_at_block`. A patch that was paid for before the closing is still judged, and the
+    /// winners go on being paid. Without this key, the campaign stays open.
     #[serde(default)]
     pub closes_at_block: Option<BlockNumber>,
-    /// Epochs that begin at this block or later pay nothing for the campaign.
+    /// The end of the pay: an epoch that begins at this block or later pays nothing for the
+    /// campaign. It needs a `closes_at_block` that is no later. Without this key, the campaign pays
+    /// for as long as validators list it.
+    ///
+    /// Leave at least 7,200 blocks, which is a day, after the closing, so that the last winners are
+    /// paid too.
     #[serde(default, skip_serializing_if = "is_default")]
     pub pays_until_block: Option<BlockNumber>,
     #[serde(default)]
@@ -62,13 +81,17 @@ pub struct Campaign {
     #[serde(default)]
     pub bans: Vec<Ban>,
     #[serde(default, skip_serializing_if = "is_default")]
+    #[schemars(length(max = MOST_VALIDATORS))]
     pub validators: Vec<ListedValidator>,
     #[serde(default, skip_serializing_if = "is_default")]
     pub panels: Vec<ListedPanel>,
 
     pub intake: Intake,
     pub engine: Engine,
+    /// The model that the engine serves. The engine finds it at `/model`.
     pub model: Model,
+    /// A smaller model that guesses tokens ahead, for an engine that uses speculative decoding. The
+    /// engine finds it at `/draft`, so give that path in `engine.args`.
     #[serde(default)]
     pub draft_model: Option<Model>,
     pub hardware: Hardware,

@@ -1,30 +1,56 @@
 //! The node file's `[chain]`: how to reach Subtensor, and which subnet to validate.
 
+use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 
 use crate::validate::{require, websocket_url, within};
 
-#[derive(Debug, Clone, Deserialize)]
+/// How the node reaches the Bittensor chain, and which subnet it validates. The node trusts what
+/// its endpoints say, so use your own or ones that you trust.
+#[derive(Debug, Clone, Deserialize, JsonSchema)]
 #[serde(deny_unknown_fields)]
 #[non_exhaustive]
 pub struct ChainSettings {
+    /// The `wss://` or `ws://` URL of a Subtensor node. A URL may hold a key, so the log names
+    /// endpoints by number.
     pub endpoint: String,
+    /// More such URLs. The node uses one endpoint at a time, and moves to the next when that one
+    /// fails, stalls, falls behind or loses a transaction. An endpoint of another chain is passed
+    /// over.
     #[serde(default)]
     pub fallback_endpoints: Vec<String>,
-    /// Asked only for blocks whose state the others have dropped.
+    /// The URLs of archive nodes, which are asked only for blocks that the others have dropped. An
+    /// ordinary endpoint keeps about 256 blocks, which is under an hour. So you need an archive to
+    /// read a campaign that opened before that, or to catch up after a longer stop. With none
+    /// listed, the fallbacks are asked.
     #[serde(default)]
     pub archive_endpoints: Vec<String>,
-    /// The limit for each endpoint. See [`Self::budget`] for the default.
+    /// The most requests that each endpoint gets in a second. By default a `wss://` endpoint is
+    /// taken for a public one and gets 1, which is what those allow. A `ws://` endpoint is taken
+    /// for your own, and has no limit.
+    ///
+    /// At 1, catching up on a day's blocks takes a little over two hours. Lower it if an endpoint
+    /// limits the node, as when another program shares its address.
     #[serde(default)]
+    #[schemars(range(min = 0.01, max = 1_000_000.0))]
     pub requests_per_second: Option<f64>,
-    /// For connecting, and for each request.
+    /// How many seconds the node waits for a connection, or for the answer to a request.
     #[serde(default = "one_minute")]
+    #[schemars(range(min = 1, max = 3600))]
     pub timeout_s: u64,
-    /// An endpoint is left when its finalized head has not moved for this long.
+    /// For how many seconds an endpoint's newest finalized block may stay the same before the node
+    /// moves to the next endpoint.
     #[serde(default = "two_minutes")]
+    #[schemars(range(min = 1, max = 86_400))]
     pub stall_after_s: u64,
+    /// The subnet's number.
+    #[schemars(range(min = 1, max = 4095))]
     pub netuid: u16,
+    /// The time between two blocks, in milliseconds. Change it only for a local chain with faster
+    /// blocks. The node works out from it when its weights are to be revealed, and the chain drops
+    /// a mistimed reveal in silence.
     #[serde(default = "twelve_seconds")]
+    #[schemars(range(min = 1, max = 600_000))]
     pub block_ms: u64,
     #[serde(default)]
     pub drand: Drand,
@@ -78,14 +104,19 @@ fn twelve_seconds() -> u64 {
     12_000
 }
 
-/// The beacon that weights are timelocked to. The default is drand's quicknet, which Subtensor
-/// follows.
-#[derive(Debug, Clone, PartialEq, Eq, Serialize, Deserialize)]
+/// The public source of randomness, or beacon, that unlocks encrypted weights at a set time.
+/// Without this table it is drand's quicknet, which Bittensor follows. Give it only for a dev chain
+/// with a beacon of its own, whose values `scrutineer devnet` prints.
+#[derive(Debug, Clone, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
 #[serde(deny_unknown_fields)]
 pub struct Drand {
-    /// A compressed BLS12-381 G2 point, in hex.
+    /// The beacon's public key, as 192 hex digits. It is a compressed point of BLS12-381's group
+    /// G2.
     pub public_key: String,
+    /// The time of the beacon's first round, in Unix seconds.
     pub genesis_unix_s: u64,
+    /// The time between two of its rounds, in milliseconds.
+    #[schemars(range(min = 1, max = 600_000))]
     pub period_ms: u64,
 }
 

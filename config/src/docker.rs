@@ -2,6 +2,7 @@
 
 use std::collections::BTreeSet;
 
+use schemars::JsonSchema;
 use serde::Deserialize;
 
 use crate::validate::{require, within};
@@ -10,25 +11,56 @@ const MOST_SLOTS: u16 = 64;
 /// An engine wants a core for each GPU, and these two more: for its server and its scheduler.
 const CORES_BESIDE_GPUS: usize = 2;
 
-#[derive(Debug, Clone, Deserialize)]
+/// How this host runs builds and engines, and how it shares its cores and GPUs among them.
+#[derive(Debug, Clone, Deserialize, JsonSchema)]
 #[serde(deny_unknown_fields, default)]
 #[non_exhaustive]
 pub struct DockerSettings {
-    /// As `DOCKER_HOST`, which is the default.
+    /// The address of a Docker daemon on this host, in the form of `DOCKER_HOST`. By default it is
+    /// that variable, or else Docker's usual socket.
     pub host: Option<String>,
-    /// The cores that engines run on, such as `2-15`. Unset, they share all cores with the node.
+    /// The cores on which engines run, such as `"2-15"` or `"0,2-5"`. Without this key, they share
+    /// all cores with the node.
+    ///
+    /// The node keeps the clock, and a timing counts for nothing if it gets too little CPU. So
+    /// leave it a core outside this list, or two if its server is public.
     pub engine_cpus: Option<String>,
-    /// The indices or UUIDs of the GPUs to use. Unset, any may be.
+    /// The indices or UUIDs of the GPUs that engines may get, such as `["0", "1"]`. With none
+    /// listed, they may get any. MIG slices are not supported.
     pub gpus: Vec<String>,
-    /// Cores apart from the engines', on which builds run beside rounds. Unset, the two take turns.
+    /// The cores on which builds run while engines are being timed, such as `"0-1"`. It needs an
+    /// `engine_cpus` that shares no core with it, and the node then keeps off the engines' cores
+    /// too. Without this key, builds and rounds take turns.
+    ///
+    /// A build still shares memory bandwidth, caches and the disk with the engines, and Docker's
+    /// own daemon is not kept off their cores. So a hostile build can disturb a rival's timing. To
+    /// rule that out, set neither this key nor `slots`.
     pub build_cpus: Option<String>,
-    /// The most rounds that run side by side. See [`Self::slots_for`] for the default.
+    /// The most rounds that run side by side, as far as the GPUs allow. Each has a slot to itself,
+    /// which is a campaign's `hardware.gpu_count` GPUs and an equal share of `engine_cpus`.
+    ///
+    /// By default there is one. With `build_cpus`, there are as many as fit while each gets a core
+    /// for every GPU and two more. A campaign with no GPU still gets one.
+    ///
+    /// More than one needs `build_cpus`, and a core of `engine_cpus` for each. They are also
+    /// allowed with no `engine_cpus` at all, but that is only for tests: all then share every core,
+    /// so a patch can slow its rivals. Slots always share memory bandwidth, power and cooling, so
+    /// calibrate on a host that is as busy as it will be.
+    #[schemars(range(min = 1, max = MOST_SLOTS))]
     pub slots: Option<u16>,
-    /// An OCI runtime that Docker knows, such as gVisor's, for every container that runs a patch.
+    /// The name of an OCI runtime that Docker knows, such as gVisor's, for every container that
+    /// runs a patch. By default it is Docker's own, and no other has been tested. An engine shares
+    /// another container's network namespace, so gVisor needs its `--network=host` mode.
     pub runtime: Option<String>,
-    /// Built images are pushed under this name, such as `registry.example/scrutineer`.
+    /// A host and a path with no scheme, such as `registry.example/scrutineer`. Each patch's image
+    /// is pushed under it, as `<campaign id>:<patch hash>`. Images hold miners' patches, so keep
+    /// the registry private. Without this key, images stay on this host.
+    ///
+    /// The login is `user:password` in `SCRUTINEER_REGISTRY_LOGIN`, or else the one that
+    /// `docker login` has saved. If a push fails, the submission waits until one succeeds. The node
+    /// removes nothing from the registry.
     pub registry: Option<String>,
-    /// The Docker network of a campaign's `engine.fetch`.
+    /// The Docker network on which a campaign's `engine.fetch` runs. No patch ever gets a network.
     pub fetch_network: String,
 }
 

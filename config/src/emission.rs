@@ -1,45 +1,72 @@
 //! A manifest's `[emission]`: how a campaign pays.
 
+use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 
 use crate::terms::is_default;
 use crate::validate::{require, within};
 
-#[derive(Debug, Clone, Copy, Default, PartialEq, Eq, Serialize, Deserialize)]
+#[derive(Debug, Clone, Copy, Default, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
 #[serde(rename_all = "lowercase")]
 #[non_exhaustive]
 pub enum EmissionRule {
-    /// Only the leader is paid.
+    /// Only the leader is paid. Its share is `start_weight` at first, whatever its gain.
     Leader,
-    /// Each winner earns a credit, and keeps it when another takes the lead.
+    /// Each winner earns a credit for the speed that it added, and keeps it when another takes the
+    /// lead. So ten small steps earn what one big step would.
     #[default]
     Contribution,
 }
 
-#[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
+/// How the campaign pays its winners. A share is a part of all that the subnet pays to miners,
+/// where 0.1 is a tenth. The shares of campaigns in the same mechanism add up, and are scaled down
+/// together if they pass 1.
+#[derive(Debug, Clone, PartialEq, Serialize, Deserialize, JsonSchema)]
 #[serde(deny_unknown_fields)]
 #[non_exhaustive]
 pub struct Emission {
+    /// Who is paid.
     #[serde(default)]
     pub rule: EmissionRule,
-    /// The subnet's mechanism in which the campaign pays.
+    /// The mechanism in which the campaign pays. A subnet can split its pay among several
+    /// mechanisms, each with weights of its own. One that has not done so has only mechanism 0.
     #[serde(default, skip_serializing_if = "is_default")]
+    #[schemars(range(max = 15), extend("default" = 0))]
     pub mechanism: u8,
-    /// For `contribution`: the share that one unit of credit earns at first.
+    /// The share that one unit of credit earns at first. A credit is the natural logarithm of the
+    /// old time over the new, so going from 100 s to 80 s gives 0.223. At a rate of 1, that earns
+    /// 22.3%. Only the `contribution` rule may change this key.
     #[serde(default = "usual_rate", skip_serializing_if = "is_usual_rate")]
+    #[schemars(range(min = 0.0, max = 1000.0), extend("default" = usual_rate()))]
     pub rate: f64,
-    /// For `contribution`: the most that the campaign's shares add up to.
+    /// The most that the campaign's shares may add up to. Beyond it, they are scaled down together.
+    /// Only the `contribution` rule may change this key.
     #[serde(default = "usual_cap", skip_serializing_if = "is_usual_cap")]
+    #[schemars(range(min = 0.0, max = 1.0), extend("default" = usual_cap()))]
     pub cap: f64,
-    /// The leader's share falls in a straight line from this to `floor_weight`, over
-    /// `decay_blocks`. A credit's share decays along the same line.
+    /// Under the `leader` rule, the share of a new leader. It falls in a straight line to
+    /// `floor_weight`, so the way to keep earning is to keep improving.
+    ///
+    /// Under the `contribution` rule, only the ratio of the two keys counts. Each credit's share
+    /// falls along the same line, to `floor_weight / start_weight` of what it was.
     #[serde(default = "usual_start_weight")]
+    #[schemars(range(min = 0.0, max = 1.0))]
     pub start_weight: f64,
+    /// The share at which that fall ends. It may not be more than `start_weight`. Make the two
+    /// equal for pay that never falls.
     #[serde(default = "usual_floor_weight")]
+    #[schemars(range(min = 0.0, max = 1.0))]
     pub floor_weight: f64,
+    /// How many blocks that fall takes, counted from the block in which the winner was committed.
+    /// The default is four weeks.
     #[serde(default = "four_weeks")]
+    #[schemars(range(min = 1))]
     pub decay_blocks: u64,
+    /// Who gets the pay that no share has earned. Burning it costs the subnet, since the chain cuts
+    /// a subnet's own emission of TAO by at least the part that it burns. `campaign check` shows
+    /// how much would be burnt.
     #[serde(default, skip_serializing_if = "is_default")]
+    #[schemars(extend("default" = Remainder::default()))]
     pub remainder: Remainder,
 }
 
@@ -70,11 +97,14 @@ impl Emission {
 }
 
 /// Where the emission goes that no share has earned.
-#[derive(Debug, Clone, Copy, Default, PartialEq, Eq, Serialize, Deserialize)]
+#[derive(Debug, Clone, Copy, Default, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
 #[serde(rename_all = "lowercase")]
 pub enum Remainder {
+    /// It is destroyed, by giving its weight to a hotkey of the subnet's owner.
     #[default]
     Burn,
+    /// The winners get it in proportion to their shares, even beyond `cap`. The part that falls to
+    /// other campaigns' shares follows their own setting. While nobody has won, all is burnt.
     Earners,
 }
 

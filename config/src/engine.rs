@@ -2,6 +2,7 @@
 
 use std::collections::BTreeMap;
 
+use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 use serde_json::json;
 
@@ -11,94 +12,173 @@ use crate::{CampaignId, Digest, GitCommit};
 
 /// The most that any size of memory or disk may be: 16 TiB.
 const MOST_MIB: u32 = 16_777_216;
+const MOST_INHERITED_PATCHES: usize = 1000;
 
-#[derive(Debug, Clone, Copy, PartialEq, Eq, Serialize, Deserialize)]
+#[derive(Debug, Clone, Copy, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
 #[serde(rename_all = "lowercase")]
 pub enum EngineKind {
+    /// The engine is vLLM.
     Vllm,
+    /// The engine is SGLang.
     Sglang,
 }
 
-#[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
+/// The program that miners patch, and how validators build and run it. The engine as it is given
+/// here, before any miner's patch, is the baseline.
+#[derive(Debug, Clone, PartialEq, Serialize, Deserialize, JsonSchema)]
 #[serde(deny_unknown_fields)]
 #[non_exhaustive]
 pub struct Engine {
+    /// Which engine the image holds.
     pub kind: EngineKind,
-    /// `name@sha256:…`, or the `sha256:…` id of a local image.
+    /// The container image that holds the engine. It must be pinned, as `name@sha256:…`, so that
+    /// every validator runs the same bytes. A local image's `sha256:…` id works too, but only on a
+    /// host that has that image.
+    ///
+    /// The image must have `sh`, `tar` and `xargs`. For a private registry, each validator runs
+    /// `docker login` as its node's user.
     pub base_image: String,
-    /// Absent when the baseline commit is made from the image's own files.
+    /// The git repository of the engine's source. The node fetches `baseline_commit` from it, and
+    /// checks that the image holds each of that commit's files under `source_paths`.
+    ///
+    /// Without this key, the commit is made from the image's own files under `source_paths`, less
+    /// `__pycache__` and `.git`. That commit has no parent, the message `baseline`, and the author
+    /// and committer `baseline <baseline@invalid>` at `@0 +0000`.
     #[serde(default)]
     pub repository: Option<String>,
+    /// The commit against which miners write their patches. `campaign init` works it out from the
+    /// image.
     pub baseline_commit: GitCommit,
-    /// Earlier winners, whose patches the baseline includes.
     #[serde(default, skip_serializing_if = "is_default")]
     pub inherits: Option<Inheritance>,
-    /// The folder of the image that patch paths start from.
+    /// The folder in the image from which a patch's paths start, such as `/src`. It must be an
+    /// absolute path, and must not pass through a symbolic link.
     pub source_root: String,
-    /// The parts of the source root that make up the baseline.
+    /// The folders inside `source_root` that hold the engine's source, such as `["vllm"]`.
+    #[schemars(length(min = 1))]
     pub source_paths: Vec<String>,
-    /// Run once, on the baseline alone and with a network, for what `install` needs.
+    /// A command that downloads what `install` needs, as a program and its arguments. It runs once,
+    /// for the baseline, and is the only step that has a network. The manifest is public, so put
+    /// whatever needs a login into the base image instead.
     #[serde(default, skip_serializing_if = "is_default")]
     pub fetch: Vec<String>,
-    /// Run for the baseline, and for each patch that changes more than Python modules.
+    /// A command that compiles the engine, as a program and its arguments. Without it, a change to
+    /// C, C++, CUDA or Rust is not compiled in the build.
+    ///
+    /// It runs in `source_root`, as root and with no network. It runs for the baseline, and again
+    /// for each patch that changes something other than Python modules. A module is a `.py` or
+    /// `.pyi` file under a folder in which the baseline has an `__init__.py`.
     #[serde(default)]
     pub install: Vec<String>,
-    /// Where `install` finds ccache's or sccache's folder.
+    /// The absolute path at which `install` finds a cache for ccache or sccache, such as `/ccache`.
+    /// The baseline's build fills the cache, and a patch's build can only read it. The node sets
+    /// `CCACHE_DIR` and `SCCACHE_DIR`, but `install` must call the tool itself.
     #[serde(default, skip_serializing_if = "is_default")]
     pub compiler_cache: Option<String>,
-    /// Whether changed modules are imported before a patch is queued.
+    /// Whether the modules that a patch changes are imported once after its build, with no GPU.
+    /// This finds a missing module or an undefined name before any GPU time is spent.
     #[serde(default = "yes", skip_serializing_if = "is_yes")]
+    #[schemars(extend("default" = yes()))]
     pub import_check: bool,
-    /// See [`Self::interpreter`] for the default.
+    /// The Python interpreter for the import check. By default it is the program of `entrypoint` if
+    /// that is a Python, and otherwise `python3`.
     #[serde(default, skip_serializing_if = "is_default")]
     python: Option<String>,
+    /// The command that starts the engine's server, such as `["vllm", "serve"]`. The node follows
+    /// it with the model's path, the model's name, the host and the port, and then with `args`.
+    #[schemars(length(min = 1))]
     pub entrypoint: Vec<String>,
+    /// The engine's own flags, such as `["--max-model-len", "8192"]`. Leave out those that the node
+    /// sets, and allow enough tokens for the longest request with its answer. `campaign check`
+    /// looks for both mistakes.
     #[serde(default)]
     pub args: Vec<String>,
-    /// Added to `args` for teacher forcing.
+    /// Flags that are added to `args` when the baseline verifies a patch's answers. With any,
+    /// verification takes a start of the engine to itself, called a scorer.
+    ///
+    /// A scorer never uses speculative decoding, which can give wrong log-probabilities with no
+    /// error. The node leaves such flags of `args` out.
     #[serde(default)]
     pub scorer_args: Vec<String>,
+    /// Environment variables for the engine and its builds, such as `{ PYTHONPATH = "/src" }`. For
+    /// the engine they go on top of the node's own, which set `HOME=/tmp`, turn downloads off, and
+    /// keep the engine on loopback. They are public, so give no token here.
     #[serde(default)]
     pub env: BTreeMap<String, String>,
-    /// Filled by one untimed start of each image. Every timed start gets a private copy.
+    /// The absolute paths of the folders in which the engine keeps what it compiles as it starts,
+    /// such as `/tmp/.cache`. An untimed start, called a priming, fills them, and every timed start
+    /// gets a private copy. FlashInfer's kernels and Python's byte code go to the first path.
+    ///
+    /// Autotuning can make one priming luckier than another. So a patch's timings use different
+    /// primings, and each of those costs a start.
     #[serde(default)]
     pub cache_paths: Vec<String>,
+    /// The user and group as which the engine runs in its container, in Docker's form. The default
+    /// is `nobody`.
     #[serde(default = "nobody")]
     pub user: String,
+    /// How much of the host's memory a build or an engine may use, in MiB and with no swap. The
+    /// files that an engine writes are kept in memory, and count too.
+    #[schemars(range(min = 32, max = MOST_MIB))]
     pub memory_mib: u32,
+    /// The size of the engine's `/dev/shm`, in MiB.
     #[serde(default = "usual::<1024>")]
+    #[schemars(range(min = 1, max = MOST_MIB))]
     pub shared_memory_mib: u32,
-    /// The size of `/tmp` and of each cache path.
+    /// The size of the engine's `/tmp`, and of each of `cache_paths`, in MiB.
     #[serde(default = "usual::<1024>")]
+    #[schemars(range(min = 1, max = MOST_MIB))]
     pub scratch_mib: u32,
+    /// How much one build may write to disk, in MiB. The node watches the build and stops it, so a
+    /// fast writer can pass the limit briefly.
     #[serde(default = "usual::<32_768>", skip_serializing_if = "is::<32_768>")]
+    #[schemars(range(min = 1, max = MOST_MIB), extend("default" = 32_768))]
     pub build_disk_mib: u32,
-    /// Threads count as processes.
+    /// How many processes a build or an engine may have at once. Threads count as processes.
     #[serde(default = "usual::<16_384>", skip_serializing_if = "is::<16_384>")]
+    #[schemars(range(min = 8, max = 4_194_304), extend("default" = 16_384))]
     pub max_processes: u32,
-    /// How much memory an engine may lock. Docker's own limit holds if none is given.
+    /// How much memory an engine may lock, in MiB. It may not be more than `memory_mib`. Without
+    /// this key, Docker's own limit holds.
     #[serde(default, skip_serializing_if = "is_default")]
+    #[schemars(range(min = 1, max = MOST_MIB))]
     pub locked_memory_mib: Option<u32>,
 }
 
-/// Earlier winners' patches, which a baseline has on top of its base image.
-#[derive(Debug, Clone, PartialEq, Eq, Serialize, Deserialize)]
+/// The patches that won earlier campaigns, which this campaign's baseline includes. `campaign next`
+/// writes this table.
+///
+/// They are applied to the base image's source, and built as a miner's patch is.
+/// `engine.baseline_commit` must be the commit that the result makes, in the form that
+/// `engine.repository` describes for an image's own files.
+///
+/// Answers are always verified by the original engine, without these patches. Otherwise an earlier
+/// winner could teach the baseline to pass its author's next patch.
+#[derive(Debug, Clone, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
 #[serde(deny_unknown_fields)]
 #[non_exhaustive]
 pub struct Inheritance {
-    /// The commit that the base image holds.
+    /// The commit that the base image holds, before any inherited patch. It is checked against the
+    /// image, as `engine.baseline_commit` is in a campaign that inherits nothing.
     pub origin_commit: GitCommit,
-    /// Oldest first.
+    #[schemars(length(min = 1, max = MOST_INHERITED_PATCHES))]
     pub patches: Vec<InheritedPatch>,
 }
 
-#[derive(Debug, Clone, PartialEq, Eq, Serialize, Deserialize)]
+/// The inherited patches, oldest first.
+#[derive(Debug, Clone, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
 #[serde(deny_unknown_fields)]
 #[non_exhaustive]
 pub struct InheritedPatch {
+    /// The path of the patch, from the manifest's folder. It is published with the campaign.
     pub file: String,
+    /// The hash of the patch's bytes.
     pub hash: Digest,
-    /// The campaign in which it won.
+    /// The id of the campaign in which the patch won, which is this one's parent. A gain that wins
+    /// in both campaigns is paid in only one of them.
+    ///
+    /// Without this key, a parent is any campaign for the same model and GPUs to whose baseline the
+    /// patch was applied.
     #[serde(default, skip_serializing_if = "is_default")]
     pub campaign: Option<CampaignId>,
 }
@@ -177,7 +257,11 @@ impl Engine {
         )?;
         self.check_absolute_paths()?;
         if let Some(inherits) = &self.inherits {
-            within("engine.inherits.patches", inherits.patches.len(), 1..=1000)?;
+            within(
+                "engine.inherits.patches",
+                inherits.patches.len(),
+                1..=MOST_INHERITED_PATCHES,
+            )?;
         }
 
         within("engine.build_disk_mib", self.build_disk_mib, 1..=MOST_MIB)?;

@@ -3,32 +3,52 @@
 
 use std::path::{Path, PathBuf};
 
+use schemars::JsonSchema;
 use serde::Deserialize;
 
 use crate::validate::{http_url, known_format, require, within};
 use crate::{DockerSettings, FileError, ModelSettings, S3Settings, document};
 
-#[derive(Debug, Clone, Deserialize)]
+/// Runs each round as a Nomad batch job on another host, called a worker. This node still checks
+/// and builds patches, but needs no GPU. Do not make its host a worker too, since its builds would
+/// disturb the timings. This table cannot go with `[follow]`.
+///
+/// Each job asks Nomad for the campaign's GPUs, for `cores`, and for the campaign's
+/// `engine.memory_mib` and 2 GiB more. Nomad 1.11 is tested, but not its NVIDIA device plugin, its
+/// ACLs or a store on NFS.
+#[derive(Debug, Clone, Deserialize, JsonSchema)]
 #[serde(deny_unknown_fields)]
 #[non_exhaustive]
 pub struct NomadSettings {
+    /// The `https://` or `http://` address of Nomad's API, which must not ask for a client
+    /// certificate. An ACL token goes in `NOMAD_TOKEN` in the environment, and must be allowed to
+    /// submit, read and list jobs.
     pub address: String,
-    /// The most jobs at once: the number of slots in the fleet.
+    /// The most jobs that run at once. Set it to the number of rounds for which the workers have
+    /// GPUs.
+    #[schemars(range(min = 1, max = 256))]
     pub slots: u16,
-    /// How many cores are reserved for each job.
+    /// How many cores are reserved for each job. The first keeps the clock, and the engine and
+    /// builds get the rest. A worker builds each patch again, so give it enough to do that within
+    /// the campaign's `time_limits.build_s`.
+    #[schemars(range(min = 1, max = 4096))]
     pub cores: u16,
+    /// The Nomad namespace in which the jobs run.
     #[serde(default = "nomads_default")]
     pub namespace: String,
+    /// The Nomad node pool that holds the workers.
     #[serde(default = "nomads_default")]
     pub node_pool: String,
-    /// The path of `scrutineer` on the workers.
+    /// The path of `scrutineer` on the workers. It must be the same release as this node.
     #[serde(default = "installed_program")]
     pub program: String,
-    /// The path of the [`WorkerFile`] on the workers.
+    /// The path of the worker's file on the workers.
     #[serde(default = "installed_worker_file")]
     pub worker_file: String,
-    /// How long to wait for a job to be placed, and for a Nomad that does not answer.
+    /// For how many seconds a job may wait for a worker, or Nomad may fail to answer. After that,
+    /// the campaign rests for a while and tries again, and no miner is blamed.
     #[serde(default = "quarter_of_an_hour")]
+    #[schemars(range(min = 1, max = 86_400))]
     pub wait_s: u64,
     pub store: JobStore,
 }
@@ -59,13 +79,20 @@ impl NomadSettings {
     }
 }
 
-/// Where jobs and reports pass: a folder that every host has mounted, or a bucket.
-#[derive(Debug, Clone, Deserialize)]
+/// The place through which the node and its workers pass jobs and their results. Give either
+/// `folder` or `s3`.
+///
+/// Guard it as you do the node's own host. It holds miners' patches, and whoever can write to it
+/// can forge a measurement.
+#[derive(Debug, Clone, Deserialize, JsonSchema)]
 #[serde(deny_unknown_fields)]
 #[non_exhaustive]
 pub struct JobStore {
+    /// A folder that the node and every worker have mounted.
     #[serde(default)]
     pub folder: Option<PathBuf>,
+    /// An S3 bucket, in place of a folder. Put its access keys in the environment of the node and
+    /// of each Nomad client.
     #[serde(default)]
     pub s3: Option<S3Settings>,
 }
@@ -84,22 +111,30 @@ impl JobStore {
     }
 }
 
-/// A worker's own settings. After loading, every path in it is absolute.
-#[derive(Debug, Clone, Deserialize)]
+/// The settings of a host that runs rounds for a node under Nomad. It has no wallet and no chain.
+#[derive(Debug, Clone, Deserialize, JsonSchema)]
 #[serde(deny_unknown_fields)]
 #[non_exhaustive]
 pub struct WorkerFile {
+    /// The version of the file's format.
+    #[schemars(range(min = 1, max = 1))]
     pub format: u32,
-    /// All that it holds can be made again.
+    /// The folder for the worker's caches and its last job's logs. All that it holds can be made
+    /// again.
     pub data_dir: PathBuf,
+    /// The same place as the node's `[nomad.store]`, with the same keys.
     pub store: JobStore,
+    /// It has the keys of the node file's `[docker]`, except for `slots`, since Nomad shares the
+    /// host out.
     #[serde(default)]
     pub docker: DockerSettings,
+    /// It has the keys of the node file's `[models]`.
     #[serde(default)]
     pub models: ModelSettings,
 }
 
 impl WorkerFile {
+    /// Every path in the result is absolute.
     pub fn load(path: &Path) -> Result<Self, FileError> {
         let text = document::read(path)?;
         let mut file: Self = document::parse_settings(&text, path, Self::check)?;

@@ -1,6 +1,7 @@
 //! A campaign's terms of intake: where patches may lie, and for how long payments and fetches
 //! count.
 
+use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 use url::Url;
 
@@ -9,20 +10,39 @@ use crate::{Hotkey, printable};
 
 const LONGEST_LICENCE: usize = 300;
 
-#[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
+/// How patches reach the validators, and what miners agree to by sending one.
+#[derive(Debug, Clone, PartialEq, Serialize, Deserialize, JsonSchema)]
 #[serde(deny_unknown_fields)]
 #[non_exhaustive]
 pub struct Intake {
+    /// The `https://` or `http://` addresses under which miners may put their patches. A patch's
+    /// URL must lie under one of them, and have the miner's hotkey as a segment of its path.
+    ///
+    /// To let a validator's server take uploads, its `URL/stage0/private/campaigns/` must lie under
+    /// one of these.
+    #[schemars(length(min = 1))]
     pub url_prefixes: Vec<String>,
+    /// How many blocks may pass between the payment of a fee and the commitment that first uses it.
+    /// The default is a day. `campaign check` finds fewer than 128 unfair.
     #[serde(default = "one_day")]
+    #[schemars(range(min = 1, max = 1_000_000))]
     pub max_payment_age_blocks: u64,
+    /// For how many blocks a validator tries to fetch a patch before it rejects the submission. The
+    /// default is ten minutes. Blocks in which the validator itself was stopped or cut off do not
+    /// count. `campaign check` finds fewer than 5 unfair.
     #[serde(default = "ten_minutes")]
+    #[schemars(range(min = 1, max = 7200))]
     pub fetch_deadline_blocks: u64,
-    /// A patch that has run becomes public this long after its verdict. Unset, none ever does.
+    /// How many seconds after its verdict a patch becomes public, even while the campaign is open.
+    /// Only a patch that has run is revealed, and never one that was rejected before that. Without
+    /// this key, validators reveal no patch.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub reveal_after_s: Option<u32>,
-    /// What miners grant by submitting: a licence's name, or the address of its text.
+    /// The licence under which miners offer their patches. It is one line of up to 300 characters:
+    /// a name such as `Apache-2.0`, or the address of the licence's text. Miners see it before they
+    /// pay, and it goes with the winners into a release.
     #[serde(default, skip_serializing_if = "Option::is_none")]
+    #[schemars(length(min = 1, max = LONGEST_LICENCE))]
     pub licence: Option<String>,
 }
 

@@ -2,6 +2,14 @@
 //!
 //! [`Campaign`] is the manifest and [`NodeFile`] a validator's own settings. Each section of either
 //! is a struct, whose `check` method beside it holds the limits on its keys.
+//!
+//! The doc comments of those structs and their keys are published: `make reference` turns them into
+//! the JSON Schemas and pages in docs/reference/. So write them for owners and operators, in plain
+//! text with no links.
+//!
+//! Repeat a key's limits in `#[schemars(range(…))]`. Where `skip_serializing_if` hides a default
+//! that is not `false` or empty, give it in `#[schemars(extend("default" = …))]`. Tests hold both
+//! against the parsers.
 
 mod calibration;
 mod campaign;
@@ -25,7 +33,10 @@ mod placeholders;
 pub mod private;
 mod problem;
 mod redact;
+#[cfg(test)]
+mod reference;
 mod schedule;
+mod schema;
 mod secrets;
 mod server;
 mod strict_json;

@@ -3,21 +3,34 @@
 use std::collections::BTreeMap;
 use std::path::{Path, PathBuf};
 
+use schemars::JsonSchema;
 use serde::Deserialize;
 
 use crate::validate::{http_url, require};
 use crate::{Digest, PoolSource, document};
 
-#[derive(Debug, Clone, Deserialize)]
+/// Where this host finds models and pools of prompts.
+#[derive(Debug, Clone, Deserialize, JsonSchema)]
 #[serde(deny_unknown_fields, default)]
 #[non_exhaustive]
 pub struct ModelSettings {
+    /// The `https://` or `http://` address of the Hugging Face hub, or of a mirror, for models and
+    /// for `hf://` pools. The node checks each of a model's files against its revision's hashes,
+    /// and resumes a broken download.
+    ///
+    /// `HF_TOKEN` from the environment is sent to this address. Without it, a model is fetched with
+    /// the token that `hf auth login` has saved.
     pub hub: String,
-    /// Models that are already on disk, by repository name. The operator vouches for their
-    /// revision.
+    /// The models that are already on disk, and so need no hub. Each entry gives a repository's
+    /// name and its folder, such as `"Qwen/Qwen2.5-7B-Instruct" = "/data/qwen"`. The node does not
+    /// check that the folder holds the campaign's revision.
     pub folders: BTreeMap<String, PathBuf>,
-    /// Private files or URLs to read pools from, by the pool's hash. Each takes the place of the
-    /// location that a manifest gives.
+    /// Where to read private pools, such as a campaign's held-out pool. Each entry gives a pool's
+    /// hash and its location, such as `"sha256:…" = "/data/held-out.jsonl"`, and takes the place of
+    /// the location in a manifest.
+    ///
+    /// A location is a path, an `https://` or `http://` URL, or an `hf://` address. This file is
+    /// not published, so a signed URL belongs here.
     pub pools: BTreeMap<Digest, String>,
 }
 

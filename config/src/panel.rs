@@ -2,6 +2,7 @@
 
 use std::collections::BTreeSet;
 
+use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 
 use crate::validate::{require, within};
@@ -11,19 +12,38 @@ use crate::{BlockNumber, Hotkey, ListedValidator};
 pub const USUAL_PATIENCE_BLOCKS: u64 = 360;
 const MOST_SEATS: usize = 15;
 
-/// The seats from one block until the next entry.
-#[derive(Debug, Clone, PartialEq, Eq, Serialize, Deserialize)]
+/// The validators that judge the campaign together. Each has a seat, times every patch on its own
+/// GPUs, and reports on chain. All validators set their weights by those reports.
+///
+/// Each entry holds from its block until the next entry, so list them in rising order of
+/// `from_block`. A campaign with no panel has one seat, which is the hotkey that publishes it. If
+/// it is not published, each node with GPUs is its own lone seat.
+#[derive(Debug, Clone, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
 #[serde(deny_unknown_fields)]
 #[non_exhaustive]
 pub struct ListedPanel {
+    /// The first block with these seats.
     pub from_block: BlockNumber,
-    /// The first one carries over the winners from before the campaign had a panel.
+    /// The validators that have a seat, each listed once. If the campaign lists `[[validators]]`,
+    /// the newest panel's seats must be among those, or they could read no patch.
+    ///
+    /// The first seat carries over the winners from before the campaign had a panel. So put the
+    /// validator that has run the campaign first.
+    #[schemars(length(min = 1, max = MOST_SEATS))]
     pub seats: Vec<Hotkey>,
-    /// See [`Self::liars`] for the default.
+    /// How many seats may lie without deciding a verdict. It must be fewer than half of the seats.
+    /// By default it is 0 for one or two seats, and 1 for three or more.
     #[serde(default, skip_serializing_if = "Option::is_none")]
+    #[schemars(range(max = (MOST_SEATS - 1) / 2))]
     liars: Option<u8>,
-    /// How long the others wait for a seat.
+    /// How many blocks the others wait for a seat. The default is 72 minutes. A seat that is not
+    /// heard for this long is left out until it returns.
+    ///
+    /// Keep it above half an epoch. A seat reports at least three times in this span, and the chain
+    /// limits how much a hotkey may write in an epoch. If it is well above the default, a new
+    /// validator needs an archive endpoint to join.
     #[serde(default = "usual_patience")]
+    #[schemars(range(min = 30, max = 7200))]
     pub patience_blocks: u64,
 }
 

@@ -1,12 +1,24 @@
 //! Which paths a patch may touch. Globs follow Python's `fnmatch`, so `*` crosses `/`.
 
 use globset::{GlobBuilder, GlobSet, GlobSetBuilder};
+use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 
-#[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
+/// Which files a patch may make, change or remove. Paths start at `engine.source_root`.
+///
+/// Globs are those of Python's `fnmatch`, so letter case counts, and `*` also matches `/`. A
+/// leading `**/` may match nothing at all, and a glob with no `/` is also tried on the file's name
+/// alone.
+#[derive(Debug, Clone, PartialEq, Serialize, Deserialize, JsonSchema)]
 #[serde(deny_unknown_fields)]
 pub struct PathRules {
+    /// The files that a patch may touch, such as `["vllm/**"]`. Allow only what takes effect, or
+    /// miners will pay for patches that cannot win. So allow nothing outside `engine.source_paths`.
+    #[schemars(length(min = 1))]
     allowed_paths: Globs,
+    /// The files that a patch may not touch, even where `allowed_paths` allows them. List C, C++,
+    /// CUDA and Rust sources here unless something compiles them. List build scripts too, since
+    /// `engine.install` runs them as root in its container.
     #[serde(default)]
     denied_paths: Globs,
 }
