@@ -26,7 +26,7 @@ has_pytorch() {
 }
 
 look_for_programs() {
-  local on_docker='binary(engines) | (binary(docker) & not test(/^(alert_rules|gpu_check|sdk)::/))'
+  local on_docker='binary(engines) | (binary(docker) & not test(/^(alert_rules|gpu_check|schemas|sdk)::/))'
   docker info >/dev/null 2>&1 || leave_out "Docker is not running" "$on_docker"
 
   has minio || lacks "MinIO is not installed" '^fleet::|on_s3'
@@ -37,7 +37,7 @@ look_for_programs() {
   has_pytorch || lacks "PyTorch is not installed" '^gpu_check::'
   [ -e "$sdk/installed" ] || lacks "Bittensor's SDK is not installed" 'sdk'
   [ -e "$web_tools/installed" ] ||
-    lacks "Playwright and Schemathesis are not installed" '^(api|pages)::'
+    lacks "Playwright and Schemathesis are not installed" '^(api|pages|schemas)::'
 
   local restart='^machine::when_docker_restarts'
   has dockerd || lacks "dockerd is not installed" "$restart"

@@ -31,6 +31,7 @@ mod registry;
 mod rehearsal;
 mod release;
 mod sandbox;
+mod schemas;
 mod sdk;
 mod sdk_as_miner;
 mod start_times;
