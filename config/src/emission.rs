@@ -22,6 +22,11 @@ pub enum EmissionRule {
 pub struct Emission {
     #[serde(default)]
     pub rule: EmissionRule,
+    /// For `contribution`: whether gains stack. Each patch is then merged onto the leader's code
+    /// before it races, so independent gains add up, and **a winner's patch is published as it takes
+    /// the lead**. `campaign init` turns it on. Without it, a patch must beat the leader's alone.
+    #[serde(default, skip_serializing_if = "is_default")]
+    pub stacks: bool,
     /// The subnet's mechanism in which the campaign pays.
     #[serde(default, skip_serializing_if = "is_default")]
     pub mechanism: u8,
@@ -53,6 +58,7 @@ impl Emission {
             let rule = "belongs to the `contribution` rule";
             require(is_usual_rate(&self.rate), "emission.rate", rule)?;
             require(is_usual_cap(&self.cap), "emission.cap", rule)?;
+            require(!self.stacks, "emission.stacks", rule)?;
         }
 
         within("emission.start_weight", self.start_weight, 0.0..=1.0)?;

@@ -215,6 +215,11 @@ pub struct GitCommit([u8; 20]);
 
 impl GitCommit {
     pub const PLACEHOLDER: Self = Self([0; 20]);
+
+    /// The digest's first 20 bytes, for a name that must fit where a commit's does.
+    pub fn abridging(digest: Digest) -> Self {
+        Self(std::array::from_fn(|index| digest.0[index]))
+    }
 }
 
 impl Display for GitCommit {

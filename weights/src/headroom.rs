@@ -158,6 +158,7 @@ mod tests {
             prompt_set: Some(0),
             verify,
             priming: 0,
+            is_confidential: false,
         }
     }
 

@@ -19,6 +19,7 @@ mod round;
 mod score;
 mod sequential;
 mod simulation;
+mod stack;
 mod statistics;
 mod step;
 mod strikes;
@@ -32,7 +33,8 @@ pub use calibration::{
     output_blind_spot, output_limits, timing_blind_spot,
 };
 pub use credit::{
-    Credit, CreditStatus, Winner, after_a_round, cap_factor, credit_shares, credits_after_a_screen,
+    Credit, CreditStatus, Layer, LayerState, Winner, after_a_round, after_a_stacked_round,
+    awaited_winner, cap_factor, credit_shares, credits_after_a_screen, evict, leaders_least_gain,
     record,
 };
 pub use emission::{Share, Weight, decay_factor, leader_share, weight_vector, with_remainder};
@@ -40,13 +42,15 @@ pub use headroom::{Headroom, LimitName, LimitUse, StartSpeed};
 pub use quorum::Quorum;
 pub use repetition::abridged;
 pub use round::{
-    Bar, Challenger, Decision, Entrants, Judgement, Next, Outcome, Purpose, Race, Retiming,
-    Timings, judge, most_retiming_starts, most_starts, overtaken, retiming_starts, retrace,
+    Bar, Challenger, Decision, Entrants, Footing, Judgement, Next, Outcome, Purpose, Race,
+    Retiming, Timings, judge, most_retiming_starts, most_starts, overtaken, retiming_starts,
+    retrace,
 };
 pub use score::Score;
 pub use sequential::Bounds;
 pub use simulation::{Odds, Opposition, Rates, Scenario, Sensitivity, sensitivity};
+pub use stack::{MergeStep, Stack, StackedWinner, Tree};
 pub use step::{Contender, Step};
 pub use strikes::{Mark, Strikes};
-pub use totals::reduce_held_out;
+pub use totals::reduce_to_totals;
 pub use verification::gap_figures;

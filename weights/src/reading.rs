@@ -45,7 +45,7 @@ fn read_measurements(
         .map(|gaps| verify(gaps, &campaign.calibration))
         .collect();
     let mut timing = Timing::of(measured, workload);
-    if step.is_held_out() {
+    if step.sees_secrets() {
         // Only its total is published, and a reader must come to the same score.
         timing.batches = vec![timing.total()];
     }
@@ -85,7 +85,7 @@ fn has_every_gap(measured: &Measurements, step: &Step, workload: &Workload) -> b
         && of_requests.all(|gaps| is_an_output_length(gaps.len(), workload))
 }
 
-/// Reads what [`crate::reduce_held_out`] left of a report.
+/// Reads what [`crate::reduce_to_totals`] left of a report.
 fn read_totals(step: &Step, totals: &Totals) -> Result<Reading, Failure> {
     if totals.grades.len() != step.verify.len() {
         return Err(Failure::host(INCOMPLETE_REPORT));

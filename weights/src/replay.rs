@@ -65,6 +65,8 @@ struct Output {
 pub(crate) struct Replay<'a> {
     terms: Terms<'a>,
     answers: Answers<'a>,
+    /// As [`Step::is_confidential`], for every start.
+    is_confidential: bool,
     /// What came of each start so far.
     starts: Vec<Result<Timing, Failure>>,
     prompt_sets_used: u32,
@@ -87,10 +89,11 @@ pub(crate) struct Replay<'a> {
 }
 
 impl<'a> Replay<'a> {
-    pub fn new(terms: Terms<'a>, answers: Answers<'a>) -> Self {
+    pub fn new(terms: Terms<'a>, answers: Answers<'a>, is_confidential: bool) -> Self {
         Self {
             terms,
             answers,
+            is_confidential,
             starts: Vec::new(),
             prompt_sets_used: 0,
             unverified: Vec::new(),
@@ -149,6 +152,7 @@ impl<'a> Replay<'a> {
                 Vec::new()
             },
             priming: turn.priming,
+            is_confidential: self.is_confidential,
         })?;
 
         match (contender, &self.starts[start]) {
@@ -189,6 +193,7 @@ impl<'a> Replay<'a> {
             prompt_set: None,
             verify: self.unverified.clone(),
             priming: 0,
+            is_confidential: self.is_confidential,
         })
     }
 

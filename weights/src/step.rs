@@ -37,6 +37,10 @@ pub struct Step {
     /// Which of its image's primed caches it gets, where the campaign has caches.
     #[serde(default, skip_serializing_if = "is_first")]
     pub priming: u32,
+    /// In its round a winner's code runs beside a challenger's. It could spell out the challenger's
+    /// private patch in tokens or timings.
+    #[serde(default, skip_serializing_if = "std::ops::Not::not")]
+    pub is_confidential: bool,
 }
 
 fn is_first(priming: &u32) -> bool {
@@ -50,10 +54,15 @@ impl Step {
             .is_some_and(|set| set >= Job::FIRST_HELD_OUT_SET)
     }
 
-    /// Whether it answers held-out prompts, or verifies answers to them. `steps` are those of its
-    /// round.
-    pub fn meets_held_out(&self, steps: &[Self]) -> bool {
+    /// Whether its engine sees what the public may not: held-out prompts, or a private patch.
+    pub fn sees_secrets(&self) -> bool {
+        self.is_held_out() || self.is_confidential
+    }
+
+    /// Whether it sees secrets, or verifies the answers of a start that did. Only its totals are then
+    /// published. `steps` are those of its round.
+    pub fn meets_secrets(&self, steps: &[Self]) -> bool {
         let mut verified = self.verify.iter().filter_map(|start| steps.get(*start));
-        self.is_held_out() || verified.any(Self::is_held_out)
+        self.sees_secrets() || verified.any(Self::sees_secrets)
     }
 }

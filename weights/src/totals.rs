@@ -1,8 +1,8 @@
-//! Cuts the reports of held-out starts down to totals, which the rules judge just as they do the
+//! Cuts the reports of starts that saw secrets down to totals, which the rules judge just as they do the
 //! whole reports.
 //!
-//! A patch sees the held-out prompts, and could spell them out in anything that is published of its
-//! answers.
+//! A patch sees the held-out prompts, and a winner's code sees the challenger that is merged with it.
+//! Either could spell them out in anything that is published of its answers.
 
 use scrutineer_config::Campaign;
 use scrutineer_report::{Failure, Grade, Measurements, Report, Totals};
@@ -12,9 +12,9 @@ use crate::reading::{Reading, read};
 use crate::step::{Contender, Start, Step};
 use crate::timing::Latencies;
 
-/// Replaces the measurements of each start that met held-out prompts with its totals.
-pub fn reduce_held_out(campaign: &Campaign, steps: &[Step], reports: &mut [Report]) {
-    if !steps.iter().any(Step::is_held_out) {
+/// Replaces the measurements of each start that met secrets with its totals.
+pub fn reduce_to_totals(campaign: &Campaign, steps: &[Step], reports: &mut [Report]) {
+    if !steps.iter().any(Step::sees_secrets) {
         return;
     }
     let readings: Vec<_> = steps
@@ -25,7 +25,7 @@ pub fn reduce_held_out(campaign: &Campaign, steps: &[Step], reports: &mut [Repor
     let latencies = latencies_that_matter(campaign, steps, &readings);
 
     for (start, (step, reading)) in steps.iter().zip(&readings).enumerate() {
-        if !step.meets_held_out(steps) {
+        if !step.meets_secrets(steps) {
             continue;
         }
         reports[start] = reading.as_ref().map_err(Failure::clone).map(|reading| {

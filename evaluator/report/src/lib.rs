@@ -5,6 +5,7 @@ mod diagnosis;
 mod inspection;
 mod job;
 pub mod log_names;
+mod merge;
 mod reason;
 mod samples;
 mod time_spent;
@@ -12,6 +13,7 @@ mod time_spent;
 pub use diagnosis::{CauseKind, Diagnosis, Frame};
 pub use inspection::{Inspection, Sketch};
 pub use job::{Image, Job, Pushed, Report};
+pub use merge::{Merge, Merged};
 pub use reason::{Blame, Failure, Reason};
 pub use samples::{
     Arrival, Batch, Grade, Measurements, RequestSample, Sequence, Totals, percentile,

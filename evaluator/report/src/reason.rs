@@ -83,7 +83,7 @@ reasons! {
         "The hotkey is banned from this campaign.",
         "Ask the subnet's owner.";
     BaselineMismatch = "baseline_mismatch", Miner,
-        "The commitment names another baseline commit.",
+        "The commitment names neither the baseline commit, nor a tree that has led.",
         RECOMMIT;
     UrlNotAllowed = "url_not_allowed", Miner,
         "The URL is not under a prefix that the campaign allows.",
@@ -184,6 +184,21 @@ reasons! {
     ImportFailed = "import_failed", Miner,
         "A changed module cannot be imported.",
         MEND;
+
+    // Stacked gains
+    AddsNothing = "adds_nothing", Miner,
+        "The leader's tree already has all that the patch changes.",
+        "Start from the leader's tree with `scrutineer checkout`, and submit a change of your own.";
+    MergeFailed = "merge_failed", Host,
+        "Merged onto the leader's tree, the patch failed or was no faster.",
+        "Nothing: it races again as it was written, at no cost to you.";
+    NeedsRebase = "needs_rebase", Host,
+        "The patch does not work together with the leader's tree, and cannot replace it.",
+        "Move your work onto the leader's tree with `scrutineer rebase`, and submit it again; \
+         the payment is good for one more try.";
+    LeaderFailing = "leader_failing", Host,
+        "The leader's tree was slow or failed in the same round, so the race proved nothing.",
+        WAIT;
 
     // The round
     EngineCrashed = "engine_crashed", Miner,

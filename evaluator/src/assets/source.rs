@@ -3,7 +3,7 @@
 use std::path::{Path, PathBuf};
 
 use scrutineer_config::{Campaign, Digest, Engine, GitCommit, ModelSettings, private};
-use scrutineer_report::{Failure, Inspection};
+use scrutineer_report::{Failure, Inspection, Merge, Merged};
 
 use super::files::fetch_file;
 use super::spent::discard;
@@ -101,6 +101,34 @@ impl Source {
             patch,
         );
         pause::excusing(Box::pin(inspect)).await
+    }
+
+    /// As [`Self::gate`], for a patch that was written on a tree of winners. Only what it changes
+    /// in that tree is judged.
+    pub async fn gate_on(
+        &self,
+        campaign: &Campaign,
+        base: &[u8],
+        patch: &[u8],
+    ) -> Result<Inspection, Failure> {
+        let scratch = private::scratch().or_host_fault("make a scratch folder")?;
+        let base = self.with_tree(base, scratch.path()).await?;
+        base.gate(campaign, patch).await
+    }
+
+    /// The commit of a tree of winners, in `folder`, which must exist.
+    pub async fn with_tree(&self, files: &[u8], folder: &Path) -> Result<Self, Failure> {
+        if files.is_empty() {
+            return Ok(self.clone());
+        }
+        let stacked = gates::stack(self.stored_commit(), vec![files.to_vec()], folder).await;
+        let (commit, _) = stacked.or_host_fault("apply the winners' patches")?;
+        let repository = folder.to_owned();
+        Ok(Self { repository, commit })
+    }
+
+    pub async fn merge(&self, merge: Merge<'_>) -> Result<Merged, Failure> {
+        pause::excusing(Box::pin(gates::merge(self.stored_commit(), merge))).await
     }
 
     /// What the patch changes in this commit.

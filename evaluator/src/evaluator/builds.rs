@@ -1,7 +1,7 @@
 //! Takes a patch through the gates, its build and the import check.
 
 use scrutineer_config::{Campaign, PatchHash};
-use scrutineer_report::{Failure, Image, Inspection, Pushed};
+use scrutineer_report::{Failure, Image, Inspection, Merge, Merged, Pushed};
 use tokio::sync::MutexGuard;
 
 use super::Evaluator;
@@ -11,17 +11,40 @@ use crate::pause;
 use crate::sandbox::Role;
 
 impl Evaluator {
-    /// Applies the patch and judges the result.
+    /// Applies the patch to the baseline, and judges the result.
     pub async fn gate(&self, campaign: &Campaign, patch: &[u8]) -> Result<Inspection, Failure> {
+        self.gate_on(campaign, &[], patch).await
+    }
+
+    /// As [`Self::gate`], for a patch that was written on the tree `base`, as in [`Merge`].
+    pub async fn gate_on(
+        &self,
+        campaign: &Campaign,
+        base: &[u8],
+        patch: &[u8],
+    ) -> Result<Inspection, Failure> {
         let inputs = self.build_inputs(campaign).await?;
-        if let Ok(inspection) = inputs.source.gate(campaign, patch).await {
+        if let Ok(inspection) = inputs.source.gate_on(campaign, base, patch).await {
             return Ok(inspection);
         }
 
         // The cached source may be damaged, so only a failure on one that has just proved sound
         // counts.
         let inputs = self.sound_build_inputs(campaign).await?;
-        inputs.source.gate(campaign, patch).await
+        inputs.source.gate_on(campaign, base, patch).await
+    }
+
+    pub async fn merge(&self, campaign: &Campaign, merge: Merge<'_>) -> Result<Merged, Failure> {
+        let inputs = self.build_inputs(campaign).await?;
+        if let Ok(merged @ (Merged::Tree(_) | Merged::AddsNothing)) =
+            inputs.source.merge(merge).await
+        {
+            return Ok(merged);
+        }
+
+        // As in `gate_on`, the first failure may be the cache's.
+        let inputs = self.sound_build_inputs(campaign).await?;
+        inputs.source.merge(merge).await
     }
 
     /// The image of a patch, or of the baseline for `None`. One that exists already is not built
@@ -141,7 +164,7 @@ impl Evaluator {
             return Ok(changes);
         }
 
-        // As in `gate`, the first failure may be the cache's.
+        // As in `gate_on`, the first failure may be the cache's.
         let inputs = self.sound_build_inputs(campaign).await?;
         inputs.source.apply(campaign, patch).await
     }

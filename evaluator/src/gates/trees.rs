@@ -8,6 +8,8 @@ use tempfile::TempDir;
 
 use super::baseline::{Baseline, Listing};
 use super::git::{Git, StoredCommit};
+use super::modes::{ABSENT, EXECUTABLE, REGULAR};
+use super::objects::{self, Entry};
 use super::{Change, changes_anywhere, index, reader};
 use crate::blocking;
 
@@ -24,6 +26,24 @@ pub struct CommitText {
     pub author: String,
     pub unix_s: u64,
     pub message: String,
+}
+
+/// What a path is to hold.
+pub(super) struct File {
+    path: String,
+    /// `None` removes it.
+    content: Option<Vec<u8>>,
+    is_executable: bool,
+}
+
+impl File {
+    pub fn of(change: Change) -> Self {
+        Self {
+            path: change.path,
+            content: change.content,
+            is_executable: change.is_executable,
+        }
+    }
 }
 
 /// A scratch repository that starts from the stock engine.
@@ -95,11 +115,49 @@ impl Trees {
 
     /// The files in which `patched` differs from the stock engine.
     pub(crate) async fn changes(&self, patched: &Tree) -> Result<Vec<Change>, Failure> {
-        if *patched == self.stock {
+        self.changes_between(&self.stock, patched).await
+    }
+
+    pub(super) async fn changes_between(
+        &self,
+        from: &Tree,
+        to: &Tree,
+    ) -> Result<Vec<Change>, Failure> {
+        if from == to {
             return Ok(Vec::new());
         }
-        self.put_in_index(patched).await?;
-        changes_anywhere(&self.git, &self.stock.0, &self.stock_files).await
+        self.put_in_index(to).await?;
+        changes_anywhere(&self.git, &from.0, &self.stock_files).await
+    }
+
+    pub(super) async fn with_files(&self, base: &Tree, files: &[File]) -> Result<Tree, Failure> {
+        self.put_in_index(base).await?;
+
+        let mut removals = String::new();
+        let mut written = Vec::new();
+        for file in files {
+            let Some(content) = &file.content else {
+                removals += &format!("{ABSENT} {}\t{}\0", "0".repeat(40), file.path);
+                continue;
+            };
+            let mode = if file.is_executable {
+                EXECUTABLE
+            } else {
+                REGULAR
+            };
+            let entry = Entry {
+                path: file.path.clone(),
+                mode: mode.into(),
+                id: String::new(),
+            };
+            written.push((entry, content.as_slice()));
+        }
+
+        let remove = ["update-index", "-z", "--index-info"];
+        self.git.run(&remove, removals.as_bytes()).await?;
+        let written = written.iter().map(|(entry, content)| (entry, *content));
+        objects::write(&self.git, written.collect()).await?;
+        Ok(Tree(self.git.write_tree().await?))
     }
 
     async fn put_in_index(&self, files: &Tree) -> Result<(), Failure> {

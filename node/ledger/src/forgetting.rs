@@ -21,8 +21,9 @@ use crate::store::Batch;
 use crate::table::{Key, Row, Table};
 use crate::tables::{
     ALIGNMENTS, BINDINGS, BRIEFS, BY_PATCH, FINGERPRINT_OWNERS, FORGOTTEN, PAYMENTS_KNOWN_FROM,
-    REVEALS, ROUNDS, SEALED, SIGHTINGS, SKETCHES, SUBMISSIONS, UNDECIDED, VERDICTS, WEIGHT_REASONS,
-    WEIGHTS, log_bindings, log_digests, log_submissions, log_vectors, start_of,
+    PLACEMENTS, REVEALS, ROUNDS, SEALED, SIGHTINGS, SKETCHES, SUBMISSIONS, TREES, UNDECIDED,
+    VERDICTS, WEIGHT_REASONS, WEIGHTS, log_bindings, log_digests, log_submissions, log_vectors,
+    start_of,
 };
 use crate::writer::Ledger;
 
@@ -105,6 +106,8 @@ impl Ledger {
         batch.clear(&FINGERPRINT_OWNERS.of(id));
         batch.clear(&SKETCHES.of(id));
         batch.clear(&ALIGNMENTS.of(id));
+        batch.clear(&PLACEMENTS.of(id));
+        batch.clear(&TREES.of(id));
         batch.clear(&SEALED.of(id));
         batch.clear(&UNDECIDED.of(id));
         unindex_rounds(&mut batch, id);

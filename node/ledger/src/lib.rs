@@ -41,6 +41,7 @@ mod rounds;
 mod sealing_key;
 mod seals;
 mod speedup;
+mod stacking;
 mod submissions;
 mod weights;
 

@@ -4,6 +4,7 @@ use std::collections::BTreeMap;
 
 use scrutineer_config::{BlockNumber, Campaign, CampaignId};
 use scrutineer_protocol::panel::{OwnWork, Panel};
+use scrutineer_protocol::placement::Placed;
 use scrutineer_protocol::submission::{Event, Submission};
 use scrutineer_weights::{Purpose, Quorum};
 
@@ -46,8 +47,11 @@ impl Reader {
         let banned = standing.banned(campaign, &self.swaps()?, block);
         let is_banned = |id| banned.contains(&id);
         let running = self.running_rounds(campaign.id)?;
+        let mut placed = self.placed(campaign, &undecided)?;
+        placed.retain(|_, outcome| matches!(outcome, Placed::Refused(_)));
         Ok(OwnWork {
             undecided,
+            refused: placed.into_keys().collect(),
             is_imported: self.store.contains(&IMPORTED.row(campaign.id))?,
             first_running: running.first().map(|round| round.ordinal),
             ..OwnWork::new(&standing, panel, &submissions, &quorums, is_banned)

@@ -127,7 +127,7 @@ impl Reader {
 /// A patch could spell out held-out prompts in its latencies, so such a start shows only what its
 /// published time does. Under pacing, that time is not how long the start took.
 fn public_figures(campaign: &Campaign, step: &Step, timing: &StartTiming) -> Option<Serving> {
-    let is_public = !step.is_held_out();
+    let is_public = !step.sees_secrets();
     if timing.seconds <= 0.0 || (!is_public && campaign.workload.is_paced()) {
         return None;
     }

@@ -4,7 +4,7 @@
 
 use scrutineer_chain_types::{HotkeySwap, Transfer};
 use scrutineer_config::{
-    BlockNumber, Campaign, CampaignId, Digest, Hotkey, PatchHash, SubmissionId,
+    BlockNumber, Campaign, CampaignId, Digest, GitCommit, Hotkey, PatchHash, SubmissionId,
 };
 use scrutineer_protocol::accounts::Day;
 use scrutineer_protocol::alarm::{Alarm, AlarmKind};
@@ -17,6 +17,7 @@ use scrutineer_protocol::panel::{
     Alignment, Joined, OwnCommitments, Panel, PastPanels, SealedFinding, Verdict,
 };
 use scrutineer_protocol::pay::Lineage;
+use scrutineer_protocol::placement::Placement;
 use scrutineer_protocol::round::Round;
 use scrutineer_protocol::standing::{Grounds, Leader, Standing};
 use scrutineer_protocol::submission::{Binding, Submission};
@@ -101,6 +102,13 @@ pub(crate) const REPORTS: Table<PerStart, Report> = Table::new("report/");
 pub(crate) const LEADERS: Table<CampaignId, Leader> = Table::new("leader/");
 pub(crate) const CREDITS: Table<CampaignId, Vec<Credit>> = Table::new("credits/");
 pub(crate) const GROUNDS: Table<CampaignId, Grounds> = Table::new("grounds/");
+
+// Stacked gains.
+
+pub(crate) const PLACEMENTS: Table<Per<CampaignId, SubmissionId>, Placement> =
+    Table::new("placement/");
+/// The files of winners' trees, by the trees' names. Each can be merged again from the patches.
+pub(crate) const TREES: Table<Per<CampaignId, GitCommit>, Bytes> = Table::new("tree/");
 
 // Panels.
 
@@ -335,7 +343,7 @@ macro_rules! spelt_as_displayed {
 }
 
 spelt_as_displayed!(
-    AlarmKind, CampaignId, Digest, FileName, Hotkey, Mechanism, PatchHash
+    AlarmKind, CampaignId, Digest, FileName, GitCommit, Hotkey, Mechanism, PatchHash
 );
 
 #[cfg(test)]

@@ -5,7 +5,9 @@ use std::sync::Arc;
 use scrutineer_chain_types::{
     CitedPayment, Commitment, CommitmentError, CommitmentEvent, PaymentFault, Transfer, Usage,
 };
-use scrutineer_config::{BlockNumber, Campaign, CampaignId, Position, SubmissionId, UrlFault};
+use scrutineer_config::{
+    BlockNumber, Campaign, CampaignId, GitCommit, Position, SubmissionId, UrlFault,
+};
 use scrutineer_report::{Failure, Reason};
 
 use crate::late_retry::{check_one_is_left, is_late_retry};
@@ -214,7 +216,7 @@ pub fn admit_after(
         ));
     } else if let Some(ban) = swaps.ban_on(campaign, event.hotkey, block) {
         return Err(Failure::new(Reason::HotkeyBanned, &ban.reason));
-    } else if commitment.baseline_commit != campaign.engine.baseline_commit {
+    } else if !may_be_a_base(campaign, commitment.baseline_commit) {
         return Err(Failure::new(
             Reason::BaselineMismatch,
             format!("the baseline is {}", campaign.engine.baseline_commit),
@@ -258,6 +260,12 @@ pub fn admit_after(
         )),
         _ => Ok(payment),
     }
+}
+
+/// Where gains stack, a patch may be written on any tree that has led. Only a seat knows those, so
+/// the gates check the name.
+pub fn may_be_a_base(campaign: &Campaign, name: GitCommit) -> bool {
+    campaign.emission.stacks || name == campaign.engine.baseline_commit
 }
 
 fn payment_reason(fault: PaymentFault) -> Reason {

@@ -54,7 +54,11 @@ fn author_of(reason: Reason) -> Author {
         | PatchHashMismatch
         | DuplicatePatch
         | Deferred
-        | BaselineDrift => Author::Node,
+        | BaselineDrift
+        | AddsNothing
+        | MergeFailed
+        | LeaderFailing => Author::Node,
+        NeedsRebase => Author::Patch,
         WrongOutput | LatencyCeiling => Author::Measurement,
         _ if reason.blame() == Blame::Host => Author::Host,
         _ => Author::Patch,

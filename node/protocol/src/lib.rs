@@ -22,6 +22,7 @@ pub mod ownership;
 pub mod panel;
 pub mod patch_wait;
 pub mod pay;
+pub mod placement;
 pub mod play;
 mod retiming_history;
 pub mod retimings;

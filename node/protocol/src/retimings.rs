@@ -3,7 +3,7 @@
 use std::cmp::Reverse;
 
 use scrutineer_config::{BlockNumber, Campaign, SubmissionId};
-use scrutineer_weights::{CreditStatus, Retiming, Winner, retiming_starts};
+use scrutineer_weights::{CreditStatus, Retiming, Winner, awaited_winner, retiming_starts};
 
 use crate::standing::Standing;
 use crate::swaps::Swaps;
@@ -32,10 +32,17 @@ pub fn next(
     if !campaign.pays_at(tip) {
         return None;
     }
+    if let Some(awaited) = for_an_inquiry(standing, tip) {
+        return Some(awaited);
+    }
     let retimings = &standing.grounds.retimings;
     let banned = standing.banned(campaign, swaps, tip);
     let mut winners = Vec::from_iter(&standing.grounds.winners);
     winners.retain(|it| it.status != CreditStatus::Failed && !banned.contains(&it.id()));
+    if campaign.emission.stacks {
+        let tree = standing.stack().leaders_tree();
+        winners.retain(|it| tree.holds(it.id()));
+    }
 
     let candidates = winners.iter().filter(|winner| match winner.status {
         CreditStatus::Settling => true,
@@ -53,8 +60,10 @@ pub fn next(
     })?;
 
     let can_run = |id: &SubmissionId| winners.iter().any(|it| it.id() == *id);
-    // A suspect is cleared or caught sooner with no third engine in each stage.
-    let predecessor = winner.predecessor.filter(|_| !winner.is_suspect);
+    // A suspect is cleared or caught sooner with no third engine in each stage. But only the tree
+    // beneath a layer can show whose the fault is.
+    let runs_alone = winner.is_suspect && winner.layer.is_none();
+    let predecessor = winner.predecessor.filter(|_| !runs_alone);
     let mut retiming = Retiming {
         winner: winner.id(),
         predecessor: predecessor.filter(can_run),
@@ -73,5 +82,22 @@ pub fn next(
         due_at,
         overdue_at: is_settling.then_some(due_at.max(waited_long_at)),
         is_owed: is_settling && retimings.is_owed(),
+    })
+}
+
+/// Races wait for this retiming, so the operator's limit does not apply to it.
+fn for_an_inquiry(standing: &Standing, tip: BlockNumber) -> Option<NextRetiming> {
+    let winner = awaited_winner(&standing.grounds.winners)?;
+    let due_at = standing.grounds.retimings.rested_at(winner);
+    let retiming = Retiming {
+        winner: winner.id(),
+        predecessor: None,
+        earlier_pairs: winner.pairs_ever,
+    };
+    Some(NextRetiming {
+        retiming,
+        due_at,
+        overdue_at: Some(due_at),
+        is_owed: due_at <= tip,
     })
 }

@@ -8,8 +8,9 @@ use std::collections::{BTreeMap, BTreeSet};
 use scrutineer_config::{BlockNumber, Campaign, Hotkey, PatchHash, SubmissionId};
 use scrutineer_report::Failure;
 use scrutineer_weights::{
-    Bar, Challenger, Credit, CreditStatus, Entrants, Next, Outcome, Purpose, Quorum, Retiming,
-    Winner, after_a_round, credits_after_a_screen, record,
+    Bar, Challenger, Credit, CreditStatus, Entrants, LayerState, Next, Outcome, Purpose, Quorum,
+    Retiming, Stack, Winner, after_a_round, after_a_stacked_round, awaited_winner,
+    credits_after_a_screen, leaders_least_gain, record,
 };
 use serde::{Deserialize, Serialize};
 
@@ -17,6 +18,10 @@ use crate::retiming_history::RetimingHistory;
 use crate::round::Round;
 use crate::submission::{Event, Submission};
 use crate::swaps::Swaps;
+
+/// Two hours, from the opening of the round that has blamed a winner. By then the panel has evicted
+/// it, or does not agree.
+const WAIT_FOR_AN_EVICTION_BLOCKS: u64 = 600;
 
 /// A campaign's leader and credits. Each hotkey is the one that committed, whatever swaps followed.
 #[derive(Debug, Clone, Default, PartialEq, Serialize, Deserialize)]
@@ -76,6 +81,31 @@ impl Standing {
             Winner::stated(*credit, leads, campaign)
         });
         stated.collect()
+    }
+
+    /// By the node's own rounds. It is empty where gains do not stack.
+    pub fn stack(&self) -> Stack {
+        Stack::of(&self.grounds.winners)
+    }
+
+    /// Whether the leader's tree is in question at this block, so that no race would be fair.
+    pub fn holds_races(&self, campaign: &Campaign, swaps: &Swaps, block: BlockNumber) -> bool {
+        let Grounds {
+            winners, retimings, ..
+        } = &self.grounds;
+        // One that could not be timed at all is not waited for.
+        if awaited_winner(winners).is_some_and(|it| retimings.rested_at(it) <= block) {
+            return campaign.pays_at(block);
+        }
+
+        let tree = self.stack().leaders_tree();
+        let banned = self.banned(campaign, swaps, block);
+        let mut layers = winners.iter().filter(|winner| tree.holds(winner.id()));
+        layers.any(|winner| match winner.layer.as_ref().map(|it| it.state) {
+            _ if banned.contains(&winner.id()) => true,
+            Some(LayerState::Blamed { at }) => block.since(at) < WAIT_FOR_AN_EVICTION_BLOCKS,
+            _ => false,
+        })
     }
 
     /// The winners whose miners are banned at this block.
@@ -167,6 +197,8 @@ impl Standing {
             leaders_pairs: leader.map_or(0, |it| it.pairs_ever),
             leaders_strikes: leader.map(|it| it.strikes).unwrap_or_default(),
             quorum: quorum_at(campaign, block),
+            leaders_least_gain: leaders_least_gain(campaign, &winners),
+            evictions: self.stack().evicted.len(),
         }
     }
 
@@ -227,9 +259,13 @@ impl Standing {
         banned: &BTreeSet<SubmissionId>,
     ) {
         let mut winners = self.all_winners(campaign);
-        after_a_round(campaign, &mut winners, &round.judgement, |id| {
-            banned.contains(&id)
-        });
+        let judgement = &round.judgement;
+        if campaign.emission.stacks {
+            let entrants = &round.entrants;
+            after_a_stacked_round(campaign, &mut winners, entrants, judgement, round.opened_at);
+        } else {
+            after_a_round(campaign, &mut winners, judgement, |id| banned.contains(&id));
+        }
 
         let leaders = &mut self.grounds.leaders;
         if leaders.is_empty() {
@@ -240,7 +276,9 @@ impl Standing {
 
         let may_lead = |leader: &&Leader| {
             let id = leader.submission;
-            !banned.contains(&id) && winners.iter().any(|it| it.id() == id && it.may_lead())
+            // Where gains stack, a banned winner stays until the panel evicts it.
+            let is_out = banned.contains(&id) && !campaign.emission.stacks;
+            !is_out && winners.iter().any(|it| it.id() == id && it.may_lead())
         };
         self.leader = leaders.iter().rfind(may_lead).copied();
         self.set_credits(winners.iter().map(|it| it.credit), challengers);
@@ -275,7 +313,11 @@ impl Standing {
     }
 
     /// Each is of a submission that has credit already, or is among `challengers`.
-    fn set_credits(&mut self, credits: impl Iterator<Item = Credit>, challengers: &[Submission]) {
+    pub(crate) fn set_credits(
+        &mut self,
+        credits: impl Iterator<Item = Credit>,
+        challengers: &[Submission],
+    ) {
         let credited = self.credits.iter().map(|(key, it)| (it.submission, *key));
         let mut authors = BTreeMap::from_iter(challengers.iter().map(|it| (it.id, it.hotkey)));
         authors.extend(credited);

@@ -6,6 +6,7 @@ use scrutineer_report::{Blame, Reason};
 use scrutineer_weights::{Bar, Contender, Judgement, Next, Outcome, Purpose, overtaken};
 
 use crate::round::{Phase, Round};
+use crate::schedule::is_a_fault;
 use crate::standing::Standing;
 use crate::submission::Submission;
 use crate::swaps::Swaps;
@@ -155,7 +156,7 @@ fn fault_in_a_finished_round(round: &Round, id: SubmissionId) -> Option<Reason> 
     let Outcome::Requeued(failure) = round.judgement.outcomes.get(&id)? else {
         return None;
     };
-    (is_finished(round) && failure.reason != Reason::Deferred).then_some(failure.reason)
+    (is_finished(round) && is_a_fault(failure.reason)).then_some(failure.reason)
 }
 
 fn is_void_by_a_fault(round: &Round) -> bool {

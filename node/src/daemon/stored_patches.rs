@@ -1,9 +1,8 @@
 //! Checks a stored patch against its hash before it is used, and fetches it again if the ledger has
 //! lost or damaged it.
 
-use scrutineer_config::{Campaign, PatchHash, SubmissionId};
+use scrutineer_config::{Campaign, PatchHash};
 use scrutineer_ledger::Reader;
-use scrutineer_protocol::round::Round;
 use scrutineer_protocol::submission::{Event, Submission};
 use scrutineer_report::Failure;
 
@@ -23,7 +22,7 @@ pub(super) async fn mend_for_a_build(
     campaign: &Campaign,
     submission: &Submission,
 ) -> anyhow::Result<()> {
-    let Err(failure) = mend(records, sources, campaign, submission).await else {
+    let Err(failure) = mended(records, sources, campaign, submission).await else {
         return Ok(());
     };
     let setback = Event::InfraFailed(failure.clone());
@@ -31,38 +30,19 @@ pub(super) async fn mend_for_a_build(
     Err(failure.into())
 }
 
-/// The round goes on without a patch that cannot be had, since waiting here would hold up the whole
-/// campaign. A winner then sits it out. A challenger's start fails as the host's fault, and the
-/// schedule soon has it run alone.
-pub(super) async fn mend_for_a_round(
-    records: &Records,
-    sources: &dyn Fetch,
-    campaign: &Campaign,
-    round: &Round,
-) -> anyhow::Result<()> {
-    let entrants: Vec<SubmissionId> = round.entrant_ids().collect();
-    for id in entrants {
-        let entrant = records.ledger.submission(id)?;
-        if let Err(failure) = mend(records, sources, campaign, &entrant).await {
-            tracing::error!(submission = %id, "round {}: {}", round.ordinal, failure.detail);
-        }
-    }
-    Ok(())
-}
-
-/// Whatever has become of its URL since, a failure is the host's.
-async fn mend(
+/// The patch. Whatever has become of its URL since, a failure is the host's.
+pub(super) async fn mended(
     records: &Records,
     sources: &dyn Fetch,
     campaign: &Campaign,
     submission: &Submission,
-) -> Result<(), Failure> {
-    let Some(commitment) = &submission.commitment else {
-        return Ok(());
-    };
-    if if_sound(&records.ledger, submission).is_some() {
-        return Ok(());
+) -> Result<Vec<u8>, Failure> {
+    if let Some(patch) = if_sound(&records.ledger, submission) {
+        return Ok(patch);
     }
+    let Some(commitment) = &submission.commitment else {
+        return Err(Failure::host("it has no commitment"));
+    };
 
     let id = submission.id;
     let damage = format!("the ledger's patch of submission {id} is missing or damaged");
@@ -78,5 +58,6 @@ async fn mend(
 
     let mut update = records.update();
     update.patch(&patch);
-    update.commit().map_err(Failure::host)
+    update.commit().map_err(Failure::host)?;
+    Ok(patch)
 }

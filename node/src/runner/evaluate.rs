@@ -6,14 +6,20 @@ use async_trait::async_trait;
 use scrutineer_config::{Campaign, CampaignId, PatchHash};
 use scrutineer_evaluator::{Evaluator, Slot};
 use scrutineer_protocol::round::Machine;
-use scrutineer_report::{Failure, Image, Inspection, Job, Pushed, Report};
+use scrutineer_report::{Failure, Image, Inspection, Job, Merge, Merged, Pushed, Report};
 
 /// But for `machine`, each method is [`Evaluator`]'s of the same name.
 #[async_trait]
 pub trait Evaluate: Send + Sync {
     async fn machine(&self, slot: &Slot) -> Machine;
     async fn take_slot(&self, campaign: &Campaign) -> Result<Slot, Failure>;
-    async fn gate(&self, campaign: &Campaign, patch: &[u8]) -> Result<Inspection, Failure>;
+    async fn gate_on(
+        &self,
+        campaign: &Campaign,
+        base: &[u8],
+        patch: &[u8],
+    ) -> Result<Inspection, Failure>;
+    async fn merge(&self, campaign: &Campaign, merge: Merge<'_>) -> Result<Merged, Failure>;
     async fn build(&self, campaign: &Campaign, patch: Option<&[u8]>) -> Result<Image, Failure>;
     async fn check_imports(&self, campaign: &Campaign, patch: &[u8]) -> Result<(), Failure>;
     async fn push(&self, campaign: &Campaign, image: &Image) -> Result<Option<Pushed>, Failure>;
@@ -49,8 +55,17 @@ impl Evaluate for Evaluator {
         self.take_slot(campaign).await
     }
 
-    async fn gate(&self, campaign: &Campaign, patch: &[u8]) -> Result<Inspection, Failure> {
-        self.gate(campaign, patch).await
+    async fn gate_on(
+        &self,
+        campaign: &Campaign,
+        base: &[u8],
+        patch: &[u8],
+    ) -> Result<Inspection, Failure> {
+        self.gate_on(campaign, base, patch).await
+    }
+
+    async fn merge(&self, campaign: &Campaign, merge: Merge<'_>) -> Result<Merged, Failure> {
+        self.merge(campaign, merge).await
     }
 
     async fn build(&self, campaign: &Campaign, patch: Option<&[u8]>) -> Result<Image, Failure> {

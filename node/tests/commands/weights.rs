@@ -108,6 +108,7 @@ impl Scene {
                 place,
                 submission: format!("1-{place}").parse().unwrap(),
                 entry: Authorship {
+                    on: None,
                     hotkey: miner,
                     patch_hash: PatchHash::of(&place.to_le_bytes()),
                 },
@@ -116,6 +117,7 @@ impl Scene {
             report.add(self.campaign.id, carried);
         }
         let founding = Statement::Found {
+            evicted: Vec::new(),
             winners: 2,
             judged_until: BlockNumber(2),
         };

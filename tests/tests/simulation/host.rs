@@ -10,8 +10,8 @@ use scrutineer::harness::{Evaluate, Fetch, Machine};
 use scrutineer_config::{Campaign, CampaignId, Digest, Hotkey, PatchHash};
 use scrutineer_evaluator::Slot;
 use scrutineer_report::{
-    Arrival, Batch, Failure, Image, Inspection, Job, Measurements, Pushed, Reason, Report,
-    RequestSample, Sequence, TimeSpent,
+    Arrival, Batch, Failure, Image, Inspection, Job, Measurements, Merge, Merged, Pushed, Reason,
+    Report, RequestSample, Sequence, TimeSpent,
 };
 
 use super::chain::BLOCK;
@@ -91,7 +91,11 @@ impl Evaluate for Host {
         Ok(Slot::default())
     }
 
-    async fn gate(&self, _: &Campaign, patch: &[u8]) -> Result<Inspection, Failure> {
+    async fn merge(&self, _: &Campaign, merge: Merge<'_>) -> Result<Merged, Failure> {
+        Ok(Merged::Tree(merge.patch.into()))
+    }
+
+    async fn gate_on(&self, _: &Campaign, _: &[u8], patch: &[u8]) -> Result<Inspection, Failure> {
         self.work().await.map(|_| Inspection {
             files: Vec::new(),
             fingerprint: Digest::of(patch),

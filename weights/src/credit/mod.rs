@@ -1,12 +1,18 @@
 //! Credit: each submission that takes the lead is paid for the gain that it added, and for no other.
 
+mod inquiry;
+mod layer;
 mod running;
+mod stacked;
 mod stated;
 mod winner;
 
+pub use inquiry::{awaited_winner, evict};
+pub use layer::{Layer, LayerState};
 pub use running::{after_a_round, record};
 use scrutineer_config::{BlockNumber, Emission, SubmissionId};
 use serde::{Deserialize, Serialize};
+pub use stacked::{after_a_stacked_round, leaders_least_gain};
 pub use stated::credits_after_a_screen;
 pub use winner::{CreditStatus, Winner};
 

@@ -64,7 +64,7 @@ pub fn after_a_round(
 
 /// A proved speed never falls, but only once it rests on enough pairs. With no pair at all, it is
 /// the panel's.
-fn drop_an_early_proof(winner: &mut Winner) {
+pub(super) fn drop_an_early_proof(winner: &mut Winner) {
     let has_few_pairs = (1..FEWEST_PAIRS_TO_PROVE).contains(&winner.over_baseline.len());
     if winner.status == CreditStatus::Settling && has_few_pairs {
         winner.proved_speed = 0.0;
@@ -73,7 +73,7 @@ fn drop_an_early_proof(winner: &mut Winner) {
 
 /// What the winners before one have shown.
 #[derive(Default)]
-struct Earlier {
+pub(super) struct Earlier {
     /// Of those that are not banned.
     best_credited: Estimate,
     /// Of each that sets the bar, banned or not.
@@ -82,7 +82,7 @@ struct Earlier {
 }
 
 impl Earlier {
-    fn take_in(&mut self, winner: &Winner, speed: Speed, is_banned: bool) {
+    pub fn take_in(&mut self, winner: &Winner, speed: Speed, is_banned: bool) {
         self.usual_speeds.insert(winner.id(), speed.usual);
         if !winner.sets_the_bar() {
             return;
@@ -109,7 +109,7 @@ fn higher(one: Estimate, other: Estimate) -> Estimate {
     if other.value > one.value { other } else { one }
 }
 
-struct Speed {
+pub(super) struct Speed {
     /// Of its undisturbed starts, which is what a successor's pairs are read against.
     usual: Estimate,
     /// With the slow starts that are its own.
@@ -117,7 +117,7 @@ struct Speed {
 }
 
 impl Speed {
-    fn as_last_credited(campaign: &Campaign, winner: &Winner) -> Self {
+    pub fn as_last_credited(campaign: &Campaign, winner: &Winner) -> Self {
         let speed = stated_speed(winner.credit, &campaign.calibration);
         Self {
             usual: speed,
@@ -127,7 +127,7 @@ impl Speed {
 }
 
 /// Sets the winner's credit, interval and status. `None` if it has no pair with the baseline.
-fn credit(campaign: &Campaign, winner: &mut Winner, earlier: &Earlier) -> Option<Speed> {
+pub(super) fn credit(campaign: &Campaign, winner: &mut Winner, earlier: &Earlier) -> Option<Speed> {
     let pairs = Pairs::of(&winner.over_baseline, &campaign.calibration)?;
     let by_the_baseline = pairs.usual_gain();
     let slowness = pairs.slowness();

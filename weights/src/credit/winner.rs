@@ -3,7 +3,7 @@
 use scrutineer_config::{Calibration, Campaign, EmissionRule, SubmissionId};
 use serde::{Deserialize, Serialize};
 
-use super::Credit;
+use super::{Credit, Layer};
 use crate::emission::from_billionths;
 use crate::estimate::{Estimate, MOST_PAIRS, Pairs};
 use crate::pair_noise::pair_noise;
@@ -34,7 +34,7 @@ pub struct Winner {
     /// The 95% interval of its gain over the record before it.
     pub interval: [f64; 2],
     pub status: CreditStatus,
-    /// The winner that it beat. `None` if it raced the baseline.
+    /// The winner that it beat or, where gains stack, the one that it lies on. `None` is the baseline.
     pub predecessor: Option<SubmissionId>,
     /// Its gain in each pair, oldest first.
     pub over_baseline: Vec<f64>,
@@ -50,6 +50,9 @@ pub struct Winner {
     /// Whether many sound pairs have ever proved its gain. Its speed then stays the one to beat, even
     /// if it loses its pay, or failing on purpose would earn the same gain twice.
     pub has_held_the_record: bool,
+    /// Only where gains stack. All its figures are then those of its whole tree.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub layer: Option<Layer>,
 }
 
 impl Winner {
@@ -70,6 +73,7 @@ impl Winner {
             is_suspect: false,
             proved_speed: 0.0,
             has_held_the_record: false,
+            layer: None,
         }
     }
 
@@ -115,7 +119,11 @@ impl Winner {
 
     /// Whether it leads, unless a later winner does.
     pub fn may_lead(&self) -> bool {
-        self.credit.amount > 0 || self.status == CreditStatus::Stated
+        match &self.layer {
+            // Every seat must race the same tree, whatever it makes of the credits.
+            Some(layer) => layer.eviction().is_none(),
+            None => self.credit.amount > 0 || self.status == CreditStatus::Stated,
+        }
     }
 
     /// Whether later patches must beat its speed.
@@ -135,15 +143,19 @@ impl Winner {
     }
 
     pub(super) fn take_in(&mut self, timings: &Timings) {
+        self.take_in_the_starts(timings);
+        if self.strikes.is_out() {
+            self.status = CreditStatus::Failed;
+            self.credit.amount = 0;
+        }
+    }
+
+    pub(super) fn take_in_the_starts(&mut self, timings: &Timings) {
         keep_the_newest(&mut self.over_baseline, &timings.over_baseline);
         keep_the_newest(&mut self.over_predecessor, &timings.over_predecessor);
         let new_pairs = timings.over_baseline.len() as u32;
         self.pairs_ever = self.pairs_ever.saturating_add(new_pairs);
         self.strikes = self.strikes.after(&timings.marks);
-        if self.strikes.is_out() {
-            self.status = CreditStatus::Failed;
-            self.credit.amount = 0;
-        }
     }
 }
 

@@ -37,6 +37,25 @@ impl Entrants {
         }
     }
 
+    pub fn footing_of(&self, id: SubmissionId) -> Option<Footing> {
+        let challenger = self.challengers.iter().find(|it| it.id == id)?;
+        challenger.footing
+    }
+
+    /// The winner on whose tree this challenger runs. `None` is the baseline.
+    pub fn beneath(&self, challenger: SubmissionId) -> Option<SubmissionId> {
+        match self.footing_of(challenger)? {
+            Footing::OnTheLeader | Footing::Merged => self.leader,
+            Footing::AsWritten { on, .. } => on,
+        }
+    }
+
+    /// Whether a winner's code runs beside a challenger's, and so can read it.
+    pub(crate) fn is_confidential(&self) -> bool {
+        let mut challengers = self.challengers.iter();
+        challengers.any(|challenger| self.beneath(challenger.id).is_some())
+    }
+
     /// All that run: the winners, and then the challengers.
     pub fn ids(&self) -> impl Iterator<Item = SubmissionId> {
         let challengers = self.challengers.iter().map(|challenger| challenger.id);
@@ -79,6 +98,16 @@ pub struct Bar {
     /// The panel for which the race is run. Each of several seats needs less proof.
     #[serde(default, skip_serializing_if = "Quorum::is_lone")]
     pub quorum: Quorum,
+    /// Where gains stack: a leader's tree that gains less on the baseline has turned slow.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub leaders_least_gain: Option<f64>,
+    /// How many winners had been evicted. With that, the entrants' trees are known.
+    #[serde(default, skip_serializing_if = "is_zero")]
+    pub evictions: usize,
+}
+
+fn is_zero(count: &usize) -> bool {
+    *count == 0
 }
 
 #[derive(Debug, Clone, Copy, PartialEq, Serialize, Deserialize)]
@@ -101,6 +130,9 @@ pub struct Challenger {
     /// host is well.
     #[serde(default, skip_serializing_if = "std::ops::Not::not")]
     pub is_troubled: bool,
+    /// Only where gains stack.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub footing: Option<Footing>,
     /// Only a [`Purpose::Screen`] has it. It decides nothing, but its signature covers it.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     was_requeued: Option<bool>,
@@ -112,7 +144,27 @@ impl Challenger {
             id,
             waits_for: None,
             is_troubled: false,
+            footing: None,
             was_requeued: None,
         }
     }
+}
+
+/// On which tree a challenger's patch runs.
+#[derive(Debug, Clone, Copy, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(rename_all = "snake_case")]
+pub enum Footing {
+    /// On the leader's, on which it was written. With no leader, that is the baseline.
+    OnTheLeader,
+    /// It was written on another, and is merged onto the leader's.
+    Merged,
+    /// On the one that it was written on, since it did not merge, or did not win so.
+    AsWritten {
+        /// The top of that tree. `None` is the baseline.
+        on: Option<SubmissionId>,
+        /// That tree's [`crate::Credit::speed`].
+        speed: u64,
+        /// Whether the leader's tree holds that one, and so shows whether its code is sound.
+        is_under_the_leader: bool,
+    },
 }

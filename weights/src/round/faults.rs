@@ -3,7 +3,7 @@
 use scrutineer_config::SubmissionId;
 use scrutineer_report::{Failure, Reason};
 
-use super::{Decision, Outcome, Round};
+use super::{Decision, Round};
 use crate::fault::Fault;
 use crate::replay::Halt;
 use crate::step::Contender;
@@ -20,7 +20,8 @@ impl Round<'_> {
             if self.is_in(id)
                 && let Some(failure) = self.why_out(id)
             {
-                self.outcomes.insert(id, Outcome::Disqualified(failure));
+                let outcome = self.outcome_of_failing(id, failure);
+                self.outcomes.insert(id, outcome);
             }
         }
         Ok(())
@@ -46,6 +47,9 @@ impl Round<'_> {
                 continue;
             };
             let fault = self.replay.assess(start).err();
+            if fault.is_some() && self.is_excused(id, stage) {
+                continue;
+            }
             let is_lag = fault.as_ref().map(Fault::reason) == Some(Reason::ValidatorLagged);
             lags += usize::from(is_lag);
             if !is_lag || lags > free_lags {

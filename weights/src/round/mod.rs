@@ -9,13 +9,14 @@ mod judgement;
 mod overtaking;
 mod race;
 mod retiming;
+mod stacking;
 mod stages;
 mod standings;
 
 use std::borrow::Borrow;
 use std::collections::BTreeMap;
 
-pub use entrants::{Bar, Challenger, Entrants, Purpose, Retiming};
+pub use entrants::{Bar, Challenger, Entrants, Footing, Purpose, Retiming};
 pub use judgement::{Decision, Judgement, Next, Outcome, Race, Timings};
 pub use overtaking::overtaken;
 pub use race::most_starts;
@@ -68,7 +69,7 @@ pub(crate) fn play<'a>(
         terms,
         entrants,
         bar,
-        replay: Replay::new(terms, answers),
+        replay: Replay::new(terms, answers, entrants.is_confidential()),
         stages: Vec::new(),
         outcomes: BTreeMap::new(),
         races: Vec::new(),

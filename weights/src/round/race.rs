@@ -75,6 +75,7 @@ impl Round<'_> {
 
     /// Does the next thing that the races need. It breaks once they are over.
     fn advance(&mut self) -> Result<ControlFlow<()>, Halt> {
+        self.send_back_if_the_leader_is_out();
         let standings = self.standings();
         self.races.clone_from(&standings.races);
 
@@ -186,15 +187,14 @@ impl Round<'_> {
     fn conclude(&mut self, standings: &Standings) {
         for challenger in &self.entrants.challengers {
             let id = challenger.id;
-            if let Some(earlier) = challenger.waits_for
-                && standings.deferred.contains(&id)
-            {
+            if let Some(earlier) = standings.deferred.get(&id) {
                 let detail = format!("it waits for submission {earlier}");
                 self.requeue(id, Failure::new(Reason::Deferred, detail));
             } else if !self.outcomes.contains_key(&id) {
                 self.requeue(id, Failure::host("none of its starts could be scored"));
             }
         }
+        self.review_the_losses();
     }
 
     /// Nothing that is unverified may count, so the round keeps only its disqualifications.

@@ -81,6 +81,9 @@ impl Round<'_> {
                 starts.push((*contender, self.time_one(*contender, turn)?));
             }
         }
+        if let Some(leader) = self.missing_control(&starts) {
+            starts.push((leader, self.time_one(leader, turn)?));
+        }
         if self.replay.needs_a_control() {
             let control = self.replay.time(Contender::Baseline, turn)?;
             starts.push((Contender::Baseline, control));
@@ -93,6 +96,17 @@ impl Round<'_> {
             starts,
             can_grow: true,
         })
+    }
+
+    /// The leader, if it has not run in a stage in which a challenger with its code has failed.
+    fn missing_control(&self, starts: &[(Contender, Start)]) -> Option<Contender> {
+        let failed = starts.iter().filter(|(_, it)| self.replay.has_failed(*it));
+        let mut controls = failed.filter_map(|(who, _)| self.control_of(who.entry()?));
+        let leader = Contender::Entry(controls.find(|leader| self.is_in(*leader))?);
+        starts
+            .iter()
+            .all(|(who, _)| *who != leader)
+            .then_some(leader)
     }
 
     /// Whether it is the leader's turn, and every challenger of the stage has failed before it.

@@ -4,7 +4,7 @@
 //! with the baseline must then bear out that it beats the record too, or a leader that turned slow
 //! would let its own copy win.
 
-use std::collections::BTreeSet;
+use std::collections::BTreeMap;
 
 use scrutineer_config::SubmissionId;
 
@@ -32,8 +32,8 @@ pub(super) struct Standings {
     pub races: Vec<Race>,
     /// Each challenger that needs another pair, and with whom.
     pub wanted: Vec<(SubmissionId, Contender)>,
-    /// Those that may well be faster, and must wait for an earlier commitment.
-    pub deferred: BTreeSet<SubmissionId>,
+    /// Those that may well be faster, each with the earlier commitment that it must wait for.
+    pub deferred: BTreeMap<SubmissionId, SubmissionId>,
 }
 
 /// Whom a challenger must beat.
@@ -70,6 +70,9 @@ impl Round<'_> {
             record,
         }];
 
+        // Where gains stack, the patches after a winner must first be merged onto its tree.
+        let mut new_tree = None;
+
         let mut standings = Standings::default();
         for challenger in &self.entrants.challengers {
             let id = challenger.id;
@@ -79,15 +82,20 @@ impl Round<'_> {
             let Some((mut race, position)) = self.last_race(challenger, &opponents) else {
                 continue;
             };
+            let awaited = new_tree.or(challenger.waits_for);
             match position {
-                Position::Needs(reference) => standings.wanted.push((id, reference)),
                 Position::Lost(decision) => race.decision = decision,
-                Position::Ahead if challenger.waits_for.is_some() => {
-                    standings.deferred.insert(id);
+                Position::Needs(reference) if new_tree.is_none() => {
+                    standings.wanted.push((id, reference));
                 }
+                _ if awaited.is_some() => standings.deferred.extend(awaited.map(|it| (id, it))),
                 // An earlier challenger may yet win, and would be the one to beat.
-                Position::Ahead if !standings.wanted.is_empty() => {}
-                Position::Ahead => {
+                _ if !standings.wanted.is_empty() => {}
+                _ if challenger.footing.is_some() => {
+                    race.decision = Decision::Won;
+                    new_tree = Some(id);
+                }
+                _ => {
                     race.decision = Decision::Won;
                     opponents.push(self.as_opponent(id, &opponents));
                 }
@@ -211,7 +219,7 @@ impl Round<'_> {
     }
 
     /// Nothing, if there are no gains.
-    fn usual_gain(&self, gains: &[f64]) -> Estimate {
+    pub(super) fn usual_gain(&self, gains: &[f64]) -> Estimate {
         let pairs = Pairs::of(gains, self.terms.calibration);
         pairs.map(|it| it.usual_gain()).unwrap_or_default()
     }

@@ -5,7 +5,7 @@ use std::collections::BTreeSet;
 use rand::rngs::StdRng;
 use rand::{Rng, SeedableRng};
 use scrutineer_report::Reason;
-use scrutineer_weights::{Judgement, Next, Outcome, Step, reduce_held_out, retrace};
+use scrutineer_weights::{Judgement, Next, Outcome, Step, reduce_to_totals, retrace};
 
 use crate::engines::Run::*;
 use crate::engines::*;
@@ -68,19 +68,19 @@ fn the_totals_of_held_out_starts_give_the_same_verdict_and_hold_no_request_or_ga
         });
         let (steps, mut reports) = (played.steps, played.reports);
 
-        reduce_held_out(&campaign, &steps, &mut reports);
+        reduce_to_totals(&campaign, &steps, &mut reports);
         let (replayed, asked) = retrace(&campaign, &entrants, &reports);
         assert_eq!(asked, steps);
         assert_eq!(gist(replayed), gist(played.judgement.clone()));
         for (step, report) in steps.iter().zip(&reports) {
             let Ok(measured) = report else { continue };
             let is_bare = measured.batches.is_empty() && measured.gaps.is_empty();
-            assert_eq!(is_bare, step.meets_held_out(&steps));
+            assert_eq!(is_bare, step.meets_secrets(&steps));
         }
 
         // An imported round is published again.
         let published = reports.clone();
-        reduce_held_out(&campaign, &steps, &mut reports);
+        reduce_to_totals(&campaign, &steps, &mut reports);
         assert_eq!(reports, published);
 
         for outcome in played.judgement.outcomes.values() {

@@ -107,7 +107,7 @@ pub(crate) fn time_spent(step: Option<&Step>, report: &Report, took_ms: u64) -> 
     };
 
     let shows_a_patch_secrets =
-        step.is_some_and(|step| step.contender.entry().is_some() && step.is_held_out());
+        step.is_some_and(|step| step.contender.entry().is_some() && step.sees_secrets());
     if shows_a_patch_secrets {
         blurred(spent)
     } else {

@@ -23,6 +23,10 @@ impl Log {
             alignment.kept <= known.standing.credits.len(),
             "it keeps more winners than there are",
         )?;
+        require(
+            alignment.evicted.is_empty() || known.terms.emission.stacks,
+            "it evicts a winner, and the campaign's gains do not stack",
+        )?;
         for winner in &alignment.adopted {
             require(winner.price.is_well_formed(), "a credit is out of range")?;
             self.check_authorship(alignment.campaign, winner)?;

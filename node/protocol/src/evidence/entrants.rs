@@ -1,7 +1,7 @@
 //! The rules for who runs in a round of the evidence, and on which seed.
 
 use scrutineer_config::{Campaign, SubmissionId};
-use scrutineer_weights::{CreditStatus, Entrants, Purpose, Retiming};
+use scrutineer_weights::{CreditStatus, Entrants, Footing, Purpose, Retiming};
 
 use super::{Fault, Identity, KnownCampaign, Log, RoundRecord, require};
 use crate::round::Round;
@@ -25,6 +25,7 @@ impl Log {
         }
         check_panel(record, &known.terms)?;
         self.check_leader(record, round, known)?;
+        check_footings(&record.entrants, known)?;
 
         let challengers = self.known_challengers(record)?;
         check_seed(record)?;
@@ -91,6 +92,25 @@ fn check_panel(record: &RoundRecord, campaign: &Campaign) -> Result<(), Fault> {
         record.seat == (!quorum.is_lone()).then_some(record.measured_by),
         "its prompts are not drawn for the seat that ran it",
     )
+}
+
+/// No winner is evicted while a round runs, so a race's trees are those of the log's standing.
+fn check_footings(entrants: &Entrants, known: &KnownCampaign) -> Result<(), Fault> {
+    let Purpose::Race(bar) = entrants.purpose else {
+        return Ok(());
+    };
+    let stack = known.standing.stack();
+    require(
+        bar.evictions == stack.evicted.len(),
+        "it misstates how many winners are evicted",
+    )?;
+
+    let mut footings = entrants.challengers.iter().map(|it| it.footing);
+    let stand = footings.all(|footing| match footing {
+        Some(Footing::AsWritten { on, .. }) if stack.tree_of(on).top() != on => false,
+        footing => footing.is_some() == known.terms.emission.stacks,
+    });
+    require(stand, "a challenger races on no tree of the campaign's")
 }
 
 fn check_seats(entrants: &Entrants, campaign: &Campaign) -> Result<(), Fault> {

@@ -226,6 +226,7 @@ mod tests {
         Finding::Faster {
             score: Millionths(0),
             entry: Authorship {
+                on: None,
                 hotkey,
                 patch_hash: PatchHash::of(b"patch"),
             },

@@ -5,6 +5,7 @@ use scrutineer_chain_types::Usage;
 use scrutineer_config::BlockNumber;
 
 use super::{Committed, Fault, Identity, Intake, Log, Progress, require};
+use crate::admission::may_be_a_base;
 use crate::late_retry::is_late_retry;
 use crate::submission::{Binding, Event, Submission};
 use crate::swaps::Swaps;
@@ -85,7 +86,7 @@ impl Log {
             "it is accepted, though banned or out of time",
         )?;
         require(
-            commitment.baseline_commit == campaign.engine.baseline_commit,
+            may_be_a_base(campaign, commitment.baseline_commit),
             "it is accepted for another baseline",
         )?;
 

@@ -6,7 +6,7 @@ use scrutineer_report::{
     Arrival, Batch, Failure, Measurements, Report, RequestSample, Sequence, Totals,
 };
 use scrutineer_weights::{
-    Bounds, Entrants, Judgement, Next, Outcome, Step, abridged, most_starts, reduce_held_out,
+    Bounds, Entrants, Judgement, Next, Outcome, Step, abridged, most_starts, reduce_to_totals,
     retrace,
 };
 use serde::{Deserialize, Serialize};
@@ -155,7 +155,7 @@ impl Trial {
         mut reports: Vec<Report>,
         judgement: &Judgement,
     ) -> Self {
-        reduce_held_out(campaign, steps, &mut reports);
+        reduce_to_totals(campaign, steps, &mut reports);
 
         let requests = reports.iter().flatten().flat_map(Measurements::requests);
         let prompt_tokens: usize = requests.map(|request| request.sequence.prompt.len()).sum();
@@ -207,7 +207,7 @@ impl Trial {
         let hides_nothing = self
             .starts
             .iter()
-            .all(|start| start.totals.is_none() || start.step.meets_held_out(&steps));
+            .all(|start| start.totals.is_none() || start.step.meets_secrets(&steps));
         require(
             hides_nothing,
             "it gives only totals for a start on public prompts",

@@ -2,7 +2,7 @@
 
 use scrutineer_config::{Campaign, CampaignId, SubmissionId};
 use scrutineer_report::{Failure, Reason};
-use scrutineer_weights::Winner;
+use scrutineer_weights::{Layer, Stack, Winner, evict};
 use serde::{Deserialize, Serialize};
 
 use super::own_work::RacePlace;
@@ -23,6 +23,9 @@ pub struct Alignment {
     pub kept: usize,
     /// The panel's winners that come after those.
     pub adopted: Vec<PricedWinner>,
+    /// Where gains stack, all that the panel has evicted, in that order.
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    pub evicted: Vec<SubmissionId>,
     /// They raced a winner that does not stay, or are one, and so race again.
     pub sent_back: Vec<SubmissionId>,
 }
@@ -31,6 +34,8 @@ impl Alignment {
     /// `None` if the seat is in line. The caller fills in `number` and `after_round`.
     pub fn due(campaign: CampaignId, panel: &Panel, own: &OwnWork) -> Option<Self> {
         panel.founding?;
+        let is_known = |id: &SubmissionId| own.panel_winners.iter().any(|it| it.submission == *id);
+        let evicted = Vec::from_iter(panel.evicted.iter().copied().filter(is_known));
         if own.is_imported && !panel.seating.quorum().is_lone() {
             let scored = own.undecided.iter().filter(|it| is_scored(it));
             return Some(Self {
@@ -39,28 +44,32 @@ impl Alignment {
                 after_round: 0,
                 kept: 0,
                 adopted: own.panel_winners.clone(),
+                evicted,
                 sent_back: scored.map(|submission| submission.id).collect(),
             });
         }
 
         let pairs = own.winners.iter().zip(&own.panel_winners);
         let shared = pairs
-            .take_while(|(own, crowned)| own.winner.submission == crowned.submission)
+            .take_while(|(own, crowned)| {
+                own.winner.submission == crowned.submission && own.winner.entry == crowned.entry
+            })
             .count();
         let adopted = own.panel_winners[shared..].to_vec();
-        let kept = if adopted.is_empty() {
+        let has_an_old_tree = evicted != own.evicted;
+        let kept = if adopted.is_empty() && !has_an_old_tree {
             shared + still_in_the_running(panel, own)
         } else {
             shared
         };
-        if adopted.is_empty() && kept == own.winners.len() {
+        if adopted.is_empty() && !has_an_old_tree && kept == own.winners.len() {
             return None;
         }
 
         let first_dropped = own.winners.get(kept).map(|winner| winner.race);
         let sent_back = own.undecided.iter().filter(|submission| {
-            is_scored(submission)
-                && first_dropped.is_some_and(|first| first <= RacePlace::of(submission))
+            let has_met_it = first_dropped.is_some_and(|first| first <= RacePlace::of(submission));
+            is_scored(submission) && (has_met_it || has_an_old_tree)
         });
         Some(Self {
             campaign,
@@ -68,6 +77,7 @@ impl Alignment {
             after_round: 0,
             kept,
             adopted,
+            evicted,
             sent_back: sent_back.map(|submission| submission.id).collect(),
         })
     }
@@ -103,11 +113,20 @@ fn holds_up_an_earlier_ballot(panel: &Panel, own: &OwnWork) -> bool {
         return false;
     };
     own.undecided.iter().any(|submission| {
+        let has_raced_it = RacePlace::of(submission) > first.race && is_scored(submission);
         submission.id < first.winner.submission
-            && RacePlace::of(submission) > first.race
-            && is_scored(submission)
+            && (has_raced_it || own.refused.contains(&submission.id))
             && panel.ballots.contains_key(&submission.id)
     })
+}
+
+/// Makes the newest of `winners` a layer that has won on this winner's tree.
+fn lay_the_newest(winners: &mut [Winner], on: Option<SubmissionId>) {
+    let beneath = Stack::of(winners).tree_of(on).top();
+    if let Some(newest) = winners.last_mut() {
+        newest.layer = Some(Layer::new(on));
+        newest.predecessor = beneath;
+    }
 }
 
 fn is_scored(submission: &Submission) -> bool {
@@ -131,6 +150,9 @@ impl Standing {
         for adopted in &alignment.adopted {
             let predecessor = winners.iter().rfind(|it| it.may_lead()).map(Winner::id);
             winners.push(Winner::adopted(adopted.credit(), predecessor, campaign));
+            if campaign.emission.stacks {
+                lay_the_newest(&mut winners, adopted.entry.on);
+            }
             // The panel keeps a credit from leading if release 819258e had left its lead vacant.
             let is_kept_from_leading = adopted.price.amount > 1 && !adopted.price.may_lead;
             if !is_kept_from_leading {
@@ -138,6 +160,8 @@ impl Standing {
             }
             next.credits.push((adopted.entry.hotkey, adopted.credit()));
         }
+        evict(&mut winners, &alignment.evicted);
+        next.set_credits(winners.iter().map(|winner| winner.credit), &[]);
         next.grounds.winners = winners;
 
         let mut leaders = next.grounds.leaders.iter().copied();

@@ -2,7 +2,7 @@
 
 use std::collections::{BTreeMap, BTreeSet};
 
-use scrutineer_config::{BlockNumber, SubmissionId};
+use scrutineer_config::{BlockNumber, Campaign, SubmissionId};
 
 use super::ballot::{PATIENCES_TO_GATHER, Sitting};
 use super::{Ballot, Finding, Panel, PanelWinner, Ruling, Stage, Verdict};
@@ -28,10 +28,29 @@ impl Panel {
         for (submission, ruling) in self.rulings(&sitting) {
             verdicts.extend(self.close(submission, ruling, &sitting));
         }
-        for winner in &mut self.winners {
-            winner.reprice(&sitting);
-        }
         verdicts
+    }
+
+    /// With too few seats alive, nothing changes.
+    pub(super) fn reprice(&mut self, campaign: &Campaign, block: BlockNumber) {
+        if self.is_stalled(block) {
+            return;
+        }
+        let stacks = campaign.emission.stacks;
+        if stacks {
+            self.count_votes_to_evict();
+        }
+
+        let seating = self.seating.clone();
+        let sitting = self.sitting(&seating, block);
+        for winner in &mut self.winners {
+            let mut price = winner.median_price(&sitting);
+            if stacks {
+                price.may_lead = !self.evicted.contains(&winner.submission);
+                price.amount *= u64::from(price.may_lead);
+            }
+            winner.set_price(price, block);
+        }
     }
 
     /// A seat that has found a gain holds back its later findings until that gain's verdict. So no

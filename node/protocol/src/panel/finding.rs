@@ -45,6 +45,9 @@ pub struct Authorship {
     /// The key that committed, whatever swaps followed.
     pub hotkey: Hotkey,
     pub patch_hash: PatchHash,
+    /// Where gains stack, the winner on whose tree it has won. Otherwise, and for the baseline, `None`.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub on: Option<SubmissionId>,
 }
 
 /// What a winner is worth. Its figures are those of a [`scrutineer_weights::Credit`].
@@ -54,7 +57,8 @@ pub struct Price {
     pub speed: u64,
     #[codec(compact)]
     pub amount: u64,
-    /// Whether it leads, unless a later winner does.
+    /// Whether it leads, unless a later winner does. Where gains stack, a seat that says no votes to
+    /// evict it.
     pub may_lead: bool,
 }
 

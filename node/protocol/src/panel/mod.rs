@@ -11,6 +11,7 @@ mod alignment;
 mod ballot;
 mod checkpoint;
 mod counting;
+mod evictions;
 mod finding;
 mod own_work;
 mod quota;
@@ -47,11 +48,14 @@ pub struct Panel {
     /// `None` until the winners from before the panel have been carried over. Until then, each
     /// validator pays as it did before.
     pub founding: Option<Founding>,
-    /// It grows with each new leader and each change of seats. Seals of an earlier term are void,
+    /// It grows with each new leader, eviction and change of seats. Seals of an earlier term are void,
     /// since their races were against another leader.
     pub term: u32,
     /// In the order in which they won.
     pub winners: Vec<PanelWinner>,
+    /// Where gains stack, those that have come out of the tree, in that order.
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    pub evicted: Vec<SubmissionId>,
     pub ballots: BTreeMap<SubmissionId, Ballot>,
     /// By seat.
     pub records: BTreeMap<Hotkey, SeatRecord>,
@@ -135,6 +139,7 @@ impl Panel {
             next.take_a_statement(terms.campaign, seat, statement, block, &mut effects);
         }
         effects.verdicts.extend(next.count(block));
+        next.reprice(terms.campaign, block);
 
         *self = next;
         Some(effects)

@@ -3,10 +3,10 @@
 //! A seat does not wait for the panel between two races. So its own standing may end in winners that
 //! the panel has yet to crown, and whatever it raced after the first of those is provisional.
 
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, BTreeSet};
 
 use scrutineer_config::SubmissionId;
-use scrutineer_weights::{CreditStatus, Quorum};
+use scrutineer_weights::{CreditStatus, Layer, Quorum};
 
 use super::{Authorship, Finding, Millionths, Panel, PanelWinner, Price, PricedWinner};
 use crate::standing::Standing;
@@ -22,6 +22,10 @@ pub struct OwnWork {
     pub panel_winners: Vec<PricedWinner>,
     /// The others. Intake accepted no such commitment, so a founder has made them up.
     pub invented_winners: Vec<SubmissionId>,
+    /// Where gains stack, those of its own winners that it has taken out of its tree, in that order.
+    pub evicted: Vec<SubmissionId>,
+    /// Those that have no tree to race on, and wait for the panel before they are rejected.
+    pub refused: BTreeSet<SubmissionId>,
     /// The accepted submissions on which the panel has no verdict, in chain order.
     pub undecided: Vec<Submission>,
     /// The ordinal of the oldest round that has not ended.
@@ -80,12 +84,17 @@ impl OwnWork {
             };
 
             let leads = standing.leader.is_some_and(|it| it.submission == id);
-            let may_lead = leads || (standing.can_fall_back_to(id) && !is_banned(id));
+            let layer = layer_of(standing, id);
+            let may_lead = match layer {
+                Some(layer) => !layer.is_condemned() && !is_banned(id),
+                None => leads || (standing.can_fall_back_to(id) && !is_banned(id)),
+            };
             let winner = PricedWinner {
                 submission: id,
                 entry: Authorship {
                     hotkey: *hotkey,
                     patch_hash,
+                    on: layer.and_then(|layer| layer.on),
                 },
                 price: Price::new(credit.speed, credit.amount, may_lead),
             };
@@ -111,6 +120,8 @@ impl OwnWork {
             winners,
             panel_winners: known,
             invented_winners: invented.iter().map(|winner| winner.submission).collect(),
+            evicted: standing.stack().evicted,
+            refused: BTreeSet::new(),
             undecided: Vec::new(),
             first_running: None,
             is_imported: false,
@@ -118,7 +129,7 @@ impl OwnWork {
     }
 
     /// Its own winners that come after all of the panel's.
-    pub(super) fn provisional_winners(&self) -> &[OwnWinner] {
+    pub fn provisional_winners(&self) -> &[OwnWinner] {
         let crowned = self.panel_winners.len();
         self.winners.get(crowned..).unwrap_or_default()
     }
@@ -159,4 +170,9 @@ impl OwnWork {
 fn is_measured(standing: &Standing, id: SubmissionId) -> bool {
     let winner = standing.grounds.winners.iter().find(|it| it.id() == id);
     winner.is_none_or(|it| it.pairs_ever > 0 || it.status != CreditStatus::Settling)
+}
+
+fn layer_of(standing: &Standing, id: SubmissionId) -> Option<&Layer> {
+    let winner = standing.grounds.winners.iter().find(|it| it.id() == id)?;
+    winner.layer.as_ref()
 }

@@ -50,6 +50,8 @@ pub enum Statement {
         #[codec(compact)]
         winners: u32,
         judged_until: BlockNumber,
+        /// Those of them that have been evicted, in that order.
+        evicted: Vec<SubmissionId>,
     },
     Seal {
         #[codec(compact)]

@@ -123,6 +123,7 @@ impl Seat<'_> {
         statements.push(Statement::Found {
             winners: winners.len() as u32,
             judged_until,
+            evicted: self.own.evicted.clone(),
         });
         let due = statements.into_iter();
         due.map(|it| self.due(Urgency::Awaited, it)).collect()
@@ -262,7 +263,11 @@ impl Seat<'_> {
 
     /// A seat prices only what it has timed itself, or knows to be worth nothing.
     fn prices(&self) -> Vec<Due> {
-        let measured = self.own.winners.iter().filter(|own| own.is_measured);
+        let stacks = self.campaign.emission.stacks;
+        let is_a_vote_to_evict = |price: Price| stacks && !price.may_lead;
+        let own_winners = self.own.winners.iter();
+        let measured =
+            own_winners.filter(|own| own.is_measured || is_a_vote_to_evict(own.winner.price));
         let mut prices =
             Vec::from_iter(measured.map(|own| (own.winner.submission, own.winner.price)));
         let invented = self.own.invented_winners.iter();
@@ -272,7 +277,13 @@ impl Seat<'_> {
         for (submission, price) in prices {
             let crowned = self.panel.winner(submission);
             if crowned.is_some_and(|it| it.prices.get(&self.seat) != Some(&price)) {
-                due.push(self.due(Urgency::Price, Statement::Price { submission, price }));
+                // Races wait for an eviction.
+                let urgency = if is_a_vote_to_evict(price) {
+                    Urgency::Awaited
+                } else {
+                    Urgency::Price
+                };
+                due.push(self.due(urgency, Statement::Price { submission, price }));
             }
         }
         due

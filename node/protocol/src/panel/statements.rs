@@ -38,8 +38,10 @@ impl Panel {
             Statement::Found {
                 winners,
                 judged_until,
+                ref evicted,
             } if self.may_found(seat, block) && self.carried_by(seat).len() == winners as usize => {
                 self.found(seat, judged_until.min(block), block);
+                self.carry_evictions(campaign, evicted);
                 effects.is_founded = true;
             }
             Statement::Seal {

@@ -37,6 +37,7 @@ fn key(number: u8) -> Hotkey {
 
 fn entry() -> Authorship {
     Authorship {
+        on: None,
         hotkey: key(99),
         patch_hash: scrutineer_config::PatchHash::of(b"patch"),
     }

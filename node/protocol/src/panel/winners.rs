@@ -102,16 +102,19 @@ impl PanelWinner {
 
     /// A seat that has not timed it yet counts as backing the present price. A liar could otherwise
     /// be half of those that have.
-    pub(super) fn reprice(&mut self, sitting: &Sitting) {
+    pub(super) fn median_price(&self, sitting: &Sitting) -> Price {
         let present = self.price();
         let of_the_alive = sitting.alive.iter().map(|seat| self.prices.get(seat));
         let prices = Vec::from_iter(of_the_alive.map(|it| it.copied().unwrap_or(present)));
-        let price = safe_median(&prices, sitting.seating.liars);
-        if price != present {
-            self.history.push((sitting.block, price));
+        safe_median(&prices, sitting.seating.liars)
+    }
+
+    pub(super) fn set_price(&mut self, price: Price, block: BlockNumber) {
+        if price != self.price() {
+            self.history.push((block, price));
         }
 
-        let is_old = |from: BlockNumber| sitting.block.since(from) > HISTORY_BLOCKS;
+        let is_old = |from: BlockNumber| block.since(from) > HISTORY_BLOCKS;
         let old_ones = self.history.partition_point(|(from, _)| is_old(*from));
         // The newest of the old ones still holds at the history's first block.
         self.history.drain(..old_ones.saturating_sub(1));

@@ -176,6 +176,7 @@ impl PlayedSeat {
             is_host_idle,
             decided: BTreeSet::new(),
             may_begin_work: true,
+            stacking: None,
         };
         match queue.next_task() {
             Task::OpenRace(challengers) => {

@@ -9,6 +9,7 @@ use scrutineer_config::{Account, BlockNumber, Campaign, SubmissionId};
 use scrutineer_report::{Failure, Reason};
 use scrutineer_weights::{Challenger, Retiming};
 
+use crate::placement::Stacking;
 use crate::retimings::NextRetiming;
 use crate::round::{Phase, Round};
 use crate::submission::{Event, Submission};
@@ -40,9 +41,10 @@ impl Duty {
 pub enum Task {
     /// Run the starts that this round has left.
     DriveRound(Box<Round>),
-    /// Their turn has come, but their miners are banned, or the panel has decided without this
-    /// node. End them, and ask again without them.
+    /// Their turn has come, but their miners are banned, they have no tree to race on, or the panel
+    /// has decided without this node. End them, and ask again without them.
     Dismiss(Vec<Dismissal>),
+    /// Where gains stack, one that is built may need [placing](crate::placement) again.
     Build(Box<Submission>),
     /// With these challengers, in chain order.
     OpenRace(Vec<Challenger>),
@@ -82,6 +84,8 @@ pub struct Queue<'a> {
     /// False where the node has no seat, or must first come in line with the panel. It then only
     /// finishes its running rounds.
     pub may_begin_work: bool,
+    /// `None` where gains do not stack.
+    pub stacking: Option<Stacking>,
 }
 
 /// The submissions that could go on now, each line in the order of their turns.
@@ -158,6 +162,8 @@ impl Queue<'_> {
             if let Some(event) = self.dismissal_of(submission, tip) {
                 let submission = submission.clone();
                 lines.dismissed.push(Dismissal { submission, event });
+            } else if self.awaits_its_tree(submission) {
+                continue;
             } else if is_troubled(submission) {
                 lines.troubled.push(submission);
             } else if is_built(submission) {
@@ -166,9 +172,34 @@ impl Queue<'_> {
                 lines.for_a_build.push(submission);
             }
         }
+        if self.duty.has_builds() {
+            let to_place = self.open.iter().filter(|it| self.needs_placing(it));
+            lines.for_a_build.splice(..0, to_place);
+        }
         self.put_in_turns(&mut lines.for_a_round);
         self.put_in_turns(&mut lines.for_a_build);
         lines
+    }
+
+    /// Whether it is built, but for another tree than the leader's present one.
+    fn needs_placing(&self, submission: &Submission) -> bool {
+        let is_unplaced = |stacking: &Stacking| !stacking.placed.contains_key(&submission.id);
+        is_built(submission)
+            && self.stacking.as_ref().is_some_and(is_unplaced)
+            && !self.decided.contains(&submission.id)
+    }
+
+    /// Whether it has no tree to race on. It waits to be rejected, and holds up nobody.
+    fn is_refused(&self, submission: &Submission) -> bool {
+        let stacking = self.stacking.as_ref();
+        stacking.is_some_and(|it| it.refusal_of(submission.id).is_some())
+    }
+
+    fn awaits_its_tree(&self, submission: &Submission) -> bool {
+        let are_races_held = self.stacking.as_ref().is_some_and(|it| it.holds_races);
+        self.is_refused(submission)
+            || self.needs_placing(submission)
+            || (is_built(submission) && are_races_held)
     }
 
     /// Where more wait than a round seats, owners take turns, so that nobody can buy the whole
@@ -198,7 +229,8 @@ impl Queue<'_> {
     fn unraced(&self) -> impl Iterator<Item = SubmissionId> {
         let unraced = self.open.iter().filter(|entry| {
             let is_verified = entry.has_reached(|event| matches!(event, Event::Verified { .. }));
-            is_verified && !is_troubled(entry) && last_round(entry).is_none()
+            let is_to_race = is_verified && !is_troubled(entry) && !self.is_refused(entry);
+            is_to_race && last_round(entry).is_none()
         });
         unraced.map(|entry| entry.id)
     }
@@ -208,13 +240,18 @@ impl Queue<'_> {
         let deferred = self
             .open
             .iter()
-            .filter(|entry| is_built(entry) && was_deferred(entry) && !is_troubled(entry));
+            .filter(|entry| is_built(entry) && was_deferred(entry) && !is_troubled(entry))
+            .filter(|entry| !self.is_refused(entry));
         let waiting = self.unraced().chain(deferred.map(|entry| entry.id));
         let first_left_out = waiting.filter(|id| !seated.contains_key(id)).min();
         let challengers = seated.values().map(|entry| {
             let mut challenger = Challenger::new(entry.id);
             challenger.waits_for = first_left_out.filter(|earlier| *earlier < entry.id);
             challenger.is_troubled = is_troubled(entry);
+            challenger.footing = self
+                .stacking
+                .as_ref()
+                .and_then(|it| it.footing_of(entry.id));
             challenger
         });
         Task::OpenRace(challengers.collect())
@@ -263,6 +300,10 @@ impl Queue<'_> {
         let Submission { hotkey, id, .. } = *submission;
         if self.decided.contains(&id) {
             return Some(Event::Decided {});
+        }
+        let final_tree = self.stacking.as_ref().filter(|it| it.is_the_panels_tree);
+        if let Some(refusal) = final_tree.and_then(|it| it.refusal_of(id)) {
+            return Some(Event::Rejected(refusal.clone()));
         }
         let ban = self.swaps.ban_on_author(self.campaign, hotkey, id, tip)?;
         let rejection = Failure::new(Reason::HotkeyBanned, &ban.reason);
@@ -317,7 +358,8 @@ fn is_troubled(submission: &Submission) -> bool {
 
 fn was_deferred(submission: &Submission) -> bool {
     let last_setback = submission.setbacks().last();
-    last_setback.is_some_and(|failure| failure.reason == Reason::Deferred)
+    last_setback
+        .is_some_and(|failure| matches!(failure.reason, Reason::Deferred | Reason::MergeFailed))
 }
 
 fn is_built(submission: &Submission) -> bool {
@@ -329,12 +371,20 @@ fn last_round(submission: &Submission) -> Option<u64> {
     submission.ordinals().last()
 }
 
-/// How often a fault has sent it back. A stop of the node and a wait for its turn are no faults.
+/// How often a fault has sent it back.
 pub fn setbacks(submission: &Submission) -> usize {
     submission
         .setbacks()
-        .filter(|failure| !matches!(failure.reason, Reason::Interrupted | Reason::Deferred))
+        .filter(|failure| is_a_fault(failure.reason) && failure.reason != Reason::Interrupted)
         .count()
+}
+
+/// A wait for its turn is none, and neither is a move to another tree.
+pub(crate) fn is_a_fault(setback: Reason) -> bool {
+    !matches!(
+        setback,
+        Reason::Deferred | Reason::MergeFailed | Reason::NeedsRebase
+    )
 }
 
 #[cfg(test)]

@@ -85,6 +85,7 @@ fn queue(campaign: &Campaign, open: Vec<Submission>) -> Queue<'_> {
         is_host_idle: false,
         decided: BTreeSet::new(),
         may_begin_work: true,
+        stacking: None,
     }
 }
 

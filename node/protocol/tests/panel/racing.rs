@@ -101,6 +101,7 @@ impl Ledger {
         let open = Vec::from_iter(self.open_submissions().cloned());
         let ids = open.iter().map(|it| it.id);
         let queue = Queue {
+            stacking: None,
             campaign,
             duty: Duty::Rounds,
             decided: ids.filter(|id| self.is_decided(panel, *id)).collect(),

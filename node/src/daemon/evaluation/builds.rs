@@ -4,26 +4,34 @@
 use scrutineer_config::Campaign;
 use scrutineer_ledger::LedgerError;
 use scrutineer_protocol::builds;
+use scrutineer_protocol::placement::Placement;
+use scrutineer_protocol::standing::Standing;
 use scrutineer_protocol::submission::{Event, Submission};
 use scrutineer_report::{Blame, Failure, Inspection};
 
 use super::copies;
+use super::placing::Placing;
+use super::trees::Trees;
 use crate::daemon::shared::Records;
 use crate::runner::Evaluate;
 
-/// An error is the host's, and the submission is queued again.
+/// An error is the host's, and the submission is queued again. `trees` must be those of `standing`.
 pub(super) async fn gate_and_build(
-    records: &Records,
-    evaluator: &dyn Evaluate,
-    campaign: &Campaign,
+    trees: &Trees<'_>,
+    standing: &Standing,
     mut submission: Submission,
 ) -> anyhow::Result<()> {
+    let Trees {
+        records,
+        evaluator,
+        campaign,
+        ..
+    } = *trees;
     if let Some(setback) = builds::interruption(&submission) {
         records.advance(&mut submission, [setback])?;
     }
 
-    let patch = records.ledger.patch(&submission)?;
-    let inspection = match evaluator.gate(campaign, &patch).await {
+    let inspection = match gate(trees, &submission).await {
         Ok(inspection) => inspection,
         Err(failure) => {
             let events = builds::gates_failed(&submission, &failure);
@@ -32,20 +40,80 @@ pub(super) async fn gate_and_build(
         }
     };
 
-    copies::fingerprint_the_held_back(records, evaluator, campaign, &submission).await?;
+    for earlier in copies::held_back(&records.ledger, &submission)? {
+        // The gates have just worked, so a failure here is this patch's own.
+        if let Ok(inspection) = gate(trees, &earlier).await {
+            let mut update = records.update();
+            copies::store_fingerprint(&records.ledger, &mut update, &earlier, &inspection)?;
+            update.commit()?;
+        }
+    }
     pass_the_gates(records, &mut submission, &inspection)?;
     if submission.last().is_settled() {
         return Ok(());
     }
 
-    match build(evaluator, campaign, &patch).await {
-        Ok(events) => Ok(records.advance(&mut submission, events)?),
+    let outcome = if campaign.emission.stacks {
+        place_and_build(trees, standing, &submission).await
+    } else {
+        let patch = records.ledger.patch(&submission)?;
+        let events = build(evaluator, campaign, &patch).await;
+        events.map(|events| (None, Some(events)))
+    };
+    match outcome {
+        Ok((placement, events)) => {
+            let mut update = records.update();
+            if let Some(placement) = &placement {
+                update.placement(&submission, placement);
+            }
+            update.advance(&mut submission, events.into_iter().flatten())?;
+            Ok(update.commit()?)
+        }
         Err(failure) => {
             let verdict = builds::failed(&submission, &failure);
             records.advance(&mut submission, [verdict])?;
             fail_if_host_fault(failure)
         }
     }
+}
+
+async fn gate(trees: &Trees<'_>, submission: &Submission) -> Result<Inspection, Failure> {
+    let patch = trees.patch_of(submission.id).await?;
+    let base = trees.files_of(&trees.base_of(submission)?).await?;
+    trees.evaluator.gate_on(trees.campaign, &base, &patch).await
+}
+
+/// With no events, it has no tree to race on, and the schedule rejects it.
+async fn place_and_build(
+    trees: &Trees<'_>,
+    standing: &Standing,
+    submission: &Submission,
+) -> Result<(Option<Placement>, Option<[Event; 3]>), Failure> {
+    let (placement, events) = Placing::new(trees, standing, submission)?.place().await?;
+    Ok((Some(placement), events))
+}
+
+/// For one that is built, but for another tree. Its log stays as it is, since a round may still
+/// have it.
+pub(super) async fn place_again(
+    trees: &Trees<'_>,
+    standing: &Standing,
+    submission: &Submission,
+) -> anyhow::Result<()> {
+    let (placement, outcome) = match Placing::new(trees, standing, submission) {
+        Ok(mut placing) => match placing.place().await {
+            Ok((placement, _)) => (placement, Ok(())),
+            Err(failure) => (placing.untried(), Err(failure.into())),
+        },
+        Err(failure) if failure.reason.blame() == Blame::Host => return Err(failure.into()),
+        // Its base was a winner of this node's alone, which the panel has not crowned.
+        Err(failure) => (Placement::refused(failure, submission, standing), Ok(())),
+    };
+
+    let mut update = trees.records.update();
+    update.placement(submission, &placement);
+    update.commit()?;
+    outcome
 }
 
 /// In one write, it is rejected as a copy, or its fingerprint is stored and its build begins.
@@ -68,7 +136,7 @@ fn pass_the_gates(
     update.commit()
 }
 
-async fn build(
+pub(super) async fn build(
     evaluator: &dyn Evaluate,
     campaign: &Campaign,
     patch: &[u8],

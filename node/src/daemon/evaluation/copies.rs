@@ -1,15 +1,12 @@
 //! Holds a patch against the ledger's earlier ones, by the rules of
 //! [`scrutineer_protocol::copies`].
 
-use scrutineer_config::Campaign;
 use scrutineer_ledger::{LedgerError, Reader, Update};
 use scrutineer_protocol::copies;
 use scrutineer_protocol::submission::{Likeness, Submission};
 use scrutineer_report::{Failure, Inspection};
 
-use crate::daemon::shared::Records;
 use crate::daemon::stored_patches;
-use crate::runner::Evaluate;
 
 /// The earlier patch that this one is most like.
 pub(super) fn likeness(
@@ -52,27 +49,14 @@ pub(super) fn store_fingerprint(
 }
 
 /// Faults of the host can hold an earlier patch back from the gates, which `later` has just passed.
-/// That patch still owns its fingerprint.
-pub(super) async fn fingerprint_the_held_back(
-    records: &Records,
-    evaluator: &dyn Evaluate,
-    campaign: &Campaign,
+/// That patch still owns its fingerprint. One whose bytes are lost is left out.
+pub(super) fn held_back(
+    ledger: &Reader,
     later: &Submission,
-) -> Result<(), LedgerError> {
-    let ledger = &records.ledger;
+) -> Result<Vec<Submission>, LedgerError> {
     let mut held_back = ledger.open_submissions()?;
-    held_back.retain(|other| copies::is_held_back(other, later));
-
-    for earlier in held_back {
-        let Some(patch) = stored_patches::if_sound(ledger, &earlier) else {
-            continue;
-        };
-        // The gates have just worked for `later`, so a failure here is this patch's own.
-        if let Ok(inspection) = evaluator.gate(campaign, &patch).await {
-            let mut update = records.update();
-            store_fingerprint(ledger, &mut update, &earlier, &inspection)?;
-            update.commit()?;
-        }
-    }
-    Ok(())
+    held_back.retain(|other| {
+        copies::is_held_back(other, later) && stored_patches::if_sound(ledger, other).is_some()
+    });
+    Ok(held_back)
 }

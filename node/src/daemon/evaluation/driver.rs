@@ -14,9 +14,9 @@ use scrutineer_weights::{Judgement, Next, Step};
 use tokio::time::Instant;
 
 use super::driven::Driven;
+use super::trees::Trees;
 use super::{ending, images, lost_winners};
 use crate::daemon::shared::{Campaigns, ChainTip, Records};
-use crate::daemon::stored_patches;
 use crate::runner::comparison::{Comparison, Patch, SlotRunner};
 use crate::runner::fleet::{Dispatch, Fleet};
 use crate::runner::{Evaluate, Venue, run_round};
@@ -33,6 +33,7 @@ pub(super) struct RoundDriver<'a> {
     pub campaigns: &'a Campaigns,
     pub driven: &'a Driven,
     pub evaluator: &'a dyn Evaluate,
+    pub trees: &'a Trees<'a>,
     pub fleet: Option<&'a Fleet>,
     pub tip: &'a ChainTip,
     pub retiming_starts_per_day: Option<u32>,
@@ -50,7 +51,7 @@ impl RoundDriver<'_> {
             return Ok(false);
         };
 
-        let comparison = self.comparison(&round)?;
+        let comparison = self.comparison(&round).await;
         let source = self
             .choose_the_source(&mut round, &comparison, &reports, &slot)
             .await?;
@@ -85,24 +86,28 @@ impl RoundDriver<'_> {
         }
     }
 
-    /// It leaves out a patch that is lost or damaged, so that only that entry's start fails.
-    fn comparison(&self, round: &Round) -> Result<Comparison, LedgerError> {
-        let ledger = &self.records.ledger;
+    /// The round goes on without a patch that cannot be had, since waiting here would hold up the
+    /// whole campaign. A winner then sits it out. A challenger's start fails as the host's fault,
+    /// and the schedule soon has it run alone.
+    async fn comparison(&self, round: &Round) -> Comparison {
         let mut patches = BTreeMap::new();
-        for id in round.entrant_ids() {
-            let entrant = ledger.submission(id)?;
-            if let Some(patch) = stored_patches::if_sound(ledger, &entrant) {
-                patches.insert(id, Patch(patch));
+        for id in Vec::from_iter(round.entrant_ids()) {
+            match self.trees.files_of_an_entrant(&round.entrants, id).await {
+                Ok(files) => {
+                    patches.insert(id, Patch(files));
+                }
+                Err(failure) => {
+                    tracing::error!(submission = %id, "round {}: {}", round.ordinal, failure.detail);
+                }
             }
         }
-
-        Ok(Comparison {
+        Comparison {
             name: round.id(),
             title: format!("round {}", round.ordinal),
             seed: round.seed(),
             entrants: round.entrants.clone(),
             patches,
-        })
+        }
     }
 
     async fn choose_the_source<'a>(

@@ -3,6 +3,7 @@
 
 use scrutineer_config::Campaign;
 use scrutineer_ledger::{LedgerError, Reader, Update};
+use scrutineer_protocol::placement::Placed;
 use scrutineer_protocol::round::Round;
 use scrutineer_protocol::standing::events_due;
 use scrutineer_protocol::submission::Submission;
@@ -45,7 +46,7 @@ fn end(
     let ledger = &records.ledger;
     let standing = ledger.standing(campaign.id)?;
     let swaps = ledger.swaps()?;
-    let is_out_of_turn = wins_out_of_turn(ledger, &round, later_rounds)?;
+    let is_out_of_turn = wins_out_of_turn(ledger, campaign, &round, later_rounds)?;
     let round = turns::end(round, campaign, &standing, &swaps, is_out_of_turn);
 
     let mut update = records.update();
@@ -62,6 +63,7 @@ fn end(
 /// copy.
 fn wins_out_of_turn(
     ledger: &Reader,
+    campaign: &Campaign,
     round: &Round,
     later_rounds: &[Round],
 ) -> Result<bool, LedgerError> {
@@ -71,6 +73,8 @@ fn wins_out_of_turn(
 
     // One that a later round has scored is no longer open, though that round has yet to end.
     let mut unfinished = ledger.open_submissions()?;
+    let placed = ledger.placed(campaign, &unfinished)?;
+    unfinished.retain(|other| !matches!(placed.get(&other.id), Some(Placed::Refused(_))));
     for later in later_rounds {
         unfinished.extend(challengers_of(ledger, later)?);
     }

@@ -2,8 +2,9 @@
 
 use std::collections::BTreeSet;
 
-use scrutineer_config::{BlockNumber, CampaignId, PatchHash};
+use scrutineer_config::{BlockNumber, Campaign, PatchHash, SubmissionId};
 use scrutineer_ledger::{LedgerError, Reader};
+use scrutineer_protocol::placement::Placed;
 use scrutineer_protocol::submission::Submission;
 use scrutineer_weights::CreditStatus;
 
@@ -34,7 +35,7 @@ pub(super) fn kept_by_a_judge(
         if next_retiming::read(ledger, &campaign, head, starts_per_day)?.is_none() {
             continue;
         }
-        for hash in settling_patches(ledger, campaign.id)? {
+        for hash in settling_patches(ledger, &campaign)? {
             if !keep.contains(&hash) {
                 keep.push(hash);
             }
@@ -44,9 +45,9 @@ pub(super) fn kept_by_a_judge(
 }
 
 /// Those of the winners whose credits are settling, and of the winners that they beat.
-fn settling_patches(ledger: &Reader, campaign: CampaignId) -> Result<Vec<PatchHash>, LedgerError> {
+fn settling_patches(ledger: &Reader, campaign: &Campaign) -> Result<Vec<PatchHash>, LedgerError> {
     let mut ids = BTreeSet::new();
-    for winner in ledger.grounds(campaign)?.winners {
+    for winner in ledger.grounds(campaign.id)?.winners {
         if winner.status == CreditStatus::Settling {
             ids.insert(winner.id());
             ids.extend(winner.predecessor);
@@ -55,9 +56,33 @@ fn settling_patches(ledger: &Reader, campaign: CampaignId) -> Result<Vec<PatchHa
 
     let mut patches = Vec::new();
     for id in ids {
-        patches.extend(ledger.submission(id)?.patch_hash());
+        patches.extend(of_a_winner(ledger, campaign, id)?);
     }
     Ok(patches)
+}
+
+/// The hash that its image goes by. Where gains stack, that is of its whole tree.
+fn of_a_winner(
+    ledger: &Reader,
+    campaign: &Campaign,
+    id: SubmissionId,
+) -> Result<Option<PatchHash>, LedgerError> {
+    if campaign.emission.stacks {
+        let tree = ledger.own_stack(campaign.id)?.tree_of(Some(id));
+        if let Some(files) = ledger.tree_files(campaign, &tree)? {
+            return Ok(Some(PatchHash::of(&files)));
+        }
+    }
+    // A new winner's tree is stored only once a round or a merge has needed it.
+    of_a_challenger(ledger, &ledger.submission(id)?)
+}
+
+fn of_a_challenger(
+    ledger: &Reader,
+    submission: &Submission,
+) -> Result<Option<PatchHash>, LedgerError> {
+    let built = ledger.placement(submission)?.and_then(|it| it.built);
+    Ok(built.or(submission.patch_hash()))
 }
 
 /// The ledger is read in the order in which a submission moves on (open, in a round, leading),
@@ -66,17 +91,24 @@ fn patches_in_use(ledger: &Reader, campaigns: &Campaigns) -> Result<Vec<PatchHas
     let baseline = PatchHash::of(b"");
     let mut in_use = vec![baseline];
 
-    let open = ledger.open_submissions()?;
-    in_use.extend(open.iter().filter_map(Submission::patch_hash));
+    for open in ledger.open_submissions()? {
+        let placement = ledger.placement(&open)?;
+        if !placement.is_some_and(|it| matches!(it.outcome, Placed::Refused(_))) {
+            in_use.extend(of_a_challenger(ledger, &open)?);
+        }
+    }
 
     for campaign in campaigns.all() {
         for round in ledger.running_rounds(campaign.id)? {
-            for id in round.entrant_ids() {
-                in_use.extend(ledger.submission(id)?.patch_hash());
+            for id in round.entrants.winners() {
+                in_use.extend(of_a_winner(ledger, &campaign, id)?);
+            }
+            for challenger in &round.entrants.challengers {
+                in_use.extend(of_a_challenger(ledger, &ledger.submission(challenger.id)?)?);
             }
         }
         if let Some(leader) = ledger.leader(campaign.id)? {
-            in_use.push(leader.patch_hash);
+            in_use.extend(of_a_winner(ledger, &campaign, leader.submission)?);
         }
     }
     Ok(in_use)

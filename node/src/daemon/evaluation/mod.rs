@@ -21,8 +21,10 @@ mod images;
 mod lost_winners;
 pub(super) mod opening;
 mod outlook;
+mod placing;
 mod scheduler;
 mod spans;
+mod trees;
 
 use std::collections::{BTreeMap, BTreeSet};
 use std::sync::Arc;
@@ -41,11 +43,13 @@ use scrutineer_ledger::{LedgerError, Reader};
 use scrutineer_protocol::alarm::AlarmKind;
 use scrutineer_protocol::round::Round;
 pub(super) use scrutineer_protocol::schedule::Duty;
-use scrutineer_protocol::submission::Submission;
+use scrutineer_protocol::submission::{Event, Submission};
 use scrutineer_report::Reason;
+use scrutineer_weights::Stack;
 pub(super) use spans::submission_span;
 use tokio::time::Instant;
 use tracing::Instrument;
+use trees::Trees;
 
 use super::alarms::Alarms;
 use super::ports::{Chain, Fetch};
@@ -249,14 +253,21 @@ impl Evaluation {
     async fn build(&self, campaign: &Campaign, submission: Submission) -> anyhow::Result<()> {
         let id = submission.id;
         let records = &self.records;
+        let standing = records.ledger.standing(campaign.id)?;
+        let trees = self.trees(campaign, standing.stack());
+        if matches!(submission.last(), Event::BenchQueued {}) {
+            return builds::place_again(&trees, &standing, &submission).await;
+        }
+
         stored_patches::mend_for_a_build(records, &*self.patch_sources, campaign, &submission)
             .await?;
-        builds::gate_and_build(records, &*self.evaluator, campaign, submission).await?;
+        builds::gate_and_build(&trees, &standing, submission).await?;
 
         // Such a patch leaves an image behind, and brings no round after which that would go.
         let submission = records.ledger.submission(id)?;
         let reason = submission.last().failure().map(|failure| failure.reason);
-        if reason == Some(Reason::ImportFailed) {
+        let has_no_tree = matches!(submission.last(), Event::Building {});
+        if reason == Some(Reason::ImportFailed) || has_no_tree {
             self.remove_images().await?;
         }
         Ok(())
@@ -266,14 +277,14 @@ impl Evaluation {
     async fn drive(&self, campaign: &Campaign, slot: Slot, round: Round) -> anyhow::Result<bool> {
         let id = campaign.id;
         let records = &self.records;
-        let sources = &*self.patch_sources;
-        stored_patches::mend_for_a_round(records, sources, campaign, &round).await?;
+        let trees = self.trees(campaign, records.ledger.own_stack(id)?);
 
         let driver = RoundDriver {
             records,
             campaigns: &self.campaigns,
             driven: &self.driven,
             evaluator: &*self.evaluator,
+            trees: &trees,
             fleet: self.fleet.as_deref(),
             tip: &self.tip,
             retiming_starts_per_day: self.retiming_starts_per_day,
@@ -319,6 +330,16 @@ impl Evaluation {
             self.retiming_starts_per_day,
         )?;
         Ok(self.evaluator.remove_images(&keep).await?)
+    }
+
+    fn trees<'a>(&'a self, campaign: &'a Campaign, stack: Stack) -> Trees<'a> {
+        Trees {
+            records: &self.records,
+            evaluator: &*self.evaluator,
+            patch_sources: &*self.patch_sources,
+            campaign,
+            stack,
+        }
     }
 
     fn scheduler<'a>(&'a self, campaign: &'a Arc<Campaign>) -> Scheduler<'a> {

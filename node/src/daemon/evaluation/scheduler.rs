@@ -7,6 +7,8 @@ use std::sync::Arc;
 use scrutineer_chain::BlockHash;
 use scrutineer_config::{Account, BlockNumber, Campaign, Hotkey};
 use scrutineer_ledger::LedgerError;
+use scrutineer_protocol::panel::Alignment;
+use scrutineer_protocol::placement::Stacking;
 use scrutineer_protocol::retimings::NextRetiming;
 use scrutineer_protocol::round::Round;
 use scrutineer_protocol::schedule::{Dismissal, Duty, Queue, Task};
@@ -217,8 +219,12 @@ impl<'a> Scheduler<'a> {
             is_host_idle: self.is_host_idle,
             decided: BTreeSet::new(),
             may_begin_work: !lock.is_out_of_line(self.campaign.id),
+            stacking: None,
         };
         self.heed_the_panel(&mut queue)?;
+        if self.campaign.emission.stacks && !queue.open.is_empty() {
+            self.heed_the_tree(&mut queue)?;
+        }
         Ok(queue)
     }
 
@@ -237,6 +243,28 @@ impl<'a> Scheduler<'a> {
                 queue.decided.insert(submission.id);
             }
         }
+        Ok(())
+    }
+
+    /// The panel is read after the open submissions, so it has every winner that one is written on.
+    fn heed_the_tree(&self, queue: &mut Queue<'_>) -> Result<(), LedgerError> {
+        let ledger = &self.records.ledger;
+        let campaign = queue.campaign;
+        let standing = ledger.standing(campaign.id)?;
+        let tip = queue.tip.unwrap_or_default();
+        let mut stacking = Stacking {
+            placed: ledger.placed(campaign, &queue.open)?,
+            is_the_panels_tree: true,
+            holds_races: standing.holds_races(campaign, &queue.swaps, tip),
+        };
+
+        if let Some(panel) = ledger.panel(campaign)?.filter(|it| it.founding.is_some()) {
+            let own = ledger.own_work(campaign, &panel)?;
+            let is_in_line = Alignment::due(campaign.id, &panel, &own).is_none();
+            queue.may_begin_work &= is_in_line;
+            stacking.is_the_panels_tree = is_in_line && own.provisional_winners().is_empty();
+        }
+        queue.stacking = Some(stacking);
         Ok(())
     }
 

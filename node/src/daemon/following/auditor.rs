@@ -343,7 +343,7 @@ impl Auditor {
     }
 
     async fn gate_and_build(&self, campaign: &Campaign, patch: &[u8]) -> Result<(), Failure> {
-        self.evaluator.gate(campaign, patch).await?;
+        self.evaluator.gate_on(campaign, &[], patch).await?;
         self.evaluator.build(campaign, Some(patch)).await?;
         Ok(())
     }

@@ -172,6 +172,7 @@ pub async fn report_winners(node: &Node) {
             report.add(campaign.id, carry);
         }
         let found = Statement::Found {
+            evicted: Vec::new(),
             winners: winners.len() as u32,
             judged_until: node.newest_block(),
         };
@@ -262,6 +263,7 @@ async fn a_finding_that_the_seats_log_contradicts_raises_an_alarm_and_is_paid_al
     let lie = Finding::Faster {
         score,
         entry: Authorship {
+            on: None,
             hotkey: miner(1),
             patch_hash: PatchHash::of(b"120"),
         },

@@ -1,6 +1,7 @@
 //! One stand-in for the chain, miners' hosts and the evaluator.
 
 use scrutineer_protocol::panel::EPOCH_QUOTA_BYTES;
+use scrutineer_report::{Merge, Merged};
 
 use super::*;
 
@@ -163,6 +164,18 @@ impl Fake {
         by_patch.or(outside.held_starts.get(&place)).cloned()
     }
 
+    /// The percentages of a tree's patches multiply.
+    fn micros_of(&self, tree: &str) -> Result<u64, Failure> {
+        let mut micros = 100.0;
+        for patch in tree.split('+') {
+            let swapped = self.0.lock().unwrap().swapped.get(patch).cloned();
+            let patch = self.call("run", swapped.as_deref().unwrap_or(patch).as_bytes())?;
+            let percent: f64 = patch.split(['-', '~']).next().unwrap().parse().unwrap();
+            micros *= percent / 100.0;
+        }
+        Ok(f64::round(micros) as u64)
+    }
+
     pub fn call(&self, call: &'static str, patch: &[u8]) -> Result<String, Failure> {
         let patch = String::from_utf8_lossy(patch).into_owned();
         let fault = self
@@ -314,7 +327,12 @@ impl Evaluate for Fake {
         self.call("prepare", b"").map(|_| Slot::default())
     }
 
-    async fn gate(&self, _: &Campaign, patch: &[u8]) -> Result<Inspection, Failure> {
+    async fn merge(&self, _: &Campaign, merge: Merge<'_>) -> Result<Merged, Failure> {
+        self.call("merge", merge.patch)?;
+        Ok(merged(merge))
+    }
+
+    async fn gate_on(&self, _: &Campaign, _: &[u8], patch: &[u8]) -> Result<Inspection, Failure> {
         let patch = self.call("gate", patch)?;
         let tokens = patch.split('~').next().unwrap();
         let mut sketch = Sketch::default();
@@ -350,14 +368,7 @@ impl Evaluate for Fake {
         if let Some(release) = self.note_start(job) {
             release.acquire().await.unwrap_err();
         }
-        let swapped = self.0.lock().unwrap().swapped.get(&job.image_id).cloned();
-        let micros = self
-            .call("run", swapped.unwrap_or(job.image_id.clone()).as_bytes())?
-            .split(['-', '~'])
-            .next()
-            .unwrap()
-            .parse()
-            .unwrap();
+        let micros = self.micros_of(&job.image_id)?;
         let sequence = Sequence {
             prompt: vec![job.prompt_set.unwrap_or(0)],
             output: vec![0; 8],
@@ -403,4 +414,24 @@ impl Evaluate for Fake {
     async fn remove_containers(&self) -> Result<(), Failure> {
         Ok(())
     }
+}
+
+/// A tree here is its patches, parted by `+`. Two patches conflict if they have the same second word.
+fn merged(merge: Merge<'_>) -> Merged {
+    let patch = str::from_utf8(merge.patch).unwrap();
+    let base = Vec::from_iter(str::from_utf8(merge.base).unwrap().split_terminator('+'));
+    let mut layers = Vec::from_iter(str::from_utf8(merge.onto).unwrap().split_terminator('+'));
+    let place_of = |patch: &str| patch.split(['-', '~']).nth(1).map(String::from);
+
+    let tokens_of = |patch: &str| patch.split('~').next().map(String::from);
+    if layers.iter().any(|it| tokens_of(it) == tokens_of(patch)) {
+        return Merged::AddsNothing;
+    }
+    let is_in_one_only = |layer: &&&str| base.contains(layer) != layers.contains(layer);
+    let mut differences = base.iter().chain(&layers).filter(is_in_one_only);
+    if differences.any(|layer| place_of(layer) == place_of(patch)) {
+        return Merged::Conflict("both change the same lines".into());
+    }
+    layers.push(patch);
+    Merged::Tree(layers.join("+").into())
 }

@@ -65,6 +65,7 @@ impl Contest {
             price: Price::new(2_000_000_000, 2_000_000_000, true),
         };
         let found = Statement::Found {
+            evicted: Vec::new(),
             winners: 1,
             judged_until: SEATED_AT,
         };
@@ -76,6 +77,7 @@ impl Contest {
     fn entry(&self) -> Authorship {
         let first = self.ledger.submission(FIRST).unwrap();
         Authorship {
+            on: None,
             hotkey: first.hotkey,
             patch_hash: first.patch_hash().unwrap(),
         }

@@ -11,6 +11,7 @@ pub(super) fn founding() -> [Statement; 2] {
         price: price(5),
     };
     let found = Statement::Found {
+        evicted: Vec::new(),
         winners: 1,
         judged_until: SECOND.block,
     };
@@ -33,6 +34,7 @@ fn the_first_seat_founds_the_panel_once() {
 
     table.say(1, founding());
     let with_nothing = Statement::Found {
+        evicted: Vec::new(),
         winners: 0,
         judged_until: BlockNumber(0),
     };

@@ -22,6 +22,7 @@ fn with_every_statement(table: &Table) -> Report {
             price: price(5),
         },
         Statement::Found {
+            evicted: Vec::new(),
             winners: 1,
             judged_until: BlockNumber(10),
         },

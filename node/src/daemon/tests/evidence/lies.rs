@@ -371,12 +371,14 @@ async fn node_with_an_adopted_winner() -> Node {
     let winner = PricedWinner {
         submission: node.ledger().newest_submissions(1).unwrap()[0].id,
         entry: Authorship {
+            on: None,
             hotkey: miner(1),
             patch_hash: commitment.patch_hash,
         },
         price: Price::new(1000, 1000, true),
     };
     let alignment = Alignment {
+        evicted: Vec::new(),
         campaign: campaign().id,
         number: 1,
         after_round: 0,

@@ -1,0 +1,84 @@
+//! Where gains stack: the winners' trees, and on which of them each challenger races.
+
+use std::collections::BTreeMap;
+
+use scrutineer_config::{Campaign, CampaignId, Digest, SubmissionId};
+use scrutineer_protocol::placement::{Placed, Placement};
+use scrutineer_protocol::submission::Submission;
+use scrutineer_weights::{Stack, Tree};
+
+use crate::error::Result;
+use crate::reader::Reader;
+use crate::tables::{PLACEMENTS, TREES};
+use crate::update::Update;
+
+impl Reader {
+    /// By the node's own rounds, so its newest winners may not be crowned yet.
+    pub fn own_stack(&self, campaign: CampaignId) -> Result<Stack> {
+        Ok(Stack::of(&self.grounds(campaign)?.winners))
+    }
+
+    /// The one that is public, and that patches are written on: the panel's. It is empty where gains
+    /// do not stack.
+    pub fn crowned_stack(&self, campaign: &Campaign) -> Result<Stack> {
+        if !campaign.emission.stacks {
+            return Ok(Stack::default());
+        }
+        let panel = self.panel(campaign)?;
+        Ok(panel.map(|panel| panel.stack()).unwrap_or_default())
+    }
+
+    /// The newest, whichever tree it was made for.
+    pub fn placement(&self, submission: &Submission) -> Result<Option<Placement>> {
+        let placements = PLACEMENTS.of(submission.campaign);
+        self.store.get(&placements.row(submission.id))
+    }
+
+    /// Those of `submissions` whose placements hold on the leader's present tree.
+    pub fn placed(
+        &self,
+        campaign: &Campaign,
+        submissions: &[Submission],
+    ) -> Result<BTreeMap<SubmissionId, Placed>> {
+        let mut placed = BTreeMap::new();
+        if !campaign.emission.stacks {
+            return Ok(placed);
+        }
+        let tree = self.own_stack(campaign.id)?.leaders_tree();
+        for submission in submissions {
+            let placement = self.placement(submission)?;
+            let outcome = placement
+                .as_ref()
+                .and_then(|it| it.outcome_on(&tree, submission));
+            placed.extend(outcome.map(|outcome| (submission.id, outcome.clone())));
+        }
+        Ok(placed)
+    }
+
+    /// The tree as one patch to the baseline. `None` if it has not been merged here, or is damaged.
+    pub fn tree_files(&self, campaign: &Campaign, tree: &Tree) -> Result<Option<Vec<u8>>> {
+        if tree.top().is_none() {
+            return Ok(Some(Vec::new()));
+        }
+        let row = TREES.of(campaign.id).row(tree.name(campaign));
+        let stored = self.store.get_bytes(&row)?.unwrap_or_default();
+        let Some((hash, files)) = stored.split_first_chunk() else {
+            return Ok(None);
+        };
+        Ok((Digest(*hash) == Digest::of(files)).then(|| files.to_vec()))
+    }
+}
+
+impl Update<'_> {
+    pub fn placement(&mut self, submission: &Submission, placement: &Placement) {
+        let row = PLACEMENTS.of(submission.campaign).row(submission.id);
+        self.batch.put(&row, placement);
+    }
+
+    /// They are stored after their hash, since no commitment vouches for them.
+    pub fn tree_files(&mut self, campaign: &Campaign, tree: &Tree, files: &[u8]) {
+        let row = TREES.of(campaign.id).row(tree.name(campaign));
+        let stored = [&Digest::of(files).0[..], files].concat();
+        self.batch.put_bytes(&row, &stored);
+    }
+}
