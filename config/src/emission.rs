@@ -28,6 +28,12 @@ pub struct Emission {
     /// Who is paid.
     #[serde(default)]
     pub rule: EmissionRule,
+    /// Whether gains stack. Each patch is then merged onto the leader's code before it races, so
+    /// independent gains add up, and a winner's patch is published as it takes the lead. Without it,
+    /// a patch must beat the leader's alone. `campaign init` turns it on. Only the `contribution`
+    /// rule may change this key.
+    #[serde(default, skip_serializing_if = "is_default")]
+    pub stacks: bool,
     /// The mechanism in which the campaign pays. A subnet can split its pay among several
     /// mechanisms, each with weights of its own. One that has not done so has only mechanism 0.
     #[serde(default, skip_serializing_if = "is_default")]
@@ -80,6 +86,7 @@ impl Emission {
             let rule = "belongs to the `contribution` rule";
             require(is_usual_rate(&self.rate), "emission.rate", rule)?;
             require(is_usual_cap(&self.cap), "emission.cap", rule)?;
+            require(!self.stacks, "emission.stacks", rule)?;
         }
 
         within("emission.start_weight", self.start_weight, 0.0..=1.0)?;
