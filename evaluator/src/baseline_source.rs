@@ -6,7 +6,7 @@ use std::path::{Path, PathBuf};
 
 pub use checkout::Lineage;
 use scrutineer_config::{Campaign, GitCommit, private};
-use scrutineer_report::{Failure, Inspection};
+use scrutineer_report::{Failure, Inspection, Merge, Merged};
 use tempfile::TempDir;
 
 use crate::assets::{Source, source};
@@ -135,6 +135,10 @@ async fn git_setting(repository: Option<&Path>, key: &str) -> Option<bool> {
 impl BaselineSource {
     pub async fn gate(&self, campaign: &Campaign, patch: &[u8]) -> Result<Inspection, Failure> {
         self.source.gate(campaign, patch).await
+    }
+
+    pub async fn merge(&self, merge: Merge<'_>) -> Result<Merged, Failure> {
+        self.source.merge(merge).await
     }
 
     /// The patch from the baseline to the files in `checkout`, committed or not. The checkout is

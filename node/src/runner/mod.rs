@@ -4,6 +4,7 @@ pub(crate) mod comparison;
 mod evaluate;
 pub(crate) mod fleet;
 mod round_loop;
+pub(crate) mod stacked;
 pub(crate) mod workbench;
 
 pub use evaluate::Evaluate;

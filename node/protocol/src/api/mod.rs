@@ -18,5 +18,6 @@ pub mod refusals;
 pub mod rounds;
 pub mod speedup;
 pub mod submissions;
-pub mod uploads;
+pub mod trees;
+mod uploads;
 pub mod weights;
