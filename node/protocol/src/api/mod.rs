@@ -19,5 +19,5 @@ pub mod rounds;
 pub mod speedup;
 pub mod submissions;
 pub mod trees;
-mod uploads;
+pub mod uploads;
 pub mod weights;
