@@ -333,6 +333,7 @@ impl Script {
         let swaps_at = self.miners_swap_at[usize::from(patch.miner)];
         let has_swapped = swaps_at.is_some_and(|at| at < patch.id.block.0);
         Authorship {
+            on: None,
             hotkey: miner_key(patch.miner, has_swapped),
             patch_hash: PatchHash::of(&patch.id.event.to_le_bytes()[..]),
         }
