@@ -162,7 +162,7 @@ impl Engine {
     }
 
     /// Oldest first.
-    pub(crate) fn inherited_patches(&self) -> &[InheritedPatch] {
+    pub fn inherited_patches(&self) -> &[InheritedPatch] {
         match &self.inherits {
             Some(inherits) => &inherits.patches,
             None => &[],

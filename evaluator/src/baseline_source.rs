@@ -64,7 +64,7 @@ impl Evaluator {
 
         let folder = scratch.path().join("inherited");
         let (source, _) = origin
-            .with_inheritance(campaign, &self.settings.models, &folder)
+            .with_inheritance(campaign, &self.settings, &folder, traces)
             .await?;
         Ok(BaselineSource { source, scratch })
     }

@@ -2,10 +2,11 @@
 //! run beside engines.
 //!
 //! This file gets the host ready for a campaign. `builds` gates and builds a patch, `starts` runs
-//! it, and `cleanup` removes what is left.
+//! it, and `cleanup` removes what is left. `own_patch` is for a miner's machine alone.
 
 mod builds;
 mod cleanup;
+mod own_patch;
 mod starts;
 
 use std::collections::BTreeSet;

@@ -1,12 +1,14 @@
 //! How an engine comes to run: in a sandbox or, for one's own patch alone, as a plain process.
 
+use std::collections::BTreeMap;
 use std::path::Path;
 
 use scrutineer_config::Campaign;
 use scrutineer_report::Failure;
 
 use crate::assets::Assets;
-use crate::engine::EngineClient;
+use crate::engine::profile::{self, Serving};
+use crate::engine::{EngineClient, profiler};
 use crate::exit::Exit;
 use crate::gpus::Placement;
 
@@ -21,7 +23,31 @@ pub(crate) struct Launch<'a> {
     pub placement: Placement,
     /// Whether it starts with the arguments for teacher forcing.
     pub as_scorer: bool,
+    /// Whether its profiler can be started. It is never so in a round.
+    pub with_profiler: bool,
     pub cache: Cache<'a>,
+}
+
+impl Launch<'_> {
+    pub fn command(&self, serving: Serving<'_>) -> Vec<String> {
+        let engine = &self.campaign.engine;
+        let mut command = profile::command(engine, serving, self.as_scorer);
+        if self.with_profiler {
+            command.extend(profiler::arguments(engine.kind));
+        }
+        command
+    }
+
+    pub fn variables(&self) -> BTreeMap<String, String> {
+        let engine = &self.campaign.engine;
+        let mut variables = profile::primed_environment(engine);
+        if self.with_profiler {
+            for (name, value) in profiler::variables(engine.kind) {
+                variables.insert(name.to_string(), value.to_string());
+            }
+        }
+        variables
+    }
 }
 
 /// What an engine's cache paths hold when it starts.
@@ -29,7 +55,7 @@ pub(crate) struct Launch<'a> {
 pub(crate) enum Cache<'a> {
     Empty,
     /// A private copy of this archive. It came from the same image, and only that image ever gets
-    /// it.
+    /// it, but for the priming of [an edit](crate::reuse) on its miner's own machine.
     CopyOf(&'a Path),
 }
 
@@ -58,6 +84,9 @@ pub(crate) trait RunningEngine: Send + Sync {
         campaign: &Campaign,
         archive: &Path,
     ) -> impl Future<Output = Result<(), Failure>> + Send;
+
+    /// Writes a tar archive of the profiler's folder. It is empty if there is no such folder.
+    fn save_traces(&self, archive: &Path) -> impl Future<Output = Result<(), Failure>> + Send;
 
     /// Kills the engine and all that it started, and returns its output.
     fn remove(self) -> impl Future<Output = Result<Vec<u8>, Failure>> + Send;

@@ -22,22 +22,26 @@ mod gathered;
 mod gpus;
 mod http;
 mod launch;
+mod limited;
 mod load;
 mod log_reading;
 mod own_servers;
 mod pause;
 mod plain;
 mod preview;
+mod reuse;
 mod sandbox;
 mod sandboxed;
 mod settings;
 mod sift;
 mod start;
 mod time_spent;
+mod tools;
 mod workload;
 
 pub use assets::files::fetch_file;
 pub use assets::hub::resolve_model;
+pub use assets::inherited::inherited_patch;
 pub use assets::model::weight_bytes;
 pub use assets::overlap::public_pool_has_held_out_file;
 pub use assets::pools::{NewPool, PoolCheck, check_pool};
@@ -46,7 +50,7 @@ pub use baseline_source::{BaselineSource, Lineage, Traces};
 pub use build::release::BuildContext;
 pub use canary::{CanaryKind, Sighting};
 pub use diagnosis::diagnose;
-pub use engine::profile::{launch_command, speculates};
+pub use engine::profile::{MODEL_NAME as SERVED_MODEL_NAME, launch_command, speculates};
 pub use envelope::{SealingKey, is_sealed, seal_patch};
 pub use evaluator::Evaluator;
 pub use fetch::{
@@ -59,11 +63,13 @@ pub use log_reading::read_traffic_log;
 pub use own_servers::OwnServers;
 pub use plain::PlainProcesses;
 pub use preview::{Preview, PreviewError, draw_traffic, preview};
+pub use reuse::{OwnBuild, Reuse};
 pub use sandbox::login::LOGIN_VARIABLE as REGISTRY_LOGIN_VARIABLE;
 use scrutineer_report::Failure;
 pub use settings::Settings;
 pub use sift::{Sift, SiftedRow};
 pub use start::{Finished, load_limit};
+pub use tools::{Device, Listening, Operation, Profiling, Tool, TraceSummary, summarize_traces};
 pub use workload::{
     Flaw, HELD_OUT_PART, LeftOut, LogLengths, LogPart, LogSplit, Pool, Proposal, ShownPrompt,
     TrafficLog, fewest_public_rows,

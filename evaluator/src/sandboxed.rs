@@ -16,13 +16,14 @@ use tokio::io::AsyncWriteExt;
 
 use crate::engine::EngineClient;
 use crate::engine::profile::{self, Serving};
+use crate::engine::profiler::TRACE_FOLDER;
 use crate::exit::Exit;
 use crate::launch::{Cache, Launch, Launcher, RunningEngine};
 use crate::sandbox::gpu_access::{self, device_request};
 use crate::sandbox::{
     Container, Docker, assignments, bind, confined, locked_down, mebibytes, scratch_folders, ulimit,
 };
-use crate::{OrHostFault, blocking, checksum};
+use crate::{OrHostFault, blocking, checksum, tools};
 
 /// Where an engine's container sees the archive of its primed caches.
 const CACHE_ARCHIVE: &str = "/scrutineer-cache.tar";
@@ -110,11 +111,7 @@ impl SandboxLauncher<'_> {
         };
         // A shell runs the command, so one that a patch broke is an exit, not a fault of the host.
         let mut command = vec!["sh".into(), "-c".into(), script, "sh".into()];
-        command.extend(profile::command(
-            engine,
-            Serving::IN_A_SANDBOX,
-            launch.as_scorer,
-        ));
+        command.extend(launch.command(Serving::IN_A_SANDBOX));
 
         let host = HostConfig {
             network_mode: Some(format!("container:{}", relay.id)),
@@ -129,7 +126,7 @@ impl SandboxLauncher<'_> {
         ContainerCreateBody {
             image: Some(launch.image.into()),
             entrypoint: Some(command),
-            env: Some(assignments(&profile::primed_environment(engine))),
+            env: Some(assignments(&launch.variables())),
             user: Some(engine.user.clone()),
             working_dir: Some("/tmp".into()),
             healthcheck: Some(HealthConfig {
@@ -160,15 +157,6 @@ impl RunningEngine for SandboxedEngine {
 
     /// The host never unpacks the archive.
     async fn save_cache(&self, campaign: &Campaign, archive: &Path) -> Result<(), Failure> {
-        let (exec_id, tar) = self.start_tar(&campaign.engine.cache_paths).await?;
-        let StartExecResults::Attached {
-            mut output,
-            input: _input,
-        } = tar
-        else {
-            return Err(Failure::host("Docker did not attach to tar"));
-        };
-
         // One name for each slot, so that even a killed process leaves only one such file.
         let name = format!(
             "engine-{}-{}.unfinished",
@@ -181,22 +169,30 @@ impl RunningEngine for SandboxedEngine {
         let unfinished = TempPath::try_from_path(unfinished).or_host_fault(SAVING_CACHE)?;
 
         let folders = campaign.engine.cache_paths.len() as i64;
-        let mut room = 2 * mebibytes(campaign.engine.scratch_mib) * folders;
-        while let Some(LogOutput::StdOut { message }) =
-            output.try_next().await.or_host_fault(SAVING_CACHE)?
-        {
-            room -= message.len() as i64;
-            if room < 0 {
-                return Err(Failure::new(
-                    Reason::EngineKilled,
-                    "its cache is larger than `engine.scratch_mib` allows",
-                ));
-            }
-            file.write_all(&message).await.or_host_fault(SAVING_CACHE)?;
-        }
+        let room = 2 * mebibytes(campaign.engine.scratch_mib) * folders;
+        let paths = &campaign.engine.cache_paths;
+        let Some(exec_id) = self.run_tar(paths, &mut file, room, SAVING_CACHE).await? else {
+            return Err(Failure::new(
+                Reason::EngineKilled,
+                "its cache is larger than `engine.scratch_mib` allows",
+            ));
+        };
 
         self.check_tar_status(&exec_id).await?;
         finish_archive(file, unfinished, archive).await
+    }
+
+    async fn save_traces(&self, archive: &Path) -> Result<(), Failure> {
+        let doing = "copy the engine's traces";
+        let mut file = File::create(archive).await.or_host_fault(doing)?;
+        let arguments = ["-C", TRACE_FOLDER, "."].map(String::from);
+        let room = tools::MOST_ARCHIVE_BYTES as i64;
+
+        let run = self.run_tar(&arguments, &mut file, room, doing).await?;
+        if run.is_none() {
+            return Err(tools::too_large());
+        }
+        file.flush().await.or_host_fault(doing)
     }
 
     async fn remove(self) -> Result<Vec<u8>, Failure> {
@@ -207,11 +203,17 @@ impl RunningEngine for SandboxedEngine {
 }
 
 impl SandboxedEngine {
-    /// Runs tar on `paths` in the engine's container. Returns Docker's id for the run, and its
-    /// streams.
-    async fn start_tar(&self, paths: &[String]) -> Result<(String, StartExecResults), Failure> {
+    /// Runs tar in the engine's container, and writes its archive to `file`. Returns Docker's id for
+    /// the run, or `None` as soon as the archive has more than `room` bytes.
+    async fn run_tar(
+        &self,
+        arguments: &[String],
+        file: &mut File,
+        mut room: i64,
+        doing: &str,
+    ) -> Result<Option<String>, Failure> {
         let mut command = Vec::from(["tar", "-cf", "-"].map(String::from));
-        command.extend_from_slice(paths);
+        command.extend_from_slice(arguments);
         let config = ExecConfig {
             cmd: Some(command),
             attach_stdout: Some(true),
@@ -222,12 +224,26 @@ impl SandboxedEngine {
         let exec = api
             .create_exec(&self.engine.id, config)
             .await
-            .or_host_fault(SAVING_CACHE)?;
-        let streams = api
-            .start_exec(&exec.id, None)
-            .await
-            .or_host_fault(SAVING_CACHE)?;
-        Ok((exec.id, streams))
+            .or_host_fault(doing)?;
+        let streams = api.start_exec(&exec.id, None).await.or_host_fault(doing)?;
+        let StartExecResults::Attached {
+            mut output,
+            input: _input,
+        } = streams
+        else {
+            return Err(Failure::host("Docker did not attach to tar"));
+        };
+
+        while let Some(LogOutput::StdOut { message }) =
+            output.try_next().await.or_host_fault(doing)?
+        {
+            room -= message.len() as i64;
+            if room < 0 {
+                return Ok(None);
+            }
+            file.write_all(&message).await.or_host_fault(doing)?;
+        }
+        Ok(Some(exec.id))
     }
 
     async fn check_tar_status(&self, exec_id: &str) -> Result<(), Failure> {

@@ -163,12 +163,20 @@ impl Settings {
 
     /// Removes all that is kept for an image. Most have nothing.
     pub(crate) fn forget_image(&self, image_id: &str) {
-        let prefix = image_file_prefix(image_id);
+        self.forget_images(image_id, &[]);
+    }
+
+    /// The same for every image whose id begins with `id_prefix`, but for those in `kept_ids`.
+    pub(crate) fn forget_images(&self, id_prefix: &str, kept_ids: &[String]) {
         let Ok(files) = std::fs::read_dir(&self.cache_dir) else {
             return;
         };
         for file in files.flatten() {
-            if file.file_name().to_string_lossy().starts_with(&prefix) {
+            let name = file.file_name().to_string_lossy().into_owned();
+            let is_kept = kept_ids
+                .iter()
+                .any(|id| name.starts_with(&image_file_prefix(id)));
+            if name.starts_with(&image_file_prefix(id_prefix)) && !is_kept {
                 let _ = std::fs::remove_file(file.path());
             }
         }

@@ -24,8 +24,9 @@ use crate::gpus::{GpuPool, Slot, resets};
 use crate::launch::{Cache, Launcher};
 use crate::sift::Sift;
 use crate::time_spent::{Activity, Stopwatch};
+use crate::tools::{Listening, Profiling, Tool};
 use crate::workload::{Pool, PromptSet};
-use crate::{OrHostFault, Settings, blocking, checksum, pause};
+use crate::{OrHostFault, Settings, blocking, checksum, pause, reuse};
 
 pub(crate) struct Start<'a, L> {
     pub launcher: &'a L,
@@ -61,6 +62,8 @@ enum Work<'a> {
     /// Teacher-forces these lists.
     Score(&'a [Vec<Sequence>]),
     Sift(Sift<'a>),
+    Profile(Drawing, Profiling),
+    Serve(Listening),
 }
 
 /// Prompts that are being drawn while the engine loads. No request is sent until they are done.
@@ -111,6 +114,14 @@ impl<L: Launcher> Start<'_, L> {
         self.run_primed(Work::Sift(sift.reborrowed()))
             .await
             .map(drop)
+    }
+
+    pub async fn run_tool(&self, tool: Tool) -> Result<Measurements, Failure> {
+        let work = match tool {
+            Tool::Profile(profiling) => Work::Profile(self.draw(self.job.seed, 0), profiling),
+            Tool::Serve(listening) => Work::Serve(listening),
+        };
+        Ok(self.run_primed(work).await?.measured)
     }
 
     /// Whether it is a patch whose memory is capped, on GPUs that have not run the baseline.
@@ -197,11 +208,18 @@ impl<L: Launcher> Start<'_, L> {
             ..*self
         };
 
+        let head_start = reuse::head_start(archive);
+        let cache = if head_start.exists() && is_whole(&head_start).await? {
+            Cache::CopyOf(&head_start)
+        } else {
+            Cache::Empty
+        };
+
         // The same prompts for every image, so that the baseline has shown that they can be
         // answered.
         let prompts = self.draw(self.campaign.workload.pool_hash, 0);
         priming
-            .run_once(Cache::Empty, Work::Prime(prompts, archive))
+            .run_once(cache, Work::Prime(prompts, archive))
             .await?;
         Ok(began.elapsed())
     }

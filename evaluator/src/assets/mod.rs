@@ -3,6 +3,7 @@
 mod download;
 pub(crate) mod files;
 pub(crate) mod hub;
+pub(crate) mod inherited;
 mod inventory;
 pub(crate) mod model;
 pub(crate) mod overlap;
@@ -26,7 +27,7 @@ pub(crate) use source::Source;
 use crate::gates::Change;
 use crate::sandbox::Docker;
 use crate::workload::{Pool, Prompts};
-use crate::{Settings, blocking};
+use crate::{Settings, Traces, blocking};
 
 /// What gates and builds need: the base image, and the source that patches apply to.
 pub(crate) struct BuildInputs {
@@ -51,7 +52,7 @@ impl BuildInputs {
         // An earlier run may have left it unfinished.
         let _ = std::fs::remove_dir_all(&folder);
         let (source, inherited) = origin
-            .with_inheritance(campaign, &settings.models, &folder)
+            .with_inheritance(campaign, settings, &folder, Traces::Cached)
             .await?;
         Ok(Self {
             base_image,

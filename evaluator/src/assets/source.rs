@@ -2,15 +2,15 @@
 
 use std::path::{Path, PathBuf};
 
-use scrutineer_config::{Campaign, Digest, Engine, GitCommit, ModelSettings, private};
+use scrutineer_config::{Campaign, Digest, Engine, GitCommit, private};
 use scrutineer_report::{Failure, Inspection};
 
-use super::files::fetch_file;
+use super::inherited::inherited_patch;
 use super::spent::discard;
 use crate::gates::git::{Git, StoredCommit};
 use crate::gates::{self, Baseline, Change};
 use crate::sandbox::Docker;
-use crate::{OrHostFault, blocking, pause};
+use crate::{OrHostFault, Settings, Traces, blocking, pause};
 
 #[derive(Clone)]
 pub(crate) struct Source {
@@ -212,8 +212,9 @@ impl Source {
     pub async fn with_inheritance(
         self,
         campaign: &Campaign,
-        models: &ModelSettings,
+        settings: &Settings,
         folder: &Path,
+        traces: Traces,
     ) -> Result<(Self, Vec<Change>), Failure> {
         let Some(inherits) = &campaign.engine.inherits else {
             return Ok((self, Vec::new()));
@@ -221,7 +222,7 @@ impl Source {
 
         let mut patches = Vec::new();
         for patch in &inherits.patches {
-            patches.push(fetch_file(campaign, models, &patch.file, patch.hash).await?);
+            patches.push(inherited_patch(settings, campaign, patch, traces).await?);
         }
 
         private::create_folder(folder).or_host_fault("make a folder for the inherited patches")?;

@@ -6,7 +6,7 @@ use std::path::{Path, PathBuf};
 use scrutineer_config::Campaign;
 use scrutineer_report::Failure;
 
-use super::{Source, model, pools};
+use super::{Source, inherited, model, pools};
 use crate::disk::unless_missing;
 use crate::{OrHostFault, Settings};
 
@@ -43,6 +43,10 @@ fn paths(settings: &Settings, campaign: &Campaign) -> Vec<PathBuf> {
 
     for model in campaign.draft_model.iter().chain([&campaign.model]) {
         paths.extend(model::cache_folders(settings, model));
+    }
+
+    for patch in campaign.engine.inherited_patches() {
+        paths.push(inherited::cached_path(settings, patch));
     }
 
     if let Some(held_out) = &campaign.workload.held_out {

@@ -4,13 +4,14 @@
 mod gap;
 mod probes;
 pub(crate) mod profile;
+pub(crate) mod profiler;
 
 use std::path::Path;
 use std::time::{Duration, Instant};
 
 use futures::{StreamExt, TryStreamExt};
 use reqwest::header::{AUTHORIZATION, HeaderMap, HeaderValue};
-use reqwest::{ClientBuilder, Url};
+use reqwest::{ClientBuilder, RequestBuilder, Url};
 use scrutineer_config::Campaign;
 use scrutineer_report::{Batch, Failure, Job, Measurements, Reason, RequestSample, Sequence};
 use serde_json::Value;
@@ -140,6 +141,10 @@ impl<'a> EngineClient<'a> {
             cache_salt: Some(salt),
             campaign,
         })
+    }
+
+    pub fn target(&self) -> &Target {
+        &self.target
     }
 
     /// Waits without end; the caller sets the limit.
@@ -332,28 +337,31 @@ impl<'a> EngineClient<'a> {
         most_bytes: usize,
     ) -> Result<Option<Vec<u8>>, Failure> {
         let url = format!("{}{path}", self.base_url);
-        let response = self
-            .http
-            .post(url)
-            .json(body)
-            .send()
-            .await
-            .map_err(transport_failure)?;
-        let status = response.status();
-        if status.is_success() {
-            return http::read_body(response, most_bytes)
-                .await
-                .map_err(transport_failure);
-        }
-
-        let error = http::read_body(response, MOST_ERROR_BYTES)
-            .await
-            .ok()
-            .flatten()
-            .unwrap_or_default();
-        let detail = format!("HTTP {}: {}", status.as_u16(), error_message(&error));
-        Err(Failure::new(Reason::RequestFailed, detail))
+        read_reply(self.http.post(url).json(body), most_bytes).await
     }
+}
+
+/// Sends the request. Returns the body of a successful reply, or `None` if it is longer than
+/// `most_bytes`.
+async fn read_reply(
+    request: RequestBuilder,
+    most_bytes: usize,
+) -> Result<Option<Vec<u8>>, Failure> {
+    let response = request.send().await.map_err(transport_failure)?;
+    let status = response.status();
+    if status.is_success() {
+        return http::read_body(response, most_bytes)
+            .await
+            .map_err(transport_failure);
+    }
+
+    let error = http::read_body(response, MOST_ERROR_BYTES)
+        .await
+        .ok()
+        .flatten()
+        .unwrap_or_default();
+    let detail = format!("HTTP {}: {}", status.as_u16(), error_message(&error));
+    Err(Failure::new(Reason::RequestFailed, detail))
 }
 
 /// Cuts `work` short once `limit` has passed since `began`.

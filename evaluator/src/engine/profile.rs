@@ -14,7 +14,8 @@ use super::gap::TokenScore;
 pub(crate) const PORT: u16 = 8000;
 pub(crate) const MODEL_PATH: &str = "/model";
 pub(crate) const DRAFT_PATH: &str = "/draft";
-pub(super) const MODEL_NAME: &str = "model";
+/// The name under which every engine serves its model.
+pub const MODEL_NAME: &str = "model";
 
 /// Where an engine finds its model, and where it listens.
 #[derive(Clone, Copy)]

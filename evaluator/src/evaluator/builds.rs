@@ -109,7 +109,7 @@ impl Evaluator {
     }
 
     /// Waits until nobody else builds, and removes any container that an earlier build left.
-    async fn turn_to_build(&self) -> Result<MutexGuard<'_, ()>, Failure> {
+    pub(super) async fn turn_to_build(&self) -> Result<MutexGuard<'_, ()>, Failure> {
         let turn = self.building.lock().await;
         let docker = self.docker_for(Role::Build).await?;
         docker.remove_containers().await?;

@@ -11,6 +11,7 @@ use crate::sandboxed::SandboxLauncher;
 use crate::sift::Sift;
 use crate::start::{Finished, Start};
 use crate::time_spent::Stopwatch;
+use crate::tools::Tool;
 
 impl Evaluator {
     /// `patch` is the one that the job's image was built from. With none, the image is taken for
@@ -113,6 +114,35 @@ impl Evaluator {
             stopwatch: &stopwatch,
         };
         start.sift(sift).await
+    }
+
+    /// Starts the image's engine for a miner's tool. `patch` is the one that it was built from.
+    pub async fn run_tool(
+        &self,
+        campaign: &Campaign,
+        image_id: &str,
+        patch: Option<&[u8]>,
+        tool: Tool,
+    ) -> Report {
+        let changes = self.changes(campaign, patch).await?;
+        let job = tool.job(image_id, patch.is_some());
+
+        let slot = Slot::default();
+        let stopwatch = Stopwatch::start();
+        let launcher = self.launcher(&slot).await?;
+        let assets = self.assets(campaign).await?;
+        let start = Start {
+            launcher: &launcher,
+            gpu_pool: &self.gpu_pool,
+            slot: &slot,
+            settings: &self.settings,
+            campaign,
+            assets: &assets,
+            job: &job,
+            changes: &changes,
+            stopwatch: &stopwatch,
+        };
+        start.run_tool(tool).await
     }
 
     /// Clears the slot, and gives what starts engines in it.

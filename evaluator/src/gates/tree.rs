@@ -7,7 +7,7 @@ use super::git::Git;
 use super::modes::{ABSENT, EXECUTABLE, SUBMODULE, SYMLINK};
 use super::objects;
 
-#[derive(Clone, Default)]
+#[derive(Clone, Default, PartialEq, Eq)]
 pub(crate) struct Change {
     pub path: String,
     /// `None` if the file is new, or was a link.

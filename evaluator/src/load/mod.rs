@@ -8,6 +8,7 @@ pub(crate) mod bench;
 mod connection;
 mod event;
 mod flood;
+mod forward;
 mod lag;
 mod request;
 mod response;

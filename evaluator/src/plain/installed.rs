@@ -4,6 +4,7 @@
 use std::fs::File;
 use std::os::unix::fs::PermissionsExt;
 use std::path::{Path, PathBuf};
+use std::time::{Duration, UNIX_EPOCH};
 
 use scrutineer_config::{Engine, printable, private};
 use scrutineer_report::Failure;
@@ -16,6 +17,10 @@ use crate::disk::unless_missing;
 use crate::gates::Change;
 use crate::gates::git::Git;
 use crate::{OrHostFault, blocking};
+
+/// The date of a patched file that is no module. Build tools go by dates, and with a new one in each
+/// check they would compile again what the primed caches hold.
+const UNCHANGING_DATE: Duration = Duration::from_secs(1_000_000_000);
 
 pub(super) struct Installed {
     pub python: String,
@@ -219,6 +224,9 @@ pub(super) fn write_changes(tree: &Path, changes: &[Change]) -> std::io::Result<
         std::fs::write(&path, content)?;
         let mode = if change.is_executable { 0o755 } else { 0o644 };
         std::fs::set_permissions(&path, PermissionsExt::from_mode(mode))?;
+        if !change.is_module {
+            File::open(&path)?.set_modified(UNIX_EPOCH + UNCHANGING_DATE)?;
+        }
     }
     Ok(())
 }

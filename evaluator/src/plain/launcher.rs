@@ -5,10 +5,12 @@ use std::collections::BTreeMap;
 use std::ffi::OsString;
 use std::fs::File;
 use std::path::{Path, PathBuf};
+use std::sync::OnceLock;
 
 use scrutineer_config::{Campaign, Engine, is_secret_variable, private};
 use scrutineer_report::Failure;
 use tokio::process::Command;
+use walkdir::WalkDir;
 
 use super::installed::{Installed, make_empty_folder};
 use super::path_map::PathMap;
@@ -16,9 +18,10 @@ use super::process::Process;
 use crate::build::imports;
 use crate::engine::EngineClient;
 use crate::engine::profile::{self, Serving};
+use crate::engine::profiler::TRACE_FOLDER;
 use crate::exit::Exit;
 use crate::launch::{Cache, Launch, Launcher, RunningEngine};
-use crate::{OrHostFault, blocking, checksum};
+use crate::{OrHostFault, blocking, checksum, tools};
 
 /// These name the image's own folders, which mean nothing here.
 const IMAGE_VARIABLES: [&str; 3] = ["PATH", "PYTHONPATH", "LD_LIBRARY_PATH"];
@@ -27,12 +30,20 @@ pub(super) struct PlainLauncher {
     pub installed: Installed,
     /// Holds the copies, and the scratch folder.
     pub folder: PathBuf,
+    pub own_tree: OnceLock<OwnTree>,
+}
+
+/// The copy for the miner's own patch, whose folder is not named for its id.
+pub(super) struct OwnTree {
+    pub id: String,
+    pub name: String,
 }
 
 pub(super) struct PlainEngine {
     process: Process,
     port: u16,
     caches: PathBuf,
+    traces: PathBuf,
     kills_itself: bool,
 }
 
@@ -57,12 +68,11 @@ impl Launcher for PlainLauncher {
             port,
             ..Serving::IN_A_SANDBOX
         };
-        let words = profile::command(engine, serving, launch.as_scorer);
+        let words = launch.command(serving);
         let mut command = Command::new(self.program(&words[0], &paths));
         command.args(words[1..].iter().map(|word| paths.translate(word)));
 
-        let variables = profile::primed_environment(engine);
-        self.set_environment(&mut command, variables, &tree, &paths)?;
+        self.set_environment(&mut command, launch.variables(), &tree, &paths)?;
         command.env("CUDA_VISIBLE_DEVICES", launch.gpus.join(","));
 
         let process = Process::spawn(command)?;
@@ -70,6 +80,7 @@ impl Launcher for PlainLauncher {
             process,
             port,
             caches: self.caches(),
+            traces: paths.translate(TRACE_FOLDER).into(),
             kills_itself: profile::kills_itself(engine.kind),
         })
     }
@@ -78,7 +89,10 @@ impl Launcher for PlainLauncher {
 impl PlainLauncher {
     /// The copy of the engine that stands for the image with this id.
     pub fn tree(&self, id: &str) -> PathBuf {
-        self.folder.join(id)
+        match self.own_tree.get() {
+            Some(own) if own.id == id => self.folder.join(&own.name),
+            _ => self.folder.join(id),
+        }
     }
 
     fn home(&self) -> PathBuf {
@@ -208,6 +222,25 @@ fn pack(folder: &Path, archive: &Path) -> std::io::Result<()> {
     std::fs::rename(&unfinished, archive)
 }
 
+fn pack_traces(folder: &Path, archive: &Path) -> Result<(), Failure> {
+    let doing = "copy the engine's traces";
+    let mut bytes: u64 = 0;
+    for entry in WalkDir::new(folder).into_iter().flatten() {
+        bytes = bytes.saturating_add(entry.metadata().or_host_fault(doing)?.len());
+    }
+    if bytes > tools::MOST_ARCHIVE_BYTES {
+        return Err(tools::too_large());
+    }
+
+    let mut builder = tar::Builder::new(File::create(archive).or_host_fault(doing)?);
+    builder.follow_symlinks(false);
+    builder.sparse(false);
+    if folder.is_dir() {
+        builder.append_dir_all(".", folder).or_host_fault(doing)?;
+    }
+    builder.finish().or_host_fault(doing)
+}
+
 impl PlainEngine {
     /// A sandbox keeps such an engine from killing itself, so there it is seen to crash.
     fn as_in_a_sandbox(&self, exit: Exit) -> Exit {
@@ -236,6 +269,12 @@ impl RunningEngine for PlainEngine {
         let folder = self.caches.clone();
         let archive = archive.to_owned();
         blocking(move || pack(&folder, &archive).or_host_fault("save an engine's cache")).await
+    }
+
+    async fn save_traces(&self, archive: &Path) -> Result<(), Failure> {
+        let folder = self.traces.clone();
+        let archive = archive.to_owned();
+        blocking(move || pack_traces(&folder, &archive)).await
     }
 
     async fn remove(self) -> Result<Vec<u8>, Failure> {

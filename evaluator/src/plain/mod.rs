@@ -5,11 +5,13 @@
 
 mod installed;
 mod launcher;
+mod own_patch;
 mod path_map;
 mod process;
 
 use std::fs::File;
 use std::path::PathBuf;
+use std::sync::OnceLock;
 use std::time::Duration;
 
 use installed::Installed;
@@ -25,7 +27,10 @@ use crate::gates::Change;
 use crate::gpus::{GpuPool, Slot};
 use crate::start::Start;
 use crate::time_spent::Stopwatch;
-use crate::{OrHostFault, Settings};
+use crate::tools::Tool;
+use crate::{OrHostFault, Settings, Traces};
+
+const PATCH_ID_PREFIX: &str = "plain-patch-";
 
 pub struct PlainProcesses {
     settings: Settings,
@@ -60,7 +65,11 @@ impl PlainProcesses {
         installed::make_empty_folder(&folder)?;
 
         let installed = Installed::find(python, &campaign.engine).await?;
-        let launcher = PlainLauncher { installed, folder };
+        let launcher = PlainLauncher {
+            installed,
+            folder,
+            own_tree: OnceLock::new(),
+        };
         let copy = launcher.tree(&origin_id(&campaign));
         launcher.installed.copy_to(&copy).await?;
         let origin = launcher
@@ -70,7 +79,7 @@ impl PlainProcesses {
 
         let inheritance = launcher.folder.join("inherited");
         let (source, inherited) = origin
-            .with_inheritance(&campaign, &settings.models, &inheritance)
+            .with_inheritance(&campaign, &settings, &inheritance, Traces::Cached)
             .await?;
 
         Ok(Self {
@@ -115,7 +124,7 @@ impl PlainProcesses {
     }
 
     /// As [`crate::Evaluator::check_imports`], once both are built.
-    pub async fn check_imports(&self, patch: &[u8]) -> Result<(), Failure> {
+    async fn check_imports(&self, patch: &[u8]) -> Result<(), Failure> {
         let changes = self.changes(Some(patch)).await?;
         let baseline = self.id_of(None);
         let patched = self.id_of(Some(patch));
@@ -164,14 +173,31 @@ impl PlainProcesses {
         stopwatch.stamp(outcome.map(|finished| finished.measured))
     }
 
+    /// As [`crate::Evaluator::run_tool`].
+    pub async fn run_tool(&self, image_id: &str, patch: Option<&[u8]>, tool: Tool) -> Report {
+        let assets = self.assets.get_or_try_init(|| self.gather_assets()).await?;
+        let changes = self.changes(patch).await?;
+        let job = tool.job(image_id, patch.is_some());
+
+        let slot = Slot::default();
+        let stopwatch = Stopwatch::start();
+        let start = Start {
+            launcher: &self.launcher,
+            gpu_pool: &self.gpu_pool,
+            slot: &slot,
+            settings: &self.settings,
+            campaign: &self.campaign,
+            assets,
+            job: &job,
+            changes: &changes,
+            stopwatch: &stopwatch,
+        };
+        start.run_tool(tool).await
+    }
+
     async fn gather_assets(&self) -> Result<Assets, Failure> {
         let prompts = Assets::load_prompts(&self.settings, &self.campaign).await?;
         Assets::with_weights(&self.settings, &self.campaign, prompts).await
-    }
-
-    /// Removes what was primed for a patch. The baseline's serves the next check.
-    pub fn forget(&self, patch: &[u8]) {
-        self.settings.forget_image(&self.id_of(Some(patch)));
     }
 
     async fn changes(&self, patch: Option<&[u8]>) -> Result<Vec<Change>, Failure> {
@@ -183,7 +209,7 @@ impl PlainProcesses {
 
     fn id_of(&self, patch: Option<&[u8]>) -> String {
         match patch {
-            Some(patch) => format!("plain-{}", PatchHash::of(patch).0.hex()),
+            Some(patch) => patch_id(PatchHash::of(patch)),
             None => format!("plain-{}", self.campaign.engine.baseline_commit),
         }
     }
@@ -212,6 +238,10 @@ impl Drop for PlainProcesses {
     fn drop(&mut self) {
         let _ = std::fs::remove_dir_all(&self.launcher.folder);
     }
+}
+
+fn patch_id(hash: PatchHash) -> String {
+    format!("{PATCH_ID_PREFIX}{}", hash.0.hex())
 }
 
 /// Names the copy that has no miner's code in it.

@@ -72,6 +72,7 @@ impl<L: Launcher> Start<'_, L> {
             gpus: &gpus,
             placement,
             as_scorer: matches!(work, Work::Score(_)),
+            with_profiler: matches!(work, Work::Profile(..)),
             cache,
         };
         let engine = self.launcher.launch(launch).await?;
@@ -116,7 +117,12 @@ impl<L: Launcher> Start<'_, L> {
         match work {
             Work::Prime(..) => priming,
             Work::Score(_) if self.job.prompt_set.is_some() => scorer,
-            Work::Score(_) | Work::Time(_) | Work::TimeAndVerify(_) | Work::Sift(_) => own,
+            Work::Score(_)
+            | Work::Time(_)
+            | Work::TimeAndVerify(_)
+            | Work::Sift(_)
+            | Work::Profile(..)
+            | Work::Serve(_) => own,
         }
     }
 
@@ -243,6 +249,12 @@ impl<L: Launcher> Start<'_, L> {
                     .map_err(|_| not_in_time(limit_s))??;
             }
             Work::Sift(sift) => sift.run(&client, self.campaign, reader).await?,
+            Work::Profile(prompts, profiling) => {
+                let prompts = prompts.finish().await?;
+                let batch = Box::pin(profiling.run(engine, &client, prompts, reader)).await?;
+                measured.batches.push(batch);
+            }
+            Work::Serve(listening) => listening.run(&client, self.campaign).await,
         }
         Ok(Finished {
             measured,

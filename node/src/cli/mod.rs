@@ -136,7 +136,8 @@ enum Command {
     Campaigns(miner::campaigns::Arguments),
     /// Make a git checkout of a campaign's baseline, and show its terms
     Checkout(miner::checkout::Arguments),
-    /// Try a patch with the validator's own code: gates, build, verification and timing
+    /// Try a patch with the validator's own code: gates, build, verification and timing. It can
+    /// then profile the patch, or leave it serving
     Check(Box<miner::check::Arguments>),
     /// Check a patch, upload it, pay the fee and commit. After an interruption, run it again: it
     /// never pays twice
@@ -272,9 +273,13 @@ fn run_to_its_end(command: Command, as_json: bool) -> Result<Option<Output>, Com
 }
 
 fn finish(output: &Output, as_json: bool) -> ExitCode {
-    output.print(as_json);
+    if !output.is_printed {
+        output.print(as_json);
+    }
     if output.is_no {
         EXIT_NO.into()
+    } else if output.has_error {
+        EXIT_ENVIRONMENT.into()
     } else {
         ExitCode::SUCCESS
     }
@@ -304,7 +309,7 @@ async fn dispatch(command: Command, as_json: bool) -> Result<Option<Output>, Com
         } => commands::identity(&config, accept_new_key)?,
         Command::Campaigns(arguments) => miner::campaigns::campaigns(&arguments).await?,
         Command::Checkout(arguments) => miner::checkout::checkout(&arguments).await?,
-        Command::Check(arguments) => miner::check::check(&arguments).await?,
+        Command::Check(arguments) => miner::check::check(&arguments, as_json).await?,
         Command::Submit(arguments) => miner::submit::submit(&arguments).await?,
         Command::Watch(arguments) => miner::watch::watch(&arguments).await?,
         Command::Release(arguments) => owner::release::release(&arguments).await?,

@@ -14,6 +14,10 @@ pub(crate) struct Output {
     pub text: String,
     /// A verdict of no, which exits with 1.
     pub is_no: bool,
+    /// The environment failed after there was a result to give. It exits with 3, unless that is no.
+    pub has_error: bool,
+    /// The command has printed it already, because it went on running after that.
+    pub is_printed: bool,
 }
 
 #[derive(Serialize)]
@@ -34,6 +38,8 @@ impl Output {
             json,
             text,
             is_no: false,
+            has_error: false,
+            is_printed: false,
         }
     }
 

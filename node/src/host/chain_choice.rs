@@ -1,9 +1,10 @@
 //! The public networks, and the chain that a user has named.
 
-use scrutineer_config::{ChainSettings, NodeFile};
+use scrutineer_config::{ChainSettings, NodeFile, redacted};
 use serde_json::json;
 
 use super::errors::CommandError;
+use super::hint;
 
 pub(crate) const LOCAL: &str = "ws://127.0.0.1:9944";
 pub(crate) const TEST: &str = "wss://test.finney.opentensor.ai:443";
@@ -32,6 +33,25 @@ impl ChainChoice {
             Some(file) => Ok(file.chain.clone()),
             None => self.own_settings().map_err(CommandError::bad_input),
         }
+    }
+
+    /// The flags that lead a suggested command to the same chain, each after a space.
+    pub fn for_a_hint(&self) -> String {
+        let mut flags = String::new();
+        // The next command reads the variable too.
+        let in_variable = std::env::var("BT_NETWORK").ok();
+        if let Some(network) = &self.network
+            && self.network != in_variable
+        {
+            flags += &format!(" --network {}", endpoint_word(network));
+        }
+        if let Some(netuid) = self.netuid {
+            flags += &format!(" --netuid {netuid}");
+        }
+        for url in &self.fallback_endpoints {
+            flags += &format!(" --fallback-endpoints {}", endpoint_word(url));
+        }
+        flags
     }
 
     fn own_settings(&self) -> anyhow::Result<ChainSettings> {
@@ -88,5 +108,27 @@ fn given_or_usual(given: &[String], usual: &[&str]) -> Vec<String> {
         [] => usual.iter().copied().map(String::from).collect(),
         [word] if word == "none" => Vec::new(),
         urls => urls.to_vec(),
+    }
+}
+
+/// A URL that may hold a key is not shown, since people share what a command prints.
+fn endpoint_word(endpoint: &str) -> String {
+    let bare = endpoint.trim_end_matches('/');
+    if redacted(bare) == bare {
+        hint::word(endpoint)
+    } else {
+        "YOUR_ENDPOINT".to_owned()
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn a_hint_shows_no_endpoints_key() {
+        assert_eq!(endpoint_word("finney"), "finney");
+        assert_eq!(endpoint_word("ws://127.0.0.1:9944"), "ws://127.0.0.1:9944");
+        assert_eq!(endpoint_word("wss://rpc.example/Hidden42"), "YOUR_ENDPOINT");
     }
 }

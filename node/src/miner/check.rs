@@ -10,13 +10,16 @@ use serde::Serialize;
 use super::outlook::Outlook;
 use super::rehearsal::{self, Findings, Rehearsal};
 use super::terms::CampaignChoice;
+use super::tools::{ToolChoice, ToolResults, Tools};
 use crate::host::errors::CommandError;
+use crate::host::signals::interruption;
 
 pub(crate) struct Options {
     pub rehearsal: rehearsal::Options,
     /// Where to write the patch that was made from a checkout.
     pub save_patch: Option<PathBuf>,
     pub campaign: CampaignChoice,
+    pub tools: ToolChoice,
 }
 
 #[derive(Serialize)]
@@ -25,9 +28,16 @@ pub(crate) struct Checked {
     pub findings: Findings,
     /// `None` if a step failed.
     pub outlook: Option<Outlook>,
+    #[serde(flatten)]
+    pub tools: ToolResults,
 }
 
-pub(crate) async fn check(options: &Options) -> Result<Checked, CommandError> {
+/// If the patched engine is served, `on_serving` gets the result as soon as that is up.
+pub(crate) async fn check(
+    options: &Options,
+    on_serving: impl FnOnce(&Checked),
+) -> Result<Checked, CommandError> {
+    let tools = Tools::prepare(options).await?;
     let campaign = options.campaign.load().await?;
     let mut rehearsal = Rehearsal::gate(&options.rehearsal, &campaign, Traces::Cached).await?;
     if let Some(path) = &options.save_patch {
@@ -41,6 +51,8 @@ pub(crate) async fn check(options: &Options) -> Result<Checked, CommandError> {
         rehearsal.fail_as_a_copy_of(original);
     }
 
+    // From here on, so that a signal between the rehearsal and the tools is not lost.
+    let interrupted = tools.is_some().then(interruption).transpose()?;
     rehearsal.run().await?;
     rehearsal.find_bar().await?;
     let findings = rehearsal.conclude();
@@ -52,5 +64,14 @@ pub(crate) async fn check(options: &Options) -> Result<Checked, CommandError> {
         let choice = &options.campaign;
         outlook = Some(Outlook::find(&campaign, scores, bar.rivals, choice, &servers).await);
     }
-    Ok(Checked { findings, outlook })
+
+    let mut checked = Checked {
+        findings,
+        outlook,
+        tools: ToolResults::default(),
+    };
+    if let Some((tools, interrupted)) = tools.zip(interrupted) {
+        Box::pin(tools.run(&rehearsal, &mut checked, interrupted, on_serving)).await;
+    }
+    Ok(checked)
 }

@@ -1,8 +1,8 @@
 //! What a miner does, from a checkout of the baseline to a verdict.
 //!
 //! [`campaigns`], [`checkout`], [`check`], [`submit`] and [`watch`] are the steps, in order. `check`
-//! and `submit` share the [`rehearsal`]. [`inspect`], [`bench`](mod@bench) and [`diagnose`] each run
-//! one part of the evaluator by itself.
+//! and `submit` share the [`rehearsal`], and `check` adds the [`tools`]. [`inspect`],
+//! [`bench`](mod@bench) and [`diagnose`] each run one part of the evaluator by itself.
 
 mod api;
 pub(crate) mod bench;
@@ -20,4 +20,5 @@ pub(crate) mod patch;
 pub(crate) mod rehearsal;
 pub(crate) mod submit;
 pub(crate) mod terms;
+pub(crate) mod tools;
 pub(crate) mod watch;

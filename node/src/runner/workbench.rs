@@ -55,14 +55,18 @@ pub(crate) async fn with_settings<T>(
     settings: Settings,
     work: impl AsyncFnOnce(&Evaluator) -> anyhow::Result<T>,
 ) -> Result<(T, PathBuf), CommandError> {
-    // The ledger is opened for its lock: a running node's engine would be taken for a leftover, and
-    // removed.
-    std::fs::create_dir_all(&settings.data_dir)?;
-    let _lock = Ledger::open(&settings.data_dir)?;
+    let _lock = lock(&settings)?;
 
     let logs = settings.data_dir.join("logs");
     let result = tidily(settings, work).await?;
     Ok((result, logs))
+}
+
+/// The ledger is opened for its lock: a running node's engine would be taken for a leftover, and
+/// removed.
+pub(crate) fn lock(settings: &Settings) -> anyhow::Result<Ledger> {
+    std::fs::create_dir_all(&settings.data_dir)?;
+    Ok(Ledger::open(&settings.data_dir)?)
 }
 
 /// Removes the evaluator's containers after `work`, even if that fails or is interrupted. Nothing

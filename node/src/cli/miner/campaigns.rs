@@ -57,7 +57,7 @@ fn text(listing: &Listing, arguments: &Arguments) -> String {
     text += &format!(
         "To begin: scrutineer checkout engine --campaign {}{}",
         first.id,
-        arguments.chain.for_a_hint()
+        arguments.chain.choice().for_a_hint()
     );
     if let Some(publisher) = arguments.publisher {
         text += &format!(" --publisher {publisher}");

@@ -4,6 +4,7 @@ use std::path::PathBuf;
 
 use clap::{Args, ValueEnum};
 use scrutineer_config::Hotkey;
+use scrutineer_evaluator::Reuse;
 use url::Url;
 
 use crate::cli::network::ChainFlags;
@@ -70,6 +71,7 @@ impl PatchFlags {
                 baseline: self.baseline.clone(),
             },
             up_to: self.up_to.into(),
+            reuse: Reuse::SamePatch,
             own_servers: urls.map(|(baseline, patched)| ServerUrls { baseline, patched }),
             installed: self.installed.engine(),
             any_gpu: self.any_gpu,

@@ -11,4 +11,5 @@ mod outlook;
 mod panel;
 pub(super) mod submit;
 mod timeline;
+mod tools;
 pub(super) mod watch;

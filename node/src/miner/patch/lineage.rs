@@ -4,13 +4,13 @@
 use std::collections::BTreeMap;
 use std::path::Path;
 
-use scrutineer_config::{Campaign, GitCommit, ModelSettings};
-use scrutineer_evaluator::{BaselineSource, Lineage, fetch_file};
+use scrutineer_config::{Campaign, GitCommit};
+use scrutineer_evaluator::{BaselineSource, Lineage, Settings, Traces, inherited_patch};
 
 use crate::host::errors::{CommandError, Refusal};
 use crate::host::hint;
 
-/// Each costs a download, and any old checkout lacks the newest.
+/// Each may cost a download, and any old checkout lacks the newest.
 const NEWEST_WINNERS: usize = 8;
 
 pub(super) async fn check_history(
@@ -51,15 +51,16 @@ fn how_to_move(checkout: &Path, start: Option<GitCommit>) -> String {
 /// has none, nor for old files that were copied over a new checkout.
 pub(super) async fn check_winners(
     campaign: &Campaign,
-    models: &ModelSettings,
+    settings: &Settings,
     patch: &[u8],
+    traces: Traces,
 ) -> Result<(), Refusal> {
     let Some(inherits) = &campaign.engine.inherits else {
         return Ok(());
     };
     for winner in inherits.patches.iter().rev().take(NEWEST_WINNERS) {
         // A checkout that holds the baseline must work with no network.
-        let Ok(inherited) = fetch_file(campaign, models, &winner.file, winner.hash).await else {
+        let Ok(inherited) = inherited_patch(settings, campaign, winner, traces).await else {
             break;
         };
         if let Some(name) = undone_file(&inherited, patch) {

@@ -94,7 +94,7 @@ async fn gate_checkout(
     })?;
 
     lineage::check_history(&source, campaign, checkout).await?;
-    lineage::check_winners(campaign, &settings.models, &patch).await?;
+    lineage::check_winners(campaign, settings, &patch, traces).await?;
 
     let not_in_patch = source.left_out(checkout, left_out::BY_PRODUCTS).await?;
     let left_out = left_out::possibly_meant(

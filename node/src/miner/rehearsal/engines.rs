@@ -1,7 +1,7 @@
 //! The ways in which a rehearsal runs the baseline and the patch.
 
 use scrutineer_config::Campaign;
-use scrutineer_evaluator::{Evaluator, OwnServers, PlainProcesses};
+use scrutineer_evaluator::{Evaluator, OwnServers, PlainProcesses, Reuse};
 use scrutineer_report::{Failure, Job, Report};
 use scrutineer_weights::Contender;
 
@@ -13,28 +13,33 @@ pub(super) enum Engines<'a> {
     Plain(&'a PlainProcesses),
 }
 
+#[derive(Clone)]
 pub(super) struct ImageIds {
-    baseline: String,
-    patched: String,
+    pub baseline: String,
+    pub patched: String,
+    /// Whether the patch lies over an earlier check's build.
+    pub is_an_edit: bool,
 }
 
 impl Engines<'_> {
     /// Builds the baseline and the patch, and imports the patch's modules.
-    pub async fn build(&self, patch: &[u8]) -> Result<ImageIds, Failure> {
-        match self {
+    pub async fn build(&self, patch: &[u8], reuse: Reuse) -> Result<ImageIds, Failure> {
+        // The patch comes first, since that removes the images which may lie over an old baseline.
+        let own = match self {
             Self::InDocker(evaluator, campaign) => {
-                let baseline = evaluator.build(campaign, None).await?.id;
-                let patched = evaluator.build(campaign, Some(patch)).await?.id;
-                evaluator.check_imports(campaign, patch).await?;
-                Ok(ImageIds { baseline, patched })
+                Box::pin(evaluator.build_own(campaign, patch, reuse)).await?
             }
-            Self::Plain(processes) => {
-                let baseline = processes.build(None).await?;
-                let patched = processes.build(Some(patch)).await?;
-                processes.check_imports(patch).await?;
-                Ok(ImageIds { baseline, patched })
-            }
-        }
+            Self::Plain(processes) => Box::pin(processes.build_own(patch, reuse)).await?,
+        };
+        let baseline = match self {
+            Self::InDocker(evaluator, campaign) => evaluator.build(campaign, None).await?.id,
+            Self::Plain(processes) => processes.build(None).await?,
+        };
+        Ok(ImageIds {
+            baseline,
+            patched: own.image_id,
+            is_an_edit: own.is_an_edit,
+        })
     }
 
     pub async fn check_hardware(&self) -> Result<(), Failure> {

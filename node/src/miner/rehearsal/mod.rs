@@ -2,6 +2,7 @@
 //! out.
 
 mod bar;
+mod built;
 mod checklist;
 mod engines;
 mod findings;
@@ -12,8 +13,9 @@ use std::path::PathBuf;
 
 use anyhow::Context;
 pub(crate) use bar::{Bar, Lead, Rivals};
+pub(super) use built::Built;
 use checklist::{Checklist, StepName};
-use engines::{Contenders, Engines};
+use engines::{Contenders, Engines, ImageIds};
 pub(crate) use findings::{Findings, Prospect};
 pub(crate) use options::{Depth, Options, ServerUrls};
 use scrutineer_config::{Campaign, Digest, PatchHash, private};
@@ -42,6 +44,8 @@ pub(super) struct Rehearsal<'a> {
     checklist: Checklist,
     /// `None` if the patch has not passed the gates.
     inspection: Option<Inspection>,
+    /// `None` until the patch has been built.
+    images: Option<ImageIds>,
     score: Option<Score>,
     /// Of every race. `score` is the best of them.
     scores: Vec<Score>,
@@ -92,6 +96,7 @@ impl<'a> Rehearsal<'a> {
             left_out: gated.left_out,
             checklist: Checklist::default(),
             inspection: None,
+            images: None,
             score: None,
             scores: Vec::new(),
             headroom: Headroom::default(),
@@ -209,7 +214,7 @@ impl<'a> Rehearsal<'a> {
             }
         } else if options.up_to > Depth::Gates {
             match self.processes.take() {
-                Some(processes) => self.as_plain_processes(&processes).await?,
+                Some(processes) => self.as_plain_processes(processes).await?,
                 None => self.in_docker().await?,
             }
         }
@@ -245,23 +250,23 @@ impl<'a> Rehearsal<'a> {
         let ((), logs) = workbench::with_settings(settings, async |evaluator: &Evaluator| {
             let engines = Engines::InDocker(evaluator, &campaign);
             self.go_as_far_as_possible(&engines).await;
-            // The baseline's image, which is that of an empty patch, stays for the next rehearsal.
-            Ok(evaluator.remove_images(&[PatchHash::of(b"")]).await?)
+            Ok(())
         })
         .await?;
         self.logs = Some(logs);
         Ok(())
     }
 
-    async fn as_plain_processes(&mut self, processes: &PlainProcesses) -> Result<(), CommandError> {
+    async fn as_plain_processes(&mut self, processes: PlainProcesses) -> Result<(), CommandError> {
         let work = async {
-            self.go_as_far_as_possible(&Engines::Plain(processes)).await;
+            self.go_as_far_as_possible(&Engines::Plain(&processes))
+                .await;
             Ok(())
         };
         let outcome = until_interrupted(work).await;
 
-        processes.forget(&self.patch);
         self.logs = Some(processes.logs());
+        self.processes = Some(processes);
         outcome
     }
 
@@ -274,7 +279,7 @@ impl<'a> Rehearsal<'a> {
     /// An error is this machine's.
     async fn build_and_time(&mut self, engines: &Engines<'_>) -> Result<(), Failure> {
         tracing::info!("building the patch");
-        let images = match engines.build(&self.patch).await {
+        let images = match engines.build(&self.patch, self.options.reuse).await {
             Ok(images) => images,
             Err(failure) if failure.reason.blame() == Blame::Host => return Err(failure),
             Err(failure) => {
@@ -282,8 +287,13 @@ impl<'a> Rehearsal<'a> {
                 return Ok(());
             }
         };
-        self.checklist
-            .pass(StepName::Build, "it builds, and its modules import");
+        let detail = if images.is_an_edit {
+            "its modules import; an earlier check's build and caches are reused (see --fresh)"
+        } else {
+            "it builds, and its modules import"
+        };
+        self.checklist.pass(StepName::Build, detail);
+        self.images = Some(images.clone());
         if self.options.up_to < Depth::Timing {
             return Ok(());
         }

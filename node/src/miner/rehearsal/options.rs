@@ -2,6 +2,7 @@
 
 use std::path::PathBuf;
 
+use scrutineer_evaluator::Reuse;
 use url::Url;
 
 use crate::miner::installed::InstalledEngine;
@@ -11,6 +12,7 @@ use crate::miner::patch::PatchChoice;
 pub(crate) struct Options {
     pub patch: PatchChoice,
     pub up_to: Depth,
+    pub reuse: Reuse,
     pub own_servers: Option<ServerUrls>,
     pub installed: Option<InstalledEngine>,
     /// Whether to time on GPUs of another model than the campaign's.

@@ -6,8 +6,8 @@ use std::io::Read;
 use csv::{ByteRecord, ReaderBuilder};
 use minijinja::Value;
 
-use super::limited::Limited;
 use super::{Record, Stop, Take};
+use crate::limited::Limited;
 use crate::workload::pool::ROW_LIMIT;
 use crate::workload::pool::layout::Layout;
 use crate::workload::pool::turns::decoded_if_turns;

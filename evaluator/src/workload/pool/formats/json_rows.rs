@@ -9,8 +9,8 @@ use serde::Deserializer as _;
 use serde::de::{Error as _, SeqAccess, Visitor};
 use serde_json::value::RawValue;
 
-use super::limited::Limited;
 use super::{Record, Stop, Take};
+use crate::limited::Limited;
 use crate::workload::pool::lines::{self, BUFFER_BYTES};
 use crate::workload::pool::{ROW_IS_TOO_LONG, ROW_LIMIT};
 

@@ -3,7 +3,6 @@
 mod compression;
 mod csv_rows;
 mod json_rows;
-mod limited;
 mod parquet_rows;
 
 use std::cell::Cell;
@@ -11,12 +10,12 @@ use std::fs::File;
 use std::io::{self, Cursor, Read, Seek};
 
 use bytes::Bytes;
-use limited::Limited;
 use minijinja::Value;
 
 use super::layout::Layout;
 use super::progress::Progress;
 use super::{bundle, lines};
+use crate::limited::Limited;
 
 const READING: &str = "reading the prompt pool";
 const PARQUET_MAGIC: &[u8] = b"PAR1";

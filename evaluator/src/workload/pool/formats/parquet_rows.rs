@@ -14,8 +14,8 @@ use parquet::record::{Field, Row};
 use parquet::schema::types::Type;
 use scrutineer_config::printable;
 
-use super::limited::Limited;
 use super::{Reader, Record, Stop, Take, UNPACKS_TOO_FAR};
+use crate::limited::Limited;
 use crate::workload::pool::layout::{Layout, TOOL_FIELDS};
 use crate::workload::pool::media::{MEDIA_ADDRESS_FIELDS, MEDIA_FIELDS};
 use crate::workload::pool::progress::Progress;

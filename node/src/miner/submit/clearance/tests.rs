@@ -34,6 +34,7 @@ fn options_citing(fee: &Transfer, folder: &Path) -> Options {
                 baseline: None,
             },
             up_to: rehearsal::Depth::Gates,
+            reuse: scrutineer_evaluator::Reuse::SamePatch,
             own_servers: None,
             installed: None,
             any_gpu: false,

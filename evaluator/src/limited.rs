@@ -3,7 +3,7 @@
 use std::cell::Cell;
 use std::io::{self, Read};
 
-pub(super) struct Limited<'a, R> {
+pub(crate) struct Limited<'a, R> {
     source: R,
     /// Its owner may renew this between rows, or share it among files.
     bytes_left: &'a Cell<u64>,
