@@ -65,6 +65,40 @@ pub async fn model_folder(demo: &Path) -> PathBuf {
     ))
 }
 
+/// What `check` needs in a [`pod`].
+pub const POD_FLAGS: [&str; 5] = [
+    "--no-docker",
+    "--python",
+    "/opt/engine/bin/python",
+    "--model-dir",
+    "/weights",
+];
+
+/// Runs `scrutineer` in the folder `work` as on a rented pod: inside the engine's image, with no
+/// Docker and no network.
+pub fn pod(name: &str, image: &str, work: &Path, model: &Path) -> Command {
+    let mut pod = Command::new("docker");
+    pod.args([
+        "run",
+        "--rm",
+        "--init",
+        "--network=none",
+        "--hostname=localhost",
+        "--shm-size=1g",
+        "--workdir=/work",
+    ]);
+    pod.arg(format!("--name={name}"));
+    pod.arg(format!("--volume={}:/work:ro", work.display()));
+    pod.arg(format!("--volume={}:/weights:ro", model.display()));
+    // The image has no git, and this machine's programs need this machine's libraries.
+    let program = scrutineer().get_program().to_owned();
+    for file in with_libraries(&[program.as_ref(), Path::new("/usr/bin/git")]) {
+        pod.arg(format!("--volume={0}:{0}:ro", file.display()));
+    }
+    pod.arg(image).arg(program);
+    pod
+}
+
 /// The programs, and every shared library that one of them loads.
 pub fn with_libraries(programs: &[&Path]) -> BTreeSet<PathBuf> {
     let mut files = BTreeSet::from_iter(programs.iter().map(PathBuf::from));

@@ -93,7 +93,7 @@ async fn a_build_has_no_network_and_is_the_patchs_fault_only_if_the_baseline_bui
         .await;
     assert!(
         host.log()
-            .contains("['bindings.c', 'model.py', 'odd $name=[1].txt', '']"),
+            .contains("['bindings.c', 'model.py', 'odd $name=[1].txt', 'profiler.py', '']"),
         "{}",
         host.log()
     );

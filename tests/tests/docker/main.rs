@@ -36,5 +36,6 @@ mod sdk_as_miner;
 mod start_times;
 mod submit;
 mod teacher_forcing;
+mod tools;
 mod uploads;
 mod validator;

@@ -1,7 +1,6 @@
 //! The owner's and the miner's commands on the real engines, and one more cheat.
 
 use std::path::Path;
-use std::process::Command;
 
 use scrutineer_config::Campaign;
 use scrutineer_tests::world::{list, verdicts};
@@ -83,34 +82,17 @@ async fn a_patch_to_real_sglang_is_checked_with_no_docker() {
     .unwrap();
     let model = real::model_folder(dir.path()).await;
 
-    let mut pod = Command::new("docker");
-    pod.args([
-        "run",
-        "--rm",
-        "--init",
-        "--network=none",
-        "--hostname=localhost",
-        "--workdir=/work",
-    ]);
-    pod.arg(format!("--volume={}:/work:ro", dir.path().display()));
-    pod.arg(format!("--volume={}:/weights:ro", model.display()));
-    // The image has no git, and this machine's programs need this machine's libraries.
-    let program = scrutineer().get_program().to_owned();
-    for file in real::with_libraries(&[program.as_ref(), Path::new("/usr/bin/git")]) {
-        pod.arg(format!("--volume={0}:{0}:ro", file.display()));
-    }
-    pod.arg(demo["engine"]["base_image"].as_str().unwrap())
-        .arg(program);
+    let name = format!("scrutineer-pod-{}", std::process::id());
+    let image = demo["engine"]["base_image"].as_str().unwrap();
+    let mut pod = real::pod(&name, image, dir.path(), &model);
     pod.args([
         "check",
         "fast.diff",
         "--campaign",
         "campaign.toml",
         "--json",
-        "--model-dir",
-        "/weights",
     ]);
-    pod.args(["--no-docker", "--python", "/opt/engine/bin/python"]);
+    pod.args(real::POD_FLAGS);
 
     let checked: Value = output_of(&mut pod).parse().unwrap();
     eprintln!("{checked:#}");

@@ -66,9 +66,9 @@ fn profile_text(profile: &Profile) -> String {
     text += &device_table(profile, Device::Gpu, totals);
     let totals = [baseline.cpu_ms, patch.cpu_ms];
     text += &device_table(profile, Device::Cpu, totals);
-    text += "Each time leaves out the operations that it called, and is added up over all workers. \
-             Python's own time\ncounts towards the step or region around it. The profiler slows an \
-             engine, so only the score shows a gain.\n";
+    text += "Each time leaves out the operations that it called, and is added up over all workers.\n\
+             Python's own time counts towards the step around it, and is not listed between steps.\n\
+             The profiler slows an engine, so only the score shows a gain.\n";
     if profile.baseline_is_reused {
         text += "The baseline's profile is that of an earlier check; --fresh makes a new one.\n";
     }

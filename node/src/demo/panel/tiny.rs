@@ -11,7 +11,7 @@ macro_rules! embedded {
 }
 
 /// Each file's name and text.
-const FILES: [(&str, &str); 8] = embedded![
+const FILES: [(&str, &str); 9] = embedded![
     "Dockerfile",
     "model/generation_config.json",
     "model/tokenizer.json",
@@ -20,6 +20,7 @@ const FILES: [(&str, &str); 8] = embedded![
     "source/tiny/__main__.py",
     "source/tiny/answers.py",
     "source/tiny/model.py",
+    "source/tiny/profiler.py",
 ];
 
 /// Where the engine is unpacked, and its model, from the nodes' files.
