@@ -1,4 +1,4 @@
-# Its context is the folder of an unpacked release archive. docs/installing.md has the commands.
+# Its context is the folder of an unpacked release archive. compose.yaml has the commands.
 ARG BASE=debian:bookworm-slim
 FROM ${BASE}
 RUN apt-get update -qq \

@@ -1,13 +1,23 @@
-# docs/installing.md says how to make the image and `.env`. A follower needs no Docker socket, /tmp, `pid` or `deploy`.
+# Keeps the node running under Compose 2.24 or later. First make its user and its node file, as
+# docs/validator.md says under "Run it as a service". Then, in an unpacked release archive:
+#
+#   docker build -t scrutineer:local -f share/scrutineer/examples/deploy/Dockerfile .
+#   cd share/scrutineer/examples/deploy
+#   echo "SCRUTINEER_USER=$(id -u scrutineer):$(id -g scrutineer)" >.env
+#   echo "DOCKER_GROUP=$(stat -c %g /var/run/docker.sock)" >>.env
+#   sudo docker compose up -d
+#
+# Secrets such as SCRUTINEER_WALLET_PASSWORD go in /etc/scrutineer/secrets.env.
+# A follower needs no Docker socket, /tmp, `pid` or `deploy`.
 services:
   scrutineer:
     image: scrutineer:local
     restart: unless-stopped
     init: true
     # The host's own user, so that commands run on the host can use what the node writes.
-    user: ${SCRUTINEER_USER:?write .env as docs/installing.md says}
+    user: ${SCRUTINEER_USER:?write .env as the top of compose.yaml says}
     group_add:
-      - ${DOCKER_GROUP:?write .env as docs/installing.md says}
+      - ${DOCKER_GROUP:?write .env as the top of compose.yaml says}
     environment:
       HOME: /var/lib/scrutineer
     env_file:

@@ -1,4 +1,11 @@
-# Keeps the node running on the one host that has its ledger and its GPUs. docs/installing.md describes it.
+# Keeps the node running on the one host that has its ledger and its GPUs. First make its user and
+# its node file there, as docs/validator.md says under "Run it as a service". That host's Nomad
+# client must allow `raw_exec`. Then:
+#
+#   nomad job run -var host=NAME scrutineer.nomad.hcl
+#
+# Set `wallet.password_file` for an encrypted hotkey, and give any other secret to the job.
+# This job runs only the node. To run its rounds on other hosts, see worker.toml.
 variable "host" {
   type        = string
   description = "The Nomad client's name"

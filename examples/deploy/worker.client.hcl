@@ -1,4 +1,5 @@
-# Add this to the settings of each Nomad client that runs rounds. docs/fleet.md describes it.
+# Add this to the settings of each Nomad client that runs rounds. worker.toml says what else
+# such a host needs.
 client {
   enabled = true
 
