@@ -6,12 +6,13 @@ rocksdb_version=11.8.1
 export rocksdb=$cache/rocksdb-$rocksdb_version
 export registry=$cache/registry
 export prometheus=$cache/prometheus
+export nginx=$cache/nginx
 export web_tools=$cache/web-tools
 export minio=$cache/minio
 export nomad=$cache/nomad
 export pytorch=$cache/pytorch
 # Where the programs that only tests use may be, besides the PATH.
-export tool_path=$registry/usr/bin:$prometheus/usr/bin:$minio/bin:$nomad/bin:/usr/sbin
+export tool_path=$registry/usr/bin:$prometheus/usr/bin:$nginx/usr/sbin:$minio/bin:$nomad/bin:/usr/sbin
 export linters=$cache/linters
 transformers_version=5.27.1
 export transformers=$cache/transformers-$transformers_version

@@ -53,7 +53,7 @@ python_environment() {
 
 # unpack PROGRAM PACKAGE FOLDER. Installing the package would also start it as a service that listens on every address.
 unpack() {
-  if has "$1" || [ -e "$3/usr/bin/$1" ]; then return 0; fi
+  if has "$1" || [ -e "$3/usr/bin/$1" ] || [ -e "$3/usr/sbin/$1" ]; then return 0; fi
   has apt-get || { echo "Put $1 on the PATH, and run make again." >&2; exit 1; }
   mkdir -p "$3"
   (
@@ -83,6 +83,8 @@ for_the_tests() {
   has curl || install_packages curl
   unpack docker-registry docker-registry "$registry"
   unpack promtool prometheus "$prometheus"
+  unpack nginx nginx "$nginx"
+  has openssl || install_packages openssl
   has ip || [ -e /usr/sbin/ip ] || install_packages iproute2
   from_conda_forge minio minio-server "$minio"
   from_conda_forge nomad nomad "$nomad"

@@ -33,6 +33,8 @@ look_for_programs() {
   has nomad || lacks "Nomad is not installed" '^fleet::'
   has docker-registry || lacks "docker-registry is not installed" '^registry::'
   has promtool || lacks "promtool is not installed" '^alert_rules::'
+  has nginx || lacks "nginx is not installed" '^node_guides::'
+  has openssl || lacks "OpenSSL is not installed" '^node_guides::'
   has chromium || lacks "Chromium is not installed" '^pages::'
   has_pytorch || lacks "PyTorch is not installed" '^gpu_check::'
   [ -e "$sdk/installed" ] || lacks "Bittensor's SDK is not installed" 'sdk'

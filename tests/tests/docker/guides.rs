@@ -1,154 +1,41 @@
-//! Runs every command in the owner's and the miner's guide, as it is written there, against the dev chain.
+//! Runs every command in the owner's and the miner's walk-through, as it is written there, against
+//! the dev chain.
 
-use std::collections::BTreeMap;
-use std::path::{Path, PathBuf};
+pub(crate) mod reader;
+
 use std::process::Stdio;
-use std::time::Duration;
 
 use scrutineer_config::Campaign;
 use scrutineer_devnet::{Devnet, Options};
 use scrutineer_tests::web::Web;
-use scrutineer_tests::world::{TWELVE_STAGES, hotkey, list, tidy};
-use scrutineer_tests::{free_address, output_of, scrutineer, tiny, until_listening};
+use scrutineer_tests::world::{TWELVE_STAGES, hotkey, list};
+use scrutineer_tests::{free_address, output_of, tiny, until_listening};
 use serde_json::{Value, json};
-use tokio::process::{Child, Command};
+use tokio::process::Child;
 
-/// A shell in a folder, with the commands of both guides that it has yet to run, by heading.
-struct Reader {
-    dir: tempfile::TempDir,
-    variables: BTreeMap<&'static str, String>,
-    sections: BTreeMap<String, String>,
-}
+use self::reader::Reader;
 
-fn sections(guide: &str, text: &str) -> Vec<(String, String)> {
-    let section = |section: &str| {
-        let blocks = section
-            .split("```sh\n")
-            .skip(1)
-            .map(|block| block.split("```").next().unwrap());
-        (
-            format!("{guide}: {}", section.lines().next().unwrap()),
-            String::from_iter(blocks),
-        )
-    };
-    text.split("\n## ")
-        .map(section)
-        .filter(|(_, commands)| !commands.is_empty())
-        .collect()
-}
-
-/// A busy CI host can calibrate to limits on timing that are too loose to publish.
-fn with_usable_timing_limits(commands: &str) -> String {
-    let mut script = String::new();
-    for line in commands.lines() {
-        script += &format!("{line}\n");
-        if let Some(arguments) = line.strip_prefix("scrutineer campaign calibrate ") {
-            let manifest = arguments.split(' ').next().unwrap();
-            let edit = "s/^latency_margin = .*/latency_margin = 20/";
-            script += &format!("sed -i '{edit}' {manifest}\n");
-        }
-    }
-    script
-}
-
-impl Reader {
-    fn path(&self, name: &str) -> PathBuf {
-        self.dir.path().join(name)
-    }
-
-    fn shell(&self, script: &str) -> Command {
-        let programs = Path::new(scrutineer().get_program())
-            .parent()
-            .unwrap()
-            .to_owned();
-        let mut shell = Command::new("bash");
-        shell
-            .args(["-euo", "pipefail", "-c", script])
-            .current_dir(self.dir.path())
-            .envs(&self.variables);
-        shell.env(
-            "PATH",
-            format!("{}:{}", programs.display(), std::env::var("PATH").unwrap()),
-        );
-        shell
-            .env("HOME", self.dir.path())
-            .env_remove("XDG_STATE_HOME")
-            .stdin(Stdio::null())
-            .kill_on_drop(true);
-        shell
-    }
-
-    /// Returns what the commands printed, on both streams.
-    async fn run(&mut self, heading: &str) -> String {
-        let commands = with_usable_timing_limits(&self.sections.remove(heading).unwrap());
-        let output = self
-            .shell(&format!("exec 2>&1\n{commands}"))
-            .output()
-            .await
-            .unwrap();
-        let printed = String::from_utf8(output.stdout).unwrap();
-        println!("## {heading}\n{printed}");
-        assert!(output.status.success(), "{heading}");
-        printed
-    }
-
-    fn edit(&self, name: &str, edits: &[(&str, &str)]) {
-        let mut text = std::fs::read_to_string(self.path(name)).unwrap();
-        for (key, value) in edits {
-            let line = text
-                .lines()
-                .find(|line| line.starts_with(&format!("{key} = ")))
-                .unwrap()
-                .to_owned();
-            text = text.replace(&format!("\n{line}\n"), &format!("\n{key} = {value}\n"));
-        }
-        std::fs::write(self.path(name), text).unwrap();
-    }
-
-    async fn until(&self, holds: impl Fn(&Value) -> bool) -> Value {
-        for _ in 0..600 {
-            let output = self
-                .shell("scrutineer status --json --config node.toml")
-                .output()
-                .await
-                .unwrap();
-            let status = serde_json::from_slice(&output.stdout).unwrap();
-            if holds(&status) {
-                return status;
-            }
-            tokio::time::sleep(Duration::from_millis(300)).await;
-        }
-        panic!("the node never got there");
-    }
-
-    /// A tiny engine on this host, as a miner without Docker starts one.
-    async fn serve(&mut self, variable: &'static str, folder: &str) -> Child {
-        let address = free_address();
-        let model = tiny::folder().join("model");
-        self.variables.insert(variable, format!("http://{address}"));
-        let flags = format!(
-            "--model {} --served-model-name model --host {} --port {}",
-            model.display(),
-            address.ip(),
-            address.port()
-        );
-        let server = self
-            .shell(&format!(
-                "cd {folder}; exec python3 -m vllm vllm {flags} 2>/dev/null"
-            ))
-            .spawn()
-            .unwrap();
-        until_listening(address).await;
-        server
-    }
-}
-
-impl Drop for Reader {
-    fn drop(&mut self) {
-        ["data", "cache/check", "cache/prepare"]
-            .into_iter()
-            .for_each(|name| tidy(&self.path(name)));
-    }
+/// A tiny engine on this host, as a miner without Docker starts one.
+async fn serve(reader: &mut Reader, variable: &'static str, folder: &str) -> Child {
+    let address = free_address();
+    let model = tiny::folder().join("model");
+    reader
+        .variables
+        .insert(variable, format!("http://{address}"));
+    let flags = format!(
+        "--model {} --served-model-name model --host {} --port {}",
+        model.display(),
+        address.ip(),
+        address.port()
+    );
+    let server = reader
+        .shell(&format!(
+            "cd {folder}; exec python3 -m vllm vllm {flags} 2>/dev/null"
+        ))
+        .spawn()
+        .unwrap();
+    until_listening(address).await;
+    server
 }
 
 async fn reader(devnet: &Devnet, web: &Web) -> Reader {
@@ -186,35 +73,9 @@ async fn reader(devnet: &Devnet, web: &Web) -> Reader {
         ("HF_ENDPOINT", web.url("")),
         ("SCRUTINEER_CACHE", "cache".into()),
     ];
-    let guides = [
-        ("owner", include_str!("../../../docs/owner-guide.md")),
-        ("miner", include_str!("../../../docs/miner-guide.md")),
-    ];
-    let sections = guides
-        .into_iter()
-        .flat_map(|(guide, text)| sections(guide, text))
-        .collect();
-    let mut reader = Reader {
-        dir,
-        variables: variables.into(),
-        sections,
-    };
-    // These two only set variables, to public networks.
-    for line in ["owner: Set up", "miner: Set up"]
-        .map(|heading| reader.sections.remove(heading).unwrap())
-        .concat()
-        .lines()
-    {
-        assert!(
-            reader.variables.contains_key(
-                line.trim_start_matches("export ")
-                    .split('=')
-                    .next()
-                    .unwrap()
-            ),
-            "{line}"
-        );
-    }
+    let mut reader = Reader::new(dir, variables);
+    reader.open("owner", include_str!("../../../docs/owner.md"));
+    reader.open("miner", include_str!("../../../docs/miner.md"));
     reader.variables.remove("BT_WALLET");
     let mut wallets = reader
         .shell("exec scrutineer devnet --listen 127.0.0.1:0 --wallets wallets")
@@ -240,7 +101,7 @@ async fn an_owner_opens_a_campaign_a_miner_wins_it_and_the_next_one_starts_from_
     let mut reader = reader(&devnet, &web).await;
 
     // The next test runs it.
-    reader.sections.remove("owner: The short way").unwrap();
+    reader.take("owner: The short way");
     reader.run("owner: Write the campaign").await;
     let workload = [
         ("batches", "2"),
@@ -283,11 +144,7 @@ async fn an_owner_opens_a_campaign_a_miner_wins_it_and_the_next_one_starts_from_
     let node_file = std::fs::read_to_string(reader.path("node.toml")).unwrap();
     let node_file = node_file.replace("# starts_per_day = 120", "starts_per_day = 0");
     std::fs::write(reader.path("node.toml"), node_file).unwrap();
-    let commands = reader
-        .sections
-        .remove("owner: Start the validator")
-        .unwrap();
-    let mut node = reader.shell(&format!("exec {commands}")).spawn().unwrap();
+    let mut node = reader.start("owner: Start the validator");
     until_listening(reader.variables["LISTEN"].parse().unwrap()).await;
     reader.run("owner: Open it").await;
     skip(300).await;
@@ -324,8 +181,8 @@ async fn an_owner_opens_a_campaign_a_miner_wins_it_and_the_next_one_starts_from_
         5
     );
     let servers = [
-        reader.serve("BASELINE_URL", "unpatched").await,
-        reader.serve("PATCHED_URL", "engine").await,
+        serve(&mut reader, "BASELINE_URL", "unpatched").await,
+        serve(&mut reader, "PATCHED_URL", "engine").await,
     ];
     assert_eq!(
         reader
@@ -390,11 +247,7 @@ async fn an_owner_opens_a_campaign_a_miner_wins_it_and_the_next_one_starts_from_
             && status["alarms"] == json!([]),
         "{status}"
     );
-    assert_eq!(
-        Vec::from_iter(reader.sections.keys()),
-        [""; 0],
-        "these sections were not run"
-    );
+    reader.expect_nothing_left();
 
     // A miner who has nothing but the chain gets the winner's patch in the new baseline.
     let script = format!(
@@ -449,9 +302,10 @@ async fn has_loose_timing(reader: &Reader) -> bool {
 async fn five_commands_and_no_edit_lead_from_an_image_and_a_log_to_a_published_campaign() {
     let devnet = Devnet::start(Options::default()).await.unwrap();
     let web = Web::start().await;
-    let reader = reader(&devnet, &web).await;
+    let mut reader = reader(&devnet, &web).await;
     std::fs::write(reader.path("requests.jsonl"), traffic_log()).unwrap();
-    let script = reader.sections["owner: The short way"]
+    let script = reader
+        .take("owner: The short way")
         .replace("\\\n", " ")
         .replace(r#"--gpu "$GPU""#, FLAGS_FOR_THE_TINY_ENGINE);
     let commands = Vec::from_iter(script.lines());

@@ -23,6 +23,7 @@ mod measurement;
 mod models;
 mod monitoring;
 mod no_docker;
+mod node_guides;
 mod operator;
 mod pages;
 mod panel_demo;
