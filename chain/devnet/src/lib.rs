@@ -5,7 +5,8 @@
 //!
 //! A transaction comes in through `sockets` and `rpc`, is checked by `transaction`, and waits in
 //! the pool of `chain`. The next block runs it against `state`, whose rules are in `commitments`,
-//! `neurons`, `weights` and `wrappers`. Clients read the result from `storage`.
+//! `neurons`, `weights` and `wrappers`. Clients read the result from `storage`, and through
+//! `runtime_api`.
 
 mod beacon;
 mod call;
@@ -22,12 +23,15 @@ mod metagraph;
 mod neurons;
 mod primitives;
 mod rpc;
+mod runtime_api;
 mod sockets;
+mod stakes;
 mod state;
 mod storage;
 mod storage_items;
 mod switch;
 mod transaction;
+mod view;
 mod weights;
 mod wrappers;
 

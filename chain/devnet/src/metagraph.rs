@@ -1,6 +1,6 @@
 //! The runtime API that describes the whole subnet in one reply, worked out from a block's storage.
 
-use parity_scale_codec::{Compact, Decode, Encode};
+use parity_scale_codec::{Compact, Encode};
 use scale_info::form::PortableForm;
 use scale_info::{Field, PortableRegistry, TypeDef};
 use scale_value::Value;
@@ -8,20 +8,15 @@ use subxt::Metadata;
 use subxt::ext::scale_decode::visitor::{IgnoreVisitor, decode_with_visitor};
 use subxt::ext::scale_encode::EncodeAsType;
 
-use crate::codec::{Codec, SUBTENSOR, list, metadata_error, number};
+use crate::codec::{list, metadata_error, number};
 use crate::neurons::{MAX_UIDS, ROOT_NETUID, own_stake};
 use crate::primitives::AccountId;
-use crate::storage::Storage;
+use crate::view::View;
 use crate::{DevnetError, NETUID};
 
 /// The encoded reply of `SubnetInfoRuntimeApi_get_metagraph`. What the dev chain does not model is
 /// zero.
-pub(crate) fn encode(
-    storage: &Storage,
-    codec: &Codec,
-    block: u64,
-    netuid: u16,
-) -> Result<Vec<u8>, DevnetError> {
+pub(crate) fn encode(view: &View, netuid: u16) -> Result<Vec<u8>, DevnetError> {
     // The reply is an `Option`, and these are its tags.
     const NONE: u8 = 0;
     const SOME: u8 = 1;
@@ -29,18 +24,15 @@ pub(crate) fn encode(
         return Ok(vec![NONE]);
     }
 
-    let view = View {
-        storage,
-        codec,
-        block,
-    };
     let uid_count: u16 = view.of_subnet("SubnetworkN");
     let mut known = view.settings(uid_count);
+    known.extend(view.amounts());
     known.extend(view.columns(uid_count));
 
-    let types = codec.metadata.types();
+    let metadata = &view.codec.metadata;
+    let types = metadata.types();
     let fields =
-        reply_fields(&codec.metadata).ok_or_else(|| metadata_error("it describes no metagraph"))?;
+        reply_fields(metadata).ok_or_else(|| metadata_error("it describes no metagraph"))?;
     let mut reply = vec![SOME];
     for field in fields {
         let name = field.name.as_deref().unwrap_or_default();
@@ -99,38 +91,7 @@ fn blank_for_each_uid(
     Ok(bytes)
 }
 
-/// The storage of one block.
-struct View<'a> {
-    storage: &'a Storage,
-    codec: &'a Codec,
-    block: u64,
-}
-
 impl View<'_> {
-    /// An item that is absent or does not decode reads as the default.
-    fn get<T: Decode + Default>(&self, item: &str, keys: Vec<Value>) -> T {
-        let key = self.codec.key(SUBTENSOR, item, keys).unwrap_or_default();
-        let mut bytes = self.storage.get(&key, self.block).unwrap_or_default();
-        T::decode(&mut bytes).unwrap_or_default()
-    }
-
-    fn of_subnet<T: Decode + Default>(&self, item: &str) -> T {
-        self.get(item, vec![number(NETUID)])
-    }
-
-    fn of_uid<T: Decode + Default>(&self, item: &str, uid: u16) -> T {
-        self.get(item, vec![number(NETUID), number(uid)])
-    }
-
-    fn owner(&self, hotkey: &AccountId) -> AccountId {
-        self.get("Owner", vec![Value::from_bytes(hotkey)])
-    }
-
-    fn stake(&self, hotkey: &AccountId, netuid: u16) -> u64 {
-        let keys = vec![Value::from_bytes(hotkey), number(netuid)];
-        self.get("TotalHotkeyAlpha", keys)
-    }
-
     fn stakes(&self, hotkeys: &[AccountId], netuid: u16) -> Vec<u64> {
         hotkeys
             .iter()
@@ -140,6 +101,7 @@ impl View<'_> {
 
     /// The reply's fields that describe the subnet, by name.
     fn settings(&self, uid_count: u16) -> Vec<(&'static str, Value)> {
+        let symbol: Vec<u8> = self.of_subnet("TokenSymbol");
         let registered_at: u64 = self.of_subnet("NetworkRegisteredAt");
         let owner_hotkey: AccountId = self.of_subnet("SubnetOwnerHotkey");
         let owner_coldkey: AccountId = self.of_subnet("SubnetOwner");
@@ -154,7 +116,7 @@ impl View<'_> {
         vec![
             ("netuid", number(NETUID)),
             ("name", Value::from_bytes("devnet")),
-            ("symbol", Value::from_bytes("α")),
+            ("symbol", Value::from_bytes(symbol)),
             ("block", number(self.block)),
             ("network_registered_at", number(registered_at)),
             ("owner_hotkey", Value::from_bytes(owner_hotkey)),
@@ -174,6 +136,17 @@ impl View<'_> {
         ]
     }
 
+    /// The reply's fields that give the pool, the emission and the price of a uid, by name.
+    fn amounts(&self) -> [(&'static str, Value); 4] {
+        let items = [
+            ("tao_in", "SubnetTAO"),
+            ("alpha_in", "SubnetAlphaIn"),
+            ("alpha_out_emission", "SubnetAlphaOutEmission"),
+            ("burn", "Burn"),
+        ];
+        items.map(|(field, item)| (field, number(self.of_subnet::<u64>(item))))
+    }
+
     /// The reply's fields that hold one value for each uid, by name.
     fn columns(&self, uid_count: u16) -> Vec<(&'static str, Value)> {
         let hotkeys: Vec<AccountId> = (0..uid_count).map(|uid| self.of_uid("Keys", uid)).collect();
@@ -183,6 +156,7 @@ impl View<'_> {
         let permits: Vec<bool> = self.of_subnet("ValidatorPermit");
         let permits = permits.into_iter().map(Value::bool);
         let updates: Vec<u64> = self.of_subnet("LastUpdate");
+        let consensus: Vec<u16> = self.of_subnet("Consensus");
 
         let alpha = self.stakes(&hotkeys, NETUID);
         let root_tao = self.stakes(&hotkeys, ROOT_NETUID);
@@ -197,6 +171,7 @@ impl View<'_> {
             ("active", list(hotkeys.iter().map(|_| Value::bool(true)))),
             ("validator_permit", list(permits)),
             ("last_update", list(updates.into_iter().map(number))),
+            ("consensus", list(consensus.into_iter().map(number))),
             ("block_at_registration", list(registrations)),
             ("alpha_stake", list(alpha.iter().copied().map(number))),
             ("tao_stake", list(root_tao.iter().copied().map(number))),

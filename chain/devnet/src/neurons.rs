@@ -16,7 +16,7 @@ pub(crate) const ROOT_WEIGHT: u64 = u64::MAX / 100 * 18;
 /// How much of its stake a parent lends to its child, in parts of `u64::MAX`.
 pub(crate) const LENT_SHARE: u64 = u64::MAX / 2;
 pub(crate) const MAX_UIDS: usize = 256;
-const REGISTRATION_RAO: u64 = 100_000_000;
+pub(crate) const REGISTRATION_RAO: u64 = 100_000_000;
 
 #[derive(Debug, Clone, Default, PartialEq)]
 pub(crate) struct Neuron {

@@ -5,17 +5,15 @@ use std::sync::Arc;
 use jsonrpsee::core::{RegisterMethodError, SubscriptionResult};
 use jsonrpsee::server::{PendingSubscriptionSink, RpcModule, SubscriptionSink};
 use jsonrpsee::types::{ErrorObjectOwned, Params};
-use parity_scale_codec::{Decode, Encode};
 use scrutineer_config::Account;
 use serde_json::{Value, json};
 use tokio::sync::mpsc;
 
 use crate::chain::{Chain, Progress};
-use crate::codec::{Codec, SPEC_NAME};
 use crate::endpoint_state::{EndpointState, Faults};
-use crate::primitives::{AccountId, Hash, blake2_256};
+use crate::primitives::{Hash, blake2_256};
+use crate::runtime_api::{self, ApiError, RuntimeVersion};
 use crate::transaction::Invalid;
-use crate::{metadata, metagraph};
 
 type Reply<T = Value> = Result<T, ErrorObjectOwned>;
 type Method = fn(&mut Chain, &Arguments) -> Reply;
@@ -281,35 +279,6 @@ fn runtime_metadata(chain: &mut Chain, args: &Arguments) -> Reply {
     Ok(to_hex(&codec.encoded_metadata))
 }
 
-/// Substrate's `RuntimeVersion`, with the fields in the order of their encoding.
-#[derive(Encode)]
-struct RuntimeVersion {
-    spec_name: String,
-    impl_name: String,
-    authoring_version: u32,
-    spec_version: u32,
-    impl_version: u32,
-    /// Always empty.
-    apis: Vec<u8>,
-    transaction_version: u32,
-    state_version: u8,
-}
-
-impl RuntimeVersion {
-    fn of(codec: &Codec) -> Self {
-        Self {
-            spec_name: SPEC_NAME.into(),
-            impl_name: SPEC_NAME.into(),
-            authoring_version: 1,
-            spec_version: codec.spec_version,
-            impl_version: 1,
-            apis: Vec::new(),
-            transaction_version: codec.transaction_version,
-            state_version: 1,
-        }
-    }
-}
-
 fn runtime_version(chain: &mut Chain, args: &Arguments) -> Reply {
     let codec = chain.codec_at(args.unpruned_block(0, chain)?);
     let version = RuntimeVersion::of(&codec);
@@ -325,34 +294,14 @@ fn runtime_version(chain: &mut Chain, args: &Arguments) -> Reply {
     }))
 }
 
-/// The runtime's APIs, whose inputs and outputs are SCALE-encoded.
 fn runtime_call(chain: &mut Chain, args: &Arguments) -> Reply {
     let input = args.bytes(1)?;
     let block = args.unpruned_block(2, chain)?;
-    let codec = chain.codec_at(block);
-    let metadata_version = metadata::version_of(&codec.encoded_metadata);
-
-    let output = match args.text(0) {
-        "Core_version" => RuntimeVersion::of(&codec).encode(),
-        "Metadata_metadata_versions" => vec![metadata_version].encode(),
-        "Metadata_metadata_at_version" => {
-            let is_served = input == metadata_version.encode();
-            is_served.then_some(&codec.encoded_metadata).encode()
-        }
-        "AccountNonceApi_account_nonce" => {
-            let account = AccountId::try_from(input).map_err(|_| bad_argument("not an account"))?;
-            chain.nonce_at(&account, block).encode()
-        }
-        "SubnetInfoRuntimeApi_get_metagraph" => {
-            let netuid = u16::decode(&mut &input[..]).map_err(bad_argument)?;
-            metagraph::encode(&chain.storage, &codec, block, netuid).map_err(bad_argument)?
-        }
-        other => {
-            let message = format!("Exported method {other} is not found");
-            return Err(client_error(message));
-        }
-    };
-    Ok(to_hex(output))
+    match runtime_api::call(chain, block, args.text(0), &input) {
+        Ok(output) => Ok(to_hex(output)),
+        Err(error @ ApiError::NoMethod(_)) => Err(client_error(error.to_string())),
+        Err(error) => Err(bad_argument(error)),
+    }
 }
 
 fn next_nonce(chain: &mut Chain, args: &Arguments) -> Reply {

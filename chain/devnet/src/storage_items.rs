@@ -7,7 +7,7 @@ use scale_value::{Value, value};
 use crate::NETUID;
 use crate::codec::{COMMITMENTS, SPEC_NAME, SUBTENSOR, list, number};
 use crate::commitments::{self, BURN_RAO, Commitments, Slot};
-use crate::neurons::{LENT_SHARE, ROOT_NETUID, ROOT_WEIGHT};
+use crate::neurons::{LENT_SHARE, REGISTRATION_RAO, ROOT_NETUID, ROOT_WEIGHT};
 use crate::primitives::AccountId;
 use crate::state::{Funds, State};
 use crate::weights::{REVEAL_PERIOD_EPOCHS, storage_index};
@@ -223,6 +223,8 @@ fn subnet_settings(state: &State) -> Vec<Item> {
         Item::of_subnet("SubnetOwner", Value::from_bytes(owner_coldkey)),
         Item::of_subnet("SubnetOwnerHotkey", Value::from_bytes(owner_hotkey)),
         Item::of_subnet("NetworkRegisteredAt", number(state.registered_at)),
+        Item::of_subnet("TokenSymbol", Value::from_bytes("α")),
+        Item::of_subnet("Burn", number(REGISTRATION_RAO)),
         Item::of_subnet("SubnetAlphaOutEmission", number(EMITTED_RAO_PER_BLOCK)),
         Item::of_subnet("SubnetTAO", number(POOL_TAO_RAO)),
         Item::of_subnet("SubnetAlphaIn", number(POOL_ALPHA_RAO)),
