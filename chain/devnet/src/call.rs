@@ -9,6 +9,7 @@ use subxt::utils::{AccountId32, MultiAddress};
 use crate::codec::{COMMITMENTS, SUBTENSOR};
 use crate::commitments::{ChannelCommitment, fits_the_bounds};
 use crate::primitives::{AccountId, Hash, blake2_256};
+use crate::shield::{LONGEST_CIPHERTEXT, MEV_SHIELD};
 use crate::weights::WeightList;
 use crate::wrappers::{Multisig, OnFailure, Timepoint, Wrapper};
 
@@ -24,6 +25,10 @@ pub(crate) enum Call {
         keep_alive: bool,
     },
     Wrapper(Wrapper),
+    /// The carrier of an encrypted transaction.
+    Shielded {
+        ciphertext: Vec<u8>,
+    },
     Register {
         netuid: u16,
         hotkey: AccountId,
@@ -109,6 +114,13 @@ impl Call {
                     max_burn,
                 })
             }
+            (MEV_SHIELD, "submit_encrypted") => {
+                let ciphertext = read::<Vec<u8>>(input)?;
+                if ciphertext.len() > LONGEST_CIPHERTEXT {
+                    return None;
+                }
+                Self::Shielded { ciphertext }
+            }
             (SUBTENSOR, "burned_register") => {
                 let (netuid, hotkey) = arguments!();
                 Self::Register { netuid, hotkey }
@@ -175,6 +187,7 @@ impl Call {
         match self {
             Self::Transfer { .. }
             | Self::Wrapper(_)
+            | Self::Shielded { .. }
             | Self::Register { .. }
             | Self::SetChannelCommitment(_) => FEE_RAO,
             _ => 0,

@@ -299,23 +299,48 @@ impl Chain {
         let mut events = Vec::new();
         for pooled in std::mem::take(&mut self.pool) {
             let transaction = &pooled.transaction;
-            let skips_a_nonce = transaction.nonce > self.state.funds(&transaction.signer).nonce;
             if self.check_against_state(transaction).is_err() {
                 let _ = pooled.watcher.send(Progress::Invalid);
-            } else if self.holds_pool || skips_a_nonce {
+            } else if self.holds_pool || self.skips_a_nonce(transaction) {
                 self.pool.push(pooled);
             } else {
-                events.extend(self.include(pooled, body, codec));
+                events.extend(self.include(transaction, body, codec));
+                events.extend(self.include_carried(transaction, body, codec));
+                self.awaiting_finality.push(Included {
+                    block: self.state.block,
+                    watcher: pooled.watcher,
+                });
             }
         }
         events
     }
 
-    fn include(&mut self, pooled: Pooled, body: &mut Body, codec: &Codec) -> Vec<Emitted> {
-        let Pooled {
-            transaction,
-            watcher,
-        } = pooled;
+    fn skips_a_nonce(&self, transaction: &Transaction) -> bool {
+        transaction.nonce > self.state.funds(&transaction.signer).nonce
+    }
+
+    /// A shielded transaction follows its carrier at once. One that cannot is dropped in silence.
+    fn include_carried(
+        &mut self,
+        carrier: &Transaction,
+        body: &mut Body,
+        codec: &Codec,
+    ) -> Vec<Emitted> {
+        let Some(carried) = carrier.unshield(codec, &self.hashes) else {
+            return Vec::new();
+        };
+        if self.check_against_state(&carried).is_err() || self.skips_a_nonce(&carried) {
+            return Vec::new();
+        }
+        self.include(&carried, body, codec)
+    }
+
+    fn include(
+        &mut self,
+        transaction: &Transaction,
+        body: &mut Body,
+        codec: &Codec,
+    ) -> Vec<Emitted> {
         let index = body.extrinsics.len();
         let context = CallContext {
             codec,
@@ -327,11 +352,7 @@ impl Chain {
 
         body.nonces
             .insert(transaction.signer, transaction.nonce + 1);
-        body.extrinsics.push(transaction.bytes);
-        self.awaiting_finality.push(Included {
-            block: self.state.block,
-            watcher,
-        });
+        body.extrinsics.push(transaction.bytes.clone());
 
         let closing = codec.outcome_event(outcome.as_ref().err());
         let events = outcome.unwrap_or_default().into_iter().chain([closing]);

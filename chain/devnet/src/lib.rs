@@ -5,8 +5,8 @@
 //!
 //! A transaction comes in through `sockets` and `rpc`, is checked by `transaction`, and waits in
 //! the pool of `chain`. The next block runs it against `state`, whose rules are in `commitments`,
-//! `neurons`, `weights` and `wrappers`. Clients read the result from `storage`, and through
-//! `runtime_api`.
+//! `neurons`, `shield`, `weights` and `wrappers`. Clients read the result from `storage`, and
+//! through `runtime_api`.
 
 mod beacon;
 mod call;
@@ -24,6 +24,7 @@ mod neurons;
 mod primitives;
 mod rpc;
 mod runtime_api;
+mod shield;
 mod sockets;
 mod stakes;
 mod state;

@@ -11,7 +11,7 @@ use crate::neurons::Neuron;
 use crate::primitives::{AccountId, Hash, dev_account};
 use crate::weights::{SealedWeights, WeightRules};
 use crate::wrappers::Approvals;
-use crate::{DevnetError, NETUID, NEURONS, Options, beacon};
+use crate::{DevnetError, NETUID, NEURONS, Options, beacon, shield};
 
 /// The events of a call that succeeded.
 pub(crate) type DispatchResult = Result<Vec<Value>, CallError>;
@@ -179,6 +179,7 @@ impl State {
                 keep_alive,
             } => self.transfer(origin, *to, *amount, *keep_alive),
             Call::Wrapper(wrapper) => self.run_wrapper(origin, wrapper, context),
+            Call::Shielded { ciphertext } => Ok(vec![shield::submitted_event(origin, ciphertext)]),
             Call::Register { netuid, hotkey } => self.burned_register(origin, *netuid, *hotkey),
             Call::SetCommitment { netuid, info } => self.set_commitment(origin, *netuid, info),
             Call::SetChannelCommitment(commitment) => {

@@ -9,6 +9,7 @@ use crate::codec::{COMMITMENTS, SPEC_NAME, SUBTENSOR, list, number};
 use crate::commitments::{self, BURN_RAO, Commitments, Slot};
 use crate::neurons::{LENT_SHARE, REGISTRATION_RAO, ROOT_NETUID, ROOT_WEIGHT};
 use crate::primitives::AccountId;
+use crate::shield::{self, MEV_SHIELD};
 use crate::state::{Funds, State};
 use crate::weights::{REVEAL_PERIOD_EPOCHS, storage_index};
 
@@ -196,8 +197,10 @@ fn commitment_burn(state: &State) -> Item {
 fn chain_settings(state: &State) -> Vec<Item> {
     let runtime = list([number(state.spec_version), Value::string(SPEC_NAME)]);
     let stake_threshold = number(state.rules.stake_threshold);
+    let shield_key = Value::from_bytes(shield::public_key());
     vec![
         Item::single("System", "LastRuntimeUpgrade", runtime),
+        Item::single(MEV_SHIELD, "NextKey", shield_key),
         Item::single(SUBTENSOR, "StakeThreshold", stake_threshold),
         Item::single(SUBTENSOR, "TaoWeight", number(ROOT_WEIGHT)),
     ]

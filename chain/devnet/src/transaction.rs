@@ -10,6 +10,7 @@ use subxt::utils::{AccountId32, Era, MultiAddress, MultiSignature};
 use crate::call::Call;
 use crate::codec::Codec;
 use crate::primitives::{AccountId, Hash, blake2_256};
+use crate::shield;
 
 /// A payload that is longer than this is signed by its hash.
 const LONGEST_UNHASHED_PAYLOAD: usize = 256;
@@ -33,6 +34,9 @@ pub(crate) enum Invalid {
     Payment,
     #[error("Immediately Dropped")]
     PoolFull,
+    /// Subtensor's `FailedShieldedTxParsing`.
+    #[error("Custom error: 23")]
+    MalformedCiphertext,
 }
 
 #[derive(Debug, Clone)]
@@ -75,6 +79,9 @@ impl Transaction {
         }
 
         let call = Call::decode(&mut &call_bytes[..], metadata, 0).ok_or(Invalid::Call)?;
+        if let Call::Shielded { ciphertext } = &call {
+            shield::check_carrier(ciphertext, lifetime.end - lifetime.start)?;
+        }
         Ok(Self {
             bytes,
             signer,
@@ -82,6 +89,15 @@ impl Transaction {
             dies_at: lifetime.end,
             call,
         })
+    }
+
+    /// The transaction that this one carries through the MEV shield, if it opens and passes
+    /// [`Self::check`].
+    pub fn unshield(&self, codec: &Codec, hashes: &[Hash]) -> Option<Self> {
+        let Call::Shielded { ciphertext } = &self.call else {
+            return None;
+        };
+        Self::check(shield::open(ciphertext)?, codec, hashes).ok()
     }
 }
 
