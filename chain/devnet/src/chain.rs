@@ -11,7 +11,7 @@ use crate::codec::{CallError, Codec, Emitted, SUBTENSOR, event};
 use crate::primitives::{AccountId, Hash, blake2_256};
 use crate::state::{CallContext, SUBTENSORS_ACCOUNT, State, transfer_event};
 use crate::storage::Storage;
-use crate::switch::{ChainFault, Change};
+use crate::switch::{ChainFault, Change, LastingFault};
 use crate::transaction::{Invalid, Transaction};
 use crate::{DevnetError, Options, metadata};
 
@@ -184,12 +184,15 @@ impl Chain {
         Ok(())
     }
 
-    /// Switches every fault off. An upgrade stays.
-    pub fn mend(&mut self) {
-        self.holds_pool = false;
-        self.bookkeeping_transfers = 0;
-        self.state.rules.loses_reveals = false;
-        self.state.rules.fails_with = None;
+    /// Switches a fault off, if it is one of the chain's.
+    pub fn mend(&mut self, fault: LastingFault) {
+        match fault {
+            LastingFault::HoldPool => self.holds_pool = false,
+            LastingFault::LoseReveals => self.state.rules.loses_reveals = false,
+            LastingFault::FailWeights => self.state.rules.fails_with = None,
+            LastingFault::Bookkeeping => self.bookkeeping_transfers = 0,
+            _ => {}
+        }
     }
 
     /// The change is made at the start of the next block.

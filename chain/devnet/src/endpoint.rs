@@ -10,8 +10,7 @@ use tokio::task::AbortHandle;
 use crate::chain::Chain;
 use crate::codec::metadata_error;
 use crate::endpoint_state::EndpointState;
-use crate::switch::Action;
-use crate::{DevnetError, Switch, rpc, sockets, unix_ms};
+use crate::{DevnetError, Switch, rpc, sockets};
 
 /// An address of the dev chain. Dropping it closes the address and its sockets.
 pub struct Endpoint {
@@ -61,44 +60,7 @@ impl Endpoint {
     /// Waits for the switch's block and throws it. A change to the chain's state is final when
     /// this returns.
     pub async fn switch(&self, switch: &Switch) -> Result<(), DevnetError> {
-        self.wait_until(|chain| chain.best() + 1 >= switch.at_block)
-            .await;
-
-        let mut chain = self.state.chain.lock().await;
-        let blocks_to_settle = match switch.action.clone() {
-            Action::Endpoint(fault) => {
-                self.state.inject(fault, &chain);
-                0
-            }
-            Action::Mend => {
-                self.state.mend();
-                chain.mend();
-                0
-            }
-            Action::Skip { blocks } => {
-                return (0..blocks).try_for_each(|_| chain.author_block(unix_ms()));
-            }
-            Action::Chain(fault) => chain.inject(fault)?,
-            Action::Subnet(change) => {
-                chain.queue_change(change)?;
-                1
-            }
-        };
-        let settled_at = chain.best() + blocks_to_settle;
-        drop(chain);
-
-        self.wait_until(|chain| blocks_to_settle == 0 || chain.finalized() >= settled_at)
-            .await;
-        Ok(())
-    }
-
-    async fn wait_until(&self, holds: impl Fn(&Chain) -> bool) {
-        let mut new_block = self.state.chain.lock().await.new_block.subscribe();
-        while !holds(&*self.state.chain.lock().await) {
-            if new_block.changed().await.is_err() {
-                return;
-            }
-        }
+        self.state.switch(switch).await
     }
 }
 

@@ -1,13 +1,16 @@
 //! What one endpoint's connections share: the chain, the endpoint's faults and its rate limit.
+//! Switches act on these.
 
 use std::sync::atomic::{AtomicU64, Ordering};
 use std::sync::{Arc, PoisonError};
 use std::time::{Duration, Instant};
 
+use clap::ValueEnum;
 use tokio::sync::{Mutex, watch};
 
 use crate::chain::Chain;
-use crate::switch::EndpointFault;
+use crate::switch::{Action, EndpointFault, LastingFault};
+use crate::{DevnetError, Switch, unix_ms};
 
 /// The ways in which an endpoint falls short of the chain behind it. [`EndpointFault`] sets them.
 #[derive(Debug, Clone, Copy, Default)]
@@ -37,6 +40,27 @@ impl Faults {
     pub fn has_pruned(&self, block: u64, chain: &Chain) -> bool {
         let age = chain.finalized().saturating_sub(block);
         self.keeps_blocks.is_some_and(|kept| age >= kept)
+    }
+
+    /// Switches a fault off, if it is one of an endpoint's.
+    fn mend(&mut self, fault: LastingFault) {
+        match fault {
+            LastingFault::KeepBlocks => self.keeps_blocks = None,
+            LastingFault::Stall => self.stalls_at = None,
+            LastingFault::Lag => self.lag = 0,
+            LastingFault::FinalityEvery => self.finality_every = 0,
+            LastingFault::Silent => self.is_silent = false,
+            LastingFault::RateLimit => self.rate_limit = None,
+            LastingFault::RetryAfter => self.retry_after_s = None,
+            LastingFault::Forbid => self.is_forbidden = false,
+            LastingFault::DropAfterSubmit => self.drops_after_submit = false,
+            LastingFault::LoseTransactions => self.loses_transactions = false,
+            LastingFault::RefuseBodies => self.refuses_bodies = false,
+            LastingFault::HoldPool
+            | LastingFault::LoseReveals
+            | LastingFault::FailWeights
+            | LastingFault::Bookkeeping => {}
+        }
     }
 }
 
@@ -100,8 +124,49 @@ impl EndpointState {
         limit.is_none_or(|limit| window.requests <= limit)
     }
 
+    /// As [`crate::Endpoint::switch`].
+    pub async fn switch(&self, switch: &Switch) -> Result<(), DevnetError> {
+        self.wait_until(|chain| chain.best() + 1 >= switch.at_block)
+            .await;
+
+        let mut chain = self.chain.lock().await;
+        let blocks_to_settle = match switch.action.clone() {
+            Action::Endpoint(fault) => {
+                self.inject(fault, &chain);
+                0
+            }
+            Action::Mend { faults } => {
+                self.mend(&faults, &mut chain);
+                0
+            }
+            Action::Skip { blocks } => {
+                return (0..blocks).try_for_each(|_| chain.author_block(unix_ms()));
+            }
+            Action::Chain(fault) => chain.inject(fault)?,
+            Action::Subnet(change) => {
+                chain.queue_change(change)?;
+                1
+            }
+        };
+        let settled_at = chain.best() + blocks_to_settle;
+        drop(chain);
+
+        self.wait_until(|chain| blocks_to_settle == 0 || chain.finalized() >= settled_at)
+            .await;
+        Ok(())
+    }
+
+    async fn wait_until(&self, holds: impl Fn(&Chain) -> bool) {
+        let mut new_block = self.chain.lock().await.new_block.subscribe();
+        while !holds(&*self.chain.lock().await) {
+            if new_block.changed().await.is_err() {
+                return;
+            }
+        }
+    }
+
     /// Switches a fault on.
-    pub fn inject(&self, fault: EndpointFault, chain: &Chain) {
+    fn inject(&self, fault: EndpointFault, chain: &Chain) {
         self.faults.send_modify(|faults| match fault {
             EndpointFault::KeepBlocks { blocks } => faults.keeps_blocks = Some(blocks),
             EndpointFault::Stall { block } => faults.stalls_at = block.or(Some(chain.finalized())),
@@ -119,8 +184,18 @@ impl EndpointState {
         });
     }
 
-    /// Switches every fault off.
-    pub fn mend(&self) {
-        self.faults.send_replace(Faults::default());
+    /// Switches the named faults off, or all of them if none is named.
+    fn mend(&self, named: &[LastingFault], chain: &mut Chain) {
+        let ended = if named.is_empty() {
+            LastingFault::value_variants()
+        } else {
+            named
+        };
+        self.faults.send_modify(|faults| {
+            for fault in ended {
+                faults.mend(*fault);
+                chain.mend(*fault);
+            }
+        });
     }
 }

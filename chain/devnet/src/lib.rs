@@ -15,6 +15,7 @@ mod changes;
 mod codec;
 mod commitments;
 mod consensus;
+mod control;
 mod endpoint;
 mod endpoint_state;
 mod later_items;
@@ -96,6 +97,11 @@ pub enum DevnetError {
     NotLoopback(SocketAddr),
     #[error("cannot listen on {0}: {1}")]
     Listen(SocketAddr, std::io::Error),
+    #[error(
+        "no dev chain answers at ws://{0}; start one with `scrutineer devnet`, or name its address \
+         with --endpoint"
+    )]
+    NoChain(SocketAddr),
     #[error("the dev chain does not fit its metadata: {0}")]
     Metadata(String),
     #[error("{0}")]

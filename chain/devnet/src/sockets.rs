@@ -11,6 +11,7 @@ use tokio::io::{AsyncReadExt, AsyncWriteExt, DuplexStream};
 use tokio::net::{TcpListener, TcpStream};
 use tokio::task::JoinSet;
 
+use crate::control;
 use crate::endpoint_state::{EndpointState, Faults};
 
 const RELAY_BUFFER_BYTES: usize = 256 << 10;
@@ -35,19 +36,28 @@ pub(crate) async fn accept(listener: TcpListener, endpoint: Arc<EndpointState>, 
         // The set keeps a finished task until it is joined.
         while tasks.try_join_next().is_some() {}
 
-        let is_admitted = endpoint.count_and_admit();
-        if !is_admitted || endpoint.faults().is_forbidden {
-            tasks.spawn(refuse(socket, endpoint.faults()));
-            continue;
-        }
-
         let (relay_end, server_end) = tokio::io::duplex(RELAY_BUFFER_BYTES);
         let service = services.clone().build(methods.clone(), stop.clone());
-        tasks.spawn(relay(socket, relay_end, endpoint.clone()));
+        tasks.spawn(route(socket, relay_end, endpoint.clone()));
         tasks.spawn(async {
             let never = std::future::pending::<()>();
             drop(serve_with_graceful_shutdown(server_end, service, never).await)
         });
+    }
+}
+
+async fn route(socket: TcpStream, server: DuplexStream, endpoint: Arc<EndpointState>) {
+    // This comes before every fault, or an endpoint that lets nobody in could never be mended.
+    if control::brings_a_switch(&socket).await {
+        let _ = control::answer(socket, &endpoint).await;
+        return;
+    }
+
+    let is_admitted = endpoint.count_and_admit();
+    if !is_admitted || endpoint.faults().is_forbidden {
+        refuse(socket, endpoint.faults()).await;
+    } else {
+        relay(socket, server, endpoint).await;
     }
 }
 

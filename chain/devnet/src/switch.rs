@@ -4,7 +4,7 @@ use std::path::PathBuf;
 use std::str::FromStr;
 
 use clap::builder::BoolishValueParser;
-use clap::{ArgAction, CommandFactory, Parser, Subcommand};
+use clap::{ArgAction, CommandFactory, Parser, Subcommand, ValueEnum};
 use scrutineer_config::{Account, Rao};
 
 use crate::DevnetError;
@@ -15,6 +15,8 @@ use crate::primitives::{AccountId, dev_account};
 pub struct Switch {
     pub(crate) at_block: u64,
     pub(crate) action: Action,
+    /// Its words on one line, from which it parses again.
+    pub(crate) line: String,
 }
 
 #[derive(Debug, Clone, Parser)]
@@ -31,10 +33,31 @@ pub(crate) enum Action {
     Chain(ChainFault),
     #[command(flatten)]
     Subnet(Change),
-    /// End every fault of the endpoint and the chain
-    Mend,
+    /// End these FAULTS, each named as its switch is; with no name, end every fault of the
+    /// endpoint and the chain
+    Mend { faults: Vec<LastingFault> },
     /// Make BLOCKS blocks at once
     Skip { blocks: u32 },
+}
+
+/// The faults that last until they are mended.
+#[derive(Debug, Clone, Copy, ValueEnum)]
+pub(crate) enum LastingFault {
+    KeepBlocks,
+    Stall,
+    Lag,
+    FinalityEvery,
+    Silent,
+    RateLimit,
+    RetryAfter,
+    Forbid,
+    DropAfterSubmit,
+    LoseTransactions,
+    RefuseBodies,
+    HoldPool,
+    LoseReveals,
+    FailWeights,
+    Bookkeeping,
 }
 
 #[derive(Debug, Clone, Copy, Subcommand)]
@@ -226,6 +249,7 @@ impl FromStr for Switch {
         Ok(Self {
             at_block: at_block.unwrap_or(0),
             action,
+            line: Vec::from_iter(text.split_whitespace()).join(" "),
         })
     }
 }
@@ -251,11 +275,24 @@ mod tests {
     }
 
     #[test]
+    fn each_fault_is_mended_under_the_name_of_its_switch() {
+        let switches = Action::command();
+        for fault in LastingFault::value_variants() {
+            let name = fault.to_possible_value().unwrap();
+            assert!(
+                switches.find_subcommand(name.get_name()).is_some(),
+                "{fault:?}"
+            );
+        }
+    }
+
+    #[test]
     fn a_bad_switch_is_refused_in_one_line_that_names_the_cause() {
         for (text, cause) in [
             ("9 stal", "stall"),
             ("lag", "BLOCKS"),
             ("register 1 nobody", "nobody"),
+            ("mend permit", "hold-pool"),
             ("", "switch"),
         ] {
             let message = text.parse::<Switch>().unwrap_err().to_string();

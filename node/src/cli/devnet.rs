@@ -1,19 +1,22 @@
-//! `scrutineer devnet`: its flags, and the lines that it offers for a node file.
+//! `scrutineer devnet`: its flags, the lines that it offers for a node file, and its `switch`.
 
 use std::net::SocketAddr;
 use std::path::PathBuf;
 
-use clap::{Args, ValueEnum};
+use clap::{Args, Subcommand, ValueEnum};
 use scrutineer_devnet::Switch;
 use serde_json::json;
 
 use super::{Output, table};
 use crate::demo::devnet::{self, ChainSection, Options};
+use crate::host::chain_choice::LOCAL;
 use crate::host::errors::CommandError;
 
 #[derive(Args)]
-#[command(after_long_help = table_of_switches())]
+#[command(after_long_help = table_of_switches(), args_conflicts_with_subcommands = true)]
 pub(super) struct Arguments {
+    #[command(subcommand)]
+    command: Option<Command>,
     /// A loopback address; port 0 picks a free one
     #[arg(long, value_name = "ADDR", default_value = "127.0.0.1:9944")]
     listen: SocketAddr,
@@ -42,6 +45,30 @@ pub(super) struct Arguments {
     /// lists them
     #[arg(long = "switch", value_name = "[BLOCK] NAME [VALUE]...")]
     switches: Vec<Switch>,
+}
+
+#[derive(Subcommand)]
+enum Command {
+    /// Throw a switch on a dev chain that is running, and wait until it has taken effect. `mend`
+    /// turns faults off again
+    #[command(after_long_help = table_of_switches())]
+    Switch {
+        /// `[BLOCK] NAME [VALUE]...`, such as `stake 1 500`; --help lists them. Put it in quotes if
+        /// it has flags of its own
+        #[arg(value_name = "SWITCH", required = true)]
+        words: Vec<String>,
+        /// An address of the dev chain. An endpoint's fault strikes only this one
+        #[arg(long, value_name = "URL", default_value = LOCAL, value_parser = address_in_url)]
+        endpoint: SocketAddr,
+    },
+}
+
+fn address_in_url(url: &str) -> Result<SocketAddr, String> {
+    let address = url.trim_start_matches("ws://").trim_end_matches('/');
+    address
+        .replace("localhost:", "127.0.0.1:")
+        .parse()
+        .map_err(|_| format!("give the endpoint that the dev chain printed, such as {LOCAL}"))
 }
 
 #[derive(Clone, Copy, PartialEq, Eq, ValueEnum)]
@@ -75,9 +102,19 @@ impl Arguments {
     }
 }
 
-/// Prints the node file's `[chain]` section as soon as the chain is up.
-pub(super) async fn devnet(arguments: Arguments, as_json: bool) -> Result<(), CommandError> {
-    devnet::run(arguments.into_options(), |section| print(section, as_json)).await
+/// A chain prints the node file's `[chain]` section as soon as it is up, and nothing at its end.
+pub(super) async fn devnet(
+    arguments: Arguments,
+    as_json: bool,
+) -> Result<Option<Output>, CommandError> {
+    if let Some(Command::Switch { words, endpoint }) = &arguments.command {
+        devnet::throw(&words.join(" "), *endpoint).await?;
+        let text = "The switch is thrown.".to_owned();
+        return Ok(Some(Output::new(json!({"ok": true}), text)));
+    }
+
+    devnet::run(arguments.into_options(), |section| print(section, as_json)).await?;
+    Ok(None)
 }
 
 fn print(section: &ChainSection, as_json: bool) -> anyhow::Result<()> {

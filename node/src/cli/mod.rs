@@ -309,10 +309,7 @@ async fn dispatch(command: Command, as_json: bool) -> Result<Option<Output>, Com
         Command::Watch(arguments) => miner::watch::watch(&arguments).await?,
         Command::Release(arguments) => owner::release::release(&arguments).await?,
         Command::Demo(arguments) => return demo::demo(arguments, as_json).await,
-        Command::Devnet(arguments) => {
-            devnet::devnet(arguments, as_json).await?;
-            return Ok(None);
-        }
+        Command::Devnet(arguments) => return devnet::devnet(arguments, as_json).await,
         Command::Bench(arguments) => bench::bench(&arguments).await?,
         Command::Diagnose(arguments) => diagnose::diagnose(&arguments)?,
         Command::Patch(PatchCommand::Inspect(arguments)) => inspect::inspect(arguments).await?,

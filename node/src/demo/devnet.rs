@@ -3,7 +3,7 @@
 use std::net::SocketAddr;
 use std::path::{Path, PathBuf};
 
-use anyhow::Context;
+use anyhow::{Context, anyhow};
 use scrutineer_chain::Keypair;
 use scrutineer_config::Drand;
 use scrutineer_devnet::{Devnet, DevnetError, NETUID, NEURONS, Switch};
@@ -66,9 +66,18 @@ pub(crate) async fn run(
     }
 }
 
+/// Throws a switch on the chain that another process serves at `address`.
+pub(crate) async fn throw(switch: &str, address: SocketAddr) -> Result<(), CommandError> {
+    let switch: Switch = switch.parse().map_err(|error: DevnetError| {
+        let advice = "`scrutineer devnet switch --help` lists the switches";
+        CommandError::bad_input(anyhow!("{error}; {advice}"))
+    })?;
+    switch.throw_at(address).await.map_err(command_error)
+}
+
 fn command_error(error: DevnetError) -> CommandError {
     match error {
-        DevnetError::Listen(..) => error.into(),
+        DevnetError::Listen(..) | DevnetError::NoChain(_) => error.into(),
         _ => CommandError::bad_input(error),
     }
 }
