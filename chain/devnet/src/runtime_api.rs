@@ -69,6 +69,11 @@ pub(crate) fn call(
                 .map(|key| (key, view.stake_availability(key, netuids.as_deref())));
             BTreeMap::from_iter(by_coldkey).encode()
         }
+        // A basket holds root dividends, and the dev chain pays none.
+        "BetaBasketRuntimeApi_get_root_basket_owed" => 0u64.encode(),
+        "BetaBasketRuntimeApi_get_root_basket_positions" => {
+            Vec::<(AccountId, u64, u64)>::new().encode()
+        }
         other => return Err(ApiError::NoMethod(other.into())),
     })
 }
