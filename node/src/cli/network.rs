@@ -1,7 +1,6 @@
 //! btcli's flags for choosing a chain.
 
 use clap::Args;
-use scrutineer_config::redacted;
 
 use crate::host::chain_choice::ChainChoice;
 use crate::host::hint;
@@ -44,36 +43,14 @@ impl ChainFlags {
         if let Some(network) = &self.network
             && self.network != in_variable
         {
-            flags += &format!(" --network {}", endpoint_word(network));
+            flags += &format!(" --network {}", hint::endpoint(network));
         }
         if let Some(netuid) = self.netuid {
             flags += &format!(" --netuid {netuid}");
         }
         for url in &self.fallback_endpoints {
-            flags += &format!(" --fallback-endpoints {}", endpoint_word(url));
+            flags += &format!(" --fallback-endpoints {}", hint::endpoint(url));
         }
         flags
-    }
-}
-
-/// A URL that may hold a key is not shown, since people share what a command prints.
-fn endpoint_word(endpoint: &str) -> String {
-    let bare = endpoint.trim_end_matches('/');
-    if redacted(bare) == bare {
-        hint::word(endpoint)
-    } else {
-        "YOUR_ENDPOINT".to_owned()
-    }
-}
-
-#[cfg(test)]
-mod tests {
-    use super::*;
-
-    #[test]
-    fn a_hint_shows_no_endpoints_key() {
-        assert_eq!(endpoint_word("finney"), "finney");
-        assert_eq!(endpoint_word("ws://127.0.0.1:9944"), "ws://127.0.0.1:9944");
-        assert_eq!(endpoint_word("wss://rpc.example/Hidden42"), "YOUR_ENDPOINT");
     }
 }

@@ -3,13 +3,24 @@
 use std::ffi::OsStr;
 use std::path::Path;
 
-use scrutineer_config::printable;
+use scrutineer_config::{printable, redacted};
 
 /// A path or a URL, which a shell reads as one word and does not expand.
 pub(crate) fn word(text: impl AsRef<OsStr>) -> String {
     let shown = printable(&text.as_ref().to_string_lossy(), 4096);
     // Only a NUL cannot be quoted, and that is escaped by now.
     shlex::try_quote(&shown).unwrap_or_default().into_owned()
+}
+
+/// A chain's endpoint. One that may hold a key is not shown, since people share what a command
+/// prints.
+pub(crate) fn endpoint(url: &str) -> String {
+    let bare = url.trim_end_matches('/');
+    if redacted(bare) == bare {
+        word(url)
+    } else {
+        "YOUR_ENDPOINT".to_owned()
+    }
 }
 
 /// ` --config FILE`, if one was given. Without it, the next command would turn to the default
@@ -46,6 +57,13 @@ mod tests {
                 format!("[{text}]")
             );
         }
+    }
+
+    #[test]
+    fn a_hint_shows_no_endpoints_key() {
+        assert_eq!(endpoint("finney"), "finney");
+        assert_eq!(endpoint("ws://127.0.0.1:9944"), "ws://127.0.0.1:9944");
+        assert_eq!(endpoint("wss://rpc.example/Hidden42"), "YOUR_ENDPOINT");
     }
 
     #[test]

@@ -6,7 +6,7 @@ use scrutineer_chain::Keypair;
 use scrutineer_config::{Account, Hotkey};
 
 use super::errors::CommandError;
-use super::wallet;
+use super::{hint, wallet};
 
 pub(crate) struct WalletChoice {
     /// `None` if the user named none, which means the wallet called `default`.
@@ -18,14 +18,30 @@ pub(crate) struct WalletChoice {
 }
 
 impl WalletChoice {
-    /// The path of one of the wallet's files.
-    fn file(&self, name: &str) -> PathBuf {
-        let wallets = match (self.folder.strip_prefix("~"), std::env::home_dir()) {
+    fn name(&self) -> &str {
+        self.wallet.as_deref().unwrap_or("default")
+    }
+
+    fn expanded_folder(&self) -> PathBuf {
+        match (self.folder.strip_prefix("~"), std::env::home_dir()) {
             (Ok(rest), Some(home)) => home.join(rest),
             _ => self.folder.clone(),
-        };
-        let wallet = self.wallet.as_deref().unwrap_or("default");
-        wallets.join(wallet).join(name)
+        }
+    }
+
+    /// The path of one of the wallet's files.
+    fn file(&self, name: &str) -> PathBuf {
+        self.expanded_folder().join(self.name()).join(name)
+    }
+
+    /// The flags that lead btcli to the same keys, whatever its own settings say.
+    pub fn btcli_flags(&self) -> String {
+        format!(
+            "--wallet {} --wallet-hotkey {} --wallet-path {}",
+            hint::word(self.name()),
+            hint::word(&self.hotkey_name),
+            hint::word(self.expanded_folder())
+        )
     }
 
     fn open(&self, name: &str, kind: &str) -> Result<Keypair, CommandError> {

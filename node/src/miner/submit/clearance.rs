@@ -6,6 +6,7 @@ use scrutineer_config::{BlockNumber, Campaign, Fee, Position};
 use super::attempt::Attempt;
 use super::preflight::{Preflight, spare_the_list};
 use crate::host::errors::{CommandError, Refusal};
+use crate::host::hint;
 
 /// What the chain allows now.
 pub(super) struct Clearance {
@@ -26,6 +27,9 @@ impl Attempt<'_> {
         let hotkey = self.hotkey();
         let standing = client.standing(hotkey).await?;
         spare_the_list(hotkey, &standing, self.publisher)?;
+        if standing.uid.is_none() {
+            return Err(self.not_registered()?.into());
+        }
 
         let head = standing.head;
         let preflight = Preflight {
@@ -72,6 +76,20 @@ impl Attempt<'_> {
             .check_chain(client, commitment.clone(), fee.as_ref())
             .await?;
         Ok(Clearance { fee, commitment })
+    }
+
+    /// Its command names the chain, or btcli would pay for a uid on mainnet.
+    fn not_registered(&self) -> Result<Refusal, CommandError> {
+        let chain = self.options.campaign.chain.settings(None)?;
+        let why = format!(
+            "{} is not registered on the subnet. Register it, which costs TAO, with: btcli subnets \
+             register --netuid {} --network {} {}",
+            self.hotkey(),
+            chain.netuid,
+            hint::endpoint(&chain.endpoint),
+            self.options.wallet.btcli_flags()
+        );
+        Ok(Refusal::new("not_registered", why))
     }
 
     /// Adds that to the refusal of a payment which `submit` has chosen by itself.

@@ -63,7 +63,6 @@ impl Preflight<'_> {
     /// Returns the fee that is still to pay. `paid` are the transfers of a payment that has been
     /// made.
     pub fn check(&self, paid: Option<&[Transfer]>) -> Result<Option<Fee>, Refusal> {
-        self.check_registered()?;
         self.check_payload()?;
 
         let soonest = self.standing.head.next();
@@ -80,7 +79,6 @@ impl Preflight<'_> {
 
     /// Takes the place of [`Self::check`]. No fee is to pay, and no transfer has to be read.
     pub fn check_late_retry(&self, retry: LateRetry) -> Result<(), Refusal> {
-        self.check_registered()?;
         self.check_payload()?;
 
         let soonest = self.standing.head.next();
@@ -93,17 +91,6 @@ impl Preflight<'_> {
             Err(failure) => Err(failure.into()),
             Ok(_) => Ok(()),
         }
-    }
-
-    fn check_registered(&self) -> Result<(), Refusal> {
-        if self.standing.uid.is_none() {
-            let why = format!(
-                "{} is not registered on the subnet; see `btcli subnets register`",
-                self.hotkey
-            );
-            return Err(Refusal::new("not_registered", why));
-        }
-        Ok(())
     }
 
     fn check_payload(&self) -> Result<(), Refusal> {
