@@ -96,7 +96,8 @@ for_the_tests() {
   python_environment "$linters" ruff==0.17.8 mypy==2.5.0
   python_environment "$web_tools" playwright==1.66.1 schemathesis==4.32.5
   python_environment "$transformers" "transformers==$transformers_version" jinja2==3.1.6
-  python_environment "$sdk" "bittensor==$sdk_version"
+  # With typer 0.27.3 or later, this release's btcli ends every command with a traceback.
+  python_environment "$sdk" "bittensor==$sdk_version" typer==0.27.1
 }
 
 mkdir -p "$cache"

@@ -26,7 +26,7 @@ has_pytorch() {
 }
 
 look_for_programs() {
-  local on_docker='binary(engines) | (binary(docker) & not test(/^(alert_rules|gpu_check|sdk)::/))'
+  local on_docker='binary(engines) | (binary(docker) & not test(/^(alert_rules|btcli|gpu_check|sdk)::/))'
   docker info >/dev/null 2>&1 || leave_out "Docker is not running" "$on_docker"
 
   has minio || lacks "MinIO is not installed" '^fleet::|on_s3'
@@ -35,7 +35,7 @@ look_for_programs() {
   has promtool || lacks "promtool is not installed" '^alert_rules::'
   has chromium || lacks "Chromium is not installed" '^pages::'
   has_pytorch || lacks "PyTorch is not installed" '^gpu_check::'
-  [ -e "$sdk/installed" ] || lacks "Bittensor's SDK is not installed" 'sdk'
+  [ -e "$sdk/installed" ] || lacks "Bittensor's SDK is not installed" 'sdk|^btcli::'
   [ -e "$web_tools/installed" ] ||
     lacks "Playwright and Schemathesis are not installed" '^(api|pages)::'
 

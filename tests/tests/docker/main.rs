@@ -7,6 +7,7 @@
 
 mod alert_rules;
 mod api;
+mod btcli;
 mod builds;
 mod calibration;
 mod disclosure;
