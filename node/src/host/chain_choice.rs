@@ -1,6 +1,6 @@
 //! The public networks, and the chain that a user has named.
 
-use scrutineer_config::{ChainSettings, NodeFile, redacted};
+use scrutineer_config::{ChainSettings, NodeFile};
 use serde_json::json;
 
 use super::errors::CommandError;
@@ -43,13 +43,13 @@ impl ChainChoice {
         if let Some(network) = &self.network
             && self.network != in_variable
         {
-            flags += &format!(" --network {}", endpoint_word(network));
+            flags += &format!(" --network {}", hint::endpoint(network));
         }
         if let Some(netuid) = self.netuid {
             flags += &format!(" --netuid {netuid}");
         }
         for url in &self.fallback_endpoints {
-            flags += &format!(" --fallback-endpoints {}", endpoint_word(url));
+            flags += &format!(" --fallback-endpoints {}", hint::endpoint(url));
         }
         flags
     }
@@ -108,27 +108,5 @@ fn given_or_usual(given: &[String], usual: &[&str]) -> Vec<String> {
         [] => usual.iter().copied().map(String::from).collect(),
         [word] if word == "none" => Vec::new(),
         urls => urls.to_vec(),
-    }
-}
-
-/// A URL that may hold a key is not shown, since people share what a command prints.
-fn endpoint_word(endpoint: &str) -> String {
-    let bare = endpoint.trim_end_matches('/');
-    if redacted(bare) == bare {
-        hint::word(endpoint)
-    } else {
-        "YOUR_ENDPOINT".to_owned()
-    }
-}
-
-#[cfg(test)]
-mod tests {
-    use super::*;
-
-    #[test]
-    fn a_hint_shows_no_endpoints_key() {
-        assert_eq!(endpoint_word("finney"), "finney");
-        assert_eq!(endpoint_word("ws://127.0.0.1:9944"), "ws://127.0.0.1:9944");
-        assert_eq!(endpoint_word("wss://rpc.example/Hidden42"), "YOUR_ENDPOINT");
     }
 }

@@ -59,7 +59,11 @@ fn the_bytes_are_as_the_manual_has_them() {
         }),
         ..with_every_statement(&Table::with_no_panel())
     };
-    let entry = format!("{}{}00", "63".repeat(32), hex::encode(Digest::of("patch").0));
+    let entry = format!(
+        "{}{}00",
+        "63".repeat(32),
+        hex::encode(Digest::of("patch").0)
+    );
     let parts = [
         &format!("0101 01 08 {} 00", "ee".repeat(32)),
         "04 00000000000040008000000000000001 18",
