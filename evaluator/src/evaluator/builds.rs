@@ -156,7 +156,8 @@ impl Evaluator {
         campaign: &Campaign,
         patch: Option<&[u8]>,
     ) -> Result<Vec<Change>, Failure> {
-        let Some(patch) = patch else {
+        // A tree's files are empty once none of its winners merges any longer.
+        let Some(patch) = patch.filter(|patch| !patch.is_empty()) else {
             return Ok(Vec::new());
         };
         let inputs = self.build_inputs(campaign).await?;
