@@ -233,6 +233,9 @@ pub struct RetimingSettings {
     ///
     /// With 0, a credit moves only as its winner runs in races. The node may then go on backing a
     /// gain that other validators have found to be false.
+    ///
+    /// Where gains stack, races wait while the node finds out which winner has broken the leader's
+    /// tree, so the limit does not hold those retimings back.
     pub starts_per_day: Option<u32>,
 }
 

@@ -12,8 +12,10 @@ pub(super) fn read(
     tip: BlockNumber,
     starts_per_day: Option<u32>,
 ) -> Result<Option<NextRetiming>, LedgerError> {
-    // The answer is known, and a standing is costly to read.
-    if starts_per_day == Some(0) || !campaign.pays_at(tip) {
+    // The answer is known, and a standing is costly to read. Where gains stack, no limit stops an
+    // inquiry.
+    let is_turned_off = starts_per_day == Some(0) && !campaign.emission.stacks;
+    if is_turned_off || !campaign.pays_at(tip) {
         return Ok(None);
     }
     let standing = ledger.standing(campaign.id)?;
