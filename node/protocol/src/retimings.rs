@@ -68,6 +68,7 @@ pub fn next(
         winner: winner.id(),
         predecessor: predecessor.filter(can_run),
         earlier_pairs: winner.pairs_ever,
+        is_an_inquiry: false,
     };
     if starts_per_day.is_some_and(|limit| limit < retiming_starts(&retiming)) {
         retiming.predecessor = None;
@@ -93,6 +94,7 @@ fn for_an_inquiry(standing: &Standing, tip: BlockNumber) -> Option<NextRetiming>
         winner: winner.id(),
         predecessor: None,
         earlier_pairs: winner.pairs_ever,
+        is_an_inquiry: true,
     };
     Some(NextRetiming {
         retiming,

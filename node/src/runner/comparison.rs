@@ -121,14 +121,16 @@ impl SlotRunner<'_> {
     }
 
     /// A winner has built and run before, so a build that fails now must not cost it its pay. It
-    /// sits the round out, as one whose patch is lost does.
+    /// sits the round out, as one whose patch is lost does. Only an inquiry holds that against it.
     fn excused(&self, step: &Step, failure: Failure) -> Failure {
-        let winners = self.comparison.entrants.winners();
+        let entrants = &self.comparison.entrants;
+        let winners = entrants.winners();
         let is_a_winner = step
             .contender
             .entry()
             .is_some_and(|id| winners.contains(&id));
-        if !is_a_winner || failure.reason.blame() == Blame::Host {
+        let is_the_hosts = failure.reason.blame() == Blame::Host;
+        if !is_a_winner || is_the_hosts || entrants.purpose.is_an_inquiry() {
             return failure;
         }
         let detail = format!("a winner's image cannot be built again: {}", failure.reason);

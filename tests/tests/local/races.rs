@@ -123,6 +123,7 @@ impl Contest {
             winner: SECOND,
             predecessor: None,
             earlier_pairs: 0,
+            is_an_inquiry: false,
         }))
     }
 

@@ -83,6 +83,10 @@ impl Purpose {
     pub fn is_retiming(&self) -> bool {
         matches!(self, Self::Retiming(_))
     }
+
+    pub fn is_an_inquiry(&self) -> bool {
+        matches!(self, Self::Retiming(retiming) if retiming.is_an_inquiry)
+    }
 }
 
 /// What a race knows of earlier rounds.
@@ -117,6 +121,10 @@ pub struct Retiming {
     pub predecessor: Option<SubmissionId>,
     /// How many pairs it has had with the baseline. Its next ones get other caches.
     pub earlier_pairs: u32,
+    /// Where gains stack: its tree is on trial, or has changed. A failed build then counts against
+    /// it, or a tree that no longer builds could never be blamed.
+    #[serde(default, skip_serializing_if = "std::ops::Not::not")]
+    pub is_an_inquiry: bool,
 }
 
 #[derive(Debug, Clone, Copy, PartialEq, Eq, Serialize, Deserialize)]

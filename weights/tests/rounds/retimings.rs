@@ -13,6 +13,7 @@ fn retimed(scripts: &[(u32, &[Run])]) -> Played {
         winner: id(WINNER),
         predecessor: Some(id(LEADER)),
         earlier_pairs: 15,
+        is_an_inquiry: false,
     };
     let entrants = Entrants {
         leader: Some(id(WINNER)),

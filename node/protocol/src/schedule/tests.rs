@@ -280,6 +280,7 @@ fn a_retiming_runs_on_an_idle_host_and_before_a_race_only_if_it_is_owed() {
         winner: committed(0).id,
         predecessor: None,
         earlier_pairs: 2,
+        is_an_inquiry: false,
     };
     let mut next = NextRetiming {
         retiming,
@@ -321,6 +322,7 @@ fn builds_that_never_end_keep_no_overdue_retiming_waiting() {
         winner: committed(0).id,
         predecessor: None,
         earlier_pairs: 2,
+        is_an_inquiry: false,
     };
     let campaign = campaign();
     let mut queue = queue(&campaign, vec![verified(1)]);
