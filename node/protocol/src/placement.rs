@@ -64,10 +64,11 @@ impl Options {
         let has_lost_merged =
             last.is_some_and(|last| last.has_lost_merged) || told(Reason::MergeFailed).is_some();
 
+        let may_race = told(Reason::NeedsRebase).is_none();
         let mut footings = Vec::new();
-        if *base == leaders_tree {
+        if may_race && *base == leaders_tree {
             footings.push(Footing::OnTheLeader);
-        } else if told(Reason::NeedsRebase).is_none() {
+        } else if may_race {
             footings.extend((!has_lost_merged).then_some(Footing::Merged));
             // As it was written, it would bring an evicted winner's code back.
             footings.extend(

@@ -9,6 +9,7 @@ use super::{Decision, Footing, Outcome, Round};
 use crate::emission::from_billionths;
 use crate::pair_noise::least_gain;
 use crate::step::Contender;
+use crate::strikes::Mark;
 
 impl Round<'_> {
     /// The leader, if all of the winners' code in this challenger's tree is in the leader's too.
@@ -34,8 +35,19 @@ impl Round<'_> {
     pub(super) fn outcome_of_failing(&self, id: SubmissionId, failure: Failure) -> Outcome {
         // The failure's own words could be the winners', so only its code is told.
         let code = failure.reason;
+        let control = self.control_of(id);
+        // Code that fails only now and then need not fail in the same stages.
+        if control.is_some_and(|leader| self.has_failed_at_all(leader)) {
+            let detail = format!("it failed as {code}, and the leader's tree failed too");
+            return requeued(Reason::LeaderFailing, detail);
+        }
+
         match self.entrants.footing_of(id) {
             Some(Footing::Merged) => requeued(Reason::MergeFailed, format!("it failed as {code}")),
+            Some(_) if control.is_some_and(|leader| !self.is_in(leader)) => {
+                let detail = format!("it failed as {code}, and the leader's tree could not run");
+                requeued(Reason::NeedsRebase, detail)
+            }
             Some(Footing::AsWritten {
                 on: Some(_),
                 is_under_the_leader: false,
@@ -48,9 +60,15 @@ impl Round<'_> {
         }
     }
 
-    /// No race can be fair until it is known which winner has broken the leader's tree.
+    fn has_failed_at_all(&self, id: SubmissionId) -> bool {
+        self.marks(id).iter().any(|mark| *mark != Mark::Passed)
+    }
+
+    /// No race can be fair until it is known which winner has broken the leader's tree. A leader that
+    /// only sits the round out stops nobody, since the baseline stands in for its record.
     pub(super) fn send_back_if_the_leader_is_out(&mut self) {
-        if self.entrants.leader.is_none_or(|leader| self.is_in(leader)) {
+        let leader = self.entrants.leader;
+        if !leader.is_some_and(|leader| self.is_disqualified(leader)) {
             return;
         }
         for challenger in &self.entrants.challengers {
