@@ -93,7 +93,7 @@ impl Round<'_> {
     }
 
     /// `None` if its loss stands.
-    fn outcome_of_losing(&self, id: SubmissionId) -> Option<Outcome> {
+    pub(super) fn outcome_of_losing(&self, id: SubmissionId) -> Option<Outcome> {
         let footing = self.entrants.footing_of(id)?;
         if self.is_the_leader_slow() {
             let detail = "the leader's tree was slower than its record";

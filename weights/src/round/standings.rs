@@ -72,19 +72,27 @@ impl Round<'_> {
 
         // Where gains stack, the patches after a winner must first be merged onto its tree.
         let mut new_tree = None;
+        // And one that is sent back may yet win on another footing, so it keeps its place.
+        let mut sent_back = None;
 
         let mut standings = Standings::default();
         for challenger in &self.entrants.challengers {
             let id = challenger.id;
             if !self.is_in(id) {
+                if challenger.footing.is_some() && !self.is_disqualified(id) {
+                    sent_back = sent_back.or(Some(id));
+                }
                 continue;
             }
             let Some((mut race, position)) = self.last_race(challenger, &opponents) else {
                 continue;
             };
-            let awaited = new_tree.or(challenger.waits_for);
+            let awaited = new_tree.or(challenger.waits_for).or(sent_back);
             match position {
-                Position::Lost(decision) => race.decision = decision,
+                Position::Lost(decision) => {
+                    race.decision = decision;
+                    sent_back = sent_back.or(self.outcome_of_losing(id).map(|_| id));
+                }
                 Position::Needs(reference) if new_tree.is_none() => {
                     standings.wanted.push((id, reference));
                 }

@@ -5,6 +5,7 @@
 use std::collections::BTreeMap;
 
 use scrutineer_config::{BlockNumber, Campaign, CampaignId, Digest, Hotkey, SubmissionId};
+use scrutineer_report::Reason;
 use serde::{Deserialize, Serialize};
 
 use super::ballot::PATIENCES_FOR_A_TIE;
@@ -183,7 +184,10 @@ impl Seat<'_> {
         let longest_wait = PATIENCES_FOR_A_TIE * self.panel.seating.patience_blocks;
         // A founding can reopen one that this seat had already given up as decided.
         let is_given_up = matches!(submission.last(), Event::Decided {});
-        let is_in_trouble = awaits_bytes(submission) || keeps_failing(submission) || is_given_up;
+        let is_in_trouble = awaits_bytes(submission)
+            || keeps_failing(submission)
+            || awaits_a_sound_leader(submission)
+            || is_given_up;
         is_in_trouble && self.block.since(ballot.since) >= longest_wait
     }
 
@@ -297,6 +301,12 @@ impl Seat<'_> {
             sealed: None,
         }
     }
+}
+
+/// The leader's tree may fail on this seat alone, and is then never mended.
+fn awaits_a_sound_leader(submission: &Submission) -> bool {
+    let last_setback = submission.setbacks().last();
+    last_setback.is_some_and(|failure| failure.reason == Reason::LeaderFailing)
 }
 
 /// It is the same for a gain and for none, or a seal's place in its report would give it away.

@@ -358,8 +358,7 @@ fn is_troubled(submission: &Submission) -> bool {
 
 fn was_deferred(submission: &Submission) -> bool {
     let last_setback = submission.setbacks().last();
-    last_setback
-        .is_some_and(|failure| matches!(failure.reason, Reason::Deferred | Reason::MergeFailed))
+    last_setback.is_some_and(|failure| !is_a_fault(failure.reason))
 }
 
 fn is_built(submission: &Submission) -> bool {
@@ -379,11 +378,11 @@ pub fn setbacks(submission: &Submission) -> usize {
         .count()
 }
 
-/// A wait for its turn is none, and neither is a move to another tree.
+/// A wait for its turn is none. Neither is a move to another tree, nor what a winner's code has done.
 pub(crate) fn is_a_fault(setback: Reason) -> bool {
     !matches!(
         setback,
-        Reason::Deferred | Reason::MergeFailed | Reason::NeedsRebase
+        Reason::Deferred | Reason::MergeFailed | Reason::NeedsRebase | Reason::LeaderFailing
     )
 }
 
