@@ -41,7 +41,7 @@ pub fn next(
     winners.retain(|it| it.status != CreditStatus::Failed && !banned.contains(&it.id()));
     if campaign.emission.stacks {
         let tree = standing.stack().leaders_tree();
-        winners.retain(|it| tree.holds(it.id()));
+        winners.retain(|it| tree.holds(it.id()) && !it.has_gone_bad());
     }
 
     let candidates = winners.iter().filter(|winner| match winner.status {

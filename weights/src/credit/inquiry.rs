@@ -32,7 +32,7 @@ pub fn awaited_winner(winners: &[Winner]) -> Option<&Winner> {
     let is_untimed = leader.layer.as_ref().is_some_and(|layer| layer.is_untimed);
     let lacks_a_record = is_untimed
         && leader.over_baseline.len() < PAIRS_FOR_A_NEW_TREE
-        && !has_gone_bad(leader)
+        && !leader.has_gone_bad()
         && leader.status != CreditStatus::Failed;
     on_trial.or(lacks_a_record.then_some(leader))
 }
@@ -51,7 +51,7 @@ pub(super) fn place_the_blame(
     let sound = places.iter().take_while(|it| !is_condemned(&winners[**it]));
     let sound = Vec::from_iter(sound.copied());
 
-    let depth = sound.iter().position(|it| has_gone_bad(&winners[*it]));
+    let depth = sound.iter().position(|it| winners[*it].has_gone_bad());
     let beneath = depth.and_then(|it| it.checked_sub(1)).map(|it| sound[it]);
     end_all_trials_but(winners, beneath);
 
@@ -76,9 +76,14 @@ pub(super) fn place_the_blame(
     }
 }
 
-fn has_gone_bad(winner: &Winner) -> bool {
-    let is_slow = winner.layer.as_ref().is_some_and(|it| it.lag.is_proved());
-    is_slow || winner.strikes.is_out()
+/// The panel has not evicted them in time, and the tree is still bad. Races then wait again, or they
+/// would be sent back without a pause.
+pub(super) fn renew_the_blame(winners: &mut [Winner], block: BlockNumber) {
+    for layer in winners.iter_mut().filter_map(|it| it.layer.as_mut()) {
+        if let LayerState::Blamed { at } = &mut layer.state {
+            *at = block.max(*at);
+        }
+    }
 }
 
 fn is_on_trial(winner: &Winner) -> bool {

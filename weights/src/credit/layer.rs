@@ -30,8 +30,8 @@ pub enum LayerState {
     OnTrial {
         starts: usize,
     },
-    /// This seat has found it to be the first bad winner, in a round that opened at this block. It
-    /// stays in the tree until the panel agrees.
+    /// This seat has found it to be the first bad winner. It stays in the tree until the panel
+    /// agrees. The newest round that showed the tree to be bad opened at this block.
     Blamed {
         at: BlockNumber,
     },

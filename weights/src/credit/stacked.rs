@@ -5,12 +5,13 @@
 //! which the tree beneath ran well, and `inquiry.rs` says who is to blame for a tree that goes bad.
 
 use scrutineer_config::{BlockNumber, Campaign, SubmissionId};
+use scrutineer_report::Reason;
 
-use super::inquiry::place_the_blame;
+use super::inquiry::{place_the_blame, renew_the_blame};
 use super::layer::{Layer, LayerState, least_sound_gain};
 use super::running::{Earlier, Speed, credit, drop_an_early_proof};
 use super::winner::{CreditStatus, Winner};
-use crate::round::{Entrants, Judgement, Timings};
+use crate::round::{Entrants, Judgement, Outcome, Timings};
 use crate::stack::Stack;
 use crate::strikes::Mark;
 
@@ -62,6 +63,15 @@ pub fn after_a_stacked_round(
         }
     }
     place_the_blame(campaign, winners, &tree, block);
+    if has_the_leader_failed_a_challenger(judgement) {
+        renew_the_blame(winners, block);
+    }
+}
+
+fn has_the_leader_failed_a_challenger(judgement: &Judgement) -> bool {
+    judgement.outcomes.values().any(|outcome| {
+        matches!(outcome, Outcome::Requeued(failure) if failure.reason == Reason::LeaderFailing)
+    })
 }
 
 /// A winner whose tree has been replaced keeps its credit, and is timed no more.

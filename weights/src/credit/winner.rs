@@ -126,6 +126,13 @@ impl Winner {
         }
     }
 
+    /// Where gains stack, whether its tree has proved slow or keeps failing. No more starts can
+    /// change that, though a winner beneath it may be to blame.
+    pub fn has_gone_bad(&self) -> bool {
+        let is_slow = self.layer.as_ref().is_some_and(|it| it.lag.is_proved());
+        is_slow || self.strikes.is_out()
+    }
+
     /// Whether later patches must beat its speed.
     pub fn sets_the_bar(&self) -> bool {
         let is_paid = self.credit.amount > 0 && self.status != CreditStatus::Stated;
