@@ -58,7 +58,9 @@ pub fn after_a_stacked_round(
             None
         };
         let speed = speed.unwrap_or_else(|| Speed::as_last_credited(campaign, winner));
-        if is_known_to_be_this_fast(winner) {
+        // A replaced winner is still paid and never timed, so a guess must do. The one that replaced
+        // it would otherwise be paid for the same gain.
+        if !tree.holds(winner.id()) || is_known_to_be_this_fast(winner) {
             earlier.take_in(winner, speed, false);
         }
     }
