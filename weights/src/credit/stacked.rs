@@ -11,6 +11,8 @@ use super::inquiry::{place_the_blame, renew_the_blame};
 use super::layer::{Layer, LayerState, least_sound_gain};
 use super::running::{Earlier, Speed, credit, drop_an_early_proof};
 use super::winner::{CreditStatus, Winner};
+use crate::emission::billionths;
+use crate::pair_noise::least_gain;
 use crate::round::{Entrants, Judgement, Outcome, Timings};
 use crate::stack::Stack;
 use crate::strikes::Mark;
@@ -96,6 +98,8 @@ struct Beneath {
     /// It ran in this round, with no failure and no short pair.
     ran_well: bool,
     is_untimed: bool,
+    /// As [`fall_of`], for its newest layer that sets the bar.
+    fall: f64,
 }
 
 impl Beneath {
@@ -103,6 +107,7 @@ impl Beneath {
         floor: 0.0,
         ran_well: true,
         is_untimed: false,
+        fall: 0.0,
     };
 }
 
@@ -142,7 +147,13 @@ impl Review<'_> {
             winner.status = CreditStatus::Settling;
         }
 
+        let fall = if winner.sets_the_bar() {
+            fall_of(winner)
+        } else {
+            beneath.fall
+        };
         *beneath = Beneath {
+            fall,
             floor: layer.floor.max(beneath.floor),
             ran_well: self.timings.is_some_and(|it| has_run_well(it, least)),
             is_untimed: layer.is_untimed,
@@ -154,6 +165,7 @@ impl Review<'_> {
     fn rework(&self, winner: &mut Winner, layer: &mut Layer, beneath: &Beneath) -> Option<Speed> {
         let amount = winner.credit.amount;
         let speed = credit(self.campaign, winner, self.earlier)?;
+        self.make_good(winner, fall_of(winner).min(beneath.fall));
         layer.floor = if self.is_built_on {
             layer.floor.max(winner.proved_speed)
         } else {
@@ -167,6 +179,26 @@ impl Review<'_> {
         }
         Some(speed)
     }
+
+    /// A tree can fall too little, or too seldom, for an inquiry. The winner beneath has then paid
+    /// for that `fall`, so those above it do not pay again.
+    fn make_good(&self, winner: &mut Winner, fall: f64) {
+        if fall <= 0.0 {
+            return;
+        }
+        let [low, high] = winner.interval.map(|end| end + fall);
+        winner.interval = [low, high];
+
+        let gain = (low + high) / 2.0;
+        if gain > least_gain(&self.campaign.round) {
+            winner.credit.amount = billionths(gain);
+        }
+    }
+}
+
+/// How far its tree's speed lies below what it has proved.
+fn fall_of(winner: &Winner) -> f64 {
+    (winner.proved_speed - winner.credit.speed_value()).max(0.0)
 }
 
 /// Its strikes cost it nothing yet, since they may be an earlier winner's.
