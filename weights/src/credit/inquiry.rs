@@ -9,7 +9,7 @@ use super::layer::{Layer, LayerState};
 use super::stacked::{PAIRS_FOR_A_NEW_TREE, floor_under};
 use super::winner::{CreditStatus, Winner};
 use crate::emission::billionths;
-use crate::pair_noise::least_gain;
+use crate::pair_noise::{least_gain, pair_noise};
 use crate::stack::{Stack, Tree};
 use crate::statistics::median;
 use crate::strikes::Strikes;
@@ -20,6 +20,8 @@ const FEWEST_STARTS_OF_A_TRIAL: usize = 20;
 const MOST_STARTS_OF_A_TRIAL: usize = 60;
 /// How many of its newest pairs show what a tree that has turned slow still gains.
 const PAIRS_SINCE_THE_FALL: usize = 12;
+/// And how many of its oldest show how fast it was.
+const PAIRS_BEFORE_THE_FALL: usize = 20;
 
 /// The winner that must be timed before any race can be fair: one that is on trial, or a leader
 /// whose tree has changed, and so has no record.
@@ -140,11 +142,20 @@ fn try_the_tree_beneath(winner: &mut Winner) -> bool {
 /// Whether it may have been as slow all along: its first few pairs flattered it, and it still gains
 /// on the tree beneath it, whose floor this is.
 fn was_only_overrated(campaign: &Campaign, winner: &Winner, floor: f64) -> bool {
-    if winner.strikes.is_out() || winner.has_held_the_record {
+    let has_been_faster = winner.has_held_the_record && has_ever_kept_its_floor(campaign, winner);
+    if winner.strikes.is_out() || has_been_faster {
         return false;
     }
     let newest = winner.over_baseline.iter().rev().take(PAIRS_SINCE_THE_FALL);
     median(newest.copied()) > floor + least_gain(&campaign.round)
+}
+
+/// A floor may rest on two disturbed starts of the baseline, and stays once another winner lies on it.
+fn has_ever_kept_its_floor(campaign: &Campaign, winner: &Winner) -> bool {
+    let floor = winner.layer.as_ref().map_or(0.0, |layer| layer.floor);
+    let leeway = least_gain(&campaign.round) + pair_noise(&campaign.calibration, floor);
+    let oldest = winner.over_baseline.iter().take(PAIRS_BEFORE_THE_FALL);
+    median(oldest.copied()) >= floor - leeway
 }
 
 fn blame(winner: &mut Winner, block: BlockNumber) {
