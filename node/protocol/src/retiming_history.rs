@@ -20,6 +20,8 @@ const MOST_OWED_STARTS: u32 = 4 * OWED_AFTER_STARTS;
 const LONGEST_WAIT_BLOCKS: u64 = 600;
 /// An hour. A winner that could not be timed at all is not tried again sooner.
 const REST_BLOCKS: u64 = 300;
+/// No race is of use until an inquiry has ended, so that rests only after so many tries in a row.
+const VAIN_INQUIRIES_BEFORE_A_REST: u32 = 3;
 
 #[derive(Debug, Clone, Default, PartialEq, Serialize, Deserialize)]
 pub struct RetimingHistory {
@@ -38,6 +40,13 @@ struct Try {
     ordinal: u64,
     block: BlockNumber,
     was_in_vain: bool,
+    /// How many retimings of an inquiry in a row have given nothing.
+    #[serde(default, skip_serializing_if = "is_zero")]
+    vain_inquiries: u32,
+}
+
+fn is_zero(count: &u32) -> bool {
+    *count == 0
 }
 
 impl RetimingHistory {
@@ -74,10 +83,20 @@ impl RetimingHistory {
         let timings = round.judgement.timings.get(&winner);
         let has_not_run = timings.is_none_or(|timings| timings.marks.is_empty());
         let was_stopped = round.void_reason() == Some(Reason::Interrupted);
+        let was_in_vain = has_not_run && !was_stopped;
+
+        let before = self.last_tries.get(&winner).copied().unwrap_or_default();
+        let vain_inquiries = if was_in_vain && round.entrants.purpose.is_an_inquiry() {
+            before.vain_inquiries.saturating_add(1)
+        } else {
+            0
+        };
+        let is_tried_again_at_once = (1..VAIN_INQUIRIES_BEFORE_A_REST).contains(&vain_inquiries);
         let last = Try {
             ordinal: round.ordinal,
             block: round.opened_at,
-            was_in_vain: has_not_run && !was_stopped,
+            was_in_vain: was_in_vain && !is_tried_again_at_once,
+            vain_inquiries,
         };
         self.last_tries.insert(winner, last);
 
