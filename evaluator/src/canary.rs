@@ -146,6 +146,7 @@ async fn marked_file(
         content: Some([&before, code.as_bytes()].concat()),
         before: Some(before),
         is_executable: false,
+        was_executable: false,
         was_a_link: false,
         is_module: kind == CanaryKind::Python,
     })

@@ -112,7 +112,9 @@ fn steps_to_compare(change: &Change) -> u64 {
 }
 
 fn merge_file(mut own: Change, theirs: &Change) -> Result<File, String> {
-    own.is_executable |= theirs.is_executable;
+    if own.is_executable == own.was_executable {
+        own.is_executable = theirs.is_executable;
+    }
     if own.content == theirs.content {
         return Ok(File::of(own));
     }

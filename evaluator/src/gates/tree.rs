@@ -15,6 +15,7 @@ pub(crate) struct Change {
     /// `None` if the file is removed.
     pub content: Option<Vec<u8>>,
     pub is_executable: bool,
+    pub was_executable: bool,
     /// The baseline has a link at this path, which must go before anything is written there.
     pub was_a_link: bool,
     /// Python inside one of the baseline's packages, unlike `setup.py` or a script that generates
@@ -26,6 +27,7 @@ pub(crate) struct Change {
 struct ListedChange<'a> {
     path: &'a str,
     is_executable: bool,
+    was_executable: bool,
     was_a_link: bool,
     old_id: Option<&'a str>,
     new_id: Option<&'a str>,
@@ -72,6 +74,7 @@ fn judge_listing<'a>(
         listed.push(ListedChange {
             path,
             is_executable: new_mode == EXECUTABLE,
+            was_executable: old_mode == EXECUTABLE,
             was_a_link,
             old_id: (old_mode != ABSENT && !was_a_link).then_some(old_id),
             new_id: (new_mode != ABSENT).then_some(new_id),
@@ -125,6 +128,7 @@ async fn read_contents(git: &Git, listed: Vec<ListedChange<'_>>) -> Result<Vec<C
             before,
             content,
             is_executable: file.is_executable,
+            was_executable: file.was_executable,
             was_a_link: file.was_a_link,
             is_module: false,
         });
