@@ -10,7 +10,7 @@ use scrutineer_report::{Blame, Failure, Merge, Merged};
 
 use super::git::StoredCommit;
 use super::trees::{File, Tree, Trees};
-use super::{Change, in_time};
+use super::{Change, in_time, three_way};
 use crate::{OrHostFault, blocking};
 
 /// A comparison of two files takes at most about the square of their lines. A limit on time would
@@ -84,7 +84,9 @@ fn merge_files(own: Vec<Change>, theirs: Vec<Change>) -> Result<Vec<File>, Strin
             continue;
         };
 
-        steps += steps_to_compare(&change) + steps_to_compare(their_change);
+        if change.content != their_change.content {
+            steps += steps_to_compare(&change) + steps_to_compare(their_change);
+        }
         if steps > MOST_STEPS {
             return Err("the files that both change are too long to merge".into());
         }
@@ -125,8 +127,8 @@ fn merge_file(mut own: Change, theirs: &Change) -> Result<File, String> {
     else {
         return Err(format!("both make {path}, or one of them removes it"));
     };
-    let merged = diffy::merge_bytes(base, their_text, own_text)
-        .map_err(|_| format!("both change the same lines of {path}"))?;
+    let merged = three_way::merge(base, their_text, own_text)
+        .ok_or_else(|| format!("both change the same lines of {path}"))?;
 
     own.content = Some(merged);
     Ok(File::of(own))

@@ -16,6 +16,7 @@ mod reader;
 mod source;
 #[cfg(test)]
 mod tests;
+mod three_way;
 mod tree;
 mod trees;
 
