@@ -100,7 +100,13 @@ impl Source {
             &campaign.api.modules,
             patch,
         );
-        pause::excusing(Box::pin(inspect)).await
+        let inspection = pause::excusing(Box::pin(inspect)).await?;
+
+        if campaign.emission.stacks {
+            let check = gates::check_plain_form(self.stored_commit(), patch);
+            pause::excusing(Box::pin(check)).await?;
+        }
+        Ok(inspection)
     }
 
     /// As [`Self::gate`], for a patch that was written on a tree of winners. Only what it changes

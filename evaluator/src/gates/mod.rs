@@ -12,6 +12,7 @@ mod links;
 mod merge;
 mod modes;
 mod objects;
+mod plain_form;
 mod reader;
 mod source;
 #[cfg(test)]
@@ -27,6 +28,7 @@ pub(crate) use baseline::Baseline;
 use baseline::Listing;
 use git::{Git, StoredCommit};
 pub(crate) use merge::merge;
+pub(crate) use plain_form::check_plain_form;
 pub use reader::SIZE_LIMIT;
 use scrutineer_config::{GitCommit, Globs, PathRules, private};
 use scrutineer_report::{Failure, Inspection, Reason};
