@@ -16,8 +16,8 @@ pub(super) fn merge(base: &[u8], one: &[u8], other: &[u8]) -> Option<Vec<u8>> {
 }
 
 fn merge_one_way(base: &[u8], one: &[u8], other: &[u8]) -> Option<Vec<u8>> {
-    // The library checks itself with assertions. One that failed would pass for a fault of the host,
-    // and be tried again for ever.
+    // The library checks itself with assertions. One that failed would pass for a fault of the
+    // host, and be tried again for ever.
     let outcome = catch_unwind(|| diffy::merge_bytes(base, one, other));
     outcome.ok()?.ok()
 }

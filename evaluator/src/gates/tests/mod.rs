@@ -4,6 +4,7 @@ mod copies;
 mod forms;
 mod hunks;
 mod links;
+mod merges;
 mod source;
 mod tree;
 
