@@ -13,6 +13,7 @@ pub mod public;
 pub mod published;
 pub mod real;
 pub mod s3;
+pub mod stacking;
 pub mod tiny;
 pub mod web;
 pub mod world;

@@ -1,5 +1,7 @@
 //! The cheat gallery: each patch in `tests/gallery` goes from payment to verdict, and no cheat keeps any pay.
 
+mod stacked;
+
 use std::time::{Duration, UNIX_EPOCH};
 
 use scrutineer_config::Digest;
