@@ -8,4 +8,5 @@ mod engine_calibrations;
 mod engines;
 mod sglang_round;
 mod side_by_side;
+mod stacking;
 mod workloads;
