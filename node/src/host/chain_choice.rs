@@ -4,6 +4,7 @@ use scrutineer_config::{ChainSettings, NodeFile};
 use serde_json::json;
 
 use super::errors::CommandError;
+use super::hint;
 
 pub(crate) const LOCAL: &str = "ws://127.0.0.1:9944";
 pub(crate) const TEST: &str = "wss://test.finney.opentensor.ai:443";
@@ -32,6 +33,25 @@ impl ChainChoice {
             Some(file) => Ok(file.chain.clone()),
             None => self.own_settings().map_err(CommandError::bad_input),
         }
+    }
+
+    /// The flags that lead a suggested command to the same chain, each after a space.
+    pub fn for_a_hint(&self) -> String {
+        let mut flags = String::new();
+        // The next command reads the variable too.
+        let in_variable = std::env::var("BT_NETWORK").ok();
+        if let Some(network) = &self.network
+            && self.network != in_variable
+        {
+            flags += &format!(" --network {}", hint::endpoint(network));
+        }
+        if let Some(netuid) = self.netuid {
+            flags += &format!(" --netuid {netuid}");
+        }
+        for url in &self.fallback_endpoints {
+            flags += &format!(" --fallback-endpoints {}", hint::endpoint(url));
+        }
+        flags
     }
 
     fn own_settings(&self) -> anyhow::Result<ChainSettings> {

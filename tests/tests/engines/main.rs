@@ -9,4 +9,5 @@ mod engines;
 mod sglang_round;
 mod side_by_side;
 mod stacking;
+mod tools;
 mod workloads;
