@@ -97,6 +97,8 @@ reasons! {
     HotkeyBanned = "hotkey_banned", Miner,
         "The hotkey is banned from this campaign.",
         "Ask the subnet's owner.";
+    /// Where gains stack, commit the same patch again with the name of its tree. One payment
+    /// forgives three wrong names.
     BaselineMismatch = "baseline_mismatch", Miner,
         "The commitment names neither the baseline commit, nor a tree that has led.",
         RECOMMIT;
@@ -228,10 +230,13 @@ reasons! {
     MergeFailed = "merge_failed", Host,
         "Merged onto the leader's tree, the patch failed or was no faster.",
         "Nothing: it races again as it was written, at no cost to you.";
+    /// Once this is the panel's verdict, the same miner may cite the payment for one more patch in
+    /// that campaign, until the campaign ends. `scrutineer submit` does so by itself. If that patch
+    /// needs a rebase too, the next takes a new payment.
     NeedsRebase = "needs_rebase", Host,
         "The patch does not work together with the leader's tree, and cannot replace it.",
         "Move your work onto the leader's tree with `scrutineer rebase`, and submit it again; \
-         the payment is good for one more try.";
+         each payment is good for one such try.";
     LeaderFailing = "leader_failing", Host,
         "The leader's tree was slow or failed in the same round, so the race proved nothing.",
         WAIT;

@@ -20,10 +20,10 @@ use crate::reader::Reader;
 use crate::store::Batch;
 use crate::table::{Key, Row, Table};
 use crate::tables::{
-    ALIGNMENTS, BINDINGS, BRIEFS, BY_PATCH, FINGERPRINT_OWNERS, FORGOTTEN, PAYMENTS_KNOWN_FROM,
-    PLACEMENTS, REVEALS, ROUNDS, SEALED, SIGHTINGS, SKETCHES, SUBMISSIONS, TREES, UNDECIDED,
-    VERDICTS, WEIGHT_REASONS, WEIGHTS, log_bindings, log_digests, log_submissions, log_vectors,
-    start_of,
+    ALIGNMENTS, BINDINGS, BRIEFS, BY_PATCH, BY_PAYMENT, FINGERPRINT_OWNERS, FORGOTTEN,
+    PAYMENTS_KNOWN_FROM, PLACEMENTS, REVEALS, ROUNDS, SEALED, SIGHTINGS, SKETCHES, SUBMISSIONS,
+    TREES, UNDECIDED, VERDICTS, WEIGHT_REASONS, WEIGHTS, log_bindings, log_digests,
+    log_submissions, log_vectors, start_of,
 };
 use crate::writer::Ledger;
 
@@ -333,6 +333,9 @@ fn delete_submission(batch: &mut Batch, submission: &Submission) {
     batch.delete(&SUBMISSIONS.row(submission.id));
     batch.delete(&VERDICTS.of(submission.campaign).row(submission.id));
     if let Some(payment) = submission.payment {
+        let (paid_in, _) = payment;
+        let of_its_payment = BY_PAYMENT.of(submission.campaign).of(paid_in);
+        batch.delete(&of_its_payment.row(submission.id));
         batch.delete(&BINDINGS.row(payment));
     }
     if let Some(hash) = submission.patch_hash() {

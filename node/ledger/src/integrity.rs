@@ -15,7 +15,7 @@ use crate::reader::Reader;
 use crate::store::RawRow;
 use crate::table::decode;
 use crate::tables::{
-    BRIEFS, BY_PATCH, CAMPAIGNS, CHECKPOINTS, COSTS, CREDIT_HISTORIES, DAYS, EVIDENCE,
+    BRIEFS, BY_PATCH, BY_PAYMENT, CAMPAIGNS, CHECKPOINTS, COSTS, CREDIT_HISTORIES, DAYS, EVIDENCE,
     FINGERPRINT_OWNERS, OPEN, PANELS, PATCHES, ROUNDS, SUBMISSIONS, VERDICTS, WEIGHT_REASONS,
     WEIGHTS,
 };
@@ -73,6 +73,8 @@ impl Reader {
             require(!submission.last().is_settled(), key, "it has a verdict")
         } else if let Some(row) = BY_PATCH.row_at(key).or(FINGERPRINT_OWNERS.row_at(key)) {
             self.submission(row.decode(value)?).map(drop)
+        } else if let Some(row) = BY_PAYMENT.row_at(key) {
+            self.submission(row.decode(value)?).map(drop)
         } else if let Some(row) = CAMPAIGNS.row_at(key) {
             self.check_campaign(key, &row.decode(value)?)
         } else if let Some(row) = PANELS.row_at(key) {
@@ -122,7 +124,11 @@ impl Reader {
             return Ok(true);
         };
         let hotkey = submission.hotkey;
-        let expected = submission.patch_hash().map(|patch_hash| Binding {
+        let first_patch = match submission.rebase_of {
+            Some(original) => self.submission(original)?.patch_hash(),
+            None => submission.patch_hash(),
+        };
+        let expected = first_patch.map(|patch_hash| Binding {
             campaign: submission.campaign,
             hotkey,
             patch_hash,

@@ -40,6 +40,7 @@ mod pay;
 mod rounds;
 mod sealing_key;
 mod seals;
+mod second_tries;
 mod speedup;
 mod stacking;
 mod submissions;

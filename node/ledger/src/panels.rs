@@ -4,7 +4,7 @@ use std::collections::BTreeMap;
 
 use scrutineer_config::{BlockNumber, Campaign, CampaignId, Hotkey, SubmissionId};
 use scrutineer_protocol::panel::{
-    Founding, Joined, OwnCommitments, Panel, PanelStanding, Ruling, SealedFinding, Terms, Verdict,
+    Founding, Joined, OwnCommitments, Panel, PanelStanding, SealedFinding, Terms, Verdict,
 };
 use scrutineer_protocol::submission::Submission;
 
@@ -90,21 +90,6 @@ impl Reader {
     pub fn newest_verdicts(&self, campaign: CampaignId, limit: usize) -> Result<Vec<Verdict>> {
         let verdicts = VERDICTS.of(campaign);
         self.store.scan_back(&verdicts).take(limit).collect()
-    }
-
-    /// Whether the seats split over it, so that its payment is still good.
-    pub fn is_split(&self, submission: &Submission) -> Result<bool> {
-        let verdict = self.verdict(submission.campaign, submission.id)?;
-        Ok(verdict.is_some_and(|verdict| verdict.ruling == Ruling::Split))
-    }
-
-    /// Whether `later` may be judged as if `earlier` had never come: the seats split over that one,
-    /// and its miner has committed again with no new fee.
-    pub fn is_a_second_try(&self, later: &Submission, earlier: &Submission) -> Result<bool> {
-        Ok(earlier.id < later.id
-            && earlier.payment == later.payment
-            && self.is_split(earlier)?
-            && self.swaps()?.have_one_author(earlier, later))
     }
 
     /// Whether the campaign's `panel` needs no more findings on an accepted submission.

@@ -11,7 +11,8 @@ use crate::error::{LedgerError, Result};
 use crate::reader::Reader;
 use crate::table::Table;
 use crate::tables::{
-    BINDINGS, BY_PATCH, ENDED_INTAKES, FINGERPRINT_OWNERS, OPEN, PATCHES, SKETCHES, SUBMISSIONS,
+    BINDINGS, BY_PATCH, BY_PAYMENT, ENDED_INTAKES, FINGERPRINT_OWNERS, OPEN, PATCHES, SKETCHES,
+    SUBMISSIONS,
 };
 use crate::update::{Milestone, Update};
 
@@ -46,6 +47,16 @@ impl Reader {
         hash: PatchHash,
     ) -> Result<Vec<Submission>> {
         self.submissions_named_in(&BY_PATCH.of(campaign).of(hash))
+    }
+
+    /// Those that intake accepted on a payment in this block, in chain order. It is whole only for a
+    /// campaign whose gains stack.
+    pub fn submissions_paid_in(
+        &self,
+        campaign: CampaignId,
+        block: BlockNumber,
+    ) -> Result<Vec<Submission>> {
+        self.submissions_named_in(&BY_PAYMENT.of(campaign).of(block))
     }
 
     fn submissions_named_in(
@@ -117,14 +128,20 @@ impl Reader {
 }
 
 impl Update<'_> {
-    /// Stores an accepted commitment, lists it under its patch, and binds its payment.
+    /// Stores an accepted commitment, lists it under its patch and its payment, and binds that
+    /// payment unless it is a rebased try.
     pub fn accept_and_bind(&mut self, submission: &mut Submission, binding: Binding) -> Result<()> {
         let id = submission.id;
         let of_its_patch = BY_PATCH.of(binding.campaign).of(binding.patch_hash);
         self.batch.put(&of_its_patch.row(id), &id);
         self.await_a_verdict(binding.campaign, id)?;
         if let Some(payment) = submission.payment {
-            self.batch.put(&BINDINGS.row(payment), &binding);
+            let (paid_in, _) = payment;
+            let of_its_payment = BY_PAYMENT.of(binding.campaign).of(paid_in);
+            self.batch.put(&of_its_payment.row(id), &id);
+            if submission.rebase_of.is_none() {
+                self.batch.put(&BINDINGS.row(payment), &binding);
+            }
         }
 
         self.milestones

@@ -86,6 +86,10 @@ pub(crate) const OPEN: Table<SubmissionId, SubmissionId> = Table::new("open/");
 /// Those that intake accepted.
 pub(crate) const BY_PATCH: Table<Per<CampaignId, Per<PatchHash, SubmissionId>>, SubmissionId> =
     Table::new("claim/");
+/// Those that intake accepted, by the block of their payment. It lacks those that release 819258e
+/// took in, none of whose campaigns stack gains.
+pub(crate) const BY_PAYMENT: Table<Per<CampaignId, Per<BlockNumber, SubmissionId>>, SubmissionId> =
+    Table::new("paid-in/");
 pub(crate) const BINDINGS: Table<Payment, Binding> = Table::new("binding/");
 /// The commitments to [`ENDED_CAMPAIGNS`] that have bound a payment. They are not submissions.
 pub(crate) const ENDED_INTAKES: Table<SubmissionId, Intake> = Table::new("ended-intake/");

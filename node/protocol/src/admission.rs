@@ -11,13 +11,14 @@ use scrutineer_config::{
 use scrutineer_report::{Failure, Reason};
 
 use crate::late_retry::{check_one_is_left, is_late_retry};
+use crate::rebased_try::{RebasedTry, SentToRebase};
 use crate::submission::{Binding, Submission};
 use crate::swaps::Swaps;
 
 /// What a commitment that names a campaign becomes.
 pub struct Admission {
     pub submission: Submission,
-    /// What its payment is now bound to, or why it is rejected.
+    /// What its payment pays for, or why it is rejected.
     pub outcome: Result<Binding, Failure>,
 }
 
@@ -32,6 +33,11 @@ pub struct Precedents {
     /// needed only where the cited payment is old, and any that come after the commitment are
     /// ignored.
     pub of_the_patch: Vec<Submission>,
+    /// Where gains stack, the campaign's accepted submissions whose payments are in the cited block,
+    /// in chain order.
+    pub of_the_payment: Vec<Submission>,
+    /// The panel's. It is needed only where there are some of those.
+    pub sent_to_rebase: SentToRebase,
 }
 
 pub struct CitedTransfer {
@@ -78,7 +84,7 @@ impl Admission {
         }
         put_smallest_first(&mut transfers);
 
-        let payment = match admit_after(&swaps, campaign, event, &commitment, &transfers) {
+        let mut payment = match admit_after(&swaps, campaign, event, &commitment, &transfers) {
             Ok(transfer) => Ok(transfer.as_ref().map(payment_of)),
             Err(failure) if failure.reason == Reason::PaymentTooOld => {
                 let of_the_patch = &precedents.of_the_patch;
@@ -88,6 +94,17 @@ impl Admission {
             }
             Err(failure) => Err(failure),
         };
+
+        if let Some(rebased) = RebasedTry::find(campaign, &submission, precedents, &payment) {
+            payment = match check_one_is_left(campaign, id.block, rebased.late_retries) {
+                Ok(()) => {
+                    submission.rebase_of = Some(rebased.of);
+                    Ok(Some(rebased.payment))
+                }
+                Err(failure) => payment.map_err(|_| failure),
+            };
+        }
+
         if let Ok(payment) = &payment {
             submission.payment = *payment;
         }
@@ -109,6 +126,8 @@ fn admit_late(
 ) -> Result<Option<(BlockNumber, u32)>, Failure> {
     let mut citations = Vec::from_iter(of_the_patch);
     citations.retain(|other| other.id < ours.id && cited_by(other) == cited_by(ours));
+    // A rebased try has late retries of its own.
+    citations.retain(|other| other.rebase_of.is_none());
     let Some(newest) = citations.last() else {
         return Ok(None);
     };
@@ -132,7 +151,7 @@ fn admit_late(
     Ok(Some(payment))
 }
 
-fn cited_by(submission: &Submission) -> Option<Position> {
+pub(crate) fn cited_by(submission: &Submission) -> Option<Position> {
     submission.commitment.as_ref()?.payment
 }
 
@@ -200,7 +219,8 @@ pub fn admit(
 
 /// `swaps` are those before the commitment.
 /// The payment is checked last, so that a commitment refused for anything else leaves it unbound.
-/// It knows nothing of [late retries](crate::late_retry), and calls their payments too old.
+/// It knows nothing of [late retries](crate::late_retry) or [rebased tries](crate::rebased_try),
+/// and calls their payments too old or used.
 pub fn admit_after(
     swaps: &Swaps,
     campaign: &Campaign,

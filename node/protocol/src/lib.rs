@@ -24,6 +24,7 @@ pub mod patch_wait;
 pub mod pay;
 pub mod placement;
 pub mod play;
+pub mod rebased_try;
 mod retiming_history;
 pub mod retimings;
 pub mod round;

@@ -2,10 +2,16 @@
 
 use scrutineer_config::{Intake, SubmissionId};
 use scrutineer_report::{Failure, Reason};
+use scrutineer_weights::Quorum;
 
+use crate::panel::{Ruling, Verdict};
 use crate::patch_wait::{PatchWait, awaits_bytes};
 use crate::submission::{Event, Submission};
 use crate::swaps::Swaps;
+
+/// So many commitments of one patch on one payment may name an unknown tree, and leave the payment
+/// good. Each costs every seat a fetch and a ballot.
+pub const MOST_UNKNOWN_TREES: usize = 3;
 
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
 pub enum Ownership {
@@ -76,6 +82,27 @@ impl Ownership {
                 identity: "ok".into(),
                 patch_hash: submission.patch_hash()?,
             }),
+        }
+    }
+}
+
+/// Whether it has failed the gates for its base's name alone, so that its patch was not judged.
+///
+/// The node's own finding will do, since a miner can hear of that before the verdict. The panel's
+/// quorum costs more to read, so it is asked for only where the panel has rejected the submission.
+pub fn has_named_an_unknown_tree<E>(
+    submission: &Submission,
+    verdict: Option<&Verdict>,
+    read_quorum: impl FnOnce() -> Result<Quorum, E>,
+) -> Result<bool, E> {
+    let own_reason = submission.last().failure().map(|failure| failure.reason);
+    let is_own_finding = own_reason == Some(Reason::BaselineMismatch);
+    match verdict {
+        None => Ok(is_own_finding),
+        Some(verdict) if verdict.ruling != Ruling::Rejected => Ok(false),
+        Some(verdict) => {
+            Ok(is_own_finding
+                || verdict.is_a_rejection_for(Reason::BaselineMismatch, read_quorum()?))
         }
     }
 }

@@ -48,6 +48,9 @@ pub struct Intake {
     pub identity: Identity,
     pub campaign: CampaignId,
     pub refusal: Option<Failure>,
+    /// In a [rebased try](crate::rebased_try), the submission that had the verdict.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub rebase_of: Option<SubmissionId>,
     pub unix_ms: u64,
 }
 
@@ -100,6 +103,7 @@ impl Intake {
             identity: Identity::of(submission),
             campaign: submission.campaign,
             refusal: refusal.and_then(|event| event.failure().cloned()),
+            rebase_of: submission.rebase_of,
             unix_ms: submission.committed_at_ms(),
         }
     }
@@ -123,6 +127,7 @@ impl Intake {
             self.unix_ms,
         );
         submission.payment = identity.payment;
+        submission.rebase_of = self.rebase_of;
         submission
     }
 

@@ -14,6 +14,7 @@ mod first_format;
 mod log;
 mod packed;
 mod reading;
+mod rebased_tries;
 mod reports;
 mod rounds;
 mod saved;

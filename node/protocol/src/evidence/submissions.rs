@@ -20,6 +20,11 @@ impl Log {
             "it was accepted before",
         )?;
 
+        require(
+            intake.rebase_of.is_none() || identity.payment.is_some(),
+            "it is a rebase, and has no payment",
+        )?;
+
         let mut submission = intake.submission();
         match &intake.refusal {
             Some(refusal) => {
@@ -37,14 +42,16 @@ impl Log {
 
         let known = self.summary.campaign_mut(intake.campaign)?;
         known.note_use_at(identity.submission.block);
-        if is_late_retry(&known.terms, &submission) {
-            known.late_retries.extend(submission.payment);
+        if let Some(of) = intake.rebase_of {
+            known.note_a_rebased_try(&submission, of);
+        } else if let Some((payment, binding)) = identity.payment.zip(intake.binding()) {
+            if is_late_retry(&known.terms, &submission) {
+                known.late_retries.push(payment);
+            }
+            self.unsaved.bindings.insert(payment, binding);
         }
         if earlier.is_none() {
             self.summary.submissions += 1;
-        }
-        if let Some((payment, binding)) = identity.payment.zip(intake.binding()) {
-            self.unsaved.bindings.insert(payment, binding);
         }
         self.keep(submission);
         Ok(())
@@ -53,6 +60,7 @@ impl Log {
     /// It must pass as any acceptance does, since it can cost another commitment its payment.
     pub(super) fn apply_binding(&mut self, intake: &Intake) -> Result<(), Fault> {
         require(intake.refusal.is_none(), "it is refused")?;
+        require(intake.rebase_of.is_none(), "it is a rebase")?;
         self.check_acceptance(intake)?;
         let Some((payment, binding)) = intake.identity.payment.zip(intake.binding()) else {
             return Err(Fault::wrong("it binds no payment"));
@@ -119,6 +127,9 @@ impl Log {
             "its payment is not the earlier one that it cites",
         )?;
 
+        if let Some(of) = intake.rebase_of {
+            return self.check_rebased_try(intake, payment, of);
+        }
         let wanted = Binding {
             campaign: intake.campaign,
             hotkey: intake.identity.hotkey,

@@ -5,6 +5,7 @@ use std::collections::BTreeMap;
 use scrutineer_config::{BlockNumber, Campaign, CampaignId, Digest, Hotkey, SubmissionId};
 use serde::{Deserialize, Serialize};
 
+use super::rebased_tries::StatedTry;
 use super::{Dispute, Fault, Head, Vector, require};
 use crate::home::Home;
 use crate::standing::Standing;
@@ -66,9 +67,13 @@ pub struct KnownCampaign {
     /// For each winner, the highest amount of credit that it has ever had.
     #[serde(default)]
     highest_credits: BTreeMap<SubmissionId, u64>,
-    /// The payment of each [late retry](crate::late_retry) that it has accepted.
+    /// The payment of each [late retry](crate::late_retry) that it has accepted, outside rebased
+    /// tries.
     #[serde(default, skip_serializing_if = "Vec::is_empty")]
     pub(super) late_retries: Vec<(BlockNumber, u32)>,
+    /// At most one for each payment.
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    pub(super) rebased_tries: Vec<StatedTry>,
 }
 
 impl KnownCampaign {
@@ -86,6 +91,7 @@ impl KnownCampaign {
             adopted: 0,
             highest_credits: BTreeMap::new(),
             late_retries: Vec::new(),
+            rebased_tries: Vec::new(),
         }
     }
 

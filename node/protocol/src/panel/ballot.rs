@@ -4,6 +4,8 @@ use std::collections::{BTreeMap, BTreeSet};
 use std::fmt::{self, Display, Formatter};
 
 use scrutineer_config::{BlockNumber, Hotkey, SubmissionId};
+use scrutineer_report::Reason;
+use scrutineer_weights::Quorum;
 use serde::{Deserialize, Serialize};
 
 use super::{Authorship, Finding, Salt, Seal, SealPlace, Seating};
@@ -250,6 +252,16 @@ fn backs(finding: &Finding, ruling: Ruling) -> bool {
             )
             | (Finding::Rejected { .. }, Ruling::Rejected)
     )
+}
+
+impl Verdict {
+    /// Whether it is a rejection for which enough seats for a verdict give this very reason.
+    pub fn is_a_rejection_for(&self, reason: Reason, quorum: Quorum) -> bool {
+        let findings = self.seats.iter().filter_map(|seat| seat.finding.as_ref());
+        let backers =
+            findings.filter(|it| backs(it, Ruling::Rejected) && it.reason() == Some(reason.code()));
+        self.ruling == Ruling::Rejected && backers.count() >= quorum.needed()
+    }
 }
 
 impl SeatFinding {

@@ -3,6 +3,7 @@
 use std::collections::{BTreeMap, BTreeSet};
 
 use scrutineer_config::{BlockNumber, Campaign, SubmissionId};
+use scrutineer_report::Reason;
 
 use super::ballot::{PATIENCES_TO_GATHER, Sitting};
 use super::{Ballot, Finding, Panel, PanelWinner, Ruling, Stage, Verdict};
@@ -108,6 +109,9 @@ impl Panel {
         }
 
         let verdict = ballot.verdict(submission, ruling, sitting);
+        if verdict.is_a_rejection_for(Reason::NeedsRebase, self.seating.quorum()) {
+            self.sent_to_rebase.note(submission, sitting.block);
+        }
         for found in &verdict.seats {
             let record = self.records.entry(found.seat).or_default();
             record.verdicts += 1;

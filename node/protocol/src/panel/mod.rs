@@ -42,6 +42,8 @@ pub use seating::{LoneSeats, Seating, Terms};
 use serde::{Deserialize, Serialize};
 pub use winners::{HISTORY_BLOCKS, PanelStanding, PanelWinner, PricedWinner};
 
+use crate::rebased_try::SentToRebase;
+
 #[derive(Debug, Clone, Default, PartialEq, Eq, Serialize, Deserialize)]
 pub struct Panel {
     pub seating: Seating,
@@ -62,6 +64,8 @@ pub struct Panel {
     /// The submissions that were decided lately, and when. A late seal must not begin another ballot.
     closed: BTreeMap<SubmissionId, BlockNumber>,
     pub newest_split: Option<(SubmissionId, BlockNumber)>,
+    #[serde(default, skip_serializing_if = "SentToRebase::is_empty")]
+    pub sent_to_rebase: SentToRebase,
     /// What each seat has carried so far.
     carried: BTreeMap<Hotkey, Vec<PricedWinner>>,
     /// The place of the newest report that counted. Blocks can so be read twice.

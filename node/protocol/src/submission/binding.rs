@@ -4,7 +4,7 @@ use scrutineer_chain_types::Usage;
 use scrutineer_config::{CampaignId, Hotkey, PatchHash};
 use serde::{Deserialize, Serialize};
 
-/// What a transfer has paid for.
+/// What a transfer has paid for. A [rebased try](crate::rebased_try) leaves it as it is.
 #[derive(Debug, Clone, Copy, PartialEq, Eq, Serialize, Deserialize)]
 pub struct Binding {
     pub campaign: CampaignId,

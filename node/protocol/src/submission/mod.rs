@@ -35,6 +35,9 @@ pub struct Submission {
     pub commitment: Option<Commitment>,
     /// The block and event index of the transfer that is bound to it.
     pub payment: Option<(BlockNumber, u32)>,
+    /// In a [rebased try](crate::rebased_try), the submission that had the verdict.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub rebase_of: Option<SubmissionId>,
     /// The chain's head when the node first tried to fetch the patch.
     pub first_fetch: Option<BlockNumber>,
     #[serde(default, skip_serializing_if = "FetchWait::is_unused")]
@@ -81,6 +84,7 @@ impl Submission {
             coldkey: None,
             commitment,
             payment: None,
+            rebase_of: None,
             first_fetch: None,
             fetch_wait: FetchWait::default(),
             fingerprint: None,

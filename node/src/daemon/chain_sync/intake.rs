@@ -15,6 +15,7 @@ use scrutineer_protocol::admission::{
 };
 use scrutineer_protocol::evidence;
 use scrutineer_protocol::late_retry::is_late;
+use scrutineer_protocol::rebased_try::SentToRebase;
 use scrutineer_protocol::submission::{Binding, Event, Submission};
 
 use super::reports::{BlockReports, note_own_commitments};
@@ -259,7 +260,9 @@ impl<'a> BlockDraft<'a> {
         } = admission;
         match outcome {
             Ok(binding) => {
-                if let Some(payment) = submission.payment {
+                if let Some(payment) = submission.payment
+                    && submission.rebase_of.is_none()
+                {
                     self.bound.insert(payment, binding);
                 }
                 self.accepted.push(submission.clone());
@@ -293,11 +296,44 @@ impl<'a> BlockDraft<'a> {
         } else {
             Vec::new()
         };
+
+        let of_the_payment = match commitment.payment {
+            Some(cited) if campaign.emission.stacks => {
+                self.submissions_paid_in(campaign.id, cited.block)?
+            }
+            _ => Vec::new(),
+        };
+        // This block's reports are not in the ledger yet, and its verdicts do not count here.
+        let sent_to_rebase = if of_the_payment.is_empty() {
+            SentToRebase::default()
+        } else {
+            let panel = self.ledger.panel(campaign)?;
+            panel.map(|it| it.sent_to_rebase).unwrap_or_default()
+        };
         Ok(Precedents {
             swaps,
             transfers,
             of_the_patch,
+            of_the_payment,
+            sent_to_rebase,
         })
+    }
+
+    fn submissions_paid_in(
+        &self,
+        campaign: CampaignId,
+        block: BlockNumber,
+    ) -> Result<Vec<Submission>, LedgerError> {
+        let mut submissions = self.ledger.submissions_paid_in(campaign, block)?;
+        for submission in &self.accepted {
+            let paid_in = submission.payment.map(|(paid_in, _)| paid_in);
+            if submission.campaign == campaign && paid_in == Some(block) {
+                submissions.push(submission.clone());
+            }
+        }
+        // An import can hold later ones.
+        submissions.sort_by_key(|submission| submission.id);
+        Ok(submissions)
     }
 
     fn submissions_of_patch(

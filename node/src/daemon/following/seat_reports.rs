@@ -31,6 +31,8 @@ fn check(ledger: &Reader, campaign: &Campaign, log: &Log) -> Result<(), Fault> {
     if campaign.has_ended_at(head) {
         return Ok(());
     }
+    // Before the panel, so that this has taken in every earlier block.
+    let cursor = ledger.cursor()?.unwrap_or_default();
     let Some(panel) = ledger.panel(campaign)? else {
         return Ok(());
     };
@@ -44,6 +46,13 @@ fn check(ledger: &Reader, campaign: &Campaign, log: &Log) -> Result<(), Fault> {
     let heard_at = record.heard_at.unwrap_or_default();
     if key_before(&panel.seating, seat, &swaps, heard_at) == signer {
         log.check_evidence_link(record)?;
+    }
+
+    // Before the founding, the signer may have gone by a panel of its own.
+    if let Some(founding) = panel.founding
+        && let Some(known) = log.summary.campaigns.get(&campaign.id)
+    {
+        known.check_rebased_tries(&panel.sent_to_rebase, founding.block.next()..cursor)?;
     }
 
     let oldest_age = log.summary.blocks_to_tell_of_a_round() + ALARM_BLOCKS;

@@ -11,6 +11,7 @@ use scrutineer_config::{BlockNumber, Campaign, CampaignId, Hotkey, SubmissionId}
 use scrutineer_protocol::admission::{admit_after, payment_of, put_smallest_first};
 use scrutineer_protocol::evidence::{Committed, Entry, Fault, Intake, Log, RoundRecord, require};
 use scrutineer_protocol::late_retry::check_one_is_left;
+use scrutineer_protocol::rebased_try::may_excuse;
 use scrutineer_protocol::submission::Binding;
 use scrutineer_report::{Failure, Reason};
 use serde::Serialize;
@@ -114,6 +115,12 @@ async fn check_intake(
 
     let bound = stated.payment;
     let admission = judge_intake(chain, log, campaign, &block, event, &commitment, bound).await?;
+    // The log checks a rebased try when it applies this entry. The refusal of one stands, since it
+    // may rest on the panel's verdicts.
+    if intake.rebase_of.is_some() && admission.as_ref().is_err_and(may_excuse) {
+        return Ok(Some(commitment));
+    }
+
     let is_too_old = admission
         .as_ref()
         .is_err_and(|failure| failure.reason == Reason::PaymentTooOld);

@@ -212,3 +212,30 @@ fn a_lone_seats_finding_is_the_verdict() {
     assert_eq!(table.verdicts.len(), 1);
     assert_eq!(table.leader(), Some(FIRST));
 }
+
+#[test]
+fn a_submission_is_sent_to_rebase_only_if_enough_seats_for_a_verdict_give_that_reason() {
+    let rebase = || Finding::Rejected {
+        reason: "needs_rebase".into(),
+    };
+    let cases = [
+        (vec![rebase(), rebase(), NO_GAIN], true),
+        (vec![rebase(), NO_GAIN, NO_GAIN], false),
+        (vec![rebase(), rejected(), rejected()], false),
+        (vec![rebase(), rejected(), NO_GAIN], false),
+        // One of two seats makes a verdict, and no gain comes before a rejection.
+        (vec![rebase(), NO_GAIN], false),
+    ];
+    for (findings, is_sent) in cases {
+        let mut table = Table::of(findings.len() as u8);
+        table.vote(FIRST, &findings, &[]);
+        assert!(table.ruling(FIRST).is_some(), "{findings:?}");
+
+        // As a newcomer has it from a checkpoint.
+        let panel: Panel = serde_json::from_value(json!(table.panel)).unwrap();
+        let had_it = panel
+            .sent_to_rebase
+            .had_before(FIRST, BlockNumber(table.block));
+        assert_eq!(had_it, is_sent, "{findings:?}");
+    }
+}
