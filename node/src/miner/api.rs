@@ -84,6 +84,19 @@ impl Row {
         self.ruling.as_deref() == Some("split")
     }
 
+    /// Whether it has failed only for the name of the tree that it was written on.
+    pub fn names_an_unknown_tree(&self) -> bool {
+        let is_not_overruled = matches!(self.ruling.as_deref(), None | Some("rejected"));
+        is_not_overruled && self.reason.as_deref() == Some("baseline_mismatch")
+    }
+
+    /// Whether this validator has found `needs_rebase`, and the panel has yet to say so on chain.
+    pub fn awaits_a_verdict_to_rebase(&self) -> bool {
+        self.latest_state == "rejected"
+            && self.reason.as_deref() == Some("needs_rebase")
+            && self.ruling.is_none()
+    }
+
     /// Intake refused it and found no payment that would do, so its patch neither waits nor was
     /// judged.
     pub fn needs_a_new_payment(&self) -> bool {
@@ -141,9 +154,34 @@ pub(super) struct UnusedPayments {
     /// The first block that the server has not read.
     pub next_block: BlockNumber,
     pub payments: Vec<UnusedPayment>,
-    /// Each is good only for the patch over which the panel has split.
+    /// Each is good only for the patch that it has paid for.
     #[serde(default)]
     pub split_payments: Vec<UnusedPayment>,
+    #[serde(default)]
+    pub kept_payments: Vec<KeptPayment>,
+}
+
+/// A submission that needs a rebase, and whose payment is good for one more patch.
+#[derive(Clone, Copy, Deserialize)]
+pub(super) struct KeptPayment {
+    pub submission_id: SubmissionId,
+    /// Its miner's present key.
+    pub hotkey: Hotkey,
+    pub patch_hash: Option<PatchHash>,
+    pub patch_fingerprint: Option<Digest>,
+    pub verdict_block: BlockNumber,
+    payment_block: Option<BlockNumber>,
+    payment_tx: Option<u32>,
+}
+
+impl KeptPayment {
+    /// `None` if no fee was due.
+    pub fn payment(&self) -> Option<Position> {
+        Some(Position {
+            block: self.payment_block?,
+            extrinsic: self.payment_tx?,
+        })
+    }
 }
 
 #[derive(Deserialize)]

@@ -244,10 +244,34 @@ pub struct UnusedPayments {
     pub next_block: u64,
     /// The transfers that no patch is bound to.
     pub payments: Vec<UnusedPayment>,
-    /// The transfers that are bound to a patch over which the panel has split, and so are good for
-    /// that patch again. One that is older than `intake.max_payment_age_blocks` is not listed,
-    /// though it may be cited for its patch three more times.
+    /// The transfers that are good for their patch again, since the panel has split over it, or
+    /// its commitment named an unknown tree. One that is older than
+    /// `intake.max_payment_age_blocks` is not listed, though it may be cited for its patch three
+    /// more times.
     pub split_payments: Vec<UnusedPayment>,
+    /// The payments that are good for one more patch, since the panel has rejected their first as
+    /// `needs_rebase`. They are listed however old they are, until the campaign ends.
+    pub kept_payments: Vec<KeptPayment>,
+}
+
+/// A submission that needs a rebase, and the payment that its miner may cite for one more patch.
+#[derive(Serialize, ToSchema)]
+pub struct KeptPayment {
+    /// The submission that was rejected.
+    pub submission_id: String,
+    /// The key that its miner has now, after any hotkey swaps. Only this key may cite the payment.
+    pub hotkey: String,
+    /// The hash of the rejected patch. The next may have the same one, or any other.
+    pub patch_hash: Option<String>,
+    /// The fingerprint of the rejected patch. It is null if this validator has not inspected it.
+    pub patch_fingerprint: Option<String>,
+    /// The block of the verdict. A commitment in any later block may cite the payment.
+    pub verdict_block: u64,
+    /// The transfer's block. It is null if no fee was due. The miner may then commit the same
+    /// code again, and it is no duplicate.
+    pub payment_block: Option<u64>,
+    /// The index of the transfer's transaction in that block. It is null if no fee was due.
+    pub payment_tx: Option<u32>,
 }
 
 #[derive(Serialize, ToSchema)]

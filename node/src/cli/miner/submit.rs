@@ -42,7 +42,8 @@ pub(in crate::cli) struct Arguments {
     /// The index of that payment's transaction in its block
     #[arg(long, value_name = "INDEX", requires = "payment_block")]
     payment_tx: Option<u32>,
-    /// Pay even though your coldkey has paid a fee that no submission has used
+    /// Pay even though your coldkey has paid a fee that no submission has used, or one that is
+    /// still good after `needs_rebase`
     #[arg(long, conflicts_with = "payment_block")]
     pay_anew: bool,
     /// Pay to have a patch of yours measured again. Give its newest submission

@@ -10,7 +10,7 @@ use super::journal::{Journal, Submitted};
 use super::options::Options;
 use super::upload::likely_url;
 use crate::host::errors::CommandError;
-use crate::miner::api::Api;
+use crate::miner::api::{Api, Brief, KeptPayment};
 use crate::remote::chain::Connection;
 
 pub(super) struct Attempt<'a> {
@@ -26,8 +26,10 @@ pub(super) struct Attempt<'a> {
     pub patch: Vec<u8>,
     pub patch_hash: PatchHash,
     pub fingerprint: Option<Digest>,
-    /// The miner's submission of this patch over which the panel has split, if this run repeats it.
-    pub split: Option<Submitted>,
+    /// The miner's submission of this patch, if that was never judged and this run repeats it.
+    pub repeated: Option<Submitted>,
+    /// The miner's submission that needs a rebase, if this run is its second try.
+    pub kept: Option<KeptPayment>,
 }
 
 impl Attempt<'_> {
@@ -37,12 +39,21 @@ impl Attempt<'_> {
 
     /// A payment that has been made, and that the journal does not hold as unused.
     pub fn cited_payment(&self) -> Option<Position> {
-        let of_the_split = self.split.and_then(|split| split.payment);
-        self.options.cited_payment.or(of_the_split)
+        let of_the_repeated = self.repeated.and_then(|repeated| repeated.payment);
+        self.options.cited_payment.or(of_the_repeated)
     }
 
     pub fn repeats_on_purpose(&self) -> bool {
-        self.options.repeats_on_purpose() || self.split.is_some()
+        let is_the_kept_code = self.kept.is_some_and(|kept| self.has_the_code_of(&kept));
+        self.options.repeats_on_purpose() || self.repeated.is_some() || is_the_kept_code
+    }
+
+    /// The submission that needs a rebase may be under a key that the miner has swapped away.
+    pub fn is_the_miners(&self, submission: Brief) -> bool {
+        let is_the_kept = self
+            .kept
+            .is_some_and(|it| it.submission_id == submission.id);
+        submission.hotkey == self.hotkey() || is_the_kept
     }
 
     /// A URL like the one that will be committed, for the checks that come before the upload.

@@ -36,11 +36,11 @@ impl Attempt<'_> {
             url,
         };
 
-        if let Some(retry) = self.late_retry(head.next()).await {
+        if let Some((payment, late_retries)) = self.bound_payment(head.next()).await {
             preflight
-                .check_late_retry(retry)
+                .check_bound_payment(payment, late_retries)
                 .map_err(|refusal| self.with_how_to_pay_anew(refusal))?;
-            let commitment = preflight.commitment(Some(retry.payment));
+            let commitment = preflight.commitment(Some(payment));
             preflight
                 .check_chain(client, commitment.clone(), None)
                 .await?;
@@ -74,6 +74,17 @@ impl Attempt<'_> {
         Ok(Clearance { fee, commitment })
     }
 
+    /// The payment to cite in `block`, with the late retries that it has had, if it is good only
+    /// because it has paid for an earlier submission.
+    async fn bound_payment(&self, block: BlockNumber) -> Option<(Position, usize)> {
+        // A rebased try has late retries of its own.
+        if let Some(payment) = self.kept.and_then(|kept| kept.payment()) {
+            return Some((payment, 0));
+        }
+        let retry = self.late_retry(block).await?;
+        Some((retry.payment, retry.earlier_retries))
+    }
+
     /// Adds that to the refusal of a payment which `submit` has chosen by itself.
     fn with_how_to_pay_anew(&self, mut refusal: Refusal) -> Refusal {
         if !refusal.reason.starts_with("payment_") {
@@ -86,7 +97,7 @@ impl Attempt<'_> {
                 ". To give that payment up and pay anew, remove {}",
                 self.journal.path.display()
             );
-        } else if let Some(id) = self.split.and_then(|split| split.id) {
+        } else if let Some(id) = self.repeated.and_then(|repeated| repeated.id) {
             refusal.detail += &format!(". To pay anew, add --again {id}");
         }
         refusal

@@ -39,8 +39,8 @@ impl Attempt<'_> {
 
         // Once the repeat is on chain it is the newest, so the same `--again` does not pay twice.
         let again = self.options.again.map(|id| id.block);
-        let repeated = again.or(self.split.map(|split| split.block));
-        if repeated == Some(newest.block) {
+        let repeated = again.or(self.repeated.map(|repeated| repeated.block));
+        if repeated == Some(newest.block) || self.is_sent_to_rebase(newest) {
             return Ok(None);
         }
         if newest.id.is_none() {
@@ -50,10 +50,12 @@ impl Attempt<'_> {
         Ok(Some(newest))
     }
 
-    /// That submission, if the panel has split over it, so that its payment is still good. One
-    /// validator's word will do, since a wrong one costs no money.
-    pub(super) async fn earlier_split(&self) -> anyhow::Result<Option<Submitted>> {
-        if self.campaign.panels.is_empty() || self.options.repeats_on_purpose() {
+    /// That submission, if the panel has split over it or it named an unknown tree, so that its
+    /// payment is still good. One validator's word will do, since a wrong one costs no money.
+    pub(super) async fn earlier_to_repeat(&self) -> anyhow::Result<Option<Submitted>> {
+        let stacks = self.campaign.emission.stacks;
+        let may_have_one = stacks || !self.campaign.panels.is_empty();
+        if !may_have_one || self.options.repeats_on_purpose() {
             return Ok(None);
         }
         let Some(mut earlier) = self.earlier().await? else {
@@ -65,7 +67,8 @@ impl Attempt<'_> {
 
         let views = join_all(self.servers.iter().map(|api| api.submission(id))).await;
         let mut views = views.into_iter().flatten();
-        let Some(view) = views.find(|view| view.submission.is_split()) else {
+        let is_unjudged = |row: &Row| row.is_split() || (stacks && row.names_an_unknown_tree());
+        let Some(view) = views.find(|view| is_unjudged(&view.submission)) else {
             return Ok(None);
         };
         earlier.payment = earlier.payment.or(view.payment());
@@ -73,12 +76,18 @@ impl Attempt<'_> {
         if earlier.payment.is_none() && self.campaign.fee_at(earlier.block).is_some() {
             return Ok(None);
         }
-        tracing::info!("the panel split over submission {id}, so it gets a second try for no fee");
+
+        let why = if view.submission.is_split() {
+            format!("the panel split over submission {id}")
+        } else {
+            format!("submission {id} named an unknown tree")
+        };
+        tracing::info!("{why}, so it gets a second try for no fee");
         Ok(Some(earlier))
     }
 
     /// The hotkey's newest submission of any patch, if that is to this campaign.
-    async fn newest_on_chain(&self) -> anyhow::Result<Option<Submitted>> {
+    pub(super) async fn newest_on_chain(&self) -> anyhow::Result<Option<Submitted>> {
         let standing = self.chain.client.standing(self.hotkey()).await?;
         let newest = standing
             .newest_submission()

@@ -32,8 +32,8 @@ impl Attempt<'_> {
             .iter()
             .map(|api| self.late_retries_listed_by(api, payment));
         let fewest = join_all(questions).await.into_iter().flatten().min();
-        // A split shows that the payment is bound, even if no validator answers now.
-        let earlier_retries = fewest.or(self.split.map(|_| 0))?;
+        // What is repeated shows that the payment is bound, even if no validator answers now.
+        let earlier_retries = fewest.or(self.repeated.map(|_| 0))?;
         Some(LateRetry {
             payment,
             earlier_retries,

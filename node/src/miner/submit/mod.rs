@@ -5,6 +5,7 @@ mod attempt;
 mod clearance;
 mod earlier;
 mod journal;
+mod kept_payment;
 mod late_retry;
 mod options;
 mod preflight;
@@ -65,9 +66,11 @@ pub(crate) async fn submit(
         patch: rehearsal.patch().to_vec(),
         patch_hash: rehearsal.patch_hash(),
         fingerprint: rehearsal.fingerprint(),
-        split: None,
+        repeated: None,
+        kept: None,
     };
-    attempt.split = attempt.earlier_split().await?;
+    attempt.repeated = attempt.earlier_to_repeat().await?;
+    attempt.kept = attempt.choose_a_kept_payment().await?;
     if let Some(ending) = stop_unless_new_and_whole(&attempt, &mut rehearsal).await? {
         return Ok(ending);
     }
@@ -119,7 +122,7 @@ async fn stop_unless_new_and_whole(
         None => attempt.original_on_chain().await?,
     };
     match original {
-        Some(original) if original.hotkey != attempt.hotkey() => {
+        Some(original) if !attempt.is_the_miners(original) => {
             rehearsal.fail_as_a_copy_of(original);
             Ok(Some(Ending::Failed(Box::new(rehearsal.conclude()))))
         }

@@ -9,7 +9,6 @@ use scrutineer_protocol::admission::admit;
 use scrutineer_protocol::late_retry::check_one_is_left;
 use scrutineer_report::Reason;
 
-use super::late_retry::LateRetry;
 use crate::host::errors::{CommandError, Refusal};
 
 /// Several times the chain's fee for a transfer, and the least that an account must keep.
@@ -78,16 +77,24 @@ impl Preflight<'_> {
         }
     }
 
-    /// Takes the place of [`Self::check`]. No fee is to pay, and no transfer has to be read.
-    pub fn check_late_retry(&self, retry: LateRetry) -> Result<(), Refusal> {
+    /// Takes the place of [`Self::check`] for a late retry or a rebased try. No fee is to pay, and
+    /// no transfer has to be read.
+    pub fn check_bound_payment(
+        &self,
+        payment: Position,
+        late_retries: usize,
+    ) -> Result<(), Refusal> {
         self.check_registered()?;
         self.check_payload()?;
 
         let soonest = self.standing.head.next();
-        let commitment = self.commitment(Some(retry.payment));
+        let commitment = self.commitment(Some(payment));
+        // With no transfers, this is as far as a commitment gets whose other parts are good.
+        let is_all_else_good =
+            |reason| matches!(reason, Reason::PaymentTooOld | Reason::PaymentNotFound);
         match admit(self.campaign, &self.event_in(soonest), &commitment, &[]) {
-            Err(failure) if failure.reason == Reason::PaymentTooOld => {
-                check_one_is_left(self.campaign, soonest, retry.earlier_retries)?;
+            Err(failure) if is_all_else_good(failure.reason) => {
+                check_one_is_left(self.campaign, soonest, late_retries)?;
                 Ok(())
             }
             Err(failure) => Err(failure.into()),

@@ -35,6 +35,7 @@ impl Attempt<'_> {
             return Ok(self.receipt(Status::AlreadySubmitted, earlier));
         }
         self.refuse_anothers_patch().await?;
+        self.confirm_the_kept_payment().await?;
 
         if let Some(fingerprint) = self.fingerprint {
             self.journal

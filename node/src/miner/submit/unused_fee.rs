@@ -4,6 +4,7 @@
 //! so a `submit` on another machine may be about to cite it.
 
 use std::collections::HashSet;
+use std::hash::Hash;
 
 use futures::future::join_all;
 use scrutineer_chain::{ERA_BLOCKS, Transfer};
@@ -66,7 +67,7 @@ impl Attempt<'_> {
         lists.into_iter().flatten().collect()
     }
 
-    /// Those that are good again for a patch over which the panel has split, by any validator.
+    /// Those that are good again for the patch that they have paid for, by any validator.
     pub(super) async fn split_fees(&self) -> Vec<Transfer> {
         let questions = self
             .servers
@@ -98,7 +99,7 @@ impl Attempt<'_> {
 
 /// A lone validator that is wrong can neither stop a payment nor hide a fee, if two others answer.
 /// A tie counts, since a refusal costs no money.
-fn is_on_half_of(lists: &[HashSet<Transfer>], fee: &Transfer) -> bool {
+pub(super) fn is_on_half_of<T: Eq + Hash>(lists: &[HashSet<T>], fee: &T) -> bool {
     let listings = lists.iter().filter(|list| list.contains(fee)).count();
     listings > 0 && 2 * listings >= lists.len()
 }

@@ -1,12 +1,14 @@
-//! A fee that is cited after the endpoint has dropped the state of its block: by hand, or
-//! after a split.
+//! A fee that is cited after the endpoint has dropped the state of its block: by hand, after a
+//! split, or after `needs_rebase`.
 
 use std::path::Path;
 
 use scrutineer_chain::{ChainError, Keypair, Transfer};
-use scrutineer_config::{BlockNumber, Campaign, ChainSettings, ListedPanel, PatchHash, Rao};
+use scrutineer_config::{
+    Account, BlockNumber, Campaign, ChainSettings, Digest, Hotkey, ListedPanel, PatchHash, Rao,
+};
 use scrutineer_devnet::{Devnet, NETUID, NEURONS};
-use scrutineer_protocol::api::submissions::{UnusedPayment, UnusedPayments};
+use scrutineer_protocol::api::submissions::{KeptPayment, UnusedPayment, UnusedPayments};
 use serde_json::{Value, json};
 use url::Url;
 
@@ -108,6 +110,7 @@ async fn server_that_lists(fee: &Transfer) -> Vec<Api> {
         next_block: fee.position.block.0 + 1,
         payments: vec![listed(fee)],
         split_payments: Vec::new(),
+        kept_payments: Vec::new(),
     });
     server_that_answers(answer).await
 }
@@ -130,6 +133,27 @@ async fn server_that_ruled(ruling: &str, fee: &Transfer, attempt: &Attempt<'_>) 
         "next_block": fee.position.block.0 + 2,
         "payments": [],
         "split_payments": [listed(fee)],
+    });
+    server_that_answers(answer).await
+}
+
+/// One for which `fee` has paid for a patch of this hotkey's that needs a rebase.
+async fn server_that_keeps(fee: &Transfer, hotkey: Hotkey) -> Vec<Api> {
+    let block = fee.position.block.0;
+    let kept = KeptPayment {
+        submission_id: format!("{}-1", block + 1),
+        hotkey: hotkey.to_string(),
+        patch_hash: Some(PatchHash::of(b"a patch").to_string()),
+        patch_fingerprint: Some(Digest::of("its tokens").to_string()),
+        verdict_block: block + 2,
+        payment_block: Some(block),
+        payment_tx: Some(fee.position.extrinsic),
+    };
+    let answer = json!(UnusedPayments {
+        next_block: block + 3,
+        payments: Vec::new(),
+        split_payments: Vec::new(),
+        kept_payments: vec![kept],
     });
     server_that_answers(answer).await
 }
@@ -182,7 +206,8 @@ async fn a_fee_in_a_pruned_block_is_cited_on_a_validators_word_and_is_never_paid
         patch: Vec::new(),
         patch_hash: PatchHash::of(b"a patch"),
         fingerprint: None,
-        split: None,
+        repeated: None,
+        kept: None,
     };
     let url = format!("https://store.example/{hotkey}/patch");
 
@@ -207,10 +232,10 @@ async fn a_fee_in_a_pruned_block_is_cited_on_a_validators_word_and_is_never_paid
     attempt.campaign.panels = vec![ListedPanel::new(BlockNumber(0), vec![hotkey])];
 
     attempt.servers = server_that_ruled("no_gain", &fee, &attempt).await;
-    assert!(attempt.earlier_split().await.unwrap().is_none());
+    assert!(attempt.earlier_to_repeat().await.unwrap().is_none());
 
     attempt.servers = server_that_ruled("split", &fee, &attempt).await;
-    attempt.split = attempt.earlier_split().await.unwrap();
+    attempt.repeated = attempt.earlier_to_repeat().await.unwrap();
     assert!(attempt.earlier().await.unwrap().is_none());
     let Ok(clearance) = attempt.clear(&campaign, &url).await else {
         panic!("the second try was refused");
@@ -230,9 +255,37 @@ async fn a_fee_in_a_pruned_block_is_cited_on_a_validators_word_and_is_never_paid
 
     // By hand, an old fee is cited only for the patch that a validator has bound it to.
     attempt.options = &options;
-    attempt.split = None;
+    attempt.repeated = None;
     attempt.servers = server_that_ruled("rejected", &fee, &attempt).await;
     assert!(attempt.clear(&campaign, &url).await.is_ok());
     attempt.patch_hash = PatchHash::of(b"another patch");
     assert!(attempt.clear(&campaign, &url).await.is_err());
+
+    // After `needs_rebase` it is cited for another patch with no flag, whether it is old or not.
+    attempt.options = &plain;
+    attempt.campaign.emission.stacks = true;
+    attempt.servers = server_that_keeps(&fee, hotkey).await;
+    attempt.kept = attempt.choose_a_kept_payment().await.unwrap();
+    for age in [50, 5000] {
+        attempt.campaign.intake.max_payment_age_blocks = age;
+        let Ok(clearance) = attempt.clear(&attempt.campaign, &url).await else {
+            panic!("the rebased try was refused");
+        };
+        assert_eq!(clearance.fee, None);
+        assert_eq!(clearance.commitment.payment, Some(paid));
+    }
+    assert!(attempt.confirm_the_kept_payment().await.is_ok());
+    assert!(!attempt.repeats_on_purpose());
+    attempt.fingerprint = Some(Digest::of("its tokens"));
+    assert!(attempt.repeats_on_purpose());
+
+    // It is not taken on the word of one validator in three.
+    attempt.servers.extend(server_that_lists(&fee).await);
+    attempt.servers.extend(server_that_lists(&fee).await);
+    assert!(attempt.choose_a_kept_payment().await.unwrap().is_none());
+    assert!(attempt.confirm_the_kept_payment().await.is_err());
+
+    // Nor if it is another hotkey's.
+    attempt.servers = server_that_keeps(&fee, Hotkey(Account([9; 32]))).await;
+    assert!(attempt.choose_a_kept_payment().await.unwrap().is_none());
 }
