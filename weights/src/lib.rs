@@ -43,8 +43,8 @@ pub use quorum::Quorum;
 pub use repetition::abridged;
 pub use round::{
     Bar, Challenger, Decision, Entrants, Footing, Judgement, Next, Outcome, Purpose, Race,
-    Retiming, Timings, judge, most_retiming_starts, most_starts, overtaken, retiming_starts,
-    retrace,
+    Retiming, Timings, judge, most_inquiry_starts, most_retiming_starts, most_starts, overtaken,
+    retiming_starts, retrace,
 };
 pub use score::Score;
 pub use sequential::Bounds;

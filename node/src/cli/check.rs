@@ -32,8 +32,9 @@ fn describe(review: &Review) -> String {
     };
 
     let mut text = format!(
-        "\"{name}\" {state}.\nmanifest_hash: {}\n{}\n{}\n{}\n",
+        "\"{name}\" {state}.\nmanifest_hash: {}\n{}\n{}\n{}\n{}\n",
         review.manifest_hash,
+        describe_stacking(&review.emission),
         describe_reach(&review.reach),
         describe_burn(&review.emission, &review.burn),
         describe_cost_of_burning(&review.emission, &review.burn[1]),
@@ -50,6 +51,15 @@ fn describe(review: &Review) -> String {
     text
 }
 
+fn describe_stacking(emission: &Emission) -> &'static str {
+    if emission.stacks {
+        "Gains stack: a winner's patch becomes public as it takes the lead, and later patches are \
+         merged onto it. To keep winners private, set `emission.stacks = false`."
+    } else {
+        "Gains do not stack: no win makes a patch public, and each must beat the leader's alone."
+    }
+}
+
 pub(super) fn describe_reach(reach: &Reach) -> String {
     let gain = match reach.smallest_detectable_gain {
         Some(gain) => format!("{:.1}%, which takes the lead 95 times in 100", gain * 100.0),
@@ -60,6 +70,12 @@ pub(super) fn describe_reach(reach: &Reach) -> String {
     } else {
         "the start limit, since none is calibrated"
     };
+    let with_stacking = if reach.stacks {
+        "That counts a race merged, a race as it was written, and an inquiry if it wins and then \
+         breaks the leader's tree.\n"
+    } else {
+        ""
+    };
     format!(
         "Smallest detectable gain: {gain}.\n\
          A usual verdict, of one challenger against a leader: {} with no gain, \
@@ -69,9 +85,10 @@ pub(super) fn describe_reach(reach: &Reach) -> String {
          Those count {:.0} s a start ({source}). \
          Only the usual verdict counts starts that fill caches.\n\
          The worst patch costs at most {} for its verdict, if every start runs to its time limits.\n\
+         {with_stacking}\
          If it wins, its retimings cost at most {} more until its credit has settled.\n\
-         It races again only if another patch's turn or win, or a fault of the host or the baseline, \
-         sends it back.",
+         It races again only if another patch's turn, win or eviction, or a fault of the host or the \
+         baseline, sends it back.",
         describe_cost(reach.usual_verdict.with_no_gain),
         describe_cost(reach.usual_verdict.with_a_gain),
         reach.hours_per_verdict,

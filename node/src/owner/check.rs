@@ -25,6 +25,8 @@ pub(crate) struct Review {
     pub findings: Vec<Finding>,
     pub warnings: Vec<String>,
     pub pool_rows: Option<usize>,
+    /// Whether gains stack, so that a winner's patch is published.
+    pub stacks: bool,
     #[serde(flatten)]
     pub reach: Reach,
     pub burn: [Burn; 3],
@@ -82,6 +84,7 @@ pub(super) async fn review(
         findings,
         warnings,
         pool_rows,
+        stacks: campaign.emission.stacks,
         reach,
         burn: Burn::examples(&campaign.emission),
         panels: campaign.panels.clone(),

@@ -4,7 +4,7 @@ use std::time::Duration;
 
 use scrutineer_config::Campaign;
 use scrutineer_evaluator::{load_limit, speculates};
-use scrutineer_weights::{Sensitivity, most_retiming_starts, most_starts};
+use scrutineer_weights::{Sensitivity, most_inquiry_starts, most_retiming_starts, most_starts};
 use serde::Serialize;
 
 /// A loser meets the baseline for its score. A winner meets it again, for the record.
@@ -12,6 +12,8 @@ const BASELINE_PAIRS_WITH_NO_GAIN: f64 = 1.0;
 const BASELINE_PAIRS_WITH_A_GAIN: f64 = 2.0;
 /// The challenger's and the leader's, in a host's first stage, come before the baseline's.
 const STARTS_BEFORE_THE_BASELINE: f64 = 2.0;
+/// Where gains stack, a patch may race merged, and then as it was written.
+const RACES_ON_ONE_TREE: usize = 2;
 /// No API probe sends more.
 const REQUESTS_IN_A_PROBE: f64 = 6.0;
 
@@ -75,9 +77,16 @@ impl Cost {
         }
     }
 
-    /// Up to its verdict. It takes every start that the rules allow.
+    /// Up to its verdict. It takes every start that the rules allow. Where gains stack, it then
+    /// breaks the leader's tree, and so brings an inquiry.
     pub(super) fn of_the_worst_patch(campaign: &Campaign, seconds_per_start: f64) -> Self {
-        let mut cost = Self::at_the_limits(campaign, most_starts(campaign), seconds_per_start);
+        let starts = if campaign.emission.stacks {
+            RACES_ON_ONE_TREE * most_starts(campaign) + most_inquiry_starts(campaign)
+        } else {
+            most_starts(campaign)
+        };
+
+        let mut cost = Self::at_the_limits(campaign, starts, seconds_per_start);
         if campaign.calibration.seconds_per_start.is_none() {
             let uncut = longest_uncut_load(campaign);
             cost.gpu_hours += Self::of(campaign, STARTS_BEFORE_THE_BASELINE, uncut).gpu_hours;

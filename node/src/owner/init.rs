@@ -1,5 +1,8 @@
 //! `scrutineer campaign init`: a commented manifest, with its image, source, model and pool pinned.
 
+#[cfg(test)]
+mod tests;
+
 use std::path::{Path, PathBuf};
 
 use anyhow::{Context, anyhow};
@@ -83,6 +86,7 @@ pub(crate) async fn init(options: &Options) -> Result<NewManifest, CommandError>
     let settings = workbench::settings(options.config.as_deref(), "prepare")?;
 
     let mut draft = template::draft()?;
+    unstack_for_the_leader_rule(&mut draft, &options.overrides)?;
     set_intake(&mut draft, options, node.as_ref())?;
     let source = read_prompts(&mut draft, options, &settings.models).await?;
     pin_model(&mut draft, options, &settings.models).await?;
@@ -131,6 +135,15 @@ pub(crate) async fn init(options: &Options) -> Result<NewManifest, CommandError>
         baseline_commit: campaign.engine.baseline_commit,
         model_revision: campaign.model.revision,
     })
+}
+
+/// The template's gains stack, which that rule does not allow.
+fn unstack_for_the_leader_rule(draft: &mut Draft, overrides: &[Override]) -> anyhow::Result<()> {
+    let rule = overrides.iter().rfind(|given| given.key == "emission.rule");
+    if rule.is_some_and(|rule| rule.value == "leader") {
+        draft.remove("emission.stacks")?;
+    }
+    Ok(())
 }
 
 fn set_id_and_name(draft: &mut Draft, options: &Options) -> anyhow::Result<()> {
@@ -416,75 +429,4 @@ fn next_steps(options: &Options, campaign: &Campaign) -> Vec<String> {
         format!("scrutineer campaign check {file}"),
     ]);
     steps
-}
-
-#[cfg(test)]
-mod tests {
-    use serde_json::Value;
-
-    use super::*;
-
-    fn terms_of(draft: &Draft) -> Value {
-        toml::from_str(&draft.text().unwrap()).unwrap()
-    }
-
-    #[test]
-    fn a_pool_from_another_folder_is_copied_so_that_the_manifest_shows_no_path() {
-        let elsewhere = tempfile::tempdir().unwrap();
-        let pool = elsewhere.path().join("prompts.jsonl");
-        std::fs::write(&pool, "rows").unwrap();
-        let pool = pool.to_str().unwrap();
-        let hash = Digest::of("rows");
-
-        let here = tempfile::tempdir().unwrap();
-        let name = place_pool(&here.path().join("c.toml"), pool, hash, b"rows").unwrap();
-        assert!(!name.contains('/'), "{name}");
-        assert_eq!(
-            std::fs::read_to_string(here.path().join(name)).unwrap(),
-            "rows"
-        );
-
-        assert_eq!(
-            place_pool(&elsewhere.path().join("c.toml"), pool, hash, b"rows").unwrap(),
-            "prompts.jsonl"
-        );
-    }
-
-    #[tokio::test]
-    async fn the_column_is_proposed_unless_the_owner_names_one() {
-        let folder = tempfile::tempdir().unwrap();
-        let path = folder.path().join("pool.csv");
-        std::fs::write(&path, "instruction,input,output\nAdd,1 and 2,3\n").unwrap();
-        let models = ModelSettings::default();
-        let pool = NewPool::read(&models, path.to_str().unwrap())
-            .await
-            .unwrap();
-
-        for (text, expected) in [
-            ("name=x", json!(["instruction", "input"])),
-            ("workload.column=output", Value::Null),
-        ] {
-            let mut draft = template::draft().unwrap();
-            let overrides = [Override::parse(text).unwrap()];
-            assert!(propose_columns(&mut draft, &pool, &overrides).is_ok());
-            assert_eq!(terms_of(&draft)["workload"]["column"], expected, "{text}");
-        }
-    }
-
-    #[test]
-    fn native_sources_are_denied_unless_an_install_command_is_set() {
-        for (text, is_denied) in [
-            ("name=x", true),
-            ("engine.install=[]", true),
-            ("engine.install=['make']", false),
-        ] {
-            let mut draft = template::draft().unwrap();
-            deny_unbuilt_sources(&mut draft, &[Override::parse(text).unwrap()]).unwrap();
-
-            let terms = terms_of(&draft);
-            let denied = terms["patch"]["denied_paths"].as_array().unwrap();
-            assert_eq!(denied.contains(&json!("*.cu")), is_denied, "{text}");
-            assert!(denied.contains(&json!("*.so")), "{text}");
-        }
-    }
 }

@@ -19,6 +19,9 @@ pub(crate) struct Reach {
     pub usual_verdict: UsualVerdict,
     pub worst_patch: Cost,
     pub worst_retimings: Cost,
+    /// Whether gains stack, so that `worst_patch` counts two races and an inquiry.
+    #[serde(skip)]
+    pub stacks: bool,
     #[serde(skip)]
     pub seconds_per_start: f64,
     /// If not, the limit on a start stands in for `seconds_per_start`.
@@ -40,6 +43,7 @@ impl Reach {
             usual_verdict: UsualVerdict::of(campaign, &found, seconds_per_start),
             worst_patch: Cost::of_the_worst_patch(campaign, seconds_per_start),
             worst_retimings: Cost::of_the_worst_retimings(campaign, seconds_per_start),
+            stacks: campaign.emission.stacks,
             seconds_per_start,
             is_calibrated: measured.is_some(),
         }

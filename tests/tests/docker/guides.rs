@@ -483,6 +483,7 @@ async fn five_commands_and_no_edit_lead_from_an_image_and_a_log_to_a_published_c
     assert_eq!(campaign.workload.output_tokens, 17);
     assert!(campaign.workload.tiers.len() >= 2);
     assert!(campaign.workload.held_out.is_some());
+    assert!(campaign.emission.stacks);
 }
 
 #[tokio::test(flavor = "multi_thread")]
@@ -538,6 +539,7 @@ async fn init_tells_sglang_to_use_the_cpu_when_no_gpu_is_named() {
 
     let campaign = Campaign::load(&reader.path("campaign.toml")).unwrap();
     assert_eq!(campaign.fees[0].amount.to_string(), "0.15");
+    assert!(campaign.emission.stacks);
     assert_eq!(
         campaign.placeholders(),
         ["fees[0].recipient"],

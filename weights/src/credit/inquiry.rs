@@ -18,6 +18,8 @@ use crate::strikes::Strikes;
 const FEWEST_STARTS_OF_A_TRIAL: usize = 20;
 /// Races wait for a trial, so a winner must not be able to draw it out.
 const MOST_STARTS_OF_A_TRIAL: usize = 60;
+/// Those of a trial, and those that give the leader's tree its record after an eviction.
+pub(crate) const MOST_AWAITED_STARTS: usize = MOST_STARTS_OF_A_TRIAL + PAIRS_FOR_A_NEW_TREE;
 /// How many of its newest pairs show what a tree that has turned slow still gains.
 const PAIRS_SINCE_THE_FALL: usize = 12;
 

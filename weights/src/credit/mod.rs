@@ -7,6 +7,7 @@ mod stacked;
 mod stated;
 mod winner;
 
+pub(crate) use inquiry::MOST_AWAITED_STARTS;
 pub use inquiry::{awaited_winner, evict};
 pub use layer::{Layer, LayerState};
 pub use running::{after_a_round, record};

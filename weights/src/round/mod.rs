@@ -20,7 +20,7 @@ pub use entrants::{Bar, Challenger, Entrants, Footing, Purpose, Retiming};
 pub use judgement::{Decision, Judgement, Next, Outcome, Race, Timings};
 pub use overtaking::overtaken;
 pub use race::most_starts;
-pub use retiming::{most_retiming_starts, retiming_starts};
+pub use retiming::{most_inquiry_starts, most_retiming_starts, retiming_starts};
 use scrutineer_config::{Campaign, SubmissionId};
 use scrutineer_report::Report;
 use stages::Stage;

@@ -25,6 +25,8 @@ pub(super) fn convert(import: &mut Import) -> anyhow::Result<()> {
     import.fields.take_if("emission_rule.name", "linear_decay");
     import.draft.set_all(json!({
         "emission.rule": "leader",
+        // The source has promised its miners that no win makes a patch public.
+        "emission.stacks": null,
         "intake.url_prefixes": ["https://patches.example.com/"],
     }))
 }

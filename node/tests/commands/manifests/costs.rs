@@ -4,7 +4,7 @@ use std::process::Command;
 
 use serde_json::{Value, json};
 
-use super::{DEMO, checked_with};
+use super::{DEMO, checked_with, demo_with};
 
 #[test]
 fn check_says_what_a_verdict_and_the_worst_patch_and_burning_cost() {
@@ -87,5 +87,34 @@ fn check_gives_the_usual_verdict_a_priming_for_each_of_the_challengers_starts() 
         let primings = starts(&with_caches, case) - timed;
         let challengers = (timed - of_the_baseline) / 2.0;
         assert!((primings - challengers).abs() < 1e-9, "{with_caches}");
+    }
+}
+
+#[test]
+fn where_gains_stack_the_worst_patch_races_twice_and_brings_an_inquiry() {
+    let rule = ("emission.rule", json!("contribution"));
+    let private = checked_with(std::slice::from_ref(&rule));
+    let stacked = checked_with(&[rule, ("emission.stacks", json!(true))]);
+
+    assert_eq!(private["stacks"], false);
+    assert_eq!(private["worst_patch"]["starts"], 39.0);
+    assert_eq!(stacked["stacks"], true);
+    assert_eq!(stacked["worst_patch"]["starts"], 2.0 * 39.0 + 196.0);
+}
+
+#[test]
+fn check_says_whether_a_win_makes_a_patch_public() {
+    for (emission, words) in [
+        ("rule = \"leader\"", "no win makes a patch public"),
+        ("stacks = true", "becomes public as it takes the lead"),
+    ] {
+        let (dir, _) = demo_with("rule = \"leader\"", emission);
+        let mut command = Command::new(env!("CARGO_BIN_EXE_scrutineer"));
+        command.args(["campaign", "check", "c.toml"]);
+
+        let output = command.current_dir(dir.path()).output().unwrap();
+
+        let text = String::from_utf8(output.stdout).unwrap();
+        assert!(text.contains(words), "{text}");
     }
 }

@@ -107,3 +107,10 @@ fn the_gpu_examples_keep_what_users_call_and_not_the_servers_helpers() {
         }
     }
 }
+
+#[test]
+fn gains_stack_in_the_gpu_examples() {
+    for name in ["vllm-h200", "vllm-source", "sglang-8-gpus"] {
+        assert!(example(name).emission.stacks, "{name}");
+    }
+}
