@@ -8,7 +8,7 @@ use serde_json::json;
 
 use crate::terms::is_default;
 use crate::validate::{is_plain_relative, require, within};
-use crate::{CampaignId, Digest, GitCommit};
+use crate::{CampaignId, Digest, GitCommit, SubmissionId};
 
 /// The most that any size of memory or disk may be: 16 TiB.
 const MOST_MIB: u32 = 16_777_216;
@@ -181,6 +181,13 @@ pub struct InheritedPatch {
     /// patch was applied.
     #[serde(default, skip_serializing_if = "is_default")]
     pub campaign: Option<CampaignId>,
+    /// Where the parent's gains stack, the winners whose code the patch holds, oldest first, such as
+    /// `["9000120-4", "9000871-0"]`. The patch is their whole tree, and so has none of their hashes.
+    /// This key needs `campaign`.
+    ///
+    /// Without it, the inherited winner is the one whose own patch has `hash`.
+    #[serde(default, skip_serializing_if = "is_default")]
+    pub winners: Vec<SubmissionId>,
 }
 
 impl Engine {
@@ -261,6 +268,13 @@ impl Engine {
                 "engine.inherits.patches",
                 inherits.patches.len(),
                 1..=MOST_INHERITED_PATCHES,
+            )?;
+        }
+        for (index, patch) in self.inherited_patches().iter().enumerate() {
+            require(
+                patch.winners.is_empty() || patch.campaign.is_some(),
+                &format!("engine.inherits.patches[{index}].winners"),
+                "needs `campaign`, the id of the campaign in which they won",
             )?;
         }
 
@@ -363,6 +377,29 @@ fn is<const VALUE: u32>(term: &u32) -> bool {
 #[cfg(test)]
 mod tests {
     use crate::Campaign;
+
+    #[test]
+    fn inherited_winners_need_their_campaign_and_are_hashed_only_if_there_are_any() {
+        let sample = include_str!("../tests/format-2.toml");
+        let with = |keys: &str| {
+            let inherits = format!(
+                "[engine.inherits]\norigin_commit = '{}'\n\
+                 [[engine.inherits.patches]]\nfile = 'a.diff'\nhash = 'sha256:{}'\n{keys}",
+                "4".repeat(40),
+                "5".repeat(64)
+            );
+            Campaign::parse(&format!("{sample}\n{inherits}"), "test".as_ref())
+        };
+        let parent = "campaign = '00000000-0000-4000-8000-000000000002'";
+
+        let plain = with(parent).unwrap();
+        let named = with(&format!("{parent}\nwinners = ['7-1']")).unwrap();
+        assert!(!serde_json::to_string(&plain).unwrap().contains("winners"));
+        assert_ne!(named.manifest_hash(), plain.manifest_hash());
+
+        let refusal = with("winners = ['7-1']").unwrap_err().to_string();
+        assert!(refusal.contains("needs `campaign`"), "{refusal}");
+    }
 
     #[test]
     fn a_bad_size_of_memory_is_blamed_on_its_own_key() {

@@ -6,7 +6,9 @@ use std::borrow::Cow;
 
 use schemars::{JsonSchema, Schema, SchemaGenerator, json_schema};
 
-use crate::{Account, BlockNumber, CampaignId, Column, Digest, GitCommit, Globs, Hotkey, Rao};
+use crate::{
+    Account, BlockNumber, CampaignId, Column, Digest, GitCommit, Globs, Hotkey, Rao, SubmissionId,
+};
 
 /// Every Bittensor address has 48 digits of base 58. Only the parser tests the checksum.
 const SS58_PATTERN: &str = "^5[1-9A-HJ-NP-Za-km-z]{47}$";
@@ -53,6 +55,12 @@ written_as!(GitCommit, {
     "title": "commit id",
     "type": "string",
     "pattern": "^[0-9a-fA-F]{40}$"
+});
+
+written_as!(SubmissionId, {
+    "title": "submission id",
+    "type": "string",
+    "pattern": "^[0-9]+-[0-9]+$"
 });
 
 written_as!(BlockNumber, {

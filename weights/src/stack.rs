@@ -150,6 +150,13 @@ impl Stack {
         self.tree_of(tree.top()) == *tree
     }
 
+    /// The tree with just these layers, if it ever was a winner's.
+    pub fn find_tree(&self, layers: &[SubmissionId]) -> Option<Tree> {
+        let top = layers.last().copied();
+        let mut trees = (0..=self.evicted.len()).map(|it| self.after_evictions(it).tree_of(top));
+        trees.find(|tree| tree.layers() == layers)
+    }
+
     /// The tree that a commitment has named as its base: the baseline, or any winner's tree as it
     /// ever was. Only earlier commitments can be in it.
     pub fn base_of(&self, campaign: &Campaign, id: SubmissionId, name: GitCommit) -> Option<Tree> {

@@ -19,24 +19,38 @@ const MOST_STEPS: u64 = 4_000_000_000;
 
 /// The patch must have passed the gates on its base.
 pub(crate) async fn merge(baseline: StoredCommit<'_>, merge: Merge<'_>) -> Result<Merged, Failure> {
-    if merge.base.is_empty() && merge.onto.is_empty() {
-        return Ok(Merged::Tree(merge.patch.to_vec()));
-    }
     let scratch = private::scratch().or_host_fault("make a scratch folder")?;
     let trees = Trees::new(baseline, scratch).await?;
+    trees.merge(&trees.stock(), merge).await
+}
 
-    match in_time(merge_in(&trees, merge)).await {
-        // Each side is sound, so it is the two together that pass a limit.
-        Err(failure) if failure.reason.blame() == Blame::Miner => {
-            Ok(Merged::Conflict(failure.to_string()))
+impl Trees {
+    /// As a validator merges in a campaign with this `baseline`.
+    pub async fn merge(&self, baseline: &Tree, merge: Merge<'_>) -> Result<Merged, Failure> {
+        if merge.base.is_empty() && merge.onto.is_empty() {
+            return Ok(Merged::Tree(merge.patch.to_vec()));
         }
-        outcome => outcome,
+        match in_time(merge_in(self, baseline, merge)).await {
+            // Each side is sound, so it is the two together that pass a limit.
+            Err(failure) if failure.reason.blame() == Blame::Miner => {
+                Ok(Merged::Conflict(failure.to_string()))
+            }
+            outcome => outcome,
+        }
+    }
+
+    /// The tree that has these `files`, which are given as in a [`Merge`].
+    pub async fn of_files(&self, baseline: &Tree, files: &[u8]) -> Result<Tree, Failure> {
+        if files.is_empty() {
+            return Ok(baseline.clone());
+        }
+        self.patched(baseline, files.to_vec()).await
     }
 }
 
-async fn merge_in(trees: &Trees, merge: Merge<'_>) -> Result<Merged, Failure> {
-    let base = tree_of(trees, merge.base).await?;
-    let onto = tree_of(trees, merge.onto).await?;
+async fn merge_in(trees: &Trees, baseline: &Tree, merge: Merge<'_>) -> Result<Merged, Failure> {
+    let base = trees.of_files(baseline, merge.base).await?;
+    let onto = trees.of_files(baseline, merge.onto).await?;
     let written = trees.patched(&base, merge.patch.to_vec()).await?;
 
     let merged = if onto == base {
@@ -49,25 +63,18 @@ async fn merge_in(trees: &Trees, merge: Merge<'_>) -> Result<Merged, Failure> {
             Err(why) => return Ok(Merged::Conflict(why)),
         }
     };
-    if merged == onto || merged == trees.stock() {
+    if merged == onto || merged == *baseline {
         return Ok(Merged::AddsNothing);
     }
 
     // A build reads the tree back from this patch.
-    let files = trees.diff(&trees.stock(), &merged).await?;
-    if tree_of(trees, &files).await? != merged {
+    let files = trees.diff(baseline, &merged).await?;
+    if trees.of_files(baseline, &files).await? != merged {
         return Ok(Merged::Conflict(
             "no patch can spell the merged files".into(),
         ));
     }
     Ok(Merged::Tree(files))
-}
-
-async fn tree_of(trees: &Trees, files: &[u8]) -> Result<Tree, Failure> {
-    if files.is_empty() {
-        return Ok(trees.stock());
-    }
-    trees.patched(&trees.stock(), files.to_vec()).await
 }
 
 /// What each of the patch's own files becomes, or why they do not merge.

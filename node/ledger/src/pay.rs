@@ -9,6 +9,7 @@ use scrutineer_protocol::bans;
 use scrutineer_protocol::pay::{Earners, Lineage};
 use scrutineer_protocol::standing::{Leader, Standing};
 use scrutineer_protocol::swaps::Swaps;
+use scrutineer_weights::Stack;
 
 use crate::error::Result;
 use crate::reader::Reader;
@@ -55,6 +56,23 @@ impl Reader {
             self.standing(campaign.id)
         } else {
             self.paid_standing(campaign)
+        }
+    }
+
+    /// That of [`Self::paid_standing`].
+    pub fn paid_stack(&self, campaign: &Campaign) -> Result<Stack> {
+        match self.panel_standing(campaign, self.head()?)? {
+            Some(_) => self.crowned_stack(campaign),
+            None => Ok(self.standing_before_the_panel(campaign.id)?.stack()),
+        }
+    }
+
+    /// That of [`Self::shown_standing`].
+    pub fn shown_stack(&self, campaign: &Campaign) -> Result<Stack> {
+        if self.judges_alone(campaign)? {
+            self.own_stack(campaign.id)
+        } else {
+            self.paid_stack(campaign)
         }
     }
 

@@ -7,11 +7,12 @@ use scrutineer_config::{Campaign, SubmissionId};
 use scrutineer_protocol::api::speedup::{Serving, Speedup};
 use scrutineer_protocol::pay::Lineage;
 use scrutineer_protocol::speedup::{Contest, ancestors, best_winner};
-use scrutineer_weights::{Contender, Step};
+use scrutineer_weights::{Contender, Step, Tree};
 
 use crate::error::Result;
 use crate::reader::Reader;
 use crate::records::StartTiming;
+use crate::tables::ALIGNMENTS;
 
 /// Tokens a second and latencies are of so many of a winner's newest rounds.
 const ROUNDS_READ: usize = 5;
@@ -32,7 +33,11 @@ impl Reader {
             contests.push(lineage.map(|it| self.contest_of_parent(it)).transpose()?);
         }
         let mut own = self.contest_of(campaign)?;
-        own.last_winner = best_winner(campaign, &own.standing, &swaps, head);
+        if campaign.emission.stacks {
+            own.count(own.stack.leaders_tree());
+        } else {
+            own.last_winner = best_winner(campaign, &own.standing, &swaps, head);
+        }
         contests.push(Some(own));
 
         let mut speedup = Speedup::of(campaign, &contests, &swaps, head);
@@ -41,19 +46,21 @@ impl Reader {
         }
 
         let won = contests.iter().flatten();
-        let won = Vec::from_iter(won.filter_map(|it| Some((it.campaign, it.last_winner?))));
+        let won = Vec::from_iter(won.filter_map(|it| Some((it, it.last_winner?))));
         let Some(&(newest, last_winner)) = won.last() else {
             return Ok(speedup);
         };
-        let mut sealed_from = self.sealed_rounds(newest)?.first;
-        let patched = Contender::Entry(last_winner);
-        speedup.after = self.serving(newest, last_winner, patched, sealed_from)?;
+        let mut sealed_from = self.sealed_rounds(newest.campaign)?.first;
+        let mut ordinals = self.ordinals_that_timed(newest.campaign, last_winner, sealed_from)?;
+        self.keep_those_of_its_tree(newest, &mut ordinals)?;
+        speedup.after = self.serving(newest.campaign, Contender::Entry(last_winner), ordinals)?;
 
         if let Some(&(oldest, winner)) = won.first().filter(|_| !speedup.mixes_workloads) {
-            if oldest.id != newest.id {
-                sealed_from = self.sealed_rounds(oldest)?.first;
+            if oldest.campaign.id != newest.campaign.id {
+                sealed_from = self.sealed_rounds(oldest.campaign)?.first;
             }
-            speedup.before = self.serving(oldest, winner, Contender::Baseline, sealed_from)?;
+            let ordinals = self.ordinals_that_timed(oldest.campaign, winner, sealed_from)?;
+            speedup.before = self.serving(oldest.campaign, Contender::Baseline, ordinals)?;
         }
         Ok(speedup)
     }
@@ -69,6 +76,8 @@ impl Reader {
             standing: self.shown_standing(campaign)?,
             panel,
             last_winner: None,
+            stack: self.shown_stack(campaign)?,
+            tree: Tree::default(),
         })
     }
 
@@ -80,21 +89,20 @@ impl Reader {
             Some(reported) => reported.winner_with(lineage.patch),
             None => lineage.winner(&contest.standing, |id| self.find_submission(id))?,
         };
+        if lineage.parent.emission.stacks {
+            let tree = lineage.tree(&contest.stack, contest.last_winner);
+            contest.count(tree.unwrap_or_default());
+        }
         Ok(contest)
     }
 
-    /// How `contender` served in the newest rounds that timed `winner`. Those from the ordinal
-    /// `sealed_from` on are not public yet.
+    /// How `contender` served in the newest of these rounds.
     fn serving(
         &self,
         campaign: &Campaign,
-        winner: SubmissionId,
         contender: Contender,
-        sealed_from: Option<u64>,
+        ordinals: BTreeSet<u64>,
     ) -> Result<Option<Serving>> {
-        let mut ordinals = self.ordinals_that_timed(campaign, winner)?;
-        ordinals.retain(|ordinal| sealed_from.is_none_or(|first| *ordinal < first));
-
         let mut starts = Vec::new();
         for ordinal in ordinals.into_iter().rev().take(ROUNDS_READ) {
             let Some(round) = self.round(campaign.id, ordinal)? else {
@@ -109,10 +117,12 @@ impl Reader {
         Ok(Serving::median_of(&starts))
     }
 
+    /// Those from the ordinal `sealed_from` on are not public yet, and are left out.
     fn ordinals_that_timed(
         &self,
         campaign: &Campaign,
         winner: SubmissionId,
+        sealed_from: Option<u64>,
     ) -> Result<BTreeSet<u64>> {
         let history = self.credit_history(campaign.id, winner)?;
         let mut ordinals = BTreeSet::from_iter(history.iter().map(|point| point.ordinal));
@@ -120,7 +130,30 @@ impl Reader {
         if let Some(submission) = self.find_submission(winner)? {
             ordinals.extend(submission.ordinals());
         }
+        ordinals.retain(|ordinal| sealed_from.is_none_or(|first| *ordinal < first));
         Ok(ordinals)
+    }
+
+    /// An eviction changes what runs under a winner's name. It reaches a seat's rounds through an
+    /// alignment.
+    fn keep_those_of_its_tree(
+        &self,
+        contest: &Contest,
+        ordinals: &mut BTreeSet<u64>,
+    ) -> Result<()> {
+        if contest.stack.evicted.is_empty() {
+            return Ok(());
+        }
+        let table = ALIGNMENTS.of(contest.campaign.id);
+        let alignments = self.store.scan(&table).collect::<Result<Vec<_>>>()?;
+
+        ordinals.retain(|ordinal| {
+            let in_force = alignments.iter().rfind(|it| it.after_round < *ordinal);
+            let evictions = in_force.map_or(0, |alignment| alignment.evicted.len());
+            let stack = contest.stack.after_evictions(evictions);
+            stack.tree_of(contest.last_winner) == contest.tree
+        });
+        Ok(())
     }
 }
 

@@ -10,7 +10,7 @@ use std::collections::BTreeSet;
 
 use scrutineer_config::{BlockNumber, Campaign, PatchHash, SubmissionId};
 use scrutineer_report::percentile;
-use scrutineer_weights::{Credit, Winner};
+use scrutineer_weights::{Credit, Stack, Tree, Winner};
 pub use words::Change;
 
 use crate::api::speedup::{Generation, Serving, Speedup, WinnerDoubt, WinnerStep};
@@ -30,6 +30,10 @@ pub struct Contest<'a> {
     pub panel: Option<Panel>,
     /// The winner that is inherited, or leads.
     pub last_winner: Option<SubmissionId>,
+    /// That of `standing`. It is empty where gains do not stack.
+    pub stack: Stack,
+    /// Where gains stack, the tree that is inherited, or leads. Its top is `last_winner`.
+    pub tree: Tree,
 }
 
 /// ln(reference's time / an engine's time), with its standard error.
@@ -74,7 +78,7 @@ fn inherited_count(campaign: &Campaign) -> usize {
     inherits.map_or(0, |inherits| inherits.patches.len())
 }
 
-/// The leader. While that is banned, it is the newest earlier winner that is still paid.
+/// Where gains do not stack: the leader. While that is banned, it is the newest earlier winner that is still paid.
 pub fn best_winner(
     campaign: &Campaign,
     standing: &Standing,
@@ -143,18 +147,13 @@ fn is_timed_alike(one: &Campaign, other: &Campaign) -> bool {
     one.model == other.model && one.hardware == other.hardware && one.workload == other.workload
 }
 
-/// `None` for a winner that is paid. A failure shows only as no credit, as in a panel's price.
-fn doubt_about(credit: Credit, banned: &BTreeSet<SubmissionId>) -> Option<WinnerDoubt> {
-    if banned.contains(&credit.submission) {
-        Some(WinnerDoubt::Banned)
-    } else if credit.amount == 0 {
-        Some(WinnerDoubt::NoCredit)
-    } else {
-        None
-    }
-}
-
 impl Contest<'_> {
+    /// Where gains stack, it counts the winners in this tree, and no other.
+    pub fn count(&mut self, tree: Tree) {
+        self.last_winner = tree.top();
+        self.tree = tree;
+    }
+
     /// Its winners' steps over a baseline of this speed, and the speed that the last one reaches.
     fn steps_from(
         &self,
@@ -169,14 +168,16 @@ impl Contest<'_> {
         let mut reached = baseline;
         for (winner, (hotkey, _)) in winners.iter().zip(&self.standing.credits) {
             let id = winner.id();
-            let is_the_last = Some(id) == self.last_winner;
-            let doubt = doubt_about(winner.credit, &banned);
-            // The engine has the last one's code, whatever has been learnt of it since.
-            if doubt.is_some() && !is_the_last {
+            let doubt = self.doubt_about(winner.credit, &banned);
+            if !self.has_a_step(id, doubt) {
                 continue;
             }
 
-            let speed = self.speed_of(winner).on_top_of(baseline);
+            // The speeds of the winners above an evicted one are those of trees without it.
+            let speed = match doubt {
+                Some(WinnerDoubt::Evicted) => reached,
+                _ => self.speed_of(winner).on_top_of(baseline),
+            };
             let [value, low, high] = speed.multiples();
             steps.push(WinnerStep {
                 submission_id: id,
@@ -189,12 +190,33 @@ impl Contest<'_> {
                 doubt,
             });
             reached = speed;
-            if is_the_last {
+            if Some(id) == self.last_winner {
                 return (steps, reached);
             }
         }
         // The engine has none of these winners.
         (Vec::new(), baseline)
+    }
+
+    /// One whose code the engine has does, whatever has been learnt of it since.
+    fn has_a_step(&self, id: SubmissionId, doubt: Option<WinnerDoubt>) -> bool {
+        if self.campaign.emission.stacks {
+            return self.tree.holds(id);
+        }
+        doubt.is_none() || Some(id) == self.last_winner
+    }
+
+    /// `None` for a winner that is paid. A failure shows only as no credit, as in a panel's price.
+    fn doubt_about(&self, credit: Credit, banned: &BTreeSet<SubmissionId>) -> Option<WinnerDoubt> {
+        if self.stack.evicted.contains(&credit.submission) {
+            Some(WinnerDoubt::Evicted)
+        } else if banned.contains(&credit.submission) {
+            Some(WinnerDoubt::Banned)
+        } else if credit.amount == 0 {
+            Some(WinnerDoubt::NoCredit)
+        } else {
+            None
+        }
     }
 
     fn speed_of(&self, winner: &Winner) -> Speed {

@@ -29,6 +29,7 @@ pub(crate) mod reach;
 pub(crate) mod release;
 pub(crate) mod schedule;
 pub(crate) mod simulate;
+pub(crate) mod stored_tree;
 mod template;
 pub(crate) mod validators;
 pub(crate) mod when;

@@ -1,20 +1,25 @@
 //! `scrutineer campaign next`: a campaign's successor, whose baseline includes its winner's patch.
+//! Where gains stack, that patch is the leader's whole tree.
 
 use std::path::{Path, PathBuf};
 
 use anyhow::{Context, anyhow};
-use scrutineer_config::{BlockNumber, Campaign, CampaignId, Digest, GitCommit};
-use scrutineer_evaluator::{Evaluator, Traces};
+use scrutineer_config::{BlockNumber, Campaign, CampaignId, Digest, GitCommit, SubmissionId};
+use scrutineer_evaluator::{BaselineSource, Evaluator, Traces};
 use scrutineer_ledger::Reader;
 use serde::Serialize;
 use serde_json::json;
 
 use super::draft::{Draft, refuse_to_replace};
+use super::stored_tree::StoredTree;
 use super::template;
 use crate::host::errors::{CommandError, Refusal};
 use crate::host::files::{node_file, read_patch};
 use crate::host::hint;
 use crate::runner::workbench;
+
+/// A ban that is only scheduled counts too: the patch would outlast it.
+const LAST_BLOCK: BlockNumber = BlockNumber(u64::MAX);
 
 pub(crate) struct Options {
     /// The manifest of the campaign that is to be succeeded.
@@ -37,14 +42,22 @@ pub(crate) struct Successor {
     pub baseline_commit: GitCommit,
     pub patch_hash: Digest,
     pub patch_file: String,
+    /// Those in the tree that is inherited. It is empty unless the patch is one.
+    pub winners: Vec<SubmissionId>,
     pub warnings: Vec<&'static str>,
     pub next_steps: Vec<String>,
 }
 
 pub(crate) struct Winner {
-    pub patch: Vec<u8>,
-    /// Why another patch may yet win.
-    warning: Option<&'static str>,
+    pub code: Code,
+    /// Why the lead may yet change.
+    warnings: Vec<&'static str>,
+}
+
+/// What the successor is to inherit.
+pub(crate) enum Code {
+    Patch(Vec<u8>),
+    Tree(StoredTree),
 }
 
 /// The old baseline with the winner's patch on top.
@@ -53,6 +66,7 @@ struct NewBaseline {
     patch_hash: Digest,
     /// The name of the patch's file, beside the manifests.
     patch_file: String,
+    winners: Vec<SubmissionId>,
 }
 
 pub(crate) async fn next(options: &Options) -> Result<Successor, CommandError> {
@@ -67,7 +81,7 @@ pub(crate) async fn next(options: &Options) -> Result<Successor, CommandError> {
     refuse_to_replace(&out, options.force)?;
 
     let winner = winner(options, &old)?;
-    let baseline = extend_baseline(options, &old, &winner.patch).await?;
+    let baseline = extend_baseline(options, &old, winner.code).await?;
 
     let mut draft = Draft::load(&file)?;
     let name = options.name.clone().unwrap_or_else(|| next_name(&old));
@@ -77,11 +91,12 @@ pub(crate) async fn next(options: &Options) -> Result<Successor, CommandError> {
     Ok(Successor {
         file: options.out.to_string_lossy().into_owned(),
         campaign_id: new.id,
-        warnings: Vec::from_iter(winner.warning),
+        warnings: winner.warnings,
         next_steps: next_steps(options, &baseline.patch_file),
         baseline_commit: baseline.commit,
         patch_hash: baseline.patch_hash,
         patch_file: baseline.patch_file,
+        winners: baseline.winners,
     })
 }
 
@@ -100,8 +115,8 @@ fn winner(options: &Options, campaign: &Campaign) -> Result<Winner, CommandError
         .with_context(|| format!("cannot read {}", path.display()))
         .map_err(CommandError::bad_input)?;
     Ok(Winner {
-        patch,
-        warning: None,
+        code: Code::Patch(patch),
+        warnings: Vec::new(),
     })
 }
 
@@ -118,30 +133,70 @@ pub(crate) fn leader_in_ledger(
         )));
     }
 
+    let mut winner = if campaign.emission.stacks {
+        leaders_tree(ledger, campaign)?
+    } else {
+        leaders_patch(ledger, campaign)?
+    };
+    if !is_over(ledger, campaign)? {
+        winner.warnings.push(
+            "the campaign is open or still has patches to time, so its leader may still change",
+        );
+    }
+    Ok(winner)
+}
+
+fn leaders_patch(ledger: &Reader, campaign: &Campaign) -> Result<Winner, CommandError> {
     let swaps = ledger.swaps()?;
-    // A ban that is only scheduled counts too: the patch would outlast it.
-    let last_block = BlockNumber(u64::MAX);
     // A seat's own leader may be one that the panel has not crowned.
     let standing = ledger.paid_standing(campaign)?;
     let leader = standing.leader.filter(|leader| {
-        let ban = swaps.ban_on_author(campaign, leader.hotkey, leader.submission, last_block);
+        let ban = swaps.ban_on_author(campaign, leader.hotkey, leader.submission, LAST_BLOCK);
         ban.is_none()
     });
     let Some(leader) = leader else {
-        let why = "nobody leads, or the leader is banned; see --patch";
-        return Err(Refusal::new("no_leader", why).into());
+        return Err(no_leader("nobody leads, or the leader is banned"));
     };
 
-    let warning = if is_over(ledger, campaign)? {
-        None
-    } else {
-        Some("the campaign is open or still has patches to time, so its leader may still change")
-    };
     let submission = ledger.submission(leader.submission)?;
     Ok(Winner {
-        patch: ledger.patch(&submission)?,
-        warning,
+        code: Code::Patch(ledger.patch(&submission)?),
+        warnings: Vec::new(),
     })
+}
+
+fn leaders_tree(ledger: &Reader, campaign: &Campaign) -> Result<Winner, CommandError> {
+    let stack = ledger.paid_stack(campaign)?;
+    let tree = stack.leaders_tree();
+    if tree.top().is_none() {
+        return Err(no_leader("nobody leads"));
+    }
+
+    let standing = ledger.paid_standing(campaign)?;
+    let banned = standing.banned(campaign, &ledger.swaps()?, LAST_BLOCK);
+    if let Some(id) = banned.iter().find(|id| tree.holds(**id)) {
+        return Err(no_leader(&format!(
+            "the leader's tree holds submission {id}, whose miner is banned; wait for the panel to \
+             evict it"
+        )));
+    }
+
+    let mut warnings = Vec::new();
+    let mut credits = standing.credits.iter().map(|(_, credit)| credit);
+    if credits.any(|credit| tree.holds(credit.submission) && credit.amount == 0) {
+        warnings.push("a winner in the leader's tree has lost its credit, and may yet be evicted");
+    }
+
+    let stored = StoredTree::read(ledger, stack, tree)?;
+    stored.require_its_patches(campaign)?;
+    Ok(Winner {
+        code: Code::Tree(stored),
+        warnings,
+    })
+}
+
+fn no_leader(why: &str) -> CommandError {
+    Refusal::new("no_leader", format!("{why}; see --patch")).into()
 }
 
 /// Whether it has closed, and all that was submitted to it has been judged.
@@ -166,22 +221,40 @@ fn is_over(ledger: &Reader, campaign: &Campaign) -> Result<bool, CommandError> {
 async fn extend_baseline(
     options: &Options,
     old: &Campaign,
-    patch: &[u8],
+    code: Code,
 ) -> Result<NewBaseline, CommandError> {
     let evaluator = Evaluator::new(workbench::settings(options.config.as_deref(), "prepare")?);
     let source = evaluator.baseline_source(old, None, Traces::Cached).await?;
-    source.gate(old, patch).await.map_err(Refusal::from)?;
-    let commit = source.commit_with(patch).await?;
+    let (patch, winners) = match code {
+        Code::Patch(patch) => (patch, Vec::new()),
+        Code::Tree(stored) => {
+            let patch = as_one_patch(&stored, old, &source).await?;
+            (patch, stored.tree.layers().to_vec())
+        }
+    };
+    source.gate(old, &patch).await.map_err(Refusal::from)?;
+    let commit = source.commit_with(&patch).await?;
 
-    let patch_hash = Digest::of(patch);
+    let patch_hash = Digest::of(&patch);
     let patch_file = format!("winner-{:.12}.diff", patch_hash.hex());
-    scrutineer_config::durable::write(&old.resolve(&patch_file), patch)
+    scrutineer_config::durable::write(&old.resolve(&patch_file), &patch)
         .context("cannot write the winner's patch")?;
     Ok(NewBaseline {
         commit,
         patch_hash,
         patch_file,
+        winners,
     })
+}
+
+async fn as_one_patch(
+    stored: &StoredTree,
+    campaign: &Campaign,
+    source: &BaselineSource,
+) -> Result<Vec<u8>, CommandError> {
+    let whole = stored.files_by_layer(campaign, source).await?.pop();
+    let patch = whole.filter(|patch| !patch.is_empty());
+    patch.ok_or_else(|| no_leader("since an eviction, no winner in the leader's tree merges"))
 }
 
 /// "Name" is followed by "Name, part 2", and that by "Name, part 3".
@@ -217,10 +290,12 @@ fn turn_into_successor(
         "calibration.false_disqualification_rate": null,
     }))?;
 
+    let winners = Some(&baseline.winners).filter(|winners| !winners.is_empty());
     let inherited = json!({
         "file": baseline.patch_file,
         "hash": baseline.patch_hash,
         "campaign": old.id,
+        "winners": winners,
     });
     draft.push("engine.inherits.patches", inherited)?;
 
@@ -267,6 +342,7 @@ mod tests {
             commit: "3".repeat(40).parse().unwrap(),
             patch_hash: Digest::of("winner"),
             patch_file: "winner.diff".into(),
+            winners: Vec::new(),
         };
 
         turn_into_successor(&mut draft, &old, "Next", &baseline).unwrap();

@@ -50,7 +50,8 @@ pub struct Generation {
     #[schema(value_type = Option<String>)]
     pub inherited_patch_hash: Option<PatchHash>,
     /// Its paid winners, oldest first, up to the one that is inherited or leads. The engine has
-    /// that one's code, so it is here even if it is not paid.
+    /// that one's code, so it is here even if it is not paid. Where gains stack, these are just the
+    /// winners in the tree that is inherited or leads, paid or not.
     pub winners: Vec<WinnerStep>,
 }
 
@@ -79,7 +80,8 @@ pub struct WinnerStep {
 
 /// Why a winner's gain may not be real, though the engine has its code. With `banned`, its miner is
 /// banned in the campaign that it won. With `no_credit`, it has failed since its win, or its gain
-/// was not borne out.
+/// was not borne out. With `evicted`, the parent has evicted it since it was inherited, and the
+/// figure leaves its gain out.
 #[derive(Debug, Clone, Copy, PartialEq, Eq, Serialize, ToSchema)]
 #[serde(rename_all = "snake_case")]
 pub enum WinnerDoubt {
@@ -87,6 +89,8 @@ pub enum WinnerDoubt {
     Banned,
     /// It has failed since its win, or its gain was not borne out.
     NoCredit,
+    /// The parent has evicted it since it was inherited, and the figure leaves its gain out.
+    Evicted,
 }
 
 impl Speedup {

@@ -3,7 +3,7 @@
 use std::sync::Arc;
 
 use scrutineer_config::{Campaign, CampaignId, PatchHash, SubmissionId};
-use scrutineer_weights::Credit;
+use scrutineer_weights::{Credit, Stack, Tree};
 use serde::{Deserialize, Serialize};
 
 use crate::pay::{Earner, Note};
@@ -19,6 +19,8 @@ pub struct Lineage<'a> {
     pub parent: &'a Campaign,
     pub successor: &'a Campaign,
     pub patch: PatchHash,
+    /// Those that the successor's manifest names, where the patch is a whole tree of the parent's.
+    pub winners: &'a [SubmissionId],
 }
 
 impl<'a> Lineage<'a> {
@@ -47,6 +49,7 @@ impl<'a> Lineage<'a> {
             parent,
             successor,
             patch: PatchHash(next.hash),
+            winners: &next.winners,
         })
     }
 
@@ -86,17 +89,28 @@ impl<'a> Lineage<'a> {
         Ok(winner)
     }
 
-    /// Where the owner chose a patch that no winner sent, all wins before the successor's opening
-    /// count as inherited.
+    /// Where the parent's gains stack, its tree that is inherited. `winner` is the one that won with
+    /// the inherited patch, which is a whole tree only if it won on the baseline.
+    pub fn tree(self, stack: &Stack, winner: Option<SubmissionId>) -> Option<Tree> {
+        match self.winners {
+            [] => stack.find_tree(&[winner?]),
+            named => stack.find_tree(named),
+        }
+    }
+
+    /// `winner` counts only if the manifest names none. Where the owner chose a patch that no winner
+    /// sent, all wins before the successor's opening count as inherited.
     pub fn succession(self, winner: Option<SubmissionId>) -> Succession {
         let opening = SubmissionId {
             block: self.successor.opens_at_block,
             event: 0,
         };
+        let newest_named = self.winners.iter().copied().max();
         Succession {
             parent: self.parent.id,
             successor: self.successor.id,
-            inherited_until: winner.unwrap_or(opening),
+            inherited_until: newest_named.or(winner).unwrap_or(opening),
+            is_of_a_tree: newest_named.is_some(),
         }
     }
 }
@@ -129,6 +143,9 @@ pub struct Succession {
     pub successor: CampaignId,
     /// The successor's baseline has the parent's wins up to this submission.
     pub inherited_until: SubmissionId,
+    /// Whether those wins are stacked, so that an eviction can take one out of the parent's later trees.
+    #[serde(default, skip_serializing_if = "std::ops::Not::not")]
+    pub is_of_a_tree: bool,
 }
 
 impl Succession {
@@ -186,13 +203,23 @@ impl Succession {
         }
 
         // A speed in the parent is over the parent's baseline, so it includes the inherited wins.
-        let last_inherited = earners
+        credit.speed.saturating_sub(self.inherited_speed(earners))
+    }
+
+    /// Over the parent's baseline, in billionths.
+    fn inherited_speed(&self, earners: &[Earner]) -> u64 {
+        let inherited = earners
             .iter()
-            .filter(|earner| earner.campaign == self.parent && !self.covers(earner))
-            .max_by_key(|earner| earner.submission);
-        let inherited_speed = last_inherited
-            .and_then(|earner| earner.credit)
-            .map_or(0, |inherited| inherited.speed);
-        credit.speed.saturating_sub(inherited_speed)
+            .filter(|earner| earner.campaign == self.parent && !self.covers(earner));
+
+        if self.is_of_a_tree {
+            // One that is evicted has no credit, and later speeds no longer include its gain.
+            let credits = inherited.filter_map(|earner| earner.credit);
+            let paid = credits.filter(|credit| credit.amount > 0);
+            return paid.map(|credit| credit.speed).max().unwrap_or(0);
+        }
+        let last = inherited.max_by_key(|earner| earner.submission);
+        last.and_then(|earner| earner.credit)
+            .map_or(0, |credit| credit.speed)
     }
 }

@@ -61,6 +61,8 @@ fn contest<'a>(campaign: &'a Campaign, multiples: &[f64], last_winner: Option<u8
         standing: standing(multiples),
         panel: None,
         last_winner: last_winner.map(id),
+        stack: Stack::default(),
+        tree: Tree::default(),
     }
 }
 

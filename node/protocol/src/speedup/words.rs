@@ -75,12 +75,18 @@ impl Speedup {
 }
 
 fn caveat_about(winner: &WinnerStep) -> Option<String> {
-    let why = match winner.doubt? {
-        WinnerDoubt::Banned => "its miner is banned",
-        WinnerDoubt::NoCredit => "it has failed since its win, or its gain was not borne out",
+    let rest = match winner.doubt? {
+        WinnerDoubt::Banned => "the figure counts it, but its miner is banned",
+        WinnerDoubt::NoCredit => {
+            "the figure counts it, but it has failed since its win, or its gain was not borne out"
+        }
+        WinnerDoubt::Evicted => {
+            "the figure leaves it out, since it was evicted after it was inherited. It may slow the \
+             engine down"
+        }
     };
     Some(format!(
-        "The engine has submission {} and the figure counts it, but {why}.",
+        "The engine has submission {} and {rest}.",
         winner.submission_id
     ))
 }

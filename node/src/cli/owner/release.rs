@@ -29,8 +29,8 @@ pub(in crate::cli) struct Arguments {
     out: PathBuf,
     /// A patch that you have read, by its submission or its hash; repeat it for several
     ///
-    /// The image gets the newest accepted patch, and the inherited ones that it builds on, which
-    /// must be accepted too.
+    /// The image gets the newest accepted patch, and all that it builds on, which must be accepted
+    /// too: the inherited patches and, where gains stack, the winners beneath it.
     #[arg(long, value_name = "PATCH", value_delimiter = ',')]
     accept: Vec<String>,
     /// The image's name [default: `scrutineer-release:CAMPAIGN-PATCH`]

@@ -27,12 +27,14 @@ impl Acceptance {
 
         let shipped = accepted.last().copied();
         if let Some(newest) = shipped.map(|place| &series.commits[place]) {
-            let mut under_it = newest.builds_on.iter();
-            if let Some(unread) = under_it.find(|place| !accepted.contains(*place)) {
-                let unread = series.commits[*unread].win.name();
+            let under_it = newest.builds_on.iter();
+            let unread = under_it.filter(|place| !accepted.contains(*place));
+            let unread = Vec::from_iter(unread.map(|place| series.commits[*place].win.name()));
+            if !unread.is_empty() {
+                let unread = unread.join(",");
                 return Err(CommandError::bad_input(anyhow!(
-                    "{} is built on {unread}, so an image of it holds that too; read it, and add \
-                     --accept {unread}",
+                    "{} is built on code that is not accepted, which an image of it would hold too; \
+                     read that, and add --accept {unread}",
                     newest.win.name()
                 )));
             }

@@ -1,12 +1,13 @@
 //! `scrutineer release`: what a campaign and its ancestors have won, as patches, an image and a
 //! report.
 //!
-//! [`wins`] reads the winners from the ledger, [`series`] turns them into trees, and [`acceptance`]
-//! picks the tree for the image. [`review`] makes the copies that the owner reads. [`report`],
-//! [`markdown`] and [`folder`] write it all down.
+//! [`wins`] reads the winners from the ledger, [`generations`] turns them into a [`series`] of trees,
+//! and [`acceptance`] picks the tree for the image. [`review`] makes the copies that the owner
+//! reads. [`report`], [`markdown`] and [`folder`] write it all down.
 
 mod acceptance;
 mod folder;
+mod generations;
 mod markdown;
 pub(crate) mod report;
 mod review;
@@ -18,6 +19,7 @@ use std::path::PathBuf;
 use acceptance::Acceptance;
 use anyhow::{Context, anyhow};
 use folder::Folder;
+use generations::Generations;
 use report::Report;
 use scrutineer_config::{Campaign, CampaignId, NodeFile, printable};
 use scrutineer_evaluator::{BuildContext, Evaluator, Settings, Trees};
@@ -26,7 +28,7 @@ use serde::Serialize;
 use series::Series;
 
 use crate::daemon::in_force;
-use crate::host::errors::CommandError;
+use crate::host::errors::{CommandError, Refusal};
 use crate::host::hint;
 
 pub(crate) struct Options {
@@ -58,12 +60,23 @@ pub(crate) async fn release(options: &Options) -> Result<Release, CommandError> 
     refuse_secrets(&campaign)?;
 
     let speedup = ledger.speedup(&campaign, &known)?;
-    let mut generations = wins::read(&ledger, &known, &speedup)?;
-    wins::fetch_inherited(&mut generations, &campaign, &file.models).await?;
+    if speedup.winners().next().is_none() && campaign.engine.inherits.is_none() {
+        return Err(no_leader());
+    }
 
     let evaluator = Evaluator::new(Settings::from(&file));
     let trees = evaluator.trees(&campaign).await?;
-    let series = Series::of(&trees, generations).await?;
+    let generations = Generations {
+        ledger: &ledger,
+        known: &known,
+        campaign: &campaign,
+        models: &file.models,
+        trees: &trees,
+    };
+    let series = generations.series(&speedup).await?;
+    if series.commits.is_empty() {
+        return Err(no_leader());
+    }
     let acceptance = Acceptance::of(&series, &options.accepted)?;
 
     let shipped = acceptance.shipped.map(|place| &series.commits[place]);
@@ -99,6 +112,11 @@ pub(crate) async fn release(options: &Options) -> Result<Release, CommandError> 
         out: options.out.to_string_lossy().into_owned(),
         report,
     })
+}
+
+fn no_leader() -> CommandError {
+    let why = "nobody leads this campaign, and it inherits no patch";
+    Refusal::new("no_leader", why).into()
 }
 
 /// One that is in force comes first, since only that knows where its files lie.

@@ -44,7 +44,7 @@ pub(crate) struct ReleasedPatch {
     pub win: Win,
     /// Its commit.
     pub file: String,
-    /// All that it changes in its campaign's baseline.
+    /// All that it changes in its campaign's baseline or, where gains stack, in the tree beneath it.
     pub review_file: String,
     pub review: Review,
     /// Whether a later winner has taken its place, so that the series ends without its changes.
@@ -176,7 +176,7 @@ fn warnings(speedup: &Speedup, series: &Series, reviews: &[ReviewCopy]) -> Vec<S
     for left_out in &series.left_out {
         let name = left_out.win.name();
         warnings.push(format!(
-            "{name} was beaten, and has no commit: {}.",
+            "{name} has won, and has no commit: {}.",
             left_out.why
         ));
     }

@@ -23,7 +23,7 @@ pub(super) async fn copies(
     let mut copies = Vec::new();
     for (place, commit) in series.commits.iter().enumerate() {
         // A commit does not show the lines that it keeps from the winner which it replaces.
-        let whole = trees.diff(&commit.baseline, &commit.tree).await?;
+        let whole = trees.diff(&commit.beneath, &commit.tree).await?;
         let file = folder::review_file(place, &commit.win);
         copies.push(ReviewCopy::of(file, &whole));
     }

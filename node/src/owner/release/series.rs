@@ -1,7 +1,8 @@
 //! Turns wins into a line of trees, from the stock engine to the leader's.
 //!
 //! A commit is the difference between two neighbouring trees. So it takes out what a beaten winner
-//! had changed, and nothing after [`Series::of`] depends on what a patch was written against.
+//! had changed or, where gains stack, adds just its winner's own change. What a patch was written
+//! against no longer matters.
 
 use std::fmt::{self, Display, Formatter};
 
@@ -9,26 +10,27 @@ use scrutineer_evaluator::{CommitText, Tree, Trees};
 use scrutineer_report::Blame;
 use serde::Serialize;
 
-use super::wins::{Multiple, StoredWin, Win, missing_patch};
+use super::wins::{Multiple, StoredWin, Win};
 use crate::host::errors::CommandError;
+use crate::owner::stored_tree::missing_patch;
 
-#[derive(Default)]
 pub(super) struct Series {
     pub commits: Vec<Commit>,
     pub left_out: Vec<LeftOut>,
+    stock: Tree,
 }
 
 pub(super) struct Commit {
     pub win: Win,
     /// The whole engine while this winner led.
     pub tree: Tree,
-    /// What its patch was applied to.
-    pub baseline: Tree,
-    /// The places of the commits whose code is in that baseline.
+    /// What it lies on: its campaign's baseline or, where gains stack, the winner's tree beneath it.
+    pub beneath: Tree,
+    /// The places of the commits whose code is in that tree.
     pub builds_on: Vec<usize>,
 }
 
-/// A beaten winner that has no commit.
+/// A winner that has no commit.
 #[derive(Clone, Serialize)]
 pub(crate) struct LeftOut {
     #[serde(flatten)]
@@ -37,30 +39,57 @@ pub(crate) struct LeftOut {
 }
 
 impl Series {
-    pub async fn of(trees: &Trees, generations: Vec<Vec<StoredWin>>) -> Result<Self, CommandError> {
-        let mut series = Self::default();
-        let mut baseline = trees.stock();
-        let mut inherited = Vec::new();
-        for wins in generations.into_iter().filter(|wins| !wins.is_empty()) {
-            series
-                .add_generation(trees, &baseline, &inherited, wins)
-                .await?;
-            if let Some(last) = series.commits.last() {
-                baseline = last.tree.clone();
-                inherited.push(series.commits.len() - 1);
-            }
+    pub fn on(stock: Tree) -> Self {
+        Self {
+            commits: Vec::new(),
+            left_out: Vec::new(),
+            stock,
         }
-        Ok(series)
     }
 
-    /// The engine has only the last of these wins, so any other may be left out.
-    async fn add_generation(
+    /// The engine after all the commits so far.
+    pub fn end(&self) -> &Tree {
+        self.commits.last().map_or(&self.stock, |last| &last.tree)
+    }
+
+    /// The places of the commits whose code that engine has.
+    fn held_at_the_end(&self) -> Vec<usize> {
+        let Some(last) = self.commits.last() else {
+            return Vec::new();
+        };
+        let mut held = last.builds_on.clone();
+        held.push(self.commits.len() - 1);
+        held
+    }
+
+    /// A winner whose `tree` holds all that the series ends with.
+    pub fn add_layer(&mut self, win: Win, tree: Tree) {
+        // `git am` stops at a commit that changes nothing.
+        if tree == *self.end() {
+            self.leave_out(
+                win,
+                "since an eviction, it no longer merges, or adds nothing",
+            );
+            return;
+        }
+        let commit = Commit {
+            win,
+            tree,
+            beneath: self.end().clone(),
+            builds_on: self.held_at_the_end(),
+        };
+        self.commits.push(commit);
+    }
+
+    /// The wins of a generation whose gains do not stack. The engine has only the last of them, so
+    /// any other may be left out.
+    pub async fn add_rivals(
         &mut self,
         trees: &Trees,
-        baseline: &Tree,
-        inherited: &[usize],
         wins: Vec<StoredWin>,
     ) -> Result<(), CommandError> {
+        let baseline = self.end().clone();
+        let inherited = self.held_at_the_end();
         let first_place = self.commits.len();
         let count = wins.len();
         for (index, StoredWin { win, patch }) in wins.into_iter().enumerate() {
@@ -73,7 +102,7 @@ impl Series {
                 continue;
             };
 
-            let tree = match trees.patched(baseline, patch).await {
+            let tree = match trees.patched(&baseline, patch).await {
                 Ok(tree) => tree,
                 // The gates of a later release may be stricter than those that it passed.
                 Err(failure) if is_beaten && failure.reason.blame() == Blame::Miner => {
@@ -91,14 +120,14 @@ impl Series {
             self.commits.push(Commit {
                 win,
                 tree,
-                baseline: baseline.clone(),
-                builds_on: inherited.to_vec(),
+                beneath: baseline.clone(),
+                builds_on: inherited.clone(),
             });
         }
         Ok(())
     }
 
-    fn leave_out(&mut self, win: Win, why: &str) {
+    pub fn leave_out(&mut self, win: Win, why: &str) {
         let why = why.to_owned();
         self.left_out.push(LeftOut { win, why });
     }

@@ -1,18 +1,18 @@
-//! Reads the winners of a campaign and of its ancestors from a ledger, with their patches.
+//! Reads what a ledger knows of a campaign's winners.
 
-use anyhow::Context;
 use scrutineer_config::{
-    BlockNumber, Campaign, CampaignId, Digest, Hotkey, ModelSettings, PatchHash, SubmissionId,
+    BlockNumber, Campaign, CampaignId, Digest, Hotkey, PatchHash, SubmissionId,
 };
-use scrutineer_evaluator::fetch_file;
 use scrutineer_ledger::{LedgerError, Reader};
-use scrutineer_protocol::api::speedup::{Generation, Speedup, WinnerStep};
-use scrutineer_protocol::panel::Finding;
+use scrutineer_protocol::api::speedup::{Generation, WinnerStep};
+use scrutineer_protocol::panel::{Finding, Panel};
 use scrutineer_protocol::round::Round;
+use scrutineer_protocol::standing::Standing;
 use scrutineer_protocol::submission::Submission;
 use serde::Serialize;
 
-use crate::host::errors::{CommandError, Refusal};
+use crate::host::errors::CommandError;
+use crate::owner::stored_tree::missing_patch;
 
 /// A patch that has led. Only its hash is sure to be known: a baseline may inherit a patch that no
 /// miner sent, or that won in a campaign which this node never ran.
@@ -63,6 +63,21 @@ pub(super) struct StoredWin {
 }
 
 impl Win {
+    /// The patch that a successor inherits from `generation`, where no winner is known to have sent it.
+    pub(super) fn inherited(generation: &Generation, patch_hash: PatchHash) -> Self {
+        Self {
+            campaign_id: generation.campaign_id,
+            patch_hash,
+            licence: None,
+            submission: None,
+            hotkey: None,
+            credit: None,
+            speedup: None,
+            evidence: None,
+            unix_s: 0,
+        }
+    }
+
     /// What `--accept` calls it.
     pub fn name(&self) -> String {
         match self.submission {
@@ -72,99 +87,61 @@ impl Win {
     }
 }
 
-/// The wins of each generation, oldest first. Each ends with the patch that is inherited, or leads.
-/// They are those that `speedup` counts.
-pub(super) fn read(
-    ledger: &Reader,
-    known: &[Campaign],
-    speedup: &Speedup,
-) -> Result<Vec<Vec<StoredWin>>, CommandError> {
-    let mut generations = Vec::new();
-    for generation in &speedup.generations {
-        let campaign = known
-            .iter()
-            .find(|it| Some(it.id) == generation.campaign_id);
-        let mut wins = match campaign {
-            Some(campaign) => wins_in(ledger, campaign, &generation.winners)?,
-            None => Vec::new(),
-        };
-
-        let last_hash = wins.last().map(|last| last.win.patch_hash);
-        if let Some(hash) = generation.inherited_patch_hash
-            && last_hash != Some(hash)
-        {
-            wins.push(unknown_win(ledger, generation, hash)?);
-        }
-        generations.push(wins);
-    }
-
-    if generations.iter().all(Vec::is_empty) {
-        let why = "nobody leads this campaign, and it inherits no patch";
-        return Err(Refusal::new("no_leader", why).into());
-    }
-    Ok(generations)
+/// Reads the wins of one campaign.
+pub(super) struct Wins<'a> {
+    ledger: &'a Reader,
+    campaign: &'a Campaign,
+    standing: Standing,
+    panel: Panel,
 }
 
-fn wins_in(
-    ledger: &Reader,
-    campaign: &Campaign,
-    steps: &[WinnerStep],
-) -> Result<Vec<StoredWin>, CommandError> {
-    let standing = ledger.shown_standing(campaign)?;
-    let panel = ledger.stored_panel(campaign.id)?;
+impl<'a> Wins<'a> {
+    pub fn of(ledger: &'a Reader, campaign: &'a Campaign) -> Result<Self, LedgerError> {
+        let standing = ledger.shown_standing(campaign)?;
+        Ok(Self {
+            ledger,
+            campaign,
+            standing: standing.under_present_keys(&ledger.swaps()?),
+            panel: ledger.stored_panel(campaign.id)?,
+        })
+    }
 
-    let mut wins = Vec::new();
-    for step in steps {
-        let id = step.submission_id;
+    /// Of a winner that the speed-up counts.
+    pub fn counted(&self, step: &WinnerStep) -> Result<Win, CommandError> {
+        let mut win = self.read(step.submission_id)?;
+        win.speedup = Some(Multiple {
+            value: step.value,
+            low: step.low,
+            high: step.high,
+        });
+        Ok(win)
+    }
+
+    /// It has no speed-up.
+    pub fn read(&self, id: SubmissionId) -> Result<Win, CommandError> {
         // A node that joined late knows a winner only from the panel.
-        let submission = ledger.find_submission(id)?;
+        let submission = self.ledger.find_submission(id)?;
         let committed = submission.as_ref().and_then(Submission::patch_hash);
-        let reported = panel.winner(id).map(|winner| winner.entry.patch_hash);
+        let reported = self.panel.winner(id).map(|winner| winner.entry.patch_hash);
         let Some(patch_hash) = committed.or(reported) else {
             return Err(missing_patch(&id.to_string()).into());
         };
 
-        let mut credits = standing.credits.iter().map(|(_, credit)| credit);
-        let credit = credits.find(|credit| credit.submission == id);
-        let win = Win {
-            campaign_id: Some(campaign.id),
+        let mut credits = self.standing.credits.iter();
+        let credited = credits.find(|(_, credit)| credit.submission == id);
+        let evidence = evidence(self.ledger, self.campaign, id, submission.as_ref())?;
+        Ok(Win {
+            campaign_id: Some(self.campaign.id),
             patch_hash,
-            licence: campaign.intake.licence.clone(),
+            licence: self.campaign.intake.licence.clone(),
             submission: Some(id),
-            hotkey: Some(step.hotkey),
-            credit: credit.map(|credit| credit.value()),
-            speedup: Some(Multiple {
-                value: step.value,
-                low: step.low,
-                high: step.high,
-            }),
-            evidence: Some(evidence(ledger, campaign, id, submission.as_ref())?),
+            hotkey: credited.map(|(hotkey, _)| *hotkey),
+            credit: credited.map(|(_, credit)| credit.value()),
+            speedup: None,
+            evidence: Some(evidence),
             unix_s: submission.map_or(0, |it| it.committed_at_ms() / 1000),
-        };
-        let patch = ledger.sound_patch(patch_hash)?;
-        wins.push(StoredWin { win, patch });
+        })
     }
-    Ok(wins)
-}
-
-fn unknown_win(
-    ledger: &Reader,
-    generation: &Generation,
-    patch_hash: PatchHash,
-) -> Result<StoredWin, LedgerError> {
-    let win = Win {
-        campaign_id: generation.campaign_id,
-        patch_hash,
-        licence: None,
-        submission: None,
-        hotkey: None,
-        credit: None,
-        speedup: None,
-        evidence: None,
-        unix_s: 0,
-    };
-    let patch = ledger.sound_patch(patch_hash)?;
-    Ok(StoredWin { win, patch })
 }
 
 fn evidence(
@@ -193,32 +170,4 @@ fn evidence(
         verdict_block: verdict.map(|verdict| verdict.block),
         seats,
     })
-}
-
-/// An inherited patch that the ledger lacks lies with the manifest.
-pub(super) async fn fetch_inherited(
-    generations: &mut [Vec<StoredWin>],
-    campaign: &Campaign,
-    models: &ModelSettings,
-) -> anyhow::Result<()> {
-    let Some(inherits) = &campaign.engine.inherits else {
-        return Ok(());
-    };
-    for (wins, inherited) in generations.iter_mut().zip(&inherits.patches) {
-        let Some(last) = wins.last_mut().filter(|last| last.patch.is_none()) else {
-            continue;
-        };
-        let patch = fetch_file(campaign, models, &inherited.file, inherited.hash)
-            .await
-            .context(
-                "the ledger lacks an inherited patch; run this in a folder that has its file",
-            )?;
-        last.patch = Some(patch);
-    }
-    Ok(())
-}
-
-pub(super) fn missing_patch(name: &str) -> Refusal {
-    let why = format!("this node does not have the patch of {name}; run it on a seat that has");
-    Refusal::new("patch_missing", why)
 }

@@ -2,12 +2,15 @@
 
 use super::*;
 use crate::host::errors::{CommandError, Refusal};
-use crate::owner::next::leader_in_ledger;
+use crate::owner::next::{Code, leader_in_ledger};
 
 /// The patch, or else the reason of the refusal.
 fn inherited_from(seat: &Node) -> String {
     match leader_in_ledger(seat.ledger(), &seated()) {
-        Ok(winner) => String::from_utf8(winner.patch).unwrap(),
+        Ok(winner) => match winner.code {
+            Code::Patch(patch) => String::from_utf8(patch).unwrap(),
+            Code::Tree(_) => panic!("the sample's gains do not stack"),
+        },
         Err(CommandError::BadInput(error) | CommandError::Environment(error)) => {
             error.downcast::<Refusal>().unwrap().reason.to_owned()
         }
