@@ -12,12 +12,13 @@ use serde::de::IgnoredAny;
 use crate::blocking::blocking;
 use crate::error::{LedgerError, Result};
 use crate::reader::Reader;
+use crate::stacking::sound_files;
 use crate::store::RawRow;
 use crate::table::decode;
 use crate::tables::{
     BRIEFS, BY_PATCH, CAMPAIGNS, CHECKPOINTS, COSTS, CREDIT_HISTORIES, DAYS, EVIDENCE,
-    FINGERPRINT_OWNERS, OPEN, PANELS, PATCHES, ROUNDS, SUBMISSIONS, VERDICTS, WEIGHT_REASONS,
-    WEIGHTS,
+    FINGERPRINT_OWNERS, OPEN, PANELS, PATCHES, PLACEMENTS, ROUNDS, SUBMISSIONS, TREES, VERDICTS,
+    WEIGHT_REASONS, WEIGHTS,
 };
 
 const MOST_PROBLEMS: usize = 100;
@@ -56,6 +57,9 @@ impl Reader {
             let row_by_its_bytes = PATCHES.row(PatchHash::of(value));
             let is_in_its_place = key == row_by_its_bytes.key();
             require(is_in_its_place, key, "its bytes have another hash")
+        } else if TREES.holds(key) {
+            let is_sound = sound_files(value).is_some();
+            require(is_sound, key, "its files have another hash")
         } else if EVIDENCE.holds(key) {
             // These are pieces of signed files, which are checked whole.
             Ok(())
@@ -76,6 +80,8 @@ impl Reader {
         } else if let Some(row) = CAMPAIGNS.row_at(key) {
             self.check_campaign(key, &row.decode(value)?)
         } else if let Some(row) = PANELS.row_at(key) {
+            row.decode(value).map(drop)
+        } else if let Some(row) = PLACEMENTS.row_at(key) {
             row.decode(value).map(drop)
         } else if let Some(row) = VERDICTS.row_at(key) {
             row.decode(value).map(drop)
@@ -178,8 +184,13 @@ impl Reader {
             return Ok(());
         };
         // One that was taken over from the panel is fetched when it first runs.
-        if self.newest_alignment(campaign.id)?.is_none() {
-            self.patch(&self.submission(leader)?)?;
+        if self.newest_alignment(campaign.id)?.is_some() {
+            return Ok(());
+        }
+        let mut needed = self.makers_of_the_leaders_tree(campaign)?;
+        needed.insert(leader);
+        for id in needed {
+            self.patch(&self.submission(id)?)?;
         }
         Ok(())
     }

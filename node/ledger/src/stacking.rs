@@ -1,6 +1,6 @@
 //! Where gains stack: the winners' trees, and on which of them each challenger races.
 
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, BTreeSet};
 
 use scrutineer_config::{Campaign, CampaignId, Digest, SubmissionId};
 use scrutineer_protocol::placement::{Placed, Placement};
@@ -62,11 +62,35 @@ impl Reader {
         }
         let row = TREES.of(campaign.id).row(tree.name(campaign));
         let stored = self.store.get_bytes(&row)?.unwrap_or_default();
-        let Some((hash, files)) = stored.split_first_chunk() else {
-            return Ok(None);
-        };
-        Ok((Digest(*hash) == Digest::of(files)).then(|| files.to_vec()))
+        Ok(sound_files(&stored).map(<[u8]>::to_vec))
     }
+
+    /// The node's own winners without whose patches it cannot make the leader's tree: those in it,
+    /// and those in the trees that they were written on, evicted or not.
+    pub fn makers_of_the_leaders_tree(
+        &self,
+        campaign: &Campaign,
+    ) -> Result<BTreeSet<SubmissionId>> {
+        let stack = self.own_stack(campaign.id)?;
+        let mut bases = BTreeMap::new();
+        for winner in &stack.winners {
+            if let Some(commitment) = self.submission(winner.submission)?.commitment {
+                bases.insert(winner.submission, commitment.baseline_commit);
+            }
+        }
+
+        let tree = stack.leaders_tree();
+        let steps = stack.merges_for(campaign, &tree, |id| bases.get(&id).copied(), |_| false);
+        let mut makers = BTreeSet::from_iter(tree.layers().iter().copied());
+        makers.extend(steps.unwrap_or_default().iter().map(|step| step.layer));
+        Ok(makers)
+    }
+}
+
+/// Those in a row of [`TREES`], unless it is damaged.
+pub(crate) fn sound_files(stored: &[u8]) -> Option<&[u8]> {
+    let (hash, files) = stored.split_first_chunk()?;
+    (Digest(*hash) == Digest::of(files)).then_some(files)
 }
 
 impl Update<'_> {
