@@ -14,9 +14,10 @@ use scrutineer_protocol::home::Home;
 use scrutineer_protocol::lists::Admitted;
 use scrutineer_protocol::round::Round;
 use scrutineer_protocol::submission::{Binding, Submission};
-use scrutineer_weights::{CreditStatus, Next};
+use scrutineer_weights::Next;
 use serde::Serialize;
 
+use super::patches::fetch_patches;
 use super::refusal_for;
 use crate::daemon::{EvidencePaused, adopt, mirror_ends_with_ledger};
 use crate::host::clock::unix_ms;
@@ -89,7 +90,7 @@ async fn make_ledger(options: &Options) -> Result<Imported, CommandError> {
     adopt(&ledger, &home, &campaigns, import.chain_head)?;
 
     let patch_sources = PatchSources::of(&file, hotkey, sealing_key::adopt(&file, &ledger)?)?;
-    let patches = import.fetch_patches(&patch_sources, &campaigns).await?;
+    let patches = fetch_patches(&ledger, &patch_sources, &campaigns).await?;
     // This takes the longest, so all else that can fail comes first. A node's own log is the only
     // one that it can go on with, whatever that lacks.
     if !import.is_own {
@@ -351,64 +352,6 @@ impl Import<'_> {
         Err(Refusal::new("other_terms", why))
     }
 
-    /// Returns their count.
-    async fn fetch_patches(
-        &self,
-        patch_sources: &PatchSources,
-        campaigns: &[Campaign],
-    ) -> anyhow::Result<usize> {
-        let mut count = 0;
-        for campaign in campaigns {
-            for submission in self.submissions_yet_to_run(campaign)? {
-                let patch = fetch_patch(patch_sources, campaign, &submission).await?;
-                self.store_patch(&patch)?;
-                count += 1;
-            }
-
-            // Rounds go on without such a winner, so its patch is not worth a failed import.
-            for winner in self.earlier_winners(campaign)? {
-                match fetch_patch(patch_sources, campaign, &winner).await {
-                    Ok(patch) => {
-                        self.store_patch(&patch)?;
-                        count += 1;
-                    }
-                    Err(error) => tracing::warn!("a winner cannot be timed again: {error:#}"),
-                }
-            }
-        }
-        Ok(count)
-    }
-
-    fn store_patch(&self, patch: &[u8]) -> anyhow::Result<()> {
-        let mut update = self.ledger.update(unix_ms());
-        update.patch(patch);
-        Ok(update.commit_without_waiting()?)
-    }
-
-    /// The winners besides the leader that may be timed again, or lead again.
-    fn earlier_winners(&self, campaign: &Campaign) -> anyhow::Result<Vec<Submission>> {
-        let standing = self.ledger.standing(campaign.id)?;
-        let leader = standing.leader.map(|leader| leader.submission);
-
-        let mut submissions = Vec::new();
-        for winner in &standing.grounds.winners {
-            if winner.status != CreditStatus::Failed && Some(winner.id()) != leader {
-                submissions.push(self.ledger.submission(winner.id())?);
-            }
-        }
-        Ok(submissions)
-    }
-
-    /// The open ones that the peer had fetched, and the leader.
-    fn submissions_yet_to_run(&self, campaign: &Campaign) -> anyhow::Result<Vec<Submission>> {
-        let mut submissions = self.ledger.open_submissions()?;
-        submissions.retain(|open| open.campaign == campaign.id && open.was_fetched());
-        if let Some(leader) = self.ledger.leader(campaign.id)? {
-            submissions.push(self.ledger.submission(leader.submission)?);
-        }
-        Ok(submissions)
-    }
-
     /// Returns the block from which the node goes on.
     fn finish(
         &self,
@@ -459,32 +402,6 @@ fn store_round(update: &mut Update, campaign: &Campaign, record: &RoundRecord) -
     round
 }
 
-/// From the campaign's other validators or, failing that, from the miner's URL.
-async fn fetch_patch(
-    patch_sources: &PatchSources,
-    campaign: &Campaign,
-    submission: &Submission,
-) -> anyhow::Result<Vec<u8>> {
-    let commitment = submission.commitment.as_ref();
-    let commitment = commitment.context("an accepted submission has no commitment")?;
-    let miner = submission.hotkey;
-    let hash = commitment.patch_hash;
-
-    let refusal = match patch_sources.ask_peers(campaign, miner, hash).await {
-        Ok(patch) => return Ok(patch),
-        Err(refusal) => refusal,
-    };
-    patch_sources
-        .fetch(campaign, miner, &commitment.retrieval_url, hash)
-        .await
-        .with_context(|| {
-            format!(
-                "submission {}: {}; and at its URL",
-                submission.id, refusal.detail
-            )
-        })
-}
-
 /// The part of an import that needs no node file, endpoint or patch.
 #[cfg(test)]
 pub(crate) async fn store_peers_log(
@@ -504,4 +421,31 @@ pub(crate) async fn store_peers_log(
     let mut log = ledger.load_log(signer, home)?;
     import.read_log(&mut log, source, &head, chain).await?;
     refuse_ignored_commitments(chain, &log, campaigns).await
+}
+
+/// An import of a peer's log, with stand-ins for the chain and the patches' hosts. Returns how many
+/// patches it has fetched.
+#[cfg(test)]
+pub(crate) async fn import_with_stand_ins(
+    ledger: &Ledger,
+    home: Home,
+    source: &dyn Source,
+    outside: &(impl Blocks + crate::daemon::Fetch),
+    chain_head: BlockNumber,
+    campaigns: &[Campaign],
+) -> Result<usize, CommandError> {
+    let (signer, head) = read_head(source, None).await.map_err(command_error)?;
+    let import = Import {
+        ledger,
+        is_own: false,
+        chain_head,
+    };
+    let mut log = ledger.load_log(signer, home.clone())?;
+    import.read_log(&mut log, source, &head, outside).await?;
+    let first_citable = import.record_campaigns(&log, campaigns)?;
+    adopt(ledger, &home, campaigns, chain_head)?;
+
+    let patches = fetch_patches(ledger, outside, campaigns).await?;
+    import.finish(signer, first_citable, false)?;
+    Ok(patches)
 }

@@ -3,6 +3,7 @@
 pub(crate) mod export;
 pub(crate) mod forget;
 pub(crate) mod import;
+mod patches;
 pub(crate) mod resume;
 pub(crate) mod verify;
 

@@ -135,12 +135,14 @@ pub(super) async fn patch_for_a_peer(
     }
 
     // The bytes must have come from this miner. Otherwise whoever committed another's hash could
-    // have a peer supply them.
-    let fetched = site
-        .ledger
-        .submissions_of_patch(id, hash)?
-        .into_iter()
-        .find(|submission| submission.hotkey == miner && submission.was_fetched());
+    // have a peer supply them. The panel vouches for a winner's, which a seat that joined late has
+    // only had from a peer.
+    let panel = site.ledger.stored_panel(id)?;
+    let submissions = site.ledger.submissions_of_patch(id, hash)?;
+    let fetched = submissions.into_iter().find(|submission| {
+        let is_crowned = panel.winner(submission.id).is_some();
+        submission.hotkey == miner && (submission.was_fetched() || is_crowned)
+    });
     let patch = match fetched {
         Some(submission) => site.ledger.find_patch(&submission)?,
         None => None,
