@@ -23,7 +23,7 @@ mod summary;
 mod trial;
 mod vectors;
 
-pub use audits::{AuditRecord, AuditedVerdict, Dispute, Rerun};
+pub use audits::{AuditRecord, AuditedTrees, AuditedVerdict, Dispute, Rerun};
 pub use entries::{Committed, Entry, Identity, Intake, Progress, Vector};
 pub use fault::{Fault, require};
 pub use files::{

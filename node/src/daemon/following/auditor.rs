@@ -7,83 +7,28 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use anyhow::Context;
-use scrutineer_config::{BlockNumber, Campaign, Digest, Hotkey, SubmissionId};
+use scrutineer_config::{Campaign, Digest, SubmissionId};
 use scrutineer_evaluator::Slot;
 use scrutineer_ledger::{Fact, LedgerError};
 use scrutineer_protocol::alarm::AlarmKind;
 use scrutineer_protocol::disclosure::public_failure;
-use scrutineer_protocol::evidence::{
-    AuditRecord, AuditedVerdict, Entry, Rerun, Trial, outcome_without_details,
-};
+use scrutineer_protocol::evidence::{AuditRecord, AuditedVerdict, Rerun, Trial};
 use scrutineer_protocol::round::Provenance;
-use scrutineer_report::{Blame, Failure, Report};
+use scrutineer_report::{Reason, Report};
 use scrutineer_weights::{Judgement, Next, Outcome, Step};
 use tokio::time::Instant;
 use tracing::Instrument;
 
+use super::audited_files::{AuditedFiles, Built};
 use crate::daemon::alarms::Alarms;
 use crate::daemon::evaluation::{remove_spent_images, submission_span};
 use crate::daemon::ports::Fetch;
 use crate::daemon::shared::{Campaigns, ChainTip, Records};
 use crate::daemon::worker::{Activity, Wake, Worker, back_off};
-use crate::remote::evidence::Read;
-use crate::runner::comparison::{Comparison, Patch, SlotRunner};
+use crate::runner::comparison::{Comparison, SlotRunner};
 use crate::runner::{Evaluate, Venue, run_round};
 
-/// One day. An auditor that joins late samples nothing older.
-const SAMPLED_BLOCKS: u64 = 7200;
 const FAILURES_BEFORE_AN_ALARM: u32 = 5;
-
-/// Chooses the verdicts to audit.
-pub(crate) struct Sampler {
-    /// The part of the entries that won nothing which is audited too, from 0 to 1.
-    pub share: f64,
-    /// The auditor's secret, so that an evaluator cannot tell which entries are safe to lie about.
-    pub seed: Digest,
-}
-
-impl Sampler {
-    /// Of a bundle that holds a round: every win, and a sample of the other final verdicts.
-    pub fn pick(&self, evaluator: Hotkey, read: &Read, head: BlockNumber) -> Vec<AuditedVerdict> {
-        let [Entry::Round(round)] = &read.bundle.entries[..] else {
-            return Vec::new();
-        };
-        let verdict = &round.trial.verdict;
-        let is_recent = head.since(read.bundle.next_block) <= SAMPLED_BLOCKS;
-
-        let mut picked = Vec::new();
-        for challenger in &round.entrants.challengers {
-            let submission = challenger.id;
-            let outcome = match verdict.outcomes.get(&submission) {
-                None | Some(Outcome::Requeued(_)) => continue,
-                Some(outcome) => outcome,
-            };
-            let won = verdict.wins().find(|win| win.challenger == submission);
-            let is_sampled = is_recent && self.draw(read.digest, submission) < self.share;
-
-            if won.is_some() || is_sampled {
-                picked.push(AuditedVerdict {
-                    evaluator,
-                    bundle: read.bundle.number,
-                    bundle_digest: read.digest,
-                    campaign: round.campaign,
-                    manifest_hash: round.manifest_hash,
-                    submission,
-                    outcome: outcome_without_details(outcome),
-                    won: won.cloned(),
-                });
-            }
-        }
-        picked
-    }
-
-    /// From 0 up to 1.
-    fn draw(&self, bundle: Digest, entry: SubmissionId) -> f64 {
-        let hash = Digest::of(format!("{}:{bundle}:{entry}", self.seed)).0;
-        let number = u32::from_le_bytes([hash[0], hash[1], hash[2], hash[3]]);
-        f64::from(number) / 2_f64.powi(32)
-    }
-}
 
 pub(in crate::daemon) struct Auditor {
     pub records: Records,
@@ -191,7 +136,7 @@ impl Auditor {
     async fn audit(&self, verdict: &AuditedVerdict) -> anyhow::Result<()> {
         let record = match self.campaigns.get(verdict.campaign) {
             Some(campaign) if campaign.manifest_hash() == verdict.manifest_hash => {
-                Some(self.examine(&campaign, verdict).await?)
+                self.examine_unless_excused(&campaign, verdict).await?
             }
             // Evidence under other terms is refused, so there is nothing to audit.
             _ => None,
@@ -216,6 +161,55 @@ impl Auditor {
             update.attest(Fact::Audit(record.into()));
         }
         update.commit()
+    }
+
+    /// `None` if the verdict is not borne out, and code that the contest has thrown out since may be
+    /// the cause.
+    async fn examine_unless_excused(
+        &self,
+        campaign: &Campaign,
+        verdict: &AuditedVerdict,
+    ) -> anyhow::Result<Option<AuditRecord>> {
+        let outcome = self.examine(campaign, verdict).await;
+        let stands = outcome.as_ref().is_ok_and(|it| !it.finding.is_dispute());
+        if !stands && let Some(winner) = self.thrown_out_since(campaign, verdict)? {
+            tracing::info!(
+                evaluator = %verdict.evaluator,
+                "submission {} is not audited: its round ran winner {winner}, which is out since",
+                verdict.submission
+            );
+            return Ok(None);
+        }
+        outcome.map(Some)
+    }
+
+    /// A winner whose code ran in the audited race, and that the panel has evicted, or that the
+    /// evaluator has dropped for want of the panel's crown. A win that the panel has refused is no
+    /// excuse for itself.
+    fn thrown_out_since(
+        &self,
+        campaign: &Campaign,
+        verdict: &AuditedVerdict,
+    ) -> Result<Option<SubmissionId>, LedgerError> {
+        let Some(trees) = &verdict.trees else {
+            return Ok(None);
+        };
+        let ledger = &self.records.ledger;
+        let crowned = ledger.crowned_stack(campaign)?;
+        if crowned.evicted.contains(&verdict.submission) {
+            return Ok(Some(verdict.submission));
+        }
+
+        let log = ledger.log_summary(verdict.evaluator)?;
+        let known = log.as_ref().and_then(|log| log.campaigns.get(&campaign.id));
+        let own = known
+            .map(|known| known.standing.stack())
+            .unwrap_or_default();
+        let is_out = |id: &SubmissionId| {
+            let mut winners = crowned.winners.iter().chain(&own.winners);
+            crowned.evicted.contains(id) || winners.all(|winner| winner.submission != *id)
+        };
+        Ok(trees.winners().into_iter().find(is_out))
     }
 
     async fn examine(
@@ -257,10 +251,16 @@ impl Auditor {
         let seed = Digest::of(format!("{}:{name}", hex::encode(block_hash)));
 
         let rerun = self.rerun(campaign, verdict, name, seed).await?;
+        let finding = verdict.finding(campaign, &rerun);
+        // The audit stays due, until the tree runs as it did or the panel evicts the winner at fault.
+        anyhow::ensure!(
+            !finding.is_dispute() || !verdict.has_its_tree_changed(campaign, &rerun),
+            "the leader's tree does not run here as the evaluator says that it ran there"
+        );
         Ok(AuditRecord {
             audited: verdict.clone(),
             seed,
-            finding: verdict.finding(campaign, &rerun),
+            finding,
             rerun,
             raced: true,
         })
@@ -274,27 +274,23 @@ impl Auditor {
         seed: Digest,
     ) -> anyhow::Result<Rerun> {
         let slot = self.evaluator.take_slot(campaign).await?;
-        let audited = verdict.submission;
-        let entrants = verdict.entrants();
-
-        let mut patches = BTreeMap::new();
-        for id in std::iter::once(audited).chain(entrants.leader) {
-            let patch = self.fetch_patch(campaign, verdict.evaluator, id).await?;
-            // No patch runs here on the evaluator's word that it passed the gates.
-            if let Err(failure) = self.gate_and_build(campaign, &patch).await {
-                if id == audited && failure.reason.blame() == Blame::Miner {
-                    return Ok(Rerun::Refused(public_failure(&failure)));
-                }
-                return Err(failure.into());
-            }
-            patches.insert(id, Patch(patch));
-        }
+        let files = AuditedFiles {
+            records: &self.records,
+            evaluator: &*self.evaluator,
+            patch_sources: &*self.patch_sources,
+            campaign,
+            verdict,
+        };
+        let patches = match files.build().await? {
+            Built::Entrants(patches) => patches,
+            Built::Refused(failure) => return Ok(Rerun::Refused(public_failure(&failure))),
+        };
 
         let comparison = Comparison {
             name,
-            title: format!("the audit of {audited}"),
+            title: format!("the audit of {}", verdict.submission),
             seed,
-            entrants,
+            entrants: verdict.entrants(),
             patches,
         };
         let trial = self.run_trial(campaign, &slot, &comparison).await?;
@@ -325,9 +321,12 @@ impl Auditor {
         if let Next::Void(failure) = &judgement.next {
             anyhow::bail!("its round is void: {failure}");
         }
-        // A round that the host's faults have ended says no more than a void one.
+        // A round that the host's faults have ended says no more than a void one. But no later
+        // try could tell who is at fault in a tree with no control, so that audit is inconclusive.
         for outcome in judgement.outcomes.values() {
-            if let Outcome::Requeued(failure) = outcome {
+            if let Outcome::Requeued(failure) = outcome
+                && failure.reason != Reason::NeedsRebase
+            {
                 anyhow::bail!("its round was given up: {failure}");
             }
         }
@@ -340,33 +339,6 @@ impl Auditor {
             &judgement,
         );
         Ok(trial)
-    }
-
-    async fn gate_and_build(&self, campaign: &Campaign, patch: &[u8]) -> Result<(), Failure> {
-        self.evaluator.gate_on(campaign, &[], patch).await?;
-        self.evaluator.build(campaign, Some(patch)).await?;
-        Ok(())
-    }
-
-    /// From a validator that has stored it, or else from the miner's URL.
-    async fn fetch_patch(
-        &self,
-        campaign: &Campaign,
-        evaluator: Hotkey,
-        id: SubmissionId,
-    ) -> anyhow::Result<Vec<u8>> {
-        let submission = self.records.load_log(evaluator)?.known_submission(id)?;
-        let miner = submission.hotkey;
-        let commitment = submission.commitment.context("it has no commitment")?;
-        let hash = commitment.patch_hash;
-
-        let refusal = match self.patch_sources.ask_peers(campaign, miner, hash).await {
-            Ok(patch) => return Ok(patch),
-            Err(refusal) => refusal,
-        };
-        let url = &commitment.retrieval_url;
-        let fetched = self.patch_sources.fetch(campaign, miner, url, hash).await;
-        fetched.with_context(|| format!("{}; and at its URL", refusal.detail))
     }
 }
 

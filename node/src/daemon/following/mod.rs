@@ -4,15 +4,17 @@
 //! A peer reader for each peer verifies that peer's evidence, and leaves a [`View`] of it here. The
 //! peer watch reads the views. The auditor, if there is one, runs some of the verdicts again.
 
+mod audited_files;
 pub(super) mod auditor;
 pub(super) mod peer_reader;
 pub(super) mod peer_watch;
+mod sampler;
 mod seat_reports;
 
 use std::collections::BTreeMap;
 use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
 
-pub(super) use auditor::Sampler;
+pub(super) use sampler::Sampler;
 use scrutineer_config::{FollowSettings, Hotkey};
 use scrutineer_protocol::evidence::Summary;
 

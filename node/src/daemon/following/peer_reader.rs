@@ -145,7 +145,7 @@ impl PeerReader {
             && self.following.is_evaluator(self.peer)
         {
             let is_due = true;
-            for verdict in sampler.pick(self.peer, read, self.tip.head()) {
+            for verdict in sampler.pick(&log.summary, read, self.tip.head()) {
                 update.audit(&verdict, is_due);
             }
         }
