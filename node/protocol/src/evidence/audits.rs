@@ -141,7 +141,9 @@ impl AuditedVerdict {
         else {
             return false;
         };
-        audit(&campaign.calibration, leader, stated, None, &trial.verdict) != Finding::Agreement
+        let has_run = trial.verdict.outcomes.contains_key(&leader);
+        let finding = audit(&campaign.calibration, leader, stated, None, &trial.verdict);
+        has_run && finding != Finding::Agreement
     }
 
     pub fn finding(&self, campaign: &Campaign, rerun: &Rerun) -> Finding {

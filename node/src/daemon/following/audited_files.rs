@@ -126,7 +126,7 @@ impl AuditedFiles<'_> {
         let files = match self.merge(merge).await? {
             Merged::Tree(files) => files,
             Merged::AddsNothing => return Err(Failure::new(Reason::AddsNothing, "")),
-            Merged::Conflict(why) => return Err(Failure::new(Reason::NeedsRebase, why)),
+            Merged::Conflict(why) => return Err(Failure::new(Reason::PatchDoesNotApply, why)),
         };
         self.evaluator.build(self.campaign, Some(&files)).await?;
         Ok(Patch(files))
