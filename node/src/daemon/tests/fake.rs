@@ -166,8 +166,10 @@ impl Fake {
 
     /// The percentages of a tree's patches multiply.
     fn micros_of(&self, tree: &str) -> Result<u64, Failure> {
+        // A real diff has a `+` of its own, and is given its time whole.
+        let is_one_patch = self.0.lock().unwrap().swapped.contains_key(tree);
         let mut micros = 100.0;
-        for patch in tree.split('+') {
+        for patch in tree.split(|character| character == '+' && !is_one_patch) {
             let swapped = self.0.lock().unwrap().swapped.get(patch).cloned();
             let patch = self.call("run", swapped.as_deref().unwrap_or(patch).as_bytes())?;
             let percent: f64 = patch.split(['-', '~']).next().unwrap().parse().unwrap();
