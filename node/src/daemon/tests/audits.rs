@@ -15,7 +15,7 @@ use crate::daemon::following::{Following, Sampler};
 /// It follows `//Alice`, on the evaluator's chain, with a host of its own.
 pub struct Peer {
     pub daemon: Daemon,
-    host: Fake,
+    pub host: Fake,
     /// `//Alice`'s, and those of the auditor `//Bob`.
     files: [Files; 2],
     _dir: tempfile::TempDir,
@@ -26,7 +26,7 @@ impl Peer {
         Self::new(of, "//Charlie", None, false)
     }
 
-    fn auditor(of: &Node, share: f64) -> Self {
+    pub fn auditor(of: &Node, share: f64) -> Self {
         Self::new(
             of,
             "//Bob",
@@ -109,7 +109,7 @@ impl Peer {
     }
 
     /// Returns each finding in its own evidence.
-    async fn audit(&self, node: &Node) -> Vec<Value> {
+    pub async fn audit(&self, node: &Node) -> Vec<Value> {
         self.host.0.lock().unwrap().pages = node.outside.0.lock().unwrap().pages.clone();
         self.follow(node).await;
         while self.daemon.auditor().step().await.unwrap() == Activity::Busy {}
@@ -161,7 +161,8 @@ pub async fn report_winners(node: &Node) {
     let mut report = panel::Report::default();
     for campaign in node.daemon.campaigns.all() {
         let own = node.ledger().own_work(&campaign, &Panel::default());
-        let winners = own.unwrap().winners;
+        let own = own.unwrap();
+        let winners = own.winners;
         for (place, own) in (0..).zip(&winners) {
             let carry = Statement::Carry {
                 place,
@@ -172,7 +173,7 @@ pub async fn report_winners(node: &Node) {
             report.add(campaign.id, carry);
         }
         let found = Statement::Found {
-            evicted: Vec::new(),
+            evicted: own.evicted,
             winners: winners.len() as u32,
             judged_until: node.newest_block(),
         };

@@ -42,6 +42,8 @@ pub(super) struct Outside {
     pub loaded: BTreeSet<CampaignId>,
     /// By patch: the one that this host times in its place.
     pub swapped: HashMap<String, String>,
+    /// By real diff: the patch that this host merges in its place.
+    pub short_forms: HashMap<String, String>,
     /// Every start so far.
     pub jobs: Vec<Job>,
     /// By place in `jobs`: that start runs until this is closed.
@@ -330,8 +332,13 @@ impl Evaluate for Fake {
     }
 
     async fn merge(&self, _: &Campaign, merge: Merge<'_>) -> Result<Merged, Failure> {
-        self.call("merge", merge.patch)?;
-        Ok(merged(merge))
+        let patch = self.call("merge", merge.patch)?;
+        let short_form = self.0.lock().unwrap().short_forms.get(&patch).cloned();
+        let patch = short_form.unwrap_or(patch);
+        Ok(merged(Merge {
+            patch: patch.as_bytes(),
+            ..merge
+        }))
     }
 
     async fn gate_on(&self, _: &Campaign, _: &[u8], patch: &[u8]) -> Result<Inspection, Failure> {

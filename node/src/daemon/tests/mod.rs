@@ -28,6 +28,7 @@ mod races;
 mod release;
 mod retention;
 mod retimings;
+mod shipping;
 mod slots;
 mod stops;
 mod subnet_changes;

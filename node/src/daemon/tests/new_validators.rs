@@ -14,7 +14,7 @@ use crate::remote::signed;
 use crate::remote::store::{Store, UploadKey};
 use crate::server::{Origin, Server};
 
-fn listing(validator: Hotkey, key: &SealingKey, url: Option<&str>) -> Campaign {
+pub(super) fn listing(validator: Hotkey, key: &SealingKey, url: Option<&str>) -> Campaign {
     let validators = json!([{"hotkey": validator, "sealing_key": key.public(), "url": url}]);
     let mut campaign = campaign();
     campaign.validators = serde_json::from_value(validators).unwrap();

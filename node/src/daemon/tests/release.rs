@@ -32,10 +32,10 @@ const THIRD: &str = "--- a/vllm/second.py\n+++ b/vllm/second.py\n@@ -1 +1 @@\n\
     -chunks = 9\r\n+chunks = 3\r\n";
 
 /// A folder with the engine's upstream repository, and the owner's files.
-struct Owner(tempfile::TempDir);
+pub(super) struct Owner(tempfile::TempDir);
 
 impl Owner {
-    fn new() -> Self {
+    pub fn new() -> Self {
         let owner = Self(tempfile::tempdir().unwrap());
         std::fs::create_dir_all(owner.path("upstream/vllm")).unwrap();
         for (path, content) in STOCK {
@@ -49,15 +49,15 @@ impl Owner {
         owner
     }
 
-    fn path(&self, name: &str) -> PathBuf {
+    pub fn path(&self, name: &str) -> PathBuf {
         self.0.path().join(name)
     }
 
-    fn read(&self, name: &str) -> String {
+    pub fn read(&self, name: &str) -> String {
         std::fs::read_to_string(self.path(name)).unwrap()
     }
 
-    fn shell(&self, script: &str) -> String {
+    pub fn shell(&self, script: &str) -> String {
         let mut shell = Command::new("sh");
         shell.args(["-ec", script]).current_dir(self.0.path());
         shell.env("GIT_CONFIG_GLOBAL", "/dev/null");
@@ -71,7 +71,7 @@ impl Owner {
     }
 
     /// The second inherits [`SECOND`] from the first.
-    fn parent_and_successor(&self) -> [Campaign; 2] {
+    pub fn parent_and_successor(&self) -> [Campaign; 2] {
         let commit = self.shell("git -C upstream rev-parse HEAD");
         let mut terms = json!(campaign());
         terms["intake"]["licence"] = json!("MIT");
@@ -88,18 +88,12 @@ impl Owner {
         [parent, self.save("successor.json", &terms)]
     }
 
-    fn save(&self, name: &str, terms: &Value) -> Campaign {
+    pub fn save(&self, name: &str, terms: &Value) -> Campaign {
         std::fs::write(self.path(name), terms.to_string()).unwrap();
         Campaign::load(&self.path(name)).unwrap()
     }
 
-    /// Its JSON, or the words of its error.
-    async fn release(
-        &self,
-        node: &Node,
-        id: CampaignId,
-        accepted: &[&str],
-    ) -> Result<Value, String> {
+    pub fn node_file(&self, node: &Node) -> PathBuf {
         let file = json!({
             "format": 1,
             "data_dir": node.dir.path(),
@@ -109,9 +103,18 @@ impl Owner {
             "wallet": {"path": "wallets", "name": "unused"},
         });
         std::fs::write(self.path("node.json"), file.to_string()).unwrap();
+        self.path("node.json")
+    }
 
+    /// Its JSON, or the words of its error.
+    pub async fn release(
+        &self,
+        node: &Node,
+        id: CampaignId,
+        accepted: &[&str],
+    ) -> Result<Value, String> {
         let options = Options {
-            config: self.path("node.json"),
+            config: self.node_file(node),
             campaign: id,
             out: self.path("out"),
             accepted: accepted.iter().copied().map(String::from).collect(),
@@ -126,12 +129,12 @@ impl Owner {
         }
     }
 
-    fn apply_the_series(&self) {
+    pub fn apply_the_series(&self) {
         self.shell("git clone -q upstream work; cd work; git am -q --keep-cr ../out/patches/*");
     }
 
     /// The names of those that the image would get.
-    fn files_for_the_image(&self) -> String {
+    pub fn files_for_the_image(&self) -> String {
         self.shell("tar -tf out/changes.tar | sed -n 's|.*/vllm/||p' | xargs")
     }
 }
@@ -166,7 +169,7 @@ async fn three_winners(owner: &Owner) -> (Node, Campaign) {
 }
 
 /// That field of each patch.
-fn column(released: &Value, field: &str) -> Value {
+pub(super) fn column(released: &Value, field: &str) -> Value {
     let patches = released["patches"].as_array().unwrap();
     patches.iter().map(|patch| patch[field].clone()).collect()
 }

@@ -16,7 +16,7 @@ impl Node {
         self.clock.set(move || unix_ms() + days * 86_400_000);
     }
 
-    async fn sweep(&mut self, uploads: &Store) {
+    pub async fn sweep(&mut self, uploads: &Store) {
         self.follow(1).await;
         let plan = RetentionPlan {
             keep_days: 7,
@@ -28,7 +28,7 @@ impl Node {
     }
 
     /// Whether each submission has its patch, and each round its reports.
-    fn kept(&self) -> (Vec<bool>, Vec<bool>) {
+    pub fn kept(&self) -> (Vec<bool>, Vec<bool>) {
         let ledger = self.ledger();
         let submissions = ledger.newest_submissions(9).unwrap();
         let rounds = ledger.newest_rounds(campaign().id, 9).unwrap();
