@@ -78,7 +78,8 @@ fn inherited_count(campaign: &Campaign) -> usize {
     inherits.map_or(0, |inherits| inherits.patches.len())
 }
 
-/// Where gains do not stack: the leader. While that is banned, it is the newest earlier winner that is still paid.
+/// Where gains do not stack: the leader. While that is banned, it is the newest earlier winner that
+/// is still paid.
 pub fn best_winner(
     campaign: &Campaign,
     standing: &Standing,
