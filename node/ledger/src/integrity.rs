@@ -16,8 +16,8 @@ use crate::store::RawRow;
 use crate::table::decode;
 use crate::tables::{
     BRIEFS, BY_PATCH, CAMPAIGNS, CHECKPOINTS, COSTS, CREDIT_HISTORIES, DAYS, EVIDENCE,
-    FINGERPRINT_OWNERS, OPEN, PANELS, PATCHES, ROUNDS, SUBMISSIONS, VERDICTS, WEIGHT_REASONS,
-    WEIGHTS,
+    FINGERPRINT_OWNERS, OPEN, PANELS, PATCHES, ROUNDS, SUBMISSIONS, TREES, VERDICTS,
+    WEIGHT_REASONS, WEIGHTS,
 };
 
 const MOST_PROBLEMS: usize = 100;
@@ -61,6 +61,9 @@ impl Reader {
             Ok(())
         } else if CHECKPOINTS.holds(key) {
             // Their readers check the hash, and they are replaced within hours.
+            Ok(())
+        } else if TREES.holds(key) {
+            // Their reader checks the hash, and a damaged one is merged again.
             Ok(())
         } else if let Some(row) = SUBMISSIONS.row_at(key) {
             found.submissions += 1;
