@@ -29,8 +29,8 @@ impl Trees<'_> {
         let name = submission.commitment.as_ref().map(|it| it.baseline_commit);
         let base = name.and_then(|name| self.stack.base_of(self.campaign, submission.id, name));
         base.ok_or_else(|| {
-            let leading = self.stack.leaders_tree().name(self.campaign);
-            let detail = format!("no tree of that name has led; the leader's is {leading}");
+            // This is public, and the name of the node's own tree would give a sealed win away.
+            let detail = "no tree of that name has led";
             Failure::new(Reason::BaselineMismatch, detail)
         })
     }
