@@ -10,7 +10,7 @@ use crate::daemon::chain_sync::joining::Joining;
 use crate::daemon::chain_sync::lists::ListSync;
 use crate::daemon::cleanup::retention::{FollowedPeers, Retention, RetentionPlan};
 use crate::daemon::cleanup::unloader::Unloader;
-use crate::daemon::fetcher::Fetcher;
+use crate::daemon::fetcher::{Fetcher, WinnerFetcher};
 use crate::daemon::subnet_watch::SubnetWatch;
 use crate::daemon::write_check::WriteCheck;
 
@@ -66,6 +66,16 @@ impl Daemon {
             alarms: self.alarms.clone(),
             chain: self.chain.clone(),
         })
+    }
+
+    pub(in crate::daemon) fn winner_fetcher(&self) -> WinnerFetcher {
+        WinnerFetcher {
+            records: self.records.clone(),
+            campaigns: self.campaigns.clone(),
+            patch_sources: self.patch_sources.clone(),
+            stored: Default::default(),
+            missed: Default::default(),
+        }
     }
 
     pub(in crate::daemon) fn subnet_watch(&self) -> SubnetWatch {

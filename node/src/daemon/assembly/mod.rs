@@ -100,6 +100,7 @@ impl Daemon {
 
     fn start_judging(&self, supervisor: &mut Supervisor) {
         supervisor.spawn(self.fetcher());
+        supervisor.spawn(self.winner_fetcher());
 
         // The slots get clones of one worker, so that they back off together.
         let duty = if self.builds_apart {

@@ -4,6 +4,7 @@
 
 mod downloads;
 mod unverified;
+mod winners;
 
 use std::collections::BTreeMap;
 use std::sync::Arc;
@@ -20,6 +21,7 @@ use tokio::time::{Instant, timeout_at};
 
 use self::downloads::{Downloads, Finished};
 use self::unverified::Unverified;
+pub(super) use self::winners::WinnerFetcher;
 use super::alarms::Alarms;
 use super::ports::Fetch;
 use super::shared::{Campaigns, ChainTip, Records, Tip};

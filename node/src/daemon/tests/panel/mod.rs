@@ -1,5 +1,6 @@
 //! Seats and followers on one chain, each with a ledger and a host of its own.
 
+mod published_winners;
 mod reports;
 mod rulings;
 mod successors;
