@@ -115,6 +115,11 @@ impl Stack {
         earlier
     }
 
+    /// Whether it is one of the winners, in a tree or not.
+    pub fn has_won(&self, id: SubmissionId) -> bool {
+        self.winners.iter().any(|winner| winner.submission == id)
+    }
+
     /// That of the newest winner that is not evicted.
     pub fn leaders_tree(&self) -> Tree {
         self.tree_of(self.winners.last().map(|winner| winner.submission))

@@ -20,10 +20,10 @@ use crate::reader::Reader;
 use crate::store::Batch;
 use crate::table::{Key, Row, Table};
 use crate::tables::{
-    ALIGNMENTS, BINDINGS, BRIEFS, BY_PATCH, FINGERPRINT_OWNERS, FORGOTTEN, PAYMENTS_KNOWN_FROM,
-    PLACEMENTS, REVEALS, ROUNDS, SEALED, SIGHTINGS, SKETCHES, SUBMISSIONS, TREES, UNDECIDED,
-    VERDICTS, WEIGHT_REASONS, WEIGHTS, log_bindings, log_digests, log_submissions, log_vectors,
-    start_of,
+    ALIGNMENTS, BINDINGS, BRIEFS, BUILDS, BUILT_FOR, BY_PATCH, FINGERPRINT_OWNERS, FORGOTTEN,
+    PAYMENTS_KNOWN_FROM, PLACEMENTS, REVEALS, ROUNDS, SEALED, SIGHTINGS, SKETCHES, SUBMISSIONS,
+    TREES, UNDECIDED, VERDICTS, WEIGHT_REASONS, WEIGHTS, log_bindings, log_digests,
+    log_submissions, log_vectors, start_of,
 };
 use crate::writer::Ledger;
 
@@ -107,6 +107,8 @@ impl Ledger {
         batch.clear(&SKETCHES.of(id));
         batch.clear(&ALIGNMENTS.of(id));
         batch.clear(&PLACEMENTS.of(id));
+        batch.clear(&BUILDS.of(id));
+        batch.clear(&BUILT_FOR.of(id));
         batch.clear(&TREES.of(id));
         batch.clear(&SEALED.of(id));
         batch.clear(&UNDECIDED.of(id));

@@ -1,15 +1,17 @@
 //! Where gains stack: the winners' trees, and on which of them each challenger races.
 
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, BTreeSet};
 
-use scrutineer_config::{Campaign, CampaignId, Digest, SubmissionId};
-use scrutineer_protocol::placement::{Placed, Placement};
+use scrutineer_config::{Campaign, CampaignId, Digest, PatchHash, SubmissionId};
+use scrutineer_protocol::api::stacking::{TreeView, WinnerState};
+use scrutineer_protocol::api::trees::{LeadersTree, TreeWinner};
+use scrutineer_protocol::placement::{Build, Placed, Placement};
 use scrutineer_protocol::submission::Submission;
 use scrutineer_weights::{Stack, Tree};
 
 use crate::error::Result;
 use crate::reader::Reader;
-use crate::tables::{PLACEMENTS, TREES};
+use crate::tables::{BUILDS, BUILT_FOR, PLACEMENTS, TREES};
 use crate::update::Update;
 
 impl Reader {
@@ -26,6 +28,76 @@ impl Reader {
         }
         let panel = self.panel(campaign)?;
         Ok(panel.map(|panel| panel.stack()).unwrap_or_default())
+    }
+
+    /// The panel's tree. `None` where gains do not stack, and until the node has joined the panel.
+    pub fn tree_view(&self, campaign: &Campaign) -> Result<Option<TreeView>> {
+        if !campaign.emission.stacks {
+            return Ok(None);
+        }
+        let Some(panel) = self.panel(campaign)? else {
+            return Ok(None);
+        };
+        let stack = panel.stack();
+        let own = self.grounds(campaign.id)?.winners;
+
+        let mut winners = Vec::new();
+        let mut states = Vec::new();
+        for winner in &panel.winners {
+            let id = winner.submission;
+            let entry = winner.entry;
+            let commitment = self.find_submission(id)?.and_then(|it| it.commitment);
+            let commitment = commitment.filter(|it| it.patch_hash == entry.patch_hash);
+            winners.push(TreeWinner {
+                submission_id: id,
+                hotkey: entry.hotkey,
+                patch_hash: entry.patch_hash,
+                written_on: commitment.map(|it| it.baseline_commit),
+                on: entry.on,
+            });
+            states.extend(WinnerState::of(id, &stack, &own));
+        }
+        let tree = LeadersTree::new(campaign, winners, stack.evicted);
+        Ok(Some(TreeView { tree, states }))
+    }
+
+    /// Whether the leader's tree is in question, so that the node opens no race.
+    pub fn holds_races(&self, campaign: &Campaign) -> Result<bool> {
+        let standing = self.standing(campaign.id)?;
+        Ok(standing.holds_races(campaign, &self.swaps()?, self.head()?))
+    }
+
+    /// The submissions that have no tree to race on, and wait for the panel before they are rejected.
+    pub fn parked(&self, campaign: &Campaign) -> Result<BTreeSet<SubmissionId>> {
+        // On the panel's own tree, they are rejected at once.
+        if self.own_stack(campaign.id)? == self.crowned_stack(campaign)? {
+            return Ok(BTreeSet::new());
+        }
+
+        let placements = PLACEMENTS.of(campaign.id);
+        let mut refused = Vec::new();
+        for id in self.waiting(campaign.id) {
+            let id = id?;
+            let placement = self.store.get(&placements.row(id))?;
+            if placement.is_some_and(|it| matches!(it.outcome, Placed::Refused(_))) {
+                refused.push(self.submission(id)?);
+            }
+        }
+        Ok(self.placed(campaign, &refused)?.into_keys().collect())
+    }
+
+    /// All that the submission has been merged into, oldest first.
+    pub fn builds(&self, submission: &Submission) -> Result<Vec<Build>> {
+        let builds = BUILDS.of(submission.campaign);
+        self.store.get_or_default(&builds.row(submission.id))
+    }
+
+    /// The challenger that was merged into the files with this hash.
+    pub fn built_for(&self, campaign: CampaignId, files: PatchHash) -> Result<Option<Submission>> {
+        match self.store.get(&BUILT_FOR.of(campaign).row(files))? {
+            Some(id) => self.find_submission(id),
+            None => Ok(None),
+        }
     }
 
     /// The newest, whichever tree it was made for.
@@ -73,6 +145,19 @@ impl Update<'_> {
     pub fn placement(&mut self, submission: &Submission, placement: &Placement) {
         let row = PLACEMENTS.of(submission.campaign).row(submission.id);
         self.batch.put(&row, placement);
+    }
+
+    /// It becomes the newest of the submission's builds.
+    pub fn build(&mut self, submission: &Submission, build: Build) -> Result<()> {
+        let Submission { id, campaign, .. } = *submission;
+        self.batch
+            .put(&BUILT_FOR.of(campaign).row(build.files), &id);
+
+        let mut builds = self.ledger.builds(submission)?;
+        builds.retain(|earlier| *earlier != build);
+        builds.push(build);
+        self.batch.put(&BUILDS.of(campaign).row(id), &builds);
+        Ok(())
     }
 
     /// They are stored after their hash, since no commitment vouches for them.

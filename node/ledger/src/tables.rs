@@ -17,7 +17,7 @@ use scrutineer_protocol::panel::{
     Alignment, Joined, OwnCommitments, Panel, PastPanels, SealedFinding, Verdict,
 };
 use scrutineer_protocol::pay::Lineage;
-use scrutineer_protocol::placement::Placement;
+use scrutineer_protocol::placement::{Build, Placement};
 use scrutineer_protocol::round::Round;
 use scrutineer_protocol::standing::{Grounds, Leader, Standing};
 use scrutineer_protocol::submission::{Binding, Submission};
@@ -107,6 +107,11 @@ pub(crate) const GROUNDS: Table<CampaignId, Grounds> = Table::new("grounds/");
 
 pub(crate) const PLACEMENTS: Table<Per<CampaignId, SubmissionId>, Placement> =
     Table::new("placement/");
+/// Oldest first.
+pub(crate) const BUILDS: Table<Per<CampaignId, SubmissionId>, Vec<Build>> = Table::new("builds/");
+/// The challenger of each of those, by the hash of its files.
+pub(crate) const BUILT_FOR: Table<Per<CampaignId, PatchHash>, SubmissionId> =
+    Table::new("built-for/");
 /// The files of winners' trees, by the trees' names. Each can be merged again from the patches.
 pub(crate) const TREES: Table<Per<CampaignId, GitCommit>, Bytes> = Table::new("tree/");
 

@@ -11,10 +11,10 @@ use crate::submission::{Event, Submission};
 #[derive(Debug, Clone, Copy)]
 pub struct Disclosure {
     /// File names, messages and whatever else a patch can choose. They are for its miner, until it
-    /// is revealed.
+    /// is revealed. Where they could quote a winner that is still secret, they are for nobody.
     pub patch_words: bool,
     /// The gaps or latencies that a patch failed by. A patch could leak held-out prompts through
-    /// the digits of these figures.
+    /// the digits of these figures, and a winner's code could so leak the patch that it runs with.
     pub figures: bool,
 }
 

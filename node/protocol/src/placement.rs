@@ -34,6 +34,15 @@ pub enum Placed {
     Refused(Failure),
 }
 
+/// Files that a challenger has been merged into. Logs that they print may quote any of their code.
+#[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
+pub struct Build {
+    /// Their hash, by which the logs of their build go.
+    pub files: PatchHash,
+    /// The tree beneath the challenger.
+    pub onto: Tree,
+}
+
 /// The footings that are left for a challenger on the leader's present tree.
 pub struct Options {
     /// In the order in which to try them.
@@ -128,6 +137,11 @@ impl Placement {
             built: None,
             outcome: Placed::Refused(failure),
         }
+    }
+
+    /// The one that it was made for.
+    pub fn leaders_tree(&self) -> &Tree {
+        &self.leaders_tree
     }
 
     /// `None` if the submission must be placed again, as after any round that has sent it back.

@@ -1,5 +1,6 @@
 //! Words and figures that the terminal and the pages share.
 
+use scrutineer_report::Reason;
 use scrutineer_weights::{Bounds, Decision};
 
 use crate::panel::{Ruling, Stage};
@@ -29,6 +30,25 @@ pub fn wait(position: u64, expected_s: Option<u64>) -> String {
     match position {
         0 => format!("Its round is running; {expected}."),
         _ => format!("It is number {position} in the queue; {expected}."),
+    }
+}
+
+/// Why a round has sent a challenger back, and what comes next. `None` unless a tree is the cause.
+pub fn sent_back(reason: Reason) -> Option<&'static str> {
+    match reason {
+        Reason::MergeFailed => Some(
+            "Merged onto the leader's tree, it failed or was no faster, so that race does not count. \
+             It races again as it was written, at no cost.",
+        ),
+        Reason::NeedsRebase => Some(
+            "As it was written, it cannot replace the leader's tree, so that race does not count. \
+             Unless that tree changes first, it is rejected, and its payment stays good.",
+        ),
+        Reason::LeaderFailing => Some(
+            "The leader's tree was slow or failed, so that race does not count. It races again, at \
+             no cost.",
+        ),
+        _ => None,
     }
 }
 

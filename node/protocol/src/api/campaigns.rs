@@ -49,7 +49,8 @@ pub struct CampaignView {
     pub profile_id: Option<String>,
     /// The engine's git repository, if the manifest names one.
     pub baseline_repo: Option<String>,
-    /// The commit that patches are written against.
+    /// The commit that patches are written against. Where gains stack, they may also be written on
+    /// the leader's tree.
     pub baseline_commit: String,
     /// The image that holds the baseline.
     pub base_image_digest: String,
@@ -84,7 +85,8 @@ pub struct CampaignView {
     pub engine: EngineTerms,
     /// How it pays: `name`, `mechanism`, `start_weight`, `floor_weight`, `decay_blocks`, `rate` and
     /// `cap`. The name is `contribution`, or `linear_decay` where only the leader is paid. The last
-    /// two are then null.
+    /// two are then null. `stacks` is true where each patch is merged onto the leader's tree before
+    /// it races, so that gains add up. Each winner's patch is then published.
     #[schema(value_type = Value)]
     pub emission_rule: EmissionTerms,
     /// The workload: `type`, `pool_hash`, `n_prompts`, `max_tokens`, `ignore_eos`, `temperature`,
@@ -105,6 +107,8 @@ pub struct CampaignView {
     /// The block for which `submission_fee` is given.
     pub submission_fee_at_block: u64,
     /// Its `mode` is `private`, or `public_after_reveal` with the delay in `reveal_delay_s`.
+    /// Where gains stack it also has `winners_are_public`, which is true: whatever the mode, a patch
+    /// is public once the panel has crowned it.
     #[schema(value_type = Value)]
     pub patch_visibility: PatchVisibility,
     pub name: String,
@@ -200,6 +204,7 @@ pub struct EmissionTerms {
     pub mechanism: u8,
     pub name: &'static str,
     pub rate: Option<f64>,
+    pub stacks: bool,
     pub start_weight: f64,
 }
 

@@ -17,6 +17,7 @@ pub mod races;
 pub mod refusals;
 pub mod rounds;
 pub mod speedup;
+pub mod stacking;
 pub mod submissions;
 pub mod trees;
 pub mod uploads;

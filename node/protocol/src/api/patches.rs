@@ -10,7 +10,7 @@ pub struct Availability {
     pub submission: AvailableSubmission,
 }
 
-/// A submission, and in a campaign that reveals patches, when and where its patch is public.
+/// A submission, and if its patch is or will be public, when and where.
 #[derive(Serialize, ToSchema)]
 pub struct AvailableSubmission {
     #[serde(flatten)]
@@ -22,7 +22,8 @@ pub struct AvailableSubmission {
 
 #[derive(Serialize, ToSchema)]
 pub struct Reveal {
-    /// When the patch becomes public. It is null while that is not known.
+    /// When the patch becomes public. It is null while that is not known, and for a winner that its
+    /// crown has published.
     pub patch_reveal_at: Option<String>,
     /// Where the patch can be read. It is null until the patch is public.
     pub patch_download_url: Option<String>,

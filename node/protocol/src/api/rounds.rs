@@ -11,6 +11,7 @@ use utoipa::ToSchema;
 
 use super::paging::Paged;
 use super::races::{RaceSummary, RaceView};
+use super::stacking::RacedOn;
 use crate::round::RoundStatus;
 
 /// What a round is for.
@@ -179,7 +180,8 @@ pub struct PointEntry {
     /// It is `baseline`, `leader`, `challenger`, or `winner` for every patch in a retiming.
     #[schema(value_type = String)]
     pub role: Role,
-    /// It is `pending`, `running`, `scored`, `disqualified`, or `infra_failed` if the host failed.
+    /// It is `pending`, `running`, `scored`, `disqualified`, or `infra_failed` if it is queued
+    /// again.
     #[schema(value_type = String)]
     pub status: EntryState,
     pub score: Option<f64>,
@@ -248,7 +250,8 @@ pub struct RoundDetail {
     /// parts is under `failed`, and builds are not counted. It is null if no time was recorded.
     ///
     /// A patch could signal held-out prompts in these figures. So each part of its starts on those
-    /// prompts is rounded to a second, and their compilation counts as `model_load`.
+    /// prompts is rounded to a second, and their compilation counts as `model_load`. So it is in a
+    /// round in which a winner's code runs together with a challenger's.
     #[schema(value_type = Option<Value>)]
     pub time_spent: Option<BTreeMap<&'static str, f64>>,
 }
@@ -267,6 +270,10 @@ pub struct EntryView {
     pub entry: EntryFields,
     /// The code of the failure that put it out.
     pub disqualify_reason: Option<&'static str>,
+    /// The code for which it was queued again, if it was.
+    pub requeue_reason: Option<&'static str>,
+    /// The tree that it races on. It is null unless it is a challenger, and gains stack.
+    pub tree: Option<RacedOn>,
 }
 
 /// One engine in a round.
@@ -281,7 +288,7 @@ pub struct EntryFields {
     pub role: Role,
     /// The image that it ran from.
     pub engine_image_ref: Option<String>,
-    /// It is `pending`, `running`, `scored`, `disqualified`, or `infra_failed` if the host failed.
+    /// It is `pending`, `running`, `scored`, `disqualified`, or `infra_failed` if it is queued again.
     /// A leader stays `pending` if every challenger failed before its turn.
     #[schema(value_type = String)]
     pub status: EntryState,

@@ -9,7 +9,9 @@ use super::paging::Paged;
 use super::panels::PanelProgress;
 use super::races::{CreditView, RaceSummary, RaceWithBounds};
 use super::rounds::EntryState;
+use super::stacking::{Holdup, StackingView};
 use crate::panel::Ruling;
+use crate::words;
 
 /// One patch, entered in one campaign.
 #[derive(Serialize, ToSchema)]
@@ -21,19 +23,22 @@ pub struct SubmissionRow {
     pub patch_hash: Option<String>,
     /// The miner's.
     pub hotkey: String,
-    /// The commit that its commitment names as the baseline.
+    /// The commit that its commitment names as the baseline. Where gains stack, it may be the name
+    /// of a tree that has led.
     pub baseline_commit: Option<String>,
     /// The block of its commitment.
     pub commit_block: u64,
     /// When the node read the commitment.
     pub committed_at: String,
-    /// The digest of its image, once that is built.
+    /// The digest of its image, once that is built. Where gains stack, it is that of its first tree.
     pub engine_image_ref: Option<String>,
     /// The `state` of its newest event.
     pub latest_state: String,
     /// Its newest round. It is null if it has had none, or was sent back from it.
     pub round: Option<RoundMark>,
     /// Its `mode` is `private`, or `public_after_reveal` with the delay in `reveal_delay_s`.
+    /// Where gains stack it also has `winners_are_public`, which is true: whatever the mode, a patch
+    /// is public once the panel has crowned it.
     #[schema(value_type = Value)]
     pub patch_visibility: PatchVisibility,
     /// The share of the baseline's time that it saved. Where this validator has no finding of its
@@ -77,17 +82,29 @@ pub struct RoundMark {
 }
 
 #[derive(Serialize)]
+pub struct PatchVisibility {
+    #[serde(flatten)]
+    mode: VisibilityMode,
+    #[serde(skip_serializing_if = "std::ops::Not::not")]
+    winners_are_public: bool,
+}
+
+#[derive(Serialize)]
 #[serde(tag = "mode", rename_all = "snake_case")]
-pub enum PatchVisibility {
+enum VisibilityMode {
     Private,
     PublicAfterReveal { reveal_delay_s: u32 },
 }
 
 impl PatchVisibility {
     pub fn of(campaign: &Campaign) -> Self {
-        match campaign.intake.reveal_after_s {
-            Some(reveal_delay_s) => Self::PublicAfterReveal { reveal_delay_s },
-            None => Self::Private,
+        let mode = match campaign.intake.reveal_after_s {
+            Some(reveal_delay_s) => VisibilityMode::PublicAfterReveal { reveal_delay_s },
+            None => VisibilityMode::Private,
+        };
+        Self {
+            mode,
+            winners_are_public: campaign.emission.stacks,
         }
     }
 }
@@ -143,6 +160,9 @@ pub struct SubmissionView {
     /// How far the panel has got with it. It is null for a commitment that was refused as it was
     /// read.
     pub panel: Option<PanelProgress>,
+    /// The trees that it has raced on, and what has become of it as a winner. It is null where gains
+    /// do not stack.
+    pub stacking: Option<StackingView>,
 }
 
 /// A submission's way through the gates and the build.
@@ -183,6 +203,9 @@ pub struct EventView {
     /// `infra_failed` (it is queued again). A score is published before its race is over, so either
     /// of the last two can follow it. `decided` says that the panel gave its verdict before this
     /// validator had judged the patch.
+    ///
+    /// Where gains stack, `infra_failed` with the reason `merge_failed`, `needs_rebase` or
+    /// `leader_failing` is no fault of the host. The round has sent the patch back because of a tree.
     pub state: String,
     /// It is always null.
     pub evidence_ref: Option<String>,
@@ -205,12 +228,37 @@ pub struct EventView {
 #[derive(Debug, PartialEq, Eq, Serialize, ToSchema)]
 pub struct Place {
     /// It counts from 1 among the campaign's submissions that wait for a round, built or not. It is
-    /// 0 in a round.
+    /// 0 in a round, and for one that is parked.
     pub position: u64,
     /// The seconds until a score, judged by the last five races. It leaves out builds, void rounds
     /// and retimings that have not begun, so the real wait can be longer. It is null until a round
-    /// has been timed or a start calibrated.
+    /// has been timed or a start calibrated, and while `holdup` is `parked` or `leaders_tree`.
     pub expected_wait_s: Option<u64>,
+    /// What it waits for besides its turn, where gains stack, or else null.
+    ///
+    /// `parked` says that it cannot race on this validator's newest tree, and is rejected if the
+    /// panel confirms that tree. `leaders_tree` says that no race opens while the leader's tree is in
+    /// question. `verdict` says that a sealed finding may yet change that tree.
+    #[schema(value_type = Option<String>)]
+    pub holdup: Option<Holdup>,
+}
+
+impl Place {
+    pub fn in_words(&self) -> String {
+        let position = self.position;
+        let wait = words::wait(position, self.expected_wait_s);
+        match self.holdup {
+            None => wait,
+            Some(Holdup::Parked) => Holdup::Parked.sentence().to_owned(),
+            Some(holdup @ Holdup::LeadersTree) => {
+                format!(
+                    "It is number {position} in the queue. {}",
+                    holdup.sentence()
+                )
+            }
+            Some(holdup @ Holdup::Verdict) => format!("{wait} {}", holdup.sentence()),
+        }
+    }
 }
 
 #[derive(Serialize, ToSchema)]

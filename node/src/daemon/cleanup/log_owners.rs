@@ -14,7 +14,8 @@ pub(super) enum Owner {
     /// The baseline's logs, and all others that no patch has printed.
     Host,
     Coldkey(Account),
-    /// The name of a patch or an audit whose submission the ledger lacks, as an auditor's does.
+    /// The name of a patch or an audit whose submission the ledger lacks, as an auditor's does. A
+    /// tree that an eviction has left is nobody's either.
     Unknown(String),
 }
 
@@ -52,6 +53,11 @@ impl<'a> Owners<'a> {
         // The baseline goes by the hash of an empty patch.
         if hash == PatchHash::of(b"") {
             return Ok(Owner::Host);
+        }
+
+        // Where gains stack, a build goes by the hash of the merged files.
+        if let Some(challenger) = self.ledger.built_for(campaign, hash)? {
+            return Ok(Owner::Coldkey(challenger.owner()));
         }
 
         // Anyone can commit a hash, but only its owner gets as far as a build.

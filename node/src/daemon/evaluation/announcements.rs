@@ -1,15 +1,22 @@
-//! Logs in plain words what a round that has ended did to the lead and to the credits.
+//! Logs in plain words what a round that has ended did to the lead, the credits and the leader's
+//! tree.
 
-use scrutineer_config::Campaign;
+use scrutineer_config::{Campaign, SubmissionId};
+use scrutineer_protocol::api::stacking::{RacedOn, TreeState};
 use scrutineer_protocol::round::Round;
 use scrutineer_protocol::standing::Standing;
-use scrutineer_weights::{Contender, CreditStatus, Decision, Race, Winner};
+use scrutineer_protocol::words;
+use scrutineer_report::Reason;
+use scrutineer_weights::{Contender, CreditStatus, Decision, Layer, Outcome, Race, Winner};
 
 /// `before` and `now` are the campaign's standing on either side of the round.
 pub(super) fn announce(campaign: &Campaign, round: &Round, before: &Standing, now: &Standing) {
     let status = round.status();
     tracing::info!(%status, "round {} is {status}", round.ordinal);
     round.judgement.races.iter().for_each(announce_a_race);
+    for challenger in &round.entrants.challengers {
+        announce_a_footing(round, challenger.id);
+    }
 
     let earlier_winners = before.all_winners(campaign);
     for (place, winner) in now.all_winners(campaign).iter().enumerate() {
@@ -19,6 +26,50 @@ pub(super) fn announce(campaign: &Campaign, round: &Round, before: &Standing, no
         if !is_unchanged {
             announce_a_credit(winner);
         }
+    }
+    announce_the_tree(campaign, before, now);
+}
+
+/// Where gains stack: what has become of each winner's code, by the node's own standing.
+pub(in crate::daemon) fn announce_the_tree(campaign: &Campaign, before: &Standing, now: &Standing) {
+    let old_stack = before.stack();
+    let stack = now.stack();
+    for id in stack.winners.iter().map(|winner| winner.submission) {
+        let old_state = TreeState::of(id, &old_stack, &before.grounds.winners);
+        let state = TreeState::of(id, &stack, &now.grounds.winners);
+        if let Some(state) = state.filter(|_| state != old_state) {
+            tracing::info!(submission = %id, %state, "submission {id}: {}", state.sentence());
+        }
+    }
+
+    let tree = stack.leaders_tree();
+    if tree != old_stack.leaders_tree() {
+        let id = campaign.id;
+        let count = tree.layers().len();
+        tracing::info!(campaign = %id, "campaign {id}: this node's tree now has {count} winner(s)");
+    }
+}
+
+/// For a challenger that has no tree to race on.
+pub(super) fn announce_a_refusal(id: SubmissionId, reason: Reason) {
+    tracing::info!(
+        submission = %id,
+        %reason,
+        "submission {id}: it has no tree to race on, and is rejected as {reason} once the panel has \
+         crowned every winner in this node's tree"
+    );
+}
+
+/// Where gains stack: the tree that it has raced on, and whether that has sent it back.
+fn announce_a_footing(round: &Round, id: SubmissionId) {
+    if let Some(raced_on) = RacedOn::of(round, id) {
+        let footing = raced_on.footing;
+        tracing::info!(submission = %id, footing, "submission {id}: {}", raced_on.message);
+    }
+    if let Some(Outcome::Requeued(failure)) = round.judgement.outcomes.get(&id)
+        && let Some(why) = words::sent_back(failure.reason)
+    {
+        tracing::info!(submission = %id, reason = %failure.reason, "submission {id}: {why}");
     }
 }
 
@@ -49,10 +100,12 @@ fn announce_a_credit(winner: &Winner) {
     let [low, high] = winner.interval;
     let pairs = winner.pairs_ever;
     let grounds = format!("{pairs} pair(s) put its gain between {low:.4} and {high:.4}");
+    let is_condemned = winner.layer.as_ref().is_some_and(Layer::is_condemned);
 
     let news = match winner.status {
         CreditStatus::Settling => format!("its credit is {credit:.4}, and settling; {grounds}"),
         CreditStatus::Settled => format!("its credit has settled at {credit:.4}; {grounds}"),
+        CreditStatus::Failed if is_condemned => "its credit is 0".to_owned(),
         CreditStatus::Failed => "it is no longer paid, since it has failed too often".to_owned(),
         CreditStatus::Stated => format!("its credit is {credit:.4}"),
     };

@@ -30,6 +30,7 @@ use std::collections::{BTreeMap, BTreeSet};
 use std::sync::Arc;
 use std::time::Duration;
 
+pub(super) use announcements::announce_the_tree;
 use anyhow::Context;
 pub(super) use driven::Driven;
 use driver::{RoundDriver, VoidRound};

@@ -3,12 +3,13 @@
 //! [`scrutineer_protocol::placement`] says which trees to try.
 
 use scrutineer_config::PatchHash;
-use scrutineer_protocol::placement::{Options, Placed, Placement};
+use scrutineer_protocol::placement::{Build, Options, Placed, Placement};
 use scrutineer_protocol::standing::Standing;
 use scrutineer_protocol::submission::{Event, Submission};
 use scrutineer_report::{Blame, Failure, Merged, Reason};
 use scrutineer_weights::{Footing, Tree};
 
+use super::announcements::announce_a_refusal;
 use super::builds::build;
 use super::trees::Trees;
 
@@ -63,6 +64,7 @@ impl<'a> Placing<'a> {
                 break;
             }
         }
+        announce_a_refusal(self.submission.id, refusal.reason);
         Ok((self.ending(Placed::Refused(refusal)), None))
     }
 
@@ -100,7 +102,9 @@ impl<'a> Placing<'a> {
             }
         };
 
-        self.built = Some(PatchHash::of(&files));
+        let hash = PatchHash::of(&files);
+        self.built = Some(hash);
+        self.record_the_build(footing, hash)?;
         if self.was_built_before() {
             return Ok(Attempt::Built(None));
         }
@@ -109,6 +113,15 @@ impl<'a> Placing<'a> {
             Err(failure) if failure.reason.blame() == Blame::Host => Err(failure),
             Err(failure) => Ok(Attempt::Failed(self.blame(footing, &onto, failure).await?)),
         }
+    }
+
+    /// It comes before any log, since it tells whose the log is, and whose code that may quote.
+    fn record_the_build(&self, footing: Footing, files: PatchHash) -> Result<(), Failure> {
+        let onto = self.options.onto(footing, &self.base).clone();
+        let mut update = self.trees.records.update();
+        let recorded = update.build(self.submission, Build { files, onto });
+        recorded.map_err(Failure::host)?;
+        update.commit().map_err(Failure::host)
     }
 
     /// Whether these very files have passed their build, as for one that a round has deferred.

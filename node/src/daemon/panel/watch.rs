@@ -12,7 +12,7 @@ use scrutineer_protocol::submission::Event;
 
 use super::Pulse;
 use crate::daemon::alarms::Alarms;
-use crate::daemon::evaluation::Driven;
+use crate::daemon::evaluation::{Driven, announce_the_tree};
 use crate::daemon::shared::{Campaigns, ChainTip, Records};
 use crate::daemon::worker::{Activity, Worker};
 
@@ -117,8 +117,9 @@ impl PanelWatch {
         alignment.after_round = newest_round.map_or(0, |round| round.ordinal);
 
         let before = ledger.standing(campaign.id)?;
+        let now = before.aligned(campaign, &alignment);
         let mut update = self.records.update();
-        update.alignment(&alignment, &before, &before.aligned(campaign, &alignment));
+        update.alignment(&alignment, &before, &now);
         for id in &alignment.sent_back {
             update.advance(&mut ledger.submission(*id)?, Alignment::sending_back())?;
         }
@@ -131,6 +132,7 @@ impl PanelWatch {
             alignment.adopted.len(),
             before.credits.len() - alignment.kept,
         );
+        announce_the_tree(campaign, &before, &now);
         Ok(())
     }
 

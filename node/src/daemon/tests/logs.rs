@@ -3,6 +3,7 @@
 use std::path::PathBuf;
 use std::time::SystemTime;
 
+use scrutineer_config::EmissionRule;
 use scrutineer_evaluator::Settings;
 use scrutineer_weights::Contender;
 
@@ -99,6 +100,36 @@ async fn the_coldkey_whose_logs_take_the_most_room_loses_its_oldest_however_smal
     sweep(&node, 17).await;
     let left = files.map(|(path, ..)| path.exists());
     assert_eq!(left, [true, true, true, false, false, true, true]);
+}
+
+#[tokio::test]
+async fn the_logs_of_a_merged_build_are_its_challengers() {
+    let mut stacking = campaign();
+    stacking.emission.rule = EmissionRule::Contribution;
+    stacking.emission.stacks = true;
+    let mut node = Node::new(vec![stacking]);
+    for (number, patch) in [(1, "50-a"), (2, "60-b")] {
+        node.submit(number, patch);
+        node.evaluate_until_idle().await;
+    }
+
+    let [_, winners, _] = start_logs(&node, Some("50-a"));
+    let [_, timed, _] = start_logs(&node, Some("60-b"));
+    let [build, imports] = build_logs(&node, "50-a+60-b");
+    let files = [
+        (winners, 30, 7),
+        (build, 4, 3),
+        (imports, 3, 3),
+        (timed, 1, 3),
+    ];
+    for (path, days_old, mebibytes) in &files {
+        write_log(path, *days_old, *mebibytes);
+    }
+
+    sweep(&node, 13).await;
+    let left = files.map(|(path, ..)| path.exists());
+    assert_eq!(left, [true, false, true, true]);
+    assert_eq!(node.ledger().integrity().problems, [""; 0]);
 }
 
 #[tokio::test]
