@@ -9,7 +9,7 @@ use std::path::Path;
 use std::process::{Command, Stdio};
 use std::time::Instant;
 
-use scrutineer_config::{Account, BlockNumber, Hotkey, PatchHash, SubmissionId};
+use scrutineer_config::{Account, BlockNumber, EmissionRule, Hotkey, PatchHash, SubmissionId};
 use scrutineer_ledger::Ledger;
 use scrutineer_protocol::panel::{Joined, LoneSeats};
 use scrutineer_protocol::round::Round;
@@ -40,7 +40,7 @@ const ROUTES: &str = "/health /metrics /openapi.json /v1/stats /v1/campaigns /v1
     /v1/campaigns/{C}/submissions/{hash}/patch /v1/campaigns/{C}/submissions/{hash}/build-log \
     /v1/campaigns/{C}/fingerprints/{hash} /v1/submissions/{hash} /v1/submissions/{waiting} \
     /v1/campaigns/{C}/unused-payments /v1/campaigns/{C}/panel /v1/seats/{hotkey} \
-    /v1/campaigns/{C}/accounts /v1/campaigns/{C}/accounts.csv \
+    /v1/campaigns/{C}/tree /v1/campaigns/{C}/accounts /v1/campaigns/{C}/accounts.csv \
     /v1/hotkeys/{hotkey}/submissions /v1/refused-commitments /v1/blocks/1000/submissions \
     /v1/campaigns/{C}/rounds?limit=200 /v1/campaigns/{C}/score-progress /v1/rounds/{C}-1 \
     /v1/rounds/{C}-1/entries/1/report /v1/weights /v1/weights/history?limit=200 / /campaign/{C} \
@@ -233,7 +233,10 @@ fn p99_ms(url: &str) -> f64 {
 /// So that the panel's routes have an answer.
 fn seat_alone(data_dir: &Path, seat: Hotkey) {
     let ledger = Ledger::open(data_dir).unwrap();
-    let campaign = ledger.campaigns().unwrap().remove(0);
+    let mut campaign = ledger.campaigns().unwrap().remove(0);
+    // Only such a campaign has a tree.
+    campaign.emission.rule = EmissionRule::Contribution;
+    campaign.emission.stacks = true;
     let joined = Joined {
         lone: LoneSeats {
             publisher: None,
@@ -243,6 +246,7 @@ fn seat_alone(data_dir: &Path, seat: Hotkey) {
         is_assumed: false,
     };
     let mut update = ledger.update(0);
+    update.campaign(&campaign);
     update.join(campaign.id, &joined);
     update.commit().unwrap();
 }

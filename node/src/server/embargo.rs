@@ -18,7 +18,8 @@ use super::error::Result;
 use super::remembered::Remembered;
 use super::site::Site;
 
-const STATES_AFTER_A_ROUND: [&str; 3] = ["scored", "disqualified", "infra_failed"];
+/// Where gains stack, one that a round has sent back may then be rejected.
+const STATES_AFTER_A_ROUND: [&str; 4] = ["scored", "disqualified", "infra_failed", "rejected"];
 
 /// What one campaign withholds.
 #[derive(Clone, Default)]
@@ -57,6 +58,10 @@ impl Embargo {
 
     pub fn is_sealed(&self, id: SubmissionId) -> bool {
         self.sealed.contains(&id)
+    }
+
+    pub fn sealed(&self) -> impl Iterator<Item = SubmissionId> {
+        self.sealed.iter().copied()
     }
 
     fn show(&self, submission: Submission) -> Submission {

@@ -9,6 +9,7 @@ mod costs;
 mod credit_view;
 mod embargo;
 mod error;
+mod holdups;
 mod listener;
 mod metrics;
 mod pacing;
@@ -21,6 +22,7 @@ mod site;
 mod store;
 mod submission_view;
 mod timestamp;
+mod tree_view;
 mod uploads;
 mod weight_view;
 

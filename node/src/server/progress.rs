@@ -4,11 +4,13 @@ use std::time::Duration;
 
 use scrutineer_config::Campaign;
 use scrutineer_ledger::{LedgerError, Reader, RoundBrief};
+use scrutineer_protocol::api::stacking::Holdup;
 use scrutineer_protocol::api::submissions::Place;
 use scrutineer_protocol::round::RoundStatus;
 use scrutineer_protocol::submission::Submission;
 use scrutineer_weights::{Purpose, retiming_starts};
 
+use super::holdups::Holdups;
 use crate::host::clock::unix_ms;
 
 const RACES_REMEMBERED: usize = 5;
@@ -21,6 +23,7 @@ pub(super) const MOST_COUNTED: usize = 10_000;
 
 pub(crate) struct Queue {
     pub waiting: u64,
+    pub holdups: Holdups,
     /// The most challengers in one round.
     seats: u64,
     /// How long the next race should take until its scores.
@@ -46,9 +49,10 @@ impl Queue {
         ledger: &Reader,
         campaign: &Campaign,
         block_time: Duration,
+        holdups: Holdups,
     ) -> Result<Self, LedgerError> {
         let tallies = ledger.tallies()?;
-        let waiting = tallies.waiting(campaign.id);
+        let waiting = holdups.count_in_line(tallies.waiting(campaign.id));
         let seats = u64::from(campaign.round.max_challengers);
         let busy_campaigns = tallies
             .states
@@ -66,7 +70,7 @@ impl Queue {
             .filter(|round| round.scored_ms.is_none())
             .count();
 
-        let cohort_blocks = blocks_left_to_fill_a_cohort(ledger, campaign)?;
+        let cohort_blocks = blocks_left_to_fill_a_cohort(ledger, campaign, &holdups)?;
         // A seat's own leader may be a sealed finding.
         let has_a_leader = if campaign.panels.is_empty() {
             ledger.leader(campaign.id)?.is_some()
@@ -76,6 +80,7 @@ impl Queue {
         let next_entries = waiting.clamp(1, seats) + u64::from(has_a_leader);
         Ok(Self {
             waiting,
+            holdups,
             seats,
             round_s: pace.race_s(next_entries),
             later_pairs_s: pace.later_pairs_s,
@@ -103,11 +108,14 @@ impl Queue {
         // Its own race's later pairs come after its score.
         let later_pairs_s = self.later_pairs_s.saturating_mul(turns.saturating_sub(1));
         let delay = begins_in.saturating_add(later_pairs_s);
+
+        let holdup = self.holdups.of_the_line.filter(|_| position > 0);
+        // There is no telling how long a trial takes.
+        let round_s = self.round_s.filter(|_| holdup != Some(Holdup::LeadersTree));
         Place {
             position,
-            expected_wait_s: self
-                .round_s
-                .map(|length| delay.saturating_add(length * turns)),
+            expected_wait_s: round_s.map(|length| delay.saturating_add(length * turns)),
+            holdup,
         }
     }
 
@@ -115,7 +123,16 @@ impl Queue {
         if !submission.is_waiting() {
             return Ok(self.place(0));
         }
-        for (position, id) in (1..).zip(ledger.waiting(submission.campaign).take(MOST_COUNTED)) {
+        if self.holdups.parked.contains(&submission.id) {
+            return Ok(Place {
+                position: 0,
+                expected_wait_s: None,
+                holdup: Some(Holdup::Parked),
+            });
+        }
+
+        let in_line = self.holdups.in_line(ledger, submission.campaign);
+        for (position, id) in (1..).zip(in_line.take(MOST_COUNTED)) {
             if id? >= submission.id {
                 return Ok(self.place(position));
             }
@@ -250,11 +267,23 @@ fn recent_rounds(ledger: &Reader, campaign: &Campaign) -> Result<Vec<RoundBrief>
     Ok(rounds)
 }
 
-/// A round opens without its full cohort once the oldest submission has waited long enough.
-fn blocks_left_to_fill_a_cohort(ledger: &Reader, campaign: &Campaign) -> Result<u64, LedgerError> {
+/// A round opens without its full cohort once the oldest submission has waited long enough, and at
+/// once for one that a round has sent back.
+fn blocks_left_to_fill_a_cohort(
+    ledger: &Reader,
+    campaign: &Campaign,
+    holdups: &Holdups,
+) -> Result<u64, LedgerError> {
     let head = ledger.head()?;
-    let oldest = ledger.waiting(campaign.id).next().transpose()?;
-    let waited = oldest.map_or(0, |oldest| head.since(oldest.block));
+    let in_line = holdups.in_line(ledger, campaign.id);
+    let mut waited = 0;
+    for id in in_line.take(campaign.round.cohort as usize) {
+        let submission = ledger.submission(id?)?;
+        if submission.ordinals().next().is_some() {
+            return Ok(0);
+        }
+        waited = head.since(submission.id.block).max(waited);
+    }
     Ok(campaign.round.longest_wait_blocks.saturating_sub(waited))
 }
 
@@ -281,6 +310,7 @@ mod tests {
     fn a_miner_waits_for_the_later_pairs_of_earlier_races_and_not_for_their_own() {
         let queue = Queue {
             waiting: 3,
+            holdups: Holdups::default(),
             seats: 1,
             round_s: Some(30),
             later_pairs_s: 200,

@@ -8,6 +8,7 @@ use scrutineer_protocol::api::rounds::{EntryState, Role};
 use scrutineer_protocol::disclosure::{Disclosure, public_failure};
 use scrutineer_protocol::round::{Phase, Round, RoundStatus};
 use scrutineer_protocol::submission::Submission;
+use scrutineer_protocol::words;
 use scrutineer_report::Failure;
 use scrutineer_weights::{Bounds, Contender, Next, Outcome, Purpose, Score};
 
@@ -48,16 +49,29 @@ pub(super) struct Gaps {
     pub worst_request: f64,
 }
 
-/// Whether the figures that an entry failed by are sure to come from public prompts. `starts` are
-/// the round's.
+/// Whether the figures that an entry failed by can tell a reader no secret. `starts` are the round's.
+/// Those of a confidential start are only for one who `knows_the_code` that ran in it.
 ///
 /// A held-out start that failed has measured nothing, and its words were taken out as it was
 /// stored. So the figures of its repeat on public prompts may be shown.
-pub(super) fn shows_figures(round: &Round, starts: &[StartSummary], entry: SubmissionId) -> bool {
+pub(super) fn shows_figures(
+    round: &Round,
+    starts: &[StartSummary],
+    entry: SubmissionId,
+    knows_the_code: bool,
+) -> bool {
+    if is_confidential(round) && !knows_the_code {
+        return false;
+    }
     let steps = round.steps.iter().enumerate();
     let mut held_out =
         steps.filter(|(_, step)| step.contender == Contender::Entry(entry) && step.is_held_out());
     held_out.all(|(start, _)| starts.get(start).is_some_and(|it| it.failure.is_some()))
+}
+
+/// Whether a winner's code runs together with a challenger's in it.
+fn is_confidential(round: &Round) -> bool {
+    round.steps.iter().any(|step| step.is_confidential)
 }
 
 /// Where the round's races end. `None` unless it is a race.
@@ -140,6 +154,11 @@ impl Site {
 }
 
 impl Entry {
+    /// Why it goes back into the queue, if a tree is the cause.
+    pub fn why_sent_back(&self) -> Option<&'static str> {
+        words::sent_back(self.failure.as_ref()?.reason)
+    }
+
     fn baseline(brief: &RoundBrief) -> Self {
         let status = if brief.status == RoundStatus::Void {
             EntryState::InfraFailed
@@ -175,7 +194,7 @@ impl Entry {
 
         let disclosure = Disclosure {
             patch_words: false,
-            figures: shows_figures(round, starts, id),
+            figures: shows_figures(round, starts, id, false),
         };
         let failure = match round.judgement.outcomes.get(&id) {
             Some(Outcome::Disqualified(failure) | Outcome::Requeued(failure)) => {
@@ -215,7 +234,11 @@ impl RoundView {
         self.round.steps.iter().any(|step| step.is_held_out())
     }
 
-    /// The contender's timed starts on public prompts, each with its place in the round.
+    pub fn is_confidential(&self) -> bool {
+        is_confidential(&self.round)
+    }
+
+    /// The contender's timed starts that saw no secret, each with its place in the round.
     pub fn timings_of(&self, contender: Contender) -> impl Iterator<Item = (usize, &StartTiming)> {
         self.starts
             .iter()
@@ -242,7 +265,7 @@ impl RoundView {
             })
     }
 
-    /// The gaps of each of the contender's starts on public prompts that has been verified.
+    /// The gaps of each of the contender's starts that saw no secret, and has been verified.
     pub fn gaps_of(&self, contender: Contender) -> impl Iterator<Item = Gaps> {
         // A start's gaps are in the summary of the later start that verified it.
         let steps = self.round.steps.iter().zip(&self.starts);
@@ -265,11 +288,11 @@ impl RoundView {
             .fold(P99::ceilings_of(terms), P99::higher)
     }
 
-    /// A patch could spell out held-out prompts in what is measured on them, so none of that is
-    /// shown.
+    /// A patch could spell out held-out prompts in what is measured on them, and a winner's code the
+    /// challenger that it runs with. So none of that is shown.
     fn is_public_start_of(&self, contender: Contender, start: usize) -> bool {
         let step = self.round.steps.get(start);
-        step.is_some_and(|step| step.contender == contender && !step.is_held_out())
+        step.is_some_and(|step| step.contender == contender && !step.sees_secrets())
     }
 }
 

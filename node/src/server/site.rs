@@ -23,8 +23,10 @@ use scrutineer_protocol::submission::Submission;
 
 use super::embargo::KnownEmbargo;
 use super::error::{ApiError, Result};
+use super::holdups::Holdups;
 use super::remembered::Remembered;
 use super::store::SiteStore;
+use super::tree_view::Published;
 use super::uploads::Uploads;
 use crate::host::clock::unix_ms;
 use crate::host::gpus::GpuWatch;
@@ -75,6 +77,8 @@ pub(super) struct Listed {
     pub embargo: KnownEmbargo,
     /// Those of its accounts.
     pub days: Remembered<Arc<Vec<Day>>>,
+    pub holdups: Remembered<Holdups>,
+    pub published: Remembered<Arc<Published>>,
     speedup: Remembered<Speedup>,
     detectable_gain: OnceLock<Option<f64>>,
 }
@@ -86,6 +90,8 @@ impl Listed {
             manifest_hash: terms.manifest_hash(),
             embargo: KnownEmbargo::default(),
             days: Remembered::default(),
+            holdups: Remembered::default(),
+            published: Remembered::default(),
             speedup: Remembered::default(),
             detectable_gain: OnceLock::new(),
             is_in_force: roster.is_none_or(|roster| roster.in_force.contains(&terms.id)),

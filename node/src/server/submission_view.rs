@@ -9,7 +9,6 @@ use scrutineer_weights::{Bounds, Race};
 
 use super::error::{ApiError, Result};
 use super::panel_view::Hearing;
-use super::progress::Queue;
 use super::round_view::{bounds_of, shows_figures};
 use super::site::Site;
 use crate::host::clock::unix_ms;
@@ -36,9 +35,15 @@ pub(super) enum Visibility {
         due_ms: Option<u64>,
     },
     Revealed {
-        since_ms: u64,
+        /// `None` for a winner that its crown has published.
+        since_ms: Option<u64>,
         path: String,
     },
+}
+
+/// Where a patch is served once it is revealed.
+pub(super) fn public_path(campaign: CampaignId, hash: PatchHash) -> String {
+    format!("/v1/patches/{campaign}/{hash}")
 }
 
 /// The digest of its newest image.
@@ -99,7 +104,7 @@ impl Site {
         let bounds = round.and_then(|round| bounds_of(round, &campaign.terms));
         let waits_here = !is_final && !is_over_here && !self.ledger.follows()?;
         let place = if waits_here && campaign.is_in_force {
-            let queue = Queue::read(&self.ledger, &campaign.terms, self.block_time)?;
+            let queue = self.queue(&campaign)?;
             Some(queue.place_of(&self.ledger, &submission)?)
         } else {
             None
@@ -122,27 +127,37 @@ impl Site {
         campaign: &Campaign,
         reader: Option<Hotkey>,
     ) -> Result<Disclosure> {
-        let patch_words = reader == Some(submission.hotkey)
+        let knows_the_patch = reader == Some(submission.hotkey)
             || matches!(
                 self.visibility(submission, campaign)?,
                 Visibility::Revealed { .. }
             );
+        let patch_words =
+            knows_the_patch && !self.may_quote_a_secret_winner(submission, campaign)?;
         Ok(Disclosure {
             patch_words,
-            figures: self.may_show_figures(submission, campaign)?,
+            figures: self.may_show_figures(submission, campaign, patch_words)?,
         })
     }
 
-    /// Whether all the figures in its log are sure to come from public prompts.
-    fn may_show_figures(&self, submission: &Submission, campaign: &Campaign) -> Result<bool> {
+    /// Whether no figure in its log can tell the reader a secret.
+    fn may_show_figures(
+        &self,
+        submission: &Submission,
+        campaign: &Campaign,
+        knows_the_code: bool,
+    ) -> Result<bool> {
+        let has_secrets =
+            campaign.workload.held_out.is_some() || (campaign.emission.stacks && !knows_the_code);
         let mut failures = submission.log().filter_map(|logged| logged.event.failure());
-        if campaign.workload.held_out.is_none() || !failures.any(has_figures) {
+        if !has_secrets || !failures.any(has_figures) {
             return Ok(true);
         }
 
         let rounds = self.ledger.rounds_of(submission)?;
         for round in &rounds {
-            if !shows_figures(round, &self.ledger.starts(round)?, submission.id) {
+            let starts = self.ledger.starts(round)?;
+            if !shows_figures(round, &starts, submission.id, knows_the_code) {
                 return Ok(false);
             }
         }
@@ -151,10 +166,16 @@ impl Site {
     }
 
     pub fn visibility(&self, submission: &Submission, campaign: &Campaign) -> Result<Visibility> {
-        let Some(delay_s) = campaign.intake.reveal_after_s else {
+        let Some(hash) = submission.patch_hash() else {
             return Ok(Visibility::Private);
         };
-        let Some(hash) = submission.patch_hash() else {
+        if self.published(campaign)?.has_patch(hash) {
+            return Ok(Visibility::Revealed {
+                since_ms: None,
+                path: public_path(campaign.id, hash),
+            });
+        }
+        let Some(delay_s) = campaign.intake.reveal_after_s else {
             return Ok(Visibility::Private);
         };
 
@@ -170,15 +191,15 @@ impl Site {
                 });
             }
             return Ok(Visibility::Revealed {
-                since_ms: due_ms,
-                path: format!("/v1/patches/{}/{hash}", campaign.id),
+                since_ms: Some(due_ms),
+                path: public_path(campaign.id, hash),
             });
         }
         Ok(Visibility::NotYet { due_ms: None })
     }
 
     /// The delay before a reveal starts once the patch has run, its round is over, and no
-    /// validator can still be waiting for its bytes.
+    /// validator can still be waiting for its bytes. Where gains stack, a winner waits for its crown.
     fn starts_the_delay(
         &self,
         submission: &Submission,
@@ -193,6 +214,9 @@ impl Site {
             .first_fetch
             .is_some_and(|first| head.since(first) > campaign.intake.fetch_deadline_blocks);
         if !has_run || !is_past_the_fetch_deadline {
+            return Ok(false);
+        }
+        if campaign.emission.stacks && self.ledger.winner(campaign, submission.id)?.is_some() {
             return Ok(false);
         }
         let rounds = self.ledger.rounds_of(submission)?;

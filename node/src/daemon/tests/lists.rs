@@ -414,7 +414,8 @@ async fn a_miners_place_and_wait_follow_the_queue_the_seats_and_the_calibration(
 
     let ledger = node.ledger();
     let campaigns = node.daemon.campaigns.all();
-    let queue = Queue::read(ledger, &campaigns[0], node.daemon.block_time).unwrap();
+    let block_time = node.daemon.block_time;
+    let queue = Queue::read(ledger, &campaigns[0], block_time, Default::default()).unwrap();
     let open = ledger.open_submissions().unwrap();
     let places = open.iter().map(|waiting| {
         let place = queue.place_of(ledger, waiting).unwrap();

@@ -222,7 +222,8 @@ async fn the_expected_wait_counts_every_slot_and_remembers_the_rounds_before_the
         let ledger = node.ledger();
         let campaign = &node.daemon.campaigns.all()[0];
         assert_eq!(ledger.running_rounds(campaign.id).unwrap().len(), SLOTS);
-        let queue = Queue::read(ledger, campaign, node.daemon.block_time).unwrap();
+        let queue =
+            Queue::read(ledger, campaign, node.daemon.block_time, Default::default()).unwrap();
         release.close();
         [1, 10, 11].map(|position| queue.place(position).expected_wait_s.unwrap())
     };

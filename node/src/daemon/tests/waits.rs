@@ -12,7 +12,8 @@ async fn a_newcomer_to_an_empty_queue_waits_only_for_a_cohort_that_they_do_not_f
         campaign.calibration.seconds_per_start = Some(100.0);
         let node = Node::new(vec![campaign.clone()]);
 
-        let queue = Queue::read(node.ledger(), &campaign, Duration::from_secs(12)).unwrap();
+        let block_time = Duration::from_secs(12);
+        let queue = Queue::read(node.ledger(), &campaign, block_time, Default::default()).unwrap();
 
         assert_eq!(queue.place(1).expected_wait_s, Some(expected_s));
     }

@@ -143,6 +143,7 @@ fn emission_terms(emission: &Emission) -> EmissionTerms {
             "linear_decay"
         },
         rate: is_by_contribution.then_some(emission.rate),
+        stacks: emission.stacks,
         start_weight: emission.start_weight,
     }
 }

@@ -19,7 +19,7 @@ use super::campaign_terms::campaign_view;
 use super::paging::Paging;
 use super::submission_replies::public_row;
 use crate::server::error::{ApiError, InPath, InQuery, Result};
-use crate::server::progress::{MOST_COUNTED, Queue};
+use crate::server::progress::MOST_COUNTED;
 use crate::server::round_view::round_id;
 use crate::server::site::Shared;
 use crate::server::submission_view::image_of;
@@ -142,7 +142,7 @@ pub(super) async fn leader(
 
 /// The submissions that are on their way to a round, first in line first.
 ///
-/// Its `offset` may be at most 10,000.
+/// Its `offset` may be at most 10,000. Where gains stack, a submission that is parked is left out.
 #[utoipa::path(
     get, path = "/v1/campaigns/{campaign_id}/queue", tag = "campaigns",
     params(("campaign_id" = String, Path, format = "uuid"), Paging),
@@ -163,10 +163,11 @@ pub(super) async fn queue(
         )));
     }
 
-    let line = Queue::read(ledger, &listed.terms, site.block_time)?;
+    let line = site.queue(&listed)?;
     let skipped = rows.start.min(line.waiting) as usize;
     let mut submissions = Vec::new();
-    for (ahead, waiting) in rows.zip(ledger.waiting(id).skip(skipped)) {
+    let in_line = line.holdups.in_line(ledger, id);
+    for (ahead, waiting) in rows.zip(in_line.skip(skipped)) {
         let submission = site.submission(waiting?)?;
         submissions.push(Queued {
             submission: public_row(&site, &submission, &listed.terms)?,

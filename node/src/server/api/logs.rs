@@ -6,15 +6,17 @@ use std::path::PathBuf;
 
 use axum::Json;
 use axum::http::{HeaderMap, Uri};
-use scrutineer_config::{CampaignId, PatchHash};
+use scrutineer_config::{Campaign, CampaignId, PatchHash, SubmissionId};
 use scrutineer_protocol::api::logs::{Log, Logs};
 use scrutineer_protocol::api::refusals::Detail;
+use scrutineer_protocol::placement::Build;
 use scrutineer_protocol::round::Round;
 use scrutineer_protocol::submission::{Event, Submission};
 use scrutineer_weights::Contender;
 
 use crate::server::error::{ApiError, InPath, Result};
 use crate::server::site::{Shared, Site};
+use crate::server::tree_view::Published;
 
 /// Of a longer log, this much of the beginning and of the end.
 const HALF_LIMIT: u64 = 1 << 20;
@@ -72,6 +74,10 @@ fn refuse_build_log(found: Result<Submission>) -> ApiError {
 /// A start on held-out prompts is left out, because a patch could print them. One that fails is
 /// repeated on public prompts, so that its miner has a log. The baseline's logs, and those of a
 /// winner's later rounds, are not served.
+///
+/// Where gains stack, a patch is built once for each tree that it is tried on. `build` and `imports`
+/// are then of the newest, and `build-N` and `imports-N` of earlier ones, counted from 1. A log from
+/// a tree with a winner that the panel has not crowned is left out, since it could quote that winner.
 #[utoipa::path(
     get, path = "/v1/submissions/{id_or_hash}/logs", tag = "logs",
     params(("id_or_hash" = String, Path), ("x-scrutineer-pass" = String, Header)),
@@ -129,32 +135,94 @@ fn own_logs(site: &Site, id: &str, uri: &Uri, headers: &HeaderMap) -> Result<Vec
         ));
     }
 
-    let mut logs = logs_of_the_build(site, &submission);
+    let campaign = site.campaign(submission.campaign)?;
     let embargo = site.embargo(submission.campaign)?;
-    for round in site.ledger.rounds_of(&submission)? {
-        if !embargo.hides_round(round.ordinal) {
-            logs.extend(logs_of_starts(site, &submission, &round));
-        }
-    }
+    let mut rounds = site.ledger.rounds_of(&submission)?;
+    rounds.retain(|round| !embargo.hides_round(round.ordinal));
+
+    let mut logs = if campaign.terms.emission.stacks {
+        logs_on_public_trees(site, &submission, &campaign.terms, &rounds)?
+    } else {
+        logs_on_the_baseline(site, &submission, &rounds)
+    };
     logs.retain(|log| log.path.exists());
     Ok(logs)
 }
 
-fn logs_of_the_build(site: &Site, submission: &Submission) -> Vec<LogFile> {
+fn logs_on_the_baseline(site: &Site, submission: &Submission, rounds: &[Round]) -> Vec<LogFile> {
+    let mut logs = Vec::new();
     // Build logs are named for the patch, and whoever commits another's hash gets no further than
     // the gates.
     let has_reached_a_build = submission.has_reached(|event| matches!(event, Event::Building {}));
-    let Some(hash) = submission.patch_hash().filter(|_| has_reached_a_build) else {
-        return Vec::new();
-    };
-    let [build, imports] = site.evaluator.build_logs(submission.campaign, hash);
-    vec![
+    if let Some(hash) = submission.patch_hash().filter(|_| has_reached_a_build) {
+        logs.extend(logs_of_a_build(site, submission.campaign, hash, ""));
+    }
+    for round in rounds {
+        logs.extend(logs_of_starts(site, submission, round));
+    }
+    logs
+}
+
+/// Where gains stack, a patch can print the code of any winner in its tree.
+fn logs_on_public_trees(
+    site: &Site,
+    submission: &Submission,
+    campaign: &Campaign,
+    rounds: &[Round],
+) -> Result<Vec<LogFile>> {
+    let mut logs = Vec::new();
+    if !site.is_written_on_public_code(submission, campaign)? {
+        return Ok(logs);
+    }
+    let published = site.published(campaign)?;
+    let builds = site.ledger.builds(submission)?;
+
+    // A second build would tell how a withheld round went.
+    let is_sealed = site.embargo(campaign.id)?.is_sealed(submission.id);
+    for (index, build) in builds.iter().enumerate() {
+        if is_sealed || !published.has_all_of(&build.onto) {
+            continue;
+        }
+        let number = index + 1;
+        let suffix = if number == builds.len() {
+            String::new()
+        } else {
+            format!("-{number}")
+        };
+        logs.extend(logs_of_a_build(site, campaign.id, build.files, &suffix));
+    }
+
+    for round in rounds {
+        let top = round.entrants.beneath(submission.id);
+        if top.is_none() || are_all_public(&builds, top, &published) {
+            logs.extend(logs_of_starts(site, submission, round));
+        }
+    }
+    Ok(logs)
+}
+
+/// Of the builds on a tree with this top. A winner that is crowned now may have lain on one that
+/// never was, so the top alone does not tell.
+fn are_all_public(builds: &[Build], top: Option<SubmissionId>, published: &Published) -> bool {
+    let trees = builds.iter().map(|build| &build.onto);
+    let trees = Vec::from_iter(trees.filter(|tree| tree.top() == top));
+    !trees.is_empty() && trees.iter().all(|tree| published.has_all_of(tree))
+}
+
+fn logs_of_a_build(
+    site: &Site,
+    campaign: CampaignId,
+    files: PatchHash,
+    suffix: &str,
+) -> [LogFile; 2] {
+    let [build, imports] = site.evaluator.build_logs(campaign, files);
+    [
         LogFile {
-            name: "build".into(),
+            name: format!("build{suffix}"),
             path: build,
         },
         LogFile {
-            name: "imports".into(),
+            name: format!("imports{suffix}"),
             path: imports,
         },
     ]

@@ -19,6 +19,7 @@ mod reveal;
 mod rounds;
 mod submission_replies;
 mod submissions;
+mod trees;
 mod uploads;
 pub(super) mod weights;
 
@@ -51,6 +52,7 @@ fn router() -> OpenApiRouter<Arc<Site>> {
         .routes(routes!(campaigns::campaign))
         .routes(routes!(campaigns::leader))
         .routes(routes!(campaigns::queue))
+        .routes(routes!(trees::tree))
         .routes(routes!(accounts::accounts))
         .routes(routes!(accounts::accounts_csv))
         .routes(routes!(panels::panel))

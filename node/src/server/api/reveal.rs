@@ -1,4 +1,4 @@
-//! Patches that a campaign makes public after a delay.
+//! Patches that a campaign makes public: after a delay or, where gains stack, as they win.
 
 use axum::Json;
 use axum::http::header;
@@ -19,6 +19,9 @@ use crate::server::timestamp::timestamp;
 /// In a campaign with `intake.reveal_after_s`, a patch that was scored or disqualified becomes
 /// public that long after its verdict. Its round must be over, and the deadline for fetching it
 /// past. A patch that was only rejected is never revealed.
+///
+/// Where gains stack, a winner's patch is public once the panel has crowned it, and no sooner. It
+/// stays so if the winner is replaced or evicted.
 #[utoipa::path(
     get, path = "/v1/campaigns/{campaign_id}/submissions/{patch_hash}/patch-availability",
     tag = "patches",
@@ -41,7 +44,7 @@ pub(super) async fn availability(
         Visibility::Revealed { since_ms, path } => {
             let url = site.settings.public_url() + &path;
             Some(Reveal {
-                patch_reveal_at: Some(timestamp(since_ms)),
+                patch_reveal_at: since_ms.map(timestamp),
                 patch_download_url: Some(url.clone()),
                 retrieval_url: Some(url),
             })
@@ -55,9 +58,9 @@ pub(super) async fn availability(
 
 /// A redirect to a revealed patch.
 ///
-/// Any other patch gets 403. The `reason` is then `patch_private` in a campaign that reveals
-/// nothing. Otherwise it is `patch_not_revealed`, with a `reveal_at_unix_ms` that is null while the
-/// time is not known.
+/// Any other patch gets 403. The `reason` is then `patch_private` in a campaign with no
+/// `intake.reveal_after_s`. Otherwise it is `patch_not_revealed`, with a `reveal_at_unix_ms` that is
+/// null while the time is not known.
 #[utoipa::path(
     get, path = "/v1/campaigns/{campaign_id}/submissions/{patch_hash}/patch", tag = "patches",
     params(("campaign_id" = String, Path, format = "uuid"), ("patch_hash" = String, Path)),
@@ -84,7 +87,8 @@ pub(super) async fn patch_by_hash(site: Shared, InPath(name): InPath<String>) ->
 
 /// A revealed patch's bytes.
 ///
-/// It is 404 once the node has removed the patch, as it may under `[retention]`.
+/// It is 404 once the node has removed the patch, as it may under `[retention]`. Where gains stack, a
+/// seat keeps every winner's patch, and soon fetches any that it lacks. A follower has none.
 #[utoipa::path(
     get, path = "/v1/patches/{campaign_id}/{patch_hash}", tag = "patches",
     params(("campaign_id" = String, Path, format = "uuid"), ("patch_hash" = String, Path)),
@@ -94,9 +98,12 @@ pub(super) async fn public_copy(
     site: Shared,
     InPath((id, hash)): InPath<(CampaignId, PatchHash)>,
 ) -> Result<impl IntoResponse> {
-    let submission = site.by_hash(Some(id), hash)?;
-    require_revealed(&site, &submission)?;
-    let patch = site.ledger.find_patch(&submission)?;
+    // A node that joined late may lack a winner's submission.
+    let campaign = site.campaign(id)?;
+    if !site.published(&campaign.terms)?.has_patch(hash) {
+        require_revealed(&site, &site.by_hash(Some(id), hash)?)?;
+    }
+    let patch = site.ledger.sound_patch(hash)?;
     let patch = patch.ok_or_else(|| ApiError::not_found("patch on this node"))?;
     Ok(([(header::CONTENT_TYPE, "text/plain; charset=utf-8")], patch))
 }

@@ -12,6 +12,7 @@ use scrutineer_protocol::api::rounds::{
     PointEntry, Progress, Prompt, PromptSummary, RoundDetail, RoundKind, RoundProgress, RoundRow,
     Rounds, ScoringRule, SlaReport, StartMetrics, StartPurpose, StartTime, WorkloadSummary,
 };
+use scrutineer_protocol::api::stacking::RacedOn;
 use scrutineer_protocol::disclosure::digest_of;
 use scrutineer_protocol::round::RoundStatus;
 use scrutineer_report::TimeSpent;
@@ -189,10 +190,14 @@ fn began_ms(view: &RoundView, start: usize) -> Option<u64> {
 
 fn entry_view(view: &RoundView, id: usize, entry: &Entry) -> EntryView {
     let is_disqualified = entry.status == EntryState::Disqualified;
+    let is_requeued = entry.status == EntryState::InfraFailed;
+    let submission = entry.contender.entry();
     EntryView {
         id,
         entry: entry_fields(view, entry),
         disqualify_reason: reason_of(entry).filter(|_| is_disqualified),
+        requeue_reason: reason_of(entry).filter(|_| is_requeued),
+        tree: submission.and_then(|submission| RacedOn::of(&view.round, submission)),
     }
 }
 
@@ -200,10 +205,18 @@ fn reason_of(entry: &Entry) -> Option<&'static str> {
     entry.failure.as_ref().map(|failure| failure.reason.code())
 }
 
+fn image_started(view: &RoundView, contender: Contender) -> Option<String> {
+    let mut images = view.round.provenance.images.iter();
+    let (_, image) = images.rfind(|(whose, _)| *whose == contender)?;
+    Some(digest_of(image))
+}
+
 fn entry_fields(view: &RoundView, entry: &Entry) -> EntryFields {
     let submission = entry.submission.as_ref();
     let patch_hash = submission.and_then(|submission| submission.patch_hash());
     let engine_image_ref = match submission {
+        // It has an image for each tree that it runs on.
+        Some(_) if view.campaign.terms.emission.stacks => image_started(view, entry.contender),
         Some(submission) => image_of(submission),
         None => Some(view.campaign.terms.engine.base_image.clone()),
     };
@@ -239,6 +252,7 @@ fn entry_fields(view: &RoundView, entry: &Entry) -> EntryFields {
 /// What one entry's starts measured: latencies, gaps and the times of requests.
 ///
 /// Only starts on public prompts are shown, so a campaign with held-out prompts has almost none.
+/// Nor is any start of a round in which a winner's code runs together with a challenger's.
 #[utoipa::path(
     get, path = "/v1/rounds/{round_id}/entries/{entry_id}/report", tag = "rounds",
     params(

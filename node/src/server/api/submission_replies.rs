@@ -8,6 +8,7 @@ use scrutineer_protocol::api::races::{
     CreditView, PastCredit, RaceSummary, RaceView, RaceWithBounds,
 };
 use scrutineer_protocol::api::rounds::EntryState;
+use scrutineer_protocol::api::stacking::Holdup;
 use scrutineer_protocol::api::submissions::{
     EventView, JobStatus, JobView, PatchVisibility, RoundMark, SubmissionRow, SubmissionView,
 };
@@ -57,9 +58,10 @@ pub(super) fn full_view(
         .map(|logged| event_view(submission, logged, disclosure));
     let race = standing.race.as_ref();
     let slot_ms = site.slot_ms_of(submission)?;
+    let holdup = standing.place.as_ref().and_then(|place| place.holdup);
     Ok(SubmissionView {
         latest_state: submission.last().state(),
-        jobs: vec![job_view(site, submission)?],
+        jobs: vec![job_view(site, submission, holdup)?],
         events: events.collect(),
         round: row.round.clone(),
         is_final: standing.is_final,
@@ -72,6 +74,7 @@ pub(super) fn full_view(
         credit: site.credit_of(submission)?.as_ref().map(credit_view),
         gpu_hours: slot_ms.map(|ms| gpu_hours(&campaign.terms, ms)),
         panel: standing.hearing.as_ref().map(panel_progress),
+        stacking: site.stacking_of(submission, &campaign.terms)?,
         queue: standing.place,
         submission: row,
     })
@@ -205,13 +208,14 @@ fn event_view(submission: &Submission, logged: &Logged, disclosure: Disclosure) 
 }
 
 /// Its way through the gates and the build.
-fn job_view(site: &Site, submission: &Submission) -> Result<JobView> {
+fn job_view(site: &Site, submission: &Submission, holdup: Option<Holdup>) -> Result<JobView> {
     let last = submission.last();
     let was_built = submission.has_reached(|event| matches!(event, Event::Built { .. }));
     let status = match last {
         Event::Rejected(_) => JobStatus::Failed,
         Event::Decided {} => JobStatus::Done,
         _ if was_built => JobStatus::Done,
+        _ if holdup == Some(Holdup::Parked) => JobStatus::Pending,
         Event::Committed { .. } | Event::Verified { .. } | Event::InfraFailed(_) => {
             JobStatus::Pending
         }

@@ -78,7 +78,8 @@ metrics! {
     QueueOldest = "queue_oldest_timestamp_seconds", Gauge, ["campaign"];
     /// How many submissions have this as their latest state.
     Submissions = "submissions", Gauge, ["campaign", "state"];
-    /// How many failures submissions have had. The blame is `miner`, `unclear` or `host`.
+    /// How many failures submissions have had. The blame is `miner`, `unclear` or `host`. It leaves
+    /// out `deferred`, `merge_failed`, `needs_rebase` and `leader_failing`, which are nobody's fault.
     Faults = "faults", Counter, ["blame"];
     /// How long submissions stayed in each stage of their way, such as `building`.
     StageDuration = "stage_duration_seconds", Histogram, ["stage"];
@@ -90,6 +91,9 @@ metrics! {
     Verdicts = "verdicts", Counter, ["campaign"];
     /// How many winners have a credit that is not yet precise, and so are still timed again.
     CreditsSettling = "credits_settling", Gauge, ["campaign"];
+    /// Where gains stack, how many of the panel's winners have this state: `in_the_tree`, `on_trial`,
+    /// `blamed`, `replaced` or `evicted`. The first three are in the leader's tree.
+    TreeWinners = "tree_winners", Gauge, ["campaign", "state"];
     /// How many of the panel's seats must agree on a verdict.
     PanelSeatsNeeded = "panel_seats_needed", Gauge, ["campaign"];
     /// It is 1 while this seat of the panel keeps reporting.
@@ -108,8 +112,9 @@ metrics! {
     GpusVisible = "gpus_visible", Gauge, [];
     /// A GPU's temperature.
     GpuTemperature = "gpu_temperature_celsius", Gauge, ["gpu", "name"];
-    /// How much of a GPU's memory is in use. Where a campaign has held-out prompts, it is rounded
-    /// down to a multiple of 16 GiB, since a patch could signal them in an exact figure.
+    /// How much of a GPU's memory is in use. Where a campaign has held-out prompts or its gains
+    /// stack, it is rounded down to a multiple of 16 GiB, since a patch could signal secrets in an
+    /// exact figure.
     GpuMemoryUsed = "gpu_memory_used_bytes", Gauge, ["gpu", "name"];
     /// How many uncorrected memory (ECC) errors a GPU has had since its driver was loaded.
     GpuUncorrectedErrors = "gpu_uncorrected_errors", Gauge, ["gpu", "name"];

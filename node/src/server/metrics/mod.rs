@@ -20,6 +20,7 @@ use scrutineer_protocol::accounts::gpu_seconds;
 use scrutineer_protocol::alarm::AlarmKind;
 use scrutineer_protocol::api::panels::SeatView;
 use scrutineer_protocol::api::rounds::RoundKind;
+use scrutineer_protocol::api::stacking::TreeState;
 use scrutineer_protocol::pay::mechanisms;
 use scrutineer_report::{Blame, Reason};
 use scrutineer_weights::CreditStatus;
@@ -28,9 +29,17 @@ use self::catalogue::{Labels, Metric, PREFIX};
 use super::error::{ApiError, Result};
 use super::site::{Shared, Site};
 
-/// A patch can choose how much memory it takes, and so spell out held-out prompts to whoever
-/// reads an exact figure.
+/// A patch can choose how much memory it takes, and so spell out held-out prompts, or a challenger
+/// that it is merged with, to whoever reads an exact figure.
 const COARSE_MEMORY_STEP: u64 = 16 << 30;
+
+/// Their blame is the host's only so that they cost a miner nothing. No operator need hear of them.
+const NOBODYS_FAULT: [Reason; 4] = [
+    Reason::Deferred,
+    Reason::MergeFailed,
+    Reason::NeedsRebase,
+    Reason::LeaderFailing,
+];
 
 const CONTENT_TYPE: &str = "application/openmetrics-text; version=1.0.0; charset=utf-8";
 
@@ -64,6 +73,7 @@ pub(super) async fn metrics(site: Shared) -> Result<impl IntoResponse> {
     snapshot.add_consensus(&site)?;
     snapshot.add_campaigns(&site)?;
     snapshot.add_rounds(&site)?;
+    snapshot.add_trees(&site)?;
     snapshot.add_panels(&site)?;
     snapshot.add_gpus(&site).await?;
 
@@ -137,9 +147,14 @@ impl Snapshot {
     fn add_campaigns(&mut self, site: &Site) -> Result<()> {
         for campaign in site.in_force()? {
             let id = campaign.id;
-            self.gauge(Metric::QueueLength, &[&id], self.tallies.waiting(id) as f64);
+            let listed = site.campaign(id)?;
+            let holdups = site.holdups(&listed)?;
+            // These tallies have no sealed submission as waiting.
+            let parked = holdups.parked.len() as u64;
+            let in_line = self.tallies.waiting(id).saturating_sub(parked);
+            self.gauge(Metric::QueueLength, &[&id], in_line as f64);
 
-            let oldest = site.ledger.waiting(id).next().transpose()?;
+            let oldest = holdups.in_line(&site.ledger, id).next().transpose()?;
             if let Some(oldest) = oldest {
                 let since_s = site.ledger.submission(oldest)?.committed_at_ms() as f64 / 1000.0;
                 self.gauge(Metric::QueueOldest, &[&id], since_s);
@@ -164,6 +179,19 @@ impl Snapshot {
                 .filter(|it| it.status == CreditStatus::Settling);
             self.gauge(Metric::CreditsSettling, &[&id], settling.count() as f64);
             self.costs.push((campaign, site.costs(id)?));
+        }
+        Ok(())
+    }
+
+    fn add_trees(&mut self, site: &Site) -> Result<()> {
+        for campaign in site.in_force()? {
+            let Some(view) = site.ledger.tree_view(&campaign)? else {
+                continue;
+            };
+            for state in TreeState::ALL {
+                let count = view.states.iter().filter(|it| it.state == state).count();
+                self.gauge(Metric::TreeWinners, &[&campaign.id, &state], count as f64);
+            }
         }
         Ok(())
     }
@@ -212,15 +240,11 @@ impl Snapshot {
         self.gauge(Metric::GpusNeeded, &[], needed.into());
         self.gauge(Metric::GpusVisible, &[], gpus.len() as f64);
 
-        let has_held_out_prompts = site
+        let has_secrets = site
             .in_force()?
             .iter()
-            .any(|campaign| campaign.workload.held_out.is_some());
-        let memory_step = if has_held_out_prompts {
-            COARSE_MEMORY_STEP
-        } else {
-            1
-        };
+            .any(|campaign| campaign.workload.held_out.is_some() || campaign.emission.stacks);
+        let memory_step = if has_secrets { COARSE_MEMORY_STEP } else { 1 };
         for gpu in &gpus {
             self.add_gpu(gpu, memory_step);
         }
@@ -265,7 +289,10 @@ impl Snapshot {
         let blames = [Blame::Miner, Blame::Unclear, Blame::Host];
         let mut by_blame = BTreeMap::from(blames.map(|blame| (label_of(blame), 0_u64)));
         for (code, count) in &self.tallies.faults {
-            let reason = serde_json::from_value::<Reason>(code.as_str().into());
+            let reason = serde_json::from_value::<Reason>(code.as_str().into()).ok();
+            if reason.is_some_and(|reason| NOBODYS_FAULT.contains(&reason)) {
+                continue;
+            }
             let blame = reason.map_or(Blame::Unclear, |reason| reason.blame());
             *by_blame.entry(label_of(blame)).or_default() += count;
         }

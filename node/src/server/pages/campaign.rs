@@ -11,7 +11,7 @@ use scrutineer_weights::{Bounds, Quorum};
 use super::charts::{self, Point};
 use super::layout::{Page, Rendered};
 use super::parts::*;
-use super::{accounts, panel, speedup};
+use super::{accounts, panel, speedup, tree};
 use crate::host::clock::unix_ms;
 use crate::server::error::Result;
 use crate::server::progress::Queue;
@@ -28,7 +28,7 @@ pub(super) async fn page(site: Shared, id: Path<CampaignId>, offsets: Query<Offs
     let id = campaign.id;
 
     let head = ledger.head()?;
-    let queue = Queue::read(ledger, campaign, site.block_time)?;
+    let queue = site.queue(&listed)?;
     let rounds = site.briefs(id, rows_from(offsets.rounds))?;
     let accepted = site.list(List::Campaign(id), rows_from(offsets.submissions))?;
     let refused = site.list(List::Refused(Some(id)), rows_from(offsets.refused))?;
@@ -43,6 +43,7 @@ pub(super) async fn page(site: Shared, id: Path<CampaignId>, offsets: Query<Offs
         (tiles(&site, campaign, &queue)?)
         (record_and_costs(&site, campaign)?)
         (speedup::card(&site, &gain)?)
+        (tree::of_a_campaign(&site, campaign)?)
         (panel::of_a_campaign(&site, campaign)?)
         section.card { h2 { "Best score over time" } (progress(&site, &listed, rounds.total)?) }
         section.card { h2 { "Queue" } (waiting(&site, id, &queue)?) }
@@ -170,7 +171,8 @@ fn progress(site: &Site, listed: &Listed, rounds: u64) -> Result<Markup> {
 
 fn waiting(site: &Site, campaign: CampaignId, queue: &Queue) -> Result<Markup> {
     let mut rows = Vec::new();
-    for (position, id) in (1..=ROWS).zip(site.ledger.waiting(campaign)) {
+    let holdups = &queue.holdups;
+    for (position, id) in (1..=ROWS).zip(holdups.in_line(&site.ledger, campaign)) {
         let submission = site.submission(id?)?;
         let wait_s = queue.place(position).expected_wait_s;
         rows.push([
@@ -182,8 +184,15 @@ fn waiting(site: &Site, campaign: CampaignId, queue: &Queue) -> Result<Markup> {
         ]);
     }
     Ok(html! {
+        @if let Some(holdup) = holdups.of_the_line { p.muted { (holdup.sentence()) } }
         (table(["Submission", "Miner", "State", "Place", "Score expected in"], rows, "Nobody is waiting."))
         @if queue.waiting > ROWS { p.muted { (queue.waiting - ROWS) " more are behind these." } }
+        @if !holdups.parked.is_empty() {
+            p.muted {
+                "These cannot race on this validator's newest tree, and wait for the panel:"
+                @for id in holdups.parked.iter().take(ROWS as usize) { " " (submission_link(*id)) }
+            }
+        }
     })
 }
 
@@ -251,6 +260,21 @@ fn gain_to_aim_for(detectable_gain: Option<f64>) -> String {
     }
 }
 
+fn privacy(campaign: &Campaign) -> String {
+    let usual = match campaign.intake.reveal_after_s {
+        Some(delay) => format!(
+            "become public {} after their verdict",
+            duration(delay.into())
+        ),
+        None => "stay private".to_owned(),
+    };
+    if campaign.emission.stacks {
+        format!("A winner's is published as it takes the lead. All others {usual}.")
+    } else {
+        usual
+    }
+}
+
 fn rules(site: &Site, listed: &Listed, head: BlockNumber) -> Markup {
     let campaign @ Campaign {
         engine,
@@ -270,6 +294,7 @@ fn rules(site: &Site, listed: &Listed, head: BlockNumber) -> Markup {
                 " A race must prove a gain of more than " (percent(round.min_gain)) " over the leader and the record, with "
                 (percent(round.confidence)) " confidence, in at most " (most_pairs) " pairs of fresh starts."
             }))
+            (tree::rule(campaign))
             (fact("Reward", emission_rule(site, campaign)))
             (fact("Output", html! { "Every timed token is checked against the baseline. The mean gap may be " (campaign.calibration.mean_gap_limit) " nats." }))
             (fact("Latency ceilings", html! { "p99 of " (latency.p99_ttft_ms) " ms to the first token, and " (latency.p99_itl_ms) " ms between tokens" }))
@@ -281,7 +306,7 @@ fn rules(site: &Site, listed: &Listed, head: BlockNumber) -> Markup {
             }))
             (fact("Allowed paths", path_list(campaign.patch.allowed())))
             (fact("Denied paths", path_list(campaign.patch.denied())))
-            (fact("Patches", campaign.intake.reveal_after_s.map_or("stay private".into(), |delay| format!("become public {} after their verdict", duration(delay.into())))))
+            (fact("Patches", privacy(campaign)))
             @if let Some(licence) = &campaign.intake.licence { (fact("Licence of patches", text(licence))) }
             (fact("Schedule", html! {
                 "Opens at block " (campaign.opens_at_block.0) "."

@@ -37,6 +37,8 @@ fn card(site: &Site, listed: &Listed) -> Result<Markup> {
     let lead = site.lead(campaign)?;
     let leader = lead.as_ref().map(|lead| lead.leader);
     let score = lead.and_then(|lead| lead.score);
+    let waiting = ledger.tallies()?.waiting(campaign.id);
+    let in_line = site.holdups(listed)?.count_in_line(waiting);
     Ok(html! {
         section.card {
             h2 { (campaign_link(campaign)) " " (badge(listed.status(head))) }
@@ -46,7 +48,7 @@ fn card(site: &Site, listed: &Listed) -> Result<Markup> {
                 (fact("Its score", score.map_or("none".into(), |score| format!("{score:.3}"))))
                 (fact("Fee", fee(campaign, head)))
                 (fact("Submissions", ledger.list(List::Campaign(campaign.id), 0..0)?.total))
-                (fact("In the queue", ledger.tallies()?.waiting(campaign.id)))
+                (fact("In the queue", in_line))
             }
         }
     })

@@ -22,6 +22,7 @@ mod seat;
 mod speedup;
 mod submission;
 mod timeline;
+mod tree;
 mod weights;
 
 use std::sync::Arc;

@@ -46,16 +46,19 @@ pub(super) fn fact(label: &str, value: impl Render) -> Markup {
     html! { div { dt { (label) } dd { (value) } } }
 }
 
-/// For the state of a campaign, a submission, a round, an entry, a vector, a seat or a verdict.
+/// For the state of a campaign, a submission, a round, an entry, a vector, a seat, a verdict or a
+/// winner.
 pub(super) fn badge(state: impl Display) -> Markup {
     let state = state.to_string();
     let tone = match state.as_str() {
         "scored" | "complete" | "open" | "set" | "leads" | "passed" | "confirmed" => "good",
-        "crowned" | "faster" | "alive" => "good",
+        "crowned" | "faster" | "alive" | "in_the_tree" => "good",
         "rejected" | "disqualified" | "failed" | "refused" => "bad",
         "infra_failed" | "void" | "undecided" => "warn",
         "split" | "unable" | "silent" | "late" | "outvoted" => "warn",
-        "closed" | "archived" | "no_gain" | "decided" => "plain",
+        "on_trial" | "sent_back" => "warn",
+        "blamed" | "evicted" => "bad",
+        "closed" | "archived" | "no_gain" | "decided" | "replaced" => "plain",
         _ => "busy",
     };
     html! { span.badge.(tone) { (state.replace('_', " ")) } }

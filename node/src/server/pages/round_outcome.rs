@@ -3,6 +3,7 @@
 use maud::{Markup, html};
 use scrutineer_config::SubmissionId;
 use scrutineer_protocol::api::rounds::{EntryState, Role};
+use scrutineer_protocol::api::stacking::RacedOn;
 use scrutineer_protocol::round::Phase;
 use scrutineer_protocol::words;
 use scrutineer_report::Failure;
@@ -101,6 +102,9 @@ fn why_it_leads(view: &RoundView) -> Markup {
             "A challenger won its race, but its pairs with the baseline earn it no credit so far."
         }
         Purpose::Race(_) if !view.brief.changes_the_lead() => "No challenger won its race.",
+        Purpose::Race(_) | Purpose::Retiming(_) if view.campaign.terms.emission.stacks => {
+            "The newest winner that the panel has not evicted leads."
+        }
         Purpose::Race(_) | Purpose::Retiming(_) => {
             "The newest winner that has credit, and is not banned, leads."
         }
@@ -123,21 +127,28 @@ fn entry_row(view: &RoundView, entry: &Entry) -> Option<[Markup; 4]> {
     let leads = view.brief.leader == Some(submission.id);
     let verdict = if leads && view.round.decides_the_lead() {
         badge("leads")
+    } else if entry.why_sent_back().is_some() {
+        badge("sent_back")
     } else {
         badge(entry.status)
+    };
+    let explanation = html! {
+        (why(view, entry, submission.id))
+        @if let Some(tree) = RacedOn::of(&view.round, submission.id) { span.detail { (tree.message) } }
     };
     Some([
         submission_link(submission.id),
         miner_link(submission.hotkey),
         verdict,
-        why(view, entry, submission.id),
+        explanation,
     ])
 }
 
 fn why(view: &RoundView, entry: &Entry, id: SubmissionId) -> Markup {
     if let Some(failure) = &entry.failure {
+        let sentence = entry.why_sent_back().unwrap_or(failure.reason.sentence());
         return html! {
-            (with_code(failure.reason.sentence())) span.detail { (text(&failure.detail)) }
+            (with_code(sentence)) span.detail { (text(&failure.detail)) }
         };
     }
     if let Some(its_race) = view.round.judgement.race_of(id) {
@@ -147,14 +158,16 @@ fn why(view: &RoundView, entry: &Entry, id: SubmissionId) -> Markup {
         return html! { "It has no score here, since none of its starts gave a sound pair." };
     }
     if let Purpose::Retiming(retiming) = view.brief.purpose {
-        return part_in_a_retiming(retiming, id);
+        return part_in_a_retiming(view, retiming, id);
     }
     html! { (why_without_a_race(view, entry, id)) }
 }
 
-fn part_in_a_retiming(retiming: Retiming, id: SubmissionId) -> Markup {
+fn part_in_a_retiming(view: &RoundView, retiming: Retiming, id: SubmissionId) -> Markup {
     if id == retiming.winner {
         html! { "It is the winner that is timed again." }
+    } else if view.campaign.terms.emission.stacks {
+        html! { "Its tree is the one that " (submission_link(retiming.winner)) " lies on." }
     } else {
         html! { "It is the winner that " (submission_link(retiming.winner)) " beat." }
     }

@@ -11,6 +11,10 @@ use crate::server::round_view::{Entry, Gaps, RoundView};
 const WHY_HELD_OUT_IS_HIDDEN: &str = "Starts on held-out prompts are not shown, since a patch \
     could spell those prompts out in such figures. They are held to the same limits.";
 
+const WHY_CONFIDENTIAL_IS_HIDDEN: &str = "A winner's code ran together with a challenger's, and \
+    could spell that private patch out in such figures. So this round shows only totals. Its starts \
+    are held to the same limits.";
+
 fn row(view: &RoundView, entry: &Entry, marks: Markup, figures: String) -> Row {
     let id = entry.submission.as_ref().map(|submission| submission.id);
     let tone = match id {
@@ -51,6 +55,7 @@ pub(super) fn scores(view: &RoundView) -> Markup {
             )
         }
         None if entry.submission.is_none() => row(view, entry, scale.dot(0.0), "0".into()),
+        None if entry.why_sent_back().is_some() => row(view, entry, html! {}, "sent back".into()),
         None => row(
             view,
             entry,
@@ -88,7 +93,9 @@ pub(super) fn latencies(view: &RoundView) -> Markup {
 /// Says why a plot lacks some starts, or all of them.
 fn what_is_missing(view: &RoundView, is_empty: bool, if_empty: &str) -> Markup {
     html! {
-        @if view.has_held_out_starts() {
+        @if view.is_confidential() {
+            p.muted { (WHY_CONFIDENTIAL_IS_HIDDEN) }
+        } @else if view.has_held_out_starts() {
             p.muted { (WHY_HELD_OUT_IS_HIDDEN) }
         } @else if is_empty {
             p.empty { (if_empty) }
@@ -205,7 +212,8 @@ pub(super) fn time_spent(view: &RoundView) -> Markup {
     html! {
         p.muted {
             "For how many seconds the round's starts held a slot, by what they were doing."
-            @if view.has_held_out_starts() { " On held-out prompts, a patch's compilation counts as model load." }
+            @if view.is_confidential() { " Here, a patch's compilation counts as model load." }
+            @else if view.has_held_out_starts() { " On held-out prompts, a patch's compilation counts as model load." }
         }
         (charts::rows(scale, &[], rows))
     }

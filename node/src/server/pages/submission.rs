@@ -3,6 +3,7 @@
 use maud::{Markup, html};
 use scrutineer_config::{Campaign, CampaignId, SubmissionId};
 use scrutineer_ledger::Defence;
+use scrutineer_protocol::api::submissions::Place;
 use scrutineer_protocol::disclosure::Disclosure;
 use scrutineer_protocol::submission::{Event, STAGES, Submission};
 use scrutineer_protocol::words;
@@ -12,7 +13,7 @@ use scrutineer_weights::Contender;
 use super::layout::{Page, Rendered};
 use super::parts::*;
 use super::timeline::timeline;
-use super::{credit, panel, race};
+use super::{credit, panel, race, tree};
 use crate::host::clock::unix_ms;
 use crate::server::error::Result;
 use crate::server::round_view::{P99, RoundView};
@@ -35,6 +36,9 @@ pub(super) async fn page(site: Shared, id: Path<SubmissionId>) -> Rendered {
         @if let Some(earned) = site.credit_of(submission)? {
             (credit::card(submission.campaign, &earned))
         }
+        @if let Some(stacking) = site.stacking_of(submission, &campaign.terms)? {
+            (tree::of_a_submission(submission.campaign, &stacking))
+        }
         (race_card(&standing))
         (timeline(submission, disclosure))
         section.card { h2 { "Particulars" } (particulars(&site, submission, &campaign.terms)?) }
@@ -51,8 +55,8 @@ fn verdict(standing: &Standing, defence: Option<Defence>, disclosure: Disclosure
         Some(None) if !standing.is_final => html! {
             p.callout {
                 "It has no verdict from the panel yet."
-                @if let Some(place) = standing.place.as_ref().filter(|it| it.position > 0) {
-                    " " (words::wait(place.position, place.expected_wait_s))
+                @if let Some(place) = standing.place.as_ref().filter(|_| submission.is_waiting()) {
+                    " " (wait(submission, place))
                 }
             }
         },
@@ -91,10 +95,20 @@ fn own_verdict(standing: &Standing, defence: Option<Defence>, disclosure: Disclo
         } @else if submission.last().is_settled() {
             p.callout { (words::CONTEST_GOES_ON) }
         } @else if let Some(place) = place {
-            p.callout { (words::wait(place.position, place.expected_wait_s)) }
+            p.callout { (wait(submission, place)) }
         } @else {
             p.callout.warn { "This validator no longer runs the campaign." }
         }
+    }
+}
+
+/// Its place, after the cause if a tree has sent it back into the queue.
+fn wait(submission: &Submission, place: &Place) -> Markup {
+    let setback = submission.setbacks().last();
+    let setback = setback.filter(|_| submission.is_waiting());
+    html! {
+        @if let Some(why) = setback.and_then(|it| words::sent_back(it.reason)) { (why) " " }
+        (place.in_words())
     }
 }
 
@@ -168,8 +182,11 @@ fn tiles(site: &Site, submission: &Submission, campaign: &Campaign) -> Result<Ma
         .map(|(_, timing)| P99::of(timing))
         .reduce(P99::higher);
     let is_held_out = round.as_ref().is_some_and(RoundView::has_held_out_starts);
+    let is_confidential = round.as_ref().is_some_and(RoundView::is_confidential);
     let latency_note = html! {
-        @if worst.is_none() && is_held_out { "not shown for held-out prompts" } @else { "first token / between tokens" }
+        @if is_confidential { "not shown where a winner's code ran with a patch" }
+        @else if worst.is_none() && is_held_out { "not shown for held-out prompts" }
+        @else { "first token / between tokens" }
         br; "ceiling " (latencies(ceilings))
     };
     Ok(html! {
@@ -223,9 +240,11 @@ fn particulars(site: &Site, submission: &Submission, campaign: &Campaign) -> Res
             @if let Some(hash) = submission.patch_hash() {
                 (fact("Patch hash", code(hash.to_string())))
                 (fact("Patch", match site.visibility(submission, campaign)? {
+                    Visibility::Private if campaign.emission.stacks => html! { "It is private, as all are but those that the panel crowns." },
                     Visibility::Private => html! { "It is private." },
                     Visibility::NotYet { due_ms: None } => html! { "It is private until some time after its round." },
                     Visibility::NotYet { due_ms: Some(due) } => html! { "It is private until " (when(due)) "." },
+                    Visibility::Revealed { since_ms: None, .. } if site.ledger.follows()? => html! { "It is public, and the panel's seats serve it." },
                     Visibility::Revealed { path, .. } => html! { a href=(path) { "It is public." } },
                 }))
             }

@@ -93,14 +93,22 @@ pub(super) fn timeline(submission: &Submission, disclosure: Disclosure) -> Marku
 
 fn item(submission: &Submission, disclosure: Disclosure, step: &Step, tone: &str) -> Markup {
     let event = step.event;
+    let why_sent_back = match event {
+        Event::InfraFailed(failure) => words::sent_back(failure.reason),
+        _ => None,
+    };
+    let name = match why_sent_back {
+        Some(_) => "sent back".to_owned(),
+        None => event.state().replace('_', " "),
+    };
     let sentence = match (event.failure(), event.stage()) {
-        (Some(failure), _) => failure.reason.sentence(),
+        (Some(failure), _) => why_sent_back.unwrap_or(failure.reason.sentence()),
         (None, Some(stage)) => STAGES[stage].1,
         (None, None) => words::DECIDED,
     };
     html! {
         li class=(tone) {
-            span.name { (event.state().replace('_', " ")) }
+            span.name { (name) }
             p { (with_code(sentence)) span.detail { (detail(submission, &disclosure.event(submission, event))) } }
             span.took { @if let Some(ms) = step.took_ms { (lasted(ms)) } @else { (when(step.at_ms)) } }
         }
