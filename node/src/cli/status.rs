@@ -6,10 +6,12 @@ use std::path::Path;
 use scrutineer_config::printable;
 use scrutineer_protocol::api::accounts::Accounts;
 use scrutineer_protocol::api::speedup::Speedup;
+use scrutineer_protocol::api::stacking::Holdup;
 
 use super::schedule::Schedule;
 use super::{Output, table};
 use crate::host::errors::CommandError;
+use crate::operator::stacking::StackingStatus;
 use crate::operator::status::{self, CampaignStatus, EvidenceStatus, Health, Status};
 
 /// With `is_check`, red health is a verdict of no.
@@ -97,6 +99,10 @@ fn write_campaign(text: &mut String, campaign: &CampaignStatus, status: &Status)
     writeln!(text, "  {schedule}")?;
     write_speedup(text, &campaign.speedup)?;
     write_accounts(text, &campaign.accounts)?;
+    if let Some(stacking) = &campaign.stacking {
+        write_the_tree(text, stacking)?;
+        write_the_challengers(text, campaign, stacking)?;
+    }
     if campaign.judges_alone {
         return Ok(());
     }
@@ -132,6 +138,56 @@ fn write_accounts(text: &mut String, accounts: &Accounts) -> fmt::Result {
             miner.share * 100.0,
             miner.epochs_earned
         )?;
+    }
+    Ok(())
+}
+
+fn write_the_tree(text: &mut String, stacking: &StackingStatus) -> fmt::Result {
+    if let Some(view) = &stacking.tree {
+        let name = view.tree.name;
+        let count = view.tree.layers.len();
+        writeln!(
+            text,
+            "  Gains stack: the leader's tree {name} has {count} winner(s)"
+        )?;
+        for winner in &view.states {
+            writeln!(text, "    {}: {}", winner.submission_id, winner.message)?;
+        }
+    } else {
+        writeln!(text, "  Gains stack, and the panel's tree is not known yet")?;
+    }
+
+    for id in &stacking.uncrowned {
+        writeln!(
+            text,
+            "    {id}: It has won here, and is secret until the panel crowns it."
+        )?;
+    }
+    if stacking.holds_races {
+        writeln!(text, "    {}", Holdup::LeadersTree.sentence())?;
+    }
+    Ok(())
+}
+
+/// Those of the newest round, and those that wait because of a tree.
+fn write_the_challengers(
+    text: &mut String,
+    campaign: &CampaignStatus,
+    stacking: &StackingStatus,
+) -> fmt::Result {
+    let newest_round = campaign.rounds.last();
+    for (id, tree) in newest_round.into_iter().flat_map(|round| &round.trees) {
+        writeln!(
+            text,
+            "    {id}, in round {}: {}",
+            tree.ordinal, tree.message
+        )?;
+    }
+    for sent_back in &stacking.sent_back {
+        writeln!(text, "    {}: {}", sent_back.submission, sent_back.message)?;
+    }
+    for id in &stacking.parked {
+        writeln!(text, "    {id}: {}", Holdup::Parked.sentence())?;
     }
     Ok(())
 }

@@ -148,6 +148,12 @@ fn describe_campaign(campaign: &CampaignReasons) -> String {
         return text + "It had no winner when the epoch began.\n";
     }
     text += &describe_winners(campaign);
+    if let Some(states) = &campaign.tree {
+        text += "Gains stack, and this has become of each winner's code by now:\n";
+        for winner in states {
+            text += &format!("  {}: {}\n", winner.submission_id, winner.message);
+        }
+    }
     let leader = campaign.leader.map(|leader| leader.submission);
     text + &format!("Leader: {}\n", or_a_dash(leader))
 }

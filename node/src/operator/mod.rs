@@ -12,6 +12,7 @@ pub(crate) mod init;
 pub(crate) mod ledger;
 pub(crate) mod run;
 pub(crate) mod serve;
+pub(crate) mod stacking;
 pub(crate) mod status;
 pub(crate) mod submission_view;
 pub(crate) mod test_alarm;

@@ -13,9 +13,11 @@ use scrutineer_protocol::api::accounts::Accounts;
 use scrutineer_protocol::api::panels::{PanelView, VerdictView};
 use scrutineer_protocol::api::rounds::RoundKind;
 use scrutineer_protocol::api::speedup::Speedup;
+use scrutineer_protocol::api::stacking::RacedOn;
 use scrutineer_protocol::evidence::Dispute;
 use scrutineer_protocol::round::{Round, RoundStatus};
 use scrutineer_protocol::standing::{Leader, Standing};
+use scrutineer_protocol::submission::Submission;
 use scrutineer_protocol::swaps::Swaps;
 use scrutineer_protocol::weight_journal::{WeightRecord, WeightStatus};
 use scrutineer_report::Reason;
@@ -23,6 +25,7 @@ use scrutineer_weights::{CreditStatus, Decision, Outcome, Purpose, Race};
 use serde::Serialize;
 
 use super::load_node_file;
+use super::stacking::StackingStatus;
 use super::submission_view::SubmissionView;
 use crate::daemon::in_force;
 use crate::host::errors::CommandError;
@@ -115,6 +118,8 @@ pub(crate) struct CampaignStatus {
     pub verdicts: Vec<VerdictView>,
     pub speedup: Speedup,
     pub accounts: Accounts,
+    /// `None` where gains do not stack.
+    pub stacking: Option<StackingStatus>,
 }
 
 #[derive(Serialize)]
@@ -144,6 +149,8 @@ pub(crate) struct RoundView {
     pub outcomes: BTreeMap<SubmissionId, Outcome>,
     /// The races that are decided.
     pub confirmations: Vec<Race>,
+    /// By challenger. It is empty where gains do not stack.
+    pub trees: BTreeMap<SubmissionId, RacedOn>,
 }
 
 impl RoundView {
@@ -154,6 +161,9 @@ impl RoundView {
         };
         let mut decided = round.judgement.races.clone();
         decided.retain(|race| race.decision != Decision::Open);
+        let challengers = round.entrants.challengers.iter();
+        let trees = challengers.filter_map(|it| Some((it.id, RacedOn::of(&round, it.id)?)));
+        let trees = BTreeMap::from_iter(trees);
 
         Self {
             id: round.id(),
@@ -168,6 +178,7 @@ impl RoundView {
             baseline_drift: round.judgement.drift,
             outcomes: round.judgement.outcomes,
             confirmations: decided,
+            trees,
         }
     }
 }
@@ -191,7 +202,8 @@ pub(crate) fn status(config: &Path) -> Result<Status, CommandError> {
     let swaps = ledger.swaps()?;
     let mut campaigns = Vec::new();
     for campaign in &listed {
-        campaigns.push(campaign_status(&ledger, campaign, &swaps, next_block)?);
+        let status = campaign_status(&ledger, campaign, &queue, &swaps, next_block)?;
+        campaigns.push(status);
     }
 
     let submissions = ledger.newest_submissions(ROWS)?;
@@ -243,6 +255,7 @@ fn evidence_statuses(ledger: &Reader, file: &NodeFile) -> Result<Vec<EvidenceSta
 fn campaign_status(
     ledger: &Reader,
     campaign: &Campaign,
+    open: &[Submission],
     swaps: &Swaps,
     next_block: BlockNumber,
 ) -> Result<CampaignStatus, LedgerError> {
@@ -301,6 +314,7 @@ fn campaign_status(
         verdicts: verdicts.iter().rev().map(VerdictView::of).collect(),
         speedup: ledger.speedup(as_run, &stored)?,
         accounts: accounts(ledger, as_run)?,
+        stacking: StackingStatus::read(ledger, as_run, open)?,
     })
 }
 

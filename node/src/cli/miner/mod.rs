@@ -9,6 +9,7 @@ mod flags;
 mod headroom;
 mod outlook;
 mod panel;
+mod stacking;
 pub(super) mod submit;
 mod timeline;
 pub(super) mod watch;

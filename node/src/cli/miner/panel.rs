@@ -6,6 +6,7 @@ use scrutineer_protocol::words;
 use serde::Deserialize;
 use serde_json::Value;
 
+use super::stacking;
 use super::timeline::text;
 
 /// `None` unless the submission waits for the other seats, and no longer for this server.
@@ -52,6 +53,7 @@ pub(super) fn verdict(view: &Value) -> Option<String> {
     };
     let (sentence, advice) = words::ruling(ruling, view["leads"] == true);
     lines.push(sentence.to_owned());
+    lines.extend(stacking::winner(view));
     if let Some(credit) = view["credit"]["value"].as_f64() {
         lines.push(format!("Its credit is {credit:.3}."));
     }

@@ -2,18 +2,22 @@
 //! a later release.
 
 use scrutineer_config::printable;
+use scrutineer_protocol::api::stacking::Holdup;
+use scrutineer_protocol::api::submissions::Place;
 use scrutineer_protocol::submission::STAGES;
 use scrutineer_protocol::words::{self, CONTEST_GOES_ON, duration};
 use scrutineer_weights::Decision;
 use serde::Deserialize;
 use serde_json::Value;
 
-use super::{contest, panel};
+use super::{contest, panel, stacking};
 
 /// What has been shown so far.
 #[derive(Default)]
 pub(super) struct Timeline {
     events: usize,
+    /// The newest round whose tree has been told.
+    round: u64,
     wait: String,
 }
 
@@ -22,11 +26,16 @@ impl Timeline {
     pub fn news(&mut self, view: &Value) -> Vec<String> {
         let events = events(view);
         let began_ms = events.first().map_or(0, time_ms);
-        let mut lines: Vec<String> = events
-            .iter()
-            .skip(self.events)
-            .map(|event| event_line(event, began_ms))
-            .collect();
+        let mut lines = Vec::new();
+        for event in events.iter().skip(self.events) {
+            lines.push(event_line(event, began_ms));
+            lines.extend(stacking::sent_back(event).map(|why| format!("       {why}")));
+            if let Some(ordinal) = event["detail"]["ordinal"].as_u64() {
+                lines.extend(self.trees_up_to(view, ordinal));
+            }
+        }
+        // A round that was withheld shows its tree only later.
+        lines.extend(self.trees_up_to(view, u64::MAX));
         // A seat withholds events again if a new leader voids the seals.
         self.events = self.events.max(events.len());
 
@@ -35,6 +44,18 @@ impl Timeline {
         {
             lines.push(format!("       {wait}"));
             self.wait = wait;
+        }
+        lines
+    }
+
+    /// Those that have not been told.
+    fn trees_up_to(&mut self, view: &Value, last_round: u64) -> Vec<String> {
+        let mut lines = Vec::new();
+        for (ordinal, tree) in stacking::trees(view) {
+            if self.round < ordinal && ordinal <= last_round {
+                lines.push(format!("       Round {ordinal}: {tree}"));
+                self.round = ordinal;
+            }
         }
         lines
     }
@@ -58,6 +79,8 @@ fn event_line(event: &Value, began_ms: u64) -> String {
             (String::new(), why)
         }
     };
+    // Nothing has failed on the host.
+    let state = stacking::sent_back(event).map_or(state, |_| "sent_back".to_owned());
     format!("{number:>5}  {state:<14}  +{elapsed:<7} {words}")
 }
 
@@ -71,7 +94,12 @@ fn wait(view: &Value) -> Option<String> {
     if view["latest_state"] == "scored" {
         return Some(contest::race(view).unwrap_or_else(|| CONTEST_GOES_ON.into()));
     }
-    Some(words::wait(position, queue["expected_wait_s"].as_u64()))
+    let place = Place {
+        position,
+        expected_wait_s: queue["expected_wait_s"].as_u64(),
+        holdup: Holdup::deserialize(&queue["holdup"]).ok(),
+    };
+    Some(place.in_words())
 }
 
 pub(super) fn verdict(view: &Value) -> String {
@@ -103,10 +131,13 @@ fn score_verdict(heading: &str, score: f64, view: &Value) -> String {
 
     let decision = Decision::deserialize(&view["confirmation"]["decision"]).ok();
     let (lead, next) = words::lead(view["leads"] == true, decision);
-    let credit = contest::credit(view).map_or_else(String::new, |credit| credit + "\n");
+    // The words on its code say why it has no credit.
+    let credit = contest::credit(view).filter(|_| !stacking::is_condemned(view));
+    let as_a_winner = stacking::winner(view).into_iter().chain(credit);
+    let as_a_winner = String::from_iter(as_a_winner.map(|line| line + "\n"));
     format!(
         "{heading}: {score:.3} ({low:.3} to {high:.3}), where 0 is baseline speed. {lead}\n\
-         {credit}Next: {next}"
+         {as_a_winner}Next: {next}"
     )
 }
 
@@ -224,6 +255,35 @@ mod tests {
         view["credit"] =
             json!({"value": 0.3, "interval": [0.2, 0.4], "status": "settling", "pairs": 3});
         assert!(verdict(&view).contains("It leads.\nIts credit is 0.300 "));
+    }
+
+    #[test]
+    fn a_score_that_is_taken_back_is_told_with_its_tree_and_why_it_does_not_count() {
+        let mut view = json!({"events": [{"state": "round_assigned", "detail": {"ordinal": 2}}]});
+        let mut timeline = Timeline::default();
+        assert_eq!(timeline.news(&view).len(), 1);
+
+        // The round is no longer withheld.
+        view["stacking"] = json!({"rounds": [{"ordinal": 2, "message": "It races merged."}]});
+        view["events"].as_array_mut().unwrap().extend([
+            json!({"state": "scored", "detail": {"ordinal": 2}}),
+            json!({"state": "infra_failed", "detail": {"reason": "merge_failed"}}),
+            json!({"state": "infra_failed", "detail": {"reason": "host_fault"}}),
+        ]);
+        let lines = timeline.news(&view);
+
+        let beginnings = [
+            "12/12  scored",
+            "Round 2: It races merged.",
+            "sent_back",
+            "Merged onto the leader's tree, it failed or was no faster",
+            "infra_failed",
+        ];
+        assert_eq!(lines.len(), beginnings.len(), "{lines:?}");
+        for (line, beginning) in lines.iter().zip(beginnings) {
+            assert!(line.trim().starts_with(beginning), "{line}");
+        }
+        assert_eq!(timeline.news(&view), [""; 0]);
     }
 
     #[test]

@@ -4,6 +4,7 @@ use std::collections::BTreeMap;
 
 use scrutineer_chain::Subnet;
 use scrutineer_config::{BlockNumber, CampaignId, Hotkey, SubmissionId};
+use scrutineer_protocol::api::stacking::WinnerState;
 use scrutineer_protocol::panel::{Panel, PricedWinner};
 use scrutineer_protocol::pay::{Earners, Factors, Note, Part};
 use serde::Serialize;
@@ -23,6 +24,8 @@ pub(crate) struct CampaignReasons {
     pub leader: Option<NamedLeader>,
     /// One for each winner, in the order in which they won.
     pub credits: Vec<PaidWinner>,
+    /// What has become of each winner's code by now. `None` where gains do not stack.
+    pub tree: Option<Vec<WinnerState>>,
 }
 
 #[derive(Clone, Copy, Serialize)]
@@ -89,7 +92,7 @@ impl CampaignReasons {
                     credit: winner.credit().value(),
                     prices: prices_of(winner, &panel),
                     share: part.map_or(0.0, |part| part.weight),
-                    unpaid: why_unpaid(part),
+                    unpaid: why_unpaid(part, panel.evicted.contains(&id)),
                     factors: part.and_then(|part| part.factors),
                     arithmetic: part.and_then(Part::arithmetic),
                 });
@@ -108,6 +111,7 @@ impl CampaignReasons {
                 seats: seats_of(&panel, subnet.epoch.head),
                 leader,
                 credits: winners,
+                tree: campaign.emission.stacks.then(|| states_in(&panel)),
             });
         }
         all
@@ -123,6 +127,14 @@ fn seats_of(panel: &Panel, head: BlockNumber) -> Vec<SeatHealth> {
     seats.collect()
 }
 
+/// No report tells of a trial, so the chain shows none.
+fn states_in(panel: &Panel) -> Vec<WinnerState> {
+    let stack = panel.stack();
+    let ids = stack.winners.iter().map(|winner| winner.submission);
+    ids.filter_map(|id| WinnerState::of(id, &stack, &[]))
+        .collect()
+}
+
 fn prices_of(winner: &PricedWinner, panel: &Panel) -> BTreeMap<Hotkey, f64> {
     let mut credits = BTreeMap::new();
     let known = panel.winner(winner.submission);
@@ -134,7 +146,7 @@ fn prices_of(winner: &PricedWinner, panel: &Panel) -> BTreeMap<Hotkey, f64> {
 }
 
 /// Under the `leader` rule, only the leader has a part.
-fn why_unpaid(part: Option<&Part>) -> Option<&'static str> {
+fn why_unpaid(part: Option<&Part>, is_evicted: bool) -> Option<&'static str> {
     let Some(part) = part else {
         return Some("only the leader is paid");
     };
@@ -145,6 +157,7 @@ fn why_unpaid(part: Option<&Part>) -> Option<&'static str> {
         Some(Note::Deregistered) => Some("its hotkey has no uid"),
         Some(Note::PaidElsewhere) => Some("a parent or a successor pays for this gain"),
         None if part.weight > 0.0 => None,
+        None if is_evicted => Some("the panel has evicted it from the leader's tree"),
         None => Some("its credit is zero, or has decayed"),
     }
 }
