@@ -4,6 +4,7 @@
 mod accounts;
 mod panels;
 mod speedup;
+mod stacking;
 
 use std::path::PathBuf;
 
@@ -138,11 +139,16 @@ impl Contest {
     }
 
     fn run_a_start(&mut self, round: &mut Round, behaviour: Behaviour) {
+        self.record_a_start(round, |step, start| report_of(step, start, behaviour));
+    }
+
+    /// `run` is given the round's next step, and its place.
+    fn record_a_start(&mut self, round: &mut Round, run: impl Fn(&Step, usize) -> Report) {
         let Next::Run(step) = round.judgement.next.clone() else {
             panic!("the round has no start left");
         };
         let start = self.reports.len();
-        let report = report_of(&step, start, behaviour);
+        let report = run(&step, start);
         round.steps.truncate(start);
         round.steps.push(step);
 
@@ -163,6 +169,10 @@ impl Contest {
         while matches!(round.judgement.next, Next::Run(_)) {
             self.run_a_start(&mut round, behaviour);
         }
+        self.end(round)
+    }
+
+    fn end(&self, round: Round) -> Round {
         let swaps = Swaps::default();
         let before = self.ledger.standing(self.campaign.id).unwrap();
         let round = turns::end(round, &self.campaign, &before, &swaps, false);

@@ -24,17 +24,17 @@ use super::{
     submission,
 };
 
-const SEATS: [Hotkey; 3] = [
+pub(super) const SEATS: [Hotkey; 3] = [
     Hotkey(Account([1; 32])),
     Hotkey(Account([2; 32])),
     Hotkey(Account([3; 32])),
 ];
-const LONE: LoneSeats = LoneSeats {
+pub(super) const LONE: LoneSeats = LoneSeats {
     publisher: None,
     fallback: Some(SEATS[0]),
 };
 /// After `FIRST`, and before `SECOND`.
-const SEATED_AT: BlockNumber = BlockNumber(800);
+pub(super) const SEATED_AT: BlockNumber = BlockNumber(800);
 const SALT: Salt = Salt([7; 16]);
 /// A winner whose submission the ledger lacks.
 const UNKNOWN: SubmissionId = SubmissionId {
@@ -92,7 +92,7 @@ impl Contest {
     }
 
     /// It takes a block of its own.
-    fn report(&self, seat: Hotkey, statements: Vec<Statement>) {
+    pub(super) fn report(&self, seat: Hotkey, statements: Vec<Statement>) {
         let id = self.campaign.id;
         let block = self.ledger.cursor().unwrap().unwrap();
         let report = Report {
@@ -162,7 +162,7 @@ impl Contest {
         update.commit().unwrap();
     }
 
-    fn end_as_decided(&self) {
+    pub(super) fn end_as_decided(&self) {
         let mut second = self.ledger.submission(SECOND).unwrap();
         let mut update = self.ledger.update(NOW_MS);
         update.advance(&mut second, [Event::Decided {}]).unwrap();
