@@ -66,6 +66,9 @@ impl Reader {
         } else if CHECKPOINTS.holds(key) {
             // Their readers check the hash, and they are replaced within hours.
             Ok(())
+        } else if TREES.holds(key) {
+            // Their reader checks the hash, and a damaged one is merged again.
+            Ok(())
         } else if let Some(row) = SUBMISSIONS.row_at(key) {
             found.submissions += 1;
             self.check_submission(key, &row.decode(value)?)

@@ -1,6 +1,7 @@
 //! Seats and followers on one chain, each with a ledger and a host of its own.
 
 mod rebased_tries;
+mod published_winners;
 mod reports;
 mod rulings;
 mod successors;
