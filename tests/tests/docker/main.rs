@@ -37,5 +37,6 @@ mod sdk_as_miner;
 mod start_times;
 mod submit;
 mod teacher_forcing;
+mod tools;
 mod uploads;
 mod validator;
