@@ -1,6 +1,7 @@
 //! A campaign's baseline on a miner's or an owner's machine, which may have no Docker.
 
 mod checkout;
+mod winners;
 
 use std::path::{Path, PathBuf};
 
@@ -8,8 +9,9 @@ pub use checkout::Lineage;
 use scrutineer_config::{Campaign, GitCommit, private};
 use scrutineer_report::{Failure, Inspection, Merge, Merged};
 use tempfile::TempDir;
+pub use winners::WinnersTree;
 
-use crate::assets::{Source, source};
+use crate::assets::Source;
 use crate::gates::git::Git;
 use crate::sandbox::Role;
 use crate::{Evaluator, OrHostFault, Trees, gates};
@@ -192,18 +194,19 @@ impl BaselineSource {
         self.scratch.path().join("diff")
     }
 
-    /// Makes `folder` a git checkout of the baseline.
-    pub async fn check_out(&self, folder: &Path) -> Result<(), Failure> {
+    /// Makes `folder` a git checkout of `tree`, or else of the baseline.
+    pub async fn check_out(
+        &self,
+        folder: &Path,
+        tree: Option<&WinnersTree>,
+    ) -> Result<(), Failure> {
         let folder = std::path::absolute(folder).or_host_fault("find the checkout")?;
         let git = Git::init(&folder.join(".git")).await?;
         git.run(&["config", "core.bare", "false"], b"").await?;
         std::fs::write(folder.join(".git/info/exclude"), NEVER_SOURCE)
             .or_host_fault("make a repository")?;
 
-        let remote = self.source.repository.to_string_lossy();
-        source::fetch(&git, &remote, self.source.commit).await?;
-
-        let commit = self.source.commit.to_string();
+        let commit = self.store_in(&folder, tree).await?.to_string();
         let work_tree = folder.to_string_lossy();
         let arguments = [
             "--work-tree",

@@ -46,7 +46,7 @@ pub use assets::model::weight_bytes;
 pub use assets::overlap::public_pool_has_held_out_file;
 pub use assets::pools::{NewPool, PoolCheck, check_pool};
 pub use assets::survey::Survey;
-pub use baseline_source::{BaselineSource, Lineage, Traces};
+pub use baseline_source::{BaselineSource, Lineage, Traces, WinnersTree};
 pub use build::release::BuildContext;
 pub use canary::{CanaryKind, Sighting};
 pub use diagnosis::diagnose;

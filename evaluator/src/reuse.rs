@@ -73,6 +73,8 @@ pub(crate) struct Rebuilder<'a, W> {
     pub workshop: W,
     pub settings: &'a Settings,
     pub campaign: &'a Campaign,
+    /// The files of the leader that the patch races, whose image and caches stay.
+    pub leader: Option<PatchHash>,
 }
 
 impl<W: Workshop> Rebuilder<'_, W> {
@@ -117,7 +119,7 @@ impl<W: Workshop> Rebuilder<'_, W> {
 
     /// The patch becomes the groundwork, so any image of it that was made as an edit goes first.
     async fn build_afresh(&self, patch: &[u8], kept: &[PatchHash]) -> Result<OwnBuild, Failure> {
-        self.workshop.remove_all_but(kept).await?;
+        self.remove_all_but(kept).await?;
         let image_id = self.workshop.build(patch).await?;
         self.workshop.check_imports(patch).await?;
 
@@ -146,7 +148,7 @@ impl<W: Workshop> Rebuilder<'_, W> {
         link_if_possible(&self.primed(&groundwork.last_image_id), &shared);
 
         let kept = [PatchHash::of(earlier), PatchHash::of(patch)];
-        self.workshop.remove_all_but(&kept).await?;
+        self.remove_all_but(&kept).await?;
         let image_id = self.workshop.build_edit(patch, earlier, edits).await?;
         link_if_possible(&shared, &head_start(&self.primed(&image_id)));
 
@@ -159,6 +161,11 @@ impl<W: Workshop> Rebuilder<'_, W> {
             image_id,
             is_an_edit: true,
         })
+    }
+
+    async fn remove_all_but(&self, kept: &[PatchHash]) -> Result<(), Failure> {
+        let kept = [kept, self.leader.as_slice()].concat();
+        self.workshop.remove_all_but(&kept).await
     }
 
     /// The archive of the image's first priming. A start that fails is repeated with the next,

@@ -1,7 +1,7 @@
-//! What a miner sees of a race at home: how fast both engines ran, and how near each limit the
+//! What a miner sees of a race at home: how fast the engines ran, and how near each limit the
 //! patch came. It decides nothing.
 
-use scrutineer_config::{Calibration, Campaign};
+use scrutineer_config::{Calibration, Campaign, SubmissionId};
 use scrutineer_report::{Measurements, Report};
 use serde::Serialize;
 
@@ -13,6 +13,7 @@ use crate::verification::gap_figures;
 #[derive(Debug, Clone, Default, PartialEq, Serialize)]
 pub struct Headroom {
     pub baseline_speed: Option<StartSpeed>,
+    pub leader_speed: Option<StartSpeed>,
     pub patch_speed: Option<StartSpeed>,
     pub limits: Vec<LimitUse>,
 }
@@ -64,8 +65,14 @@ impl StartSpeed {
 }
 
 impl Headroom {
-    /// `steps` and `reports` are those of a race between one patch and the baseline.
-    pub fn of(campaign: &Campaign, steps: &[Step], reports: &[Report]) -> Self {
+    /// `steps` and `reports` are those of a race of one `patch`. Any other entry is the leader.
+    pub fn of(
+        campaign: &Campaign,
+        patch: SubmissionId,
+        steps: &[Step],
+        reports: &[Report],
+    ) -> Self {
+        let patch = Contender::Entry(patch);
         let mut headroom = Self::default();
         let mut ceilings = Latencies::ceilings(&campaign.latency);
         let mut patch_latencies = None;
@@ -75,7 +82,7 @@ impl Headroom {
             let Ok(measured) = report else { continue };
             for (start, gaps) in step.verify.iter().zip(&measured.gaps) {
                 let whose = steps.get(*start).map(|verified| verified.contender);
-                if matches!(whose, Some(Contender::Entry(_))) {
+                if whose == Some(patch) {
                     patch_gaps = Some(gaps);
                 }
             }
@@ -88,9 +95,11 @@ impl Headroom {
             if step.contender == Contender::Baseline {
                 ceilings.raise_to(latencies, campaign.calibration.latency_margin);
                 headroom.baseline_speed = Some(speed);
-            } else {
+            } else if step.contender == patch {
                 patch_latencies = Some(latencies);
                 headroom.patch_speed = Some(speed);
+            } else {
+                headroom.leader_speed = Some(speed);
             }
         }
 
@@ -196,7 +205,7 @@ mod tests {
         let gaps = vec![vec![vec![0.0, 0.5, 0.5, 9.0]], vec![vec![0.0; 4]]];
         let reports = [Ok(start(50, vec![])), Ok(start(100, gaps))];
 
-        let headroom = Headroom::of(&campaign(), &steps, &reports);
+        let headroom = Headroom::of(&campaign(), patch().entry().unwrap(), &steps, &reports);
 
         assert_eq!(headroom.baseline_speed.unwrap().tokens_per_s, 10.0);
         let speed = StartSpeed {
@@ -217,12 +226,26 @@ mod tests {
     }
 
     #[test]
+    fn the_leaders_figures_are_not_taken_for_the_patchs() {
+        let leader = Contender::Entry("3-1".parse().unwrap());
+        let steps = [step(leader, vec![]), step(Contender::Baseline, vec![0])];
+        let leaders_gaps = vec![vec![vec![0.5; 4]]];
+        let reports = [Ok(start(50, vec![])), Ok(start(100, leaders_gaps))];
+
+        let headroom = Headroom::of(&campaign(), patch().entry().unwrap(), &steps, &reports);
+
+        assert_eq!(headroom.leader_speed.unwrap().tokens_per_s, 20.0);
+        assert_eq!(headroom.patch_speed, None);
+        assert!(headroom.limits.is_empty());
+    }
+
+    #[test]
     fn a_patch_that_never_ran_has_no_figures() {
         let steps = [step(patch(), vec![]), step(Contender::Baseline, vec![1])];
         let own_gaps = vec![vec![vec![0.0; 4]]];
         let reports = [Err(Failure::host("any")), Ok(start(100, own_gaps))];
 
-        let headroom = Headroom::of(&campaign(), &steps, &reports);
+        let headroom = Headroom::of(&campaign(), patch().entry().unwrap(), &steps, &reports);
 
         assert_eq!(headroom.patch_speed, None);
         assert!(headroom.limits.is_empty());

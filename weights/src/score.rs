@@ -20,6 +20,18 @@ pub struct Score {
 }
 
 impl Score {
+    /// The share of the other's time that it saves, where both were scored against one start of the
+    /// baseline. That start cancels out, so the interval is as wide as one pair's.
+    #[must_use]
+    pub fn over(self, other: Self) -> Self {
+        let gain = |score: f64| 1.0 - (1.0 - score) / (1.0 - other.value);
+        Self {
+            value: gain(self.value),
+            low: gain(self.low),
+            high: gain(self.high),
+        }
+    }
+
     /// Scores a start against one of the baseline that timed the same batches of the same prompts.
     pub(crate) fn paired(candidate: &Timing, baseline: &Timing, calibration: &Calibration) -> Self {
         // Totals decide the score: a mean of ratios would pay for speeding up only the cheap

@@ -1,4 +1,4 @@
-//! What a checkout's diff does not show: the baseline that it began from, and the files that the
+//! What a checkout's diff does not show: the tree that it began from, and the files that the
 //! diff leaves out.
 
 use std::path::Path;
@@ -6,7 +6,7 @@ use std::path::Path;
 use scrutineer_config::GitCommit;
 use scrutineer_report::Failure;
 
-use super::{BaselineSource, git_folder};
+use super::{BaselineSource, git_folder, winners};
 use crate::OrHostFault;
 use crate::gates::git::Git;
 
@@ -18,13 +18,21 @@ const LOG: [&str; 4] = [
     "--format=%H%x09%T%x09%at %ae%x09%ct %ce",
 ];
 
-/// What a checkout's history says of its baseline.
+/// What a checkout's history says that its work was written on. Each `start` is the commit that was
+/// checked out.
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
 pub enum Lineage {
-    ThisBaseline,
+    ThisBaseline {
+        start: GitCommit,
+    },
+    /// This baseline, with the tree of winners that has this name.
+    Winners {
+        name: GitCommit,
+        start: GitCommit,
+    },
     /// The folder has no history.
     Unknown,
-    /// `start` is the commit that was checked out. A full clone does not tell it.
+    /// A full clone does not tell its start.
     Another {
         start: Option<GitCommit>,
     },
@@ -66,6 +74,32 @@ async fn log(git: &Git, options: &[&str], revisions: &[&str]) -> Result<Vec<Comm
         .collect())
 }
 
+/// The commit of this tree of winners as it was made, before any amendment.
+async fn original_of_a_tree(git: &Git, commit: &Commit, name: GitCommit) -> Option<GitCommit> {
+    if commit.committed == commit.authored {
+        return Some(commit.id);
+    }
+    let tagged = log(git, &[], &["-1", &winners::tag_of(name)]).await.ok()?;
+    Some(tagged.first()?.id)
+}
+
+/// The commit that was fetched to make a checkout's first one, which may be an amendment of it.
+async fn original_of_a_root(git: &Git, repository: &Path, root: &Commit) -> Option<GitCommit> {
+    let shallow = std::fs::read_to_string(repository.join("shallow")).ok()?;
+    let fetched = Vec::from_iter(shallow.lines());
+    if fetched.contains(&root.id.to_string().as_str()) {
+        return Some(root.id);
+    }
+
+    // Baselines may share their author, so of several none is known to be the one.
+    let [only] = fetched[..] else {
+        return None;
+    };
+    let only = only.parse::<GitCommit>().ok()?.to_string();
+    let original = log(git, &[], &["-1", only.as_str()]).await.ok()?.pop()?;
+    root.amends(&original).then_some(original.id)
+}
+
 impl BaselineSource {
     /// Trees are compared, not ids, so a miner's own first commit of the baseline's files will do.
     pub async fn lineage(&self, checkout: &Path) -> Result<Lineage, Failure> {
@@ -86,15 +120,26 @@ impl BaselineSource {
         };
 
         let baseline = self.baseline_commit().await?;
-        let is_descendant = history.iter().any(|commit| commit.tree == baseline.tree);
-        let is_amended = repository == self.source.repository && first.amends(&baseline);
-        if is_descendant || is_amended {
-            return Ok(Lineage::ThisBaseline);
+        let has_the_baselines_files = |commit: &Commit| commit.tree == baseline.tree;
+        for commit in &history {
+            if has_the_baselines_files(commit) {
+                return Ok(Lineage::ThisBaseline { start: commit.id });
+            }
+            let Some(name) = winners::name_in(&commit.authored) else {
+                continue;
+            };
+            let is_on_this_baseline = history.iter().any(has_the_baselines_files);
+            return Ok(match original_of_a_tree(&git, commit, name).await {
+                Some(start) if is_on_this_baseline => Lineage::Winners { name, start },
+                start => Lineage::Another { start },
+            });
         }
-        let is_shallow = repository.join("shallow").exists();
-        Ok(Lineage::Another {
-            start: is_shallow.then_some(first.id),
-        })
+
+        if repository == self.source.repository && first.amends(&baseline) {
+            return Ok(Lineage::ThisBaseline { start: baseline.id });
+        }
+        let start = original_of_a_root(&git, &repository, first).await;
+        Ok(Lineage::Another { start })
     }
 
     async fn baseline_commit(&self) -> Result<Commit, Failure> {

@@ -10,11 +10,12 @@ use crate::reuse::{OwnBuild, Rebuilder, Reuse, Workshop};
 
 impl Evaluator {
     /// Builds the patch and checks its imports. It removes the images of other patches, but for the
-    /// one that the next check may build on, so it is not for a node.
+    /// `leader`'s and the one that the next check may build on, so it is not for a node.
     pub async fn build_own(
         &self,
         campaign: &Campaign,
         patch: &[u8],
+        leader: Option<PatchHash>,
         reuse: Reuse,
     ) -> Result<OwnBuild, Failure> {
         let rebuilder = Rebuilder {
@@ -24,6 +25,7 @@ impl Evaluator {
             },
             settings: &self.settings,
             campaign,
+            leader,
         };
         rebuilder.build(patch, reuse).await
     }

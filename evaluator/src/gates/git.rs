@@ -92,11 +92,7 @@ impl Git {
         self.run_for_id(&["write-tree"], b"").await
     }
 
-    pub(super) async fn run_for_id(
-        &self,
-        arguments: &[&str],
-        input: &[u8],
-    ) -> Result<String, Failure> {
+    pub async fn run_for_id(&self, arguments: &[&str], input: &[u8]) -> Result<String, Failure> {
         let output = self.run(arguments, input).await?;
         Ok(String::from_utf8_lossy(&output).trim().to_owned())
     }

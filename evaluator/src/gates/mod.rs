@@ -31,6 +31,7 @@ use scrutineer_config::{GitCommit, Globs, PathRules, private};
 use scrutineer_report::{Failure, Inspection, Reason};
 pub(crate) use source::with_python_syntax;
 pub(crate) use tree::Change;
+pub(crate) use trees::SHOW_EVERYTHING;
 pub use trees::{CommitText, Tree, Trees};
 
 use crate::{OrHostFault, blocking};

@@ -14,7 +14,7 @@ use super::{Change, changes_anywhere, index, reader};
 use crate::blocking;
 
 /// No file counts as binary, and a moved file is shown in full, so that a reader sees all the code.
-const SHOW_EVERYTHING: [&str; 3] = ["--text", "--no-renames", "--full-index"];
+pub(crate) const SHOW_EVERYTHING: [&str; 3] = ["--text", "--no-renames", "--full-index"];
 
 /// The id of a tree in [`Trees`]. Equal files give equal ids.
 #[derive(Debug, Clone, PartialEq, Eq)]

@@ -1,7 +1,7 @@
 //! Runs the engine that is installed on this machine as a plain process, on a patched copy.
 //!
-//! Nothing confines it, so it is for one's own patch alone. A node holds an [`crate::Evaluator`],
-//! which cannot do this.
+//! Nothing confines it, so it is only for code that the user trusts. A node holds an
+//! [`crate::Evaluator`], which cannot do this.
 
 mod installed;
 mod launcher;

@@ -13,7 +13,12 @@ use crate::reuse::{OwnBuild, Rebuilder, Reuse, Workshop};
 
 impl PlainProcesses {
     /// As [`crate::Evaluator::build_own`]. It is for one patch in a process.
-    pub async fn build_own(&self, patch: &[u8], reuse: Reuse) -> Result<OwnBuild, Failure> {
+    pub async fn build_own(
+        &self,
+        patch: &[u8],
+        leader: Option<PatchHash>,
+        reuse: Reuse,
+    ) -> Result<OwnBuild, Failure> {
         let changes = self.changes(Some(patch)).await?;
         self.launcher.own_tree.get_or_init(|| OwnTree {
             id: patch_id(PatchHash::of(patch)),
@@ -24,6 +29,7 @@ impl PlainProcesses {
             workshop: Copies(self),
             settings: &self.settings,
             campaign: &self.campaign,
+            leader,
         };
         rebuilder.build(patch, reuse).await
     }

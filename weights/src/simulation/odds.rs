@@ -52,7 +52,32 @@ impl Odds {
             let error = pair_noise(&campaign.calibration, speed);
             Measured { speed, error }
         });
+        Some(Self::simulate(campaign, patch, leader, record))
+    }
 
+    /// As [`Self::of`], for a patch that was timed beside the leader. Each of `gains` is its
+    /// [`Score::over`] the leader's, so the leader's published speed adds no doubt.
+    pub fn over_the_leader(
+        campaign: &Campaign,
+        gains: &[Score],
+        opposition: Opposition,
+    ) -> Option<Self> {
+        let record = speed_of(opposition.record_score.max(0.0));
+        let leader = Measured {
+            speed: speed_of(opposition.leader_score.unwrap_or(0.0)).max(record),
+            error: 0.0,
+        };
+        let mut patch = Measured::pooled(gains)?;
+        patch.speed += leader.speed;
+        Some(Self::simulate(campaign, patch, Some(leader), record))
+    }
+
+    fn simulate(
+        campaign: &Campaign,
+        patch: Measured,
+        leader: Option<Measured>,
+        record: f64,
+    ) -> Self {
         let mut race = Scenario::of_one_challenger(campaign);
         race.quorum = Quorum::newest_in(campaign);
         race.record = Some(record);
@@ -74,11 +99,11 @@ impl Odds {
 
         let best_speed = leader.map_or(record, |leader| leader.speed.max(record));
         let wins = winning_gains.len();
-        Some(Self {
+        Self {
             gain: -libm::expm1(best_speed - patch.speed),
             chance_of_leading: wins as f64 / f64::from(TRIALS),
             gain_if_it_leads: (wins > 0).then(|| mean(winning_gains)),
-        })
+        }
     }
 }
 
@@ -236,6 +261,24 @@ mod tests {
             let behind = odds(&patch, opposition);
             assert_eq!(behind.chance_of_leading, 0.0, "{opposition:?}");
         }
+    }
+
+    #[test]
+    fn a_gain_over_the_leader_counts_whatever_both_scored_on_this_machine() {
+        let opposition = Opposition {
+            leader_score: Some(0.6),
+            record_score: 0.58,
+        };
+        let beside = |own: f64| {
+            let gains = [score(own, 0.01).over(score(0.2, 0.01))];
+            Odds::over_the_leader(&campaign(), &gains, opposition).unwrap()
+        };
+
+        let ahead = beside(0.4);
+        assert!((ahead.gain - 0.25).abs() < 1e-9, "{ahead:?}");
+        assert!(ahead.chance_of_leading > 0.95, "{ahead:?}");
+        assert!((ahead.gain_if_it_leads.unwrap() - 0.25).abs() < 0.01);
+        assert_eq!(beside(0.1).chance_of_leading, 0.0);
     }
 
     #[test]
