@@ -159,6 +159,9 @@ enum Command {
     /// Make a git checkout of a campaign's engine, to write a patch in
     #[command(long_about = include_str!("help/checkout.md"))]
     Checkout(miner::checkout::Arguments),
+    /// Move a checkout's work onto a newer leader, or onto another campaign
+    #[command(long_about = include_str!("help/rebase.md"))]
+    Rebase(miner::rebase::Arguments),
     /// Try a patch with the validator's own code, before you pay for it
     #[command(long_about = include_str!("help/check.md"))]
     Check(Box<miner::check::Arguments>),
@@ -359,6 +362,7 @@ async fn dispatch(command: Command, as_json: bool) -> Result<Option<Output>, Com
         } => commands::identity(&config, accept_new_key)?,
         Command::Campaigns(arguments) => miner::campaigns::campaigns(&arguments).await?,
         Command::Checkout(arguments) => miner::checkout::checkout(&arguments).await?,
+        Command::Rebase(arguments) => miner::rebase::rebase(&arguments).await?,
         Command::Check(arguments) => miner::check::check(&arguments, as_json).await?,
         Command::Submit(arguments) => miner::submit::submit(&arguments).await?,
         Command::Watch(arguments) => miner::watch::watch(&arguments).await?,

@@ -13,6 +13,7 @@ use scrutineer_config::{
     Account, BlockNumber, Campaign, CampaignId, Digest, Hotkey, PatchHash, Position, Rao,
     SubmissionId, printable,
 };
+use scrutineer_protocol::api::trees::LeadersTree;
 use scrutineer_protocol::pay::PaidWinner;
 use serde::Deserialize;
 use serde::de::DeserializeOwned;
@@ -48,6 +49,7 @@ struct Declined {
 pub(super) struct Leader {
     pub submission_id: SubmissionId,
     pub last_score: Option<f64>,
+    pub patch_hash: Option<PatchHash>,
 }
 
 impl Leader {
@@ -276,6 +278,27 @@ impl Api {
             Err(error) if says_vacant(&error) => Ok(None),
             Err(error) => Err(error),
         }
+    }
+
+    /// Only for a campaign whose gains stack.
+    pub async fn leaders_tree(&self, campaign: CampaignId) -> anyhow::Result<LeadersTree> {
+        self.get(&format!("/v1/campaigns/{campaign}/tree")).await
+    }
+
+    /// It is an error if the patch is private, or the server gives other bytes.
+    pub async fn public_patch(
+        &self,
+        campaign: CampaignId,
+        hash: PatchHash,
+    ) -> anyhow::Result<Vec<u8>> {
+        let url = format!("{}/v1/patches/{campaign}/{hash}", self.url);
+        let patch = self.send(self.http.get(url)).await?;
+        anyhow::ensure!(
+            PatchHash::of(&patch) == hash,
+            "{} gives bytes that do not have the hash {hash}",
+            self.url
+        );
+        Ok(patch)
     }
 
     /// It can outlast its holder's lead. `None` from a server of release 819258e.

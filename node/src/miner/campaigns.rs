@@ -51,6 +51,8 @@ pub(crate) struct Offer {
     /// Now, or at its opening. `None` if submitting is free.
     pub fee_tao: Option<Rao>,
     pub rule: EmissionRule,
+    /// Whether a patch is merged onto the leader's tree, and published if it wins.
+    pub stacks: bool,
     #[serde(flatten)]
     pub rivals: Rivals,
     /// The baseline's time over the leader's. `None` if no leader is known.
@@ -156,6 +158,7 @@ impl Subnet {
             gpu_names: campaign.hardware.gpu_names.clone(),
             fee_tao: campaign.fee_at(newcomer.block).map(|fee| fee.amount),
             rule: campaign.emission.rule,
+            stacks: campaign.emission.stacks,
             rivals,
             leader_speedup: rivals.lead.speedup(),
             min_gain: campaign.round.min_gain,

@@ -50,6 +50,7 @@ pub(crate) async fn check(
     if let Some(original) = rehearsal.find_original().await? {
         rehearsal.fail_as_a_copy_of(original);
     }
+    rehearsal.note_the_merge();
 
     // From here on, so that a signal between the rehearsal and the tools is not lost.
     let interrupted = tools.is_some().then(interruption).transpose()?;
@@ -60,9 +61,9 @@ pub(crate) async fn check(
     let mut outlook = None;
     if let Some(bar) = findings.bar {
         let servers = rehearsal.validators()?;
-        let scores = rehearsal.scores();
+        let timed = rehearsal.timed();
         let choice = &options.campaign;
-        outlook = Some(Outlook::find(&campaign, scores, bar.rivals, choice, &servers).await);
+        outlook = Some(Outlook::find(&campaign, timed, bar.rivals, choice, &servers).await);
     }
 
     let mut checked = Checked {

@@ -56,6 +56,11 @@ impl Origin {
             .with_context(|| format!("cannot write {}", path.display()))
     }
 
+    /// Whether `checkout` has made this folder.
+    pub fn is_in(checkout: &Path) -> bool {
+        checkout.join(FILE).is_file()
+    }
+
     /// The manifest's path while that file holds the campaign, and otherwise the campaign's id.
     fn id_or_file(&self) -> String {
         let id = self.campaign;

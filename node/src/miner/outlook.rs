@@ -37,9 +37,20 @@ pub(crate) struct Outlook {
 pub(crate) enum Unknown {
     NotTimed,
     NoValidatorAnswers,
+    NotMerged,
     NoChainNamed,
     ChainNotRead,
     CampaignClosed,
+}
+
+/// All that the patch's races at home have given.
+#[derive(Clone, Copy)]
+pub(super) enum Timed<'a> {
+    /// Empty if it was not timed.
+    OverTheBaseline(&'a [Score]),
+    OverTheLeader(&'a [Score]),
+    /// It has run without the code that a seat would merge it with.
+    Unmerged,
 }
 
 /// For the first week, if nobody wins after it.
@@ -66,7 +77,7 @@ impl Outlook {
     /// Nothing here can fail a check: what cannot be learnt is named in `unknown`.
     pub(super) async fn find(
         campaign: &Campaign,
-        scores: &[Score],
+        timed: Timed<'_>,
         rivals: Rivals,
         choice: &CampaignChoice,
         servers: &[Api],
@@ -78,7 +89,7 @@ impl Outlook {
             pay: None,
             unknown: None,
         };
-        let odds = match odds_against(rivals, campaign, scores) {
+        let odds = match odds_against(rivals, campaign, timed) {
             Ok(odds) => odds,
             Err(why) => {
                 outlook.unknown = Some(why);
@@ -98,12 +109,17 @@ impl Outlook {
     }
 }
 
-fn odds_against(rivals: Rivals, campaign: &Campaign, scores: &[Score]) -> Result<Odds, Unknown> {
-    if scores.is_empty() {
+fn odds_against(rivals: Rivals, campaign: &Campaign, timed: Timed<'_>) -> Result<Odds, Unknown> {
+    if matches!(timed, Timed::OverTheBaseline([])) {
         return Err(Unknown::NotTimed);
     }
     let opposition = rivals.opposition().ok_or(Unknown::NoValidatorAnswers)?;
-    Odds::of(campaign, scores, opposition).ok_or(Unknown::NotTimed)
+    let odds = match timed {
+        Timed::OverTheBaseline(scores) => Odds::of(campaign, scores, opposition),
+        Timed::OverTheLeader(gains) => Odds::over_the_leader(campaign, gains, opposition),
+        Timed::Unmerged => return Err(Unknown::NotMerged),
+    };
+    odds.ok_or(Unknown::NotTimed)
 }
 
 /// What a campaign's mechanism pays now, and to whom.
@@ -248,7 +264,8 @@ mod tests {
                 archive_endpoints: Vec::new(),
             },
         };
-        Outlook::find(&campaign(), &scores, rivals, &choice, &[]).await
+        let timed = Timed::OverTheBaseline(&scores);
+        Outlook::find(&campaign(), timed, rivals, &choice, &[]).await
     }
 
     #[test]

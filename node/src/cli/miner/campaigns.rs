@@ -87,6 +87,7 @@ fn offer_table(offer: &Offer, listing: &Listing) -> String {
         ("model", offer.model.clone()),
         ("GPUs", gpus_text(offer)),
         ("fee", fee),
+        ("gains stack", stacking_text(offer).to_owned()),
         ("leader", leader_text(offer)),
         ("queue", queue),
         (gain.as_str(), prize_text(offer, listing.gain)),
@@ -126,6 +127,14 @@ fn gpus_text(offer: &Offer) -> String {
     }
 }
 
+fn stacking_text(offer: &Offer) -> &'static str {
+    if offer.stacks {
+        "yes: your patch is merged onto the leader's code, and is published if it wins"
+    } else {
+        "no: your patch must beat the leader's alone"
+    }
+}
+
 fn leader_text(offer: &Offer) -> String {
     let leader = match (offer.rivals.lead, offer.leader_speedup) {
         (Lead::Unknown, _) => return UNANSWERED.to_owned(),
@@ -135,6 +144,10 @@ fn leader_text(offer: &Offer) -> String {
             format!("submission {submission_id}, at {speedup:.2} times the baseline's speed")
         }
     };
+    if offer.stacks {
+        let least = offer.min_gain * 100.0;
+        return format!("{leader}; the lead needs a gain of more than {least:.1}% on top");
+    }
     format!(
         "{leader}; the lead needs a score above {:.3}",
         offer.least_score

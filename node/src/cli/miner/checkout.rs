@@ -5,7 +5,7 @@ use std::path::PathBuf;
 use clap::Args;
 use scrutineer_config::Fee;
 
-use super::flags::{CampaignFlags, InstalledFlags};
+use super::destination::{self, DestinationFlags};
 use crate::cli::{Output, table};
 use crate::host::errors::CommandError;
 use crate::host::hint;
@@ -16,24 +16,29 @@ pub(in crate::cli) struct Arguments {
     /// The folder for the checkout, which must be new or empty
     dir: PathBuf,
     #[command(flatten)]
-    campaign: CampaignFlags,
-    #[command(flatten, next_help_heading = "Without Docker")]
-    installed: InstalledFlags,
+    destination: DestinationFlags,
 }
 
 pub(in crate::cli) async fn checkout(arguments: &Arguments) -> Result<Output, CommandError> {
     let options = Options {
         dir: arguments.dir.clone(),
-        campaign: arguments.campaign.choice(),
-        installed: arguments.installed.engine(),
+        destination: arguments.destination.choice(),
     };
     let made = crate::miner::checkout::checkout(&options).await?;
 
-    let terms = terms_table(&made);
+    Ok(Output::of(&made, text(&made)))
+}
+
+fn text(made: &Checkout) -> String {
     let dir = hint::word(&made.dir);
-    let text =
-        format!("{terms}\nThe baseline is in {dir}. Change it, then run: scrutineer check {dir}");
-    Ok(Output::of(&made, text))
+    let mut text = terms_table(made);
+    text += &format!("\n{dir} has {}.\n", destination::name(&made.ground));
+    if made.ground.may_be_behind {
+        text +=
+            "No validator answered, so it may lack winners. `scrutineer rebase` adds them later.\n";
+    }
+    text += &destination::warning(&made.ground);
+    text + &format!("Change it, then run: scrutineer check {dir}")
 }
 
 fn terms_table(checkout: &Checkout) -> String {
@@ -42,9 +47,14 @@ fn terms_table(checkout: &Checkout) -> String {
         Some(block) => block.to_string(),
         None => "-".to_owned(),
     };
-    let reveal = match campaign.intake.reveal_after_s {
-        Some(delay) => format!("{delay} s after the verdict"),
-        None => "no".to_owned(),
+    let (stacks, reveal) = match (campaign.emission.stacks, campaign.intake.reveal_after_s) {
+        (true, Some(delay)) => (
+            "yes",
+            format!("as they win, and others {delay} s after the verdict"),
+        ),
+        (true, None) => ("yes", "as they win, and otherwise never".to_owned()),
+        (false, Some(delay)) => ("no", format!("{delay} s after the verdict")),
+        (false, None) => ("no", "no".to_owned()),
     };
     let licence = campaign.intake.licence.as_deref().unwrap_or("none stated");
     let model = format!(
@@ -59,6 +69,7 @@ fn terms_table(checkout: &Checkout) -> String {
         ("opens at block", campaign.opens_at_block.to_string()),
         ("closes at block", closing),
         ("fee", fees_text(&campaign.fees)),
+        ("gains stack", stacks.to_owned()),
         ("patches are revealed", reveal),
         ("licence of patches", licence.to_owned()),
         ("paths to change", campaign.patch.allowed().join(", ")),

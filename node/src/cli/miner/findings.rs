@@ -1,8 +1,10 @@
 //! Puts the findings of a rehearsal into words, for `check` and `submit`.
 
+use scrutineer_report::Reason;
+
 use super::headroom;
 use crate::cli::table;
-use crate::miner::rehearsal::{Bar, Findings, Lead, Prospect};
+use crate::miner::rehearsal::{Bar, Findings, Footing, GainOverTheLeader, Lead, Prospect};
 
 pub(super) fn text(findings: &Findings) -> String {
     let rows = findings.steps.iter().map(|step| {
@@ -19,6 +21,7 @@ pub(super) fn text(findings: &Findings) -> String {
         Some(message) => format!("\nA validator would refuse it: {message}\n"),
         None => format!("\n{}\n", prospect_text(findings.prospect())),
     };
+    text += &leader_text(findings);
     if let Some(notice) = &findings.left_out_notice {
         text += &format!("`submit` would refuse it: {notice}.\n");
     }
@@ -29,6 +32,39 @@ pub(super) fn text(findings: &Findings) -> String {
         text += &bar_text(bar);
     }
     text
+}
+
+/// Empty if no winner's code has played a part.
+fn leader_text(findings: &Findings) -> String {
+    let mut text = String::new();
+    if findings.leaders_tree.is_some() {
+        text += &format!("It is written on the tree {}.\n", findings.base);
+    }
+    if let Some(over) = findings.over_the_leader {
+        text += &gain_text(over);
+    }
+    if let Some(why) = &findings.leader_left_out {
+        text += &format!("{why}\n");
+    }
+
+    let has_lost = matches!(findings.prospect(), Some(Prospect::CannotLead));
+    let has_failed = !findings.ok && findings.reason != Some(Reason::DuplicatePatch);
+    if findings.footing == Some(Footing::Merged) && (has_lost || has_failed) {
+        text += "It ran merged with the winners' code, which may be the cause. A validator would \
+                 then try it as it was written, as --as-written does. `scrutineer rebase` gives \
+                 you the merged code to work on.\n";
+    }
+    text
+}
+
+fn gain_text(over: GainOverTheLeader) -> String {
+    let [low, high] = over.interval.map(|end| end * 100.0);
+    format!(
+        "It saved {:.1}% ({low:.1}% to {high:.1}%) of the time of the leader, submission {}, which \
+         ran here too. That gain decides, and not its score on this machine.\n",
+        over.gain * 100.0,
+        over.submission_id
+    )
 }
 
 fn prospect_text(prospect: Option<Prospect>) -> &'static str {

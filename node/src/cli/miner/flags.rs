@@ -3,7 +3,7 @@
 use std::path::PathBuf;
 
 use clap::{Args, ValueEnum};
-use scrutineer_config::Hotkey;
+use scrutineer_config::{GitCommit, Hotkey};
 use scrutineer_evaluator::Reuse;
 use url::Url;
 
@@ -37,6 +37,18 @@ pub(super) struct PatchFlags {
     /// will do.
     #[arg(long, value_name = "DIR")]
     baseline: Option<PathBuf>,
+    /// The name of the tree that a patch's file was written on, where gains stack [default: the
+    /// baseline]
+    ///
+    /// `scrutineer checkout` prints that name, and puts it into the checkout's tag `tree-NAME`.
+    #[arg(long, value_name = "NAME")]
+    base: Option<GitCommit>,
+    /// Run the patch on the tree that it was written on, and not merged onto the leader's
+    ///
+    /// A validator does so once the merged patch has failed or lost. It must then beat the leader's
+    /// whole tree.
+    #[arg(long)]
+    as_written: bool,
     /// Time two servers of your own, in place of Docker. This is the unpatched one
     ///
     /// It also verifies the other's output, so give it the campaign's `engine.scorer_args`, and no
@@ -55,6 +67,13 @@ pub(super) struct PatchFlags {
     patched_url: Option<Url>,
     #[command(flatten)]
     installed: InstalledFlags,
+    /// With `--no-docker`, run the winners' code too, though nothing confines it
+    ///
+    /// Strangers wrote that code, and nobody has reviewed it. It can read your wallet and all your
+    /// other files. Without this flag the leader is left out, and a patch that is written on
+    /// winners' code is refused.
+    #[arg(long, requires = "no_docker")]
+    trust_winners: bool,
     /// Time on this machine's GPUs, even if they are not the campaign's model
     #[arg(long)]
     any_gpu: bool,
@@ -81,11 +100,14 @@ impl PatchFlags {
                 path,
                 leave_out: self.leave_out.clone(),
                 baseline: self.baseline.clone(),
+                base: self.base,
             },
             up_to: self.up_to.into(),
             reuse: Reuse::SamePatch,
+            as_written: self.as_written,
             own_servers: urls.map(|(baseline, patched)| ServerUrls { baseline, patched }),
             installed: self.installed.engine(),
+            trusts_winners: self.trust_winners,
             any_gpu: self.any_gpu,
             gpus: self.gpus.clone(),
             model_dir: self.model_dir.clone(),

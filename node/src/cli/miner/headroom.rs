@@ -8,7 +8,10 @@ use crate::cli::table;
 pub(super) fn text(headroom: &Headroom) -> String {
     let mut text = String::new();
     if let Some((baseline, patch)) = headroom.baseline_speed.zip(headroom.patch_speed) {
-        text += &format!("\n{}", speed_table(baseline, patch));
+        text += &format!("\n{}", speed_table("BASELINE", baseline, patch));
+    }
+    if let Some((leader, patch)) = headroom.leader_speed.zip(headroom.patch_speed) {
+        text += &format!("\n{}", speed_table("LEADER", leader, patch));
     }
     if !headroom.limits.is_empty() {
         let rows = headroom.limits.iter().map(limit_row);
@@ -26,31 +29,27 @@ pub(super) fn text(headroom: &Headroom) -> String {
     text
 }
 
-fn speed_table(baseline: StartSpeed, patch: StartSpeed) -> String {
+fn speed_table(title: &str, other: StartSpeed, patch: StartSpeed) -> String {
     let rows = [
-        speed_row("tokens a second", baseline.tokens_per_s, patch.tokens_per_s),
+        speed_row("tokens a second", other.tokens_per_s, patch.tokens_per_s),
         speed_row(
             "p99 ms to the first token",
-            baseline.p99_ttft_ms,
+            other.p99_ttft_ms,
             patch.p99_ttft_ms,
         ),
-        speed_row(
-            "p99 ms between tokens",
-            baseline.p99_itl_ms,
-            patch.p99_itl_ms,
-        ),
+        speed_row("p99 ms between tokens", other.p99_itl_ms, patch.p99_itl_ms),
     ];
-    table::render(["FIGURE", "BASELINE", "PATCH", "CHANGE"], rows)
+    table::render(["FIGURE", title, "PATCH", "CHANGE"], rows)
 }
 
-fn speed_row(name: &str, baseline: f64, patch: f64) -> [String; 4] {
-    let change = match percent(patch - baseline, baseline) {
+fn speed_row(name: &str, other: f64, patch: f64) -> [String; 4] {
+    let change = match percent(patch - other, other) {
         Some(change) => format!("{change:+.1}%"),
         None => "-".to_owned(),
     };
     [
         name.to_owned(),
-        format!("{baseline:.1}"),
+        format!("{other:.1}"),
         format!("{patch:.1}"),
         change,
     ]
@@ -96,6 +95,7 @@ mod tests {
         };
         let headroom = Headroom {
             baseline_speed: Some(speed(100.0, 40.0)),
+            leader_speed: Some(speed(120.0, 30.0)),
             patch_speed: Some(speed(125.0, 30.0)),
             limits: vec![LimitUse {
                 name: LimitName::MeanGap,
@@ -108,6 +108,7 @@ mod tests {
         let shown = words.join(" ");
         for row in [
             "tokens a second 100.0 125.0 +25.0%",
+            "LEADER PATCH CHANGE tokens a second 120.0 125.0 +4.2%",
             "first token 40.0 30.0 -25.0%",
             "between tokens 0.0 0.0 - ",
             "the mean gap 0.00200 0.00800 25%",

@@ -79,6 +79,10 @@ fn unknown_text(unknown: Unknown) -> &'static str {
             "Its chance of leading and its pay are not known until a validator says who leads; \
              see --api."
         }
+        Unknown::NotMerged => {
+            "Its chance of leading and its pay are not known, since it ran without the leader's \
+             code, and a validator would merge the two."
+        }
         Unknown::NoChainNamed => {
             "Its pay and the fee are not known without a chain; add --network and --netuid."
         }

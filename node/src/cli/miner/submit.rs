@@ -123,8 +123,13 @@ fn plan_text(plan: &Plan) -> String {
         Some(licence) => format!("\nThe patch would be offered under the licence: {licence}"),
         None => String::new(),
     };
+    let publication = if plan.published_if_it_wins {
+        "\nIf the patch won, it would be published at once, for others to build on."
+    } else {
+        ""
+    };
     format!(
-        "{}\nDry run. It would {first}{payment}, and commit {}.{licence}",
+        "{}\nDry run. It would {first}{payment}, and commit {}.{licence}{publication}",
         findings::text(&plan.check),
         plan.patch_hash
     )

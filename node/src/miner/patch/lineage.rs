@@ -1,5 +1,5 @@
-//! Refuses a checkout of another baseline, whose diff would undo all that the two baselines differ
-//! in.
+//! Finds the tree that a checkout was made from. It refuses one of another baseline, whose diff
+//! would undo all that the two baselines differ in.
 
 use std::collections::BTreeMap;
 use std::path::Path;
@@ -12,49 +12,56 @@ use crate::host::hint;
 
 /// Each may cost a download, and any old checkout lacks the newest.
 const NEWEST_WINNERS: usize = 8;
+const REASON: &str = "checkout_of_another_baseline";
 
-pub(super) async fn check_history(
+/// The tree of winners in a checkout.
+pub(super) struct OwnTree {
+    pub name: GitCommit,
+    /// Its diffs start from that tree.
+    pub source: BaselineSource,
+}
+
+/// `None` for a checkout of the baseline, or a folder with no history.
+pub(super) async fn tree_of(
     source: &BaselineSource,
     campaign: &Campaign,
     checkout: &Path,
-) -> Result<(), CommandError> {
-    let Lineage::Another { start } = source.lineage(checkout).await? else {
-        return Ok(());
-    };
-    let why = format!(
-        "{} does not begin from this campaign's baseline, {}, so its patch would undo what the two \
-         differ in. {}",
-        hint::word(checkout),
-        campaign.engine.baseline_commit,
-        how_to_move(&std::path::absolute(checkout)?, start)
-    );
-    Err(Refusal::new("checkout_of_another_baseline", why).into())
-}
-
-fn how_to_move(checkout: &Path, start: Option<GitCommit>) -> String {
-    let (start, legend) = match start {
-        Some(commit) => (commit.to_string(), ""),
-        None => (
-            "START".to_owned(),
-            ", where START is the commit that your work began from",
+) -> Result<Option<OwnTree>, CommandError> {
+    let problem = match source.lineage(checkout).await? {
+        Lineage::ThisBaseline { .. } | Lineage::Unknown => return Ok(None),
+        Lineage::Winners { name, start } if campaign.emission.stacks => {
+            let source = BaselineSource::at_tree(checkout, start).await?;
+            return Ok(Some(OwnTree { name, source }));
+        }
+        Lineage::Winners { .. } => "holds the winners of another campaign".to_owned(),
+        Lineage::Another { .. } => format!(
+            "does not begin from this campaign's baseline, {}, so its patch would undo what the \
+             two differ in",
+            campaign.engine.baseline_commit
         ),
     };
-    format!(
-        "To move your work, commit it there, make a new checkout with `scrutineer checkout NEW` \
-         and this campaign, and run `git -C NEW fetch --update-shallow {} HEAD && git -C NEW \
-         cherry-pick --no-commit {start}..FETCH_HEAD`{legend}",
-        hint::word(checkout)
-    )
+    let why = format!(
+        "{0} {problem}. To move your work, run `scrutineer rebase {0} --campaign {1}`, with the \
+         manifest in place of the id if the campaign is not published",
+        hint::word(checkout),
+        campaign.id
+    );
+    Err(Refusal::new(REASON, why).into())
 }
 
-/// Refuses a patch that undoes an inherited winner. History does not show that for a folder that
-/// has none, nor for old files that were copied over a new checkout.
+/// Refuses a patch that undoes a winner: an inherited one, or one in the tree `base`.
+/// History does not show that for a folder that has none, nor for old files that were copied over a
+/// new checkout.
 pub(super) async fn check_winners(
     campaign: &Campaign,
     settings: &Settings,
+    base: &[u8],
     patch: &[u8],
     traces: Traces,
 ) -> Result<(), Refusal> {
+    if let Some(name) = undone_file(base, patch) {
+        return Err(undoing(&name, "the winners of its tree"));
+    }
     let Some(inherits) = &campaign.engine.inherits else {
         return Ok(());
     };
@@ -64,17 +71,20 @@ pub(super) async fn check_winners(
             break;
         };
         if let Some(name) = undone_file(&inherited, patch) {
-            let why = format!(
-                "the checkout's {name} is as it was before the inherited winner {}, so its patch \
-                 would undo that gain. Make a new checkout with `scrutineer checkout`, and apply \
-                 only your own changes to it, not whole files. If you mean to undo it, give a \
-                 patch file that `git diff` has made",
-                winner.file
-            );
-            return Err(Refusal::new("checkout_of_another_baseline", why));
+            let winner = format!("the inherited winner {}", winner.file);
+            return Err(undoing(&name, &winner));
         }
     }
     Ok(())
+}
+
+fn undoing(file: &str, winner: &str) -> Refusal {
+    let why = format!(
+        "the checkout's {file} is as it was before {winner}, so its patch would undo that gain. Do \
+         not copy whole files from an older checkout: run `scrutineer rebase` in that one. If you \
+         mean to undo it, give a patch file that `git diff` has made"
+    );
+    Refusal::new(REASON, why)
 }
 
 /// How often a diff adds each line, less how often it removes it.

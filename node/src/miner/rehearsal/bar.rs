@@ -146,6 +146,7 @@ mod tests {
         Some(Leader {
             submission_id: "7-1".parse().unwrap(),
             last_score: Some(score),
+            patch_hash: None,
         })
     }
 

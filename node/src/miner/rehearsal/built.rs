@@ -54,7 +54,7 @@ impl<'a> Built<'a> {
     }
 
     pub async fn run_patch(&self, tool: Tool) -> Report {
-        let patch = Some(self.rehearsal.patch());
+        let patch = self.rehearsal.placement.files.as_deref();
         Box::pin(self.run(&self.images.patched, patch, tool)).await
     }
 

@@ -11,13 +11,15 @@ use serde::Serialize;
 pub(crate) enum StepName {
     Gates,
     Copies,
+    /// Only where gains stack.
+    Merge,
     Build,
     Verification,
     Timing,
 }
 
 impl StepName {
-    const ALL: [Self; 5] = [
+    const IN_EVERY_CAMPAIGN: [Self; 5] = [
         Self::Gates,
         Self::Copies,
         Self::Build,
@@ -29,6 +31,7 @@ impl StepName {
         match self {
             Self::Gates => "gates",
             Self::Copies => "copies",
+            Self::Merge => "merge",
             Self::Build => "build",
             Self::Verification => "verification",
             Self::Timing => "timing",
@@ -84,7 +87,7 @@ impl Checklist {
 
     /// Skips each step that has no note yet.
     pub fn skip_the_rest(&mut self, why: &str) {
-        for name in StepName::ALL {
+        for name in StepName::IN_EVERY_CAMPAIGN {
             if !self.steps.contains_key(&name) {
                 self.skip(name, why);
             }

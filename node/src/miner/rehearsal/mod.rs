@@ -7,6 +7,8 @@ mod checklist;
 mod engines;
 mod findings;
 mod options;
+mod placement;
+mod running;
 mod timing;
 
 use std::path::PathBuf;
@@ -15,23 +17,26 @@ use anyhow::Context;
 pub(crate) use bar::{Bar, Lead, Rivals};
 pub(super) use built::Built;
 use checklist::{Checklist, StepName};
-use engines::{Contenders, Engines, ImageIds};
-pub(crate) use findings::{Findings, Prospect};
+use engines::ImageIds;
+pub(crate) use findings::{Findings, GainOverTheLeader, Prospect};
 pub(crate) use options::{Depth, Options, ServerUrls};
-use scrutineer_config::{Campaign, Digest, PatchHash, private};
-use scrutineer_evaluator::{Evaluator, OwnServers, PlainProcesses, Settings, Traces};
+pub(crate) use placement::Footing;
+use placement::{MergeStep, Placement, Placing};
+use scrutineer_config::{Campaign, Digest, GitCommit, PatchHash, private};
+use scrutineer_evaluator::{PlainProcesses, Settings, Traces};
 use scrutineer_report::{Blame, Failure, Inspection, Reason};
 use scrutineer_weights::{Headroom, Score};
-use timing::{Home, Raced, TimedStart, Verdict};
+use timing::TimedStart;
 
 use super::api::{Api, Brief};
-use super::{cache, patch};
-use crate::host::api_key::api_key;
+use super::cache;
+use super::outlook::Timed;
+use super::patch::{self, Base, Gates};
+use super::winners::Winners;
 use crate::host::errors::{CommandError, Refusal};
-use crate::host::signals::until_interrupted;
-use crate::runner::workbench;
 
-/// Its steps are called in order: `gate`, `find_original`, `run`, `find_bar` and `conclude`.
+/// Its steps are called in order: `gate`, `find_original`, `note_the_merge`, `run`, `find_bar` and
+/// `conclude`.
 pub(super) struct Rehearsal<'a> {
     options: &'a Options,
     /// Without the held-out pool, which only validators have.
@@ -40,6 +45,8 @@ pub(super) struct Rehearsal<'a> {
     /// For an installed engine.
     processes: Option<PlainProcesses>,
     patch: Vec<u8>,
+    base: Base,
+    placement: Placement,
     left_out: Vec<String>,
     checklist: Checklist,
     /// `None` if the patch has not passed the gates.
@@ -49,6 +56,9 @@ pub(super) struct Rehearsal<'a> {
     score: Option<Score>,
     /// Of every race. `score` is the best of them.
     scores: Vec<Score>,
+    /// As those two, but over the leader. They are empty unless that has run here.
+    gain: Option<Score>,
+    gains: Vec<Score>,
     headroom: Headroom,
     bar: Option<Bar>,
     starts: Vec<TimedStart>,
@@ -56,7 +66,7 @@ pub(super) struct Rehearsal<'a> {
 }
 
 impl<'a> Rehearsal<'a> {
-    /// Reads or makes the patch, and runs the gates.
+    /// Reads or makes the patch, runs the gates, and merges it where gains stack.
     pub async fn gate(
         options: &'a Options,
         campaign: &Campaign,
@@ -85,7 +95,28 @@ impl<'a> Rehearsal<'a> {
             Some(installed) => Some(installed.find(&settings, &campaign).await?),
             None => None,
         };
-        let gated = patch::gate(&options.patch, &campaign, &settings, traces).await?;
+        let winners = Winners::find(&campaign, options.api.as_ref(), &settings, traces).await?;
+        let gates = Gates {
+            choice: &options.patch,
+            campaign: &campaign,
+            winners: &winners,
+            settings: &settings,
+            traces,
+        };
+        let gated = Box::pin(gates.run()).await?;
+
+        let mut placement = Placement::default();
+        if gated.outcome.is_ok() {
+            let placing = Placing {
+                options,
+                campaign: &campaign,
+                winners: &winners,
+                source: gated.source.as_ref(),
+                base: &gated.base,
+                patch: &gated.patch,
+            };
+            placement = Box::pin(placing.place()).await?;
+        }
 
         let mut rehearsal = Self {
             options,
@@ -93,12 +124,16 @@ impl<'a> Rehearsal<'a> {
             settings,
             processes,
             patch: gated.patch,
+            base: gated.base,
+            placement,
             left_out: gated.left_out,
             checklist: Checklist::default(),
             inspection: None,
             images: None,
             score: None,
             scores: Vec::new(),
+            gain: None,
+            gains: Vec::new(),
             headroom: Headroom::default(),
             bar: None,
             starts: Vec::new(),
@@ -130,8 +165,25 @@ impl<'a> Rehearsal<'a> {
         PatchHash::of(&self.patch)
     }
 
-    pub fn scores(&self) -> &[Score] {
-        &self.scores
+    /// The name of the tree that the patch is written on.
+    pub fn base(&self) -> GitCommit {
+        self.base.name
+    }
+
+    /// The refusal for a patch on a tree of which no validator has told.
+    pub fn unconfirmed_base(&self) -> Option<Refusal> {
+        self.base.doubt()
+    }
+
+    pub fn timed(&self) -> Timed<'_> {
+        let is_unmerged = self.placement.footing == Some(Footing::Unmerged);
+        if !self.gains.is_empty() {
+            Timed::OverTheLeader(&self.gains)
+        } else if is_unmerged && !self.scores.is_empty() {
+            Timed::Unmerged
+        } else {
+            Timed::OverTheBaseline(&self.scores)
+        }
     }
 
     pub fn is_refused(&self) -> bool {
@@ -199,168 +251,13 @@ impl<'a> Rehearsal<'a> {
         self.checklist.fail(StepName::Copies, failure);
     }
 
-    /// Builds, verifies and times a patch that has passed the gates.
-    pub async fn run(&mut self) -> Result<(), CommandError> {
-        if self.inspection.is_none() {
-            return Ok(());
-        }
-
-        let options = self.options;
-        if let Some(urls) = &options.own_servers {
-            self.checklist
-                .skip(StepName::Build, "your own servers run the patch");
-            if options.up_to == Depth::Timing {
-                self.on_own_servers(urls).await?;
-            }
-        } else if options.up_to > Depth::Gates {
-            match self.processes.take() {
-                Some(processes) => self.as_plain_processes(processes).await?,
-                None => self.in_docker().await?,
-            }
-        }
-
-        if !self.is_refused() {
-            self.skip_the_rest("--up-to leaves it out");
-        }
-        Ok(())
-    }
-
-    async fn on_own_servers(&mut self, urls: &ServerUrls) -> Result<(), CommandError> {
-        let key = api_key().map_err(CommandError::bad_input)?;
-        let campaign = self.campaign.clone();
-        let servers = OwnServers::new(&self.settings, &campaign, key).await?;
-
-        let contenders = Contenders::Running { servers, urls };
-        let raced = self.time(&contenders).await;
-        self.note_race(raced.context("cannot compare the two servers")?);
-        Ok(())
-    }
-
-    async fn in_docker(&mut self) -> Result<(), CommandError> {
-        let docker = Evaluator::new(self.settings.clone()).docker_version().await;
-        if docker.is_err() {
-            self.skip_the_rest(
-                "Docker is not running; see --no-docker, or --baseline-url and --patched-url",
-            );
-            return Ok(());
-        }
-
-        let settings = self.settings.clone();
-        let campaign = self.campaign.clone();
-        let ((), logs) = workbench::with_settings(settings, async |evaluator: &Evaluator| {
-            let engines = Engines::InDocker(evaluator, &campaign);
-            self.go_as_far_as_possible(&engines).await;
-            Ok(())
-        })
-        .await?;
-        self.logs = Some(logs);
-        Ok(())
-    }
-
-    async fn as_plain_processes(&mut self, processes: PlainProcesses) -> Result<(), CommandError> {
-        let work = async {
-            self.go_as_far_as_possible(&Engines::Plain(&processes))
-                .await;
-            Ok(())
-        };
-        let outcome = until_interrupted(work).await;
-
-        self.logs = Some(processes.logs());
-        self.processes = Some(processes);
-        outcome
-    }
-
-    async fn go_as_far_as_possible(&mut self, engines: &Engines<'_>) {
-        if let Err(failure) = self.build_and_time(engines).await {
-            self.skip_the_rest(&format!("this machine could not do it: {failure}"));
-        }
-    }
-
-    /// An error is this machine's.
-    async fn build_and_time(&mut self, engines: &Engines<'_>) -> Result<(), Failure> {
-        tracing::info!("building the patch");
-        let images = match engines.build(&self.patch, self.options.reuse).await {
-            Ok(images) => images,
-            Err(failure) if failure.reason.blame() == Blame::Host => return Err(failure),
-            Err(failure) => {
-                self.checklist.fail(StepName::Build, failure);
-                return Ok(());
-            }
-        };
-        let detail = if images.is_an_edit {
-            "its modules import; an earlier check's build and caches are reused (see --fresh)"
-        } else {
-            "it builds, and its modules import"
-        };
-        self.checklist.pass(StepName::Build, detail);
-        self.images = Some(images.clone());
-        if self.options.up_to < Depth::Timing {
-            return Ok(());
-        }
-
-        if let Err(failure) = engines.check_hardware().await {
-            self.skip_the_rest(&format!(
-                "this machine lacks the campaign's GPUs (see --any-gpu): {}",
-                failure.detail
-            ));
-            return Ok(());
-        }
-
-        let patch = self.patch.clone();
-        let contenders = Contenders::Built {
-            engines,
-            images,
-            patch: &patch,
-        };
-        let raced = self.time(&contenders).await?;
-        self.note_race(raced);
-        Ok(())
-    }
-
-    /// One slow start may be this machine's doing. So a patch that seems unable to lead is timed once
-    /// more, and its better score counts. An error is this machine's.
-    async fn time(&mut self, contenders: &Contenders<'_>) -> Result<Raced, Failure> {
-        // `find_bar` reports a client that cannot be made.
-        let validators = self.validators().unwrap_or_default();
-        let mut home = Home::new(contenders, &mut self.starts);
-        let first = home.race(&self.campaign).await?;
-        let Verdict::Scored(score) = first.verdict else {
-            return Ok(first);
-        };
-        self.scores.push(score);
-
-        let rivals = Rivals::find(self.campaign.id, &validators).await;
-        if score.value > rivals.least_score(self.campaign.round.min_gain) {
-            return Ok(first);
-        }
-        tracing::info!(
-            "a score of {:.3} cannot lead; one start may have been disturbed, so both run again",
-            score.value
-        );
-        let second = home.race(&self.campaign).await?;
-        if let Verdict::Scored(score) = second.verdict {
-            self.scores.push(score);
-        }
-        Ok(first.or_better(second))
-    }
-
-    fn note_race(&mut self, raced: Raced) {
-        self.headroom = raced.headroom;
-        match raced.verdict {
-            Verdict::Scored(score) => {
-                self.checklist
-                    .pass(StepName::Verification, "the timed tokens are the model's");
-                let detail = format!(
-                    "score {:.3} ({:.3} to {:.3}); 0 is baseline speed",
-                    score.value, score.low, score.high
-                );
-                self.checklist.pass(StepName::Timing, detail);
-                self.score = Some(score);
-            }
-            Verdict::Disqualified(failure) if failure.reason == Reason::WrongOutput => {
-                self.checklist.fail(StepName::Verification, failure);
-            }
-            Verdict::Disqualified(failure) => self.checklist.fail(StepName::Timing, failure),
+    /// It comes after the search for copies, as it does on a validator.
+    pub fn note_the_merge(&mut self) {
+        match self.placement.step.take() {
+            Some(MergeStep::Passed(detail)) => self.checklist.pass(StepName::Merge, detail),
+            Some(MergeStep::Skipped(why)) => self.checklist.skip(StepName::Merge, why),
+            Some(MergeStep::Failed(failure)) => self.checklist.fail(StepName::Merge, failure),
+            None => {}
         }
     }
 
@@ -370,9 +267,21 @@ impl<'a> Rehearsal<'a> {
 
     /// It comes after the timing, during which the lead may have changed hands.
     pub async fn find_bar(&mut self) -> anyhow::Result<()> {
-        if !self.is_refused() {
-            let validators = self.validators()?;
-            self.bar = Some(Bar::find(&self.campaign, &validators).await);
+        if self.is_refused() {
+            return Ok(());
+        }
+        let validators = self.validators()?;
+        let bar = Bar::find(&self.campaign, &validators).await;
+        self.bar = Some(bar);
+
+        // Where gains stack, a gain on one leader is still a gain on the next.
+        if !self.campaign.emission.stacks
+            && let Some(raced) = &self.placement.leader
+            && let Lead::Held { submission_id, .. } = bar.rivals.lead
+            && submission_id != raced.submission
+        {
+            self.gain = None;
+            self.gains.clear();
         }
         Ok(())
     }
@@ -383,6 +292,12 @@ impl<'a> Rehearsal<'a> {
 
         let failure = self.checklist.first_failure();
         let files = self.inspection.as_ref().map(|found| found.files.clone());
+        let over_the_leader = self.placement.leader.as_ref().zip(self.gain);
+        let over_the_leader = over_the_leader.map(|(leader, gain)| GainOverTheLeader {
+            submission_id: leader.submission,
+            gain: gain.value,
+            interval: [gain.low, gain.high],
+        });
         Findings {
             ok: failure.is_none(),
             reason: failure.map(|failure| failure.reason),
@@ -394,11 +309,16 @@ impl<'a> Rehearsal<'a> {
             patch_hash: self.patch_hash(),
             patch_fingerprint: self.fingerprint(),
             files: files.unwrap_or_default(),
+            base: self.base.name,
+            leaders_tree: self.placement.leaders_tree,
+            footing: self.placement.footing,
+            leader_left_out: self.placement.notice.clone(),
             left_out: self.left_out.clone(),
             left_out_notice: self.left_out_notice(),
             bar: self.bar,
             score: self.score.map(|score| score.value),
             interval: self.score.map(|score| [score.low, score.high]),
+            over_the_leader,
             headroom: self.headroom.clone(),
             starts: self.starts.clone(),
             logs: self.logs.as_ref().map(|logs| logs.display().to_string()),

@@ -13,8 +13,12 @@ pub(crate) struct Options {
     pub patch: PatchChoice,
     pub up_to: Depth,
     pub reuse: Reuse,
+    /// Run the patch on its own base, even if it merges onto the leader's tree.
+    pub as_written: bool,
     pub own_servers: Option<ServerUrls>,
     pub installed: Option<InstalledEngine>,
+    /// Whether winners' code may run on the `installed` engine, where nothing confines it.
+    pub trusts_winners: bool,
     /// Whether to time on GPUs of another model than the campaign's.
     pub any_gpu: bool,
     /// Indices or UUIDs. With none, Docker picks.
@@ -23,6 +27,13 @@ pub(crate) struct Options {
     pub model_dir: Option<PathBuf>,
     /// A validator's server. `None` means those that the campaign lists.
     pub api: Option<Url>,
+}
+
+impl Options {
+    /// Whether winners' code must not run.
+    pub(super) fn shuns_winners(&self) -> bool {
+        self.installed.is_some() && !self.trusts_winners
+    }
 }
 
 /// The last step to run.

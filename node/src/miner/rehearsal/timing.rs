@@ -1,5 +1,5 @@
-//! Plays a race at home, as far as its score: the validator's own rules, with one challenger and no
-//! leader.
+//! Plays a race at home, as far as its score: the validator's own rules, with one challenger, and
+//! the leader if its code is at hand.
 
 use std::convert::Infallible;
 use std::ops::ControlFlow;
@@ -20,6 +20,12 @@ const PATCH: SubmissionId = SubmissionId {
     event: 0,
 };
 
+/// The leader goes by such an id too, since it is only a name here.
+pub(super) const LEADER: SubmissionId = SubmissionId {
+    block: BlockNumber(0),
+    event: 1,
+};
+
 /// How long one start took over its timed requests.
 #[derive(Clone, Serialize)]
 pub(crate) struct TimedStart {
@@ -35,16 +41,23 @@ pub(super) enum Verdict {
 /// What came of one race.
 pub(super) struct Raced {
     pub verdict: Verdict,
+    /// The share of the leader's time that the patch saved. `None` unless both were scored.
+    pub gain: Option<Score>,
     pub headroom: Headroom,
 }
 
 impl Raced {
-    /// The one with the better score. A disqualification stands, whichever race it came in.
+    /// The one with the better gain, or else score. A disqualification stands, whichever race it
+    /// came in.
     pub fn or_better(self, other: Self) -> Self {
         let takes_the_other = match (&self.verdict, &other.verdict) {
             (Verdict::Disqualified(_), _) => false,
             (_, Verdict::Disqualified(_)) => true,
-            (Verdict::Scored(first), Verdict::Scored(second)) => second.value > first.value,
+            (Verdict::Scored(first), Verdict::Scored(second)) => match (self.gain, other.gain) {
+                (Some(first), Some(second)) => second.value > first.value,
+                (None, None) => second.value > first.value,
+                (_, gain) => gain.is_some(),
+            },
         };
         if takes_the_other { other } else { self }
     }
@@ -79,7 +92,8 @@ impl<'a> Home<'a> {
         self.seed = Digest::of(self.seed.hex());
         self.steps.clear();
 
-        let entrants = Entrants::outside_a_contest(None, PATCH);
+        let leader = self.contenders.has_the_leader().then_some(LEADER);
+        let entrants = Entrants::outside_a_contest(leader, PATCH);
         let mut reports = Vec::new();
         let Ok(mut judgement) = run_round(campaign, &entrants, &mut reports, self).await;
 
@@ -93,8 +107,15 @@ impl<'a> Home<'a> {
                 return Err(Failure::host("the race gave no result"));
             }
         };
-        let headroom = Headroom::of(campaign, &self.steps, &reports);
-        Ok(Raced { verdict, headroom })
+        let gain = match (&verdict, judgement.outcomes.get(&LEADER)) {
+            (Verdict::Scored(own), Some(Outcome::Scored(leaders))) => Some(own.over(*leaders)),
+            _ => None,
+        };
+        Ok(Raced {
+            verdict,
+            gain,
+            headroom: Headroom::of(campaign, PATCH, &self.steps, &reports),
+        })
     }
 }
 
@@ -144,6 +165,7 @@ impl Venue for Home<'_> {
 fn engine_name(contender: Contender) -> &'static str {
     match contender {
         Contender::Baseline => "baseline",
+        Contender::Entry(id) if id == LEADER => "leader",
         Contender::Entry(_) => "patch",
     }
 }
@@ -157,13 +179,17 @@ mod tests {
     fn raced(verdict: Verdict) -> Raced {
         Raced {
             verdict,
+            gain: None,
             headroom: Headroom::default(),
         }
     }
 
+    fn score(value: f64) -> Score {
+        serde_json::from_value(json!({"value": value, "low": value, "high": value})).unwrap()
+    }
+
     fn scored(value: f64) -> Raced {
-        let score = json!({"value": value, "low": value, "high": value});
-        raced(Verdict::Scored(serde_json::from_value(score).unwrap()))
+        raced(Verdict::Scored(score(value)))
     }
 
     fn score_of(raced: Raced) -> Option<f64> {
@@ -171,6 +197,20 @@ mod tests {
             Verdict::Scored(score) => Some(score.value),
             Verdict::Disqualified(_) => None,
         }
+    }
+
+    #[test]
+    fn beside_the_leader_the_better_gain_counts_and_not_the_better_score() {
+        let with_gain = |value, gain| Raced {
+            gain: Some(score(gain)),
+            ..scored(value)
+        };
+        let better = with_gain(0.5, 0.0).or_better(with_gain(0.4, 0.1));
+        assert_eq!(score_of(better), Some(0.4));
+        assert_eq!(
+            score_of(with_gain(0.4, 0.0).or_better(scored(0.5))),
+            Some(0.4)
+        );
     }
 
     #[test]

@@ -4,7 +4,7 @@
 
 use anyhow::anyhow;
 use scrutineer_chain::Keypair;
-use scrutineer_config::{Campaign, Digest, Hotkey, PatchHash, Position};
+use scrutineer_config::{Campaign, Digest, GitCommit, Hotkey, PatchHash, Position};
 
 use super::journal::{Journal, Submitted};
 use super::options::Options;
@@ -25,6 +25,8 @@ pub(super) struct Attempt<'a> {
     pub servers: Vec<Api>,
     pub patch: Vec<u8>,
     pub patch_hash: PatchHash,
+    /// The name of the tree that the patch is written on.
+    pub base: GitCommit,
     pub fingerprint: Option<Digest>,
     /// The miner's submission of this patch over which the panel has split, if this run repeats it.
     pub split: Option<Submitted>,

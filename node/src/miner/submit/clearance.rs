@@ -33,6 +33,7 @@ impl Attempt<'_> {
             hotkey,
             standing,
             patch_hash: self.patch_hash,
+            base: self.base,
             url,
         };
 

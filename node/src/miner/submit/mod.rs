@@ -64,12 +64,22 @@ pub(crate) async fn submit(
         servers,
         patch: rehearsal.patch().to_vec(),
         patch_hash: rehearsal.patch_hash(),
+        base: rehearsal.base(),
         fingerprint: rehearsal.fingerprint(),
         split: None,
     };
     attempt.split = attempt.earlier_split().await?;
     if let Some(ending) = stop_unless_new_and_whole(&attempt, &mut rehearsal).await? {
         return Ok(ending);
+    }
+
+    // Only now, since a patch that has won adds nothing, and running this again is no error.
+    rehearsal.note_the_merge();
+    if rehearsal.is_refused() {
+        return Ok(Ending::Failed(Box::new(rehearsal.conclude())));
+    }
+    if let Some(refusal) = rehearsal.unconfirmed_base() {
+        return Err(refusal.into());
     }
 
     // Before the timing, which is long, and once more before the money moves.

@@ -4,7 +4,9 @@ use scrutineer_chain::{
     CarriedList, Client, Commitment, CommitmentEvent, ERA_BLOCKS, PAYLOAD_LIMIT, Standing,
     Transfer, Usage,
 };
-use scrutineer_config::{Account, BlockNumber, Campaign, Fee, Hotkey, PatchHash, Position, Rao};
+use scrutineer_config::{
+    Account, BlockNumber, Campaign, Fee, GitCommit, Hotkey, PatchHash, Position, Rao,
+};
 use scrutineer_protocol::admission::admit;
 use scrutineer_protocol::late_retry::check_one_is_left;
 use scrutineer_report::Reason;
@@ -46,6 +48,7 @@ pub(super) struct Preflight<'a> {
     pub hotkey: Hotkey,
     pub standing: Standing,
     pub patch_hash: PatchHash,
+    pub base: GitCommit,
     pub url: &'a str,
 }
 
@@ -53,7 +56,7 @@ impl Preflight<'_> {
     pub fn commitment(&self, payment: Option<Position>) -> Commitment {
         Commitment {
             campaign_id: self.campaign.id,
-            baseline_commit: self.campaign.engine.baseline_commit,
+            baseline_commit: self.base,
             patch_hash: self.patch_hash,
             retrieval_url: self.url.into(),
             payment,

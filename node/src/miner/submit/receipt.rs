@@ -70,6 +70,8 @@ pub(crate) struct Plan {
     pub sealed: bool,
     /// The campaign's, under which the patch would be offered.
     pub licence: Option<String>,
+    /// It is true where gains stack.
+    pub published_if_it_wins: bool,
     pub check: Findings,
     /// An earlier run has sent a transaction whose fate is not known.
     #[serde(skip)]
@@ -113,6 +115,7 @@ impl Attempt<'_> {
             recipient: fee.map(|fee| fee.recipient),
             sealed: self.seals(),
             licence: self.campaign.intake.licence.clone(),
+            published_if_it_wins: self.campaign.emission.stacks,
             check,
             is_in_doubt: entries.paying.is_some() || entries.committing.is_some(),
         }

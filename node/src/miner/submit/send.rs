@@ -19,6 +19,9 @@ impl Attempt<'_> {
         if let Some(licence) = &self.campaign.intake.licence {
             eprintln!("By submitting, you offer this patch under the licence: {licence}");
         }
+        if self.campaign.emission.stacks {
+            eprintln!("If this patch wins, it is published at once, for others to build on.");
+        }
 
         let mut coldkey = None;
         if let Some(fee) = &fee {
