@@ -7,4 +7,5 @@ mod habits;
 mod manifests;
 mod patches;
 mod play;
+mod stacking;
 mod weights;

@@ -34,6 +34,7 @@ mod sandbox;
 mod schemas;
 mod sdk;
 mod sdk_as_miner;
+mod stacked_checkouts;
 mod start_times;
 mod submit;
 mod teacher_forcing;

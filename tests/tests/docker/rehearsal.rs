@@ -219,7 +219,6 @@ async fn a_checkout_of_another_baseline_is_refused_and_the_advice_moves_its_work
     for words in [
         "checkout old --campaign campaign.json",
         "campaign next campaign.json --out second.json --patch winner.diff",
-        "checkout NEW --campaign second.json",
     ] {
         let (code, printed) = answer(&mut subnet.command(0, words)).await;
         assert_eq!(code, 0, "{printed}");
@@ -237,22 +236,28 @@ async fn a_checkout_of_another_baseline_is_refused_and_the_advice_moves_its_work
         (1, &json!("checkout_of_another_baseline")),
         "{refusal}"
     );
-    let advice = refusal["detail"]
-        .as_str()
-        .unwrap()
-        .split('`')
-        .find(|part| part.starts_with("git "))
-        .unwrap();
-    in_shell(&subnet, &format!("{advice}; git -C NEW {commit} --amend"));
+    let detail = refusal["detail"].as_str().unwrap();
+    assert!(
+        detail.contains("`scrutineer rebase old --campaign "),
+        "{detail}"
+    );
+
+    in_shell(&subnet, "cp old/tiny/model.py stale.py");
+    let (code, moved) = answer(&mut subnet.command(1, "rebase old --campaign second.json")).await;
+    assert_eq!((code, &moved["status"]), (0, &json!("moved")), "{moved}");
+    in_shell(
+        &subnet,
+        &format!("git -C old reset -q --soft HEAD~; git -C old {commit} --amend"),
+    );
     assert_eq!(
-        answer(&mut subnet.command(1, &format!("{check} NEW")))
+        answer(&mut subnet.command(1, &format!("{check} old")))
             .await
             .1["files"],
         json!([tiny::ANSWERS])
     );
 
-    in_shell(&subnet, "cp old/tiny/model.py NEW/tiny/");
-    let copied = answer(&mut subnet.command(1, &format!("{check} NEW")))
+    in_shell(&subnet, "cp stale.py old/tiny/model.py");
+    let copied = answer(&mut subnet.command(1, &format!("{check} old")))
         .await
         .1;
     assert_eq!(copied["reason"], "checkout_of_another_baseline", "{copied}");

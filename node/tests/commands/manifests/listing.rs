@@ -105,6 +105,7 @@ async fn a_miner_sees_the_prize_and_still_sees_the_terms_once_the_server_is_down
     assert_eq!(offer["id"], ID);
     assert_eq!(offer["status"], "draft");
     assert_eq!(offer["fee_tao"], "0.15");
+    assert_eq!(offer["stacks"], false);
     assert_eq!(offer["queue"], 3);
     assert_eq!(offer["prize"]["counts_other_winners"], true);
 
