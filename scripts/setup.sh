@@ -53,7 +53,7 @@ python_environment() {
 
 # unpack PROGRAM PACKAGE FOLDER. Installing the package would also start it as a service that listens on every address.
 unpack() {
-  if has "$1" || [ -e "$3/usr/bin/$1" ]; then return 0; fi
+  if has "$1" || [ -e "$3/usr/bin/$1" ] || [ -e "$3/usr/sbin/$1" ]; then return 0; fi
   has apt-get || { echo "Put $1 on the PATH, and run make again." >&2; exit 1; }
   mkdir -p "$3"
   (
@@ -83,6 +83,8 @@ for_the_tests() {
   has curl || install_packages curl
   unpack docker-registry docker-registry "$registry"
   unpack promtool prometheus "$prometheus"
+  unpack nginx nginx "$nginx"
+  has openssl || install_packages openssl
   has ip || [ -e /usr/sbin/ip ] || install_packages iproute2
   from_conda_forge minio minio-server "$minio"
   from_conda_forge nomad nomad "$nomad"
@@ -96,7 +98,8 @@ for_the_tests() {
   python_environment "$linters" ruff==0.17.8 mypy==2.5.0
   python_environment "$web_tools" playwright==1.66.1 schemathesis==4.32.5
   python_environment "$transformers" "transformers==$transformers_version" jinja2==3.1.6
-  python_environment "$sdk" "bittensor==$sdk_version"
+  # With typer 0.27.3 or later, this release's btcli ends every command with a traceback.
+  python_environment "$sdk" "bittensor==$sdk_version" typer==0.27.1
 }
 
 mkdir -p "$cache"

@@ -11,7 +11,7 @@ use crate::codec::{CallError, Codec, Emitted, SUBTENSOR, event};
 use crate::primitives::{AccountId, Hash, blake2_256};
 use crate::state::{CallContext, SUBTENSORS_ACCOUNT, State, transfer_event};
 use crate::storage::Storage;
-use crate::switch::{ChainFault, Change};
+use crate::switch::{ChainFault, Change, LastingFault};
 use crate::transaction::{Invalid, Transaction};
 use crate::{DevnetError, Options, metadata};
 
@@ -184,12 +184,15 @@ impl Chain {
         Ok(())
     }
 
-    /// Switches every fault off. An upgrade stays.
-    pub fn mend(&mut self) {
-        self.holds_pool = false;
-        self.bookkeeping_transfers = 0;
-        self.state.rules.loses_reveals = false;
-        self.state.rules.fails_with = None;
+    /// Switches a fault off, if it is one of the chain's.
+    pub fn mend(&mut self, fault: LastingFault) {
+        match fault {
+            LastingFault::HoldPool => self.holds_pool = false,
+            LastingFault::LoseReveals => self.state.rules.loses_reveals = false,
+            LastingFault::FailWeights => self.state.rules.fails_with = None,
+            LastingFault::Bookkeeping => self.bookkeeping_transfers = 0,
+            _ => {}
+        }
     }
 
     /// The change is made at the start of the next block.
@@ -299,23 +302,48 @@ impl Chain {
         let mut events = Vec::new();
         for pooled in std::mem::take(&mut self.pool) {
             let transaction = &pooled.transaction;
-            let skips_a_nonce = transaction.nonce > self.state.funds(&transaction.signer).nonce;
             if self.check_against_state(transaction).is_err() {
                 let _ = pooled.watcher.send(Progress::Invalid);
-            } else if self.holds_pool || skips_a_nonce {
+            } else if self.holds_pool || self.skips_a_nonce(transaction) {
                 self.pool.push(pooled);
             } else {
-                events.extend(self.include(pooled, body, codec));
+                events.extend(self.include(transaction, body, codec));
+                events.extend(self.include_carried(transaction, body, codec));
+                self.awaiting_finality.push(Included {
+                    block: self.state.block,
+                    watcher: pooled.watcher,
+                });
             }
         }
         events
     }
 
-    fn include(&mut self, pooled: Pooled, body: &mut Body, codec: &Codec) -> Vec<Emitted> {
-        let Pooled {
-            transaction,
-            watcher,
-        } = pooled;
+    fn skips_a_nonce(&self, transaction: &Transaction) -> bool {
+        transaction.nonce > self.state.funds(&transaction.signer).nonce
+    }
+
+    /// A shielded transaction follows its carrier at once. One that cannot is dropped in silence.
+    fn include_carried(
+        &mut self,
+        carrier: &Transaction,
+        body: &mut Body,
+        codec: &Codec,
+    ) -> Vec<Emitted> {
+        let Some(carried) = carrier.unshield(codec, &self.hashes) else {
+            return Vec::new();
+        };
+        if self.check_against_state(&carried).is_err() || self.skips_a_nonce(&carried) {
+            return Vec::new();
+        }
+        self.include(&carried, body, codec)
+    }
+
+    fn include(
+        &mut self,
+        transaction: &Transaction,
+        body: &mut Body,
+        codec: &Codec,
+    ) -> Vec<Emitted> {
         let index = body.extrinsics.len();
         let context = CallContext {
             codec,
@@ -327,11 +355,7 @@ impl Chain {
 
         body.nonces
             .insert(transaction.signer, transaction.nonce + 1);
-        body.extrinsics.push(transaction.bytes);
-        self.awaiting_finality.push(Included {
-            block: self.state.block,
-            watcher,
-        });
+        body.extrinsics.push(transaction.bytes.clone());
 
         let closing = codec.outcome_event(outcome.as_ref().err());
         let events = outcome.unwrap_or_default().into_iter().chain([closing]);

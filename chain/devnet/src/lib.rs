@@ -5,7 +5,8 @@
 //!
 //! A transaction comes in through `sockets` and `rpc`, is checked by `transaction`, and waits in
 //! the pool of `chain`. The next block runs it against `state`, whose rules are in `commitments`,
-//! `neurons`, `weights` and `wrappers`. Clients read the result from `storage`.
+//! `neurons`, `shield`, `weights` and `wrappers`. Clients read the result from `storage`, and
+//! through `runtime_api`.
 
 mod beacon;
 mod call;
@@ -14,6 +15,7 @@ mod changes;
 mod codec;
 mod commitments;
 mod consensus;
+mod control;
 mod endpoint;
 mod endpoint_state;
 mod later_items;
@@ -22,12 +24,16 @@ mod metagraph;
 mod neurons;
 mod primitives;
 mod rpc;
+mod runtime_api;
+mod shield;
 mod sockets;
+mod stakes;
 mod state;
 mod storage;
 mod storage_items;
 mod switch;
 mod transaction;
+mod view;
 mod weights;
 mod wrappers;
 
@@ -91,6 +97,11 @@ pub enum DevnetError {
     NotLoopback(SocketAddr),
     #[error("cannot listen on {0}: {1}")]
     Listen(SocketAddr, std::io::Error),
+    #[error(
+        "no dev chain answers at ws://{0}; start one with `scrutineer devnet`, or name its address \
+         with --endpoint"
+    )]
+    NoChain(SocketAddr),
     #[error("the dev chain does not fit its metadata: {0}")]
     Metadata(String),
     #[error("{0}")]

@@ -8,4 +8,5 @@ mod manifests;
 mod patches;
 mod play;
 mod stacking;
+mod switches;
 mod weights;

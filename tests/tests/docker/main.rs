@@ -7,6 +7,7 @@
 
 mod alert_rules;
 mod api;
+mod btcli;
 mod builds;
 mod calibration;
 mod disclosure;
@@ -23,6 +24,7 @@ mod measurement;
 mod models;
 mod monitoring;
 mod no_docker;
+mod node_guides;
 mod operator;
 mod pages;
 mod panel_demo;

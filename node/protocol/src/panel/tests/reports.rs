@@ -59,12 +59,16 @@ fn the_bytes_are_as_the_manual_has_them() {
         }),
         ..with_every_statement(&Table::with_no_panel())
     };
-    let entry = format!("{}{}", "63".repeat(32), hex::encode(Digest::of("patch").0));
+    let entry = format!(
+        "{}{}00",
+        "63".repeat(32),
+        hex::encode(Digest::of("patch").0)
+    );
     let parts = [
         &format!("0101 01 08 {} 00", "ee".repeat(32)),
         "04 00000000000040008000000000000001 18",
         &format!("00 00 2c00 {entry} 141401"),
-        "01 04 28",
+        "01 04 28 00",
         &format!("02 04 2c00 {}", "03".repeat(20)),
         &format!("03 2c00 00 50c30000 {entry} 141401 {}", "09".repeat(16)),
         &format!("04 04 2c00 03 30 {}", hex::encode("syntax_error")),
