@@ -7,5 +7,6 @@ mod habits;
 mod manifests;
 mod patches;
 mod play;
+mod stacking;
 mod switches;
 mod weights;
