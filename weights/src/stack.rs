@@ -115,6 +115,11 @@ impl Stack {
         earlier
     }
 
+    /// Whether it is one of the winners, in a tree or not.
+    pub fn has_won(&self, id: SubmissionId) -> bool {
+        self.winners.iter().any(|winner| winner.submission == id)
+    }
+
     /// That of the newest winner that is not evicted.
     pub fn leaders_tree(&self) -> Tree {
         self.tree_of(self.winners.last().map(|winner| winner.submission))
@@ -148,6 +153,13 @@ impl Stack {
     /// Whether it is still some winner's tree, or the baseline.
     pub fn stands(&self, tree: &Tree) -> bool {
         self.tree_of(tree.top()) == *tree
+    }
+
+    /// The tree with just these layers, if it ever was a winner's.
+    pub fn find_tree(&self, layers: &[SubmissionId]) -> Option<Tree> {
+        let top = layers.last().copied();
+        let mut trees = (0..=self.evicted.len()).map(|it| self.after_evictions(it).tree_of(top));
+        trees.find(|tree| tree.layers() == layers)
     }
 
     /// The tree that a commitment has named as its base: the baseline, or any winner's tree as it

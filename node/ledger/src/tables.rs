@@ -17,7 +17,7 @@ use scrutineer_protocol::panel::{
     Alignment, Joined, OwnCommitments, Panel, PastPanels, SealedFinding, Verdict,
 };
 use scrutineer_protocol::pay::Lineage;
-use scrutineer_protocol::placement::Placement;
+use scrutineer_protocol::placement::{Build, Placement};
 use scrutineer_protocol::round::Round;
 use scrutineer_protocol::standing::{Grounds, Leader, Standing};
 use scrutineer_protocol::submission::{Binding, Submission};
@@ -86,6 +86,10 @@ pub(crate) const OPEN: Table<SubmissionId, SubmissionId> = Table::new("open/");
 /// Those that intake accepted.
 pub(crate) const BY_PATCH: Table<Per<CampaignId, Per<PatchHash, SubmissionId>>, SubmissionId> =
     Table::new("claim/");
+/// Those that intake accepted, by the block of their payment. It lacks those that release 819258e
+/// took in, none of whose campaigns stack gains.
+pub(crate) const BY_PAYMENT: Table<Per<CampaignId, Per<BlockNumber, SubmissionId>>, SubmissionId> =
+    Table::new("paid-in/");
 pub(crate) const BINDINGS: Table<Payment, Binding> = Table::new("binding/");
 /// The commitments to [`ENDED_CAMPAIGNS`] that have bound a payment. They are not submissions.
 pub(crate) const ENDED_INTAKES: Table<SubmissionId, Intake> = Table::new("ended-intake/");
@@ -107,6 +111,11 @@ pub(crate) const GROUNDS: Table<CampaignId, Grounds> = Table::new("grounds/");
 
 pub(crate) const PLACEMENTS: Table<Per<CampaignId, SubmissionId>, Placement> =
     Table::new("placement/");
+/// Oldest first.
+pub(crate) const BUILDS: Table<Per<CampaignId, SubmissionId>, Vec<Build>> = Table::new("builds/");
+/// The challenger of each of those, by the hash of its files.
+pub(crate) const BUILT_FOR: Table<Per<CampaignId, PatchHash>, SubmissionId> =
+    Table::new("built-for/");
 /// The files of winners' trees, by the trees' names. Each can be merged again from the patches.
 pub(crate) const TREES: Table<Per<CampaignId, GitCommit>, Bytes> = Table::new("tree/");
 

@@ -13,6 +13,7 @@ use scrutineer_config::{
     Account, BlockNumber, Campaign, CampaignId, Digest, Hotkey, PatchHash, Position, Rao,
     SubmissionId, printable,
 };
+use scrutineer_protocol::api::trees::LeadersTree;
 use scrutineer_protocol::pay::PaidWinner;
 use serde::Deserialize;
 use serde::de::DeserializeOwned;
@@ -48,6 +49,7 @@ struct Declined {
 pub(super) struct Leader {
     pub submission_id: SubmissionId,
     pub last_score: Option<f64>,
+    pub patch_hash: Option<PatchHash>,
 }
 
 impl Leader {
@@ -82,6 +84,19 @@ impl Row {
 
     pub fn is_split(&self) -> bool {
         self.ruling.as_deref() == Some("split")
+    }
+
+    /// Whether it has failed only for the name of the tree that it was written on.
+    pub fn names_an_unknown_tree(&self) -> bool {
+        let is_not_overruled = matches!(self.ruling.as_deref(), None | Some("rejected"));
+        is_not_overruled && self.reason.as_deref() == Some("baseline_mismatch")
+    }
+
+    /// Whether this validator has found `needs_rebase`, and the panel has yet to say so on chain.
+    pub fn awaits_a_verdict_to_rebase(&self) -> bool {
+        self.latest_state == "rejected"
+            && self.reason.as_deref() == Some("needs_rebase")
+            && self.ruling.is_none()
     }
 
     /// Intake refused it and found no payment that would do, so its patch neither waits nor was
@@ -141,9 +156,34 @@ pub(super) struct UnusedPayments {
     /// The first block that the server has not read.
     pub next_block: BlockNumber,
     pub payments: Vec<UnusedPayment>,
-    /// Each is good only for the patch over which the panel has split.
+    /// Each is good only for the patch that it has paid for.
     #[serde(default)]
     pub split_payments: Vec<UnusedPayment>,
+    #[serde(default)]
+    pub kept_payments: Vec<KeptPayment>,
+}
+
+/// A submission that needs a rebase, and whose payment is good for one more patch.
+#[derive(Clone, Copy, Deserialize)]
+pub(super) struct KeptPayment {
+    pub submission_id: SubmissionId,
+    /// Its miner's present key.
+    pub hotkey: Hotkey,
+    pub patch_hash: Option<PatchHash>,
+    pub patch_fingerprint: Option<Digest>,
+    pub verdict_block: BlockNumber,
+    payment_block: Option<BlockNumber>,
+    payment_tx: Option<u32>,
+}
+
+impl KeptPayment {
+    /// `None` if no fee was due.
+    pub fn payment(&self) -> Option<Position> {
+        Some(Position {
+            block: self.payment_block?,
+            extrinsic: self.payment_tx?,
+        })
+    }
 }
 
 #[derive(Deserialize)]
@@ -276,6 +316,27 @@ impl Api {
             Err(error) if says_vacant(&error) => Ok(None),
             Err(error) => Err(error),
         }
+    }
+
+    /// Only for a campaign whose gains stack.
+    pub async fn leaders_tree(&self, campaign: CampaignId) -> anyhow::Result<LeadersTree> {
+        self.get(&format!("/v1/campaigns/{campaign}/tree")).await
+    }
+
+    /// It is an error if the patch is private, or the server gives other bytes.
+    pub async fn public_patch(
+        &self,
+        campaign: CampaignId,
+        hash: PatchHash,
+    ) -> anyhow::Result<Vec<u8>> {
+        let url = format!("{}/v1/patches/{campaign}/{hash}", self.url);
+        let patch = self.send(self.http.get(url)).await?;
+        anyhow::ensure!(
+            PatchHash::of(&patch) == hash,
+            "{} gives bytes that do not have the hash {hash}",
+            self.url
+        );
+        Ok(patch)
     }
 
     /// It can outlast its holder's lead. `None` from a server of release 819258e.

@@ -8,5 +8,6 @@ mod engine_calibrations;
 mod engines;
 mod sglang_round;
 mod side_by_side;
+mod stacking;
 mod tools;
 mod workloads;

@@ -42,6 +42,8 @@ pub(super) struct Outside {
     pub loaded: BTreeSet<CampaignId>,
     /// By patch: the one that this host times in its place.
     pub swapped: HashMap<String, String>,
+    /// By real diff: the patch that this host merges in its place.
+    pub short_forms: HashMap<String, String>,
     /// Every start so far.
     pub jobs: Vec<Job>,
     /// By place in `jobs`: that start runs until this is closed.
@@ -166,8 +168,10 @@ impl Fake {
 
     /// The percentages of a tree's patches multiply.
     fn micros_of(&self, tree: &str) -> Result<u64, Failure> {
+        // A real diff has a `+` of its own, and is given its time whole.
+        let is_one_patch = self.0.lock().unwrap().swapped.contains_key(tree);
         let mut micros = 100.0;
-        for patch in tree.split('+') {
+        for patch in tree.split(|character| character == '+' && !is_one_patch) {
             let swapped = self.0.lock().unwrap().swapped.get(patch).cloned();
             let patch = self.call("run", swapped.as_deref().unwrap_or(patch).as_bytes())?;
             let percent: f64 = patch.split(['-', '~']).next().unwrap().parse().unwrap();
@@ -328,8 +332,13 @@ impl Evaluate for Fake {
     }
 
     async fn merge(&self, _: &Campaign, merge: Merge<'_>) -> Result<Merged, Failure> {
-        self.call("merge", merge.patch)?;
-        Ok(merged(merge))
+        let patch = self.call("merge", merge.patch)?;
+        let short_form = self.0.lock().unwrap().short_forms.get(&patch).cloned();
+        let patch = short_form.unwrap_or(patch);
+        Ok(merged(Merge {
+            patch: patch.as_bytes(),
+            ..merge
+        }))
     }
 
     async fn gate_on(&self, _: &Campaign, _: &[u8], patch: &[u8]) -> Result<Inspection, Failure> {
