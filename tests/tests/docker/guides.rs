@@ -178,7 +178,7 @@ async fn an_owner_opens_a_campaign_a_miner_wins_it_and_the_next_one_starts_from_
             .await
             .matches("  passed  ")
             .count(),
-        5
+        6
     );
     let servers = [
         serve(&mut reader, "BASELINE_URL", "unpatched").await,
@@ -190,7 +190,7 @@ async fn an_owner_opens_a_campaign_a_miner_wins_it_and_the_next_one_starts_from_
             .await
             .matches("  passed  ")
             .count(),
-        4
+        5
     );
     drop(servers);
     reader.run("miner: Submit").await;

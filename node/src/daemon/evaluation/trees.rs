@@ -28,11 +28,28 @@ impl Trees<'_> {
     pub fn base_of(&self, submission: &Submission) -> Result<Tree, Failure> {
         let name = submission.commitment.as_ref().map(|it| it.baseline_commit);
         let base = name.and_then(|name| self.stack.base_of(self.campaign, submission.id, name));
-        base.ok_or_else(|| {
+        match base {
+            Some(base) if !self.is_secret(&base).map_err(Failure::host)? => Ok(base),
             // This is public, and the name of the node's own tree would give a sealed win away.
-            let detail = "no tree of that name has led";
-            Failure::new(Reason::BaselineMismatch, detail)
-        })
+            _ => Err(Failure::new(
+                Reason::BaselineMismatch,
+                "no tree of that name has led",
+            )),
+        }
+    }
+
+    /// Whether it holds a winner of this seat's that the other seats have not crowned. Anyone can work
+    /// out such a tree's name, and could learn a sealed finding by committing on it.
+    fn is_secret(&self, tree: &Tree) -> Result<bool, LedgerError> {
+        if tree.top().is_none() {
+            return Ok(false);
+        }
+        let Some(panel) = self.records.ledger.panel(self.campaign)? else {
+            return Ok(false);
+        };
+        let has_other_seats = !panel.seating.quorum().is_lone();
+        let mut layers = tree.layers().iter();
+        Ok(has_other_seats && layers.any(|id| panel.winner(*id).is_none()))
     }
 
     /// A tree of winners, as one patch to the baseline. Any failure is the host's.
