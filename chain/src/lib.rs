@@ -1,4 +1,17 @@
 //! A Subtensor client: wallets, the commitment codec, payment proof, finalized blocks and weights.
+//!
+//! It reads only finalized blocks, from their events and storage, so no other signer's extrinsic
+//! has to decode. It trusts its endpoints, and asks for no storage proofs.
+//!
+//! It encodes and decodes through subxt's dynamic API. It does not use subxt's online client, which
+//! spends several requests on each block and one on each storage item. This one spends:
+//!
+//! - 2 on a new block, or up to 4 if that has commitments.
+//! - 1 on a block while it catches up, and 1 more on each page of up to 256 blocks.
+//! - 4 or 5 on a look at the subnet, and 4 on a mechanism's consensus and weights.
+//! - About 15 on sending a vector, and 3 on each block for which that waits.
+//!
+//! Public archives also limit historical work, by a budget that they do not publish.
 
 mod accounts;
 mod announced;

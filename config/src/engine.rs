@@ -110,7 +110,8 @@ pub struct Engine {
     /// gets a private copy. FlashInfer's kernels and Python's byte code go to the first path.
     ///
     /// Autotuning can make one priming luckier than another. So a patch's timings use different
-    /// primings, and each of those costs a start.
+    /// primings, and each of those costs a start. Validators keep up to 16 for the baseline and for
+    /// each patch in use, or one for each pair of the longest race if that is more.
     #[serde(default)]
     pub cache_paths: Vec<String>,
     /// The user and group as which the engine runs in its container, in Docker's form. The default

@@ -13,6 +13,9 @@ use crate::{DockerSettings, FileError, ModelSettings, S3Settings, document};
 /// and builds patches, but needs no GPU. Do not make its host a worker too, since its builds would
 /// disturb the timings. This table cannot go with `[follow]`.
 ///
+/// `campaign prepare` and `campaign calibrate` do not use Nomad, so run them on a host with the
+/// GPUs.
+///
 /// Each job asks Nomad for the campaign's GPUs, for `cores`, and for the campaign's
 /// `engine.memory_mib` and 2 GiB more. Nomad 1.11 is tested, but not its NVIDIA device plugin, its
 /// ACLs or a store on NFS.

@@ -12,6 +12,7 @@ build=/opt/build
 most_jobs=64
 
 # A build sees no GPU, so torch has to be told. 9.0 is the H100 and the H200.
+# For another GPU, also change the denied paths in campaign.toml, and for an older one ENABLE_BELOW_SM90.
 export TORCH_CUDA_ARCH_LIST=9.0
 export CCACHE_MAXSIZE=50G
 

@@ -11,6 +11,7 @@ build=/opt/build
 most_jobs=16
 
 # A build sees no GPU, so it has to be told. 9.0 is the H100 and the H200.
+# For another GPU, also change the denied paths in campaign.toml.
 export TORCH_CUDA_ARCH_LIST=9.0
 export CCACHE_MAXSIZE=50G
 

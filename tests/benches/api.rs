@@ -1,5 +1,14 @@
 //! Every route's p99 on a small and a large ledger, and what a flood does to a timing.
 //! docs/benchmarks.md has the figures.
+//!
+//! The ledgers repeat a real run's submissions. A route's figure is the median p99 of three
+//! one-second runs of wrk, with no round running. The event stream, logs, uploads and revealed
+//! patches are left out.
+//!
+//! For the flood, the tiny engine spends a fixed CPU time on each token, on a core of its own or on
+//! the node's. In every second round, wrk asks for the campaign's page over 64 connections, with no
+//! rate limit. That shows time which the server takes from the engine or from the node's clock, but
+//! not a shared cache.
 
 #![allow(clippy::unwrap_used)]
 

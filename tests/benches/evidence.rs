@@ -4,6 +4,9 @@
 //! The real daemon runs the rounds, on the simulation's chain and host. It would take hours to
 //! store starts of this size, so it runs tiny ones. Each is then given the example's requests, keeps
 //! its batches' times and so its verdict, and is signed anew.
+//!
+//! The starts are made up: token ids follow Zipf's law, a quarter of each output quotes its prompt,
+//! and tokens come 6 to 10 ms apart, with some longer waits.
 
 #![allow(clippy::unwrap_used, dead_code)]
 

@@ -1,7 +1,11 @@
 //! The daemon's memory and disk over 100,000 submissions.
 //!
-//! docs/benchmarks.md has the method and the figures. `-- one-campaign` or `-- one-after-another`
-//! runs one case.
+//! docs/benchmarks.md has the figures. `-- one-campaign` or `-- one-after-another` runs one case.
+//!
+//! The real daemon and ledger run on the simulation's chain and host, with rounds of ten, a mirror,
+//! and both keys of `[retention]` at 7 days. Memory is the process's resident size, less the
+//! chain's blocks. RocksDB frees space only as it compacts, so the data folder's figure is the most
+//! that was seen in a stride.
 
 #![allow(clippy::unwrap_used, dead_code)]
 

@@ -16,7 +16,7 @@ WORKLOADS = {
 
 
 def baseline_commit(workspace: Workspace) -> str:
-    """The commit that the engine's files make, as docs/campaigns.md says a wheel's do."""
+    """The commit that the engine's files make, in the form that a node gives an image's own files."""
     variables = {
         "GIT_DIR": str(workspace.folder / "baseline.git"),
         "GIT_CONFIG_NOSYSTEM": "1",

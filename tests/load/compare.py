@@ -2,6 +2,13 @@
 
 Net tokens per CPU second leave out a tool's start-up, which is the CPU time of a run of one request for one token.
 First-token error is a tool's mean time to first token less the server's own. Exits with 1 if the target is missed.
+
+A run counts only if the tool reports every request and every token. Figures are medians of three runs, with the tools'
+order alternating. aiperf runs once, on at most 256 requests, or 1,024 at that concurrency.
+
+The server shares the cores. Unpaced, it takes most of the CPU, and less when its reader pauses between reads, as ours
+does under a flood. Its listen backlog is 128. We open our connections before the clock starts and the peers do not,
+which favours our first-token error at a concurrency of 1,024.
 """
 
 import argparse

@@ -22,7 +22,7 @@ pub fn folder() -> PathBuf {
     Path::new(env!("CARGO_MANIFEST_DIR")).join("tiny")
 }
 
-/// A repository of the engine's source, committed as docs/campaigns.md says a wheel's files are.
+/// A repository of the engine's source, committed as a node commits an image's own files.
 fn commit_source(repository: &Path) -> String {
     commit_folder(&folder().join("source"), repository)
 }

@@ -8,7 +8,7 @@ use crate::round::{Decision, Judgement, Outcome, Race};
 use crate::score::Score;
 
 /// Two hosts with the same GPUs do not show quite the same gain, so this share of a gain is never
-/// disputed.
+/// disputed. It is a choice, and not a measurement.
 const TOLERANCE_BETWEEN_HOSTS: f64 = 0.25;
 /// A score comes from one pair, and a healthy host can make either start take this many times as
 /// long. The score's interval does not allow for that.

@@ -1,4 +1,4 @@
-//! A round score and its interval. docs/scoring.md works through an example.
+//! A round score and its interval.
 
 use scrutineer_config::Calibration;
 use serde::{Deserialize, Serialize};

@@ -1,5 +1,9 @@
 //! The race beside the reference system's rule, as `campaign simulate` plays them. `make crown`
 //! prints the same cases from many more trials.
+//!
+//! The reference rule gives each entry one start, scored against the opening baseline. The best
+//! score leads if it is above 0 and above 1.01 times the leader's. A drift of more than 5% voids
+//! its round.
 
 use scrutineer_weights::{Rates, Scenario};
 

@@ -27,6 +27,10 @@ pub struct Block {
 }
 
 /// A commitment that a block made or opened.
+///
+/// A timelocked one is never read if it fails to open, is overwritten first, or its hotkey is
+/// evicted by the end of the block that opens it. Its payment then stays unused. Clear fields
+/// beside it are a commitment of their own.
 #[derive(Debug, Clone, PartialEq, Eq)]
 pub struct CommitmentEvent {
     pub position: Position,

@@ -1,5 +1,9 @@
 //! The rules that make a transfer the payment for a commitment. They read nothing but their
 //! arguments.
+//!
+//! The payer is held against the hotkey's owner at the commit block. A coldkey can send nothing in
+//! the five days before its swap, so no swap comes between a fee and its first commitment while a
+//! payment is good for less than that.
 
 use scrutineer_config::{Account, BlockNumber, Campaign, Position, Rao};
 

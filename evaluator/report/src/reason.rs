@@ -173,6 +173,8 @@ reasons! {
     EmptyPatch = "empty_patch", Miner,
         "The patch changes nothing.",
         MEND;
+    /// The help of `scrutineer patch inspect` lists the forms of a diff that are accepted and
+    /// refused.
     PatchDoesNotApply = "patch_does_not_apply", Miner,
         "The patch does not apply to the baseline commit.",
         MEND;
@@ -219,6 +221,8 @@ reasons! {
     BuildKilled = "build_killed", Unclear,
         "The build ran out of time, memory or disk, or made no usable image.",
         ONE_RETRY;
+    /// The check runs with no GPU, so it counts only a syntax error, an undefined name, or a
+    /// missing module or imported name. An error inside an `if` or a `try` is left to the round.
     ImportFailed = "import_failed", Miner,
         "A changed module cannot be imported.",
         MEND;
@@ -266,6 +270,8 @@ reasons! {
         "The validator was starved of CPU while it timed the patched engine.",
         "The start is repeated, and only an engine that keeps starving the validator is put out. \
          If yours is out, mend it and submit it with a new payment.";
+    /// A patch that has twice in a row left a GPU in need of a reset is not started again. If the
+    /// GPUs were at fault, the operator removes that image's `.resets` file from `cache_dir`.
     GpuError = "gpu_error", Unclear,
         "The GPU reported an error that a bad kernel can cause.",
         REPEATED;

@@ -3,6 +3,9 @@
 //! A commit compares two whole file systems on some storage drivers, which takes many seconds for
 //! an engine. Docker's `load` needs no bytes for the layers that it has already, so it is given
 //! only the new one.
+//!
+//! containerd's image store refuses such a bare layer, so there a container copies the files. The
+//! tests only imitate that store.
 
 use std::collections::BTreeSet;
 

@@ -1,5 +1,9 @@
 //! What every kind of workload comes to: batches of requests, each with its prompt, its output
 //! length and the moment from which it may be sent.
+//!
+//! The load generator and the verifier know no more than that. A request may depend on the seed,
+//! but never on an engine's answer. To add a kind, begin at `conversation_at` in `mod.rs`, and aim
+//! a cheat in `tests/gallery/` at it.
 
 use scrutineer_config::Sampling;
 use serde_json::Value;

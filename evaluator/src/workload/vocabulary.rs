@@ -1,4 +1,8 @@
 //! Finds a model's vocabulary among its files, and makes a tokenizer of it.
+//!
+//! With a tiktoken vocabulary, what only the model's code does is not reproduced. Qwen-1 names its
+//! special tokens there, so in a template they are plain text, and its Unicode normalisation is not
+//! applied.
 
 use std::path::Path;
 use std::sync::Arc;

@@ -1,4 +1,8 @@
 //! Whether a commitment becomes a submission, and which transfer pays for it.
+//!
+//! A validator that was never given one campaign accepts that campaign's payment in another. It
+//! cannot tell the first from a mistyped id, whose payment must stay good. If it is given the
+//! campaign later, it does not take that verdict back.
 
 use std::sync::Arc;
 

@@ -1,5 +1,9 @@
 //! The one answer to "how much faster?": the speeds that winners are paid by, multiplied along a
-//! campaign's ancestors. docs/scoring.md explains it.
+//! campaign's ancestors.
+//!
+//! A leader at 1.2 times, on an inherited winner at 1.5 times, gives 1.8 times. The generations'
+//! errors add in squares. Reports carry no pairs, so a panel's price counts as one pair, and its
+//! interval is then widened to hold the seats' prices.
 
 #[cfg(test)]
 mod tests;

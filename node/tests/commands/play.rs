@@ -76,7 +76,7 @@ fn a_contest_crowns_a_gain_once_puts_a_crash_out_and_spends_its_spare_starts() {
     let (starts, standing) = arena.make(OPENING.parse().unwrap());
     assert_eq!((starts.len(), &standing), (CALIBRATION_STARTS, &empty));
 
-    // The session of docs/arena.md.
+    // The session of docs/formats.md.
     let (starts, standing) = arena.make(submit(&["a"]));
     assert_eq!(engines(&starts), "a baseline baseline a a baseline");
     let first = json!({"evaluator": 0, "patch": "a", "priming": null, "prompts": 1_u64 << 32});

@@ -1,6 +1,22 @@
 //! Five real daemons against a fake clock, chain and evaluator. One seed fixes all that happens.
-//!
 //! `SCRUTINEER_SEEDS=17..18` replays one, and `make simulate` runs 10,000.
+//!
+//! Each has a real ledger, and all run on one thread. They are two honest evaluators, a liar, a
+//! follower of the first, and a follower of all three. The seed decides whether the evaluators are
+//! a panel, the noise, what miners submit, crashes, gaps in the endpoint, and uids that change
+//! hands. The liar invents an accomplice's timings. It may also leave out a commitment, fork its
+//! log, have its files changed, or vanish. Once a run is at rest, these must hold:
+//!
+//! - On both honest evaluators, each commitment has its one true verdict or is `decided` by the
+//!   panel, and no payment serves two patches.
+//! - Their evidence verifies against the chain, with their ledgers' scores.
+//! - Each vector follows the reported standing at its epoch's first block. With a panel, all four
+//!   honest nodes have the same rulings and vectors. With none, the follower of one has that
+//!   evaluator's vector, and the follower of three sets none.
+//! - The follower of three has an alarm that names the liar, if that has tampered with its
+//!   evidence.
+//! - No honest node ever pays the accomplice, or ends by paying whoever took a miner's uid. None
+//!   sends twice in an epoch unless a uid changed hands.
 
 #![allow(clippy::unwrap_used)]
 

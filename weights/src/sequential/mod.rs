@@ -1,5 +1,5 @@
 //! The race's test: Wald's sequential probability ratio test (1945), with a mixture of hypotheses
-//! on each side, as in Robbins (1970). docs/scoring.md works through an example.
+//! on each side, as in Robbins (1970). docs/rules.md works through an example.
 //!
 //! After each pair, the **evidence** is ln(how likely the gains so far are if the patch is really
 //! faster / how likely they are under the best account in which it is not). The test ends when that
@@ -199,7 +199,7 @@ mod tests {
 
     #[test]
     fn the_manuals_examples_are_right() {
-        let manual = include_str!("../../../docs/scoring.md");
+        let manual = include_str!("../../../docs/rules.md");
         for (gains, ending) in [
             (&[0.050, 0.044, -0.120, 0.053, 0.047][..], Ending::Shown),
             (&[0.008, -0.003], Ending::OutOfReach),
@@ -208,7 +208,7 @@ mod tests {
             assert_eq!(found, Some((gains.len(), ending)));
             for (gain, evidence) in gains.iter().zip(evidence) {
                 let cells = format!("| {gain:.3} | {evidence} |").replace('-', "−");
-                assert!(manual.contains(&cells), "docs/scoring.md lacks {cells}");
+                assert!(manual.contains(&cells), "docs/rules.md lacks {cells}");
             }
         }
     }

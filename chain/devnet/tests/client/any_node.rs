@@ -2,7 +2,8 @@
 //! own.
 //!
 //! They run on the dev chain, or on the local node at `$SCRUTINEER_TEST_NODE`. It needs subnet 1
-//! and a funded `//Alice`.
+//! and a funded `//Alice`. They have run only on the dev chain. On a real node, such as the image
+//! `ghcr.io/raofoundation/subtensor-localnet`, run them with `--test-threads 1`.
 
 use parity_scale_codec::Encode;
 use scale_value::{Value, value};

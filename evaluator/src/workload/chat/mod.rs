@@ -1,4 +1,16 @@
 //! Applies the manifest's chat template or the model's own, as the transformers library does.
+//!
+//! A test compares the two byte for byte, with the release of transformers that `scripts/cache.sh`
+//! pins. They are known to differ in these ways:
+//!
+//! - A template that fails there may still render here, such as one that loops over absent `tools`.
+//! - A `safe` text loses its mark in a filter such as `trim`.
+//! - A template with a namespace's field or an argument named `items` reads every `.items` as a
+//!   key.
+//!
+//! To mend another difference, use `jinja.rs` where MiniJinja has a hook, and otherwise
+//! `rewriting.rs`. Put a small template that shows it into `evaluator/fixtures/templates/`, and
+//! save what `render.py` there prints as `expected.json`.
 
 mod jinja;
 mod markup;

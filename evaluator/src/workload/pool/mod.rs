@@ -1,5 +1,8 @@
 //! Reads a prompt pool. `formats` finds the records in a file, `layout` makes a row of each, and
 //! `table` keeps the rows.
+//!
+//! Validators must agree on their prompts, so the changelog must name any row that a change here
+//! makes read differently.
 
 pub(crate) mod bundle;
 mod formats;

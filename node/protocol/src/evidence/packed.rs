@@ -1,6 +1,6 @@
 //! A start's batches and gaps in few bytes, from which they come back to the bit.
 //!
-//! docs/evidence.md has the layout. Nothing is compressed: each value takes at least a bit, so the
+//! docs/formats.md has the layout. Nothing is compressed: each value takes at least a bit, so the
 //! work of unpacking grows only with the text's length.
 
 use base64::Engine;

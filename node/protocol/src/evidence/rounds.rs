@@ -14,13 +14,17 @@ use crate::submission::{Event, Submission};
 pub struct RoundRecord {
     pub campaign: CampaignId,
     pub manifest_hash: Digest,
+    /// A campaign's rounds count from 1, with no gap.
     pub ordinal: u64,
-    /// A screen has none: it was seeded by the block at which it opened.
+    /// The newest block that its validator had read when it opened. Bans count as of then. A screen
+    /// has none: it was seeded by the block at which it opened.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub opened_at: Option<BlockNumber>,
+    /// The block after its newest entrant's commitment, from whose hash its prompts are drawn.
     pub seed_block: BlockNumber,
+    /// In hex, with no `0x`.
     pub seed_block_hash: String,
-    /// As in [`Round`].
+    /// The validator that ran it, if that was one of several seats. It is part of the seed.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub seat: Option<Hotkey>,
     /// The signer, or for an imported round the validator that ran it.
@@ -31,7 +35,7 @@ pub struct RoundRecord {
     /// Its reports were shed, or it was abandoned, so its verdict is taken as stated. A screen's
     /// is in any case.
     pub carried_over: bool,
-    /// The speed to beat, if its phase is [`Phase::Overtaken`].
+    /// The speed to beat in billionths, if its phase is [`Phase::Overtaken`].
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub overtaken: Option<u64>,
     pub trial: Trial,

@@ -24,6 +24,8 @@ const MOST_PROMPT_TOKENS: usize = 1 << 18;
 pub struct Trial {
     #[serde(flatten)]
     pub provenance: Provenance,
+    /// Whether each prompt keeps only the passages that its output repeats. The rules judge those
+    /// just as they do whole prompts.
     prompts_abridged: bool,
     starts: Vec<Start>,
     /// Its failures have no details, since the wording of those may change.
@@ -33,8 +35,9 @@ pub struct Trial {
 #[derive(Debug, Clone, Serialize, Deserialize)]
 struct Start {
     step: Step,
+    /// Why it has no measurements, by the reason's code alone.
     failure: Option<Failure>,
-    /// Evidence of format 1 has this and `gaps` in place of `packed`.
+    /// Evidence of format 1 has this and `gaps` in place of `packed`. No start has both forms.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     batches: Option<Vec<TimedBatch>>,
     #[serde(default, skip_serializing_if = "Option::is_none")]

@@ -5,7 +5,7 @@
 //! only when a report is taken in: a time-out takes effect at the next report after it.
 //!
 //! `statements.rs` and `counting.rs` say what a report does. `seat.rs` says what a seat reports, and
-//! `alignment.rs` how it keeps its own races on the panel's leader. docs/panel.md explains it all.
+//! `alignment.rs` how it keeps its own races on the panel's leader. docs/rules.md explains it all.
 
 mod alignment;
 mod ballot;

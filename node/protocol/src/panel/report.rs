@@ -1,4 +1,4 @@
-//! What a seat commits on chain. docs/panel.md has the format.
+//! What a seat commits on chain. docs/formats.md has the format.
 
 use base64::Engine as _;
 use base64::engine::general_purpose::URL_SAFE_NO_PAD;

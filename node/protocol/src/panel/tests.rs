@@ -1,4 +1,4 @@
-//! An example of each rule in docs/panel.md. `tests/panel/` plays whole histories.
+//! An example of each of the panel's rules in docs/rules.md. `tests/panel/` plays whole histories.
 
 mod ballots;
 mod founding;

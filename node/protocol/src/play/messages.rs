@@ -1,4 +1,6 @@
-//! What the player and its host say to each other. docs/arena.md describes each message.
+//! What the player and its host say to each other. docs/formats.md shows a session.
+//!
+//! Two minutes of the chain's time pass with each start of a round, and none while nothing runs.
 
 use std::collections::{BTreeMap, BTreeSet};
 
@@ -13,7 +15,8 @@ pub enum Move {
     Campaign(Opening),
     /// These are committed, in this order, and all are to be decided.
     Submit(Vec<Submitted>),
-    /// Nothing waits, and each seat may spend up to this many starts.
+    /// Nothing waits, and each seat may spend up to this many starts on retimings. A retiming that
+    /// they do not finish goes on in the next move.
     Spare(u32),
 }
 
@@ -21,7 +24,7 @@ pub enum Move {
 pub struct Opening {
     /// Whether images have caches, each of which an untimed start must fill.
     pub caches: bool,
-    /// How many seats its panel has.
+    /// How many seats its panel has, from 1 to 15. The first of them calibrates.
     #[serde(default = "one")]
     pub evaluators: u8,
 }
@@ -53,15 +56,19 @@ pub struct Start<'a> {
 #[derive(Debug, Clone, Copy, Deserialize)]
 #[serde(rename_all = "snake_case")]
 pub enum Answer {
+    /// How long its timed work took, from 0.000001 to 1,000,000,000.
     Seconds(f64),
+    /// The reason's code decides whether the patch or the host is blamed.
     Failure(Reason),
 }
 
 /// How the contest stands once a move has been played.
 #[derive(Debug, Clone, Default, PartialEq, Serialize)]
 pub struct State {
+    /// The panel's.
     pub leader: Option<String>,
-    /// ln(time before / time after), before any decay.
+    /// For each patch that has won, ln(the best time before it / its time), before any decay. It is
+    /// 0 once the patch has lost its pay.
     pub credits: BTreeMap<String, f64>,
     pub disqualified: BTreeSet<String>,
 }

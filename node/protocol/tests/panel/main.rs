@@ -1,7 +1,26 @@
 //! Whole histories of a panel, on the real rules and a simulated chain. One seed fixes all that
-//! happens.
+//! happens. `SCRUTINEER_SEEDS=17..18` replays one, and `make simulate` runs 10,000.
 //!
-//! `SCRUTINEER_SEEDS=17..18` replays one, and `make simulate` runs 10,000.
+//! There is no daemon or ledger. Each validator reads at its own pace, and may join late, crash,
+//! read blocks again or be restored from a backup. Seats are added, removed, slow or silent, and
+//! seats and miners swap hotkeys. Patches are clear gains, close calls, copies or broken, and some
+//! reach only some seats. As many seats as the panel allows may lie, in the ways of `liar.rs`.
+//! These must hold:
+//!
+//! - From the founding on, every honest validator has the same vector in every epoch that it has
+//!   read up to.
+//! - Every patch has its verdict within 60 patiences of the last commitment or mishap.
+//! - No sound patch is disqualified or rejected, and copies are crowned no more often than the
+//!   campaign's risk allows.
+//! - A clear gain is crowned. It may end as a split only where an honest seat is slow or down, or
+//!   lacks a patch or its journal.
+//! - No credit is above every honest price, and each lies between two once all honest seats have
+//!   priced it.
+//! - No honest seat says two things or erases the owner's list, and no copied seal opens.
+//! - No honest seat passes the quota, unless a report that it took for lost lands beside the next.
+//!   Its heartbeats may then be refused until the epoch ends.
+//!
+//! A run of 100 seeds or more also fails if one of those events never happened.
 
 #![allow(clippy::unwrap_used)]
 

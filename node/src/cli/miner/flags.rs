@@ -53,7 +53,8 @@ pub(super) struct PatchFlags {
     ///
     /// It also verifies the other's output, so give it the campaign's `engine.scorer_args`, and no
     /// speculation. A key for both comes from `$SCRUTINEER_API_KEY`. This cannot show that the
-    /// patch builds, starts in time or runs in the validator's sandbox.
+    /// patch builds, starts in time or runs in the validator's sandbox. Nor can it show how fresh
+    /// starts differ, or that the two servers have the right code, flags and hardware.
     #[arg(
         long,
         value_name = "URL",

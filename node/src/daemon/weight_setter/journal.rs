@@ -321,6 +321,9 @@ impl<'a> Journal<'a> {
     /// The chain zeroes a reused uid in the weights that it holds, but not in those that are still
     /// on their way or sealed. A second vector in the same epoch replaces those. `subnet` must have
     /// been asked for [`Self::newest_hotkeys`].
+    ///
+    /// That is too late for a uid that moves in about the last twelve blocks of an epoch, or
+    /// between its end and the reveal. The newcomer then gets that share for one epoch.
     pub fn disown_if_a_uid_moved(
         &mut self,
         subnet: &Subnet,

@@ -121,7 +121,7 @@ const REASONS: &[(&str, &str)] = &[
     ),
     (
         "sampling_rule.algo_version",
-        "prompts are drawn in one way, which docs/workloads.md describes",
+        "prompts are drawn in one way, which docs/rules.md describes",
     ),
     (
         "sampling_rule.seed_block_offset",
