@@ -354,6 +354,19 @@ impl NodeFile {
         self.follow.is_none() || self.audit.is_some()
     }
 
+    /// The most rounds that it runs side by side, here or on a fleet.
+    pub fn most_slots(&self) -> usize {
+        match &self.nomad {
+            Some(nomad) => nomad.slots.into(),
+            None => self.docker.most_slots(),
+        }
+    }
+
+    /// Whether builds have a worker of their own, and run beside rounds.
+    pub fn builds_apart(&self) -> bool {
+        self.docker.build_cpus.is_some() || self.most_slots() > 1 || self.nomad.is_some()
+    }
+
     pub fn cache_dir(&self) -> PathBuf {
         self.cache_dir
             .clone()

@@ -1,8 +1,8 @@
 //! Rounds, their reports, and the leaders and credits that they have decided.
 
-use std::collections::BTreeSet;
+use std::collections::{BTreeMap, BTreeSet};
 
-use scrutineer_config::{Campaign, CampaignId, Hotkey, SubmissionId};
+use scrutineer_config::{Account, Campaign, CampaignId, Hotkey, SubmissionId};
 use scrutineer_protocol::round::Round;
 use scrutineer_protocol::standing::{Grounds, Leader, Standing};
 use scrutineer_protocol::submission::Submission;
@@ -16,6 +16,9 @@ use crate::reader::Reader;
 use crate::records::CreditPoint;
 use crate::tables::{CREDIT_HISTORIES, CREDITS, GROUNDS, LEADERS, REPORTS, ROUNDS};
 use crate::update::{Milestone, Update};
+
+/// An owner with no challenger in this many rounds counts as one that has never had a turn.
+const ROUNDS_SEARCHED_FOR_TURNS: usize = 32;
 
 impl Reader {
     pub fn round(&self, campaign: CampaignId, ordinal: u64) -> Result<Option<Round>> {
@@ -41,6 +44,21 @@ impl Reader {
         }
         running.reverse();
         Ok(running)
+    }
+
+    /// The newest round in which each owner had a challenger.
+    pub fn last_turns(&self, campaign: CampaignId) -> Result<BTreeMap<Account, u64>> {
+        let mut last_turns = BTreeMap::new();
+        for round in self.newest_rounds(campaign, ROUNDS_SEARCHED_FOR_TURNS)? {
+            for challenger in &round.entrants.challengers {
+                if let Some(submission) = self.find_submission(challenger.id)? {
+                    last_turns
+                        .entry(submission.owner())
+                        .or_insert(round.ordinal);
+                }
+            }
+        }
+        Ok(last_turns)
     }
 
     /// Those that the submission has been a challenger in, oldest first.

@@ -12,6 +12,7 @@ pub mod consensus;
 pub mod copies;
 pub mod disclosure;
 pub mod evidence;
+pub mod forecast;
 pub mod forgetting;
 pub mod home;
 pub mod jobs;

@@ -49,10 +49,7 @@ impl RetimingHistory {
             let starts = starts.max(retiming_starts(&retiming));
             self.note_a_retiming(round, retiming.winner, starts);
         } else {
-            self.race_starts = self
-                .race_starts
-                .saturating_add(starts)
-                .min(MOST_OWED_STARTS);
+            self.note_race_starts(starts);
         }
 
         for win in round.judgement.wins() {
@@ -67,9 +64,18 @@ impl RetimingHistory {
         }
     }
 
-    fn note_a_retiming(&mut self, round: &Round, winner: SubmissionId, starts: u32) {
+    pub(crate) fn note_race_starts(&mut self, starts: u32) {
+        let unanswered = self.race_starts.saturating_add(starts);
+        self.race_starts = unanswered.min(MOST_OWED_STARTS);
+    }
+
+    pub(crate) fn note_retiming_starts(&mut self, starts: u32) {
         let answered = starts.saturating_mul(RACE_STARTS_FOR_EACH);
         self.race_starts = self.race_starts.saturating_sub(answered);
+    }
+
+    fn note_a_retiming(&mut self, round: &Round, winner: SubmissionId, starts: u32) {
+        self.note_retiming_starts(starts);
 
         let timings = round.judgement.timings.get(&winner);
         let has_not_run = timings.is_none_or(|timings| timings.marks.is_empty());

@@ -22,7 +22,7 @@ pub fn multiple(value: f64) -> String {
 /// Tells a miner how long a score will take. `position` is the place in the queue, or 0 in a round.
 pub fn wait(position: u64, expected_s: Option<u64>) -> String {
     let expected = match expected_s {
-        None => "no round has been timed yet, so the wait is not known".into(),
+        None => "the wait is not known until the validator has timed a race".into(),
         Some(0..60) => "a score is expected within a minute".into(),
         Some(seconds) => format!("a score is expected in about {}", duration(seconds)),
     };

@@ -118,10 +118,6 @@ impl Daemon {
             folder: file.data_dir.join("logs"),
             settings: file.logs,
         };
-        let slots = match &file.nomad {
-            Some(nomad) => nomad.slots.into(),
-            None => file.docker.most_slots(),
-        };
 
         Ok(Self {
             records,
@@ -143,8 +139,8 @@ impl Daemon {
             log_cleanup,
             retention,
             following: following.map(Arc::new),
-            slots,
-            builds_apart: file.docker.build_cpus.is_some() || slots > 1 || fleet.is_some(),
+            slots: file.most_slots(),
+            builds_apart: file.builds_apart(),
             fleet: fleet.map(Arc::new),
             driven: Arc::default(),
         })

@@ -1,4 +1,4 @@
-//! The host's GPUs, for the metrics.
+//! The host's GPUs, for the metrics and the count of slots.
 
 use std::time::Duration;
 
@@ -38,7 +38,7 @@ impl GpuWatch {
     }
 }
 
-async fn ask_the_driver() -> Vec<Gpu> {
+pub(crate) async fn ask_the_driver() -> Vec<Gpu> {
     let Ok(Ok(mut gpus)) = timeout(TIME_LIMIT, scrutineer_evaluator::gpus()).await else {
         return Vec::new();
     };

@@ -5,6 +5,7 @@
 //! list that in `api::router`.
 
 mod api;
+mod capacity;
 mod costs;
 mod credit_view;
 mod embargo;
@@ -15,6 +16,7 @@ mod pacing;
 mod pages;
 mod panel_view;
 pub(crate) mod progress;
+mod recent_pace;
 mod remembered;
 mod round_view;
 mod site;
@@ -153,6 +155,9 @@ async fn serve(
         tracing::error!("the server cannot use its socket");
         return;
     };
+    let counted = site.clone();
+    tokio::spawn(async move { counted.capacity.count_the_gpus().await });
+
     let requests_per_second = site.settings.requests_per_second;
     tokio::select! {
         () = listener::serve(socket, routes, requests_per_second, pacer.clone()) => {}

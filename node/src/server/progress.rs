@@ -1,297 +1,205 @@
-//! A campaign's queue, and an estimate of the wait for a score at each place in it.
+//! A campaign's queue, with the wait for a score that [`forecast`] gives each place in it.
 
-use std::time::Duration;
+use std::collections::BTreeMap;
+use std::sync::Arc;
 
-use scrutineer_config::Campaign;
-use scrutineer_ledger::{LedgerError, Reader, RoundBrief};
+use scrutineer_config::{Account, Campaign, Hotkey, SubmissionId};
+use scrutineer_ledger::{LedgerError, Reader};
 use scrutineer_protocol::api::submissions::Place;
-use scrutineer_protocol::round::RoundStatus;
+use scrutineer_protocol::forecast::{self, Host, Now, Settling, UnfinishedRound, Work};
+use scrutineer_protocol::placement::Placed;
+use scrutineer_protocol::round::{Phase, Round};
+use scrutineer_protocol::standing::Standing;
 use scrutineer_protocol::submission::Submission;
-use scrutineer_weights::{Purpose, retiming_starts};
+use scrutineer_weights::{CreditStatus, Purpose};
 
-use crate::host::clock::unix_ms;
+use super::recent_pace;
 
-const RACES_REMEMBERED: usize = 5;
-/// Many retimings may lie between two races. Rounds also end in order, so a slow one can hold many
-/// more open than there are slots.
-const MOST_ROUNDS_READ: u64 = 256;
-const ROUNDS_IN_A_READ: u64 = 8;
 /// Further back than this, a place is given as the queue's end.
 pub(super) const MOST_COUNTED: usize = 10_000;
+/// Further back than this, a wait is taken to grow with the place.
+const MOST_FORESEEN: usize = 500;
 
 pub(crate) struct Queue {
     pub waiting: u64,
-    /// The most challengers in one round.
-    seats: u64,
-    /// How long the next race should take until its scores.
-    round_s: Option<u64>,
-    /// For how long a race then keeps the next one waiting.
-    later_pairs_s: u64,
-    /// What is left of both in the newest running round, which may be a retiming.
-    present_round_s: u64,
-    /// What is left until the scores of the newest running race.
-    present_race_s: u64,
-    /// How many submissions a round waits for.
-    cohort: u64,
-    /// For how much longer it waits for them at most.
-    cohort_s: u64,
-    /// The host gives each campaign that has work a round in turn.
-    busy_campaigns: u64,
-    /// The rounds that are being timed side by side, or 1.
-    abreast: u64,
+    /// That of a patch which a coldkey with no earlier one commits now.
+    pub newcomers_wait_s: Option<u64>,
+    /// The first that wait, in chain order.
+    line: Vec<SubmissionId>,
+    waits_s: BTreeMap<SubmissionId, u64>,
 }
 
 impl Queue {
+    /// The campaigns `in_force` share the host.
     pub fn read(
         ledger: &Reader,
         campaign: &Campaign,
-        block_time: Duration,
+        in_force: &[Arc<Campaign>],
+        host: Host,
+        now_ms: u64,
     ) -> Result<Self, LedgerError> {
-        let tallies = ledger.tallies()?;
-        let waiting = tallies.waiting(campaign.id);
-        let seats = u64::from(campaign.round.max_challengers);
-        let busy_campaigns = tallies
-            .states
-            .keys()
-            .filter(|id| tallies.waiting(**id) > 0)
-            .count();
-
-        let rounds = recent_rounds(ledger, campaign)?;
-        let pace = Pace::of(campaign, &rounds);
-        let mut running = rounds.iter().filter(|round| round.ended_ms.is_none());
-        let newest_round = running.clone().next();
-        let newest_race = running.find(|round| !round.purpose.is_retiming());
-        let being_timed = rounds
-            .iter()
-            .filter(|round| round.scored_ms.is_none())
-            .count();
-
-        let cohort_blocks = blocks_left_to_fill_a_cohort(ledger, campaign)?;
-        // A seat's own leader may be a sealed finding.
-        let has_a_leader = if campaign.panels.is_empty() {
-            ledger.leader(campaign.id)?.is_some()
-        } else {
-            ledger.paid_standing(campaign)?.leader.is_some()
+        let line = ledger.waiting(campaign.id).take(MOST_COUNTED);
+        let mut queue = Self {
+            waiting: ledger.tallies()?.waiting(campaign.id),
+            newcomers_wait_s: None,
+            line: line.collect::<Result<_, _>>()?,
+            waits_s: BTreeMap::new(),
         };
-        let next_entries = waiting.clamp(1, seats) + u64::from(has_a_leader);
-        Ok(Self {
-            waiting,
-            seats,
-            round_s: pace.race_s(next_entries),
-            later_pairs_s: pace.later_pairs_s,
-            present_round_s: newest_round.map_or(0, |round| pace.seconds_to_the_end(round)),
-            present_race_s: newest_race.map_or(0, |round| pace.seconds_to_the_scores(round)),
-            cohort: campaign.round.cohort.into(),
-            cohort_s: (cohort_blocks as f64 * block_time.as_secs_f64()) as u64,
-            busy_campaigns: busy_campaigns.max(1) as u64,
-            abreast: being_timed.max(1) as u64,
-        })
+        if ledger.follows()? {
+            return Ok(queue);
+        }
+
+        let now = Now {
+            head: ledger.head()?,
+            unix_ms: now_ms,
+        };
+        let mut works = Vec::new();
+        for other in in_force {
+            if other.id == campaign.id || is_busy(ledger, other)? {
+                works.extend(read_work(ledger, other, host, now)?);
+            }
+        }
+        queue.foresee(campaign, works, host, now);
+        Ok(queue)
     }
 
-    /// `position` counts from 1, and is 0 for a submission that is in a round.
-    pub fn place(&self, position: u64) -> Place {
-        // A place past the queue's end is a newcomer's, who may be the one that fills the cohort.
-        let awaits_cohort = self.waiting.max(position) < self.cohort;
-        let begins_in = if position == 0 {
-            self.present_race_s
-        } else if awaits_cohort {
-            self.present_round_s.max(self.cohort_s)
-        } else {
-            self.present_round_s
+    /// It foresees nothing unless the campaign is among `works`.
+    fn foresee(&mut self, campaign: &Campaign, mut works: Vec<Work<'_>>, host: Host, now: Now) {
+        let Some(own) = works.iter().position(|it| it.campaign.id == campaign.id) else {
+            return;
         };
-        let turns = position.div_ceil(self.seats * self.abreast) * self.busy_campaigns;
-        // Its own race's later pairs come after its score.
-        let later_pairs_s = self.later_pairs_s.saturating_mul(turns.saturating_sub(1));
-        let delay = begins_in.saturating_add(later_pairs_s);
+        self.waits_s = forecast::waits_s(host, now, &works);
+
+        let id = SubmissionId {
+            block: now.head,
+            event: u32::MAX,
+        };
+        let stranger = Hotkey(Account([0; 32]));
+        let newcomer = Submission::new(id, campaign.id, stranger, None, now.unix_ms);
+        works[own].waiting.push(newcomer);
+
+        let wait_s = forecast::waits_s(host, now, &works).remove(&id);
+        self.newcomers_wait_s = wait_s.map(|wait_s| stretched(wait_s, self.waiting));
+    }
+
+    /// `position` is that of the submission among those that wait, from 1.
+    pub fn place(&self, position: u64, id: SubmissionId) -> Place {
+        let expected_wait_s = if position <= MOST_FORESEEN as u64 {
+            self.waits_s.get(&id).copied()
+        } else {
+            let foreseen = self.line.iter().take(MOST_FORESEEN);
+            let longest_s = foreseen.filter_map(|id| self.waits_s.get(id)).max();
+            longest_s.map(|wait_s| stretched(*wait_s, position))
+        };
         Place {
             position,
-            expected_wait_s: self
-                .round_s
-                .map(|length| delay.saturating_add(length * turns)),
+            expected_wait_s,
         }
     }
 
-    pub fn place_of(&self, ledger: &Reader, submission: &Submission) -> Result<Place, LedgerError> {
+    pub fn place_of(&self, submission: &Submission) -> Place {
+        let id = submission.id;
         if !submission.is_waiting() {
-            return Ok(self.place(0));
+            // A round whose starts are over is in no forecast.
+            let none_left = self.newcomers_wait_s.map(|_| 0);
+            return Place {
+                position: 0,
+                expected_wait_s: self.waits_s.get(&id).copied().or(none_left),
+            };
         }
-        for (position, id) in (1..).zip(ledger.waiting(submission.campaign).take(MOST_COUNTED)) {
-            if id? >= submission.id {
-                return Ok(self.place(position));
-            }
-        }
-        Ok(self.place(self.waiting))
-    }
-}
-
-/// How fast a campaign's rounds go.
-struct Pace {
-    seconds_per_start: Option<f64>,
-    /// 1 where verification takes a start of its own, and else 0.
-    scorer_starts: u64,
-    later_pairs_s: u64,
-}
-
-impl Pace {
-    /// By the recent races' time from opening to scores, or else by the calibration. Retimings do
-    /// not count, since most of their starts fill a new cache first.
-    fn of(campaign: &Campaign, rounds: &[RoundBrief]) -> Self {
-        let mut seconds = 0.0;
-        let mut starts = 0;
-        let races = rounds.iter().filter(|round| is_an_ended_race(round));
-        for race in races.take(RACES_REMEMBERED) {
-            if race.status == RoundStatus::Complete
-                && let Some(scored_ms) = race.scored_ms
-                && let Some(its_starts) = race.starts_until_scored
-            {
-                seconds += scored_ms.saturating_sub(race.opened_ms) as f64 / 1000.0;
-                starts += its_starts;
-            }
-        }
-
-        let measured = (starts > 0).then(|| seconds / starts as f64);
-        Self {
-            seconds_per_start: measured.or(campaign.calibration.seconds_per_start),
-            scorer_starts: u64::from(campaign.engine.needs_a_scorer()),
-            later_pairs_s: later_pairs_s(&Vec::from_iter(rounds.iter().map(Times::of))),
+        match self.line.partition_point(|earlier| *earlier < id) {
+            MOST_COUNTED => self.place(self.waiting, id),
+            ahead => self.place(ahead as u64 + 1, id),
         }
     }
-
-    /// Until its scores, which take one start of each entry and one of the baseline.
-    fn race_s(&self, entries: u64) -> Option<u64> {
-        self.seconds_for(entries + 1)
-    }
-
-    fn seconds_for(&self, timed_starts: u64) -> Option<u64> {
-        let starts = (timed_starts + self.scorer_starts) as f64;
-        Some((self.seconds_per_start? * starts).ceil() as u64)
-    }
-
-    fn seconds_to_the_scores(&self, race: &RoundBrief) -> u64 {
-        seconds_left(race, self.race_s(race.entries.len() as u64))
-    }
-
-    fn seconds_to_the_end(&self, running: &RoundBrief) -> u64 {
-        let whole_s = match &running.purpose {
-            Purpose::Retiming(retiming) => self.seconds_for(retiming_starts(retiming).into()),
-            Purpose::Race(_) | Purpose::Screen => self
-                .race_s(running.entries.len() as u64)
-                .map(|seconds| seconds.saturating_add(self.later_pairs_s)),
-        };
-        seconds_left(running, whole_s)
-    }
 }
 
-fn seconds_left(running: &RoundBrief, whole_s: Option<u64>) -> u64 {
-    let spent_s = unix_ms().saturating_sub(running.opened_ms) / 1000;
-    whole_s.unwrap_or(0).saturating_sub(spent_s)
+/// The wait at `position`, from that at the last place that was foreseen.
+fn stretched(wait_s: u64, position: u64) -> u64 {
+    let foreseen = MOST_FORESEEN as u64;
+    wait_s.saturating_mul(position.max(foreseen)) / foreseen
 }
 
-/// When a round ran.
-#[derive(Clone, Copy)]
-struct Times {
-    opened_ms: u64,
-    /// `None` unless it is a complete race.
-    scored_ms: Option<u64>,
-    ended_ms: Option<u64>,
+fn is_busy(ledger: &Reader, campaign: &Campaign) -> Result<bool, LedgerError> {
+    let newest = ledger.briefs(campaign.id, 0..1)?.rows.pop();
+    let has_a_round = newest.is_some_and(|round| round.ended_ms.is_none());
+    Ok(has_a_round || ledger.waiting(campaign.id).next().is_some())
 }
 
-impl Times {
-    fn of(round: &RoundBrief) -> Self {
-        let is_complete = is_an_ended_race(round) && round.status == RoundStatus::Complete;
-        Self {
-            opened_ms: round.opened_ms,
-            scored_ms: round.scored_ms.filter(|_| is_complete),
-            ended_ms: round.ended_ms,
+/// `None` if its pace is not known.
+fn read_work<'a>(
+    ledger: &Reader,
+    campaign: &'a Campaign,
+    host: Host,
+    now: Now,
+) -> Result<Option<Work<'a>>, LedgerError> {
+    let waiting = read_waiting(ledger, campaign)?;
+    let Some(pace) = recent_pace::measure(ledger, campaign, &waiting, host.block_time)? else {
+        return Ok(None);
+    };
+
+    // A seat's own leader may be a sealed finding, which no wait may give away.
+    let shown = ledger.shown_standing(campaign)?;
+    let own = ledger.standing(campaign.id)?;
+    let mut winners = own.grounds.winners.iter();
+    let is_settling =
+        winners.any(|it| it.status == CreditStatus::Settling && has_won(&shown, it.id()));
+    let settling = if is_settling {
+        Settling::of(campaign, &own, &ledger.swaps()?, host, now.head)
+    } else {
+        None
+    };
+
+    Ok(Some(Work {
+        campaign,
+        pace,
+        waiting,
+        last_turns: ledger.last_turns(campaign.id)?,
+        rounds: read_rounds(ledger, campaign, &shown)?,
+        has_a_leader: shown.leader.is_some(),
+        seals_scores: !ledger.judges_alone(campaign)?,
+        settling,
+    }))
+}
+
+/// Less those that have no tree to race on, and only wait to be rejected.
+fn read_waiting(ledger: &Reader, campaign: &Campaign) -> Result<Vec<Submission>, LedgerError> {
+    let mut waiting = Vec::new();
+    for id in ledger.waiting(campaign.id).take(MOST_FORESEEN) {
+        waiting.extend(ledger.find_submission(id?)?);
+    }
+    let placed = ledger.placed(campaign, &waiting)?;
+    waiting.retain(|it| !matches!(placed.get(&it.id), Some(Placed::Refused(_))));
+    Ok(waiting)
+}
+
+fn read_rounds(
+    ledger: &Reader,
+    campaign: &Campaign,
+    shown: &Standing,
+) -> Result<Vec<UnfinishedRound>, LedgerError> {
+    let mut rounds = Vec::new();
+    for round in ledger.running_rounds(campaign.id)? {
+        if round.phase == Phase::AwaitingItsTurn || retimes_a_sealed_winner(&round, shown) {
+            continue;
         }
-    }
-
-    fn after_its_scores_ms(&self) -> Option<u64> {
-        Some(self.ended_ms?.saturating_sub(self.scored_ms?))
-    }
-}
-
-/// The mean time from a recent race's scores to its end. `rounds` come newest first.
-///
-/// It is 0 where rounds have overlapped, since the next one may then take another slot.
-fn later_pairs_s(rounds: &[Times]) -> u64 {
-    let mut neighbours = rounds.iter().zip(rounds.iter().skip(1));
-    let have_overlapped =
-        neighbours.any(|(newer, older)| older.ended_ms.is_none_or(|end| end > newer.opened_ms));
-    if have_overlapped {
-        return 0;
-    }
-
-    let lengths = rounds.iter().filter_map(Times::after_its_scores_ms);
-    let lengths = Vec::from_iter(lengths.take(RACES_REMEMBERED));
-    let total_ms: u64 = lengths.iter().sum();
-    total_ms / lengths.len().max(1) as u64 / 1000
-}
-
-fn is_an_ended_race(round: &RoundBrief) -> bool {
-    round.ended_ms.is_some() && matches!(round.purpose, Purpose::Race(_))
-}
-
-/// Newest first: those that have not ended, and as far back as the last few races that have.
-fn recent_rounds(ledger: &Reader, campaign: &Campaign) -> Result<Vec<RoundBrief>, LedgerError> {
-    let mut rounds: Vec<RoundBrief> = Vec::new();
-    for first in (0..MOST_ROUNDS_READ).step_by(ROUNDS_IN_A_READ as usize) {
-        let end = first + ROUNDS_IN_A_READ;
-        let page = ledger.briefs(campaign.id, first..end)?;
-        rounds.extend(page.rows);
-
-        let races = rounds.iter().filter(|round| is_an_ended_race(round));
-        // No race comes before a screen.
-        let has_met_a_screen = rounds.last().is_some_and(|it| it.purpose.is_screen());
-        if end >= page.total || has_met_a_screen || races.count() >= RACES_REMEMBERED {
-            break;
-        }
+        let starts = ledger.starts(&round)?;
+        let brief = ledger.brief(campaign.id, round.ordinal)?;
+        let last_ended_ms = starts.last().and_then(|start| start.ended_ms);
+        rounds.push(UnfinishedRound {
+            round,
+            starts_done: starts.len(),
+            start_began_ms: last_ended_ms.or(brief.and_then(|brief| brief.begun_ms)),
+        });
     }
     Ok(rounds)
 }
 
-/// A round opens without its full cohort once the oldest submission has waited long enough.
-fn blocks_left_to_fill_a_cohort(ledger: &Reader, campaign: &Campaign) -> Result<u64, LedgerError> {
-    let head = ledger.head()?;
-    let oldest = ledger.waiting(campaign.id).next().transpose()?;
-    let waited = oldest.map_or(0, |oldest| head.since(oldest.block));
-    Ok(campaign.round.longest_wait_blocks.saturating_sub(waited))
+fn retimes_a_sealed_winner(round: &Round, shown: &Standing) -> bool {
+    matches!(round.entrants.purpose, Purpose::Retiming(it) if !has_won(shown, it.winner))
 }
 
-#[cfg(test)]
-mod tests {
-    use super::*;
-
-    fn race(opened_s: u64, scored_s: u64, ended_s: u64) -> Times {
-        Times {
-            opened_ms: opened_s * 1000,
-            scored_ms: Some(scored_s * 1000),
-            ended_ms: Some(ended_s * 1000),
-        }
-    }
-
-    #[test]
-    fn later_pairs_hold_the_queue_up_unless_rounds_run_side_by_side() {
-        assert_eq!(later_pairs_s(&[race(130, 160, 460), race(0, 30, 130)]), 200);
-        assert_eq!(later_pairs_s(&[race(10, 40, 340), race(0, 30, 130)]), 0);
-        assert_eq!(later_pairs_s(&[]), 0);
-    }
-
-    #[test]
-    fn a_miner_waits_for_the_later_pairs_of_earlier_races_and_not_for_their_own() {
-        let queue = Queue {
-            waiting: 3,
-            seats: 1,
-            round_s: Some(30),
-            later_pairs_s: 200,
-            present_round_s: 0,
-            present_race_s: 0,
-            cohort: 1,
-            cohort_s: 3600,
-            busy_campaigns: 1,
-            abreast: 1,
-        };
-        let waits = [1, 2, 3].map(|position| queue.place(position).expected_wait_s);
-        assert_eq!(waits, [Some(30), Some(260), Some(490)]);
-    }
+fn has_won(standing: &Standing, id: SubmissionId) -> bool {
+    let mut credits = standing.credits.iter();
+    credits.any(|(_, credit)| credit.submission == id)
 }

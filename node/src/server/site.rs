@@ -21,8 +21,10 @@ use scrutineer_protocol::api::speedup::Speedup;
 use scrutineer_protocol::lists::Roster;
 use scrutineer_protocol::submission::Submission;
 
+use super::capacity::Capacity;
 use super::embargo::KnownEmbargo;
 use super::error::{ApiError, Result};
+use super::progress::Queue;
 use super::remembered::Remembered;
 use super::store::SiteStore;
 use super::uploads::Uploads;
@@ -48,6 +50,7 @@ pub(super) struct Site {
     pub uploads: Option<Uploads>,
     pub store: SiteStore,
     pub gpus: GpuWatch,
+    pub capacity: Capacity,
     /// False where they go to a fleet.
     pub runs_rounds_here: bool,
     /// The client of each open event stream.
@@ -76,6 +79,7 @@ pub(super) struct Listed {
     /// Those of its accounts.
     pub days: Remembered<Arc<Vec<Day>>>,
     speedup: Remembered<Speedup>,
+    queue: Remembered<Arc<Queue>>,
     detectable_gain: OnceLock<Option<f64>>,
 }
 
@@ -87,6 +91,7 @@ impl Listed {
             embargo: KnownEmbargo::default(),
             days: Remembered::default(),
             speedup: Remembered::default(),
+            queue: Remembered::default(),
             detectable_gain: OnceLock::new(),
             is_in_force: roster.is_none_or(|roster| roster.in_force.contains(&terms.id)),
             since_ms: roster.and_then(|roster| roster.since_unix_ms.get(&terms.id).copied()),
@@ -133,6 +138,7 @@ impl Site {
             uploads,
             store: SiteStore::of(file),
             gpus: GpuWatch::default(),
+            capacity: Capacity::of(file),
             runs_rounds_here: file.nomad.is_none(),
             streams: Mutex::default(),
             campaigns: Mutex::default(),
@@ -185,6 +191,16 @@ impl Site {
             let known = self.campaigns()?;
             let known = Vec::from_iter(known.iter().map(|it| Arc::clone(&it.terms)));
             self.ledger.speedup(&listed.terms, &known)
+        })
+    }
+
+    /// Its waits are at most a block old.
+    pub fn queue(&self, listed: &Listed) -> std::result::Result<Arc<Queue>, LedgerError> {
+        listed.queue.get_or_read(&self.ledger, || {
+            let campaign = &listed.terms;
+            let host = self.capacity.host_for(campaign);
+            let queue = Queue::read(&self.ledger, campaign, &self.in_force()?, host, unix_ms())?;
+            Ok(Arc::new(queue))
         })
     }
 

@@ -9,7 +9,6 @@ use scrutineer_weights::{Bounds, Race};
 
 use super::error::{ApiError, Result};
 use super::panel_view::Hearing;
-use super::progress::Queue;
 use super::round_view::{bounds_of, shows_figures};
 use super::site::Site;
 use crate::host::clock::unix_ms;
@@ -99,8 +98,7 @@ impl Site {
         let bounds = round.and_then(|round| bounds_of(round, &campaign.terms));
         let waits_here = !is_final && !is_over_here && !self.ledger.follows()?;
         let place = if waits_here && campaign.is_in_force {
-            let queue = Queue::read(&self.ledger, &campaign.terms, self.block_time)?;
-            Some(queue.place_of(&self.ledger, &submission)?)
+            Some(self.queue(&campaign)?.place_of(&submission))
         } else {
             None
         };

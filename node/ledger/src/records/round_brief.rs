@@ -19,6 +19,9 @@ pub struct RoundBrief {
     pub seed_block: BlockNumber,
     pub seed_block_hash: String,
     pub opened_ms: u64,
+    /// When a slot or a fleet's worker took it. Another campaign's task may come first.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub begun_ms: Option<u64>,
     /// When its scores were published.
     pub scored_ms: Option<u64>,
     /// How many starts had run by then. `None` also for a round that this node did not see run.
@@ -60,6 +63,8 @@ impl RoundBrief {
             Purpose::Screen => round.entrants.leader,
         };
         let spent_before = before.map(|before| before.spent).unwrap_or_default();
+        let has_begun = !round.steps.is_empty() || round.phase.job().is_some();
+        let begun_before_ms = before.and_then(|before| before.begun_ms);
 
         let mut brief = Self {
             ordinal: round.ordinal,
@@ -69,6 +74,7 @@ impl RoundBrief {
             seed_block: round.seed_block,
             seed_block_hash: round.seed_block_hash.clone(),
             opened_ms: before.map_or(now_ms, |before| before.opened_ms),
+            begun_ms: begun_before_ms.or(has_begun.then_some(now_ms)),
             scored_ms: before.and_then(|before| before.scored_ms),
             starts_until_scored: before.and_then(|before| before.starts_until_scored),
             ended_ms: (!round.is_running()).then_some(now_ms),

@@ -268,6 +268,9 @@ pub struct QueueView {
     pub campaign_id: String,
     #[serde(flatten)]
     pub paged: Paged,
+    /// The seconds until a score, for a patch that a new coldkey commits now. It is worked out as
+    /// `expected_wait_s` is, and is null when that is.
+    pub newcomers_wait_s: Option<u64>,
     /// The round that is running, if one is.
     pub running_round_id: Option<String>,
     pub submissions: Vec<Queued>,

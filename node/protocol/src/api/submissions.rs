@@ -207,9 +207,12 @@ pub struct Place {
     /// It counts from 1 among the campaign's submissions that wait for a round, built or not. It is
     /// 0 in a round.
     pub position: u64,
-    /// The seconds until a score, judged by the last five races. It leaves out builds, void rounds
-    /// and retimings that have not begun, so the real wait can be longer. It is null until a round
-    /// has been timed or a start calibrated.
+    /// The seconds until a score. The validator plays its schedule forward, with the times of its
+    /// last five races and ten builds. That counts builds, retimings, its slots, its other
+    /// campaigns and the turns that coldkeys take. A close race or later commitments can make the
+    /// real wait longer. One of several seats shows no score before its race is over, and so gives
+    /// the time until then. It is null until a start has been timed or calibrated, and after three
+    /// void races in a row.
     pub expected_wait_s: Option<u64>,
 }
 

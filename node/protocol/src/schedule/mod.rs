@@ -2,6 +2,7 @@
 //! or a retiming.
 //!
 //! The daemon reads a [`Queue`] from its ledger, asks it for the next [`Task`], and does that.
+//! [`crate::forecast`] follows the same order, so a change here needs one there.
 
 use std::collections::{BTreeMap, BTreeSet};
 
@@ -176,8 +177,9 @@ impl Queue<'_> {
             let to_place = self.open.iter().filter(|it| self.needs_placing(it));
             lines.for_a_build.splice(..0, to_place);
         }
-        self.put_in_turns(&mut lines.for_a_round);
-        self.put_in_turns(&mut lines.for_a_build);
+        for line in [&mut lines.for_a_round, &mut lines.for_a_build] {
+            put_in_turns(self.campaign, &self.open, &self.last_turns, line);
+        }
         lines
     }
 
@@ -200,28 +202,6 @@ impl Queue<'_> {
         self.is_refused(submission)
             || self.needs_placing(submission)
             || (is_built(submission) && are_races_held)
-    }
-
-    /// Where more wait than a round seats, owners take turns, so that nobody can buy the whole
-    /// queue. One that was sent back has had to wait already.
-    fn put_in_turns(&self, line: &mut [&Submission]) {
-        if self.open.len() <= self.campaign.round.max_challengers as usize {
-            return;
-        }
-        let mut counts: BTreeMap<Account, usize> = BTreeMap::new();
-        let mut own_ones_before = BTreeMap::new();
-        for submission in &self.open {
-            let count = counts.entry(submission.owner()).or_default();
-            own_ones_before.insert(submission.id, *count);
-            *count += 1;
-        }
-
-        line.sort_by_cached_key(|entry| {
-            let is_new = last_round(entry).is_none();
-            let last_turn = self.last_turns.get(&entry.owner());
-            let turn = is_new.then(|| (own_ones_before.get(&entry.id), last_turn));
-            (turn, entry.id)
-        });
     }
 
     /// Those that have their bytes and have yet to race, oldest first. A later patch could be a
@@ -350,6 +330,33 @@ impl Queue<'_> {
             .min_by_key(|entry| last_round(entry))?;
         Some(self.race_of(&[longest_waiting]))
     }
+}
+
+/// Where more wait than a round seats, owners take turns, so that nobody can buy the whole queue.
+/// One that was sent back has had to wait already. `line` is a part of `open`.
+pub(crate) fn put_in_turns(
+    campaign: &Campaign,
+    open: &[Submission],
+    last_turns: &BTreeMap<Account, u64>,
+    line: &mut [&Submission],
+) {
+    if open.len() <= campaign.round.max_challengers as usize {
+        return;
+    }
+    let mut counts: BTreeMap<Account, usize> = BTreeMap::new();
+    let mut own_ones_before = BTreeMap::new();
+    for submission in open {
+        let count = counts.entry(submission.owner()).or_default();
+        own_ones_before.insert(submission.id, *count);
+        *count += 1;
+    }
+
+    line.sort_by_cached_key(|entry| {
+        let is_new = last_round(entry).is_none();
+        let last_turn = last_turns.get(&entry.owner());
+        let turn = is_new.then(|| (own_ones_before.get(&entry.id), last_turn));
+        (turn, entry.id)
+    });
 }
 
 fn is_troubled(submission: &Submission) -> bool {

@@ -98,7 +98,7 @@ impl Daemon {
         }
     }
 
-    fn start_judging(&self, supervisor: &mut Supervisor) {
+    pub(super) fn start_judging(&self, supervisor: &mut Supervisor) {
         supervisor.spawn(self.fetcher());
 
         // The slots get clones of one worker, so that they back off together.

@@ -5,7 +5,7 @@ use std::collections::{BTreeMap, BTreeSet};
 use std::sync::Arc;
 
 use scrutineer_chain::BlockHash;
-use scrutineer_config::{Account, BlockNumber, Campaign, Hotkey};
+use scrutineer_config::{BlockNumber, Campaign, Hotkey};
 use scrutineer_ledger::LedgerError;
 use scrutineer_protocol::panel::Alignment;
 use scrutineer_protocol::placement::Stacking;
@@ -22,9 +22,6 @@ use super::outlook::Outlook;
 use super::spans::submission_span;
 use crate::daemon::next_retiming;
 use crate::daemon::shared::{Campaigns, ChainTip, Records};
-
-/// An owner with no challenger in this many rounds counts as one that has never had a turn.
-const ROUNDS_SEARCHED_FOR_TURNS: usize = 32;
 
 /// What a campaign wants of a worker.
 #[derive(Clone, Copy, PartialEq, Eq)]
@@ -181,7 +178,7 @@ impl<'a> Scheduler<'a> {
         self.dismiss(&mut queue)?;
 
         if queue.open.len() > self.campaign.round.max_challengers as usize {
-            queue.last_turns = self.last_turns()?;
+            queue.last_turns = self.records.ledger.last_turns(self.campaign.id)?;
         }
         Ok(queue)
     }
@@ -299,19 +296,6 @@ impl<'a> Scheduler<'a> {
     fn as_the_host_allows(&self, mut next: NextRetiming) -> Option<NextRetiming> {
         next.is_owed &= !self.races_go_first;
         (!self.are_retimings_resting).then_some(next)
-    }
-
-    /// The newest round in which each owner had a challenger.
-    fn last_turns(&self) -> Result<BTreeMap<Account, u64>, LedgerError> {
-        let ledger = &self.records.ledger;
-        let mut last_turns = BTreeMap::new();
-        for round in ledger.newest_rounds(self.campaign.id, ROUNDS_SEARCHED_FOR_TURNS)? {
-            for challenger in &round.entrants.challengers {
-                let owner = ledger.submission(challenger.id)?.owner();
-                last_turns.entry(owner).or_insert(round.ordinal);
-            }
-        }
-        Ok(last_turns)
     }
 
     /// Also takes them out of `queue`.

@@ -46,6 +46,9 @@ pub(super) struct Outside {
     pub jobs: Vec<Job>,
     /// By place in `jobs`: that start runs until this is closed.
     pub held_starts: HashMap<usize, Arc<Semaphore>>,
+    /// Starts take these in turn. With none, they take no time.
+    pub start_times: Vec<Duration>,
+    pub build_time: Duration,
 }
 
 #[derive(Clone, Default)]
@@ -162,6 +165,13 @@ impl Fake {
 
         let by_patch = outside.held.get(&job.image_id);
         by_patch.or(outside.held_starts.get(&place)).cloned()
+    }
+
+    /// That of the start which has just been noted.
+    fn start_time(&self) -> Option<Duration> {
+        let outside = self.0.lock().unwrap();
+        let place = outside.jobs.len().checked_rem(outside.start_times.len())?;
+        Some(outside.start_times[place])
     }
 
     /// The percentages of a tree's patches multiply.
@@ -357,6 +367,11 @@ impl Evaluate for Fake {
     }
 
     async fn check_imports(&self, _: &Campaign, patch: &[u8]) -> Result<(), Failure> {
+        // The time passes here, since each start asks `build` for its image too.
+        let build_time = self.0.lock().unwrap().build_time;
+        if !build_time.is_zero() {
+            tokio::time::sleep(build_time).await;
+        }
         self.call("imports", patch).map(drop)
     }
 
@@ -367,6 +382,9 @@ impl Evaluate for Fake {
     async fn run_in(&self, _: &Slot, _: &Campaign, job: &Job, _: Option<&[u8]>) -> Report {
         if let Some(release) = self.note_start(job) {
             release.acquire().await.unwrap_err();
+        }
+        if let Some(start_time) = self.start_time() {
+            tokio::time::sleep(start_time).await;
         }
         let micros = self.micros_of(&job.image_id)?;
         let sequence = Sequence {

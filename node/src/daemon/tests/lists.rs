@@ -9,10 +9,10 @@ use scrutineer_protocol::alarm::AlarmKind;
 use scrutineer_protocol::lists::{Admitted, Link, list_of};
 use serde_json::{Value, json};
 
+use super::waits::{host_of, queue_of};
 use super::{Node, miner};
 use crate::daemon::chain_sync::lists::Subscription;
 use crate::daemon::roster::refuse_placeholders;
-use crate::server::progress::Queue;
 
 pub(super) const OWNER: u8 = 9;
 
@@ -411,14 +411,16 @@ async fn a_miners_place_and_wait_follow_the_queue_the_seats_and_the_calibration(
     let mut node = Node::new(vec![campaign]);
     (1..=3).for_each(|number| _ = node.submit(number, &format!("9{number}")));
     node.follow(1).await;
+    node.daemon.block_time = std::time::Duration::from_secs(12);
 
     let ledger = node.ledger();
     let campaigns = node.daemon.campaigns.all();
-    let queue = Queue::read(ledger, &campaigns[0], node.daemon.block_time).unwrap();
+    let queue = queue_of(&node.daemon, campaigns[0].id, host_of(&node.daemon));
     let open = ledger.open_submissions().unwrap();
     let places = open.iter().map(|waiting| {
-        let place = queue.place_of(ledger, waiting).unwrap();
+        let place = queue.place_of(waiting);
         (place.position, place.expected_wait_s.unwrap())
     });
-    assert_eq!(Vec::from_iter(places), [(1, 300), (2, 300), (3, 600)]);
+    // Two builds and three starts; then three later starts, a build and two starts.
+    assert_eq!(Vec::from_iter(places), [(1, 500), (2, 500), (3, 1100)]);
 }

@@ -5,9 +5,9 @@ use std::sync::atomic::{AtomicU64, Ordering};
 use serde_json::json;
 
 use super::evidence::Files;
+use super::waits::{host_of, queue_of};
 use super::*;
 use crate::host::clock::unix_ms;
-use crate::server::progress::Queue;
 
 /// Each patch is built, and gets a round to itself.
 async fn node_with(patches: &[&str]) -> Node {
@@ -222,13 +222,19 @@ async fn the_expected_wait_counts_every_slot_and_remembers_the_rounds_before_the
         let ledger = node.ledger();
         let campaign = &node.daemon.campaigns.all()[0];
         assert_eq!(ledger.running_rounds(campaign.id).unwrap().len(), SLOTS);
-        let queue = Queue::read(ledger, campaign, node.daemon.block_time).unwrap();
+        let waits_s = [SLOTS, 1].map(|slots| {
+            let mut host = host_of(&node.daemon);
+            host.slots = slots;
+            host.builds_apart = true;
+            let queue = queue_of(&node.daemon, campaign.id, host);
+            queue.newcomers_wait_s.unwrap()
+        });
         release.close();
-        [1, 10, 11].map(|position| queue.place(position).expected_wait_s.unwrap())
+        waits_s
     };
-    let (_, [first, last_seated, next]) = tokio::join!(biased; slots, look);
+    let (_, [abreast_s, in_one_slot_s]) = tokio::join!(biased; slots, look);
     assert!(
-        first == last_seated && last_seated < next,
-        "{first}, {last_seated}, {next}"
+        0 < abreast_s && 3 * abreast_s < in_one_slot_s,
+        "{abreast_s}, {in_one_slot_s}"
     );
 }

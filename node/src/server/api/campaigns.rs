@@ -19,7 +19,7 @@ use super::campaign_terms::campaign_view;
 use super::paging::Paging;
 use super::submission_replies::public_row;
 use crate::server::error::{ApiError, InPath, InQuery, Result};
-use crate::server::progress::{MOST_COUNTED, Queue};
+use crate::server::progress::MOST_COUNTED;
 use crate::server::round_view::round_id;
 use crate::server::site::Shared;
 use crate::server::submission_view::image_of;
@@ -163,14 +163,14 @@ pub(super) async fn queue(
         )));
     }
 
-    let line = Queue::read(ledger, &listed.terms, site.block_time)?;
+    let line = site.queue(&listed)?;
     let skipped = rows.start.min(line.waiting) as usize;
     let mut submissions = Vec::new();
     for (ahead, waiting) in rows.zip(ledger.waiting(id).skip(skipped)) {
         let submission = site.submission(waiting?)?;
         submissions.push(Queued {
             submission: public_row(&site, &submission, &listed.terms)?,
-            place: line.place(ahead.min(line.waiting) + 1),
+            place: line.place(ahead.min(line.waiting) + 1, submission.id),
         });
     }
 
@@ -180,6 +180,7 @@ pub(super) async fn queue(
     Ok(Json(QueueView {
         campaign_id: id.to_string(),
         paged: paging.of(line.waiting),
+        newcomers_wait_s: line.newcomers_wait_s,
         running_round_id: running.map(|round| round_id(id, round.ordinal)),
         submissions,
     }))

@@ -28,7 +28,7 @@ pub(super) async fn page(site: Shared, id: Path<CampaignId>, offsets: Query<Offs
     let id = campaign.id;
 
     let head = ledger.head()?;
-    let queue = Queue::read(ledger, campaign, site.block_time)?;
+    let queue = site.queue(&listed)?;
     let rounds = site.briefs(id, rows_from(offsets.rounds))?;
     let accepted = site.list(List::Campaign(id), rows_from(offsets.submissions))?;
     let refused = site.list(List::Refused(Some(id)), rows_from(offsets.refused))?;
@@ -84,8 +84,7 @@ fn tiles(site: &Site, campaign: &Campaign, queue: &Queue) -> Result<Markup> {
     let lead = site.lead(campaign)?;
     let head = site.ledger.head()?;
     let score = lead.as_ref().and_then(|lead| lead.score);
-    // That of a newcomer, at the queue's end.
-    let wait = queue.place(queue.waiting + 1).expected_wait_s;
+    let wait = queue.newcomers_wait_s;
     let next_fee = campaign
         .fees
         .iter()
@@ -172,7 +171,7 @@ fn waiting(site: &Site, campaign: CampaignId, queue: &Queue) -> Result<Markup> {
     let mut rows = Vec::new();
     for (position, id) in (1..=ROWS).zip(site.ledger.waiting(campaign)) {
         let submission = site.submission(id?)?;
-        let wait_s = queue.place(position).expected_wait_s;
+        let wait_s = queue.place(position, submission.id).expected_wait_s;
         rows.push([
             submission_link(submission.id),
             miner_link(submission.hotkey),
