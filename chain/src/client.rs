@@ -127,6 +127,15 @@ impl Client {
         .await
     }
 
+    /// The time between two blocks that the runtime states, or else that of the settings. It is for
+    /// commands that have no node file to say so.
+    pub async fn stated_block_time(&self) -> Result<Duration, ChainError> {
+        let slot_ms = self
+            .read_head(|state| async move { Ok(state.runtime.slot_ms()) })
+            .await?;
+        Ok(slot_ms.map_or(self.block_time(), Duration::from_millis))
+    }
+
     /// Runs `read` on the state of the newest finalized block.
     pub(crate) async fn read_head<T, F>(
         &self,

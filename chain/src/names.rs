@@ -73,6 +73,9 @@ pub(crate) const HOTKEY_SWAPPED: Name = (SUBTENSOR, "HotkeySwapped");
 pub(crate) const HOTKEY_SWAPPED_ON_SUBNET: Name = (SUBTENSOR, "HotkeySwappedOnSubnet");
 pub(crate) const WEIGHTS_REVEALED: Name = (SUBTENSOR, "TimelockedWeightsRevealed");
 
+// Constants.
+pub(crate) const SLOT_DURATION: Name = ("Aura", "SlotDuration");
+
 // Calls.
 pub(crate) const TRANSFER: Name = ("Balances", "transfer_keep_alive");
 pub(crate) const SET_COMMITMENT: Name = ("Commitments", "set_commitment");

@@ -3,7 +3,7 @@
 
 use std::sync::Arc;
 
-use parity_scale_codec::Encode;
+use parity_scale_codec::{DecodeAll, Encode};
 use subxt::client::{ClientAtBlock, OfflineClientAtBlockImpl};
 use subxt::config::substrate::SpecVersionForRange;
 use subxt::{Metadata, OfflineClient, SubstrateConfig};
@@ -20,6 +20,7 @@ const RUNTIMES_KEPT: usize = 4;
 const METADATA_VERSIONS: std::ops::RangeInclusive<u32> = 14..=16;
 /// The endpoint chooses how many metadata versions it offers, so an error lists only this many.
 const MOST_VERSIONS_SHOWN: usize = 9;
+const LONGEST_SLOT_MS: u64 = 600_000;
 const FIRST_SPEC_WITH_STORED_EPOCHS: u32 = 425;
 
 /// subxt's offline client, which encodes and signs calls for one runtime.
@@ -73,6 +74,14 @@ impl Runtime {
 
     pub fn metadata(&self) -> &Metadata {
         self.codec.metadata_ref()
+    }
+
+    /// The time between two blocks. `None` if it states none that a node file could hold.
+    pub fn slot_ms(&self) -> Option<u64> {
+        let (pallet, name) = names::SLOT_DURATION;
+        let pallet = self.metadata().pallet_by_name(pallet)?;
+        let slot_ms = u64::decode_all(&mut pallet.constant_by_name(name)?.value()).ok()?;
+        (1..=LONGEST_SLOT_MS).contains(&slot_ms).then_some(slot_ms)
     }
 
     /// Calls `visit` on each of a block's events, in order.

@@ -71,6 +71,7 @@ pub(crate) struct Chain {
     /// Oldest first.
     runtimes: Vec<Runtime>,
     pending_upgrade: Option<Codec>,
+    block_ms: u64,
     pending_changes: Vec<Change>,
     holds_pool: bool,
     /// How many transfers of the runtime's own begin every block.
@@ -88,7 +89,8 @@ pub(crate) struct Chain {
 impl Chain {
     pub fn new(options: &Options, unix_ms: u64) -> Result<Self, DevnetError> {
         let spec = options.spec_version;
-        let metadata = metadata::of_runtime(spec, options.metadata.as_deref(), &[])?;
+        let metadata =
+            metadata::of_runtime(spec, options.metadata.as_deref(), &[], options.block_ms)?;
         let codec = Arc::new(Codec::new(spec, FIRST_TRANSACTION_VERSION, metadata)?);
         let mut chain = Self {
             runtimes: vec![Runtime {
@@ -96,6 +98,7 @@ impl Chain {
                 codec: codec.clone(),
             }],
             pending_upgrade: None,
+            block_ms: options.block_ms,
             pending_changes: Vec::new(),
             holds_pool: false,
             bookkeeping_transfers: 0,
@@ -179,7 +182,7 @@ impl Chain {
             return Err(DevnetError::Switch(problem));
         }
 
-        let metadata = metadata::of_runtime(spec, metadata_file, without)?;
+        let metadata = metadata::of_runtime(spec, metadata_file, without, self.block_ms)?;
         self.pending_upgrade = Some(Codec::new(spec, transaction_version, metadata)?);
         Ok(())
     }

@@ -27,6 +27,7 @@ pub(crate) fn of_runtime(
     spec: u32,
     file: Option<&Path>,
     without: &[String],
+    block_ms: u64,
 ) -> Result<Vec<u8>, DevnetError> {
     let bytes = match file {
         Some(path) => read_file(path)
@@ -45,6 +46,7 @@ pub(crate) fn of_runtime(
         _ => return Err(metadata_error(NOT_METADATA)),
     };
 
+    state_the_block_time(metadata, block_ms);
     if file.is_none() {
         add_later_items(metadata, spec)?;
     }
@@ -72,6 +74,16 @@ fn built_in(spec: u32) -> Result<&'static [u8], DevnetError> {
         return Err(metadata_error(problem));
     };
     Ok(bytes)
+}
+
+/// Clients turn blocks into times by this constant.
+fn state_the_block_time(metadata: &mut RuntimeMetadataV15, block_ms: u64) {
+    let aura = metadata.pallets.iter_mut().filter(|it| it.name == "Aura");
+    for constant in aura.flat_map(|pallet| &mut pallet.constants) {
+        if constant.name == "SlotDuration" {
+            constant.value = block_ms.encode();
+        }
+    }
 }
 
 fn add_later_items(metadata: &mut RuntimeMetadataV15, spec: u32) -> Result<(), DevnetError> {

@@ -32,6 +32,14 @@ pub fn wait(position: u64, expected_s: Option<u64>) -> String {
     }
 }
 
+/// Tells a miner who has yet to pay how long the queue is, and how long a score would take.
+pub fn queue(waiting: u64, expected_s: Option<u64>) -> String {
+    match expected_s.map(duration) {
+        Some(wait) => format!("{waiting} waiting; a new patch is scored in about {wait}"),
+        None => format!("{waiting} waiting"),
+    }
+}
+
 pub const CONTEST_GOES_ON: &str = "The round goes on, to settle who leads.";
 
 /// How an open race stands, in one sentence. `evidence` has a figure for each pair so far.

@@ -56,6 +56,13 @@ impl Leader {
     }
 }
 
+#[derive(Deserialize)]
+pub(super) struct Queue {
+    pub total: u64,
+    /// A server of release 819258e gives none.
+    pub newcomers_wait_s: Option<u64>,
+}
+
 /// A submission in a list.
 #[derive(Deserialize)]
 pub(super) struct Row {
@@ -289,15 +296,9 @@ impl Api {
         Ok(answer.record_score)
     }
 
-    pub async fn queue_length(&self, campaign: CampaignId) -> anyhow::Result<u64> {
-        #[derive(Deserialize)]
-        struct Page {
-            total: u64,
-        }
-
+    pub async fn queue(&self, campaign: CampaignId) -> anyhow::Result<Queue> {
         let path = format!("/v1/campaigns/{campaign}/queue?limit=1");
-        let page: Page = self.get(&path).await?;
-        Ok(page.total)
+        self.get(&path).await
     }
 
     /// By its newest vector. It is an error until it has one.

@@ -11,6 +11,7 @@ use serde::Serialize;
 use url::Url;
 
 use super::api::Api;
+use super::queue::QueueAhead;
 use super::rehearsal::Rivals;
 use super::terms::{connect, published};
 use crate::host::chain_choice::ChainChoice;
@@ -30,6 +31,8 @@ pub(crate) struct Options {
 pub(crate) struct Listing {
     /// The newest finalized one.
     pub block: BlockNumber,
+    /// The time between two blocks, as the chain states it.
+    pub block_ms: u64,
     pub gain: f64,
     pub tao_per_alpha: Option<f64>,
     pub campaigns: Vec<Offer>,
@@ -57,8 +60,8 @@ pub(crate) struct Offer {
     pub leader_speedup: Option<f64>,
     pub min_gain: f64,
     pub least_score: f64,
-    /// The submissions that wait for a round. `None` if no validator answers.
-    pub queue: Option<u64>,
+    #[serde(flatten)]
+    pub queue: QueueAhead,
     /// `None` if the chain does not show its emission.
     pub prize: Option<Prize>,
 }
@@ -95,6 +98,7 @@ pub(crate) async fn campaigns(options: &Options) -> Result<Listing, CommandError
     let chain = connect(&options.chain).await?;
     let listed = published(&chain, options.publisher, Traces::Cached).await?;
     let head = chain.client.finalized_head().await?;
+    let block_time = chain.client.stated_block_time().await?;
     // A runtime may rename what the prize is made from, and the rest is still worth having.
     let emission = chain.client.emission().await;
     if let Err(error) = &emission {
@@ -116,6 +120,7 @@ pub(crate) async fn campaigns(options: &Options) -> Result<Listing, CommandError
 
     Ok(Listing {
         block: head,
+        block_ms: block_time.as_millis() as u64,
         gain: options.gain,
         tao_per_alpha: subnet.emission.as_ref().and_then(|it| it.tao_per_alpha),
         campaigns: campaigns?,
@@ -127,7 +132,7 @@ impl Subnet {
         let servers = Api::all(options.api.as_ref(), Some(campaign))?;
         let (rivals, queue, paid) = join3(
             Rivals::find(campaign.id, &servers),
-            longest_queue(campaign.id, &servers),
+            QueueAhead::find(campaign.id, &servers),
             paid_winners(campaign.emission.mechanism, &servers),
         )
         .await;
@@ -193,12 +198,6 @@ impl Pay {
             tao_per_day: emission.tao_per_alpha.map(|price| price * alpha_per_day),
         }
     }
-}
-
-/// A verdict waits for the panel's slower seats, and a follower has no queue at all.
-async fn longest_queue(campaign: CampaignId, servers: &[Api]) -> Option<u64> {
-    let answers = join_all(servers.iter().map(|api| api.queue_length(campaign))).await;
-    answers.into_iter().filter_map(Result::ok).max()
 }
 
 /// A server that lags knows of too few, so the longest list counts.

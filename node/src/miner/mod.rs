@@ -17,6 +17,7 @@ mod list_cache;
 pub(crate) mod origin;
 pub(crate) mod outlook;
 pub(crate) mod patch;
+pub(crate) mod queue;
 pub(crate) mod rehearsal;
 pub(crate) mod submit;
 pub(crate) mod terms;

@@ -46,11 +46,15 @@ impl Present {
         node: Option<&NodeFile>,
         publisher: Hotkey,
     ) -> anyhow::Result<Self> {
-        // The list comes first, since blocks pass while it is fetched.
+        let block_time = match node {
+            Some(_) => Duration::from_millis(settings.block_ms),
+            None => client.stated_block_time().await?,
+        };
+        // The list comes before the head, since blocks pass while it is fetched.
         let published = published_campaigns(client, settings.netuid, node, publisher).await;
         let clock = ChainClock {
             head: client.finalized_head().await?,
-            block_time: Duration::from_millis(settings.block_ms),
+            block_time,
             now: SystemTime::now(),
         };
         Ok(Self { clock, published })

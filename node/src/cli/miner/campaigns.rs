@@ -12,7 +12,7 @@ use crate::host::errors::CommandError;
 use crate::miner::campaigns::{Listing, Offer, Options, Pay};
 use crate::miner::rehearsal::Lead;
 
-const SECONDS_PER_BLOCK: u64 = 24 * 60 * 60 / BLOCKS_IN_A_DAY;
+const SECONDS_IN_A_DAY: u64 = 24 * 60 * 60;
 const UNANSWERED: &str = "not known, since no validator answers; see --api";
 
 #[derive(Args)]
@@ -54,6 +54,11 @@ fn text(listing: &Listing, arguments: &Arguments) -> String {
     }
     text +=
         "Pay is at today's emission and price, if the gain is proved and nobody wins after it.\n";
+    let day_s = seconds_of(BLOCKS_IN_A_DAY, listing);
+    if day_s != SECONDS_IN_A_DAY {
+        let day = words::duration(day_s);
+        text += &format!("A day of pay is {BLOCKS_IN_A_DAY} blocks, which take {day} here.\n");
+    }
     text += &format!(
         "To begin: scrutineer checkout engine --campaign {}{}",
         first.id,
@@ -74,49 +79,50 @@ fn offer_table(offer: &Offer, listing: &Listing) -> String {
         Some(fee) => format!("{fee} TAO"),
         None => "none".to_owned(),
     };
-    let queue = match offer.queue {
-        Some(waiting) => format!("{waiting} waiting"),
+    let queue = match offer.queue.waiting {
+        Some(waiting) => words::queue(waiting, offer.queue.expected_wait_s),
         None => UNANSWERED.to_owned(),
     };
     let gain = format!("a {:.1}% gain", listing.gain * 100.0);
 
     let terms = [
         ("name", offer.name.clone()),
-        ("schedule", schedule_text(offer, listing.block)),
+        ("schedule", schedule_text(offer, listing)),
         ("engine", engine.to_owned()),
         ("model", offer.model.clone()),
         ("GPUs", gpus_text(offer)),
         ("fee", fee),
         ("leader", leader_text(offer)),
         ("queue", queue),
-        (gain.as_str(), prize_text(offer, listing.gain)),
+        (gain.as_str(), prize_text(offer, listing)),
     ];
     let rows = terms.map(|(term, value)| [term.to_owned(), value]);
     let id = offer.id.to_string();
     table::render(["CAMPAIGN", id.as_str()], rows)
 }
 
-fn schedule_text(offer: &Offer, head: BlockNumber) -> String {
-    let mut text = if head < offer.opens_at_block {
-        format!("opens at {}", block_text(offer.opens_at_block, head))
+fn schedule_text(offer: &Offer, listing: &Listing) -> String {
+    let mut text = if listing.block < offer.opens_at_block {
+        format!("opens at {}", block_text(offer.opens_at_block, listing))
     } else {
         "open".to_owned()
     };
     if let Some(closing) = offer.closes_at_block {
-        text += &format!("; closes at {}", block_text(closing, head));
+        text += &format!("; closes at {}", block_text(closing, listing));
     }
     if let Some(end) = offer.pays_until_block {
-        text += &format!("; pays until {}", block_text(end, head));
+        text += &format!("; pays until {}", block_text(end, listing));
     }
     text
 }
 
-fn block_text(block: BlockNumber, head: BlockNumber) -> String {
-    format!("block {block}, in about {}", time_of(block.since(head)))
+fn block_text(block: BlockNumber, listing: &Listing) -> String {
+    let wait_s = seconds_of(block.since(listing.block), listing);
+    format!("block {block}, in about {}", words::duration(wait_s))
 }
 
-fn time_of(blocks: u64) -> String {
-    words::duration(blocks.saturating_mul(SECONDS_PER_BLOCK))
+fn seconds_of(blocks: u64, listing: &Listing) -> u64 {
+    blocks.saturating_mul(listing.block_ms) / 1000
 }
 
 fn gpus_text(offer: &Offer) -> String {
@@ -141,8 +147,8 @@ fn leader_text(offer: &Offer) -> String {
     )
 }
 
-fn prize_text(offer: &Offer, gain: f64) -> String {
-    if gain <= offer.min_gain {
+fn prize_text(offer: &Offer, listing: &Listing) -> String {
+    if listing.gain <= offer.min_gain {
         let least = offer.min_gain * 100.0;
         return format!("earns nothing, since the lead needs more than {least:.1}%; see --gain");
     }
@@ -164,7 +170,7 @@ fn prize_text(offer: &Offer, gain: f64) -> String {
         "{verb} {} a day at first, and {} after {}{condition}",
         pay_text(&prize.at_first),
         pay_text(&prize.at_the_floor),
-        time_of(prize.decay_blocks)
+        words::duration(seconds_of(prize.decay_blocks, listing))
     );
     if let Some(parent) = prize.paying_parent {
         text +=

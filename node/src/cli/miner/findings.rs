@@ -1,5 +1,7 @@
 //! Puts the findings of a rehearsal into words, for `check` and `submit`.
 
+use scrutineer_protocol::words;
+
 use super::headroom;
 use crate::cli::table;
 use crate::miner::rehearsal::{Bar, Findings, Lead, Prospect};
@@ -70,7 +72,14 @@ fn bar_text(bar: &Bar) -> String {
         ),
         None => "This campaign is too noisy to detect any gain reliably.".to_owned(),
     };
-    format!("{lead}{record}\n{least}\n{safe}\n")
+    let queue = match bar.queue.waiting {
+        Some(waiting) => {
+            let queue = words::queue(waiting, bar.queue.expected_wait_s);
+            format!("The queue has {queue}.\n")
+        }
+        None => String::new(),
+    };
+    format!("{lead}{record}\n{least}\n{safe}\n{queue}")
 }
 
 #[cfg(test)]
@@ -98,5 +107,20 @@ mod tests {
         );
         assert_eq!(first_lines(Lead::Vacant, Some(0.0))[0], "Nobody leads.");
         assert!(first_lines(Lead::Unknown, None)[0].starts_with("No validator answered"));
+    }
+
+    #[test]
+    fn the_bar_ends_with_the_queue_and_the_wait_if_a_validator_gives_them() {
+        let rivals = Rivals {
+            lead: Lead::Vacant,
+            record_score: None,
+        };
+        let mut bar = Bar::new(rivals, 0.1, Some(0.2));
+        assert!(!bar_text(&bar).contains("queue"));
+
+        bar.queue.waiting = Some(3);
+        assert!(bar_text(&bar).ends_with("\nThe queue has 3 waiting.\n"));
+        bar.queue.expected_wait_s = Some(600);
+        assert!(bar_text(&bar).ends_with("3 waiting; a new patch is scored in about 10 min.\n"));
     }
 }

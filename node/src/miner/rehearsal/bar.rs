@@ -7,6 +7,7 @@ use scrutineer_weights::{Opposition, sensitivity};
 use serde::Serialize;
 
 use crate::miner::api::{Api, Leader};
+use crate::miner::queue::QueueAhead;
 
 #[derive(Debug, Clone, Copy, PartialEq, Serialize)]
 #[serde(tag = "status", rename_all = "snake_case")]
@@ -118,13 +119,22 @@ pub(crate) struct Bar {
     pub smallest_detectable_gain: Option<f64>,
     /// It takes the lead 95 times in 100.
     pub safe_score: Option<f64>,
+    #[serde(flatten)]
+    pub queue: QueueAhead,
 }
 
 impl Bar {
     pub(super) async fn find(campaign: &Campaign, servers: &[Api]) -> Self {
-        let rivals = Rivals::find(campaign.id, servers).await;
+        let (rivals, queue) = join(
+            Rivals::find(campaign.id, servers),
+            QueueAhead::find(campaign.id, servers),
+        )
+        .await;
         let smallest_gain = sensitivity(campaign).smallest_gain;
-        Self::new(rivals, campaign.round.min_gain, smallest_gain)
+        Self {
+            queue,
+            ..Self::new(rivals, campaign.round.min_gain, smallest_gain)
+        }
     }
 
     pub fn new(rivals: Rivals, min_gain: f64, smallest_detectable_gain: Option<f64>) -> Self {
@@ -134,6 +144,7 @@ impl Bar {
             least_score: rivals.least_score(min_gain),
             smallest_detectable_gain,
             safe_score: smallest_detectable_gain.map(|gain| rivals.safe_score(gain.max(min_gain))),
+            queue: QueueAhead::default(),
         }
     }
 }

@@ -26,7 +26,7 @@ struct Published {
 fn answer(served: &Path, uri: &Uri) -> Vec<u8> {
     let reply = match uri.path().rsplit('/').next().unwrap() {
         "leader" => json!({"submission_id": "7-1", "last_score": 0.2}),
-        "queue" => json!({"total": 3}),
+        "queue" => json!({"total": 3, "newcomers_wait_s": 600}),
         "weights" => json!({"breakdown": [{"campaign_id": ID, "submission_id": "7-1"}]}),
         ID => json!({"record_score": 0.2}),
         _ => return std::fs::read(served.join(&uri.path()[1..])).unwrap_or_default(),
@@ -106,13 +106,22 @@ async fn a_miner_sees_the_prize_and_still_sees_the_terms_once_the_server_is_down
     assert_eq!(offer["status"], "draft");
     assert_eq!(offer["fee_tao"], "0.15");
     assert_eq!(offer["queue"], 3);
+    assert_eq!(offer["expected_wait_s"], 600);
     assert_eq!(offer["prize"]["counts_other_winners"], true);
 
     // A tenth of the miners' 0.41 alpha in each of 7,200 blocks, and a fiftieth in the end.
-    let pay = "295.2 alpha (2.952 TAO) a day at first, and 59.0 alpha (0.590 TAO) after 28 days";
+    let pay = "295.2 alpha (2.952 TAO) a day at first, and 59.0 alpha (0.590 TAO) after 11.2 h";
     let (_, text) = subnet.run("campaigns");
     assert!(text.contains(&format!("earns {pay}")), "{text}");
     assert!(text.contains("7-1, at 1.25 times the baseline's"), "{text}");
+    // This chain makes five blocks a second.
+    for line in [
+        "opens at block 1000, in about 4 min",
+        "A day of pay is 7200 blocks, which take 24 min here.",
+        "3 waiting; a new patch is scored in about 10 min",
+    ] {
+        assert!(text.contains(line), "{text}");
+    }
     let (_, text) = subnet.run("campaigns --gain 0.001");
     assert!(text.contains("earns nothing"), "{text}");
 

@@ -3,7 +3,7 @@
 use std::path::Path;
 
 use scrutineer_chain::Keypair;
-use scrutineer_config::{Account, BlockNumber, Campaign, Digest, Hotkey};
+use scrutineer_config::{Account, Campaign, Digest, Hotkey};
 use scrutineer_devnet::Devnet;
 use scrutineer_evaluator::SealingKey;
 use serde_json::{Value, json};
@@ -78,20 +78,21 @@ fn entry(number: u8) -> String {
 #[tokio::test(flavor = "multi_thread")]
 async fn publish_opens_a_new_campaign_once_and_schedule_writes_nothing_that_it_would_refuse() {
     let owner = Owner::new().await;
-    assert_eq!(owner.publish(" --open 10m")["reason"], "changes_the_past");
+    assert_eq!(owner.publish(" --open 10s")["reason"], "changes_the_past");
 
-    let published = owner.publish(" --open 2h");
+    let published = owner.publish(" --open 2m");
     assert_eq!(published["status"], "published", "{published}");
     let opening = owner.campaign().opens_at_block;
-    assert!(opening >= BlockNumber(600));
+    // The chain makes five blocks a second, and says so.
+    assert!((600..700).contains(&opening.0), "{opening}");
     assert_eq!(published["campaigns"][0]["opens_at_block"], opening.0);
-    assert_eq!(owner.publish(" --open 2h")["status"], "already_published");
+    assert_eq!(owner.publish(" --open 2m")["status"], "already_published");
 
     owner.skip(1000).await;
     let before = owner.campaign();
     for change in [
         "--close --in 100",
-        "--close --in 10m",
+        "--close --in 10s",
         "--close --at 1100",
         "--close --at 2020-01-01",
         "--open --in 1d",
@@ -233,9 +234,9 @@ async fn seats_change_with_notice_and_those_added_in_a_row_begin_together() {
     };
     assert_eq!(add(2, " --in 100")["reason"], "changes_the_past");
     assert_eq!(owner.campaign().validators.len(), 1);
-    let added = add(2, " --in 3h");
+    let added = add(2, " --in 3m");
     // Publishing needs 132 of those 900 blocks.
-    assert_eq!(added["campaigns"][0]["publish_within_s"], (900 - 132) * 12);
+    assert_eq!(added["campaigns"][0]["publish_within_s"], (900 - 132) / 5);
     add(3, "");
     let panels = owner.campaign().panels;
     assert_eq!(panels.len(), 2);
