@@ -14,6 +14,7 @@ pub mod published;
 pub mod real;
 pub mod s3;
 pub mod serving;
+pub mod stacking;
 pub mod tiny;
 pub mod web;
 pub mod world;

@@ -12,10 +12,12 @@ mod links;
 mod merge;
 mod modes;
 mod objects;
+mod plain_form;
 mod reader;
 mod source;
 #[cfg(test)]
 mod tests;
+mod three_way;
 mod tree;
 mod trees;
 
@@ -26,11 +28,13 @@ pub(crate) use baseline::Baseline;
 use baseline::Listing;
 use git::{Git, StoredCommit};
 pub(crate) use merge::merge;
+pub(crate) use plain_form::check_plain_form;
 pub use reader::SIZE_LIMIT;
 use scrutineer_config::{GitCommit, Globs, PathRules, private};
 use scrutineer_report::{Failure, Inspection, Reason};
 pub(crate) use source::with_python_syntax;
 pub(crate) use tree::Change;
+pub(crate) use trees::SHOW_EVERYTHING;
 pub use trees::{CommitText, Tree, Trees};
 
 use crate::{OrHostFault, blocking};

@@ -5,14 +5,15 @@ use std::sync::Arc;
 
 use scrutineer_config::{Account, Campaign, Hotkey, SubmissionId};
 use scrutineer_ledger::{LedgerError, Reader};
+use scrutineer_protocol::api::stacking::Holdup;
 use scrutineer_protocol::api::submissions::Place;
 use scrutineer_protocol::forecast::{self, Host, Now, Settling, UnfinishedRound, Work};
-use scrutineer_protocol::placement::Placed;
 use scrutineer_protocol::round::{Phase, Round};
 use scrutineer_protocol::standing::Standing;
 use scrutineer_protocol::submission::Submission;
 use scrutineer_weights::{CreditStatus, Purpose};
 
+use super::holdups::Holdups;
 use super::recent_pace;
 
 /// Further back than this, a place is given as the queue's end.
@@ -22,6 +23,7 @@ const MOST_FORESEEN: usize = 500;
 
 pub(crate) struct Queue {
     pub waiting: u64,
+    pub holdups: Holdups,
     /// That of a patch which a coldkey with no earlier one commits now.
     pub newcomers_wait_s: Option<u64>,
     /// The first that wait, in chain order.
@@ -34,15 +36,18 @@ impl Queue {
     pub fn read(
         ledger: &Reader,
         campaign: &Campaign,
+        holdups: Holdups,
         in_force: &[Arc<Campaign>],
         host: Host,
         now_ms: u64,
     ) -> Result<Self, LedgerError> {
-        let line = ledger.waiting(campaign.id).take(MOST_COUNTED);
+        let line = holdups.in_line(ledger, campaign.id).take(MOST_COUNTED);
+        let line = line.collect::<Result<_, _>>()?;
         let mut queue = Self {
-            waiting: ledger.tallies()?.waiting(campaign.id),
+            waiting: holdups.count_in_line(ledger.tallies()?.waiting(campaign.id)),
+            holdups,
             newcomers_wait_s: None,
-            line: line.collect::<Result<_, _>>()?,
+            line,
             waits_s: BTreeMap::new(),
         };
         if ledger.follows()? {
@@ -55,8 +60,12 @@ impl Queue {
         };
         let mut works = Vec::new();
         for other in in_force {
-            if other.id == campaign.id || is_busy(ledger, other)? {
-                works.extend(read_work(ledger, other, host, now)?);
+            if other.id == campaign.id {
+                works.extend(read_work(ledger, other, &queue.line, host, now)?);
+            } else if is_busy(ledger, other)? {
+                let line = ledger.waiting(other.id).take(MOST_FORESEEN);
+                let line = line.collect::<Result<Vec<_>, _>>()?;
+                works.extend(read_work(ledger, other, &line, host, now)?);
             }
         }
         queue.foresee(campaign, works, host, now);
@@ -69,6 +78,9 @@ impl Queue {
             return;
         };
         self.waits_s = forecast::waits_s(host, now, &works);
+        if self.awaits_a_trial() {
+            return;
+        }
 
         let id = SubmissionId {
             block: now.head,
@@ -82,9 +94,16 @@ impl Queue {
         self.newcomers_wait_s = wait_s.map(|wait_s| stretched(wait_s, self.waiting));
     }
 
+    /// No race opens while the leader's tree is on trial, and there is no telling how long that takes.
+    fn awaits_a_trial(&self) -> bool {
+        self.holdups.of_the_line == Some(Holdup::LeadersTree)
+    }
+
     /// `position` is that of the submission among those that wait, from 1.
     pub fn place(&self, position: u64, id: SubmissionId) -> Place {
-        let expected_wait_s = if position <= MOST_FORESEEN as u64 {
+        let expected_wait_s = if self.awaits_a_trial() {
+            None
+        } else if position <= MOST_FORESEEN as u64 {
             self.waits_s.get(&id).copied()
         } else {
             let foreseen = self.line.iter().take(MOST_FORESEEN);
@@ -94,6 +113,7 @@ impl Queue {
         Place {
             position,
             expected_wait_s,
+            holdup: self.holdups.of_the_line,
         }
     }
 
@@ -105,8 +125,17 @@ impl Queue {
             return Place {
                 position: 0,
                 expected_wait_s: self.waits_s.get(&id).copied().or(none_left),
+                holdup: None,
             };
         }
+        if self.holdups.parked.contains(&id) {
+            return Place {
+                position: 0,
+                expected_wait_s: None,
+                holdup: Some(Holdup::Parked),
+            };
+        }
+
         match self.line.partition_point(|earlier| *earlier < id) {
             MOST_COUNTED => self.place(self.waiting, id),
             ahead => self.place(ahead as u64 + 1, id),
@@ -126,14 +155,18 @@ fn is_busy(ledger: &Reader, campaign: &Campaign) -> Result<bool, LedgerError> {
     Ok(has_a_round || ledger.waiting(campaign.id).next().is_some())
 }
 
-/// `None` if its pace is not known.
+/// `line` are those that wait, in chain order. It is `None` if the campaign's pace is not known.
 fn read_work<'a>(
     ledger: &Reader,
     campaign: &'a Campaign,
+    line: &[SubmissionId],
     host: Host,
     now: Now,
 ) -> Result<Option<Work<'a>>, LedgerError> {
-    let waiting = read_waiting(ledger, campaign)?;
+    let mut waiting = Vec::new();
+    for id in line.iter().take(MOST_FORESEEN) {
+        waiting.extend(ledger.find_submission(*id)?);
+    }
     let Some(pace) = recent_pace::measure(ledger, campaign, &waiting, host.block_time)? else {
         return Ok(None);
     };
@@ -160,17 +193,6 @@ fn read_work<'a>(
         seals_scores: !ledger.judges_alone(campaign)?,
         settling,
     }))
-}
-
-/// Less those that have no tree to race on, and only wait to be rejected.
-fn read_waiting(ledger: &Reader, campaign: &Campaign) -> Result<Vec<Submission>, LedgerError> {
-    let mut waiting = Vec::new();
-    for id in ledger.waiting(campaign.id).take(MOST_FORESEEN) {
-        waiting.extend(ledger.find_submission(id?)?);
-    }
-    let placed = ledger.placed(campaign, &waiting)?;
-    waiting.retain(|it| !matches!(placed.get(&it.id), Some(Placed::Refused(_))));
-    Ok(waiting)
 }
 
 fn read_rounds(

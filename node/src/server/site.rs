@@ -24,9 +24,11 @@ use scrutineer_protocol::submission::Submission;
 use super::capacity::Capacity;
 use super::embargo::KnownEmbargo;
 use super::error::{ApiError, Result};
+use super::holdups::Holdups;
 use super::progress::Queue;
 use super::remembered::Remembered;
 use super::store::SiteStore;
+use super::tree_view::Published;
 use super::uploads::Uploads;
 use crate::host::clock::unix_ms;
 use crate::host::gpus::GpuWatch;
@@ -78,8 +80,10 @@ pub(super) struct Listed {
     pub embargo: KnownEmbargo,
     /// Those of its accounts.
     pub days: Remembered<Arc<Vec<Day>>>,
+    pub holdups: Remembered<Holdups>,
+    pub published: Remembered<Arc<Published>>,
     speedup: Remembered<Speedup>,
-    queue: Remembered<Arc<Queue>>,
+    pub queue: Remembered<Arc<Queue>>,
     detectable_gain: OnceLock<Option<f64>>,
 }
 
@@ -90,6 +94,8 @@ impl Listed {
             manifest_hash: terms.manifest_hash(),
             embargo: KnownEmbargo::default(),
             days: Remembered::default(),
+            holdups: Remembered::default(),
+            published: Remembered::default(),
             speedup: Remembered::default(),
             queue: Remembered::default(),
             detectable_gain: OnceLock::new(),
@@ -191,16 +197,6 @@ impl Site {
             let known = self.campaigns()?;
             let known = Vec::from_iter(known.iter().map(|it| Arc::clone(&it.terms)));
             self.ledger.speedup(&listed.terms, &known)
-        })
-    }
-
-    /// Its waits are at most a block old.
-    pub fn queue(&self, listed: &Listed) -> std::result::Result<Arc<Queue>, LedgerError> {
-        listed.queue.get_or_read(&self.ledger, || {
-            let campaign = &listed.terms;
-            let host = self.capacity.host_for(campaign);
-            let queue = Queue::read(&self.ledger, campaign, &self.in_force()?, host, unix_ms())?;
-            Ok(Arc::new(queue))
         })
     }
 

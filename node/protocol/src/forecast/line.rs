@@ -79,11 +79,12 @@ impl<'a> Line<'a> {
         self.scores_s
     }
 
-    /// Returns when it ends. A build that is late is given as long again as it is late.
+    /// Returns when it ends. One that is late is given as long again as it is late, up to a whole
+    /// build.
     pub fn go_on_building(&mut self, submission: &Submission, from_s: f64) -> f64 {
         let spent_s = self.seconds_since(submission.changed_at_ms());
-        let limit_s = f64::from(self.work.campaign.time_limits.build_s);
-        let end_s = from_s + (self.work.pace.build_s - spent_s).abs().min(limit_s);
+        let usual_s = self.work.pace.build_s;
+        let end_s = from_s + (usual_s - spent_s).abs().min(usual_s);
 
         if let Some(entry) = self.entries.iter_mut().find(|it| it.id == submission.id) {
             entry.built_s = Some(end_s);
@@ -290,8 +291,9 @@ fn entries_of(work: &Work<'_>, now: Now, block_s: f64) -> Vec<Entry> {
     for submission in in_turns {
         let is_built = matches!(submission.last(), Event::BenchQueued {});
         let blocks_waited = now.head.since(submission.id.block);
-        // One that was sent back has waited for its cohort already.
+        // One that was sent back has waited for its seed and its cohort already.
         let was_sent_back = submission.ordinals().next().is_some();
+        let is_seeded = was_sent_back || blocks_waited > 0;
         let blocks_left = if was_sent_back {
             0
         } else {
@@ -300,7 +302,7 @@ fn entries_of(work: &Work<'_>, now: Now, block_s: f64) -> Vec<Entry> {
         entries.push(Entry {
             id: submission.id,
             built_s: is_built.then_some(0.0),
-            seeded_s: if blocks_waited == 0 { block_s } else { 0.0 },
+            seeded_s: if is_seeded { 0.0 } else { block_s },
             overdue_s: blocks_left as f64 * block_s,
         });
     }

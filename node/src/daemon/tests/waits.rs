@@ -41,6 +41,7 @@ pub(super) fn queue_of(daemon: &Daemon, campaign: CampaignId, host: Host) -> Que
     Queue::read(
         &records.ledger,
         &campaign,
+        Default::default(),
         &in_force,
         host,
         records.unix_ms(),

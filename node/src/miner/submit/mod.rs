@@ -5,6 +5,7 @@ mod attempt;
 mod clearance;
 mod earlier;
 mod journal;
+mod kept_payment;
 mod late_retry;
 mod options;
 mod preflight;
@@ -64,12 +65,24 @@ pub(crate) async fn submit(
         servers,
         patch: rehearsal.patch().to_vec(),
         patch_hash: rehearsal.patch_hash(),
+        base: rehearsal.base(),
         fingerprint: rehearsal.fingerprint(),
-        split: None,
+        repeated: None,
+        kept: None,
     };
-    attempt.split = attempt.earlier_split().await?;
+    attempt.repeated = attempt.earlier_to_repeat().await?;
+    attempt.kept = attempt.choose_a_kept_payment().await?;
     if let Some(ending) = stop_unless_new_and_whole(&attempt, &mut rehearsal).await? {
         return Ok(ending);
+    }
+
+    // Only now, since a patch that has won adds nothing, and running this again is no error.
+    rehearsal.note_the_merge();
+    if rehearsal.is_refused() {
+        return Ok(Ending::Failed(Box::new(rehearsal.conclude())));
+    }
+    if let Some(refusal) = rehearsal.unconfirmed_base() {
+        return Err(refusal.into());
     }
 
     // Before the timing, which is long, and once more before the money moves.
@@ -119,7 +132,7 @@ async fn stop_unless_new_and_whole(
         None => attempt.original_on_chain().await?,
     };
     match original {
-        Some(original) if original.hotkey != attempt.hotkey() => {
+        Some(original) if !attempt.is_the_miners(original) => {
             rehearsal.fail_as_a_copy_of(original);
             Ok(Some(Ending::Failed(Box::new(rehearsal.conclude()))))
         }

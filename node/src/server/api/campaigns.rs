@@ -142,7 +142,7 @@ pub(super) async fn leader(
 
 /// The submissions that are on their way to a round, first in line first.
 ///
-/// Its `offset` may be at most 10,000.
+/// Its `offset` may be at most 10,000. Where gains stack, a submission that is parked is left out.
 #[utoipa::path(
     get, path = "/v1/campaigns/{campaign_id}/queue", tag = "campaigns",
     params(("campaign_id" = String, Path, format = "uuid"), Paging),
@@ -166,7 +166,8 @@ pub(super) async fn queue(
     let line = site.queue(&listed)?;
     let skipped = rows.start.min(line.waiting) as usize;
     let mut submissions = Vec::new();
-    for (ahead, waiting) in rows.zip(ledger.waiting(id).skip(skipped)) {
+    let in_line = line.holdups.in_line(ledger, id);
+    for (ahead, waiting) in rows.zip(in_line.skip(skipped)) {
         let submission = site.submission(waiting?)?;
         submissions.push(Queued {
             submission: public_row(&site, &submission, &listed.terms)?,

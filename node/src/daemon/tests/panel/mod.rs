@@ -1,5 +1,7 @@
 //! Seats and followers on one chain, each with a ledger and a host of its own.
 
+mod published_winners;
+mod rebased_tries;
 mod reports;
 mod rulings;
 mod successors;
