@@ -21,9 +21,11 @@ use scrutineer_protocol::api::speedup::Speedup;
 use scrutineer_protocol::lists::Roster;
 use scrutineer_protocol::submission::Submission;
 
+use super::capacity::Capacity;
 use super::embargo::KnownEmbargo;
 use super::error::{ApiError, Result};
 use super::holdups::Holdups;
+use super::progress::Queue;
 use super::remembered::Remembered;
 use super::store::SiteStore;
 use super::tree_view::Published;
@@ -50,6 +52,7 @@ pub(super) struct Site {
     pub uploads: Option<Uploads>,
     pub store: SiteStore,
     pub gpus: GpuWatch,
+    pub capacity: Capacity,
     /// False where they go to a fleet.
     pub runs_rounds_here: bool,
     /// The client of each open event stream.
@@ -80,6 +83,7 @@ pub(super) struct Listed {
     pub holdups: Remembered<Holdups>,
     pub published: Remembered<Arc<Published>>,
     speedup: Remembered<Speedup>,
+    pub queue: Remembered<Arc<Queue>>,
     detectable_gain: OnceLock<Option<f64>>,
 }
 
@@ -93,6 +97,7 @@ impl Listed {
             holdups: Remembered::default(),
             published: Remembered::default(),
             speedup: Remembered::default(),
+            queue: Remembered::default(),
             detectable_gain: OnceLock::new(),
             is_in_force: roster.is_none_or(|roster| roster.in_force.contains(&terms.id)),
             since_ms: roster.and_then(|roster| roster.since_unix_ms.get(&terms.id).copied()),
@@ -139,6 +144,7 @@ impl Site {
             uploads,
             store: SiteStore::of(file),
             gpus: GpuWatch::default(),
+            capacity: Capacity::of(file),
             runs_rounds_here: file.nomad.is_none(),
             streams: Mutex::default(),
             campaigns: Mutex::default(),

@@ -242,7 +242,7 @@ async fn a_patch_whose_url_failed_is_committed_again_on_the_same_payment() {
     let watched = answer(&mut subnet.command(1, "watch --once")).await.1;
     assert_eq!(
         watched["queue"],
-        json!({"position": 1, "expected_wait_s": null})
+        json!({"position": 1, "expected_wait_s": null, "holdup": null})
     );
 }
 

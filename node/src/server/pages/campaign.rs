@@ -85,8 +85,7 @@ fn tiles(site: &Site, campaign: &Campaign, queue: &Queue) -> Result<Markup> {
     let lead = site.lead(campaign)?;
     let head = site.ledger.head()?;
     let score = lead.as_ref().and_then(|lead| lead.score);
-    // That of a newcomer, at the queue's end.
-    let wait = queue.place(queue.waiting + 1).expected_wait_s;
+    let wait = queue.newcomers_wait_s;
     let next_fee = campaign
         .fees
         .iter()
@@ -174,7 +173,7 @@ fn waiting(site: &Site, campaign: CampaignId, queue: &Queue) -> Result<Markup> {
     let holdups = &queue.holdups;
     for (position, id) in (1..=ROWS).zip(holdups.in_line(&site.ledger, campaign)) {
         let submission = site.submission(id?)?;
-        let wait_s = queue.place(position).expected_wait_s;
+        let wait_s = queue.place(position, submission.id).expected_wait_s;
         rows.push([
             submission_link(submission.id),
             miner_link(submission.hotkey),
