@@ -43,6 +43,7 @@ fn heading_before(reason: Reason) -> Option<&'static str> {
         Reason::MalformedCommitment => Some("The commitment"),
         Reason::PaymentMissing => Some("The payment"),
         Reason::FetchFailed => Some("Fetching, the gates and the build"),
+        Reason::AddsNothing => Some("Stacked gains"),
         Reason::EngineCrashed => Some("The round"),
         Reason::HostFault => Some("The validator's own trouble"),
         _ => None,
