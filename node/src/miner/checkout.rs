@@ -33,7 +33,7 @@ pub(crate) async fn checkout(options: &Options) -> Result<Checkout, CommandError
     let dir = &options.dir;
     if dir.exists() && !is_an_empty_folder(dir) {
         return Err(CommandError::bad_input(anyhow!(
-            "{} exists, and is not an empty folder",
+            "{} exists, and is not an empty folder; name a new one",
             dir.display()
         )));
     }

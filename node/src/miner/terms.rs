@@ -3,6 +3,7 @@
 use std::path::Path;
 
 use anyhow::anyhow;
+use scrutineer_chain::ChainError;
 use scrutineer_config::{BlockNumber, Campaign, CampaignId, Hotkey, printable};
 use scrutineer_evaluator::Traces;
 use scrutineer_protocol::lists::{ListError, NewValidators, newest_list};
@@ -59,8 +60,17 @@ impl CampaignChoice {
 
     /// The manifest, if the choice names a file.
     pub(super) fn file(&self) -> Result<Option<Campaign>, CommandError> {
-        let manifest = self.path().map(Campaign::load);
-        manifest.transpose().map_err(CommandError::bad_input)
+        let Some(path) = self.path() else {
+            return Ok(None);
+        };
+        match Campaign::load(path) {
+            Ok(campaign) => Ok(Some(campaign)),
+            Err(error) if path.exists() => Err(CommandError::bad_input(error)),
+            Err(error) => Err(CommandError::bad_input(anyhow!(
+                "{error}; --campaign takes a manifest, or at least the first {SHORTEST_PREFIX} \
+                 characters of an id that `scrutineer campaigns` lists"
+            ))),
+        }
     }
 
     /// A file needs no chain.
@@ -173,7 +183,12 @@ fn check_same_terms(file: &Campaign, published: &Campaign) -> Result<(), Refusal
 /// A miner has no node file, so the choice alone names the chain.
 pub(super) async fn connect(choice: &ChainChoice) -> Result<Connection, CommandError> {
     let settings = choice.settings(None)?;
-    Ok(Connection::open(&settings).await?)
+    match Connection::open(&settings).await {
+        Err(error @ ChainError::Unreachable(_)) => {
+            Err(anyhow!("{error}; check --network, or add --fallback-endpoints").into())
+        }
+        outcome => Ok(outcome?),
+    }
 }
 
 /// The campaigns in the list of `publisher`, or else in that of the subnet's owner.

@@ -42,7 +42,7 @@ impl Queue {
         now_ms: u64,
     ) -> Result<Self, LedgerError> {
         let line = holdups.in_line(ledger, campaign.id).take(MOST_COUNTED);
-        let line = line.collect::<Result<_, _>>()?;
+        let line = line.collect::<Result<Vec<_>, _>>()?;
         let mut queue = Self {
             waiting: holdups.count_in_line(ledger.tallies()?.waiting(campaign.id)),
             holdups,

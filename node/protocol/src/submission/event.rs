@@ -14,7 +14,7 @@ pub const STAGES: [(&str, &str); 12] = [
     ("fetched", "The bytes have the committed hash."),
     ("verified", "No earlier commitment owns them."),
     ("applied", "The patch applies to the baseline."),
-    ("surface_ok", "It passes the gates."),
+    ("surface_ok", "It changes only what the campaign allows."),
     ("building", "The build began."),
     ("image_pushed", "Its image is pinned."),
     ("built", "It builds, and its modules import."),

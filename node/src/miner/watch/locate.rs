@@ -30,7 +30,10 @@ impl Wanted {
         let hotkey = wallet.hotkey_address()?;
         let standing = chain.client.standing(hotkey).await?;
         let Some((block, commitment)) = standing.newest_submission() else {
-            let why = anyhow!("the hotkey has no submission on chain");
+            let why = anyhow!(
+                "the hotkey {hotkey} has no submission on chain; name another with --wallet and \
+                 --wallet-hotkey, or give the id that `scrutineer submit` printed"
+            );
             return Err(CommandError::bad_input(why));
         };
         Ok(Self::Newest {
@@ -96,7 +99,8 @@ pub(super) async fn locate(options: &Options) -> Result<(Api, SubmissionId), Com
     match found {
         Some(submission) => Ok((api, submission.id)),
         None => Err(CommandError::bad_input(anyhow!(
-            "{} has no such submission in block {block}",
+            "{} has no such submission in block {block}; check the id that `scrutineer submit` \
+             printed, or ask another validator with --api",
             api.url
         ))),
     }

@@ -61,7 +61,7 @@ pub(super) fn mining(site: &Site) -> Markup {
                 li { code { "scrutineer submit engine" } " pays the fee and commits the patch." }
                 li { code { "scrutineer watch" } " follows it to its verdict." }
             }
-            p.muted { "The miner's guide, " code { "docs/miner-guide.md" } " in Scrutineer's source, has the rest." }
+            p.muted { "The miner's guide, " code { "docs/miner.md" } " in Scrutineer's source, has the rest." }
         }
     }
 }

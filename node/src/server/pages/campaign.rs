@@ -70,6 +70,18 @@ pub(super) async fn page(site: Shared, id: Path<CampaignId>, offsets: Query<Offs
     Ok(Page::new(text(&campaign.name), body))
 }
 
+/// A block, and how long until it if it is still to come.
+fn moment(site: &Site, block: BlockNumber, head: BlockNumber) -> String {
+    // A node that has read nothing does not know the time.
+    if block <= head || head == BlockNumber(0) {
+        return format!("block {block}");
+    }
+    format!(
+        "block {block}, in about {}",
+        site.time_of(block.since(head))
+    )
+}
+
 fn hardware(campaign: &Campaign) -> String {
     match (
         campaign.hardware.gpu_count,
@@ -100,7 +112,7 @@ fn tiles(site: &Site, campaign: &Campaign, queue: &Queue) -> Result<Markup> {
                 None => (tile("Leader", "Vacant", "The next proved gain takes the lead.")),
             }
             (tile("Leader's score", score.map_or("–".into(), |score| format!("{score:.3}")), "0 is baseline speed"))
-            (tile("Fee", fee(campaign, head), next_fee.map_or("for each submission".into(), |fee| format!("{} TAO from block {}", fee.amount, fee.from_block))))
+            (tile("Fee", fee(campaign, head), next_fee.map_or("for each submission".into(), |fee| format!("{} TAO from {}", fee.amount, moment(site, fee.from_block, head)))))
             (tile("Queue", queue.waiting, wait.map_or("waiting for a round".into(), |wait| format!("a new patch is scored in about {}", duration(wait)))))
         }
     })
@@ -295,7 +307,10 @@ fn rules(site: &Site, listed: &Listed, head: BlockNumber) -> Markup {
             }))
             (tree::rule(campaign))
             (fact("Reward", emission_rule(site, campaign)))
-            (fact("Output", html! { "Every timed token is checked against the baseline. The mean gap may be " (campaign.calibration.mean_gap_limit) " nats." }))
+            (fact("Output", html! {
+                "Every timed token is checked against the baseline. A gap is how much less likely the baseline finds a token than it should be, in nats: "
+                "a gap of 0.01 is about 1% less likely. The mean gap may be " (campaign.calibration.mean_gap_limit) "."
+            }))
             (fact("Latency ceilings", html! { "p99 of " (latency.p99_ttft_ms) " ms to the first token, and " (latency.p99_itl_ms) " ms between tokens" }))
             (fact("Workload", html! {
                 (u64::from(workload.batches) * u64::from(workload.requests_per_batch)) " requests of " (output_lengths(workload)) " output tokens, "
@@ -308,9 +323,13 @@ fn rules(site: &Site, listed: &Listed, head: BlockNumber) -> Markup {
             (fact("Patches", privacy(campaign)))
             @if let Some(licence) = &campaign.intake.licence { (fact("Licence of patches", text(licence))) }
             (fact("Schedule", html! {
-                "Opens at block " (campaign.opens_at_block.0) "."
-                @if let Some(block) = campaign.closes_at_block { " Closes at block " (block.0) "." }
-                @if let Some(block) = campaign.pays_until_block { " Pays until block " (block.0) "." }
+                @if head < campaign.opens_at_block { "Opens at " } @else { "Opened at " }
+                (moment(site, campaign.opens_at_block, head)) "."
+                @if let Some(block) = campaign.closes_at_block {
+                    @if head < block { " Closes at " } @else { " Closed at " }
+                    (moment(site, block, head)) "."
+                }
+                @if let Some(block) = campaign.pays_until_block { " Pays until " (moment(site, block, head)) "." }
                 " The chain is at block " (head.0) "."
             }))
             @if let Some(fee) = campaign.fee_at(head) { (fact("Fees go to", html! { code { (fee.recipient.to_string()) } })) }

@@ -33,8 +33,10 @@ pub(super) fn of_a_campaign(site: &Site, campaign: &Campaign) -> Result<Markup> 
         section.card #panel {
             h2 { "Panel" }
             p.muted {
-                "Each seat judges every patch, and reports on chain. A verdict needs "
-                (seating.quorum().needed()) " of " (counted(seating.seats.len() as u64, "seat")) ". "
+                "Each seat judges every patch, and reports on chain. "
+                @if !seating.seats.is_empty() {
+                    "A verdict needs " (seating.quorum().needed()) " of " (counted(seating.seats.len() as u64, "seat")) ". "
+                }
                 a href={ "/v1/campaigns/" (campaign.id.to_string()) "/panel" } { "JSON" }
             }
             @if panel.is_stalled(block) && !campaign.has_ended_at(block) {

@@ -186,7 +186,7 @@ fn why_without_a_race(view: &RoundView, entry: &Entry, id: SubmissionId) -> &'st
 
     // Only a screen leaves a challenger with a score and no race.
     if entry.role == Role::Challenger {
-        return "Its score was too far from the minimum gain over the one to beat for a confirmation.";
+        return "Its first timing was too slow for the lead, so it was not timed again.";
     }
     if view.brief.leader != Some(id) {
         "It led until this round."

@@ -153,7 +153,7 @@ pub(super) fn gaps(view: &RoundView) -> Markup {
         (what_is_missing(view, verified.is_empty(), "No output has been verified."))
         @if !verified.is_empty() {
             p.muted {
-                "The baseline reads each entry's output. A gap is how much less likely it finds a token than it should be, in nats. "
+                "The baseline reads each entry's output. A gap is how much less likely it finds a token than it should be, in nats: a gap of 0.01 is about 1% less likely. "
                 "These are each entry's worst figures on public prompts, and the dashed line is the limit."
                 @if limits.mean_gap_floor.is_none() { " A start's one wildest token is left out." }
             }

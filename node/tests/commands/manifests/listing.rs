@@ -145,6 +145,8 @@ async fn a_miner_sees_the_prize_and_still_sees_the_terms_once_the_server_is_down
     assert!(printed.contains("cannot read absent.diff"), "{printed}");
     let (_, printed) = subnet.run("check absent.diff --campaign ffff --json");
     assert!(printed.contains("0 campaigns have an id"), "{printed}");
+    let (_, printed) = subnet.run("check absent.diff --campaign 5c2 --json");
+    assert!(printed.contains("at least the first 4"), "{printed}");
 
     std::fs::remove_dir_all(subnet.dir.path().join("cache")).unwrap();
     assert_eq!(subnet.run("campaigns").0, 3);
