@@ -8,3 +8,6 @@ mod faults;
 mod held_out;
 mod races;
 mod retimings;
+mod stacked_credits;
+mod stacked_races;
+mod trees;
