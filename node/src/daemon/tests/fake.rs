@@ -358,6 +358,8 @@ impl Evaluate for Fake {
     }
 
     async fn build(&self, _: &Campaign, patch: Option<&[u8]>) -> Result<Image, Failure> {
+        // A tree with no change left in it is the baseline.
+        let patch = patch.filter(|patch| !patch.is_empty());
         Ok(Image {
             id: self.call("build", patch.unwrap_or(b"100"))?,
             tag: String::new(),
@@ -377,6 +379,8 @@ impl Evaluate for Fake {
         if let Some(release) = self.note_start(job) {
             release.acquire().await.unwrap_err();
         }
+        // A fault of `start` is one tree's, and a fault of `run` is that of every tree with its patch.
+        self.call("start", job.image_id.as_bytes())?;
         let micros = self.micros_of(&job.image_id)?;
         let sequence = Sequence {
             prompt: vec![job.prompt_set.unwrap_or(0)],
@@ -432,8 +436,7 @@ fn merged(merge: Merge<'_>) -> Merged {
     let mut layers = Vec::from_iter(str::from_utf8(merge.onto).unwrap().split_terminator('+'));
     let place_of = |patch: &str| patch.split(['-', '~']).nth(1).map(String::from);
 
-    let tokens_of = |patch: &str| patch.split('~').next().map(String::from);
-    if layers.iter().any(|it| tokens_of(it) == tokens_of(patch)) {
+    if layers.iter().any(|it| change_of(it) == change_of(patch)) {
         return Merged::AddsNothing;
     }
     let is_in_one_only = |layer: &&&str| base.contains(layer) != layers.contains(layer);
@@ -443,4 +446,10 @@ fn merged(merge: Merge<'_>) -> Merged {
     }
     layers.push(patch);
     Merged::Tree(layers.join("+").into())
+}
+
+/// Patches with the same first two words make the same change, however else they differ.
+fn change_of(patch: &str) -> Vec<&str> {
+    let tokens = patch.split('~').next().unwrap();
+    tokens.split('-').take(2).collect()
 }

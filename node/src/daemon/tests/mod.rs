@@ -30,6 +30,7 @@ mod retention;
 mod retimings;
 mod shipping;
 mod slots;
+mod stacking;
 mod stops;
 mod subnet_changes;
 mod supervisor;

@@ -272,7 +272,14 @@ impl Node {
             () = outside.until_start_begins(place) => {}
         }
 
-        self.restart(vec![campaign()]).unwrap();
+        self.restart_as_it_is().await;
+    }
+
+    /// With the campaigns that it has. It then reads the chain.
+    pub async fn restart_as_it_is(&mut self) {
+        let campaigns = self.daemon.campaigns.all();
+        let campaigns = campaigns.into_iter().map(Arc::unwrap_or_clone);
+        self.restart(campaigns.collect()).unwrap();
         self.follow(1).await;
     }
 

@@ -19,7 +19,7 @@ async fn node_with(patches: &[&str]) -> Node {
 }
 
 impl Node {
-    async fn enqueue(&mut self, first_miner: u8, patches: &[&str]) {
+    pub(super) async fn enqueue(&mut self, first_miner: u8, patches: &[&str]) {
         (first_miner..)
             .zip(patches)
             .for_each(|(number, patch)| _ = self.submit(number, patch));
@@ -29,7 +29,7 @@ impl Node {
 
     /// One slot stays in the round of `slow` while another runs all that waits. Returns the
     /// verdicts at that point.
-    async fn overtake(&self, slow: &str) -> Vec<String> {
+    pub(super) async fn overtake(&self, slow: &str) -> Vec<String> {
         let release = self.outside.hold(slow);
         let leader = self.leader();
         let other_slot = async {

@@ -32,12 +32,12 @@ fn with_a_panel_from(block: u64) -> Campaign {
     campaign
 }
 
-fn seated() -> Campaign {
+pub(super) fn seated() -> Campaign {
     with_a_panel_from(campaign().opens_at_block.0)
 }
 
 /// One node for each of [`SEATS`]. The chain's head is at block 100.
-fn three_nodes(campaign: &Campaign) -> Vec<Node> {
+pub(super) fn three_nodes(campaign: &Campaign) -> Vec<Node> {
     let chain = Node::new(Vec::new());
     let nodes = SEATS.map(|uri| chain.peer(uri, vec![campaign.clone()]));
     nodes.into()
@@ -60,7 +60,7 @@ fn submit(nodes: &[Node], number: u8, patch: &str) -> SubmissionId {
 }
 
 /// The nodes take turns at all of their work, until `holds` of each.
-async fn until(nodes: &mut [Node], holds: impl Fn(&Node) -> bool) {
+pub(super) async fn until(nodes: &mut [Node], holds: impl Fn(&Node) -> bool) {
     for _ in 0..MOST_TURNS {
         for node in nodes.iter_mut() {
             node.take_a_turn().await;
@@ -74,7 +74,7 @@ async fn until(nodes: &mut [Node], holds: impl Fn(&Node) -> bool) {
 }
 
 /// All of the nodes have the same one.
-async fn until_the_verdict(nodes: &mut [Node], id: SubmissionId) -> Verdict {
+pub(super) async fn until_the_verdict(nodes: &mut [Node], id: SubmissionId) -> Verdict {
     until(nodes, |node| node.verdict_on(id).is_some()).await;
 
     let verdict = nodes[0].verdict_on(id).unwrap();
@@ -85,7 +85,7 @@ async fn until_the_verdict(nodes: &mut [Node], id: SubmissionId) -> Verdict {
 }
 
 /// By seat.
-fn findings(verdict: &Verdict) -> Vec<&'static str> {
+pub(super) fn findings(verdict: &Verdict) -> Vec<&'static str> {
     let names = verdict.seats.iter().map(|seat| match seat.finding {
         Some(Finding::Faster { .. }) => "faster",
         Some(Finding::NoGain { .. }) => "no_gain",
@@ -106,15 +106,15 @@ impl Node {
         self.report().await.unwrap();
     }
 
-    fn newest_commitment(&self) -> SubmissionId {
+    pub(super) fn newest_commitment(&self) -> SubmissionId {
         self.in_newest_block(|block, _| submission_id(block.commitments.last().unwrap()))
     }
 
-    fn stored_panel(&self) -> Panel {
+    pub(super) fn stored_panel(&self) -> Panel {
         self.ledger().stored_panel(campaign().id).unwrap()
     }
 
-    fn verdict_on(&self, id: SubmissionId) -> Option<Verdict> {
+    pub(super) fn verdict_on(&self, id: SubmissionId) -> Option<Verdict> {
         self.ledger().verdict(campaign().id, id).unwrap()
     }
 
