@@ -4,8 +4,10 @@
 #![allow(clippy::unwrap_used)]
 
 mod credit;
+mod evictions;
 mod figures;
 mod panels;
 mod races;
+mod stacked;
 mod world;
 mod worst;

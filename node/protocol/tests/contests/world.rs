@@ -229,6 +229,20 @@ impl World {
         used
     }
 
+    /// One start on the first host that is no part of the contest. `None` is the baseline.
+    pub fn start(&mut self, patch: Option<Patch>, prompts: Option<u64>) -> Answer {
+        const NAME: &str = "outside";
+        let patches = &mut self.host.patches;
+        patches.extend(patch.map(|patch| (NAME.to_owned(), patch)));
+        let start = Start {
+            evaluator: 0,
+            patch: patch.map(|_| NAME),
+            priming: None,
+            prompts,
+        };
+        self.host.start(&start).unwrap()
+    }
+
     pub fn campaign(&self) -> &Campaign {
         self.contest.campaign()
     }
