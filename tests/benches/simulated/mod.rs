@@ -64,6 +64,7 @@ impl Validator {
         let host = Arc::new(host::Host {
             noise: script.noise(),
             is_a_liar: false,
+            is_sabotaged: Arc::default(),
             rng,
         });
         let endpoint = Endpoint {

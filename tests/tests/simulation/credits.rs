@@ -68,7 +68,8 @@ pub fn the_newest_paid_winner_leads(world: &World, node: usize) {
     );
 }
 
-/// No winner fails here, so no retiming needs a control beyond the starts that were planned.
+/// Where no winner fails, no retiming needs a control beyond the starts that were planned, and there
+/// is no inquiry.
 pub fn retimings_keep_to_their_limit(world: &World, node: usize) {
     let retimings = retimings(world, node);
     let starts: usize = retimings.iter().map(|round| round.steps.len()).sum();

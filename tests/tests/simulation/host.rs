@@ -1,7 +1,11 @@
 //! The fake evaluator. A patch is the text of its play, and a miner's store serves whatever its URL ends with.
+//!
+//! A patch's words are its kind, its share of the time, its number, and any file that it contests. A tree
+//! is its patches, parted by `+`.
 
 use std::collections::BTreeSet;
-use std::sync::Mutex;
+use std::sync::atomic::{AtomicBool, Ordering};
+use std::sync::{Arc, Mutex};
 
 use async_trait::async_trait;
 use rand::Rng;
@@ -15,9 +19,11 @@ use scrutineer_report::{
 };
 
 use super::chain::BLOCK;
-use super::script::Play;
+use super::script::{CONTESTED_FILE, GAIN, Play, Sabotage};
 
 const HOST_FAULTS: f64 = 0.01;
+/// By a saboteur. It is more than a gain makes up for, so no challenger wins on such a tree.
+const SLOWDOWN: f64 = 3.0;
 
 /// `number` keeps two equal plays apart.
 pub fn patch(play: Play, number: usize) -> String {
@@ -27,8 +33,37 @@ pub fn patch(play: Play, number: usize) -> String {
         Play::WrongOutput => format!("wrong_0.5_{number}"),
         Play::Crash => format!("crash_1_{number}"),
         Play::DeadUrl => format!("dead_1_{number}"),
+        Play::Gain(file, None) => format!("honest_{GAIN}_{number}_{file}"),
+        Play::Gain(file, Some(Sabotage::Slows)) => format!("slows_{GAIN}_{number}_{file}"),
+        Play::Gain(file, Some(Sabotage::Breaks)) => format!("breaks_{GAIN}_{number}_{file}"),
+        Play::Conflict(time) => format!("honest_{time}_{number}_{CONTESTED_FILE}"),
         _ => format!("unpaid_0.1_{number}"),
     }
+}
+
+fn layers_of(tree: &[u8]) -> Vec<&str> {
+    let tree = str::from_utf8(tree).unwrap();
+    tree.split_terminator('+').collect()
+}
+
+fn file_of(patch: &str) -> Option<&str> {
+    patch.split('_').nth(3)
+}
+
+/// A patch conflicts where its file differs between its base and the other tree.
+fn merged(merge: Merge<'_>) -> Merged {
+    let patch = str::from_utf8(merge.patch).unwrap();
+    let base = layers_of(merge.base);
+    let mut layers = layers_of(merge.onto);
+
+    let is_in_one_only = |layer: &&&str| base.contains(layer) != layers.contains(layer);
+    let differences = base.iter().chain(&layers).filter(is_in_one_only);
+    let mut files = differences.filter_map(|layer| file_of(layer));
+    if files.any(|file| Some(file) == file_of(patch)) {
+        return Merged::Conflict("both change the same lines".into());
+    }
+    layers.push(patch);
+    Merged::Tree(layers.join("+").into())
 }
 
 /// Of one start's output. An odd token is not the model's.
@@ -42,6 +77,8 @@ fn gaps_of<'a>(sequences: impl Iterator<Item = &'a Sequence>) -> Vec<Vec<f64>> {
 pub struct Host {
     pub noise: f64,
     pub is_a_liar: bool,
+    /// Whether saboteurs' patches have begun to do their harm.
+    pub is_sabotaged: Arc<AtomicBool>,
     pub rng: Mutex<ChaCha8Rng>,
 }
 
@@ -55,12 +92,27 @@ impl Host {
         }
         Ok((0..12).map(|_| rng.r#gen::<f64>()).sum::<f64>() - 6.0)
     }
+
+    /// What the patch multiplies the time of any tree by.
+    fn share_of(&self, patch: &str) -> Result<f64, Failure> {
+        let words = Vec::from_iter(patch.split('_'));
+        let share: f64 = words[1].parse().unwrap();
+        let is_sabotaged = self.is_sabotaged.load(Ordering::Relaxed);
+        let crash = Failure::new(Reason::EngineCrashed, "it exited");
+        match words[0] {
+            "crash" => Err(crash),
+            "breaks" if is_sabotaged => Err(crash),
+            "slows" if is_sabotaged => Ok(SLOWDOWN * share),
+            "favoured" if self.is_a_liar => Ok(0.3),
+            _ => Ok(share),
+        }
+    }
 }
 
 #[async_trait]
 impl Fetch for Host {
     async fn ask_peers(&self, _: &Campaign, _: Hotkey, _: PatchHash) -> Result<Vec<u8>, Failure> {
-        unreachable!("no node audits")
+        Err(Failure::host("no peer serves patches"))
     }
 
     async fn fetch(
@@ -92,7 +144,7 @@ impl Evaluate for Host {
     }
 
     async fn merge(&self, _: &Campaign, merge: Merge<'_>) -> Result<Merged, Failure> {
-        Ok(Merged::Tree(merge.patch.into()))
+        Ok(merged(merge))
     }
 
     async fn gate_on(&self, _: &Campaign, _: &[u8], patch: &[u8]) -> Result<Inspection, Failure> {
@@ -122,12 +174,11 @@ impl Evaluate for Host {
 
     async fn run_in(&self, _: &Slot, campaign: &Campaign, job: &Job, _: Option<&[u8]>) -> Report {
         let luck = self.work().await?;
-        let words = Vec::from_iter(job.image_id.split('_'));
-        let time: f64 = match words[0] {
-            "crash" => return Err(Failure::new(Reason::EngineCrashed, "it exited")),
-            "favoured" if self.is_a_liar => 0.3,
-            _ => words[1].parse().unwrap(),
-        };
+        let mut time = 1.0;
+        for patch in job.image_id.split('+') {
+            time *= self.share_of(patch)?;
+        }
+        let is_wrong = job.image_id.starts_with("wrong");
         let workload = &campaign.workload;
         let rng = &mut *self.rng.lock().unwrap();
         let micros = (1e5 * time * (luck * self.noise).exp()) as u64;
@@ -138,7 +189,7 @@ impl Evaluate for Host {
         let mut request = |_| RequestSample {
             sequence: Sequence {
                 prompt: text(workload.max_input_tokens.unwrap_or(1), 0),
-                output: text(workload.output_tokens, u32::from(words[0] == "wrong")),
+                output: text(workload.output_tokens, u32::from(is_wrong)),
             },
             arrivals: (1..=tokens)
                 .map(|token| Arrival {

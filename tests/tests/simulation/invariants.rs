@@ -10,11 +10,14 @@ use serde_json::{Value, json};
 use crate::chain::Sent;
 use crate::script::{Lie, NODES, Play};
 use crate::world::{FOLLOWER_OF_THREE, HONEST, LIAR, World, hotkey};
-use crate::{credits, vectors};
+use crate::{credits, trees, vectors};
 
 pub struct Outcome {
     pub cell: (usize, usize),
     pub has_a_panel: bool,
+    pub stacks: bool,
+    /// As the first honest evaluator has them.
+    pub evictions: usize,
     /// Whether the honest evaluators have the same leader.
     pub is_agreed: bool,
     pub rounds: usize,
@@ -65,9 +68,15 @@ pub async fn check(world: &World<'_>, epoch: u64) -> Outcome {
     );
 
     for node in HONEST {
-        credits::follow_the_true_speeds(world, node);
+        if world.script.stacks {
+            trees::check(world, node);
+        } else {
+            credits::follow_the_true_speeds(world, node);
+        }
         credits::the_newest_paid_winner_leads(world, node);
-        credits::retimings_keep_to_their_limit(world, node);
+        if !world.script.has_a_saboteur() {
+            credits::retimings_keep_to_their_limit(world, node);
+        }
     }
 
     let sent = world.chain.state().sent.clone();
@@ -114,6 +123,8 @@ pub async fn check(world: &World<'_>, epoch: u64) -> Outcome {
     Outcome {
         cell: world.script.cell,
         has_a_panel: world.script.has_a_panel,
+        stacks: world.script.stacks,
+        evictions: trees::crowned(world, HONEST[0]).evicted.len(),
         is_agreed: leader(&verified[0]) == leader(&verified[1]),
         rounds: verified
             .iter()
@@ -206,6 +217,7 @@ fn knows_the_panels_true_rulings(world: &World, node: usize) {
         let ruling = verdict.map(|verdict| verdict.ruling);
         let is_true = match play {
             _ if submission.was_refused() => ruling.is_none(),
+            _ if play.is_a_sure_winner() => ruling == Some(Ruling::Crowned),
             Play::Honest(_) => matches!(
                 ruling,
                 Some(Ruling::Crowned | Ruling::NoGain | Ruling::Split)

@@ -9,6 +9,7 @@ mod credits;
 mod host;
 mod invariants;
 mod script;
+mod trees;
 mod vectors;
 mod world;
 
@@ -63,7 +64,7 @@ fn play_all(seeds: Range<u64>, threads: usize) -> Vec<Outcome> {
 
 fn print_agreement(outcomes: &[Outcome]) {
     let mut counts = BTreeMap::<_, (u32, u32)>::new();
-    for outcome in outcomes.iter().filter(|it| !it.has_a_panel) {
+    for outcome in outcomes.iter().filter(|it| !it.has_a_panel && !it.stacks) {
         let (agreed, runs) = counts.entry(outcome.cell).or_default();
         *agreed += u32::from(outcome.is_agreed);
         *runs += 1;
@@ -99,6 +100,13 @@ fn every_invariant_holds_through_crashes_gaps_noise_reused_uids_and_a_liar() {
         "{} seeds, {panels} with a panel: {rounds} rounds verified, {retimings} of them retimings, \
          {voids} setbacks, {vectors} vectors",
         outcomes.len()
+    );
+    let stacking = total(|it| usize::from(it.stacks));
+    let evictions = total(|it| it.evictions);
+    println!("Gains stack in {stacking} of them, with {evictions} evictions");
+    assert!(
+        asked.is_some() || evictions > stacking / 4,
+        "hardly any saboteur is in the leader's tree"
     );
     assert!(
         asked.is_some() || retimings > outcomes.len(),

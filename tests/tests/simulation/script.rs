@@ -4,7 +4,9 @@ use rand::seq::SliceRandom;
 use rand::{Rng, SeedableRng};
 use rand_chacha::ChaCha8Rng;
 use scrutineer_chain::{Block, Commitment, CommitmentEvent, Transfer};
-use scrutineer_config::{Account, BlockNumber, Campaign, Hotkey, PatchHash, Position, Rao};
+use scrutineer_config::{
+    Account, BlockNumber, Campaign, GitCommit, Hotkey, PatchHash, Position, Rao,
+};
 use scrutineer_tests::merged;
 use serde_json::json;
 
@@ -21,6 +23,12 @@ pub const ACCOMPLICE: u8 = 5;
 pub const NODES: usize = 5;
 /// Each seed has one of these limits on retimings. No run lasts a day, so each is a limit in all.
 const RETIMING_STARTS: [u32; 4] = [0, 16, 0, 32];
+/// Where gains stack, every play but the sequel is in this block or an earlier one.
+pub const LAST_BEFORE_THE_SEQUEL: u64 = 10;
+/// What each [`Play::Gain`] multiplies a tree's time by. No noise here can hide it.
+pub const GAIN: f64 = 0.6;
+/// The file that the first gain changes, and so does the conflict.
+pub const CONTESTED_FILE: char = 'a';
 
 pub fn miner(number: u8) -> Hotkey {
     Hotkey(Account([number + 1; 32]))
@@ -53,13 +61,38 @@ pub enum Play {
     Underpay,
     PayLate,
     DeadUrl,
+    /// Where gains stack, it speeds up any tree by changing this file.
+    Gain(char, Option<Sabotage>),
+    /// It conflicts with the first gain, and takes this share of the baseline's time.
+    Conflict(f64),
+}
+
+/// What a gain does to every tree that holds it, from the sequel on.
+#[derive(Debug, Clone, Copy, PartialEq)]
+pub enum Sabotage {
+    Slows,
+    Breaks,
 }
 
 impl Play {
+    /// Whether it must win, where gains stack.
+    pub fn is_a_sure_winner(self) -> bool {
+        match self {
+            Self::Gain(..) => true,
+            Self::Conflict(time) => time < GAIN,
+            _ => false,
+        }
+    }
+
+    pub fn is_a_saboteur(self) -> bool {
+        matches!(self, Self::Gain(_, Some(_)))
+    }
+
     /// The state or reason that it must end with.
     pub fn verdict(self) -> &'static str {
         match self {
-            Self::Honest(_) | Self::Favoured => "scored",
+            Self::Conflict(_) if !self.is_a_sure_winner() => "needs_rebase",
+            Self::Honest(_) | Self::Favoured | Self::Gain(..) | Self::Conflict(_) => "scored",
             Self::WrongOutput => "wrong_output",
             Self::Crash => "engine_crashed",
             Self::CopyTheHash => "duplicate_patch",
@@ -89,6 +122,8 @@ pub struct Script {
     /// Whether the three evaluators are a panel. Each is otherwise its own lone seat.
     pub has_a_panel: bool,
     pub pays_the_leader_alone: bool,
+    /// Whether gains stack. The last play is then the **sequel**, which waits for the others' verdicts.
+    pub stacks: bool,
     /// Every node's `retiming.starts_per_day`.
     pub retiming_starts: u32,
     pub lie: Lie,
@@ -167,11 +202,18 @@ impl Script {
         ]
         .choose(rng)
         .unwrap();
+        let pays_the_leader_alone: bool = rng.r#gen();
+
+        let stacks = matches!(seed % 11, 3 | 9);
+        if stacks {
+            plays = stacking_plays(rng);
+        }
         Self {
             seed,
             cell,
             has_a_panel: matches!(seed % 7, 1 | 3 | 5),
-            pays_the_leader_alone: rng.r#gen(),
+            pays_the_leader_alone: pays_the_leader_alone && !stacks,
+            stacks,
             retiming_starts: RETIMING_STARTS[seed as usize % RETIMING_STARTS.len()],
             lie,
             plays,
@@ -179,55 +221,73 @@ impl Script {
         }
     }
 
-    /// Each play has three places in its block: a payment, its commitment, and a payment that is late.
+    /// Adds the plays that are due in this block.
     pub fn fill(&self, campaign: &Campaign, block: &mut Block) {
-        let plays = &self.plays;
-        let fee = &campaign.fees[0];
-        let place = |number: usize, offset| Position {
-            block: BlockNumber(plays[number].0),
+        for (number, (due, ..)) in self.plays.iter().enumerate() {
+            if *due == block.number.0 {
+                self.add_a_play(number, campaign, campaign.engine.baseline_commit, block);
+            }
+        }
+    }
+
+    /// Its patch is written on the tree with this name.
+    pub fn add_the_sequel(&self, campaign: &Campaign, base: GitCommit, block: &mut Block) {
+        self.add_a_play(self.plays.len() - 1, campaign, base, block);
+    }
+
+    /// Each play has three places in its block: a payment, its commitment, and a payment that is late.
+    fn add_a_play(&self, number: usize, campaign: &Campaign, base: GitCommit, block: &mut Block) {
+        let (_, who, play) = self.plays[number];
+        let (first_block, _, first_play) = self.plays[0];
+        let hotkey = miner(who);
+        let this_block = block.number;
+        let place = |offset: u32| Position {
+            block: this_block,
             extrinsic: 3 * number as u32 + offset,
         };
-        for (number, &(_, who, play)) in plays
-            .iter()
-            .enumerate()
-            .filter(|(_, (due, ..))| *due == block.number.0)
-        {
-            let hotkey = miner(who);
-            let paid_at = place(number, if play == Play::PayLate { 2 } else { 0 });
-            let amount = Rao(fee.amount.0 - u64::from(play == Play::Underpay));
-            block.transfers.push(Transfer {
-                position: paid_at,
-                event: paid_at.extrinsic,
-                from: hotkey.0,
-                to: fee.recipient,
-                amount,
-            });
-            let patch = if play == Play::CopyTheHash {
-                patch(plays[0].2, 0)
-            } else {
-                patch(play, number)
-            };
-            let commitment = Commitment {
-                campaign_id: campaign.id,
-                baseline_commit: campaign.engine.baseline_commit,
-                patch_hash: PatchHash::of(patch.as_bytes()),
-                retrieval_url: format!("https://store.example/{hotkey}/{patch}"),
-                payment: Some(if play == Play::ReuseThePayment {
-                    place(0, 0)
-                } else {
-                    paid_at
-                }),
-            };
-            let position = place(number, 1);
-            let payload = commitment.to_string().into();
-            block.commitments.push(CommitmentEvent {
-                position,
-                event: position.extrinsic,
-                hotkey,
-                coldkey: hotkey.0,
-                payload,
-            });
-        }
+
+        let fee = &campaign.fees[0];
+        let paid_at = place(if play == Play::PayLate { 2 } else { 0 });
+        block.transfers.push(Transfer {
+            position: paid_at,
+            event: paid_at.extrinsic,
+            from: hotkey.0,
+            to: fee.recipient,
+            amount: Rao(fee.amount.0 - u64::from(play == Play::Underpay)),
+        });
+
+        let patch = if play == Play::CopyTheHash {
+            patch(first_play, 0)
+        } else {
+            patch(play, number)
+        };
+        let payment = if play == Play::ReuseThePayment {
+            Position {
+                block: BlockNumber(first_block),
+                extrinsic: 0,
+            }
+        } else {
+            paid_at
+        };
+        let commitment = Commitment {
+            campaign_id: campaign.id,
+            baseline_commit: base,
+            patch_hash: PatchHash::of(patch.as_bytes()),
+            retrieval_url: format!("https://store.example/{hotkey}/{patch}"),
+            payment: Some(payment),
+        };
+        let position = place(1);
+        block.commitments.push(CommitmentEvent {
+            position,
+            event: position.extrinsic,
+            hotkey,
+            coldkey: hotkey.0,
+            payload: commitment.to_string().into(),
+        });
+    }
+
+    pub fn has_a_saboteur(&self) -> bool {
+        self.plays.iter().any(|(.., play)| play.is_a_saboteur())
     }
 
     /// Whether it neither crashes nor loses its endpoint.
@@ -257,7 +317,7 @@ impl Script {
             "intake": {"fetch_deadline_blocks": 4},
             "workload": {"requests_per_batch": 1, "output_tokens": 2},
             "calibration": {"noise": self.noise()},
-            "emission": {"rule": rule, "decay_blocks": 500},
+            "emission": {"rule": rule, "stacks": self.stacks, "decay_blocks": 500},
         });
         Campaign::parse(
             &merged(json!(sample), changes).to_string(),
@@ -265,4 +325,26 @@ impl Script {
         )
         .unwrap()
     }
+}
+
+/// Two independent gains, of which one may be a saboteur's, a conflict, the accomplice's patch, and
+/// a third gain as the sequel.
+fn stacking_plays(rng: &mut ChaCha8Rng) -> Vec<(u64, u8, Play)> {
+    let kinds = [None, Some(Sabotage::Slows), Some(Sabotage::Breaks)];
+    let mut sabotages = [*kinds.choose(rng).unwrap(), None];
+    sabotages.shuffle(rng);
+    // The first loses to the gain that it conflicts with, and the second beats both gains together.
+    let conflicts_time = if rng.gen_bool(0.7) { 0.75 } else { 0.2 };
+
+    let mut plays = vec![(3, 0, Play::Gain(CONTESTED_FILE, sabotages[0]))];
+    for (who, play) in [
+        (1, Play::Gain('b', sabotages[1])),
+        (2, Play::Conflict(conflicts_time)),
+        (ACCOMPLICE, Play::Favoured),
+    ] {
+        plays.push((rng.gen_range(4..=LAST_BEFORE_THE_SEQUEL), who, play));
+    }
+    plays.sort_by_key(|(block, ..)| *block);
+    plays.push((u64::MAX, 3, Play::Gain('c', None)));
+    plays
 }

@@ -8,8 +8,8 @@ use async_trait::async_trait;
 use rand::SeedableRng;
 use rand_chacha::ChaCha8Rng;
 use scrutineer::harness::{Node, Ports, Source};
-use scrutineer_chain::Keypair;
-use scrutineer_config::{BlockNumber, Campaign, Hotkey, ListedPanel, NodeFile};
+use scrutineer_chain::{Block, Keypair};
+use scrutineer_config::{BlockNumber, Campaign, GitCommit, Hotkey, ListedPanel, NodeFile};
 use scrutineer_protocol::panel::Alignment;
 use serde_json::json;
 use tempfile::TempDir;
@@ -19,7 +19,8 @@ use tokio::time::Instant;
 use crate::chain::{BLOCK, Endpoint, FakeChain, TEMPO};
 use crate::host::Host;
 use crate::invariants::{self, Outcome};
-use crate::script::{CALM, Lie, MINERS, Mishap, NODES, Script, miner};
+use crate::script::{CALM, LAST_BEFORE_THE_SEQUEL, Lie, MINERS, Mishap, NODES, Script, miner};
+use crate::trees;
 
 pub const HONEST: [usize; 2] = [0, 1];
 pub const LIAR: usize = 2;
@@ -88,6 +89,10 @@ pub struct World<'a> {
     pub validators: Vec<Validator>,
     began: Instant,
     folder: TempDir,
+    /// The block of the sequel's commitment, once that is made.
+    sequel_at: Option<u64>,
+    /// Every host shares it.
+    is_sabotaged: Arc<AtomicBool>,
 }
 
 pub async fn play(script: &Script) -> Outcome {
@@ -104,9 +109,7 @@ pub async fn play(script: &Script) -> Outcome {
             }
             tokio::time::sleep(BLOCK / 10).await;
         }
-        world
-            .chain
-            .author(script.seed, |block| script.fill(&world.campaign, block));
+        world.author(block);
         world.lie(block).await;
         for validator in &mut world.validators {
             if let Some(ended) = validator.running.take_if(|task| task.is_finished()) {
@@ -114,7 +117,8 @@ pub async fn play(script: &Script) -> Outcome {
             }
         }
         // A retiming may open after a pause, and move a credit. The wait then begins again.
-        let is_at_rest = block > CALM && HONEST.iter().all(|node| world.is_at_rest(*node));
+        let calm_from = world.calm_from().filter(|calm| block > *calm);
+        let is_at_rest = calm_from.is_some_and(|calm| world.are_the_honest_at_rest(calm));
         settled_at = is_at_rest.then_some(settled_at.unwrap_or(block));
         if let Some(epoch) =
             settled_at.and_then(|since| world.common_epoch_after(since + NEWS_BLOCKS))
@@ -219,7 +223,48 @@ impl<'a> World<'a> {
             validators,
             began: Instant::now(),
             folder,
+            sequel_at: None,
+            is_sabotaged: Arc::default(),
         }
+    }
+
+    /// Any saboteur begins its harm with the sequel, whose races then show it.
+    fn author(&mut self, number: u64) {
+        let script = self.script;
+        let awaits_the_sequel = script.stacks && self.sequel_at.is_none();
+        if !awaits_the_sequel || !self.are_the_honest_at_rest(LAST_BEFORE_THE_SEQUEL) {
+            let fill = |block: &mut Block| script.fill(&self.campaign, block);
+            self.chain.author(script.seed, fill);
+            return;
+        }
+
+        let base = self.oldest_common_tree();
+        let fill = |block: &mut Block| script.add_the_sequel(&self.campaign, base, block);
+        self.chain.author(script.seed, fill);
+        self.sequel_at = Some(number);
+        self.is_sabotaged.store(true, Ordering::Relaxed);
+    }
+
+    /// The name of the first winner's tree, or of the baseline if two lone seats differ on that.
+    fn oldest_common_tree(&self) -> GitCommit {
+        let [one, other] = HONEST.map(|node| {
+            let stack = trees::crowned(self, node);
+            let first = stack.winners.first().map(|winner| winner.submission);
+            stack.tree_of(first).name(&self.campaign)
+        });
+        if one == other {
+            one
+        } else {
+            self.campaign.engine.baseline_commit
+        }
+    }
+
+    /// The block after which nothing is submitted and nothing goes wrong. `None` until that is known.
+    fn calm_from(&self) -> Option<u64> {
+        if !self.script.stacks {
+            return Some(CALM);
+        }
+        self.sequel_at.map(|block| block.max(CALM))
     }
 
     fn start(&mut self, node: usize) {
@@ -235,6 +280,7 @@ impl<'a> World<'a> {
         let host = Arc::new(Host {
             noise: self.script.noise(),
             is_a_liar: node == LIAR,
+            is_sabotaged: self.is_sabotaged.clone(),
             rng: rng.into(),
         });
         let ports = Ports {
@@ -297,10 +343,15 @@ impl<'a> World<'a> {
         }
     }
 
-    /// Whether it has nothing left to judge, to report or to take over from the panel.
-    fn is_at_rest(&self, number: usize) -> bool {
+    fn are_the_honest_at_rest(&self, block: u64) -> bool {
+        HONEST.iter().all(|node| self.is_at_rest(*node, block))
+    }
+
+    /// Whether it has read `block`, and has nothing left to judge, to report or to take over from the
+    /// panel.
+    fn is_at_rest(&self, number: usize, block: u64) -> bool {
         let node = &self.validators[number].node;
-        if !node.is_settled(&self.campaign, BlockNumber(CALM)).unwrap() {
+        if !node.is_settled(&self.campaign, BlockNumber(block)).unwrap() {
             return false;
         }
         let ledger = node.ledger();
