@@ -19,6 +19,7 @@ mod list_cache;
 pub(crate) mod origin;
 pub(crate) mod outlook;
 pub(crate) mod patch;
+pub(crate) mod queue;
 pub(crate) mod rebase;
 pub(crate) mod rehearsal;
 pub(crate) mod submit;

@@ -1,6 +1,7 @@
 //! Where gains stack: who seems to be in the queue and is not, and what the rest wait for.
 
 use std::collections::BTreeSet;
+use std::sync::Arc;
 
 use scrutineer_config::{Campaign, CampaignId, SubmissionId};
 use scrutineer_ledger::{LedgerError, Reader};
@@ -10,6 +11,7 @@ use super::embargo::Embargo;
 use super::error::Result;
 use super::progress::Queue;
 use super::site::{Listed, Site};
+use crate::host::clock::unix_ms;
 
 /// It is empty where gains do not stack.
 #[derive(Clone, Default)]
@@ -75,9 +77,15 @@ impl Site {
         Ok(listed.holdups.get_or_read(&self.ledger, read)?)
     }
 
-    pub fn queue(&self, listed: &Listed) -> Result<Queue> {
+    /// Its waits are at most a block old.
+    pub fn queue(&self, listed: &Listed) -> Result<Arc<Queue>> {
+        let campaign = &*listed.terms;
         let holdups = self.holdups(listed)?;
-        let queue = Queue::read(&self.ledger, &listed.terms, self.block_time, holdups);
-        Ok(queue?)
+        let host = self.capacity.host_for(campaign);
+        let read = || {
+            let in_force = self.in_force()?;
+            Queue::read(&self.ledger, campaign, holdups, &in_force, host, unix_ms()).map(Arc::new)
+        };
+        Ok(listed.queue.get_or_read(&self.ledger, read)?)
     }
 }

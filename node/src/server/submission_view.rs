@@ -104,8 +104,7 @@ impl Site {
         let bounds = round.and_then(|round| bounds_of(round, &campaign.terms));
         let waits_here = !is_final && !is_over_here && !self.ledger.follows()?;
         let place = if waits_here && campaign.is_in_force {
-            let queue = self.queue(&campaign)?;
-            Some(queue.place_of(&self.ledger, &submission)?)
+            Some(self.queue(&campaign)?.place_of(&submission))
         } else {
             None
         };

@@ -171,7 +171,7 @@ pub(super) async fn queue(
         let submission = site.submission(waiting?)?;
         submissions.push(Queued {
             submission: public_row(&site, &submission, &listed.terms)?,
-            place: line.place(ahead.min(line.waiting) + 1),
+            place: line.place(ahead.min(line.waiting) + 1, submission.id),
         });
     }
 
@@ -181,6 +181,7 @@ pub(super) async fn queue(
     Ok(Json(QueueView {
         campaign_id: id.to_string(),
         paged: paging.of(line.waiting),
+        newcomers_wait_s: line.newcomers_wait_s,
         running_round_id: running.map(|round| round_id(id, round.ordinal)),
         submissions,
     }))

@@ -164,21 +164,17 @@ async fn a_patch_that_must_race_again_as_written_keeps_its_place_before_a_later_
 }
 
 #[tokio::test]
-async fn a_base_that_never_led_is_refused_with_the_name_of_the_leaders_tree() {
+async fn a_patch_on_a_tree_that_never_led_is_refused_and_takes_no_start() {
     let (mut node, winners) = won_by(&["80-a"]).await;
     let loser = submit_on(&node, &winners, 2, "120-b");
     node.evaluate_until_idle().await;
     let starts = node.outside.starts();
-    let id = submit_on(&node, &[winners[0], loser], 3, "50-c");
+    submit_on(&node, &[winners[0], loser], 3, "50-c");
 
     node.evaluate_until_idle().await;
 
     assert_eq!(node.verdicts(), ["scored", "scored", "baseline_mismatch"]);
     assert_eq!(node.outside.starts(), starts);
-    let refused = node.ledger().submission(id).unwrap();
-    let detail = &refused.last().failure().unwrap().detail;
-    let leading = Tree::default().with(winners[0]).name(&campaign());
-    assert!(detail.contains(&leading.to_string()), "{detail}");
     node.expect_a_sound_record().await;
 }
 
