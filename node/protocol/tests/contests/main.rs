@@ -8,8 +8,10 @@
 #![allow(clippy::unwrap_used)]
 
 mod credit;
+mod evictions;
 mod figures;
 mod panels;
 mod races;
+mod stacked;
 mod world;
 mod worst;
