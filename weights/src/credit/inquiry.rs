@@ -5,7 +5,7 @@
 
 use scrutineer_config::{BlockNumber, Campaign, SubmissionId};
 
-use super::layer::{Layer, LayerState};
+use super::layer::{Layer, LayerState, least_sound_gain};
 use super::stacked::{PAIRS_FOR_A_NEW_TREE, floor_under};
 use super::winner::{CreditStatus, Winner};
 use crate::emission::billionths;
@@ -16,6 +16,8 @@ use crate::strikes::Strikes;
 
 /// A tree that fails one start in three gets through so many less than once in a hundred.
 const FEWEST_STARTS_OF_A_TRIAL: usize = 20;
+/// Of those, a tree that is slow in one start of three has no more short pairs than this once in fifty.
+const SHORT_BY_CHANCE: usize = 2;
 /// Races wait for a trial, so a winner must not be able to draw it out.
 const MOST_STARTS_OF_A_TRIAL: usize = 60;
 /// Those of a trial, and those that give the leader's tree its record after an eviction.
@@ -71,7 +73,9 @@ pub(super) fn place_the_blame(
     }
 
     let floor = beneath.map_or(0.0, |place| floor_under(winners, winners[place].id()));
-    if was_only_overrated(campaign, &winners[first_bad], floor) {
+    let is_unclear =
+        beneath.is_some_and(|place| are_both_erratic(campaign, winners, place, first_bad));
+    if is_unclear || was_only_overrated(campaign, &winners[first_bad], floor) {
         for place in &places[depth..] {
             time_afresh(&mut winners[*place], 0.0);
         }
@@ -139,6 +143,21 @@ fn try_the_tree_beneath(winner: &mut Winner) -> bool {
         layer.state = LayerState::Sound;
     }
     is_cleared
+}
+
+/// Whether the slow starts of the tree at the place `bad` may be the doing of the one `beneath` it. A
+/// winner that slows only some starts can get through its trial, but seldom with so few slow ones.
+fn are_both_erratic(campaign: &Campaign, winners: &[Winner], beneath: usize, bad: usize) -> bool {
+    let short_pairs = |place: usize, newest: usize| {
+        let winner = &winners[place];
+        let least = least_sound_gain(campaign, floor_under(winners, winner.id()));
+        let gains = winner.over_baseline.iter().rev().take(newest);
+        gains.filter(|gain| **gain < least).count()
+    };
+    // One disturbed start of the baseline can make a slow pair look sound.
+    let is_always_slow = short_pairs(bad, PAIRS_SINCE_THE_FALL) + 2 >= PAIRS_SINCE_THE_FALL;
+    let is_often_slow_beneath = short_pairs(beneath, FEWEST_STARTS_OF_A_TRIAL) > SHORT_BY_CHANCE;
+    !winners[bad].strikes.is_out() && !is_always_slow && is_often_slow_beneath
 }
 
 /// Whether it may have been as slow all along: its first few pairs flattered it, and it still gains

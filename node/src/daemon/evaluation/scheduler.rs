@@ -235,6 +235,12 @@ impl<'a> Scheduler<'a> {
 
         let seat = panel.seating.seat_of(self.validator, &ledger.swaps()?);
         queue.may_begin_work &= panel.lets_race(seat);
+        if self.campaign.emission.stacks && !panel.seating.quorum().is_lone() {
+            // A retiming is published in full, and the winners beneath could spell out a patch that
+            // is still private.
+            let is_crowned = |next: &NextRetiming| panel.winner(next.retiming.winner).is_some();
+            queue.retiming = queue.retiming.filter(is_crowned);
+        }
         for submission in &queue.open {
             if ledger.is_decided(self.campaign.id, &panel, submission.id)? {
                 queue.decided.insert(submission.id);
