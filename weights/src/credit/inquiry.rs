@@ -16,15 +16,15 @@ use crate::strikes::Strikes;
 
 /// A tree that fails one start in three gets through so many less than once in a hundred.
 const FEWEST_STARTS_OF_A_TRIAL: usize = 20;
-/// Of those, a tree that is slow in one start of three has no more short pairs than this once in fifty.
-const SHORT_BY_CHANCE: usize = 2;
 /// Races wait for a trial, so a winner must not be able to draw it out.
 const MOST_STARTS_OF_A_TRIAL: usize = 60;
 /// Those of a trial, and those that give the leader's tree its record after an eviction.
 pub(crate) const MOST_AWAITED_STARTS: usize = MOST_STARTS_OF_A_TRIAL + PAIRS_FOR_A_NEW_TREE;
 /// How many of its newest pairs show what a tree that has turned slow still gains.
 const PAIRS_SINCE_THE_FALL: usize = 12;
-/// And how many of its oldest show how fast it was.
+/// Disturbed starts of the baseline can make so many of them look sound, though it is always slow.
+const SOUND_BY_CHANCE: usize = 2;
+/// How many of its oldest pairs show how fast it was.
 const PAIRS_BEFORE_THE_FALL: usize = 20;
 
 /// The winner that must be timed before any race can be fair: one that is on trial, or a leader
@@ -145,19 +145,31 @@ fn try_the_tree_beneath(winner: &mut Winner) -> bool {
     is_cleared
 }
 
-/// Whether the slow starts of the tree at the place `bad` may be the doing of the one `beneath` it. A
-/// winner that slows only some starts can get through its trial, but seldom with so few slow ones.
+/// Whether the slow starts of the tree at the place `bad` may be the doing of the one `beneath` it,
+/// since a winner that slows only some starts can get through its trial.
 fn are_both_erratic(campaign: &Campaign, winners: &[Winner], beneath: usize, bad: usize) -> bool {
-    let short_pairs = |place: usize, newest: usize| {
-        let winner = &winners[place];
-        let least = least_sound_gain(campaign, floor_under(winners, winner.id()));
-        let gains = winner.over_baseline.iter().rev().take(newest);
-        gains.filter(|gain| **gain < least).count()
-    };
-    // One disturbed start of the baseline can make a slow pair look sound.
-    let is_always_slow = short_pairs(bad, PAIRS_SINCE_THE_FALL) + 2 >= PAIRS_SINCE_THE_FALL;
-    let is_often_slow_beneath = short_pairs(beneath, FEWEST_STARTS_OF_A_TRIAL) > SHORT_BY_CHANCE;
-    !winners[bad].strikes.is_out() && !is_always_slow && is_often_slow_beneath
+    let floor_of = |place: usize| floor_under(winners, winners[place].id());
+    !winners[bad].strikes.is_out()
+        && !is_always_slow(campaign, &winners[bad], floor_of(bad))
+        && has_slow_starts_of_its_own(campaign, &winners[beneath], floor_of(beneath))
+}
+
+fn is_always_slow(campaign: &Campaign, winner: &Winner, floor: f64) -> bool {
+    let least = least_sound_gain(campaign, floor);
+    let newest = winner.over_baseline.iter().rev().take(PAIRS_SINCE_THE_FALL);
+    newest.filter(|gain| **gain >= least).count() <= SOUND_BY_CHANCE
+}
+
+/// A host slows the baseline as often as the tree, so it puts as many pairs far above the floor as
+/// below it. Without that comparison, a rough host would excuse a saboteur time after time.
+fn has_slow_starts_of_its_own(campaign: &Campaign, winner: &Winner, floor: f64) -> bool {
+    let reach = floor - least_sound_gain(campaign, floor);
+    let gains = &winner.over_baseline;
+    let below = gains.iter().filter(|gain| **gain < floor - reach).count();
+    let above = gains.iter().filter(|gain| **gain > floor + reach).count();
+
+    // The sign test, at two standard deviations.
+    below.saturating_sub(above).pow(2) > 4 * (below + above)
 }
 
 /// Whether it may have been as slow all along: its first few pairs flattered it, and it still gains

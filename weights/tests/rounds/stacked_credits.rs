@@ -240,6 +240,55 @@ fn so_does_one_that_misses_its_floor_so_narrowly_that_its_credit_settles_first()
     assert_eq!(contest.awaited(), Some(2), "the trees are timed afresh");
 }
 
+/// The leader's tree goes bad, and the one beneath it has its trial. In one retiming after another,
+/// each tree takes these multiples of its usual time.
+fn after_a_trial(leader: &[f64], beneath: &[f64]) -> Contest {
+    let mut contest = Contest::won_by(&[0.8, 0.5]);
+    contest.retime(2, Some(1), RETIMINGS_TO_SETTLE);
+
+    for (number, multiples, awaited) in [(2, leader, None), (1, beneath, Some(1))] {
+        assert_eq!(contest.awaited(), awaited);
+        let usual = contest.shares[&number];
+        for multiple in multiples.iter().cycle().take(MOST_RETIMINGS) {
+            contest.shares.insert(number, usual * multiple);
+            contest.retime(number, None, 1);
+            if contest.awaited() != awaited {
+                break;
+            }
+        }
+        contest.shares.insert(number, usual);
+    }
+    contest
+}
+
+const MOSTLY_SLOW: &[f64] = &[1.5, 1.5, 1.0];
+const SOMETIMES_SLOW: &[f64] = &[1.5, 1.0, 1.0, 1.0];
+
+#[test]
+fn an_erratic_tree_is_timed_afresh_if_the_one_beneath_it_is_erratic_too() {
+    let mut contest = after_a_trial(MOSTLY_SLOW, SOMETIMES_SLOW);
+
+    assert!(contest.condemned().is_empty());
+    assert_eq!(contest.inquire(), [2]);
+    let credits = contest.credits();
+    assert!((680..=705).contains(&credits[1]), "{credits:?}");
+}
+
+#[test]
+fn neither_a_rough_host_nor_an_erratic_tree_beneath_one_that_is_always_slow_is_an_excuse() {
+    // A slow start of the baseline makes the tree look fast.
+    let on_a_rough_host: &[f64] = &[1.5, 0.7, 1.0, 1.0];
+    let cases: [(&[f64], &[f64]); 3] = [
+        (MOSTLY_SLOW, &[1.0]),
+        (MOSTLY_SLOW, on_a_rough_host),
+        (&[1.5], SOMETIMES_SLOW),
+    ];
+    for (leader, beneath) in cases {
+        let contest = after_a_trial(leader, beneath);
+        assert_eq!(contest.condemned(), [2], "{leader:?} on {beneath:?}");
+    }
+}
+
 #[test]
 fn a_fall_that_is_too_small_for_an_inquiry_costs_only_the_winner_that_caused_it() {
     let mut contest = Contest::won_by(&[0.8, 0.5]);
