@@ -105,17 +105,24 @@ fn still_in_the_running(panel: &Panel, own: &OwnWork) -> usize {
         .count()
 }
 
-/// Whether it has raced an earlier commitment against a provisional winner, as when a patch came
-/// late, and others wait for its finding. Seats that raced in different orders would each wait for
+/// Whether others wait for its finding on an earlier commitment, as when a patch came late, and a
+/// provisional winner is in the way of that. Seats that raced in different orders would each wait for
 /// the other's verdict for ever, so the one that left the chain's order gives way.
 fn holds_up_an_earlier_ballot(panel: &Panel, own: &OwnWork) -> bool {
-    let Some(first) = own.provisional_winners().first() else {
+    let provisional = own.provisional_winners();
+    let Some(first) = provisional.first() else {
         return false;
     };
+    // No winner is timed before its crown, so races that wait for its timing wait for that.
+    let are_races_held = provisional
+        .iter()
+        .any(|it| own.awaited == Some(it.winner.submission));
+
     own.undecided.iter().any(|submission| {
         let has_raced_it = RacePlace::of(submission) > first.race && is_scored(submission);
+        let is_held = are_races_held && !submission.last().is_settled();
         submission.id < first.winner.submission
-            && (has_raced_it || own.refused.contains(&submission.id))
+            && (has_raced_it || is_held || own.refused.contains(&submission.id))
             && panel.ballots.contains_key(&submission.id)
     })
 }

@@ -21,6 +21,11 @@ impl Panel {
         }
     }
 
+    /// Whether a seat's own winner is still its secret, since other seats have yet to crown it.
+    pub fn is_a_secret_winner(&self, own_winner: SubmissionId) -> bool {
+        !self.seating.quorum().is_lone() && self.winner(own_winner).is_none()
+    }
+
     /// An eviction needs as many seats as a verdict, and is for good.
     pub(super) fn count_votes_to_evict(&mut self) {
         let needed = self.seating.quorum().needed();

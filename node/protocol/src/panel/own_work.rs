@@ -6,7 +6,7 @@
 use std::collections::{BTreeMap, BTreeSet};
 
 use scrutineer_config::SubmissionId;
-use scrutineer_weights::{CreditStatus, Layer, Quorum};
+use scrutineer_weights::{CreditStatus, Layer, Quorum, Winner, awaited_winner};
 
 use super::{Authorship, Finding, Millionths, Panel, PanelWinner, Price, PricedWinner};
 use crate::standing::Standing;
@@ -24,6 +24,8 @@ pub struct OwnWork {
     pub invented_winners: Vec<SubmissionId>,
     /// Where gains stack, those of its own winners that it has taken out of its tree, in that order.
     pub evicted: Vec<SubmissionId>,
+    /// Where gains stack, the winner that it must time before it races again.
+    pub awaited: Option<SubmissionId>,
     /// Those that have no tree to race on, and wait for the panel before they are rejected.
     pub refused: BTreeSet<SubmissionId>,
     /// The accepted submissions on which the panel has no verdict, in chain order.
@@ -121,6 +123,7 @@ impl OwnWork {
             panel_winners: known,
             invented_winners: invented.iter().map(|winner| winner.submission).collect(),
             evicted: standing.stack().evicted,
+            awaited: awaited_winner(&standing.grounds.winners).map(Winner::id),
             refused: BTreeSet::new(),
             undecided: Vec::new(),
             first_running: None,

@@ -235,11 +235,11 @@ impl<'a> Scheduler<'a> {
 
         let seat = panel.seating.seat_of(self.validator, &ledger.swaps()?);
         queue.may_begin_work &= panel.lets_race(seat);
-        if self.campaign.emission.stacks && !panel.seating.quorum().is_lone() {
+        if self.campaign.emission.stacks {
             // A retiming is published in full, and the winners beneath could spell out a patch that
             // is still private.
-            let is_crowned = |next: &NextRetiming| panel.winner(next.retiming.winner).is_some();
-            queue.retiming = queue.retiming.filter(is_crowned);
+            let is_public = |next: &NextRetiming| !panel.is_a_secret_winner(next.retiming.winner);
+            queue.retiming = queue.retiming.filter(is_public);
         }
         for submission in &queue.open {
             if ledger.is_decided(self.campaign.id, &panel, submission.id)? {

@@ -47,9 +47,7 @@ impl Trees<'_> {
         let Some(panel) = self.records.ledger.panel(self.campaign)? else {
             return Ok(false);
         };
-        let has_other_seats = !panel.seating.quorum().is_lone();
-        let mut layers = tree.layers().iter();
-        Ok(has_other_seats && layers.any(|id| panel.winner(*id).is_none()))
+        Ok(tree.layers().iter().any(|id| panel.is_a_secret_winner(*id)))
     }
 
     /// A tree of winners, as one patch to the baseline. Any failure is the host's.

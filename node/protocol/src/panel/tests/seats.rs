@@ -166,6 +166,20 @@ fn of_two_seats_that_wait_for_each_other_the_one_out_of_order_gives_way() {
 }
 
 #[test]
+fn so_does_one_whose_races_wait_for_the_timing_of_a_later_provisional_winner() {
+    let mut table = Table::of(3);
+    let mut own = having_raced(&table, &[(SECOND, true)]);
+    let came_late = submission(&table, FIRST, &[Event::BenchQueued {}]);
+    own.undecided.insert(0, came_late);
+    table.seal(1, FIRST, &faster(5));
+    assert_eq!(alignment(&table, &own), None);
+
+    own.awaited = Some(SECOND);
+    let alignment = alignment(&table, &own).unwrap();
+    assert_eq!((alignment.kept, alignment.sent_back), (0, vec![SECOND]));
+}
+
+#[test]
 fn a_seat_races_a_winner_that_a_liar_has_priced_at_nothing() {
     let mut table = Table::of(3);
     table.vote(FIRST, &[faster(5), faster(0), NO_GAIN], &[]);

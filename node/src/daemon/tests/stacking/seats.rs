@@ -122,3 +122,22 @@ async fn a_copy_of_a_winner_that_the_panel_refuses_is_not_rejected_but_races() {
     assert_eq!(findings(&verdict), ["faster"; 3]);
     expect_all_to_race_and_pay(&seats, &[2]).await;
 }
+
+#[tokio::test]
+async fn a_seat_times_its_winner_again_only_once_the_panel_has_crowned_it() {
+    let has_retimed = |seat: &Node| {
+        let rounds = seat.all_rounds();
+        rounds.iter().any(|it| it.entrants.purpose.is_retiming())
+    };
+    let mut seats = three_seats().await;
+    seats[0].allow_retimings(None);
+    let winner = submit_to_all(&seats, &[], 1, "80-a");
+
+    seats[0].evaluate_until_idle().await;
+    assert_eq!(miners_in_the_tree(&seats[0]), [1]);
+    assert!(!has_retimed(&seats[0]));
+
+    until_it_is_crowned(&mut seats, winner).await;
+    seats[0].evaluate_until_idle().await;
+    assert!(has_retimed(&seats[0]));
+}
