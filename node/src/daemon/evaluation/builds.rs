@@ -2,9 +2,9 @@
 //! build.
 
 use scrutineer_config::Campaign;
-use scrutineer_ledger::LedgerError;
+use scrutineer_ledger::{LedgerError, Reader};
 use scrutineer_protocol::builds;
-use scrutineer_protocol::placement::Placement;
+use scrutineer_protocol::placement::{Placed, Placement};
 use scrutineer_protocol::standing::Standing;
 use scrutineer_protocol::submission::{Event, Submission};
 use scrutineer_report::{Blame, Failure, Inspection};
@@ -27,29 +27,10 @@ pub(super) async fn gate_and_build(
         campaign,
         ..
     } = *trees;
-    if let Some(setback) = builds::interruption(&submission) {
-        records.advance(&mut submission, [setback])?;
+    if !was_parked(&records.ledger, &submission)? {
+        run_the_gates(trees, &mut submission).await?;
     }
-
-    let inspection = match gate(trees, &submission).await {
-        Ok(inspection) => inspection,
-        Err(failure) => {
-            let events = builds::gates_failed(&submission, &failure);
-            records.advance(&mut submission, events)?;
-            return fail_if_host_fault(failure);
-        }
-    };
-
-    for earlier in copies::held_back(&records.ledger, &submission)? {
-        // The gates have just worked, so a failure here is this patch's own.
-        if let Ok(inspection) = gate(trees, &earlier).await {
-            let mut update = records.update();
-            copies::store_fingerprint(&records.ledger, &mut update, &earlier, &inspection)?;
-            update.commit()?;
-        }
-    }
-    pass_the_gates(records, &mut submission, &inspection)?;
-    if submission.last().is_settled() {
+    if !matches!(submission.last(), Event::Building {}) {
         return Ok(());
     }
 
@@ -75,6 +56,40 @@ pub(super) async fn gate_and_build(
             fail_if_host_fault(failure)
         }
     }
+}
+
+/// Whether it has passed the gates, and then found no tree to race on. Its build goes on from there.
+fn was_parked(ledger: &Reader, submission: &Submission) -> Result<bool, LedgerError> {
+    let placement = ledger.placement(submission)?;
+    let was_refused = placement.is_some_and(|it| matches!(it.outcome, Placed::Refused(_)));
+    Ok(was_refused && matches!(submission.last(), Event::Building {}))
+}
+
+/// One that passes is left at `building`. An error is the host's.
+async fn run_the_gates(trees: &Trees<'_>, submission: &mut Submission) -> anyhow::Result<()> {
+    let records = trees.records;
+    if let Some(setback) = builds::interruption(submission) {
+        records.advance(submission, [setback])?;
+    }
+
+    let inspection = match gate(trees, submission).await {
+        Ok(inspection) => inspection,
+        Err(failure) => {
+            let events = builds::gates_failed(submission, &failure);
+            records.advance(submission, events)?;
+            return fail_if_host_fault(failure);
+        }
+    };
+
+    for earlier in copies::held_back(&records.ledger, submission)? {
+        // The gates have just worked, so a failure here is this patch's own.
+        if let Ok(inspection) = gate(trees, &earlier).await {
+            let mut update = records.update();
+            copies::store_fingerprint(&records.ledger, &mut update, &earlier, &inspection)?;
+            update.commit()?;
+        }
+    }
+    Ok(pass_the_gates(records, submission, &inspection)?)
 }
 
 async fn gate(trees: &Trees<'_>, submission: &Submission) -> Result<Inspection, Failure> {

@@ -120,6 +120,7 @@ async fn a_copy_of_a_winner_that_the_panel_refuses_is_not_rejected_but_races() {
     let verdict = until_it_is_crowned(&mut seats, reworded).await;
 
     assert_eq!(findings(&verdict), ["faster"; 3]);
+    assert!(!seats[2].setbacks()[1].contains(&Reason::Interrupted));
     expect_all_to_race_and_pay(&seats, &[2]).await;
 }
 
