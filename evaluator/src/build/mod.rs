@@ -58,7 +58,7 @@ enum Stage {
     Origin,
     /// The image that engines start from.
     Finished,
-    /// A patch's failed step, run again on the baseline's files. It leaves only a log.
+    /// A failed step, run again without the patch under suspicion. It leaves only a log.
     Control,
 }
 
@@ -231,27 +231,44 @@ impl Builder<'_> {
     }
 
     /// Only a patch that touches something other than Python's modules runs the install command.
-    pub async fn patched(
-        &self,
-        baseline: &Image,
-        changes: &[Change],
-        hash: PatchHash,
-    ) -> Result<Image, Failure> {
+    fn step_for<'s>(&'s self, baseline: &'s Image, changes: &'s [Change]) -> Step<'s> {
         let is_native = changes.iter().any(|change| !change.is_module);
         let command = if is_native {
             &self.campaign.engine.install[..]
         } else {
             &[]
         };
-        let step = Step {
+        Step {
             builder: self,
             image: &baseline.id,
             changes,
             command,
             trust: Trust::Patch,
-        };
+        }
+    }
 
-        let outcome = if command.is_empty() {
+    /// Runs the command of [`Self::patched`], if it has one, and throws the result away.
+    pub async fn run_again(
+        &self,
+        baseline: &Image,
+        changes: &[Change],
+        hash: PatchHash,
+    ) -> Result<(), Failure> {
+        let step = self.step_for(baseline, changes);
+        if step.command.is_empty() {
+            return Ok(());
+        }
+        step.run(&self.log(Stage::Control, hash), None).await
+    }
+
+    pub async fn patched(
+        &self,
+        baseline: &Image,
+        changes: &[Change],
+        hash: PatchHash,
+    ) -> Result<Image, Failure> {
+        let step = self.step_for(baseline, changes);
+        let outcome = if step.command.is_empty() {
             self.lay_over(&baseline.id, changes, Stage::Finished, hash)
                 .await
         } else {

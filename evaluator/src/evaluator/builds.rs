@@ -70,6 +70,17 @@ impl Evaluator {
         self.build_changes(campaign, &changes, hash).await
     }
 
+    /// Fails if the patch no longer builds, though its image may exist. That image stays as it is.
+    pub async fn check_build(&self, campaign: &Campaign, patch: &[u8]) -> Result<(), Failure> {
+        let baseline = self.build(campaign, None).await?;
+        let changes = self.changes(campaign, Some(patch)).await?;
+        let hash = PatchHash::of(patch);
+
+        let builder = self.builder(campaign).await?;
+        let _turn = self.turn_to_build().await?;
+        pause::excusing(Box::pin(builder.run_again(&baseline, &changes, hash))).await
+    }
+
     /// Builds the baseline if it is missing, and then `changes` over it.
     pub(crate) async fn build_changes(
         &self,

@@ -21,6 +21,7 @@ pub trait Evaluate: Send + Sync {
     ) -> Result<Inspection, Failure>;
     async fn merge(&self, campaign: &Campaign, merge: Merge<'_>) -> Result<Merged, Failure>;
     async fn build(&self, campaign: &Campaign, patch: Option<&[u8]>) -> Result<Image, Failure>;
+    async fn check_build(&self, campaign: &Campaign, patch: &[u8]) -> Result<(), Failure>;
     async fn check_imports(&self, campaign: &Campaign, patch: &[u8]) -> Result<(), Failure>;
     async fn push(&self, campaign: &Campaign, image: &Image) -> Result<Option<Pushed>, Failure>;
     async fn run_in(
@@ -70,6 +71,10 @@ impl Evaluate for Evaluator {
 
     async fn build(&self, campaign: &Campaign, patch: Option<&[u8]>) -> Result<Image, Failure> {
         self.build(campaign, patch).await
+    }
+
+    async fn check_build(&self, campaign: &Campaign, patch: &[u8]) -> Result<(), Failure> {
+        self.check_build(campaign, patch).await
     }
 
     async fn check_imports(&self, campaign: &Campaign, patch: &[u8]) -> Result<(), Failure> {

@@ -164,6 +164,10 @@ impl Evaluate for Host {
         })
     }
 
+    async fn check_build(&self, _: &Campaign, _: &[u8]) -> Result<(), Failure> {
+        self.work().await.map(drop)
+    }
+
     async fn check_imports(&self, _: &Campaign, _: &[u8]) -> Result<(), Failure> {
         self.work().await.map(drop)
     }

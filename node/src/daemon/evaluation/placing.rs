@@ -146,6 +146,13 @@ impl<'a> Placing<'a> {
         }
     }
 
+    /// An image that the host has kept shows only that the tree built once.
+    async fn build_without_the_patch(&self, onto: &[u8]) -> Result<(), Failure> {
+        let trees = self.trees;
+        self.build_twice_if_unclear(onto).await?;
+        trees.evaluator.check_build(trees.campaign, onto).await
+    }
+
     /// A failed build is the patch's own only on the tree that it was written on, and only while
     /// that tree, `onto`, still builds without it.
     async fn blame(
@@ -162,8 +169,8 @@ impl<'a> Placing<'a> {
         if onto.is_empty() {
             return Ok(failure);
         }
-        match self.build_twice_if_unclear(onto).await {
-            Ok(_) => Ok(failure),
+        match self.build_without_the_patch(onto).await {
+            Ok(()) => Ok(failure),
             Err(of_the_host) if of_the_host.reason.blame() == Blame::Host => Err(of_the_host),
             Err(_) => {
                 let detail = format!("the tree that it was written on fails as {code} too");

@@ -377,6 +377,10 @@ impl Evaluate for Fake {
         })
     }
 
+    async fn check_build(&self, _: &Campaign, patch: &[u8]) -> Result<(), Failure> {
+        self.call("rebuild", patch).map(drop)
+    }
+
     async fn check_imports(&self, _: &Campaign, patch: &[u8]) -> Result<(), Failure> {
         // The time passes here, since each start asks `build` for its image too.
         let build_time = self.0.lock().unwrap().build_time;

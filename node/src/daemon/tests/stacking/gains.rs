@@ -119,6 +119,19 @@ async fn a_patch_that_fails_on_its_own_base_too_is_blamed() {
 }
 
 #[tokio::test]
+async fn a_patch_is_not_blamed_on_a_tree_that_has_an_image_but_no_longer_builds() {
+    let (mut node, winners) = won_by(&["80-a"]).await;
+    node.fail("rebuild", "80-a", &NEVER_BUILDS);
+    node.fail("build", "80-a+50-b", &NEVER_BUILDS);
+    submit_on(&node, &winners, 2, "50-b");
+
+    node.evaluate_until_idle().await;
+
+    assert_eq!(node.verdicts(), ["scored", "needs_rebase"]);
+    node.expect_a_sound_record().await;
+}
+
+#[tokio::test]
 async fn a_patch_that_gains_only_as_written_is_sent_to_rebase_and_then_wins() {
     let (mut node, winners) = won_by(&["50-a"]).await;
     node.submit(2, "80-a");
