@@ -15,6 +15,8 @@ use crate::tables::IMPORTED;
 impl Reader {
     /// No round may end while it reads.
     pub fn own_work(&self, campaign: &Campaign, panel: &Panel) -> Result<OwnWork> {
+        // Read first, since they are about to be accepted, and none may pass for invented.
+        let missed_tries = self.missed_rebased_tries(campaign, panel)?;
         let standing = self.standing(campaign.id)?;
         let own = standing.credits.iter().map(|(_, credit)| credit.submission);
         let crowned = panel.winners.iter().map(|winner| winner.submission);
@@ -49,13 +51,17 @@ impl Reader {
         let running = self.running_rounds(campaign.id)?;
         let mut placed = self.placed(campaign, &undecided)?;
         placed.retain(|_, outcome| matches!(outcome, Placed::Refused(_)));
-        Ok(OwnWork {
+        let mut work = OwnWork {
             undecided,
             refused: placed.into_keys().collect(),
             is_imported: self.store.contains(&IMPORTED.row(campaign.id))?,
             first_running: running.first().map(|round| round.ordinal),
             ..OwnWork::new(&standing, panel, &submissions, &quorums, is_banned)
-        })
+        };
+        for (missed, _) in &missed_tries {
+            work.invented_winners.retain(|id| *id != missed.id);
+        }
+        Ok(work)
     }
 
     /// It cannot race again, and another seat's finding is not this one's to report.

@@ -1,10 +1,12 @@
 //! When a payment, or a patch, may be judged once more: after a split, after `needs_rebase`, and
 //! after a commitment that named an unknown tree.
 
-use scrutineer_config::{BlockNumber, CampaignId};
+use scrutineer_config::{BlockNumber, Campaign, CampaignId};
+use scrutineer_protocol::admission::Precedents;
 use scrutineer_protocol::ownership::{MOST_UNKNOWN_TREES, has_named_an_unknown_tree};
-use scrutineer_protocol::panel::Ruling;
-use scrutineer_protocol::submission::Submission;
+use scrutineer_protocol::panel::{Panel, Ruling};
+use scrutineer_protocol::rebased_try::admit_after_all;
+use scrutineer_protocol::submission::{Binding, Submission};
 
 use crate::error::Result;
 use crate::reader::Reader;
@@ -78,6 +80,36 @@ impl Reader {
             }
         }
         Ok(awaiting)
+    }
+
+    /// The panel's winners that intake refused only because it had not joined the panel, each as it
+    /// should have been accepted.
+    pub fn missed_rebased_tries(
+        &self,
+        campaign: &Campaign,
+        panel: &Panel,
+    ) -> Result<Vec<(Submission, Binding)>> {
+        let mut missed = Vec::new();
+        if panel.sent_to_rebase.is_empty() {
+            return Ok(missed);
+        }
+        for winner in &panel.winners {
+            let submission = self.find_submission(winner.submission)?;
+            let refused = submission.filter(|it| it.campaign == campaign.id && it.was_refused());
+            let Some(refused) = refused else { continue };
+            let Some(cited) = refused.commitment.as_ref().and_then(|it| it.payment) else {
+                continue;
+            };
+
+            let precedents = Precedents {
+                swaps: self.swaps()?,
+                of_the_payment: self.submissions_paid_in(campaign.id, cited.block)?,
+                sent_to_rebase: panel.sent_to_rebase.clone(),
+                ..Precedents::default()
+            };
+            missed.extend(admit_after_all(campaign, &refused, &precedents));
+        }
+        Ok(missed)
     }
 
     fn has_had_its_rebased_try(&self, submission: &Submission) -> Result<bool> {

@@ -12,8 +12,8 @@ use scrutineer_report::{Failure, Reason};
 use serde::{Deserialize, Serialize};
 
 use crate::admission::{Precedents, cited_by};
-use crate::late_retry::is_late_retry;
-use crate::submission::Submission;
+use crate::late_retry::{check_one_is_left, is_late_retry};
+use crate::submission::{Binding, Submission};
 
 /// The submissions that a panel has rejected as `needs_rebase`, each with the block of its verdict.
 ///
@@ -51,6 +51,35 @@ pub fn may_excuse(refusal: &Failure) -> bool {
         refusal.reason,
         Reason::PaymentAlreadyUsed | Reason::PaymentTooOld
     )
+}
+
+/// A node that reads a rebased try before it has joined the panel refuses it. This is what intake
+/// would have made of `refused` with these `precedents`, if that is a rebased try.
+pub fn admit_after_all(
+    campaign: &Campaign,
+    refused: &Submission,
+    precedents: &Precedents,
+) -> Option<(Submission, Binding)> {
+    let refusal = refused.last().failure().filter(|_| refused.was_refused())?;
+    let found = RebasedTry::find(campaign, refused, precedents, &Err(refusal.clone()))?;
+    check_one_is_left(campaign, refused.id.block, found.late_retries).ok()?;
+
+    let binding = Binding {
+        campaign: campaign.id,
+        hotkey: refused.hotkey,
+        patch_hash: refused.patch_hash()?,
+    };
+    let mut submission = Submission::new(
+        refused.id,
+        campaign.id,
+        refused.hotkey,
+        refused.commitment.clone(),
+        refused.committed_at_ms(),
+    );
+    submission.coldkey = refused.coldkey;
+    submission.payment = Some(found.payment);
+    submission.rebase_of = Some(found.of);
+    Some((submission, binding))
 }
 
 /// A rebased try that a commitment can begin, or go on with.

@@ -64,6 +64,7 @@ impl PanelWatch {
             if self.is_follower {
                 self.end_the_decided(&campaign, &panel)?;
             } else {
+                self.accept_missed_tries(&campaign, &panel)?;
                 self.come_in_line(&campaign, &panel)?;
             }
 
@@ -85,6 +86,17 @@ impl PanelWatch {
                 let mut submission = ledger.submission(id)?;
                 self.records.advance(&mut submission, [Event::Decided {}])?;
             }
+        }
+        Ok(())
+    }
+
+    /// A seat can take over only a winner that its intake has accepted.
+    fn accept_missed_tries(&self, campaign: &Campaign, panel: &Panel) -> Result<(), LedgerError> {
+        let missed = self.records.ledger.missed_rebased_tries(campaign, panel)?;
+        for (mut submission, binding) in missed {
+            let mut update = self.records.update();
+            update.accept_and_bind(&mut submission, binding)?;
+            update.commit()?;
         }
         Ok(())
     }

@@ -125,6 +125,41 @@ async fn a_rebased_patch_wins_on_its_first_payment_and_every_reader_of_the_chain
     }
 }
 
+fn store_the_panel(node: &Node, panel: &Panel) {
+    let mut update = node.daemon.records.update();
+    update.panel(campaign().id, panel);
+    update.commit().unwrap();
+}
+
+#[tokio::test]
+async fn a_seat_that_read_a_rebased_try_without_the_panels_verdict_takes_it_over_once_it_wins() {
+    let campaign = stacking(seated());
+    let mut scene = Scene::on(three_nodes(&campaign), campaign.clone()).await;
+    let late = &scene.seats[2];
+    late.skip_to(late.newest_block().0).await;
+
+    let panel = late.stored_panel();
+    let mut unjoined = panel.clone();
+    unjoined.sent_to_rebase = Default::default();
+    store_the_panel(late, &unjoined);
+    let rebased = scene.commit_on(scene.leaders_tree, "90-b");
+    late.skip_to(late.newest_block().0).await;
+    store_the_panel(late, &panel);
+    assert_eq!(late.verdicts().pop().unwrap(), "payment_already_used");
+
+    assert_eq!(scene.ruling_on(rebased).await, Ruling::Crowned);
+    until(&mut scene.seats, |seat| seat.leader() == Some(miner(2))).await;
+
+    let late = &scene.seats[2];
+    assert_eq!(
+        admissions(late.ledger()),
+        admissions(scene.seats[0].ledger())
+    );
+    let winners = late.stored_panel().winners;
+    assert!(winners[1].prices.values().all(|price| price.may_lead));
+    late.expect_a_sound_record().await;
+}
+
 #[tokio::test]
 async fn the_same_bytes_win_on_another_base_with_an_old_payment_or_with_no_fee() {
     let mut short_lived = stacking(campaign());
