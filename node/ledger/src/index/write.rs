@@ -57,16 +57,21 @@ impl<'a> Indexer<'a> {
     }
 
     pub fn submission(&mut self, now: &Submission) -> Result<()> {
-        let before = self.store.get(&SUBMISSIONS.row(now.id))?;
-        let before = before.as_ref();
+        let stored = self.store.get(&SUBMISSIONS.row(now.id))?;
+        // An acceptance that takes the place of a refusal begins a new log.
+        let was_refused = stored.as_ref().is_some_and(Submission::was_refused);
+        let is_accepted_after_all = was_refused && !now.was_refused();
+        let before = stored.as_ref().filter(|_| !is_accepted_after_all);
 
         let events_told = before.map_or(0, |before| before.log().count());
         for logged in now.log().skip(events_told) {
             self.add_news(SubmissionChange::of(now, logged))?;
         }
 
-        if before.is_none() {
-            self.add_to_lists(now)?;
+        if is_accepted_after_all {
+            self.add_to_lists(now, vec![List::Campaign(now.campaign)])?;
+        } else if before.is_none() {
+            self.add_to_lists(now, List::all_of(now))?;
         }
         self.update_waiting(before, now);
         self.update_shown(now)?;
@@ -128,8 +133,8 @@ impl<'a> Indexer<'a> {
         Ok(())
     }
 
-    fn add_to_lists(&mut self, submission: &Submission) -> Result<()> {
-        for list in List::all_of(submission) {
+    fn add_to_lists(&mut self, submission: &Submission, lists: Vec<List>) -> Result<()> {
+        for list in lists {
             let table = LISTS.of(list);
             let number = self.take_next_number(&table)?;
             self.batch.put(&table.row(number), &submission.id);
