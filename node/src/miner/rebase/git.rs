@@ -75,6 +75,15 @@ impl UsersGit {
         Ok(listed.split_terminator('\0').map(String::from).collect())
     }
 
+    /// The files that any commit after `from` has added, even if a later one has removed them.
+    pub async fn added_since(&self, from: GitCommit) -> anyhow::Result<Vec<String>> {
+        let commits = format!("{from}..HEAD");
+        let log = ["log", "--no-show-signature", "--format=", "--diff-filter=A"];
+        let listing = ["--name-only", "--no-renames", "-z", commits.as_str(), "--"];
+        let listed = self.run(&[&log[..], &listing[..]].concat()).await?;
+        Ok(listed.split_terminator('\0').map(String::from).collect())
+    }
+
     pub async fn conflicts(&self) -> anyhow::Result<Vec<String>> {
         self.differing(&["--diff-filter=U"]).await
     }

@@ -46,9 +46,10 @@ impl Move {
 
     async fn save_and_replay(&self) -> anyhow::Result<Moved> {
         let git = &self.git;
+        let is_squashed = !self.is_one_line_of_commits().await?;
         self.commit_if_any(STAGED).await?;
         git.run(&["add", "--update"]).await?;
-        self.add_files_in_the_way().await?;
+        self.add_files_in_the_way(is_squashed).await?;
         self.commit_if_any(UNSTAGED).await?;
 
         let head = git.commit("HEAD").await?;
@@ -61,7 +62,6 @@ impl Move {
             backup = Some(branch);
         }
 
-        let is_squashed = !self.is_one_line_of_commits().await?;
         match self.replay(is_squashed).await {
             Ok(conflicts) => Ok(Moved {
                 conflicts,
@@ -79,10 +79,16 @@ impl Move {
 
     /// Git would refuse to write over an untracked file, and would silently replace an ignored one.
     /// Once it is added, it is merged like any other.
-    async fn add_files_in_the_way(&self) -> anyhow::Result<()> {
+    async fn add_files_in_the_way(&self, is_squashed: bool) -> anyhow::Result<()> {
         let git = &self.git;
         let onto = self.onto.to_string();
-        for path in git.differing(&["--diff-filter=A", "HEAD", &onto]).await? {
+        let mut to_be_written = git.differing(&["--diff-filter=A", "HEAD", &onto]).await?;
+        if !is_squashed {
+            // Each commit is replayed, even one whose file the miner has since stopped tracking.
+            to_be_written.extend(git.added_since(self.from).await?);
+        }
+
+        for path in to_be_written {
             if let Some(obstacle) = self.obstacle_to(&path) {
                 git.run(&["add", "--force", "--", obstacle]).await?;
             }

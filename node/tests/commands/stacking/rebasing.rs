@@ -137,3 +137,21 @@ async fn a_repository_whose_start_is_unknown_is_left_alone_until_that_is_named()
     );
     assert_eq!(subnet.changes("own", "HEAD"), ["V5 = 500"]);
 }
+
+#[tokio::test(flavor = "multi_thread")]
+async fn a_file_that_was_once_committed_and_is_now_ignored_keeps_its_contents() {
+    let mut subnet = Subnet::new().await;
+    subnet.checkout("work");
+    subnet.shell(&format!(
+        "cd work; echo old >results; git add results; {COMMIT} -m slip
+         git rm -q --cached results; {COMMIT} -m untrack
+         echo results >>.git/info/exclude; echo new >results"
+    ));
+    subnet.crown("decode", 2, "200");
+
+    assert_eq!(subnet.run(0, "rebase work")["status"], "moved");
+
+    assert_eq!(subnet.shell("cat work/results"), "new");
+    let status = subnet.shell("git -C work status --porcelain --ignored");
+    assert_eq!(status, "!! results");
+}
