@@ -10,8 +10,8 @@ use reqwest::header::HeaderMap;
 use reqwest::{Client, RequestBuilder};
 use scrutineer_chain::{Keypair, Transfer};
 use scrutineer_config::{
-    Account, BlockNumber, Campaign, CampaignId, Digest, Hotkey, PatchHash, Position, Rao,
-    SubmissionId, printable,
+    Account, BlockNumber, Campaign, CampaignId, Digest, GitCommit, Hotkey, PatchHash, Position,
+    Rao, SubmissionId, printable,
 };
 use scrutineer_protocol::api::trees::LeadersTree;
 use scrutineer_protocol::pay::PaidWinner;
@@ -72,6 +72,7 @@ pub(super) struct Row {
     pub hotkey: Hotkey,
     pub campaign_id: CampaignId,
     pub patch_hash: Option<PatchHash>,
+    baseline_commit: Option<String>,
     latest_state: String,
     reason: Option<String>,
     patch_fingerprint: Option<String>,
@@ -104,6 +105,14 @@ impl Row {
         self.latest_state == "rejected"
             && self.reason.as_deref() == Some("needs_rebase")
             && self.ruling.is_none()
+    }
+
+    /// The tree that it was written on, if the panel has rejected it as `needs_rebase`.
+    pub fn tree_to_leave(&self) -> Option<GitCommit> {
+        let has_that_verdict = self.ruling.as_deref() == Some("rejected")
+            && self.reason.as_deref() == Some("needs_rebase");
+        let name = self.baseline_commit.as_ref().filter(|_| has_that_verdict)?;
+        name.parse().ok()
     }
 
     /// Intake refused it and found no payment that would do, so its patch neither waits nor was

@@ -175,6 +175,11 @@ impl<'a> Rehearsal<'a> {
         self.base.doubt()
     }
 
+    /// Whether a rebase would change nothing.
+    pub fn is_on_the_leaders_tree(&self) -> bool {
+        self.placement.footing == Some(Footing::OnTheLeader)
+    }
+
     pub fn timed(&self) -> Timed<'_> {
         let is_unmerged = self.placement.footing == Some(Footing::Unmerged);
         if !self.gains.is_empty() {

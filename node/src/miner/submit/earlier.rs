@@ -11,7 +11,7 @@ use super::attempt::Attempt;
 use super::journal::Submitted;
 use super::upload::bears_the_mark;
 use crate::host::errors::Refusal;
-use crate::miner::api::{Api, Brief, Row};
+use crate::miner::api::{Api, Brief, Row, View};
 
 /// Each costs a read of the chain, and the lists that name them come from strangers.
 const MOST_BLOCKS_SEARCHED: usize = 32;
@@ -65,8 +65,7 @@ impl Attempt<'_> {
             return Ok(None);
         };
 
-        let views = join_all(self.servers.iter().map(|api| api.submission(id))).await;
-        let mut views = views.into_iter().flatten();
+        let mut views = self.views_of(id).await.into_iter();
         let is_unjudged = |row: &Row| row.is_split() || (stacks && row.names_an_unknown_tree());
         let Some(view) = views.find(|view| is_unjudged(&view.submission)) else {
             return Ok(None);
@@ -84,6 +83,12 @@ impl Attempt<'_> {
         };
         tracing::info!("{why}, so it gets a second try for no fee");
         Ok(Some(earlier))
+    }
+
+    /// One from each validator that answers.
+    pub(super) async fn views_of(&self, id: SubmissionId) -> Vec<View> {
+        let answers = join_all(self.servers.iter().map(|api| api.submission(id))).await;
+        answers.into_iter().flatten().collect()
     }
 
     /// The hotkey's newest submission of any patch, if that is to this campaign.

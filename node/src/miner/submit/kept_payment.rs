@@ -6,7 +6,7 @@
 use std::collections::HashSet;
 
 use futures::future::join_all;
-use scrutineer_config::{Position, SubmissionId};
+use scrutineer_config::{GitCommit, Position, SubmissionId};
 
 use super::attempt::Attempt;
 use super::journal::Submitted;
@@ -100,6 +100,59 @@ impl Attempt<'_> {
              {extrinsic} of block {block}."
         );
         Ok(())
+    }
+
+    /// The same code on the same tree would spend the one more try on the same verdict. Running
+    /// `submit` twice must not do that.
+    pub(super) async fn refuse_the_same_try_again(&self) -> Result<(), Refusal> {
+        let is_on_purpose = self.options.repeats_on_purpose();
+        let repeated = self.kept.filter(|kept| self.has_the_code_of(kept));
+        let Some(kept) = repeated.filter(|_| !is_on_purpose) else {
+            return Ok(());
+        };
+        let Some(Position { block, extrinsic }) = kept.payment() else {
+            return Ok(());
+        };
+
+        let id = kept.submission_id;
+        if self.tree_to_leave(id).await != Some(self.base) {
+            return Ok(());
+        }
+        let why = format!(
+            "this is submission {id} again, on the same tree, and its fee is good for only one more \
+             try; run `scrutineer rebase` first. To send it as it is, add --payment-block {block} \
+             --payment-tx {extrinsic}"
+        );
+        Err(Refusal::new("needs_rebase", why))
+    }
+
+    /// A rebase may leave a patch's bytes as they were. `earlier` has those bytes, but if it was on
+    /// another tree, this patch has not been submitted.
+    pub(super) async fn refuse_a_rebase_with_no_fee(
+        &self,
+        earlier: Submitted,
+    ) -> Result<(), Refusal> {
+        let Some(id) = earlier.id.filter(|_| self.campaign.emission.stacks) else {
+            return Ok(());
+        };
+        let old_tree = self.tree_to_leave(id).await;
+        if old_tree.is_none_or(|tree| tree == self.base) {
+            return Ok(());
+        }
+        let why = format!(
+            "it is submission {id} on a new tree, and this run has no earlier fee to use for it; \
+             --again {id} pays for another try"
+        );
+        Err(Refusal::new("duplicate_patch", why))
+    }
+
+    /// That of a submission with the verdict `needs_rebase`. One validator's word will do, since a
+    /// refusal costs no money.
+    async fn tree_to_leave(&self, id: SubmissionId) -> Option<GitCommit> {
+        let views = self.views_of(id).await;
+        views
+            .iter()
+            .find_map(|view| view.submission.tree_to_leave())
     }
 
     pub(super) fn has_the_code_of(&self, kept: &KeptPayment) -> bool {

@@ -84,6 +84,9 @@ pub(crate) async fn submit(
     if let Some(refusal) = rehearsal.unconfirmed_base() {
         return Err(refusal.into());
     }
+    if !rehearsal.is_on_the_leaders_tree() {
+        attempt.refuse_the_same_try_again().await?;
+    }
 
     // Before the timing, which is long, and once more before the money moves.
     let url = attempt.likely_url()?;
@@ -119,6 +122,7 @@ async fn stop_unless_new_and_whole(
     rehearsal: &mut Rehearsal<'_>,
 ) -> Result<Option<Ending>, CommandError> {
     if let Some(earlier) = attempt.earlier().await? {
+        attempt.refuse_a_rebase_with_no_fee(earlier).await?;
         let receipt = attempt.receipt(Status::AlreadySubmitted, earlier);
         return Ok(Some(Ending::OnChain(Box::new(receipt))));
     }

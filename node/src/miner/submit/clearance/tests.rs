@@ -162,6 +162,21 @@ async fn server_that_keeps(fee: &Transfer, hotkey: Hotkey) -> Vec<Api> {
     server_that_answers(answer).await
 }
 
+/// One for which the attempt's patch, on the baseline, has the verdict `needs_rebase`.
+async fn server_that_sent_back(fee: &Transfer, attempt: &Attempt<'_>) -> Vec<Api> {
+    let row = json!({
+        "id": format!("{}-1", fee.position.block.next()),
+        "hotkey": attempt.hotkey(),
+        "campaign_id": attempt.campaign.id,
+        "patch_hash": attempt.patch_hash,
+        "baseline_commit": attempt.campaign.engine.baseline_commit,
+        "latest_state": "rejected",
+        "reason": "needs_rebase",
+        "ruling": "rejected",
+    });
+    server_that_answers(json!({"submission": row, "submissions": [row], "events": []})).await
+}
+
 async fn server_that_answers(answer: Value) -> Vec<Api> {
     let answer = answer.to_string();
     let router = axum::Router::new().fallback(move || std::future::ready(answer.clone()));
@@ -284,7 +299,28 @@ async fn a_fee_in_a_pruned_block_is_cited_on_a_validators_word_and_is_never_paid
     attempt.fingerprint = Some(Digest::of("its tokens"));
     assert!(attempt.repeats_on_purpose());
 
-    // It is not taken on the word of one validator in three.
+    // The same code takes that try only once it is on another tree, or the miner insists.
+    attempt.servers = server_that_sent_back(&fee, &attempt).await;
+    let refusal = attempt.refuse_the_same_try_again().await.unwrap_err();
+    assert_eq!(refusal.reason, "needs_rebase");
+    attempt.options = &options;
+    assert!(attempt.refuse_the_same_try_again().await.is_ok());
+    attempt.options = &plain;
+    attempt.base = "5".repeat(40).parse().unwrap();
+    assert!(attempt.refuse_the_same_try_again().await.is_ok());
+    assert!(attempt.earlier().await.unwrap().is_none());
+
+    // With no try left, the same bytes count as submitted only on the same tree.
+    let kept = attempt.kept.take();
+    let earlier = attempt.earlier().await.unwrap().unwrap();
+    let outcome = attempt.refuse_a_rebase_with_no_fee(earlier).await;
+    assert!(outcome.unwrap_err().detail.contains("--again"));
+    attempt.base = campaign.engine.baseline_commit;
+    assert!(attempt.refuse_a_rebase_with_no_fee(earlier).await.is_ok());
+    attempt.kept = kept;
+
+    // The fee is not taken on the word of one validator in three.
+    attempt.servers = server_that_keeps(&fee, hotkey).await;
     attempt.servers.extend(server_that_lists(&fee).await);
     attempt.servers.extend(server_that_lists(&fee).await);
     assert!(attempt.choose_a_kept_payment().await.unwrap().is_none());
