@@ -11,8 +11,8 @@ pub(in crate::miner) struct Base {
     pub name: GitCommit,
     /// As one patch to the baseline. It is empty for the baseline itself.
     pub files: Vec<u8>,
-    /// False for a checkout's tree of which no validator has told.
-    pub is_known: bool,
+    /// False for a tree of which too few validators have told.
+    is_confirmed: bool,
 }
 
 impl Base {
@@ -20,7 +20,7 @@ impl Base {
         Self {
             name: campaign.engine.baseline_commit,
             files: Vec::new(),
-            is_known: true,
+            is_confirmed: true,
         }
     }
 
@@ -41,7 +41,7 @@ impl Base {
         Ok(Self {
             name,
             files: winners.files_of(&tree, source).await?,
-            is_known: true,
+            is_confirmed: winners.confirms(name),
         })
     }
 
@@ -65,13 +65,13 @@ impl Base {
         Ok(Self {
             name,
             files,
-            is_known: tree.is_some(),
+            is_confirmed: winners.confirms(name),
         })
     }
 
     /// The refusal to pay for a patch whose base may be unknown to the validators.
     pub fn doubt(&self) -> Option<Refusal> {
-        (!self.is_known).then(|| unconfirmed(self.name))
+        (!self.is_confirmed).then(|| unconfirmed(self.name))
     }
 }
 
@@ -102,8 +102,8 @@ pub(in crate::miner) fn mismatch(
 
 fn unconfirmed(name: GitCommit) -> Refusal {
     let why = format!(
-        "no validator answers, so the tree {name}, which the patch is written on, is not known to \
-         have led; try again later, or name a validator with --api"
+        "too few validators say that the tree {name}, which the patch is written on, has led; try \
+         again later, or name one that you trust with --api"
     );
     Refusal::new("base_not_confirmed", why)
 }

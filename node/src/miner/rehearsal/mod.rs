@@ -170,7 +170,7 @@ impl<'a> Rehearsal<'a> {
         self.base.name
     }
 
-    /// The refusal for a patch on a tree of which no validator has told.
+    /// The refusal for a patch on a tree of which too few validators have told.
     pub fn unconfirmed_base(&self) -> Option<Refusal> {
         self.base.doubt()
     }

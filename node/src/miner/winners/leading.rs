@@ -19,8 +19,9 @@ const MOST_EVICTIONS: usize = 64;
 pub(crate) enum Backing {
     /// That of more seats than may lie, or of the server that the miner has named.
     Agreed,
+    /// That of too few seats, so it may be a lie.
     Unconfirmed,
-    /// No server answers, so it is the last that one gave.
+    /// No server answers, so it is the last that was agreed.
     Remembered,
 }
 
@@ -179,18 +180,18 @@ fn is_sound(campaign: &Campaign, answer: &LeadersTree) -> bool {
 }
 
 #[cfg(test)]
-mod tests {
+pub(super) mod tests {
     use scrutineer_config::{Account, BlockNumber, Hotkey};
 
     use super::*;
 
-    fn campaign() -> Campaign {
+    pub fn campaign() -> Campaign {
         let sample = include_str!("../../../../config/tests/format-2.toml");
         Campaign::parse(sample, "sample".as_ref()).unwrap()
     }
 
     /// That of a server which knows of so many winners, each on the one before.
-    fn answer(count: u64) -> Option<LeadersTree> {
+    pub fn answer(count: u64) -> Option<LeadersTree> {
         let campaign = campaign();
         let id = |number| SubmissionId {
             block: BlockNumber(number),

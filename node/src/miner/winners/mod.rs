@@ -17,6 +17,7 @@ pub(super) use leading::Leading;
 use leading::Witnesses;
 use scrutineer_config::{BlockNumber, Campaign, Digest, GitCommit, PatchHash, SubmissionId};
 use scrutineer_evaluator::{BaselineSource, Settings, Traces};
+use scrutineer_protocol::api::trees::LeadersTree;
 use scrutineer_weights::Tree;
 use store::Store;
 use url::Url;
@@ -88,14 +89,19 @@ impl<'a> Winners<'a> {
             }
             answers.push(answer.ok());
         }
+        self.weigh(&answers, witnesses)
+    }
 
-        let leading = match Leading::among(campaign, &answers, witnesses) {
-            Some(leading) => {
-                self.store.keep_answer(campaign.id, leading.answer());
-                leading
-            }
+    fn weigh(&self, answers: &[Option<LeadersTree>], witnesses: &Witnesses) -> Option<Leading> {
+        let campaign = self.campaign;
+        let leading = match Leading::among(campaign, answers, witnesses) {
+            Some(leading) => leading,
             None => Leading::remembered(campaign, self.store.answer(campaign.id)?)?,
         };
+        // What may be a lie must not come back later as something that is known.
+        if leading.backing == Backing::Agreed {
+            self.store.keep_answer(campaign.id, leading.answer());
+        }
         if let Some(doubt) = leading.backing.doubt() {
             tracing::warn!("{doubt}");
         }
@@ -115,6 +121,14 @@ impl<'a> Winners<'a> {
         }
         let stack = &self.leading.as_ref()?.stack;
         stack.base_of(self.campaign, NOT_YET_COMMITTED, name)
+    }
+
+    /// Whether the tree is known, and no lying server can have made it up.
+    pub fn confirms(&self, name: GitCommit) -> bool {
+        let leading = self.leading.as_ref();
+        let may_be_a_lie = leading.is_some_and(|leading| leading.backing == Backing::Unconfirmed);
+        let tree = self.tree_named(name);
+        tree.is_some_and(|tree| tree.top().is_none() || !may_be_a_lie)
     }
 
     /// As one patch to the baseline, which is empty for the baseline itself.
@@ -173,5 +187,37 @@ impl<'a> Winners<'a> {
         let (patch, _) = select_ok(downloads).await?;
         self.store.keep_patch(&patch);
         Ok(patch)
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::leading::tests::{answer, campaign};
+    use super::*;
+
+    #[test]
+    fn a_tree_that_no_seat_backs_is_neither_confirmed_nor_remembered() {
+        let dir = tempfile::tempdir().unwrap();
+        let settings = Settings::new(dir.path().into(), dir.path().into());
+        let campaign = campaign();
+        let mut winners = Winners {
+            campaign: &campaign,
+            servers: Vec::new(),
+            store: Store::new(&settings, Traces::Cached),
+            leading: None,
+        };
+        let name = answer(2).unwrap().name;
+
+        // One run after another. Only the first server is a seat.
+        for (answers, is_confirmed) in [
+            ([None, answer(2)], false),
+            ([None, None], false),
+            ([answer(2), None], true),
+            ([None, None], true),
+        ] {
+            winners.leading = winners.weigh(&answers, &Witnesses::named());
+            assert_eq!(winners.confirms(name), is_confirmed, "{answers:?}");
+            assert!(winners.confirms(campaign.engine.baseline_commit));
+        }
     }
 }

@@ -20,7 +20,7 @@ impl Store {
         }
     }
 
-    /// The last that the campaign's validators gave.
+    /// The last on which the campaign's validators agreed.
     pub fn answer(&self, campaign: CampaignId) -> Option<LeadersTree> {
         serde_json::from_slice(&self.read(&format!("answer-{campaign}"))?).ok()
     }
