@@ -98,7 +98,7 @@ struct Subnet {
 
 pub(crate) async fn campaigns(options: &Options) -> Result<Listing, CommandError> {
     let chain = connect(&options.chain).await?;
-    let listed = published(&chain, options.publisher, Traces::Cached).await?;
+    let listed = published(&chain, &options.chain, options.publisher, Traces::Cached).await?;
     let head = chain.client.finalized_head().await?;
     let block_time = chain.client.stated_block_time().await?;
     // A runtime may rename what the prize is made from, and the rest is still worth having.

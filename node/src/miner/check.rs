@@ -38,7 +38,7 @@ pub(crate) async fn check(
     on_serving: impl FnOnce(&Checked),
 ) -> Result<Checked, CommandError> {
     let tools = Tools::prepare(options).await?;
-    let campaign = options.campaign.load().await?;
+    let campaign = options.campaign.load_or_recall().await?;
     let mut rehearsal = Rehearsal::gate(&options.rehearsal, &campaign, Traces::Cached).await?;
     if let Some(path) = &options.save_patch {
         durable::write(path, rehearsal.patch())

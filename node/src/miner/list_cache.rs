@@ -1,14 +1,17 @@
 //! Keeps a publisher's list and manifests in the user's cache, for when its server is down.
 //!
 //! The chain names the list by its hash, and the list names the rest. So a kept file can never
-//! stand in for a newer one.
+//! stand in for a newer one. What the chain named last is noted too, for when that is down.
 
 use std::collections::HashMap;
 use std::io;
 use std::path::{Path, PathBuf};
 
-use scrutineer_config::{Digest, Hotkey, durable, private};
+use scrutineer_chain::ListPointer;
+use scrutineer_config::{BlockNumber, Digest, Hotkey, durable, private};
+use serde::{Deserialize, Serialize};
 
+use crate::host::chain_choice::ChainChoice;
 use crate::host::files::cache_dir;
 
 /// Each file by its hash.
@@ -16,6 +19,41 @@ type Files = HashMap<Digest, Vec<u8>>;
 
 /// No published file is longer.
 const LONGEST_FILE: u64 = 1 << 20;
+
+/// The list that a chain names.
+#[derive(Serialize, Deserialize)]
+pub(super) struct ListOnChain {
+    pub netuid: u16,
+    pub publisher: Hotkey,
+    pub pointer: ListPointer,
+    pub block: BlockNumber,
+}
+
+impl ListOnChain {
+    /// The last that was kept under the same choice of chain and publisher.
+    pub fn last_seen(chain: &ChainChoice, publisher: Option<Hotkey>) -> Option<Self> {
+        let note = std::fs::read(note_path(chain, publisher)?).ok()?;
+        serde_json::from_slice(&note).ok()
+    }
+
+    /// It comes after [`replace`], which makes the folder.
+    pub fn keep(&self, chain: &ChainChoice, publisher: Option<Hotkey>) -> io::Result<()> {
+        match note_path(chain, publisher) {
+            Some(path) => durable::write(&path, &serde_json::to_vec(self)?),
+            None => Ok(()),
+        }
+    }
+}
+
+/// Its name is a hash, since an endpoint's URL may hold a key.
+fn note_path(chain: &ChainChoice, publisher: Option<Hotkey>) -> Option<PathBuf> {
+    let network = chain.network.as_ref()?;
+    let netuid = chain.netuid?;
+    let publisher = publisher.map(|it| it.to_string()).unwrap_or_default();
+    let key = Digest::of(format!("{network} {netuid} {publisher}"));
+    let name = format!("seen-{}", key.hex());
+    Some(cache_dir().ok()?.join("lists").join(name))
+}
 
 /// `None` for a user who has no cache.
 pub(super) fn folder(netuid: u16, publisher: Hotkey) -> Option<PathBuf> {

@@ -163,7 +163,7 @@ impl Market {
         let head = chain.client.finalized_head().await?;
         let emission = chain.client.emission().await?;
         // A campaign from a file may be in no list.
-        let listed = published(&chain, choice.publisher, Traces::Cached).await;
+        let listed = published(&chain, &choice.chain, choice.publisher, Traces::Cached).await;
         Ok(Self {
             head,
             alpha_per_block: emission.miners_alpha_per_block(mechanism),

@@ -9,7 +9,7 @@ use scrutineer_evaluator::Traces;
 use scrutineer_protocol::lists::{ListError, NewValidators, newest_list};
 use scrutineer_protocol::pay::close_parents;
 
-use super::list_cache;
+use super::list_cache::{self, ListOnChain};
 use crate::host::chain_choice::ChainChoice;
 use crate::host::errors::{CommandError, Refusal};
 use crate::remote::chain::Connection;
@@ -78,8 +78,36 @@ impl CampaignChoice {
         if let Some(campaign) = self.file()? {
             return Ok(campaign);
         }
-        let chain = connect(&self.chain).await?;
-        let Chosen { campaign, head, .. } = self.as_published(&chain, Traces::Cached).await?;
+        self.load_from(&connect(&self.chain).await?).await
+    }
+
+    /// As [`Self::load`], but if the chain is down, the campaign as it was last published. Its fee
+    /// and its validators may have changed since, so it is not for a payment.
+    pub(super) async fn load_or_recall(&self) -> Result<Campaign, CommandError> {
+        if let Some(campaign) = self.file()? {
+            return Ok(campaign);
+        }
+        match connect(&self.chain).await {
+            Ok(chain) => self.load_from(&chain).await,
+            Err(error) => self.recall().await.ok_or(error),
+        }
+    }
+
+    /// Only for a campaign that is named, since it takes the chain to tell which is open.
+    async fn recall(&self) -> Option<Campaign> {
+        let prefix = self.id_prefix()?;
+        let list = ListOnChain::last_seen(&self.chain, self.publisher)?;
+        let listed = read_list(&list, Traces::None).await.ok()?;
+        let campaign = choose(listed.campaigns, Some(prefix.as_str()), list.block).ok()?;
+        tracing::warn!(
+            "the chain does not answer, so this goes by the campaign as it was last read, which \
+             may have closed since"
+        );
+        Some(campaign)
+    }
+
+    async fn load_from(&self, chain: &Connection) -> Result<Campaign, CommandError> {
+        let Chosen { campaign, head, .. } = self.as_published(chain, Traces::Cached).await?;
         if campaign.is_closed_at(head) {
             tracing::warn!(
                 "campaign {} has closed; `scrutineer campaigns` lists those that are open",
@@ -120,7 +148,7 @@ impl CampaignChoice {
         let Published {
             campaigns: listed,
             new_validators,
-        } = published(chain, self.publisher, traces).await?;
+        } = published(chain, &self.chain, self.publisher, traces).await?;
         let head = chain.client.finalized_head().await?;
 
         let id_in_file = file.as_ref().map(|file| file.id.to_string());
@@ -191,13 +219,15 @@ pub(super) async fn connect(choice: &ChainChoice) -> Result<Connection, CommandE
     }
 }
 
-/// The campaigns in the list of `publisher`, or else in that of the subnet's owner.
+/// The campaigns in the list of `named_publisher`, or else in that of the subnet's owner. `choice`
+/// is the one that has led to `chain`.
 pub(super) async fn published(
     chain: &Connection,
-    publisher: Option<Hotkey>,
+    choice: &ChainChoice,
+    named_publisher: Option<Hotkey>,
     traces: Traces,
 ) -> Result<Published, CommandError> {
-    let publisher = match publisher {
+    let publisher = match named_publisher {
         Some(publisher) => publisher,
         None => chain.client.owner_hotkey().await?,
     };
@@ -211,13 +241,30 @@ pub(super) async fn published(
         return Err(Refusal::new("campaign_not_published", why).into());
     };
 
-    let cache = list_cache::folder(chain.netuid, publisher);
+    let list = ListOnChain {
+        netuid: chain.netuid,
+        publisher,
+        pointer,
+        block,
+    };
+    let listed = read_list(&list, traces).await?;
+    if traces == Traces::Cached
+        && let Err(error) = list.keep(choice, named_publisher)
+    {
+        tracing::debug!("cannot note which list is on chain: {error}");
+    }
+    Ok(listed)
+}
+
+/// From the cache, as far as that has its files.
+async fn read_list(list: &ListOnChain, traces: Traces) -> anyhow::Result<Published> {
+    let cache = list_cache::folder(list.netuid, list.publisher);
     let cached = cache.as_deref().map(list_cache::read).unwrap_or_default();
-    let mut reader = ListReader::new(None, chain.netuid)
+    let mut reader = ListReader::new(None, list.netuid)
         .map_err(unreadable)?
         .with_files_at_hand(cached);
     let history = reader
-        .list_in_force(pointer, block)
+        .list_in_force(list.pointer.clone(), list.block)
         .await
         .map_err(unreadable)?;
     if let Some(folder) = &cache

@@ -121,7 +121,7 @@ async fn wanted_and_servers(options: &Options) -> Result<(Wanted, Vec<Api>), Com
         None => Wanted::newest_of(&options.wallet, &chain).await?,
     };
     if servers.is_empty() {
-        let listed = published(&chain, options.publisher, Traces::Cached).await?;
+        let listed = published(&chain, &options.chain, options.publisher, Traces::Cached).await?;
         for campaign in listed.campaigns {
             if wanted.may_be_in(campaign.id) {
                 servers.extend(Api::all(None, Some(&campaign))?);

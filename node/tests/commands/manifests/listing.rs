@@ -151,3 +151,20 @@ async fn a_miner_sees_the_prize_and_still_sees_the_terms_once_the_server_is_down
     std::fs::remove_dir_all(subnet.dir.path().join("cache")).unwrap();
     assert_eq!(subnet.run("campaigns").0, 3);
 }
+
+#[tokio::test(flavor = "multi_thread")]
+async fn check_goes_by_the_last_list_once_the_chain_is_down_and_submit_does_not() {
+    let subnet = Published::new().await;
+    subnet.listed();
+    subnet.is_up.store(false, Ordering::SeqCst);
+    let outage = "forbid".parse().unwrap();
+    subnet.devnet.switch(&outage).await.unwrap();
+
+    // The patch is read only once the campaign is found.
+    let (_, printed) = subnet.run("check absent.diff --campaign 5c2d --json");
+    assert!(printed.contains("cannot read absent.diff"), "{printed}");
+
+    let wallet = "-w owner -p . --state-dir state";
+    let (code, printed) = subnet.run(&format!("submit absent.diff --campaign 5c2d {wallet}"));
+    assert_eq!(code, 3, "{printed}");
+}
