@@ -6,7 +6,7 @@ use scrutineer_config::BlockNumber;
 use scrutineer_protocol::words;
 
 pub(super) struct Schedule {
-    /// The first that the node has yet to read. Waits are counted from it.
+    /// The first that has yet to be read. Waits are counted from it, and none is given from 0.
     pub next_block: BlockNumber,
     pub block_ms: u64,
     pub opening: BlockNumber,
@@ -17,16 +17,20 @@ pub(super) struct Schedule {
 impl Schedule {
     /// `done` and `to_come` are one verb in two tenses.
     fn event(&self, block: BlockNumber, done: &str, to_come: &str) -> String {
-        if block < self.next_block {
-            return format!("{done} at block {block}");
-        }
-        // A node that has read nothing does not know the time.
-        if self.next_block == BlockNumber(0) {
-            return format!("{to_come} at block {block}");
+        let has_passed = block < self.next_block;
+        let verb = if has_passed { done } else { to_come };
+        format!("{verb} at {}", self.block_text(block))
+    }
+
+    /// With the wait for it, if it is still to come.
+    pub fn block_text(&self, block: BlockNumber) -> String {
+        let knows_the_time = self.next_block > BlockNumber(0);
+        if block < self.next_block || !knows_the_time {
+            return format!("block {block}");
         }
         let wait_ms = block.since(self.next_block).saturating_mul(self.block_ms);
         let wait = words::duration(wait_ms / 1000);
-        format!("{to_come} at block {block}, in about {wait}")
+        format!("block {block}, in about {wait}")
     }
 }
 

@@ -9,6 +9,7 @@ use serde::Serialize;
 
 use super::destination::{Destination, DestinationChoice, Ground};
 use super::origin::Origin;
+use super::terms::ChainTime;
 use crate::host::errors::CommandError;
 
 pub(crate) struct Options {
@@ -27,6 +28,9 @@ pub(crate) struct Checkout {
     pub ground: Ground,
     pub engine_command: Vec<String>,
     pub manifest: Campaign,
+    /// `None` for a campaign from a file.
+    #[serde(skip)]
+    pub time: Option<ChainTime>,
 }
 
 pub(crate) async fn checkout(options: &Options) -> Result<Checkout, CommandError> {
@@ -40,6 +44,7 @@ pub(crate) async fn checkout(options: &Options) -> Result<Checkout, CommandError
 
     let Destination {
         campaign,
+        time,
         source,
         tree,
         ground,
@@ -55,6 +60,7 @@ pub(crate) async fn checkout(options: &Options) -> Result<Checkout, CommandError
         ground,
         engine_command: launch_command(&campaign.engine),
         manifest: campaign,
+        time,
     })
 }
 

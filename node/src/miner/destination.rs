@@ -13,7 +13,7 @@ use url::Url;
 
 use super::cache;
 use super::installed::InstalledEngine;
-use super::terms::CampaignChoice;
+use super::terms::{CampaignChoice, ChainTime};
 use super::winners::{Backing, Leading, Winners};
 use crate::host::errors::CommandError;
 
@@ -28,6 +28,8 @@ pub(crate) struct DestinationChoice {
 
 pub(super) struct Destination {
     pub campaign: Campaign,
+    /// `None` for a campaign from a file.
+    pub time: Option<ChainTime>,
     pub source: BaselineSource,
     /// `None` for the baseline.
     pub tree: Option<WinnersTree>,
@@ -50,7 +52,7 @@ pub(crate) struct Ground {
 impl DestinationChoice {
     /// `checkout` may hold the baseline's source already.
     pub(super) async fn find(&self, checkout: Option<&Path>) -> Result<Destination, CommandError> {
-        let campaign = self.campaign.load().await?;
+        let (campaign, time) = self.campaign.load_with_time().await?;
         let settings = cache::settings()?;
         cache::make_private(&settings);
         if let Some(installed) = &self.installed {
@@ -82,6 +84,7 @@ impl DestinationChoice {
         }
         Ok(Destination {
             campaign,
+            time,
             source,
             tree,
             ground,

@@ -33,6 +33,13 @@ pub(super) struct Published {
     new_validators: NewValidators,
 }
 
+/// Where a chain stands, and how fast it goes.
+#[derive(Clone, Copy)]
+pub(crate) struct ChainTime {
+    pub head: BlockNumber,
+    pub block_ms: u64,
+}
+
 /// One published campaign, as it stands at `head`.
 struct Chosen {
     campaign: Campaign,
@@ -79,6 +86,22 @@ impl CampaignChoice {
             return Ok(campaign);
         }
         self.load_from(&connect(&self.chain).await?).await
+    }
+
+    /// As [`Self::load`], with the chain's time unless the choice names a file.
+    pub(super) async fn load_with_time(
+        &self,
+    ) -> Result<(Campaign, Option<ChainTime>), CommandError> {
+        if let Some(campaign) = self.file()? {
+            return Ok((campaign, None));
+        }
+        let chain = connect(&self.chain).await?;
+        let campaign = self.load_from(&chain).await?;
+        let time = ChainTime {
+            head: chain.client.finalized_head().await?,
+            block_ms: chain.client.stated_block_time().await?.as_millis() as u64,
+        };
+        Ok((campaign, Some(time)))
     }
 
     /// As [`Self::load`], but if the chain is down, the campaign as it was last published. Its fee

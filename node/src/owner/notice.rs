@@ -1,7 +1,6 @@
 //! Whether a change to a manifest comes early enough for `campaign publish` to take it.
 
 use std::path::Path;
-use std::time::{Duration, SystemTime};
 
 use scrutineer_chain::{Client, ERA_BLOCKS};
 use scrutineer_config::{BlockNumber, Campaign, ChainSettings, Hotkey, NodeFile};
@@ -46,17 +45,9 @@ impl Present {
         node: Option<&NodeFile>,
         publisher: Hotkey,
     ) -> anyhow::Result<Self> {
-        let block_time = match node {
-            Some(_) => Duration::from_millis(settings.block_ms),
-            None => client.stated_block_time().await?,
-        };
         // The list comes before the head, since blocks pass while it is fetched.
         let published = published_campaigns(client, settings.netuid, node, publisher).await;
-        let clock = ChainClock {
-            head: client.finalized_head().await?,
-            block_time,
-            now: SystemTime::now(),
-        };
+        let clock = ChainClock::read(client, node).await?;
         Ok(Self { clock, published })
     }
 

@@ -2,7 +2,8 @@
 
 use std::time::{Duration, SystemTime};
 
-use scrutineer_config::BlockNumber;
+use scrutineer_chain::{ChainError, Client};
+use scrutineer_config::{BlockNumber, NodeFile};
 
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
 pub(crate) enum When {
@@ -66,6 +67,19 @@ impl When {
 }
 
 impl ChainClock {
+    /// A node file's block time goes before the one that the chain states.
+    pub async fn read(client: &Client, node: Option<&NodeFile>) -> Result<Self, ChainError> {
+        let block_time = match node {
+            Some(node) => Duration::from_millis(node.chain.block_ms),
+            None => client.stated_block_time().await?,
+        };
+        Ok(Self {
+            head: client.finalized_head().await?,
+            block_time,
+            now: SystemTime::now(),
+        })
+    }
+
     /// The first block that is due no sooner than `when`. A date that has passed gives the head.
     pub fn block_at(&self, when: When) -> BlockNumber {
         let blocks = match when {

@@ -3,13 +3,15 @@
 use std::path::PathBuf;
 
 use clap::Args;
-use scrutineer_config::Fee;
+use scrutineer_config::{BlockNumber, Campaign, Fee};
 
 use super::destination::{self, DestinationFlags};
+use crate::cli::schedule::Schedule;
 use crate::cli::{Output, table};
 use crate::host::errors::CommandError;
 use crate::host::hint;
 use crate::miner::checkout::{Checkout, Options};
+use crate::miner::terms::ChainTime;
 
 #[derive(Args)]
 pub(in crate::cli) struct Arguments {
@@ -43,10 +45,7 @@ fn text(made: &Checkout) -> String {
 
 fn terms_table(checkout: &Checkout) -> String {
     let campaign = &checkout.manifest;
-    let closing = match campaign.closes_at_block {
-        Some(block) => block.to_string(),
-        None => "-".to_owned(),
-    };
+    let schedule = schedule_of(campaign, checkout.time);
     let (stacks, reveal) = match (campaign.emission.stacks, campaign.intake.reveal_after_s) {
         (true, Some(delay)) => (
             "yes",
@@ -66,9 +65,8 @@ fn terms_table(checkout: &Checkout) -> String {
 
     let terms = [
         ("campaign", format!("{} ({})", campaign.name, campaign.id)),
-        ("opens at block", campaign.opens_at_block.to_string()),
-        ("closes at block", closing),
-        ("fee", fees_text(&campaign.fees)),
+        ("schedule", schedule.to_string()),
+        ("fee", fees_text(&campaign.fees, &schedule)),
         ("gains stack", stacks.to_owned()),
         ("patches are revealed", reveal),
         ("licence of patches", licence.to_owned()),
@@ -81,13 +79,44 @@ fn terms_table(checkout: &Checkout) -> String {
     table::render(["TERM", "VALUE"], rows)
 }
 
-fn fees_text(fees: &[Fee]) -> String {
+fn schedule_of(campaign: &Campaign, time: Option<ChainTime>) -> Schedule {
+    Schedule {
+        next_block: time.map_or(BlockNumber(0), |time| time.head.next()),
+        block_ms: time.map_or(0, |time| time.block_ms),
+        opening: campaign.opens_at_block,
+        closing: campaign.closes_at_block,
+        end_of_pay: campaign.pays_until_block,
+    }
+}
+
+fn fees_text(fees: &[Fee], schedule: &Schedule) -> String {
     if fees.is_empty() {
         return "none".to_owned();
     }
-    let fees: Vec<String> = fees
-        .iter()
-        .map(|fee| format!("{} TAO from block {}", fee.amount, fee.from_block))
-        .collect();
-    fees.join(", ")
+    let fees = fees.iter().map(|fee| {
+        let start = schedule.block_text(fee.from_block);
+        format!("{} TAO from {start}", fee.amount)
+    });
+    Vec::from_iter(fees).join("; ")
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn a_fee_that_is_still_to_come_has_its_wait_if_a_chain_was_read() {
+        let sample = include_str!("../../../../config/tests/format-2.toml");
+        let campaign = Campaign::parse(sample, "sample".as_ref()).unwrap();
+        let time = ChainTime {
+            head: BlockNumber(149),
+            block_ms: 12_000,
+        };
+
+        let fees = "0.15 TAO from block 100; 0.5 TAO from block 200";
+        for (time, wait) in [(Some(time), ", in about 10 min"), (None, "")] {
+            let text = fees_text(&campaign.fees, &schedule_of(&campaign, time));
+            assert_eq!(text, format!("{fees}{wait}"));
+        }
+    }
 }

@@ -4,6 +4,7 @@ use std::path::PathBuf;
 
 use clap::Args;
 use scrutineer_protocol::lists::MOST_CAMPAIGNS;
+use scrutineer_protocol::words;
 
 use super::describe_panel;
 use crate::cli::Output;
@@ -101,8 +102,11 @@ fn describe(publication: &Publication) -> String {
     for campaign in &publication.campaigns {
         let id = campaign.id;
         let opening = campaign.opens_at_block;
-        if publication.block.is_some_and(|block| block < opening) {
-            text += &format!("\nCampaign {id} opens at block {opening}.");
+        if publication.block.is_some()
+            && let Some(wait_s) = campaign.opens_in_s
+        {
+            let wait = words::duration(wait_s);
+            text += &format!("\nCampaign {id} opens at block {opening}, in about {wait}.");
         }
         if campaign.changes_panels {
             text += &format!("\nThis list changes the panel of campaign {id}.");

@@ -19,7 +19,7 @@ use self::list::{NextList, Past};
 use super::notice::Present;
 use super::overdue;
 use super::schedule::open_at;
-use super::when::When;
+use super::when::{ChainClock, When};
 use crate::host::chain_choice::ChainChoice;
 use crate::host::errors::{CommandError, Refusal};
 use crate::host::files::node_file;
@@ -74,6 +74,8 @@ pub(crate) struct Listed {
     pub id: CampaignId,
     manifest_hash: Digest,
     pub opens_at_block: BlockNumber,
+    /// `None` if it has opened, or the chain has stopped answering.
+    pub opens_in_s: Option<u64>,
     pub panels: Vec<ListedPanel>,
     /// Whether the list in force has the campaign with other panels. False if the two are not
     /// compared.
@@ -180,10 +182,16 @@ pub(crate) async fn publish(options: &Options) -> Result<Publication, CommandErr
         }
     };
 
+    // The list may be on chain by now, so nothing more can fail the command.
+    let clock = ChainClock::read(&publisher.client, publisher.node.as_ref()).await;
+    let clock = clock.ok();
     let campaigns = succession.new.iter().map(|campaign| Listed {
         id: campaign.id,
         manifest_hash: campaign.manifest_hash(),
         opens_at_block: campaign.opens_at_block,
+        opens_in_s: clock
+            .filter(|clock| clock.head < campaign.opens_at_block)
+            .map(|clock| clock.seconds_until(campaign.opens_at_block)),
         panels: campaign.panels.clone(),
         changes_panels: succession.changes_panels_of(campaign),
     });

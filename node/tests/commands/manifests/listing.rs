@@ -101,6 +101,10 @@ impl Published {
 async fn a_miner_sees_the_prize_and_still_sees_the_terms_once_the_server_is_down() {
     let subnet = Published::new().await;
 
+    let place = format!("--url {} --out served", subnet.url);
+    let (_, text) = subnet.run(&format!("campaign publish c.toml -w owner -p . {place}"));
+    assert!(text.contains("at block 1000, in about 4 min."), "{text}");
+
     let offer = subnet.listed();
     assert_eq!(offer["id"], ID);
     assert_eq!(offer["status"], "draft");
