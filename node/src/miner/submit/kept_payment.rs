@@ -119,9 +119,9 @@ impl Attempt<'_> {
             return Ok(());
         }
         let why = format!(
-            "this is submission {id} again, on the same tree, and its fee is good for only one more \
-             try; run `scrutineer rebase` first. To send it as it is, add --payment-block {block} \
-             --payment-tx {extrinsic}"
+            "this is submission {id} again, on the same tree, and its fee is good for only one \
+             more try; run `scrutineer rebase` first. To send it as it is, add --payment-block \
+             {block} --payment-tx {extrinsic}"
         );
         Err(Refusal::new("needs_rebase", why))
     }
