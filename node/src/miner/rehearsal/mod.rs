@@ -170,9 +170,14 @@ impl<'a> Rehearsal<'a> {
         self.base.name
     }
 
-    /// The refusal for a patch on a tree of which no validator has told.
+    /// The refusal for a patch on a tree of which too few validators have told.
     pub fn unconfirmed_base(&self) -> Option<Refusal> {
         self.base.doubt()
+    }
+
+    /// Whether a rebase would change nothing.
+    pub fn is_on_the_leaders_tree(&self) -> bool {
+        self.placement.footing == Some(Footing::OnTheLeader)
     }
 
     pub fn timed(&self) -> Timed<'_> {
