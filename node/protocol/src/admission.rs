@@ -9,13 +9,11 @@ use std::sync::Arc;
 use scrutineer_chain_types::{
     CitedPayment, Commitment, CommitmentError, CommitmentEvent, PaymentFault, Transfer, Usage,
 };
-use scrutineer_config::{
-    BlockNumber, Campaign, CampaignId, GitCommit, Position, SubmissionId, UrlFault,
-};
+use scrutineer_config::{BlockNumber, Campaign, CampaignId, GitCommit, SubmissionId, UrlFault};
 use scrutineer_report::{Failure, Reason};
 
 use crate::late_retry::{check_one_is_left, is_late_retry};
-use crate::rebased_try::{RebasedTry, SentToRebase};
+use crate::rebased_try::{PaymentHistory, RebasedTry, SentToRebase};
 use crate::submission::{Binding, Submission};
 use crate::swaps::Swaps;
 
@@ -99,7 +97,12 @@ impl Admission {
             Err(failure) => Err(failure),
         };
 
-        if let Some(rebased) = RebasedTry::find(campaign, &submission, precedents, &payment) {
+        let history = PaymentHistory {
+            accepted: &precedents.of_the_payment,
+            sent_to_rebase: &precedents.sent_to_rebase,
+            swaps: &precedents.swaps,
+        };
+        if let Some(rebased) = RebasedTry::find(campaign, &submission, &history, &payment) {
             payment = match check_one_is_left(campaign, id.block, rebased.late_retries) {
                 Ok(()) => {
                     submission.rebase_of = Some(rebased.of);
@@ -129,7 +132,7 @@ fn admit_late(
     of_the_patch: &[Submission],
 ) -> Result<Option<(BlockNumber, u32)>, Failure> {
     let mut citations = Vec::from_iter(of_the_patch);
-    citations.retain(|other| other.id < ours.id && cited_by(other) == cited_by(ours));
+    citations.retain(|other| other.id < ours.id && other.cited_payment() == ours.cited_payment());
     // A rebased try has late retries of its own.
     citations.retain(|other| other.rebase_of.is_none());
     let Some(newest) = citations.last() else {
@@ -153,10 +156,6 @@ fn admit_late(
     citations.retain(|other| other.payment == Some(payment) && is_late_retry(campaign, other));
     check_one_is_left(campaign, ours.id.block, citations.len())?;
     Ok(Some(payment))
-}
-
-pub(crate) fn cited_by(submission: &Submission) -> Option<Position> {
-    submission.commitment.as_ref()?.payment
 }
 
 /// Of a batch's transfers that would do, the first is bound. A low fee must leave the larger ones

@@ -11,9 +11,9 @@ use scrutineer_config::{BlockNumber, Campaign, SubmissionId};
 use scrutineer_report::{Failure, Reason};
 use serde::{Deserialize, Serialize};
 
-use crate::admission::{Precedents, cited_by};
 use crate::late_retry::is_late_retry;
 use crate::submission::Submission;
+use crate::swaps::Swaps;
 
 /// The submissions that a panel has rejected as `needs_rebase`, each with the block of its verdict.
 ///
@@ -53,6 +53,14 @@ pub fn may_excuse(refusal: &Failure) -> bool {
     )
 }
 
+/// What decides whether a cited payment has a rebased try.
+pub(crate) struct PaymentHistory<'a> {
+    /// The campaign's accepted submissions whose payments are in the cited block, in chain order.
+    pub accepted: &'a [Submission],
+    pub sent_to_rebase: &'a SentToRebase,
+    pub swaps: &'a Swaps,
+}
+
 /// A rebased try that a commitment can begin, or go on with.
 pub(crate) struct RebasedTry {
     pub payment: (BlockNumber, u32),
@@ -70,7 +78,7 @@ impl RebasedTry {
     pub fn find(
         campaign: &Campaign,
         ours: &Submission,
-        precedents: &Precedents,
+        history: &PaymentHistory<'_>,
         ordinary: &Result<Option<(BlockNumber, u32)>, Failure>,
     ) -> Option<Self> {
         if !campaign.emission.stacks {
@@ -82,9 +90,9 @@ impl RebasedTry {
         };
 
         let mut by_payment = BTreeMap::<(BlockNumber, u32), Vec<&Submission>>::new();
-        for other in &precedents.of_the_payment {
+        for other in history.accepted {
             if let Some(payment) = other.payment
-                && cited_by(other) == cited_by(ours)
+                && other.cited_payment() == ours.cited_payment()
                 && will_do(payment)
             {
                 by_payment.entry(payment).or_default().push(other);
@@ -92,7 +100,7 @@ impl RebasedTry {
         }
 
         let tries = by_payment.iter().filter_map(|(payment, paid_for)| {
-            Self::on(*payment, paid_for, campaign, ours, precedents)
+            Self::on(*payment, paid_for, campaign, ours, history)
         });
         // One that has begun is preferred, so that another of the batch stays free.
         tries.min_by_key(|found| !found.has_begun)
@@ -104,10 +112,10 @@ impl RebasedTry {
         paid_for: &[&Submission],
         campaign: &Campaign,
         ours: &Submission,
-        precedents: &Precedents,
+        history: &PaymentHistory<'_>,
     ) -> Option<Self> {
-        let swaps = &precedents.swaps;
-        let sent = &precedents.sent_to_rebase;
+        let swaps = history.swaps;
+        let sent = history.sent_to_rebase;
         let mut rebased = paid_for.to_vec();
         rebased.retain(|other| other.rebase_of.is_some());
 

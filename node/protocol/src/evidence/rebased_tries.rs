@@ -9,7 +9,6 @@ use scrutineer_config::{BlockNumber, PatchHash, SubmissionId};
 use serde::{Deserialize, Serialize};
 
 use super::{Fault, Intake, KnownCampaign, Log, require};
-use crate::admission::cited_by;
 use crate::late_retry::{check_one_is_left, is_late_retry};
 use crate::rebased_try::SentToRebase;
 use crate::submission::Submission;
@@ -85,7 +84,7 @@ impl Log {
         let original = self.known_submission(of)?;
         let has_the_payment = original.campaign == ours.campaign
             && original.payment == Some(payment)
-            && cited_by(&original) == cited_by(&ours);
+            && original.cited_payment() == ours.cited_payment();
         require(
             has_the_payment && original.id.block < ours.id.block,
             "it is a rebase of no earlier submission on its payment",

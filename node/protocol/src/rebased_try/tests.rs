@@ -4,7 +4,7 @@ use scrutineer_chain_types::{Commitment, CommitmentEvent, HotkeySwap, Transfer};
 use scrutineer_config::{Account, EmissionRule, Hotkey, PatchHash, Position, Rao};
 
 use super::*;
-use crate::admission::{Admission, CitedTransfer};
+use crate::admission::{Admission, CitedTransfer, Precedents};
 use crate::submission::Binding;
 use crate::swaps::Swaps;
 

@@ -9,7 +9,7 @@ pub use event::{Event, Logged, STAGES};
 pub use fetch_wait::FetchWait;
 use scrutineer_chain_types::Commitment;
 use scrutineer_config::{
-    Account, BlockNumber, CampaignId, Digest, Hotkey, PatchHash, SubmissionId,
+    Account, BlockNumber, CampaignId, Digest, Hotkey, PatchHash, Position, SubmissionId,
 };
 use scrutineer_report::{Blame, Failure};
 use serde::{Deserialize, Serialize};
@@ -141,6 +141,11 @@ impl Submission {
         self.commitment
             .as_ref()
             .map(|commitment| commitment.patch_hash)
+    }
+
+    /// The extrinsic that its commitment names as the fee, whether or not that was accepted.
+    pub(crate) fn cited_payment(&self) -> Option<Position> {
+        self.commitment.as_ref()?.payment
     }
 
     pub fn has_reached(&self, stage: fn(&Event) -> bool) -> bool {
