@@ -110,7 +110,8 @@ pub(crate) async fn stack(
     Ok((commit, changes))
 }
 
-/// How the index differs from the tree or commit `origin`, which has these `files`. Any path may.
+/// How the index differs from the tree or commit `origin`, which has these `files`. The campaign's
+/// rules on paths do not apply.
 async fn changes_anywhere(
     git: &Git,
     origin: &str,

@@ -300,6 +300,7 @@ impl Api {
         self.send(request).await
     }
 
+    /// The submission that came first with the same code, apart from comments and spacing.
     pub async fn fingerprint_owner(
         &self,
         campaign: CampaignId,

@@ -174,7 +174,8 @@ impl Round<'_> {
         order
     }
 
-    /// How many stages have given a pair.
+    /// How many stages have given a pair, which takes two starts that did not fail. A stage that
+    /// only repeats a failed start for its log does not count.
     fn paired_stages(&self) -> usize {
         let paired = self.stages.iter().filter(|stage| {
             let starts = stage.starts.iter();

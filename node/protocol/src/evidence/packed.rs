@@ -1,5 +1,7 @@
 //! A start's batches and gaps in few bytes, from which they come back to the bit.
 //!
+//! A gap is how much less likely the scorer finds a token than its own first choice.
+//!
 //! docs/formats.md has the layout. Nothing is compressed: each value takes at least a bit, so the
 //! work of unpacking grows only with the text's length.
 
@@ -37,6 +39,7 @@ impl Packed {
             packer.batch(batch);
         }
 
+        // A scorer has gaps for each start that it has verified, request by request.
         packer.count(measured.gaps.len());
         for requests in &measured.gaps {
             packer.count(requests.len());

@@ -157,7 +157,7 @@ impl Succession {
         }
 
         // A lead no larger than this, in billionths, may be the same gain measured again.
-        let doubt =
+        let noise_margin =
             ((campaign.round.min_gain + NOISES_APART * campaign.calibration.noise) * 1e9) as u64;
         let rivals = earners.iter().filter(|rival| {
             rival.campaign != campaign.id && rival.is_earning() && self.covers(rival)
@@ -171,14 +171,14 @@ impl Succession {
                     let to_beat = self.speed_over_successor(rival.campaign, earlier, earners);
                     let own_speed = self.speed_over_successor(campaign.id, own, earners);
                     let ahead = own_speed.saturating_sub(to_beat);
-                    if ahead <= doubt {
+                    if ahead <= noise_margin {
                         earner.note = Some(Note::PaidElsewhere);
                         return;
                     }
                     own.amount = own.amount.min(ahead);
                     earner.credit = Some(own);
                 }
-                // The `leader` rule has one seat, which passes to the successor.
+                // The `leader` rule has no credits. It pays one leader: the successor's.
                 _ if campaign.id == self.parent => earner.note = Some(Note::PaidElsewhere),
                 _ => {}
             }

@@ -107,6 +107,7 @@ fn write_chain_check(text: &mut String, report: &Report) -> fmt::Result {
     Ok(())
 }
 
+/// What the signer's log leaves open, or states without proof, and the audits that it holds.
 fn write_caveats(text: &mut String, report: &Report) -> fmt::Result {
     if let Some(oldest) = report.waiting.first() {
         let count = report.waiting.len();

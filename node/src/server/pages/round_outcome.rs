@@ -13,14 +13,16 @@ use super::parts::{badge, miner_link, submission_link, table, text, with_code};
 use super::race;
 use crate::server::round_view::{Entry, RoundView};
 
+/// The box that sums the round up: how far it has got, or who leads after it and why.
 pub(super) fn outcome(view: &RoundView) -> Markup {
     let brief = &view.brief;
     let is_a_retiming = brief.purpose.is_retiming();
+    let has_published_scores = brief.scored_ms.is_some();
     match &view.round.judgement.next {
         _ if view.round.phase == Phase::AwaitingItsTurn => {
             callout("Its starts are over. It ends once every earlier round has.")
         }
-        Next::Run(_) if brief.scored_ms.is_some() => callout(words::CONTEST_GOES_ON),
+        Next::Run(_) if has_published_scores => callout(words::CONTEST_GOES_ON),
         Next::Run(_) => callout("The entries are being timed."),
         Next::Void(failure) => void(failure, is_a_retiming),
         Next::Done if view.is_overtaken() && !brief.changes_the_lead() => overtaken(),
