@@ -3,6 +3,7 @@
 //! Python's call stacks and tensors' shapes are left out. They make a trace many times larger, and
 //! slow Python so much that its share of the time is no longer true.
 
+use std::sync::LazyLock;
 use std::time::Duration;
 
 use scrutineer_config::{Campaign, EngineKind};
@@ -15,6 +16,10 @@ use super::{EngineClient, MOST_REPLY_BYTES, read_reply};
 pub(crate) const TRACE_FOLDER: &str = "/tmp/scrutineer-traces";
 /// An engine writes its traces before it answers a stop, which takes minutes for large ones.
 const SWITCHING_LIMIT: Duration = Duration::from_secs(20 * 60);
+
+/// SGLang switches its profiler only for its administrator. With no Docker, any user of the machine
+/// can reach the engine, so the key is a secret of this process.
+static ADMIN_KEY: LazyLock<String> = LazyLock::new(|| format!("{:032x}", rand::random::<u128>()));
 
 /// What is added to the engine's command. SGLang always has the profiler's routes.
 pub(crate) fn arguments(kind: EngineKind) -> Vec<String> {
@@ -37,10 +42,11 @@ pub(crate) fn arguments(kind: EngineKind) -> Vec<String> {
 }
 
 /// What is added to the engine's variables.
-pub(crate) fn variables(kind: EngineKind) -> &'static [(&'static str, &'static str)] {
+pub(crate) fn variables(kind: EngineKind) -> Vec<(&'static str, &'static str)> {
     match kind {
-        EngineKind::Vllm => &[],
-        EngineKind::Sglang => &[
+        EngineKind::Vllm => Vec::new(),
+        EngineKind::Sglang => vec![
+            ("SGLANG_ADMIN_API_KEY", ADMIN_KEY.as_str()),
             ("SGLANG_TORCH_PROFILER_DIR", TRACE_FOLDER),
             // That version of its profiler cannot be stopped by a request.
             ("SGLANG_PROFILE_V2", "0"),
@@ -75,7 +81,7 @@ impl EngineClient<'_> {
     async fn switch_profiler(&self, path: &str, body: &Value) -> Result<(), Failure> {
         let url = format!("{}{path}", self.base_url);
         let request = self.http.post(url).json(body).timeout(SWITCHING_LIMIT);
-        let reply = read_reply(request, MOST_REPLY_BYTES).await;
+        let reply = read_reply(request.bearer_auth(&*ADMIN_KEY), MOST_REPLY_BYTES).await;
         reply
             .map(drop)
             .map_err(|failure| Failure::new(failure.reason, format!("{path}: {}", failure.detail)))

@@ -2,10 +2,9 @@
 //! after a commitment that named an unknown tree.
 
 use scrutineer_config::{BlockNumber, Campaign, CampaignId};
-use scrutineer_protocol::admission::Precedents;
+use scrutineer_protocol::admission::{Precedents, admit_after_all};
 use scrutineer_protocol::ownership::{MOST_UNKNOWN_TREES, has_named_an_unknown_tree};
 use scrutineer_protocol::panel::{Panel, Ruling};
-use scrutineer_protocol::rebased_try::admit_after_all;
 use scrutineer_protocol::submission::{Binding, Submission};
 
 use crate::error::Result;

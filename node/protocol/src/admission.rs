@@ -9,13 +9,11 @@ use std::sync::Arc;
 use scrutineer_chain_types::{
     CitedPayment, Commitment, CommitmentError, CommitmentEvent, PaymentFault, Transfer, Usage,
 };
-use scrutineer_config::{
-    BlockNumber, Campaign, CampaignId, GitCommit, Position, SubmissionId, UrlFault,
-};
+use scrutineer_config::{BlockNumber, Campaign, CampaignId, GitCommit, SubmissionId, UrlFault};
 use scrutineer_report::{Failure, Reason};
 
 use crate::late_retry::{check_one_is_left, is_late_retry};
-use crate::rebased_try::{RebasedTry, SentToRebase};
+use crate::rebased_try::{PaymentHistory, RebasedTry, SentToRebase};
 use crate::submission::{Binding, Submission};
 use crate::swaps::Swaps;
 
@@ -42,6 +40,16 @@ pub struct Precedents {
     pub of_the_payment: Vec<Submission>,
     /// The panel's. It is needed only where there are some of those.
     pub sent_to_rebase: SentToRebase,
+}
+
+impl Precedents {
+    fn payment_history(&self) -> PaymentHistory<'_> {
+        PaymentHistory {
+            accepted: &self.of_the_payment,
+            sent_to_rebase: &self.sent_to_rebase,
+            swaps: &self.swaps,
+        }
+    }
 }
 
 pub struct CitedTransfer {
@@ -99,7 +107,8 @@ impl Admission {
             Err(failure) => Err(failure),
         };
 
-        if let Some(rebased) = RebasedTry::find(campaign, &submission, precedents, &payment) {
+        let history = precedents.payment_history();
+        if let Some(rebased) = RebasedTry::find(campaign, &submission, &history, &payment) {
             payment = match check_one_is_left(campaign, id.block, rebased.late_retries) {
                 Ok(()) => {
                     submission.rebase_of = Some(rebased.of);
@@ -119,6 +128,36 @@ impl Admission {
     }
 }
 
+/// A node that reads a rebased try before it has joined the panel refuses it. This is what intake
+/// would have made of `refused` with these `precedents`, if that is a rebased try.
+pub fn admit_after_all(
+    campaign: &Campaign,
+    refused: &Submission,
+    precedents: &Precedents,
+) -> Option<(Submission, Binding)> {
+    let refusal = refused.last().failure().filter(|_| refused.was_refused())?;
+    let history = precedents.payment_history();
+    let found = RebasedTry::find(campaign, refused, &history, &Err(refusal.clone()))?;
+    check_one_is_left(campaign, refused.id.block, found.late_retries).ok()?;
+
+    let binding = Binding {
+        campaign: campaign.id,
+        hotkey: refused.hotkey,
+        patch_hash: refused.patch_hash()?,
+    };
+    let mut submission = Submission::new(
+        refused.id,
+        campaign.id,
+        refused.hotkey,
+        refused.commitment.clone(),
+        refused.committed_at_ms(),
+    );
+    submission.coldkey = refused.coldkey;
+    submission.payment = Some(found.payment);
+    submission.rebase_of = Some(found.of);
+    Some((submission, binding))
+}
+
 /// The old payment that `ours` cites, if that is bound to this miner's patch, so that `ours` is a
 /// [late retry](crate::late_retry). It met the other rules for a payment when it was bound.
 fn admit_late(
@@ -129,7 +168,7 @@ fn admit_late(
     of_the_patch: &[Submission],
 ) -> Result<Option<(BlockNumber, u32)>, Failure> {
     let mut citations = Vec::from_iter(of_the_patch);
-    citations.retain(|other| other.id < ours.id && cited_by(other) == cited_by(ours));
+    citations.retain(|other| other.id < ours.id && other.cited_payment() == ours.cited_payment());
     // A rebased try has late retries of its own.
     citations.retain(|other| other.rebase_of.is_none());
     let Some(newest) = citations.last() else {
@@ -153,10 +192,6 @@ fn admit_late(
     citations.retain(|other| other.payment == Some(payment) && is_late_retry(campaign, other));
     check_one_is_left(campaign, ours.id.block, citations.len())?;
     Ok(Some(payment))
-}
-
-pub(crate) fn cited_by(submission: &Submission) -> Option<Position> {
-    submission.commitment.as_ref()?.payment
 }
 
 /// Of a batch's transfers that would do, the first is bound. A low fee must leave the larger ones

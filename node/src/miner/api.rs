@@ -309,6 +309,7 @@ impl Api {
         self.send(request).await
     }
 
+    /// The submission that came first with the same code, apart from comments and spacing.
     pub async fn fingerprint_owner(
         &self,
         campaign: CampaignId,
