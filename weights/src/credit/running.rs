@@ -117,6 +117,19 @@ pub(super) struct Speed {
 }
 
 impl Speed {
+    /// Of a winner that is timed no more. It has no error, since no further pair could narrow that,
+    /// and a credit that is measured from it could then never settle.
+    pub fn standing(winner: &Winner) -> Self {
+        let speed = Estimate {
+            value: winner.credit.speed_value(),
+            error: 0.0,
+        };
+        Self {
+            usual: speed,
+            mean: speed,
+        }
+    }
+
     pub fn as_last_credited(campaign: &Campaign, winner: &Winner) -> Self {
         let speed = stated_speed(winner.credit, &campaign.calibration);
         Self {

@@ -57,7 +57,7 @@ pub fn after_a_stacked_round(
             review.apply_to(winner, &mut beneath)
         } else {
             let_it_stand(winner);
-            None
+            Some(Speed::standing(winner))
         };
         let speed = speed.unwrap_or_else(|| Speed::as_last_credited(campaign, winner));
         // A replaced winner is still paid and never timed, so a guess must do. The one that replaced
