@@ -62,7 +62,10 @@ impl Numbering {
     pub fn resume(data_dir: &Path, newest: u64) -> Result<Self> {
         let is_mark_sound = matches!(read_mark(data_dir), Ok(Some(_)));
         if !is_mark_sound && newest > 0 {
-            tracing::info!("the ledger has no sound mark, and gets a new one");
+            tracing::info!(
+                "making a new `ledger.mark`, which counts the ledger's writes; a restore always \
+                 does this"
+            );
         }
 
         let path = mark_path(data_dir);

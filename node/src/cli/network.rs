@@ -8,9 +8,10 @@ use crate::host::chain_choice::ChainChoice;
 #[derive(Args)]
 #[command(next_help_heading = "Chain")]
 pub(super) struct ChainFlags {
-    /// The chain: `finney` (mainnet), `test`, `local`, or a ws:// or wss:// URL
+    /// The chain: `finney` (mainnet), `test`, `local`, `dev`, or a ws:// or wss:// URL
     ///
-    /// None is assumed, since money may move on it.
+    /// `local` and `dev` both mean ws://127.0.0.1:9944, where `scrutineer devnet` listens. No chain
+    /// is assumed, since money may move on it.
     #[arg(long, short, env = "BT_NETWORK", hide_env_values = true)]
     #[arg(visible_alias = "endpoint")]
     #[arg(aliases = ["subtensor.network", "chain", "subtensor.chain_endpoint"])]

@@ -47,7 +47,6 @@ use self::chain_sync::lists::Subscription;
 use self::cleanup::logs::LogCleanup;
 use self::cleanup::retention::RetentionPlan;
 use self::evaluation::Driven;
-pub(crate) use self::evidence_pause::EvidencePaused;
 use self::following::Following;
 use self::live_node::LiveHandles;
 pub(crate) use self::mirror::{WouldFork, mirror_ends_with_ledger};

@@ -89,7 +89,9 @@ impl<'a> Network<'a> {
             "test" => Self::at(TEST),
             "local" | "dev" => Self::at(LOCAL),
             url if url.starts_with("ws://") || url.starts_with("wss://") => Self::at(name),
-            _ => anyhow::bail!("--network must be finney, test, local, or a ws:// or wss:// URL"),
+            _ => anyhow::bail!(
+                "--network must be finney, test, local, dev, or a ws:// or wss:// URL"
+            ),
         })
     }
 

@@ -16,7 +16,10 @@ pub(crate) fn adopt(file: &NodeFile, ledger: &Ledger) -> anyhow::Result<SealingK
     let key = wallet::sealing_key(file)?;
     if ledger.sealing_key()?.is_none() {
         remember(ledger, &key)?;
-        tracing::info!("the sealing key is {}; back it up", key.public());
+        // A follower that does not audit never opens a patch with it.
+        if file.runs_engines() {
+            tracing::info!("the sealing key is {}; back it up", key.public());
+        }
     }
     Ok(key)
 }

@@ -61,6 +61,12 @@ impl Origin {
         checkout.join(FILE).is_file()
     }
 
+    /// The campaign that a checkout remembers, if its record can be read.
+    pub fn campaign_of(checkout: &Path) -> Option<CampaignId> {
+        let origin = Self::read(checkout).ok()??;
+        Some(origin.campaign)
+    }
+
     /// The manifest's path while that file holds the campaign, and otherwise the campaign's id.
     fn id_or_file(&self) -> String {
         let id = self.campaign;

@@ -196,7 +196,8 @@ fn leaders_tree(ledger: &Reader, campaign: &Campaign) -> Result<Winner, CommandE
 }
 
 fn no_leader(why: &str) -> CommandError {
-    Refusal::new("no_leader", format!("{why}; see --patch")).into()
+    let detail = format!("{why}; to build on a patch that you choose yourself, add --patch FILE");
+    Refusal::new("no_leader", detail).into()
 }
 
 /// Whether it has closed, and all that was submitted to it has been judged.

@@ -73,6 +73,7 @@ pub(crate) async fn schedule(options: &Options) -> Result<Scheduled, CommandErro
         draft.set("pays_until_block", block)?;
     }
     if let Some(fee) = &options.fee {
+        refuse_a_fee_before_the_last(&campaign, block)?;
         draft.push_fee(block, fee.amount, recipient_of(fee, &campaign)?)?;
     }
     if let Some(ban) = &options.ban {
@@ -132,6 +133,20 @@ pub(super) fn open_at(
 
     close_parents(&draft.save(file)?, file, old_opening, Some(present))?;
     Ok(())
+}
+
+fn refuse_a_fee_before_the_last(
+    campaign: &Campaign,
+    block: BlockNumber,
+) -> Result<(), CommandError> {
+    match campaign.fees.last().map(|fee| fee.from_block) {
+        Some(last) if block <= last => Err(CommandError::bad_input(anyhow!(
+            "a fee is already set for block {last}, and this one, for block {block}, must come \
+             after it; nothing was written: give a later block with --at, or, if that fee has yet \
+             to begin, first delete its [[fees]] entry from the manifest"
+        ))),
+        _ => Ok(()),
+    }
 }
 
 /// What is sent to the placeholder is lost, so it will do only for a fee of nothing.

@@ -47,8 +47,12 @@ fn text(rebased: &Rebased) -> String {
     let dir = hint::word(&rebased.dir);
     let moved = &rebased.moved;
 
-    let mut text = match rebased.status {
-        Status::UpToDate => return format!("{dir} is on {ground} already."),
+    let mut text = String::new();
+    if rebased.has_switched {
+        text += &format!("{dir} now belongs to campaign {}.\n", rebased.campaign_id);
+    }
+    text += &match rebased.status {
+        Status::UpToDate => return format!("{text}{dir} is on {ground} already."),
         Status::Moved => format!("Your work is now on {ground}.\n"),
         Status::Conflicts => format!("Your work is being moved onto {ground}.\n"),
     };

@@ -41,8 +41,8 @@ pub(in crate::cli) struct Arguments {
     url: Option<String>,
     /// First schedule the opening of each campaign that is not yet published
     ///
-    /// Give a number of blocks from now, a duration such as `6h`, or a date in UTC. The opening is
-    /// written into the manifest.
+    /// Give a number of blocks from now, a duration such as `6h`, or a date in UTC. It must lie at
+    /// least 150 blocks ahead. The opening is written into the manifest.
     #[arg(long, value_name = "WHEN", value_parser = When::parse_either)]
     #[arg(conflicts_with_all = ["dry_run", "force"])]
     open: Option<When>,

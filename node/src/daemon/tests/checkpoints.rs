@@ -331,6 +331,16 @@ fn mirror_in(folder: &Path) -> Store {
 }
 
 #[tokio::test(flavor = "multi_thread")]
+async fn a_follower_that_can_know_no_seat_says_so_and_not_that_it_is_catching_up() {
+    let mut live = Live::plain().await;
+    let folder = tempfile::tempdir().unwrap();
+    live.start_with(|daemon| follow(daemon, &[], folder.path()))
+        .await;
+    live.expect_alarm(AlarmKind::WeightsNotSet, "knows no seat")
+        .await;
+}
+
+#[tokio::test(flavor = "multi_thread")]
 async fn on_a_lite_endpoint_a_late_follower_and_weights_explain_find_the_seats_vector() {
     let mut live = Live::plain_with_tempo(100).await;
     let folder = tempfile::tempdir().unwrap();

@@ -16,6 +16,7 @@ use scrutineer_weights::Weight;
 use super::backlog::Backlog;
 use super::earnings::Earnings;
 use super::journal::{self, Journal};
+use super::no_seat;
 use crate::daemon::Signing;
 use crate::daemon::alarms::Alarms;
 use crate::daemon::ports::Chain;
@@ -330,7 +331,7 @@ impl Look<'_> {
             Some(self.earnings().earned(&self.earners)?)
         };
         let Some(weights) = weights else {
-            return Ok(Choice::Obstacle(self.nothing_to_repeat()));
+            return Ok(Choice::Obstacle(self.nothing_to_repeat()?));
         };
 
         Ok(match self.check(&weights) {
@@ -417,16 +418,25 @@ impl Look<'_> {
         }
     }
 
-    fn nothing_to_repeat(&self) -> String {
+    fn nothing_to_repeat(&self) -> Result<String, LedgerError> {
+        // The blocks that are still unread may show a seat.
+        if self.unread_blocks <= CATCHING_UP_BLOCKS {
+            let ledger = &self.sender.records.ledger;
+            let epoch_start = self.subnet.epoch.started_at;
+            if let Some(why) = no_seat::explain(ledger, &self.earners, epoch_start)? {
+                return Ok(why);
+            }
+        }
+
         let awaited = if self.sender.is_follower {
             "its panels"
         } else {
             "its backlog"
         };
-        format!(
+        Ok(format!(
             "the node is still catching up with the chain or {awaited}, and has no vector to \
              repeat yet"
-        )
+        ))
     }
 
     /// Why the node sets no vector of its own yet, where the operator should know.

@@ -8,6 +8,7 @@ mod consensus_watch;
 mod earnings;
 mod journal;
 mod look;
+mod no_seat;
 
 use std::collections::BTreeMap;
 use std::time::Duration;

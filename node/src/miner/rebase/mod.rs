@@ -42,6 +42,9 @@ pub(crate) struct Rebased {
     pub status: Status,
     pub dir: String,
     pub campaign_id: CampaignId,
+    /// Whether the checkout remembered another campaign before, or none.
+    #[serde(skip)]
+    pub has_switched: bool,
     #[serde(flatten)]
     pub ground: Ground,
     #[serde(flatten)]
@@ -90,7 +93,9 @@ pub(crate) async fn rebase(options: &Options) -> Result<Rebased, CommandError> {
 
     // A linked work tree has no folder of its own to note it in.
     let campaign_id = destination.campaign.id;
+    let mut has_switched = false;
     if dir.join(".git").is_dir() {
+        has_switched = Origin::campaign_of(dir) != Some(campaign_id);
         Origin::new(campaign_id, &options.destination.campaign).write(dir)?;
     }
     Ok(Rebased {
@@ -98,6 +103,7 @@ pub(crate) async fn rebase(options: &Options) -> Result<Rebased, CommandError> {
         status,
         dir: dir.to_string_lossy().into_owned(),
         campaign_id,
+        has_switched,
         ground: destination.ground,
         moved,
     })

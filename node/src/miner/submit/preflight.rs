@@ -9,7 +9,7 @@ use scrutineer_config::{
 };
 use scrutineer_protocol::admission::admit;
 use scrutineer_protocol::late_retry::check_one_is_left;
-use scrutineer_report::Reason;
+use scrutineer_report::{Failure, Reason};
 
 use crate::host::errors::{CommandError, Refusal};
 
@@ -98,7 +98,7 @@ impl Preflight<'_> {
                 check_one_is_left(self.campaign, soonest, late_retries)?;
                 Ok(())
             }
-            Err(failure) => Err(failure.into()),
+            Err(failure) => Err(self.refusal_for(failure)),
             Ok(_) => Ok(()),
         }
     }
@@ -171,8 +171,22 @@ impl Preflight<'_> {
         };
         let transfers = Vec::from_iter(transfers.iter().map(|transfer| (*transfer, usage)));
 
-        admit(self.campaign, &event, &self.commitment(cited), &transfers)?;
+        admit(self.campaign, &event, &self.commitment(cited), &transfers)
+            .map_err(|failure| self.refusal_for(failure))?;
         Ok(())
+    }
+
+    /// Intake names only the URL that it refuses, and a miner must learn which would do.
+    fn refusal_for(&self, mut failure: Failure) -> Refusal {
+        if failure.reason == Reason::UrlNotAllowed {
+            let prefixes = self.campaign.intake.url_prefixes.join(" or ");
+            failure.detail = format!(
+                "{} is refused. Put the patch at a URL that has your hotkey as a segment of its \
+                 path, and give that with --retrieval-url. It must lie under {prefixes}",
+                failure.detail
+            );
+        }
+        failure.into()
     }
 
     /// Of a commitment at the end of `block`.
@@ -288,6 +302,36 @@ mod tests {
             let standing = client.standing(signer.hotkey()).await.unwrap();
             let outcome = spare_the_list(signer.hotkey(), &standing, None);
             assert_eq!(outcome.is_err(), carried.is_some());
+        }
+    }
+
+    #[tokio::test(flavor = "multi_thread")]
+    async fn a_url_that_is_not_allowed_is_refused_with_the_prefixes_and_the_flag() {
+        let mut options = Options::default();
+        options.block_ms = 80;
+        let devnet = Devnet::start(options).await.unwrap();
+        let settings = json!({"endpoint": devnet.endpoint(), "netuid": NETUID, "block_ms": 80});
+        let settings: ChainSettings = serde_json::from_value(settings).unwrap();
+        let client = Client::connect(&settings).await.unwrap();
+        let hotkey = Keypair::from_uri(NEURONS[1]).unwrap().hotkey();
+
+        let sample = include_str!("../../../../config/tests/format-2.toml");
+        let mut campaign = Campaign::parse(sample, "sample".as_ref()).unwrap();
+        campaign.opens_at_block = BlockNumber(0);
+        campaign.fees.clear();
+        let preflight = Preflight {
+            campaign: &campaign,
+            hotkey,
+            standing: client.standing(hotkey).await.unwrap(),
+            patch_hash: PatchHash::of(b"a patch"),
+            base: campaign.engine.baseline_commit,
+            url: &format!("https://validator.example/{hotkey}/patch"),
+        };
+
+        let refusal = preflight.check(None).unwrap_err();
+        assert_eq!(refusal.reason, "url_not_allowed");
+        for words in ["https://store.example/", "--retrieval-url"] {
+            assert!(refusal.detail.contains(words), "{refusal}");
         }
     }
 }

@@ -19,7 +19,7 @@ use serde::Serialize;
 
 use super::patches::fetch_patches;
 use super::refusal_for;
-use crate::daemon::{EvidencePaused, adopt, mirror_ends_with_ledger};
+use crate::daemon::{adopt, mirror_ends_with_ledger};
 use crate::host::clock::unix_ms;
 use crate::host::errors::{CommandError, Refusal};
 use crate::host::signals::until_interrupted;
@@ -113,7 +113,11 @@ async fn make_ledger(options: &Options) -> Result<Imported, CommandError> {
     drop(ledger);
     Ledger::move_into_place(scratch.path(), &file.data_dir)?;
     if may_fork {
-        tracing::warn!("{EvidencePaused}");
+        tracing::warn!(
+            "the node will sign no evidence, since its hotkey may have signed more than this copy \
+             holds; if this is the newest copy, run `scrutineer evidence resume` before you start \
+             the node, and otherwise move the new ledger aside and use the newest"
+        );
     }
     Ok(imported)
 }

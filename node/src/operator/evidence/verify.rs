@@ -168,7 +168,14 @@ pub(crate) async fn verify(options: &Options) -> Result<Verification, CommandErr
             let why = anyhow!("{place} holds no evidence: it has no {name}");
             return Err(CommandError::bad_input(why));
         }
-        Err(fault) => return Ok(Verification::refused(refusal_for(fault)?, 0)),
+        Err(fault) => {
+            let mut refusal = refusal_for(fault)?;
+            if is_signed_by_another(&*source, options.signer).await {
+                refusal.detail += "; that other hotkey did sign it, so check that --signer is the \
+                                   hotkey of the validator whose evidence you meant to read";
+            }
+            return Ok(Verification::refused(refusal, 0));
+        }
     };
     let Some(endpoint) = &options.endpoint else {
         return Ok(check(&*source, signer, &head, None).await?);
@@ -184,6 +191,15 @@ pub(crate) async fn verify(options: &Options) -> Result<Verification, CommandErr
         from_block: options.from_block,
     };
     Ok(check(&*source, signer, &head, Some(chain_check)).await?)
+}
+
+/// Whether the head is sound, but for its signer.
+async fn is_signed_by_another(source: &dyn Source, expected: Option<Hotkey>) -> bool {
+    let Some(expected) = expected else {
+        return false;
+    };
+    let found = read_head(source, None).await;
+    found.is_ok_and(|(signer, _)| signer != expected)
 }
 
 async fn has_first_bundle(source: &dyn Source) -> anyhow::Result<bool> {

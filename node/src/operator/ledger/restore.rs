@@ -9,7 +9,7 @@ use serde::Serialize;
 
 use super::receipt::{Files, Receipt, SEALING_KEY, STORE, read_listed_file};
 use super::refuse_damage;
-use crate::daemon::{EvidencePaused, WouldFork, mirror_ends_with_ledger};
+use crate::daemon::{WouldFork, mirror_ends_with_ledger};
 use crate::host::clock::unix_ms;
 use crate::host::errors::{CommandError, Refusal};
 use crate::host::wallet;
@@ -74,7 +74,12 @@ pub(crate) async fn restore(options: &Options) -> Result<Restored, CommandError>
     Ledger::move_into_place(scratch.path(), &file.data_dir)?;
 
     if is_paused {
-        tracing::warn!("{EvidencePaused}");
+        tracing::warn!(
+            "the node will sign no evidence, since its hotkey may have signed more than this \
+             backup holds; if there is a later copy of its evidence, move the ledger aside and run \
+             `scrutineer evidence import` on that, and otherwise run `scrutineer evidence resume` \
+             before you start the node"
+        );
     } else if may_fork {
         tracing::warn!("`scrutineer run` forks the evidence if this backup lacks any of it");
     }

@@ -3,16 +3,20 @@
 use scrutineer_chain::ERA_BLOCKS;
 use scrutineer_config::{Account, Campaign, Hotkey, Intake};
 use scrutineer_evaluator::seal_patch;
+use uuid::Uuid;
 
 use super::Findings;
 use super::Severity::{Advice, Unfair, Unrunnable};
 use crate::owner::publish::is_loopback;
-use crate::remote::store::UPLOADS;
+use crate::remote::store::{UPLOADS, UploadKey};
+
+const MADE_UP_MINER: Hotkey = Hotkey(Account([0; 32]));
 
 pub(super) fn check(campaign: &Campaign, findings: &mut Findings) {
     check_deadlines(&campaign.intake, findings);
     check_privacy(campaign, findings);
     check_reachability(campaign, findings);
+    check_uploads(campaign, findings);
     check_fees(campaign, findings);
 }
 
@@ -56,7 +60,7 @@ fn check_privacy(campaign: &Campaign, findings: &mut Findings) {
         return;
     }
     // Sealing an empty patch for a made-up miner tries every validator's key.
-    if let Err(failure) = seal_patch(campaign, Hotkey(Account([0; 32])), b"") {
+    if let Err(failure) = seal_patch(campaign, MADE_UP_MINER, b"") {
         let message = format!("cannot be sealed to: {}", failure.detail);
         findings.note(Unrunnable, "validators", &message);
     }
@@ -91,6 +95,35 @@ fn is_at_a_validator(campaign: &Campaign, prefix: &str) -> bool {
         .iter()
         .flat_map(|validator| &validator.url)
         .any(|url| prefix.starts_with(url))
+}
+
+/// `submit` uploads to a listed validator's server, unless the miner hosts the patch itself.
+fn check_uploads(campaign: &Campaign, findings: &mut Findings) {
+    let urls = campaign.validators.iter().flat_map(|it| &it.url);
+    let servers = Vec::from_iter(urls.map(|url| url.trim_end_matches('/')));
+    let Some(first) = servers.first() else {
+        return;
+    };
+    if servers.iter().any(|it| allows_uploads_to(campaign, it)) {
+        return;
+    }
+
+    let message = format!(
+        "allows uploads to no listed validator, so `scrutineer submit` would fail; add \
+         \"{first}/{UPLOADS}/\" before the campaign opens. If every miner is meant to host its own \
+         patch, publish with --ignore-findings"
+    );
+    findings.note(Unfair, "intake.url_prefixes", &message);
+}
+
+fn allows_uploads_to(campaign: &Campaign, server: &str) -> bool {
+    let key = UploadKey {
+        campaign: campaign.id,
+        hotkey: MADE_UP_MINER,
+        upload: Uuid::nil(),
+    };
+    let url = format!("{server}/{}", key.path());
+    campaign.intake.check_url(&url, MADE_UP_MINER).is_ok()
 }
 
 fn check_fees(campaign: &Campaign, findings: &mut Findings) {

@@ -1,6 +1,7 @@
 //! What `campaign check` finds in a manifest.
 
 use scrutineer_config::Campaign;
+use scrutineer_evaluator::SealingKey;
 use serde_json::{Value, json};
 
 use super::{ALICE, campaign_command, checked_with, demo_with};
@@ -220,5 +221,28 @@ fn check_warns_of_a_validator_that_is_reached_over_a_network_without_tls() {
         let mut findings = printed["findings"].as_array().unwrap().iter();
         let has_warned = findings.any(|found| found["key"] == "validators[0].url");
         assert_eq!(has_warned, is_found, "{url}: {printed}");
+    }
+}
+
+#[test]
+fn check_finds_prefixes_that_allow_uploads_to_no_listed_validator() {
+    let key = SealingKey::generate().public();
+    let uploads = "https://a.test/stage0/private/campaigns/";
+    for (prefix, is_found) in [
+        ("https://b.test/", true),
+        ("https://a.test/patches/", true),
+        ("https://a.test/", false),
+        (uploads, false),
+    ] {
+        let (dir, text) = demo_with("http://127.0.0.1:8080/patches/", prefix);
+        let listed = format!(
+            "\n[[validators]]\nhotkey = '{ALICE}'\nsealing_key = '{key}'\nurl = 'https://a.test/'\n"
+        );
+        std::fs::write(dir.path().join("c.toml"), text + &listed).unwrap();
+
+        let (code, printed) = campaign_command(dir.path(), "check c.toml --strict");
+        assert_eq!(code, i32::from(is_found), "{prefix}: {printed}");
+        let names_the_cure = printed["findings"][0].to_string().contains(uploads);
+        assert_eq!(names_the_cure, is_found, "{prefix}: {printed}");
     }
 }

@@ -125,6 +125,21 @@ async fn an_entry_that_was_not_published_in_time_is_named_with_its_cure() {
     }
 }
 
+#[tokio::test(flavor = "multi_thread")]
+async fn a_fee_that_would_not_come_after_a_scheduled_one_is_refused_with_that_ones_block() {
+    let owner = Owner::new().await;
+    let schedule = |block: u64| owner.run(&format!("schedule c.toml --fee-tao 0.2 --at {block}"));
+    assert_eq!(schedule(900)["block"], 900);
+    let before = owner.campaign();
+
+    for block in [600, 900] {
+        let refused = schedule(block).to_string();
+        assert!(refused.contains("already set for block 900"), "{refused}");
+        assert_eq!(owner.campaign(), before);
+    }
+    assert_eq!(schedule(901)["block"], 901);
+}
+
 /// Writes `next.json`, which succeeds `c.toml`.
 fn write_successor(owner: &Owner) {
     let parent = owner.campaign();

@@ -155,3 +155,21 @@ async fn a_file_that_was_once_committed_and_is_now_ignored_keeps_its_contents() 
     let status = subnet.shell("git -C work status --porcelain --ignored");
     assert_eq!(status, "!! results");
 }
+
+#[tokio::test(flavor = "multi_thread")]
+async fn a_switch_to_a_campaign_with_the_same_code_is_told_once() {
+    let subnet = Subnet::new().await;
+    subnet.checkout("work");
+    let manifest = std::fs::read_to_string(subnet.path("campaign.toml")).unwrap();
+    let other = manifest
+        .replace("abcdef\"", "abcde0\"")
+        .replace("emission.stacks = true", "emission.stacks = false");
+    std::fs::write(subnet.path("other.toml"), other).unwrap();
+
+    for is_told in [true, false] {
+        let (code, text) = subnet.text("rebase work --campaign other.toml");
+        assert_eq!(code, 0, "{text}");
+        assert!(text.contains("on the baseline already"), "{text}");
+        assert_eq!(text.contains("now belongs to campaign"), is_told, "{text}");
+    }
+}
