@@ -35,7 +35,7 @@ pub use calibration::{
 pub use credit::{
     Credit, CreditStatus, Layer, LayerState, Winner, after_a_round, after_a_stacked_round,
     awaited_winner, cap_factor, credit_shares, credits_after_a_screen, evict, leaders_least_gain,
-    record,
+    most_inquiry_starts, record,
 };
 pub use emission::{Share, Weight, decay_factor, leader_share, weight_vector, with_remainder};
 pub use headroom::{Headroom, LimitName, LimitUse, StartSpeed};
@@ -43,8 +43,8 @@ pub use quorum::Quorum;
 pub use repetition::abridged;
 pub use round::{
     Bar, Challenger, Decision, Entrants, Footing, Judgement, Next, Outcome, Purpose, Race,
-    Retiming, Timings, judge, most_inquiry_starts, most_retiming_starts, most_starts, overtaken,
-    retiming_starts, retrace,
+    Retiming, Timings, judge, most_retiming_starts, most_starts, overtaken, retiming_starts,
+    retrace,
 };
 pub use score::Score;
 pub use sequential::Bounds;

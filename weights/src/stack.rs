@@ -9,8 +9,6 @@ use std::collections::BTreeSet;
 use scrutineer_config::{Campaign, Digest, GitCommit, SubmissionId};
 use serde::{Deserialize, Serialize};
 
-use crate::credit::Winner;
-
 /// The baseline with these submissions' patches, each merged onto those before it.
 #[derive(Debug, Clone, Default, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
 #[serde(transparent)]
@@ -90,23 +88,6 @@ impl MergeStep {
 }
 
 impl Stack {
-    /// It is empty where gains do not stack.
-    pub fn of(winners: &[Winner]) -> Self {
-        let mut stack = Self::default();
-        let mut evictions = Vec::new();
-        for winner in winners {
-            let Some(layer) = &winner.layer else { continue };
-            stack.winners.push(StackedWinner {
-                submission: winner.id(),
-                on: layer.on,
-            });
-            evictions.extend(layer.eviction().map(|number| (number, winner.id())));
-        }
-        evictions.sort();
-        stack.evicted = evictions.into_iter().map(|(_, id)| id).collect();
-        stack
-    }
-
     /// As it stood while only so many winners had been evicted.
     #[must_use]
     pub fn after_evictions(&self, count: usize) -> Self {

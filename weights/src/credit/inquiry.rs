@@ -10,6 +10,7 @@ use super::stacked::{PAIRS_FOR_A_NEW_TREE, floor_under};
 use super::winner::{CreditStatus, Winner};
 use crate::emission::billionths;
 use crate::pair_noise::{least_gain, pair_noise};
+use crate::round::most_starts_to_retime;
 use crate::stack::{Stack, Tree};
 use crate::statistics::median;
 use crate::strikes::Strikes;
@@ -19,13 +20,19 @@ const FEWEST_STARTS_OF_A_TRIAL: usize = 20;
 /// Races wait for a trial, so a winner must not be able to draw it out.
 const MOST_STARTS_OF_A_TRIAL: usize = 60;
 /// Those of a trial, and those that give the leader's tree its record after an eviction.
-pub(crate) const MOST_AWAITED_STARTS: usize = MOST_STARTS_OF_A_TRIAL + PAIRS_FOR_A_NEW_TREE;
+const MOST_AWAITED_STARTS: usize = MOST_STARTS_OF_A_TRIAL + PAIRS_FOR_A_NEW_TREE;
 /// How many of its newest pairs show what a tree that has turned slow still gains.
 const PAIRS_SINCE_THE_FALL: usize = 12;
 /// Disturbed starts of the baseline can make so many of them look sound, though it is always slow.
 const SOUND_BY_CHANCE: usize = 2;
 /// How many of its oldest pairs show how fast it was.
 const PAIRS_BEFORE_THE_FALL: usize = 20;
+
+/// The most starts that it takes on a healthy host to try the tree beneath a leader that has gone
+/// bad, and then to time the tree that is left. Each further tree that goes on trial may take as many.
+pub fn most_inquiry_starts(campaign: &Campaign) -> usize {
+    most_starts_to_retime(campaign, MOST_AWAITED_STARTS)
+}
 
 /// The winner that must be timed before any race can be fair: one that is on trial, or a leader
 /// whose tree has changed, and so has no record.

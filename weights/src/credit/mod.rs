@@ -7,8 +7,7 @@ mod stacked;
 mod stated;
 mod winner;
 
-pub(crate) use inquiry::MOST_AWAITED_STARTS;
-pub use inquiry::{awaited_winner, evict};
+pub use inquiry::{awaited_winner, evict, most_inquiry_starts};
 pub use layer::{Layer, LayerState};
 pub use running::{after_a_round, record};
 use scrutineer_config::{BlockNumber, Emission, SubmissionId};

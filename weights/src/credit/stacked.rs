@@ -14,11 +14,30 @@ use super::winner::{CreditStatus, Winner};
 use crate::emission::billionths;
 use crate::pair_noise::least_gain;
 use crate::round::{Entrants, Judgement, Outcome, Timings};
-use crate::stack::Stack;
+use crate::stack::{Stack, StackedWinner};
 use crate::strikes::Mark;
 
 /// Two retimings. A tree that has changed has its credit and its record from then on.
 pub(super) const PAIRS_FOR_A_NEW_TREE: usize = 4;
+
+impl Stack {
+    /// It is empty where gains do not stack.
+    pub fn of(winners: &[Winner]) -> Self {
+        let mut stack = Self::default();
+        let mut evictions = Vec::new();
+        for winner in winners {
+            let Some(layer) = &winner.layer else { continue };
+            stack.winners.push(StackedWinner {
+                submission: winner.id(),
+                on: layer.on,
+            });
+            evictions.extend(layer.eviction().map(|number| (number, winner.id())));
+        }
+        evictions.sort();
+        stack.evicted = evictions.into_iter().map(|(_, id)| id).collect();
+        stack
+    }
+}
 
 /// As [`super::after_a_round`], for a round that opened at `block`.
 pub fn after_a_stacked_round(

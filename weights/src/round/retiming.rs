@@ -4,7 +4,6 @@ use scrutineer_config::Campaign;
 
 use super::stages::PRIMINGS;
 use super::{Retiming, Round};
-use crate::credit::MOST_AWAITED_STARTS;
 use crate::estimate::MOST_PAIRS;
 use crate::replay::Halt;
 use crate::step::Contender;
@@ -33,16 +32,15 @@ pub fn most_retiming_starts(campaign: &Campaign) -> usize {
     retimings * for_each + failures * STARTS_FOR_A_FAILURE
 }
 
-/// The most starts that it takes on a healthy host to try the tree beneath a leader that has gone
-/// bad, and then to time the tree that is left. Each further tree that goes on trial may take as many.
-pub fn most_inquiry_starts(campaign: &Campaign) -> usize {
+/// The most starts that retimings take on a healthy host to give one tree so many `own_starts`.
+pub(crate) fn most_starts_to_retime(campaign: &Campaign, own_starts: usize) -> usize {
     // A trial ends only with a retiming, so it may run past its limit.
-    let retimings = MOST_AWAITED_STARTS.div_ceil(STAGES as usize) + 1;
+    let retimings = own_starts.div_ceil(STAGES as usize) + 1;
 
     // The baseline and the tree.
     let timed = 2 * STAGES as usize;
     let for_each = timed + usize::from(campaign.engine.needs_a_scorer());
-    retimings * for_each + most_failures(MOST_AWAITED_STARTS) * STARTS_FOR_A_FAILURE
+    retimings * for_each + most_failures(own_starts) * STARTS_FOR_A_FAILURE
 }
 
 impl Round<'_> {

@@ -110,10 +110,10 @@ fn check_uploads(campaign: &Campaign, findings: &mut Findings) {
 
     let message = format!(
         "allows uploads to no listed validator, so `scrutineer submit` would fail; add \
-         \"{first}/{UPLOADS}/\" before the campaign opens. If every miner is meant to host its own \
-         patch, publish with --ignore-findings"
+         \"{first}/{UPLOADS}/\" before the campaign opens, unless every miner is meant to host \
+         its own patch"
     );
-    findings.note(Unfair, "intake.url_prefixes", &message);
+    findings.note(Advice, "intake.url_prefixes", &message);
 }
 
 fn allows_uploads_to(campaign: &Campaign, server: &str) -> bool {
