@@ -278,14 +278,20 @@ mod tests {
 
     use super::*;
 
-    #[tokio::test(flavor = "multi_thread")]
-    async fn a_list_that_a_report_carries_is_spared_too() {
+    /// The chain runs until it is dropped.
+    async fn chain() -> (Devnet, Client) {
         let mut options = Options::default();
         options.block_ms = 80;
         let devnet = Devnet::start(options).await.unwrap();
         let settings = json!({"endpoint": devnet.endpoint(), "netuid": NETUID, "block_ms": 80});
         let settings: ChainSettings = serde_json::from_value(settings).unwrap();
         let client = Client::connect(&settings).await.unwrap();
+        (devnet, client)
+    }
+
+    #[tokio::test(flavor = "multi_thread")]
+    async fn a_list_that_a_report_carries_is_spared_too() {
+        let (_devnet, client) = chain().await;
         let signer = Keypair::from_uri(NEURONS[1]).unwrap();
         let list = CarriedList {
             pointer: ListPointer {
@@ -307,12 +313,7 @@ mod tests {
 
     #[tokio::test(flavor = "multi_thread")]
     async fn a_url_that_is_not_allowed_is_refused_with_the_prefixes_and_the_flag() {
-        let mut options = Options::default();
-        options.block_ms = 80;
-        let devnet = Devnet::start(options).await.unwrap();
-        let settings = json!({"endpoint": devnet.endpoint(), "netuid": NETUID, "block_ms": 80});
-        let settings: ChainSettings = serde_json::from_value(settings).unwrap();
-        let client = Client::connect(&settings).await.unwrap();
+        let (_devnet, client) = chain().await;
         let hotkey = Keypair::from_uri(NEURONS[1]).unwrap().hotkey();
 
         let sample = include_str!("../../../../config/tests/format-2.toml");
